@@ -1,0 +1,89 @@
+#include "bindings/ops.h"
+
+namespace livepath {
+namespace {
+
+KvCache checked_cache(Array cache) {
+  bf16* data = checked_data<bf16>(cache, 4, 1, "cache");
+  const py::ssize_t padded_dim = cache.shape(3) / (2 * kBlockTokens);
+  require(cache.shape(0) <= kMaxExtent / kBlockGroup && cache.shape(2) == kBlockGroup &&
+              cache.shape(3) % (2 * kBlockTokens * kPanel) == 0 && padded_dim <= kMaxHeadDim,
+          "cache", "has the wrong shape");
+  return {data, static_cast<int>(cache.shape(0)) * kBlockGroup, static_cast<int>(cache.shape(1)),
+          static_cast<int>(padded_dim), cache.strides(0) / static_cast<ptrdiff_t>(sizeof(bf16))};
+}
+
+void require_head_dim(int head_dim, const KvCache& cache) {
+  require(head_dim > cache.padded_dim - kPanel && head_dim <= cache.padded_dim, "the head size", "does not fit the cache");
+}
+
+TokenMap checked_tokens(Array positions, Array sequences, Array block_tables, int rows) {
+  return {checked_vector<const int32_t>(positions, rows, "positions"),
+          checked_vector<const int32_t>(sequences, rows, "sequences"),
+          checked_matrix<const int32_t>(block_tables, "block_tables")};
+}
+
+// Checks each row's own block and, with `history`, every block before it.
+void require_blocks(const TokenMap& tokens, int rows, const KvCache& cache, bool history) {
+  int checked = 0;
+  for (int row = 0; row < rows; ++row) {
+    const int sequence = tokens.sequences[row];
+    if (sequence < 0) continue;
+    require_index(sequence, tokens.block_tables.rows, "sequence");
+    require_index(tokens.positions[row], kMaxExtent, "position");
+    const int last = tokens.positions[row] / kBlockTokens;
+    require_index(last, tokens.block_tables.columns, "block table column");
+    if (row > 0 && sequence != tokens.sequences[row - 1]) checked = 0;
+    if (!history) checked = last;
+    for (; checked <= last; ++checked) require_index(tokens.block_tables[sequence][checked], cache.blocks, "block");
+  }
+}
+
+}  // namespace
+
+Launch store_kv(Array keys, Array values, Array cache, Array positions, Array sequences, Array block_tables) {
+  StoreKvArgs args{};
+  args.keys = checked_matrix<const float>(keys, "keys");
+  args.values = checked_matrix<const float>(values, args.keys.rows, args.keys.columns, "values");
+  args.cache = checked_cache(cache);
+  args.tokens = checked_tokens(positions, sequences, block_tables, args.keys.rows);
+  require(args.keys.columns % args.cache.heads == 0, "keys", "do not divide into the cache's heads");
+  args.head_dim = args.keys.columns / args.cache.heads;
+  require_head_dim(args.head_dim, args.cache);
+
+  const auto plan_rows = [args](Plan& plan, int rows) {
+    require_blocks(args.tokens, rows, args.cache, false);
+    // Neighbouring tokens share words of the cache, so threads divide the heads and not the rows.
+    plan.add(args.cache.heads, [args, rows, kernels = &plan.kernels](int head) { kernels->store_kv(args, head, rows); });
+  };
+  return {args.keys.rows, plan_rows, hold({keys, values, cache, positions, sequences, block_tables})};
+}
+
+Launch attend(Array queries, Array cache, Array positions, Array sequences, Array block_tables, int head_dim,
+              float scale, Array out) {
+  AttentionArgs args{};
+  args.queries = checked_matrix<const float>(queries, "queries");
+  args.out = checked_matrix<float>(out, args.queries.rows, args.queries.columns, "out");
+  args.cache = checked_cache(cache);
+  args.tokens = checked_tokens(positions, sequences, block_tables, args.queries.rows);
+  args.head_dim = head_dim;
+  args.scale = scale;
+  require_head_dim(head_dim, args.cache);
+  require(args.queries.columns % (int64_t{head_dim} * args.cache.heads) == 0, "queries", "do not divide among the KV heads");
+  require(scale > 0.0f, "scale", "is not positive");
+
+  const auto plan_rows = [args](Plan& plan, int rows) {
+    require_blocks(args.tokens, rows, args.cache, true);
+    // Enough tasks to even out unequal lengths, each with enough rows to fill its tiles.
+    const int heads = args.cache.heads;
+    const int height = larger(1, smaller(plan.kernels.tile_rows, rows / ceil_div(8 * plan.threads, heads)));
+    const int bands = ceil_div(rows, height);
+    plan.add(heads * bands, [=, kernels = &plan.kernels](int task) {
+      const int first = (bands - 1 - task % bands) * height;  // a prompt's last rows cost most
+      kernels->attend(args, task / bands, {first, smaller(first + height, rows)});
+    });
+  };
+  return {args.queries.rows, plan_rows, hold({queries, cache, positions, sequences, block_tables, out})};
+}
+
+}  // namespace livepath

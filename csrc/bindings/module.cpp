@@ -1,0 +1,40 @@
+#include <pybind11/stl.h>
+
+#include "bindings/ops.h"
+#include "isa/dispatch.h"
+
+namespace livepath {
+
+PYBIND11_MODULE(_native, module) {
+  module.attr("PANEL") = kPanel;
+  module.attr("STRIP") = kStrip;
+  module.attr("CHUNK") = kChunk;
+  module.attr("BLOCK_GROUP") = kBlockGroup;
+  module.attr("MAX_HEAD_DIM") = kMaxHeadDim;
+  module.def("instruction_sets", &instruction_sets);
+
+  py::enum_<Epilogue>(module, "Epilogue")
+      .value("STORE", Epilogue::kStore)
+      .value("ADD", Epilogue::kAdd)
+      .value("SILU_GATE", Epilogue::kSiluGate);
+
+  py::class_<Launch>(module, "Launch");
+  py::class_<LaunchList>(module, "LaunchList").def(py::init([](std::vector<Launch> launches) {
+    return LaunchList{std::move(launches)};
+  }));
+  py::class_<Executor>(module, "Executor")
+      .def(py::init<int, const std::string&>())
+      .def("run", &Executor::run, py::call_guard<py::gil_scoped_release>());
+
+  module.def("pack_weight", &pack_weight);
+  module.def("embed", &embed);
+  module.def("linear", &linear);
+  module.def("rms_norm", &rms_norm);
+  module.def("rotary_angles", &rotary_angles);
+  module.def("rotate", &rotate);
+  module.def("store_kv", &store_kv);
+  module.def("attend", &attend);
+  module.def("sample", &sample);
+}
+
+}  // namespace livepath

@@ -1,0 +1,42 @@
+// Kernels that treat each row alone.
+#pragma once
+
+#include "kernels/vector.h"
+
+namespace livepath {
+
+template <class Isa>
+class Rows {
+  using V = Vector<Isa>;
+  using Floats = typename V::Floats;
+
+ public:
+  static void rms_norm(const float* x, const float* gain, float epsilon, int width, float* out) {
+    Floats squares{};
+    for (int i = 0; i < width; i += V::kLanes) {
+      const Floats value = V::load_upto(x + i, width - i);
+      squares = Isa::fma(value, value, squares);
+    }
+    const float scale = 1.0f / __builtin_sqrtf(V::sum_of(squares) / width + epsilon);
+    for (int i = 0; i < width; i += V::kLanes) {
+      const int left = width - i;
+      V::store_upto(out + i, left, V::load_upto(x + i, left) * scale * V::load_upto(gain + i, left));
+    }
+  }
+
+  // Rotary embedding: dimension i of each head turns with dimension i + head_dim / 2.
+  static void rotate(float* heads, const float* cos_sin, int head_dim, int width) {
+    const int half = head_dim / 2;
+    for (float* head = heads; head < heads + width; head += head_dim) {
+      for (int i = 0; i < half; i += V::kLanes) {
+        const int left = half - i;
+        const Floats cos = V::load_upto(cos_sin + i, left), sin = V::load_upto(cos_sin + half + i, left);
+        const Floats low = V::load_upto(head + i, left), high = V::load_upto(head + half + i, left);
+        V::store_upto(head + i, left, low * cos - high * sin);
+        V::store_upto(head + half + i, left, high * cos + low * sin);
+      }
+    }
+  }
+};
+
+}  // namespace livepath
