@@ -1,0 +1,1 @@
+"""Says whether production, an opt-in setting, only a test, or nothing reaches a piece of code."""

@@ -1,0 +1,1 @@
+"""Source in, the same facts out, for every language."""

@@ -1,0 +1,1 @@
+"""The audited tree: its settings, its files and their roles."""

@@ -1,0 +1,35 @@
+"""Whether a file is production code, a test, or an example."""
+
+import re
+from enum import Enum
+
+
+class Role(Enum):
+    PRODUCTION = "production"
+    TEST = "test"
+    EXAMPLE = "example"
+    # Benchmarks, doc scripts and build scripts: like examples, but free to use internals.
+    SUPPORT = "support"
+
+
+_FOLDERS = {
+    **dict.fromkeys(("test", "tests", "unittests", "unit_tests", "testsuite", "__tests__"), Role.TEST),
+    **dict.fromkeys(("example", "examples", "demo", "demos", "samples", "tutorials"), Role.EXAMPLE),
+    **dict.fromkeys(("bench", "benches", "benchmark", "benchmarks", "doc", "docs", "fuzz"), Role.SUPPORT),
+}
+_TEST_FILE = re.compile(r"(test[_-].*|.*[_-](unit)?tests?|tests|conftest)\.\w+")
+_NATIVE_BENCHMARK = re.compile(r".*[_-](bench|benchmark|perftest)\.(c|cc|cpp|cxx|cu)")
+_BUILD_SCRIPTS = frozenset({"setup.py", "noxfile.py"})
+
+
+def conventional_role(path: str) -> Role:
+    """The role that a path has by the usual naming conventions."""
+    *folders, name = path.lower().split("/")
+    roles = [_FOLDERS[folder] for folder in folders if folder in _FOLDERS]
+    if Role.TEST in roles or _TEST_FILE.fullmatch(name):
+        return Role.TEST
+    if roles:
+        return roles[0]
+    if path in _BUILD_SCRIPTS or _NATIVE_BENCHMARK.fullmatch(name):
+        return Role.SUPPORT
+    return Role.PRODUCTION

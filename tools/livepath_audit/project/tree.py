@@ -1,0 +1,143 @@
+"""The files of the audited tree."""
+
+import os
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from pathspec import GitIgnoreSpec
+
+from livepath_audit.errors import SourceError, UsageError
+from livepath_audit.project.config import Config
+from livepath_audit.project.roles import Role, conventional_role
+from livepath_audit.project.text import decode
+
+_NEVER_SOURCE = frozenset({"__pycache__", "node_modules", "site-packages", "dist-packages"})
+# A folder that holds one of these is an environment, a build tree or a cache, whatever its name.
+_MARKERS = frozenset({"pyvenv.cfg", "conda-meta", "CMakeCache.txt", "CACHEDIR.TAG"})
+
+
+@dataclass
+class Project:
+    root: Path
+    config: Config
+    # Every file that is not ignored or excluded, sorted, relative to the root, with `/`.
+    files: list[str]
+    skipped: list[tuple[str, str]]
+    # Whether the public API is a root, be it asked for or assumed.
+    library: bool
+    _roles: dict[str, Role] = field(default_factory=dict)
+
+    def role(self, path: str) -> Role:
+        if path not in self._roles:
+            self._roles[path] = conventional_role(path)
+        return self._roles[path]
+
+    def set_role(self, path: str, role: Role) -> None:
+        """Overrule the conventions, as an explicit entry does for its file."""
+        self._roles[path] = role
+
+    def read_bytes(self, path: str) -> bytes:
+        limit = self.config.max_file_bytes
+        try:
+            if (size := (self.root / path).stat().st_size) > limit:
+                raise SourceError(f"{size:,} bytes is over the max-file-bytes setting of {limit:,}")
+            return (self.root / path).read_bytes()
+        except OSError as error:
+            raise SourceError(error.strerror or str(error)) from error
+
+    def read_text(self, path: str) -> str:
+        return decode(self.read_bytes(path))
+
+
+def open_project(root: Path, config: Config, strict: bool = True) -> Project:
+    """List the tree. With `strict`, a pattern that matches no file is an error."""
+    skipped: list[tuple[str, str]] = []
+    files = sorted(_walk(root, skipped))
+
+    def matching(key: str, patterns: tuple[str, ...]) -> set[str]:
+        matched: set[str] = set()
+        for pattern in patterns:
+            try:
+                found = set(filter(_glob(pattern), files))
+            except ValueError as error:
+                raise UsageError(f"{config.origin(key, pattern)} {pattern!r} is not a glob") from error
+            if strict and not found and not (key == "exclude" and any(_on_disk(root, pattern))):
+                raise UsageError(f"{config.origin(key, pattern)} {pattern!r} matches no file")
+            matched |= found
+        return matched
+
+    excluded, tests = matching("exclude", config.exclude), matching("tests", config.tests)
+    skipped = [item for item in skipped if not any(_glob(pattern)(item[0]) for pattern in config.exclude)]
+    project = Project(root, config, [path for path in files if path not in excluded], skipped, config.library)
+    for path in tests:
+        project.set_role(path, Role.TEST)
+    return project
+
+
+def _glob(pattern: str) -> Callable[[str], bool]:
+    pattern = pattern.replace("\\", "/")
+    return GitIgnoreSpec.from_lines([pattern[1:] if pattern.startswith("./") else pattern]).match_file
+
+
+def _on_disk(root: Path, pattern: str) -> Iterator[Path]:
+    """Excluding what the walk leaves out anyway, such as a virtual environment, is no mistake."""
+    stem = pattern.removesuffix("**").strip("/")
+    return root.glob(stem) if stem.strip(".") and "**" not in stem else iter(())
+
+
+def _walk(root: Path, skipped: list[tuple[str, str]]) -> Iterator[str]:
+    real_root = root.resolve()
+    pending: list[tuple[str, tuple[tuple[str, GitIgnoreSpec], ...]]] = [("", ())]
+    while pending:
+        folder, ignores = pending.pop()
+        try:
+            with os.scandir(root / folder) as listing:
+                entries = list(listing)
+        except OSError as error:
+            skipped.append((folder.rstrip("/") or ".", error.strerror or str(error)))
+            continue
+        names = {entry.name for entry in entries}
+        if folder and names & _MARKERS:
+            continue
+        if ".gitignore" in names:
+            ignores = (*ignores, (folder, _read_ignores(root / folder / ".gitignore")))
+        for entry in entries:
+            path = folder + entry.name
+            if entry.is_dir(follow_symlinks=False):
+                hidden = entry.name.startswith(".") and entry.name != ".agents"
+                if not (hidden or entry.name in _NEVER_SOURCE or _is_build_copy(entry, names)):
+                    pending += [] if _ignored(path + "/", ignores) else [(path + "/", ignores)]
+            elif not _ignored(path, ignores) and _is_own_file(entry, real_root):
+                yield path
+
+
+def _is_build_copy(folder: os.DirEntry[str], siblings: set[str]) -> bool:
+    """setuptools leaves a second copy of every module under build/lib."""
+    packaged = folder.name == "build" and bool(siblings & {"pyproject.toml", "setup.py"})
+    return packaged and any(Path(folder.path).glob("bdist.*"))
+
+
+def _is_own_file(entry: os.DirEntry[str], real_root: Path) -> bool:
+    """False for pipes and devices, linked folders, and links to a file that the walk meets anyway."""
+    if not entry.is_symlink():
+        return entry.is_file()
+    target = Path(os.path.realpath(entry.path))
+    if not os.path.exists(entry.path):
+        return True  # Reading it fails, and says why.
+    return target.is_file() and not target.is_relative_to(real_root)
+
+
+def _read_ignores(file: Path) -> GitIgnoreSpec:
+    try:
+        return GitIgnoreSpec.from_lines(decode(file.read_bytes()).splitlines() if file.is_file() else [])
+    except (OSError, ValueError):
+        return GitIgnoreSpec.from_lines([])
+
+
+def _ignored(path: str, ignores: tuple[tuple[str, GitIgnoreSpec], ...]) -> bool:
+    for folder, spec in reversed(ignores):
+        decision = spec.check_file(path[len(folder) :]).include
+        if decision is not None:
+            return decision
+    return False

@@ -1,0 +1,93 @@
+"""A finished report. Field names are the JSON keys."""
+
+from dataclasses import dataclass, field
+from typing import Literal, TypeAlias
+
+Verdict: TypeAlias = Literal["production", "opt-in", "test-only", "unreached"]
+Certainty: TypeAlias = Literal["exact", "possible", "observed"]
+
+# Indexed by Stage.
+VERDICTS: tuple[Verdict, ...] = ("production", "opt-in", "test-only", "unreached")
+
+
+@dataclass(slots=True)
+class Hop:
+    """`symbol` goes on to the next hop at `path:line`. The last hop is the thing asked about."""
+
+    symbol: str
+    path: str
+    line: int
+    certainty: Certainty = "exact"
+    # Why the step to the next hop is only possible.
+    doubt: str = ""
+
+
+@dataclass(slots=True)
+class RootEntry:
+    name: str
+    path: str
+    line: int
+    kind: str
+
+
+@dataclass(slots=True)
+class SymbolEntry:
+    name: str
+    path: str
+    line: int
+    language: str
+    verdict: Verdict
+    certainty: Certainty
+    requires: list[str]
+    public: bool
+
+
+@dataclass(slots=True)
+class GuardEntry:
+    kind: str
+    symbol: str
+    path: str
+    line: int
+    verdict: Verdict
+    certainty: Certainty
+    requires: list[str]
+    chain: list[Hop]
+    text: str
+
+
+@dataclass(slots=True)
+class Finding:
+    rule: str
+    path: str
+    line: int
+    message: str
+    symbol: str
+    # Whether it sets exit 1.
+    fails: bool = False
+
+
+@dataclass(slots=True)
+class Skipped:
+    path: str
+    cause: str
+
+
+@dataclass(slots=True)
+class BlindSpot:
+    """A function that was seen running from a root although the graph has no way to it."""
+
+    name: str
+    path: str
+    line: int
+
+
+@dataclass(slots=True)
+class Report:
+    roots: list[RootEntry]
+    symbols: list[SymbolEntry]
+    guards: list[GuardEntry]
+    findings: list[Finding]
+    skipped: list[Skipped]
+    blind_spots: list[BlindSpot] = field(default_factory=list)
+    # Sentences for the reader, such as that `--library` was assumed.
+    notes: list[str] = field(default_factory=list)

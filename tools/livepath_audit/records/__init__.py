@@ -1,0 +1,1 @@
+"""What a repository writes down about its own gaps."""
