@@ -5,9 +5,6 @@
 namespace livepath {
 namespace {
 
-// Packed rows that stay in a core's cache while the weights pass them.
-constexpr size_t kRowBlockBytes = 512 * 1024;
-
 PackedWeight checked_weight(Array packed, int inputs) {
   const bf16* data = checked_data<const bf16>(packed, 4, 0, "packed weight");
   const int depth = round_up(inputs, kChunk);

@@ -1,0 +1,21 @@
+"""Livepath's engine: `LLM(model).generate(prompts, SamplingParams(...))`."""
+
+from typing import TYPE_CHECKING
+
+from livepath.sampling.params import SamplingParams
+
+if TYPE_CHECKING:
+    from livepath.llm import LLM
+    from livepath.runtime.outputs import CompletionOutput, RequestOutput
+
+__all__ = ["LLM", "CompletionOutput", "RequestOutput", "SamplingParams"]
+
+
+def __getattr__(name: str) -> object:
+    # These import torch, which `--help` should not wait for.
+    if name not in __all__:
+        raise AttributeError(f"module 'livepath' has no attribute {name!r}")
+    from livepath.llm import LLM
+    from livepath.runtime.outputs import CompletionOutput, RequestOutput
+
+    return {"LLM": LLM, "CompletionOutput": CompletionOutput, "RequestOutput": RequestOutput}[name]

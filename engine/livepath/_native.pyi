@@ -1,0 +1,64 @@
+"""The C++ kernels. An op checks its arrays and returns a launch; an executor runs lists of them.
+
+Activations are float32 `[rows, width]` with contiguous rows, and bf16 travels as uint16. A packed
+weight is `[outputs / STRIP, inputs / 2, STRIP, 2]`, zero-padded to whole strips and CHUNKs.
+"""
+
+from enum import Enum
+from typing import Any, Final, TypeAlias
+
+from numpy.typing import NDArray
+
+_Array: TypeAlias = NDArray[Any]
+
+PANEL: Final[int]
+STRIP: Final[int]
+CHUNK: Final[int]
+BLOCK_GROUP: Final[int]
+MAX_HEAD_DIM: Final[int]
+
+class Epilogue(Enum):
+    STORE = 0
+    ADD = 1
+    SILU_GATE = 2
+
+class Launch: ...
+
+class LaunchList:
+    def __init__(self, launches: list[Launch], /) -> None: ...
+
+class Executor:
+    def __init__(self, threads: int, instruction_set: str, /) -> None: ...
+    def run(self, launches: LaunchList, live_rows: int, /) -> None: ...
+
+def instruction_sets() -> list[str]: ...
+def pack_weight(source: _Array, columns: _Array, packed: _Array, /) -> Launch: ...
+def embed(token_ids: _Array, packed: _Array, out: _Array, /) -> Launch: ...
+def linear(x: _Array, packed: _Array, bias: _Array | None, epilogue: Epilogue, out: _Array, /) -> Launch: ...
+def rms_norm(x: _Array, gain: _Array, epsilon: float, out: _Array, /) -> Launch: ...
+def rotary_angles(positions: _Array, frequencies: _Array, scale: float, out: _Array, /) -> Launch: ...
+def rotate(heads: _Array, cos_sin: _Array, /) -> Launch: ...
+def store_kv(
+    keys: _Array, values: _Array, cache: _Array, positions: _Array, sequences: _Array, tables: _Array, /
+) -> Launch: ...
+def attend(
+    queries: _Array,
+    cache: _Array,
+    positions: _Array,
+    sequences: _Array,
+    tables: _Array,
+    head_dim: int,
+    scale: float,
+    out: _Array,
+    /,
+) -> Launch: ...
+def sample(
+    logits: _Array,
+    temperature: _Array,
+    top_k: _Array,
+    top_p: _Array,
+    min_p: _Array,
+    keys: _Array,
+    out: _Array,
+    /,
+) -> Launch: ...

@@ -1,0 +1,79 @@
+"""Which cache blocks are in use, free, or kept because a later prompt may start the same way."""
+
+import hashlib
+from array import array
+from collections import Counter, OrderedDict
+from collections.abc import Iterable, Sequence
+
+from livepath.ops import BLOCK_TOKENS
+
+
+def blocks_for(tokens: int) -> int:
+    return -(-tokens // BLOCK_TOKENS)
+
+
+def extend_hashes(hashes: list[bytes], token_ids: Sequence[int], tokens: int) -> None:
+    """Adds a hash for each whole block of the first `tokens`. Each covers all the tokens before it too."""
+    for start in range(len(hashes) * BLOCK_TOKENS, tokens - BLOCK_TOKENS + 1, BLOCK_TOKENS):
+        block = array("i", token_ids[start : start + BLOCK_TOKENS]).tobytes()
+        hashes.append(hashlib.sha256((hashes[-1] if hashes else b"") + block).digest())
+
+
+class BlockPool:
+    def __init__(self, capacity: int) -> None:
+        self.capacity = capacity
+        self._touched = 0  # blocks from here on have never been used, and take no memory
+        self._blank: list[int] = []
+        self._idle: OrderedDict[int, None] = OrderedDict()  # cached but unused, oldest first
+        self._users: Counter[int] = Counter()
+        self._block_of: dict[bytes, int] = {}
+        self._hash_of: dict[int, bytes] = {}
+
+    @property
+    def in_use(self) -> int:
+        return len(self._users)
+
+    def cached_prefix(self, hashes: Iterable[bytes]) -> list[int]:
+        blocks = []
+        for digest in hashes:
+            if digest not in self._block_of:
+                break
+            blocks.append(self._block_of[digest])
+        return blocks
+
+    def acquire(self, fresh: int, cached: Sequence[int] = ()) -> list[int] | None:
+        """The `cached` blocks and `fresh` more, or None, with nothing changed, if they do not fit."""
+        if self.in_use + fresh + sum(block in self._idle for block in cached) > self.capacity:
+            return None
+        for block in cached:
+            self._idle.pop(block, None)
+        blocks = [*cached, *(self._take_free() for _ in range(fresh))]
+        self._users.update(blocks)
+        return blocks
+
+    def publish(self, block: int, digest: bytes) -> None:
+        """Offers a full, computed block to later prompts."""
+        if digest not in self._block_of:
+            self._block_of[digest] = block
+            self._hash_of[block] = digest
+
+    def release(self, blocks: Sequence[int]) -> None:
+        # Last block first: a prefix's tail is useless once its head is evicted.
+        for block in reversed(blocks):
+            self._users[block] -= 1
+            if self._users[block] == 0:
+                del self._users[block]
+                if block in self._hash_of:
+                    self._idle[block] = None
+                else:
+                    self._blank.append(block)
+
+    def _take_free(self) -> int:
+        if self._blank:
+            return self._blank.pop()
+        if self._touched < self.capacity:
+            self._touched += 1
+            return self._touched - 1
+        block, _ = self._idle.popitem(last=False)
+        del self._block_of[self._hash_of.pop(block)]
+        return block

@@ -1,0 +1,49 @@
+"""How many blocks the KV cache gets, and the longest sequence that it can therefore hold."""
+
+import logging
+
+from livepath.cache.pool import blocks_for
+from livepath.config import EngineSettings
+from livepath.errors import SettingsError
+from livepath.machine import available_memory
+from livepath.ops import BLOCK_TOKENS
+
+_log = logging.getLogger(__name__)
+_MOST_BLOCKS = 1 << 26
+
+
+def wanted_context(settings: EngineSettings, trained_context: int) -> int:
+    wanted = settings.max_model_len
+    if wanted is None or wanted == -1:
+        return trained_context
+    if wanted > trained_context:
+        raise SettingsError(
+            f"--max-model-len {wanted} is more than the model's own limit of {trained_context}."
+        )
+    return wanted
+
+
+def size_cache(settings: EngineSettings, block_bytes: int, context: int) -> tuple[int, int]:
+    """The number of blocks, and `context` or as much of it as they hold."""
+    budget = settings.kv_cache_memory_bytes or available_memory() // 4
+    blocks = min(budget // block_bytes, _MOST_BLOCKS)
+    fits = blocks * BLOCK_TOKENS
+    if fits >= context:
+        return blocks, context
+    holds = f"The KV cache of {budget:,} bytes holds {fits} tokens"
+    if blocks == 0:
+        raise SettingsError(f"{holds}. Set --kv-cache-memory-bytes to at least {block_bytes}.")
+    needed = blocks_for(context) * block_bytes
+    if settings.max_model_len == context:
+        raise SettingsError(
+            f"{holds}, fewer than --max-model-len {context}. "
+            f"Lower that, or set --kv-cache-memory-bytes to {needed}."
+        )
+    _log.warning(
+        "%s, so max-model-len shrinks from %d to %d. For the full length, set --kv-cache-memory-bytes to %d.",
+        holds,
+        context,
+        fits,
+        needed,
+    )
+    return blocks, fits

@@ -1,0 +1,52 @@
+"""`livepath bench MODEL`."""
+
+import statistics
+from typing import Any
+
+import click
+
+from livepath.cli.command import Command
+from livepath.cli.options import engine_options
+from livepath.config import EngineSettings
+from livepath.errors import SettingsError
+
+_BATCHES = (1, 8, 32)
+
+
+@click.command(cls=Command)
+@click.argument("model")
+@click.option(
+    "--prompt-tokens",
+    type=click.IntRange(1),
+    default=512,
+    help="Tokens to prefill, shared among the sequences.",
+)
+@click.option(
+    "--output-tokens", type=click.IntRange(1), default=64, help="Tokens to decode for each sequence."
+)
+@click.option("--runs", type=click.IntRange(1), default=3, help="Each figure is the median of this many.")
+@engine_options
+def bench(model: str, prompt_tokens: int, output_tokens: int, runs: int, **options: Any) -> None:
+    """Print MODEL's prefill and decode speed at 1, 8 and 32 sequences."""
+    settings = EngineSettings(**options)
+    from livepath.runtime.loading import load_engine
+    from livepath.runtime.speed import DECODE_PROMPT_TOKENS, SpeedTest
+
+    engine = load_engine(model, settings)
+    context = engine.intake.max_model_len
+    if context < DECODE_PROMPT_TOKENS + 2:
+        raise SettingsError(f"A context of {context} tokens is too short to time; raise --max-model-len.")
+    prompt_tokens = min(prompt_tokens, context - 1)
+    output_tokens = min(output_tokens, context - DECODE_PROMPT_TOKENS - 1)
+    click.echo(f"{model}: {engine.description}")
+    click.echo(
+        f"Prefill: {prompt_tokens} tokens shared among the sequences. "
+        f"Decode: {DECODE_PROMPT_TOKENS} in and {output_tokens} out for each. Median of {runs}.\n"
+    )
+    test = SpeedTest(engine)
+    test.prefill(1, prompt_tokens)  # the first run pays for page faults
+    click.echo(f"{'sequences':>9}  {'prefill tok/s':>13}  {'decode tok/s':>12}")
+    for batch in _BATCHES:
+        prefill = statistics.median(test.prefill(batch, max(1, prompt_tokens // batch)) for _ in range(runs))
+        decode = statistics.median(test.decode(batch, output_tokens) for _ in range(runs))
+        click.echo(f"{batch:>9}  {prefill:>13.1f}  {decode:>12.1f}")

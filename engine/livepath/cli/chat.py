@@ -1,0 +1,82 @@
+"""`livepath chat MODEL`."""
+
+import contextlib
+import re
+import sys
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from livepath.cli.command import Command
+from livepath.cli.options import engine_options
+from livepath.config import EngineSettings
+from livepath.errors import GenerationError, RequestError
+
+if TYPE_CHECKING:
+    from livepath.runtime.engine import Engine
+    from livepath.runtime.sequence import Sequence
+    from livepath.text import Message
+
+# A model's text must not be able to steer the terminal.
+_CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+@click.command(cls=Command)
+@click.argument("model")
+@click.option("--system-prompt", help="The conversation's system message.")
+@click.option("--temperature", type=float, help="0 is greedy.  [default: the model's, or 1]")
+@click.option("--max-tokens", type=int, help="Longest answer.  [default: the rest of the context]")
+@engine_options
+def chat(
+    model: str, system_prompt: str | None, temperature: float | None, max_tokens: int | None, **options: Any
+) -> None:
+    """Talk to MODEL in the terminal. /clear starts again, Ctrl-C stops an answer, Ctrl-D or /exit leaves."""
+    settings = EngineSettings(**options)
+    from livepath.runtime.loading import load_engine
+
+    engine = load_engine(model, settings)
+    params = engine.intake.params(
+        max_tokens=max_tokens, **({} if temperature is None else {"temperature": temperature})
+    )
+    opening: list[Message] = [{"role": "system", "content": system_prompt}] if system_prompt else []
+    history = opening
+    refused = False
+    interactive = sys.stdin.isatty()
+    if interactive:
+        with contextlib.suppress(ImportError):
+            import readline  # noqa: F401  (importing it gives `input` line editing)
+        click.echo(f"Chatting with {model}. /clear starts again; Ctrl-D or /exit leaves.", err=True)
+
+    while (line := _read_line("> " if interactive else "")) not in ("/exit", "/quit"):
+        if line == "/clear":
+            history = opening
+        elif line:
+            turns = [*history, {"role": "user", "content": line}]
+            try:
+                answer = _print_answer(
+                    engine, engine.intake.sequences(engine.intake.chat_prompt(turns), params)
+                )
+                history = [*turns, {"role": "assistant", "content": answer}]
+            except (RequestError, GenerationError) as error:
+                hint = " /clear forgets the conversation so far." if history != opening else ""
+                click.echo(f"Error: {error}{hint}", err=True)
+                refused = True
+    if refused and not interactive:
+        sys.exit(1)
+
+
+def _read_line(prompt: str) -> str:
+    try:
+        return input(prompt).removeprefix("\ufeff").strip()
+    except (EOFError, KeyboardInterrupt):
+        return "/exit"
+    except UnicodeDecodeError as error:
+        raise RequestError(f"The input is not valid {error.encoding} text.") from error
+
+
+def _print_answer(engine: "Engine", sequences: "list[Sequence]") -> str:
+    with contextlib.suppress(KeyboardInterrupt), contextlib.closing(engine.run(sequences)) as updates:
+        for update in updates:
+            click.echo(_CONTROL_CHARACTERS.sub("", update.text), nl=False)
+    click.echo()
+    return sequences[0].everything().text

@@ -1,0 +1,13 @@
+"""The `livepath` command. Subcommands import torch only when they run, so `--help` is quick."""
+
+import click
+
+from livepath.cli.bench import bench
+from livepath.cli.chat import chat
+from livepath.cli.serve import serve
+
+
+@click.group(commands=[serve, chat, bench], context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="livepath")
+def main() -> None:
+    """Run language models on a CPU."""

@@ -1,0 +1,58 @@
+"""The one driver for every model: a shape runs cold once, is captured next, and replays after that."""
+
+from bisect import bisect_left
+from collections.abc import Callable, Sequence
+
+from torch import Tensor
+
+from livepath.graph.inputs import Span, Step, StepInputs
+from livepath.graph.seam import Graph, Mode, Seam
+
+# Above this many tokens the kernels take so long that Python's share no longer repays a capture.
+_PIECEWISE_TOKENS = 64
+
+
+def capture_sizes(largest: int) -> list[int]:
+    return [size for size in (1, 2, 4, *range(8, largest, 8)) if size < largest] + [largest]
+
+
+class Driver:
+    def __init__(
+        self,
+        forward: Callable[[Step], Tensor],
+        seam: Seam,
+        max_tokens: int,
+        max_sequences: int,
+        max_blocks: int,
+    ) -> None:
+        self._forward = forward
+        self._seam = seam
+        self._inputs = StepInputs(max_tokens, max_sequences, max_blocks)
+        self._sizes = {
+            Mode.FULL: capture_sizes(min(max_sequences, max_tokens)),
+            Mode.PIECEWISE: capture_sizes(min(_PIECEWISE_TOKENS, max_tokens)),
+        }
+        self._graphs: dict[tuple[Mode, int], Graph | None] = {}
+
+    def run(self, spans: Sequence[Span]) -> Tensor:
+        """The final hidden state of each token, valid until the next run."""
+        rows = sum(len(span.token_ids) for span in spans)
+        mode = Mode.FULL if rows == len(spans) else Mode.PIECEWISE
+        sizes = self._sizes[mode]
+        if rows <= sizes[-1]:
+            padded_rows = sizes[bisect_left(sizes, rows)]
+            if graph := self._graph(mode, padded_rows):
+                self._inputs.refresh(spans, padded_rows)
+                return self._seam.replay(graph, rows)
+        self._inputs.refresh(spans, rows)
+        return self._forward(self._inputs.step(rows, self._seam))
+
+    def _graph(self, mode: Mode, rows: int) -> Graph | None:
+        """None when the step must run eagerly: the shape is new, or the seam is inert."""
+        key = (mode, rows)
+        if key not in self._graphs:
+            self._graphs[key] = None
+        elif self._graphs[key] is None:
+            step = self._inputs.step(rows, self._seam)
+            self._graphs[key] = self._seam.capture(lambda: self._forward(step), mode)
+        return self._graphs[key]

@@ -1,0 +1,93 @@
+"""The capture seam: records a forward pass as segments of launches, with Python between them."""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from torch import Tensor
+
+from livepath.errors import CaptureError
+from livepath.graph.stray_ops import RefuseTorchOps
+from livepath.ops import Recorder, Segment
+
+
+class Mode(StrEnum):
+    FULL = "full"  # one segment; break points are recorded like any other op
+    PIECEWISE = "piecewise"  # each break point runs as Python between two segments
+
+
+@dataclass
+class GraphCounters:
+    """Equal logits cannot show which path ran. These can."""
+
+    scopes: Counter[Mode] = field(default_factory=Counter)
+    segments_captured: int = 0
+    breaks_registered: int = 0
+    break_points_reached: int = 0
+    replays: int = 0
+
+
+@dataclass(frozen=True)
+class Graph:
+    pieces: list[Segment]  # segments and break points, alternately
+    output: Tensor
+
+
+@dataclass
+class _Scope:
+    recorder: Recorder
+    mode: Mode
+    pieces: list[Segment] = field(default_factory=list)
+
+
+class Seam:
+    """Without a recorder the seam is inert: it captures nothing, and every op runs at once."""
+
+    def __init__(self, recorder: Recorder | None) -> None:
+        self._recorder = recorder
+        self._scope: _Scope | None = None
+        self.counters = GraphCounters()
+
+    def capture(self, forward: Callable[[], Tensor], mode: Mode) -> Graph | None:
+        """Records `forward` without running its ops. None means inert; a failure always raises."""
+        if self._recorder is None:
+            return None
+        if self._scope is not None:
+            raise CaptureError("captures cannot nest")
+        self.counters.scopes[mode] += 1
+        self._scope = scope = _Scope(self._recorder, mode)
+        scope.recorder.begin()
+        try:
+            with RefuseTorchOps():
+                output = forward()
+            scope.pieces.append(scope.recorder.cut())
+            graph = Graph(scope.pieces, scope.recorder.unpinned(output))
+        except Exception as error:
+            raise CaptureError(f"The {mode} capture failed: {error}") from error
+        finally:
+            scope.recorder.end()
+            self._scope = None
+        self.counters.segments_captured += len(graph.pieces) // 2 + 1
+        self.counters.breaks_registered += len(graph.pieces) // 2
+        return graph
+
+    def break_point(self, run: Callable[..., None], *tensors: Tensor) -> None:
+        """Calls `run(*tensors)`, now or at this point of each piecewise replay.
+
+        `run` writes its results into some of the tensors, so nothing need run during the capture,
+        when they hold garbage, and nothing is copied on replay.
+        """
+        self.counters.break_points_reached += 1
+        scope = self._scope
+        if scope is None or scope.mode is Mode.FULL:
+            run(*tensors)
+            return
+        kept = [scope.recorder.unpinned(tensor) for tensor in tensors]
+        scope.pieces += [scope.recorder.cut(), lambda live_rows: run(*kept)]
+
+    def replay(self, graph: Graph, live_rows: int) -> Tensor:
+        for piece in graph.pieces:
+            piece(live_rows)
+        self.counters.replays += 1
+        return graph.output[:live_rows]

@@ -1,0 +1,74 @@
+"""Rotary position embeddings, and the ways that checkpoints stretch them to longer contexts."""
+
+import math
+from typing import Literal
+
+import torch
+from pydantic import AliasChoices, BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt
+from torch import Tensor
+
+from livepath.ops import Ops
+
+
+class RopeParameters(BaseModel):
+    model_config = ConfigDict(allow_inf_nan=False)
+
+    # "dynamic" changes nothing until past max_position_embeddings, where we stop.
+    rope_type: Literal["default", "dynamic", "linear", "llama3", "yarn"] = Field(
+        default="default", validation_alias=AliasChoices("rope_type", "type")
+    )
+    rope_theta: float | None = Field(default=None, gt=1)
+    factor: PositiveFloat = 1.0
+    original_max_position_embeddings: PositiveInt | None = None
+    low_freq_factor: PositiveFloat = 1.0
+    high_freq_factor: PositiveFloat = 4.0
+    attention_factor: PositiveFloat | None = None
+    beta_fast: PositiveFloat | None = None
+    beta_slow: PositiveFloat | None = None
+    mscale: float | None = None
+    mscale_all_dim: float | None = None
+    truncate: bool = True
+
+
+class Rotary:
+    def __init__(
+        self, ops: Ops, rope: RopeParameters, default_theta: float, head_dim: int, context: int
+    ) -> None:
+        theta = rope.rope_theta or default_theta
+        frequencies = 1.0 / theta ** (torch.arange(0, head_dim, 2).float() / head_dim)
+        trained = rope.original_max_position_embeddings or context
+        # For each frequency, 1 slows it by the whole factor and 0 leaves it alone.
+        stretch: Tensor | float = 1.0 if rope.rope_type == "linear" else 0.0
+        if rope.rope_type == "llama3":
+            stretch = 1 - _ramp(trained * frequencies / math.tau, rope.low_freq_factor, rope.high_freq_factor)
+        if rope.rope_type == "yarn":
+            stretch = _yarn_stretch(rope, theta, head_dim, trained)
+        self._ops = ops
+        self._frequencies = ops.constant(frequencies / rope.factor * stretch + frequencies * (1 - stretch))
+        self._scale = _yarn_scale(rope) if rope.rope_type == "yarn" else 1.0
+
+    def __call__(self, positions: Tensor) -> Tensor:
+        return self._ops.rotary_angles(positions, self._frequencies, self._scale)
+
+
+def _ramp(values: Tensor, start: float, end: float) -> Tensor:
+    return ((values - start) / (end - start or 0.001)).clamp(0, 1)
+
+
+def _yarn_stretch(rope: RopeParameters, theta: float, head_dim: int, trained: int) -> Tensor:
+    def dimension_turning(turns: float) -> float:
+        return head_dim * math.log(trained / (turns * math.tau)) / (2 * math.log(theta))
+
+    start, end = dimension_turning(rope.beta_fast or 32), dimension_turning(rope.beta_slow or 1)
+    if rope.truncate:
+        start, end = math.floor(start), math.ceil(end)
+    return _ramp(torch.arange(head_dim // 2).float(), max(start, 0), min(end, head_dim - 1))
+
+
+def _yarn_scale(rope: RopeParameters) -> float:
+    def gain(strength: float) -> float:
+        return 0.1 * strength * math.log(max(rope.factor, 1.0)) + 1.0
+
+    if rope.attention_factor is not None:
+        return rope.attention_factor
+    return gain(rope.mscale) / gain(rope.mscale_all_dim) if rope.mscale and rope.mscale_all_dim else gain(1.0)

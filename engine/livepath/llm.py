@@ -1,0 +1,124 @@
+"""The Python API, shaped like vLLM's."""
+
+import itertools
+import os
+import threading
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass, fields
+from typing import Any
+
+import numpy as np
+from tqdm import tqdm
+
+from livepath.config import EngineSettings
+from livepath.errors import RequestError, SettingsError
+from livepath.runtime.intake import Prompt
+from livepath.runtime.loading import load_engine
+from livepath.runtime.outputs import RequestOutput, request_output
+from livepath.sampling.params import SamplingParams
+from livepath.text import Message, Tokenizer
+
+# Text, token ids, {"prompt": text} or {"prompt_token_ids": ids}.
+PromptInput = str | Sequence[int] | Mapping[str, Any]
+ParamsInput = SamplingParams | Sequence[SamplingParams] | None
+
+
+@dataclass(frozen=True)
+class Metric:
+    name: str
+    labels: dict[str, str]
+    value: float
+
+
+class LLM:
+    """A model from the Hub or a folder. `settings` are the fields of `livepath.config.EngineSettings`."""
+
+    def __init__(self, model: str | os.PathLike[str], **settings: Any) -> None:
+        known = [field.name for field in fields(EngineSettings)]
+        if unknown := sorted(set(settings) - set(known)):
+            raise SettingsError(f"Unknown setting {unknown[0]!r}. The settings are: {', '.join(known)}.")
+        self._engine = load_engine(os.fspath(model), EngineSettings(**settings))
+        self._intake = self._engine.intake
+        self._request_ids = itertools.count()
+        self._running = threading.Lock()
+
+    def generate(
+        self,
+        prompts: PromptInput | Sequence[PromptInput],
+        sampling_params: ParamsInput = None,
+        *,
+        use_tqdm: bool = True,
+    ) -> list[RequestOutput]:
+        """One result for each prompt, in order. `sampling_params` is shared, or one for each."""
+        batch: Any = prompts.tolist() if isinstance(prompts, np.ndarray) else prompts
+        if not isinstance(batch, list | tuple) or (batch and isinstance(batch[0], int | np.integer)):
+            batch = [batch]
+        return self._run([self._prompt(prompt) for prompt in batch], sampling_params, use_tqdm)
+
+    def chat(
+        self,
+        messages: Sequence[Message] | Sequence[Sequence[Message]],
+        sampling_params: ParamsInput = None,
+        use_tqdm: bool = True,
+        *,
+        add_generation_prompt: bool = True,
+        chat_template_kwargs: Mapping[str, Any] | None = None,
+    ) -> list[RequestOutput]:
+        """Answers one conversation, or each of a list of them."""
+        is_batch = isinstance(messages, list | tuple) and messages and isinstance(messages[0], list | tuple)
+        conversations: Any = messages if is_batch else [messages]
+        prompts = [
+            self._intake.chat_prompt(turns, add_generation_prompt, chat_template_kwargs)
+            for turns in conversations
+        ]
+        return self._run(prompts, sampling_params, use_tqdm)
+
+    def get_default_sampling_params(self) -> SamplingParams:
+        return self._intake.params()
+
+    def get_tokenizer(self) -> Tokenizer:
+        return self._intake.tokenizer
+
+    def get_metrics(self) -> list[Metric]:
+        """Every sample that a server would show on `/metrics`, under the same name."""
+        families = self._engine.metrics.registry.collect()
+        return [
+            Metric(sample.name, sample.labels, sample.value)
+            for family in families
+            for sample in family.samples
+        ]
+
+    def _prompt(self, prompt: object) -> Prompt:
+        if isinstance(prompt, Mapping):
+            prompt = prompt.get("prompt_token_ids", prompt.get("prompt"))
+        if isinstance(prompt, str):
+            return self._intake.text_prompt(prompt)
+        if isinstance(prompt, list | tuple | range | np.ndarray):
+            return self._intake.token_prompt(prompt)
+        raise RequestError(
+            "A prompt must be text, token ids, or a dict with prompt or prompt_token_ids.", "prompt"
+        )
+
+    def _run(self, prompts: list[Prompt], params: ParamsInput, show_progress: bool) -> list[RequestOutput]:
+        if params is None:
+            params = self.get_default_sampling_params()
+        each: Sequence[Any] = params if isinstance(params, list | tuple) else [params] * len(prompts)
+        if len(each) != len(prompts) or not all(isinstance(entry, SamplingParams) for entry in each):
+            raise RequestError(
+                f"sampling_params must be one SamplingParams, or one for each of the {len(prompts)} prompts."
+            )
+        # Every request is checked before any runs.
+        requests = [
+            self._intake.sequences(prompt, entry) for prompt, entry in zip(prompts, each, strict=True)
+        ]
+        sequences = list(itertools.chain.from_iterable(requests))
+        hide = None if show_progress else True  # None shows the bar only on a terminal
+        progress = tqdm(total=len(sequences), desc="Generating", disable=hide)
+        with self._running, progress, closing(self._engine.run(sequences)) as updates:
+            for update in updates:
+                progress.update(update.finish_reason is not None)
+        return [
+            request_output(str(next(self._request_ids)), prompt, choices, self._intake.tokenizer)
+            for prompt, choices in zip(prompts, requests, strict=True)
+        ]

@@ -1,0 +1,60 @@
+"""How many cores and how much memory this process may use."""
+
+import math
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+import psutil
+
+
+def usable_cores() -> int:
+    """Physical cores, within the process's affinity and its container's CPU quota."""
+    limits = [psutil.cpu_count(logical=False) or os.cpu_count() or 1]
+    if hasattr(os, "sched_getaffinity"):
+        limits.append(len(os.sched_getaffinity(0)))
+    for group in _control_groups("cpu"):
+        quota = _numbers(group / "cpu.max") or (
+            _numbers(group / "cpu.cfs_quota_us") + _numbers(group / "cpu.cfs_period_us")
+        )
+        if len(quota) == 2:
+            limits.append(max(1, math.floor(quota[0] / quota[1])))
+    return min(limits)
+
+
+def available_memory() -> int:
+    """Bytes that can be used without swapping or passing a container's limit."""
+    limits = [psutil.virtual_memory().available]
+    for group in _control_groups("memory"):
+        limit = _numbers(group / "memory.max") or _numbers(group / "memory.limit_in_bytes")
+        if limit:
+            # Only anonymous memory counts as used, because the page cache is reclaimable.
+            words = _words(group / "memory.stat")
+            stats = dict(zip(words[::2], words[1::2], strict=False))
+            limits.append(max(0, limit[0] - int(stats.get("anon") or stats.get("total_rss") or 0)))
+    return min(limits)
+
+
+_MEMBERSHIP = Path("/proc/self/cgroup")
+_MOUNT = Path("/sys/fs/cgroup")
+
+
+def _control_groups(controller: str) -> Iterator[Path]:
+    """The folders of this process's group and its ancestors, in cgroup v2 and v1."""
+    for line in _words(_MEMBERSHIP):
+        controllers, _, path = line.partition(":")[2].partition(":")
+        if not controllers or controller in controllers.split(","):
+            group = Path(path.lstrip("/"))
+            yield from (_MOUNT / controllers / folder for folder in (group, *group.parents))
+
+
+def _words(path: Path) -> list[str]:
+    try:
+        return path.read_text().split()
+    except OSError:
+        return []
+
+
+def _numbers(path: Path) -> list[int]:
+    """Leaves out `max` and -1, which mean no limit."""
+    return [int(word) for word in _words(path) if word.isdigit()]

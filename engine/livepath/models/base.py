@@ -1,0 +1,38 @@
+"""What the runtime needs from a model family."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+from pydantic import BaseModel, ConfigDict, PositiveInt
+from torch import Tensor
+
+from livepath.graph import Step
+from livepath.layers import Loader
+from livepath.ops import CacheShape, LayerCache
+
+
+class Model(ABC):
+    @abstractmethod
+    def forward(self, step: Step, caches: Sequence[LayerCache]) -> Tensor:
+        """Each token's final hidden state. It may be captured, so it computes only through `ops`."""
+
+    @abstractmethod
+    def logits(self, hidden: Tensor) -> Tensor: ...
+
+
+class ModelConfig(BaseModel, ABC):
+    """A family's keys in `config.json`."""
+
+    model_config = ConfigDict(allow_inf_nan=False)
+
+    vocab_size: PositiveInt
+    max_position_embeddings: PositiveInt = 2048
+
+    @abstractmethod
+    def cache_shape(self) -> CacheShape: ...
+
+    @abstractmethod
+    def load(self, loader: Loader) -> Model: ...
+
+    def context_length(self) -> int:
+        return self.max_position_embeddings

@@ -1,0 +1,23 @@
+"""Chooses the back end that the settings ask for."""
+
+import torch
+
+from livepath.config import DTYPES, EngineSettings
+from livepath.errors import SettingsError
+from livepath.machine import usable_cores
+from livepath.ops.native import NativeOps
+from livepath.ops.torch_ops import TorchOps
+from livepath.ops.vocabulary import Ops
+
+
+def choose_ops(settings: EngineSettings) -> Ops:
+    dtype: torch.dtype = getattr(torch, DTYPES[settings.dtype_name])
+    if settings.device == "cuda":
+        if not torch.cuda.is_available():
+            raise SettingsError("--device cuda was asked for, but torch finds no CUDA device.")
+        return TorchOps(dtype, torch.device("cuda"))
+    if dtype == torch.bfloat16:
+        return NativeOps(settings.threads or usable_cores(), settings.instruction_set)
+    if settings.threads is not None:
+        torch.set_num_threads(settings.threads)
+    return TorchOps(dtype, torch.device("cpu"))

@@ -1,0 +1,75 @@
+"""Memory for the native back end: reserved in large pieces, and committed when first touched."""
+
+import contextlib
+import math
+import mmap
+import weakref
+from collections import defaultdict
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+_HUGE_PAGE = 2 << 20
+_CACHE_LINE = 64
+
+
+def reserve(size: int) -> NDArray[np.uint8]:
+    """Zeroed, page-aligned bytes. Large reservations ask for huge pages, which spare the TLB."""
+    alignment = _HUGE_PAGE if size >= _HUGE_PAGE else 1
+    try:
+        mapping = mmap.mmap(-1, size + alignment - 1, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
+    except OSError as error:
+        raise MemoryError(f"cannot reserve {size:,} bytes: {error.strerror}") from error
+    if alignment > 1 and hasattr(mmap, "MADV_HUGEPAGE"):
+        with contextlib.suppress(OSError):  # a kernel built without them refuses
+            mapping.madvise(mmap.MADV_HUGEPAGE)
+    memory = np.frombuffer(mapping, np.uint8)
+    start = -memory.ctypes.data % alignment
+    return memory[start : start + size]
+
+
+class WeightHeap:
+    """Lays weights end to end, so that matrices smaller than a huge page still share them."""
+
+    _SLAB_BYTES = 256 << 20
+
+    def __init__(self) -> None:
+        self._unused: NDArray[np.uint8] = np.empty(0, np.uint8)
+
+    def zeros(self, *shape: int) -> NDArray[np.uint16]:
+        size = 2 * math.prod(shape)
+        if size > len(self._unused):
+            self._unused = reserve(max(size, self._SLAB_BYTES))
+        taken, self._unused = self._unused[:size], self._unused[size + -size % _CACHE_LINE :]
+        return taken.view(np.uint16).reshape(shape)
+
+
+class Arena:
+    """Activation buffers. One is reused once its tensor and all views of it are gone.
+
+    So every layer works in the same few cache-warm buffers, and a step takes no page faults.
+    """
+
+    def __init__(self) -> None:
+        self._buffers: list[tuple[int, NDArray[np.uint8]]] = []
+        self._free: defaultdict[int, list[NDArray[np.uint8]]] = defaultdict(list)
+
+    def lease(self, rows: int, width: int) -> NDArray[np.float32]:
+        size = max(mmap.PAGESIZE, 1 << (4 * rows * width - 1).bit_length())
+        free = self._free[size]
+        if not free:
+            free.append(reserve(size))
+            self._buffers.append((free[-1].ctypes.data, free[-1]))
+        buffer = free.pop()
+        lease: NDArray[np.float32] = np.ndarray((rows, width), np.float32, buffer)
+        weakref.finalize(lease, free.append, buffer)
+        return lease
+
+    def unpinned(self, array: NDArray[Any]) -> NDArray[Any]:
+        """The same memory, kept mapped but not kept leased."""
+        address = array.ctypes.data
+        for start, buffer in self._buffers:
+            if start <= address < start + len(buffer):
+                return np.ndarray(array.shape, array.dtype, buffer, address - start, array.strides)
+        return array

@@ -1,0 +1,55 @@
+"""Where native launches go: straight to the thread pool, or into a list that is being recorded."""
+
+from functools import partial
+from typing import Any
+
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from livepath import _native
+from livepath.errors import CaptureError
+from livepath.ops.native.memory import Arena
+from livepath.ops.vocabulary import Recorder, Segment
+
+_EVERY_ROW = 2**31 - 1
+
+
+class Stream(Recorder):
+    def __init__(self, threads: int, instruction_set: str) -> None:
+        self._executor = _native.Executor(threads, instruction_set)
+        self._recorded: list[_native.Launch] | None = None
+        self._eager_arena = Arena()
+        # Graphs share one arena, so a graph's output lasts until the next replay of any graph.
+        self._graph_arena = Arena()
+
+    def launch(self, launch: _native.Launch) -> None:
+        if self._recorded is None:
+            self._executor.run(_native.LaunchList([launch]), _EVERY_ROW)
+        else:
+            self._recorded.append(launch)
+
+    def empty(self, rows: int, width: int) -> Tensor:
+        arena = self._eager_arena if self._recorded is None else self._graph_arena
+        return torch.from_numpy(arena.lease(rows, width))
+
+    def array(self, tensor: Tensor) -> NDArray[Any]:
+        """A tensor as a kernel's argument."""
+        return tensor.numpy() if self._recorded is None else self._graph_arena.unpinned(tensor.numpy())
+
+    def refuse_capture(self, op: str) -> None:
+        if self._recorded is not None:
+            raise CaptureError(f"{op} reads its inputs at once, so it cannot be captured")
+
+    def begin(self) -> None:
+        self._recorded = []
+
+    def cut(self) -> Segment:
+        launches, self._recorded = self._recorded or [], []
+        return partial(self._executor.run, _native.LaunchList(launches))
+
+    def end(self) -> None:
+        self._recorded = None
+
+    def unpinned(self, tensor: Tensor) -> Tensor:
+        return torch.from_numpy(self.array(tensor))

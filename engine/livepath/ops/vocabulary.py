@@ -1,0 +1,132 @@
+"""The ops that models are written against. Activations are `[tokens, width]` tensors."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from torch import Tensor
+
+BLOCK_TOKENS = 16
+PADDING = -1
+
+
+@dataclass(frozen=True)
+class TokenMap:
+    """Where each token of a step belongs, as int32 tensors on the host."""
+
+    positions: Tensor
+    sequences: Tensor  # a row of `block_tables`, or PADDING
+    block_tables: Tensor
+
+
+@dataclass(frozen=True)
+class CacheShape:
+    layers: int
+    kv_heads: int
+    head_dim: int
+
+
+@dataclass(frozen=True)
+class Draws:
+    """How to sample each row of logits. The noise is a function of the row's key and the token."""
+
+    temperature: NDArray[np.float32]  # 0 is greedy
+    top_k: NDArray[np.int32]  # 0 keeps every token
+    top_p: NDArray[np.float32]
+    min_p: NDArray[np.float32]
+    keys: NDArray[np.uint64]
+
+
+class Linear(ABC):
+    """A weight matrix, in its back end's own layout."""
+
+    @abstractmethod
+    def __call__(self, x: Tensor) -> Tensor: ...
+
+    @abstractmethod
+    def add_to(self, residual: Tensor, x: Tensor) -> None:
+        """`residual += self(x)`."""
+
+    @abstractmethod
+    def embed(self, token_ids: Tensor) -> Tensor:
+        """The matrix's own rows, so that a tied embedding needs no second copy."""
+
+
+class LayerCache(ABC):
+    """One layer's keys and values, in blocks of BLOCK_TOKENS."""
+
+    @abstractmethod
+    def store(self, keys: Tensor, values: Tensor, tokens: TokenMap) -> None: ...
+
+    @abstractmethod
+    def attend(self, queries: Tensor, tokens: TokenMap, scale: float, out: Tensor) -> None:
+        """Each query attends to its sequence's positions up to and including its own."""
+
+
+# Runs recorded launches again, given how many of their rows are live; the rest are padding.
+Segment = Callable[[int], None]
+
+
+class Recorder(ABC):
+    """A back end's side of the capture seam. Between `begin` and `end`, ops are kept and not run."""
+
+    @abstractmethod
+    def begin(self) -> None: ...
+
+    @abstractmethod
+    def cut(self) -> Segment:
+        """Everything recorded since `begin` or the last cut."""
+
+    @abstractmethod
+    def end(self) -> None: ...
+
+    @abstractmethod
+    def unpinned(self, tensor: Tensor) -> Tensor:
+        """An alias that can be kept for replays without stopping later ops from reusing the memory."""
+
+
+class Ops(ABC):
+    description: str
+    recorder: Recorder | None  # None where the back end cannot capture
+
+    @abstractmethod
+    def linear(self, parts: Sequence[Tensor], bias: Tensor | None = None) -> Linear:
+        """One matrix whose outputs are those of the `[outputs, inputs]` parts, side by side."""
+
+    @abstractmethod
+    def silu_gated(self, gate: Tensor, up: Tensor, bias: Tensor | None = None) -> Callable[[Tensor], Tensor]:
+        """`silu(gate(x)) * up(x)`. The bias is the gate's, then up's."""
+
+    @abstractmethod
+    def constant(self, values: Tensor) -> Tensor:
+        """A small parameter, such as a norm's gain, as float32 on the device."""
+
+    @abstractmethod
+    def cache_block_bytes(self, shape: CacheShape) -> int: ...
+
+    @abstractmethod
+    def cache(self, shape: CacheShape, blocks: int) -> list[LayerCache]:
+        """Host memory is committed only as blocks are first written."""
+
+    @abstractmethod
+    def empty(self, rows: int, width: int) -> Tensor: ...
+
+    @abstractmethod
+    def take_rows(self, x: Tensor, rows: Sequence[int]) -> Tensor: ...
+
+    @abstractmethod
+    def rms_norm(self, x: Tensor, gain: Tensor, epsilon: float) -> Tensor: ...
+
+    @abstractmethod
+    def rotary_angles(self, positions: Tensor, frequencies: Tensor, scale: float) -> Tensor:
+        """Each token's cosines, then its sines, times `scale`."""
+
+    @abstractmethod
+    def rotate(self, heads: Tensor, cos_sin: Tensor) -> None:
+        """Turns dimensions i and i + head_dim / 2 of every head, in place."""
+
+    @abstractmethod
+    def sample(self, logits: Tensor, draws: Draws) -> list[int]:
+        """A token for each row, or -1 where a logit is NaN or the largest is not finite."""

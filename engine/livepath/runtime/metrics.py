@@ -1,0 +1,115 @@
+"""The engine's Prometheus metrics, under vLLM's names wherever vLLM has the same one."""
+
+import time
+from collections.abc import Iterator
+
+from prometheus_client import CollectorRegistry, Counter, Histogram, Metric
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
+from prometheus_client.registry import Collector
+
+from livepath.graph import GraphCounters, Mode
+from livepath.runtime.scheduler import Scheduler
+from livepath.runtime.sequence import Update
+
+_LABELS = ("model_name", "engine")
+_SECONDS = (0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 20, 40, 80, 160, 640)
+
+
+class Metrics:
+    def __init__(self, model_name: str, scheduler: Scheduler, graph: GraphCounters) -> None:
+        self.registry = registry = CollectorRegistry()
+        labels = (model_name, "0")
+        registry.register(_Snapshot(labels, scheduler, graph))
+
+        def counter(name: str, meaning: str) -> Counter:
+            return Counter(f"vllm:{name}", meaning, _LABELS, registry=registry).labels(*labels)
+
+        def seconds(name: str, meaning: str) -> Histogram:
+            histogram = Histogram(
+                f"vllm:{name}_seconds", meaning, _LABELS, registry=registry, buckets=_SECONDS
+            )
+            return histogram.labels(*labels)
+
+        self._prompt_tokens = counter("prompt_tokens", "Prompt tokens processed, cached ones included")
+        self._generation_tokens = counter("generation_tokens", "Tokens generated")
+        self._first_token = seconds("time_to_first_token", "From arrival to the first token")
+        self._between_tokens = seconds("inter_token_latency", "From one token to the next")
+        self._whole_request = seconds("e2e_request_latency", "From arrival to the end")
+        ended = Counter(
+            "vllm:request_success", "Sequences ended", (*_LABELS, "finished_reason"), registry=registry
+        )
+        self._ended = {
+            reason: ended.labels(*labels, reason) for reason in ("stop", "length", "abort", "error")
+        }
+
+    def observe(self, update: Update) -> None:
+        sequence, now = update.sequence, time.monotonic()
+        if update.token_ids:
+            self._generation_tokens.inc(len(update.token_ids))
+            latency = self._first_token if sequence.generated == 1 else self._between_tokens
+            latency.observe(now - sequence.last_token_at)
+            sequence.last_token_at = now
+        has_just_prefilled = sequence.generated == 1 if update.token_ids else update.finish_reason == "length"
+        if has_just_prefilled:
+            self._prompt_tokens.inc(len(sequence.prompt_ids))
+        if update.finish_reason is not None:
+            self._ended[update.finish_reason].inc()
+            self._whole_request.observe(now - sequence.arrived_at)
+
+
+class _Snapshot(Collector):
+    """Reads the plain counters of the scheduler and the seam whenever metrics are asked for."""
+
+    def __init__(self, labels: tuple[str, str], scheduler: Scheduler, graph: GraphCounters) -> None:
+        self._labels = labels
+        self._scheduler = scheduler
+        self._graph = graph
+
+    def collect(self) -> Iterator[Metric]:
+        scheduler, pool, graph = self._scheduler, self._scheduler.pool, self._graph
+        for kind, name, meaning, value in (
+            (GaugeMetricFamily, "num_requests_running", "Sequences in the batch", len(scheduler.running)),
+            (GaugeMetricFamily, "num_requests_waiting", "Sequences in the queue", len(scheduler.waiting)),
+            (
+                GaugeMetricFamily,
+                "kv_cache_usage_perc",
+                "Share of blocks in use, 0 to 1",
+                pool.in_use / pool.capacity,
+            ),
+            (
+                CounterMetricFamily,
+                "num_preemptions",
+                "Sequences sent back to the queue",
+                scheduler.counters.preemptions,
+            ),
+            (
+                CounterMetricFamily,
+                "prefix_cache_queries",
+                "Prompt tokens looked up",
+                scheduler.counters.prefix_queries,
+            ),
+            (
+                CounterMetricFamily,
+                "prefix_cache_hits",
+                "Prompt tokens found cached",
+                scheduler.counters.prefix_hits,
+            ),
+        ):
+            family = kind(f"vllm:{name}", meaning, labels=_LABELS)
+            family.add_metric(self._labels, value)
+            yield family
+        for name, meaning, count in (
+            ("replays", "Steps run from a captured graph", graph.replays),
+            ("segments_captured", "Launch lists recorded", graph.segments_captured),
+            ("breaks_registered", "Break points recorded between segments", graph.breaks_registered),
+            (
+                "break_points_reached",
+                "Break points met by model code, captured or not",
+                graph.break_points_reached,
+            ),
+        ):
+            yield CounterMetricFamily(f"livepath:graph_{name}", meaning, count)
+        scopes = CounterMetricFamily("livepath:graph_scopes", "Captures begun", labels=["mode"])
+        for mode in Mode:
+            scopes.add_metric([mode.value], graph.scopes[mode])
+        yield scopes

@@ -1,0 +1,79 @@
+"""Finished requests, in the shape of vLLM's results."""
+
+from dataclasses import dataclass
+
+from livepath.runtime.intake import Prompt
+from livepath.runtime.sequence import Sequence
+from livepath.sampling.logprobs import TokenScore
+from livepath.text import Tokenizer
+
+
+@dataclass
+class Logprob:
+    logprob: float
+    rank: int
+    decoded_token: str
+
+
+@dataclass
+class CompletionOutput:
+    index: int
+    text: str
+    token_ids: list[int]
+    cumulative_logprob: float | None
+    logprobs: list[dict[int, Logprob]] | None
+    finish_reason: str | None
+    stop_reason: str | int | None
+
+
+@dataclass
+class RequestOutput:
+    request_id: str
+    prompt: str | None
+    prompt_token_ids: list[int]
+    prompt_logprobs: list[dict[int, Logprob] | None] | None
+    outputs: list[CompletionOutput]
+    num_cached_tokens: int
+    finished: bool = True
+
+
+def request_output(
+    request_id: str, prompt: Prompt, choices: list[Sequence], tokenizer: Tokenizer
+) -> RequestOutput:
+    first = choices[0]
+    return RequestOutput(
+        request_id,
+        prompt.text,
+        prompt.token_ids,
+        prompt_logprobs(first, tokenizer),
+        [_completion(index, choice, tokenizer) for index, choice in enumerate(choices)],
+        first.cached_tokens or 0,
+    )
+
+
+def prompt_logprobs(sequence: Sequence, tokenizer: Tokenizer) -> list[dict[int, Logprob] | None] | None:
+    if sequence.params.prompt_logprobs is None:
+        return None
+    scored = zip(sequence.prompt_ids[1:], sequence.prompt_scores, strict=True)
+    return [None, *(_by_token(token, score, tokenizer) for token, score in scored)]
+
+
+def _completion(index: int, sequence: Sequence, tokenizer: Tokenizer) -> CompletionOutput:
+    output, logprobs, total = sequence.everything(), None, None
+    if sequence.params.logprobs is not None:
+        logprobs = [
+            _by_token(token, score, tokenizer)
+            for token, score in zip(output.token_ids, output.scores, strict=True)
+        ]
+        total = sum(score.logprob for score in output.scores)
+    return CompletionOutput(
+        index, output.text, output.token_ids, total, logprobs, sequence.finish_reason, sequence.stop_reason
+    )
+
+
+def _by_token(token: int, score: TokenScore, tokenizer: Tokenizer) -> dict[int, Logprob]:
+    """The token itself first, then the likeliest ones."""
+    entries = {token: Logprob(score.logprob, score.rank, tokenizer.token_text(token))}
+    for rank, (other, logprob) in enumerate(score.top, 1):
+        entries[other] = Logprob(logprob, rank, tokenizer.token_text(other))
+    return entries

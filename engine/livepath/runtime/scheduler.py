@@ -1,0 +1,116 @@
+"""Decides which tokens each step computes. It counts tokens and blocks, and sees no tensors."""
+
+from collections import OrderedDict
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from livepath.cache import BlockPool, blocks_for, extend_hashes
+from livepath.config import EngineSettings
+from livepath.ops import BLOCK_TOKENS
+from livepath.runtime.sequence import Sequence
+
+
+class Chunk(NamedTuple):
+    """Positions `start` to `end` of a sequence: one new token, or a piece of a prompt."""
+
+    sequence: Sequence
+    start: int
+    end: int
+
+    @property
+    def is_final(self) -> bool:
+        return self.end == len(self.sequence.token_ids)
+
+
+@dataclass
+class SchedulerCounters:
+    preemptions: int = 0
+    prefix_queries: int = 0
+    prefix_hits: int = 0
+
+
+class Scheduler:
+    """First come, first served. When blocks run out, the newest sequence gives its own up."""
+
+    def __init__(self, settings: EngineSettings, pool: BlockPool) -> None:
+        self._settings = settings
+        self.pool = pool
+        self.waiting: OrderedDict[Sequence, None] = OrderedDict()
+        self.running: list[Sequence] = []
+        self.counters = SchedulerCounters()
+
+    def add(self, sequence: Sequence) -> None:
+        self.waiting[sequence] = None
+
+    def remove(self, sequence: Sequence) -> None:
+        if sequence in self.waiting:
+            del self.waiting[sequence]
+        elif sequence in self.running:
+            self.running.remove(sequence)
+            self.pool.release(sequence.blocks)
+            sequence.blocks, sequence.computed = [], 0
+
+    def plan(self) -> list[Chunk]:
+        chunks: list[Chunk] = []
+        budget = self._settings.max_num_batched_tokens
+        while budget > 0:
+            if len(chunks) == len(self.running) and not self._admit_next():
+                break
+            sequence = self.running[len(chunks)]
+            if not self._grow(sequence):
+                break
+            end = min(len(sequence.token_ids), sequence.computed + budget)
+            chunks.append(Chunk(sequence, sequence.computed, end))
+            budget -= end - sequence.computed
+        return chunks
+
+    def complete(self, chunk: Chunk) -> None:
+        """Records that a chunk is in the cache, and offers the blocks it filled to later prompts."""
+        sequence = chunk.sequence
+        sequence.computed = chunk.end
+        if self._settings.enable_prefix_caching:
+            extend_hashes(sequence.block_hashes, sequence.token_ids, chunk.end)
+            for index in range(chunk.start // BLOCK_TOKENS, chunk.end // BLOCK_TOKENS):
+                self.pool.publish(sequence.blocks[index], sequence.block_hashes[index])
+
+    def _admit_next(self) -> bool:
+        """Starts the oldest waiting sequence, if there is room for all the tokens it has."""
+        if not self.waiting or len(self.running) >= self._settings.max_num_seqs:
+            return False
+        sequence = next(iter(self.waiting))
+        reuses = self._settings.enable_prefix_caching and not sequence.scores_prompt
+        cached = self._cached_prefix(sequence) if reuses else []
+        blocks = self.pool.acquire(blocks_for(len(sequence.token_ids)) - len(cached), cached)
+        if blocks is None:
+            return False
+        del self.waiting[sequence]
+        self.running.append(sequence)
+        sequence.blocks, sequence.computed = blocks, len(cached) * BLOCK_TOKENS
+        if sequence.cached_tokens is None:
+            sequence.cached_tokens = sequence.computed
+            self.counters.prefix_queries += len(sequence.token_ids) if reuses else 0
+            self.counters.prefix_hits += sequence.computed
+        return True
+
+    def _cached_prefix(self, sequence: Sequence) -> list[int]:
+        # The last token is always computed, because the next one is sampled from it.
+        reusable = len(sequence.token_ids) - 1
+        extend_hashes(sequence.block_hashes, sequence.token_ids, reusable)
+        return self.pool.cached_prefix(sequence.block_hashes[: reusable // BLOCK_TOKENS])
+
+    def _grow(self, sequence: Sequence) -> bool:
+        """Finds a block for the newest token. False if that preempted the sequence itself."""
+        while missing := blocks_for(len(sequence.token_ids)) - len(sequence.blocks):
+            if blocks := self.pool.acquire(missing):
+                sequence.blocks += blocks
+            elif self._preempt_newest() is sequence:
+                return False
+        return True
+
+    def _preempt_newest(self) -> Sequence:
+        sequence = self.running[-1]
+        self.remove(sequence)
+        self.add(sequence)
+        self.waiting.move_to_end(sequence, last=False)
+        self.counters.preemptions += 1
+        return sequence

@@ -1,0 +1,109 @@
+"""What one request asks of generation, with vLLM's names and defaults."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import Any
+
+from livepath.errors import RequestError
+
+_MOST_CHOICES = 128
+_MOST_STOP_STRINGS = 32
+_LONGEST_STOP_STRING = 1024
+_MOST_STOP_TOKENS = 128
+_INT32 = 2**31 - 1
+
+
+@dataclass(kw_only=True)
+class SamplingParams:
+    n: int = 1
+    max_tokens: int | None = 16  # None runs to the end of the context
+    min_tokens: int = 0
+    temperature: float = 1.0  # 0 is greedy
+    top_k: int = 0  # 0 or -1 keeps every token
+    top_p: float = 1.0
+    min_p: float = 0.0
+    seed: int | None = None
+    presence_penalty: float = 0.0
+    frequency_penalty: float = 0.0
+    repetition_penalty: float = 1.0
+    logit_bias: Mapping[int, float] | None = None
+    stop: str | Sequence[str] | None = None
+    stop_token_ids: Sequence[int] | None = None
+    include_stop_str_in_output: bool = False
+    ignore_eos: bool = False
+    skip_special_tokens: bool = True
+    logprobs: int | None = None  # this many alternatives beside each token; -1 is the whole vocabulary
+    prompt_logprobs: int | None = None
+
+    def __post_init__(self) -> None:
+        _check_integer("n", self.n, 1, _MOST_CHOICES)
+        _check_integer("min_tokens", self.min_tokens, 0, _INT32)
+        _check_integer("top_k", self.top_k, -1, _INT32)
+        _check_number("temperature", self.temperature, 0, 1e30)
+        _check_number("top_p", self.top_p, 0, 1)
+        _check_number("min_p", self.min_p, 0, 1)
+        _check_number("presence_penalty", self.presence_penalty, -2, 2)
+        _check_number("frequency_penalty", self.frequency_penalty, -2, 2)
+        _check_number("repetition_penalty", self.repetition_penalty, 1e-3, 1e3)
+        if self.top_p == 0:
+            raise RequestError("top_p must be above 0", "top_p")
+        if self.max_tokens is not None:
+            # A request for the prompt's scores alone need not generate.
+            _check_integer("max_tokens", self.max_tokens, 1 if self.prompt_logprobs is None else 0, 2**63 - 1)
+            if self.min_tokens > self.max_tokens:
+                raise RequestError(f"min_tokens must be at most max_tokens ({self.max_tokens})", "min_tokens")
+        if self.seed is not None:
+            _check_integer("seed", self.seed, -(2**63), 2**64 - 1)
+        if self.logprobs is not None:
+            _check_integer("logprobs", self.logprobs, -1, _INT32)
+        if self.prompt_logprobs is not None:
+            _check_integer("prompt_logprobs", self.prompt_logprobs, -1, _INT32)
+        if self.logit_bias is not None:
+            self.logit_bias = _checked_bias(self.logit_bias)
+        self.stop = _checked_stop_strings(self.stop)
+        self.stop_token_ids = _checked_stop_tokens(self.stop_token_ids)
+
+
+def _check_integer(name: str, value: object, least: int, most: int) -> None:
+    if isinstance(value, bool) or not isinstance(value, Integral) or not least <= int(value) <= most:
+        limits = f"of at least {least}" if most >= _INT32 and name != "seed" else f"from {least} to {most}"
+        if isinstance(value, Integral) and int(value) > most:
+            limits = f"of at most {most}"
+        raise RequestError(f"{name} must be an integer {limits}; got {value!r:.40}", name)
+
+
+def _check_number(name: str, value: object, least: float, most: float) -> None:
+    if not isinstance(value, Real) or value < least or not value <= most:
+        raise RequestError(f"{name} must be a number from {least:g} to {most:g}; got {value!r:.40}", name)
+
+
+def _checked_bias(bias: object) -> dict[int, float]:
+    if not isinstance(bias, Mapping):
+        raise RequestError("logit_bias must map token ids to numbers", "logit_bias")
+    for token, amount in bias.items():
+        _check_integer("logit_bias", token, 0, _INT32)
+        _check_number("logit_bias", amount, -100, 100)
+    return dict(bias)
+
+
+def _checked_stop_strings(stop: object) -> list[str]:
+    strings: list[Any] = (
+        [] if stop is None else list(stop) if isinstance(stop, list | tuple | set) else [stop]
+    )
+    if len(strings) > _MOST_STOP_STRINGS:
+        raise RequestError(f"stop takes at most {_MOST_STOP_STRINGS} strings; got {len(strings)}", "stop")
+    if not all(isinstance(string, str) and 0 < len(string) <= _LONGEST_STOP_STRING for string in strings):
+        raise RequestError(f"each stop must be a string of 1 to {_LONGEST_STOP_STRING} characters", "stop")
+    return strings
+
+
+def _checked_stop_tokens(tokens: object) -> list[int]:
+    ids = [] if tokens is None else list(tokens) if isinstance(tokens, Iterable) else None
+    if ids is None or len(ids) > _MOST_STOP_TOKENS:
+        raise RequestError(
+            f"stop_token_ids must be a list of at most {_MOST_STOP_TOKENS} ids", "stop_token_ids"
+        )
+    for token in ids:
+        _check_integer("stop_token_ids", token, 0, _INT32)
+    return ids

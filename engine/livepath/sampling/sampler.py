@@ -1,0 +1,106 @@
+"""Turns logits into tokens. A draw depends on the seed and the position, never on the batch."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Sequence, Set
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from livepath.errors import GenerationError
+from livepath.ops import Draws, Ops
+from livepath.sampling.logprobs import TokenScore, score_token
+from livepath.sampling.params import SamplingParams
+
+# Below this a temperature is greedy for every purpose, and dividing by it could overflow.
+_COLDEST = 1e-5
+
+
+class SamplingState:
+    """One sequence's parameters, and the history that its penalties depend on."""
+
+    def __init__(
+        self, params: SamplingParams, seed: int, prompt_ids: Sequence[int], stop_ids: Set[int]
+    ) -> None:
+        self.params = params
+        self._seed = seed
+        self._stop_ids = list(stop_ids)
+        self._prompt_length = len(prompt_ids)
+        self._generated = 0
+        self._counts: Counter[int] = Counter()
+        self._seen = set(prompt_ids) if params.repetition_penalty != 1 else set()
+
+    def accept(self, token: int) -> None:
+        self._generated += 1
+        self._counts[token] += 1
+        self._seen.add(token)
+
+    def noise_key(self) -> int:
+        message = f"{self._seed} {self._prompt_length + self._generated}".encode()
+        return int.from_bytes(hashlib.blake2b(message, digest_size=8).digest(), "little")
+
+    def adjusts_logits(self) -> bool:
+        params = self.params
+        penalised = params.repetition_penalty != 1 or params.presence_penalty or params.frequency_penalty
+        return bool(penalised or params.logit_bias or self._generated < params.min_tokens)
+
+    def adjust(self, logits: NDArray[np.float32]) -> None:
+        params = self.params
+        if params.logit_bias:
+            logits[list(params.logit_bias)] += np.array(list(params.logit_bias.values()), np.float32)
+        if params.repetition_penalty != 1:
+            seen = list(self._seen)
+            logits[seen] *= np.where(
+                logits[seen] > 0, 1 / params.repetition_penalty, params.repetition_penalty
+            )
+        if params.presence_penalty or params.frequency_penalty:
+            counts = np.array(list(self._counts.values()), np.float32)
+            logits[list(self._counts)] -= params.presence_penalty + params.frequency_penalty * counts
+        if self._generated < params.min_tokens:
+            logits[self._stop_ids] = -np.inf
+
+
+def host_row(logits: Tensor, row: int) -> NDArray[np.float32]:
+    return logits[row].to("cpu", torch.float32).numpy()
+
+
+def sample(
+    ops: Ops, logits: Tensor, states: Sequence[SamplingState]
+) -> list[tuple[int, TokenScore | None] | GenerationError]:
+    """Each row's token and score, or why that row alone failed. Overwrites `logits`."""
+    raw: dict[int, NDArray[np.float32]] = {}
+    for row, state in enumerate(states):
+        if state.adjusts_logits():
+            logits = logits.to("cpu", torch.float32)
+            if state.params.logprobs is not None:
+                raw[row] = host_row(logits, row).copy()
+            state.adjust(host_row(logits, row))
+
+    params = [state.params for state in states]
+    draws = Draws(
+        temperature=np.array([p.temperature if p.temperature >= _COLDEST else 0 for p in params], np.float32),
+        top_k=np.array([max(p.top_k, 0) for p in params], np.int32),
+        top_p=np.array([p.top_p for p in params], np.float32),
+        min_p=np.array([p.min_p for p in params], np.float32),
+        keys=np.array([state.noise_key() for state in states], np.uint64),
+    )
+    results: list[tuple[int, TokenScore | None] | GenerationError] = []
+    for row, token in enumerate(ops.sample(logits, draws)):
+        alternatives = params[row].logprobs
+        try:
+            if token < 0:
+                raise GenerationError("The model produced logits that are not finite.")
+            if alternatives is None:
+                results.append((token, None))
+            else:
+                results.append(
+                    (
+                        token,
+                        score_token(raw[row] if row in raw else host_row(logits, row), token, alternatives),
+                    )
+                )
+        except GenerationError as error:
+            results.append(error)
+    return results

@@ -1,0 +1,67 @@
+"""Tiny random checkpoints, saved by transformers."""
+
+import json
+import random
+import shutil
+
+import torch
+from safetensors.torch import load_file, save_file
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers
+from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
+
+SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+VOCABULARY = 259
+END = 258
+TEMPLATE = (
+    "{% for message in messages %}<|im_start|>{{ message.role }}\n{{ message.content }}<|im_end|>\n"
+    "{% endfor %}{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
+)
+
+
+def byte_tokenizer():
+    alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
+    tokenizer = Tokenizer(models.BPE({letter: index for index, letter in enumerate(alphabet)}, []))
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.decoder = decoders.ByteLevel()
+    tokenizer.add_special_tokens(["<|pad|>", "<|im_start|>", "<|im_end|>"])
+    return PreTrainedTokenizerFast(tokenizer_object=tokenizer, eos_token="<|im_end|>", chat_template=TEMPLATE)
+
+
+def save_llama(folder, dtype=torch.bfloat16, max_shard_size="1GB", **config):
+    """No width is a multiple of a vector, and every gain and bias is random, so that none can hide a bug."""
+    shape = {
+        "vocab_size": VOCABULARY,
+        "hidden_size": 72,
+        "intermediate_size": 100,
+        "num_hidden_layers": 2,
+        "num_attention_heads": 6,
+        "num_key_value_heads": 2,
+        "head_dim": 24,
+        "max_position_embeddings": 1024,
+        "eos_token_id": END,
+    }
+    torch.manual_seed(0)
+    model = LlamaForCausalLM(LlamaConfig(**shape | config))
+    for name, parameter in model.named_parameters():
+        parameter.data = (torch.randn_like(parameter) * 0.12 + ("norm" in name)).to(dtype)
+    model.save_pretrained(folder, max_shard_size=max_shard_size)
+    byte_tokenizer().save_pretrained(folder)
+    return folder
+
+
+def edited_copy(source, folder, file="config.json", **changes):
+    shutil.copytree(source, folder, dirs_exist_ok=True)
+    (folder / file).write_text(json.dumps(json.loads((folder / file).read_text()) | changes))
+    return folder
+
+
+def copy_with_weights(source, folder, edit):
+    shutil.copytree(source, folder, dirs_exist_ok=True)
+    weights = load_file(source / "model.safetensors")
+    edit(weights)
+    save_file(weights, folder / "model.safetensors")
+    return folder
+
+
+def random_prompt(length, seed=0):
+    return random.Random(seed).choices(range(1, 256), k=length)

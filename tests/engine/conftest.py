@@ -1,0 +1,20 @@
+import pytest
+
+from livepath import _native
+from tests.engine.checkpoints import save_llama
+from tests.engine.probes import open_llm
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory):
+    return save_llama(tmp_path_factory.mktemp("tiny"))
+
+
+@pytest.fixture
+def llm(tiny):
+    return open_llm(tiny)
+
+
+@pytest.fixture(scope="session", params=_native.instruction_sets())
+def instruction_set(request):
+    return request.param

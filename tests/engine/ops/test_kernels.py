@@ -1,0 +1,175 @@
+"""Each instruction set that this machine has, against the torch back end in float32."""
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import example, given
+from hypothesis import strategies as st
+
+from livepath import _native
+from livepath.ops import BLOCK_TOKENS, PADDING, CacheShape, Draws, TokenMap
+from livepath.ops.native import NativeOps
+from livepath.ops.torch_ops import TorchOps
+
+REFERENCE = TorchOps(torch.float32, torch.device("cpu"))
+
+
+@pytest.fixture(scope="module")
+def ops(instruction_set):
+    return NativeOps(3, instruction_set)
+
+
+@pytest.fixture(autouse=True)
+def _seeded():
+    torch.manual_seed(0)
+
+
+def exact(*shape):
+    """Random values that bf16 holds exactly, which leaves only the order of sums to differ."""
+    return torch.randn(*shape).bfloat16().float()
+
+
+def integers(values):
+    return torch.tensor(values, dtype=torch.int32)
+
+
+def assert_close(actual, expected, tolerance):
+    assert actual.isfinite().all()
+    torch.testing.assert_close(actual, expected, atol=tolerance, rtol=tolerance)
+
+
+def test_the_instruction_sets_are_those_that_torch_detects():
+    expected = {"AVX512": ["avx512", "avx2", "portable"], "AVX2": ["avx2", "portable"]}
+    sets = _native.instruction_sets()
+    assert [name for name in sets if name != "avx512_bf16"] == expected.get(
+        torch.backends.cpu.get_cpu_capability(), ["portable"]
+    )
+    assert ("avx512_bf16" in sets) == torch.cpu._is_avx512_bf16_supported()
+
+
+@given(rows=st.integers(1, 40), inputs=st.integers(1, 150), outputs=st.integers(1, 130), biased=st.booleans())
+@example(rows=301, inputs=2560, outputs=200, biased=False)
+def test_linear(ops, rows, inputs, outputs, biased):
+    x, residual = exact(rows, inputs + 3)[:, :inputs], exact(rows, 2 * outputs)
+    parts, bias = [exact(outputs, inputs), exact(outputs, inputs)], exact(2 * outputs) if biased else None
+    native, reference = ops.linear(parts, bias), REFERENCE.linear(parts, bias)
+    tolerance = 1e-6 * max(inputs, 10)
+    assert_close(native(x), reference(x), tolerance)
+
+    expected = residual + reference(x)
+    native.add_to(residual, x)
+    assert_close(residual, expected, tolerance)
+
+    token_ids = torch.randint(2 * outputs, (rows,), dtype=torch.int32)
+    assert torch.equal(native.embed(token_ids), reference.embed(token_ids))
+
+    small = x / 16
+    assert_close(ops.silu_gated(*parts, bias)(small), REFERENCE.silu_gated(*parts, bias)(small), tolerance)
+
+
+def test_silu_at_the_extremes(ops):
+    x = torch.tensor([[-3e38, -200, -88, -20, -1e-30, 0, 1e-30, 20, 88, 200, 3e38]]).T.bfloat16().float()
+    gate, up, bias = torch.ones(1, 1), torch.zeros(1, 1), torch.tensor([0.0, 1.0])
+    assert_close(ops.silu_gated(gate, up, bias)(x), torch.nn.functional.silu(x), 1e-6)
+    assert ops.silu_gated(gate, up, bias)(torch.tensor([[torch.nan]])).isnan().all()
+
+
+@given(rows=st.integers(1, 30), width=st.integers(1, 1000))
+def test_rms_norm(ops, rows, width):
+    x, gain = torch.randn(rows, width) * 30, torch.randn(width)
+    assert_close(ops.rms_norm(x, gain, 0.01), REFERENCE.rms_norm(x, gain, 0.01), 1e-5)
+
+
+@given(rows=st.integers(1, 20), heads=st.integers(1, 4), half=st.integers(1, 70))
+def test_rotary(ops, rows, heads, half):
+    positions, frequencies = torch.randint(130_000, (rows,), dtype=torch.int32), torch.rand(half)
+    cos_sin = ops.rotary_angles(positions, frequencies, 1.25)
+    assert_close(cos_sin, REFERENCE.rotary_angles(positions, frequencies, 1.25), 1e-6)
+    actual = torch.randn(rows, heads * 2 * half + 5)
+    expected = actual.clone()
+    ops.rotate(actual[:, :-5], cos_sin)
+    REFERENCE.rotate(expected[:, :-5], cos_sin)
+    assert_close(actual, expected, 1e-6)
+
+
+def attend(ops, shape, queries, keys, values, tokens):
+    cache = ops.cache(shape, tokens.block_tables.numel())[-1]
+    out = torch.zeros_like(queries)
+    # What the blocks held for their last owners must not matter.
+    sequences, slots = tokens.block_tables.shape[0], tokens.block_tables.shape[1] * BLOCK_TOKENS
+    everywhere = torch.arange(sequences * slots, dtype=torch.int32)
+    poison = torch.full((len(everywhere), keys.shape[1]), torch.nan)
+    cache.store(poison, poison, TokenMap(everywhere % slots, everywhere // slots, tokens.block_tables))
+    cache.store(keys, values, tokens)
+    cache.attend(queries, tokens, shape.head_dim**-0.5, out)
+    return out
+
+
+@given(
+    lengths=st.lists(st.integers(1, 70), min_size=1, max_size=3),
+    kv_heads=st.integers(1, 3),
+    group=st.sampled_from([1, 3, 8, 13]),
+    head_dim=st.sampled_from([2, 16, 24, 64, 80, 100, 128, 256]),
+)
+@example(lengths=[255, 256, 257, 700], kv_heads=2, group=3, head_dim=64)
+def test_attention(ops, lengths, kv_heads, group, head_dim):
+    positions = integers([position for length in lengths for position in range(length)] + [0])
+    sequences = integers([index for index, length in enumerate(lengths) for _ in range(length)] + [PADDING])
+    width = max(lengths) // BLOCK_TOKENS + 1
+    tokens = TokenMap(positions, sequences, torch.randperm(len(lengths) * width).int().view(-1, width))
+    shape = CacheShape(2, kv_heads, head_dim)
+    inputs = [exact(len(positions), heads * head_dim) for heads in (kv_heads * group, kv_heads, kv_heads)]
+    # Attention weights are rounded to bf16 (one part in 256) only where the hardware multiplies it.
+    tolerance = 2**-7 if "avx512_bf16" in ops.description else 2e-5
+    assert_close(attend(ops, shape, *inputs, tokens), attend(REFERENCE, shape, *inputs, tokens), tolerance)
+
+
+def draws(rows, temperature=1.0, top_k=0, top_p=1.0, min_p=0.0):
+    return Draws(
+        np.full(rows, temperature, np.float32),
+        np.full(rows, top_k, np.int32),
+        np.full(rows, top_p, np.float32),
+        np.full(rows, min_p, np.float32),
+        np.random.default_rng(0).integers(2**64, size=rows, dtype=np.uint64),
+    )
+
+
+@given(
+    vocabulary=st.integers(1, 3000),
+    temperature=st.sampled_from([0, 0.3, 1, 5]),
+    top_k=st.sampled_from([0, 1, 7, 5000]),
+    top_p=st.sampled_from([1e-6, 0.5, 0.9, 1]),
+    min_p=st.sampled_from([0, 0.05, 1]),
+)
+def test_sample(ops, vocabulary, temperature, top_k, top_p, min_p):
+    logits = torch.randn(8, vocabulary) * 3
+    logits[:, 1::5] = -torch.inf
+    how = draws(8, temperature, top_k, top_p, min_p)
+    assert ops.sample(logits, how) == REFERENCE.sample(logits, how)
+
+
+@pytest.mark.parametrize(
+    ("how", "weights"),
+    [
+        ({}, [8, 4, 2, 1, 1]),
+        ({"temperature": 0.5}, [64, 16, 4, 1, 1]),
+        ({"top_k": 3}, [8, 4, 2, 0, 0]),
+        ({"top_p": 0.7}, [8, 4, 0, 0, 0]),
+        ({"min_p": 0.2}, [8, 4, 2, 0, 0]),
+        ({"top_k": 2, "top_p": 0.6}, [1, 0, 0, 0, 0]),
+    ],
+)
+def test_samples_follow_the_distribution(ops, how, weights):
+    rows = 40_000
+    logits = torch.tensor([8.0, 4, 2, 1, 1]).log().repeat(rows, 1)
+    counts = np.bincount(ops.sample(logits, draws(rows, **how)), minlength=5)
+    expected = rows * np.array(weights) / sum(weights)
+    assert (abs(counts - expected) <= 4 * np.sqrt(expected)).all()
+
+
+@pytest.mark.parametrize("temperature", [0, 1])
+def test_a_row_that_is_not_finite_gives_no_token(ops, temperature):
+    logits = torch.zeros(4, 37)
+    logits[0, 36], logits[1, 3], logits[2], logits[3, 20] = torch.nan, torch.inf, -torch.inf, 99
+    for backend in (ops, REFERENCE):
+        assert backend.sample(logits, draws(4, temperature)) == [-1, -1, -1, 20]

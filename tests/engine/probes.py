@@ -1,0 +1,86 @@
+"""Ways to see what the engine did, all through its public API."""
+
+import re
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import NamedTemporaryFile
+
+import httpx
+import numpy as np
+from prometheus_client.parser import text_string_to_metric_families
+
+from livepath import LLM, SamplingParams
+
+SCRIPTS = Path(sys.executable).parent
+
+
+def every_logprob(tokens, **params):
+    return SamplingParams(
+        **{"temperature": 0, "max_tokens": tokens, "logprobs": -1, "ignore_eos": True} | params
+    )
+
+
+def open_llm(model, **settings):
+    return LLM(model, max_logprobs=-1, **settings)
+
+
+def table(positions):
+    """Log-probabilities as `[position, token]`."""
+    values = np.array([[position[token].logprob for token in sorted(position)] for position in positions])
+    assert np.isfinite(values).all()
+    return values
+
+
+def logprobs(result):
+    return table(result.outputs[0].logprobs)
+
+
+def _total(samples, name, labels):
+    values = [s.value for s in samples if s.name == name and labels.items() <= s.labels.items()]
+    assert values, f"no metric {name}"
+    return sum(values)
+
+
+def metric(llm, name, **labels):
+    return _total(llm.get_metrics(), name, labels)
+
+
+def served_metric(url, name, **labels):
+    families = text_string_to_metric_families(httpx.get(f"{url}/metrics").text)
+    return _total([sample for family in families for sample in family.samples], name, labels)
+
+
+def eventually(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.02)
+    return result
+
+
+def run(command, *arguments, **options):
+    return subprocess.run(
+        [SCRIPTS / command, *map(str, arguments)], capture_output=True, text=True, timeout=300, **options
+    )
+
+
+@contextmanager
+def serving(command, *arguments):
+    """Yields the URL of a real server process, and checks that it logged no traceback."""
+    with NamedTemporaryFile() as log:
+        process = subprocess.Popen([SCRIPTS / command, *map(str, arguments), "--port", "0"], stderr=log)
+
+        def announced():
+            text = Path(log.name).read_text()
+            assert process.poll() is None, text
+            return re.search(r" at (http://\S+)\n", text)
+
+        try:
+            yield eventually(announced, seconds=600)[1]
+        finally:
+            process.terminate()
+            process.wait(30)
+        assert "Traceback" not in Path(log.name).read_text()
