@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any
 
-from pydantic import BaseModel, FailFast
+from pydantic import BaseModel, Field
 
 from livepath.errors import RequestError
 from livepath.runtime.intake import Intake
@@ -51,9 +51,9 @@ class SamplingFields(BaseModel):
     presence_penalty: float | None = None
     frequency_penalty: float | None = None
     repetition_penalty: float | None = None
-    logit_bias: Annotated[dict[int, float], FailFast()] | None = None
-    stop: Annotated[list[str], FailFast()] | str | None = None
-    stop_token_ids: Annotated[list[int], FailFast()] | None = None
+    logit_bias: Annotated[dict[int, float], Field(fail_fast=True)] | None = None
+    stop: Annotated[list[str], Field(fail_fast=True)] | str | None = None
+    stop_token_ids: Annotated[list[int], Field(fail_fast=True)] | None = None
     include_stop_str_in_output: bool | None = None
     ignore_eos: bool | None = None
     skip_special_tokens: bool | None = None

@@ -87,7 +87,7 @@ def test_a_back_end_that_cannot_capture_is_inert(tiny):
 
 
 @pytest.mark.parametrize(
-    "stray", [lambda x: x * 1, lambda x: x.clone(), lambda x: x[[0]], lambda x: x if x[0, 0].item() else x]
+    "stray", [lambda x: x * 1, lambda x: x.clone(), lambda x: x[[0]], lambda x: x[: len(x.tolist())]]
 )
 def test_a_failed_capture_raises_and_leaves_the_engine_usable(llm, tiny, monkeypatch, stray):
     norm = RmsNorm.__call__
