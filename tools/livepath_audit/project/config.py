@@ -19,6 +19,12 @@ RULES = (
     "private-surface",
     "test-only-instrument",
 )
+PARTS = ("reachability", "owed", "anchors", "matrices", "pins", "tests", "commits", "append-only", "gates")
+_CHOICES = {
+    "skip": PARTS,
+    "commit-rules": ("no-final-period", "body", "attribution"),
+    "row-rules": ("claim", "ledger", "commit"),
+}
 
 
 @dataclass(frozen=True)
@@ -31,6 +37,25 @@ class Config:
     discover: bool = True
     library: bool = False
     max_file_bytes: int = 4_000_000
+    # Records and `audit check`. Where one is empty, `docs/audit/check.md` gives what applies instead.
+    skip: tuple[str, ...] = ()
+    specs: tuple[str, ...] = ()
+    issues: tuple[str, ...] = ()
+    records: tuple[str, ...] = ()
+    archives: tuple[str, ...] = ()
+    upstream_paths: tuple[str, ...] = ()
+    min_anchors: int = 0
+    matrices: tuple[str, ...] = ()
+    states: tuple[str, ...] = ()
+    spec_sections: tuple[str, ...] = ()
+    row_rules: tuple[str, ...] = ()
+    commit_rules: tuple[str, ...] = ()
+    commit_markers: tuple[str, ...] = ()
+    subject_patterns: tuple[str, ...] = ()
+    trailers: tuple[str, ...] = ()
+    append_only: tuple[str, ...] = ()
+    # What `audit mutate` links to instead of copying.
+    scratch_links: tuple[str, ...] = ()
     # Where each (key, value) was written, for error messages. The rest came from the command line.
     origins: dict[tuple[str, str], str] = field(default_factory=dict)
 
@@ -101,6 +126,11 @@ def _validated(name: str, text: str, table: Any) -> Config:
     for rule in values.get("fail_on", ()):
         if rule not in RULES:
             raise UsageError(f"{where('fail-on')}: unknown rule {rule!r}; {_suggestion(rule, list(RULES))}")
+    for key, choices in _CHOICES.items():
+        for choice in table.get(key, ()):
+            if choice not in choices:
+                advice = _suggestion(choice, list(choices))
+                raise UsageError(f"{where(key)}: {key} has no choice {choice!r}; {advice}")
     return Config(**values, origins=origins)
 
 

@@ -59,7 +59,7 @@ def open_project(root: Path, config: Config, strict: bool = True) -> Project:
         matched: set[str] = set()
         for pattern in patterns:
             try:
-                found = set(filter(_glob(pattern), files))
+                found = set(filter(glob_matcher(pattern), files))
             except ValueError as error:
                 raise UsageError(f"{config.origin(key, pattern)} {pattern!r} is not a glob") from error
             if strict and not found and not (key == "exclude" and any(_on_disk(root, pattern))):
@@ -68,14 +68,16 @@ def open_project(root: Path, config: Config, strict: bool = True) -> Project:
         return matched
 
     excluded, tests = matching("exclude", config.exclude), matching("tests", config.tests)
-    skipped = [item for item in skipped if not any(_glob(pattern)(item[0]) for pattern in config.exclude)]
+    skipped = [
+        item for item in skipped if not any(glob_matcher(pattern)(item[0]) for pattern in config.exclude)
+    ]
     project = Project(root, config, [path for path in files if path not in excluded], skipped, config.library)
     for path in tests:
         project.set_role(path, Role.TEST)
     return project
 
 
-def _glob(pattern: str) -> Callable[[str], bool]:
+def glob_matcher(pattern: str) -> Callable[[str], bool]:
     pattern = pattern.replace("\\", "/")
     return GitIgnoreSpec.from_lines([pattern[1:] if pattern.startswith("./") else pattern]).match_file
 

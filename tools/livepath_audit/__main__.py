@@ -1,0 +1,4 @@
+from livepath_audit.cli import main
+
+if __name__ == "__main__":
+    main()

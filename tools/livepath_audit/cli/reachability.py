@@ -1,0 +1,81 @@
+"""`audit reachability`."""
+
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from livepath_audit.cli.common import Request, emit, format_option, root_options, run, tree_options
+from livepath_audit.errors import CannotCheck
+from livepath_audit.project.tree import open_project
+from livepath_audit.reach import since as history
+from livepath_audit.reach.analysis import Analysis, link
+from livepath_audit.reach.findings import build_report
+from livepath_audit.reach.indexing import Progress
+from livepath_audit.reach.model import Report
+from livepath_audit.reach.observed import observe
+from livepath_audit.reach.solver import Solution
+from livepath_audit.records.owed_anchors import OwedAnchors
+from livepath_audit.report.json import fields_of, render_json
+from livepath_audit.report.text import render_report
+from livepath_audit.trace.run import read_trace
+
+RENDERERS: dict[str, Callable[[Report, Analysis], str]] = {
+    "json": lambda report, analysis: render_json(fields_of(report)),
+}
+
+
+@click.command()
+@tree_options
+@root_options
+@click.option("--all", "every_function", is_flag=True, help="List every function, not only guards.")
+@click.option("--since", metavar="REV", help="Report only the guards and findings that are new since REV.")
+@format_option("text", *RENDERERS)
+def reachability(
+    form: str,
+    every_function: bool,
+    since: str | None,
+    observed: Path | None,
+    output: Path | None,
+    **options: Any,
+) -> None:
+    """Give every function and guard under PATH its verdict."""
+    request = Request(**options)
+    trace = read_trace(observed) if observed else None
+    base = None if since is None else history.merge_base(request.path, since)
+
+    def job(progress: Progress) -> tuple[Report, str]:
+        analysis = request.analyse(progress)
+        blind_spots = observe(analysis, trace) if trace else []
+        report = build_report(analysis, OwedAnchors(analysis.project).covers)
+        report.blind_spots = blind_spots
+        if base:
+            history.keep_changes(report, _report_at(base, request, progress))
+            report.notes.append(
+                f"Only guards and findings that are new or changed since {base[:12]} are shown."
+            )
+        if form == "text":
+            return report, render_report(report, every_function)
+        return report, RENDERERS[form](report, analysis)
+
+    report, text = run(job)
+    emit(text, output)
+    if any(finding.fails for finding in report.findings):
+        raise SystemExit(1)
+
+
+def _report_at(commit: str, request: Request, progress: Progress) -> Report:
+    """The same audit of an earlier commit, where today's patterns and entries may not match yet."""
+    config = request.config()
+    with tempfile.TemporaryDirectory(prefix="audit-since-") as scratch:
+        folder = Path(scratch, request.path.resolve().name)  # A package takes its name from its folder.
+        folder.mkdir(exist_ok=True)
+        history.export(request.path, commit, folder, config.max_file_bytes)
+        project = open_project(folder, config, strict=False)
+        try:
+            facts = link(project, request.cache(), progress)
+        except CannotCheck:
+            return Report([], [], [], [], [])
+        return build_report(Analysis(project, facts, Solution(facts)), OwedAnchors(project).covers)

@@ -1,0 +1,37 @@
+"""Python: `lowering` digests a file, `flow` finds the calls, `roots` the starts, `settings` the values."""
+
+from collections.abc import Mapping
+
+from livepath_audit.languages.facts import Facts, Stage
+from livepath_audit.languages.python.flow.program import Program
+from livepath_audit.languages.python.ir import Unit
+from livepath_audit.languages.python.lowering import parse
+from livepath_audit.languages.python.modules import Modules
+from livepath_audit.languages.python.roots.production import ProductionRoots, discover
+from livepath_audit.languages.python.roots.testing import add_test_roots
+from livepath_audit.languages.python.settings.counters import find_counters
+from livepath_audit.languages.python.settings.terms import Terms
+from livepath_audit.project.tree import Project
+
+__all__ = ["NAME", "SUFFIXES", "has_roots", "link", "parse"]
+
+NAME = "python"
+SUFFIXES: tuple[str, ...] = (".py", ".pyw")
+
+
+def has_roots(units: Mapping[str, Unit], project: Project) -> bool:
+    return bool(discover(Modules(units, project), project, []))
+
+
+def link(units: Mapping[str, Unit], project: Project, facts: Facts) -> None:
+    program = Program(Modules(units, project), project, facts)
+    facts.nodes += program.nodes.values()
+    # Production goes first, so that a callee which only a test supplies is known for what it is.
+    ProductionRoots(program).add()
+    program.settle()
+    program.flow.stage = Stage.TEST_ONLY
+    add_test_roots(program)
+    program.settle()
+    program.run_the_rest()
+    facts.counters += find_counters(program)
+    Terms(program).export()

@@ -1,0 +1,177 @@
+"""Modules and definitions that are loaded by a string."""
+
+from __future__ import annotations
+
+from functools import cached_property, partial
+from typing import TYPE_CHECKING
+
+from livepath_audit.languages.python import ir
+from livepath_audit.languages.python.flow.cells import UNKNOWN, WIDE, Cell, Held
+from livepath_audit.languages.python.flow.patterns import matcher, package_of, patterns
+from livepath_audit.languages.python.flow.values import Frame, ModuleObject, Site
+from livepath_audit.languages.python.modules import Module
+from livepath_audit.project.roles import Role
+
+if TYPE_CHECKING:
+    from livepath_audit.languages.python.flow.externals import Handler
+    from livepath_audit.languages.python.flow.program import Program
+
+_NAMED = "named in a string"
+_COMPUTED = "imported by a computed name"
+_LISTS_FILES = frozenset({"listdir", "scandir", "glob", "rglob", "iterdir", "walk", "iter_modules"})
+_LOADS_FILES = ("importlib.util.spec_from_file_location", "runpy.run_path", "imp.load_source")
+
+
+def _guessed(loaded: ModuleObject) -> ModuleObject:
+    return ModuleObject(loaded.module, doubt=_COMPUTED)
+
+
+class Loading:
+    def __init__(self, program: Program) -> None:
+        self.program, self.flow, self.modules = program, program.flow, program.modules
+        # The modules that were loaded by name, whose members may be listed.
+        self.by_name: set[ModuleObject] = set()
+
+    def handler(self, dotted: str) -> Handler | None:
+        if dotted in (
+            "importlib.import_module",
+            "builtins.__import__",
+            "importlib.__import__",
+            "runpy.run_module",
+        ):
+            return lambda site: self._import(site, dotted)
+        if dotted in ("pkgutil.iter_modules", "pkgutil.walk_packages"):
+            return self._list_package
+        if dotted in _LOADS_FILES:
+            return self._load_file
+        if dotted == "sys.modules.get":
+            return lambda site: (
+                self.imported(site, site.call.arguments[0]) if site.call and site.args else UNKNOWN
+            )
+        return None
+
+    @cached_property
+    def _importable(self) -> dict[str, Module]:
+        return {module.name: module for module in self.modules.root.walk() if module.unit}
+
+    def imported(self, site: Site, register: int, package: list[str] | None = None) -> Held:
+        """The modules that a computed name can mean."""
+        result = Cell(WIDE)
+        for glob in patterns(site.frame, register):
+            if glob.startswith("."):
+                bases = [base for base in package or () if "*" not in base] or [package_of(site.frame.module)]
+                dots = len(glob) - len(glob.lstrip("."))
+                glob = ".".join([*bases[0].split(".")[: 1 - dots or None], glob[dots:]])
+            self._import_matching(glob, site, result)
+        return result
+
+    def _import_matching(self, glob: str, site: Site, result: Cell) -> None:
+        importer = site.frame.module
+        if "*" not in glob:
+            self.flow.into(self.program.imports.module(site.frame, 0, glob, site), result)
+            return
+        self.flow.into(UNKNOWN, result)
+        if glob.strip("*."):
+            matches = matcher(glob).fullmatch
+            found = [module for name, module in self._importable.items() if matches(name)]
+        else:
+            found = self._named_nearby(site)
+        guess = site.derive()
+        guess.doubt = _COMPUTED
+        for module in found:
+            if module.role is Role.PRODUCTION or importer.role is not Role.PRODUCTION:
+                self.by_name.add(loaded := self.program.imports.load(module, guess))
+                self.flow.into(self.program.remember((loaded, _COMPUTED), partial(_guessed, loaded)), result)
+
+    def _named_nearby(self, site: Site) -> list[Module]:
+        """For a name that could be anything: the modules that the importing file names or lists."""
+        module = site.frame.module
+        unit = module.unit
+        assert unit is not None
+        package = module if module.is_package else module.parent
+        bodies = [unit.body, *(code for code, _ in unit.functions)]
+        texts = {text.lstrip(".") for code in bodies for text in code.strings}
+        lists = any(op[0] == ir.CALL and op[6] in _LISTS_FILES for op in site.frame.code.ops)
+        nearby = [each for each in (package.walk() if package else ()) if each.unit and each is not module]
+        named = [m for m in nearby if lists or m.name.rpartition(".")[2] in texts]
+        return named + [self._importable[text] for text in sorted(texts) if text in self._importable]
+
+    def _import(self, site: Site, dotted: str) -> Held:
+        if site.call is None or not site.call.arguments:
+            return UNKNOWN
+        registers = [*site.call.arguments[1:], *(r for name, r in site.call.keywords if name == "package")]
+        package = (
+            patterns(site.frame, registers[0]) if registers and dotted.endswith("import_module") else None
+        )
+        found = self.imported(site, site.call.arguments[0], package)
+        if dotted == "runpy.run_module":
+            self.flow.each_of(found, ModuleObject, lambda each: self._run_as_main(each, site))
+        elif dotted.endswith(
+            "__import__"
+        ):  # It returns the top package, and the caller walks down from there.
+            self.flow.leak(found)
+            return self.flow.union(found, UNKNOWN)
+        return found
+
+    def _run_as_main(self, loaded: ModuleObject, site: Site) -> None:
+        module = loaded.module.children.get("__main__", loaded.module)
+        self.program.imports.load(module, site)
+        for frame in self.program.script_frames(module):
+            self.program.add_edge(site.place, frame.node, site.line, site.doubt)
+
+    def _list_package(self, site: Site) -> Held:
+        """`pkgutil.iter_modules(package.__path__)` is how plug-ins are found."""
+        frame, packages = site.frame, []
+        for op in frame.code.ops:
+            if op[0] == ir.ATTR and op[4] in ("__path__", "__file__") and op[3] < len(frame.held):
+                packages.append(frame.held[op[3]])
+        own = frame.module if frame.module.is_package else frame.module.parent
+
+        def load_below(package: Module | None) -> None:
+            for module in package.walk() if package else ():
+                if module.unit and module.role is frame.module.role and not module.name.endswith("__main__"):
+                    self._load_and_show(module, site, "found by listing its package")
+
+        if not packages:
+            load_below(own)
+        for package in packages:
+            self.flow.each_of(package, ModuleObject, lambda each: load_below(each.module))
+        return UNKNOWN
+
+    def _load_file(self, site: Site) -> Held:
+        names = {text.rpartition("/")[2] for text in site.frame.code.strings if text.endswith(".py")}
+        for path, module in self.modules.by_path.items() if names else ():
+            if path.rpartition("/")[2] in names:
+                self._load_and_show(module, site, _NAMED)
+        return UNKNOWN
+
+    def _load_and_show(self, module: Module, site: Site, doubt: str) -> ModuleObject:
+        guess = site.derive()
+        guess.doubt = doubt
+        loaded = self.program.imports.load(module, guess)
+        self.by_name.add(loaded)
+        self.flow.leak(loaded)
+        self.program.reflection.on_module_escape(loaded)
+        return loaded
+
+    def mention(self, text: str, frame: Frame) -> None:
+        """A literal such as `"app.plugins.Loader"` or `"app.main:app"` may be loaded by anyone."""
+        if frame.module.role is Role.TEST:  # There it is what `mock.patch` replaces.
+            return
+        dotted = text.replace(":", ".")
+        level = len(dotted) - len(dotted.lstrip("."))
+        module, rest = self.modules.find(frame.module, level, dotted[level:])
+        if module is None or module.unit is None or len(rest) > 2 or level == len(dotted):
+            return
+        if module.role is not Role.PRODUCTION and frame.module.role is Role.PRODUCTION:
+            return
+        site = Site(frame, 0, frame.code.line, doubt=_NAMED)
+        if not rest:
+            self._load_and_show(module, site, _NAMED)
+        elif self.program.imports.defines(module, rest[0]):
+            found: Held = self.program.imports.load(module, site)
+            for name in rest:
+                found = self.program.attributes.load_all(found, name, site)
+            self.flow.each(
+                found, lambda each: self.program.escapes.hand_over(each, site, False, foreign=True)
+            )

@@ -1,0 +1,86 @@
+"""Calls from Python into the functions that other languages export."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from typing import TYPE_CHECKING
+
+from livepath_audit.languages.facts import Node
+from livepath_audit.languages.python.flow.cells import UNKNOWN, Held
+from livepath_audit.languages.python.flow.values import External, Site
+
+if TYPE_CHECKING:
+    from livepath_audit.languages.python.flow.externals import Handler
+    from livepath_audit.languages.python.flow.program import Program
+
+
+class Native:
+    def __init__(self, program: Program) -> None:
+        self.program = program
+        self._exports: dict[tuple[str, str], list[Node]] = defaultdict(list)
+        self.by_last_name: dict[str, list[Node]] = defaultdict(list)
+        self._classes: set[tuple[str, str]] = set()
+        for export in program.facts.exports:
+            module = export.module.rpartition(".")[2]
+            self._exports[module, export.name].append(export.node)
+            owner, _, name = export.name.rpartition(".")
+            self.by_last_name[name].append(export.node)
+            if owner:
+                self._classes.add((module, owner))
+        self._modules = {module for module, _ in self._exports}
+
+    def _split(self, dotted: str) -> tuple[str, str] | None:
+        """The extension module in a dotted name, and what follows it. `()` marks an instance."""
+        parts = dotted.replace("()", "").split(".") if self._modules else []
+        for at in reversed(range(len(parts))):
+            if parts[at] in self._modules:
+                return parts[at], ".".join(parts[at + 1 :])
+        return None
+
+    def is_class(self, dotted: str) -> bool:
+        return self._split(dotted) in self._classes
+
+    def named(self, name: str) -> list[Node]:
+        return self.by_last_name.get(name, [])
+
+    def imported(self, value: Held, site: Site) -> None:
+        if isinstance(value, External) and (key := self._split(value.name)):
+            self._reach((key[0], ""), site)
+
+    def read(self, value: External, site: Site) -> None:
+        """An attribute of a native object may be a property."""
+        if "()" in value.name and (key := self._split(value.name)):
+            self._reach(key, site)
+
+    def taken(self, value: External, site: Site) -> None:
+        """A native function is used as a value. Where it goes may be beyond the graph."""
+        if (key := self._split(value.name)) and key[1]:
+            self._reach(key, site, "taken as a value")
+
+    def handler(self, dotted: str) -> Handler | None:
+        key = self._split(dotted)
+        if key is None:
+            return None
+
+        def call(site: Site) -> Held:
+            self.program.externals.leave(site, trusted=True)
+            if key in self._classes:
+                made = "__call__" if dotted.endswith("()") else "__init__"
+                self._reach((key[0], f"{key[1]}.{made}"), site)
+                return UNKNOWN if dotted.endswith("()") else self._instance(dotted, key, site)
+            if key not in self._exports:  # Inherited, or a method of something that a call returned.
+                self.program.escapes.match_by_name(key[1].rpartition(".")[2], site)
+            self._reach(key, site)
+            return UNKNOWN
+
+        return call
+
+    def _instance(self, dotted: str, key: tuple[str, str], site: Site) -> Held:
+        for module, name in list(self._exports):
+            if module == key[0] and name.startswith(f"{key[1]}.__") and not name.endswith(".__init__"):
+                self._reach((module, name), site, "Python may call it")
+        return self.program.externals.named(dotted + "()")
+
+    def _reach(self, key: tuple[str, str], site: Site, doubt: str = "") -> None:
+        for node in self._exports.get(key, ()):
+            self.program.add_edge(site.place, node, site.line, doubt or site.doubt)

@@ -1,0 +1,1 @@
+"""Where a Python program starts."""

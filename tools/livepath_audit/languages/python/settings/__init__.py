@@ -1,0 +1,1 @@
+"""The values that decide branches, from their defaults onwards."""

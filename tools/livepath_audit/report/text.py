@@ -1,0 +1,130 @@
+"""Reports for a terminal. `click.echo` drops the colours anywhere else."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+import click
+
+from livepath_audit.reach.graph import GraphEdge
+from livepath_audit.reach.model import VERDICTS, GuardEntry, Hop, Report, SymbolEntry
+from livepath_audit.reach.why import Explanation
+
+_COLOURS = {"production": "green", "opt-in": "cyan", "test-only": "yellow", "unreached": "red"}
+_MOST_NAMED = 5
+
+
+def printable(text: str) -> str:
+    """Text from the audited tree, with anything that could steer a terminal spelt out."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def render_report(report: Report, every_function: bool) -> str:
+    roots = [f"{root.name} ({root.kind})" for root in report.roots]
+    sections = [
+        [printable(f"Roots: {_some(roots)}")],
+        _section("Functions", [_row(each, each.name) for each in report.symbols] if every_function else []),
+        _section(
+            "Guards", [_row(each, f"{each.symbol}: {each.text}") for each in _worst_last(report.guards)]
+        ),
+        _section("Findings", list(_findings(report))),
+        _section(
+            "Blind spots: seen running, but missed by the graph",
+            [printable(f"{spot.path}:{spot.line}  {spot.name}") for spot in report.blind_spots],
+        ),
+        _section("Skipped", [printable(f"{each.path}: {each.cause}") for each in report.skipped]),
+        [*_summary(report), *map(printable, report.notes)],
+    ]
+    return "\n\n".join("\n".join(section) for section in sections if section) + "\n"
+
+
+def _section(title: str, rows: list[str]) -> list[str]:
+    return [click.style(title, bold=True), *(f"  {row}" for row in rows)] if rows else []
+
+
+def _some(names: list[str]) -> str:
+    more = f", and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
+    return ", ".join(names[:_MOST_NAMED]) + more
+
+
+def _worst_last(guards: list[GuardEntry]) -> list[GuardEntry]:
+    return sorted(guards, key=lambda guard: (VERDICTS.index(guard.verdict), guard.certainty == "possible"))
+
+
+def _row(entry: SymbolEntry | GuardEntry, what: str) -> str:
+    remarks = [f"requires {', '.join(entry.requires)}"] if entry.requires else []
+    remarks += [] if entry.certainty == "exact" else [entry.certainty]
+    rest = f"{entry.path}:{entry.line}  {what}" + (f"  ({'; '.join(remarks)})" if remarks else "")
+    return click.style(f"{entry.verdict:<12}", fg=_COLOURS[entry.verdict]) + printable(rest)
+
+
+def _findings(report: Report) -> Iterator[str]:
+    for finding in sorted(report.findings, key=lambda each: each.fails):
+        rule = click.style(finding.rule, fg="red" if finding.fails else "yellow")
+        yield f"{printable(finding.path)}:{finding.line}: {rule}: {printable(finding.message)}"
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def tally(entries: Sequence[SymbolEntry | GuardEntry], noun: str) -> str:
+    """Such as "4 guards: 0 production, 1 opt-in (--draft-model), 3 test-only"."""
+    unproven = sum(
+        e.certainty == "possible" and e.verdict in VERDICTS[:2] for e in entries if noun == "guard"
+    )
+    counted = [
+        e for e in entries if not (unproven and e.certainty == "possible" and e.verdict in VERDICTS[:2])
+    ]
+    totals = Counter(entry.verdict for entry in counted)
+    settings = sorted({name for entry in counted for name in entry.requires})
+    parts = [
+        f"{totals['production']} production",
+        f"{totals['opt-in']} opt-in" + (f" ({_some(settings)})" if settings else ""),
+        f"{totals['test-only']} test-only",
+    ]
+    parts += [f"{totals['unreached']} unreached"] if totals["unreached"] else []
+    parts += [f"{unproven} unproven"] if unproven else []
+    return printable(f"{count(len(entries), noun)}: {', '.join(parts)}")
+
+
+def _summary(report: Report) -> Iterator[str]:
+    yield tally(report.symbols, "function")
+    yield tally(report.guards, "guard")
+    failing = sum(finding.fails for finding in report.findings)
+    line = count(len(report.findings), "finding") + (f", {failing} failing" if report.findings else "")
+    line += f"; {count(len(report.skipped), 'file')} skipped" if report.skipped else ""
+    yield click.style(line, fg="red" if failing else "green", bold=True)
+
+
+def render_explanations(explanations: list[Explanation]) -> str:
+    return "\n\n".join("\n".join(_explanation(each)) for each in explanations) + "\n"
+
+
+def _explanation(answer: Explanation) -> Iterator[str]:
+    requires = f", and requires {', '.join(answer.requires)}" if answer.requires else ""
+    verdict = click.style(answer.verdict, fg=_COLOURS[answer.verdict], bold=True)
+    subject = printable(f"{answer.symbol} ({answer.path}:{answer.line})")
+    yield f"{subject} is {verdict} ({answer.certainty}){printable(requires)}"
+    yield from _chain(answer.chain)
+    callee = None
+    for caller in answer.callers:
+        if caller.callee != callee:
+            callee = caller.callee
+            yield printable(f"Calls to {callee} that do not count:")
+        yield printable(f"  {caller.path}:{caller.line}  {caller.symbol}: {caller.reason}")
+    if answer.verdict == "unreached" and not answer.callers:
+        yield "Nothing calls it."
+
+
+def _chain(hops: list[Hop]) -> Iterator[str]:
+    places = [f"{hop.path}:{hop.line}" for hop in hops]
+    width = max(map(len, places), default=0)
+    for place, hop in zip(places, hops, strict=True):
+        doubt = click.style(printable(f"  (possible: {hop.doubt})"), fg="yellow") if hop.doubt else ""
+        yield printable(f"  {place:<{width}}  {hop.symbol}") + doubt
+
+
+def render_edges(edges: list[GraphEdge]) -> str:
+    remarks = {"possible": " (possible)"}
+    rows = (f"{e.path}:{e.line}: {e.caller} -> {e.callee}{remarks.get(e.certainty, '')}" for e in edges)
+    return "".join(printable(row) + "\n" for row in rows)

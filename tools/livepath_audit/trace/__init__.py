@@ -1,0 +1,1 @@
+"""Recording which Python functions really run."""
