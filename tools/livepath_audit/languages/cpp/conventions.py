@@ -1,0 +1,74 @@
+"""Names that the standard library and the common frameworks give a meaning."""
+
+import re
+
+
+def _names(words: str) -> frozenset[str]:
+    return frozenset(words.split())
+
+
+TEST_BLOCK = re.compile(
+    r"(?:DOCTEST_|CATCH_|G)?(?:TYPED_|TEMPLATE_\w*)?(?:TEST(?:_[FP]|_CASE\w*|_SUITE|_METHOD)?|SCENARIO\w*)"
+    r"|BOOST_\w*TEST_CASE\w*|START_TEST|UTEST\w*|CTEST2?"
+)
+BINDING_BLOCK = re.compile(r"PYBIND11_(?:EMBEDDED_)?MODULE|NB_MODULE")
+FLAG_DEFINITION = re.compile(r"DEFINE_(?:bool|u?int32|u?int64|double|string)|ABSL_FLAG")
+# Even where a copy of the framework lies in the tree, these say more than their expansions would.
+NEVER_EXPANDED = re.compile(
+    rf"{TEST_BLOCK.pattern}|{BINDING_BLOCK.pattern}|{FLAG_DEFINITION.pattern}|main|assert|NULL|bool|true|false"
+    r"|private|protected|public|inline|const|constexpr|noexcept|override|static|new|__\w+__"
+)
+CHECK_MACRO = re.compile(
+    r"assert|(?:[A-Za-z0-9]+_)*(?:D?ASSERT|[DPQ]?CHECK|VERIFY|REQUIRES?|ENFORCE|EXPECTS|ENSURES?|PRECONDITION"
+    r"|THROW_IF|RETURN_IF_ERROR|RETURN_NOT_OK|BUG_ON)(?:_[A-Z0-9_]+)?|Expects|Ensures"
+)
+MAIN = _names("main wmain _tmain WinMain wWinMain")
+# Called by a harness outside the tree, when they are defined in a test file.
+HARNESS_HOOK = re.compile(r"(?i)test.*|set_?up.*|tear_?down.*|LLVMFuzzer.*")
+
+ABORTS = _names(
+    "abort terminate __builtin_trap __trap rethrow_exception throw_with_nested longjmp err errx panic"
+)
+EXITS = _names("exit _exit _Exit quick_exit ExitProcess")
+
+INTEGERS = re.compile(r"int|long|short|unsigned.*|signed.*|long .*|short .*|u?int\w+_t|s?size_t|ptrdiff_t")
+STRINGS = _names("string string_view wstring path")
+POINTERS = _names("unique_ptr shared_ptr auto_ptr")
+SEQUENCES = _names(
+    "vector deque list forward_list array span set multiset unordered_set queue stack priority_queue"
+    " initializer_list"
+)
+MAPS = _names("map multimap unordered_map unordered_multimap")
+STANDARD_TYPES = STRINGS | POINTERS | SEQUENCES | MAPS | _names("optional function pair atomic FILE")
+# Templates that refer to their argument and never make one.
+NON_OWNING = POINTERS | _names("optional weak_ptr function span reference_wrapper iterator initializer_list")
+FACTORIES = {"make_unique": "unique_ptr", "make_shared": "shared_ptr", "make_optional": "optional"}
+CASTS = _names("static_cast reinterpret_cast const_cast dynamic_cast bit_cast")
+
+# Outside functions and methods that change neither their arguments nor their object.
+READERS = re.compile(
+    r"\w*printf|f?puts|f?putc(?:har)?|perror|str(?:n?(?:case)?cmp|len|r?chr|str|dup|to\w+)|memcmp|ato[ifl]+"
+    r"|sto[idflu]+|min|max|abs|clamp|to_string|format|print(?:ln)?|free|f?open|fwrite|sizeof|assert|sqrtf?"
+    r"|push_back|insert|append|r?find|count|contains|compare|substr|at|reserve|resize"
+    r"|(?:ASSERT|EXPECT|D?CHECK|REQUIRE)\w*|\w+_(?:error|argument)|string|string_view|[io]?fstream|path|move|exists"
+)
+OBSERVERS = _names(
+    "empty size length c_str get has_value value value_or load find rfind count contains compare substr"
+    " starts_with ends_with begin end cbegin cend front back at string"
+)
+BYTE_WRITERS = re.compile(r"(?i).*(?:read|recv|mem(?:cpy|move|set)|ioctl|scan|copy|load|decode|unpack).*")
+COMPARISONS = _names("strcmp strncmp strcasecmp strncasecmp _stricmp stricmp wcscmp memcmp")
+ENVIRONMENT = _names("getenv secure_getenv _wgetenv")
+
+# What templates outside the tree call on the types that they are given.
+MEMBER_HOOKS = _names(
+    "begin end cbegin cend rbegin rend size data swap lock unlock try_lock lock_shared unlock_shared"
+    " push_back push_front insert allocate deallocate construct destroy max_size min max what get serialize"
+    " await_ready await_suspend await_resume get_return_object initial_suspend final_suspend return_void"
+    " return_value yield_value unhandled_exception await_transform overflow underflow uflow sync xsputn xsgetn"
+    " seekoff seekpos"
+)
+FREE_HOOKS = re.compile(
+    r"swap|begin|end|get|(?:to|from)_[a-z]*(?:json|yaml|toml|xml)|hash_value|format_as|serialize|save|load"
+    r"|PrintTo|Absl\w+|tag_invoke|make_error_(?:code|condition)|intrusive_ptr_\w+|qHash|validate"
+)

@@ -1,0 +1,71 @@
+"""Small helpers over tree-sitter trees."""
+
+import re
+from collections.abc import Container, Iterator
+from itertools import accumulate
+from typing import TypeAlias
+
+import tree_sitter
+
+from livepath_audit.errors import SourceError
+from livepath_audit.project.text import decode
+
+Syntax: TypeAlias = tree_sitter.Node
+
+MOST_NESTING = 1000
+WORD = re.compile(r"\b[^\W\d]\w*")
+_BRACKET = re.compile(r"[(){}\[\]]")
+_MOST_QUOTED = 100
+
+
+def read_source(data: bytes) -> str:
+    source = decode(data)
+    if "\0" in source:
+        raise SourceError("holds NUL bytes, so it is not source text")
+    return source
+
+
+def refuse_deep_nesting(code: str) -> None:
+    """`code` must hold no comments, and no brackets inside strings."""
+    steps = (1 if bracket in "({[" else -1 for bracket in _BRACKET.findall(code))
+    if max(accumulate(steps), default=0) > MOST_NESTING:
+        raise SourceError(f"brackets are nested more than {MOST_NESTING} deep")
+
+
+def text(node: Syntax | None) -> str:
+    return (node.text or b"").decode(errors="replace") if node else ""
+
+
+def field(node: Syntax | None, name: str) -> Syntax | None:
+    return node.child_by_field_name(name) if node else None
+
+
+def parts(node: Syntax | None) -> list[Syntax]:
+    """The named children, without comments."""
+    return [child for child in node.named_children if not child.is_extra or child.is_error] if node else []
+
+
+def part(node: Syntax | None, kind: str) -> Syntax | None:
+    return next((child for child in node.children if child.type == kind), None) if node else None
+
+
+def descendants(node: Syntax, kinds: Container[str]) -> Iterator[Syntax]:
+    """The outermost nodes of these kinds, in source order."""
+    pending = [node]
+    while pending:
+        current = pending.pop()
+        if current.type in kinds:
+            yield current
+        else:
+            pending += reversed(current.named_children)
+
+
+def first_error_row(node: Syntax) -> int:
+    while not node.is_error and (inner := next((child for child in node.children if child.has_error), None)):
+        node = inner
+    return node.start_point[0]
+
+
+def one_line(code: str) -> str:
+    code = " ".join(code[: 20 * _MOST_QUOTED].split()).rstrip(";")
+    return code if len(code) <= _MOST_QUOTED else code[: _MOST_QUOTED - 3] + "..."
