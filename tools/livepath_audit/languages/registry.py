@@ -1,10 +1,10 @@
 """The languages that the audit reads."""
 
-from livepath_audit.languages import python
+from livepath_audit.languages import cpp, python, rust
 from livepath_audit.languages.seam import Language
 
 # In link order. Python comes last, because it calls what the others export.
-LANGUAGES: tuple[Language, ...] = (python,)
+LANGUAGES: tuple[Language, ...] = (cpp, rust, python)
 
 _BY_SUFFIX = {suffix: language for language in LANGUAGES for suffix in language.SUFFIXES}
 

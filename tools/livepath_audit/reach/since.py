@@ -77,11 +77,11 @@ def _new(now: list[Item], before: list[Item], gist: Callable[[Item], Hashable]) 
         return re.split(r"\.|::", item.symbol)[-1], gist(item)
 
     for key in (in_place, anywhere):
-        now, before = _without(now, before, key), _without(before, now, key)
+        now, before = without(now, before, key), without(before, now, key)
     return now
 
 
-def _without(items: list[Item], others: list[Item], key: Callable[[Item], Hashable]) -> list[Item]:
+def without(items: list[Item], others: list[Item], key: Callable[[Item], Hashable]) -> list[Item]:
     spare, kept = Counter(map(key, others)), []
     for item in items:
         spare[key(item)] -= 1

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from livepath_audit.languages.facts import Stage
 from livepath_audit.languages.python.flow import libraries
-from livepath_audit.languages.python.flow.cells import DATA, TEXT, UNKNOWN, WIDE, Held, Value
+from livepath_audit.languages.python.flow.cells import DATA, FOREIGN, TEXT, UNKNOWN, WIDE, Held, Value
 from livepath_audit.languages.python.flow.values import (
     NAMESPACE,
     ClassObject,
@@ -219,6 +219,9 @@ class Attributes:
         """`receiver.name(...)`."""
         if receiver is UNKNOWN or receiver is DATA or receiver is TEXT:
             return self.call_unknown(receiver, name, site)
+        if receiver is FOREIGN:
+            site.targets[receiver] = self.flow.stage
+            return self.program.externals.call_unknown(site)
         if isinstance(receiver, Container):
             site.targets[receiver] = self.flow.stage
             return self.program.containers.method(receiver, name, site)

@@ -26,6 +26,7 @@ class Marker(Value):
 
 
 UNKNOWN = Marker("anything from outside, or that escaped and came back")
+FOREIGN = Marker("an object of a class from outside the tree, whose attributes are unknown")
 DATA = Marker("a number, string, path or tensor")
 TEXT = Marker("a string that is a literal somewhere in the program")
 

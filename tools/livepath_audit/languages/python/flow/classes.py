@@ -152,6 +152,8 @@ class Classes:
         self._resolved: set[Class] = set()
         for cls in self.all.values():
             self._resolve(cls)
+        bases = {base for cls in self.all.values() for base in cls.outside}
+        self._extended = {base.partition(".")[0] for base in bases if not base.startswith("builtins.")}
         self._protocols = [cls for cls in self.all.values() if cls.is_protocol and cls.definition.members]
         # What is assigned to attributes that the object's class does not declare, by name.
         self._loose: dict[str, Cell] = {}
@@ -179,6 +181,10 @@ class Classes:
                 cls.metaclass = self.all[meta]
             elif meta not in ("abc.ABCMeta", "builtins.type"):
                 cls.outside.append(DYNAMIC_BASE if meta is None else f"metaclass {meta}")
+
+    def extend_package(self, package: str) -> bool:
+        """Whether any class of the tree has a base in this package."""
+        return package in self._extended
 
     def define(self, cls: Class, frame: Frame) -> None:
         """The class statement has run in this frame."""

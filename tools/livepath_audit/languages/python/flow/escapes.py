@@ -220,18 +220,21 @@ class Escapes:
                 for name in ancestor.definition.members:
                     if _is_dunder(name) and name not in _FOLLOWED and name not in _ON_CREATION:
                         methods = self.classes.bound_member(ancestor, name)
-                        self.flow.each_of(methods, Function, partial(self._implicit, ancestor, name))
+                        keeps = ancestor.inherits_state or name in ("__await__", "__reversed__")
+                        self.flow.each_of(
+                            methods, Function, partial(self.implicit, ancestor.node, name, keeps)
+                        )
         if cls.inherits_state:
             self.show(cls)
         for base in cls.outside:
             if not libraries.is_inert(base):
                 self._hooks_of_base(cls, base)
 
-    def _implicit(self, cls: Class, name: str, method: Function) -> None:
+    def implicit(self, holder: Node, name: str, keeps_result: bool, method: Function) -> None:
         """While the object stays in sight, so does what its operators return."""
         frame = self.program.frame_of(method.closure)
-        self.program.add_edge(cls.node, frame.node, cls.node.line, f"Python may call {name}")
-        self.open(frame, keeps_result=cls.inherits_state or name in ("__await__", "__reversed__"))
+        self.program.add_edge(holder, frame.node, holder.line, f"Python may call {name}")
+        self.open(frame, keeps_result)
 
     def _hooks_of_base(self, cls: Class, base: str) -> None:
         known = libraries.hooks_of(base)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from livepath_audit.languages.python import ir
 from livepath_audit.languages.python.flow import libraries
-from livepath_audit.languages.python.flow.cells import DATA, UNKNOWN, Cell, Held, Marker, Value
+from livepath_audit.languages.python.flow.cells import DATA, FOREIGN, UNKNOWN, Cell, Held, Marker, Value
 from livepath_audit.languages.python.flow.values import (
     IDENTITY,
     ClassObject,
@@ -67,12 +67,24 @@ class Externals:
             return lambda site: self._first(name, site)
         if (libraries.is_standard(dotted) or top == "torch") and (handler := self._standard(dotted, name)):
             return handler
+        if dotted in libraries.MAKES_OBJECT and not program.classes.extend_package(top):
+            return lambda site: FOREIGN
         if name in libraries.HARMLESS and libraries.is_trusted(dotted):
             return self._harmless
         if top in libraries.DATA_PACKAGES or (top == "torch" and name.islower()):
             return self._data
         trusted = libraries.is_trusted(dotted)
-        return lambda site: self.leave(site, trusted, foreign=not trusted and top != "torch")
+        foreign = not trusted and top != "torch"
+        if name[:1].isupper() and not dotted.startswith(("typing.", "unittest.mock.", "types.")):
+            return lambda site: self._construct(site, trusted, foreign)
+        return lambda site: self.leave(site, trusted, foreign)
+
+    def _construct(self, site: Site, trusted: bool, foreign: bool) -> Held:
+        """A library's own object, unless it may be a proxy for something that it was given."""
+        result = self.leave(site, trusted, foreign)
+        arguments = (*site.args, *(value for _, value in site.keywords))
+        may_wrap = not trusted and not all(each is None or isinstance(each, Marker) for each in arguments)
+        return FOREIGN if result is UNKNOWN and not may_wrap else result
 
     def _standard(self, dotted: str, name: str) -> Handler | None:
         if dotted.startswith("builtins.") and dotted.count(".") == 1:

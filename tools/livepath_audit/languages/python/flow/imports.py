@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import builtins
+from functools import partial
 from typing import TYPE_CHECKING
 
 from livepath_audit.languages.python import ir
 from livepath_audit.languages.python.flow.cells import DATA, TEXT, UNKNOWN, WIDE, Cell, Held
-from livepath_audit.languages.python.flow.values import Frame, ModuleObject, Site
+from livepath_audit.languages.python.flow.values import Frame, Function, ModuleObject, Site
 from livepath_audit.languages.python.modules import Module
 
 if TYPE_CHECKING:
@@ -40,6 +41,10 @@ class Imports:
             loaded.finished = True
             for name in self._pending.pop(loaded, ()):
                 self._wire(loaded, name)
+            for hook in ("__getattr__", "__dir__"):
+                if loaded.frame and self.defines(module, hook):
+                    call = partial(self.program.escapes.implicit, loaded.frame.node, hook, False)
+                    self.flow.each_of(self.value(loaded, hook), Function, call)
         return loaded
 
     def module(self, importer: Frame, level: int, dotted: str, site: Site) -> Held:
@@ -85,6 +90,7 @@ class Imports:
         if name == "__dict__":
             return self.program.reflection.members_of(loaded, site)
         if name[:2] == "__":
+            self.program.loading.on_location(module, name, site.frame)
             return DATA
         others: list[Held] = [self.value(loaded, name) if name in self.program.assigned else None]
         if self.defines(module, "__getattr__"):
@@ -108,6 +114,7 @@ class Imports:
                 self.flow.union(value, self.program.externals.named(f"builtins.{name}")) if early else value
             )
         if name[:2] == "__" and name != "__import__":
+            self.program.loading.on_location(module, name, frame)
             return DATA
         return self.program.externals.named(f"builtins.{name}") if name in _BUILTINS else UNKNOWN
 

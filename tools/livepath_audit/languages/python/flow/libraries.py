@@ -68,6 +68,11 @@ RETURNS_FIRST = _words(
     "asyncio.run asyncio.wait_for asyncio.create_task asyncio.ensure_future asyncio.shield torch.compile "
     "torch.jit.script typing.reveal_type types.MappingProxyType inspect.unwrap tqdm.tqdm tqdm.auto.tqdm"
 )
+MAKES_OBJECT = _words("logging.getLogger re.compile builtins.open io.open codecs.open")
+# Annotations that only name a class of the library itself, not a shape that any object may have.
+CONCRETE_PACKAGES = _words(
+    "argparse ast configparser datetime logging re socket subprocess threading tokenize"
+)
 # These hold the elements of their arguments.
 SEQUENCES = _words(
     "list tuple set frozenset sorted reversed iter aiter deque ModuleList Queue SimpleQueue LifoQueue "

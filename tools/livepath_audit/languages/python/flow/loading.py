@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 _NAMED = "named in a string"
 _COMPUTED = "imported by a computed name"
 _LISTS_FILES = frozenset({"listdir", "scandir", "glob", "rglob", "iterdir", "walk", "iter_modules"})
+_LISTS_MODULES = frozenset({"iter_modules", "walk_packages"})
 _LOADS_FILES = ("importlib.util.spec_from_file_location", "runpy.run_path", "imp.load_source")
 
 
@@ -40,8 +41,6 @@ class Loading:
             "runpy.run_module",
         ):
             return lambda site: self._import(site, dotted)
-        if dotted in ("pkgutil.iter_modules", "pkgutil.walk_packages"):
-            return self._list_package
         if dotted in _LOADS_FILES:
             return self._load_file
         if dotted == "sys.modules.get":
@@ -119,24 +118,25 @@ class Loading:
         for frame in self.program.script_frames(module):
             self.program.add_edge(site.place, frame.node, site.line, site.doubt)
 
-    def _list_package(self, site: Site) -> Held:
-        """`pkgutil.iter_modules(package.__path__)` is how plug-ins are found."""
-        frame, packages = site.frame, []
-        for op in frame.code.ops:
-            if op[0] == ir.ATTR and op[4] in ("__path__", "__file__") and op[3] < len(frame.held):
-                packages.append(frame.held[op[3]])
-        own = frame.module if frame.module.is_package else frame.module.parent
-
-        def load_below(package: Module | None) -> None:
-            for module in package.walk() if package else ():
-                if module.unit and module.role is frame.module.role and not module.name.endswith("__main__"):
-                    self._load_and_show(module, site, "found by listing its package")
-
-        if not packages:
-            load_below(own)
-        for package in packages:
-            self.flow.each_of(package, ModuleObject, lambda each: load_below(each.module))
-        return UNKNOWN
+    def on_location(self, module: Module, name: str, frame: Frame) -> None:
+        """Code that takes a package's `__path__`, or lists the folder of its `__file__`, finds plug-ins."""
+        if name not in ("__path__", "__file__") or not self.program.first_time((module, name, frame)):
+            return
+        called = {self.program.name_of_callee(frame.code, op) for op in frame.code.ops if op[0] == ir.CALL}
+        if name == "__path__":
+            lists = "extend_path" not in called
+        else:
+            for_source = any(op[0] == ir.CONST and str(op[3]).endswith(".py") for op in frame.code.ops)
+            lists = bool(called & _LISTS_MODULES or (called & _LISTS_FILES and for_source))
+        package = module if module.is_package else module.parent
+        if lists and package:
+            site = Site(frame, 0, frame.code.line)
+            below = (
+                package.walk() if called & {"walk", "walk_packages", "rglob"} else package.children.values()
+            )
+            for each in below:
+                if each.unit and each.role is package.role and not each.name.endswith("__main__"):
+                    self._load_and_show(each, site, "found by listing its package")
 
     def _load_file(self, site: Site) -> Held:
         names = {text.rpartition("/")[2] for text in site.frame.code.strings if text.endswith(".py")}

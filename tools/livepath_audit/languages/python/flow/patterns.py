@@ -22,6 +22,35 @@ def patterns(frame: Frame, register: int) -> list[str]:
     return list(dict.fromkeys(re.sub(r"\*+", "*", each) for each in found)) or _ANY
 
 
+def required_prefixes(frame: Frame, arm: int, register: int) -> list[str]:
+    """Patterns for a name that has passed `name.startswith(...)`, here or in the comprehension it comes from."""
+    ops, arms = frame.code.ops, frame.code.arms
+    while ops[register][0] == ir.TAKE:
+        register = ops[register][3]
+    source = ops[ops[register][3]] if ops[register][0] == ir.ITER else None
+    if source and source[0] == ir.BUILD and source[4] is None and len(source[5]) == 1 and not source[6]:
+        register = source[5][0]
+        filters = (at for at, each in enumerate(arms) if at and register < each[1] and each[3] == source[1])
+        arm = next(filters, 0)
+    while arm:
+        arm, test, truth, _, _ = arms[arm]
+        while ops[test][0] == ir.TEST and ops[test][3] == "not":
+            test, truth = ops[test][4][0], not truth
+        call = ops[test]
+        if truth and call[0] == ir.CALL and call[6] == "startswith" and call[3] == register and call[4]:
+            given = ops[call[4][0]]
+            options = given[5] if given[0] == ir.BUILD else call[4][:1]
+            return [f"{pattern.rstrip('*')}*" for each in options for pattern in patterns(frame, each)]
+    return []
+
+
+def name_listing(code: Code) -> str:
+    """Where a body may get the names of members: "dir", "__all__", or "" for nowhere."""
+    if any(op[0] == ir.GLOBAL and op[3] == "dir" for op in code.ops):
+        return "dir"
+    return "__all__" if any(op[0] == ir.ATTR and op[4] == "__all__" for op in code.ops) else ""
+
+
 def matcher(pattern: str) -> re.Pattern[str]:
     # Atomic groups keep a pattern with many stars linear.
     first, *rest = map(re.escape, pattern.split("*"))

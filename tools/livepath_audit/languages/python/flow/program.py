@@ -197,9 +197,12 @@ class Program:
 
     def callee_name(self, site: Site) -> str:
         """The last name that a call is written with."""
-        if site.call is None or site.call.method:
-            return (site.call and site.call.method) or ""
-        op = site.frame.code.ops[site.call.callee]
+        return self.name_of_callee(site.frame.code, site.call) if site.call else ""
+
+    def name_of_callee(self, code: Code, call: ir.Op) -> str:
+        if call[6]:
+            return str(call[6])
+        op = code.ops[call[3]]
         if op[0] == ir.FUNCTION:
             return str(op[3].name.rpartition(".")[2])
         return str(op[3] if op[0] == ir.GLOBAL else op[5] if op[0] == ir.FROM else "")

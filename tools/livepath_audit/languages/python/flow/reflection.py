@@ -14,7 +14,7 @@ from livepath_audit.languages.facts import Node, Stage
 from livepath_audit.languages.python import ir
 from livepath_audit.languages.python.flow import libraries
 from livepath_audit.languages.python.flow.cells import DATA, TEXT, UNKNOWN, WIDE, Cell, Held, Marker, Value
-from livepath_audit.languages.python.flow.patterns import matcher, patterns
+from livepath_audit.languages.python.flow.patterns import matcher, name_listing, patterns, required_prefixes
 from livepath_audit.languages.python.flow.values import (
     NAMESPACE,
     ClassObject,
@@ -48,7 +48,7 @@ class Reflection:
         self._any_name: Node | None = None
         self._templates: Node | None = None
         # Where the members of an unknown object are listed, which may be an escaped module.
-        self._listings: list[Site] = []
+        self._listings: dict[str, Site] = {}
         self.has_templates = False
         # Modules, parsed arguments and unknown objects that are assigned attributes by computed names.
         self.opened: dict[object, Stage] = {}
@@ -117,6 +117,8 @@ class Reflection:
         if globs == ["*"] and frame.code.name.endswith(_PROXIES) and frame.code.owner:
             self.flow.leak(source)  # A proxy: the attribute that was missed is matched by name.
             return UNKNOWN
+        if globs == ["*"]:
+            globs = required_prefixes(frame, site.arm, name_register) or globs
         for glob in globs:
             if "*" in glob:
                 self.flow.each(source, partial(self._match, glob, frame.held[name_register], site, result))
@@ -124,17 +126,22 @@ class Reflection:
                 self.flow.into(self.program.attributes.load_all(source, glob, site), result)
         return result
 
-    def _match(self, glob: str, name: Held, site: Site, result: Cell, value: Value) -> None:
+    def _match(
+        self, glob: str, name: Held, site: Site, result: Cell, value: Value, listing: str = ""
+    ) -> None:
         holder = value.instance if isinstance(value, TypeOf) else value
         holder = holder.cls.cone if isinstance(holder, Super) else holder
-        matches, lists_all = matcher(glob).fullmatch, self._lists_members(site.frame)
+        matches, listing = matcher(glob).fullmatch, listing or name_listing(site.frame.code)
         if not isinstance(holder, Instance | ClassObject | ModuleObject):
-            self._match_unknown(value, glob, site, lists_all)
+            self._match_unknown(value, glob, site, listing)
             self.flow.into(UNKNOWN, result)
             return
         if glob == "*":
             self.bulk_reads.append((holder, site))
         guess, taken = replace(site, doubt=site.doubt or _REFLECTED, targets={}), set()
+
+        unit = holder.module.unit if isinstance(holder, ModuleObject) else None
+        exported = unit.exported if unit else None
 
         def take(member: str, weak: bool = False) -> None:
             if (member, weak) not in taken:
@@ -147,7 +154,9 @@ class Reflection:
         def offer(member: str) -> None:
             if not matches(member):
                 return
-            if glob.strip("*_") or lists_all:
+            if listing == "__all__" and exported is not None and member not in exported:
+                return
+            if glob.strip("*_") or listing:
                 take(member)
             elif member[:2] != "__":
                 # A name that comes from a table is a literal somewhere. One from outside could be any.
@@ -190,7 +199,7 @@ class Reflection:
         if isinstance(holder, Instance) and not holder.exact:
             self.program.classes.each_built(holder.cls, add)
 
-    def _match_unknown(self, value: Value, glob: str, site: Site, lists_all: bool) -> None:
+    def _match_unknown(self, value: Value, glob: str, site: Site, listing: str) -> None:
         escapes = self.program.escapes
         if value is NAMESPACE:
             self.fields_of(value)
@@ -206,30 +215,26 @@ class Reflection:
                 for name in list(self._mentioned):
                     self.program.add_edge(self._any_name, escapes.junction(name), 0)
             self.program.add_edge(site.place, self._any_name, site.line)
-            if lists_all:
-                self._list_escaped_modules(site)
+            if listing:
+                self._list_escaped_modules(site, listing)
 
-    def _list_escaped_modules(self, site: Site) -> None:
-        if not self._listings:
-            self._listings.append(site)
+    def _list_escaped_modules(self, site: Site, listing: str) -> None:
+        if listing not in self._listings:
+            self._listings[listing] = site
             for module in list(self.program.escapes.modules):
                 self.on_module_escape(module)
 
     def on_module_escape(self, module: ModuleObject) -> None:
-        if self._listings and module in self.program.loading.by_name:
-            self.flow.leak(self.members_of(module, self._listings[0]))
-
-    def _lists_members(self, frame: Frame) -> bool:
-        """Whether the names come from `dir`, `__all__` or the like."""
-        ops = frame.code.ops
-        return any(
-            (op[0] == ir.GLOBAL and op[3] == "dir") or (op[0] == ir.ATTR and op[4] == "__all__") for op in ops
-        )
+        for listing, site in list(self._listings.items()) if module in self.program.loading.by_name else ():
+            if self.program.first_time((module, listing)):
+                found = Cell(WIDE)
+                self._match("*", UNKNOWN, site, found, module, listing)
+                self.flow.leak(found)
 
     def members_of(self, holder: Value, site: Site) -> Held:
         """`vars(module)`, `globals()` or `Class.__dict__`, as a dict."""
         if not isinstance(holder, Instance | ClassObject | ModuleObject):
-            self._list_escaped_modules(site)
+            self._list_escaped_modules(site, "dir")
             return self.fields_of(holder)
         containers, members = self.program.containers, Container("dict", foreign=True)
         self.flow.into(DATA, containers.keys(members))
@@ -336,7 +341,7 @@ class Reflection:
             for glob in patterns(site.frame, site.call.arguments[0]):
                 for word in re.findall(r"[\w*]+", glob):
                     self._match(word, TEXT, site, result, module)
-                    self._match_unknown(UNKNOWN, word, site, lists_all=False)
+                    self._match_unknown(UNKNOWN, word, site, listing="")
             self.flow.leak(result)
             if site.frame.code.kind != "module":
                 self._locals(site)
@@ -347,7 +352,7 @@ class Reflection:
         for register in site.call.arguments if site.call else ():
             for glob in patterns(site.frame, register):
                 for part in glob.split("."):
-                    self._match_unknown(UNKNOWN, part, site, lists_all=False)
+                    self._match_unknown(UNKNOWN, part, site, listing="")
         return self.program.externals.leave(site, trusted=False)
 
     def render(self, site: Site) -> None:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from livepath_audit.languages.python import ir
 from livepath_audit.languages.python.flow import libraries
-from livepath_audit.languages.python.flow.cells import DATA, UNKNOWN, Cell, Value
+from livepath_audit.languages.python.flow.cells import DATA, FOREIGN, UNKNOWN, Cell, Value
 from livepath_audit.languages.python.flow.values import NAMESPACE, Container, Instance
 from livepath_audit.languages.python.ir import Annotation, ClassDef
 from livepath_audit.languages.python.modules import Module
@@ -86,6 +86,9 @@ class Types:
             return DATA
         if dotted in ("argparse.Namespace", "optparse.Values"):
             return NAMESPACE
+        top = dotted.partition(".")[0]
+        if top in libraries.CONCRETE_PACKAGES and not self.program.classes.extend_package(top):
+            return FOREIGN
         if self.program.native.is_class(dotted):
             return self.program.externals.named(dotted + "()")
         is_mapping = name.lower() in libraries.MAPPING_TYPES and len(arguments) == 2
