@@ -1,0 +1,108 @@
+"""SARIF 2.1.0, for code scanning."""
+
+import hashlib
+import json
+import os
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+from livepath_audit.reach.model import Finding, Hop, Report, Skipped
+
+_SCHEMA = "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json"
+_DESCRIPTIONS = {
+    "unreached-guard": "A guard that only tests reach, or nothing does",
+    "unproven-guard": "A guard that production only possibly reaches",
+    "unpassed-parameter": "A parameter that production always leaves at its default",
+    "unselectable-branch": "A branch behind a setting that production cannot turn on",
+    "private-surface": "Internal code that only an example reaches",
+    "test-only-instrument": "A counter that production writes and only tests read",
+}
+
+
+def repository_prefix(root: Path) -> str:
+    """The way from the top of the checkout to the audited folder. CI services expect paths from the top."""
+    root = root.resolve()
+    top = next((folder for folder in (root, *root.parents) if (folder / ".git").exists()), root)
+    return "".join(f"{name}/" for name in root.relative_to(top).parts)
+
+
+def render_sarif(
+    findings: Sequence[Finding],
+    skipped: Sequence[Skipped] = (),
+    prefix: str = "",
+    chains: Mapping[tuple[str, int], list[Hop]] | None = None,
+) -> str:
+    """`chains` holds the way to a finding, by its path and line."""
+    rules = sorted({finding.rule for finding in findings})
+    repeats: Counter[str] = Counter()
+    results = []
+    for finding in findings:
+        # Without line numbers, so that an alert survives edits above it.
+        identity = json.dumps(
+            [finding.rule, finding.path, finding.symbol, re.sub(r"\d+", "", finding.message)]
+        )
+        repeats[identity] += 1
+        result = {
+            "ruleId": finding.rule,
+            "ruleIndex": rules.index(finding.rule),
+            "level": "error" if finding.fails else "warning",
+            "message": _message(finding.message),
+            "locations": [_location(prefix, finding.path, finding.line)] if finding.path else [],
+            "partialFingerprints": {
+                "audit/v1": f"{hashlib.sha256(identity.encode()).hexdigest()[:32]}:{repeats[identity]}"
+            },
+        }
+        if chain := (chains or {}).get((finding.path, finding.line)):
+            result["codeFlows"] = [{"threadFlows": [{"locations": [_step(prefix, hop) for hop in chain]}]}]
+        results.append(result)
+    notifications = [
+        {
+            "level": "warning",
+            "message": _message(f"skipped: {each.cause}"),
+            "locations": [_location(prefix, each.path, 0)],
+        }
+        for each in skipped
+    ]
+    run = {
+        "tool": {"driver": {"name": "audit", "rules": [_rule(rule) for rule in rules]}},
+        "invocations": [{"executionSuccessful": True, "toolExecutionNotifications": notifications}],
+        "results": results,
+    }
+    return json.dumps({"$schema": _SCHEMA, "version": "2.1.0", "runs": [run]}, indent=1) + "\n"
+
+
+def render_report_sarif(report: Report, root: Path) -> str:
+    chains = {(guard.path, guard.line): guard.chain for guard in report.guards}
+    return render_sarif(report.findings, report.skipped, repository_prefix(root), chains)
+
+
+def _rule(rule: str) -> dict[str, Any]:
+    return {
+        "id": rule,
+        "shortDescription": {"text": _DESCRIPTIONS.get(rule, rule.replace("-", " ").capitalize())},
+    }
+
+
+def _message(text: str) -> dict[str, str]:
+    """SARIF reads `[text](target)` as a link, and `{0}` as a placeholder."""
+    if "](" in text:
+        text = re.sub(r"[\\\[\]]", r"\\\g<0>", text)
+    return {"text": re.sub(r"[{}]", r"\g<0>\g<0>", text)}
+
+
+def _location(prefix: str, path: str, line: int) -> dict[str, Any]:
+    place: dict[str, Any] = {
+        "artifactLocation": {"uri": quote(os.fsencode(prefix + path)), "uriBaseId": "%SRCROOT%"}
+    }
+    if line > 0:
+        place["region"] = {"startLine": line}
+    return {"physicalLocation": place}
+
+
+def _step(prefix: str, hop: Hop) -> dict[str, Any]:
+    text = hop.symbol + (f" (possible: {hop.doubt})" if hop.doubt else "")
+    return {"location": {**_location(prefix, hop.path, hop.line), "message": _message(text)}}
