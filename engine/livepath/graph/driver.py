@@ -44,6 +44,10 @@ class Driver:
             if graph := self._graph(mode, padded_rows):
                 self._inputs.refresh(spans, padded_rows)
                 return self._seam.replay(graph, rows)
+        return self.run_eagerly(spans)
+
+    def run_eagerly(self, spans: Sequence[Span]) -> Tensor:
+        rows = sum(len(span.token_ids) for span in spans)
         self._inputs.refresh(spans, rows)
         return self._forward(self._inputs.step(rows, self._seam))
 

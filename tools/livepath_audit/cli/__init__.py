@@ -4,10 +4,12 @@ from typing import Any
 
 import click
 
+from livepath_audit.cli.check import check, owed
 from livepath_audit.cli.graph import graph
 from livepath_audit.cli.init import init
 from livepath_audit.cli.mutate import mutate
 from livepath_audit.cli.reachability import reachability
+from livepath_audit.cli.records import history, status, sync
 from livepath_audit.cli.trace import trace
 from livepath_audit.cli.why import why
 from livepath_audit.errors import AuditError
@@ -28,7 +30,7 @@ class _Commands(click.Group):
 @click.group(
     "audit",
     cls=_Commands,
-    commands=[reachability, why, graph, trace, init, mutate],
+    commands=[check, owed, status, history, sync, reachability, why, graph, trace, init, mutate],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 def main() -> None:

@@ -45,7 +45,7 @@ tree_options = _stacked(
     click.option("--no-cache", is_flag=True, help="Neither read nor write the cache of parsed files."),
     click.option("-o", "--output", type=FILE, help="Write to this file instead of standard output."),
 )
-root_options = _stacked(
+static_root_options = _stacked(
     click.option(
         "--entry",
         multiple=True,
@@ -55,6 +55,9 @@ root_options = _stacked(
     click.option("--tests", multiple=True, metavar="GLOB", help="These files are tests too. Repeatable."),
     click.option("--no-discover", is_flag=True, help="Use only the roots that you name."),
     click.option("--library", is_flag=True, help="Add the public API to the roots."),
+)
+root_options = _stacked(
+    static_root_options,
     click.option("--observed", type=FILE, help="Upgrade verdicts with a file from `audit trace`."),
 )
 
@@ -124,7 +127,7 @@ class Request:
                 facts = link(project, self.cache(), progress)
             except CannotCheck:
                 facts = None
-            yield facts and Analysis(project, facts, Solution(facts))
+            yield None if facts is None else Analysis(project, facts, Solution(facts))
 
 
 def run(job: Callable[[Progress], T]) -> T:

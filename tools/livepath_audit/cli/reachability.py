@@ -17,13 +17,21 @@ from livepath_audit.reach.indexing import Progress
 from livepath_audit.reach.model import Report
 from livepath_audit.reach.observed import observe
 from livepath_audit.reach.solver import Solution
-from livepath_audit.records.owed_anchors import OwedAnchors
+from livepath_audit.records.naming import owed_guards
+from livepath_audit.report.github import render_github
+from livepath_audit.report.html import render_html
 from livepath_audit.report.json import fields_of, render_json
+from livepath_audit.report.sarif import render_report_sarif, repository_prefix
 from livepath_audit.report.text import render_report
 from livepath_audit.trace.run import read_trace
 
 RENDERERS: dict[str, Callable[[Report, Analysis], str]] = {
     "json": lambda report, analysis: render_json(fields_of(report)),
+    "sarif": lambda report, analysis: render_report_sarif(report, analysis.project.root),
+    "github": lambda report, analysis: render_github(
+        report.findings, report.skipped, repository_prefix(analysis.project.root)
+    ),
+    "html": render_html,
 }
 
 
@@ -49,7 +57,7 @@ def reachability(
     def job(progress: Progress) -> tuple[Report, str]:
         analysis = request.analyse(progress)
         blind_spots = observe(analysis, trace) if trace else []
-        report = build_report(analysis, OwedAnchors(analysis.project).covers)
+        report = build_report(analysis, owed_guards(analysis))
         report.blind_spots = blind_spots
         if base:
             history.keep_changes(report, _report_at(base, request, progress))
@@ -78,4 +86,5 @@ def _report_at(commit: str, request: Request, progress: Progress) -> Report:
             facts = link(project, request.cache(), progress)
         except CannotCheck:
             return Report([], [], [], [], [])
-        return build_report(Analysis(project, facts, Solution(facts)), OwedAnchors(project).covers)
+        analysis = Analysis(project, facts, Solution(facts))
+        return build_report(analysis, owed_guards(analysis, strict=False))

@@ -1,0 +1,1 @@
+"""Policy: joins verdicts, records and mutation results into findings."""

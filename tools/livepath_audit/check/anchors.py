@@ -1,0 +1,167 @@
+"""Anchors resolve to real definitions, and links to real files."""
+
+import os
+import posixpath
+from collections import Counter
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Literal, NamedTuple
+
+from livepath_audit.check.part import Context, Outcome, finding, malformed
+from livepath_audit.reach.model import Finding
+from livepath_audit.records.anchors import Anchor, anchors_in_source
+from livepath_audit.records.library import is_markdown
+from livepath_audit.records.pins import pinned_commit
+from livepath_audit.records.repository import Repository, Revision
+from livepath_audit.records.resolver import Resolution, Resolver
+
+# How sure the context makes it that an anchor means this project: it must, it probably does, or it may.
+Standing = Literal["ours", "record", "prose"]
+
+
+class Judgement(NamedTuple):
+    kind: Literal["good", "bad", "foreign", "unreadable"]
+    problem: str = ""
+
+
+class AnchorJudge:
+    def __init__(self, context: Context) -> None:
+        self._context, self._resolver = context, context.library.resolver
+        self._upstream_paths = context.project.config.upstream_paths
+        self._revisions: dict[tuple[Repository, str], Resolver | None] = {}
+
+    def judge(self, anchor: Anchor, standing: Standing) -> Judgement:
+        if (
+            anchor.pin
+            and (pinned := self._at(self._context.repository, anchor.pin))
+            and pinned.candidates(anchor)
+        ):
+            return _judged(pinned.resolve(anchor), f" at {anchor.pin}")
+        if not anchor.is_link and (
+            anchor.pin or anchor.upstream or self._context.library.is_upstream_path(anchor.file)
+        ):
+            return self._judge_upstream(anchor)
+        resolution = self._resolver.resolve(anchor)
+        if standing == "prose" and resolution.path != anchor.file:
+            return Judgement("foreign")
+        if resolution.state != "no-file":
+            return _judged(resolution)
+        on_disk = self._context.project.root / anchor.file
+        if ".." not in anchor.file and os.path.exists(on_disk):  # A folder, or a hidden or excluded file.
+            return _judged(self._resolver.resolve_in(anchor, anchor.file))
+        moved = [
+            p
+            for p in self._resolver.namesakes(anchor.file)
+            if self._resolver.resolve_in(anchor, p).definitions
+        ]
+        if standing == "ours" or anchor.is_link or moved or self._looks_like_ours(anchor.file):
+            return Judgement("bad", resolution.problem + (f"; did it move to {moved[0]}?" if moved else ""))
+        return self._judge_upstream(anchor)
+
+    def _judge_upstream(self, anchor: Anchor) -> Judgement:
+        upstream = self._context.upstream
+        resolver = self._at(upstream, anchor.pin or self._upstream_pin or "HEAD")
+        if resolver is None:
+            return Judgement("foreign")
+        resolution = resolver.resolve(anchor)
+        # A project may follow several upstreams, and this checkout is only one of them.
+        top = anchor.file.partition("/")[0] + "/"
+        if resolution.state == "no-file" and not any(path.startswith(top) for path in resolver.files):
+            return Judgement("foreign")
+        return _judged(resolution, " upstream")
+
+    @cached_property
+    def _upstream_pin(self) -> str | None:
+        return self._context.upstream and pinned_commit(self._context.pins, self._context.upstream)
+
+    def _at(self, repository: Repository | None, revision: str) -> Resolver | None:
+        if repository and (repository, revision) not in self._revisions:
+            commit = repository.commit_id(revision)
+            self._revisions[repository, revision] = Resolver(Revision(repository, commit)) if commit else None
+        return self._revisions[repository, revision] if repository else None
+
+    @cached_property
+    def follows_upstream(self) -> bool:
+        """Whether the records cite another project without saying which paths are its."""
+        pins = self._context.pins
+        declared = pins.oracles or pins.parity or self._context.matrices.has_upstream_column
+        return bool(declared) and not self._upstream_paths
+
+    def _looks_like_ours(self, missing: str) -> bool:
+        folder, suffix = posixpath.dirname(missing), posixpath.splitext(missing)[1]
+        if self.follows_upstream:
+            return bool(folder) and (folder, suffix) in self._kinds
+        return bool(self._upstream_paths) or not folder or folder.partition("/")[0] in self._folder_names
+
+    @cached_property
+    def _kinds(self) -> set[tuple[str, str]]:
+        return {
+            (posixpath.dirname(path), posixpath.splitext(path)[1]) for path in self._context.project.files
+        }
+
+    @cached_property
+    def _folder_names(self) -> set[str]:
+        return {name for folder, _ in self._kinds for name in folder.split("/")}
+
+
+def _judged(resolution: Resolution, where: str = "") -> Judgement:
+    if resolution.state == "resolved":
+        return Judgement("good")
+    problem = resolution.problem + (f" (checked{where})" if where else "")
+    return Judgement("unreadable" if resolution.state == "unreadable" else "bad", problem)
+
+
+def stale(anchor: Anchor, problem: str) -> Finding:
+    rule = "broken-link" if anchor.is_link and anchor.is_file else "stale-anchor"
+    return finding(rule, anchor.source, anchor.line, f"`{anchor.text}` {problem}", anchor.text)
+
+
+def check_anchors(context: Context) -> Outcome:
+    judge, outcome, kinds = AnchorJudge(context), Outcome(0, "anchor"), Counter[str]()
+    library = context.library
+    # What a closed row names may since have been removed, and what an open one proposes may not exist yet.
+    excused = {
+        _place(a)
+        for row in context.owed.rows
+        for a in (row.anchors if row.state == "closed" else row.proposed)
+    }
+    for anchor, standing in _citations(context):
+        is_mention = anchor.is_file and (standing == "prose" or not anchor.is_link)
+        if is_mention or _place(anchor) in excused:
+            continue
+        kind, problem = judge.judge(anchor, standing)
+        kinds[kind] += standing != "prose" or kind != "foreign"
+        kinds["bare"] += kind == "good" and bool(anchor.lines) and not anchor.symbol
+        if kind == "bad":
+            outcome.findings.append(stale(anchor, problem))
+    outcome.findings += malformed(each for path in library.records for each in library.unclosed_fences(path))
+    outcome.checked = kinds["good"] + kinds["bad"]
+    remarks = {
+        "line anchors that name no symbol, so only their range was checked": kinds["bare"],
+        "anchors into another project, which --upstream DIR would check": kinds["foreign"],
+        "anchors into files that could not be read": kinds["unreadable"],
+        "archived files left out": len(library.archives),
+    }
+    outcome.notes = [f"{remark}: {number}" for remark, number in remarks.items() if number]
+    if outcome.checked < (least := context.project.config.min_anchors):
+        outcome.could_not_check.append(f"{outcome.checked} anchors were checked, and min-anchors is {least}")
+    return outcome
+
+
+def _place(anchor: Anchor) -> tuple[str, int, str]:
+    return anchor.source, anchor.line, anchor.text
+
+
+def _citations(context: Context) -> Iterator[tuple[Anchor, Standing]]:
+    library = context.library
+    ours = {_place(each) for row in context.matrices.rows for each in row.code + row.tests}
+    for done, path in enumerate(library.records):
+        context.progress("Checking anchors in", done, len(library.records))
+        for anchor in (
+            library.anchors(path) if is_markdown(path) else anchors_in_source(library.read(path), path)
+        ):
+            is_ours = _place(anchor) in ours and "/" in anchor.file
+            yield anchor, "ours" if is_ours else "record"
+    for path in library.prose:
+        if library.sections(path, r"\.\w+(?:::|:\d|#L\d)"):
+            yield from ((anchor, "prose") for anchor in library.anchors(path))

@@ -1,0 +1,218 @@
+"""The commits in which a function's verdict changed."""
+
+import gc
+import os
+import re
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from livepath_audit.check.part import Context
+from livepath_audit.errors import CannotCheck, UsageError
+from livepath_audit.languages.facts import Node
+from livepath_audit.languages.registry import language_of
+from livepath_audit.project.tree import open_project
+from livepath_audit.records.repository import UNSHALLOW, Repository
+
+if TYPE_CHECKING:
+    import pydriller
+
+# Besides source, these decide the roots and the files that count.
+_MANIFEST = re.compile(r"(?:^|/)(?:[^/]+\.(?:toml|cfg|cmake)|CMakeLists\.txt|\.gitignore)$")
+
+
+@dataclass(slots=True, frozen=True)
+class Standing:
+    # One of the four verdicts, or absent.
+    verdict: str
+    certainty: str = "exact"
+    requires: tuple[str, ...] = ()
+
+
+@dataclass(slots=True)
+class Change:
+    """Field names are the JSON keys."""
+
+    commit: str
+    date: str
+    author: str
+    subject: str
+    # None for the oldest commit read, when there are older ones.
+    before: str | None
+    verdict: str
+    certainty: str
+    requires: list[str]
+
+
+@dataclass(slots=True)
+class History:
+    symbol: str
+    commits_read: int = 0
+    changes: list[Change] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+
+def verdict_history(context: Context, repository: Repository, symbol: str, most: int) -> History:
+    """Follows first parents, so work that was merged in shows at its merge."""
+    head = repository.commit_id("HEAD")
+    if head is None:
+        raise CannotCheck("this repository has no commit yet")
+    history, standings = History(symbol), []
+    is_whole = not repository.is_shallow
+    with tempfile.TemporaryDirectory(prefix="audit-history-") as scratch:
+        # A package takes its name from its folder.
+        walker = _Walker(context, repository, Path(scratch, context.project.root.resolve().name), symbol)
+        for commit in _commits(repository, head):
+            if not walker.move_to(commit.hash) and standings:
+                standings[-1] = (
+                    commit,
+                    standings[-1][1],
+                )  # The source is the same, so this is how old it is.
+            elif history.commits_read == most:
+                history.notes.append(
+                    f"Only the last {most} versions of the source were read; see --max-commits."
+                )
+                is_whole = False
+                break
+            else:
+                context.progress("Reading commits", history.commits_read, 0)
+                history.commits_read += 1
+                try:
+                    standings.append((commit, walker.standing()))
+                except CannotCheck as error:
+                    history.notes.append(f"{commit.hash[:12]} was passed over: {error}")
+                    walker.forget()
+            if commit.hash == context.since:
+                is_whole = not commit.parents and is_whole
+                break
+    if repository.is_shallow:
+        history.notes.append(f"This clone is shallow; {UNSHALLOW}.")
+    if walker.name is None:
+        kind = CannotCheck if repository.is_shallow or not standings else UsageError
+        raise kind(
+            " ".join([f"no function is named {symbol!r} in the commits that were read.", *history.notes])
+        )
+    history.symbol, history.changes = walker.name, list(_changes(standings[::-1], is_whole))
+    return history
+
+
+def _changes(standings: list[tuple["pydriller.Commit", Standing]], is_whole: bool) -> Iterator[Change]:
+    before = Standing("absent") if is_whole else None
+    for commit, now in standings:
+        if before is None or (now.verdict, now.requires) != (before.verdict, before.requires):
+            about = commit.committer_date.isoformat(), commit.author.name or "", commit.msg.partition("\n")[0]
+            yield Change(
+                commit.hash, *about, before and before.verdict, now.verdict, now.certainty, list(now.requires)
+            )
+        before = now
+
+
+def _commits(repository: Repository, head: str) -> Iterator["pydriller.Commit"]:
+    import git  # Both are slow to load.
+    import pydriller
+
+    class ReadOnlyGit(pydriller.Git):
+        def _open_repository(self) -> None:
+            """PyDriller's own writes a blame setting into .git/config."""
+            self._repo = git.Repo(self.path, search_parent_directories=True)
+
+    reader = ReadOnlyGit(str(repository.folder))
+    try:
+        yield from reader.get_list_commits(head, first_parent=True, reverse=False)
+    finally:
+        reader.clear()  # type: ignore[no-untyped-call]
+
+
+class _Walker:
+    """Keeps a scratch folder in step with one commit after another, newest first."""
+
+    def __init__(self, context: Context, repository: Repository, folder: Path, symbol: str) -> None:
+        self._context, self._repository, self._folder, self._asked = context, repository, folder, symbol
+        file, separator, rest = symbol.partition("::")
+        has_file = bool(separator and language_of(file))
+        self._file = os.path.normpath(file.replace("\\", "/")) if has_file else ""
+        self._wanted = _dotted(rest if has_file else symbol)
+        self._blobs: dict[str, str] = {}
+        self._mentions: set[str] = set()
+        self._is_known = False
+        # The function's full name in the newest commit that has it, and where it was last seen.
+        self.name: str | None = None
+        self._last: Node | None = None
+        # Functions that existed beside it, and so are not its earlier self.
+        self._namesakes: set[str] = set()
+        folder.mkdir(exist_ok=True)
+
+    def move_to(self, commit: str) -> bool:
+        """Whether anything that bears on a verdict differs from the commit before."""
+        files = self._repository.files(commit).items()
+        blobs = {
+            p: blob
+            for p, blob in files
+            if (language_of(p) or _MANIFEST.search(p)) and ".." not in p.split("/")
+        }
+        changed = sorted(
+            {path for path, _ in blobs.items() ^ self._blobs.items()}, key=lambda path: path in blobs
+        )
+        tail = self._wanted.rpartition(".")[2].encode()
+        for path in changed:
+            file = self._folder / path
+            data = self._repository.read(commit, path) if path in blobs else None
+            self._mentions.discard(path)
+            if data is None:
+                file.unlink(missing_ok=True)
+                continue
+            file.parent.mkdir(parents=True, exist_ok=True)
+            file.write_bytes(data)
+            if tail in data.replace(b"\0", b""):
+                self._mentions.add(path)
+        self._blobs, was_known, self._is_known = blobs, self._is_known, True
+        return bool(changed) or not was_known
+
+    def forget(self) -> None:
+        self._is_known = False
+
+    def standing(self) -> Standing:
+        if not self._mentions:
+            return Standing("absent")
+        project = open_project(self._folder, self._context.project.config, strict=False)
+        gc.collect()  # Collection is off during a run, and each commit leaves a whole graph behind.
+        try:
+            analysis = Context(project, self._context.cache, lambda *_: None, is_earlier=True).analysis
+        except CannotCheck as error:
+            raise CannotCheck(str(error).replace(str(self._folder), "this folder")) from error
+        if unread := [f"{path}: {cause}" for path, cause in project.skipped if path in self._mentions]:
+            raise CannotCheck(unread[0])
+        found = self._find(analysis.symbols)
+        if not found:
+            return Standing("absent")
+        self._last = node = min(found, key=analysis.stage)
+        self.name = self.name or node.name
+        verdict, certainty, requires = analysis.judge(node, analysis.label(node))
+        return Standing(verdict, certainty, tuple(requires))
+
+    def _find(self, functions: list[Node]) -> list[Node]:
+        """Overloads share a name. A function that moved to another file keeps its name within the file."""
+        if self._last is None:
+            in_file = [node for node in functions if self._file in ("", node.path)]
+            found = [node for node in in_file if _dotted(node.name) == self._wanted]
+            found = found or [node for node in in_file if _dotted(node.name).endswith(self._wanted)]
+            self._namesakes = {node.name for node in functions} - {node.name for node in found}
+            if len(names := sorted({node.name for node in found})) > 1:
+                raise UsageError(f"{self._asked!r} is ambiguous: {', '.join(names[:8])}")
+            return found
+        if same := [node for node in functions if node.name == self._last.name]:
+            return same
+        module = _dotted(Path(self._last.path).stem) + "."
+        local = "." + _dotted(self._last.name).rpartition(module)[2].lstrip(".")
+        moved = [
+            node
+            for node in functions
+            if _dotted(node.name).endswith(local) and node.name not in self._namesakes
+        ]
+        return moved if len({node.name for node in moved}) == 1 else []
+
+
+def _dotted(name: str) -> str:
+    return "." + name.replace("::", ".").replace(":", ".")

@@ -1,0 +1,80 @@
+"""What mutation outcomes mean for a merge, and the rule for gates that this machine cannot run."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from livepath_audit.mutation.edits import describe
+from livepath_audit.mutation.evidence import evidence_state
+from livepath_audit.mutation.gates import Gate
+from livepath_audit.mutation.machine import missing_needs
+from livepath_audit.mutation.model import CAUGHT, Judged, Machine, Result
+from livepath_audit.reach.model import Finding
+from livepath_audit.records.owed import OwedRow
+
+
+@dataclass(frozen=True)
+class Unmet:
+    gate: Gate
+    is_excused: bool
+    message: str
+
+    def results(self) -> list[Judged]:
+        gate = self.gate
+        return [
+            Judged(
+                Result(
+                    gate.row,
+                    "not-run",
+                    describe(each.change),
+                    gate.path,
+                    each.line,
+                    self.message,
+                    each.command,
+                )
+            )
+            for each in gate.mutations
+        ]
+
+
+def unmet_gates(
+    root: Path, gates: Sequence[Gate], machine: Machine, open_rows: Callable[[], Sequence[OwedRow]]
+) -> list[Unmet]:
+    """A gate whose need is missing must have fresh evidence, or be owed."""
+    unmet = []
+    for gate in gates:
+        if missing := missing_needs(gate.needs, machine):
+            lack = f"This machine has no {' or '.join(missing)}"
+            if (state := evidence_state(root, gate)) == "fresh":
+                unmet.append(Unmet(gate, True, f"{lack}; the stored evidence still matches the code."))
+            elif row := next((row for row in open_rows() if _owes(row, gate)), None):
+                unmet.append(Unmet(gate, True, f"{lack}; the run is owed at {row.path}:{row.line}."))
+            else:
+                repair = f"Record it on a machine that has, or list the gate `{gate.row}` under Owed."
+                unmet.append(Unmet(gate, False, f"{lack}, and the gate's evidence is {state}. {repair}"))
+    return unmet
+
+
+def _owes(row: OwedRow, gate: Gate) -> bool:
+    """A row that the gate's own spec merely owns may be about anything."""
+    return row.mentions(gate.row) and any(word in row.text.lower() for word in ("gate", *gate.needs))
+
+
+def outcome_findings(results: Sequence[Judged], unmet: Sequence[Unmet]) -> list[Finding]:
+    uncaught = (each.result for each in results if each.result.outcome not in CAUGHT)
+    findings = [
+        Finding(
+            f"gate-{each.outcome}",
+            each.path,
+            each.line,
+            f"`{each.gate}`: {each.mutation}. {each.message}",
+            each.gate,
+            True,
+        )
+        for each in uncaught
+    ]
+    return findings + [
+        Finding("gate-not-run", each.gate.path, 1, f"`{each.gate.row}`: {each.message}", each.gate.row, True)
+        for each in unmet
+        if not each.is_excused
+    ]

@@ -1,0 +1,177 @@
+"""Owed rows agree with the code, the gates and the tracker."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import cached_property
+
+from livepath_audit.check.anchors import AnchorJudge, Standing, stale
+from livepath_audit.check.part import Context, Outcome, finding, malformed
+from livepath_audit.errors import CannotCheck
+from livepath_audit.languages.registry import language_of
+from livepath_audit.mutation.evidence import evidence_state
+from livepath_audit.mutation.gates import Gate
+from livepath_audit.reach.model import VERDICTS, Finding, GuardEntry, SymbolEntry
+from livepath_audit.records.anchors import Anchor
+from livepath_audit.records.issues import Tracker, load_tracker
+from livepath_audit.records.naming import Code
+from livepath_audit.records.owed import OwedRow
+
+_DEAD = ("test-only", "unreached")
+# A row about a piece of a function is not paid by the function being reached.
+_A_PIECE = re.compile(r"(?i)\b(?:branch(?:es)?|parameters?|arguments?|fields?|counters?|flags?)\b")
+_GATE_GOES_RED = re.compile(r"(?i)[^|.]{0,200}\bgate\b[^|.]{0,100}\b(?:go|goes|turns?|is) red\b")
+_UNGATED = re.compile(r"(?i)\b(?:ungated|no gate|(?:lacks|needs) a gate|gate (?:is|stays) green)\b")
+
+
+def check_owed(context: Context) -> Outcome:
+    owed, tracker = context.owed, load_tracker(context.library, context.issue_lists)
+    outcome = Outcome(len(owed.rows), "row", malformed([*owed.malformed, *tracker.malformed]))
+    judge = AnchorJudge(context)
+    for row in owed.open_rows:
+        outcome.findings += [*_anchor_findings(row, judge), *_record_findings(row, tracker)]
+        if gate := _paying_gate(context, row):
+            message = f"this is paid: the gate {gate.row} goes red, by its stored evidence; close the row"
+            outcome.findings.append(_about(row, "owed-paid", message))
+    outcome.findings += _rowless_issues(context, tracker)
+    try:
+        if owed.rows and any(map(language_of, context.project.files)):
+            graph = _Graph(context)
+            outcome.findings += [each for row in owed.rows for each in graph.findings(row)]
+    except CannotCheck as error:
+        outcome.could_not_check.append(f"the rows were not compared with the code: {error}")
+    unknown = {name for row in owed.open_rows for name in row.trackers if name not in tracker.issues}
+    if unknown:
+        outcome.notes.append(f"trackers whose state no issue file or --issues list gives: {len(unknown)}")
+    return outcome
+
+
+def _about(row: OwedRow, rule: str, message: str, fails: bool = True) -> Finding:
+    return finding(rule, row.path, row.line, message, row.text[:80], fails)
+
+
+def _anchor_findings(row: OwedRow, judge: AnchorJudge) -> Iterator[Finding]:
+    """Code that a row merely proposes, as under Closes when, need not exist yet."""
+    for anchor in row.anchors:
+        is_subject = anchor in row.subjects
+        if not anchor.is_file and anchor not in row.proposed:
+            doubtful = (judge.follows_upstream and not row.verdict) or "upstream" in row.what.lower()
+            standing: Standing = "ours" if is_subject and not doubtful else "record"
+            kind, problem = judge.judge(anchor, standing)
+            if kind == "bad":
+                yield stale(anchor, problem)
+
+
+def _record_findings(row: OwedRow, tracker: Tracker) -> Iterator[Finding]:
+    if row.state == "ambiguous":
+        message = (
+            "it is unclear whether this row is closed, so it counts as open; close it plainly, or split it"
+        )
+        yield _about(row, "owed-ambiguous", message, fails=False)
+    if row.owner is None:
+        yield _about(row, "owed-no-owner", "this row has no owner; name a row, a stage or an issue")
+    if row.trackers and all(name in tracker.issues and tracker.issues[name].closed for name in row.trackers):
+        message = f"this row is open, but its tracker is closed: {', '.join(row.trackers)}"
+        yield _about(row, "owed-tracker-closed", message)
+
+
+def _paying_gate(context: Context, row: OwedRow) -> Gate | None:
+    """The gate that a row is waiting for, if it is red now. Merely owning a row pays nothing."""
+    if "gate" not in row.text.lower():
+        return None
+    promise = _GATE_GOES_RED.search(row.text)
+    about = (promise[0] if promise else "") + (
+        f" {row.what}" if re.search(r"(?i)\bgates?\b", row.what) else ""
+    )
+    named = {word.upper() for word in re.findall(r"[\w-]+", about)}
+    gates = [gate for gate in context.gates if gate.row.upper() in named]
+    if not gates and (promise or _UNGATED.search(row.text)):
+        symbols = [each.symbol if isinstance(each, Anchor) else each for each in row.subjects]
+        own = [gate for gate in context.gates if gate.row.upper() in (row.row, (row.owner or "").upper())]
+        if symbols:
+            tail = symbols[0].rpartition(".")[2]
+            gates = [
+                gate for gate in context.gates if tail in re.findall(r"\w+", context.library.read(gate.path))
+            ]
+        elif promise and re.search(r"(?i)\b(?:its|the|this) gate\b", promise[0]):
+            gates = own
+    fresh = bool(gates) and all(evidence_state(context.project.root, gate) == "fresh" for gate in gates)
+    return gates[0] if fresh else None
+
+
+def _rowless_issues(context: Context, tracker: Tracker) -> Iterator[Finding]:
+    specs = defaultdict(set)
+    for row in context.owed.rows:
+        for name in row.issues:
+            specs[name].add(row.path)
+    for issue in tracker.rowless:
+        listed = sorted({path for name in issue.names for path in specs[name]})
+        if len(listed) != 1:
+            message = (
+                f"an issue without a row must be owed by one spec, and is by {', '.join(listed) or 'none'}"
+            )
+            yield finding("issue-not-owed", issue.path, 1, message, issue.path)
+
+
+class _Graph:
+    """Compares what a row says of its code with the verdicts."""
+
+    def __init__(self, context: Context) -> None:
+        self._context = context
+
+    def findings(self, row: OwedRow) -> Iterator[Finding]:
+        if not row.verdict or not row.subjects:
+            return
+        named = [self._context.naming.code(subject, names_classes=True) for subject in row.subjects]
+        if not named[0].functions:
+            return
+        # The row is about what it names first. What follows is often the caller that should exist.
+        first = self._entries(named[0])
+        best = min(first, key=lambda entry: (VERDICTS.index(entry.verdict), entry.certainty == "possible"))
+        name, claimed = best.name, VERDICTS.index(row.verdict)
+        dead_guards = any(guard.verdict in _DEAD for guard in self._guards(named[0]))
+        if row.state == "closed":
+            if (
+                best.verdict in _DEAD
+                and row.verdict in _DEAD
+                and not dead_guards
+                and self._is_unowed(named[0])
+            ):
+                yield _about(row, "owed-overclaim", f"this row is closed, but {name} is still {best.verdict}")
+        elif VERDICTS.index(best.verdict) > claimed and (row.verdict_is_exact or row.verdict not in _DEAD):
+            yield _about(row, "owed-overclaim", f"this row says {row.verdict}, but {name} is {best.verdict}")
+        elif best.verdict == row.verdict and row.verdict not in _DEAD and best.certainty == "possible":
+            message = f"this row says {row.verdict}, but {name} is only possibly reached"
+            yield _about(row, "owed-overclaim", message)
+        elif (
+            claimed and not _A_PIECE.search(row.what) and all(self._is_paid(each, claimed) for each in named)
+        ):
+            yield _about(row, "owed-paid", f"this is paid: {name} is {best.verdict} now; close the row")
+
+    def _is_paid(self, code: Code, claimed: int) -> bool:
+        entries: list[SymbolEntry | GuardEntry] = [*self._entries(code), *self._guards(code)]
+        needed = VERDICTS[: min(claimed, 2)]
+        return all(entry.verdict in needed and entry.certainty != "possible" for entry in entries)
+
+    def _is_unowed(self, code: Code) -> bool:
+        return not any(self._context.naming.is_owed(node.path, node.line) for node in code.functions)
+
+    def _entries(self, code: Code) -> list[SymbolEntry]:
+        return [self._symbols[node.path, node.line, node.name] for node in code.functions]
+
+    def _guards(self, code: Code) -> list[GuardEntry]:
+        regions = code.regions
+        return [
+            g for path, first, last in regions for g in self._guards_by_path[path] if first <= g.line <= last
+        ]
+
+    @cached_property
+    def _symbols(self) -> dict[tuple[str, int, str], SymbolEntry]:
+        return {(each.path, each.line, each.name): each for each in self._context.report.symbols}
+
+    @cached_property
+    def _guards_by_path(self) -> dict[str, list[GuardEntry]]:
+        by_path = defaultdict(list)
+        for guard in self._context.report.guards:
+            by_path[guard.path].append(guard)
+        return by_path

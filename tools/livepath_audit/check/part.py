@@ -1,0 +1,124 @@
+"""What each part of `audit check` is given, and what it hands back."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+from livepath_audit.errors import CannotCheck
+from livepath_audit.mutation.gates import Gate, load_gates
+from livepath_audit.project.tree import Project
+from livepath_audit.reach.analysis import Analysis, link, require_matches, require_roots
+from livepath_audit.reach.findings import build_report
+from livepath_audit.reach.indexing import Cache, Progress
+from livepath_audit.reach.model import Finding, Report, Skipped
+from livepath_audit.reach.solver import Solution
+from livepath_audit.records.library import Library, Malformed
+from livepath_audit.records.matrix import Matrices, load_matrices
+from livepath_audit.records.naming import Naming
+from livepath_audit.records.owed import Owed, OwedRow, load_owed
+from livepath_audit.records.pins import Pins, load_pins
+from livepath_audit.records.repository import Repository
+
+
+@dataclass(slots=True)
+class Outcome:
+    checked: int
+    # What was counted, in the singular.
+    noun: str
+    findings: list[Finding] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    # Why the part, or some of it, could not be checked. This is never a pass.
+    could_not_check: list[str] = field(default_factory=list)
+
+
+def finding(rule: str, path: str, line: int, message: str, subject: str, fails: bool = True) -> Finding:
+    """`subject` identifies the finding across commits, so it holds no line number of the citing file."""
+    return Finding(rule, path, line, message, subject, fails)
+
+
+def malformed(items: Iterable[Malformed]) -> list[Finding]:
+    return [finding("malformed-record", each.path, each.line, each.cause, each.cause) for each in items]
+
+
+@dataclass
+class Context:
+    """One tree. Everything is read when a part first asks for it."""
+
+    project: Project
+    cache: Cache
+    progress: Progress
+    # None outside a git checkout.
+    repository: Repository | None = None
+    # The merge base that `--since` gave.
+    since: str | None = None
+    # An earlier commit, where today's patterns and entries may not match yet.
+    is_earlier: bool = False
+    issue_lists: tuple[Path, ...] = ()
+    upstream: Repository | None = None
+    # A message to check in place of those of the commits.
+    message: Path | None = None
+
+    @cached_property
+    def library(self) -> Library:
+        return Library(self.project, strict=not self.is_earlier)
+
+    @cached_property
+    def owed(self) -> Owed:
+        return load_owed(self.library)
+
+    @property
+    def open_rows(self) -> list[OwedRow]:
+        return self.owed.open_rows
+
+    @cached_property
+    def matrices(self) -> Matrices:
+        return load_matrices(self.library)
+
+    @cached_property
+    def pins(self) -> Pins:
+        return load_pins(self.library)
+
+    @cached_property
+    def gates(self) -> list[Gate]:
+        return load_gates(self.project.root)
+
+    @property
+    def analysis(self) -> Analysis:
+        if isinstance(self._analysis, CannotCheck):
+            raise self._analysis
+        return self._analysis
+
+    @cached_property
+    def _analysis(self) -> Analysis | CannotCheck:
+        try:
+            facts = link(self.project, self.cache, self.progress)
+            if not self.is_earlier:
+                require_matches(self.project, facts)
+            require_roots(self.project, facts)
+        except CannotCheck as error:
+            return error
+        self.progress("Solving", 0, 0)
+        return Analysis(self.project, facts, Solution(facts))
+
+    @cached_property
+    def naming(self) -> Naming:
+        return Naming(self.analysis, self.library, self.open_rows)
+
+    @cached_property
+    def report(self) -> Report:
+        return build_report(self.analysis, self.naming.covers)
+
+    def skipped(self) -> list[Skipped]:
+        causes = {**self.library.skipped, **self.library.resolver.unreadable, **dict(self.project.skipped)}
+        return [Skipped(*each) for each in sorted(causes.items())]
+
+
+@dataclass(frozen=True)
+class Part:
+    name: str
+    run: Callable[[Context], Outcome]
+    # It judges the change itself, so there is nothing to compare with at the base.
+    reads_history: bool = False
+    # It runs the audited code: last, on the main thread, and never at the base.
+    runs_code: bool = False

@@ -1,0 +1,170 @@
+"""Running the parts, and narrowing their findings to what a change made worse."""
+
+import tempfile
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from livepath_audit.check.anchors import check_anchors
+from livepath_audit.check.commits import check_append_only, check_commits
+from livepath_audit.check.matrices import check_matrices
+from livepath_audit.check.owed import check_owed
+from livepath_audit.check.part import Context, Outcome, Part
+from livepath_audit.check.pins import check_pins
+from livepath_audit.check.registration import check_tests
+from livepath_audit.errors import AuditError, CannotCheck
+from livepath_audit.languages.registry import language_of
+from livepath_audit.project.tree import open_project
+from livepath_audit.reach.model import Finding, Report, Skipped
+from livepath_audit.reach.since import export, keep_changes, without
+
+
+def check_reachability(context: Context) -> Outcome:
+    report = context.report
+    notes = [f"guards: {len(report.guards)}; roots: {len(report.roots)}", *report.notes]
+    return Outcome(len(report.symbols) or len(report.roots), "function", list(report.findings), notes)
+
+
+def check_unowed_guards(context: Context) -> Outcome:
+    if not any(map(language_of, context.project.files)):
+        return Outcome(0, "guard", notes=["there is no source file to compare the rows with"])
+    findings = [each for each in context.report.findings if each.rule == "unreached-guard"]
+    unowed = [replace(each, message=f"{each.message}, and no open row names it") for each in findings]
+    return Outcome(len(context.report.symbols), "function", unowed)
+
+
+PARTS = (
+    Part("reachability", check_reachability),
+    Part("owed", check_owed),
+    Part("anchors", check_anchors),
+    Part("matrices", check_matrices),
+    Part("pins", check_pins),
+    Part("tests", check_tests),
+    Part("commits", check_commits, reads_history=True),
+    Part("append-only", check_append_only, reads_history=True),
+)
+OWED_PARTS = (Part("owed", check_owed), Part("reachability", check_unowed_guards))
+
+
+@dataclass(slots=True)
+class PartResult:
+    """Field names are the JSON keys."""
+
+    name: str
+    # passed, failed, could-not-check, nothing-to-check or off.
+    status: str
+    checked: int
+    unit: str
+    findings: int
+    # Findings left out because the base of `--since` has them too.
+    preexisting: int
+    notes: list[str]
+    could_not_check: list[str]
+
+
+@dataclass(slots=True)
+class Results:
+    since: str | None
+    parts: list[PartResult]
+    findings: list[Finding]
+    skipped: list[Skipped]
+
+    @property
+    def exit_code(self) -> int:
+        statuses = {part.status for part in self.parts}
+        return (
+            1
+            if "failed" in statuses
+            else 3
+            if "could-not-check" in statuses or "passed" not in statuses
+            else 0
+        )
+
+
+class Run:
+    def __init__(self, context: Context, parts: tuple[Part, ...]) -> None:
+        """Those of the parts that are never added are reported as off."""
+        self._context, self._parts = context, parts
+        self._outcomes: dict[str, Outcome] = {}
+        self._preexisting = Counter[str]()
+
+    def add(self, parts: list[Part]) -> None:
+        outcomes = {part: _outcome(part, self._context) for part in parts}
+        self._outcomes.update({part.name: outcome for part, outcome in outcomes.items()})
+        compared = [p for p in parts if outcomes[p].findings and not (p.reads_history or p.runs_code)]
+        if compared and self._context.since:
+            with _earlier(self._context, self._context.since) as base:
+                for part in compared:
+                    self._keep_new(part, outcomes[part], base)
+
+    def _keep_new(self, part: Part, outcome: Outcome, base: Context) -> None:
+        before: list[Finding] = []
+        with suppress(AuditError):  # What could not be read then excuses nothing now.
+            before = part.run(base).findings
+        count = len(outcome.findings)
+        if part.run is check_reachability:
+            report = Report([], [], [], outcome.findings, [])
+            keep_changes(report, Report([], [], [], before, []))
+            outcome.findings = report.findings
+        else:
+            outcome.findings = _new(outcome.findings, before, self._renames())
+        self._preexisting[part.name] = count - len(outcome.findings)
+
+    def _renames(self) -> dict[str, str]:
+        repository, since = self._context.repository, self._context.since
+        return repository.renames(since) if repository and since else {}
+
+    def results(self) -> Results:
+        parts, findings = [], []
+        reported: set[tuple[str, str, int, str]] = set()
+        for part in self._parts:
+            if (outcome := self._outcomes.get(part.name)) is None:
+                parts.append(PartResult(part.name, "off", 0, "", 0, 0, [], []))
+                continue
+            # Two parts can meet the same fault, such as a stale anchor in an owed row.
+            unique = {(each.path, each.rule, each.line, each.message): each for each in outcome.findings}
+            own = [each for key, each in unique.items() if key not in reported]
+            reported.update(unique)
+            findings += sorted(own, key=lambda each: (each.path, each.line))
+            status = "passed" if outcome.checked else "nothing-to-check"
+            status = "could-not-check" if outcome.could_not_check else status
+            status = "failed" if any(each.fails for each in own) else status
+            counts = outcome.checked, outcome.noun, len(own), self._preexisting[part.name]
+            parts.append(PartResult(part.name, status, *counts, outcome.notes, outcome.could_not_check))
+        return Results(self._context.since, parts, findings, self._context.skipped())
+
+
+def _outcome(part: Part, context: Context) -> Outcome:
+    try:
+        return part.run(context)
+    except CannotCheck as error:
+        return Outcome(0, "", could_not_check=[str(error)])
+
+
+@contextmanager
+def _earlier(context: Context, commit: str) -> Iterator[Context]:
+    project = context.project
+    with tempfile.TemporaryDirectory(prefix="audit-since-") as scratch:
+        folder = Path(scratch, project.root.resolve().name)  # A package takes its name from its folder.
+        folder.mkdir(exist_ok=True)
+        export(project.root, commit, folder, project.config.max_file_bytes)
+        yield replace(
+            context, project=open_project(folder, project.config, strict=False), since=None, is_earlier=True
+        )
+
+
+def _new(now: list[Finding], before: list[Finding], renames: dict[str, str]) -> list[Finding]:
+    """Lines shift and files move, so neither counts. The same fault made a second time does."""
+    before = [
+        replace(f, path=renames.get(f.path, f.path), symbol=renames.get(f.symbol, f.symbol)) for f in before
+    ]
+    keys: list[Callable[[Finding], Hashable]] = [
+        lambda each: (each.rule, each.path, each.line, each.symbol),
+        lambda each: (each.rule, each.path, each.symbol),
+        lambda each: (each.rule, each.symbol),
+    ]
+    for key in keys:
+        now, before = without(now, before, key), without(before, now, key)
+    return now

@@ -1,0 +1,140 @@
+"""One mutation for each production call that a change uses to wire code in, and the tests that reach it."""
+
+import importlib.util
+import os
+import re
+import shlex
+import sys
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from livepath_audit.errors import UsageError
+from livepath_audit.languages.facts import Node, Stage, owner
+from livepath_audit.mutation.campaign import trial_of
+from livepath_audit.mutation.edits import changed_lines
+from livepath_audit.mutation.edits.files import git, read
+from livepath_audit.mutation.edits.source import name_parts
+from livepath_audit.mutation.model import DeleteCall, Edit, Site, Trial
+from livepath_audit.project.roles import Role
+from livepath_audit.reach.analysis import Analysis
+from livepath_audit.reach.graph import call_graph
+
+DERIVED_GATE = "since"
+_MOST_SELECTED = 200
+_CMAKE_BUILD = "cmake -S . -B build/audit && cmake --build build/audit"
+
+
+@dataclass(frozen=True)
+class Wiring:
+    trials: list[Trial]
+    # New wiring with no call to delete, such as a callback that is only handed over.
+    left_out: list[str]
+
+
+def derive(
+    now: Analysis, before: Analysis | None, base: str, command: str | None, build: str | None
+) -> Wiring:
+    root, wiring, seen = now.project.root.resolve(), Wiring([], []), set()
+    callers = _callers(now)
+    for caller, callee, line in _new_calls(now, before, base):
+        *outer, name = name_parts(callee.name)
+        written = outer[-1] if outer and name in ("__init__", "__new__", "__post_init__") else name
+        trial = _deletion(root, Site(caller.path, line), written)
+        if trial is None:
+            wiring.left_out.append(f"{caller.path}:{line} reaches {callee.name} with no call to delete")
+        elif trial.mutants not in seen:
+            seen.add(trial.mutants)
+            chosen = replace(trial, command=command, build=build) if command else None
+            wiring.trials.append(chosen or _with_tests(replace(trial, build=build), caller, callers, now))
+    return wiring
+
+
+def _deletion(root: Path, site: Site, callee: str) -> Trial | None:
+    # An alias, or an object that is called, is written under another name than the one it reaches.
+    for written in (callee, None):
+        try:
+            return trial_of(root, DERIVED_GATE, DeleteCall(site, written), "")
+        except UsageError:
+            continue
+    return None
+
+
+def _shipped(analysis: Analysis) -> dict[str, Node]:
+    return {node.name: node for node in analysis.symbols if analysis.stage(node) <= Stage.OPT_IN}
+
+
+def _new_calls(now: Analysis, before: Analysis | None, base: str) -> Iterator[tuple[Node, Node, int]]:
+    """Calls on changed lines, from code that users reach to code that they did not."""
+    root, shipped = now.project.root.resolve(), _shipped(now)
+    earlier = _shipped(before) if before else {}
+    modules = {node.name: node for node in now.facts.nodes if node.kind in ("module", "lambda")}
+    changed: dict[str, set[int]] = {}
+    for edge in call_graph(now.facts, imports=False):
+        caller = shipped.get(edge.caller) or modules.get(edge.caller)
+        if caller is None or now.stage(caller) > Stage.OPT_IN or edge.callee == edge.caller:
+            continue
+        if edge.callee in shipped and edge.callee not in earlier:
+            if edge.path not in changed:
+                old = git(root, "cat-file", "blob", f"{base}:./{edge.path}").stdout
+                changed[edge.path] = set(changed_lines(Edit(edge.path, old, read(root, edge.path))))
+            if edge.line in changed[edge.path]:
+                yield replace(caller, path=edge.path), shipped[edge.callee], edge.line
+
+
+def _callers(analysis: Analysis) -> dict[str, list[Node]]:
+    callers = defaultdict(list)
+    for edge in analysis.facts.edges:
+        callers[edge.target.name].append(owner(edge.source))
+    return callers
+
+
+def _tests_reaching(target: Node, callers: dict[str, list[Node]], analysis: Analysis) -> list[Node]:
+    pending, reached = [target.name], {target.name: target}
+    while pending:
+        for caller in callers.get(pending.pop(), ()):
+            if caller.name not in reached:
+                reached[caller.name] = caller
+                pending.append(caller.name)
+    tests = {root.node.name for root in analysis.facts.roots if root.role is Role.TEST}
+    return [node for name, node in sorted(reached.items()) if name in tests and node.kind == "function"]
+
+
+def _with_tests(trial: Trial, caller: Node, callers: dict[str, list[Node]], analysis: Analysis) -> Trial:
+    root = analysis.project.root
+    tests = [test for test in _tests_reaching(caller, callers, analysis) if test.language == caller.language]
+    build = trial.build
+    if caller.language == "python":
+        suite = _pytest(root)
+        selected = [name for test in tests if (name := _pytest_id(test))]
+    elif caller.language == "rust":
+        suite = "cargo test --workspace"
+        selected = ["--", *(name_parts(test.name)[-1] for test in tests)] if tests else []
+    elif (root / "CMakeLists.txt").is_file():
+        suite, selected, build = "ctest --test-dir build/audit", [], build or _CMAKE_BUILD
+    else:
+        raise UsageError(f"--since: say how to test {caller.path}, with --build and a command after --")
+    if not selected or len(selected) > _MOST_SELECTED:
+        return replace(trial, command=suite, build=build)
+    return replace(trial, command=f"{suite} {shlex.join(selected)}", build=build, whole_suite=suite)
+
+
+def _pytest(root: Path) -> str:
+    for environment in (os.environ.get("VIRTUAL_ENV"), ".venv", "venv"):
+        if environment and (root / environment / "bin" / "pytest").exists():
+            return shlex.join([f"{environment}/bin/python", "-m", "pytest", "-q"])
+    return (
+        shlex.join([sys.executable, "-m", "pytest", "-q"])
+        if importlib.util.find_spec("pytest")
+        else "pytest -q"
+    )
+
+
+def _pytest_id(test: Node) -> str | None:
+    parts, module = name_parts(test.name), Path(test.path).stem
+    inner = parts[parts.index(module) + 1 :] if module in parts else parts[-1:]
+    is_collected = (
+        inner and inner[-1].startswith("test") and not any(re.match("[a-z]", each) for each in inner[:-1])
+    )
+    return "::".join([test.path, *inner]) if is_collected else None

@@ -1,0 +1,130 @@
+"""`audit check` and `audit owed`."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+from livepath_audit.check.part import Context
+from livepath_audit.check.run import OWED_PARTS, PARTS, Results, Run
+from livepath_audit.cli.common import (
+    FILE,
+    FOLDER,
+    Request,
+    emit,
+    format_option,
+    run,
+    static_root_options,
+    tree_options,
+)
+from livepath_audit.errors import UsageError
+from livepath_audit.project.tree import open_project
+from livepath_audit.reach.indexing import Progress
+from livepath_audit.records.repository import Repository
+from livepath_audit.report.check import render_check, render_owed, row_fields
+from livepath_audit.report.json import fields_of, render_json
+
+T = TypeVar("T")
+
+_RENDERERS: dict[str, Callable[[Results], str]] = {}
+_PART = click.Choice([part.name for part in PARTS], case_sensitive=False)
+_issues_option = click.option(
+    "--issues",
+    multiple=True,
+    type=FILE,
+    help="A list of issues and their states, as JSON or CSV. Repeatable.",
+)
+
+
+@contextmanager
+def opened(request: Request, since: str | None = None, upstream: Path | None = None) -> Iterator[Context]:
+    """The tree with its repository, if it has one. `--since` needs one."""
+    with ExitStack() as stack:
+        context = Context(open_project(request.path, request.config()), request.cache(), _silent)
+        with suppress(UsageError) if since is None else ExitStack():
+            context.repository = stack.enter_context(closing(Repository(request.path)))
+        if context.repository and since is not None:
+            context.since = context.repository.merge_base(since)
+        if upstream:
+            context.upstream = stack.enter_context(closing(Repository(upstream)))
+        yield context
+
+
+def _silent(step: str, done: int, total: int) -> None:
+    """Progress, while there is no display for it."""
+
+
+def with_progress(context: Context, job: Callable[[], T]) -> T:
+    def watched(progress: Progress) -> T:
+        context.progress = progress
+        try:
+            return job()
+        finally:
+            context.progress = _silent
+
+    return run(watched)
+
+
+@click.command()
+@tree_options
+@static_root_options
+@click.option("--since", metavar="REV", help="Report only what got worse since the merge base with REV.")
+@click.option("--only", multiple=True, type=_PART, help="Run just this part. Repeatable.")
+@click.option("--skip", multiple=True, type=_PART, help="Leave this part out. Repeatable.")
+@_issues_option
+@click.option("--upstream", type=FOLDER, help="A clone of the upstream project, to check anchors into it.")
+@click.option(
+    "--message", type=FILE, help="Check this message, such as a pull request's, and not the commits'."
+)
+@format_option("text", "json", "sarif", "github")
+def check(
+    since: str | None,
+    only: tuple[str, ...],
+    skip: tuple[str, ...],
+    issues: tuple[Path, ...],
+    upstream: Path | None,
+    message: Path | None,
+    form: str,
+    output: Path | None,
+    **options: Any,
+) -> None:
+    """Run every check that a change should pass before it is merged."""
+    with opened(Request(**options), since, upstream) as context:
+        context.issue_lists, context.message = issues, message
+        wanted = set(only) or {part.name for part in PARTS} - set(context.project.config.skip)
+        parts = [part for part in PARTS if part.name in wanted - set(skip)]
+        checks = Run(context, PARTS)
+        with_progress(context, lambda: checks.add([part for part in parts if not part.runs_code]))
+        checks.add([part for part in parts if part.runs_code])
+        results = checks.results()
+    _finish(form, output, results, render_check(results), fields_of(results))
+
+
+@click.command()
+@tree_options
+@static_root_options
+@_issues_option
+@format_option("text", "json", "sarif", "github")
+def owed(issues: tuple[Path, ...], form: str, output: Path | None, **options: Any) -> None:
+    """List what the specs say is owed, and check it against the code."""
+    with opened(Request(**options)) as context:
+        context.issue_lists = issues
+        checks = Run(context, OWED_PARTS)
+        with_progress(context, lambda: checks.add(list(OWED_PARTS)))
+        results, rows = checks.results(), context.owed.rows
+    fields = {"rows": list(map(row_fields, rows)), "findings": results.findings, "skipped": results.skipped}
+    _finish(form, output, results, render_owed(rows, results), {**fields, "parts": results.parts})
+
+
+def _finish(form: str, output: Path | None, results: Results, text: str, fields: dict[str, Any]) -> None:
+    if form == "text":
+        emit(text, output)
+    else:
+        emit(render_json(fields) if form == "json" else _RENDERERS[form](results), output)
+    if form in _RENDERERS or (output and results.exit_code):
+        # A CI log should still say what was checked, and why the job failed.
+        click.echo(text, err=True, nl=False)
+    if results.exit_code:
+        raise SystemExit(results.exit_code)

@@ -1,0 +1,261 @@
+"""`audit mutate`."""
+
+import os
+import re
+import shlex
+import sys
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import click
+
+from livepath_audit.check.outcomes import Unmet, outcome_findings, unmet_gates
+from livepath_audit.check.wiring import Wiring, derive
+from livepath_audit.cli.common import FILE, Request, emit, format_option, run
+from livepath_audit.errors import CannotCheck, UsageError
+from livepath_audit.mutation import evidence
+from livepath_audit.mutation.campaign import Campaign, checkout_of, trial_of, trials_of
+from livepath_audit.mutation.edits.files import inside
+from livepath_audit.mutation.gates import GATES_FOLDER, Gate, load_gates
+from livepath_audit.mutation.machine import describe_machine
+from livepath_audit.mutation.model import (
+    CAUGHT,
+    FINDINGS,
+    Change,
+    DeleteCall,
+    DisableGuard,
+    Judged,
+    Patch,
+    Replace,
+    Revert,
+    Site,
+    Trial,
+)
+from livepath_audit.project.config import load_config
+from livepath_audit.project.tree import open_project
+from livepath_audit.reach.indexing import Progress
+from livepath_audit.reach.since import merge_base
+from livepath_audit.records.library import Library
+from livepath_audit.records.owed import OwedRow, load_owed
+from livepath_audit.report.json import render_json
+from livepath_audit.report.mutation import render_judged, render_totals
+from livepath_audit.report.text import printable
+
+_AD_HOC_GATE = "ad-hoc"
+
+
+class _WithCommand(click.Command):
+    """Everything after `--` is the test command, and everything before it is ours."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        options = [each for each in self.params if isinstance(each, click.Option) and not each.is_flag]
+        values = {flag: option.nargs for option in options for flag in option.opts}
+        at = 0
+        while at < len(args) and args[at] != "--":
+            at += 1 + values.get(args[at], 0)
+        rest = super().parse_args(ctx, args[:at])
+        words = args[at + 1 :]
+        is_shell_text = len(words) == 1 and not os.path.exists(words[0])
+        ctx.params["command"] = words[0] if is_shell_text else shlex.join(words)
+        return rest
+
+    def collect_usage_pieces(self, ctx: click.Context) -> list[str]:
+        return [*super().collect_usage_pieces(ctx), "[-- COMMAND...]"]
+
+
+@click.command(cls=_WithCommand)
+@click.argument("rows", nargs=-1, metavar="[GATE]...")
+@click.option("--call", multiple=True, metavar="FILE:LINE", help="Delete the call on this line.")
+@click.option("--callee", metavar="NAME", help="Which call, if the line has several.")
+@click.option("--guard", multiple=True, metavar="FILE:LINE", help="Disable the guard on this line.")
+@click.option("--revert", multiple=True, metavar="FILE@REV", help="Put back the file as it was at REV.")
+@click.option(
+    "--replace", multiple=True, nargs=3, metavar="FILE:LINE OLD NEW", help="Change text on this line."
+)
+@click.option("--patch", multiple=True, metavar="FILE", help="Apply a unified diff.")
+@click.option("--build", metavar="CMD", help="Run this before each run of COMMAND.")
+@click.option("--control", multiple=True, metavar="CMD", help="This must stay green. Repeatable.")
+@click.option("--since", metavar="REV", help="Also delete each call that has wired code in since REV.")
+@click.option("--shard", metavar="K/N", help="Run the Kth of N shares of the mutations.")
+@click.option(
+    "-j", "--jobs", type=click.IntRange(1, 256), default=1, show_default=True, help="Mutations at once."
+)
+@click.option(
+    "--timeout", type=click.FloatRange(0, min_open=True), help="Seconds, instead of 5 x baseline + 5."
+)
+@click.option("--record", is_flag=True, help="Store the evidence in .agents/evidence.")
+@click.option("-o", "--output", type=FILE, help="Write to this file instead of standard output.")
+@format_option("text", "json", "sarif", "github")
+def mutate(
+    rows: tuple[str, ...],
+    command: str,
+    build: str | None,
+    control: tuple[str, ...],
+    since: str | None,
+    shard: str | None,
+    jobs: int,
+    timeout: float | None,
+    record: bool,
+    output: Path | None,
+    form: str,
+    **mutations: Any,
+) -> None:
+    """Mutate the code in a scratch copy, and expect COMMAND to fail.
+
+    With no mutation given, run the gates of .agents/gates: all of them, or those named.
+    """
+    here, machine = Path.cwd().resolve(), describe_machine()
+    gates: list[Gate] = []
+    unmet: list[Unmet] = []
+    if any(mutations.values()):
+        root = checkout_of(here)
+        changes = _changes(root, **mutations)
+        if not command or since or len(rows) > 1:
+            raise UsageError(
+                "a mutation needs a test command after --, and does not go with --since or with gates"
+            )
+        if rows and not re.fullmatch(r"\w[\w.-]*", rows[0]):
+            raise UsageError(f"{rows[0]!r} cannot name a gate; the test command goes after --")
+        trials = [
+            trial_of(root, (*rows, _AD_HOC_GATE)[0], change, command, build, control) for change in changes
+        ]
+    else:
+        if control or (not since and (command or build)):
+            raise UsageError("say what to mutate, with --call, --guard, --revert, --replace or --patch")
+        root = here = _project_of(here)
+        gates = _chosen(load_gates(root), rows)
+        unmet = unmet_gates(root, gates, machine, lambda: _owed_rows(root))
+        runnable = [gate for gate in gates if all(each.gate is not gate for each in unmet)]
+        trials = [trial for gate in runnable for trial in trials_of(root, gate)]
+        trials += _derived(root, since, command, build) if since else []
+    trials = _share(trials, shard, whole_gates=record) if shard else trials
+
+    campaign = Campaign(
+        root, here.relative_to(root).as_posix(), load_config(root).scratch_links, machine, jobs, timeout
+    )
+    is_live = form == "text" and output is None
+
+    def show(judged: Judged) -> None:
+        if is_live or sys.stderr.isatty() or judged.output:
+            click.echo(render_judged(judged), err=not is_live)
+
+    ran = campaign.run(trials, show)
+    skipped = [judged for each in unmet for judged in each.results()]
+    results = ran + skipped
+    if record:
+        _record(root, ran, gates)
+    if form == "text":
+        rest = "".join(f"{render_judged(each)}\n" for each in (skipped if is_live else results))
+        emit(rest + render_totals(results) if results else "", output)
+    elif form == "json":
+        emit(render_json({"results": [asdict(each.result) for each in results]}), output)
+    else:
+        emit(FINDING_RENDERERS[form](outcome_findings(ran, unmet)), output)
+
+    if any(each.result.outcome in FINDINGS for each in ran) or any(not each.is_excused for each in unmet):
+        raise SystemExit(1)
+    if not ran:
+        raise CannotCheck(f"no mutation ran: {_why_nothing(gates, unmet, since, shard)}")
+    if any(each.result.outcome not in CAUGHT for each in ran):
+        raise SystemExit(3)
+
+
+def _changes(
+    root: Path,
+    call: Sequence[str],
+    callee: str | None,
+    guard: Sequence[str],
+    revert: Sequence[str],
+    replace: Sequence[tuple[str, str, str]],
+    patch: Sequence[str],
+) -> list[Change]:
+    def site(option: str, text: str) -> Site:
+        if found := re.fullmatch(r"(.+?)::(.+)", text):
+            return Site(inside(root, os.path.abspath(found[1])), symbol=found[2])
+        if found := re.fullmatch(r"(.+):0*([1-9]\d{0,8})", text):
+            return Site(inside(root, os.path.abspath(found[1])), int(found[2]))
+        raise UsageError(f"{option} takes FILE:LINE or FILE::SYMBOL, not {text!r}")
+
+    def reverted(text: str) -> Revert:
+        # Both a file and a revision may hold an @, so the file that exists decides.
+        splits = [(text[: at.start()], text[at.end() :]) for at in re.finditer("(?<=.)@(?=.)", text)]
+        if not splits:
+            raise UsageError(f"--revert takes FILE@REV, not {text!r}")
+        file, revision = next((split for split in splits if os.path.isfile(split[0])), splits[0])
+        return Revert(inside(root, os.path.abspath(file)), revision)
+
+    if callee and not call:
+        raise UsageError("--callee goes with --call")
+    return [
+        *(DeleteCall(site("--call", each), callee) for each in call),
+        *(DisableGuard(site("--guard", each)) for each in guard),
+        *map(reverted, revert),
+        *(Replace(site("--replace", where), old, new) for where, old, new in replace),
+        *(Patch(os.path.abspath(each)) for each in patch),
+    ]
+
+
+def _project_of(here: Path) -> Path:
+    top = checkout_of(here)
+    folders = [folder for folder in (here, *here.parents) if folder.is_relative_to(top)]
+    return next((folder for folder in folders if (folder / GATES_FOLDER).is_dir()), here)
+
+
+def _chosen(gates: list[Gate], rows: Sequence[str]) -> list[Gate]:
+    by_row = {gate.row.lower(): gate for gate in gates}
+    for row in rows:
+        if row.lower() not in by_row:
+            known = ", ".join(gate.row for gate in gates) or "none"
+            raise UsageError(f"no gate {row!r} in {GATES_FOLDER}; the gates are: {known}")
+    return [gate for gate in gates if not rows or gate.row.lower() in map(str.lower, rows)]
+
+
+def _owed_rows(root: Path) -> list[OwedRow]:
+    return load_owed(Library(open_project(root, load_config(root)))).open_rows
+
+
+def _derived(root: Path, since: str, command: str, build: str | None) -> list[Trial]:
+    base, request = merge_base(root, since), Request(root)
+
+    def job(progress: Progress) -> Wiring:
+        with request.analysis_at(base, progress) as before:
+            return derive(request.analyse(progress), before, base, command, build)
+
+    wiring = run(job)
+    for note in wiring.left_out:
+        click.echo(f"audit: {printable(note)}", err=True)
+    return wiring.trials
+
+
+def _share(trials: list[Trial], shard: str, whole_gates: bool) -> list[Trial]:
+    """A gate's evidence is one file, so a recorded gate is not split."""
+    found = re.fullmatch(r"(\d{1,6})/(\d{1,6})", shard.strip())
+    if not found or not 1 <= int(found[1]) <= int(found[2]):
+        raise UsageError(f"--shard takes K/N with K from 1 to N, not {shard!r}")
+    rows = list(dict.fromkeys(trial.gate for trial in trials))
+    turns = [rows.index(trial.gate) if whole_gates else number for number, trial in enumerate(trials)]
+    return [
+        trial for trial, turn in zip(trials, turns, strict=True) if turn % int(found[2]) == int(found[1]) - 1
+    ]
+
+
+def _record(root: Path, results: list[Judged], gates: list[Gate]) -> None:
+    by_row = defaultdict(list)
+    for judged in results:
+        by_row[judged.result.gate].append(judged)
+    for row, own in by_row.items():
+        path = evidence.record(root, row, own, next((gate for gate in gates if gate.row == row), None))
+        click.echo(f"audit: wrote {printable(path)}", err=True)
+
+
+def _why_nothing(gates: list[Gate], unmet: Sequence[object], since: str | None, shard: str | None) -> str:
+    if shard:
+        return f"shard {shard} is empty"
+    if gates and unmet:
+        return "this machine lacks what the gates need"
+    if since:
+        return f"no gate is declared, and no call has wired code in since {since}"
+    return f"{GATES_FOLDER} declares no gate. Name a mutation instead, such as --call FILE:LINE -- COMMAND"

@@ -1,0 +1,132 @@
+"""Copying a tree, uncommitted and ignored files included, so that nothing in the copy leads back to it."""
+
+import os
+import re
+import shutil
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from pathspec import GitIgnoreSpec
+
+from livepath_audit.errors import CannotCheck
+from livepath_audit.mutation.edits.files import git
+
+MOST_BYTES = 4 << 30
+_ENVIRONMENTS = frozenset({"pyvenv.cfg", "conda-meta"})
+_BUILD_FOLDERS = frozenset({"CMakeCache.txt", "build.ninja", "config.status"})
+_LEFT_OUT = frozenset({".git", "__pycache__", ".hypothesis", ".tox", ".nox"})
+
+
+@dataclass
+class Tree:
+    """What a copy holds. Paths are relative to the root."""
+
+    root: Path
+    folders: list[str] = field(default_factory=list)
+    files: list[str] = field(default_factory=list)
+    symlinks: list[str] = field(default_factory=list)
+    # Linked to instead of copied: virtual environments, node_modules, and the `scratch-links` setting.
+    shared: list[str] = field(default_factory=list)
+    # A configured build names its sources by absolute path.
+    build_folders: list[str] = field(default_factory=list)
+
+    def moved(self, text: str, copy: Path) -> str:
+        """The text with paths into the tree pointing into the copy."""
+        shared = "|".join(re.escape(f"/{path}") + r"(?![\w.-])" for path in self.shared) or "(?!)"
+        spellings = {str(self.root), _logical(self.root)}
+        start = "|".join(map(re.escape, sorted(spellings, key=len, reverse=True)))
+        return re.sub(
+            rf"(?:(?<![\w./-])|(?<=-[A-Z]))(?:{start})(?![\w.-]|{shared})", lambda _: str(copy), text
+        )
+
+
+def _logical(root: Path) -> str:
+    """The root as the shell spells it, which may be through a symlink."""
+    here = Path(os.environ.get("PWD", root))
+    return str(next((folder for folder in (here, *here.parents) if folder.resolve() == root), root))
+
+
+def survey(root: Path, links: Sequence[str], scratch: Path) -> Tree:
+    tree, is_linked = Tree(root), GitIgnoreSpec.from_lines(links).match_file
+    sizes: Counter[str] = Counter()
+    pending = [""]
+    while pending:
+        folder = pending.pop()
+        entries = list(_entries(root / folder))
+        names = {entry.name for entry in entries}
+        if folder and names & _ENVIRONMENTS:
+            tree.shared.append(folder.rstrip("/"))
+            continue
+        if folder and "CACHEDIR.TAG" in names:
+            continue
+        tree.folders.append(folder)
+        if folder and names & _BUILD_FOLDERS:
+            tree.build_folders.append(folder)
+        for entry in entries:
+            path = folder + entry.name
+            if entry.name in _LEFT_OUT or entry.path == str(scratch):
+                continue
+            if entry.is_symlink():
+                tree.symlinks.append(path)
+            elif entry.name == "node_modules" or is_linked(path + "/" * entry.is_dir()):
+                tree.shared.append(path)
+            elif entry.is_dir():
+                pending.append(f"{path}/")
+            elif entry.is_file() and os.access(entry.path, os.R_OK):
+                tree.files.append(path)
+                sizes[path.partition("/")[0]] += entry.stat().st_size
+    if sizes.total() > MOST_BYTES:
+        raise CannotCheck(
+            f"the tree is over {MOST_BYTES >> 30} GiB, too large to copy; its largest part is "
+            f"{sizes.most_common(1)[0][0]}. List what tests only read under the scratch-links setting"
+        )
+    return tree
+
+
+def _entries(folder: Path) -> Iterator[os.DirEntry[str]]:
+    try:
+        with os.scandir(folder) as listing:
+            yield from listing
+    except PermissionError:
+        return  # the tests could not read it either
+
+
+def copy_tree(tree: Tree, copy: Path) -> None:
+    for folder in tree.folders:
+        (copy / folder).mkdir(parents=True, exist_ok=True)
+    for path in tree.files:
+        copy_file(tree, path, copy)
+    for path in tree.shared:
+        (copy / path).symlink_to(tree.root / path)
+    for path in tree.symlinks:
+        target = Path(os.path.realpath(tree.root / path))
+        (copy / path).symlink_to(
+            copy / target.relative_to(tree.root) if target.is_relative_to(tree.root) else target
+        )
+    # Builds and tests ask git for versions and file lists. This repository borrows the original's objects.
+    if (tree.root / ".git").exists():
+        borrowed = copy.parent / "borrowed"
+        if not git(
+            copy.parent, "clone", "--quiet", "--shared", "--no-checkout", str(tree.root), str(borrowed)
+        ).returncode:
+            (borrowed / ".git").rename(copy / ".git")
+            git(copy, "read-tree", "HEAD")
+            git(copy, "remote", "remove", "origin")
+
+
+def copy_file(tree: Tree, path: str, copy: Path) -> None:
+    source, target = f"{tree.root}/{path}", f"{copy}/{path}"
+    try:
+        shutil.copy2(source, target)
+    except FileNotFoundError:
+        return  # it was deleted after the survey
+    if path.startswith(tuple(tree.build_folders)) or path in ("CMakeCache.txt", "build.ninja"):
+        data, times = Path(target).read_bytes(), os.stat(source)
+        if b"\0" in data:
+            os.utime(target, (1, 1))  # so it is built again: it may load libraries from the original
+        elif (text := tree.moved(os.fsdecode(data), copy)) != os.fsdecode(data):
+            os.chmod(target, times.st_mode | 0o200)
+            Path(target).write_bytes(os.fsencode(text))
+            os.utime(target, ns=(times.st_atime_ns, times.st_mtime_ns))

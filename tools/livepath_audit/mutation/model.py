@@ -1,0 +1,151 @@
+"""What is mutated, and what came of it. The fields of `Result` and its parts are the JSON keys."""
+
+from dataclasses import dataclass, field
+from typing import Literal, TypeAlias
+
+Outcome: TypeAlias = Literal[
+    "red", "green", "control-red", "timeout", "broken", "baseline-red", "vacuous", "not-loaded", "not-run"
+]
+CAUGHT: tuple[Outcome, ...] = ("red", "timeout")
+FINDINGS: tuple[Outcome, ...] = ("green", "control-red")
+
+
+@dataclass(frozen=True)
+class Site:
+    """A line of a file, or a whole definition in it, or the whole file."""
+
+    path: str
+    line: int | None = None
+    symbol: str | None = None
+
+    def __str__(self) -> str:
+        return self.path + (f":{self.line}" if self.line else f"::{self.symbol}" if self.symbol else "")
+
+
+@dataclass(frozen=True)
+class DeleteCall:
+    site: Site
+    callee: str | None
+
+
+@dataclass(frozen=True)
+class DisableGuard:
+    site: Site
+    text: str = ""  # picks the guards whose first lines hold it
+
+
+@dataclass(frozen=True)
+class Replace:
+    site: Site
+    old: str
+    new: str
+
+
+@dataclass(frozen=True)
+class Revert:
+    path: str
+    revision: str
+
+
+@dataclass(frozen=True)
+class Patch:
+    file: str
+
+
+Change: TypeAlias = DeleteCall | DisableGuard | Replace | Revert | Patch
+
+
+@dataclass(frozen=True)
+class Edit:
+    """One file's bytes. None means that it does not exist."""
+
+    path: str
+    before: bytes | None
+    after: bytes | None
+
+
+@dataclass(frozen=True)
+class Mutant:
+    edits: tuple[Edit, ...]
+    caveat: str = ""
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One mutation of one gate. The first of `mutants` that builds is the one that is judged."""
+
+    gate: str
+    description: str
+    path: str
+    line: int
+    mutants: tuple[Mutant, ...]
+    command: str
+    build: str | None = None
+    controls: tuple[str, ...] = ()
+    # Tried if `command`, a selection of its tests, does not catch the mutant.
+    whole_suite: str | None = None
+
+
+@dataclass(slots=True)
+class Counts:
+    passed: int = 0
+    failed: int = 0
+    skipped: int = 0
+    assertions: int | None = None
+
+
+@dataclass(slots=True)
+class Run:
+    """A build and a command. A status is None if the step did not run, or did not end in time."""
+
+    build_status: int | None = None
+    exit_status: int | None = None
+    timed_out: bool = False
+    tests: Counts | None = None
+    failing_tests: list[str] = field(default_factory=list)
+
+
+@dataclass(slots=True)
+class Control:
+    command: str
+    baseline: Run
+    mutant: Run | None = None
+
+
+@dataclass(slots=True)
+class Machine:
+    system: str
+    architecture: str
+    processor: str
+    gpus: list[dict[str, str]]
+
+
+@dataclass(slots=True)
+class Result:
+    gate: str
+    outcome: Outcome
+    mutation: str
+    path: str
+    line: int
+    message: str
+    command: str
+    build: str | None = None
+    diff: str = ""
+    baseline: Run | None = None
+    mutant: Run | None = None
+    failing_tests: list[str] = field(default_factory=list)
+    controls: list[Control] = field(default_factory=list)
+    # None where it could not be observed.
+    loaded: bool | None = None
+    line_ran: bool | None = None
+    hashes: dict[str, dict[str, str | None]] = field(default_factory=dict)
+    machine: Machine | None = None
+
+
+@dataclass(frozen=True)
+class Judged:
+    """A result, with what is left out of its JSON because it differs from run to run."""
+
+    result: Result
+    output: str = ""
+    imported: frozenset[str] = frozenset()

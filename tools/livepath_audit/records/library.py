@@ -1,0 +1,155 @@
+"""Which files are records, each read once."""
+
+import posixpath
+import re
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from livepath_audit.errors import SourceError, UsageError
+from livepath_audit.project.tree import Project, glob_matcher
+from livepath_audit.records.anchors import Anchor, anchors_in
+from livepath_audit.records.markdown import Section, Table, Text, parse_markdown
+from livepath_audit.records.resolver import Resolver
+
+_ARCHIVE = re.compile(
+    r"(?i)(?:^|/)(?:(?:completed|archives?|archived|third[_-]party|vendor)/|(?:changelog|changes|history|news)\.md$)"
+)
+_UPSTREAM = re.compile(r"\b(?:upstream|oracle)\b")
+_OURS = re.compile(r"\b(?:our|ours|local)\b")
+ROW_ID = r"[A-Z][A-Z0-9]*(?:-[A-Za-z0-9_]+(?:\.\d+)*)+"
+
+
+@dataclass(slots=True, frozen=True)
+class Malformed:
+    path: str
+    line: int
+    cause: str
+
+
+def is_markdown(path: str) -> bool:
+    return path.lower().endswith((".md", ".markdown"))
+
+
+def row_of(path: str) -> str:
+    """The row that a spec or gate file is named after."""
+    return posixpath.splitext(posixpath.basename(path))[0].upper()
+
+
+def is_upstream(title: str) -> bool:
+    """Whether a heading or a column, in lower case, is about another project's code."""
+    return bool(_UPSTREAM.search(title)) and not _OURS.search(title)
+
+
+class Library:
+    def __init__(self, project: Project, strict: bool = True) -> None:
+        """Without `strict`, a pattern may match nothing, as it can in an earlier commit."""
+        self.project, self._strict = project, strict
+        self.resolver = Resolver(project)
+        self.skipped: dict[str, str] = {}
+        self._sections: dict[str, list[Section]] = {}
+
+    def matching(self, key: str, patterns: Iterable[str]) -> list[str]:
+        matched: set[str] = set()
+        for pattern in patterns:
+            origin = self.project.config.origin(key, pattern)
+            try:
+                found = set(filter(glob_matcher(pattern), self.project.files))
+            except ValueError as error:
+                raise UsageError(f"{origin} {pattern!r} is not a glob") from error
+            if self._strict and not found:
+                raise UsageError(f"{origin} {pattern!r} matches no file")
+            matched |= found
+        return sorted(matched)
+
+    def under(self, folder: str) -> list[str]:
+        return [path for path in self.project.files if path.lower().startswith(folder) and is_markdown(path)]
+
+    @cached_property
+    def specs(self) -> list[str]:
+        patterns = self.project.config.specs
+        return (
+            list(filter(is_markdown, self.matching("specs", patterns)))
+            if patterns
+            else self.under(".agents/specs/")
+        )
+
+    @cached_property
+    def archives(self) -> set[str]:
+        """Files about the past, whose citations are allowed to age."""
+        if patterns := self.project.config.archives:
+            return set(self.matching("archives", patterns))
+        usual = {path for path in self.project.files if is_markdown(path) and _ARCHIVE.search(path)}
+        return usual.union(self.under(".agents/sync/"), self.under(".agents/issues/")) - set(self.specs)
+
+    @cached_property
+    def records(self) -> list[str]:
+        """The files that are held to every rule."""
+        config = self.project.config
+        chosen = self.matching("records", config.records) if config.records else self.under(".agents/")
+        return sorted({*chosen, *self.specs, *self.matching("matrices", config.matrices)} - self.archives)
+
+    @cached_property
+    def prose(self) -> list[str]:
+        """All other Markdown, where a citation may well be a made-up example."""
+        markdown = set(filter(is_markdown, self.project.files))
+        return [] if self.project.config.records else sorted(markdown - self.archives - set(self.records))
+
+    @cached_property
+    def is_upstream_path(self) -> Callable[[str], bool]:
+        """Tells the paths that the `upstream-paths` setting gives to another project."""
+        config, matchers = self.project.config, []
+        for pattern in config.upstream_paths:
+            try:
+                matchers.append(glob_matcher(pattern))
+            except ValueError as error:
+                raise UsageError(
+                    f"{config.origin('upstream-paths', pattern)} {pattern!r} is not a glob"
+                ) from error
+        return lambda path: any(matches(path) for matches in matchers)
+
+    def read(self, path: str) -> str:
+        try:
+            text = self.project.read_text(path)
+        except SourceError as error:
+            self.skipped[path] = str(error)
+            return ""
+        if "\0" in text:
+            self.skipped[path] = "not text: it holds NUL bytes"
+        return "" if path in self.skipped else text
+
+    def sections(self, path: str, if_it_has: str = "") -> list[Section]:
+        """`if_it_has` is a regular expression that spares the parsing of files without a match."""
+        if path not in self._sections:
+            text = self.read(path)
+            if not is_markdown(path) or not re.search(if_it_has, text, re.IGNORECASE):
+                return []
+            self._sections[path] = parse_markdown(text)
+        return self._sections[path]
+
+    def unclosed_fences(self, path: str) -> Iterator[Malformed]:
+        for fence in (fence for section in self.sections(path, "```|~~~") for fence in section.fences):
+            if not fence.closed:
+                yield Malformed(
+                    path, fence.line, "this code fence is never closed, and hides the rest of the file"
+                )
+
+    def anchors(self, path: str) -> Iterator[Anchor]:
+        """Every anchor in a Markdown file. Those under an Upstream heading or column are marked."""
+        for section in self.sections(path, "[`\\]]"):
+            foreign = any(is_upstream(each.title) for each in section.lineage() if each.level > 1)
+            for text, title in _titled_texts(section):
+                upstream = is_upstream(title) or (foreign and not _OURS.search(title))
+                for anchor in anchors_in(text, path):
+                    yield replace(anchor, upstream=True) if upstream and not anchor.is_link else anchor
+
+
+def _titled_texts(section: Section) -> Iterator[tuple[Text, str]]:
+    titles = {
+        cell: title
+        for table in section.blocks
+        if isinstance(table, Table)
+        for row in table.rows
+        for cell, title in zip(row.cells, table.header, strict=False)
+    }
+    return ((text, titles.get(text, "")) for text in (section.heading, *section.texts()))

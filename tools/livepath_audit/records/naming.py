@@ -1,0 +1,119 @@
+"""The functions and guards that owed rows name."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from livepath_audit.languages.facts import Node, Stage
+from livepath_audit.reach.analysis import Analysis
+from livepath_audit.reach.model import GuardEntry
+from livepath_audit.records.anchors import Anchor
+from livepath_audit.records.library import Library
+from livepath_audit.records.outline import HEADERS, Definition
+from livepath_audit.records.owed import OwedRow, load_owed
+
+
+@dataclass(slots=True)
+class Code:
+    """What one anchor or bare name stands for."""
+
+    functions: list[Node] = field(default_factory=list)
+    # (path, first line, last line)
+    regions: list[tuple[str, int, int]] = field(default_factory=list)
+
+
+class Naming:
+    def __init__(self, analysis: Analysis, library: Library, open_rows: list[OwedRow]) -> None:
+        self._analysis, self._resolver, self._rows = analysis, library.resolver, open_rows
+
+    def covers(self, guard: GuardEntry) -> bool:
+        """Whether an open row names the guard's line, its function, or a class or function around it."""
+        return self.is_owed(guard.path, guard.line)
+
+    def is_owed(self, path: str, line: int) -> bool:
+        return any(first <= line <= last for first, last in self._owed_regions.get(path, ()))
+
+    def code(self, subject: Anchor | str, names_classes: bool) -> Code:
+        if isinstance(subject, str):
+            return self._by_bare_name(subject, names_classes)
+        code = Code()
+        for path in [] if subject.upstream or subject.is_file else self._resolver.candidates(subject):
+            resolution = self._resolver.resolve_in(subject, path)
+            if resolution.state != "resolved":
+                continue
+            in_file = self._by_path.get(path, [])
+            for definition in resolution.definitions:
+                code.functions += self._defined_by(path, definition)
+                code.regions.append((path, definition.first, definition.last))
+            for first, last in () if resolution.definitions else subject.lines:
+                touched = [node for node in in_file if node.line <= last and first <= node.end_line]
+                around = [node for node in touched if node.line <= first and last <= node.end_line]
+                code.functions += around[-1:] or touched
+                code.regions.append((path, first, last))
+        code.regions += [(node.path, node.line, node.end_line) for node in code.functions]
+        return code
+
+    def _defined_by(self, path: str, definition: Definition) -> list[Node]:
+        """The function itself, or the methods of a class, wherever a header's declarations are defined."""
+        tail = definition.name.rpartition(".")[2]
+        inside = [
+            node for node in self._by_path.get(path, []) if definition.first <= node.line <= definition.last
+        ]
+        own = [node for node in inside if _dotted(node.name).endswith("." + definition.name)]
+        if path.lower().endswith(HEADERS):
+            named = (
+                node
+                for node in self._by_word.get(tail, [])
+                if f".{definition.name}." in _dotted(node.name) + "."
+            )
+            return [node for node in named if node.language not in ("python", "rust")] or inside
+        return own or inside
+
+    def _by_bare_name(self, name: str, names_classes: bool) -> Code:
+        """A name without a file must single out one function or class, if need be among the dead ones."""
+        groups: dict[str, list[Node]] = defaultdict(list)
+        for node in self._by_word.get(name.rpartition(".")[2], []):
+            outer, found, inner = (_dotted(node.name) + ".").rpartition(f".{name}.")
+            if found and (names_classes or not inner):
+                groups[f"{outer}{'' if inner else node.path}"].append(node)
+        dead = [nodes for nodes in groups.values() if min(map(self._analysis.stage, nodes)) > Stage.OPT_IN]
+        choices = list(groups.values()) if len(groups) == 1 else dead
+        functions = choices[0] if len(choices) == 1 else []
+        return Code(functions, [(node.path, node.line, node.end_line) for node in functions])
+
+    @cached_property
+    def _owed_regions(self) -> dict[str, set[tuple[int, int]]]:
+        regions = defaultdict(set)
+        for row in self._rows:
+            # A passing mention of a class excuses nothing: the row must say that it is not reached.
+            names_classes = row.verdict in ("test-only", "unreached")
+            for subject in row.subjects:
+                for path, first, last in self.code(subject, names_classes).regions:
+                    regions[path].add((first, last))
+        return regions
+
+    @cached_property
+    def _by_path(self) -> dict[str, list[Node]]:
+        by_path = defaultdict(list)
+        for node in self._analysis.symbols:
+            by_path[node.path].append(node)
+        return by_path
+
+    @cached_property
+    def _by_word(self) -> dict[str, list[Node]]:
+        by_word = defaultdict(list)
+        for node in self._analysis.symbols:
+            for word in set(_dotted(node.name).split(".")):
+                by_word[word].append(node)
+        return by_word
+
+
+def _dotted(name: str) -> str:
+    return "." + name.replace("::", ".")
+
+
+def owed_guards(analysis: Analysis, strict: bool = True) -> Callable[[GuardEntry], bool]:
+    """Tells the guards that an open row names."""
+    library = Library(analysis.project, strict)
+    return Naming(analysis, library, load_owed(library).open_rows).covers

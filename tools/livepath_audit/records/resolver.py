@@ -1,0 +1,112 @@
+"""From an anchor to the file and the definitions that it means."""
+
+import difflib
+import posixpath
+import re
+from collections import defaultdict
+from dataclasses import dataclass, field
+from typing import Literal, Protocol
+
+from livepath_audit.errors import SourceError
+from livepath_audit.records.anchors import Anchor
+from livepath_audit.records.outline import Definition, Outline
+
+_COMMENT = re.compile(r"//.*|(?:^|\s)#(?:\s.*|$)|/\*.*|^\s*\*\s.*")
+
+
+class Tree(Protocol):
+    files: list[str]
+
+    def read_bytes(self, path: str) -> bytes: ...
+
+
+@dataclass(slots=True)
+class Resolution:
+    state: Literal["resolved", "no-file", "no-symbol", "wrong-lines", "unreadable"]
+    path: str = ""
+    definitions: list[Definition] = field(default_factory=list)
+    # The end of a sentence that starts with the anchor.
+    problem: str = ""
+
+
+class Resolver:
+    def __init__(self, tree: Tree) -> None:
+        self._tree, self.files = tree, set(tree.files)
+        self._by_name: dict[str, list[str]] = defaultdict(list)
+        for path in tree.files:
+            self._by_name[posixpath.basename(path)].append(path)
+        self._outlines: dict[str, Outline] = {}
+        self.unreadable: dict[str, str] = {}
+
+    def outline(self, path: str) -> Outline:
+        if path not in self._outlines:
+            self._outlines[path] = Outline(path, self._tree.read_bytes(path))
+        return self._outlines[path]
+
+    def candidates(self, anchor: Anchor) -> list[str]:
+        """A path is tried from the root, then from the citing file, then as the end of a longer one."""
+        file = posixpath.normpath(anchor.file)
+        nearby = posixpath.normpath(posixpath.join(posixpath.dirname(anchor.source), file))
+        for path in (file,) if anchor.is_link else (file, nearby):
+            if path in self.files:
+                return [path]
+        return [] if anchor.is_link else [path for path in self.namesakes(file) if path.endswith("/" + file)]
+
+    def namesakes(self, file: str) -> list[str]:
+        return self._by_name.get(posixpath.basename(file), [])
+
+    def resolve(self, anchor: Anchor) -> Resolution:
+        """Of several files with the cited name, any one will do."""
+        attempts = [self.resolve_in(anchor, path) for path in self.candidates(anchor)]
+        order = ("resolved", "unreadable", "wrong-lines", "no-symbol")
+        missing = Resolution("no-file", problem=f"names {anchor.file}, which does not exist")
+        return min(attempts, key=lambda each: order.index(each.state), default=missing)
+
+    def resolve_in(self, anchor: Anchor, path: str) -> Resolution:
+        if anchor.is_file:
+            return Resolution("resolved", path)
+        if path not in self.unreadable:
+            try:
+                return _look_up(anchor, self.outline(path))
+            except SourceError as error:
+                self.unreadable[path] = str(error)
+        return Resolution("unreadable", path, problem=f"cannot be checked: {path}: {self.unreadable[path]}")
+
+
+def _look_up(anchor: Anchor, outline: Outline) -> Resolution:
+    path, tail = outline.path, anchor.symbol.rpartition(".")[2]
+    definitions = outline.find(anchor.symbol) if anchor.symbol else []
+    in_range = all(1 <= first <= last <= len(outline.lines) for first, last in anchor.lines)
+    if anchor.symbol and (definitions or not anchor.loose):
+        cited = [d for d in definitions if any(d.first <= last and a <= d.last for a, last in anchor.lines)]
+        if anchor.lines and in_range and (cited or _uses(outline, anchor, tail)):
+            return Resolution("resolved", path, cited)
+        if not definitions:
+            close = difflib.get_close_matches(anchor.symbol, _near(outline, tail), n=1)
+            hint = f"; did you mean {close[0]}?" if close else ""
+            return Resolution(
+                "no-symbol", path, problem=f"names {anchor.symbol}, which {path} does not define{hint}"
+            )
+        if anchor.lines:
+            first, last = definitions[0].first, definitions[0].last
+            where = f"line {first}" if first == last else f"lines {first}-{last}"
+            return Resolution(
+                "wrong-lines", path, definitions, f"misses {anchor.symbol}, which is on {where}"
+            )
+    if not in_range:
+        return Resolution(
+            "wrong-lines", path, problem=f"is not within the {len(outline.lines)} lines of {path}"
+        )
+    return Resolution("resolved", path, definitions)
+
+
+def _near(outline: Outline, tail: str) -> list[str]:
+    """A few names worth comparing, so that many bad anchors into a large file stay cheap."""
+    return [name for name in outline.names() if tail[:3].lower() in name.lower()][:50]
+
+
+def _uses(outline: Outline, anchor: Anchor, name: str) -> bool:
+    """Lines may cite a call of the symbol instead of its definition."""
+    word = re.compile(rf"(?<!\w){re.escape(name)}(?!\w)")
+    cited = (line for first, last in anchor.lines for line in outline.lines[first - 1 : last])
+    return any(word.search(_COMMENT.sub("", line)) for line in cited)
