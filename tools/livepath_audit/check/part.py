@@ -7,6 +7,7 @@ from pathlib import Path
 
 from livepath_audit.errors import CannotCheck
 from livepath_audit.mutation.gates import Gate, load_gates
+from livepath_audit.mutation.model import Judged
 from livepath_audit.project.tree import Project
 from livepath_audit.reach.analysis import Analysis, link, require_matches, require_roots
 from livepath_audit.reach.findings import build_report
@@ -58,6 +59,10 @@ class Context:
     upstream: Repository | None = None
     # A message to check in place of those of the commits.
     message: Path | None = None
+    # How the gates run: mutations at once, whether fresh evidence stands in for a run, and who is told.
+    jobs: int = 1
+    stale_only: bool = False
+    on_mutation: Callable[[Judged], None] = lambda judged: None
 
     @cached_property
     def library(self) -> Library:

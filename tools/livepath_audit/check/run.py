@@ -9,6 +9,7 @@ from pathlib import Path
 
 from livepath_audit.check.anchors import check_anchors
 from livepath_audit.check.commits import check_append_only, check_commits
+from livepath_audit.check.gates import check_gates
 from livepath_audit.check.matrices import check_matrices
 from livepath_audit.check.owed import check_owed
 from livepath_audit.check.part import Context, Outcome, Part
@@ -44,6 +45,7 @@ PARTS = (
     Part("tests", check_tests),
     Part("commits", check_commits, reads_history=True),
     Part("append-only", check_append_only, reads_history=True),
+    Part("gates", check_gates, runs_code=True),
 )
 OWED_PARTS = (Part("owed", check_owed), Part("reachability", check_unowed_guards))
 

@@ -19,6 +19,7 @@ from livepath_audit.cli.common import (
     static_root_options,
     tree_options,
 )
+from livepath_audit.cli.mutate import jobs_option, show_progress
 from livepath_audit.errors import UsageError
 from livepath_audit.project.tree import open_project
 from livepath_audit.reach.indexing import Progress
@@ -78,6 +79,8 @@ def with_progress(context: Context, job: Callable[[], T]) -> T:
 @click.option(
     "--message", type=FILE, help="Check this message, such as a pull request's, and not the commits'."
 )
+@jobs_option
+@click.option("--stale-only", is_flag=True, help="Run only the gates with no fresh stored evidence.")
 @format_option("text", "json", "sarif", "github")
 def check(
     since: str | None,
@@ -86,6 +89,8 @@ def check(
     issues: tuple[Path, ...],
     upstream: Path | None,
     message: Path | None,
+    jobs: int,
+    stale_only: bool,
     form: str,
     output: Path | None,
     **options: Any,
@@ -93,6 +98,7 @@ def check(
     """Run every check that a change should pass before it is merged."""
     with opened(Request(**options), since, upstream) as context:
         context.issue_lists, context.message = issues, message
+        context.jobs, context.stale_only, context.on_mutation = jobs, stale_only, show_progress
         wanted = set(only) or {part.name for part in PARTS} - set(context.project.config.skip)
         parts = [part for part in PARTS if part.name in wanted - set(skip)]
         checks = Run(context, PARTS)

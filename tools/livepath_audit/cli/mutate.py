@@ -40,11 +40,21 @@ from livepath_audit.reach.indexing import Progress
 from livepath_audit.reach.since import merge_base
 from livepath_audit.records.library import Library
 from livepath_audit.records.owed import OwedRow, load_owed
+from livepath_audit.report.findings import render_findings
 from livepath_audit.report.json import render_json
 from livepath_audit.report.mutation import render_judged, render_totals
 from livepath_audit.report.text import printable
 
 _AD_HOC_GATE = "ad-hoc"
+jobs_option = click.option(
+    "-j", "--jobs", type=click.IntRange(1, 256), default=1, show_default=True, help="Mutations at once."
+)
+
+
+def show_progress(judged: Judged) -> None:
+    """One line for a mutation that was caught, and the whole story for any other."""
+    story = render_judged(judged)
+    click.echo(story.partition("\n")[0] if judged.result.outcome in CAUGHT else story, err=True)
 
 
 class _WithCommand(click.Command):
@@ -80,9 +90,7 @@ class _WithCommand(click.Command):
 @click.option("--control", multiple=True, metavar="CMD", help="This must stay green. Repeatable.")
 @click.option("--since", metavar="REV", help="Also delete each call that has wired code in since REV.")
 @click.option("--shard", metavar="K/N", help="Run the Kth of N shares of the mutations.")
-@click.option(
-    "-j", "--jobs", type=click.IntRange(1, 256), default=1, show_default=True, help="Mutations at once."
-)
+@jobs_option
 @click.option(
     "--timeout", type=click.FloatRange(0, min_open=True), help="Seconds, instead of 5 x baseline + 5."
 )
@@ -153,7 +161,7 @@ def mutate(
     elif form == "json":
         emit(render_json({"results": [asdict(each.result) for each in results]}), output)
     else:
-        emit(FINDING_RENDERERS[form](outcome_findings(ran, unmet)), output)
+        emit(render_findings(form, outcome_findings(ran, unmet), [], root), output)
 
     if any(each.result.outcome in FINDINGS for each in ran) or any(not each.is_excused for each in unmet):
         raise SystemExit(1)

@@ -28,7 +28,8 @@ def render_judged(judged: Judged) -> str:
     if len(result.failing_tests) > _SHOWN_TESTS:
         details.append(f"          and {len(result.failing_tests) - _SHOWN_TESTS} more")
     details += [f"| {row[:200]}" for row in judged.output.rstrip().splitlines()[-_SHOWN_OUTPUT:]]
-    heading = f"{click.style(result.outcome, fg=colour, bold=True)}  {printable(f'{result.gate}: {result.mutation}')}"
+    heading = f"{click.style(result.outcome, fg=colour, bold=True)}  "
+    heading += printable(f"{result.gate}: {result.mutation}")
     return "\n".join([heading, *(f"    {printable(row.expandtabs())}" for row in details)]) + "\n"
 
 
