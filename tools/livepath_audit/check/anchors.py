@@ -72,7 +72,8 @@ class AnchorJudge:
 
     @cached_property
     def _upstream_pin(self) -> str | None:
-        return self._context.upstream and pinned_commit(self._context.pins, self._context.upstream)
+        upstream = self._context.upstream
+        return pinned_commit(self._context.pins, upstream) if upstream else None
 
     def _at(self, repository: Repository | None, revision: str) -> Resolver | None:
         if repository and (repository, revision) not in self._revisions:

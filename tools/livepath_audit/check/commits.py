@@ -12,8 +12,9 @@ from livepath_audit.project.tree import glob_matcher
 from livepath_audit.records.messages import Message, parse_message, without_comments
 
 _AI = re.compile(
-    r"(?i)^(?:claude(?: (?:code|opus|sonnet|haiku)\b.*)?|(?:github )?copilot|chatgpt|(?:openai )?codex|gpt-.*|gemini.*"
-    r"|cursor(?: agent)?|devin ai|aider.*)\s*(?:<|$)|\bAGENT:|noreply@(?:anthropic|openai)\.com"
+    r"(?i)^(?:claude(?: (?:code|opus|sonnet|haiku)\b.*)?|(?:github )?copilot|chatgpt|(?:openai )?codex"
+    r"|gpt-.*|gemini.*|cursor(?: agent)?|devin ai|aider.*)\s*(?:<|$)"
+    r"|\bAGENT:|noreply@(?:anthropic|openai)\.com"
 )
 _NEEDS_SINCE = "it needs --since REV"
 

@@ -17,7 +17,7 @@ from livepath_audit.project.tree import open_project
 from livepath_audit.records.repository import UNSHALLOW, Repository
 
 if TYPE_CHECKING:
-    import pydriller
+    import pydriller  # type: ignore[import-untyped]
 
 # Besides source, these decide the roots and the files that count.
 _MANIFEST = re.compile(r"(?:^|/)(?:[^/]+\.(?:toml|cfg|cmake)|CMakeLists\.txt|\.gitignore)$")
@@ -59,17 +59,16 @@ def verdict_history(context: Context, repository: Repository, symbol: str, most:
     head = repository.commit_id("HEAD")
     if head is None:
         raise CannotCheck("this repository has no commit yet")
-    history, standings = History(symbol), []
+    history = History(symbol)
+    standings: list[tuple[pydriller.Commit, Standing]] = []
     is_whole = not repository.is_shallow
     with tempfile.TemporaryDirectory(prefix="audit-history-") as scratch:
         # A package takes its name from its folder.
         walker = _Walker(context, repository, Path(scratch, context.project.root.resolve().name), symbol)
         for commit in _commits(repository, head):
             if not walker.move_to(commit.hash) and standings:
-                standings[-1] = (
-                    commit,
-                    standings[-1][1],
-                )  # The source is the same, so this is how old it is.
+                # The source is the same, so this is how old it is.
+                standings[-1] = (commit, standings[-1][1])
             elif history.commits_read == most:
                 history.notes.append(
                     f"Only the last {most} versions of the source were read; see --max-commits."
@@ -104,7 +103,12 @@ def _changes(standings: list[tuple["pydriller.Commit", Standing]], is_whole: boo
         if before is None or (now.verdict, now.requires) != (before.verdict, before.requires):
             about = commit.committer_date.isoformat(), commit.author.name or "", commit.msg.partition("\n")[0]
             yield Change(
-                commit.hash, *about, before and before.verdict, now.verdict, now.certainty, list(now.requires)
+                commit.hash,
+                *about,
+                before.verdict if before else None,
+                now.verdict,
+                now.certainty,
+                list(now.requires),
             )
         before = now
 
@@ -113,7 +117,7 @@ def _commits(repository: Repository, head: str) -> Iterator["pydriller.Commit"]:
     import git  # Both are slow to load.
     import pydriller
 
-    class ReadOnlyGit(pydriller.Git):
+    class ReadOnlyGit(pydriller.Git):  # type: ignore[misc]
         def _open_repository(self) -> None:
             """PyDriller's own writes a blame setting into .git/config."""
             self._repo = git.Repo(self.path, search_parent_directories=True)
@@ -122,7 +126,7 @@ def _commits(repository: Repository, head: str) -> Iterator["pydriller.Commit"]:
     try:
         yield from reader.get_list_commits(head, first_parent=True, reverse=False)
     finally:
-        reader.clear()  # type: ignore[no-untyped-call]
+        reader.clear()
 
 
 class _Walker:

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import suppress
 
 from livepath_audit.check.matrices import spec_paths
 from livepath_audit.check.part import Context, Outcome, finding
@@ -103,10 +102,18 @@ def _quoted(section: Section) -> Iterator[tuple[int, str]]:
         # The lines of a quoted block are run one by one, and each is watched.
         command = "\n".join(prompted) or code.strip()
         command = f"set -e\n{command}" if "\n" in command.replace("\\\n", "") else command
-        with suppress(ValueError):
-            is_script = re.match(r"\./\S|\S*(?:build|bin)\S*/[\w-]+(?: |$)", command)
-            if is_script or any(
-                words[0] in RUNNERS or _PROGRAM.fullmatch(words[0]) for words in programs(command)
-            ):
-                if not re.search(r"<\w[\w -]*>|\.\.\.|\u2026", command):  # A pattern for a command.
-                    yield line, command
+        if _is_command(command):
+            yield line, command
+
+
+def _is_command(code: str) -> bool:
+    """False for a name, an expression, or a pattern such as `pytest <file>`."""
+    if re.search(r"<\w[\w -]{0,80}>|\.\.\.|\u2026", code):
+        return False
+    first = code.partition(" ")[0][:500]
+    if first.startswith("./") or (re.search(r"(?:build|bin).*/", first) and re.search(r"/[\w-]+$", first)):
+        return True
+    try:
+        return any(words[0] in RUNNERS or _PROGRAM.fullmatch(words[0]) for words in programs(code))
+    except ValueError:
+        return False

@@ -25,11 +25,11 @@ from livepath_audit.project.tree import open_project
 from livepath_audit.reach.indexing import Progress
 from livepath_audit.records.repository import Repository
 from livepath_audit.report.check import render_check, render_owed, row_fields
+from livepath_audit.report.findings import FINDING_FORMATS, render_findings
 from livepath_audit.report.json import fields_of, render_json
 
 T = TypeVar("T")
 
-_RENDERERS: dict[str, Callable[[Results], str]] = {}
 _PART = click.Choice([part.name for part in PARTS], case_sensitive=False)
 _issues_option = click.option(
     "--issues",
@@ -81,7 +81,7 @@ def with_progress(context: Context, job: Callable[[], T]) -> T:
 )
 @jobs_option
 @click.option("--stale-only", is_flag=True, help="Run only the gates with no fresh stored evidence.")
-@format_option("text", "json", "sarif", "github")
+@format_option("text", "json", *FINDING_FORMATS)
 def check(
     since: str | None,
     only: tuple[str, ...],
@@ -105,14 +105,14 @@ def check(
         with_progress(context, lambda: checks.add([part for part in parts if not part.runs_code]))
         checks.add([part for part in parts if part.runs_code])
         results = checks.results()
-    _finish(form, output, results, render_check(results), fields_of(results))
+    _finish(form, output, context.project.root, results, render_check(results), fields_of(results))
 
 
 @click.command()
 @tree_options
 @static_root_options
 @_issues_option
-@format_option("text", "json", "sarif", "github")
+@format_option("text", "json", *FINDING_FORMATS)
 def owed(issues: tuple[Path, ...], form: str, output: Path | None, **options: Any) -> None:
     """List what the specs say is owed, and check it against the code."""
     with opened(Request(**options)) as context:
@@ -121,15 +121,18 @@ def owed(issues: tuple[Path, ...], form: str, output: Path | None, **options: An
         with_progress(context, lambda: checks.add(list(OWED_PARTS)))
         results, rows = checks.results(), context.owed.rows
     fields = {"rows": list(map(row_fields, rows)), "findings": results.findings, "skipped": results.skipped}
-    _finish(form, output, results, render_owed(rows, results), {**fields, "parts": results.parts})
+    text = render_owed(rows, results)
+    _finish(form, output, context.project.root, results, text, {**fields, "parts": results.parts})
 
 
-def _finish(form: str, output: Path | None, results: Results, text: str, fields: dict[str, Any]) -> None:
-    if form == "text":
-        emit(text, output)
+def _finish(
+    form: str, output: Path | None, root: Path, results: Results, text: str, fields: dict[str, Any]
+) -> None:
+    if form in FINDING_FORMATS:
+        emit(render_findings(form, results.findings, results.skipped, root), output)
     else:
-        emit(render_json(fields) if form == "json" else _RENDERERS[form](results), output)
-    if form in _RENDERERS or (output and results.exit_code):
+        emit(text if form == "text" else render_json(fields), output)
+    if form in FINDING_FORMATS or (output and results.exit_code):
         # A CI log should still say what was checked, and why the job failed.
         click.echo(text, err=True, nl=False)
     if results.exit_code:

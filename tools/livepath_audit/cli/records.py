@@ -57,9 +57,8 @@ def history(
 ) -> None:
     """List the commits in which a function's verdict changed."""
     with opened(Request(**options), since) as context:
-        repository = context.repository or Repository(
-            context.project.root
-        )  # The second says why there is none.
+        # Where there is none, opening it again raises the reason.
+        repository = context.repository or Repository(context.project.root)
         found = with_progress(context, lambda: verdict_history(context, repository, symbol, max_commits))
     emit(render_json(fields_of(found)) if form == "json" else render_history(found), output)
 

@@ -10,18 +10,21 @@ from livepath_audit.records.markdown import Span, Text
 
 # A list, because `example.com:8080` and `torch.ops::add` have the shape of anchors too.
 _SUFFIXES = (
-    "py|pyi|pyx|c|cc|cpp|cxx|h|hh|hpp|hxx|inc|inl|ipp|cu|cuh|hip|m|mm|metal|rs|go|java|kt|swift|js|jsx|mjs|ts|tsx"
-    "|rb|cs|zig|sh|bash|cmake|toml|yaml|yml|json|cfg|ini|txt|md|rst|proto|sql|jinja|html|css|comp|glsl"
+    "py|pyi|pyx|c|cc|cpp|cxx|h|hh|hpp|hxx|inc|inl|ipp|cu|cuh|hip|m|mm|metal|rs|go|java|kt|swift"
+    "|js|jsx|mjs|ts|tsx|rb|cs|zig|sh|bash|cmake|toml|yaml|yml|json|cfg|ini|txt|md|rst|proto|sql|jinja"
+    "|html|css|comp|glsl"
 )
 _FILE = rf"(?:[\w.+@-]++/)*+(?:[\w.+-]+\.(?i:{_SUFFIXES})|Makefile|Dockerfile)"
 _RANGE = r"L?\d{1,9}(?: ?[-\u2013] ?L?\d{1,9})?"
 _CITATION = re.compile(
-    rf"(?P<file>{_FILE})?(?:::(?P<symbol>[^\W\d].*?|~.+?)|(?::|#(?=L))(?P<lines>{_RANGE}(?:, ?{_RANGE})*)(?::\d+)?)?"
+    rf"(?P<file>{_FILE})?(?:::(?P<symbol>[^\W\d].*?|~.+?)"
+    rf"|(?::|#(?=L))(?P<lines>{_RANGE}(?:, ?{_RANGE})*)(?::\d+)?)?"
     r"(?: ?@ ?(?P<pin>[0-9a-f]{7,40}))?"
 )
 _NAME = r"~?[^\W\d]\w*"
 _SYMBOL = re.compile(
-    rf"(?:(?:class|struct|def|fn|enum|trait) )?((?:{_NAME}(?:::|\.))*(?:operator ?(?:\(\)|[^\w\s(]+)|{_NAME}))"
+    r"(?:(?:class|struct|def|fn|enum|trait) )?"
+    rf"((?:{_NAME}(?:::|\.))*(?:operator ?(?:\(\)|[^\w\s(]+)|{_NAME}))"
     r"(?:\(.*\)(?: const)?|\[.*\])?"
 )
 _TEMPLATE_ARGUMENTS = re.compile(r"(?<=\w)(?<!operator)<[^<>]*>")
@@ -148,13 +151,13 @@ def _with_neighbours(anchor: Anchor, before: list[Span], after: list[Span]) -> A
     """Takes in the symbol and the revision that stand next to an anchor."""
     words = [span.text.strip() for span in after if span.text.strip()] + [""] * 4
     quoted = [span.kind == "code" for span in after if span.text.strip()] + [False] * 4
+    follows_code = len(before) == 2 and before[0].kind == "code" and before[1].text.strip() == "("
     if anchor.lines and words[0] == "(" and quoted[1] and words[2].startswith(")"):
         if not _HASH.fullmatch(words[1]) and not _CITATION.fullmatch(words[1][:_LONGEST]):
             anchor = replace(anchor, symbol=symbol_in(words[1]), loose=False)
         words = words[2:]
-    elif anchor.lines and not anchor.symbol and len(before) == 2:
-        if before[0].kind == "code" and before[1].text.strip() == "(":
-            anchor = replace(anchor, symbol=symbol_in(before[0].text), loose=True)
+    elif anchor.lines and not anchor.symbol and follows_code:
+        anchor = replace(anchor, symbol=symbol_in(before[0].text), loose=True)
     if sign := _PIN_SIGN.match(words[0]):
         anchor = replace(anchor, pin=sign[1] or (words[1] if _HASH.fullmatch(words[1]) else anchor.pin))
     if before and re.search(r"(?i)\bupstream(?:'s)?\W{0,4}$", before[-1].text[-20:]):

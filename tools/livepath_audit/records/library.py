@@ -9,7 +9,7 @@ from functools import cached_property
 from livepath_audit.errors import SourceError, UsageError
 from livepath_audit.project.tree import Project, glob_matcher
 from livepath_audit.records.anchors import Anchor, anchors_in
-from livepath_audit.records.markdown import Section, Table, Text, parse_markdown
+from livepath_audit.records.markdown import Section, Table, TableRow, Text, parse_markdown
 from livepath_audit.records.resolver import Resolver
 
 _ARCHIVE = re.compile(
@@ -25,6 +25,16 @@ class Malformed:
     path: str
     line: int
     cause: str
+
+
+def headless_table(path: str, text: Text) -> Malformed:
+    cause = "this table lacks a |---| line with as many cells as its header, so its rows are not read"
+    return Malformed(path, text.line, cause)
+
+
+def ragged_row(path: str, table: Table, row: TableRow) -> Malformed:
+    cause = f"this row has {row.written} cells and its header has {len(table.header)}; write a pipe as \\|"
+    return Malformed(path, row.line, cause)
 
 
 def is_markdown(path: str) -> bool:

@@ -5,7 +5,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 from livepath_audit.records.anchors import Anchor, anchors_in
-from livepath_audit.records.library import Library, Malformed, is_markdown, is_upstream
+from livepath_audit.records.library import (
+    Library,
+    Malformed,
+    headless_table,
+    is_markdown,
+    is_upstream,
+    ragged_row,
+)
 from livepath_audit.records.markdown import Table, Text
 from livepath_audit.records.owed import is_owed_section
 
@@ -58,8 +65,7 @@ def load_matrices(library: Library) -> Matrices:
                     matrices.has_upstream_column |= any(map(is_upstream, block.header))
                     matrices.rows += _rows(path, block, columns, matrices.malformed)
                 elif isinstance(block, Text) and re.match(r"(?i)\|\W*id\W*\|.*\|\W*state\W*\|", block.source):
-                    cause = "this table lacks a |---| line with as many cells as its header, so its rows are not read"
-                    matrices.malformed.append(Malformed(path, block.line, cause))
+                    matrices.malformed.append(headless_table(path, block))
     return matrices
 
 
@@ -80,8 +86,7 @@ def _rows(
         if sum(not cell.is_empty for cell in row.cells) == 1 and not cells["id"].source.startswith("`"):
             continue  # A caption between groups of rows.
         if row.written != len(table.header):
-            cause = f"this row has {row.written} cells and its header has {len(table.header)}; write a pipe as \\|"
-            malformed.append(Malformed(path, row.line, cause))
+            malformed.append(ragged_row(path, table, row))
             continue
         if cells["id"].is_empty:
             malformed.append(Malformed(path, row.line, "this row has no ID"))

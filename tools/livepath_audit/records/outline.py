@@ -112,7 +112,7 @@ def _python(node: ast.AST, scope: str, owner: str | None) -> Iterator[Definition
         elif isinstance(child, ast.Assign | ast.AnnAssign):
             lines = child.lineno, child.end_lineno or child.lineno
             targets = child.targets if isinstance(child, ast.Assign) else [child.target]
-            for target in (each for target in targets for each in getattr(target, "elts", [target])):
+            for target in (each for group in targets for each in getattr(group, "elts", [group])):
                 if isinstance(target, ast.Name) and owner is None:
                     yield Definition(scope + target.id, *lines)
                 elif (

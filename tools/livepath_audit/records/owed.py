@@ -8,7 +8,7 @@ from livepath_audit.reach.model import Verdict
 from livepath_audit.records import wording
 from livepath_audit.records.anchors import Anchor, anchors_in, symbol_in
 from livepath_audit.records.issues import home_repositories, references, with_references
-from livepath_audit.records.library import ROW_ID, Library, Malformed, row_of
+from livepath_audit.records.library import ROW_ID, Library, Malformed, headless_table, ragged_row, row_of
 from livepath_audit.records.markdown import Item, Section, Table, TableRow, Text
 from livepath_audit.records.wording import CODE, EDGE, STRUCK, State
 
@@ -122,10 +122,7 @@ class _SpecReader:
         paragraphs = [block for block in section.blocks if isinstance(block, Text)]
         for paragraph in paragraphs:
             if paragraph.source.startswith("|"):
-                cause = (
-                    "this table lacks a |---| line with as many cells as its header, so its rows are not read"
-                )
-                self.owed.malformed.append(Malformed(self.path, paragraph.line, cause))
+                self.owed.malformed.append(headless_table(self.path, paragraph))
         introduces = has_subsections or len(paragraphs) < len(section.blocks)
         if is_subsection and paragraphs and not introduces and not _CLOSED_TITLE.match(section.title):
             texts = [section.heading, *paragraphs]
@@ -154,8 +151,7 @@ class _SpecReader:
 
     def _table_entry(self, table: Table, row: TableRow) -> _Entry:
         if row.written != len(table.header):
-            cause = f"this row has {row.written} cells and its header has {len(table.header)}; write a pipe as \\|"
-            self.owed.malformed.append(Malformed(self.path, row.line, cause))
+            self.owed.malformed.append(ragged_row(self.path, table, row))
         patterns = (
             r"^(?:own(?:er|ed|ing)|row$|who$)",
             r"^(?:verdict|reach)",
@@ -205,7 +201,7 @@ class _SpecReader:
             trackers = list(dict.fromkeys([*(name for name, _ in references(owner)), *trackers]))
         anchors = [anchor for text in texts for anchor in anchors_in(text, self.path)]
         what = self._words(entry.what)
-        stated = entry.verdict and wording.stated_verdict(entry.verdict.plain)
+        stated = wording.stated_verdict(entry.verdict.plain) if entry.verdict else None
         return OwedRow(
             self.path,
             entry.line,

@@ -51,7 +51,7 @@ class Repository:
         return output
 
     def _execute(self, arguments: tuple[str, ...]) -> tuple[int, str, str]:
-        return self._git.execute(["git", *arguments], with_extended_output=True, with_exceptions=False)  # type: ignore[call-overload,no-any-return]
+        return self._git.execute(["git", *arguments], with_extended_output=True, with_exceptions=False)
 
     @cached_property
     def is_shallow(self) -> bool:

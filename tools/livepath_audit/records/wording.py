@@ -15,7 +15,8 @@ STRUCK, EDGE, CODE = "\x01", "\x02", "\x03"
 LABEL = re.compile(r"\W*(?:[A-Z]{1,2}-?\d{1,3}[a-z]?\b[.:)]?)?")
 _MARKER = re.compile(r"\b(?:CLOSED|DISCHARGED|DELIVERED|RETIRED)\b")
 _SOFT_MARKER = re.compile(
-    rf"(?i)(?:^|[{STRUCK}{EDGE}.\u2014(]|\bstat(?:us|e):)[^\w{CODE}]{{0,8}}(closed|discharged|delivered|retired|done|fixed|resolved)"
+    rf"(?i)(?:^|[{STRUCK}{EDGE}.\u2014(]|\bstat(?:us|e):)[^\w{CODE}]{{0,8}}"
+    r"(closed|discharged|delivered|retired|done|fixed|resolved)"
     rf"(?=\s*(?:$|[{EDGE}.:,()\u2014]|(?:by|in) (?-i:[{CODE}#A-Z\d])|(?:on )?\d{{4}}-))"
 )
 _HEDGE_BEFORE = re.compile(
@@ -26,7 +27,8 @@ _HEDGE_AFTER = re.compile(
     r"(?i)\s*\?|\W*(?:in part|part(?:ly|ially)|half|only|when|once|if|for\b)|[^.]*\b(?:but|except|only)\b"
 )
 _STILL_OPEN = re.compile(
-    r"(?i)\b(?:re-?opened|(?:still|remains?|stays?) (?:open|owed)|the (?:rest|other half|remainder) (?:is|remains))\b"
+    r"(?i)\b(?:re-?opened|(?:still|remains?|stays?) (?:open|owed)"
+    r"|the (?:rest|other half|remainder) (?:is|remains))\b"
 )
 _FALSE_CLOSURE = re.compile(
     r"(?i)(?:\b(?:not|cannot|fail(?:s|ed|ing)? to|without)|n['\u2019]t) (?:\w+ ){0,2}discharg"
@@ -74,7 +76,8 @@ _KIND = r"(?:(?:the|its) )?(?:(?:row|stage|wave|issue) )?"
 _OWNER_PHRASES = [
     re.compile(phrase, re.IGNORECASE)
     for phrase in (
-        rf"\b(?:owner|owners|owning (?:row|stage|wave|issue)(?: id)?)\b(?: is| are)?[\s:=]*{_KIND}{_WHO}",
+        rf"\b(?:owner|owners|owning (?:row|stage|wave|issue)(?: id)?)\b"
+        rf"(?: is| are)?[\s:=]*{_KIND}{_WHO}",
         rf"(?<!not )\b(?:owned by|owed by|owed to|owed under|belongs? to|assigned to) {_KIND}{_WHO}",
         rf"(?<![\w-]){_WHO}\)?(?: {_STAGE})?(?:, which)? (?:owns|owes)\b",
         r"(?<!not )\b(?P<who>owned here)\b",
@@ -90,8 +93,9 @@ _TRACKED = re.compile(
     r"(?i)(?:^\W*|\(|\b(?:track(?:ed|er|ing)(?: issue| as| by| in| at| under)?|issues?|filed as)\W{1,3})$"
 )
 _BACKGROUND = re.compile(
-    r"(?i)\b(?:see(?: also)?|cf|background|context|related(?: to)?|like|unlike|since|after|from|follows|follow-up to"
-    r"|(?:found|seen|noted|introduced|added|landed|fixed|discussed|measured|raised) (?:in|by|during|while \w+))"
+    r"(?i)\b(?:see(?: also)?|cf|background|context|related(?: to)?|like|unlike|since|after|from|follows"
+    r"|follow-up to|(?:found|seen|noted|introduced|added|landed|fixed|discussed|measured|raised)"
+    r" (?:in|by|during|while \w+))"
     r"\W{1,4}(?:(?:in|issues?) )?(?:#\d+\W{1,3}(?:and )?)*$"
 )
 
@@ -124,38 +128,32 @@ def trackers(words: str) -> list[str]:
     return list(dict.fromkeys(tracking + listed or [name for name, _ in relevant]))
 
 
-_CLAIMS: list[tuple[Verdict, re.Pattern[str]]] = [
-    (verdict, re.compile(pattern, re.IGNORECASE))
-    for verdict, pattern in (
-        (
-            "test-only",
-            r"\btests?[- ]only\b|\bonly (?:has )?tests? (?:callers?|calls?|reach|reaches|uses?)\b"
-            r"|\bonly (?:\w+ )?(?:by|from|in) (?:\w+ )?tests?\b|\b(?:by|from) tests only\b",
-        ),
-        (
-            "unreached",
-            r"\bunreach(?:ed|able)\b|\b(?:uncalled|unwired|unused)\b|\b(?:is|lands?) dead\b|\bdead code\b"
-            r"|\b(?:no|awaits a|needs a|lacks a) (?:production |real )?call(?:ers?| sites?)\b|\bawaits wiring\b"
-            r"|\b(?:not|never) (?:yet )?(?:called|reached|wired)\b|\bnothing (?:\w+ ){0,2}(?:calls|reaches)\b",
-        ),
-        ("opt-in", r"\bis (?:only |now |still )?opt-in\b|\bopt-in only\b"),
-        (
-            "production",
-            r"\b(?:is|are|now) (?:reached|wired|called|live) (?:in|into|from|by) (?:production|default)\b"
-            r"|\bruns in production\b",
-        ),
-    )
-]
+_CLAIMS: dict[Verdict, str] = {
+    "test-only": (
+        r"\btests?[- ]only\b|\bonly (?:has )?tests? (?:callers?|calls?|reach|reaches|uses?)\b"
+        r"|\bonly (?:\w+ )?(?:by|from|in) (?:\w+ )?tests?\b|\b(?:by|from) tests only\b"
+    ),
+    "unreached": (
+        r"\bunreach(?:ed|able)\b|\b(?:uncalled|unwired|unused)\b|\b(?:is|lands?) dead\b|\bdead code\b"
+        r"|\b(?:no|awaits a|needs a|lacks a) (?:production |real )?call(?:ers?| sites?)\b"
+        r"|\bawaits wiring\b|\b(?:not|never) (?:yet )?(?:called|reached|wired)\b"
+        r"|\bnothing (?:\w+ ){0,2}(?:calls|reaches)\b"
+    ),
+    "opt-in": r"\bis (?:only |now |still )?opt-in\b|\bopt-in only\b",
+    "production": (
+        r"\b(?:is|are|now) (?:reached|wired|called|live) (?:in|into|from|by) (?:production|default)\b"
+        r"|\bruns in production\b"
+    ),
+}
 
 
 def claimed_verdict(words: str) -> Verdict | None:
     """The verdict that a sentence gives to the code it is about."""
-    return next((verdict for verdict, pattern in _CLAIMS if pattern.search(words)), None)
+    return next((verdict for verdict, pattern in _CLAIMS.items() if re.search(pattern, words, re.I)), None)
 
 
 def stated_verdict(cell: str) -> Verdict | None:
     """The verdict that a Verdict cell starts with."""
     word = re.sub(r"[ _\u2010-\u2014]", "-", cell.lower())
-    return next(
-        (verdict for verdict, _ in _CLAIMS if re.match(rf"\W*{verdict}\b", word)), None
-    ) or claimed_verdict(cell)
+    written = (verdict for verdict in _CLAIMS if re.match(rf"\W*{verdict}\b", word))
+    return next(written, None) or claimed_verdict(cell)

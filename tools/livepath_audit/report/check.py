@@ -70,7 +70,8 @@ def _details(results: Results) -> list[list[str]]:
 
 def _finding(finding: Finding) -> str:
     place = printable(f"{finding.path}:{finding.line}: ") if finding.path else ""
-    return f"{place}{click.style(finding.rule, fg='red' if finding.fails else 'yellow')}: {printable(finding.message)}"
+    rule = click.style(finding.rule, fg="red" if finding.fails else "yellow")
+    return f"{place}{rule}: {printable(finding.message)}"
 
 
 def _part(part: PartResult) -> Iterator[str]:

@@ -33,8 +33,8 @@ def render_status(rows: list[RowStatus]) -> str:
         )
     debts = [(row.row, f"{debt.path}:{debt.line}", brief(debt.text)) for row in rows for debt in row.owed]
     gated, fresh = sum(bool(row.gate) for row in rows), sum(row.evidence == "fresh" for row in rows)
-    total = f"{count(len(rows), 'row')}, {gated} with a gate, {fresh} with fresh evidence, {count(len(debts), 'open debt')}"
-    return paragraphs(_table(table), _table(debts), [total])
+    total = f"{count(len(rows), 'row')}, {gated} with a gate, {fresh} with fresh evidence"
+    return paragraphs(_table(table), _table(debts), [f"{total}, {count(len(debts), 'open debt')}"])
 
 
 def render_history(history: History) -> str:
@@ -46,7 +46,8 @@ def render_history(history: History) -> str:
             (change.commit[:12], change.date[:10], f"{change.before or '...'} -> {verdict}", change.subject)
         )
     changed = sum(change.before is not None for change in history.changes)
-    total = f"{history.symbol}: {count(changed, 'change')} in {count(history.commits_read, 'version')} of the source"
+    versions = count(history.commits_read, "version")
+    total = f"{history.symbol}: {count(changed, 'change')} in {versions} of the source"
     return paragraphs(_table(rows), list(map(printable, [total, *history.notes])))
 
 

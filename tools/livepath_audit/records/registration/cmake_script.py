@@ -121,7 +121,7 @@ class Interpreter:
         self._active.pop()
 
     def _expand(self, statement: Statement, frame: _Frame) -> list[str]:
-        arguments = []
+        arguments: list[str] = []
         for written in statement.arguments:
             value, quoted = written.strip('"'), written.startswith('"')
             for _ in range(5):
@@ -258,7 +258,7 @@ def _loop_items(arguments: list[str], frame: _Frame) -> list[str]:
         return ["*"]
     if arguments[:1] != ["IN"]:
         return arguments
-    items, mode = [], ""
+    items, mode = list[str](), ""
     for word in arguments[1:]:
         if word in ("LISTS", "ITEMS"):
             mode = word

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from functools import cached_property
+from itertools import pairwise
 from pathlib import PurePosixPath
 from typing import Any
 
@@ -58,9 +59,7 @@ class Settings:
 
     def options(self, flag: str) -> list[str]:
         words = [part for word in self.get("addopts") for part in word.split("=", 1)]
-        return [
-            joined(self.folder, value) for key, value in zip(words, words[1:], strict=False) if key == flag
-        ]
+        return [joined(self.folder, value) for key, value in pairwise(words) if key == flag]
 
 
 class PythonSuite:
