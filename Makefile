@@ -1,6 +1,7 @@
 PYTHON ?= python3
 MODEL ?= HuggingFaceTB/SmolLM2-135M-Instruct
 ARGS ?=
+JOBS ?= 2
 TORCH := torch==2.13.0
 
 BIN := .venv/bin
@@ -18,7 +19,8 @@ audit: install
 	$(BIN)/audit reachability $(ARGS)
 
 test: lint
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses $(JOBS) --dist loadfile $(ARGS)
+	$(BIN)/audit check --jobs $(JOBS)
 
 lint: install build/strict/.built
 	$(BIN)/ruff check

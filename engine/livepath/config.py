@@ -1,4 +1,4 @@
-"""Every setting. Each has a flag of the same name, and `docs/settings.md` explains it."""
+"""Every setting. Each has a flag of the same name, and `docs/engine/settings.md` explains it."""
 
 from dataclasses import dataclass
 from pathlib import Path

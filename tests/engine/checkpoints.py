@@ -1,14 +1,19 @@
 """Tiny random checkpoints, saved by transformers."""
 
+import hashlib
 import json
 import random
 import shutil
+from contextlib import suppress
+from importlib.metadata import version
+from pathlib import Path
+from tempfile import mkdtemp
 
 import torch
 from safetensors.torch import load_file, save_file
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
-from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
 
+KEPT = Path(__file__).parents[2] / "build" / "checkpoints"
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 VOCABULARY = 259
 END = 258
@@ -19,6 +24,8 @@ TEMPLATE = (
 
 
 def byte_tokenizer():
+    from transformers import PreTrainedTokenizerFast
+
     alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
     tokenizer = Tokenizer(models.BPE({letter: index for index, letter in enumerate(alphabet)}, []))
     tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
@@ -27,8 +34,23 @@ def byte_tokenizer():
     return PreTrainedTokenizerFast(tokenizer_object=tokenizer, eos_token="<|im_end|>", chat_template=TEMPLATE)
 
 
-def save_llama(folder, dtype=torch.bfloat16, max_shard_size="1GB", **config):
+def save_llama(folder, **options):
+    """Kept between runs: importing transformers takes longer than most gates' tests do."""
+    recipe = repr((Path(__file__).read_bytes(), version("transformers"), torch.__version__, options))
+    kept = KEPT / hashlib.sha256(recipe.encode()).hexdigest()[:16]
+    if not kept.exists():
+        KEPT.mkdir(parents=True, exist_ok=True)
+        made = _make_llama(Path(mkdtemp(dir=KEPT)), **options)
+        with suppress(OSError):  # another worker finished first
+            made.rename(kept)
+    shutil.copytree(kept, folder, dirs_exist_ok=True)
+    return folder
+
+
+def _make_llama(folder, dtype=torch.bfloat16, max_shard_size="1GB", **config):
     """No width is a multiple of a vector, and every gain and bias is random, so that none can hide a bug."""
+    from transformers import LlamaConfig, LlamaForCausalLM
+
     shape = {
         "vocab_size": VOCABULARY,
         "hidden_size": 72,

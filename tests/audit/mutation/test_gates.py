@@ -156,11 +156,55 @@ def test_a_gate_saved_on_windows(shop, encoding):
     assert outcomes(shop) == [("STOCK", "red")]
 
 
+def checked(shop, *arguments, exit_code):
+    done = shop.run("check", "--only", "gates", "--format", "json", *arguments)
+    assert done.exit_code == exit_code, done.output
+    results = json.loads(done.stdout)
+    (part,) = [part for part in results["parts"] if part["name"] == "gates"]
+    return part["status"], part["checked"], [finding["rule"] for finding in results["findings"]]
+
+
+@pytest.mark.parametrize(
+    ("text", "exit_code", "expected"),
+    [
+        (gate(CALL, GUARD), 0, ("passed", 2, [])),
+        (gate(CALL, command=f'{PYTHON} -c "import shop.orders"'), 1, ("failed", 1, ["gate-green"])),
+        (gate(CALL, head=f"controls = ['{VERIFY}']"), 1, ("failed", 1, ["gate-control-red"])),
+        (gate(CALL.replace("check_stock", "gone")), 1, ("failed", 0, ["gate-stale"])),
+        (gate(CALL, head="needs = ['gpu']"), 1, ("failed", 0, ["gate-not-run"])),
+        (gate(CALL, command="exit 77"), 3, ("could-not-check", 1, [])),
+    ],
+    ids=["red", "green", "control-red", "stale", "not-run", "vacuous"],
+)
+def test_check_runs_the_gates(shop, gpu, text, exit_code, expected):
+    gpu(False)
+    assert checked(shop.write({GATE: text}), exit_code=exit_code) == expected
+
+
+def test_check_may_rerun_only_what_is_stale(shop, tmp_path):
+    runs = tmp_path / "runs"
+    shop.write({GATE: gate(CALL, command=f"echo >> {runs}; {VERIFY}")})
+    results(shop, "--record")
+    assert checked(shop, "--stale-only", exit_code=0) == ("passed", 1, [])
+    assert len(runs.read_text()) == 2
+    shop.write({"verify.py": "import shop.orders\n"})
+    assert checked(shop, "--stale-only", exit_code=1) == ("failed", 1, ["gate-green"])
+
+
+def test_a_survivor_is_an_annotation_on_its_line(shop):
+    shop.write({GATE: gate(CALL, command=f'{PYTHON} -c "import shop.orders"')})
+    assert (
+        "::error file=shop/orders.py,line=5,title=gate-green::"
+        in shop.run("mutate", "--format=github").stdout
+    )
+
+
 @pytest.fixture
 def newly_wired(shop):
     """Since the last commit, `place` has gained its call to the rule, and another to old code."""
     script = '[project]\nname = "shop"\n[project.scripts]\nshop = "shop.orders:place"\n'
-    orders = "from shop.rules import check_stock\n\n\ndef log():\n    pass\n\n\ndef place(wanted, stock):\n    log()\n"
+    orders = "from shop.rules import check_stock\n\n\ndef log():\n    pass\n\n\n"
+    orders += "def place(wanted, stock):\n    log()\n"
     shop.write({"pyproject.toml": script, "shop/orders.py": orders + "    return stock - wanted\n"})
     commit()
     return shop.write(

@@ -16,7 +16,7 @@ STOCK = {
     "check.cpp": """
         int place(int wanted, int stock);
 
-        int main(int count, char**) { return count == 1 ? place(1, 3) != 2 : count == 2 && place(5, 1) != -1; }
+        int main(int n, char**) { return n == 1 ? place(1, 3) != 2 : n == 2 && place(5, 1) != -1; }
         """,
     "unused.cpp": "int twice(int x) { return 2 * x; }\n",
     "CMakeLists.txt": """

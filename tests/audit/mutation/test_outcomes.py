@@ -83,7 +83,8 @@ def test_baseline_red(shop, mutate, command):
         f"{PYTEST} -q tests/test_skipped.py",
         f"{PYTHON} -m unittest discover shop",
         """echo '<testsuite><testcase name="a"><skipped/></testcase></testsuite>' > report.xml""",
-        "echo '[doctest] test cases: 1 | 1 passed | 0 failed | 0 skipped'; echo '[doctest] assertions: 0 | 0 passed'",
+        "echo '[doctest] test cases: 1 | 1 passed | 0 failed | 0 skipped'; "
+        "echo '[doctest] assertions: 0 | 0 passed'",
     ],
     ids=lambda command: command[-30:],
 )
@@ -102,7 +103,8 @@ def test_counts_from_junit_unittest_and_doctest(shop, mutate, tmp_path):
     shop.write(
         {
             "check.py": case + "    def test_it(self):\n        self.assertRaises(ValueError, place, 2, 1)\n",
-            "manual.txt": ">>> from shop.orders import place\n>>> place(2, 1)\nTraceback (most recent call last):\n"
+            "manual.txt": ">>> from shop.orders import place\n>>> place(2, 1)\n"
+            "Traceback (most recent call last):\n"
             "ValueError: out of stock\n",
         }
     )

@@ -85,7 +85,8 @@ def test_several_calls_need_a_callee(repo):
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "latin-1"])
 def test_encoding_and_line_ends_are_kept(shop, mutate, encoding):
     header = "# coding: latin-1\n" if encoding == "latin-1" else "#\n"
-    source = f"{header}from shop.rules import check_stock\nclass A:\n\tdef f(é, *a):\n\t\tcheck_stock(*a)\nplace = A().f"
+    source = f"{header}from shop.rules import check_stock\n"
+    source += "class A:\n\tdef f(é, *a):\n\t\tcheck_stock(*a)\nplace = A().f"
     shop.write({"shop/orders.py": source.replace("\n", "\r\n").encode(encoding)})
     expected = source.replace("check_stock(*a)", "pass").replace("\n", "\r\n").encode(encoding)
     shop.write({"expected": expected})
