@@ -1,11 +1,9 @@
 """Running the parts, and narrowing their findings to what a change made worse."""
 
-import tempfile
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 from livepath_audit.check.anchors import check_anchors
 from livepath_audit.check.commits import check_append_only, check_commits
@@ -17,9 +15,8 @@ from livepath_audit.check.pins import check_pins
 from livepath_audit.check.registration import check_tests
 from livepath_audit.errors import AuditError, CannotCheck
 from livepath_audit.languages.registry import language_of
-from livepath_audit.project.tree import open_project
 from livepath_audit.reach.model import Finding, Report, Skipped
-from livepath_audit.reach.since import export, keep_changes, without
+from livepath_audit.reach.since import keep_changes, project_at, without
 
 
 def check_reachability(context: Context) -> Outcome:
@@ -148,13 +145,8 @@ def _outcome(part: Part, context: Context) -> Outcome:
 @contextmanager
 def _earlier(context: Context, commit: str) -> Iterator[Context]:
     project = context.project
-    with tempfile.TemporaryDirectory(prefix="audit-since-") as scratch:
-        folder = Path(scratch, project.root.resolve().name)  # A package takes its name from its folder.
-        folder.mkdir(exist_ok=True)
-        export(project.root, commit, folder, project.config.max_file_bytes)
-        yield replace(
-            context, project=open_project(folder, project.config, strict=False), since=None, is_earlier=True
-        )
+    with project_at(project.root, project.config, commit) as earlier:
+        yield replace(context, project=earlier, since=None, is_earlier=True)
 
 
 def _new(now: list[Finding], before: list[Finding], renames: dict[str, str]) -> list[Finding]:

@@ -3,7 +3,6 @@
 import gc
 import os
 import sys
-import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -19,7 +18,7 @@ from livepath_audit.project.config import Config, load_config
 from livepath_audit.project.tree import Project, open_project
 from livepath_audit.reach.analysis import Analysis, link, require_matches, require_roots
 from livepath_audit.reach.indexing import Cache, Progress, default_cache_dir, with_deep_stack
-from livepath_audit.reach.since import export
+from livepath_audit.reach.since import project_at
 from livepath_audit.reach.solver import Solution
 
 T = TypeVar("T")
@@ -117,12 +116,7 @@ class Request:
     @contextmanager
     def analysis_at(self, commit: str, progress: Progress) -> Iterator[Analysis | None]:
         """The same audit of an earlier commit, where today's patterns and entries may not match yet."""
-        config = self.config()
-        with tempfile.TemporaryDirectory(prefix="audit-since-") as scratch:
-            folder = Path(scratch, self.path.resolve().name)  # A package takes its name from its folder.
-            folder.mkdir(exist_ok=True)
-            export(self.path, commit, folder, config.max_file_bytes)
-            project = open_project(folder, config, strict=False)
+        with project_at(self.path, self.config(), commit) as project:
             try:
                 facts = link(project, self.cache(), progress)
             except CannotCheck:

@@ -1,6 +1,5 @@
 """`audit reachability`."""
 
-import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -8,15 +7,12 @@ from typing import Any
 import click
 
 from livepath_audit.cli.common import Request, emit, format_option, root_options, run, tree_options
-from livepath_audit.errors import CannotCheck
-from livepath_audit.project.tree import open_project
 from livepath_audit.reach import since as history
-from livepath_audit.reach.analysis import Analysis, link
+from livepath_audit.reach.analysis import Analysis
 from livepath_audit.reach.findings import build_report
 from livepath_audit.reach.indexing import Progress
 from livepath_audit.reach.model import Report
 from livepath_audit.reach.observed import observe
-from livepath_audit.reach.solver import Solution
 from livepath_audit.records.naming import owed_guards
 from livepath_audit.report.github import render_github
 from livepath_audit.report.html import render_html
@@ -75,16 +71,7 @@ def reachability(
 
 
 def _report_at(commit: str, request: Request, progress: Progress) -> Report:
-    """The same audit of an earlier commit, where today's patterns and entries may not match yet."""
-    config = request.config()
-    with tempfile.TemporaryDirectory(prefix="audit-since-") as scratch:
-        folder = Path(scratch, request.path.resolve().name)  # A package takes its name from its folder.
-        folder.mkdir(exist_ok=True)
-        history.export(request.path, commit, folder, config.max_file_bytes)
-        project = open_project(folder, config, strict=False)
-        try:
-            facts = link(project, request.cache(), progress)
-        except CannotCheck:
+    with request.analysis_at(commit, progress) as analysis:
+        if analysis is None:
             return Report([], [], [], [], [])
-        analysis = Analysis(project, facts, Solution(facts))
         return build_report(analysis, owed_guards(analysis, strict=False))

@@ -63,7 +63,9 @@ class Config:
         return self.origins.get((key, value), f"--{key}")
 
 
-_DEFAULTS = {each.name.replace("_", "-"): each.default for each in fields(Config) if each.name != "origins"}
+_DEFAULTS: dict[str, Any] = {
+    each.name.replace("_", "-"): each.default for each in fields(Config) if each.name != "origins"
+}
 _AUDIT_TABLE = re.compile(r"^\s*\[\s*tool\s*\.\s*audit\b", re.MULTILINE)
 
 

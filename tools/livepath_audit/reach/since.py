@@ -3,12 +3,16 @@
 import os
 import re
 import subprocess
+import tempfile
 from collections import Counter
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeVar
 
 from livepath_audit.errors import UsageError
+from livepath_audit.project.config import Config
+from livepath_audit.project.tree import Project, open_project
 from livepath_audit.reach.model import Finding, GuardEntry, Report
 
 Item = TypeVar("Item", Finding, GuardEntry)
@@ -36,7 +40,17 @@ def merge_base(root: Path, revision: str) -> str:
     return _git(root, unrelated, "merge-base", commit, "HEAD").decode().strip()
 
 
-def export(root: Path, commit: str, into: Path, most_bytes: int) -> None:
+@contextmanager
+def project_at(root: Path, config: Config, commit: str) -> Iterator[Project]:
+    """A scratch copy of the tree at a commit, where today's patterns may not match yet."""
+    with tempfile.TemporaryDirectory(prefix="audit-since-") as scratch:
+        folder = Path(scratch, root.resolve().name)  # A package takes its name from its folder.
+        folder.mkdir(exist_ok=True)
+        _export(root, commit, folder, config.max_file_bytes)
+        yield open_project(folder, config, strict=False)
+
+
+def _export(root: Path, commit: str, into: Path, most_bytes: int) -> None:
     """Write the files under `root` as they were at a commit. The index and the tree are not touched."""
     failure = f"the files of {commit[:12]} cannot be read"
     blobs = []

@@ -23,7 +23,7 @@ def patterns(frame: Frame, register: int) -> list[str]:
 
 
 def required_prefixes(frame: Frame, arm: int, register: int) -> list[str]:
-    """Patterns for a name that has passed `name.startswith(...)`, here or in the comprehension it comes from."""
+    """Patterns for a name that has passed `name.startswith(...)`, here or in its comprehension."""
     ops, arms = frame.code.ops, frame.code.arms
     while ops[register][0] == ir.TAKE:
         register = ops[register][3]
