@@ -44,9 +44,8 @@ def init(path: Path, form: str) -> None:
     try:
         project, facts = run(Request(path).facts)
         library = project.library
-        roots = sorted(
-            {root.node.name for root in facts.roots if root.role is Role.PRODUCTION and not library}
-        )
+        starts = (root.node for root in facts.roots if root.role is Role.PRODUCTION and not library)
+        roots = sorted({node.name for node in starts if node.kind != "junction"})
     except CannotCheck:
         library, roots = False, []
     found = [f"#   {printable(name)}" for name in roots[:20]]

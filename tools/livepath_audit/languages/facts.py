@@ -175,6 +175,10 @@ class Counter:
     readers: list[Place] = field(default_factory=list)
 
 
+# The module of an export whose name only the build knows. A plain C symbol has an empty one.
+ANY_MODULE = "*"
+
+
 @dataclass(slots=True, eq=False)
 class Export:
     """A native function as Python sees it: `name` is `matmul`, `Pool.run` or `Pool.__init__`."""

@@ -2,16 +2,22 @@
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 from typing import TYPE_CHECKING
 
-from livepath_audit.languages.facts import Node
+from livepath_audit.languages.facts import ANY_MODULE, Node
+from livepath_audit.languages.python.flow import libraries
 from livepath_audit.languages.python.flow.cells import UNKNOWN, Held
 from livepath_audit.languages.python.flow.values import External, Site
 
 if TYPE_CHECKING:
     from livepath_audit.languages.python.flow.externals import Handler
     from livepath_audit.languages.python.flow.program import Program
+
+_LOADS_LIBRARY = re.compile(r"ctypes\.(?:\w*DLL|\w*dll\.LoadLibrary)|numpy\.ctypeslib\.load_library")
+_LIBRARY = "<shared library>"
+_UNNAMED_MODULE = "matched by name, because the build names its module"
 
 
 class Native:
@@ -32,9 +38,16 @@ class Native:
     def _split(self, dotted: str) -> tuple[str, str] | None:
         """The extension module in a dotted name, and what follows it. `()` marks an instance."""
         parts = dotted.replace("()", "").split(".") if self._modules else []
+        if parts[:1] == [_LIBRARY]:
+            return "", ".".join(parts[1:])
+        is_operator = parts[:2] == ["torch", "ops"] and len(parts) > 3
+        parts = parts[2:4] if is_operator else parts
         for at in reversed(range(len(parts))):
             if parts[at] in self._modules:
                 return parts[at], ".".join(parts[at + 1 :])
+        if ANY_MODULE in self._modules and (is_operator or not _is_library(dotted)):
+            tails = ((ANY_MODULE, ".".join(parts[at:])) for at in range(1, len(parts)))
+            return next((key for key in tails if key in self._exports or key in self._classes), None)
         return None
 
     def is_class(self, dotted: str) -> bool:
@@ -58,6 +71,8 @@ class Native:
             self._reach(key, site, "taken as a value")
 
     def handler(self, dotted: str) -> Handler | None:
+        if "" in self._modules and _LOADS_LIBRARY.fullmatch(dotted):
+            return lambda site: self.program.externals.named(_LIBRARY)
         key = self._split(dotted)
         if key is None:
             return None
@@ -82,5 +97,12 @@ class Native:
         return self.program.externals.named(dotted + "()")
 
     def _reach(self, key: tuple[str, str], site: Site, doubt: str = "") -> None:
-        for node in self._exports.get(key, ()):
+        doubt = doubt or (_UNNAMED_MODULE if key[0] == ANY_MODULE else "")
+        # Using a function shows that its module was imported, under whatever name.
+        loaded = self._exports.get((ANY_MODULE, ""), []) if key[0] == ANY_MODULE else []
+        for node in (*self._exports.get(key, ()), *loaded):
             self.program.add_edge(site.place, node, site.line, doubt or site.doubt)
+
+
+def _is_library(dotted: str) -> bool:
+    return libraries.is_trusted(dotted) or dotted.partition(".")[0] in ("torch", *libraries.DATA_PACKAGES)

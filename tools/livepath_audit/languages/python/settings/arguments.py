@@ -31,10 +31,10 @@ class Arguments:
 
         def fill(slot: Slot) -> None:
             default = self.default(frame, position)
-            # `lambda x=x:` captures a value, and a stub only declares an interface.
+            # `lambda x=x:` captures a value, and an empty method only declares an interface.
             captures = frame.outer is not None and frame.outer.code.kind != "module" and code.owner is None
             is_choice = default is not None and (isinstance(default, Const) or not captures)
-            if is_choice and not code.is_stub and code.kind == "function":
+            if is_choice and not (code.is_stub and code.owner) and code.kind == "function":
                 slot.default, slot.function = default, self.program.nodes[code]
             for each in self._frames[code]:
                 at = position if param.kind == "positional" else None
