@@ -54,9 +54,11 @@ class AnchorJudge:
             for p in self._resolver.namesakes(anchor.file)
             if self._resolver.resolve_in(anchor, p).definitions
         ]
-        if standing == "ours" or anchor.is_link or moved or self._looks_like_ours(anchor.file):
+        upstream = self._judge_upstream(anchor)
+        is_ours = moved or self._looks_like_ours(anchor.file)
+        if standing == "ours" or anchor.is_link or (is_ours and upstream.kind != "good"):
             return Judgement("bad", resolution.problem + (f"; did it move to {moved[0]}?" if moved else ""))
-        return self._judge_upstream(anchor)
+        return upstream
 
     def _judge_upstream(self, anchor: Anchor) -> Judgement:
         upstream = self._context.upstream
@@ -126,9 +128,11 @@ def check_anchors(context: Context) -> Outcome:
         for row in context.owed.rows
         for a in (row.anchors if row.state == "closed" else row.proposed)
     }
+    # What a log that may only grow says cannot be corrected.
+    logs = set(library.matching("append-only", context.project.config.append_only, may_be_gone=True))
     for anchor, standing in _citations(context):
         is_mention = anchor.is_file and (standing == "prose" or not anchor.is_link)
-        if is_mention or _place(anchor) in excused:
+        if is_mention or anchor.source in logs or _place(anchor) in excused:
             continue
         kind, problem = judge.judge(anchor, standing)
         kinds[kind] += standing != "prose" or kind != "foreign"
@@ -141,7 +145,7 @@ def check_anchors(context: Context) -> Outcome:
         "line anchors that name no symbol, so only their range was checked": kinds["bare"],
         "anchors into another project, which --upstream DIR would check": kinds["foreign"],
         "anchors into files that could not be read": kinds["unreadable"],
-        "archived files left out": len(library.archives),
+        "archived files left out": len(library.archives | logs),
     }
     outcome.notes = [f"{remark}: {number}" for remark, number in remarks.items() if number]
     if outcome.checked < (least := context.project.config.min_anchors):
@@ -153,9 +157,21 @@ def _place(anchor: Anchor) -> tuple[str, int, str]:
     return anchor.source, anchor.line, anchor.text
 
 
+def _top_kind(path: str) -> tuple[str, str]:
+    return path.partition("/")[0], posixpath.splitext(path)[1]
+
+
 def _citations(context: Context) -> Iterator[tuple[Anchor, Standing]]:
     library = context.library
-    ours = {_place(each) for row in context.matrices.rows for each in row.code + row.tests}
+    kinds = {_top_kind(path) for path in context.project.files}
+    # After the first anchor, a cell about our code often says what upstream code it is like.
+    ours = {
+        _place(each)
+        for row in context.matrices.rows
+        for cell in (row.code, row.tests)
+        for each in cell
+        if each is cell[0] or _top_kind(each.file) in kinds
+    }
     for done, path in enumerate(library.records):
         context.progress("Checking anchors in", done, len(library.records))
         for anchor in (

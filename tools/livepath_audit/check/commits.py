@@ -3,6 +3,8 @@
 import re
 from collections import Counter
 from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
 
 from livepath_audit.check.part import Context, Outcome, finding
 from livepath_audit.errors import UsageError
@@ -13,66 +15,95 @@ from livepath_audit.records.messages import Message, parse_message, without_comm
 
 _AI = re.compile(
     r"(?i)^(?:claude(?: (?:code|opus|sonnet|haiku)\b.*)?|(?:github )?copilot|chatgpt|(?:openai )?codex"
-    r"|gpt-.*|gemini.*|cursor(?: agent)?|devin ai|aider.*)\s*(?:<|$)"
+    r"|gpt-\d.*|gemini(?:[ -](?:cli|code|\d).*)?|cursor(?: agent)?|devin ai|aider(?: \(.*)?)\s*(?:<|$)"
     r"|\bAGENT:|noreply@(?:anthropic|openai)\.com"
 )
 _NEEDS_SINCE = "it needs --since REV"
 
 
+class _Problem(NamedTuple):
+    rule: str
+    # The end of a sentence that starts with the commit.
+    text: str
+    # The key and value of the setting that asks for it.
+    setting: tuple[str, str]
+
+
 def check_commits(context: Context) -> Outcome:
     config = context.project.config
-    for key, patterns in (("subject-patterns", config.subject_patterns), ("trailers", config.trailers)):
-        for pattern in patterns:
-            try:
-                re.compile(pattern.partition(":")[2] if key == "trailers" else pattern)
-            except re.error as error:
-                raise UsageError(
-                    f"{config.origin(key, pattern)} {pattern!r} is no regular expression: {error}"
-                ) from error
+    _require_regular_expressions(config)
     if context.message:
-        try:
-            text = without_comments(decode(context.message.read_bytes()))
-        except OSError as error:
-            raise UsageError(f"--message {context.message}: {error.strerror}") from error
-        name, problems = context.message.as_posix(), _problems(parse_message(text), config)
-        return Outcome(
-            1, "message", [finding(rule, name, 1, f"the message {text}", text) for rule, text in problems]
-        )
+        return _check_draft(context, context.message)
     if not (context.repository and context.since):
         return Outcome(0, "commit", notes=[_NEEDS_SINCE])
     outcome = Outcome(0, "commit")
+    if not (config.commit_rules or config.commit_markers or config.subject_patterns or config.trailers):
+        outcome.notes.append("no rule is set, so only AI-Assisted trailers were checked; see commit-rules")
     for commit in context.repository.log(f"{context.since}..HEAD", "--"):
         if not commit.parents and context.repository.is_shallow:
             outcome.could_not_check.append(f"this shallow clone lacks the commits before {commit.id[:12]}")
         if len(commit.parents) < 2:
             outcome.checked += 1
-            for rule, text in _problems(parse_message(commit.message), config):
+            for rule, text, setting in _problems(parse_message(commit.message), config):
                 message = f'commit {commit.id[:12]} "{commit.subject[:80]}" {text}'
-                outcome.findings.append(finding(rule, "", 0, message, f"{commit.id} {text}"))
+                # A commit has no file, so the finding points at the setting that it breaks.
+                place = re.match(r"(.+):(\d+): ", config.origin(*setting))
+                path, line = (place[1], int(place[2])) if place else ("", 0)
+                outcome.findings.append(finding(rule, path, line, message, f"{commit.id} {text}"))
     return outcome
 
 
-def _problems(message: Message, config: Config) -> Iterator[tuple[str, str]]:
+def _require_regular_expressions(config: Config) -> None:
+    for key, patterns in (("subject-patterns", config.subject_patterns), ("trailers", config.trailers)):
+        for pattern in patterns:
+            try:
+                re.compile(pattern.partition(":")[2].strip() if key == "trailers" else pattern)
+            except (re.error, OverflowError, RecursionError) as error:
+                where = config.origin(key, pattern)
+                raise UsageError(f"{where} {pattern!r} is no regular expression: {error}") from error
+
+
+def _check_draft(context: Context, file: Path) -> Outcome:
+    try:
+        message = parse_message(without_comments(decode(file.read_bytes())))
+    except OSError as error:
+        raise UsageError(f"--message {file}: {error.strerror}") from error
+    if context.repository and context.repository.commit_id("MERGE_HEAD"):
+        return Outcome(1, "message", notes=["a merge is under way, and no rule applies to a merge commit"])
+    problems = _problems(message, context.project.config)
+    findings = [finding(rule, file.as_posix(), 1, f"the message {text}", text) for rule, text, _ in problems]
+    return Outcome(1, "message", findings)
+
+
+def _problems(message: Message, config: Config) -> Iterator[_Problem]:
     # GitHub adds the number of the pull request when it squashes.
-    subject = re.sub(r" \(#\d+\)$", "", message.subject)
+    subject, patterns = re.sub(r" \(#\d+\)$", "", message.subject), config.subject_patterns
     if "no-final-period" in config.commit_rules and subject.endswith(".") and not subject.endswith("..."):
-        yield "commit-style", "has a subject that ends with a period"
-    if config.subject_patterns and not any(re.search(each, subject) for each in config.subject_patterns):
-        yield "commit-style", f"has a subject that does not match {' or '.join(config.subject_patterns)}"
+        text = "has a subject that ends with a period"
+        yield _Problem("commit-style", text, ("commit-rules", "no-final-period"))
+    if patterns and not any(re.search(each, subject) for each in patterns):
+        text = f"has a subject that does not match {' or '.join(patterns)}"
+        yield _Problem("commit-style", text, ("subject-patterns", patterns[0]))
     if "body" in config.commit_rules and not message.has_body(config.commit_markers):
-        yield "commit-style", "has no body besides trailers"
+        yield _Problem("commit-style", "has no body besides trailers", ("commit-rules", "body"))
     for marker in config.commit_markers:
         if marker not in message.paragraphs:
-            yield "commit-trailer", f"lacks the paragraph {marker}"
+            yield _Problem("commit-trailer", f"lacks the paragraph {marker}", ("commit-markers", marker))
     for trailer in config.trailers:
-        key, _, pattern = (part.strip() for part in trailer.partition(":"))
-        if not message.values(key):
-            yield "commit-trailer", f"lacks the trailer {key}"
-        for value in dict.fromkeys(message.values(key)):
-            if not re.fullmatch(pattern or ".+", value):
-                yield "commit-trailer", f"has {key}: {value}, which does not match {pattern or 'any text'}"
+        for text in _trailer_problems(message, trailer):
+            yield _Problem("commit-trailer", text, ("trailers", trailer))
     if "attribution" in config.commit_rules or message.values("AI-Assisted"):
-        yield from (("commit-trailer", text) for text in _attribution_problems(message))
+        for text in _attribution_problems(message):
+            yield _Problem("commit-trailer", text, ("commit-rules", "attribution"))
+
+
+def _trailer_problems(message: Message, trailer: str) -> Iterator[str]:
+    key, _, pattern = (part.strip() for part in trailer.partition(":"))
+    if not message.values(key):
+        yield f"lacks the trailer {key}"
+    for value in dict.fromkeys(message.values(key)):
+        if not re.fullmatch(pattern or ".+", value):
+            yield f"has {key}: {value}, which does not match {pattern or 'any text'}"
 
 
 def _attribution_problems(message: Message) -> Iterator[str]:
@@ -86,10 +117,8 @@ def _attribution_problems(message: Message) -> Iterator[str]:
     elif "true" not in declared and assistants:
         yield "says AI-Assisted: false, and has the trailer Assisted-by"
     # `AGENT:heron-2 [Quill CLI]` makes heron-2 and Quill CLI identities of an AI.
-    names = {name.strip().lower() for each in assistants for name in re.split(r"[:\[\]<]", each)} - {
-        "",
-        "agent",
-    }
+    names = {name.strip().lower() for each in assistants for name in re.split(r"[:\[\]<]", each)}
+    names -= {"", "agent"}
     for key in ("Signed-off-by", "Co-authored-by"):
         for who in dict.fromkeys(message.values(key)):
             exempt = key == "Co-authored-by" and "@users.noreply.github.com" in who.lower()

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from livepath_audit.check.part import Context
 from livepath_audit.errors import CannotCheck, UsageError
-from livepath_audit.languages.facts import Node
+from livepath_audit.languages.facts import Node, Stage
 from livepath_audit.languages.registry import language_of
 from livepath_audit.project.tree import open_project
 from livepath_audit.records.repository import UNSHALLOW, Repository
@@ -144,6 +144,7 @@ class _Walker:
         # The function's full name in the newest commit that has it, and where it was last seen.
         self.name: str | None = None
         self._last: Node | None = None
+        self._stage, self._unread = Stage.UNREACHED, set[str]()
         # Functions that existed beside it, and so are not its earlier self.
         self._namesakes: set[str] = set()
         folder.mkdir(exist_ok=True)
@@ -186,12 +187,17 @@ class _Walker:
             analysis = Context(project, self._context.cache, lambda *_: None, is_earlier=True).analysis
         except CannotCheck as error:
             raise CannotCheck(str(error).replace(str(self._folder), "this folder")) from error
-        if unread := [f"{path}: {cause}" for path, cause in project.skipped if path in self._mentions]:
-            raise CannotCheck(unread[0])
+        unread = {path: f"{path}: {cause}" for path, cause in project.skipped}
+        if hidden := unread.keys() & self._mentions:
+            raise CannotCheck(unread[min(hidden)])
         found = self._find(analysis.symbols)
         if not found:
             return Standing("absent")
-        self._last = node = min(found, key=analysis.stage)
+        node = min(found, key=analysis.stage)
+        # A file that only this version cannot read may hold the missing hop.
+        if self._last and analysis.stage(node) > self._stage and (hidden := unread.keys() - self._unread):
+            raise CannotCheck(unread[min(hidden)])
+        self._last, self._stage, self._unread = node, analysis.stage(node), set(unread)
         self.name = self.name or node.name
         verdict, certainty, requires = analysis.judge(node, analysis.label(node))
         return Standing(verdict, certainty, tuple(requires))

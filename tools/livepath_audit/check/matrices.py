@@ -29,7 +29,8 @@ def check_matrices(context: Context) -> Outcome:
         problems = (
             [] if first is row else [("duplicate-row", f"is already a row at {first.path}:{first.line}")]
         )
-        if len(row.states) != 1 or row.state not in known:
+        # What follows the state may name other things, as in "`BLOCKED` on `KV-TRIM`".
+        if row.state not in known or any(word in known for word in row.states[1:]):
             written = " and ".join(row.states) or "empty"
             problems.append(
                 ("unknown-state", f"needs one state, and its state is {written}; use {', '.join(known)}")
@@ -74,11 +75,16 @@ def _lacks(context: Context, row: MatrixRow, judge: AnchorJudge) -> Iterator[tup
     def is_test(anchor: Anchor) -> bool:
         return context.project.role(anchor.file) is Role.TEST
 
+    def is_code(anchor: Anchor) -> bool:
+        has_inline_tests = anchor.file.endswith(".rs")
+        return not has_inline_tests and any(each.file == anchor.file for each in row.code)
+
     # Where one column holds both, the file's role tells code from tests.
     shared = row.code == row.tests
     if not any(resolves(each) and not (shared and is_test(each)) for each in row.code):
         yield "row-without-code", "no anchor to its code resolves"
-    if not any(resolves(each) and (is_test(each) or not shared) for each in row.tests):
+    # A column of its own may also hold evidence, such as a script. The code is no evidence of itself.
+    if not any(resolves(each) and (is_test(each) or not (shared or is_code(each))) for each in row.tests):
         yield "row-without-test", "no anchor to a test of it resolves"
     if "ledger" in rules and not any("ledger" in each.file.lower() for each in row.anchors):
         yield "row-without-ledger", "it links to no ledger"

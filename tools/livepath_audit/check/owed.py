@@ -1,7 +1,7 @@
 """Owed rows agree with the code, the gates and the tracker."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from functools import cached_property
 
@@ -11,6 +11,7 @@ from livepath_audit.errors import CannotCheck
 from livepath_audit.languages.registry import language_of
 from livepath_audit.mutation.evidence import evidence_state
 from livepath_audit.mutation.gates import Gate
+from livepath_audit.project.text import decode
 from livepath_audit.reach.model import VERDICTS, Finding, GuardEntry, SymbolEntry
 from livepath_audit.records.anchors import Anchor
 from livepath_audit.records.issues import Tracker, load_tracker
@@ -30,9 +31,8 @@ def check_owed(context: Context) -> Outcome:
     judge = AnchorJudge(context)
     for row in owed.open_rows:
         outcome.findings += [*_anchor_findings(row, judge), *_record_findings(row, tracker)]
-        if gate := _paying_gate(context, row):
-            message = f"this is paid: the gate {gate.row} goes red, by its stored evidence; close the row"
-            outcome.findings.append(_about(row, "owed-paid", message))
+        if (gates := _awaited_gates(context, row)) and _have_evidence(context, gates):
+            outcome.findings.append(_paid_by(gates[0], row))
     outcome.findings += _rowless_issues(context, tracker)
     try:
         if owed.rows and any(map(language_of, context.project.files)):
@@ -75,10 +75,33 @@ def _record_findings(row: OwedRow, tracker: Tracker) -> Iterator[Finding]:
         yield _about(row, "owed-tracker-closed", message)
 
 
-def _paying_gate(context: Context, row: OwedRow) -> Gate | None:
-    """The gate that a row is waiting for, if it is red now. Merely owning a row pays nothing."""
+def paid_in_this_run(context: Context, caught: Counter[str]) -> Iterator[Finding]:
+    """`caught` counts, by gate, the mutations that just went red. Stored evidence is judged apart."""
+    repository, since = context.repository, context.since
+    for row in context.open_rows:
+        gates = _awaited_gates(context, row)
+        is_red = gates and all(caught[gate.row] == len(gate.mutations) for gate in gates)
+        if is_red and not _have_evidence(context, gates):
+            # No gate runs at the base, so one that the change left alone counts as red before.
+            old = (
+                decode(repository.read(since, g.path) or b"") if repository and since else "" for g in gates
+            )
+            if list(old) != [context.library.read(gate.path) for gate in gates]:
+                yield _paid_by(gates[0], row)
+
+
+def _have_evidence(context: Context, gates: list[Gate]) -> bool:
+    return all(evidence_state(context.project.root, gate) == "fresh" for gate in gates)
+
+
+def _paid_by(gate: Gate, row: OwedRow) -> Finding:
+    return _about(row, "owed-paid", f"this is paid: the gate {gate.row} goes red; close the row")
+
+
+def _awaited_gates(context: Context, row: OwedRow) -> list[Gate]:
+    """The gates that would pay a row by going red. Merely owning a row pays nothing."""
     if "gate" not in row.text.lower():
-        return None
+        return []
     promise = _GATE_GOES_RED.search(row.text)
     about = (promise[0] if promise else "") + (
         f" {row.what}" if re.search(r"(?i)\bgates?\b", row.what) else ""
@@ -95,8 +118,7 @@ def _paying_gate(context: Context, row: OwedRow) -> Gate | None:
             ]
         elif promise and re.search(r"(?i)\b(?:its|the|this) gate\b", promise[0]):
             gates = own
-    fresh = bool(gates) and all(evidence_state(context.project.root, gate) == "fresh" for gate in gates)
-    return gates[0] if fresh else None
+    return gates
 
 
 def _rowless_issues(context: Context, tracker: Tracker) -> Iterator[Finding]:

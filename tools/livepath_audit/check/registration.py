@@ -111,7 +111,8 @@ def _is_command(code: str) -> bool:
     if re.search(r"<\w[\w -]{0,80}>|\.\.\.|\u2026", code):
         return False
     first = code.partition(" ")[0][:500]
-    if first.startswith("./") or (re.search(r"(?:build|bin).*/", first) and re.search(r"/[\w-]+$", first)):
+    is_built = re.search(r"(?:build|bin).*/", first) and re.search(r"/[\w-]+$", first)
+    if first.startswith("./") or (is_built and not first.startswith(("/usr/", "/bin/"))):
         return True
     try:
         return any(words[0] in RUNNERS or _PROGRAM.fullmatch(words[0]) for words in programs(code))

@@ -1,22 +1,26 @@
 """Running the parts, and narrowing their findings to what a change made worse."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from difflib import get_close_matches
 
 from livepath_audit.check.anchors import check_anchors
 from livepath_audit.check.commits import check_append_only, check_commits
 from livepath_audit.check.gates import check_gates
 from livepath_audit.check.matrices import check_matrices
-from livepath_audit.check.owed import check_owed
+from livepath_audit.check.owed import check_owed, paid_in_this_run
 from livepath_audit.check.part import Context, Outcome, Part
 from livepath_audit.check.pins import check_pins
 from livepath_audit.check.registration import check_tests
 from livepath_audit.errors import AuditError, CannotCheck
 from livepath_audit.languages.registry import language_of
+from livepath_audit.mutation.model import CAUGHT, Judged
 from livepath_audit.reach.model import Finding, Report, Skipped
 from livepath_audit.reach.since import keep_changes, project_at, without
+
+_MOST_COMPARED = 20
 
 
 def check_reachability(context: Context) -> Outcome:
@@ -73,13 +77,9 @@ class Results:
     @property
     def exit_code(self) -> int:
         statuses = {part.status for part in self.parts}
-        return (
-            1
-            if "failed" in statuses
-            else 3
-            if "could-not-check" in statuses or "passed" not in statuses
-            else 0
-        )
+        if "failed" in statuses:
+            return 1
+        return 3 if "could-not-check" in statuses or "passed" not in statuses else 0
 
 
 class Run:
@@ -88,6 +88,11 @@ class Run:
         self._context, self._parts = context, parts
         self._outcomes: dict[str, Outcome] = {}
         self._preexisting = Counter[str]()
+        self._caught = Counter[str]()
+
+    def count(self, judged: Judged) -> None:
+        """Takes note of a mutation that the gates have run."""
+        self._caught[judged.result.gate] += judged.result.outcome in CAUGHT
 
     def add(self, parts: list[Part]) -> None:
         outcomes = {part: _outcome(part, self._context) for part in parts}
@@ -97,6 +102,8 @@ class Run:
             with _earlier(self._context, self._context.since) as base:
                 for part in compared:
                     self._keep_new(part, outcomes[part], base)
+        if self._caught and "owed" in self._outcomes:
+            self._outcomes["owed"].findings += paid_in_this_run(self._context, self._caught)
 
     def _keep_new(self, part: Part, outcome: Outcome, base: Context) -> None:
         before: list[Finding] = []
@@ -161,4 +168,20 @@ def _new(now: list[Finding], before: list[Finding], renames: dict[str, str]) -> 
     ]
     for key in keys:
         now, before = without(now, before, key), without(before, now, key)
-    return now
+    return _not_reworded(now, before)
+
+
+def _not_reworded(now: list[Finding], before: list[Finding]) -> list[Finding]:
+    """An owed row goes by its words, and correcting a few of them makes it no worse."""
+    old = defaultdict(list)
+    for each in before:
+        if each.rule.startswith("owed-"):
+            old[each.rule, each.path].append(each.symbol)
+    new = []
+    for each in now:
+        rows = old[each.rule, each.path]
+        if close := get_close_matches(each.symbol, rows[:_MOST_COMPARED], n=1, cutoff=0.8):
+            rows.remove(close[0])
+        else:
+            new.append(each)
+    return new

@@ -8,6 +8,7 @@ import warnings
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from livepath_audit.check.matrices import spec_paths
 from livepath_audit.check.part import Context
@@ -35,6 +36,8 @@ class SymbolChange:
     # changed, added, removed or unchanged, between the pin and the target.
     net: str = "unchanged"
     diff: str = ""
+    # Its file at the target, if that is another one.
+    moved_to: str | None = None
     commits: list[str] = field(default_factory=list)
     rows: list[str] = field(default_factory=list)
     code: list[str] = field(default_factory=list)
@@ -158,7 +161,7 @@ class _Reader:
         self._resolvers: dict[str, Resolver] = {}
         self._renames = upstream.renames(start, end)
         # Of the file being followed: its commits, and its outline in each version.
-        self._path, self._log = "", list[Commit]()
+        self._paths, self._log = list[str](), list[Commit]()
         self._outlines: dict[bytes, Outline] = {}
         self.notes: set[str] = set()
 
@@ -218,9 +221,12 @@ class _Reader:
 
     def follow(self, symbol: SymbolChange) -> list[Step]:
         """Sets the symbol's net change, and returns the commits that touched it."""
-        paths = list(dict.fromkeys([symbol.path, self._renames.get(symbol.path, symbol.path)]))
-        if symbol.path != self._path:
-            self._path, self._outlines = symbol.path, {}
+        symbol.moved_to = self._new_home(symbol)
+        paths = list(
+            dict.fromkeys(filter(None, (symbol.path, self._renames.get(symbol.path), symbol.moved_to)))
+        )
+        if paths != self._paths:
+            self._paths, self._outlines = paths, {}
             self._log = self._upstream.log("--full-history", f"{self._start}..{self._end}", "--", *paths)
         steps = []
         for commit in self._log:
@@ -240,6 +246,33 @@ class _Reader:
             diff = difflib.unified_diff(old.splitlines(), new.splitlines(), n=2, lineterm="")
             symbol.diff = "\n".join(list(diff)[2:])
         return steps
+
+    def _new_home(self, symbol: SymbolChange) -> str | None:
+        """A renamed file, or the one file that gained the definition which the cited file lost."""
+        renamed, name = self._renames.get(symbol.path), symbol.symbol
+        if not name or self._source(self._end, [renamed or symbol.path], name):
+            return renamed
+        same_kind = (each for each in self._changed if language_of(each) is language_of(symbol.path))
+        tail = name.rpartition(".")[2].encode()
+        homes = [
+            path
+            for path in same_kind
+            if tail in (self._upstream.read(self._end, path) or b"")
+            and self._defines(self._end, path, name)
+            and not self._defines(self._start, path, name)
+        ]
+        return homes[0] if len(homes) == 1 else renamed
+
+    @cached_property
+    def _changed(self) -> list[str]:
+        before, after = self._upstream.files(self._start), self._upstream.files(self._end)
+        return [path for path, blob in after.items() if blob != before.get(path)]
+
+    def _defines(self, commit: str, path: str, name: str) -> bool:
+        try:
+            return name in Outline(path, self._upstream.read(commit, path) or b"").names()
+        except SourceError:
+            return False
 
     def _source(self, commit: str, paths: list[str], name: str) -> str:
         """A symbol's text at a commit. Empty where it does not exist."""
@@ -262,7 +295,8 @@ class _Reader:
                     ) from error
                 return self._source(parent, paths, name)
             lines = [line for each in spans for line in outline.lines[each.first - 1 : each.last]]
-            return "\n".join(lines) if name else outline.source
+            if lines or not name:
+                return "\n".join(lines) if name else outline.source
         return ""
 
 

@@ -21,6 +21,7 @@ from livepath_audit.cli.common import (
 )
 from livepath_audit.cli.mutate import jobs_option, show_progress
 from livepath_audit.errors import UsageError
+from livepath_audit.mutation.model import Judged
 from livepath_audit.project.tree import open_project
 from livepath_audit.reach.indexing import Progress
 from livepath_audit.records.repository import Repository
@@ -98,10 +99,15 @@ def check(
     """Run every check that a change should pass before it is merged."""
     with opened(Request(**options), since, upstream) as context:
         context.issue_lists, context.message = issues, message
-        context.jobs, context.stale_only, context.on_mutation = jobs, stale_only, show_progress
         wanted = set(only) or {part.name for part in PARTS} - set(context.project.config.skip)
         parts = [part for part in PARTS if part.name in wanted - set(skip)]
         checks = Run(context, PARTS)
+
+        def on_mutation(judged: Judged) -> None:
+            show_progress(judged)
+            checks.count(judged)
+
+        context.jobs, context.stale_only, context.on_mutation = jobs, stale_only, on_mutation
         with_progress(context, lambda: checks.add([part for part in parts if not part.runs_code]))
         checks.add([part for part in parts if part.runs_code])
         results = checks.results()

@@ -59,7 +59,7 @@ class Library:
         self.skipped: dict[str, str] = {}
         self._sections: dict[str, list[Section]] = {}
 
-    def matching(self, key: str, patterns: Iterable[str]) -> list[str]:
+    def matching(self, key: str, patterns: Iterable[str], may_be_gone: bool = False) -> list[str]:
         matched: set[str] = set()
         for pattern in patterns:
             origin = self.project.config.origin(key, pattern)
@@ -67,7 +67,7 @@ class Library:
                 found = set(filter(glob_matcher(pattern), self.project.files))
             except ValueError as error:
                 raise UsageError(f"{origin} {pattern!r} is not a glob") from error
-            if self._strict and not found:
+            if self._strict and not (found or may_be_gone):
                 raise UsageError(f"{origin} {pattern!r} matches no file")
             matched |= found
         return sorted(matched)

@@ -1,12 +1,13 @@
 """What a source file defines, and on which lines. A call, an import or a comment defines nothing."""
 
 import ast
+import difflib
 import posixpath
 import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from importlib import import_module
 
 import tree_sitter
@@ -63,6 +64,20 @@ class Outline:
 
     def names(self) -> list[str]:
         return [each.name for group in self._definitions().values() for each in group]
+
+    def nearest(self, tail: str) -> str:
+        """The full name of a definition that is called almost that. Empty if there is none."""
+        close = difflib.get_close_matches(tail, self._by_initials.get(tail[:3].lower(), [])[:50], n=1)
+        found = self._definitions().get(tail) or (self._definitions()[close[0]] if close else [])
+        return found[0].name if found else ""
+
+    @cached_property
+    def _by_initials(self) -> dict[str, list[str]]:
+        """Few names are compared, so that many bad anchors into a large file stay cheap."""
+        groups = defaultdict(list)
+        for tail in self._definitions():
+            groups[tail[:3].lower()].append(tail)
+        return groups
 
     def around(self, first: int, last: int) -> list[Definition]:
         """The innermost definitions of more than one line that a range of lines touches."""

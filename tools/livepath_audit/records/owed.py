@@ -13,7 +13,8 @@ from livepath_audit.records.markdown import Item, Section, Table, TableRow, Text
 from livepath_audit.records.wording import CODE, EDGE, STRUCK, State
 
 _OWED_TITLE = re.compile(
-    r"owed(?![\w-])|(?!(?:.* )?(?:not|nothing|no longer) )(?:[\w'/-]+ ){1,4}owed\s*(?:$|[(,:.?\u2014])"
+    r"owed(?![\w-])|(?!how |why |(?:\S+ ){0,4}(?:not|nothing|no longer) )(?:[\w'/&,-]+ ){1,4}owed"
+    r"(?:\s*(?:$|[(,:.?/&\u2014-])| (?:after|and|at|before|by|for|from|in|on|to|here|items|work)\b)"
 )
 _CLOSED_TITLE = re.compile(r"(?:closed|discharged|delivered|retired|done|paid)\b")
 _NOTHING = re.compile(
@@ -254,7 +255,7 @@ def _outline(texts: list[Text]) -> str:
     parts = []
     for text in texts:
         for span in text.spans:
-            is_word = span.kind == "text" or (span.text == text.plain and span.text.isupper())
+            is_word = span.kind == "text" or span.text in wording.MARKERS
             parts.append(STRUCK if span.struck else span.text if is_word else CODE)
         parts.append(EDGE)
     return "".join(parts)

@@ -1,6 +1,5 @@
 """From an anchor to the file and the definitions that it means."""
 
-import difflib
 import posixpath
 import re
 from collections import defaultdict
@@ -12,6 +11,8 @@ from livepath_audit.records.anchors import Anchor
 from livepath_audit.records.outline import Definition, Outline
 
 _COMMENT = re.compile(r"//.*|(?:^|\s)#(?:\s.*|$)|/\*.*|^\s*\*\s.*")
+_COMMENT_LINE = re.compile(r"\s*(?://|/\*|\*[\s/]|#[\s\[])")
+_MOST_COMMENT = 30
 
 
 class Tree(Protocol):
@@ -78,12 +79,12 @@ def _look_up(anchor: Anchor, outline: Outline) -> Resolution:
     definitions = outline.find(anchor.symbol) if anchor.symbol else []
     in_range = all(1 <= first <= last <= len(outline.lines) for first, last in anchor.lines)
     if anchor.symbol and (definitions or not anchor.loose):
-        cited = [d for d in definitions if any(d.first <= last and a <= d.last for a, last in anchor.lines)]
+        cited = [each for each in definitions if _is_cited(outline, each, anchor)]
         if anchor.lines and in_range and (cited or _uses(outline, anchor, tail)):
             return Resolution("resolved", path, cited)
         if not definitions:
-            close = difflib.get_close_matches(anchor.symbol, _near(outline, tail), n=1)
-            hint = f"; did you mean {close[0]}?" if close else ""
+            close = outline.nearest(tail)
+            hint = f"; did you mean {close}?" if close else ""
             return Resolution(
                 "no-symbol", path, problem=f"names {anchor.symbol}, which {path} does not define{hint}"
             )
@@ -100,9 +101,12 @@ def _look_up(anchor: Anchor, outline: Outline) -> Resolution:
     return Resolution("resolved", path, definitions)
 
 
-def _near(outline: Outline, tail: str) -> list[str]:
-    """A few names worth comparing, so that many bad anchors into a large file stay cheap."""
-    return [name for name in outline.names() if tail[:3].lower() in name.lower()][:50]
+def _is_cited(outline: Outline, definition: Definition, anchor: Anchor) -> bool:
+    """The comment right above a definition belongs to it."""
+    start = definition.first
+    while start > max(1, definition.first - _MOST_COMMENT) and _COMMENT_LINE.match(outline.lines[start - 2]):
+        start -= 1
+    return any(start <= last and first <= definition.last for first, last in anchor.lines)
 
 
 def _uses(outline: Outline, anchor: Anchor, name: str) -> bool:

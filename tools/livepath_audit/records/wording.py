@@ -13,7 +13,8 @@ State: TypeAlias = Literal["open", "closed", "ambiguous"]
 STRUCK, EDGE, CODE = "\x01", "\x02", "\x03"
 
 LABEL = re.compile(r"\W*(?:[A-Z]{1,2}-?\d{1,3}[a-z]?\b[.:)]?)?")
-_MARKER = re.compile(r"\b(?:CLOSED|DISCHARGED|DELIVERED|RETIRED)\b")
+MARKERS = ("CLOSED", "DISCHARGED", "DELIVERED", "RETIRED")
+_MARKER = re.compile(rf"\b(?:{'|'.join(MARKERS)})\b")
 _SOFT_MARKER = re.compile(
     rf"(?i)(?:^|[{STRUCK}{EDGE}.\u2014(]|\bstat(?:us|e):)[^\w{CODE}]{{0,8}}"
     r"(closed|discharged|delivered|retired|done|fixed|resolved)"
@@ -72,6 +73,8 @@ def _is_hedged(body: str, start: int, end: int) -> bool:
 
 _STAGE = r"W\d{1,3}[a-z]?"
 _WHO = rf"(?P<who>(?-i:{ROW_ID}|{_STAGE})\b|#\d+|@[\w/-]+|`[^`]{{1,80}}`|this (?:row|spec)\b)"
+# Without its backticks, a row reads like UTF-8 or AVX-512.
+_ROW_OR_STAGE = rf"(?-i:`{ROW_ID}`|{_STAGE}\b|`{_STAGE}`)"
 _KIND = r"(?:(?:the|its) )?(?:(?:row|stage|wave|issue) )?"
 _OWNER_PHRASES = [
     re.compile(phrase, re.IGNORECASE)
@@ -83,6 +86,9 @@ _OWNER_PHRASES = [
         r"(?<!not )\b(?P<who>owned here)\b",
         r"\bowner\s*:\s*(?P<who>[^\W\d][\w -]{0,40}?)\s*(?:[.,;()\x02]|$)",
         rf"(?:^|[(,;.\u2014\x02]) ?(?:row|stage|wave):? {_WHO}(?= ?(?:[).,;\x02]|$|{_STAGE}\b))",
+        r"(?<!not )\b(?:(?:deferred|left|moved|handed|carried) (?:over )?(?:to|for)|(?:planned|scheduled) for"
+        rf"|(?:tracked|lands) (?:by|in|under|with)) {_KIND}(?P<who>{_ROW_OR_STAGE})",
+        rf"(?:\(|^(?:[A-Z]\d+\W+)?)(?P<who>{_ROW_OR_STAGE})(?: {_STAGE})?(?:\)|:| \u2014)",
     )
 ]
 _UNOWNED = re.compile(

@@ -79,7 +79,8 @@ def _relations(commit: SyncCommit) -> str:
 
 
 def _net_change(symbol: SymbolChange) -> Iterator[str]:
-    yield f"{symbol.label} is {symbol.net} at the target"
+    moved = f", where it is in {symbol.moved_to}" if symbol.moved_to else ""
+    yield f"{symbol.label} is {symbol.net} at the target{moved}"
     lists = (
         ("commits", [each[:12] for each in symbol.commits]),
         ("rows", symbol.rows),

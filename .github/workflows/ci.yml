@@ -1,0 +1,33 @@
+name: CI
+
+on:
+  pull_request:
+  push:
+    branches: [main]
+
+permissions:
+  contents: read
+
+jobs:
+  test:
+    runs-on: ubuntu-latest
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          fetch-depth: 0
+          persist-credentials: false
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.12"
+      - run: .ci/run
+
+  audit:
+    uses: ./.github/workflows/audit.yml
+    permissions:
+      actions: read
+      contents: read
+      security-events: write
+    with:
+      install: make install
+      audit: .venv/bin/audit
+      options: --jobs 2
