@@ -3,6 +3,7 @@
 Macros cross files, so `parse` only strips a file down. Expansion and the grammar wait for `link`.
 """
 
+import posixpath
 import re
 from bisect import bisect_right
 from collections.abc import Iterable, Mapping
@@ -10,6 +11,7 @@ from contextlib import suppress
 
 from livepath_audit.errors import SourceError
 from livepath_audit.languages.cpp.bodies import Body, walk_everything
+from livepath_audit.languages.cpp.conventions import TEST_FRAMEWORK
 from livepath_audit.languages.cpp.grammar import parse_code
 from livepath_audit.languages.cpp.includes import HEADERS, Includes
 from livepath_audit.languages.cpp.macros import MacroTable
@@ -33,6 +35,7 @@ _TYPE_NAME = re.compile(
     r"\b(?:class|struct|union|enum|using)\s+(?:[A-Z_0-9]+\s+)??([A-Z][A-Z_0-9]+)\s*(?:final\b|[:{=])"
 )
 _CMAKE_OPTION = re.compile(r'^\s*option\s*\(\s*(\w+)\s+"[^"]*"\s*(\w*)\s*\)', re.IGNORECASE | re.MULTILINE)
+_TEST_HELPER = re.compile(r"(?i)test|mock|fake|fixture")
 _IN_ANOTHER_BUILD = "another definition of a macro names it"
 
 
@@ -48,6 +51,7 @@ def has_roots(units: Mapping[str, Unit], project: Project) -> bool:
 
 def link(units: Mapping[str, Unit], project: Project, facts: Facts) -> None:
     graph, includes = Graph(NAME, project, facts), Includes(units, project.files)
+    _find_test_support(units, includes, project)
     macros = MacroTable(units, includes, project)
     program = Program(graph, _build_options(project, macros))
     types = {name for unit in units.values() for name in _TYPE_NAME.findall(unit.code)}
@@ -88,6 +92,20 @@ def link(units: Mapping[str, Unit], project: Project, facts: Facts) -> None:
     program.finish()
     graph.finish()
     facts.nodes += (each.node for each in program.functions if each.body)
+
+
+def _find_test_support(units: Mapping[str, Unit], includes: Includes, project: Project) -> None:
+    """Test helpers and fuzz targets often lie among the sources, under names that prove nothing."""
+    entries = {posixpath.normpath(spec.partition("::")[0]) for spec in project.config.entry}
+    for path, unit in units.items():
+        if project.role(path) is not Role.PRODUCTION or path in entries:
+            continue
+        if "LLVMFuzzerTestOneInput" in unit.code and "fuzz" in path.lower():
+            project.set_role(path, Role.SUPPORT)
+        elif _TEST_HELPER.search(posixpath.basename(path)):
+            included = (units[each].includes for each in includes.seen_from(path) if each in units)
+            if any(TEST_FRAMEWORK.search(name) for each in included for _, name in each):
+                project.set_role(path, Role.TEST)
 
 
 def _add_mentions(

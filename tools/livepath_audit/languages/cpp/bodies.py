@@ -1,29 +1,24 @@
-"""The whole walk: function bodies, the initialisers of fields and globals, and Python bindings."""
+"""The whole walk: function bodies, and the initialisers of fields and globals."""
 
-import re
 
 from livepath_audit.languages.cpp import conventions, values
+from livepath_audit.languages.cpp.bindings import Bindings
 from livepath_audit.languages.cpp.declarators import segments, specifiers
 from livepath_audit.languages.cpp.grammar import parse_arguments
-from livepath_audit.languages.cpp.model import Data, Function, Scope, Type, Value
+from livepath_audit.languages.cpp.model import Data, Function, Scope, Type
 from livepath_audit.languages.cpp.names import family
 from livepath_audit.languages.cpp.objects import Argument, class_of
 from livepath_audit.languages.cpp.program import Program
 from livepath_audit.languages.cpp.repair import BLOCK, USE, block_macro
-from livepath_audit.languages.cpp.source import unquote
-from livepath_audit.languages.cpp.statements import Statements
 from livepath_audit.languages.facts import UNKNOWN, Const, Setting, Slot, Term
 from livepath_audit.languages.native.syntax import Syntax, descendants, field, part, parts, text
 
 _LONGEST_INLINED = 1500
 _MOST_INLINED = 3
 _RUNS_CODE = ("call_expression", "new_expression")
-_BINDERS = frozenset({"def", "def_static", "def_submodule"})
-_ACCESSORS = re.compile(r"def_(?:prop\w*|read\w*|r[ow]\w*|buffer)")
-_PYTHON_CLASS = re.compile(r'\b(?:class_|enum_)\s*<\s*([\w:]+)[^;(]*\(\s*\w+\s*,\s*("\w+")')
 
 
-class Body(Statements):
+class Body(Bindings):
     nesting = 0
 
     def function(self, function: Function) -> None:
@@ -177,67 +172,6 @@ class Body(Statements):
             walk.declare(parameter.name, parameter.type, term, fixed=is_name)
         walk.statement(body)
         return walk.result
-
-    def bind(self, call: Syntax, receiver: Value, method: str) -> Value | None:
-        """pybind11 and nanobind. The receiver's type carries the Python name of a class or submodule."""
-        if not method.startswith("def") or (receiver.type and receiver.type.record):
-            return None
-        arguments = parts(field(call, "arguments"))
-        if not arguments or not (method in _BINDERS or _ACCESSORS.fullmatch(method)):
-            return None
-        prefix, record = self._python_owner(field(field(call, "function"), "argument"), receiver)
-        first = arguments[0]
-        name = (
-            unquote(text(first))
-            if first.type == "string_literal"
-            else "__init__"
-            if "init" in text(first)[:40]
-            else None
-        )
-        if method == "def_submodule":
-            return values.unknown(Type(f"?{prefix}{name}."))
-        if name is None:
-            return None
-        export = self.graph.node(f"{prefix}{name}", self.node.path, self.line(first))
-        self.program.bindings.append((self.context.file, prefix + name, export))
-        if method not in _BINDERS or (name.startswith("__") and name != "__init__"):
-            self.reach(export, first, "Python may use it without a call that can be seen")
-        with self.inside(export):
-            for argument in arguments:
-                if argument == first and name == "__init__":
-                    self._python_constructor(first, record)
-                else:
-                    self.value(argument)
-        return values.unknown(Type(f"?{prefix}", None, (Type("", record),)))
-
-    def _python_owner(self, syntax: Syntax | None, receiver: Value) -> tuple[str, Scope | None]:
-        kind = receiver.type
-        if kind and kind.name.startswith("?") and len(kind.name) > 1:
-            return kind.name[1:], class_of(kind.arguments[0]) if kind.arguments else None
-        code = text(syntax)
-        if code.isidentifier():
-            declared = re.search(
-                rf"class_\s*<[^;]*?\b{code}\s*\([^;]*|\b{code}\s*=[^;]*class_[^;]*", text(self.body)
-            )
-            code = declared[0] if declared else ""
-        if found := _PYTHON_CLASS.search(code):
-            return f"{unquote(found[2])}.", class_of(
-                self.names.named_type(found[1].split("::"), self.context)
-            )
-        return "", None
-
-    def _python_constructor(self, init: Syntax, record: Scope | None) -> None:
-        """`py::init<int, bool>()` or `py::init(factory)`."""
-        callee = field(init, "function")
-        if parts(field(init, "arguments")) or callee is None:
-            self.arguments(field(init, "arguments"))
-        elif record:
-            kinds = self.template_arguments(segments(callee)[1])
-            arguments = [Argument(init, values.unknown(kind)) for kind in kinds]
-            self.construct(Type(record.short_name, record), arguments, init)
-            for subclass in record.derived:  # A trampoline, for overrides written in Python.
-                if "PYBIND11_OVERR" in text(subclass.syntax):
-                    self.reach(subclass.built, init, "Python may subclass it")
 
 
 def _runs_code(syntax: Syntax) -> bool:

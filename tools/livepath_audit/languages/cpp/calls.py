@@ -2,6 +2,7 @@
 
 import re
 from abc import abstractmethod
+from collections.abc import Sequence
 
 from livepath_audit.languages.cpp import conventions, overloads, values
 from livepath_audit.languages.cpp.declarators import segments
@@ -11,6 +12,7 @@ from livepath_audit.languages.cpp.names import closest_definitions, family, is_k
 from livepath_audit.languages.cpp.objects import Argument, class_of
 from livepath_audit.languages.cpp.program import is_followed, records_in
 from livepath_audit.languages.cpp.source import readable
+from livepath_audit.languages.cpp.templates import field_type, result_type
 from livepath_audit.languages.facts import UNKNOWN, Term
 from livepath_audit.languages.native import terms
 from livepath_audit.languages.native.graph import BY_NAME
@@ -65,8 +67,9 @@ class Calls(Library):
     def members(self, record: Scope, name: str) -> list[Function]:
         return self.names.member(record.lineage(), name, self.context.file)[0]
 
-    def _note_guard(self, at: Syntax, *names: str) -> None:
-        if self.graph.project.config.guards and self.graph.is_guard_call(*names):
+    def _note_guard(self, at: Syntax, written: str, functions: list[Function]) -> None:
+        names = (each.node.name for each in functions)
+        if self.graph.project.config.guards and self.graph.is_guard_call(written, *names):
             self.guard("call", at, readable(text(at)))
 
     def _named_call(self, syntax: Syntax, callee: Syntax, listed: Syntax | None) -> Value:
@@ -85,12 +88,12 @@ class Calls(Library):
             if kind and (kind.record or family(kind) or kind.name in conventions.STANDARD_TYPES):
                 return self.construct(kind, arguments, syntax)
         doubt = ""
-        if not any(each.record for each in functions) and path[0] != "std":
+        if not any(each.record for each in functions[:1]) and path[0] != "std":
             functions, doubt = self._with_other_namespaces(path, functions, arguments)
-        self._note_guard(syntax, "::".join(path), *(each.node.name for each in functions))
+        self._note_guard(syntax, "::".join(path), functions)
         if functions:
             self.instantiate(types, syntax)
-            return self.call_one_of(functions, arguments, syntax, doubt, qualified=len(path) > 1)
+            return self.call_one_of(functions, arguments, syntax, doubt, len(path) > 1, types=types)
         scope = self.context.scope
         inherited = len(path) == 1 and any(each.foreign_bases for each in scope.lineage())
         if (inherited or (len(path) > 1 and path[0] not in ("std", ""))) and self._by_name(
@@ -106,8 +109,9 @@ class Calls(Library):
         self, path: list[str], found: list[Function], arguments: list[Argument]
     ) -> tuple[list[Function], str]:
         """Add what argument-dependent lookup finds, and the definitions behind a bare prototype."""
+        known = set(found)
         others = [
-            each for each in self.names.free_functions(path[-1], self.context.file) if each not in found
+            each for each in self.names.free_functions(path[-1], self.context.file) if each not in known
         ]
         if not others:
             return found, ""
@@ -134,14 +138,12 @@ class Calls(Library):
             return False
         self.reach(junction, at)
         for index, argument in enumerate(arguments):
-            for method in self.names.functions[name]:
-                if index < len(method.signature):
-                    if argument.value and method.signature[index].is_output:
-                        self.escape(argument.value)
-                    if not argument.value or is_known(argument.type):
-                        kind = method.parameters[index].type
-                        source = class_of(argument.type)
-                        self.instantiate([] if source and class_of(kind) in source.lineage() else [kind], at)
+            for kind, is_output in self.program.method_parameters(name, index):
+                if argument.value and is_output:
+                    self.escape(argument.value)
+                if not argument.value or is_known(argument.type):
+                    source = class_of(argument.type)
+                    self.instantiate([] if source and class_of(kind) in source.lineage() else [kind], at)
         self.hand_over(arguments, at, writes=not conventions.READERS.fullmatch(name))
         return True
 
@@ -152,9 +154,12 @@ class Calls(Library):
         at: Syntax,
         doubt: str = "",
         qualified: bool = False,
+        receiver: Type | None = None,
+        types: Sequence[Type | None] = (),
     ) -> Value:
-        functions = closest_definitions(functions, self.context.file)
-        chosen, ambiguity = overloads.choose(functions, [each.type for each in arguments])
+        passed = [each.type for each in arguments]
+        functions = closest_definitions(overloads.narrowed(functions, passed), self.context.file)
+        chosen, ambiguity = overloads.choose(functions, passed)
         results: list[Term] = []
         for function in chosen:
             virtual = not qualified and self.program.is_virtual(function)
@@ -163,7 +168,7 @@ class Calls(Library):
             results.append(self._result(function, arguments) if followed else UNKNOWN)
             if not function.body and not virtual and "default" not in function.specifiers:
                 self.library_call(function.name, [], [each for each in arguments if each.value], at)
-        kinds = {each.returns for each in chosen}
+        kinds = {result_type(self.names, each, receiver, types, passed) for each in chosen}
         return values.of(terms.either(results), kinds.pop()) if len(kinds) == 1 else values.unknown()
 
     def _result(self, function: Function, arguments: list[Argument]) -> Term:
@@ -177,7 +182,7 @@ class Calls(Library):
     def through_arrow(self, receiver: Value, at: Syntax) -> Type | None:
         if record := class_of(receiver.type):
             arrows = self.members(record, "operator->")
-            return pointee(self.call_one_of(arrows, [], at).type) if arrows else None
+            return pointee(self.call_one_of(arrows, [], at, receiver=receiver.type).type) if arrows else None
         return pointee(receiver.type)
 
     def _method_call(self, syntax: Syntax, callee: Syntax, listed: Syntax | None) -> Value:
@@ -188,18 +193,18 @@ class Calls(Library):
             return bound
         is_arrow = text(field(callee, "operator")) == "->"
         kind = self.through_arrow(receiver, at) if is_arrow else receiver.type
-        self.instantiate(self.template_arguments(lists), at)
+        self.instantiate(types := self.template_arguments(lists), at)
         arguments = self.arguments(listed)
         record = self.names.scope(path[:-1], self.context) if len(path) > 1 else class_of(kind)
         functions, data = self.names.member(record.lineage(), name, self.context.file) if record else ([], [])
-        self._note_guard(syntax, name, *(each.node.name for each in functions))
+        self._note_guard(syntax, name, functions)
         if functions:
             if not is_arrow and "static" not in functions[0].specifiers and record and class_of(kind):
                 self.reach(record.used, at)
-            return self.call_one_of(functions, arguments, at, qualified=len(path) > 1)
+            return self.call_one_of(functions, arguments, at, "", len(path) > 1, kind, types)
         if data:
             self.read([each.variable for each in data], at)
-            return self._call_value(values.unknown(data[0].variable.type), arguments, at)
+            return self._call_value(values.unknown(field_type(self.names, data[0], kind)), arguments, at)
         if record or not is_known(kind) or (kind and kind.pointers):
             self.read(self.program.fields_named(name), at)
             if self._by_name(name, arguments, at):
@@ -219,7 +224,7 @@ class Calls(Library):
         record = class_of(operands[0].type)
         if record and (methods := self.members(record, name)):
             free = any(not each.record for each in self.names.functions[name])
-            result = self.call_one_of(methods, operands[1:], at)
+            result = self.call_one_of(methods, operands[1:], at, receiver=operands[0].type)
             return values.unknown() if free and len(operands) > 1 else result
         given = {base for each in operands if (own := class_of(each.type)) for base in own.lineage()}
         functions = self.names.free_functions(name, self.context.file)

@@ -12,6 +12,8 @@ TEST_BLOCK = re.compile(
     r"|BOOST_\w*TEST_CASE\w*|START_TEST|UTEST\w*|CTEST2?"
 )
 BINDING_BLOCK = re.compile(r"PYBIND11_(?:EMBEDDED_)?MODULE|NB_MODULE")
+OPERATOR_BLOCK = re.compile(r"(?:STABLE_)?TORCH_LIBRARY(?:_IMPL|_FRAGMENT)?")
+TEST_FRAMEWORK = re.compile(r"(?:^|/)(?:gtest|gmock|doctest|catch\w*|unit_test)\.h(?:pp)?$")
 FLAG_DEFINITION = re.compile(r"DEFINE_(?:bool|u?int32|u?int64|double|string)|ABSL_FLAG")
 # Even where a copy of the framework lies in the tree, these say more than their expansions would.
 NEVER_EXPANDED = re.compile(
@@ -42,6 +44,7 @@ MAPS = _names("map multimap unordered_map unordered_multimap")
 STANDARD_TYPES = STRINGS | POINTERS | SEQUENCES | MAPS | _names("optional function pair atomic FILE")
 # Templates that refer to their argument and never make one.
 NON_OWNING = POINTERS | _names("optional weak_ptr function span reference_wrapper iterator initializer_list")
+PYTHON_CLASSES = _names("class_ classh enum_")
 FACTORIES = {"make_unique": "unique_ptr", "make_shared": "shared_ptr", "make_optional": "optional"}
 CASTS = _names("static_cast reinterpret_cast const_cast dynamic_cast bit_cast")
 
@@ -57,6 +60,14 @@ OBSERVERS = _names(
     " starts_with ends_with begin end cbegin cend front back at string"
 )
 BYTE_WRITERS = re.compile(r"(?i).*(?:read|recv|mem(?:cpy|move|set)|ioctl|scan|copy|load|decode|unpack).*")
+RESULT_TYPES = {
+    **dict.fromkeys(("atoi", "stoi"), "int"),
+    **dict.fromkeys(("atol", "stol", "strtol"), "long"),
+    **dict.fromkeys(("atof", "stod", "strtod"), "double"),
+    **dict.fromkeys(("stof", "strtof"), "float"),
+    **dict.fromkeys(("strlen", "stoul", "strtoul"), "size_t"),
+    "to_string": "string",
+}
 COMPARISONS = _names("strcmp strncmp strcasecmp strncasecmp _stricmp stricmp wcscmp memcmp")
 ENVIRONMENT = _names("getenv secure_getenv _wgetenv")
 
@@ -65,8 +76,8 @@ MEMBER_HOOKS = _names(
     "begin end cbegin cend rbegin rend size data swap lock unlock try_lock lock_shared unlock_shared"
     " push_back push_front insert allocate deallocate construct destroy max_size min max what get serialize"
     " await_ready await_suspend await_resume get_return_object initial_suspend final_suspend return_void"
-    " return_value yield_value unhandled_exception await_transform overflow underflow uflow sync xsputn xsgetn"
-    " seekoff seekpos"
+    " return_value yield_value unhandled_exception await_transform overflow underflow uflow sync xsputn"
+    " xsgetn seekoff seekpos"
 )
 FREE_HOOKS = re.compile(
     r"swap|begin|end|get|(?:to|from)_[a-z]*(?:json|yaml|toml|xml)|hash_value|format_as|serialize|save|load"

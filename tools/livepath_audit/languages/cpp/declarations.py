@@ -64,7 +64,7 @@ class Collector:
         elif kind == "namespace_definition":
             self._namespace(syntax, context)
         elif kind == "template_declaration":
-            names = context.template_parameters | template_parameters(field(syntax, "parameters")) - {""}
+            names = context.template_parameters.union(template_parameters(field(syntax, "parameters"))) - {""}
             for child in parts(syntax)[1:]:
                 if child.type != "requires_clause":
                     self.collect(child, context._replace(template_parameters=names | {"<>"}))

@@ -81,14 +81,14 @@ def specifiers(declaration: Syntax) -> set[str]:
     return set(_SPECIFIERS.findall(" ".join(words)))
 
 
-def template_parameters(parameters: Syntax | None) -> frozenset[str]:
+def template_parameters(parameters: Syntax | None) -> list[str]:
     names = []
     for each in parts(parameters):
         if each.type == "template_template_parameter_declaration":
             each = parts(each)[-1]
         name = field(each, "name") or unwrap(field(each, "declarator")).name or part(each, "type_identifier")
         names.append(text(name))
-    return frozenset(names)
+    return names
 
 
 def signature(parameters: Syntax | None, context: Context) -> tuple[list[Parameter], bool]:

@@ -18,6 +18,7 @@ from livepath_audit.languages.cpp.names import (
     pointee,
 )
 from livepath_audit.languages.cpp.objects import Argument, class_of
+from livepath_audit.languages.cpp.templates import field_type
 from livepath_audit.languages.facts import OBJECT, UNKNOWN, Const
 from livepath_audit.languages.native import graph, terms
 from livepath_audit.languages.native.flow import MOST_DEPTH
@@ -123,7 +124,10 @@ class Expressions(Calls):
         if (record := class_of(kind)) and (
             data := self.names.member(record.lineage(), name, self.context.file)[1]
         ):
-            return self._data(data, syntax, reads)
+            value = self._data(data, syntax, reads)
+            if len(data) == 1 and kind and kind.arguments:
+                value.type = field_type(self.names, data[0], kind)
+            return value
         if kind and kind.name == "pair" and len(kind.arguments) == 2:
             return values.unknown(kind.arguments[name == "second"])
         variables = self.program.fields_named(name)

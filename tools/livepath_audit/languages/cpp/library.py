@@ -14,6 +14,7 @@ from livepath_audit.languages.native.syntax import Syntax, text
 
 _ABOUT_ARGUMENTS = re.compile(r"(?i)arg|opt|flag|param|switch")
 _LONG_OPTION = re.compile(r'\{\s*("\w+")\s*,\s*\w+\s*,\s*\w+\s*,\s*(\'\w+\'|\w+)\s*\}')
+_OPTION_TABLE = re.compile(r"getopt_long\w*\s*\((?:[^,;]*,){3}\s*(\w+)")
 _LONG_FLAG = re.compile(r"(?:^|[,\s])(--[A-Za-z][\w-]*)")
 _ELEMENT_GETTERS = frozenset({"front", "back", "top", "at"})
 _ITERATORS = frozenset(
@@ -27,12 +28,9 @@ def _term(arguments: list[Argument], index: int) -> Term:
 
 
 class Library(Objects):
-    # The function being walked.
-    body: Syntax | None = None
-
     @cached_property
     def _handles_arguments(self) -> bool:
-        return self.inlined or bool(_ABOUT_ARGUMENTS.search(text(self.body)))
+        return self.inlined or bool(_ABOUT_ARGUMENTS.search(self.code))
 
     def flag_among(self, operands: list[Term]) -> str | None:
         """The flag that a command-line argument is compared with here."""
@@ -41,8 +39,12 @@ class Library(Objects):
 
     def getopt_flag(self, label: Syntax) -> str | None:
         """The flag behind a `case` of a switch over getopt's result."""
-        code = text(label)
-        for name, value in _LONG_OPTION.findall(self.context.file.expanded.code):
+        code, function = text(label), self.code
+        options = _LONG_OPTION.findall(function)
+        if not options and (table := _OPTION_TABLE.search(function)):
+            found = re.search(rf"\b{table[1]}\s*\[\w*\][^;]*", self.context.file.expanded.code)
+            options = _LONG_OPTION.findall(found[0]) if found else []
+        for name, value in options:
             if value == code:
                 return f"--{unquote(name)}"
         letter = unquote(code) if label.type == "char_literal" else None
@@ -69,7 +71,8 @@ class Library(Objects):
             return values.of(
                 Setting(flag, Const(1)) if flag else terms.choose(differs, UNKNOWN, terms.ZERO), values.INT
             )
-        self.instantiate(types if not name.endswith(("_cast", "holds_alternative", "get_if")) else [], at)
+        if not name.endswith(("_cast", "holds_alternative", "get_if", *conventions.PYTHON_CLASSES)):
+            self.instantiate(types, at)
         if name == "memset" and _term(arguments, 1) == terms.ZERO and first and class_of(pointee(first.type)):
             self._zero_fields(pointee(first.type))
         elif conventions.BYTE_WRITERS.fullmatch(name):
@@ -81,7 +84,7 @@ class Library(Objects):
         if name == "GetFlag" and (found := re.search(r"FLAGS_\w+", text(at))):
             flags = self.names.data.get(found[0], ())
             return values.of(flags[0].variable.term, flags[0].variable.type) if flags else values.unknown()
-        return values.unknown(Type("string") if name == "to_string" else None)
+        return values.unknown(Type(result) if (result := conventions.RESULT_TYPES.get(name)) else None)
 
     def _zero_fields(self, kind: Type | None) -> None:
         record = class_of(kind)

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 from collections import defaultdict
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Generic, NamedTuple, TypeAlias, TypeVar
 
+from livepath_audit.languages.cpp.conventions import OPERATOR_BLOCK
 from livepath_audit.languages.cpp.macros import Expanded
+from livepath_audit.languages.cpp.repair import BLOCK, block_macro
 from livepath_audit.languages.cpp.source import Unit
 from livepath_audit.languages.facts import Node, Term
 from livepath_audit.languages.native import graph
@@ -46,6 +49,12 @@ class File:
     unit: Unit
     functions: list[Function] = field(default_factory=list)
 
+    @cached_property
+    def defines_operators(self) -> bool:
+        """Whether it registers torch operators."""
+        blocks = (block_macro(each.name)[0] for each in self.functions if each.name.startswith(BLOCK))
+        return any(map(OPERATOR_BLOCK.fullmatch, blocks))
+
     def line(self, syntax: Syntax, end: bool = False) -> int:
         lines = self.expanded.lines
         return lines[min((syntax.end_point if end else syntax.start_point)[0], len(lines) - 1)]
@@ -57,6 +66,8 @@ class Context(NamedTuple):
     file: File
     scope: Scope
     template_parameters: frozenset[str] = frozenset()
+    # What some of them stand for in one use of the template.
+    template_arguments: tuple[tuple[str, Type], ...] = ()
     # Inside an unnamed namespace.
     internal: bool = False
     # What the `#if` groups around it ask of the build.
@@ -113,9 +124,10 @@ class Scope:
 
     def lineage(self) -> list[Scope]:
         """The class and then its bases, nearest first."""
-        found = [self]
+        found, seen = [self], {self}
         for each in found:
-            found += (base for base in each.bases if base not in found)
+            found += (base for base in each.bases if base not in seen)
+            seen.update(each.bases)
         return found
 
     def offspring(self) -> list[Scope]:
@@ -188,6 +200,10 @@ class Function(graph.Routine[Type]):
     is_public: bool = True
     # Where a virtual call arrives.
     dispatch: Node | None = None
+
+    @cached_property
+    def parameter_types(self) -> list[Type | None]:
+        return [each.type for each in self.parameters]
 
     @property
     def record(self) -> Scope | None:

@@ -53,8 +53,9 @@ class Names:
         # The classes without a name, by their body.
         self.unnamed: dict[tuple[str, int], Scope] = {}
         self._aliases_open = 0
+        self._linked: dict[tuple[Scope | None, str, int, File], list[Function]] = {}
         self._used: dict[tuple[Scope, File, int], list[Scope]] = {}
-        self.types: dict[tuple[str, Scope, File, frozenset[str]], Type | None] = {}
+        self.types: dict[tuple[object, ...], Type | None] = {}
 
     def searched(self, scope: Scope, file: File) -> list[Scope]:
         """A scope, with its bases or the namespaces that it uses."""
@@ -92,7 +93,7 @@ class Names:
     def named_type(self, path: list[str], context: Context) -> Type | None:
         name = path[-1]
         if path[0] in context.template_parameters:
-            return None
+            return dict(context.template_arguments).get(name) if len(path) == 1 else None
         for group in self.holders(path, context):
             for scope in group:
                 if scope.is_class and name == scope.short_name and len(path) == 1:
@@ -149,7 +150,7 @@ class Names:
             return self.declared_type(syntax, unwrap(field(syntax, "declarator")), context)
         if kind in ("placeholder_type_specifier", "decltype"):
             return None
-        key = (text(syntax), context.scope, context.file, context.template_parameters)
+        key = (text(syntax), *context[:4])
         if key not in self.types:
             self.types[key] = None
             self.types[key] = self._spelt_type(syntax, context)
@@ -167,6 +168,8 @@ class Names:
                     (element_of(container._replace(arguments=arguments or container.arguments)),),
                 )
         found = self.named_type(path, context)
+        if found is None and path[-1] in conventions.PYTHON_CLASSES:
+            return None  # Binding a class makes no object of it.
         if found is None:
             return Type("?", None, arguments) if any(arguments) else None
         return found._replace(arguments=arguments) if arguments and found.name == path[-1] else found
@@ -184,7 +187,8 @@ class Names:
         functions: list[Function] = []
         data: list[Data] = []
         for scope in scopes:
-            functions += linkable(scope.functions.get(name, ()), file)
+            if name in scope.functions:
+                functions += self._linkable(scope, name, scope.functions[name], file)
             data += linkable(scope.variables.get(name, ()), file)
             for alias in scope.aliases.get(name, ()):
                 if alias.item[0] is not None and alias.item[0].type == "qualified_identifier":
@@ -205,7 +209,12 @@ class Names:
         return [], []
 
     def free_functions(self, name: str, file: File) -> list[Function]:
-        return linkable([each for each in self.functions.get(name, ()) if not each.record], file)
+        return self._linkable(None, name, self.functions.get(name, []), file)
+
+    def _linkable(self, scope: Scope | None, name: str, found: list[Function], file: File) -> list[Function]:
+        if (key := (scope, name, len(found), file)) not in self._linked:
+            self._linked[key] = linkable([each for each in found if scope or not each.record], file)
+        return self._linked[key]
 
 
 def closest_definitions(functions: list[Function], file: File) -> list[Function]:

@@ -7,7 +7,15 @@ from livepath_audit.languages.cpp.names import family, is_known
 
 OVERLOADED = "one of several overloads that fit"
 _NUMBERS = frozenset({"bool", "char", "integer", "float"})
+_MOST_COMPARED = 64
 _EXACT, _CLOSE, _CONVERTED, _CONSTRUCTED, _IMPOSSIBLE = range(5)
+
+
+def narrowed(candidates: list[Function], arguments: list[Type | None]) -> list[Function]:
+    """Generated code has overloads by the thousand. An exact match saves ranking the rest."""
+    if len(candidates) < _MOST_COMPARED or not all(map(is_known, arguments)):
+        return candidates
+    return [each for each in candidates if each.parameter_types == arguments] or candidates
 
 
 def choose(candidates: list[Function], arguments: Sequence[Type | None]) -> tuple[list[Function], str]:
@@ -17,7 +25,7 @@ def choose(candidates: list[Function], arguments: Sequence[Type | None]) -> tupl
     if len(candidates) > 1:
         ranks = {each: _ranks(each, arguments) for each in candidates}
         candidates = [each for each in candidates if _IMPOSSIBLE not in ranks[each]] or candidates
-    if 1 < len(candidates) < 64:
+    if 1 < len(candidates) < _MOST_COMPARED:
         beaten = [each for each in candidates if any(_beats(other, each, ranks) for other in candidates)]
         candidates = [each for each in candidates if each not in beaten] or candidates
     signatures = {tuple(parameter.spelling for parameter in each.signature) for each in candidates}
@@ -71,7 +79,9 @@ def _rank(given: Type | None, wanted: Type | None) -> int | None:
         if want == "string":
             return _CONSTRUCTED
         return _CONVERTED if want == "bool" else _IMPOSSIBLE if want in _NUMBERS | {"enum"} else None
-    if have in _NUMBERS and want in ("string", "container", "enum"):
+    if (have in _NUMBERS and want in ("string", "container", "enum")) or (
+        have in _NUMBERS - {"integer"} and want == "pointer"
+    ):
         return _IMPOSSIBLE
     if have in ("string", "container") and want in _NUMBERS | {"pointer", "enum"}:
         return _IMPOSSIBLE

@@ -34,6 +34,8 @@ class Program:
         self.bindings: list[tuple[File, str, Node]] = []
         self.modules: list[tuple[File, str, Node]] = []
         self._methods_named: dict[str, Node] = {}
+        self._fields_named: dict[tuple[str, int], tuple[Variable, ...]] = {}
+        self._method_parameters: dict[tuple[str, int, int], list[tuple[Type | None, bool]]] = {}
         self._initialisers: dict[Data, Node] = {}
         self._overwritten: dict[Scope, Node] = {}
         self._any_constructor: dict[Scope, Node] = {}
@@ -158,7 +160,25 @@ class Program:
         return self._initialisers[data]
 
     def fields_named(self, name: str) -> tuple[Variable, ...]:
-        return tuple(each.variable for each in self.names.data.get(name, ()) if each.is_field)
+        namesakes = self.names.data.get(name, [])
+        if (key := (name, len(namesakes))) not in self._fields_named:
+            self._fields_named[key] = self.graph.one_of(
+                [each.variable for each in namesakes if each.is_field]
+            )
+        return self._fields_named[key]
+
+    def method_parameters(self, name: str, index: int) -> list[tuple[Type | None, bool]]:
+        """The types that the methods of this name take at a position, and whether they write to it."""
+        namesakes = self.names.functions[name]
+        if (key := (name, index, len(namesakes))) not in self._method_parameters:
+            self._method_parameters[key] = list(
+                dict.fromkeys(
+                    (each.parameters[index].type, each.signature[index].is_output)
+                    for each in namesakes
+                    if each.record and index < len(each.parameters)
+                )
+            )
+        return self._method_parameters[key]
 
     def overwritten(self, record: Scope) -> Node:
         """Reached when an object's bytes are set or read without naming its fields."""

@@ -10,7 +10,7 @@ from livepath_audit.languages.cpp.model import File, Function, Scope
 from livepath_audit.languages.cpp.names import family
 from livepath_audit.languages.cpp.program import Program
 from livepath_audit.languages.cpp.repair import BLOCK, block_macro
-from livepath_audit.languages.facts import UNKNOWN, Export, Node, Setting, Term
+from livepath_audit.languages.facts import ANY_MODULE, UNKNOWN, Export, Node, Setting, Term
 from livepath_audit.languages.native.graph import names_symbol
 from livepath_audit.languages.native.syntax import WORD
 from livepath_audit.project.roles import Role
@@ -18,6 +18,11 @@ from livepath_audit.project.roles import Role
 _INTERNAL = re.compile(r"(?:^|::|/)(?:details?|internal|impl|private)(?:::|/)")
 _SETTINGS_CLASS = re.compile(r"(?i)config|option|param|setting|opts")
 _FOREIGN_ENTRY = re.compile(r"DllMain|JNI_OnLoad|Java_\w+|luaopen_\w+|napi_register_module\w*")
+
+
+def _module_name(written: str) -> str:
+    """A macro such as TORCH_EXTENSION_NAME leaves the name to the build."""
+    return ANY_MODULE if re.fullmatch(r"[A-Z]+(?:_[A-Z]+)+", written) else written
 
 
 class Roots:
@@ -78,6 +83,9 @@ class Roots:
         file = function.context.file
         if conventions.BINDING_BLOCK.fullmatch(macro):
             self.program.modules.append((file, arguments[0], function.node))
+        elif conventions.OPERATOR_BLOCK.fullmatch(macro):
+            self.program.modules.append((file, arguments[0], function.node))
+            self.graph.edge(file.module, function.node, function.node.line)
         elif conventions.TEST_BLOCK.fullmatch(macro):
             self.graph.root(function.node, "test", Role.TEST)
         else:
@@ -95,7 +103,7 @@ class Roots:
         )
         is_api = self.project.library and not has_python
         for file, name, node in modules:
-            self.facts.exports.append(Export(name, "", node))
+            self.facts.exports.append(Export(_module_name(name), "", node))
             self.graph.edge(node, self.graph.start, node.line)
             if is_api and file.role is Role.PRODUCTION:
                 self.graph.root(node, "api", file.role)
@@ -103,9 +111,11 @@ class Roots:
             # A helper in another file belongs to the nearest module.
             distance = [(home is file, shared_folders(home.path, file.path)) for home, _, _ in modules]
             nearest = [each[1] for each, how in zip(modules, distance, strict=True) if how == max(distance)]
-            self.facts.exports += (Export(module, name, node) for module in nearest or [""])
+            self.facts.exports += (Export(_module_name(each), name, node) for each in nearest or [ANY_MODULE])
             if is_api and file.role is Role.PRODUCTION:
                 self.graph.root(node, "api", file.role)
+            elif file.defines_operators and (not has_python or {"aten", "_"}.intersection(nearest)):
+                self.graph.edge(file.module, node, node.line, "torch's dispatcher may call it")
 
     def _public_headers(self) -> set[str]:
         headers = {

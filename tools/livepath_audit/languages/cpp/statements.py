@@ -21,7 +21,7 @@ from livepath_audit.languages.facts import OBJECT, UNKNOWN, Const, Place, Term
 from livepath_audit.languages.native import graph, terms
 from livepath_audit.languages.native.flow import MOST_DEPTH
 from livepath_audit.languages.native.graph import Target
-from livepath_audit.languages.native.syntax import Syntax, descendants, field, part, parts, text
+from livepath_audit.languages.native.syntax import Syntax, descendants, errors_in, field, part, parts, text
 
 _JUMPS = frozenset({"break_statement", "continue_statement", "goto_statement"})
 _LOCAL_TYPES = RECORDS | {
@@ -49,7 +49,11 @@ class Statements(Expressions):
 
     @cached_property
     def _has_goto(self) -> bool:
-        return bool(re.search(r"\b(?:goto|setjmp)\b", text(self.body)))
+        return bool(re.search(r"\b(?:goto|setjmp)\b", self.code))
+
+    @cached_property
+    def _calls_getopt(self) -> bool:
+        return "getopt" in self.code
 
     def statement(self, syntax: Syntax | None) -> bool:
         if syntax is None:
@@ -62,6 +66,8 @@ class Statements(Expressions):
             self._note_macros(syntax)
         if syntax.has_error:
             self.mention_errors(syntax)
+            for error in errors_in(syntax, "compound_statement"):
+                self.mention(error)
         self.depth += 1
         handler = _HANDLERS.get(kind)
         leaves: bool = handler(self, syntax) if handler else self._plain(syntax)
@@ -227,8 +233,8 @@ class Statements(Expressions):
         with self.inside(self.place):
             clause = field(syntax, "condition")
             value, subject = self.test(clause), re.escape(text(clause).strip("() ")[:80])
-            reads_options = "getopt" in subject or bool(
-                re.search(rf"{subject}\s*=\s*\w*getopt", text(self.body))
+            reads_options = self._calls_getopt and (
+                "getopt" in subject or bool(re.search(rf"{subject}\s*=\s*\w*getopt", self.code))
             )
             outer, self.switch = self.switch, _Switch(self.place, value, reads_options)
             self.statement(field(syntax, "body"))
@@ -298,7 +304,7 @@ class Statements(Expressions):
         self.switch, self.returns_reference = None, "&" in text(part(header, "trailing_return_type"))
         with self.closure(syntax) as node:
             generic = template_parameters(field(syntax, "template_parameters"))
-            self.context = context._replace(template_parameters=context.template_parameters | generic)
+            self.context = context._replace(template_parameters=context.template_parameters.union(generic))
             self.returns = self.names.type_of(
                 part(part(header, "trailing_return_type"), "type_descriptor"), context
             )

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 from typing import Generic
 
 from livepath_audit.languages.facts import (
@@ -16,7 +17,7 @@ from livepath_audit.languages.facts import (
     Term,
 )
 from livepath_audit.languages.native.graph import Graph, T, Value, Variable
-from livepath_audit.languages.native.syntax import Syntax, one_line
+from livepath_audit.languages.native.syntax import Syntax, one_line, text
 from livepath_audit.languages.native.terms import TRUE
 
 # Past this depth of syntax, code is only searched for names. It also bounds the depth of terms.
@@ -39,6 +40,13 @@ class Flow(Generic[T]):
         # True while a body is walked again, for its result in one caller. It then adds no edges or guards.
         self.inlined = False
         self.lists_guards = True
+        # The function being walked, and how many ways out of it were seen so far.
+        self.body: Syntax | None = None
+        self.exits = 0
+
+    @cached_property
+    def code(self) -> str:
+        return text(self.body)
 
     def line(self, syntax: Syntax, end: bool = False) -> int:
         row = (syntax.end_point if end else syntax.start_point)[0] + self.first_row
@@ -135,6 +143,7 @@ class Flow(Generic[T]):
             self.graph.edge(contents, target.node, self.line(at), target.doubt, (self.place,))
 
     def give_back(self, term: Term) -> None:
+        self.exits += 1
         if self.result:
             self.graph.facts.stores.append(Store(self.result, term, self.place))
 

@@ -29,6 +29,7 @@ T = TypeVar("T")
 
 BY_NAME = "matched by name"
 UNPARSED = "named in code that could not be parsed"
+_MOST_NAMESAKES = 8
 
 
 class Target(NamedTuple):
@@ -49,6 +50,8 @@ class Variable(Generic[T]):
     # Where it is read and incremented. Kept for fields and globals only.
     reads: list[tuple[Place, int]] | None = None
     increments: list[Place] | None = None
+    # For a stand-in of many variables, what a write reaches.
+    overwritten: Node | None = None
     path: str = ""
     line: int = 0
 
@@ -87,6 +90,7 @@ class Graph:
         self._edges: set[tuple[Place, Node, int, str, tuple[Place, ...]]] = set()
         self._unknown: set[tuple[Slot, Place]] = set()
         self._shared: list[Variable[Any]] = []
+        self._stand_ins: dict[tuple[Variable[Any], int], Variable[Any]] = {}
 
     def node(self, name: str, path: str, line: int, kind: NodeKind = "junction") -> Node:
         return Node(name, path, line, line, self.language, kind)
@@ -100,7 +104,9 @@ class Graph:
             self.facts.edges.append(Edge(source, target, line, doubt, needs))
 
     def store(self, variable: Variable[Any], value: Term, place: Place, is_default: bool = False) -> None:
-        if isinstance(slot := variable.term, Slot):
+        if variable.overwritten:
+            self.edge(place, variable.overwritten, variable.line)
+        elif isinstance(slot := variable.term, Slot):
             if value is UNKNOWN and not is_default:
                 if (slot, place) in self._unknown:
                     return
@@ -135,6 +141,20 @@ class Graph:
         variable.reads = []
         self._shared.append(variable)
         return variable
+
+    def one_of(self, variables: list[Variable[T]]) -> tuple[Variable[T], ...]:
+        """Namesakes, any of which an access may mean. Many get one stand-in, so that cost stays linear."""
+        if len(variables) <= _MOST_NAMESAKES:
+            return tuple(variables)
+        key = (variables[0], len(variables))
+        if key not in self._stand_ins:
+            read, written = (self.node(variables[0].name, "", 0) for _ in range(2))
+            self._stand_ins[key] = Variable(variables[0].name, contents=read, overwritten=written)
+            for variable in variables:
+                self.store(variable, UNKNOWN, written)
+                if variable.reads is not None:
+                    variable.reads.append((read, 0))
+        return (self._stand_ins[key],)
 
     def contents(self, variable: Variable[Any]) -> Node:
         if variable.contents is None:

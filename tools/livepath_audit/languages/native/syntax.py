@@ -60,6 +60,11 @@ def descendants(node: Syntax, kinds: Container[str]) -> Iterator[Syntax]:
             pending += reversed(current.named_children)
 
 
+def errors_in(node: Syntax, block: str) -> list[Syntax]:
+    """What could not be parsed in a statement, short of the blocks inside it."""
+    return [each for each in descendants(node, ("ERROR", block)) if each.is_error] if node.has_error else []
+
+
 def first_error_row(node: Syntax) -> int:
     while not node.is_error and (inner := next((child for child in node.children if child.has_error), None)):
         node = inner

@@ -15,7 +15,7 @@ from livepath_audit.languages.rust.derives import NUMBER, tag
 from livepath_audit.languages.rust.items import ITEMS, segments
 from livepath_audit.languages.rust.model import Function, Global, Record, Type, Value
 from livepath_audit.languages.rust.names import element_of
-from livepath_audit.languages.rust.patterns import BOOL, NEVER, literal, of
+from livepath_audit.languages.rust.patterns import BOOL, NEVER, common_type, literal, of
 from livepath_audit.languages.rust.program import Program
 
 _COMPARISONS = frozenset({"==", "!=", "<", "<=", ">", ">="})
@@ -94,6 +94,8 @@ class Body(Control):
         given = [self.value(each) for each in parts(syntax) if each.type not in ("label", "attribute_item")]
         if syntax.type == "tuple_expression":
             return of(kind=Type("tuple", None, tuple(each.type for each in given)))
+        if syntax.type == "array_expression":
+            return of(kind=expected or Type("Vec", None, (common_type(given),)))
         if syntax.type == "index_expression" and ".." not in text(parts(syntax)[-1]):
             is_list = given[0].type and given[0].type.name == "Vec"
             return of(
@@ -145,13 +147,11 @@ class Body(Control):
         if kind and kind.name == "tuple" and name.isdigit():
             return of(kind=kind.argument(int(name)))
         member = kind.record.fields.get(name) if kind and kind.record else None
-        variables = (member.variable,) if member else tuple(self.program.fields_named.get(name, ()))
+        variables = (member.variable,) if member else self.program.fields_named(name)
         self.read(variables if reads else (), syntax)
-        return (
-            graph.Value(member.variable.term, member.variable.type, variables)
-            if member
-            else graph.Value(variables=variables)
-        )
+        if member and kind:
+            return graph.Value(member.variable.term, self.names.field_type(member, kind), variables)
+        return graph.Value(variables=variables)
 
     def counted(self, syntax: Syntax | None) -> Value:
         if syntax and syntax.type == "field_expression":
@@ -235,8 +235,9 @@ class Body(Control):
                 self.matches(
                     field(each, "pattern") if each.type == "parameter" else each, of(kind=kind or given)
                 )
+            exits = self.exits
             result = self.value(body)
-        leaves_early = body and any(descendants(body, ("return_expression", "try_expression")))
+        leaves_early, self.exits = self.exits > exits, exits
         kind = Type("?closure", None, (None if result.type == NEVER else result.type,))
         return graph.Value(OBJECT, kind, (), (Target(node),), UNKNOWN if leaves_early else result.term)
 

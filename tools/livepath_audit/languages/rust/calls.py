@@ -13,7 +13,8 @@ from livepath_audit.languages.rust.grammar import parse_block
 from livepath_audit.languages.rust.items import segments
 from livepath_audit.languages.rust.library import Library
 from livepath_audit.languages.rust.model import Alias, Function, Global, Impl, Item, Record, Type, Value
-from livepath_audit.languages.rust.patterns import BOOL, NEVER, STR, of
+from livepath_audit.languages.rust.names import TRANSPARENT
+from livepath_audit.languages.rust.patterns import BOOL, NEVER, STR, common_type, of
 from livepath_audit.languages.rust.program import is_followed
 
 PATHS = frozenset({"identifier", "scoped_identifier", "generic_function", "self"})
@@ -42,7 +43,8 @@ class Calls(Library):
         if prefix and (trait := field(next(iter(parts(prefix)), None), "alias")):
             found = found or self.names.members(self.type_of(trait), path[-1])
         found = [each for each in found if isinstance(each, Function | Global | Record | Alias)]
-        if found or path[0] in ("std", "core", "alloc") or path[-1] in ("Some", "None", "Ok", "Err"):
+        is_standard = path[0] in ("std", "core", "alloc") or (len(path) == 2 and path[0] in TRANSPARENT)
+        if found or is_standard or path[-1] in ("Some", "None", "Ok", "Err"):
             return found, ""
         if prefix and (holder is None or holder.record or holder.name[0] in "?<" or holder.name[0].isupper()):
             foreign = bool(holder and (holder.record or holder.name[0] != "?")) and path[0] not in (
@@ -167,7 +169,8 @@ class Calls(Library):
             results.append(
                 (named and self.inline(function, given)) or (function.result if followed else UNKNOWN)
             )
-        kinds = {each.returns for each in functions}
+        passed = [each.type for each in given]
+        kinds = {self.names.result_type(each, holder, passed) for each in functions}
         kind = kinds.pop() if len(kinds) == 1 and not doubt else None
         returns_self = functions[0].dispatch and text(field(functions[0].syntax, "return_type")) == "Self"
         return of(terms.either(results) if kind else UNKNOWN, holder or kind if returns_self else kind)
@@ -204,7 +207,7 @@ class Calls(Library):
             and kind.name not in self.program.records_named
         )
         is_derived = bool(kind and kind.record and name in ("clone", "to_string", "eq", "cmp", "into", "fmt"))
-        if junction := self.program.methods_named(name, foreign=is_foreign or is_derived):
+        if junction := self.program.methods_named(name, is_foreign or is_derived, dotted=True):
             self.reach(junction, member)
             if any(each.receiver == "&mut self" for each in self.program.functions_named[name]):
                 self.escape(receiver)
@@ -244,7 +247,8 @@ class Calls(Library):
             # Other macros may write to what they are given, or take a method's name.
             self.mention(code, syntax, f"the macro {name}! is given its name")
         if name == "vec" and not definitions:
-            return of(UNKNOWN if code.strip() else terms.EMPTY, expected or Type("Vec"))
+            listed = Type("Vec", None, (common_type(given or []),))
+            return of(UNKNOWN if code.strip() else terms.EMPTY, expected or listed)
         return of(kind=NEVER if name in PANICS else STR if name == "format" else None)
 
     def _macro_arguments(self, code: str, tokens: Syntax, is_plain: bool) -> list[Value] | None:

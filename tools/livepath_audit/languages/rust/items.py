@@ -232,6 +232,8 @@ class Collector:
             record = self._new_record(f"{context.module.name}::{name}", kind, syntax, attributes, context)
             self._declare(syntax, record, context, None)
             record.context = context._replace(generics={**context.generics, "Self": record.type})
+        written = (each for each in parts(field(syntax, "type_parameters")) if "lifetime" not in each.type)
+        record.parameters = [text(field(each, "name") or each) for each in written]
         if kind == "trait":
             record.bounds += parts(field(syntax, "bounds"))
             self.collect(parts(body), record.context, record)

@@ -98,8 +98,13 @@ class Library(Patterns):
 
     def _setting(self, name: str, given: list[Value]) -> Value | None:
         first = given[0].term if given else UNKNOWN
-        if name == "get_flag" and (identifier := terms.content_of(first)):
-            return of(terms.given("--" + identifier.replace("_", "-")), BOOL)
+        if (option := self.program.options.get(terms.content_of(first) or "")) and option.is_absent:
+            if name in ("get_flag", "is_present"):
+                return of(terms.given(option.flag), BOOL)
+            if name in ("get_count", "occurrences_of"):
+                return of(Setting(option.flag, terms.ZERO), Type("u8"))
+            if name in ("get_one", "get_many", "remove_one", "value_of", "values_of"):
+                return of(Setting(option.flag, terms.NULL), Type("Option"))
         if flag := self.flag(first):
             if name in ("contains", "starts_with", "eq"):
                 return of(terms.given(flag), BOOL)

@@ -88,6 +88,8 @@ class Record:
     built: Node
     used: Node
     enum: Record | None = None
+    # The names of its type parameters.
+    parameters: list[str] = field(default_factory=list)
     fields: dict[str, Field] = field(default_factory=dict)
     # Methods, associated constants and variants.
     members: dict[str, list[Item]] = field(default_factory=lambda: defaultdict(list))

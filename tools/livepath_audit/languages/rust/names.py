@@ -1,10 +1,20 @@
 """Resolving paths, and the types that they spell."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from livepath_audit.languages.native.syntax import Syntax, field, parts, text
 from livepath_audit.languages.rust.items import segments
-from livepath_audit.languages.rust.model import Alias, Context, Function, Item, Module, Record, Type
+from livepath_audit.languages.rust.model import (
+    Alias,
+    Context,
+    Field,
+    Function,
+    Impl,
+    Item,
+    Module,
+    Record,
+    Type,
+)
 
 # These lend their methods and fields from what they hold.
 TRANSPARENT = frozenset({"Box", "Rc", "Arc", "Pin", "Cow", "Ref", "RefMut", "MutexGuard", "ManuallyDrop"})
@@ -184,6 +194,26 @@ class Names:
             else None
         )
 
+    def field_type(self, member: Field, holder: Type) -> Type | None:
+        if not (holder.record and holder.record.parameters and holder.arguments):
+            return member.variable.type
+        given = zip(holder.record.parameters, holder.arguments, strict=False)
+        return self.type_of(member.syntax, _given(holder.record.context, given))
+
+    def result_type(self, function: Function, holder: Type | None, passed: list[Type | None]) -> Type | None:
+        """What a call returns, with the type parameters that its receiver and arguments settle."""
+        context = function.context
+        if not any(isinstance(each, list) for each in context.generics.values()):
+            return function.returns
+        given: list[tuple[str, Type | None]] = []
+        if isinstance(function.owner, Impl) and holder and holder.record is function.owner.record:
+            written = parts(field(field(function.owner.syntax, "type"), "type_arguments"))
+            names = [text(each) for each in written if each.type != "lifetime"]
+            given += zip(names, holder.arguments, strict=False)
+        listed = [each for each in parts(field(function.syntax, "parameters")) if "parameter" in each.type]
+        given += zip((text(field(each, "type")).lstrip("&") for each in listed), passed, strict=False)
+        return self.type_of(field(function.syntax, "return_type"), _given(context, given))
+
     def _named_type(self, syntax: Syntax, context: Context, depth: int) -> Type | None:
         path = segments(syntax)
         listed = [each for each in parts(field(syntax, "type_arguments")) if each.type != "lifetime"]
@@ -204,6 +234,15 @@ class Names:
             return arguments[0] if arguments else None
         # Any other wrapper from outside may lend the methods of what it holds.
         return Type(path[-1] if path[-1] in _UNDERSTOOD or not arguments else "?wrapper", None, arguments)
+
+
+def _given(context: Context, arguments: Iterable[tuple[str, Type | None]]) -> Context:
+    known = {
+        name: kind
+        for name, kind in arguments
+        if isinstance(context.generics.get(name), list) and kind and (kind.record or kind.traits)
+    }
+    return context._replace(generics={**context.generics, **known})
 
 
 def _bounds(syntax: Syntax) -> list[Syntax]:

@@ -3,12 +3,13 @@
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from functools import cached_property
 
 from livepath_audit.languages.facts import UNKNOWN, Const, Node, Term
 from livepath_audit.languages.native import graph, terms
 from livepath_audit.languages.native.flow import Flow
 from livepath_audit.languages.native.graph import BY_NAME, UNPARSED
-from livepath_audit.languages.native.syntax import Syntax, field, parts, text
+from livepath_audit.languages.native.syntax import WORD, Syntax, field, parts, text
 from livepath_audit.languages.rust.derives import tag
 from livepath_audit.languages.rust.grammar import paths_in
 from livepath_audit.languages.rust.items import segments
@@ -18,12 +19,23 @@ from livepath_audit.languages.rust.program import Program, is_followed
 from livepath_audit.project.roles import Role
 
 BOOL, STR, NEVER = Type("bool"), Type("str"), Type("!")
-_CHANGING_METHODS = "take|push|insert|replace|get_or|clear|extend|append|pop"
+_ASSIGNED_THROUGH = re.compile(r"\*\s*(\w+)\s*(?:[-+*/%|&^]|<<|>>)?=(?!=)")
+# The receiver of a method that is not known to only read, or an argument.
+_LENT = re.compile(
+    r"\b(\w+)\s*\.\s*(?!is_|len\b|iter\b|clone\b|as_ref|as_deref\b|as_str)\w+\s*\("
+    r"|(?<=[\w>]\(|, )(\w+)\s*(?=[,)](?!\s*(?:=>|=[^=]|\|)))"
+)
 _ABOUT_ARGUMENTS = re.compile(r"(?i)arg|opt|flag")
 
 
 def of(term: Term = UNKNOWN, kind: Type | None = None) -> Value:
     return graph.Value(term, kind)
+
+
+def common_type(elements: Sequence[Value]) -> Type | None:
+    """The type of a list's elements. Boxes are not seen, so one of them may stand for a trait object."""
+    kinds = {each.type for each in elements}
+    return kinds.pop() if len(kinds) == 1 else None
 
 
 def literal(syntax: Syntax) -> Value | None:
@@ -42,9 +54,6 @@ def literal(syntax: Syntax) -> Value | None:
 
 
 class Patterns(Flow[Type], ABC):
-    # The function being walked.
-    body: Syntax | None = None
-
     def __init__(self, program: Program, context: Context, node: Node) -> None:
         super().__init__(program.graph, node)
         self.program, self.names, self.context = program, program.names, context
@@ -73,7 +82,11 @@ class Patterns(Flow[Type], ABC):
     def flag(self, term: Term) -> str | None:
         """The command-line flag that a string spells, in a function that deals with arguments."""
         flag = terms.flag_in(term)
-        return flag if flag and (self.inlined or _ABOUT_ARGUMENTS.search(text(self.body))) else None
+        return flag if flag and (self.inlined or self._handles_arguments) else None
+
+    @cached_property
+    def _handles_arguments(self) -> bool:
+        return bool(_ABOUT_ARGUMENTS.search(self.code))
 
     def mention(self, code: str, at: Syntax, doubt: str = UNPARSED, seen: set[str] | None = None) -> None:
         """Assume the most of tokens that cannot be followed: all that they name may be called or written."""
@@ -88,14 +101,14 @@ class Patterns(Flow[Type], ABC):
             if mark == "$" and len(path) == 1:
                 continue
             local = self.local(name) if not mark else None
-            for variable in filter(None, [local, *self.program.fields_named.get(name, ())]):
+            for variable in filter(None, [local, *self.program.fields_named(name)]):
                 self.read([variable], at)
                 self.graph.store(variable, UNKNOWN, self.place)
             found = [] if mark else self.names.lookup(path, self.context)
             for holder in self.names.lookup(path[:-1], self.context) if len(path) > 1 and not mark else ():
                 self.use(holder.type if isinstance(holder, Record) else None, at)
             if not found and not local and path[0] not in ("std", "core", "alloc"):
-                if methods := self.program.methods_named(name):
+                if methods := self.program.methods_named(name, dotted=mark == "."):
                     self.reach(methods, at)
                 found = [] if mark == "." else self.namesakes(name)
             self.touch(found, at, doubt or ("" if self.names.lookup(path, self.context) else BY_NAME))
@@ -192,19 +205,18 @@ class Patterns(Flow[Type], ABC):
                 )
                 continue
             member = record.fields.get(name) if record else None
-            variables = [member.variable] if member else self.program.fields_named.get(name, [])
+            variables = (member.variable,) if member else self.program.fields_named(name)
             self.read(variables, each)
             tests.append(
                 self.matches(target, of(member.variable.term, member.variable.type) if member else of())
             )
             # The name may be a mutable reference into the value.
-            if re.search(
-                rf"\*\s*{re.escape(text(target).split()[-1])}\s*[-+|&^]?=[^=]", text(self.body)
-            ) or self._is_changed(target):
-                self.escape(graph.Value(variables=tuple(variables)))
+            if not self._changed_names.isdisjoint(WORD.findall(text(target)[:200])):
+                self.escape(graph.Value(variables=variables))
         return terms.all_of(*tests)
 
-    def _is_changed(self, name: Syntax) -> bool:
-        spelt = re.escape(text(name).split()[-1])
-        pattern = rf"\b{spelt}\s*\.\s*(?:{_CHANGING_METHODS})|[(,]\s*{spelt}\s*[,)]"
-        return "&mut " in text(self.body) and bool(re.search(pattern, text(self.body)))
+    @cached_property
+    def _changed_names(self) -> set[str]:
+        """The names through which this function may write, if they are references."""
+        lent = _LENT.findall(self.code) if re.search(r"mut\b", self.code) else []
+        return {*_ASSIGNED_THROUGH.findall(self.code), *(name for pair in lent for name in pair)}

@@ -9,6 +9,7 @@ from livepath_audit.languages.native import graph, terms
 from livepath_audit.languages.native.graph import BY_NAME, Graph
 from livepath_audit.languages.native.syntax import field, parts, text
 from livepath_audit.languages.rust import derives
+from livepath_audit.languages.rust.builders import declared_options
 from livepath_audit.languages.rust.items import Collector, segments
 from livepath_audit.languages.rust.model import (
     Alias,
@@ -40,9 +41,10 @@ class Program:
         self.records: list[Record] = []
         self.impls: list[Impl] = []
         self.functions_named: dict[str, list[Function]] = defaultdict(list)
-        self.fields_named: dict[str, list[Variable]] = defaultdict(list)
+        self._fields: dict[str, list[Variable]] = defaultdict(list)
         self.records_named: dict[str, list[Record]] = defaultdict(list)
-        self._by_name: dict[tuple[str, bool], Node] = {}
+        self.options = declared_options(sources.values())
+        self._by_name: dict[tuple[str, bool, bool], Node] = {}
         facts.facts.stores += [
             Store(self.collector.testing, terms.FALSE, facts.start),
             Store(self.collector.testing, terms.TRUE, facts.start, Stage.TEST_ONLY),
@@ -57,7 +59,7 @@ class Program:
             self.records_named[record.short_name].append(record)
             for name, member in record.fields.items():
                 self._follow(member.variable, self.names.type_of(member.syntax, record.context))
-                self.fields_named[name].append(member.variable)
+                self._fields[name].append(member.variable)
         for item in found.globals:
             self._follow(item.variable, self.names.type_of(field(item.syntax, "type"), item.context))
         for function in found.functions:
@@ -111,10 +113,16 @@ class Program:
                     variable.term = Slot(
                         f"{node.name}.{variable.name}", "parameter", node.path, context.line(each)
                     )
+                    # Rust has no default arguments. `None` is how a caller leaves one out.
+                    if kind and kind.name == "Option" and function.body and not _is_of_trait(function):
+                        variable.term.default, variable.term.function = terms.NULL, node
                 function.parameters.append(variable)
         if isinstance(function.owner, Record):
             function.dispatch = self.graph.node(node.name, node.path, node.line)
         self.functions_named[function.name].append(function)
+
+    def fields_named(self, name: str) -> tuple[Variable, ...]:
+        return self.graph.one_of(self._fields.get(name, []))
 
     def address(self, function: Function) -> Node:
         """What is reached by a call whose arguments are not matched up."""
@@ -126,13 +134,15 @@ class Program:
             self.graph.store(parameter, UNKNOWN, node)
         return node
 
-    def methods_named(self, name: str, foreign: bool = False) -> Node | None:
-        """Leads to each method of this name: only to those on types from outside the tree, if `foreign`."""
-        if (name, foreign) not in self._by_name and any(
-            each.owner for each in self.functions_named.get(name, ())
-        ):
-            self._by_name[name, foreign] = self.graph.node(name, "", 0)
-        return self._by_name.get((name, foreign))
+    def methods_named(self, name: str, foreign: bool = False, dotted: bool = False) -> Node | None:
+        """Leads to each associated function of this name.
+
+        With `foreign`, only to those on types from outside the tree. With `dotted`, only to methods.
+        """
+        key = (name, foreign, dotted)
+        if key not in self._by_name and any(each.owner for each in self.functions_named.get(name, ())):
+            self._by_name[key] = self.graph.node(name, "", 0)
+        return self._by_name.get(key)
 
     def overwritten(self, record: Record) -> Node:
         """Reached when a value is made out of sight."""
@@ -152,8 +162,8 @@ class Program:
                 self._dispatch(impl, impl.trait)
             elif impl.trait_name:
                 self._foreign_trait(impl)
-        for (name, foreign), junction in self._by_name.items():
-            for function in self.functions_named[name]:
+        for (name, foreign, dotted), junction in self._by_name.items():
+            for function in (each for each in self.functions_named[name] if each.receiver or not dotted):
                 if isinstance(owner := function.owner, Impl) and not (foreign and owner.record):
                     self.graph.edge(
                         junction,
@@ -226,6 +236,10 @@ class Program:
             # A conversion needs a value to convert.
             needs = tuple(each.used for each in records) if impl.trait_name in ("From", "TryFrom") else ()
             self.graph.edge(anchor, self.graph.opaque(function), function.node.line, doubt, needs)
+
+
+def _is_of_trait(function: Function) -> bool:
+    return isinstance(function.owner, Record) or bool(function.owner and function.owner.trait_name)
 
 
 def _needs(impl: Impl, function: Function) -> tuple[Node, ...]:

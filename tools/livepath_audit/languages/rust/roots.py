@@ -6,8 +6,9 @@ from livepath_audit.languages.facts import UNKNOWN, Export, Node, Setting, Slot
 from livepath_audit.languages.native.graph import names_symbol
 from livepath_audit.languages.native.syntax import text
 from livepath_audit.languages.rust import derives
-from livepath_audit.languages.rust.attributes import is_test, registrar
+from livepath_audit.languages.rust.attributes import Build, is_test, registrar
 from livepath_audit.languages.rust.bodies import Body
+from livepath_audit.languages.rust.grammar import parse_code
 from livepath_audit.languages.rust.model import Context, Function, Global, Impl, Item, Module, Record
 from livepath_audit.languages.rust.names import records_in
 from livepath_audit.languages.rust.program import Program, functions_in
@@ -16,6 +17,14 @@ from livepath_audit.project.roles import Role
 _EXPORTED = re.compile(r"no_mangle|export_name|unsafe|proc_macro\w*|py\w+|wasm_bindgen|napi")
 # The attribute arguments that may name a function, as in `default = "path"` or `value_parser = path`.
 _NAMED_IN_ATTRIBUTE = re.compile(r'\b(?!help|about|long|short|doc|rename|name|alias)\w+\s*=\s*"([\w:]+)"')
+
+
+def _doctests(source: str) -> str:
+    """The code in the examples that `cargo test` builds."""
+    comments = "\n".join(re.findall(r"(?m)^[ \t]*//[/!](.*)", source))
+    blocks = (each.partition("\n") for each in comments.split("```")[1::2])
+    built = r"(?:[\s,]|rust|no_run|should_panic|edition\d+)*"
+    return "\n".join(code for marks, _, code in blocks if re.fullmatch(built, marks))
 
 
 class Roots:
@@ -28,6 +37,7 @@ class Roots:
             if function.body:
                 self._discover(function)
         self._add_mentions()
+        self._add_doctests()
         for item in self._public(list(self.program.names.libraries.values())):
             if isinstance(item, Function):
                 item.node.public = True
@@ -94,6 +104,15 @@ class Roots:
                     each.arguments for each in attributes if each.name not in ("derive", "doc", "cfg")
                 )
                 self._attribute_names(record, code)
+
+    def _add_doctests(self) -> None:
+        for path, module in self.program.collector.modules.items():
+            source = self.program.collector.sources[path]
+            examples = _doctests(source) if module.target.is_library and "```" in source else ""
+            if examples:
+                context = Context(path, module, Build(only_tests=True), "")
+                walk = Body(self.program, context, self._start_of(context, 1))
+                walk.mention(examples, parse_code(""), "an example in the documentation names it")
 
     def _attribute_names(self, record: Record, code: str) -> None:
         """Derived code calls the functions that its attributes name."""

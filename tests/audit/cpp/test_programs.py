@@ -1,0 +1,12 @@
+from pathlib import Path
+
+import pytest
+
+from tests.audit.annotated import files_of, mismatches, programs_in
+
+PROGRAMS = programs_in(Path(__file__).with_name("programs"))
+
+
+@pytest.mark.parametrize("title", PROGRAMS)
+def test_the_report_agrees_with_the_marks(repo, title):
+    assert mismatches(repo, *files_of(PROGRAMS[title], "src/main.cpp")) == {}
