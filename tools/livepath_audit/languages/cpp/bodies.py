@@ -1,6 +1,5 @@
 """The whole walk: function bodies, and the initialisers of fields and globals."""
 
-
 from livepath_audit.languages.cpp import conventions, values
 from livepath_audit.languages.cpp.bindings import Bindings
 from livepath_audit.languages.cpp.declarators import segments, specifiers

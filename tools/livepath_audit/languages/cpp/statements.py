@@ -21,9 +21,10 @@ from livepath_audit.languages.facts import OBJECT, UNKNOWN, Const, Place, Term
 from livepath_audit.languages.native import graph, terms
 from livepath_audit.languages.native.flow import MOST_DEPTH
 from livepath_audit.languages.native.graph import Target
-from livepath_audit.languages.native.syntax import Syntax, descendants, errors_in, field, part, parts, text
+from livepath_audit.languages.native.syntax import Syntax, descendants, field, is_misread, part, parts, text
 
 _JUMPS = frozenset({"break_statement", "continue_statement", "goto_statement"})
+_SIMPLE = frozenset({"declaration", "expression_statement", "return_statement"})
 _LOCAL_TYPES = RECORDS | {
     "type_definition",
     "alias_declaration",
@@ -66,8 +67,8 @@ class Statements(Expressions):
             self._note_macros(syntax)
         if syntax.has_error:
             self.mention_errors(syntax)
-            for error in errors_in(syntax, "compound_statement"):
-                self.mention(error)
+            if kind in _SIMPLE and is_misread(syntax, "compound_statement"):
+                self.mention(syntax)
         self.depth += 1
         handler = _HANDLERS.get(kind)
         leaves: bool = handler(self, syntax) if handler else self._plain(syntax)

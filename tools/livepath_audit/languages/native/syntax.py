@@ -60,9 +60,9 @@ def descendants(node: Syntax, kinds: Container[str]) -> Iterator[Syntax]:
             pending += reversed(current.named_children)
 
 
-def errors_in(node: Syntax, block: str) -> list[Syntax]:
-    """What could not be parsed in a statement, short of the blocks inside it."""
-    return [each for each in descendants(node, ("ERROR", block)) if each.is_error] if node.has_error else []
+def is_misread(node: Syntax, block: str) -> bool:
+    """Whether a statement has a syntax error outside its blocks. Its tree may then be wrong all over."""
+    return node.has_error and any(each.is_error for each in descendants(node, ("ERROR", block)))
 
 
 def first_error_row(node: Syntax) -> int:

@@ -4,7 +4,7 @@ import re
 
 from livepath_audit.languages.facts import UNKNOWN, Place, Term
 from livepath_audit.languages.native import terms
-from livepath_audit.languages.native.syntax import Syntax, errors_in, field, part, parts, text
+from livepath_audit.languages.native.syntax import Syntax, field, is_misread, part, parts, text
 from livepath_audit.languages.rust.attributes import Attribute, Build, with_attributes
 from livepath_audit.languages.rust.calls import PANICS, Calls
 from livepath_audit.languages.rust.items import ITEMS
@@ -87,8 +87,8 @@ class Control(Calls):
         self.lists_guards = lists_guards
 
     def _statement(self, syntax: Syntax, expected: Type | None) -> Value:
-        for error in errors_in(syntax, "block"):
-            self.mention(text(error), error)
+        if is_misread(syntax, "block"):
+            self.mention(text(syntax), syntax)
         if syntax.type != "let_declaration":
             inner = parts(syntax) if syntax.type == "expression_statement" else [syntax]
             return self.value(inner[0] if inner else None, expected)
