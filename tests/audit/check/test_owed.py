@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from tests.audit.check.conftest import DEBT, OPT_IN, WIRED, owed_table
+from tests.audit.check.conftest import DEBT, MAIN, OPT_IN, TRIM, WIRED, owed_table
 from tests.audit.records.support import SETTINGS, SPEC, found, messages, rules
 
 UNOWED = ("unreached-guard", "app/cache.py", 2)
@@ -113,6 +113,38 @@ def test_test_only_claims_too_much_when_no_test_reaches_it(shop):
 def test_a_claim_in_prose_is_paid_too(shop):
     spec = "## Owed\n- **`trim` has only test callers.** Owner: W2.\n- Time `trim` on ARM. Owner: W2.\n"
     assert found(shop.write({SPEC: spec, "app/cli.py": WIRED}).json("owed")) == [("owed-paid", SPEC, 2)]
+
+
+@pytest.mark.parametrize(
+    "spec",
+    [
+        "| Owed | Why it is open |\n|---|---|\n| `app/flags.py::trim` (W2) | Only a test calls it. |",
+        "| Owed | Why it is open |\n|---|---|\n| Trimming (W2) | `app/flags.py::trim` has no caller. |",
+        "- Wire `trim` in. Owner: W2.",
+        "- `trim` is unreached until W2 lands. Closes when it is called in production. Owner: W2.",
+    ],
+)
+def test_a_row_in_free_form_excuses_its_guard_until_it_is_paid(checkout, spec):
+    checkout.app(MAIN, {"app/flags.py": TRIM, SPEC: f"## Owed\n{spec}"})
+    assert checkout.json("owed")["findings"] == []
+    checkout.write({"app/cli.py": WIRED.replace("cache", "flags")})
+    assert rules(checkout.json("owed")) == ["owed-paid"]
+
+
+@pytest.mark.parametrize(
+    ("cli", "entry"),
+    [
+        (WIRED, "If W3 lands, `trim` becomes unreachable."),
+        (WIRED, "`trim` is no longer test-only, and needs timing."),
+        (WIRED, "Time `trim` with `--unused`."),
+        (WIRED, "One branch of `trim` is unreached."),
+        (MAIN, "`trim` waits. Closes when it is called in production."),
+    ],
+)
+def test_conditions_and_denials_claim_nothing(shop, cli, entry):
+    assert (
+        shop.write({"app/cli.py": cli, SPEC: f"## Owed\n- {entry} Owner: W2."}).json("owed")["findings"] == []
+    )
 
 
 def test_a_possible_chain_pays_nothing(shop):

@@ -128,6 +128,13 @@ def test_other_ways_to_cite_upstream(checkout, upstream, files):
     assert fates(sync(checkout.write(files))) == [("Refuse", "stands")]
 
 
+def test_a_rows_tests_include_those_of_its_gate(checkout, upstream):
+    upstream.commit("Refuse", source(BROAD))
+    gate = 'command = "pytest tests/test_gate.py::test_it"\n[[mutations]]\nguard = "app/cache.py::evict"\n'
+    checkout.write({".agents/gates/KV-TRIM.toml": gate, "tests/test_gate.py": ""})
+    assert sync(checkout)["commits"][0]["tests"] == ["tests/test_cache.py", "tests/test_gate.py"]
+
+
 def test_the_pin_may_stand_beside_the_anchor_or_be_an_option(checkout, upstream):
     pin = upstream.git("rev-parse", "--short", "HEAD")
     upstream.commit("Refuse", source(BROAD))

@@ -254,6 +254,11 @@ def test_a_spec_that_cannot_be_read_is_skipped_and_the_rest_is_checked(repo):
     assert [each["path"] for each in report["skipped"]] == [".agents/specs/deep/bad.md"]
 
 
+def test_a_huge_entry_is_read_to_its_end(rows):
+    (row,) = rows("- " + "`a b c d` words " * 10_000 + "Tracked as #41. Owner: `KV-EVICT`.")
+    assert (row["issues"], row["owner"], "`" in row["text"]) == ([41], "KV-EVICT", False)
+
+
 def test_where_the_specs_are_is_a_setting(repo):
     repo.write({"design/a.md": "## Owed\n- Time it. #1\n", ".agents/audit.toml": 'specs = ["design/*.md"]'})
     assert column(repo.json("owed")["rows"], "path") == ["design/a.md"]

@@ -199,6 +199,7 @@ SELECTS_NOTHING = [
     "pytest tests/test_gone.py",
     "pytest -q -x tests/test_pool.py::test_gone",
     "pytest tests/empty",
+    "pytest " + "long" * 200,
     "pytest -k nothing_like_it",
     "pytest -m gpu",
     "ctest -R test_gone",

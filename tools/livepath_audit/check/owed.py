@@ -19,9 +19,9 @@ from livepath_audit.records.naming import Code
 from livepath_audit.records.owed import OwedRow
 
 _DEAD = ("test-only", "unreached")
-# A row about a piece of a function is not paid by the function being reached.
 _A_PIECE = re.compile(r"(?i)\b(?:branch(?:es)?|parameters?|arguments?|fields?|counters?|flags?)\b")
-_GATE_GOES_RED = re.compile(r"(?i)[^|.]{0,200}\bgate\b[^|.]{0,100}\b(?:go|goes|turns?|is) red\b")
+_GATE = re.compile(r"(?i)\bgates?\b")
+_GOES_RED = re.compile(r"(?i)\b(?:go|goes|turns?|is) red\b")
 _UNGATED = re.compile(r"(?i)\b(?:ungated|no gate|(?:lacks|needs) a gate|gate (?:is|stays) green)\b")
 
 
@@ -52,11 +52,11 @@ def _about(row: OwedRow, rule: str, message: str, fails: bool = True) -> Finding
 
 def _anchor_findings(row: OwedRow, judge: AnchorJudge) -> Iterator[Finding]:
     """Code that a row merely proposes, as under Closes when, need not exist yet."""
-    for anchor in row.anchors:
-        is_subject = anchor in row.subjects
-        if not anchor.is_file and anchor not in row.proposed:
-            doubtful = (judge.follows_upstream and not row.verdict) or "upstream" in row.what.lower()
-            standing: Standing = "ours" if is_subject and not doubtful else "record"
+    doubtful = (judge.follows_upstream and not row.verdict) or "upstream" in row.what.lower()
+    ours, proposed = set() if doubtful else set(row.subjects), set(row.proposed)
+    for anchor in dict.fromkeys(row.anchors):
+        if not anchor.is_file and anchor not in proposed:
+            standing: Standing = "ours" if anchor in ours else "record"
             kind, problem = judge.judge(anchor, standing)
             if kind == "bad":
                 yield stale(anchor, problem)
@@ -102,10 +102,9 @@ def _awaited_gates(context: Context, row: OwedRow) -> list[Gate]:
     """The gates that would pay a row by going red. Merely owning a row pays nothing."""
     if "gate" not in row.text.lower():
         return []
-    promise = _GATE_GOES_RED.search(row.text)
-    about = (promise[0] if promise else "") + (
-        f" {row.what}" if re.search(r"(?i)\bgates?\b", row.what) else ""
-    )
+    clauses = (each for each in re.split(r"\||\.\s", row.text) if _GATE.search(each))
+    promise = next(filter(_GOES_RED.search, clauses), "")
+    about = f"{promise} {row.what}" if _GATE.search(row.what) else promise
     named = {word.upper() for word in re.findall(r"[\w-]+", about)}
     gates = [gate for gate in context.gates if gate.row.upper() in named]
     if not gates and (promise or _UNGATED.search(row.text)):
@@ -116,7 +115,7 @@ def _awaited_gates(context: Context, row: OwedRow) -> list[Gate]:
             gates = [
                 gate for gate in context.gates if tail in re.findall(r"\w+", context.library.read(gate.path))
             ]
-        elif promise and re.search(r"(?i)\b(?:its|the|this) gate\b", promise[0]):
+        elif promise and re.search(r"(?i)\b(?:its|the|this) gate\b", promise):
             gates = own
     return gates
 
@@ -133,6 +132,11 @@ def _rowless_issues(context: Context, tracker: Tracker) -> Iterator[Finding]:
                 f"an issue without a row must be owed by one spec, and is by {', '.join(listed) or 'none'}"
             )
             yield finding("issue-not-owed", issue.path, 1, message, issue.path)
+
+
+def _is_about_a_piece(row: OwedRow) -> bool:
+    """Such a row is not paid by the function around that piece being reached."""
+    return bool(_A_PIECE.search(re.sub(r"`[^`]*`", "", row.what)))
 
 
 class _Graph:
@@ -165,9 +169,7 @@ class _Graph:
         elif best.verdict == row.verdict and row.verdict not in _DEAD and best.certainty == "possible":
             message = f"this row says {row.verdict}, but {name} is only possibly reached"
             yield _about(row, "owed-overclaim", message)
-        elif (
-            claimed and not _A_PIECE.search(row.what) and all(self._is_paid(each, claimed) for each in named)
-        ):
+        elif claimed and not _is_about_a_piece(row) and all(self._is_paid(each, claimed) for each in named):
             yield _about(row, "owed-paid", f"this is paid: {name} is {best.verdict} now; close the row")
 
     def _is_paid(self, code: Code, claimed: int) -> bool:

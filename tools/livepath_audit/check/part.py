@@ -21,6 +21,8 @@ from livepath_audit.records.owed import Owed, OwedRow, load_owed
 from livepath_audit.records.pins import Pins, load_pins
 from livepath_audit.records.repository import Repository
 
+_MESSAGE_END = 300
+
 
 @dataclass(slots=True)
 class Outcome:
@@ -35,6 +37,8 @@ class Outcome:
 
 def finding(rule: str, path: str, line: int, message: str, subject: str, fails: bool = True) -> Finding:
     """`subject` identifies the finding across commits, so it holds no line number of the citing file."""
+    if len(message) > 2 * _MESSAGE_END:  # It quotes a record, and a cell can be a page long.
+        message = f"{message[:_MESSAGE_END]} ... {message[-_MESSAGE_END:]}"
     return Finding(rule, path, line, message, subject, fails)
 
 

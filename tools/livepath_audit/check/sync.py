@@ -14,6 +14,7 @@ from livepath_audit.check.matrices import spec_paths
 from livepath_audit.check.part import Context
 from livepath_audit.errors import CannotCheck, SourceError, UsageError
 from livepath_audit.languages.registry import language_of
+from livepath_audit.mutation.gates import Gate
 from livepath_audit.project.roles import Role
 from livepath_audit.records.anchors import Anchor, anchors_in_source
 from livepath_audit.records.changes import Fate, Lines, Step, settle, step
@@ -127,6 +128,13 @@ def _citations(context: Context) -> Iterator[_Citation]:
                 yield _Citation(cited, [], [Anchor(path, path, 1, path)])
 
 
+def _tests_of(gate: Gate, context: Context) -> list[str]:
+    words = {word for each in gate.mutations for word in re.findall(r"[\w./-]+", each.command)}
+    return [
+        path for path in words & context.library.resolver.files if context.project.role(path) is Role.TEST
+    ]
+
+
 def _recorded_pin(context: Context, upstream: Repository, citations: list[_Citation]) -> str:
     if commit := pinned_commit(context.pins, upstream):
         return commit
@@ -181,7 +189,9 @@ class _Reader:
                     for path in [] if other.upstream or other.pin else ours.candidates(other)[:1]:
                         kind = symbol.tests if context.project.role(path) is Role.TEST else symbol.code
                         kind += [] if is_markdown(path) else [path]
+        gate_tests = {gate.row.upper(): _tests_of(gate, context) for gate in context.gates}
         for symbol in found.values():
+            symbol.tests += [path for row in set(symbol.rows) for path in gate_tests.get(row.upper(), ())]
             for names in (symbol.rows, symbol.code, symbol.tests, symbol.cited_at):
                 names[:] = sorted(set(names))
         return [found[key] for key in sorted(found)]

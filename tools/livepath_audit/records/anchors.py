@@ -4,6 +4,7 @@ import posixpath
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from urllib.parse import unquote
 
 from livepath_audit.records.markdown import Span, Text
@@ -69,6 +70,7 @@ def symbol_in(code: str) -> str:
     return match[1].replace("::", ".").replace(" ", "") if match else ""
 
 
+@lru_cache(maxsize=1024)
 def anchors_in(text: Text, source: str) -> list[Anchor]:
     """The anchors of one paragraph or cell, plain files and links among them."""
     if "`" not in text.source and "]" not in text.source:

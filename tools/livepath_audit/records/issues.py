@@ -26,7 +26,8 @@ _NOT_OURS = re.compile(
 _HEADER = re.compile(r"[\s*_-]*([A-Za-z]+)[*_]*\s*:[*_]*(.*)")
 _STATES = {
     **dict.fromkeys(("closed", "done", "resolved", "completed", "fixed", "merged"), True),
-    **dict.fromkeys(("open", "opened", "reopened", "unknown"), False),
+    **dict.fromkeys(("wontfix", "duplicate", "cancelled"), True),
+    **dict.fromkeys(("open", "opened", "reopened", "unknown", "active", "blocked", "todo"), False),
 }
 
 

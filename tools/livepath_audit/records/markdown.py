@@ -10,6 +10,7 @@ from markdown_it import MarkdownIt
 from markdown_it.rules_inline import StateInline, backtick
 from markdown_it.token import Token
 
+_PIECE = 50_000
 _PIPE = re.compile(r"(?<!\\)\|")
 _RULER = re.compile(r"\s*\|?[ \t:|-]*-[ \t:|-]*")
 _NUMBERING = re.compile(r"\W*(?:[A-Z]{0,2}\d[\d.]*[a-z]?\b\W*|(?:[A-Z]|[IVX]+)[.)] +)?")
@@ -25,10 +26,24 @@ def _backtick_with_breaks(state: StateInline, silent: bool) -> bool:
     return matched
 
 
-_PARSER = MarkdownIt("commonmark", {"maxNesting": 100}).enable(["table", "strikethrough"])
-_PARSER.inline.ruler.at("backticks", _backtick_with_breaks)
+_PARSER = MarkdownIt("commonmark", {"maxNesting": 100}).enable("table")
 # Most text is never looked at closely, so inline markup is parsed on demand.
 _PARSER.core.ruler.disable("inline")
+# Each `[` in a run of them is scanned once for every level allowed.
+_INLINE = MarkdownIt("commonmark", {"maxNesting": 8}).enable("strikethrough")
+_INLINE.inline.ruler.at("backticks", _backtick_with_breaks)
+
+
+def _inline_tokens(source: str, definitions: dict[str, Any]) -> Iterator[Token]:
+    """The parser's cost grows faster than its input, so a huge text goes in pieces, cut outside code."""
+    start = 0
+    while start < len(source):
+        end = start + _PIECE
+        if end < len(source) and (space := source.rfind(" ", start + _PIECE // 2, end)) > 0:
+            in_code = source.count("`", start, space) % 2
+            end = (source.find("`", space, end + _PIECE) + 1 or space) if in_code else space
+        yield from _INLINE.inline.parse(source[start:end], _INLINE, definitions, [])
+        start = end
 
 
 @dataclass(slots=True, frozen=True)
@@ -53,7 +68,7 @@ class Text:
     def spans(self) -> list[Span]:
         spans: list[Span] = []
         line, struck, link = self.line, False, ""
-        for token in _PARSER.inline.parse(self.source, _PARSER, self.definitions, []):
+        for token in _inline_tokens(self.source, self.definitions):
             if token.type in ("s_open", "s_close"):
                 struck = token.type == "s_open"
             elif token.type in ("link_open", "link_close"):

@@ -20,6 +20,8 @@ _CLOSED_TITLE = re.compile(r"(?:closed|discharged|delivered|retired|done|paid)\b
 _NOTHING = re.compile(
     r"(?i)\W*(?:none|n/a|nothing)(?: (?:is )?(?:owed|open|yet|so far|at present))*\W*(?:$|[.:;\u2014]\s)"
 )
+# The title of a column that says what should come to be.
+_FUTURE = r"\b(?:when|until|exit|closes|next)\b"
 _TICK = re.compile(r"\[([ xX])\]\s")
 
 
@@ -163,14 +165,10 @@ class _SpecReader:
         cells = dict(zip(row.cells, table.header, strict=False))
         own = [cell for cell, title in cells.items() if title not in ("id", "#", "no", "no.")]
         # "Closes when it is DELIVERED" is a condition, and no closure.
-        conditions = [
-            c for c in own if re.search(r"\b(?:when|until)\b", cells[c]) and not c.plain[:6].isupper()
-        ]
+        conditions = [c for c in own if re.search(_FUTURE, cells[c]) and not c.plain[:6].isupper()]
         what = [cell for cell in own if cell not in (owner, verdict, issue)]
-        places = [
-            cell for cell in what[1:] if re.match(r"(?:anchor|code|symbol|where|location)", cells[cell])
-        ]
-        return _Entry(row.line, own, what[:1] + places, [], owner, verdict, issue, conditions, " | ")
+        what[1:] = [cell for cell in what[1:] if not re.search(_FUTURE, cells[cell])]
+        return _Entry(row.line, own, what, [], owner, verdict, issue, conditions, " | ")
 
     def _words(self, texts: list[Text]) -> str:
         """The text that is not struck out, with code in backticks and each of our issues as `#N`."""
@@ -202,7 +200,8 @@ class _SpecReader:
             trackers = list(dict.fromkeys([*(name for name, _ in references(owner)), *trackers]))
         anchors = [anchor for text in texts for anchor in anchors_in(text, self.path)]
         what = self._words(entry.what)
-        stated = wording.stated_verdict(entry.verdict.plain) if entry.verdict else None
+        column = entry.verdict.plain if entry.verdict and not entry.verdict.is_empty else ""
+        stated = wording.stated_verdict(column)
         return OwedRow(
             self.path,
             entry.line,
@@ -214,8 +213,8 @@ class _SpecReader:
             proposed=[anchor for text in entry.conditions for anchor in anchors_in(text, self.path)],
             text=entry.separator.join(text.plain for text in texts),
             what=what,
-            subjects=list(self._subjects(entry.what)),
-            verdict=stated if entry.verdict else wording.claimed_verdict(what),
+            subjects=list(dict.fromkeys(self._subjects(entry.what))),
+            verdict=stated if column else wording.claimed_verdict(what),
             verdict_is_exact=bool(stated),
         )
 

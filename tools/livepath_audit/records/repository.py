@@ -31,10 +31,10 @@ class Repository:
         self.folder = folder
         self._git = git.Git(folder.resolve())
         self._git.update_environment(GIT_NO_LAZY_FETCH="1", GIT_OPTIONAL_LOCKS="0", GIT_LITERAL_PATHSPECS="1")
-        prefix = self.ask("rev-parse", "--show-prefix")
-        if prefix is None:
-            raise UsageError(f"{folder.resolve()} is not in a git checkout")
-        self.prefix = prefix
+        status, self.prefix, complaint = self._execute(("rev-parse", "--show-prefix"))
+        if status:
+            said = complaint.strip().partition("\n")[0]
+            raise UsageError(f"{folder.resolve()} is not in a git checkout that git will read ({said})")
 
     def close(self) -> None:
         self._git.clear_cache()

@@ -136,14 +136,14 @@ def trackers(words: str) -> list[str]:
 
 _CLAIMS: dict[Verdict, str] = {
     "test-only": (
-        r"\btests?[- ]only\b|\bonly (?:has )?tests? (?:callers?|calls?|reach|reaches|uses?)\b"
+        r"\btests?[- ]only\b|\bonly (?:\w+ ){0,2}tests? (?:callers?|calls?|reach|reaches|uses?)\b"
         r"|\bonly (?:\w+ )?(?:by|from|in) (?:\w+ )?tests?\b|\b(?:by|from) tests only\b"
     ),
     "unreached": (
         r"\bunreach(?:ed|able)\b|\b(?:uncalled|unwired|unused)\b|\b(?:is|lands?) dead\b|\bdead code\b"
         r"|\b(?:no|awaits a|needs a|lacks a) (?:production |real )?call(?:ers?| sites?)\b"
         r"|\bawaits wiring\b|\b(?:not|never) (?:yet )?(?:called|reached|wired)\b"
-        r"|\bnothing (?:\w+ ){0,2}(?:calls|reaches)\b"
+        r"|\bnothing (?:\w+ ){0,2}(?:calls|reaches)\b|\bwire `` (?:in|into|up)\b"
     ),
     "opt-in": r"\bis (?:only |now |still )?opt-in\b|\bopt-in only\b",
     "production": (
@@ -153,8 +153,16 @@ _CLAIMS: dict[Verdict, str] = {
 }
 
 
+# A condition, a wish or a denial, and names that merely hold one of the words.
+_NO_CLAIM = re.compile(
+    rf"(?i)\b(?:if|when|once|until|unless|whether|should|would|must)\b(?:[^.;{EDGE}]|\.\S)*+"
+    r"|\b(?:not|no longer|formerly|was) (?:tests?[- ]only|unreach|unused|dead)|(?<=`)[^`\s]++(?=`)"
+)
+
+
 def claimed_verdict(words: str) -> Verdict | None:
-    """The verdict that a sentence gives to the code it is about."""
+    """The verdict that a sentence gives to the code it is about, as things are now."""
+    words = _NO_CLAIM.sub("", words)
     return next((verdict for verdict, pattern in _CLAIMS.items() if re.search(pattern, words, re.I)), None)
 
 

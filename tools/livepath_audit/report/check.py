@@ -23,14 +23,16 @@ _COLOURS = {
 
 def render_check(results: Results) -> str:
     since = [f"Only what is new since {results.since[:12]} is reported."] if results.since else []
-    parts = [line for part in results.parts for line in _part(part)]
+    parts = [line for part in results.parts if part.status != "off" for line in _part(part)]
+    if off := [part.name for part in results.parts if part.status == "off"]:
+        parts.append(f"switched off: {', '.join(off)}")
     return paragraphs(*_details(results), parts, [*since, _total(results)])
 
 
 def render_owed(rows: list[OwedRow], results: Results) -> str:
     listing = [
         click.style(f"{row.state:<11}", fg=_COLOURS.get(row.state))
-        + printable(f"{row.path}:{row.line}  {row.owner or '(no owner)'}  {brief(row.text)}")
+        + printable(f"{row.path}:{row.line}  {brief(row.owner or '(no owner)')}  {brief(row.text)}")
         for row in rows
     ]
     states = Counter(row.state for row in rows)
@@ -79,7 +81,7 @@ def _part(part: PartResult) -> Iterator[str]:
     amounts += [count(part.findings, "finding")] if part.findings else []
     amounts += [f"{part.preexisting} from before"] if part.preexisting else []
     status = click.style(f"{part.status.replace('-', ' '):<18}", fg=_COLOURS.get(part.status))
-    yield f"{part.name:<14}{status}{', '.join(amounts)}"
+    yield f"{part.name:<14}{status}{', '.join(amounts)}".rstrip()
     yield from (" " * 32 + printable(line) for line in _remarks(part))
 
 

@@ -1,6 +1,7 @@
 """Whether a pytest, ctest or cargo command selects any test. In doubt, it does."""
 
 import ast
+import os
 import posixpath
 import re
 from collections.abc import Callable, Iterator
@@ -17,31 +18,9 @@ from livepath_audit.records.registration.suite import Runners, TestFile, is_with
 _PYTEST_SWITCH = re.compile(
     r"-[qvxsl]+|-r\w+|--(?:quiet|verbose|exitfirst|strict.*|no-.*|lf|ff|disable-warnings)"
 )
-_CARGO_VALUE = frozenset(
-    {
-        "-p",
-        "--package",
-        "--test",
-        "--bin",
-        "--example",
-        "--bench",
-        "--features",
-        "-F",
-        "--target",
-        "--target-dir",
-    }
-    | {
-        "--manifest-path",
-        "-j",
-        "--jobs",
-        "--profile",
-        "--exclude",
-        "--color",
-        "--config",
-        "--skip",
-        "--test-threads",
-    }
-    | {"--message-format", "--format", "-Z"}
+_CARGO_VALUE = re.compile(
+    r"-[pFjZ]|--(?:package|test|bin|example|bench|features|target|target-dir|manifest-path|jobs|profile"
+    r"|exclude|color|config|skip|test-threads|message-format|format)"
 )
 
 
@@ -94,7 +73,7 @@ class Suites:
             path = joined(folder, name)
             if re.search(r"^(?:/|\.\.|@)|[$*?{]", name):
                 return ""
-            if not (self._library.project.root / path).exists():
+            if not os.path.exists(self._library.project.root / path):
                 return f"{name} does not exist"
             if path in self._python.files:
                 if node and not self._defines(path, node):
@@ -172,7 +151,7 @@ class Suites:
         return ""
 
     def _cargo_test(self, arguments: Words) -> str:
-        options, filters = _split([word for word in arguments if word != "--"], _CARGO_VALUE.__contains__)
+        options, filters = _split([word for word in arguments if word != "--"], _CARGO_VALUE.fullmatch)
         target = options.get("--test", "*")
         if not re.search(r"[*$]", target) and not any(self._cargo.test_targets.get(target, ())):
             return f"there is no test target {target}"
@@ -187,7 +166,7 @@ class Suites:
         return " ".join(f"{path} {self._cargo.code(path)}" for path in self._cargo.compiled)
 
 
-def _split(arguments: Words, takes_value: Callable[[str], bool]) -> tuple[dict[str, str], Words]:
+def _split(arguments: Words, takes_value: Callable[[str], object]) -> tuple[dict[str, str], Words]:
     options, rest = {}, []
     pending = arguments[::-1]
     while pending:

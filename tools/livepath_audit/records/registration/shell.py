@@ -18,24 +18,8 @@ _WRAPPERS = re.compile(r"env|time|nice|exec|command|xvfb-run|timeout|flock|sudo"
 _LAUNCHERS = ("uv", "poetry", "pdm", "hatch", "pipenv", "pixi")
 _CONTROL = frozenset({"if", "for", "while", "until", "case", "{", "(", "trap", "!"})
 NEVER_FAILS = frozenset(
-    {
-        "true",
-        ":",
-        "echo",
-        "printf",
-        "pwd",
-        "date",
-        "sleep",
-        "export",
-        "set",
-        "cd",
-        "ls",
-        "cat",
-        "tee",
-        "head",
-        "tail",
-    }
-    | {"sort", "wc", "tr", "cut", "sed", "less"}
+    {"true", ":", "echo", "printf", "pwd", "date", "sleep", "export", "set", "cd", "ls", "cat", "tee"}
+    | {"head", "tail", "sort", "wc", "tr", "cut", "sed", "less"}
 )
 RUNNERS = frozenset({"pytest", "py.test", "ctest", "cargo", "make", "tox", "nox", "unittest"})
 _ONLY_LISTS = {
