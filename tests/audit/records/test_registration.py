@@ -224,6 +224,14 @@ def test_gate_commands(repo):
     assert {command: rule_at.get((path, 2)) for command, path in paths.items()} == expected
 
 
+@pytest.mark.parametrize(("word", "findings"), [("portable", 0), ("portible", 1), ("test_gone", 1)])
+def test_a_keyword_may_be_a_parameter_that_comes_from_the_code(repo, word, findings):
+    conftest = "import pytest, app\n@pytest.fixture(params=app.SETS)\ndef isa(request): pass\n"
+    files = {"app.py": "SETS = ['portable']", "tests/conftest.py": conftest, "tests/test_a.py": TEST}
+    repo.write({**files, SPEC: f"## Gates\n`pytest -k {word}`"})
+    assert len(check(repo, "tests")["findings"]) == findings
+
+
 @pytest.mark.parametrize(
     ("gates", "cause"),
     [

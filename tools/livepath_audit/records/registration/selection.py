@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from functools import cached_property
 
 from livepath_audit.errors import SourceError
+from livepath_audit.languages.registry import language_of
 from livepath_audit.records.library import Library
 from livepath_audit.records.registration.cargo import CargoSuite
 from livepath_audit.records.registration.cmake import CMakeSuite
@@ -108,11 +109,15 @@ class Suites:
 
         def has_keyword(path: str, word: str) -> bool:
             text = texts[path]
-            # Parameters and inherited tests have names that could come from anywhere in the file.
-            is_open = re.search(r"parametrize|params=|class \w+\(\w", text)
+            # Inherited tests have names that could come from anywhere in the file.
+            is_open = re.search(r"class \w+\(\w", text)
             names = text if is_open else " ".join(re.findall(r"\b(?:def |class |mark\.)\w+", text))
-            computed = is_open and not re.fullmatch(r"test\w*", word) and re.search(r"[\d\[-]", word)
-            return word.lower() in f"{path} {names} {shared}".lower() or bool(computed)
+            if word.lower() in f"{path} {names}".lower() or (is_open and word.lower() in self._source_words):
+                return True
+            # The id of a parameter may be computed, or come from any source file.
+            has_ids = re.search(r"parametrize|params=|add_marker|pytestmark", text + shared)
+            could_be_id = re.search(r"[\d\[-]", word) or word.lower() in self._source_words
+            return bool(has_ids and could_be_id) and not word.startswith("test_")
 
         def has_marker(path: str, word: str) -> bool:
             return (
@@ -123,6 +128,11 @@ class Suites:
             if options.get(flag) and not any(_may_hold(options[flag], path, has) for path in files):
                 return f"no test matches {flag} {options[flag]!r}"
         return ""
+
+    @cached_property
+    def _source_words(self) -> str:
+        texts = map(self._library.read, filter(language_of, self._library.project.files))
+        return " ".join({word for text in texts for word in re.findall(r"\w+", text.lower())})
 
     def _ctest(self, arguments: Words) -> str:
         flags = {"--tests-regex": "-R", "--label-regex": "-L", "--exclude-regex": "-E"}
