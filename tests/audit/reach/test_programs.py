@@ -9,6 +9,8 @@ from pathlib import Path
 
 import pytest
 
+from livepath_audit.reach.model import VERDICTS
+
 _FILES = sorted(Path(__file__).with_name("programs").glob("*.txt"))
 PROGRAMS = {
     f"{file.stem}: {title}": body
@@ -29,19 +31,26 @@ def _expected(comment):
     }[word]
 
 
-@pytest.mark.parametrize("title", PROGRAMS)
-def test_every_function_gets_the_verdict_in_its_comment(repo, title):
+def _files(title):
     cli, *rest = re.split(r"^--- (.+)\n", PROGRAMS[title], flags=re.MULTILINE)
-    files = {"app/cli.py": cli, **dict(zip(rest[::2], rest[1::2], strict=True))}
-    report = repo.app("", files).report()
-    assert report["skipped"] == []
-    expected = {
+    return {"app/cli.py": cli, **dict(zip(rest[::2], rest[1::2], strict=True))}
+
+
+def _wanted(files):
+    return {
         (path, number): _expected(line.partition("  # ")[2])
         for path, text in files.items()
         if path.endswith(".py") and not path.startswith("tests/")
         for number, line in enumerate(text.lstrip("\n").splitlines(), 1)
         if re.match(r"\s*(async )?def ", line)
     }
+
+
+@pytest.mark.parametrize("title", PROGRAMS)
+def test_every_function_gets_the_verdict_in_its_comment(repo, title):
+    files = _files(title)
+    report, expected = repo.app("", files).report(), _wanted(files)
+    assert report["skipped"] == []
     symbols = {(symbol["path"], symbol["line"]): symbol for symbol in report["symbols"]}
     assert symbols.keys() == expected.keys()
     wrong = {}
@@ -51,3 +60,17 @@ def test_every_function_gets_the_verdict_in_its_comment(repo, title):
         if found != wanted:
             wrong[symbol["name"]] = found
     assert wrong == {}
+
+
+@pytest.mark.parametrize("lines", [1, 240])
+@pytest.mark.parametrize("title", PROGRAMS)
+def test_outlining_a_large_tree_calls_no_running_code_dead(repo, title, lines):
+    files = _files(title)
+    repo.app("", {**files, "padding.py": "#\n" * 240, ".agents/audit.toml": f"max-flow-lines = {lines}"})
+    found = {(symbol["path"], symbol["line"]): symbol for symbol in repo.report()["symbols"]}
+    worse = {
+        found[position]["name"]: found[position]["verdict"]
+        for position, (verdict, _, _) in _wanted(files).items()
+        if VERDICTS.index(found[position]["verdict"]) > VERDICTS.index(verdict)
+    }
+    assert worse == {}

@@ -205,3 +205,5 @@ class Facts:
     matched: set[str] = field(default_factory=set)
     # (path, cause) of a manifest or other side file that could not be used.
     skipped: list[tuple[str, str]] = field(default_factory=list)
+    # Sentences for the reader of the report.
+    notes: list[str] = field(default_factory=list)

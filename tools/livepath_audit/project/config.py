@@ -37,6 +37,7 @@ class Config:
     discover: bool = True
     library: bool = False
     max_file_bytes: int = 4_000_000
+    max_flow_lines: int = 400_000
     # Records and `audit check`. Where one is empty, `docs/audit/check.md` gives what applies instead.
     skip: tuple[str, ...] = ()
     specs: tuple[str, ...] = ()

@@ -51,6 +51,7 @@ def build_report(analysis: Analysis, is_owed: Callable[[GuardEntry], bool]) -> R
 
 def _notes(analysis: Analysis, symbols: list[SymbolEntry]) -> Iterator[str]:
     project = analysis.project
+    yield from analysis.facts.notes
     if project.library and not project.config.library:
         yield "No script or main was found, so --library is assumed: the public API is the root."
     exported = sum(each.public and each.verdict in ("test-only", "unreached") for each in symbols)

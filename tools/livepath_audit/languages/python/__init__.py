@@ -35,3 +35,8 @@ def link(units: Mapping[str, Unit], project: Project, facts: Facts) -> None:
     program.run_the_rest()
     facts.counters += find_counters(program)
     Terms(program).export()
+    if outlined := sum(frame.outlined for frame in program.frames):
+        facts.notes.append(
+            f"The tree is over the max-flow-lines setting, so {outlined:,} Python bodies far from the roots "
+            "were only outlined: more is matched by name there, and settings are not followed."
+        )

@@ -74,8 +74,10 @@ class Calls:
                 merged = site.derive(*made.args[1:], *site.args, keywords=[*made.keywords, *site.keywords])
                 merged.decorating = site.decorating
                 return self.call(made.args[0], merged)
-            if isinstance(value, Container):  # `torch.nn.Sequential`
+            if isinstance(value, Container) and value.kind == "layers":
                 return self.call(value.elements, site.derive(*site.args, keywords=site.keywords))
+        if isinstance(value, Container) and value.kind == "dict":
+            return None  # It only shares a variable with the real callee.
         self.flow.leak(value)
         return self.program.externals.call_unknown(site)
 
@@ -107,18 +109,22 @@ class Calls:
             self.program.escapes.open(frame)
             return self.program.externals.call_unknown(site)
         shift = function.receiver is not None
-        frame.callers.append((site, shift, self.flow.stage))
         args = [function.receiver, *site.args] if shift else site.args
         if closure.code.takes_self and not shift and args:
             self.flow.each_of(args[0], Instance, lambda each: self.classes.borrow(function, each.cls))
-        self._bind(frame, args, site)
+        if frame.outlined:
+            for argument in (*args, *(value for _, value in site.keywords)):
+                self.flow.leak(argument)
+        else:
+            frame.callers.append((site, shift, self.flow.stage))
+            self._bind(frame, args, site)
         return frame.result
 
     def _frame_for(self, closure: Closure, site: Site) -> Frame:
         code, caller = closure.code, site.frame
         builds_closures = code in self.program.has_closures and not code.takes_self
         wanted = site.decorating or (builds_closures and (caller.code.kind == "module" or caller.depth > 0))
-        if wanted and caller.depth < 3 and self._copied[code] < _COPY_BUDGET:
+        if wanted and not self.flow.is_coarse and caller.depth < 3 and self._copied[code] < _COPY_BUDGET:
             self._copied[code] += len(code.ops) + 10
             return self.program.new_frame(closure, caller.depth + 1)
         return self.program.frame_of(closure)

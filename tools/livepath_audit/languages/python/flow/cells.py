@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Callable
-from typing import TypeAlias, TypeVar
+from typing import ClassVar, TypeAlias, TypeVar
 
 from livepath_audit.languages.facts import Stage
 
@@ -13,6 +13,8 @@ class Value:
     """Something that a Python expression can evaluate to. Values are compared by identity."""
 
     __slots__ = ()
+    # Whether a program makes so many of this kind that they are the first to be turned away.
+    floods: ClassVar[bool] = False
 
 
 V = TypeVar("V", bound=Value)
@@ -32,6 +34,10 @@ TEXT = Marker("a string that is a literal somewhere in the program")
 
 # The cost of the analysis is linear in this. What a full cell turns away escapes, and is matched by name.
 NARROW, WIDE = 40, 400
+# Ordinary code takes a few steps for each operation. Where values flood the program instead, cells first take
+# few containers, and if that is not enough, few values of any kind.
+STEPS_PER_OPERATION, _SPARE_STEPS, _DEEP_DEBT = 6, 100_000, -1_000_000
+_FEW = 6
 
 
 class Cell:
@@ -52,10 +58,14 @@ Held: TypeAlias = Value | Cell | None
 
 
 class Flow:
-    def __init__(self, on_escape: Callable[[Value], None]) -> None:
+    def __init__(self, on_escape: Callable[[Value], None], on_overflow: Callable[[Value], None]) -> None:
         self.stage = Stage.PRODUCTION
         self.queue: deque[tuple[Cell, Value]] = deque()
         self._on_escape = on_escape
+        self._on_overflow = on_overflow
+        self.credit = _SPARE_STEPS
+        # Set once bodies are only outlined.
+        self.is_coarse = False
 
     def into(self, source: Held, cell: Cell) -> None:
         """Whatever `source` holds, now or later, `cell` holds too."""
@@ -109,6 +119,7 @@ class Flow:
         """Values enter cells only here, so iterating over a cell anywhere else is safe."""
         queue, stage = self.queue, self.stage
         while queue:
+            self.credit -= 1
             cell, value = queue.popleft()
             values = cell.values
             if value in values:
@@ -117,8 +128,8 @@ class Flow:
                 if cell.declared is not None and UNKNOWN not in (instead := cell.declared()):
                     queue.extend((cell, each) for each in instead if each not in values)
                     continue
-            elif len(values) >= cell.limit and type(value) is not Marker:
-                self._on_escape(value)
+            elif len(values) >= _FEW and type(value) is not Marker and self._is_full(cell, value):
+                self._on_overflow(value)
                 if UNKNOWN not in values:
                     self._overflow(cell)
                 continue
@@ -131,6 +142,11 @@ class Flow:
                         queue.append((listener, value))
                 else:
                     listener(value)  # type: ignore[operator]
+
+    def _is_full(self, cell: Cell, value: Value) -> bool:
+        if self.is_coarse or self.credit < (0 if value.floods else _DEEP_DEBT):
+            return True
+        return len(cell.values) >= cell.limit
 
     def _overflow(self, cell: Cell) -> None:
         cell.declared = None  # What overflowed need not be what the annotation promised.

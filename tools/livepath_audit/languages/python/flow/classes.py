@@ -40,6 +40,7 @@ class Class:
         self.outside: list[str] = []
         self.metaclass: Class | None = None
         self.is_protocol = False
+        self.subclass_count = 0
         self.object = ClassObject(self)
         self.instance = Instance(self, exact=True)
         # Any instance of it or of a class below it. This is what `self` holds.
@@ -173,6 +174,8 @@ class Classes:
         cls.is_protocol = any(base.endswith(".Protocol") for base in cls.outside)
         cls.outside = list(dict.fromkeys([*cls.outside, *(name for b in cls.bases for name in b.outside)]))
         cls.mro = [cls, *_linearised(cls.bases)]
+        for ancestor in cls.mro[1:]:
+            ancestor.subclass_count += 1
         cls.metaclass = next((base.metaclass for base in cls.bases if base.metaclass), None)
         for meta in (
             meaning(cls.module, cls.code, definition.metaclass) if definition.metaclass is not None else ()

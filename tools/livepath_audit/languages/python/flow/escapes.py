@@ -70,6 +70,8 @@ class Escapes:
                 value.escaped = True
                 self.flow.leak(value.elements)
                 self.flow.leak(value.keys)
+                if self.flow.is_coarse:
+                    self.overflow(value)
         elif isinstance(value, Function | ClassObject):
             if not (value.escaped or value.weak):
                 value.escaped = True
@@ -87,6 +89,15 @@ class Escapes:
                 self.flow.leak(value.inner)
         elif isinstance(value, TypeOf):
             self.escape(value.instance)
+        elif isinstance(value, Model) and value.kind == "returns" and self.program.first_time(value):
+            self.flow.leak(value.subject)
+
+    def overflow(self, value: Value) -> None:
+        """The tree's own code goes on using a value that the flow has lost, and may fill a container."""
+        if isinstance(value, Container) and not value.foreign:
+            value.foreign = value.mutated = True
+            self.program.containers.put(value, self.program.containers.ANY_KEY, UNKNOWN)
+        self.escape(value)
 
     def _origin(self, value: Function | ClassObject) -> tuple[Place, int]:
         """The last place that is known to have had the value in hand."""
@@ -123,6 +134,8 @@ class Escapes:
             self.open(frame)
         elif isinstance(callee, ClassObject):
             self.build_from_outside(callee.cls, place, line, doubt or callee.doubt)
+            if callee.cls.is_metaclass:
+                self.flow.leak(callee.cls.descendants)
         elif isinstance(callee, Descriptor):
             self.flow.each(callee.inner, lambda inner: self.enter(inner, place, line, doubt))
         else:
@@ -134,10 +147,15 @@ class Escapes:
         if frame.opened is None:
             frame.opened = self.flow.stage
             self.seed(frame)
+            for param in frame.code.params if frame.code.decorators else ():
+                # The framework behind a decorator may parse the model that a parameter declares.
+                for cls in self.program.types.classes_in(param.annotation, frame.module):
+                    if cls.is_model:
+                        self.build_from_outside(cls, frame.node, param.line, _HANDED_ON, "parsed")
 
     def seed(self, frame: Frame) -> None:
         code = frame.code
-        for cell in frame.params:
+        for cell in () if frame.outlined else frame.params:
             self.flow.into(UNKNOWN, cell)
         for rest in frame.rest.values():
             self.program.containers.put(rest, self.program.containers.ANY_KEY, UNKNOWN)
@@ -178,9 +196,10 @@ class Escapes:
             if isinstance(value, Descriptor) or not value.weak:
                 self.enter(value, site.place, site.line, site.doubt or ("" if trusted else _HANDED_ON))
         elif isinstance(value, Container | Partial) and (trusted or foreign):
-            if self.program.first_time((value, site)):
+            if site.depth < 3 and self.program.first_time((value, site.frame, site.line)):
                 inner = value.elements if isinstance(value, Container) else value.site.args[0]
-                self.flow.each(inner, lambda each: self.hand_over(each, site, trusted, foreign))
+                deeper = site.derive()
+                self.flow.each(inner, lambda each: self.hand_over(each, deeper, trusted, foreign))
             self.escape(value)
         else:
             self.escape(value)
@@ -283,7 +302,7 @@ class Escapes:
         if not module.escaped:
             module.escaped = True
             self.modules.append(module)
-            for name in self.program.imports.names(module.module):
+            for name in (*self.program.imports.names(module.module), *module.module.children):
                 self._add_visible(name, module)
             self.program.reflection.on_module_escape(module)
 
@@ -321,6 +340,8 @@ class Escapes:
 
     def _match(self, name: str, holder: Class | ModuleObject) -> None:
         if isinstance(holder, ModuleObject):
+            if child := holder.module.children.get(name):
+                self.program.imports.when_loaded(child, self.escape)
             members = self.program.imports.value(holder, name)
         else:
             self.flow.leak(self.classes.field(holder, name))

@@ -239,7 +239,7 @@ class Externals:
     def _sequential(self, site: Site) -> Held:
         layers = self.flow.union(*site.args, self._starred(site))
         return self.containers.holding(
-            self.flow.map(layers, lambda v: v.elements if isinstance(v, Container) else v)
+            self.flow.map(layers, lambda v: v.elements if isinstance(v, Container) else v), "layers"
         )
 
     def _pick(self, name: str, site: Site) -> Held:

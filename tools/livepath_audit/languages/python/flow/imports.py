@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -23,6 +24,7 @@ class Imports:
         self._objects: dict[Module, ModuleObject] = {}
         # Names that were asked for while their module was still running.
         self._pending: dict[ModuleObject, list[str]] = {}
+        self._awaited: dict[Module, list[Callable[[ModuleObject], object]]] = {}
 
     def load(self, module: Module, site: Site | None = None) -> ModuleObject:
         """Run a module's body, once, and those of the packages around it."""
@@ -39,6 +41,8 @@ class Imports:
             elif module.parent is not None:
                 self.load(module.parent)
             loaded.finished = True
+            for listener in self._awaited.pop(module, ()):
+                listener(loaded)
             for name in self._pending.pop(loaded, ()):
                 self._wire(loaded, name)
             for hook in ("__getattr__", "__dir__"):
@@ -46,6 +50,12 @@ class Imports:
                     call = partial(self.program.escapes.implicit, loaded.frame.node, hook, False)
                     self.flow.each_of(self.value(loaded, hook), Function, call)
         return loaded
+
+    def when_loaded(self, module: Module, listener: Callable[[ModuleObject], object]) -> None:
+        if module in self._objects:
+            listener(self._objects[module])
+        else:
+            self._awaited.setdefault(module, []).append(listener)
 
     def module(self, importer: Frame, level: int, dotted: str, site: Site) -> Held:
         found, rest = self.modules.find(importer.module, level, dotted)

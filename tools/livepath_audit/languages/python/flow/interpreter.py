@@ -10,6 +10,7 @@ from livepath_audit.languages.facts import Guard
 from livepath_audit.languages.python import ir
 from livepath_audit.languages.python.flow.cells import DATA, TEXT, UNKNOWN, WIDE, Cell, Held, Value
 from livepath_audit.languages.python.flow.classes import DYNAMIC_BASE, Class
+from livepath_audit.languages.python.flow.outline import Outline
 from livepath_audit.languages.python.flow.types import is_data
 from livepath_audit.languages.python.flow.values import (
     ClassObject,
@@ -25,6 +26,8 @@ from livepath_audit.languages.python.ir import Op
 if TYPE_CHECKING:
     from livepath_audit.languages.python.flow.program import Program
 
+Step = Callable[[Frame, Op], Held]
+
 _DUNDERS = {
     **{"+": "add", "-": "sub", "*": "mul", "@": "matmul", "/": "truediv", "//": "floordiv", "%": "mod"},
     **{"**": "pow", "<<": "lshift", ">>": "rshift", "|": "or", "^": "xor", "&": "and"},
@@ -35,7 +38,7 @@ class Interpreter:
     def __init__(self, program: Program) -> None:
         self.program, self.flow, self.containers = program, program.flow, program.containers
         self.attributes, self.calls = program.attributes, program.calls
-        steps: dict[int, Callable[[Frame, Op], Held]] = {
+        steps: dict[int, Step] = {
             ir.CONST: self._constant,
             ir.PARAM: self._parameter,
             ir.MERGE: self._merge,
@@ -69,8 +72,21 @@ class Interpreter:
             ir.EXTEND: self._extend,
         }
         self._steps = [steps[kind] for kind in range(len(steps))]
+        self.outline = Outline(program, self._steps)
 
     def run(self, frame: Frame) -> None:
+        if frame.outlined:
+            held, steps = frame.held, self.outline.steps
+            for op in frame.code.ops:
+                held.append(step(frame, op) if (step := steps[op[0]]) else UNKNOWN)
+            self.outline.finish(frame)
+        else:
+            self._run_in_full(frame)
+        for arm, line, end_line, text in frame.code.refusals:
+            self.program.facts.guards.append(Guard("refusal", frame.place(arm), line, end_line, text))
+        self.program.reflection.on_run(frame)
+
+    def _run_in_full(self, frame: Frame) -> None:
         code, held, steps, into = frame.code, frame.held, self._steps, self.flow.into
         for op in code.ops:
             held.append(steps[op[0]](frame, op))
@@ -85,9 +101,6 @@ class Interpreter:
         elif isinstance(frame.result, Cell):
             for register, _ in code.returns:
                 into(held[register], frame.result)
-        for arm, line, end_line, text in code.refusals:
-            self.program.facts.guards.append(Guard("refusal", frame.place(arm), line, end_line, text))
-        self.program.reflection.on_run(frame)
 
     def _constant(self, frame: Frame, op: Op) -> Held:
         return TEXT if type(op[3]) is str else None if op[3] is None else DATA
@@ -121,8 +134,8 @@ class Interpreter:
     def _set_outer(self, frame: Frame, op: Op) -> Held:
         outer = frame.enclosing(op[3])
         variable = outer.held[op[4]]
-        assert isinstance(variable, Cell)
-        self.flow.into(frame.held[op[5]], variable)
+        if isinstance(variable, Cell):
+            self.flow.into(frame.held[op[5]], variable)
         self.attributes.note_write((outer, op[4]), "", _site(frame, op), op[5])
         return None
 
@@ -140,7 +153,7 @@ class Interpreter:
             self.program.guard_calls.check(self.program.callee_name(site), site)
         if name is None:
             result = self.calls.call(held[op[3]], site)
-        elif (holder := self._namespace(frame, op[3])) and name in ("update", "setdefault", "get"):
+        elif (holder := self.namespace(frame, op[3])) and name in ("update", "setdefault", "get"):
             result = self._namespace_method(holder[0], name, site)
         else:
             call = self.attributes.call
@@ -149,7 +162,7 @@ class Interpreter:
             self.program.unresolved.append(site)
         return result
 
-    def _namespace(self, frame: Frame, register: int) -> tuple[Held] | None:
+    def namespace(self, frame: Frame, register: int) -> tuple[Held] | None:
         """The object whose attributes a register holds: `globals()`, `vars(x)` or `x.__dict__`."""
         op = frame.code.ops[register]
         if op[0] == ir.ATTR:
@@ -177,7 +190,7 @@ class Interpreter:
             return DATA
         if isinstance(source, External) and source.name == "sys.modules":
             return self.program.loading.imported(site, op[4])
-        if holder := self._namespace(frame, op[3]):
+        if holder := self.namespace(frame, op[3]):
             return self.flow.union(self.program.reflection.lookup(holder[0], op[4], site), UNKNOWN)
         key, index = self.containers.key_of(frame, op[4]), frame.held[op[4]]
         is_slice = frame.code.ops[op[4]][0] == ir.OPERATE and frame.code.ops[op[4]][3] == "slice"
@@ -311,7 +324,7 @@ class Interpreter:
 
     def _set_item(self, frame: Frame, op: Op) -> Held:
         site, index, value = _site(frame, op), frame.held[op[4]], frame.held[op[5]]
-        if holder := self._namespace(frame, op[3]):
+        if holder := self.namespace(frame, op[3]):
             self.flow.each(holder[0], self.program.reflection.open_fields)
         key = self.containers.key_of(frame, op[4])
         self.flow.each(

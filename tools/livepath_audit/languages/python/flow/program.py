@@ -15,7 +15,15 @@ from livepath_audit.languages.facts import Edge, Facts, Node, NodeKind, Place, S
 from livepath_audit.languages.python import ir
 from livepath_audit.languages.python.flow.attributes import Attributes
 from livepath_audit.languages.python.flow.calls import Calls
-from livepath_audit.languages.python.flow.cells import DATA, Cell, Flow, Held, Value
+from livepath_audit.languages.python.flow.cells import (
+    DATA,
+    STEPS_PER_OPERATION,
+    UNKNOWN,
+    Cell,
+    Flow,
+    Held,
+    Value,
+)
 from livepath_audit.languages.python.flow.classes import Class, Classes
 from livepath_audit.languages.python.flow.containers import Containers
 from livepath_audit.languages.python.flow.escapes import Escapes
@@ -67,7 +75,13 @@ class Program:
             assert module.unit is not None
             self._index(module, module.unit)
 
-        self.flow = Flow(lambda value: self.escapes.escape(value))
+        lines, most = (
+            sum(self.node_of(m).end_line for m in modules.by_path.values()),
+            project.config.max_flow_lines,
+        )
+        # How many more operations may be followed in full. A line makes about two.
+        self._budget = most * 10 if lines <= most else most // 4
+        self.flow = Flow(lambda value: self.escapes.escape(value), lambda value: self.escapes.overflow(value))
         self.classes = Classes(self)
         self.types = Types(self)
         self.containers = Containers(self)
@@ -95,7 +109,7 @@ class Program:
             self.has_closures.add(parent)
             self.callable_names.add(code.name.rpartition(".")[2])
         self.assigned |= unit.assigned
-        self.member_names.update(unit.bindings)
+        self.member_names.update(unit.bindings, module.children)
         for definition, code in unit.classes:
             self.callable_names.add(definition.name.rpartition(".")[2])
             self.member_names.update(definition.members, definition.annotations, definition.fields)
@@ -236,7 +250,9 @@ class Program:
         frame = Frame(
             code, module, node, closure.outer, self.flow.stage, depth or closure.outer.depth, closure=closure
         )
-        for param in code.params:
+        if self._outlines(frame):
+            frame.params, frame.result = [self.interpreter.outline.sink] * len(code.params), UNKNOWN
+        for param in () if frame.outlined else code.params:
             frame.params.append(cell := Cell())
             self.types.declare(cell, param.annotation, module)
             if param.kind in (ir.STAR, ir.DOUBLE_STAR):
@@ -244,17 +260,24 @@ class Program:
                 if param.kind == ir.DOUBLE_STAR:
                     self.flow.into(DATA, self.containers.keys(rest))
         if code.yields is not None:
-            frame.result = generator = self.containers.holding(None, "generator")
+            frame.result = generator = self.containers.holding(frame.result, "generator")
             generator.manager = (
                 frame if any(name.endswith("contextmanager") for name in code.decorators) else None
             )
-        else:
+        elif not frame.outlined:
             frame.result = result = Cell()
             self.types.declare(result, code.result, module)
         self._start(frame)
         for listener in self._first_calls.get(closure, ()):
             listener(frame)
         return frame
+
+    def _outlines(self, frame: Frame) -> bool:
+        """Charge a new frame to the budget. Frames come nearest the roots first."""
+        self._budget -= len(frame.code.ops)
+        frame.outlined = self.flow.is_coarse = self._budget < 0
+        self.flow.credit += STEPS_PER_OPERATION * len(frame.code.ops)
+        return frame.outlined
 
     def on_first_call(self, closure: Closure, listener: Callable[[Frame], object]) -> None:
         self._first_calls.setdefault(closure, []).append(listener)
@@ -266,6 +289,7 @@ class Program:
         self.frames.append(
             frame := Frame(module.unit.body, module, self.node_of(module), None, self.flow.stage)
         )
+        self._outlines(frame)
         return frame
 
     def script_frames(self, module: Module) -> list[Frame]:
@@ -277,6 +301,7 @@ class Program:
                 Frame(code, module, self.nodes[code], body, self.flow.stage) for code in scripts
             ]
             for frame in self._scripts[module]:
+                self._outlines(frame)
                 self.add_edge(frame.node, self.node_of(module), frame.code.line, stage=Stage.PRODUCTION)
                 self._start(frame)
         return self._scripts[module]

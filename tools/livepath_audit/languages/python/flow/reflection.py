@@ -36,6 +36,8 @@ if TYPE_CHECKING:
     from livepath_audit.languages.python.flow.program import Program
 
 _REFLECTED = "found by reflection"
+# The members of a larger family are matched by name, not class by class.
+_MOST_SUBCLASSES = 200
 _PROXIES = ("__getattr__", "__getattribute__")
 
 
@@ -46,6 +48,7 @@ class Reflection:
         self._mentioned: dict[str, None] = {}
         self._awaiting: dict[str, list[Callable[[str], object]]] = {}
         self._any_name: Node | None = None
+        self._globs: dict[str, Node] = {}
         self._templates: Node | None = None
         # Where the members of an unknown object are listed, which may be an escaped module.
         self._listings: dict[str, Site] = {}
@@ -132,6 +135,9 @@ class Reflection:
         holder = value.instance if isinstance(value, TypeOf) else value
         holder = holder.cls.cone if isinstance(holder, Super) else holder
         matches, listing = matcher(glob).fullmatch, listing or name_listing(site.frame.code)
+        if isinstance(holder, Instance) and not holder.exact and holder.cls.subclass_count > _MOST_SUBCLASSES:
+            self.flow.leak(holder)
+            holder = value = UNKNOWN
         if not isinstance(holder, Instance | ClassObject | ModuleObject):
             self._match_unknown(value, glob, site, listing)
             self.flow.into(UNKNOWN, result)
@@ -206,8 +212,11 @@ class Reflection:
         elif isinstance(value, External | Function | Container) or not self.program.first_time((site, glob)):
             return
         elif glob.strip("*_"):
-            for name in filter(matcher(glob).fullmatch, self.program.sorted_member_names):
-                escapes.match_by_name(name, site)
+            if glob not in self._globs:
+                self._globs[glob] = Node(f"*.{glob}", "", 0, 0, "python", "junction")
+                for name in filter(matcher(glob).fullmatch, self.program.sorted_member_names):
+                    self.program.add_edge(self._globs[glob], escapes.junction(name), 0)
+            self.program.add_edge(site.place, self._globs[glob], site.line)
         else:
             self.bulk_reads.append((UNKNOWN, site))
             if self._any_name is None:

@@ -42,6 +42,8 @@ class Frame:
     opened: Stage | None = None
     api: bool = False
     closure: Closure | None = None
+    # Whether it gets only the cheap reading of `outline.py`.
+    outlined: bool = False
     branches: dict[int, Branch] = field(default_factory=dict)
 
     def enclosing(self, depth: int) -> Frame:
@@ -53,7 +55,7 @@ class Frame:
 
     def place(self, arm: int) -> Place:
         """The tests are filled in afterwards, when the values that they read are known."""
-        if not arm:
+        if not arm or self.outlined:
             return self.node
         if arm not in self.branches:
             parent, _, _, line, written = self.code.arms[arm]
@@ -185,6 +187,8 @@ class External(Value):
 @dataclass(slots=True, eq=False)
 class Container(Value):
     """A list, tuple, set, dict, queue or generator, by where it is made."""
+
+    floods = True
 
     kind: str
     # Every element; for a dict, every value.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
 
 from livepath_audit.languages.facts import Node, Root
 from livepath_audit.languages.python import ir
@@ -80,6 +81,7 @@ def _imports_own(package: Module) -> bool:
 class Api:
     def __init__(self, program: Program) -> None:
         self.program, self.flow = program, program.flow
+        self._methods: dict[tuple[Class, str], list[Code]] = {}
 
     def functions_of(self, module: Module, name: str) -> Iterator[Code]:
         """The functions that a public name offers: itself, or a class's public methods."""
@@ -91,10 +93,12 @@ class Api:
 
     def methods(self, cls: Class) -> Iterator[Code]:
         for name, definer in cls.all_members():
-            if is_public(name):
-                for register, _ in definer.definition.members[name]:
-                    meanings = self.program.modules.meaning(definer.module, definer.code, register)
-                    yield from (meaning for meaning in meanings if isinstance(meaning, Code))
+            if (definer, name) not in self._methods:
+                sources = definer.definition.members[name] if is_public(name) else []
+                meaning = partial(self.program.modules.meaning, definer.module, definer.code)
+                found = (each for register, _ in sources for each in meaning(register))
+                self._methods[definer, name] = [each for each in found if isinstance(each, Code)]
+            yield from self._methods[definer, name]
 
     def add_roots(self, functions: Iterator[Code], kind: str) -> None:
         for code in functions:

@@ -103,6 +103,8 @@ class Arguments:
     ) -> Term | None:
         """What a mapping holds under a key, or `default` where it may lack it. None if it surely lacks it."""
         op, held = frame.code.ops[register], frame.held[register]
+        if frame.outlined:
+            return UNKNOWN
         if op[0] in (ir.TAKE, ir.TYPED):
             return self.keyed(frame, op[3], key, default, unknown)
         if op[0] == ir.MERGE and len(op[3]) == 1 and op[3][0][0] < register:

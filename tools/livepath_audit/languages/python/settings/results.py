@@ -117,7 +117,11 @@ def _returns_plainly(frame: Frame) -> bool:
     known = libraries.TRANSPARENT.union(libraries.DESCRIPTORS).issuperset(code.decorators)
     is_command = frame.closure is not None and frame.closure.is_command
     generic = any(name.startswith("singledispatch") for name in code.decorators)
-    return known and code.yields is None and not (code.is_async or code.is_stub or is_command or generic)
+    return (
+        known
+        and code.yields is None
+        and not (frame.outlined or code.is_async or code.is_stub or is_command or generic)
+    )
 
 
 def _is_initialiser(target: Value) -> bool:

@@ -49,7 +49,7 @@ class Terms:
 
     def export(self) -> None:
         for frame in self.program.frames:
-            if frame.stage is Stage.UNREACHED:
+            if frame.stage is Stage.UNREACHED or frame.outlined:
                 continue
             arms, shipped = frame.code.arms, frame.module.role is Role.PRODUCTION and not frame.stage
             for arm in range(1, len(arms)):
@@ -66,7 +66,7 @@ class Terms:
 
     def place(self, frame: Frame, arm: int) -> Place:
         place = frame.place(arm)
-        while arm and (branch := frame.branches[arm]) not in self._tested:
+        while arm and not frame.outlined and (branch := frame.branches[arm]) not in self._tested:
             self._tested.add(branch)
             branch.test = self.test(frame, arm)
             arm = frame.code.arms[arm][0]
@@ -124,6 +124,8 @@ class Terms:
         kind = op[0]
         if kind == ir.CONST:
             return Const(op[3]) if op[3] is None or isinstance(op[3], str | int | float) else PRESENT
+        if frame.outlined:
+            return UNKNOWN
         if kind in (ir.TAKE, ir.TYPED, ir.NARROW):
             return UNKNOWN if op[3] is None else self.of(frame, op[3], context)
         if kind == ir.ATTR:
