@@ -81,7 +81,7 @@ def test_a_refusal_narrowed_in_place(checkout, upstream):
 
 
 def test_comments_layout_and_a_renamed_file_are_nothing_to_port(checkout, upstream):
-    upstream.commit("Explain", source("    # Any size will do.\n"))
+    upstream.commit("Explain", source('    """Checks."""\n    # Any size will do.\n'))
     upstream.git("mv", FILE, "vllm/settings.py")
     upstream.commit("Rename")
     report = sync(checkout)

@@ -95,6 +95,7 @@ def test_python_tests_that_run_some_other_way(repo):
         "tests/helpers.py": "def build():\n    assert True\n",
         "tests/fixtures/sample/check_sample.py": TEST,
         "tests/test_case.py": "import unittest\nclass Pool(unittest.TestCase):\n def test_it(self): pass\n",
+        "tests/typing/signatures.py": TEST,
         "slow/test_soak.py": TEST,
         ".github/workflows/ci.yml": "run: pytest slow\n",
     }
@@ -133,6 +134,7 @@ def test_cmake_tests_that_ctest_never_runs(repo):
     files = {
         **dict.fromkeys(causes, GTEST),
         "tests/CMakeLists.txt": CMAKE["tests/CMakeLists.txt"] + script,
+        "tests/test_orphan.cpp": "TEST_IMPL(evicts) { return 0; }\n",
         "tests/gpu/CMakeLists.txt": "pool_test(test_far)\n",
     }
     assert_causes(unregistered(repo, CMAKE, files), causes)

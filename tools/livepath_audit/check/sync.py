@@ -1,10 +1,7 @@
 """What an upstream project did, since our pin, to the code that our records cite."""
 
-import ast
 import difflib
 import re
-import textwrap
-import warnings
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
@@ -17,7 +14,7 @@ from livepath_audit.languages.registry import language_of
 from livepath_audit.mutation.gates import Gate
 from livepath_audit.project.roles import Role
 from livepath_audit.records.anchors import Anchor, anchors_in_source
-from livepath_audit.records.changes import Fate, Lines, Step, settle, step
+from livepath_audit.records.changes import Fate, Step, meaning, settle, step
 from livepath_audit.records.library import is_markdown, row_of
 from livepath_audit.records.outline import Outline
 from livepath_audit.records.pins import pinned_commit
@@ -25,7 +22,6 @@ from livepath_audit.records.repository import UNSHALLOW, Commit, Repository, Rev
 from livepath_audit.records.resolver import Resolver
 
 _PORTED = re.compile(r"(?i)\bported from:?\s+`?([\w./:-]+\w)")
-_COMMENT = re.compile(r"""("(?:[^"\\\n]|\\.)*+")|//[^\n]*|/\*.*?(?:\*/|\Z)""", re.DOTALL)
 
 
 @dataclass(slots=True)
@@ -89,8 +85,9 @@ def upstream_changes(context: Context, target: str, pin: str | None) -> Sync:
     if not symbols:
         raise CannotCheck(f"no record cites code that the upstream has at {start[:12]}")
     touched: dict[str, list[tuple[SymbolChange, Step]]] = defaultdict(list)
-    for done, symbol in enumerate(symbols):
-        context.progress("Reading upstream", done, len(symbols))
+    files = {path: done for done, path in enumerate(sorted({symbol.path for symbol in symbols}))}
+    for symbol in symbols:
+        context.progress("Following upstream in", files[symbol.path], len(files))
         for each in reader.follow(symbol):
             touched[each.commit].append((symbol, each))
     everything = upstream.log(f"{start}..{end}", "--")
@@ -157,6 +154,8 @@ def _summary(commit: Commit, steps: list[tuple[SymbolChange, Step]]) -> SyncComm
         for name in ("undone_by", "narrowed_by", "undoes")
     )
     undone_by, narrowed_by, undoes = related
+    if status == "narrowed":
+        undone_by, narrowed_by = [], list(dict.fromkeys(undone_by + narrowed_by))
     rows = sorted({row for symbol, _ in steps for row in symbol.rows})
     tests = sorted({test for symbol, _ in steps for test in symbol.tests})
     labels = [symbol.label for symbol, _ in steps]
@@ -244,11 +243,11 @@ class _Reader:
             before = [self._source(parent, paths, symbol.symbol) for parent in commit.parents] or [""]
             if after not in before:
                 each = step(
-                    commit.id, [_meaning(text, symbol.path) for text in before], _meaning(after, symbol.path)
+                    commit.id, [meaning(text, symbol.path) for text in before], meaning(after, symbol.path)
                 )
                 steps += [each] if len(before) == 1 or each.added or each.removed else []
         old, new = (self._source(commit, paths, symbol.symbol) for commit in (self._start, self._end))
-        ends = _meaning(old, symbol.path), _meaning(new, symbol.path)
+        ends = meaning(old, symbol.path), meaning(new, symbol.path)
         settle(steps, *ends)
         symbol.commits = [each.commit for each in steps]
         if ends[0] != ends[1]:
@@ -308,18 +307,3 @@ class _Reader:
             if lines or not name:
                 return "\n".join(lines) if name else outline.source
         return ""
-
-
-def _meaning(code: str, path: str) -> Lines:
-    """The lines of code, without comments and without the layout that changes nothing."""
-    if path.endswith((".py", ".pyi")):
-        with warnings.catch_warnings(action="ignore"):
-            try:
-                return tuple(filter(str.strip, ast.unparse(ast.parse(textwrap.dedent(code))).split("\n")))
-            except (SyntaxError, ValueError, RecursionError):
-                return tuple(line.rstrip() for line in code.split("\n") if line.strip()[:1] not in ("", "#"))
-    if language_of(path):
-        code = re.sub(
-            r"(?<=[;{}])", "\n", " ".join(_COMMENT.sub(lambda found: found[1] or " ", code).split())
-        )
-    return tuple(filter(None, (re.sub(r"\B | \B", "", line.strip()) for line in code.split("\n"))))

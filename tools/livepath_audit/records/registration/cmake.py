@@ -16,7 +16,7 @@ from livepath_audit.records.registration.suite import Runners, TestFile, is_fixt
 _SOURCES = (".c", ".cc", ".cpp", ".cxx", ".cu", ".hip", ".mm")
 _TEST_MACRO = re.compile(
     r"^[ \t]*(?:(?:TYPED_|DOCTEST_|TEMPLATE_)?TEST(?:_[FP]|_CASE\w*)?|SCENARIO"
-    r"|BOOST_\w+_TEST_CASE\w*|[A-Z]+_TEST|(?:static )?void test_\w+)[ \t]*\(",
+    r"|BOOST_\w+_TEST_CASE\w*|[A-Z]+_TEST|TEST_[A-Z]+|(?:static )?void test_\w+)[ \t]*\(",
     re.M,
 )
 _MAIN = re.compile(r"^[ \t]*(?:int|auto)\s+main[ \t]*\(", re.MULTILINE)

@@ -9,7 +9,8 @@ from functools import cached_property
 from livepath_audit.records.library import Library
 
 _FIXTURES = re.compile(
-    r"(?:^|/)(?:(?:test_?)?data|fixtures?|resources|(?:\w+_)?templates?|third[_-]?party|vendor(?:ed)?|external|extern|deps)/",
+    r"(?:^|/)(?:(?:test_?)?data|fixtures?|resources|(?:\w+_)?templates?|third[_-]?party|vendor(?:ed)?"
+    r"|external|extern|deps|typing|mypy|type_?check(?:s|ing)?)/",
     re.IGNORECASE,
 )
 _RUNNER = re.compile(
@@ -30,7 +31,7 @@ class TestFile:
 
 
 def is_fixture(path: str) -> bool:
-    """Other people's tests, and sample projects that tests use as input, are not meant to run."""
+    """Other people's tests, sample projects, and files written for a type checker are not meant to run."""
     return bool(_FIXTURES.search(path))
 
 
