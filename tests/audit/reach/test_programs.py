@@ -59,7 +59,7 @@ def test_every_function_gets_the_verdict_in_its_comment(repo, title):
         found = (symbol["verdict"], wanted[1] and symbol["certainty"], symbol["requires"])
         if found != wanted:
             wrong[symbol["name"]] = found
-    assert wrong == {}
+    assert not wrong, str(wrong)
 
 
 @pytest.mark.parametrize("lines", [1, 240])

@@ -81,7 +81,14 @@ class Analysis:
         """Every function defined outside tests, in source order."""
         tests = {root.node for root in self.facts.roots if root.role is Role.TEST}
         functions = (n for n in self.facts.nodes if n.kind == "function" and not n.copy_of and n not in tests)
-        listed = (node for node in functions if self.project.role(node.path) is not Role.TEST)
+        # A file that production imports is no test, whatever it is called.
+        loaded = (
+            (n, self.label(n)) for n in self.facts.nodes if n.kind == "module" and n.language == "python"
+        )
+        shipped = {
+            n.path for n, label in loaded if label and label.stage <= Stage.OPT_IN and not label.doubtful
+        }
+        listed = (n for n in functions if n.path in shipped or self.project.role(n.path) is not Role.TEST)
         return sorted(listed, key=lambda node: (node.path, node.line, node.name))
 
     @cached_property

@@ -33,6 +33,8 @@ _PREDICATES: dict[str, Callable[..., Any]] = {
     ">": operator.gt,
     ">=": operator.ge,
     "in": lambda item, collection: item in collection,
+    "startswith": str.startswith,
+    "endswith": str.endswith,
 }
 _ARITHMETIC: dict[str, Callable[..., Any]] = {
     "+": operator.add,

@@ -16,7 +16,7 @@ from livepath_audit.languages.python.ir import ClassDef, Code, Unit
 from livepath_audit.project.roles import Role
 from livepath_audit.project.tree import Project
 
-_MANIFESTS = ("pyproject.toml", "setup.py", "setup.cfg")
+MANIFESTS = ("pyproject.toml", "setup.py", "setup.cfg")
 
 
 @dataclass(slots=True, eq=False)
@@ -55,7 +55,7 @@ class Modules:
         self.enclosing: dict[Code, Code] = {}
         for path, unit in units.items():
             self._add(path, unit, project.role(path))
-        self._source_roots = {path.rpartition("/")[0] for path in project.files if path.endswith(_MANIFESTS)}
+        self._source_roots = {path.rpartition("/")[0] for path in project.files if path.endswith(MANIFESTS)}
         self._source_roots |= {""}
         self._source_roots |= {
             f"{top}/{sub}".lstrip("/") for top in self._source_roots for sub in ("src", "lib")

@@ -5,16 +5,15 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from livepath_audit.languages.facts import Stage
 from livepath_audit.languages.python.flow import libraries
 from livepath_audit.languages.python.flow.cells import DATA, FOREIGN, TEXT, UNKNOWN, WIDE, Held, Value
 from livepath_audit.languages.python.flow.values import (
+    CONTEXT,
     NAMESPACE,
     ClassObject,
     Container,
     Descriptor,
     External,
-    Frame,
     Function,
     Instance,
     Model,
@@ -23,6 +22,7 @@ from livepath_audit.languages.python.flow.values import (
     Site,
     Super,
     TypeOf,
+    Write,
 )
 
 if TYPE_CHECKING:
@@ -37,9 +37,9 @@ _UNWRAPS = frozenset({"__wrapped__", "__func__", "__call__", "callback", "main",
 class Attributes:
     def __init__(self, program: Program) -> None:
         self.program, self.flow, self.classes = program, program.flow, program.classes
-        # Each assignment to an attribute, by where it went: (frame, arm, register of the value, stage).
-        # The place is a class, a module, a captured variable, or None for any object at all.
-        self.writes: dict[tuple[object, str], list[tuple[Frame, int, int | None, Stage]]] = {}
+        # Each assignment to an attribute, by its name and where it went: a class, a module, a captured
+        # variable, or None for any object at all.
+        self.writes: dict[tuple[object, str], list[Write]] = {}
 
     def load(self, value: Value, name: str, site: Site) -> Held:
         kind = type(value)
@@ -193,6 +193,8 @@ class Attributes:
 
     def _of_other(self, value: Value, name: str, site: Site) -> Held:
         loose = self.classes.loose(name) if name in self.program.assigned else None
+        if value is CONTEXT and name in ("obj", "parent"):
+            return self.classes.loose(name) if name == "obj" else value
         if value is NAMESPACE:
             if name == "__dict__":
                 return self.program.reflection.fields_of(value)
@@ -281,7 +283,8 @@ class Attributes:
             self.flow.into(value, self.classes.field(declarer, name))
         else:
             self.flow.into(value, self.classes.loose(name))
-            if name not in self.program.assigned or not isinstance(target, Instance | ClassObject | Function):
+            is_followed = target is CONTEXT or isinstance(target, Instance | ClassObject | Function)
+            if name not in self.program.assigned or not is_followed:
                 self.flow.each(
                     value, lambda each: self.program.escapes.hand_over(each, site, _is_trusted(target))
                 )

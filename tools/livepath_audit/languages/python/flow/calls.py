@@ -107,6 +107,7 @@ class Calls:
             closure.is_command
         ):  # Calling a command parses the command line; the arguments go to the framework.
             self.program.escapes.open(frame)
+            self.flow.into(site.keyword("obj"), self.classes.loose("obj"))
             return self.program.externals.call_unknown(site)
         shift = function.receiver is not None
         args = [function.receiver, *site.args] if shift else site.args

@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+from livepath_audit.languages import facts
+from livepath_audit.languages.facts import Branch
 from livepath_audit.languages.python import ir
-from livepath_audit.languages.python.flow.cells import DATA, TEXT, UNKNOWN, WIDE, Cell, Held, Value
+from livepath_audit.languages.python.flow.cells import DATA, TEXT, UNKNOWN, WIDE, Cell, Held, Value, values_of
 from livepath_audit.languages.python.flow.values import (
     NAMESPACE,
     ClassObject,
@@ -15,11 +19,13 @@ from livepath_audit.languages.python.flow.values import (
     Function,
     Instance,
     Site,
+    Write,
 )
 
 if TYPE_CHECKING:
     from livepath_audit.languages.python.flow.program import Program
 
+_MOST_ENTRIES = 64
 _ADDS = frozenset({"append", "appendleft", "add", "insert", "put", "put_nowait", "add_module"})
 _ADDS_ALL = frozenset({"extend", "extendleft", "update", "symmetric_difference_update"})
 _TAKES = frozenset(
@@ -46,6 +52,8 @@ class Containers:
 
     def __init__(self, program: Program) -> None:
         self.program, self.flow = program, program.flow
+        # (branch, where, register of the key, table, the keys that open the branch)
+        self.selections: list[tuple[Branch, Site, int, Container, tuple[Any, ...]]] = []
 
     def key_of(self, frame: Frame, register: int) -> Any:
         op = frame.code.ops[register]
@@ -94,8 +102,12 @@ class Containers:
             self.flow.into(value, self.at(container, key))
             self.flow.into(value, container.elements)
 
-    def _write(self, container: Container, key: Any, value: Held) -> None:
+    def _write(self, container: Container, key: Any, value: Held, write: Write | None = None) -> None:
         container.mutated = True
+        if write is None or key is self.ANY_KEY:
+            container.entries = None
+        elif container.entries is not None:
+            container.entries.setdefault(key, []).append(write)
         self.put(container, key, value)
         if container.foreign:
             self.flow.leak(value)
@@ -110,6 +122,7 @@ class Containers:
             for key, part in zip(keys, parts, strict=True):
                 self.flow.into(frame.held[key], self.keys(container))
                 self.put(container, self.key_of(frame, key), part)
+            self._start_entries(container, frame, op[2], [self.key_of(frame, key) for key in keys], registers)
         elif ordered and 0 < len(parts) <= 12:
             for position, part in enumerate(parts):
                 self.put(container, position, part)
@@ -118,6 +131,34 @@ class Containers:
             for part in dict.fromkeys(parts):
                 self.flow.into(part, container.elements)
         return container
+
+    def _start_entries(
+        self, container: Container, frame: Frame, arm: int, keys: list[Any], registers: Sequence[int]
+    ) -> None:
+        if len(keys) <= _MOST_ENTRIES and self.ANY_KEY not in keys:
+            writes = ([(frame, arm, register, self.flow.stage)] for register in registers)
+            container.entries, container.initial = dict(zip(keys, writes, strict=True)), tuple(keys)
+
+    def select(self, table: Container, key: int, site: Site) -> Held:
+        """`table[key]`. A function or class from a literal table is called only if the key can be its own."""
+        literal = self.key_of(site.frame, key)
+        if literal is not self.ANY_KEY or not table.initial or table.entries is None:
+            return self.at(table, literal)
+        sources = {each: table.entries[each][0] for each in table.initial}
+
+        def gate(value: Value) -> Value:
+            if not isinstance(value, Function | ClassObject):
+                return value
+            keys = tuple(k for k, (f, _, r, _) in sources.items() if value in values_of(f.held[r or 0]))
+            if not keys:
+                return value
+            branch = Branch(site.place, facts.UNKNOWN, site.line, written=False)
+            self.selections.append((branch, site, key, table, keys))
+            gated = replace(value, needs=(*value.needs[:2], branch), escaped=False)
+            self.program.taken_at[gated] = site.line
+            return gated
+
+        return self.flow.map(table.elements, gate, WIDE)
 
     def iterate(self, source: Held, site: Site, position: int | None = None) -> Held:
         return self.flow.map(source, lambda value: self._elements(value, site, position), WIDE)
@@ -150,11 +191,11 @@ class Containers:
         by_index = None if cls.definer("__iter__") else special(value, "__getitem__", site, DATA)
         return self.flow.union(self.flow.map(iterators, advance), by_index)
 
-    def item(self, value: Value, key: Any, index: Held, site: Site, is_slice: bool) -> Held:
+    def item(self, value: Value, key: int, site: Site, is_slice: bool) -> Held:
         if isinstance(value, Container):
-            return self.holding(value.elements) if is_slice else self.at(value, key)
+            return self.holding(value.elements) if is_slice else self.select(value, key, site)
         if isinstance(value, Instance):
-            found = self.program.calls.special(value, "__getitem__", site, index)
+            found = self.program.calls.special(value, "__getitem__", site, site.frame.held[key])
             return self.flow.union(found, self._elements(value, site, None)) if value.cls.is_record else found
         if isinstance(value, ClassObject):
             if value.cls.is_enum:
@@ -168,9 +209,11 @@ class Containers:
             return value if value.name.startswith(("typing.", "builtins.", "collections.")) else UNKNOWN
         return DATA if value is DATA or value is TEXT else UNKNOWN
 
-    def set_item(self, target: Value, key: Any, index: Held, value: Held, site: Site) -> None:
+    def set_item(
+        self, target: Value, key: Any, index: Held, value: Held, site: Site, register: int | None = None
+    ) -> None:
         if isinstance(target, Container):
-            self._write(target, key, value)
+            self._write(target, key, value, (site.frame, site.arm, register, self.flow.stage))
             if target.kind == "dict":
                 self.flow.into(index, self.keys(target))
         elif isinstance(target, Instance):
@@ -185,7 +228,7 @@ class Containers:
             if not isinstance(target, Instance) or target.cls.inherits_state:
                 self.flow.leak(source)
         elif target.kind == "dict":
-            target.mutated = True
+            target.mutated, target.entries = True, None
             self.flow.each(source, lambda other: self._merge(target, other, site))
         elif target.kind != "tuple":
             self._write(target, self.ANY_KEY, self.iterate(source, site))
@@ -208,6 +251,14 @@ class Containers:
             self.put(container, self.ANY_KEY, self.program.calls.call(sources[0], site.derive()))
             sources = sources[1:]
         self._update(container, sources, site)
+        named = dict(site.call.keywords) if site.call else {}
+        if (
+            name == "dict"
+            and not sources
+            and len(named) == len(site.keywords)
+            and not {ir.STAR, ir.DOUBLE_STAR} & named.keys()
+        ):
+            self._start_entries(container, site.frame, site.arm, list(named), list(named.values()))
         return container
 
     def _update(self, container: Container, sources: list[Held], site: Site) -> None:
@@ -224,7 +275,8 @@ class Containers:
 
     def method(self, container: Container, name: str, site: Site) -> Held:
         is_dict = container.kind == "dict"
-        container.mutated = container.mutated or name not in _ONLY_READS
+        if name not in _ONLY_READS:
+            container.mutated, container.entries = True, None
         if name in _REORDERS and not is_dict:
             self.flow.into(container.elements, self._unkeyed(container))
         if name in _ADDS:
@@ -239,7 +291,8 @@ class Containers:
             key = self.key_of(site.frame, site.call.arguments[0]) if site.call and site.args else self.ANY_KEY
             if name == "setdefault":
                 self.set_item(container, key, site.arg(0), site.arg(1), site)
-            return self.flow.union(self.at(container, key), site.arg(1))
+            found = self.select(container, site.call.arguments[0], site) if site.call and site.args else None
+            return self.flow.union(found or container.elements, site.arg(1))
         if name in ("values", "keys"):
             return self.holding(container.elements if name == "values" else self.keys(container))
         if name in ("items", "popitem", "most_common"):

@@ -146,6 +146,8 @@ class Escapes:
             self.flow.leak(frame.result)
         if frame.opened is None:
             frame.opened = self.flow.stage
+            if frame.code.decorators and not frame.outlined:
+                self.program.frameworks.inject(frame)
             self.seed(frame)
             for param in frame.code.params if frame.code.decorators else ():
                 # The framework behind a decorator may parse the model that a parameter declares.
@@ -267,6 +269,8 @@ class Escapes:
                 if known is not None:
                     is_hook, doubt = name in known[0] or name.startswith(known[1]), ""
                     is_hook = is_hook and (name[:2] != "__" or name in libraries.CERTAIN_HOOKS)
+                    if not is_hook and name[:2] != "__" and name in libraries.names_used_by(base):
+                        is_hook, doubt = True, guess
                 else:
                     is_hook = name[0] != "_" or self._looks_like_hook(ancestor, name, base)
                     doubt = guess

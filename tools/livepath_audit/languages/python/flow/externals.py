@@ -148,6 +148,8 @@ class Externals:
             self.forward(name, site)
             if name not in self.program.member_names:
                 return UNKNOWN
+        if name in libraries.POOL_MAPS and len(site.args) > 1:
+            return self.leave(site, trusted=True)
         return self.leave(site, name in libraries.REGISTERING, foreign=name.startswith("register"))
 
     def format(self, site: Site) -> Held:

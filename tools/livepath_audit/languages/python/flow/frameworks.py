@@ -9,7 +9,9 @@ from livepath_audit.languages.python import ir
 from livepath_audit.languages.python.flow import libraries
 from livepath_audit.languages.python.flow.cells import UNKNOWN, Cell, Held, Value
 from livepath_audit.languages.python.flow.values import (
+    CONTEXT,
     NAMESPACE,
+    Container,
     Descriptor,
     Frame,
     Function,
@@ -42,6 +44,8 @@ class Frameworks:
                 return self._command
             if name in ("option", "argument") or name.endswith("_option"):
                 return lambda site: self._option(site, declares=name in ("option", "argument"))
+            if name == "get_current_context":
+                return lambda site: CONTEXT
             if name == "make_pass_decorator":
                 return lambda site: self._option(site, declares=False)
         if top.startswith("pydantic") and name in libraries.VALIDATORS:
@@ -52,6 +56,21 @@ class Frameworks:
         if dotted == "typer.run":
             return lambda site: self.call_model(Model("caller"), site)
         return None
+
+    def inject(self, frame: Frame) -> None:
+        """Give a command click's context or its object, and a route the results of its dependencies."""
+        code = frame.code
+        if frame.params and not code.takes_self:
+            if "pass_context" in code.decorators:
+                frame.params[0].declared = lambda: (CONTEXT,)
+            elif "pass_obj" in code.decorators and "obj" in self.program.assigned:
+                frame.params[0].declared = tuple
+                self.flow.into(self.program.classes.loose("obj"), frame.params[0])
+        for param, cell in zip(code.params, frame.params, strict=True):
+            site = frame.enclosing(1).sites.get(-1 if param.default is None else param.default)
+            if site and self.program.callee_name(site) == "Depends":
+                made = self.program.calls.call(site.arg(0), site.derive(keywords=[(ir.DOUBLE_STAR, UNKNOWN)]))
+                self.flow.into(self.flow.map(made, _yielded), cell)
 
     def _option(self, site: Site, declares: bool) -> Held:
         self.program.externals.leave(site, trusted=True)
@@ -165,6 +184,11 @@ class Frameworks:
                 self.flow.map(site.args[0], lambda each: enter(each, site, f"{name}(...)", is_async))
                 or UNKNOWN
             )
+        elif name in ("ensure_object", "find_object") and site.args:
+            shared = self.program.classes.loose("obj")
+            if name == "ensure_object":
+                self.flow.into(self.program.calls.call(site.args[0], site.derive()), shared)
+            return shared
         elif name in ("invoke", "forward"):
             self.invoked_keywords.update(key for key, _ in site.keywords)
         if name in libraries.TEMPLATE_RENDERERS:
@@ -181,3 +205,7 @@ class Frameworks:
         pair = self.program.containers.tuple_of(NAMESPACE, UNKNOWN)
         result = pair if "known" in name else NAMESPACE
         return self.flow.union(result, target)
+
+
+def _yielded(value: Value) -> Held:
+    return value.elements if isinstance(value, Container) and value.kind == "generator" else value

@@ -192,11 +192,8 @@ class Interpreter:
             return self.program.loading.imported(site, op[4])
         if holder := self.namespace(frame, op[3]):
             return self.flow.union(self.program.reflection.lookup(holder[0], op[4], site), UNKNOWN)
-        key, index = self.containers.key_of(frame, op[4]), frame.held[op[4]]
         is_slice = frame.code.ops[op[4]][0] == ir.OPERATE and frame.code.ops[op[4]][3] == "slice"
-        return self.flow.map(
-            source, lambda value: self.containers.item(value, key, index, site, is_slice), WIDE
-        )
+        return self.flow.map(source, lambda value: self.containers.item(value, op[4], site, is_slice), WIDE)
 
     def _test(self, frame: Frame, op: Op) -> Held:
         if op[3] == "in" and "__contains__" in self.program.member_names:
@@ -328,7 +325,7 @@ class Interpreter:
             self.flow.each(holder[0], self.program.reflection.open_fields)
         key = self.containers.key_of(frame, op[4])
         self.flow.each(
-            frame.held[op[3]], lambda target: self.containers.set_item(target, key, index, value, site)
+            frame.held[op[3]], lambda target: self.containers.set_item(target, key, index, value, site, op[5])
         )
         return None
 

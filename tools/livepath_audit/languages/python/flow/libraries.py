@@ -7,6 +7,7 @@ import sys
 import warnings
 from functools import cache
 from pathlib import Path
+from types import FunctionType
 
 
 def _words(text: str) -> frozenset[str]:
@@ -38,7 +39,7 @@ REGISTERING = _words(
     "errorhandler on_event before_request after_request teardown_request command callback group "
     "add_api_route add_route add_url_rule add_middleware add_exception_handler add_event_handler "
     "add_command add_task add_done_callback add_signal_handler add_argument add_option "
-    "register_forward_hook register_forward_pre_hook apply"
+    "register_forward_hook register_forward_pre_hook apply sub subn add_reader add_writer"
 )
 VALIDATORS = _words(
     "validator root_validator field_validator model_validator field_serializer model_serializer"
@@ -52,6 +53,10 @@ FORWARDING = {
     **dict.fromkeys(("run_in_executor", "call_later", "call_at"), 1),
 }
 
+# Methods of a pool that call their first argument with the elements of the others.
+POOL_MAPS = _words("map imap imap_unordered map_async starmap starmap_async apply_async")
+# Annotations of an application that a middleware wraps, which calls the callbacks that it is given.
+APPLICATION_TYPES = _words("ASGIApp ASGIApplication ASGI3Application WSGIApplication")
 # These only look at their arguments.
 HARMLESS = _words(
     "isinstance issubclass callable id hash bool int float complex bytes ascii format abs round range ord "
@@ -202,6 +207,16 @@ def hooks_of(base: str) -> tuple[frozenset[str], tuple[str, ...]] | None:
         return None
     names = _HOOKS.get(top) or _HOOKS.get(".".join(base.split(".")[:2]))
     return None if names is None else (names, ())
+
+
+@cache
+def names_used_by(base: str) -> frozenset[str]:
+    """The attributes that a standard base class's own code mentions, which it may leave to a subclass."""
+    found = _standard_class(base) if is_standard(base) else None
+    members = (member for cls in (found.__mro__ if found else ()) for member in vars(cls).values())
+    return frozenset(
+        name for each in members if isinstance(each, FunctionType) for name in each.__code__.co_names
+    )
 
 
 def _standard_class(dotted: str) -> type | None:

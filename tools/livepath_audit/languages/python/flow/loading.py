@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import re
+from contextlib import suppress
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
+from livepath_audit.errors import SourceError
 from livepath_audit.languages.python import ir
 from livepath_audit.languages.python.flow.cells import UNKNOWN, WIDE, Cell, Held
 from livepath_audit.languages.python.flow.patterns import matcher, package_of, patterns
 from livepath_audit.languages.python.flow.values import Frame, ModuleObject, Site
-from livepath_audit.languages.python.modules import Module
+from livepath_audit.languages.python.modules import MANIFESTS, Module
 from livepath_audit.project.roles import Role
 
 if TYPE_CHECKING:
@@ -20,6 +23,10 @@ _NAMED = "named in a string"
 _COMPUTED = "imported by a computed name"
 _LISTS_FILES = frozenset({"listdir", "scandir", "glob", "rglob", "iterdir", "walk", "iter_modules"})
 _LISTS_MODULES = frozenset({"iter_modules", "walk_packages"})
+_LOADER = re.compile(r"import|(^|_)modules?($|_)|plugin|entry_points")
+_LOADS_NAMES = (".instantiate", ".dictConfig", ".fileConfig", ".import_string", ".locate", ".resolve_name")
+_DATA_SUFFIXES = (".yaml", ".yml", ".json", ".toml", ".ini", ".cfg", ".conf")
+_DOTTED_NAME = re.compile(r"(?<![\w./-])[^\W\d]\w*+(?:[.:]\w++){1,8}+(?![/-])")
 _LOADS_FILES = ("importlib.util.spec_from_file_location", "runpy.run_path", "imp.load_source")
 
 
@@ -32,6 +39,7 @@ class Loading:
         self.program, self.flow, self.modules = program, program.flow, program.modules
         # The modules that were loaded by name, whose members may be listed.
         self.by_name: set[ModuleObject] = set()
+        self._loaders: dict[Module, bool] = {}
 
     def handler(self, dotted: str) -> Handler | None:
         if dotted in (
@@ -43,6 +51,8 @@ class Loading:
             return lambda site: self._import(site, dotted)
         if dotted in _LOADS_FILES:
             return self._load_file
+        if dotted.endswith(_LOADS_NAMES):
+            return self._load_configured
         if dotted == "sys.modules.get":
             return lambda site: (
                 self.imported(site, site.call.arguments[0]) if site.call and site.args else UNKNOWN
@@ -52,6 +62,19 @@ class Loading:
     @cached_property
     def _importable(self) -> dict[str, Module]:
         return {module.name: module for module in self.modules.root.walk() if module.unit}
+
+    def loads_by_name(self, module: Module) -> bool:
+        """Whether a file calls something that, by its name, gives it modules."""
+        if module not in self._loaders and module.unit:
+            bodies = (module.unit.body, *(code for code, _ in module.unit.functions))
+            names = {
+                self.program.name_of_callee(code, op)
+                for code in bodies
+                for op in code.ops
+                if op[0] == ir.CALL
+            }
+            self._loaders[module] = any(map(_LOADER.search, names))
+        return self._loaders[module]
 
     def imported(self, site: Site, register: int, package: list[str] | None = None) -> Held:
         """The modules that a computed name can mean."""
@@ -75,12 +98,26 @@ class Loading:
             found = [module for name, module in self._importable.items() if matches(name)]
         else:
             found = self._named_nearby(site)
+            self._load_configured(site)
         guess = site.derive()
         guess.doubt = _COMPUTED
         for module in found:
             if module.role is Role.PRODUCTION or importer.role is not Role.PRODUCTION:
                 self.by_name.add(loaded := self.program.imports.load(module, guess))
                 self.flow.into(self.program.remember((loaded, _COMPUTED), partial(_guessed, loaded)), result)
+
+    def _load_configured(self, site: Site) -> Held:
+        """A name that could be anything may come from a data file of the tree."""
+        if self.program.first_time("configured"):
+            project, names = self.program.project, set()
+            for path in project.files:
+                is_data = path.lower().endswith(_DATA_SUFFIXES) and not path.endswith(MANIFESTS)
+                if is_data and project.role(path) is Role.PRODUCTION:
+                    with suppress(SourceError):
+                        names.update(_DOTTED_NAME.findall(project.read_text(path)))
+            for name in sorted(names):
+                self.mention(name, site.frame)
+        return self.program.externals.leave(site, trusted=False)
 
     def _named_nearby(self, site: Site) -> list[Module]:
         """For a name that could be anything: the modules that the importing file names or lists."""

@@ -228,7 +228,7 @@ class Reflection:
                 self._list_escaped_modules(site, listing)
 
     def _list_escaped_modules(self, site: Site, listing: str) -> None:
-        if listing not in self._listings:
+        if listing not in self._listings and self.program.loading.loads_by_name(site.frame.module):
             self._listings[listing] = site
             for module in list(self.program.escapes.modules):
                 self.on_module_escape(module)
@@ -243,7 +243,8 @@ class Reflection:
     def members_of(self, holder: Value, site: Site) -> Held:
         """`vars(module)`, `globals()` or `Class.__dict__`, as a dict."""
         if not isinstance(holder, Instance | ClassObject | ModuleObject):
-            self._list_escaped_modules(site, "dir")
+            if holder is UNKNOWN:
+                self._list_escaped_modules(site, "dir")
             return self.fields_of(holder)
         containers, members = self.program.containers, Container("dict", foreign=True)
         self.flow.into(DATA, containers.keys(members))

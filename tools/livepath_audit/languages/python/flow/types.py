@@ -86,6 +86,8 @@ class Types:
             return DATA
         if dotted in ("argparse.Namespace", "optparse.Values"):
             return NAMESPACE
+        if name in libraries.APPLICATION_TYPES:
+            return self.program.externals.named("starlette.application")
         top = dotted.partition(".")[0]
         if top in libraries.CONCRETE_PACKAGES and not self.program.classes.extend_package(top):
             return FOREIGN

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from livepath_audit.languages import facts
 from livepath_audit.languages.facts import Branch, Node, Place, Stage
@@ -61,6 +61,10 @@ class Frame:
             parent, _, _, line, written = self.code.arms[arm]
             self.branches[arm] = Branch(self.place(parent), facts.UNKNOWN, line, written)
         return self.branches[arm]
+
+
+# An assignment: (frame, arm, register of the value or None if it is not known, stage).
+Write: TypeAlias = tuple[Frame, int, int | None, Stage]
 
 
 @dataclass(slots=True, eq=False)
@@ -203,6 +207,10 @@ class Container(Value):
     escaped: bool = False
     # The `@contextmanager` function that it is the generator of.
     manager: Frame | None = None
+    # For a dict, the assignments to each literal key, as long as nothing else changes it.
+    entries: dict[Any, list[Write]] | None = None
+    # The keys that it is made with.
+    initial: tuple[Any, ...] = ()
 
 
 @dataclass(slots=True, eq=False)
@@ -225,3 +233,4 @@ class Namespace(Marker):
 
 
 NAMESPACE = Namespace("parsed command-line arguments")
+CONTEXT = Marker("the context that click passes to a command")

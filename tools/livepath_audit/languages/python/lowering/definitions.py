@@ -142,8 +142,15 @@ class _Body:
         scope.unit.classes.append((definition, scope.code))
         outer = scope.in_class, scope.prefix, scope.mangler, scope.arm
         scope.in_class, scope.prefix, scope.mangler = definition, f"{definition.name}.", node.name.lstrip("_")
+        start = len(scope.ops)
         self.statements.block(node.body)
         scope.in_class, scope.prefix, scope.mangler, scope.arm = outer
+        for op in scope.ops[start:]:
+            # A function that the class body itself calls or decorates with is a helper, not a method.
+            if op[0] == ir.DECORATE or (op[0] == ir.CALL and op[6] is None):
+                callee = scope.ops[op[3]]
+                if callee[0] == ir.FUNCTION and callee[3].owner is definition:
+                    callee[3].takes_self, callee[3].owner = False, None
         _drop_redefined(definition.members, scope.code, calls_matter=False)
         for value in keywords.values():
             scope.emit(ir.SET_ITEM, node.lineno, scope.shared(ir.OPAQUE, 0), value, value)

@@ -146,6 +146,8 @@ class Expressions:
             self.scope.unit.assigned.update(
                 text.rpartition(".")[2] for text in texts if isinstance(text, str)
             )
+        elif callee == "ensure_object":
+            self.scope.unit.assigned.add("obj")
         elif callee == "set_defaults":
             self.scope.unit.assigned.update(keyword.arg for keyword in node.keywords if keyword.arg)
 

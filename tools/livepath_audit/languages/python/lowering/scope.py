@@ -16,7 +16,7 @@ from livepath_audit.languages.python.ir import ClassDef, Code, Source, Unit
 
 _COULD_NAME_CODE = re.compile(r"[\w.][\w.:/-]*")
 _TEMPLATE_TAG = re.compile(
-    r"\{[{%](.{1,500}?)[%}]\}|\$\{(.{1,500}?)\}|\{\w*(\.[\w.]+)[^{}]{0,40}\}", re.DOTALL
+    r"\{[{%](.{1,500}?)[%}]\}|<%(.{1,500}?)%>|\$\{(.{1,500}?)\}|\{\w*(\.[\w.]+)[^{}]{0,40}\}", re.DOTALL
 )
 
 

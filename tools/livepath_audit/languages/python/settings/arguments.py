@@ -7,13 +7,18 @@ from typing import TYPE_CHECKING
 
 from livepath_audit.languages.facts import OBJECT, PRESENT, UNKNOWN, Const, Setting, Slot, Stage, Store, Term
 from livepath_audit.languages.python import ir
-from livepath_audit.languages.python.flow.cells import values_of
+from livepath_audit.languages.python.flow.cells import Value, values_of
 from livepath_audit.languages.python.flow.values import NAMESPACE, Container, External, Frame, Site
 from livepath_audit.languages.python.ir import Code
 from livepath_audit.languages.python.settings.algebra import either
 
 if TYPE_CHECKING:
     from livepath_audit.languages.python.settings.terms import Context, Terms
+
+
+def is_followed(table: Value) -> bool:
+    """Whether it is a dict of which every change is known."""
+    return isinstance(table, Container) and table.entries is not None and not (table.escaped or table.foreign)
 
 
 class Arguments:
@@ -125,9 +130,24 @@ class Arguments:
                 return None if found is None else self.terms.of(frame, found)
             if op[0] == ir.CALL and not op[4] and self.program.callee_name(frame.sites[register]) == "dict":
                 return self.passed(frame.sites[register], key, None, default, None, unknown)
+        tables = values_of(held)
+        if tables and all(map(is_followed, tables)):
+            return self.terms.across(frame, tables, lambda table: self._entry(table, key, default, frame))
         # The program's own dict may hold the key whatever the user does.
         own = any(isinstance(value, Container) and not value.foreign for value in values_of(held))
         return UNKNOWN if own and key in self.program.literal_keys else unknown
+
+    def _entry(self, table: Value, key: str, default: Term | None, reader: Frame) -> Term:
+        assert isinstance(table, Container) and table.entries is not None
+        writes = table.entries.get(key, [])
+
+        def fill(slot: Slot) -> None:
+            for write in writes:
+                self.terms.store(slot, *write)
+
+        held = self.terms.slot((table, key), key, "variable", reader, reader.code.line, fill)
+        options: list[Term] = [held] if writes else []
+        return either(options if key in table.initial or default is None else [*options, default])
 
     def _is_parsed_arguments(self, frame: Frame, op: ir.Op) -> bool:
         """`vars(args)` or `args.__dict__`."""

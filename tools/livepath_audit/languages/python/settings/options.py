@@ -62,6 +62,11 @@ class _Declaration:
         term = self.term("default")
         known = literal(term) if term else None
         converted = isinstance(known, Const) and isinstance(known.value, str) and not self._keeps_text()
+        if converted and known and isinstance(kind := self.frame.held[self.keywords["type"]], External):
+            return apply(kind.name.removeprefix("builtins."), known)
+        listed = self.frame.code.ops[self.keywords["default"]] if term else None
+        if listed and listed[0] == ir.BUILD and listed[3] == "list" and not listed[5]:
+            return Const(())
         return UNKNOWN if converted else term
 
     def _keeps_text(self) -> bool:
@@ -237,10 +242,13 @@ class Options:
         return self._variable(name, default or Const(None))
 
     def is_set(self, frame: Frame, name: int, mapping: int) -> Term | None:
-        """`name in os.environ`."""
+        """`name in os.environ`, or `"--flag" in sys.argv`."""
         held = frame.held[mapping]
         if isinstance(held, External) and held.name == "os.environ":
             return apply("bool", self._variable(self.terms.of(frame, name), Const(False)))
+        flag = frame.code.ops[name]
+        if isinstance(held, External) and held.name == "sys.argv" and flag[0] == ir.CONST:
+            return Setting(flag[3], Const(False)) if str(flag[3]).startswith("-") else None
         return None
 
     def _variable(self, name: Term | None, default: Term) -> Term:

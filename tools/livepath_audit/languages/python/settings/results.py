@@ -36,9 +36,17 @@ class Results:
         assert call is not None
         if call.method in ("lower", "upper", "strip") and not call.arguments:
             return apply(call.method, self.terms.of(frame, call.callee, context))
-        if call.method == "get" and site.args and isinstance(frame.held[call.callee], Container):
+        if (
+            call.method == "get"
+            and site.args
+            and site.targets
+            and all(type(t) is Container for t in site.targets)
+        ):
             default = self.terms.of(frame, call.arguments[1], context) if len(site.args) > 1 else Const(None)
             return self._under_key(frame, call.callee, call.arguments[0], default)
+        if call.method in ("startswith", "endswith") and len(call.arguments) == 1:
+            text, affix = (self.terms.of(frame, each, context) for each in (call.callee, *call.arguments))
+            return apply(call.method, text, affix)
         # A constructor also calls `__init__`, whose result is not the call's.
         targets = {target: stage for target, stage in site.targets.items() if not _is_initialiser(target)}
         return self.terms.across(frame, targets, lambda target: self._of_target(target, site, context))
@@ -57,6 +65,10 @@ class Results:
             return self._of_library(target.name, site, context)
         if isinstance(target, ClassObject):
             cls = target.cls
+            if cls.is_enum and site.call and len(site.args) == 1:
+                return self.terms.variables.by_value(
+                    cls, self.terms.of(site.frame, site.call.arguments[0], context)
+                )
             if cls.metaclass or cls.is_enum or cls.definer("__new__"):
                 return UNKNOWN
             plain = cls.is_torch_module or cls.is_model or not cls.inherits_state

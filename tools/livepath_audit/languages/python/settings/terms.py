@@ -25,7 +25,7 @@ from livepath_audit.languages.python.flow.program import Program
 from livepath_audit.languages.python.flow.values import Frame
 from livepath_audit.languages.python.ir import Op
 from livepath_audit.languages.python.settings.algebra import NO_VALUE, apply, either, literal
-from livepath_audit.languages.python.settings.arguments import Arguments
+from livepath_audit.languages.python.settings.arguments import Arguments, is_followed
 from livepath_audit.languages.python.settings.options import Options
 from livepath_audit.languages.python.settings.results import Results
 from livepath_audit.languages.python.settings.variables import Variables
@@ -61,6 +61,9 @@ class Terms:
             for position, param in enumerate(frame.code.params if shipped else ()):
                 if param.default is not None:
                     self.arguments.parameter(frame, position)
+        for branch, site, key, table, keys in self.program.containers.selections:
+            if site.frame.stage is not Stage.UNREACHED and is_followed(table) and not table.mutated:
+                branch.test = apply("in", self.of(site.frame, key), Const(keys))
         while self._work:
             self._work.popleft()()
 
@@ -197,11 +200,16 @@ class Terms:
         operator, operands = op[3], op[4]
         if operator == "in" and (variable := self.options.is_set(frame, *operands)):
             return variable
+        subject = frame.code.ops[operands[0]]
+        if operator == "nonempty" and subject[0] == ir.CHOOSE and subject[3] == "or":
+            last = frame.code.ops[subject[4][-1]]
+            if last[0] == ir.BUILD and not last[5]:  # `for item in items or []`
+                return apply("or", *(self.of(frame, each, context) for each in subject[4][:-1]))
         left = self.of(frame, operands[0], context)
         if left is UNKNOWN:
             return UNKNOWN
         if operator == "nonempty":  # A loop: only an empty literal keeps it from running.
-            return apply("!=", left, Const(())) if frame.code.ops[operands[0]][0] != ir.CALL else UNKNOWN
+            return apply("!=", left, Const(())) if subject[0] != ir.CALL else UNKNOWN
         if operator == "not":
             return apply("not", left)
         right = frame.code.ops[operands[1]]

@@ -29,10 +29,11 @@ from livepath_audit.languages.python.flow.values import (
     Function,
     Instance,
     ModuleObject,
+    Site,
     TypeOf,
 )
 from livepath_audit.languages.python.modules import Module
-from livepath_audit.languages.python.settings.algebra import NO_VALUE, either
+from livepath_audit.languages.python.settings.algebra import NO_VALUE, apply, either
 
 if TYPE_CHECKING:
     from livepath_audit.languages.python.settings.terms import Terms
@@ -157,6 +158,19 @@ class Variables:
             return Const(("member of", cls.name, name)) if value or op[0] == ir.CALL else UNKNOWN
         return value or PRESENT
 
+    def by_value(self, cls: Class, value: Term) -> Term:
+        """`Enum(value)`."""
+        names = [name for name in cls.definition.members if self.program.classes.is_enum_member(cls, name)]
+        if value is UNKNOWN or not cls.frames or cls.definer("_missing_") or cls.definer("__new__"):
+            return UNKNOWN
+        member = value  # Where it is no member's value, it is a member.
+        for name in names:
+            known = self._constant(cls.frames[0], cls.definition.members[name][0][0])
+            if known is None:
+                return UNKNOWN
+            member = apply("if", apply("==", value, known), self._enum_member(cls, name), member)
+        return member
+
     def _is_plain(self, cls: Class) -> bool:
         """Whether only code in the tree assigns its attributes."""
         known = cls.is_model or cls.is_torch_module or all(map(libraries.is_inert, cls.outside))
@@ -221,6 +235,8 @@ class Variables:
                     if shifted
                     else self.terms.arguments.passed(site, name, position, default, None, from_data)
                 )
+                if value is UNKNOWN and from_data is not UNKNOWN:
+                    value = self._looked_up(site, name, slot.name)
                 value = value or (setting if is_environment else default) or UNKNOWN
                 self.stores.append(Store(slot, value, self.terms.place(site.frame, site.arm), stage))
         for mark, value in (("outside", UNKNOWN), ("parsed", from_data), ("api", setting)):
@@ -228,6 +244,16 @@ class Variables:
                 self.stores.append(Store(slot, value, cls.node, cls.marks[mark]))
         if cls.definer("__init__") or cls.definer("__new__") or self._may_be_converted(cls, name):
             self.stores.append(Store(slot, UNKNOWN, cls.node))
+
+    def _looked_up(self, site: Site, field: str, label: str) -> Term:
+        """`Config(field=data.get("field", default))` is a setting, unless the program makes the data."""
+        lookup = site.frame.sites.get(dict(site.call.keywords).get(field, -1)) if site.call else None
+        if lookup is None or lookup.call is None or lookup.call.method != "get" or not lookup.args:
+            return UNKNOWN
+        key, *default = (self.terms.of(site.frame, each) for each in lookup.call.arguments)
+        if key != Const(field) or field in self.program.literal_keys or cells.UNKNOWN not in lookup.targets:
+            return UNKNOWN
+        return Setting(label, default[0] if default else Const(None))
 
     def _has_irregular_fields(self, cls: Class) -> bool:
         for each in cls.mro:
@@ -263,6 +289,8 @@ class Variables:
         frame, register = definer.frames[0], definer.definition.members[name][-1][0]
         site = frame.sites.get(register)
         if site and site.call and self.program.callee_name(site) in ("field", "Field", "ib"):
+            if isinstance(factory := site.keyword("default_factory"), Function):
+                return self.terms.results.returned_by(factory)
             given = dict(site.call.keywords).get("default", site.call.arguments[0] if site.args else None)
             if given is None or frame.code.ops[given][3:] == (...,):
                 return None
