@@ -85,6 +85,8 @@ def link(units: Mapping[str, Unit], project: Project, facts: Facts) -> None:
         )
     program.settle()
     walk_everything(program)
+    for call in program.collector.constant_calls:
+        Body(program, call.context, call.context.file.module).value(call.item)
     for stray in program.collector.strays:
         Body(program, stray.context, stray.context.file.module).mention(stray.item)
     _add_mentions(program, files, mentions)

@@ -56,7 +56,11 @@ class Calls(Library):
             return self.construct(Type(text(callee)), self.arguments(listed), syntax)
         if callee.type in NAMES:
             return self._named_call(syntax, callee, listed)
-        return self._call_value(self.value(callee), self.arguments(listed), syntax)
+        called, first = self.value(callee), next(iter(parts(listed)), None)
+        is_option = first and first.type == "string_literal" and self.context.file.listed_options
+        flag = self.listed_option(self.value(first).term) if is_option else None
+        with self.inside(self.when(terms.given(flag), syntax, written=False) if flag else self.place):
+            return self._call_value(called, self.arguments(listed), syntax)
 
     def _call_value(self, callee: Value, arguments: list[Argument], at: Syntax) -> Value:
         if (record := class_of(callee.type)) and (found := self.members(record, "operator()")):

@@ -19,13 +19,14 @@ from livepath_audit.languages.cpp.source import condition_of
 from livepath_audit.languages.facts import UNKNOWN, Const, Node, Slot, Term
 from livepath_audit.languages.native import terms
 from livepath_audit.languages.native.graph import Graph, Variable
-from livepath_audit.languages.native.syntax import WORD, Syntax, field, part, parts, text
+from livepath_audit.languages.native.syntax import WORD, Syntax, descendants, field, part, parts, text
 
 RECORDS = frozenset({"struct_specifier", "class_specifier", "union_specifier", "enum_specifier"})
 PREPROCESSED = frozenset({"preproc_if", "preproc_elif", "preproc_else"})
 _CONTAINERS = frozenset(
     {"translation_unit", "declaration_list", "field_declaration_list", "linkage_specification"}
 )
+_EVALUATED = frozenset({"static_assert_declaration", "alias_declaration", "type_definition"})
 _IGNORED = frozenset(
     {"string_literal", "static_assert_declaration", "template_instantiation", "concept_definition"}
 )
@@ -39,6 +40,8 @@ class Collector:
         self.records: list[Scope] = []
         # Code outside any function that is no declaration, be it a macro's block or a syntax error.
         self.strays: list[Declared[Syntax]] = []
+        # Calls that only the compiler makes: in assertions, enumerators, array sizes and template arguments.
+        self.constant_calls: list[Declared[Syntax]] = []
         # What has to wait until every class is known.
         self.nested_classes: list[Callable[[], object]] = []
         self.deferred: list[Callable[[], object]] = []
@@ -52,6 +55,8 @@ class Collector:
 
     def collect(self, syntax: Syntax, context: Context) -> None:
         kind = syntax.type
+        if kind in _EVALUATED:
+            self._note_constant_calls(syntax, context)
         if kind in _CONTAINERS or kind == "friend_declaration":
             for child in parts(syntax):
                 self.collect(child, context)
@@ -78,6 +83,10 @@ class Collector:
             not self.alias(syntax, context) and kind not in _IGNORED and syntax.named_child_count
         ) or kind == "ERROR":
             self._stray(syntax, context)
+
+    def _note_constant_calls(self, syntax: Syntax | None, context: Context) -> None:
+        found = descendants(syntax, ("call_expression", "decltype", *RECORDS)) if syntax else ()
+        self.constant_calls += (Declared(each, context) for each in found if each.type == "call_expression")
 
     def _stray(self, syntax: Syntax, context: Context) -> None:
         if not syntax.is_error:
@@ -183,6 +192,7 @@ class Collector:
         for each in parts(body):
             if written := field(each, "value"):
                 value = terms.number(text(written))
+                self._note_constant_calls(written, context)
             elif isinstance(value, Const) and isinstance(value.value, int):
                 value = Const(value.value + 1)
             name = text(field(each, "name"))
@@ -209,8 +219,11 @@ class Collector:
             if not declarators and (unnamed := self.names.unnamed.get((context.file.path, kind.id))):
                 for name, members in unnamed.variables.items():
                     context.scope.variables[name] += members
+        self._note_constant_calls(kind, context)
         for each in declarators:
             declarator = unwrap(each)
+            if declarator.is_array:
+                self._note_constant_calls(field(each, "declarator") if declarator.value else each, context)
             if declarator.name is None:
                 self.strays.append(Declared(syntax, context))
                 continue

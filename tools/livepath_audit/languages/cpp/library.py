@@ -7,7 +7,8 @@ from livepath_audit.languages.cpp import conventions, values
 from livepath_audit.languages.cpp.model import Type, Value
 from livepath_audit.languages.cpp.names import element_of, family, pointee
 from livepath_audit.languages.cpp.objects import Argument, Objects, class_of
-from livepath_audit.languages.cpp.source import unquote
+from livepath_audit.languages.cpp.scopes import is_scope_guard
+from livepath_audit.languages.cpp.source import readable, unquote
 from livepath_audit.languages.facts import OBJECT, UNKNOWN, Const, Setting, Term
 from livepath_audit.languages.native import terms
 from livepath_audit.languages.native.syntax import Syntax, text
@@ -15,6 +16,7 @@ from livepath_audit.languages.native.syntax import Syntax, text
 _ABOUT_ARGUMENTS = re.compile(r"(?i)arg|opt|flag|param|switch")
 _LONG_OPTION = re.compile(r'\{\s*("\w+")\s*,\s*\w+\s*,\s*\w+\s*,\s*(\'\w+\'|\w+)\s*\}')
 _OPTION_TABLE = re.compile(r"getopt_long\w*\s*\((?:[^,;]*,){3}\s*(\w+)")
+_MANAGES_MEMORY = re.compile(r"(?i)mem\w+|\w*(?:alloc|free)")
 _LONG_FLAG = re.compile(r"(?:^|[,\s])(--[A-Za-z][\w-]*)")
 _ELEMENT_GETTERS = frozenset({"front", "back", "top", "at"})
 _ITERATORS = frozenset(
@@ -79,6 +81,12 @@ class Library(Objects):
             for argument in arguments:
                 self.overwrite(argument.type if family(argument.type) == "pointer" else None, at)
         self.hand_over(arguments, at, writes=not conventions.READERS.fullmatch(name))
+        if not conventions.READERS.fullmatch(name) and not _MANAGES_MEMORY.fullmatch(name):
+            records = (each.type.record for each in arguments if each.type and each.type.record)
+            for record in (each for each in records if each.is_class):
+                self.reach(
+                    self.program.callbacks(record), at, "outside code is given the struct that holds it"
+                )
         if flag and name in ("find", "sscanf", "count", "strstr"):
             return values.of(Setting(flag, values.NOT_FOUND if name == "find" else terms.ZERO), values.INT)
         if name == "GetFlag" and (found := re.search(r"FLAGS_\w+", text(at))):
@@ -96,8 +104,11 @@ class Library(Objects):
         if self._declares_option(name, arguments, at):
             return values.unknown()
         element = pointee(kind) if sort in ("optional", "handle") else element_of(kind)
-        if name in ("emplace", "emplace_back", "emplace_front") and class_of(element):
+        if name in ("emplace", "emplace_back", "emplace_front") and (made := class_of(element)):
             self.construct(element, arguments, at)
+            is_local = any(each.reads is None for each in receiver.variables)
+            if sort == "optional" and is_local and is_scope_guard(made):
+                self.guard("scope", at, readable(text(at)))
         else:
             self.hand_over(arguments, at, not sort and not conventions.READERS.fullmatch(name), element)
             for argument in (
@@ -110,6 +121,8 @@ class Library(Objects):
             self.increment(receiver)
         elif name not in conventions.OBSERVERS:
             self.escape(receiver)
+        if name == "count" and not sort and (flag := self.listed_option(_term(arguments, 0))):
+            return values.of(Setting(flag, terms.ZERO), values.INT)
         if flag := self.flag_among([_term(arguments, index) for index in range(len(arguments))]):
             if name in ("starts_with", "count", "contains", "is_used"):
                 return values.of(terms.given(flag), values.BOOL)
@@ -118,6 +131,11 @@ class Library(Objects):
                     Setting(flag, Const(1) if name == "compare" else values.NOT_FOUND), values.INT
                 )
         return self._observed(receiver, name, element, arguments)
+
+    def listed_option(self, spelt: Term) -> str | None:
+        """The flag behind a name given to cxxopts or Boost, unless it has a value without the flag."""
+        name = max((terms.content_of(spelt) or "").split(","), key=len)
+        return f"--{name}" if name in self.context.file.listed_options else None
 
     def _declares_option(self, name: str, arguments: list[Argument], at: Syntax) -> bool:
         """`app.add_option("--draft", config.draft)` writes to the variable only if the flag is given."""

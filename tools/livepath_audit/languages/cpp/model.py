@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -10,7 +11,7 @@ from typing import Generic, NamedTuple, TypeAlias, TypeVar
 from livepath_audit.languages.cpp.conventions import OPERATOR_BLOCK
 from livepath_audit.languages.cpp.macros import Expanded
 from livepath_audit.languages.cpp.repair import BLOCK, block_macro
-from livepath_audit.languages.cpp.source import Unit
+from livepath_audit.languages.cpp.source import Unit, readable
 from livepath_audit.languages.facts import Node, Term
 from livepath_audit.languages.native import graph
 from livepath_audit.languages.native.syntax import Syntax
@@ -54,6 +55,18 @@ class File:
         """Whether it registers torch operators."""
         blocks = (block_macro(each.name)[0] for each in self.functions if each.name.startswith(BLOCK))
         return any(map(OPERATOR_BLOCK.fullmatch, blocks))
+
+    @cached_property
+    def listed_options(self) -> set[str]:
+        """The optional flags in `add_options()("v,verbose", ...)` lists."""
+        code = readable(self.expanded.code) if "add_options" in self.expanded.code else ""
+        entries = (
+            each for found in re.findall(r"add_options[^;]*", code) for each in re.split(r"\)\s*\(", found)
+        )
+        optional = (each for each in entries if not re.search(r"default_value|required", each))
+        names = {name for each in optional for name in re.findall(r'^\s*"(?:\w,)?([\w-]{2,})', each)}
+        positional = " ".join(re.findall(r"(?:parse_positional|\.add)\s*\([^;]*", code))
+        return names - set(re.findall(r"[\w-]+", positional))
 
     def line(self, syntax: Syntax, end: bool = False) -> int:
         lines = self.expanded.lines

@@ -131,6 +131,8 @@ class Names:
             syntax, pointers = alias.item
             if syntax is None:
                 found.append(CALLABLE)
+            elif syntax.type == "qualified_identifier" and segments(syntax)[0][-2:] == [name, name]:
+                continue  # Inherited constructors.
             elif not (syntax.type in _ELABORATED and text(field(syntax, "name")) == name):
                 aliased = self.type_of(syntax, alias.context)
                 found.append(aliased and aliased.pointer(pointers))

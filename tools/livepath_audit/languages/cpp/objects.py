@@ -73,8 +73,7 @@ class Objects(Flow[Type], ABC):
             self.use(kind, at)
             if record := class_of(kind):
                 self.reach(self.program.any_constructor(record), at, _BY_TEMPLATE)
-            if kind and not kind.pointers and (kind.record or kind.name not in conventions.NON_OWNING):
-                self.instantiate(kind.arguments, at)
+            self.instantiate(_owned_by(kind), at)
 
     def invoke(
         self, function: Function, arguments: Sequence[Argument], at: Syntax, doubt: str, virtual: bool
@@ -118,6 +117,8 @@ class Objects(Flow[Type], ABC):
                 self.convert(value, kind.arguments[0], at)
             if class_of(value.type) is inner:
                 return values.of(OBJECT, kind)
+        if kind and kind.name == "unique_ptr":
+            self.instantiate(_owned_by(kind), at)
         record, source = class_of(kind), class_of(value.type)
         if record and not (source and record in source.lineage()):
             implicit = [
@@ -136,11 +137,10 @@ class Objects(Flow[Type], ABC):
         self, kind: Type | None, arguments: list[Argument], at: Syntax, as_base: bool = False
     ) -> Value:
         self.use(kind, at)
-        if kind and not kind.pointers and (kind.record or kind.name not in conventions.NON_OWNING):
-            self.instantiate(
-                [each for each in kind.arguments if not as_base or class_of(each) is not self.context.scope],
-                at,
-            )
+        owned = _owned_by(kind)
+        self.instantiate(
+            [each for each in owned if not as_base or class_of(each) is not self.context.scope], at
+        )
         record = class_of(kind)
         if record is None:
             return self._construct_other(kind, arguments, at)
@@ -275,6 +275,13 @@ class Objects(Flow[Type], ABC):
             self.hold(variable, value, at)
         else:
             self.release(value, at)
+
+
+def _owned_by(kind: Type | None) -> tuple[Type | None, ...]:
+    """The arguments of which a template may make objects. A smart pointer makes only its deleter."""
+    if kind is None or kind.pointers:
+        return ()
+    return kind.arguments[not kind.record and kind.name in conventions.NON_OWNING :]
 
 
 def _designated(pair: Syntax) -> str:

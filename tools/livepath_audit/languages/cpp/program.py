@@ -1,5 +1,6 @@
 """The declarations of all files, joined up: prototypes with definitions, classes with their bases."""
 
+import re
 from collections import defaultdict
 from collections.abc import Mapping
 
@@ -8,8 +9,9 @@ from livepath_audit.languages.cpp.declarations import Collector
 from livepath_audit.languages.cpp.declarators import segments, specifiers
 from livepath_audit.languages.cpp.model import Data, File, Function, Scope, Type, Variable
 from livepath_audit.languages.cpp.names import Names, family, linkable
+from livepath_audit.languages.cpp.source import unquote
 from livepath_audit.languages.facts import UNKNOWN, Node, Slot, SlotKind, Store, Term
-from livepath_audit.languages.native import graph
+from livepath_audit.languages.native import graph, terms
 from livepath_audit.languages.native.graph import BY_NAME, Graph
 from livepath_audit.languages.native.syntax import field, part, text
 
@@ -38,6 +40,7 @@ class Program:
         self._method_parameters: dict[tuple[str, int, int], list[tuple[Type | None, bool]]] = {}
         self._initialisers: dict[Data, Node] = {}
         self._overwritten: dict[Scope, Node] = {}
+        self._callbacks: dict[Scope, Node] = {}
         self._any_constructor: dict[Scope, Node] = {}
 
     def settle(self) -> None:
@@ -115,6 +118,8 @@ class Program:
         variable.type = variable.type or self.names.declared_type(data.syntax, declarator, data.context)
         aliased = declarator.is_array or declarator.is_reference or data.context.scope.kind == "union"
         inferred = text(field(data.syntax, "type")) == "auto" and declarator.value is not None
+        if _is_named_text(data) and (content := unquote(text(declarator.value))) and "\\" not in content:
+            variable.term = terms.string(content)
         if (is_followed(variable.type) or inferred) and not aliased and variable.term is UNKNOWN:
             kind: SlotKind = "field" if data.is_field else "variable"
             if "volatile" not in specifiers(data.syntax):
@@ -197,6 +202,16 @@ class Program:
                 ):
                     self.graph.edge(node, self.overwritten(kind.record), node.line)
         return self._overwritten[record]
+
+    def callbacks(self, record: Scope) -> Node:
+        """Leads to the functions that an object's fields hold."""
+        if record not in self._callbacks:
+            node = self._callbacks[record] = self.graph.node(record.name, record.used.path, record.used.line)
+            for variable in (data.variable for each in record.lineage() for data in each.fields):
+                self.graph.edge(node, self.graph.contents(variable), node.line)
+                if variable.type and variable.type.record and variable.type.record.is_class:
+                    self.graph.edge(node, self.callbacks(variable.type.record), node.line)
+        return self._callbacks[record]
 
     def any_constructor(self, record: Scope) -> Node:
         """Reached when a template makes an object out of sight."""
@@ -303,6 +318,16 @@ class Program:
                 for given, taken in zip(function.parameters, override.parameters, strict=True):
                     if isinstance(taken.term, Slot):
                         self.graph.facts.stores.append(Store(taken.term, given.term, dispatch))
+
+
+def _is_named_text(data: Data) -> bool:
+    """Whether it is a constant that stands for a string, such as the name of an environment variable."""
+    value, words = data.declarator.value, specifiers(data.syntax)
+    if value is None or value.type != "string_literal" or (data.is_field and not data.is_static):
+        return False
+    is_pointer = data.declarator.pointers and not data.declarator.is_array
+    named_so = re.fullmatch(r"k[A-Z]\w*|[A-Z_0-9]+", text(data.declarator.name))
+    return "constexpr" in words or ("const" in words and bool(named_so or not is_pointer))
 
 
 def _is_operator(name: str) -> bool:

@@ -36,6 +36,12 @@ _QT = re.compile(
 )
 # The grammar knows neither `int Class::*member` nor `object->*member`.
 _MEMBER_POINTER = re.compile(r"\b(?:\w++(?:<[^<>;\n]{0,80}>)?::){1,6}\*")
+# `Type (name)(void) {`, which keeps a macro of that name from expanding.
+_SHIELDED_NAME = re.compile(r"(?<=\w )\((\w+)\)(?=\s*\([^()]{0,400}\)\s*\{)")
+# `f(a, b) int a; char *b; {`
+_OLD_STYLE = re.compile(
+    r"(?<=[\w \t])\(([\w\s,]{1,400}+)\)((?:\s*+\w[\w\s*,\[\]]{2,200}+;){1,40}+\s*+)(?=\{)"
+)
 _EMPTY_DEFAULT = re.compile(r"=(\s*)\{\s*\}(?=\s*[,)])")
 
 
@@ -47,12 +53,22 @@ def block_macro(name: str) -> tuple[str, list[str]]:
 def repair(code: str, types: Container[str], is_c: bool) -> tuple[str, list[tuple[int, str]]]:
     """The code with its rows unmoved, and the (row, code) of the arguments that had to be taken out."""
     code = _MEMBER_POINTER.sub("*", code) if "::*" in code else code
+    code = re.sub(r'\boperator *"0" *', 'operator""', code) if "operator" in code else code
     code = code.replace("->*", " % ").replace(".*", " % ")
+    code = _SHIELDED_NAME.sub(r" \1 ", code)
     if is_c:
-        code = _CPP_ONLY.sub(r"\g<0>_", code)
+        code = _OLD_STYLE.sub(_prototyped, _CPP_ONLY.sub(r"\g<0>_", code))
     elif "Q_OBJECT" in code or "emit " in code:
         code = re.sub(r"\b(?:signals|Q_SIGNALS)\s*:", "public:", _QT.sub("", code))
     return _Repair(_EMPTY_DEFAULT.sub(lambda found: "= __empty" + _breaks(found[0]), code), types).run()
+
+
+def _prototyped(found: re.Match[str]) -> str:
+    names = found[1].replace(",", " ").split()
+    declared = re.findall(r"[\s*,](\w+)\s*(?=[,;\[])", found[2].strip())
+    if not names or not set(names) <= set(declared):
+        return found[0]
+    return f"({', '.join(f'auto {name}' for name in names)}){_breaks(found[0])}"
 
 
 def _breaks(code: str) -> str:
@@ -112,6 +128,8 @@ class _Repair:
         after, second = following.groups() if following else ("", "")
         if _DECORATION.fullmatch(name):
             self.start = end if leading else self.start
+            if "cleanup" in use:
+                self.removed.append((start, use))
             kept = _KEPT_ATTRIBUTE.search(use) if leading else None
             return (f" [[{kept[0]}]]" if kept else "") + _breaks(use), end
         if context == "code":

@@ -12,10 +12,11 @@ from livepath_audit.languages.cpp.declarators import signature, specifiers, temp
 from livepath_audit.languages.cpp.expressions import Expressions
 from livepath_audit.languages.cpp.grammar import parse_arguments
 from livepath_audit.languages.cpp.model import Declarator, Scope, Type, Value
-from livepath_audit.languages.cpp.names import CALLABLE, element_of, family
+from livepath_audit.languages.cpp.names import CALLABLE, element_of, family, pointee
 from livepath_audit.languages.cpp.objects import class_of
 from livepath_audit.languages.cpp.program import is_followed
 from livepath_audit.languages.cpp.refusals import refuses
+from livepath_audit.languages.cpp.scopes import is_named_as_guard, is_scope_guard
 from livepath_audit.languages.cpp.source import readable
 from livepath_audit.languages.facts import OBJECT, UNKNOWN, Const, Place, Term
 from livepath_audit.languages.native import graph, terms
@@ -107,7 +108,7 @@ class Statements(Expressions):
             # A macro with a block, or a function that a syntax error has swallowed.
             for child in parts(syntax):
                 (self.statement if child.type == "compound_statement" else self.mention)(child)
-        elif kind not in _JUMPS and kind != "static_assert_declaration":
+        elif kind not in _JUMPS:
             self.value(syntax)
         return kind in _JUMPS or kind == "throw_statement"
 
@@ -366,12 +367,14 @@ class Statements(Expressions):
             self.overwrite(kind, syntax)
         self._keep(declarator, kind, value, words, syntax)
         record = class_of(kind)
-        owned = record and "static" not in words and not declarator.is_reference
         if (
-            record
-            and owned
-            and any(parts(each.body) for base in record.lineage() for each in base.destructors)
+            given
+            and family(kind) in ("handle", "optional")
+            and re.search(r"make_|new |in_place", text(given))
         ):
+            held = class_of(pointee(kind))
+            record = held if held and (family(kind) == "optional" or is_named_as_guard(held)) else None
+        if record and "static" not in words and not declarator.is_reference and is_scope_guard(record):
             self.guard("scope", syntax, self.quoted(syntax, text(syntax)))
 
     def _keep(

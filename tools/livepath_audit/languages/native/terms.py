@@ -59,7 +59,18 @@ def all_of(*terms: Term) -> Term:
 
 
 def any_of(*terms: Term) -> Term:
-    return _connect("or", [term for term in terms if term != FALSE]) or FALSE
+    # In `-d || --draft`, the two spell one setting.
+    has_long = any(_flag_tested(term).startswith("--") for term in terms)
+    kept = [term for term in terms if term != FALSE and not (has_long and len(_flag_tested(term)) == 2)]
+    return _connect("or", kept) or FALSE
+
+
+def _flag_tested(term: Term) -> str:
+    """The flag, if the term is true only when it is given. `strcmp` says so with a zero."""
+    absent = FALSE
+    if isinstance(term, Apply) and (term.operator, term.operands[1:]) in (("not", ()), ("==", (ZERO,))):
+        term, absent = term.operands[0], TRUE
+    return term.name if isinstance(term, Setting) and term.default == absent and term.name[0] == "-" else ""
 
 
 def _connect(operator: str, terms: list[Term]) -> Term | None:

@@ -30,6 +30,9 @@ class Body(Control):
         self.body, self.result, self.returns = function.syntax, function.result, function.returns
         self._bind_parameters(function, [each.term for each in function.parameters])
         self.use(function.returns, function.syntax)
+        for each in parts(function.syntax):
+            if each != function.body:
+                self.use_written(each)
         self._run(function)
 
     def _bind_parameters(self, function: Function, given: list[Term]) -> None:

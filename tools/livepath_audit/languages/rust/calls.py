@@ -41,6 +41,8 @@ class Calls(Library):
         holder = self.type_of(prefix) if prefix else None
         found = self.names.lookup(path, self.context) or self.names.members(holder, path[-1])
         if prefix and (trait := field(next(iter(parts(prefix)), None), "alias")):
+            named = segments(trait)[-1]
+            found = [each for each in found if not isinstance(each, Function) or _trait_of(each) == named]
             found = found or self.names.members(self.type_of(trait), path[-1])
         found = [each for each in found if isinstance(each, Function | Global | Record | Alias)]
         is_standard = path[0] in ("std", "core", "alloc") or (len(path) == 2 and path[0] in TRANSPARENT)
@@ -101,9 +103,11 @@ class Calls(Library):
         arguments = [each for each in parts(field(syntax, "arguments")) if each.type != "attribute_item"]
         inner = field(callee, "function") if callee and callee.type == "generic_function" else callee
         if callee and inner and inner.type == "field_expression":
-            for argument in parts(field(callee, "type_arguments")):
-                self.type_of(argument)
-            return self._method_call(syntax, inner, arguments)
+            written = [self.type_of(each) for each in parts(field(callee, "type_arguments"))]
+            result, name = self._method_call(syntax, inner, arguments), text(field(inner, "field"))
+            if written and result.type is None and name in ("parse", "collect"):
+                result.type = written[0] if name == "collect" else Type("Result", None, (written[0],))
+            return result
         if callee is None or callee.type not in PATHS or self.local(text(callee)):
             self.value(callee)
             for argument in arguments:
@@ -151,9 +155,8 @@ class Calls(Library):
         ):
             fitting = [each for each in functions if _fits(each, given)]
             functions = fitting or functions
-            doubt = doubt or (
-                _ONE_OF_SEVERAL if len({text(field(f.syntax, "parameters")) for f in functions}) > 1 else ""
-            )
+            if len({(_trait_of(f), text(field(f.syntax, "parameters"))) for f in functions}) > 1:
+                doubt = doubt or _ONE_OF_SEVERAL
         results: list[Term] = []
         for function in functions:
             # On a known type, a trait's own method is the default that the type left in force.
@@ -283,6 +286,10 @@ class Calls(Library):
             result = self.value(block) if block else None
             self.lists_guards = lists_guards
         return result
+
+
+def _trait_of(function: Function) -> str:
+    return function.owner.trait_name if isinstance(function.owner, Impl) else ""
 
 
 def _fits(function: Function, given: list[Value]) -> bool:

@@ -7,7 +7,7 @@ from livepath_audit.languages.native import terms
 from livepath_audit.languages.native.syntax import Syntax, field, is_misread, part, parts, text
 from livepath_audit.languages.rust.attributes import Attribute, Build, with_attributes
 from livepath_audit.languages.rust.calls import PANICS, Calls
-from livepath_audit.languages.rust.items import ITEMS
+from livepath_audit.languages.rust.items import ITEMS, segments
 from livepath_audit.languages.rust.model import Module, Type, Value
 from livepath_audit.languages.rust.names import SEQUENCES, element_of
 from livepath_audit.languages.rust.patterns import NEVER, of
@@ -16,6 +16,10 @@ _REFUSAL = re.compile(
     rf"(?:return\s+)?(?:\w+::)*(?:Err\s*\(|(?:{'|'.join(sorted(PANICS))})!|exit\s*\((?!0\))|abort\s*\(|FAILURE\b"
     r"|ExitCode::from\([1-9])"
 )
+_PASS_ON = frozenset(
+    {"try_expression", "await_expression", "unsafe_block", "block", "if_expression", "expression_statement"}
+)
+_MAKERS = frozenset({"new", "default", "then", "then_some"})
 _MOST_EARLIER_ARMS = 12
 
 
@@ -96,21 +100,9 @@ class Control(Calls):
         given, otherwise = field(syntax, "value"), field(syntax, "alternative")
         value = self.expression(given, kind)
         value.type = kind or (None if value.type == NEVER else value.type)
-        record = value.type.record if value.type else None
-        is_owned = given and given.type in (
-            "call_expression",
-            "struct_expression",
-            "try_expression",
-            "identifier",
-            "scoped_identifier",
-        )
-        if (
-            record
-            and is_owned
-            and not self.local(text(given))
-            and text(pattern) != "_"
-            and any(impl.trait_name == "Drop" for impl in record.impls)
-        ):
+        held = value.type.argument() if value.type and value.type.name == "Option" else value.type
+        drops = held and held.record and any(impl.trait_name == "Drop" for impl in held.record.impls)
+        if drops and text(pattern) != "_" and self._makes_value(given):
             self.guard("scope", syntax, text(syntax))
         if otherwise:
             with self.inside(self.place):
@@ -127,6 +119,24 @@ class Control(Calls):
         else:
             self.release(value, syntax)
         return of()
+
+    def _makes_value(self, syntax: Syntax | None) -> bool:
+        """Whether an expression gives a new value, and not a reference to one or one that is moved."""
+        if syntax is None or syntax.type == "struct_expression":
+            return syntax is not None
+        if syntax.type.endswith("identifier"):
+            return not self.local(text(syntax)) and text(syntax) != "None"
+        if syntax.type in _PASS_ON:
+            inner = field(syntax, "consequence") or next(reversed(parts(syntax)), None)
+            return self._makes_value(inner)
+        callee = field(syntax, "function") if syntax.type == "call_expression" else None
+        name = text(field(callee, "field")) or "".join(segments(callee)[-1:])
+        if name in ("unwrap", "expect", "ok", "map_err", "context"):
+            return self._makes_value(field(callee, "value"))
+        if name == "Some":
+            return self._makes_value(next(iter(parts(field(syntax, "arguments"))), None))
+        results = [text(field(f.syntax, "return_type")) for f in self.program.functions_named.get(name, ())]
+        return name[:1].isupper() or name in _MAKERS or any("&" not in each for each in results)
 
     def test(self, syntax: Syntax | None) -> Term:
         if syntax and syntax.type == "let_condition":

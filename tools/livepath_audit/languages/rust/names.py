@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from livepath_audit.languages.native.syntax import Syntax, field, parts, text
+from livepath_audit.languages.native.syntax import Syntax, descendants, field, parts, text
 from livepath_audit.languages.rust.items import segments
 from livepath_audit.languages.rust.model import (
     Alias,
@@ -193,6 +193,11 @@ class Names:
             if kind.startswith("generic_type") or kind.endswith("identifier")
             else None
         )
+
+    def records_named_in(self, syntax: Syntax | None, context: Context) -> list[Record]:
+        """Each type that is written anywhere in a type or signature, as `Name` is in `impl Into<Name>`."""
+        written = descendants(syntax, ("type_identifier", "scoped_type_identifier")) if syntax else ()
+        return [record for each in written for record in records_in(self.type_of(each, context))]
 
     def field_type(self, member: Field, holder: Type) -> Type | None:
         if not (holder.record and holder.record.parameters and holder.arguments):

@@ -73,7 +73,12 @@ class Patterns(Flow[Type], ABC):
         kind = self.names.type_of(syntax, self.context)
         if syntax:
             self.use(kind, syntax)
+            self.use_written(syntax)
         return kind
+
+    def use_written(self, syntax: Syntax) -> None:
+        for record in self.names.records_named_in(syntax, self.context):
+            self.reach(record.used, syntax)
 
     def use(self, kind: Type | None, at: Syntax) -> None:
         for record in records_in(kind):

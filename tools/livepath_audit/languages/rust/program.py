@@ -3,11 +3,12 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from itertools import product
 
 from livepath_audit.languages.facts import UNKNOWN, Node, Slot, Stage, Store
 from livepath_audit.languages.native import graph, terms
 from livepath_audit.languages.native.graph import BY_NAME, Graph
-from livepath_audit.languages.native.syntax import field, parts, text
+from livepath_audit.languages.native.syntax import field, part, parts, text
 from livepath_audit.languages.rust import derives
 from livepath_audit.languages.rust.builders import declared_options
 from livepath_audit.languages.rust.items import Collector, segments
@@ -23,6 +24,8 @@ from livepath_audit.languages.rust.model import (
     Variable,
 )
 from livepath_audit.languages.rust.names import Names, records_in
+
+_IMPLEMENTED = re.compile(r"\b(\w++)(?:<[^{};]{0,200}>)?\s+for\s")
 
 
 def is_followed(kind: Type | None) -> bool:
@@ -62,6 +65,9 @@ class Program:
                 self._fields[name].append(member.variable)
         for item in found.globals:
             self._follow(item.variable, self.names.type_of(field(item.syntax, "type"), item.context))
+            spelt = re.fullmatch(r'"([^"\\]*)"', text(field(item.syntax, "value")))
+            if spelt and not part(item.syntax, "mutable_specifier"):
+                item.variable.term = terms.string(spelt[1])
         for function in found.functions:
             self._type_function(function)
         self.functions += found.functions
@@ -162,6 +168,14 @@ class Program:
                 self._dispatch(impl, impl.trait)
             elif impl.trait_name:
                 self._foreign_trait(impl)
+        for trait in self._implemented_by_macros():
+            for function in functions_in(trait.members):
+                if function.body and function.dispatch:
+                    doubt = "an implementation that a macro writes may leave it in force"
+                    self.graph.edge(function.dispatch, function.entry, function.node.line, doubt)
+                    keys = product([function.name], (False, True), (False, True))
+                    for junction in filter(None, map(self._by_name.get, keys)):
+                        self.graph.edge(junction, self.graph.opaque(function), function.node.line, doubt)
         for (name, foreign, dotted), junction in self._by_name.items():
             for function in (each for each in self.functions_named[name] if each.receiver or not dotted):
                 if isinstance(owner := function.owner, Impl) and not (foreign and owner.record):
@@ -184,6 +198,13 @@ class Program:
                             junction, self.graph.opaque(function), function.node.line, BY_NAME, needs
                         )
 
+    def _implemented_by_macros(self) -> list[Record]:
+        bodies = [text(each) for definitions in self.collector.macros.values() for each in definitions]
+        bodies += (text(syntax) for syntax, _ in self.collector.strays)
+        names = {name for body in bodies for name in _IMPLEMENTED.findall(body)}
+        names.update(*map(derives.derives, self.records))
+        return [each for each in self.records if each.kind == "trait" and each.short_name in names]
+
     def _lifetime(self, record: Record) -> None:
         edge, line, derived = self.graph.edge, record.used.line, derives.derives(record)
         edge(record.built, record.used, line)
@@ -194,7 +215,8 @@ class Program:
             edge(record.used, record.built, line)
         for name, member in record.fields.items():
             variable = member.variable
-            for inner in records_in(variable.type):
+            written = self.names.records_named_in(member.syntax, record.context)
+            for inner in (*records_in(variable.type), *written):
                 edge(record.used, inner.used, variable.line)
             if "Default" in derived:
                 self.graph.store(

@@ -1,0 +1,1 @@
+"""The C++ and Rust verdicts, measured against compiler coverage."""
