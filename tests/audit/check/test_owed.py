@@ -24,6 +24,8 @@ def test_a_dead_guard_needs_an_open_row(shop):
         "**`trim` has only test callers.**",
         "`app.cache.trim` awaits eviction.",
         "Wire `trim()` in.",
+        "`app.cache:trim` waits.",
+        "**app/cache.py::trim** waits.",
         "The refusal at `app/cache.py:2`.",
         "[The refusal](../../app/cache.py#L2-L3) is dead.",
         "`cache.py:1` (`trim`) is test-only.",
@@ -55,6 +57,14 @@ def test_a_guard_on_a_dead_branch_of_a_live_function_stays_owed(shop):
     assert shop.json("owed")["findings"] == []
 
 
+def test_a_row_about_a_scope_covers_the_places_that_enter_it(shop):
+    scope = "class Pin:\n    def __enter__(self): pass\n    def __exit__(self, *error): pass\n"
+    shop.write({"app/cache.py": scope + "def trim(pages):\n    with Pin():\n        pass\n"})
+    assert rules(shop.json("owed")) == ["unreached-guard"]
+    shop.write({SPEC: owed_table(("`app/cache.py::Pin`", "test-only", "W2"))})
+    assert shop.json("owed")["findings"] == []
+
+
 def test_cpp_and_rust_guards_are_owed_the_same_way(repo):
     repo.write(
         {
@@ -70,7 +80,9 @@ def test_cpp_and_rust_guards_are_owed_the_same_way(repo):
     assert repo.write({SPEC: owed_table(*rows)}).json("owed")["findings"] == []
 
 
-@pytest.mark.parametrize("anchor", ["app/cache.py::gone", "lib/gone.py::trim", "app/cli.py::trim"])
+@pytest.mark.parametrize(
+    "anchor", ["app/cache.py::gone", "lib/gone.py::trim", "app/cli.py::trim", "Pool.gone", "app/gone.py"]
+)
 def test_an_anchor_that_resolves_to_no_definition(shop, anchor):
     shop.write({"app/cli.py": WIRED, SPEC: owed_table((f"`{anchor}`", "test-only", "W2"))})
     assert found(shop.json("owed")) == [("stale-anchor", SPEC, 4)]
@@ -201,6 +213,7 @@ def test_a_closed_tracker_from_issue_files(repo):
     [
         '[{"number": 41, "state": "CLOSED"}, {"number": 42, "state": "OPEN"}]',
         '{"iid": 41, "state": "closed"}\n{"iid": 42, "state": "opened"}\n',
+        'number,state\n41.0,closed\n4.2E+01,open\n"1,234",open\n',
         "41\tCLOSED\tTime it, then port it, and more\n42\tOPEN\tPort it\n",
         "\ufeffTitle;State;Number\r\nTime it;Closed;#41\r\n\r\nPort it;Open;42\r\n",
     ],
@@ -222,7 +235,8 @@ def test_an_exported_list_may_be_a_setting(repo):
     [
         ('[\n{"number": 41,}\n]', "x.txt:2"),
         ("number,state\n41,open\n42,ajar\n", "x.txt:3"),
-        ("hello", "x.txt:1"),
+        ("", "x.txt:1"),
+        ("number,state\n4.1,open", "x.txt:2"),
     ],
 )
 def test_a_malformed_list_is_named_with_its_line(repo, export, place):

@@ -59,7 +59,8 @@ def test_other_headings_hold_no_rows(repo, heading):
 
 
 def test_examples_in_fences_and_comments_are_not_rows(rows):
-    body = "- Real. #1\n\n```markdown\n## Owed\n- Example. #2\n```\n\n<!--\n- Hidden. #3\n-->"
+    body = "- Real. #1\n\n```markdown\n## Owed\n- Example. #2\n```\n\n"
+    body += "<!--\n- Hidden. #3\n-->\n\n### Notes\n\nProse. #4"
     assert column(rows(body), "issues") == [[1]]
 
 
@@ -149,6 +150,7 @@ OWNERS = {
     "Owning\n  row `KV-EVICT`.": "KV-EVICT",
     "It is owed by `SPEC-Qwen3-MTP` W4.": "SPEC-Qwen3-MTP",
     "Owned by stage W4.": "W4",
+    "Owning row for all of it: `KV-EVICT`.": "KV-EVICT",
     "W4 owns it.": "W4",
     "`KERNEL-DOT` owns it.": "KERNEL-DOT",
     "Owner: #12.": "#12",
@@ -180,6 +182,12 @@ STATES = {
     "~~Time it.~~ Done in #4.": "closed",
     "~~Time it.~~ `CLOSED` by W2.": "closed",
     "**O2. CLOSED.** It was not a fault, only noise.": "closed",
+    "**O3. RETIRED** \u2014 no longer needed, but kept for history.": "closed",
+    "~~Wire it.~~ **CLOSED**: the only caller landed in W2.": "closed",
+    "~~Wire it.~~ DELIVERED for good by W2, the only stage that could.": "closed",
+    "Time it. CLOSED by W2, but only on x86.": "ambiguous",
+    "Half of this is closed by W3.": "ambiguous",
+    "Time it; nothing here discharges that.": "ambiguous",
     "[x] Time it.": "closed",
     "[ ] Time it.": "open",
     "The pool holds ~~four~~ five pages, untested.": "open",
@@ -239,6 +247,7 @@ def test_a_spec_as_people_save_it(repo, saved):
     [
         ("| What | Owner |\n|---|---|\n| a | W1 |\n| b | W1 | c |", 6),
         ("| What | Owner |\n| a | W1 |", 3),
+        ("What | Owner | More\n---|---\na | W1", 3),
         ("- a. Owner: W1.\n\n```\nnever closed", 5),
     ],
 )

@@ -15,10 +15,9 @@ from livepath_audit.project.text import decode
 from livepath_audit.reach.model import VERDICTS, Finding, GuardEntry, SymbolEntry
 from livepath_audit.records.anchors import Anchor
 from livepath_audit.records.issues import Tracker, load_tracker
-from livepath_audit.records.naming import Code
+from livepath_audit.records.naming import DEAD, Code
 from livepath_audit.records.owed import OwedRow
 
-_DEAD = ("test-only", "unreached")
 _A_PIECE = re.compile(r"(?i)\b(?:branch(?:es)?|parameters?|arguments?|fields?|counters?|flags?)\b")
 _GATE = re.compile(r"(?i)\bgates?\b")
 _GOES_RED = re.compile(r"(?i)\b(?:go|goes|turns?|is) red\b")
@@ -146,31 +145,38 @@ class _Graph:
         self._context = context
 
     def findings(self, row: OwedRow) -> Iterator[Finding]:
-        if not row.verdict or not row.subjects:
-            return
-        named = [self._context.naming.code(subject, names_classes=True) for subject in row.subjects]
-        if not named[0].functions:
+        named = [self._context.naming.code(each, names_classes=True) for each in row.subjects if row.verdict]
+        if not (row.verdict and named and named[0].functions):
+            yield from self._vanished(row) if row.verdict_is_exact and row.state != "closed" else ()
             return
         # The row is about what it names first. What follows is often the caller that should exist.
         first = self._entries(named[0])
         best = min(first, key=lambda entry: (VERDICTS.index(entry.verdict), entry.certainty == "possible"))
         name, claimed = best.name, VERDICTS.index(row.verdict)
-        dead_guards = any(guard.verdict in _DEAD for guard in self._guards(named[0]))
+        dead_guards = any(guard.verdict in DEAD for guard in self._guards(named[0]))
         if row.state == "closed":
-            if (
-                best.verdict in _DEAD
-                and row.verdict in _DEAD
-                and not dead_guards
-                and self._is_unowed(named[0])
-            ):
+            if best.verdict in DEAD and row.verdict in DEAD and not dead_guards and self._is_unowed(named[0]):
                 yield _about(row, "owed-overclaim", f"this row is closed, but {name} is still {best.verdict}")
-        elif VERDICTS.index(best.verdict) > claimed and (row.verdict_is_exact or row.verdict not in _DEAD):
+        elif VERDICTS.index(best.verdict) > claimed and (row.verdict_is_exact or row.verdict not in DEAD):
             yield _about(row, "owed-overclaim", f"this row says {row.verdict}, but {name} is {best.verdict}")
-        elif best.verdict == row.verdict and row.verdict not in _DEAD and best.certainty == "possible":
+        elif best.verdict == row.verdict and row.verdict not in DEAD and best.certainty == "possible":
             message = f"this row says {row.verdict}, but {name} is only possibly reached"
             yield _about(row, "owed-overclaim", message)
         elif claimed and not _is_about_a_piece(row) and all(self._is_paid(each, claimed) for each in named):
             yield _about(row, "owed-paid", f"this is paid: {name} is {best.verdict} now; close the row")
+
+    def _vanished(self, row: OwedRow) -> Iterator[Finding]:
+        """A Verdict cell is about code, so even a bare name or a file beside it must exist."""
+        library, first = self._context.library, next(iter(row.subjects), None)
+        if (
+            isinstance(first, str)
+            and first.rpartition(".")[2].lstrip("~").lower() not in library.source_words
+        ):
+            yield finding("stale-anchor", row.path, row.line, f"`{first}` is in no source file", first)
+        for anchor in () if first else row.anchors:
+            is_source = language_of(anchor.file) and not anchor.is_link and anchor not in row.proposed
+            if is_source and not library.resolver.candidates(anchor):
+                yield stale(anchor, "does not exist")
 
     def _is_paid(self, code: Code, claimed: int) -> bool:
         entries: list[SymbolEntry | GuardEntry] = [*self._entries(code), *self._guards(code)]

@@ -23,6 +23,7 @@ _CITATION = re.compile(
     r"(?: ?@ ?(?P<pin>[0-9a-f]{7,40}))?"
 )
 _NAME = r"~?[^\W\d]\w*"
+_BARE_CITATION = re.compile(rf"(?<![^\s*~])(?=\w[^\s*~]{{0,300}}::){_FILE}(?:(?:::|\.){_NAME})+")
 _SYMBOL = re.compile(
     r"(?:(?:class|struct|def|fn|enum|trait) )?"
     rf"((?:{_NAME}(?:::|\.))*(?:operator ?(?:\(\)|[^\w\s(]+)|{_NAME}))"
@@ -91,6 +92,14 @@ def anchors_in(text: Text, source: str) -> list[Anchor]:
                 _with_neighbours(anchor, spans[max(0, index - 2) : index], spans[index + 1 : index + 5])
             )
     return found
+
+
+def with_backticks(text: Text) -> Text:
+    """The same text, with each `file::symbol` that was typed without backticks given them."""
+    parts = text.source.split("`")
+    parts[::2] = (_BARE_CITATION.sub(r"`\g<0>`", part) if "::" in part else part for part in parts[::2])
+    source = "`".join(parts)
+    return text if source == text.source else Text(source, text.line, text.definitions)
 
 
 def anchors_in_source(code: str, source: str) -> Iterator[Anchor]:

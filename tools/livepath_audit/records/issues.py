@@ -93,8 +93,10 @@ def load_tracker(library: Library, exports: tuple[Path, ...] = ()) -> Tracker:
     paths = library.matching("issues", patterns) if patterns else library.under(".agents/issues/")
     tracker = Tracker()
     for path in paths:
-        if is_markdown(path) and not path.lower().endswith("readme.md") and (text := library.read(path)):
-            _read_issue_file(path, text, tracker)
+        if is_markdown(path) and not path.lower().endswith("readme.md"):
+            text = library.read(path)
+            if path not in library.skipped:
+                _read_issue_file(path, text, tracker)
     lists = [
         (path, library.read(path))
         for path in paths
@@ -106,14 +108,25 @@ def load_tracker(library: Library, exports: tuple[Path, ...] = ()) -> Tracker:
         except OSError as error:
             raise UsageError(f"--issues {file}: {error.strerror}") from error
     for name, text in lists:
-        for where, number, state in (_json_rows if text.lstrip()[:1] in "[{" else _csv_rows)(name, text):
-            number, state = number.strip().removeprefix("#"), state.strip()
-            if not re.fullmatch(r"[0-9]{1,9}", number) or state.lower() not in _STATES:
+        for where, number, state in (_json_rows if text.lstrip()[:1] in ("[", "{") else _csv_rows)(
+            name, text
+        ):
+            issue, state = _issue_number(number), state.strip()
+            if issue is None or state.lower() not in _STATES:
                 raise UsageError(
                     f"{where}: expected an issue number and open or closed, not {number!r} and {state!r}"
                 )
-            tracker.add(Issue({f"#{int(number)}"}, _STATES[state.lower()], name))
+            tracker.add(Issue({f"#{issue}"}, _STATES[state.lower()], name))
     return tracker
+
+
+def _issue_number(written: str) -> int | None:
+    """A spreadsheet may save 1234 as 1,234, 1234.0 or 1.234E+03."""
+    written = written.strip().removeprefix("#")
+    if re.fullmatch(r"[1-9]\d{0,2}(?:[,\s]\d{3}){1,2}", written):
+        written = re.sub(r"\D", "", written)
+    is_number = re.fullmatch(r"\d{1,9}(?:\.\d{1,15})?(?:[eE]\+?0?\d)?", written)
+    return int(float(written)) if is_number and float(written).is_integer() else None
 
 
 def _read_issue_file(path: str, text: str, tracker: Tracker) -> None:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from livepath_audit.errors import SourceError, UsageError
+from livepath_audit.languages.registry import language_of
 from livepath_audit.project.tree import Project, glob_matcher
 from livepath_audit.records.anchors import Anchor, anchors_in
 from livepath_audit.records.markdown import Section, Table, TableRow, Text, parse_markdown
@@ -127,6 +128,12 @@ class Library:
         if "\0" in text:
             self.skipped[path] = "not text: it holds NUL bytes"
         return "" if path in self.skipped else text
+
+    @cached_property
+    def source_words(self) -> set[str]:
+        """Every word of every source file, in lower case. What is not among them surely does not exist."""
+        texts = map(self.read, filter(language_of, self.project.files))
+        return {word for text in texts for word in re.findall(r"\w+", text.lower())}
 
     def sections(self, path: str, if_it_has: str = "") -> list[Section]:
         """`if_it_has` is a regular expression that spares the parsing of files without a match."""

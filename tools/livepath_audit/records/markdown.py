@@ -12,9 +12,12 @@ from markdown_it.token import Token
 
 _PIECE = 50_000
 _PIPE = re.compile(r"(?<!\\)\|")
-_RULER = re.compile(r"\s*\|?[ \t:|-]*-[ \t:|-]*")
 _NUMBERING = re.compile(r"\W*(?:[A-Z]{0,2}\d[\d.]*[a-z]?\b\W*|(?:[A-Z]|[IVX]+)[.)] +)?")
 _STRIKE_TAG = re.compile(r"<(/?)(?:del|s|strike)>", re.IGNORECASE)
+
+
+def _is_ruler(line: str) -> bool:
+    return "-" in line and not line.strip(" \t:|-")
 
 
 def _backtick_with_breaks(state: StateInline, silent: bool) -> bool:
@@ -88,6 +91,12 @@ class Text:
     @cached_property
     def plain(self) -> str:
         return " ".join("".join(span.text for span in self.spans).split())
+
+    @property
+    def is_broken_table(self) -> bool:
+        """A table whose `|---|` line is missing, or does not fit its header, is parsed as a paragraph."""
+        second = self.source.partition("\n")[2].partition("\n")[0]
+        return self.source.startswith("|") or ("|" in second and _is_ruler(second))
 
     @property
     def is_empty(self) -> bool:
@@ -170,7 +179,7 @@ def _joined_tables(source: str) -> list[tuple[int, str]]:
     dropped: set[int] = set()
     following = [*(line for _, line in filled[2:]), ""]
     for (above, upper), (below, lower), after in zip(filled, filled[1:], following, strict=False):
-        starts_table = "|" in after and _RULER.fullmatch(after)
+        starts_table = "|" in after and _is_ruler(after)
         if upper.lstrip().startswith("|") and lower.lstrip().startswith("|") and not starts_table:
             dropped.update(range(above + 1, below))
     return [each for each in lines if each[0] not in dropped]

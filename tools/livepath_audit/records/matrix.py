@@ -59,14 +59,21 @@ def load_matrices(library: Library) -> Matrices:
     records = set(library.records)
     for path in named or library.records + library.prose:
         expected = bool(named) or (path in records and "matri" in path.lower())
-        for section in library.sections(path, r"\|\W*(?:\w+ )?(?:state|status)\W*(?:\||\n)"):
+        for section in library.sections(
+            path, r"\|[^\w|]*+(?:\w++ )?(?:state|status)\b|\b(?:state|status)[^\w|]*+\|"
+        ):
             for block in () if is_owed_section(section) else section.blocks:
                 if isinstance(block, Table) and (columns := _columns(block, expected)):
                     matrices.has_upstream_column |= any(map(is_upstream, block.header))
                     matrices.rows += _rows(path, block, columns, matrices.malformed)
-                elif isinstance(block, Text) and re.match(r"(?i)\|\W*id\W*\|.*\|\W*state\W*\|", block.source):
+                elif isinstance(block, Text) and block.is_broken_table and _has_matrix_header(block):
                     matrices.malformed.append(headless_table(path, block))
     return matrices
+
+
+def _has_matrix_header(paragraph: Text) -> bool:
+    titles = [cell.strip(" \t*_`").lower() for cell in paragraph.source.partition("\n")[0].split("|")]
+    return all(any(re.search(_COLUMNS[name], title) for title in titles) for name in ("id", "state"))
 
 
 def _columns(table: Table, expected: bool) -> dict[str, int]:

@@ -1,5 +1,6 @@
 """The functions and guards that owed rows name."""
 
+import re
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -12,6 +13,8 @@ from livepath_audit.records.anchors import Anchor
 from livepath_audit.records.library import Library
 from livepath_audit.records.outline import HEADERS, Definition
 from livepath_audit.records.owed import OwedRow, load_owed
+
+DEAD = ("test-only", "unreached")
 
 
 @dataclass(slots=True)
@@ -28,8 +31,22 @@ class Naming:
         self._analysis, self._resolver, self._rows = analysis, library.resolver, open_rows
 
     def covers(self, guard: GuardEntry) -> bool:
-        """Whether an open row names the guard's line, its function, or a class or function around it."""
-        return self.is_owed(guard.path, guard.line)
+        """Whether an open row names the guard's line, code around it, or the scope or check that it uses."""
+        used = re.findall(r"\w+", guard.text.partition("(")[0]) if guard.kind != "refusal" else []
+        return self.is_owed(guard.path, guard.line) or not self._dead_names.isdisjoint(used)
+
+    @cached_property
+    def _dead_names(self) -> set[str]:
+        """The last name of each class or function that a row rightly calls dead."""
+        subjects = (each for row in self._rows if row.verdict in DEAD for each in row.subjects)
+        return {
+            (subject if isinstance(subject, str) else subject.symbol).rpartition(".")[2]
+            for subject in subjects
+            if self._is_dead(self.code(subject, names_classes=True).functions)
+        }
+
+    def _is_dead(self, functions: list[Node]) -> bool:
+        return bool(functions) and min(map(self._analysis.stage, functions)) > Stage.OPT_IN
 
     def is_owed(self, path: str, line: int) -> bool:
         return any(first <= line <= last for first, last in self._owed_regions.get(path, ()))
@@ -77,7 +94,7 @@ class Naming:
             outer, found, inner = (_dotted(node.name) + ".").rpartition(f".{name}.")
             if found and (names_classes or not inner):
                 groups[f"{outer}{'' if inner else node.path}"].append(node)
-        dead = [nodes for nodes in groups.values() if min(map(self._analysis.stage, nodes)) > Stage.OPT_IN]
+        dead = [nodes for nodes in groups.values() if self._is_dead(nodes)]
         choices = list(groups.values()) if len(groups) == 1 else dead
         functions = choices[0] if len(choices) == 1 else []
         return Code(functions, [(node.path, node.line, node.end_line) for node in functions])
@@ -87,7 +104,7 @@ class Naming:
         regions = defaultdict(set)
         for row in self._rows:
             # A passing mention of a class excuses nothing: the row must say that it is not reached.
-            names_classes = row.verdict in ("test-only", "unreached")
+            names_classes = row.verdict in DEAD
             for subject in row.subjects:
                 for path, first, last in self.code(subject, names_classes).regions:
                     regions[path].add((first, last))

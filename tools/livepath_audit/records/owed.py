@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from livepath_audit.reach.model import Verdict
 from livepath_audit.records import wording
-from livepath_audit.records.anchors import Anchor, anchors_in, symbol_in
+from livepath_audit.records.anchors import Anchor, anchors_in, symbol_in, with_backticks
 from livepath_audit.records.issues import home_repositories, references, with_references
 from livepath_audit.records.library import ROW_ID, Library, Malformed, headless_table, ragged_row, row_of
 from livepath_audit.records.markdown import Item, Section, Table, TableRow, Text
@@ -17,6 +17,7 @@ _OWED_TITLE = re.compile(
     r"(?:\s*(?:$|[(,:.?/&\u2014-])| (?:after|and|at|before|by|for|from|in|on|to|here|items|work)\b)"
 )
 _CLOSED_TITLE = re.compile(r"(?:closed|discharged|delivered|retired|done|paid)\b")
+_REMARKS = re.compile(r"notes?|background|context|history")
 _NOTHING = re.compile(
     r"(?i)\W*(?:none|n/a|nothing)(?: (?:is )?(?:owed|open|yet|so far|at present))*\W*(?:$|[.:;\u2014]\s)"
 )
@@ -100,7 +101,7 @@ class _SpecReader:
 
     def read(self, sections: list[Section]) -> None:
         owners: dict[Section | None, str | None] = {}
-        chosen = list(filter(is_owed_section, sections))
+        chosen = [each for each in sections if is_owed_section(each) and not _REMARKS.fullmatch(each.title)]
         parents = {section.parent for section in chosen}
         for section in chosen:
             is_subsection = section.parent in owners
@@ -124,7 +125,7 @@ class _SpecReader:
         """A paragraph is an entry when no list or table follows it, or when it has a label such as `O3.`."""
         paragraphs = [block for block in section.blocks if isinstance(block, Text)]
         for paragraph in paragraphs:
-            if paragraph.source.startswith("|"):
+            if paragraph.is_broken_table:
                 self.owed.malformed.append(headless_table(self.path, paragraph))
         introduces = has_subsections or len(paragraphs) < len(section.blocks)
         if is_subsection and paragraphs and not introduces and not _CLOSED_TITLE.match(section.title):
@@ -137,7 +138,7 @@ class _SpecReader:
                 entries += (self._table_entry(block, row) for row in block.rows)
             elif isinstance(block, Item):
                 entries.append(_Entry(block.line, block.own, block.own + block.nested, block.nested))
-            elif block.source.startswith("|"):
+            elif block.is_broken_table:
                 continue
             elif not introduces or re.match(r"\W*[A-Z]{1,2}\d+[.:]", block.plain):
                 entries.append(_Entry(block.line, [block], [block]))
@@ -198,7 +199,7 @@ class _SpecReader:
         owner = self._owner(entry, words, preamble_owner, trackers)
         if owner and owner.startswith(("#", "ISSUE-")):
             trackers = list(dict.fromkeys([*(name for name, _ in references(owner)), *trackers]))
-        anchors = [anchor for text in texts for anchor in anchors_in(text, self.path)]
+        anchors = self._anchors(texts)
         what = self._words(entry.what)
         column = entry.verdict.plain if entry.verdict and not entry.verdict.is_empty else ""
         stated = wording.stated_verdict(column)
@@ -210,7 +211,7 @@ class _SpecReader:
             issues=list(dict.fromkeys(name for name, _ in references(words))),
             trackers=trackers,
             anchors=anchors,
-            proposed=[anchor for text in entry.conditions for anchor in anchors_in(text, self.path)],
+            proposed=self._anchors(entry.conditions),
             text=entry.separator.join(text.plain for text in texts),
             what=what,
             subjects=list(dict.fromkeys(self._subjects(entry.what))),
@@ -232,14 +233,17 @@ class _SpecReader:
             return None
         return preamble_owner or next(iter(trackers), None)
 
+    def _anchors(self, texts: list[Text]) -> list[Anchor]:
+        return [anchor for text in texts for anchor in anchors_in(with_backticks(text), self.path)]
+
     def _subjects(self, texts: list[Text]) -> Iterator[Anchor | str]:
-        for text in texts:
+        for text in map(with_backticks, texts):
             anchors = [each for each in anchors_in(text, self.path) if not each.is_file]
             attached = {anchor.symbol for anchor in anchors}
             by_text = {anchor.text: anchor for anchor in anchors}
             for span in text.spans:
                 if span.kind == "code" and not span.struck and not re.fullmatch(rf"{ROW_ID}|W\d+", span.text):
-                    name = symbol_in(span.text)
+                    name = symbol_in(re.sub(r"(?<=\w):(?=\w)", ".", span.text))  # As in pkg.mod:func.
                     if span.text in by_text:
                         yield by_text.pop(span.text)
                     elif (

@@ -25,16 +25,18 @@ _HEDGE_BEFORE = re.compile(
     r"|mostly|nearly|almost|only|nothing|none|than|fail|fails|failed)|n['\u2019]t)\b|#\d+\)?\s+(?:is|was|are|were)\s*$"
 )
 _HEDGE_AFTER = re.compile(
-    r"(?i)\s*\?|\W*(?:in part|part(?:ly|ially)|half|only|when|once|if|for\b)|[^.]*\b(?:but|except|only)\b"
+    r"(?i)\s*\?|\W*(?:in part|part(?:ly|ially)|half|only|when|once|if|for(?! good))\b"
+    r"|[^.:\u2014]*\b(?:but|except|(?<!the )(?<!its )only)\b"
 )
 _STILL_OPEN = re.compile(
     r"(?i)\b(?:re-?opened|(?:still|remains?|stays?) (?:open|owed)"
     r"|the (?:rest|other half|remainder) (?:is|remains))\b"
 )
 _FALSE_CLOSURE = re.compile(
-    r"(?i)(?:\b(?:not|cannot|fail(?:s|ed|ing)? to|without)|n['\u2019]t) (?:\w+ ){0,2}discharg"
+    r"(?i)(?:\b(?:not|nothing|cannot|fail(?:s|ed|ing)? to|without)|n['\u2019]t) (?:\w+ ){0,2}discharg"
     r"|\b(?:clos|discharg)(?:e|es|ed|ing) (?:only )?(?:one |the \w+ )?(?:half|part)\b"
-    r"|\b(?:half|partly|partially) (?:closed|discharged|delivered|retired)\b|\b(?-i:DISCHARGES?|CLOSES?)\b"
+    r"|\b(?:half|part) (?:\w+ ){0,3}(?:is|was) (?:now )?(?:closed|discharged|delivered|retired)\b"
+    r"|\b(?:half|partly|partially)[ -](?:closed|discharged|delivered|retired)\b|\b(?-i:DISCHARGES?|CLOSES?)\b"
 )
 _CLAUSE_END = re.compile(rf"[.;:\u2014](?:\s|$)|[{EDGE}{STRUCK}]")
 
@@ -80,7 +82,7 @@ _OWNER_PHRASES = [
     re.compile(phrase, re.IGNORECASE)
     for phrase in (
         rf"\b(?:owner|owners|owning (?:row|stage|wave|issue)(?: id)?)\b"
-        rf"(?: is| are)?[\s:=]*{_KIND}{_WHO}",
+        rf"(?: is| are| (?:for|of) [\w ]{{1,30}}(?::| is))?[\s:=]*{_KIND}{_WHO}",
         rf"(?<!not )\b(?:owned by|owed by|owed to|owed under|belongs? to|assigned to) {_KIND}{_WHO}",
         rf"(?<![\w-]){_WHO}\)?(?: {_STAGE})?(?:, which)? (?:owns|owes)\b",
         r"(?<!not )\b(?P<who>owned here)\b",

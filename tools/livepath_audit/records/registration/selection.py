@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterator
 from functools import cached_property
 
 from livepath_audit.errors import SourceError
-from livepath_audit.languages.registry import language_of
 from livepath_audit.records.library import Library
 from livepath_audit.records.registration.cargo import CargoSuite
 from livepath_audit.records.registration.cmake import CMakeSuite
@@ -131,8 +130,7 @@ class Suites:
 
     @cached_property
     def _source_words(self) -> str:
-        texts = map(self._library.read, filter(language_of, self._library.project.files))
-        return " ".join({word for text in texts for word in re.findall(r"\w+", text.lower())})
+        return " ".join(self._library.source_words)
 
     def _ctest(self, arguments: Words) -> str:
         flags = {"--tests-regex": "-R", "--label-regex": "-L", "--exclude-regex": "-E"}
