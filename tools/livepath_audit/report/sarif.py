@@ -51,7 +51,8 @@ def render_sarif(
             "ruleIndex": rules.index(finding.rule),
             "level": "error" if finding.fails else "warning",
             "message": _message(finding.message),
-            "locations": [_location(prefix, finding.path, finding.line)] if finding.path else [],
+            # Code scanning refuses a whole upload in which one result has no location.
+            "locations": [_location(prefix, finding.path or ".", finding.line)],
             "partialFingerprints": {
                 "audit/v1": f"{hashlib.sha256(identity.encode()).hexdigest()[:32]}:{repeats[identity]}"
             },
