@@ -162,6 +162,15 @@ def test_a_shallow_clone_that_lacks_the_base_says_so(shop, has_tip):
     assert "fetch-depth: 0" in result.stderr
 
 
+def test_since_goes_on_when_a_partial_clone_lacks_a_file(shop):
+    shop.commit("Start", {"data.bin": "old"})
+    blob = shop.git("rev-parse", "HEAD:data.bin")
+    (shop.root / "data.bin").unlink()
+    shop.commit("Replace", {"other.bin": "new"})
+    (shop.root / ".git/objects" / blob[:2] / blob[2:]).unlink()
+    assert shop.run("check", "--since", "HEAD~").exit_code == 0
+
+
 def test_since_needs_a_checkout_and_a_revision(shop):
     outside = shop.run("check", "--since", "main")
     shop.commit("Start")

@@ -46,6 +46,12 @@ MESSAGES = {
 }
 
 
+def only_alert(checkout, base):
+    result = checkout.run("check", "--only", "commits", "--since", base, "--format", "sarif")
+    (alert,) = json.loads(result.stdout)["runs"][0]["results"]
+    return alert
+
+
 def test_each_commit_of_the_range_is_judged(checkout):
     base = checkout.commit("Not in the range.", {SETTINGS: STRICT})
     causes = {checkout.commit(message)[:12]: cause for message, cause in MESSAGES.items()}
@@ -75,6 +81,8 @@ def test_with_no_settings_only_contradictions_are_findings_and_it_says_so(checko
     checkout.commit("Trim\n\nAI-Assisted: true")
     report = check(checkout, "commits", "--since", base)
     assert rules(report) == ["commit-trailer"]
+    alert = only_alert(checkout, base)
+    assert alert["locations"][0]["physicalLocation"]["artifactLocation"]["uri"] == "."
     assert "no rule is set" in part(report, "commits")["notes"][0]
 
 
@@ -89,9 +97,7 @@ def test_a_commit_finding_has_a_place_in_sarif(checkout):
     """Code scanning refuses a whole upload in which one result has no location."""
     base = checkout.commit("Start", {SETTINGS: 'library = true\ncommit-rules = ["no-final-period"]'})
     checkout.commit("Trim.")
-    result = checkout.run("check", "--only", "commits", "--since", base, "--format", "sarif")
-    (alert,) = json.loads(result.stdout)["runs"][0]["results"]
-    place = alert["locations"][0]["physicalLocation"]
+    place = only_alert(checkout, base)["locations"][0]["physicalLocation"]
     assert (place["artifactLocation"]["uri"], place["region"]["startLine"]) == (SETTINGS, 2)
 
 

@@ -87,9 +87,9 @@ class Repository:
         return {path: details.split()[2] for details, _, path in rows if details.startswith("100")}
 
     def renames(self, old: str, *new: str) -> dict[str, str]:
-        """New paths by old path, up to a commit or to the working tree."""
+        """New paths by old path, up to a commit or to the working tree. A partial clone may know of none."""
         listing = ("-r", "-z", "--relative", "--name-status", "-M", "--diff-filter=R")
-        fields = self.run("diff-tree" if new else "diff-index", *listing, old, *new).split("\0")
+        fields = (self.ask("diff-tree" if new else "diff-index", *listing, old, *new) or "").split("\0")
         return dict(zip(fields[1::3], fields[2::3], strict=False))
 
     def read(self, commit: str, path: str) -> bytes | None:
