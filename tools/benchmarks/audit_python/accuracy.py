@@ -53,6 +53,7 @@ def _trace(environment: Path, commands: list[str], scratch: Path) -> set[tuple[s
             Path(folder, name).write_text(text)
         output = scratch / "trace.json"
         variables = {"PATH": f"{environment}/bin:{os.defpath}", "HOME": folder, "LANG": "C.UTF-8"}
+        variables["VIRTUALENV_NO_PERIODIC_UPDATE"] = "1"  # tox would look for newer wheels online.
         command = (*AUDIT, "trace", "-o", str(output), "--", "sh", "-c", "; ".join([*commands, "true"]))
         subprocess.run(
             command, cwd=folder, env=variables, stdin=subprocess.DEVNULL, capture_output=True, check=True

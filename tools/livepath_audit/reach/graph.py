@@ -20,9 +20,14 @@ class GraphEdge:
 
 
 def call_graph(facts: Facts, imports: bool) -> list[GraphEdge]:
+    called = {edge.target for edge in facts.edges if owner(edge.source).kind not in _UNSEEN}
     onward: dict[Node, list[Edge]] = defaultdict(list)
     for edge in facts.edges:
-        if (source := owner(edge.source)).kind in _UNSEEN:
+        source = owner(edge.source)
+        # That whoever builds an object may cause a call adds nothing where the calls themselves are known.
+        if source.kind == "junction" or (
+            source.kind == "type" and not (edge.doubt and edge.target in called)
+        ):
             onward[source].append(edge)
     doubtful: dict[tuple[str, int, str, str], bool] = {}
     for edge in facts.edges:

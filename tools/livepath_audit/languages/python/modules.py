@@ -149,6 +149,16 @@ class Modules:
         best = max(filter(eligible, candidates), key=closeness, default=None)
         return best or (sibling if runs_alone and sibling is not importer else None)
 
+    @cached_property
+    def imported(self) -> set[Module | None]:
+        """The modules that production code names in an import statement."""
+        return {
+            self.find(module, level, name)[0]
+            for module in self.by_path.values()
+            if module.unit and module.role is Role.PRODUCTION
+            for level, name in module.unit.imports
+        }
+
     def star_sources(self, module: Module) -> list[Module | None]:
         """The modules behind `from x import *`. None stands for one outside the tree."""
         assert module.unit is not None

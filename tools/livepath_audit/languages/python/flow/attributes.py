@@ -238,6 +238,10 @@ class Attributes:
                 return self.program.calls.call(self.load(receiver, name, site), site)
             return self.program.calls.call(self._of_class(cls.mro[1].object, name, site), site)
         site.targets[receiver] = self.flow.stage
+        if cls.is_metaclass and name == "__call__" and not site.frame.code.name.endswith(".__call__"):
+            guess = site.derive(*site.args, keywords=site.keywords)
+            guess.doubt = "built by its metaclass"
+            return self.program.calls.call(cls.descendants, guess)
         if cls.is_metaclass and name != "__setattr__":
             return UNKNOWN if name == "__call__" else cls.descendants
         if name == "__new__":

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Collection
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -119,7 +120,22 @@ class Calls:
         else:
             frame.callers.append((site, shift, self.flow.stage))
             self._bind(frame, args, site)
+            self.use_defaults(frame, len(args), [name for name, _ in site.keywords])
+            # A function that only hands an argument back gives each caller its own.
+            returned = {register for register, _ in closure.code.returns}
+            if len(returned) == 1 and closure.code.yields is None and not closure.code.result:
+                (position,) = returned
+                if shift <= position < min(len(args), self.program.signature(closure.code)[1]):
+                    return args[position]
         return frame.result
+
+    def use_defaults(self, frame: Frame, positional: int = 0, named: Collection[str] = ()) -> None:
+        """The defaults of the parameters that a call leaves out."""
+        for position, param in enumerate(frame.code.params):
+            given = param.name in named or (position < positional and param.kind == "positional")
+            if param.default is not None and not given and position not in frame.defaults_used:
+                frame.defaults_used += (position,)
+                self.flow.into(frame.enclosing(1).held[param.default], frame.params[position])
 
     def _frame_for(self, closure: Closure, site: Site) -> Frame:
         code, caller = closure.code, site.frame

@@ -159,6 +159,7 @@ class Escapes:
         code = frame.code
         for cell in () if frame.outlined else frame.params:
             self.flow.into(UNKNOWN, cell)
+        self.program.calls.use_defaults(frame)
         for rest in frame.rest.values():
             self.program.containers.put(rest, self.program.containers.ANY_KEY, UNKNOWN)
         if code.owner and not code.takes_self and code.params and "staticmethod" not in code.decorators:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 from livepath_audit.languages.facts import Guard
@@ -32,6 +33,10 @@ _DUNDERS = {
     **{"+": "add", "-": "sub", "*": "mul", "@": "matmul", "/": "truediv", "//": "floordiv", "%": "mod"},
     **{"**": "pow", "<<": "lshift", ">>": "rshift", "|": "or", "^": "xor", "&": "and"},
 }
+_COMPARISONS = {
+    **{"in": ("__contains__",), "==": ("__eq__",), "!=": ("__ne__", "__eq__")},
+    **{"<": ("__lt__",), "<=": ("__le__",), ">": ("__gt__",), ">=": ("__ge__",)},
+}
 
 
 class Interpreter:
@@ -54,7 +59,7 @@ class Interpreter:
             ir.CHOOSE: lambda frame, op: self.flow.union(*(frame.held[r] for r in op[4][op[3] == "if" :])),
             ir.TEST: self._test,
             ir.OPERATE: self._operate,
-            ir.FORMAT: lambda frame, op: DATA,
+            ir.FORMAT: self._format,
             ir.FUNCTION: lambda frame, op: Function(program.new_closure(op[3], frame, op[2])),
             ir.CLASS: self._class,
             ir.DECORATE: self._decorate,
@@ -113,8 +118,6 @@ class Interpreter:
         if position == 0 and code.takes_self and code.owner:
             cls = self.program.classes.all[code.owner]
             return cls.descendants if cls.is_metaclass else cls.cone
-        if param.default is not None and frame.outer is not None:
-            self.flow.into(frame.outer.held[param.default], cell)
         if is_data(param.annotation):
             self.flow.leak(cell)
             return DATA
@@ -196,12 +199,26 @@ class Interpreter:
         return self.flow.map(source, lambda value: self.containers.item(value, op[4], site, is_slice), WIDE)
 
     def _test(self, frame: Frame, op: Op) -> Held:
-        if op[3] == "in" and "__contains__" in self.program.member_names:
-            item, site, special = frame.held[op[4][0]], _site(frame, op), self.calls.special
-            self.flow.each_of(
-                frame.held[op[4][1]], Instance, lambda each: special(each, "__contains__", site, item)
-            )
+        operands = [frame.held[each] for each in (reversed(op[4]) if op[3] == "in" else op[4])]
+        self._dunders(_COMPARISONS.get(op[3], ()), operands, frame, op)
         return DATA
+
+    def _format(self, frame: Frame, op: Op) -> Held:
+        for part in op[3]:
+            if not isinstance(part, str):
+                self._dunders(("__str__",), [frame.held[part]], frame, op)
+        return DATA
+
+    def _dunders(self, names: tuple[str, ...], operands: list[Held], frame: Frame, op: Op) -> None:
+        subject, *others = operands
+        if type(subject) is Cell or type(subject) is Instance:
+            for name in filter(self.program.member_names.__contains__, names):
+                call = partial(self._dunder, name, _site(frame, op), others)
+                self.flow.each_of(subject, Instance, call)
+
+    def _dunder(self, name: str, site: Site, others: list[Held], subject: Instance) -> None:
+        if subject.cls.definer(name) or (name == "__contains__" and not subject.exact):
+            self.calls.special(subject, name, site, *others)
 
     def _operate(self, frame: Frame, op: Op) -> Held:
         operator, operands = op[3], [frame.held[each] for each in op[4]]

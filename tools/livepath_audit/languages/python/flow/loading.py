@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from livepath_audit.errors import SourceError
 from livepath_audit.languages.python import ir
-from livepath_audit.languages.python.flow.cells import UNKNOWN, WIDE, Cell, Held
+from livepath_audit.languages.python.flow.cells import UNKNOWN, WIDE, Cell, Held, Value
 from livepath_audit.languages.python.flow.patterns import matcher, package_of, patterns
 from livepath_audit.languages.python.flow.values import Frame, ModuleObject, Site
 from livepath_audit.languages.python.modules import MANIFESTS, Module
@@ -53,6 +53,8 @@ class Loading:
             return self._load_file
         if dotted.endswith(_LOADS_NAMES):
             return self._load_configured
+        if dotted.startswith("sys.meta_path."):
+            return self._add_finder
         if dotted == "sys.modules.get":
             return lambda site: (
                 self.imported(site, site.call.arguments[0]) if site.call and site.args else UNKNOWN
@@ -67,14 +69,12 @@ class Loading:
         """Whether a file calls something that, by its name, gives it modules."""
         if module not in self._loaders and module.unit:
             bodies = (module.unit.body, *(code for code, _ in module.unit.functions))
-            names = {
-                self.program.name_of_callee(code, op)
-                for code in bodies
-                for op in code.ops
-                if op[0] == ir.CALL
-            }
-            self._loaders[module] = any(map(_LOADER.search, names))
+            self._loaders[module] = any(map(self.calls_loader, bodies))
         return self._loaders[module]
+
+    def calls_loader(self, code: ir.Code) -> bool:
+        names = [self.program.name_of_callee(code, op) for op in code.ops if op[0] == ir.CALL]
+        return any(map(_LOADER.search, [*names, *(param.name for param in code.params)]))
 
     def imported(self, site: Site, register: int, package: list[str] | None = None) -> Held:
         """The modules that a computed name can mean."""
@@ -106,6 +106,14 @@ class Loading:
                 self.by_name.add(loaded := self.program.imports.load(module, guess))
                 self.flow.into(self.program.remember((loaded, _COMPUTED), partial(_guessed, loaded)), result)
 
+    def _add_finder(self, site: Site) -> Held:
+        def install(finder: Value) -> None:
+            call = site.derive(UNKNOWN, UNKNOWN, UNKNOWN)
+            self.flow.leak(self.program.attributes.call(finder, "find_spec", call))
+
+        self.flow.each(site.args[-1] if site.args else None, install)
+        return self.program.externals.leave(site, trusted=True)
+
     def _load_configured(self, site: Site) -> Held:
         """A name that could be anything may come from a data file of the tree."""
         if self.program.first_time("configured"):
@@ -129,7 +137,19 @@ class Loading:
         texts = {text.lstrip(".") for code in bodies for text in code.strings}
         lists = any(op[0] == ir.CALL and op[6] in _LISTS_FILES for op in site.frame.code.ops)
         nearby = [each for each in (package.walk() if package else ()) if each.unit and each is not module]
-        named = [m for m in nearby if lists or m.name.rpartition(".")[2] in texts]
+        # A module that is imported in the usual way too needs more than a namesake: a place in a table.
+        tabled = {
+            str(code.ops[each][3]).lstrip(".")
+            for code in bodies
+            for op in code.ops
+            if op[0] == ir.BUILD
+            for each in op[5]
+            if code.ops[each][0] == ir.CONST
+        }
+        imported = self.modules.imported
+        named = [
+            m for m in nearby if lists or m.name.rpartition(".")[2] in (tabled if m in imported else texts)
+        ]
         return named + [self._importable[text] for text in sorted(texts) if text in self._importable]
 
     def _import(self, site: Site, dotted: str) -> Held:
@@ -165,7 +185,7 @@ class Loading:
         else:
             for_source = any(op[0] == ir.CONST and str(op[3]).endswith(".py") for op in frame.code.ops)
             lists = bool(called & _LISTS_MODULES or (called & _LISTS_FILES and for_source))
-        package = module if module.is_package else module.parent
+        package = module if module.is_package or module.unit is None else module.parent
         if lists and package:
             site = Site(frame, 0, frame.code.line)
             below = (
@@ -177,6 +197,7 @@ class Loading:
 
     def _load_file(self, site: Site) -> Held:
         names = {text.rpartition("/")[2] for text in site.frame.code.strings if text.endswith(".py")}
+        names.discard("__init__.py")
         for path, module in self.modules.by_path.items() if names else ():
             if path.rpartition("/")[2] in names:
                 self._load_and_show(module, site, _NAMED)
@@ -191,10 +212,19 @@ class Loading:
         self.program.reflection.on_module_escape(loaded)
         return loaded
 
+    def _run_file(self, name: str, frame: Frame) -> None:
+        """A script of the tree that is named where `sys.executable` is used may be run in a child process."""
+        if any(op[0] == ir.ATTR and op[4] == "executable" for op in frame.code.ops):
+            for path, module in self.modules.by_path.items():
+                if f"/{path}".endswith(f"/{name}") and module.role is frame.module.role:
+                    self._run_as_main(ModuleObject(module), Site(frame, 0, frame.code.line, doubt=_NAMED))
+
     def mention(self, text: str, frame: Frame) -> None:
         """A literal such as `"app.plugins.Loader"` or `"app.main:app"` may be loaded by anyone."""
         if frame.module.role is Role.TEST:  # There it is what `mock.patch` replaces.
             return
+        if text.endswith(".py"):
+            self._run_file(text, frame)
         dotted = text.replace(":", ".")
         level = len(dotted) - len(dotted.lstrip("."))
         module, rest = self.modules.find(frame.module, level, dotted[level:])
@@ -204,7 +234,10 @@ class Loading:
             return
         site = Site(frame, 0, frame.code.line, doubt=_NAMED)
         if not rest:
-            self._load_and_show(module, site, _NAMED)
+            if any(op[0] == ir.CONST and op[3] == "-m" for op in frame.code.ops):
+                self._run_as_main(self.program.imports.load(module), site)
+            else:
+                self._load_and_show(module, site, _NAMED)
         elif self.program.imports.defines(module, rest[0]):
             found: Held = self.program.imports.load(module, site)
             for name in rest:

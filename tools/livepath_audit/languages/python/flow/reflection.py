@@ -243,7 +243,9 @@ class Reflection:
     def members_of(self, holder: Value, site: Site) -> Held:
         """`vars(module)`, `globals()` or `Class.__dict__`, as a dict."""
         if not isinstance(holder, Instance | ClassObject | ModuleObject):
-            if holder is UNKNOWN:
+            # `vars` of an unknown object is nearly always that of an instance or class.
+            is_vars = self.program.callee_name(site) != "getmembers"
+            if holder is UNKNOWN and (not is_vars or self.program.loading.calls_loader(site.frame.code)):
                 self._list_escaped_modules(site, "dir")
             return self.fields_of(holder)
         containers, members = self.program.containers, Container("dict", foreign=True)

@@ -30,6 +30,7 @@ class Frame:
     depth: int = 0
     held: list[Held] = field(default_factory=list)
     params: list[Cell] = field(default_factory=list)
+    defaults_used: tuple[int, ...] = ()
     result: Held = None
     # The `*args` and `**kwargs` that calls fill.
     rest: dict[str, Container] = field(default_factory=dict)

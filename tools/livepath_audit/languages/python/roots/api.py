@@ -44,11 +44,6 @@ def public_modules(modules: Modules) -> list[Module]:
     Where a package's `__init__` gathers an API, the modules that the package imports for itself are its
     internals, unless they are exported or have an `__all__`. Otherwise a leading underscore decides.
     """
-    production = [each for each in modules.by_path.values() if each.role is Role.PRODUCTION]
-    imported: set[Module | None] = set()
-    for module in production:
-        assert module.unit is not None
-        imported.update(modules.find(module, level, name)[0] for level, name in module.unit.imports)
     gathers: dict[Module | None, bool] = {None: False}
     exported: set[object] = set()
     found = []
@@ -66,7 +61,7 @@ def public_modules(modules: Modules) -> list[Module]:
         if module.unit is None or module.role is not Role.PRODUCTION:
             continue
         hidden = any(part[:1] == "_" or not part.isidentifier() for part in module.name.split("."))
-        is_internal = gathers[module.parent] and module in imported and not has_list
+        is_internal = gathers[module.parent] and module in modules.imported and not has_list
         if module in exported or not (hidden or is_internal):
             found.append(module)
             exported.update(meaning for meaning in meanings if isinstance(meaning, Module))

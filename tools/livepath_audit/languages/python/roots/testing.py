@@ -75,6 +75,7 @@ class _Runner:
         if not program.first_time((code, "run by the test runner")):
             return frame
         frame.opened = program.flow.stage
+        program.calls.use_defaults(frame)
         if code.owner:
             cls = program.classes.all[code.owner]
             program.escapes.build_from_outside(cls, frame.node, code.line, "", "test")
