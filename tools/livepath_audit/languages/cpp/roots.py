@@ -192,7 +192,7 @@ class Roots:
             self.graph.store(
                 variable, Setting(variable.name, variable.term) if defaulted else UNKNOWN, record.used
             )
-            self.graph.edge(record.used, self.graph.contents(variable), variable.line)
+            self.graph.expose(variable, record.used)
             if variable.type and variable.type.record and not variable.type.pointers:
                 self._offer_class(variable.type.record, anchor)
 

@@ -142,6 +142,11 @@ class Graph:
         self._shared.append(variable)
         return variable
 
+    def expose(self, variable: Variable[Any], place: Place) -> None:
+        """Code outside the tree may read a shared variable, once the place is reached."""
+        if variable.reads is not None:
+            variable.reads.append((place, variable.line))
+
     def one_of(self, variables: list[Variable[T]]) -> tuple[Variable[T], ...]:
         """Namesakes, any of which an access may mean. Many get one stand-in, so that cost stays linear."""
         if len(variables) <= _MOST_NAMESAKES:

@@ -19,6 +19,8 @@ from livepath_audit.languages.rust.patterns import BOOL, NEVER, common_type, lit
 from livepath_audit.languages.rust.program import Program
 
 _COMPARISONS = frozenset({"==", "!=", "<", "<=", ">", ">="})
+# Unsafe ways to get a value without a constructor.
+_CONJURES = re.compile(r"\b(?:transmute\w*|zeroed|assume_init\w*|from_raw\w*|as\s+\*|cast::)")
 _LONGEST_INLINED = 1500
 _MOST_INLINED = 3
 
@@ -33,6 +35,9 @@ class Body(Control):
         for each in parts(function.syntax):
             if each != function.body:
                 self.use_written(each)
+        if _CONJURES.search(self.code):
+            for record in dict.fromkeys(self.names.records_named_in(function.syntax, self.context)):
+                self.touch([record] if record.kind != "trait" else [], function.syntax, "")
         self._run(function)
 
     def _bind_parameters(self, function: Function, given: list[Term]) -> None:

@@ -24,6 +24,7 @@ _CHECKING_BODY = re.compile(r"(?s)\bif\b.{0,400}?(?:return\s+Err|panic!|bail!)|\
 _FORMATS = re.compile(
     r"e?print(?:ln)?|format(?:_args)?|write(?:ln)?|anyhow|dbg|trace|debug|info|warn|error|vec"
 )
+_STANDARD = ("std", "core", "alloc")
 _ONE_OF_SEVERAL = "one of several implementations that fit"
 
 
@@ -45,19 +46,17 @@ class Calls(Library):
             found = [each for each in found if not isinstance(each, Function) or _trait_of(each) == named]
             found = found or self.names.members(self.type_of(trait), path[-1])
         found = [each for each in found if isinstance(each, Function | Global | Record | Alias)]
-        is_standard = path[0] in ("std", "core", "alloc") or (len(path) == 2 and path[0] in TRANSPARENT)
+        is_standard = path[0] in _STANDARD or (len(path) == 2 and path[0] in TRANSPARENT)
         if found or is_standard or path[-1] in ("Some", "None", "Ok", "Err"):
             return found, ""
-        if prefix and (holder is None or holder.record or holder.name[0] in "?<" or holder.name[0].isupper()):
-            foreign = bool(holder and (holder.record or holder.name[0] != "?")) and path[0] not in (
-                "crate",
-                "super",
-            )
-            if methods := self.program.methods_named(
-                path[-1], foreign and not self.program.records_named.get(path[-2])
-            ):
-                self.reach(methods, syntax)
         imported = self.context.module.imports.get(path[0], [(path[0] if prefix else "self",)])[0]
+        if prefix and (holder is None or holder.record or holder.name[0] in "?<" or holder.name[0].isupper()):
+            is_typed = (
+                holder and (holder.record or holder.name[0] != "?") and path[0] not in ("crate", "super")
+            )
+            foreign = imported[0] in _STANDARD or (is_typed and not self.program.records_named.get(path[-2]))
+            if methods := self.program.methods_named(path[-1], bool(foreign)):
+                self.reach(methods, syntax)
         is_own = imported[0] in ("crate", "self", "super") or bool(
             self.names.lookup(imported[:1], self.context)
         )
@@ -239,6 +238,7 @@ class Calls(Library):
             enabled = self.context.module.target.package.enabled
             return of(restricted(Build(), code, enabled, self.program.collector.testing).condition, BOOL)
         for definition in definitions:
+            self.splice(definition, code, syntax)
             rules = [each for each in parts(definition) if each.type == "macro_rule"]
             doubt = "" if len(rules) == 1 else f"one of the rules of {name}! names it"
             self.mention(" ".join(text(field(each, "right")) for each in rules), syntax, doubt, {name})
@@ -249,6 +249,8 @@ class Calls(Library):
         if given is None or not (is_plain or name in ("stringify", "concat", "env", "include_str")):
             # Other macros may write to what they are given, or take a method's name.
             self.mention(code, syntax, f"the macro {name}! is given its name")
+        if name in ("write", "writeln") and (writers := self.program.methods_named("write_fmt", dotted=True)):
+            self.reach(writers, syntax)
         if name == "vec" and not definitions:
             listed = Type("Vec", None, (common_type(given or []),))
             return of(UNKNOWN if code.strip() else terms.EMPTY, expected or listed)

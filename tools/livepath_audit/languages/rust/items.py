@@ -165,6 +165,13 @@ class Collector:
     def _macro_call(self, syntax: Syntax, context: Context, owner: Impl | Record | None) -> None:
         """Many macros wrap plain items, as `cfg_if!` and `thread_local!` do."""
         tokens = part(syntax, "token_tree")
+        if text(field(syntax, "macro")) == "include":
+            path = posixpath.normpath(
+                posixpath.join(posixpath.dirname(context.path), text(tokens).strip('()" '))
+            )
+            if path in self.sources and path not in self.modules:
+                self._file(context._replace(path=path, first_row=0))
+                return
         blocks = [tokens] if tokens else []
         if segments(field(syntax, "macro"))[-1:] == ("cfg_if",):
             blocks = [each for each in parts(tokens) if text(each).startswith("{")]

@@ -43,7 +43,10 @@ class Names:
         self._open.add(key)
         found = list(module.items.get(name, ()))
         for path in module.imports.get(name, ()):
-            found += self.resolve(path, module)
+            # The 2015 edition starts `use` at the crate's root.
+            found += self.resolve(path, module) or (
+                module.root.items.get(path[0], []) if len(path) == 1 else []
+            )
         if not found and name not in module.imports:
             found = self._through_globs(module, name)
         self._open.discard(key)
@@ -90,7 +93,7 @@ class Names:
             library = self.libraries.get(path[0])
             found = [library] if library else list(module.root.items.get(path[0], ()))
         for name in path[1:]:
-            found = [item for holder in found for item in self._inside(holder, name)]
+            found = list(dict.fromkeys(item for holder in found for item in self._inside(holder, name)))
         return found
 
     def _inside(self, holder: Item, name: str) -> list[Item]:
@@ -226,15 +229,18 @@ class Names:
         if len(path) == 1 and path[0] in context.generics:
             return self._generic(path[0], context, depth)
         found = [each for each in self.lookup(path, context) if isinstance(each, Record | Alias)]
-        if len(found) > 1 or (not found and (path[0] in context.generics or path[0][:1] in "<_")):
+        if not found and (path[0] in context.generics or path[0][:1] in "<_"):
             return None
         if found:
-            item = found[0]
-            return (
-                self._aliased(item, arguments, depth)
-                if isinstance(item, Alias)
-                else item.type._replace(arguments=arguments)
+            deeper = depth + len(found) - 1
+            kinds = tuple(
+                self._aliased(each, arguments, deeper)
+                if isinstance(each, Alias)
+                else each.type._replace(arguments=arguments)
+                for each in found
             )
+            # `cfg` may give a name several types.
+            return kinds[0] if len(set(kinds)) == 1 else Type("?either", None, kinds)
         if path[-1] in TRANSPARENT:
             return arguments[0] if arguments else None
         # Any other wrapper from outside may lend the methods of what it holds.

@@ -101,6 +101,7 @@ class Patterns(Flow[Type], ABC):
             if is_macro:
                 for definition in () if name in seen else self.program.collector.macros.get(name, ()):
                     seen.add(name)
+                    self.splice(definition, code, at)
                     self.mention(text(definition), at, doubt, seen)
                 continue
             if mark == "$" and len(path) == 1:
@@ -117,6 +118,13 @@ class Patterns(Flow[Type], ABC):
                     self.reach(methods, at)
                 found = [] if mark == "." else self.namesakes(name)
             self.touch(found, at, doubt or ("" if self.names.lookup(path, self.context) else BY_NAME))
+
+    def splice(self, definition: Syntax, arguments: str, at: Syntax) -> None:
+        """A rule such as `avx::$name` looks its argument up somewhere else."""
+        for name in dict.fromkeys(WORD.findall(arguments)) if "::$" in text(definition) else ():
+            self.touch(self.namesakes(name), at, BY_NAME)
+            if methods := self.program.methods_named(name):
+                self.reach(methods, at)
 
     def namesakes(self, name: str) -> list[Item]:
         functions = (
@@ -188,6 +196,8 @@ class Patterns(Flow[Type], ABC):
         path = segments(field(pattern, "type"))
         found = [each for each in self.names.lookup(path, self.context) if isinstance(each, Record)]
         record, tests = found[0] if len(found) == 1 else None, []
+        for each_record in found:
+            self.reach(each_record.used, pattern)
         is_plain = not found and path[-1] in ("Some", "Ok", "Err")
         if is_plain:
             tests.append(terms.negate(value.term) if path[-1] == "Err" else terms.truth(value.term))

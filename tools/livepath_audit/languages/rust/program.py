@@ -84,6 +84,10 @@ class Program:
 
     def _join(self, impl: Impl) -> None:
         kind = self.names.type_of(field(impl.syntax, "type"), impl.context)
+        if kind and kind.name == "?either":
+            # Among `cfg` alternatives, a block implements the type that is defined beside it.
+            beside = (each for each in records_in(kind) if each.context.module is impl.context.module)
+            kind = next((each.type for each in beside), None)
         if trait := field(impl.syntax, "trait"):
             impl.trait_name = segments(trait)[-1]
             found = self.names.lookup(segments(trait), impl.context)
@@ -164,6 +168,7 @@ class Program:
         for record in self.records:
             self._lifetime(record)
         for impl in self.impls:
+            self._associated_types(impl)
             if impl.trait:
                 self._dispatch(impl, impl.trait)
             elif impl.trait_name:
@@ -228,6 +233,13 @@ class Program:
                 self.graph.store(variable, derives.option_value(name, member), record.used)
             if derived - derives.HARMLESS - derives.OPTION_PARSERS or is_laid_out:
                 self.graph.store(variable, UNKNOWN, record.used)
+
+    def _associated_types(self, impl: Impl) -> None:
+        anchor = impl.record.used if impl.record else self.graph.start
+        for alias in (each for members in impl.members.values() for each in members):
+            if isinstance(alias, Alias):
+                for record in self.names.records_named_in(field(alias.syntax, "type"), alias.context):
+                    self.graph.edge(anchor, record.used, anchor.line)
 
     def _dispatch(self, impl: Impl, trait: Record) -> None:
         for declared in functions_in(trait.members):

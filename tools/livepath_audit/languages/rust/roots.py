@@ -189,6 +189,7 @@ class Roots:
             )
             for member in (each for each in item.fields.values() if each.is_public):
                 variable = member.variable
+                self.graph.expose(variable, item.used)
                 is_setting = has_default and isinstance(variable.term, Slot) and not item.enum
                 name = "::".join(variable.name.split("::")[-2:])
                 self.graph.store(variable, Setting(name, variable.term) if is_setting else UNKNOWN, item.used)
