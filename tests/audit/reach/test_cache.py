@@ -38,3 +38,20 @@ def test_a_cache_that_cannot_be_written_changes_nothing(repo, parsed, monkeypatc
     before = repo.report()
     monkeypatch.setenv("XDG_CACHE_HOME", str(repo.root / "app/cli.py"))
     assert repo.report() == before
+
+
+@pytest.mark.parametrize(
+    ("edit", "links"),
+    [
+        ({"app/util.py": "def used(): pass  # A remark.\n\n# And another.\n"}, 0),
+        ({"app/util.py": "# This moves the code.\ndef used(): pass\n"}, 1),
+        ({"pyproject.toml": '[project.scripts]\napp = "app.util:used"\n'}, 1),
+        ({".agents/audit.toml": "library = true\n"}, 1),
+    ],
+)
+def test_a_report_is_reused_only_while_the_program_is_the_same(repo, parsed, monkeypatch, edit, links):
+    linked, link = [], python.link
+    monkeypatch.setattr(python, "link", lambda *arguments: linked.append(link(*arguments)))
+    report = repo.write(edit).report()
+    assert len(linked) == links
+    assert report == repo.report("--no-cache")

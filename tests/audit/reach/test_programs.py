@@ -66,7 +66,10 @@ def test_every_function_gets_the_verdict_in_its_comment(repo, title):
 @pytest.mark.parametrize("title", PROGRAMS)
 def test_outlining_a_large_tree_calls_no_running_code_dead(repo, title, lines):
     files = _files(title)
-    repo.app("", {**files, "padding.py": "#\n" * 240, ".agents/audit.toml": f"max-flow-lines = {lines}"})
+    repo.app(
+        "",
+        {**files, "padding.py": "\n".join(["pass"] * 240), ".agents/audit.toml": f"max-flow-lines = {lines}"},
+    )
     found = {(symbol["path"], symbol["line"]): symbol for symbol in repo.report()["symbols"]}
     worse = {
         found[position]["name"]: found[position]["verdict"]

@@ -1,6 +1,7 @@
 """`audit reachability`."""
 
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -50,7 +51,7 @@ def reachability(
     trace = read_trace(observed) if observed else None
     base = None if since is None else history.merge_base(request.path, since)
 
-    def job(progress: Progress) -> tuple[Report, str]:
+    def audit(progress: Progress) -> tuple[bool, str]:
         analysis = request.analyse(progress)
         blind_spots = observe(analysis, trace) if trace else []
         report = build_report(analysis, owed_guards(analysis))
@@ -60,13 +61,16 @@ def reachability(
             report.notes.append(
                 f"Only guards and findings that are new or changed since {base[:12]} are shown."
             )
-        if form == "text":
-            return report, render_report(report, every_function)
-        return report, RENDERERS[form](report, analysis)
+        text = render_report(report, every_function) if form == "text" else RENDERERS[form](report, analysis)
+        return any(finding.fails for finding in report.findings), text
 
-    report, text = run(job)
+    # The other forms and options also depend on git, a trace or the source text.
+    is_repeatable = form in ("text", "json") and not (trace or base)
+    fails, text = run(
+        partial(request.remembered, f"{form}-{every_function}", audit) if is_repeatable else audit
+    )
     emit(text, output)
-    if any(finding.fails for finding in report.findings):
+    if fails:
         raise SystemExit(1)
 
 

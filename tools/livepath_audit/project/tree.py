@@ -46,6 +46,11 @@ class Project:
         except OSError as error:
             raise SourceError(error.strerror or str(error)) from error
 
+    def metadata_beside(self) -> list[Path]:
+        """Where an installed package, audited on its own, has its scripts declared."""
+        is_package = "__init__.py" in self.files
+        return sorted(self.root.resolve().parent.glob("*-info/entry_points.txt")) if is_package else []
+
     def read_text(self, path: str) -> str:
         return decode(self.read_bytes(path))
 

@@ -10,6 +10,7 @@ import sys
 import tempfile
 import threading
 import time
+import zlib
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
@@ -69,7 +70,7 @@ def _parser_version() -> str:
 
 
 class Cache:
-    """Pickles on disk. A cache that cannot be read or written only makes the run slower."""
+    """Bytes on disk. A cache that cannot be read or written only makes the run slower."""
 
     def __init__(self, folder: Path | None) -> None:
         self.folder = folder and folder / f"v-{_parser_version()}"
@@ -81,23 +82,41 @@ class Cache:
                     if old.stat().st_mtime < time.time() - _KEEP_SECONDS:
                         shutil.rmtree(old)
 
-    def get(self, key: str) -> Any:
+    @property
+    def is_writable(self) -> bool:
+        return self.folder is not None and os.access(self.folder, os.W_OK)
+
+    def get(self, key: str) -> bytes | None:
+        """What was put under a key, unless it has been damaged since."""
         if self.folder:
-            with suppress(Exception):  # A damaged pickle can raise almost anything.
-                return pickle.loads((self.folder / key).read_bytes())
+            with suppress(OSError):
+                data = (self.folder / key).read_bytes()
+                if data[:4] == _checksum(data[4:]):
+                    return data[4:]
         return None
 
-    def put(self, key: str, pickled: bytes) -> None:
+    def put(self, key: str, data: bytes) -> None:
         if self.folder:
             with suppress(OSError):
                 with tempfile.NamedTemporaryFile(dir=self.folder, delete=False) as file:
-                    file.write(pickled)
+                    file.write(_checksum(data) + data)
                 os.replace(file.name, self.folder / key)
+
+
+def _checksum(data: bytes) -> bytes:
+    return zlib.crc32(data).to_bytes(4)
 
 
 def index(project: Project, cache: Cache, progress: Progress) -> dict[str, Any]:
     """Each source file's parsed unit, by path. The failures go to `project.skipped`."""
-    units: dict[str, Any] = {}
+    units = {path: pickle.loads(data) for path, data in pickled_units(project, cache, progress).items()}
+    project.skipped += [(path, str(unit)) for path, unit in units.items() if isinstance(unit, SourceError)]
+    return {path: unit for path, unit in units.items() if not isinstance(unit, SourceError)}
+
+
+def pickled_units(project: Project, cache: Cache, progress: Progress) -> dict[str, bytes]:
+    """Each source file's unit or SourceError, pickled."""
+    units: dict[str, bytes] = {}
     keys: dict[str, str] = {}
     missing: list[tuple[str, bytes]] = []
     paths = [path for path in project.files if language_of(path)]
@@ -106,18 +125,17 @@ def index(project: Project, cache: Cache, progress: Progress) -> dict[str, Any]:
         try:
             source = project.read_bytes(path)
         except SourceError as error:
-            units[path] = error
+            units[path] = pickle.dumps(error)
             continue
         keys[path] = hashlib.sha256(os.fsencode(path) + b"\0" + source).hexdigest()
-        units[path] = cache.get(keys[path])
-        if units[path] is None:
+        units[path] = cache.get(keys[path]) or b""
+        if not units[path]:
             missing.append((path, source))
     for done, (path, pickled) in enumerate(_parse_all(missing)):
         progress("Parsing", done, len(missing))
         cache.put(keys[path], pickled)
-        units[path] = pickle.loads(pickled)
-    project.skipped += [(path, str(unit)) for path, unit in units.items() if isinstance(unit, SourceError)]
-    return {path: unit for path, unit in units.items() if not isinstance(unit, SourceError)}
+        units[path] = pickled
+    return units
 
 
 def _parse_all(files: list[tuple[str, bytes]]) -> Iterator[tuple[str, bytes]]:

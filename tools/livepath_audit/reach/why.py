@@ -123,7 +123,8 @@ def _callers(analysis: Analysis, start: Node) -> list[Caller]:
     found: dict[tuple[str, int, str], Caller] = {}
     dead, seen = [start], {start}
     for callee in dead:
-        routes = [[edge] for edge in into[callee]]
+        edges = (edge for edge in into[callee] if not _is_idle_guess(analysis, edge))
+        routes = [[edge] for edge in edges]
         passed = set()
         for route in routes:
             caller = owner(route[0].source)
@@ -141,6 +142,12 @@ def _callers(analysis: Analysis, start: Node) -> list[Caller]:
                 seen.add(caller)
                 dead.append(caller)
     return list(found.values())
+
+
+def _is_idle_guess(analysis: Analysis, edge: Edge) -> bool:
+    """Whether live code is matched by name to what only dead code builds. That explains nothing."""
+    is_live = analysis.stage(owner(edge.source)) is not Stage.UNREACHED
+    return is_live and bool(edge.doubt) and edge.stage is Stage.UNREACHED
 
 
 def _reason(analysis: Analysis, route: list[Edge]) -> str:

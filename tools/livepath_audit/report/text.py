@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from itertools import groupby
 
 import click
 
@@ -10,7 +11,7 @@ from livepath_audit.reach.model import VERDICTS, GuardEntry, Hop, Report, Symbol
 from livepath_audit.reach.why import Explanation
 
 _COLOURS = {"production": "green", "opt-in": "cyan", "test-only": "yellow", "unreached": "red"}
-_MOST_NAMED = 5
+_MOST_NAMED, _MOST_CALLERS = 5, 10
 
 
 def printable(text: str) -> str:
@@ -106,12 +107,13 @@ def _explanation(answer: Explanation) -> Iterator[str]:
     subject = printable(f"{answer.symbol} ({answer.path}:{answer.line})")
     yield f"{subject} is {verdict} ({answer.certainty}){printable(requires)}"
     yield from _chain(answer.chain)
-    callee = None
-    for caller in answer.callers:
-        if caller.callee != callee:
-            callee = caller.callee
-            yield printable(f"Calls to {callee} that do not count:")
-        yield printable(f"  {caller.path}:{caller.line}  {caller.symbol}: {caller.reason}")
+    for callee, group in groupby(answer.callers, lambda caller: caller.callee):
+        callers = list(group)
+        yield printable(f"Calls to {callee} that do not count:")
+        for caller in callers[:_MOST_CALLERS]:
+            yield printable(f"  {caller.path}:{caller.line}  {caller.symbol}: {caller.reason}")
+        if len(callers) > _MOST_CALLERS:
+            yield f"  and {len(callers) - _MOST_CALLERS} more, which --format json lists"
     if answer.verdict == "unreached" and not answer.callers:
         yield "Nothing calls it."
 

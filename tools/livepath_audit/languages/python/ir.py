@@ -125,6 +125,8 @@ class ClassDef:
 
 @dataclass(slots=True, eq=False)
 class Unit:
+    """Dicts stand in for sets, so that the same code always pickles to the same bytes."""
+
     body: Code
     scripts: list[Code] = field(default_factory=list)
     # Every function and lambda, and every class, with the body that defines it. Outer ones come first.
@@ -136,6 +138,9 @@ class Unit:
     # `__all__`, if it is there and made of literals.
     exported: list[str] | None = None
     # Attributes and globals that something here assigns, other than on `self` or in the module body.
-    assigned: set[str] = field(default_factory=set)
+    assigned: dict[str, None] = field(default_factory=dict)
     # (level, dotted name) of everything that it imports, members included.
-    imports: set[tuple[int, str]] = field(default_factory=set)
+    imports: dict[tuple[int, str], None] = field(default_factory=dict)
+    used_attributes: dict[str, None] = field(default_factory=dict)
+    # Methods that call their namesake on another object, as an override does on `super()`.
+    super_calls: dict[str, None] = field(default_factory=dict)

@@ -42,9 +42,9 @@ class Attributes:
         self.writes: dict[tuple[object, str], list[Write]] = {}
 
     def load(self, value: Value, name: str, site: Site) -> Held:
-        kind = type(value)
-        if kind is Instance:
-            assert isinstance(value, Instance)
+        if name == "__annotations__":
+            return self.program.reflection.annotations_of(value, site)
+        if type(value) is Instance:
             return self._of_instance(value, name, site)
         if value is UNKNOWN or value is DATA or value is TEXT:
             if value is not UNKNOWN and name in libraries.DATA_ATTRIBUTES:

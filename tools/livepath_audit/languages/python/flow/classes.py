@@ -112,6 +112,11 @@ class Class:
             if not (declared and declared[0].endswith(("ClassVar", "KW_ONLY")))
         }
 
+    @property
+    def is_prolific(self) -> bool:
+        """Whether it has so many subclasses that their members are better matched by name."""
+        return self.subclass_count > 200
+
     def definer(self, name: str) -> Class | None:
         for cls in self.mro:
             if name in cls.definition.members:

@@ -44,6 +44,12 @@ def _is_dunder(name: str) -> bool:
     return name[:2] == "__" == name[-2:]
 
 
+def _is_called_implicitly(name: str) -> bool:
+    return (
+        (_is_dunder(name) and name not in _ON_CREATION) or name in libraries.DUCK_METHODS or name == "forward"
+    )
+
+
 @dataclass(slots=True)
 class _Junction:
     node: Node
@@ -57,6 +63,7 @@ class Escapes:
         self._junctions: dict[str, _Junction] = {}
         self._visible: dict[str, list[Class | ModuleObject]] = defaultdict(list)
         self.modules: list[ModuleObject] = []
+        self._implicit: dict[Class, list[str]] = {}
         self._entered: set[tuple[Value, Place, str]] = set()
 
     def escape(self, value: Value) -> None:
@@ -110,13 +117,12 @@ class Escapes:
 
     def _escaped(self, cls: Class) -> None:
         self.show(cls)
-        for name, definer in cls.all_members():
-            if (
-                (_is_dunder(name) and name not in _ON_CREATION)
-                or name in libraries.DUCK_METHODS
-                or (name == "forward" and cls.is_torch_module)
-            ):
-                self._hook(definer, name, definer.node, "its object is " + _HANDED_ON)
+        for ancestor in cls.mro:
+            if ancestor not in self._implicit:
+                self._implicit[ancestor] = list(filter(_is_called_implicitly, ancestor.definition.members))
+            for name in self._implicit[ancestor]:
+                if (name != "forward" or cls.is_torch_module) and cls.definer(name) is ancestor:
+                    self._hook(ancestor, name, ancestor.node, "its object is " + _HANDED_ON)
         if cls.is_record and cls.inherits_state:  # A named tuple is unpacked without a name.
             self.program.reflection.fields_of(cls.instance)
 
@@ -186,6 +192,8 @@ class Escapes:
         if self.program.mark(cls, "fields built"):
             how = "parsed" if "outside" not in cls.marks else "outside"
             for name, owner in cls.record_fields.items():
+                if owner.is_prolific and not self.program.first_time((owner, name, how)):
+                    continue
                 self.flow.into(UNKNOWN, self.classes.field(owner, name))
                 for nested in self.program.types.classes_in(
                     owner.definition.annotations[name][0], owner.module

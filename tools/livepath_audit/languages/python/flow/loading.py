@@ -79,7 +79,7 @@ class Loading:
     def imported(self, site: Site, register: int, package: list[str] | None = None) -> Held:
         """The modules that a computed name can mean."""
         result = Cell(WIDE)
-        for glob in patterns(site.frame, register):
+        for glob in patterns(site.frame, register, with_defaults=True):
             if glob.startswith("."):
                 bases = [base for base in package or () if "*" not in base] or [package_of(site.frame.module)]
                 dots = len(glob) - len(glob.lstrip("."))
@@ -212,6 +212,14 @@ class Loading:
         self.program.reflection.on_module_escape(loaded)
         return loaded
 
+    def _load_prefixed(self, prefix: str, frame: Frame) -> None:
+        """A name that is built here and imported elsewhere."""
+        calls = (self.program.name_of_callee(frame.code, op) for op in frame.code.ops if op[0] == ir.CALL)
+        if not any(name in ("import_module", "__import__") for name in calls):
+            for name, module in self._importable.items():
+                if name.startswith(prefix) and module.role is Role.PRODUCTION:
+                    self._load_and_show(module, Site(frame, 0, frame.code.line), _NAMED)
+
     def _run_file(self, name: str, frame: Frame) -> None:
         """A script of the tree that is named where `sys.executable` is used may be run in a child process."""
         if any(op[0] == ir.ATTR and op[4] == "executable" for op in frame.code.ops):
@@ -222,6 +230,9 @@ class Loading:
     def mention(self, text: str, frame: Frame) -> None:
         """A literal such as `"app.plugins.Loader"` or `"app.main:app"` may be loaded by anyone."""
         if frame.module.role is Role.TEST:  # There it is what `mock.patch` replaces.
+            return
+        if text.endswith("*"):
+            self._load_prefixed(text[:-1], frame)
             return
         if text.endswith(".py"):
             self._run_file(text, frame)

@@ -68,7 +68,20 @@ class Native:
     def taken(self, value: External, site: Site) -> None:
         """A native function is used as a value. Where it goes may be beyond the graph."""
         if (key := self._split(value.name)) and key[1]:
-            self._reach(key, site, "taken as a value")
+            self._reach(
+                (key[0], f"{key[1]}.__init__") if key in self._classes else key, site, "taken as a value"
+            )
+
+    def publish(self, value: External, origin: Node, doubt: str) -> None:
+        """The public API gives out a native function, class, object or module."""
+        if (key := self._split(value.name)) is None:
+            return
+        for (module, name), nodes in self._exports.items():
+            member = name.rpartition(".")[2]
+            inside = f"{name}.".startswith(f"{key[1]}.") or not key[1]
+            is_offered = name == key[1] or (inside and (member[:1] != "_" or member.endswith("__")))
+            for node in nodes if module == key[0] and is_offered else ():
+                self.program.add_edge(origin, node, origin.line, doubt)
 
     def handler(self, dotted: str) -> Handler | None:
         if "" in self._modules and _LOADS_LIBRARY.fullmatch(dotted):

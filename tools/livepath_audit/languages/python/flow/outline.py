@@ -96,15 +96,21 @@ class Outline:
         return UNKNOWN
 
     def _member(self, frame: Frame, line: int, receiver: Held, name: str, called: bool) -> Held:
-        if isinstance(receiver, ModuleObject | External):
-            return self._kept(self.program.attributes.load(receiver, name, Site(frame, 0, line)))
-        if isinstance(receiver, Super | ClassObject | Function) or (
-            type(receiver) is Instance and receiver.cls.definer(name)
+        if isinstance(receiver, ModuleObject | External) or (
+            name == "__annotations__" and isinstance(receiver, Instance)
         ):
+            return self._kept(self.program.attributes.load(receiver, name, Site(frame, 0, line)))
+        by_name = not isinstance(receiver, Super | ClassObject | Function)
+        if type(receiver) is Instance and receiver.cls.definer(name):
+            by_name = not receiver.exact and receiver.cls.is_prolific  # Then its overrides are.
+            receiver = receiver.cls.instance if by_name else receiver
+        elif by_name:
+            receiver = None
+        if isinstance(receiver, Value):
             load = partial(self.program.attributes.load, receiver, name)
             holder = receiver.cls if isinstance(receiver, Super) else receiver
             self._share((holder, name, called), frame, line, load, "" if called else None)
-        elif name in self.program.member_names and (frame, name) not in self._used:
+        if by_name and name in self.program.member_names and (frame, name) not in self._used:
             self._used.add((frame, name))
             self.escapes.match_by_name(name, Site(frame, 0, line))
         return UNKNOWN

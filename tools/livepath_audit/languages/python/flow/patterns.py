@@ -16,9 +16,9 @@ _MOST = 64
 _PLACEHOLDER = re.compile(r"%(\(\w+\))?[sdr]|\{[^{}]*\}")
 
 
-def patterns(frame: Frame, register: int) -> list[str]:
+def patterns(frame: Frame, register: int, with_defaults: bool = False) -> list[str]:
     """`"visit_" + kind` gives `["visit_*"]`. Where nothing is known, the one pattern is `*`."""
-    found = _Reader(frame.module).read(frame.code, register, frame.outer, 0)
+    found = _Reader(frame.module, with_defaults).read(frame.code, register, frame.outer, 0)
     return list(dict.fromkeys(re.sub(r"\*+", "*", each) for each in found)) or _ANY
 
 
@@ -63,8 +63,8 @@ def package_of(module: Module) -> str:
 
 
 class _Reader:
-    def __init__(self, module: Module) -> None:
-        self.module = module
+    def __init__(self, module: Module, with_defaults: bool) -> None:
+        self.module, self.with_defaults = module, with_defaults
         self.steps = 0
 
     def read(self, code: Code, register: int, outer: Frame | None, depth: int) -> list[str]:
@@ -98,6 +98,9 @@ class _Reader:
             and code.ops[op[3]][3] == "tuple"
         ):
             return [pattern for element in code.ops[op[3]][5] for pattern in of(element)]
+        if op[0] == ir.PARAM and self.with_defaults and outer:
+            default = code.params[op[3]].default
+            return _ANY + ([] if default is None else self.read(outer.code, default, outer.outer, depth + 1))
         if op[0] == ir.GLOBAL:
             return self._global(op[3], depth)
         if op[0] == ir.OUTER and op[3] == 1 and outer is not None:

@@ -7,7 +7,7 @@ and a method is a target only once something builds its class.
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable
 from dataclasses import replace
 from functools import cached_property
 
@@ -55,6 +55,9 @@ class Program:
         self.api_modules: set[Module] = set()
         # Names that are assigned as attributes of something other than `self`.
         self.assigned: set[str] = set()
+        # The attributes that production code reads, and the methods that call their namesake.
+        self.used_attributes: set[str] = set()
+        self.super_calls: set[str] = set()
         # Names that some class or module has; those that may run code when read; those of functions.
         self.member_names: set[str] = set()
         self.descriptor_names: set[str] = set()
@@ -108,7 +111,10 @@ class Program:
             )
             self.has_closures.add(parent)
             self.callable_names.add(code.name.rpartition(".")[2])
-        self.assigned |= unit.assigned
+        self.assigned.update(unit.assigned)
+        if module.role is Role.PRODUCTION:
+            self.used_attributes.update(unit.used_attributes)
+            self.super_calls.update(unit.super_calls)
         self.member_names.update(unit.bindings, module.children)
         for definition, code in unit.classes:
             self.callable_names.add(definition.name.rpartition(".")[2])
@@ -119,29 +125,15 @@ class Program:
                 ):
                     self.descriptor_names.add(name)
 
-    def _production_ops(self) -> Iterator[tuple[Code, ir.Op]]:
-        for module in self.modules.by_path.values():
-            if module.unit and module.role is Role.PRODUCTION:
-                for code in (module.unit.body, *(each for each, _ in module.unit.functions)):
-                    yield from ((code, op) for op in code.ops if op[0] == ir.CALL or op[0] == ir.ATTR)
-
-    @cached_property
-    def used_attributes(self) -> set[str]:
-        return {op[4] if op[0] == ir.ATTR else op[6] for _, op in self._production_ops()}
-
-    @cached_property
-    def super_calls(self) -> set[str]:
-        """Methods that call their namesake on another object, as an override does on `super()`."""
-        calls = ((code, op) for code, op in self._production_ops() if op[0] == ir.CALL and op[6] and op[3])
-        return {op[6] for code, op in calls if code.name.endswith(f".{op[6]}")}
-
     @cached_property
     def literal_keys(self) -> set[object]:
         """Keys under which production puts something in a dict, the environment included."""
         keys: set[object] = set()
         for frame in self.frames:
             ops = frame.code.ops
-            for op in ops if frame.stage is Stage.PRODUCTION else ():
+            assert frame.module.unit is not None
+            matters = not frame.outlined or "environ" in frame.module.unit.used_attributes
+            for op in ops if frame.stage is Stage.PRODUCTION and matters else ():
                 if op[0] == ir.SET_ITEM or op[0] == ir.BUILD:
                     registers = (op[4],) if op[0] == ir.SET_ITEM else op[4] or ()
                     keys.update(self._literal(frame, register) for register in registers)

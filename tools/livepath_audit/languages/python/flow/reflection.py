@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
@@ -29,6 +29,7 @@ from livepath_audit.languages.python.flow.values import (
     TypeOf,
 )
 from livepath_audit.languages.python.lowering.scope import template_names
+from livepath_audit.languages.python.modules import Module
 
 if TYPE_CHECKING:
     from livepath_audit.languages.python.flow.classes import Class
@@ -36,8 +37,6 @@ if TYPE_CHECKING:
     from livepath_audit.languages.python.flow.program import Program
 
 _REFLECTED = "found by reflection"
-# The members of a larger family are matched by name, not class by class.
-_MOST_SUBCLASSES = 200
 _PROXIES = ("__getattr__", "__getattribute__")
 
 
@@ -72,6 +71,8 @@ class Reflection:
             "builtins.eval": self._evaluate,
             "builtins.exec": self._evaluate,
             "inspect.getmembers": self._getmembers,
+            "typing.get_type_hints": self._hints,
+            "inspect.get_annotations": self._hints,
             "dataclasses.asdict": self._vars,
             "dataclasses.astuple": self._vars,
             "operator.attrgetter": self._by_name,
@@ -135,7 +136,7 @@ class Reflection:
         holder = value.instance if isinstance(value, TypeOf) else value
         holder = holder.cls.cone if isinstance(holder, Super) else holder
         matches, listing = matcher(glob).fullmatch, listing or name_listing(site.frame.code)
-        if isinstance(holder, Instance) and not holder.exact and holder.cls.subclass_count > _MOST_SUBCLASSES:
+        if isinstance(holder, Instance) and not holder.exact and holder.cls.is_prolific:
             self.flow.leak(holder)
             holder = value = UNKNOWN
         if not isinstance(holder, Instance | ClassObject | ModuleObject):
@@ -337,6 +338,31 @@ class Reflection:
                 self.flow.each(target, self.open_fields)
             else:
                 self.flow.each(target, partial(self._store, name, value, site, registers.get(name)))
+
+    def _hints(self, site: Site) -> Held:
+        self.flow.each(site.arg(0), lambda value: self.annotations_of(value, site))
+        return UNKNOWN
+
+    def annotations_of(self, value: Value, site: Site) -> Held:
+        """Code that reads annotations may build the classes that they name."""
+        value = value.instance if isinstance(value, TypeOf) else value
+
+        def build(annotations: Iterable[ir.Annotation | None], module: Module) -> None:
+            for annotation in annotations:
+                for cls in self.program.types.classes_in(annotation, module):
+                    self.program.escapes.enter(cls.object, site.place, site.line, "named in an annotation")
+
+        def of_class(cls: Class) -> None:
+            for each in cls.mro:
+                build((annotation for annotation, _ in each.definition.annotations.values()), each.module)
+
+        if isinstance(value, Function):
+            build((param.annotation for param in value.closure.code.params), value.closure.outer.module)
+        elif isinstance(value, Instance) and not value.exact:
+            self.program.classes.each_built(value.cls, of_class)
+        elif isinstance(value, Instance | ClassObject):
+            of_class(value.cls)
+        return UNKNOWN
 
     def _locals(self, site: Site) -> Held:
         if site.frame.code.kind == "module":

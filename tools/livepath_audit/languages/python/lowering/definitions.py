@@ -17,7 +17,7 @@ _IMPLICIT_CLASS_METHODS = frozenset({"__new__", "__init_subclass__", "__class_ge
 
 
 def lower_module(tree: ast.Module, text: str) -> Unit:
-    unit = Unit(Code("", "module", 1, text.count("\n") + 1))
+    unit = Unit(Code("", "module", 1, (tree.body[-1].end_lineno or 1) if tree.body else 1))
     volatile = frozenset(name for names in _DECLARATION.findall(text) for name in re.findall(r"\w+", names))
     body = _Body(Scope(unit, unit.body, None, volatile))
     body.statements.block(tree.body)

@@ -71,7 +71,7 @@ class Expressions:
             if receiver == 0 and scope.code.takes_self and scope.code.owner:
                 scope.code.owner.fields.setdefault(name, line)
             else:
-                scope.unit.assigned.add(name)
+                scope.unit.assigned.setdefault(name)
             scope.emit(ir.SET_ATTR, line, receiver, name, value)
         elif isinstance(target, ast.Subscript):
             scope.emit(ir.SET_ITEM, line, self.lower(target.value), self.value(target.slice), value)
@@ -108,6 +108,7 @@ class Expressions:
 
     def _attribute(self, node: ast.Attribute) -> int:
         scope = self.scope
+        scope.unit.used_attributes[scope.mangled(node.attr)] = None
         return scope.shared(ir.ATTR, node.end_lineno or 0, self.lower(node.value), scope.mangled(node.attr))
 
     def _call(self, node: ast.Call) -> int:
@@ -119,6 +120,10 @@ class Expressions:
             method, line = scope.mangled(function.attr), function.end_lineno or line
             function = function.value
         callee = self.lower(function)
+        if method:
+            scope.unit.used_attributes[method] = None
+            if callee and scope.code.name.endswith(f".{method}"):
+                scope.unit.super_calls[method] = None
         arguments: list[int] = []
         keywords: list[tuple[str, int]] = []
         for argument in node.args:
@@ -143,13 +148,12 @@ class Expressions:
     def _note_assigned(self, callee: str, node: ast.Call) -> None:
         if callee in ("setattr", "__setattr__", "object", "patch"):
             texts = (each.value for each in node.args[:2] if isinstance(each, ast.Constant))
-            self.scope.unit.assigned.update(
-                text.rpartition(".")[2] for text in texts if isinstance(text, str)
-            )
+            names = (text.rpartition(".")[2] for text in texts if isinstance(text, str))
+            self.scope.unit.assigned.update(dict.fromkeys(names))
         elif callee == "ensure_object":
-            self.scope.unit.assigned.add("obj")
+            self.scope.unit.assigned.setdefault("obj")
         elif callee == "set_defaults":
-            self.scope.unit.assigned.update(keyword.arg for keyword in node.keywords if keyword.arg)
+            self.scope.unit.assigned.update({each.arg: None for each in node.keywords if each.arg})
 
     def _subscript(self, node: ast.Subscript) -> int:
         receiver, index = self.lower(node.value), node.slice
@@ -229,6 +233,7 @@ class Expressions:
         return tests[0] if len(tests) == 1 else scope.emit(ir.CHOOSE, node.lineno, "and", tuple(tests))
 
     def _binary(self, node: ast.BinOp) -> int:
+        self.scope.note_prefix(node.left)
         operands = (self.lower(node.left), self.lower(node.right))
         return self.scope.emit(ir.OPERATE, node.lineno, OPERATORS[type(node.op)], operands)
 
@@ -242,6 +247,8 @@ class Expressions:
 
     def _formatted(self, node: ast.JoinedStr) -> int:
         parts: list[str | int] = []
+        if len(node.values) > 1:
+            self.scope.note_prefix(node.values[0])
         for part in node.values:
             if isinstance(part, ast.FormattedValue):
                 parts.append(self.lower(part.value))

@@ -6,6 +6,7 @@ a `try`, from a nested function) it reads a merge of everything that is ever ass
 
 from __future__ import annotations
 
+import ast
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ from livepath_audit.languages.python import ir
 from livepath_audit.languages.python.ir import ClassDef, Code, Source, Unit
 
 _COULD_NAME_CODE = re.compile(r"[\w.][\w.:/-]*")
+_MODULE_PREFIX = re.compile(r"((?:\w+\.){2,8}\w*)(?:%s)?")
 _TEMPLATE_TAG = re.compile(
     r"\{[{%](.{1,500}?)[%}]\}|<%(.{1,500}?)%>|\$\{(.{1,500}?)\}|\{\w*(\.[\w.]+)[^{}]{0,40}\}", re.DOTALL
 )
@@ -94,6 +96,15 @@ class Scope:
             self.ops.append((ir.CONST, 0, 0, value))
         return self._shared[key]
 
+    def note_prefix(self, node: ast.expr) -> None:
+        """`"app.plugins." + name` may name any module that starts so."""
+        if (
+            type(node) is ast.Constant
+            and type(node.value) is str
+            and (match := _MODULE_PREFIX.fullmatch(node.value))
+        ):
+            self.strings[f"{match[1]}*"] = None
+
     def new_arm(self, test: int, truth: bool, line: int, written: bool) -> int:
         self.code.arms.append((self.arm, test, truth, line, written))
         return len(self.code.arms) - 1
@@ -118,7 +129,7 @@ class Scope:
         if self.in_class:
             self.in_class.members.setdefault(self.mangled(name), []).append((value, self.arm))
         elif name in self.globals or self.code.kind == "script":
-            self.unit.assigned.add(name)
+            self.unit.assigned.setdefault(name)
             self.emit(ir.SET_GLOBAL, line, name, value)
         elif name in self.nonlocals and (outer := self._enclosing(name)):
             self.emit(ir.SET_OUTER, line, *outer, value)

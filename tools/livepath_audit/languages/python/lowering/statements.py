@@ -307,20 +307,20 @@ class Statements:
     def _import(self, node: ast.Import) -> None:
         scope = self.scope
         for alias in node.names:
-            scope.unit.imports.add((0, alias.name))
+            scope.unit.imports.setdefault((0, alias.name))
             module = scope.emit(ir.IMPORT, node.lineno, 0, alias.name, not alias.asname, scope.typing_only)
             scope.write(alias.asname or alias.name.partition(".")[0], module, node.lineno)
 
     def _import_from(self, node: ast.ImportFrom) -> None:
         scope, module = self.scope, node.module or ""
-        scope.unit.imports.add((node.level, module))
+        scope.unit.imports.setdefault((node.level, module))
         for alias in node.names:
             if alias.name == "*":
                 star = scope.emit(ir.IMPORT, node.lineno, node.level, module, False, scope.typing_only)
                 scope.unit.stars += [star] if scope.code.kind == "module" else []
                 scope.known.clear()
             else:
-                scope.unit.imports.add((node.level, f"{module}.{alias.name}".lstrip(".")))
+                scope.unit.imports.setdefault((node.level, f"{module}.{alias.name}".lstrip(".")))
                 member = scope.emit(ir.FROM, node.lineno, node.level, module, alias.name, scope.typing_only)
                 scope.write(alias.asname or alias.name, member, node.lineno)
 

@@ -10,7 +10,14 @@ from livepath_audit.languages.python import ir
 from livepath_audit.languages.python.flow.cells import Held, Value
 from livepath_audit.languages.python.flow.classes import Class
 from livepath_audit.languages.python.flow.program import Program
-from livepath_audit.languages.python.flow.values import ClassObject, Container, Descriptor, Function, Instance
+from livepath_audit.languages.python.flow.values import (
+    ClassObject,
+    Container,
+    Descriptor,
+    External,
+    Function,
+    Instance,
+)
 from livepath_audit.languages.python.ir import ClassDef, Code
 from livepath_audit.languages.python.modules import Module, Modules
 from livepath_audit.project.roles import Role
@@ -88,12 +95,24 @@ class Api:
 
     def methods(self, cls: Class) -> Iterator[Code]:
         for name, definer in cls.all_members():
-            if (definer, name) not in self._methods:
-                sources = definer.definition.members[name] if is_public(name) else []
-                meaning = partial(self.program.modules.meaning, definer.module, definer.code)
-                found = (each for register, _ in sources for each in meaning(register))
-                self._methods[definer, name] = [each for each in found if isinstance(each, Code)]
-            yield from self._methods[definer, name]
+            yield from self._public(definer, name)
+
+    def _public(self, cls: Class, name: str) -> list[Code]:
+        if (cls, name) not in self._methods:
+            sources = cls.definition.members[name] if is_public(name) else []
+            meaning = partial(self.program.modules.meaning, cls.module, cls.code)
+            found = (each for register, _ in sources for each in meaning(register))
+            self._methods[cls, name] = [each for each in found if isinstance(each, Code)]
+        return self._methods[cls, name]
+
+    def mark_public(self, module: Module, name: str) -> None:
+        for meaning in self.program.modules.member(module, name):
+            codes = [meaning] if isinstance(meaning, Code) else []
+            for cls in self.program.classes.all[meaning].mro if isinstance(meaning, ClassDef) else ():
+                if self.program.mark(cls, "public"):
+                    codes += (code for each in cls.definition.members for code in self._public(cls, each))
+            for code in codes:
+                self.program.nodes[code].public = True
 
     def add_roots(self, functions: Iterator[Code], kind: str) -> None:
         for code in functions:
@@ -119,6 +138,8 @@ class Api:
                 self.flow.leak(frame.result)
                 if follow and not frame.code.name.endswith(".__init__"):
                     self.publish(frame.result, frame.node, _RETURNED)
+        elif isinstance(value, External):
+            program.native.publish(value, origin, doubt)
         elif isinstance(value, Descriptor | Container):
             self.publish(
                 value.inner if isinstance(value, Descriptor) else value.elements, origin, doubt, follow

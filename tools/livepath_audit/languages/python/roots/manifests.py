@@ -34,10 +34,9 @@ def entry_points(project: Project, skipped: list[tuple[str, str]]) -> Iterator[E
                 yield from _entries(path, reader(project.read_text(path)))
             except (SourceError, ValueError, configparser.Error, RecursionError) as error:
                 skipped.append((path, str(error).splitlines()[0]))
-    if "__init__.py" in project.files:  # An installed package: its metadata lies beside it.
-        for file in sorted(project.root.resolve().parent.glob("*-info/entry_points.txt")):
-            with suppress(OSError, configparser.Error):
-                yield from _entries("", _groups(decode(file.read_bytes())))
+    for file in project.metadata_beside():
+        with suppress(OSError, configparser.Error):
+            yield from _entries("", _groups(decode(file.read_bytes())))
 
 
 def _entries(manifest: str, groups: dict[str, Any]) -> Iterator[EntryPoint]:

@@ -59,8 +59,7 @@ class ProductionRoots:
         for module in public_modules(self.modules):
             names = exported_names(self.modules, module)
             for name in names:
-                for code in self.api.functions_of(module, name):
-                    program.nodes[code].public = True
+                self.api.mark_public(module, name)
             if project.library and names:
                 program.api_modules.add(module)
                 self._offer(module, names, "api")
