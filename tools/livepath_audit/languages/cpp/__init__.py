@@ -14,13 +14,13 @@ from livepath_audit.languages.cpp.bodies import Body, walk_everything
 from livepath_audit.languages.cpp.conventions import TEST_FRAMEWORK
 from livepath_audit.languages.cpp.grammar import parse_code
 from livepath_audit.languages.cpp.includes import HEADERS, Includes
-from livepath_audit.languages.cpp.macros import MacroTable
+from livepath_audit.languages.cpp.macros import Expanded, MacroTable
 from livepath_audit.languages.cpp.model import Context, File
 from livepath_audit.languages.cpp.program import Program
 from livepath_audit.languages.cpp.repair import repair
 from livepath_audit.languages.cpp.roots import Roots
 from livepath_audit.languages.cpp.source import Unit, digest
-from livepath_audit.languages.facts import Facts, Node, Term
+from livepath_audit.languages.facts import UNKNOWN, Facts, Node, Term
 from livepath_audit.languages.native import terms
 from livepath_audit.languages.native.graph import UNPARSED, Graph
 from livepath_audit.languages.native.syntax import WORD, first_error_row, read_source
@@ -28,7 +28,7 @@ from livepath_audit.project.roles import Role
 from livepath_audit.project.tree import Project
 
 NAME = "cpp"
-SUFFIXES: tuple[str, ...] = (".c", ".cc", ".cpp", ".cxx", ".c++", ".cu", *HEADERS)
+SUFFIXES: tuple[str, ...] = (".c", ".cc", ".cpp", ".cxx", ".c++", ".cu", ".hip", *HEADERS)
 
 _MAIN = re.compile(r"^[\w \t]{0,40}\b(?:w?main|_tmain|w?WinMain)\s*\([^;{}]{0,300}\{", re.MULTILINE)
 _TYPE_NAME = re.compile(
@@ -36,6 +36,8 @@ _TYPE_NAME = re.compile(
 )
 _CMAKE_OPTION = re.compile(r'^\s*option\s*\(\s*(\w+)\s+"[^"]*"\s*(\w*)\s*\)', re.IGNORECASE | re.MULTILINE)
 _TEST_HELPER = re.compile(r"(?i)test|mock|fake|fixture")
+_CALLS_C = (".m", ".mm", ".pyx", ".pxi", ".y", ".yy", ".l", ".s", ".asm")
+_IN_ANOTHER_LANGUAGE = "named in a file of a language that is not parsed"
 _IN_ANOTHER_BUILD = "another definition of a macro names it"
 
 
@@ -90,6 +92,7 @@ def link(units: Mapping[str, Unit], project: Project, facts: Facts) -> None:
     for stray in program.collector.strays:
         Body(program, stray.context, stray.context.file.module).mention(stray.item)
     _add_mentions(program, files, mentions)
+    _add_foreign_callers(program)
     Roots(program, files).add()
     program.finish()
     graph.finish()
@@ -118,6 +121,11 @@ def _add_mentions(
         file: sorted((each.node for each in file.functions), key=lambda node: node.line)
         for file in files.values()
     }
+    for file in files.values():
+        for data in (
+            each for name in sorted(file.unparsed_writes) for each in program.names.data.get(name, ())
+        ):
+            program.graph.store(data.variable, UNKNOWN, file.module)
     done: set[tuple[Node, int]] = set()
     for file, line, names, doubt in mentions:
         before = ordered[file][: bisect_right(ordered[file], line, key=lambda node: node.line)][-20:]
@@ -127,6 +135,22 @@ def _add_mentions(
             for name in sorted(set(names)):
                 for target in program.mentioned(name, file):
                     program.graph.edge(source, target, line, doubt)
+
+
+def _add_foreign_callers(program: Program) -> None:
+    """Objective-C, Cython, grammars and assembly are not parsed, but they call and set what they name."""
+    graph, project = program.graph, program.graph.project
+    for path in (path for path in project.files if path.lower().endswith(_CALLS_C)):
+        with suppress(SourceError):
+            names = WORD.findall(project.read_text(path))
+            module, role = graph.node(path, path, 1, "module"), project.role(path)
+            if role is Role.PRODUCTION:
+                graph.edge(graph.start, module, 1)
+            else:
+                graph.root(module, "module", role)
+            file = File(path, role, Expanded("", [1]), frozenset(), module, False, Unit())
+            walk = Body(program, Context(file, program.names.top), module)
+            walk.mention_names((each for each in names if each != "main"), 1, _IN_ANOTHER_LANGUAGE)
 
 
 def _build_options(project: Project, macros: MacroTable) -> dict[str, Term]:

@@ -27,6 +27,8 @@ class Bindings(Statements):
         if not arguments or not (method in _BINDERS or _ACCESSORS.fullmatch(method)):
             return None
         prefix, record = self._python_owner(field(field(call, "function"), "argument"), receiver)
+        if record:
+            self.program.python_classes[record] = prefix
         first = arguments[0]
         name = "__init__" if "init" in text(first)[:40] else None
         if first.type in ("string_literal", "concatenated_string"):

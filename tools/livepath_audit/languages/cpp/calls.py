@@ -79,7 +79,12 @@ class Calls(Library):
     def _named_call(self, syntax: Syntax, callee: Syntax, listed: Syntax | None) -> Value:
         path, lists = segments(callee)
         name, file = path[-1], self.context.file
-        if name in conventions.CASTS and lists and (operands := parts(listed)):
+        if (
+            name in conventions.CASTS
+            and name not in self.names.functions
+            and lists
+            and (operands := parts(listed))
+        ):
             return self.cast(self.names.type_of(next(iter(parts(lists[0])), None), self.context), operands[0])
         if len(path) == 1 and self.local(name):
             return self._call_value(self.value(callee), self.arguments(listed), syntax)
@@ -105,6 +110,8 @@ class Calls(Library):
         ):
             self.instantiate(types, syntax)
             return values.unknown()
+        if name.isupper():
+            self.give_back(UNKNOWN)  # A macro from outside the tree may hide a `return`.
         if conventions.CHECK_MACRO.fullmatch(name) and file.expanded.uses.get(self.line(syntax)) is None:
             self.guard("refusal", syntax, readable(text(syntax)))
         return self.library_call(name, types, arguments, syntax)

@@ -348,8 +348,9 @@ class Collector:
             offered_by=[file.path],
             is_public=is_public,
         )
-        scope.functions[name].append(function)
-        self.names.functions[name].append(function)
+        for each in dict.fromkeys([name, *(file.expanded.renamed.get(name, ()) if body else ())]):
+            scope.functions[each].append(function)
+            self.names.functions[each].append(function)
         self.functions.append(function)
 
 

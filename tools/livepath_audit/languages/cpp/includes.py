@@ -22,10 +22,14 @@ class Includes:
         self._by_name: dict[str, list[str]] = defaultdict(list)
         for path in files:
             self._by_name[posixpath.basename(path).lower()].append(path)
-        self._direct = {
-            path: [found for _, name in unit.includes for found in self.resolve(path, name)]
-            for path, unit in units.items()
-        }
+        self._direct: dict[str, list[str]] = defaultdict(list)
+        # Where one file includes another.
+        self.lines: dict[tuple[str, str], list[int]] = defaultdict(list)
+        for path, unit in units.items():
+            for line, name in unit.includes:
+                for found in self.resolve(path, name):
+                    self._direct[path].append(found)
+                    self.lines[path, found].append(line)
         self._seen_from: dict[str, frozenset[str]] = {}
 
     def resolve(self, includer: str, name: str) -> list[str]:

@@ -22,6 +22,7 @@ _PUNCTUATION = re.compile(r"[(),]")
 # Follows a line break inside an expansion, and holds the source line that comes next.
 _LINE_MARK = re.compile(r"\x01(\d+)\x01")
 _BODY_TOKEN = re.compile(r"\s*##\s*|#\s*\w+|\w+|\s+|.", re.DOTALL)
+_FIRST_USE = re.compile(r"(?:\s|#.*)*+(\w+)\s*\(")
 _LAST_WORD = re.compile(r"\b[A-Za-z_]\w*$")
 _LITERAL = re.compile(r"(?:[\s()+-]|\d[\w.]*+|true|false|NULL|nullptr|\"\w*\")++")
 # Growth allowed to one use of a macro, and to a file beyond 20 times its size. Past it, names are mentions.
@@ -43,6 +44,8 @@ class Expanded:
     original: list[str] = field(default_factory=list)
     # (line, names) that a definition which was not expanded would have put there.
     mentions: list[tuple[int, frozenset[str]]] = field(default_factory=list)
+    # The other names that a build may give to a name, as `#define parse lib_parse` under an `#if` does.
+    renamed: dict[str, list[str]] = field(default_factory=dict)
 
 
 def split_arguments(code: str, opening: int) -> tuple[list[str], int] | None:
@@ -127,27 +130,43 @@ class _Expansion:
         return self.result
 
     def _with_fragments(self) -> str:
-        """Paste in what is included but is no source file, such as the list behind an X macro."""
+        """Paste in what is included but cannot stand alone, such as the list behind an X macro."""
         rows = list(self.result.original)
         for line, name in self.unit.includes:
             for path in self.table.includes.resolve(self.path, name)[:1]:
-                if path not in self.table.units and "." in name and not is_header(path):
+                pasted = ""
+                if path in self.table.units:
+                    pasted = self.table.units[path].code if self._is_list(self.table.units[path]) else ""
+                elif "." in name and not is_header(path):
                     with suppress(SourceError):
                         pasted = digest(self.table.project.read_text(path)).code
-                        rows[line - 1] = re.sub(r"(?m)^#.*|\n", " ", pasted)
+                rows[line - 1] = re.sub(r"(?m)^#.*|\n", " ", pasted)
         return "\n".join(rows)
+
+    def _is_list(self, included: Unit) -> bool:
+        first = _FIRST_USE.match(included.code)
+        return bool(first and first[1] in self.unit.macros and "{" not in included.code)
 
     def _definitions(self, name: str) -> list[Macro]:
         own = self.unit.macros.get(name, ())
-        live = [m for m in own if m.line <= self.line and (m.undefined_at or self.line) >= self.line]
+        live = [m for m in own if _is_live(m, self.line)]
         if name not in self.included:
             others = [path for path in self.table.defined_in[name] if path != self.path]
             paths = [path for path in others if path in self.table.includes.seen_from(self.path)]
-            if not paths and not own and name.isupper() and is_header(self.path):
+            lent = [] if paths or own else self._lent_by_includers(name, others)
+            if not paths and not own and not lent and name.isupper() and is_header(self.path):
                 paths = others  # A header may count on its includer for them.
-            self.included[name] = [m for path in paths for m in self.table.units[path].macros[name]]
-            self.included[name] = [m for m in self.included[name] if m.conditional or not m.undefined_at]
+            offered = (m for path in paths for m in self.table.units[path].macros[name])
+            self.included[name] = lent + [m for m in offered if m.conditional or not m.undefined_at]
         return live[-1:] if live and not live[-1].conditional else live + self.included[name]
+
+    def _lent_by_includers(self, name: str, definers: list[str]) -> list[Macro]:
+        """The definitions in force where this file is included. A list is expanded there instead."""
+        found: list[Macro] = []
+        for path in definers if "{" in self.unit.code else ():
+            for line in self.table.includes.lines.get((path, self.path), ()):
+                found += (m for m in self.table.units[path].macros[name] if _is_live(m, line))
+        return list(dict.fromkeys(found))
 
     def _mention(self, macros: list[Macro]) -> None:
         for macro in macros:
@@ -164,6 +183,7 @@ class _Expansion:
         # Another build may give a constant another value, or have a real function of that name.
         if _LITERAL.fullmatch(fullest.body) or (not name.isupper() and re.search(r"(?<!\w)[a-z]", name)):
             self._mention(macros)
+            self.result.renamed[name] = [m.body for m in macros if m.body.isidentifier() and not m.parameters]
             return None
         self._mention([macro for macro in macros if macro.body != fullest.body])
         return fullest
@@ -243,6 +263,10 @@ class _Expansion:
         if sum(map(len, pieces)) > _MOST_GROWTH:
             raise _TooLarge
         return re.sub(r",\s*\)", ")", "".join(pieces)) if given.get("__VA_ARGS__") == "" else "".join(pieces)
+
+
+def _is_live(macro: Macro, line: int) -> bool:
+    return macro.line <= line <= (macro.undefined_at or line)
 
 
 def _marked(arguments: list[str], line: int) -> list[str]:

@@ -57,6 +57,12 @@ class File:
         return any(map(OPERATOR_BLOCK.fullmatch, blocks))
 
     @cached_property
+    def unparsed_writes(self) -> set[str]:
+        """The names that may be assigned in the `#if` arms that were left out."""
+        written = r"(\w+)\s*(?:[-+*/|&^]?=(?!=)|\+\+|--)|(?:&|\+\+|--)\s*(\w+)"
+        return {name for _, code in self.unit.dropped for pair in re.findall(written, code) for name in pair}
+
+    @cached_property
     def listed_options(self) -> set[str]:
         """The optional flags in `add_options()("v,verbose", ...)` lists."""
         code = readable(self.expanded.code) if "add_options" in self.expanded.code else ""

@@ -52,6 +52,8 @@ class Names:
         self.data: dict[str, list[Data]] = defaultdict(list)
         # The classes without a name, by their body.
         self.unnamed: dict[tuple[str, int], Scope] = {}
+        # The names that are looked up inside template parameters, as `Lock` is in `typename T::Lock`.
+        self.dependent: set[str] = set()
         self._aliases_open = 0
         self._linked: dict[tuple[Scope | None, str, int, File], list[Function]] = {}
         self._used: dict[tuple[Scope, File, int], list[Scope]] = {}
@@ -93,6 +95,7 @@ class Names:
     def named_type(self, path: list[str], context: Context) -> Type | None:
         name = path[-1]
         if path[0] in context.template_parameters:
+            self.dependent.update(path[1:])
             return dict(context.template_arguments).get(name) if len(path) == 1 else None
         for group in self.holders(path, context):
             for scope in group:
@@ -137,7 +140,13 @@ class Names:
                 aliased = self.type_of(syntax, alias.context)
                 found.append(aliased and aliased.pointer(pointers))
         self._aliases_open = opened if not opened or self._aliases_open < 1000 else self._aliases_open
-        return found if len(set(found)) < 2 else [None]
+        return found if len(set(found)) < 2 else [Type("?", None, tuple(found))]
+
+    def dependent_classes(self, record: Scope) -> list[Type | None]:
+        """The member types that a template may ask this class for."""
+        wanted = (name for name in (*record.scopes, *record.aliases) if name in self.dependent)
+        context = record.context and record.context._replace(scope=record)
+        return [self.named_type([name], context) for name in list(wanted)] if context else []
 
     def type_of(self, syntax: Syntax | None, context: Context) -> Type | None:
         if syntax is None:
@@ -172,7 +181,7 @@ class Names:
         found = self.named_type(path, context)
         if found is None and path[-1] in conventions.PYTHON_CLASSES:
             return None  # Binding a class makes no object of it.
-        if found is None:
+        if found is None or (arguments and path[0] == "std" and path[-1].endswith("_t")):
             return Type("?", None, arguments) if any(arguments) else None
         return found._replace(arguments=arguments) if arguments and found.name == path[-1] else found
 

@@ -1,7 +1,7 @@
 """The first layer of the walk through a body: passing arguments, and making objects."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from livepath_audit.languages.cpp import conventions, overloads, values
@@ -55,12 +55,19 @@ class Objects(Flow[Type], ABC):
 
     def mention(self, syntax: Syntax) -> None:
         """Assume the most of code that cannot be followed: all that it names may be called or written."""
-        for name in dict.fromkeys(WORD.findall(text(syntax))):
+        self.mention_names(WORD.findall(text(syntax)), self.line(syntax), UNPARSED)
+
+    def mention_names(self, names: Iterable[str], line: int, doubt: str) -> None:
+        self.give_back(UNKNOWN)
+        for name in dict.fromkeys(names):
             for node in self.program.mentioned(name, self.context.file):
-                self.reach(node, syntax, UNPARSED)
+                self.graph.edge(self.place, node, line, doubt)
             written = [self.local(name), *(each.variable for each in self.names.data.get(name, ()))]
             for variable in filter(None, written):
-                self.read([variable], syntax)
+                if variable.reads is not None:
+                    variable.reads.append((self.place, line))
+                elif variable.contents:
+                    self.graph.edge(self.place, variable.contents, line)
                 self.graph.store(variable, UNKNOWN, self.place)
 
     def use(self, kind: Type | None, at: Syntax) -> None:

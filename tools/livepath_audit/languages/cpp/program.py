@@ -10,6 +10,7 @@ from livepath_audit.languages.cpp.declarators import segments, specifiers
 from livepath_audit.languages.cpp.model import Data, File, Function, Scope, Type, Variable
 from livepath_audit.languages.cpp.names import Names, family, linkable
 from livepath_audit.languages.cpp.source import unquote
+from livepath_audit.languages.cpp.templates import default_arguments
 from livepath_audit.languages.facts import UNKNOWN, Node, Slot, SlotKind, Store, Term
 from livepath_audit.languages.native import graph, terms
 from livepath_audit.languages.native.graph import BY_NAME, Graph
@@ -34,6 +35,7 @@ class Program:
         self.records: list[Scope] = []
         # The functions that Python can call, as (file, name, node), and the modules as (file, name, node).
         self.bindings: list[tuple[File, str, Node]] = []
+        self.python_classes: dict[Scope, str] = {}
         self.modules: list[tuple[File, str, Node]] = []
         self._methods_named: dict[str, Node] = {}
         self._fields_named: dict[tuple[str, int], tuple[Variable, ...]] = {}
@@ -264,6 +266,9 @@ class Program:
             edge(record.used, record.parent.used, line)
         for destructor in record.destructors:
             edge(record.exists, destructor.entry, line)
+        for kind in (*default_arguments(self.names, record), *self.names.dependent_classes(record)):
+            for made in (each for each in records_in(kind) if each.is_class and each is not record):
+                edge(record.used, self.any_constructor(made), line, "a template may make one")
         for each in record.specialises:
             for argument in records_in(self.names.type_of(each.item, each.context)):
                 edge(argument.used, self.any_constructor(record), line, _BY_TEMPLATE)

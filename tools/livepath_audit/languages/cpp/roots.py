@@ -1,6 +1,7 @@
 """Where C and C++ programs start: `main`, tests, entries, the public API, and Python."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterable
 
 from livepath_audit.languages.cpp import conventions
@@ -107,15 +108,33 @@ class Roots:
             self.graph.edge(node, self.graph.start, node.line)
             if is_api and file.role is Role.PRODUCTION:
                 self.graph.root(node, "api", file.role)
-        for file, name, node in self.program.bindings:
+        for file, name, node in self._with_inherited():
             # A helper in another file belongs to the nearest module.
             distance = [(home is file, shared_folders(home.path, file.path)) for home, _, _ in modules]
             nearest = [each[1] for each, how in zip(modules, distance, strict=True) if how == max(distance)]
             self.facts.exports += (Export(_module_name(each), name, node) for each in nearest or [ANY_MODULE])
-            if is_api and file.role is Role.PRODUCTION:
+            is_public = any(each[:1].isalpha() and each.islower() for each in nearest) and name[0] != "_"
+            if file.role is Role.PRODUCTION and (is_api or (self.project.library and is_public)):
                 self.graph.root(node, "api", file.role)
             elif file.defines_operators and (not has_python or {"aten", "_"}.intersection(nearest)):
                 self.graph.edge(file.module, node, node.line, "torch's dispatcher may call it")
+
+    def _with_inherited(self) -> list[tuple[File, str, Node]]:
+        """The bindings, and again under each Python class that inherits them."""
+        bindings, classes = list(self.program.bindings), self.program.python_classes
+        members: dict[str, list[tuple[File, str, Node]]] = defaultdict(list)
+        for file, name, node in bindings:
+            owner, dot, member = name.rpartition(".")
+            members[owner + dot].append((file, member, node))
+        for record, prefix in classes.items():
+            hidden = {"__init__", *(member for _, member, _ in members[prefix])}
+            inherited = (
+                each for base in record.lineage()[1:] if base in classes for each in members[classes[base]]
+            )
+            bindings += (
+                (file, prefix + member, node) for file, member, node in inherited if member not in hidden
+            )
+        return bindings
 
     def _public_headers(self) -> set[str]:
         headers = {

@@ -384,7 +384,8 @@ class Statements(Expressions):
             self._bind_names(declarator, self.release(value, at).type, at)
             return
         initial: Term | None = value.term
-        if not is_followed(kind) or declarator.is_array or "volatile" in words:
+        is_hidden = "volatile" in words or text(declarator.name) in self.context.file.unparsed_writes
+        if not is_followed(kind) or declarator.is_array or is_hidden:
             initial = UNKNOWN
         elif not (
             declarator.value or declarator.function or "static" in words or family(kind) in _SELF_INITIALISING

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from livepath_audit.languages.cpp.declarators import template_parameters
 from livepath_audit.languages.cpp.model import Context, Data, Function, Scope, Type
 from livepath_audit.languages.cpp.names import Names, is_known
-from livepath_audit.languages.native.syntax import Syntax, field, text
+from livepath_audit.languages.native.syntax import Syntax, field, parts, text
 
 
 def _declared(syntax: Syntax) -> list[str]:
@@ -24,6 +24,14 @@ def _of_class(record: Scope | None, receiver: Type | None) -> dict[str, Type | N
 def _given(context: Context, arguments: dict[str, Type | None]) -> Context:
     known = tuple((name, kind) for name, kind in arguments.items() if kind and is_known(kind))
     return context._replace(template_arguments=known)
+
+
+def default_arguments(names: Names, record: Scope) -> list[Type | None]:
+    """The types that a class template takes unless told otherwise, such as its allocator."""
+    if record.context is None or not record.context.template_parameters:
+        return []
+    written = (field(each, "default_type") for each in parts(field(record.syntax.parent, "parameters")))
+    return [names.type_of(each, record.context) for each in written]
 
 
 def field_type(names: Names, data: Data, receiver: Type | None) -> Type | None:

@@ -243,6 +243,10 @@ class Calls(Library):
             doubt = "" if len(rules) == 1 else f"one of the rules of {name}! names it"
             self.mention(" ".join(text(field(each, "right")) for each in rules), syntax, doubt, {name})
         is_plain = not definitions and (_FORMATS.fullmatch(name) or _CHECKS.fullmatch(name) or name in PANICS)
+        if name == "bail" or name.startswith("ensure"):
+            self.give_back(UNKNOWN if definitions else terms.NULL)
+        elif not is_plain and name != "matches":
+            self.give_back(UNKNOWN)  # It may hide a `return`.
         if name == "matches" and not definitions and (tested := self._matches_macro(tokens)):
             return tested
         given = self._macro_arguments(code, tokens, bool(is_plain))

@@ -93,6 +93,7 @@ class Control(Calls):
     def _statement(self, syntax: Syntax, expected: Type | None) -> Value:
         if is_misread(syntax, "block"):
             self.mention(text(syntax), syntax)
+            self.give_back(UNKNOWN)
         if syntax.type != "let_declaration":
             inner = parts(syntax) if syntax.type == "expression_statement" else [syntax]
             return self.value(inner[0] if inner else None, expected)

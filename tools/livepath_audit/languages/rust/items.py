@@ -153,7 +153,7 @@ class Collector:
         elif kind == "type_item":
             self._declare(syntax, Alias(syntax, context), context, owner)
         elif kind == "macro_definition":
-            self.macros[text(field(syntax, "name"))].append(syntax)
+            self.macros[text(field(syntax, "name")).removeprefix("r#")].append(syntax)
         elif kind in ("foreign_mod_item", "expression_statement"):
             self.collect(parts(field(syntax, "body") or syntax), context, owner)
         elif kind == "macro_invocation":

@@ -257,6 +257,7 @@ class Escapes:
         if cls.inherits_state:
             self.show(cls)
         for base in cls.outside:
+            self.program.native.publish(base, cls.node, "a Python subclass inherits it")
             if not libraries.is_inert(base):
                 self._hooks_of_base(cls, base)
 

@@ -72,9 +72,9 @@ class Native:
                 (key[0], f"{key[1]}.__init__") if key in self._classes else key, site, "taken as a value"
             )
 
-    def publish(self, value: External, origin: Node, doubt: str) -> None:
-        """The public API gives out a native function, class, object or module."""
-        if (key := self._split(value.name)) is None:
+    def publish(self, dotted: str, origin: Node, doubt: str) -> None:
+        """A native function, class, object or module goes where its uses cannot be seen."""
+        if (key := self._split(dotted)) is None:
             return
         for (module, name), nodes in self._exports.items():
             member = name.rpartition(".")[2]

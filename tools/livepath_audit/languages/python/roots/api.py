@@ -139,7 +139,7 @@ class Api:
                 if follow and not frame.code.name.endswith(".__init__"):
                     self.publish(frame.result, frame.node, _RETURNED)
         elif isinstance(value, External):
-            program.native.publish(value, origin, doubt)
+            program.native.publish(value.name, origin, doubt)
         elif isinstance(value, Descriptor | Container):
             self.publish(
                 value.inner if isinstance(value, Descriptor) else value.elements, origin, doubt, follow
