@@ -64,6 +64,9 @@ class Body(Bindings):
         """Make the bases and fields of an object, as a constructor does before its body."""
         done: set[Scope | Data] = set()
         for each in initialisers:
+            if each.type != "field_initializer" or not parts(each):
+                self.mention(each)
+                continue
             name, given = parts(each)[0], parts(each)[-1]
             fields = [data for data in record.fields if data.variable.name == record.qualify(text(name))]
             if fields:

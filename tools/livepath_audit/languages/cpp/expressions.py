@@ -19,15 +19,16 @@ from livepath_audit.languages.cpp.names import (
 )
 from livepath_audit.languages.cpp.objects import Argument, class_of
 from livepath_audit.languages.cpp.templates import field_type
-from livepath_audit.languages.facts import OBJECT, UNKNOWN, Const
+from livepath_audit.languages.facts import OBJECT, UNKNOWN, Const, Setting
 from livepath_audit.languages.native import graph, terms
 from livepath_audit.languages.native.flow import MOST_DEPTH
-from livepath_audit.languages.native.graph import BY_NAME, Target
+from livepath_audit.languages.native.graph import BY_NAME, Target, setting_name
 from livepath_audit.languages.native.syntax import Syntax, field, parts, text
 
 _COMPARISONS = frozenset({"==", "!=", "<", "<=", ">", ">="})
 _SPELT = {"and": "&&", "or": "||", "not": "!", "not_eq": "!="}
 _END = re.compile(r"[\w.:>-]{1,80}(?:npos|end\(\))")
+_ENOUGH_ARGUMENTS = re.compile(r"\(?\s*argc\s*(?:>=?|==)\s*\d+\s*\)?")
 _UNEVALUATED = frozenset({"sizeof_expression", "alignof_expression", "offsetof_expression", "decltype"})
 
 
@@ -166,6 +167,8 @@ class Expressions(Calls):
                 each.context.scope.kind == "union"
                 for each in self.names.data.get(left.variables[0].name.rpartition("::")[2], ())
             )
+            if _is_optional_argument(syntax) and (name := setting_name(left.variables[0])):
+                value.term = Setting(name, left.variables[0].term)
             self.assign(left.variables[0], value, syntax, holds=not in_union)
         else:
             self.escape(left)
@@ -291,6 +294,15 @@ class Expressions(Calls):
         while scope.kind == "local" and scope.parent:
             scope = scope.parent
         return values.of(OBJECT, Type(scope.short_name, scope, (), 1) if scope.is_class else None)
+
+
+def _is_optional_argument(assignment: Syntax) -> bool:
+    """`if (argc > 2) config.draft = argv[2];`, or the same with `?:`."""
+    right, holder = field(assignment, "right"), assignment.parent
+    while holder and holder.type in ("expression_statement", "compound_statement"):
+        holder = holder.parent
+    holder = right if right and right.type == "conditional_expression" else holder
+    return bool(_ENOUGH_ARGUMENTS.fullmatch(text(field(holder, "condition"))) and "argv[" in text(right))
 
 
 _LITERALS: dict[str, Callable[[str], Value]] = {

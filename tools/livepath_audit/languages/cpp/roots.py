@@ -12,12 +12,11 @@ from livepath_audit.languages.cpp.names import family
 from livepath_audit.languages.cpp.program import Program
 from livepath_audit.languages.cpp.repair import BLOCK, block_macro
 from livepath_audit.languages.facts import ANY_MODULE, UNKNOWN, Export, Node, Setting, Term
-from livepath_audit.languages.native.graph import names_symbol
+from livepath_audit.languages.native.graph import SETTINGS_CLASS, names_symbol
 from livepath_audit.languages.native.syntax import WORD
 from livepath_audit.project.roles import Role
 
 _INTERNAL = re.compile(r"(?:^|::|/)(?:details?|internal|impl|private)(?:::|/)")
-_SETTINGS_CLASS = re.compile(r"(?i)config|option|param|setting|opts")
 _FOREIGN_ENTRY = re.compile(r"DllMain|JNI_OnLoad|Java_\w+|luaopen_\w+|napi_register_module\w*")
 
 
@@ -50,8 +49,8 @@ class Roots:
         for spec in self.project.config.entry:
             self._entry(spec)
 
-    def _root(self, function: Function, kind: str, role: Role, doubt: str = "") -> None:
-        self.graph.root(function.entry, kind, role, doubt)
+    def _root(self, function: Function, kind: str, role: Role) -> None:
+        self.graph.root(function.entry, kind, role)
         for parameter in function.parameters:
             self.graph.store(parameter, UNKNOWN, function.node)
 
@@ -204,7 +203,7 @@ class Roots:
             return
         self._offered.add(record)
         self.graph.edge(anchor, record.built if makes else record.used, anchor.line)
-        is_settings = bool(_SETTINGS_CLASS.search(record.short_name))
+        is_settings = bool(SETTINGS_CLASS.search(record.short_name))
         for data in (data for each in record.lineage() for data in each.fields if data.is_public):
             variable = data.variable
             defaulted = data.declarator.value or family(variable.type) == "optional" or is_settings

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from typing import Any, Generic, NamedTuple, TypeVar
@@ -29,6 +30,10 @@ T = TypeVar("T")
 
 BY_NAME = "matched by name"
 UNPARSED = "named in code that could not be parsed"
+SETTINGS_CLASS = re.compile(r"(?i)config|option|param|setting|opts")
+_INPUT_FIELD = re.compile(
+    r"(?:sub)?(?:command|cmd)|action|mode|(?:in|out)put\w*|file\w*|path|query|pattern|prompt"
+)
 _MOST_NAMESAKES = 8
 
 
@@ -113,8 +118,8 @@ class Graph:
                 self._unknown.add((slot, place))
             self.facts.stores.append(Store(slot, value, place, is_default=is_default))
 
-    def root(self, node: Node, kind: str, role: Role, doubt: str = "") -> None:
-        self.facts.roots.append(Root(node, kind, role, doubt))
+    def root(self, node: Node, kind: str, role: Role) -> None:
+        self.facts.roots.append(Root(node, kind, role))
         self.edge(node, self.start, node.line)
 
     def gate(self, node: Node, condition: Term) -> Node:
@@ -187,6 +192,12 @@ class Graph:
                 readers = [place for place, _ in reads]
                 counter = Counter(variable.name, variable.path, variable.line, variable.increments, readers)
                 self.facts.counters.append(counter)
+
+
+def setting_name(variable: Variable[Any]) -> str | None:
+    """`Config::field`, if an optional positional argument that is kept there is a setting and not an input."""
+    *_, holder, name = ["", *variable.name.split("::")]
+    return f"{holder}::{name}" if SETTINGS_CLASS.search(holder) and not _INPUT_FIELD.fullmatch(name) else None
 
 
 def names_symbol(name: str, wanted: str) -> bool:

@@ -4,10 +4,10 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from livepath_audit.languages.facts import OBJECT, UNKNOWN, Const, Slot, Term
+from livepath_audit.languages.facts import OBJECT, UNKNOWN, Const, Setting, Slot, Term
 from livepath_audit.languages.native import graph, terms
 from livepath_audit.languages.native.flow import MOST_DEPTH
-from livepath_audit.languages.native.graph import Target
+from livepath_audit.languages.native.graph import Target, setting_name
 from livepath_audit.languages.native.syntax import Syntax, descendants, field, part, parts, text
 from livepath_audit.languages.rust.calls import PATHS
 from livepath_audit.languages.rust.control import Control
@@ -21,6 +21,7 @@ from livepath_audit.languages.rust.program import Program
 _COMPARISONS = frozenset({"==", "!=", "<", "<=", ">", ">="})
 # Unsafe ways to get a value without a constructor.
 _CONJURES = re.compile(r"\b(?:transmute\w*|zeroed|assume_init\w*|from_raw\w*|as\s+\*|cast::)")
+_OPTIONAL_ARGUMENT = re.compile(r"(?:\w+::)*args(?:\(\))?\s*\.(?:nth|get)\(\d+\)(?:\.cloned\(\))?")
 _LONGEST_INLINED = 1500
 _MOST_INLINED = 3
 
@@ -205,6 +206,8 @@ class Body(Control):
             member = record.fields.get(text(field(each, "field") or inner[-1])) if record else None
             value = self.value(inner[-1], member.variable.type if member else None)
             if member:
+                if _OPTIONAL_ARGUMENT.fullmatch(text(inner[-1])) and (flag := setting_name(member.variable)):
+                    value.term = Setting(flag, terms.NULL)
                 self.graph.store(member.variable, value.term, self.place)
                 if (
                     self.node.name.endswith("::default")

@@ -2,10 +2,10 @@
 
 from livepath_audit.languages.facts import OBJECT, UNKNOWN, Setting, Term
 from livepath_audit.languages.native import terms
-from livepath_audit.languages.native.syntax import Syntax
+from livepath_audit.languages.native.syntax import Syntax, text
 from livepath_audit.languages.rust.derives import default_of
 from livepath_audit.languages.rust.model import Type, Value
-from livepath_audit.languages.rust.names import CELLS, MAPS, SEQUENCES, TRANSPARENT, element_of
+from livepath_audit.languages.rust.names import CELLS, LAZY, MAPS, SEQUENCES, TRANSPARENT, element_of
 from livepath_audit.languages.rust.patterns import BOOL, NEVER, STR, Patterns, of
 
 
@@ -55,6 +55,8 @@ class Library(Patterns):
             )
         if name in ("exit", "abort") and "process" in (holder, *imported):
             return of(kind=NEVER)
+        if holder in LAZY and name == "new":
+            return closure_result(first)
         if holder in TRANSPARENT and name in ("new", "clone", "pin"):
             return of(first.term, first.type)
         if holder in CELLS and name == "new":
@@ -83,6 +85,8 @@ class Library(Patterns):
             self.increment(receiver)
         elif name not in _READS:
             self.escape(receiver)
+        if name == "get_or_init" and given and f"static {text(at).partition('.')[0].strip()}:" in self.code:
+            return closure_result(given[0])  # No other function can set it.
         if setting := self._setting(name, given):
             return setting
         if name in _SAME or (name == "to_string" and kind == STR):

@@ -17,7 +17,8 @@ from livepath_audit.languages.rust.model import (
 )
 
 # These lend their methods and fields from what they hold.
-TRANSPARENT = frozenset({"Box", "Rc", "Arc", "Pin", "Cow", "Ref", "RefMut", "MutexGuard", "ManuallyDrop"})
+LAZY = frozenset({"Lazy", "LazyLock", "LazyCell"})
+TRANSPARENT = LAZY | {"Box", "Rc", "Arc", "Pin", "Cow", "Ref", "RefMut", "MutexGuard", "ManuallyDrop"}
 SEQUENCES = frozenset({"Vec", "VecDeque", "HashSet", "BTreeSet", "BinaryHeap", "LinkedList", "iter"})
 MAPS = frozenset({"HashMap", "BTreeMap"})
 CELLS = frozenset({"Mutex", "RwLock", "RefCell"})
