@@ -96,6 +96,12 @@ class Calls(Library):
             kind = self.names.type_of(callee, self.context)
             if kind and (kind.record or family(kind) or kind.name in conventions.STANDARD_TYPES):
                 return self.construct(kind, arguments, syntax)
+        if conventions.SYMBOL_LOOKUP.search(name):
+            for spelt in filter(
+                None, (terms.content_of(each.value.term) for each in arguments if each.value)
+            ):
+                for function in self.names.free_functions(spelt, file):
+                    self.reach(self.graph.opaque(function), syntax, "looked up by its name at run time")
         doubt = ""
         if not any(each.record for each in functions[:1]) and path[0] != "std":
             functions, doubt = self._with_other_namespaces(path, functions, arguments)

@@ -69,6 +69,8 @@ RESULT_TYPES = {
     "to_string": "string",
 }
 COMPARISONS = _names("strcmp strncmp strcasecmp strncasecmp _stricmp stricmp wcscmp memcmp")
+SYMBOL_LOOKUP = re.compile(r"(?i)dlv?sym|proc_?addr|(?:get|load|find|lookup)_?sym")
+EXPORT_MACRO = re.compile(r"\b[A-Z]\w*_(?:API|EXPORT)\b")
 ENVIRONMENT = _names("getenv secure_getenv _wgetenv")
 
 # What templates outside the tree call on the types that they are given.

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from functools import partial
 
+from livepath_audit.languages.cpp.conventions import EXPORT_MACRO
 from livepath_audit.languages.cpp.declarators import (
     last_name,
     segments,
@@ -326,6 +327,8 @@ class Collector:
             while scope.is_class and scope.parent:
                 scope = scope.parent
         line = file.line(last_name(declarator.name or syntax))
+        if is_header(file.path) and EXPORT_MACRO.search(file.expanded.original[line - 1]):
+            words.add("exported")
         shown = name
         if name.startswith(BLOCK):
             macro, arguments = block_macro(name)

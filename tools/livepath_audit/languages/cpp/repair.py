@@ -55,6 +55,7 @@ def repair(code: str, types: Container[str], is_c: bool) -> tuple[str, list[tupl
     code = _MEMBER_POINTER.sub("*", code) if "::*" in code else code
     code = re.sub(r'\boperator *"0" *', 'operator""', code) if "operator" in code else code
     code = code.replace("->*", " % ").replace(".*", " % ")
+    code = re.sub(r'(?<=")([ \t]*)(?:PRI|SCN)[diouxX]\w+', r"\1", code)
     code = _SHIELDED_NAME.sub(r" \1 ", code)
     if is_c:
         code = _OLD_STYLE.sub(_prototyped, _CPP_ONLY.sub(r"\g<0>_", code))

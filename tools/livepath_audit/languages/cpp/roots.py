@@ -42,8 +42,10 @@ class Roots:
                 self._discover(function)
         self._export_bindings()
         headers = self._public_headers()
-        for function in self._declared_in(headers):
+        for function in (*self._declared_in(headers), *self._exported()):
             function.node.public = True
+            if self.project.library:
+                self._offer(function, "api")
         if self.project.library:
             self._offer_headers(headers, "api")
         for spec in self.project.config.entry:
@@ -145,6 +147,12 @@ class Roots:
             return top  # The rest is there for the Python package, whose API is Python's.
         sources = {path for path, file in self.files.items() if file.role is Role.PRODUCTION}
         return top or {path for path in headers if "/include/" in path} or headers or sources
+
+    def _exported(self) -> Iterable[Function]:
+        """What a macro such as `LIB_API` exports, from whichever header."""
+        for function in () if self.program.modules else self.program.functions:
+            if "exported" in function.specifiers and function.context.file.role is Role.PRODUCTION:
+                yield function
 
     def _declared_in(self, paths: set[str]) -> Iterable[Function]:
         for function in self.program.functions:

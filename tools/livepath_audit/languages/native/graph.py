@@ -195,7 +195,7 @@ class Graph:
 
 
 def setting_name(variable: Variable[Any]) -> str | None:
-    """`Config::field`, if an optional positional argument that is kept there is a setting and not an input."""
+    """`Config::field`, if an optional positional argument kept there is a setting and no input."""
     *_, holder, name = ["", *variable.name.split("::")]
     return f"{holder}::{name}" if SETTINGS_CLASS.search(holder) and not _INPUT_FIELD.fullmatch(name) else None
 

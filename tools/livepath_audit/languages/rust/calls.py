@@ -51,11 +51,10 @@ class Calls(Library):
             return found, ""
         imported = self.context.module.imports.get(path[0], [(path[0] if prefix else "self",)])[0]
         if prefix and (holder is None or holder.record or holder.name[0] in "?<" or holder.name[0].isupper()):
-            is_typed = (
-                holder and (holder.record or holder.name[0] != "?") and path[0] not in ("crate", "super")
-            )
-            foreign = imported[0] in _STANDARD or (is_typed and not self.program.records_named.get(path[-2]))
-            if methods := self.program.methods_named(path[-1], bool(foreign)):
+            is_outside = holder and holder.name[0] != "?" and path[0] not in ("crate", "super")
+            is_outside = is_outside and not self.program.records_named.get(path[-2])
+            foreign = bool(imported[0] in _STANDARD or is_outside or (holder and holder.record))
+            if methods := self.program.methods_named(path[-1], foreign):
                 self.reach(methods, syntax)
         is_own = imported[0] in ("crate", "self", "super") or bool(
             self.names.lookup(imported[:1], self.context)

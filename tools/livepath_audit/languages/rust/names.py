@@ -40,7 +40,7 @@ class Names:
             return self._found[key]
         self._lookups = self._lookups + 1 if self._open else 0
         if key in self._open or self._lookups > _MOST_LOOKUPS:
-            return []
+            return list(module.items.get(name, ()))  # `mod job; pub use self::job::job;`
         self._open.add(key)
         found = list(module.items.get(name, ()))
         for path in module.imports.get(name, ()):
