@@ -81,14 +81,15 @@ def test_an_example_that_uses_internals_is_private_surface(repo):
 
 
 @pytest.mark.parametrize(("report", "lines"), [("pass", [5]), ("print(graph.replays)", [])])
-def test_a_counter_that_only_tests_read_is_a_test_only_instrument(repo, report, lines):
+@pytest.mark.parametrize("increment", ["+= 1", "= self.replays + 1"])
+def test_a_counter_that_only_tests_read_is_a_test_only_instrument(repo, increment, report, lines):
     repo.app(
         f"""
         class Graph:
             def __init__(self):
                 self.replays = 0
             def replay(self):
-                self.replays += 1
+                self.replays {increment}
         def main():
             graph = Graph()
             graph.replay()

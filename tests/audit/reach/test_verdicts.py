@@ -266,3 +266,25 @@ def test_a_longer_exact_chain_beats_a_shorter_possible_one(repo):
     answer = repo.json("why", "target")
     assert answer["certainty"] == "exact"
     assert [hop["symbol"] for hop in answer["chain"]] == ["app.cli.main", "app.cli.middle", "app.cli.target"]
+
+
+def test_a_refusal_may_go_through_a_helper_or_return_a_status(repo):
+    repo.app("""
+        import sys
+        def die(message): sys.exit(message)
+        def warn(message): print(message)
+        def main():
+            if not sys.argv:
+                die("no arguments")
+            if sys.argv[1]:
+                warn("odd")
+            if sys.argv[2]:
+                print("too many", file=sys.stderr)
+                return 2
+            if sys.argv[3]:
+                return 3
+    """)
+    assert [(guard["kind"], guard["line"]) for guard in repo.report()["guards"]] == [
+        ("refusal", 5),
+        ("refusal", 9),
+    ]

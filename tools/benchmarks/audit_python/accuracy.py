@@ -47,6 +47,8 @@ def _copy_installed(environment: Path, program: dict[str, Any], tree: Path) -> N
 
 def _trace(environment: Path, commands: list[str], scratch: Path) -> set[tuple[str, int, str]]:
     """What runs, as (path under site-packages, first line, name). A linter's findings are no failure."""
+    if not commands:
+        return set()
     with tempfile.TemporaryDirectory(dir=scratch) as folder:
         for name, text in PLAN["inputs"].items():
             Path(folder, name).parent.mkdir(parents=True, exist_ok=True)

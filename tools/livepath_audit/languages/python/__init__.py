@@ -33,6 +33,7 @@ def link(units: Mapping[str, Unit], project: Project, facts: Facts) -> None:
     add_test_roots(program)
     program.settle()
     program.run_the_rest()
+    program.guard_calls.add_refusals()
     facts.counters += find_counters(program)
     Terms(program).export()
     if outlined := sum(frame.outlined for frame in program.frames):

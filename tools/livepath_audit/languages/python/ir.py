@@ -12,6 +12,8 @@ from typing import Any, Final, Literal, NamedTuple, TypeAlias
 Op: TypeAlias = tuple[Any, ...]
 # A register, and the arm in which it is assigned or returned.
 Source: TypeAlias = tuple[int, int]
+# (arm, line, end line, text)
+Refusal: TypeAlias = tuple[int, int, int, str]
 # (dotted name, *arguments). A union is named "|".
 Annotation: TypeAlias = tuple[Any, ...]
 
@@ -98,8 +100,10 @@ class Code:
     is_stub: bool = False
     # Whether a nested function assigns one of its variables.
     shares_variables: bool = False
-    # (arm, line, end line, text)
-    refusals: tuple[tuple[int, int, int, str], ...] = ()
+    refusals: tuple[Refusal, ...] = ()
+    # Conditions that are refusals if the call in this register, which ends their arm, always refuses.
+    refusals_by_call: tuple[tuple[int, Refusal], ...] = ()
+    ends_by_refusing: bool = False
     # (register that reads the counter for its own increment, arm)
     increments: tuple[Source, ...] = ()
     # Literals that could name code, and the names used in literal templates.

@@ -16,6 +16,7 @@ from livepath_audit.languages.python.flow.values import (
     External,
     Function,
     Instance,
+    Listed,
     Model,
     ModuleObject,
     Partial,
@@ -178,7 +179,9 @@ class Attributes:
         cls = value.instance.cls
         if name == "__new__":
             return Model("returns", value.instance)
-        if name in ("__subclasses__", "__mro__", "__bases__", "mro", "__dict__"):
+        if name == "__dict__":
+            return self.program.reflection.members_of(value, site)
+        if name in ("__subclasses__", "__mro__", "__bases__", "mro"):
             return self._of_class(cls.object, name, site)
 
         def unbind(member: Value) -> Value:
@@ -221,6 +224,8 @@ class Attributes:
         """`receiver.name(...)`."""
         if receiver is UNKNOWN or receiver is DATA or receiver is TEXT:
             return self.call_unknown(receiver, name, site)
+        if isinstance(receiver, Listed):
+            self.flow.leak(receiver)
         if receiver is FOREIGN:
             site.targets[receiver] = self.flow.stage
             return self.program.externals.call_unknown(site)

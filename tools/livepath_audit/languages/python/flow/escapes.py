@@ -22,6 +22,7 @@ from livepath_audit.languages.python.flow.values import (
     Frame,
     Function,
     Instance,
+    Listed,
     Model,
     ModuleObject,
     Partial,
@@ -96,6 +97,8 @@ class Escapes:
                 self.flow.leak(value.inner)
         elif isinstance(value, TypeOf):
             self.escape(value.instance)
+        elif isinstance(value, Listed):
+            self.program.reflection.use(value)
         elif isinstance(value, Model) and value.kind == "returns" and self.program.first_time(value):
             self.flow.leak(value.subject)
 

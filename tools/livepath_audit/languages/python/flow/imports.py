@@ -87,6 +87,8 @@ class Imports:
 
     def attribute(self, loaded: ModuleObject, name: str, site: Site) -> Held:
         module = loaded.module
+        if loaded.doubt and name in ("__path__", "__file__"):
+            return DATA  # One guess does not lead to a whole package of others.
         if loaded.doubt:
             found = self.attribute(self.load(module), name, site)
             return self.flow.map(

@@ -136,6 +136,8 @@ class Loading:
         bodies = [unit.body, *(code for code, _ in unit.functions)]
         texts = {text.lstrip(".") for code in bodies for text in code.strings}
         lists = any(op[0] == ir.CALL and op[6] in _LISTS_FILES for op in site.frame.code.ops)
+        names = (op[3] for code in bodies for op in code.ops if op[0] == ir.GLOBAL)
+        lists = lists and any(name in ("__file__", "__path__", "__package__") for name in names)
         nearby = [each for each in (package.walk() if package else ()) if each.unit and each is not module]
         # A module that is imported in the usual way too needs more than a namesake: a place in a table.
         tabled = {

@@ -26,6 +26,7 @@ from livepath_audit.languages.python.flow.values import (
     ModuleObject,
     Site,
     Super,
+    TypeOf,
 )
 from livepath_audit.languages.python.ir import Op
 
@@ -35,6 +36,7 @@ if TYPE_CHECKING:
 
 _REFLECTED = "found by reflection"
 _NAMED = (Function, ClassObject, ModuleObject, External, Super)
+_OF_CLASS = ("__class__", "__annotations__")
 _PARSER_METHODS = frozenset({"add_argument", "add_option", "set_defaults"})
 _READ_IN_FULL = _PARSER_METHODS | libraries.TEMPLATE_RENDERERS
 
@@ -97,10 +99,10 @@ class Outline:
 
     def _member(self, frame: Frame, line: int, receiver: Held, name: str, called: bool) -> Held:
         if isinstance(receiver, ModuleObject | External) or (
-            name == "__annotations__" and isinstance(receiver, Instance)
+            type(receiver) is Instance and name in _OF_CLASS
         ):
             return self._kept(self.program.attributes.load(receiver, name, Site(frame, 0, line)))
-        by_name = not isinstance(receiver, Super | ClassObject | Function)
+        by_name = not isinstance(receiver, Super | ClassObject | Function | TypeOf)
         if type(receiver) is Instance and receiver.cls.definer(name):
             by_name = not receiver.exact and receiver.cls.is_prolific  # Then its overrides are.
             receiver = receiver.cls.instance if by_name else receiver
@@ -166,7 +168,10 @@ class Outline:
         if callee not in self._reflective:
             handlers = self.program.reflection.handler, self.program.native.handler
             self._reflective[callee] = any(handler(callee.name) for handler in handlers)
-        if callee.name == "builtins.super" or callee.name.rpartition(".")[2] in libraries.DESCRIPTORS:
+        if (
+            callee.name in ("builtins.super", "builtins.type")
+            or callee.name.rpartition(".")[2] in libraries.DESCRIPTORS
+        ):
             return self._full[ir.CALL](frame, op)
         if callee.name == "builtins.getattr" and len(op[4]) > 1:
             holder, names = frame.held[op[4][0]], patterns(frame, op[4][1])

@@ -23,6 +23,7 @@ from livepath_audit.languages.python.flow.values import (
     Frame,
     Function,
     Instance,
+    Listed,
     ModuleObject,
     Site,
     Super,
@@ -140,8 +141,10 @@ class Reflection:
             self.flow.leak(holder)
             holder = value = UNKNOWN
         if not isinstance(holder, Instance | ClassObject | ModuleObject):
-            self._match_unknown(value, glob, site, listing)
+            self._match_unknown(value, glob, site)
             self.flow.into(UNKNOWN, result)
+            if listing and value is UNKNOWN and not glob.strip("*_"):
+                self.flow.into(Listed(site, listing), result)
             return
         if glob == "*":
             self.bulk_reads.append((holder, site))
@@ -206,7 +209,7 @@ class Reflection:
         if isinstance(holder, Instance) and not holder.exact:
             self.program.classes.each_built(holder.cls, add)
 
-    def _match_unknown(self, value: Value, glob: str, site: Site, listing: str) -> None:
+    def _match_unknown(self, value: Value, glob: str, site: Site) -> None:
         escapes = self.program.escapes
         if value is NAMESPACE:
             self.fields_of(value)
@@ -225,10 +228,10 @@ class Reflection:
                 for name in list(self._mentioned):
                     self.program.add_edge(self._any_name, escapes.junction(name), 0)
             self.program.add_edge(site.place, self._any_name, site.line)
-            if listing:
-                self._list_escaped_modules(site, listing)
 
-    def _list_escaped_modules(self, site: Site, listing: str) -> None:
+    def use(self, member: Listed) -> None:
+        """A listed member is called or handed on, rather than only looked at."""
+        site, listing = member.site, member.listing
         if listing not in self._listings and self.program.loading.loads_by_name(site.frame.module):
             self._listings[listing] = site
             for module in list(self.program.escapes.modules):
@@ -243,11 +246,17 @@ class Reflection:
 
     def members_of(self, holder: Value, site: Site) -> Held:
         """`vars(module)`, `globals()` or `Class.__dict__`, as a dict."""
+        subject, holder = holder, holder.instance if isinstance(holder, TypeOf) else holder
         if not isinstance(holder, Instance | ClassObject | ModuleObject):
             # `vars` of an unknown object is nearly always that of an instance or class.
             is_vars = self.program.callee_name(site) != "getmembers"
             if holder is UNKNOWN and (not is_vars or self.program.loading.calls_loader(site.frame.code)):
-                self._list_escaped_modules(site, "dir")
+                members = Container("dict", foreign=True)
+                self.program.containers.put(
+                    members, self.program.containers.ANY_KEY, self.flow.union(UNKNOWN, Listed(site, "dir"))
+                )
+                self.flow.into(DATA, self.program.containers.keys(members))
+                return members
             return self.fields_of(holder)
         containers, members = self.program.containers, Container("dict", foreign=True)
         self.flow.into(DATA, containers.keys(members))
@@ -255,7 +264,7 @@ class Reflection:
 
         def add(name: str) -> None:
             if name[:2] != "__":
-                found = self.program.attributes.load(holder, name, guess)
+                found = self.program.attributes.load(subject, name, guess)
                 containers.put(
                     members, name, self.flow.map(found, lambda each: self.guessed(each, site, _REFLECTED))
                 )
@@ -320,7 +329,8 @@ class Reflection:
         value, register = site.args[first + 1], site.call.arguments[first + 1]
         for glob in patterns(site.frame, site.call.arguments[first]):
             if "*" in glob:
-                self.flow.leak(value)
+                # A member that is copied under its own name can still be found by that name.
+                self.flow.each(value, lambda each: None if type(each) is Listed else self.flow.leak(each))
                 self.flow.each(target, self.open_fields)
             else:
                 self.flow.each(target, partial(self._store, glob, value, site, register))
@@ -379,7 +389,7 @@ class Reflection:
             for glob in patterns(site.frame, site.call.arguments[0]):
                 for word in re.findall(r"[\w*]+", glob):
                     self._match(word, TEXT, site, result, module)
-                    self._match_unknown(UNKNOWN, word, site, listing="")
+                    self._match_unknown(UNKNOWN, word, site)
             self.flow.leak(result)
             if site.frame.code.kind != "module":
                 self._locals(site)
@@ -390,7 +400,7 @@ class Reflection:
         for register in site.call.arguments if site.call else ():
             for glob in patterns(site.frame, register):
                 for part in glob.split("."):
-                    self._match_unknown(UNKNOWN, part, site, listing="")
+                    self._match_unknown(UNKNOWN, part, site)
         return self.program.externals.leave(site, trusted=False)
 
     def render(self, site: Site) -> None:

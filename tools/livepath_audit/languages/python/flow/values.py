@@ -227,6 +227,14 @@ class Model(Value):
     subject: Any = None
 
 
+@dataclass(slots=True, eq=False)
+class Listed(Value):
+    """Any member from the listing of an unknown object, which may be a module that was loaded by name."""
+
+    site: Site
+    listing: str
+
+
 class Namespace(Marker):
     """What argparse returns."""
 

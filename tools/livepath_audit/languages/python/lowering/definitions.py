@@ -8,6 +8,7 @@ from livepath_audit.languages.python import ir
 from livepath_audit.languages.python.ir import ClassDef, Code, Param, Source, Unit
 from livepath_audit.languages.python.lowering.annotations import annotation, last_name, metadata
 from livepath_audit.languages.python.lowering.expressions import Expressions
+from livepath_audit.languages.python.lowering.refusals import refuses
 from livepath_audit.languages.python.lowering.scope import Scope
 from livepath_audit.languages.python.lowering.statements import Statements
 
@@ -71,6 +72,7 @@ class _Body:
         code.decorators = tuple(map(last_name, node.decorator_list))
         code.is_async = isinstance(node, ast.AsyncFunctionDef)
         code.is_stub = all(map(_does_nothing, node.body))
+        code.ends_by_refusing = refuses(node.body) and not code.is_stub
         code.result = annotation(node.returns)
         register = self._callable(code, node.args, node.body)
         if scope.in_class and code.params and code.params[0].kind == "positional":

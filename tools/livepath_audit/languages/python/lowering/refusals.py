@@ -24,6 +24,9 @@ def refuses(body: list[ast.stmt]) -> bool:
     if isinstance(last, ast.Raise):
         name = last_name(last.exc) if last.exc else ""
         return name not in _NOT_ERRORS and not (name in ("SystemExit", "Exit") and _is_success(last.exc))
+    if isinstance(last, ast.Return) and isinstance(last.value, ast.Constant):
+        is_status = type(last.value.value) is int and last.value.value != 0
+        return is_status and len(body) > 1 and _reports_error(body[-2])
     if not isinstance(last, ast.Expr | ast.Return) or not isinstance(last.value, ast.Call):
         return False
     name = dotted_name(last.value.func)
@@ -32,6 +35,13 @@ def refuses(body: list[ast.stmt]) -> bool:
     if isinstance(last, ast.Return):
         return bool(_ERROR_VALUE.fullmatch(last_name(last.value))) or _has_error_status(last.value)
     return bool(_REFUSING_METHOD.fullmatch(name))
+
+
+def _reports_error(statement: ast.stmt) -> bool:
+    if not isinstance(statement, ast.Expr) or not isinstance(call := statement.value, ast.Call):
+        return False
+    names = [dotted_name(call.func), *(dotted_name(each.value) for each in call.keywords)]
+    return last_name(call) in ("error", "critical", "exception") or any("stderr" in name for name in names)
 
 
 def _is_success(exit_call: ast.expr | None) -> bool:

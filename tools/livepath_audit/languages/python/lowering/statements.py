@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from livepath_audit.languages.python import ir
-from livepath_audit.languages.python.lowering.annotations import annotation, last_name
+from livepath_audit.languages.python.lowering.annotations import annotation, dotted_name, last_name
 from livepath_audit.languages.python.lowering.expressions import OPERATORS, Expressions
 from livepath_audit.languages.python.lowering.refusals import excerpt, never_returns, refuses
 from livepath_audit.languages.python.lowering.scope import Binding, Scope
@@ -59,6 +59,11 @@ class Statements:
     def _assign(self, node: ast.Assign) -> None:
         if _is_all(node.targets[0]):
             return self._export(node.value, replace=True)
+        first, added = node.targets[0], node.value
+        if type(added) is ast.BinOp and type(added.op) is ast.Add and type(added.right) is ast.Constant:
+            name = dotted_name(first) if len(node.targets) == 1 else ""
+            if name and name == dotted_name(added.left) and isinstance(first, ast.Name | ast.Attribute):
+                return self._augmented(ast.copy_location(ast.AugAssign(first, added.op, added.right), node))
         value = self.expressions.value(node.value)
         for target in node.targets:
             self.expressions.assign(target, value)
@@ -154,6 +159,8 @@ class Statements:
             self._refusal(node, node.body[-1].end_lineno, excerpt("if ", node.test))
         elif plain_else and refuses(node.orelse):
             self._refusal(node, node.end_lineno, excerpt("unless ", node.test))
+        last = node.body[-1]
+        may_refuse = type(last) is ast.Expr and type(last.value) is ast.Call and not refuses(node.body)
 
         outer, before, changes = scope.arm, scope.known, len(scope.log)
         survivors = []
@@ -169,6 +176,9 @@ class Statements:
                 self._narrow(node.test, test)
             if not self.block(body):
                 survivors.append((scope.known, scope.arm))
+                if truth and may_refuse and scope.ops[-1][0] == ir.CALL:
+                    refusal = (outer, node.lineno, last.end_lineno or 0, excerpt("if ", node.test))
+                    scope.code.refusals_by_call += ((len(scope.ops) - 1, refusal),)
             scope.arm = outer
         scope.known = before
         if len(survivors) == 1:

@@ -205,6 +205,8 @@ class Options:
         destination = destination.replace("-", "_")
         if not option.flag or option.may_be_true("required") or _COMPUTED & option.keywords.keys():
             return destination, UNKNOWN
+        if {"default_map", destination} <= self.program.literal_keys:
+            return destination, UNKNOWN
         pair = next((name for name in option.names if "/" in name), "")
         implied: object = False if pair or option.may_be_true("is_flag") else None
         implied = () if option.may_be_true("multiple") else 0 if option.may_be_true("count") else implied
