@@ -12,14 +12,10 @@ from livepath_audit.languages.cpp.repair import BLOCK, USE, block_macro
 from livepath_audit.languages.facts import UNKNOWN, Const, Setting, Slot, Term
 from livepath_audit.languages.native.syntax import Syntax, descendants, field, part, parts, text
 
-_LONGEST_INLINED = 1500
-_MOST_INLINED = 3
 _RUNS_CODE = ("call_expression", "new_expression")
 
 
 class Body(Bindings):
-    nesting = 0
-
     def function(self, function: Function) -> None:
         self.body, self.result, self.returns = function.syntax, function.result, function.returns
         self.returns_reference = function.declarator.is_reference and "const" not in specifiers(
@@ -153,20 +149,15 @@ class Body(Bindings):
 
     def inline(self, function: Function, arguments: list[Argument]) -> Term | None:
         body = function.body
-        if (
-            body is None
-            or body.end_byte - body.start_byte > _LONGEST_INLINED
-            or self.nesting >= _MOST_INLINED
-        ):
+        if not self.inlinable(body):
             return None
         if len(arguments) > len(function.parameters) or any(
             descendants(body, ("lambda_expression", "goto_statement"))
         ):
             return None
         walk = Body(self.program, function.context, self.node)
-        walk.place, walk.inlined, walk.nesting, walk.depth = self.place, True, self.nesting + 1, self.depth
-        walk.body, walk.returns = function.syntax, function.returns
-        walk.result = Slot(function.node.name, "result", function.node.path, function.node.line)
+        walk.inline_into(self, function)
+        walk.body = function.syntax
         for index, parameter in enumerate(function.parameters):
             given = arguments[index].value if index < len(arguments) else None
             term = values.converted(given, parameter.type) if given else parameter.term

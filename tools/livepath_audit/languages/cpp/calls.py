@@ -9,7 +9,7 @@ from livepath_audit.languages.cpp.declarators import segments
 from livepath_audit.languages.cpp.library import Library
 from livepath_audit.languages.cpp.model import Function, Scope, Type, Value
 from livepath_audit.languages.cpp.names import closest_definitions, family, is_known, pointee
-from livepath_audit.languages.cpp.objects import Argument, class_of
+from livepath_audit.languages.cpp.objects import Argument, choose, class_of
 from livepath_audit.languages.cpp.program import is_followed, records_in
 from livepath_audit.languages.cpp.source import readable
 from livepath_audit.languages.cpp.templates import field_type, result_type
@@ -176,7 +176,7 @@ class Calls(Library):
     ) -> Value:
         passed = [each.type for each in arguments]
         functions = closest_definitions(overloads.narrowed(functions, passed), self.context.file)
-        chosen, ambiguity = overloads.choose(functions, passed)
+        chosen, ambiguity = choose(functions, arguments)
         results: list[Term] = []
         for function in chosen:
             virtual = not qualified and self.program.is_virtual(function)

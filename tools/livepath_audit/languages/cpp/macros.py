@@ -186,6 +186,8 @@ class _Expansion:
             self.result.renamed[name] = [m.body for m in macros if m.body.isidentifier() and not m.parameters]
             return None
         self._mention([macro for macro in macros if macro.body != fullest.body])
+        if fullest.parameters is not None and all(macro.conditional for macro in macros):
+            self.result.mentions.append((self.line, frozenset({name})))
         return fullest
 
     def _use(

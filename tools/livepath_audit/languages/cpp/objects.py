@@ -29,6 +29,14 @@ class Argument:
         return self.value.type if self.value else None
 
 
+def choose(candidates: list[Function], arguments: Sequence[Argument]) -> tuple[list[Function], str]:
+    """A parameter pack stands for any number of arguments, of any types."""
+    is_spread = any(each.syntax.type == "parameter_pack_expansion" for each in arguments)
+    if is_spread and len(candidates) > 1:
+        return candidates, overloads.OVERLOADED
+    return overloads.choose(candidates, [each.type for each in arguments])
+
+
 def class_of(kind: Type | None) -> Scope | None:
     """The project class of which this is an object, not a pointer."""
     return kind.record if kind and kind.record and kind.record.is_class and not kind.pointers else None
@@ -167,7 +175,7 @@ class Objects(Flow[Type], ABC):
             self._aggregate(record, [(each.syntax, each.value) for each in arguments], at)
         elif not arguments:
             constructors = [each for each in constructors if each.accepts(0)]
-        chosen, doubt = overloads.choose(constructors, [each.type for each in arguments])
+        chosen, doubt = choose(constructors, arguments)
         for constructor in chosen:
             self.invoke(constructor, arguments, at, doubt, virtual=False)
         return values.unknown(kind)

@@ -117,7 +117,11 @@ class Program:
 
     def _type_data(self, data: Data) -> None:
         variable, declarator = data.variable, data.declarator
-        variable.type = variable.type or self.names.declared_type(data.syntax, declarator, data.context)
+        declared = self.names.declared_type(data.syntax, declarator, data.context)
+        if variable.type and declared and records_in(declared) != records_in(variable.type):
+            # The arms of an `#if` give it different types.
+            variable.type, variable.term = Type("?", None, (variable.type, declared)), UNKNOWN
+        variable.type = variable.type or declared
         aliased = declarator.is_array or declarator.is_reference or data.context.scope.kind == "union"
         inferred = text(field(data.syntax, "type")) == "auto" and declarator.value is not None
         if _is_named_text(data) and (content := unquote(text(declarator.value))) and "\\" not in content:

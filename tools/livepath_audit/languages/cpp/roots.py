@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable
+from functools import cached_property
 
 from livepath_audit.languages.cpp import conventions
 from livepath_audit.languages.cpp.declarators import specifiers
@@ -137,20 +138,26 @@ class Roots:
             )
         return bindings
 
+    @cached_property
+    def _is_python_package(self) -> bool:
+        """False for a C++ library that keeps its Python bindings, with their manifest, in a folder."""
+        manifests = [path for path in self.project.files if path.endswith(("pyproject.toml", "setup.py"))]
+        return bool(self.program.modules) and not (manifests and all("/" in path for path in manifests))
+
     def _public_headers(self) -> set[str]:
         headers = {
             path for path, file in self.files.items() if is_header(path) and file.role is Role.PRODUCTION
         }
         headers -= {path for path in headers if _INTERNAL.search(path)}
         top = {path for path in headers if path.startswith("include/")}
-        if self.program.modules:
+        if self._is_python_package:
             return top  # The rest is there for the Python package, whose API is Python's.
         sources = {path for path, file in self.files.items() if file.role is Role.PRODUCTION}
         return top or {path for path in headers if "/include/" in path} or headers or sources
 
     def _exported(self) -> Iterable[Function]:
         """What a macro such as `LIB_API` exports, from whichever header."""
-        for function in () if self.program.modules else self.program.functions:
+        for function in () if self._is_python_package else self.program.functions:
             if "exported" in function.specifiers and function.context.file.role is Role.PRODUCTION:
                 yield function
 

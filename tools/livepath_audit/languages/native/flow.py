@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
-from typing import Generic
+from typing import Generic, TypeGuard
 
 from livepath_audit.languages.facts import (
     UNKNOWN,
@@ -16,12 +16,14 @@ from livepath_audit.languages.facts import (
     Store,
     Term,
 )
-from livepath_audit.languages.native.graph import Graph, T, Value, Variable
+from livepath_audit.languages.native.graph import Graph, Routine, T, Value, Variable
 from livepath_audit.languages.native.syntax import Syntax, one_line, text
 from livepath_audit.languages.native.terms import TRUE
 
 # Past this depth of syntax, code is only searched for names. It also bounds the depth of terms.
 MOST_DEPTH = 600
+_LONGEST_INLINED = 1500
+_MOST_INLINED = 3
 
 
 class Flow(Generic[T]):
@@ -39,6 +41,7 @@ class Flow(Generic[T]):
         self.depth = 0
         # True while a body is walked again, for its result in one caller. It then adds no edges or guards.
         self.inlined = False
+        self.nesting = 0
         self.lists_guards = True
         # The function being walked, and how many ways out of it were seen so far.
         self.body: Syntax | None = None
@@ -91,6 +94,15 @@ class Flow(Generic[T]):
         with self.inside(node):
             yield node
         self.node, self.result, self.returns = outer
+
+    def inlinable(self, body: Syntax | None) -> TypeGuard[Syntax]:
+        return body is not None and len(body.text or b"") <= _LONGEST_INLINED and self.nesting < _MOST_INLINED
+
+    def inline_into(self, caller: "Flow[T]", callee: Routine[T]) -> None:
+        """Make this the walk that finds what one call returns."""
+        self.place, self.depth, self.nesting = caller.place, caller.depth, caller.nesting + 1
+        self.inlined, self.returns = True, callee.returns
+        self.result = Slot(callee.node.name, "result", callee.node.path, callee.node.line)
 
     def local(self, name: str) -> Variable[T] | None:
         for scope in reversed(self.locals):

@@ -22,13 +22,9 @@ _COMPARISONS = frozenset({"==", "!=", "<", "<=", ">", ">="})
 # Unsafe ways to get a value without a constructor.
 _CONJURES = re.compile(r"\b(?:transmute\w*|zeroed|assume_init\w*|from_raw\w*|as\s+\*|cast::)")
 _OPTIONAL_ARGUMENT = re.compile(r"(?:\w+::)*args(?:\(\))?\s*\.(?:nth|get)\(\d+\)(?:\.cloned\(\))?")
-_LONGEST_INLINED = 1500
-_MOST_INLINED = 3
 
 
 class Body(Control):
-    nesting = 0
-
     def function(self, function: Function) -> None:
         self.body, self.result, self.returns = function.syntax, function.result, function.returns
         self._bind_parameters(function, [each.term for each in function.parameters])
@@ -66,18 +62,13 @@ class Body(Control):
 
     def inline(self, function: Function, arguments: list[Value]) -> Term | None:
         body = function.body
-        if (
-            body is None
-            or body.end_byte - body.start_byte > _LONGEST_INLINED
-            or self.nesting >= _MOST_INLINED
-        ):
+        if not self.inlinable(body):
             return None
         if any(descendants(body, ITEMS)) or re.search(r"\bmut\b", text(body)):
             return None
         walk = Body(self.program, function.context, self.node)
-        walk.place, walk.inlined, walk.nesting, walk.depth = self.place, True, self.nesting + 1, self.depth
-        walk.body, walk.returns = function.syntax, function.returns
-        walk.result = Slot(function.node.name, "result", function.node.path, function.node.line)
+        walk.inline_into(self, function)
+        walk.body = function.syntax
         walk._bind_parameters(function, [each.term for each in arguments])
         walk._run(function)
         return walk.result

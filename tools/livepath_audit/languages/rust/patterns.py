@@ -189,6 +189,7 @@ class Patterns(Flow[Type], ABC):
             return terms.TRUE
         found = self.names.lookup(path, self.context)
         if len(found) == 1 and isinstance(found[0], Record) and found[0].enum:
+            self.reach(found[0].used, pattern)
             return terms.apply("==", value.term, tag(found[0]))
         return terms.negate(value.term) if path[-1] == "None" and not found else UNKNOWN
 
