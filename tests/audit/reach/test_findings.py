@@ -105,3 +105,8 @@ def test_a_rule_sets_exit_1_only_when_fail_on_lists_it(repo):
     assert repo.run("reachability").exit_code == 0
     repo.write({".agents/audit.toml": 'fail-on = ["unpassed-parameter"]'})
     assert repo.run("reachability").exit_code == 1
+
+
+def test_the_other_arm_of_a_switch_that_production_does_change_is_no_finding(repo):
+    repo.app("def run(fast=False):\n    if not fast:\n        print()\ndef main(): run(fast=True)")
+    assert repo.report()["findings"] == []

@@ -77,3 +77,10 @@ def test_outlining_a_large_tree_calls_no_running_code_dead(repo, title, lines):
         if VERDICTS.index(found[position]["verdict"]) > VERDICTS.index(verdict)
     }
     assert worse == {}
+
+
+def test_more_handlers_than_a_variable_holds_all_stay_live(repo):
+    handlers = "".join(f"    def H{number}(self): pass\n" for number in range(500))
+    lookup = "    def find(self, node): return getattr(self, type(node).__name__.upper())\n"
+    repo.app(f"class Checker:\n{lookup}{handlers}def main(): Checker().find(input())()")
+    assert set(repo.verdicts().values()) == {"production"}

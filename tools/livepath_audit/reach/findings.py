@@ -118,13 +118,14 @@ def _unselectable_branches(analysis: Analysis) -> Iterator[Finding]:
 
 
 def _switches(analysis: Analysis, branch: Branch) -> list[str]:
-    """The nearest slots with a default from which a branch's test gets its value."""
+    """The nearest slots with a default from which a branch's test gets its value, if they keep it."""
+    evaluate = analysis.solution.in_production
     pending, seen, found = leaves(branch.test), set(), set()
     while pending:
         slot = pending.pop()
         if isinstance(slot, Slot) and slot not in seen:
             seen.add(slot)
-            if slot.default is not None:
+            if slot.default is not None and evaluate(slot) == evaluate(slot.default):
                 found.add(f"`{slot.name}`")
             else:
                 pending += (leaf for store in _shipped_stores(analysis, slot) for leaf in leaves(store.value))

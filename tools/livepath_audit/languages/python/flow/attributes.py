@@ -15,6 +15,7 @@ from livepath_audit.languages.python.flow.values import (
     Descriptor,
     External,
     Function,
+    Guess,
     Instance,
     Listed,
     Model,
@@ -50,6 +51,8 @@ class Attributes:
         if value is UNKNOWN or value is DATA or value is TEXT:
             if value is not UNKNOWN and name in libraries.DATA_ATTRIBUTES:
                 return DATA
+            if name == "__path__":
+                self.program.loading.on_unknown_path(site)
             self.program.escapes.match_by_name(name, site)
             stays_data = value is DATA and name not in self.program.member_names
             return DATA if stays_data or name in _NAMES else UNKNOWN
@@ -62,6 +65,8 @@ class Attributes:
             return self.program.imports.attribute(value, name, site)
         if name in _NAMES:
             return DATA
+        if isinstance(value, Guess):
+            return self.load_all(value.members, name, site)
         if isinstance(value, ClassObject):
             return self._of_class(value, name, site)
         if isinstance(value, Super):

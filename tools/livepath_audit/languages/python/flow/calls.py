@@ -19,6 +19,7 @@ from livepath_audit.languages.python.flow.values import (
     External,
     Frame,
     Function,
+    Guess,
     Instance,
     Model,
     Partial,
@@ -69,6 +70,8 @@ class Calls:
             return self.program.frameworks.call_model(value, site)
         if isinstance(value, Descriptor):
             return self.call(value.inner, site)
+        if isinstance(value, Guess):
+            return self.call(value.members, site)
         if site.depth < 4:
             if isinstance(value, Partial):
                 made = value.site

@@ -136,7 +136,7 @@ class Containers:
         self, container: Container, frame: Frame, arm: int, keys: list[Any], registers: Sequence[int]
     ) -> None:
         if len(keys) <= _MOST_ENTRIES and self.ANY_KEY not in keys:
-            writes = ([(frame, arm, register, self.flow.stage)] for register in registers)
+            writes: list[list[Write]] = [[(frame, arm, register, self.flow.stage)] for register in registers]
             container.entries, container.initial = dict(zip(keys, writes, strict=True)), tuple(keys)
 
     def select(self, table: Container, key: int, site: Site) -> Held:

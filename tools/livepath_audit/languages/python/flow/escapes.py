@@ -21,6 +21,7 @@ from livepath_audit.languages.python.flow.values import (
     Descriptor,
     Frame,
     Function,
+    Guess,
     Instance,
     Listed,
     Model,
@@ -81,7 +82,7 @@ class Escapes:
                 if self.flow.is_coarse:
                     self.overflow(value)
         elif isinstance(value, Function | ClassObject):
-            if not (value.escaped or value.weak):
+            if not value.escaped:
                 value.escaped = True
                 place, line = self._origin(value)
                 self.enter(value, place, line, value.doubt or _HANDED_ON)
@@ -107,6 +108,8 @@ class Escapes:
         if isinstance(value, Container) and not value.foreign:
             value.foreign = value.mutated = True
             self.program.containers.put(value, self.program.containers.ANY_KEY, UNKNOWN)
+        elif isinstance(value, Guess):
+            self.flow.leak(value.members)
         self.escape(value)
 
     def _origin(self, value: Function | ClassObject) -> tuple[Place, int]:
@@ -145,8 +148,9 @@ class Escapes:
             self.build_from_outside(callee.cls, place, line, doubt or callee.doubt)
             if callee.cls.is_metaclass:
                 self.flow.leak(callee.cls.descendants)
-        elif isinstance(callee, Descriptor):
-            self.flow.each(callee.inner, lambda inner: self.enter(inner, place, line, doubt))
+        elif isinstance(callee, Descriptor | Guess):
+            inside = callee.members if isinstance(callee, Guess) else callee.inner
+            self.flow.each(inside, lambda inner: self.enter(inner, place, line, doubt))
         else:
             self.flow.leak(callee)
 
@@ -207,8 +211,7 @@ class Escapes:
     def hand_over(self, value: Value, site: Site, trusted: bool, foreign: bool = False) -> None:
         """An argument of a call that leaves the tree. A `foreign` library may call an object's methods."""
         if isinstance(value, Function | ClassObject | Descriptor):
-            if isinstance(value, Descriptor) or not value.weak:
-                self.enter(value, site.place, site.line, site.doubt or ("" if trusted else _HANDED_ON))
+            self.enter(value, site.place, site.line, site.doubt or ("" if trusted else _HANDED_ON))
         elif isinstance(value, Container | Partial) and (trusted or foreign):
             if site.depth < 3 and self.program.first_time((value, site.frame, site.line)):
                 inner = value.elements if isinstance(value, Container) else value.site.args[0]
@@ -227,10 +230,11 @@ class Escapes:
             self._hook(definer, "__call__", site.place, "")
 
     def _expose(self, cls: Class) -> None:
-        """Public methods that nothing in the tree names can only be there for the library."""
+        """Public methods that only their namesakes name can only be there for the library."""
         if self.program.mark(cls, "exposed"):
             for name, definer in cls.all_members():
-                if name[0] != "_" and name not in self.program.used_attributes:
+                is_named = name in self.program.used_attributes and name not in self.program.super_calls
+                if name[0] != "_" and not is_named:
                     self._hook(definer, name, cls.node, "its object is passed to a library")
 
     def _hook(self, definer: Class, name: str, place: Place, doubt: str) -> None:

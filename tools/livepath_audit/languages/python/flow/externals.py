@@ -154,7 +154,7 @@ class Externals:
 
     def format(self, site: Site) -> Held:
         """A format string may name attributes of its arguments."""
-        if self.program.reflection.has_templates:
+        if self.program.templates.has_literals:
             self._data(site)
         return DATA
 

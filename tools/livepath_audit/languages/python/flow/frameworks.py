@@ -192,7 +192,7 @@ class Frameworks:
         elif name in ("invoke", "forward"):
             self.invoked_keywords.update(key for key, _ in site.keywords)
         if name in libraries.TEMPLATE_RENDERERS:
-            self.program.reflection.render(site)
+            self.program.templates.render(site)
         return None
 
     def _parsed(self, name: str, site: Site) -> Held:

@@ -90,6 +90,7 @@ class Interpreter:
         for arm, line, end_line, text in frame.code.refusals:
             self.program.facts.guards.append(Guard("refusal", frame.place(arm), line, end_line, text))
         self.program.reflection.on_run(frame)
+        self.program.templates.on_run(frame)
 
     def _run_in_full(self, frame: Frame) -> None:
         code, held, steps, into = frame.code, frame.held, self._steps, self.flow.into

@@ -39,6 +39,8 @@ class Loading:
         self.program, self.flow, self.modules = program, program.flow, program.modules
         # The modules that were loaded by name, whose members may be listed.
         self.by_name: set[ModuleObject] = set()
+        self._named_packages: dict[Module, None] = {}
+        self._lister: Site | None = None
         self._loaders: dict[Module, bool] = {}
 
     def handler(self, dotted: str) -> Handler | None:
@@ -197,6 +199,27 @@ class Loading:
                 if each.unit and each.role is package.role and not each.name.endswith("__main__"):
                     self._load_and_show(each, site, "found by listing its package")
 
+    def on_unknown_path(self, site: Site) -> None:
+        """Code that lists an unknown package may be given any package that a string names."""
+        if self._lister is None and self._lists_modules(site.frame):
+            self._lister = site
+            for package in list(self._named_packages):
+                self._list(package)
+
+    def _lists_modules(self, frame: Frame) -> bool:
+        calls = (op for op in frame.code.ops if op[0] == ir.CALL)
+        return any(self.program.name_of_callee(frame.code, op) in _LISTS_MODULES for op in calls)
+
+    def _list(self, package: Module) -> None:
+        for each in package.walk():
+            if (
+                self._lister
+                and each.unit
+                and each.role is package.role
+                and not each.name.endswith("__main__")
+            ):
+                self._load_and_show(each, self._lister, "found by listing its package")
+
     def _load_file(self, site: Site) -> Held:
         names = {text.rpartition("/")[2] for text in site.frame.code.strings if text.endswith(".py")}
         names.discard("__init__.py")
@@ -251,6 +274,9 @@ class Loading:
                 self._run_as_main(self.program.imports.load(module), site)
             else:
                 self._load_and_show(module, site, _NAMED)
+                if module.is_package and module not in self._named_packages:
+                    self._named_packages[module] = None
+                    self._list(module)
         elif self.program.imports.defines(module, rest[0]):
             found: Held = self.program.imports.load(module, site)
             for name in rest:

@@ -102,6 +102,8 @@ class Outline:
             type(receiver) is Instance and name in _OF_CLASS
         ):
             return self._kept(self.program.attributes.load(receiver, name, Site(frame, 0, line)))
+        if name == "__path__":
+            self.program.loading.on_unknown_path(Site(frame, 0, line))
         by_name = not isinstance(receiver, Super | ClassObject | Function | TypeOf)
         if type(receiver) is Instance and receiver.cls.definer(name):
             by_name = not receiver.exact and receiver.cls.is_prolific  # Then its overrides are.
@@ -184,6 +186,8 @@ class Outline:
                 self._share(key, frame, op[1], find, _REFLECTED)
         elif self._reflective[callee]:
             return self._lost(self._full[ir.CALL](frame, op), frame, op[1])
+        elif any(type(frame.held[each]) is Instance for each in op[4] if each):
+            self._full[ir.CALL](frame, op)  # The library may call the object's methods.
         return UNKNOWN
 
     def _lost(self, found: Held, frame: Frame, line: int) -> Held:

@@ -13,6 +13,8 @@ from livepath_audit.languages.python.modules import Module
 
 _ANY = ["*"]
 _MOST = 64
+_NAME_AT = {ir.GLOBAL: 3, ir.ATTR: 4, ir.CALL: 6, ir.FROM: 5}
+_OTHER_TESTS = {"isfunction", "isroutine", "callable", "Callable", "FunctionType", "hasattr", "startswith"}
 _PLACEHOLDER = re.compile(r"%(\(\w+\))?[sdr]|\{[^{}]*\}")
 
 
@@ -49,6 +51,12 @@ def name_listing(code: Code) -> str:
     if any(op[0] == ir.GLOBAL and op[3] == "dir" for op in code.ops):
         return "dir"
     return "__all__" if any(op[0] == ir.ATTR and op[4] == "__all__" for op in code.ops) else ""
+
+
+def wants_classes(code: Code) -> bool:
+    """Whether a body that lists a module's members tests them for being classes, and for nothing else."""
+    names = {op[_NAME_AT[op[0]]] for op in code.ops if op[0] in _NAME_AT}
+    return bool(names & {"isclass", "issubclass"}) and not names & _OTHER_TESTS
 
 
 def matcher(pattern: str) -> re.Pattern[str]:

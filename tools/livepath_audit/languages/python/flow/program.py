@@ -36,6 +36,7 @@ from livepath_audit.languages.python.flow.loading import Loading
 from livepath_audit.languages.python.flow.native import Native
 from livepath_audit.languages.python.flow.patterns import patterns
 from livepath_audit.languages.python.flow.reflection import Reflection
+from livepath_audit.languages.python.flow.templates import Templates
 from livepath_audit.languages.python.flow.types import Types
 from livepath_audit.languages.python.flow.values import Closure, Container, Frame, Site
 from livepath_audit.languages.python.ir import Code, Unit
@@ -95,6 +96,7 @@ class Program:
         self.frameworks = Frameworks(self)
         self.imports = Imports(self)
         self.reflection = Reflection(self)
+        self.templates = Templates(self)
         self.loading = Loading(self)
         self.native = Native(self)
         self.guard_calls = GuardCalls(self)

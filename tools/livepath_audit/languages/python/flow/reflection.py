@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import partial
 from typing import TYPE_CHECKING
 
-from livepath_audit.errors import SourceError
 from livepath_audit.languages.facts import Node, Stage
 from livepath_audit.languages.python import ir
-from livepath_audit.languages.python.flow import libraries
 from livepath_audit.languages.python.flow.cells import DATA, TEXT, UNKNOWN, WIDE, Cell, Held, Marker, Value
-from livepath_audit.languages.python.flow.patterns import matcher, name_listing, patterns, required_prefixes
+from livepath_audit.languages.python.flow.patterns import (
+    matcher,
+    name_listing,
+    patterns,
+    required_prefixes,
+    wants_classes,
+)
 from livepath_audit.languages.python.flow.values import (
     NAMESPACE,
     ClassObject,
@@ -22,6 +25,7 @@ from livepath_audit.languages.python.flow.values import (
     External,
     Frame,
     Function,
+    Guess,
     Instance,
     Listed,
     ModuleObject,
@@ -29,7 +33,6 @@ from livepath_audit.languages.python.flow.values import (
     Super,
     TypeOf,
 )
-from livepath_audit.languages.python.lowering.scope import template_names
 from livepath_audit.languages.python.modules import Module
 
 if TYPE_CHECKING:
@@ -49,10 +52,8 @@ class Reflection:
         self._awaiting: dict[str, list[Callable[[str], object]]] = {}
         self._any_name: Node | None = None
         self._globs: dict[str, Node] = {}
-        self._templates: Node | None = None
         # Where the members of an unknown object are listed, which may be an escaped module.
         self._listings: dict[str, Site] = {}
-        self.has_templates = False
         # Modules, parsed arguments and unknown objects that are assigned attributes by computed names.
         self.opened: dict[object, Stage] = {}
         # Where an object's fields are read all at once.
@@ -90,10 +91,6 @@ class Reflection:
                     self._mention(part)
             else:
                 self._mention(text)
-        for name in frame.code.template_names:
-            if name in self.program.member_names:
-                self.has_templates = True
-                self.program.escapes.match_by_name(name, Site(frame, 0, frame.code.line))
 
     def _mention(self, name: str) -> None:
         if name not in self._mentioned and name in self.program.member_names:
@@ -150,16 +147,25 @@ class Reflection:
             self.bulk_reads.append((holder, site))
         guess, taken = replace(site, doubt=site.doubt or _REFLECTED, targets={}), set()
 
+        any_member = self.program.remember((Guess, site.frame, site.line), Guess)
+        assert isinstance(any_member, Guess)
         unit = holder.module.unit if isinstance(holder, ModuleObject) else None
         exported = unit.exported if unit else None
+        only_classes = unit and listing and wants_classes(site.frame.code)
 
         def take(member: str, weak: bool = False) -> None:
             if (member, weak) not in taken:
                 taken.add((member, weak))
                 found = self.program.attributes.load(value, member, guess)
-                self.flow.each(
-                    found, lambda each: self.flow.into(self.guessed(each, site, _REFLECTED, weak), result)
-                )
+                self.flow.each(found, lambda each: keep(self.guessed(each, site, _REFLECTED), weak))
+
+        def keep(found: Value, weak: bool) -> None:
+            if only_classes and isinstance(found, Function):
+                return
+            if weak and isinstance(found, Function | ClassObject):
+                self.flow.into(found, any_member.members)
+                found = any_member
+            self.flow.into(found, result)
 
         def offer(member: str) -> None:
             if not matches(member):
@@ -177,12 +183,12 @@ class Reflection:
         if isinstance(holder, Instance) and (holder.cls.inherits_state or "open" in holder.cls.marks):
             self.flow.into(UNKNOWN, result)
 
-    def guessed(self, value: Value, site: Site, doubt: str, weak: bool = False) -> Value:
+    def guessed(self, value: Value, site: Site, doubt: str) -> Value:
         if not isinstance(value, Function | ClassObject):
             return value
         needs = (*value.needs[:2], site.place)
-        make = partial(replace, value, doubt=doubt, weak=weak, needs=needs, escaped=False)
-        guessed = self.program.remember((_definition(value), site.frame, site.line, weak), make)
+        make = partial(replace, value, doubt=doubt, needs=needs, escaped=False)
+        guessed = self.program.remember((_definition(value), site.frame, site.line), make)
         assert isinstance(guessed, Value)
         self.program.taken_at[guessed] = site.line
         return guessed
@@ -262,12 +268,16 @@ class Reflection:
         self.flow.into(DATA, containers.keys(members))
         guess = replace(site, doubt=site.doubt or _REFLECTED, targets={})
 
+        only_classes = isinstance(holder, ModuleObject) and wants_classes(site.frame.code)
+
+        def keep(member: Value) -> Held:
+            is_dropped = only_classes and isinstance(member, Function)
+            return None if is_dropped else self.guessed(member, site, _REFLECTED)
+
         def add(name: str) -> None:
             if name[:2] != "__":
                 found = self.program.attributes.load(subject, name, guess)
-                containers.put(
-                    members, name, self.flow.map(found, lambda each: self.guessed(each, site, _REFLECTED))
-                )
+                containers.put(members, name, self.flow.map(found, keep))
 
         self.each_name(holder, add)
         return members
@@ -402,26 +412,6 @@ class Reflection:
                 for part in glob.split("."):
                     self._match_unknown(UNKNOWN, part, site)
         return self.program.externals.leave(site, trusted=False)
-
-    def render(self, site: Site) -> None:
-        """A template that is rendered here may use any attribute that a template file names."""
-        if not self._template_files:
-            return
-        if self._templates is None:
-            self._templates = Node("templates", "", 0, 0, "python", "junction")
-            for name in self._template_files:
-                self.program.add_edge(self._templates, self.program.escapes.junction(name), 0)
-        self.program.add_edge(site.place, self._templates, site.line, "named in a template")
-
-    @cached_property
-    def _template_files(self) -> list[str]:
-        project, names = self.program.project, set()
-        for path in project.files:
-            in_folder = "template" in path.lower() and not path.endswith((".py", ".pyc", ".png", ".jpg"))
-            if in_folder or path.lower().endswith(libraries.TEMPLATE_SUFFIXES):
-                with suppress(SourceError):
-                    names.update(template_names(project.read_text(path)))
-        return sorted(names & self.program.member_names)
 
 
 def _definition(value: Function | ClassObject) -> object:

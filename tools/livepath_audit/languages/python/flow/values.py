@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
@@ -126,8 +127,6 @@ class Function(Value):
     # What must be reached before it can be called: its class being built, the place that took it as a value.
     needs: tuple[Place, ...] = ()
     doubt: str = ""
-    # Found by a name that could be anything: calling it counts, but handing it on does not.
-    weak: bool = False
     escaped: bool = False
 
 
@@ -136,7 +135,6 @@ class ClassObject(Value):
     cls: Class
     needs: tuple[Place, ...] = ()
     doubt: str = ""
-    weak: bool = False
     escaped: bool = False
 
 
@@ -225,6 +223,13 @@ class Model(Value):
 
     kind: Literal["option", "command", "register", "accessor", "returns", "caller"]
     subject: Any = None
+
+
+@dataclass(slots=True, eq=False)
+class Guess(Value):
+    """What a name that could be anything finds. Calling it counts, but handing it on does not."""
+
+    members: Cell = field(default_factory=lambda: Cell(sys.maxsize))
 
 
 @dataclass(slots=True, eq=False)

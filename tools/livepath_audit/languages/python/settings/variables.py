@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 from livepath_audit.languages.facts import (
@@ -39,7 +41,7 @@ if TYPE_CHECKING:
     from livepath_audit.languages.python.settings.terms import Terms
 
 # A record with such a name that is filled from data holds settings. Any other holds input.
-_CONFIGURATION = re.compile(r"(Config|Configuration|Settings|Options|Opts|Prefs|Preferences|Flags)$")
+_CONFIGURATION = re.compile(r"(Config|Configuration|Conf|Cfg|Settings|Options|Opts|Prefs|Preferences|Flags)$")
 _MOST_CLASSES = 24
 _PLAIN_DECORATORS = libraries.RECORD_DECORATORS | libraries.TRANSPARENT
 
@@ -142,7 +144,7 @@ class Variables:
                 for register, arm in sources:
                     self.terms.store(slot, each, arm, register)
             self._store_writes(slot, cls.mro, name, visible=False)
-            self._store_opened(slot, cls, frame.node)
+            self._store_opened(slot, cls, frame.node, UNKNOWN)
 
         line = definer.definition.annotations.get(name, (None, definer.node.line))[1]
         slot = self.terms.slot(
@@ -181,10 +183,30 @@ class Variables:
             and all(_PLAIN_DECORATORS.issuperset(k.definition.decorators) for k in cls.mro)
         )
 
-    def _store_opened(self, slot: Slot, cls: Class, place: Place) -> None:
+    def _store_opened(self, slot: Slot, cls: Class, place: Place, value: Term) -> None:
         stages = [each.marks["open"] for each in cls.mro if "open" in each.marks]
         if stages:
-            self.stores.append(Store(slot, UNKNOWN, place, min(stages)))
+            self.stores.append(Store(slot, value, place, min(stages)))
+
+    def _only_users_set(self, cls: Class, name: str) -> bool:
+        """Whether a computed name for this config field can only come from outside the program."""
+        if not _CONFIGURATION.search(cls.definition.name) or not any(
+            "open" in each.marks for each in cls.mro
+        ):
+            return False
+        return name not in self._spelt_out and self.terms.options.parsed(name, missing=None) is None
+
+    @cached_property
+    def _spelt_out(self) -> set[object]:
+        """The strings, keywords and other classes' fields in production, any of which may become a key."""
+        found: set[object] = set()
+        for frame in self.program.frames:
+            if frame.stage is Stage.PRODUCTION:
+                found.update(text.lstrip("-").replace("-", "_") for text in frame.code.strings)
+                found.update(key for site in frame.sites.values() for key, _ in site.keywords)
+                found.update(param.name for param in frame.code.params)
+        fields = Counter(name for cls in self.program.classes.all.values() for name in cls.names)
+        return found.union(name for name, classes in fields.items() if classes > 1)
 
     def _of_instance(self, cls: Class, name: str) -> Term:
         declarer, definer = cls.declarer(name), cls.definer(name)
@@ -203,7 +225,8 @@ class Variables:
             elif definer:
                 self.stores.append(Store(slot, self._of_class(cls, name), cls.node))
             self._store_writes(slot, cls.mro, name, visible="visible" in cls.marks)
-            self._store_opened(slot, cls, cls.node)
+            is_setting = is_field and slot.default and self._only_users_set(cls, name)
+            self._store_opened(slot, cls, cls.node, Setting(slot.name, NO_VALUE) if is_setting else UNKNOWN)
             if "api" in cls.marks and name[0] != "_" and not is_field:
                 self.stores.append(Store(slot, Setting(slot.name, NO_VALUE), cls.node))
 
