@@ -9,17 +9,26 @@ set(PYBIND11_FINDPYTHON ON)
 find_package(pybind11 CONFIG REQUIRED)
 find_package(Threads REQUIRED)
 
-# NO_EXTRAS: link-time optimisation would mix code built for different instruction sets.
-pybind11_add_module(_native NO_EXTRAS
+set(bindings
   csrc/bindings/attention_ops.cpp
-  csrc/bindings/linear_ops.cpp
+  csrc/bindings/expert_ops.cpp
+  csrc/bindings/linear_op.cpp
   csrc/bindings/module.cpp
   csrc/bindings/row_ops.cpp
   csrc/bindings/sample_op.cpp
+  csrc/bindings/weight_ops.cpp)
+# NO_EXTRAS: link-time optimisation would mix code built for different instruction sets.
+pybind11_add_module(_native NO_EXTRAS
+  ${bindings}
+  csrc/formats/blocks.cpp
+  csrc/formats/packing.cpp
   csrc/isa/dispatch.cpp
   csrc/isa/portable.cpp
   csrc/runtime/executor.cpp
   csrc/runtime/thread_pool.cpp)
+# Compiled as one file, because pybind11's headers take longer than the bindings do.
+set_target_properties(_native PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+set_source_files_properties(${bindings} PROPERTIES UNITY_GROUP bindings)
 target_include_directories(_native PRIVATE csrc)
 target_link_libraries(_native PRIVATE Threads::Threads)
 
@@ -30,13 +39,18 @@ if(LIVEPATH_WERROR)
 endif()
 
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-  set(avx2 -mavx2 -mfma)
+  set(instruction_sets avx2 avx512 avx512_vnni avx512_bf16)
+  set(avx2 -mavx2 -mfma -mf16c)
   set(avx512 ${avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl)
+  set(avx512_vnni ${avx512} -mavx512vnni)
   set(avx512_bf16 ${avx512} -mavx512bf16)
-  foreach(isa avx2 avx512 avx512_bf16)
-    target_sources(_native PRIVATE csrc/isa/${isa}.cpp)
-    set_source_files_properties(csrc/isa/${isa}.cpp PROPERTIES COMPILE_OPTIONS "${${isa}}")
-  endforeach()
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
+  set(instruction_sets neon)
+  set(neon -march=armv8.2-a+dotprod)
 endif()
+foreach(isa ${instruction_sets})
+  target_sources(_native PRIVATE csrc/isa/${isa}.cpp)
+  set_source_files_properties(csrc/isa/${isa}.cpp PROPERTIES COMPILE_OPTIONS "${${isa}}")
+endforeach()
 
 install(TARGETS _native LIBRARY DESTINATION livepath)

@@ -3,18 +3,17 @@
 namespace livepath {
 namespace {
 
-KvCache checked_cache(Array cache) {
-  bf16* data = checked_data<bf16>(cache, 4, 1, "cache");
-  const py::ssize_t padded_dim = cache.shape(3) / (2 * kBlockTokens);
-  require(cache.shape(0) <= kMaxExtent / kBlockGroup && cache.shape(2) == kBlockGroup &&
-              cache.shape(3) % (2 * kBlockTokens * kPanel) == 0 && padded_dim <= kMaxHeadDim,
-          "cache", "has the wrong shape");
-  return {data, static_cast<int>(cache.shape(0)) * kBlockGroup, static_cast<int>(cache.shape(1)),
-          static_cast<int>(padded_dim), cache.strides(0) / static_cast<ptrdiff_t>(sizeof(bf16))};
-}
+int padded(int head_dim, bool is_quantized) { return round_up(head_dim, is_quantized ? kChunk : kPanel); }
 
-void require_head_dim(int head_dim, const KvCache& cache) {
-  require(head_dim > cache.padded_dim - kPanel && head_dim <= cache.padded_dim, "the head size", "does not fit the cache");
+// Bytes as [group][head][block][block_bytes].
+KvCache checked_cache(Array cache, bool is_quantized, int head_dim) {
+  uint8_t* data = checked_data<uint8_t>(cache, 4, 1, "cache");
+  const int block_bytes = kv_block_bytes(head_dim, is_quantized);
+  require(cache.shape(0) <= kMaxExtent / kBlockGroup && cache.shape(2) == kBlockGroup && cache.shape(3) == block_bytes,
+          "cache", "has the wrong shape");
+  require((reinterpret_cast<uintptr_t>(data) | cache.strides(0)) % alignof(bf16) == 0, "cache", "is misaligned");
+  return {data, is_quantized, static_cast<int>(cache.shape(0)) * kBlockGroup, static_cast<int>(cache.shape(1)),
+          padded(head_dim, is_quantized), block_bytes, cache.strides(0)};
 }
 
 TokenMap checked_tokens(Array positions, Array sequences, Array block_tables, int rows) {
@@ -41,44 +40,51 @@ void require_blocks(const TokenMap& tokens, int rows, const KvCache& cache, bool
 
 }  // namespace
 
-Launch store_kv(Array keys, Array values, Array cache, Array positions, Array sequences, Array block_tables) {
+int kv_block_bytes(int head_dim, bool is_quantized) {
+  require(head_dim > 0 && head_dim <= kMaxHeadDim, "the head size", "is out of range");
+  const int values = 2 * kBlockTokens * padded(head_dim, is_quantized);
+  return is_quantized ? values + values / kChunk * sizeof(bf16) : values * sizeof(bf16);
+}
+
+Launch store_kv(Array keys, Array values, Array cache, bool is_quantized, Array positions, Array sequences, Array block_tables) {
   StoreKvArgs args{};
   args.keys = checked_matrix<const float>(keys, "keys");
   args.values = checked_matrix<const float>(values, args.keys.rows, args.keys.columns, "values");
-  args.cache = checked_cache(cache);
   args.tokens = checked_tokens(positions, sequences, block_tables, args.keys.rows);
-  require(args.keys.columns % args.cache.heads == 0, "keys", "do not divide into the cache's heads");
-  args.head_dim = args.keys.columns / args.cache.heads;
-  require_head_dim(args.head_dim, args.cache);
+  require(cache.ndim() == 4 && cache.shape(1) > 0 && args.keys.columns % cache.shape(1) == 0, "keys",
+          "do not divide into the cache's heads");
+  args.head_dim = args.keys.columns / cache.shape(1);
+  args.cache = checked_cache(cache, is_quantized, args.head_dim);
 
   const auto plan_rows = [args](Plan& plan, int rows) {
     require_blocks(args.tokens, rows, args.cache, false);
     // Neighbouring tokens share words of the cache, so threads divide the heads and not the rows.
-    plan.add(args.cache.heads, [args, rows, kernels = &plan.kernels](int head) { kernels->store_kv(args, head, rows); });
+    const AttentionKernels* kernels = &plan.kernels.attention(args.cache);
+    plan.add(args.cache.heads, [=](int head) { kernels->store_kv(args, head, rows); });
   };
   return {args.keys.rows, plan_rows, hold({keys, values, cache, positions, sequences, block_tables})};
 }
 
-Launch attend(Array queries, Array cache, Array positions, Array sequences, Array block_tables, int head_dim,
-              float scale, Array out) {
+Launch attend(Array queries, Array cache, bool is_quantized, Array positions, Array sequences, Array block_tables,
+              int head_dim, float scale, Array out) {
   AttentionArgs args{};
   args.queries = checked_matrix<const float>(queries, "queries");
   args.out = checked_matrix<float>(out, args.queries.rows, args.queries.columns, "out");
-  args.cache = checked_cache(cache);
+  args.cache = checked_cache(cache, is_quantized, head_dim);
   args.tokens = checked_tokens(positions, sequences, block_tables, args.queries.rows);
   args.head_dim = head_dim;
   args.scale = scale;
-  require_head_dim(head_dim, args.cache);
   require(args.queries.columns % (int64_t{head_dim} * args.cache.heads) == 0, "queries", "do not divide among the KV heads");
   require(scale > 0.0f, "scale", "is not positive");
 
   const auto plan_rows = [args](Plan& plan, int rows) {
     require_blocks(args.tokens, rows, args.cache, true);
     // Enough tasks to even out unequal lengths, each with enough rows to fill its tiles.
+    const AttentionKernels* kernels = &plan.kernels.attention(args.cache);
     const int heads = args.cache.heads;
-    const int height = larger(1, smaller(plan.kernels.tile_rows, rows / ceil_div(8 * plan.threads, heads)));
+    const int height = larger(1, smaller(kernels->tile_rows, rows / ceil_div(8 * plan.threads, heads)));
     const int bands = ceil_div(rows, height);
-    plan.add(heads * bands, [=, kernels = &plan.kernels](int task) {
+    plan.add(heads * bands, [=](int task) {
       const int first = (bands - 1 - task % bands) * height;  // a prompt's last rows cost most
       kernels->attend(args, task / bands, {first, smaller(first + height, rows)});
     });

@@ -1,6 +1,6 @@
 #include <pybind11/stl.h>
 
-#include "bindings/ops.h"
+#include "bindings/weights.h"
 #include "isa/dispatch.h"
 
 namespace livepath {
@@ -8,7 +8,6 @@ namespace livepath {
 PYBIND11_MODULE(_native, module) {
   module.attr("PANEL") = kPanel;
   module.attr("STRIP") = kStrip;
-  module.attr("CHUNK") = kChunk;
   module.attr("BLOCK_GROUP") = kBlockGroup;
   module.attr("MAX_HEAD_DIM") = kMaxHeadDim;
   module.def("instruction_sets", &instruction_sets);
@@ -16,7 +15,17 @@ PYBIND11_MODULE(_native, module) {
   py::enum_<Epilogue>(module, "Epilogue")
       .value("STORE", Epilogue::kStore)
       .value("ADD", Epilogue::kAdd)
-      .value("SILU_GATE", Epilogue::kSiluGate);
+      .value("SILU_GATE", Epilogue::kSiluGate)
+      .value("SILU_OVER", Epilogue::kSiluOver);
+
+  py::enum_<Format> formats(module, "Format");
+  formats.value("BF16", Format::BF16);
+  for (int index = 0; index < kQuantizedFormats; ++index) formats.value(kCodings[index].name, static_cast<Format>(index));
+  module.def("strip_bytes", [](Format format, int inputs) {
+    require_format(format, inputs);
+    return strip_bytes(format, inputs);
+  });
+  module.def("kv_block_bytes", &kv_block_bytes);
 
   py::class_<Launch>(module, "Launch");
   py::class_<LaunchList>(module, "LaunchList").def(py::init([](std::vector<Launch> launches) {
@@ -26,9 +35,13 @@ PYBIND11_MODULE(_native, module) {
       .def(py::init<int, const std::string&>())
       .def("run", &Executor::run, py::call_guard<py::gil_scoped_release>());
 
+  module.def("quantize", &quantize);
   module.def("pack_weight", &pack_weight);
   module.def("embed", &embed);
   module.def("linear", &linear);
+  module.def("route", &route);
+  module.def("expert_linear", &expert_linear);
+  module.def("add_weighted", &add_weighted);
   module.def("rms_norm", &rms_norm);
   module.def("rotary_angles", &rotary_angles);
   module.def("rotate", &rotate);

@@ -10,17 +10,24 @@ namespace livepath {
 
 using Array = const py::array&;
 
-Launch pack_weight(Array source, Array columns, Array packed);
-Launch embed(Array token_ids, Array packed, Array out);
-Launch linear(Array x, Array packed, const std::optional<py::array>& bias, Epilogue epilogue, Array out);
+bool quantize(Array values, Format format, Array blocks);
+Launch pack_weight(Array source, Format format, int inputs, Array columns, Array packed);
+Launch embed(Array token_ids, Array packed, Format format, float scale, Array out);
+Launch linear(Array x, Array packed, Format format, const std::optional<py::array>& bias, float scale, Epilogue epilogue,
+              Array out);
+
+Launch route(Array logits, Array chosen, Array weights);
+Launch expert_linear(Array x, Array packed, Format format, Array chosen, Epilogue epilogue, Array out);
+Launch add_weighted(Array parts, Array weights, float scale, Array residual);
 
 Launch rms_norm(Array x, Array gain, float epsilon, Array out);
 Launch rotary_angles(Array positions, Array frequencies, float scale, Array out);
 Launch rotate(Array heads, Array cos_sin);
 
-Launch store_kv(Array keys, Array values, Array cache, Array positions, Array sequences, Array block_tables);
-Launch attend(Array queries, Array cache, Array positions, Array sequences, Array block_tables, int head_dim,
-              float scale, Array out);
+int kv_block_bytes(int head_dim, bool is_quantized);
+Launch store_kv(Array keys, Array values, Array cache, bool is_quantized, Array positions, Array sequences, Array block_tables);
+Launch attend(Array queries, Array cache, bool is_quantized, Array positions, Array sequences, Array block_tables,
+              int head_dim, float scale, Array out);
 
 Launch sample(Array logits, Array temperature, Array top_k, Array top_p, Array min_p, Array keys, Array out);
 
@@ -28,6 +35,17 @@ Launch sample(Array logits, Array temperature, Array top_k, Array top_p, Array m
 inline int row_tasks(const Plan& plan, int rows, int width) {
   constexpr int kWorthATask = 8192;
   return larger(1, smaller(plan.threads, rows / ceil_div(kWorthATask, width)));
+}
+
+// A launch that calls `body(kernels, row)` for each live row.
+template <class Body>
+Launch for_each_row(int all_rows, int width, std::shared_ptr<void> buffers, Body body) {
+  const auto plan_rows = [=](Plan& plan, int rows) {
+    plan.add_ranges(rows, row_tasks(plan, rows, width), [body, kernels = &plan.kernels](Range range) {
+      for (int row = range.begin; row < range.end; ++row) body(*kernels, row);
+    });
+  };
+  return {all_rows, plan_rows, std::move(buffers)};
 }
 
 }  // namespace livepath

@@ -3,20 +3,6 @@
 #include "bindings/ops.h"
 
 namespace livepath {
-namespace {
-
-// A launch that calls `body(kernels, row)` for each live row.
-template <class Body>
-Launch for_each_row(int all_rows, int width, std::shared_ptr<void> buffers, Body body) {
-  const auto plan_rows = [=](Plan& plan, int rows) {
-    plan.add_ranges(rows, row_tasks(plan, rows, width), [body, kernels = &plan.kernels](Range range) {
-      for (int row = range.begin; row < range.end; ++row) body(*kernels, row);
-    });
-  };
-  return {all_rows, plan_rows, std::move(buffers)};
-}
-
-}  // namespace
 
 Launch rms_norm(Array x_array, Array gain_array, float epsilon, Array out_array) {
   const auto x = checked_matrix<const float>(x_array, "x");

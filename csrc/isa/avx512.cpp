@@ -2,9 +2,6 @@
 
 namespace livepath {
 
-const KernelSet& avx512_kernels() {
-  static constexpr KernelSet kernels = instantiate<Avx512>();
-  return kernels;
-}
+const FloatKernels kAvx512Floats = float_kernels<Avx512>();
 
 }  // namespace livepath

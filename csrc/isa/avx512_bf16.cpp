@@ -14,9 +14,6 @@ struct Avx512Bf16 : Avx512 {
 
 }  // namespace
 
-const KernelSet& avx512_bf16_kernels() {
-  static constexpr KernelSet kernels = instantiate<Avx512Bf16>();
-  return kernels;
-}
+const FloatKernels kAvx512Bf16Floats = float_kernels<Avx512Bf16, Avx512>();
 
 }  // namespace livepath

@@ -9,6 +9,6 @@ namespace livepath {
 
 // The instruction sets that this processor runs, fastest first.
 std::vector<std::string> instruction_sets();
-const KernelSet& kernels_for(const std::string& instruction_set);
+KernelSet kernels_for(const std::string& instruction_set);
 
 }  // namespace livepath

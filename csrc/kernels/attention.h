@@ -8,32 +8,26 @@
 
 namespace livepath {
 
-template <class Isa>
+constexpr int kSpan = 256;
+
+// `Kv` is the cache's format, and supplies store, score and mix.
+template <class Isa, class Kv>
 class Attention {
   using V = Vector<Isa>;
   using Floats = typename V::Floats;
-  using Words = typename V::Words;
   using Operand = typename V::Operand;
 
  public:
+  static constexpr AttentionKernels kernels() { return {Isa::kTileRows, store_kv, attend}; }
+
+ private:
   static void store_kv(const StoreKvArgs& args, int head, int rows) {
     const int dim = args.head_dim;
     for (int row = 0; row < rows; ++row) {
       const int sequence = args.tokens.sequences[row], position = args.tokens.positions[row];
       if (sequence < 0) continue;
-      const int slot = position % kBlockTokens;
-      bf16* keys = args.cache.block(args.tokens.block_tables[sequence][position / kBlockTokens], head);
-      bf16* values = keys + args.cache.values_offset() + slot / 2 * args.cache.padded_dim * 2;
-      for (int i = 0; i < args.cache.padded_dim; i += V::kLanes) {
-        const Words key = V::round_to_bf16(V::load_upto(args.keys[row] + head * dim + i, dim - i));
-        for (int lane = 0; lane < V::kLanes; lane += 2) {
-          V::store(keys + (i + lane) * kBlockTokens + slot * 2, uint32_t{key[lane] | key[lane + 1] << 16});
-        }
-        // An even token clears its partner: a NaN left by the block's last owner would survive a
-        // weight of zero.
-        const Words value = V::round_to_bf16(V::load_upto(args.values[row] + head * dim + i, dim - i));
-        V::store(values + i * 2, slot % 2 ? (V::template load<Words>(values + i * 2) & 0xffff) | value << 16 : value);
-      }
+      uint8_t* block = args.cache.block(args.tokens.block_tables[sequence][position / kBlockTokens], head);
+      Kv::store(args.cache, block, position % kBlockTokens, args.keys[row] + head * dim, args.values[row] + head * dim, dim);
     }
   }
 
@@ -57,8 +51,6 @@ class Attention {
     }
   }
 
- private:
-  static constexpr int kSpan = 256;
   static constexpr int kSpanBlocks = kSpan / kBlockTokens;
   static constexpr int kWidestTile = 4;
 
@@ -75,7 +67,7 @@ class Attention {
 
   struct Span {
     // The span's blocks, then the next span's. The last block repeats to fill it.
-    const bf16* blocks[2 * kSpanBlocks];
+    const uint8_t* blocks[2 * kSpanBlocks];
     int length;
   };
 
@@ -100,11 +92,11 @@ class Attention {
       for (int i = 0; i < 2 * kSpanBlocks; ++i) {
         span.blocks[i] = args.cache.block(table[smaller(start / kBlockTokens + i, (longest - 1) / kBlockTokens)], kv_head);
       }
-      with_row_count<Isa>(rows, [&](auto height) { score<decltype(height)::value>(args.cache, span, packed[0], scores[0]); });
+      with_row_count<Isa::kTileRows>(rows, [&](auto height) { score<decltype(height)::value>(args.cache, span, packed[0], scores[0]); });
       for (int row = 0; row < rows; ++row) {
         part[row] = weigh(scores[row], smaller(queries[row].length - start, kSpan), span.length, args.scale, weights[row]);
       }
-      with_row_count<Isa>(rows, [&](auto height) { mix<decltype(height)::value>(args.cache, span, weights[0], mixed[0]); });
+      with_row_count<Isa::kTileRows>(rows, [&](auto height) { mix<decltype(height)::value>(args.cache, span, weights[0], mixed[0]); });
       for (int row = 0; row < rows; ++row) {
         if (queries[row].length > start) merge(whole[row], sums[row], part[row], mixed[row], dim);
       }
@@ -119,13 +111,9 @@ class Attention {
   template <int Rows>
   static __attribute__((noinline)) void score(const KvCache& cache, const Span& span, const Operand* queries, float* scores) {
     constexpr int kPanels = panels_for<Isa>(Rows, kWidestTile);
-    const ptrdiff_t values = cache.values_offset();
     for (int block = 0; block * kBlockTokens < span.length; block += kPanels) {
       Tile<Isa, Rows, kPanels> tile;
-      for (int i = 0; i < cache.padded_dim; i += 2) {
-        for (int panel = 0; panel < kPanels; ++panel) __builtin_prefetch(span.blocks[block + panel] + values + i * kPanel, 0, 2);
-        tile.template add_pair<kMaxHeadDim>(queries + i, span.blocks + block, i * kPanel);
-      }
+      Kv::score(cache, span.blocks + block, queries, tile);
       tile.store(scores + block * kBlockTokens, kSpan);
     }
   }
@@ -160,16 +148,8 @@ class Attention {
   static LIVEPATH_INLINE void mix_panels(const KvCache& cache, const Span& span, const Operand* weights, int dim, float* mixed) {
     Tile<Isa, Rows, Panels> tile;
     for (int first = 0; first < span.length; first += kBlockTokens) {
-      const bf16* values = span.blocks[first / kBlockTokens] + cache.values_offset() + dim * 2;
-      const bf16* next_keys = span.blocks[first / kBlockTokens + kSpanBlocks] + dim * 2;
-      const bf16* panels[Panels];
-      for (int panel = 0; panel < Panels; ++panel) panels[panel] = values + panel * kPanel * 2;
-      const int tokens = smaller(kBlockTokens, span.length - first);
-      for (int token = 0; token < tokens; token += 2) {
-        const ptrdiff_t offset = token * cache.padded_dim;
-        for (int panel = 0; panel < Panels; ++panel) __builtin_prefetch(next_keys + offset + panel * kPanel * 2, 0, 2);
-        tile.template add_pair<kSpan>(weights + first + token, panels, offset);
-      }
+      const uint8_t* const* block = span.blocks + first / kBlockTokens;
+      Kv::mix(cache, block[0], block[kSpanBlocks], smaller(kBlockTokens, span.length - first), dim, weights + first, tile);
     }
     tile.store(mixed + dim, kMaxHeadDim);
   }

@@ -1,28 +1,41 @@
+// An `Isa` must be declared in an anonymous namespace, which keeps its kernels out of other files.
 #pragma once
 
-#include "kernels/attention.h"
-#include "kernels/linear.h"
+#include <utility>
+
+#include "kernels/kv_bf16.h"
+#include "kernels/kv_q8.h"
+#include "kernels/product_bf16.h"
+#include "kernels/product_quantized.h"
 #include "kernels/rows.h"
 #include "kernels/sampling.h"
 
 namespace livepath {
 
-// `Isa` must be declared in an anonymous namespace, which keeps its kernels out of other files.
-template <class Isa>
-constexpr KernelSet instantiate() {
-  KernelSet set{};
-  set.tile_rows = Isa::kTileRows;
-  set.operand_bytes = sizeof(typename Vector<Isa>::Operand);
-  set.pack_rows = Linear<Isa>::pack_rows;
-  set.multiply = Linear<Isa>::multiply;
+// `Unrounded` is the same instruction set without its bf16 dot product.
+template <class Isa, class Unrounded = Isa>
+constexpr FloatKernels float_kernels() {
+  FloatKernels set{};
+  set.bf16_linear = Linear<Isa, Bf16Product<Isa>>::kernels();
+  set.bf16_attention = Attention<Isa, Bf16Kv<Isa>>::kernels();
+  set.q8_attention = Attention<Unrounded, Q8Kv<Unrounded>>::kernels();
   set.rms_norm = Rows<Isa>::rms_norm;
   set.rotate = Rows<Isa>::rotate;
-  set.store_kv = Attention<Isa>::store_kv;
-  set.attend = Attention<Isa>::attend;
+  set.add_scaled = Rows<Isa>::add_scaled;
   set.argmax = Sampling<Isa>::argmax;
   set.mass = Sampling<Isa>::mass;
   set.draw = Sampling<Isa>::draw;
   return set;
+}
+
+template <class Isa, int... Formats>
+constexpr IntegerKernels integer_kernels(std::integer_sequence<int, Formats...>) {
+  return {{Linear<Isa, QuantizedProduct<Isa, static_cast<Format>(Formats)>>::kernels()...}};
+}
+
+template <class Isa>
+constexpr IntegerKernels integer_kernels() {
+  return integer_kernels<Isa>(std::make_integer_sequence<int, kQuantizedFormats>{});
 }
 
 }  // namespace livepath

@@ -1,85 +1,49 @@
-// What the kernels take, and the table of them that each instruction set fills in.
-//
-// Files built for a wider instruction set include this one, and the linker keeps an arbitrary copy
-// of any function with external linkage. So everything that can emit code is static or always
-// inlined here, and the kernels use no templates from the standard library.
+// What the kernels take, and the tables of them that each instruction set fills in.
 #pragma once
 
-#include <cstddef>
-#include <cstdint>
-
-#define LIVEPATH_INLINE inline __attribute__((always_inline))
+#include "kernels/formats.h"
 
 namespace livepath {
 
-using bf16 = uint16_t;
-
-// A panel holds 16 outputs as [input pair][output][2], so each vector lane sums one output.
-constexpr int kPanel = 16;
-// A weight matrix is a run of strips, each two panels interleaved: [input pair][32 outputs][2].
-constexpr int kStrip = 2 * kPanel;
-// Packed activations are [chunk][row][kChunk inputs], and a weight's depth is whole chunks.
-constexpr int kChunk = 32;
 // A cache block is one panel of keys wide.
 constexpr int kBlockTokens = kPanel;
 // One head's consecutive blocks lie together in groups of this many, so reading them streams.
 constexpr int kBlockGroup = 16;
 constexpr int kMaxHeadDim = 256;
 
-static constexpr int ceil_div(int value, int step) { return (value + step - 1) / step; }
-static constexpr int round_up(int value, int step) { return ceil_div(value, step) * step; }
-static constexpr int smaller(int a, int b) { return a < b ? a : b; }
-static constexpr int larger(int a, int b) { return a > b ? a : b; }
-
-struct Range {
-  int begin, end;
-};
-
-// The `index`th of `parts` nearly equal pieces of 0..count.
-static constexpr Range share(int count, int parts, int index) {
-  return {static_cast<int>(int64_t{count} * index / parts), static_cast<int>(int64_t{count} * (index + 1) / parts)};
-}
-
-template <class T>
-struct Matrix {
-  T* data;
-  int rows, columns;
-  ptrdiff_t stride;
-
-  LIVEPATH_INLINE T* operator[](int row) const { return data + row * stride; }
-};
-
-struct PackedWeight {
-  const bf16* data;
-  int strips, depth;
-
-  LIVEPATH_INLINE const bf16* strip(int index) const { return data + ptrdiff_t{index} * depth * kStrip; }
-};
-
 enum class Epilogue {
   kStore,
   kAdd,
   kSiluGate,  // each strip is 16 gates, then the 16 values that they gate
+  kSiluOver,  // the product is the gates, and the values are in `out` already
 };
 
 struct LinearArgs {
   Matrix<const float> x;
   PackedWeight weight;
   const float* bias;  // in the weight's column order, or null
+  float scale;
   Matrix<float> out;
   Epilogue epilogue;
+  // The rows of `out` to compute: the first `rows`, or those in `picks`. Every `fan_out` of them in
+  // turn share a row of `x`.
+  int rows;
+  const int32_t* picks;
+  int fan_out;
+
+  LIVEPATH_INLINE const float* input(int row) const { return x[picks ? picks[row] / fan_out : row]; }
+  LIVEPATH_INLINE float* output(int row) const { return out[picks ? picks[row] : row]; }
 };
 
-// One layer's cache. A block holds a panel of keys, [dim pair][token][2], then its values as
-// [token pair][dim][2], with `padded_dim` the head size rounded up to whole panels.
+// One layer's cache, in bytes. `kv_bf16.h` and `kv_q8.h` say what a block holds.
 struct KvCache {
-  bf16* data;
-  int blocks, heads, padded_dim;
+  uint8_t* data;
+  bool is_quantized;
+  int blocks, heads, padded_dim, block_bytes;
   ptrdiff_t group_stride;
 
-  LIVEPATH_INLINE ptrdiff_t values_offset() const { return padded_dim * kBlockTokens; }
-  LIVEPATH_INLINE bf16* block(int index, int head) const {
-    return data + index / kBlockGroup * group_stride + (head * kBlockGroup + index % kBlockGroup) * 2 * values_offset();
+  LIVEPATH_INLINE uint8_t* block(int index, int head) const {
+    return data + index / kBlockGroup * group_stride + (ptrdiff_t{head} * kBlockGroup + index % kBlockGroup) * block_bytes;
   }
 };
 
@@ -106,19 +70,27 @@ struct AttentionArgs {
   float scale;
 };
 
-struct KernelSet {
+// A product first packs each tile of its rows, and then multiplies strips by them all.
+struct LinearKernels {
   int tile_rows;
-  int operand_bytes;
+  int chunk_bytes;  // of one packed row
+  void (*pack_rows)(const LinearArgs& args, Range tiles, void* packed);
+  void (*multiply)(const LinearArgs& args, const void* packed, Range strips);
+};
 
-  // A linear op first packs each of its `tiles` tiles of rows, then multiplies strips by them all.
-  void (*pack_rows)(const LinearArgs& args, int tiles, int tile, void* packed);
-  void (*multiply)(const LinearArgs& args, int tiles, const void* packed, Range strips);
+struct AttentionKernels {
+  int tile_rows;
+  void (*store_kv)(const StoreKvArgs& args, int head, int rows);
+  void (*attend)(const AttentionArgs& args, int kv_head, Range rows);
+};
+
+struct FloatKernels {
+  LinearKernels bf16_linear;
+  AttentionKernels bf16_attention, q8_attention;
 
   void (*rms_norm)(const float* x, const float* gain, float epsilon, int width, float* out);
   void (*rotate)(float* heads, const float* cos_sin, int head_dim, int width);
-
-  void (*store_kv)(const StoreKvArgs& args, int head, int rows);
-  void (*attend)(const AttentionArgs& args, int kv_head, Range rows);
+  void (*add_scaled)(const float* x, float scale, int width, float* out);
 
   // The first largest logit, or -1 if any is NaN or the largest is not finite.
   int (*argmax)(const float* logits, int count);
@@ -126,6 +98,19 @@ struct KernelSet {
   float (*mass)(const float* logits, int count, float top, float sharpness, float floor);
   // Draws from those same weights, with noise that depends only on `key` and the token.
   int (*draw)(const float* logits, int count, int top_token, float sharpness, float floor, uint64_t key);
+};
+
+struct IntegerKernels {
+  LinearKernels quantized_linear[kQuantizedFormats];
+};
+
+struct KernelSet : FloatKernels, IntegerKernels {
+  LIVEPATH_INLINE const LinearKernels& linear(Format format) const {
+    return format == Format::BF16 ? bf16_linear : quantized_linear[static_cast<int>(format)];
+  }
+  LIVEPATH_INLINE const AttentionKernels& attention(const KvCache& cache) const {
+    return cache.is_quantized ? q8_attention : bf16_attention;
+  }
 };
 
 }  // namespace livepath

@@ -1,88 +1,76 @@
-// Activations times a packed bf16 weight matrix.
+// Activations times a packed weight matrix, in any format.
+//
+// `Product` supplies kTileRows, kChunkBytes, passes(rows), pack_chunk and multiply_tile<Rows>.
 #pragma once
 
 #include "kernels/tile.h"
 
 namespace livepath {
 
-template <class Isa>
+// Asks for a run of memory a little at a time, so that it arrives while a tile computes.
+struct Prefetch {
+  uintptr_t address;
+  ptrdiff_t step;
+
+  LIVEPATH_INLINE Prefetch in_steps(int count) const { return {address, step / count + (step % count > 0)}; }
+  LIVEPATH_INLINE void next() {
+    __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);
+    address += step;
+  }
+};
+
+template <class Isa, class Product>
 class Linear {
   using V = Vector<Isa>;
   using Floats = typename V::Floats;
-  using Operand = typename V::Operand;
 
  public:
-  static void pack_rows(const LinearArgs& args, int tiles, int tile, void* packed) {
-    const Range rows = share(args.x.rows, tiles, tile);
-    const int height = rows.end - rows.begin;
-    Operand* out = static_cast<Operand*>(packed) + ptrdiff_t{rows.begin} * args.weight.depth;
-    for (int row = 0; row < height; ++row) {
-      const float* x = args.x[rows.begin + row];
-      for (int i = 0; i < args.weight.depth; i += V::kLanes) {
-        V::store_operands(out + (i / kChunk * height + row) * kChunk + i % kChunk,
-                          V::load_upto(x + i, args.x.columns - i));
-      }
-    }
-  }
-
-  static void multiply(const LinearArgs& args, int tiles, const void* packed, Range strips) {
-    const int depth = args.weight.depth;
-    for (int strip = strips.begin; strip < strips.end; ++strip) {
-      const bf16* weights = args.weight.strip(strip);
-      // With several tiles only the first reads memory, so they share out fetching the next strip.
-      const ptrdiff_t lead = tiles == 1 ? kStreamLead : ptrdiff_t{depth} / 2 * kPairBytes;
-      Prefetch ahead{reinterpret_cast<uintptr_t>(weights) + lead, ceil_div(kPairBytes / 2, tiles)};
-      for (int tile = 0; tile < tiles; ++tile) {
-        const Range rows = share(args.x.rows, tiles, tile);
-        const Operand* x = static_cast<const Operand*>(packed) + ptrdiff_t{rows.begin} * depth;
-        alignas(64) float sums[Isa::kTileRows * kStrip];
-        with_row_count<Isa>(rows.end - rows.begin, [&](auto height) {
-          multiply_tile<decltype(height)::value>(x, weights, depth, ahead, sums);
-        });
-        ahead.address += ptrdiff_t{depth} * ahead.step;
-        for (int row = rows.begin; row < rows.end; ++row) {
-          finish(args, strip, sums + (row - rows.begin) * kStrip, args.out[row]);
-        }
-      }
-    }
-  }
+  static constexpr LinearKernels kernels() { return {Product::kTileRows, Product::kChunkBytes, pack_rows, multiply}; }
 
  private:
-  static constexpr int kPairBytes = kStrip * 2 * sizeof(bf16);
   static constexpr ptrdiff_t kStreamLead = 4096;
 
-  struct Prefetch {
-    uintptr_t address;
-    int step;
-
-    LIVEPATH_INLINE void next() {
-      __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);
-      address += step;
-    }
-  };
-
-  template <int Rows>
-  static __attribute__((noinline)) void multiply_tile(const Operand* x, const bf16* weights, int depth,
-                                                      Prefetch ahead, float* sums) {
-    constexpr int kPanels = panels_for<Isa>(Rows, 2);
-    for (int first = 0; first < 2; first += kPanels) {
-      Tile<Isa, Rows, kPanels> tile;
-      const bf16* pair = weights + first * kPanel * 2;
-      for (const Operand* chunk = x; chunk < x + ptrdiff_t{depth} * Rows; chunk += Rows * kChunk) {
-#pragma GCC unroll 2
-        for (int i = 0; i < kChunk; i += 2, pair += kStrip * 2) {
-          for (int panel = 0; panel < kPanels; ++panel) ahead.next();
-          const bf16* const panels[] = {pair, pair + kPanel * 2};
-          tile.template add_pair<kChunk>(chunk + i, panels, 0);
+  static void pack_rows(const LinearArgs& args, Range tiles, void* packed) {
+    const int chunks = args.weight.depth / kChunk;
+    for (int tile = tiles.begin; tile < tiles.end; ++tile) {
+      const Range rows = share(args.rows, ceil_div(args.rows, Product::kTileRows), tile);
+      const int height = rows.end - rows.begin;
+      uint8_t* out = static_cast<uint8_t*>(packed) + ptrdiff_t{rows.begin} * chunks * Product::kChunkBytes;
+      for (int row = 0; row < height; ++row) {
+        const float* x = args.input(rows.begin + row);
+        for (int chunk = 0; chunk < chunks; ++chunk) {
+          Product::pack_chunk(x + chunk * kChunk, args.x.columns - chunk * kChunk,
+                              out + (ptrdiff_t{chunk} * height + row) * Product::kChunkBytes);
         }
       }
-      tile.store(sums + first * kPanel, kStrip);
+    }
+  }
+
+  static void multiply(const LinearArgs& args, const void* packed, Range strips) {
+    const int chunks = args.weight.depth / kChunk, tiles = ceil_div(args.rows, Product::kTileRows);
+    const ptrdiff_t bytes = args.weight.strip_bytes, part = (bytes + tiles - 1) / tiles;
+    // Only the first pass over a strip reads memory, so several share out fetching the next one.
+    const ptrdiff_t lead = tiles == 1 && Product::passes(args.rows) == 1 ? kStreamLead : bytes;
+    for (int strip = strips.begin; strip < strips.end; ++strip) {
+      const uint8_t* weights = args.weight.strip(strip);
+      for (int tile = 0; tile < tiles; ++tile) {
+        const Range rows = share(args.rows, tiles, tile);
+        const uint8_t* x = static_cast<const uint8_t*>(packed) + ptrdiff_t{rows.begin} * chunks * Product::kChunkBytes;
+        const Prefetch ahead{reinterpret_cast<uintptr_t>(weights) + lead + tile * part, part};
+        alignas(64) float sums[Product::kTileRows * kStrip];
+        with_row_count<Product::kTileRows>(rows.end - rows.begin, [&](auto height) {
+          Product::template multiply_tile<decltype(height)::value>(x, weights, chunks, ahead, sums);
+        });
+        for (int row = rows.begin; row < rows.end; ++row) {
+          finish(args, strip, sums + (row - rows.begin) * kStrip, args.output(row));
+        }
+      }
     }
   }
 
   static LIVEPATH_INLINE void finish(const LinearArgs& args, int strip, const float* sums, float* out) {
     const auto total = [&](int i) {
-      return args.bias ? V::load(sums + i) + V::load(args.bias + strip * kStrip + i) : V::load(sums + i);
+      return (args.bias ? V::load(sums + i) + V::load(args.bias + strip * kStrip + i) : V::load(sums + i)) * args.scale;
     };
     const int width = args.epilogue == Epilogue::kSiluGate ? kPanel : kStrip;
     for (int i = 0; i < width; i += V::kLanes) {
@@ -91,6 +79,7 @@ class Linear {
       if (left <= 0) return;
       Floats value = total(i);
       if (args.epilogue == Epilogue::kSiluGate) value = V::silu(value) * total(kPanel + i);
+      if (args.epilogue == Epilogue::kSiluOver) value = V::silu(value) * V::load_upto(out + column, left);
       if (args.epilogue == Epilogue::kAdd) value += V::load_upto(out + column, left);
       V::store_upto(out + column, left, value);
     }

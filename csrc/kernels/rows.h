@@ -24,6 +24,13 @@ class Rows {
     }
   }
 
+  static void add_scaled(const float* x, float scale, int width, float* out) {
+    for (int i = 0; i < width; i += V::kLanes) {
+      const int left = width - i;
+      V::store_upto(out + i, left, Isa::fma(V::load_upto(x + i, left), V::splat(scale), V::load_upto(out + i, left)));
+    }
+  }
+
   // Rotary embedding: dimension i of each head turns with dimension i + head_dim / 2.
   static void rotate(float* heads, const float* cos_sin, int head_dim, int width) {
     const int half = head_dim / 2;

@@ -1,4 +1,4 @@
-// The register tile behind every matrix product: linear layers, attention scores and values.
+// The register tile behind every product of floats: bf16 layers, attention scores and values.
 //
 // Each lane sums one output over its inputs in order. The tile's shape decides only which sums are
 // in flight together, so a row's result never depends on the rows beside it.
@@ -15,11 +15,11 @@ constexpr int panels_for(int rows, int limit) {
   return limit;
 }
 
-// Calls `body` with `rows`, which is at most kTileRows, as a compile-time constant.
-template <class Isa, int Rows = Isa::kTileRows, class Body>
+// Calls `body` with `rows`, which is at most Rows, as a compile-time constant.
+template <int Rows, class Body>
 LIVEPATH_INLINE void with_row_count(int rows, Body body) {
   if (rows == Rows) return body(std::integral_constant<int, Rows>{});
-  if constexpr (Rows > 1) with_row_count<Isa, Rows - 1>(rows, body);
+  if constexpr (Rows > 1) with_row_count<Rows - 1>(rows, body);
 }
 
 template <class Isa, int Rows, int Panels>
@@ -38,27 +38,37 @@ class Tile {
 #pragma GCC unroll 2
     for (int half = 0; half < (Isa::kDotsPairs ? 1 : 2); ++half) {
       Words weights[kVectors];
-#pragma GCC unroll 16
+      LIVEPATH_UNROLL
       for (int v = 0; v < kVectors; ++v) {
         weights[v] = V::template load<Words>(panels[v / kPerPanel] + offset + v % kPerPanel * V::kLanes * 2);
         if constexpr (!Isa::kDotsPairs) weights[v] = half ? weights[v] & 0xffff0000u : weights[v] << 16;
       }
-#pragma GCC unroll 16
+      LIVEPATH_UNROLL
       for (int row = 0; row < Rows; ++row) add_to_row(sums_[row], x + row * RowStride + half, weights);
     }
   }
 
-  LIVEPATH_INLINE void store(float* out, int stride) const {
-#pragma GCC unroll 16
+  // Adds one input: x[row * RowStride] times `weights`.
+  template <int RowStride>
+  LIVEPATH_INLINE void add_one(const float* x, const Floats* weights) {
+    LIVEPATH_UNROLL
     for (int row = 0; row < Rows; ++row) {
-#pragma GCC unroll 16
+      LIVEPATH_UNROLL
+      for (int v = 0; v < kVectors; ++v) sums_[row][v] = Isa::fma(weights[v], V::splat(x[row * RowStride]), sums_[row][v]);
+    }
+  }
+
+  LIVEPATH_INLINE void store(float* out, int stride) const {
+    LIVEPATH_UNROLL
+    for (int row = 0; row < Rows; ++row) {
+      LIVEPATH_UNROLL
       for (int v = 0; v < kVectors; ++v) V::store(out + row * stride + v * V::kLanes, sums_[row][v]);
     }
   }
 
  private:
   static LIVEPATH_INLINE void add_to_row(Floats* sums, const Operand* x, const Words* weights) {
-#pragma GCC unroll 16
+    LIVEPATH_UNROLL
     for (int v = 0; v < kVectors; ++v) {
       if constexpr (Isa::kDotsPairs) {
         sums[v] = Isa::dot(weights[v], Words{} + V::template load<uint32_t>(x), sums[v]);

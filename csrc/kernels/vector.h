@@ -1,7 +1,8 @@
 // Arithmetic on one register, written once over the compiler's vector types.
 //
 // `Isa` supplies: Floats and Words (float and uint32 vectors), kLanes, kAccumulators, kTileRows,
-// fma and any. One with a bf16 dot product sets kDotsPairs and supplies dot and narrow.
+// fma, any, and load_bytes and store_bytes, which widen and narrow a signed byte for each lane. One
+// with a bf16 dot product sets kDotsPairs and supplies dot and narrow.
 #pragma once
 
 #include <type_traits>
@@ -10,10 +11,16 @@
 
 namespace livepath {
 
+template <class Lane, size_t Bytes>
+struct Half {
+  typedef Lane Type __attribute__((vector_size(Bytes / 2)));
+};
+
 template <class Isa>
 struct Vector {
   using Floats = typename Isa::Floats;
   using Words = typename Isa::Words;
+  using Ints = decltype(Floats{} > Floats{});
   // Activations are rounded to bf16 only where the hardware multiplies it faster than fp32.
   using Operand = std::conditional_t<Isa::kDotsPairs, bf16, float>;
   static constexpr int kLanes = Isa::kLanes;
@@ -22,14 +29,12 @@ struct Vector {
 
   template <class T = Floats>
   static LIVEPATH_INLINE T load(const void* from) {
-    T value;
-    __builtin_memcpy(&value, from, sizeof value);
-    return value;
+    return read<T>(from);
   }
 
   template <class T>
   static LIVEPATH_INLINE void store(void* to, T value) {
-    __builtin_memcpy(to, &value, sizeof value);
+    write(to, value);
   }
 
   // Reads the first `count` floats, or a whole register if there are more. Other lanes get `fill`.
@@ -64,25 +69,50 @@ struct Vector {
 
   static LIVEPATH_INLINE Floats max(Floats a, Floats b) { return a > b ? a : b; }
 
-  template <class Combine>
-  static LIVEPATH_INLINE float fold(Floats value, Combine combine) {
-    float lanes[kLanes];
-    store(lanes, value);
-#pragma GCC unroll 4
-    for (int half = kLanes / 2; half > 0; half /= 2) {
-#pragma GCC unroll 8
-      for (int lane = 0; lane < half; ++lane) lanes[lane] = combine(lanes[lane], lanes[lane + half]);
+  // Combines the lanes by halves.
+  template <class Lanes, class Combine>
+  static LIVEPATH_INLINE auto fold(Lanes value, Combine combine) {
+    using Lane = std::decay_t<decltype(value[0])>;
+    if constexpr (sizeof value == 4 * sizeof(Lane)) {
+      value = combine(value, Lanes{value[2], value[3], value[0], value[1]});
+      return Lane{combine(value, Lanes{value[1], value[0], value[3], value[2]})[0]};
+    } else {
+      typename Half<Lane, sizeof value>::Type halves[2];
+      write(halves, value);
+      return fold(combine(halves[0], halves[1]), combine);
     }
-    return lanes[0];
   }
 
-  static LIVEPATH_INLINE float sum_of(Floats value) {
-    return fold(value, [](float a, float b) { return a + b; });
+  template <class Lanes>
+  static LIVEPATH_INLINE auto sum_of(Lanes value) {
+    return fold(value, [](auto a, auto b) { return a + b; });
   }
 
-  static LIVEPATH_INLINE float max_of(Floats value) {
-    return fold(value, [](float a, float b) { return a > b ? a : b; });
+  template <class Lanes>
+  static LIVEPATH_INLINE auto max_of(Lanes value) {
+    return fold(value, [](auto a, auto b) { return a > b ? a : b; });
   }
+
+  static LIVEPATH_INLINE Floats to_floats(Words integers) { return __builtin_convertvector((Ints)integers, Floats); }
+
+  // Each lane's nearest integer, ties to even: adding 1.5 * 2^23 leaves it in the low bits.
+  static LIVEPATH_INLINE Words nearest(Floats value) { return (Words)(value + 12582912.0f) - 0x4b400000; }
+
+  // Reads a chunk, with zeros after the first `count`. Returns its largest magnitude, or any NaN.
+  static LIVEPATH_INLINE float load_chunk(const float* from, int count, Floats* values) {
+    Ints tops{};
+    LIVEPATH_UNROLL
+    for (int i = 0; i < kChunk; i += kLanes) {
+      values[i / kLanes] = load_upto(from + i, count - i);
+      const Ints magnitudes = (Ints)values[i / kLanes] & 0x7fffffff;
+      tops = tops > magnitudes ? tops : magnitudes;
+    }
+    const int32_t top = max_of(tops);
+    return read<float>(&top);
+  }
+
+  // Zero for a scale so small that its inverse could overflow.
+  static LIVEPATH_INLINE float inverse_of(float scale) { return scale > 1e-37f ? 1 / scale : 0; }
 
   // exp(x) for x <= 0, to about 2 ulp. It is exactly 1 at 0, 0 below -87, and keeps a NaN.
   static LIVEPATH_INLINE Floats exp(Floats x) {

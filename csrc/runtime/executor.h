@@ -65,7 +65,7 @@ class Executor {
   void run(const LaunchList& list, int live_rows);
 
  private:
-  const KernelSet& kernels_;
+  const KernelSet kernels_;
   Scratch scratch_;
   ThreadPool pool_;
   std::mutex running_;

@@ -19,6 +19,8 @@ void spin_until(Condition done) {
     ++spins;
 #if defined(__x86_64__)
     __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    asm volatile("yield");
 #endif
   }
 }
@@ -37,63 +39,62 @@ ThreadPool::ThreadPool(int threads) {
 ThreadPool::~ThreadPool() { stop(); }
 
 void ThreadPool::stop() {
-  stopping_ = true;
-  announce();
+  announce(stopping_);
   for (std::thread& worker : workers_) worker.join();
 }
 
-void ThreadPool::announce() {
+void ThreadPool::announce(std::atomic<bool>& flag) {
   {
     std::lock_guard<std::mutex> lock(sleep_mutex_);
-    ++generation_;
+    flag = true;
   }
   wake_.notify_all();
 }
 
 void ThreadPool::run(const std::vector<Phase>& phases) {
-  int64_t total = 0;
-  for (const Phase& phase : phases) total += phase.tasks;
-  claimed_ = 0;
-  finished_ = 0;
-  job_ = &phases;
-  announce();
-  work_through(phases);
-  spin_until([&] { return finished_.load(std::memory_order_acquire) == total; });
-  job_ = nullptr;
-  spin_until([&] { return inside_job_ == 0; });
+  if (phases.empty()) return;
+  end_ = phases.data() + phases.size();
+  announce(running_);
+  open(phases.data());
+  work_from(0);
+  help();
 }
 
 void ThreadPool::serve() {
-  for (uint64_t seen = 0;;) {
-    await_job_after(seen);
-    seen = generation_;
-    if (stopping_) return;
-    ++inside_job_;
-    if (const std::vector<Phase>* phases = job_) work_through(*phases);
-    --inside_job_;
+  const auto is_wanted = [&] { return running_ || stopping_; };
+  while (!stopping_) {
+    help();
+    const auto deadline = std::chrono::steady_clock::now() + kSpinBeforeSleep;
+    spin_until([&] { return is_wanted() || std::chrono::steady_clock::now() > deadline; });
+    if (is_wanted()) continue;
+    std::unique_lock<std::mutex> lock(sleep_mutex_);
+    wake_.wait(lock, is_wanted);
   }
 }
 
-void ThreadPool::await_job_after(uint64_t seen) {
-  const auto announced = [&] { return generation_ != seen; };
-  const auto deadline = std::chrono::steady_clock::now() + kSpinBeforeSleep;
-  spin_until([&] { return announced() || std::chrono::steady_clock::now() > deadline; });
-  if (announced()) return;
-  std::unique_lock<std::mutex> lock(sleep_mutex_);
-  wake_.wait(lock, announced);
+void ThreadPool::help() {
+  while (running_) {
+    spin_until([&] { return unclaimed_.load(std::memory_order_relaxed) > 0 || !running_; });
+    if (unclaimed_.load(std::memory_order_relaxed) <= 0) continue;
+    const int left = unclaimed_.fetch_sub(1, std::memory_order_acquire);
+    if (left > 0) work_from(phase_->tasks - left);
+  }
 }
 
-void ThreadPool::work_through(const std::vector<Phase>& phases) {
-  auto phase = phases.begin();
-  int64_t phase_start = 0;
-  for (;;) {
-    const int64_t ticket = claimed_.fetch_add(1, std::memory_order_relaxed);
-    for (; phase != phases.end() && ticket >= phase_start + phase->tasks; ++phase) phase_start += phase->tasks;
-    if (phase == phases.end()) return;
-    spin_until([&] { return finished_.load(std::memory_order_acquire) >= phase_start; });
-    phase->run(static_cast<int>(ticket - phase_start));
-    finished_.fetch_add(1, std::memory_order_release);
+void ThreadPool::open(const Phase* phase) {
+  phase_ = phase;
+  unfinished_.store(phase->tasks, std::memory_order_relaxed);
+  unclaimed_.store(phase->tasks - 1, std::memory_order_release);
+}
+
+void ThreadPool::work_from(int task) {
+  for (const Phase* phase = phase_;; task = 0) {
+    phase->run(task);
+    if (unfinished_.fetch_sub(1, std::memory_order_acq_rel) > 1) return;
+    if (++phase == end_) break;
+    open(phase);
   }
+  running_ = false;
 }
 
 }  // namespace livepath

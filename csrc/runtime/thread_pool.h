@@ -2,7 +2,6 @@
 
 #include <atomic>
 #include <condition_variable>
-#include <cstdint>
 #include <functional>
 #include <mutex>
 #include <thread>
@@ -10,7 +9,7 @@
 
 namespace livepath {
 
-// Tasks that may run in any order, once every earlier phase has finished. They must not throw.
+// At least one task. They may run in any order once every earlier phase has finished, and must not throw.
 struct Phase {
   int tasks;
   std::function<void(int task)> run;
@@ -18,8 +17,8 @@ struct Phase {
 
 // Persistent threads that work through a list of phases together with the caller.
 //
-// Tasks are numbered through the whole list and handed out by one counter. A task starts when the
-// count of finished tasks reaches its phase, so nobody waits for a thread that holds no task.
+// Whoever finishes a phase opens the next, and takes its first task. A waiting thread holds nothing,
+// so when another process has its core, the rest go on without it.
 class ThreadPool {
  public:
   explicit ThreadPool(int threads);
@@ -30,16 +29,18 @@ class ThreadPool {
 
  private:
   void serve();
-  void await_job_after(uint64_t seen);
-  void work_through(const std::vector<Phase>& phases);
-  void announce();
+  void help();
+  void open(const Phase* phase);
+  void work_from(int task);
+  void announce(std::atomic<bool>& flag);
   void stop();
 
-  alignas(64) std::atomic<int64_t> claimed_{0};
-  alignas(64) std::atomic<int64_t> finished_{0};
-  alignas(64) std::atomic<uint64_t> generation_{0};
-  std::atomic<const std::vector<Phase>*> job_{nullptr};
-  std::atomic<int> inside_job_{0};
+  alignas(64) std::atomic<int> unclaimed_{0};
+  // These two stay put while any task of the phase is held.
+  const Phase* phase_ = nullptr;
+  const Phase* end_ = nullptr;
+  alignas(64) std::atomic<int> unfinished_{0};
+  alignas(64) std::atomic<bool> running_{false};
   std::atomic<bool> stopping_{false};
   std::mutex sleep_mutex_;
   std::condition_variable wake_;

@@ -1,7 +1,7 @@
 """The C++ kernels. An op checks its arrays and returns a launch; an executor runs lists of them.
 
-Activations are float32 `[rows, width]` with contiguous rows, and bf16 travels as uint16. A packed
-weight is `[outputs / STRIP, inputs / 2, STRIP, 2]`, zero-padded to whole strips and CHUNKs.
+Activations are float32 `[rows, width]` with contiguous rows. Weights and caches travel as bytes. A
+packed weight is `[matrix, outputs / STRIP, strip_bytes]`, zero-padded to whole strips.
 """
 
 from enum import Enum
@@ -13,7 +13,6 @@ _Array: TypeAlias = NDArray[Any]
 
 PANEL: Final[int]
 STRIP: Final[int]
-CHUNK: Final[int]
 BLOCK_GROUP: Final[int]
 MAX_HEAD_DIM: Final[int]
 
@@ -21,6 +20,12 @@ class Epilogue(Enum):
     STORE = 0
     ADD = 1
     SILU_GATE = 2
+    SILU_OVER = 3
+
+class Format(Enum):
+    """The others have the names of their GGUF types."""
+
+    BF16 = 12
 
 class Launch: ...
 
@@ -32,18 +37,45 @@ class Executor:
     def run(self, launches: LaunchList, live_rows: int, /) -> None: ...
 
 def instruction_sets() -> list[str]: ...
-def pack_weight(source: _Array, columns: _Array, packed: _Array, /) -> Launch: ...
-def embed(token_ids: _Array, packed: _Array, out: _Array, /) -> Launch: ...
-def linear(x: _Array, packed: _Array, bias: _Array | None, epilogue: Epilogue, out: _Array, /) -> Launch: ...
+def strip_bytes(format: Format, inputs: int, /) -> int: ...
+def kv_block_bytes(head_dim: int, is_quantized: bool, /) -> int: ...
+def quantize(values: _Array, format: Format, blocks: _Array, /) -> bool: ...
+def pack_weight(
+    source: _Array, format: Format, inputs: int, columns: _Array, packed: _Array, /
+) -> Launch: ...
+def embed(token_ids: _Array, packed: _Array, format: Format, scale: float, out: _Array, /) -> Launch: ...
+def linear(
+    x: _Array,
+    packed: _Array,
+    format: Format,
+    bias: _Array | None,
+    scale: float,
+    epilogue: Epilogue,
+    out: _Array,
+    /,
+) -> Launch: ...
+def route(logits: _Array, experts: _Array, weights: _Array, /) -> Launch: ...
+def expert_linear(
+    x: _Array, packed: _Array, format: Format, experts: _Array, epilogue: Epilogue, out: _Array, /
+) -> Launch: ...
+def add_weighted(parts: _Array, weights: _Array, scale: float, residual: _Array, /) -> Launch: ...
 def rms_norm(x: _Array, gain: _Array, epsilon: float, out: _Array, /) -> Launch: ...
 def rotary_angles(positions: _Array, frequencies: _Array, scale: float, out: _Array, /) -> Launch: ...
 def rotate(heads: _Array, cos_sin: _Array, /) -> Launch: ...
 def store_kv(
-    keys: _Array, values: _Array, cache: _Array, positions: _Array, sequences: _Array, tables: _Array, /
+    keys: _Array,
+    values: _Array,
+    cache: _Array,
+    is_quantized: bool,
+    positions: _Array,
+    sequences: _Array,
+    tables: _Array,
+    /,
 ) -> Launch: ...
 def attend(
     queries: _Array,
     cache: _Array,
+    is_quantized: bool,
     positions: _Array,
     sequences: _Array,
     tables: _Array,

@@ -15,7 +15,9 @@ DTYPES = {
     "float": "float32",
 }
 DEVICES = ("auto", "cpu", "cuda")
-INSTRUCTION_SETS = ("auto", "avx512_bf16", "avx512", "avx2", "portable")
+INSTRUCTION_SETS = ("auto", "avx512_bf16", "avx512_vnni", "avx512", "avx2", "neon", "portable")
+QUANTIZATIONS = ("q8_0", "q4_0")
+KV_CACHE_DTYPES = ("auto", "q8_0")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,6 +25,8 @@ class EngineSettings:
     revision: str | None = None
     chat_template: str | Path | None = None
     dtype: str = "auto"
+    quantization: str | None = None
+    kv_cache_dtype: str = "auto"
     device: str = "auto"
     threads: int | None = None
     instruction_set: str = "auto"
@@ -37,6 +41,9 @@ class EngineSettings:
 
     def __post_init__(self) -> None:
         _check_choice("dtype", self.dtype_name, tuple(DTYPES))
+        if self.quantization is not None:
+            _check_choice("quantization", str(self.quantization).lower(), QUANTIZATIONS)
+        _check_choice("kv_cache_dtype", str(self.kv_cache_dtype).lower(), KV_CACHE_DTYPES)
         _check_choice("device", self.device, DEVICES)
         _check_choice("instruction_set", self.instruction_set, INSTRUCTION_SETS)
         _check_choice("enable_prefix_caching", self.enable_prefix_caching, (True, False))

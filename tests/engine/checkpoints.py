@@ -22,6 +22,18 @@ TEMPLATE = (
     "{% endfor %}{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
 )
 
+# Widths that are whole blocks of every quantised type.
+WIDE = {"hidden_size": 256, "intermediate_size": 256, "num_attention_heads": 4, "head_dim": 64}
+GRANITE = {
+    "model_type": "granite",
+    "attention_multiplier": 0.11,
+    "embedding_multiplier": 3.0,
+    "residual_multiplier": 0.6,
+    "logits_scaling": 1.7,
+    "tie_word_embeddings": True,
+}
+MOE = GRANITE | {"model_type": "granitemoe", "num_local_experts": 7, "num_experts_per_tok": 3}
+
 
 def byte_tokenizer():
     from transformers import PreTrainedTokenizerFast
@@ -47,9 +59,9 @@ def save_llama(folder, **options):
     return folder
 
 
-def _make_llama(folder, dtype=torch.bfloat16, max_shard_size="1GB", **config):
+def _make_llama(folder, dtype=torch.bfloat16, max_shard_size="1GB", model_type="llama", **config):
     """No width is a multiple of a vector, and every gain and bias is random, so that none can hide a bug."""
-    from transformers import LlamaConfig, LlamaForCausalLM
+    from transformers import AutoConfig, AutoModelForCausalLM
 
     shape = {
         "vocab_size": VOCABULARY,
@@ -63,7 +75,7 @@ def _make_llama(folder, dtype=torch.bfloat16, max_shard_size="1GB", **config):
         "eos_token_id": END,
     }
     torch.manual_seed(0)
-    model = LlamaForCausalLM(LlamaConfig(**shape | config))
+    model = AutoModelForCausalLM.from_config(AutoConfig.for_model(model_type, **shape | config))
     for name, parameter in model.named_parameters():
         parameter.data = (torch.randn_like(parameter) * 0.12 + ("norm" in name)).to(dtype)
     model.save_pretrained(folder, max_shard_size=max_shard_size)

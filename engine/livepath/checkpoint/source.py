@@ -32,7 +32,7 @@ class Source:
     def fetch(self, filename: str) -> Path:
         """The path of one file, downloaded with a progress bar if need be."""
         if self.repository is not None:
-            with _explaining(self.repository, filename):
+            with explaining(self.repository, filename):
                 # A snapshot's folder is named after its commit.
                 return Path(hf_hub_download(self.repository, filename, revision=self.folder.name))
         path = self.folder / filename
@@ -41,18 +41,18 @@ class Source:
         return path
 
 
-def locate(model: str, revision: str | None) -> Source:
+def local_path(model: str) -> Path | None:
     path = Path(model).expanduser() if model.startswith("~/") else Path(model)
     try:
-        if model and path.is_dir():
-            return Source(path)
-        if path.is_file():
-            raise ModelError(
-                f"{model} is a file. Give the folder that holds config.json and the safetensors."
-            )
+        return path if model and path.exists() else None
     except OSError as error:
         raise ModelError(f"Cannot open the model {model!r}: {error.strerror}") from error
-    with _explaining(model, "config.json"):
+
+
+def locate(model: str, revision: str | None) -> Source:
+    if path := local_path(model):
+        return Source(path)
+    with explaining(model, "config.json"):
         folder = snapshot_download(model, revision=revision, allow_patterns=_SMALL_FILES, tqdm_class=_NoBar)
     return Source(Path(folder), model)
 
@@ -65,7 +65,7 @@ class _NoBar(tqdm_asyncio):  # type: ignore[type-arg]
 
 
 @contextmanager
-def _explaining(model: str, filename: str) -> Iterator[None]:
+def explaining(model: str, filename: str) -> Iterator[None]:
     missing = f"Model {model!r} was not found: there is no such folder"
     try:
         yield

@@ -1,77 +1,75 @@
-"""A model's tensors, read one at a time from safetensors files."""
+"""A model's tensors, under the names that transformers gives Llama's, read one at a time."""
 
 from collections.abc import Callable
-from pathlib import Path, PurePosixPath
+from dataclasses import dataclass
 
 import torch
-from safetensors import SafetensorError, safe_open
+from gguf import GGML_QUANT_SIZES, GGMLQuantizationType
 
-from livepath.checkpoint.files import read_object
-from livepath.checkpoint.source import Source
+from livepath.checkpoint.blocks import Weight, as_floats, quantize
 from livepath.errors import ModelError
 
-_FLOAT_TYPES = (torch.bfloat16, torch.float16, torch.float32, torch.float64)
+_TOKEN_TABLES = ("model.embed_tokens.weight", "lm_head.weight")
+
+
+@dataclass(frozen=True)
+class Stored:
+    label: str  # what its file calls it
+    shape: tuple[int, ...]
+    read: Callable[[], Weight]  # with every axis but the last flattened into rows
 
 
 class Weights:
     """Hands out each tensor once, checked against the shape that the model expects."""
 
-    def __init__(self, source: Source) -> None:
-        self._readers: dict[str, tuple[Path, Callable[[str], torch.Tensor]]] = {}
-        for filename in _shard_names(source):
-            path = source.fetch(filename)
-            try:
-                # Unlike a mapping, pread does not keep a second copy of the weights resident.
-                shard = safe_open(path, framework="pt", backend="pread")
-            except (SafetensorError, OSError) as error:
-                raise _damaged(path, error) from error
-            self._readers |= dict.fromkeys(shard.keys(), (path, shard.get_tensor))
+    def __init__(self, stored: dict[str, Stored], config_name: str, quantization: str | None) -> None:
+        self._stored = stored
+        self._config_name = config_name
+        self._type = GGMLQuantizationType[quantization.upper()] if quantization else None
 
     def __contains__(self, name: str) -> bool:
-        return name in self._readers
+        return name in self._stored
 
-    def take(self, name: str, *shape: int) -> torch.Tensor:
-        if name not in self._readers:
-            raise ModelError(f"The checkpoint has no tensor {name}, which config.json calls for.")
-        path, read = self._readers.pop(name)
-        try:
-            tensor = read(name)
-        except (SafetensorError, OSError) as error:
-            raise _damaged(path, error) from error
-        if tensor.shape != shape:
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        return {name: stored.shape for name, stored in self._stored.items()}
+
+    def vector(self, name: str, length: int) -> torch.Tensor:
+        return as_floats(self._take(name, (length,)).read(), torch.float32)[0]
+
+    def matrix(self, name: str, *shape: int) -> Weight:
+        """Several of them, such as a layer's experts, come one after another as a single matrix."""
+        stored = self._take(name, shape)
+        matrix, kind = stored.read(), self.quantized_type(name, shape)
+        if kind is None or not isinstance(matrix, torch.Tensor):
+            return matrix
+        if (blocks := quantize(matrix, kind)) is None:
             raise ModelError(
-                f"Tensor {name} has shape {list(tensor.shape)}, but config.json implies {list(shape)}."
+                f"Tensor {stored.label} has a value that is not finite, or too large for {kind.name}."
             )
-        if tensor.dtype not in _FLOAT_TYPES:
-            raise ModelError(f"Tensor {name} is {tensor.dtype}; quantised checkpoints are not supported.")
-        return tensor
+        return blocks
+
+    def quantized_type(self, name: str, shape: tuple[int, ...]) -> GGMLQuantizationType | None:
+        """Routers and token tables lose most by rounding, so they keep more bits."""
+        if self._type is None or len(shape) < 2 or ".router." in name:
+            return None
+        kind = GGMLQuantizationType.Q8_0 if name in _TOKEN_TABLES else self._type
+        return None if shape[-1] % GGML_QUANT_SIZES[kind][0] else kind
 
     def refuse_leftovers(self) -> None:
         """A tensor that nothing used means that the model would compute something else."""
-        leftovers = sorted(name for name in self._readers if not name.endswith("rotary_emb.inv_freq"))
-        if leftovers:
+        if leftovers := sorted(stored.label for stored in self._stored.values()):
             more = f" (and {len(leftovers) - 1} more)" if len(leftovers) > 1 else ""
             raise ModelError(
                 f"The checkpoint's tensor {leftovers[0]}{more} has no place in this architecture."
             )
 
-
-def _shard_names(source: Source) -> list[str]:
-    index = source.folder / "model.safetensors.index.json"
-    if index.exists():
-        weight_map = read_object(index).get("weight_map")
-        if not isinstance(weight_map, dict) or not all(map(_stays_in_folder, weight_map.values())):
-            raise ModelError(f"{index} must have a weight_map from tensor names to files in its folder.")
-        return sorted(set(weight_map.values()))
-    if source.repository is None and not (source.folder / "model.safetensors").exists():
-        unindexed = [path.name for path in source.folder.iterdir() if path.suffix.lower() == ".safetensors"]
-        return sorted(unindexed) or ["model.safetensors"]
-    return ["model.safetensors"]
-
-
-def _stays_in_folder(name: object) -> bool:
-    return isinstance(name, str) and not name.startswith("/") and ".." not in PurePosixPath(name).parts
-
-
-def _damaged(path: Path, error: Exception) -> ModelError:
-    return ModelError(f"The weight file {path} is truncated or damaged ({error}). Download or copy it again.")
+    def _take(self, name: str, shape: tuple[int, ...]) -> Stored:
+        if name not in self._stored:
+            raise ModelError(f"The checkpoint has no tensor {name}, which {self._config_name} calls for.")
+        stored = self._stored.pop(name)
+        if stored.shape != shape:
+            raise ModelError(
+                f"Tensor {stored.label} has shape {list(stored.shape)}, "
+                f"but {self._config_name} implies {list(shape)}."
+            )
+        return stored

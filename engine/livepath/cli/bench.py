@@ -1,6 +1,8 @@
 """`livepath bench MODEL`."""
 
 import statistics
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import click
@@ -25,10 +27,61 @@ _BATCHES = (1, 8, 32)
     "--output-tokens", type=click.IntRange(1), default=64, help="Tokens to decode for each sequence."
 )
 @click.option("--runs", type=click.IntRange(1), default=3, help="Each figure is the median of this many.")
+@click.option("--quality", is_flag=True, help="Print the KL divergence from the unquantised model instead.")
+@click.option("--reference", metavar="MODEL", help="The unquantised model.  [default: MODEL, unquantised]")
+@click.option(
+    "--text",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    help="What to compare them on.  [default: text that the reference writes]",
+)
 @engine_options
-def bench(model: str, prompt_tokens: int, output_tokens: int, runs: int, **options: Any) -> None:
+def bench(
+    model: str,
+    prompt_tokens: int,
+    output_tokens: int,
+    runs: int,
+    quality: bool,
+    reference: str | None,
+    text: Path | None,
+    **options: Any,
+) -> None:
     """Print MODEL's prefill and decode speed at 1, 8 and 32 sequences."""
     settings = EngineSettings(**options)
+    if quality:
+        _print_quality(model, settings, reference, text)
+    elif reference or text:
+        raise click.UsageError("--reference and --text go with --quality.")
+    else:
+        _print_speed(model, settings, prompt_tokens, output_tokens, runs)
+
+
+def _print_quality(model: str, settings: EngineSettings, reference: str | None, text: Path | None) -> None:
+    from livepath.checkpoint import read_text
+    from livepath.runtime.loading import load_engine
+    from livepath.runtime.quality import divergence, passages_of
+
+    engine = load_engine(model, settings)
+    unrounded = replace(settings, quantization=None, kv_cache_dtype="auto")
+    original = (
+        load_engine(reference, replace(unrounded, revision=None))
+        if reference
+        else load_engine(model, unrounded)
+    )
+    if not reference and original.description == engine.description:
+        raise SettingsError(
+            "There is nothing to compare. Give --quantization, or the original of a GGUF file as --reference."
+        )
+    click.echo(f"{model}: {engine.description}\nReference {reference or model}: {original.description}\n")
+    passages = passages_of(original, read_text(text) if text else None)
+    found = divergence((original.prompt_logits(each), engine.prompt_logits(each)) for each in passages)
+    click.echo(f"Tokens compared:      {found.tokens}")
+    click.echo(f"Mean KL divergence:   {found.mean_kl:.6f}")
+    click.echo(f"Same likeliest token: {found.same_top:.1%}")
+
+
+def _print_speed(
+    model: str, settings: EngineSettings, prompt_tokens: int, output_tokens: int, runs: int
+) -> None:
     from livepath.runtime.loading import load_engine
     from livepath.runtime.speed import DECODE_PROMPT_TOKENS, SpeedTest
 

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import click
 
-from livepath.config import DEVICES, DTYPES, INSTRUCTION_SETS, EngineSettings
+from livepath.config import DEVICES, DTYPES, INSTRUCTION_SETS, KV_CACHE_DTYPES, QUANTIZATIONS, EngineSettings
 
 Handler = TypeVar("Handler", bound=Callable[..., Any])
 
@@ -32,8 +32,9 @@ class Count(click.ParamType[int]):
         self.fail(f"{value!r} is not a whole number such as 4096, 4k, 4K or 2GiB", param, ctx)
 
 
+revision_option = click.option("--revision", help="Branch, tag or commit of a Hub model.")
 _OPTIONS = (
-    click.option("--revision", help="Branch, tag or commit of a Hub model."),
+    revision_option,
     click.option(
         "--chat-template", help="A Jinja file, or its text, to use instead of the model's template."
     ),
@@ -42,6 +43,18 @@ _OPTIONS = (
         type=click.Choice(list(DTYPES), case_sensitive=False),
         default=EngineSettings.dtype,
         help="auto is bfloat16 on the native kernels; the others run on torch.",
+    ),
+    click.option(
+        "-q",
+        "--quantization",
+        type=click.Choice(QUANTIZATIONS, case_sensitive=False),
+        help="Round the weights to this type as they load.",
+    ),
+    click.option(
+        "--kv-cache-dtype",
+        type=click.Choice(KV_CACHE_DTYPES, case_sensitive=False),
+        default=EngineSettings.kv_cache_dtype,
+        help="auto is --dtype; q8_0 holds nearly twice as many tokens.",
     ),
     click.option(
         "--device",

@@ -35,7 +35,10 @@ def serve(
     max_request_bytes: int,
     **options: Any,
 ) -> None:
-    """Serve MODEL, a Hub name or a folder of safetensors, on an OpenAI-compatible API."""
+    """Serve MODEL on an OpenAI-compatible API.
+
+    MODEL is a Hub name, a folder of safetensors, FILE.gguf, or org/repo:Q4_K_M.
+    """
     server = ServerSettings(
         host=host, port=port, served_model_name=served_model_name, max_request_bytes=max_request_bytes
     )

@@ -1,7 +1,7 @@
 """Rotary position embeddings, and the ways that checkpoints stretch them to longer contexts."""
 
 import math
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from pydantic import AliasChoices, BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt
@@ -28,23 +28,39 @@ class RopeParameters(BaseModel):
     mscale: float | None = None
     mscale_all_dim: float | None = None
     truncate: bool = True
+    # What each frequency is divided by, which is how GGUF stores llama3's scaling.
+    divisors: list[PositiveFloat] | None = None
+
+    def frequencies(self, default_theta: float, head_dim: int, context: int) -> Tensor:
+        theta = self.rope_theta or default_theta
+        plain = 1.0 / theta ** (torch.arange(0, head_dim, 2).float() / head_dim)
+        trained = self.original_max_position_embeddings or context
+        # For each frequency, 1 slows it by the whole factor and 0 leaves it alone.
+        stretch: Tensor | float = 1.0 if self.rope_type == "linear" else 0.0
+        if self.rope_type == "llama3":
+            stretch = 1 - _ramp(trained * plain / math.tau, self.low_freq_factor, self.high_freq_factor)
+        if self.rope_type == "yarn":
+            stretch = _yarn_stretch(self, theta, head_dim, trained)
+        scaled: Tensor = plain / self.factor * stretch + plain * (1 - stretch)
+        return scaled / torch.tensor(self.divisors or 1.0)
+
+    def spelled_out(self, default_theta: float, head_dim: int, context: int) -> dict[str, Any]:
+        """With its base, and with only the kinds of scaling that GGUF has."""
+        base = {"rope_theta": self.rope_theta or default_theta}
+        if self.rope_type in ("linear", "yarn"):
+            trained = {"original_max_position_embeddings": self.original_max_position_embeddings or context}
+            return self.model_dump(exclude_defaults=True) | base | trained
+        plain = RopeParameters().frequencies(base["rope_theta"], head_dim, context)
+        divisors = plain / self.frequencies(default_theta, head_dim, context)
+        return base | ({"divisors": divisors.tolist()} if (divisors != 1).any() else {})
 
 
 class Rotary:
     def __init__(
         self, ops: Ops, rope: RopeParameters, default_theta: float, head_dim: int, context: int
     ) -> None:
-        theta = rope.rope_theta or default_theta
-        frequencies = 1.0 / theta ** (torch.arange(0, head_dim, 2).float() / head_dim)
-        trained = rope.original_max_position_embeddings or context
-        # For each frequency, 1 slows it by the whole factor and 0 leaves it alone.
-        stretch: Tensor | float = 1.0 if rope.rope_type == "linear" else 0.0
-        if rope.rope_type == "llama3":
-            stretch = 1 - _ramp(trained * frequencies / math.tau, rope.low_freq_factor, rope.high_freq_factor)
-        if rope.rope_type == "yarn":
-            stretch = _yarn_stretch(rope, theta, head_dim, trained)
         self._ops = ops
-        self._frequencies = ops.constant(frequencies / rope.factor * stretch + frequencies * (1 - stretch))
+        self._frequencies = ops.constant(rope.frequencies(default_theta, head_dim, context))
         self._scale = _yarn_scale(rope) if rope.rope_type == "yarn" else 1.0
 
     def __call__(self, positions: Tensor) -> Tensor:

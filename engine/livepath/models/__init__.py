@@ -1,4 +1,4 @@
 from livepath.models.base import Model, ModelConfig
-from livepath.models.registry import read_config
+from livepath.models.registry import family_of, read_config
 
-__all__ = ["Model", "ModelConfig", "read_config"]
+__all__ = ["Model", "ModelConfig", "family_of", "read_config"]

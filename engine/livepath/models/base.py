@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from typing import Any
 
 from pydantic import BaseModel, ConfigDict, PositiveInt
 from torch import Tensor
@@ -33,6 +34,10 @@ class ModelConfig(BaseModel, ABC):
 
     @abstractmethod
     def load(self, loader: Loader) -> Model: ...
+
+    @abstractmethod
+    def spelled_out(self) -> dict[str, Any]:
+        """The same keys, with nothing left to this family's defaults."""
 
     def context_length(self) -> int:
         return self.max_position_embeddings

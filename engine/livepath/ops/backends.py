@@ -12,12 +12,15 @@ from livepath.ops.vocabulary import Ops
 
 def choose_ops(settings: EngineSettings) -> Ops:
     dtype: torch.dtype = getattr(torch, DTYPES[settings.dtype_name])
+    quantized_cache = settings.kv_cache_dtype.lower() == "q8_0"
+    if quantized_cache and (settings.device == "cuda" or dtype != torch.bfloat16):
+        raise SettingsError("--kv-cache-dtype q8_0 needs the native kernels: the CPU, and --dtype auto.")
     if settings.device == "cuda":
         if not torch.cuda.is_available():
             raise SettingsError("--device cuda was asked for, but torch finds no CUDA device.")
         return TorchOps(dtype, torch.device("cuda"))
     if dtype == torch.bfloat16:
-        return NativeOps(settings.threads or usable_cores(), settings.instruction_set)
+        return NativeOps(settings.threads or usable_cores(), settings.instruction_set, quantized_cache)
     if settings.threads is not None:
         torch.set_num_threads(settings.threads)
     return TorchOps(dtype, torch.device("cpu"))

@@ -1,6 +1,7 @@
 """The ops in plain torch: the reference for the native kernels, and the path for other dtypes."""
 
 import math
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby
 
@@ -10,14 +11,17 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
+from livepath.checkpoint import Weight, as_floats
 from livepath.ops.vocabulary import (
     BLOCK_TOKENS,
     PADDING,
     CacheShape,
     Draws,
+    Experts,
     LayerCache,
     Linear,
     Ops,
+    Routing,
     TokenMap,
 )
 
@@ -27,14 +31,27 @@ class TorchLinear(Linear):
         self._weight = weight
         self._bias = bias
 
-    def __call__(self, x: Tensor) -> Tensor:
-        return functional.linear(x, self._weight, self._bias)
+    def __call__(self, x: Tensor, scale: float = 1.0) -> Tensor:
+        return functional.linear(x, self._weight, self._bias) * scale
 
-    def add_to(self, residual: Tensor, x: Tensor) -> None:
-        residual += self(x)
+    def add_to(self, residual: Tensor, x: Tensor, scale: float = 1.0) -> None:
+        residual += self(x, scale)
 
-    def embed(self, token_ids: Tensor) -> Tensor:
-        return self._weight[token_ids]
+    def embed(self, token_ids: Tensor, scale: float = 1.0) -> Tensor:
+        return self._weight[token_ids] * scale
+
+
+class TorchExperts(Experts):
+    def __init__(self, gated: list[Callable[[Tensor], Tensor]], down: list[Linear]) -> None:
+        self._gated = gated
+        self._down = down
+
+    def add_to(self, residual: Tensor, x: Tensor, routing: Routing, scale: float) -> None:
+        outputs = x.new_empty(*routing.experts.shape, residual.shape[1])
+        for expert in routing.experts.unique().tolist():
+            rows, ranks = torch.where(routing.experts == expert)
+            outputs[rows, ranks] = self._down[expert](self._gated[expert](x[rows]))
+        residual += (outputs * routing.weights[..., None]).sum(1) * scale
 
 
 class TorchLayerCache(LayerCache):
@@ -83,14 +100,19 @@ class TorchOps(Ops):
     def __init__(self, dtype: torch.dtype, device: torch.device) -> None:
         self._dtype = dtype
         self._device = device
-        self.description = f"torch, {str(dtype).removeprefix('torch.')} on {device}"
         self.recorder = None
+        self.weight_bytes = Counter()
 
-    def linear(self, parts: Sequence[Tensor], bias: Tensor | None = None) -> Linear:
-        weight = torch.cat([part.to(self._device, self._dtype) for part in parts])
+    @property
+    def description(self) -> str:
+        return f"torch, {str(self._dtype).removeprefix('torch.')} on {self._device}"
+
+    def linear(self, parts: Sequence[Weight], bias: Tensor | None = None) -> Linear:
+        weight = torch.cat([as_floats(part, self._dtype).to(self._device) for part in parts])
+        self.weight_bytes[str(self._dtype).removeprefix("torch.")] += weight.nbytes
         return TorchLinear(weight, None if bias is None else bias.to(weight))
 
-    def silu_gated(self, gate: Tensor, up: Tensor, bias: Tensor | None = None) -> Callable[[Tensor], Tensor]:
+    def silu_gated(self, gate: Weight, up: Weight, bias: Tensor | None = None) -> Callable[[Tensor], Tensor]:
         both = self.linear([gate, up], bias)
 
         def gated(x: Tensor) -> Tensor:
@@ -98,6 +120,14 @@ class TorchOps(Ops):
             return functional.silu(gates) * values
 
         return gated
+
+    def experts(self, gate: Weight, up: Weight, down: Weight, count: int) -> Experts:
+        gates, ups, downs = (as_floats(weight, self._dtype).chunk(count) for weight in (gate, up, down))
+        return TorchExperts(list(map(self.silu_gated, gates, ups)), [self.linear([each]) for each in downs])
+
+    def route(self, logits: Tensor, count: int) -> Routing:
+        ordered, experts = logits.float().sort(dim=1, descending=True, stable=True)
+        return Routing(experts[:, :count].int(), ordered[:, :count].softmax(1).to(self._dtype))
 
     def constant(self, values: Tensor) -> Tensor:
         return values.to(self._device, torch.float32)

@@ -1,12 +1,15 @@
 """The ops that models are written against. Activations are `[tokens, width]` tensors."""
 
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
+
+from livepath.checkpoint import Weight
 
 BLOCK_TOKENS = 16
 PADDING = -1
@@ -43,15 +46,31 @@ class Linear(ABC):
     """A weight matrix, in its back end's own layout."""
 
     @abstractmethod
-    def __call__(self, x: Tensor) -> Tensor: ...
+    def __call__(self, x: Tensor, scale: float = 1.0) -> Tensor: ...
 
     @abstractmethod
-    def add_to(self, residual: Tensor, x: Tensor) -> None:
-        """`residual += self(x)`."""
+    def add_to(self, residual: Tensor, x: Tensor, scale: float = 1.0) -> None:
+        """`residual += self(x, scale)`."""
 
     @abstractmethod
-    def embed(self, token_ids: Tensor) -> Tensor:
+    def embed(self, token_ids: Tensor, scale: float = 1.0) -> Tensor:
         """The matrix's own rows, so that a tied embedding needs no second copy."""
+
+
+@dataclass(frozen=True)
+class Routing:
+    """Each token's experts as int32, the likeliest first, and how much each counts."""
+
+    experts: Tensor
+    weights: Tensor
+
+
+class Experts(ABC):
+    """A layer's experts, each a gated MLP."""
+
+    @abstractmethod
+    def add_to(self, residual: Tensor, x: Tensor, routing: Routing, scale: float) -> None:
+        """Adds `scale` times each token's weighted experts, in the order of its routing."""
 
 
 class LayerCache(ABC):
@@ -88,16 +107,28 @@ class Recorder(ABC):
 
 
 class Ops(ABC):
-    description: str
     recorder: Recorder | None  # None where the back end cannot capture
+    weight_bytes: Counter[str]  # what the matrices so far take, by format
+
+    @property
+    @abstractmethod
+    def description(self) -> str: ...
 
     @abstractmethod
-    def linear(self, parts: Sequence[Tensor], bias: Tensor | None = None) -> Linear:
+    def linear(self, parts: Sequence[Weight], bias: Tensor | None = None) -> Linear:
         """One matrix whose outputs are those of the `[outputs, inputs]` parts, side by side."""
 
     @abstractmethod
-    def silu_gated(self, gate: Tensor, up: Tensor, bias: Tensor | None = None) -> Callable[[Tensor], Tensor]:
+    def silu_gated(self, gate: Weight, up: Weight, bias: Tensor | None = None) -> Callable[[Tensor], Tensor]:
         """`silu(gate(x)) * up(x)`. The bias is the gate's, then up's."""
+
+    @abstractmethod
+    def experts(self, gate: Weight, up: Weight, down: Weight, count: int) -> Experts:
+        """Each matrix holds the rows of `count` experts, one after another."""
+
+    @abstractmethod
+    def route(self, logits: Tensor, count: int) -> Routing:
+        """Each row's `count` largest logits, the first of any that tie, and a softmax over them."""
 
     @abstractmethod
     def constant(self, values: Tensor) -> Tensor:

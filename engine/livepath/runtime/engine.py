@@ -1,7 +1,9 @@
 """The step loop: plan, run, and give each sequence what the step produced. One thread drives it."""
 
 import logging
-from collections.abc import Generator, Iterable
+from collections.abc import Generator, Iterable, Mapping
+
+import torch
 
 from livepath.errors import GenerationError, LivepathError
 from livepath.runtime.intake import Intake
@@ -9,19 +11,26 @@ from livepath.runtime.metrics import Metrics
 from livepath.runtime.runner import Outcome, Runner
 from livepath.runtime.scheduler import Chunk, Scheduler
 from livepath.runtime.sequence import Sequence, Update
+from livepath.sampling.params import SamplingParams
 
 _log = logging.getLogger(__name__)
 
 
 class Engine:
     def __init__(
-        self, name: str, description: str, intake: Intake, scheduler: Scheduler, runner: Runner
+        self,
+        name: str,
+        description: str,
+        intake: Intake,
+        scheduler: Scheduler,
+        runner: Runner,
+        weight_bytes: Mapping[str, int],
     ) -> None:
         self.description = description
         self.intake = intake
         self._scheduler = scheduler
         self._runner = runner
-        self.metrics = Metrics(name, scheduler, runner.seam.counters)
+        self.metrics = Metrics(name, scheduler, runner.seam.counters, weight_bytes)
 
     @property
     def has_work(self) -> bool:
@@ -49,6 +58,21 @@ class Engine:
                     yield update
         finally:
             self.abort(sequences)
+
+    def prompt_logits(self, token_ids: list[int]) -> torch.Tensor:
+        """The logits after each token, computed as a prompt's would be. Nothing else may be running."""
+        params = SamplingParams(max_tokens=0, prompt_logprobs=0)
+        (sequence,) = self.intake.sequences(self.intake.token_prompt(token_ids), params)
+        self._scheduler.add(sequence)
+        pieces = []
+        try:
+            while sequence.computed < len(token_ids):
+                (chunk,) = self._scheduler.plan()
+                pieces.append(self._runner.every_logit(self._runner.submit([chunk])))
+                self._scheduler.complete(chunk)
+        finally:
+            self._scheduler.remove(sequence)
+        return torch.cat(pieces)
 
     def step(self) -> list[Update]:
         chunks = self._scheduler.plan()

@@ -47,7 +47,8 @@ def load_text_side(checkpoint: Checkpoint, settings: EngineSettings, vocab_size:
     try:
         SamplingParams(**defaults)
     except RequestError as error:
-        raise ModelError(f"Cannot use the generation_config.json of {checkpoint.name}: {error}") from error
+        where = f"{checkpoint.generation_config_name} of {checkpoint.name}"
+        raise ModelError(f"Cannot use the {where}: {error}") from error
     return TextSide(
         tokenizer,
         None if source is None else ChatTemplate(source, files.special_tokens),

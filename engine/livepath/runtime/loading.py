@@ -1,7 +1,7 @@
 """Builds an engine from a model's name and the settings, doing the cheapest checks first."""
 
 from livepath.cache import BlockPool, size_cache, wanted_context
-from livepath.checkpoint import Checkpoint
+from livepath.checkpoint import open_checkpoint
 from livepath.config import EngineSettings
 from livepath.errors import SettingsError
 from livepath.layers import Loader
@@ -15,13 +15,13 @@ from livepath.runtime.scheduler import Scheduler
 
 def load_engine(model_name: str, settings: EngineSettings, served_name: str | None = None) -> Engine:
     ops = choose_ops(settings)
-    checkpoint = Checkpoint(model_name, settings.revision)
+    checkpoint = open_checkpoint(model_name, settings.revision)
     config = read_config(checkpoint)
     context = wanted_context(settings, config.context_length())
     block_bytes = ops.cache_block_bytes(config.cache_shape())
     text = load_text_side(checkpoint, settings, config.vocab_size)
 
-    weights = checkpoint.open_weights()
+    weights = checkpoint.open_weights(settings.quantization)
     model = config.load(Loader(ops, weights))
     weights.refuse_leftovers()
 
@@ -40,4 +40,5 @@ def load_engine(model_name: str, settings: EngineSettings, served_name: str | No
         Intake(text, settings, config.vocab_size, max_model_len),
         Scheduler(settings, BlockPool(blocks)),
         Runner(ops, model, caches, settings, max_model_len),
+        ops.weight_bytes,
     )

@@ -1,9 +1,9 @@
 """The engine's Prometheus metrics, under vLLM's names wherever vLLM has the same one."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
-from prometheus_client import CollectorRegistry, Counter, Histogram, Metric
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Metric
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.registry import Collector
 
@@ -16,10 +16,15 @@ _SECONDS = (0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 20, 
 
 
 class Metrics:
-    def __init__(self, model_name: str, scheduler: Scheduler, graph: GraphCounters) -> None:
+    def __init__(
+        self, model_name: str, scheduler: Scheduler, graph: GraphCounters, weight_bytes: Mapping[str, int]
+    ) -> None:
         self.registry = registry = CollectorRegistry()
         labels = (model_name, "0")
         registry.register(_Snapshot(labels, scheduler, graph))
+        weights = Gauge("livepath:weight_bytes", "Memory that matrices take", ["format"], registry=registry)
+        for name, size in weight_bytes.items():
+            weights.labels(name).set(size)
 
         def counter(name: str, meaning: str) -> Counter:
             return Counter(f"vllm:{name}", meaning, _LABELS, registry=registry).labels(*labels)

@@ -78,6 +78,9 @@ class Runner:
                     outcomes[index].token = result
         return outcomes
 
+    def every_logit(self, step: InFlight) -> Tensor:
+        return self._model.logits(step.hidden).float().cpu()
+
     def _score_prompt(self, chunk: Chunk, hidden: Tensor) -> list[TokenScore]:
         """Scores the prompt tokens that this chunk predicts, except any scored before a preemption."""
         sequence = chunk.sequence

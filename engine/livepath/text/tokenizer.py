@@ -27,7 +27,7 @@ class Tokenizer:
         try:
             self._tokenizer = tokenizers.Tokenizer.from_str(files.definition)
         except Exception as error:  # the library raises nothing narrower
-            raise ModelError(f"The model's tokenizer.json cannot be loaded: {error}") from error
+            raise ModelError(f"The model's tokenizer (tokenizer.json) cannot be loaded: {error}") from error
         self._tokenizer.no_padding()
         self._tokenizer.no_truncation()
         self._added = self._tokenizer.get_added_tokens_decoder()

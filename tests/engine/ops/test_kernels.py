@@ -14,16 +14,6 @@ from livepath.ops.torch_ops import TorchOps
 REFERENCE = TorchOps(torch.float32, torch.device("cpu"))
 
 
-@pytest.fixture(scope="module")
-def ops(instruction_set):
-    return NativeOps(3, instruction_set)
-
-
-@pytest.fixture(autouse=True)
-def _seeded():
-    torch.manual_seed(0)
-
-
 def exact(*shape):
     """Random values that bf16 holds exactly, which leaves only the order of sums to differ."""
     return torch.randn(*shape).bfloat16().float()
@@ -41,10 +31,11 @@ def assert_close(actual, expected, tolerance):
 def test_the_instruction_sets_are_those_that_torch_detects():
     expected = {"AVX512": ["avx512", "avx2", "portable"], "AVX2": ["avx2", "portable"]}
     sets = _native.instruction_sets()
-    assert [name for name in sets if name != "avx512_bf16"] == expected.get(
+    assert [name for name in sets if not name.startswith("avx512_")] == expected.get(
         torch.backends.cpu.get_cpu_capability(), ["portable"]
     )
     assert ("avx512_bf16" in sets) == torch.cpu._is_avx512_bf16_supported()
+    assert ("avx512_vnni" in sets) == torch.cpu._is_vnni_supported()
 
 
 @given(rows=st.integers(1, 40), inputs=st.integers(1, 150), outputs=st.integers(1, 130), biased=st.booleans())
@@ -122,6 +113,30 @@ def test_attention(ops, lengths, kv_heads, group, head_dim):
     # Attention weights are rounded to bf16 (one part in 256) only where the hardware multiplies it.
     tolerance = 2**-7 if "avx512_bf16" in ops.description else 2e-5
     assert_close(attend(ops, shape, *inputs, tokens), attend(REFERENCE, shape, *inputs, tokens), tolerance)
+
+
+def rounded_to_bytes(x, head_dim):
+    """Each 32 values of a head, as bytes times a bf16 scale."""
+    heads = torch.nn.functional.pad(x.unflatten(1, (-1, head_dim)), (0, -head_dim % 32))
+    chunks = heads.unflatten(2, (-1, 32))
+    scales = (chunks.abs().amax(3, keepdim=True) / 127).bfloat16().float()
+    return ((chunks * (1 / scales)).round() * scales).flatten(2)[..., :head_dim].flatten(1)
+
+
+@given(
+    length=st.integers(1, 70),
+    kv_heads=st.integers(1, 3),
+    group=st.sampled_from([1, 3, 13]),
+    head_dim=st.sampled_from([2, 24, 64, 80, 100, 256]),
+)
+@example(length=600, kv_heads=2, group=3, head_dim=64)
+def test_attention_over_a_q8_cache(instruction_set, length, kv_heads, group, head_dim):
+    ops, shape = NativeOps(3, instruction_set, quantized_cache=True), CacheShape(2, kv_heads, head_dim)
+    table = torch.randperm(length // BLOCK_TOKENS + 1).int()[None]
+    tokens = TokenMap(integers(range(length)), integers([0] * length), table)
+    queries, *stored = (torch.randn(length, heads * head_dim) for heads in (kv_heads * group, kv_heads, kv_heads))
+    expected = attend(REFERENCE, shape, queries, *(rounded_to_bytes(x, head_dim) for x in stored), tokens)
+    assert_close(attend(ops, shape, queries, *stored, tokens), expected, 2e-5)
 
 
 def draws(rows, temperature=1.0, top_k=0, top_p=1.0, min_p=0.0):

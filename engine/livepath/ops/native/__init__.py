@@ -1,4 +1,4 @@
-"""The tuned CPU back end: bf16 weights and cache, float32 activations."""
+"""The tuned CPU back end: bf16 or quantised weights and cache, and float32 activations."""
 
 from collections.abc import Callable, Sequence
 
@@ -6,16 +6,17 @@ import numpy as np
 from torch import Tensor
 
 from livepath import _native
+from livepath.checkpoint import Weight
 from livepath.errors import SettingsError
 from livepath.ops.native.cache import block_bytes, reserve_cache
-from livepath.ops.native.linear import NativeLinear, NativeSiluGated
-from livepath.ops.native.memory import WeightHeap
+from livepath.ops.native.linear import NativeExperts, NativeLinear, NativeSiluGated
+from livepath.ops.native.packing import Packer
 from livepath.ops.native.stream import Stream
-from livepath.ops.vocabulary import CacheShape, Draws, LayerCache, Linear, Ops
+from livepath.ops.vocabulary import CacheShape, Draws, Experts, LayerCache, Linear, Ops, Routing
 
 
 class NativeOps(Ops):
-    def __init__(self, threads: int, instruction_set: str) -> None:
+    def __init__(self, threads: int, instruction_set: str, quantized_cache: bool = False) -> None:
         available = _native.instruction_sets()
         chosen = available[0] if instruction_set == "auto" else instruction_set
         if chosen not in available:
@@ -23,24 +24,41 @@ class NativeOps(Ops):
                 f"This processor lacks --instruction-set {chosen}; it has {', '.join(available)}."
             )
         self._stream = Stream(threads, chosen)
-        self._heap = WeightHeap()
-        self.description = f"native {chosen} kernels, bfloat16, {threads} thread{'s' * (threads > 1)}"
+        self._packer = Packer(self._stream)
+        self._instruction_set, self._threads, self._quantized_cache = chosen, threads, quantized_cache
         self.recorder = self._stream
+        self.weight_bytes = self._packer.bytes_by_format
 
-    def linear(self, parts: Sequence[Tensor], bias: Tensor | None = None) -> Linear:
-        return NativeLinear(self._stream, self._heap, parts, bias)
+    @property
+    def description(self) -> str:
+        formats = " + ".join(name for name, _ in self.weight_bytes.most_common())
+        cache = ", q8_0 cache" * self._quantized_cache
+        threads = f"{self._threads} thread{'s' * (self._threads > 1)}"
+        return f"native {self._instruction_set} kernels, {formats}{cache}, {threads}"
 
-    def silu_gated(self, gate: Tensor, up: Tensor, bias: Tensor | None = None) -> Callable[[Tensor], Tensor]:
-        return NativeSiluGated(self._stream, self._heap, gate, up, bias)
+    def linear(self, parts: Sequence[Weight], bias: Tensor | None = None) -> Linear:
+        return NativeLinear(self._stream, self._packer, parts, bias)
+
+    def silu_gated(self, gate: Weight, up: Weight, bias: Tensor | None = None) -> Callable[[Tensor], Tensor]:
+        return NativeSiluGated(self._stream, self._packer, gate, up, bias)
+
+    def experts(self, gate: Weight, up: Weight, down: Weight, count: int) -> Experts:
+        return NativeExperts(self._stream, self._packer, gate, up, down, count)
+
+    def route(self, logits: Tensor, count: int) -> Routing:
+        stream, rows = self._stream, logits.shape[0]
+        routing = Routing(stream.empty(rows, count, np.int32), stream.empty(rows, count))
+        stream.launch(_native.route(*map(stream.array, (logits, routing.experts, routing.weights))))
+        return routing
 
     def constant(self, values: Tensor) -> Tensor:
         return values.float().contiguous()
 
     def cache_block_bytes(self, shape: CacheShape) -> int:
-        return block_bytes(shape)
+        return block_bytes(shape, self._quantized_cache)
 
     def cache(self, shape: CacheShape, blocks: int) -> list[LayerCache]:
-        return reserve_cache(self._stream, shape, blocks)
+        return reserve_cache(self._stream, shape, blocks, self._quantized_cache)
 
     def empty(self, rows: int, width: int) -> Tensor:
         return self._stream.empty(rows, width)

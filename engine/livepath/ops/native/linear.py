@@ -1,86 +1,104 @@
-"""Weight matrices packed for the native kernels."""
+"""Products of activations and packed matrices."""
 
 from collections.abc import Sequence
+from itertools import groupby
 
-import numpy as np
-import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from livepath import _native
-from livepath.ops.native.memory import WeightHeap
+from livepath.checkpoint import Weight
+from livepath.ops.native.packing import Packed, Packer, format_of
 from livepath.ops.native.stream import Stream
-from livepath.ops.vocabulary import Linear
+from livepath.ops.vocabulary import Experts, Linear, Routing
 
 
-class PackedMatrix:
-    """The parts' rows as bf16, with their `i`th row at column `columns[i]` of the packed layout."""
-
-    def __init__(
-        self,
-        stream: Stream,
-        heap: WeightHeap,
-        parts: Sequence[Tensor],
-        bias: Tensor | None,
-        columns: NDArray[np.int32],
-    ) -> None:
-        self._stream = stream
-        self.inputs = parts[0].shape[1]
-        strips = int(columns.max()) // _native.STRIP + 1
-        self.packed = heap.zeros(strips, (self.inputs + -self.inputs % _native.CHUNK) // 2, _native.STRIP, 2)
-        start = 0
-        for part in parts:
-            bits = part.to(torch.bfloat16).contiguous().view(torch.uint16).numpy()
-            stream.launch(_native.pack_weight(bits, columns[start : start + len(part)], self.packed))
-            start += len(part)
-        self._bias: NDArray[np.float32] | None = None
-        if bias is not None:
-            self._bias = np.zeros(strips * _native.STRIP, np.float32)
-            self._bias[columns] = bias.float().numpy()
-
-    def multiply(self, x: Tensor, epilogue: _native.Epilogue, out: Tensor) -> Tensor:
-        if x.shape[1] != self.inputs:
-            raise ValueError(f"the matrix takes {self.inputs} inputs, not {x.shape[1]}")
-        stream = self._stream
-        stream.launch(_native.linear(stream.array(x), self.packed, self._bias, epilogue, stream.array(out)))
-        return out
+def _multiply(
+    stream: Stream, x: Tensor, matrix: Packed, scale: float, epilogue: _native.Epilogue, out: Tensor
+) -> None:
+    if x.shape[1] != matrix.inputs:
+        raise ValueError(f"the matrix takes {matrix.inputs} inputs, not {x.shape[1]}")
+    stream.launch(
+        _native.linear(
+            stream.array(x), matrix.data, matrix.format, matrix.bias, scale, epilogue, stream.array(out)
+        )
+    )
 
 
 class NativeLinear(Linear):
-    def __init__(
-        self, stream: Stream, heap: WeightHeap, parts: Sequence[Tensor], bias: Tensor | None
-    ) -> None:
+    """Neighbouring parts of one format are one product."""
+
+    def __init__(self, stream: Stream, packer: Packer, parts: Sequence[Weight], bias: Tensor | None) -> None:
         self._stream = stream
-        self._outputs = sum(len(part) for part in parts)
-        self._matrix = PackedMatrix(stream, heap, parts, bias, np.arange(self._outputs, dtype=np.int32))
+        self._outputs = 0
+        self._matrices: list[tuple[Packed, slice]] = []
+        for alike in (list(run) for _, run in groupby(parts, format_of)):
+            outputs = slice(self._outputs, self._outputs + sum(map(len, alike)))
+            self._matrices.append(
+                (packer.side_by_side(alike, None if bias is None else bias[outputs]), outputs)
+            )
+            self._outputs = outputs.stop
 
-    def __call__(self, x: Tensor) -> Tensor:
-        return self._matrix.multiply(x, _native.Epilogue.STORE, self._stream.empty(x.shape[0], self._outputs))
-
-    def add_to(self, residual: Tensor, x: Tensor) -> None:
-        self._matrix.multiply(x, _native.Epilogue.ADD, residual)
-
-    def embed(self, token_ids: Tensor) -> Tensor:
-        stream = self._stream
-        out = stream.empty(token_ids.shape[0], self._matrix.inputs)
-        stream.launch(_native.embed(stream.array(token_ids), self._matrix.packed, stream.array(out)))
+    def __call__(self, x: Tensor, scale: float = 1.0) -> Tensor:
+        out = self._stream.empty(x.shape[0], self._outputs)
+        self._into(out, x, scale, _native.Epilogue.STORE)
         return out
+
+    def add_to(self, residual: Tensor, x: Tensor, scale: float = 1.0) -> None:
+        self._into(residual, x, scale, _native.Epilogue.ADD)
+
+    def embed(self, token_ids: Tensor, scale: float = 1.0) -> Tensor:
+        stream, ((table, _),) = self._stream, self._matrices
+        out = stream.empty(token_ids.shape[0], table.inputs)
+        stream.launch(
+            _native.embed(stream.array(token_ids), table.data, table.format, scale, stream.array(out))
+        )
+        return out
+
+    def _into(self, out: Tensor, x: Tensor, scale: float, epilogue: _native.Epilogue) -> None:
+        for matrix, outputs in self._matrices:
+            _multiply(self._stream, x, matrix, scale, epilogue, out[:, outputs])
 
 
 class NativeSiluGated:
-    """Each strip holds a panel of gates beside the values they gate, so the activation is fused."""
-
-    def __init__(
-        self, stream: Stream, heap: WeightHeap, gate: Tensor, up: Tensor, bias: Tensor | None
-    ) -> None:
+    def __init__(self, stream: Stream, packer: Packer, gate: Weight, up: Weight, bias: Tensor | None) -> None:
         self._stream = stream
         self._outputs = len(gate)
-        panel, lane = np.divmod(np.arange(self._outputs, dtype=np.int32), _native.PANEL)
-        gate_columns = panel * _native.STRIP + lane
-        columns = np.concatenate([gate_columns, gate_columns + _native.PANEL])
-        self._matrix = PackedMatrix(stream, heap, [gate, up], bias, columns)
+        self._products = packer.gated(gate, up, bias)
 
     def __call__(self, x: Tensor) -> Tensor:
-        return self._matrix.multiply(
-            x, _native.Epilogue.SILU_GATE, self._stream.empty(x.shape[0], self._outputs)
+        out = self._stream.empty(x.shape[0], self._outputs)
+        for matrix, epilogue in self._products:
+            _multiply(self._stream, x, matrix, 1.0, epilogue, out)
+        return out
+
+
+class NativeExperts(Experts):
+    def __init__(
+        self, stream: Stream, packer: Packer, gate: Weight, up: Weight, down: Weight, count: int
+    ) -> None:
+        self._stream = stream
+        self._gated = packer.gated(gate, up, None, count)
+        self._down = packer.side_by_side([down], None, count)
+
+    def add_to(self, residual: Tensor, x: Tensor, routing: Routing, scale: float) -> None:
+        stream, (tokens, chosen) = self._stream, routing.experts.shape
+        hidden = stream.empty(tokens, chosen * self._down.inputs).view(tokens, chosen, -1)
+        outputs = stream.empty(tokens, chosen * residual.shape[1]).view(tokens, chosen, -1)
+        for matrix, epilogue in self._gated:
+            self._multiply(x[:, None], matrix, routing, epilogue, hidden)
+        self._multiply(hidden, self._down, routing, _native.Epilogue.STORE, outputs)
+        stream.launch(
+            _native.add_weighted(
+                stream.array(outputs), stream.array(routing.weights), scale, stream.array(residual)
+            )
+        )
+
+    def _multiply(
+        self, x: Tensor, matrix: Packed, routing: Routing, epilogue: _native.Epilogue, out: Tensor
+    ) -> None:
+        array = self._stream.array
+        self._stream.launch(
+            _native.expert_linear(
+                array(x), matrix.data, matrix.format, array(routing.experts), epilogue, array(out)
+            )
         )

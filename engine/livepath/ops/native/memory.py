@@ -37,12 +37,12 @@ class WeightHeap:
     def __init__(self) -> None:
         self._unused: NDArray[np.uint8] = np.empty(0, np.uint8)
 
-    def zeros(self, *shape: int) -> NDArray[np.uint16]:
-        size = 2 * math.prod(shape)
+    def zeros(self, *shape: int) -> NDArray[np.uint8]:
+        size = math.prod(shape)
         if size > len(self._unused):
             self._unused = reserve(max(size, self._SLAB_BYTES))
         taken, self._unused = self._unused[:size], self._unused[size + -size % _CACHE_LINE :]
-        return taken.view(np.uint16).reshape(shape)
+        return taken.reshape(shape)
 
 
 class Arena:
@@ -55,14 +55,14 @@ class Arena:
         self._buffers: list[tuple[int, NDArray[np.uint8]]] = []
         self._free: defaultdict[int, list[NDArray[np.uint8]]] = defaultdict(list)
 
-    def lease(self, rows: int, width: int) -> NDArray[np.float32]:
+    def lease(self, rows: int, width: int, dtype: type[np.float32 | np.int32]) -> NDArray[Any]:
         size = max(mmap.PAGESIZE, 1 << (4 * rows * width - 1).bit_length())
         free = self._free[size]
         if not free:
             free.append(reserve(size))
             self._buffers.append((free[-1].ctypes.data, free[-1]))
         buffer = free.pop()
-        lease: NDArray[np.float32] = np.ndarray((rows, width), np.float32, buffer)
+        lease: NDArray[Any] = np.ndarray((rows, width), dtype, buffer)
         weakref.finalize(lease, free.append, buffer)
         return lease
 

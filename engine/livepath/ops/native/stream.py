@@ -3,6 +3,7 @@
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
@@ -29,9 +30,9 @@ class Stream(Recorder):
         else:
             self._recorded.append(launch)
 
-    def empty(self, rows: int, width: int) -> Tensor:
+    def empty(self, rows: int, width: int, dtype: type[np.float32 | np.int32] = np.float32) -> Tensor:
         arena = self._eager_arena if self._recorded is None else self._graph_arena
-        return torch.from_numpy(arena.lease(rows, width))
+        return torch.from_numpy(arena.lease(rows, width, dtype))
 
     def array(self, tensor: Tensor) -> NDArray[Any]:
         """A tensor as a kernel's argument."""

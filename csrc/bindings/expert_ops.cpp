@@ -1,0 +1,138 @@
+// Mixture of experts. Tokens choose their experts while a list runs, so a captured graph serves every choice.
+#include <algorithm>
+#include <cmath>
+
+#include "bindings/weights.h"
+
+namespace livepath {
+namespace {
+
+// A step's choices sorted by expert, at the start of the scratch memory. Packed rows follow them.
+class Groups {
+ public:
+  Groups(Scratch* scratch, int experts, int choices) : scratch_(scratch), experts_(experts), choices_(choices) {}
+
+  size_t bytes() const { return ((size_t{2} * experts_ + 2 + choices_) * sizeof(int32_t) / kLine + 1) * kLine; }
+
+  // A choice out of range is taken for the last expert: nothing can be refused once a list has begun.
+  void sort(const int32_t* chosen) const {
+    const auto expert_of = [&](int choice) { return std::min<uint32_t>(chosen[choice], experts_ - 1); };
+    std::fill_n(starts(), experts_ + 1, 0);
+    for (int choice = 0; choice < choices_; ++choice) ++starts()[expert_of(choice)];
+    busy_count() = 0;
+    for (int expert = 0; expert < experts_; ++expert) {
+      if (starts()[expert]) busy()[busy_count()++] = expert;
+    }
+    for (int expert = 1; expert <= experts_; ++expert) starts()[expert] += starts()[expert - 1];
+    for (int choice = choices_ - 1; choice >= 0; --choice) picks()[--starts()[expert_of(choice)]] = choice;
+  }
+
+  // Calls `body(args, packed rows)` for the `index`th expert that was chosen, if there are so many.
+  template <class Body>
+  void with_expert(int index, LinearArgs args, size_t row_bytes, Body body) const {
+    if (index >= busy_count()) return;
+    const int expert = busy()[index], start = starts()[expert];
+    args.weight.data += ptrdiff_t{expert} * args.weight.strips * args.weight.strip_bytes;
+    args.rows = starts()[expert + 1] - start;
+    args.picks = picks() + start;
+    body(args, static_cast<uint8_t*>(scratch_->data()) + bytes() + start * row_bytes);
+  }
+
+ private:
+  int32_t& busy_count() const { return *static_cast<int32_t*>(scratch_->data()); }
+  int32_t* busy() const { return &busy_count() + 1; }
+  int32_t* starts() const { return busy() + experts_; }
+  int32_t* picks() const { return starts() + experts_ + 1; }
+
+  Scratch* scratch_;
+  int experts_, choices_;
+};
+
+// [tokens][copies][width], as a row for each copy.
+template <class T>
+Matrix<T> checked_copies(Array array, int tokens, const char* name) {
+  T* data = checked_data<T>(array, 3, 0, name);
+  require(array.shape(0) == tokens && tokens * array.shape(1) <= kMaxExtent, name, "has the wrong shape");
+  return {data, static_cast<int>(tokens * array.shape(1)), static_cast<int>(array.shape(2)), array.shape(2)};
+}
+
+// The `count` largest logits, the first of any that tie, and a softmax over them.
+void route_row(const float* logits, int experts, int count, int32_t* chosen, float* weights) {
+  int held = 0;
+  for (int expert = 0; expert < experts; ++expert) {
+    int place = held;
+    while (place > 0 && logits[expert] > logits[chosen[place - 1]]) --place;
+    if (place == count) continue;
+    held = std::min(held + 1, count);
+    std::copy_backward(chosen + place, chosen + held - 1, chosen + held);
+    chosen[place] = expert;
+  }
+  float mass = std::any_of(logits, logits + experts, [](float logit) { return std::isnan(logit); }) ? NAN : 0;
+  for (int i = 0; i < count; ++i) mass += weights[i] = std::exp(logits[chosen[i]] - logits[chosen[0]]);
+  for (int i = 0; i < count; ++i) weights[i] /= mass;
+}
+
+}  // namespace
+
+Launch route(Array logits_array, Array chosen_array, Array weights_array) {
+  const auto logits = checked_matrix<const float>(logits_array, "logits");
+  const auto chosen = checked_matrix<int32_t>(chosen_array, "experts");
+  const auto weights = checked_matrix<float>(weights_array, chosen.rows, chosen.columns, "weights");
+  require(chosen.rows == logits.rows && chosen.columns <= logits.columns, "experts", "has the wrong shape");
+  return for_each_row(logits.rows, logits.columns * chosen.columns, hold({logits_array, chosen_array, weights_array}),
+                      [=](const KernelSet&, int row) {
+                        route_row(logits[row], logits.columns, chosen.columns, chosen[row], weights[row]);
+                      });
+}
+
+Launch expert_linear(Array x, Array packed, Format format, Array chosen_array, Epilogue epilogue, Array out) {
+  const auto* chosen = checked_data<const int32_t>(chosen_array, 2, 0, "experts");
+  const int tokens = chosen_array.shape(0), count = chosen_array.shape(1);
+  LinearArgs whole{};
+  whole.x = checked_copies<const float>(x, tokens, "x");
+  whole.weight = checked_weight(packed, format, whole.x.columns);
+  whole.scale = 1;
+  whole.out = checked_copies<float>(out, tokens, "out");
+  whole.epilogue = epilogue;
+  require(out.shape(1) == count && (x.shape(1) == count || x.shape(1) == 1), "x or out", "does not match the choices");
+  whole.fan_out = count / x.shape(1);
+  require_outputs(whole);
+
+  const auto plan_rows = [=, experts = static_cast<int>(packed.shape(0))](Plan& plan, int rows) {
+    const LinearKernels* kernels = &plan.kernels.linear(format);
+    const size_t row_bytes = packed_row_bytes(*kernels, whole.weight);
+    const Groups groups(&plan.scratch, experts, rows * count);
+    plan.scratch.reserve(groups.bytes() + row_bytes * rows * count);
+    plan.add(1, [=](int) { groups.sort(chosen); });
+
+    const int most_busy = smaller(experts, rows * count);
+    plan.add(most_busy, [=](int index) {
+      groups.with_expert(index, whole, row_bytes, [&](const LinearArgs& args, void* rows_packed) {
+        kernels->pack_rows(args, {0, ceil_div(args.rows, kernels->tile_rows)}, rows_packed);
+      });
+    });
+    // Experts get unequal numbers of rows, so each thread should have several tasks to even that out.
+    const int parts = smaller(whole.weight.strips, ceil_div(4 * plan.threads, count));
+    plan.add(most_busy * parts, [=](int task) {
+      groups.with_expert(task / parts, whole, row_bytes, [&](const LinearArgs& args, const void* rows_packed) {
+        kernels->multiply(args, rows_packed, share(args.weight.strips, parts, task % parts));
+      });
+    });
+  };
+  return {tokens, plan_rows, hold({x, packed, chosen_array, out})};
+}
+
+Launch add_weighted(Array parts_array, Array weights_array, float scale, Array residual_array) {
+  const auto weights = checked_matrix<const float>(weights_array, "weights");
+  const auto parts = checked_copies<const float>(parts_array, weights.rows, "parts");
+  const auto residual = checked_matrix<float>(residual_array, weights.rows, parts.columns, "residual");
+  require(parts_array.shape(1) == weights.columns, "parts", "does not match the weights");
+  return for_each_row(weights.rows, parts.columns, hold({parts_array, weights_array, residual_array}),
+                      [=](const KernelSet& kernels, int row) {
+                        for (int i = 0; i < weights.columns; ++i) {
+                          kernels.add_scaled(parts[row * weights.columns + i], weights[row][i] * scale, parts.columns, residual[row]);
+                        }
+                      });
+}
+
+}  // namespace livepath

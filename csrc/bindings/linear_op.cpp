@@ -1,0 +1,30 @@
+#include "bindings/weights.h"
+
+namespace livepath {
+
+Launch linear(Array x, Array packed, Format format, const std::optional<py::array>& bias, float scale, Epilogue epilogue,
+              Array out) {
+  LinearArgs whole{};
+  whole.x = checked_matrix<const float>(x, "x");
+  whole.weight = checked_weight(packed, format, whole.x.columns);
+  whole.bias = bias ? checked_vector<const float>(*bias, whole.weight.strips * kStrip, "bias") : nullptr;
+  whole.scale = scale;
+  whole.out = checked_matrix<float>(out, "out");
+  whole.epilogue = epilogue;
+  require(whole.out.rows == whole.x.rows, "out", "has the wrong shape");
+  require_outputs(whole);
+
+  const auto plan_rows = [whole](Plan& plan, int rows) {
+    const LinearKernels* kernels = &plan.kernels.linear(whole.weight.format);
+    Scratch* scratch = &plan.scratch;
+    LinearArgs args = whole;
+    args.rows = rows;
+    scratch->reserve(rows * packed_row_bytes(*kernels, args.weight));
+    plan.add_ranges(ceil_div(rows, kernels->tile_rows), plan.threads,
+                    [=](Range tiles) { kernels->pack_rows(args, tiles, scratch->data()); });
+    plan.add_ranges(args.weight.strips, plan.threads, [=](Range strips) { kernels->multiply(args, scratch->data(), strips); });
+  };
+  return {whole.x.rows, plan_rows, hold({x, packed, bias ? py::object(*bias) : py::none(), out})};
+}
+
+}  // namespace livepath

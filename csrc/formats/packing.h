@@ -1,0 +1,17 @@
+// Moves one output's weights into, and out of, the packed layout of `kernels/formats.h`.
+#pragma once
+
+#include "kernels/formats.h"
+
+namespace livepath {
+
+// The number of inputs must be a multiple of this.
+int input_step(Format format);
+ptrdiff_t file_row_bytes(Format format, int inputs);
+ptrdiff_t strip_bytes(Format format, int inputs);
+
+// `row` is as a GGUF file holds it, and `column` is its place in the strip.
+void pack_row(Format format, const uint8_t* row, int inputs, uint8_t* strip, int column);
+void unpack_row(Format format, const uint8_t* strip, int column, int inputs, float* out);
+
+}  // namespace livepath

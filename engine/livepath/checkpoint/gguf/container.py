@@ -1,0 +1,176 @@
+"""A GGUF file's header. Every count, offset and size is checked against the file before it is used.
+
+The `gguf` package's reader takes seconds over a vocabulary, and trusts the counts that it finds.
+"""
+
+import math
+import os
+import struct
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, BinaryIO, NoReturn
+
+import numpy as np
+from gguf import GGML_QUANT_SIZES, GGUF_DEFAULT_ALIGNMENT, GGMLQuantizationType, GGUFValueType
+from numpy.typing import NDArray
+
+from livepath.errors import ModelError
+
+_MOST_HEADER_BYTES = 256 << 20
+_MOST_ENTRIES = 1 << 16  # of keys, and of tensors
+_MOST_ARRAY_ITEMS = 1 << 22  # in all arrays together
+_NUMBERS = {
+    GGUFValueType[name].value: struct.Struct(f"<{code}")
+    for name, code in {
+        "UINT8": "B",
+        "INT8": "b",
+        "UINT16": "H",
+        "INT16": "h",
+        "UINT32": "I",
+        "INT32": "i",
+        "UINT64": "Q",
+        "INT64": "q",
+        "FLOAT32": "f",
+        "FLOAT64": "d",
+        "BOOL": "?",
+    }.items()
+}
+
+
+@dataclass(frozen=True)
+class Extent:
+    """Where a tensor lies. Its shape is outermost first, as in torch."""
+
+    path: Path
+    type: GGMLQuantizationType
+    shape: tuple[int, ...]
+    offset: int
+
+    @property
+    def size(self) -> int:
+        values, size = GGML_QUANT_SIZES[self.type]
+        return math.prod(self.shape) // values * size
+
+    def read_rows(self) -> NDArray[np.uint8]:
+        try:
+            data = np.fromfile(self.path, np.uint8, self.size, offset=self.offset)
+        except OSError as error:
+            raise ModelError(f"Cannot read {self.path}: {error.strerror}") from error
+        if len(data) != self.size:
+            raise ModelError(f"The GGUF file {self.path} was cut short while it was read.")
+        return data.reshape(math.prod(self.shape[:-1]), -1)
+
+
+@dataclass(frozen=True)
+class Header:
+    metadata: dict[str, Any]
+    tensors: dict[str, Extent]
+
+
+def read_header(path: Path) -> Header:
+    try:
+        with path.open("rb") as file:
+            return _Parser(path, file).header()
+    except OSError as error:
+        raise ModelError(f"Cannot read {path}: {error.strerror}") from error
+
+
+class _Parser:
+    def __init__(self, path: Path, file: BinaryIO) -> None:
+        self._path = path
+        self._file = file
+        self._size = os.fstat(file.fileno()).st_size
+        self._position = 0
+        self._array_items = 0
+
+    def header(self) -> Header:
+        if self._size < 4 or self._bytes(4) != b"GGUF":
+            raise ModelError(
+                f"{self._path} is not a GGUF file. For safetensors, give the folder that holds config.json."
+            )
+        if (version := self._integer(4)) not in (2, 3):
+            what = "is big-endian" if version and version % 65536 == 0 else f"has version {version}"
+            raise ModelError(
+                f"The GGUF file {self._path} {what}; little-endian versions 2 and 3 are supported."
+            )
+        tensor_count, key_count = self._integer(8), self._integer(8)
+        if max(tensor_count, key_count) > _MOST_ENTRIES:
+            self._refuse(
+                f"it claims {tensor_count} tensors and {key_count} keys; the limit is {_MOST_ENTRIES}"
+            )
+        metadata: dict[str, Any] = {}
+        for _ in range(key_count):
+            if (key := self._string()) in metadata:
+                self._refuse(f"it has the key {key!r:.80} twice")
+            metadata[key] = self._value(key, self._integer(4))
+        extents = [self._tensor() for _ in range(tensor_count)]
+        return Header(
+            metadata, self._placed(extents, metadata.get("general.alignment", GGUF_DEFAULT_ALIGNMENT))
+        )
+
+    def _tensor(self) -> tuple[str, Extent]:
+        name, axes = self._string(), self._integer(4)
+        if not (name.isprintable() and len(name) <= 200):
+            self._refuse(f"it has a tensor named {name!r:.80}")
+        if not 1 <= axes <= 4:
+            self._refuse(f"tensor {name} has {axes} axes")
+        shape = tuple(reversed([self._integer(8) for _ in range(axes)]))
+        number = self._integer(4)
+        if number not in GGML_QUANT_SIZES:
+            raise ModelError(f"Tensor {name} in {self._path} has the unknown type number {number}.")
+        kind = GGMLQuantizationType(number)
+        if 0 in shape or shape[-1] % GGML_QUANT_SIZES[kind][0]:
+            self._refuse(f"tensor {name} has the shape {list(shape)}, which is not whole {kind.name} blocks")
+        return name, Extent(self._path, kind, shape, self._integer(8))
+
+    def _placed(self, extents: list[tuple[str, Extent]], alignment: object) -> dict[str, Extent]:
+        """Offsets count from the aligned end of the header."""
+        if type(alignment) is not int or alignment <= 0 or alignment.bit_count() != 1:
+            self._refuse(f"general.alignment is {alignment!r:.40}, not a power of two")
+        start = end = self._position + -self._position % alignment
+        tensors: dict[str, Extent] = {}
+        for name, extent in sorted(extents, key=lambda entry: entry[1].offset):
+            if name in tensors:
+                self._refuse(f"it has the tensor {name} twice")
+            if extent.offset % alignment or start + extent.offset < end:
+                self._refuse(f"tensor {name} is misaligned, or overlaps another")
+            tensors[name] = Extent(extent.path, extent.type, extent.shape, start + extent.offset)
+            end = start + extent.offset + extent.size
+            if end > self._size:
+                self._refuse(f"tensor {name} ends at byte {end:,} of {self._size:,}")
+        return tensors
+
+    def _value(self, key: str, kind: int) -> Any:
+        if kind == GGUFValueType.STRING:
+            return self._string()
+        if kind != GGUFValueType.ARRAY:
+            return self._numbers(key, kind, 1)[0]
+        kind, count = self._integer(4), self._integer(8)
+        self._array_items += count
+        if self._array_items > _MOST_ARRAY_ITEMS:
+            self._refuse(f"{key!r:.80} claims {count} items; the limit for all arrays is {_MOST_ARRAY_ITEMS}")
+        if kind == GGUFValueType.STRING:
+            return [self._string() for _ in range(count)]
+        return self._numbers(key, kind, count)
+
+    def _numbers(self, key: str, kind: int, count: int) -> list[Any]:
+        if kind not in _NUMBERS:
+            self._refuse(f"{key!r:.80} has values of the unknown or nested type {kind}")
+        return [number for (number,) in _NUMBERS[kind].iter_unpack(self._bytes(count * _NUMBERS[kind].size))]
+
+    def _string(self) -> str:
+        return self._bytes(self._integer(8)).decode(errors="replace")
+
+    def _integer(self, size: int) -> int:
+        return int.from_bytes(self._bytes(size), "little")
+
+    def _bytes(self, count: int) -> bytes:
+        self._position += count
+        if self._position > self._size:
+            self._refuse(f"its header runs past its {self._size:,} bytes")
+        if self._position > _MOST_HEADER_BYTES:
+            self._refuse(f"its header is over the limit of {_MOST_HEADER_BYTES >> 20} MiB")
+        return self._file.read(count)
+
+    def _refuse(self, cause: str) -> NoReturn:
+        raise ModelError(f"The GGUF file {self._path} is truncated or damaged: {cause}.")

@@ -1,0 +1,168 @@
+"""A GGUF file's vocabulary, as a definition for the `tokenizers` library."""
+
+import json
+from typing import Annotated, Any, Self
+
+from gguf import TokenType
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, ValidationError
+
+from livepath.checkpoint.description import TokenizerFiles
+from livepath.checkpoint.gguf.splitting import BYTE_LEVEL, SPLITTINGS
+from livepath.errors import ModelError
+
+PREFIX = "tokenizer.ggml."
+TEMPLATE_KEY = "tokenizer.chat_template"
+SPACE = "\u2581"
+# Many files name only one end token. Their models also end a turn with these.
+_ENDINGS = (
+    "<|eot_id|>",
+    "<|eom_id|>",
+    "<|end_of_text|>",
+    "<|im_end|>",
+    "<|endoftext|>",
+    "<|end|>",
+    "<end_of_turn>",
+)
+_ADDED = (TokenType.CONTROL, TokenType.USER_DEFINED, TokenType.UNKNOWN)
+_LONGEST_MERGED = 256
+
+
+class Vocabulary(BaseModel):
+    """The keys under `tokenizer.ggml`, and the chat template."""
+
+    model_config = ConfigDict(strict=True)
+
+    model: str
+    tokens: Annotated[list[str], Field(min_length=1, fail_fast=True)]
+    pre: str = "default"
+    token_type: Annotated[list[int], Field(fail_fast=True)] = []
+    scores: Annotated[list[float], Field(fail_fast=True)] = []
+    merges: Annotated[list[str], Field(fail_fast=True)] = []
+    bos_token_id: NonNegativeInt | None = None
+    eos_token_id: NonNegativeInt | None = None
+    eot_token_id: NonNegativeInt | None = None
+    eom_token_id: NonNegativeInt | None = None
+    unknown_token_id: NonNegativeInt | None = None
+    padding_token_id: NonNegativeInt | None = None
+    add_bos_token: bool | None = None
+    add_eos_token: bool = False
+    add_space_prefix: bool = True
+    chat_template: str | None = None
+
+    @classmethod
+    def of(cls, name: str, metadata: dict[str, Any]) -> Self:
+        keys = {key.removeprefix(PREFIX): value for key, value in metadata.items() if key.startswith(PREFIX)}
+        try:
+            return cls.model_validate(keys | {"chat_template": metadata.get(TEMPLATE_KEY)})
+        except ValidationError as error:
+            problem = error.errors()[0]
+            raise ModelError(f"Cannot use {PREFIX}{problem['loc'][0]} of {name}: {problem['msg']}") from error
+
+    def end_ids(self) -> list[int]:
+        named = [
+            index for index, token, kind in self._typed() if kind == TokenType.CONTROL and token in _ENDINGS
+        ]
+        return [
+            each for each in (self.eos_token_id, self.eot_token_id, self.eom_token_id) if each is not None
+        ] + named
+
+    def files(self) -> TokenizerFiles:
+        for key, values in (("token_type", self.token_type), ("scores", self.scores)):
+            if values and len(values) != len(self.tokens):
+                raise ModelError(f"{PREFIX}{key} has {len(values)} entries for {len(self.tokens)} tokens.")
+        if self.model not in ("gpt2", "llama"):
+            raise ModelError(f"The GGUF tokenizer {self.model!r:.40} is not supported; gpt2 and llama are.")
+        # The first of any tokens that are spelled alike is the one that text gives.
+        ids = {token: index for index, token, kind in reversed(self._typed()) if kind != TokenType.UNUSED}
+        definition = self._byte_level(ids) if self.model == "gpt2" else self._sentencepiece(ids)
+        flags = dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized"), False)
+        definition["added_tokens"] = [
+            {"id": index, "content": token, "special": kind != TokenType.USER_DEFINED, **flags}
+            for index, token, kind in self._typed()
+            if kind in _ADDED and token and ids[token] == index
+        ]
+        roles = {
+            "bos_token": self.bos_token_id,
+            "eos_token": self.eos_token_id,
+            "unk_token": self.unknown_token_id,
+            "pad_token": self.padding_token_id,
+        }
+        special = {role: text for role, index in roles.items() if (text := self._text_of(index))}
+        return TokenizerFiles(json.dumps(definition), self.chat_template, special)
+
+    def _typed(self) -> list[tuple[int, str, int]]:
+        kinds = self.token_type or [TokenType.NORMAL] * len(self.tokens)
+        return list(zip(range(len(kinds)), self.tokens, kinds, strict=False))
+
+    def _text_of(self, index: int | None) -> str | None:
+        return self.tokens[index] if index is not None and index < len(self.tokens) else None
+
+    def _byte_level(self, ids: dict[str, int]) -> dict[str, Any]:
+        splitting = next((each for each in SPLITTINGS if self.pre in each.names), None)
+        if splitting is None:
+            known = ", ".join(name for each in SPLITTINGS for name in each.names)
+            raise ModelError(f"The GGUF pre-tokenizer {self.pre!r:.40} is not supported. These are: {known}.")
+        halves = (merge.partition(" ") for merge in self.merges)
+        merges = [
+            (left, right) for left, _, right in halves if left in ids and right in ids and left + right in ids
+        ]
+        return {
+            "pre_tokenizer": splitting.pre_tokenizer(),
+            "decoder": BYTE_LEVEL,
+            "post_processor": self._framing(splitting.adds_bos),
+            "model": {
+                "type": "BPE",
+                "vocab": ids,
+                "merges": merges,
+                "ignore_merges": splitting.prefers_whole_words,
+            },
+        }
+
+    def _sentencepiece(self, ids: dict[str, int]) -> dict[str, Any]:
+        """SentencePiece joins the neighbours that make the best-scoring token. Merges can say the same."""
+        scores = self.scores or [0.0] * len(self.tokens)
+        merges = [
+            (token[:cut], token[cut:])
+            for index, token, kind in sorted(self._typed(), key=lambda entry: -scores[entry[0]])
+            if kind == TokenType.NORMAL and len(token) <= _LONGEST_MERGED
+            for cut in range(1, len(token))
+            if token[:cut] in ids and token[cut:] in ids
+        ]
+        marks = [{"type": "Prepend", "prepend": SPACE}] * self.add_space_prefix
+        decoders = [_replacing(SPACE, " "), {"type": "ByteFallback"}, {"type": "Fuse"}]
+        strips = [{"type": "Strip", "content": " ", "start": 1, "stop": 0}] * self.add_space_prefix
+        unknown = self._text_of(self.unknown_token_id)
+        return {
+            "normalizer": {"type": "Sequence", "normalizers": [*marks, _replacing(" ", SPACE)]},
+            "decoder": {"type": "Sequence", "decoders": [*decoders, *strips]},
+            "post_processor": self._framing(True),
+            "model": {
+                "type": "BPE",
+                "vocab": ids,
+                "merges": merges,
+                "byte_fallback": True,
+                "unk_token": unknown if unknown in ids else None,
+            },
+        }
+
+    def _framing(self, adds_bos_by_default: bool) -> dict[str, Any]:
+        adds_bos = adds_bos_by_default if self.add_bos_token is None else self.add_bos_token
+        wanted = {
+            "bos": self.bos_token_id if adds_bos else None,
+            "eos": self.eos_token_id if self.add_eos_token else None,
+        }
+        special = {
+            role: {"id": role, "ids": [index], "tokens": [text]}
+            for role, index in wanted.items()
+            if (text := self._text_of(index))
+        }
+        single = [
+            {"SpecialToken" if piece in special else "Sequence": {"id": piece, "type_id": 0}}
+            for piece in ("bos", "A", "eos")
+            if piece in special or piece == "A"
+        ]
+        return {"type": "TemplateProcessing", "single": single, "pair": single, "special_tokens": special}
+
+
+def _replacing(old: str, new: str) -> dict[str, Any]:
+    return {"type": "Replace", "pattern": {"String": old}, "content": new}

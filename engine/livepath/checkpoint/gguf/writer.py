@@ -1,0 +1,128 @@
+"""Writes a model as one GGUF file, a tensor at a time."""
+
+import math
+from collections.abc import Callable, Mapping
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from gguf import (
+    GGML_QUANT_SIZES,
+    GGML_QUANT_VERSION,
+    GGMLQuantizationType,
+    GGUFValueType,
+    GGUFWriter,
+    LlamaFileType,
+)
+from numpy.typing import NDArray
+
+from livepath.checkpoint.blocks import Blocks
+from livepath.checkpoint.description import Checkpoint
+from livepath.checkpoint.gguf import names
+from livepath.checkpoint.gguf.vocabulary import PREFIX, TEMPLATE_KEY
+from livepath.checkpoint.gguf.vocabulary_writer import vocabulary_of
+from livepath.checkpoint.weights import Weights
+from livepath.errors import ModelError
+
+_F32, _BF16 = GGMLQuantizationType.F32, GGMLQuantizationType.BF16
+
+
+def write_gguf(
+    path: Path,
+    checkpoint: Checkpoint,
+    family: str,
+    config: Mapping[str, Any],
+    file_type: str,
+    progress: Callable[[int, int], None],
+) -> None:
+    """`config` is the checkpoint's, checked and spelled out. `progress` gets the bytes done and in all."""
+    metadata = _metadata(checkpoint, family, config, file_type)
+    weights = checkpoint.open_weights(None if file_type == "bf16" else file_type)
+    shapes = weights.shapes()
+    types = {name: _type_of(weights, name, shape) for name, shape in shapes.items()}
+    sizes = {
+        name: math.prod(shapes[name]) * GGML_QUANT_SIZES[kind][1] // GGML_QUANT_SIZES[kind][0]
+        for name, kind in types.items()
+    }
+    divisors = np.array(config["rope_parameters"].get("divisors", []), np.float32)
+
+    with closing(GGUFWriter(path, family)) as writer:
+        for key, value in metadata.items():
+            is_count = type(value) is int and key != names.SAMPLING_KEYS["top_k"]
+            writer.add_key_value(
+                key, value, GGUFValueType.UINT32 if is_count else GGUFValueType.get_type(value)
+            )
+        if divisors.size:
+            writer.add_tensor_info(names.ROPE_DIVISORS, divisors.shape, divisors.dtype, divisors.nbytes)
+        for name, shape in shapes.items():
+            label = names.gguf_name(_tied_name(name, shapes))
+            writer.add_tensor_info(label, shape, np.dtype(np.float32), sizes[name], types[name])
+        writer.write_header_to_file()
+        writer.write_kv_data_to_file()
+        writer.write_ti_data_to_file()
+        if divisors.size:
+            writer.write_tensor_data(divisors)
+        done, total = 0, sum(sizes.values())
+        for name, shape in shapes.items():
+            data = _bytes_of(weights, name, shape, types[name])
+            writer.write_tensor_data(
+                data[names.paired_order(len(data), config["head_dim"])] if names.is_rotated(name) else data
+            )
+            progress(done := done + sizes[name], total)
+
+
+def _tied_name(name: str, shapes: Mapping[str, object]) -> str:
+    """Tied weights may be saved as the head alone, but GGUF keeps them as the embedding."""
+    embedding = "model.embed_tokens.weight"
+    return embedding if name == "lm_head.weight" and embedding not in shapes else name
+
+
+def _type_of(weights: Weights, name: str, shape: tuple[int, ...]) -> GGMLQuantizationType:
+    """llama.cpp wants vectors and routers as float32."""
+    return weights.quantized_type(name, shape) or (_F32 if len(shape) < 2 or ".router." in name else _BF16)
+
+
+def _bytes_of(
+    weights: Weights, name: str, shape: tuple[int, ...], kind: GGMLQuantizationType
+) -> NDArray[np.uint8]:
+    """A row for each output."""
+    rows = weights.vector(name, *shape)[:, None] if len(shape) == 1 else weights.matrix(name, *shape)
+    if isinstance(rows, Blocks):
+        if rows.type != kind:
+            raise ModelError(
+                f"Tensor {name} is {rows.type.name} already. Quantise the original model instead."
+            )
+        return rows.data
+    return rows.to(torch.float32 if kind == _F32 else torch.bfloat16).contiguous().view(torch.uint8).numpy()
+
+
+def _metadata(
+    checkpoint: Checkpoint, family: str, config: Mapping[str, Any], file_type: str
+) -> dict[str, Any]:
+    rope = config["rope_parameters"]
+    if unwritable := sorted(rope.keys() - names.ROPE_KEYS.keys() - {"divisors"}):
+        raise ModelError(f"GGUF has no place for this model's RoPE setting {unwritable[0]}.")
+    settings = {key: config.get(ours) for ours, key in names.CONFIG_KEYS.items()}
+    settings |= {key: rope.get(ours) for ours, key in names.ROPE_KEYS.items()}
+    settings |= dict.fromkeys(names.HEAD_SIZE_KEYS, config["head_dim"]) | {"vocab_size": config["vocab_size"]}
+    vocabulary = vocabulary_of(checkpoint.tokenizer_files(), config["vocab_size"], checkpoint.end_token_ids())
+    sampling = {ours: checkpoint.generation_config.get(ours) for ours in names.SAMPLING_KEYS}
+    metadata = {
+        "general.name": Path(checkpoint.name).name or family,
+        "general.file_type": LlamaFileType[f"MOSTLY_{file_type.upper()}"].value,
+        "general.quantization_version": GGML_QUANT_VERSION,
+        **{f"{family}.{key}": value for key, value in settings.items()},
+        **{
+            names.SAMPLING_KEYS[ours]: value if ours == "top_k" else float(value)
+            for ours, value in sampling.items()
+            if value is not None
+        },
+        **{
+            PREFIX + key: value
+            for key, value in vocabulary.model_dump(exclude_unset=True, exclude={"chat_template"}).items()
+        },
+        TEMPLATE_KEY: vocabulary.chat_template,
+    }
+    return {key: value for key, value in metadata.items() if value not in (None, [], "")}

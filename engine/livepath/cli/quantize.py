@@ -1,0 +1,45 @@
+"""`livepath quantize MODEL -o FILE.gguf`."""
+
+import signal
+import sys
+from pathlib import Path
+
+import click
+from tqdm import tqdm
+
+from livepath.cli.command import Command
+from livepath.cli.options import revision_option
+from livepath.config import QUANTIZATIONS
+
+
+@click.command(cls=Command)
+@click.argument("model")
+@click.option(
+    "-o",
+    "--output",
+    required=True,
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="The file to write.",
+)
+@click.option(
+    "--type",
+    "file_type",
+    type=click.Choice(("bf16", *QUANTIZATIONS), case_sensitive=False),
+    default="q8_0",
+    help="How to store the weights.",
+)
+@revision_option
+def quantize(model: str, output: Path, file_type: str, revision: str | None) -> None:
+    """Write MODEL as one GGUF file, which Livepath and llama.cpp both run."""
+    from livepath.runtime.converting import convert
+
+    # As an exception, so that the unfinished file is removed.
+    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    with tqdm(desc="Writing", unit="B", unit_scale=True, leave=False, disable=None, delay=0.5) as bar:
+
+        def progress(done: int, total: int) -> None:
+            bar.total = total
+            bar.update(done - bar.n)
+
+        convert(model, revision, output, file_type, progress)
+    click.echo(f"Wrote {output}: {file_type}, {output.stat().st_size / (1 << 20):,.1f} MiB")
