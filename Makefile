@@ -8,7 +8,7 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 NATIVE_SOURCES := CMakeLists.txt $(shell find csrc -type f)
 
-.PHONY: install serve audit test lint clean
+.PHONY: install serve audit bench test test-arm test-sanitized lint clean
 
 install: $(INSTALLED)
 
@@ -18,9 +18,36 @@ serve: install
 audit: install
 	$(BIN)/audit reachability $(ARGS)
 
+bench: install
+	$(BIN)/pip install --quiet matplotlib
+	PYTHONPATH=tools $(BIN)/python -m benchmarks.engine $(ARGS)
+
 test: lint
 	$(BIN)/pytest --numprocesses $(JOBS) --dist loadfile $(ARGS)
-	$(BIN)/audit check --jobs $(JOBS)
+	$(BIN)/audit check --stale-only --jobs $(JOBS)
+
+# The kernels' tests and the GGUF fuzzing, under AddressSanitizer and UndefinedBehaviorSanitizer.
+test-sanitized: install
+	$(BIN)/pip install --quiet --upgrade --no-deps --no-build-isolation --target build/sanitized/site . \
+		--config-settings build-dir=build/sanitized/cmake --config-settings cmake.build-type=RelWithDebInfo \
+		--config-settings cmake.define.CMAKE_CXX_FLAGS='-fsanitize=address,undefined -fno-sanitize-recover=all'
+	LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
+		ASAN_OPTIONS=detect_leaks=0 $(BIN)/python -m pytest -p tests.engine.native.sanitized --capture=sys \
+		tests/engine/ops tests/engine/checkpoint/test_gguf_damage.py $(ARGS)
+
+# Needs Debian's g++-aarch64-linux-gnu and qemu-user.
+test-arm: build/arm/compare_with_portable
+	qemu-aarch64 -cpu max $< neon
+
+ARM_SOURCES := tests/engine/native/compare_with_portable.cpp $(wildcard csrc/formats/*.cpp) \
+	$(addprefix csrc/isa/,dispatch.cpp neon.cpp portable.cpp)
+build/arm/compare_with_portable: $(ARM_SOURCES:%.cpp=build/arm/%.o)
+	aarch64-linux-gnu-g++ -static $^ -o $@
+
+build/arm/%.o: %.cpp $(filter %.h,$(NATIVE_SOURCES))
+	@mkdir -p $(@D)
+	aarch64-linux-gnu-g++ -std=c++17 -O3 -march=armv8.2-a+dotprod -ffp-contract=off -Wall -Wextra -Wshadow -Werror \
+		-Icsrc -c $< -o $@
 
 lint: install build/strict/.built
 	$(BIN)/ruff check

@@ -10,7 +10,7 @@ struct Avx2 {
   typedef float Floats __attribute__((vector_size(32)));
   typedef uint32_t Words __attribute__((vector_size(32)));
   static constexpr int kLanes = 8;
-  static constexpr int kAccumulators = 12;
+  static constexpr int kRegisters = 16;
   static constexpr int kTileRows = 6;
   static constexpr bool kDotsPairs = false;
 
@@ -24,8 +24,8 @@ struct Avx2 {
     _mm_storel_epi64(static_cast<__m128i*>(to), _mm_packs_epi16(shorts, shorts));
   }
 
-  static constexpr int kQuantizedRows = 4;
-  static constexpr int kIntegerSums = 8;
+  static constexpr int kQuantizedRows = 5;
+  static constexpr int kIntegerSums = 10;
   static constexpr int kSignedBias = 0;
   static constexpr bool kSumsPairs = true;
 

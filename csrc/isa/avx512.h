@@ -12,7 +12,7 @@ struct Avx512 {
   typedef float Floats __attribute__((vector_size(64)));
   typedef uint32_t Words __attribute__((vector_size(64)));
   static constexpr int kLanes = 16;
-  static constexpr int kAccumulators = 24;
+  static constexpr int kRegisters = 32;
   static constexpr int kTileRows = 12;
   static constexpr bool kDotsPairs = false;
   // The unmasked intrinsics make GCC 12 warn of an uninitialised value in its own header.

@@ -11,7 +11,7 @@ struct Neon {
   typedef float Floats __attribute__((vector_size(16)));
   typedef uint32_t Words __attribute__((vector_size(16)));
   static constexpr int kLanes = 4;
-  static constexpr int kAccumulators = 24;
+  static constexpr int kRegisters = 32;
   static constexpr int kTileRows = 5;
   static constexpr bool kDotsPairs = false;
 

@@ -10,7 +10,7 @@ struct Portable {
   typedef float Floats __attribute__((vector_size(16)));
   typedef uint32_t Words __attribute__((vector_size(16)));
   static constexpr int kLanes = 4;
-  static constexpr int kAccumulators = 8;
+  static constexpr int kRegisters = 16;
   static constexpr int kTileRows = 2;
   static constexpr bool kDotsPairs = false;
 

@@ -8,10 +8,10 @@
 
 namespace livepath {
 
-// The most panels, up to `limit`, whose sums for `rows` rows fit in the registers.
+// The most panels, up to `limit`, whose weights and sums for `rows` rows leave two registers spare.
 template <class Isa>
 constexpr int panels_for(int rows, int limit) {
-  while (limit > 1 && rows * limit * (kPanel / Isa::kLanes) > Isa::kAccumulators) limit /= 2;
+  while (limit > 1 && (rows + 1) * limit * (kPanel / Isa::kLanes) + 2 > Isa::kRegisters) limit /= 2;
   return limit;
 }
 

@@ -29,7 +29,7 @@ GRANITE = {
     "attention_multiplier": 0.11,
     "embedding_multiplier": 3.0,
     "residual_multiplier": 0.6,
-    "logits_scaling": 1.7,
+    "logits_scaling": 1.75,
     "tie_word_embeddings": True,
 }
 MOE = GRANITE | {"model_type": "granitemoe", "num_local_experts": 7, "num_experts_per_tok": 3}

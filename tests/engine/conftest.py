@@ -1,7 +1,7 @@
 import pytest
 
 from livepath import _native
-from tests.engine.checkpoints import save_llama
+from tests.engine.checkpoints import MOE, WIDE, save_llama
 from tests.engine.probes import open_llm
 
 
@@ -18,3 +18,13 @@ def llm(tiny):
 @pytest.fixture(scope="session", params=_native.instruction_sets())
 def instruction_set(request):
     return request.param
+
+
+@pytest.fixture(scope="session")
+def wide(tmp_path_factory):
+    return save_llama(tmp_path_factory.mktemp("wide"), **WIDE)
+
+
+@pytest.fixture(scope="session")
+def moe(tmp_path_factory):
+    return save_llama(tmp_path_factory.mktemp("moe"), **WIDE, **MOE)

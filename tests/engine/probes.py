@@ -13,6 +13,7 @@ import numpy as np
 from prometheus_client.parser import text_string_to_metric_families
 
 from livepath import LLM, SamplingParams
+from tests.engine.checkpoints import random_prompt
 
 SCRIPTS = Path(sys.executable).parent
 
@@ -84,3 +85,27 @@ def serving(command, *arguments):
             process.terminate()
             process.wait(30)
         assert "Traceback" not in Path(log.name).read_text()
+
+
+def scored(model, tokens=40, **settings):
+    """Log-probabilities of every token, after each of a fixed prompt's."""
+    llm = model if isinstance(model, LLM) else open_llm(model, **settings)
+    (result,) = llm.generate([random_prompt(tokens)], every_logprob(1, prompt_logprobs=-1))
+    return table(result.prompt_logprobs[1:])
+
+
+def divergences(expected, actual):
+    return (np.exp(expected) * (expected - actual)).sum(1)
+
+
+def mean_kl(expected, actual):
+    return divergences(expected, actual).mean()
+
+
+def median_kl(expected, actual):
+    """For random experts, where any rounding sends a few tokens to another one altogether."""
+    return np.median(divergences(expected, actual))
+
+
+def weight_bytes(llm):
+    return {m.labels["format"]: m.value for m in llm.get_metrics() if m.name == "livepath:weight_bytes"}

@@ -13,6 +13,7 @@ from livepath.config import EngineSettings
 from livepath.errors import SettingsError
 
 _BATCHES = (1, 8, 32)
+_DECODE_PROMPT_TOKENS = 16
 
 
 @click.command(cls=Command)
@@ -83,23 +84,25 @@ def _print_speed(
     model: str, settings: EngineSettings, prompt_tokens: int, output_tokens: int, runs: int
 ) -> None:
     from livepath.runtime.loading import load_engine
-    from livepath.runtime.speed import DECODE_PROMPT_TOKENS, SpeedTest
+    from livepath.runtime.speed import SpeedTest
 
     engine = load_engine(model, settings)
     context = engine.intake.max_model_len
-    if context < DECODE_PROMPT_TOKENS + 2:
+    if context < _DECODE_PROMPT_TOKENS + 2:
         raise SettingsError(f"A context of {context} tokens is too short to time; raise --max-model-len.")
     prompt_tokens = min(prompt_tokens, context - 1)
-    output_tokens = min(output_tokens, context - DECODE_PROMPT_TOKENS - 1)
+    output_tokens = min(output_tokens, context - _DECODE_PROMPT_TOKENS - 1)
     click.echo(f"{model}: {engine.description}")
     click.echo(
         f"Prefill: {prompt_tokens} tokens shared among the sequences. "
-        f"Decode: {DECODE_PROMPT_TOKENS} in and {output_tokens} out for each. Median of {runs}.\n"
+        f"Decode: {_DECODE_PROMPT_TOKENS} in and {output_tokens} out for each. Median of {runs}.\n"
     )
     test = SpeedTest(engine)
     test.prefill(1, prompt_tokens)  # the first run pays for page faults
     click.echo(f"{'sequences':>9}  {'prefill tok/s':>13}  {'decode tok/s':>12}")
     for batch in _BATCHES:
         prefill = statistics.median(test.prefill(batch, max(1, prompt_tokens // batch)) for _ in range(runs))
-        decode = statistics.median(test.decode(batch, output_tokens) for _ in range(runs))
+        decode = statistics.median(
+            test.decode(batch, _DECODE_PROMPT_TOKENS, output_tokens) for _ in range(runs)
+        )
         click.echo(f"{batch:>9}  {prefill:>13.1f}  {decode:>12.1f}")

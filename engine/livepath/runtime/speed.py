@@ -7,8 +7,6 @@ from livepath.runtime.engine import Engine
 from livepath.runtime.sequence import Sequence
 from livepath.sampling.params import SamplingParams
 
-DECODE_PROMPT_TOKENS = 16
-
 
 class SpeedTest:
     def __init__(self, engine: Engine) -> None:
@@ -23,9 +21,9 @@ class SpeedTest:
             pass
         return sequences * prompt_tokens / (time.perf_counter() - start)
 
-    def decode(self, sequences: int, output_tokens: int) -> float:
+    def decode(self, sequences: int, prompt_tokens: int, output_tokens: int) -> float:
         """Generated tokens per second, after the step that gives the first."""
-        batch = self._batch(sequences, DECODE_PROMPT_TOKENS, output_tokens + 1)
+        batch = self._batch(sequences, prompt_tokens, output_tokens + 1)
         updates = self._engine.run(batch)
         next(updates)
         start, before = time.perf_counter(), sum(sequence.generated for sequence in batch)

@@ -1,11 +1,11 @@
-"""Tiny random Llamas of every supported shape, against transformers."""
+"""Tiny random models of every supported shape, against transformers."""
 
 import numpy as np
 import pytest
 import torch
-from transformers import LlamaForCausalLM
+from transformers import AutoModelForCausalLM
 
-from tests.engine.checkpoints import edited_copy, random_prompt, save_llama
+from tests.engine.checkpoints import GRANITE, edited_copy, random_prompt, save_llama
 from tests.engine.probes import every_logprob, open_llm, table
 
 LLAMA3 = {
@@ -27,6 +27,7 @@ VARIANTS = {
     "linear rope": {"rope_parameters": {"rope_type": "linear", "rope_theta": 1e4, "factor": 2.0}},
     "dynamic rope": {"rope_parameters": {"rope_type": "dynamic", "rope_theta": 1e4, "factor": 2.0}},
     "yarn rope": {"rope_parameters": {"rope_theta": 1e4, **YARN}},
+    "granite": GRANITE,
 }
 
 
@@ -41,7 +42,9 @@ def ours(folder, **settings):
 
 def theirs(folder, token_ids, dtype=torch.float32):
     with torch.no_grad():
-        logits = LlamaForCausalLM.from_pretrained(folder, dtype=dtype)(torch.tensor([token_ids[:-1]])).logits
+        logits = AutoModelForCausalLM.from_pretrained(folder, dtype=dtype)(
+            torch.tensor([token_ids[:-1]])
+        ).logits
     return logits[0].float().log_softmax(-1).numpy()
 
 

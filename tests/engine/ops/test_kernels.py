@@ -134,7 +134,9 @@ def test_attention_over_a_q8_cache(instruction_set, length, kv_heads, group, hea
     ops, shape = NativeOps(3, instruction_set, quantized_cache=True), CacheShape(2, kv_heads, head_dim)
     table = torch.randperm(length // BLOCK_TOKENS + 1).int()[None]
     tokens = TokenMap(integers(range(length)), integers([0] * length), table)
-    queries, *stored = (torch.randn(length, heads * head_dim) for heads in (kv_heads * group, kv_heads, kv_heads))
+    queries, *stored = (
+        torch.randn(length, heads * head_dim) for heads in (kv_heads * group, kv_heads, kv_heads)
+    )
     expected = attend(REFERENCE, shape, queries, *(rounded_to_bytes(x, head_dim) for x in stored), tokens)
     assert_close(attend(ops, shape, queries, *stored, tokens), expected, 2e-5)
 

@@ -77,7 +77,10 @@ def test_activations_at_the_extremes(ops, name):
     assert linear(x).isfinite().sum(1).tolist() == [0, 0, 5, 5]
 
 
-@given(names=st.lists(st.sampled_from(["Q4_K", "Q6_K", "BF16"]), min_size=2, max_size=2), outputs=st.integers(1, 50))
+@given(
+    names=st.lists(st.sampled_from(["Q4_K", "Q6_K", "BF16"]), min_size=2, max_size=2),
+    outputs=st.integers(1, 50),
+)
 @settings(max_examples=20)
 def test_parts_may_differ_in_type(ops, names, outputs):
     parts = [weight(name, outputs, 256, seed=index) for index, name in enumerate(names)]
@@ -124,7 +127,9 @@ def test_a_nan_among_the_router_s_logits_is_not_lost(ops):
 def test_experts_equal_each_one_s_own_mlp(ops, rows, experts, chosen, names, hidden):
     width = 64 if names[2] != "BF16" else 37
     shapes = [(width, hidden), (width, hidden), (hidden, width)]
-    gate, up, down = (weight(name, experts * n, inputs, seed=n) for name, (n, inputs) in zip(names, shapes, strict=True))
+    gate, up, down = (
+        weight(name, experts * n, inputs, seed=n) for name, (n, inputs) in zip(names, shapes, strict=True)
+    )
     x, residual = torch.randn(rows, hidden), torch.randn(rows, hidden)
     routing = Routing(torch.randint(experts, (rows, chosen), dtype=torch.int32), torch.rand(rows, chosen))
 

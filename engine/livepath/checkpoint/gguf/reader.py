@@ -103,7 +103,7 @@ def _joined(first_file: Path) -> Header:
         number, count = part.metadata.get("split.no", 0), part.metadata.get("split.count") or 1
         if (number, count) != (index, len(paths)):
             raise ModelError(
-                f"{path} has split.no {number!r:.20} and split.count {count!r:.20}, which its name does not match. "
+                f"{path} has split.no {number!r:.20} and split.count {count!r:.20}, unlike its name. "
                 "The parts of a model must keep their names, as in NAME-00001-of-00002.gguf."
             )
         if repeated := sorted(whole.tensors.keys() & part.tensors.keys()):

@@ -1,0 +1,1 @@
+"""Livepath beside llama.cpp, OpenVINO and transformers. `make bench` runs it."""

@@ -1,0 +1,36 @@
+"""The machine's measured limits, and the most tokens per second that they allow."""
+
+import math
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+from livepath.checkpoint.gguf.container import read_header
+
+
+@dataclass(frozen=True)
+class Limits:
+    bytes_read: float
+    float_operations: float
+    byte_operations: float
+
+    def tokens_per_second(self, file: Path, tokens: int, is_prefill: bool) -> float:
+        """If a step of so many tokens did nothing but its matrix products, reading each weight once."""
+        header = read_header(file)
+        family = header.metadata["general.architecture"]
+        used, count = (header.metadata.get(f"{family}.expert_{key}", 1) for key in ("used_count", "count"))
+        reading = computing = 0.0
+        for name, tensor in header.tensors.items():
+            share = used / count if "_exps" in name else 1
+            rows = 1 if is_prefill and name == "token_embd.weight" else tokens  # the tied head
+            peak = self.float_operations if tensor.type.name in ("BF16", "F32") else self.byte_operations
+            reading += tensor.size * (1 - (1 - share) ** tokens) / self.bytes_read
+            computing += 2 * math.prod(tensor.shape) * share * rows / peak
+        return tokens / max(reading, computing)
+
+
+def measure_limits(folder: Path, threads: int) -> Limits:
+    program = folder / "limits"
+    flags = ["-O2", "-std=c++17", "-march=native", "-ffp-contract=fast", "-pthread"]
+    subprocess.run(["c++", *flags, Path(__file__).with_suffix(".cpp"), "-o", program], check=True)
+    return Limits(*map(float, subprocess.check_output([program, str(threads)]).split()))

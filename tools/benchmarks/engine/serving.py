@@ -1,0 +1,143 @@
+"""What a running `serve` costs: its start, its memory, HTTP, idling and a busy neighbour."""
+
+import asyncio
+import json
+import os
+import random
+import re
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from operator import truediv
+from pathlib import Path
+from statistics import median
+
+import httpx
+import psutil
+
+from benchmarks.engine.bench import GRANITE, SCRIPTS, SMOL, Bench, interleaved
+
+_OUTPUT_TOKENS = 64
+_MIB = 1 << 20
+
+
+@contextmanager
+def _server(bench: Bench, model: object, *flags: str) -> Iterator[tuple[int, int]]:
+    """Its port and its process id."""
+    command = [str(SCRIPTS / "serve"), str(model), "--port=0", f"--threads={bench.threads}", *flags]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        try:
+            assert process.stderr
+            found = next(filter(None, (re.search(r" at http://.*:(\d+)$", line) for line in process.stderr)))
+            yield int(found[1]), process.pid
+        finally:
+            process.terminate()
+
+
+async def _stream(port: int, prompt_tokens: int, tokens: int) -> list[float]:
+    """When each token arrived. The client is bare, because it shares the server's cores."""
+    prompt = random.choices(range(100, 49_000), k=prompt_tokens)
+    body = json.dumps(
+        {"prompt": prompt, "max_tokens": tokens, "temperature": 0, "ignore_eos": True, "stream": True}
+    )
+    head = "POST /v1/completions HTTP/1.0\r\nContent-Type: application/json\r\n"
+    head += f"Content-Length: {len(body)}\r\n\r\n"
+    reader, writer = await asyncio.open_connection("127.0.0.1", port)
+    writer.write((head + body).encode())
+    arrivals = [time.perf_counter() async for line in reader if line.startswith(b"data: {")]
+    writer.close()
+    if len(arrivals) != tokens:
+        raise RuntimeError(f"the server sent {len(arrivals)} of {tokens} tokens")
+    return arrivals
+
+
+def _streamed_speed(port: int, clients: int) -> float:
+    """From when every client has its first token, as in process."""
+
+    async def together() -> list[list[float]]:
+        return await asyncio.gather(*(_stream(port, 16, _OUTPUT_TOKENS + 1) for _ in range(clients)))
+
+    streams = asyncio.run(together())
+    start, end = max(each[0] for each in streams), min(each[-1] for each in streams)
+    return sum(start + 0.002 < arrival <= end + 0.002 for each in streams for arrival in each) / (end - start)
+
+
+def _our_launch(bench: Bench) -> float:
+    start = time.perf_counter()
+    with _server(bench, bench.file(SMOL, "Q8_0")) as (port, _):
+        return asyncio.run(_stream(port, 16, 1))[0] - start
+
+
+def _worker_launch(bench: Bench, engine: str) -> float:
+    start = time.perf_counter()
+    with bench.engine(engine, SMOL, "Q8_0") as ask:
+        ask("prefill", 16)
+        return time.perf_counter() - start
+
+
+def launch_rows(bench: Bench, rounds: int) -> Iterator[str]:
+    launches = [
+        partial(_our_launch, bench),
+        *(partial(_worker_launch, bench, name) for name in ("Livepath", "OpenVINO")),
+    ]
+    served, ours, theirs = (own[1:] for own in interleaved(list(launches), rounds + 1))
+    for label, own in (("`serve`", served), ("in process", ours)):
+        ratio = median(map(truediv, own, theirs))
+        beside = f"{ratio:.2f}x OpenVINO's {median(theirs):.2f} s"
+        yield f"| Launch to first token, {label} | {median(own):.2f} s, {beside} |"
+
+
+def memory_rows(bench: Bench, rounds: int) -> Iterator[str]:
+    models = {
+        "Q8_0 file": (bench.file(SMOL, "Q8_0"),),
+        "safetensors": (SMOL,),
+        "safetensors as q4_0": (SMOL, "--quantization=q4_0"),
+        "Granite Q4_K_M": (bench.file(GRANITE, "Q4_K_M"),),
+        "Granite safetensors": (GRANITE,),
+    }
+    for label, (model, *flags) in models.items():
+        with _server(bench, model, *flags) as (port, pid):
+            asyncio.run(_stream(port, 512, 16))
+            peak = 1024 * int(re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[0])
+            metrics = httpx.get(f"http://127.0.0.1:{port}/metrics").text
+        weights = sum(map(float, re.findall(r"^livepath:weight_bytes\S* (.*)", metrics, re.MULTILINE)))
+        beyond = f"{(peak - weights) / _MIB:.0f} MiB beyond its weights, with the KV of 528 tokens"
+        yield f"| Peak memory, {label} | {peak / _MIB:.0f} MiB, {beyond} |"
+
+
+def http_rows(bench: Bench, rounds: int) -> Iterator[str]:
+    with (
+        _server(bench, bench.file(SMOL, "Q8_0")) as (port, pid),
+        bench.engine("Livepath", SMOL, "Q8_0") as ask,
+    ):
+        for clients in (1, 32):
+            sides = [
+                partial(_streamed_speed, port, clients),
+                partial(ask, "decode", clients, 16, _OUTPUT_TOKENS),
+            ]
+            streamed, direct = (own[1:] for own in interleaved(list(sides), rounds + 1))
+            ratio = median(map(truediv, streamed, direct))
+            yield f"| Streaming over HTTP, x{clients} | {ratio:.0%} of the speed in process |"
+
+        time.sleep(1)
+        before = sum(psutil.Process(pid).cpu_times()[:2])
+        time.sleep(10)
+        yield f"| Idle | {(sum(psutil.Process(pid).cpu_times()[:2]) - before) / 10:.1%} of a core |"
+
+        for label, call in (("decode x1", ("decode", 1, 16, _OUTPUT_TOKENS)), ("prefill", ("prefill", 512))):
+            alone = partial(ask, *call)
+            crowded, free = interleaved([partial(_beside_a_neighbour, alone), alone], rounds)
+            ratio = median(map(truediv, crowded, free))
+            yield f"| Beside a process that fills one core, {label} | {ratio:.0%} of the speed |"
+
+
+def _beside_a_neighbour(measure: partial[float]) -> float:
+    with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as neighbour:
+        try:
+            os.sched_setaffinity(neighbour.pid, {min(os.sched_getaffinity(0))})
+            return measure()
+        finally:
+            neighbour.kill()

@@ -1,0 +1,65 @@
+"""Prefill and decode, beside the peers."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import partial
+from operator import truediv
+from statistics import median
+
+from benchmarks.engine.bench import GRANITE, SMOL, Bench, interleaved
+from benchmarks.engine.limits import Limits
+
+_OUTPUT_TOKENS = 32
+_WORK: dict[str, tuple[str, int] | tuple[str, int, int, int]] = {
+    "prefill 512": ("prefill", 512),
+    **{f"decode x{count}": ("decode", count, 16, _OUTPUT_TOKENS) for count in (1, 8, 32)},
+    "decode x1 at 2,048": ("decode", 1, 2048, _OUTPUT_TOKENS),
+}
+# For each file, its work and the peers to run it on.
+PLANS = {
+    "bf16": (SMOL, "BF16", dict.fromkeys(["prefill 512", "decode x1"], ("llama.cpp", "transformers"))),
+    "q8_0": (SMOL, "Q8_0", dict.fromkeys(list(_WORK)[:4], ("llama.cpp", "OpenVINO"))),
+    "q4_0": (SMOL, "Q4_0", dict.fromkeys([*list(_WORK)[:3], "decode x1 at 2,048"], ("llama.cpp",))),
+    "moe": (GRANITE, "Q4_K_M", dict.fromkeys(list(_WORK)[:3], ("llama.cpp",))),
+}
+PEERS = ("llama.cpp", "OpenVINO", "transformers")
+HEADING = (
+    f"| Tokens per second | Livepath | Of the limit | {' | '.join(PEERS)} |\n{'|---' * (3 + len(PEERS))}|"
+)
+
+
+@dataclass(frozen=True)
+class Row:
+    label: str
+    speed: float
+    share_of_limit: float
+    peers: dict[str, tuple[float, float]]  # each one's speed, and ours divided by it
+
+    def __str__(self) -> str:
+        cells = ["{:.1f} ({:.2f}x)".format(*self.peers[peer]) if peer in self.peers else "" for peer in PEERS]
+        return f"| {self.label} | {self.speed:.1f} | {self.share_of_limit:.0%} | {' | '.join(cells)} |"
+
+
+def speed_rows(bench: Bench, plan: str, limits: Limits, rounds: int) -> Iterator[Row]:
+    model, kind, work = PLANS[plan]
+    with ExitStack() as stack:
+        names = dict.fromkeys(name for peers in work.values() for name in ("Livepath", *peers))
+        engines = {name: stack.enter_context(bench.engine(name, model, kind)) for name in names}
+        for ask in engines.values():
+            ask("prefill", 64)  # the first run pays for page faults
+        for label, peers in work.items():
+            call = _WORK[label]
+            ours, *theirs = interleaved(
+                [partial(engines[name], *call) for name in ("Livepath", *peers)], rounds
+            )
+            limit = limits.tokens_per_second(bench.file(model, kind), call[1], call[0] == "prefill")
+            yield Row(
+                f"{'Granite ' * (model == GRANITE)}{kind} {label}",
+                median(ours),
+                median(ours) / limit,
+                {
+                    peer: (median(own), median(map(truediv, ours, own)))
+                    for peer, own in zip(peers, theirs, strict=True)
+                },
+            )
