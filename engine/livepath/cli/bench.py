@@ -61,17 +61,17 @@ def _print_quality(model: str, settings: EngineSettings, reference: str | None, 
     from livepath.runtime.loading import load_engine
     from livepath.runtime.quality import divergence, passages_of
 
-    engine = load_engine(model, settings)
     unrounded = replace(settings, quantization=None, kv_cache_dtype="auto")
+    if not reference and settings == unrounded:
+        raise SettingsError(
+            "There is nothing to compare. Give --quantization, or the original of a GGUF file as --reference."
+        )
+    engine = load_engine(model, settings)
     original = (
         load_engine(reference, replace(unrounded, revision=None))
         if reference
         else load_engine(model, unrounded)
     )
-    if not reference and original.description == engine.description:
-        raise SettingsError(
-            "There is nothing to compare. Give --quantization, or the original of a GGUF file as --reference."
-        )
     click.echo(f"{model}: {engine.description}\nReference {reference or model}: {original.description}\n")
     passages = passages_of(original, read_text(text) if text else None)
     found = divergence((original.prompt_logits(each), engine.prompt_logits(each)) for each in passages)
