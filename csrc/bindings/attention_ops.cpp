@@ -60,7 +60,9 @@ Launch store_kv(Array keys, Array values, Array cache, bool is_quantized, Array 
     require_blocks(args.tokens, rows, args.cache, false);
     // Neighbouring tokens share words of the cache, so threads divide the heads and not the rows.
     const AttentionKernels* kernels = &plan.kernels.attention(args.cache);
-    plan.add(args.cache.heads, [=](int head) { kernels->store_kv(args, head, rows); });
+    plan.add_ranges(args.cache.heads, row_tasks(plan, rows, 4 * args.keys.columns), [=](Range heads) {
+      for (int head = heads.begin; head < heads.end; ++head) kernels->store_kv(args, head, rows);
+    });
   };
   return {args.keys.rows, plan_rows, hold({keys, values, cache, positions, sequences, block_tables})};
 }

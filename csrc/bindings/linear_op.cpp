@@ -22,7 +22,9 @@ Launch linear(Array x, Array packed, Format format, const std::optional<py::arra
     scratch->reserve(rows * packed_row_bytes(*kernels, args.weight));
     plan.add_ranges(ceil_div(rows, kernels->tile_rows), plan.threads,
                     [=](Range tiles) { kernels->pack_rows(args, tiles, scratch->data()); });
-    plan.add_ranges(args.weight.strips, plan.threads, [=](Range strips) { kernels->multiply(args, scratch->data(), strips); });
+    // One task for each thread streams memory best. With many rows, more let a quick thread help a slow one.
+    const int tasks = plan.threads * smaller(8, ceil_div(rows, 16));
+    plan.add_ranges(args.weight.strips, tasks, [=](Range strips) { kernels->multiply(args, scratch->data(), strips); });
   };
   return {whole.x.rows, plan_rows, hold({x, packed, bias ? py::object(*bias) : py::none(), out})};
 }

@@ -8,7 +8,7 @@ namespace livepath {
 
 inline void require_format(Format format, int inputs) {
   require_index(static_cast<int>(format), kQuantizedFormats + 1, "format");
-  require(inputs > 0 && inputs <= kMaxExtent / kLine && inputs % input_step(format) == 0, "the number of inputs",
+  require(inputs > 0 && inputs <= kMaxExtent / kLine / 2 && inputs % input_step(format) == 0, "the number of inputs",
           "does not suit the format");
 }
 

@@ -12,6 +12,7 @@ struct Avx2 {
   static constexpr int kLanes = 8;
   static constexpr int kRegisters = 16;
   static constexpr int kTileRows = 6;
+  static constexpr int kStreamLead = 2048;
   static constexpr bool kDotsPairs = false;
 
   static LIVEPATH_INLINE Floats fma(Floats a, Floats b, Floats c) { return _mm256_fmadd_ps(a, b, c); }

@@ -14,6 +14,7 @@ struct Avx512 {
   static constexpr int kLanes = 16;
   static constexpr int kRegisters = 32;
   static constexpr int kTileRows = 12;
+  static constexpr int kStreamLead = 4096;
   static constexpr bool kDotsPairs = false;
   // The unmasked intrinsics make GCC 12 warn of an uninitialised value in its own header.
   static constexpr __mmask16 kEveryLane = 0xffff;

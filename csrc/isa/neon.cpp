@@ -13,6 +13,7 @@ struct Neon {
   static constexpr int kLanes = 4;
   static constexpr int kRegisters = 32;
   static constexpr int kTileRows = 5;
+  static constexpr int kStreamLead = 2048;
   static constexpr bool kDotsPairs = false;
 
   static LIVEPATH_INLINE Floats fma(Floats a, Floats b, Floats c) { return vfmaq_f32(c, a, b); }

@@ -12,6 +12,7 @@ struct Portable {
   static constexpr int kLanes = 4;
   static constexpr int kRegisters = 16;
   static constexpr int kTileRows = 2;
+  static constexpr int kStreamLead = 2048;
   static constexpr bool kDotsPairs = false;
 
   static LIVEPATH_INLINE Floats fma(Floats a, Floats b, Floats c) { return a * b + c; }

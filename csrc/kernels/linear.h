@@ -10,78 +10,111 @@ namespace livepath {
 // Asks for a run of memory a little at a time, so that it arrives while a tile computes.
 struct Prefetch {
   uintptr_t address;
-  ptrdiff_t step;
+  int step;
 
-  LIVEPATH_INLINE Prefetch in_steps(int count) const { return {address, step / count + (step % count > 0)}; }
+  LIVEPATH_INLINE Prefetch in_steps(int count) const { return {address, ceil_div(step, count)}; }
   LIVEPATH_INLINE void next() {
     __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);
     address += step;
   }
 };
 
-template <class Isa, class Product>
-class Linear {
+// Turns a tile's sums into outputs. Every format shares it.
+template <class Isa>
+class Finish {
   using V = Vector<Isa>;
   using Floats = typename V::Floats;
 
  public:
+  static __attribute__((noinline)) void tile(const LinearArgs& args, int strip, const float* sums, float* const* out, int rows) {
+    if (args.epilogue == Epilogue::kStore) columns<Epilogue::kStore>(args, strip, sums, out, rows);
+    if (args.epilogue == Epilogue::kAdd) columns<Epilogue::kAdd>(args, strip, sums, out, rows);
+    if (args.epilogue == Epilogue::kSiluGate) columns<Epilogue::kSiluGate>(args, strip, sums, out, rows);
+    if (args.epilogue == Epilogue::kSiluOver) columns<Epilogue::kSiluOver>(args, strip, sums, out, rows);
+  }
+
+ private:
+  template <Epilogue E>
+  static LIVEPATH_INLINE void columns(const LinearArgs& args, int strip, const float* sums, float* const* out, int rows) {
+    constexpr int kWidth = E == Epilogue::kSiluGate ? kPanel : kStrip;
+    const int count = smaller(kWidth, args.out.columns - strip * kWidth);
+    const Floats scale = V::splat(args.scale);
+    const auto bias_at = [&](int i) { return args.bias ? V::load(args.bias + strip * kStrip + i) : Floats{}; };
+    for (int i = 0; i < count; i += V::kLanes) {
+      const Floats bias = bias_at(i), gated_bias = E == Epilogue::kSiluGate ? bias_at(kPanel + i) : Floats{};
+      for (int row = 0; row < rows; ++row) {
+        const float* own = sums + row * kStrip + i;
+        Floats value = (V::load(own) + bias) * scale;
+        if constexpr (E == Epilogue::kSiluGate) value = V::silu(value) * ((V::load(own + kPanel) + gated_bias) * scale);
+        if constexpr (E == Epilogue::kSiluOver) value = V::silu(value) * V::load_upto(out[row] + i, count - i);
+        if constexpr (E == Epilogue::kAdd) value += V::load_upto(out[row] + i, count - i);
+        V::store_upto(out[row] + i, count - i, value);
+      }
+    }
+  }
+};
+
+template <class Isa, class Product>
+class Linear {
+ public:
   static constexpr LinearKernels kernels() { return {Product::kTileRows, Product::kChunkBytes, pack_rows, multiply}; }
 
  private:
-  static constexpr ptrdiff_t kStreamLead = 4096;
+  // The rows, in tiles whose heights differ by one at most.
+  struct Tiles {
+    int count, height, taller;
 
-  static void pack_rows(const LinearArgs& args, Range tiles, void* packed) {
-    const int chunks = args.weight.depth / kChunk;
-    for (int tile = tiles.begin; tile < tiles.end; ++tile) {
-      const Range rows = share(args.rows, ceil_div(args.rows, Product::kTileRows), tile);
+    LIVEPATH_INLINE explicit Tiles(int rows)
+        : count(ceil_div(rows, Product::kTileRows)), height(rows / count), taller(rows % count) {}
+    LIVEPATH_INLINE Range operator[](int tile) const {
+      return {tile * height + smaller(tile, taller), (tile + 1) * height + smaller(tile + 1, taller)};
+    }
+  };
+
+  static void pack_rows(const LinearArgs& args, Range own, void* packed) {
+    const int chunks = args.weight.depth / kChunk, inputs = args.x.columns;
+    const Tiles tiles(args.rows);
+    for (int tile = own.begin; tile < own.end; ++tile) {
+      const Range rows = tiles[tile];
       const int height = rows.end - rows.begin;
       uint8_t* out = static_cast<uint8_t*>(packed) + ptrdiff_t{rows.begin} * chunks * Product::kChunkBytes;
       for (int row = 0; row < height; ++row) {
         const float* x = args.input(rows.begin + row);
         for (int chunk = 0; chunk < chunks; ++chunk) {
-          Product::pack_chunk(x + chunk * kChunk, args.x.columns - chunk * kChunk,
+          Product::pack_chunk(x + chunk * kChunk, inputs - chunk * kChunk,
                               out + (ptrdiff_t{chunk} * height + row) * Product::kChunkBytes);
         }
       }
     }
   }
 
-  static void multiply(const LinearArgs& args, const void* packed, Range strips) {
-    const int chunks = args.weight.depth / kChunk, tiles = ceil_div(args.rows, Product::kTileRows);
-    const ptrdiff_t bytes = args.weight.strip_bytes, part = (bytes + tiles - 1) / tiles;
+  static void multiply(const LinearArgs& shared, const void* packed, Range strips) {
+    const LinearArgs args = shared;  // a copy, which no store to `out` can be thought to change
+    const int chunks = args.weight.depth / kChunk, width = args.epilogue == Epilogue::kSiluGate ? kPanel : kStrip;
+    const Tiles tiles(args.rows);
+    const int bytes = args.weight.strip_bytes, part = ceil_div(bytes, tiles.count);
     // Only the first pass over a strip reads memory, so several share out fetching the next one.
-    const ptrdiff_t lead = tiles == 1 && Product::passes(args.rows) == 1 ? kStreamLead : bytes;
+    const int lead = tiles.count == 1 && Product::passes(args.rows) == 1 ? Isa::kStreamLead : bytes;
+    for (int at = 0; at < Isa::kStreamLead; at += kLine) __builtin_prefetch(args.weight.strip(strips.begin) + at, 0, 2);
     for (int strip = strips.begin; strip < strips.end; ++strip) {
       const uint8_t* weights = args.weight.strip(strip);
-      for (int tile = 0; tile < tiles; ++tile) {
-        const Range rows = share(args.rows, tiles, tile);
-        const uint8_t* x = static_cast<const uint8_t*>(packed) + ptrdiff_t{rows.begin} * chunks * Product::kChunkBytes;
-        const Prefetch ahead{reinterpret_cast<uintptr_t>(weights) + lead + tile * part, part};
-        alignas(64) float sums[Product::kTileRows * kStrip];
-        with_row_count<Product::kTileRows>(rows.end - rows.begin, [&](auto height) {
-          Product::template multiply_tile<decltype(height)::value>(x, weights, chunks, ahead, sums);
-        });
-        for (int row = rows.begin; row < rows.end; ++row) {
-          finish(args, strip, sums + (row - rows.begin) * kStrip, args.output(row));
+      for (int tile = 0; tile < tiles.count; ++tile) {
+        const Range rows = tiles[tile];
+        const int height = rows.end - rows.begin;
+        float* out[Product::kTileRows];
+        for (int row = 0; row < height; ++row) {
+          out[row] = args.output(rows.begin + row) + strip * width;
+          __builtin_prefetch(out[row], 1);
+          __builtin_prefetch(out[row] + width - 1, 1);
         }
+        const uint8_t* x = static_cast<const uint8_t*>(packed) + ptrdiff_t{rows.begin} * chunks * Product::kChunkBytes;
+        const Prefetch ahead{reinterpret_cast<uintptr_t>(weights) + lead + ptrdiff_t{tile} * part, part};
+        alignas(64) float sums[Product::kTileRows * kStrip];
+        with_row_count<Product::kTileRows>(height, [&](auto count) {
+          Product::template multiply_tile<decltype(count)::value>(x, weights, chunks, ahead, sums);
+        });
+        Finish<Isa>::tile(args, strip, sums, out, height);
       }
-    }
-  }
-
-  static LIVEPATH_INLINE void finish(const LinearArgs& args, int strip, const float* sums, float* out) {
-    const auto total = [&](int i) {
-      return (args.bias ? V::load(sums + i) + V::load(args.bias + strip * kStrip + i) : V::load(sums + i)) * args.scale;
-    };
-    const int width = args.epilogue == Epilogue::kSiluGate ? kPanel : kStrip;
-    for (int i = 0; i < width; i += V::kLanes) {
-      const int column = strip * width + i;
-      const int left = args.out.columns - column;
-      if (left <= 0) return;
-      Floats value = total(i);
-      if (args.epilogue == Epilogue::kSiluGate) value = V::silu(value) * total(kPanel + i);
-      if (args.epilogue == Epilogue::kSiluOver) value = V::silu(value) * V::load_upto(out + column, left);
-      if (args.epilogue == Epilogue::kAdd) value += V::load_upto(out + column, left);
-      V::store_upto(out + column, left, value);
     }
   }
 };
