@@ -1,6 +1,7 @@
 """`serve MODEL`, which is also `livepath serve MODEL`."""
 
 import contextlib
+import gc
 import logging
 from typing import Any
 
@@ -44,6 +45,7 @@ def serve(
     )
     settings = EngineSettings(**options)
     with bind(server) as listener:
+        gc.disable()  # what is made from here to the freeze lasts, so collecting would only take time
         import uvicorn
 
         from livepath.runtime.loading import load_engine
@@ -53,6 +55,8 @@ def serve(
         engine = load_engine(model, settings, name)
         app = create_app(engine, model, server)
         config = uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=_SECONDS_TO_DRAIN)
+        gc.freeze()
+        gc.enable()
         _log.info("Loaded %s: %s", model, engine.description)
         _log.info("Serving %s at %s", name, listen(listener, server))
         with contextlib.suppress(KeyboardInterrupt):  # uvicorn raises it again once it has shut down

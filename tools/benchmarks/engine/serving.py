@@ -1,6 +1,7 @@
 """What a running `serve` costs: its start, its memory, HTTP, idling and a busy neighbour."""
 
 import asyncio
+import compileall
 import json
 import os
 import random
@@ -18,6 +19,7 @@ from statistics import median
 import httpx
 import psutil
 
+import livepath
 from benchmarks.engine.bench import GRANITE, SCRIPTS, SMOL, Bench, interleaved
 
 _OUTPUT_TOKENS = 64
@@ -79,6 +81,7 @@ def _worker_launch(bench: Bench, engine: str) -> float:
 
 
 def launch_rows(bench: Bench, rounds: int) -> Iterator[str]:
+    compileall.compile_dir(Path(livepath.__file__).parent, quiet=1)  # as pip does when it installs
     launches = [
         partial(_our_launch, bench),
         *(partial(_worker_launch, bench, name) for name in ("Livepath", "OpenVINO")),

@@ -51,14 +51,13 @@ class Extent:
         values, size = GGML_QUANT_SIZES[self.type]
         return math.prod(self.shape) // values * size
 
-    def read_rows(self) -> NDArray[np.uint8]:
+    def rows(self) -> NDArray[np.uint8]:
+        """Mapped, so that it is packed straight from the page cache, and unmapped when it is dropped."""
+        count = math.prod(self.shape[:-1])
         try:
-            data = np.fromfile(self.path, np.uint8, self.size, offset=self.offset)
-        except OSError as error:
-            raise ModelError(f"Cannot read {self.path}: {error.strerror}") from error
-        if len(data) != self.size:
-            raise ModelError(f"The GGUF file {self.path} was cut short while it was read.")
-        return data.reshape(math.prod(self.shape[:-1]), -1)
+            return np.asarray(np.memmap(self.path, np.uint8, "c", self.offset, (count, self.size // count)))
+        except (OSError, ValueError) as error:
+            raise ModelError(f"Cannot read {self.path}: {error}") from error
 
 
 @dataclass(frozen=True)
@@ -150,7 +149,7 @@ class _Parser:
         if self._array_items > _MOST_ARRAY_ITEMS:
             self._refuse(f"{key!r:.80} claims {count} items; the limit for all arrays is {_MOST_ARRAY_ITEMS}")
         if kind == GGUFValueType.STRING:
-            return [self._string() for _ in range(count)]
+            return self._strings(count)
         return self._numbers(key, kind, count)
 
     def _numbers(self, key: str, kind: int, count: int) -> list[Any]:
@@ -161,16 +160,31 @@ class _Parser:
     def _string(self) -> str:
         return self._bytes(self._integer(8)).decode(errors="replace")
 
+    def _strings(self, count: int) -> list[str]:
+        """The same as `_string`, without the calls that would slow down a vocabulary."""
+        read, strings = self._file.read, []
+        room = min(self._size, _MOST_HEADER_BYTES) - self._position
+        for _ in range(count):
+            length = int.from_bytes(read(8), "little")
+            if (room := room - 8 - length) < 0:
+                break
+            strings.append(read(length).decode(errors="replace"))
+        self._advance(min(self._size, _MOST_HEADER_BYTES) - self._position - room)
+        return strings
+
     def _integer(self, size: int) -> int:
         return int.from_bytes(self._bytes(size), "little")
 
     def _bytes(self, count: int) -> bytes:
+        self._advance(count)
+        return self._file.read(count)
+
+    def _advance(self, count: int) -> None:
         self._position += count
         if self._position > self._size:
             self._refuse(f"its header runs past its {self._size:,} bytes")
         if self._position > _MOST_HEADER_BYTES:
             self._refuse(f"its header is over the limit of {_MOST_HEADER_BYTES >> 20} MiB")
-        return self._file.read(count)
 
     def _refuse(self, cause: str) -> NoReturn:
         raise ModelError(f"The GGUF file {self._path} is truncated or damaged: {cause}.")

@@ -4,9 +4,7 @@ import re
 from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
 
-from huggingface_hub import hf_hub_download, list_repo_files, snapshot_download
-
-from livepath.checkpoint.source import explaining, local_path
+from livepath.checkpoint.source import local_path
 from livepath.errors import ModelError
 
 _PART = re.compile(r"-(\d{5})-of-(\d{5})(?=\.gguf$)", re.IGNORECASE)
@@ -38,21 +36,10 @@ def part_names(name: str) -> list[str]:
 
 
 def _download(repository: str, tag: str, revision: str | None) -> Path:
-    with explaining(repository, "its list of files"):
-        try:
-            files = list_repo_files(repository, revision=revision)
-        except Exception as unreachable:  # offline, an earlier download will do
-            try:
-                cached = snapshot_download(
-                    repository, revision=revision, local_files_only=True, allow_patterns=[]
-                )
-            except Exception:
-                raise unreachable from None
-            files = _files_in(Path(cached), "**/*")
-    paths = []
-    for name in part_names(_chosen(repository, _models(files), tag)):
-        with explaining(repository, name):
-            paths.append(Path(hf_hub_download(repository, name, revision=revision)))
+    from livepath.checkpoint import hub
+
+    first = _chosen(repository, _models(hub.list_files(repository, revision)), tag)
+    paths = [hub.download(repository, name, revision) for name in part_names(first)]
     return paths[0]
 
 

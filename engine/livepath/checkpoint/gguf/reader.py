@@ -114,7 +114,7 @@ def _joined(first_file: Path) -> Header:
 
 
 def _rows(label: str, extent: Extent) -> Weight:
-    data = extent.read_rows()
+    data = extent.rows()
     if extent.type in _FLOATS:
         return torch.from_numpy(data).view(_FLOATS[extent.type])
     blocks = Blocks(extent.type, data)
