@@ -29,8 +29,8 @@ test: lint
 # The kernels' tests and the GGUF fuzzing, under AddressSanitizer and UndefinedBehaviorSanitizer.
 test-sanitized: install
 	$(BIN)/pip install --quiet --upgrade --no-deps --no-build-isolation --target build/sanitized/site . \
-		--config-settings build-dir=build/sanitized/cmake --config-settings cmake.build-type=RelWithDebInfo \
-		--config-settings cmake.define.CMAKE_CXX_FLAGS='-fsanitize=address,undefined -fno-sanitize-recover=all'
+		--config-settings build-dir=build/sanitized/cmake --config-settings cmake.build-type=None \
+		--config-settings cmake.define.CMAKE_CXX_FLAGS='-O1 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all'
 	LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
 		ASAN_OPTIONS=detect_leaks=0 $(BIN)/python -m pytest -p tests.engine.native.sanitized --capture=sys \
 		tests/engine/ops tests/engine/checkpoint/test_gguf_damage.py $(ARGS)
@@ -54,7 +54,7 @@ lint: install build/strict/.built
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
-	$(BIN)/lint-imports --no-cache --config tools/pyproject.toml
+	$(BIN)/lint-imports --no-cache tools/pyproject.toml
 
 clean:
 	rm -rf .venv build

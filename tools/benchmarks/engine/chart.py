@@ -10,7 +10,7 @@ _COLOURS = dict(zip(("Livepath", *PEERS), ("#0b6e99", "#e0a030", "#8a8f98", "#c4
 
 def draw(rows: list[Row], title: str, file: Path) -> None:
     pyplot = import_module("matplotlib.pyplot")
-    pyplot.rcParams |= {"svg.fonttype": "none", "svg.hashsalt": "livepath", "font.size": 9}
+    pyplot.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "livepath", "font.size": 9})
     figure, axes = pyplot.subplots(figsize=(8, 1 + 0.55 * len(rows)), layout="constrained")
     for name, colour in _COLOURS.items():
         places, shares, labels = [], [], []

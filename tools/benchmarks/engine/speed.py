@@ -1,6 +1,6 @@
 """Prefill and decode, beside the peers."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
@@ -17,7 +17,7 @@ _WORK: dict[str, tuple[str, int] | tuple[str, int, int, int]] = {
     "decode x1 at 2,048": ("decode", 1, 2048, _OUTPUT_TOKENS),
 }
 # For each file, its work and the peers to run it on.
-PLANS = {
+PLANS: dict[str, tuple[str, str, Mapping[str, tuple[str, ...]]]] = {
     "bf16": (SMOL, "BF16", dict.fromkeys(["prefill 512", "decode x1"], ("llama.cpp", "transformers"))),
     "q8_0": (SMOL, "Q8_0", dict.fromkeys(list(_WORK)[:4], ("llama.cpp", "OpenVINO"))),
     "q4_0": (SMOL, "Q4_0", dict.fromkeys([*list(_WORK)[:3], "decode x1 at 2,048"], ("llama.cpp",))),
