@@ -94,3 +94,11 @@ def test_environments_build_copies_and_ignored_files_are_left_out(repo):
     markers = {"py311/pyvenv.cfg": "", "build/bdist.linux/x": "", ".gitignore": "generated/\n"}
     repo.app("def main(): pass", {**dict.fromkeys(others, "def foreign(): pass"), **markers})
     assert list(repo.verdicts()) == ["app.cli.main"]
+
+
+def test_a_very_long_chain_keeps_its_root_and_its_end(repo):
+    calls = "".join(f"def f{n}(): f{n + 1}()\n" for n in range(300))
+    (guard,) = repo.app(f"def main(): f0()\n{calls}def f300():\n    assert input()\n").report()["guards"]
+    assert [hop["symbol"] for hop in guard["chain"]] == ["app.cli.main"] + [
+        f"app.cli.f{n}" for n in range(201, 301)
+    ]

@@ -13,6 +13,9 @@ from livepath_audit.reach.indexing import Cache, Progress, index
 from livepath_audit.reach.model import VERDICTS, Certainty, Hop, SymbolEntry, Verdict
 from livepath_audit.reach.solver import Label, Solution
 
+# A longer chain keeps its root and this many last hops.
+_MOST_HOPS = 100
+
 
 def link(project: Project, cache: Cache, progress: Progress, assume_library: bool = True) -> Facts:
     """The facts of every language. Sets `project.library` if it has to be assumed."""
@@ -73,7 +76,7 @@ class Analysis:
 
     def replace_solution(self, solution: Solution) -> None:
         self.solution = solution
-        for derived in ("guards", "_best_copies"):
+        for derived in ("guards", "_best_copies", "_starts"):
             self.__dict__.pop(derived, None)
 
     @cached_property
@@ -153,10 +156,24 @@ class Analysis:
             if caller.kind not in ("type", "junction") or label.previous.previous is None:
                 hops.append(Hop(caller.name, caller.path, label.step.line, _certainty(doubt), doubt))
                 doubt = ""
-            label = label.previous
+            label = label.previous if len(hops) != _MOST_HOPS else self._start_of(label.previous)
         if label.doubt:
             hops[-1].certainty, hops[-1].doubt = "possible", label.doubt
         return hops[::-1]
+
+    def _start_of(self, label: Label) -> Label:
+        """The first step of a chain. Remembered, so that a long chain is walked only once."""
+        walked = []
+        while id(label) not in self._starts and label.previous and label.previous.previous:
+            walked.append(id(label))
+            label = label.previous
+        start = self._starts.get(id(label), label)
+        self._starts.update(dict.fromkeys(walked, start))
+        return start
+
+    @cached_property
+    def _starts(self) -> dict[int, Label]:
+        return {}
 
     def chain_of(self, symbol: SymbolEntry) -> list[Hop]:
         node = self._by_position[symbol.path, symbol.line, symbol.name]

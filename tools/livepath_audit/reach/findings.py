@@ -67,8 +67,8 @@ def _guard_findings(guards: list[GuardEntry], is_owed: Callable[[GuardEntry], bo
                 message = f"{what} is {guard.verdict}"
                 yield Finding("unreached-guard", guard.path, guard.line, message, guard.symbol)
         elif guard.certainty == "possible":
-            hop = next(hop for hop in guard.chain if hop.doubt)
-            message = f"{what} is only possibly reached, through {hop.symbol}: {hop.doubt}"
+            cause = next((f", through {hop.symbol}: {hop.doubt}" for hop in guard.chain if hop.doubt), "")
+            message = f"{what} is only possibly reached{cause}"
             yield Finding("unproven-guard", guard.path, guard.line, message, guard.symbol)
 
 

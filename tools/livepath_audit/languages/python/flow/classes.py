@@ -112,6 +112,10 @@ class Class:
             if not (declared and declared[0].endswith(("ClassVar", "KW_ONLY")))
         }
 
+    @cached_property
+    def lineage(self) -> frozenset[Class]:
+        return frozenset(self.mro)
+
     @property
     def is_prolific(self) -> bool:
         """Whether it has so many subclasses that their members are better matched by name."""
@@ -133,7 +137,7 @@ class Class:
     def beyond(self, ancestor: Class) -> dict[str, None]:
         """The names in which it may differ from an ancestor."""
         if ancestor not in self._beyond:
-            extra = [cls for cls in self.mro if cls not in ancestor.mro]
+            extra = [cls for cls in self.mro if cls not in ancestor.lineage]
             self._beyond[ancestor] = (
                 extra[0].names if len(extra) == 1 else {n: None for k in extra for n in k.names}
             )
@@ -281,7 +285,7 @@ class Classes:
         return view
 
     def _offer(self, cone: Class, built: Class, name: str, view: Cell) -> None:
-        if name in built.beyond(cone) or cone not in built.mro:
+        if name in built.beyond(cone) or cone not in built.lineage:
             self._link(built, name, view)
         elif name in cone.awaited or len(built.outside) > len(cone.outside):
             cone.awaited.pop(name, None)
@@ -350,7 +354,7 @@ class Classes:
             return
         cone.built[built] = self.flow.stage
         views = cone.cone.views
-        differs = cone not in built.mro or len(built.outside) > len(cone.outside)
+        differs = cone not in built.lineage or len(built.outside) > len(cone.outside)
         for name in (
             list(views) if differs else [*cone.awaited, *(n for n in built.beyond(cone) if n in views)]
         ):

@@ -10,6 +10,9 @@ from livepath_audit.languages.python.lowering.expressions import OPERATORS, Expr
 from livepath_audit.languages.python.lowering.refusals import excerpt, never_returns, refuses
 from livepath_audit.languages.python.lowering.scope import Binding, Scope
 
+# Every branch copies what is known of the names, which in generated code would cost its length squared.
+_MOST_KNOWN = 1000
+
 
 class Statements:
     """Each method lowers one kind of statement. It returns True if control never gets past it."""
@@ -22,6 +25,8 @@ class Statements:
     def block(self, body: list[ast.stmt]) -> bool:
         ended = False
         for statement in body:
+            if len(self.scope.known) > _MOST_KNOWN:
+                self.scope.known.clear()
             if ended:
                 self.scope.arm = self.scope.new_arm(self.scope.constant(False), True, statement.lineno, False)
             ended = bool(_LOWERERS.get(type(statement), Statements._definition)(self, statement)) or ended
