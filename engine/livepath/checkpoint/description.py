@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
@@ -39,7 +40,7 @@ class Checkpoint(ABC):
             )
         except ValidationError as error:
             problem = error.errors()[0]
-            key = ".".join(map(str, problem["loc"]))
+            key = self.own_name(".".join(map(str, problem["loc"])))
             detail = f"{key}: {problem['msg']}" if key else problem["msg"].removeprefix("Value error, ")
             if key and problem["type"] != "missing":
                 detail += f", not {problem['input']!r:.80}"
@@ -52,7 +53,14 @@ class Checkpoint(ABC):
         return {token for token in ids if isinstance(token, int)}
 
     def open_weights(self, quantization: str | None) -> Weights:
-        return Weights(self.stored_tensors(), self.config_name, quantization)
+        return Weights(self.stored_tensors(), self.config_name, self.own_name, quantization)
+
+    def own_name(self, name: str) -> str:
+        """What its files call a setting or a tensor."""
+        return name
+
+    @abstractmethod
+    def files(self) -> list[Path]: ...
 
     @abstractmethod
     def tokenizer_files(self) -> TokenizerFiles: ...

@@ -1,5 +1,6 @@
 """A model in Hugging Face's format: JSON files beside safetensors."""
 
+from pathlib import Path
 from typing import Any
 
 from livepath.checkpoint.description import Checkpoint, TokenizerFiles
@@ -21,6 +22,9 @@ class FolderCheckpoint(Checkpoint):
             raise ModelError(f"{name} has no config.json, so it is not a model in Hugging Face format.{hint}")
         files = (self.config_name, self.generation_config_name)
         super().__init__(name, *(read_object(source.folder / file) for file in files))
+
+    def files(self) -> list[Path]:
+        return [file for file in self._source.folder.iterdir() if file.suffix.lower() != ".gguf"]
 
     def tokenizer_files(self) -> TokenizerFiles:
         folder = self._source.folder

@@ -22,9 +22,16 @@ class Stored:
 class Weights:
     """Hands out each tensor once, checked against the shape that the model expects."""
 
-    def __init__(self, stored: dict[str, Stored], config_name: str, quantization: str | None) -> None:
+    def __init__(
+        self,
+        stored: dict[str, Stored],
+        config_name: str,
+        own_name: Callable[[str], str],
+        quantization: str | None,
+    ) -> None:
         self._stored = stored
         self._config_name = config_name
+        self._own_name = own_name
         self._type = GGMLQuantizationType[quantization.upper()] if quantization else None
 
     def __contains__(self, name: str) -> bool:
@@ -65,7 +72,8 @@ class Weights:
 
     def _take(self, name: str, shape: tuple[int, ...]) -> Stored:
         if name not in self._stored:
-            raise ModelError(f"The checkpoint has no tensor {name}, which {self._config_name} calls for.")
+            label = self._own_name(name)
+            raise ModelError(f"The checkpoint has no tensor {label}, which {self._config_name} calls for.")
         stored = self._stored.pop(name)
         if stored.shape != shape:
             raise ModelError(

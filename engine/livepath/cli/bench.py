@@ -14,6 +14,9 @@ from livepath.errors import SettingsError
 
 _BATCHES = (1, 8, 32)
 _DECODE_PROMPT_TOKENS = 16
+_NOTHING_TO_COMPARE = (
+    "There is nothing to compare. Give a --quantization that changes the model, or a --reference."
+)
 
 
 @click.command(cls=Command)
@@ -63,18 +66,20 @@ def _print_quality(model: str, settings: EngineSettings, reference: str | None, 
 
     unrounded = replace(settings, quantization=None, kv_cache_dtype="auto")
     if not reference and settings == unrounded:
-        raise SettingsError(
-            "There is nothing to compare. Give --quantization, or the original of a GGUF file as --reference."
-        )
+        raise SettingsError(_NOTHING_TO_COMPARE)
     engine = load_engine(model, settings)
     original = (
         load_engine(reference, replace(unrounded, revision=None))
         if reference
         else load_engine(model, unrounded)
     )
+    if original.intake.vocab_size != engine.intake.vocab_size:
+        raise SettingsError("The reference has another vocabulary, so it is not the same model.")
     click.echo(f"{model}: {engine.description}\nReference {reference or model}: {original.description}\n")
     passages = passages_of(original, read_text(text) if text else None)
     found = divergence((original.prompt_logits(each), engine.prompt_logits(each)) for each in passages)
+    if not reference and found.mean_kl == 0:  # such as a file that is quantised already
+        raise SettingsError(_NOTHING_TO_COMPARE)
     click.echo(f"Tokens compared:      {found.tokens}")
     click.echo(f"Mean KL divergence:   {found.mean_kl:.6f}")
     click.echo(f"Same likeliest token: {found.same_top:.1%}")

@@ -1,8 +1,8 @@
 """`livepath quantize MODEL -o FILE.gguf`."""
 
+import os
 import signal
 import sys
-from pathlib import Path
 
 import click
 from tqdm import tqdm
@@ -18,7 +18,7 @@ from livepath.config import QUANTIZATIONS
     "-o",
     "--output",
     required=True,
-    type=click.Path(dir_okay=False, path_type=Path),
+    metavar="FILE",
     help="The file to write.",
 )
 @click.option(
@@ -29,12 +29,14 @@ from livepath.config import QUANTIZATIONS
     help="How to store the weights.",
 )
 @revision_option
-def quantize(model: str, output: Path, file_type: str, revision: str | None) -> None:
+def quantize(model: str, output: str, file_type: str, revision: str | None) -> None:
     """Write MODEL as one GGUF file, which Livepath and llama.cpp both run."""
     from livepath.runtime.converting import convert
 
     # As an exception, so that the unfinished file is removed.
-    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    for ending in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(ending) == signal.SIG_DFL:
+            signal.signal(ending, lambda number, frame: sys.exit(128 + number))
     with tqdm(desc="Writing", unit="B", unit_scale=True, leave=False, disable=None, delay=0.5) as bar:
 
         def progress(done: int, total: int) -> None:
@@ -42,4 +44,4 @@ def quantize(model: str, output: Path, file_type: str, revision: str | None) -> 
             bar.update(done - bar.n)
 
         convert(model, revision, output, file_type, progress)
-    click.echo(f"Wrote {output}: {file_type}, {output.stat().st_size / (1 << 20):,.1f} MiB")
+    click.echo(f"Wrote {output}: {file_type}, {os.path.getsize(output) / (1 << 20):,.1f} MiB")

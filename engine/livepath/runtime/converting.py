@@ -21,23 +21,27 @@ from livepath.runtime.intake import load_text_side
 
 
 def convert(
-    model: str, revision: str | None, output: Path, file_type: str, progress: Callable[[int, int], None]
+    model: str, revision: str | None, output: str, file_type: str, progress: Callable[[int, int], None]
 ) -> None:
-    if os.path.exists(model) and output.exists() and output.samefile(model):
-        raise SettingsError(f"-o {output} is the model itself, and would be lost.")
-    unfinished = output.with_name(f".{secrets.token_hex(4)}.gguf.part")
+    target = Path(os.path.realpath(output))  # a link keeps pointing at the file
+    if output.endswith(os.sep) or (os.path.lexists(target) and not target.is_file()):
+        raise SettingsError(f"-o {output!r} must name an ordinary file.")
+    unfinished = target.with_name(f".{secrets.token_hex(4)}.gguf.part")
     try:
         unfinished.touch()  # before any download, so that a bad -o fails at once
         checkpoint = open_checkpoint(model, revision)
+        if target.exists() and any(file.exists() and file.samefile(target) for file in checkpoint.files()):
+            raise SettingsError(f"-o {output} is a file of the model itself, and would be lost.")
         config = read_config(checkpoint)
         load_text_side(checkpoint, EngineSettings(), config.vocab_size)
         _check_tensors(checkpoint, config)
         write_gguf(unfinished, checkpoint, family_of(checkpoint), config.spelled_out(), file_type, progress)
         with unfinished.open("rb+") as file:
             os.fsync(file.fileno())
-        unfinished.replace(output)
+        unfinished.replace(target)
     except OSError as error:
-        raise SettingsError(f"Cannot write {output}: {error.strerror or error}") from error
+        cause = error.strerror or f"the disk may be full ({error})"
+        raise SettingsError(f"Cannot write {output}: {cause}") from error
     finally:
         if os.path.exists(unfinished):
             unfinished.unlink()
@@ -52,6 +56,6 @@ def _check_tensors(checkpoint: Checkpoint, config: ModelConfig) -> None:
         )
         for name, each in checkpoint.stored_tensors().items()
     }
-    weights = Weights(outlines, checkpoint.config_name, None)
+    weights = Weights(outlines, checkpoint.config_name, checkpoint.own_name, None)
     config.load(Loader(TorchOps(torch.float32, nowhere), weights))
     weights.refuse_leftovers()

@@ -54,8 +54,6 @@ def divergence(pairs: Iterable[tuple[torch.Tensor, torch.Tensor]]) -> Divergence
     """Each pair is the reference's logits for a passage, and the other model's."""
     tokens, total, agreed = 0, 0.0, 0
     for expected, actual in pairs:
-        if expected.shape != actual.shape:
-            raise SettingsError("The reference has another vocabulary, so it is not the same model.")
         if not (expected.isfinite().all() and actual.isfinite().all()):
             raise GenerationError("The model produced logits that are not finite.")
         truth, guess = expected.log_softmax(1), actual.log_softmax(1)

@@ -72,6 +72,19 @@ def test_rope_scaling(tiny, tmp_path, keys, rope):
     assert_same_model(tmp_path / "a.gguf", edited_copy(tiny, tmp_path / "scaled", rope_parameters=rope))
 
 
+def test_unusual_keys_mean_what_they_do_to_llama_cpp(moe, tmp_path):
+    keys = {
+        "{}.attention.scale": None,
+        "{}.attention.key_length": None,
+        "{}.residual_scale": 0.0,
+        "{}.feed_forward_length": [256, 256],
+        "general.unused": [[1], [2, 3]],
+    }
+    save_gguf(moe, tmp_path / "a.gguf", keys=keys)
+    twin = edited_copy(moe, tmp_path / "plain", attention_multiplier=1 / 8, residual_multiplier=1)
+    assert_same_model(tmp_path / "a.gguf", twin)
+
+
 def test_rope_divisors(tiny, tmp_path):
     divisors = {"rope_freqs.weight": (np.full(12, 2, np.float32), gguf.GGMLQuantizationType.F32)}
     save_gguf(tiny, tmp_path / "a.gguf", edit=lambda tensors: tensors.update(divisors))

@@ -1,7 +1,11 @@
 """`--quantization`, `--kv-cache-dtype`, `livepath quantize` and `livepath bench --quality`."""
 
+import os
 import re
+import shutil
 import signal
+import subprocess
+from unittest import mock
 
 import gguf
 import numpy as np
@@ -14,16 +18,13 @@ from livepath.cli.main import main
 from livepath.errors import ModelError, RequestError, SettingsError
 from tests.engine.checkpoints import SMOL, copy_with_weights, edited_copy, random_prompt
 from tests.engine.gguf_files import save_gguf
-from tests.engine.probes import mean_kl, median_kl, open_llm, scored, table, weight_bytes
+from tests.engine.probes import SCRIPTS, eventually, mean_kl, median_kl, open_llm, scored, table, weight_bytes
 from tests.engine.runtime.test_company import BLOCK_BYTES
 
 
 def livepath(*arguments):
-    handler = signal.getsignal(signal.SIGTERM)
-    try:
+    with mock.patch("signal.signal"):  # the handlers would outlive the command
         return CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
-    finally:
-        signal.signal(signal.SIGTERM, handler)
 
 
 def written(model, path, kind):
@@ -115,7 +116,7 @@ def test_a_failure_leaves_the_old_file_and_nothing_else(wide, tmp_path):
             wide, tmp_path / "rope", rope_parameters={"rope_type": "yarn", "mscale": 2}
         ),
         "Q4_0 already": written(wide, tmp_path / "q4.gguf", "q4_0"),
-        "is the model itself": (output := written(wide, tmp_path / "out.gguf", "bf16")),
+        "of the model itself": (output := written(wide, tmp_path / "out.gguf", "bf16")),
     }
     before = (output.read_bytes(), set(tmp_path.iterdir()))
     for complaint, source in sources.items():
@@ -126,6 +127,27 @@ def test_a_failure_leaves_the_old_file_and_nothing_else(wide, tmp_path):
     assert "Cannot write" in livepath("quantize", wide, "-o", tmp_path / "absent/a.gguf").stderr
     with pytest.raises(ModelError, match="not finite"):
         LLM(tmp_path / "nan", quantization="q8_0")
+
+
+def test_only_an_ordinary_file_outside_the_model_is_replaced(tiny, tmp_path):
+    folder, alone = shutil.copytree(tiny, tmp_path / "folder"), tmp_path / "alone"
+    alone.mkdir()
+    written(tiny, alone / "m.gguf", "bf16")
+    for model, output in ((folder, "model.safetensors"), (folder, "config.json"), (alone, "m.gguf")):
+        assert "of the model itself" in livepath("quantize", model, "-o", model / output).stderr
+    os.mkfifo(tmp_path / "pipe")
+    for output in ("", tmp_path / "pipe", folder, f"{tmp_path}/new/"):
+        assert "must name an ordinary file" in livepath("quantize", tiny, "-o", output).stderr
+    (tmp_path / "link").symlink_to(folder / "beside.gguf")
+    assert written(folder, tmp_path / "link", "bf16").is_symlink()
+    assert gguf.GGUFReader(folder / "beside.gguf").fields["tokenizer.ggml.merges"].contents()  # for llama.cpp
+
+
+def test_a_hangup_leaves_nothing(tmp_path):
+    with subprocess.Popen([SCRIPTS / "livepath", "quantize", SMOL, "-o", tmp_path / "a.gguf"]) as process:
+        eventually(lambda: any(tmp_path.iterdir()))
+        process.send_signal(signal.SIGHUP)
+    assert (process.returncode, list(tmp_path.iterdir())) == (128 + signal.SIGHUP, [])
 
 
 def test_bench_reports_the_divergence(wide, tmp_path):
@@ -140,7 +162,8 @@ def test_bench_reports_the_divergence(wide, tmp_path):
     assert (
         "Tokens compared:      2048" in livepath("bench", wide, "--quality", "--kv-cache-dtype=q8_0").stdout
     )
-    assert "nothing to compare" in livepath("bench", file, "--quality").stderr
+    for flags in ([], ["-q", "q4_0", "--text", tmp_path / "text"]):
+        assert "nothing to compare" in livepath("bench", file, "--quality", *flags).stderr
 
 
 def test_a_real_model_keeps_its_tokenizer_and_its_answer(tmp_path):

@@ -19,6 +19,7 @@ from livepath.errors import ModelError
 _MOST_HEADER_BYTES = 256 << 20
 _MOST_ENTRIES = 1 << 16  # of keys, and of tensors
 _MOST_ARRAY_ITEMS = 1 << 22  # in all arrays together
+_DEEPEST_NESTING = 8
 _NUMBERS = {
     GGUFValueType[name].value: struct.Struct(f"<{code}")
     for name, code in {
@@ -139,7 +140,7 @@ class _Parser:
                 self._refuse(f"tensor {name} ends at byte {end:,} of {self._size:,}")
         return tensors
 
-    def _value(self, key: str, kind: int) -> Any:
+    def _value(self, key: str, kind: int, depth: int = 0) -> Any:
         if kind == GGUFValueType.STRING:
             return self._string()
         if kind != GGUFValueType.ARRAY:
@@ -150,11 +151,15 @@ class _Parser:
             self._refuse(f"{key!r:.80} claims {count} items; the limit for all arrays is {_MOST_ARRAY_ITEMS}")
         if kind == GGUFValueType.STRING:
             return self._strings(count)
+        if kind == GGUFValueType.ARRAY:
+            if depth == _DEEPEST_NESTING:
+                self._refuse(f"{key!r:.80} has arrays nested more than {_DEEPEST_NESTING} deep")
+            return [self._value(key, kind, depth + 1) for _ in range(count)]
         return self._numbers(key, kind, count)
 
     def _numbers(self, key: str, kind: int, count: int) -> list[Any]:
         if kind not in _NUMBERS:
-            self._refuse(f"{key!r:.80} has values of the unknown or nested type {kind}")
+            self._refuse(f"{key!r:.80} has values of the unknown type {kind}")
         return [number for (number,) in _NUMBERS[kind].iter_unpack(self._bytes(count * _NUMBERS[kind].size))]
 
     def _string(self) -> str:

@@ -1,5 +1,6 @@
 """A GGUF model, whole or split, as the same description that a folder gives."""
 
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -36,7 +37,8 @@ class GgufCheckpoint(Checkpoint):
     config_name = generation_config_name = "GGUF metadata"
 
     def __init__(self, name: str, first_file: Path) -> None:
-        header = _joined(first_file)
+        self._files = [first_file.with_name(part) for part in part_names(first_file.name)]
+        header = _joined(self._files)
         self._metadata, self._tensors = header.metadata, header.tensors
         self._architecture = self._metadata.get("general.architecture")
         if not isinstance(self._architecture, str) or not self._architecture.isprintable():
@@ -44,6 +46,13 @@ class GgufCheckpoint(Checkpoint):
         self._vocabulary = Vocabulary.of(name, self._metadata)
         sampling = {ours: self._metadata.get(key) for ours, key in names.SAMPLING_KEYS.items()}
         super().__init__(name, self._config(), sampling | {"eos_token_id": self._vocabulary.end_ids()})
+
+    def own_name(self, name: str) -> str:
+        key = names.CONFIG_KEYS.get(name) or names.ROPE_KEYS.get(name.removeprefix("rope_parameters."))
+        return f"{self._architecture}.{key}" if key else names.gguf_name(name)
+
+    def files(self) -> list[Path]:
+        return self._files
 
     def tokenizer_files(self) -> TokenizerFiles:
         return self._vocabulary.files()
@@ -64,10 +73,19 @@ class GgufCheckpoint(Checkpoint):
         }
 
     def _setting(self, key: str) -> Any:
-        return self._metadata.get(f"{self._architecture}.{key}")
+        """Some may be given for each layer, and can be run if the layers agree."""
+        value = self._metadata.get(f"{self._architecture}.{key}")
+        return (
+            value[0] if isinstance(value, list) and value and value.count(value[0]) == len(value) else value
+        )
 
     def _config(self) -> dict[str, Any]:
         config = {ours: self._setting(key) for ours, key in names.CONFIG_KEYS.items()}
+        # To llama.cpp a multiplier of zero is an absent one.
+        config |= {key: config[key] or None for key in config if key.endswith("_multiplier")}
+        with suppress(TypeError, ArithmeticError):  # the family's own check names what is wrong
+            config["head_dim"] = config["head_dim"] or config["hidden_size"] // config["num_attention_heads"]
+            config["attention_multiplier"] = config["attention_multiplier"] or config["head_dim"] ** -0.5
         is_mixtral = self._architecture == "llama" and config["num_local_experts"]
         return config | {
             "model_type": "mixtral" if is_mixtral else self._architecture,
@@ -85,6 +103,8 @@ class GgufCheckpoint(Checkpoint):
             rope["rope_type"] = "default"
         elif rope["rope_type"] is None and rope["factor"]:
             rope["rope_type"] = "linear"
+        if self._setting("rope.scaling.attn_factor") not in (None, 1):
+            raise ModelError(f"{self._architecture}.rope.scaling.attn_factor is not supported.")
         if extent := self._tensors.get(names.ROPE_DIVISORS):
             if len(extent.shape) > 1 or extent.shape[0] > _MOST_DIVISORS:
                 raise ModelError(f"Tensor {names.ROPE_DIVISORS} has the shape {list(extent.shape)}.")
@@ -92,13 +112,12 @@ class GgufCheckpoint(Checkpoint):
         return {key: value for key, value in rope.items() if value is not None}
 
 
-def _joined(first_file: Path) -> Header:
+def _joined(paths: list[Path]) -> Header:
     """The first part's metadata, and every part's tensors."""
-    paths = [first_file.with_name(name) for name in part_names(first_file.name)]
     whole = Header({}, {})
     for index, path in enumerate(paths):
         if not path.is_file():
-            raise ModelError(f"The GGUF file {path} is missing.")
+            raise ModelError(f"The GGUF file {path} is missing, or is not an ordinary file.")
         part = read_header(path)
         number, count = part.metadata.get("split.no", 0), part.metadata.get("split.count") or 1
         if (number, count) != (index, len(paths)):

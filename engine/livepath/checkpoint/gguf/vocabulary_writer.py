@@ -48,7 +48,8 @@ def _candidates(model: dict[str, Any], tokens: list[str]) -> Iterator[dict[str, 
         for has_prefix in (True, False) if SPACE in model["vocab"] else ():
             yield {"model": "llama", "scores": scores, "add_space_prefix": has_prefix}
         return
-    merges = [" ".join(halves) for halves in model["merges"]]
+    # llama.cpp needs at least one, and this one can never apply.
+    merges = [" ".join(halves) for halves in model["merges"]] or [f"{SPACE} {SPACE}"]
     for splitting in sorted(SPLITTINGS, key=lambda each: each.prefers_whole_words != model["ignore_merges"]):
         yield {"model": "gpt2", "pre": splitting.names[0], "merges": merges}
 
