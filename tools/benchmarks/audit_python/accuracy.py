@@ -13,7 +13,7 @@ import subprocess
 import sys
 import tempfile
 import tomllib
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -95,14 +95,16 @@ def _vulture(environment: Path, tree: Path) -> set[Position]:
         (environment / "bin/vulture", "."), cwd=tree, capture_output=True, text=True
     ).stdout
     definitions, found = _definitions(tree), set()
+    unused_classes: dict[str, set[str]] = defaultdict(set)
     for path, line, kind, name in re.findall(r"^(.+?):(\d+): unused (\w+) '(\w+)'", output, re.MULTILINE):
         if (path, int(line), name) in definitions:
             found.add(definitions[path, int(line), name])
         elif kind == "class":
-            classes = (
-                n for n in ast.walk(ast.parse((tree / path).read_bytes())) if isinstance(n, ast.ClassDef)
-            )
-            found |= {(path, member.lineno) for cls in classes if cls.name == name for member in cls.body}
+            unused_classes[path].add(name)
+    for path, names in unused_classes.items():
+        for node in ast.walk(ast.parse((tree / path).read_bytes())):
+            if isinstance(node, ast.ClassDef) and node.name in names:
+                found |= {(path, member.lineno) for member in node.body}
     return found
 
 

@@ -53,6 +53,10 @@ class Branch:
     line: int
     # False for an arm that nobody wrote, such as the code after an early return.
     written: bool = True
+    node: Node = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.node = owner(self.parent)
 
 
 Place: TypeAlias = Node | Branch
@@ -60,9 +64,7 @@ Place: TypeAlias = Node | Branch
 
 def owner(place: Place) -> Node:
     """The function or module that holds a place."""
-    while isinstance(place, Branch):
-        place = place.parent
-    return place
+    return place.node if isinstance(place, Branch) else place
 
 
 @dataclass(slots=True, eq=False)
