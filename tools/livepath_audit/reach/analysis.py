@@ -83,7 +83,7 @@ class Analysis:
     def symbols(self) -> list[Node]:
         """Every function defined outside tests, in source order."""
         tests = {root.node for root in self.facts.roots if root.role is Role.TEST}
-        functions = (n for n in self.facts.nodes if n.kind == "function" and not n.copy_of and n not in tests)
+        functions = (n for n in self.facts.nodes if n.kind == "function" and not n.copy_of)
         # A file that production imports is no test, whatever it is called.
         loaded = (
             (n, self.label(n)) for n in self.facts.nodes if n.kind == "module" and n.language == "python"
@@ -91,7 +91,8 @@ class Analysis:
         shipped = {
             n.path for n, label in loaded if label and label.stage <= Stage.OPT_IN and not label.doubtful
         }
-        listed = (n for n in functions if n.path in shipped or self.project.role(n.path) is not Role.TEST)
+        role = self.project.role
+        listed = (n for n in functions if n.path in shipped or not (n in tests or role(n.path) is Role.TEST))
         return sorted(listed, key=lambda node: (node.path, node.line, node.name))
 
     @cached_property

@@ -41,6 +41,7 @@ class Loading:
         self.by_name: set[ModuleObject] = set()
         self._named_packages: dict[Module, None] = {}
         self._lister: Site | None = None
+        self.entry_point_modules: list[Module] = []
         self._loaders: dict[Module, bool] = {}
 
     def handler(self, dotted: str) -> Handler | None:
@@ -81,6 +82,11 @@ class Loading:
     def imported(self, site: Site, register: int, package: list[str] | None = None) -> Held:
         """The modules that a computed name can mean."""
         result = Cell(WIDE)
+        ops = site.frame.code.ops
+        name = ops[ops[register][3]] if ops[register][0] == ir.TAKE else ops[register]
+        if name[0] == ir.ATTR and name[4] == "__module__":  # The module that a loaded plug-in came from.
+            for module in self.entry_point_modules:
+                self.flow.leak(self.program.imports.load(module))
         for glob in patterns(site.frame, register, with_defaults=True):
             if glob.startswith("."):
                 bases = [base for base in package or () if "*" not in base] or [package_of(site.frame.module)]

@@ -245,7 +245,9 @@ class Reflection:
 
     def on_module_escape(self, module: ModuleObject) -> None:
         for listing, site in list(self._listings.items()) if module in self.program.loading.by_name else ():
-            if self.program.first_time((module, listing)):
+            # A module that is also imported in the usual way is seldom a plug-in to be listed.
+            is_ordinary = listing == "dir" and module.module in self.program.modules.imported
+            if not is_ordinary and self.program.first_time((module, listing)):
                 found = Cell(WIDE)
                 self._match("*", UNKNOWN, site, found, module, listing)
                 self.flow.leak(found)

@@ -54,6 +54,7 @@ class ProductionRoots:
             if start := self._entry(spec):
                 program.facts.matched.add(spec)
                 starts.append(start)
+        program.loading.entry_point_modules = [each.module for each in starts if each.kind == "entry-point"]
         for start in starts:
             self._start(start)
         for module in public_modules(self.modules):
