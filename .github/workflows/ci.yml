@@ -30,4 +30,4 @@ jobs:
     with:
       install: make install
       audit: .venv/bin/audit
-      options: --jobs 2
+      options: --jobs 2 --stale-only

@@ -41,9 +41,13 @@ Weight: TypeAlias = torch.Tensor | Blocks
 
 
 def as_floats(weight: Weight, dtype: torch.dtype) -> torch.Tensor:
-    if isinstance(weight, torch.Tensor):
+    if isinstance(weight, torch.Tensor) and (weight.dtype == dtype or weight.is_meta):
         return weight.to(dtype)
-    floats = torch.empty(weight.shape, dtype=dtype)
+    # From NumPy, because glibc fails to reuse the aligned blocks that torch asks for, and the heap grows.
+    rows_of_bytes = np.empty((len(weight), weight.shape[1] * dtype.itemsize), np.uint8)
+    floats = torch.from_numpy(rows_of_bytes).view(dtype)
+    if isinstance(weight, torch.Tensor):
+        return floats.copy_(weight)
     with np.errstate(all="ignore"):  # a scale that is not finite fails each request that it reaches
         for rows in _pieces(*weight.shape):
             floats[rows] = torch.from_numpy(dequantize(weight.data[rows], weight.type))
@@ -55,7 +59,9 @@ def quantize(matrix: torch.Tensor, kind: GGMLQuantizationType) -> Blocks | None:
     values, size = GGML_QUANT_SIZES[kind]
     data = np.empty((len(matrix), matrix.shape[1] // values * size), np.uint8)
     fits = all(
-        _native.quantize(matrix[rows].float().numpy(), _native.Format.__members__[kind.name], data[rows])
+        _native.quantize(
+            as_floats(matrix[rows], torch.float32).numpy(), _native.Format.__members__[kind.name], data[rows]
+        )
         for rows in _pieces(len(matrix), matrix.shape[1])
     )
     return Blocks(kind, data) if fits else None

@@ -102,3 +102,10 @@ def test_a_very_long_chain_keeps_its_root_and_its_end(repo):
     assert [hop["symbol"] for hop in guard["chain"]] == ["app.cli.main"] + [
         f"app.cli.f{n}" for n in range(201, 301)
     ]
+
+
+def test_a_very_deep_hierarchy_is_cut_and_said_to_be(repo):
+    classes = "".join(f"class C{n + 1}(C{n}):\n    def step(self): super().step()\n" for n in range(2000))
+    report = repo.app(f"class C0:\n    def step(self): pass\n{classes}def main(): C2000().step()\n").report()
+    assert "over 100 ancestors" in _skipped(report)["app/cli.py"]
+    assert {each["name"]: each["verdict"] for each in report["symbols"]}["app.cli.C2000.step"] == "production"

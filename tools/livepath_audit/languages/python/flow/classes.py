@@ -27,6 +27,8 @@ if TYPE_CHECKING:
 
 # Stands for a base class that is computed at run time.
 DYNAMIC_BASE = "?"
+# The cost of a hierarchy grows faster than its depth.
+_MOST_ANCESTORS = 100
 
 
 class Class:
@@ -177,7 +179,12 @@ class Classes:
             for base in meaning(cls.module, cls.code, register):
                 if isinstance(base, ClassDef):
                     self._resolve(parent := self.all[base])
-                    cls.bases += [] if cls in parent.mro or parent in cls.bases else [parent]
+                    if len(parent.mro) >= _MOST_ANCESTORS:
+                        cause = f"a class has over {_MOST_ANCESTORS} ancestors, and is read without them"
+                        self.program.facts.skipped.append((cls.module.path, cause))
+                        cls.outside.append(DYNAMIC_BASE)
+                    elif cls not in parent.mro and parent not in cls.bases:
+                        cls.bases.append(parent)
                 else:
                     cls.outside.append(base if isinstance(base, str) else DYNAMIC_BASE)
         cls.is_protocol = any(base.endswith(".Protocol") for base in cls.outside)
