@@ -1,0 +1,21 @@
+"""Every setting. Each has a flag of the same name, and `docs/engine/settings.md` explains it."""
+
+from livepath.config.engine import (
+    DEVICES,
+    DTYPES,
+    INSTRUCTION_SETS,
+    KV_CACHE_DTYPES,
+    QUANTIZATIONS,
+    EngineSettings,
+)
+from livepath.config.server import ServerSettings
+
+__all__ = [
+    "DEVICES",
+    "DTYPES",
+    "INSTRUCTION_SETS",
+    "KV_CACHE_DTYPES",
+    "QUANTIZATIONS",
+    "EngineSettings",
+    "ServerSettings",
+]
