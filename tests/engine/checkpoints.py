@@ -46,16 +46,22 @@ def byte_tokenizer():
     return PreTrainedTokenizerFast(tokenizer_object=tokenizer, eos_token="<|im_end|>", chat_template=TEMPLATE)
 
 
-def save_llama(folder, **options):
-    """Kept between runs: importing transformers takes longer than most gates' tests do."""
-    recipe = repr((Path(__file__).read_bytes(), version("transformers"), torch.__version__, options))
-    kept = KEPT / hashlib.sha256(recipe.encode()).hexdigest()[:16]
-    if not kept.exists():
+def kept(make, recipe_file, *options):
+    """A folder that `make` fills once: importing transformers takes longer than most gates' tests do."""
+    sources = [file.read_bytes() for file in (Path(__file__), recipe_file)]
+    recipe = repr((sources, version("transformers"), torch.__version__, options))
+    folder = KEPT / hashlib.sha256(recipe.encode()).hexdigest()[:16]
+    if not folder.exists():
         KEPT.mkdir(parents=True, exist_ok=True)
-        made = _make_llama(Path(mkdtemp(dir=KEPT)), **options)
+        make(unfinished := Path(mkdtemp(dir=KEPT)))
         with suppress(OSError):  # another worker finished first
-            made.rename(kept)
-    shutil.copytree(kept, folder, dirs_exist_ok=True)
+            unfinished.rename(folder)
+    return folder
+
+
+def save_llama(folder, **options):
+    made = kept(lambda empty: _make_llama(empty, **options), Path(__file__), options)
+    shutil.copytree(made, folder, dirs_exist_ok=True)
     return folder
 
 

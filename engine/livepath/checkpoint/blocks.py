@@ -1,5 +1,6 @@
-"""Matrices in GGUF's quantised blocks."""
+"""Compressed matrices: in GGUF's quantised blocks, or as scaled 8-bit floats."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -30,6 +31,9 @@ class Blocks:
         except NotImplementedError:
             return False
 
+    def expanded(self) -> torch.Tensor:
+        return torch.from_numpy(dequantize(self.data, self.type))
+
     def __len__(self) -> int:
         return len(self.data)
 
@@ -37,7 +41,29 @@ class Blocks:
         return Blocks(self.type, self.data[rows])
 
 
-Weight: TypeAlias = torch.Tensor | Blocks
+@dataclass(frozen=True)
+class Scaled:
+    """No kernel reads this. It stays small until it is known what to expand it to."""
+
+    values: torch.Tensor
+    scales: torch.Tensor  # for each row, one for every `columns` values
+    columns: int
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.values), self.values.shape[1]
+
+    def expanded(self) -> torch.Tensor:
+        return self.values.float() * self.scales.repeat_interleave(self.columns, 1)[:, : self.shape[1]]
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def __getitem__(self, rows: slice | NDArray[np.intp]) -> "Scaled":
+        return Scaled(self.values[rows], self.scales[rows], self.columns)
+
+
+Weight: TypeAlias = torch.Tensor | Blocks | Scaled
 
 
 def as_floats(weight: Weight, dtype: torch.dtype) -> torch.Tensor:
@@ -50,11 +76,25 @@ def as_floats(weight: Weight, dtype: torch.dtype) -> torch.Tensor:
         return floats.copy_(weight)
     with np.errstate(all="ignore"):  # a scale that is not finite fails each request that it reaches
         for rows in _pieces(*weight.shape):
-            floats[rows] = torch.from_numpy(dequantize(weight.data[rows], weight.type))
+            floats[rows] = weight[rows].expanded()
     return floats
 
 
-def quantize(matrix: torch.Tensor, kind: GGMLQuantizationType) -> Blocks | None:
+def stacked(parts: Sequence[Weight]) -> Weight:
+    """The rows of them all, one after another."""
+    scaled = [part for part in parts if isinstance(part, Scaled)]
+    if len(scaled) == len(parts) and len({(part.columns, part.values.dtype) for part in scaled}) == 1:
+        values, scales = (
+            torch.cat([part.values for part in scaled]),
+            torch.cat([part.scales for part in scaled]),
+        )
+        return Scaled(values, scales, scaled[0].columns)
+    return torch.cat(
+        [each if isinstance(each, torch.Tensor) else as_floats(each, torch.float32) for each in parts]
+    )
+
+
+def quantize(matrix: torch.Tensor | Scaled, kind: GGMLQuantizationType) -> Blocks | None:
     """None if a value is not finite, or is too large for the type."""
     values, size = GGML_QUANT_SIZES[kind]
     data = np.empty((len(matrix), matrix.shape[1] // values * size), np.uint8)

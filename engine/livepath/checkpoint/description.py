@@ -26,6 +26,8 @@ class Checkpoint(ABC):
     # What messages call them.
     config_name: str
     generation_config_name: str
+    # The config of the multimodal model that holds this text model, if one does.
+    wrapper_config: dict[str, Any] | None = None
 
     def __init__(self, name: str, config: dict[str, Any], generation_config: dict[str, Any]) -> None:
         self.name = name

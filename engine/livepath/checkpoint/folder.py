@@ -5,9 +5,12 @@ from typing import Any
 
 from livepath.checkpoint.description import Checkpoint, TokenizerFiles
 from livepath.checkpoint.files import read_object, read_text
+from livepath.checkpoint.fp8 import is_fp8
+from livepath.checkpoint.layouts import neutral_tensors
 from livepath.checkpoint.safetensors import stored_tensors
 from livepath.checkpoint.source import Source
 from livepath.checkpoint.weights import Stored
+from livepath.checkpoint.wrappers import text_config
 from livepath.errors import ModelError
 
 
@@ -20,8 +23,15 @@ class FolderCheckpoint(Checkpoint):
         if not (source.folder / self.config_name).exists():
             hint = f" If it holds GGUF files, name one, as in {name}:Q4_K_M." if source.repository else ""
             raise ModelError(f"{name} has no config.json, so it is not a model in Hugging Face format.{hint}")
-        files = (self.config_name, self.generation_config_name)
-        super().__init__(name, *(read_object(source.folder / file) for file in files))
+        config = read_object(source.folder / self.config_name)
+        if inner := text_config(name, config):
+            self.wrapper_config, config = config, inner
+        self._fp8 = config.pop("quantization_config") if is_fp8(config.get("quantization_config")) else None
+        super().__init__(name, config, read_object(source.folder / self.generation_config_name))
+
+    def own_name(self, name: str) -> str:
+        is_granite = self.config.get("model_type") == "granitemoe"
+        return name if is_granite else name.replace(".mlp.router.", ".mlp.gate.")
 
     def files(self) -> list[Path]:
         return [file for file in self._source.folder.iterdir() if file.suffix.lower() != ".gguf"]
@@ -40,7 +50,7 @@ class FolderCheckpoint(Checkpoint):
         return TokenizerFiles(read_text(folder / "tokenizer.json"), template, _special_tokens(config))
 
     def stored_tensors(self) -> dict[str, Stored]:
-        return stored_tensors(self._source)
+        return neutral_tensors(stored_tensors(self._source, self._fp8), self.config)
 
 
 def _default_template(config: dict[str, Any]) -> str | None:

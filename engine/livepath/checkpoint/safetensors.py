@@ -1,32 +1,24 @@
 """The tensors of a model's safetensors files."""
 
-from collections.abc import Iterator
-from functools import cache, partial
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
 from pathlib import Path, PurePosixPath
+from typing import Any
 
 import torch
 from safetensors import SafetensorError, safe_open
 
+from livepath.checkpoint.blocks import Weight
 from livepath.checkpoint.files import read_object
+from livepath.checkpoint.fp8 import with_scales
 from livepath.checkpoint.source import Source
 from livepath.checkpoint.weights import Stored
 from livepath.errors import ModelError
 
-_FLOAT_TYPES = (torch.bfloat16, torch.float16, torch.float32, torch.float64)
-_GATE_AND_UP = ("mlp.experts.gate_proj.weight", "mlp.experts.up_proj.weight")
-# Other families' names for a layer's tensors. Two names mean that each expert's rows are two halves.
-_RENAMED = {
-    "block_sparse_moe.router.layer.weight": ("mlp.router.weight",),
-    "block_sparse_moe.router.weight": ("mlp.router.weight",),
-    "block_sparse_moe.input_linear.weight": _GATE_AND_UP,
-    "block_sparse_moe.experts.gate_up_proj": _GATE_AND_UP,
-    "block_sparse_moe.output_linear.weight": ("mlp.experts.down_proj.weight",),
-    "block_sparse_moe.experts.down_proj": ("mlp.experts.down_proj.weight",),
-    "self_attn.rotary_emb.inv_freq": (),
-}
 
-
-def stored_tensors(source: Source) -> dict[str, Stored]:
+def stored_tensors(source: Source, fp8: Mapping[str, Any] | None) -> dict[str, Stored]:
+    """By label. `fp8` is the `quantization_config`, if it is of that kind."""
     tensors: dict[str, Stored] = {}
     for filename in _shard_names(source):
         path = source.fetch(filename)
@@ -34,35 +26,34 @@ def stored_tensors(source: Source) -> dict[str, Stored]:
             # Unlike a mapping, pread does not keep a second copy of the weights resident.
             shard = safe_open(path, framework="pt", backend="pread")
             for label in shard.keys():  # noqa: SIM118  (it is not a dict)
-                tensors.update(_named(path, shard, label))
+                shape = tuple(shard.get_slice(label).get_shape())
+                tensors[label] = Stored(label, shape, partial(_read, path, shard, label))
         except (SafetensorError, OSError) as error:
             raise _damaged(path, error) from error
-    return tensors
+    joined = tensors if fp8 is None else with_scales(tensors, fp8)
+    return {label: replace(each, read=partial(_checked, each)) for label, each in joined.items()}
 
 
-def _named(path: Path, shard: safe_open, label: str) -> Iterator[tuple[str, Stored]]:
-    *layer, inner = label.split(".", 3)
-    names = _RENAMED.get(inner, (inner,))
-    shape = list(shard.get_slice(label).get_shape())
-    if len(names) > 1 and len(shape) > 1 and shape[-2] % len(names) == 0:
-        shape[-2] //= len(names)
+def _read(path: Path, shard: safe_open, label: str) -> torch.Tensor:
+    try:
+        tensor: torch.Tensor = shard.get_tensor(label)
+    except (SafetensorError, OSError) as error:
+        raise _damaged(path, error) from error
+    if not tensor.is_floating_point():
+        raise ModelError(
+            f"Tensor {label} is {tensor.dtype}; of quantised safetensors, only FP8 is supported."
+        )
+    return tensor.flatten(0, -2) if tensor.ndim > 1 else tensor.reshape(1, -1)
 
-    @cache
-    def whole() -> torch.Tensor:
-        try:
-            tensor: torch.Tensor = shard.get_tensor(label)
-        except (SafetensorError, OSError) as error:
-            raise _damaged(path, error) from error
-        if tensor.dtype not in _FLOAT_TYPES:
-            raise ModelError(f"Tensor {label} is {tensor.dtype}; quantised safetensors are not supported.")
-        return tensor
 
-    def read(index: int) -> torch.Tensor:
-        part = whole().chunk(len(names), -2)[index] if len(names) > 1 else whole()
-        return part.reshape(-1, shape[-1])
-
-    for index, name in enumerate(names):
-        yield ".".join([*layer, name]), Stored(label, tuple(shape), partial(read, index))
+def _checked(stored: Stored) -> Weight:
+    weight = stored.read()
+    if isinstance(weight, torch.Tensor) and weight.dtype.itemsize == 1:
+        raise ModelError(
+            f"Tensor {stored.label} is {weight.dtype}, which needs the tensor {stored.label}_scale_inv "
+            "and a quantization_config whose quant_method is fp8."
+        )
+    return weight
 
 
 def _shard_names(source: Source) -> list[str]:
@@ -74,7 +65,10 @@ def _shard_names(source: Source) -> list[str]:
         return sorted(set(weight_map.values()))
     if source.repository is None and not (source.folder / "model.safetensors").exists():
         unindexed = [path.name for path in source.folder.iterdir() if path.suffix.lower() == ".safetensors"]
-        return sorted(unindexed) or ["model.safetensors"]
+        # Mistral's repositories hold a second copy, under other tensor names.
+        return sorted(name for name in unindexed if not name.startswith("consolidated")) or [
+            "model.safetensors"
+        ]
     return ["model.safetensors"]
 
 

@@ -1,4 +1,4 @@
-"""A model's tensors, under the names that transformers gives Llama's, read one at a time."""
+"""A model's tensors, under the names that transformers gives a text model's, read one at a time."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -6,10 +6,13 @@ from dataclasses import dataclass
 import torch
 from gguf import GGML_QUANT_SIZES, GGMLQuantizationType
 
-from livepath.checkpoint.blocks import Weight, as_floats, quantize
+from livepath.checkpoint.blocks import Blocks, Weight, as_floats, quantize
 from livepath.errors import ModelError
 
 _TOKEN_TABLES = ("model.embed_tokens.weight", "lm_head.weight")
+# Small matrices whose outputs steer everything else.
+_UNROUNDED = (".router.", ".shared_expert_gate.", ".in_proj_a.", ".in_proj_b.", ".conv1d.")
+DRAFT_PREFIX = "mtp."
 
 
 @dataclass(frozen=True)
@@ -17,6 +20,10 @@ class Stored:
     label: str  # what its file calls it
     shape: tuple[int, ...]
     read: Callable[[], Weight]  # with every axis but the last flattened into rows
+
+
+def stays_float32(name: str, shape: tuple[int, ...]) -> bool:
+    return len(shape) < 2 or any(part in name for part in _UNROUNDED)
 
 
 class Weights:
@@ -41,13 +48,17 @@ class Weights:
         return {name: stored.shape for name, stored in self._stored.items()}
 
     def vector(self, name: str, length: int) -> torch.Tensor:
-        return as_floats(self._take(name, (length,)).read(), torch.float32)[0]
+        return self.floats(name, length)
+
+    def floats(self, name: str, *shape: int) -> torch.Tensor:
+        """As float32, whatever the quantisation."""
+        return as_floats(self._take(name, shape).read(), torch.float32).reshape(shape)
 
     def matrix(self, name: str, *shape: int) -> Weight:
         """Several of them, such as a layer's experts, come one after another as a single matrix."""
         stored = self._take(name, shape)
         matrix, kind = stored.read(), self.quantized_type(name, shape)
-        if kind is None or not isinstance(matrix, torch.Tensor):
+        if kind is None or isinstance(matrix, Blocks):
             return matrix
         if (blocks := quantize(matrix, kind)) is None:
             raise ModelError(
@@ -57,14 +68,15 @@ class Weights:
 
     def quantized_type(self, name: str, shape: tuple[int, ...]) -> GGMLQuantizationType | None:
         """Routers and token tables lose most by rounding, so they keep more bits."""
-        if self._type is None or len(shape) < 2 or ".router." in name:
+        if self._type is None or stays_float32(name, shape):
             return None
         kind = GGMLQuantizationType.Q8_0 if name in _TOKEN_TABLES else self._type
         return None if shape[-1] % GGML_QUANT_SIZES[kind][0] else kind
 
     def refuse_leftovers(self) -> None:
-        """A tensor that nothing used means that the model would compute something else."""
-        if leftovers := sorted(stored.label for stored in self._stored.values()):
+        """An unused tensor means that the model would compute something else, unless it is a draft's."""
+        unused = (stored.label for name, stored in self._stored.items() if not name.startswith(DRAFT_PREFIX))
+        if leftovers := sorted(unused):
             more = f" (and {len(leftovers) - 1} more)" if len(leftovers) > 1 else ""
             raise ModelError(
                 f"The checkpoint's tensor {leftovers[0]}{more} has no place in this architecture."

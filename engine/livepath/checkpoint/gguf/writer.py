@@ -18,12 +18,12 @@ from gguf import (
 )
 from numpy.typing import NDArray
 
-from livepath.checkpoint.blocks import Blocks
+from livepath.checkpoint.blocks import Blocks, as_floats
 from livepath.checkpoint.description import Checkpoint
 from livepath.checkpoint.gguf import names
 from livepath.checkpoint.gguf.vocabulary import PREFIX, TEMPLATE_KEY
 from livepath.checkpoint.gguf.vocabulary_writer import vocabulary_of
-from livepath.checkpoint.weights import Weights
+from livepath.checkpoint.weights import Weights, stays_float32
 from livepath.errors import ModelError
 
 _F32, _BF16 = GGMLQuantizationType.F32, GGMLQuantizationType.BF16
@@ -81,7 +81,7 @@ def _tied_name(name: str, shapes: Mapping[str, object]) -> str:
 
 def _type_of(weights: Weights, name: str, shape: tuple[int, ...]) -> GGMLQuantizationType:
     """llama.cpp wants vectors and routers as float32."""
-    return weights.quantized_type(name, shape) or (_F32 if len(shape) < 2 or ".router." in name else _BF16)
+    return weights.quantized_type(name, shape) or (_F32 if stays_float32(name, shape) else _BF16)
 
 
 def _bytes_of(
@@ -95,7 +95,12 @@ def _bytes_of(
                 f"Tensor {name} is {rows.type.name} already. Quantise the original model instead."
             )
         return rows.data
-    return rows.to(torch.float32 if kind == _F32 else torch.bfloat16).contiguous().view(torch.uint8).numpy()
+    return (
+        as_floats(rows, torch.float32 if kind == _F32 else torch.bfloat16)
+        .contiguous()
+        .view(torch.uint8)
+        .numpy()
+    )
 
 
 def _metadata(

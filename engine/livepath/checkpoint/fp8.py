@@ -1,0 +1,85 @@
+"""Checkpoints of 8-bit floats, with a scale for each block, row or whole matrix."""
+
+import math
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+import torch
+
+from livepath.checkpoint.blocks import Scaled, as_floats
+from livepath.checkpoint.weights import Stored
+from livepath.errors import ModelError
+
+# Despite the first one's name, both multiply.
+_SCALE_SUFFIXES = ("_scale_inv", "_scale")
+# For hardware that also rounds activations and the KV cache to 8 bits.
+_UNUSED_SCALES = (
+    ".input_scale",
+    ".activation_scale",
+    "_activation_scale",
+    ".k_scale",
+    ".v_scale",
+    ".kv_scale",
+)
+
+
+def is_fp8(quantization: object) -> bool:
+    """Whether a `quantization_config` is one that `with_scales` can read."""
+    if not isinstance(quantization, dict):
+        return False
+    method = str(quantization.get("quant_method")).lower()
+    return method == "fp8" or (method, quantization.get("format")) == (
+        "compressed-tensors",
+        "float-quantized",
+    )
+
+
+def with_scales(tensors: Mapping[str, Stored], quantization: Mapping[str, Any]) -> dict[str, Stored]:
+    """Joins each matrix to its scales."""
+    block = _block_size(quantization)
+    joined = {label: stored for label, stored in tensors.items() if not label.endswith(_UNUSED_SCALES)}
+    for label, stored in tensors.items():
+        suffix = next((each for each in _SCALE_SUFFIXES if label + each in joined), None)
+        if suffix and len(stored.shape) > 1:
+            scales = joined.pop(label + suffix)
+            read = partial(_read, stored, scales, _covered(stored, scales, block))
+            joined[label] = Stored(label, stored.shape, read)
+    return joined
+
+
+def _block_size(quantization: Mapping[str, Any]) -> tuple[int, int]:
+    size = quantization.get("weight_block_size")
+    groups = quantization.get("config_groups")
+    for group in groups.values() if isinstance(groups, dict) else ():
+        if isinstance(group, dict) and isinstance(group.get("weights"), dict):
+            size = size or group["weights"].get("block_structure")
+    match size or [128, 128]:
+        case [int(rows), int(columns)] if rows > 0 and columns > 0:
+            return rows, columns
+    raise ModelError(f"The quantization_config's block size must be two positive integers, not {size!r:.40}.")
+
+
+def _covered(matrix: Stored, scales: Stored, block: tuple[int, int]) -> tuple[int, int]:
+    """The rows and columns that share a scale. Blocks at the far edges may be smaller."""
+    *stack, rows, columns = matrix.shape
+    grid = (*stack, math.ceil(rows / block[0]), math.ceil(columns / block[1]))
+    if scales.shape == grid:
+        return min(block[0], rows), min(block[1], columns)
+    if scales.shape == (*stack, rows, 1):
+        return 1, columns
+    if math.prod(scales.shape) == math.prod(stack):
+        return rows, columns
+    raise ModelError(
+        f"Tensor {scales.label} has shape {list(scales.shape)}, "
+        f"but blocks of {block[0]} by {block[1]} imply {list(grid)}."
+    )
+
+
+def _read(matrix: Stored, scales: Stored, block: tuple[int, int]) -> Scaled:
+    *stack, rows, columns = matrix.shape
+    grid = as_floats(scales.read(), torch.float32)
+    grid = grid.reshape(math.prod(stack), -1, math.ceil(columns / block[1]))
+    values = matrix.read()
+    assert isinstance(values, torch.Tensor)
+    return Scaled(values, grid[:, torch.arange(rows) // block[0]].flatten(0, 1), block[1])

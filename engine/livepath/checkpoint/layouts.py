@@ -1,0 +1,111 @@
+"""Brings the ways that families name and arrange their tensors into one."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+
+from livepath.checkpoint.blocks import Weight, stacked
+from livepath.checkpoint.weights import Stored
+from livepath.checkpoint.wrappers import text_name
+from livepath.errors import ModelError
+
+GATE_AND_UP = ("mlp.experts.gate_proj.weight", "mlp.experts.up_proj.weight")
+# Other names for a layer's tensors. Two names mean that each expert's rows are two halves.
+_RENAMED = {
+    "block_sparse_moe.router.layer.weight": ("mlp.router.weight",),
+    "block_sparse_moe.router.weight": ("mlp.router.weight",),
+    "block_sparse_moe.input_linear.weight": GATE_AND_UP,
+    "block_sparse_moe.experts.gate_up_proj": GATE_AND_UP,
+    "block_sparse_moe.output_linear.weight": ("mlp.experts.down_proj.weight",),
+    "block_sparse_moe.experts.down_proj": ("mlp.experts.down_proj.weight",),
+    "mlp.gate.weight": ("mlp.router.weight",),
+    "mlp.gate.e_score_correction_bias": ("mlp.router.e_score_correction_bias",),
+    "mlp.experts.gate_up_proj": GATE_AND_UP,
+    "mlp.experts.gate_up_proj.weight": GATE_AND_UP,
+    "mlp.experts.down_proj": ("mlp.experts.down_proj.weight",),
+    "self_attn.rotary_emb.inv_freq": (),
+}
+_IN_LAYER = re.compile(r"((?:model|mtp)\.layers\.\d+\.)(.+)")
+_ONE_EXPERT = re.compile(r"(.+\.experts\.)(\d{1,9})\.(\w+\.weight)")
+
+
+def neutral_tensors(tensors: Mapping[str, Stored], config: Mapping[str, Any]) -> dict[str, Stored]:
+    """From the tensors of safetensors files, by label."""
+    neutral: dict[str, Stored] = {}
+    drafts = _discarded_layers(tensors, config)
+    for label, stored in tensors.items():
+        if (name := text_name(label, config.get("model_type"))) and not name.startswith(drafts):
+            add_once(neutral, _renamed(name, stored))
+    return _with_experts_stacked(neutral)
+
+
+def add_once(tensors: dict[str, Stored], more: Iterator[tuple[str, Stored]]) -> None:
+    for name, stored in more:
+        if (first := tensors.setdefault(name, stored)) is not stored:
+            raise ModelError(f"The checkpoint's tensors {first.label} and {stored.label} have one place.")
+
+
+def cut_rows(stored: Stored, sizes: Mapping[str, int]) -> Iterator[tuple[str, Stored]]:
+    """The named runs of a matrix's rows, or of the rows of each matrix in a stack. It is read once."""
+    if len(stored.shape) < 2 or sum(sizes.values()) != stored.shape[-2]:
+        raise ModelError(
+            f"Tensor {stored.label} has shape {list(stored.shape)}, which is not {' and '.join(sizes)}."
+        )
+    whole, start = cache(stored.read), 0
+
+    def read(run: slice) -> Weight:
+        return whole()[np.arange(len(whole())).reshape(-1, stored.shape[-2])[:, run].flatten()]
+
+    for name, size in sizes.items():
+        shape = (*stored.shape[:-2], size, stored.shape[-1])
+        yield name, Stored(stored.label, shape, partial(read, slice(start, start := start + size)))
+
+
+def _discarded_layers(tensors: Mapping[str, Stored], config: Mapping[str, Any]) -> tuple[str, ...]:
+    """GLM keeps a draft model as one more layer, which transformers ignores too."""
+    extra = f"model.layers.{config.get('num_hidden_layers', 47)}."
+    is_draft = config.get("num_nextn_predict_layers") or f"{extra}eh_proj.weight" in tensors
+    return (extra,) if config.get("model_type") == "glm4_moe_lite" and is_draft else ()
+
+
+def _renamed(name: str, stored: Stored) -> Iterator[tuple[str, Stored]]:
+    layer, inner = found.groups() if (found := _IN_LAYER.fullmatch(name)) else ("", name)
+    names = [layer + each for each in _RENAMED.get(inner, (inner,))]
+    if len(names) > 1:
+        return cut_rows(stored, dict.fromkeys(names, sum(stored.shape[-2:-1]) // 2))
+    if inner == "linear_attn.conv1d.weight" and stored.shape[1:-1] == (1,):
+        stored = replace(stored, shape=stored.shape[::2])
+    return ((each, stored) for each in names)
+
+
+def _with_experts_stacked(tensors: Mapping[str, Stored]) -> dict[str, Stored]:
+    result: dict[str, Stored] = {}
+    layers: dict[str, dict[str, dict[int, Stored]]] = defaultdict(lambda: defaultdict(dict))
+    for name, stored in tensors.items():
+        if found := _ONE_EXPERT.fullmatch(name):
+            layers[found[1]][found[3]][int(found[2])] = stored
+        else:
+            result[name] = stored
+    for layer, projections in layers.items():
+        count = max(map(len, projections.values()))
+        add_once(result, ((layer + name, _stack(each, count)) for name, each in projections.items()))
+    return result
+
+
+def _stack(experts: Mapping[int, Stored], count: int) -> Stored:
+    first = experts[min(experts)]
+    label = _ONE_EXPERT.sub(r"\1*.\3", first.label)
+    for index in range(count):
+        if index not in experts:
+            raise ModelError(f"The checkpoint has no tensor {label.replace('*', str(index))}.")
+        if experts[index].shape != first.shape:
+            raise ModelError(
+                f"Tensor {experts[index].label} has shape {list(experts[index].shape)}, "
+                f"but {first.label} has {list(first.shape)}."
+            )
+    return Stored(label, (count, *first.shape), lambda: stacked([experts[i].read() for i in range(count)]))
