@@ -1,7 +1,7 @@
 from livepath.checkpoint.blocks import Blocks, Weight, as_floats
 from livepath.checkpoint.description import Checkpoint, TokenizerFiles
 from livepath.checkpoint.files import read_text
-from livepath.checkpoint.opening import open_checkpoint
+from livepath.checkpoint.opening import open_checkpoint, open_tokenizer
 from livepath.checkpoint.weights import Weights
 
 __all__ = [
@@ -12,5 +12,6 @@ __all__ = [
     "Weights",
     "as_floats",
     "open_checkpoint",
+    "open_tokenizer",
     "read_text",
 ]

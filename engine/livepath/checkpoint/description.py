@@ -3,7 +3,8 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from types import NoneType
+from typing import Any, TypeVar, get_args
 
 from pydantic import BaseModel, ValidationError
 
@@ -35,10 +36,13 @@ class Checkpoint(ABC):
         self.generation_config = generation_config
 
     def config_as(self, schema: type[Schema]) -> Schema:
-        """The config as a family's own type. A null is the same as a missing key."""
+        """The config as a family's own type. A null is a missing key, unless the type allows None."""
+        optional = {
+            key for key, field in schema.model_fields.items() if NoneType in get_args(field.annotation)
+        }
         try:
             return schema.model_validate(
-                {key: value for key, value in self.config.items() if value is not None}
+                {key: value for key, value in self.config.items() if value is not None or key in optional}
             )
         except ValidationError as error:
             problem = error.errors()[0]

@@ -1,14 +1,14 @@
 """A model in Hugging Face's format: JSON files beside safetensors."""
 
 from pathlib import Path
-from typing import Any
 
 from livepath.checkpoint.description import Checkpoint, TokenizerFiles
-from livepath.checkpoint.files import read_object, read_text
+from livepath.checkpoint.files import read_object
 from livepath.checkpoint.fp8 import is_fp8
 from livepath.checkpoint.layouts import neutral_tensors
 from livepath.checkpoint.safetensors import stored_tensors
 from livepath.checkpoint.source import Source
+from livepath.checkpoint.tokenizer_files import read_tokenizer_files
 from livepath.checkpoint.weights import Stored
 from livepath.checkpoint.wrappers import text_config
 from livepath.errors import ModelError
@@ -37,30 +37,7 @@ class FolderCheckpoint(Checkpoint):
         return [file for file in self._source.folder.iterdir() if file.suffix.lower() != ".gguf"]
 
     def tokenizer_files(self) -> TokenizerFiles:
-        folder = self._source.folder
-        if not (folder / "tokenizer.json").exists():
-            raise ModelError(
-                f"{self.name} has no tokenizer.json. Save its tokenizer there with transformers."
-            )
-        config = read_object(folder / "special_tokens_map.json") | read_object(
-            folder / "tokenizer_config.json"
-        )
-        template_file = folder / "chat_template.jinja"
-        template = read_text(template_file) if template_file.exists() else _default_template(config)
-        return TokenizerFiles(read_text(folder / "tokenizer.json"), template, _special_tokens(config))
+        return read_tokenizer_files(self.name, self._source.folder / "tokenizer.json")
 
     def stored_tensors(self) -> dict[str, Stored]:
         return neutral_tensors(stored_tensors(self._source, self._fp8), self.config)
-
-
-def _default_template(config: dict[str, Any]) -> str | None:
-    template = config.get("chat_template")
-    if isinstance(template, list):
-        named = {entry.get("name"): entry.get("template") for entry in template if isinstance(entry, dict)}
-        template = named.get("default")
-    return template if isinstance(template, str) else None
-
-
-def _special_tokens(config: dict[str, Any]) -> dict[str, str]:
-    texts = {key: entry.get("content") if isinstance(entry, dict) else entry for key, entry in config.items()}
-    return {key: text for key, text in texts.items() if key.endswith("_token") and isinstance(text, str)}

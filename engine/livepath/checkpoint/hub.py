@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -19,15 +20,19 @@ _SMALL_FILES = [
     "tokenizer_config.json",
     "special_tokens_map.json",
     "chat_template.jinja",
+    "chat_template.json",
     "model.safetensors.index.json",
 ]
+_SLOW_TOKENIZER_FILES = ["vocab.json", "merges.txt"]
 
 
 def download_small_files(repository: str, revision: str | None) -> Path:
     with _explaining(repository, "config.json"):
-        return Path(
-            snapshot_download(repository, revision=revision, allow_patterns=_SMALL_FILES, tqdm_class=_NoBar)
-        )
+        fetch = partial(snapshot_download, repository, tqdm_class=_NoBar)
+        folder = Path(str(fetch(revision=revision, allow_patterns=_SMALL_FILES)))
+        if not (folder / "tokenizer.json").exists() and (folder / "tokenizer_config.json").exists():
+            fetch(revision=folder.name, allow_patterns=_SLOW_TOKENIZER_FILES)
+        return folder
 
 
 def download(repository: str, filename: str, revision: str | None) -> Path:

@@ -8,25 +8,26 @@ from functools import cache, partial
 from typing import Any
 
 import numpy as np
+import torch
 
-from livepath.checkpoint.blocks import Weight, stacked
+from livepath.checkpoint.blocks import Weight, as_floats, stacked
 from livepath.checkpoint.weights import Stored
 from livepath.checkpoint.wrappers import text_name
 from livepath.errors import ModelError
 
-GATE_AND_UP = ("mlp.experts.gate_proj.weight", "mlp.experts.up_proj.weight")
+_GATE_AND_UP = ("mlp.experts.gate_proj.weight", "mlp.experts.up_proj.weight")
 # Other names for a layer's tensors. Two names mean that each expert's rows are two halves.
 _RENAMED = {
     "block_sparse_moe.router.layer.weight": ("mlp.router.weight",),
     "block_sparse_moe.router.weight": ("mlp.router.weight",),
-    "block_sparse_moe.input_linear.weight": GATE_AND_UP,
-    "block_sparse_moe.experts.gate_up_proj": GATE_AND_UP,
+    "block_sparse_moe.input_linear.weight": _GATE_AND_UP,
+    "block_sparse_moe.experts.gate_up_proj": _GATE_AND_UP,
     "block_sparse_moe.output_linear.weight": ("mlp.experts.down_proj.weight",),
     "block_sparse_moe.experts.down_proj": ("mlp.experts.down_proj.weight",),
     "mlp.gate.weight": ("mlp.router.weight",),
     "mlp.gate.e_score_correction_bias": ("mlp.router.e_score_correction_bias",),
-    "mlp.experts.gate_up_proj": GATE_AND_UP,
-    "mlp.experts.gate_up_proj.weight": GATE_AND_UP,
+    "mlp.experts.gate_up_proj": _GATE_AND_UP,
+    "mlp.experts.gate_up_proj.weight": _GATE_AND_UP,
     "mlp.experts.down_proj": ("mlp.experts.down_proj.weight",),
     "self_attn.rotary_emb.inv_freq": (),
 }
@@ -51,19 +52,22 @@ def add_once(tensors: dict[str, Stored], more: Iterator[tuple[str, Stored]]) -> 
 
 
 def cut_rows(stored: Stored, sizes: Mapping[str, int]) -> Iterator[tuple[str, Stored]]:
-    """The named runs of a matrix's rows, or of the rows of each matrix in a stack. It is read once."""
-    if len(stored.shape) < 2 or sum(sizes.values()) != stored.shape[-2]:
+    """The named runs of a vector, of a matrix's rows, or of the rows of each matrix in a stack."""
+    stack, (length, *columns) = stored.shape[:-2], stored.shape[-2:] or (0,)
+    if sum(sizes.values()) != length:
         raise ModelError(
             f"Tensor {stored.label} has shape {list(stored.shape)}, which is not {' and '.join(sizes)}."
         )
     whole, start = cache(stored.read), 0
 
     def read(run: slice) -> Weight:
-        return whole()[np.arange(len(whole())).reshape(-1, stored.shape[-2])[:, run].flatten()]
+        if not columns:
+            return as_floats(whole(), torch.float32)[:, run]
+        return whole()[np.arange(len(whole())).reshape(-1, length)[:, run].flatten()]
 
     for name, size in sizes.items():
-        shape = (*stored.shape[:-2], size, stored.shape[-1])
-        yield name, Stored(stored.label, shape, partial(read, slice(start, start := start + size)))
+        run = slice(start, start := start + size)
+        yield name, Stored(stored.label, (*stack, size, *columns), partial(read, run))
 
 
 def _discarded_layers(tensors: Mapping[str, Stored], config: Mapping[str, Any]) -> tuple[str, ...]:

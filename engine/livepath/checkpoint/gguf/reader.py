@@ -1,20 +1,22 @@
 """A GGUF model, whole or split, as the same description that a folder gives."""
 
-from contextlib import suppress
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from gguf import GGMLQuantizationType
 
 from livepath.checkpoint.blocks import Blocks, Weight, as_floats
 from livepath.checkpoint.description import Checkpoint, TokenizerFiles
-from livepath.checkpoint.gguf import names
+from livepath.checkpoint.gguf.architectures import ARCHITECTURES, Architecture
 from livepath.checkpoint.gguf.container import Extent, Header, read_header
 from livepath.checkpoint.gguf.location import part_names
+from livepath.checkpoint.gguf.names import BLOCK, ROPE_DIVISORS, Names
+from livepath.checkpoint.gguf.settings import ROPE_KEYS, SAMPLING_KEYS, Settings
 from livepath.checkpoint.gguf.vocabulary import Vocabulary
+from livepath.checkpoint.layouts import add_once, cut_rows
 from livepath.checkpoint.weights import Stored
 from livepath.errors import ModelError
 
@@ -23,12 +25,6 @@ _FLOATS = {
     GGMLQuantizationType.F16: torch.float16,
     GGMLQuantizationType.BF16: torch.bfloat16,
     GGMLQuantizationType.F64: torch.float64,
-}
-_YARN_KEYS = {
-    "attention_factor": "rope.scaling.yarn_attn_factor",
-    "beta_fast": "rope.scaling.yarn_beta_fast",
-    "beta_slow": "rope.scaling.yarn_beta_slow",
-    "truncate": "rope.scaling.yarn_truncate",
 }
 _MOST_DIVISORS = 4096
 
@@ -39,17 +35,20 @@ class GgufCheckpoint(Checkpoint):
     def __init__(self, name: str, first_file: Path) -> None:
         self._files = [first_file.with_name(part) for part in part_names(first_file.name)]
         header = _joined(self._files)
-        self._metadata, self._tensors = header.metadata, header.tensors
-        self._architecture = self._metadata.get("general.architecture")
-        if not isinstance(self._architecture, str) or not self._architecture.isprintable():
-            raise ModelError(f"{name} has no general.architecture, so it is not a model.")
-        self._vocabulary = Vocabulary.of(name, self._metadata)
-        sampling = {ours: self._metadata.get(key) for ours, key in names.SAMPLING_KEYS.items()}
+        self._architecture = _architecture_of(name, header)
+        self._settings = Settings(self._architecture.name, header)
+        self._vocabulary = Vocabulary.of(name, header.metadata)
+        self._names = Names(self._architecture.tensors, self._settings.layers())
+        sampling = {ours: header.metadata.get(key) for ours, key in SAMPLING_KEYS.items()}
         super().__init__(name, self._config(), sampling | {"eos_token_id": self._vocabulary.end_ids()})
 
     def own_name(self, name: str) -> str:
-        key = names.CONFIG_KEYS.get(name) or names.ROPE_KEYS.get(name.removeprefix("rope_parameters."))
-        return f"{self._architecture}.{key}" if key else names.gguf_name(name)
+        keys = self._architecture.keys | {
+            "num_hidden_layers": "block_count",
+            "head_dim": "attention.key_length",
+        }
+        key = keys.get(name) or ROPE_KEYS.get(name.rpartition(".")[2])
+        return f"{self._architecture.name}.{key}" if key else self._names.in_gguf(name)
 
     def files(self) -> list[Path]:
         return self._files
@@ -59,57 +58,50 @@ class GgufCheckpoint(Checkpoint):
 
     def stored_tensors(self) -> dict[str, Stored]:
         """The config has been checked by now."""
-        config = self.config
-        head_dim = int(config["head_dim"] or int(config["hidden_size"]) // int(config["num_attention_heads"]))
-        for key in names.HEAD_SIZE_KEYS:
-            if (size := self._setting(key)) not in (None, head_dim):
-                raise ModelError(
-                    f"{self.name} has a {key} of {size!r:.40}; it must be the head size, {head_dim}."
-                )
-        return {
-            names.our_name(label): Stored(label, extent.shape, partial(_read, label, extent, head_dim))
-            for label, extent in self._tensors.items()
-            if label != names.ROPE_DIVISORS
-        }
+        tensors: dict[str, Stored] = {}
+        for label, extent in self._settings.header.tensors.items():
+            if label != ROPE_DIVISORS:
+                add_once(tensors, self._named(Stored(label, extent.shape, partial(_rows, label, extent))))
+        return dict(self._architecture.from_gguf(tensors, self.config))
 
-    def _setting(self, key: str) -> Any:
-        """Some may be given for each layer, and can be run if the layers agree."""
-        value = self._metadata.get(f"{self._architecture}.{key}")
-        return (
-            value[0] if isinstance(value, list) and value and value.count(value[0]) == len(value) else value
-        )
+    def _named(self, stored: Stored) -> Iterator[tuple[str, Stored]]:
+        parts, is_draft = {stored.label: stored}, False
+        if found := BLOCK.fullmatch(stored.label):
+            block, (stem, _, kind) = int(found[2]), found[3].rpartition(".")
+            is_draft = self._settings.layers() <= block < self._settings.count("block_count")
+            if is_draft and not self._architecture.keeps_draft:
+                return
+            if sizes := self._architecture.fused(self.config, block).get(stem):
+                parts = dict(
+                    cut_rows(stored, {f"{found[1]}{own}.{kind}": rows for own, rows in sizes.items()})
+                )
+        for label, part in parts.items():
+            yield self._names.of_draft(label) if is_draft else self._names.ours(label), part
 
     def _config(self) -> dict[str, Any]:
-        config = {ours: self._setting(key) for ours, key in names.CONFIG_KEYS.items()}
-        # To llama.cpp a multiplier of zero is an absent one.
-        config |= {key: config[key] or None for key in config if key.endswith("_multiplier")}
-        with suppress(TypeError, ArithmeticError):  # the family's own check names what is wrong
-            config["head_dim"] = config["head_dim"] or config["hidden_size"] // config["num_attention_heads"]
-            config["attention_multiplier"] = config["attention_multiplier"] or config["head_dim"] ** -0.5
-        is_mixtral = self._architecture == "llama" and config["num_local_experts"]
-        return config | {
-            "model_type": "mixtral" if is_mixtral else self._architecture,
-            "vocab_size": len(self._vocabulary.tokens),
-            "tie_word_embeddings": "output.weight" not in self._tensors,
-            "attention_bias": "blk.0.attn_q.bias" in self._tensors,
-            "mlp_bias": "blk.0.ffn_up.bias" in self._tensors,
-            "rope_parameters": self._rope(),
-        }
-
-    def _rope(self) -> dict[str, Any]:
-        rope = {ours: self._setting(key) for ours, key in (names.ROPE_KEYS | _YARN_KEYS).items()}
-        rope["factor"] = rope["factor"] or self._setting("rope.scale_linear") or None
-        if rope["rope_type"] == "none":
-            rope["rope_type"] = "default"
-        elif rope["rope_type"] is None and rope["factor"]:
-            rope["rope_type"] = "linear"
-        if self._setting("rope.scaling.attn_factor") not in (None, 1):
-            raise ModelError(f"{self._architecture}.rope.scaling.attn_factor is not supported.")
-        if extent := self._tensors.get(names.ROPE_DIVISORS):
+        config = self._architecture.config(self._settings)
+        config["vocab_size"] = len(self._vocabulary.tokens)
+        if extent := self._settings.header.tensors.get(ROPE_DIVISORS):
             if len(extent.shape) > 1 or extent.shape[0] > _MOST_DIVISORS:
-                raise ModelError(f"Tensor {names.ROPE_DIVISORS} has the shape {list(extent.shape)}.")
-            rope["divisors"] = as_floats(_rows(names.ROPE_DIVISORS, extent), torch.float32)[0].tolist()
-        return {key: value for key, value in rope.items() if value is not None}
+                raise ModelError(f"Tensor {ROPE_DIVISORS} has the shape {list(extent.shape)}.")
+            divisors = as_floats(_rows(ROPE_DIVISORS, extent), torch.float32)
+            config["rope_parameters"]["divisors"] = divisors[0].tolist()
+        return config
+
+
+def _architecture_of(name: str, header: Header) -> Architecture:
+    stated = header.metadata.get("general.architecture")
+    if not isinstance(stated, str) or not stated.isprintable():
+        raise ModelError(f"{name} has no general.architecture, so it is not a model.")
+    if stated == "llama" and header.metadata.get("llama.expert_count"):
+        stated = "mixtral"
+    if stated == "clip":
+        raise ModelError(f"{name} holds only a model's tower for images or sound. Name the file beside it.")
+    for architecture in ARCHITECTURES:
+        if architecture.name == stated:
+            return architecture
+    known = ", ".join(each.name for each in ARCHITECTURES)
+    raise ModelError(f"{name} has the unsupported architecture {stated:.80}. Supported in GGUF: {known}.")
 
 
 def _joined(paths: list[Path]) -> Header:
@@ -140,11 +132,3 @@ def _rows(label: str, extent: Extent) -> Weight:
     if not blocks.is_readable():
         raise ModelError(f"Tensor {label} has the type {extent.type.name}, which is not supported.")
     return blocks
-
-
-def _read(label: str, extent: Extent, head_dim: int) -> Weight:
-    rows = _rows(label, extent)
-    if not names.is_rotated(names.our_name(label)):
-        return rows
-    order = np.argsort(names.paired_order(extent.shape[0], head_dim))
-    return rows[order] if len(extent.shape) > 1 else as_floats(rows, torch.float32)[:, order]

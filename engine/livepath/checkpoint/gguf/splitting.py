@@ -8,11 +8,17 @@ _LEAD = r"[^\r\n\p{L}\p{N}]?"
 _SPACES = r"\s*[\r\n]+|\s+(?!\S)|\s+"
 _UPPER, _LOWER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
 _CJK = "[\u4e00-\u9fa5\u0800-\u4e00\uac00-\ud7ff]+"
+# Letters that have a case, but for some scripts that DeepSeek's list lacks.
+_CASED = (
+    r"[\p{Lu}\p{Ll}\p{Lt}&&[^\x{560}-\x{588}\x{10c7}-\x{10ff}\x{1c80}-\x{1c8f}\x{2d00}-\x{2d2f}"
+    r"\x{a790}-\x{ab6f}\x{10570}-\x{105bf}\x{10d50}-\x{10d8f}\x{16e40}-\x{1dfff}]]"
+)
+_SIGNS = "[!-/:-~\uff01-\uff0f\uff1a-\uff5e\u2018-\u201f\u3000-\u3002]"
 _GPT2 = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
 
 
-def _words(digits: str) -> str:
-    return rf"{_CONTRACTIONS}|{_LEAD}\p{{L}}+|{digits}| ?[^\s\p{{L}}\p{{N}}]+[\r\n]*|{_SPACES}"
+def _words(digits: str, letters: str = r"\p{L}") -> str:
+    return rf"{_CONTRACTIONS}|{_LEAD}[{letters}]+|{digits}| ?[^\s{letters}\p{{N}}]+[\r\n]*|{_SPACES}"
 
 
 @dataclass(frozen=True)
@@ -37,8 +43,10 @@ SPLITTINGS = (
         ("smollm", "refact", "starcoder", "command-r", "codeshell", "exaone", "minerva-7b"), (r"\p{N}", _GPT2)
     ),
     Splitting(("llama-bpe", "llama3", "llama-v3", "falcon3"), (_words(r"\p{N}{1,3}"),), True, True),
-    Splitting(("dbrx", "smaug-bpe"), (_words(r"\p{N}{1,3}"),)),
+    Splitting(("glm4", "glm5"), (_words(r"\p{N}{1,3}"),), True),
+    Splitting(("dbrx", "smaug-bpe", "chatglm-bpe"), (_words(r"\p{N}{1,3}"),)),
     Splitting(("qwen2", "deepseek-r1-qwen", "stablelm2"), (_words(r"\p{N}"),)),
+    Splitting(("qwen35",), (_words(r"\p{N}", r"\p{L}\p{M}"),)),
     Splitting(
         ("tekken", "pixtral"),
         (
@@ -49,5 +57,6 @@ SPLITTINGS = (
         True,
     ),
     Splitting(("deepseek-coder",), (r"[\r\n]", r"\s?\p{L}+", r"\s?\p{P}+", _CJK, r"\p{N}")),
+    Splitting(("deepseek-llm",), (r"[\r\n]", rf"\s?{_CASED}+", rf"\s?{_SIGNS}+", r"\s+$", _CJK, r"\p{N}")),
     Splitting(("default",), (r"[\p{P}$+<=>^~|]+", _GPT2, r"\p{N}+", "[0-9]{3}")),
 )

@@ -22,6 +22,7 @@ _ENDINGS = (
     "<|endoftext|>",
     "<|end|>",
     "<end_of_turn>",
+    "<eos>",
 )
 _ADDED = (TokenType.CONTROL, TokenType.USER_DEFINED, TokenType.UNKNOWN)
 _LONGEST_MERGED = 256
@@ -59,9 +60,7 @@ class Vocabulary(BaseModel):
             raise ModelError(f"Cannot use {PREFIX}{problem['loc'][0]} of {name}: {problem['msg']}") from error
 
     def end_ids(self) -> list[int]:
-        named = [
-            index for index, token, kind in self._typed() if kind == TokenType.CONTROL and token in _ENDINGS
-        ]
+        named = [index for index, token, kind in self._typed() if kind in _ADDED and token in _ENDINGS]
         return [
             each for each in (self.eos_token_id, self.eot_token_id, self.eom_token_id) if each is not None
         ] + named

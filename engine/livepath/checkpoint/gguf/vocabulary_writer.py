@@ -16,7 +16,8 @@ from livepath.errors import ModelError
 # Each known way of splitting text does something different with this.
 _PROBE = (
     "Hello, WORLD'S camelCase don't 1234567 + 89.5%?!\r\n\r\n  two  spaces\tand/or\n/ x=(y^2)~ \n"
-    "na\u00efve \u043c\u0438\u0440 \u4f60\u597d\u4e16\u754c \U0001f98a\U0001f98a ...end   "
+    "na\u00efve \u043c\u0438\u0440 \u4f60\u597d\u4e16\u754c \u0939\u093f\u0902\u0926\u0940 "
+    "\U0001f98a\U0001f98a ...end   "
 )
 
 

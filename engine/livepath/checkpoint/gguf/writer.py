@@ -20,10 +20,12 @@ from numpy.typing import NDArray
 
 from livepath.checkpoint.blocks import Blocks, as_floats
 from livepath.checkpoint.description import Checkpoint
-from livepath.checkpoint.gguf import names
+from livepath.checkpoint.gguf.architectures import ARCHITECTURES, Architecture
+from livepath.checkpoint.gguf.names import ROPE_DIVISORS, Names
+from livepath.checkpoint.gguf.settings import SAMPLING_KEYS
 from livepath.checkpoint.gguf.vocabulary import PREFIX, TEMPLATE_KEY
 from livepath.checkpoint.gguf.vocabulary_writer import vocabulary_of
-from livepath.checkpoint.weights import Weights, stays_float32
+from livepath.checkpoint.weights import DRAFT_PREFIX, Weights, stays_float32
 from livepath.errors import ModelError
 
 _F32, _BF16 = GGMLQuantizationType.F32, GGMLQuantizationType.BF16
@@ -38,8 +40,23 @@ def write_gguf(
     progress: Callable[[int, int], None],
 ) -> None:
     """`config` is the checkpoint's, checked and spelled out. `progress` gets the bytes done and in all."""
-    metadata = _metadata(checkpoint, family, config, file_type)
-    weights = checkpoint.open_weights(None if file_type == "bf16" else file_type)
+    architecture = next(each for each in ARCHITECTURES if family in each.model_types)
+    names = Names(architecture.tensors, config["num_hidden_layers"])
+    tensors = {
+        name: stored
+        for name, stored in checkpoint.stored_tensors().items()
+        if not name.startswith(DRAFT_PREFIX) or (architecture.keeps_draft and names.in_gguf(name) != name)
+    }
+    drafts = len({name.split(".")[2] for name in tensors if name.startswith("mtp.layers.")})
+    config = {**config, "model_type": family, "mtp_num_hidden_layers": drafts}
+    metadata = _metadata(checkpoint, architecture, config, file_type)
+    weights = Weights(
+        dict(architecture.to_gguf(tensors, config)),
+        checkpoint.config_name,
+        checkpoint.own_name,
+        None if file_type == "bf16" else file_type,
+    )
+    del tensors  # or the halves of a tensor would keep the whole in memory
     shapes = weights.shapes()
     types = {name: _type_of(weights, name, shape) for name, shape in shapes.items()}
     sizes = {
@@ -48,16 +65,16 @@ def write_gguf(
     }
     divisors = np.array(config["rope_parameters"].get("divisors", []), np.float32)
 
-    with closing(GGUFWriter(path, family)) as writer:
+    with closing(GGUFWriter(path, architecture.name)) as writer:
         for key, value in metadata.items():
-            is_count = type(value) is int and key != names.SAMPLING_KEYS["top_k"]
+            is_count = type(value) is int and key != SAMPLING_KEYS["top_k"]
             writer.add_key_value(
                 key, value, GGUFValueType.UINT32 if is_count else GGUFValueType.get_type(value)
             )
         if divisors.size:
-            writer.add_tensor_info(names.ROPE_DIVISORS, divisors.shape, divisors.dtype, divisors.nbytes)
+            writer.add_tensor_info(ROPE_DIVISORS, divisors.shape, divisors.dtype, divisors.nbytes)
         for name, shape in shapes.items():
-            label = names.gguf_name(_tied_name(name, shapes))
+            label = names.in_gguf(_tied_name(name, shapes))
             writer.add_tensor_info(label, shape, np.dtype(np.float32), sizes[name], types[name])
         writer.write_header_to_file()
         writer.write_kv_data_to_file()
@@ -66,10 +83,7 @@ def write_gguf(
             writer.write_tensor_data(divisors)
         done, total = 0, sum(sizes.values())
         for name, shape in shapes.items():
-            data = _bytes_of(weights, name, shape, types[name])
-            writer.write_tensor_data(
-                data[names.paired_order(len(data), config["head_dim"])] if names.is_rotated(name) else data
-            )
+            writer.write_tensor_data(_bytes_of(weights, name, shape, types[name]))
             progress(done := done + sizes[name], total)
 
 
@@ -104,23 +118,22 @@ def _bytes_of(
 
 
 def _metadata(
-    checkpoint: Checkpoint, family: str, config: Mapping[str, Any], file_type: str
+    checkpoint: Checkpoint, architecture: Architecture, config: Mapping[str, Any], file_type: str
 ) -> dict[str, Any]:
-    rope = config["rope_parameters"]
-    if unwritable := sorted(rope.keys() - names.ROPE_KEYS.keys() - {"divisors"}):
-        raise ModelError(f"GGUF has no place for this model's RoPE setting {unwritable[0]}.")
-    settings = {key: config.get(ours) for ours, key in names.CONFIG_KEYS.items()}
-    settings |= {key: rope.get(ours) for ours, key in names.ROPE_KEYS.items()}
-    settings |= dict.fromkeys(names.HEAD_SIZE_KEYS, config["head_dim"]) | {"vocab_size": config["vocab_size"]}
+    settings = architecture.settings(config) | {
+        "vocab_size": config["vocab_size"],
+        "block_count": config["num_hidden_layers"] + config["mtp_num_hidden_layers"],
+        "nextn_predict_layers": config["mtp_num_hidden_layers"] or None,
+    }
     vocabulary = vocabulary_of(checkpoint.tokenizer_files(), config["vocab_size"], checkpoint.end_token_ids())
-    sampling = {ours: checkpoint.generation_config.get(ours) for ours in names.SAMPLING_KEYS}
+    sampling = {ours: checkpoint.generation_config.get(ours) for ours in SAMPLING_KEYS}
     metadata = {
-        "general.name": Path(checkpoint.name).name or family,
+        "general.name": Path(checkpoint.name).name or architecture.name,
         "general.file_type": LlamaFileType[f"MOSTLY_{file_type.upper()}"].value,
         "general.quantization_version": GGML_QUANT_VERSION,
-        **{f"{family}.{key}": value for key, value in settings.items()},
+        **{f"{architecture.name}.{key}": value for key, value in settings.items()},
         **{
-            names.SAMPLING_KEYS[ours]: value if ours == "top_k" else float(value)
+            SAMPLING_KEYS[ours]: value if ours == "top_k" else float(value)
             for ours, value in sampling.items()
             if value is not None
         },

@@ -1,0 +1,127 @@
+"""How one of llama.cpp's architectures stores a family: its keys, its names and its changes to tensors."""
+
+import logging
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar, TypeAlias
+
+import torch
+
+from livepath.checkpoint.blocks import as_floats
+from livepath.checkpoint.gguf.names import LAYER_TENSORS
+from livepath.checkpoint.gguf.settings import Settings, rope_settings
+from livepath.checkpoint.weights import Stored
+from livepath.errors import ModelError
+
+Config: TypeAlias = Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Architecture:
+    """As it stands, this is Qwen3."""
+
+    name: str
+    model_types: tuple[str, ...]  # the families that are written so; a file is read as the first
+
+    # Config keys that GGUF holds unchanged, under these names.
+    keys: ClassVar[dict[str, str]] = {
+        "max_position_embeddings": "context_length",
+        "hidden_size": "embedding_length",
+        "intermediate_size": "feed_forward_length",
+        "num_attention_heads": "attention.head_count",
+        "num_key_value_heads": "attention.head_count_kv",
+        "rms_norm_eps": "attention.layer_norm_rms_epsilon",
+        "num_experts_per_tok": "expert_used_count",
+    }
+    tensors: ClassVar[dict[str, str]] = LAYER_TENSORS
+    keeps_draft: ClassVar[bool] = False
+
+    def config(self, file: Settings) -> dict[str, Any]:
+        """A file's settings, as transformers' config."""
+        config = {ours: file.get(key) for ours, key in self.keys.items()}
+        config |= {
+            "model_type": self.model_types[0],
+            "num_hidden_layers": file.layers(),
+            "num_key_value_heads": config["num_key_value_heads"] or config["num_attention_heads"],
+            "head_dim": self.head_size(file),
+            "tie_word_embeddings": "output.weight" not in file.header.tensors,
+            "attention_bias": file.has_tensor(".attn_q.bias") or file.has_tensor(".attn_qkv.bias"),
+            "rope_parameters": file.rope(),
+        }
+        return {key: value for key, value in config.items() if value is not None}
+
+    def head_size(self, file: Settings) -> int:
+        even_share = file.count("embedding_length") // (file.count("attention.head_count") or 1)
+        size = file.count("attention.key_length", 0) or even_share
+        for key in self.head_size_keys():
+            if file.get(key) not in (None, size):
+                raise ModelError(
+                    f"The GGUF file has a {key} of {file.get(key)!r:.40}; it must be the head size, {size}."
+                )
+        return size
+
+    def head_size_keys(self) -> tuple[str, ...]:
+        return ("attention.key_length", "attention.value_length", "rope.dimension_count")
+
+    def settings(self, config: Config) -> dict[str, Any]:
+        """The reverse of `config`, from a config that is checked and spelled out."""
+        for key, value in self.assumed(config).items():
+            if config.get(key) not in (None, value):
+                raise ModelError(
+                    f"GGUF has no place for this model's {key} of {config[key]!r:.60}: "
+                    f"llama.cpp takes it to be {value!r:.60}."
+                )
+        return (
+            {key: config.get(ours) for ours, key in self.keys.items()}
+            | dict.fromkeys(self.head_size_keys(), config.get("head_dim"))
+            | self.rope_settings(config["rope_parameters"])
+            | self.window_settings(config)
+        )
+
+    def assumed(self, config: Config) -> dict[str, Any]:
+        """Config values that llama.cpp takes for granted, so that no other can be written."""
+        return {"attention_bias": False, "mlp_bias": False}
+
+    def rope_settings(self, rope: dict[str, Any]) -> dict[str, Any]:
+        return rope_settings(rope, "divisors")
+
+    def window_settings(self, config: Config) -> dict[str, Any]:
+        """llama.cpp would ignore the window, which is the same only as long as the context fits in it."""
+        slides = "sliding_attention" in (config.get("layer_types") or ["sliding_attention"])
+        window = config.get("sliding_window") if slides else None
+        if not window or window >= config["max_position_embeddings"]:
+            return {}
+        logging.getLogger(__name__).warning(
+            "GGUF has no sliding window for %s, so the file's context is the window, %d tokens.",
+            self.name,
+            window,
+        )
+        return {"context_length": window}
+
+    def fused(self, config: Config, layer: int) -> dict[str, dict[str, int]]:
+        """Tensors that some files join: for each, the rows of each of its parts."""
+        queries, keys = (
+            config[f"num_{kind}_heads"] * config["head_dim"] for kind in ("attention", "key_value")
+        )
+        width = config.get("moe_intermediate_size") or config.get("intermediate_size", 0)
+        return {
+            "attn_qkv": {"attn_q": queries, "attn_k": keys, "attn_v": keys},
+            "ffn_gate_up_exps": {"ffn_gate_exps": width, "ffn_up_exps": width},
+        }
+
+    def from_gguf(self, tensors: Mapping[str, Stored], config: Config) -> Iterator[tuple[str, Stored]]:
+        """Undoes what `to_gguf` does. Both take and give our names."""
+        yield from tensors.items()
+
+    def to_gguf(self, tensors: Mapping[str, Stored], config: Config) -> Iterator[tuple[str, Stored]]:
+        yield from tensors.items()
+
+
+def changed(stored: Stored, change: Callable[[torch.Tensor], torch.Tensor]) -> Stored:
+    """With the same shape, and other values."""
+    return Stored(stored.label, stored.shape, lambda: change(as_floats(stored.read(), torch.float32)))
+
+
+def shifted(stored: Stored, by: float) -> Stored:
+    """Where a norm's gain is one plus its weight, GGUF holds the gain."""
+    return changed(stored, lambda weight: weight + by)

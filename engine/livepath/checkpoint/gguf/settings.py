@@ -1,0 +1,92 @@
+"""A GGUF file's keys for its architecture, and what transformers calls those that all architectures share."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from livepath.checkpoint.gguf.container import Header
+from livepath.errors import ModelError
+
+ROPE_KEYS = {
+    "rope_theta": "rope.freq_base",
+    "rope_type": "rope.scaling.type",
+    "factor": "rope.scaling.factor",
+    "original_max_position_embeddings": "rope.scaling.original_context_length",
+}
+SAMPLING_KEYS = {
+    "temperature": "general.sampling.temp",
+    "top_k": "general.sampling.top_k",
+    "top_p": "general.sampling.top_p",
+    "min_p": "general.sampling.min_p",
+    "repetition_penalty": "general.sampling.penalty_repeat",
+}
+# llama.cpp uses the usual values, whatever a file says.
+_YARN_KEYS = {
+    "attention_factor": "rope.scaling.yarn_attn_factor",
+    "beta_fast": "rope.scaling.yarn_beta_fast",
+    "beta_slow": "rope.scaling.yarn_beta_slow",
+    "truncate": "rope.scaling.yarn_truncate",
+}
+_USUAL_YARN = {"beta_fast": 32, "beta_slow": 1, "truncate": True}
+
+
+@dataclass(frozen=True)
+class Settings:
+    architecture: str
+    header: Header
+
+    def get(self, key: str) -> Any:
+        """Some may be given for each layer, and can be run if the layers agree."""
+        value = self._raw(key)
+        return (
+            value[0] if isinstance(value, list) and value and value.count(value[0]) == len(value) else value
+        )
+
+    def count(self, key: str, default: int | None = None) -> int:
+        """A setting that others are worked out from, before the family has checked any."""
+        value = default if self.get(key) is None else self.get(key)
+        if type(value) is not int or value < 0:
+            problem = "Field required" if value is None else f"it must be a whole number, not {value!r:.40}"
+            raise ModelError(f"Cannot use the GGUF metadata: {self.architecture}.{key}: {problem}")
+        return value
+
+    def layers(self) -> int:
+        """Without those of a draft model."""
+        return self.count("block_count") - self.count("nextn_predict_layers", 0)
+
+    def layer_types(self, other: str, flags_key: str, period: int) -> list[str]:
+        """`other` where the file flags a layer. If it flags none, only every `period`th attends in full."""
+        layers = min(self.layers(), len(self.header.tensors))  # a wrong count must cost no memory
+        flags = self._raw(flags_key)
+        if not isinstance(flags, list):
+            flags = [period == 0 or (layer + 1) % period for layer in range(layers)]
+        return [other if flag else "full_attention" for flag in flags[:layers]]
+
+    def is_list(self, key: str) -> bool:
+        return isinstance(self._raw(key), list)
+
+    def has_tensor(self, ending: str) -> bool:
+        return any(label.endswith(ending) for label in self.header.tensors)
+
+    def rope(self) -> dict[str, Any]:
+        rope = {ours: self.get(key) for ours, key in (ROPE_KEYS | _YARN_KEYS).items()}
+        rope["factor"] = rope["factor"] or self.get("rope.scale_linear") or None
+        rope["rope_theta"] = rope["rope_theta"] or 10000.0
+        if rope["rope_type"] == "none":
+            rope["rope_type"] = "default"
+        elif rope["rope_type"] is None and rope["factor"]:
+            rope["rope_type"] = "linear"
+        if self.get("rope.scaling.attn_factor") not in (None, 1):
+            raise ModelError(f"{self.architecture}.rope.scaling.attn_factor is not supported.")
+        return {key: value for key, value in rope.items() if value is not None}
+
+    def _raw(self, key: str) -> Any:
+        return self.header.metadata.get(f"{self.architecture}.{key}")
+
+
+def rope_settings(rope: dict[str, Any], *written_elsewhere: str) -> dict[str, Any]:
+    """The reverse of `Settings.rope`."""
+    for key in sorted(rope.keys() - ROPE_KEYS.keys() - set(written_elsewhere)):
+        if rope[key] not in (None, _USUAL_YARN.get(key)):
+            raise ModelError(f"GGUF has no place for this model's RoPE setting {key}.")
+    scaled = rope.get("rope_type", "default") != "default"
+    return {key: rope.get(ours) for ours, key in ROPE_KEYS.items() if scaled or ours == "rope_theta"}

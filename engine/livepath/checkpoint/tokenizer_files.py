@@ -1,0 +1,90 @@
+"""The tokenizer and the chat template of a model in Hugging Face's format."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from tokenizers import AddedToken, Tokenizer, decoders, models, normalizers
+
+from livepath.checkpoint.description import TokenizerFiles
+from livepath.checkpoint.files import read_object, read_text
+from livepath.checkpoint.gguf.splitting import SPLITTINGS
+from livepath.errors import ModelError
+
+_TOKEN_FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
+
+
+def read_tokenizer_files(name: str, definition: Path) -> TokenizerFiles:
+    """`definition` is where its tokenizer.json belongs. The other files are beside that."""
+    folder = definition.parent
+    config = read_object(folder / "special_tokens_map.json") | read_object(folder / "tokenizer_config.json")
+    if definition.exists():
+        text = read_text(definition)
+    elif str(config.get("tokenizer_class")).startswith("Qwen2Tokenizer") and (folder / "vocab.json").exists():
+        text = _qwen2_definition(folder)
+    else:
+        raise ModelError(f"{name} has no tokenizer.json. Save its tokenizer there with transformers.")
+    return TokenizerFiles(
+        _with_added_tokens(text, config), _template(folder, config), _special_tokens(config)
+    )
+
+
+def _qwen2_definition(folder: Path) -> str:
+    """Qwen3-Omni has only the files of the slow tokenizer."""
+    lines = read_text(folder / "merges.txt").split("\n")
+    merges = [line.partition(" ")[::2] for line in lines if line and not line.startswith("#version")]
+    vocabulary = read_object(folder / "vocab.json")
+    try:
+        tokenizer = Tokenizer(models.BPE(vocabulary, merges))
+    except Exception as error:  # the library raises nothing narrower
+        raise ModelError(f"Cannot use the vocab.json and merges.txt in {folder}: {error}") from error
+    tokenizer.normalizer, tokenizer.decoder = normalizers.NFC(), decoders.ByteLevel()
+    splitting = next(each for each in SPLITTINGS if "qwen2" in each.names)
+    return json.dumps(json.loads(tokenizer.to_str()) | {"pre_tokenizer": splitting.pre_tokenizer()})
+
+
+def _with_added_tokens(definition: str, config: dict[str, Any]) -> str:
+    """tokenizer_config.json may list tokens that tokenizer.json lacks. They take the next ids, in order."""
+    listed = config.get("added_tokens_decoder")
+    entries = [
+        entry
+        for _, entry in sorted(listed.items() if isinstance(listed, dict) else (), key=_by_number)
+        if isinstance(entry, dict) and isinstance(entry.get("content"), str)
+    ]
+    # They come first in the file, and parsing all of it again would double the time that it takes to load.
+    start = definition.find("[", definition.find('"added_tokens"'))
+    try:
+        known = {each["content"] for each in json.JSONDecoder().raw_decode(definition, start)[0]}
+        if all(entry["content"] in known for entry in entries):
+            return definition
+        tokenizer = Tokenizer.from_str(definition)
+    except Exception:  # whoever loads it says what is wrong
+        return definition
+    tokenizer.add_tokens(
+        [
+            AddedToken(entry["content"], **{flag: bool(entry.get(flag)) for flag in _TOKEN_FLAGS})
+            for entry in entries
+            if entry["content"] not in known
+        ]
+    )
+    return str(tokenizer.to_str())
+
+
+def _by_number(item: tuple[str, object]) -> tuple[int, str]:
+    return len(item[0]), item[0]
+
+
+def _template(folder: Path, config: dict[str, Any]) -> str | None:
+    if (file := folder / "chat_template.jinja").exists():
+        return read_text(file)
+    # A multimodal model may keep it only with its processor.
+    template = config.get("chat_template") or read_object(folder / "chat_template.json").get("chat_template")
+    if isinstance(template, list):
+        named = {entry.get("name"): entry.get("template") for entry in template if isinstance(entry, dict)}
+        template = named.get("default")
+    return template if isinstance(template, str) else None
+
+
+def _special_tokens(config: dict[str, Any]) -> dict[str, str]:
+    texts = {key: entry.get("content") if isinstance(entry, dict) else entry for key, entry in config.items()}
+    return {key: text for key, text in texts.items() if key.endswith("_token") and isinstance(text, str)}
