@@ -2,13 +2,13 @@
 
 from typing import TYPE_CHECKING
 
-from livepath.sampling.params import SamplingParams
+from livepath.sampling.params import SamplingParams, StructuredOutputsParams
 
 if TYPE_CHECKING:
     from livepath.llm import LLM
     from livepath.runtime.outputs import CompletionOutput, RequestOutput
 
-__all__ = ["LLM", "CompletionOutput", "RequestOutput", "SamplingParams"]
+__all__ = ["LLM", "CompletionOutput", "RequestOutput", "SamplingParams", "StructuredOutputsParams"]
 
 
 def __getattr__(name: str) -> object:

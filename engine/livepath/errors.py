@@ -22,6 +22,20 @@ class RequestError(LivepathError, ValueError):
         self.code = code
 
 
+class ContextLengthError(RequestError):
+    """A prompt leaves no room for an answer. If it was too long to tokenise, `tokens` is a lower bound."""
+
+    def __init__(self, tokens: int, limit: int, param: str, size: str | None = None) -> None:
+        super().__init__(
+            f"This model's maximum context length is {limit} tokens, but the prompt has "
+            f"{size or f'{tokens} tokens'}, which leaves no room for an answer. Shorten the prompt.",
+            param,
+            "context_length_exceeded",
+        )
+        self.tokens = tokens
+        self.limit = limit
+
+
 class GenerationError(LivepathError):
     """A valid request failed while it ran."""
 

@@ -31,6 +31,13 @@ class Metric:
     value: float
 
 
+@dataclass(frozen=True)
+class _Request:
+    prompt: Prompt
+    priority: int = 0
+    cache_salt: str | None = None
+
+
 class LLM:
     """A model from the Hub or a folder. `settings` are the fields of `livepath.config.EngineSettings`."""
 
@@ -49,12 +56,21 @@ class LLM:
         sampling_params: ParamsInput = None,
         *,
         use_tqdm: bool = True,
+        priority: Sequence[int] | None = None,
     ) -> list[RequestOutput]:
         """One result for each prompt, in order. `sampling_params` is shared, or one for each."""
         batch: Any = prompts.tolist() if isinstance(prompts, np.ndarray) else prompts
         if not isinstance(batch, list | tuple) or (batch and isinstance(batch[0], int | np.integer)):
             batch = [batch]
-        return self._run([self._prompt(prompt) for prompt in batch], sampling_params, use_tqdm)
+        if priority is not None and (not isinstance(priority, list | tuple) or len(priority) != len(batch)):
+            raise RequestError("priority must be a list with an integer for each prompt.", "priority")
+        requests = [
+            _Request(
+                self._prompt(prompt), place, prompt.get("cache_salt") if isinstance(prompt, Mapping) else None
+            )
+            for prompt, place in zip(batch, priority or [0] * len(batch), strict=True)
+        ]
+        return self._run(requests, sampling_params, use_tqdm)
 
     def chat(
         self,
@@ -63,16 +79,30 @@ class LLM:
         use_tqdm: bool = True,
         *,
         add_generation_prompt: bool = True,
+        continue_final_message: bool = False,
         chat_template_kwargs: Mapping[str, Any] | None = None,
+        tools: list[Any] | None = None,
+        tool_choice: str | Mapping[str, Any] | None = None,
+        parallel_tool_calls: bool = True,
+        reasoning_effort: str | None = None,
     ) -> list[RequestOutput]:
         """Answers one conversation, or each of a list of them."""
         is_batch = isinstance(messages, list | tuple) and messages and isinstance(messages[0], list | tuple)
         conversations: Any = messages if is_batch else [messages]
         prompts = [
-            self._intake.chat_prompt(turns, add_generation_prompt, chat_template_kwargs)
+            self._intake.chat_prompt(
+                turns,
+                add_generation_prompt,
+                chat_template_kwargs,
+                tools=tools,
+                tool_choice=tool_choice,
+                parallel_tool_calls=parallel_tool_calls,
+                reasoning_effort=reasoning_effort,
+                continue_final_message=continue_final_message,
+            )
             for turns in conversations
         ]
-        return self._run(prompts, sampling_params, use_tqdm)
+        return self._run([_Request(prompt) for prompt in prompts], sampling_params, use_tqdm)
 
     def get_default_sampling_params(self) -> SamplingParams:
         return self._intake.params()
@@ -100,7 +130,8 @@ class LLM:
             "A prompt must be text, token ids, or a dict with prompt or prompt_token_ids.", "prompt"
         )
 
-    def _run(self, prompts: list[Prompt], params: ParamsInput, show_progress: bool) -> list[RequestOutput]:
+    def _run(self, batch: list[_Request], params: ParamsInput, show_progress: bool) -> list[RequestOutput]:
+        prompts = [request.prompt for request in batch]
         if params is None:
             params = self.get_default_sampling_params()
         each: Sequence[Any] = params if isinstance(params, list | tuple) else [params] * len(prompts)
@@ -110,7 +141,8 @@ class LLM:
             )
         # Every request is checked before any runs.
         requests = [
-            self._intake.sequences(prompt, entry) for prompt, entry in zip(prompts, each, strict=True)
+            self._intake.sequences(request.prompt, entry, request.priority, request.cache_salt)
+            for request, entry in zip(batch, each, strict=True)
         ]
         sequences = list(itertools.chain.from_iterable(requests))
         hide = None if show_progress else True  # None shows the bar only on a terminal

@@ -25,14 +25,24 @@ def usable_cores() -> int:
 def available_memory() -> int:
     """Bytes that can be used without swapping or passing a container's limit."""
     limits = [psutil.virtual_memory().available]
-    for group in _control_groups("memory"):
-        limit = _numbers(group / "memory.max") or _numbers(group / "memory.limit_in_bytes")
-        if limit:
-            # Only anonymous memory counts as used, because the page cache is reclaimable.
-            words = _words(group / "memory.stat")
-            stats = dict(zip(words[::2], words[1::2], strict=False))
-            limits.append(max(0, limit[0] - int(stats.get("anon") or stats.get("total_rss") or 0)))
+    for group, limit in _memory_limits():
+        # Only anonymous memory counts as used, because the page cache is reclaimable.
+        words = _words(group / "memory.stat")
+        stats = dict(zip(words[::2], words[1::2], strict=False))
+        limits.append(max(0, limit - int(stats.get("anon") or stats.get("total_rss") or 0)))
     return min(limits)
+
+
+def memory_left_of_share(share: float) -> int:
+    """Bytes that this process can still take before it holds that share of the machine or container."""
+    total = min([psutil.virtual_memory().total, *(limit for _, limit in _memory_limits())])
+    return max(0, min(int(share * total) - psutil.Process().memory_info().rss, available_memory()))
+
+
+def _memory_limits() -> Iterator[tuple[Path, int]]:
+    for group in _control_groups("memory"):
+        for limit in _numbers(group / "memory.max") or _numbers(group / "memory.limit_in_bytes"):
+            yield group, limit
 
 
 _MEMBERSHIP = Path("/proc/self/cgroup")

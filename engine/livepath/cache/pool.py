@@ -12,11 +12,11 @@ def blocks_for(tokens: int) -> int:
     return -(-tokens // BLOCK_TOKENS)
 
 
-def extend_hashes(hashes: list[bytes], token_ids: Sequence[int], tokens: int) -> None:
-    """Adds a hash for each whole block of the first `tokens`. Each covers all the tokens before it too."""
+def extend_hashes(hashes: list[bytes], token_ids: Sequence[int], tokens: int, salt: bytes) -> None:
+    """Adds a hash for each whole block of the first `tokens`. Each covers the salt and earlier tokens too."""
     for start in range(len(hashes) * BLOCK_TOKENS, tokens - BLOCK_TOKENS + 1, BLOCK_TOKENS):
         block = array("i", token_ids[start : start + BLOCK_TOKENS]).tobytes()
-        hashes.append(hashlib.sha256((hashes[-1] if hashes else b"") + block).digest())
+        hashes.append(hashlib.sha256((hashes[-1] if hashes else salt) + block).digest())
 
 
 class BlockPool:

@@ -5,7 +5,7 @@ import logging
 from livepath.cache.pool import blocks_for
 from livepath.config import EngineSettings
 from livepath.errors import SettingsError
-from livepath.machine import available_memory
+from livepath.machine import available_memory, memory_left_of_share
 from livepath.ops import BLOCK_TOKENS
 
 _log = logging.getLogger(__name__)
@@ -25,12 +25,17 @@ def wanted_context(settings: EngineSettings, trained_context: int) -> int:
 
 def size_cache(settings: EngineSettings, block_bytes: int, context: int) -> tuple[int, int]:
     """The number of blocks, and `context` or as much of it as they hold."""
-    budget = settings.kv_cache_memory_bytes or available_memory() // 4
+    share = settings.gpu_memory_utilization
+    budget = settings.kv_cache_memory_bytes or (
+        available_memory() // 4 if share is None else memory_left_of_share(share)
+    )
     blocks = min(budget // block_bytes, _MOST_BLOCKS)
     fits = blocks * BLOCK_TOKENS
     if fits >= context:
         return blocks, context
     holds = f"The KV cache of {budget:,} bytes holds {fits} tokens"
+    if share is not None and settings.kv_cache_memory_bytes is None:
+        holds = f"--gpu-memory-utilization {share} leaves a KV cache of {fits} tokens"
     if blocks == 0:
         raise SettingsError(f"{holds}. Set --kv-cache-memory-bytes to at least {block_bytes}.")
     needed = blocks_for(context) * block_bytes

@@ -1,13 +1,23 @@
 """The flag for each engine setting."""
 
+import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from decimal import Decimal
 from typing import Any, TypeVar
 
 import click
 
-from livepath.config import DEVICES, DTYPES, INSTRUCTION_SETS, KV_CACHE_DTYPES, QUANTIZATIONS, EngineSettings
+from livepath.config import (
+    DEVICES,
+    DTYPES,
+    INSTRUCTION_SETS,
+    KV_CACHE_DTYPES,
+    QUANTIZATIONS,
+    REASONING_PARSERS,
+    TOOL_CALL_PARSERS,
+    EngineSettings,
+)
 
 Handler = TypeVar("Handler", bound=Callable[..., Any])
 
@@ -32,81 +42,85 @@ class Count(click.ParamType[int]):
         self.fail(f"{value!r} is not a whole number such as 4096, 4k, 4K or 2GiB", param, ctx)
 
 
+class JsonObject(click.ParamType[object]):
+    name = "json"
+
+    def convert(self, value: object, param: click.Parameter | None, ctx: click.Context | None) -> object:
+        try:
+            return json.loads(value) if isinstance(value, str) else value
+        except (ValueError, RecursionError) as error:
+            self.fail(f"{value!r:.80} is not valid JSON: {error}", param, ctx)
+
+
+def _setting(flag: str, kind: Any, meaning: str, *aliases: str) -> Callable[[Handler], Handler]:
+    """An option whose default is that of the setting with its name."""
+    default = getattr(EngineSettings, flag.removeprefix("--").replace("-", "_"))
+    spelling = f"{flag}/--no-{flag.removeprefix('--')}" if kind is bool else flag
+    return click.option(spelling, *aliases, type=kind, default=default, help=meaning)
+
+
+def _choice(names: Iterable[str]) -> click.Choice[str]:
+    return click.Choice(list(names), case_sensitive=False)
+
+
 revision_option = click.option("--revision", help="Branch, tag or commit of a Hub model.")
 _OPTIONS = (
     revision_option,
-    click.option(
-        "--chat-template", help="A Jinja file, or its text, to use instead of the model's template."
+    _setting("--tokenizer", str, "A Hub name or folder whose tokenizer replaces the model's."),
+    _setting("--hf-overrides", JsonObject(), "Values that replace those of config.json."),
+    _setting(
+        "--generation-config", str, "Sampling defaults: auto is the model's, vllm is none, or a folder."
     ),
-    click.option(
-        "--dtype",
-        type=click.Choice(list(DTYPES), case_sensitive=False),
-        default=EngineSettings.dtype,
-        help="auto is bfloat16 on the native kernels; the others run on torch.",
+    _setting("--override-generation-config", JsonObject(), "Sampling defaults that replace those."),
+    _setting("--chat-template", str, "A Jinja file, or its text, to use instead of the model's template."),
+    _setting(
+        "--default-chat-template-kwargs", JsonObject(), "Template variables that a request may replace."
     ),
-    click.option(
-        "-q",
-        "--quantization",
-        type=click.Choice(QUANTIZATIONS, case_sensitive=False),
-        help="Round the weights to this type as they load.",
-    ),
-    click.option(
+    _setting("--enable-auto-tool-choice", bool, "Let the model decide whether to call a tool."),
+    _setting("--tool-call-parser", _choice(TOOL_CALL_PARSERS), "auto follows the chat template."),
+    _setting("--reasoning-parser", _choice(REASONING_PARSERS), "auto follows the chat template."),
+    _setting("--dtype", _choice(DTYPES), "auto is bfloat16 on the native kernels; the others run on torch."),
+    _setting("--quantization", _choice(QUANTIZATIONS), "Round the weights to this type as they load.", "-q"),
+    _setting(
         "--kv-cache-dtype",
-        type=click.Choice(KV_CACHE_DTYPES, case_sensitive=False),
-        default=EngineSettings.kv_cache_dtype,
-        help="auto is --dtype; q8_0 holds nearly twice as many tokens.",
+        _choice(KV_CACHE_DTYPES),
+        "auto is --dtype; q8_0 holds nearly twice as many tokens.",
     ),
-    click.option(
-        "--device",
-        type=click.Choice(DEVICES, case_sensitive=False),
-        default=EngineSettings.device,
-        help="auto is the CPU.",
-    ),
-    click.option("--threads", type=int, help="Compute threads.  [default: the usable physical cores]"),
-    click.option(
+    _setting("--device", _choice(DEVICES), "auto is the CPU."),
+    _setting("--threads", int, "Compute threads.  [default: the usable physical cores]"),
+    _setting(
         "--instruction-set",
-        type=click.Choice(INSTRUCTION_SETS, case_sensitive=False),
-        default=EngineSettings.instruction_set,
-        help="Which native kernels to run; auto is the fastest that the processor has.",
+        _choice(INSTRUCTION_SETS),
+        "Which native kernels to run; auto is the fastest that the processor has.",
     ),
-    click.option(
-        "--max-model-len",
-        type=Count(),
-        help="Prompt plus output, in tokens.  [default: the model's, shrunk to fit]",
+    _setting(
+        "--max-model-len", Count(), "Prompt plus output, in tokens.  [default: the model's, shrunk to fit]"
     ),
-    click.option(
-        "--max-num-seqs", type=int, default=EngineSettings.max_num_seqs, help="Sequences in a batch."
+    _setting("--max-num-seqs", int, "Sequences in a batch."),
+    _setting(
+        "--max-num-batched-tokens", Count(), "Tokens in a step; a longer prompt is prefilled in chunks."
     ),
-    click.option(
-        "--max-num-batched-tokens",
-        type=Count(),
-        default=EngineSettings.max_num_batched_tokens,
-        help="Tokens in a step; a longer prompt is prefilled in chunks.",
+    _setting("--kv-cache-memory-bytes", Count(), "KV cache size.  [default: a quarter of available memory]"),
+    _setting(
+        "--gpu-memory-utilization", float, "Share of all memory for the model and its KV cache, on a CPU too."
     ),
-    click.option(
-        "--kv-cache-memory-bytes",
-        type=Count(),
-        help="KV cache size.  [default: a quarter of available memory]",
-    ),
-    click.option(
-        "--enable-prefix-caching/--no-enable-prefix-caching",
-        default=EngineSettings.enable_prefix_caching,
-        help="Reuse the cache of prompts that start alike.",
-    ),
-    click.option(
-        "--enforce-eager/--no-enforce-eager",
-        default=EngineSettings.enforce_eager,
-        help="Never capture or replay.",
-    ),
-    click.option(
-        "--max-logprobs",
-        type=int,
-        default=EngineSettings.max_logprobs,
-        help="Most alternatives that a request may ask for; -1 is no limit.",
-    ),
-    click.option(
-        "--seed", type=int, default=EngineSettings.seed, help="Seeds the requests that bring no seed."
-    ),
+    _setting("--enable-prefix-caching", bool, "Reuse the cache of prompts that start alike."),
+    _setting("--enforce-eager", bool, "Never capture or replay."),
+    _setting("--seed", int, "Seeds the requests that bring no seed."),
+    _setting("--max-logprobs", int, "Most alternatives that a request may ask for; -1 is no limit."),
+    _setting("--max-choices", int, "Largest n."),
+    _setting("--max-stop-strings", int, "Most stop strings in a request."),
+    _setting("--max-stop-length", Count(), "Longest stop string, in characters."),
+    _setting("--max-stop-token-ids", int, "Most stop tokens in a request."),
+    _setting("--max-grammar-bytes", Count(), "Largest schema, regex or grammar."),
+    _setting("--max-grammar-seconds", float, "Longest time to compile one."),
+    _setting("--max-template-seconds", float, "Most processor time to render a conversation."),
+    _setting("--trust-remote-code", bool, "No effect: a repository's code is never run."),
+    _setting("--block-size", int, "No effect: the kernels fix it."),
+    _setting("--cpu-offload-gb", float, "No effect on a CPU."),
+    _setting("--swap-space", float, "No effect: preempted sequences are computed again."),
+    _setting("--enable-chunked-prefill", bool, "Always on."),
+    _setting("--tensor-parallel-size", int, "Must be 1.", "-tp"),
 )
 
 

@@ -6,6 +6,8 @@ from livepath.config.engine import (
     INSTRUCTION_SETS,
     KV_CACHE_DTYPES,
     QUANTIZATIONS,
+    REASONING_PARSERS,
+    TOOL_CALL_PARSERS,
     EngineSettings,
 )
 from livepath.config.server import ServerSettings
@@ -16,6 +18,8 @@ __all__ = [
     "INSTRUCTION_SETS",
     "KV_CACHE_DTYPES",
     "QUANTIZATIONS",
+    "REASONING_PARSERS",
+    "TOOL_CALL_PARSERS",
     "EngineSettings",
     "ServerSettings",
 ]

@@ -1,9 +1,13 @@
 """The settings of the engine, which `LLM` takes as keywords."""
 
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from numbers import Real
 from pathlib import Path
+from typing import Any
 
-from livepath.config.checks import check_choice, check_range
+from livepath.config.checks import check_choice, check_range, spellings
+from livepath.errors import SettingsError
 
 # vLLM's spellings, and the torch dtype that each means.
 DTYPES = {
@@ -18,12 +22,37 @@ DEVICES = ("auto", "cpu", "cuda")
 INSTRUCTION_SETS = ("auto", "avx512_bf16", "avx512_vnni", "avx512", "avx2", "neon", "portable")
 QUANTIZATIONS = ("q8_0", "q4_0")
 KV_CACHE_DTYPES = ("auto", "q8_0")
+# vLLM's names.
+TOOL_CALL_PARSERS = (
+    "auto",
+    "hermes",
+    "qwen3_coder",
+    "qwen3_xml",
+    "llama3_json",
+    "llama4_json",
+    "mistral",
+    "deepseek_v3",
+    "deepseek_v31",
+    "glm45",
+    "glm47",
+    "granite",
+    "granite4",
+)
+REASONING_PARSERS = ("auto", "none", "qwen3", "deepseek_r1", "deepseek_v3", "glm45", "mistral", "granite")
 
 
 @dataclass(frozen=True, kw_only=True)
 class EngineSettings:
     revision: str | None = None
+    tokenizer: str | Path | None = None
+    hf_overrides: Mapping[str, Any] | None = None
+    generation_config: str | Path = "auto"
+    override_generation_config: Mapping[str, Any] | None = None
     chat_template: str | Path | None = None
+    default_chat_template_kwargs: Mapping[str, Any] | None = None
+    enable_auto_tool_choice: bool = True
+    tool_call_parser: str = "auto"
+    reasoning_parser: str = "auto"
     dtype: str = "auto"
     quantization: str | None = None
     kv_cache_dtype: str = "auto"
@@ -34,10 +63,28 @@ class EngineSettings:
     max_num_seqs: int = 128
     max_num_batched_tokens: int = 512
     kv_cache_memory_bytes: int | None = None
+    gpu_memory_utilization: float | None = None
     enable_prefix_caching: bool = True
     enforce_eager: bool = False
-    max_logprobs: int = 20
     seed: int = 0
+
+    # Limits on one request.
+    max_logprobs: int = 20
+    max_choices: int = 128
+    max_stop_strings: int = 32
+    max_stop_length: int = 1024
+    max_stop_token_ids: int = 128
+    max_grammar_bytes: int = 256 << 10
+    max_grammar_seconds: float = 5
+    max_template_seconds: float = 5
+
+    # Taken so that vLLM's command lines run.
+    trust_remote_code: bool = False
+    block_size: int | None = None
+    cpu_offload_gb: float = 0
+    swap_space: float = 0
+    enable_chunked_prefill: bool = True
+    tensor_parallel_size: int = 1
 
     def __post_init__(self) -> None:
         check_choice("dtype", self.dtype_name, tuple(DTYPES))
@@ -46,8 +93,14 @@ class EngineSettings:
         check_choice("kv_cache_dtype", str(self.kv_cache_dtype).lower(), KV_CACHE_DTYPES)
         check_choice("device", self.device, DEVICES)
         check_choice("instruction_set", self.instruction_set, INSTRUCTION_SETS)
+        check_choice("tool_call_parser", self.tool_call_parser, TOOL_CALL_PARSERS)
+        check_choice("reasoning_parser", self.reasoning_parser, REASONING_PARSERS)
+        check_choice("enable_auto_tool_choice", self.enable_auto_tool_choice, (True, False))
         check_choice("enable_prefix_caching", self.enable_prefix_caching, (True, False))
         check_choice("enforce_eager", self.enforce_eager, (True, False))
+        _check_object("hf_overrides", self.hf_overrides)
+        _check_object("override_generation_config", self.override_generation_config)
+        _check_object("default_chat_template_kwargs", self.default_chat_template_kwargs)
         check_range("max_num_seqs", self.max_num_seqs, 1, 4096)
         check_range("max_num_batched_tokens", self.max_num_batched_tokens, 1, 1 << 20)
         check_range("max_logprobs", self.max_logprobs, -1, 1 << 30)
@@ -58,8 +111,63 @@ class EngineSettings:
             check_range("max_model_len", self.max_model_len, 2, 1 << 30)
         if self.kv_cache_memory_bytes is not None:
             check_range("kv_cache_memory_bytes", self.kv_cache_memory_bytes, 1, 1 << 46)
+        if self.gpu_memory_utilization is not None:
+            _check_number("gpu_memory_utilization", self.gpu_memory_utilization, 0.001, 1)
+        self._check_limits()
+        self._check_borrowed()
+
+    def _check_limits(self) -> None:
+        check_range("max_choices", self.max_choices, 1, 1 << 20)
+        check_range("max_stop_strings", self.max_stop_strings, 0, 1 << 20)
+        check_range("max_stop_length", self.max_stop_length, 1, 1 << 20)
+        check_range("max_stop_token_ids", self.max_stop_token_ids, 0, 1 << 20)
+        check_range("max_grammar_bytes", self.max_grammar_bytes, 1, 1 << 30)
+        _check_number("max_grammar_seconds", self.max_grammar_seconds, 0.001, 3600)
+        _check_number("max_template_seconds", self.max_template_seconds, 0.001, 3600)
+
+    def _check_borrowed(self) -> None:
+        check_choice("trust_remote_code", self.trust_remote_code, (True, False))
+        check_choice("enable_chunked_prefill", self.enable_chunked_prefill, (True, False))
+        _check_number("cpu_offload_gb", self.cpu_offload_gb, 0, 1e6)
+        _check_number("swap_space", self.swap_space, 0, 1e6)
+        if self.block_size is not None:
+            check_range("block_size", self.block_size, 1, 1 << 20)
+        if self.tensor_parallel_size != 1:
+            raise SettingsError(
+                f"{spellings('tensor_parallel_size')} must be 1, because a model runs on one device; "
+                f"got {self.tensor_parallel_size!r}. To use more cores, set --threads."
+            )
+        if self.cpu_offload_gb and self.device == "cuda":
+            raise SettingsError(f"{spellings('cpu_offload_gb')} is not supported with --device cuda.")
+
+    def without_effect(self, block_tokens: int) -> Iterator[str]:
+        """A warning for each setting that was given, and harmlessly changes nothing."""
+        for is_given, flag, reason in (
+            (self.trust_remote_code, "--trust-remote-code", "a repository's code is never run"),
+            (self.block_size not in (None, block_tokens), "--block-size", f"it is always {block_tokens}"),
+            (self.cpu_offload_gb, "--cpu-offload-gb", "the weights are in the CPU's memory already"),
+            (self.swap_space, "--swap-space", "a preempted sequence is computed again"),
+            (not self.enable_chunked_prefill, "--no-enable-chunked-prefill", "long prompts are always split"),
+            (
+                self.gpu_memory_utilization and self.kv_cache_memory_bytes,
+                "--gpu-memory-utilization",
+                "--kv-cache-memory-bytes sets the cache's size",
+            ),
+        ):
+            if is_given:
+                yield f"{flag} has no effect: {reason}."
 
     @property
     def dtype_name(self) -> str:
         """`dtype` as text: vLLM's users also pass a `torch.dtype`."""
         return str(self.dtype).removeprefix("torch.")
+
+
+def _check_number(name: str, value: object, least: float, most: float) -> None:
+    if isinstance(value, bool) or not isinstance(value, Real) or not least <= float(value) <= most:
+        raise SettingsError(f"{spellings(name)} must be a number from {least:g} to {most:g}; got {value!r}")
+
+
+def _check_object(name: str, value: object) -> None:
+    if value is not None and not (isinstance(value, Mapping) and all(isinstance(key, str) for key in value)):
+        raise SettingsError(f"{spellings(name)} must be a JSON object; got {value!r:.80}")

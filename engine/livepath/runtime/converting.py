@@ -17,7 +17,7 @@ from livepath.errors import SettingsError
 from livepath.layers import Loader
 from livepath.models import ModelConfig, family_of, read_config
 from livepath.ops.torch_ops import TorchOps
-from livepath.runtime.intake import load_text_side
+from livepath.runtime.text_side import load_text_side
 
 
 def convert(

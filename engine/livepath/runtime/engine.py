@@ -76,6 +76,8 @@ class Engine:
 
     def step(self) -> list[Update]:
         chunks = self._scheduler.plan()
+        if not chunks and self.has_work:
+            raise GenerationError("The scheduler has work, but can run none of it.")
         try:
             outcomes = self._runner.collect(self._runner.submit(chunks))
         except Exception as error:  # it ends the sequences in this step, and the others go on
@@ -98,5 +100,9 @@ class Engine:
         self._scheduler.complete(chunk)
         sequence.prompt_scores += outcome.prompt_scores
         if outcome.token is not None:
-            return sequence.append(*outcome.token)
+            try:
+                return sequence.append(*outcome.token)
+            except Exception as error:  # it ends this sequence alone
+                _log.exception("A sequence failed")
+                return sequence.end("error", GenerationError(f"Reading the output failed: {error!r}"))
         return sequence.end("length") if chunk.is_final else None

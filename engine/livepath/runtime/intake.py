@@ -1,68 +1,38 @@
 """Turns prompts and conversations into checked sequences. Any thread may call it."""
 
+import hashlib
 import random
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import dataclass, field, replace
 from numbers import Integral
-from pathlib import Path
 from typing import Any
 
-from livepath.checkpoint import Checkpoint, read_text
 from livepath.config import EngineSettings
-from livepath.errors import ModelError, RequestError
+from livepath.errors import ContextLengthError, RequestError
+from livepath.runtime.constraining import GrammarCompiler
 from livepath.runtime.sequence import Sequence
+from livepath.runtime.text_side import TextSide
+from livepath.sampling.constraint import Constraint
 from livepath.sampling.params import SamplingParams
-from livepath.text import ChatTemplate, Message, Tokenizer
-
-_MODEL_DEFAULTS = ("temperature", "top_k", "top_p", "min_p", "repetition_penalty")
+from livepath.text import AnswerStyle, Conversation, Message
 
 
 @dataclass(frozen=True)
 class Prompt:
     token_ids: list[int]
     text: str | None = None
-
-
-@dataclass(frozen=True)
-class TextSide:
-    """The parts of a checkpoint that deal with text. They load, or fail, before the weights do."""
-
-    tokenizer: Tokenizer
-    template: ChatTemplate | None
-    end_ids: frozenset[int]
-    sampling_defaults: dict[str, Any]
-
-
-def load_text_side(checkpoint: Checkpoint, settings: EngineSettings, vocab_size: int) -> TextSide:
-    files = checkpoint.tokenizer_files()
-    tokenizer = Tokenizer(files)
-    source = files.chat_template
-    if settings.chat_template is not None:
-        given = str(settings.chat_template)
-        source = given if "{{" in given or "{%" in given else read_text(Path(given))
-    ends = {*checkpoint.end_token_ids(), tokenizer.eos_token_id}
-    generation = checkpoint.generation_config
-    defaults = {name: generation[name] for name in _MODEL_DEFAULTS if generation.get(name) is not None}
-    try:
-        SamplingParams(**defaults)
-    except RequestError as error:
-        where = f"{checkpoint.generation_config_name} of {checkpoint.name}"
-        raise ModelError(f"Cannot use the {where}: {error}") from error
-    return TextSide(
-        tokenizer,
-        None if source is None else ChatTemplate(source, files.special_tokens),
-        frozenset(token for token in ends if token is not None and 0 <= token < vocab_size),
-        defaults,
-    )
+    style: AnswerStyle = field(default_factory=AnswerStyle)
 
 
 class Intake:
     def __init__(self, text: TextSide, settings: EngineSettings, vocab_size: int, max_model_len: int) -> None:
         self._text = text
-        self._max_logprobs = settings.max_logprobs
+        self._settings = settings
+        self._grammars = GrammarCompiler(text.tokenizer, vocab_size, text.end_ids, settings, text.sandbox)
         self._seeds = random.Random(settings.seed)
         self.tokenizer = text.tokenizer
+        self.special_tokens = text.special_tokens
+        self.chat_template = text.template.source if text.template else None
         self.vocab_size = vocab_size
         self.max_model_len = max_model_len
 
@@ -77,7 +47,7 @@ class Intake:
     def token_prompt(self, token_ids: Iterable[object]) -> Prompt:
         tokens = list(token_ids)
         if len(tokens) > self.max_model_len:
-            raise self._overlong(f"{len(tokens)} tokens", "prompt")
+            raise ContextLengthError(len(tokens), self.max_model_len, "prompt")
         return Prompt(self._checked_ids(tokens, "prompt"))
 
     def chat_prompt(
@@ -85,32 +55,50 @@ class Intake:
         messages: list[Message],
         add_generation_prompt: bool = True,
         variables: Mapping[str, Any] | None = None,
+        *,
+        tools: list[Any] | None = None,
+        tool_choice: str | Mapping[str, Any] | None = None,
+        parallel_tool_calls: bool = True,
+        reasoning_effort: str | None = None,
+        continue_final_message: bool = False,
     ) -> Prompt:
-        template = self._text.template
-        if template is None:
+        """Messages and tools are in the shape of OpenAI's chat API."""
+        if self._text.template is None:
             raise RequestError("This model has no chat template. Give one with --chat-template.", "messages")
+        conversation = Conversation(
+            messages,
+            add_generation_prompt,
+            continue_final_message,
+            variables,
+            tools,
+            tool_choice,
+            parallel_tool_calls,
+            reasoning_effort,
+        )
+        escaper = self.tokenizer.escaper()
+        escaped, style = self._text.template.render(conversation, escaper.escape)
+        text = escaper.restore(escaped)
+        self._refuse_hopeless(text, "messages")
+        return Prompt(self.tokenizer.encode_template(escaped, escaper), text, style)
 
-        render = partial(template.render, messages, add_generation_prompt, variables or {})
-        self._refuse_hopeless(render(str), "messages")
-        text, token_ids = self.tokenizer.encode_template(render)
-        return Prompt(token_ids, text)
-
-    def sequences(self, prompt: Prompt, params: SamplingParams) -> list[Sequence]:
+    def sequences(
+        self, prompt: Prompt, params: SamplingParams, priority: int = 0, cache_salt: str | None = None
+    ) -> list[Sequence]:
         """One sequence for each of the `n` choices."""
         params = replace(params)  # checks it again, and shields it from the caller's later changes
         length = len(prompt.token_ids)
         if length == 0:
             raise RequestError("The prompt is empty: it must have at least one token.", "prompt")
         if length + (params.max_tokens != 0) > self.max_model_len:
-            raise self._overlong(f"{length} tokens", "prompt")
+            raise ContextLengthError(length, self.max_model_len, "prompt")
+        if isinstance(priority, bool) or not isinstance(priority, Integral):
+            raise RequestError(f"priority must be an integer; got {priority!r:.40}", "priority")
+        self._check_limits(params)
         self._checked_ids([max(prompt.token_ids)], "prompt")
         self._checked_ids(params.logit_bias or (), "logit_bias")
         self._checked_ids(params.stop_token_ids or (), "stop_token_ids")
-        for name, count in (("logprobs", params.logprobs), ("prompt_logprobs", params.prompt_logprobs)):
-            if count is not None and self._max_logprobs != -1 and not 0 <= count <= self._max_logprobs:
-                raise RequestError(
-                    f"{name} must be from 0 to {self._max_logprobs} (--max-logprobs); got {count}", name
-                )
+        salt = _hashed_salt(cache_salt)
+        matcher = self._grammars.matcher(prompt.style, params.structured_outputs)
         seed = self._seeds.getrandbits(63) if params.seed is None else int(params.seed)
         return [
             Sequence(
@@ -118,11 +106,43 @@ class Intake:
                 params,
                 seed + choice,
                 self._text.end_ids,
-                self.max_model_len,
+                min(self.max_model_len, length + (self._text.longest_output or self.max_model_len)),
                 self.tokenizer,
+                style=prompt.style,
+                constraint=None if matcher is None else Constraint(matcher.deep_copy()),
+                priority=int(priority),
+                cache_salt=salt,
             )
             for choice in range(params.n)
         ]
+
+    def _check_limits(self, params: SamplingParams) -> None:
+        settings, stops = self._settings, params.stop or ()
+        for name, what, count, most, flag in (
+            ("n", "n", params.n, settings.max_choices, "choices"),
+            ("stop", "The number of stop strings", len(stops), settings.max_stop_strings, "stop-strings"),
+            (
+                "stop",
+                "A stop string's length",
+                max(map(len, stops), default=0),
+                settings.max_stop_length,
+                "stop-length",
+            ),
+            (
+                "stop_token_ids",
+                "The number of stop_token_ids",
+                len(params.stop_token_ids or ()),
+                settings.max_stop_token_ids,
+                "stop-token-ids",
+            ),
+        ):
+            if count > most:
+                raise RequestError(f"{what} must be at most {most} (--max-{flag}); got {count}", name)
+        for name, asked in (("logprobs", params.logprobs), ("prompt_logprobs", params.prompt_logprobs)):
+            if asked is not None and settings.max_logprobs != -1 and not 0 <= asked <= settings.max_logprobs:
+                raise RequestError(
+                    f"{name} must be from 0 to {settings.max_logprobs} (--max-logprobs); got {asked}", name
+                )
 
     def _checked_ids(self, tokens: Iterable[object], param: str) -> list[int]:
         token_ids = []
@@ -143,12 +163,14 @@ class Intake:
     def _refuse_hopeless(self, text: str, param: str) -> None:
         """Spares the seconds that tokenising megabytes would take."""
         if len(text) > self.max_model_len and len(text) > self.max_model_len * self.tokenizer.longest_token:
-            raise self._overlong(f"{len(text)} characters", param)
+            least = -(-len(text) // self.tokenizer.longest_token)
+            raise ContextLengthError(least, self.max_model_len, param, f"{len(text)} characters")
 
-    def _overlong(self, size: str, param: str) -> RequestError:
-        return RequestError(
-            f"This model's maximum context length is {self.max_model_len} tokens, but the prompt has {size}, "
-            "which leaves no room for an answer. Shorten the prompt.",
-            param,
-            "context_length_exceeded",
-        )
+
+def _hashed_salt(salt: object) -> bytes:
+    if salt is None:
+        return b""
+    if not isinstance(salt, str) or not salt:
+        raise RequestError("cache_salt must be a string of at least one character.", "cache_salt")
+    # Not the hash that blocks use, so that no salt can stand in for the start of someone's prompt.
+    return hashlib.blake2b(salt.encode(errors="surrogatepass"), digest_size=32).digest()

@@ -1,5 +1,7 @@
 """Builds an engine from a model's name and the settings, doing the cheapest checks first."""
 
+import logging
+
 from livepath.cache import BlockPool, size_cache, wanted_context
 from livepath.checkpoint import open_checkpoint
 from livepath.config import EngineSettings
@@ -8,14 +10,20 @@ from livepath.layers import Loader
 from livepath.models import read_config
 from livepath.ops import BLOCK_TOKENS, choose_ops
 from livepath.runtime.engine import Engine
-from livepath.runtime.intake import Intake, load_text_side
+from livepath.runtime.intake import Intake
 from livepath.runtime.runner import Runner
 from livepath.runtime.scheduler import Scheduler
+from livepath.runtime.text_side import load_text_side
+
+_log = logging.getLogger(__name__)
 
 
 def load_engine(model_name: str, settings: EngineSettings, served_name: str | None = None) -> Engine:
+    for warning in settings.without_effect(BLOCK_TOKENS):
+        _log.warning(warning)
     ops = choose_ops(settings)
     checkpoint = open_checkpoint(model_name, settings.revision)
+    checkpoint.config |= settings.hf_overrides or {}
     config = read_config(checkpoint)
     context = wanted_context(settings, config.context_length())
     block_bytes = ops.cache_block_bytes(config.cache_shape())

@@ -1,11 +1,11 @@
 """Finished requests, in the shape of vLLM's results."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from livepath.runtime.intake import Prompt
 from livepath.runtime.sequence import Sequence
 from livepath.sampling.logprobs import TokenScore
-from livepath.text import Tokenizer
+from livepath.text import Tokenizer, ToolCall
 
 
 @dataclass
@@ -24,6 +24,10 @@ class CompletionOutput:
     logprobs: list[dict[int, Logprob]] | None
     finish_reason: str | None
     stop_reason: str | int | None
+    # The text of a chat's answer, taken apart.
+    content: str = ""
+    reasoning: str = ""
+    tool_calls: list[ToolCall] = field(default_factory=list)
 
 
 @dataclass
@@ -66,8 +70,18 @@ def _completion(index: int, sequence: Sequence, tokenizer: Tokenizer) -> Complet
             for token, score in zip(output.token_ids, output.scores, strict=True)
         ]
         total = sum(score.logprob for score in output.scores)
+    answer = sequence.answer()
     return CompletionOutput(
-        index, output.text, output.token_ids, total, logprobs, sequence.finish_reason, sequence.stop_reason
+        index,
+        output.text,
+        output.token_ids,
+        total,
+        logprobs,
+        sequence.finish_reason,
+        sequence.stop_reason,
+        answer.content,
+        answer.reasoning,
+        answer.calls,
     )
 
 

@@ -1,6 +1,8 @@
 """Decides which tokens each step computes. It counts tokens and blocks, and sees no tensors."""
 
-from collections import OrderedDict
+import itertools
+import time
+from bisect import bisect_left, insort
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -29,22 +31,29 @@ class SchedulerCounters:
     prefix_hits: int = 0
 
 
+def _place(sequence: Sequence) -> tuple[int, int]:
+    return sequence.priority, sequence.ticket
+
+
 class Scheduler:
-    """First come, first served. When blocks run out, the newest sequence gives its own up."""
+    """By priority, then first come, first served. When blocks run out, the last in line gives its own up."""
 
     def __init__(self, settings: EngineSettings, pool: BlockPool) -> None:
         self._settings = settings
         self.pool = pool
-        self.waiting: OrderedDict[Sequence, None] = OrderedDict()
+        self.waiting: list[Sequence] = []  # always in order
         self.running: list[Sequence] = []
         self.counters = SchedulerCounters()
+        self._tickets = itertools.count()
 
     def add(self, sequence: Sequence) -> None:
-        self.waiting[sequence] = None
+        sequence.ticket = next(self._tickets)
+        insort(self.waiting, sequence, key=_place)
 
     def remove(self, sequence: Sequence) -> None:
-        if sequence in self.waiting:
-            del self.waiting[sequence]
+        index = bisect_left(self.waiting, _place(sequence), key=_place)
+        if self.waiting[index : index + 1] == [sequence]:
+            del self.waiting[index]
         elif sequence in self.running:
             self.running.remove(sequence)
             self.pool.release(sequence.blocks)
@@ -53,6 +62,7 @@ class Scheduler:
     def plan(self) -> list[Chunk]:
         chunks: list[Chunk] = []
         budget = self._settings.max_num_batched_tokens
+        self.running.sort(key=_place)
         while budget > 0:
             if len(chunks) == len(self.running) and not self._admit_next():
                 break
@@ -69,25 +79,25 @@ class Scheduler:
         sequence = chunk.sequence
         sequence.computed = chunk.end
         if self._settings.enable_prefix_caching:
-            extend_hashes(sequence.block_hashes, sequence.token_ids, chunk.end)
+            extend_hashes(sequence.block_hashes, sequence.token_ids, chunk.end, sequence.cache_salt)
             for index in range(chunk.start // BLOCK_TOKENS, chunk.end // BLOCK_TOKENS):
                 self.pool.publish(sequence.blocks[index], sequence.block_hashes[index])
 
     def _admit_next(self) -> bool:
-        """Starts the oldest waiting sequence, if there is room for all the tokens it has."""
+        """Starts the first waiting sequence, if there is room for all the tokens it has."""
         if not self.waiting or len(self.running) >= self._settings.max_num_seqs:
             return False
-        sequence = next(iter(self.waiting))
+        sequence = self.waiting[0]
         reuses = self._settings.enable_prefix_caching and not sequence.scores_prompt
         cached = self._cached_prefix(sequence) if reuses else []
         blocks = self.pool.acquire(blocks_for(len(sequence.token_ids)) - len(cached), cached)
         if blocks is None:
             return False
-        del self.waiting[sequence]
-        self.running.append(sequence)
+        self.running.append(self.waiting.pop(0))
         sequence.blocks, sequence.computed = blocks, len(cached) * BLOCK_TOKENS
         if sequence.cached_tokens is None:
             sequence.cached_tokens = sequence.computed
+            sequence.scheduled_at = time.monotonic()
             self.counters.prefix_queries += len(sequence.token_ids) if reuses else 0
             self.counters.prefix_hits += sequence.computed
         return True
@@ -95,7 +105,7 @@ class Scheduler:
     def _cached_prefix(self, sequence: Sequence) -> list[int]:
         # The last token is always computed, because the next one is sampled from it.
         reusable = len(sequence.token_ids) - 1
-        extend_hashes(sequence.block_hashes, sequence.token_ids, reusable)
+        extend_hashes(sequence.block_hashes, sequence.token_ids, reusable, sequence.cache_salt)
         return self.pool.cached_prefix(sequence.block_hashes[: reusable // BLOCK_TOKENS])
 
     def _grow(self, sequence: Sequence) -> bool:
@@ -103,14 +113,13 @@ class Scheduler:
         while missing := blocks_for(len(sequence.token_ids)) - len(sequence.blocks):
             if blocks := self.pool.acquire(missing):
                 sequence.blocks += blocks
-            elif self._preempt_newest() is sequence:
+            elif self._preempt_last() is sequence:
                 return False
         return True
 
-    def _preempt_newest(self) -> Sequence:
+    def _preempt_last(self) -> Sequence:
         sequence = self.running[-1]
         self.remove(sequence)
-        self.add(sequence)
-        self.waiting.move_to_end(sequence, last=False)
+        insort(self.waiting, sequence, key=_place)
         self.counters.preemptions += 1
         return sequence

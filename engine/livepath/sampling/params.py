@@ -7,11 +7,38 @@ from typing import Any
 
 from livepath.errors import RequestError
 
-_MOST_CHOICES = 128
-_MOST_STOP_STRINGS = 32
-_LONGEST_STOP_STRING = 1024
-_MOST_STOP_TOKENS = 128
 _INT32 = 2**31 - 1
+
+
+@dataclass(kw_only=True)
+class StructuredOutputsParams:
+    """The form that the output must have. Exactly one of the first five is given."""
+
+    json: str | Mapping[str, Any] | None = None  # a JSON schema
+    json_object: bool | None = None
+    regex: str | None = None
+    choice: Sequence[str] | None = None
+    grammar: str | None = None  # GBNF or Lark
+    disable_any_whitespace: bool = False
+    disable_additional_properties: bool = False
+    whitespace_pattern: str | None = None
+    structural_tag: str | None = None  # refused
+
+    def __post_init__(self) -> None:
+        forms = (self.json, self.json_object or None, self.regex, self.choice, self.grammar)
+        choices = self.choice if isinstance(self.choice, list | tuple) else ()
+        texts = (self.regex, self.grammar, self.whitespace_pattern)
+        if self.structural_tag is not None:
+            problem = "cannot enforce a structural_tag"
+        elif sum(form is not None for form in forms) != 1:
+            problem = "takes exactly one of json, json_object, regex, choice and grammar"
+        elif self.choice is not None and not (choices and all(isinstance(entry, str) for entry in choices)):
+            problem = "takes a list of at least one string for choice"
+        elif not all(isinstance(text, str | None) for text in texts):
+            problem = "takes a string for regex, grammar and whitespace_pattern"
+        else:
+            return
+        raise RequestError(f"structured_outputs {problem}.", "structured_outputs")
 
 
 @dataclass(kw_only=True)
@@ -35,9 +62,10 @@ class SamplingParams:
     skip_special_tokens: bool = True
     logprobs: int | None = None  # this many alternatives beside each token; -1 is the whole vocabulary
     prompt_logprobs: int | None = None
+    structured_outputs: StructuredOutputsParams | None = None
 
     def __post_init__(self) -> None:
-        _check_integer("n", self.n, 1, _MOST_CHOICES)
+        _check_integer("n", self.n, 1, _INT32)
         _check_integer("min_tokens", self.min_tokens, 0, _INT32)
         _check_integer("top_k", self.top_k, -1, _INT32)
         _check_number("temperature", self.temperature, 0, 1e30)
@@ -61,6 +89,8 @@ class SamplingParams:
             _check_integer("prompt_logprobs", self.prompt_logprobs, -1, _INT32)
         if self.logit_bias is not None:
             self.logit_bias = _checked_bias(self.logit_bias)
+        if not isinstance(self.structured_outputs, StructuredOutputsParams | None):
+            raise RequestError("structured_outputs must be a StructuredOutputsParams", "structured_outputs")
         self.stop = _checked_stop_strings(self.stop)
         self.stop_token_ids = _checked_stop_tokens(self.stop_token_ids)
 
@@ -91,19 +121,15 @@ def _checked_stop_strings(stop: object) -> list[str]:
     strings: list[Any] = (
         [] if stop is None else list(stop) if isinstance(stop, list | tuple | set) else [stop]
     )
-    if len(strings) > _MOST_STOP_STRINGS:
-        raise RequestError(f"stop takes at most {_MOST_STOP_STRINGS} strings; got {len(strings)}", "stop")
-    if not all(isinstance(string, str) and 0 < len(string) <= _LONGEST_STOP_STRING for string in strings):
-        raise RequestError(f"each stop must be a string of 1 to {_LONGEST_STOP_STRING} characters", "stop")
+    if not all(isinstance(string, str) and string for string in strings):
+        raise RequestError("each stop must be a string of at least one character", "stop")
     return strings
 
 
 def _checked_stop_tokens(tokens: object) -> list[int]:
     ids = [] if tokens is None else list(tokens) if isinstance(tokens, Iterable) else None
-    if ids is None or len(ids) > _MOST_STOP_TOKENS:
-        raise RequestError(
-            f"stop_token_ids must be a list of at most {_MOST_STOP_TOKENS} ids", "stop_token_ids"
-        )
+    if ids is None:
+        raise RequestError("stop_token_ids must be a list of ids", "stop_token_ids")
     for token in ids:
         _check_integer("stop_token_ids", token, 0, _INT32)
     return ids

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from livepath.errors import GenerationError
 from livepath.ops import Draws, Ops
+from livepath.sampling.constraint import Constraint
 from livepath.sampling.logprobs import TokenScore, score_token
 from livepath.sampling.params import SamplingParams
 
@@ -19,13 +20,19 @@ _COLDEST = 1e-5
 
 
 class SamplingState:
-    """One sequence's parameters, and the history that its penalties depend on."""
+    """One sequence's parameters, and the history that its penalties and its grammar depend on."""
 
     def __init__(
-        self, params: SamplingParams, seed: int, prompt_ids: Sequence[int], stop_ids: Set[int]
+        self,
+        params: SamplingParams,
+        seed: int,
+        prompt_ids: Sequence[int],
+        stop_ids: Set[int],
+        constraint: Constraint | None,
     ) -> None:
         self.params = params
         self._seed = seed
+        self._constraint = constraint
         self._stop_ids = list(stop_ids)
         self._prompt_length = len(prompt_ids)
         self._generated = 0
@@ -36,6 +43,8 @@ class SamplingState:
         self._generated += 1
         self._counts[token] += 1
         self._seen.add(token)
+        if self._constraint is not None:
+            self._constraint.accept(token)
 
     def noise_key(self) -> int:
         message = f"{self._seed} {self._prompt_length + self._generated}".encode()
@@ -44,7 +53,7 @@ class SamplingState:
     def adjusts_logits(self) -> bool:
         params = self.params
         penalised = params.repetition_penalty != 1 or params.presence_penalty or params.frequency_penalty
-        return bool(penalised or params.logit_bias or self._generated < params.min_tokens)
+        return bool(penalised or self._constraint or params.logit_bias or self._generated < params.min_tokens)
 
     def adjust(self, logits: NDArray[np.float32]) -> None:
         params = self.params
@@ -58,8 +67,16 @@ class SamplingState:
         if params.presence_penalty or params.frequency_penalty:
             counts = np.array(list(self._counts.values()), np.float32)
             logits[list(self._counts)] -= params.presence_penalty + params.frequency_penalty * counts
-        if self._generated < params.min_tokens:
+        if self._constraint is not None:
+            self._mask(logits, self._constraint.allowed(len(logits)))
+        elif self._generated < params.min_tokens:
             logits[self._stop_ids] = -np.inf
+
+    def _mask(self, logits: NDArray[np.float32], allowed: NDArray[np.bool_]) -> None:
+        # A grammar that can only end does so, whatever min_tokens says.
+        if self._generated < self.params.min_tokens and allowed.sum() > allowed[self._stop_ids].sum():
+            allowed[self._stop_ids] = False
+        logits += np.where(allowed, np.float32(0), np.float32(-np.inf))  # adding keeps a NaN in sight
 
 
 def host_row(logits: Tensor, row: int) -> NDArray[np.float32]:
@@ -71,12 +88,16 @@ def sample(
 ) -> list[tuple[int, TokenScore | None] | GenerationError]:
     """Each row's token and score, or why that row alone failed. Overwrites `logits`."""
     raw: dict[int, NDArray[np.float32]] = {}
+    failures: dict[int, GenerationError] = {}
     for row, state in enumerate(states):
         if state.adjusts_logits():
             logits = logits.to("cpu", torch.float32)
             if state.params.logprobs is not None:
                 raw[row] = host_row(logits, row).copy()
-            state.adjust(host_row(logits, row))
+            try:
+                state.adjust(host_row(logits, row))
+            except GenerationError as error:
+                failures[row] = error
 
     params = [state.params for state in states]
     draws = Draws(
@@ -103,4 +124,4 @@ def sample(
                 )
         except GenerationError as error:
             results.append(error)
-    return results
+    return [failures.get(row, result) for row, result in enumerate(results)]

@@ -1,108 +1,169 @@
-"""Renders a conversation with the model's Jinja template, as transformers does, in a sandbox."""
+"""Renders a conversation with the model's Jinja template, and says what kind of answer that invites."""
 
-import json
+import secrets
 from collections.abc import Mapping, Sequence
-from datetime import datetime
-from typing import Any, ClassVar, NoReturn
+from dataclasses import dataclass, replace
+from typing import Any
 
 import jinja2
-from jinja2 import nodes
-from jinja2.ext import Extension, loopcontrols
-from jinja2.parser import Parser
-from jinja2.sandbox import ImmutableSandboxedEnvironment
 
+from livepath.config import EngineSettings
 from livepath.errors import ModelError, RequestError
+from livepath.text import history
+from livepath.text.formats import CALL_FORMATS, HERMES, REASONING_FORMATS, choose_format
+from livepath.text.messages import Message, Turn, escaped, read_messages
+from livepath.text.parser import AnswerStyle
+from livepath.text.sandbox import JobFailed, Sandbox
+from livepath.text.sandbox_worker import template_environment
 from livepath.text.tokenizer import Escape
+from livepath.text.tools import read_choice, read_tools
+from livepath.text.traits import Traits
 
-Message = Mapping[str, Any]
-_ROLES = ("system", "developer", "user", "assistant", "tool")
+_KWARGS = "chat_template_kwargs"
+_NO_PARAMETERS = {"type": "object", "properties": {}}
+
+
+@dataclass(frozen=True)
+class Conversation:
+    """As a client sent it: nothing has been checked yet."""
+
+    messages: Sequence[Message]
+    add_generation_prompt: bool
+    continue_final_message: bool
+    variables: Mapping[str, Any] | None
+    tools: Sequence[Mapping[str, Any]] | None
+    tool_choice: str | Mapping[str, Any] | None
+    parallel_tool_calls: bool
+    reasoning_effort: str | None
 
 
 class ChatTemplate:
-    def __init__(self, source: str, special_tokens: Mapping[str, str]) -> None:
-        environment = ImmutableSandboxedEnvironment(
-            trim_blocks=True, lstrip_blocks=True, extensions=[loopcontrols, _GenerationTag]
-        )
-        environment.filters["tojson"] = _to_json
-        helpers = {"raise_exception": _refuse, "strftime_now": lambda layout: datetime.now().strftime(layout)}
+    def __init__(
+        self, source: str, special_tokens: Mapping[str, str], settings: EngineSettings, sandbox: Sandbox
+    ) -> None:
         try:
-            self._template = environment.from_string(source, {**special_tokens, **helpers})
+            template_environment().parse(source)  # compiling would evaluate its constant expressions
         except jinja2.TemplateSyntaxError as error:
             raise ModelError(
                 f"The chat template is invalid at line {error.lineno}: {error.message}"
             ) from error
-        self._knows_developer = "developer" in source
+        except RecursionError as error:
+            raise ModelError("The chat template is nested too deeply.") from error
+        self.source = source
+        self._special_tokens = special_tokens
+        self._settings = settings
+        self._sandbox = sandbox
+        self._traits = Traits(self._run)
+        own_calls = choose_format(CALL_FORMATS, settings.tool_call_parser, source)
+        # A template in an unknown format is kept from the tools, or it would teach calls that nothing reads.
+        self._knows_calls = own_calls is not None
+        self._calls = own_calls or HERMES
+        self._reasoning = choose_format(REASONING_FORMATS, settings.reasoning_parser, source)
 
-    def render(
-        self,
-        messages: Sequence[Message],
-        add_generation_prompt: bool,
-        variables: Mapping[str, Any],
-        escape: Escape,
-    ) -> str:
-        if not isinstance(messages, list | tuple) or not messages:
-            raise RequestError("messages must be a list of at least one message", "messages")
-        turns = [self._normalised(message, index, escape) for index, message in enumerate(messages)]
+    def render(self, conversation: Conversation, escape: Escape) -> tuple[str, AnswerStyle]:
+        tools = read_tools(conversation.tools)
+        style = self._call_style(conversation, *read_choice(conversation.tool_choice, tools))
+        variables = escaped(self._variables(conversation), escape, _KWARGS)
+        turns = escaped(read_messages(conversation.messages), escape, "messages")
+        begun, end_mark = turns[-1]["content"], secrets.token_hex(16)
+        if conversation.continue_final_message:
+            turns[-1]["content"] += f"{end_mark} "
+
+        definitions = escaped([tool.definition for tool in tools], escape, "tools")
+        if tools and self._shows_tools():
+            variables["tools"] = self._completed(definitions)
+        elif style.tools:
+            turns = history.describe_tools(turns, definitions, self._calls.with_json)
+        variables["messages"] = self._with_system_shown(self._with_calls_shown(turns))
+        variables["add_generation_prompt"] = (
+            conversation.add_generation_prompt and not conversation.continue_final_message
+        )
         try:
-            return self._template.render(
-                {**variables, "messages": turns, "add_generation_prompt": add_generation_prompt}
-            )
-        except Exception as error:  # a template is a program, and can fail in any way
+            text = self._run(variables)
+        except JobFailed as error:
             raise RequestError(f"The chat template refused these messages: {error}", "messages") from error
 
-    def _normalised(self, message: object, index: int, escape: Escape) -> dict[str, Any]:
-        where = f"messages[{index}]"
-        if not isinstance(message, Mapping) or message.get("role") not in _ROLES:
+        if not conversation.continue_final_message:
+            return text, self._with_reasoning(style, text, "")
+        text, found, rest = text.rpartition(end_mark)
+        if not found:
+            raise RequestError("The chat template leaves out the final message.", "continue_final_message")
+        text = (
+            text if rest.startswith(" ") else text.rstrip()
+        )  # a template that trims would have trimmed here
+        return text, self._with_reasoning(style, text, begun.strip())
+
+    def _shows_tools(self) -> bool:
+        return self._knows_calls and self._traits.shows_tools
+
+    def _run(self, variables: dict[str, Any]) -> str:
+        if not variables.get("tools"):
+            variables.pop("tools", None)
+        variables = {**self._special_tokens, **variables}
+        seconds = self._settings.max_template_seconds
+        return self._sandbox.run("render", seconds, source=self.source, variables=variables)
+
+    def _variables(self, conversation: Conversation) -> dict[str, Any]:
+        given, effort = conversation.variables or {}, conversation.reasoning_effort
+        if not isinstance(given, Mapping):
+            raise RequestError(f"{_KWARGS} must be an object.", _KWARGS)
+        if given.get("chat_template") is not None:
             raise RequestError(
-                f"{where} must be an object whose role is one of {', '.join(_ROLES)}", "messages"
+                "A request cannot bring a chat template. Give one with --chat-template.", _KWARGS
             )
-        turn = {key: value for key, value in message.items() if value is not None and value != []}
-        turn["content"] = _text_of(turn.get("content", ""), where)
-        if turn["role"] == "developer" and not self._knows_developer:
-            turn["role"] = "system"
-        return {key: _escaped(value, escape) for key, value in turn.items()}
+        variables = dict(self._settings.default_chat_template_kwargs or {})
+        if effort is not None:
+            thinks = effort != "none"
+            variables |= {"reasoning_effort": effort, "enable_thinking": thinks, "thinking": thinks}
+        return variables | {name: value for name, value in given.items() if value is not None}
 
+    def _call_style(self, conversation: Conversation, tools: dict[str, Any], must_call: bool) -> AnswerStyle:
+        if tools and not must_call and not self._settings.enable_auto_tool_choice:
+            raise RequestError("tool_choice auto is off here (--no-enable-auto-tool-choice).", "tool_choice")
+        one_call = not conversation.parallel_tool_calls or isinstance(conversation.tool_choice, Mapping)
+        # Forced into a format that it never learnt, a model repeats its call until its tokens run out.
+        one_call = one_call or (must_call and not self._shows_tools())
+        calls = self._calls if tools else None
+        return AnswerStyle(calls=calls, tools=tools, must_call=must_call, one_call=one_call)
 
-def _text_of(content: object, where: str) -> str:
-    if isinstance(content, str):
-        return content
-    if not isinstance(content, list):
-        raise RequestError(f"{where}.content must be a string or a list of parts", "messages")
-    texts = []
-    for part in content:
-        kind = part.get("type", "text") if isinstance(part, Mapping) else None
-        if kind not in ("text", "input_text", "output_text") or not isinstance(part.get("text"), str):
-            raise RequestError(
-                f"{where}.content has a part of type {kind!r:.40}; only text is supported", "messages"
-            )
-        texts.append(part["text"])
-    return "\n".join(texts)
+    def _with_reasoning(self, style: AnswerStyle, prompt: str, begun: str) -> AnswerStyle:
+        """`begun` is as much of the answer as the prompt already holds."""
+        layout = self._reasoning
+        if layout is None:
+            return style
+        before = prompt.rstrip().removesuffix(begun).rstrip()
+        if (before.endswith(layout.start) or begun.startswith(layout.start)) and layout.end not in begun:
+            return replace(style, reasoning=layout, starts_in_reasoning=True)
+        return style if begun or before.endswith(layout.end) else replace(style, reasoning=layout)
 
+    def _completed(self, tools: list[Any]) -> list[Any]:
+        missing = {"description": "", "parameters": _NO_PARAMETERS}
+        if all(missing.keys() <= tool["function"].keys() for tool in tools) or self._traits.shows_bare_tools:
+            return tools
+        return [tool | {"function": tool["function"] | missing | tool["function"]} for tool in tools]
 
-def _escaped(value: Any, escape: Escape, depth: int = 0) -> Any:
-    if depth > 64:
-        raise RequestError("messages are nested more than 64 levels deep", "messages")
-    if isinstance(value, Mapping):
-        return {_escaped(key, escape): _escaped(entry, escape, depth + 1) for key, entry in value.items()}
-    if isinstance(value, list):
-        return [_escaped(entry, escape, depth + 1) for entry in value]
-    return escape(value) if isinstance(value, str) else value
+    def _with_calls_shown(self, turns: list[Turn]) -> list[Turn]:
+        if not any("tool_calls" in turn or turn["role"] == "tool" for turn in turns):
+            return turns
+        shape = self._traits.call_shape if self._knows_calls else None
+        if shape is None:
+            turns = [history.calls_as_content(turn, self._calls.with_json) for turn in turns]
+        if not self._traits.shows_results or (shape is None and self._traits.call_shape is not None):
+            turns = list(history.results_as_user(turns))
+        if shape is None:
+            return turns
+        if not self._traits.shows_parallel_calls:
+            turns = list(history.one_call_a_turn(turns))
+        return [history.in_shape(turn, shape) for turn in turns]
 
-
-def _refuse(message: str) -> NoReturn:
-    raise jinja2.TemplateError(message)
-
-
-def _to_json(value: object, ensure_ascii: bool = False, **options: Any) -> str:
-    """Jinja's own filter escapes HTML, which no model was trained on."""
-    return json.dumps(value, ensure_ascii=ensure_ascii, **options)
-
-
-class _GenerationTag(Extension):
-    """`{% generation %}` marks the assistant's text for training, and changes nothing here."""
-
-    tags: ClassVar[set[str]] = {"generation"}  # type: ignore[misc]
-
-    def parse(self, parser: Parser) -> list[nodes.Node]:
-        next(parser.stream)
-        return parser.parse_statements(("name:endgeneration",), drop_needle=True)
+    def _with_system_shown(self, turns: list[Turn]) -> list[Turn]:
+        if not any(quoted in self.source for quoted in ("'developer'", '"developer"')):
+            turns = [turn | {"role": "system"} if turn["role"] == "developer" else turn for turn in turns]
+        if history.opening_length(turns) > 1 and not self._traits.shows_two_systems:
+            turns = history.merge_opening(turns)
+        opening = history.opening_length(turns)
+        if opening and not self._traits.shows_system:
+            return history.fold_system(turns, keep=0)
+        if any(turn["role"] in history.INSTRUCTING for turn in turns[opening:]):
+            return turns if self._traits.shows_later_system else history.fold_system(turns, keep=opening)
+        return turns

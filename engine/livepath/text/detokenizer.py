@@ -25,13 +25,13 @@ class Detokenizer:
         cut = (
             len(text)
             if last
-            else min((_start_of_prefix(text, stop) for stop in self._stops), default=len(text))
+            else min((start_of_prefix(text, stop) for stop in self._stops), default=len(text))
         )
         self._held = text[cut:]
         return text[:cut]
 
 
-def _start_of_prefix(text: str, stop: str) -> int:
+def start_of_prefix(text: str, stop: str) -> int:
     """Where the longest unfinished `stop` at the end of `text` starts."""
     start = text.find(stop[0], max(0, len(text) - len(stop) + 1))
     while start >= 0 and not stop.startswith(text[start:]):

@@ -3,7 +3,7 @@
 import json
 import re
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cached_property
 
 import tokenizers
@@ -19,7 +19,36 @@ _BYTE_OF = {chr(byte): byte for byte in _PRINTABLE} | {
     for index, byte in enumerate(byte for byte in range(256) if byte not in _PRINTABLE)
 }
 
+# Some vocabularies, such as DeepSeek's, do not mark the tokens that separate turns as special.
+_LOOKS_LIKE_CONTROL = re.compile(r"<[|\uff5c].+[|\uff5c]>")
+
 Escape = Callable[[str], str]
+
+
+class Escaper:
+    """Hides the control tokens in users' text while a template runs, under names that nobody can guess."""
+
+    def __init__(self, control: re.Pattern[str], ids: Mapping[str, int]) -> None:
+        self._control = control
+        self._ids = ids
+        self._nonce = str(secrets.randbits(96))  # digits, so that a change of case leaves it alone
+        self._hidden: dict[str, str] = {}
+
+    def escape(self, text: str) -> str:
+        return self._control.sub(self._hide, text)
+
+    def is_used_in(self, text: str) -> bool:
+        return self._nonce in text
+
+    def restore(self, text: str) -> str:
+        if not self._hidden:
+            return text
+        return re.sub(rf"{self._nonce}\d+\.", lambda found: self._hidden.get(found[0], ""), text)
+
+    def _hide(self, found: re.Match[str]) -> str:
+        name = f"{self._nonce}{self._ids[found[0]]}."
+        self._hidden[name] = found[0]
+        return name
 
 
 class Tokenizer:
@@ -31,7 +60,12 @@ class Tokenizer:
         self._tokenizer.no_padding()
         self._tokenizer.no_truncation()
         self._added = self._tokenizer.get_added_tokens_decoder()
-        self._control_ids = {token.content: index for index, token in self._added.items() if token.special}
+        self._added_ids: dict[str, int] = {token.content: index for index, token in self._added.items()}
+        self._control_ids = {
+            text: index
+            for text, index in self._added_ids.items()
+            if self.is_control(index) or _LOOKS_LIKE_CONTROL.fullmatch(text)
+        }
         longest_first = sorted(self._control_ids, key=len, reverse=True)
         self._control = re.compile(f"({'|'.join(map(re.escape, longest_first)) or '(?!)'})")
         decoder = self._tokenizer.decoder
@@ -40,6 +74,10 @@ class Tokenizer:
         self._byte_fallback = '"ByteFallback"' in decoding
         self._bytes: dict[int, bytes] = {}
         self.eos_token_id: int | None = self._tokenizer.token_to_id(files.special_tokens.get("eos_token", ""))
+
+    @property
+    def size(self) -> int:
+        return int(self._tokenizer.get_vocab_size())
 
     @cached_property
     def longest_token(self) -> int:
@@ -53,25 +91,28 @@ class Tokenizer:
         text: str = self._tokenizer.decode(token_ids, skip_special_tokens)
         return text
 
-    def encode_template(self, render: Callable[[Escape], str]) -> tuple[str, list[int]]:
-        """Encodes what `render` returns. Control tokens in text that it escapes stay ordinary text."""
-        nonce = secrets.token_hex(16)
-        text = render(
-            lambda content: self._control.sub(lambda found: f"{nonce}{self._control_ids[found[0]]}.", content)
-        )
-        if nonce not in text:
-            return text, self.encode(text, add_special_tokens=False)
-        # Odd pieces are the template's own control tokens.
-        pieces = [
-            re.sub(rf"{nonce}(\d+)\.", lambda found: str(self._added[int(found[1])].content), piece)
-            for piece in self._control.split(text)
-        ]
+    def definition(self) -> str:
+        text: str = self._tokenizer.to_str()
+        return text
+
+    def escaper(self) -> "Escaper":
+        return Escaper(self._control, self._control_ids)
+
+    def encode_template(self, text: str, escaper: "Escaper") -> list[int]:
+        """Encodes a rendered template. Control tokens that were escaped stay ordinary text."""
+        if not escaper.is_used_in(text):
+            return self.encode(text, add_special_tokens=False)
         token_ids: list[int] = []
-        for index, piece in enumerate(pieces):
-            token_ids += (
-                [self._control_ids[piece]] if index % 2 else _encode(self._without_control, piece, False)
-            )
-        return "".join(pieces), token_ids
+        # Odd pieces are the template's own control tokens.
+        for index, piece in enumerate(self._control.split(text)):
+            if index % 2:
+                token_ids.append(self._control_ids[piece])
+            elif piece:
+                token_ids += _encode(self._without_control, escaper.restore(piece), False)
+        return token_ids
+
+    def added_id(self, text: str) -> int | None:
+        return self._added_ids.get(text)
 
     def is_control(self, token_id: int) -> bool:
         return token_id in self._added and self._added[token_id].special
@@ -100,7 +141,8 @@ class Tokenizer:
 
     @cached_property
     def _without_control(self) -> tokenizers.Tokenizer:
-        plain = tokenizers.Tokenizer.from_str(self._tokenizer.to_str())
+        plain = tokenizers.Tokenizer.from_str(self.definition())
+        plain.add_special_tokens(list(self._control_ids))
         plain.encode_special_tokens = True
         return plain
 

@@ -1,0 +1,202 @@
+"""Reads tool calls, in any of the formats, and passes their arguments on as JSON while they arrive."""
+
+import json
+import re
+from collections.abc import Mapping
+
+from livepath.text.formats import CallFormat, Tags
+from livepath.text.reader import Reader, Sink, Waiting
+from livepath.text.schemas import parameter_types, type_names
+from livepath.text.tools import NAME, Tool
+from livepath.text.transcript import Transcript, json_value
+
+_IN_STRING = re.compile(r'[^"\\]*')
+# Markers begin with < or `, so arguments that were never closed do not swallow them.
+_OUTSIDE_STRINGS = re.compile(r'[^"{}\[\]<`]*')
+_ID = re.compile(r"[\w-]*")
+_KEY = re.compile(r"[^<>\n]*")
+# Models often put a real line break in a string, where JSON wants an escape.
+_ESCAPED_CONTROLS = {code: json.dumps(chr(code))[1:-1] for code in range(0x20)}
+# Some templates teach Python's spellings.
+_JSON_SPELLINGS = {"True": "true", "False": "false", "None": "null"}
+
+
+class NotACall(Exception):
+    """What the reader has read since it last settled is ordinary text."""
+
+
+class CallReader:
+    def __init__(
+        self, layout: CallFormat, tools: Mapping[str, Tool], reader: Reader, transcript: Transcript
+    ) -> None:
+        self._layout = layout
+        self._tools = tools
+        self._reader = reader
+        self._transcript = transcript
+
+    def read(self, is_bare: bool) -> Waiting[None]:
+        """Reads what follows an opener. With none, only the name of a known tool makes it a call."""
+        layout, reader = self._layout, self._reader
+        yield from reader.skip_each((*layout.before, *layout.start))
+        # Models of every family fall back on JSON objects, alone or in a list.
+        if (yield from reader.skip("[")) or (yield from reader.next_is("{")) or layout.after_name is None:
+            yield from self._object(is_bare)
+            while (yield from reader.skip(",")) or (yield from reader.skip(";")):
+                yield from self._object(is_bare)
+            yield from reader.skip("]")
+        else:
+            yield from self._named()
+        yield from reader.skip_each((*layout.end, *layout.after))
+        reader.settle()
+
+    def _object(self, is_bare: bool) -> Waiting[None]:
+        """`{"name": ..., "arguments": ...}`, in either order."""
+        reader = self._reader
+        if not (yield from reader.skip("{")):
+            raise NotACall
+        name: str | None = None
+        arguments: str | None = None  # held until the name is known
+        is_sent = False
+        while not (yield from reader.skip("}")):
+            if is_sent and not (yield from reader.next_is(",")):
+                break  # models forget the last brace
+            yield from reader.skip(",")
+            key = yield from self._string()
+            yield from reader.skip(":")
+            if key in ("id", "type"):
+                yield from self._string()
+            elif key == "name" and name is None:
+                name = yield from self._string()
+                if not name or (is_bare and name not in self._tools):
+                    raise NotACall
+            elif key not in ("arguments", "parameters") or is_sent or arguments is not None:
+                raise NotACall
+            elif name is not None and (yield from reader.next_is("{")):
+                yield from self._json_call(name)
+                is_sent = True
+            else:
+                arguments = yield from self._whole_arguments()
+        if not is_sent:
+            if name is None:
+                raise NotACall
+            self._whole_call(name, arguments or "{}")
+        reader.settle()
+
+    def _named(self) -> Waiting[None]:
+        """A name, and then its arguments."""
+        layout, reader = self._layout, self._reader
+        name = (yield from reader.run(NAME)).strip()
+        if len(name.split()) != 1 and name not in self._tools:
+            raise NotACall
+        if layout.id_marker and (yield from reader.skip(layout.id_marker)):
+            yield from reader.run(_ID)
+        yield from reader.skip_each(layout.after_name or ())
+        if layout.tags and (yield from reader.next_is(layout.tags.key_start)):
+            yield from self._tagged_call(name, layout.tags)
+        elif (yield from reader.next_is("{")):
+            yield from self._json_call(name)
+        elif layout.end and (yield from reader.next_is(next(filter(str.strip, layout.end)))):
+            self._whole_call(name, "{}")
+        else:
+            raise NotACall
+
+    def _whole_call(self, name: str, arguments: str) -> None:
+        self._transcript.start_call(name)
+        self._transcript.add_arguments(arguments)
+        self._transcript.end_call()
+
+    def _json_call(self, name: str) -> Waiting[None]:
+        self._transcript.start_call(name)
+        yield from self._json(self._transcript.add_arguments)
+        self._transcript.end_call()
+        self._reader.settle()
+
+    def _whole_arguments(self) -> Waiting[str]:
+        if (yield from self._reader.skip("null")):
+            return "{}"
+        if not (yield from self._reader.next_is("{")):
+            return (yield from self._string())  # JSON inside a string, as in OpenAI's API
+        pieces: list[str] = []
+        yield from self._json(pieces.append)
+        return "".join(pieces)
+
+    def _string(self) -> Waiting[str]:
+        pieces: list[str] = []
+        if (yield from self._reader.next_is('"')):
+            yield from self._json_string(pieces.append)
+        value = json_value("".join(pieces))
+        if not isinstance(value, str):
+            raise NotACall
+        return value.encode(errors="replace").decode()  # an escape may be half of a surrogate pair
+
+    def _json(self, sink: Sink) -> Waiting[None]:
+        """Reads an object as far as the bracket that closes it."""
+        reader, depth = self._reader, 0
+        while (character := (yield from reader.peek())) not in ("", "<", "`"):
+            if character == '"':
+                yield from self._json_string(sink)
+            else:
+                sink(reader.take(1))
+                depth += 1 if character in "{[" else -1
+            if depth == 0:
+                return
+            yield from reader.run(_OUTSIDE_STRINGS, sink)
+
+    def _json_string(self, sink: Sink) -> Waiting[None]:
+        reader = self._reader
+        sink(reader.take(1))
+        while True:
+            yield from reader.run(_IN_STRING, lambda text: sink(text.translate(_ESCAPED_CONTROLS)))
+            sink(character := reader.take(1))
+            if character != "\\":
+                return
+            yield from reader.peek()
+            sink(reader.take(1))
+
+    def _tagged_call(self, name: str, tags: Tags) -> Waiting[None]:
+        reader, add = self._reader, self._transcript.add_arguments
+        parameters = self._tools[name].parameters if name in self._tools else {}
+        self._transcript.start_call(name)
+        reader.settle()
+        add("{")
+        separator = ""
+        try:
+            while (yield from reader.skip(tags.key_start)):
+                key = (yield from reader.run(_KEY)).strip()
+                for marker in tags.key_end:
+                    if not (yield from reader.skip(marker)):
+                        raise NotACall
+                add(f"{separator}{_quoted(key)}: ")
+                separator = ", "
+                yield from self._tagged_value(parameter_types(parameters, key), tags)
+            if not (yield from reader.skip(self._layout.end[0])):
+                raise NotACall
+            add("}")
+        finally:
+            self._transcript.end_call()
+
+    def _tagged_value(self, types: set[str], tags: Tags) -> Waiting[None]:
+        reader, add = self._reader, self._transcript.add_arguments
+        if tags.padding and (yield from reader.peek()) == tags.padding:
+            reader.take(1)
+        ends = (tags.padding + tags.value_end, tags.value_end)
+        if types == {"string"}:
+            add('"')
+            end = yield from reader.until(ends, lambda text: add(_quoted(text)[1:-1]))
+            add('"' if end else "")
+        else:
+            pieces: list[str] = []
+            yield from reader.until(ends, pieces.append)
+            add(_coerced("".join(pieces), types))
+        reader.settle()
+
+
+def _quoted(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False)
+
+
+def _coerced(text: str, types: set[str]) -> str:
+    """JSON for an unquoted value: the type that its schema allows, if it reads as one, or else a string."""
+    literal = _JSON_SPELLINGS.get(text.strip(), text.strip())
+    readings = type_names(json_value(literal)) - {"string"}
+    return literal if (readings & types if types else readings) else _quoted(text)

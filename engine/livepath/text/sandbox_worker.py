@@ -1,0 +1,115 @@
+"""The child process of `Sandbox`: a line of JSON in, a line out. It imports nothing from the engine."""
+
+import json
+import re
+import resource
+import signal
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import datetime
+from functools import lru_cache
+from typing import Any, ClassVar, NoReturn
+
+import jinja2
+from jinja2 import nodes
+from jinja2.ext import Extension, loopcontrols
+from jinja2.parser import Parser
+from jinja2.sandbox import ImmutableSandboxedEnvironment
+
+_MOST_MEMORY = 2 << 30
+_MOST_CHARACTERS = 64 << 20
+# Less than the engine's threads have, so that a grammar which compiles here cannot overflow theirs.
+_STACK_BYTES = 2 << 20
+_GBNF_RULE = re.compile(r"^\s*[\w-]+\s*::=", re.MULTILINE)
+
+
+def template_environment() -> jinja2.Environment:
+    """As transformers sets it up."""
+    environment = ImmutableSandboxedEnvironment(
+        trim_blocks=True, lstrip_blocks=True, extensions=[loopcontrols, _GenerationTag]
+    )
+    environment.filters["tojson"] = _to_json
+    environment.globals["raise_exception"] = _refuse
+    environment.globals["strftime_now"] = lambda layout: datetime.now().strftime(layout)
+    return environment
+
+
+def _refuse(message: str) -> NoReturn:
+    raise jinja2.TemplateError(message)
+
+
+def _to_json(value: object, ensure_ascii: bool = False, **options: Any) -> str:
+    """Jinja's own filter escapes HTML, which no model was trained on."""
+    return json.dumps(value, ensure_ascii=ensure_ascii, **options)
+
+
+class _GenerationTag(Extension):
+    """`{% generation %}` marks the assistant's text for training, and changes nothing here."""
+
+    tags: ClassVar[set[str]] = {"generation"}  # type: ignore[misc]
+
+    def parse(self, parser: Parser) -> list[nodes.Node]:
+        next(parser.stream)
+        return parser.parse_statements(("name:endgeneration",), drop_needle=True)
+
+
+@lru_cache(1)
+def _compiled(source: str) -> jinja2.Template:
+    return template_environment().from_string(source)
+
+
+def _render(source: str, variables: dict[str, Any]) -> str:
+    pieces, length = [], 0
+    for piece in _compiled(source).generate(variables):
+        pieces.append(piece)
+        length += len(piece)
+        if length > _MOST_CHARACTERS:
+            _refuse(f"it wrote more than {_MOST_CHARACTERS:,} characters")
+    return "".join(pieces)
+
+
+def _grammar(parts: dict[str, tuple[str, Any]]) -> str:
+    """llguidance's form of these named parts, the first of which is the whole, if it compiles."""
+    from llguidance import LLMatcher, LLParserLimits, regex_to_lark
+    from llguidance.gbnf_to_lark import gbnf_to_lark
+
+    grammars = []
+    for name, (kind, definition) in parts.items():
+        if kind == "regex":
+            definition = f"start: /{regex_to_lark(definition, 'dw')}/"
+        elif kind == "grammar" and _GBNF_RULE.search(definition):
+            definition = gbnf_to_lark(definition)
+        grammars.append({"name": name, "json_schema" if kind == "json" else "lark_grammar": definition})
+    grammar = json.dumps({"grammars": grammars})
+    limits = LLParserLimits(verbose_errors=False)
+    failed, messages = LLMatcher.validate_grammar_with_warnings(grammar, limits=limits)
+    if failed:
+        raise ValueError(messages[0])
+    return grammar
+
+
+JOBS: dict[str, Callable[..., str]] = {"render": _render, "grammar": _grammar}
+
+
+def _serve() -> None:
+    for line in sys.stdin.buffer:
+        job, seconds, arguments = json.loads(line)
+        signal.setitimer(signal.ITIMER_PROF, seconds)  # unhandled, its signal ends the process
+        try:
+            reply = [True, JOBS[job](**arguments)]
+        except MemoryError:
+            reply = [False, "it needs too much memory"]
+        except Exception as error:  # a program can fail in any way
+            reply = [False, f"{error!s:.1000}"]
+        signal.setitimer(signal.ITIMER_PROF, 0)
+        print(json.dumps(reply), flush=True)
+
+
+if __name__ == "__main__":
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    with suppress(ValueError, OSError):  # macOS has no such limit
+        resource.setrlimit(resource.RLIMIT_AS, (_MOST_MEMORY, _MOST_MEMORY))
+    threading.stack_size(_STACK_BYTES)
+    threading.Thread(target=_serve).start()

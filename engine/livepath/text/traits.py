@@ -1,0 +1,91 @@
+"""Finds out what a template can show, by rendering small conversations with it. Each is tried once."""
+
+from collections.abc import Callable
+from functools import cached_property
+from itertools import product
+from typing import Any
+
+from livepath.text.history import CallShape, in_shape
+from livepath.text.messages import Turn
+from livepath.text.sandbox import JobFailed
+
+_BARE_TOOL = {"type": "function", "function": {"name": "probe_tool"}}
+_PARAMETERS = {"type": "object", "properties": {"key": {"type": "string", "description": "A key."}}}
+_TOOL = {
+    "type": "function",
+    "function": {"name": "probe_tool", "description": "A tool.", "parameters": _PARAMETERS},
+}
+# What a template writes when it is given content or arguments of the wrong type.
+_GARBLED = ("None", "'probe_value'", '\\"probe_value')
+
+
+def _turn(role: str, content: str) -> Turn:
+    return {"role": role, "content": content}
+
+
+def _round_of_calls(count: int) -> list[Turn]:
+    function = {"name": "probe_tool", "arguments": {"key": "probe_value"}}
+    calls = [{"id": f"call_{index}", "type": "function", "function": function} for index in range(count)]
+    results = [_turn("tool", "probe_result") | {"tool_call_id": call["id"]} for call in calls]
+    return [_turn("user", "Hello"), _turn("assistant", "") | {"tool_calls": calls}, *results]
+
+
+class Traits:
+    def __init__(self, render: Callable[[dict[str, Any]], str]) -> None:
+        self._render = render
+
+    @cached_property
+    def shows_system(self) -> bool:
+        return "probe_rule" in self._text([_turn("system", "probe_rule"), _turn("user", "Hello")])
+
+    @cached_property
+    def shows_later_system(self) -> bool:
+        """Where it stands, that is: some templates move it to the top."""
+        turns = [_turn("user", "Hello"), _turn("assistant", "probe_reply"), _turn("system", "probe_rule")]
+        return "probe_rule" in self._text([*turns, _turn("user", "Again")]).partition("probe_reply")[2]
+
+    @cached_property
+    def shows_two_systems(self) -> bool:
+        text = self._text(
+            [_turn("system", "probe_one"), _turn("system", "probe_two"), _turn("user", "Hello")]
+        )
+        return "probe_one" in text and "probe_two" in text
+
+    @cached_property
+    def shows_tools(self) -> bool:
+        return "probe_tool" in self._text([_turn("user", "Hello")], [_TOOL])
+
+    @cached_property
+    def shows_bare_tools(self) -> bool:
+        """Those with no description and no parameters."""
+        return "probe_tool" in self._text([_turn("user", "Hello")], [_BARE_TOOL])
+
+    @cached_property
+    def call_shape(self) -> CallShape | None:
+        """None if no shape makes the template show a past call."""
+        for short_ids in (False, True):
+            shapes = [CallShape(text, null, short_ids) for text, null in product((False, True), repeat=2)]
+            texts = {shape: self._calls_text(shape, 1) for shape in shapes}
+            if working := [shape for shape, text in texts.items() if "probe_value" in text]:
+                # The shortest has no empty turn beside the call.
+                return min(
+                    working, key=lambda shape: (sum(map(texts[shape].count, _GARBLED)), len(texts[shape]))
+                )
+        return None
+
+    @cached_property
+    def shows_parallel_calls(self) -> bool:
+        return self.call_shape is not None and self._calls_text(self.call_shape, 2).count("probe_value") > 1
+
+    @cached_property
+    def shows_results(self) -> bool:
+        return "probe_result" in self._calls_text(self.call_shape or CallShape(False, False, False), 1)
+
+    def _calls_text(self, shape: CallShape, count: int) -> str:
+        return self._text([in_shape(turn, shape) for turn in _round_of_calls(count)], [_TOOL])
+
+    def _text(self, turns: list[Turn], tools: list[Any] | None = None) -> str:
+        try:
+            return self._render({"messages": turns, "add_generation_prompt": True, "tools": tools or []})
+        except JobFailed:
+            return ""
