@@ -11,6 +11,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from benchmarks.engine.random_models import DEEPSEEK, QWEN35, write_random_model
+
 SMOL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 GRANITE = "ibm-granite/granite-3.1-1b-a400m-instruct"
 SCRIPTS = Path(sys.executable).parent
@@ -31,7 +33,10 @@ class Bench:
         path = self.home / f"{model.partition('/')[2]}-{kind}.gguf"
         if path.exists():
             return path
-        if "_K" in kind:
+        if model in (QWEN35, DEEPSEEK):
+            write_random_model(model, Path(f"{path}.part"))
+            os.replace(f"{path}.part", path)
+        elif "_K" in kind:
             with self.engine("llama.cpp", model, "BF16") as ask:
                 ask("quantize", str(self.file(model, "BF16")), f"{path}.part", kind)
             os.replace(f"{path}.part", path)

@@ -20,9 +20,12 @@ class Limits:
         family = header.metadata["general.architecture"]
         used, count = (header.metadata.get(f"{family}.expert_{key}", 1) for key in ("used_count", "count"))
         reading = computing = 0.0
+        head = "output.weight" if "output.weight" in header.tensors else "token_embd.weight"
         for name, tensor in header.tensors.items():
+            if name == "token_embd.weight" != head:
+                continue
             share = used / count if "_exps" in name else 1
-            rows = 1 if is_prefill and name == "token_embd.weight" else tokens  # the tied head
+            rows = 1 if is_prefill and name == head else tokens
             peak = self.float_operations if tensor.type.name in ("BF16", "F32") else self.byte_operations
             reading += tensor.size * (1 - (1 - share) ** tokens) / self.bytes_read
             computing += 2 * math.prod(tensor.shape) * share * rows / peak

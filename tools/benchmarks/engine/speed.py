@@ -9,6 +9,7 @@ from statistics import median
 
 from benchmarks.engine.bench import GRANITE, SMOL, Bench, interleaved
 from benchmarks.engine.limits import Limits
+from benchmarks.engine.random_models import DEEPSEEK, QWEN35
 
 _OUTPUT_TOKENS = 32
 _WORK: dict[str, tuple[str, int] | tuple[str, int, int, int]] = {
@@ -22,7 +23,10 @@ PLANS: dict[str, tuple[str, str, Mapping[str, tuple[str, ...]]]] = {
     "q8_0": (SMOL, "Q8_0", dict.fromkeys(list(_WORK)[:4], ("llama.cpp", "OpenVINO"))),
     "q4_0": (SMOL, "Q4_0", dict.fromkeys([*list(_WORK)[:3], "decode x1 at 2,048"], ("llama.cpp",))),
     "moe": (GRANITE, "Q4_K_M", dict.fromkeys(list(_WORK)[:3], ("llama.cpp",))),
+    "qwen3.5": (QWEN35, "Q4_K_M", dict.fromkeys(list(_WORK)[:3], ("llama.cpp",))),
+    "deepseek": (DEEPSEEK, "Q4_K_M", dict.fromkeys(list(_WORK)[:3], ("llama.cpp",))),
 }
+_TITLES = {GRANITE: "Granite ", QWEN35: "Qwen3.5-MoE ", DEEPSEEK: "DeepSeek-V2 "}
 PEERS = ("llama.cpp", "OpenVINO", "transformers")
 HEADING = (
     f"| Tokens per second | Livepath | Of the limit | {' | '.join(PEERS)} |\n{'|---' * (3 + len(PEERS))}|"
@@ -55,7 +59,7 @@ def speed_rows(bench: Bench, plan: str, limits: Limits, rounds: int) -> Iterator
             )
             limit = limits.tokens_per_second(bench.file(model, kind), call[1], call[0] == "prefill")
             yield Row(
-                f"{'Granite ' * (model == GRANITE)}{kind} {label}",
+                f"{_TITLES.get(model, '')}{kind} {label}",
                 median(ours),
                 median(ours) / limit,
                 {

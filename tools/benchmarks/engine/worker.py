@@ -60,9 +60,8 @@ class LlamaCpp:
         return tokens / (time.perf_counter() - start)
 
     def decode(self, sequences: int, depth: int, tokens: int) -> float:
-        is_filled = (sequences, depth + tokens) in self._contexts
         context = self._context(sequences, depth + tokens, keep=depth)
-        if not is_filled:
+        if self._api.llama_memory_seq_pos_max(self._api.llama_get_memory(context), 0) < 0:
             self._run(context, _prompts(sequences, depth), 0)
         start = time.perf_counter()
         for position in range(depth, depth + tokens):
@@ -89,7 +88,9 @@ class LlamaCpp:
             options.n_seq_max, options.n_ctx = sequences, sequences * (length + -length % 256)
             self._contexts[sequences, length] = api.llama_init_from_model(self._model, options)
         context = self._contexts[sequences, length]
-        api.llama_memory_seq_rm(api.llama_get_memory(context), -1, keep, -1)
+        memory = api.llama_get_memory(context)
+        if not all(api.llama_memory_seq_rm(memory, sequence, keep, -1) for sequence in range(sequences)):
+            api.llama_memory_clear(memory, True)  # a recurrent state cannot be wound back
         return context
 
     def _run(self, context: Any, prompts: list[list[int]], start: int, every_logit: bool = False) -> None:
