@@ -11,9 +11,11 @@ find_package(Threads REQUIRED)
 
 set(bindings
   csrc/bindings/attention_ops.cpp
+  csrc/bindings/delta_op.cpp
   csrc/bindings/expert_ops.cpp
   csrc/bindings/linear_op.cpp
   csrc/bindings/module.cpp
+  csrc/bindings/route_op.cpp
   csrc/bindings/row_ops.cpp
   csrc/bindings/sample_op.cpp
   csrc/bindings/weight_ops.cpp)

@@ -3,17 +3,17 @@
 namespace livepath {
 namespace {
 
-int padded(int head_dim, bool is_quantized) { return round_up(head_dim, is_quantized ? kChunk : kPanel); }
+int padded(int head_dim, KvFormat format) { return round_up(head_dim, format == KvFormat::kQ8 ? kChunk : kPanel); }
 
 // Bytes as [group][head][block][block_bytes].
-KvCache checked_cache(Array cache, bool is_quantized, int head_dim) {
+KvCache checked_cache(Array cache, KvFormat format, int head_dim) {
   uint8_t* data = checked_data<uint8_t>(cache, 4, 1, "cache");
-  const int block_bytes = kv_block_bytes(head_dim, is_quantized);
+  const int block_bytes = kv_block_bytes(head_dim, format);
   require(cache.shape(0) <= kMaxExtent / kBlockGroup && cache.shape(2) == kBlockGroup && cache.shape(3) == block_bytes,
           "cache", "has the wrong shape");
   require((reinterpret_cast<uintptr_t>(data) | cache.strides(0)) % alignof(bf16) == 0, "cache", "is misaligned");
-  return {data, is_quantized, static_cast<int>(cache.shape(0)) * kBlockGroup, static_cast<int>(cache.shape(1)),
-          padded(head_dim, is_quantized), block_bytes, cache.strides(0)};
+  return {data, format, static_cast<int>(cache.shape(0)) * kBlockGroup, static_cast<int>(cache.shape(1)),
+          padded(head_dim, format), block_bytes, cache.strides(0)};
 }
 
 TokenMap checked_tokens(Array positions, Array sequences, Array block_tables, int rows) {
@@ -40,21 +40,23 @@ void require_blocks(const TokenMap& tokens, int rows, const KvCache& cache, bool
 
 }  // namespace
 
-int kv_block_bytes(int head_dim, bool is_quantized) {
-  require(head_dim > 0 && head_dim <= kMaxHeadDim, "the head size", "is out of range");
-  const int values = 2 * kBlockTokens * padded(head_dim, is_quantized);
-  return is_quantized ? values + values / kChunk * sizeof(bf16) : values * sizeof(bf16);
+int kv_block_bytes(int head_dim, KvFormat format) {
+  const bool is_latent = format == KvFormat::kLatent;
+  require_index(static_cast<int>(format), static_cast<int>(KvFormat::kLatent) + 1, "cache format");
+  require(head_dim > 0 && head_dim <= (is_latent ? kMaxLatentDim : kMaxHeadDim), "the head size", "is out of range");
+  const int values = (is_latent ? 1 : 2) * kBlockTokens * padded(head_dim, format);
+  return format == KvFormat::kQ8 ? values + values / kChunk * sizeof(bf16) : values * sizeof(bf16);
 }
 
-Launch store_kv(Array keys, Array values, Array cache, bool is_quantized, Array positions, Array sequences, Array block_tables) {
+Launch store_kv(Array keys, Array values, Array cache, KvFormat format, Array positions, Array sequences, Array block_tables) {
   StoreKvArgs args{};
   args.keys = checked_matrix<const float>(keys, "keys");
-  args.values = checked_matrix<const float>(values, args.keys.rows, args.keys.columns, "values");
+  args.values = format == KvFormat::kLatent ? args.keys : checked_matrix<const float>(values, args.keys.rows, args.keys.columns, "values");
   args.tokens = checked_tokens(positions, sequences, block_tables, args.keys.rows);
   require(cache.ndim() == 4 && cache.shape(1) > 0 && args.keys.columns % cache.shape(1) == 0, "keys",
           "do not divide into the cache's heads");
   args.head_dim = args.keys.columns / cache.shape(1);
-  args.cache = checked_cache(cache, is_quantized, args.head_dim);
+  args.cache = checked_cache(cache, format, args.head_dim);
 
   const auto plan_rows = [args](Plan& plan, int rows) {
     require_blocks(args.tokens, rows, args.cache, false);
@@ -67,17 +69,20 @@ Launch store_kv(Array keys, Array values, Array cache, bool is_quantized, Array 
   return {args.keys.rows, plan_rows, hold({keys, values, cache, positions, sequences, block_tables})};
 }
 
-Launch attend(Array queries, Array cache, bool is_quantized, Array positions, Array sequences, Array block_tables,
-              int head_dim, float scale, Array out) {
+Launch attend(Array queries, Array cache, KvFormat format, Array positions, Array sequences, Array block_tables,
+              int head_dim, int value_dim, int window, float scale, Array out) {
   AttentionArgs args{};
   args.queries = checked_matrix<const float>(queries, "queries");
-  args.out = checked_matrix<float>(out, args.queries.rows, args.queries.columns, "out");
-  args.cache = checked_cache(cache, is_quantized, head_dim);
+  args.cache = checked_cache(cache, format, head_dim);
+  require(value_dim > 0 && value_dim <= head_dim, "the values' size", "is out of range");
+  args.out = checked_matrix<float>(out, args.queries.rows, args.queries.columns / head_dim * value_dim, "out");
   args.tokens = checked_tokens(positions, sequences, block_tables, args.queries.rows);
   args.head_dim = head_dim;
+  args.value_dim = value_dim;
+  args.window = window;
   args.scale = scale;
   require(args.queries.columns % (int64_t{head_dim} * args.cache.heads) == 0, "queries", "do not divide among the KV heads");
-  require(scale > 0.0f, "scale", "is not positive");
+  require(scale > 0.0f && window > 0, "the scale or the window", "is not positive");
 
   const auto plan_rows = [args](Plan& plan, int rows) {
     require_blocks(args.tokens, rows, args.cache, true);
@@ -86,9 +91,11 @@ Launch attend(Array queries, Array cache, bool is_quantized, Array positions, Ar
     const int heads = args.cache.heads;
     const int height = larger(1, smaller(kernels->tile_rows, rows / ceil_div(8 * plan.threads, heads)));
     const int bands = ceil_div(rows, height);
-    plan.add(heads * bands, [=](int task) {
+    // With fewer of those than threads, the query heads that share a KV head are divided too.
+    const int group = args.queries.columns / args.head_dim / heads, parts = larger(1, smaller(group, plan.threads / (heads * bands)));
+    plan.add(heads * parts * bands, [=](int task) {
       const int first = (bands - 1 - task % bands) * height;  // a prompt's last rows cost most
-      kernels->attend(args, task / bands, {first, smaller(first + height, rows)});
+      kernels->attend(args, task / bands / parts, share(group, parts, task / bands % parts), {first, smaller(first + height, rows)});
     });
   };
   return {args.queries.rows, plan_rows, hold({queries, cache, positions, sequences, block_tables, out})};

@@ -69,6 +69,24 @@ Matrix<T> checked_matrix(const py::array& array, int rows, int columns, const ch
   return matrix;
 }
 
+// [rows][heads][width], with any gaps between rows and between heads.
+template <class T>
+struct Heads {
+  Matrix<T> first;
+  int count;
+  ptrdiff_t stride;
+
+  Matrix<T> operator[](int head) const { return {first.data + head * stride, first.rows, first.columns, first.stride}; }
+};
+
+template <class T>
+Heads<T> checked_heads(const py::array& array, const char* name) {
+  T* data = checked_data<T>(array, 3, 2, name);
+  const auto stride = [&](int axis) { return array.strides(axis) / static_cast<ptrdiff_t>(sizeof(T)); };
+  return {{data, static_cast<int>(array.shape(0)), static_cast<int>(array.shape(2)), stride(0)},
+          static_cast<int>(array.shape(1)), stride(1)};
+}
+
 // Keeps a launch's arrays alive for as long as it can run.
 inline std::shared_ptr<void> hold(std::initializer_list<py::object> arrays) {
   return std::make_shared<std::vector<py::object>>(arrays);

@@ -1,6 +1,5 @@
 // Mixture of experts. Tokens choose their experts while a list runs, so a captured graph serves every choice.
 #include <algorithm>
-#include <cmath>
 
 #include "bindings/weights.h"
 
@@ -56,34 +55,7 @@ Matrix<T> checked_copies(Array array, int tokens, const char* name) {
   return {data, static_cast<int>(tokens * array.shape(1)), static_cast<int>(array.shape(2)), array.shape(2)};
 }
 
-// The `count` largest logits, the first of any that tie, and a softmax over them.
-void route_row(const float* logits, int experts, int count, int32_t* chosen, float* weights) {
-  int held = 0;
-  for (int expert = 0; expert < experts; ++expert) {
-    int place = held;
-    while (place > 0 && logits[expert] > logits[chosen[place - 1]]) --place;
-    if (place == count) continue;
-    held = std::min(held + 1, count);
-    std::copy_backward(chosen + place, chosen + held - 1, chosen + held);
-    chosen[place] = expert;
-  }
-  float mass = std::any_of(logits, logits + experts, [](float logit) { return std::isnan(logit); }) ? NAN : 0;
-  for (int i = 0; i < count; ++i) mass += weights[i] = std::exp(logits[chosen[i]] - logits[chosen[0]]);
-  for (int i = 0; i < count; ++i) weights[i] /= mass;
-}
-
 }  // namespace
-
-Launch route(Array logits_array, Array chosen_array, Array weights_array) {
-  const auto logits = checked_matrix<const float>(logits_array, "logits");
-  const auto chosen = checked_matrix<int32_t>(chosen_array, "experts");
-  const auto weights = checked_matrix<float>(weights_array, chosen.rows, chosen.columns, "weights");
-  require(chosen.rows == logits.rows && chosen.columns <= logits.columns, "experts", "has the wrong shape");
-  return for_each_row(logits.rows, logits.columns * chosen.columns, hold({logits_array, chosen_array, weights_array}),
-                      [=](const KernelSet&, int row) {
-                        route_row(logits[row], logits.columns, chosen.columns, chosen[row], weights[row]);
-                      });
-}
 
 Launch expert_linear(Array x, Array packed, Format format, Array chosen_array, Epilogue epilogue, Array out) {
   const auto* chosen = checked_data<const int32_t>(chosen_array, 2, 0, "experts");

@@ -29,4 +29,30 @@ Launch linear(Array x, Array packed, Format format, const std::optional<py::arra
   return {whole.x.rows, plan_rows, hold({x, packed, bias ? py::object(*bias) : py::none(), out})};
 }
 
+Launch head_linear(Array x_array, Array packed, Format format, Array out_array) {
+  const auto x = checked_heads<const float>(x_array, "x");
+  const auto out = checked_heads<float>(out_array, "out");
+  const LinearArgs first{x.first, checked_weight(packed, format, x.first.columns), nullptr, 1, out.first, Epilogue::kStore, 0, nullptr, 1};
+  require(out.first.rows == x.first.rows && out.count == x.count && packed.shape(0) == x.count, "out", "has the wrong shape");
+  require_outputs(first);
+
+  const auto plan_rows = [=](Plan& plan, int rows) {
+    const LinearKernels* kernels = &plan.kernels.linear(format);
+    Scratch* scratch = &plan.scratch;
+    const size_t head_bytes = rows * packed_row_bytes(*kernels, first.weight);
+    scratch->reserve(x.count * head_bytes);
+    plan.add(x.count, [=](int head) {
+      LinearArgs args = first;
+      args.x = x[head];
+      args.out = out[head];
+      args.rows = rows;
+      args.weight.data += ptrdiff_t{head} * args.weight.strips * args.weight.strip_bytes;
+      void* own = static_cast<uint8_t*>(scratch->data()) + head * head_bytes;
+      kernels->pack_rows(args, {0, ceil_div(rows, kernels->tile_rows)}, own);
+      kernels->multiply(args, own, {0, args.weight.strips});
+    });
+  };
+  return {x.first.rows, plan_rows, hold({x_array, packed, out_array})};
+}
+
 }  // namespace livepath

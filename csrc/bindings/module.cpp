@@ -10,13 +10,20 @@ PYBIND11_MODULE(_native, module) {
   module.attr("STRIP") = kStrip;
   module.attr("BLOCK_GROUP") = kBlockGroup;
   module.attr("MAX_HEAD_DIM") = kMaxHeadDim;
+  module.attr("MAX_LATENT_DIM") = kMaxLatentDim;
   module.def("instruction_sets", &instruction_sets);
 
   py::enum_<Epilogue>(module, "Epilogue")
       .value("STORE", Epilogue::kStore)
       .value("ADD", Epilogue::kAdd)
       .value("SILU_GATE", Epilogue::kSiluGate)
-      .value("SILU_OVER", Epilogue::kSiluOver);
+      .value("SILU_OVER", Epilogue::kSiluOver)
+      .value("GELU_GATE", Epilogue::kGeluGate)
+      .value("GELU_OVER", Epilogue::kGeluOver);
+  py::enum_<KvFormat>(module, "KvFormat").value("BF16", KvFormat::kBf16).value("Q8", KvFormat::kQ8).value("LATENT", KvFormat::kLatent);
+  py::class_<DeltaShape>(module, "DeltaShape").def(py::init(&delta_shape)).def("slot_floats", [](const DeltaShape& shape) {
+    return shape.slot_floats();
+  });
 
   py::enum_<Format> formats(module, "Format");
   formats.value("BF16", Format::BF16);
@@ -39,14 +46,19 @@ PYBIND11_MODULE(_native, module) {
   module.def("pack_weight", &pack_weight);
   module.def("embed", &embed);
   module.def("linear", &linear);
+  module.def("head_linear", &head_linear);
   module.def("route", &route);
   module.def("expert_linear", &expert_linear);
   module.def("add_weighted", &add_weighted);
   module.def("rms_norm", &rms_norm);
   module.def("rotary_angles", &rotary_angles);
   module.def("rotate", &rotate);
+  module.def("gate", &gate);
+  module.def("add", &add);
+  module.def("copy", &copy);
   module.def("store_kv", &store_kv);
   module.def("attend", &attend);
+  module.def("delta_net", &delta_net);
   module.def("sample", &sample);
 }
 

@@ -15,19 +15,28 @@ Launch pack_weight(Array source, Format format, int inputs, Array columns, Array
 Launch embed(Array token_ids, Array packed, Format format, float scale, Array out);
 Launch linear(Array x, Array packed, Format format, const std::optional<py::array>& bias, float scale, Epilogue epilogue,
               Array out);
+Launch head_linear(Array x, Array packed, Format format, Array out);
 
-Launch route(Array logits, Array chosen, Array weights);
+Launch route(Array logits, bool is_sigmoid, bool renormalizes, int groups, int kept_groups,
+             const std::optional<py::array>& bias, Array chosen, Array weights);
 Launch expert_linear(Array x, Array packed, Format format, Array chosen, Epilogue epilogue, Array out);
 Launch add_weighted(Array parts, Array weights, float scale, Array residual);
 
 Launch rms_norm(Array x, Array gain, float epsilon, Array out);
 Launch rotary_angles(Array positions, Array frequencies, float scale, Array out);
-Launch rotate(Array heads, Array cos_sin);
+Launch rotate(Array heads, Array cos_sin, bool pairs_neighbours);
+Launch gate(Array gates, bool is_silu, Array out);
+Launch add(Array x, Array out);
+Launch copy(Array x, Array out);
 
-int kv_block_bytes(int head_dim, bool is_quantized);
-Launch store_kv(Array keys, Array values, Array cache, bool is_quantized, Array positions, Array sequences, Array block_tables);
-Launch attend(Array queries, Array cache, bool is_quantized, Array positions, Array sequences, Array block_tables,
-              int head_dim, float scale, Array out);
+int kv_block_bytes(int head_dim, KvFormat format);
+Launch store_kv(Array keys, Array values, Array cache, KvFormat format, Array positions, Array sequences, Array block_tables);
+Launch attend(Array queries, Array cache, KvFormat format, Array positions, Array sequences, Array block_tables,
+              int head_dim, int value_dim, int window, float scale, Array out);
+
+DeltaShape delta_shape(int key_heads, int value_heads, int key_dim, int value_dim, int taps, bool is_tiled);
+Launch delta_net(const DeltaShape& shape, Array x, Array taps, Array decay_rates, Array decay_biases, Array slots,
+                 Array sequences, Array sources, Array targets, Array saves, Array out);
 
 Launch sample(Array logits, Array temperature, Array top_k, Array top_p, Array min_p, Array keys, Array out);
 

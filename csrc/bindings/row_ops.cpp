@@ -1,15 +1,29 @@
+#include <algorithm>
 #include <cmath>
 
 #include "bindings/ops.h"
 
 namespace livepath {
+namespace {
+
+void rotate_neighbours(float* head, const float* cos_sin, int width) {
+  for (int i = 0; i < width / 2; ++i) {
+    const float cos = cos_sin[i], sin = cos_sin[width / 2 + i], low = head[2 * i], high = head[2 * i + 1];
+    head[2 * i] = low * cos - high * sin;
+    head[2 * i + 1] = high * cos + low * sin;
+  }
+}
+
+}  // namespace
 
 Launch rms_norm(Array x_array, Array gain_array, float epsilon, Array out_array) {
   const auto x = checked_matrix<const float>(x_array, "x");
-  const auto* gain = checked_vector<const float>(gain_array, x.columns, "gain");
+  const auto* gain = checked_vector<const float>(gain_array, gain_array.size(), "gain");
+  const int width = gain_array.size();
+  require(x.columns % width == 0, "gain", "has the wrong length");
   const auto out = checked_matrix<float>(out_array, x.rows, x.columns, "out");
   return for_each_row(x.rows, x.columns, hold({x_array, gain_array, out_array}), [=](const KernelSet& kernels, int row) {
-    kernels.rms_norm(x[row], gain, epsilon, x.columns, out[row]);
+    for (int i = 0; i < x.columns; i += width) kernels.rms_norm(x[row] + i, gain, epsilon, width, out[row] + i);
   });
 }
 
@@ -29,13 +43,41 @@ Launch rotary_angles(Array positions_array, Array frequencies_array, float scale
                       });
 }
 
-Launch rotate(Array heads_array, Array cos_sin_array) {
-  const auto heads = checked_matrix<float>(heads_array, "heads");
-  const auto cos_sin = checked_matrix<const float>(cos_sin_array, "cos_sin");
-  require(cos_sin.rows == heads.rows && cos_sin.columns % 2 == 0 && heads.columns % cos_sin.columns == 0, "cos_sin",
-          "has the wrong shape");
-  return for_each_row(heads.rows, heads.columns, hold({heads_array, cos_sin_array}), [=](const KernelSet& kernels, int row) {
-    kernels.rotate(heads[row], cos_sin[row], cos_sin.columns, heads.columns);
+Launch rotate(Array heads_array, Array cos_sin_array, bool pairs_neighbours) {
+  const auto heads = checked_heads<float>(heads_array, "heads");
+  const int width = heads.first.columns;
+  const auto cos_sin = checked_matrix<const float>(cos_sin_array, heads.first.rows, width, "cos_sin");
+  require(width % 2 == 0, "cos_sin", "has an odd width");
+  const auto body = [=](const KernelSet& kernels, int row) {
+    for (int head = 0; head < heads.count; ++head) {
+      (pairs_neighbours ? rotate_neighbours : kernels.rotate)(heads[head][row], cos_sin[row], width);
+    }
+  };
+  return for_each_row(cos_sin.rows, heads.count * width, hold({heads_array, cos_sin_array}), body);
+}
+
+Launch gate(Array gates_array, bool is_silu, Array out_array) {
+  const auto gates = checked_matrix<const float>(gates_array, "gates");
+  const auto out = checked_matrix<float>(out_array, "out");
+  require(gates.rows == out.rows && (gates.columns == out.columns || gates.columns == 1), "gates", "has the wrong shape");
+  return for_each_row(out.rows, out.columns, hold({gates_array, out_array}), [=](const KernelSet& kernels, int row) {
+    kernels.gate(gates[row], gates.columns == 1, is_silu, out.columns, out[row]);
+  });
+}
+
+Launch add(Array x_array, Array out_array) {
+  const auto x = checked_matrix<const float>(x_array, "x");
+  const auto out = checked_matrix<float>(out_array, x.rows, x.columns, "out");
+  return for_each_row(x.rows, x.columns, hold({x_array, out_array}),
+                      [=](const KernelSet& kernels, int row) { kernels.add_scaled(x[row], 1, x.columns, out[row]); });
+}
+
+Launch copy(Array x_array, Array out_array) {
+  const auto x = checked_heads<const float>(x_array, "x");
+  const auto out = checked_heads<float>(out_array, "out");
+  require(std::equal(x_array.shape(), x_array.shape() + 3, out_array.shape()), "out", "has the wrong shape");
+  return for_each_row(x.first.rows, x.count * x.first.columns, hold({x_array, out_array}), [=](const KernelSet&, int row) {
+    for (int head = 0; head < x.count; ++head) std::copy_n(x[head][row], x.first.columns, out[head][row]);
   });
 }
 

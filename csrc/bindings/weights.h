@@ -23,8 +23,7 @@ inline PackedWeight checked_weight(Array packed, Format format, int inputs) {
 }
 
 inline void require_outputs(const LinearArgs& args) {
-  const int per_strip = args.epilogue == Epilogue::kSiluGate ? kPanel : kStrip;
-  require(ceil_div(args.out.columns, per_strip) == args.weight.strips, "out", "has the wrong shape");
+  require(ceil_div(args.out.columns, outputs_per_strip(args.epilogue)) == args.weight.strips, "out", "has the wrong shape");
 }
 
 inline size_t packed_row_bytes(const LinearKernels& kernels, const PackedWeight& weight) {

@@ -10,7 +10,7 @@ namespace livepath {
 
 constexpr int kSpan = 256;
 
-// `Kv` is the cache's format, and supplies store, score and mix.
+// `Kv` is the cache's format, and supplies kMaxDim, store, score and mix.
 template <class Isa, class Kv>
 class Attention {
   using V = Vector<Isa>;
@@ -32,21 +32,24 @@ class Attention {
   }
 
   // Queries of one sequence that share a KV head share a tile, and so each read of the cache.
-  static void attend(const AttentionArgs& args, int kv_head, Range rows) {
-    const int group = args.queries.columns / args.head_dim / args.cache.heads;
+  // `members` says which of the KV head's query heads to compute.
+  static void attend(const AttentionArgs& args, int kv_head, Range members, Range rows) {
+    const int first_head = args.queries.columns / args.head_dim / args.cache.heads * kv_head + members.begin;
+    const int group = members.end - members.begin;
     for (int first = rows.begin, end; first < rows.end; first = end) {
       const int sequence = args.tokens.sequences[first];
       for (end = first + 1; end < rows.end && args.tokens.sequences[end] == sequence;) ++end;
       if (sequence < 0) continue;
       const int count = (end - first) * group, tiles = ceil_div(count, Isa::kTileRows);
       for (int tile = 0; tile < tiles; ++tile) {
-        const Range members = share(count, tiles, tile);
+        const Range own = share(count, tiles, tile);
         Query queries[Isa::kTileRows];
-        for (int i = members.begin; i < members.end; ++i) {
-          const int row = first + i / group, column = (kv_head * group + i % group) * args.head_dim;
-          queries[i - members.begin] = {args.queries[row] + column, args.out[row] + column, args.tokens.positions[row] + 1};
+        for (int i = own.begin; i < own.end; ++i) {
+          const int row = first + i / group, head = first_head + i % group, length = args.tokens.positions[row] + 1;
+          queries[i - own.begin] = {args.queries[row] + head * args.head_dim, args.out[row] + head * args.value_dim,
+                                    {larger(length - args.window, 0), length}};
         }
-        attend_tile(args, kv_head, args.tokens.block_tables[sequence], queries, members.end - members.begin);
+        attend_tile(args, kv_head, args.tokens.block_tables[sequence], queries, own.end - own.begin);
       }
     }
   }
@@ -57,7 +60,7 @@ class Attention {
   struct Query {
     const float* in;
     float* out;
-    int length;
+    Range visible;
   };
 
   // A softmax over some positions: the top score, and the sum of exp(score - top).
@@ -68,42 +71,47 @@ class Attention {
   struct Span {
     // The span's blocks, then the next span's. The last block repeats to fill it.
     const uint8_t* blocks[2 * kSpanBlocks];
-    int length;
+    int first_block, length;  // no query of the tile sees outside these
   };
 
   static void attend_tile(const AttentionArgs& args, int kv_head, const int32_t* table, const Query* queries, int rows) {
-    const int dim = args.cache.padded_dim;
-    alignas(64) Operand packed[Isa::kTileRows][kMaxHeadDim], weights[Isa::kTileRows][kSpan];
-    alignas(64) float scores[Isa::kTileRows][kSpan], mixed[Isa::kTileRows][kMaxHeadDim], sums[Isa::kTileRows][kMaxHeadDim];
+    const int dim = args.cache.padded_dim, mixed_dim = round_up(args.value_dim, kPanel);
+    alignas(64) Operand packed[Isa::kTileRows][Kv::kMaxDim], weights[Isa::kTileRows][kSpan];
+    alignas(64) float scores[Isa::kTileRows][kSpan], mixed[Isa::kTileRows][Kv::kMaxDim], sums[Isa::kTileRows][Kv::kMaxDim];
     Softmax whole[Isa::kTileRows], part[Isa::kTileRows];
 
-    int longest = 0;
+    int earliest = queries[0].visible.begin, longest = 0;
     for (int row = 0; row < rows; ++row) {
-      longest = larger(longest, queries[row].length);
+      earliest = smaller(earliest, queries[row].visible.begin);
+      longest = larger(longest, queries[row].visible.end);
       whole[row] = {-__builtin_inff(), 0.0f};
       for (int i = 0; i < dim; i += V::kLanes) {
         V::store_operands(packed[row] + i, V::load_upto(queries[row].in + i, args.head_dim - i));
         V::store(sums[row] + i, Floats{});
       }
     }
-    for (int start = 0; start < longest; start += kSpan) {
+    for (int start = earliest - earliest % kSpan; start < longest; start += kSpan) {
+      const auto seen_by = [&](int row) {
+        return Range{larger(queries[row].visible.begin - start, 0), smaller(queries[row].visible.end - start, kSpan)};
+      };
       Span span;
+      span.first_block = larger(earliest - start, 0) / kBlockTokens;
       span.length = smaller(kSpan, longest - start);
       for (int i = 0; i < 2 * kSpanBlocks; ++i) {
         span.blocks[i] = args.cache.block(table[smaller(start / kBlockTokens + i, (longest - 1) / kBlockTokens)], kv_head);
       }
       with_row_count<Isa::kTileRows>(rows, [&](auto height) { score<decltype(height)::value>(args.cache, span, packed[0], scores[0]); });
       for (int row = 0; row < rows; ++row) {
-        part[row] = weigh(scores[row], smaller(queries[row].length - start, kSpan), span.length, args.scale, weights[row]);
+        part[row] = weigh(scores[row], seen_by(row), span.length, args.scale, weights[row]);
       }
-      with_row_count<Isa::kTileRows>(rows, [&](auto height) { mix<decltype(height)::value>(args.cache, span, weights[0], mixed[0]); });
+      with_row_count<Isa::kTileRows>(rows, [&](auto height) { mix<decltype(height)::value>(args.cache, span, weights[0], mixed_dim, mixed[0]); });
       for (int row = 0; row < rows; ++row) {
-        if (queries[row].length > start) merge(whole[row], sums[row], part[row], mixed[row], dim);
+        if (seen_by(row).begin < seen_by(row).end) merge(whole[row], sums[row], part[row], mixed[row], mixed_dim);
       }
     }
     for (int row = 0; row < rows; ++row) {
-      for (int i = 0; i < args.head_dim; i += V::kLanes) {
-        V::store_upto(queries[row].out + i, args.head_dim - i, V::load(sums[row] + i) / whole[row].mass);
+      for (int i = 0; i < args.value_dim; i += V::kLanes) {
+        V::store_upto(queries[row].out + i, args.value_dim - i, V::load(sums[row] + i) / whole[row].mass);
       }
     }
   }
@@ -111,17 +119,17 @@ class Attention {
   template <int Rows>
   static __attribute__((noinline)) void score(const KvCache& cache, const Span& span, const Operand* queries, float* scores) {
     constexpr int kPanels = panels_for<Isa>(Rows, kWidestTile);
-    for (int block = 0; block * kBlockTokens < span.length; block += kPanels) {
-      Tile<Isa, Rows, kPanels> tile;
-      Kv::score(cache, span.blocks + block, queries, tile);
-      tile.store(scores + block * kBlockTokens, kSpan);
+    for (int block = span.first_block / kPanels * kPanels; block * kBlockTokens < span.length; block += kPanels) {
+      Kv::template score<Rows, kPanels>(cache, span.blocks + block, queries, scores + block * kBlockTokens);
     }
   }
 
-  // Turns the first `visible` scores into weights, and gives the rest of the span a weight of zero.
-  static LIVEPATH_INLINE Softmax weigh(float* scores, int visible, int span_length, float scale, Operand* weights) {
-    const int end = round_up(larger(visible, 0), V::kLanes);
-    for (int i = larger(visible, 0); i < end; ++i) scores[i] = -__builtin_inff();
+  // Turns the `visible` scores into weights, and gives the rest of the span a weight of zero.
+  static LIVEPATH_INLINE Softmax weigh(float* scores, Range visible, int span_length, float scale, Operand* weights) {
+    if (visible.begin >= visible.end) visible = {0, 0};
+    const int end = round_up(visible.end, V::kLanes);
+    for (int i = 0; i < visible.begin; ++i) scores[i] = -__builtin_inff();
+    for (int i = visible.end; i < end; ++i) scores[i] = -__builtin_inff();
     Floats tops = V::splat(-__builtin_inff()), mass{};
     for (int i = 0; i < end; i += V::kLanes) tops = V::max(tops, V::load(scores + i));
     const float top = V::max_of(tops);
@@ -135,23 +143,23 @@ class Attention {
   }
 
   template <int Rows>
-  static __attribute__((noinline)) void mix(const KvCache& cache, const Span& span, const Operand* weights, float* mixed) {
+  static __attribute__((noinline)) void mix(const KvCache& cache, const Span& span, const Operand* weights, int width, float* mixed) {
     constexpr int kPanels = panels_for<Isa>(Rows, kWidestTile);
     int dim = 0;
-    for (; dim + kPanels * kPanel <= cache.padded_dim; dim += kPanels * kPanel) {
+    for (; dim + kPanels * kPanel <= width; dim += kPanels * kPanel) {
       mix_panels<Rows, kPanels>(cache, span, weights, dim, mixed);
     }
-    for (; dim < cache.padded_dim; dim += kPanel) mix_panels<Rows, 1>(cache, span, weights, dim, mixed);
+    for (; dim < width; dim += kPanel) mix_panels<Rows, 1>(cache, span, weights, dim, mixed);
   }
 
   template <int Rows, int Panels>
   static LIVEPATH_INLINE void mix_panels(const KvCache& cache, const Span& span, const Operand* weights, int dim, float* mixed) {
     Tile<Isa, Rows, Panels> tile;
-    for (int first = 0; first < span.length; first += kBlockTokens) {
+    for (int first = span.first_block * kBlockTokens; first < span.length; first += kBlockTokens) {
       const uint8_t* const* block = span.blocks + first / kBlockTokens;
       Kv::mix(cache, block[0], block[kSpanBlocks], smaller(kBlockTokens, span.length - first), dim, weights + first, tile);
     }
-    tile.store(mixed + dim, kMaxHeadDim);
+    tile.store(mixed + dim, Kv::kMaxDim);
   }
 
   static LIVEPATH_INLINE void merge(Softmax& whole, float* sums, Softmax part, const float* mixed, int dim) {

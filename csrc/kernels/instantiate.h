@@ -3,7 +3,9 @@
 
 #include <utility>
 
+#include "kernels/delta_net.h"
 #include "kernels/kv_bf16.h"
+#include "kernels/kv_latent.h"
 #include "kernels/kv_q8.h"
 #include "kernels/product_bf16.h"
 #include "kernels/product_quantized.h"
@@ -19,8 +21,12 @@ constexpr FloatKernels float_kernels() {
   set.bf16_linear = Linear<Isa, Bf16Product<Isa>>::kernels();
   set.bf16_attention = Attention<Isa, Bf16Kv<Isa>>::kernels();
   set.q8_attention = Attention<Unrounded, Q8Kv<Unrounded>>::kernels();
+  set.latent_attention = Attention<Unrounded, LatentKv<Unrounded>>::kernels();
+  set.convolve = DeltaNet<Isa>::convolve;
+  set.delta_rule = DeltaNet<Isa>::delta_rule;
   set.rms_norm = Rows<Isa>::rms_norm;
   set.rotate = Rows<Isa>::rotate;
+  set.gate = Rows<Isa>::gate;
   set.add_scaled = Rows<Isa>::add_scaled;
   set.argmax = Sampling<Isa>::argmax;
   set.mass = Sampling<Isa>::mass;

@@ -10,13 +10,21 @@ constexpr int kBlockTokens = kPanel;
 // One head's consecutive blocks lie together in groups of this many, so reading them streams.
 constexpr int kBlockGroup = 16;
 constexpr int kMaxHeadDim = 256;
+constexpr int kMaxLatentDim = 640;
+constexpr int kMaxTaps = 8;
 
 enum class Epilogue {
   kStore,
   kAdd,
   kSiluGate,  // each strip is 16 gates, then the 16 values that they gate
   kSiluOver,  // the product is the gates, and the values are in `out` already
+  kGeluGate,
+  kGeluOver,
 };
+
+static constexpr int outputs_per_strip(Epilogue epilogue) {
+  return epilogue == Epilogue::kSiluGate || epilogue == Epilogue::kGeluGate ? kPanel : kStrip;
+}
 
 struct LinearArgs {
   Matrix<const float> x;
@@ -35,10 +43,12 @@ struct LinearArgs {
   LIVEPATH_INLINE float* output(int row) const { return out[picks ? picks[row] : row]; }
 };
 
-// One layer's cache, in bytes. `kv_bf16.h` and `kv_q8.h` say what a block holds.
+enum class KvFormat { kBf16, kQ8, kLatent };
+
+// One layer's cache, in bytes. Each format's `kv_*.h` says what a block holds.
 struct KvCache {
   uint8_t* data;
-  bool is_quantized;
+  KvFormat format;
   int blocks, heads, padded_dim, block_bytes;
   ptrdiff_t group_stride;
 
@@ -66,8 +76,34 @@ struct AttentionArgs {
   Matrix<float> out;
   KvCache cache;
   TokenMap tokens;
-  int head_dim;
+  int head_dim, value_dim;
+  int window;  // how many positions a query sees, its own included
   float scale;
+};
+
+struct DeltaShape {
+  int key_heads, value_heads, key_dim, value_dim, taps;
+  bool is_tiled;  // value head j reads key head j % key_heads, and not j / (value_heads / key_heads)
+
+  LIVEPATH_INLINE int heads() const { return 2 * key_heads + value_heads; }
+  LIVEPATH_INLINE int channels() const { return 2 * key_heads * key_dim + value_heads * value_dim; }
+  // A slot holds the convolution's last inputs, and then each value head's matrix.
+  LIVEPATH_INLINE int history_floats() const { return round_up((taps - 1) * channels(), kPanel); }
+  LIVEPATH_INLINE int matrix_floats() const { return key_dim * round_up(value_dim, kStrip); }
+  LIVEPATH_INLINE int slot_floats() const { return history_floats() + value_heads * matrix_floats(); }
+  // What one head of one token takes between the two kernels.
+  LIVEPATH_INLINE int staged_floats() const { return round_up(larger(key_dim, value_dim), kStrip) + kPanel; }
+};
+
+struct DeltaArgs {
+  DeltaShape shape;
+  Matrix<const float> x;     // queries, keys and values, then each value head's strength, then its decay
+  Matrix<const float> taps;  // [tap][channel], the oldest first
+  const float *decay_rates, *decay_biases;
+  Matrix<float> slots, out;
+  // A sequence's state comes from one slot, or is zero if that is negative, and ends in another or the
+  // same. A row with a slot in `saves` leaves a copy there.
+  const int32_t *sequences, *sources, *targets, *saves;
 };
 
 // A product first packs each tile of its rows, and then multiplies strips by them all.
@@ -81,15 +117,20 @@ struct LinearKernels {
 struct AttentionKernels {
   int tile_rows;
   void (*store_kv)(const StoreKvArgs& args, int head, int rows);
-  void (*attend)(const AttentionArgs& args, int kv_head, Range rows);
+  void (*attend)(const AttentionArgs& args, int kv_head, Range members, Range rows);
 };
 
 struct FloatKernels {
   LinearKernels bf16_linear;
-  AttentionKernels bf16_attention, q8_attention;
+  AttentionKernels bf16_attention, q8_attention, latent_attention;
+
+  // `staged` is [head][row][staged_floats].
+  void (*convolve)(const DeltaArgs& args, int head, int rows, float* staged);
+  void (*delta_rule)(const DeltaArgs& args, int value_head, int rows, const float* staged);
 
   void (*rms_norm)(const float* x, const float* gain, float epsilon, int width, float* out);
-  void (*rotate)(float* heads, const float* cos_sin, int head_dim, int width);
+  void (*rotate)(float* head, const float* cos_sin, int width);
+  void (*gate)(const float* gates, bool is_shared, bool is_silu, int width, float* out);
   void (*add_scaled)(const float* x, float scale, int width, float* out);
 
   // The first largest logit, or -1 if any is NaN or the largest is not finite.
@@ -109,7 +150,7 @@ struct KernelSet : FloatKernels, IntegerKernels {
     return format == Format::BF16 ? bf16_linear : quantized_linear[static_cast<int>(format)];
   }
   LIVEPATH_INLINE const AttentionKernels& attention(const KvCache& cache) const {
-    return cache.is_quantized ? q8_attention : bf16_attention;
+    return cache.format == KvFormat::kBf16 ? bf16_attention : cache.format == KvFormat::kQ8 ? q8_attention : latent_attention;
   }
 };
 

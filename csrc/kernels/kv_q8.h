@@ -16,6 +16,8 @@ class Q8Kv {
   static_assert(!Isa::kDotsPairs, "a byte times its scale is not a bf16");
 
  public:
+  static constexpr int kMaxDim = kMaxHeadDim;
+
   static LIVEPATH_INLINE void store(const KvCache& cache, uint8_t* block, int slot, const float* key, const float* value,
                                     int dim) {
     for (int first = 0; first < cache.padded_dim; first += kChunk) {
@@ -28,8 +30,8 @@ class Q8Kv {
   }
 
   template <int Rows, int Panels>
-  static LIVEPATH_INLINE void score(const KvCache& cache, const uint8_t* const* blocks, const float* queries,
-                                    Tile<Isa, Rows, Panels>& tile) {
+  static LIVEPATH_INLINE void score(const KvCache& cache, const uint8_t* const* blocks, const float* queries, float* scores) {
+    Tile<Isa, Rows, Panels> tile;
     for (int panel = 0; panel < Panels; ++panel) {
       fetch(blocks[panel], kBlockTokens * cache.padded_dim, scales_at(cache, false, 0));
     }
@@ -46,6 +48,7 @@ class Q8Kv {
         tile.template add_one<kMaxHeadDim>(queries + i, keys);
       }
     }
+    tile.store(scores, kSpan);
   }
 
   template <int Rows, int Panels>

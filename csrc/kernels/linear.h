@@ -31,22 +31,26 @@ class Finish {
     if (args.epilogue == Epilogue::kAdd) columns<Epilogue::kAdd>(args, strip, sums, out, rows);
     if (args.epilogue == Epilogue::kSiluGate) columns<Epilogue::kSiluGate>(args, strip, sums, out, rows);
     if (args.epilogue == Epilogue::kSiluOver) columns<Epilogue::kSiluOver>(args, strip, sums, out, rows);
+    if (args.epilogue == Epilogue::kGeluGate) columns<Epilogue::kGeluGate>(args, strip, sums, out, rows);
+    if (args.epilogue == Epilogue::kGeluOver) columns<Epilogue::kGeluOver>(args, strip, sums, out, rows);
   }
 
  private:
   template <Epilogue E>
   static LIVEPATH_INLINE void columns(const LinearArgs& args, int strip, const float* sums, float* const* out, int rows) {
-    constexpr int kWidth = E == Epilogue::kSiluGate ? kPanel : kStrip;
+    constexpr int kWidth = outputs_per_strip(E);
     const int count = smaller(kWidth, args.out.columns - strip * kWidth);
     const Floats scale = V::splat(args.scale);
     const auto bias_at = [&](int i) { return args.bias ? V::load(args.bias + strip * kStrip + i) : Floats{}; };
     for (int i = 0; i < count; i += V::kLanes) {
-      const Floats bias = bias_at(i), gated_bias = E == Epilogue::kSiluGate ? bias_at(kPanel + i) : Floats{};
+      const Floats bias = bias_at(i), gated_bias = kWidth == kPanel ? bias_at(kPanel + i) : Floats{};
       for (int row = 0; row < rows; ++row) {
         const float* own = sums + row * kStrip + i;
         Floats value = (V::load(own) + bias) * scale;
-        if constexpr (E == Epilogue::kSiluGate) value = V::silu(value) * ((V::load(own + kPanel) + gated_bias) * scale);
-        if constexpr (E == Epilogue::kSiluOver) value = V::silu(value) * V::load_upto(out[row] + i, count - i);
+        if constexpr (E == Epilogue::kSiluGate || E == Epilogue::kSiluOver) value = V::silu(value);
+        if constexpr (E == Epilogue::kGeluGate || E == Epilogue::kGeluOver) value = V::gelu(value);
+        if constexpr (kWidth == kPanel) value *= (V::load(own + kPanel) + gated_bias) * scale;
+        if constexpr (E == Epilogue::kSiluOver || E == Epilogue::kGeluOver) value *= V::load_upto(out[row] + i, count - i);
         if constexpr (E == Epilogue::kAdd) value += V::load_upto(out[row] + i, count - i);
         V::store_upto(out[row] + i, count - i, value);
       }
@@ -90,7 +94,7 @@ class Linear {
 
   static void multiply(const LinearArgs& shared, const void* packed, Range strips) {
     const LinearArgs args = shared;  // a copy, which no store to `out` can be thought to change
-    const int chunks = args.weight.depth / kChunk, width = args.epilogue == Epilogue::kSiluGate ? kPanel : kStrip;
+    const int chunks = args.weight.depth / kChunk, width = outputs_per_strip(args.epilogue);
     const Tiles tiles(args.rows);
     const int bytes = args.weight.strip_bytes, part = ceil_div(bytes, tiles.count);
     // Only the first pass over a strip reads memory, so several share out fetching the next one.

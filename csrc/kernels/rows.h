@@ -31,17 +31,24 @@ class Rows {
     }
   }
 
-  // Rotary embedding: dimension i of each head turns with dimension i + head_dim / 2.
-  static void rotate(float* heads, const float* cos_sin, int head_dim, int width) {
-    const int half = head_dim / 2;
-    for (float* head = heads; head < heads + width; head += head_dim) {
-      for (int i = 0; i < half; i += V::kLanes) {
-        const int left = half - i;
-        const Floats cos = V::load_upto(cos_sin + i, left), sin = V::load_upto(cos_sin + half + i, left);
-        const Floats low = V::load_upto(head + i, left), high = V::load_upto(head + half + i, left);
-        V::store_upto(head + i, left, low * cos - high * sin);
-        V::store_upto(head + half + i, left, high * cos + low * sin);
-      }
+  // Multiplies `out` by the sigmoid or SiLU of its gates, or of one gate that all its values share.
+  static void gate(const float* gates, bool is_shared, bool is_silu, int width, float* out) {
+    for (int i = 0; i < width; i += V::kLanes) {
+      const int left = width - i;
+      const Floats own = is_shared ? V::splat(*gates) : V::load_upto(gates + i, left), value = V::load_upto(out + i, left);
+      V::store_upto(out + i, left, V::times_sigmoid(is_silu ? value * own : value, own));
+    }
+  }
+
+  // Rotary embedding: dimension i turns with dimension i + width / 2.
+  static void rotate(float* head, const float* cos_sin, int width) {
+    const int half = width / 2;
+    for (int i = 0; i < half; i += V::kLanes) {
+      const int left = half - i;
+      const Floats cos = V::load_upto(cos_sin + i, left), sin = V::load_upto(cos_sin + half + i, left);
+      const Floats low = V::load_upto(head + i, left), high = V::load_upto(head + half + i, left);
+      V::store_upto(head + i, left, low * cos - high * sin);
+      V::store_upto(head + half + i, left, high * cos + low * sin);
     }
   }
 };

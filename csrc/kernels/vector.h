@@ -132,9 +132,16 @@ struct Vector {
     return x < -87.0f ? Floats{} : series * power;
   }
 
-  static LIVEPATH_INLINE Floats silu(Floats x) {
+  static LIVEPATH_INLINE Floats times_sigmoid(Floats value, Floats x) {
     const Floats decay = exp(x > 0.0f ? -x : x);
-    return (x > 0.0f ? x : x * decay) / (decay + 1.0f);
+    return (x > 0.0f ? value : value * decay) / (decay + 1.0f);
+  }
+
+  static LIVEPATH_INLINE Floats silu(Floats x) { return times_sigmoid(x, x); }
+
+  // The tanh approximation, since (1 + tanh(y)) / 2 is sigmoid(2y).
+  static LIVEPATH_INLINE Floats gelu(Floats x) {
+    return times_sigmoid(x, x * Isa::fma(x * x, splat(0.0713548163f), splat(1.5957691216f)));
   }
 };
 

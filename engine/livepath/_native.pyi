@@ -15,12 +15,26 @@ PANEL: Final[int]
 STRIP: Final[int]
 BLOCK_GROUP: Final[int]
 MAX_HEAD_DIM: Final[int]
+MAX_LATENT_DIM: Final[int]
 
 class Epilogue(Enum):
     STORE = 0
     ADD = 1
     SILU_GATE = 2
     SILU_OVER = 3
+    GELU_GATE = 4
+    GELU_OVER = 5
+
+class KvFormat(Enum):
+    BF16 = 0
+    Q8 = 1
+    LATENT = 2
+
+class DeltaShape:
+    def __init__(
+        self, key_heads: int, value_heads: int, key_dim: int, value_dim: int, taps: int, is_tiled: bool, /
+    ) -> None: ...
+    def slot_floats(self) -> int: ...
 
 class Format(Enum):
     """The others have the names of their GGUF types."""
@@ -38,7 +52,7 @@ class Executor:
 
 def instruction_sets() -> list[str]: ...
 def strip_bytes(format: Format, inputs: int, /) -> int: ...
-def kv_block_bytes(head_dim: int, is_quantized: bool, /) -> int: ...
+def kv_block_bytes(head_dim: int, format: KvFormat, /) -> int: ...
 def quantize(values: _Array, format: Format, blocks: _Array, /) -> bool: ...
 def pack_weight(
     source: _Array, format: Format, inputs: int, columns: _Array, packed: _Array, /
@@ -54,19 +68,33 @@ def linear(
     out: _Array,
     /,
 ) -> Launch: ...
-def route(logits: _Array, experts: _Array, weights: _Array, /) -> Launch: ...
+def head_linear(x: _Array, packed: _Array, format: Format, out: _Array, /) -> Launch: ...
+def route(
+    logits: _Array,
+    is_sigmoid: bool,
+    renormalizes: bool,
+    groups: int,
+    kept_groups: int,
+    bias: _Array | None,
+    experts: _Array,
+    weights: _Array,
+    /,
+) -> Launch: ...
 def expert_linear(
     x: _Array, packed: _Array, format: Format, experts: _Array, epilogue: Epilogue, out: _Array, /
 ) -> Launch: ...
 def add_weighted(parts: _Array, weights: _Array, scale: float, residual: _Array, /) -> Launch: ...
 def rms_norm(x: _Array, gain: _Array, epsilon: float, out: _Array, /) -> Launch: ...
 def rotary_angles(positions: _Array, frequencies: _Array, scale: float, out: _Array, /) -> Launch: ...
-def rotate(heads: _Array, cos_sin: _Array, /) -> Launch: ...
+def rotate(heads: _Array, cos_sin: _Array, pairs_neighbours: bool, /) -> Launch: ...
+def gate(gates: _Array, is_silu: bool, out: _Array, /) -> Launch: ...
+def add(x: _Array, out: _Array, /) -> Launch: ...
+def copy(x: _Array, out: _Array, /) -> Launch: ...
 def store_kv(
     keys: _Array,
     values: _Array,
     cache: _Array,
-    is_quantized: bool,
+    format: KvFormat,
     positions: _Array,
     sequences: _Array,
     tables: _Array,
@@ -75,12 +103,28 @@ def store_kv(
 def attend(
     queries: _Array,
     cache: _Array,
-    is_quantized: bool,
+    format: KvFormat,
     positions: _Array,
     sequences: _Array,
     tables: _Array,
     head_dim: int,
+    value_dim: int,
+    window: int,
     scale: float,
+    out: _Array,
+    /,
+) -> Launch: ...
+def delta_net(
+    shape: DeltaShape,
+    x: _Array,
+    taps: _Array,
+    decay_rates: _Array,
+    decay_biases: _Array,
+    slots: _Array,
+    sequences: _Array,
+    sources: _Array,
+    targets: _Array,
+    saves: _Array,
     out: _Array,
     /,
 ) -> Launch: ...

@@ -1,4 +1,14 @@
 from livepath.cache.pool import BlockPool, blocks_for, extend_hashes
-from livepath.cache.sizing import size_cache, wanted_context
+from livepath.cache.sizing import size_cache, size_states, wanted_context
+from livepath.cache.states import Hold, StateKeeper
 
-__all__ = ["BlockPool", "blocks_for", "extend_hashes", "size_cache", "wanted_context"]
+__all__ = [
+    "BlockPool",
+    "Hold",
+    "StateKeeper",
+    "blocks_for",
+    "extend_hashes",
+    "size_cache",
+    "size_states",
+    "wanted_context",
+]

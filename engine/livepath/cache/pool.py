@@ -41,9 +41,12 @@ class BlockPool:
             blocks.append(self._block_of[digest])
         return blocks
 
+    def fits(self, fresh: int, cached: Sequence[int]) -> bool:
+        return self.in_use + fresh + sum(block in self._idle for block in cached) <= self.capacity
+
     def acquire(self, fresh: int, cached: Sequence[int] = ()) -> list[int] | None:
         """The `cached` blocks and `fresh` more, or None, with nothing changed, if they do not fit."""
-        if self.in_use + fresh + sum(block in self._idle for block in cached) > self.capacity:
+        if not self.fits(fresh, cached):
             return None
         for block in cached:
             self._idle.pop(block, None)
@@ -51,11 +54,21 @@ class BlockPool:
         self._users.update(blocks)
         return blocks
 
-    def publish(self, block: int, digest: bytes) -> None:
-        """Offers a full, computed block to later prompts."""
-        if digest not in self._block_of:
-            self._block_of[digest] = block
-            self._hash_of[block] = digest
+    def publish(self, block: int, digest: bytes) -> bool:
+        """Offers a full, computed block to later prompts. False if they have its like already."""
+        if digest in self._block_of:
+            return False
+        self._block_of[digest] = block
+        self._hash_of[block] = digest
+        return True
+
+    def forget(self, digest: bytes) -> None:
+        """Takes an offer back, if it still stands."""
+        if (block := self._block_of.pop(digest, None)) is not None:
+            del self._hash_of[block]
+            if block in self._idle:
+                del self._idle[block]
+                self._blank.append(block)
 
     def release(self, blocks: Sequence[int]) -> None:
         # Last block first: a prefix's tail is useless once its head is evicted.

@@ -10,6 +10,7 @@ from livepath.ops import BLOCK_TOKENS
 
 _log = logging.getLogger(__name__)
 _MOST_BLOCKS = 1 << 26
+_SLOTS_PER_SEQUENCE = 8
 
 
 def wanted_context(settings: EngineSettings, trained_context: int) -> int:
@@ -23,11 +24,27 @@ def wanted_context(settings: EngineSettings, trained_context: int) -> int:
     return wanted
 
 
-def size_cache(settings: EngineSettings, block_bytes: int, context: int) -> tuple[int, int]:
+def size_states(settings: EngineSettings, slot_bytes: int) -> int:
+    """The number of recurrent states: one for each running sequence, and the rest for saved copies."""
+    share = settings.gpu_memory_utilization
+    if (budget := settings.state_cache_memory_bytes) is None:
+        budget = available_memory() // 8 if share is None else memory_left_of_share(share) // 3
+        return max(1, min(budget // slot_bytes, _SLOTS_PER_SEQUENCE * max(settings.max_num_seqs, 32)))
+    if budget < slot_bytes:
+        raise SettingsError(
+            f"One recurrent state takes more than {budget:,} bytes. "
+            f"Set --state-cache-memory-bytes to at least {slot_bytes}."
+        )
+    return min(budget // slot_bytes, _MOST_BLOCKS)
+
+
+def size_cache(
+    settings: EngineSettings, block_bytes: int, context: int, state_bytes: int = 0
+) -> tuple[int, int]:
     """The number of blocks, and `context` or as much of it as they hold."""
     share = settings.gpu_memory_utilization
     budget = settings.kv_cache_memory_bytes or (
-        available_memory() // 4 if share is None else memory_left_of_share(share)
+        available_memory() // 4 if share is None else max(0, memory_left_of_share(share) - state_bytes)
     )
     blocks = min(budget // block_bytes, _MOST_BLOCKS)
     fits = blocks * BLOCK_TOKENS

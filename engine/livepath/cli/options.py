@@ -102,6 +102,11 @@ _OPTIONS = (
     ),
     _setting("--kv-cache-memory-bytes", Count(), "KV cache size.  [default: a quarter of available memory]"),
     _setting(
+        "--state-cache-memory-bytes",
+        Count(),
+        "Room for recurrent states.  [default: an eighth of available memory]",
+    ),
+    _setting(
         "--gpu-memory-utilization", float, "Share of all memory for the model and its KV cache, on a CPU too."
     ),
     _setting("--enable-prefix-caching", bool, "Reuse the cache of prompts that start alike."),

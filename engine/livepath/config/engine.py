@@ -63,6 +63,7 @@ class EngineSettings:
     max_num_seqs: int = 128
     max_num_batched_tokens: int = 512
     kv_cache_memory_bytes: int | None = None
+    state_cache_memory_bytes: int | None = None
     gpu_memory_utilization: float | None = None
     enable_prefix_caching: bool = True
     enforce_eager: bool = False
@@ -111,6 +112,8 @@ class EngineSettings:
             check_range("max_model_len", self.max_model_len, 2, 1 << 30)
         if self.kv_cache_memory_bytes is not None:
             check_range("kv_cache_memory_bytes", self.kv_cache_memory_bytes, 1, 1 << 46)
+        if self.state_cache_memory_bytes is not None:
+            check_range("state_cache_memory_bytes", self.state_cache_memory_bytes, 1, 1 << 46)
         if self.gpu_memory_utilization is not None:
             _check_number("gpu_memory_utilization", self.gpu_memory_utilization, 0.001, 1)
         self._check_limits()

@@ -1,6 +1,6 @@
 """What changes from step to step, in buffers that stay put so that one graph serves every step."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -9,7 +9,15 @@ import torch
 from torch import Tensor
 
 from livepath.graph.seam import Seam
-from livepath.ops import PADDING, TokenMap
+from livepath.ops import NO_SLOT, PADDING, SlotMap, TokenMap
+
+
+class Slots(NamedTuple):
+    """Where a sequence's recurrent state comes from and goes, and where copies of it go, by length."""
+
+    source: int
+    target: int
+    saves: Mapping[int, int]
 
 
 class Span(NamedTuple):
@@ -18,6 +26,7 @@ class Span(NamedTuple):
     token_ids: Sequence[int]
     first_position: int
     blocks: Sequence[int]
+    slots: Slots | None = None
 
 
 @dataclass(frozen=True)
@@ -27,26 +36,35 @@ class Step:
     token_ids: Tensor
     tokens: TokenMap
     seam: Seam
+    slots: SlotMap
 
 
 class StepInputs:
     def __init__(self, max_tokens: int, max_sequences: int, max_blocks: int) -> None:
-        self._token_ids, self._positions, self._sequences = np.zeros((3, max_tokens), np.int32)
+        self._token_ids, self._positions, self._sequences, self._saves = np.zeros((4, max_tokens), np.int32)
+        self._sources, self._targets = np.zeros((2, max_sequences), np.int32)
         self._block_tables = np.zeros((max_sequences, max_blocks), np.int32)
 
     def refresh(self, spans: Sequence[Span], padded_rows: int) -> None:
         row = 0
-        for index, (token_ids, first_position, blocks) in enumerate(spans):
+        for index, (token_ids, first_position, blocks, slots) in enumerate(spans):
             end = row + len(token_ids)
             self._token_ids[row:end] = token_ids
             self._positions[row:end] = range(first_position, first_position + len(token_ids))
             self._sequences[row:end] = index
             self._block_tables[index, : len(blocks)] = blocks
+            if slots is not None:
+                self._sources[index], self._targets[index] = slots.source, slots.target
+                self._saves[row:end] = NO_SLOT
+                for length, slot in slots.saves.items():
+                    self._saves[row + length - 1 - first_position] = slot
             row = end
         self._sequences[row:padded_rows] = PADDING
 
     def step(self, rows: int, seam: Seam) -> Step:
-        token_ids, positions, sequences = (
-            torch.from_numpy(buffer[:rows]) for buffer in (self._token_ids, self._positions, self._sequences)
+        token_ids, positions, sequences, saves = (
+            torch.from_numpy(buffer[:rows])
+            for buffer in (self._token_ids, self._positions, self._sequences, self._saves)
         )
-        return Step(token_ids, TokenMap(positions, sequences, torch.from_numpy(self._block_tables)), seam)
+        tables, sources, targets = map(torch.from_numpy, (self._block_tables, self._sources, self._targets))
+        return Step(token_ids, TokenMap(positions, sequences, tables), seam, SlotMap(sources, targets, saves))

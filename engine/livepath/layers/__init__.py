@@ -1,7 +1,28 @@
-from livepath.layers.attention import Attention
+from livepath.layers.attention import Attention, AttentionSpec
+from livepath.layers.delta_net import GatedDeltaNet
+from livepath.layers.latent_attention import LatentAttention, LatentSpec
 from livepath.layers.loader import Loader
-from livepath.layers.mlp import GatedMlp, MixtureOfExperts
+from livepath.layers.mixer import Context, Mixer, Place
+from livepath.layers.mlp import GatedMlp, MixtureOfExperts, Mlp, MlpSum, SelfGatedMlp
 from livepath.layers.norm import RmsNorm
 from livepath.layers.rotary import RopeParameters, Rotary
 
-__all__ = ["Attention", "GatedMlp", "Loader", "MixtureOfExperts", "RmsNorm", "RopeParameters", "Rotary"]
+__all__ = [
+    "Attention",
+    "AttentionSpec",
+    "Context",
+    "GatedDeltaNet",
+    "GatedMlp",
+    "LatentAttention",
+    "LatentSpec",
+    "Loader",
+    "Mixer",
+    "MixtureOfExperts",
+    "Mlp",
+    "MlpSum",
+    "Place",
+    "RmsNorm",
+    "RopeParameters",
+    "Rotary",
+    "SelfGatedMlp",
+]

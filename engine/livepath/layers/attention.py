@@ -1,42 +1,74 @@
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
 from torch import Tensor
 
-from livepath.graph import Step
 from livepath.layers.loader import Loader
-from livepath.ops import LayerCache
+from livepath.layers.mixer import Context, Mixer, Place
+from livepath.layers.norm import RmsNorm
+from livepath.ops import Linear
 
 
-class Attention:
+@dataclass(frozen=True, kw_only=True)
+class AttentionSpec:
+    hidden: int
+    heads: int
+    kv_heads: int
+    head_dim: int
+    sharpness: float
+    qkv_bias: bool
+    output_bias: bool
+    window: int | None
+    head_norm: Callable[[Loader, int], RmsNorm] | None = None  # for each query and key
+    is_gated: bool = False  # q_proj also gives each head a gate for its output
+
+
+class Attention(Mixer):
     """Grouped-query attention with rotary positions, over the paged cache."""
 
-    def __init__(
-        self,
-        loader: Loader,
-        hidden: int,
-        heads: int,
-        kv_heads: int,
-        head_dim: int,
-        bias: bool,
-        sharpness: float,
-    ) -> None:
+    def __init__(self, loader: Loader, spec: AttentionSpec, place: Place) -> None:
         self._ops = loader.ops
-        self._query_width = heads * head_dim
-        self._kv_width = kv_heads * head_dim
-        self._scale = sharpness
-        outputs = {"q_proj": self._query_width, "k_proj": self._kv_width, "v_proj": self._kv_width}
-        self._qkv = loader.linear(outputs, hidden, bias)
-        self._output = loader.linear({"o_proj": hidden}, self._query_width, bias)
+        self._spec = spec
+        self._place = place
+        self._widths = [heads * spec.head_dim for heads in (spec.heads, spec.kv_heads, spec.kv_heads)]
+        self._projection = self._load_projection(loader)
+        self._norms = [
+            spec.head_norm(loader.at(name), spec.head_dim) for name in ("q_norm", "k_norm") if spec.head_norm
+        ]
+        self.output = loader.linear({"o_proj": spec.hidden}, self._widths[0], spec.output_bias)
 
-    def add_to(
-        self, residual: Tensor, x: Tensor, cos_sin: Tensor, cache: LayerCache, step: Step, scale: float
-    ) -> None:
+    def _load_projection(self, loader: Loader) -> Linear:
+        """Its outputs are the gates if there are any, then the queries, keys and values."""
+        spec, (queries, keys, values) = self._spec, self._widths
+        outputs = {"q_proj": queries * (1 + spec.is_gated), "k_proj": keys, "v_proj": values}
+        if not spec.is_gated:
+            return loader.linear(outputs, spec.hidden, spec.qkv_bias)
+        order = np.arange(2 * queries).reshape(spec.heads, 2, -1).swapaxes(0, 1)[::-1].flatten()
+        both, *others = loader.matrices(outputs, spec.hidden)
+        bias = loader.bias(outputs) if spec.qkv_bias else None
+        return self._ops.linear(
+            [both[order], *others], None if bias is None else torch.cat([bias[order], bias[len(order) :]])
+        )
+
+    def heads(self, x: Tensor, context: Context) -> Tensor:
+        spec, step, cache = self._spec, context.step, context.caches.attention[self._place.cache]
+
         def attend(queries: Tensor, keys: Tensor, values: Tensor, out: Tensor) -> None:
             cache.store(keys, values, step.tokens)
-            cache.attend(queries, step.tokens, self._scale, out)
+            cache.attend(queries, step.tokens, spec.sharpness, out, spec.window)
 
-        qkv = self._qkv(x)
-        self._ops.rotate(qkv[:, : -self._kv_width], cos_sin)
-        attended = self._ops.empty(x.shape[0], self._query_width)
-        step.seam.break_point(
-            attend, *qkv.split([self._query_width, self._kv_width, self._kv_width], 1), attended
-        )
-        self._output.add_to(residual, attended, scale)
+        projected = self._projection(x)
+        qkv = projected[:, -sum(self._widths) :]
+        queries, keys, values = qkv.split(self._widths, 1)
+        for norm, part in zip(self._norms, (queries, keys), strict=False):
+            norm(part, part)
+        cos_sin = context.angles(self._place.rotary)
+        turned = qkv[:, : -values.shape[1]].unflatten(1, (-1, spec.head_dim))[..., : cos_sin.shape[1]]
+        self._ops.rotate(turned, cos_sin)
+        attended = self._ops.empty(*queries.shape)
+        step.seam.break_point(attend, queries, keys, values, attended)
+        if spec.is_gated:
+            self._ops.gate(attended, projected[:, : queries.shape[1]], "sigmoid")
+        return attended

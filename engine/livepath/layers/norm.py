@@ -4,10 +4,12 @@ from livepath.layers.loader import Loader
 
 
 class RmsNorm:
-    def __init__(self, loader: Loader, width: int, epsilon: float) -> None:
+    """The gain is `offset` plus the stored weight. An input several times as wide is that many heads."""
+
+    def __init__(self, loader: Loader, width: int, epsilon: float, offset: float = 0.0) -> None:
         self._ops = loader.ops
-        self._gain = loader.gain(width)
+        self._gain = loader.ops.constant(loader.floats("weight", width) + offset)
         self._epsilon = epsilon
 
-    def __call__(self, x: Tensor) -> Tensor:
-        return self._ops.rms_norm(x, self._gain, self._epsilon)
+    def __call__(self, x: Tensor, out: Tensor | None = None) -> Tensor:
+        return self._ops.rms_norm(x, self._gain, self._epsilon, out)

@@ -14,7 +14,8 @@ class RopeParameters(BaseModel):
     model_config = ConfigDict(allow_inf_nan=False)
 
     # "dynamic" changes nothing until past max_position_embeddings, where we stop.
-    rope_type: Literal["default", "dynamic", "linear", "llama3", "yarn"] = Field(
+    # "mrope" differs only for images and sound.
+    rope_type: Literal["default", "dynamic", "mrope", "linear", "llama3", "yarn"] = Field(
         default="default", validation_alias=AliasChoices("rope_type", "type")
     )
     rope_theta: float | None = Field(default=None, gt=1)
@@ -28,6 +29,7 @@ class RopeParameters(BaseModel):
     mscale: float | None = None
     mscale_all_dim: float | None = None
     truncate: bool = True
+    partial_rotary_factor: float | None = Field(default=None, gt=0, le=1)
     # What each frequency is divided by, which is how GGUF stores llama3's scaling.
     divisors: list[PositiveFloat] | None = None
 
@@ -43,6 +45,10 @@ class RopeParameters(BaseModel):
             stretch = _yarn_stretch(self, theta, head_dim, trained)
         scaled: Tensor = plain / self.factor * stretch + plain * (1 - stretch)
         return scaled / torch.tensor(self.divisors or 1.0)
+
+    def yarn_gain(self, strength: float) -> float:
+        """How much YaRN sharpens attention to make up for the stretch."""
+        return 0.1 * strength * math.log(max(self.factor, 1.0)) + 1.0
 
     def spelled_out(self, default_theta: float, head_dim: int, context: int) -> dict[str, Any]:
         """With its base, and with only the kinds of scaling that GGUF has."""
@@ -82,9 +88,7 @@ def _yarn_stretch(rope: RopeParameters, theta: float, head_dim: int, trained: in
 
 
 def _yarn_scale(rope: RopeParameters) -> float:
-    def gain(strength: float) -> float:
-        return 0.1 * strength * math.log(max(rope.factor, 1.0)) + 1.0
-
+    gain = rope.yarn_gain
     if rope.attention_factor is not None:
         return rope.attention_factor
     return gain(rope.mscale) / gain(rope.mscale_all_dim) if rope.mscale and rope.mscale_all_dim else gain(1.0)

@@ -1,7 +1,6 @@
 """What the runtime needs from a model family."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, PositiveInt
@@ -9,12 +8,12 @@ from torch import Tensor
 
 from livepath.graph import Step
 from livepath.layers import Loader
-from livepath.ops import CacheShape, LayerCache
+from livepath.ops import Caches, CacheShape, StateShape
 
 
 class Model(ABC):
     @abstractmethod
-    def forward(self, step: Step, caches: Sequence[LayerCache]) -> Tensor:
+    def forward(self, step: Step, caches: Caches) -> Tensor:
         """Each token's final hidden state. It may be captured, so it computes only through `ops`."""
 
     @abstractmethod
@@ -39,5 +38,14 @@ class ModelConfig(BaseModel, ABC):
     def spelled_out(self) -> dict[str, Any]:
         """The same keys, with nothing left to this family's defaults."""
 
+    def state_shape(self) -> StateShape | None:
+        """None unless the family has recurrent layers."""
+        return None
+
     def context_length(self) -> int:
         return self.max_position_embeddings
+
+
+def require_enough_experts(chosen: int, available: int, source: str) -> None:
+    if chosen > available:
+        raise ValueError(f"num_experts_per_tok must be at most {source}")

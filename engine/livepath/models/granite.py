@@ -5,6 +5,7 @@ from typing import Self
 from pydantic import PositiveFloat, PositiveInt, model_validator
 
 from livepath.layers import Loader, MixtureOfExperts
+from livepath.models.base import require_enough_experts
 from livepath.models.llama import LlamaConfig, Scales
 
 
@@ -29,11 +30,10 @@ class GraniteMoeConfig(GraniteConfig):
 
     @model_validator(mode="after")
     def _check_experts(self) -> Self:
-        if self.num_experts_per_tok > self.num_local_experts:
-            raise ValueError("num_experts_per_tok must be at most num_local_experts")
+        require_enough_experts(self.num_experts_per_tok, self.num_local_experts, "num_local_experts")
         return self
 
-    def load_mlp(self, loader: Loader) -> MixtureOfExperts:
+    def load_mlp(self, loader: Loader, index: int) -> MixtureOfExperts:
         return MixtureOfExperts(
             loader, self.hidden_size, self.intermediate_size, self.num_local_experts, self.num_experts_per_tok
         )

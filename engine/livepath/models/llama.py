@@ -1,16 +1,31 @@
-"""Llama 1 to 3, and the models that share their architecture: SmolLM, TinyLlama, Yi and others."""
+"""Llama 1 to 3, SmolLM, TinyLlama and Yi. The other families override parts of this config."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, Literal, Self
+from itertools import count
+from typing import Any, Literal, Protocol, Self
 
 from pydantic import AliasChoices, Field, NonNegativeFloat, PositiveInt, model_validator
 from torch import Tensor
 
 from livepath.graph import Step
-from livepath.layers import Attention, GatedMlp, Loader, MixtureOfExperts, RmsNorm, RopeParameters, Rotary
+from livepath.layers import (
+    Attention,
+    AttentionSpec,
+    Context,
+    GatedMlp,
+    Loader,
+    Mixer,
+    Mlp,
+    Place,
+    RmsNorm,
+    RopeParameters,
+    Rotary,
+)
 from livepath.models.base import Model, ModelConfig
-from livepath.ops import CacheShape, LayerCache
+from livepath.ops import Caches, CacheShape, Ops
+
+FULL, SLIDING, LINEAR = "full_attention", "sliding_attention", "linear_attention"
 
 
 @dataclass(frozen=True)
@@ -24,7 +39,7 @@ class Scales:
 class LlamaConfig(ModelConfig):
     hidden_size: PositiveInt
     intermediate_size: PositiveInt
-    num_hidden_layers: PositiveInt
+    num_hidden_layers: PositiveInt = Field(le=10_000)
     num_attention_heads: PositiveInt
     num_key_value_heads: PositiveInt | None = None
     head_dim: PositiveInt | None = None
@@ -39,93 +54,133 @@ class LlamaConfig(ModelConfig):
     tie_word_embeddings: bool = False
 
     @model_validator(mode="after")
-    def _check_heads(self) -> Self:
-        shape = self.cache_shape()
-        if self.num_attention_heads % shape.kv_heads:
+    def _check_shapes(self) -> Self:
+        if len(self.layer_kinds()) != self.num_hidden_layers:
+            raise ValueError(f"layer_types must have num_hidden_layers ({self.num_hidden_layers}) entries")
+        turned = self.rotary_dim()
+        if self.num_attention_heads % self.cache_shape().kv_heads:
             raise ValueError("num_attention_heads must be a multiple of num_key_value_heads")
-        if shape.head_dim % 2 or shape.head_dim == 0:
-            raise ValueError(f"the head size must be even and positive, not {shape.head_dim}")
-        if self.rope.divisors and len(self.rope.divisors) != shape.head_dim // 2:
-            raise ValueError(f"RoPE needs {shape.head_dim // 2} divisors, not {len(self.rope.divisors)}")
+        if turned % 2 or turned == 0:
+            raise ValueError(f"the head size must be even and positive, not {turned}")
+        if self.rope.divisors and len(self.rope.divisors) != turned // 2:
+            raise ValueError(f"RoPE needs {turned // 2} divisors, not {len(self.rope.divisors)}")
         return self
+
+    def layer_kinds(self) -> list[str]:
+        return [FULL] * self.num_hidden_layers
 
     def cache_shape(self) -> CacheShape:
         heads = self.num_attention_heads
-        head_dim = self.head_dim or self.hidden_size // heads
-        return CacheShape(self.num_hidden_layers, self.num_key_value_heads or heads, head_dim)
+        layers = max(1, sum(kind != LINEAR for kind in self.layer_kinds()))  # a block cannot be empty
+        return CacheShape(
+            layers, self.num_key_value_heads or heads, self.head_dim or self.hidden_size // heads
+        )
+
+    def rotary_dim(self) -> int:
+        return self.cache_shape().head_dim
 
     def context_length(self) -> int:
-        # Linear scaling stretches the stated limit; the other kinds state the stretched one.
-        return int(
-            self.max_position_embeddings * (self.rope.factor if self.rope.rope_type == "linear" else 1)
-        )
+        rope, stated = self.rope, self.max_position_embeddings
+        if rope.rope_type == "yarn":  # people add it to a config and leave the stated limit as it was
+            return max(stated, int((rope.original_max_position_embeddings or 0) * rope.factor))
+        return int(stated * (rope.factor if rope.rope_type == "linear" else 1))
 
     def spelled_out(self) -> dict[str, Any]:
         shape = self.cache_shape()
-        rope = self.rope.spelled_out(self.rope_theta, shape.head_dim, self.max_position_embeddings)
-        derived = {"num_key_value_heads": shape.kv_heads, "head_dim": shape.head_dim, "rope_parameters": rope}
-        return self.model_dump(exclude={"rope", "rope_theta"}) | derived
+        return self.model_dump(exclude={"rope", "rope_theta"}) | {
+            "num_key_value_heads": shape.kv_heads,
+            "head_dim": shape.head_dim,
+            "layer_types": self.layer_kinds(),
+            "rope_parameters": self.rope.spelled_out(
+                self.rope_theta, self.rotary_dim(), self.max_position_embeddings
+            ),
+        }
 
     def scales(self) -> Scales:
         return Scales(attention=self.cache_shape().head_dim ** -0.5)
 
-    def load_mlp(self, loader: Loader) -> GatedMlp | MixtureOfExperts:
+    def attention(self, kind: str) -> AttentionSpec:
+        shape = self.cache_shape()
+        return AttentionSpec(
+            hidden=self.hidden_size,
+            heads=self.num_attention_heads,
+            kv_heads=shape.kv_heads,
+            head_dim=shape.head_dim,
+            sharpness=self.scales().attention,
+            qkv_bias=self.attention_bias,
+            output_bias=self.attention_bias,
+            window=None,
+        )
+
+    def load_rotary(self, ops: Ops, kind: str) -> Rotary:
+        return Rotary(ops, self.rope, self.rope_theta, self.rotary_dim(), self.max_position_embeddings)
+
+    def load_norm(self, loader: Loader, width: int) -> RmsNorm:
+        return RmsNorm(loader, width, self.rms_norm_eps)
+
+    def load_mixer(self, loader: Loader, place: Place) -> Mixer:
+        return Attention(loader.at("self_attn"), self.attention(place.kind), place)
+
+    def load_mlp(self, loader: Loader, index: int) -> Mlp:
         return GatedMlp(loader, self.hidden_size, self.intermediate_size, self.mlp_bias)
+
+    def load_layer(self, loader: Loader, place: Place) -> "Layer":
+        return LlamaLayer(self, loader, place)
 
     def load(self, loader: Loader) -> Model:
         return Llama(self, loader)
 
 
+class Layer(Protocol):
+    def update(self, residual: Tensor, context: Context) -> None: ...
+
+
 class LlamaLayer:
-    def __init__(self, config: LlamaConfig, loader: Loader) -> None:
-        hidden, shape = config.hidden_size, config.cache_shape()
-        self._attention_norm = RmsNorm(loader.at("input_layernorm"), hidden, config.rms_norm_eps)
-        self._attention = Attention(
-            loader.at("self_attn"),
-            hidden,
-            config.num_attention_heads,
-            shape.kv_heads,
-            shape.head_dim,
-            config.attention_bias,
-            config.scales().attention,
-        )
-        self._mlp_norm = RmsNorm(loader.at("post_attention_layernorm"), hidden, config.rms_norm_eps)
-        self._mlp = config.load_mlp(loader.at("mlp"))
+    def __init__(self, config: LlamaConfig, loader: Loader, place: Place) -> None:
+        self._mixer_norm = config.load_norm(loader.at("input_layernorm"), config.hidden_size)
+        self._mixer = config.load_mixer(loader, place)
+        self._mlp_norm = config.load_norm(loader.at("post_attention_layernorm"), config.hidden_size)
+        self._mlp = config.load_mlp(loader.at("mlp"), place.index)
         self._scale = config.scales().residual
 
-    def update(self, residual: Tensor, cos_sin: Tensor, cache: LayerCache, step: Step) -> None:
-        self._attention.add_to(residual, self._attention_norm(residual), cos_sin, cache, step, self._scale)
+    def update(self, residual: Tensor, context: Context) -> None:
+        self._mixer.output.add_to(
+            residual, self._mixer.heads(self._mixer_norm(residual), context), self._scale
+        )
         self._mlp.add_to(residual, self._mlp_norm(residual), self._scale)
 
 
 class Llama(Model):
     def __init__(self, config: LlamaConfig, loader: Loader) -> None:
-        hidden = config.hidden_size
         # Tied weights are saved under either name, or both.
         tables = ["model.embed_tokens", "lm_head"]
         if config.tie_word_embeddings:
             tables = [name for name in tables if loader.has(name)] or tables
-        matrices = [loader.linear({name: config.vocab_size}, hidden) for name in tables]
+        matrices = [loader.linear({name: config.vocab_size}, config.hidden_size) for name in tables]
         self._embedding, self._head = matrices[0], matrices[-1]
         self._layers = [
-            LlamaLayer(config, loader.at(f"model.layers.{i}")) for i in range(config.num_hidden_layers)
+            config.load_layer(loader.at(f"model.layers.{place.index}"), place)
+            for place in _places(config, loader.ops)
         ]
-        self._rotary = Rotary(
-            loader.ops,
-            config.rope,
-            config.rope_theta,
-            config.cache_shape().head_dim,
-            config.max_position_embeddings,
-        )
         self._scales = config.scales()
-        self._norm = RmsNorm(loader.at("model.norm"), hidden, config.rms_norm_eps)
+        self._norm = config.load_norm(loader.at("model.norm"), config.hidden_size)
 
-    def forward(self, step: Step, caches: Sequence[LayerCache]) -> Tensor:
-        residual = self._embedding.embed(step.token_ids, self._scales.embedding)
-        cos_sin = self._rotary(step.tokens.positions)
-        for layer, cache in zip(self._layers, caches, strict=True):
-            layer.update(residual, cos_sin, cache, step)
+    def forward(self, step: Step, caches: Caches) -> Tensor:
+        residual, context = (
+            self._embedding.embed(step.token_ids, self._scales.embedding),
+            Context(step, caches),
+        )
+        for layer in self._layers:
+            layer.update(residual, context)
         return self._norm(residual)
 
     def logits(self, hidden: Tensor) -> Tensor:
         return self._head(hidden, self._scales.logits)
+
+
+def _places(config: LlamaConfig, ops: Ops) -> Iterator[Place]:
+    kinds = config.layer_kinds()
+    rotaries = {kind: config.load_rotary(ops, kind) for kind in set(kinds)}
+    attending, recurrent = count(), count()
+    for index, kind in enumerate(kinds):
+        yield Place(index, kind, next(recurrent if kind == LINEAR else attending), rotaries[kind])

@@ -3,20 +3,31 @@
 from livepath.checkpoint import Checkpoint
 from livepath.errors import ModelError
 from livepath.models.base import ModelConfig
+from livepath.models.deepseek import DeepseekV2Config, Glm4MoeLiteConfig
+from livepath.models.gemma import Gemma3Config
 from livepath.models.granite import GraniteConfig, GraniteMoeConfig
 from livepath.models.llama import LlamaConfig
+from livepath.models.mistral import MistralConfig
+from livepath.models.qwen import Qwen2Config, Qwen3Config, Qwen3MoeConfig, Qwen3OmniConfig
+from livepath.models.qwen3_5 import Qwen35Config, Qwen35MoeConfig
 
-_FAMILIES: dict[str, type[ModelConfig]] = {
-    "llama": LlamaConfig,
-    "granite": GraniteConfig,
-    "granitemoe": GraniteMoeConfig,
+# Each model_type's config, and the names of its architecture less "ForCausalLM".
+_FAMILIES: dict[str, tuple[type[ModelConfig], set[str]]] = {
+    "llama": (LlamaConfig, {"Llama", "LLaMA"}),
+    "mistral": (MistralConfig, {"Mistral"}),
+    "granite": (GraniteConfig, {"Granite"}),
+    "granitemoe": (GraniteMoeConfig, {"GraniteMoe"}),
+    "qwen2": (Qwen2Config, {"Qwen2"}),
+    "qwen3": (Qwen3Config, {"Qwen3"}),
+    "qwen3_moe": (Qwen3MoeConfig, {"Qwen3Moe"}),
+    "qwen3_omni_moe_text": (Qwen3OmniConfig, set()),
+    "qwen3_5_text": (Qwen35Config, {"Qwen3_5"}),
+    "qwen3_5_moe_text": (Qwen35MoeConfig, {"Qwen3_5Moe"}),
+    "gemma3_text": (Gemma3Config, {"Gemma3"}),
+    "deepseek_v2": (DeepseekV2Config, {"DeepseekV2"}),
+    "glm4_moe_lite": (Glm4MoeLiteConfig, {"Glm4MoeLite"}),
 }
-_ARCHITECTURES = {
-    "LlamaForCausalLM": "llama",
-    "LLaMAForCausalLM": "llama",
-    "GraniteForCausalLM": "granite",
-    "GraniteMoeForCausalLM": "granitemoe",
-}
+_ARCHITECTURES = {f"{name}ForCausalLM": family for family, (_, names) in _FAMILIES.items() for name in names}
 
 
 def family_of(checkpoint: Checkpoint) -> str:
@@ -35,7 +46,7 @@ def read_config(checkpoint: Checkpoint) -> ModelConfig:
     family = family_of(checkpoint)
     if checkpoint.config.get("quantization_config"):
         raise ModelError(
-            f"{checkpoint.name} has a quantization_config; quantised safetensors are not supported. "
+            f"{checkpoint.name} has a quantization_config, and FP8 is the only one supported. "
             "Use a GGUF file, or the original model with --quantization."
         )
-    return checkpoint.config_as(_FAMILIES[family])
+    return checkpoint.config_as(_FAMILIES[family][0])

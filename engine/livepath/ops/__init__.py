@@ -1,31 +1,49 @@
 from livepath.ops.backends import choose_ops
-from livepath.ops.vocabulary import (
+from livepath.ops.history import (
     BLOCK_TOKENS,
+    NO_SLOT,
     PADDING,
+    Caches,
     CacheShape,
+    DeltaWeights,
+    LayerCache,
+    LayerState,
+    SlotMap,
+    StateShape,
+    TokenMap,
+)
+from livepath.ops.vocabulary import (
     Draws,
     Experts,
-    LayerCache,
+    HeadLinear,
     Linear,
     Ops,
     Recorder,
+    Router,
     Routing,
     Segment,
-    TokenMap,
 )
 
 __all__ = [
     "BLOCK_TOKENS",
+    "NO_SLOT",
     "PADDING",
     "CacheShape",
+    "Caches",
+    "DeltaWeights",
     "Draws",
     "Experts",
+    "HeadLinear",
     "LayerCache",
+    "LayerState",
     "Linear",
     "Ops",
     "Recorder",
+    "Router",
     "Routing",
     "Segment",
+    "SlotMap",
+    "StateShape",
     "TokenMap",
     "choose_ops",
 ]

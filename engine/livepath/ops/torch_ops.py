@@ -2,8 +2,9 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from itertools import groupby
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Literal
 
 import numpy as np
 import torch
@@ -12,18 +13,9 @@ from torch import Tensor
 from torch.nn import functional
 
 from livepath.checkpoint import Weight, as_floats
-from livepath.ops.vocabulary import (
-    BLOCK_TOKENS,
-    PADDING,
-    CacheShape,
-    Draws,
-    Experts,
-    LayerCache,
-    Linear,
-    Ops,
-    Routing,
-    TokenMap,
-)
+from livepath.ops.history import BLOCK_TOKENS, CacheShape, LayerCache, LayerState, StateShape
+from livepath.ops.torch_history import TorchLayerCache, TorchLayerState
+from livepath.ops.vocabulary import SOFTMAX_ROUTER, Draws, Experts, HeadLinear, Linear, Ops, Router, Routing
 
 
 class TorchLinear(Linear):
@@ -54,46 +46,9 @@ class TorchExperts(Experts):
         residual += (outputs * routing.weights[..., None]).sum(1) * scale
 
 
-class TorchLayerCache(LayerCache):
-    def __init__(self, keys: Tensor, values: Tensor) -> None:
-        self._keys = keys  # [blocks * BLOCK_TOKENS, kv_heads, head_dim]
-        self._values = values
-
-    def store(self, keys: Tensor, values: Tensor, tokens: TokenMap) -> None:
-        for table, rows in _sequences(tokens):
-            slots = _slots(table, tokens.positions[rows])
-            self._keys[slots] = keys[rows].view(-1, *self._keys.shape[1:])
-            self._values[slots] = values[rows].view(-1, *self._values.shape[1:])
-
-    def attend(self, queries: Tensor, tokens: TokenMap, scale: float, out: Tensor) -> None:
-        for table, rows in _sequences(tokens):
-            positions = tokens.positions[rows]
-            history = torch.arange(int(positions.max()) + 1)
-            slots = _slots(table, history)
-            heads = queries[rows].unflatten(1, (-1, self._keys.shape[-1]))
-            attended = functional.scaled_dot_product_attention(
-                heads.transpose(0, 1)[None],
-                self._keys[slots].transpose(0, 1)[None],
-                self._values[slots].transpose(0, 1)[None],
-                attn_mask=(history <= positions[:, None]).to(queries.device),
-                scale=scale,
-                enable_gqa=True,
-            )
-            out[rows] = attended[0].transpose(0, 1).flatten(1)
-
-
-def _sequences(tokens: TokenMap) -> Iterator[tuple[Tensor, slice]]:
-    """Each sequence's block table, and its rows in the step."""
-    start = 0
-    for sequence, members in groupby(tokens.sequences.tolist()):
-        end = start + len(list(members))
-        if sequence != PADDING:
-            yield tokens.block_tables[sequence], slice(start, end)
-        start = end
-
-
-def _slots(table: Tensor, positions: Tensor) -> Tensor:
-    return table[positions // BLOCK_TOKENS].long() * BLOCK_TOKENS + positions % BLOCK_TOKENS
+def _gated(both: Linear, activation: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+    gates, values = both(x).chunk(2, dim=1)
+    return activation(gates) * values
 
 
 class TorchOps(Ops):
@@ -108,39 +63,70 @@ class TorchOps(Ops):
         return f"torch, {str(self._dtype).removeprefix('torch.')} on {self._device}"
 
     def linear(self, parts: Sequence[Weight], bias: Tensor | None = None) -> Linear:
-        weight = torch.cat([as_floats(part, self._dtype).to(self._device) for part in parts])
-        self.weight_bytes[str(self._dtype).removeprefix("torch.")] += weight.nbytes
+        weight = self._matrix(parts)
         return TorchLinear(weight, None if bias is None else bias.to(weight))
 
+    def _matrix(self, parts: Sequence[Weight]) -> Tensor:
+        weight = torch.cat([as_floats(part, self._dtype).to(self._device) for part in parts])
+        self.weight_bytes[str(self._dtype).removeprefix("torch.")] += weight.nbytes
+        return weight
+
     def silu_gated(self, gate: Weight, up: Weight, bias: Tensor | None = None) -> Callable[[Tensor], Tensor]:
-        both = self.linear([gate, up], bias)
+        return partial(_gated, self.linear([gate, up], bias), functional.silu)
 
-        def gated(x: Tensor) -> Tensor:
-            gates, values = both(x).chunk(2, dim=1)
-            return functional.silu(gates) * values
+    def gelu_gated(self, gate: Weight, up: Weight, bias: Tensor | None = None) -> Callable[[Tensor], Tensor]:
+        return partial(_gated, self.linear([gate, up], bias), partial(functional.gelu, approximate="tanh"))
 
-        return gated
+    def head_linear(self, weight: Weight, heads: int) -> HeadLinear:
+        matrices = self._matrix([weight]).unflatten(0, (heads, -1))
+
+        def multiply(x: Tensor, out: Tensor) -> None:
+            out.copy_(torch.einsum("thi,hoi->tho", x, matrices))
+
+        return multiply
 
     def experts(self, gate: Weight, up: Weight, down: Weight, count: int) -> Experts:
         gates, ups, downs = (as_floats(weight, self._dtype).chunk(count) for weight in (gate, up, down))
         return TorchExperts(list(map(self.silu_gated, gates, ups)), [self.linear([each]) for each in downs])
 
-    def route(self, logits: Tensor, count: int) -> Routing:
-        ordered, experts = logits.float().sort(dim=1, descending=True, stable=True)
-        return Routing(experts[:, :count].int(), ordered[:, :count].softmax(1).to(self._dtype))
+    def route(self, logits: Tensor, count: int, router: Router = SOFTMAX_ROUTER) -> Routing:
+        logits = logits.float()
+        scores = logits.sigmoid() if router.is_sigmoid else logits.softmax(1)
+        merits = (scores if router.is_sigmoid else logits) + (0 if router.bias is None else router.bias)
+        groups = merits.unflatten(1, (router.groups, -1))
+        judges = groups.sort(descending=True).values[..., : 1 + router.is_sigmoid]
+        weak = judges.sum(2).argsort(descending=True, stable=True)[:, router.kept_groups :]
+        groups[torch.arange(len(groups))[:, None], weak] = -math.inf
+        experts = merits.argsort(descending=True, stable=True)[:, :count]
+        weights = scores.gather(1, experts)
+        if router.renormalizes:
+            weights /= weights.sum(1, keepdim=True) + 1e-20
+        return Routing(experts.int(), weights.to(self._dtype))
 
     def constant(self, values: Tensor) -> Tensor:
         return values.to(self._device, torch.float32)
 
     def cache_block_bytes(self, shape: CacheShape) -> int:
-        return 2 * shape.layers * BLOCK_TOKENS * shape.kv_heads * shape.head_dim * self._dtype.itemsize
+        vectors = 1 if shape.latent_dim else 2
+        return vectors * shape.layers * BLOCK_TOKENS * shape.kv_heads * shape.head_dim * self._dtype.itemsize
 
     def cache(self, shape: CacheShape, blocks: int) -> list[LayerCache]:
         def reserve() -> Tensor:
             rows = self.empty(blocks * BLOCK_TOKENS, shape.kv_heads * shape.head_dim)
             return rows.view(-1, shape.kv_heads, shape.head_dim)
 
-        return [TorchLayerCache(reserve(), reserve()) for _ in range(shape.layers)]
+        keys = [reserve() for _ in range(shape.layers)]
+        return [
+            TorchLayerCache(own, own[..., : shape.latent_dim] if shape.latent_dim else reserve())
+            for own in keys
+        ]
+
+    def state_slot_bytes(self, shape: StateShape) -> int:
+        matrices = shape.value_heads * shape.key_dim * shape.value_dim
+        return shape.layers * ((shape.taps - 1) * shape.channels + matrices) * torch.float32.itemsize
+
+    def states(self, shape: StateShape, slots: int) -> list[LayerState]:
+        return [TorchLayerState(shape, slots, self._device) for _ in range(shape.layers)]
 
     def empty(self, rows: int, width: int) -> Tensor:
         return torch.empty(rows, width, dtype=self._dtype, device=self._device)
@@ -148,17 +134,28 @@ class TorchOps(Ops):
     def take_rows(self, x: Tensor, rows: Sequence[int]) -> Tensor:
         return x[list(rows)]
 
-    def rms_norm(self, x: Tensor, gain: Tensor, epsilon: float) -> Tensor:
-        return functional.rms_norm(x.float(), gain.shape, gain, epsilon).to(self._dtype)
+    def copy(self, x: Tensor, out: Tensor) -> None:
+        out.copy_(x)
+
+    def add(self, residual: Tensor, x: Tensor) -> None:
+        residual += x
+
+    def gate(self, x: Tensor, gates: Tensor, activation: Literal["sigmoid", "silu"]) -> None:
+        x *= functional.silu(gates) if activation == "silu" else gates.sigmoid()
+
+    def rms_norm(self, x: Tensor, gain: Tensor, epsilon: float, out: Tensor | None = None) -> Tensor:
+        normed = functional.rms_norm(x.float().unflatten(1, (-1, len(gain))), gain.shape, gain, epsilon)
+        return normed.flatten(1).to(self._dtype) if out is None else out.copy_(normed.flatten(1))
 
     def rotary_angles(self, positions: Tensor, frequencies: Tensor, scale: float) -> Tensor:
         angles = positions.to(frequencies)[:, None] * frequencies
         return torch.cat([angles.cos(), angles.sin()], dim=1) * scale
 
-    def rotate(self, heads: Tensor, cos_sin: Tensor) -> None:
+    def rotate(self, heads: Tensor, cos_sin: Tensor, pairs_neighbours: bool = False) -> None:
         cos, sin = cos_sin[:, None].chunk(2, dim=2)
-        low, high = heads.unflatten(1, (-1, cos_sin.shape[1])).chunk(2, dim=2)
-        heads.copy_(torch.cat([low * cos - high * sin, high * cos + low * sin], dim=2).flatten(1))
+        heads = heads.view(len(heads), -1, cos_sin.shape[1])
+        low, high = (heads[..., ::2], heads[..., 1::2]) if pairs_neighbours else heads.chunk(2, dim=2)
+        low[:], high[:] = low * cos - high * sin, high * cos + low * sin
 
     def sample(self, logits: Tensor, draws: Draws) -> list[int]:
         return [_sample_row(row, draws, index) for index, row in enumerate(logits.float().cpu())]

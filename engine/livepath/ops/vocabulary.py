@@ -4,31 +4,14 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
 from livepath.checkpoint import Weight
-
-BLOCK_TOKENS = 16
-PADDING = -1
-
-
-@dataclass(frozen=True)
-class TokenMap:
-    """Where each token of a step belongs, as int32 tensors on the host."""
-
-    positions: Tensor
-    sequences: Tensor  # a row of `block_tables`, or PADDING
-    block_tables: Tensor
-
-
-@dataclass(frozen=True)
-class CacheShape:
-    layers: int
-    kv_heads: int
-    head_dim: int
+from livepath.ops.history import CacheShape, LayerCache, LayerState, StateShape
 
 
 @dataclass(frozen=True)
@@ -57,6 +40,25 @@ class Linear(ABC):
         """The matrix's own rows, so that a tied embedding needs no second copy."""
 
 
+# Multiplies each head of a `[tokens, heads, inputs]` view by its own matrix, into another such view.
+HeadLinear = Callable[[Tensor, Tensor], None]
+
+
+@dataclass(frozen=True)
+class Router:
+    """How logits choose experts. Their scores are a softmax, or each one's sigmoid."""
+
+    is_sigmoid: bool = False
+    renormalizes: bool = True  # the chosen scores are made to sum to one
+    # Only the best groups of neighbours may be chosen from: by their top score, or top two sigmoids.
+    groups: int = 1
+    kept_groups: int = 1
+    bias: Tensor | None = None  # added to sigmoids for choosing, and not for weighing
+
+
+SOFTMAX_ROUTER = Router()
+
+
 @dataclass(frozen=True)
 class Routing:
     """Each token's experts as int32, the likeliest first, and how much each counts."""
@@ -71,17 +73,6 @@ class Experts(ABC):
     @abstractmethod
     def add_to(self, residual: Tensor, x: Tensor, routing: Routing, scale: float) -> None:
         """Adds `scale` times each token's weighted experts, in the order of its routing."""
-
-
-class LayerCache(ABC):
-    """One layer's keys and values, in blocks of BLOCK_TOKENS."""
-
-    @abstractmethod
-    def store(self, keys: Tensor, values: Tensor, tokens: TokenMap) -> None: ...
-
-    @abstractmethod
-    def attend(self, queries: Tensor, tokens: TokenMap, scale: float, out: Tensor) -> None:
-        """Each query attends to its sequence's positions up to and including its own."""
 
 
 # Runs recorded launches again, given how many of their rows are live; the rest are padding.
@@ -123,12 +114,20 @@ class Ops(ABC):
         """`silu(gate(x)) * up(x)`. The bias is the gate's, then up's."""
 
     @abstractmethod
+    def gelu_gated(self, gate: Weight, up: Weight, bias: Tensor | None = None) -> Callable[[Tensor], Tensor]:
+        """The same with GELU's tanh approximation."""
+
+    @abstractmethod
+    def head_linear(self, weight: Weight, heads: int) -> HeadLinear:
+        """The weight holds the rows of each head's matrix, one after another."""
+
+    @abstractmethod
     def experts(self, gate: Weight, up: Weight, down: Weight, count: int) -> Experts:
         """Each matrix holds the rows of `count` experts, one after another."""
 
     @abstractmethod
-    def route(self, logits: Tensor, count: int) -> Routing:
-        """Each row's `count` largest logits, the first of any that tie, and a softmax over them."""
+    def route(self, logits: Tensor, count: int, router: Router = SOFTMAX_ROUTER) -> Routing:
+        """Each row's `count` best experts, the first of any that tie."""
 
     @abstractmethod
     def constant(self, values: Tensor) -> Tensor:
@@ -142,21 +141,40 @@ class Ops(ABC):
         """Host memory is committed only as blocks are first written."""
 
     @abstractmethod
+    def state_slot_bytes(self, shape: StateShape) -> int: ...
+
+    @abstractmethod
+    def states(self, shape: StateShape, slots: int) -> list[LayerState]:
+        """Host memory is committed only as slots are first written."""
+
+    @abstractmethod
     def empty(self, rows: int, width: int) -> Tensor: ...
 
     @abstractmethod
     def take_rows(self, x: Tensor, rows: Sequence[int]) -> Tensor: ...
 
     @abstractmethod
-    def rms_norm(self, x: Tensor, gain: Tensor, epsilon: float) -> Tensor: ...
+    def copy(self, x: Tensor, out: Tensor) -> None:
+        """Between views of `[tokens, heads, width]`."""
+
+    @abstractmethod
+    def add(self, residual: Tensor, x: Tensor) -> None: ...
+
+    @abstractmethod
+    def gate(self, x: Tensor, gates: Tensor, activation: Literal["sigmoid", "silu"]) -> None:
+        """`x *= activation(gates)`, with a gate for each value or one for each token."""
+
+    @abstractmethod
+    def rms_norm(self, x: Tensor, gain: Tensor, epsilon: float, out: Tensor | None = None) -> Tensor:
+        """Each head that is as wide as the gain, on its own. `out` may be `x`."""
 
     @abstractmethod
     def rotary_angles(self, positions: Tensor, frequencies: Tensor, scale: float) -> Tensor:
         """Each token's cosines, then its sines, times `scale`."""
 
     @abstractmethod
-    def rotate(self, heads: Tensor, cos_sin: Tensor) -> None:
-        """Turns dimensions i and i + head_dim / 2 of every head, in place."""
+    def rotate(self, heads: Tensor, cos_sin: Tensor, pairs_neighbours: bool = False) -> None:
+        """Turns dimensions i and i + width / 2, or 2i and 2i + 1, in place. `heads` may be a 3-D view."""
 
     @abstractmethod
     def sample(self, logits: Tensor, draws: Draws) -> list[int]:

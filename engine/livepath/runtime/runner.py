@@ -10,7 +10,7 @@ from livepath.config import EngineSettings
 from livepath.errors import GenerationError
 from livepath.graph import Driver, Seam, Span
 from livepath.models import Model
-from livepath.ops import LayerCache, Ops
+from livepath.ops import Caches, Ops
 from livepath.runtime.scheduler import Chunk
 from livepath.sampling.logprobs import TokenScore, score_token
 from livepath.sampling.sampler import host_row, sample
@@ -36,7 +36,7 @@ class Outcome:
 
 class Runner:
     def __init__(
-        self, ops: Ops, model: Model, caches: list[LayerCache], settings: EngineSettings, max_model_len: int
+        self, ops: Ops, model: Model, caches: Caches, settings: EngineSettings, max_model_len: int
     ) -> None:
         self._ops = ops
         self._model = model
@@ -51,7 +51,8 @@ class Runner:
 
     def submit(self, chunks: list[Chunk]) -> InFlight:
         spans = [
-            Span(sequence.token_ids[start:end], start, sequence.blocks) for sequence, start, end in chunks
+            Span(sequence.token_ids[start:end], start, sequence.blocks, slots)
+            for sequence, start, end, slots in chunks
         ]
         return InFlight(chunks, self._driver.run(spans))
 

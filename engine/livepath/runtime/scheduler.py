@@ -6,8 +6,9 @@ from bisect import bisect_left, insort
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from livepath.cache import BlockPool, blocks_for, extend_hashes
+from livepath.cache import BlockPool, Hold, StateKeeper, blocks_for, extend_hashes
 from livepath.config import EngineSettings
+from livepath.graph import Slots
 from livepath.ops import BLOCK_TOKENS
 from livepath.runtime.sequence import Sequence
 
@@ -18,6 +19,7 @@ class Chunk(NamedTuple):
     sequence: Sequence
     start: int
     end: int
+    slots: Slots | None = None
 
     @property
     def is_final(self) -> bool:
@@ -38,9 +40,11 @@ def _place(sequence: Sequence) -> tuple[int, int]:
 class Scheduler:
     """By priority, then first come, first served. When blocks run out, the last in line gives its own up."""
 
-    def __init__(self, settings: EngineSettings, pool: BlockPool) -> None:
+    def __init__(self, settings: EngineSettings, pool: BlockPool, states: StateKeeper | None = None) -> None:
         self._settings = settings
         self.pool = pool
+        self.states = states  # only a model with recurrent layers has them
+        self._holds: dict[Sequence, Hold] = {}
         self.waiting: list[Sequence] = []  # always in order
         self.running: list[Sequence] = []
         self.counters = SchedulerCounters()
@@ -58,6 +62,8 @@ class Scheduler:
             self.running.remove(sequence)
             self.pool.release(sequence.blocks)
             sequence.blocks, sequence.computed = [], 0
+            if self.states:
+                self.states.release(self._holds.pop(sequence))
 
     def plan(self) -> list[Chunk]:
         chunks: list[Chunk] = []
@@ -70,7 +76,8 @@ class Scheduler:
             if not self._grow(sequence):
                 break
             end = min(len(sequence.token_ids), sequence.computed + budget)
-            chunks.append(Chunk(sequence, sequence.computed, end))
+            slots = self.states.plan(self._holds[sequence], sequence.computed, end) if self.states else None
+            chunks.append(Chunk(sequence, sequence.computed, end, slots))
             budget -= end - sequence.computed
         return chunks
 
@@ -82,6 +89,8 @@ class Scheduler:
             extend_hashes(sequence.block_hashes, sequence.token_ids, chunk.end, sequence.cache_salt)
             for index in range(chunk.start // BLOCK_TOKENS, chunk.end // BLOCK_TOKENS):
                 self.pool.publish(sequence.blocks[index], sequence.block_hashes[index])
+        if self.states:
+            self.states.complete(self._holds[sequence], sequence.block_hashes)
 
     def _admit_next(self) -> bool:
         """Starts the first waiting sequence, if there is room for all the tokens it has."""
@@ -90,16 +99,30 @@ class Scheduler:
         sequence = self.waiting[0]
         reuses = self._settings.enable_prefix_caching and not sequence.scores_prompt
         cached = self._cached_prefix(sequence) if reuses else []
-        blocks = self.pool.acquire(blocks_for(len(sequence.token_ids)) - len(cached), cached)
-        if blocks is None:
+        if not self._reserve(sequence, cached):
             return False
         self.running.append(self.waiting.pop(0))
-        sequence.blocks, sequence.computed = blocks, len(cached) * BLOCK_TOKENS
         if sequence.cached_tokens is None:
             sequence.cached_tokens = sequence.computed
             sequence.scheduled_at = time.monotonic()
             self.counters.prefix_queries += len(sequence.token_ids) if reuses else 0
             self.counters.prefix_hits += sequence.computed
+        return True
+
+    def _reserve(self, sequence: Sequence, cached: list[int]) -> bool:
+        """Gives a sequence its blocks and its state, or nothing."""
+        hashes = sequence.block_hashes[: len(cached)]
+        reused = self.states.resumable(hashes) if self.states else len(cached)
+        fresh = blocks_for(len(sequence.token_ids)) - reused
+        if not self.pool.fits(fresh, cached[:reused]):
+            return False
+        if self.states:
+            hold = self.states.hold(hashes[:reused], len(cached), len(sequence.token_ids))
+            if hold is None:
+                return False
+            self._holds[sequence] = hold
+        sequence.blocks = self.pool.acquire(fresh, cached[:reused]) or []
+        sequence.computed = reused * BLOCK_TOKENS
         return True
 
     def _cached_prefix(self, sequence: Sequence) -> list[int]:

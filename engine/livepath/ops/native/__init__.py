@@ -1,6 +1,7 @@
 """The tuned CPU back end: bf16 or quantised weights and cache, and float32 activations."""
 
 from collections.abc import Callable, Sequence
+from typing import Literal
 
 import numpy as np
 from torch import Tensor
@@ -8,11 +9,13 @@ from torch import Tensor
 from livepath import _native
 from livepath.checkpoint import Weight
 from livepath.errors import SettingsError
+from livepath.ops.history import CacheShape, LayerCache, LayerState, StateShape
 from livepath.ops.native.cache import block_bytes, reserve_cache
-from livepath.ops.native.linear import NativeExperts, NativeLinear, NativeSiluGated
-from livepath.ops.native.packing import Packer
+from livepath.ops.native.linear import NativeExperts, NativeGated, NativeHeadLinear, NativeLinear
+from livepath.ops.native.packing import GELU, SILU, Packer
+from livepath.ops.native.state import reserve_states, slot_bytes
 from livepath.ops.native.stream import Stream
-from livepath.ops.vocabulary import CacheShape, Draws, Experts, LayerCache, Linear, Ops, Routing
+from livepath.ops.vocabulary import SOFTMAX_ROUTER, Draws, Experts, HeadLinear, Linear, Ops, Router, Routing
 
 
 class NativeOps(Ops):
@@ -40,15 +43,32 @@ class NativeOps(Ops):
         return NativeLinear(self._stream, self._packer, parts, bias)
 
     def silu_gated(self, gate: Weight, up: Weight, bias: Tensor | None = None) -> Callable[[Tensor], Tensor]:
-        return NativeSiluGated(self._stream, self._packer, gate, up, bias)
+        return NativeGated(self._stream, self._packer, gate, up, bias, SILU)
+
+    def gelu_gated(self, gate: Weight, up: Weight, bias: Tensor | None = None) -> Callable[[Tensor], Tensor]:
+        return NativeGated(self._stream, self._packer, gate, up, bias, GELU)
+
+    def head_linear(self, weight: Weight, heads: int) -> HeadLinear:
+        return NativeHeadLinear(self._stream, self._packer, weight, heads)
 
     def experts(self, gate: Weight, up: Weight, down: Weight, count: int) -> Experts:
         return NativeExperts(self._stream, self._packer, gate, up, down, count)
 
-    def route(self, logits: Tensor, count: int) -> Routing:
+    def route(self, logits: Tensor, count: int, router: Router = SOFTMAX_ROUTER) -> Routing:
         stream, rows = self._stream, logits.shape[0]
         routing = Routing(stream.empty(rows, count, np.int32), stream.empty(rows, count))
-        stream.launch(_native.route(*map(stream.array, (logits, routing.experts, routing.weights))))
+        stream.launch(
+            _native.route(
+                stream.array(logits),
+                router.is_sigmoid,
+                router.renormalizes,
+                router.groups,
+                router.kept_groups,
+                None if router.bias is None else router.bias.numpy(),
+                stream.array(routing.experts),
+                stream.array(routing.weights),
+            )
+        )
         return routing
 
     def constant(self, values: Tensor) -> Tensor:
@@ -60,6 +80,12 @@ class NativeOps(Ops):
     def cache(self, shape: CacheShape, blocks: int) -> list[LayerCache]:
         return reserve_cache(self._stream, shape, blocks, self._quantized_cache)
 
+    def state_slot_bytes(self, shape: StateShape) -> int:
+        return slot_bytes(shape)
+
+    def states(self, shape: StateShape, slots: int) -> list[LayerState]:
+        return reserve_states(self._stream, shape, slots)
+
     def empty(self, rows: int, width: int) -> Tensor:
         return self._stream.empty(rows, width)
 
@@ -70,8 +96,18 @@ class NativeOps(Ops):
         out.numpy()[:] = x.numpy()[list(rows)]
         return out
 
-    def rms_norm(self, x: Tensor, gain: Tensor, epsilon: float) -> Tensor:
-        stream, out = self._stream, self.empty(*x.shape)
+    def copy(self, x: Tensor, out: Tensor) -> None:
+        self._stream.launch(_native.copy(self._stream.array(x), self._stream.array(out)))
+
+    def add(self, residual: Tensor, x: Tensor) -> None:
+        self._stream.launch(_native.add(self._stream.array(x), self._stream.array(residual)))
+
+    def gate(self, x: Tensor, gates: Tensor, activation: Literal["sigmoid", "silu"]) -> None:
+        stream = self._stream
+        stream.launch(_native.gate(stream.array(gates), activation == "silu", stream.array(x)))
+
+    def rms_norm(self, x: Tensor, gain: Tensor, epsilon: float, out: Tensor | None = None) -> Tensor:
+        stream, out = self._stream, self.empty(*x.shape) if out is None else out
         stream.launch(_native.rms_norm(stream.array(x), gain.numpy(), epsilon, stream.array(out)))
         return out
 
@@ -80,8 +116,9 @@ class NativeOps(Ops):
         stream.launch(_native.rotary_angles(positions.numpy(), frequencies.numpy(), scale, stream.array(out)))
         return out
 
-    def rotate(self, heads: Tensor, cos_sin: Tensor) -> None:
-        self._stream.launch(_native.rotate(self._stream.array(heads), self._stream.array(cos_sin)))
+    def rotate(self, heads: Tensor, cos_sin: Tensor, pairs_neighbours: bool = False) -> None:
+        stream, heads = self._stream, heads.view(heads.shape[0], -1, cos_sin.shape[1])
+        stream.launch(_native.rotate(stream.array(heads), stream.array(cos_sin), pairs_neighbours))
 
     def sample(self, logits: Tensor, draws: Draws) -> list[int]:
         self._stream.refuse_capture("sample")

@@ -7,36 +7,44 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from livepath import _native
-from livepath.errors import ModelError
+from livepath.errors import ModelError, SettingsError
+from livepath.ops.history import CacheShape, LayerCache, TokenMap
 from livepath.ops.native.memory import reserve
 from livepath.ops.native.stream import Stream
-from livepath.ops.vocabulary import CacheShape, LayerCache, TokenMap
+
+_EVERY_POSITION = 2**31 - 1
 
 
 class NativeLayerCache(LayerCache):
-    def __init__(self, stream: Stream, blocks: NDArray[np.uint8], head_dim: int, is_quantized: bool) -> None:
+    def __init__(
+        self, stream: Stream, blocks: NDArray[np.uint8], shape: CacheShape, format: _native.KvFormat
+    ) -> None:
         self._stream = stream
         self._blocks = blocks
-        self._head_dim = head_dim
-        self._is_quantized = is_quantized
+        self._shape = shape
+        self._format = format
 
     def store(self, keys: Tensor, values: Tensor, tokens: TokenMap) -> None:
         stream = self._stream
         stream.launch(
             _native.store_kv(
-                stream.array(keys), stream.array(values), self._blocks, self._is_quantized, *_arrays(tokens)
+                stream.array(keys), stream.array(values), self._blocks, self._format, *_arrays(tokens)
             )
         )
 
-    def attend(self, queries: Tensor, tokens: TokenMap, scale: float, out: Tensor) -> None:
-        stream = self._stream
+    def attend(
+        self, queries: Tensor, tokens: TokenMap, scale: float, out: Tensor, window: int | None = None
+    ) -> None:
+        stream, shape = self._stream, self._shape
         stream.launch(
             _native.attend(
                 stream.array(queries),
                 self._blocks,
-                self._is_quantized,
+                self._format,
                 *_arrays(tokens),
-                self._head_dim,
+                shape.head_dim,
+                shape.latent_dim or shape.head_dim,
+                min(window or _EVERY_POSITION, _EVERY_POSITION),
                 scale,
                 stream.array(out),
             )
@@ -47,13 +55,23 @@ def _arrays(tokens: TokenMap) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]
     return tokens.positions.numpy(), tokens.sequences.numpy(), tokens.block_tables.numpy()
 
 
+def _format_for(shape: CacheShape, is_quantized: bool) -> _native.KvFormat:
+    if not shape.latent_dim:
+        return _native.KvFormat.Q8 if is_quantized else _native.KvFormat.BF16
+    if is_quantized:
+        raise SettingsError("--kv-cache-dtype q8_0 does not apply to latent attention, whose cache is small.")
+    return _native.KvFormat.LATENT
+
+
 def block_bytes(shape: CacheShape, is_quantized: bool) -> int:
-    if shape.head_dim > _native.MAX_HEAD_DIM:
+    widest = _native.MAX_LATENT_DIM if shape.latent_dim else _native.MAX_HEAD_DIM
+    if shape.head_dim > widest:
         raise ModelError(
-            f"The native kernels take heads of up to {_native.MAX_HEAD_DIM} dimensions, "
+            f"The native kernels take heads of up to {widest} dimensions, "
             f"and this model's have {shape.head_dim}. Use --dtype float32."
         )
-    return shape.layers * shape.kv_heads * _native.kv_block_bytes(shape.head_dim, is_quantized)
+    head_bytes = _native.kv_block_bytes(shape.head_dim, _format_for(shape, is_quantized))
+    return shape.layers * shape.kv_heads * head_bytes
 
 
 def reserve_cache(stream: Stream, shape: CacheShape, blocks: int, is_quantized: bool) -> list[LayerCache]:
@@ -61,7 +79,5 @@ def reserve_cache(stream: Stream, shape: CacheShape, blocks: int, is_quantized: 
     groups = -(-blocks // _native.BLOCK_GROUP)
     memory = reserve(groups * _native.BLOCK_GROUP * block_bytes(shape, is_quantized))
     layers = memory.reshape(groups, shape.layers, shape.kv_heads, _native.BLOCK_GROUP, -1)
-    return [
-        NativeLayerCache(stream, layers[:, layer], shape.head_dim, is_quantized)
-        for layer in range(shape.layers)
-    ]
+    format = _format_for(shape, is_quantized)
+    return [NativeLayerCache(stream, layers[:, layer], shape, format) for layer in range(shape.layers)]

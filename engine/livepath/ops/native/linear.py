@@ -7,7 +7,7 @@ from torch import Tensor
 
 from livepath import _native
 from livepath.checkpoint import Weight
-from livepath.ops.native.packing import Packed, Packer, format_of
+from livepath.ops.native.packing import SILU, Activation, Packed, Packer, format_of
 from livepath.ops.native.stream import Stream
 from livepath.ops.vocabulary import Experts, Linear, Routing
 
@@ -59,11 +59,29 @@ class NativeLinear(Linear):
             _multiply(self._stream, x, matrix, scale, epilogue, out[:, outputs])
 
 
-class NativeSiluGated:
-    def __init__(self, stream: Stream, packer: Packer, gate: Weight, up: Weight, bias: Tensor | None) -> None:
+class NativeHeadLinear:
+    def __init__(self, stream: Stream, packer: Packer, weight: Weight, heads: int) -> None:
+        self._stream = stream
+        self._matrices = packer.side_by_side([weight], None, heads)
+
+    def __call__(self, x: Tensor, out: Tensor) -> None:
+        stream, matrices = self._stream, self._matrices
+        stream.launch(_native.head_linear(stream.array(x), matrices.data, matrices.format, stream.array(out)))
+
+
+class NativeGated:
+    def __init__(
+        self,
+        stream: Stream,
+        packer: Packer,
+        gate: Weight,
+        up: Weight,
+        bias: Tensor | None,
+        activation: Activation,
+    ) -> None:
         self._stream = stream
         self._outputs = len(gate)
-        self._products = packer.gated(gate, up, bias)
+        self._products = packer.gated(gate, up, bias, activation)
 
     def __call__(self, x: Tensor) -> Tensor:
         out = self._stream.empty(x.shape[0], self._outputs)
@@ -77,7 +95,7 @@ class NativeExperts(Experts):
         self, stream: Stream, packer: Packer, gate: Weight, up: Weight, down: Weight, count: int
     ) -> None:
         self._stream = stream
-        self._gated = packer.gated(gate, up, None, count)
+        self._gated = packer.gated(gate, up, None, SILU, count)
         self._down = packer.side_by_side([down], None, count)
 
     def add_to(self, residual: Tensor, x: Tensor, routing: Routing, scale: float) -> None:

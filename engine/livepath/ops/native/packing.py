@@ -26,6 +26,12 @@ class Packed:
     bias: NDArray[np.float32] | None
 
 
+# An activation's epilogues: for gates beside their values, and for gates whose values are there already.
+Activation = tuple[_native.Epilogue, _native.Epilogue]
+SILU = (_native.Epilogue.SILU_GATE, _native.Epilogue.SILU_OVER)
+GELU = (_native.Epilogue.GELU_GATE, _native.Epilogue.GELU_OVER)
+
+
 def format_of(weight: Weight) -> _native.Format:
     name = weight.type.name if isinstance(weight, Blocks) else ""
     return _native.Format.__members__.get(name, _native.Format.BF16)
@@ -43,20 +49,21 @@ class Packer:
         return self._pack(parts, bias, count, np.arange(sum(map(len, parts)) // count, dtype=np.int32))
 
     def gated(
-        self, gate: Weight, up: Weight, bias: Tensor | None, count: int = 1
+        self, gate: Weight, up: Weight, bias: Tensor | None, activation: Activation, count: int = 1
     ) -> list[tuple[Packed, _native.Epilogue]]:
-        """The products that leave `silu(gate(x)) * up(x)` in their output."""
+        """The products that leave `activation(gate(x)) * up(x)` in their output."""
+        beside, over = activation
         if format_of(gate) != format_of(up):
             gate_bias, up_bias = (None, None) if bias is None else bias.chunk(2)
             return [
                 (self.side_by_side([up], up_bias, count), _native.Epilogue.STORE),
-                (self.side_by_side([gate], gate_bias, count), _native.Epilogue.SILU_OVER),
+                (self.side_by_side([gate], gate_bias, count), over),
             ]
         # Each strip holds a panel of gates beside the values they gate, so the activation is fused.
         panel, lane = np.divmod(np.arange(len(gate) // count, dtype=np.int32), _native.PANEL)
         gate_columns = panel * _native.STRIP + lane
         columns = np.concatenate([gate_columns, gate_columns + _native.PANEL])
-        return [(self._pack([gate, up], bias, count, columns), _native.Epilogue.SILU_GATE)]
+        return [(self._pack([gate, up], bias, count, columns), beside)]
 
     def _pack(
         self, parts: Sequence[Weight], bias: Tensor | None, count: int, columns: NDArray[np.int32]

@@ -1,0 +1,83 @@
+"""Which slots hold recurrent states: one for each running sequence, and copies saved for later prompts.
+
+A state cannot be cut back as keys and values can, so a prompt resumes only where a copy was saved.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import islice
+
+from livepath.cache.pool import BlockPool
+from livepath.graph import Slots
+from livepath.ops import BLOCK_TOKENS, NO_SLOT
+
+
+@dataclass
+class Hold:
+    """One running sequence's slots."""
+
+    own: int
+    source: int  # where its state is now: in `own`, in a saved copy, or nowhere yet
+    known: int  # how many tokens it had when it started
+    marks: set[int]  # the lengths, among those, at which to save a copy
+    saves: dict[int, int] = field(default_factory=dict)  # the copies that the step in flight is making
+    latest: bytes | None = None  # names the one copy kept from its own output
+
+
+class StateKeeper:
+    def __init__(self, slots: int, saves_copies: bool) -> None:
+        self.pool = BlockPool(slots)
+        self._saves_copies = saves_copies
+
+    def resumable(self, hashes: Sequence[bytes]) -> int:
+        """How many of these blocks the deepest saved state covers."""
+        return next((count for count in range(len(hashes), 0, -1) if self._saved([hashes[count - 1]])), 0)
+
+    def hold(self, resumed: Sequence[bytes], shared: int, length: int) -> Hold | None:
+        """Slots for a sequence whose first `shared` blocks were seen before. None if there is no room."""
+        slots = self.pool.acquire(1, self._saved(resumed))
+        if slots is None:
+            return None
+        wanted = (count for count in _likely_branches(shared, length) if count > len(resumed))
+        marks = {count * BLOCK_TOKENS for count in islice(wanted, max(3, self.pool.capacity // 4))}
+        return Hold(slots[-1], slots[0] if resumed else NO_SLOT, length, marks)
+
+    def plan(self, hold: Hold, start: int, end: int) -> Slots:
+        """Copies are made only while there are slots to spare."""
+        ends_of_blocks = range(end - end % BLOCK_TOKENS, start, -BLOCK_TOKENS)
+        for length in ends_of_blocks if self._saves_copies else ():
+            if (length in hold.marks or length >= hold.known) and (spare := self.pool.acquire(1)):
+                hold.saves[length] = spare[0]
+        return Slots(hold.source, hold.own, hold.saves)
+
+    def complete(self, hold: Hold, hashes: Sequence[bytes]) -> None:
+        for length, slot in hold.saves.items():
+            digest = hashes[length // BLOCK_TOKENS - 1]
+            if self.pool.publish(slot, digest) and length > hold.known:
+                if hold.latest is not None:
+                    self.pool.forget(hold.latest)
+                hold.latest = digest
+        self._release_copies(hold)
+
+    def release(self, hold: Hold) -> None:
+        self._release_copies(hold)
+        self.pool.release([hold.own])
+
+    def _release_copies(self, hold: Hold) -> None:
+        borrowed = [] if hold.source in (hold.own, NO_SLOT) else [hold.source]
+        self.pool.release([*borrowed, *hold.saves.values()])
+        hold.source, hold.saves = hold.own, {}
+
+    def _saved(self, hashes: Sequence[bytes]) -> list[int]:
+        return self.pool.cached_prefix(hashes[-1:])
+
+
+def _likely_branches(shared: int, length: int) -> Iterator[int]:
+    """Counts of blocks after which a later prompt may differ from this one, the likeliest first.
+
+    That is where this one left an earlier prompt, and then at doubling distances from either end.
+    """
+    last = (length - 1) // BLOCK_TOKENS
+    yield from (shared, last)
+    for power in range(last.bit_length()):
+        yield from (last - 2**power, 2**power)

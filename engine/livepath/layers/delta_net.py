@@ -1,0 +1,35 @@
+from torch import Tensor
+
+from livepath.layers.loader import Loader
+from livepath.layers.mixer import Context, Mixer, Place
+from livepath.layers.norm import RmsNorm
+from livepath.ops import DeltaWeights, StateShape
+
+
+class GatedDeltaNet(Mixer):
+    """Linear attention: a state of fixed size stands for all the earlier tokens."""
+
+    def __init__(self, loader: Loader, hidden: int, shape: StateShape, epsilon: float, place: Place) -> None:
+        self._ops = loader.ops
+        self._place = place
+        self._width = shape.value_heads * shape.value_dim
+        outputs = {"z": self._width, "qkv": shape.channels, "b": shape.value_heads, "a": shape.value_heads}
+        self._projection = loader.linear({f"in_proj_{name}": rows for name, rows in outputs.items()}, hidden)
+        self._weights = DeltaWeights(
+            taps=loader.ops.constant(loader.floats("conv1d.weight", shape.channels, shape.taps).T),
+            decay_rates=loader.ops.constant(loader.floats("A_log", shape.value_heads).exp()),
+            decay_biases=loader.ops.constant(loader.floats("dt_bias", shape.value_heads)),
+        )
+        self._norm = RmsNorm(loader.at("norm"), shape.value_dim, epsilon)
+        self.output = loader.linear({"out_proj": hidden}, self._width)
+
+    def heads(self, x: Tensor, context: Context) -> Tensor:
+        step, state = context.step, context.caches.recurrent[self._place.cache]
+
+        def advance(inputs: Tensor, out: Tensor) -> None:
+            state.advance(inputs, self._weights, step.tokens, step.slots, out)
+
+        projected, recalled = self._projection(x), self._ops.empty(x.shape[0], self._width)
+        step.seam.break_point(advance, projected[:, self._width :], recalled)
+        self._ops.gate(self._norm(recalled, recalled), projected[:, : self._width], "silu")
+        return recalled

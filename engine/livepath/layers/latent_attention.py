@@ -1,0 +1,99 @@
+"""Multi-head latent attention, which caches one short vector for each token.
+
+No head's keys or values are ever expanded. Its key matrix is applied to the query instead, and its value
+matrix to the attended latent, in prefill and decode alike.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from livepath.checkpoint import Weight, as_floats
+from livepath.layers.loader import Loader
+from livepath.layers.mixer import Context, Mixer, Place
+from livepath.layers.norm import RmsNorm
+
+# The reference implementations use this for the latents, whatever the config says.
+_EPSILON = 1e-6
+
+
+@dataclass(frozen=True, kw_only=True)
+class LatentSpec:
+    hidden: int
+    heads: int
+    query_rank: int | None
+    rank: int
+    plain_dim: int  # the part of a query that has no position
+    rotary_dim: int
+    value_dim: int
+    sharpness: float
+    bias: bool
+    pairs_neighbours: bool
+
+
+class LatentAttention(Mixer):
+    def __init__(self, loader: Loader, spec: LatentSpec, place: Place) -> None:
+        self._ops = loader.ops
+        self._spec = spec
+        self._place = place
+        self._queries = _load_queries(loader, spec)
+        self._latent = loader.linear(
+            {"kv_a_proj_with_mqa": spec.rank + spec.rotary_dim}, spec.hidden, spec.bias
+        )
+        self._latent_norm = RmsNorm(loader.at("kv_a_layernorm"), spec.rank, _EPSILON)
+        self._to_latent, self._from_latent = (
+            loader.ops.head_linear(weight, spec.heads) for weight in _head_matrices(loader, spec)
+        )
+        self.output = loader.linear({"o_proj": spec.hidden}, spec.heads * spec.value_dim, spec.bias)
+
+    def heads(self, x: Tensor, context: Context) -> Tensor:
+        ops, spec, step = self._ops, self._spec, context.step
+        cache, cos_sin = context.caches.attention[self._place.cache], context.angles(self._place.rotary)
+
+        def attend(queries: Tensor, keys: Tensor, out: Tensor) -> None:
+            cache.store(keys, keys[:, : spec.rank], step.tokens)
+            cache.attend(queries, step.tokens, spec.sharpness, out)
+
+        def by_head(rows: Tensor) -> Tensor:
+            return rows.view(rows.shape[0], spec.heads, -1)
+
+        keys = self._latent(x)
+        self._latent_norm(keys[:, : spec.rank], keys[:, : spec.rank])
+        ops.rotate(keys[:, spec.rank :], cos_sin, spec.pairs_neighbours)
+
+        plain, turned = by_head(self._queries(x)).split([spec.plain_dim, spec.rotary_dim], 2)
+        ops.rotate(turned, cos_sin, spec.pairs_neighbours)
+        queries, attended, values = (
+            ops.empty(x.shape[0], spec.heads * width) for width in (keys.shape[1], spec.rank, spec.value_dim)
+        )
+        self._to_latent(plain, by_head(queries)[..., : spec.rank])
+        ops.copy(turned, by_head(queries)[..., spec.rank :])
+        step.seam.break_point(attend, queries, keys, attended)
+        self._from_latent(by_head(attended), by_head(values))
+        return values
+
+
+def _load_queries(loader: Loader, spec: LatentSpec) -> Callable[[Tensor], Tensor]:
+    width = spec.heads * (spec.plain_dim + spec.rotary_dim)
+    if spec.query_rank is None:
+        return loader.linear({"q_proj": width}, spec.hidden)
+    narrow = loader.linear({"q_a_proj": spec.query_rank}, spec.hidden, spec.bias)
+    norm = RmsNorm(loader.at("q_a_layernorm"), spec.query_rank, _EPSILON)
+    widen = loader.linear({"q_b_proj": width}, spec.query_rank)
+    return lambda x: widen(norm(narrow(x)))
+
+
+def _head_matrices(loader: Loader, spec: LatentSpec) -> tuple[Weight, Weight]:
+    """From each head's query to the latent, and from the latent to its value. GGUF stores just these."""
+    if loader.has("k_b_proj"):
+        return (
+            loader.matrix("k_b_proj", spec.heads, spec.rank, spec.plain_dim),
+            loader.matrix("v_b_proj", spec.heads, spec.value_dim, spec.rank),
+        )
+    both = loader.matrix("kv_b_proj", spec.heads * (spec.plain_dim + spec.value_dim), spec.rank)
+    key_rows, value_rows = np.split(np.arange(len(both)).reshape(spec.heads, -1), [spec.plain_dim], 1)
+    keys = as_floats(both[key_rows.flatten()], torch.float32).unflatten(0, (spec.heads, -1))
+    return keys.mT.reshape(-1, spec.plain_dim), both[value_rows.flatten()]

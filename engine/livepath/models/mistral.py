@@ -1,0 +1,30 @@
+"""Mistral: Llama whose layers may see only a window of recent tokens."""
+
+from dataclasses import replace
+from typing import Literal
+
+from pydantic import PositiveInt
+
+from livepath.layers import AttentionSpec
+from livepath.models.llama import FULL, SLIDING, LlamaConfig
+
+
+class WindowedConfig(LlamaConfig):
+    sliding_window: PositiveInt | None = 4096
+    layer_types: list[Literal["full_attention", "sliding_attention"]] | None = None
+
+    def slides(self, index: int) -> bool:
+        """For a config that does not list its `layer_types`."""
+        return self.sliding_window is not None
+
+    def layer_kinds(self) -> list[str]:
+        implied = (SLIDING if self.slides(index) else FULL for index in range(self.num_hidden_layers))
+        return list(self.layer_types or implied)
+
+    def attention(self, kind: str) -> AttentionSpec:
+        return replace(super().attention(kind), window=self.sliding_window if kind == SLIDING else None)
+
+
+class MistralConfig(WindowedConfig):
+    max_position_embeddings: PositiveInt = 131072
+    num_key_value_heads: PositiveInt | None = 8

@@ -1,0 +1,97 @@
+"""Every family, on tiny random checkpoints saved by transformers, through `LLM`."""
+
+import numpy as np
+import pytest
+import torch
+
+from tests.engine.checkpoints import random_prompt
+from tests.engine.families import FAMILIES, PROMPT, family_folder, prompt_logits, reference_logits
+from tests.engine.probes import divergences, every_logprob, logprobs, metric, open_llm, table
+
+# Native results against float32's, as KL divergence at each position. Rounding now and then sends a
+# token to another expert, so the bound is on nine positions in ten.
+NATIVE_BOUND = 1e-3
+QUANTIZED_BOUND = 2e-2
+DECODE_STEPS = 36
+
+
+@pytest.fixture(scope="module", params=FAMILIES)
+def folder(request):
+    return family_folder(request.param)
+
+
+def log_softmax(logits):
+    return torch.from_numpy(logits).log_softmax(-1).numpy()
+
+
+def prefill_and_decode(folder, **settings):
+    """Log-probabilities through 45 prompt tokens and the decode steps, ours and then transformers'."""
+    (result,) = open_llm(folder, **settings).generate(
+        [PROMPT[:45]], every_logprob(DECODE_STEPS, prompt_logprobs=-1)
+    )
+    output = result.outputs[0]
+    expected = reference_logits(folder, PROMPT[:45] + output.token_ids[:-1])
+    return table(result.prompt_logprobs[1:] + output.logprobs), log_softmax(expected)
+
+
+def assert_within(actual, expected, bound):
+    assert np.quantile(divergences(expected, actual), 0.9) < bound
+
+
+def test_float32_logits_equal_transformers(folder):
+    actual, expected = prefill_and_decode(folder, dtype="float32")
+    assert np.abs(actual - expected).max() < 1e-4
+
+
+def test_native_logits_are_close(folder):
+    assert_within(*prefill_and_decode(folder), NATIVE_BOUND)
+
+
+def test_quantized_logits_are_close(folder):
+    (result,) = open_llm(folder, quantization="q8_0").generate([PROMPT], every_logprob(1, prompt_logprobs=-1))
+    assert_within(table(result.prompt_logprobs[1:]), log_softmax(prompt_logits(folder))[:-1], QUANTIZED_BOUND)
+
+
+def test_a_capture_and_three_replays_equal_eager(folder):
+    eager, captured = open_llm(folder, enforce_eager=True), open_llm(folder)
+    # The prefill and the first decode step are cold. The next is captured and then runs, as three more do.
+    expected, actual = (
+        logprobs(llm.generate([PROMPT[:29]], every_logprob(6))[0]) for llm in (eager, captured)
+    )
+    assert np.array_equal(actual, expected)
+    assert metric(eager, "livepath:graph_replays_total") == 0
+    assert metric(captured, "livepath:graph_replays_total") == 4
+    assert metric(captured, "livepath:graph_scopes_total", mode="full") == 1
+    assert metric(captured, "livepath:graph_segments_captured_total") == 1
+    assert metric(captured, "livepath:graph_breaks_registered_total") == 0
+
+
+def test_company_changes_nothing(folder):
+    prompts = [PROMPT[:50], PROMPT[:37] + random_prompt(9, seed=1), random_prompt(3, seed=2)]
+    params = every_logprob(DECODE_STEPS, logprobs=5)
+
+    def scores(llm, prompts):
+        outputs = [result.outputs[0] for result in llm.generate(prompts, params)]
+        assert all(np.isfinite(output.cumulative_logprob) for output in outputs)
+        return [output.logprobs for output in outputs]
+
+    lonely = open_llm(folder, enable_prefix_caching=False, threads=1)
+    alone = [scores(lonely, [prompt])[0] for prompt in prompts]
+
+    chunked = open_llm(folder, max_num_batched_tokens=7, threads=3)
+    assert scores(chunked, prompts) == alone
+    assert metric(chunked, "livepath:graph_breaks_registered_total") > 0
+
+    cramped = open_llm(folder, kv_cache_memory_bytes=8 * block_bytes(folder))
+    assert scores(cramped, prompts) == alone
+    assert metric(cramped, "vllm:num_preemptions_total") > 0
+
+    warm = open_llm(folder)
+    assert [scores(warm, [prompt])[0] for prompt in prompts] == alone
+    assert metric(warm, "vllm:prefix_cache_hits_total") == 32
+
+
+def block_bytes(folder):
+    with pytest.raises(ValueError, match=r"at least \d+") as refusal:
+        open_llm(folder, kv_cache_memory_bytes=1)
+    return int(str(refusal.value).split()[-1].rstrip("."))
