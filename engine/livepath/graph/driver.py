@@ -17,6 +17,8 @@ def capture_sizes(largest: int) -> list[int]:
 
 
 class Driver:
+    """A step is captured whole if no sequence has more than `decode_tokens` in it."""
+
     def __init__(
         self,
         forward: Callable[[Step], Tensor],
@@ -24,20 +26,22 @@ class Driver:
         max_tokens: int,
         max_sequences: int,
         max_blocks: int,
+        decode_tokens: int = 1,
     ) -> None:
+        self._decode_tokens = decode_tokens
         self._forward = forward
         self._seam = seam
         self._inputs = StepInputs(max_tokens, max_sequences, max_blocks)
         self._sizes = {
-            Mode.FULL: capture_sizes(min(max_sequences, max_tokens)),
+            Mode.FULL: capture_sizes(min(max_sequences * decode_tokens, max_tokens)),
             Mode.PIECEWISE: capture_sizes(min(_PIECEWISE_TOKENS, max_tokens)),
         }
         self._graphs: dict[tuple[Mode, int], Graph | None] = {}
 
     def run(self, spans: Sequence[Span]) -> Tensor:
         """The final hidden state of each token, valid until the next run."""
-        rows = sum(len(span.token_ids) for span in spans)
-        mode = Mode.FULL if rows == len(spans) else Mode.PIECEWISE
+        lengths = [len(span.token_ids) for span in spans]
+        rows, mode = sum(lengths), Mode.FULL if max(lengths) <= self._decode_tokens else Mode.PIECEWISE
         sizes = self._sizes[mode]
         if rows <= sizes[-1]:
             padded_rows = sizes[bisect_left(sizes, rows)]
