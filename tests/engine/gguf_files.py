@@ -1,12 +1,15 @@
-"""GGUF files written by the `gguf` package alone, with none of the engine's tables."""
+"""GGUF files: from the `gguf` package alone, with none of the engine's tables, and from our own command."""
 
 import json
+from unittest import mock
 
 import gguf
 import numpy as np
 import torch
+from click.testing import CliRunner
 from safetensors.torch import load_file
 
+from livepath.cli.main import main
 from tests.engine.blocks import random_blocks
 from tests.engine.checkpoints import END, TEMPLATE, copy_with_weights
 
@@ -43,10 +46,7 @@ def save_gguf(folder, path, type_of=lambda name: "F32", keys=None, edit=None, **
             writer.add_key_value(key.format(family), value, gguf.GGUFValueType.get_type(value))
     for label, (data, kind) in tensors.items():
         writer.add_tensor(label, data, raw_dtype=kind)
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
+    _finish(writer)
     return copy_with_weights(folder, path.with_suffix(".twin"), lambda weights: weights.update(twin))
 
 
@@ -86,3 +86,39 @@ def _keys(folder, config):
         "tokenizer.ggml.eos_token_id": END,
         "tokenizer.chat_template": TEMPLATE,
     }
+
+
+def rewritten(source, target, edit):
+    """`edit` gets the file's keys and its tensors, as float32, and changes them in place."""
+    reader = gguf.GGUFReader(source)
+    keys = {key: field.contents() for key, field in reader.fields.items() if not key.startswith("GGUF.")}
+    tensors = {each.name: gguf.dequantize(each.data, each.tensor_type) for each in reader.tensors}
+    edit(keys, tensors)
+    writer = gguf.GGUFWriter(target, keys.pop("general.architecture"))
+    for key, value in keys.items():
+        if value is not None:
+            kind = gguf.GGUFValueType.UINT32 if type(value) is int else gguf.GGUFValueType.get_type(value)
+            writer.add_key_value(key, value, kind)
+    for label, data in tensors.items():
+        writer.add_tensor(label, np.ascontiguousarray(data))
+    _finish(writer)
+    return target
+
+
+def _finish(writer):
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+
+
+def livepath(*arguments):
+    with mock.patch("signal.signal"):  # the handlers would outlive the command
+        return CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+
+
+def written(model, path, kind):
+    """By `livepath quantize`."""
+    done = livepath("quantize", model, "-o", path, "--type", kind)
+    assert done.exit_code == 0, done.output
+    return path

@@ -10,7 +10,7 @@ from livepath.checkpoint.safetensors import stored_tensors
 from livepath.checkpoint.source import Source
 from livepath.checkpoint.tokenizer_files import read_tokenizer_files
 from livepath.checkpoint.weights import Stored
-from livepath.checkpoint.wrappers import text_config
+from livepath.checkpoint.wrappers import is_in_tower, text_config
 from livepath.errors import ModelError
 
 
@@ -20,6 +20,7 @@ class FolderCheckpoint(Checkpoint):
 
     def __init__(self, name: str, source: Source) -> None:
         self._source = source
+        self._prefix = "model."  # as the files have it, once they are open
         if not (source.folder / self.config_name).exists():
             hint = f" If it holds GGUF files, name one, as in {name}:Q4_K_M." if source.repository else ""
             raise ModelError(f"{name} has no config.json, so it is not a model in Hugging Face format.{hint}")
@@ -30,8 +31,9 @@ class FolderCheckpoint(Checkpoint):
         super().__init__(name, config, read_object(source.folder / self.generation_config_name))
 
     def own_name(self, name: str) -> str:
-        is_granite = self.config.get("model_type") == "granitemoe"
-        return name if is_granite else name.replace(".mlp.router.", ".mlp.gate.")
+        if self.config.get("model_type") != "granitemoe":
+            name = name.replace(".mlp.router.", ".mlp.gate.")
+        return self._prefix + name.removeprefix("model.") if name.startswith("model.") else name
 
     def files(self) -> list[Path]:
         return [file for file in self._source.folder.iterdir() if file.suffix.lower() != ".gguf"]
@@ -40,4 +42,9 @@ class FolderCheckpoint(Checkpoint):
         return read_tokenizer_files(self.name, self._source.folder / "tokenizer.json")
 
     def stored_tensors(self) -> dict[str, Stored]:
-        return neutral_tensors(stored_tensors(self._source, self._fp8), self.config)
+        family = self.config.get("model_type")
+        labelled = stored_tensors(self._source, lambda label: not is_in_tower(label, family), self._fp8)
+        self._prefix = next(
+            (label.partition("layers.")[0] for label in labelled if "model.layers." in label), "model."
+        )
+        return neutral_tensors(labelled, self.config)

@@ -40,8 +40,8 @@ def neutral_tensors(tensors: Mapping[str, Stored], config: Mapping[str, Any]) ->
     neutral: dict[str, Stored] = {}
     drafts = _discarded_layers(tensors, config)
     for label, stored in tensors.items():
-        if (name := text_name(label, config.get("model_type"))) and not name.startswith(drafts):
-            add_once(neutral, _renamed(name, stored))
+        if not label.startswith(drafts):
+            add_once(neutral, _renamed(text_name(label), stored))
     return _with_experts_stacked(neutral)
 
 

@@ -1,6 +1,6 @@
 """The tensors of a model's safetensors files."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path, PurePosixPath
@@ -17,15 +17,17 @@ from livepath.checkpoint.weights import Stored
 from livepath.errors import ModelError
 
 
-def stored_tensors(source: Source, fp8: Mapping[str, Any] | None) -> dict[str, Stored]:
+def stored_tensors(
+    source: Source, is_wanted: Callable[[str], bool], fp8: Mapping[str, Any] | None
+) -> dict[str, Stored]:
     """By label. `fp8` is the `quantization_config`, if it is of that kind."""
     tensors: dict[str, Stored] = {}
-    for filename in _shard_names(source):
+    for filename in _shard_names(source, is_wanted):
         path = source.fetch(filename)
         try:
             # Unlike a mapping, pread does not keep a second copy of the weights resident.
             shard = safe_open(path, framework="pt", backend="pread")
-            for label in shard.keys():  # noqa: SIM118  (it is not a dict)
+            for label in filter(is_wanted, shard.keys()):
                 shape = tuple(shard.get_slice(label).get_shape())
                 tensors[label] = Stored(label, shape, partial(_read, path, shard, label))
         except (SafetensorError, OSError) as error:
@@ -56,13 +58,13 @@ def _checked(stored: Stored) -> Weight:
     return weight
 
 
-def _shard_names(source: Source) -> list[str]:
+def _shard_names(source: Source, is_wanted: Callable[[str], bool]) -> list[str]:
     index = source.folder / "model.safetensors.index.json"
     if index.exists():
         weight_map = read_object(index).get("weight_map")
         if not isinstance(weight_map, dict) or not all(map(_stays_in_folder, weight_map.values())):
             raise ModelError(f"{index} must have a weight_map from tensor names to files in its folder.")
-        return sorted(set(weight_map.values()))
+        return sorted({shard for label, shard in weight_map.items() if is_wanted(label)})
     if source.repository is None and not (source.folder / "model.safetensors").exists():
         unindexed = [path.name for path in source.folder.iterdir() if path.suffix.lower() == ".safetensors"]
         # Mistral's repositories hold a second copy, under other tensor names.

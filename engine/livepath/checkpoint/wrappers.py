@@ -14,7 +14,7 @@ class Wrapper:
 
 
 _OMNI_TOWERS = ("audio_tower", "visual", "talker", "code2wav")
-WRAPPERS = {
+_WRAPPERS = {
     "gemma3": Wrapper("gemma3_text", ("text_config",), ("vision_tower", "multi_modal_projector")),
     "qwen3_5": Wrapper("qwen3_5_text", ("text_config",), ("visual",)),
     "qwen3_5_moe": Wrapper("qwen3_5_moe_text", ("text_config",), ("visual",)),
@@ -36,7 +36,7 @@ _TEXT_PREFIXES = {
 
 def text_config(name: str, config: dict[str, Any]) -> dict[str, Any] | None:
     """None if the config is a text model's already."""
-    wrapper = WRAPPERS.get(str(config.get("model_type")))
+    wrapper = _WRAPPERS.get(str(config.get("model_type")))
     if wrapper is None:
         return None
     inherited: dict[str, Any] = {}
@@ -50,13 +50,13 @@ def text_config(name: str, config: dict[str, Any]) -> dict[str, Any] | None:
     return own | inherited | {"model_type": wrapper.text_type}
 
 
-def text_name(label: str, model_type: object) -> str | None:
-    """What a text-only checkpoint would call a tensor, or None if it is a tower's."""
-    towers = next((each.towers for each in WRAPPERS.values() if each.text_type == model_type), None)
-    if towers is None:
-        return label
+def is_in_tower(label: str, text_type: object) -> bool:
+    part = label.removeprefix("thinker.").removeprefix("model.").partition(".")[0]
+    return any(each.text_type == text_type and part in each.towers for each in _WRAPPERS.values())
+
+
+def text_name(label: str) -> str:
+    """What a text-only checkpoint would call a tensor."""
     label = label.removeprefix("thinker.")
-    if label.removeprefix("model.").partition(".")[0] in towers:
-        return None
     prefix = next((prefix for prefix in _TEXT_PREFIXES if label.startswith(prefix)), None)
     return label if prefix is None else _TEXT_PREFIXES[prefix] + label.removeprefix(prefix)

@@ -5,32 +5,18 @@ import re
 import shutil
 import signal
 import subprocess
-from unittest import mock
 
 import gguf
 import numpy as np
 import pytest
 import torch
-from click.testing import CliRunner
 
 from livepath import LLM, SamplingParams
-from livepath.cli.main import main
 from livepath.errors import ModelError, RequestError, SettingsError
 from tests.engine.checkpoints import SMOL, copy_with_weights, edited_copy, random_prompt
-from tests.engine.gguf_files import save_gguf
+from tests.engine.gguf_files import livepath, save_gguf, written
 from tests.engine.probes import SCRIPTS, eventually, mean_kl, median_kl, open_llm, scored, table, weight_bytes
 from tests.engine.runtime.test_company import BLOCK_BYTES
-
-
-def livepath(*arguments):
-    with mock.patch("signal.signal"):  # the handlers would outlive the command
-        return CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
-
-
-def written(model, path, kind):
-    done = livepath("quantize", model, "-o", path, "--type", kind)
-    assert done.exit_code == 0, done.output
-    return path
 
 
 @pytest.mark.parametrize("kind", ["q8_0", "Q4_0"])

@@ -123,7 +123,7 @@ class Vocabulary(BaseModel):
         merges = [
             (token[:cut], token[cut:])
             for index, token, kind in sorted(self._typed(), key=lambda entry: -scores[entry[0]])
-            if kind == TokenType.NORMAL and len(token) <= _LONGEST_MERGED
+            if kind in (TokenType.NORMAL, TokenType.USER_DEFINED) and len(token) <= _LONGEST_MERGED
             for cut in range(1, len(token))
             if token[:cut] in ids and token[cut:] in ids
         ]

@@ -64,7 +64,8 @@ def _shared_keys(
     def kind_of(index: int, token: str | None) -> int:
         if token is None:
             return TokenType.UNUSED
-        if index in added:
+        # Gemma adds its runs of spaces, but only merges can find them in text.
+        if index in added and (added[index].special or not has_bytes or token.strip(SPACE)):
             return TokenType.CONTROL if added[index].special else TokenType.USER_DEFINED
         return TokenType.BYTE if has_bytes and re.fullmatch(r"<0x[0-9A-F]{2}>", token) else TokenType.NORMAL
 

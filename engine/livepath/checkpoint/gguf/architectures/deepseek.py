@@ -78,7 +78,7 @@ class Deepseek2(Architecture):
             "leading_dense_block_count": _dense_layers(config),
             "expert_gating_func": ExpertGatingFuncType["SIGMOID" if is_glm else "SOFTMAX"].value,
             "expert_weights_scale": config["routed_scaling_factor"],
-            "expert_weights_norm": config["norm_topk_prob"],
+            "expert_weights_norm": is_glm and config["norm_topk_prob"],
             "expert_group_count": config["n_group"] if has_groups else None,
             "expert_group_used_count": config["topk_group"] if has_groups else None,
         }
@@ -134,6 +134,8 @@ def _routing(file: Settings) -> dict[str, Any]:
     if is_glm:
         layers = min(file.layers(), len(file.header.tensors))
         return routing | {"model_type": _GLM, "mlp_layer_types": _mlp_layer_types(dense, layers)}
+    if routing["norm_topk_prob"]:
+        raise ModelError(f"{file.architecture}.expert_weights_norm is supported only with sigmoid routing.")
     method = "group_limited_greedy" if groups > 1 else "greedy"
     return routing | {"first_k_dense_replace": dense, "topk_method": method}
 

@@ -1,0 +1,58 @@
+"""Each family's GGUF file in Livepath and in llama.cpp, which `make test-llama-cpp` installs."""
+
+import subprocess
+
+import numpy as np
+import pytest
+
+from tests.engine.checkpoint.family_files import (
+    GGUF_FAMILIES,
+    OTHER_LAYOUTS,
+    as_logprobs,
+    float32_file,
+    prompt_logprobs,
+    with_draft,
+)
+from tests.engine.families import PROMPT, family_folder
+from tests.engine.gguf_files import written
+from tests.engine.probes import median_kl
+
+# llama.cpp's GELU is a table of float16.
+BOUNDS = {"gemma3": 0.03}
+
+
+def llama_cpp(file):
+    """A prompt of 60 tokens, and then 40 steps."""
+    done = subprocess.run(["llama-logits", file, "60", *map(str, PROMPT)], capture_output=True, timeout=120)
+    assert done.returncode == 0, done.stderr.decode(errors="replace")[-2000:]
+    return as_logprobs(np.frombuffer(done.stdout, np.float32).reshape(len(PROMPT), -1))
+
+
+def assert_agree(file, bound=1e-3):
+    assert np.abs(prompt_logprobs(file) - llama_cpp(file)).max() < bound
+
+
+@pytest.mark.parametrize("name", GGUF_FAMILIES)
+def test_float32(name, tmp_path):
+    assert_agree(float32_file(family_folder(name), tmp_path), BOUNDS.get(name, 1e-3))
+
+
+@pytest.mark.parametrize("kind", ["q8_0", "q4_0"])
+@pytest.mark.parametrize("name", GGUF_FAMILIES)
+def test_quantised_on_the_native_kernels(name, kind, tmp_path):
+    """Each engine rounds activations in its own way. Another model's weights give about 1."""
+    file = written(family_folder(name), tmp_path / "a.gguf", kind)
+    assert median_kl(llama_cpp(file), prompt_logprobs(file, dtype="auto")) < 0.005
+
+
+@pytest.mark.parametrize(("name", "edit"), OTHER_LAYOUTS)
+def test_other_layouts(name, edit, tmp_path):
+    assert_agree(float32_file(family_folder(name), tmp_path, edit))
+
+
+def test_yarn(tmp_path):
+    assert_agree(float32_file(family_folder("qwen3-yarn", attention_bias=False), tmp_path))
+
+
+def test_a_file_with_a_draft(tmp_path):
+    assert_agree(float32_file(with_draft("qwen3.5-moe", tmp_path / "model"), tmp_path))
