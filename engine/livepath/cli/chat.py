@@ -15,7 +15,7 @@ from livepath.errors import GenerationError, RequestError
 if TYPE_CHECKING:
     from livepath.runtime.engine import Engine
     from livepath.runtime.sequence import Sequence
-    from livepath.text import Message
+    from livepath.text import Answer, Message
 
 # A model's text must not be able to steer the terminal.
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
@@ -56,7 +56,10 @@ def chat(
                 answer = _print_answer(
                     engine, engine.intake.sequences(engine.intake.chat_prompt(turns), params)
                 )
-                history = [*turns, {"role": "assistant", "content": answer}]
+                history = [
+                    *turns,
+                    {"role": "assistant", "content": answer.content, "reasoning": answer.reasoning or None},
+                ]
             except (RequestError, GenerationError) as error:
                 hint = " /clear forgets the conversation so far." if history != opening else ""
                 click.echo(f"Error: {error}{hint}", err=True)
@@ -74,9 +77,9 @@ def _read_line(prompt: str) -> str:
         raise RequestError(f"The input is not valid {error.encoding} text.") from error
 
 
-def _print_answer(engine: "Engine", sequences: "list[Sequence]") -> str:
+def _print_answer(engine: "Engine", sequences: "list[Sequence]") -> "Answer":
     with contextlib.suppress(KeyboardInterrupt), contextlib.closing(engine.run(sequences)) as updates:
         for update in updates:
             click.echo(_CONTROL_CHARACTERS.sub("", update.text), nl=False)
     click.echo()
-    return sequences[0].everything().text
+    return sequences[0].answer()

@@ -12,6 +12,7 @@ from livepath.errors import RequestError
 from livepath.sampling.params import StructuredOutputsParams
 from livepath.text import AnswerStyle, Sandbox, Tokenizer
 from livepath.text.grammars import AnswerGrammar
+from livepath.text.messages import escaped
 from livepath.text.sandbox import JobFailed
 from livepath.text.schemas import close_objects
 from livepath.text.tools import Tool
@@ -97,13 +98,14 @@ class GrammarCompiler:
 
     def _schema(self, given: object, param: str) -> dict[str, Any]:
         """A copy of its own."""
+        text = self._measured(given, param)
         try:
-            schema = json.loads(self._measured(given, param))
-        except (json.JSONDecodeError, RecursionError) as error:
+            schema = json.loads(text)
+        except (ValueError, RecursionError) as error:
             raise RequestError(f"The schema is not valid JSON: {error}", param) from error
         if schema is not True and not isinstance(schema, dict):
             raise RequestError("The schema must be a JSON object.", param)
-        return {} if schema is True else schema
+        return {} if schema is True else dict(escaped(schema, str, param))  # which limits its depth
 
     def _measured(self, given: object, param: str) -> str:
         """As text, if it is not too large."""

@@ -54,10 +54,7 @@ class ChatTemplate:
         self._settings = settings
         self._sandbox = sandbox
         self._traits = Traits(self._run)
-        own_calls = choose_format(CALL_FORMATS, settings.tool_call_parser, source)
-        # A template in an unknown format is kept from the tools, or it would teach calls that nothing reads.
-        self._knows_calls = own_calls is not None
-        self._calls = own_calls or HERMES
+        self._calls = choose_format(CALL_FORMATS, settings.tool_call_parser, source) or HERMES
         self._reasoning = choose_format(REASONING_FORMATS, settings.reasoning_parser, source)
 
     def render(self, conversation: Conversation, escape: Escape) -> tuple[str, AnswerStyle]:
@@ -70,7 +67,7 @@ class ChatTemplate:
             turns[-1]["content"] += f"{end_mark} "
 
         definitions = escaped([tool.definition for tool in tools], escape, "tools")
-        if tools and self._shows_tools():
+        if tools and self._traits.shows_tools:
             variables["tools"] = self._completed(definitions)
         elif style.tools:
             turns = history.describe_tools(turns, definitions, self._calls.with_json)
@@ -79,7 +76,7 @@ class ChatTemplate:
             conversation.add_generation_prompt and not conversation.continue_final_message
         )
         try:
-            text = self._run(variables)
+            text = self._run(self._traits.absent | variables)
         except JobFailed as error:
             raise RequestError(f"The chat template refused these messages: {error}", "messages") from error
 
@@ -93,13 +90,11 @@ class ChatTemplate:
         )  # a template that trims would have trimmed here
         return text, self._with_reasoning(style, text, begun.strip())
 
-    def _shows_tools(self) -> bool:
-        return self._knows_calls and self._traits.shows_tools
-
     def _run(self, variables: dict[str, Any]) -> str:
-        if not variables.get("tools"):
-            variables.pop("tools", None)
-        variables = {**self._special_tokens, **variables}
+        defaults = self._settings.default_chat_template_kwargs or {}
+        variables = {**self._special_tokens, **variables} | {
+            name: value for name, value in defaults.items() if variables.get(name) is None
+        }
         seconds = self._settings.max_template_seconds
         return self._sandbox.run("render", seconds, source=self.source, variables=variables)
 
@@ -111,10 +106,10 @@ class ChatTemplate:
             raise RequestError(
                 "A request cannot bring a chat template. Give one with --chat-template.", _KWARGS
             )
-        variables = dict(self._settings.default_chat_template_kwargs or {})
+        variables: dict[str, Any] = {}
         if effort is not None:
             thinks = effort != "none"
-            variables |= {"reasoning_effort": effort, "enable_thinking": thinks, "thinking": thinks}
+            variables = {"reasoning_effort": effort, "enable_thinking": thinks, "thinking": thinks}
         return variables | {name: value for name, value in given.items() if value is not None}
 
     def _call_style(self, conversation: Conversation, tools: dict[str, Any], must_call: bool) -> AnswerStyle:
@@ -122,7 +117,7 @@ class ChatTemplate:
             raise RequestError("tool_choice auto is off here (--no-enable-auto-tool-choice).", "tool_choice")
         one_call = not conversation.parallel_tool_calls or isinstance(conversation.tool_choice, Mapping)
         # Forced into a format that it never learnt, a model repeats its call until its tokens run out.
-        one_call = one_call or (must_call and not self._shows_tools())
+        one_call = one_call or (must_call and not self._traits.shows_tools)
         calls = self._calls if tools else None
         return AnswerStyle(calls=calls, tools=tools, must_call=must_call, one_call=one_call)
 
@@ -145,14 +140,14 @@ class ChatTemplate:
     def _with_calls_shown(self, turns: list[Turn]) -> list[Turn]:
         if not any("tool_calls" in turn or turn["role"] == "tool" for turn in turns):
             return turns
-        shape = self._traits.call_shape if self._knows_calls else None
-        if shape is None:
-            turns = [history.calls_as_content(turn, self._calls.with_json) for turn in turns]
-        if not self._traits.shows_results or (shape is None and self._traits.call_shape is not None):
+        traits, shape = self._traits, self._traits.call_shape
+        if not traits.shows_results:
             turns = list(history.results_as_user(turns))
         if shape is None:
-            return turns
-        if not self._traits.shows_parallel_calls:
+            return [history.calls_as_content(turn, self._calls.with_json) for turn in turns]
+        if not traits.shows_calls_after_text:
+            turns = list(history.calls_apart_from_text(turns))
+        if not traits.shows_parallel_calls:
             turns = list(history.one_call_a_turn(turns))
         return [history.in_shape(turn, shape) for turn in turns]
 

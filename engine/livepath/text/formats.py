@@ -55,11 +55,11 @@ class CallFormat:
         return HERMES if self.tags else self
 
     def head(self, name: str) -> Pieces:
-        """What comes before a call's arguments, and `tail` is what follows them."""
+        """What comes between `start` and a call's arguments. `tail` is what follows them."""
         if self.after_name is None:
             quoted = json.dumps(name, ensure_ascii=False)
-            return (*self.start, "{", f'"name": {quoted}, "{self.arguments_key}": ')
-        return (*self.start, name, *self.after_name)
+            return ("{", f'"name": {quoted}, "{self.arguments_key}": ')
+        return (name, *self.after_name)
 
     @property
     def tail(self) -> Pieces:
@@ -67,7 +67,9 @@ class CallFormat:
 
     def write(self, calls: Iterable[tuple[str, str]]) -> str:
         """The text for these pairs of a name and its JSON arguments."""
-        written = ("".join((*self.head(name), arguments, *self.tail)) for name, arguments in calls)
+        written = (
+            "".join((*self.start, *self.head(name), arguments, *self.tail)) for name, arguments in calls
+        )
         return "".join((*self.before, "".join(self.between).join(written), *self.after))
 
 
@@ -169,6 +171,13 @@ _DEEPSEEK_V3 = replace(
     between=("\n",),
 )
 
+_THINK = ReasoningFormat(
+    names=("qwen3", "deepseek_r1", "deepseek_v3", "glm45"),
+    signs=("<think>",),
+    start="<think>",
+    end="</think>",
+)
+
 # Each comes before any whose signs it shares.
 CALL_FORMATS = (
     _DEEPSEEK_V3,
@@ -195,12 +204,8 @@ REASONING_FORMATS = (
         start="Here is my thought process:",
         end="Here is my response:",
     ),
-    ReasoningFormat(
-        names=("qwen3", "deepseek_r1", "deepseek_v3", "glm45"),
-        signs=("think>",),
-        start="<think>",
-        end="</think>",
-    ),
+    _THINK,
+    replace(_THINK, signs=("</think>",)),
     ReasoningFormat(names=("mistral",), signs=("[THINK]",), start="[THINK]", end="[/THINK]"),
 )
 

@@ -10,6 +10,7 @@ from livepath.text.formats import CallFormat
 from livepath.text.parser import AnswerStyle
 
 _ANY = "/(?s:.*)/"
+_SOME = "/(?s:.+)/"
 
 
 class AnswerGrammar:
@@ -18,24 +19,25 @@ class AnswerGrammar:
     def __init__(self, style: AnswerStyle, control_id: Callable[[str], int | None]) -> None:
         self._style = style
         self._control_id = control_id
-        self._rules: list[str] = []
+        self._rules: dict[str, str] = {}
 
     def write(self, has_output: bool) -> str:
         style = self._style
-        layout = style.calls and style.calls.with_json
-        if layout and not has_output and not style.must_call:
-            start = self._text_or_calls(layout)
+        if style.calls and not has_output and not style.must_call:
+            start = self._text_or_calls(style.calls)
         else:
-            answers = (["@output"] if has_output else []) + ([self._calls(layout)] if layout else [])
+            answers = (["@output"] if has_output else []) + (
+                [self._calls(style.calls.with_json)] if style.calls else []
+            )
             start = " | ".join(answers)
-        self._rules.append(f"answer: {start}")
-        return "\n".join([f"start: {self._reasoning() or 'answer'}", *self._rules])
+        rules = {"start": self._reasoning() or "answer", "answer": start, **self._rules}
+        return "\n".join(f"{name}: {rule}" for name, rule in rules.items())
 
     def _reasoning(self) -> str | None:
         layout = self._style.reasoning
         if layout is None:
             return None
-        thought = f"{self._through(layout.end, 'thought')} /\\n{{1,2}}/? answer"
+        thought = f"{self._thought(layout.end)} /\\n{{1,2}}/? answer"
         if self._style.starts_in_reasoning:
             return thought
         return f'answer | "\\n"? {self._spelled([layout.start])} {thought}'
@@ -43,34 +45,41 @@ class AnswerGrammar:
     def _calls(self, layout: CallFormat, is_open: bool = False) -> str:
         """With `is_open`, what follows their first marker."""
         bodies = (
-            f"{self._spelled(layout.head(name)[len(layout.start) :])} @tool{index}"
-            for index, name in enumerate(self._style.tools)
+            f"{self._spelled(layout.head(name))} @tool{index}" for index, name in enumerate(self._style.tools)
         )
-        self._rules.append(f"call: ({' | '.join(bodies)}) {self._spelled(layout.tail)}")
+        self._rules["call"] = f"({' | '.join(bodies)}) {self._spelled(layout.tail)}"
         opening = self._spelled((layout.before + layout.start)[is_open:])
         more = "" if self._style.one_call else f"({self._spelled(layout.between + layout.start)} call)*"
         return f"{opening} call {more} {self._spelled(layout.after)}"
 
-    def _text_or_calls(self, layout: CallFormat) -> str:
-        """Free text, until the model begins a call."""
-        if opening := layout.before + layout.start:
-            self._rules.append(f"TEXT: {_without(opening[0])}")
-            return f"TEXT? | {self._through(opening[0], 'preamble')} {self._calls(layout, is_open=True)}"
-        self._rules.append(r"TEXT: /\s*[^\s{](?s:.*)/")
-        return f"TEXT? | {self._calls(layout)}"
+    def _text_or_calls(self, own: CallFormat) -> str:
+        """Free text, which cannot begin a call in any way that would escape the grammar."""
+        layout = own.with_json
+        opening = layout.before + layout.start
+        opener = _either(own.openers)
+        not_bare = f" & ~(/\\s*/ {json.dumps(own.bare)} {_ANY})" if own.bare else ""
+        self._rules["TEXT"] = f"{_SOME} & ~({_ANY} {opener} {_ANY}){not_bare}"
+        usable = [marker for marker in layout.openers if marker not in opening[1:]]
+        ways = [
+            f"TEXT? {self._spelled([marker])}" for marker in usable if self._control_id(marker) is not None
+        ]
+        if spelt := [marker for marker in usable if self._control_id(marker) is None]:
+            self._rules["PREAMBLE"] = f"({_ANY} {_either(spelt)}) & ~({_ANY} {opener} {_SOME}){not_bare}"
+            ways.append("PREAMBLE")
+        opened = f"({' | '.join(ways)}){'' if opening else '?'}"
+        return f"TEXT? | {opened} {self._calls(layout, is_open=True)}"
 
-    def _through(self, marker: str, name: str) -> str:
-        """Any text, as far as the first such marker."""
-        if self._control_id(marker) is None:
-            self._rules.append(f"{name}[lazy]: {_ANY} {json.dumps(marker)}")
-            return name
-        self._rules.append(f"{name.upper()}: {_without(marker)}")
-        return f"{name.upper()}? {self._spelled([marker])}"
+    def _thought(self, end: str) -> str:
+        if self._control_id(end) is None:
+            self._rules["thought[lazy]"] = f"{_ANY} {json.dumps(end)}"
+            return "thought"
+        self._rules["THOUGHT"] = f"{_SOME} & ~({_ANY} {json.dumps(end)} {_ANY})"
+        return f"THOUGHT? {self._spelled([end])}"
 
     def _spelled(self, pieces: Iterable[str]) -> str:
         tokens = ((piece, self._control_id(piece)) for piece in pieces)
         return " ".join(json.dumps(piece) if token is None else f"<[{token}]>" for piece, token in tokens)
 
 
-def _without(marker: str) -> str:
-    return f"/(?s:.+)/ & ~({_ANY} {json.dumps(marker)} {_ANY})"
+def _either(markers: Iterable[str]) -> str:
+    return f"({' | '.join(map(json.dumps, markers))})"

@@ -90,6 +90,15 @@ def _as_user_text(turn: Turn) -> str:
     )
 
 
+def calls_apart_from_text(turns: list[Turn]) -> Iterator[Turn]:
+    for turn in turns:
+        if "tool_calls" in turn and turn["content"]:
+            yield {"role": turn["role"], "content": turn["content"]}
+            yield turn | {"content": ""}
+        else:
+            yield turn
+
+
 def one_call_a_turn(turns: list[Turn]) -> Iterator[Turn]:
     for turn in turns:
         if "tool_calls" not in turn:

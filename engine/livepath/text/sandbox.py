@@ -75,7 +75,10 @@ class _Worker:
         reply = self.process.stdout.readline()
         if reply.endswith(b"\n"):
             return json.loads(reply)
-        if self.process.wait() == -signal.SIGPROF:
+        status = self.process.wait()
+        if status >= 0:
+            raise GenerationError(f"The process for templates and grammars ended with status {status}.")
+        if status == -signal.SIGPROF:
             raise JobFailed(f"it took more than {seconds:g} seconds")
         raise JobFailed("it is nested too deeply, or needs too much memory")
 

@@ -1,5 +1,6 @@
 """Finds out what a template can show, by rendering small conversations with it. Each is tried once."""
 
+import json
 from collections.abc import Callable
 from functools import cached_property
 from itertools import product
@@ -23,16 +24,22 @@ def _turn(role: str, content: str) -> Turn:
     return {"role": role, "content": content}
 
 
-def _round_of_calls(count: int) -> list[Turn]:
+def _round_of_calls(count: int, content: str) -> list[Turn]:
     function = {"name": "probe_tool", "arguments": {"key": "probe_value"}}
     calls = [{"id": f"call_{index}", "type": "function", "function": function} for index in range(count)]
     results = [_turn("tool", "probe_result") | {"tool_call_id": call["id"]} for call in calls]
-    return [_turn("user", "Hello"), _turn("assistant", "") | {"tool_calls": calls}, *results]
+    return [_turn("user", "Hello"), _turn("assistant", content) | {"tool_calls": calls}, *results]
 
 
 class Traits:
     def __init__(self, render: Callable[[dict[str, Any]], str]) -> None:
         self._render = render
+
+    @cached_property
+    def absent(self) -> dict[str, None]:
+        """transformers sets these to None when there are none, but some templates need them undefined."""
+        nulls = dict.fromkeys(("tools", "documents"))
+        return {} if self._try({**nulls, "messages": [_turn("user", "Hello")]}) is None else nulls
 
     @cached_property
     def shows_system(self) -> bool:
@@ -78,14 +85,28 @@ class Traits:
         return self.call_shape is not None and self._calls_text(self.call_shape, 2).count("probe_value") > 1
 
     @cached_property
+    def shows_calls_after_text(self) -> bool:
+        return self.call_shape is not None and "probe_value" in self._calls_text(self.call_shape, 1, "Wait.")
+
+    @cached_property
     def shows_results(self) -> bool:
         return "probe_result" in self._calls_text(self.call_shape or CallShape(False, False, False), 1)
 
-    def _calls_text(self, shape: CallShape, count: int) -> str:
-        return self._text([in_shape(turn, shape) for turn in _round_of_calls(count)], [_TOOL])
+    def _calls_text(self, shape: CallShape, count: int, content: str = "") -> str:
+        return self._text([in_shape(turn, shape) for turn in _round_of_calls(count, content)], [_TOOL])
 
     def _text(self, turns: list[Turn], tools: list[Any] | None = None) -> str:
+        if not self._takes_probes:
+            return json.dumps([turns, tools])  # as if it showed everything, so that nothing is rewritten
+        return self._try({**self.absent, "messages": turns} | ({"tools": tools} if tools else {})) or ""
+
+    @cached_property
+    def _takes_probes(self) -> bool:
+        """It does not if it insists on a variable, say, that only requests have."""
+        return self._try({**self.absent, "messages": [_turn("user", "Hello")]}) is not None
+
+    def _try(self, variables: dict[str, Any]) -> str | None:
         try:
-            return self._render({"messages": turns, "add_generation_prompt": True, "tools": tools or []})
+            return self._render({**variables, "add_generation_prompt": True})
         except JobFailed:
-            return ""
+            return None
