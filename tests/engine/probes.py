@@ -69,22 +69,31 @@ def run(command, *arguments, **options):
 
 
 @contextmanager
-def serving(command, *arguments):
-    """Yields the URL of a real server process, and checks that it logged no traceback."""
+def starting(command, *arguments, **options):
+    """Yields a real server process and a reader of its log, and checks that it logged no traceback."""
     with NamedTemporaryFile() as log:
-        process = subprocess.Popen([SCRIPTS / command, *map(str, arguments), "--port", "0"], stderr=log)
-
-        def announced():
-            text = Path(log.name).read_text()
-            assert process.poll() is None, text
-            return re.search(r" at (http://\S+)\n", text)
-
+        process = subprocess.Popen([SCRIPTS / command, *map(str, arguments)], stderr=log, **options)
         try:
-            yield eventually(announced, seconds=600)[1]
+            yield process, Path(log.name).read_text
         finally:
             process.terminate()
-            process.wait(30)
-        assert "Traceback" not in Path(log.name).read_text()
+            process.wait(60)
+        assert "Traceback" not in Path(log.name).read_text(), Path(log.name).read_text()
+
+
+def announced_url(process, read_log):
+    def announced():
+        text = read_log()
+        assert process.poll() is None, text
+        return re.search(r" at (http://\S+)\n", text)
+
+    return eventually(announced, seconds=600)[1]
+
+
+@contextmanager
+def serving(command, *arguments):
+    with starting(command, *arguments, "--port", "0") as started:
+        yield announced_url(*started)
 
 
 def scored(model, tokens=40, **settings):

@@ -14,7 +14,11 @@ class Command(click.Command):
         self.context_settings = {"help_option_names": ["-h", "--help"], "show_default": True}
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        return super().parse_args(ctx, [_with_dashes(argument) for argument in args])
+        return super().parse_args(ctx, self.respelled(ctx, [_with_dashes(argument) for argument in args]))
+
+    def respelled(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """The arguments as click wants them."""
+        return args
 
     def invoke(self, ctx: click.Context) -> Any:
         handler = logging.StreamHandler()

@@ -4,12 +4,14 @@ import click
 
 from livepath.cli.bench import bench
 from livepath.cli.chat import chat
+from livepath.cli.generate import generate
 from livepath.cli.quantize import quantize
 from livepath.cli.serve import serve
 
 
 @click.group(
-    commands=[serve, chat, bench, quantize], context_settings={"help_option_names": ["-h", "--help"]}
+    commands=[serve, chat, generate, bench, quantize],
+    context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="livepath")
 def main() -> None:

@@ -1,63 +1,46 @@
 """`serve MODEL`, which is also `livepath serve MODEL`."""
 
-import contextlib
 import gc
 import logging
 from typing import Any
 
 import click
 
-from livepath.cli.command import Command
-from livepath.cli.options import Count, engine_options
-from livepath.config import EngineSettings, ServerSettings
+from livepath.cli.options import engine_options
+from livepath.cli.server_options import http_options, request_options, split_settings
+from livepath.cli.vllm_command import VllmCommand
 from livepath.server.listener import bind, listen
+from livepath.server.loading import answering_503
 
 _log = logging.getLogger(__name__)
-_SECONDS_TO_DRAIN = 10
 
 
-@click.command(cls=Command)
+@click.command(cls=VllmCommand)
 @click.argument("model")
-@click.option("--host", default=ServerSettings.host, help="Address to listen on.")
-@click.option("--port", type=int, default=ServerSettings.port, help="0 picks a free one.")
-@click.option(
-    "--served-model-name", multiple=True, help="The name that clients use; repeatable.  [default: MODEL]"
-)
-@click.option(
-    "--max-request-bytes", type=Count(), default=ServerSettings.max_request_bytes, help="Largest body."
-)
+@http_options
+@request_options
 @engine_options
 @click.version_option(package_name="livepath")
-def serve(
-    model: str,
-    host: str,
-    port: int,
-    served_model_name: tuple[str, ...],
-    max_request_bytes: int,
-    **options: Any,
-) -> None:
-    """Serve MODEL on an OpenAI-compatible API.
+def serve(model: str, **options: Any) -> None:
+    """Serve MODEL on OpenAI's and Anthropic's APIs, with a chat page at /.
 
     MODEL is a Hub name, a folder of safetensors, FILE.gguf, or org/repo:Q4_K_M.
     """
-    server = ServerSettings(
-        host=host, port=port, served_model_name=served_model_name, max_request_bytes=max_request_bytes
-    )
-    settings = EngineSettings(**options)
+    server, settings = split_settings(options)
+    name = server.served_model_name[0] if server.served_model_name else model
     with bind(server) as listener:
-        gc.disable()  # what is made from here to the freeze lasts, so collecting would only take time
-        import uvicorn
+        url = listen(listener, server)
+        with answering_503(listener):
+            gc.disable()  # what is made from here to the freeze lasts, so collecting would only take time
+            from livepath.runtime.loading import load_engine
+            from livepath.server.app import create_app
+            from livepath.server.running import DrainingServer
 
-        from livepath.runtime.loading import load_engine
-        from livepath.server.app import create_app
-
-        name = served_model_name[0] if served_model_name else model
-        engine = load_engine(model, settings, name)
-        app = create_app(engine, model, server)
-        config = uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=_SECONDS_TO_DRAIN)
-        gc.freeze()
-        gc.enable()
-        _log.info("Loaded %s: %s", model, engine.description)
-        _log.info("Serving %s at %s", name, listen(listener, server))
-        with contextlib.suppress(KeyboardInterrupt):  # uvicorn raises it again once it has shut down
-            uvicorn.Server(config).run([listener])
+            engine = load_engine(model, settings, name)
+            http = DrainingServer(create_app(engine, model, server), server)
+            gc.freeze()
+            gc.enable()
+        with http.capture_signals():  # from before the announcement, which is when a signal may come
+            _log.info("Loaded %s: %s", model, engine.description)
+            _log.info("Serving %s at %s", name, url)
+            http.run([listener])

@@ -1,8 +1,12 @@
 """The settings of the HTTP server."""
 
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, field
 
-from livepath.config.checks import check_range
+from livepath.config.checks import check_range, spellings
+from livepath.errors import SettingsError
+
+_DAY = 86_400
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -10,8 +14,40 @@ class ServerSettings:
     host: str = "127.0.0.1"
     port: int = 8000
     served_model_name: tuple[str, ...] = ()
+    api_key: tuple[str, ...] = field(default=(), repr=False)
+    allowed_origins: tuple[str, ...] = ()
+    allowed_hosts: tuple[str, ...] = ()
+    public_metrics: bool = False
     max_request_bytes: int = 32 << 20
+    max_json_depth: int = 64
+    max_request_sequences: int = 1024
+    max_num_queued_reqs: int = 1024
+    heartbeat_interval: float = 10
+    stall_timeout: float = 300
+    shutdown_timeout: float = 25
+    enable_log_requests: bool = False
+    enable_prompt_tokens_details: bool = True
 
     def __post_init__(self) -> None:
         check_range("port", self.port, 0, 65535)
         check_range("max_request_bytes", self.max_request_bytes, 1, 1 << 40)
+        check_range("max_json_depth", self.max_json_depth, 8, 200)
+        check_range("max_request_sequences", self.max_request_sequences, 1, 1 << 30)
+        check_range("max_num_queued_reqs", self.max_num_queued_reqs, 1, 1 << 30)
+        _check_seconds("heartbeat_interval", self.heartbeat_interval, 0.01)
+        _check_seconds("stall_timeout", self.stall_timeout, 0.01)
+        _check_seconds("shutdown_timeout", self.shutdown_timeout, 0)
+        # An empty key is most often a shell variable that was never set.
+        if not all(key and key == key.strip() and key.isprintable() for key in self.api_key):
+            raise SettingsError(f"{spellings('api_key')} must be printable text, with no space at either end")
+        for origin in self.allowed_origins:
+            if not re.fullmatch(r"\*|null|[a-zA-Z][\w+.-]*://[^/*\s]+/?", origin):
+                raise SettingsError(
+                    f"{spellings('allowed_origins')} takes * or origins such as http://localhost:3000; "
+                    f"got {origin!r}"
+                )
+
+
+def _check_seconds(name: str, value: float, least: float) -> None:
+    if not least <= value <= _DAY:
+        raise SettingsError(f"{spellings(name)} must be from {least} to {_DAY} seconds; got {value!r}")

@@ -9,10 +9,11 @@ from prometheus_client.registry import Collector
 
 from livepath.graph import GraphCounters, Mode
 from livepath.runtime.scheduler import Scheduler
-from livepath.runtime.sequence import Update
+from livepath.runtime.sequence import Sequence, Update
 
 _LABELS = ("model_name", "engine")
 _SECONDS = (0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 20, 40, 80, 160, 640)
+_TOKENS = tuple(digit * 10**power for power in range(6) for digit in (1, 2, 5))
 
 
 class Metrics:
@@ -29,17 +30,27 @@ class Metrics:
         def counter(name: str, meaning: str) -> Counter:
             return Counter(f"vllm:{name}", meaning, _LABELS, registry=registry).labels(*labels)
 
-        def seconds(name: str, meaning: str) -> Histogram:
-            histogram = Histogram(
-                f"vllm:{name}_seconds", meaning, _LABELS, registry=registry, buckets=_SECONDS
+        def histogram(name: str, meaning: str, buckets: tuple[float, ...]) -> Histogram:
+            return Histogram(f"vllm:{name}", meaning, _LABELS, registry=registry, buckets=buckets).labels(
+                *labels
             )
-            return histogram.labels(*labels)
+
+        def seconds(name: str, meaning: str) -> Histogram:
+            return histogram(f"{name}_seconds", meaning, _SECONDS)
 
         self._prompt_tokens = counter("prompt_tokens", "Prompt tokens processed, cached ones included")
         self._generation_tokens = counter("generation_tokens", "Tokens generated")
         self._first_token = seconds("time_to_first_token", "From arrival to the first token")
         self._between_tokens = seconds("inter_token_latency", "From one token to the next")
         self._whole_request = seconds("e2e_request_latency", "From arrival to the end")
+        self._queued = seconds("request_queue_time", "From arrival to the first step")
+        self._prefilling = seconds("request_prefill_time", "From the first step to the first token")
+        self._decoding = seconds("request_decode_time", "From the first token to the last")
+        self._per_token = seconds(
+            "request_time_per_output_token", "Decode time for each token after the first"
+        )
+        self._prompt_length = histogram("request_prompt_tokens", "Tokens in a prompt", _TOKENS)
+        self._output_length = histogram("request_generation_tokens", "Tokens in an answer", _TOKENS)
         ended = Counter(
             "vllm:request_success", "Sequences ended", (*_LABELS, "finished_reason"), registry=registry
         )
@@ -49,17 +60,32 @@ class Metrics:
 
     def observe(self, update: Update) -> None:
         sequence, now = update.sequence, time.monotonic()
+        is_first = sequence.generated == len(update.token_ids)
         if update.token_ids:
             self._generation_tokens.inc(len(update.token_ids))
-            latency = self._first_token if sequence.generated == 1 else self._between_tokens
-            latency.observe(now - sequence.last_token_at)
+            (self._first_token if is_first else self._between_tokens).observe(now - sequence.last_token_at)
             sequence.last_token_at = now
-        has_just_prefilled = sequence.generated == 1 if update.token_ids else update.finish_reason == "length"
-        if has_just_prefilled:
+        if is_first and (update.token_ids or update.finish_reason == "length"):
             self._prompt_tokens.inc(len(sequence.prompt_ids))
         if update.finish_reason is not None:
             self._ended[update.finish_reason].inc()
-            self._whole_request.observe(now - sequence.arrived_at)
+            self._observe_end(sequence, sequence.finished_at or now)
+
+    def _observe_end(self, sequence: Sequence, finished: float) -> None:
+        """A sequence that was aborted counts only in the phases that it got through."""
+        scheduled, first_token = sequence.scheduled_at, sequence.first_token_at
+        self._whole_request.observe(finished - sequence.arrived_at)
+        self._prompt_length.observe(len(sequence.prompt_ids))
+        self._output_length.observe(sequence.generated)
+        if scheduled is None:
+            return
+        self._queued.observe(scheduled - sequence.arrived_at)
+        if first_token is None:
+            return
+        self._prefilling.observe(first_token - scheduled)
+        self._decoding.observe(finished - first_token)
+        if sequence.generated > 1:
+            self._per_token.observe((finished - first_token) / (sequence.generated - 1))
 
 
 class _Snapshot(Collector):

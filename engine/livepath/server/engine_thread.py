@@ -4,70 +4,153 @@ import asyncio
 import logging
 import queue
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from livepath.errors import GenerationError
+from livepath.config import ServerSettings
+from livepath.errors import LivepathError
 from livepath.runtime.engine import Engine
 from livepath.runtime.sequence import Sequence, Update
+from livepath.server.errors import HttpError
 
 _log = logging.getLogger(__name__)
 
 
+class Feed:
+    """One request's updates, on their way from the engine to its reply."""
+
+    def __init__(self, sequences: int, streams: bool) -> None:
+        self.unfinished = sequences
+        self.error: Exception | None = None
+        self._streams = streams
+        self._updates: list[Update] = []
+        self._news = asyncio.Event()
+
+    def put(self, update: Update) -> None:
+        if self.error:  # or a request with other choices still running would never see it
+            return
+        if update.finish_reason == "error":
+            self.fail(update.sequence.error)
+        elif self._streams or update.finish_reason:
+            self.unfinished -= update.finish_reason is not None
+            self._updates.append(update)
+            self._news.set()
+
+    def fail(self, error: Exception | None) -> None:
+        self.error = self.error or error
+        self._news.set()
+
+    def wake(self) -> None:
+        self._news.set()
+
+    @property
+    def is_over(self) -> bool:
+        return not (self.unfinished or self._updates)
+
+    async def take(self) -> list[Update]:
+        """Waits for news, and returns all that has come. A failure is raised after what came before it."""
+        if not self.error:
+            await self._news.wait()
+            self._news.clear()
+        updates, self._updates = self._updates, []
+        if self.error and not updates:
+            raise self.error
+        return updates
+
+
 class EngineThread:
-    def __init__(self, engine: Engine) -> None:
+    def __init__(self, engine: Engine, settings: ServerSettings) -> None:
         self._engine = engine
+        self._settings = settings
         self._commands: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
-        self._listeners: dict[Sequence, asyncio.Queue[Update]] = {}  # only the event loop touches this
-        self.is_healthy = False
+        self._step_began_at: float | None = None
+        # Only the event loop touches these.
+        self._feeds: dict[Sequence, Feed] = {}  # of the sequences that have not finished
+        self._preparing = 0
+        self._closed_because: str | None = None
 
     @contextmanager
     def running(self) -> Iterator[None]:
         thread = threading.Thread(
             target=self._serve, args=[asyncio.get_running_loop()], name="engine", daemon=True
         )
-        self.is_healthy = True
         thread.start()
         try:
             yield
         finally:
             self._commands.put(None)
-            thread.join()
+            thread.join(self._settings.stall_timeout)
+
+    def check_health(self) -> None:
+        self._check_open()
+        began = self._step_began_at
+        if began is not None and (seconds := time.monotonic() - began) > self._settings.stall_timeout:
+            message = f"The engine has been in one step for {seconds:.0f} seconds (--stall-timeout)."
+            raise HttpError(503, message, code="stalled")
 
     @contextmanager
-    def generating(self, sequences: list[Sequence]) -> Iterator[asyncio.Queue[Update]]:
+    def preparing(self) -> Iterator[None]:
+        """Holds a place in the queue while a request is read and tokenised."""
+        self._check_room(len(self._feeds) + self._preparing)
+        self._preparing += 1
+        try:
+            yield
+        finally:
+            self._preparing -= 1
+
+    @contextmanager
+    def generating(self, sequences: list[Sequence], streams: bool) -> Iterator[Feed]:
         """Queues the sequences. Leaving the block aborts any that have not finished."""
-        if not self.is_healthy:
-            raise GenerationError("The engine has stopped; the server's log says why.")
-        updates: asyncio.Queue[Update] = asyncio.Queue()
-        self._listeners |= dict.fromkeys(sequences, updates)
+        self._check_room(len(self._feeds))
+        feed = Feed(len(sequences), streams)
+        self._feeds |= dict.fromkeys(sequences, feed)
         self._commands.put(lambda: self._engine.add(sequences))
         try:
-            yield updates
+            yield feed
         finally:
-            for sequence in sequences:
-                del self._listeners[sequence]
-            self._commands.put(lambda: self._engine.abort(sequences))
+            if left := [sequence for sequence in sequences if self._feeds.pop(sequence, None)]:
+                self._commands.put(lambda: self._engine.abort(left))
+
+    def close(self, reason: str) -> None:
+        """Fails the requests in progress, and refuses any more."""
+        self._closed_because = reason
+        for feed in self._feeds.values():
+            feed.fail(_unavailable(reason))
+
+    def _check_open(self) -> None:
+        if self._closed_because:
+            raise _unavailable(self._closed_because)
+
+    def _check_room(self, taken: int) -> None:
+        self._check_open()
+        if taken >= self._settings.max_num_queued_reqs:
+            message = f"The queue is full, with {taken} requests (--max-num-queued-reqs). Try again shortly."
+            raise HttpError(503, message, code="queue_full")
 
     def _serve(self, loop: asyncio.AbstractEventLoop) -> None:
         try:
             while True:
                 if self._engine.has_work and self._commands.empty():
-                    loop.call_soon_threadsafe(self._deliver, self._engine.step())
+                    self._step_began_at = time.monotonic()
+                    updates = self._engine.step()
+                    self._step_began_at = None
+                    loop.call_soon_threadsafe(self._deliver, updates)
                 elif command := self._commands.get():
                     command()
                 else:
                     return
         except Exception:
             _log.exception("The engine stopped")
-            loop.call_soon_threadsafe(self._fail_everything)
+            loop.call_soon_threadsafe(self.close, "The engine has stopped; the server's log says why.")
 
     def _deliver(self, updates: list[Update]) -> None:
         for update in updates:
-            if listener := self._listeners.get(update.sequence):
-                listener.put_nowait(update)
+            if feed := self._feeds.get(update.sequence):
+                feed.put(update)
+                if update.finish_reason:
+                    del self._feeds[update.sequence]
 
-    def _fail_everything(self) -> None:
-        self.is_healthy = False
-        failure = GenerationError("The engine has stopped; the server's log says why.")
-        self._deliver([sequence.end("error", failure) for sequence in self._listeners])
+
+def _unavailable(reason: str) -> LivepathError:
+    return HttpError(503, reason, code="unavailable")

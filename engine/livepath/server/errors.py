@@ -1,63 +1,61 @@
-"""Every failure as OpenAI's error object."""
+"""Every failure as a status and an error object, in OpenAI's shape or Anthropic's."""
 
-import json
+import logging
 from typing import Any
 
-from fastapi import FastAPI, Request, Response
-from fastapi.exceptions import RequestValidationError
-from starlette.exceptions import HTTPException
+from livepath.errors import ContextLengthError, GenerationError, LivepathError, RequestError
 
-from livepath.errors import LivepathError, RequestError
-
-
-class UnknownModelError(RequestError):
-    pass
-
-
-def json_response(body: object, status: int = 200) -> Response:
-    # ASCII escapes can carry any text that a client sent, lone surrogates included.
-    return Response(
-        json.dumps(body, separators=(",", ":"), allow_nan=False), status, media_type="application/json"
-    )
+_log = logging.getLogger(__name__)
+UNEXPLAINED = "The server failed on this request; its log says why."
+_ANTHROPIC_TYPES = {
+    401: "authentication_error",
+    403: "permission_error",
+    404: "not_found_error",
+    413: "request_too_large",
+    500: "api_error",
+    503: "overloaded_error",
+}
 
 
-def error_body(error: Exception) -> dict[str, Any]:
-    if isinstance(error, RequestError):
-        return _body(str(error), "invalid_request_error", error.param, error.code)
-    return _body(str(error), "server_error")
+class HttpError(RequestError):
+    """A refusal whose status is not 400."""
+
+    def __init__(self, status: int, message: str, param: str | None = None, code: str | None = None) -> None:
+        super().__init__(message, param, code)
+        self.status = status
 
 
-def error_response(error: Exception) -> Response:
-    status = 404 if isinstance(error, UnknownModelError) else 400 if isinstance(error, RequestError) else 500
-    return json_response(error_body(error), status)
+def explained(error: Exception) -> LivepathError:
+    """What the client is told. A bug's details go to the log alone."""
+    if isinstance(error, LivepathError):
+        return error
+    _log.error("A request failed", exc_info=error)
+    return GenerationError(UNEXPLAINED)
 
 
-def explain_errors(app: FastAPI) -> None:
-    @app.exception_handler(LivepathError)
-    async def refused(request: Request, error: LivepathError) -> Response:
-        return error_response(error)
-
-    @app.exception_handler(RequestValidationError)
-    async def malformed(request: Request, error: RequestValidationError) -> Response:
-        return error_response(_first_problem(error))
-
-    @app.exception_handler(HTTPException)
-    async def unroutable(request: Request, error: HTTPException) -> Response:
-        response = json_response(_body(error.detail, "invalid_request_error"), error.status_code)
-        response.headers.update(error.headers or {})
-        return response
+def status_of(error: LivepathError) -> int:
+    if isinstance(error, HttpError):
+        return error.status
+    return 400 if isinstance(error, RequestError) else 500
 
 
-def _first_problem(error: RequestValidationError) -> RequestError:
-    problem = error.errors()[0]
-    if problem["type"] == "json_invalid":
-        return RequestError(
-            f"The body is not valid JSON: {problem['ctx']['error']} at character {problem['loc'][1]}."
-        )
-    if len(problem["loc"]) < 2:
-        return RequestError("The body must be a JSON object, sent with Content-Type: application/json.")
-    return RequestError(f"{'.'.join(map(str, problem['loc'][1:])):.100}: {problem['msg']}", problem["loc"][1])
+def error_headers(error: LivepathError) -> dict[str, str]:
+    return {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}.get(status_of(error), {})
 
 
-def _body(message: str, kind: str, param: str | None = None, code: str | None = None) -> dict[str, Any]:
-    return {"error": {"message": message, "type": kind, "param": param, "code": code}}
+def error_body(path: str, error: LivepathError) -> dict[str, Any]:
+    return anthropic_error(error) if path.startswith("/v1/messages") else openai_error(error)
+
+
+def openai_error(error: LivepathError) -> dict[str, Any]:
+    kind = "invalid_request_error" if status_of(error) < 500 else "server_error"
+    param, code = (error.param, error.code) if isinstance(error, RequestError) else (None, None)
+    return {"error": {"message": str(error), "type": kind, "param": param, "code": code}}
+
+
+def anthropic_error(error: LivepathError) -> dict[str, Any]:
+    message = str(error)
+    if isinstance(error, ContextLengthError):  # agents match these words, and then compact their history
+        message = f"prompt is too long: {error.tokens} tokens > {error.limit} maximum"
+    kind = _ANTHROPIC_TYPES.get(status_of(error), "invalid_request_error")
+    return {"type": "error", "error": {"type": kind, "message": message}}

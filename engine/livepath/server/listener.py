@@ -6,6 +6,7 @@ import logging
 import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from livepath.config import ServerSettings
 from livepath.errors import SettingsError
@@ -15,11 +16,8 @@ _log = logging.getLogger(__name__)
 
 def bind(settings: ServerSettings) -> socket.socket:
     with _explaining(settings):
-        addresses = socket.getaddrinfo(
-            settings.host, settings.port, type=socket.SOCK_STREAM, proto=socket.IPPROTO_TCP
-        )
-        family, kind, protocol, _, address = min(addresses, key=lambda entry: entry[0] != socket.AF_INET)
-        listener = socket.socket(family, kind, protocol)
+        family, address = _resolve(settings.host, settings.port)
+        listener = socket.socket(family, socket.SOCK_STREAM, socket.IPPROTO_TCP)
         listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         listener.bind(address)
     return listener
@@ -30,9 +28,21 @@ def listen(listener: socket.socket, settings: ServerSettings) -> str:
     with _explaining(settings):
         listener.listen(2048)
     host, port = listener.getsockname()[:2]
-    if not ipaddress.ip_address(host).is_loopback:
-        _log.warning("The server has no authentication, and %s is open to other machines.", host)
+    if not (is_loopback(host) or settings.api_key):
+        _log.warning(
+            "The server has no authentication, and %s is open to other machines. Set --api-key.", host
+        )
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+def is_loopback(host: str) -> bool:
+    return ipaddress.ip_address(_resolve(host, 0)[1][0]).is_loopback
+
+
+def _resolve(host: str, port: int) -> tuple[socket.AddressFamily, tuple[Any, ...]]:
+    addresses = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM, proto=socket.IPPROTO_TCP)
+    family, *_, address = min(addresses, key=lambda entry: entry[0] != socket.AF_INET)
+    return family, address
 
 
 @contextmanager

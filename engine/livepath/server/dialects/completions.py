@@ -1,24 +1,47 @@
-"""`/v1/completions`."""
+"""OpenAI's `/v1/completions`."""
 
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Mapping
+from typing import ClassVar, cast
 
-from livepath.errors import RequestError
-from livepath.runtime.intake import Intake, Prompt
+from pydantic import Field, StrictInt
+
 from livepath.runtime.sequence import Sequence, Update
 from livepath.sampling.logprobs import TokenScore
-from livepath.server.reply import Dialect, Json
-from livepath.server.schema import GenerationRequest
+from livepath.server.dialects.answer import Generation
+from livepath.server.dialects.choices import Choices, ChoicesBody
+from livepath.server.dialects.request import Job
+from livepath.server.dialects.shapes import Many
+from livepath.server.wire import Json
 from livepath.text import Detokenizer
 
-_MOST_SEQUENCES = 1024
 
+class CompletionBody(ChoicesBody):
+    unsupported: ClassVar[Mapping[str, tuple[object, ...]]] = {
+        **ChoicesBody.unsupported,
+        "suffix": ("",),
+        "tools": ([],),
+        "tool_choice": ("none", "auto"),
+    }
 
-class CompletionRequest(GenerationRequest):
-    prompt: Any
-    echo: bool | None = None
-    logprobs: int | None = None
-    add_special_tokens: bool | None = None
+    prompt: str | Many[StrictInt] | Many[str | Many[StrictInt]] = Field(
+        description="Text, token ids, or a list of either."
+    )
+    echo: bool = Field(False, description="Repeats the prompt, and scores it if logprobs is set.")
+    logprobs: int | None = Field(None, description="The number of alternatives beside each token.")
+    add_special_tokens: bool = True
+
+    def job(self) -> Job:
+        sampling = self.sampling(n=self.n, logprobs=self.logprobs, prompt_logprobs=self.prompt_logprobs)
+        if self.max_tokens is not None:
+            sampling["max_tokens"] = self.max_tokens
+        if self.echo and (self.logprobs is not None or self.max_tokens == 0):
+            sampling["prompt_logprobs"] = self.prompt_logprobs or self.logprobs or 0
+        is_several = isinstance(self.prompt, list) and self.prompt and not isinstance(self.prompt[0], int)
+        prompts = cast(list[str | list[int]], self.prompt if is_several else [self.prompt])
+        return Job(prompts, sampling, self.add_special_tokens)
+
+    def answer(self, generation: Generation) -> "Completions":
+        return Completions(self, generation)
 
 
 class _Offsets:
@@ -37,31 +60,20 @@ class _Offsets:
         self._detokenizer, self._length = Detokenizer(), length
 
 
-class Completions(Dialect):
-    id_prefix = "cmpl"
+class Completions(Choices):
+    id_prefix = "cmpl-"
     whole_object = chunk_object = "text_completion"
 
-    def __init__(self, request: CompletionRequest, intake: Intake) -> None:
-        overrides: Json = {"logprobs": request.logprobs}
-        if request.echo and (request.logprobs is not None or request.max_tokens == 0):
-            overrides["prompt_logprobs"] = request.prompt_logprobs or request.logprobs or 0
-        params = request.sampling_params(intake, **overrides)
-        entries = request.prompt
-        if not (isinstance(entries, list) and entries and isinstance(entries[0], str | list)):
-            entries = [entries]
-        if len(entries) * params.n > _MOST_SEQUENCES:
-            raise RequestError(f"The number of prompts times n must be at most {_MOST_SEQUENCES}.", "prompt")
-        prompts = [_read_prompt(entry, intake, request.add_special_tokens is not False) for entry in entries]
-        super().__init__(request, [intake.sequences(prompt, params) for prompt in prompts], intake.tokenizer)
+    def __init__(self, body: CompletionBody, generation: Generation) -> None:
+        super().__init__(body, generation)
         self._echoes: dict[Sequence, str] = {}
-        if request.echo:
-            for prompt, choices in zip(prompts, self.prompts, strict=True):
-                self._echoes |= dict.fromkeys(
-                    choices, prompt.text or intake.tokenizer.decode(prompt.token_ids)
-                )
+        if body.echo:
+            for prompt, choices in zip(generation.prompts, generation.choices, strict=True):
+                text = prompt.text or generation.tokenizer.decode(prompt.token_ids)
+                self._echoes |= dict.fromkeys(choices, text)
         self._offsets: dict[Sequence, _Offsets] = {}
 
-    def whole(self, sequence: Sequence) -> Json:
+    def choice(self, sequence: Sequence) -> Json:
         return next(self.deltas(sequence.everything()))
 
     def deltas(self, update: Update) -> Iterator[Json]:
@@ -75,7 +87,7 @@ class Completions(Dialect):
             if echo is not None:
                 for token, score in zip(sequence.prompt_ids, [None, *sequence.prompt_scores], strict=True):
                     # A BOS that the tokenizer added is in the prompt, but not in its text.
-                    spelling = self.tokenizer.token_bytes(token)
+                    spelling = self.generation.tokenizer.token_bytes(token)
                     is_unwritten = score is None and not echo.encode().startswith(spelling)
                     self._list_token(
                         logprobs, token, score, offsets.advance(b"" if is_unwritten else spelling)
@@ -96,11 +108,3 @@ class Completions(Dialect):
         logprobs["token_logprobs"].append(score and score.logprob)
         logprobs["top_logprobs"].append(top)
         logprobs["text_offset"].append(offset)
-
-
-def _read_prompt(entry: object, intake: Intake, add_special_tokens: bool) -> Prompt:
-    if isinstance(entry, str):
-        return intake.text_prompt(entry, add_special_tokens)
-    if isinstance(entry, list):
-        return intake.token_prompt(entry)
-    raise RequestError("prompt must be text, token ids, or a list of either.", "prompt")

@@ -1,0 +1,79 @@
+"""`--config FILE`: a YAML mapping from flags, without their dashes, to values."""
+
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from livepath.cli.saved_text import decoded
+
+if TYPE_CHECKING:
+    import yaml
+
+_MOST_BYTES = 1 << 20
+
+
+def read_config(path: Path, command: click.Command) -> dict[str, Any]:
+    """Defaults for the command's parameters. They are text, so each is checked just as its flag is."""
+    import yaml
+
+    try:
+        with path.open("rb") as file:
+            data = file.read(_MOST_BYTES + 1)
+        if len(data) > _MOST_BYTES:
+            raise click.ClickException(f"{path} is over {_MOST_BYTES} bytes, too large for --config")
+        root = yaml.compose(decoded(data), yaml.SafeLoader)
+        if root is not None and not isinstance(root, yaml.MappingNode):
+            raise click.ClickException(f"{path} must hold lines such as `port: 8000`")
+        return _defaults(path, root.value if root else [], command)
+    except OSError as error:
+        raise click.ClickException(f"Cannot read {path}: {error.strerror}") from error
+    except yaml.MarkedYAMLError as error:  # its own message quotes the line, which may hold a key
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        raise click.ClickException(f"{path}, line {line}, is not valid YAML: {error.problem}") from error
+    except (yaml.YAMLError, UnicodeError, RecursionError) as error:
+        raise click.ClickException(f"{path} is not YAML text") from error
+
+
+def _defaults(
+    path: Path, pairs: "list[tuple[yaml.Node, yaml.Node]]", command: click.Command
+) -> dict[str, Any]:
+    parameters = {
+        flag.lstrip("-"): each for each in command.params for flag in (*each.opts, *each.secondary_opts)
+    }
+    defaults: dict[str, Any] = {}
+    for key, node in pairs:
+        name = str(key.value).lower().replace("_", "-").lstrip("-")
+        where = f"{path}, line {key.start_mark.line + 1}: {name:.60}"
+        parameter = parameters.get(name)
+        if parameter is None or parameter.name is None or name == "config":
+            raise click.ClickException(f"{where} is not a flag of this command")
+        if parameter.name in defaults:
+            raise click.ClickException(f"{where} is given twice")
+        if node.tag.endswith(":null"):
+            continue
+        try:
+            value: Any = _text_of(node)
+            if parameter.multiple:
+                value = [_text_of(each) for each in node.value] if isinstance(node.value, list) else [value]
+            elif f"--{name}" in parameter.secondary_opts:
+                value = not click.BOOL.convert(value, None, None)
+        except (click.BadParameter, TypeError, ValueError, AttributeError) as error:
+            raise click.ClickException(f"{where} has a value of the wrong kind") from error
+        defaults[parameter.name] = value
+    return defaults
+
+
+def _text_of(node: "yaml.Node") -> str:
+    """A scalar as it was typed, so that a key of 0123 stays what it is, and anything else as JSON."""
+    import yaml
+
+    if isinstance(node.value, str):
+        return node.value
+    pieces, size = [], 0
+    for piece in json.JSONEncoder().iterencode(yaml.SafeLoader("").construct_document(node)):
+        pieces.append(piece)
+        if (size := size + len(piece)) > _MOST_BYTES:  # a few aliases can stand for gigabytes
+            raise ValueError("too large")
+    return "".join(pieces)

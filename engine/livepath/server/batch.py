@@ -1,0 +1,124 @@
+"""Runs the requests of a batch file, in OpenAI's format, through the same dialects as the server."""
+
+from collections import deque
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from livepath.errors import LivepathError, RequestError
+from livepath.runtime.engine import Engine
+from livepath.runtime.sequence import Sequence
+from livepath.server.dialects.answer import Answer, new_id
+from livepath.server.errors import error_body, explained, openai_error, status_of
+from livepath.server.service import DIALECTS, NO_EMBEDDINGS, Service
+from livepath.server.wire import Json, check_size, parse_object, to_json
+
+
+@dataclass
+class Record:
+    """What becomes of one line."""
+
+    line: int
+    custom_id: object = None
+    url: str | None = None
+    answer: Answer | None = None
+    unfinished: int = 0
+    text: str | None = None  # the line to write, once there is one
+    failure: str | None = None
+
+    def succeed(self, body: Json) -> None:
+        self._finish(200, body, None)
+
+    def fail(self, error: LivepathError) -> None:
+        self.failure = f"Line {self.line}: {error}"
+        detail = openai_error(error)["error"]
+        summary = {"code": detail["code"] or detail["type"], "message": self.failure, "line": self.line}
+        self._finish(status_of(error), error_body(self.url or "", error), summary)
+
+    def _finish(self, status: int, body: Json, error: Json | None) -> None:
+        # A line that is no request has no response.
+        response = self.url and {"status_code": status, "request_id": new_id("req_"), "body": body}
+        self.text = to_json(
+            {"id": new_id("batch_req_"), "custom_id": self.custom_id, "response": response, "error": error}
+        )
+        self.answer = None
+
+
+class Batch:
+    def __init__(
+        self, engine: Engine, service: Service, lines: Iterable[tuple[int, bytes]], ahead: int
+    ) -> None:
+        """`lines` are numbered. About `ahead` sequences are kept in the engine, however long the file is."""
+        self._engine = engine
+        self._service = service
+        self._lines = iter(lines)
+        self._ahead = ahead
+        self._unwritten: deque[Record] = deque()
+        self._record_of: dict[Sequence, Record] = {}
+
+    def run(self) -> Iterator[Record]:
+        """Each record as soon as it is finished."""
+        while True:
+            while len(self._record_of) < self._ahead and (line := next(self._lines, None)):
+                if (record := self._start(*line)).text:
+                    yield record
+            if not self._record_of:
+                return
+            for update in self._engine.step():
+                if update.finish_reason and (finished := self._note_end(update.sequence)):
+                    yield finished
+
+    def in_order(self) -> Iterator[str]:
+        """Takes the finished lines that no unfinished one comes before."""
+        while self._unwritten and (text := self._unwritten[0].text):
+            self._unwritten.popleft()
+            yield text
+
+    def out_of_order(self) -> list[str]:
+        """The finished lines that still wait for an earlier one."""
+        return [record.text for record in self._unwritten if record.text]
+
+    def _start(self, number: int, line: bytes) -> Record:
+        record = Record(number)
+        self._unwritten.append(record)
+        try:
+            record.answer = self._prepare(record, line)
+        except Exception as error:
+            record.fail(explained(error))
+            return record
+        record.unfinished = len(record.answer.sequences)
+        self._record_of |= dict.fromkeys(record.answer.sequences, record)
+        self._engine.add(record.answer.sequences)
+        return record
+
+    def _prepare(self, record: Record, line: bytes) -> Answer:
+        settings = self._service.settings
+        check_size(len(line), settings.max_request_bytes, "line")
+        entry = parse_object(line, settings.max_json_depth + 1, "line")
+        if not isinstance(entry.get("custom_id"), str | int):
+            raise RequestError('A line needs a custom_id, as in {"custom_id": "a", "url": ..., "body": ...}.')
+        record.custom_id, url, body = entry["custom_id"], entry.get("url"), entry.get("body")
+        if str(entry.get("method") or "POST").upper() != "POST":
+            raise RequestError("method must be POST.")
+        if url == "/v1/embeddings":
+            raise RequestError(NO_EMBEDDINGS)
+        if not isinstance(url, str) or url not in DIALECTS:
+            raise RequestError(f"url must be one of {', '.join(DIALECTS)}; got {url!r:.100}.")
+        if not isinstance(body, dict):
+            raise RequestError("body must be a JSON object.")
+        record.url = url
+        return self._service.prepare(self._service.read(DIALECTS[url], body))
+
+    def _note_end(self, sequence: Sequence) -> Record | None:
+        """The sequence's record, if that finished it."""
+        record = self._record_of.pop(sequence, None)
+        if record is None or record.answer is None:
+            return None
+        record.unfinished -= 1
+        if sequence.error:
+            self._engine.abort(record.answer.sequences)
+            for sibling in record.answer.sequences:
+                self._record_of.pop(sibling, None)
+            record.fail(explained(sequence.error))
+        elif not record.unfinished:
+            record.succeed(record.answer.whole())
+        return record if record.text else None

@@ -1,0 +1,83 @@
+"""A request's sequences, and how a dialect writes their updates."""
+
+import time
+import uuid
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from livepath.errors import LivepathError
+from livepath.runtime.intake import Prompt
+from livepath.runtime.sequence import Sequence, Update
+from livepath.sampling.logprobs import TokenScore
+from livepath.server.wire import Json
+from livepath.text import Tokenizer
+
+
+@dataclass(frozen=True)
+class Generation:
+    model: str
+    prompts: list[Prompt]
+    choices: list[list[Sequence]]  # for each prompt
+    tokenizer: Tokenizer
+    reports_cache: bool
+
+
+class Answer(ABC):
+    """`whole` gives the finished answer. The other methods give a stream's frames, which may be none."""
+
+    def __init__(self, generation: Generation, id_prefix: str) -> None:
+        self.generation = generation
+        self.sequences = [sequence for choices in generation.choices for sequence in choices]
+        self.id = new_id(id_prefix)
+        self.created = int(time.time())
+        self.prompt_tokens = sum(len(prompt.token_ids) for prompt in generation.prompts)
+
+    @abstractmethod
+    def whole(self) -> Json: ...
+
+    def opening(self) -> Iterable[str]:
+        return ()
+
+    @abstractmethod
+    def frames(self, update: Update) -> Iterable[str]: ...
+
+    @abstractmethod
+    def heartbeat(self) -> Iterable[str]: ...
+
+    @abstractmethod
+    def closing(self) -> Iterable[str]: ...
+
+    @abstractmethod
+    def failure(self, error: LivepathError) -> Iterable[str]:
+        """Ends the stream in place of `closing`."""
+
+    @property
+    def cached_tokens(self) -> int:
+        cached = sum(choices[0].cached_tokens or 0 for choices in self.generation.choices)
+        return cached if self.generation.reports_cache else 0
+
+    @property
+    def output_tokens(self) -> int:
+        return sum(sequence.generated for sequence in self.sequences)
+
+    @property
+    def reasoning_tokens(self) -> int:
+        return sum(sequence.reasoning_tokens for sequence in self.sequences)
+
+    def token_name(self, token_id: int) -> str:
+        return self.generation.tokenizer.token_text(token_id)
+
+    def scored_tokens(self, token_ids: list[int], scores: list[TokenScore]) -> list[Json]:
+        return [
+            self._scored(token, score.logprob) | {"top_logprobs": [self._scored(*top) for top in score.top]}
+            for token, score in zip(token_ids, scores, strict=True)
+        ]
+
+    def _scored(self, token_id: int, logprob: float) -> Json:
+        spelling = list(self.generation.tokenizer.token_bytes(token_id))
+        return {"token": self.token_name(token_id), "logprob": logprob, "bytes": spelling}
+
+
+def new_id(prefix: str) -> str:
+    return prefix + uuid.uuid4().hex

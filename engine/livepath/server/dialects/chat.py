@@ -1,0 +1,159 @@
+"""OpenAI's `/v1/chat/completions`."""
+
+from collections.abc import Iterator, Mapping
+from typing import Annotated, ClassVar, Literal
+
+from pydantic import Field, WithJsonSchema
+
+from livepath.errors import RequestError
+from livepath.runtime.sequence import Sequence, Update
+from livepath.server.dialects.answer import Generation
+from livepath.server.dialects.choices import Choices, ChoicesBody
+from livepath.server.dialects.request import Job, function_call
+from livepath.server.dialects.shapes import Many, Shape
+from livepath.server.wire import Json
+from livepath.text import CallArguments, CallStart, Content, Conversation, Reasoning
+
+
+def _object(required: list[str], **properties: Json) -> Json:
+    return {"type": "object", "required": required, "properties": properties}
+
+
+# The engine checks messages and tools, and gives them to the template as they came. These describe them.
+_TEXT: Json = {"type": "string"}
+_FUNCTION: Json = {"const": "function"}
+_CALL = _object(
+    ["function"], id=_TEXT, type=_FUNCTION, function=_object(["name"], name=_TEXT, arguments=_TEXT)
+)
+_MESSAGE = _object(
+    ["role"],
+    role={"enum": ["system", "developer", "user", "assistant", "tool"]},
+    content={
+        "type": ["string", "array", "null"],
+        "items": _object(["type", "text"], type={"const": "text"}, text=_TEXT),
+    },
+    reasoning=_TEXT,
+    reasoning_content=_TEXT,
+    tool_calls={"type": "array", "items": _CALL},
+    tool_call_id=_TEXT,
+)
+_TOOL = _object(
+    ["type", "function"],
+    type=_FUNCTION,
+    function=_object(["name"], name=_TEXT, description=_TEXT, parameters={"type": "object"}),
+)
+Message = Annotated[Json, WithJsonSchema(_MESSAGE)]
+Tool = Annotated[Json, WithJsonSchema(_TOOL)]
+
+
+class ConversationFields(Shape):
+    messages: Many[Message]
+    tools: Many[Tool] = Field(default_factory=list)
+    tool_choice: Literal["none", "auto", "required"] | Tool | None = None
+    parallel_tool_calls: bool = True
+    reasoning_effort: str | None = None
+    chat_template_kwargs: Json = Field({}, description="Variables for the chat template.")
+    documents: Many[Json] | None = Field(None, description="For templates that answer from documents.")
+    add_generation_prompt: bool = True
+    continue_final_message: bool = False
+
+    def conversation(self) -> Conversation:
+        return Conversation(
+            messages=self.messages,
+            tools=self.tools,
+            tool_choice=self.tool_choice,
+            parallel_tool_calls=self.parallel_tool_calls,
+            reasoning_effort=self.reasoning_effort,
+            variables=self.chat_template_kwargs | ({"documents": self.documents} if self.documents else {}),
+            add_generation_prompt=self.add_generation_prompt,
+            continue_final_message=self.continue_final_message,
+        )
+
+
+class ChatBody(ChoicesBody, ConversationFields):
+    unsupported: ClassVar[Mapping[str, tuple[object, ...]]] = {
+        **ChoicesBody.unsupported,
+        "functions": ([],),
+        "function_call": ("none", "auto"),
+        "modalities": (["text"],),
+    }
+    spellings: ClassVar[Mapping[str, str]] = {"prompt": "messages", "logprobs": "top_logprobs"}
+
+    max_completion_tokens: int | None = Field(None, description="Wins over max_tokens.")
+    logprobs: bool = False
+    top_logprobs: int = 0
+
+    def job(self) -> Job:
+        if self.top_logprobs and not self.logprobs:
+            raise RequestError("top_logprobs needs logprobs to be true.", "top_logprobs")
+        sampling = self.sampling(
+            n=self.n,
+            max_tokens=self.max_tokens if self.max_completion_tokens is None else self.max_completion_tokens,
+            logprobs=self.top_logprobs if self.logprobs else None,
+            prompt_logprobs=self.prompt_logprobs,
+        )
+        return Job([self.conversation()], sampling)
+
+    def answer(self, generation: Generation) -> "Chat":
+        return Chat(self, generation)
+
+
+class Chat(Choices):
+    id_prefix = "chatcmpl-"
+    whole_object = "chat.completion"
+    chunk_object = "chat.completion.chunk"
+
+    def __init__(self, body: ChatBody, generation: Generation) -> None:
+        super().__init__(body, generation)
+        self._started: set[Sequence] = set()
+
+    def about_prompt(self) -> Json:
+        return self.prompt_fields(self.sequences[0])
+
+    def choice(self, sequence: Sequence) -> Json:
+        answer, everything = sequence.answer(), sequence.everything()
+        message: Json = {
+            "role": "assistant",
+            "content": answer.content,
+            **_reasoning(answer.reasoning or None),
+        }
+        if answer.calls:
+            message["content"] = answer.content or None
+            message["tool_calls"] = [
+                function_call(call.id, call.name, call.arguments) for call in answer.calls
+            ]
+        return {"message": message, "logprobs": self._logprobs(everything), **self.ending(everything)}
+
+    def deltas(self, update: Update) -> Iterator[Json]:
+        pieces = list(_pieces(update))
+        if update.sequence not in self._started:
+            self._started.add(update.sequence)
+            yield {"delta": {"role": "assistant", "content": ""}, "logprobs": None, "finish_reason": None}
+        for piece in pieces[:-1]:
+            yield {"delta": piece, "logprobs": None, "finish_reason": None}
+        logprobs, ending = self._logprobs(update), self.ending(update)
+        if pieces or logprobs or any(ending.values()):
+            yield {"delta": pieces[-1] if pieces else {"content": ""}, "logprobs": logprobs, **ending}
+
+    def _logprobs(self, update: Update) -> Json | None:
+        if update.sequence.params.logprobs is None:
+            return None
+        return {"content": self.scored_tokens(update.token_ids, update.scores)}
+
+
+def _pieces(update: Update) -> Iterator[Json]:
+    for event in update.events:
+        match event:
+            case Content():
+                yield {"content": event.text}
+            case Reasoning():
+                yield _reasoning(event.text)
+            case CallStart():
+                yield {"tool_calls": [{"index": event.index, **function_call(event.id, event.name, "")}]}
+            case CallArguments():
+                yield {"tool_calls": [{"index": event.index, "function": {"arguments": event.text}}]}
+
+
+def _reasoning(text: str | None) -> Json:
+    """vLLM's clients read the first name, and those of llama-server and SGLang the second."""
+    return {"reasoning": text, "reasoning_content": text}

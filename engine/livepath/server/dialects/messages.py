@@ -1,0 +1,186 @@
+"""Requests to Anthropic's `/v1/messages` and `/v1/messages/count_tokens`."""
+
+import re
+from collections.abc import Iterator, Mapping
+from typing import Annotated, ClassVar, Literal
+
+from pydantic import Field
+
+from livepath.errors import RequestError
+from livepath.server.dialects.answer import Generation
+from livepath.server.dialects.constraints import Format
+from livepath.server.dialects.message_blocks import MessageBlocks
+from livepath.server.dialects.request import GenerationBody, Job, function_call, function_tool
+from livepath.server.dialects.shapes import Body, Many, Shape
+from livepath.server.wire import Json
+from livepath.text import Conversation
+
+# Claude Code starts its system prompt with this line. It keeps changing, and so would miss the cache.
+_BILLING_LINE = re.compile(r"^x-anthropic-billing-header:.*\n*", re.MULTILINE)
+
+
+class TextBlock(Shape):
+    type: Literal["text"]
+    text: str
+
+
+class TextSource(Shape):
+    type: Literal["text"]
+    data: str
+
+
+class DocumentBlock(Shape):
+    type: Literal["document"]
+    source: TextSource
+
+    @property
+    def text(self) -> str:
+        return self.source.data
+
+
+class ToolReferenceBlock(Shape):
+    type: Literal["tool_reference"]
+    text: str = Field(alias="tool_name")
+
+
+class ThinkingBlock(Shape):
+    type: Literal["thinking", "redacted_thinking"]
+    thinking: str = ""
+
+
+class ToolUseBlock(Shape):
+    type: Literal["tool_use"]
+    id: str
+    name: str
+    input: Json = Field(default_factory=dict)
+
+
+_Textual = TextBlock | DocumentBlock | ToolReferenceBlock
+
+
+class ToolResultBlock(Shape):
+    type: Literal["tool_result"]
+    tool_use_id: str
+    content: str | Many[Annotated[_Textual, Field(discriminator="type")]] = ""
+    is_error: bool = False
+
+    def turn(self) -> Json:
+        text = (
+            self.content if isinstance(self.content, str) else "\n".join(part.text for part in self.content)
+        )
+        return {"role": "tool", "tool_call_id": self.tool_use_id, "content": "Error: " * self.is_error + text}
+
+
+_Block = Annotated[_Textual | ThinkingBlock | ToolUseBlock | ToolResultBlock, Field(discriminator="type")]
+
+
+class Message(Shape):
+    role: Literal["user", "assistant", "system"]
+    content: str | Many[_Block]
+
+    def turns(self) -> Iterator[Json]:
+        """Tool results are turns of their own, which come before the rest of their message."""
+        if isinstance(self.content, str):
+            yield {"role": self.role, "content": self.content}
+            return
+        blocks = self.content
+        results = [block.turn() for block in blocks if isinstance(block, ToolResultBlock)]
+        yield from results
+        if not results or len(results) < len(blocks):
+            yield {
+                "role": self.role,
+                "content": "\n".join(block.text for block in blocks if isinstance(block, _Textual)),
+                "reasoning": "".join(each.thinking for each in blocks if isinstance(each, ThinkingBlock))
+                or None,
+                "tool_calls": [
+                    function_call(block.id, block.name, block.input)
+                    for block in blocks
+                    if isinstance(block, ToolUseBlock)
+                ],
+            }
+
+
+class MessagesTool(Shape):
+    type: str = Field("custom", description="Any other type is one of Anthropic's own tools, and is skipped.")
+    name: str = ""
+    description: str | None = None
+    input_schema: Json | None = None
+
+
+class MessagesToolChoice(Shape):
+    type: Literal["auto", "any", "tool", "none"] = "auto"
+    name: str = ""
+    disable_parallel_tool_use: bool = False
+
+    def translated(self) -> str | Json:
+        if self.type == "tool":
+            return function_tool(self.name, None, None)
+        return "required" if self.type == "any" else self.type
+
+
+class Thinking(Shape):
+    type: str = Field(description="disabled turns reasoning off, and any other type turns it on.")
+
+
+class OutputConfig(Shape):
+    effort: str | None = None
+    format: Format | None = None
+
+
+class CountBody(Body):
+    messages: Many[Message]
+    system: str | Many[TextBlock] = ""
+    tools: Many[MessagesTool] = Field(default_factory=list)
+    tool_choice: MessagesToolChoice = MessagesToolChoice()
+    thinking: Thinking | None = None
+    output_config: OutputConfig = OutputConfig()
+    chat_template_kwargs: Json = Field(default_factory=dict)
+
+    def conversation(self) -> Conversation:
+        turns = [turn for message in self.messages for turn in message.turns()]
+        if not turns:
+            raise RequestError("messages must be a list of at least one message", "messages")
+        # A last message from the assistant is the start of its answer.
+        is_prefill = turns[-1]["role"] == "assistant" and not turns[-1].get("tool_calls")
+        if is_prefill and not turns[-1]["content"]:
+            turns, is_prefill = turns[:-1], False
+        texts = [self.system] if isinstance(self.system, str) else [block.text for block in self.system]
+        system = "\n".join(filter(None, (_BILLING_LINE.sub("", text) for text in texts)))
+        return Conversation(
+            messages=[{"role": "system", "content": system}, *turns] if system else turns,
+            tools=[
+                function_tool(tool.name, tool.description, tool.input_schema)
+                for tool in self.tools
+                if tool.type == "custom"
+            ],
+            tool_choice=self.tool_choice.translated(),
+            parallel_tool_calls=not self.tool_choice.disable_parallel_tool_use,
+            reasoning_effort=self._effort(),
+            variables=self.chat_template_kwargs,
+            add_generation_prompt=True,
+            continue_final_message=is_prefill,
+        )
+
+    def _effort(self) -> str | None:
+        if self.thinking is None:
+            return self.output_config.effort
+        return "none" if self.thinking.type == "disabled" else self.output_config.effort or "medium"
+
+
+class MessagesBody(GenerationBody, CountBody):
+    unsupported: ClassVar[Mapping[str, tuple[object, ...]]] = {**GenerationBody.unsupported, "n": (1,)}
+
+    max_tokens: int = Field(description="Cut to what the context has room for.")
+    stop_sequences: Many[str] | None = None
+    output_format: Format | None = Field(None, description="The older name of output_config.format.")
+
+    def formats(self) -> dict[str, Format | None]:
+        own = {"output_config": self.output_config.format, "output_format": self.output_format}
+        return super().formats() | own
+
+    def job(self) -> Job:
+        sampling = self.sampling(max_tokens=self.max_tokens, stop=self.stop_sequences or self.stop)
+        return Job([self.conversation()], sampling)
+
+    def answer(self, generation: Generation) -> MessageBlocks:
+        return MessageBlocks(generation)

@@ -1,0 +1,107 @@
+"""The one request that every dialect is translated into, and the fields that they all accept."""
+
+from abc import abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Annotated, Any, ClassVar
+
+from pydantic import Field
+
+from livepath.runtime.intake import Intake, Prompt
+from livepath.server.dialects.answer import Answer, Generation
+from livepath.server.dialects.constraints import ConstraintFields
+from livepath.server.dialects.shapes import Body, Many, Shape
+from livepath.server.wire import Json
+from livepath.text import Conversation
+
+
+@dataclass(frozen=True)
+class Job:
+    """What to continue, and how."""
+
+    inputs: list[Conversation] | list[str | list[int]]
+    sampling: Json  # arguments of `SamplingParams`
+    add_special_tokens: bool = True
+
+    def prompts(self, intake: Intake) -> list[Prompt]:
+        return [self._prompt(entry, intake) for entry in self.inputs]
+
+    def _prompt(self, entry: Conversation | str | list[int], intake: Intake) -> Prompt:
+        if isinstance(entry, Conversation):
+            return intake.chat_prompt(**vars(entry))
+        if isinstance(entry, str):
+            return intake.text_prompt(entry, self.add_special_tokens)
+        return intake.token_prompt(entry)
+
+
+def function_tool(name: str, description: str | None, parameters: Json | None) -> Json:
+    function = {"name": name, "description": description, "parameters": parameters}
+    return {
+        "type": "function",
+        "function": {key: value for key, value in function.items() if value is not None},
+    }
+
+
+def function_call(call_id: str, name: str, arguments: str | Json) -> Json:
+    return {"id": call_id, "type": "function", "function": {"name": name, "arguments": arguments}}
+
+
+class SamplingFields(Shape):
+    """These go to `SamplingParams` under the same names, and it checks their ranges."""
+
+    temperature: float | None = Field(None, description="0 is greedy. Unset means the model's default.")
+    top_k: int | None = Field(None, description="0 or -1 keeps every token.")
+    top_p: float | None = None
+    min_p: float | None = None
+    seed: int | None = None
+    presence_penalty: float | None = None
+    frequency_penalty: float | None = None
+    repetition_penalty: float | None = None
+    logit_bias: Annotated[dict[int, float], Field(fail_fast=True)] | None = Field(
+        None, description="From token id to an amount from -100 to 100."
+    )
+    min_tokens: int | None = None
+    stop: str | Many[str] | None = None
+    stop_token_ids: Many[int] | None = None
+    include_stop_str_in_output: bool | None = None
+    ignore_eos: bool | None = None
+    skip_special_tokens: bool | None = None
+
+
+class GenerationBody(SamplingFields, ConstraintFields, Body):
+    unsupported: ClassVar[Mapping[str, tuple[object, ...]]] = {
+        "allowed_token_ids": (),
+        "bad_words": ([],),
+        "best_of": (1,),
+        "use_beam_search": (False,),
+        "truncate_prompt_tokens": (),
+        "prompt_embeds": (),
+        "structural_tag": (),
+        "logits_processors": ([],),
+        "thinking_token_budget": (),
+    }
+    # The dialect's name for each of the engine's fields, where they differ.
+    spellings: ClassVar[Mapping[str, str]] = {}
+
+    stream: bool = Field(False, description="Answer with server-sent events.")
+    priority: int = Field(0, ge=-(2**63), lt=2**63, description="Lower runs first.")
+    cache_salt: str | None = Field(
+        None, description="Only requests with the same salt share cached prefixes."
+    )
+
+    @abstractmethod
+    def job(self) -> Job: ...
+
+    @abstractmethod
+    def answer(self, generation: Generation) -> Answer: ...
+
+    def sampling(self, **own: Any) -> Json:
+        """The shared fields that were given, and the dialect's own."""
+        given = self.model_dump(include=set(SamplingFields.model_fields), exclude_none=True)
+        return given | own | {"structured_outputs": self.constraint()}
+
+    def spelling(self, param: str | None) -> str | None:
+        """The field of this body that an error of the engine's is about."""
+        if param == "structured_outputs":
+            return next(iter(self.constraints()), param)
+        return self.spellings.get(param or "", param)

@@ -1,0 +1,182 @@
+"""Requests to OpenAI's `/v1/responses`. The server stores nothing, so each brings its whole history."""
+
+from collections.abc import Mapping
+from typing import Annotated, ClassVar, Literal
+
+from pydantic import BeforeValidator, Field
+
+from livepath.server.dialects.answer import Generation
+from livepath.server.dialects.constraints import Format
+from livepath.server.dialects.request import GenerationBody, Job, function_call, function_tool
+from livepath.server.dialects.response_items import ResponseItems
+from livepath.server.dialects.response_tools import ResponsesTool, flat_name, offered_tools
+from livepath.server.dialects.shapes import Many, Shape
+from livepath.server.wire import Json
+from livepath.text import Conversation
+
+
+class TextPart(Shape):
+    type: Literal["input_text", "output_text", "text", "reasoning_text", "summary_text"]
+    text: str
+
+
+class RefusalPart(Shape):
+    type: Literal["refusal"]
+    text: str = Field(alias="refusal")
+
+
+_Text = str | Many[Annotated[TextPart | RefusalPart, Field(discriminator="type")]]
+
+
+def _joined(text: _Text) -> str:
+    return text if isinstance(text, str) else "\n".join(part.text for part in text)
+
+
+class MessageItem(Shape):
+    type: Literal["message"] = "message"
+    role: Literal["system", "developer", "user", "assistant"]
+    content: _Text = ""
+
+
+class ReasoningItem(Shape):
+    type: Literal["reasoning"]
+    content: _Text = ""
+    summary: _Text = ""
+
+
+class CallItem(Shape):
+    type: Literal["function_call", "custom_tool_call"]
+    call_id: str
+    name: str
+    namespace: str | None = None
+    arguments: str = Field("{}", description="Of a function_call.")
+    input: str = Field("", description="Of a custom_tool_call.")
+
+    def call(self) -> Json:
+        arguments = self.arguments if self.type == "function_call" else {"input": self.input}
+        return function_call(self.call_id, flat_name(self.namespace, self.name), arguments)
+
+
+class OutputItem(Shape):
+    type: Literal["function_call_output", "custom_tool_call_output"]
+    call_id: str
+    output: _Text = ""
+
+
+class HostedCallItem(Shape):
+    """Another server's call to one of its own tools. It is skipped, as those tools are."""
+
+    type: Literal["web_search_call", "file_search_call", "code_interpreter_call", "image_generation_call"]
+
+
+def _with_type(item: object) -> object:
+    return item | {"type": "message"} if isinstance(item, dict) and item.get("type") is None else item
+
+
+_Item = Annotated[
+    MessageItem | ReasoningItem | CallItem | OutputItem | HostedCallItem,
+    Field(discriminator="type"),
+    BeforeValidator(_with_type),
+]
+
+
+class NamedTool(Shape):
+    type: Literal["function", "custom"]
+    name: str
+    namespace: str | None = None
+
+
+class TextOptions(Shape, extra="allow"):
+    format: Format | None = None
+
+
+class ReasoningOptions(Shape):
+    effort: str | None = None
+
+
+class ResponsesBody(GenerationBody):
+    unsupported: ClassVar[Mapping[str, tuple[object, ...]]] = {
+        **GenerationBody.unsupported,
+        "previous_response_id": (),
+        "conversation": (),
+        "prompt": (),
+        "background": (False,),
+        "n": (1,),
+    }
+    spellings: ClassVar[Mapping[str, str]] = {
+        "messages": "input",
+        "prompt": "input",
+        "max_tokens": "max_output_tokens",
+        "logprobs": "top_logprobs",
+    }
+
+    input: str | Many[_Item]
+    instructions: str | None = None
+    max_output_tokens: int | None = None
+    tools: Many[ResponsesTool] = Field(default_factory=list)
+    tool_choice: Literal["none", "auto", "required"] | NamedTool = "auto"
+    parallel_tool_calls: bool = True
+    text: TextOptions = TextOptions()
+    reasoning: ReasoningOptions = ReasoningOptions()
+    include: Many[str] = Field([], description="message.output_text.logprobs asks for log-probabilities.")
+    top_logprobs: int = 0
+    metadata: Json = Field({}, description="Repeated in the response.")
+    chat_template_kwargs: Json = Field(default_factory=dict)
+
+    def formats(self) -> dict[str, Format | None]:
+        return super().formats() | {"text": self.text.format}
+
+    def job(self) -> Job:
+        choice = self.tool_choice
+        conversation = Conversation(
+            messages=self._turns(),
+            tools=[offered.function() for offered in offered_tools(self.tools)],
+            tool_choice=choice
+            if isinstance(choice, str)
+            else function_tool(flat_name(choice.namespace, choice.name), None, None),
+            parallel_tool_calls=self.parallel_tool_calls,
+            reasoning_effort=self.reasoning.effort,
+            variables=self.chat_template_kwargs,
+            add_generation_prompt=True,
+            continue_final_message=False,
+        )
+        wants_scores = self.top_logprobs or "message.output_text.logprobs" in self.include
+        logprobs = self.top_logprobs if wants_scores else None
+        return Job([conversation], self.sampling(max_tokens=self.max_output_tokens, logprobs=logprobs))
+
+    def answer(self, generation: Generation) -> ResponseItems:
+        repeated = self.model_dump(
+            include={"instructions", "max_output_tokens", "parallel_tool_calls", "metadata", "reasoning"}
+        )
+        repeated |= {"tools": [], "tool_choice": "auto", "text": {"format": {"type": "text"}}}
+        repeated |= self.model_dump(
+            include={"tools", "tool_choice", "text"}, by_alias=True, exclude_unset=True
+        )
+        return ResponseItems(generation, list(offered_tools(self.tools)), repeated)
+
+    def _turns(self) -> list[Json]:
+        turns: list[Json] = [{"role": "system", "content": self.instructions}] if self.instructions else []
+        for item in (
+            [MessageItem(role="user", content=self.input)] if isinstance(self.input, str) else self.input
+        ):
+            match item:
+                case MessageItem(role="assistant"):
+                    _assistant_turn(turns, "content")["content"] = _joined(item.content)
+                case MessageItem():
+                    turns.append({"role": item.role, "content": _joined(item.content)})
+                case ReasoningItem() if text := _joined(item.content) or _joined(item.summary):
+                    _assistant_turn(turns, "reasoning")["reasoning"] = text
+                case CallItem():
+                    _assistant_turn(turns).setdefault("tool_calls", []).append(item.call())
+                case OutputItem():
+                    turns.append(
+                        {"role": "tool", "tool_call_id": item.call_id, "content": _joined(item.output)}
+                    )
+        return turns
+
+
+def _assistant_turn(turns: list[Json], with_room_for: str | None = None) -> Json:
+    """An answer's reasoning, text and calls are separate items here, but one turn to a template."""
+    if not turns or turns[-1]["role"] != "assistant" or with_room_for in turns[-1]:
+        turns.append({"role": "assistant"})
+    return turns[-1]

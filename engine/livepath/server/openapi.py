@@ -1,0 +1,61 @@
+"""The OpenAPI document. Routes read their own bodies, off the event loop, so it is told of their shapes."""
+
+from collections.abc import Mapping
+
+from fastapi import FastAPI
+from pydantic.json_schema import models_json_schema
+
+from livepath.server.dialects.request import GenerationBody
+from livepath.server.dialects.shapes import Body
+from livepath.server.wire import Json
+
+_REFUSALS = {
+    "400": "The request is invalid, or its prompt does not fit the context",
+    "401": "The API key is missing or wrong",
+    "403": "The Host or Origin is not allowed",
+    "404": "There is no such model",
+    "413": "The body is too large",
+    "503": "The server is loading, overloaded or stopping",
+}
+_ERROR = {
+    "type": "object",
+    "required": ["error"],
+    "properties": {"error": {"type": "object", "required": ["message", "type"]}},
+}
+_KEYS = {
+    "bearer": {"type": "http", "scheme": "bearer"},
+    "x-api-key": {"type": "apiKey", "in": "header", "name": "x-api-key"},
+}
+_HELLO = [{"role": "user", "content": "Name three rivers."}]
+_EXAMPLES: Mapping[str, Json] = {
+    "/v1/chat/completions": {"messages": _HELLO, "max_tokens": 20},
+    "/v1/completions": {"prompt": "Three rivers:", "max_tokens": 20},
+    "/v1/responses": {"input": _HELLO, "max_output_tokens": 20},
+    "/v1/messages": {"messages": _HELLO, "max_tokens": 20},
+    "/v1/messages/count_tokens": {"messages": _HELLO},
+    "/tokenize": {"prompt": "Three rivers"},
+    "/detokenize": {"tokens": [100, 101]},
+}
+
+
+def describe(app: FastAPI, shapes: Mapping[str, type[Body]], needs_key: bool) -> Json:
+    document = app.openapi()
+    references, schemas = models_json_schema(
+        [(shape, "validation") for shape in shapes.values()], ref_template="#/components/schemas/{model}"
+    )
+    document["components"] = {"schemas": schemas["$defs"] | {"Error": _ERROR}, "securitySchemes": _KEYS}
+    document["security"] = [{name: []} for name in _KEYS] if needs_key else []
+    refusal = {"application/json": {"schema": {"$ref": "#/components/schemas/Error"}}}
+    for path, operations in document["paths"].items():
+        for operation in operations.values():
+            responses = operation["responses"]
+            responses.pop("422", None)  # FastAPI assumes it
+            responses |= {
+                status: {"description": why, "content": refusal} for status, why in _REFUSALS.items()
+            }
+            if shape := shapes.get(path):
+                content = {"schema": references[shape, "validation"], "example": _EXAMPLES[path]}
+                operation["requestBody"] = {"required": True, "content": {"application/json": content}}
+                if issubclass(shape, GenerationBody):
+                    responses["200"]["content"]["text/event-stream"] = {}
+    return document

@@ -1,0 +1,50 @@
+"""Serves the routes until a signal comes, and then lets the requests in progress finish."""
+
+import asyncio
+import logging
+import socket
+import time
+from types import FrameType
+
+import uvicorn
+from fastapi import FastAPI
+
+from livepath.config import ServerSettings
+from livepath.server.engine_thread import EngineThread
+
+_log = logging.getLogger(__name__)
+# Longer than clients and proxies keep a connection idle, so that it is never closed under a new request.
+_KEEP_ALIVE_SECONDS = 75
+_SECONDS_TO_SEND_ERRORS = 1
+
+
+class DrainingServer(uvicorn.Server):
+    def __init__(self, app: FastAPI, settings: ServerSettings) -> None:
+        config = uvicorn.Config(
+            app, log_level="warning", ws="none", server_header=False, timeout_keep_alive=_KEEP_ALIVE_SECONDS
+        )
+        config.load()
+        super().__init__(config)
+        self._engine: EngineThread = app.state.engine_thread
+        self._seconds_to_drain = settings.shutdown_timeout
+
+    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+        if self.should_exit:
+            self._seconds_to_drain = 0
+        self.should_exit = True
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        if requests := len(self.server_state.tasks):
+            _log.info("Stopping, once the requests in progress (%d) finish. Ctrl-C ends them now.", requests)
+        deadline = asyncio.create_task(self._end_stragglers())
+        await super().shutdown(sockets)
+        deadline.cancel()
+
+    async def _end_stragglers(self) -> None:
+        began = time.monotonic()
+        while time.monotonic() - began < self._seconds_to_drain:  # which a second signal shortens
+            await asyncio.sleep(0.05)
+        self._engine.close("The server is shutting down.")
+        await asyncio.sleep(_SECONDS_TO_SEND_ERRORS)
+        for connection in list(self.server_state.connections):  # clients that neither read nor finish sending
+            connection.transport.abort()

@@ -1,0 +1,79 @@
+"""From a request's JSON to sequences that are ready to run. It blocks, and any thread may call it."""
+
+import time
+from collections.abc import Mapping
+from typing import TypeVar
+
+from livepath.config import ServerSettings
+from livepath.errors import RequestError
+from livepath.runtime.intake import Intake
+from livepath.server.dialects.answer import Answer, Generation
+from livepath.server.dialects.chat import ChatBody
+from livepath.server.dialects.completions import CompletionBody
+from livepath.server.dialects.messages import MessagesBody
+from livepath.server.dialects.request import GenerationBody
+from livepath.server.dialects.responses import ResponsesBody
+from livepath.server.dialects.shapes import Body
+from livepath.server.errors import HttpError
+from livepath.server.wire import Json
+
+_Body = TypeVar("_Body", bound=Body)
+
+DIALECTS: Mapping[str, type[GenerationBody]] = {
+    "/v1/chat/completions": ChatBody,
+    "/v1/completions": CompletionBody,
+    "/v1/responses": ResponsesBody,
+    "/v1/messages": MessagesBody,
+}
+NO_EMBEDDINGS = "This server generates text, and does not compute embeddings."
+
+
+class Service:
+    def __init__(self, intake: Intake, model: str, settings: ServerSettings) -> None:
+        self.intake = intake
+        self.settings = settings
+        self.names = settings.served_model_name or (model,)
+        self._root = model
+        self._created = int(time.time())
+
+    def model_card(self, name: str) -> Json:
+        return {
+            "id": self._served_name(name),
+            "object": "model",
+            "created": self._created,
+            "owned_by": "livepath",
+            "root": self._root,
+            "max_model_len": self.intake.max_model_len,
+        }
+
+    def read(self, shape: type[_Body], data: Json) -> _Body:
+        body = shape.read(data)
+        self._served_name(body.model)
+        return body
+
+    def prepare(self, body: GenerationBody) -> Answer:
+        try:
+            return body.answer(self._generation(body))
+        except RequestError as error:
+            error.param = body.spelling(error.param)
+            raise
+
+    def _generation(self, body: GenerationBody) -> Generation:
+        job, intake, most = body.job(), self.intake, self.settings.max_request_sequences
+        params = intake.params(**job.sampling)
+        if len(job.inputs) * params.n > most:
+            message = f"The number of prompts times n must be at most {most} (--max-request-sequences)."
+            raise RequestError(message, "prompt" if len(job.inputs) > 1 else "n")
+        prompts = job.prompts(intake)
+        choices = [
+            intake.sequences(prompt, params, priority=body.priority, cache_salt=body.cache_salt)
+            for prompt in prompts
+        ]
+        reports_cache = self.settings.enable_prompt_tokens_details
+        return Generation(self._served_name(body.model), prompts, choices, intake.tokenizer, reports_cache)
+
+    def _served_name(self, asked: str | None) -> str:
+        if asked and asked not in self.names:
+            message = f"The model {asked!r:.200} does not exist. This server has {', '.join(self.names)}."
+            raise HttpError(404, message, "model", "model_not_found")
+        return asked or self.names[0]

@@ -1,0 +1,68 @@
+"""The routes that need the tokenizer but not the model."""
+
+from pydantic import Field, StrictInt
+
+from livepath.errors import RequestError
+from livepath.runtime.intake import Intake
+from livepath.server.dialects.chat import ConversationFields, Message
+from livepath.server.dialects.messages import CountBody
+from livepath.server.dialects.shapes import Body, Many
+from livepath.server.wire import Json
+
+# Evaluations tokenise documents that are longer than the context, and cut them up afterwards.
+_ALWAYS_ENCODED_CHARACTERS = 1 << 20
+
+
+class TokenizeBody(Body, ConversationFields):
+    """Either `prompt`, or `messages` with the other fields of a chat."""
+
+    prompt: str | None = None
+    messages: Many[Message] = Field(default_factory=list)
+    add_special_tokens: bool = Field(True, description="For a prompt: whether the tokenizer adds its BOS.")
+    return_token_strs: bool = False
+
+
+class DetokenizeBody(Body):
+    tokens: Many[StrictInt]
+
+
+def tokenize(body: TokenizeBody, intake: Intake) -> Json:
+    if (body.prompt is None) == (not body.messages):
+        raise RequestError("Give either prompt or messages.", "prompt")
+    if body.prompt is None:
+        tokens = intake.chat_prompt(**vars(body.conversation())).token_ids
+    elif len(body.prompt) <= _ALWAYS_ENCODED_CHARACTERS:
+        tokens = intake.tokenizer.encode(body.prompt, body.add_special_tokens)
+    else:
+        tokens = intake.text_prompt(body.prompt, body.add_special_tokens).token_ids
+    names = list(map(intake.tokenizer.token_text, tokens)) if body.return_token_strs else None
+    return {
+        "tokens": tokens,
+        "count": len(tokens),
+        "max_model_len": intake.max_model_len,
+        "token_strs": names,
+    }
+
+
+def detokenize(body: DetokenizeBody, intake: Intake) -> Json:
+    most = max(_ALWAYS_ENCODED_CHARACTERS, intake.max_model_len)
+    if len(body.tokens) > most:
+        raise RequestError(f"tokens may hold at most {most} ids.", "tokens")
+    if not 0 <= min(body.tokens, default=0) <= max(body.tokens, default=0) < intake.vocab_size:
+        raise RequestError(
+            f"tokens has an id outside the vocabulary of 0 to {intake.vocab_size - 1}.", "tokens"
+        )
+    return {"prompt": intake.tokenizer.decode(body.tokens)}
+
+
+def count_tokens(body: CountBody, intake: Intake) -> Json:
+    return {"input_tokens": len(intake.chat_prompt(**vars(body.conversation())).token_ids)}
+
+
+def tokenizer_info(intake: Intake) -> Json:
+    return {
+        **intake.special_tokens,
+        "chat_template": intake.chat_template,
+        "model_max_length": intake.max_model_len,
+        "vocab_size": intake.vocab_size,
+    }

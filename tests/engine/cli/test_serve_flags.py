@@ -1,0 +1,90 @@
+"""How `serve` reads vLLM's command lines and config files."""
+
+import pytest
+from click.testing import CliRunner
+
+from livepath.cli.serve import serve
+
+
+def parsed(line):
+    return serve.make_context("serve", line.split()).params
+
+
+def refusal(*arguments):
+    result = CliRunner().invoke(serve, list(map(str, arguments)))
+    assert isinstance(result.exception, SystemExit)
+    assert result.exit_code != 0
+    return result.stderr
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "M --served-model-name a b --port 1",
+        "M --served_model_name a --served-model-name=b --port=1",
+        "--served-model-name a b M --port 1",
+        "--served-model-name a b --port 1 M",
+        "--served-model-name a b --no-enforce-eager --seed -5 -tp 1 --model M --port 1",
+        "--port 1 --served-model-name a b -- M",
+    ],
+)
+def test_the_spellings_of_several_values(line):
+    assert parsed(line).items() >= {"model": "M", "served_model_name": ("a", "b"), "port": 1}.items()
+
+
+def test_origins_as_a_json_list_or_as_words():
+    for origins in ('["http://a.test","*"]', "http://a.test *"):
+        assert parsed(f"M --allowed-origins {origins}")["allowed_origins"] == ("http://a.test", "*")
+
+
+def test_the_command_line_wins_over_the_config_file(tmp_path):
+    config = tmp_path / "serve.yaml"
+    text = "Model: café\nport: 1\nhost:\napi-key: 0123\nserved-model-name: [a, b]\nhf_overrides: {n: 1.5}\n"
+    config.write_text(text, encoding="cp1252")
+    expected = {
+        "model": "café",
+        "port": 1,
+        "host": "127.0.0.1",
+        "api_key": ("0123",),
+        "hf_overrides": {"n": 1.5},
+    }
+    assert parsed(f"--config {config} --served-model-name c d").items() >= expected.items()
+    expected |= {"model": "M", "port": 2, "served_model_name": ("c",)}
+    assert parsed(f"M --port 2 --served-model-name c --config={config}").items() >= expected.items()
+
+
+@pytest.mark.parametrize(
+    ("text", "complaint"),
+    [
+        ("port: 1\nprot: 2", "line 2: prot is not a flag"),
+        ("port: 1\nport: 2", "line 2: port is given twice"),
+        ("port: 1.5", "'1.5' is not a valid integer"),
+        ("no-enforce-eager: maybe", "line 1: no-enforce-eager has a value of the wrong kind"),
+        ("api-key: {secret: 1}", "line 1: api-key has a value of the wrong kind"),
+        ("- port", "must hold lines such as"),
+        ("api-key: secret: 1", "line 1, is not valid YAML"),
+        ("hf-overrides: !!python/object:os.PathLike {}", "is not valid YAML"),
+        ("\0\1\2\3\4", "is not YAML text"),
+    ],
+)
+def test_a_bad_config_file(tmp_path, text, complaint):
+    (tmp_path / "serve.yaml").write_text(text)
+    message = refusal(tmp_path / "model", "--config", tmp_path / "serve.yaml")
+    assert complaint in message
+    assert "secret" not in message
+
+
+@pytest.mark.parametrize(
+    ("flags", "complaint"),
+    [
+        (["--api-key", ""], "(--api-key) must be printable text"),
+        (["--allowed-origins", "localhost:3000"], "origins such as http://localhost:3000"),
+        (["--allowed-origins", '["*"'], "not a JSON list"),
+        (["--heartbeat-interval", "nan"], "(--heartbeat-interval) must be from"),
+        (["--max-num-queued-reqs", "0"], "(--max-num-queued-reqs) must be an integer"),
+        (["--config", "absent.yaml"], "Cannot read absent.yaml"),
+        (["--api-key"], "requires an argument"),
+    ],
+)
+def test_a_bad_flag(tmp_path, flags, complaint):
+    assert complaint in refusal(tmp_path / "model", *flags)

@@ -1,0 +1,81 @@
+"""Keys, web pages and host names, against a server of the test's own on loopback."""
+
+import httpx
+import pytest
+
+from tests.engine.probes import eventually
+from tests.engine.server.talking import FRIEND, KEY, SECOND_KEY, user
+
+
+@pytest.fixture(scope="module")
+def stranger(reciter):
+    with httpx.Client(base_url=reciter.url) as client:
+        yield client
+
+
+def test_the_key_guards_everything_but_health(http, stranger):
+    paths = http.get("/openapi.json").json()["paths"]
+    routes = [(method, path) for path in paths for method in paths[path]]
+    routes += [
+        ("get", "/openapi.json"),
+        ("post", "/invocations"),
+        ("options", "/tokenize"),
+        ("get", "/health/"),
+    ]
+    assert len(routes) > 15
+    assert [path for method, path in routes if stranger.request(method, path).status_code != 401] == [
+        "/health"
+    ]
+    assert stranger.get("/health").status_code == 200
+
+
+@pytest.mark.parametrize(
+    ("headers", "status"),
+    [
+        ({"Authorization": f"Bearer {KEY}"}, 200),
+        ({"Authorization": f"bearer  {SECOND_KEY}"}, 200),
+        ({"Authorization": "Bearer other", "x-api-key": KEY}, 200),
+        ({"Authorization": f"Bearer {KEY}x"}, 401),
+        ({"Authorization": f"Basic {KEY}"}, 401),
+        ({"Authorization": "Bearer unused"}, 401),  # the flag wins over VLLM_API_KEY
+        ({"x-api-key": ""}, 401),
+        ({"x-api-key": b"\xff"}, 401),
+    ],
+)
+def test_how_a_key_may_be_sent(stranger, headers, status):
+    assert stranger.get("/v1/models", headers=headers).status_code == status
+
+
+def test_only_listed_pages_may_call_it(http, stranger, reciter):
+    for origin in ("http://other.test", "null", FRIEND + "0", "http://127.0.0.1:1"):
+        refused = http.post("/tokenize", json={"prompt": "a"}, headers={"Origin": origin})
+        assert (refused.status_code, "access-control-allow-origin" in refused.headers) == (403, False)
+    assert http.get("/version", headers={"Origin": reciter.url}).status_code == 200
+
+    asking = {"Access-Control-Request-Method": "POST", "Access-Control-Request-Headers": "authorization"}
+    preflight = stranger.options("/v1/messages", headers={"Origin": FRIEND} | asking)
+    keyless = stranger.get("/version", headers={"Origin": FRIEND})
+    for response, status in ((preflight, 200), (keyless, 401)):
+        assert (response.status_code, response.headers["access-control-allow-origin"]) == (status, FRIEND)
+
+
+def test_by_default_no_page_and_no_other_name_may(tiny_url):
+    for headers in ({"Origin": FRIEND}, {"Host": "proxy.test"}):
+        assert httpx.get(f"{tiny_url}/v1/models", headers=headers).status_code == 403
+
+
+@pytest.mark.parametrize(
+    ("host", "status"),
+    [("LOCALHOST:8000", 200), ("[::1]:80", 200), ("proxy.test:443", 200), ("localhost.other.test", 403)],
+)
+def test_host_names(http, host, status):
+    assert http.get("/version", headers={"Host": host, "Origin": f"http://{host}"}).status_code == status
+
+
+def test_the_log_has_neither_keys_nor_text(http, reciter):
+    answer = http.post("/v1/chat/completions", json={"messages": user("my diary")}).json()
+    eventually(
+        lambda: f"{answer['id']}: {answer['usage']['prompt_tokens']} tokens in, 3 out" in reciter.read_log(),
+        10,
+    )
+    assert not [word for word in ("diary", "Hello", KEY, SECOND_KEY) if word in reciter.read_log()]
