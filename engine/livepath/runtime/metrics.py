@@ -140,6 +140,8 @@ class _Snapshot(Collector):
             ),
         ):
             yield CounterMetricFamily(f"livepath:graph_{name}", meaning, count)
+        slots = scheduler.states.pool.in_use if scheduler.states else 0
+        yield GaugeMetricFamily("livepath:state_slots_in_use", "Slots of recurrent state in use", slots)
         scopes = CounterMetricFamily("livepath:graph_scopes", "Captures begun", labels=["mode"])
         for mode in Mode:
             scopes.add_metric([mode.value], graph.scopes[mode])
