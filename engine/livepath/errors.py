@@ -40,5 +40,12 @@ class GenerationError(LivepathError):
     """A valid request failed while it ran."""
 
 
+class GrammarError(GenerationError, RequestError):
+    """A request's own schema or grammar failed while it ran, so sending it again will not help."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(f"The output's grammar cannot go on: {reason:.300}", "structured_outputs")
+
+
 class CaptureError(LivepathError):
     """A forward pass could not be recorded, so it computed nothing."""

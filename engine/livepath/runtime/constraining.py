@@ -25,7 +25,7 @@ _WHITESPACE = r"[ ]|\n[ \t]{0,20}"
 _KEPT_GRAMMARS = 32
 _OUTPUT = "structured_outputs"
 
-Part = tuple[str, Any]  # json, regex or grammar, and its definition
+Part = tuple[str, Any]  # json, regex, lark or grammar (which may be GBNF), and its definition
 
 
 class GrammarCompiler:
@@ -60,20 +60,17 @@ class GrammarCompiler:
         self._measured([tool.parameters for tool in binding], "tools")
         for index, tool in enumerate(style.tools.values()):
             parts[f"tool{index}"] = self._tool_part(tool, style.must_call or tool.is_strict)
-        if style.markers:
-            parts = {
-                "whole": ("lark", AnswerGrammar(style, self._control_id).write("output" in parts))
-            } | parts
-        return self._compiled(parts, param)
+        whole = AnswerGrammar(style, self._control_id).write(has_output="output" in parts)
+        return self._compiled({"whole": ("lark", whole)} | parts, param)
 
     def _output_part(self, output: StructuredOutputsParams) -> Part:
         if output.regex is not None:
             return "regex", self._measured(output.regex, _OUTPUT)
         if output.grammar is not None:
-            return "grammar", self._measured(output.grammar, _OUTPUT)
+            return "grammar", self._measured(output.grammar, _OUTPUT).removeprefix("\ufeff")
         if output.choice is not None:
             self._measured(output.choice, _OUTPUT)
-            return "lark", "start: " + " | ".join(map(json.dumps, output.choice))
+            return "lark", "start: CHOICE\nCHOICE: " + " | ".join(map(json.dumps, output.choice))
         schema = self._schema({"type": "object"} if output.json is None else output.json, _OUTPUT)
         close_objects(schema, always=output.disable_additional_properties)
         pattern = self._measured(output.whitespace_pattern or _WHITESPACE, _OUTPUT)
@@ -100,7 +97,7 @@ class GrammarCompiler:
         """A copy of its own."""
         text = self._measured(given, param)
         try:
-            schema = json.loads(text)
+            schema = json.loads(text.removeprefix("\ufeff"))
         except (ValueError, RecursionError) as error:
             raise RequestError(f"The schema is not valid JSON: {error}", param) from error
         if schema is not True and not isinstance(schema, dict):

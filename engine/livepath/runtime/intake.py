@@ -99,6 +99,7 @@ class Intake:
         self._checked_ids(params.stop_token_ids or (), "stop_token_ids")
         salt = _hashed_salt(cache_salt)
         matcher = self._grammars.matcher(prompt.style, params.structured_outputs)
+        seconds = self._settings.max_grammar_seconds
         seed = self._seeds.getrandbits(63) if params.seed is None else int(params.seed)
         return [
             Sequence(
@@ -109,7 +110,7 @@ class Intake:
                 min(self.max_model_len, length + (self._text.longest_output or self.max_model_len)),
                 self.tokenizer,
                 style=prompt.style,
-                constraint=None if matcher is None else Constraint(matcher.deep_copy()),
+                constraint=None if matcher is None else Constraint(matcher.deep_copy(), seconds),
                 priority=int(priority),
                 cache_salt=salt,
             )

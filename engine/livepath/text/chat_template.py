@@ -152,7 +152,9 @@ class ChatTemplate:
         return [history.in_shape(turn, shape) for turn in turns]
 
     def _with_system_shown(self, turns: list[Turn]) -> list[Turn]:
-        if not any(quoted in self.source for quoted in ("'developer'", '"developer"')):
+        # A template that prints any role would show one that its model has never seen.
+        names_developer = "'developer'" in self.source or '"developer"' in self.source
+        if not (names_developer and self._traits.shows_developer):
             turns = [turn | {"role": "system"} if turn["role"] == "developer" else turn for turn in turns]
         if history.opening_length(turns) > 1 and not self._traits.shows_two_systems:
             turns = history.merge_opening(turns)

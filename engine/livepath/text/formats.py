@@ -209,12 +209,12 @@ REASONING_FORMATS = (
     ReasoningFormat(names=("mistral",), signs=("[THINK]",), start="[THINK]", end="[/THINK]"),
 )
 
-Format = TypeVar("Format", CallFormat, ReasoningFormat)
+Format = TypeVar("Format", bound=CallFormat | ReasoningFormat)
 
 
 def choose_format(formats: tuple[Format, ...], name: str, template: str) -> Format | None:
     """The one that the template shows signs of. A name other than `auto` is obeyed even with no signs."""
-    named = [entry for entry in formats if name in ("auto", *entry.names)]
+    named = [layout for layout in formats if name in ("auto", *layout.names)]
     for layout in named:
         if all(sign in template for sign in layout.signs):
             return layout

@@ -9,6 +9,8 @@ from collections.abc import Callable, Iterable
 from livepath.text.formats import CallFormat
 from livepath.text.parser import AnswerStyle
 
+# Forcing would tokenise fixed text by itself, and so turn a literal "<|im_end|>" into the end token.
+_OPTIONS = '%llguidance {"no_forcing": true}'
 _ANY = "/(?s:.*)/"
 _SOME = "/(?s:.+)/"
 
@@ -31,7 +33,7 @@ class AnswerGrammar:
             )
             start = " | ".join(answers)
         rules = {"start": self._reasoning() or "answer", "answer": start, **self._rules}
-        return "\n".join(f"{name}: {rule}" for name, rule in rules.items())
+        return "\n".join([_OPTIONS, *(f"{name}: {rule}" for name, rule in rules.items())])
 
     def _reasoning(self) -> str | None:
         layout = self._style.reasoning

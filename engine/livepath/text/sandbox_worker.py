@@ -72,7 +72,7 @@ def _render(source: str, variables: dict[str, Any]) -> str:
 
 def _grammar(parts: dict[str, tuple[str, Any]]) -> str:
     """llguidance's form of these named parts, the first of which is the whole, if it compiles."""
-    from llguidance import LLMatcher, LLParserLimits, regex_to_lark
+    from llguidance import LLMatcher, LLParserLimits, LLTokenizer, regex_to_lark
     from llguidance.gbnf_to_lark import gbnf_to_lark
 
     grammars = []
@@ -87,13 +87,16 @@ def _grammar(parts: dict[str, tuple[str, Any]]) -> str:
     failed, messages = LLMatcher.validate_grammar_with_warnings(grammar, limits=limits)
     if failed:
         raise ValueError(messages[0])
+    # Part of the work is put off until a part's first mask. Only the time that it takes matters here.
+    for part in grammars[1:]:
+        LLMatcher(LLTokenizer("byte"), json.dumps({"grammars": [part]}), log_level=0).compute_bitmask()
     return grammar
 
 
 JOBS: dict[str, Callable[..., str]] = {"render": _render, "grammar": _grammar}
 
 
-def _serve() -> None:
+def _answer_requests() -> None:
     for line in sys.stdin.buffer:
         job, seconds, arguments = json.loads(line)
         signal.setitimer(signal.ITIMER_PROF, seconds)  # unhandled, its signal ends the process
@@ -107,9 +110,13 @@ def _serve() -> None:
         print(json.dumps(reply), flush=True)
 
 
-if __name__ == "__main__":
+def main() -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     with suppress(ValueError, OSError):  # macOS has no such limit
         resource.setrlimit(resource.RLIMIT_AS, (_MOST_MEMORY, _MOST_MEMORY))
     threading.stack_size(_STACK_BYTES)
-    threading.Thread(target=_serve).start()
+    threading.Thread(target=_answer_requests).start()
+
+
+if __name__ == "__main__":
+    main()

@@ -46,6 +46,10 @@ class Traits:
         return "probe_rule" in self._text([_turn("system", "probe_rule"), _turn("user", "Hello")])
 
     @cached_property
+    def shows_developer(self) -> bool:
+        return "probe_rule" in self._text([_turn("developer", "probe_rule"), _turn("user", "Hello")])
+
+    @cached_property
     def shows_later_system(self) -> bool:
         """Where it stands, that is: some templates move it to the top."""
         turns = [_turn("user", "Hello"), _turn("assistant", "probe_reply"), _turn("system", "probe_rule")]

@@ -1,7 +1,9 @@
 """Structured output, through `LLM`. The tiny model's weights are random, so only a grammar can make sense."""
 
+import itertools
 import json
 import re
+import time
 
 import jsonschema
 import pytest
@@ -77,6 +79,9 @@ def test_a_schema(llm, schema):
         ({"regex": r"^\d{3}/\w$"}, r"[0-9]{3}/[0-9A-Za-z_]"),
         ({"choice": ['"é"', "a|b", "🦊"]}, r'"é"|a\|b|🦊'),
         ({"grammar": '\n  root ::= "(" a-b ")"\n  a-b ::= [xy]{2} | root # GBNF\n'}, r"\(+[xy]{2}\)+"),
+        ({"choice": ["<|im_end|>x"]}, r"<\|im_end\|>x"),
+        ({"choice": [f"v{index}" for index in range(3000)]}, r"v\d+"),
+        ({"grammar": '\ufeffroot ::= "a" b\r\nb ::= "c"\r\n'}, "ac"),
         ({"grammar": '?start: WORD "!"\nWORD: "yes" | "no"'}, r"(yes|no)!"),
         ({"json": record(a={"const": [1, 2]}), "disable_any_whitespace": True}, r'\{"a": \[1, 2\]\}'),
         ({"json": record(a={"const": 1}), "whitespace_pattern": r"\t"}, r'\{\t?"a"\t?:\t?1\t?\}'),
@@ -181,5 +186,11 @@ def test_a_grammar_that_fails_midway_fails_alone(tiny):
     engine.add([failing, other])
     while engine.has_work:
         engine.step()
-    assert isinstance(failing.error, GenerationError) and "grammar" in str(failing.error)
+    assert isinstance(failing.error, RequestError) and "grammar" in str(failing.error)
     assert (other.answer().content, other.finish_reason) == ("a" * 9, "stop")
+
+
+def test_one_slow_mask_fails_its_request(llm, monkeypatch):
+    monkeypatch.setattr(time, "thread_time", itertools.count(step=6).__next__)
+    with pytest.raises(GenerationError, match="--max-grammar-seconds"):
+        outputs(llm, {"regex": "a"})

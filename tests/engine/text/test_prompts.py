@@ -6,7 +6,7 @@ import pytest
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors
 from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
-from livepath import LLM, SamplingParams
+from livepath import LLM, SamplingParams, StructuredOutputsParams
 from livepath.errors import ModelError, RequestError
 from tests.engine.checkpoints import END
 
@@ -50,6 +50,11 @@ def test_sentencepiece_spaces_and_bytes(llama2_style):
     )
     tokenizer = llama2_style.get_tokenizer()
     assert b"".join(map(tokenizer.token_bytes, tokenizer.encode("aa  🦊", False))).decode() == " aa  🦊"
+
+
+def test_sentencepiece_output_can_be_constrained(llama2_style):
+    params = SamplingParams(n=4, structured_outputs=StructuredOutputsParams(choice=["a a🦊"]))
+    assert {output.text for output in llama2_style.generate("a", params)[0].outputs} == {"a a🦊"}
 
 
 def test_byte_level_text_is_what_transformers_decodes(llm, tiny):
