@@ -43,14 +43,18 @@ class Checkout(Repo):
         return clone
 
 
-@pytest.fixture
-def checkout(repo, monkeypatch):
+def isolate_git(monkeypatch):
     for name in [name for name in os.environ if name.startswith("GIT_")]:
         monkeypatch.delenv(name)
     monkeypatch.setenv("GIT_CONFIG_GLOBAL", os.devnull)
     for role in ("AUTHOR", "COMMITTER"):
         monkeypatch.setenv(f"GIT_{role}_NAME", "Test")
         monkeypatch.setenv(f"GIT_{role}_EMAIL", "test@example.invalid")
+
+
+@pytest.fixture
+def checkout(repo, monkeypatch):
+    isolate_git(monkeypatch)
     return Checkout(repo.root)
 
 

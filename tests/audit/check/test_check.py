@@ -10,7 +10,18 @@ import pytest
 from tests.audit.check.conftest import DEBT, MAIN, TRIM, WIRED
 from tests.audit.records.support import SETTINGS, SPEC, found, part, rules
 
-PARTS = ["reachability", "owed", "anchors", "matrices", "pins", "tests", "commits", "append-only", "gates"]
+PARTS = [
+    "reachability",
+    "owed",
+    "anchors",
+    "matrices",
+    "pins",
+    "tests",
+    "commits",
+    "append-only",
+    "review",
+    "gates",
+]
 # One fault for each part that judges the tree, beside the shop's dead guard.
 FAULTS = {
     SPEC: "`app/cache.py::gone`\n\n## Owed\n- Time it. Unowned.\n",

@@ -14,6 +14,7 @@ from livepath_audit.check.owed import check_owed, paid_in_this_run
 from livepath_audit.check.part import Context, Outcome, Part
 from livepath_audit.check.pins import check_pins
 from livepath_audit.check.registration import check_tests
+from livepath_audit.check.review import check_review
 from livepath_audit.errors import AuditError, CannotCheck
 from livepath_audit.languages.registry import language_of
 from livepath_audit.mutation.model import CAUGHT, Judged
@@ -46,6 +47,7 @@ PARTS = (
     Part("tests", check_tests),
     Part("commits", check_commits, reads_history=True),
     Part("append-only", check_append_only, reads_history=True),
+    Part("review", check_review, reads_history=True),
     Part("gates", check_gates, runs_code=True),
 )
 OWED_PARTS = (Part("owed", check_owed), Part("reachability", check_unowed_guards))
@@ -123,16 +125,13 @@ class Run:
         return repository.renames(since) if repository and since else {}
 
     def results(self) -> Results:
-        parts, findings = [], []
-        reported: set[tuple[str, str, int, str]] = set()
+        parts = []
+        findings: list[Finding] = []
         for part in self._parts:
             if (outcome := self._outcomes.get(part.name)) is None:
                 parts.append(PartResult(part.name, "off", 0, "", 0, 0, [], []))
                 continue
-            # Two parts can meet the same fault, such as a stale anchor in an owed row.
-            unique = {(each.path, each.rule, each.line, each.message): each for each in outcome.findings}
-            own = [each for key, each in unique.items() if key not in reported]
-            reported.update(unique)
+            own = _unreported(outcome.findings, findings)
             findings += sorted(own, key=lambda each: (each.path, each.line))
             status = "passed" if outcome.checked else "nothing-to-check"
             status = "could-not-check" if outcome.could_not_check else status
@@ -140,6 +139,17 @@ class Run:
             counts = outcome.checked, outcome.noun, len(own), self._preexisting[part.name]
             parts.append(PartResult(part.name, status, *counts, outcome.notes, outcome.could_not_check))
         return Results(self._context.since, parts, findings, self._context.skipped())
+
+
+def _unreported(findings: list[Finding], reported: list[Finding]) -> list[Finding]:
+    """Two parts can meet the same fault, such as a stale anchor in an owed row, or a dead guard."""
+
+    def identity(each: Finding) -> Hashable:
+        return each.path, each.rule, each.line, "" if each.rule == "unreached-guard" else each.message
+
+    known = set(map(identity, reported))
+    unique = {(each.path, each.rule, each.line, each.message): each for each in findings}
+    return [each for each in unique.values() if identity(each) not in known]
 
 
 def _outcome(part: Part, context: Context) -> Outcome:

@@ -2,24 +2,22 @@
 
 import importlib.util
 import os
-import re
 import shlex
 import sys
-from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from livepath_audit.errors import UsageError
-from livepath_audit.languages.facts import Node, Stage, owner
+from livepath_audit.languages.facts import Node, Stage
 from livepath_audit.mutation.campaign import trial_of
 from livepath_audit.mutation.edits import changed_lines
 from livepath_audit.mutation.edits.files import git, read
 from livepath_audit.mutation.edits.source import name_parts
 from livepath_audit.mutation.model import DeleteCall, Edit, Site, Trial
-from livepath_audit.project.roles import Role
 from livepath_audit.reach.analysis import Analysis
 from livepath_audit.reach.graph import call_graph
+from livepath_audit.reach.testing import Callers, pytest_id
 
 DERIVED_GATE = "since"
 _MOST_SELECTED = 200
@@ -37,7 +35,7 @@ def derive(
     now: Analysis, before: Analysis | None, base: str, command: str | None, build: str | None
 ) -> Wiring:
     root, wiring, seen = now.project.root.resolve(), Wiring([], []), set()
-    callers = _callers(now)
+    callers = Callers(now.facts)
     for caller, callee, line in _new_calls(now, before, base):
         *outer, name = name_parts(callee.name)
         written = outer[-1] if outer and name in ("__init__", "__new__", "__post_init__") else name
@@ -83,31 +81,15 @@ def _new_calls(now: Analysis, before: Analysis | None, base: str) -> Iterator[tu
                 yield replace(caller, path=edge.path), shipped[edge.callee], edge.line
 
 
-def _callers(analysis: Analysis) -> dict[str, list[Node]]:
-    callers = defaultdict(list)
-    for edge in analysis.facts.edges:
-        callers[edge.target.name].append(owner(edge.source))
-    return callers
-
-
-def _tests_reaching(target: Node, callers: dict[str, list[Node]], analysis: Analysis) -> list[Node]:
-    pending, reached = [target.name], {target.name: target}
-    while pending:
-        for caller in callers.get(pending.pop(), ()):
-            if caller.name not in reached:
-                reached[caller.name] = caller
-                pending.append(caller.name)
-    tests = {root.node.name for root in analysis.facts.roots if root.role is Role.TEST}
-    return [node for name, node in sorted(reached.items()) if name in tests and node.kind == "function"]
-
-
-def _with_tests(trial: Trial, caller: Node, callers: dict[str, list[Node]], analysis: Analysis) -> Trial:
+def _with_tests(trial: Trial, caller: Node, callers: Callers, analysis: Analysis) -> Trial:
     root = analysis.project.root
-    tests = [test for test in _tests_reaching(caller, callers, analysis) if test.language == caller.language]
+    reaching = callers.reaching(node for node in analysis.facts.nodes if node.name == caller.name)
+    roots = sorted(reaching & callers.test_roots, key=lambda node: node.name)
+    tests = [each for each in roots if each.kind == "function" and each.language == caller.language]
     build = trial.build
     if caller.language == "python":
         suite = _pytest(root)
-        selected = [name for test in tests if (name := _pytest_id(test))]
+        selected = [name for test in tests if (name := pytest_id(test))]
     elif caller.language == "rust":
         suite = "cargo test --workspace"
         selected = ["--", *(name_parts(test.name)[-1] for test in tests)] if tests else []
@@ -129,12 +111,3 @@ def _pytest(root: Path) -> str:
         if importlib.util.find_spec("pytest")
         else "pytest -q"
     )
-
-
-def _pytest_id(test: Node) -> str | None:
-    parts, module = name_parts(test.name), Path(test.path).stem
-    inner = parts[parts.index(module) + 1 :] if module in parts else parts[-1:]
-    is_collected = (
-        inner and inner[-1].startswith("test") and not any(re.match("[a-z]", each) for each in inner[:-1])
-    )
-    return "::".join([test.path, *inner]) if is_collected else None

@@ -10,6 +10,7 @@ from livepath_audit.cli.init import init
 from livepath_audit.cli.mutate import mutate
 from livepath_audit.cli.reachability import reachability
 from livepath_audit.cli.records import history, status, sync
+from livepath_audit.cli.review import affected, review
 from livepath_audit.cli.trace import trace
 from livepath_audit.cli.why import why
 from livepath_audit.errors import AuditError
@@ -30,7 +31,21 @@ class _Commands(click.Group):
 @click.group(
     "audit",
     cls=_Commands,
-    commands=[check, owed, status, history, sync, reachability, why, graph, trace, init, mutate],
+    commands=[
+        check,
+        review,
+        affected,
+        owed,
+        status,
+        history,
+        sync,
+        reachability,
+        why,
+        graph,
+        trace,
+        init,
+        mutate,
+    ],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 def main() -> None:

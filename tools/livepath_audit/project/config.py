@@ -19,7 +19,18 @@ RULES = (
     "private-surface",
     "test-only-instrument",
 )
-PARTS = ("reachability", "owed", "anchors", "matrices", "pins", "tests", "commits", "append-only", "gates")
+PARTS = (
+    "reachability",
+    "owed",
+    "anchors",
+    "matrices",
+    "pins",
+    "tests",
+    "commits",
+    "append-only",
+    "review",
+    "gates",
+)
 _CHOICES = {
     "skip": PARTS,
     "commit-rules": ("no-final-period", "body", "attribution"),

@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from importlib import metadata
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
@@ -27,6 +27,8 @@ from livepath_audit.project.tree import Project
 
 # Told what is being done, and how many of how many steps are finished (0 of 0 when unknown).
 Progress: TypeAlias = Callable[[str, int, int], None]
+# Digests one file, given its path and content. Workers import it by name.
+Parser: TypeAlias = Callable[[str, bytes], Any]
 T = TypeVar("T")
 
 # Starting workers costs about as much as parsing this much source.
@@ -114,7 +116,15 @@ def index(project: Project, cache: Cache, progress: Progress) -> dict[str, Any]:
     return {path: unit for path, unit in units.items() if not isinstance(unit, SourceError)}
 
 
-def pickled_units(project: Project, cache: Cache, progress: Progress) -> dict[str, bytes]:
+def _front_end(path: str, source: bytes) -> Any:
+    language = language_of(path)
+    assert language is not None
+    return language.parse(path, source)
+
+
+def pickled_units(
+    project: Project, cache: Cache, progress: Progress, parser: Parser = _front_end
+) -> dict[str, bytes]:
     """Each source file's unit or SourceError, pickled."""
     units: dict[str, bytes] = {}
     keys: dict[str, str] = {}
@@ -127,42 +137,39 @@ def pickled_units(project: Project, cache: Cache, progress: Progress) -> dict[st
         except SourceError as error:
             units[path] = pickle.dumps(error)
             continue
-        keys[path] = hashlib.sha256(os.fsencode(path) + b"\0" + source).hexdigest()
+        keys[path] = hashlib.sha256(os.fsencode(f"{parser.__name__}\0{path}\0") + source).hexdigest()
         units[path] = cache.get(keys[path]) or b""
         if not units[path]:
             missing.append((path, source))
-    for done, (path, pickled) in enumerate(_parse_all(missing)):
+    for done, (path, pickled) in enumerate(_parse_all(parser, missing)):
         progress("Parsing", done, len(missing))
         cache.put(keys[path], pickled)
         units[path] = pickled
     return units
 
 
-def _parse_all(files: list[tuple[str, bytes]]) -> Iterator[tuple[str, bytes]]:
+def _parse_all(parser: Parser, files: list[tuple[str, bytes]]) -> Iterator[tuple[str, bytes]]:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     if cores == 1 or sum(len(source) for _, source in files) < _WORTH_WORKERS:
-        yield from map(_parse, files)
+        yield from (_parse(parser, *file) for file in files)
         return
     batches = [files[start : start + 16] for start in range(0, len(files), 16)]
     try:
         with ProcessPoolExecutor(min(cores, 8), multiprocessing.get_context("spawn")) as pool:
-            for batch in pool.map(_parse_batch, batches):
+            for batch in pool.map(partial(_parse_batch, parser), batches):
                 yield from batch
     except BrokenProcessPool as error:
         raise CannotCheck("a parser process was killed, probably for lack of memory") from error
 
 
-def _parse_batch(files: list[tuple[str, bytes]]) -> list[tuple[str, bytes]]:
+def _parse_batch(parser: Parser, files: list[tuple[str, bytes]]) -> list[tuple[str, bytes]]:
     gc.disable()  # Syntax trees hold no cycles, and scanning them doubles the time.
-    return with_deep_stack(lambda: [_parse(file) for file in files])
+    return with_deep_stack(lambda: [_parse(parser, *file) for file in files])
 
 
-def _parse(file: tuple[str, bytes]) -> tuple[str, bytes]:
-    path, source = file
-    language = language_of(path)
-    assert language is not None
+def _parse(parser: Parser, path: str, source: bytes) -> tuple[str, bytes]:
     try:
-        return path, pickle.dumps(language.parse(path, source), pickle.HIGHEST_PROTOCOL)
+        return path, pickle.dumps(parser(path, source), pickle.HIGHEST_PROTOCOL)
     except SourceError as error:
         return path, pickle.dumps(SourceError(str(error)))
     except (RecursionError, MemoryError):

@@ -92,6 +92,12 @@ class Repository:
         fields = (self.ask("diff-tree" if new else "diff-index", *listing, old, *new) or "").split("\0")
         return dict(zip(fields[1::3], fields[2::3], strict=False))
 
+    def touched(self, commit: str) -> list[str]:
+        """Every path that may differ between a commit and the working tree, with untracked files."""
+        tracked = self.run("diff-index", "-z", "--relative", "--name-only", "--no-renames", commit, "--")
+        untracked = self.run("ls-files", "-z", "--others", "--exclude-standard")
+        return sorted({path for path in f"{tracked}\0{untracked}".split("\0") if path})
+
     def read(self, commit: str, path: str) -> bytes | None:
         """A file's content at a commit, or None if it has no such file."""
         try:

@@ -67,10 +67,10 @@ def paragraphs(*sections: list[str]) -> str:
 
 def _details(results: Results) -> list[list[str]]:
     skipped = [printable(f"skipped {each.path}: {each.cause}") for each in results.skipped]
-    return [skipped, [_finding(each) for each in sorted(results.findings, key=lambda each: each.fails)]]
+    return [skipped, [finding_line(each) for each in sorted(results.findings, key=lambda each: each.fails)]]
 
 
-def _finding(finding: Finding) -> str:
+def finding_line(finding: Finding) -> str:
     place = printable(f"{finding.path}:{finding.line}: ") if finding.path else ""
     rule = click.style(finding.rule, fg="red" if finding.fails else "yellow")
     return f"{place}{rule}: {printable(finding.message)}"

@@ -1,0 +1,129 @@
+"""What differs between a commit and the working tree, file by file and function by function."""
+
+import os
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+from livepath_audit.errors import SourceError
+from livepath_audit.languages.registry import language_of
+from livepath_audit.project.roles import Role
+from livepath_audit.project.text import decode
+from livepath_audit.project.tree import Project, glob_matcher
+from livepath_audit.reach.indexing import Cache, Progress
+from livepath_audit.reach.model import Report, Skipped
+from livepath_audit.records.changes import meaning
+from livepath_audit.records.repository import Repository
+from livepath_audit.review.index import Index
+from livepath_audit.review.pairing import Pair, pair_up
+from livepath_audit.review.syntax import read_source
+from livepath_audit.review.syntax.tree import Source
+
+_FOREIGN_FOLDER = re.compile(r"(?i)(?:^|/)(?:third[_-]?party|3rd[_-]?party|_?vendor(?:ed)?|testdata)/")
+_GENERATED = re.compile(r"(?im)^\W*(?:@generated|.{0,60}\bgenerated\b.{0,100}\bdo not (?:edit|modify))")
+
+
+@dataclass(eq=False)
+class File:
+    """One path on both sides. A side that lacks the file has no bytes."""
+
+    path: str
+    before: bytes | None
+    after: bytes | None
+    # Set for source files that could be parsed on both sides.
+    old: Source | None = None
+    new: Source | None = None
+
+    @cached_property
+    def old_text(self) -> str:
+        return decode(self.before or b"")
+
+    @cached_property
+    def new_text(self) -> str:
+        return decode(self.after or b"")
+
+    @cached_property
+    def is_cosmetic(self) -> bool:
+        """Only the layout or the comments of a source file differ."""
+        if self.before is None or self.after is None or not language_of(self.path):
+            return False
+        return meaning(self.old_text, self.path) == meaning(self.new_text, self.path)
+
+
+def is_foreign(path: str, text: str) -> bool:
+    """Vendored and generated code is not the author's to repair."""
+    return bool(_FOREIGN_FOLDER.search(path) or _GENERATED.search(text[:600]))
+
+
+class Change:
+    def __init__(
+        self,
+        project: Project,
+        repository: Repository,
+        base: str,
+        cache: Cache,
+        progress: Progress,
+        reachability: Callable[[], Report],
+    ) -> None:
+        """`reachability` gives the working tree's report, and is called only if a rule needs it."""
+        self.project, self.repository, self.base = project, repository, base
+        self.cache, self.progress, self.reachability = cache, progress, reachability
+        self.skipped: list[Skipped] = []
+        excluded = [glob_matcher(pattern) for pattern in project.config.exclude]
+        paths = [path for path in repository.touched(base) if not any(matches(path) for matches in excluded)]
+        self._at_base, self._listed = repository.files(base), set(project.files)
+        self.files = [file for path in paths if (file := self._read(path))]
+        self._parse()
+        before = [function for file in self.files if file.old for function in file.old.functions]
+        after = [function for file in self.files if file.new for function in file.new.functions]
+        self.pairs, self.removed = pair_up(before, after)
+        self.edited: list[Pair] = [pair for pair in self.pairs if pair.is_edited]
+
+    def _read(self, path: str) -> File | None:
+        on_disk = self.project.root / path
+        exists = os.path.isfile(on_disk) and not on_disk.is_symlink()
+        # The project leaves out environments and build trees, and also hidden folders, where CI steps live.
+        if exists and path not in self._listed and (language_of(path) or not path.startswith(".")):
+            return None
+        try:
+            after = self.project.read_bytes(path) if exists else None
+            before = self.repository.read(self.base, path) if path in self._at_base else None
+            if before is None and path in self._at_base:
+                raise SourceError(f"it cannot be read at {self.base[:12]}")
+        except SourceError as error:
+            self.skipped.append(Skipped(path, str(error)))
+            return None
+        return None if before == after else File(path, before, after)
+
+    def _parse(self) -> None:
+        sources = [file for file in self.files if language_of(file.path)]
+        for done, file in enumerate(sources):
+            self.progress("Comparing", done, len(sources))
+            in_tests = self.project.role(file.path) is Role.TEST
+            try:
+                file.new = None if file.after is None else read_source(file.path, file.after, in_tests)
+            except SourceError as error:
+                self.skipped.append(Skipped(file.path, str(error)))
+                continue
+            try:
+                file.old = None if file.before is None else read_source(file.path, file.before, in_tests)
+            except SourceError:
+                file.old = None  # The change repairs it, so all of it is new.
+
+    @cached_property
+    def reviewed(self) -> list[Pair]:
+        """The added and edited functions that rules judge."""
+        return [pair for pair in self.edited if self.is_own(pair.new.file.path) and not pair.new.is_misread]
+
+    def is_own(self, path: str) -> bool:
+        return path not in self._foreign
+
+    @cached_property
+    def _foreign(self) -> set[str]:
+        return {file.path for file in self.files if is_foreign(file.path, file.new_text or file.old_text)}
+
+    @cached_property
+    def index(self) -> Index:
+        sources = {file.path: file.new for file in self.files if file.new}
+        return Index(self.project, self.cache, self.progress, sources)

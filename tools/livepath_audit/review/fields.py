@@ -1,0 +1,46 @@
+"""Which fields a function stores, and which it reads."""
+
+import re
+from collections.abc import Iterator
+
+from livepath_audit.review.shapes import variables
+from livepath_audit.review.syntax.tree import Function, Node
+
+_PLACEHOLDER = re.compile(r"\{[\w.]*?(\w+)[}:!]")
+
+
+def is_stored_to(node: Node) -> bool:
+    parent = node.parent
+    is_binding = parent is not None and parent.kind in ("assign", "declare") and parent.text in ("=", "")
+    return parent is not None and is_binding and parent.children[0] is node
+
+
+def field_reads(function: Function) -> Iterator[str]:
+    """By name alone. A string counts too, because reflection and templates read fields through one."""
+    own = variables(function) if function.file.language == "cpp" else None
+    for node in function.nodes:
+        is_field = node.kind == "member" or (own is not None and node.kind == "name" and node.text not in own)
+        if is_field and not is_stored_to(node):
+            yield node.text
+        elif node.kind == "string":
+            yield from [node.text] if node.text.isidentifier() else _PLACEHOLDER.findall(node.text[:2000])
+        elif node.matches("other", "tokens"):
+            yield from node.names
+
+
+def fields_read(function: Function) -> set[str]:
+    """Those that it reads once the object is built."""
+    return set() if function.is_constructor else set(field_reads(function))
+
+
+def field_stores(constructor: Function) -> Iterator[tuple[str, Node]]:
+    own, language = variables(constructor), constructor.file.language
+    for node in constructor.nodes:
+        if node.kind == "member" and is_stored_to(node) and node.children[0].text in ("self", "this"):
+            yield node.text, node
+        elif node.kind == "record" and node.text in ("Self", *constructor.name.split(".")):
+            yield from ((each.text, each) for each in node.children if each.kind == "keyword")
+        elif language == "cpp" and node.kind == "name" and is_stored_to(node):
+            is_declared_here = node.text in own and node.text in constructor.types
+            if not is_declared_here:
+                yield node.text, node

@@ -1,0 +1,91 @@
+"""Look-ups across the whole tree, by fingerprint or by name. Each file's summary is cached by content."""
+
+import pickle
+import posixpath
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+
+from livepath_audit.errors import SourceError
+from livepath_audit.languages.registry import language_of
+from livepath_audit.project.roles import Role, conventional_role
+from livepath_audit.project.tree import Project
+from livepath_audit.reach.indexing import Cache, Progress, pickled_units
+from livepath_audit.review.fields import fields_read
+from livepath_audit.review.limits import names_used_as_limits
+from livepath_audit.review.shapes import fingerprint
+from livepath_audit.review.syntax import read_source
+from livepath_audit.review.syntax.tree import Function, Source
+
+# A name that many files define is looked up only in this many of the nearest.
+_MOST_FILES = 6
+
+
+@dataclass(slots=True)
+class Summary:
+    # The position of each function in its file, by fingerprint.
+    shapes: dict[bytes, list[int]] = field(default_factory=dict)
+    defined: set[str] = field(default_factory=set)
+    fields_read: set[str] = field(default_factory=set)
+    # Whether each constant that a test compares with is an upper limit.
+    limits: dict[str, bool] = field(default_factory=dict)
+
+
+def summarise(path: str, data: bytes) -> Summary:
+    source, summary = read_source(path, data, conventional_role(path) is Role.TEST), Summary()
+    for position, function in enumerate(source.functions):
+        summary.fields_read |= fields_read(function)
+        if position:
+            summary.shapes.setdefault(fingerprint(function), []).append(position)
+            summary.defined.add(function.short_name)
+        if function.is_test_code:
+            summary.limits |= names_used_as_limits(function)
+    return summary
+
+
+class Index:
+    def __init__(
+        self, project: Project, cache: Cache, progress: Progress, changed: dict[str, Source]
+    ) -> None:
+        """Only the languages of the changed files are read."""
+        languages = [language_of(path) for path in changed]
+        wanted = replace(project, files=[path for path in project.files if language_of(path) in languages])
+        self._project, self._sources = project, dict(changed)
+        self.unreadable: list[str] = []
+        self.fields_read: set[str] = set()
+        self.limits: dict[str, bool] = {}
+        self._shapes: dict[bytes, list[tuple[str, int]]] = defaultdict(list)
+        self._defining: dict[str, list[str]] = defaultdict(list)
+        for path, pickled in pickled_units(wanted, cache, progress, summarise).items():
+            summary = pickle.loads(pickled)
+            if isinstance(summary, SourceError):
+                self.unreadable.append(path)
+                continue
+            self.fields_read |= summary.fields_read
+            self.limits |= summary.limits
+            for shape, positions in summary.shapes.items():
+                self._shapes[shape] += [(path, position) for position in positions]
+            for name in summary.defined:
+                self._defining[name].append(path)
+
+    def _functions(self, path: str) -> list[Function]:
+        if path not in self._sources:
+            in_tests = self._project.role(path) is Role.TEST
+            self._sources[path] = read_source(path, self._project.read_bytes(path), in_tests)
+        return self._sources[path].functions
+
+    def shaped_like(self, function: Function) -> Iterator[Function]:
+        for path, position in self._shapes.get(fingerprint(function), ()):
+            for found in self._functions(path)[position : position + 1]:
+                if found is not function and found.file.language == function.file.language:
+                    yield found
+
+    def defines(self, name: str) -> bool:
+        return name in self._defining
+
+    def named(self, name: str, caller: Function) -> list[Function]:
+        """The functions that a call of this name may mean. One in the caller's file hides the others."""
+        own, paths = caller.file.path, self._defining.get(name, [])
+        nearest = sorted(paths, key=lambda path: -len(posixpath.commonpath([path, own])))
+        chosen = nearest[: 1 if own in paths else _MOST_FILES]
+        return [each for path in chosen for each in self._functions(path) if each.short_name == name]

@@ -1,0 +1,168 @@
+"""The tolerances, floors and ceilings that a function's checks hold to."""
+
+import operator
+import re
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+
+from livepath_audit.review.checks import fails_when
+from livepath_audit.review.quantities import Quantities, names_limit, names_tolerance
+from livepath_audit.review.shapes import skeleton
+from livepath_audit.review.syntax.tree import ORDERINGS, Function, Node, last_name
+from livepath_audit.review.tolerant_calls import ABSOLUTE, RELATIVE, compared_by, tolerances_of
+from livepath_audit.review.values import number, words
+
+# A constant's value, and the code that holds it.
+Constants = Mapping[str, tuple[Node, Function]]
+
+_ARITHMETIC: dict[str, Callable[[float, float], float]] = {
+    "+": operator.add,
+    "-": operator.sub,
+    "*": operator.mul,
+    "/": operator.truediv,
+    "**": operator.pow,
+}
+_MOST_DEPTH = 8
+_EXACT = re.compile(r"(?:array_)?equal|\w+_(?:FLOAT|DOUBLE)_EQ")
+_UPPER = re.compile(r"max|maximum|ceiling|budget|limit|upper|allowed|bound|slack")
+_LOWER = re.compile(r"min|minimum|floor|lower|least|required")
+
+
+@dataclass(slots=True)
+class Amount:
+    """A value in which each unknown counts as 1, which is enough to tell whether it grew."""
+
+    value: float = 1.0
+    literals: list[tuple[Node, Function]] = field(default_factory=list)
+    unknowns: list[str] = field(default_factory=list)
+
+
+@dataclass(slots=True)
+class Limit:
+    node: Node
+    # What is compared.
+    subject: list[Node]
+    slot: str
+    is_upper: bool
+    amount: Amount
+    is_tolerance: bool = True
+
+    @property
+    def sort(self) -> tuple[str, bool, int]:
+        return self.slot, self.is_upper, len(self.amount.unknowns)
+
+    @property
+    def key(self) -> tuple[object, ...]:
+        return *self.sort, *sorted(each.key for each in self.subject), *self.amount.unknowns
+
+    @property
+    def shape(self) -> tuple[object, ...]:
+        return *self.sort, *sorted(map(skeleton, self.subject))
+
+
+def is_upper_by_name(name: str) -> bool | None:
+    """Whether a constant of this name is a ceiling or a floor. None if the name does not say."""
+    if any(map(_LOWER.fullmatch, words(name))):
+        return False
+    return True if names_tolerance(name) or any(map(_UPPER.fullmatch, words(name))) else None
+
+
+def constants_of(module: Function) -> dict[str, tuple[Node, Function]]:
+    assignments = (
+        node for node in module.find("assign") if node.text == "=" and node.children[0].kind == "name"
+    )
+    return {last_name(node.children[0].text): (node.children[-1], module) for node in assignments}
+
+
+def names_used_as_limits(function: Function) -> dict[str, bool]:
+    return {
+        name: limit.is_upper
+        for limit in Limits(function, {}).all()
+        for name in limit.amount.unknowns
+        if len(limit.amount.unknowns) == 1 and (name.isupper() or re.match("k[A-Z]", name))
+    }
+
+
+class Limits:
+    def __init__(self, function: Function, constants: Constants) -> None:
+        self._function, self._constants = function, constants
+        self._values = Quantities(function)
+
+    def all(self) -> Iterator[Limit]:
+        for node in self._function.find("compare", "call"):
+            if node.kind == "call":
+                yield from self._of_call(node)
+            elif node.matches("compare", "==") and fails_when(node, self._values) is False:
+                yield from _exact(node, list(node.children))
+            elif node.text in ORDERINGS:
+                yield from self._of_comparison(node)
+
+    def amount(self, node: Node, holder: Function | None = None, depth: int = 0) -> Amount:
+        holder = holder or self._function
+        if (value := number(node)) is not None:
+            return Amount(value, [(node, holder)])
+        if depth < _MOST_DEPTH and node.dotted and (found := self._definition(node, holder)):
+            resolved = self.amount(*found, depth + 1)
+            if resolved.literals:
+                return resolved
+        if depth < _MOST_DEPTH and node.kind == "binary" and node.text in _ARITHMETIC:
+            left, right = (self.amount(each, holder, depth + 1) for each in node.children)
+            try:
+                value = float(_ARITHMETIC[node.text](left.value, right.value))
+                return Amount(value, left.literals + right.literals, left.unknowns + right.unknowns)
+            except (ArithmeticError, TypeError):
+                return Amount(unknowns=[node.key])
+        return Amount(unknowns=[last_name(node.text) if node.dotted else node.key])
+
+    def _definition(self, node: Node, holder: Function) -> tuple[Node, Function] | None:
+        if holder is self._function and (
+            node.dotted in self._values.given or node.dotted in holder.parameters
+        ):
+            value = self._values.only_value(node) or holder.defaults.get(node.dotted)
+            return (value, holder) if value else None
+        return self._constants.get(last_name(node.text))
+
+    def _of_comparison(self, node: Node) -> Iterator[Limit]:
+        values = self._values
+        if (failing := fails_when(node, values)) is None:
+            return
+        amounts = [self.amount(each) for each in node.children]
+
+        def fitness(side: int) -> tuple[bool, ...]:
+            limit, amount = node.children[side], amounts[side]
+            is_factor = limit.matches("binary", "*", "/") and bool(amount.literals)
+            is_measure = bool(values.error(limit)) and is_upper_by_name(limit.text) is None
+            return not amount.unknowns, values.is_tolerance(limit), not is_measure, is_factor, side == 1
+
+        side = max((0, 1), key=fitness)
+        limit, subject = node.children[side], node.children[1 - side]
+        is_tolerance = bool(values.error(subject)) or values.is_tolerance(limit) or values.is_score(subject)
+        is_tolerance &= values.is_floating(node)
+        # A plain variable on that side is more often an input of the test than its limit.
+        is_input = bool(limit.dotted) and limit.text.islower() and not names_limit(limit.text)
+        if is_tolerance or not is_input:
+            is_upper = (("<" in node.text) == (side == 1)) != failing
+            yield Limit(node, _operands(subject), ABSOLUTE, is_upper, amounts[side], is_tolerance)
+
+    def _of_call(self, node: Node) -> Iterator[Limit]:
+        if _EXACT.fullmatch(node.text):
+            yield from _exact(node, node.arguments[:2])
+        for tolerance in tolerances_of(node, self._values.helper(node)):
+            value = tolerance.value
+            amount = self.amount(value) if isinstance(value, Node) else Amount(value)
+            if tolerance.is_in_digits and abs(amount.value) < 300:
+                amount.value = 10.0**-amount.value
+            yield Limit(node, compared_by(node), tolerance.slot, True, amount)
+
+
+def _exact(node: Node, operands: list[Node]) -> Iterator[Limit]:
+    if not any(each.text.lower() == "approx" for operand in operands for each in operand.find("call")):
+        yield from (Limit(node, operands, slot, True, Amount(0), False) for slot in (ABSOLUTE, RELATIVE))
+
+
+def _operands(measure: Node) -> list[Node]:
+    """`abs(a - b)` compares `a` with `b`."""
+    inner = (
+        next(iter(measure.arguments), measure.receiver) if measure.matches("call", "abs", "fabs") else None
+    )
+    return list(inner.children) if inner and inner.matches("binary", "-") else [measure]

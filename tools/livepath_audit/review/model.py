@@ -1,0 +1,79 @@
+"""What a rule hands back."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+from livepath_audit.languages.native.syntax import one_line
+from livepath_audit.review.syntax.tree import Function, Node
+
+RELAXED = "relaxed-gate"
+# The node at fault, the problem and the repair.
+Fault: TypeAlias = tuple[Node, str, str]
+Detector: TypeAlias = Callable[[Function], Iterable[Fault]]
+
+
+@dataclass(frozen=True, slots=True)
+class Span:
+    path: str
+    first: int
+    last: int
+
+
+@dataclass(slots=True)
+class Hit:
+    """A finding, before waivers are applied."""
+
+    path: str
+    line: int
+    problem: str
+    repair: str
+    symbol: str = ""
+    # A waiver stands on one of these lines, or just above the first.
+    spans: list[Span] = field(default_factory=list)
+    # One that the base has too is not reported, but still keeps its waiver in use.
+    is_new: bool = True
+    # The names by which a comment or a commit message can refer to what was relaxed.
+    subjects: tuple[str, ...] = ()
+    # What is gone has no line, so a waiver anywhere in its file counts.
+    waivable_anywhere: bool = False
+
+
+@dataclass(slots=True)
+class Examined:
+    count: int
+    hits: list[Hit]
+    could_not_check: list[str] = field(default_factory=list)
+
+
+def quoted(function: Function, node: Node) -> str:
+    """The line on which a node starts."""
+    return f"`{one_line(''.join(function.file.lines[node.line - 1 : node.line])).replace('`', chr(39))}`"
+
+
+def span_of(function: Function, node: Node) -> Span:
+    """The statement around a node, without the blocks that it opens."""
+    while node.parent and node.parent.kind not in ("block", "class"):
+        node = node.parent
+    lines = [each.line for part in node.children if part.kind != "block" for each in part.walk()]
+    last, source = max([node.line, *lines]), function.file.lines
+    while last < len(source) and source[last].lstrip().startswith((")", "]")):
+        last += 1
+    return Span(function.file.path, node.line, last)
+
+
+def head_of(function: Function) -> Span:
+    """From the first decorator to the line before the first statement."""
+    body = min((each.line for each in function.body.children), default=function.last)
+    return Span(function.file.path, function.first, max(function.line, body - 1))
+
+
+def hit_at(function: Function, node: Node, problem: str, repair: str) -> Hit:
+    spans = [span_of(function, node)]
+    if function is not function.file.module:
+        spans.append(Span(function.file.path, function.first, function.line))
+    return Hit(function.file.path, node.line, problem, repair, function.name, spans)
+
+
+def hit_on(function: Function, problem: str, repair: str) -> Hit:
+    return Hit(function.file.path, function.line, problem, repair, function.name, [head_of(function)])

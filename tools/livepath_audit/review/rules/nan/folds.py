@@ -1,0 +1,149 @@
+"""Maxima of errors, and minima of scores, that lose a NaN on the way to a check."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from livepath_audit.review.checks import fails_when
+from livepath_audit.review.quantities import Quantities, names_error
+from livepath_audit.review.rules.nan.rejection import rejects_nan
+from livepath_audit.review.syntax.tree import ORDERINGS, Function, Node, last_name
+from livepath_audit.review.values import variable
+
+_ALWAYS_DROPS = re.compile(r"nan(?:max|min|mean|sum|median)|nan_to_num|f(?:max|min)[fl]?")
+_OF_TWO = ("max", "MAX", "min", "MIN")
+_FOLDS = ("fold", "reduce", "accumulate", "transform_reduce", "inner_product")
+_GEOMETRY = re.compile(r"(?i)dist|chebyshev|norm|metric|step|jump|range|extent")
+
+
+@dataclass
+class _Fold:
+    node: Node
+    folded: list[Node]
+    # The variable that keeps the extreme so far.
+    accumulator: str
+    is_minimum: bool
+
+
+def hides_nan(node: Node, values: Quantities, callers: list[Function]) -> bool:
+    fold = _by_hand(node) if node.kind == "if" else _by_call(node, values.function.file.language)
+    if fold is None or not _is_of_measures(fold, values):
+        return False
+    is_floating = values.is_floating(node)
+    too_late: set[Node | str] = {node, fold.accumulator or node}
+    if (not is_floating and values.is_integral(node)) or rejects_nan(fold.folded, values, too_late):
+        return False
+    starts = values.reads(fold.accumulator) if node.kind == "if" and fold.accumulator else [node]
+    uses = [use for use in _uses(starts, values) if node not in use.ancestors() or use.kind == "return"]
+    if any(use.kind != "return" and (is_floating or values.is_floating(use)) for use in uses):
+        return True
+    is_returned = any(use.kind == "return" for use in uses)
+    return is_returned and _is_checked_by_callers(values.function, callers, is_floating)
+
+
+def _drops(callee: Node, language: str) -> bool:
+    """The `max` of numpy and torch keeps a NaN, and that of the three languages does not."""
+    name, is_builtin = last_name(callee.text), callee.kind == "name" or language == "rust"
+    is_extreme = name in (*_OF_TWO, "max_element", "min_element")
+    return bool(_ALWAYS_DROPS.fullmatch(name)) or (is_extreme and is_builtin)
+
+
+def _assigned_to(node: Node) -> str:
+    assignment = node.nearest("assign")
+    return variable(assignment.children[0]) if assignment else ""
+
+
+def _by_call(node: Node, language: str) -> _Fold | None:
+    if node.kind != "call" or not node.arguments:
+        return None
+    candidates = (
+        [each for each in node.arguments if each.dotted] if node.text in _FOLDS else node.children[:1]
+    )
+    callee = next((each for each in candidates if _drops(each, language)), None)
+    if callee is None:
+        return None
+    target = _assigned_to(node)
+    folded = [each for each in node.operands if not target or each.dotted != target]
+    is_repeated = len(folded) < len(node.operands) or node.nearest("lambda")
+    if language != "rust" and node.text in _OF_TWO and not is_repeated:
+        folded = folded[1:] or folded  # A NaN that comes first is kept, unless a later round replaces it.
+    return _Fold(node, folded, target, "min" in callee.text.lower())
+
+
+def _by_hand(branch: Node) -> _Fold | None:
+    """`if e > worst: worst = e`, and `e > worst ? e : worst`."""
+    condition, *arms = branch.children
+    if not (arms and condition.matches("compare", *ORDERINGS)):
+        return None
+    left, compared = condition.children[0].key, {each.key for each in condition.children}
+    for statement in arms[0].children if arms[0].kind == "block" else ():
+        if statement.matches("assign", "=") and {each.key for each in statement.children} == compared:
+            target, value = statement.children
+            return _Fold(branch, [value], variable(target), (value.key == left) == ("<" in condition.text))
+    if {_result(arm).key for arm in arms} != compared:
+        return None
+    name = _assigned_to(branch)
+    folded = [each for each in condition.children if not name or each.dotted != name]
+    return _Fold(branch, folded, name, (_result(arms[0]).key == left) == ("<" in condition.text))
+
+
+def _result(arm: Node) -> Node:
+    while arm.kind in ("block", "return") and len(arm.children) == 1:
+        arm = arm.children[0]
+    return arm
+
+
+def _is_of_measures(fold: _Fold, values: Quantities) -> bool:
+    if fold.is_minimum:
+        return any(map(values.is_score, fold.folded))
+    if fold.node.text == "nan_to_num" and any(map(values.error, fold.node.ancestors())):
+        return True
+    return any(map(values.error, fold.folded)) or names_error(fold.accumulator.replace("worst", ""))
+
+
+def _is_checked_by_callers(helper: Function, callers: list[Function], is_floating: bool) -> bool:
+    unguarded = []
+    for caller in (each for each in callers if helper.short_name in each.names):
+        values = Quantities(caller)
+        for call in (node for node in caller.find("call") if node.text == helper.short_name):
+            checks = [use for use in _uses([call], values) if use.kind != "return"]
+            if checks and (is_floating or values.is_floating(*checks)):
+                unguarded.append(not rejects_nan(call.arguments, values, {call}))
+    if unguarded:
+        return any(unguarded)
+    is_geometry = not helper.is_test_code and _GEOMETRY.search(helper.short_name)
+    return names_error(helper.short_name) or (is_floating and not is_geometry)
+
+
+def _uses(starts: list[Node], values: Quantities) -> Iterator[Node]:
+    """The deciding comparisons, assertions and returns that some values reach."""
+    pending, seen = list(starts), set()
+    while pending:
+        consumer = _consumer(pending.pop())
+        if consumer is None:
+            continue
+        if consumer.kind == "assign":
+            name = variable(consumer.children[0])
+            pending += [] if name in seen else values.reads(name)
+            seen.add(name)
+        elif consumer.kind != "compare" or _decides(consumer, values):
+            yield consumer
+
+
+def _consumer(node: Node) -> Node | None:
+    for parent in node.ancestors():
+        if parent.kind in ("string", "raise") or (parent.kind == "if" and parent.children[0] is node):
+            return None
+        is_result = parent.kind == "return" and not parent.nearest("lambda")
+        is_stored = parent.kind == "assign" and parent.children[-1] is node
+        if is_result or is_stored or parent.kind in ("assert", "compare"):
+            return parent
+        node = parent
+    return None
+
+
+def _decides(comparison: Node, values: Quantities) -> bool:
+    """Whether it is a check, or ends an iteration."""
+    outer = next((each for each in comparison.ancestors() if each.kind not in ("logic", "not")), comparison)
+    leaves = outer.kind == "if" and any(any(arm.find("jump", "return")) for arm in outer.children[1:])
+    return leaves or outer.kind == "loop" or fails_when(comparison, values) is not None

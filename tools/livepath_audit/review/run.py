@@ -1,0 +1,136 @@
+"""Running the rules over a change."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from livepath_audit.errors import CannotCheck
+from livepath_audit.languages.registry import language_of
+from livepath_audit.reach.model import Finding, Skipped
+from livepath_audit.review.change import Change
+from livepath_audit.review.model import RELAXED, Examined, Hit
+from livepath_audit.review.rules import (
+    complexity,
+    duplicates,
+    evidence,
+    guards,
+    idle_fields,
+    nan,
+    relaxed,
+    shell,
+    silence,
+    vacuous,
+)
+from livepath_audit.review.syntax.tree import MODULE
+from livepath_audit.review.waivers import Waivers
+
+
+@dataclass(frozen=True)
+class Rule:
+    name: str
+    check: Callable[[Change], Examined]
+    # What it counts, in the singular.
+    unit: str
+    must_fix: bool = False
+
+
+RULES = (
+    Rule("nan-accepted", nan.check, "function", must_fix=True),
+    Rule("duplicate-function", duplicates.check, "function", must_fix=True),
+    Rule(RELAXED, relaxed.check, "earlier test", must_fix=True),
+    Rule("test-cannot-fail", vacuous.check, "new test", must_fix=True),
+    Rule("unreached-guard", guards.check, "guard", must_fix=True),
+    Rule("complexity", complexity.check, "function"),
+    Rule("swallowed-error", silence.check_swallowed, "function"),
+    Rule("silent-default", silence.check_defaults, "function"),
+    Rule("construction-only-field", idle_fields.check, "field"),
+    Rule("lost-exit-status", shell.check, "shell command"),
+    Rule("stale-evidence", evidence.check, "hardware gate"),
+)
+
+
+@dataclass(slots=True)
+class Checked:
+    """Field names are the JSON keys."""
+
+    rule: str
+    examined: int
+    unit: str
+    findings: int
+    waived: int
+    could_not_check: list[str]
+
+
+@dataclass(slots=True)
+class Waived:
+    rule: str
+    path: str
+    line: int
+    reason: str
+
+
+@dataclass(slots=True)
+class Review:
+    """Field names are the JSON keys."""
+
+    # None when nothing was found, but the changed source could not be read.
+    verdict: str | None
+    since: str
+    files: int
+    findings: list[Finding] = field(default_factory=list)
+    checked: list[Checked] = field(default_factory=list)
+    waived: list[Waived] = field(default_factory=list)
+    skipped: list[Skipped] = field(default_factory=list)
+
+    @property
+    def exit_code(self) -> int:
+        return {"CLEAN": 0, "MUST_FIX": 1, None: 3}[self.verdict]
+
+
+def review(change: Change) -> Review:
+    result = Review("CLEAN", change.base, len(change.files), skipped=[*change.skipped, *_left_out(change)])
+    waivers = Waivers(change)
+    for rule in RULES:
+        try:
+            examined = rule.check(change)
+        except CannotCheck as error:
+            examined = Examined(0, [], [str(error)])
+        _record(result, rule, examined, waivers)
+    unused = Examined(len(waivers.written), list(waivers.unused([rule.name for rule in RULES])))
+    _record(result, Rule("unused-waiver", lambda _: unused, "waiver"), unused, waivers)
+    result.findings.sort(key=lambda each: (not each.fails, each.path, each.line, each.rule, each.message))
+    if any(each.fails for each in result.findings):
+        result.verdict = "MUST_FIX"
+    elif any(language_of(each.path) for each in change.skipped) and not any(
+        f.old or f.new for f in change.files
+    ):
+        result.verdict = None
+    return result
+
+
+def _left_out(change: Change) -> list[Skipped]:
+    skipped = [
+        Skipped(f.path, "it is vendored or generated") for f in change.files if not change.is_own(f.path)
+    ]
+    for function in (
+        pair.new for pair in change.edited if pair.new.is_misread and change.is_own(pair.new.file.path)
+    ):
+        what = "code outside its functions" if function.name == MODULE else function.name
+        skipped.append(Skipped(function.file.path, f"{what} has syntax that the parser does not know"))
+    return skipped
+
+
+def _record(result: Review, rule: Rule, examined: Examined, waivers: Waivers) -> None:
+    checked = Checked(rule.name, examined.count, rule.unit, 0, 0, examined.could_not_check)
+    for hit in {(each.path, each.line, each.problem): each for each in examined.hits}.values():
+        reason = waivers.reason_for(rule.name, hit)
+        if hit.is_new and reason:
+            checked.waived += 1
+            result.waived.append(Waived(rule.name, hit.path, hit.line, reason))
+        elif hit.is_new:
+            checked.findings += 1
+            result.findings.append(_finding(rule, hit))
+    result.checked.append(checked)
+
+
+def _finding(rule: Rule, hit: Hit) -> Finding:
+    return Finding(rule.name, hit.path, hit.line, f"{hit.problem}. {hit.repair}.", hit.symbol, rule.must_fix)

@@ -1,0 +1,81 @@
+"""What C++ and Rust share on their way from tree-sitter to the common tree."""
+
+from collections.abc import Iterable
+
+from livepath_audit.languages.native.syntax import Syntax, field, parts, text
+from livepath_audit.review.syntax.assertions import interpret
+from livepath_audit.review.syntax.tree import MODULE, Function, Node, Source, call
+
+_LOGIC = {"&&": "and", "and": "and", "||": "or", "or": "or"}
+_COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
+_WRAPPERS = ("expression_statement", "parenthesized_expression", "else_clause")
+
+
+class NativeReader:
+    """A subclass gives `own`, for the syntax of its language."""
+
+    def __init__(self, in_tests: bool) -> None:
+        self.in_tests = in_tests
+        self.functions: list[Function] = []
+        self.types: dict[str, str] = {}
+        # The lines above a fragment that was parsed on its own.
+        self.offset = 0
+
+    def source(self, path: str, language: str, code: str, root: Syntax, rest: list[Node]) -> Source:
+        module = Function(MODULE, 1, 1, code.count("\n") + 1, Node("block", "", 1, *rest))
+        module.is_test_code, module.is_misread = self.in_tests, root.has_error
+        return Source(path, language, code, [module, *self.functions])
+
+    def line(self, syntax: Syntax) -> int:
+        return self.offset + syntax.start_point[0] + 1
+
+    def own(self, syntax: Syntax, line: int) -> Node | None:
+        raise NotImplementedError
+
+    def nodes(self, items: Iterable[Syntax | None]) -> list[Node]:
+        return [self.node(each) for each in items if each and each.type != "empty_statement"]
+
+    def fields(self, syntax: Syntax, *names: str) -> list[Node]:
+        return self.nodes(field(syntax, name) for name in names)
+
+    def node(self, syntax: Syntax) -> Node:
+        line = self.line(syntax)
+        known = self.own(syntax, line) or self._shared(syntax, line)
+        return known or Node("other", syntax.type, line, *self.nodes(parts(syntax)))
+
+    def block(self, syntax: Syntax | None, line: int) -> Node:
+        """One statement reads the same with braces and without."""
+        found = self.nodes([syntax])
+        return found[0] if found and found[0].kind == "block" else Node("block", "", line, *found)
+
+    def _shared(self, syntax: Syntax, line: int) -> Node | None:
+        kind, operator = syntax.type, text(field(syntax, "operator"))
+        if kind in _WRAPPERS:
+            inner = self.nodes(parts(syntax))
+            return inner[0] if inner else Node("block", "", line)
+        if kind == "call_expression":
+            return interpret(
+                call(self.fields(syntax, "function")[0], self.nodes(parts(field(syntax, "arguments"))))
+            )
+        if kind == "binary_expression":
+            sort = "logic" if operator in _LOGIC else "compare" if operator in _COMPARISONS else "binary"
+            return Node(sort, _LOGIC.get(operator, operator), line, *self.fields(syntax, "left", "right"))
+        if kind in ("assignment_expression", "compound_assignment_expr"):
+            return Node("assign", operator or "=", line, *self.fields(syntax, "left", "right"))
+        if kind == "unary_expression":
+            sort = {"!": "not", "not": "not", "-": "negative", "~": "not"}.get(syntax.children[0].type, "")
+            operand = self.node(parts(syntax)[-1])
+            return Node(sort, "", line, operand) if sort else operand
+        if kind == "field_expression":
+            name = field(syntax, "field")
+            return Node("member", text(field(name, "name") or name), line, self.node(parts(syntax)[0]))
+        if kind in ("if_statement", "if_expression"):
+            arms = (field(syntax, name) for name in ("consequence", "alternative"))
+            return Node(
+                "if", "", line, *self.fields(syntax, "condition"), *(self.block(a, line) for a in arms if a)
+            )
+        if kind in ("return_statement", "return_expression"):
+            return Node("return", "", line, *self.nodes(parts(syntax)))
+        if kind.startswith(("break_", "continue_")):
+            return Node("jump", kind.partition("_")[0], line)
+        return None

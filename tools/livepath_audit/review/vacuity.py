@@ -1,0 +1,171 @@
+"""Checks that cannot fail: they hold whatever the code does, never run, or have their failure caught."""
+
+import operator
+import re
+from collections.abc import Callable
+
+from livepath_audit.review.checks import Check
+from livepath_audit.review.syntax.assertions import NEAR
+from livepath_audit.review.syntax.tree import LITERALS, Function, Node
+from livepath_audit.review.values import Flow, number, words
+
+_COMPARE: dict[str, Callable[[float, float], bool]] = {
+    **{"==": operator.eq, "!=": operator.ne, "<": operator.lt, "<=": operator.le, ">": operator.gt},
+    **{">=": operator.ge, "is": operator.eq, "is not": operator.ne},
+}
+_OPPOSITES = ({"==", "!="}, {"is", "is not"}, {"in", "not in"})
+_ARITHMETIC = {"+": operator.add, "-": operator.sub, "*": operator.mul}
+_NEVER_NEGATIVE = ("len", "size", "length", "count", "abs", "fabs")
+_COMPARES_TWO = re.compile(
+    rf"(?i){NEAR}|(?:all|is)close|(?:array_)?equal|(?:assert|expect)\w*(?:close|eq|equal)!?"
+)
+_CATCHES_ASSERTIONS = {"AssertionError", "Exception", "BaseException"}
+# A test of equality itself may well compare a thing with itself.
+_ABOUT_EQUALITY = re.compile(r"equality|reflexiv\w+|nan|operators?")
+
+
+def why_idle(check: Check, flow: Flow) -> str:
+    """Why a check cannot fail. Empty if it can."""
+    if reason := why_unheard(check.statement, flow.function):
+        return reason
+    return "always holds" if _Truth(flow).of(check.claim) is check.holds else ""
+
+
+def why_unheard(statement: Node, function: Function) -> str:
+    """Why a failure here could never fail the function. Empty if it could."""
+    node = statement
+    for parent in statement.ancestors():
+        if parent.kind == "block" and _is_after_exit(node, parent):
+            return "comes after a return"
+        if _is_never_entered(node, parent):
+            return "never runs"
+        if function.file.language == "python" and _swallows(node, parent):
+            return "has its failure caught and dropped"
+        node = parent
+    return ""
+
+
+def _is_after_exit(node: Node, block: Node) -> bool:
+    for sibling in block.children:
+        if sibling is node or sibling.matches("other", "labeled_statement"):
+            return False
+        if sibling.kind == "return":
+            return not any(each.matches("other", "labeled_statement") for each in block.children)
+    return False
+
+
+def _is_never_entered(node: Node, parent: Node) -> bool:
+    if parent.matches("loop", "for") and node is parent.children[-1]:
+        source = parent.children[1]
+        is_no_range = source.matches("call", "range") and [each.text for each in source.arguments] == ["0"]
+        return is_no_range or (source.kind == "list" and not source.children)
+    is_first_arm = parent.kind == "if" and parent.children[1:2] == (node,)
+    condition = parent.children[0]
+    return is_first_arm and (condition.matches("constant", "false") or condition.matches("number", "0"))
+
+
+def _swallows(node: Node, parent: Node) -> bool:
+    if parent.kind == "with":
+        return any(
+            each.matches("call", "suppress") and each.names & _CATCHES_ASSERTIONS for each in parent.children
+        )
+    if parent.kind != "try" or node is not parent.children[0]:
+        return False
+    handlers = (each for each in parent.children if each.kind == "handler")
+    first = next((each for each in handlers if each.children[0].names & _CATCHES_ASSERTIONS), None)
+    if first is None:
+        return False
+    quiet = ("print", "skip", "xfail", "warn", "warning", "info", "debug", "error", "exception", "print_exc")
+    return not any(
+        each.kind != "call" or each.text not in quiet
+        for each in first.find("raise", "assert", "assign", "call")
+    )
+
+
+class _Truth:
+    def __init__(self, flow: Flow) -> None:
+        self._flow = flow
+
+    def of(self, node: Node) -> bool | None:
+        """The truth of an expression, if the code under test has no say in it."""
+        node = self._resolved(node)
+        if (value := self._number(node)) is not None:
+            return bool(value)
+        if node.kind in ("string", "lambda") or node.matches("list", "tuple", "list"):
+            return bool(node.text if node.kind == "string" else node.children)
+        if node.kind == "not":
+            return None if (inner := self.of(node.children[0])) is None else not inner
+        if node.kind == "logic":
+            return self._of_logic(node)
+        if node.kind == "compare":
+            return self._of_comparison(node)
+        is_pair = node.kind == "call" and _COMPARES_TWO.fullmatch(node.text) and len(node.arguments) > 1
+        return True if is_pair and self._is_same(*node.arguments[:2]) else None
+
+    def _of_logic(self, node: Node) -> bool | None:
+        truths, decisive = list(map(self.of, node.children)), node.text == "or"
+        if decisive in truths or _are_opposite(*node.children[:2]) or _are_opposite(*node.children[1::-1]):
+            return decisive
+        return None if None in truths else not decisive
+
+    def _of_comparison(self, node: Node) -> bool | None:
+        left, right = map(self._resolved, node.children)
+        if node.text not in _COMPARE:
+            return None
+        if (a := self._number(left)) is not None and (b := self._number(right)) is not None:
+            return _COMPARE[node.text](a, b)
+        if right.matches("call", "approx") and right.arguments:
+            right = self._resolved(right.arguments[0])
+        if self._is_same(node.children[0], node.children[1]) or self._is_same(left, right):
+            return _COMPARE[node.text](0, 0)
+        size, floor = (left, right) if node.text == ">=" else (right, left)
+        is_size = node.text in (">=", "<=") and size.matches("call", *_NEVER_NEGATIVE)
+        return True if is_size and number(floor) == 0 else None
+
+    def _resolved(self, node: Node) -> Node:
+        """A variable stands for the literal or other variable that it was given, if nothing else sees it."""
+        for _ in range(8):
+            value = self._flow.only_value(node) if node.kind == "name" else None
+            if value is None or any(value.find("call", "member", "index", "lambda", "list", "each", "other")):
+                break
+            if self._may_change(node, value):
+                break
+            node = value
+        return node
+
+    def _may_change(self, name: Node, value: Node) -> bool:
+        function = self._flow.function
+        if function.file.language == "python":
+            return any(each.matches("other", "Global", "Nonlocal") for each in function.nodes)
+        # A reference leaves no node, so any call may write to what it is given. And a copy is no alias.
+        uses = self._flow.reads(name.text)
+        is_handed_over = any(
+            use.parent and use.parent.kind not in ("compare", "assert", "binary", "not") for use in uses
+        )
+        return (
+            is_handed_over or any(value.find("name")) or function.types.get(name.text, "auto")[:1].isupper()
+        )
+
+    def _number(self, node: Node, depth: int = 0) -> float | None:
+        node = self._resolved(node)
+        if node.kind == "constant":
+            return {"true": 1.0, "false": 0.0}.get(node.text)
+        if node.kind == "binary" and node.text in _ARITHMETIC and depth < 6:
+            left, right = (self._number(each, depth + 1) for each in node.children)
+            return None if left is None or right is None else _ARITHMETIC[node.text](left, right)
+        return number(node)
+
+    def _is_same(self, left: Node, right: Node) -> bool:
+        """Two calls may give two answers, which is how a test of determinism fails."""
+        if left.key != right.key or any(left.find("call")):
+            return False
+        return left.kind in LITERALS or not any(
+            map(_ABOUT_EQUALITY.fullmatch, words(self._flow.function.name))
+        )
+
+
+def _are_opposite(one: Node, other: Node) -> bool:
+    if one.kind == "not":
+        return one.children[0].key == other.key
+    is_same_pair = [each.key for each in one.children] == [each.key for each in other.children]
+    return one.kind == other.kind == "compare" and is_same_pair and {one.text, other.text} in _OPPOSITES

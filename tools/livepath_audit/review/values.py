@@ -1,0 +1,116 @@
+"""Where the variables of one function get their values, and where those go."""
+
+import re
+from collections import defaultdict
+from collections.abc import Container, Iterator
+from functools import cached_property
+
+from livepath_audit.review.fields import is_stored_to
+from livepath_audit.review.shapes import variables
+from livepath_audit.review.syntax.tree import Function, Node, last_name
+
+COLLECTS = ("append", "push", "push_back", "emplace_back", "add", "extend", "insert")
+_SUFFIX = re.compile(r"(?i)(?:[fiu]\d+|[iu]size|[ful]+)$")
+_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
+
+
+def words(name: str) -> list[str]:
+    """`kMaxRelErr` and `max_rel_err` both hold max, rel and err."""
+    return [word.lower() for word in _WORD.findall(name)]
+
+
+def has_word(pattern: re.Pattern[str], name: str) -> bool:
+    return any(map(pattern.fullmatch, words(last_name(name))))
+
+
+def number(node: Node) -> float | None:
+    if node.kind == "negative" and (inner := number(node.children[0])) is not None:
+        return -inner
+    if node.kind != "number":
+        return None
+    digits = node.text.replace("_", "")
+    try:
+        return float.fromhex(digits.rstrip("uUlL")) if "0x" in digits else float(_SUFFIX.sub("", digits))
+    except (ValueError, OverflowError):
+        return None
+
+
+def is_float(node: Node) -> bool:
+    return node.kind == "number" and "0x" not in node.text and bool(re.search(r"\.|\d[eE]|f", node.text))
+
+
+def variable(target: Node) -> str:
+    """The variable that an assignment to this changes."""
+    return variable(target.children[0]) if target.kind == "index" else target.dotted
+
+
+class Flow:
+    """Order is ignored: a variable holds whatever the function ever gives it."""
+
+    def __init__(self, function: Function) -> None:
+        self.function = function
+        self.given: dict[str, list[Node]] = defaultdict(list)
+        for node in function.nodes:
+            if node.kind in ("assign", "generator") or node.matches("loop", "for"):
+                self._bind(node.children[0], node.children[min(1, len(node.children) - 1)])
+            elif node.kind == "call" and node.receiver and node.text in COLLECTS:
+                self.given[variable(node.receiver)] += node.arguments
+            elif node.kind == "lambda" and node.parent and node.parent.kind == "call":
+                for source in [each for each in node.parent.operands if each is not node][:1]:
+                    self._bind(node.children[0], source)
+        self.given.pop("", None)
+
+    def _bind(self, target: Node, value: Node) -> None:
+        if target.kind != "list":
+            self.given[variable(target)].append(value)
+        elif value.matches("list", "tuple") and len(value.children) == len(target.children):
+            for one, its_value in zip(target.children, value.children, strict=True):
+                self._bind(one, its_value)
+        else:
+            for one in target.children:
+                self._bind(one, value)
+
+    def only_value(self, node: Node) -> Node | None:
+        """What a variable stands for, if it is assigned exactly once and never changed."""
+        given = self.given.get(node.dotted, [])
+        parent = given[0].parent if len(given) == 1 else None
+        is_plain = parent is not None and parent.matches("assign", "=") and parent.children[0].dotted
+        return given[0] if is_plain and node.dotted not in self.function.parameters else None
+
+    def helper(self, node: Node) -> Function | None:
+        """The other function of this file that a call means."""
+        found = self.function.file.by_short_name.get(node.text) if node.kind == "call" else None
+        return None if found is self.function else found
+
+    def reads(self, name: str) -> list[Node]:
+        return self._reads.get(name, [])
+
+    @cached_property
+    def _reads(self) -> dict[str, list[Node]]:
+        found = defaultdict(list)
+        for node in self.function.find("name", "member"):
+            if (name := node.dotted) and not is_stored_to(node):
+                found[name].append(node)
+        return found
+
+    def behind(self, node: Node, not_past: Container[Node | str] = ()) -> Iterator[Node]:
+        """An expression and all that flows into it, short of some nodes and variables."""
+        pending, seen = [node], set()
+        while pending:
+            current = pending.pop()
+            if current in not_past or current.dotted in not_past:
+                continue
+            yield current
+            pending += current.children
+            if current.dotted not in seen:
+                seen.add(current.dotted)
+                pending += self.given.get(current.dotted, ())
+
+    def inputs(self, node: Node, not_past: Container[Node | str] = ()) -> set[str]:
+        """The variables behind an expression."""
+        found = {each.text for each in self.behind(node, not_past) if each.kind == "name"}
+        return found & self._variables
+
+    @cached_property
+    def _variables(self) -> set[str]:
+        return variables(self.function) | {"self", "this"}

@@ -1,0 +1,142 @@
+"""Comments and commit messages that excuse a finding."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from livepath_audit.review.change import Change, File
+from livepath_audit.review.model import RELAXED, Hit
+from livepath_audit.review.novelty import cancel
+from livepath_audit.review.reasons import gives_reason
+from livepath_audit.review.rules.gate_files import SETTINGS
+from livepath_audit.review.syntax.comments import Comment, find_comments
+
+_MARKER = re.compile(
+    r"(?:^|(?:#|//)\s*)(?:(?i:audit:\s*(?:allow|ignore|waive))[\s(\[]*(?P<rules>[\w-]*(?:\s*,\s*[a-z]+-[\w-]+)*)[)\]]?"
+    r"|PIN\(\d{4}-\d\d-\d\d\))[\s:,\u2013\u2014-]*(?P<reason>.*)"
+)
+# These rules judge the code as it stands, so an old waiver goes on matching while it is needed.
+_LASTING = ("nan-accepted", "duplicate-function", "test-cannot-fail", "swallowed-error", "silent-default")
+
+
+@dataclass(eq=False)
+class Remark:
+    """A waiver, or a plain comment, which can still give the reason for relaxing a gate."""
+
+    path: str
+    comment: Comment
+    line: int
+    # None for a plain comment.
+    rule: str | None
+    reason: str
+    is_new: bool = True
+    is_used: bool = False
+
+    def is_beside(self, hit: Hit) -> bool:
+        comment = self.comment
+        last = comment.last + comment.stands_alone
+        return any(s.path == self.path and comment.line <= s.last and s.first <= last for s in hit.spans)
+
+
+def _remarks(path: str, comment: Comment) -> Iterator[Remark]:
+    markers = [(at, found) for at, row in enumerate(comment.rows) if (found := _MARKER.search(row))]
+    for at, found in markers:
+        below = comment.rows[at + 1 : min([each for each, _ in markers if each > at], default=None)]
+        reason = " ".join(" ".join([found["reason"], *below]).split())
+        for rule in (RELAXED if found["rules"] is None else found["rules"]).split(","):
+            yield Remark(path, comment, comment.line + at, rule.strip().lower(), reason)
+    if not markers:
+        yield from (Remark(path, comment, comment.line, None, row) for row in comment.rows)
+
+
+def _remarks_of(file: File, is_old: bool) -> list[Remark]:
+    source, text = (file.old, file.old_text) if is_old else (file.new, file.new_text)
+    if not (source or SETTINGS.search(file.path) or text.startswith("#!")):
+        return []
+    return [
+        each
+        for comment in find_comments(text, source.language if source else "")
+        for each in _remarks(file.path, comment)
+    ]
+
+
+class Waivers:
+    def __init__(self, change: Change) -> None:
+        self._change = change
+        files = [file for file in change.files if change.is_own(file.path)]
+        now = [each for file in files for each in _remarks_of(file, is_old=False)]
+        before = [each for file in files for each in _remarks_of(file, is_old=True)]
+        new = set(cancel(now, before, lambda e: (e.path, e.rule, e.reason), lambda e: (e.rule, e.reason))[0])
+        self._by_path: dict[str, list[Remark]] = defaultdict(list)
+        for remark in now:
+            remark.is_new = remark in new
+            if remark.rule is not None or remark.is_new:
+                self._by_path[remark.path].append(remark)
+        self._messages: dict[str, list[str]] = {}
+        self.written = [each for each in now if each.rule is not None]
+
+    def reason_for(self, rule: str, hit: Hit) -> str:
+        """Why the finding is excused. Empty if it is not."""
+        paths = dict.fromkeys(span.path for span in hit.spans)
+        remarks = [remark for path in paths for remark in self._by_path[path]]
+        # The reason for an earlier relaxation does not excuse the next one.
+        waivers = [
+            each for each in remarks if each.rule == rule and each.reason and (each.is_new or rule != RELAXED)
+        ]
+        chosen = [each for each in waivers if each.is_beside(hit)] or (
+            waivers if hit.waivable_anywhere else []
+        )
+        for waiver in chosen:
+            waiver.is_used = True
+        if chosen or rule != RELAXED:
+            return chosen[0].reason if chosen else ""
+        for remark in (each for each in remarks if each.rule is None):
+            is_about = remark.is_beside(hit) or (hit.waivable_anywhere and _mentions(remark.reason, hit))
+            if is_about and gives_reason(remark.reason, besides=" ".join(hit.subjects)):
+                return remark.comment.text
+        return self._reason_in_commits(hit)
+
+    def _reason_in_commits(self, hit: Hit) -> str:
+        for message in self._messages_about(hit.path):
+            waivers = _remarks("", Comment(1, 1, message.split("\n"), True))
+            if waiver := next((each for each in waivers if each.rule == RELAXED and each.reason), None):
+                return waiver.reason
+            if _mentions(message, hit) and gives_reason(message, " ".join(hit.subjects), needs=4):
+                return message.strip().partition("\n")[0]
+        return ""
+
+    def _messages_about(self, path: str) -> list[str]:
+        """The messages of the commits in the change that touched a file."""
+        if path not in self._messages:
+            commits = self._change.repository.log(f"{self._change.base}..HEAD", "--", path)
+            self._messages[path] = [each.message for each in commits]
+        return self._messages[path]
+
+    def unused(self, rules: list[str]) -> Iterator[Hit]:
+        """Asked for last. An old waiver is judged only where the change gave its rule a fresh look."""
+        reviewed = {pair.new for pair in self._change.reviewed}
+        sources = {file.path: file.new for file in self._change.files}
+        for waiver in self.written:
+            source = sources[waiver.path]
+            below = waiver.comment.last + waiver.comment.stands_alone
+            was_judged = waiver.rule in _LASTING and source and source.function_at(below) in reviewed
+            if waiver.is_used or not (waiver.is_new or was_judged):
+                continue
+            if waiver.rule not in rules:
+                problem, repair = (
+                    f"this waiver names no rule (`{waiver.rule}`)",
+                    f"Name one of {', '.join(rules)}",
+                )
+            elif not waiver.reason:
+                problem, repair = (
+                    f"this waiver of {waiver.rule} gives no reason, so it waives nothing",
+                    "Add why",
+                )
+            else:
+                problem, repair = f"this waiver of {waiver.rule} matches no finding", "Remove it"
+            yield Hit(waiver.path, waiver.line, problem, repair)
+
+
+def _mentions(text: str, hit: Hit) -> bool:
+    return any(re.search(rf"(?i)(?<!\w){re.escape(name)}s?(?!\w)", text) for name in hit.subjects)
