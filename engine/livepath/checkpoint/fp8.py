@@ -81,5 +81,6 @@ def _read(matrix: Stored, scales: Stored, block: tuple[int, int]) -> Scaled:
     grid = as_floats(scales.read(), torch.float32)
     grid = grid.reshape(math.prod(stack), -1, math.ceil(columns / block[1]))
     values = matrix.read()
-    assert isinstance(values, torch.Tensor)
+    if not isinstance(values, torch.Tensor) or values.dtype.itemsize != 1:
+        raise ModelError(f"Tensor {scales.label} scales {matrix.label}, which is not 8-bit floats.")
     return Scaled(values, grid[:, torch.arange(rows) // block[0]].flatten(0, 1), block[1])

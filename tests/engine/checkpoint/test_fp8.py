@@ -100,6 +100,7 @@ def test_it_converts_to_gguf(tmp_path):
     [
         ({"edit": lambda weights: weights.pop(f"{DOWN}_scale_inv")}, f"needs the tensor {DOWN}_scale_inv"),
         ({"edit": lambda weights: weights.pop(DOWN)}, f"no tensor {DOWN},"),
+        ({"edit": lambda weights: weights.update({DOWN: weights[DOWN].float()})}, "is not 8-bit floats"),
         ({"config": None}, "quantization_config whose quant_method is fp8"),
         (
             {"config": FP8 | {"weight_block_size": [32, 32]}},

@@ -133,6 +133,8 @@ def test_what_llama_cpp_would_run_differently_is_not_written(name, changes, comp
     ("name", "keys", "complaint"),
     [
         ("qwen3.5", {"qwen35.ssm.inner_size": None}, "qwen35.ssm.inner_size: Field required"),
+        ("qwen3.5", {"qwen35.ssm.state_size": None}, "qwen35.ssm.state_size: Field required"),
+        ("qwen3", {"qwen3.attention.head_count_kv": 2.0}, "head_count_kv: it must be a whole number"),
         ("qwen3.5", {"qwen35.ssm.time_step_rank": 0}, "qwen35.ssm.time_step_rank"),
         ("qwen3.5", {"qwen35.nextn_predict_layers": 9}, "qwen35.block_count"),
         ("gemma3", {"gemma3.attention.sliding_window": "wide"}, "must be a whole number, not 'wide'"),

@@ -18,7 +18,7 @@ from tests.engine.gguf_files import written
 from tests.engine.probes import median_kl
 
 # llama.cpp's GELU is a table of float16.
-BOUNDS = {"gemma3": 0.03}
+BOUNDS = {"gemma3": 0.005}
 
 
 def llama_cpp(file):
@@ -28,13 +28,13 @@ def llama_cpp(file):
     return as_logprobs(np.frombuffer(done.stdout, np.float32).reshape(len(PROMPT), -1))
 
 
-def assert_agree(file, bound=1e-3):
+def assert_agree(file, bound=1e-4):
     assert np.abs(prompt_logprobs(file) - llama_cpp(file)).max() < bound
 
 
 @pytest.mark.parametrize("name", GGUF_FAMILIES)
 def test_float32(name, tmp_path):
-    assert_agree(float32_file(family_folder(name), tmp_path), BOUNDS.get(name, 1e-3))
+    assert_agree(float32_file(family_folder(name), tmp_path), BOUNDS.get(name, 1e-4))
 
 
 @pytest.mark.parametrize("kind", ["q8_0", "q4_0"])

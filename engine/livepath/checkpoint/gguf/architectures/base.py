@@ -14,6 +14,8 @@ from livepath.checkpoint.weights import Stored
 from livepath.errors import ModelError
 
 Config: TypeAlias = Mapping[str, Any]
+# The keys that are not whole numbers end in these.
+_REAL = ("epsilon", "scale", "softcapping")
 
 
 @dataclass(frozen=True)
@@ -38,17 +40,20 @@ class Architecture:
 
     def config(self, file: Settings) -> dict[str, Any]:
         """A file's settings, as transformers' config."""
-        config = {ours: file.get(key) for ours, key in self.keys.items()}
-        config |= {
+        stated = {ours: key for ours, key in self.keys.items() if file.get(key) is not None}
+        config = {
+            ours: file.get(key) if key.endswith(_REAL) else file.count(key) for ours, key in stated.items()
+        }
+        heads = file.count("attention.head_count")
+        return config | {
             "model_type": self.model_types[0],
             "num_hidden_layers": file.layers(),
-            "num_key_value_heads": config["num_key_value_heads"] or config["num_attention_heads"],
+            "num_key_value_heads": config.get("num_key_value_heads") or heads,
             "head_dim": self.head_size(file),
             "tie_word_embeddings": "output.weight" not in file.header.tensors,
             "attention_bias": file.has_tensor(".attn_q.bias") or file.has_tensor(".attn_qkv.bias"),
             "rope_parameters": file.rope(),
         }
-        return {key: value for key, value in config.items() if value is not None}
 
     def head_size(self, file: Settings) -> int:
         even_share = file.count("embedding_length") // (file.count("attention.head_count") or 1)

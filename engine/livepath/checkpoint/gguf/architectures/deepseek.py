@@ -50,16 +50,13 @@ class Deepseek2(Architecture):
         )
         if isinstance(slope := file.get(_YARN_SLOPE), float) and slope:
             config["rope_parameters"] |= dict.fromkeys(("mscale", "mscale_all_dim"), round(slope * 10, 6))
-        return (
-            config
-            | _routing(file)
-            | {
-                "num_key_value_heads": config["num_attention_heads"],
-                "q_lora_rank": file.get("attention.q_lora_rank") or None,
-                "qk_nope_head_dim": keys - config["head_dim"],
-                "v_head_dim": values,
-            }
-        )
+        config |= _routing(file)
+        return config | {
+            "num_key_value_heads": config["num_attention_heads"],
+            "q_lora_rank": file.get("attention.q_lora_rank") or None,
+            "qk_nope_head_dim": keys - config["head_dim"],
+            "v_head_dim": values,
+        }
 
     def head_size(self, file: Settings) -> int:
         return file.count("rope.dimension_count")

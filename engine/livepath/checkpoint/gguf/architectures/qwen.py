@@ -13,8 +13,6 @@ from livepath.checkpoint.gguf.architectures.base import Architecture, Config, ch
 from livepath.checkpoint.gguf.settings import Settings, rope_settings
 from livepath.checkpoint.weights import Stored
 
-_EXPERT_KEYS = {"num_experts": "expert_count", "moe_intermediate_size": "expert_feed_forward_length"}
-
 
 class Qwen2(Architecture):
     def assumed(self, config: Config) -> dict[str, Any]:
@@ -22,7 +20,10 @@ class Qwen2(Architecture):
 
 
 class Qwen3Moe(Architecture):
-    keys: ClassVar[dict[str, str]] = Architecture.keys | _EXPERT_KEYS
+    keys: ClassVar[dict[str, str]] = Architecture.keys | {
+        "num_experts": "expert_count",
+        "moe_intermediate_size": "expert_feed_forward_length",
+    }
 
     def config(self, file: Settings) -> dict[str, Any]:
         return super().config(file) | {"norm_topk_prob": True}
@@ -36,17 +37,13 @@ class Qwen3Moe(Architecture):
 
 
 class Qwen35(Architecture):
-    keys: ClassVar[dict[str, str]] = (
-        Architecture.keys
-        | _EXPERT_KEYS
-        | {
-            "shared_expert_intermediate_size": "expert_shared_feed_forward_length",
-            "linear_conv_kernel_dim": "ssm.conv_kernel",
-            "linear_key_head_dim": "ssm.state_size",
-            "linear_num_key_heads": "ssm.group_count",
-            "linear_num_value_heads": "ssm.time_step_rank",
-        }
-    )
+    keys: ClassVar[dict[str, str]] = Qwen3Moe.keys | {
+        "shared_expert_intermediate_size": "expert_shared_feed_forward_length",
+        "linear_conv_kernel_dim": "ssm.conv_kernel",
+        "linear_key_head_dim": "ssm.state_size",
+        "linear_num_key_heads": "ssm.group_count",
+        "linear_num_value_heads": "ssm.time_step_rank",
+    }
     tensors: ClassVar[dict[str, str]] = Architecture.tensors | {
         "post_attention_layernorm": "post_attention_norm",
         "linear_attn.in_proj_qkv": "attn_qkv",
@@ -72,6 +69,8 @@ class Qwen35(Architecture):
         return config | {
             "rope_parameters": config["rope_parameters"] | {"partial_rotary_factor": rotated},
             "layer_types": file.layer_types("linear_attention", "attention.recurrent_layers", period),
+            "linear_key_head_dim": file.count("ssm.state_size"),
+            "linear_num_key_heads": file.count("ssm.group_count"),
             "linear_value_head_dim": file.count("ssm.inner_size") // (file.count("ssm.time_step_rank") or 1),
             # Putting them back would mean moving the quantised columns of out_proj.
             "linear_value_heads_tiled": True,
