@@ -27,6 +27,7 @@ pybind11_add_module(_native NO_EXTRAS
   csrc/isa/dispatch.cpp
   csrc/isa/portable.cpp
   csrc/runtime/executor.cpp
+  csrc/runtime/file_reader.cpp
   csrc/runtime/thread_pool.cpp)
 # Compiled as one file, because pybind11's headers take longer than the bindings do.
 set_target_properties(_native PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)

@@ -9,7 +9,8 @@ namespace {
 // A step's choices sorted by expert, at the start of the scratch memory. Packed rows follow them.
 class Groups {
  public:
-  Groups(Scratch* scratch, int experts, int choices) : scratch_(scratch), experts_(experts), choices_(choices) {}
+  Groups(Scratch* scratch, const int32_t* slots, int experts, int choices)
+      : scratch_(scratch), slots_(slots), experts_(experts), choices_(choices) {}
 
   size_t bytes() const { return ((size_t{2} * experts_ + 2 + choices_) * sizeof(int32_t) / kLine + 1) * kLine; }
 
@@ -20,18 +21,18 @@ class Groups {
     for (int choice = 0; choice < choices_; ++choice) ++starts()[expert_of(choice)];
     busy_count() = 0;
     for (int expert = 0; expert < experts_; ++expert) {
-      if (starts()[expert]) busy()[busy_count()++] = expert;
+      if (starts()[expert] && slots_[expert] >= 0) busy()[busy_count()++] = expert;
     }
     for (int expert = 1; expert <= experts_; ++expert) starts()[expert] += starts()[expert - 1];
     for (int choice = choices_ - 1; choice >= 0; --choice) picks()[--starts()[expert_of(choice)]] = choice;
   }
 
-  // Calls `body(args, packed rows)` for the `index`th expert that was chosen, if there are so many.
+  // Calls `body(args, packed rows)` for the `index`th expert that was chosen and has a slot, if there are so many.
   template <class Body>
   void with_expert(int index, LinearArgs args, size_t row_bytes, Body body) const {
     if (index >= busy_count()) return;
     const int expert = busy()[index], start = starts()[expert];
-    args.weight.data += ptrdiff_t{expert} * args.weight.strips * args.weight.strip_bytes;
+    args.weight.data += ptrdiff_t{slots_[expert]} * args.weight.strips * args.weight.strip_bytes;
     args.rows = starts()[expert + 1] - start;
     args.picks = picks() + start;
     body(args, static_cast<uint8_t*>(scratch_->data()) + bytes() + start * row_bytes);
@@ -44,6 +45,7 @@ class Groups {
   int32_t* picks() const { return starts() + experts_ + 1; }
 
   Scratch* scratch_;
+  const int32_t* slots_;
   int experts_, choices_;
 };
 
@@ -57,7 +59,8 @@ Matrix<T> checked_copies(Array array, int tokens, const char* name) {
 
 }  // namespace
 
-Launch expert_linear(Array x, Array packed, Format format, Array chosen_array, Epilogue epilogue, Array out) {
+Launch expert_linear(Array x, Array packed, Format format, Array chosen_array, Array slots_array, Epilogue epilogue, Array out) {
+  const auto* slots = checked_data<const int32_t>(slots_array, 1, 0, "slots");
   const auto* chosen = checked_data<const int32_t>(chosen_array, 2, 0, "experts");
   const int tokens = chosen_array.shape(0), count = chosen_array.shape(1);
   LinearArgs whole{};
@@ -70,28 +73,35 @@ Launch expert_linear(Array x, Array packed, Format format, Array chosen_array, E
   whole.fan_out = count / x.shape(1);
   require_outputs(whole);
 
-  const auto plan_rows = [=, experts = static_cast<int>(packed.shape(0))](Plan& plan, int rows) {
+  const auto plan_rows = [=, experts = static_cast<int>(slots_array.shape(0)), matrices = static_cast<int>(packed.shape(0))](Plan& plan, int rows) {
+    int placed = 0;
+    for (int expert = 0; expert < experts; ++expert) {
+      if (slots[expert] < 0) continue;
+      require_index(slots[expert], matrices, "slot");
+      ++placed;
+    }
+    if (placed == 0) return;
     const LinearKernels* kernels = &plan.kernels.linear(format);
     const size_t row_bytes = packed_row_bytes(*kernels, whole.weight);
-    const Groups groups(&plan.scratch, experts, rows * count);
+    const Groups groups(&plan.scratch, slots, experts, rows * count);
     plan.scratch.reserve(groups.bytes() + row_bytes * rows * count);
     plan.add(1, [=](int) { groups.sort(chosen); });
 
-    const int most_busy = smaller(experts, rows * count);
+    const int most_busy = smaller(placed, rows * count);
     plan.add(most_busy, [=](int index) {
       groups.with_expert(index, whole, row_bytes, [&](const LinearArgs& args, void* rows_packed) {
         kernels->pack_rows(args, {0, ceil_div(args.rows, kernels->tile_rows)}, rows_packed);
       });
     });
     // Experts get unequal numbers of rows, so each thread should have several tasks to even that out.
-    const int parts = smaller(whole.weight.strips, ceil_div(4 * plan.threads, count));
+    const int parts = smaller(whole.weight.strips, ceil_div(4 * plan.threads, smaller(placed, count)));
     plan.add(most_busy * parts, [=](int task) {
       groups.with_expert(task / parts, whole, row_bytes, [&](const LinearArgs& args, const void* rows_packed) {
         kernels->multiply(args, rows_packed, share(args.weight.strips, parts, task % parts));
       });
     });
   };
-  return {tokens, plan_rows, hold({x, packed, chosen_array, out})};
+  return {tokens, plan_rows, hold({x, packed, chosen_array, slots_array, out})};
 }
 
 Launch add_weighted(Array parts_array, Array weights_array, float scale, Array residual_array) {

@@ -1,5 +1,6 @@
 #include <pybind11/stl.h>
 
+#include "bindings/reader.h"
 #include "bindings/weights.h"
 #include "isa/dispatch.h"
 
@@ -41,6 +42,12 @@ PYBIND11_MODULE(_native, module) {
   py::class_<Executor>(module, "Executor")
       .def(py::init<int, const std::string&>())
       .def("run", &Executor::run, py::call_guard<py::gil_scoped_release>());
+  py::class_<Reader>(module, "Reader")
+      .def(py::init<int, Array>())
+      .def("start", &Reader::start)
+      .def("is_done", &Reader::is_done)
+      .def("wait", &Reader::wait, py::call_guard<py::gil_scoped_release>())
+      .def("cancel", &Reader::cancel);
 
   module.def("quantize", &quantize);
   module.def("pack_weight", &pack_weight);

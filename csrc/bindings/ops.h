@@ -19,7 +19,7 @@ Launch head_linear(Array x, Array packed, Format format, Array out);
 
 Launch route(Array logits, bool is_sigmoid, bool renormalizes, int groups, int kept_groups,
              const std::optional<py::array>& bias, Array chosen, Array weights);
-Launch expert_linear(Array x, Array packed, Format format, Array chosen, Epilogue epilogue, Array out);
+Launch expert_linear(Array x, Array packed, Format format, Array chosen, Array slots, Epilogue epilogue, Array out);
 Launch add_weighted(Array parts, Array weights, float scale, Array residual);
 
 Launch rms_norm(Array x, Array gain, float epsilon, Array out);

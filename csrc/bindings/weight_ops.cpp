@@ -25,9 +25,19 @@ Launch pack_weight(Array source_array, Format format, int inputs, Array columns_
   uint8_t* destination = checked_data<uint8_t>(packed, 3, 0, "packed weight");
   const auto plan_rows = [=](Plan& plan, int rows) {
     for (int row = 0; row < rows; ++row) require_index(columns[row], weight.strips * kStrip, "column");
-    plan.add_ranges(rows, plan.threads, [=](Range range) {
-      for (int row = range.begin; row < range.end; ++row) {
-        pack_row(format, source[row], inputs, destination + columns[row] / kStrip * weight.strip_bytes, columns[row] % kStrip);
+    // Whole panels, so that no two threads write to one line.
+    plan.add_ranges(ceil_div(rows, kPanel), 2 * plan.threads, [=](Range panels) {
+      for (int row = panels.begin * kPanel, end = smaller(panels.end * kPanel, rows); row < end;) {
+        uint8_t* strip = destination + columns[row] / kStrip * weight.strip_bytes;
+        const int column = columns[row] % kStrip, most = smaller(kNeighbours, smaller(end - row, kPanel - column % kPanel));
+        int run = 1;
+        while (run < most && columns[row + run] == columns[row] + run) ++run;
+        if (run == kNeighbours) {
+          pack_neighbours(format, source[row], source.stride, inputs, strip, column);
+          row += run;
+        } else {
+          pack_row(format, source[row++], inputs, strip, column);
+        }
       }
     });
   };

@@ -14,39 +14,127 @@ int lines_at(const Coding& coding, int chunk, int column) {
   return coding.chunk_at(chunk) + column / kPanel * coding.bits * kLine + column % kPanel * 4;
 }
 
-template <int Width>
-void pack_plane(const uint8_t* codes, int from_bit, uint8_t* lines) {
-  uint32_t words[Width] = {};
-  for (int quad = 0; quad < kQuads; ++quad) {
-    words[line_of(quad, Width)] |= (read<uint32_t>(codes + 4 * quad) >> from_bit & mask_of(Width)) << shift_of(quad, Width);
-  }
-  for (int line = 0; line < Width; ++line) write(lines + line * kLine, words[line]);
-}
+template <int Rows>
+struct WordsOf {
+  typedef uint32_t Type __attribute__((vector_size(4 * Rows)));
+};
 
-void pack_plane(int width, const uint8_t* codes, int from_bit, uint8_t* lines) {
-  if (width == 1) pack_plane<1>(codes, from_bit, lines);
-  if (width == 2) pack_plane<2>(codes, from_bit, lines);
-  if (width == 4) pack_plane<4>(codes, from_bit, lines);
-  if (width == 8) pack_plane<8>(codes, from_bit, lines);
-}
+// A word of each of `Rows` rows. The layout has them side by side too, so they are repacked together.
+template <int Rows>
+struct Packing {
+  using Words = typename WordsOf<Rows>::Type;
+
+  // Four words of each row.
+  static LIVEPATH_INLINE void transpose(const uint8_t* from, ptrdiff_t stride, Words* to) {
+    if constexpr (Rows == 1) {
+      std::memcpy(to, from, 16);
+    } else {
+      const auto row = [&](int index) { return read<Words>(from + index * stride); };
+      const auto zip_low = [](Words a, Words b) { return Words{a[0], b[0], a[1], b[1]}; };
+      const auto zip_high = [](Words a, Words b) { return Words{a[2], b[2], a[3], b[3]}; };
+      const Words even_low = zip_low(row(0), row(2)), odd_low = zip_low(row(1), row(3));
+      const Words even_high = zip_high(row(0), row(2)), odd_high = zip_high(row(1), row(3));
+      to[0] = zip_low(even_low, odd_low);
+      to[1] = zip_high(even_low, odd_low);
+      to[2] = zip_low(even_high, odd_high);
+      to[3] = zip_high(even_high, odd_high);
+    }
+  }
+
+  // Bit i of a word is code i's. It belongs at bit i / 4 of byte i % 4, which is four swaps of bits away.
+  static LIVEPATH_INLINE Words single_bits(const uint8_t* from, ptrdiff_t stride) {
+    Words bits;
+    for (int row = 0; row < Rows; ++row) bits[row] = read<uint32_t>(from + row * stride);
+    const auto swap = [&](int distance, uint32_t mask) {
+      const Words differing = (bits ^ bits >> distance) & mask;
+      bits ^= differing | differing << distance;
+    };
+    swap(3, 0x0a0a0a0a);
+    swap(6, 0x00cc00cc);
+    swap(12, 0x0000f0f0);
+    swap(8, 0x0000ff00);
+    return bits;
+  }
+
+  template <Format F, bool IsHigh>
+  static LIVEPATH_INLINE void plane(const uint8_t* block, ptrdiff_t stride, uint8_t* lines) {
+    constexpr Coding kCoding = coding_of(F);
+    constexpr Plane kPlane = IsHigh ? planes_of(F).high : planes_of(F).low;
+    constexpr int kBits = IsHigh ? kCoding.high_bits() : kCoding.low_bits();
+    if constexpr (kPlane.width == 1) {
+      write(lines, single_bits(block + kPlane.at, stride));
+    } else if constexpr (kBits > 0) {
+      constexpr int kWords = kPlane.width / 4, kCodes = kPlane.width * 8 / kBits;
+      for (int first = 0; first < kCoding.group; first += kCodes, block += kPlane.width) {
+        Words words[kWords];
+        LIVEPATH_UNROLL
+        for (int i = 0; i < kWords; i += 4) transpose(block + kPlane.at + 4 * i, stride, words + i);
+        LIVEPATH_UNROLL
+        for (int chunk = 0; chunk < kCodes / kChunk; ++chunk, lines += 2 * kCoding.bits * kLine) {
+          Words packed[kBits] = {};
+          LIVEPATH_UNROLL
+          for (int quad = 0; quad < kQuads; ++quad) {
+            const int index = chunk * kQuads + quad;
+            packed[line_of(quad, kBits)] |= (words[index % kWords] >> index / kWords * kBits & mask_of(kBits)) << shift_of(quad, kBits);
+          }
+          LIVEPATH_UNROLL
+          for (int line = 0; line < kBits; ++line) write(lines + line * kLine, packed[line]);
+        }
+      }
+    }
+  }
+
+  template <Format F>
+  static LIVEPATH_INLINE void header(const uint8_t* block, uint8_t* group, int column) {
+    constexpr Coding kCoding = coding_of(F);
+    const Scales scales = read_scales<F>(block);
+    write(group + 2 * column, scales.scale);
+    if (kCoding.has_minimum) write(group + kLine + 2 * column, scales.minimum);
+    LIVEPATH_UNROLL
+    for (int run = 0; run < (kCoding.has_factors() ? kCoding.group / kCoding.run : 0); ++run) {
+      uint8_t* factors = group + kCoding.factors_at(run) + column;
+      factors[0] = scales.scale_factors[run];
+      if (kCoding.has_minimum && !kCoding.has_nibble_factors()) factors[kStrip] = scales.minimum_factors[run];
+    }
+  }
+
+  template <Format F>
+  static void blocks(const uint8_t* block, ptrdiff_t stride, int inputs, uint8_t* group, int column) {
+    constexpr Coding kCoding = coding_of(F);
+    for (int i = 0; i < inputs; i += kCoding.group, block += kCoding.file_bytes, group += kCoding.group_bytes()) {
+      for (int row = 0; row < Rows; ++row) header<F>(block + row * stride, group, column + row);
+      uint8_t* lines = group + lines_at(kCoding, 0, column);
+      plane<F, false>(block, stride, lines);
+      plane<F, true>(block, stride, lines + kCoding.low_bits() * kLine);
+    }
+  }
+
+  static void floats(const uint8_t* first, ptrdiff_t stride, int inputs, uint8_t* strip, int column) {
+    int i = 0;
+    for (; i + 8 <= inputs; i += 8) {
+      Words pairs[4];
+      transpose(first + i * sizeof(bf16), stride, pairs);
+      for (int pair = 0; pair < 4; ++pair) write(strip + bf16_at(i + 2 * pair, column), pairs[pair]);
+    }
+    for (; i < inputs; ++i) {
+      for (int row = 0; row < Rows; ++row) write(strip + bf16_at(i, column + row), read<bf16>(first + row * stride + i * sizeof(bf16)));
+    }
+  }
+
+  template <int Index = 0>
+  static void any(Format format, const uint8_t* first, ptrdiff_t stride, int inputs, uint8_t* strip, int column) {
+    if constexpr (Index == kQuantizedFormats) {
+      floats(first, stride, inputs, strip, column);
+    } else if (format == static_cast<Format>(Index)) {
+      blocks<static_cast<Format>(Index)>(first, stride, inputs, strip, column);
+    } else {
+      any<Index + 1>(format, first, stride, inputs, strip, column);
+    }
+  }
+};
 
 int field_of(const uint8_t* lines, int width, int input) {
   return lines[line_of(input / 4, width) * kLine + input % 4] >> shift_of(input / 4, width) & ((1 << width) - 1);
-}
-
-void pack_group(const Coding& coding, const Group& group, uint8_t* to, int column) {
-  write(to + 2 * column, group.scale);
-  if (coding.has_minimum) write(to + kLine + 2 * column, group.minimum);
-  for (int run = 0; coding.has_factors() && run < coding.group / coding.run; ++run) {
-    uint8_t* factors = to + coding.factors_at(run) + column;
-    factors[0] = group.scale_factors[run];
-    if (coding.has_minimum && !coding.has_nibble_factors()) factors[kStrip] = group.minimum_factors[run];
-  }
-  for (int chunk = 0; chunk < coding.group / kChunk; ++chunk) {
-    uint8_t* lines = to + lines_at(coding, chunk, column);
-    pack_plane(coding.low_bits(), group.codes + chunk * kChunk, 0, lines);
-    pack_plane(coding.high_bits(), group.codes + chunk * kChunk, coding.low_bits(), lines + coding.low_bits() * kLine);
-  }
 }
 
 void unpack_run(const Coding& coding, const uint8_t* group, int run, int column, float* out) {
@@ -80,18 +168,11 @@ ptrdiff_t strip_bytes(Format format, int inputs) {
 }
 
 void pack_row(Format format, const uint8_t* row, int inputs, uint8_t* strip, int column) {
-  if (format == Format::BF16) {
-    int i = 0;
-    for (; i + 2 <= inputs; i += 2, row += 4) std::memcpy(strip + bf16_at(i, column), row, 4);
-    if (i < inputs) std::memcpy(strip + bf16_at(i, column), row, 2);
-    return;
-  }
-  const Coding& coding = coding_of(format);
-  Group group{};
-  for (int i = 0; i < inputs; i += coding.group, row += coding.file_bytes, strip += coding.group_bytes()) {
-    read_block(format, row, group);
-    pack_group(coding, group, strip, column);
-  }
+  Packing<1>::any(format, row, 0, inputs, strip, column);
+}
+
+void pack_neighbours(Format format, const uint8_t* first, ptrdiff_t stride, int inputs, uint8_t* strip, int column) {
+  Packing<kNeighbours>::any(format, first, stride, inputs, strip, column);
 }
 
 void unpack_row(Format format, const uint8_t* strip, int column, int inputs, float* out) {

@@ -7,7 +7,8 @@ from typing import Any
 
 import torch
 
-from livepath.checkpoint.blocks import Scaled, as_floats
+from livepath.checkpoint.blocks import Scaled, Weight, as_floats
+from livepath.checkpoint.places import Place
 from livepath.checkpoint.weights import Stored
 from livepath.errors import ModelError
 
@@ -43,8 +44,10 @@ def with_scales(tensors: Mapping[str, Stored], quantization: Mapping[str, Any]) 
         suffix = next((each for each in _SCALE_SUFFIXES if label + each in joined), None)
         if suffix and len(stored.shape) > 1:
             scales = joined.pop(label + suffix)
-            read = partial(_read, stored, scales, _covered(stored, scales, block))
-            joined[label] = Stored(label, stored.shape, read)
+            parts = stored, scales, _covered(stored, scales, block)
+            joined[label] = Stored(
+                label, stored.shape, partial(_read, *parts), None, partial(_locate, *parts)
+            )
     return joined
 
 
@@ -77,10 +80,19 @@ def _covered(matrix: Stored, scales: Stored, block: tuple[int, int]) -> tuple[in
 
 
 def _read(matrix: Stored, scales: Stored, block: tuple[int, int]) -> Scaled:
+    return _scaled(matrix, scales, block, 0, matrix.read())
+
+
+def _locate(matrix: Stored, scales: Stored, block: tuple[int, int], first: int, rows: int) -> Place:
+    return matrix.place(first, rows).then(partial(_scaled, matrix, scales, block, first))
+
+
+def _scaled(matrix: Stored, scales: Stored, block: tuple[int, int], first: int, values: Weight) -> Scaled:
+    """`values` are the matrix's rows from `first` on."""
     *stack, rows, columns = matrix.shape
     grid = as_floats(scales.read(), torch.float32)
     grid = grid.reshape(math.prod(stack), -1, math.ceil(columns / block[1]))
-    values = matrix.read()
     if not isinstance(values, torch.Tensor) or values.dtype.itemsize != 1:
         raise ModelError(f"Tensor {scales.label} scales {matrix.label}, which is not 8-bit floats.")
-    return Scaled(values, grid[:, torch.arange(rows) // block[0]].flatten(0, 1), block[1])
+    own = torch.arange(first, first + len(values))
+    return Scaled(values, grid[own // rows, own % rows // block[0]], block[1])

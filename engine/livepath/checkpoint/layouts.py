@@ -11,6 +11,7 @@ import numpy as np
 import torch
 
 from livepath.checkpoint.blocks import Weight, as_floats, stacked
+from livepath.checkpoint.places import Place
 from livepath.checkpoint.weights import Stored
 from livepath.checkpoint.wrappers import text_name
 from livepath.errors import ModelError
@@ -65,9 +66,18 @@ def cut_rows(stored: Stored, sizes: Mapping[str, int]) -> Iterator[tuple[str, St
             return as_floats(whole(), torch.float32)[:, run]
         return whole()[np.arange(len(whole())).reshape(-1, length)[:, run].flatten()]
 
+    def locate(run: slice, first: int, rows: int) -> Place:
+        matrix, row = divmod(first, run.stop - run.start)
+        return stored.place(matrix * length + run.start + row, rows)
+
     for name, size in sizes.items():
         run = slice(start, start := start + size)
-        yield name, Stored(stored.label, (*stack, size, *columns), partial(read, run))
+        yield (
+            name,
+            Stored(
+                stored.label, (*stack, size, *columns), partial(read, run), stored.type, partial(locate, run)
+            ),
+        )
 
 
 def _discarded_layers(tensors: Mapping[str, Stored], config: Mapping[str, Any]) -> tuple[str, ...]:
@@ -112,4 +122,10 @@ def _stack(experts: Mapping[int, Stored], count: int) -> Stored:
                 f"Tensor {experts[index].label} has shape {list(experts[index].shape)}, "
                 f"but {first.label} has {list(first.shape)}."
             )
-    return Stored(label, (count, *first.shape), lambda: stacked([experts[i].read() for i in range(count)]))
+
+    def locate(row: int, rows: int) -> Place:
+        return experts[row // first.shape[0]].place(row % first.shape[0], rows)
+
+    return Stored(
+        label, (count, *first.shape), lambda: stacked([experts[i].read() for i in range(count)]), None, locate
+    )

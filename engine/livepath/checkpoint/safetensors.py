@@ -1,8 +1,9 @@
 """The tensors of a model's safetensors files."""
 
+import json
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -12,9 +13,21 @@ from safetensors import SafetensorError, safe_open
 from livepath.checkpoint.blocks import Weight
 from livepath.checkpoint.files import read_object
 from livepath.checkpoint.fp8 import with_scales
+from livepath.checkpoint.places import Place, floats_of
 from livepath.checkpoint.source import Source
 from livepath.checkpoint.weights import Stored
 from livepath.errors import ModelError
+
+_FLOATS = {
+    "BF16": torch.bfloat16,
+    "F16": torch.float16,
+    "F32": torch.float32,
+    "F64": torch.float64,
+    "F8_E4M3": torch.float8_e4m3fn,
+    "F8_E4M3FNUZ": torch.float8_e4m3fnuz,
+    "F8_E5M2": torch.float8_e5m2,
+    "F8_E5M2FNUZ": torch.float8_e5m2fnuz,
+}
 
 
 def stored_tensors(
@@ -27,13 +40,20 @@ def stored_tensors(
         try:
             # Unlike a mapping, pread does not keep a second copy of the weights resident.
             shard = safe_open(path, framework="pt", backend="pread")
+            header = cache(partial(_header, path))
             for label in filter(is_wanted, shard.keys()):
                 shape = tuple(shard.get_slice(label).get_shape())
-                tensors[label] = Stored(label, shape, partial(_read, path, shard, label))
+                tensors[label] = Stored(
+                    label,
+                    shape,
+                    partial(_read, path, shard, label),
+                    None,
+                    partial(_locate, path, header, label),
+                )
         except (SafetensorError, OSError) as error:
             raise _damaged(path, error) from error
     joined = tensors if fp8 is None else with_scales(tensors, fp8)
-    return {label: replace(each, read=partial(_checked, each)) for label, each in joined.items()}
+    return {label: _checked(each) for label, each in joined.items()}
 
 
 def _read(path: Path, shard: safe_open, label: str) -> torch.Tensor:
@@ -42,14 +62,46 @@ def _read(path: Path, shard: safe_open, label: str) -> torch.Tensor:
     except (SafetensorError, OSError) as error:
         raise _damaged(path, error) from error
     if not tensor.is_floating_point():
-        raise ModelError(
-            f"Tensor {label} is {tensor.dtype}; of quantised safetensors, only FP8 is supported."
-        )
+        raise _not_floats(label, tensor.dtype)
     return tensor.flatten(0, -2) if tensor.ndim > 1 else tensor.reshape(1, -1)
 
 
-def _checked(stored: Stored) -> Weight:
-    weight = stored.read()
+def _header(path: Path) -> tuple[int, dict[str, Any]]:
+    """Where the data starts, and each tensor's entry. The library has checked them, but hides the offsets."""
+    try:
+        with path.open("rb") as file:
+            size = int.from_bytes(file.read(8), "little")
+            return 8 + size, json.loads(file.read(size))
+    except (ValueError, OSError) as error:
+        raise _damaged(path, error) from error
+
+
+def _locate(
+    path: Path, header: Callable[[], tuple[int, dict[str, Any]]], label: str, first: int, rows: int
+) -> Place:
+    start, entries = header()
+    entry = entries[label]
+    if (dtype := _FLOATS.get(entry["dtype"])) is None:
+        raise _not_floats(label, entry["dtype"])
+    row_bytes = entry["shape"][-1] * dtype.itemsize
+    offset = start + entry["data_offsets"][0] + first * row_bytes
+    return Place(path, offset, rows * row_bytes, partial(floats_of, dtype=dtype, rows=rows))
+
+
+def _not_floats(label: str, dtype: object) -> ModelError:
+    return ModelError(f"Tensor {label} is {dtype}; of quantised safetensors, only FP8 is supported.")
+
+
+def _checked(stored: Stored) -> Stored:
+    check = partial(_with_its_scale, stored)
+    return replace(
+        stored,
+        read=lambda: check(stored.read()),
+        locate=lambda first, rows: stored.place(first, rows).then(check),
+    )
+
+
+def _with_its_scale(stored: Stored, weight: Weight) -> Weight:
     if isinstance(weight, torch.Tensor) and weight.dtype.itemsize == 1:
         raise ModelError(
             f"Tensor {stored.label} is {weight.dtype}, which needs the tensor {stored.label}_scale_inv "

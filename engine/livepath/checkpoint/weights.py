@@ -1,12 +1,16 @@
 """A model's tensors, under the names that transformers gives a text model's, read one at a time."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
+import numpy as np
 import torch
 from gguf import GGML_QUANT_SIZES, GGMLQuantizationType
 
 from livepath.checkpoint.blocks import Blocks, Weight, as_floats, quantize
+from livepath.checkpoint.places import Form, Locate, Place, Stack
 from livepath.errors import ModelError
 
 _TOKEN_TABLES = ("model.embed_tokens.weight", "lm_head.weight")
@@ -20,10 +24,25 @@ class Stored:
     label: str  # what its file calls it
     shape: tuple[int, ...]
     read: Callable[[], Weight]  # with every axis but the last flattened into rows
+    type: GGMLQuantizationType | None = None  # if it is in blocks
+    locate: Locate | None = None  # if its rows lie in the file as `read` gives them
+
+    def place(self, first_row: int, rows: int) -> Place:
+        if self.locate is None:
+            raise ModelError(f"Tensor {self.label} is rearranged as it loads, so it cannot be streamed.")
+        return self.locate(first_row, rows)
 
 
 def stays_float32(name: str, shape: tuple[int, ...]) -> bool:
     return len(shape) < 2 or any(part in name for part in _UNROUNDED)
+
+
+def _rounded(label: str, kind: GGMLQuantizationType | None, matrix: Weight) -> Weight:
+    if kind is None or isinstance(matrix, Blocks):
+        return matrix
+    if (blocks := quantize(matrix, kind)) is None:
+        raise ModelError(f"Tensor {label} has a value that is not finite, or too large for {kind.name}.")
+    return blocks
 
 
 class Weights:
@@ -57,14 +76,24 @@ class Weights:
     def matrix(self, name: str, *shape: int) -> Weight:
         """Several of them, such as a layer's experts, come one after another as a single matrix."""
         stored = self._take(name, shape)
-        matrix, kind = stored.read(), self.quantized_type(name, shape)
-        if kind is None or isinstance(matrix, Blocks):
-            return matrix
-        if (blocks := quantize(matrix, kind)) is None:
-            raise ModelError(
-                f"Tensor {stored.label} has a value that is not finite, or too large for {kind.name}."
-            )
-        return blocks
+        return _rounded(stored.label, self.quantized_type(name, shape), stored.read())
+
+    def stack(self, name: str, count: int, rows: int, columns: int) -> Stack:
+        """What `matrix` would give, as a place for each of the matrices."""
+        shape, kind = (count, rows, columns), self.quantized_type(name, (count, rows, columns))
+        stored = self._take(name, shape)
+        first_row = stored.place(0, 1)
+        first_row.decode(np.zeros(first_row.size, np.uint8))  # refuses now a type that cannot be read
+        places = [stored.place(index * rows, rows) for index in range(count)]
+        if kind is not None:
+            places = [place.then(partial(_rounded, stored.label, kind)) for place in places]
+        return Stack(Form(stored.type or kind, rows, columns), places)
+
+    def form(self, name: str) -> Form:
+        """Of what `matrix` would give, without reading it."""
+        stored = self._stored[name]
+        kind = stored.type or self.quantized_type(name, stored.shape)
+        return Form(kind, math.prod(stored.shape[:-1]), math.prod(stored.shape[-1:]))
 
     def quantized_type(self, name: str, shape: tuple[int, ...]) -> GGMLQuantizationType | None:
         """Routers and token tables lose most by rounding, so they keep more bits."""

@@ -1,9 +1,7 @@
 """The flag for each engine setting."""
 
 import json
-import re
 from collections.abc import Callable, Iterable
-from decimal import Decimal
 from typing import Any, TypeVar
 
 import click
@@ -18,27 +16,17 @@ from livepath.config import (
     TOOL_CALL_PARSERS,
     EngineSettings,
 )
+from livepath.config.checks import parse_count
 
 Handler = TypeVar("Handler", bound=Callable[..., Any])
 
 
 class Count(click.ParamType[int]):
-    """A whole number as vLLM spells it: `8k` is 8,000 and `8K` is 8,192. `auto` is -1."""
-
     name = "count"
 
     def convert(self, value: object, param: click.Parameter | None, ctx: click.Context | None) -> int:
-        if value == "auto":
-            return -1
-        spelling = re.fullmatch(
-            r"(-?\d{1,20}(?:\.\d+)?)\s*(?:([kmgt])(i?b)?)?", str(value).strip(), re.IGNORECASE
-        )
-        if spelling:
-            digits, prefix, unit = spelling.groups("")
-            base = 1024 if (unit.lower() == "ib" if unit else prefix.isupper()) else 1000
-            count = Decimal(digits) * base ** ("kmgt".index(prefix.lower()) + 1 if prefix else 0)
-            if prefix or count == int(count):
-                return int(count)
+        if (count := parse_count(str(value))) is not None:
+            return count
         self.fail(f"{value!r} is not a whole number such as 4096, 4k, 4K or 2GiB", param, ctx)
 
 
@@ -109,6 +97,15 @@ _OPTIONS = (
     _setting(
         "--gpu-memory-utilization", float, "Share of all memory for the model and its KV cache, on a CPU too."
     ),
+    _setting(
+        "--expert-cache",
+        Count(),
+        "Keep routed experts on disk, and this much of them in memory; 0 never does.  "
+        "[default: when the weights do not fit]",
+    ),
+    _setting("--expert-prefetch", bool, "Guess the next layer's experts, and read them early."),
+    _setting("--expert-direct-io", bool, "Read experts past the system's page cache."),
+    _setting("--expert-log-steps", int, "Steps between lines of the expert cache's counters; 0 is none."),
     _setting("--enable-prefix-caching", bool, "Reuse the cache of prompts that start alike."),
     _setting("--enforce-eager", bool, "Never capture or replay."),
     _setting("--seed", int, "Seeds the requests that bring no seed."),

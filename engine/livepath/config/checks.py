@@ -1,5 +1,8 @@
 """Checks of a setting's value, whose messages name both its keyword and its flag."""
 
+import re
+from decimal import Decimal
+
 from livepath.errors import SettingsError
 
 
@@ -16,3 +19,16 @@ def check_choice(name: str, value: object, choices: tuple[object, ...]) -> None:
 def check_range(name: str, value: object, least: int, most: int) -> None:
     if isinstance(value, bool) or not isinstance(value, int) or not least <= value <= most:
         raise SettingsError(f"{spellings(name)} must be an integer from {least} to {most}; got {value!r}")
+
+
+def parse_count(text: str) -> int | None:
+    """A whole number as vLLM spells it: `8k` is 8,000 and `8K` is 8,192. `auto` is -1."""
+    if text == "auto":
+        return -1
+    spelling = re.fullmatch(r"(-?\d{1,20}(?:\.\d+)?)\s*(?:([kmgt])(i?b)?)?", text.strip(), re.IGNORECASE)
+    if not spelling:
+        return None
+    digits, prefix, unit = spelling.groups("")
+    base = 1024 if (unit.lower() == "ib" if unit else prefix.isupper()) else 1000
+    count = Decimal(digits) * base ** ("kmgt".index(prefix.lower()) + 1 if prefix else 0)
+    return int(count) if prefix or count == int(count) else None

@@ -6,7 +6,7 @@ from numbers import Real
 from pathlib import Path
 from typing import Any
 
-from livepath.config.checks import check_choice, check_range, spellings
+from livepath.config.checks import check_choice, check_range, parse_count, spellings
 from livepath.errors import SettingsError
 
 # vLLM's spellings, and the torch dtype that each means.
@@ -65,6 +65,10 @@ class EngineSettings:
     kv_cache_memory_bytes: int | None = None
     state_cache_memory_bytes: int | None = None
     gpu_memory_utilization: float | None = None
+    expert_cache: int | str | None = None
+    expert_prefetch: bool = True
+    expert_direct_io: bool = True
+    expert_log_steps: int = 16
     enable_prefix_caching: bool = True
     enforce_eager: bool = False
     seed: int = 0
@@ -118,6 +122,7 @@ class EngineSettings:
             _check_number("gpu_memory_utilization", self.gpu_memory_utilization, 0.001, 1)
         self._check_limits()
         self._check_borrowed()
+        self._check_streaming()
 
     def _check_limits(self) -> None:
         check_range("max_choices", self.max_choices, 1, 1 << 20)
@@ -142,6 +147,23 @@ class EngineSettings:
             )
         if self.cpu_offload_gb and self.device == "cuda":
             raise SettingsError(f"{spellings('cpu_offload_gb')} is not supported with --device cuda.")
+
+    def _check_streaming(self) -> None:
+        check_choice("expert_prefetch", self.expert_prefetch, (True, False))
+        check_choice("expert_direct_io", self.expert_direct_io, (True, False))
+        check_range("expert_log_steps", self.expert_log_steps, 0, 1 << 30)
+        if self.expert_cache_bytes and self.device == "cuda":
+            raise SettingsError(f"{spellings('expert_cache')} is not supported with --device cuda.")
+
+    @property
+    def expert_cache_bytes(self) -> int | None:
+        """None leaves it to the memory that is available."""
+        size = parse_count("auto" if self.expert_cache is None else str(self.expert_cache))
+        if size is None or size < -1:
+            raise SettingsError(
+                f"{spellings('expert_cache')} must be a size such as 1GiB; got {self.expert_cache!r:.80}"
+            )
+        return None if size == -1 else size
 
     def without_effect(self, block_tokens: int) -> Iterator[str]:
         """A warning for each setting that was given, and harmlessly changes nothing."""

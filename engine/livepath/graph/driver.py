@@ -47,13 +47,15 @@ class Driver:
             padded_rows = sizes[bisect_left(sizes, rows)]
             if graph := self._graph(mode, padded_rows):
                 self._inputs.refresh(spans, padded_rows)
-                return self._seam.replay(graph, rows)
+                with self._seam.step():
+                    return self._seam.replay(graph, rows)
         return self.run_eagerly(spans)
 
     def run_eagerly(self, spans: Sequence[Span]) -> Tensor:
         rows = sum(len(span.token_ids) for span in spans)
         self._inputs.refresh(spans, rows)
-        return self._forward(self._inputs.step(rows, self._seam))
+        with self._seam.step():
+            return self._forward(self._inputs.step(rows, self._seam))
 
     def _graph(self, mode: Mode, rows: int) -> Graph | None:
         """None when the step must run eagerly: the shape is new, or the seam is inert."""

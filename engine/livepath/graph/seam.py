@@ -1,19 +1,21 @@
 """The capture seam: records a forward pass as segments of launches, with Python between them."""
 
+from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from enum import StrEnum
 
 from torch import Tensor
 
-from livepath.errors import CaptureError
+from livepath.errors import CaptureError, GenerationError
 from livepath.graph.stray_ops import RefuseTorchOps
 from livepath.ops import Recorder, Segment
 
 
 class Mode(StrEnum):
-    FULL = "full"  # one segment; break points are recorded like any other op
+    FULL = "full"  # break points are recorded like any other op, and only host breaks end a segment
     PIECEWISE = "piecewise"  # each break point runs as Python between two segments
 
 
@@ -40,6 +42,16 @@ class _Scope:
     mode: Mode
     pieces: list[Segment] = field(default_factory=list)
 
+    def pause_for(self, run: Callable[..., None], tensors: Sequence[Tensor]) -> None:
+        kept = [self.recorder.unpinned(tensor) for tensor in tensors]
+        self.pieces += [self.recorder.cut(), lambda live_rows: run(live_rows, *kept)]
+
+
+class StepListener(ABC):
+    @abstractmethod
+    def end_step(self) -> None:
+        """A forward pass has ended, or has failed."""
+
 
 class Seam:
     """Without a recorder the seam is inert: it captures nothing, and every op runs at once."""
@@ -47,7 +59,22 @@ class Seam:
     def __init__(self, recorder: Recorder | None) -> None:
         self._recorder = recorder
         self._scope: _Scope | None = None
+        self._is_in_step = False
         self.counters = GraphCounters()
+        self.listeners: list[StepListener] = []
+
+    @contextmanager
+    def step(self) -> Iterator[None]:
+        """The guard around each forward pass. What a listener holds for a step, it lets go when this ends."""
+        if self._is_in_step:
+            raise GenerationError("steps cannot nest")
+        self._is_in_step = True
+        try:
+            yield
+        finally:
+            self._is_in_step = False
+            for listener in self.listeners:
+                listener.end_step()
 
     def capture(self, forward: Callable[[], Tensor], mode: Mode) -> Graph | None:
         """Records `forward` without running its ops. None means inert; a failure always raises."""
@@ -83,8 +110,15 @@ class Seam:
         if scope is None or scope.mode is Mode.FULL:
             run(*tensors)
             return
-        kept = [scope.recorder.unpinned(tensor) for tensor in tensors]
-        scope.pieces += [scope.recorder.cut(), lambda live_rows: run(*kept)]
+        scope.pause_for(lambda live_rows, *kept: run(*kept), tensors)
+
+    def host_break(self, run: Callable[..., None], *tensors: Tensor) -> None:
+        """A break point in every mode, for work that no launch can do: `run(live_rows, *tensors)`."""
+        self.counters.break_points_reached += 1
+        if self._scope is None:
+            run(len(tensors[0]), *tensors)
+        else:
+            self._scope.pause_for(run, tensors)
 
     def replay(self, graph: Graph, live_rows: int) -> Tensor:
         for piece in graph.pieces:

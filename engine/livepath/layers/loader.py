@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from livepath.checkpoint import Weight, Weights
+from livepath.experts import Route, Streaming
 from livepath.ops import Experts, Linear, Ops
 
 
@@ -14,6 +15,7 @@ from livepath.ops import Experts, Linear, Ops
 class Loader:
     ops: Ops
     weights: Weights
+    streaming: Streaming | None = None
     prefix: str = ""
 
     def at(self, name: str) -> Self:
@@ -38,7 +40,13 @@ class Loader:
         """The named projections as one matrix, with their outputs side by side."""
         return self.ops.linear(self.matrices(outputs, inputs), self.bias(outputs) if bias else None)
 
-    def experts(self, count: int, width: int, hidden: int) -> Experts:
+    def experts(self, count: int, width: int, hidden: int, chosen: int, route: Route) -> Experts:
         shapes = {"gate_proj": (width, hidden), "up_proj": (width, hidden), "down_proj": (hidden, width)}
+        if self.streaming is not None:
+            stacks = [
+                self.weights.stack(f"{self.prefix}{name}.weight", count, *shape)
+                for name, shape in shapes.items()
+            ]
+            return self.streaming.layer(self.prefix, stacks, chosen, route)
         gate, up, down = (self.matrix(name, count, *shape) for name, shape in shapes.items())
         return self.ops.experts(gate, up, down, count)

@@ -4,7 +4,7 @@ from typing import Literal
 from torch import Tensor
 
 from livepath.layers.loader import Loader
-from livepath.ops import Router
+from livepath.ops import Router, Routing
 
 
 class Mlp(ABC):
@@ -44,16 +44,17 @@ class MixtureOfExperts(Mlp):
         router: Router | None = None,
         gain: float = 1.0,
     ) -> None:
-        self._ops = loader.ops
-        self._chosen = chosen
-        self._router = router or Router()
+        ops, logits = loader.ops, loader.linear({"router": count}, hidden)
+
+        def route(x: Tensor) -> Routing:
+            return ops.route(logits(x), chosen, router or Router())
+
+        self._route = route
         self._gain = gain
-        self._logits = loader.linear({"router": count}, hidden)
-        self._experts = loader.at("experts").experts(count, width, hidden)
+        self._experts = loader.at("experts").experts(count, width, hidden, chosen, route)
 
     def add_to(self, residual: Tensor, x: Tensor, scale: float) -> None:
-        routing = self._ops.route(self._logits(x), self._chosen, self._router)
-        self._experts.add_to(residual, x, routing, scale * self._gain)
+        self._experts.add_to(residual, x, self._route(x), scale * self._gain)
 
 
 class SelfGatedMlp(Mlp):

@@ -14,7 +14,9 @@ from livepath.ops.history import (
 )
 from livepath.ops.vocabulary import (
     Draws,
+    ExpertForms,
     Experts,
+    ExpertSlots,
     HeadLinear,
     Linear,
     Ops,
@@ -32,6 +34,8 @@ __all__ = [
     "Caches",
     "DeltaWeights",
     "Draws",
+    "ExpertForms",
+    "ExpertSlots",
     "Experts",
     "HeadLinear",
     "LayerCache",

@@ -12,10 +12,20 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
-from livepath.checkpoint import Weight, as_floats
-from livepath.ops.history import BLOCK_TOKENS, CacheShape, LayerCache, LayerState, StateShape
+from livepath.checkpoint import Form, Weight, as_floats
+from livepath.ops.history import BLOCK_TOKENS, NO_SLOT, CacheShape, LayerCache, LayerState, StateShape
 from livepath.ops.torch_history import TorchLayerCache, TorchLayerState
-from livepath.ops.vocabulary import SOFTMAX_ROUTER, Draws, Experts, HeadLinear, Linear, Ops, Router, Routing
+from livepath.ops.vocabulary import (
+    SOFTMAX_ROUTER,
+    Draws,
+    ExpertForms,
+    ExpertSlots,
+    HeadLinear,
+    Linear,
+    Ops,
+    Router,
+    Routing,
+)
 
 
 class TorchLinear(Linear):
@@ -33,17 +43,31 @@ class TorchLinear(Linear):
         return self._weight[token_ids] * scale
 
 
-class TorchExperts(Experts):
-    def __init__(self, gated: list[Callable[[Tensor], Tensor]], down: list[Linear]) -> None:
+class TorchExpertSlots(ExpertSlots):
+    def __init__(self, gated: Tensor, down: Tensor) -> None:
         self._gated = gated
         self._down = down
 
-    def add_to(self, residual: Tensor, x: Tensor, routing: Routing, scale: float) -> None:
-        outputs = x.new_empty(*routing.experts.shape, residual.shape[1])
-        for expert in routing.experts.unique().tolist():
-            rows, ranks = torch.where(routing.experts == expert)
-            outputs[rows, ranks] = self._down[expert](self._gated[expert](x[rows]))
-        residual += (outputs * routing.weights[..., None]).sum(1) * scale
+    def commit(self) -> None:
+        self._gated.zero_()
+        self._down.zero_()
+
+    def fill(self, slot: int, gate: Weight, up: Weight, down: Weight) -> None:
+        for room, weight in zip(
+            (*self._gated[slot].chunk(2), self._down[slot]), (gate, up, down), strict=True
+        ):
+            room.copy_(as_floats(weight, room.dtype))
+
+    def multiply(self, x: Tensor, experts: Tensor, slots: NDArray[np.int32], outputs: Tensor) -> None:
+        for expert in experts.unique().tolist():
+            if (slot := int(slots[expert])) != NO_SLOT:
+                rows, ranks = torch.where(experts == expert)
+                gates, values = functional.linear(x[rows], self._gated[slot]).chunk(2, dim=1)
+                output = functional.linear(functional.silu(gates) * values, self._down[slot])
+                outputs.view(*experts.shape, -1)[rows, ranks] = output
+
+    def combine(self, residual: Tensor, outputs: Tensor, weights: Tensor, scale: float) -> None:
+        residual += (outputs.view(*weights.shape, -1) * weights[..., None]).sum(1) * scale
 
 
 def _gated(both: Linear, activation: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
@@ -85,9 +109,17 @@ class TorchOps(Ops):
 
         return multiply
 
-    def experts(self, gate: Weight, up: Weight, down: Weight, count: int) -> Experts:
-        gates, ups, downs = (as_floats(weight, self._dtype).chunk(count) for weight in (gate, up, down))
-        return TorchExperts(list(map(self.silu_gated, gates, ups)), [self.linear([each]) for each in downs])
+    def expert_slots(self, forms: ExpertForms, count: int) -> ExpertSlots:
+        _, width, hidden = forms.gate
+        gated, down = self.empty(count * 2 * width, hidden), self.empty(count * hidden, width)
+        self.weight_bytes[str(self._dtype).removeprefix("torch.")] += gated.nbytes + down.nbytes
+        return TorchExpertSlots(gated.view(count, -1, hidden), down.view(count, -1, width))
+
+    def expert_bytes(self, forms: ExpertForms) -> int:
+        return sum(map(self.matrix_bytes, forms))
+
+    def matrix_bytes(self, form: Form) -> int:
+        return form.outputs * form.inputs * self._dtype.itemsize
 
     def route(self, logits: Tensor, count: int, router: Router = SOFTMAX_ROUTER) -> Routing:
         logits = logits.float()

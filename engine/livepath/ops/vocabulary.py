@@ -4,13 +4,13 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
-from livepath.checkpoint import Weight
+from livepath.checkpoint import Form, Weight, form_of, nth_matrix
 from livepath.ops.history import CacheShape, LayerCache, LayerState, StateShape
 
 
@@ -75,6 +75,44 @@ class Experts(ABC):
         """Adds `scale` times each token's weighted experts, in the order of its routing."""
 
 
+class ExpertForms(NamedTuple):
+    gate: Form
+    up: Form
+    down: Form
+
+
+class ExpertSlots(ABC):
+    """Room for some experts of one form. Outputs are `[tokens, chosen * hidden]`, in routing order."""
+
+    @abstractmethod
+    def commit(self) -> None:
+        """Takes the memory now, and not as slots are first filled."""
+
+    @abstractmethod
+    def fill(self, slot: int, gate: Weight, up: Weight, down: Weight) -> None: ...
+
+    @abstractmethod
+    def multiply(self, x: Tensor, experts: Tensor, slots: NDArray[np.int32], outputs: Tensor) -> None:
+        """Expert `e` is in slot `slots[e]`. Where that is NO_SLOT, its outputs are left as they are."""
+
+    @abstractmethod
+    def combine(self, residual: Tensor, outputs: Tensor, weights: Tensor, scale: float) -> None: ...
+
+
+class ResidentExperts(Experts):
+    def __init__(self, ops: "Ops", gate: Weight, up: Weight, down: Weight, count: int) -> None:
+        matrices, self._ops = (gate, up, down), ops
+        self._slots = ops.expert_slots(ExpertForms(*(form_of(each, count) for each in matrices)), count)
+        self._own_slots = np.arange(count, dtype=np.int32)
+        for slot in range(count):
+            self._slots.fill(slot, *(nth_matrix(each, slot, count) for each in matrices))
+
+    def add_to(self, residual: Tensor, x: Tensor, routing: Routing, scale: float) -> None:
+        outputs = self._ops.empty(x.shape[0], routing.experts.shape[1] * residual.shape[1])
+        self._slots.multiply(x, routing.experts, self._own_slots, outputs)
+        self._slots.combine(residual, outputs, routing.weights, scale)
+
+
 # Runs recorded launches again, given how many of their rows are live; the rest are padding.
 Segment = Callable[[int], None]
 
@@ -121,9 +159,19 @@ class Ops(ABC):
     def head_linear(self, weight: Weight, heads: int) -> HeadLinear:
         """The weight holds the rows of each head's matrix, one after another."""
 
-    @abstractmethod
     def experts(self, gate: Weight, up: Weight, down: Weight, count: int) -> Experts:
         """Each matrix holds the rows of `count` experts, one after another."""
+        return ResidentExperts(self, gate, up, down, count)
+
+    @abstractmethod
+    def expert_slots(self, forms: ExpertForms, count: int) -> ExpertSlots: ...
+
+    @abstractmethod
+    def expert_bytes(self, forms: ExpertForms) -> int:
+        """What one slot takes."""
+
+    @abstractmethod
+    def matrix_bytes(self, form: Form) -> int: ...
 
     @abstractmethod
     def route(self, logits: Tensor, count: int, router: Router = SOFTMAX_ROUTER) -> Routing:

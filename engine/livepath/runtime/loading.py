@@ -8,6 +8,8 @@ from livepath.cache import BlockPool, StateKeeper, size_cache, size_states, want
 from livepath.checkpoint import open_checkpoint
 from livepath.config import EngineSettings
 from livepath.errors import SettingsError
+from livepath.experts import Streaming, should_stream
+from livepath.graph import Seam
 from livepath.layers import Loader
 from livepath.models import read_config
 from livepath.ops import BLOCK_TOKENS, Caches, choose_ops
@@ -34,8 +36,11 @@ def load_engine(model_name: str, settings: EngineSettings, served_name: str | No
     text = load_text_side(checkpoint, settings, config.vocab_size)
 
     weights = checkpoint.open_weights(settings.quantization)
-    model = config.load(Loader(ops, weights))
+    seam = Seam(None if settings.enforce_eager else ops.recorder)
+    streaming = Streaming(ops, seam, settings) if should_stream(settings, ops, weights) else None
+    model = config.load(Loader(ops, weights, streaming))
     weights.refuse_leftovers()
+    expert_counters = streaming.cache.counters if streaming else None
 
     slots = size_states(settings, slot_bytes) if state_shape else 0
     blocks, max_model_len = size_cache(settings, block_bytes, context, slots * slot_bytes)
@@ -44,7 +49,7 @@ def load_engine(model_name: str, settings: EngineSettings, served_name: str | No
     with _room_for("recurrent states", slots * slot_bytes, "--state-cache-memory-bytes"):
         recurrent = ops.states(state_shape, slots) if state_shape else []
     states = StateKeeper(slots, settings.enable_prefix_caching) if state_shape else None
-    return Engine(
+    engine = Engine(
         served_name or model_name,
         f"{ops.description}; context of {max_model_len} tokens; "
         f"KV cache of up to {blocks * BLOCK_TOKENS} tokens"
@@ -52,9 +57,12 @@ def load_engine(model_name: str, settings: EngineSettings, served_name: str | No
         * (slots > 0),
         Intake(text, settings, config.vocab_size, max_model_len),
         Scheduler(settings, BlockPool(blocks), states),
-        Runner(ops, model, Caches(attention, recurrent), settings, max_model_len),
+        Runner(ops, model, Caches(attention, recurrent), settings, max_model_len, seam),
         ops.weight_bytes,
     )
+    if expert_counters:
+        engine.metrics.registry.register(expert_counters)
+    return engine
 
 
 @contextmanager

@@ -36,11 +36,11 @@ class Outcome:
 
 class Runner:
     def __init__(
-        self, ops: Ops, model: Model, caches: Caches, settings: EngineSettings, max_model_len: int
+        self, ops: Ops, model: Model, caches: Caches, settings: EngineSettings, max_model_len: int, seam: Seam
     ) -> None:
         self._ops = ops
         self._model = model
-        self.seam = Seam(None if settings.enforce_eager else ops.recorder)
+        self.seam = seam
         self._driver = Driver(
             partial(model.forward, caches=caches),
             self.seam,

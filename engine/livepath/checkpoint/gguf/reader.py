@@ -1,12 +1,15 @@
 """A GGUF model, whole or split, as the same description that a folder gives."""
 
+import math
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from gguf import GGMLQuantizationType
+from numpy.typing import NDArray
 
 from livepath.checkpoint.blocks import Blocks, Weight, as_floats
 from livepath.checkpoint.description import Checkpoint, TokenizerFiles
@@ -17,6 +20,7 @@ from livepath.checkpoint.gguf.names import BLOCK, ROPE_DIVISORS, Names
 from livepath.checkpoint.gguf.settings import ROPE_KEYS, SAMPLING_KEYS, Settings
 from livepath.checkpoint.gguf.vocabulary import Vocabulary
 from livepath.checkpoint.layouts import add_once, cut_rows
+from livepath.checkpoint.places import Place, floats_of
 from livepath.checkpoint.weights import Stored
 from livepath.errors import ModelError
 
@@ -61,7 +65,7 @@ class GgufCheckpoint(Checkpoint):
         tensors: dict[str, Stored] = {}
         for label, extent in self._settings.header.tensors.items():
             if label != ROPE_DIVISORS:
-                add_once(tensors, self._named(Stored(label, extent.shape, partial(_rows, label, extent))))
+                add_once(tensors, self._named(_stored(label, extent)))
         return dict(self._architecture.from_gguf(tensors, self.config))
 
     def _named(self, stored: Stored) -> Iterator[tuple[str, Stored]]:
@@ -124,11 +128,25 @@ def _joined(paths: list[Path]) -> Header:
     return whole
 
 
+def _stored(label: str, extent: Extent) -> Stored:
+    row_bytes = extent.size // math.prod(extent.shape[:-1])
+
+    def locate(first: int, rows: int) -> Place:
+        decode = partial(_decoded, label, extent, rows)
+        return Place(extent.path, extent.offset + first * row_bytes, rows * row_bytes, decode)
+
+    kind = None if extent.type in _FLOATS else extent.type
+    return Stored(label, extent.shape, partial(_rows, label, extent), kind, locate)
+
+
 def _rows(label: str, extent: Extent) -> Weight:
-    data = extent.rows()
+    return _decoded(label, extent, math.prod(extent.shape[:-1]), extent.rows())
+
+
+def _decoded(label: str, extent: Extent, rows: int, data: NDArray[np.uint8]) -> Weight:
     if extent.type in _FLOATS:
-        return torch.from_numpy(data).view(_FLOATS[extent.type])
-    blocks = Blocks(extent.type, data)
+        return floats_of(data, _FLOATS[extent.type], rows)
+    blocks = Blocks(extent.type, data.reshape(rows, -1))
     if not blocks.is_readable():
         raise ModelError(f"Tensor {label} has the type {extent.type.name}, which is not supported.")
     return blocks

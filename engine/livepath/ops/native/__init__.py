@@ -7,15 +7,26 @@ import numpy as np
 from torch import Tensor
 
 from livepath import _native
-from livepath.checkpoint import Weight
+from livepath.checkpoint import Form, Weight
 from livepath.errors import SettingsError
 from livepath.ops.history import CacheShape, LayerCache, LayerState, StateShape
 from livepath.ops.native.cache import block_bytes, reserve_cache
-from livepath.ops.native.linear import NativeExperts, NativeGated, NativeHeadLinear, NativeLinear
-from livepath.ops.native.packing import GELU, SILU, Packer
+from livepath.ops.native.experts import NativeExpertSlots, expert_layouts
+from livepath.ops.native.linear import NativeGated, NativeHeadLinear, NativeLinear
+from livepath.ops.native.packing import GELU, SILU, Packer, packed_bytes
 from livepath.ops.native.state import reserve_states, slot_bytes
 from livepath.ops.native.stream import Stream
-from livepath.ops.vocabulary import SOFTMAX_ROUTER, Draws, Experts, HeadLinear, Linear, Ops, Router, Routing
+from livepath.ops.vocabulary import (
+    SOFTMAX_ROUTER,
+    Draws,
+    ExpertForms,
+    ExpertSlots,
+    HeadLinear,
+    Linear,
+    Ops,
+    Router,
+    Routing,
+)
 
 
 class NativeOps(Ops):
@@ -51,8 +62,14 @@ class NativeOps(Ops):
     def head_linear(self, weight: Weight, heads: int) -> HeadLinear:
         return NativeHeadLinear(self._stream, self._packer, weight, heads)
 
-    def experts(self, gate: Weight, up: Weight, down: Weight, count: int) -> Experts:
-        return NativeExperts(self._stream, self._packer, gate, up, down, count)
+    def expert_slots(self, forms: ExpertForms, count: int) -> ExpertSlots:
+        return NativeExpertSlots(self._stream, self._packer, forms, count)
+
+    def expert_bytes(self, forms: ExpertForms) -> int:
+        return sum(layout.bytes for layout in expert_layouts(forms))
+
+    def matrix_bytes(self, form: Form) -> int:
+        return packed_bytes(form)
 
     def route(self, logits: Tensor, count: int, router: Router = SOFTMAX_ROUTER) -> Routing:
         stream, rows = self._stream, logits.shape[0]

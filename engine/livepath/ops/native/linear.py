@@ -6,10 +6,10 @@ from itertools import groupby
 from torch import Tensor
 
 from livepath import _native
-from livepath.checkpoint import Weight
-from livepath.ops.native.packing import SILU, Activation, Packed, Packer, format_of
+from livepath.checkpoint import Weight, form_of
+from livepath.ops.native.packing import Activation, Packed, Packer, format_of
 from livepath.ops.native.stream import Stream
-from livepath.ops.vocabulary import Experts, Linear, Routing
+from livepath.ops.vocabulary import Linear
 
 
 def _multiply(
@@ -31,7 +31,7 @@ class NativeLinear(Linear):
         self._stream = stream
         self._outputs = 0
         self._matrices: list[tuple[Packed, slice]] = []
-        for alike in (list(run) for _, run in groupby(parts, format_of)):
+        for alike in (list(run) for _, run in groupby(parts, lambda part: format_of(form_of(part)))):
             outputs = slice(self._outputs, self._outputs + sum(map(len, alike)))
             self._matrices.append(
                 (packer.side_by_side(alike, None if bias is None else bias[outputs]), outputs)
@@ -88,35 +88,3 @@ class NativeGated:
         for matrix, epilogue in self._products:
             _multiply(self._stream, x, matrix, 1.0, epilogue, out)
         return out
-
-
-class NativeExperts(Experts):
-    def __init__(
-        self, stream: Stream, packer: Packer, gate: Weight, up: Weight, down: Weight, count: int
-    ) -> None:
-        self._stream = stream
-        self._gated = packer.gated(gate, up, None, SILU, count)
-        self._down = packer.side_by_side([down], None, count)
-
-    def add_to(self, residual: Tensor, x: Tensor, routing: Routing, scale: float) -> None:
-        stream, (tokens, chosen) = self._stream, routing.experts.shape
-        hidden = stream.empty(tokens, chosen * self._down.inputs).view(tokens, chosen, -1)
-        outputs = stream.empty(tokens, chosen * residual.shape[1]).view(tokens, chosen, -1)
-        for matrix, epilogue in self._gated:
-            self._multiply(x[:, None], matrix, routing, epilogue, hidden)
-        self._multiply(hidden, self._down, routing, _native.Epilogue.STORE, outputs)
-        stream.launch(
-            _native.add_weighted(
-                stream.array(outputs), stream.array(routing.weights), scale, stream.array(residual)
-            )
-        )
-
-    def _multiply(
-        self, x: Tensor, matrix: Packed, routing: Routing, epilogue: _native.Epilogue, out: Tensor
-    ) -> None:
-        array = self._stream.array
-        self._stream.launch(
-            _native.expert_linear(
-                array(x), matrix.data, matrix.format, array(routing.experts), epilogue, array(out)
-            )
-        )

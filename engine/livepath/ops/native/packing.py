@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from livepath import _native
-from livepath.checkpoint import Blocks, Weight, as_floats
+from livepath.checkpoint import Blocks, Form, Weight, as_floats, form_of, nth_matrix
 from livepath.ops.native.memory import WeightHeap
 from livepath.ops.native.stream import Stream
 
@@ -23,6 +23,7 @@ class Packed:
     data: NDArray[np.uint8]
     format: _native.Format
     inputs: int
+    columns: list[NDArray[np.int32]]
     bias: NDArray[np.float32] | None
 
 
@@ -32,9 +33,53 @@ SILU = (_native.Epilogue.SILU_GATE, _native.Epilogue.SILU_OVER)
 GELU = (_native.Epilogue.GELU_GATE, _native.Epilogue.GELU_OVER)
 
 
-def format_of(weight: Weight) -> _native.Format:
-    name = weight.type.name if isinstance(weight, Blocks) else ""
-    return _native.Format.__members__.get(name, _native.Format.BF16)
+def format_of(form: Form) -> _native.Format:
+    return _native.Format.__members__.get("" if form.type is None else form.type.name, _native.Format.BF16)
+
+
+def packed_bytes(form: Form) -> int:
+    return -(-form.outputs // _native.STRIP) * _native.strip_bytes(format_of(form), form.inputs)
+
+
+@dataclass(frozen=True)
+class Layout:
+    """A packed matrix whose parts have one format. Row `i` of part `p` goes to column `columns[p][i]`."""
+
+    format: _native.Format
+    inputs: int
+    columns: list[NDArray[np.int32]]
+
+    @classmethod
+    def of(cls, parts: Sequence[Form]) -> "Layout":
+        """With the parts side by side."""
+        ends = np.cumsum([part.outputs for part in parts])
+        return cls(
+            format_of(parts[0]), parts[0].inputs, np.split(np.arange(ends[-1], dtype=np.int32), ends[:-1])
+        )
+
+    @property
+    def strips(self) -> int:
+        return int(self.columns[-1][-1]) // _native.STRIP + 1
+
+    @property
+    def bytes(self) -> int:
+        return self.strips * _native.strip_bytes(self.format, self.inputs)
+
+
+def gated_layouts(gate: Form, up: Form) -> list[Layout]:
+    """One for both if they have one format, and otherwise up's and then the gate's."""
+    if format_of(gate) != format_of(up):
+        return [Layout.of([up]), Layout.of([gate])]
+    # Each strip holds a panel of gates beside the values they gate, so the activation is fused.
+    panel, lane = np.divmod(np.arange(gate.outputs, dtype=np.int32), _native.PANEL)
+    columns = panel * _native.STRIP + lane
+    return [Layout(format_of(gate), gate.inputs, [columns + _native.PANEL, columns])]
+
+
+def gated_epilogues(products: int, activation: Activation) -> list[_native.Epilogue]:
+    """With these, the products of `gated_layouts` leave `activation(gate(x)) * up(x)` in their output."""
+    beside, over = activation
+    return [beside] if products == 1 else [_native.Epilogue.STORE, over]
 
 
 class Packer:
@@ -46,50 +91,44 @@ class Packer:
 
     def side_by_side(self, parts: Sequence[Weight], bias: Tensor | None, count: int = 1) -> Packed:
         """The parts have one format, and each holds the rows of `count` matrices."""
-        return self._pack(parts, bias, count, np.arange(sum(map(len, parts)) // count, dtype=np.int32))
+        (packed,) = self.reserve([Layout.of([form_of(part, count) for part in parts])], bias, count)
+        for index in range(count):
+            self.fill([packed], index, [nth_matrix(part, index, count) for part in parts])
+        return packed
 
     def gated(
-        self, gate: Weight, up: Weight, bias: Tensor | None, activation: Activation, count: int = 1
+        self, gate: Weight, up: Weight, bias: Tensor | None, activation: Activation
     ) -> list[tuple[Packed, _native.Epilogue]]:
-        """The products that leave `activation(gate(x)) * up(x)` in their output."""
-        beside, over = activation
-        if format_of(gate) != format_of(up):
-            gate_bias, up_bias = (None, None) if bias is None else bias.chunk(2)
-            return [
-                (self.side_by_side([up], up_bias, count), _native.Epilogue.STORE),
-                (self.side_by_side([gate], gate_bias, count), over),
-            ]
-        # Each strip holds a panel of gates beside the values they gate, so the activation is fused.
-        panel, lane = np.divmod(np.arange(len(gate) // count, dtype=np.int32), _native.PANEL)
-        gate_columns = panel * _native.STRIP + lane
-        columns = np.concatenate([gate_columns, gate_columns + _native.PANEL])
-        return [(self._pack([gate, up], bias, count, columns), beside)]
+        ups_first = None if bias is None else bias.roll(len(up))
+        products = self.reserve(gated_layouts(form_of(gate), form_of(up)), ups_first, 1)
+        self.fill(products, 0, [up, gate])
+        return list(zip(products, gated_epilogues(len(products), activation), strict=True))
 
-    def _pack(
-        self, parts: Sequence[Weight], bias: Tensor | None, count: int, columns: NDArray[np.int32]
-    ) -> Packed:
-        """Each matrix's `i`th row goes to column `columns[i]`."""
-        format, inputs = format_of(parts[0]), parts[0].shape[1]
-        strips = int(columns.max()) // _native.STRIP + 1
-        data = self._heap.zeros(count, strips, _native.strip_bytes(format, inputs))
-        self.bytes_by_format["bfloat16" if format == _native.Format.BF16 else format.name] += data.nbytes
-        start = 0
-        for part in parts:
-            own_columns = columns[start : start + len(part) // count]
-            for index, rows in enumerate(np.split(self._bytes_of(part), count)):
-                self._stream.launch(
-                    _native.pack_weight(rows, format, inputs, own_columns, data[index : index + 1])
-                )
-            start += len(own_columns)
-        if bias is None:
-            return Packed(data, format, inputs, None)
-        spread_bias = np.zeros(strips * _native.STRIP, np.float32)
-        spread_bias[columns] = bias.float().numpy()
-        return Packed(data, format, inputs, spread_bias)
+    def reserve(self, layouts: Sequence[Layout], bias: Tensor | None, count: int) -> list[Packed]:
+        """Room for `count` matrices of each layout. The bias is that of all their parts, in order."""
+        reserved = []
+        for layout in layouts:
+            data = self._heap.zeros(count, layout.strips, layout.bytes // layout.strips)
+            is_bf16 = layout.format == _native.Format.BF16
+            self.bytes_by_format["bfloat16" if is_bf16 else layout.format.name] += data.nbytes
+            spread_bias = None
+            if bias is not None:
+                columns = np.concatenate(layout.columns)
+                spread_bias = np.zeros(layout.strips * _native.STRIP, np.float32)
+                spread_bias[columns], bias = bias[: len(columns)].float().numpy(), bias[len(columns) :]
+            reserved.append(Packed(data, layout.format, layout.inputs, layout.columns, spread_bias))
+        return reserved
 
-    def _bytes_of(self, weight: Weight) -> NDArray[np.uint8]:
+    def fill(self, matrices: Sequence[Packed], index: int, parts: Sequence[Weight]) -> None:
+        """Packs all their parts, in order, into the `index`th matrix of each."""
+        rooms = ((matrix, columns) for matrix in matrices for columns in matrix.columns)
+        for (matrix, columns), part in zip(rooms, parts, strict=True):
+            rows, room = self._bytes_of(part, matrix.format), matrix.data[index : index + 1]
+            self._stream.launch(_native.pack_weight(rows, matrix.format, matrix.inputs, columns, room))
+
+    def _bytes_of(self, weight: Weight, format: _native.Format) -> NDArray[np.uint8]:
         if isinstance(weight, Blocks):
-            if format_of(weight) != _native.Format.BF16:
+            if format != _native.Format.BF16:
                 return weight.data
             if weight.type.name not in self._expanded:
                 self._expanded.add(weight.type.name)

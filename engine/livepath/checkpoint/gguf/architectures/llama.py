@@ -46,7 +46,10 @@ def _with_rotated_rows(tensors: Mapping[str, Stored], axes: tuple[int, ...]) -> 
     """The two outputs that RoPE turns together are side by side in GGUF, and half a head apart for us."""
     for name, stored in tensors.items():
         is_rotated = ".q_proj." in name or ".k_proj." in name
-        yield name, replace(stored, read=partial(_transposed, stored, axes)) if is_rotated else stored
+        yield (
+            name,
+            replace(stored, read=partial(_transposed, stored, axes), locate=None) if is_rotated else stored,
+        )
 
 
 def _transposed(stored: Stored, axes: tuple[int, ...]) -> Weight:

@@ -127,7 +127,7 @@ class Qwen35(Architecture):
                 and ".norm." not in name
                 and not config.get("linear_value_heads_tiled")
             ):
-                stored = replace(stored, read=partial(_tiled, name, stored, config))
+                stored = replace(stored, read=partial(_tiled, name, stored, config), locate=None)
             if name.endswith(".shared_expert_gate.weight"):
                 yield name, replace(stored, shape=stored.shape[1:])
             elif name.endswith(".A_log"):

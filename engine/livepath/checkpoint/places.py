@@ -1,0 +1,60 @@
+"""Where a matrix lies in its file, for those that are read when they are needed."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+import torch
+from gguf import GGMLQuantizationType
+from numpy.typing import NDArray
+
+from livepath.checkpoint.blocks import Blocks, Weight
+
+
+class Place(NamedTuple):
+    """A run of rows in a file, and what turns their bytes into a matrix. That may be a view of them."""
+
+    path: Path
+    offset: int
+    size: int
+    decode: Callable[[NDArray[np.uint8]], Weight]
+
+    def then(self, change: Callable[[Weight], Weight]) -> "Place":
+        return self._replace(decode=lambda data: change(self.decode(data)))
+
+
+# From a first row and a number of rows, which stay within one matrix of a stack.
+Locate: TypeAlias = Callable[[int, int], Place]
+
+
+class Form(NamedTuple):
+    """All that decides how a back end lays a matrix out."""
+
+    type: GGMLQuantizationType | None  # None for floats
+    outputs: int
+    inputs: int
+
+
+def form_of(weight: Weight, count: int = 1) -> Form:
+    """Of each of the `count` matrices whose rows it holds."""
+    return Form(weight.type if isinstance(weight, Blocks) else None, len(weight) // count, weight.shape[1])
+
+
+def nth_matrix(weight: Weight, index: int, count: int) -> Weight:
+    rows = len(weight) // count
+    return weight[index * rows : (index + 1) * rows]
+
+
+@dataclass(frozen=True)
+class Stack:
+    """One matrix of each of a layer's experts, left on disk."""
+
+    form: Form
+    places: list[Place]
+
+
+def floats_of(data: NDArray[np.uint8], dtype: torch.dtype, rows: int) -> torch.Tensor:
+    aligned = data if data.ctypes.data % dtype.itemsize == 0 else data.copy()
+    return torch.from_numpy(aligned.reshape(rows, -1)).view(dtype)

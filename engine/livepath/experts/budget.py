@@ -1,0 +1,99 @@
+"""Whether a model's experts are streamed, and how many slots they get."""
+
+import logging
+import math
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from livepath.checkpoint import DRAFT_PREFIX, Weights
+from livepath.config import EngineSettings
+from livepath.errors import SettingsError
+from livepath.experts.cache import Shelf
+from livepath.machine import available_memory, memory_left_of_share
+from livepath.ops import ExpertForms, Ops
+
+_log = logging.getLogger(__name__)
+# For activations, the reader's buffers, and the first of the KV cache.
+_HEADROOM = 128 << 20
+# The rest is left for the KV cache and for other programs.
+_SHARE_OF_MEMORY = 2 / 3
+
+
+class PoolSize(NamedTuple):
+    slots: int
+    slot_bytes: int
+    experts: int
+
+
+def should_stream(settings: EngineSettings, ops: Ops, weights: Weights) -> bool:
+    budget = settings.expert_cache_bytes
+    if not any(".experts." in name for name in weights.shapes()):
+        if budget:
+            _log.warning("--expert-cache has no effect: the model has no routed experts.")
+        return False
+    if budget is not None or settings.device == "cuda":
+        return bool(budget)
+    sizes = {
+        name: ops.matrix_bytes(weights.form(name))
+        for name in weights.shapes()
+        if not name.startswith(DRAFT_PREFIX)
+    }
+    # While a layer loads, its experts are in memory twice.
+    loading = 3 * max(size * (".experts." in name) for name, size in sizes.items())
+    needed, room = sum(sizes.values()) + loading, _room(settings)
+    if needed > room:
+        _log.warning(
+            "Expert streaming is on, because loading the weights would take %s and %s of memory is "
+            "available. --expert-cache SIZE sets the cache's size, and 0 turns it off.",
+            in_units(needed),
+            in_units(room),
+        )
+    return needed > room
+
+
+def count_slots(settings: EngineSettings, ops: Ops, shelves: Sequence[Shelf]) -> dict[ExpertForms, PoolSize]:
+    """Each form gets the slots for one token, and then the same share of its other experts."""
+    experts: Counter[ExpertForms] = Counter()
+    fewest: Counter[ExpertForms] = Counter()
+    for shelf in shelves:
+        experts[shelf.forms] += len(shelf.places)
+        fewest[shelf.forms] += shelf.chosen
+    slot_bytes = {forms: ops.expert_bytes(forms) for forms in experts}
+    least, whole = (sum(each[forms] * slot_bytes[forms] for forms in each) for each in (fewest, experts))
+    spare = _budget(settings, least, whole) - least
+    return {
+        forms: PoolSize(
+            fewest[forms] + (count - fewest[forms]) * spare // max(1, whole - least), slot_bytes[forms], count
+        )
+        for forms, count in experts.items()
+    }
+
+
+def in_units(size: int) -> str:
+    """As `--expert-cache` takes it, and rounded up."""
+    power = min(max(size.bit_length() - 1, 10) // 10, 4)
+    return f"{math.ceil(size * 10 / 1024**power) / 10:g}{' KMGT'[power]}iB"
+
+
+def _budget(settings: EngineSettings, least: int, whole: int) -> int:
+    asked, room = settings.expert_cache_bytes, _room(settings)
+    if asked is not None and asked < least:
+        raise SettingsError(
+            f"An expert cache of {asked:,} bytes cannot hold the experts of one token. "
+            f"Set --expert-cache to at least {least} ({in_units(least)})."
+        )
+    budget = min(asked or max(least, int(room * _SHARE_OF_MEMORY)), whole)
+    if budget > (available := available_memory()):
+        advice = "Lower --expert-cache" if least <= available else "Free some, or use a smaller quantisation"
+        raise SettingsError(
+            f"There is no room for an expert cache of {in_units(budget)}: beside the other weights, "
+            f"{in_units(available)} of memory is available, and one token needs {in_units(least)}. {advice}."
+        )
+    return budget
+
+
+def _room(settings: EngineSettings) -> int:
+    share = settings.gpu_memory_utilization
+    available = available_memory() if share is None else memory_left_of_share(share)
+    return max(0, available - _HEADROOM)

@@ -1,0 +1,130 @@
+"""Reads experts' bytes from their files, several at a time, into a few buffers."""
+
+import contextlib
+import mmap
+import os
+import weakref
+from collections import deque
+from collections.abc import Container, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+
+from livepath import _native
+from livepath.checkpoint import Place, Weight
+from livepath.errors import GenerationError, ModelError
+
+_SECTOR = 4096  # direct I/O takes offsets, sizes and addresses that are multiples of this
+_THREADS = 8
+_BUFFER_BYTES = 24 << 20
+_FEWEST_BUFFERS, _MOST_BUFFERS = 2, 32
+
+
+def _sectors(place: Place) -> int:
+    """The bytes of the whole sectors that hold it."""
+    return -(-(place.offset % _SECTOR + place.size) // _SECTOR) * _SECTOR
+
+
+class ExpertReader:
+    """Experts are read in the order asked for, as buffers fall free. Each is then taken or dropped."""
+
+    def __init__(self, experts: Sequence[Sequence[Place]], direct: bool) -> None:
+        self._files: dict[Path, int] = {}
+        weakref.finalize(self, _close, self._files)
+        self.is_direct = direct
+        for path in {place.path for places in experts for place in places}:
+            self._files[path] = self._open(path, direct)
+        size = max(sum(map(_sectors, places)) for places in experts)
+        self.buffers = max(_FEWEST_BUFFERS, min(_BUFFER_BYTES // size, _MOST_BUFFERS))
+        memory = mmap.mmap(-1, self.buffers * size, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
+        if hasattr(mmap, "MADV_HUGEPAGE"):  # a read is then one piece to the disk, not one for each page
+            with contextlib.suppress(OSError):
+                memory.madvise(mmap.MADV_HUGEPAGE)
+        self._memory = np.frombuffer(memory, np.uint8).reshape(self.buffers, size)
+        self._native = _native.Reader(_THREADS, self._memory)
+        self._free = deque(range(self.buffers))
+        self._waiting: dict[int, Sequence[Place]] = {}
+        self._started: dict[int, tuple[int, Sequence[Place]]] = {}
+
+    def ask(self, key: int, places: Sequence[Place]) -> None:
+        self._waiting[key] = places
+        self._start_waiting()
+
+    def first_of(self, keys: Container[int]) -> int:
+        """The one that was asked for first, which has a buffer as long as no guess holds them all."""
+        return next(key for key in self._started if key in keys)
+
+    def has_arrived(self, key: int) -> bool:
+        return self._native.is_done(self._started[key][0])
+
+    @contextmanager
+    def taken(self, key: int) -> Iterator[list[Weight]]:
+        """An expert's matrices, which last until the block ends."""
+        buffer, places = self._started[key]
+        matrices, at = [], 0
+        for place, error in zip(places, self._native.wait(buffer), strict=True):
+            if error:
+                raise _failure(place, error)
+            start = at + place.offset % _SECTOR
+            matrices.append(place.decode(self._memory[buffer, start : start + place.size]))
+            at += _sectors(place)
+        yield matrices
+        self.drop([key])
+
+    def drop(self, keys: Sequence[int]) -> None:
+        for key in keys:
+            if self._waiting.pop(key, None) is None:
+                buffer, _ = self._started.pop(key)
+                self._native.cancel(buffer)
+                self._free.append(buffer)  # last, because a read of it may still be under way
+        self._start_waiting()
+
+    def drop_all(self) -> None:
+        self.drop([*self._waiting, *self._started])
+
+    def _start_waiting(self) -> None:
+        while self._waiting and self._free:
+            key = next(iter(self._waiting))
+            self._started[key] = buffer, places = self._free.popleft(), self._waiting.pop(key)
+            pieces, at = [], 0
+            for place in places:
+                lead, size = place.offset % _SECTOR, _sectors(place)
+                pieces.append((self._files[place.path], place.offset - lead, size, lead + place.size, at))
+                at += size
+            self._native.start(buffer, pieces)
+
+    def _open(self, path: Path, direct: bool) -> int:
+        if direct and (descriptor := _open_direct(path)) is not None:
+            return descriptor
+        self.is_direct = False
+        try:
+            descriptor = os.open(path, os.O_RDONLY)
+        except OSError as error:
+            raise ModelError(f"Cannot read {path}: {error.strerror}") from error
+        if hasattr(os, "posix_fadvise"):  # reading ahead would only fetch experts that nobody chose
+            os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_RANDOM)
+        return descriptor
+
+
+def _open_direct(path: Path) -> int | None:
+    """None if the system or the file system has no direct I/O. Some say so only at the first read."""
+    with contextlib.ExitStack() as undo, contextlib.suppress(OSError, AttributeError):
+        descriptor = os.open(path, os.O_RDONLY | os.O_DIRECT)
+        undo.callback(os.close, descriptor)
+        os.preadv(descriptor, [mmap.mmap(-1, _SECTOR)], 0)
+        undo.pop_all()
+        return descriptor
+    return None
+
+
+def _close(files: dict[Path, int]) -> None:
+    for descriptor in files.values():
+        os.close(descriptor)
+
+
+def _failure(place: Place, error: int) -> GenerationError:
+    cause = os.strerror(error) if error > 0 else "the file ends before them, so it has been cut short"
+    return GenerationError(
+        f"Cannot read an expert's {place.size:,} bytes at byte {place.offset:,} of {place.path}: {cause}."
+    )

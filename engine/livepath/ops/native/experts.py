@@ -1,0 +1,50 @@
+"""Slots of packed experts, and their products."""
+
+import mmap
+
+import numpy as np
+from numpy.typing import NDArray
+from torch import Tensor
+
+from livepath import _native
+from livepath.checkpoint import Weight
+from livepath.ops.native.packing import SILU, Layout, Packer, gated_epilogues, gated_layouts
+from livepath.ops.native.stream import Stream
+from livepath.ops.vocabulary import ExpertForms, ExpertSlots
+
+
+def expert_layouts(forms: ExpertForms) -> list[Layout]:
+    return [*gated_layouts(forms.gate, forms.up), Layout.of([forms.down])]
+
+
+class NativeExpertSlots(ExpertSlots):
+    def __init__(self, stream: Stream, packer: Packer, forms: ExpertForms, count: int) -> None:
+        self._stream = stream
+        self._packer = packer
+        self._matrices = packer.reserve(expert_layouts(forms), None, count)
+        *gated, self._down = self._matrices
+        self._gated = list(zip(gated, gated_epilogues(len(gated), SILU), strict=True))
+
+    def commit(self) -> None:
+        for matrix in self._matrices:
+            matrix.data.reshape(-1)[:: mmap.PAGESIZE] = 0
+
+    def fill(self, slot: int, gate: Weight, up: Weight, down: Weight) -> None:
+        self._packer.fill(self._matrices, slot, [up, gate, down])
+
+    def multiply(self, x: Tensor, experts: Tensor, slots: NDArray[np.int32], outputs: Tensor) -> None:
+        stream, down, (tokens, chosen) = self._stream, self._down, experts.shape
+        lease = stream.empty(tokens, chosen * down.inputs)
+        inputs, choices = stream.array(x)[:, None], stream.array(experts)
+        hidden, out = (stream.array(each).reshape(tokens, chosen, -1) for each in (lease, outputs))
+        for matrix, epilogue in self._gated:
+            stream.launch(
+                _native.expert_linear(inputs, matrix.data, matrix.format, choices, slots, epilogue, hidden)
+            )
+        store = _native.Epilogue.STORE
+        stream.launch(_native.expert_linear(hidden, down.data, down.format, choices, slots, store, out))
+
+    def combine(self, residual: Tensor, outputs: Tensor, weights: Tensor, scale: float) -> None:
+        array = self._stream.array
+        parts = array(outputs).reshape(*weights.shape, -1)
+        self._stream.launch(_native.add_weighted(parts, array(weights), scale, array(residual)))
