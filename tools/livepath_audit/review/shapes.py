@@ -34,25 +34,29 @@ def variables(function: Function) -> set[str]:
 
 
 def _numbered(function: Function, keeps_literals: bool) -> str:
-    """What is called keeps its name: the same loop over `sin` and over `cos` does two jobs."""
     own, tokens = {*variables(function), function.short_name}, []
-    numbers: dict[str, int] = {}
+    numbers: dict[tuple[str, str], int] = {}
     for node in function.nodes:
-        is_callee = node.parent is not None and node.parent.kind == "call" and node.parent.children[0] is node
-        is_named_literal = (
-            node.kind == "name" and node.text.isupper() and node.text not in own and not is_callee
-        )
-        if not keeps_literals and (node.kind in LITERALS or is_named_literal):
-            tokens.append("literal")
+        if not keeps_literals and _is_literal(node, own):
+            tokens += [] if node.kind == "negative" else ["literal"]
             continue
-        if node.matches("assert", "assert") or node.kind in ("call", "handler", "negative"):
-            label = ""
-        elif node.kind == "name" and node.text in own:
-            label = str(numbers.setdefault(node.text, len(numbers)))
-        elif node.kind == "member" and (not is_callee or node.text == function.short_name):
-            label = str(numbers.setdefault(f".{node.text}", len(numbers)))
-        else:
-            label = node.text
-        if keeps_literals or node.kind != "negative" or node.children[0].kind != "number":
-            tokens.append(f"{node.kind}:{label}/{len(node.children)}")
+        label: object = "" if node.kind in ("call", "handler") else node.text
+        if _is_free_to_rename(node, own):
+            label = numbers.setdefault((node.kind, node.text), len(numbers))
+        tokens.append(f"{node.kind}:{label}/{len(node.children)}")
     return " ".join(tokens)
+
+
+def _is_literal(node: Node, own: set[str]) -> bool:
+    """A named constant is one too, and so is the sign before a number."""
+    is_constant = node.kind == "name" and node.text.isupper() and node.text not in own and node.use is node
+    return (
+        is_constant
+        or node.kind in LITERALS
+        or (node.kind == "negative" and node.children[0].kind == "number")
+    )
+
+
+def _is_free_to_rename(node: Node, own: set[str]) -> bool:
+    """What is called keeps its name: the same loop over `sin` and over `cos` does two jobs."""
+    return node.text in own if node.kind == "name" else node.kind == "member" and node.use is node

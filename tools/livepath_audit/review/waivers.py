@@ -9,7 +9,7 @@ from livepath_audit.review.change import Change, File
 from livepath_audit.review.model import RELAXED, Hit
 from livepath_audit.review.novelty import cancel
 from livepath_audit.review.reasons import gives_reason
-from livepath_audit.review.rules.gate_files import SETTINGS
+from livepath_audit.review.rules.relaxed.gate_files import SETTINGS
 from livepath_audit.review.syntax.comments import Comment, find_comments
 
 _MARKER = re.compile(

@@ -1,10 +1,11 @@
 """`duplicate-function`: a function that repeats another up to names, literals and types."""
 
+import re
 from itertools import islice
 
 from livepath_audit.project.roles import Role
 from livepath_audit.review.change import Change, is_foreign
-from livepath_audit.review.model import Examined, hit_on
+from livepath_audit.review.model import Examined, Hit, hit_on
 from livepath_audit.review.pairing import Pair
 from livepath_audit.review.shapes import fingerprint, skeleton
 from livepath_audit.review.syntax.tree import LITERALS, MODULE, Function
@@ -12,34 +13,29 @@ from livepath_audit.review.syntax.tree import LITERALS, MODULE, Function
 # The fewest nodes that are worth sharing: with a loop, branch or formula, and as a mere list of steps.
 _LEAST_LOGIC, _LEAST_STEPS = 14, 36
 _MOST_COMPARED = 20
+_OWN_TYPE = re.compile(r"\b[A-Z]\w+")
 
 
 def check(change: Change) -> Examined:
     functions = [pair for pair in change.reviewed if pair.new.name != MODULE]
     pairs = {pair.new: pair for pair in change.pairs}
-    examined = Examined(len(functions), [])
-    for pair in functions:
-        copy = pair.new
-        if not _is_worth_sharing(copy) or change.project.role(copy.file.path) is Role.EXAMPLE:
-            continue
-        alike = islice(change.index.shaped_like(copy), _MOST_COMPARED)
-        owners = [
-            each for each in alike if _can_own(each, copy, change) and _came_first(pairs.get(each), pair)
-        ]
-        if owners:
-            owner = min(
-                owners, key=lambda each: (each.is_test_code, each in pairs and pairs[each].old is None)
-            )
-            place = f"{owner.file.path}:{owner.line}"
-            problem = f"{copy.name} repeats {owner.name} ({place}) up to names, literals and types"
-            hit = hit_on(copy, problem, _repair(owner, copy))
-            hit.is_new = not any(_repeated_before(pair, pairs.get(each), each) for each in owners)
-            examined.hits.append(hit)
-    if any(_is_worth_sharing(pair.new) for pair in functions):
-        examined.could_not_check += [
-            f"{path} could not be searched for owners" for path in change.index.unreadable
-        ]
-    return examined
+    candidates = [pair for pair in functions if _is_worth_sharing(pair.new)]
+    hits = [hit for pair in candidates if (hit := _repetition(pair, pairs, change))]
+    unread = change.index.unreadable if candidates else []
+    return Examined(len(functions), hits, [f"{path} could not be searched for owners" for path in unread])
+
+
+def _repetition(pair: Pair, pairs: dict[Function, Pair], change: Change) -> Hit | None:
+    copy, alike = pair.new, islice(change.index.shaped_like(pair.new), _MOST_COMPARED)
+    owners = [each for each in alike if _can_own(each, copy, change) and _came_first(pairs.get(each), pair)]
+    if not owners:
+        return None
+    owner = min(owners, key=lambda each: (each.is_test_code, each in pairs and pairs[each].old is None))
+    place = f"{owner.file.path}:{owner.line}"
+    problem = f"{copy.name} repeats {owner.name} ({place}) up to names, literals and types"
+    hit = hit_on(copy, problem, _repair(owner, copy))
+    hit.is_new = not any(_repeated_before(pair, pairs.get(each), each) for each in owners)
+    return hit
 
 
 def _has_logic(function: Function) -> bool:
@@ -60,22 +56,42 @@ def _is_table(function: Function) -> bool:
 
 
 def _can_own(owner: Function, copy: Function, change: Change) -> bool:
-    if is_foreign(owner.file.path, owner.file.text) or owner.is_misread:
+    roles = [change.project.role(each.file.path) for each in (owner, copy)]
+    # An example stands alone on purpose, and nothing imports from a benchmark.
+    is_apart = Role.EXAMPLE in roles or (roles[0] is Role.SUPPORT and roles[1] is not Role.SUPPORT)
+    if is_apart or owner.is_misread or is_foreign(owner.file.path, owner.file.text):
         return False
-    is_alternative = any(mark.text.startswith("cfg(") and "test" not in mark.text for mark in copy.marks)
-    if owner.short_name == copy.short_name and (
-        is_alternative or (owner.file is copy.file and owner.name == copy.name)
-    ):
-        return False  # Overloads, and versions for different builds.
-    is_method = owner.short_name == copy.short_name and "." in copy.name and owner.name != copy.name
-    if is_method and len(copy.nodes) < _LEAST_STEPS:
-        return False  # Each class owes its interface a method of its own.
     if copy.is_test or owner.is_test:
         # The same steps on other text are another case, and that is what tests are for.
         return (
             copy.is_test == owner.is_test and _texts(copy) == _texts(owner) and _marks(copy) == _marks(owner)
         )
-    return change.project.role(owner.file.path) is not Role.EXAMPLE
+    return _own_types(owner) == _own_types(copy) and not _is_another_version(owner, copy)
+
+
+def _own_types(function: Function) -> set[str]:
+    """The project's types among the parameters. A compiler refuses a call with other ones."""
+    declared = (
+        ""
+        if function.file.language == "python"
+        else " ".join(function.types.get(n, "") for n in function.parameters)
+    )
+    return set(_OWN_TYPE.findall(declared)) - {"Vec", "String", "Self"}
+
+
+def _is_another_version(owner: Function, copy: Function) -> bool:
+    """An overload, a version for another build, or the short method that a class owes its interface."""
+    if owner.short_name != copy.short_name:
+        return False
+    if (
+        owner.name != copy.name
+        and "." in copy.name
+        and not copy.is_test_code
+        and len(copy.nodes) < _LEAST_STEPS
+    ):
+        return True
+    is_for_one_build = any(mark.text.startswith("cfg(") and "test" not in mark.text for mark in copy.marks)
+    return is_for_one_build or (owner.file is copy.file and owner.name == copy.name)
 
 
 def _texts(function: Function) -> list[str]:

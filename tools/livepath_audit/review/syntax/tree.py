@@ -83,6 +83,16 @@ class Node:
         return self.text.replace("::", ".") if self.kind == "name" else ""
 
     @property
+    def is_statement(self) -> bool:
+        return self.parent is not None and self.parent.kind in ("block", "with")
+
+    @property
+    def use(self) -> Node:
+        """The call of which this is the callee, or else the node itself."""
+        parent = self.parent
+        return parent if parent and parent.kind == "call" and parent.children[0] is self else self
+
+    @property
     def arguments(self) -> list[Node]:
         """The positional arguments of a call."""
         return [each for each in self.children[1:] if each.kind != "keyword"]

@@ -1,4 +1,4 @@
-"""`relaxed-gate`, for a tolerance that was widened or a floor that was lowered."""
+"""Tolerances that were widened, and floors that were lowered."""
 
 import math
 import re

@@ -1,4 +1,4 @@
-"""`relaxed-gate`, for declared gates, and for limits and exclusions in settings, scripts and CI jobs."""
+"""Declared gates that ask for less, and limits and exclusions in settings, scripts and CI jobs."""
 
 import re
 import tomllib

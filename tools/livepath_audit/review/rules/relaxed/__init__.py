@@ -2,13 +2,16 @@
 
 from livepath_audit.review.change import Change
 from livepath_audit.review.model import Examined
-from livepath_audit.review.rules import gate_files, removals, skips, tolerances
+from livepath_audit.review.rules.relaxed import assertions, gate_files, removed_tests, skips, tolerances
+from livepath_audit.review.rules.relaxed.losses import Losses
 
 
 def check(change: Change) -> Examined:
+    losses = Losses(change)
     hits = [
         *tolerances.widened(change),
-        *removals.removed(change),
+        *removed_tests.removed(change, losses),
+        *assertions.removed(change, losses),
         *skips.added(change),
         *gate_files.relaxed(change),
     ]

@@ -1,0 +1,74 @@
+"""The checks that each test lost and gained, and what the product lost with them."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import cached_property
+
+from livepath_audit.languages.native.syntax import WORD
+from livepath_audit.review.change import Change
+from livepath_audit.review.checks import Check, checks_of, names_checker
+from livepath_audit.review.model import Hit, Span
+from livepath_audit.review.novelty import cancel
+from livepath_audit.review.shapes import variables
+from livepath_audit.review.syntax.tree import MODULE, Function, Node, Source
+from livepath_audit.review.vacuity import why_idle
+from livepath_audit.review.values import Flow
+
+
+def live_checks(function: Function) -> list[Check]:
+    """Those that can fail, with the calls of helpers that check. A helper's own `raise` is none."""
+    flow, is_checker = Flow(function), function.is_test or names_checker(function.short_name)
+    found = [check for check in checks_of(function) if is_checker or check.statement.kind == "assert"]
+    for node in function.find("call"):
+        helper = flow.helper(node)
+        asserts = names_checker(node.text) or (helper and helper.is_test_code and helper.find("assert"))
+        if asserts and node.is_statement and node.text != "expect":
+            found.append(Check(node, node))
+    return [check for check in found if not why_idle(check, flow)]
+
+
+def hit_within(function: Function, line: int, problem: str, repair: str = "Restore it") -> Hit:
+    """What is gone has no line, so its reason may stand anywhere in the function."""
+    path = function.file.path
+    span = Span(path, function.first, function.last + 1)
+    return Hit(path, line, problem, repair, function.name, [span], subjects=(function.short_name,))
+
+
+class Losses:
+    def __init__(self, change: Change) -> None:
+        self._change = change
+        # By the function as it was, and as it is.
+        self.lost: dict[Function, list[Check]] = defaultdict(list)
+        self.gained: dict[Function, list[Check]] = defaultdict(list)
+        self.lost |= {each: live_checks(each) for each in change.removed if each.is_test_code}
+        for pair in change.edited:
+            if pair.old and pair.old.is_test_code:
+                sides = live_checks(pair.new), live_checks(pair.old)
+                self.gained[pair.new], self.lost[pair.old] = cancel(*sides, lambda check: check.key)
+            elif pair.new.is_test_code:
+                self.gained[pair.new] = live_checks(pair.new)
+        self._gained_keys = {check.key for checks in self.gained.values() for check in checks}
+
+    def has_moved(self, check: Check) -> bool:
+        return check.key in self._gained_keys
+
+    def went_with_its_subject(self, node: Node, function: Function) -> bool:
+        """Whether some test code is about a name or a message that the change took out of the product."""
+        mentioned = {word for each in Flow(function).behind(node) for word in WORD.findall(each.text)}
+        return not self._vanished.isdisjoint(mentioned - variables(function))
+
+    @cached_property
+    def _vanished(self) -> set[str]:
+        files = self._change.files
+        before = {word for file in files if file.old for word in _vocabulary(file.old)}
+        after = {word for file in files if file.new for word in _vocabulary(file.new)}
+        return {word for word in before - after if len(word) > 2 and not self._change.index.defines(word)}
+
+
+def _vocabulary(source: Source) -> Iterator[str]:
+    """What production code defines, takes, stores and says."""
+    for function in (each for each in source.functions if not each.is_test_code):
+        yield from (*function.name.split("."), *function.defaults)
+        yield from function.names if function.name == MODULE else ()
+        for node in function.find("member", "string", "class", "keyword"):
+            yield from WORD.findall(node.text)
