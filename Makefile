@@ -3,12 +3,14 @@ MODEL ?= HuggingFaceTB/SmolLM2-135M-Instruct
 ARGS ?=
 JOBS ?= 2
 TORCH := torch==2.13.0
+# It asks for an older transformers, and for libraries that only its training needs.
+DSPARK_ORACLE := speculators==0.9.0
 
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 NATIVE_SOURCES := CMakeLists.txt $(shell find csrc -type f)
 
-.PHONY: install serve audit bench test test-arm test-sanitized lint clean
+.PHONY: install serve audit bench test test-arm test-llama-cpp test-sanitized lint clean
 
 install: $(INSTALLED)
 
@@ -49,6 +51,18 @@ build/arm/%.o: %.cpp $(filter %.h,$(NATIVE_SOURCES))
 	aarch64-linux-gnu-g++ -std=c++17 -O3 -march=armv8.2-a+dotprod -ffp-contract=off -Wall -Wextra -Wshadow -Werror \
 		-Icsrc -c $< -o $@
 
+LLAMA_CPP ?= $(HOME)/.cache/livepath-bench/llama.cpp-9222
+
+# Each family's GGUF against conda-forge's llama.cpp. Needs micromamba.
+test-llama-cpp: $(LLAMA_CPP)/bin/llama-logits
+	PATH="$(LLAMA_CPP)/bin:$$PATH" $(BIN)/pytest tests/engine/peers/agreement.py $(ARGS)
+
+$(LLAMA_CPP)/bin/llama-logits: tests/engine/peers/llama_logits.cpp | $(LLAMA_CPP)/include/llama.h
+	$(CXX) -O1 -I$(LLAMA_CPP)/include $< -L$(LLAMA_CPP)/lib -lllama -Wl,-rpath,$(LLAMA_CPP)/lib -o $@
+
+$(LLAMA_CPP)/include/llama.h:
+	micromamba create --yes --quiet --prefix $(LLAMA_CPP) --channel conda-forge 'llama.cpp=9222=cpu*'
+
 lint: install build/strict/.built
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
@@ -65,6 +79,7 @@ $(BIN)/pip:
 
 $(INSTALLED): pyproject.toml $(NATIVE_SOURCES) | $(BIN)/pip
 	$(BIN)/pip install $(TORCH) --editable '.[test]'
+	$(BIN)/pip install --no-deps $(DSPARK_ORACLE)
 	touch $@
 
 # Apart from the install, so that a new compiler's warning never keeps a user from serving.

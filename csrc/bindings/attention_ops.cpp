@@ -70,7 +70,7 @@ Launch store_kv(Array keys, Array values, Array cache, KvFormat format, Array po
 }
 
 Launch attend(Array queries, Array cache, KvFormat format, Array positions, Array sequences, Array block_tables,
-              int head_dim, int value_dim, int window, float scale, Array out) {
+              Array anchors, int head_dim, int value_dim, int window, float scale, Array out) {
   AttentionArgs args{};
   args.queries = checked_matrix<const float>(queries, "queries");
   args.cache = checked_cache(cache, format, head_dim);
@@ -79,6 +79,7 @@ Launch attend(Array queries, Array cache, KvFormat format, Array positions, Arra
   args.tokens = checked_tokens(positions, sequences, block_tables, args.queries.rows);
   args.head_dim = head_dim;
   args.value_dim = value_dim;
+  args.anchors = checked_vector<const int32_t>(anchors, args.queries.rows, "anchors");
   args.window = window;
   args.scale = scale;
   require(args.queries.columns % (int64_t{head_dim} * args.cache.heads) == 0, "queries", "do not divide among the KV heads");
@@ -86,6 +87,9 @@ Launch attend(Array queries, Array cache, KvFormat format, Array positions, Arra
 
   const auto plan_rows = [args](Plan& plan, int rows) {
     require_blocks(args.tokens, rows, args.cache, true);
+    for (int row = 0; row < rows; ++row) {
+      if (args.tokens.sequences[row] >= 0) require_index(args.anchors[row], args.tokens.positions[row] + 1, "anchor");
+    }
     // Enough tasks to even out unequal lengths, each with enough rows to fill its tiles.
     const AttentionKernels* kernels = &plan.kernels.attention(args.cache);
     const int heads = args.cache.heads;
@@ -98,7 +102,7 @@ Launch attend(Array queries, Array cache, KvFormat format, Array positions, Arra
       kernels->attend(args, task / bands / parts, share(group, parts, task / bands % parts), {first, smaller(first + height, rows)});
     });
   };
-  return {args.queries.rows, plan_rows, hold({queries, cache, positions, sequences, block_tables, out})};
+  return {args.queries.rows, plan_rows, hold({queries, cache, positions, sequences, block_tables, anchors, out})};
 }
 
 }  // namespace livepath

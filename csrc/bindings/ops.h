@@ -32,7 +32,7 @@ Launch copy(Array x, Array out);
 int kv_block_bytes(int head_dim, KvFormat format);
 Launch store_kv(Array keys, Array values, Array cache, KvFormat format, Array positions, Array sequences, Array block_tables);
 Launch attend(Array queries, Array cache, KvFormat format, Array positions, Array sequences, Array block_tables,
-              int head_dim, int value_dim, int window, float scale, Array out);
+              Array anchors, int head_dim, int value_dim, int window, float scale, Array out);
 
 DeltaShape delta_shape(int key_heads, int value_heads, int key_dim, int value_dim, int taps, bool is_tiled);
 Launch delta_net(const DeltaShape& shape, Array x, Array taps, Array decay_rates, Array decay_biases, Array slots,

@@ -47,7 +47,7 @@ class Attention {
         for (int i = own.begin; i < own.end; ++i) {
           const int row = first + i / group, head = first_head + i % group, length = args.tokens.positions[row] + 1;
           queries[i - own.begin] = {args.queries[row] + head * args.head_dim, args.out[row] + head * args.value_dim,
-                                    {larger(length - args.window, 0), length}};
+                                    {larger(args.anchors[row] + 1 - args.window, 0), length}};
         }
         attend_tile(args, kv_head, args.tokens.block_tables[sequence], queries, own.end - own.begin);
       }

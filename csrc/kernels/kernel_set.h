@@ -77,7 +77,9 @@ struct AttentionArgs {
   KvCache cache;
   TokenMap tokens;
   int head_dim, value_dim;
-  int window;  // how many positions a query sees, its own included
+  // A query sees up to its own position, from the start of a window that ends at its anchor.
+  const int32_t* anchors;
+  int window;
   float scale;
 };
 

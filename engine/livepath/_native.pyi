@@ -123,6 +123,7 @@ def attend(
     positions: _Array,
     sequences: _Array,
     tables: _Array,
+    anchors: _Array,
     head_dim: int,
     value_dim: int,
     window: int,

@@ -10,6 +10,7 @@ from tempfile import NamedTemporaryFile
 
 import httpx
 import numpy as np
+import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from livepath import LLM, SamplingParams
@@ -118,3 +119,10 @@ def median_kl(expected, actual):
 
 def weight_bytes(llm):
     return {m.labels["format"]: m.value for m in llm.get_metrics() if m.name == "livepath:weight_bytes"}
+
+
+def block_bytes(model, setting="kv_cache_memory_bytes", **settings):
+    """What one block or one recurrent state takes, as the refusal of a smaller cache says."""
+    with pytest.raises(ValueError, match=r"at least \d+") as refusal:
+        open_llm(model, **{setting: 1}, **settings)
+    return int(str(refusal.value).split()[-1].rstrip("."))

@@ -12,10 +12,16 @@ def blocks_for(tokens: int) -> int:
     return -(-tokens // BLOCK_TOKENS)
 
 
-def extend_hashes(hashes: list[bytes], token_ids: Sequence[int], tokens: int, salt: bytes) -> None:
-    """Adds a hash for each whole block of the first `tokens`. Each covers the salt and earlier tokens too."""
+def extend_hashes(
+    hashes: list[bytes], token_ids: Sequence[int], tokens: int, salt: bytes, overlap: int = 0
+) -> None:
+    """Adds a hash for each whole block of the first `tokens`.
+
+    Each covers the salt and earlier tokens too, and the `overlap` later ones that a block depends on.
+    """
+    tokens = min(tokens, len(token_ids) - overlap)
     for start in range(len(hashes) * BLOCK_TOKENS, tokens - BLOCK_TOKENS + 1, BLOCK_TOKENS):
-        block = array("i", token_ids[start : start + BLOCK_TOKENS]).tobytes()
+        block = array("i", token_ids[start : start + BLOCK_TOKENS + overlap]).tobytes()
         hashes.append(hashlib.sha256((hashes[-1] if hashes else salt) + block).digest())
 
 

@@ -5,7 +5,7 @@ A state cannot be cut back as keys and values can, so a prompt resumes only wher
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import islice, takewhile
 
 from livepath.cache.pool import BlockPool
 from livepath.graph import Slots
@@ -42,31 +42,44 @@ class StateKeeper:
         marks = {count * BLOCK_TOKENS for count in islice(wanted, max(3, self.pool.capacity // 4))}
         return Hold(slots[-1], slots[0] if resumed else NO_SLOT, length, marks)
 
-    def plan(self, hold: Hold, start: int, end: int) -> Slots:
-        """Copies are made only while there are slots to spare."""
-        ends_of_blocks = range(end - end % BLOCK_TOKENS, start, -BLOCK_TOKENS)
-        for length in ends_of_blocks if self._saves_copies else ():
-            if (length in hold.marks or length >= hold.known) and (spare := self.pool.acquire(1)):
-                hold.saves[length] = spare[0]
-        return Slots(hold.source, hold.own, hold.saves)
+    def plan(self, hold: Hold, start: int, end: int, drafts: int, leave: int) -> tuple[Slots, int]:
+        """A step's slots, and how many drafts after `end` it could take back.
 
-    def complete(self, hold: Hold, hashes: Sequence[bytes]) -> None:
-        for length, slot in hold.saves.items():
-            digest = hashes[length // BLOCK_TOKENS - 1]
-            if self.pool.publish(slot, digest) and length > hold.known:
+        Copies are made only while that leaves `leave` slots for others.
+        """
+
+        def save(length: int) -> bool:
+            if length not in hold.saves and self.pool.fits(1 + leave, ()) and (spare := self.pool.acquire(1)):
+                hold.saves[length] = spare[0]
+            return length in hold.saves
+
+        drafts = len(list(takewhile(save, range(end, end + drafts))))
+        end += drafts
+        for length in range(end - end % BLOCK_TOKENS, start, -BLOCK_TOKENS) if self._saves_copies else ():
+            if length in hold.marks or length >= hold.known:
+                save(length)
+        return Slots(hold.source, hold.own, hold.saves), drafts
+
+    def complete(self, hold: Hold, kept: int, hashes: Sequence[bytes]) -> None:
+        """Offers later prompts the copies that were made of the first `kept` tokens."""
+        for length, slot in sorted(hold.saves.items()):
+            count, within = divmod(length, BLOCK_TOKENS)
+            if within or length > kept or count > len(hashes):
+                continue
+            if self.pool.publish(slot, hashes[count - 1]) and length > hold.known:
                 if hold.latest is not None:
                     self.pool.forget(hold.latest)
-                hold.latest = digest
-        self._release_copies(hold)
+                hold.latest = hashes[count - 1]
+
+    def move_to(self, hold: Hold, slot: int) -> None:
+        """Ends a step. The sequence goes on from `slot`, and lets go of its other copies."""
+        copies = [hold.source, *(copy for _, copy in sorted(hold.saves.items(), reverse=True))]
+        self.pool.release([copy for copy in copies if copy not in (slot, hold.own, NO_SLOT)])
+        hold.source, hold.saves = slot, {}
 
     def release(self, hold: Hold) -> None:
-        self._release_copies(hold)
+        self.move_to(hold, hold.own)
         self.pool.release([hold.own])
-
-    def _release_copies(self, hold: Hold) -> None:
-        borrowed = [] if hold.source in (hold.own, NO_SLOT) else [hold.source]
-        self.pool.release([*borrowed, *hold.saves.values()])
-        hold.source, hold.saves = hold.own, {}
 
     def _saved(self, hashes: Sequence[bytes]) -> list[int]:
         return self.pool.cached_prefix(hashes[-1:])

@@ -61,6 +61,8 @@ def _read(path: Path, shard: safe_open, label: str) -> torch.Tensor:
         tensor: torch.Tensor = shard.get_tensor(label)
     except (SafetensorError, OSError) as error:
         raise _damaged(path, error) from error
+    if label == "d2t":  # a draft's token offsets, which float32 holds exactly
+        tensor = tensor.float()
     if not tensor.is_floating_point():
         raise _not_floats(label, tensor.dtype)
     return tensor.flatten(0, -2) if tensor.ndim > 1 else tensor.reshape(1, -1)

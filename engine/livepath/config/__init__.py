@@ -11,6 +11,7 @@ from livepath.config.engine import (
     EngineSettings,
 )
 from livepath.config.server import ServerSettings
+from livepath.config.speculation import SpeculationSettings, speculation_error
 
 __all__ = [
     "DEVICES",
@@ -22,4 +23,6 @@ __all__ = [
     "TOOL_CALL_PARSERS",
     "EngineSettings",
     "ServerSettings",
+    "SpeculationSettings",
+    "speculation_error",
 ]

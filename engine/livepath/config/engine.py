@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from livepath.config.checks import check_choice, check_range, parse_count, spellings
+from livepath.config.speculation import SpeculationSettings, speculation_error
 from livepath.errors import SettingsError
 
 # vLLM's spellings, and the torch dtype that each means.
@@ -72,6 +73,11 @@ class EngineSettings:
     enable_prefix_caching: bool = True
     enforce_eager: bool = False
     seed: int = 0
+    speculative_config: Mapping[str, Any] | None = None
+    # Three of its keys, which vLLM also takes alone.
+    spec_method: str | None = None
+    spec_model: str | Path | None = None
+    spec_tokens: int | None = None
 
     # Limits on one request.
     max_logprobs: int = 20
@@ -120,9 +126,26 @@ class EngineSettings:
             check_range("state_cache_memory_bytes", self.state_cache_memory_bytes, 1, 1 << 46)
         if self.gpu_memory_utilization is not None:
             _check_number("gpu_memory_utilization", self.gpu_memory_utilization, 0.001, 1)
+        self._check_speculation()
         self._check_limits()
         self._check_borrowed()
         self._check_streaming()
+
+    def _check_speculation(self) -> None:
+        """Leaves everything in `speculative_config`."""
+        _check_object("speculative_config", self.speculative_config)
+        keys = dict(self.speculative_config or {})
+        alone = {
+            "method": self.spec_method,
+            "model": self.spec_model,
+            "num_speculative_tokens": self.spec_tokens,
+        }
+        for key, value in alone.items():
+            if value is not None and keys.setdefault(key, value) != value:
+                raise speculation_error(f"{key} is {keys[key]!r}, but a --spec flag says {value!r}")
+        if keys:
+            SpeculationSettings.parse(keys)
+        object.__setattr__(self, "speculative_config", keys or None)
 
     def _check_limits(self) -> None:
         check_range("max_choices", self.max_choices, 1, 1 << 20)

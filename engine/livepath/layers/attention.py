@@ -54,21 +54,30 @@ class Attention(Mixer):
 
     def heads(self, x: Tensor, context: Context) -> Tensor:
         spec, step, cache = self._spec, context.step, context.caches.attention[self._place.cache]
+        sight = context.sight.get(self._place.kind, step.tokens)
 
         def attend(queries: Tensor, keys: Tensor, values: Tensor, out: Tensor) -> None:
             cache.store(keys, values, step.tokens)
-            cache.attend(queries, step.tokens, spec.sharpness, out, spec.window)
+            cache.attend(queries, sight, spec.sharpness, out, spec.window)
 
-        projected = self._projection(x)
-        qkv = projected[:, -sum(self._widths) :]
-        queries, keys, values = qkv.split(self._widths, 1)
-        for norm, part in zip(self._norms, (queries, keys), strict=False):
-            norm(part, part)
-        cos_sin = context.angles(self._place.rotary)
-        turned = qkv[:, : -values.shape[1]].unflatten(1, (-1, spec.head_dim))[..., : cos_sin.shape[1]]
-        self._ops.rotate(turned, cos_sin)
+        gates, queries, keys, values = self._project(x, context)
         attended = self._ops.empty(*queries.shape)
         step.seam.break_point(attend, queries, keys, values, attended)
         if spec.is_gated:
-            self._ops.gate(attended, projected[:, : queries.shape[1]], "sigmoid")
+            self._ops.gate(attended, gates, "sigmoid")
         return attended
+
+    def remember(self, x: Tensor, context: Context) -> None:
+        """Caches tokens that others will attend to."""
+        _, _, keys, values = self._project(x, context)
+        context.caches.attention[self._place.cache].store(keys, values, context.step.tokens)
+
+    def _project(self, x: Tensor, context: Context) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        projected, gate_width = self._projection(x), self._widths[0] * self._spec.is_gated
+        queries, keys, values = projected[:, gate_width:].split(self._widths, 1)
+        for norm, part in zip(self._norms, (queries, keys), strict=False):
+            norm(part, part)
+        cos_sin = context.angles(self._place.rotary)
+        turned = projected[:, gate_width : -values.shape[1]].unflatten(1, (-1, self._spec.head_dim))
+        self._ops.rotate(turned[..., : cos_sin.shape[1]], cos_sin)
+        return projected[:, : queries.shape[1]], queries, keys, values

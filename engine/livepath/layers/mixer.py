@@ -1,13 +1,14 @@
 """What the layers that mix tokens have in common: attention, latent attention and the delta net."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from torch import Tensor
 
 from livepath.graph import Step
 from livepath.layers.rotary import Rotary
-from livepath.ops import Caches, Linear
+from livepath.ops import Caches, Linear, TokenMap
 
 
 @dataclass(frozen=True)
@@ -21,9 +22,10 @@ class Place:
 
 
 class Context:
-    """What the layers of one forward pass share."""
+    """What the layers of one forward pass share. `sight` says what a kind of layer sees, if not the past."""
 
-    def __init__(self, step: Step, caches: Caches) -> None:
+    def __init__(self, step: Step, caches: Caches, sight: Mapping[str, TokenMap] | None = None) -> None:
+        self.sight = sight or {}
         self.step = step
         self.caches = caches
         self._angles: dict[Rotary, Tensor] = {}

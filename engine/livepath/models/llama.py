@@ -1,6 +1,6 @@
 """Llama 1 to 3, SmolLM, TinyLlama and Yi. The other families override parts of this config."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import count
 from typing import Any, Literal, Protocol, Self
@@ -138,15 +138,13 @@ class Layer(Protocol):
 class LlamaLayer:
     def __init__(self, config: LlamaConfig, loader: Loader, place: Place) -> None:
         self._mixer_norm = config.load_norm(loader.at("input_layernorm"), config.hidden_size)
-        self._mixer = config.load_mixer(loader, place)
+        self.mixer = config.load_mixer(loader, place)
         self._mlp_norm = config.load_norm(loader.at("post_attention_layernorm"), config.hidden_size)
         self._mlp = config.load_mlp(loader.at("mlp"), place.index)
         self._scale = config.scales().residual
 
     def update(self, residual: Tensor, context: Context) -> None:
-        self._mixer.output.add_to(
-            residual, self._mixer.heads(self._mixer_norm(residual), context), self._scale
-        )
+        self.mixer.output.add_to(residual, self.mixer.heads(self._mixer_norm(residual), context), self._scale)
         self._mlp.add_to(residual, self._mlp_norm(residual), self._scale)
 
 
@@ -157,28 +155,41 @@ class Llama(Model):
         if config.tie_word_embeddings:
             tables = [name for name in tables if loader.has(name)] or tables
         matrices = [loader.linear({name: config.vocab_size}, config.hidden_size) for name in tables]
-        self._embedding, self._head = matrices[0], matrices[-1]
+        self.embedding, self.head = matrices[0], matrices[-1]
         self._layers = [
             config.load_layer(loader.at(f"model.layers.{place.index}"), place)
-            for place in _places(config, loader.ops)
+            for place in places(config, loader.ops)
         ]
         self._scales = config.scales()
         self._norm = config.load_norm(loader.at("model.norm"), config.hidden_size)
+        self._ops, self.width = loader.ops, config.hidden_size
+        self._taps: Sequence[int] = ()
+
+    def tap(self, layers: Sequence[int]) -> None:
+        """Appends to each hidden state the residuals that these layers left. -1 is the embedding."""
+        self._taps = layers
 
     def forward(self, step: Step, caches: Caches) -> Tensor:
         residual, context = (
-            self._embedding.embed(step.token_ids, self._scales.embedding),
+            self.embedding.embed(step.token_ids, self._scales.embedding),
             Context(step, caches),
         )
-        for layer in self._layers:
-            layer.update(residual, context)
-        return self._norm(residual)
+        output = self._ops.empty(residual.shape[0], self.width * (1 + len(self._taps)))
+        hidden, *tapped = output.split(self.width, 1)
+        for index, layer in enumerate([None, *self._layers], -1):
+            if layer is not None:
+                layer.update(residual, context)
+            for tap, copy in zip(self._taps, tapped, strict=True):
+                if tap == index:
+                    self._ops.copy(residual[:, None], copy[:, None])
+        self._norm(residual, hidden)
+        return output
 
     def logits(self, hidden: Tensor) -> Tensor:
-        return self._head(hidden, self._scales.logits)
+        return self.head(hidden[:, : self.width], self._scales.logits)
 
 
-def _places(config: LlamaConfig, ops: Ops) -> Iterator[Place]:
+def places(config: LlamaConfig, ops: Ops) -> Iterator[Place]:
     kinds = config.layer_kinds()
     rotaries = {kind: config.load_rotary(ops, kind) for kind in set(kinds)}
     attending, recurrent = count(), count()

@@ -17,6 +17,11 @@ class TokenMap:
     positions: Tensor
     sequences: Tensor  # a row of `block_tables`, or PADDING
     block_tables: Tensor
+    anchors: Tensor | None = None  # where attention windows are counted back from, if not `positions`
+
+    @property
+    def window_ends(self) -> Tensor:
+        return self.positions if self.anchors is None else self.anchors
 
 
 @dataclass(frozen=True)

@@ -36,7 +36,8 @@ class TorchLayerCache(LayerCache):
     ) -> None:
         for sequence, rows in _sequences(tokens):
             positions = tokens.positions[rows, None]
-            earliest = (positions + 1 - window).clamp(min=0) if window else torch.zeros_like(positions)
+            ends = tokens.window_ends[rows, None]
+            earliest = (ends + 1 - window).clamp(min=0) if window else torch.zeros_like(ends)
             history = torch.arange(int(earliest.min()), int(positions.max()) + 1)
             places = _places(tokens.block_tables[sequence], history)
             heads = queries[rows].unflatten(1, (-1, self._keys.shape[-1]))

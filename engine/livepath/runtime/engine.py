@@ -2,16 +2,18 @@
 
 import logging
 from collections.abc import Generator, Iterable, Mapping
+from functools import reduce
 
 import torch
 
 from livepath.errors import GenerationError, LivepathError
 from livepath.runtime.intake import Intake
 from livepath.runtime.metrics import Metrics
-from livepath.runtime.runner import Outcome, Runner
+from livepath.runtime.runner import InFlight, Outcome, Runner
 from livepath.runtime.scheduler import Chunk, Scheduler
 from livepath.runtime.sequence import Sequence, Update
 from livepath.sampling.params import SamplingParams
+from livepath.speculation import Progress, SpeculationMetrics, Speculator
 
 _log = logging.getLogger(__name__)
 
@@ -31,6 +33,8 @@ class Engine:
         self._scheduler = scheduler
         self._runner = runner
         self.metrics = Metrics(name, scheduler, runner.seam.counters, weight_bytes)
+        most_drafts = runner.speculator.most_tokens if runner.speculator else 0
+        self._speculation_metrics = SpeculationMetrics(self.metrics.registry, name, most_drafts)
 
     @property
     def has_work(self) -> bool:
@@ -69,7 +73,7 @@ class Engine:
             while sequence.computed < len(token_ids):
                 (chunk,) = self._scheduler.plan()
                 pieces.append(self._runner.every_logit(self._runner.submit([chunk])))
-                self._scheduler.complete(chunk)
+                self._scheduler.complete(chunk, chunk.end)
         finally:
             self._scheduler.remove(sequence)
         return torch.cat(pieces)
@@ -78,15 +82,21 @@ class Engine:
         chunks = self._scheduler.plan()
         if not chunks and self.has_work:
             raise GenerationError("The scheduler has work, but can run none of it.")
+        updates: list[Update] = []
         try:
-            outcomes = self._runner.collect(self._runner.submit(chunks))
+            step = self._runner.submit(chunks)
+            outcomes = self._runner.collect(step)
+            for chunk, outcome in zip(chunks, outcomes, strict=True):
+                if update := self._apply(chunk, outcome):
+                    updates.append(update)
+            if speculator := self._runner.speculator:
+                self._runner.draft(self._progress(speculator, step, outcomes))
         except Exception as error:  # it ends the sequences in this step, and the others go on
-            _log.exception("A step failed")
-            failure = (
-                error if isinstance(error, LivepathError) else GenerationError(f"A step failed: {error!r}")
-            )
-            outcomes = [Outcome(error=failure) for _ in chunks]
-        updates = [update for update in map(self._apply, chunks, outcomes) if update is not None]
+            is_explained = isinstance(error, LivepathError)
+            _log.error("A step failed: %s", error, exc_info=not is_explained)
+            failure = error if is_explained else GenerationError(f"A step failed: {error!r}")
+            unfinished = (chunk.sequence for chunk in chunks if chunk.sequence.finish_reason is None)
+            updates += [sequence.end("error", failure) for sequence in unfinished]
         for update in updates:
             if update.finish_reason is not None:
                 self._scheduler.remove(update.sequence)
@@ -94,15 +104,52 @@ class Engine:
         return updates
 
     def _apply(self, chunk: Chunk, outcome: Outcome) -> Update | None:
-        sequence = chunk.sequence
-        if outcome.error is not None:
-            return sequence.end("error", outcome.error)
-        self._scheduler.complete(chunk)
+        sequence, verdict = chunk.sequence, outcome.verdict
         sequence.prompt_scores += outcome.prompt_scores
-        if outcome.token is not None:
-            try:
-                return sequence.append(*outcome.token)
-            except Exception as error:  # it ends this sequence alone
-                _log.exception("A sequence failed")
-                return sequence.end("error", GenerationError(f"Reading the output failed: {error!r}"))
-        return sequence.end("length") if chunk.is_final else None
+        updates: list[Update] = []
+        try:
+            for token in verdict.tokens:
+                if sequence.finish_reason is None:  # what follows an end is dropped
+                    updates.append(sequence.append(*token))
+        except Exception as error:  # it ends this sequence alone
+            _log.exception("A sequence failed")
+            verdict.error = GenerationError(f"Reading the output failed: {error!r}")
+        if verdict.error is not None and sequence.finish_reason is None:
+            updates.append(sequence.end("error", verdict.error))
+        else:
+            accepted = max(len(updates) - 1, 0)
+            self._scheduler.complete(chunk, chunk.end + accepted)
+            sequence.drafting.record(len(chunk.drafts), accepted)
+            self._speculation_metrics.observe(len(chunk.drafts), accepted)
+            if chunk.is_final and not updates:
+                updates.append(sequence.end("length"))
+        return reduce(Update.then, updates) if updates else None
+
+    def _progress(self, speculator: Speculator, step: InFlight, outcomes: list[Outcome]) -> list[Progress]:
+        """Finished sequences are in it too: later prompts may reuse what the proposer caches for them."""
+        batch, scheduler = [], self._scheduler
+        for chunk, outcome in zip(step.chunks, outcomes, strict=True):
+            sequence, kept = chunk.sequence, chunk.sequence.computed
+            if sequence.error is not None:
+                continue
+            wanted = 0
+            if chunk.is_final and sequence.finish_reason is None:
+                allowed = scheduler.draft_allowance(sequence)
+                wanted = speculator.wanted(sequence.drafting, kept, allowed, len(scheduler.running))
+                if wanted and not scheduler.extend(sequence, speculator.proposer.reach(wanted)):
+                    wanted = 0
+            hidden = step.hidden[outcome.first_row : outcome.first_row + kept - chunk.start]
+            batch.append(
+                Progress(
+                    sequence.drafting,
+                    sequence.sampling,
+                    sequence.token_ids,
+                    chunk.start,
+                    kept,
+                    hidden,
+                    sequence.blocks,
+                    chunk.slots_for(kept),
+                    wanted,
+                )
+            )
+        return batch

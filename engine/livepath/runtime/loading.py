@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 from livepath.cache import BlockPool, StateKeeper, size_cache, size_states, wanted_context
 from livepath.checkpoint import open_checkpoint
-from livepath.config import EngineSettings
+from livepath.config import EngineSettings, SpeculationSettings
 from livepath.errors import SettingsError
 from livepath.experts import Streaming, should_stream
 from livepath.graph import Seam
@@ -18,6 +18,7 @@ from livepath.runtime.intake import Intake
 from livepath.runtime.runner import Runner
 from livepath.runtime.scheduler import Scheduler
 from livepath.runtime.text_side import load_text_side
+from livepath.speculation import Workbench, plan_speculation
 
 _log = logging.getLogger(__name__)
 
@@ -30,34 +31,46 @@ def load_engine(model_name: str, settings: EngineSettings, served_name: str | No
     checkpoint.config |= settings.hf_overrides or {}
     config = read_config(checkpoint)
     context = wanted_context(settings, config.context_length())
-    block_bytes = ops.cache_block_bytes(config.cache_shape())
-    state_shape = config.state_shape()
-    slot_bytes = ops.state_slot_bytes(state_shape) if state_shape else 0
+    plan = None
+    if settings.speculative_config is not None:
+        plan = plan_speculation(SpeculationSettings.parse(settings.speculative_config), checkpoint, config)
+    cache_shape, state_shape = config.cache_shape(), config.state_shape()
+    block_bytes = sum(ops.cache_block_bytes(shape) for shape in (cache_shape, plan and plan.cache) if shape)
+    slot_bytes = sum(ops.state_slot_bytes(shape) for shape in (state_shape, plan and plan.state) if shape)
     text = load_text_side(checkpoint, settings, config.vocab_size)
 
     weights = checkpoint.open_weights(settings.quantization)
     seam = Seam(None if settings.enforce_eager else ops.recorder)
     streaming = Streaming(ops, seam, settings) if should_stream(settings, ops, weights) else None
-    model = config.load(Loader(ops, weights, streaming))
+    loader = Loader(ops, weights, streaming)
+    model = config.load(loader)
+    build_proposer = plan.load(model, loader) if plan else None
     weights.refuse_leftovers()
     expert_counters = streaming.cache.counters if streaming else None
 
     slots = size_states(settings, slot_bytes) if state_shape else 0
     blocks, max_model_len = size_cache(settings, block_bytes, context, slots * slot_bytes)
-    with _room_for("a KV cache", blocks * block_bytes, "--kv-cache-memory-bytes"):
-        attention = ops.cache(config.cache_shape(), blocks)
     with _room_for("recurrent states", slots * slot_bytes, "--state-cache-memory-bytes"):
         recurrent = ops.states(state_shape, slots) if state_shape else []
-    states = StateKeeper(slots, settings.enable_prefix_caching) if state_shape else None
+    with _room_for("a KV cache", blocks * block_bytes, "--kv-cache-memory-bytes"):
+        caches, speculator = Caches(ops.cache(cache_shape, blocks), recurrent), None
+        if plan and build_proposer:
+            bench = Workbench(ops, seam, settings, blocks, slots, max_model_len, plan.tokens)
+            speculator = plan.speculator(build_proposer, bench, config)
+    facts = [
+        ops.description,
+        f"context of {max_model_len} tokens",
+        f"KV cache of up to {blocks * BLOCK_TOKENS} tokens",
+        *([f"up to {slots} recurrent states"] if slots else []),
+        *([f"{plan.method} drafts of up to {plan.tokens} tokens"] if plan else []),
+    ]
+    states = StateKeeper(slots, settings.enable_prefix_caching) if slots else None
     engine = Engine(
         served_name or model_name,
-        f"{ops.description}; context of {max_model_len} tokens; "
-        f"KV cache of up to {blocks * BLOCK_TOKENS} tokens"
-        + f"; up to {slots} recurrent states"
-        * (slots > 0),
+        "; ".join(facts),
         Intake(text, settings, config.vocab_size, max_model_len),
-        Scheduler(settings, BlockPool(blocks), states),
-        Runner(ops, model, Caches(attention, recurrent), settings, max_model_len, seam),
+        Scheduler(settings, BlockPool(blocks), states, hash_overlap=plan.reads_next_token if plan else 0),
+        Runner(ops, model, caches, settings, max_model_len, seam, speculator),
         ops.weight_bytes,
     )
     if expert_counters:

@@ -13,7 +13,8 @@ from livepath.models import Model
 from livepath.ops import Caches, Ops
 from livepath.runtime.scheduler import Chunk
 from livepath.sampling.logprobs import TokenScore, score_token
-from livepath.sampling.sampler import host_row, sample
+from livepath.sampling.sampler import host_row
+from livepath.speculation import Candidate, Progress, Speculator, Verdict, verify
 
 # Logits for a whole prompt would take gigabytes, so it is scored this many rows at a time.
 _SCORED_ROWS = 48
@@ -29,55 +30,67 @@ class InFlight:
 class Outcome:
     """What a step gave one chunk. A chunk that is not its sequence's final one gets no token."""
 
+    first_row: int
     prompt_scores: list[TokenScore] = field(default_factory=list)
-    token: tuple[int, TokenScore | None] | None = None
-    error: Exception | None = None
+    verdict: Verdict = field(default_factory=Verdict)
 
 
 class Runner:
     def __init__(
-        self, ops: Ops, model: Model, caches: Caches, settings: EngineSettings, max_model_len: int, seam: Seam
+        self,
+        ops: Ops,
+        model: Model,
+        caches: Caches,
+        settings: EngineSettings,
+        max_model_len: int,
+        seam: Seam,
+        speculator: Speculator | None,
     ) -> None:
         self._ops = ops
         self._model = model
         self.seam = seam
+        self.speculator = speculator
         self._driver = Driver(
             partial(model.forward, caches=caches),
             self.seam,
             max_tokens=settings.max_num_batched_tokens,
             max_sequences=settings.max_num_seqs,
             max_blocks=blocks_for(max_model_len),
+            decode_tokens=1 + (speculator.most_tokens if speculator else 0),
         )
 
     def submit(self, chunks: list[Chunk]) -> InFlight:
         spans = [
-            Span(sequence.token_ids[start:end], start, sequence.blocks, slots)
-            for sequence, start, end, slots in chunks
+            Span(sequence.token_ids[start:end] + drafts, start, sequence.blocks, slots)
+            for sequence, start, end, _, drafts, slots in chunks
         ]
         return InFlight(chunks, self._driver.run(spans))
 
     def collect(self, step: InFlight) -> list[Outcome]:
-        outcomes = [Outcome() for _ in step.chunks]
-        last_rows: dict[int, int] = {}
+        outcomes, sampled = [], []
+        rows: list[int] = []
         row = 0
-        for index, chunk in enumerate(step.chunks):
+        for chunk in step.chunks:
+            outcomes.append(outcome := Outcome(row))
             if chunk.sequence.scores_prompt:
                 try:
-                    outcomes[index].prompt_scores = self._score_prompt(chunk, step.hidden[row:])
+                    outcome.prompt_scores = self._score_prompt(chunk, step.hidden[row:])
                 except GenerationError as error:
-                    outcomes[index].error = error
-            row += chunk.end - chunk.start
-            if chunk.is_final and chunk.sequence.max_tokens > 0:
-                last_rows[index] = row - 1
-        if last_rows:
-            logits = self._model.logits(self._ops.take_rows(step.hidden, list(last_rows.values())))
-            states = [step.chunks[index].sequence.sampling for index in last_rows]
-            for index, result in zip(last_rows, sample(self._ops, logits, states), strict=True):
-                if isinstance(result, GenerationError):
-                    outcomes[index].error = result
-                else:
-                    outcomes[index].token = result
+                    outcome.verdict.error = error
+            row += chunk.rows
+            if chunk.is_final and chunk.sequence.max_tokens > 0 and outcome.verdict.error is None:
+                sampled.append((outcome, Candidate(chunk.sequence.sampling, chunk.drafts)))
+                rows += range(row - 1 - len(chunk.drafts), row)
+        if sampled:
+            logits = self._model.logits(self._ops.take_rows(step.hidden, rows))
+            verdicts = verify(self._ops, logits, [candidate for _, candidate in sampled])
+            for (outcome, _), verdict in zip(sampled, verdicts, strict=True):
+                outcome.verdict = verdict
         return outcomes
+
+    def draft(self, batch: list[Progress]) -> None:
+        if self.speculator is not None and batch:
+            self.speculator.proposer.propose(batch)
 
     def every_logit(self, step: InFlight) -> Tensor:
         return self._model.logits(step.hidden).float().cpu()

@@ -11,19 +11,35 @@ from livepath.config import EngineSettings
 from livepath.graph import Slots
 from livepath.ops import BLOCK_TOKENS
 from livepath.runtime.sequence import Sequence
+from livepath.speculation import Drafting
 
 
 class Chunk(NamedTuple):
-    """Positions `start` to `end` of a sequence: one new token, or a piece of a prompt."""
+    """Positions `start` to `end` of a sequence: one new token, or a piece of a prompt.
+
+    Drafts follow the newest token, and are computed in the hope that they are the next ones.
+    """
 
     sequence: Sequence
     start: int
     end: int
-    slots: Slots | None = None
+    is_final: bool
+    drafts: list[int]
+    slots: Slots | None
 
     @property
-    def is_final(self) -> bool:
-        return self.end == len(self.sequence.token_ids)
+    def rows(self) -> int:
+        return self.end - self.start + len(self.drafts)
+
+    def slots_for(self, kept: int) -> Slots | None:
+        """The one rollback: the slots as if the step had stopped after `kept` tokens.
+
+        Keys and values need none, since later steps write over them.
+        """
+        if self.slots is None or kept == self.end + len(self.drafts):
+            return self.slots
+        source, _, saves = self.slots
+        return Slots(source, saves[kept], {length: slot for length, slot in saves.items() if length < kept})
 
 
 @dataclass
@@ -40,10 +56,17 @@ def _place(sequence: Sequence) -> tuple[int, int]:
 class Scheduler:
     """By priority, then first come, first served. When blocks run out, the last in line gives its own up."""
 
-    def __init__(self, settings: EngineSettings, pool: BlockPool, states: StateKeeper | None = None) -> None:
+    def __init__(
+        self,
+        settings: EngineSettings,
+        pool: BlockPool,
+        states: StateKeeper | None = None,
+        hash_overlap: int = 0,
+    ) -> None:
         self._settings = settings
         self.pool = pool
         self.states = states  # only a model with recurrent layers has them
+        self._hash_overlap = hash_overlap
         self._holds: dict[Sequence, Hold] = {}
         self.waiting: list[Sequence] = []  # always in order
         self.running: list[Sequence] = []
@@ -61,7 +84,7 @@ class Scheduler:
         elif sequence in self.running:
             self.running.remove(sequence)
             self.pool.release(sequence.blocks)
-            sequence.blocks, sequence.computed = [], 0
+            sequence.blocks, sequence.computed, sequence.drafting = [], 0, Drafting()
             if self.states:
                 self.states.release(self._holds.pop(sequence))
 
@@ -75,22 +98,50 @@ class Scheduler:
             sequence = self.running[len(chunks)]
             if not self._grow(sequence):
                 break
-            end = min(len(sequence.token_ids), sequence.computed + budget)
-            slots = self.states.plan(self._holds[sequence], sequence.computed, end) if self.states else None
-            chunks.append(Chunk(sequence, sequence.computed, end, slots))
-            budget -= end - sequence.computed
+            chunks.append(self._chunk(sequence, budget))
+            budget -= chunks[-1].rows
         return chunks
 
-    def complete(self, chunk: Chunk) -> None:
-        """Records that a chunk is in the cache, and offers the blocks it filled to later prompts."""
+    def complete(self, chunk: Chunk, kept: int) -> None:
+        """Records that `kept` tokens are in the cache, and offers the blocks they filled to later prompts."""
         sequence = chunk.sequence
-        sequence.computed = chunk.end
-        if self._settings.enable_prefix_caching:
-            extend_hashes(sequence.block_hashes, sequence.token_ids, chunk.end, sequence.cache_salt)
-            for index in range(chunk.start // BLOCK_TOKENS, chunk.end // BLOCK_TOKENS):
-                self.pool.publish(sequence.blocks[index], sequence.block_hashes[index])
+        sequence.computed = kept
+        if self._settings.enable_prefix_caching and kept // BLOCK_TOKENS > chunk.start // BLOCK_TOKENS:
+            hashes = self._hashes(sequence, kept)
+            for index in range(chunk.start // BLOCK_TOKENS, len(hashes)):
+                self.pool.publish(sequence.blocks[index], hashes[index])
+        if self.states and (slots := chunk.slots_for(kept)):
+            self.states.complete(self._holds[sequence], kept, sequence.block_hashes)
+            self.states.move_to(self._holds[sequence], slots.target)
+
+    def draft_allowance(self, sequence: Sequence) -> int:
+        """The most drafts that it could use, and that leave the others a token each."""
+        share = self._settings.max_num_batched_tokens // len(self.running)
+        return min(share, sequence.max_tokens - sequence.generated) - 1
+
+    def extend(self, sequence: Sequence, ahead: int) -> bool:
+        """Finds blocks for its tokens and `ahead` more, if there are enough to spare."""
+        missing = blocks_for(len(sequence.token_ids) + ahead) - len(sequence.blocks)
+        blocks = self.pool.acquire(missing) if missing > 0 else []
+        sequence.blocks += blocks or []
+        return blocks is not None
+
+    def _chunk(self, sequence: Sequence, budget: int) -> Chunk:
+        start, end = sequence.computed, min(len(sequence.token_ids), sequence.computed + budget)
+        drafts, slots = sequence.drafting.tokens[: budget - (end - start)], None
         if self.states:
-            self.states.complete(self._holds[sequence], sequence.block_hashes)
+            # A waiting sequence needs a slot of its own, which comes before any copy.
+            slots, count = self.states.plan(
+                self._holds[sequence], start, end, len(drafts), bool(self.waiting)
+            )
+            drafts = drafts[:count]
+        return Chunk(sequence, start, end, end == len(sequence.token_ids), drafts, slots)
+
+    def _hashes(self, sequence: Sequence, tokens: int) -> list[bytes]:
+        extend_hashes(
+            sequence.block_hashes, sequence.token_ids, tokens, sequence.cache_salt, self._hash_overlap
+        )
+        return sequence.block_hashes[: tokens // BLOCK_TOKENS]
 
     def _admit_next(self) -> bool:
         """Starts the first waiting sequence, if there is room for all the tokens it has."""
@@ -127,16 +178,12 @@ class Scheduler:
 
     def _cached_prefix(self, sequence: Sequence) -> list[int]:
         # The last token is always computed, because the next one is sampled from it.
-        reusable = len(sequence.token_ids) - 1
-        extend_hashes(sequence.block_hashes, sequence.token_ids, reusable, sequence.cache_salt)
-        return self.pool.cached_prefix(sequence.block_hashes[: reusable // BLOCK_TOKENS])
+        return self.pool.cached_prefix(self._hashes(sequence, len(sequence.token_ids) - 1))
 
     def _grow(self, sequence: Sequence) -> bool:
         """Finds a block for the newest token. False if that preempted the sequence itself."""
-        while missing := blocks_for(len(sequence.token_ids)) - len(sequence.blocks):
-            if blocks := self.pool.acquire(missing):
-                sequence.blocks += blocks
-            elif self._preempt_last() is sequence:
+        while not self.extend(sequence, 0):
+            if self._preempt_last() is sequence:
                 return False
         return True
 

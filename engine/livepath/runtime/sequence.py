@@ -2,13 +2,14 @@
 
 import time
 from collections.abc import Set
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from livepath.sampling.constraint import Constraint
 from livepath.sampling.logprobs import TokenScore
 from livepath.sampling.params import SamplingParams
 from livepath.sampling.sampler import SamplingState
+from livepath.speculation import Drafting
 from livepath.text import Answer, AnswerParser, AnswerStyle, Detokenizer, Event, Tokenizer
 from livepath.text.answer import answer_of, joined
 
@@ -25,6 +26,15 @@ class Update:
     scores: list[TokenScore]  # one for each token, if logprobs were asked for
     finish_reason: FinishReason | None
     events: list[Event]  # what the text turned out to say
+
+    def then(self, later: "Update") -> "Update":
+        return replace(
+            later,
+            token_ids=self.token_ids + later.token_ids,
+            text=self.text + later.text,
+            scores=self.scores + later.scores,
+            events=self.events + later.events,
+        )
 
 
 class Sequence:
@@ -72,6 +82,7 @@ class Sequence:
         self.blocks: list[int] = []
         self.block_hashes: list[bytes] = []
         self.cached_tokens: int | None = None  # how much of the prompt was a prefix hit
+        self.drafting = Drafting()
 
         self.arrived_at = self.last_token_at = time.monotonic()
         self.scheduled_at: float | None = None
@@ -96,7 +107,6 @@ class Sequence:
     def append(self, token_id: int, score: TokenScore | None) -> Update:
         params = self.params
         self.token_ids.append(token_id)
-        self.sampling.accept(token_id)
         is_stop = token_id in self._stop_ids
         is_last = is_stop or self.generated >= self.max_tokens
         text = self._detokenizer.feed(

@@ -46,8 +46,8 @@ class SamplingState:
         if self._constraint is not None:
             self._constraint.accept(token)
 
-    def noise_key(self) -> int:
-        message = f"{self._seed} {self._prompt_length + self._generated}".encode()
+    def noise_key(self, ahead: int) -> int:
+        message = f"{self._seed} {self._prompt_length + self._generated + ahead}".encode()
         return int.from_bytes(hashlib.blake2b(message, digest_size=8).digest(), "little")
 
     def adjusts_logits(self) -> bool:
@@ -83,6 +83,18 @@ def host_row(logits: Tensor, row: int) -> NDArray[np.float32]:
     return logits[row].to("cpu", torch.float32).numpy()
 
 
+def draws_for(states: Sequence[SamplingState], ahead: int = 0) -> Draws:
+    """How each sequence samples its next token, or one that is `ahead` places later."""
+    params = [state.params for state in states]
+    return Draws(
+        temperature=np.array([p.temperature if p.temperature >= _COLDEST else 0 for p in params], np.float32),
+        top_k=np.array([max(p.top_k, 0) for p in params], np.int32),
+        top_p=np.array([p.top_p for p in params], np.float32),
+        min_p=np.array([p.min_p for p in params], np.float32),
+        keys=np.array([state.noise_key(ahead) for state in states], np.uint64),
+    )
+
+
 def sample(
     ops: Ops, logits: Tensor, states: Sequence[SamplingState]
 ) -> list[tuple[int, TokenScore | None] | GenerationError]:
@@ -99,17 +111,9 @@ def sample(
             except GenerationError as error:
                 failures[row] = error
 
-    params = [state.params for state in states]
-    draws = Draws(
-        temperature=np.array([p.temperature if p.temperature >= _COLDEST else 0 for p in params], np.float32),
-        top_k=np.array([max(p.top_k, 0) for p in params], np.int32),
-        top_p=np.array([p.top_p for p in params], np.float32),
-        min_p=np.array([p.min_p for p in params], np.float32),
-        keys=np.array([state.noise_key() for state in states], np.uint64),
-    )
     results: list[tuple[int, TokenScore | None] | GenerationError] = []
-    for row, token in enumerate(ops.sample(logits, draws)):
-        alternatives = params[row].logprobs
+    for row, token in enumerate(ops.sample(logits, draws_for(states))):
+        alternatives = states[row].params.logprobs
         try:
             if token < 0:
                 raise GenerationError("The model produced logits that are not finite.")

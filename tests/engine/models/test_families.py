@@ -6,7 +6,7 @@ import torch
 
 from tests.engine.checkpoints import random_prompt
 from tests.engine.families import FAMILIES, PROMPT, family_folder, prompt_logits, reference_logits
-from tests.engine.probes import divergences, every_logprob, logprobs, metric, open_llm, table
+from tests.engine.probes import block_bytes, divergences, every_logprob, logprobs, metric, open_llm, table
 
 # Native results against float32's, as KL divergence at each position. Rounding now and then sends a
 # token to another expert, so the bound is on nine positions in ten.
@@ -89,9 +89,3 @@ def test_company_changes_nothing(folder):
     warm = open_llm(folder)
     assert [scores(warm, [prompt])[0] for prompt in prompts] == alone
     assert metric(warm, "vllm:prefix_cache_hits_total") == 32
-
-
-def block_bytes(folder):
-    with pytest.raises(ValueError, match=r"at least \d+") as refusal:
-        open_llm(folder, kv_cache_memory_bytes=1)
-    return int(str(refusal.value).split()[-1].rstrip("."))

@@ -42,6 +42,7 @@ class NativeLayerCache(LayerCache):
                 self._blocks,
                 self._format,
                 *_arrays(tokens),
+                tokens.window_ends.numpy(),
                 shape.head_dim,
                 shape.latent_dim or shape.head_dim,
                 min(window or _EVERY_POSITION, _EVERY_POSITION),

@@ -1,0 +1,18 @@
+from livepath.speculation.loading import Plan, plan_speculation
+from livepath.speculation.metrics import SpeculationMetrics
+from livepath.speculation.policy import Speculator
+from livepath.speculation.proposer import Drafting, Progress, Workbench
+from livepath.speculation.verifier import Candidate, Verdict, verify
+
+__all__ = [
+    "Candidate",
+    "Drafting",
+    "Plan",
+    "Progress",
+    "SpeculationMetrics",
+    "Speculator",
+    "Verdict",
+    "Workbench",
+    "plan_speculation",
+    "verify",
+]

@@ -1,0 +1,32 @@
+"""Guesses that the sequence goes on as it did the last time that it ended this way."""
+
+from collections.abc import Sequence
+from itertools import cycle, islice
+
+from livepath.speculation.proposer import Progress, Proposer
+
+
+class NgramProposer(Proposer):
+    def __init__(self, shortest: int, longest: int) -> None:
+        self._shortest = shortest
+        self._longest = longest
+
+    def propose(self, batch: Sequence[Progress]) -> None:
+        for progress in batch:
+            if progress.wanted:
+                drafting = progress.drafting
+                drafting.text += "".join(map(chr, progress.token_ids[len(drafting.text) :]))
+                drafting.tokens = self._continuation(drafting.text, progress.wanted)
+
+    def _continuation(self, text: str, wanted: int) -> list[int]:
+        matched, after = 0, len(text) - 1
+        for length in range(self._shortest, min(self._longest, len(text) - 1) + 1):
+            start = text.rfind(text[-length:], 0, after)
+            if start < 0:
+                break
+            matched, after = length, start + length
+        if not matched:
+            return []
+        # A short match is often chance, so it earns a short draft.
+        count = wanted if matched == self._longest else min(wanted, matched - self._shortest + 1)
+        return list(islice(cycle(map(ord, text[after : after + count])), count))

@@ -1,0 +1,125 @@
+"""What proposers are given, and what they share.
+
+A draft's cache has the same blocks and slots as the target's, and a sequence uses the same numbers in both.
+So each sequence has its own draft history, and preemption and prefix caching need nothing more.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+from torch import Tensor
+
+from livepath.config import EngineSettings
+from livepath.graph import Driver, Seam, Slots, Step
+from livepath.ops import BLOCK_TOKENS, Ops
+from livepath.sampling.sampler import SamplingState, draws_for
+
+_MEMORY = 0.8  # what each verification leaves of the counts before it
+
+
+@dataclass
+class Drafting:
+    """What speculation keeps about one sequence while it runs."""
+
+    tokens: list[int] = field(default_factory=list)  # for the next step to verify
+    # Decayed counts of drafts, which start hopeful.
+    accepted: float = 0.92
+    tried: float = 1.0
+    rest: int = 0  # steps since a draft was last verified
+    seen: int | None = None  # how many of its tokens the proposer has taken in
+    text: str = ""  # its tokens as characters, for searching
+
+    def record(self, drafted: int, accepted: int) -> None:
+        """Counts a step's verdict. Drafts after the first wrong one were never put to the test."""
+        self.tokens = []
+        self.rest = 0 if drafted else self.rest + 1
+        if drafted:
+            self.accepted = self.accepted * _MEMORY + accepted
+            self.tried = self.tried * _MEMORY + min(accepted + 1, drafted)
+
+
+@dataclass
+class Progress:
+    """What a step did for one sequence: the target has now computed positions `start` to `end`."""
+
+    drafting: Drafting
+    sampling: SamplingState
+    token_ids: Sequence[int]  # with any token that the step gave
+    start: int
+    end: int
+    hidden: Tensor  # the target's, for those positions; the next replay of any graph overwrites it
+    blocks: Sequence[int]
+    slots: Slots | None
+    wanted: int  # how many drafts to make, at most
+
+
+@dataclass(frozen=True)
+class Workbench:
+    """What a proposer needs to run a model beside the target."""
+
+    ops: Ops
+    seam: Seam
+    settings: EngineSettings
+    blocks: int
+    slots: int
+    context: int
+    draft_tokens: int
+
+    @property
+    def max_rows(self) -> int:
+        return self.settings.max_num_batched_tokens + self.settings.max_num_seqs * max(
+            BLOCK_TOKENS, self.draft_tokens + 2
+        )
+
+    def driver(self, forward: Callable[[Step], Tensor]) -> Driver:
+        return Driver(
+            forward,
+            self.seam,
+            max_tokens=self.max_rows,
+            max_sequences=self.settings.max_num_seqs,
+            max_blocks=-(-self.context // BLOCK_TOKENS),
+            decode_tokens=self.draft_tokens + 2,  # a verified step, and the token that it gave
+        )
+
+
+class Proposer(ABC):
+    @abstractmethod
+    def propose(self, batch: Sequence[Progress]) -> None:
+        """Takes in the step, and adds to each sequence's `drafting.tokens`."""
+
+    def reach(self, wanted: int) -> int:
+        """How many positions after the newest token it needs blocks for."""
+        return wanted
+
+
+def extend_drafts(ops: Ops, logits: Tensor, batch: Sequence[Progress]) -> list[int]:
+    """Gives each sequence one more draft, and returns the places in `batch` of those that want another.
+
+    It draws with the noise that the target will have at that position, so the two agree when they sample too.
+    """
+    draws = draws_for([each.sampling for each in batch], ahead=len(batch[0].drafting.tokens))
+    unfinished = []
+    for index, token in enumerate(ops.sample(logits, draws)):
+        if token >= 0:  # logits that are not finite end the draft, and not the request
+            batch[index].drafting.tokens.append(token)
+            if len(batch[index].drafting.tokens) < batch[index].wanted:
+                unfinished.append(index)
+    return unfinished
+
+
+class FeatureBuffer:
+    """Rows of floats at a fixed address, for a captured forward pass to read."""
+
+    def __init__(self, ops: Ops, rows: int, width: int) -> None:
+        self._ops = ops
+        self._rows = ops.empty(rows, width)
+
+    def fill(self, parts: Sequence[Tensor]) -> None:
+        row = 0
+        for part in parts:
+            self._ops.copy(part[:, None], self._rows[row : row + len(part), None])
+            row += len(part)
+
+    def rows_for(self, step: Step) -> Tensor:
+        return self._rows[: step.token_ids.shape[0]]
