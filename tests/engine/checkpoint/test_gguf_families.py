@@ -93,8 +93,9 @@ def test_a_draft_survives_under_its_own_names(tmp_path):
     assert drafts[0] == drafts[1]
 
 
-def test_irregular_windows_survive(tmp_path):
-    kinds = ["sliding_attention" if slides else "full_attention" for slides in (0, 1, 1, 0, 1, 0)]
+@pytest.mark.parametrize("pattern", [(0, 1, 1, 0, 1, 0), (0,) * 6])
+def test_irregular_windows_survive(pattern, tmp_path):
+    kinds = ["sliding_attention" if slides else "full_attention" for slides in pattern]
     folder = edited_copy(
         family_folder("gemma3"), tmp_path / "model", layer_types=kinds, final_logit_softcapping=2
     )

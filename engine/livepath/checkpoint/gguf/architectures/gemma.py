@@ -48,6 +48,8 @@ class Gemma3(Architecture):
 
     def window_settings(self, config: Config) -> dict[str, Any]:
         slides = [kind == "sliding_attention" for kind in config["layer_types"]]
+        if not any(slides):
+            return {}
         period = [*slides, False].index(False) + 1
         is_regular = slides == [(layer + 1) % period > 0 for layer in range(len(slides))]
         return {
