@@ -114,11 +114,15 @@ class Batch:
         if record is None or record.answer is None:
             return None
         record.unfinished -= 1
-        if sequence.error:
-            self._engine.abort(record.answer.sequences)
-            for sibling in record.answer.sequences:
+        siblings = record.answer.sequences
+        try:
+            if sequence.error:
+                raise sequence.error
+            if not record.unfinished:
+                record.succeed(record.answer.whole())
+        except Exception as error:
+            self._engine.abort(siblings)
+            for sibling in siblings:
                 self._record_of.pop(sibling, None)
-            record.fail(explained(sequence.error))
-        elif not record.unfinished:
-            record.succeed(record.answer.whole())
+            record.fail(explained(error))
         return record if record.text else None

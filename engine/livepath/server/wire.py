@@ -10,10 +10,10 @@ from livepath.server.errors import HttpError
 
 Json = dict[str, Any]
 
-# Two bytes of `[]` become an object of over 50, so a body's size alone does not bound its memory.
-_MOST_CONTAINERS = 1_000_000
-_NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
-_DEPTH_CHANGES = bytes(1 if byte in b"[{" else 255 if byte in b"]}" else 0 for byte in range(256))
+# A few bytes of JSON become a whole Python object, so a body's size alone would allow gigabytes.
+_MOST_CONTAINERS = 100_000
+_MOST_VALUES = 2_000_000
+_NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{},'))
 
 # ASCII escapes can carry any text that a client sent, lone surrogates included.
 to_json = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
@@ -60,11 +60,16 @@ def is_finite(value: object) -> bool:
 
 
 def _check_structure(data: bytes, max_depth: int, what: str) -> None:
-    marks = data.replace(b"\\\\", b"").replace(b'\\"', b"").translate(None, _NOT_STRUCTURE)
-    is_quoted = np.logical_xor.accumulate(np.frombuffer(marks, np.uint8) == ord('"'))
-    changes = np.frombuffer(marks.translate(_DEPTH_CHANGES), np.int8) * ~is_quoted
-    changes = changes[changes != 0]
-    if len(changes) > 2 * _MOST_CONTAINERS:
-        raise RequestError(f"The {what} has more than {_MOST_CONTAINERS:,} lists and objects.")
+    """Counts the brackets and commas that are outside strings."""
+    kept = data.replace(b"\\\\", b"").replace(b'\\"', b"").translate(None, _NOT_STRUCTURE)
+    marks = np.frombuffer(kept, np.uint8)
+    marks = marks[~np.logical_xor.accumulate(marks == ord('"'))]
+    opens = (marks == ord("[")) | (marks == ord("{"))
+    closes = (marks == ord("]")) | (marks == ord("}"))
+    changes = opens[opens | closes][: 2 * _MOST_CONTAINERS] * 2 - 1
     if changes.cumsum().max(initial=0) > max_depth:
         raise RequestError(f"The {what} is nested more than {max_depth} levels deep (--max-json-depth).")
+    if np.count_nonzero(opens) > _MOST_CONTAINERS:
+        raise RequestError(f"The {what} has more than {_MOST_CONTAINERS:,} lists and objects.")
+    if np.count_nonzero(marks == ord(",")) >= _MOST_VALUES:
+        raise RequestError(f"The {what} has more than {_MOST_VALUES:,} values.")

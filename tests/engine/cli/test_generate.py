@@ -86,6 +86,15 @@ def test_a_file_as_people_save_it(scripted, tmp_path, encoding, newline):
     ]
 
 
+@pytest.mark.parametrize("route", ROUTES)
+def test_an_output_limit_is_cut_to_the_context_but_a_prompt_never_is(scripted, route):
+    lines = "\n".join([line("long", route, "@endless", 1000), line("over", route, "a" * 64)])
+    result = generate(scripted, "-i", "-", "--max-model-len=64", input=lines)
+    long, over = (json.loads(each)["response"] for each in result.stdout.splitlines())
+    usage = long["body"]["usage"]
+    assert (usage.get("total_tokens") or sum(usage.values()), over["status_code"]) == (64, 400)
+
+
 def test_nothing_is_overwritten_by_a_run_that_cannot_start(tmp_path):
     source, results = tmp_path / "in.jsonl", tmp_path / "out.jsonl"
     for file in (source, results):

@@ -3,6 +3,8 @@
 import httpx
 import pytest
 
+from livepath.config import ServerSettings
+from livepath.server.listener import bind, listen
 from tests.engine.probes import eventually
 from tests.engine.server.talking import FRIEND, KEY, SECOND_KEY, user
 
@@ -70,6 +72,14 @@ def test_by_default_no_page_and_no_other_name_may(tiny_url):
 )
 def test_host_names(http, host, status):
     assert http.get("/version", headers={"Host": host, "Origin": f"http://{host}"}).status_code == status
+
+
+@pytest.mark.parametrize(("keys", "warns"), [((), True), ((KEY,), False)])
+def test_it_warns_when_it_is_open_with_no_key(caplog, keys, warns):
+    settings = ServerSettings(host="0.0.0.0", port=0, api_key=keys)
+    with bind(settings) as listener:
+        listen(listener, settings)
+    assert ("no authentication" in caplog.text) == warns
 
 
 def test_the_log_has_neither_keys_nor_text(http, reciter):

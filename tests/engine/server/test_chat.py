@@ -146,6 +146,11 @@ def test_each_spelling_of_a_constraint_is_enforced(http, fields):
         assert json.loads(text) in ({"size": "small"}, {"size": "large"})
 
 
+def test_a_model_that_only_wants_white_space_still_finishes_its_schema(http):
+    body = {"prompt": "hi", "max_tokens": 300, "guided_json": SIZE, "logit_bias": {9: 100, 10: 100, 32: 100}}
+    assert list(json.loads(http.post("/v1/completions", json=body).json()["choices"][0]["text"])) == ["size"]
+
+
 def test_history_is_normalised_for_the_template(http):
     call = {"id": "1", "type": "function", "function": {"name": "weather", "arguments": '{"city": "Oslo"}'}}
     messages = [

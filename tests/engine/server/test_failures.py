@@ -82,8 +82,9 @@ def test_nesting_is_limited_but_brackets_in_text_are_not(tiny_url):
 
     assert nested(64).status_code == 200
     assert "more than 64 levels" in nested(65).json()["error"]["message"]
-    crowded = httpx.post(f"{tiny_url}/tokenize", content=b'{"x":[' + b"[]," * 1_000_000 + b"[]]}")
-    assert "more than 1,000,000 lists" in crowded.json()["error"]["message"]
+    for item, count, complaint in (("[],", 100_000, "100,000 lists"), ("0,", 2_000_000, "2,000,000 values")):
+        crowded = '{"x": [' + item * count + "0]}"
+        assert complaint in httpx.post(f"{tiny_url}/tokenize", content=crowded).json()["error"]["message"]
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
