@@ -89,3 +89,24 @@ def test_company_changes_nothing(folder):
     warm = open_llm(folder)
     assert [scores(warm, [prompt])[0] for prompt in prompts] == alone
     assert metric(warm, "vllm:prefix_cache_hits_total") == 32
+
+
+@pytest.mark.parametrize("name", ["gemma3-wrapped", "qwen3.5-wrapped", "omni"])
+def test_an_image_is_refused_by_name(name):
+    image = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}
+    with pytest.raises(ValueError, match="image_url"):
+        open_llm(family_folder(name)).chat([{"role": "user", "content": [image]}])
+
+
+@pytest.mark.parametrize(
+    ("name", "changes"),
+    [
+        ("gemma3", {"final_logit_softcapping": 2.0}),
+        ("glm4-moe-lite", {"rope_interleave": False, "norm_topk_prob": False, "attention_bias": True}),
+        ("qwen3.5", {"attention_bias": True}),
+        ("qwen3-moe", {"decoder_sparse_step": 2, "use_sliding_window": True, "sliding_window": 9}),
+    ],
+)
+def test_switches_that_published_checkpoints_leave_alone(name, changes):
+    actual, expected = prefill_and_decode(family_folder(name, **changes), dtype="float32")
+    assert np.abs(actual - expected).max() < 1e-4

@@ -51,11 +51,12 @@ Floats product(const KernelSet& set, Format format, int rows) {
   return out;
 }
 
-Floats attention(const KernelSet& set, bool is_quantized, int group) {
+Floats attention(const KernelSet& set, KvFormat format, int group) {
   std::mt19937 random(group);
-  const int rows = 270, dim = 90, padded = 96, block_bytes = padded * (is_quantized ? 34 : 64);
+  const int rows = 270, dim = 90, padded = 96, value_dim = format == KvFormat::kLatent ? 70 : dim;
+  const int block_bytes = padded * (format == KvFormat::kQ8 ? 34 : 64), window = group % 2 ? rows : 40;
   std::vector<bf16> memory(kBlockGroup * block_bytes);
-  const KvCache cache{reinterpret_cast<uint8_t*>(memory.data()), is_quantized, 32, 1, padded, block_bytes, kBlockGroup * block_bytes};
+  const KvCache cache{reinterpret_cast<uint8_t*>(memory.data()), format, 32, 1, padded, block_bytes, kBlockGroup * block_bytes};
   std::vector<int32_t> positions(rows), sequences(rows), table(32);
   for (int i = 0; i < rows; ++i) positions[i] = i;
   for (int i = 0; i < 32; ++i) table[i] = i * 7 % 32;
@@ -65,10 +66,24 @@ Floats attention(const KernelSet& set, bool is_quantized, int group) {
   const Floats queries = random_floats(random, rows * width);
   Floats out(rows * width);
   set.attention(cache).store_kv({{keys.data(), rows, dim, dim}, {values.data(), rows, dim, dim}, cache, tokens, dim}, 0, rows);
-  for (int row = 0; row < rows; ++row) {
-    set.attention(cache).attend({{queries.data(), rows, width, width}, {out.data(), rows, width, width}, cache, tokens, dim, 0.1f},
-                                0, {row, row + 1});
-  }
+  const AttentionArgs args{{queries.data(), rows, width, width}, {out.data(), rows, width, width}, cache, tokens, dim, value_dim,
+                           positions.data(), window, 0.1f};
+  for (int row = 0; row < rows; ++row) set.attention(cache).attend(args, 0, {0, group}, {row, row + 1});
+  return out;
+}
+
+Floats delta_net(const KernelSet& set, int rows) {
+  std::mt19937 random(rows);
+  const DeltaShape shape{1, 2, 20, 40, 4, false};
+  const int width = shape.channels() + 4, outputs = 2 * shape.value_dim;
+  const Floats x = random_floats(random, rows * width), taps = random_floats(random, shape.taps * shape.channels()), rates{0.1f, 2};
+  Floats slot = random_floats(random, shape.slot_floats()), staged(shape.heads() * rows * shape.staged_floats()), out(rows * outputs);
+  const std::vector<int32_t> zeros(rows), no_saves(rows, -1);
+  const DeltaArgs args{shape, {x.data(), rows, width, width}, {taps.data(), shape.taps, shape.channels(), shape.channels()},
+                       rates.data(), rates.data(), {slot.data(), 1, shape.slot_floats(), 0}, {out.data(), rows, outputs, outputs},
+                       zeros.data(), zeros.data(), zeros.data(), no_saves.data()};
+  for (int head = 0; head < shape.heads(); ++head) set.convolve(args, head, rows, staged.data());
+  for (int head = 0; head < shape.value_heads; ++head) set.delta_rule(args, head, rows, staged.data());
   return out;
 }
 
@@ -77,7 +92,8 @@ Floats row_kernels(const KernelSet& set, int width) {
   const Floats x = random_floats(random, width), other = random_floats(random, width);
   Floats out(width);
   set.rms_norm(x.data(), other.data(), 0.01f, width, out.data());
-  set.rotate(out.data(), other.data(), width, width);
+  set.rotate(out.data(), other.data(), width);
+  set.gate(x.data(), false, true, width, out.data());
   set.add_scaled(x.data(), 0.3f, width, out.data());
   const int top = set.argmax(x.data(), width);
   out.insert(out.end(), {1.0f * top, set.mass(x.data(), width, x[top], 2, -1), 1.0f * set.draw(x.data(), width, top, 1, -1, width)});
@@ -105,8 +121,10 @@ int main(int, char** arguments) {
     compare("rows", row_kernels, 2 * size * size);
   }
   for (int group = 1; group <= 6; ++group) {
-    compare("attention", attention, false, group);
-    compare("q8 attention", attention, true, group);
+    compare("attention", attention, KvFormat::kBf16, group);
+    compare("q8 attention", attention, KvFormat::kQ8, group);
+    compare("latent attention", attention, KvFormat::kLatent, group);
+    compare("delta net", delta_net, group);
   }
   std::printf("%s: %d cases, %d failed\n", arguments[1], cases, failures);
   return failures > 0;

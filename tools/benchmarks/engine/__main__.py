@@ -4,14 +4,14 @@ from pathlib import Path
 
 import click
 
-from benchmarks.engine import chart, quality, serving, speed
+from benchmarks.engine import chart, quality, serving, speculation, speed
 from benchmarks.engine.bench import Bench
 from benchmarks.engine.limits import measure_limits
 from livepath import _native
 from livepath.machine import usable_cores
 
 _SERVING = {"launch": serving.launch_rows, "memory": serving.memory_rows, "http": serving.http_rows}
-_PARTS = (*speed.PLANS, *_SERVING, "quality")
+_PARTS = (*speed.PLANS, *_SERVING, "speculation", "quality")
 
 
 @click.command(context_settings={"show_default": True})
@@ -46,6 +46,10 @@ def main(parts: tuple[str, ...], threads: int, rounds: int, home: Path, chart_fi
     if measures := [_SERVING[part] for part in parts if part in _SERVING]:
         click.echo("\n| Serving | |\n|---|---|")
         for line in (line for measure in measures for line in measure(bench, rounds)):
+            click.echo(line)
+    if "speculation" in parts:
+        click.echo(f"\n{speculation.HEADING}")
+        for line in speculation.speculation_rows(bench, rounds):
             click.echo(line)
     if "quality" in parts:
         click.echo(f"\n{quality.HEADING}")
