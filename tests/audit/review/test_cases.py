@@ -64,7 +64,7 @@ def test_a_fault_is_found_and_its_twin_is_clean(bases, name):
         files, marked = version(body, "faulty")
         report = review(bases, name, files)
         assert marked
-        assert found(report) == [(rule, *place) for place in marked]
+        assert found(report) == [(rule, *place) for place in sorted(marked)]
         assert report["verdict"] == ("MUST_FIX" if rule in MUST_FIX else "CLEAN")
     report = review(bases, name, version(body, "twin")[0])
     assert (report["verdict"], report["findings"], report["skipped"]) == ("CLEAN", [], [])

@@ -13,11 +13,11 @@ from livepath_audit.project.text import decode
 from livepath_audit.project.tree import Project, glob_matcher
 from livepath_audit.reach.indexing import Cache, Progress
 from livepath_audit.reach.model import Report, Skipped
-from livepath_audit.records.changes import meaning
 from livepath_audit.records.repository import Repository
 from livepath_audit.review.index import Index
 from livepath_audit.review.pairing import Pair, pair_up
 from livepath_audit.review.syntax import read_source
+from livepath_audit.review.syntax.comments import substance
 from livepath_audit.review.syntax.tree import Source
 
 _FOREIGN_FOLDER = re.compile(r"(?i)(?:^|/)(?:third[_-]?party|3rd[_-]?party|_?vendor(?:ed)?|testdata)/")
@@ -46,9 +46,8 @@ class File:
     @cached_property
     def is_cosmetic(self) -> bool:
         """Only the layout or the comments of a source file differ."""
-        if self.before is None or self.after is None or not language_of(self.path):
-            return False
-        return meaning(self.old_text, self.path) == meaning(self.new_text, self.path)
+        old, new = self.old, self.new
+        return bool(old and new and substance(old.text, old.language) == substance(new.text, new.language))
 
 
 def is_foreign(path: str, text: str) -> bool:

@@ -14,6 +14,7 @@ _GOOD = re.compile(
     r"ok|okay|good|pass(?:ed|es)?|success|valid|close|equal|same|match(?:es)?|correct|converged"
 )
 _CHECKER = re.compile(r"assert\w*|check\w*|verif\w+|expect\w*|validate|ensure|require|must|should|compare")
+_RUNNER = re.compile(r"main|run|gate\w*|parity")
 # Calls whose result is true, or more than zero, when what they are given is.
 _KEEPS_TRUTH = re.compile(
     r"(?:any|all)(?:_of)?|sum|count(?:_if|_nonzero)?|nonzero|flatnonzero|argwhere|where|bool|int|float|len|size|numel"
@@ -77,7 +78,7 @@ def _fails(statement: Node, function: Function) -> bool:
     while statement.matches("binary", "<<"):  # FAIL() << "why"
         statement = statement.children[0]
     value = statement.children[-1] if statement.children else statement
-    if statement.kind == "number" and statement.nearest("return"):  # return wrong ? 1 : 0
+    if statement.kind in ("number", "string") and statement.nearest("return"):  # return wrong ? 1 : 0
         return _is_failing_result(statement, function)
     if statement.kind == "assert":
         return value.matches("constant", "false") or value.matches("number", "0")
@@ -103,8 +104,12 @@ def _is_failing_result(value: Node, function: Function) -> bool:
         return _is_failing_result(value.children[0], function)
     if value.kind in ("call", "name"):
         return has_word(_BAD, value.text) and (value.kind == "call" or not value.text.islower())
-    returns_status = function.is_test or function.short_name == "main" or names_checker(function.short_name)
-    return returns_status and (value.kind == "string" or bool(number(value)))
+    returns_status = (
+        function.is_test or names_checker(function.short_name) or has_word(_RUNNER, function.short_name)
+    )
+    if value.kind == "string":
+        return has_word(_BAD, value.text) or (returns_status and not has_word(_GOOD, value.text))
+    return returns_status and bool(number(value))
 
 
 def fails_when(node: Node, flow: Flow, seen: set[str] | None = None) -> bool | None:

@@ -23,6 +23,9 @@ _ARITHMETIC: dict[str, Callable[[float, float], float]] = {
     "**": operator.pow,
 }
 _MOST_DEPTH = 8
+_MACHINE_EPSILON = re.compile(
+    r"(?:f32|f64)\.EPSILON|(?:FLT|DBL)_EPSILON|(?:numeric_limits|float_info)\.epsilon"
+)
 _EXACT = re.compile(r"(?:array_)?equal|\w+_(?:FLOAT|DOUBLE)_EQ")
 _UPPER = re.compile(r"max|maximum|ceiling|budget|limit|upper|allowed|bound|slack")
 _LOWER = re.compile(r"min|minimum|floor|lower|least|required")
@@ -35,6 +38,10 @@ class Amount:
     value: float = 1.0
     literals: list[tuple[Node, Function]] = field(default_factory=list)
     unknowns: list[str] = field(default_factory=list)
+
+    def in_digits(self) -> "Amount":
+        """The tolerance that this many decimal places allow."""
+        return Amount(10.0 ** -max(-300, min(300, self.value)), self.literals, self.unknowns)
 
 
 @dataclass(slots=True)
@@ -93,7 +100,7 @@ class Limits:
             if node.kind == "call":
                 yield from self._of_call(node)
             elif node.matches("compare", "==") and fails_when(node, self._values) is False:
-                yield from _exact(node, list(node.children))
+                yield from self._of_equality(node)
             elif node.text in ORDERINGS:
                 yield from self._of_comparison(node)
 
@@ -101,6 +108,8 @@ class Limits:
         holder = holder or self._function
         if (value := number(node)) is not None:
             return Amount(value, [(node, holder)])
+        if _MACHINE_EPSILON.search((node.children[0] if node.kind == "call" else node).dotted):
+            return Amount(1.2e-7, [(node, holder)])
         if depth < _MOST_DEPTH and node.dotted and (found := self._definition(node, holder)):
             resolved = self.amount(*found, depth + 1)
             if resolved.literals:
@@ -121,6 +130,13 @@ class Limits:
             value = self._values.only_value(node) or holder.defaults.get(node.dotted)
             return (value, holder) if value else None
         return self._constants.get(last_name(node.text))
+
+    def _of_equality(self, node: Node) -> Iterator[Limit]:
+        rounded = [each for each in node.children if each.matches("call", "round") and each.arguments[1:]]
+        for each in rounded[:1]:
+            yield Limit(node, each.arguments[:1], ABSOLUTE, True, self.amount(each.arguments[1]).in_digits())
+        if not rounded:
+            yield from _exact(node, list(node.children))
 
     def _of_comparison(self, node: Node) -> Iterator[Limit]:
         values = self._values
@@ -150,8 +166,7 @@ class Limits:
         for tolerance in tolerances_of(node, self._values.helper(node)):
             value = tolerance.value
             amount = self.amount(value) if isinstance(value, Node) else Amount(value)
-            if tolerance.is_in_digits and abs(amount.value) < 300:
-                amount.value = 10.0**-amount.value
+            amount = amount.in_digits() if tolerance.is_in_digits else amount
             yield Limit(node, compared_by(node), tolerance.slot, True, amount)
 
 

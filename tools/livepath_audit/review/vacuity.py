@@ -13,7 +13,7 @@ _COMPARE: dict[str, Callable[[float, float], bool]] = {
     **{"==": operator.eq, "!=": operator.ne, "<": operator.lt, "<=": operator.le, ">": operator.gt},
     **{">=": operator.ge, "is": operator.eq, "is not": operator.ne},
 }
-_OPPOSITES = ({"==", "!="}, {"is", "is not"}, {"in", "not in"})
+_OPPOSITES = ({"==", "!="}, {"is", "is not"}, {"in", "not in"}, {"is_ok", "is_err"}, {"is_some", "is_none"})
 _ARITHMETIC = {"+": operator.add, "-": operator.sub, "*": operator.mul}
 _NEVER_NEGATIVE = ("len", "size", "length", "count", "abs", "fabs")
 _COMPARES_TWO = re.compile(
@@ -93,6 +93,10 @@ class _Truth:
             return bool(value)
         if node.kind in ("string", "lambda") or node.matches("list", "tuple", "list"):
             return bool(node.text if node.kind == "string" else node.children)
+        if node.matches("each", "lazy") or (
+            node.matches("call", "isinstance") and node.children[-1].text == "object"
+        ):
+            return True
         if node.kind == "not":
             return None if (inner := self.of(node.children[0])) is None else not inner
         if node.kind == "logic":
@@ -167,5 +171,5 @@ class _Truth:
 def _are_opposite(one: Node, other: Node) -> bool:
     if one.kind == "not":
         return one.children[0].key == other.key
-    is_same_pair = [each.key for each in one.children] == [each.key for each in other.children]
-    return one.kind == other.kind == "compare" and is_same_pair and {one.text, other.text} in _OPPOSITES
+    operands = [[each.key for each in (n.operands if n.kind == "call" else n.children)] for n in (one, other)]
+    return {one.text, other.text} in _OPPOSITES and operands[0] == operands[1]

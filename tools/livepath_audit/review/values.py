@@ -107,10 +107,16 @@ class Flow:
                 pending += self.given.get(current.dotted, ())
 
     def inputs(self, node: Node, not_past: Container[Node | str] = ()) -> set[str]:
-        """The variables behind an expression."""
-        found = {each.text for each in self.behind(node, not_past) if each.kind == "name"}
-        return found & self._variables
+        """The variables behind an expression, without the functions and modules that it calls."""
+        names = (each for each in self.behind(node, not_past) if each.kind == "name")
+        return {each.text for each in names if each.text in self._variables or not _leads_to_call(each)}
 
     @cached_property
     def _variables(self) -> set[str]:
         return variables(self.function) | {"self", "this"}
+
+
+def _leads_to_call(name: Node) -> bool:
+    while name.parent and name.parent.kind == "member":
+        name = name.parent
+    return name.use is not name

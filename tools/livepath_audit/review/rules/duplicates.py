@@ -10,8 +10,10 @@ from livepath_audit.review.pairing import Pair
 from livepath_audit.review.shapes import fingerprint, skeleton
 from livepath_audit.review.syntax.tree import LITERALS, MODULE, Function
 
-# The fewest nodes that are worth sharing: with a loop, branch or formula, and as a mere list of steps.
-_LEAST_LOGIC, _LEAST_STEPS = 14, 36
+# The fewest nodes that are worth sharing: with a loop or branch, with a formula, and as a mere list of steps.
+_LEAST_LOGIC, _LEAST_FORMULA, _LEAST_STEPS = 14, 18, 24
+# A test, or a method that several classes must have, is expected to resemble its neighbours.
+_LEAST_BOILERPLATE = 36
 _MOST_COMPARED = 20
 _OWN_TYPE = re.compile(r"\b[A-Z]\w+")
 
@@ -47,7 +49,11 @@ def _is_worth_sharing(function: Function) -> bool:
     if function.is_constructor or function.short_name == "main" or _is_table(function):
         return False
     size = sum(node.kind != "block" for node in function.nodes)
-    return size >= (_LEAST_LOGIC * (1 + function.is_test) if _has_logic(function) else _LEAST_STEPS)
+    if function.is_test:
+        return size >= (_LEAST_STEPS if _has_logic(function) else _LEAST_BOILERPLATE)
+    return size >= (
+        _LEAST_LOGIC if _has_logic(function) else _LEAST_FORMULA if function.find("binary") else _LEAST_STEPS
+    )
 
 
 def _is_table(function: Function) -> bool:
@@ -87,7 +93,7 @@ def _is_another_version(owner: Function, copy: Function) -> bool:
         owner.name != copy.name
         and "." in copy.name
         and not copy.is_test_code
-        and len(copy.nodes) < _LEAST_STEPS
+        and len(copy.nodes) < _LEAST_BOILERPLATE
     ):
         return True
     is_for_one_build = any(mark.text.startswith("cfg(") and "test" not in mark.text for mark in copy.marks)

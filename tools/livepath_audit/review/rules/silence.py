@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from livepath_audit.review.change import Change
-from livepath_audit.review.model import Examined, quoted
+from livepath_audit.review.model import Examined, Fault, quoted
 from livepath_audit.review.novelty import introduced
 from livepath_audit.review.syntax.tree import LITERALS, Function, Node, last_name
 from livepath_audit.review.values import number
@@ -15,7 +15,6 @@ _SIGNALS |= {"ImportError", "ModuleNotFoundError", "Empty", "Full"}
 _BROAD = {"Exception", "BaseException"}
 _FALLIBLE = re.compile(r"parse|ok|try_\w+|read\w*|var|open|from_str\w*|from_utf8|load\w*|metadata")
 _EMPTY_VALUES = ("default", "new", "vec!", "dict", "list", "set", "tuple")
-_Faults = Iterator[tuple[Node, str, str]]
 
 
 def check_swallowed(change: Change) -> Examined:
@@ -28,15 +27,28 @@ def check_defaults(change: Change) -> Examined:
 
 def _handlers(function: Function) -> Iterator[tuple[Node, list[Node]]]:
     """Each handler or `Err` arm, with its statements."""
-    for node in function.find("handler", "case", "if"):
-        head = node.children[0]
-        is_error_arm = node.kind != "handler" and function.file.language == "rust" and len(node.children) > 1
-        is_error_arm = is_error_arm and "Err" in (head.children[0] if head.kind == "assign" else head).names
-        is_signal = head.names & _SIGNALS and not any(
-            name.endswith("Error") for name in head.names - _SIGNALS
-        )
-        if is_error_arm or (node.kind == "handler" and not is_signal):
-            yield node, [each for each in node.children[1].children if not _is_nothing(each)]
+    arms = function.find("case", "if") if function.file.language == "rust" else []
+    handlers = [node for node in function.find("handler") if not _is_expected(node, function)]
+    for node in (*handlers, *filter(_is_error_arm, arms)):
+        yield node, [each for each in node.children[1].children if not _is_nothing(each)]
+
+
+def _is_error_arm(node: Node) -> bool:
+    head = node.children[0]
+    pattern = head.children[0] if head.kind == "assign" else head
+    return (
+        len(node.children) > 1 and (node.kind == "case" or head.kind == "assign") and "Err" in pattern.names
+    )
+
+
+def _is_expected(handler: Node, function: Function) -> bool:
+    """It catches a signal, or the exception that a test fails without."""
+    caught = handler.children[0].names
+    if caught & _SIGNALS and not any(name.endswith("Error") for name in caught - _SIGNALS):
+        return True
+    return (
+        function.is_test_code and handler.parent is not None and any(handler.parent.find("raise", "assert"))
+    )
 
 
 def _is_nothing(statement: Node) -> bool:
@@ -55,7 +67,7 @@ def _is_made_up(value: Node) -> bool:
     return is_named or number(value) is not None or (value.kind in (*LITERALS, "list") and not value.children)
 
 
-def _swallowed(function: Function) -> _Faults:
+def _swallowed(function: Function) -> Iterator[Fault]:
     repair = "Handle it, report it, or let it through"
     for node, statements in _handlers(function):
         if not statements:
@@ -63,8 +75,7 @@ def _swallowed(function: Function) -> _Faults:
     for node in function.find("call", "assign"):
         if node.kind == "call":
             is_dropped = node.text == "suppress" and bool(node.names & _BROAD)
-            is_statement = node.parent is not None and node.parent.kind == "block"
-            is_dropped |= function.file.language == "rust" and node.text == "ok" and is_statement
+            is_dropped |= function.file.language == "rust" and node.text == "ok" and node.is_statement
         else:
             target, value = node.children[0], node.children[-1]
             is_dropped = function.file.language == "rust" and target.text == "_" and value.kind == "call"
@@ -72,23 +83,24 @@ def _swallowed(function: Function) -> _Faults:
             yield node, f"{quoted(function, node)} drops any error", repair
 
 
-def _defaults(function: Function) -> _Faults:
+def _defaults(function: Function) -> Iterator[Fault]:
     repair = "Fail with the cause, or tell the user that a default was used"
     for node, statements in _handlers(function):
         values = [each.children[-1] if each.kind in ("return", "assign") else each for each in statements]
         # Returning false is how a predicate reports a failure.
         if values and all(_is_made_up(each) and each.text not in ("true", "false") for each in values):
             yield node, f"{quoted(function, node)} replaces the error with a default", repair
-    for node in function.find("call"):
-        arguments, receiver = node.arguments, node.receiver
-        if node.text in ("unwrap_or", "unwrap_or_default", "unwrap_or_else", "value_or") and receiver:
-            is_fallible = node.text == "value_or" or any(
-                _FALLIBLE.fullmatch(e.text) for e in receiver.find("call")
-            )
-            fallbacks = [each.children[-1] if each.kind == "lambda" else each for each in arguments]
-            is_silent = is_fallible and all(map(_is_made_up, fallbacks))
-        else:
-            is_lookup = node.text in ("get", "getattr") and len(arguments) == (2 if node.text == "get" else 3)
-            is_silent = is_lookup and arguments[-2].kind == "string" and number(arguments[-1]) is not None
-        if is_silent:
-            yield node, f"{quoted(function, node)} uses a default when the value is missing or bad", repair
+    for node in filter(_falls_back, function.find("call")):
+        yield node, f"{quoted(function, node)} uses a default when the value is missing or bad", repair
+
+
+def _falls_back(call: Node) -> bool:
+    arguments, receiver = call.arguments, call.receiver
+    if call.text in ("unwrap_or", "unwrap_or_default", "unwrap_or_else", "value_or") and receiver:
+        is_fallible = call.text == "value_or" or any(
+            _FALLIBLE.fullmatch(e.text) for e in receiver.find("call")
+        )
+        fallbacks = [each.children[-1] if each.kind == "lambda" else each for each in arguments]
+        return is_fallible and all(map(_is_made_up, fallbacks))
+    is_lookup = (call.text, len(arguments)) in (("get", 2), ("getattr", 3))
+    return is_lookup and arguments[-2].kind == "string" and number(arguments[-1]) is not None

@@ -1,7 +1,9 @@
-"""The comments of a file, in any of the languages that a review reads."""
+"""Telling comments from code, in any of the languages that a review reads."""
 
 import re
 from dataclasses import dataclass
+
+from livepath_audit.records.changes import meaning
 
 _QUOTED = r'"(?:[^"\\\n]|\\.)*+"'
 _SINGLE = r"'(?:[^'\\\n]|\\.)*+'"
@@ -45,3 +47,11 @@ def find_comments(text: str, language: str) -> list[Comment]:
         comments[-1].rows += rows
         comments[-1].last = line + len(rows) - 1
     return comments
+
+
+def substance(code: str, language: str) -> tuple[str, ...]:
+    """Equal for code that differs only in layout and comments."""
+    if language == "python":
+        return meaning(code, ".py")
+    lexemes = re.finditer(rf"{_LEXEMES[language]}|\w+|\S", code, re.DOTALL)
+    return tuple(each[0] for each in lexemes if each["comment"] is None)

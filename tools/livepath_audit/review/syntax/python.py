@@ -251,7 +251,8 @@ class _Reader:
                 | ast.SetComp(element, sources)
                 | ast.GeneratorExp(element, sources)
             ):
-                return Node("each", "", line, *self._nodes([element, *sources]))
+                sort = "lazy" if isinstance(node, ast.GeneratorExp) else ""
+                return Node("each", sort, line, *self._nodes([element, *sources]))
             case ast.DictComp(key, value, sources):
                 pair = Node("list", "dict", line, *self._nodes([key, value]))
                 return Node("each", "", line, pair, *self._nodes(sources))

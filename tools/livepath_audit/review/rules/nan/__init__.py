@@ -20,13 +20,16 @@ def check(change: Change) -> Examined:
 
 def _faults(function: Function, callers: list[Function]) -> Iterator[Fault]:
     values, test, lines = Quantities(function), _TESTS[function.file.language], set()
+    folds = [node for node in function.find("call", "if") if hides_nan(node, values, callers)]
+    # One repair mends both a fold and the comparison of its result.
+    folded = {each for fold in folds for each in fold.walk()}
     for node in function.find("call", "if", "compare", "keyword"):
         if node.line in lines:
             continue
-        if hides_nan(node, values, callers):
+        if node in folds:
             problem = f"{quoted(function, node)} drops a NaN, so a check on its result passes"
             repair = f"Require {test} of each value before it is folded in; the result no longer shows it"
-        elif lets_nan_pass(node, values):
+        elif lets_nan_pass(node, values) and folded.isdisjoint(values.behind(node)):
             problem = f"the comparison in {quoted(function, node)} is false for NaN, so a NaN passes"
             repair = f"Fail unless the good case holds, as in `error <= limit`, or require {test} first"
         elif equates_nans(node, function):

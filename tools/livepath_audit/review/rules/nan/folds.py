@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from livepath_audit.review.checks import fails_when
-from livepath_audit.review.quantities import Quantities, names_error
+from livepath_audit.review.quantities import Quantities, names_error, names_limit
 from livepath_audit.review.rules.nan.rejection import rejects_nan
 from livepath_audit.review.syntax.tree import ORDERINGS, Function, Node, last_name
 from livepath_audit.review.values import variable
@@ -35,8 +35,10 @@ def hides_nan(node: Node, values: Quantities, callers: list[Function]) -> bool:
         return False
     starts = values.reads(fold.accumulator) if node.kind == "if" and fold.accumulator else [node]
     uses = [use for use in _uses(starts, values) if node not in use.ancestors() or use.kind == "return"]
-    if any(use.kind != "return" and (is_floating or values.is_floating(use)) for use in uses):
+    if any(use.kind != "return" and (is_floating or _is_numeric(use, values)) for use in uses):
         return True
+    if "." in fold.accumulator:  # A field, which another method checks.
+        return names_error(fold.accumulator.rpartition(".")[2])
     is_returned = any(use.kind == "return" for use in uses)
     return is_returned and _is_checked_by_callers(values.function, callers, is_floating)
 
@@ -49,8 +51,10 @@ def _drops(callee: Node, language: str) -> bool:
 
 
 def _assigned_to(node: Node) -> str:
-    assignment = node.nearest("assign")
-    return variable(assignment.children[0]) if assignment else ""
+    assignment = node.parent
+    while assignment and assignment.kind in ("call", "member", "block", "if"):  # As in `float(max(...))`.
+        assignment = assignment.parent
+    return variable(assignment.children[0]) if assignment and assignment.kind == "assign" else ""
 
 
 def _by_call(node: Node, language: str) -> _Fold | None:
@@ -67,6 +71,8 @@ def _by_call(node: Node, language: str) -> _Fold | None:
     is_repeated = len(folded) < len(node.operands) or node.nearest("lambda")
     if language != "rust" and node.text in _OF_TWO and not is_repeated:
         folded = folded[1:] or folded  # A NaN that comes first is kept, unless a later round replaces it.
+    if (inner := node.nearest("lambda")) and inner.parent and inner.parent.text in _FOLDS:
+        folded += [each for each in inner.parent.arguments if each.kind == "lambda" and each is not inner]
     return _Fold(node, folded, target, "min" in callee.text.lower())
 
 
@@ -98,7 +104,16 @@ def _is_of_measures(fold: _Fold, values: Quantities) -> bool:
         return any(map(values.is_score, fold.folded))
     if fold.node.text == "nan_to_num" and any(map(values.error, fold.node.ancestors())):
         return True
-    return any(map(values.error, fold.folded)) or names_error(fold.accumulator.replace("worst", ""))
+    is_running = any(each.dotted == fold.accumulator for each in fold.node.walk())
+    is_named = is_running and names_error(fold.accumulator.replace("worst", ""))
+    return is_named or any(map(values.error, fold.folded))
+
+
+def _is_numeric(check: Node, values: Quantities) -> bool:
+    """Python declares no types, so a named limit has to do."""
+    return values.is_floating(check) or (
+        any(map(names_limit, check.names - {"max", "min"})) and not values.is_integral(check)
+    )
 
 
 def _is_checked_by_callers(helper: Function, callers: list[Function], is_floating: bool) -> bool:
@@ -107,7 +122,7 @@ def _is_checked_by_callers(helper: Function, callers: list[Function], is_floatin
         values = Quantities(caller)
         for call in (node for node in caller.find("call") if node.text == helper.short_name):
             checks = [use for use in _uses([call], values) if use.kind != "return"]
-            if checks and (is_floating or values.is_floating(*checks)):
+            if checks and (is_floating or any(_is_numeric(use, values) for use in checks)):
                 unguarded.append(not rejects_nan(call.arguments, values, {call}))
     if unguarded:
         return any(unguarded)

@@ -26,12 +26,12 @@ def rejects_nan(measured: list[Node], values: Quantities, too_late: Container[No
         is_test = _tests_for_nan(node) or _calls_nan_test(node, values)
         if not (is_test or _asserts_closeness(node, values)):
             continue
-        tested = values.inputs(node, too_late)
-        if tested & inputs if is_test else inputs and inputs <= tested:
-            return True
-        # Where fields or globals hold the data, there is no telling what a test is about.
-        is_on_result = any(each in too_late or each.dotted in too_late for each in values.behind(node))
-        if is_test and not is_on_result and not (tested and inputs):
+        if any(each in too_late or each.dotted in too_late for each in values.behind(node)):
+            continue
+        tested = values.inputs(node)
+        # Where fields or calls hold the data, there is no telling what a test is about.
+        is_opaque = not (tested and inputs) or "self" in tested | inputs
+        if (tested & inputs or is_opaque) if is_test else (inputs and inputs <= tested):
             return True
     return False
 

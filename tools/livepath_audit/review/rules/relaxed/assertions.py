@@ -17,6 +17,7 @@ def removed(change: Change, losses: Losses) -> Iterator[Hit]:
         if old is None or not old.is_test_code or old.is_misread:
             continue
         lost = [check for check in losses.lost[old] if not losses.has_moved(check)]
+        yield from _broadened(lost, losses.gained[new], new)
         gained, lost = cancel(losses.gained[new], lost, lambda check: (check.holds, skeleton(check.claim)))
         lost = [check for check in lost if not losses.went_with_its_subject(check.claim, old)]
         if weakened := _weakened(lost, gained, old, new):
@@ -24,6 +25,21 @@ def removed(change: Change, losses: Losses) -> Iterator[Hit]:
         elif lost and not _calls_new_checker(change, old, new):
             yield from _unreplaced(lost, gained, old, new)
         yield from _dropped_cases(old, new)
+
+
+def _broadened(lost: list[Check], gained: list[Check], new: Function) -> Iterator[Hit]:
+    """A test that expected one exception now takes any."""
+    expected = [
+        [check for check in side if "raises" in check.statement.text.lower()] for side in (lost, gained)
+    ]
+    was, now = (
+        [check for check in side if check.claim.names & {"Exception", "BaseException"}] for side in expected
+    )
+    if expected[0] and now and not was:
+        statement = now[0].statement
+        yield hit_within(
+            new, statement.line, f"{new.name} now takes any exception, in {quoted(new, statement)}"
+        )
 
 
 def _weakened(lost: list[Check], gained: list[Check], old: Function, new: Function) -> Hit | None:

@@ -12,7 +12,7 @@ from livepath_audit.review.syntax.tree import LITERALS, MODULE, Function, Node
 _CONDITIONAL_MARKS = ("skipif", "skipIf", "skipUnless", "xfail")
 _MARKS = ("skip", "expectedFailure", *_CONDITIONAL_MARKS)
 _CALL = re.compile(r"(?:\w+\.)?(?:skipTest|SkipTest)|GTEST_SKIP|SKIP|pytest\.(?:skip|xfail)")
-_ATTRIBUTE = re.compile(r"ignore\b|cfg_attr\(.*,\s*ignore\b|cfg\((?:any\(\)|false|FALSE)\)")
+_ATTRIBUTE = re.compile(r"ignore\b|should_panic$|cfg_attr\(.*,\s*ignore\b|cfg\((?:any\(\)|false|FALSE)\)")
 _HIDING_TAG = re.compile(r"\[(?:\.|!hide|!mayfail|!shouldfail)|doctest::(?:skip|may_fail|should_fail)")
 
 
@@ -25,7 +25,9 @@ def added(change: Change) -> Iterator[Hit]:
         skips, _ = cancel(_skips(new), _skips(old) if old else [], lambda n: n.key, _is_conditional)
         for node in skips:
             # A new test that needs some platform, or that joins a skipped group, takes nothing away.
-            is_harmless = old is None and (node.line < new.first or _is_conditional(node))
+            is_harmless = old is None and (
+                node.line < new.first or _is_conditional(node) or node.text == "should_panic"
+            )
             if not (is_harmless or _states_reason(node)):
                 hits.setdefault((new.file.path, node.line), _hit(new, node))
     yield from hits.values()
