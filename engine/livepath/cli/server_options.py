@@ -129,10 +129,6 @@ _HTTP_OPTIONS = (
     _ignored("--disable-uvicorn-access-log/--no-disable-uvicorn-access-log", "there is no access log"),
     _ignored("--uvicorn-log-level", "uvicorn logs only warnings and errors"),
     _ignored("--enable-tokenizer-info-endpoint/--no-enable-tokenizer-info-endpoint", "it is always served"),
-    *(
-        _ignored(flag, "there is no speculative decoding, and answers are the same without it")
-        for flag in ("--speculative-config", "--spec-method", "--spec-model", "--spec-tokens")
-    ),
 )
 
 
