@@ -58,6 +58,8 @@ PYBIND11_MODULE(_native, module) {
   module.def("expert_linear", &expert_linear);
   module.def("add_weighted", &add_weighted);
   module.def("rms_norm", &rms_norm);
+  module.def("layer_norm", &layer_norm);
+  module.def("gelu", &gelu);
   module.def("rotary_angles", &rotary_angles);
   module.def("rotate", &rotate);
   module.def("gate", &gate);

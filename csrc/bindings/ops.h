@@ -23,6 +23,8 @@ Launch expert_linear(Array x, Array packed, Format format, Array chosen, Array s
 Launch add_weighted(Array parts, Array weights, float scale, Array residual);
 
 Launch rms_norm(Array x, Array gain, float epsilon, Array out);
+Launch layer_norm(Array x, Array gain, Array bias, float epsilon, Array out);
+Launch gelu(Array x);
 Launch rotary_angles(Array positions, Array frequencies, float scale, Array out);
 Launch rotate(Array heads, Array cos_sin, bool pairs_neighbours);
 Launch gate(Array gates, bool is_silu, Array out);

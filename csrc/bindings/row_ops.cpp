@@ -27,6 +27,20 @@ Launch rms_norm(Array x_array, Array gain_array, float epsilon, Array out_array)
   });
 }
 
+Launch layer_norm(Array x_array, Array gain_array, Array bias_array, float epsilon, Array out_array) {
+  const auto x = checked_matrix<const float>(x_array, "x");
+  const auto* gain = checked_vector<const float>(gain_array, x.columns, "gain");
+  const auto* bias = checked_vector<const float>(bias_array, x.columns, "bias");
+  const auto out = checked_matrix<float>(out_array, x.rows, x.columns, "out");
+  const auto body = [=](const KernelSet& kernels, int row) { kernels.layer_norm(x[row], gain, bias, epsilon, x.columns, out[row]); };
+  return for_each_row(x.rows, x.columns, hold({x_array, gain_array, bias_array, out_array}), body);
+}
+
+Launch gelu(Array x_array) {
+  const auto x = checked_matrix<float>(x_array, "x");
+  return for_each_row(x.rows, x.columns, hold({x_array}), [=](const KernelSet& kernels, int row) { kernels.gelu(x[row], x.columns); });
+}
+
 Launch rotary_angles(Array positions_array, Array frequencies_array, float scale, Array out_array) {
   const auto out = checked_matrix<float>(out_array, "out");
   require(out.columns % 2 == 0, "out", "has an odd width");

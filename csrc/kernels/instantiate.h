@@ -25,6 +25,8 @@ constexpr FloatKernels float_kernels() {
   set.convolve = DeltaNet<Isa>::convolve;
   set.delta_rule = DeltaNet<Isa>::delta_rule;
   set.rms_norm = Rows<Isa>::rms_norm;
+  set.layer_norm = Rows<Isa>::layer_norm;
+  set.gelu = Rows<Isa>::gelu;
   set.rotate = Rows<Isa>::rotate;
   set.gate = Rows<Isa>::gate;
   set.add_scaled = Rows<Isa>::add_scaled;

@@ -131,6 +131,8 @@ struct FloatKernels {
   void (*delta_rule)(const DeltaArgs& args, int value_head, int rows, const float* staged);
 
   void (*rms_norm)(const float* x, const float* gain, float epsilon, int width, float* out);
+  void (*layer_norm)(const float* x, const float* gain, const float* bias, float epsilon, int width, float* out);
+  void (*gelu)(float* x, int width);
   void (*rotate)(float* head, const float* cos_sin, int width);
   void (*gate)(const float* gates, bool is_shared, bool is_silu, int width, float* out);
   void (*add_scaled)(const float* x, float scale, int width, float* out);

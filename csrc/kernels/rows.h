@@ -24,6 +24,29 @@ class Rows {
     }
   }
 
+  static void layer_norm(const float* x, const float* gain, const float* bias, float epsilon, int width, float* out) {
+    Floats sums{};
+    for (int i = 0; i < width; i += V::kLanes) sums += V::load_upto(x + i, width - i);
+    const float mean = V::sum_of(sums) / width;
+    for (int i = 0; i < width; i += V::kLanes) V::store_upto(out + i, width - i, V::load_upto(x + i, width - i) - mean);
+    rms_norm(out, gain, epsilon, width, out);
+    add_scaled(bias, 1, width, out);
+  }
+
+  // The exact GELU, in place. The normal distribution's tail is Abramowitz and Stegun's 26.2.17, good to 1e-7.
+  static void gelu(float* x, int width) {
+    for (int i = 0; i < width; i += V::kLanes) {
+      const Floats value = V::load_upto(x + i, width - i), size = V::max(value, -value);
+      const Floats t = 1.0f / Isa::fma(size, V::splat(0.2316419f), V::splat(1.0f));
+      Floats series = Isa::fma(t, V::splat(1.330274429f), V::splat(-1.821255978f));
+      series = Isa::fma(t, series, V::splat(1.781477937f));
+      series = Isa::fma(t, series, V::splat(-0.356563782f));
+      series = Isa::fma(t, series, V::splat(0.319381530f));
+      const Floats tail = V::exp(value * value * -0.5f) * series * (t * 0.3989422804f);
+      V::store_upto(x + i, width - i, V::max(value, Floats{}) - size * tail);
+    }
+  }
+
   static void add_scaled(const float* x, float scale, int width, float* out) {
     for (int i = 0; i < width; i += V::kLanes) {
       const int left = width - i;

@@ -6,15 +6,27 @@ from livepath.sampling.params import SamplingParams, StructuredOutputsParams
 
 if TYPE_CHECKING:
     from livepath.llm import LLM
+    from livepath.music.synthesizer import Synthesizer
     from livepath.runtime.outputs import CompletionOutput, RequestOutput
 
-__all__ = ["LLM", "CompletionOutput", "RequestOutput", "SamplingParams", "StructuredOutputsParams"]
+__all__ = [
+    "LLM",
+    "CompletionOutput",
+    "RequestOutput",
+    "SamplingParams",
+    "StructuredOutputsParams",
+    "Synthesizer",
+]
 
 
 def __getattr__(name: str) -> object:
     # These import torch, which `--help` should not wait for.
     if name not in __all__:
         raise AttributeError(f"module 'livepath' has no attribute {name!r}")
+    if name == "Synthesizer":
+        from livepath.music.synthesizer import Synthesizer
+
+        return Synthesizer
     from livepath.llm import LLM
     from livepath.runtime.outputs import CompletionOutput, RequestOutput
 

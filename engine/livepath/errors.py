@@ -47,5 +47,9 @@ class GrammarError(GenerationError, RequestError):
         super().__init__(f"The output's grammar cannot go on: {reason:.300}", "structured_outputs")
 
 
+class Cancelled(LivepathError):
+    """Whoever asked for a long job no longer wants it."""
+
+
 class CaptureError(LivepathError):
     """A forward pass could not be recorded, so it computed nothing."""

@@ -5,14 +5,14 @@ import os
 import threading
 from collections.abc import Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from tqdm import tqdm
 
-from livepath.config import EngineSettings
-from livepath.errors import RequestError, SettingsError
+from livepath.config import EngineSettings, settings_from
+from livepath.errors import RequestError
 from livepath.runtime.intake import Prompt
 from livepath.runtime.loading import load_engine
 from livepath.runtime.outputs import RequestOutput, request_output
@@ -42,10 +42,7 @@ class LLM:
     """A model from the Hub or a folder. `settings` are the fields of `livepath.config.EngineSettings`."""
 
     def __init__(self, model: str | os.PathLike[str], **settings: Any) -> None:
-        known = [field.name for field in fields(EngineSettings)]
-        if unknown := sorted(set(settings) - set(known)):
-            raise SettingsError(f"Unknown setting {unknown[0]!r}. The settings are: {', '.join(known)}.")
-        self._engine = load_engine(os.fspath(model), EngineSettings(**settings))
+        self._engine = load_engine(os.fspath(model), settings_from(EngineSettings, settings))
         self._intake = self._engine.intake
         self._request_ids = itertools.count()
         self._running = threading.Lock()

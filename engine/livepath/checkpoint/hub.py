@@ -1,6 +1,6 @@
 """Downloads from the Hugging Face Hub. Its client is slow to import, so local models never import this."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -39,6 +39,14 @@ def download(repository: str, filename: str, revision: str | None) -> Path:
     """With a progress bar, unless it is in the cache."""
     with _explaining(repository, filename):
         return Path(hf_hub_download(repository, filename, revision=revision))
+
+
+def download_folders(repository: str, index: str, folders: Sequence[str], revision: str | None) -> Path:
+    """A pipeline's parts. A repository without the `index` file is refused before they are fetched."""
+    snapshot = download(repository, index, revision).parent
+    patterns = [f"{folder}/*.{suffix}" for folder in folders for suffix in ("json", "txt", "safetensors")]
+    with _explaining(repository, "its folders"):
+        return Path(str(snapshot_download(repository, revision=snapshot.name, allow_patterns=patterns)))
 
 
 def list_files(repository: str, revision: str | None) -> list[str]:

@@ -1,18 +1,17 @@
 """`livepath generate MODEL -i REQUESTS -o RESULTS`."""
 
-import os
 import shutil
 import signal
 import sys
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from tempfile import TemporaryFile
-from typing import TYPE_CHECKING, Any, BinaryIO, TextIO
+from typing import IO, TYPE_CHECKING, Any, BinaryIO
 
 import click
 from tqdm import tqdm
 
 from livepath.cli.options import engine_options
+from livepath.cli.output_file import check_output, opened
 from livepath.cli.saved_text import numbered_lines
 from livepath.cli.server_options import request_options, split_settings
 from livepath.cli.vllm_command import VllmCommand
@@ -38,7 +37,7 @@ if TYPE_CHECKING:
 def generate(model: str, input_file: BinaryIO, output_file: str, **options: Any) -> None:
     """Answer a JSON Lines file of requests, in OpenAI's batch format."""
     server, settings = split_settings(options)
-    _check_output(input_file, output_file)
+    check_output(input_file, output_file)
     with ExitStack() as stack:
         if not input_file.seekable():  # it is read twice, first to count it
             copy = stack.enter_context(TemporaryFile())
@@ -58,31 +57,10 @@ def generate(model: str, input_file: BinaryIO, output_file: str, **options: Any)
         stack.callback(
             signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, signal.default_int_handler)
         )
-        _write(batch, total, stack.enter_context(_opened(output_file)))
+        _write(batch, total, stack.enter_context(opened(output_file, "w")))
 
 
-def _check_output(source: BinaryIO, name: str) -> None:
-    """Before the model loads, and without touching what is there."""
-    if name == "-":
-        return
-    if os.path.isfile(name) and os.path.samestat(os.fstat(source.fileno()), os.stat(name)):
-        raise click.ClickException(f"{name} is the input too, and the results would overwrite it.")
-    if not os.path.isdir(os.path.dirname(name) or "."):
-        raise click.ClickException(f"Cannot write {name}: its folder does not exist.")
-
-
-@contextmanager
-def _opened(name: str) -> Iterator[TextIO]:
-    try:
-        with click.open_file(name, "w", encoding="utf-8") as file:
-            yield file  # type: ignore[misc]
-    except BrokenPipeError:  # click ends quietly on it
-        raise
-    except OSError as error:
-        raise click.ClickException(f"Cannot write {name}: {error.strerror}") from error
-
-
-def _write(batch: "Batch", total: int, output: TextIO) -> None:
+def _write(batch: "Batch", total: int, output: IO[str]) -> None:
     failed, first_failure = 0, ""
     # A log gets a line now and then, where a terminal gets a moving bar.
     with tqdm(total=total, unit="request", mininterval=0.1 if sys.stderr.isatty() else 10) as bar:

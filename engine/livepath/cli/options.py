@@ -15,6 +15,7 @@ from livepath.config import (
     REASONING_PARSERS,
     TOOL_CALL_PARSERS,
     EngineSettings,
+    SpeechSettings,
 )
 from livepath.config.checks import parse_count
 
@@ -52,6 +53,21 @@ def _choice(names: Iterable[str]) -> click.Choice[str]:
 
 
 revision_option = click.option("--revision", help="Branch, tag or commit of a Hub model.")
+speech_device_option = click.option(
+    "--speech-device",
+    default=SpeechSettings.speech_device,
+    help="Where music is made: host, cuda, cuda:N, or torch-cpu, which is a device's code on the CPU.",
+)
+_COMPUTING = (
+    _setting("--dtype", _choice(DTYPES), "auto is bfloat16 on the native kernels; the others run on torch."),
+    _setting("--quantization", _choice(QUANTIZATIONS), "Round the weights to this type as they load.", "-q"),
+    _setting("--threads", int, "Compute threads.  [default: the usable physical cores]"),
+    _setting(
+        "--instruction-set",
+        _choice(INSTRUCTION_SETS),
+        "Which native kernels to run; auto is the fastest that the processor has.",
+    ),
+)
 _OPTIONS = (
     revision_option,
     _setting("--tokenizer", str, "A Hub name or folder whose tokenizer replaces the model's."),
@@ -67,20 +83,13 @@ _OPTIONS = (
     _setting("--enable-auto-tool-choice", bool, "Let the model decide whether to call a tool."),
     _setting("--tool-call-parser", _choice(TOOL_CALL_PARSERS), "auto follows the chat template."),
     _setting("--reasoning-parser", _choice(REASONING_PARSERS), "auto follows the chat template."),
-    _setting("--dtype", _choice(DTYPES), "auto is bfloat16 on the native kernels; the others run on torch."),
-    _setting("--quantization", _choice(QUANTIZATIONS), "Round the weights to this type as they load.", "-q"),
+    *_COMPUTING,
     _setting(
         "--kv-cache-dtype",
         _choice(KV_CACHE_DTYPES),
         "auto is --dtype; q8_0 holds nearly twice as many tokens.",
     ),
     _setting("--device", _choice(DEVICES), "auto is the CPU."),
-    _setting("--threads", int, "Compute threads.  [default: the usable physical cores]"),
-    _setting(
-        "--instruction-set",
-        _choice(INSTRUCTION_SETS),
-        "Which native kernels to run; auto is the fastest that the processor has.",
-    ),
     _setting(
         "--max-model-len", Count(), "Prompt plus output, in tokens.  [default: the model's, shrunk to fit]"
     ),
@@ -132,5 +141,11 @@ _OPTIONS = (
 
 def engine_options(handler: Handler) -> Handler:
     for option in reversed(_OPTIONS):
+        handler = option(handler)
+    return handler
+
+
+def speech_options(handler: Handler) -> Handler:
+    for option in reversed(_COMPUTING):
         handler = option(handler)
     return handler

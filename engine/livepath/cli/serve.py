@@ -2,13 +2,16 @@
 
 import gc
 import logging
+import os
+from dataclasses import fields, replace
 from typing import Any
 
 import click
 
-from livepath.cli.options import engine_options
+from livepath.cli.options import engine_options, speech_device_option
 from livepath.cli.server_options import http_options, request_options, split_settings
 from livepath.cli.vllm_command import VllmCommand
+from livepath.config import SpeechSettings
 from livepath.server.listener import bind, listen
 from livepath.server.loading import answering_503
 
@@ -16,18 +19,28 @@ _log = logging.getLogger(__name__)
 
 
 @click.command(cls=VllmCommand)
-@click.argument("model")
+@click.argument("model", required=False)
+@click.option(
+    "--speech-model", metavar="MODEL", help="A MiniMax-Music3 folder or Hub name, for /v1/audio/speech."
+)
+@speech_device_option
 @http_options
 @request_options
 @engine_options
 @click.version_option(package_name="livepath")
-def serve(model: str, **options: Any) -> None:
+def serve(model: str | None, speech_model: str | None, speech_device: str, **options: Any) -> None:
     """Serve MODEL on OpenAI's and Anthropic's APIs, with a chat page at /.
 
     MODEL is a Hub name, a folder of safetensors, FILE.gguf, or org/repo:Q4_K_M.
+    With --speech-model it may be left out.
     """
+    if model and not speech_model and os.path.isdir(os.path.join(model, "rvq_depth_decoder")):
+        model, speech_model = None, model
+    if (first := speech_model if model is None else model) is None:
+        raise click.UsageError("Missing argument 'MODEL'.")
     server, settings = split_settings(options)
-    name = server.served_model_name[0] if server.served_model_name else model
+    music = _speech_settings(speech_model, speech_device, options, is_alone=model is None)
+    name = server.served_model_name[0] if server.served_model_name else first
     with bind(server) as listener:
         url = listen(listener, server)
         with answering_503(listener):
@@ -35,12 +48,28 @@ def serve(model: str, **options: Any) -> None:
             from livepath.runtime.loading import load_engine
             from livepath.server.app import create_app
             from livepath.server.running import DrainingServer
+            from livepath.server.speech import SpeechWorker
 
-            engine = load_engine(model, settings, name)
-            http = DrainingServer(create_app(engine, model, server), server)
+            # First, so that the KV cache is sized from the memory that it leaves.
+            aliases = server.served_model_name if model is None else ()
+            speech = SpeechWorker(speech_model, aliases, music, server) if speech_model else None
+            engine = None if model is None else load_engine(model, settings, name)
+            http = DrainingServer(create_app(engine, first, server, speech), server)
             gc.freeze()
             gc.enable()
         with http.capture_signals():  # from before the announcement, which is when a signal may come
-            _log.info("Loaded %s: %s", model, engine.description)
+            for source, loaded in ((model, engine), (speech_model, speech)):
+                if loaded:
+                    _log.info("Loaded %s: %s", source, loaded.description)
             _log.info("Serving %s at %s", name, url)
             http.run([listener])
+
+
+def _speech_settings(
+    model: str | None, device: str, options: dict[str, Any], is_alone: bool
+) -> SpeechSettings:
+    shared = {field.name: options[field.name] for field in fields(SpeechSettings) if field.name in options}
+    settings = SpeechSettings(speech_device=device, **shared)
+    if not model and settings.torch_device():
+        raise click.UsageError(f"--speech-device {device} needs a --speech-model.")
+    return settings if is_alone else replace(settings, revision=None)

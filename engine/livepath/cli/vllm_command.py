@@ -34,7 +34,7 @@ class VllmCommand(Command):
         given = dict(entries)
         if config := given.get("--config"):
             ctx.default_map = read_config(Path(config), self)
-        has_model = "" in given or "--model" in given or "model" in (ctx.default_map or {})
+        has_model = given.keys() & {"", "--model", "--speech-model"} or "model" in (ctx.default_map or {})
         if extras and not has_model:  # as in `serve --served-model-name NAME MODEL`
             entries[extras[-1]] = ("", entries[extras[-1]][1])
         flags = [

@@ -1,5 +1,6 @@
 """Every setting. Each has a flag of the same name, and `docs/engine/settings.md` explains it."""
 
+from livepath.config.checks import settings_from
 from livepath.config.engine import (
     DEVICES,
     DTYPES,
@@ -12,6 +13,7 @@ from livepath.config.engine import (
 )
 from livepath.config.server import ServerSettings
 from livepath.config.speculation import SpeculationSettings, speculation_error
+from livepath.config.speech import SpeechSettings
 
 __all__ = [
     "DEVICES",
@@ -24,5 +26,7 @@ __all__ = [
     "EngineSettings",
     "ServerSettings",
     "SpeculationSettings",
+    "SpeechSettings",
+    "settings_from",
     "speculation_error",
 ]

@@ -1,9 +1,21 @@
 """Checks of a setting's value, whose messages name both its keyword and its flag."""
 
 import re
+from collections.abc import Callable, Mapping
 from decimal import Decimal
+from inspect import signature
+from typing import Any, TypeVar
 
 from livepath.errors import SettingsError
+
+Settings = TypeVar("Settings")
+
+
+def settings_from(kind: Callable[..., Settings], keywords: Mapping[str, Any]) -> Settings:
+    known = list(signature(kind).parameters)
+    if unknown := sorted(set(keywords) - set(known)):
+        raise SettingsError(f"Unknown setting {unknown[0]!r}. The settings are: {', '.join(known)}.")
+    return kind(**keywords)
 
 
 def spellings(name: str) -> str:

@@ -2,6 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from torch import Tensor
 
@@ -17,7 +18,7 @@ def capture_sizes(largest: int) -> list[int]:
 
 
 class Driver:
-    """A step is captured whole if no sequence has more than `decode_tokens` in it."""
+    """A step is captured whole if no sequence has more than `decode_tokens` in it. Embeddings run eagerly."""
 
     def __init__(
         self,
@@ -43,7 +44,7 @@ class Driver:
         lengths = [len(span.token_ids) for span in spans]
         rows, mode = sum(lengths), Mode.FULL if max(lengths) <= self._decode_tokens else Mode.PIECEWISE
         sizes = self._sizes[mode]
-        if rows <= sizes[-1]:
+        if rows <= sizes[-1] and not any(span.embeddings for span in spans):
             padded_rows = sizes[bisect_left(sizes, rows)]
             if graph := self._graph(mode, padded_rows):
                 self._inputs.refresh(spans, padded_rows)
@@ -52,10 +53,14 @@ class Driver:
         return self.run_eagerly(spans)
 
     def run_eagerly(self, spans: Sequence[Span]) -> Tensor:
-        rows = sum(len(span.token_ids) for span in spans)
+        rows = 0
+        embeddings: dict[int, Tensor] = {}
+        for span in spans:
+            embeddings |= {rows + first: given for first, given in span.embeddings.items()}
+            rows += len(span.token_ids)
         self._inputs.refresh(spans, rows)
         with self._seam.step():
-            return self._forward(self._inputs.step(rows, self._seam))
+            return self._forward(replace(self._inputs.step(rows, self._seam), embeddings=embeddings))
 
     def _graph(self, mode: Mode, rows: int) -> Graph | None:
         """None when the step must run eagerly: the shape is new, or the seam is inert."""

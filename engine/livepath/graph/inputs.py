@@ -1,7 +1,7 @@
 """What changes from step to step, in buffers that stay put so that one graph serves every step."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -27,6 +27,7 @@ class Span(NamedTuple):
     first_position: int
     blocks: Sequence[int]
     slots: Slots | None = None
+    embeddings: Mapping[int, Tensor] = {}  # rows that replace its tokens' own, by the first that they replace
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,7 @@ class Step:
     tokens: TokenMap
     seam: Seam
     slots: SlotMap
+    embeddings: Mapping[int, Tensor] = field(default_factory=dict)  # as in a span
 
 
 class StepInputs:
@@ -47,7 +49,7 @@ class StepInputs:
 
     def refresh(self, spans: Sequence[Span], padded_rows: int) -> None:
         row = 0
-        for index, (token_ids, first_position, blocks, slots) in enumerate(spans):
+        for index, (token_ids, first_position, blocks, slots, _) in enumerate(spans):
             end = row + len(token_ids)
             self._token_ids[row:end] = token_ids
             self._positions[row:end] = range(first_position, first_position + len(token_ids))

@@ -4,8 +4,9 @@ from livepath.layers.latent_attention import LatentAttention, LatentSpec
 from livepath.layers.loader import Loader
 from livepath.layers.mixer import Context, Mixer, Place
 from livepath.layers.mlp import GatedMlp, MixtureOfExperts, Mlp, MlpSum, SelfGatedMlp
-from livepath.layers.norm import RmsNorm
+from livepath.layers.norm import LayerNorm, RmsNorm
 from livepath.layers.rotary import RopeParameters, Rotary
+from livepath.layers.whole_attention import WholeAttention
 
 __all__ = [
     "Attention",
@@ -15,6 +16,7 @@ __all__ = [
     "GatedMlp",
     "LatentAttention",
     "LatentSpec",
+    "LayerNorm",
     "Loader",
     "Mixer",
     "MixtureOfExperts",
@@ -25,4 +27,5 @@ __all__ = [
     "RopeParameters",
     "Rotary",
     "SelfGatedMlp",
+    "WholeAttention",
 ]

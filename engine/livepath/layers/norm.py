@@ -13,3 +13,14 @@ class RmsNorm:
 
     def __call__(self, x: Tensor, out: Tensor | None = None) -> Tensor:
         return self._ops.rms_norm(x, self._gain, self._epsilon, out)
+
+
+class LayerNorm:
+    def __init__(self, loader: Loader, width: int) -> None:
+        self._ops = loader.ops
+        self._gain, self._bias = (
+            loader.ops.constant(loader.floats(name, width)) for name in ("weight", "bias")
+        )
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return self._ops.layer_norm(x, self._gain, self._bias, 1e-5)

@@ -174,6 +174,8 @@ class Llama(Model):
             self.embedding.embed(step.token_ids, self._scales.embedding),
             Context(step, caches),
         )
+        for first, given in step.embeddings.items():
+            self._ops.copy(given[:, None], residual[first : first + len(given), None])
         output = self._ops.empty(residual.shape[0], self.width * (1 + len(self._taps)))
         hidden, *tapped = output.split(self.width, 1)
         for index, layer in enumerate([None, *self._layers], -1):

@@ -138,6 +138,9 @@ class TorchOps(Ops):
     def constant(self, values: Tensor) -> Tensor:
         return values.to(self._device, torch.float32)
 
+    def activations(self, values: Tensor) -> Tensor:
+        return self.empty(*values.shape).copy_(values)
+
     def cache_block_bytes(self, shape: CacheShape) -> int:
         vectors = 1 if shape.latent_dim else 2
         return vectors * shape.layers * BLOCK_TOKENS * shape.kv_heads * shape.head_dim * self._dtype.itemsize
@@ -178,6 +181,12 @@ class TorchOps(Ops):
     def rms_norm(self, x: Tensor, gain: Tensor, epsilon: float, out: Tensor | None = None) -> Tensor:
         normed = functional.rms_norm(x.float().unflatten(1, (-1, len(gain))), gain.shape, gain, epsilon)
         return normed.flatten(1).to(self._dtype) if out is None else out.copy_(normed.flatten(1))
+
+    def layer_norm(self, x: Tensor, gain: Tensor, bias: Tensor, epsilon: float) -> Tensor:
+        return functional.layer_norm(x.float(), gain.shape, gain, bias, epsilon).to(self._dtype)
+
+    def gelu(self, x: Tensor) -> None:
+        x.copy_(functional.gelu(x))
 
     def rotary_angles(self, positions: Tensor, frequencies: Tensor, scale: float) -> Tensor:
         angles = positions.to(frequencies)[:, None] * frequencies

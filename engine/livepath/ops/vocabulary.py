@@ -182,6 +182,10 @@ class Ops(ABC):
         """A small parameter, such as a norm's gain, as float32 on the device."""
 
     @abstractmethod
+    def activations(self, values: Tensor) -> Tensor:
+        """A copy of a matrix that came from elsewhere, as an op takes it."""
+
+    @abstractmethod
     def cache_block_bytes(self, shape: CacheShape) -> int: ...
 
     @abstractmethod
@@ -215,6 +219,13 @@ class Ops(ABC):
     @abstractmethod
     def rms_norm(self, x: Tensor, gain: Tensor, epsilon: float, out: Tensor | None = None) -> Tensor:
         """Each head that is as wide as the gain, on its own. `out` may be `x`."""
+
+    @abstractmethod
+    def layer_norm(self, x: Tensor, gain: Tensor, bias: Tensor, epsilon: float) -> Tensor: ...
+
+    @abstractmethod
+    def gelu(self, x: Tensor) -> None:
+        """The exact one, in place."""
 
     @abstractmethod
     def rotary_angles(self, positions: Tensor, frequencies: Tensor, scale: float) -> Tensor:

@@ -1,19 +1,20 @@
 """The HTTP routes."""
 
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, nullcontext
+from functools import partial
 from importlib.metadata import version
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from fastapi import FastAPI, Request, Response
 from fastapi.responses import HTMLResponse, PlainTextResponse
-from prometheus_client import generate_latest
+from prometheus_client import CollectorRegistry, generate_latest
 from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from livepath.config import ServerSettings
-from livepath.errors import GenerationError, LivepathError, RequestError
+from livepath.errors import GenerationError, LivepathError
 from livepath.runtime.engine import Engine
 from livepath.runtime.intake import Intake
 from livepath.server import tokens
@@ -23,82 +24,95 @@ from livepath.server.dialects.request import GenerationBody
 from livepath.server.dialects.shapes import Body
 from livepath.server.engine_thread import EngineThread
 from livepath.server.errors import UNEXPLAINED, HttpError
+from livepath.server.names import served_name
 from livepath.server.openapi import describe
 from livepath.server.page import page_response
 from livepath.server.reply import Reply, error_response, json_response
 from livepath.server.service import DIALECTS, NO_EMBEDDINGS, Service
+from livepath.server.speech import SpeechBody, SpeechWorker
 from livepath.server.wire import Json, check_size, parse_object
 
 _Body = TypeVar("_Body", bound=Body)
 
 
-def create_app(engine: Engine, model: str, settings: ServerSettings) -> FastAPI:
-    thread = EngineThread(engine, settings)
-    service = Service(engine.intake, model, settings)
+def create_app(
+    engine: Engine | None, model: str, settings: ServerSettings, speech: SpeechWorker | None = None
+) -> FastAPI:
+    """It serves an engine's text, or songs, or both."""
+    thread = EngineThread(engine, settings) if engine else None
     shapes: dict[str, type[Body]] = {}
+    cards: dict[str, Json] = {}
+    registries: list[CollectorRegistry] = []
 
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
-        with thread.running():
+        with thread.running() if thread else nullcontext():
             yield
 
     # With no `openapi_url` there are no documentation pages, which would load scripts from elsewhere.
     app = FastAPI(title="Livepath", version=version("livepath"), lifespan=lifespan, openapi_url=None)
-    app.state.engine_thread = thread
+    app.state.workers = [worker for worker in (thread, speech) if worker]
     app.add_middleware(Access, settings=settings)
     _explain_errors(app)
 
-    def post(path: str, shape: type[_Body], respond: Callable[[_Body], Response]) -> None:
+    def post(
+        path: str, shape: type[_Body], respond: Callable[[_Body], Response], queue: EngineThread | None
+    ) -> None:
         """Parsing, templates, tokenising and grammars all run off the event loop."""
 
         def handle(data: bytes) -> Response:
-            return respond(service.read(shape, parse_object(data, settings.max_json_depth)))
+            return respond(shape.read(parse_object(data, settings.max_json_depth)))
 
         async def route(request: Request) -> Response:
             data = await _read_body(request, settings.max_request_bytes)
-            with thread.preparing():
+            with queue.preparing() if queue else nullcontext():
                 return await run_in_threadpool(handle, data)
 
         shapes[path] = shape
         app.add_api_route(path, route, methods=["POST"], name=path.removeprefix("/v1").strip("/"))
 
-    def generate(body: GenerationBody) -> Response:
-        return Reply(thread, service.prepare(body), body.stream, settings)
+    if engine and thread:
+        service = Service(engine.intake, model, settings)
+        for path, shape, respond in _text_posts(service, thread):
+            post(path, shape, respond, thread)
+        cards |= service.names.cards
+        registries.append(engine.metrics.registry)
 
-    def from_text(read: Callable[[_Body, Intake], Json]) -> Callable[[_Body], Response]:
-        return lambda body: json_response(read(body, engine.intake))
+        @app.get("/tokenizer_info")
+        async def tokenizer_info() -> Response:
+            return json_response(tokens.tokenizer_info(engine.intake))
 
-    for path, dialect in DIALECTS.items():
-        post(path, dialect, generate)
-    post("/v1/messages/count_tokens", CountBody, from_text(tokens.count_tokens))
-    post("/tokenize", tokens.TokenizeBody, from_text(tokens.tokenize))
-    post("/detokenize", tokens.DetokenizeBody, from_text(tokens.detokenize))
-
-    @app.post("/v1/embeddings", include_in_schema=False)
-    async def embeddings() -> Response:
-        raise RequestError(NO_EMBEDDINGS)
-
-    @app.get("/tokenizer_info")
-    async def tokenizer_info() -> Response:
-        return json_response(tokens.tokenizer_info(engine.intake))
+    else:
+        for path in DIALECTS:
+            _refuse(app, path, "This server has only a --speech-model, which answers at /v1/audio/speech.")
+    if speech:
+        post("/v1/audio/speech", SpeechBody, speech.reply, None)
+        cards |= speech.names.cards
+        registries.append(speech.registry)
+    else:
+        _refuse(
+            app, "/v1/audio/speech", "This server has no speech model. Start it with --speech-model.", 404
+        )
+    _refuse(app, "/v1/embeddings", NO_EMBEDDINGS)
 
     @app.get("/v1/models")
     async def models() -> Response:
-        return json_response({"object": "list", "data": [service.model_card(name) for name in service.names]})
+        return json_response({"object": "list", "data": list(cards.values())})
 
     @app.get("/v1/models/{name:path}")
     async def one_model(name: str) -> Response:
-        return json_response(service.model_card(name))
+        return json_response(cards[served_name(name, cards)])
 
     @app.head("/health", include_in_schema=False)
     @app.get("/health", response_class=Response)
     async def health() -> Response:
-        thread.check_health()
+        if thread:
+            thread.check_health()
         return Response()
 
     @app.get("/metrics", response_class=PlainTextResponse)
     async def metrics() -> Response:
-        return Response(generate_latest(engine.metrics.registry), media_type="text/plain; version=0.0.4")
+        return Response(b"".join(map(generate_latest, registries)), media_type="text/plain; version=0.0.4")
 
     @app.get("/version")
     async def server_version() -> Response:
@@ -114,6 +128,30 @@ def create_app(engine: Engine, model: str, settings: ServerSettings) -> FastAPI:
         return page_response(200)
 
     return app
+
+
+def _text_posts(
+    service: Service, thread: EngineThread
+) -> Iterator[tuple[str, type[Body], Callable[[Any], Response]]]:
+    def generate(body: GenerationBody) -> Response:
+        service.names.resolve(body.model)
+        return Reply(thread, service.prepare(body), body.stream, service.settings)
+
+    def from_text(read: Callable[[_Body, Intake], Json], body: _Body) -> Response:
+        service.names.resolve(body.model)
+        return json_response(read(body, service.intake))
+
+    for path, dialect in DIALECTS.items():
+        yield path, dialect, generate
+    yield "/v1/messages/count_tokens", CountBody, partial(from_text, tokens.count_tokens)
+    yield "/tokenize", tokens.TokenizeBody, partial(from_text, tokens.tokenize)
+    yield "/detokenize", tokens.DetokenizeBody, partial(from_text, tokens.detokenize)
+
+
+def _refuse(app: FastAPI, path: str, reason: str, status: int = 400) -> None:
+    @app.post(path, include_in_schema=False)
+    async def refuse() -> Response:
+        raise HttpError(status, reason)
 
 
 async def _read_body(request: Request, limit: int) -> bytes:

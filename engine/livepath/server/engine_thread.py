@@ -9,10 +9,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from livepath.config import ServerSettings
-from livepath.errors import LivepathError
 from livepath.runtime.engine import Engine
 from livepath.runtime.sequence import Sequence, Update
-from livepath.server.errors import HttpError
+from livepath.server.errors import HttpError, queue_full, unavailable
 
 _log = logging.getLogger(__name__)
 
@@ -116,17 +115,16 @@ class EngineThread:
         """Fails the requests in progress, and refuses any more."""
         self._closed_because = reason
         for feed in self._feeds.values():
-            feed.fail(_unavailable(reason))
+            feed.fail(unavailable(reason))
 
     def _check_open(self) -> None:
         if self._closed_because:
-            raise _unavailable(self._closed_because)
+            raise unavailable(self._closed_because)
 
     def _check_room(self, taken: int) -> None:
         self._check_open()
         if taken >= self._settings.max_num_queued_reqs:
-            message = f"The queue is full, with {taken} requests (--max-num-queued-reqs). Try again shortly."
-            raise HttpError(503, message, code="queue_full")
+            raise queue_full(taken)
 
     def _serve(self, loop: asyncio.AbstractEventLoop) -> None:
         try:
@@ -150,7 +148,3 @@ class EngineThread:
                 feed.put(update)
                 if update.finish_reason:
                     del self._feeds[update.sequence]
-
-
-def _unavailable(reason: str) -> LivepathError:
-    return HttpError(503, reason, code="unavailable")

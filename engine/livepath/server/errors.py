@@ -25,6 +25,15 @@ class HttpError(RequestError):
         self.status = status
 
 
+def unavailable(reason: str) -> HttpError:
+    return HttpError(503, reason, code="unavailable")
+
+
+def queue_full(taken: int) -> HttpError:
+    message = f"The queue is full, with {taken} requests (--max-num-queued-reqs). Try again shortly."
+    return HttpError(503, message, code="queue_full")
+
+
 def explained(error: Exception) -> LivepathError:
     """What the client is told. A bug's details go to the log alone."""
     if isinstance(error, LivepathError):

@@ -7,6 +7,7 @@ from pydantic.json_schema import models_json_schema
 
 from livepath.server.dialects.request import GenerationBody
 from livepath.server.dialects.shapes import Body
+from livepath.server.speech import SpeechBody
 from livepath.server.wire import Json
 
 _REFUSALS = {
@@ -33,6 +34,7 @@ _EXAMPLES: Mapping[str, Json] = {
     "/v1/responses": {"input": _HELLO, "max_output_tokens": 20},
     "/v1/messages": {"messages": _HELLO, "max_tokens": 20},
     "/v1/messages/count_tokens": {"messages": _HELLO},
+    "/v1/audio/speech": {"lyrics": "[verse]\nMorning light", "description": "Warm folk", "audio_duration": 1},
     "/tokenize": {"prompt": "Three rivers"},
     "/detokenize": {"tokens": [100, 101]},
 }
@@ -58,4 +60,6 @@ def describe(app: FastAPI, shapes: Mapping[str, type[Body]], needs_key: bool) ->
                 operation["requestBody"] = {"required": True, "content": {"application/json": content}}
                 if issubclass(shape, GenerationBody):
                     responses["200"]["content"]["text/event-stream"] = {}
+                if shape is SpeechBody:
+                    responses["200"]["content"] = {"audio/wav": {}}
     return document

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import Iterable
+from collections.abc import Coroutine, Iterable
 
 from starlette.concurrency import run_in_threadpool
 from starlette.responses import Response
@@ -44,10 +44,7 @@ class Reply(Response):
         self._last_sent_at = self._began_at = time.monotonic()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        async with asyncio.TaskGroup() as tasks:
-            answering = tasks.create_task(self._respond(scope, receive, send))
-            watching = tasks.create_task(_cancel_on_disconnect(receive, answering))
-            answering.add_done_callback(lambda _: watching.cancel())
+        await while_connected(receive, self._respond(scope, receive, send))
         if self._settings.enable_log_requests:
             self._log_request(scope["path"])
 
@@ -104,6 +101,13 @@ class Reply(Response):
             *(path, answer.id, answer.prompt_tokens, answer.output_tokens),
             *(", ".join(endings), time.monotonic() - self._began_at),
         )
+
+
+async def while_connected(receive: Receive, respond: Coroutine[None, None, None]) -> None:
+    async with asyncio.TaskGroup() as tasks:
+        answering = tasks.create_task(respond)
+        watching = tasks.create_task(_cancel_on_disconnect(receive, answering))
+        answering.add_done_callback(lambda _: watching.cancel())
 
 
 async def _cancel_on_disconnect(receive: Receive, answering: asyncio.Task[None]) -> None:

@@ -11,6 +11,7 @@ from fastapi import FastAPI
 
 from livepath.config import ServerSettings
 from livepath.server.engine_thread import EngineThread
+from livepath.server.speech import SpeechWorker
 
 _log = logging.getLogger(__name__)
 # Longer than clients and proxies keep a connection idle, so that it is never closed under a new request.
@@ -25,7 +26,7 @@ class DrainingServer(uvicorn.Server):
         )
         config.load()
         super().__init__(config)
-        self._engine: EngineThread = app.state.engine_thread
+        self._workers: list[EngineThread | SpeechWorker] = app.state.workers
         self._seconds_to_drain = settings.shutdown_timeout
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
@@ -44,7 +45,8 @@ class DrainingServer(uvicorn.Server):
         began = time.monotonic()
         while time.monotonic() - began < self._seconds_to_drain:  # which a second signal shortens
             await asyncio.sleep(0.05)
-        self._engine.close("The server is shutting down.")
+        for worker in self._workers:
+            worker.close("The server is shutting down.")
         await asyncio.sleep(_SECONDS_TO_SEND_ERRORS)
         for connection in list(self.server_state.connections):  # clients that neither read nor finish sending
             connection.transport.abort()

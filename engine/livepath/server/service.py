@@ -1,6 +1,5 @@
 """From a request's JSON to sequences that are ready to run. It blocks, and any thread may call it."""
 
-import time
 from collections.abc import Mapping
 from typing import TypeVar
 
@@ -14,7 +13,7 @@ from livepath.server.dialects.messages import MessagesBody
 from livepath.server.dialects.request import GenerationBody
 from livepath.server.dialects.responses import ResponsesBody
 from livepath.server.dialects.shapes import Body
-from livepath.server.errors import HttpError
+from livepath.server.names import Names
 from livepath.server.wire import Json
 
 _Body = TypeVar("_Body", bound=Body)
@@ -32,23 +31,11 @@ class Service:
     def __init__(self, intake: Intake, model: str, settings: ServerSettings) -> None:
         self.intake = intake
         self.settings = settings
-        self.names = settings.served_model_name or (model,)
-        self._root = model
-        self._created = int(time.time())
-
-    def model_card(self, name: str) -> Json:
-        return {
-            "id": self._served_name(name),
-            "object": "model",
-            "created": self._created,
-            "owned_by": "livepath",
-            "root": self._root,
-            "max_model_len": self.intake.max_model_len,
-        }
+        self.names = Names(model, settings.served_model_name, intake.max_model_len)
 
     def read(self, shape: type[_Body], data: Json) -> _Body:
         body = shape.read(data)
-        self._served_name(body.model)
+        self.names.resolve(body.model)
         return body
 
     def prepare(self, body: GenerationBody) -> Answer:
@@ -70,10 +57,4 @@ class Service:
             for prompt in prompts
         ]
         reports_cache = self.settings.enable_prompt_tokens_details
-        return Generation(self._served_name(body.model), prompts, choices, intake.tokenizer, reports_cache)
-
-    def _served_name(self, asked: str | None) -> str:
-        if asked and asked not in self.names:
-            message = f"The model {asked!r:.200} does not exist. This server has {', '.join(self.names)}."
-            raise HttpError(404, message, "model", "model_not_found")
-        return asked or self.names[0]
+        return Generation(self.names.resolve(body.model), prompts, choices, intake.tokenizer, reports_cache)

@@ -71,6 +71,19 @@ def test_rms_norm(ops, rows, width):
     assert_close(ops.rms_norm(x, gain, 0.01), REFERENCE.rms_norm(x, gain, 0.01), 1e-5)
 
 
+@given(rows=st.integers(1, 30), width=st.integers(1, 1000))
+def test_layer_norm(ops, rows, width):
+    x, (gain, bias) = torch.randn(rows, width) * 30 + 9, torch.randn(2, width)
+    assert_close(ops.layer_norm(x, gain, bias, 0.01), REFERENCE.layer_norm(x, gain, bias, 0.01), 1e-5)
+
+
+def test_gelu(ops):
+    actual = torch.linspace(-30, 30, 7 * 1001).view(7, -1)
+    expected = torch.nn.functional.gelu(actual.double())
+    ops.gelu(actual)
+    assert ((actual - expected).abs() <= 4e-7 * (1 + expected.abs())).all()
+
+
 @given(rows=st.integers(1, 20), heads=st.integers(1, 4), half=st.integers(1, 70))
 def test_rotary(ops, rows, heads, half):
     positions, frequencies = torch.randint(130_000, (rows,), dtype=torch.int32), torch.rand(half)

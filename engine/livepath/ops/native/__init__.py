@@ -91,6 +91,12 @@ class NativeOps(Ops):
     def constant(self, values: Tensor) -> Tensor:
         return values.float().contiguous()
 
+    def activations(self, values: Tensor) -> Tensor:
+        self._stream.refuse_capture("activations")
+        out = self.empty(*values.shape)
+        out.numpy()[:] = values.numpy()
+        return out
+
     def cache_block_bytes(self, shape: CacheShape) -> int:
         return block_bytes(shape, self._quantized_cache)
 
@@ -127,6 +133,16 @@ class NativeOps(Ops):
         stream, out = self._stream, self.empty(*x.shape) if out is None else out
         stream.launch(_native.rms_norm(stream.array(x), gain.numpy(), epsilon, stream.array(out)))
         return out
+
+    def layer_norm(self, x: Tensor, gain: Tensor, bias: Tensor, epsilon: float) -> Tensor:
+        stream, out = self._stream, self.empty(*x.shape)
+        stream.launch(
+            _native.layer_norm(stream.array(x), gain.numpy(), bias.numpy(), epsilon, stream.array(out))
+        )
+        return out
+
+    def gelu(self, x: Tensor) -> None:
+        self._stream.launch(_native.gelu(self._stream.array(x)))
 
     def rotary_angles(self, positions: Tensor, frequencies: Tensor, scale: float) -> Tensor:
         stream, out = self._stream, self.empty(positions.shape[0], 2 * frequencies.shape[0])

@@ -1,0 +1,27 @@
+import torch
+from torch import Tensor
+
+from livepath.cache import blocks_for
+from livepath.ops import CacheShape, Ops, TokenMap
+
+
+class WholeAttention:
+    """Each of `rows` tokens attends to them all. Layers share it, since nothing outlasts a call."""
+
+    def __init__(self, ops: Ops, heads: int, head_dim: int, rows: int) -> None:
+        self._ops = ops
+        self._sharpness = head_dim**-0.5
+        (self._cache,) = ops.cache(CacheShape(1, heads, head_dim), blocks_for(rows))
+        table = torch.arange(blocks_for(rows), dtype=torch.int32)[None]
+        sequences = torch.zeros(rows, dtype=torch.int32)
+        self._in_order = TokenMap(torch.arange(rows, dtype=torch.int32), sequences, table)
+        # A query sees as far as its own position, so each is put at the last.
+        self._at_the_end = TokenMap(sequences + rows - 1, sequences, table)
+
+    def __call__(self, projected: Tensor) -> Tensor:
+        """A row is a token's queries, keys and values."""
+        queries, keys, values = projected.chunk(3, 1)
+        attended = self._ops.empty(*queries.shape)
+        self._cache.store(keys, values, self._in_order)
+        self._cache.attend(queries, self._at_the_end, self._sharpness, attended)
+        return attended

@@ -1,0 +1,29 @@
+"""What requests may call a model, and how `/v1/models` describes it."""
+
+import time
+from collections.abc import Iterable
+
+from livepath.server.errors import HttpError
+from livepath.server.wire import Json
+
+
+class Names:
+    def __init__(self, root: str, names: tuple[str, ...], max_model_len: int | None) -> None:
+        card = {
+            "object": "model",
+            "created": int(time.time()),
+            "owned_by": "livepath",
+            "root": root,
+            "max_model_len": max_model_len,
+        }
+        self.cards: dict[str, Json] = {name: {"id": name} | card for name in names or (root,)}
+
+    def resolve(self, asked: str | None) -> str:
+        return served_name(asked, self.cards)
+
+
+def served_name(asked: str | None, names: Iterable[str]) -> str:
+    if asked and asked not in names:
+        message = f"The model {asked!r:.200} does not exist. This server has {', '.join(names)}."
+        raise HttpError(404, message, "model", "model_not_found")
+    return asked or next(iter(names))
