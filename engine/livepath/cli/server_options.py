@@ -31,8 +31,12 @@ def _unpacked(ctx: click.Context, param: click.Parameter, values: tuple[str, ...
     return tuple(str(entry) for entries in lists for entry in entries)
 
 
-def _switch(name: str, default: bool, meaning: str) -> Callable[[Handler], Handler]:
-    return click.option(f"--{name}/--no-{name}", default=default, help=meaning)
+def _setting(flag: str, kind: Any, meaning: str) -> Callable[[Handler], Handler]:
+    name = flag.removeprefix("--")
+    default = getattr(ServerSettings, name.replace("-", "_"))
+    return click.option(
+        f"{flag}/--no-{name}" if kind is bool else flag, type=kind, default=default, help=meaning
+    )
 
 
 def _ignored(flags: str, why: str, **kind: Any) -> Callable[[Handler], Handler]:
@@ -52,30 +56,14 @@ _REQUEST_OPTIONS = (
         metavar="NAME...",
         help="The names that requests may use.  [default: MODEL]",
     ),
-    click.option(
-        "--max-request-bytes", type=Count(), default=ServerSettings.max_request_bytes, help="Largest request."
-    ),
-    click.option(
-        "--max-json-depth",
-        type=int,
-        default=ServerSettings.max_json_depth,
-        help="Deepest nesting in a request.",
-    ),
-    click.option(
-        "--max-request-sequences",
-        type=Count(),
-        default=ServerSettings.max_request_sequences,
-        help="Most prompts times n in a request.",
-    ),
-    _switch(
-        "enable-prompt-tokens-details",
-        ServerSettings.enable_prompt_tokens_details,
-        "Report how much of each prompt was cached.",
-    ),
+    _setting("--max-request-bytes", Count(), "Largest request."),
+    _setting("--max-json-depth", int, "Deepest nesting in a request."),
+    _setting("--max-request-sequences", Count(), "Most prompts times n in a request."),
+    _setting("--enable-prompt-tokens-details", bool, "Report how much of each prompt was cached."),
 )
 _HTTP_OPTIONS = (
-    click.option("--host", default=ServerSettings.host, help="Address to listen on."),
-    click.option("--port", type=int, default=ServerSettings.port, help="0 picks a free one."),
+    _setting("--host", str, "Address to listen on."),
+    _setting("--port", int, "0 picks a free one."),
     click.option(
         "--api-key",
         multiple=True,
@@ -84,7 +72,7 @@ _HTTP_OPTIONS = (
         show_default="$VLLM_API_KEY",
         help="Require one of these keys on every route but /health.",
     ),
-    _switch("public-metrics", ServerSettings.public_metrics, "Serve /metrics without a key."),
+    _setting("--public-metrics", bool, "Serve /metrics without a key."),
     click.option(
         "--allowed-origins",
         multiple=True,
@@ -99,31 +87,13 @@ _HTTP_OPTIONS = (
         callback=_unpacked,
         help="More host names that the server answers to, such as a proxy's, or *.",
     ),
-    click.option(
-        "--max-num-queued-reqs",
-        type=Count(),
-        default=ServerSettings.max_num_queued_reqs,
-        help="With this many sequences running or waiting, a request gets 503.",
+    _setting(
+        "--max-num-queued-reqs", Count(), "With this many sequences running or waiting, a request gets 503."
     ),
-    click.option(
-        "--heartbeat-interval",
-        type=float,
-        default=ServerSettings.heartbeat_interval,
-        help="Seconds of silence before a stream gets a heartbeat.",
-    ),
-    click.option(
-        "--stall-timeout",
-        type=float,
-        default=ServerSettings.stall_timeout,
-        help="Seconds in one step before /health gives 503.",
-    ),
-    click.option(
-        "--shutdown-timeout",
-        type=float,
-        default=ServerSettings.shutdown_timeout,
-        help="Seconds that requests get to finish after SIGTERM.",
-    ),
-    _switch("enable-log-requests", ServerSettings.enable_log_requests, "Log a line, with no text, for each."),
+    _setting("--heartbeat-interval", float, "Seconds of silence before a stream gets a heartbeat."),
+    _setting("--stall-timeout", float, "Seconds in one step before /health gives 503."),
+    _setting("--shutdown-timeout", float, "Seconds that requests get to finish after SIGTERM."),
+    _setting("--enable-log-requests", bool, "Log a line for each request, without its text."),
     _ignored("--disable-log-requests/--no-disable-log-requests", "use --enable-log-requests to log them"),
     _ignored("--disable-log-stats/--no-disable-log-stats", "statistics are only in /metrics"),
     _ignored("--disable-uvicorn-access-log/--no-disable-uvicorn-access-log", "there is no access log"),

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import socket
 from contextlib import ExitStack, suppress
@@ -32,6 +33,7 @@ served-model-name: [première, 2]
 tool-call-parser: qwen3_xml
 override-generation-config: {{temperature: 0.25}}
 disable-log-requests: true
+speculative-config: {{method: ngram, num_speculative_tokens: 5}}
 """
 
 
@@ -98,6 +100,18 @@ def test_the_config_file_and_the_environment_apply(server):
     (call,) = answer["choices"][0]["message"]["tool_calls"]
     assert json.loads(call["function"]["arguments"]) == {"city": "02134", "days": "soon"}
     assert "prompt_tokens_details" not in answer["usage"]
+
+
+@pytest.mark.parametrize("route", ROUTES)
+def test_a_step_of_several_tokens_streams_as_single_ones_do(server, route):
+    def said(cue):
+        text = server.http.post(route, json=saying(route, cue, stream=True)).text
+        return "".join(re.findall(r'"(?:delta|text|content|reasoning|thinking)":"([^"]*)"', text))
+
+    accepted = served_metric(server.url, "vllm:spec_decode_num_accepted_tokens_total")
+    before = "@think<think>Six by seven.</think>It is 42."
+    assert said(f"{before}{before}@think") == said("@think") != ""
+    assert served_metric(server.url, "vllm:spec_decode_num_accepted_tokens_total") > accepted
 
 
 def test_a_full_queue_is_a_503(server):

@@ -79,9 +79,9 @@ def test_a_length_limit_leaves_it_incomplete(sdk):
 def test_an_empty_answer_and_logprobs(sdk):
     for response in both_ways(sdk, "@nothing"):
         assert response.output[0].content[0].text == ""
-    for response in both_ways(sdk, "hi", top_logprobs=2):
-        scores = response.output[0].content[0].logprobs
-        assert [(each.token, len(each.top_logprobs)) for each in scores[:2]] == [("Hello", 2), (" there.", 2)]
+    for response in both_ways(sdk, "@think", top_logprobs=2):
+        scores = response.output[1].content[0].logprobs
+        assert [(each.token, len(each.top_logprobs)) for each in scores] == [("It is 42.", 2), ("<|end|>", 2)]
 
 
 def test_a_text_format_is_enforced(sdk):

@@ -62,6 +62,7 @@ class ResponseItems(Answer):
         self._items: list[_Item] = []
         self._open: _Item | None = None
         self._unclaimed: list[Json] = []  # tokens whose text has not come yet
+        self._tokens_seen = 0
 
     def whole(self) -> Json:
         for _ in itertools.chain(self.frames(self._sequence.everything()), self._finish()):
@@ -74,7 +75,9 @@ class ResponseItems(Answer):
 
     def frames(self, update: Update) -> Iterator[str]:
         if update.scores:
-            self._unclaimed += self.scored_tokens(update.token_ids, update.scores)
+            thought = max(0, self._sequence.reasoning_tokens - self._tokens_seen)
+            self._unclaimed += self.scored_tokens(update.token_ids[thought:], update.scores[thought:])
+            self._tokens_seen += len(update.token_ids)
         for event in update.events:
             match event:
                 case Content():
@@ -123,8 +126,8 @@ class ResponseItems(Answer):
 
     def _add(self, text: str) -> Iterator[str]:
         item = self._items[-1]
-        scored, self._unclaimed = self._unclaimed, []
         item.pieces.append(text)
+        scored, self._unclaimed = self._unclaimed, self._unclaimed if item.kind is _REASONING else []
         if item.kind is _MESSAGE:
             item.logprobs += scored
             yield self._item_event("output_text.delta", delta=text, logprobs=scored)
