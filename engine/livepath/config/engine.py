@@ -126,14 +126,15 @@ class EngineSettings:
             check_range("state_cache_memory_bytes", self.state_cache_memory_bytes, 1, 1 << 46)
         if self.gpu_memory_utilization is not None:
             _check_number("gpu_memory_utilization", self.gpu_memory_utilization, 0.001, 1)
-        self._check_speculation()
+        _check_object("speculative_config", self.speculative_config)
+        self.speculation()
         self._check_limits()
         self._check_borrowed()
         self._check_streaming()
 
-    def _check_speculation(self) -> None:
-        """Leaves everything in `speculative_config`."""
-        _check_object("speculative_config", self.speculative_config)
+    def speculation(self) -> SpeculationSettings | None:
+        if not (self.speculative_config or self.spec_method or self.spec_model or self.spec_tokens):
+            return None
         keys = dict(self.speculative_config or {})
         alone = {
             "method": self.spec_method,
@@ -143,9 +144,7 @@ class EngineSettings:
         for key, value in alone.items():
             if value is not None and keys.setdefault(key, value) != value:
                 raise speculation_error(f"{key} is {keys[key]!r}, but a --spec flag says {value!r}")
-        if keys:
-            SpeculationSettings.parse(keys)
-        object.__setattr__(self, "speculative_config", keys or None)
+        return SpeculationSettings.parse(keys)
 
     def _check_limits(self) -> None:
         check_range("max_choices", self.max_choices, 1, 1 << 20)

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 from livepath.cache import BlockPool, StateKeeper, size_cache, size_states, wanted_context
 from livepath.checkpoint import open_checkpoint
-from livepath.config import EngineSettings, SpeculationSettings
+from livepath.config import EngineSettings
 from livepath.errors import SettingsError
 from livepath.experts import Streaming, should_stream
 from livepath.graph import Seam
@@ -31,9 +31,8 @@ def load_engine(model_name: str, settings: EngineSettings, served_name: str | No
     checkpoint.config |= settings.hf_overrides or {}
     config = read_config(checkpoint)
     context = wanted_context(settings, config.context_length())
-    plan = None
-    if settings.speculative_config is not None:
-        plan = plan_speculation(SpeculationSettings.parse(settings.speculative_config), checkpoint, config)
+    speculation = settings.speculation()
+    plan = None if speculation is None else plan_speculation(speculation, checkpoint, config)
     cache_shape, state_shape = config.cache_shape(), config.state_shape()
     block_bytes = sum(ops.cache_block_bytes(shape) for shape in (cache_shape, plan and plan.cache) if shape)
     slot_bytes = sum(ops.state_slot_bytes(shape) for shape in (state_shape, plan and plan.state) if shape)

@@ -1,6 +1,7 @@
 """How `--speculative-config` is read, and how many tokens are drafted."""
 
 import json
+from pathlib import Path
 
 import httpx
 import pytest
@@ -116,3 +117,12 @@ def test_a_server_streams_what_it_drafts():
         assert "".join(choice["text"] for choice in choices) == "a" * 30
         assert [offset for choice in choices for offset in choice["logprobs"]["text_offset"]] == [*range(30)]
         assert served_metric(url, "vllm:spec_decode_num_accepted_tokens_total") > 15
+
+
+def test_the_audit_names_the_flag_that_the_proposers_need():
+    result = run(
+        "audit", "why", "livepath.speculation.mtp.MtpProposer.propose", cwd=Path(__file__).parents[3]
+    )
+    verdict = result.stdout.partition("\n")[0]
+    assert "is opt-in" in verdict
+    assert "--speculative-config" in verdict

@@ -32,6 +32,8 @@ class Frameworks:
         self.program, self.flow = program, program.flow
         # The calls that declare argparse and optparse options, and those that set defaults, by method name.
         self.parser_calls: list[tuple[str, Site, Stage]] = []
+        # The calls that declare click's options, whichever command they are given to.
+        self.click_options: list[tuple[Site, Stage]] = []
         # Whether the parsed arguments are read in bulk, so that their defaults could go anywhere.
         self.defaults_escape = False
         # Keywords that `ctx.invoke` passes to commands, in place of their options' defaults.
@@ -74,6 +76,8 @@ class Frameworks:
 
     def _option(self, site: Site, declares: bool) -> Held:
         self.program.externals.leave(site, trusted=True)
+        if declares:
+            self.click_options.append((site, self.flow.stage))
         return Model("option", site if declares else None)
 
     def _command(self, site: Site) -> Held:

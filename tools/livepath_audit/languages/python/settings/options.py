@@ -188,6 +188,16 @@ class Options:
             None if closure.options else self._typer_option(frame, name)
         )
 
+    @cached_property
+    def flags_by_destination(self) -> dict[str, list[Term]]:
+        """What production's click options give, for a mapping that may have been made of them."""
+        found: dict[str, list[Term]] = defaultdict(list)
+        for site, stage in self.program.frameworks.click_options:
+            if stage is Stage.PRODUCTION and site.call:
+                destination, value = self._click_option(site)
+                found[destination] += [value] if isinstance(value, Setting) else []
+        return found
+
     def are_all_known(self, frame: Frame) -> bool:
         """Whether a command gets no keyword but those of the options that were seen."""
         closure = frame.closure
