@@ -2,6 +2,8 @@ PYTHON ?= python3
 MODEL ?= HuggingFaceTB/SmolLM2-135M-Instruct
 ARGS ?=
 JOBS ?= 2
+# ON makes a compiler warning fail the install itself, which spares `make lint` a second build.
+WERROR ?= OFF
 TORCH := torch==2.13.0
 # It asks for an older transformers, and for libraries that only its training needs.
 DSPARK_ORACLE := speculators==0.9.0
@@ -63,7 +65,7 @@ $(LLAMA_CPP)/bin/llama-logits: tests/engine/peers/llama_logits.cpp | $(LLAMA_CPP
 $(LLAMA_CPP)/include/llama.h:
 	micromamba create --yes --quiet --prefix $(LLAMA_CPP) --channel conda-forge 'llama.cpp=9222=cpu*'
 
-lint: install build/strict/.built
+lint: install $(if $(filter ON,$(WERROR)),,build/strict/.built)
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
@@ -78,7 +80,7 @@ $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
 $(INSTALLED): pyproject.toml $(NATIVE_SOURCES) | $(BIN)/pip
-	$(BIN)/pip install $(TORCH) --editable '.[test]'
+	$(BIN)/pip install $(TORCH) --editable '.[test]' --config-settings cmake.define.LIVEPATH_WERROR=$(WERROR)
 	$(BIN)/pip install --no-deps $(DSPARK_ORACLE)
 	touch $@
 

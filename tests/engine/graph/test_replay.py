@@ -92,7 +92,9 @@ def test_a_back_end_that_cannot_capture_is_inert(tiny):
 def test_a_failed_capture_raises_and_leaves_the_engine_usable(llm, tiny, monkeypatch, stray):
     norm = RmsNorm.__call__
     with monkeypatch.context() as patch:
-        patch.setattr(RmsNorm, "__call__", lambda self, x: norm(self, stray(x) if x.shape[0] == 1 else x))
+        patch.setattr(
+            RmsNorm, "__call__", lambda self, x, *out: norm(self, stray(x) if x.shape[0] == 1 else x, *out)
+        )
         for _ in range(2):  # the second time too: a failure must not be remembered as "run eagerly"
             with pytest.raises(CaptureError, match="would be skipped on replay"):
                 llm.generate([random_prompt(5)], every_logprob(6))

@@ -34,7 +34,7 @@ _NOTICE = (
 )
 _WORK = {
     "Copy and edit": [
-        f"Rename the function to report, and write the whole function again.\n\n```python\n{_CODE}```",
+        f"Copy this code exactly, but change the name summarize to report.\n\n```python\n{_CODE}```",
         f"Copy this notice exactly, but change Monday to Friday.\n\n{_NOTICE}",
     ],
     "Free prose": [
