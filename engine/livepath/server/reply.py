@@ -5,7 +5,6 @@ import logging
 import time
 from collections.abc import Coroutine, Iterable
 
-from starlette.concurrency import run_in_threadpool
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
@@ -57,7 +56,8 @@ class Reply(Response):
                     return
                 while not feed.is_over:
                     await feed.take()
-            response = await run_in_threadpool(lambda: json_response(self._answer.whole()))
+            # Not in Starlette's threads, where it would wait behind every request that is being prepared.
+            response = await asyncio.to_thread(lambda: json_response(self._answer.whole()))
         except Exception as error:
             response = error_response(scope["path"], explained(error))
         await response(scope, receive, send)
