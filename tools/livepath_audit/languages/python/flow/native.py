@@ -30,7 +30,8 @@ class Native:
             module = export.module.rpartition(".")[2]
             self._exports[module, export.name].append(export.node)
             owner, _, name = export.name.rpartition(".")
-            self.by_last_name[name].append(export.node)
+            if name:  # The module's own code has none.
+                self.by_last_name[name].append(export.node)
             if owner:
                 self._classes.add((module, owner))
         self._modules = {module for module, _ in self._exports}
@@ -112,7 +113,7 @@ class Native:
     def _reach(self, key: tuple[str, str], site: Site, doubt: str = "") -> None:
         doubt = doubt or (_UNNAMED_MODULE if key[0] == ANY_MODULE else "")
         # Using a function shows that its module was imported, under whatever name.
-        loaded = self._exports.get((ANY_MODULE, ""), []) if key[0] == ANY_MODULE else []
+        loaded = self._exports.get((key[0], ""), []) if key[1] else []
         for node in (*self._exports.get(key, ()), *loaded):
             self.program.add_edge(site.place, node, site.line, doubt or site.doubt)
 
