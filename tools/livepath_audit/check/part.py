@@ -20,6 +20,7 @@ from livepath_audit.records.naming import Naming
 from livepath_audit.records.owed import Owed, OwedRow, load_owed
 from livepath_audit.records.pins import Pins, load_pins
 from livepath_audit.records.repository import Repository
+from livepath_audit.review.change import Change
 
 _MESSAGE_END = 300
 
@@ -117,6 +118,12 @@ class Context:
     @cached_property
     def report(self) -> Report:
         return build_report(self.analysis, self.naming.covers)
+
+    def change(self) -> Change:
+        """What differs from the base of `--since`."""
+        assert self.repository and self.since
+        solved = vars(self).get("report")
+        return Change(self.project, self.repository, self.since, self.cache, self.progress, solved)
 
     def skipped(self) -> list[Skipped]:
         causes = {**self.library.skipped, **self.library.resolver.unreadable, **dict(self.project.skipped)}

@@ -1,16 +1,14 @@
 """What the static commands share: their options, the run itself, progress and output."""
 
 import gc
-import hashlib
 import os
-import pickle
 import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 import click
 
@@ -19,7 +17,7 @@ from livepath_audit.languages.facts import Facts
 from livepath_audit.project.config import Config, load_config
 from livepath_audit.project.tree import Project, open_project
 from livepath_audit.reach.analysis import Analysis, link, require_matches, require_roots
-from livepath_audit.reach.fingerprint import fingerprint
+from livepath_audit.reach.fingerprint import remembered
 from livepath_audit.reach.indexing import Cache, Progress, default_cache_dir, with_deep_stack
 from livepath_audit.reach.since import project_at
 from livepath_audit.reach.solver import Solution
@@ -117,20 +115,8 @@ class Request:
         return Analysis(project, facts, Solution(facts))
 
     def remembered(self, form: str, job: Callable[[Progress], T], progress: Progress) -> T:
-        """What the job gave the last time that it saw the same program."""
-        cache = self.cache()
-        if not cache.is_writable:
-            return job(progress)
         project = open_project(self.path, self.config())
-        # One entry for each tree and form, so that old reports do not pile up.
-        key = hashlib.sha256(ascii((self.path.resolve(), form)).encode()).hexdigest()
-        state = fingerprint(project, cache, progress).encode()
-        if (saved := cache.get(key)) and saved.startswith(state):
-            return cast(T, pickle.loads(saved[len(state) :]))
-        result = job(progress)
-        if fingerprint(project, cache, lambda *_: None).encode() == state:  # No file changed meanwhile.
-            cache.put(key, state + pickle.dumps(result))
-        return result
+        return remembered(project, self.cache(), progress, form, lambda: job(progress))
 
     @contextmanager
     def analysis_at(self, commit: str, progress: Progress) -> Iterator[Analysis | None]:

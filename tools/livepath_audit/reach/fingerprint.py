@@ -2,11 +2,31 @@
 
 import hashlib
 import os
+import pickle
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from typing import TypeVar, cast
 
 from livepath_audit.project.tree import Project
 from livepath_audit.reach.indexing import Cache, Progress, pickled_units
+
+T = TypeVar("T")
+
+
+def remembered(project: Project, cache: Cache, progress: Progress, form: str, job: Callable[[], T]) -> T:
+    """What the job gave the last time that it saw the same program."""
+    if not cache.is_writable:
+        return job()
+    # One entry for each tree and form, so that old reports do not pile up.
+    key = hashlib.sha256(ascii((project.root.resolve(), form)).encode()).hexdigest()
+    state = fingerprint(project, cache, progress).encode()
+    if (saved := cache.get(key)) and saved.startswith(state):
+        return cast(T, pickle.loads(saved[len(state) :]))
+    result = job()
+    if fingerprint(project, cache, lambda *_: None).encode() == state:  # No file changed meanwhile.
+        cache.put(key, state + pickle.dumps(result))
+    return result
 
 
 def fingerprint(project: Project, cache: Cache, progress: Progress) -> str:

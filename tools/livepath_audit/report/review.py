@@ -107,7 +107,7 @@ def _escaped(message: str) -> str:
 
 
 def render_affected(affected: Affected) -> str:
-    tests = [printable(f"  {each.path}:{each.line}  {each.id}") for each in affected.tests]
+    tests = [printable(f"  {each.path}:{each.line}  {each.id}".rstrip()) for each in affected.tests]
     gates = [printable(f"  {row}") for row in affected.gates]
     reasons = [printable(f"  {each}") for each in affected.reasons]
     total = (

@@ -2,7 +2,6 @@
 
 import os
 import re
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -63,11 +62,11 @@ class Change:
         base: str,
         cache: Cache,
         progress: Progress,
-        reachability: Callable[[], Report],
+        solved: Report | None = None,
     ) -> None:
-        """`reachability` gives the working tree's report, and is called only if a rule needs it."""
+        """`solved` is the working tree's reachability report, if there is one already."""
         self.project, self.repository, self.base = project, repository, base
-        self.cache, self.progress, self.reachability = cache, progress, reachability
+        self.cache, self.progress, self.solved = cache, progress, solved
         self.skipped: list[Skipped] = []
         excluded = [glob_matcher(pattern) for pattern in project.config.exclude]
         paths = [path for path in repository.touched(base) if not any(matches(path) for matches in excluded)]

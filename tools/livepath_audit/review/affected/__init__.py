@@ -1,6 +1,5 @@
 """The tests and gates that a change can reach. In doubt, that is all of them."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 from livepath_audit.errors import CannotCheck
@@ -8,6 +7,7 @@ from livepath_audit.languages.facts import Facts, Node
 from livepath_audit.languages.registry import language_of
 from livepath_audit.mutation.gates import Gate, load_gates
 from livepath_audit.project.tree import Project
+from livepath_audit.reach.analysis import link
 from livepath_audit.reach.model import Skipped
 from livepath_audit.records.registration.shell import programs
 from livepath_audit.records.registration.suite import is_within
@@ -32,13 +32,13 @@ class Affected:
     skipped: list[Skipped]
 
 
-def affected(change: Change, link: Callable[[], Facts]) -> Affected:
+def affected(change: Change) -> Affected:
     project, gates = change.project, load_gates(change.project.root)
     files = [file for file in change.files if not file.is_cosmetic]
     reasons = [f"{each.path}: {each.cause}" for each in change.skipped]
     reasons += [f"{file.path}: {reason}" for file in files if (reason := why_untraceable(file, project))]
     try:
-        graph = Graph(project, link())
+        graph = Graph(project, link(project, change.cache, change.progress))
     except CannotCheck as error:
         graph, reasons = Graph(project, Facts()), [*reasons, str(error)]
     changed: list[Node] = [node for file in files for node in graph.changed_in(file)]

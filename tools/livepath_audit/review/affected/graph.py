@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
-from livepath_audit.languages.facts import Facts, Node
+from livepath_audit.languages.facts import Facts, Node, owner
 from livepath_audit.languages.registry import language_of
 from livepath_audit.project.roles import Role
 from livepath_audit.project.tree import Project
@@ -29,7 +29,7 @@ class Test:
     name: str
     path: str
     line: int
-    # What its runner calls it.
+    # What its runner calls it. Empty for a doctest, or a test that a macro makes.
     id: str
 
 
@@ -40,7 +40,11 @@ class Graph:
         for node in facts.nodes:
             self._by_path[node.path].append(node)
         roots = sorted(self._callers.test_roots, key=lambda node: (node.path, node.line, node.name))
-        self.tests = list(filter(_is_test, roots))
+        # A Rust file's doctests, and the tests that its macros make, are one root that only mentions names.
+        mentioning = {owner(edge.source) for edge in facts.edges if edge.doubt}
+        self.tests = [
+            each for each in roots if _is_test(each) or (each.language == "rust" and each in mentioning)
+        ]
 
     def changed_in(self, file: File) -> list[Node]:
         """The edited functions, or all of a file where the edit cannot be placed."""
@@ -75,7 +79,7 @@ class Graph:
         if test.language == "python":
             selector = pytest_id(test) or test.path
         elif test.language == "rust":
-            selector = test.name.partition("::")[2]
+            selector = "" if test.kind == "module" else test.name.partition("::")[2]
         else:
             head = "\n".join(self._lines[test.path][test.line - 1 : test.line + 2])
             macro = _TEST_MACRO.match(head)

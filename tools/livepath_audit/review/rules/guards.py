@@ -4,19 +4,23 @@ import hashlib
 import pickle
 import re
 from collections.abc import Hashable
-from contextlib import suppress
+from dataclasses import replace
 from typing import cast
 
 from livepath_audit.errors import CannotCheck
+from livepath_audit.languages.registry import language_of
 from livepath_audit.project.roles import Role
-from livepath_audit.reach.analysis import Analysis, link
+from livepath_audit.project.tree import Project
+from livepath_audit.reach.analysis import Analysis, link, require_matches, require_roots
 from livepath_audit.reach.findings import build_report
+from livepath_audit.reach.fingerprint import remembered
 from livepath_audit.reach.model import Finding, Report
 from livepath_audit.reach.since import project_at
 from livepath_audit.reach.solver import Solution
 from livepath_audit.records.naming import owed_guards
 from livepath_audit.review.change import Change, File
 from livepath_audit.review.model import Examined, Hit, Span
+from livepath_audit.review.narrowing import narrowed
 from livepath_audit.review.novelty import cancel
 from livepath_audit.review.syntax.tree import Function
 
@@ -25,26 +29,73 @@ _REPAIR = "Call it from production, remove it, or name it in an Owed row"
 
 
 def check(change: Change) -> Examined:
-    if not any(_may_rewire(change, file) for file in change.files):
+    changed = [file.path for file in change.files if _may_rewire(change, file)]
+    if not changed:
         return Examined(0, [])
-    report = change.reachability()
+    report = change.solved or _clean_part(change, changed) or _whole(change)
     dead = [each for each in _dead(report) if change.is_own(each.path)]
     places = _Places(change)
-    # Solving the base takes as long again, so it is left alone when the diff itself settles the matter.
-    new = [each for each in dead if places.was_written_now(each)]
-    if doubtful := [each for each in dead if each not in new]:
-        now = [(places.owner(each, is_old=False), each) for each in doubtful]
-        before = [(places.owner(each, is_old=True), each) for each in _dead_at_base(change)]
-        now, _ = cancel(now, before, lambda e: (e[0], _text(e[1])), lambda e: e[0], lambda e: _text(e[1]))
-        new += [finding for _, finding in now]
+    new = _newly_dead(dead, places, change)
     hits = []
     for each in dead:
         spans = [Span(each.path, each.line, each.line + 1)]
         if function := places.function(each, is_old=False):
             spans.append(Span(each.path, function.first, function.line))
         problem = f"{each.message}, and not owed"
-        hits.append(Hit(each.path, each.line, problem, _REPAIR, each.symbol, spans, is_new=each in new))
+        hits.append(Hit(each.path, each.line, problem, _REPAIR, each.symbol, spans, is_new=id(each) in new))
     return Examined(len(report.guards), hits, [f"{each.path}: {each.cause}" for each in report.skipped])
+
+
+def _clean_part(change: Change, changed: list[str]) -> Report | None:
+    """A guard that is reached within a part of the tree is reached. Only the whole can call one dead."""
+    project = narrowed(change.project, changed) if all(map(language_of, changed)) else None
+    if project is None:
+        return None
+    report = remembered(
+        project, change.cache, change.progress, "part", lambda: _lenient(project, change, False)
+    )
+    if not (report and report.roots) or _dead(report):
+        return None
+    # With the declared scripts left out, a loose one would stand in for them.
+    kinds = {root.kind for root in report.roots if root.path.endswith(".py")}
+    return None if "main" in kinds and "script" not in kinds else report
+
+
+def _whole(change: Change) -> Report:
+    def solve() -> Report:
+        project = _unlinked(change.project)
+        facts = link(project, change.cache, change.progress)
+        require_matches(project, facts)
+        require_roots(project, facts)
+        analysis = Analysis(project, facts, Solution(facts))
+        return build_report(analysis, owed_guards(analysis))
+
+    return remembered(change.project, change.cache, change.progress, "whole", solve)
+
+
+def _lenient(project: Project, change: Change, assume_library: bool) -> Report | None:
+    """For a part of the tree or an earlier one, where today's entries and patterns need not match."""
+    project = _unlinked(project)
+    try:
+        facts = link(project, change.cache, change.progress, assume_library)
+    except CannotCheck:
+        return None
+    analysis = Analysis(project, facts, Solution(facts))
+    return build_report(analysis, owed_guards(analysis, strict=False))
+
+
+def _unlinked(project: Project) -> Project:
+    """A copy, because linking adds to the skipped files, which are part of the fingerprint."""
+    return replace(project, skipped=list(project.skipped))
+
+
+def _newly_dead(dead: list[Finding], places: "_Places", change: Change) -> set[int]:
+    """Solving the base takes as long again, so it is left alone when the diff itself settles the matter."""
+    new = {id(each) for each in dead if places.was_written_now(each)}
+    now = [(places.owner(each, is_old=False), each) for each in dead if id(each) not in new]
+    before = [(places.owner(each, is_old=True), each) for each in (_dead_at_base(change) if now else ())]
+    now, _ = cancel(now, before, lambda e: (e[0], _text(e[1])), lambda e: e[0], lambda e: _text(e[1]))
+    return new | {id(each) for _, each in now}
 
 
 def _may_rewire(change: Change, file: File) -> bool:
@@ -66,11 +117,9 @@ def _dead_at_base(change: Change) -> list[Finding]:
     key = hashlib.sha256(ascii(("dead guards", root.resolve(), config, change.base)).encode()).hexdigest()
     if saved := change.cache.get(key):
         return cast(list[Finding], pickle.loads(saved))
-    dead: list[Finding] = []
-    with project_at(root, config, change.base) as project, suppress(CannotCheck):
-        facts = link(project, change.cache, change.progress)
-        analysis = Analysis(project, facts, Solution(facts))
-        dead = _dead(build_report(analysis, owed_guards(analysis, strict=False)))
+    with project_at(root, config, change.base) as project:
+        report = _lenient(project, change, assume_library=True)
+    dead = _dead(report) if report else []
     change.cache.put(key, pickle.dumps(dead))
     return dead
 
