@@ -98,10 +98,31 @@ struct Packing {
     }
   }
 
+  // The processor's own prefetcher loses track of four rows at once, and waiting would halve the speed.
+  // So each step asks for its share of the rows after next, and of the next strip.
+  struct Lookahead {
+    uintptr_t source, destination;
+
+    Lookahead(const uint8_t* first, ptrdiff_t stride, const uint8_t* strip, ptrdiff_t bytes, int column)
+        : source(reinterpret_cast<uintptr_t>(first) + 2 * Rows * stride),
+          destination(reinterpret_cast<uintptr_t>(strip) + bytes + bytes * (column % kPanel) / kPanel) {}
+
+    template <int RowBytes, int StripBytes>
+    LIVEPATH_INLINE void step() {
+      constexpr int kRead = Rows * RowBytes, kWritten = StripBytes * Rows / kPanel;
+      for (int at = 0; at < kRead; at += kLine) __builtin_prefetch(reinterpret_cast<const void*>(source + at));
+      for (int at = 0; at < kWritten; at += kLine) __builtin_prefetch(reinterpret_cast<const void*>(destination + at), 1, 2);
+      source += kRead;
+      destination += kWritten;
+    }
+  };
+
   template <Format F>
   static void blocks(const uint8_t* block, ptrdiff_t stride, int inputs, uint8_t* group, int column) {
     constexpr Coding kCoding = coding_of(F);
+    Lookahead ahead(block, stride, group, strip_bytes(F, inputs), column);
     for (int i = 0; i < inputs; i += kCoding.group, block += kCoding.file_bytes, group += kCoding.group_bytes()) {
+      ahead.template step<kCoding.file_bytes, kCoding.group_bytes()>();
       for (int row = 0; row < Rows; ++row) header<F>(block + row * stride, group, column + row);
       uint8_t* lines = group + lines_at(kCoding, 0, column);
       plane<F, false>(block, stride, lines);
@@ -110,8 +131,10 @@ struct Packing {
   }
 
   static void floats(const uint8_t* first, ptrdiff_t stride, int inputs, uint8_t* strip, int column) {
+    Lookahead ahead(first, stride, strip, strip_bytes(Format::BF16, inputs), column);
     int i = 0;
     for (; i + 8 <= inputs; i += 8) {
+      ahead.template step<16, 16 * kStrip>();
       Words pairs[4];
       transpose(first + i * sizeof(bf16), stride, pairs);
       for (int pair = 0; pair < 4; ++pair) write(strip + bf16_at(i + 2 * pair, column), pairs[pair]);

@@ -25,7 +25,7 @@ Tensors = Iterator[tuple[str, tuple[int, ...], str]]
 
 
 def _qwen35_layer(layer: int) -> Tensors:
-    if layer == 3:
+    if layer % 4 == 3:
         yield "attn_q.weight", (8192, _HIDDEN), "Q4_K"
         yield "attn_k.weight", (512, _HIDDEN), "Q4_K"
         yield "attn_v.weight", (512, _HIDDEN), "Q6_K"
@@ -123,8 +123,9 @@ _MODELS: dict[str, tuple[str, dict[str, Any], Any]] = {
 }
 
 
-def write_random_model(model: str, path: Path) -> None:
+def write_random_model(model: str, path: Path, layers: int | None = None) -> None:
     architecture, keys, layer_tensors = _MODELS[model]
+    keys = keys | {"block_count": layers or keys["block_count"]}
     tensors: list[tuple[str, tuple[int, ...], str]] = [
         ("token_embd.weight", (_TOKENS, _HIDDEN), "Q4_K"),
         ("output_norm.weight", (_HIDDEN,), "F32"),

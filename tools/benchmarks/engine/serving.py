@@ -27,7 +27,7 @@ _MIB = 1 << 20
 
 
 @contextmanager
-def _server(bench: Bench, model: object, *flags: object) -> Iterator[tuple[int, int]]:
+def running_server(bench: Bench, model: object, *flags: object) -> Iterator[tuple[int, int]]:
     """Its port and its process id."""
     command = [str(SCRIPTS / "serve"), str(model), "--port=0", f"--threads={bench.threads}", *map(str, flags)]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
@@ -69,7 +69,7 @@ def _streamed_speed(port: int, clients: int) -> float:
 
 def _our_launch(bench: Bench) -> float:
     start = time.perf_counter()
-    with _server(bench, bench.file(SMOL, "Q8_0")) as (port, _):
+    with running_server(bench, bench.file(SMOL, "Q8_0")) as (port, _):
         return asyncio.run(_stream(port, 16, 1))[0] - start
 
 
@@ -93,6 +93,18 @@ def launch_rows(bench: Bench, rounds: int) -> Iterator[str]:
         yield f"| Launch to first token, {label} | {median(own):.2f} s, {beside} |"
 
 
+def peak_memory(pid: int) -> int:
+    return 1024 * int(re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[0])
+
+
+def peak_and_weights(bench: Bench, model: object, *flags: object) -> tuple[int, float]:
+    """In bytes, over loading and a prompt of 512 tokens."""
+    with running_server(bench, model, *flags) as (port, pid):
+        asyncio.run(_stream(port, 512, 16))
+        peak, metrics = peak_memory(pid), httpx.get(f"http://127.0.0.1:{port}/metrics").text
+    return peak, sum(map(float, re.findall(r"^livepath:weight_bytes\S* (.*)", metrics, re.MULTILINE)))
+
+
 def memory_rows(bench: Bench, rounds: int) -> Iterator[str]:
     models = {
         "Q8_0 file": (bench.file(SMOL, "Q8_0"),),
@@ -102,18 +114,14 @@ def memory_rows(bench: Bench, rounds: int) -> Iterator[str]:
         "Granite safetensors": (GRANITE,),
     }
     for label, (model, *flags) in models.items():
-        with _server(bench, model, *flags) as (port, pid):
-            asyncio.run(_stream(port, 512, 16))
-            peak = 1024 * int(re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[0])
-            metrics = httpx.get(f"http://127.0.0.1:{port}/metrics").text
-        weights = sum(map(float, re.findall(r"^livepath:weight_bytes\S* (.*)", metrics, re.MULTILINE)))
+        peak, weights = peak_and_weights(bench, model, *flags)
         beyond = f"{(peak - weights) / _MIB:.0f} MiB beyond its weights, with the KV of 528 tokens"
         yield f"| Peak memory, {label} | {peak / _MIB:.0f} MiB, {beyond} |"
 
 
 def http_rows(bench: Bench, rounds: int) -> Iterator[str]:
     with (
-        _server(bench, bench.file(SMOL, "Q8_0")) as (port, pid),
+        running_server(bench, bench.file(SMOL, "Q8_0")) as (port, pid),
         bench.engine("Livepath", SMOL, "Q8_0") as ask,
     ):
         for clients in (1, 32):
