@@ -1,5 +1,6 @@
 #include "runtime/file_reader.h"
 
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -16,6 +17,23 @@ int read_fully(const FileRead& read) {
     done += std::max<ssize_t>(count, 0);
   }
   return 0;
+}
+
+// Linux 6.12 and later let a thread with a short time slice interrupt one with a long one. A reader has
+// microseconds of work, and would otherwise wait milliseconds behind the threads that compute.
+void ask_for_short_slices() {
+#ifdef SYS_sched_setattr
+  struct {
+    uint32_t size, policy;
+    uint64_t flags;
+    int32_t nice;
+    uint32_t priority;
+    uint64_t slice_nanoseconds, deadline, period;
+  } attributes{};
+  if (syscall(SYS_sched_getattr, 0, &attributes, sizeof attributes, 0) != 0) return;
+  attributes.slice_nanoseconds = 100'000;
+  syscall(SYS_sched_setattr, 0, &attributes, 0);
+#endif
 }
 
 }  // namespace
@@ -48,7 +66,7 @@ void FileReader::start(int lane, const std::vector<FileRead>& reads) {
     own.errors.assign(reads.size(), ECANCELED);
     for (const FileRead& read : reads) queue_.push_back({read, lane, own.unfinished++});
   }
-  for (size_t i = 0; i < reads.size(); ++i) wanted_.notify_one();
+  wanted_.notify_one();
 }
 
 bool FileReader::is_done(int lane) {
@@ -72,13 +90,16 @@ void FileReader::cancel(int lane) {
 }
 
 void FileReader::serve() {
+  ask_for_short_slices();
   std::unique_lock<std::mutex> lock(mutex_);
   while (true) {
     wanted_.wait(lock, [&] { return stopping_ || !queue_.empty(); });
     if (stopping_) return;
     const Job job = queue_.front();
     queue_.pop_front();
+    const bool has_more = !queue_.empty();
     lock.unlock();
+    if (has_more) wanted_.notify_one();  // here, because the caller has better things to do
     const int error = read_fully(job.read);
     lock.lock();
     lanes_[job.lane].errors[job.index] = error;

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import TypeAlias
 
 import numpy as np
@@ -25,12 +26,6 @@ class Blocks:
         values, size = GGML_QUANT_SIZES[self.type]
         return len(self.data), self.data.shape[1] // size * values
 
-    def is_readable(self) -> bool:
-        try:
-            return self.type.name in _native.Format.__members__ or len(as_floats(self[:1], torch.float32)) > 0
-        except NotImplementedError:
-            return False
-
     def expanded(self) -> torch.Tensor:
         return torch.from_numpy(dequantize(self.data, self.type))
 
@@ -39,6 +34,16 @@ class Blocks:
 
     def __getitem__(self, rows: slice | NDArray[np.intp]) -> "Blocks":
         return Blocks(self.type, self.data[rows])
+
+
+@cache
+def is_readable(kind: GGMLQuantizationType) -> bool:
+    if kind.name not in _native.Format.__members__:
+        try:
+            Blocks(kind, np.zeros((1, GGML_QUANT_SIZES[kind][1]), np.uint8)).expanded()
+        except NotImplementedError:
+            return False
+    return True
 
 
 @dataclass(frozen=True)

@@ -23,6 +23,7 @@ from benchmarks.engine.serving import peak_and_weights, peak_memory, running_ser
 from livepath.checkpoint import open_checkpoint
 from livepath.config import EngineSettings
 from livepath.machine import usable_cores
+from livepath.ops.native.memory import reserve
 from livepath.runtime.loading import load_engine
 from livepath.runtime.speed import SpeedTest
 from livepath.sampling.params import SamplingParams
@@ -100,7 +101,7 @@ def _disk_rate(file: Path, piece: int) -> float:
     reads = _DISK_BYTES // piece // _DISK_THREADS
 
     def read(_: int) -> int:
-        buffer = mmap.mmap(-1, piece, mmap.MAP_PRIVATE)
+        buffer = reserve(max(piece, 2 * _MIB))[:piece].data  # in huge pages, which the disk fills faster
         offsets = random.choices(range(0, file.stat().st_size - piece, piece), k=reads)
         return sum(os.preadv(descriptor, [buffer], offset) for offset in offsets)
 
@@ -135,7 +136,8 @@ def cold_rows(bench: Bench, file: Path, rounds: int, variants: dict[str, dict[st
         hits, guesses = side.counter("hits"), side.counter("advised")
         yield (
             f"| A third cached, {label} | {median(seconds) * 1e3:.1f} ms, "
-            f"{median(map(truediv, seconds, bounds)):.2f}x the bound; {median(side.read_bytes[1:]) / 1e6:.0f} MB missed; "
+            f"{median(map(truediv, seconds, bounds)):.2f}x the bound; "
+            f"{median(side.read_bytes[1:]) / 1e6:.0f} MB missed; "
             f"{hits / (hits + side.counter('misses')):.0%} hits"
             + (f"; {side.counter('advised_used') / guesses:.0%} of guesses right |" if guesses else " |")
         )
@@ -173,7 +175,8 @@ def oversized_rows(bench: Bench, file: Path, rounds: int) -> Iterator[str]:
         yield (
             f"| A file of {file.stat().st_size / 1e9:.1f} GB on a machine of {memory / 1e9:.1f} GB | "
             f"loads in {loaded:.0f} s; first token after {times[0] - loaded:.1f} s; "
-            f"{(len(times) - 1) / (times[-1] - times[0]):.1f} tokens per second; peak memory {peak / 1e9:.1f} GB |"
+            f"{(len(times) - 1) / (times[-1] - times[0]):.1f} tokens per second; "
+            f"peak memory {peak / 1e9:.1f} GB |"
         )
 
 
@@ -202,7 +205,7 @@ _PARTS = {
 @click.option("--rounds", default=5)
 @click.option("--home", type=click.Path(path_type=Path), default=Path.home() / ".cache/livepath-bench")
 def main(parts: tuple[str, ...], file: Path | None, threads: int, rounds: int, home: Path) -> None:
-    """Print a Markdown table of medians. `oversized` writes a file larger than memory, so it must be named."""
+    """Print a Markdown table of medians. `oversized` writes a file larger than memory, so name it."""
     home.mkdir(parents=True, exist_ok=True)
     bench = Bench(home, threads)
     file = file or bench.file(GRANITE, "Q4_K_M")

@@ -11,7 +11,7 @@ import torch
 from gguf import GGMLQuantizationType
 from numpy.typing import NDArray
 
-from livepath.checkpoint.blocks import Blocks, Weight, as_floats
+from livepath.checkpoint.blocks import Blocks, Weight, as_floats, is_readable
 from livepath.checkpoint.description import Checkpoint, TokenizerFiles
 from livepath.checkpoint.gguf.architectures import ARCHITECTURES, Architecture
 from livepath.checkpoint.gguf.container import Extent, Header, read_header
@@ -146,7 +146,6 @@ def _rows(label: str, extent: Extent) -> Weight:
 def _decoded(label: str, extent: Extent, rows: int, data: NDArray[np.uint8]) -> Weight:
     if extent.type in _FLOATS:
         return floats_of(data, _FLOATS[extent.type], rows)
-    blocks = Blocks(extent.type, data.reshape(rows, -1))
-    if not blocks.is_readable():
+    if not is_readable(extent.type):
         raise ModelError(f"Tensor {label} has the type {extent.type.name}, which is not supported.")
-    return blocks
+    return Blocks(extent.type, data.reshape(rows, -1))

@@ -37,12 +37,14 @@ class NativeExpertSlots(ExpertSlots):
         lease = stream.empty(tokens, chosen * down.inputs)
         inputs, choices = stream.array(x)[:, None], stream.array(experts)
         hidden, out = (stream.array(each).reshape(tokens, chosen, -1) for each in (lease, outputs))
-        for matrix, epilogue in self._gated:
-            stream.launch(
-                _native.expert_linear(inputs, matrix.data, matrix.format, choices, slots, epilogue, hidden)
-            )
+        gated = (
+            _native.expert_linear(inputs, matrix.data, matrix.format, choices, slots, epilogue, hidden)
+            for matrix, epilogue in self._gated
+        )
         store = _native.Epilogue.STORE
-        stream.launch(_native.expert_linear(hidden, down.data, down.format, choices, slots, store, out))
+        stream.launch(
+            *gated, _native.expert_linear(hidden, down.data, down.format, choices, slots, store, out)
+        )
 
     def combine(self, residual: Tensor, outputs: Tensor, weights: Tensor, scale: float) -> None:
         array = self._stream.array

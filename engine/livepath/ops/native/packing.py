@@ -122,9 +122,11 @@ class Packer:
     def fill(self, matrices: Sequence[Packed], index: int, parts: Sequence[Weight]) -> None:
         """Packs all their parts, in order, into the `index`th matrix of each."""
         rooms = ((matrix, columns) for matrix in matrices for columns in matrix.columns)
+        launches = []
         for (matrix, columns), part in zip(rooms, parts, strict=True):
             rows, room = self._bytes_of(part, matrix.format), matrix.data[index : index + 1]
-            self._stream.launch(_native.pack_weight(rows, matrix.format, matrix.inputs, columns, room))
+            launches.append(_native.pack_weight(rows, matrix.format, matrix.inputs, columns, room))
+        self._stream.launch(*launches)
 
     def _bytes_of(self, weight: Weight, format: _native.Format) -> NDArray[np.uint8]:
         if isinstance(weight, Blocks):

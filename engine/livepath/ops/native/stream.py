@@ -24,11 +24,11 @@ class Stream(Recorder):
         # Graphs share one arena, so a graph's output lasts until the next replay of any graph.
         self._graph_arena = Arena()
 
-    def launch(self, launch: _native.Launch) -> None:
+    def launch(self, *launches: _native.Launch) -> None:
         if self._recorded is None:
-            self._executor.run(_native.LaunchList([launch]), _EVERY_ROW)
+            self._executor.run(_native.LaunchList(list(launches)), _EVERY_ROW)
         else:
-            self._recorded.append(launch)
+            self._recorded.extend(launches)
 
     def empty(self, rows: int, width: int, dtype: type[np.float32 | np.int32] = np.float32) -> Tensor:
         arena = self._eager_arena if self._recorded is None else self._graph_arena

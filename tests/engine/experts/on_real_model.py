@@ -1,0 +1,66 @@
+"""`python -m tests.engine.experts.on_real_model MODEL`: checks that need too large a model for the suite."""
+
+import sys
+from collections import Counter
+from unittest import mock
+
+import numpy as np
+
+from livepath.checkpoint import open_checkpoint
+from livepath.experts import layer
+from tests.engine.experts.probes import SIMULATED, answers, counters, recorded_routing, simulated
+from tests.engine.probes import metric, open_llm
+
+PROMPTS = [
+    "one two three four, one two three four, one two three four, one two",
+    "The capital of France is",
+    "def fibonacci(n):\n",
+    "Water boils at a lower temperature on a mountain, because the air above it presses less. " * 4,
+]
+
+
+def work(llm):
+    """Together, and then alone."""
+    return np.concatenate([answers(llm, PROMPTS, 12), answers(llm, PROMPTS[:1], 12)])
+
+
+def expected_counters(routing, shelves, sizes):
+    """Pools know nothing of each other, so each is simulated alone."""
+    total = Counter()
+    for forms, size in sizes.items():
+        own = [
+            [each for each, shelf in zip(step, shelves, strict=True) if shelf.forms == forms]
+            for step in routing
+        ]
+        total.update(simulated(own, size.slots, shelves[0].chosen))
+    return dict(total) | {"steps": len(routing)}
+
+
+def main(model):
+    stacks = [
+        each for name, each in open_checkpoint(model, None).stored_tensors().items() if ".experts." in name
+    ]
+    third = sum(stack.shape[0] * stack.place(0, stack.shape[1]).size for stack in stacks) // 3
+    with recorded_routing() as routing:
+        resident = work(open_llm(model, expert_cache=0, enforce_eager=True))
+
+    with mock.patch.object(layer, "count_slots", wraps=layer.count_slots) as count_slots:
+        llm = open_llm(model, expert_cache=third)
+    assert np.array_equal(work(llm), resident)
+    seen, arguments = {name: counters(llm)[name] for name in SIMULATED}, count_slots.call_args.args
+    assert seen == expected_counters(routing, arguments[-1], layer.count_slots(*arguments))
+    print(
+        f"With a cache of {third:,} bytes, the logits are identical and the counters are as simulated: {seen}"
+    )
+
+    llm = open_llm(
+        model, expert_cache=third, speculative_config={"method": "ngram", "num_speculative_tokens": 3}
+    )
+    assert np.array_equal(work(llm), resident)
+    accepted = metric(llm, "vllm:spec_decode_num_accepted_tokens_total")
+    assert accepted > 0
+    print(f"With speculation they are identical too, and {accepted:.0f} drafts were accepted.")
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])
