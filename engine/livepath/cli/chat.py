@@ -6,6 +6,7 @@ import sys
 from typing import TYPE_CHECKING, Any
 
 import click
+from click.core import ParameterSource
 
 from livepath.cli.command import Command
 from livepath.cli.options import engine_options
@@ -31,6 +32,8 @@ def chat(
     model: str, system_prompt: str | None, temperature: float | None, max_tokens: int | None, **options: Any
 ) -> None:
     """Talk to MODEL in the terminal. /clear starts again, Ctrl-C stops an answer, Ctrl-D or /exit leaves."""
+    if click.get_current_context().get_parameter_source("expert_log_steps") is ParameterSource.DEFAULT:
+        options["expert_log_steps"] = 0  # the lines would land in the middle of an answer
     settings = EngineSettings(**options)
     from livepath.runtime.loading import load_engine
 

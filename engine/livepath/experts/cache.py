@@ -119,14 +119,16 @@ class ExpertCache(StepListener):
                 unfilled[shelf.first_key + expert], has_evicted = pool.policy.admit(shelf.first_key + expert)
                 self.counters.evictions += has_evicted
             while unfilled:
-                key = self._reader.first_of(unfilled)
-                if not self._reader.has_arrived(key):
+                if not (keys := self._reader.arrived(unfilled)):
                     finish()
-                with self._reader.taken(key) as matrices:
-                    pool.slots.fill(unfilled[key], *matrices)
-                slots[key - shelf.first_key] = unfilled.pop(key)
-                self.counters.fills += 1
-                self.counters.read_bytes += sum(place.size for place in shelf.places[key - shelf.first_key])
+                    self._reader.wait_for_one(unfilled)
+                    continue
+                pool.slots.fill({unfilled[key]: self._reader.matrices(key) for key in keys})
+                self._reader.drop(keys)
+                for key in keys:
+                    slots[expert := key - shelf.first_key] = unfilled.pop(key)
+                    self.counters.fills += 1
+                    self.counters.read_bytes += sum(place.size for place in shelf.places[expert])
         finally:
             for key in unfilled:  # or the next hit would find part of one expert and part of another
                 pool.policy.forget(key)

@@ -5,8 +5,7 @@ import mmap
 import os
 import weakref
 from collections import deque
-from collections.abc import Container, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Container, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +15,7 @@ from livepath.checkpoint import Place, Weight
 from livepath.errors import GenerationError, ModelError
 
 _SECTOR = 4096  # direct I/O takes offsets, sizes and addresses that are multiples of this
-_THREADS = 8
+_THREADS = 4
 _BUFFER_BYTES = 24 << 20
 _FEWEST_BUFFERS, _MOST_BUFFERS = 2, 32
 
@@ -27,7 +26,7 @@ def _sectors(place: Place) -> int:
 
 
 class ExpertReader:
-    """Experts are read in the order asked for, as buffers fall free. Each is then taken or dropped."""
+    """Experts are read in the order asked for, as buffers fall free. Dropping one frees its buffer."""
 
     def __init__(self, experts: Sequence[Sequence[Place]], direct: bool) -> None:
         self._files: dict[Path, int] = {}
@@ -51,16 +50,16 @@ class ExpertReader:
         self._waiting[key] = places
         self._start_waiting()
 
-    def first_of(self, keys: Container[int]) -> int:
-        """The one that was asked for first, which has a buffer as long as no guess holds them all."""
-        return next(key for key in self._started if key in keys)
+    def arrived(self, keys: Container[int]) -> list[int]:
+        is_done = self._native.is_done
+        return [key for key, (buffer, _) in self._started.items() if key in keys and is_done(buffer)]
 
-    def has_arrived(self, key: int) -> bool:
-        return self._native.is_done(self._started[key][0])
+    def wait_for_one(self, keys: Container[int]) -> None:
+        """The first that was asked for has a buffer, as long as guesses do not hold them all."""
+        self._native.wait(next(buffer for key, (buffer, _) in self._started.items() if key in keys))
 
-    @contextmanager
-    def taken(self, key: int) -> Iterator[list[Weight]]:
-        """An expert's matrices, which last until the block ends."""
+    def matrices(self, key: int) -> list[Weight]:
+        """Those of an expert that has arrived. They last until it is dropped."""
         buffer, places = self._started[key]
         matrices, at = [], 0
         for place, error in zip(places, self._native.wait(buffer), strict=True):
@@ -69,8 +68,7 @@ class ExpertReader:
             start = at + place.offset % _SECTOR
             matrices.append(place.decode(self._memory[buffer, start : start + place.size]))
             at += _sectors(place)
-        yield matrices
-        self.drop([key])
+        return matrices
 
     def drop(self, keys: Sequence[int]) -> None:
         for key in keys:

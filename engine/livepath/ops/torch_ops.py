@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Literal
 
@@ -52,11 +52,10 @@ class TorchExpertSlots(ExpertSlots):
         self._gated.zero_()
         self._down.zero_()
 
-    def fill(self, slot: int, gate: Weight, up: Weight, down: Weight) -> None:
-        for room, weight in zip(
-            (*self._gated[slot].chunk(2), self._down[slot]), (gate, up, down), strict=True
-        ):
-            room.copy_(as_floats(weight, room.dtype))
+    def fill(self, experts: Mapping[int, Sequence[Weight]]) -> None:
+        for slot, matrices in experts.items():
+            for room, weight in zip((*self._gated[slot].chunk(2), self._down[slot]), matrices, strict=True):
+                room.copy_(as_floats(weight, room.dtype))
 
     def multiply(self, x: Tensor, experts: Tensor, slots: NDArray[np.int32], outputs: Tensor) -> None:
         for expert in experts.unique().tolist():

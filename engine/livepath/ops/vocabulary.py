@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -89,7 +89,8 @@ class ExpertSlots(ABC):
         """Takes the memory now, and not as slots are first filled."""
 
     @abstractmethod
-    def fill(self, slot: int, gate: Weight, up: Weight, down: Weight) -> None: ...
+    def fill(self, experts: Mapping[int, Sequence[Weight]]) -> None:
+        """Each slot gets a gate, an up and a down."""
 
     @abstractmethod
     def multiply(self, x: Tensor, experts: Tensor, slots: NDArray[np.int32], outputs: Tensor) -> None:
@@ -105,7 +106,7 @@ class ResidentExperts(Experts):
         self._slots = ops.expert_slots(ExpertForms(*(form_of(each, count) for each in matrices)), count)
         self._own_slots = np.arange(count, dtype=np.int32)
         for slot in range(count):
-            self._slots.fill(slot, *(nth_matrix(each, slot, count) for each in matrices))
+            self._slots.fill({slot: [nth_matrix(each, slot, count) for each in matrices]})
 
     def add_to(self, residual: Tensor, x: Tensor, routing: Routing, scale: float) -> None:
         outputs = self._ops.empty(x.shape[0], routing.experts.shape[1] * residual.shape[1])

@@ -1,6 +1,7 @@
 """Slots of packed experts, and their products."""
 
 import mmap
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -29,8 +30,10 @@ class NativeExpertSlots(ExpertSlots):
         for matrix in self._matrices:
             matrix.data.reshape(-1)[:: mmap.PAGESIZE] = 0
 
-    def fill(self, slot: int, gate: Weight, up: Weight, down: Weight) -> None:
-        self._packer.fill(self._matrices, slot, [up, gate, down])
+    def fill(self, experts: Mapping[int, Sequence[Weight]]) -> None:
+        self._packer.fill(
+            self._matrices, {slot: [up, gate, down] for slot, (gate, up, down) in experts.items()}
+        )
 
     def multiply(self, x: Tensor, experts: Tensor, slots: NDArray[np.int32], outputs: Tensor) -> None:
         stream, down, (tokens, chosen) = self._stream, self._down, experts.shape

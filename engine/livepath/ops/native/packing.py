@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -93,7 +93,7 @@ class Packer:
         """The parts have one format, and each holds the rows of `count` matrices."""
         (packed,) = self.reserve([Layout.of([form_of(part, count) for part in parts])], bias, count)
         for index in range(count):
-            self.fill([packed], index, [nth_matrix(part, index, count) for part in parts])
+            self.fill([packed], {index: [nth_matrix(part, index, count) for part in parts]})
         return packed
 
     def gated(
@@ -101,7 +101,7 @@ class Packer:
     ) -> list[tuple[Packed, _native.Epilogue]]:
         ups_first = None if bias is None else bias.roll(len(up))
         products = self.reserve(gated_layouts(form_of(gate), form_of(up)), ups_first, 1)
-        self.fill(products, 0, [up, gate])
+        self.fill(products, {0: [up, gate]})
         return list(zip(products, gated_epilogues(len(products), activation), strict=True))
 
     def reserve(self, layouts: Sequence[Layout], bias: Tensor | None, count: int) -> list[Packed]:
@@ -119,13 +119,14 @@ class Packer:
             reserved.append(Packed(data, layout.format, layout.inputs, layout.columns, spread_bias))
         return reserved
 
-    def fill(self, matrices: Sequence[Packed], index: int, parts: Sequence[Weight]) -> None:
-        """Packs all their parts, in order, into the `index`th matrix of each."""
-        rooms = ((matrix, columns) for matrix in matrices for columns in matrix.columns)
+    def fill(self, matrices: Sequence[Packed], contents: Mapping[int, Sequence[Weight]]) -> None:
+        """For each index, packs the parts of all the layouts, in order, into their matrices of that index."""
+        rooms = [(matrix, columns) for matrix in matrices for columns in matrix.columns]
         launches = []
-        for (matrix, columns), part in zip(rooms, parts, strict=True):
-            rows, room = self._bytes_of(part, matrix.format), matrix.data[index : index + 1]
-            launches.append(_native.pack_weight(rows, matrix.format, matrix.inputs, columns, room))
+        for index, parts in contents.items():
+            for (matrix, columns), part in zip(rooms, parts, strict=True):
+                rows, room = self._bytes_of(part, matrix.format), matrix.data[index : index + 1]
+                launches.append(_native.pack_weight(rows, matrix.format, matrix.inputs, columns, room))
         self._stream.launch(*launches)
 
     def _bytes_of(self, weight: Weight, format: _native.Format) -> NDArray[np.uint8]:
