@@ -6,6 +6,7 @@ import threading
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,9 +14,10 @@ from tqdm import tqdm
 
 from livepath.config import EngineSettings, settings_from
 from livepath.errors import RequestError
-from livepath.runtime.intake import Prompt
+from livepath.runtime.hearing import Transcript, TranscriptionRequest
 from livepath.runtime.loading import load_engine
 from livepath.runtime.outputs import RequestOutput, request_output
+from livepath.runtime.prompt import Prompt
 from livepath.sampling.params import SamplingParams
 from livepath.text import Message, Tokenizer
 
@@ -100,6 +102,33 @@ class LLM:
             for turns in conversations
         ]
         return self._run([_Request(prompt) for prompt in prompts], sampling_params, use_tqdm)
+
+    def transcribe(
+        self,
+        audio: bytes | str | os.PathLike[str],
+        *,
+        language: str | None = None,
+        prompt: str | None = None,
+        translate: bool = False,
+        timestamps: bool = False,
+        temperature: float = 0,
+        seed: int | None = None,
+        max_tokens: int | None = None,
+    ) -> Transcript:
+        """What is said in an audio file, given by its path or as its bytes. For Whisper and Voxtral."""
+        try:
+            data = bytes(audio) if isinstance(audio, bytes | bytearray) else Path(audio).read_bytes()
+        except (OSError, TypeError) as error:
+            raise RequestError(f"Cannot read the audio: {error}", "file") from error
+        params = SamplingParams(temperature=temperature, seed=seed, max_tokens=max_tokens)
+        transcription = self._intake.transcription(
+            TranscriptionRequest(data, params, language, prompt, translate, timestamps)
+        )
+        while sequence := transcription.next_sequence():
+            with self._running:
+                list(self._engine.run([sequence]))
+            transcription.read(sequence.everything())
+        return transcription.transcript
 
     def get_default_sampling_params(self) -> SamplingParams:
         return self._intake.params()

@@ -5,6 +5,7 @@ from array import array
 from collections import Counter, OrderedDict
 from collections.abc import Iterable, Sequence
 
+from livepath.audio import Sound
 from livepath.ops import BLOCK_TOKENS
 
 
@@ -13,15 +14,24 @@ def blocks_for(tokens: int) -> int:
 
 
 def extend_hashes(
-    hashes: list[bytes], token_ids: Sequence[int], tokens: int, salt: bytes, overlap: int = 0
+    hashes: list[bytes],
+    token_ids: Sequence[int],
+    tokens: int,
+    salt: bytes,
+    overlap: int = 0,
+    sounds: Sequence[Sound] = (),
 ) -> None:
     """Adds a hash for each whole block of the first `tokens`.
 
     Each covers the salt and earlier tokens too, and the `overlap` later ones that a block depends on.
+    Every sound has the same tokens, so the block that one starts in covers its content.
     """
     tokens = min(tokens, len(token_ids) - overlap)
     for start in range(len(hashes) * BLOCK_TOKENS, tokens - BLOCK_TOKENS + 1, BLOCK_TOKENS):
         block = array("i", token_ids[start : start + BLOCK_TOKENS + overlap]).tobytes()
+        block += b"".join(
+            sound.digest for sound in sounds if start <= sound.start < start + BLOCK_TOKENS + overlap
+        )
         hashes.append(hashlib.sha256((hashes[-1] if hashes else salt) + block).digest())
 
 

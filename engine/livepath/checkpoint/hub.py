@@ -23,15 +23,15 @@ _SMALL_FILES = [
     "chat_template.json",
     "model.safetensors.index.json",
 ]
-_SLOW_TOKENIZER_FILES = ["vocab.json", "merges.txt"]
+_OTHER_TOKENIZER_FILES = ["vocab.json", "merges.txt", "tekken.json"]
 
 
 def download_small_files(repository: str, revision: str | None) -> Path:
     with _explaining(repository, "config.json"):
         fetch = partial(snapshot_download, repository, tqdm_class=_NoBar)
         folder = Path(str(fetch(revision=revision, allow_patterns=_SMALL_FILES)))
-        if not (folder / "tokenizer.json").exists() and (folder / "tokenizer_config.json").exists():
-            fetch(revision=folder.name, allow_patterns=_SLOW_TOKENIZER_FILES)
+        if not (folder / "tokenizer.json").exists() and any(folder.glob("*config.json")):
+            fetch(revision=folder.name, allow_patterns=_OTHER_TOKENIZER_FILES)
         return folder
 
 

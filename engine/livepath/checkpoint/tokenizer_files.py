@@ -1,6 +1,7 @@
 """The tokenizer and the chat template of a model in Hugging Face's format."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ from tokenizers import AddedToken, Tokenizer, decoders, models, normalizers
 from livepath.checkpoint.description import TokenizerFiles
 from livepath.checkpoint.files import read_object, read_text
 from livepath.checkpoint.gguf.splitting import SPLITTINGS
+from livepath.checkpoint.tekken import read_tekken
 from livepath.errors import ModelError
 
 _TOKEN_FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
@@ -18,6 +20,9 @@ def read_tokenizer_files(name: str, definition: Path) -> TokenizerFiles:
     """`definition` is where its tokenizer.json belongs. The other files are beside that."""
     folder = definition.parent
     config = read_object(folder / "special_tokens_map.json") | read_object(folder / "tokenizer_config.json")
+    if not definition.exists() and (folder / "tekken.json").exists():
+        tekken = read_tekken(folder / "tekken.json")
+        return replace(tekken, chat_template=_template(folder, config) or tekken.chat_template)
     if definition.exists():
         text = read_text(definition)
     elif str(config.get("tokenizer_class")).startswith("Qwen2Tokenizer") and (folder / "vocab.json").exists():

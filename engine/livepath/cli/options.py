@@ -135,6 +135,8 @@ _OPTIONS = (
     _setting("--max-grammar-bytes", Count(), "Largest schema, regex or grammar."),
     _setting("--max-grammar-seconds", float, "Longest time to compile one."),
     _setting("--max-template-seconds", float, "Most processor time to render a conversation."),
+    _setting("--max-audio-bytes", Count(), "Largest audio file."),
+    _setting("--max-audio-seconds", float, "Most audio in a request."),
     _setting("--trust-remote-code", bool, "No effect: a repository's code is never run."),
     _setting("--block-size", int, "No effect: the kernels fix it."),
     _setting("--cpu-offload-gb", float, "No effect on a CPU."),

@@ -88,6 +88,8 @@ class EngineSettings:
     max_grammar_bytes: int = 256 << 10
     max_grammar_seconds: float = 5
     max_template_seconds: float = 5
+    max_audio_bytes: int = 25 << 20
+    max_audio_seconds: float = 3600
 
     # Taken so that vLLM's command lines run.
     trust_remote_code: bool = False
@@ -153,6 +155,8 @@ class EngineSettings:
         check_range("max_stop_token_ids", self.max_stop_token_ids, 0, 1 << 20)
         check_range("max_grammar_bytes", self.max_grammar_bytes, 1, 1 << 30)
         _check_number("max_grammar_seconds", self.max_grammar_seconds, 0.001, 3600)
+        check_range("max_audio_bytes", self.max_audio_bytes, 1, 1 << 40)
+        _check_number("max_audio_seconds", self.max_audio_seconds, 0.001, 86_400)
         _check_number("max_template_seconds", self.max_template_seconds, 0.001, 3600)
 
     def _check_borrowed(self) -> None:

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from livepath.audio import Sound
 from livepath.graph.seam import Seam
 from livepath.ops import NO_SLOT, PADDING, SlotMap, TokenMap
 
@@ -28,6 +29,7 @@ class Span(NamedTuple):
     blocks: Sequence[int]
     slots: Slots | None = None
     embeddings: Mapping[int, Tensor] = {}  # rows that replace its tokens' own, by the first that they replace
+    sounds: Sequence[Sound] = ()  # all its sequence's, for a model that hears
 
 
 @dataclass(frozen=True)
@@ -49,7 +51,7 @@ class StepInputs:
 
     def refresh(self, spans: Sequence[Span], padded_rows: int) -> None:
         row = 0
-        for index, (token_ids, first_position, blocks, slots, _) in enumerate(spans):
+        for index, (token_ids, first_position, blocks, slots, *_) in enumerate(spans):
             end = row + len(token_ids)
             self._token_ids[row:end] = token_ids
             self._positions[row:end] = range(first_position, first_position + len(token_ids))

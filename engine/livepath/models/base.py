@@ -1,17 +1,22 @@
 """What the runtime needs from a model family."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, PositiveInt
 from torch import Tensor
 
-from livepath.graph import Step
+from livepath.graph import Driver, Span, Step
 from livepath.layers import Loader
 from livepath.ops import Caches, CacheShape, StateShape
 
 
 class Model(ABC):
+    def run(self, driver: Driver, spans: Sequence[Span], caches: Caches) -> Tensor:
+        """A step, by way of the driver of `forward`. A model that hears encodes its sounds first."""
+        return driver.run(spans)
+
     @abstractmethod
     def forward(self, step: Step, caches: Caches) -> Tensor:
         """Each token's final hidden state. It may be captured, so it computes only through `ops`."""
@@ -41,6 +46,10 @@ class ModelConfig(BaseModel, ABC):
     def state_shape(self) -> StateShape | None:
         """None unless the family has recurrent layers."""
         return None
+
+    def preamble_tokens(self) -> int:
+        """Places at the start of every sequence that are not text, and do not count against its context."""
+        return 0
 
     def context_length(self) -> int:
         return self.max_position_embeddings

@@ -10,6 +10,8 @@ from livepath.models.llama import LlamaConfig
 from livepath.models.mistral import MistralConfig
 from livepath.models.qwen import Qwen2Config, Qwen3Config, Qwen3MoeConfig, Qwen3OmniConfig
 from livepath.models.qwen3_5 import Qwen35Config, Qwen35MoeConfig
+from livepath.models.voxtral import VoxtralConfig
+from livepath.models.whisper import WhisperConfig
 
 # Each model_type's config, and the names of its architecture less "ForCausalLM".
 _FAMILIES: dict[str, tuple[type[ModelConfig], set[str]]] = {
@@ -26,8 +28,11 @@ _FAMILIES: dict[str, tuple[type[ModelConfig], set[str]]] = {
     "gemma3_text": (Gemma3Config, {"Gemma3"}),
     "deepseek_v2": (DeepseekV2Config, {"DeepseekV2"}),
     "glm4_moe_lite": (Glm4MoeLiteConfig, {"Glm4MoeLite"}),
+    "voxtral": (VoxtralConfig, set()),
+    "whisper": (WhisperConfig, set()),
 }
 _ARCHITECTURES = {f"{name}ForCausalLM": family for family, (_, names) in _FAMILIES.items() for name in names}
+_ARCHITECTURES |= {f"{name}ForConditionalGeneration": name.lower() for name in ("Voxtral", "Whisper")}
 
 
 def family_of(checkpoint: Checkpoint) -> str:

@@ -3,29 +3,35 @@
 import hashlib
 import random
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
+from functools import partial
 from numbers import Integral
 from typing import Any
 
 from livepath.config import EngineSettings
 from livepath.errors import ContextLengthError, RequestError
 from livepath.runtime.constraining import GrammarCompiler
+from livepath.runtime.hearing import AUDIO_HERE, Hearing, Transcription, TranscriptionRequest
+from livepath.runtime.prompt import Prompt
 from livepath.runtime.sequence import Sequence
 from livepath.runtime.text_side import TextSide
-from livepath.sampling.constraint import Constraint
+from livepath.sampling.constraint import Constraint, Rules
 from livepath.sampling.params import SamplingParams
-from livepath.text import AnswerStyle, Conversation, Message
+from livepath.text import Conversation, Message
 
-
-@dataclass(frozen=True)
-class Prompt:
-    token_ids: list[int]
-    text: str | None = None
-    style: AnswerStyle = field(default_factory=AnswerStyle)
+DEAF = "This model does not take audio. Whisper and Voxtral do."
 
 
 class Intake:
-    def __init__(self, text: TextSide, settings: EngineSettings, vocab_size: int, max_model_len: int) -> None:
+    def __init__(
+        self,
+        text: TextSide,
+        settings: EngineSettings,
+        vocab_size: int,
+        max_model_len: int,
+        hearing: Hearing | None,
+    ) -> None:
+        self.hearing = hearing
         self._text = text
         self._settings = settings
         self._grammars = GrammarCompiler(text.tokenizer, vocab_size, text.end_ids, settings, text.sandbox)
@@ -63,8 +69,6 @@ class Intake:
         continue_final_message: bool = False,
     ) -> Prompt:
         """Messages and tools are in the shape of OpenAI's chat API."""
-        if self._text.template is None:
-            raise RequestError("This model has no chat template. Give one with --chat-template.", "messages")
         conversation = Conversation(
             messages,
             add_generation_prompt,
@@ -75,17 +79,42 @@ class Intake:
             parallel_tool_calls,
             reasoning_effort,
         )
+        render = partial(self._rendered, conversation)
+        return self.hearing.chat_prompt(messages, render) if self.hearing else render(messages, None)
+
+    def _rendered(
+        self, conversation: Conversation, messages: list[Message], audio_marker: str | None
+    ) -> Prompt:
+        if self._text.template is None:
+            raise RequestError("This model has no chat template. Give one with --chat-template.", "messages")
         escaper = self.tokenizer.escaper()
-        escaped, style = self._text.template.render(conversation, escaper.escape)
+        escaped, style = self._text.template.render(replace(conversation, messages=messages), escaper.escape)
         text = escaper.restore(escaped)
         self._refuse_hopeless(text, "messages")
-        return Prompt(self.tokenizer.encode_template(escaped, escaper), text, style)
+        token_ids: list[int] = []
+        for piece in escaped.split(audio_marker) if audio_marker else [escaped]:
+            token_ids += [AUDIO_HERE, *self.tokenizer.encode_template(piece, escaper)]
+        return Prompt(token_ids[1:], text, style)
+
+    def transcription(self, request: TranscriptionRequest) -> Transcription:
+        if self.hearing is None:
+            raise RequestError(DEAF)
+        return self.hearing.transcribe(
+            request, lambda prompt, params, rules: self.sequences(prompt, params, rules=rules)[0]
+        )
 
     def sequences(
-        self, prompt: Prompt, params: SamplingParams, priority: int = 0, cache_salt: str | None = None
+        self,
+        prompt: Prompt,
+        params: SamplingParams,
+        priority: int = 0,
+        cache_salt: str | None = None,
+        rules: Rules | None = None,
     ) -> list[Sequence]:
         """One sequence for each of the `n` choices."""
         params = replace(params)  # checks it again, and shields it from the caller's later changes
+        if self.hearing:
+            self.hearing.check(prompt)
         length = len(prompt.token_ids)
         if length == 0:
             raise RequestError("The prompt is empty: it must have at least one token.", "prompt")
@@ -110,9 +139,10 @@ class Intake:
                 min(self.max_model_len, length + (self._text.longest_output or self.max_model_len)),
                 self.tokenizer,
                 style=prompt.style,
-                constraint=None if matcher is None else Constraint(matcher.deep_copy(), seconds),
+                constraint=rules if matcher is None else Constraint(matcher.deep_copy(), seconds),
                 priority=int(priority),
                 cache_salt=salt,
+                sounds=prompt.sounds,
             )
             for choice in range(params.n)
         ]

@@ -14,6 +14,7 @@ from livepath.layers import Loader
 from livepath.models import read_config
 from livepath.ops import BLOCK_TOKENS, Caches, choose_ops
 from livepath.runtime.engine import Engine
+from livepath.runtime.hearing import load_hearing
 from livepath.runtime.intake import Intake
 from livepath.runtime.runner import Runner
 from livepath.runtime.scheduler import Scheduler
@@ -30,13 +31,14 @@ def load_engine(model_name: str, settings: EngineSettings, served_name: str | No
     checkpoint = open_checkpoint(model_name, settings.revision)
     checkpoint.config |= settings.hf_overrides or {}
     config = read_config(checkpoint)
-    context = wanted_context(settings, config.context_length())
+    context = wanted_context(settings, config.context_length()) + config.preamble_tokens()
     speculation = settings.speculation()
     plan = None if speculation is None else plan_speculation(speculation, checkpoint, config)
     cache_shape, state_shape = config.cache_shape(), config.state_shape()
     block_bytes = sum(ops.cache_block_bytes(shape) for shape in (cache_shape, plan and plan.cache) if shape)
     slot_bytes = sum(ops.state_slot_bytes(shape) for shape in (state_shape, plan and plan.state) if shape)
     text = load_text_side(checkpoint, settings, config.vocab_size)
+    hearing = load_hearing(checkpoint, config, text.tokenizer, settings)
 
     weights = checkpoint.open_weights(settings.quantization)
     seam = Seam(None if settings.enforce_eager else ops.recorder)
@@ -67,7 +69,7 @@ def load_engine(model_name: str, settings: EngineSettings, served_name: str | No
     engine = Engine(
         served_name or model_name,
         "; ".join(facts),
-        Intake(text, settings, config.vocab_size, max_model_len),
+        Intake(text, settings, config.vocab_size, max_model_len, hearing),
         Scheduler(settings, BlockPool(blocks), states, hash_overlap=plan.reads_next_token if plan else 0),
         Runner(ops, model, caches, settings, max_model_len, seam, speculator),
         ops.weight_bytes,

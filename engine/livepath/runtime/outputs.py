@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from livepath.runtime.intake import Prompt
+from livepath.runtime.prompt import Prompt
 from livepath.runtime.sequence import Sequence
 from livepath.sampling.logprobs import TokenScore
 from livepath.text import Tokenizer, ToolCall

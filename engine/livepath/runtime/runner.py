@@ -48,6 +48,7 @@ class Runner:
     ) -> None:
         self._ops = ops
         self._model = model
+        self._caches = caches
         self.seam = seam
         self.speculator = speculator
         self._driver = Driver(
@@ -61,10 +62,12 @@ class Runner:
 
     def submit(self, chunks: list[Chunk]) -> InFlight:
         spans = [
-            Span(sequence.token_ids[start:end] + drafts, start, sequence.blocks, slots)
+            Span(
+                sequence.token_ids[start:end] + drafts, start, sequence.blocks, slots, sounds=sequence.sounds
+            )
             for sequence, start, end, _, drafts, slots in chunks
         ]
-        return InFlight(chunks, self._driver.run(spans))
+        return InFlight(chunks, self._model.run(self._driver, spans, self._caches))
 
     def collect(self, step: InFlight) -> list[Outcome]:
         outcomes, sampled = [], []

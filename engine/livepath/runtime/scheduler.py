@@ -139,7 +139,12 @@ class Scheduler:
 
     def _hashes(self, sequence: Sequence, tokens: int) -> list[bytes]:
         extend_hashes(
-            sequence.block_hashes, sequence.token_ids, tokens, sequence.cache_salt, self._hash_overlap
+            sequence.block_hashes,
+            sequence.token_ids,
+            tokens,
+            sequence.cache_salt,
+            self._hash_overlap,
+            sequence.sounds,
         )
         return sequence.block_hashes[: tokens // BLOCK_TOKENS]
 

@@ -5,7 +5,8 @@ from collections.abc import Set
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from livepath.sampling.constraint import Constraint
+from livepath.audio import Sound
+from livepath.sampling.constraint import Rules
 from livepath.sampling.logprobs import TokenScore
 from livepath.sampling.params import SamplingParams
 from livepath.sampling.sampler import SamplingState
@@ -48,11 +49,13 @@ class Sequence:
         tokenizer: Tokenizer,
         *,
         style: AnswerStyle,
-        constraint: Constraint | None,
+        constraint: Rules | None,
         priority: int,
         cache_salt: bytes,
+        sounds: tuple[Sound, ...],
     ) -> None:
         self.prompt_ids = prompt_ids
+        self.sounds = sounds
         self.params = params
         self._tokenizer = tokenizer
         ignores_end = params.ignore_eos and constraint is None  # nothing can follow the end of a grammar

@@ -1,6 +1,7 @@
-"""Keeps one sequence's tokens within a grammar."""
+"""Keeps one sequence's tokens within a grammar, or other rules."""
 
 import time
+from abc import ABC, abstractmethod
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -12,7 +13,16 @@ if TYPE_CHECKING:
     from llguidance import LLMatcher
 
 
-class Constraint:
+class Rules(ABC):
+    @abstractmethod
+    def accept(self, token: int) -> None: ...
+
+    @abstractmethod
+    def allowed(self, logits: NDArray[np.float32]) -> NDArray[np.bool_]:
+        """Which tokens may come next."""
+
+
+class Constraint(Rules):
     def __init__(self, matcher: "LLMatcher", most_seconds: float) -> None:
         self._most_seconds = most_seconds
         self._matcher = matcher
@@ -20,12 +30,12 @@ class Constraint:
     def accept(self, token: int) -> None:
         self._matcher.consume_token(token)  # a failure shows in the next mask
 
-    def allowed(self, vocab_size: int) -> NDArray[np.bool_]:
+    def allowed(self, logits: NDArray[np.float32]) -> NDArray[np.bool_]:
         started = time.thread_time()
         mask = np.frombuffer(self._matcher.compute_bitmask(), np.uint8)
         if time.thread_time() - started > self._most_seconds:  # every other sequence waits meanwhile
             raise GrammarError("one token took longer than --max-grammar-seconds")
-        allowed = np.unpackbits(mask, count=vocab_size, bitorder="little").view(np.bool_)
+        allowed = np.unpackbits(mask, count=len(logits), bitorder="little").view(np.bool_)
         if self._matcher.is_error() or not allowed.any():
             raise GrammarError(self._matcher.get_error() or "no token fits")
         return allowed

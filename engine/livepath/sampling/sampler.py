@@ -11,7 +11,7 @@ from torch import Tensor
 
 from livepath.errors import GenerationError
 from livepath.ops import Draws, Ops
-from livepath.sampling.constraint import Constraint
+from livepath.sampling.constraint import Rules
 from livepath.sampling.logprobs import TokenScore, score_token
 from livepath.sampling.params import SamplingParams
 
@@ -28,7 +28,7 @@ class SamplingState:
         seed: int,
         prompt_ids: Sequence[int],
         stop_ids: Set[int],
-        constraint: Constraint | None,
+        constraint: Rules | None,
     ) -> None:
         self.params = params
         self._seed = seed
@@ -68,7 +68,7 @@ class SamplingState:
             counts = np.array(list(self._counts.values()), np.float32)
             logits[list(self._counts)] -= params.presence_penalty + params.frequency_penalty * counts
         if self._constraint is not None:
-            self._mask(logits, self._constraint.allowed(len(logits)))
+            self._mask(logits, self._constraint.allowed(logits))
         elif self._generated < params.min_tokens:
             logits[self._stop_ids] = -np.inf
 

@@ -16,7 +16,7 @@ from starlette.requests import ClientDisconnect
 from livepath.config import ServerSettings
 from livepath.errors import GenerationError, LivepathError
 from livepath.runtime.engine import Engine
-from livepath.runtime.intake import Intake
+from livepath.runtime.intake import DEAF, Intake
 from livepath.server import tokens
 from livepath.server.access import Access
 from livepath.server.dialects.messages import CountBody
@@ -30,7 +30,8 @@ from livepath.server.page import page_response
 from livepath.server.reply import Reply, error_response, json_response
 from livepath.server.service import DIALECTS, NO_EMBEDDINGS, Service
 from livepath.server.speech import SpeechBody, SpeechWorker
-from livepath.server.wire import Json, check_size, parse_object
+from livepath.server.transcriptions import TRANSCRIBING, TranscriptAnswer, TranscriptionBody
+from livepath.server.wire import Json, check_size
 
 _Body = TypeVar("_Body", bound=Body)
 
@@ -60,13 +61,13 @@ def create_app(
     ) -> None:
         """Parsing, templates, tokenising and grammars all run off the event loop."""
 
-        def handle(data: bytes) -> Response:
-            return respond(shape.read(parse_object(data, settings.max_json_depth)))
+        def handle(data: bytes, content_type: str) -> Response:
+            return respond(shape.parse(data, content_type, settings.max_json_depth))
 
         async def route(request: Request) -> Response:
             data = await _read_body(request, settings.max_request_bytes)
             with queue.preparing() if queue else nullcontext():
-                return await run_in_threadpool(handle, data)
+                return await run_in_threadpool(handle, data, request.headers.get("content-type", ""))
 
         shapes[path] = shape
         app.add_api_route(path, route, methods=["POST"], name=path.removeprefix("/v1").strip("/"))
@@ -93,6 +94,8 @@ def create_app(
         _refuse(
             app, "/v1/audio/speech", "This server has no speech model. Start it with --speech-model.", 404
         )
+    for path in TRANSCRIBING.keys() - shapes.keys():
+        _refuse(app, path, DEAF)
     _refuse(app, "/v1/embeddings", NO_EMBEDDINGS)
 
     @app.get("/v1/models")
@@ -141,8 +144,14 @@ def _text_posts(
         service.names.resolve(body.model)
         return json_response(read(body, service.intake))
 
+    def transcribe(body: TranscriptionBody) -> Response:
+        answer = TranscriptAnswer(body, service.names.resolve(body.model), service.intake)
+        return Reply(thread, answer, body.stream, service.settings)
+
     for path, dialect in DIALECTS.items():
         yield path, dialect, generate
+    for path, form in TRANSCRIBING.items() if service.intake.hearing else ():
+        yield path, form, transcribe
     yield "/v1/messages/count_tokens", CountBody, partial(from_text, tokens.count_tokens)
     yield "/tokenize", tokens.TokenizeBody, partial(from_text, tokens.tokenize)
     yield "/detokenize", tokens.DetokenizeBody, partial(from_text, tokens.detokenize)

@@ -19,8 +19,9 @@ _log = logging.getLogger(__name__)
 class Feed:
     """One request's updates, on their way from the engine to its reply."""
 
-    def __init__(self, sequences: int, streams: bool) -> None:
-        self.unfinished = sequences
+    def __init__(self, streams: bool) -> None:
+        self.sequences: list[Sequence] = []
+        self.unfinished = 0
         self.error: Exception | None = None
         self._streams = streams
         self._updates: list[Update] = []
@@ -102,14 +103,20 @@ class EngineThread:
     def generating(self, sequences: list[Sequence], streams: bool) -> Iterator[Feed]:
         """Queues the sequences. Leaving the block aborts any that have not finished."""
         self._check_room(len(self._feeds))
-        feed = Feed(len(sequences), streams)
-        self._feeds |= dict.fromkeys(sequences, feed)
-        self._commands.put(lambda: self._engine.add(sequences))
+        self.extend(feed := Feed(streams), sequences)
         try:
             yield feed
         finally:
-            if left := [sequence for sequence in sequences if self._feeds.pop(sequence, None)]:
+            if left := [sequence for sequence in feed.sequences if self._feeds.pop(sequence, None)]:
                 self._commands.put(lambda: self._engine.abort(left))
+
+    def extend(self, feed: Feed, sequences: list[Sequence]) -> None:
+        self._check_open()
+        added = list(sequences)
+        feed.sequences += added
+        feed.unfinished += len(added)
+        self._feeds |= dict.fromkeys(added, feed)
+        self._commands.put(lambda: self._engine.add(added))
 
     def close(self, reason: str) -> None:
         """Fails the requests in progress, and refuses any more."""

@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from fastapi import FastAPI
 from pydantic.json_schema import models_json_schema
 
-from livepath.server.dialects.request import GenerationBody
 from livepath.server.dialects.shapes import Body
 from livepath.server.speech import SpeechBody
 from livepath.server.wire import Json
@@ -56,9 +55,9 @@ def describe(app: FastAPI, shapes: Mapping[str, type[Body]], needs_key: bool) ->
                 status: {"description": why, "content": refusal} for status, why in _REFUSALS.items()
             }
             if shape := shapes.get(path):
-                content = {"schema": references[shape, "validation"], "example": _EXAMPLES[path]}
-                operation["requestBody"] = {"required": True, "content": {"application/json": content}}
-                if issubclass(shape, GenerationBody):
+                content = {"schema": references[shape, "validation"], "example": _EXAMPLES.get(path, {})}
+                operation["requestBody"] = {"required": True, "content": {shape.media_type: content}}
+                if "stream" in shape.model_fields:
                     responses["200"]["content"]["text/event-stream"] = {}
                 if shape is SpeechBody:
                     responses["200"]["content"] = {"audio/wav": {}}

@@ -26,7 +26,7 @@ def _read_turn(message: object, where: str) -> Turn:
     if not isinstance(message, Mapping) or message.get("role") not in _ROLES:
         raise RequestError(f"{where} must be an object whose role is one of {', '.join(_ROLES)}", "messages")
     turn = {key: value for key, value in message.items() if value is not None and value != []}
-    turn["content"] = _text_of(turn.get("content", ""), where)
+    turn["content"] = text_of(turn.get("content", ""), where)
     if reasoning := turn.get("reasoning") or turn.get("reasoning_content"):
         if not isinstance(reasoning, str):
             raise RequestError(f"{where}.reasoning must be a string", "messages")
@@ -42,7 +42,7 @@ def _read_turn(message: object, where: str) -> Turn:
     return turn
 
 
-def _text_of(content: object, where: str) -> str:
+def text_of(content: object, where: str) -> str:
     if isinstance(content, str):
         return content
     if not isinstance(content, list):

@@ -7,10 +7,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from livepath.errors import LivepathError
-from livepath.runtime.intake import Prompt
+from livepath.runtime.prompt import Prompt
 from livepath.runtime.sequence import Sequence, Update
 from livepath.sampling.logprobs import TokenScore
-from livepath.server.wire import Json
+from livepath.server.wire import Json, to_json
 from livepath.text import Tokenizer
 
 
@@ -35,6 +35,14 @@ class Answer(ABC):
 
     @abstractmethod
     def whole(self) -> Json: ...
+
+    def document(self) -> tuple[str, str]:
+        """The finished answer as it is sent, and its media type."""
+        return to_json(self.whole()), "application/json"
+
+    def sequels(self) -> list[Sequence]:
+        """More to run, now that all its sequences have finished. They join `sequences`."""
+        return []
 
     def opening(self) -> Iterable[str]:
         return ()

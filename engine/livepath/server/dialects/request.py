@@ -7,7 +7,8 @@ from typing import Annotated, Any, ClassVar
 
 from pydantic import Field
 
-from livepath.runtime.intake import Intake, Prompt
+from livepath.runtime.intake import Intake
+from livepath.runtime.prompt import Prompt
 from livepath.server.dialects.answer import Answer, Generation
 from livepath.server.dialects.constraints import ConstraintFields
 from livepath.server.dialects.shapes import Body, Many, Shape

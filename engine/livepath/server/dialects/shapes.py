@@ -7,7 +7,7 @@ from pydantic import BaseModel, Field, ValidationError, model_validator
 from pydantic_core import ErrorDetails
 
 from livepath.errors import RequestError
-from livepath.server.wire import Json, is_finite
+from livepath.server.wire import Json, is_finite, parse_object
 
 _Item = TypeVar("_Item")
 Many = Annotated[list[_Item], Field(fail_fast=True)]  # a million bad items make one error
@@ -23,11 +23,16 @@ class Shape(BaseModel):
 
 
 class Body(Shape):
+    media_type: ClassVar[str] = "application/json"
     # Fields that the server cannot honour, each with the values that ask for nothing. Ignoring one
     # would return an answer that only looks right.
     unsupported: ClassVar[Mapping[str, tuple[object, ...]]] = {}
 
     model: str | None = Field(None, description="A served name. Unset means the first.")
+
+    @classmethod
+    def parse(cls, data: bytes, content_type: str, max_depth: int) -> Self:
+        return cls.read(parse_object(data, max_depth))
 
     @classmethod
     def read(cls, data: Json) -> Self:

@@ -1,0 +1,124 @@
+"""Whisper's encoder, which is Voxtral's too."""
+
+from collections.abc import Callable
+from typing import Literal, Self
+
+import torch
+from pydantic import BaseModel, Field, PositiveInt, model_validator
+from torch import Tensor
+
+from livepath.audio import Sound
+from livepath.layers import LayerNorm, Loader, WholeAttention
+from livepath.ops import Linear
+
+
+class EncoderConfig(BaseModel):
+    """Under Voxtral's names, and with its defaults."""
+
+    hidden_size: PositiveInt = 1280
+    intermediate_size: PositiveInt = 5120
+    num_hidden_layers: PositiveInt = Field(default=32, le=10_000)
+    num_attention_heads: PositiveInt = 20
+    num_mel_bins: PositiveInt = 128
+    max_source_positions: PositiveInt = 1500
+    activation_function: Literal["gelu"] = "gelu"
+
+    @model_validator(mode="after")
+    def _check_heads(self) -> Self:
+        if self.hidden_size % self.num_attention_heads:
+            raise ValueError("the encoder's width must be a multiple of its attention heads")
+        return self
+
+
+def projections(loader: Loader, names: str, width: int) -> Linear:
+    """Some of q, k and v, side by side. Keys have no bias."""
+    biases = [
+        torch.zeros(width) if name == "k" else loader.floats(f"{name}_proj.bias", width) for name in names
+    ]
+    matrices = loader.matrices({f"{name}_proj": width for name in names}, width)
+    return loader.ops.linear(matrices, torch.cat(biases))
+
+
+class GeluMlp:
+    def __init__(self, loader: Loader, width: int, inner: int) -> None:
+        self._ops = loader.ops
+        self._norm = LayerNorm(loader.at("final_layer_norm"), width)
+        self._widen = loader.linear({"fc1": inner}, width, bias=True)
+        self._narrow = loader.linear({"fc2": width}, inner, bias=True)
+
+    def update(self, residual: Tensor) -> None:
+        wide = self._widen(self._norm(residual))
+        self._ops.gelu(wide)
+        self._narrow.add_to(residual, wide)
+
+
+class _Convolution:
+    """Three taps and a GELU, as one product: each row is given its neighbours."""
+
+    def __init__(self, loader: Loader, inputs: int, outputs: int, stride: int) -> None:
+        self._ops = loader.ops
+        self._stride = stride
+        taps = loader.floats("weight", outputs, inputs, 3).transpose(1, 2).flatten(1)
+        self._product = loader.ops.linear([taps], loader.floats("bias", outputs))
+        self._zeros = loader.ops.activations(torch.zeros(1, inputs))
+
+    def __call__(self, x: Tensor) -> Tensor:
+        ops, (rows, width) = self._ops, x.shape
+        padded = ops.empty(rows + 2, width)
+        for part, place in zip((self._zeros, x, self._zeros), padded.split([1, rows, 1]), strict=True):
+            ops.copy(part[:, None], place[:, None])
+        neighbours = padded.unfold(0, 3, self._stride).transpose(1, 2)
+        gathered = ops.empty(len(neighbours), 3 * width)
+        for tap, place in enumerate(gathered.chunk(3, 1)):
+            ops.copy(neighbours[:, tap, None], place[:, None])
+        out = self._product(gathered)
+        ops.gelu(out)
+        return out
+
+
+class _Layer:
+    def __init__(self, config: EncoderConfig, loader: Loader) -> None:
+        width = config.hidden_size
+        self._norm = LayerNorm(loader.at("self_attn_layer_norm"), width)
+        self._projection = projections(loader.at("self_attn"), "qkv", width)
+        self._output = loader.linear({"self_attn.out_proj": width}, width, bias=True)
+        self._mlp = GeluMlp(loader, width, config.intermediate_size)
+
+    def update(self, residual: Tensor, attention: WholeAttention) -> None:
+        self._output.add_to(residual, attention(self._projection(self._norm(residual))))
+        self._mlp.update(residual)
+
+
+class AudioEncoder:
+    def __init__(self, config: EncoderConfig, loader: Loader) -> None:
+        width, heads, rows = config.hidden_size, config.num_attention_heads, config.max_source_positions
+        self._ops = ops = loader.ops
+        self._first = _Convolution(loader.at("conv1"), config.num_mel_bins, width, stride=1)
+        self._second = _Convolution(loader.at("conv2"), width, width, stride=2)
+        self._positions = ops.activations(loader.floats("embed_positions.weight", rows, width))
+        self._layers = [
+            _Layer(config, loader.at(f"layers.{index}")) for index in range(config.num_hidden_layers)
+        ]
+        self._norm = LayerNorm(loader.at("layer_norm"), width)
+        self._attention = WholeAttention(ops, heads, width // heads, rows)
+
+    def __call__(self, sound: Sound) -> Tensor:
+        """A row for each two frames."""
+        residual = self._second(self._first(self._ops.activations(torch.from_numpy(sound.mel))))
+        self._ops.add(residual, self._positions)
+        for layer in self._layers:
+            layer.update(residual, self._attention)
+        return self._norm(residual)
+
+
+class LastHeard:
+    """Keeps one window's encoding, since a prompt's chunks may end in the middle of one."""
+
+    def __init__(self, encode: Callable[[Sound], Tensor]) -> None:
+        self._encode = encode
+        self._last: tuple[Sound, Tensor] | None = None
+
+    def __call__(self, sound: Sound) -> Tensor:
+        if self._last is None or self._last[0] is not sound:
+            self._last = sound, self._encode(sound)
+        return self._last[1]

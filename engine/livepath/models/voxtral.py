@@ -1,0 +1,91 @@
+"""Voxtral: a Llama whose audio tokens take their embeddings from Whisper's encoder."""
+
+from collections.abc import Sequence
+from typing import Any, Literal, Self
+
+from pydantic import NonNegativeInt, model_validator
+from torch import Tensor
+
+from livepath.audio import Ear, Sound
+from livepath.graph import Driver, Span
+from livepath.layers import Loader
+from livepath.models.audio_encoder import AudioEncoder, EncoderConfig, LastHeard
+from livepath.models.base import Model
+from livepath.models.llama import Llama, LlamaConfig
+from livepath.ops import Caches
+
+# What transformers assumes of a `text_config`.
+_TEXT_DEFAULTS = {
+    "vocab_size": 131072,
+    "hidden_size": 3072,
+    "intermediate_size": 8192,
+    "num_hidden_layers": 30,
+    "num_attention_heads": 32,
+    "num_key_value_heads": 8,
+    "head_dim": 128,
+    "max_position_embeddings": 131072,
+    "rms_norm_eps": 1e-5,
+    "rope_theta": 1e8,
+}
+
+
+class VoxtralConfig(LlamaConfig):
+    audio_config: EncoderConfig = EncoderConfig()
+    audio_token_id: NonNegativeInt
+    projector_hidden_act: Literal["gelu"] = "gelu"
+    text_model_type: Literal["llama"] = "llama"
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_text_config(cls, keys: dict[str, Any]) -> dict[str, Any]:
+        text = keys.get("text_config", {})
+        if not isinstance(text, dict):
+            raise ValueError("text_config must be an object")
+        own = {key: value for key, value in text.items() if value is not None}
+        return _TEXT_DEFAULTS | own | keys | {"text_model_type": own.get("model_type", "llama")}
+
+    @model_validator(mode="after")
+    def _check_audio(self) -> Self:
+        audio = self.audio_config
+        if audio.max_source_positions * audio.hidden_size % audio.intermediate_size:
+            raise ValueError("a window's states must divide into rows of audio_config.intermediate_size")
+        if self.audio_token_id >= self.vocab_size:
+            raise ValueError("audio_token_id is outside the vocabulary")
+        return self
+
+    def ear(self) -> Ear:
+        audio = self.audio_config
+        tokens = audio.max_source_positions * audio.hidden_size // audio.intermediate_size
+        return Ear(audio.num_mel_bins, 2 * audio.max_source_positions, tokens, self.audio_token_id)
+
+    def load(self, loader: Loader) -> Model:
+        return Voxtral(self, loader)
+
+
+class Voxtral(Llama):
+    def __init__(self, config: VoxtralConfig, loader: Loader) -> None:
+        super().__init__(config, loader)
+        towers = loader.at("model") if loader.has("model.audio_tower.conv1") else loader
+        projector, width = towers.at("multi_modal_projector"), config.hidden_size
+        self._row_width = config.audio_config.intermediate_size
+        self._encoder = AudioEncoder(config.audio_config, towers.at("audio_tower"))
+        self._first = projector.linear({"linear_1": width}, self._row_width)
+        self._second = projector.linear({"linear_2": width}, width)
+        self._hear = LastHeard(self._embeddings)
+
+    def run(self, driver: Driver, spans: Sequence[Span], caches: Caches) -> Tensor:
+        return driver.run([self._with_embeddings(span) if span.sounds else span for span in spans])
+
+    def _with_embeddings(self, span: Span) -> Span:
+        start, end = span.first_position, span.first_position + len(span.token_ids)
+        embeddings = {
+            max(sound.start - start, 0): self._hear(sound)[max(start - sound.start, 0) : end - sound.start]
+            for sound in span.sounds
+            if sound.start < end and start < sound.end
+        }
+        return span._replace(embeddings=embeddings)
+
+    def _embeddings(self, sound: Sound) -> Tensor:
+        projected = self._first(self._encoder(sound).view(-1, self._row_width))
+        self._ops.gelu(projected)
+        return self._second(projected)

@@ -1,0 +1,162 @@
+"""Whisper. A sequence starts with whole blocks of audio, which hold what the decoder attends across to.
+
+So the scheduler pages, batches, preempts and shares those keys and values like any others.
+"""
+
+from collections.abc import Sequence
+from typing import Any, Literal, Self
+
+import numpy as np
+import torch
+from pydantic import Field, PositiveInt, model_validator
+from torch import Tensor
+
+from livepath.audio import Ear
+from livepath.cache import blocks_for
+from livepath.graph import Driver, Span, Step
+from livepath.layers import LayerNorm, Loader
+from livepath.models.audio_encoder import AudioEncoder, EncoderConfig, GeluMlp, LastHeard, projections
+from livepath.models.base import Model, ModelConfig
+from livepath.ops import BLOCK_TOKENS, Caches, CacheShape, LayerCache, TokenMap
+
+
+class WhisperConfig(ModelConfig):
+    d_model: PositiveInt = 384
+    encoder_layers: PositiveInt = Field(4, le=10_000)
+    encoder_attention_heads: PositiveInt = 6
+    encoder_ffn_dim: PositiveInt = 1536
+    decoder_layers: PositiveInt = Field(4, le=10_000)
+    decoder_attention_heads: PositiveInt = 6
+    decoder_ffn_dim: PositiveInt = 1536
+    num_mel_bins: PositiveInt = 80
+    max_source_positions: PositiveInt = 1500
+    max_target_positions: PositiveInt = 448
+    activation_function: Literal["gelu"] = "gelu"
+
+    @model_validator(mode="after")
+    def _check_heads(self) -> Self:
+        if self.d_model % self.decoder_attention_heads or self.d_model % self.encoder_attention_heads:
+            raise ValueError("d_model must be a multiple of the numbers of attention heads")
+        return self
+
+    def encoder(self) -> EncoderConfig:
+        return EncoderConfig(
+            hidden_size=self.d_model,
+            intermediate_size=self.encoder_ffn_dim,
+            num_hidden_layers=self.encoder_layers,
+            num_attention_heads=self.encoder_attention_heads,
+            num_mel_bins=self.num_mel_bins,
+            max_source_positions=self.max_source_positions,
+        )
+
+    def ear(self) -> Ear:
+        return Ear(self.num_mel_bins, 2 * self.max_source_positions, self.preamble_tokens(), token_id=0)
+
+    def preamble_tokens(self) -> int:
+        return blocks_for(self.max_source_positions) * BLOCK_TOKENS
+
+    def context_length(self) -> int:
+        return self.max_target_positions
+
+    def cache_shape(self) -> CacheShape:
+        heads = self.decoder_attention_heads
+        return CacheShape(self.decoder_layers, heads, self.d_model // heads)
+
+    def spelled_out(self) -> dict[str, Any]:
+        return self.model_dump()
+
+    def load(self, loader: Loader) -> Model:
+        return Whisper(self, loader)
+
+
+class _Layer:
+    def __init__(self, config: WhisperConfig, loader: Loader) -> None:
+        width = config.d_model
+        self._ops = loader.ops
+        self._sharpness = config.cache_shape().head_dim ** -0.5
+        self._own_norm = LayerNorm(loader.at("self_attn_layer_norm"), width)
+        self._own_projection = projections(loader.at("self_attn"), "qkv", width)
+        self._own_output = loader.linear({"self_attn.out_proj": width}, width, bias=True)
+        self._cross_norm = LayerNorm(loader.at("encoder_attn_layer_norm"), width)
+        self._cross_queries = projections(loader.at("encoder_attn"), "q", width)
+        self._cross_projection = projections(loader.at("encoder_attn"), "kv", width)
+        self._cross_output = loader.linear({"encoder_attn.out_proj": width}, width, bias=True)
+        self._mlp = GeluMlp(loader, width, config.decoder_ffn_dim)
+
+    def listen(self, encoded: Tensor, cache: LayerCache, places: TokenMap) -> None:
+        keys, values = self._cross_projection(encoded).chunk(2, 1)
+        cache.store(keys, values, places)
+
+    def update(self, residual: Tensor, cache: LayerCache, text: TokenMap, audio: TokenMap) -> None:
+        queries, keys, values = self._own_projection(self._own_norm(residual)).chunk(3, 1)
+        attended = self._ops.empty(*queries.shape)
+        cache.store(keys, values, text)
+        cache.attend(queries, text, self._sharpness, attended)
+        self._own_output.add_to(residual, attended)
+        cache.attend(self._cross_queries(self._cross_norm(residual)), audio, self._sharpness, attended)
+        self._cross_output.add_to(residual, attended)
+        self._mlp.update(residual)
+
+
+class Whisper(Model):
+    def __init__(self, config: WhisperConfig, loader: Loader) -> None:
+        decoder, width = loader.at("model.decoder"), config.d_model
+        self._config = config
+        self._ops = loader.ops
+        self._hear = LastHeard(AudioEncoder(config.encoder(), loader.at("model.encoder")))
+        self._embedding = decoder.linear({"embed_tokens": config.vocab_size}, width)
+        self._head = (
+            loader.linear({"proj_out": config.vocab_size}, width)
+            if loader.has("proj_out")
+            else self._embedding
+        )
+        self._positions = self._ops.linear(
+            [decoder.floats("embed_positions.weight", config.max_target_positions, width)]
+        )
+        self._layers = [
+            _Layer(config, decoder.at(f"layers.{index}")) for index in range(config.decoder_layers)
+        ]
+        self._norm = LayerNorm(decoder.at("layer_norm"), width)
+
+    def run(self, driver: Driver, spans: Sequence[Span], caches: Caches) -> Tensor:
+        """The driver sees only the text, counted from its own start. Rows of audio have no hidden state."""
+        preamble, texts, ends, rows = self._config.preamble_tokens(), [], [], 0
+        for span in spans:
+            rows += len(span.token_ids)
+            if heard := max(preamble - span.first_position, 0):
+                self._listen(span, caches)
+            if token_ids := span.token_ids[heard:]:
+                texts.append(Span(token_ids, span.first_position + heard - preamble, span.blocks))
+                ends.append(rows)
+        lengths = [len(span.token_ids) for span in texts]
+        if sum(lengths) == rows:
+            return driver.run(texts)
+        hidden = self._ops.empty(rows, self._config.d_model)
+        for part, end in zip(driver.run(texts).split(lengths) if texts else (), ends, strict=True):
+            self._ops.copy(part[:, None], hidden[end - len(part) : end, None])
+        return hidden
+
+    def _listen(self, span: Span, caches: Caches) -> None:
+        (sound,), start = span.sounds, span.first_position
+        if len(encoded := self._hear(sound)[start : start + len(span.token_ids)]):
+            positions = torch.arange(start, start + len(encoded), dtype=torch.int32)
+            places = TokenMap(
+                positions, torch.zeros_like(positions), torch.tensor([span.blocks], dtype=torch.int32)
+            )
+            for layer, cache in zip(self._layers, caches.attention, strict=True):
+                layer.listen(encoded, cache, places)
+
+    def forward(self, step: Step, caches: Caches) -> Tensor:
+        tokens, heard = step.tokens, self._config.max_source_positions
+        text = TokenMap(tokens.positions, tokens.sequences, tokens.block_tables[:, blocks_for(heard) :])
+        # A query sees as far as its own position, so each is put at the end of the audio.
+        last = torch.from_numpy(np.full(len(tokens.positions), heard - 1, np.int32))
+        audio = TokenMap(last, tokens.sequences, tokens.block_tables)
+        residual = self._embedding.embed(step.token_ids)
+        self._ops.add(residual, self._positions.embed(tokens.positions))
+        for layer, cache in zip(self._layers, caches.attention, strict=True):
+            layer.update(residual, cache, text, audio)
+        return self._norm(residual)
+
+    def logits(self, hidden: Tensor) -> Tensor:
+        return self._head(hidden)

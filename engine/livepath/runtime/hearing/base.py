@@ -1,0 +1,128 @@
+"""What every model that hears has in common. Any thread may call it."""
+
+import importlib
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from livepath.audio import SAMPLE_RATE, Ear
+from livepath.config import EngineSettings
+from livepath.errors import ModelError, RequestError
+from livepath.runtime.prompt import Prompt
+from livepath.runtime.sequence import Sequence, Update
+from livepath.sampling.constraint import Rules
+from livepath.sampling.params import SamplingParams
+from livepath.text import Message, Tokenizer
+
+Samples = NDArray[np.float32]
+Start = Callable[[Prompt, SamplingParams, Rules | None], Sequence]
+AUDIO_HERE = -1
+# Renders and tokenises a conversation, with AUDIO_HERE wherever the given marker is.
+Render = Callable[[list[Message], str | None], Prompt]
+
+
+@dataclass(frozen=True)
+class TranscriptionRequest:
+    audio: bytes
+    params: SamplingParams
+    language: str | None
+    prompt: str | None
+    translates: bool
+    timestamps: bool
+
+
+@dataclass(frozen=True)
+class Segment:
+    """Under the names of OpenAI's API. The last three are of the whole window that it came from."""
+
+    seek: int
+    start: float
+    end: float
+    text: str
+    tokens: list[int]
+    temperature: float
+    avg_logprob: float
+    compression_ratio: float
+    no_speech_prob: float
+
+
+@dataclass
+class Transcript:
+    duration: float
+    language: str | None
+    text: str = ""
+    segments: list[Segment] = field(default_factory=list)
+
+
+class Transcription(ABC):
+    """A file's sequences run in turn. Each one's updates are read before the next is asked for."""
+
+    def __init__(self, samples: Samples, language: str | None) -> None:
+        self.transcript = Transcript(len(samples) / SAMPLE_RATE, language)
+
+    @abstractmethod
+    def next_sequence(self) -> Sequence | None: ...
+
+    def read(self, update: Update) -> str:
+        """The text that it adds to the transcript."""
+        text = self._settled_text(update)
+        text = text if self.transcript.text else text.lstrip()
+        self.transcript.text += text
+        return text
+
+    @abstractmethod
+    def _settled_text(self, update: Update) -> str: ...
+
+
+class Hearing(ABC):
+    def __init__(self, ear: Ear, tokenizer: Tokenizer, settings: EngineSettings) -> None:
+        try:
+            for library in ("soundfile", "soxr", "python_multipart"):
+                importlib.import_module(library)
+        except (ImportError, OSError) as error:
+            raise ModelError(
+                f"This model hears audio, which needs a library that is missing ({error}). "
+                "Install it with: pip install 'livepath[audio]'"
+            ) from error
+        self.ear = ear
+        self.tokenizer = tokenizer
+        self._settings = settings
+
+    def transcribe(self, request: TranscriptionRequest, start: Start) -> Transcription:
+        for name, value in (("language", request.language), ("prompt", request.prompt)):
+            if not isinstance(value, str | None):
+                raise RequestError(f"{name} must be text; got {value!r:.40}", name)
+        # As in en-US or pt_BR.
+        language = (request.language or "").strip().lower().replace("_", "-").partition("-")[0]
+        return self._transcription(
+            replace(request, language=None if language in ("", "auto") else language), start
+        )
+
+    @abstractmethod
+    def _transcription(self, request: TranscriptionRequest, start: Start) -> Transcription: ...
+
+    @abstractmethod
+    def chat_prompt(self, messages: list[Message], render: Render) -> Prompt: ...
+
+    def check(self, prompt: Prompt) -> None:  # noqa: B027
+        """Refuses a prompt that the model cannot continue."""
+
+    def _samples(self, data: bytes, heard_seconds: float, param: str) -> Samples:
+        from livepath.audio.reading import read_audio
+
+        if len(data) > (most := self._settings.max_audio_bytes):
+            raise RequestError(
+                f"The audio file is over the limit of {most} bytes (--max-audio-bytes).", param
+            )
+        return read_audio(data, self._settings.max_audio_seconds, heard_seconds, param)
+
+
+def added_id(tokenizer: Tokenizer, *names: str) -> int:
+    """Of the first name that the tokenizer has."""
+    for name in names:
+        if (found := tokenizer.added_id(name)) is not None:
+            return found
+    raise ModelError(f"The model's tokenizer lacks {names[0]}, which audio needs.")

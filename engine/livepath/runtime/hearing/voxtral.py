@@ -1,0 +1,140 @@
+"""Voxtral's prompts, token for token as mistral-common builds them."""
+
+import base64
+import re
+import secrets
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+
+from livepath.audio import HOP, SAMPLE_RATE, Ear, Sound, log_mel
+from livepath.config import EngineSettings
+from livepath.errors import RequestError
+from livepath.runtime.hearing.base import (
+    AUDIO_HERE,
+    Hearing,
+    Render,
+    Samples,
+    Start,
+    Transcription,
+    TranscriptionRequest,
+    added_id,
+)
+from livepath.runtime.prompt import Prompt
+from livepath.runtime.sequence import Sequence, Update
+from livepath.text import Message, Tokenizer
+from livepath.text.messages import text_of
+
+_AUDIO_PARTS = ("input_audio", "audio_url")
+
+
+class _WholeTranscription(Transcription):
+    def __init__(self, samples: Samples, language: str | None, sequence: Sequence) -> None:
+        super().__init__(samples, language)
+        self._sequences = iter([sequence])
+
+    def next_sequence(self) -> Sequence | None:
+        return next(self._sequences, None)
+
+    def _settled_text(self, update: Update) -> str:
+        return update.text
+
+
+class VoxtralHearing(Hearing):
+    def __init__(self, ear: Ear, tokenizer: Tokenizer, settings: EngineSettings) -> None:
+        super().__init__(ear, tokenizer, settings)
+        self._begin_audio = added_id(tokenizer, "[BEGIN_AUDIO]")
+
+    def _transcription(self, request: TranscriptionRequest, start: Start) -> Transcription:
+        for is_asked, what, param in (
+            (request.prompt, "take a prompt here; give it one in a chat", "prompt"),
+            (request.translates, "translate here; ask it to in a chat", None),
+            (request.timestamps, "give timestamps; use json or text", "response_format"),
+        ):
+            if is_asked:
+                raise RequestError(f"Voxtral cannot {what}.", param)
+        if request.language and not re.fullmatch("[a-z]{2}", request.language):
+            raise RequestError(
+                f"language must be a code of two letters; got {request.language!r:.40}", "language"
+            )
+        samples, tokenizer = self._samples(request.audio, 0, "file"), self.tokenizer
+        opening = [added_id(tokenizer, "<s>"), added_id(tokenizer, "[INST]"), AUDIO_HERE]
+        language = tokenizer.encode(f"lang:{request.language}", False) if request.language else []
+        closing = [added_id(tokenizer, "[/INST]"), *language, added_id(tokenizer, "[TRANSCRIBE]")]
+        prompt = self._with_sounds(Prompt(opening + closing), [samples])
+        return _WholeTranscription(samples, request.language, start(prompt, request.params, None))
+
+    def chat_prompt(self, messages: list[Message], render: Render) -> Prompt:
+        """The template sees each clip as a marker in its message's text."""
+        if not isinstance(messages, list | tuple):
+            return render(messages, None)
+        marker, turns = secrets.token_hex(16), []
+        clips: list[Samples] = []
+        for is_user, run in groupby(enumerate(messages), lambda each: _is_from_user(each[1])):
+            if not is_user:
+                turns += [message for _, message in run]
+                continue
+            text = ""
+            for where, part in (each for index, message in run for each in _parts(index, message)):
+                if isinstance(part, Mapping) and part.get("type") in _AUDIO_PARTS:
+                    heard = sum(max(len(clip), self.ear.frames * HOP) for clip in clips) / SAMPLE_RATE
+                    clips.append(self._samples(_audio_bytes(part, where), heard, "messages"))
+                    text += marker
+                else:
+                    text += "\n\n" * (bool(text) and not text.endswith(marker)) + text_of([part], where)
+            turns.append({"role": "user", "content": text})
+        prompt = render(turns, marker)
+        if prompt.token_ids.count(AUDIO_HERE) != len(clips):
+            raise RequestError(
+                "The chat template leaves out or repeats a message that has audio.", "messages"
+            )
+        return self._with_sounds(replace(prompt, text=(prompt.text or "").replace(marker, "[AUDIO]")), clips)
+
+    def _with_sounds(self, prompt: Prompt, clips: list[Samples]) -> Prompt:
+        """A clip is padded to whole windows, and its loudness is judged over them all."""
+        ear, remaining = self.ear, iter(clips)
+        token_ids: list[int] = []
+        sounds = []
+        for token in prompt.token_ids:
+            token_ids.append(self._begin_audio if token == AUDIO_HERE else token)
+            if token == AUDIO_HERE:
+                clip = next(remaining)
+                mel = log_mel(np.pad(clip, (0, -len(clip) % (ear.frames * HOP))), ear.bins)
+                for window in mel.reshape(-1, ear.frames, ear.bins):
+                    sounds.append(Sound(len(token_ids), len(token_ids) + ear.tokens, window))
+                    token_ids += [ear.token_id] * ear.tokens
+        return replace(prompt, token_ids=token_ids, sounds=tuple(sounds))
+
+
+def _is_from_user(message: object) -> bool:
+    return (
+        isinstance(message, Mapping)
+        and message.get("role") == "user"
+        and isinstance(message.get("content"), str | list)
+    )
+
+
+def _parts(index: int, message: Message) -> Iterator[tuple[str, Any]]:
+    content = message["content"]
+    return ((f"messages[{index}]", part) for part in ([content] if isinstance(content, str) else content))
+
+
+def _audio_bytes(part: Mapping[str, Any], where: str) -> bytes:
+    """From base64, bare or in a data URL. The format is told from the bytes."""
+    given = part.get(part["type"])
+    data = given.get("data", given.get("url")) if isinstance(given, Mapping) else given
+    if not isinstance(data, str):
+        raise RequestError(f"{where} has an {part['type']} part with no data.", "messages")
+    if header := re.match(r"(?i)data:[^,]{0,200};base64,", data):
+        data = data[header.end() :]
+    elif re.match(r"[A-Za-z]{2,10}:", data):
+        raise RequestError(
+            f"{where}: audio must be base64 or a base64 data: URL. No URL is fetched.", "messages"
+        )
+    try:
+        return base64.b64decode(data.replace("\n", "").replace("\r", ""), validate=True)
+    except ValueError as error:
+        raise RequestError(f"{where} has audio that is not valid base64.", "messages") from error

@@ -1,0 +1,187 @@
+"""Whisper hears a window at a time. In long audio, each starts where the last whole segment ended."""
+
+import zlib
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NoReturn
+
+import numpy as np
+from pydantic import ValidationError
+
+from livepath.audio import HOP, SAMPLE_RATE, Sound, log_mel
+from livepath.checkpoint import Checkpoint
+from livepath.config import EngineSettings
+from livepath.errors import ModelError, RequestError, SettingsError
+from livepath.models.whisper import WhisperConfig
+from livepath.runtime.hearing.base import (
+    Hearing,
+    Render,
+    Samples,
+    Segment,
+    Start,
+    Transcription,
+    TranscriptionRequest,
+)
+from livepath.runtime.hearing.whisper_rules import Defaults, Vocabulary, WindowRules
+from livepath.runtime.prompt import Prompt
+from livepath.runtime.sequence import Sequence, Update
+from livepath.text import Detokenizer, Message, Tokenizer
+
+_FRAMES_PER_TIMESTAMP = 2
+# OpenAI's test of a window in which nobody speaks: both must hold.
+_NO_SPEECH_ABOVE, _UNSURE_BELOW = 0.6, -1.0
+# In a window with no sample above this, Whisper is sure that it hears "you".
+_FAINTEST = 1e-4
+_LONGEST_PROMPT_TEXT = 20_000
+
+
+class WhisperHearing(Hearing):
+    def __init__(
+        self, config: WhisperConfig, checkpoint: Checkpoint, tokenizer: Tokenizer, settings: EngineSettings
+    ) -> None:
+        super().__init__(config.ear(), tokenizer, settings)
+        if settings.speculation() is not None:
+            raise SettingsError("--speculative-config does not apply to Whisper.")
+        given = [*checkpoint.config.items(), *checkpoint.generation_config.items()]
+        try:
+            defaults = Defaults.model_validate({key: value for key, value in given if value is not None})
+        except ValidationError as error:
+            problem = error.errors()[0]
+            raise ModelError(
+                f"Cannot use the {problem['loc'][0]} of {checkpoint.name}: {problem['msg']}"
+            ) from error
+        self.vocabulary = Vocabulary(tokenizer, defaults, config.vocab_size)
+        self._longest_prompt = config.max_target_positions // 2 - 1
+        trained_for = (defaults.language or "").strip("<|>")
+        self._language = trained_for if trained_for in self.vocabulary.languages else None
+
+    def chat_prompt(self, messages: list[Message], render: Render) -> Prompt:
+        _refuse_text()
+
+    def check(self, prompt: Prompt) -> None:
+        if not prompt.sounds:
+            _refuse_text()
+
+    def _transcription(self, request: TranscriptionRequest, start: Start) -> Transcription:
+        languages = self.vocabulary.languages
+        if request.language and request.language not in (languages or ["en"]):
+            known = ", ".join(sorted(languages or ["en"]))
+            raise RequestError(f"language must be one of {known}; got {request.language!r:.40}", "language")
+        request = replace(request, language=request.language or self._language if languages else "en")
+        before = []
+        if text := (request.prompt or "").strip()[-_LONGEST_PROMPT_TEXT:]:
+            escaper = self.tokenizer.escaper()
+            token_ids = self.tokenizer.encode_template(escaper.escape(f" {text}"), escaper)
+            before = [self.vocabulary.previous, *token_ids[-self._longest_prompt :]]
+        return _Windows(self, self._samples(request.audio, 0, "file"), request, before, start)
+
+
+def _refuse_text() -> NoReturn:
+    raise RequestError("Whisper only transcribes. Use /v1/audio/transcriptions, or LLM.transcribe.")
+
+
+class _Windows(Transcription):
+    def __init__(
+        self,
+        hearing: WhisperHearing,
+        samples: Samples,
+        request: TranscriptionRequest,
+        before: list[int],
+        start: Start,
+    ) -> None:
+        super().__init__(samples, request.language)
+        self._ear, self._words, self._tokenizer = hearing.ear, hearing.vocabulary, hearing.tokenizer
+        self._request = request
+        self._before = before
+        self._start = start
+        self._frames = max(1, len(samples) // HOP)
+        self._mel = log_mel(
+            np.pad(samples, (0, max(0, self._ear.frames * HOP - len(samples)))), self._ear.bins
+        )
+        self._is_audible = np.maximum.reduceat(np.abs(samples), np.arange(self._frames) * HOP) > _FAINTEST
+        self._timestamps = request.timestamps or self._frames > self._ear.frames
+        self._seek = 0  # the frame that the window starts at
+        self._detokenizer = Detokenizer()
+
+    def next_sequence(self) -> Sequence | None:
+        if self._seek >= self._frames:
+            return None
+        ear, words, params = self._ear, self._words, self._request.params
+        # A prompt would sway the guess at the language, so that is made first and without it.
+        self._only_detects = bool(self._before) and self.transcript.language is None
+        self._rules = WindowRules(words, self._preamble(), self._timestamps)
+        self._tokens: list[int] = []
+        self._told = 0
+        if params.max_tokens is not None:
+            params = replace(params, max_tokens=params.max_tokens + len(self._rules.preamble))
+        window = self._mel[self._seek : self._seek + ear.frames]
+        sound = Sound(0, ear.tokens, np.pad(window, ((0, ear.frames - len(window)), (0, 0))))
+        token_ids = [*[ear.token_id] * ear.tokens, *([] if self._only_detects else self._before), words.start]
+        params = replace(params, max_tokens=1) if self._only_detects else params
+        return self._start(Prompt(token_ids, sounds=(sound,)), params, self._rules)
+
+    def _preamble(self) -> list[list[int]]:
+        words, language = self._words, self.transcript.language
+        spoken = [token for code, token in words.languages.items() if language in (None, code)]
+        task = [spoken, [words.translate if self._request.translates else words.transcribe]] if spoken else []
+        return task + ([] if self._timestamps else [[words.no_timestamps]])
+
+    def _settled_text(self, update: Update) -> str:
+        words, rules, is_last = self._words, self._rules, update.finish_reason is not None
+        self._tokens += update.token_ids
+        if self.transcript.language is None:
+            self.transcript.language = next(
+                code for code, token in words.languages.items() if token == self._tokens[0]
+            )
+        is_mute = not self._is_audible[self._seek : self._seek + self._ear.frames].any()
+        may_be_silent = is_mute or rules.no_speech_prob > _NO_SPEECH_ABOVE
+        if self._only_detects or (may_be_silent and not is_last):
+            return ""
+        said = [token for token in self._tokens[len(rules.preamble) :] if token != words.end]
+        if is_mute or (may_be_silent and rules.avg_logprob < _UNSURE_BELOW):
+            said = []
+        segments = list(self._segments(said))
+        # Text after the last whole segment is heard again in the next window.
+        settled = segments[-1].stop if segments else len(said)
+        text = self._detokenizer.feed(self._spelling(said[self._told : settled]), last=is_last)
+        self._told = settled
+        if is_last:
+            self._finish_window(said, segments)
+        return text
+
+    def _segments(self, said: list[int]) -> Iterator[slice]:
+        """Those that a timestamp has closed."""
+        start, zero = 0, self._words.time_zero
+        for index in range(1, len(said) if self._timestamps else 0):
+            if said[index] >= zero > said[index - 1]:
+                yield slice(start, start := index + 1)
+
+    def _finish_window(self, said: list[int], segments: list[slice]) -> None:
+        def frame(token: int) -> int:
+            return self._seek + max(token - self._words.time_zero, 0) * _FRAMES_PER_TIMESTAMP
+
+        def seconds(frames: int) -> float:
+            return min(frames * HOP / SAMPLE_RATE, self.transcript.duration)
+
+        end, whole = self._seek + self._ear.frames, self._spelling(said)
+        pieces = [(said[each], frame(said[each][-1])) for each in segments] or [(said, end)]
+        self.transcript.segments += [
+            Segment(
+                self._seek,
+                seconds(frame(tokens[0])),
+                seconds(until),
+                self._spelling(tokens).decode(errors="replace"),
+                tokens,
+                self._request.params.temperature,
+                self._rules.avg_logprob,
+                len(whole) / len(zlib.compress(whole)),
+                self._rules.no_speech_prob,
+            )
+            for tokens, until in pieces
+            if self._spelling(tokens).strip()
+        ]
+        is_cut_off = segments and segments[-1].stop < len(said)
+        self._seek = pieces[-1][1] if is_cut_off else end
+
+    def _spelling(self, tokens: list[int]) -> bytes:
+        return b"".join(self._tokenizer.token_bytes(token) for token in tokens if token < self._words.end)
