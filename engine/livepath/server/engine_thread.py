@@ -14,6 +14,7 @@ from livepath.runtime.sequence import Sequence, Update
 from livepath.server.errors import HttpError, queue_full, unavailable
 
 _log = logging.getLogger(__name__)
+_SECONDS_FOR_LAST_STEP = 10  # a stalled one must not keep the process alive
 
 
 class Feed:
@@ -80,7 +81,7 @@ class EngineThread:
             yield
         finally:
             self._commands.put(None)
-            thread.join(self._settings.stall_timeout)
+            thread.join(_SECONDS_FOR_LAST_STEP)
 
     def check_health(self) -> None:
         self._check_open()

@@ -117,8 +117,8 @@ def test_a_step_of_several_tokens_streams_as_single_ones_do(server, route):
 def test_a_full_queue_is_a_503(server):
     with streaming(server, CHAT, "@silent", n=2), streaming(server, CHAT, "@silent"):
         for route in ROUTES:
-            refused = server.http.post(route, json=saying(route, "hi", stream=True))
-            assert (refused.status_code, refused.headers["retry-after"]) == (503, "1")
+            with streaming(server, route, "hi") as refused:
+                assert (refused.status_code, refused.headers["retry-after"]) == (503, "1")
     wait_for(server, 0, 0)
     assert server.http.post(CHAT, json=saying(CHAT, "hi")).status_code == 200
 
@@ -165,6 +165,7 @@ def test_sigterm_drains_and_a_second_signal_ends_the_rest_with_an_error(server):
             streaming(server, CHAT, "@silent") as endless,
             streaming(server, CHAT, "hi", priority=-1) as short,
         ):
+            wait_for(server, 1, 2)
             server.process.send_signal(signal.SIGTERM)
             eventually(is_refusing, 30)
             blocker.close()
