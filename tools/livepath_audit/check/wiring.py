@@ -81,11 +81,15 @@ def _new_calls(now: Analysis, before: Analysis | None, base: str) -> Iterator[tu
                 yield replace(caller, path=edge.path), shipped[edge.callee], edge.line
 
 
-def _with_tests(trial: Trial, caller: Node, callers: Callers, analysis: Analysis) -> Trial:
-    root = analysis.project.root
+def _tests_reaching(caller: Node, callers: Callers, analysis: Analysis) -> list[Node]:
     reaching = callers.reaching(node for node in analysis.facts.nodes if node.name == caller.name)
     roots = sorted(reaching & callers.test_roots, key=lambda node: node.name)
-    tests = [each for each in roots if each.kind == "function" and each.language == caller.language]
+    return [each for each in roots if each.kind == "function" and each.language == caller.language]
+
+
+def _with_tests(trial: Trial, caller: Node, callers: Callers, analysis: Analysis) -> Trial:
+    root = analysis.project.root
+    tests = _tests_reaching(caller, callers, analysis)
     build = trial.build
     if caller.language == "python":
         suite = _pytest(root)

@@ -31,7 +31,7 @@ def narrowed(project: Project, changed: list[str]) -> Project | None:
     packages = {path: _package(path, files) for path in texts if _is_kept(path, project)}
     wanted = _connected({_package(path, files) for path in changed}, packages, texts)
     kept = {path for path, package in packages.items() if package in wanted}
-    whole = sum(map(len, texts.values()))
+    whole = sum(len(texts[path]) for path in packages)
     if whole < _LEAST_WORTH_NARROWING or sum(len(texts[path]) for path in kept) > _MOST_SHARE * whole:
         return None
     listed = [path for path in project.files if path in kept or not language_of(path)]

@@ -59,32 +59,26 @@ def _without(functions: list[Function], earlier: dict[Function, Function]) -> li
 
 def _most_alike(before: list[Function], after: list[Function]) -> dict[Function, Function]:
     """Functions that were both renamed and edited, found through the words that they share."""
-    words = {
-        each: {node.text for node in each.nodes if node.text} | {each.short_name} for each in before + after
-    }
+    words = {each: {each.short_name, *(node.text for node in each.nodes)} - {""} for each in before + after}
     having = defaultdict(list)
-    for at, old in enumerate(before):
+    for old in before:
         for word in words[old]:
-            having[word].append(at)
-    scores = []
-    for position, new in enumerate(after):
-        shared = Counter(
-            at for w in sorted(words[new]) if len(having[w]) <= _MOST_SHARING for at in having[w]
-        )
-        for at, _ in shared.most_common(_MOST_SHARING):
-            old = before[at]
+            having[word].append(old)
+    candidates = []
+    for new in after:
+        telling = (word for word in sorted(words[new]) if len(having[word]) <= _MOST_SHARING)
+        for old, _ in Counter(old for word in telling for old in having[word]).most_common(_MOST_SHARING):
             score = 2 * len(words[old] & words[new]) / (len(words[old]) + len(words[new]))
-            is_same_sort = (old.is_test, old.name == MODULE) == (new.is_test, new.name == MODULE)
-            if (
-                score >= (_ALIKE / 2 if old.name == new.name != MODULE else _ALIKE)
-                and is_same_sort
-                and old.file.language == new.file.language
-            ):
-                scores.append((-score, position, at))
+            candidates += [(score, old, new)] if _may_be_same(old, new, score) else []
     found: dict[Function, Function] = {}
     taken = set()
-    for _, position, at in sorted(scores):
-        if after[position] not in found and at not in taken:
-            found[after[position]] = before[at]
-            taken.add(at)
+    for _, old, new in sorted(candidates, key=lambda each: -each[0]):
+        if new not in found and old not in taken:
+            found[new] = old
+            taken.add(old)
     return found
+
+
+def _may_be_same(old: Function, new: Function, likeness: float) -> bool:
+    was, now = ((each.is_test, each.name == MODULE, each.file.language) for each in (old, new))
+    return was == now and likeness >= (_ALIKE / 2 if old.name == new.name != MODULE else _ALIKE)

@@ -33,6 +33,14 @@ class Remark:
     is_new: bool = True
     is_used: bool = False
 
+    def waives(self, rule: str) -> bool:
+        """The reason for an earlier relaxation does not excuse the next one."""
+        return self.rule == rule and bool(self.reason) and (self.is_new or rule != RELAXED)
+
+    def explains(self, hit: Hit) -> bool:
+        is_about = self.is_beside(hit) or (hit.waivable_anywhere and _mentions(self.reason, hit))
+        return self.rule is None and is_about and gives_reason(self.reason, besides=" ".join(hit.subjects))
+
     def is_beside(self, hit: Hit) -> bool:
         comment = self.comment
         last = comment.last + comment.stands_alone
@@ -80,22 +88,18 @@ class Waivers:
         """Why the finding is excused. Empty if it is not."""
         paths = dict.fromkeys(span.path for span in hit.spans)
         remarks = [remark for path in paths for remark in self._by_path[path]]
-        # The reason for an earlier relaxation does not excuse the next one.
-        waivers = [
-            each for each in remarks if each.rule == rule and each.reason and (each.is_new or rule != RELAXED)
-        ]
-        chosen = [each for each in waivers if each.is_beside(hit)] or (
-            waivers if hit.waivable_anywhere else []
-        )
+        waivers = [each for each in remarks if each.waives(rule)]
+        beside = [each for each in waivers if each.is_beside(hit)]
+        chosen = beside or (waivers if hit.waivable_anywhere else [])
         for waiver in chosen:
             waiver.is_used = True
-        if chosen or rule != RELAXED:
-            return chosen[0].reason if chosen else ""
-        for remark in (each for each in remarks if each.rule is None):
-            is_about = remark.is_beside(hit) or (hit.waivable_anywhere and _mentions(remark.reason, hit))
-            if is_about and gives_reason(remark.reason, besides=" ".join(hit.subjects)):
-                return remark.comment.text
-        return self._reason_in_commits(hit)
+        if chosen:
+            return chosen[0].reason
+        if rule != RELAXED:
+            return ""
+        return next(
+            (each.comment.text for each in remarks if each.explains(hit)), ""
+        ) or self._reason_in_commits(hit)
 
     def _reason_in_commits(self, hit: Hit) -> str:
         for message in self._messages_about(hit.path):

@@ -1,9 +1,10 @@
 """The tests and gates that a change can reach. In doubt, that is all of them."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from livepath_audit.errors import CannotCheck
-from livepath_audit.languages.facts import Facts, Node
+from livepath_audit.languages.facts import Facts
 from livepath_audit.languages.registry import language_of
 from livepath_audit.mutation.gates import Gate, load_gates
 from livepath_audit.project.tree import Project
@@ -13,7 +14,7 @@ from livepath_audit.records.registration.shell import programs
 from livepath_audit.records.registration.suite import is_within
 from livepath_audit.review.affected.edits import why_untraceable
 from livepath_audit.review.affected.graph import Graph, Test
-from livepath_audit.review.change import Change
+from livepath_audit.review.change import Change, File
 from livepath_audit.review.coverage import covered
 
 
@@ -35,28 +36,32 @@ class Affected:
 def affected(change: Change) -> Affected:
     project, gates = change.project, load_gates(change.project.root)
     files = [file for file in change.files if not file.is_cosmetic]
-    reasons = [f"{each.path}: {each.cause}" for each in change.skipped]
-    reasons += [f"{file.path}: {reason}" for file in files if (reason := why_untraceable(file, project))]
+    reasons = {f"{each.path}: {each.cause}" for each in change.skipped}
+    reasons |= {f"{file.path}: {reason}" for file in files if (reason := why_untraceable(file, project))}
     try:
         graph = Graph(project, link(project, change.cache, change.progress))
     except CannotCheck as error:
-        graph, reasons = Graph(project, Facts()), [*reasons, str(error)]
-    changed: list[Node] = [node for file in files for node in graph.changed_in(file)]
-    # A file that could not be read may call anything.
-    reasons += [f"{path}: {cause}" for path, cause in project.skipped if changed and language_of(path)]
-    tests = list(map(graph.describe, graph.tests if reasons else graph.tests_reaching(changed)))
-    paths = [file.path for file in files]
-
-    def is_reached(gate: Gate) -> bool:
-        commands = {each for mutation in gate.mutations for each in (mutation.command, *mutation.controls)}
-        runs_changed_code = bool(changed) and any(_may_run(each, tests, project) for each in commands)
-        return runs_changed_code or bool(covered(project.root, gate, paths))
-
-    rows = [gate.row for gate in gates if reasons or is_reached(gate)]
+        graph, reasons = Graph(project, Facts()), {*reasons, str(error)}
+    changed = [node for file in files for node in graph.changed_in(file)]
     skipped = [Skipped(*each) for each in project.skipped]
-    return Affected(
-        change.base, bool(reasons), sorted(set(reasons)), tests, rows, len(graph.tests), len(gates), skipped
-    )
+    if changed:  # A file that could not be read may call anything.
+        reasons |= {f"{each.path}: {each.cause}" for each in skipped if language_of(each.path)}
+    tests = list(map(graph.describe, graph.tests if reasons else graph.tests_reaching(changed)))
+    reached = gates if reasons else _gates_reached(gates, files, tests if changed else None, project)
+    rows, totals = [gate.row for gate in reached], (len(graph.tests), len(gates))
+    return Affected(change.base, bool(reasons), sorted(reasons), tests, rows, *totals, skipped)
+
+
+def _gates_reached(
+    gates: list[Gate], files: list[File], tests: list[Test] | None, project: Project
+) -> Iterator[Gate]:
+    """`tests` is None if no code changed."""
+    paths = [file.path for file in files]
+    for gate in gates:
+        commands = {each for mutation in gate.mutations for each in (mutation.command, *mutation.controls)}
+        runs_changed_code = tests is not None and any(_may_run(each, tests, project) for each in commands)
+        if runs_changed_code or covered(project.root, gate, paths):
+            yield gate
 
 
 def _may_run(command: str, tests: list[Test], project: Project) -> bool:

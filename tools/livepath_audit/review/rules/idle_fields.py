@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 from livepath_audit.review.change import Change
 from livepath_audit.review.fields import field_reads, field_stores, fields_read
-from livepath_audit.review.model import Examined, hit_at
+from livepath_audit.review.model import Examined, Hit, hit_at
+from livepath_audit.review.pairing import Pair
 from livepath_audit.review.syntax.tree import Function, Node
 
 _REPAIR = "Make it a local of the constructor, or use it where it was meant to be used"
@@ -15,28 +16,27 @@ def check(change: Change) -> Examined:
     was_read = {name for function in earlier for name in fields_read(function)}
     examined = Examined(0, [])
     for pair in change.pairs:
-        constructor = pair.new
-        if (
-            not constructor.is_constructor
-            or constructor.is_test_code
-            or not change.is_own(constructor.file.path)
-        ):
-            continue
-        stores = {name: (holder, node) for name, holder, node in _stores(constructor)}
-        stored_before = {name for name, _, _ in _stores(pair.old)} if pair.old else set()
-        is_renaming = len(stores) == len(stored_before) and pair.is_only_renamed
-        for name, (holder, node) in stores.items():
-            is_new = (name not in stored_before and not is_renaming) or name in was_read
-            if not (is_new or pair.is_edited):
-                continue
-            examined.count += 1
-            if name not in change.index.fields_read and not name.endswith("__"):
-                when = "read only during construction" if name in field_reads(constructor) else "never read"
-                owner = constructor.name.rpartition(".")[0] or constructor.name
-                hit = hit_at(holder, node, f"the field `{name}` of {owner} is stored, but {when}", _REPAIR)
-                hit.is_new = is_new
-                examined.hits.append(hit)
+        if pair.new.is_constructor and not pair.new.is_test_code and change.is_own(pair.new.file.path):
+            fields = _touched_fields(pair, was_read)
+            examined.count += len(fields)
+            examined.hits += [hit for name, hit in fields.items() if name not in change.index.fields_read]
     return examined
+
+
+def _touched_fields(pair: Pair, was_read: set[str]) -> dict[str, Hit]:
+    """The fields of an edited constructor, and those that edited code used to read, each as a finding."""
+    constructor, found = pair.new, {}
+    stored_before = {name for name, _, _ in _stores(pair.old)} if pair.old else set()
+    read, owner = set(field_reads(constructor)), constructor.name.rpartition(".")[0] or constructor.name
+    for name, holder, node in _stores(constructor):
+        is_new = (name not in stored_before and not pair.is_only_renamed) or name in was_read
+        if (is_new or pair.is_edited) and not name.endswith("__"):
+            when = "read only during construction" if name in read else "never read"
+            found[name] = hit_at(
+                holder, node, f"the field `{name}` of {owner} is stored, but {when}", _REPAIR
+            )
+            found[name].is_new = is_new
+    return found
 
 
 def _stores(constructor: Function) -> Iterator[tuple[str, Function, Node]]:

@@ -126,26 +126,22 @@ class _Shell:
             following = [program(each[0]) for _, each in pipelines[position + 1 :]]
             if commands[0][0] == "set":
                 self._set(commands[0][1:])
-            elif any(words[0] not in _INCIDENTAL for words in commands[:-1]) and not self._has_pipefail:
-                found = "has only the status of the pipe's last command", "Run `set -o pipefail` first"
-            elif commands[-1][0] in _INCIDENTAL:
-                continue
-            elif operator == "||" and following and all(map(_succeeds, following)):
-                found = (
-                    f"hides every failure behind `|| {following[0][0]}`",
-                    "Let it fail, or test for the one status that is fine",
-                )
-            elif (
-                operator == ";"
-                and _is_runner(commands[-1])
-                and not self._stops
-                and (following or not is_last)
-            ):
-                found = (
-                    "is followed by commands that run whether or not it failed",
-                    "Run `set -e` first, or join them with `&&`",
-                )
+            else:
+                found = found or self._loss(commands, operator, following, is_last and not following)
         return found
+
+    def _loss(
+        self, commands: list[Words], operator: str, following: list[Words], is_last: bool
+    ) -> tuple[str, str] | None:
+        if not self._has_pipefail and any(words[0] not in _INCIDENTAL for words in commands[:-1]):
+            return "has only the status of the pipe's last command", "Run `set -o pipefail` first"
+        if commands[-1][0] in _INCIDENTAL:
+            return None
+        if operator == "||" and following and all(map(_succeeds, following)):
+            return f"hides every failure behind `|| {following[0][0]}`", "Let it fail"
+        if operator == ";" and _is_runner(commands[-1]) and not (self._stops or is_last):
+            return "goes on to other commands whether or not it failed", "Run `set -e` first"
+        return None
 
 
 def _succeeds(words: Words) -> bool:

@@ -247,8 +247,8 @@ class Variables:
         default = slot.default = self._field_default(cls, name)
         is_environment = any(base.endswith("BaseSettings") for base in cls.outside)
         setting = Setting(slot.name, default) if default else UNKNOWN
-        from_data = setting if is_environment or _CONFIGURATION.search(cls.definition.name) else UNKNOWN
-        from_data = either([from_data, *self.terms.options.flags_by_destination[name]])
+        loaded = setting if is_environment or _CONFIGURATION.search(cls.definition.name) else UNKNOWN
+        from_data = either([loaded, *self.terms.options.flags_by_destination[name]])
         position = None if cls.is_model else list(cls.record_fields).index(name)
         for site, stage in cls.constructions:
             if stage is not Stage.UNREACHED:

@@ -29,13 +29,17 @@ def hides_nan(node: Node, values: Quantities, callers: list[Function]) -> bool:
     fold = _by_hand(node) if node.kind == "if" else _by_call(node, values.function.file.language)
     if fold is None or not _is_of_measures(fold, values):
         return False
-    is_floating = values.is_floating(node)
     too_late: set[Node | str] = {node, fold.accumulator or node}
-    if (not is_floating and values.is_integral(node)) or rejects_nan(fold.folded, values, too_late):
-        return False
+    is_whole = values.is_integral(node) and not values.is_floating(node)
+    return not (is_whole or rejects_nan(fold.folded, values, too_late)) and _is_checked(fold, values, callers)
+
+
+def _is_checked(fold: _Fold, values: Quantities, callers: list[Function]) -> bool:
+    node, is_floating = fold.node, values.is_floating(fold.node)
     starts = values.reads(fold.accumulator) if node.kind == "if" and fold.accumulator else [node]
-    uses = [use for use in _uses(starts, values) if node not in use.ancestors() or use.kind == "return"]
-    if any(use.kind != "return" and (is_floating or _is_numeric(use, values)) for use in uses):
+    uses = list(_uses(starts, values))
+    checks = [use for use in uses if use.kind != "return" and node not in use.ancestors()]
+    if any(is_floating or _is_numeric(each, values) for each in checks):
         return True
     if "." in fold.accumulator:  # A field, which another method checks.
         return names_error(fold.accumulator.rpartition(".")[2])
@@ -58,22 +62,24 @@ def _assigned_to(node: Node) -> str:
 
 
 def _by_call(node: Node, language: str) -> _Fold | None:
-    if node.kind != "call" or not node.arguments:
-        return None
-    candidates = (
-        [each for each in node.arguments if each.dotted] if node.text in _FOLDS else node.children[:1]
-    )
+    is_fold = node.text in _FOLDS
+    candidates = [each for each in node.arguments if each.dotted] if is_fold else node.children[:1]
     callee = next((each for each in candidates if _drops(each, language)), None)
-    if callee is None:
+    if callee is None or not node.arguments:
         return None
     target = _assigned_to(node)
-    folded = [each for each in node.operands if not target or each.dotted != target]
-    is_repeated = len(folded) < len(node.operands) or node.nearest("lambda")
-    if language != "rust" and node.text in _OF_TWO and not is_repeated:
-        folded = folded[1:] or folded  # A NaN that comes first is kept, unless a later round replaces it.
-    if (inner := node.nearest("lambda")) and inner.parent and inner.parent.text in _FOLDS:
-        folded += [each for each in inner.parent.arguments if each.kind == "lambda" and each is not inner]
-    return _Fold(node, folded, target, "min" in callee.text.lower())
+    return _Fold(node, _folded_by(node, target, language), target, "min" in callee.text.lower())
+
+
+def _folded_by(call: Node, accumulator: str, language: str) -> list[Node]:
+    folded = [each for each in call.operands if not accumulator or each.dotted != accumulator]
+    step = call.nearest("lambda")
+    if step and step.parent and step.parent.text in _FOLDS:
+        # Another function of the same fold may compute what this one folds.
+        return folded + [each for each in step.parent.arguments if each.kind == "lambda" and each is not step]
+    # A NaN that comes first is kept, unless a later round replaces it.
+    keeps_first = language != "rust" and call.text in _OF_TWO and len(folded) == len(call.operands) > 1
+    return folded[1:] if keeps_first and not step else folded
 
 
 def _by_hand(branch: Node) -> _Fold | None:

@@ -21,13 +21,14 @@ def removed(change: Change, losses: Losses) -> Iterator[Hit]:
     gone = defaultdict(list)
     for test in (each for each in change.removed if each.is_test and change.is_own(each.file.path)):
         file = files[test.file.path]
-        if not (
-            _may_be_hidden(test, file)
-            or _is_needless(test, change, losses)
-            or _is_taken_over(test, successors)
-        ):
+        lives_on = _may_be_hidden(test, file) or _is_taken_over(test, successors)
+        if not (lives_on or _is_needless(test, change, losses)):
             gone[file].append(test)
     yield from (_hit(file, tests) for file, tests in gone.items())
+    yield from _uncollected(change)
+
+
+def _uncollected(change: Change) -> Iterator[Hit]:
     called = {name for pair in change.edited if pair.new.is_test for name in pair.new.names}
     for pair in change.pairs:
         if pair.old and pair.old.is_test and not pair.new.is_test and pair.new.short_name not in called:

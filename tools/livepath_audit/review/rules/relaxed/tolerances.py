@@ -80,16 +80,8 @@ def _is_refusal(node: Node) -> bool:
 
 
 def _named(function: Function) -> Iterator[Limit]:
-    """Numbers that are given a tolerance's name: in a variable, a default, a table or a test's parameters."""
-    values = [(node.children[0].text, node.children[-1]) for node in function.find("assign")]
-    values += function.defaults.items()
-    for table in (each for root in (function.body, *function.marks) for each in root.find("list")):
-        if table.text == "dict":
-            values += ((k.text, v) for k, v in zip(table.children[::2], table.children[1::2], strict=False))
-    for mark in function.marks:
-        if mark.matches("call", "parametrize") and len(mark.arguments) > 1:
-            values += _columns(*mark.arguments[:2])
-    for name, value in values:
+    """Numbers that go by the name of a tolerance or a floor, wherever they are used."""
+    for name, value in _named_values(function):
         is_upper = is_upper_by_name(name)
         is_limit = names_tolerance(name) or names_error(name) or _SCORE_FLOOR.search(name)
         if is_upper is not None and is_limit and "eps" not in name.lower() and not any(value.find("binary")):
@@ -97,6 +89,18 @@ def _named(function: Function) -> Iterator[Limit]:
             for literal in value.find("number"):
                 amount = Amount(number(literal) or 0, [(literal, function)])
                 yield Limit(literal, subject, f"named {name}", is_upper, amount, False)
+
+
+def _named_values(function: Function) -> Iterator[tuple[str, Node]]:
+    """Variables, defaults, the entries of tables, and the parameters of a test."""
+    yield from ((node.children[0].text, node.children[-1]) for node in function.find("assign"))
+    yield from function.defaults.items()
+    for table in (each for root in (function.body, *function.marks) for each in root.find("list")):
+        if table.text == "dict":
+            yield from ((k.text, v) for k, v in zip(table.children[::2], table.children[1::2], strict=False))
+    for mark in function.marks:
+        if mark.matches("call", "parametrize") and len(mark.arguments) > 1:
+            yield from _columns(*mark.arguments[:2])
 
 
 def _columns(header: Node, rows: Node) -> Iterator[tuple[str, Node]]:
