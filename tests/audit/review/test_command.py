@@ -182,3 +182,12 @@ def test_only_the_connected_part_of_a_large_tree_is_solved_until_a_guard_is_dead
     assert guards() == ([], 1)
     checkout.write({"app/cli.py": MAIN})
     assert guards() == (["unreached-guard"], 2)
+
+
+def test_a_function_that_is_only_partly_understood_is_listed_and_still_judged(checkout):
+    test = "TEST(A, B) {\n  int x y z;\n  EXPECT_NEAR(f(), 1, 1e-6);\n}\n"
+    checkout.commit("Start", {"a_test.cpp": test})
+    changed = test.replace("1e-6", "1e-2")
+    report = checkout.write({"a_test.cpp": changed}).json("review", "--since", "HEAD")
+    assert found(report) == [("relaxed-gate", "a_test.cpp", 3)]
+    assert report["skipped"] == [{"path": "a_test.cpp", "cause": "the parser understood only part of A.B"}]

@@ -100,8 +100,11 @@ class Repository:
 
     def read(self, commit: str, path: str) -> bytes | None:
         """A file's content at a commit, or None if it has no such file."""
+        return self.blob(f"{commit}:{self.prefix}{path}".replace("\n", " "))
+
+    def blob(self, name: str) -> bytes | None:
         try:
-            _, kind, _, data = self._git.get_object_data(f"{commit}:{self.prefix}{path}".replace("\n", " "))
+            _, kind, _, data = self._git.get_object_data(name)
         except ValueError:
             return None
         return data if kind in ("blob", b"blob") else None

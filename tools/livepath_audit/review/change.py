@@ -86,7 +86,7 @@ class Change:
             return None
         try:
             after = self.project.read_bytes(path) if exists else None
-            before = self.repository.read(self.base, path) if path in self._at_base else None
+            before = self.repository.blob(self._at_base[path]) if path in self._at_base else None
             if before is None and path in self._at_base:
                 raise SourceError(f"it cannot be read at {self.base[:12]}")
         except SourceError as error:
@@ -112,7 +112,7 @@ class Change:
     @cached_property
     def reviewed(self) -> list[Pair]:
         """The added and edited functions that rules judge."""
-        return [pair for pair in self.edited if self.is_own(pair.new.file.path) and not pair.new.is_misread]
+        return [pair for pair in self.edited if self.is_own(pair.new.file.path)]
 
     def is_own(self, path: str) -> bool:
         return path not in self._foreign

@@ -29,8 +29,10 @@ def field_reads(function: Function) -> Iterator[str]:
 
 
 def fields_read(function: Function) -> set[str]:
-    """Those that it reads once the object is built."""
-    return set() if function.is_constructor else set(field_reads(function))
+    """Those that it reads once the object is built. For a constructor, those of other objects."""
+    if not function.is_constructor:
+        return set(field_reads(function))
+    return {node.text for node in function.find("member") if node.children[0].text not in ("self", "this")}
 
 
 def field_stores(constructor: Function) -> Iterator[tuple[str, Node]]:

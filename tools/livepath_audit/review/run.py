@@ -1,5 +1,6 @@
 """Running the rules over a change."""
 
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -108,15 +109,14 @@ def review(change: Change) -> Review:
 
 
 def _left_out(change: Change) -> list[Skipped]:
-    skipped = [
-        Skipped(f.path, "it is vendored or generated") for f in change.files if not change.is_own(f.path)
+    foreign = [file.path for file in change.files if not change.is_own(file.path)]
+    misread: dict[str, list[str]] = defaultdict(list)
+    for function in (pair.new for pair in change.reviewed if pair.new.is_misread):
+        misread[function.file.path] += [] if function.name == MODULE else [function.name]
+    return [Skipped(path, "it is vendored or generated") for path in foreign] + [
+        Skipped(path, f"the parser understood only part of {', '.join(names) or 'this file'}")
+        for path, names in misread.items()
     ]
-    for function in (
-        pair.new for pair in change.edited if pair.new.is_misread and change.is_own(pair.new.file.path)
-    ):
-        what = "code outside its functions" if function.name == MODULE else function.name
-        skipped.append(Skipped(function.file.path, f"{what} has syntax that the parser does not know"))
-    return skipped
 
 
 def _record(result: Review, rule: Rule, examined: Examined, waivers: Waivers) -> None:

@@ -3,6 +3,7 @@
 import operator
 import re
 from collections.abc import Callable
+from functools import lru_cache
 
 from livepath_audit.review.checks import Check
 from livepath_audit.review.syntax.assertions import NEAR
@@ -35,7 +36,7 @@ def why_unheard(statement: Node, function: Function) -> str:
     """Why a failure here could never fail the function. Empty if it could."""
     node = statement
     for parent in statement.ancestors():
-        if parent.kind == "block" and _is_after_exit(node, parent):
+        if parent.kind == "block" and node in _after_exit(parent):
             return "comes after a return"
         if _is_never_entered(node, parent):
             return "never runs"
@@ -45,13 +46,14 @@ def why_unheard(statement: Node, function: Function) -> str:
     return ""
 
 
-def _is_after_exit(node: Node, block: Node) -> bool:
-    for sibling in block.children:
-        if sibling is node or sibling.matches("other", "labeled_statement"):
-            return False
-        if sibling.kind == "return":
-            return not any(each.matches("other", "labeled_statement") for each in block.children)
-    return False
+@lru_cache(maxsize=16)
+def _after_exit(block: Node) -> set[Node]:
+    """The statements that follow a return, unless a label lets a `goto` past it."""
+    statements = block.children
+    if any(each.matches("other", "labeled_statement") for each in statements):
+        return set()
+    first = next((at for at, each in enumerate(statements) if each.kind == "return"), len(statements))
+    return set(statements[first + 1 :])
 
 
 def _is_never_entered(node: Node, parent: Node) -> bool:
@@ -140,7 +142,7 @@ class _Truth:
     def _may_change(self, name: Node, value: Node) -> bool:
         function = self._flow.function
         if function.file.language == "python":
-            return any(each.matches("other", "Global", "Nonlocal") for each in function.nodes)
+            return any(each.text in ("Global", "Nonlocal") for each in function.find("other"))
         # A reference leaves no node, so any call may write to what it is given. And a copy is no alias.
         uses = self._flow.reads(name.text)
         is_handed_over = any(

@@ -3,20 +3,23 @@
 import re
 from collections import defaultdict
 from collections.abc import Container, Iterator
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from livepath_audit.review.fields import is_stored_to
 from livepath_audit.review.shapes import variables
 from livepath_audit.review.syntax.tree import Function, Node, last_name
 
 COLLECTS = ("append", "push", "push_back", "emplace_back", "add", "extend", "insert")
+# Of the values that one variable is given, and of its uses. This keeps the cost of a long function linear.
+_MOST_FOLLOWED = 24
 _SUFFIX = re.compile(r"(?i)(?:[fiu]\d+|[iu]size|[ful]+)$")
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 
 
-def words(name: str) -> list[str]:
+@lru_cache(maxsize=4096)
+def words(name: str) -> tuple[str, ...]:
     """`kMaxRelErr` and `max_rel_err` both hold max, rel and err."""
-    return [word.lower() for word in _WORD.findall(name)]
+    return tuple(word.lower() for word in _WORD.findall(name))
 
 
 def has_word(pattern: re.Pattern[str], name: str) -> bool:
@@ -59,6 +62,8 @@ class Flow:
                 for source in [each for each in node.parent.operands if each is not node][:1]:
                     self._bind(node.children[0], source)
         self.given.pop("", None)
+        for values in self.given.values():
+            del values[_MOST_FOLLOWED:]
 
     def _bind(self, target: Node, value: Node) -> None:
         if target.kind != "list":
@@ -83,7 +88,8 @@ class Flow:
         return None if found is self.function else found
 
     def reads(self, name: str) -> list[Node]:
-        return self._reads.get(name, [])
+        found, half = self._reads.get(name, []), _MOST_FOLLOWED // 2
+        return found if len(found) <= _MOST_FOLLOWED else found[:half] + found[-half:]
 
     @cached_property
     def _reads(self) -> dict[str, list[Node]]:
@@ -109,10 +115,10 @@ class Flow:
     def inputs(self, node: Node, not_past: Container[Node | str] = ()) -> set[str]:
         """The variables behind an expression, without the functions and modules that it calls."""
         names = (each for each in self.behind(node, not_past) if each.kind == "name")
-        return {each.text for each in names if each.text in self._variables or not _leads_to_call(each)}
+        return {each.text for each in names if each.text in self.variables or not _leads_to_call(each)}
 
     @cached_property
-    def _variables(self) -> set[str]:
+    def variables(self) -> set[str]:
         return variables(self.function) | {"self", "this"}
 
 

@@ -16,6 +16,9 @@ _MARKER = re.compile(
     r"(?:^|(?:#|//)\s*)(?:(?i:audit:\s*(?:allow|ignore|waive))[\s(\[]*(?P<rules>[\w-]*(?:\s*,\s*[a-z]+-[\w-]+)*)[)\]]?"
     r"|PIN\(\d{4}-\d\d-\d\d\))[\s:,\u2013\u2014-]*(?P<reason>.*)"
 )
+_ADMITS_RELAXING = re.compile(
+    r"(?i)\b(?:remov|delet|drop|skip|disabl|relax|loosen)\w*.{0,60}\b(?:test|assert)"
+)
 # These rules judge the code as it stands, so an old waiver goes on matching while it is needed.
 _LASTING = ("nan-accepted", "duplicate-function", "test-cannot-fail", "swallowed-error", "silent-default")
 
@@ -38,8 +41,10 @@ class Remark:
         return self.rule == rule and bool(self.reason) and (self.is_new or rule != RELAXED)
 
     def explains(self, hit: Hit) -> bool:
+        if self.rule is not None or not gives_reason(self.reason):
+            return False
         is_about = self.is_beside(hit) or (hit.waivable_anywhere and _mentions(self.reason, hit))
-        return self.rule is None and is_about and gives_reason(self.reason, besides=" ".join(hit.subjects))
+        return is_about and gives_reason(self.reason, besides=" ".join(hit.subjects))
 
     def is_beside(self, hit: Hit) -> bool:
         comment = self.comment
@@ -76,18 +81,19 @@ class Waivers:
         now = [each for file in files for each in _remarks_of(file, is_old=False)]
         before = [each for file in files for each in _remarks_of(file, is_old=True)]
         new = set(cancel(now, before, lambda e: (e.path, e.rule, e.reason), lambda e: (e.rule, e.reason))[0])
-        self._by_path: dict[str, list[Remark]] = defaultdict(list)
+        self._by_rule: dict[tuple[str, str | None], list[Remark]] = defaultdict(list)
         for remark in now:
             remark.is_new = remark in new
             if remark.rule is not None or remark.is_new:
-                self._by_path[remark.path].append(remark)
+                self._by_rule[remark.path, remark.rule].append(remark)
         self._messages: dict[str, list[str]] = {}
         self.written = [each for each in now if each.rule is not None]
 
     def reason_for(self, rule: str, hit: Hit) -> str:
         """Why the finding is excused. Empty if it is not."""
         paths = dict.fromkeys(span.path for span in hit.spans)
-        remarks = [remark for path in paths for remark in self._by_path[path]]
+        kinds = (rule, None) if rule == RELAXED else (rule,)
+        remarks = [remark for path in paths for kind in kinds for remark in self._by_rule[path, kind]]
         waivers = [each for each in remarks if each.waives(rule)]
         beside = [each for each in waivers if each.is_beside(hit)]
         chosen = beside or (waivers if hit.waivable_anywhere else [])
@@ -106,7 +112,8 @@ class Waivers:
             waivers = _remarks("", Comment(1, 1, message.split("\n"), True))
             if waiver := next((each for each in waivers if each.rule == RELAXED and each.reason), None):
                 return waiver.reason
-            if _mentions(message, hit) and gives_reason(message, " ".join(hit.subjects), needs=4):
+            is_about = _mentions(message, hit) or _ADMITS_RELAXING.search(message)
+            if is_about and gives_reason(message, " ".join(hit.subjects), needs=4):
                 return message.strip().partition("\n")[0]
         return ""
 
@@ -143,4 +150,7 @@ class Waivers:
 
 
 def _mentions(text: str, hit: Hit) -> bool:
-    return any(re.search(rf"(?i)(?<!\w){re.escape(name)}s?(?!\w)", text) for name in hit.subjects)
+    said = {word.rstrip(".").removesuffix("s") for word in re.findall(r"[\w.-]+", text.lower())}
+    return any(
+        name.lower().removesuffix("s") in said or (" " in name and name in text) for name in hit.subjects
+    )

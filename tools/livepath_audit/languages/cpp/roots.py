@@ -52,18 +52,13 @@ class Roots:
         for spec in self.project.config.entry:
             self._entry(spec)
 
-    def _root(self, function: Function, kind: str, role: Role) -> None:
-        self.graph.root(function.entry, kind, role)
-        for parameter in function.parameters:
-            self.graph.store(parameter, UNKNOWN, function.node)
-
     def _discover(self, function: Function) -> None:
         file, name = function.context.file, function.name
         if name.startswith(BLOCK):
             self._block(function, *block_macro(name))
         elif function.node.name in conventions.MAIN:
             if file.role is not Role.PRODUCTION or self.project.config.discover:
-                self._root(function, "main", file.role)
+                self.graph.root_routine(function, "main", file.role)
         elif name.startswith("PyInit_"):
             self.program.modules.append((file, name.removeprefix("PyInit_"), function.node))
         elif (
@@ -71,7 +66,7 @@ class Roots:
             and conventions.HARNESS_HOOK.fullmatch(name)
             and not function.is_internal
         ):
-            self._root(function, "test", file.role)
+            self.graph.root_routine(function, "test", file.role)
         elif _FOREIGN_ENTRY.fullmatch(name) or function.specifiers & {"constructor", "destructor"}:
             self.graph.edge(file.module, self.graph.opaque(function), function.node.line)
         if (
@@ -244,7 +239,7 @@ class Roots:
                     self._offered.discard(function)
                     self._offer(function, "entry")
         elif mains := [each for each in self.files[path].functions if each.node.name in conventions.MAIN]:
-            self._root(mains[0], "entry", Role.PRODUCTION)
+            self.graph.root_routine(mains[0], "entry", Role.PRODUCTION)
         else:
             self._offered -= set(self._declared_in({path}))
             self._offer_headers({path}, "entry")

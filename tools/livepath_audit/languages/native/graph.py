@@ -122,6 +122,12 @@ class Graph:
         self.facts.roots.append(Root(node, kind, role))
         self.edge(node, self.start, node.line)
 
+    def root_routine(self, routine: Routine[Any], kind: str, role: Role) -> None:
+        """A function that is called from outside, with any arguments."""
+        self.root(routine.entry, kind, role)
+        for parameter in routine.parameters:
+            self.store(parameter, UNKNOWN, routine.node)
+
     def gate(self, node: Node, condition: Term) -> Node:
         """The way in to a function that is compiled only when `condition` holds."""
         if condition in (TRUE, UNKNOWN):

@@ -231,7 +231,10 @@ class Calls(Library):
             return of()
         code, definitions = text(tokens)[1:-1], self.program.collector.macros.get(name, [])
         self._note_guard(syntax, name)
-        if _CHECKS.fullmatch(name) or any(_CHECKING_BODY.search(text(each)) for each in definitions):
+        # Macros are looked up by name, and some test module elsewhere often has a `matches` of its own.
+        source = self.program.collector.sources.get(self.context.path, "")
+        own = [] if name == "matches" and "macro_rules! matches" not in source else definitions
+        if _CHECKS.fullmatch(name) or any(_CHECKING_BODY.search(text(each)) for each in own):
             self.guard("refusal", syntax, text(syntax))
         if name == "cfg":
             enabled = self.context.module.target.package.enabled

@@ -49,18 +49,13 @@ class Roots:
     def _role(self, context: Context) -> Role:
         return Role.TEST if context.build.only_tests else self.project.role(context.path)
 
-    def _root(self, function: Function, kind: str, role: Role) -> None:
-        self.graph.root(function.entry, kind, role)
-        for parameter in function.parameters:
-            self.graph.store(parameter, UNKNOWN, function.node)
-
     def _discover(self, function: Function) -> None:
         module, role = function.context.module, self._role(function.context)
         attribute = registrar(
             function.attributes + (function.owner.attributes if isinstance(function.owner, Impl) else [])
         )
         if is_test(function.attributes):
-            self._root(function, "test", Role.TEST)
+            self.graph.root_routine(function, "test", Role.TEST)
         elif (
             function.name == "main"
             and not function.owner
@@ -68,11 +63,11 @@ class Roots:
             and not module.target.is_library
         ):
             if role is not Role.PRODUCTION or self.project.config.discover:
-                self._root(function, "main", role)
+                self.graph.root_routine(function, "main", role)
         elif attribute and role is not Role.PRODUCTION:
-            self._root(function, "test", role)
+            self.graph.root_routine(function, "test", role)
         elif attribute and self.project.library and _EXPORTED.fullmatch(attribute):
-            self._root(function, "api", role)
+            self.graph.root_routine(function, "api", role)
         elif attribute:
             self.graph.facts.exports.append(Export("", function.name, self.graph.opaque(function)))
             doubt = f"#[{attribute}] may hand it to code outside the tree"
@@ -173,7 +168,7 @@ class Roots:
         """Callers outside the tree pass anything. A public field that has a default is a setting."""
         start = self.graph.start
         if isinstance(item, Function):
-            self._root(item, kind, Role.PRODUCTION)
+            self.graph.root_routine(item, kind, Role.PRODUCTION)
             if item.dispatch:
                 self.graph.edge(item.node, item.dispatch, item.node.line)
             for record in (r for each in item.parameters for r in records_in(each.type) if kind == "entry"):

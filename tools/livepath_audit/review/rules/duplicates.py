@@ -46,7 +46,7 @@ def _has_logic(function: Function) -> bool:
 
 
 def _is_worth_sharing(function: Function) -> bool:
-    if function.is_constructor or function.short_name == "main" or _is_table(function):
+    if function.is_misread or function.is_constructor or function.short_name == "main" or _is_table(function):
         return False
     size = sum(node.kind != "block" for node in function.nodes)
     if function.is_test:

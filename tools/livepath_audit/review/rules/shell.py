@@ -56,11 +56,12 @@ def check(change: Change) -> Examined:
         now += [(file.path, loss) for loss in _losses(file.path, file.new_text, examined.could_not_check)]
         before += [(file.path, loss) for loss in _losses(file.path, file.old_text, [])]
     new, _ = cancel(now, before, lambda each: "".join(each[1][1].split()), lambda each: (each[0], each[1][2]))
+    is_new = set(new).__contains__
     for path, loss in now:
         line, code, problem, repair = loss
         shown = f"`{one_line(code).replace('`', chr(39))}` {problem}"
         examined.hits.append(
-            Hit(path, line, shown, repair, spans=[Span(path, line, line)], is_new=(path, loss) in new)
+            Hit(path, line, shown, repair, spans=[Span(path, line, line)], is_new=is_new((path, loss)))
         )
     return examined
 

@@ -31,7 +31,7 @@ _REPAIR = "Assert on what the code under test returns or does"
 
 
 def check(change: Change) -> Examined:
-    tests = [pair for pair in change.reviewed if pair.new.is_test]
+    tests = [pair for pair in change.reviewed if pair.new.is_test and not pair.new.is_misread]
     examined = Examined(sum(pair.old is None for pair in tests), [])
     for pair in tests:
         test = pair.new

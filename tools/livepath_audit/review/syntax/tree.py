@@ -24,7 +24,7 @@ Parentheses, casts, references and type annotations leave no node. Anything else
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -145,6 +145,7 @@ class Function:
     # It has a syntax error, so its tree may be wrong.
     is_misread: bool = False
     file: Source = field(init=False, repr=False)
+    _found: dict[tuple[str, ...], list[Node]] = field(default_factory=dict, repr=False)
 
     @property
     def short_name(self) -> str:
@@ -154,8 +155,10 @@ class Function:
     def nodes(self) -> list[Node]:
         return list(self.body.walk())
 
-    def find(self, *kinds: str) -> list[Node]:
-        return [node for node in self.nodes if node.kind in kinds]
+    def find(self, *kinds: str) -> Sequence[Node]:
+        if kinds not in self._found:
+            self._found[kinds] = [node for node in self.nodes if node.kind in kinds]
+        return self._found[kinds]
 
     @cached_property
     def key(self) -> str:

@@ -20,7 +20,7 @@ def check(change: Change) -> Examined:
 
 def _faults(function: Function, callers: list[Function]) -> Iterator[Fault]:
     values, test, lines = Quantities(function), _TESTS[function.file.language], set()
-    folds = [node for node in function.find("call", "if") if hides_nan(node, values, callers)]
+    folds = {node for node in function.find("call", "if") if hides_nan(node, values, callers)}
     # One repair mends both a fold and the comparison of its result.
     folded = {each for fold in folds for each in fold.walk()}
     for node in function.find("call", "if", "compare", "keyword"):

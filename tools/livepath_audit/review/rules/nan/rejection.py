@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Container
+from functools import lru_cache
 
 from livepath_audit.review.checks import fails_when
 from livepath_audit.review.quantities import Quantities
@@ -22,10 +23,7 @@ def sides(comparison: Node) -> tuple[Node, Node]:
 def rejects_nan(measured: list[Node], values: Quantities, too_late: Container[Node | str] = ()) -> bool:
     """`too_late` holds the expressions and variables from which a NaN is already gone."""
     inputs = {name for each in measured for name in values.inputs(each, too_late)}
-    for node in values.function.find("call", "compare"):
-        is_test = _tests_for_nan(node) or _calls_nan_test(node, values)
-        if not (is_test or _asserts_closeness(node, values)):
-            continue
+    for node, is_test in _rejections(values):
         if any(each in too_late or each.dotted in too_late for each in values.behind(node)):
             continue
         tested = values.inputs(node)
@@ -34,6 +32,14 @@ def rejects_nan(measured: list[Node], values: Quantities, too_late: Container[No
         if (tested & inputs or is_opaque) if is_test else (inputs and inputs <= tested):
             return True
     return False
+
+
+@lru_cache(maxsize=4)
+def _rejections(values: Quantities) -> list[tuple[Node, bool]]:
+    """What fails on a NaN, and whether it tests for one outright."""
+    nodes = values.function.find("call", "compare")
+    tests = [(node, _tests_for_nan(node) or _calls_nan_test(node, values)) for node in nodes]
+    return [(node, is_test) for node, is_test in tests if is_test or _asserts_closeness(node, values)]
 
 
 def _tests_for_nan(node: Node) -> bool:

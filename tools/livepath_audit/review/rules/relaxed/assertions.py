@@ -10,11 +10,13 @@ from livepath_audit.review.rules.relaxed.losses import Losses, hit_within, live_
 from livepath_audit.review.shapes import skeleton
 from livepath_audit.review.syntax.tree import LITERALS, Function, Node
 
+_MOST_COMPARED = 20
+
 
 def removed(change: Change, losses: Losses) -> Iterator[Hit]:
     for pair in change.reviewed:
         old, new = pair.old, pair.new
-        if old is None or not old.is_test_code or old.is_misread:
+        if old is None or not old.is_test_code or old.is_misread != new.is_misread:
             continue
         lost = [check for check in losses.lost[old] if not losses.has_moved(check)]
         yield from _broadened(lost, losses.gained[new], new)
@@ -75,7 +77,8 @@ def _unreplaced(lost: list[Check], gained: list[Check], old: Function, new: Func
     """Any new check may be the rewording of one old check, so only a shortfall counts."""
     if any(_stands_for_many(check, old, new) for check in gained):
         return
-    left = [check for check in lost if not any(_covers(each.claim, check.claim) for each in gained)]
+    claims = [each.claim for each in gained[:_MOST_COMPARED]]
+    left = [check for check in lost if not any(_covers(each, check.claim) for each in claims)]
     if (missing := len(left) - len(gained)) > 0:
         kept = {word for check in gained for word in _words(check.claim)}
         first = min(left, key=lambda check: len(_words(check.claim) & kept)).statement

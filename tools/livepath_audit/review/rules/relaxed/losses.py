@@ -9,7 +9,6 @@ from livepath_audit.review.change import Change
 from livepath_audit.review.checks import Check, checks_of, names_checker
 from livepath_audit.review.model import Hit, Span
 from livepath_audit.review.novelty import cancel
-from livepath_audit.review.shapes import variables
 from livepath_audit.review.syntax.tree import MODULE, Function, Node, Source
 from livepath_audit.review.vacuity import why_idle
 from livepath_audit.review.values import Flow
@@ -37,6 +36,7 @@ def hit_within(function: Function, line: int, problem: str, repair: str = "Resto
 class Losses:
     def __init__(self, change: Change) -> None:
         self._change = change
+        self._flows: dict[Function, Flow] = {}
         # By the function as it was, and as it is.
         self.lost: dict[Function, list[Check]] = defaultdict(list)
         self.gained: dict[Function, list[Check]] = defaultdict(list)
@@ -54,8 +54,13 @@ class Losses:
 
     def went_with_its_subject(self, node: Node, function: Function) -> bool:
         """Whether some test code is about a name or a message that the change took out of the product."""
-        mentioned = {word for each in Flow(function).behind(node) for word in WORD.findall(each.text)}
-        return not self._vanished.isdisjoint(mentioned - variables(function))
+        if not self._vanished:
+            return False
+        if function not in self._flows:
+            self._flows[function] = Flow(function)
+        flow = self._flows[function]
+        mentioned = {word for each in flow.behind(node) for word in WORD.findall(each.text)}
+        return not self._vanished.isdisjoint(mentioned - flow.variables)
 
     @cached_property
     def _vanished(self) -> set[str]:
@@ -66,9 +71,10 @@ class Losses:
 
 
 def _vocabulary(source: Source) -> Iterator[str]:
-    """What production code defines, takes, stores and says."""
+    """What production code defines, takes, stores, raises and says."""
     for function in (each for each in source.functions if not each.is_test_code):
         yield from (*function.name.split("."), *function.defaults)
         yield from function.names if function.name == MODULE else ()
+        yield from (name for node in function.find("raise") for name in node.names if name[:1].isupper())
         for node in function.find("member", "string", "class", "keyword"):
             yield from WORD.findall(node.text)

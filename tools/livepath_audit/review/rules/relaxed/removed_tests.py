@@ -3,25 +3,29 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator
+from itertools import islice
 
 from livepath_audit.languages.native.syntax import WORD
 from livepath_audit.review.change import Change, File
 from livepath_audit.review.checks import checks_of
 from livepath_audit.review.model import Hit, Span
 from livepath_audit.review.rules.relaxed.losses import Losses, hit_within
-from livepath_audit.review.syntax.tree import LITERALS, Function
+from livepath_audit.review.syntax.tree import LITERALS, Function, Node
+from livepath_audit.review.values import words
 
-_MOST_NAMED = 3
+_MOST_NAMED, _MOST_COMPARED = 3, 20
 # The share of a test's calls and literals that another must have to count as its successor.
 _TAKEN_OVER = 0.8
+# A name of this many words is telling enough for a new test that has them all to be its successor.
+_TELLING_NAME = 3
 
 
 def removed(change: Change, losses: Losses) -> Iterator[Hit]:
-    files, successors = {file.path: file for file in change.files}, _successors(change)
+    files, successors = {file.path: file for file in change.files}, _Successors(change)
     gone = defaultdict(list)
     for test in (each for each in change.removed if each.is_test and change.is_own(each.file.path)):
         file = files[test.file.path]
-        lives_on = _may_be_hidden(test, file) or _is_taken_over(test, successors)
+        lives_on = _may_be_hidden(test, file) or successors.take_over(test)
         if not (lives_on or _is_needless(test, change, losses)):
             gone[file].append(test)
     yield from (_hit(file, tests) for file, tests in gone.items())
@@ -62,21 +66,38 @@ def _is_needless(test: Function, change: Change, losses: Losses) -> bool:
         return True
     if losses.went_with_its_subject(test.body, test):
         return True
-    return any(each.is_test and each.key == test.key for each in change.index.shaped_like(test))
+    return any(
+        each.is_test and each.key == test.key
+        for each in islice(change.index.shaped_like(test), _MOST_COMPARED)
+    )
 
 
-def _is_taken_over(test: Function, successors: list[set[str]]) -> bool:
-    own = {each.text for each in test.find("call", *LITERALS)}
-    return any(len(own & words) >= _TAKEN_OVER * len(own) for words in successors)
+class _Successors:
+    """The tests that were added or grew, by their calls and literals and those of their file's tables."""
+
+    def __init__(self, change: Change) -> None:
+        self._words: list[tuple[set[str], set[str]]] = []
+        self._names = [
+            set(words(pair.new.short_name)) for pair in change.edited if pair.new.is_test and not pair.old
+        ]
+        tables = {file.new: _words(file.new.module.body) for file in change.files if file.new}
+        for pair in change.edited:
+            test = pair.new
+            if test.is_test and (pair.old is None or len(test.key) > len(pair.old.key)):
+                in_attributes = (word for mark in test.marks for word in re.findall(r"[\w.]+", mark.text))
+                self._words.append(({*in_attributes, *_words(test.body, *test.marks)}, tables[test.file]))
+        self._known = {word for each in (*(own for own, _ in self._words), *tables.values()) for word in each}
+
+    def take_over(self, test: Function) -> bool:
+        name = set(words(test.short_name)) - {"test"}
+        if len(name) >= _TELLING_NAME and any(name <= each for each in self._names):
+            return True
+        wanted = _words(test.body)
+        spare = (1 - _TAKEN_OVER) * len(wanted)
+        return len(wanted - self._known) <= spare and any(
+            len(wanted - own - table) <= spare for own, table in self._words
+        )
 
 
-def _successors(change: Change) -> list[set[str]]:
-    """The calls and literals of each test that was added or grew, with those of its file's tables."""
-    found = []
-    for pair in change.edited:
-        test = pair.new
-        if test.is_test and (pair.old is None or len(test.key) > len(pair.old.key)):
-            roots = (test.body, *test.marks, test.file.module.body)
-            texts = {each.text for root in roots for each in root.find("call", *LITERALS)}
-            found.append(texts | {word for mark in test.marks for word in re.findall(r"[\w.]+", mark.text)})
-    return found
+def _words(*roots: Node) -> set[str]:
+    return {each.text for root in roots for each in root.find("call", *LITERALS)}

@@ -23,12 +23,7 @@ def widened(change: Change) -> Iterator[Hit]:
     after = _Side([file.new for file in change.files if file.new])
     hits: dict[tuple[str, int], Hit] = {}
     for pair in change.pairs:
-        if (
-            pair.old is None
-            or pair.new.is_misread
-            or pair.old.is_misread
-            or not change.is_own(pair.new.file.path)
-        ):
+        if pair.old is None or not change.is_own(pair.new.file.path):
             continue
         is_gate = _is_gate(change, pair.new)
         old, new = before.limits(pair.old, is_gate), after.limits(pair.new, is_gate)
