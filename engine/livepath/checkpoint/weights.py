@@ -102,9 +102,9 @@ class Weights:
         kind = GGMLQuantizationType.Q8_0 if name in _TOKEN_TABLES else self._type
         return None if shape[-1] % GGML_QUANT_SIZES[kind][0] else kind
 
-    def refuse_leftovers(self) -> None:
-        """An unused tensor means that the model would compute something else, unless it is a draft's."""
-        unused = (stored.label for name, stored in self._stored.items() if not name.startswith(DRAFT_PREFIX))
+    def refuse_leftovers(self, spare: tuple[str, ...] = (DRAFT_PREFIX,)) -> None:
+        """An unused tensor means that the model would compute something else, unless it is `spare`."""
+        unused = (stored.label for name, stored in self._stored.items() if not name.startswith(spare))
         if leftovers := sorted(unused):
             more = f" (and {len(leftovers) - 1} more)" if len(leftovers) > 1 else ""
             raise ModelError(

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import count
 from typing import Any, Literal, Protocol, Self
 
-from pydantic import AliasChoices, Field, NonNegativeFloat, PositiveInt, model_validator
+from pydantic import AliasChoices, AliasPath, Field, NonNegativeFloat, PositiveInt, model_validator
 from torch import Tensor
 
 from livepath.graph import Step
@@ -45,7 +45,10 @@ class LlamaConfig(ModelConfig):
     head_dim: PositiveInt | None = None
     hidden_act: Literal["silu", "swish"] = "silu"
     rms_norm_eps: NonNegativeFloat = 1e-6
-    rope_theta: float = Field(10000.0, gt=1)
+    # People add rope_scaling to a config that keeps its base under rope_parameters.
+    rope_theta: float = Field(
+        10000.0, gt=1, validation_alias=AliasChoices("rope_theta", AliasPath("rope_parameters", "rope_theta"))
+    )
     rope: RopeParameters = Field(
         default_factory=RopeParameters, validation_alias=AliasChoices("rope_scaling", "rope_parameters")
     )

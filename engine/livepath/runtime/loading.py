@@ -6,6 +6,7 @@ from contextlib import contextmanager
 
 from livepath.cache import BlockPool, StateKeeper, size_cache, size_states, wanted_context
 from livepath.checkpoint import open_checkpoint
+from livepath.checkpoint.overrides import overridden
 from livepath.config import EngineSettings
 from livepath.errors import SettingsError
 from livepath.experts import Streaming, should_stream
@@ -29,7 +30,7 @@ def load_engine(model_name: str, settings: EngineSettings, served_name: str | No
         _log.warning(warning)
     ops = choose_ops(settings)
     checkpoint = open_checkpoint(model_name, settings.revision)
-    checkpoint.config |= settings.hf_overrides or {}
+    checkpoint.config = overridden(checkpoint.config, settings.hf_overrides or {})
     config = read_config(checkpoint)
     context = wanted_context(settings, config.context_length()) + config.preamble_tokens()
     speculation = settings.speculation()

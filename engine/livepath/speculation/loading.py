@@ -1,5 +1,6 @@
 """Checks a speculative config against its target before any weights load, and then builds the proposer."""
 
+import os
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -90,7 +91,7 @@ def _plan_ngram(settings: SpeculationSettings) -> Plan:
 
 
 def _plan_mtp(settings: SpeculationSettings, target: Checkpoint, config: ModelConfig) -> Plan:
-    if settings.model not in (None, target.name):
+    if settings.model is not None and os.path.realpath(settings.model) != os.path.realpath(target.name):
         raise speculation_error(
             "the method mtp drafts with the served model's own layer, and takes no other model"
         )
@@ -101,11 +102,12 @@ def _plan_mtp(settings: SpeculationSettings, target: Checkpoint, config: ModelCo
 
     def load(model: Model, loader: Loader) -> Build:
         assert isinstance(model, Llama)
-        if not loader.has("mtp.fc"):
+        if not any(name.startswith("mtp.") for name in loader.weights.shapes()):
             raise speculation_error(
                 f"{target.name} has no MTP draft block: neither mtp.* tensors nor a GGUF's nextn ones"
             )
         layer = MtpLayer(config, model, loader.at("mtp"))
+        loader.weights.refuse_leftovers(tuple(f"mtp.layers.{digit}" for digit in range(1, 10)))
         return partial(MtpProposer, config=config, trunk=model, layer=layer)
 
     tokens = _draft_tokens(settings, target.config.get("n_predict", config.mtp_num_hidden_layers or 1), None)

@@ -1,12 +1,23 @@
 """Every family, on tiny random checkpoints saved by transformers, through `LLM`."""
 
+import json
+
 import numpy as np
 import pytest
 import torch
 
-from tests.engine.checkpoints import random_prompt
+from tests.engine.checkpoints import edited_copy, random_prompt
 from tests.engine.families import FAMILIES, PROMPT, family_folder, prompt_logits, reference_logits
-from tests.engine.probes import block_bytes, divergences, every_logprob, logprobs, metric, open_llm, table
+from tests.engine.probes import (
+    block_bytes,
+    divergences,
+    every_logprob,
+    logprobs,
+    metric,
+    open_llm,
+    scored,
+    table,
+)
 
 # Native results against float32's, as KL divergence at each position. Rounding now and then sends a
 # token to another expert, so the bound is on nine positions in ten.
@@ -110,3 +121,31 @@ def test_an_image_is_refused_by_name(name):
 def test_switches_that_published_checkpoints_leave_alone(name, changes):
     actual, expected = prefill_and_decode(family_folder(name, **changes), dtype="float32")
     assert np.abs(actual - expected).max() < 1e-4
+
+
+YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 256}
+
+
+@pytest.mark.parametrize(
+    ("name", "overrides"),
+    [
+        ("qwen3", {"rope_scaling": YARN}),
+        ("qwen3", {"rope_parameters": YARN}),
+        ("qwen3", {"rope_theta": 700.0}),
+        ("qwen3.5-wrapped", {"text_config": {"rope_parameters": YARN}}),
+        ("gemma3-wrapped", {"rope_scaling": YARN}),
+    ],
+)
+def test_an_override_of_rope_equals_the_same_edit_of_the_config(tmp_path, name, overrides):
+    folder = family_folder(name)
+    config = json.loads((folder / "config.json").read_text())
+    rope = config.get("text_config", config)["rope_parameters"]
+    rope.get("full_attention", rope).update(overrides if "rope_theta" in overrides else YARN)
+    expected = scored(edited_copy(folder, tmp_path, **config))
+    assert np.array_equal(scored(folder, hf_overrides=overrides), expected)
+    assert not np.array_equal(scored(folder), expected)
+
+
+def test_scaling_added_to_a_config_keeps_its_base(tmp_path):
+    edited = edited_copy(family_folder("qwen3"), tmp_path, rope_scaling=YARN)
+    assert np.array_equal(scored(edited), scored(family_folder("qwen3"), hf_overrides={"rope_scaling": YARN}))

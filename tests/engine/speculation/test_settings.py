@@ -100,6 +100,22 @@ def test_refusals(family, speculation, complaint):
         draft_tokens(family_folder(family), **speculation)
 
 
+@pytest.mark.parametrize(
+    ("edit", "complaint"),
+    [
+        (lambda weights: weights.pop("mtp.fc.weight"), "no tensor mtp.fc.weight"),
+        (
+            lambda weights: weights.update({"mtp.extra.weight": weights["mtp.norm.weight"].clone()}),
+            "mtp.extra",
+        ),
+    ],
+)
+def test_a_damaged_draft_block(tmp_path, edit, complaint):
+    folder = copy_with_weights(with_mtp("qwen3.5"), tmp_path, edit)
+    with pytest.raises(ModelError, match=complaint):
+        draft_tokens(folder, method="mtp", model=f"{folder}/.")
+
+
 def test_the_short_flags_must_agree_with_the_config():
     result = run(
         "serve", "unused", "--spec-tokens", 2, "-sc", '{"method": "ngram", "num_speculative_tokens": 3}'

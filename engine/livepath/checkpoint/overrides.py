@@ -1,0 +1,43 @@
+"""Applies `--hf-overrides` to a text model's config, in the spellings that model cards give."""
+
+from collections.abc import Mapping
+from typing import Any
+
+_NESTS = ("thinker_config", "text_config")
+# These describe the trained model, so they outlast a change of scaling.
+_TRAINED = ("rope_theta", "partial_rotary_factor")
+
+
+def overridden(config: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
+    changes = dict(overrides)
+    for key in _NESTS:
+        if isinstance(changes.get(key), Mapping):
+            changes |= changes.pop(key)
+    return {**config, **changes, **_rope(config, changes)}
+
+
+def _rope(config: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """What the changes make of RoPE. Gemma has one for each kind of layer."""
+    stated = _object(config.get("rope_parameters"))
+    old = _object(stated.get("full_attention") or config.get("rope_scaling") or stated)
+    new = changes.get("rope_scaling", changes.get("rope_parameters", old)) or {}
+    if (
+        not any(key.startswith("rope_") for key in changes)
+        or not isinstance(new, Mapping)
+        or "full_attention" in new
+    ):
+        return {}
+    rope = _trained(old) | dict(new) | _trained(changes)
+    return (
+        {"rope_parameters": {**stated, "full_attention": rope}}
+        if "full_attention" in stated
+        else {"rope_scaling": rope}
+    )
+
+
+def _object(value: object) -> Mapping[str, Any]:
+    return value if isinstance(value, Mapping) else {}
+
+
+def _trained(keys: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: keys[key] for key in _TRAINED if key in keys}
