@@ -14,17 +14,20 @@ class Groups {
 
   size_t bytes() const { return ((size_t{2} * experts_ + 2 + choices_) * sizeof(int32_t) / kLine + 1) * kLine; }
 
+  // Choices of experts that have no slot are left out.
   // A choice out of range is taken for the last expert: nothing can be refused once a list has begun.
   void sort(const int32_t* chosen) const {
     const auto expert_of = [&](int choice) { return std::min<uint32_t>(chosen[choice], experts_ - 1); };
     std::fill_n(starts(), experts_ + 1, 0);
-    for (int choice = 0; choice < choices_; ++choice) ++starts()[expert_of(choice)];
+    for (int choice = 0; choice < choices_; ++choice) starts()[expert_of(choice)] += slots_[expert_of(choice)] >= 0;
     busy_count() = 0;
     for (int expert = 0; expert < experts_; ++expert) {
-      if (starts()[expert] && slots_[expert] >= 0) busy()[busy_count()++] = expert;
+      if (starts()[expert]) busy()[busy_count()++] = expert;
     }
     for (int expert = 1; expert <= experts_; ++expert) starts()[expert] += starts()[expert - 1];
-    for (int choice = choices_ - 1; choice >= 0; --choice) picks()[--starts()[expert_of(choice)]] = choice;
+    for (int choice = choices_ - 1; choice >= 0; --choice) {
+      if (slots_[expert_of(choice)] >= 0) picks()[--starts()[expert_of(choice)]] = choice;
+    }
   }
 
   // Calls `body(args, packed rows)` for the `index`th expert that was chosen and has a slot, if there are so many.

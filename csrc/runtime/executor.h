@@ -17,12 +17,13 @@ namespace livepath {
 class Scratch {
  public:
   void reserve(size_t bytes) {
-    if (bytes > lines_.size() * sizeof(Line)) lines_.resize(bytes / sizeof(Line) + 1);
+    if (bytes > lines_.size() * sizeof(Line)) lines_ = std::vector<Line>(bytes / sizeof(Line) + 1);
   }
   void* data() { return lines_.data(); }
 
  private:
   struct alignas(64) Line {
+    Line() {}  // not zeroed, so that pages which no task uses are never committed
     std::byte bytes[64];
   };
   std::vector<Line> lines_;

@@ -10,20 +10,29 @@ from livepath.checkpoint import DRAFT_PREFIX, Weights
 from livepath.config import EngineSettings
 from livepath.errors import SettingsError
 from livepath.experts.cache import Shelf
+from livepath.experts.reading import buffer_bytes
 from livepath.machine import available_memory, memory_left_of_share
 from livepath.ops import ExpertForms, Ops
 
 _log = logging.getLogger(__name__)
-# For activations, the reader's buffers, and the first of the KV cache.
+# For activations, and the first of the KV cache.
 _HEADROOM = 128 << 20
 # The rest is left for the KV cache and for other programs.
 _SHARE_OF_MEMORY = 2 / 3
+# The reader's buffers get up to this share of the cache. If that is less than two, it has two anyway.
+_SHARE_FOR_BUFFERS = 1 / 16
+_FEWEST_BUFFERS, _MOST_BUFFERS = 2, 32
 
 
 class PoolSize(NamedTuple):
     slots: int
     slot_bytes: int
     experts: int
+
+
+class CacheSize(NamedTuple):
+    pools: dict[ExpertForms, PoolSize]
+    buffers: int
 
 
 def should_stream(settings: EngineSettings, ops: Ops, weights: Weights) -> bool:
@@ -52,7 +61,7 @@ def should_stream(settings: EngineSettings, ops: Ops, weights: Weights) -> bool:
     return needed > room
 
 
-def count_slots(settings: EngineSettings, ops: Ops, shelves: Sequence[Shelf]) -> dict[ExpertForms, PoolSize]:
+def divide_budget(settings: EngineSettings, ops: Ops, shelves: Sequence[Shelf]) -> CacheSize:
     """Each form gets the slots for one token, and then the same share of its other experts."""
     experts: Counter[ExpertForms] = Counter()
     fewest: Counter[ExpertForms] = Counter()
@@ -61,13 +70,21 @@ def count_slots(settings: EngineSettings, ops: Ops, shelves: Sequence[Shelf]) ->
         fewest[shelf.forms] += shelf.chosen
     slot_bytes = {forms: ops.expert_bytes(forms) for forms in experts}
     least, whole = (sum(each[forms] * slot_bytes[forms] for forms in each) for each in (fewest, experts))
-    spare = _budget(settings, least, whole) - least
-    return {
-        forms: PoolSize(
-            fewest[forms] + (count - fewest[forms]) * spare // max(1, whole - least), slot_bytes[forms], count
-        )
+    budget, buffer = (
+        _budget(settings, least, whole),
+        buffer_bytes(each for shelf in shelves for each in shelf.places),
+    )
+    for_buffers = min(
+        int(min(budget, whole) * _SHARE_FOR_BUFFERS), budget - (least if budget < whole else whole)
+    )
+    buffers = min(for_buffers // buffer, _MOST_BUFFERS)
+    spare = min(budget - buffers * buffer, whole) - least
+    slots = {
+        forms: fewest[forms] + (count - fewest[forms]) * spare // max(1, whole - least)
         for forms, count in experts.items()
     }
+    pools = {forms: PoolSize(slots[forms], slot_bytes[forms], experts[forms]) for forms in experts}
+    return CacheSize(pools, max(buffers, _FEWEST_BUFFERS))
 
 
 def in_units(size: int) -> str:
@@ -83,11 +100,11 @@ def _budget(settings: EngineSettings, least: int, whole: int) -> int:
             f"An expert cache of {asked:,} bytes cannot hold the experts of one token. "
             f"Set --expert-cache to at least {least} ({in_units(least)})."
         )
-    budget = min(asked or max(least, int(room * _SHARE_OF_MEMORY)), whole)
-    if budget > (available := available_memory()):
+    budget = asked or max(least, int(room * _SHARE_OF_MEMORY))
+    if (taken := min(budget, whole)) > (available := available_memory()):
         advice = "Lower --expert-cache" if least <= available else "Free some, or use a smaller quantisation"
         raise SettingsError(
-            f"There is no room for an expert cache of {in_units(budget)}: beside the other weights, "
+            f"There is no room for an expert cache of {in_units(taken)}: beside the other weights, "
             f"{in_units(available)} of memory is available, and one token needs {in_units(least)}. {advice}."
         )
     return budget

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from livepath.checkpoint import DRAFT_PREFIX, Stack
 from livepath.config import EngineSettings
-from livepath.experts.budget import count_slots, in_units
+from livepath.experts.budget import divide_budget, in_units
 from livepath.experts.cache import ExpertCache, Pool, Shelf
 from livepath.experts.counters import say
 from livepath.experts.policy import SlotPolicy
@@ -48,8 +48,10 @@ class Streaming:
     @cached_property
     def cache(self) -> ExpertCache:
         ops, settings, shelves = self.ops, self._settings, [shelf for _, shelf, _ in self._layers]
-        reader = ExpertReader([each for shelf in shelves for each in shelf.places], settings.expert_direct_io)
-        sizes = count_slots(settings, ops, shelves)
+        sizes, buffers = divide_budget(settings, ops, shelves)
+        reader = ExpertReader(
+            [each for shelf in shelves for each in shelf.places], buffers, settings.expert_direct_io
+        )
         pools = {
             forms: Pool(
                 ops.expert_slots(forms, size.slots), SlotPolicy(size.slots), size.slots == size.experts

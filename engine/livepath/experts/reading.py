@@ -5,7 +5,7 @@ import mmap
 import os
 import weakref
 from collections import deque
-from collections.abc import Container, Sequence
+from collections.abc import Container, Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -16,8 +16,6 @@ from livepath.errors import GenerationError, ModelError
 
 _SECTOR = 4096  # direct I/O takes offsets, sizes and addresses that are multiples of this
 _THREADS = 4
-_BUFFER_BYTES = 24 << 20
-_FEWEST_BUFFERS, _MOST_BUFFERS = 2, 32
 
 
 def _sectors(place: Place) -> int:
@@ -25,17 +23,20 @@ def _sectors(place: Place) -> int:
     return -(-(place.offset % _SECTOR + place.size) // _SECTOR) * _SECTOR
 
 
+def buffer_bytes(experts: Iterable[Sequence[Place]]) -> int:
+    return max(sum(map(_sectors, places)) for places in experts)
+
+
 class ExpertReader:
     """Experts are read in the order asked for, as buffers fall free. Dropping one frees its buffer."""
 
-    def __init__(self, experts: Sequence[Sequence[Place]], direct: bool) -> None:
+    def __init__(self, experts: Sequence[Sequence[Place]], buffers: int, direct: bool) -> None:
         self._files: dict[Path, int] = {}
         weakref.finalize(self, _close, self._files)
         self.is_direct = direct
         for path in {place.path for places in experts for place in places}:
             self._files[path] = self._open(path, direct)
-        size = max(sum(map(_sectors, places)) for places in experts)
-        self.buffers = max(_FEWEST_BUFFERS, min(_BUFFER_BYTES // size, _MOST_BUFFERS))
+        self.buffers, size = buffers, buffer_bytes(experts)
         memory = mmap.mmap(-1, self.buffers * size, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
         if hasattr(mmap, "MADV_HUGEPAGE"):  # a read is then one piece to the disk, not one for each page
             with contextlib.suppress(OSError):

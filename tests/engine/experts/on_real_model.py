@@ -44,11 +44,11 @@ def main(model):
     with recorded_routing() as routing:
         resident = work(open_llm(model, expert_cache=0, enforce_eager=True))
 
-    with mock.patch.object(layer, "count_slots", wraps=layer.count_slots) as count_slots:
+    with mock.patch.object(layer, "divide_budget", wraps=layer.divide_budget) as divide_budget:
         llm = open_llm(model, expert_cache=third)
     assert np.array_equal(work(llm), resident)
-    seen, arguments = {name: counters(llm)[name] for name in SIMULATED}, count_slots.call_args.args
-    assert seen == expected_counters(routing, arguments[-1], layer.count_slots(*arguments))
+    seen, arguments = {name: counters(llm)[name] for name in SIMULATED}, divide_budget.call_args.args
+    assert seen == expected_counters(routing, arguments[-1], layer.divide_budget(*arguments).pools)
     print(
         f"With a cache of {third:,} bytes, the logits are identical and the counters are as simulated: {seen}"
     )

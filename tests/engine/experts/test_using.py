@@ -42,6 +42,13 @@ def test_a_size_that_is_not_one(moe, size):
         LLM(moe, expert_cache=size)
 
 
+def test_the_readers_buffers_come_out_of_a_large_cache(capfd):
+    model = family_folder("qwen3-moe", num_experts=100)  # of 12 KiB, which take 24 KiB as whole sectors
+    llm = open_llm(model, threads=1, expert_cache=160 * 12288)
+    assert "ON slots=150 " in capfd.readouterr().err
+    assert np.array_equal(answers(llm), answers(open_llm(model, threads=1)))
+
+
 def test_a_dense_model_says_that_it_has_nothing_to_stream(tiny, caplog):
     assert not counters(LLM(tiny, threads=1, expert_cache="1GiB"))
     assert "--expert-cache has no effect" in caplog.text

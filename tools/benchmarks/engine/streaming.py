@@ -24,6 +24,7 @@ from livepath.checkpoint import open_checkpoint
 from livepath.config import EngineSettings
 from livepath.machine import usable_cores
 from livepath.ops.native.memory import reserve
+from livepath.ops.native.packing import packed_bytes
 from livepath.runtime.loading import load_engine
 from livepath.runtime.speed import SpeedTest
 from livepath.sampling.params import SamplingParams
@@ -145,9 +146,12 @@ def cold_rows(bench: Bench, file: Path, rounds: int, variants: dict[str, dict[st
 
 def memory_rows(bench: Bench, file: Path, rounds: int) -> Iterator[str]:
     for label, model in ((file.name, file), ("Granite's safetensors", GRANITE)):
-        peak, weights = peak_and_weights(bench, model, f"--expert-cache={_experts_of(model)[0] // 3}")
-        beyond = f"{(peak - weights) / _MIB:.0f} MiB beyond the dense weights and the cache"
-        yield f"| Peak memory with a third cached, {label} | {peak / _MIB:.0f} MiB, {beyond} |"
+        weights, size = open_checkpoint(str(model), None).open_weights(None), _experts_of(model)[0] // 3
+        names = [name for name, shape in weights.shapes().items() if len(shape) == 2]
+        dense = sum(packed_bytes(weights.form(name)) for name in names)
+        peak, _ = peak_and_weights(bench, model, f"--expert-cache={size}")
+        beyond = f"{(peak - dense - size) / _MIB:.0f} MiB beyond the dense weights and the cache"
+        yield f"| Peak memory, {label} | {peak / _MIB:.0f} MiB, {beyond}, with the KV of 528 tokens |"
 
 
 def oversized_rows(bench: Bench, file: Path, rounds: int) -> Iterator[str]:
