@@ -4,7 +4,7 @@ import math
 from typing import Any, Literal
 
 import torch
-from pydantic import AliasChoices, BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt
+from pydantic import AliasChoices, BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt, model_validator
 from torch import Tensor
 
 from livepath.ops import Ops
@@ -33,6 +33,15 @@ class RopeParameters(BaseModel):
     # What each frequency is divided by, which is how GGUF stores llama3's scaling.
     divisors: list[PositiveFloat] | None = None
 
+    @model_validator(mode="before")
+    @classmethod
+    def _without_nulls(cls, keys: object) -> object:
+        return (
+            {key: value for key, value in keys.items() if value is not None}
+            if isinstance(keys, dict)
+            else keys
+        )
+
     def frequencies(self, default_theta: float, head_dim: int, context: int) -> Tensor:
         theta = self.rope_theta or default_theta
         plain = 1.0 / theta ** (torch.arange(0, head_dim, 2).float() / head_dim)
@@ -55,7 +64,7 @@ class RopeParameters(BaseModel):
         base = {"rope_theta": self.rope_theta or default_theta}
         if self.rope_type in ("linear", "yarn"):
             trained = {"original_max_position_embeddings": self.original_max_position_embeddings or context}
-            return self.model_dump(exclude_defaults=True) | base | trained
+            return self.model_dump(exclude_defaults=True) | base | trained | {"factor": self.factor}
         plain = RopeParameters().frequencies(base["rope_theta"], head_dim, context)
         divisors = plain / self.frequencies(default_theta, head_dim, context)
         return base | ({"divisors": divisors.tolist()} if (divisors != 1).any() else {})

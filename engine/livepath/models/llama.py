@@ -64,9 +64,18 @@ class LlamaConfig(ModelConfig):
         if self.num_attention_heads % self.cache_shape().kv_heads:
             raise ValueError("num_attention_heads must be a multiple of num_key_value_heads")
         if turned % 2 or turned == 0:
-            raise ValueError(f"the head size must be even and positive, not {turned}")
+            raise ValueError(f"the head size that RoPE turns must be even and positive, not {turned}")
         if self.rope.divisors and len(self.rope.divisors) != turned // 2:
             raise ValueError(f"RoPE needs {turned // 2} divisors, not {len(self.rope.divisors)}")
+        return self
+
+    @model_validator(mode="after")
+    def _imply_stretch(self) -> Self:
+        rope = self.rope
+        if rope.rope_type == "yarn" and "factor" not in rope.model_fields_set:
+            rope.factor = self.max_position_embeddings / (
+                rope.original_max_position_embeddings or self.max_position_embeddings
+            )
         return self
 
     def layer_kinds(self) -> list[str]:

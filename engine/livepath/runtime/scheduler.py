@@ -130,10 +130,8 @@ class Scheduler:
         start, end = sequence.computed, min(len(sequence.token_ids), sequence.computed + budget)
         drafts, slots = sequence.drafting.tokens[: budget - (end - start)], None
         if self.states:
-            # A waiting sequence needs a slot of its own, which comes before any copy.
-            slots, count = self.states.plan(
-                self._holds[sequence], start, end, len(drafts), bool(self.waiting)
-            )
+            leave = 1 if self.waiting else 0  # the next sequence's own slot comes before any copy
+            slots, count = self.states.plan(self._holds[sequence], start, end, len(drafts), leave)
             drafts = drafts[:count]
         return Chunk(sequence, start, end, end == len(sequence.token_ids), drafts, slots)
 

@@ -24,6 +24,7 @@ from tests.engine.probes import (
 NATIVE_BOUND = 1e-3
 QUANTIZED_BOUND = 2e-2
 DECODE_STEPS = 36
+YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 256}
 
 
 @pytest.fixture(scope="module", params=FAMILIES)
@@ -115,15 +116,13 @@ def test_an_image_is_refused_by_name(name):
         ("gemma3", {"final_logit_softcapping": 2.0}),
         ("glm4-moe-lite", {"rope_interleave": False, "norm_topk_prob": False, "attention_bias": True}),
         ("qwen3.5", {"attention_bias": True}),
+        ("qwen3", {"rope_parameters": YARN | {"factor": None, "rope_theta": 5000.0}}),
         ("qwen3-moe", {"decoder_sparse_step": 2, "use_sliding_window": True, "sliding_window": 9}),
     ],
 )
 def test_switches_that_published_checkpoints_leave_alone(name, changes):
     actual, expected = prefill_and_decode(family_folder(name, **changes), dtype="float32")
     assert np.abs(actual - expected).max() < 1e-4
-
-
-YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 256}
 
 
 @pytest.mark.parametrize(
