@@ -57,7 +57,7 @@ class ConstraintFields(Shape):
 
     def constraints(self) -> dict[str, Json]:
         """What each field that constrains the output asks for."""
-        found = {name: given and given.constraint(name) for name, given in self.formats().items()}
+        found = {name: given.constraint(name) for name, given in self.formats().items() if given}
         if self.structured_outputs:
             found["structured_outputs"] = self.structured_outputs.model_dump(by_alias=True, exclude_none=True)
         for kind, value in (
