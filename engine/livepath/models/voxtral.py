@@ -42,7 +42,8 @@ class VoxtralConfig(LlamaConfig):
         if not isinstance(text, dict):
             raise ValueError("text_config must be an object")
         own = {key: value for key, value in text.items() if value is not None}
-        return _TEXT_DEFAULTS | own | keys | {"text_model_type": own.get("model_type", "llama")}
+        outer = {key: value for key, value in keys.items() if key not in ("vocab_size", "hidden_size")}
+        return _TEXT_DEFAULTS | own | outer | {"text_model_type": own.get("model_type", "llama")}
 
     @model_validator(mode="after")
     def _check_audio(self) -> Self:

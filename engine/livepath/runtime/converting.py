@@ -11,9 +11,10 @@ from pathlib import Path
 import torch
 
 from livepath.checkpoint import Checkpoint, Weights, open_checkpoint
+from livepath.checkpoint.gguf.architectures import ARCHITECTURES
 from livepath.checkpoint.gguf.writer import write_gguf
 from livepath.config import EngineSettings
-from livepath.errors import SettingsError
+from livepath.errors import ModelError, SettingsError
 from livepath.layers import Loader
 from livepath.models import ModelConfig, family_of, read_config
 from livepath.ops.torch_ops import TorchOps
@@ -33,6 +34,10 @@ def convert(
         if target.exists() and any(file.exists() and file.samefile(target) for file in checkpoint.files()):
             raise SettingsError(f"-o {output} is a file of the model itself, and would be lost.")
         config = read_config(checkpoint)
+        if not any(family_of(checkpoint) in each.model_types for each in ARCHITECTURES):
+            raise ModelError(
+                f"{model} has no GGUF form. Round its weights as they load, with --quantization."
+            )
         load_text_side(checkpoint, EngineSettings(), config.vocab_size)
         _check_tensors(checkpoint, config)
         write_gguf(unfinished, checkpoint, family_of(checkpoint), config.spelled_out(), file_type, progress)

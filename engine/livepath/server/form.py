@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from python_multipart.multipart import Field, File
 
 _MOST_PARTS = 100
+_BYTES_AT_ONCE = 1 << 16
 
 
 def parse_form(data: bytes, content_type: str) -> tuple[Json, dict[str, bytes]]:
@@ -18,18 +19,15 @@ def parse_form(data: bytes, content_type: str) -> tuple[Json, dict[str, bytes]]:
     if not content_type.lower().startswith("multipart/form-data"):
         raise RequestError("The body must be multipart/form-data, with the audio as its file.", "file")
     parts: list[Field | File] = []
-
-    def keep(part: "Field | File") -> None:
-        parts.append(part)
-        if len(parts) > _MOST_PARTS:
-            raise RequestError(f"The form has more than {_MOST_PARTS} parts.")
-
     fields: Json = {}
     files = {}
     try:
-        in_memory = {"MAX_MEMORY_FILE_SIZE": len(data)}
-        parser = create_form_parser({"Content-Type": content_type.encode("latin-1")}, keep, keep, in_memory)
-        parser.write(data)
+        headers = {"Content-Type": content_type.encode("latin-1")}
+        parser = create_form_parser(headers, parts.append, parts.append, {"MAX_MEMORY_FILE_SIZE": len(data)})
+        for start in range(0, len(data), _BYTES_AT_ONCE):
+            parser.write(data[start : start + _BYTES_AT_ONCE])
+            if len(parts) > _MOST_PARTS:
+                raise ValueError(f"it has more than {_MOST_PARTS} parts")
         parser.finalize()
         for part in parts:
             name = (part.field_name or b"").decode()
@@ -40,8 +38,6 @@ def parse_form(data: bytes, content_type: str) -> tuple[Json, dict[str, bytes]]:
                 fields[name[:-2]] = [*fields.get(name[:-2], ()), part.value.decode()]
             elif part.value:
                 fields[name] = part.value.decode()
-    except RequestError:
-        raise
     except ValueError as error:
         raise RequestError(f"The body is not a valid multipart form of UTF-8: {error!s:.200}") from error
     return fields, files

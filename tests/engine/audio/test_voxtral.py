@@ -3,8 +3,10 @@
 import numpy as np
 import openai
 import pytest
+from click.testing import CliRunner
 
 from livepath import LLM
+from livepath.cli.main import main
 from livepath.errors import ModelError, RequestError
 from tests.engine.audio.voxtrals import (
     CHATS,
@@ -135,6 +137,13 @@ def test_what_voxtral_cannot_do_is_refused(voxtral):
 def test_a_damaged_checkpoint_is_refused(tmp_path, file, change, cause):
     with pytest.raises(ModelError, match=cause):
         LLM(edited_copy(voxtral_folder(), tmp_path, file, **change), threads=1)
+
+
+def test_it_cannot_be_written_as_gguf(tmp_path):
+    result = CliRunner().invoke(
+        main, ["quantize", str(voxtral_folder()), "-o", str(tmp_path / "voxtral.gguf")]
+    )
+    assert result.exit_code == 1 and "has no GGUF form" in result.output
 
 
 def test_the_sdk_transcribes_and_chats(voxtral):

@@ -1,9 +1,7 @@
 """Whisper's real weights, on speech from espeak-ng."""
 
-import json
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import httpx
 import numpy as np
@@ -13,48 +11,13 @@ import pytest
 from livepath import LLM
 from livepath.errors import ModelError, RequestError
 from tests.engine.audio.clips import GERMAN, SENTENCE, STORY, at_16_khz, encoded, spoken
-from tests.engine.checkpoints import kept
+from tests.engine.audio.transcripts import PROMPT, WHISPER, reference_transcripts
 from tests.engine.probes import served_metric, serving
-
-WHISPER = "openai/whisper-tiny"
-PROMPT = "Timetables, in capitals: THE TRAIN"
-
-
-def _transcribe_with_transformers(folder):
-    from transformers import WhisperForConditionalGeneration, WhisperProcessor
-
-    model, processor = (
-        WhisperForConditionalGeneration.from_pretrained(WHISPER),
-        WhisperProcessor.from_pretrained(WHISPER),
-    )
-
-    def generate(audio, is_long=False, **options):
-        whole = {"truncation": False, "padding": "longest"} if is_long else {}
-        inputs = processor(at_16_khz(audio), sampling_rate=16_000, return_tensors="pt", **whole)
-        return model.generate(**inputs, **options)
-
-    def text(token_ids):
-        return processor.decode(token_ids, skip_special_tokens=True)
-
-    story = generate(spoken(STORY), is_long=True, return_timestamps=True, return_segments=True)
-    transcripts = {
-        "sentence": text(generate(spoken(SENTENCE))[0]),
-        "prompted": text(generate(spoken(SENTENCE), prompt_ids=processor.get_prompt_ids(PROMPT, "pt"))[0]),
-        "german": text(generate(spoken(GERMAN, "de"))[0]),
-        "translated": text(generate(spoken(GERMAN, "de"), task="translate")[0]),
-        "story": text(story["sequences"][0]),
-    }
-    times = [[float(segment["start"]), float(segment["end"])] for segment in story["segments"][0]]
-    expected = {name: each.strip() for name, each in transcripts.items()} | {"times": times}
-    (folder / "expected.json").write_text(json.dumps(expected))
 
 
 @pytest.fixture(scope="module")
 def expected():
-    clips = [spoken(SENTENCE), spoken(GERMAN, "de"), spoken(STORY)]
-    return json.loads(
-        (kept(_transcribe_with_transformers, Path(__file__), clips) / "expected.json").read_text()
-    )
+    return reference_transcripts()
 
 
 @pytest.fixture(scope="module")
@@ -101,6 +64,12 @@ def test_a_language_is_detected_or_given(audio):
     assert transcribe(audio, spoken(GERMAN, "de"), **fields).language == "de"
     assert transcribe(audio, spoken(GERMAN, "de"), **fields, language="nl").language == "nl"
     assert audio.translations.create(model=WHISPER, file=spoken(GERMAN, "de"), **fields).task == "translate"
+
+
+def test_opening_silence_does_not_decide_the_language(audio):
+    clip = encoded(np.concatenate([np.zeros(60 * 16_000), at_16_khz(spoken(GERMAN, "de"))]), format="FLAC")
+    answer = transcribe(audio, clip, response_format="verbose_json", extra_body={"max_completion_tokens": 4})
+    assert (answer.language, answer.segments[0].start) == ("de", 60)
 
 
 def test_float32_is_exact_where_whisper_is_unsure(in_float32, expected, tmp_path):

@@ -106,6 +106,9 @@ class _Windows(Transcription):
     def next_sequence(self) -> Sequence | None:
         if self._seek >= self._frames:
             return None
+        # Silence tells nothing of the language, so it is not listened to unless there is nothing else.
+        while self._is_mute() and self._seek + self._ear.frames < self._frames:
+            self._seek += self._ear.frames
         ear, words, params = self._ear, self._words, self._request.params
         # A prompt would sway the guess at the language, so that is made first and without it.
         self._only_detects = bool(self._before) and self.transcript.language is None
@@ -120,6 +123,9 @@ class _Windows(Transcription):
         params = replace(params, max_tokens=1) if self._only_detects else params
         return self._start(Prompt(token_ids, sounds=(sound,)), params, self._rules)
 
+    def _is_mute(self) -> bool:
+        return not self._is_audible[self._seek : self._seek + self._ear.frames].any()
+
     def _preamble(self) -> list[list[int]]:
         words, language = self._words, self.transcript.language
         spoken = [token for code, token in words.languages.items() if language in (None, code)]
@@ -133,7 +139,7 @@ class _Windows(Transcription):
             self.transcript.language = next(
                 code for code, token in words.languages.items() if token == self._tokens[0]
             )
-        is_mute = not self._is_audible[self._seek : self._seek + self._ear.frames].any()
+        is_mute = self._is_mute()
         may_be_silent = is_mute or rules.no_speech_prob > _NO_SPEECH_ABOVE
         if self._only_detects or (may_be_silent and not is_last):
             return ""
