@@ -191,3 +191,12 @@ def test_a_function_that_is_only_partly_understood_is_listed_and_still_judged(ch
     report = checkout.write({"a_test.cpp": changed}).json("review", "--since", "HEAD")
     assert found(report) == [("relaxed-gate", "a_test.cpp", 3)]
     assert report["skipped"] == [{"path": "a_test.cpp", "cause": "the parser understood only part of A.B"}]
+
+
+@pytest.mark.parametrize(
+    ("body", "examined"), [("return n + 1", 0), ("assert n", 2), ("return n\ndef trim(n): pass", 1)]
+)
+def test_the_graph_is_left_alone_only_when_added_functions_can_change_no_verdict(branch, body, examined):
+    branch.write({"app/cache.py": textwrap.dedent(TRIM) + f"def grow(n):\n    {body}\n"})
+    checked = {each["rule"]: each["examined"] for each in branch.json("review", *SINCE)["checked"]}
+    assert checked["unreached-guard"] == examined

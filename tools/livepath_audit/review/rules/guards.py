@@ -30,7 +30,7 @@ _REPAIR = "Call it from production, remove it, or name it in an Owed row"
 
 def check(change: Change) -> Examined:
     changed = [file.path for file in change.files if _may_rewire(change, file)]
-    if not changed:
+    if not changed or _only_adds_plain_functions(change, set(changed)):
         return Examined(0, [])
     report = change.solved or _clean_part(change, changed) or _whole(change)
     dead = [each for each in _dead(report) if change.is_own(each.path)]
@@ -44,6 +44,33 @@ def check(change: Change) -> Examined:
         problem = f"{each.message}, and not owed"
         hits.append(Hit(each.path, each.line, problem, _REPAIR, each.symbol, spans, is_new=id(each) in new))
     return Examined(len(report.guards), hits, [f"{each.path}: {each.cause}" for each in report.skipped])
+
+
+def _only_adds_plain_functions(change: Change, changed: set[str]) -> bool:
+    """Such a change has no guard of its own and takes no call away, so the graph has nothing to say."""
+    files = [file for file in change.files if file.path in changed]
+    if change.project.config.guards or not all(
+        file.old and file.new and file.path.endswith(".py") for file in files
+    ):
+        return False
+    pairs = [pair for pair in change.pairs if pair.new.file.path in changed]
+    added = [pair.new for pair in pairs if pair.old is None]
+    stay = [pair for pair in pairs if pair.old and not pair.is_edited and pair.old.name == pair.new.name]
+    earlier = sum(len(file.old.functions) for file in files if file.old)
+    return bool(added) and len(stay) == earlier == len(pairs) - len(added) and all(map(_is_plain, added))
+
+
+def _is_plain(function: Function) -> bool:
+    """It neither refuses nor enters a scope, and it overrides and shadows nothing."""
+    source = function.file
+    is_alone = sum(each.name == function.name for each in source.functions) == 1
+    takes_a_place = (
+        "." in function.name or function.marks or function.name in source.module.names or not is_alone
+    )
+    may_refuse = function.find("raise", "assert", "with") or (
+        function.find("if", "match") and function.find("call")
+    )
+    return not (takes_a_place or may_refuse)
 
 
 def _clean_part(change: Change, changed: list[str]) -> Report | None:
