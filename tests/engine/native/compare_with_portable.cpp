@@ -94,6 +94,8 @@ Floats row_kernels(const KernelSet& set, int width) {
   set.rms_norm(x.data(), other.data(), 0.01f, width, out.data());
   set.rotate(out.data(), other.data(), width);
   set.gate(x.data(), false, true, width, out.data());
+  set.gelu(out.data(), width);
+  set.layer_norm(out.data(), x.data(), other.data(), 0.01f, width, out.data());
   set.add_scaled(x.data(), 0.3f, width, out.data());
   const int top = set.argmax(x.data(), width);
   out.insert(out.end(), {1.0f * top, set.mass(x.data(), width, x[top], 2, -1), 1.0f * set.draw(x.data(), width, top, 1, -1, width)});
