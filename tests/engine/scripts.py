@@ -93,7 +93,6 @@ FAMILIES = {
         "<arg_value>3</arg_value>\n</tool_call><tool_call>now</tool_call>",
     ),
     "llama": Family(
-        "{# results follow an ipython header #}"
         '{"name": "{{ f.name }}", "parameters": {{ f.arguments | tojson }}}',
         f"{_FIRST}; {_SECOND}".replace("arguments", "parameters"),
     ),

@@ -14,6 +14,7 @@ _IN_STRING = re.compile(r'[^"\\]*')
 # Markers begin with < or `, so arguments that were never closed do not swallow them.
 _OUTSIDE_STRINGS = re.compile(r'[^"{}\[\]<`]*')
 _ID = re.compile(r"[\w-]*")
+_SEPARATORS = (",", ";")
 _KEY = re.compile(r"[^<>\n]*")
 # Models often put a real line break in a string, where JSON wants an escape.
 _ESCAPED_CONTROLS = {code: json.dumps(chr(code))[1:-1] for code in range(0x20)}
@@ -41,8 +42,10 @@ class CallReader:
         # Models of every family fall back on JSON objects, alone or in a list.
         if (yield from reader.skip("[")) or (yield from reader.next_is("{")) or layout.after_name is None:
             yield from self._object(is_bare)
-            while (yield from reader.skip(",")) or (yield from reader.skip(";")):
+            yield from reader.skip_each(_SEPARATORS)
+            while (yield from reader.next_is("{")):
                 yield from self._object(is_bare)
+                yield from reader.skip_each(_SEPARATORS)
             yield from reader.skip("]")
         else:
             yield from self._named()
@@ -64,7 +67,7 @@ class CallReader:
             key = yield from self._string()
             yield from reader.skip(":")
             if key in ("id", "type"):
-                yield from self._string()
+                yield from self._string() if (yield from reader.next_is('"')) else reader.run(_ID)
             elif key == "name" and name is None:
                 name = yield from self._string()
                 if not name or (is_bare and name not in self._tools):
@@ -169,7 +172,8 @@ class CallReader:
                 add(f"{separator}{_quoted(key)}: ")
                 separator = ", "
                 yield from self._tagged_value(parameter_types(parameters, key), tags)
-            if not (yield from reader.skip(self._layout.end[0])):
+            closers = self._layout.end  # models forget the inner one
+            if not (yield from reader.skip(closers[0])) and not (yield from reader.next_is(closers[-1])):
                 raise NotACall
             add("}")
         finally:

@@ -143,6 +143,8 @@ class ChatTemplate:
         traits, shape = self._traits, self._traits.call_shape
         if not traits.shows_results:
             turns = list(history.results_as_user(turns))
+        elif not traits.shows_user_after_result:
+            turns = history.join_user_turns(turns, after="tool")
         if shape is None:
             return [history.calls_as_content(turn, self._calls.with_json) for turn in turns]
         if not traits.shows_calls_after_text:

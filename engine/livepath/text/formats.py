@@ -114,7 +114,7 @@ _GLM = CallFormat(
 )
 _LLAMA = CallFormat(
     names=("llama3_json", "llama4_json"),
-    signs=("header", "ipython", '"parameters": '),
+    signs=('{"name": ', '"parameters": '),
     openers=("<|python_tag|>",),
     between=("; ",),
     arguments_key="parameters",
@@ -178,7 +178,7 @@ _THINK = ReasoningFormat(
     end="</think>",
 )
 
-# Each comes before any whose signs it shares.
+# Each comes before any whose signs it shares. With no signs, a name means the first that has it.
 CALL_FORMATS = (
     _DEEPSEEK_V3,
     _DEEPSEEK_V31,
@@ -189,20 +189,21 @@ CALL_FORMATS = (
     _GRANITE,
     HERMES,
     _LLAMA,
+    replace(_LLAMA, signs=("<|python_tag|>",)),
 )
 REASONING_FORMATS = (
+    ReasoningFormat(
+        names=("granite",),
+        signs=("Here is my thought process:",),
+        start="Here is my thought process:",
+        end="Here is my response:",
+    ),
     ReasoningFormat(
         names=("granite",),
         signs=("<think></think>", "<response></response>"),
         start="<think>",
         end="</think>",
         around_answer=("<response>", "</response>"),
-    ),
-    ReasoningFormat(
-        names=("granite",),
-        signs=("Here is my thought process:",),
-        start="Here is my thought process:",
-        end="Here is my response:",
     ),
     _THINK,
     replace(_THINK, signs=("</think>",)),
@@ -218,4 +219,4 @@ def choose_format(formats: tuple[Format, ...], name: str, template: str) -> Form
     for layout in named:
         if all(sign in template for sign in layout.signs):
             return layout
-    return named[-1] if named and name != "auto" else None
+    return named[0] if named and name != "auto" else None

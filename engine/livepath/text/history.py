@@ -55,6 +55,17 @@ def _merged(turns: Sequence[Turn], role: str) -> Turn:
     return {**turns[0], "role": role, "content": content}
 
 
+def join_user_turns(turns: list[Turn], after: str) -> list[Turn]:
+    """Folds each user's turn into the one before it, if that has the role `after`."""
+    runs: list[list[Turn]] = []
+    for turn in turns:
+        if turn["role"] == "user" and runs and runs[-1][0]["role"] == after:
+            runs[-1].append(turn)
+        else:
+            runs.append([turn])
+    return [_merged(run, after) if run[1:] else run[0] for run in runs]
+
+
 def describe_tools(turns: list[Turn], tools: list[Any], layout: CallFormat) -> list[Turn]:
     """Adds the tools, and how to call one, to the system message."""
     listed = "\n".join(json.dumps(tool["function"], ensure_ascii=False) for tool in tools)

@@ -26,8 +26,9 @@ def _read_turn(message: object, where: str) -> Turn:
     if not isinstance(message, Mapping) or message.get("role") not in _ROLES:
         raise RequestError(f"{where} must be an object whose role is one of {', '.join(_ROLES)}", "messages")
     turn = {key: value for key, value in message.items() if value is not None and value != []}
-    turn["content"] = text_of(turn.get("content", ""), where)
-    if reasoning := turn.get("reasoning") or turn.get("reasoning_content"):
+    content, thought = _apart_from_thinking(turn.get("content", ""))
+    turn["content"] = text_of(content, where)
+    if reasoning := turn.get("reasoning") or turn.get("reasoning_content") or thought:
         if not isinstance(reasoning, str):
             raise RequestError(f"{where}.reasoning must be a string", "messages")
         turn["reasoning"] = turn["reasoning_content"] = reasoning
@@ -40,6 +41,23 @@ def _read_turn(message: object, where: str) -> Turn:
             _read_call(call, f"{where}.tool_calls[{index}]") for index, call in enumerate(turn["tool_calls"])
         ]
     return turn
+
+
+def _apart_from_thinking(content: object) -> tuple[object, str]:
+    """Some clients replay reasoning as parts of the content."""
+    if not isinstance(content, list):
+        return content, ""
+    parts, thoughts = [], []
+    for part in content:
+        if (
+            isinstance(part, Mapping)
+            and part.get("type") == "thinking"
+            and isinstance(part.get("thinking"), str)
+        ):
+            thoughts.append(part["thinking"])
+        else:
+            parts.append(part)
+    return parts, "".join(thoughts)
 
 
 def text_of(content: object, where: str) -> str:

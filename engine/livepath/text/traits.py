@@ -96,8 +96,14 @@ class Traits:
     def shows_results(self) -> bool:
         return "probe_result" in self._calls_text(self.call_shape or CallShape(False, False, False), 1)
 
-    def _calls_text(self, shape: CallShape, count: int, content: str = "") -> str:
-        return self._text([in_shape(turn, shape) for turn in _round_of_calls(count, content)], [_TOOL])
+    @cached_property
+    def shows_user_after_result(self) -> bool:
+        shape = self.call_shape or CallShape(False, False, False)
+        return "probe_aside" in self._calls_text(shape, 1, "", _turn("user", "probe_aside"))
+
+    def _calls_text(self, shape: CallShape, count: int, content: str = "", *later: Turn) -> str:
+        turns = [*_round_of_calls(count, content), *later]
+        return self._text([in_shape(turn, shape) for turn in turns], [_TOOL])
 
     def _text(self, turns: list[Turn], tools: list[Any] | None = None) -> str:
         if not self._takes_probes:

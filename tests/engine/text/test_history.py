@@ -73,6 +73,21 @@ def test_replayed_reasoning_has_both_names(speaker, key):
     assert (seen["reasoning"], seen["reasoning_content"]) == ("A", "A")
 
 
+def test_reasoning_may_be_replayed_as_a_part(speaker):
+    parts = [{"type": "thinking", "thinking": "A"}, {"type": "text", "text": "B"}]
+    (seen,) = json.loads(prompt(speaker(DUMP), [turn("assistant", parts)]))
+    assert (seen["reasoning"], seen["content"]) == ("A", "B")
+
+
+def test_a_user_s_turn_joins_a_result_only_if_it_may_not_follow_one(speaker):
+    messages = [*ROUND, turn("user", "U")]
+    check = (
+        "{{ raise_exception('no') if m.role == 'user' and not loop.first and loop.previtem.role == 'tool' }}"
+    )
+    assert prompt(speaker(EACH.replace("BODY", check + PLAIN)), messages).endswith("tool:Rain\n\nU|")
+    assert prompt(speaker(EACH.replace("BODY", PLAIN)), messages).endswith("tool:Rain|user:U|")
+
+
 def test_calls_and_results_that_a_template_drops_are_written_out(speaker):
     template = (
         EACH.replace("BODY", f"{{% if m.role != 'tool' %}}{PLAIN}{{% endif %}}") + "{# <|tool_call|> #}"

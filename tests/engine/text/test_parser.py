@@ -113,6 +113,15 @@ NOW = [("now", {})]
         ("llama", '{"name": "Ada", "parameters": {}}', None, []),
         ("llama", 'Write {"name": "now", "parameters": {}}', None, []),
         ("llama", '<|python_tag|>{"type": "function", "name": "now", "parameters": {}}', "", NOW),
+        ("llama", '{"name": "now", "parameters": {}}\n{"name": "now", "parameters": {}};', "", NOW * 2),
+        ("llama", '{"name": "now", "parameters": {}}\n{"a": 1}', '\n{"a": 1}', NOW),
+        ("hermes", '<tool_call>{"id": 0, "name": "now", "arguments": {}}</tool_call>', "", NOW),
+        (
+            "qwen xml",
+            "<tool_call><function=f><parameter=a>1</parameter>\n</tool_call>",
+            "",
+            [("f", {"a": 1})],
+        ),
         ("granite", '<tool_call>[{"arguments": {}, "name": "now"}]', "", NOW),
         ("granite", "[1] is a citation ", None, []),
         ("mistral list", '[TOOL_CALLS] [{"name": "now", "arguments": {}, "id": "a1b2c3d4e"}]', "", NOW),
@@ -130,6 +139,18 @@ NOW = [("now", {})]
 )
 def test_what_models_really_write(family, text, content, calls):
     assert parsed(family, text) == (text if content is None else content, calls)
+
+
+@pytest.mark.parametrize(
+    ("name", "template", "family"),
+    [("mistral", "", "mistral"), ("mistral", "", "mistral list"), ("auto", "<|python_tag|>", "llama")],
+)
+def test_a_format_is_found_from_few_signs(name, template, family):
+    layout = replace(style(family), calls=choose_format(CALL_FORMATS, name, template))
+    assert [call.name for call in answer_of(events(layout, FAMILIES[family].said)).calls] == [
+        "weather",
+        "now",
+    ]
 
 
 @pytest.mark.parametrize(
