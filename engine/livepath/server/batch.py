@@ -96,7 +96,7 @@ class Batch:
         entry = parse_object(line, settings.max_json_depth + 1, "line")
         if not isinstance(entry.get("custom_id"), str | int):
             raise RequestError('A line needs a custom_id, as in {"custom_id": "a", "url": ..., "body": ...}.')
-        record.custom_id, url, body = entry["custom_id"], entry.get("url"), entry.get("body")
+        record.custom_id, url, body = entry["custom_id"], _route_of(entry.get("url")), entry.get("body")
         if str(entry.get("method") or "POST").upper() != "POST":
             raise RequestError("method must be POST.")
         if url == "/v1/embeddings":
@@ -126,3 +126,11 @@ class Batch:
                 self._record_of.pop(sibling, None)
             record.fail(explained(error))
         return record if record.text else None
+
+
+def _route_of(url: object) -> object:
+    """The server takes a query and a final slash too, and files for Azure leave out `/v1`."""
+    if not isinstance(url, str):
+        return url
+    route = "/v1/" + url.partition("?")[0].strip("/").removeprefix("v1/")
+    return route if route in (*DIALECTS, "/v1/embeddings") else url

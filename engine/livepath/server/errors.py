@@ -65,6 +65,7 @@ def openai_error(error: LivepathError) -> dict[str, Any]:
 def anthropic_error(error: LivepathError) -> dict[str, Any]:
     message = str(error)
     if isinstance(error, ContextLengthError):  # agents match these words, and then compact their history
-        message = f"prompt is too long: {error.tokens} tokens > {error.limit} maximum"
+        most = min(error.limit, error.tokens - 1)  # a prompt that fills the context is too long as well
+        message = f"prompt is too long: {error.tokens} tokens > {most} maximum"
     kind = _ANTHROPIC_TYPES.get(status_of(error), "invalid_request_error")
     return {"type": "error", "error": {"type": kind, "message": message}}

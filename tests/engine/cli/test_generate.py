@@ -86,6 +86,11 @@ def test_a_file_as_people_save_it(scripted, tmp_path, encoding, newline):
     ]
 
 
+def test_a_url_as_other_services_spell_it(scripted):
+    lines = [line(url, url, "hi") for url in ("/chat/completions", f"{CHAT}/", f"{MESSAGES}?beta=true")]
+    assert "3 of 3 requests succeeded" in generate(scripted, "-i", "-", input="\n".join(lines)).stderr
+
+
 @pytest.mark.parametrize("route", ROUTES)
 def test_an_output_limit_is_cut_to_the_context_but_a_prompt_never_is(scripted, route):
     lines = "\n".join([line("long", route, "@endless", 1000), line("over", route, "a" * 64)])

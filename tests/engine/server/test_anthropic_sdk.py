@@ -137,3 +137,18 @@ def test_errors_are_the_sdk_s_own(claude):
         claude.with_options(api_key="wrong").messages.create(**asked)
     with pytest.raises(anthropic.APIStatusError, match="not finite"):
         both_ways(claude, "@nan")
+
+
+def test_another_server_s_searches_are_skipped(claude):
+    def count(*blocks):
+        turn = {"role": "assistant", "content": [*blocks, {"type": "text", "text": "Found."}]}
+        return claude.messages.count_tokens(model="reciter", messages=[*user("a"), turn, *user("b")])
+
+    search = {"type": "server_tool_use", "id": "s", "name": "web_search", "input": {}}
+    assert count(search, {"type": "web_search_tool_result", "tool_use_id": "s", "content": []}) == count()
+
+
+def test_a_prompt_that_just_fills_the_context_is_over_the_maximum(claude):
+    around = claude.messages.count_tokens(model="reciter", messages=user("")).input_tokens
+    with pytest.raises(anthropic.BadRequestError, match="100000 tokens > 99999 maximum"):
+        claude.messages.create(model="reciter", messages=user("a" * (100_000 - around)), max_tokens=1)

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.engine.server.talking import SIZE, WEATHER_TOOLS, frames, user
+from tests.engine.server.talking import SIZE, WEATHER_TOOLS, frames, saying, user
 
 CHAT = "/v1/chat/completions"
 
@@ -230,3 +230,36 @@ def test_it_describes_itself(http):
     info = http.get("/tokenizer_info").json()
     assert (info["eos_token"], info["bos_token"]) == ("<|end|>", "<|bos|>")
     assert "add_generation_prompt" in info["chat_template"]
+
+
+def test_pieces_of_characters_keep_their_own_scores(http):
+    asked = {"prompt": "@emoji", "logprobs": 20, "max_tokens": 1, "logit_bias": {"200": 100}}
+    scores = http.post("/v1/completions", json=asked).json()["choices"][0]["logprobs"]
+    (name,), (own,), (top,) = scores["tokens"], scores["token_logprobs"], scores["top_logprobs"]
+    assert (len(top), top[name]) == (21, own)
+    assert top["token_id:240"] == max(top.values()) > own
+
+
+@pytest.mark.parametrize(
+    ("route", "tool"),
+    [
+        ("/v1/responses", {"type": "function", "name": "weather", "parameters": SIZE}),
+        ("/v1/messages", {"name": "weather", "input_schema": SIZE}),
+    ],
+)
+def test_a_strict_tool_is_strict_in_every_dialect(http, route, tool):
+    def answer(strict):
+        response = http.post(route, json=saying(route, "@call", tools=[tool | {"strict": strict}]))
+        return response.raise_for_status().text
+
+    assert "Paris" in answer(False)
+    assert "Paris" not in answer(True)
+
+
+@pytest.mark.parametrize(("route", "field"), [("/v1/responses", "input"), ("/v1/messages", "messages")])
+def test_agents_consecutive_user_messages_are_one_turn(http, route, field):
+    def usage(messages):
+        body = {field: messages, "max_tokens": 5, "cache_salt": str(messages)}
+        return http.post(route, json=body).json()["usage"]
+
+    assert usage(user("a") + user("b")) == usage(user("a\n\nb"))

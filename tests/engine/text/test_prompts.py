@@ -7,7 +7,10 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors
 from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
 from livepath import LLM, SamplingParams, StructuredOutputsParams
+from livepath.config import ServerSettings
 from livepath.errors import ModelError, RequestError
+from livepath.server.dialects.completions import CompletionBody
+from livepath.server.service import Service
 from tests.engine.checkpoints import END
 
 HELLO = [{"role": "user", "content": "hi"}]
@@ -35,6 +38,14 @@ def llama2_style(tiny, tmp_path_factory):
         tokenizer_object=tokenizer, bos_token="<s>", chat_template=template
     ).save_pretrained(folder)
     return LLM(folder)
+
+
+def test_offsets_leave_out_the_bos_and_space_that_a_tokenizer_adds(llama2_style):
+    engine = llama2_style._engine
+    body = CompletionBody.read({"prompt": "a a a", "echo": True, "logprobs": 0, "max_tokens": 1})
+    answer = Service(engine.intake, "m", ServerSettings()).prepare(body)
+    list(engine.run(answer.sequences))
+    assert answer.whole()["choices"][0]["logprobs"]["text_offset"] == [0, 0, 1, 3, 5]
 
 
 def test_exactly_one_bos(llama2_style):

@@ -1,6 +1,6 @@
 """OpenAI's `/v1/completions`."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import ClassVar, cast
 
 from pydantic import Field, StrictInt
@@ -60,6 +60,17 @@ class _Offsets:
         self._detokenizer, self._length = Detokenizer(), length
 
 
+def _as_written(spellings: Iterable[bytes], text: bytes) -> Iterator[bytes]:
+    """A tokenizer may add a BOS, and a space before a word, that are not in the prompt's text."""
+    at = 0
+    for index, spelling in enumerate(spellings):
+        if not text.startswith(spelling, at):
+            is_spaced = spelling.startswith(b" ") and text.startswith(spelling[1:], at)
+            spelling = spelling[1:] if is_spaced else spelling if index else b""
+        at += len(spelling)
+        yield spelling
+
+
 class Completions(Choices):
     id_prefix = "cmpl-"
     whole_object = chunk_object = "text_completion"
@@ -85,13 +96,10 @@ class Completions(Choices):
         if sequence.params.logprobs is not None:
             logprobs = {"tokens": [], "token_logprobs": [], "top_logprobs": [], "text_offset": []}
             if echo is not None:
-                for token, score in zip(sequence.prompt_ids, [None, *sequence.prompt_scores], strict=True):
-                    # A BOS that the tokenizer added is in the prompt, but not in its text.
-                    spelling = self.generation.tokenizer.token_bytes(token)
-                    is_unwritten = score is None and not echo.encode().startswith(spelling)
-                    self._list_token(
-                        logprobs, token, score, offsets.advance(b"" if is_unwritten else spelling)
-                    )
+                tokens, scores = sequence.prompt_ids, [None, *sequence.prompt_scores]
+                spellings = _as_written(map(self.generation.tokenizer.token_bytes, tokens), echo.encode())
+                for token, score, spelling in zip(tokens, scores, spellings, strict=True):
+                    self._list_token(logprobs, token, score, offsets.advance(spelling))
                 offsets.restart_at(len(echo))
             for token, score in zip(update.token_ids, update.scores, strict=True):
                 self._list_token(logprobs, token, score, offsets.advance(sequence.spelling(token)))
@@ -101,9 +109,12 @@ class Completions(Choices):
     def _list_token(self, logprobs: Json, token: int, score: TokenScore | None, offset: int) -> None:
         top: Json | None = None
         if score is not None:
-            top = {}
-            for other, logprob in [*score.top, (token, score.logprob)]:
-                top.setdefault(self.token_name(other), logprob)  # pieces of characters share a name
+            top, own_name = {}, self.token_name(token)
+            for other, logprob in (dict(score.top) | {token: score.logprob}).items():
+                name = self.token_name(other)
+                if other != token and (name == own_name or name in top):  # as pieces of characters do
+                    name = f"token_id:{other}"
+                top[name] = logprob
         logprobs["tokens"].append(self.token_name(token))
         logprobs["token_logprobs"].append(score and score.logprob)
         logprobs["top_logprobs"].append(top)

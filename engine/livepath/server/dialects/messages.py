@@ -14,6 +14,7 @@ from livepath.server.dialects.request import GenerationBody, Job, function_call,
 from livepath.server.dialects.shapes import Body, Many, Shape
 from livepath.server.wire import Json
 from livepath.text import Conversation
+from livepath.text.history import join_user_turns
 
 # Claude Code starts its system prompt with this line. It keeps changing, and so would miss the cache.
 _BILLING_LINE = re.compile(r"^x-anthropic-billing-header:.*\n*", re.MULTILINE)
@@ -55,6 +56,12 @@ class ToolUseBlock(Shape):
     input: Json = Field(default_factory=dict)
 
 
+class HostedBlock(Shape):
+    """Another server's use of one of its own tools. It is skipped, as those tools are."""
+
+    type: Literal["server_tool_use", "web_search_tool_result", "web_fetch_tool_result"]
+
+
 _Textual = TextBlock | DocumentBlock | ToolReferenceBlock
 
 
@@ -71,7 +78,9 @@ class ToolResultBlock(Shape):
         return {"role": "tool", "tool_call_id": self.tool_use_id, "content": "Error: " * self.is_error + text}
 
 
-_Block = Annotated[_Textual | ThinkingBlock | ToolUseBlock | ToolResultBlock, Field(discriminator="type")]
+_Block = Annotated[
+    _Textual | ThinkingBlock | ToolUseBlock | ToolResultBlock | HostedBlock, Field(discriminator="type")
+]
 
 
 class Message(Shape):
@@ -105,6 +114,7 @@ class MessagesTool(Shape):
     name: str = ""
     description: str | None = None
     input_schema: Json | None = None
+    strict: bool = False
 
 
 class MessagesToolChoice(Shape):
@@ -137,7 +147,7 @@ class CountBody(Body):
     chat_template_kwargs: Json = Field(default_factory=dict)
 
     def conversation(self) -> Conversation:
-        turns = [turn for message in self.messages for turn in message.turns()]
+        turns = join_user_turns([turn for each in self.messages for turn in each.turns()], after="user")
         if not turns:
             raise RequestError("messages must be a list of at least one message", "messages")
         # A last message from the assistant is the start of its answer.
@@ -149,7 +159,7 @@ class CountBody(Body):
         return Conversation(
             messages=[{"role": "system", "content": system}, *turns] if system else turns,
             tools=[
-                function_tool(tool.name, tool.description, tool.input_schema)
+                function_tool(tool.name, tool.description, tool.input_schema, tool.strict)
                 for tool in self.tools
                 if tool.type == "custom"
             ],

@@ -35,8 +35,8 @@ class Job:
         return intake.token_prompt(entry)
 
 
-def function_tool(name: str, description: str | None, parameters: Json | None) -> Json:
-    function = {"name": name, "description": description, "parameters": parameters}
+def function_tool(name: str, description: str | None, parameters: Json | None, strict: bool = False) -> Json:
+    function = {"name": name, "description": description, "parameters": parameters, "strict": strict or None}
     return {
         "type": "function",
         "function": {key: value for key, value in function.items() if value is not None},

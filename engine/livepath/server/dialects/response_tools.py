@@ -25,6 +25,7 @@ class MemberTool(Shape, extra="allow"):
     name: str = ""
     description: str | None = None
     parameters: Json | None = None
+    strict: bool = False
     format: CustomFormat | None = None
 
 
@@ -44,7 +45,7 @@ class OfferedTool:
     def function(self) -> Json:
         tool, name = self.tool, flat_name(self.namespace, self.tool.name)
         if not self.is_custom:
-            return function_tool(name, tool.description, tool.parameters)
+            return function_tool(name, tool.description, tool.parameters, tool.strict)
         definition = tool.format.definition if tool.format else None
         grammar = definition and f"The input's grammar:\n{definition}"
         return function_tool(name, "\n\n".join(filter(None, [tool.description, grammar])), _CUSTOM_PARAMETERS)

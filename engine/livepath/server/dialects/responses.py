@@ -13,6 +13,7 @@ from livepath.server.dialects.response_tools import ResponsesTool, flat_name, of
 from livepath.server.dialects.shapes import Many, Shape
 from livepath.server.wire import Json
 from livepath.text import Conversation
+from livepath.text.history import join_user_turns
 
 
 class TextPart(Shape):
@@ -129,7 +130,7 @@ class ResponsesBody(GenerationBody):
     def job(self) -> Job:
         choice = self.tool_choice
         conversation = Conversation(
-            messages=self._turns(),
+            messages=join_user_turns(self._turns(), after="user"),
             tools=[offered.function() for offered in offered_tools(self.tools)],
             tool_choice=choice
             if isinstance(choice, str)
