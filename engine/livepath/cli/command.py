@@ -1,6 +1,7 @@
 """What every command shares: flag spellings, logging, and failures as one line."""
 
 import logging
+import re
 from typing import Any
 
 import click
@@ -37,5 +38,4 @@ class Command(click.Command):
 
 def _with_dashes(argument: str) -> str:
     """vLLM accepts `--max_model_len` too."""
-    flag, equals, value = argument.partition("=")
-    return flag.replace("_", "-") + equals + value if flag.startswith("--") else argument
+    return re.sub(r"^--[^=.]*", lambda flag: flag[0].replace("_", "-"), argument)

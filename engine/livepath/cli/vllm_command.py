@@ -1,20 +1,24 @@
 """A command line as `vllm serve` reads it: several values after one flag, `--model` and `--config`."""
 
+import json
 import re
 from pathlib import Path
+from typing import Any
 
 import click
 
 from livepath.cli.command import Command
 from livepath.cli.config_file import read_config
+from livepath.cli.options import JsonObject
 
 _FLAG = re.compile(r"--?[a-zA-Z]")
+_Entries = list[tuple[str, str | None]]
 
 
 class VllmCommand(Command):
     def respelled(self, ctx: click.Context, args: list[str]) -> list[str]:
         options = {flag: each for each in self.params if isinstance(each, click.Option) for flag in each.opts}
-        entries: list[tuple[str, str | None]] = []  # each flag and its value; a positional has no flag
+        entries: _Entries = []  # each flag and its value; a positional has no flag
         extras: list[int] = []  # the entries that are a flag's second value, or a later one
         open_flag = ""
         words = iter(args)
@@ -23,7 +27,7 @@ class VllmCommand(Command):
                 entries += [("", rest) for rest in words]
             elif _FLAG.match(word):
                 flag, equals, value = word.partition("=")
-                option = options.get(flag)
+                option = options.get(flag.partition(".")[0])
                 takes_next = option is not None and not option.is_flag and not equals
                 entries.append((flag, next(words, None) if takes_next else value if equals else None))
                 open_flag = flag if option and option.multiple and takes_next else ""
@@ -37,14 +41,38 @@ class VllmCommand(Command):
         has_model = given.keys() & {"", "--model", "--speech-model"} or "model" in (ctx.default_map or {})
         if extras and not has_model:  # as in `serve --served-model-name NAME MODEL`
             entries[extras[-1]] = ("", entries[extras[-1]][1])
+        objects = {flag for flag, option in options.items() if isinstance(option.type, JsonObject)}
         flags = [
             word
-            for flag, value in entries
+            for flag, value in _with_keys_gathered(entries, objects)
             if flag not in ("", "--model")
             for word in ([flag] if value is None else _with_value(flag, value))
         ]
         models = [value for flag, value in entries if flag in ("", "--model") and value is not None]
         return [*models, *flags]
+
+
+def _with_keys_gathered(entries: _Entries, objects: set[str]) -> _Entries:
+    """`--flag.key value` sets one key of a flag that takes a JSON object."""
+    kept: _Entries = []
+    gathered: dict[str, Any] = {}
+    for flag, value in entries:
+        name, *keys = flag.split(".")
+        if not keys or name not in objects or value is None:
+            kept.append((flag, value))
+            continue
+        holder = gathered
+        for key in (name, *keys[:-1]):
+            holder = holder.setdefault(key, {})
+            if not isinstance(holder, dict):
+                raise click.UsageError(f"{flag} sets a key of {key}, which is not an object.")
+        try:
+            holder[keys[-1]] = json.loads({"True": "true", "False": "false"}.get(value, value))
+        except (ValueError, RecursionError):
+            holder[keys[-1]] = value
+    if both := [flag for flag, _ in kept if flag in gathered]:
+        raise click.UsageError(f"Give {both[0]} either as JSON or key by key.")
+    return [*((name, json.dumps(value)) for name, value in gathered.items()), *kept]
 
 
 def _with_value(flag: str, value: str) -> list[str]:

@@ -22,7 +22,7 @@ DTYPES = {
 DEVICES = ("auto", "cpu", "cuda")
 INSTRUCTION_SETS = ("auto", "avx512_bf16", "avx512_vnni", "avx512", "avx2", "neon", "portable")
 QUANTIZATIONS = ("q8_0", "q4_0")
-KV_CACHE_DTYPES = ("auto", "q8_0")
+KV_CACHE_DTYPES = ("auto", "bfloat16", "float16", "q8_0")
 # vLLM's names.
 TOOL_CALL_PARSERS = (
     "auto",
@@ -171,6 +171,8 @@ class EngineSettings:
                 f"{spellings('tensor_parallel_size')} must be 1, because a model runs on one device; "
                 f"got {self.tensor_parallel_size!r}. To use more cores, set --threads."
             )
+        if (cache := self.kv_cache_dtype.lower()) not in ("auto", "q8_0", DTYPES[self.dtype_name]):
+            raise SettingsError(f"{spellings('kv_cache_dtype')} can be {cache} only if --dtype is too.")
         if self.cpu_offload_gb and self.device == "cuda":
             raise SettingsError(f"{spellings('cpu_offload_gb')} is not supported with --device cuda.")
 

@@ -37,6 +37,24 @@ def test_origins_as_a_json_list_or_as_words():
         assert parsed(f"M --allowed-origins {origins}")["allowed_origins"] == ("http://a.test", "*")
 
 
+def test_an_object_key_by_key():
+    line = (
+        "M --hf_overrides.rope_scaling.type yarn --hf-overrides.rope_scaling.factor=2 --hf-overrides.a False"
+    )
+    assert parsed(line)["hf_overrides"] == {"rope_scaling": {"type": "yarn", "factor": 2}, "a": False}
+    assert "either as JSON" in refusal("M", "--hf-overrides={}", "--hf-overrides.a=1")
+    assert "not an object" in refusal("M", "--hf-overrides.a=1", "--hf-overrides.a.b=1")
+    assert "No such option" in refusal("M", "--port.a=1")
+
+
+def test_the_cache_s_type_may_be_named_if_it_is_the_model_s(tmp_path):
+    def complaint(name):
+        return refusal(tmp_path / "missing", "--port=0", "--kv-cache-dtype", name)
+
+    assert "missing" in complaint("bfloat16")
+    assert "only if --dtype is too" in complaint("float16")
+
+
 def test_the_command_line_wins_over_the_config_file(tmp_path):
     config = tmp_path / "serve.yaml"
     text = "Model: café\nport: 1\nhost:\napi-key: 0123\nserved-model-name: [a, b]\nhf_overrides: {n: 1.5}\n"
