@@ -46,31 +46,28 @@ def find_device(settings: SpeechSettings) -> Device | None:
 
 
 def select_language_arm(host: Arm[Stage], device: Device | None, profile: Profile) -> Arm[Stage]:
-    if device is None:
-        return host
-    with profile.timing("ar.lm_staging"):
-        return _staged(host, TorchOps(device.dtype, device.place), "ar.lm_device")
+    return _selected(host, device, profile, "ar.lm_staging", "ar.lm_device")
 
 
 def select_depth_arm(host: Arm[Stage], device: Device | None, profile: Profile) -> Arm[Stage]:
-    if device is None:
-        return host
-    with profile.timing("ar.depth_staging"):
-        return _staged(host, TorchOps(device.dtype, device.place), "ar.depth_device")
+    return _selected(host, device, profile, "ar.depth_staging", "ar.depth_device")
 
 
 def select_dit_arm(host: Arm[Stage], device: Device | None, profile: Profile) -> Arm[Stage]:
+    # Its errors add up over the steps, so its activations are float32, as the native kernels' are.
+    exact = device and Device(device.place, torch.float32)
+    return _selected(host, exact, profile, "acoustic.dit_staging", "denoise.dit_device")
+
+
+def _selected(
+    host: Arm[Stage], device: Device | None, profile: Profile, staging: str, bucket: str
+) -> Arm[Stage]:
     if device is None:
         return host
-    # Its errors add up over the steps, so its activations are float32, as the native kernels' are.
-    with profile.timing("acoustic.dit_staging"):
-        return _staged(host, TorchOps(torch.float32, device.place), "denoise.dit_device")
-
-
-def _staged(host: Arm[Stage], ops: Ops, bucket: str) -> Arm[Stage]:
-    arm = Arm(host.build, ops, bucket)
+    arm = Arm(host.build, TorchOps(device.dtype, device.place), bucket)
     try:
-        arm.stage()
+        with profile.timing(staging):
+            arm.stage()
     except torch.OutOfMemoryError as error:
-        raise SettingsError(f"The model does not fit on --speech-device ({ops.description}).") from error
+        raise SettingsError(f"The model does not fit on --speech-device ({arm.ops.description}).") from error
     return arm
