@@ -10,7 +10,7 @@ from livepath_audit.review.quantities import Quantities, names_limit, names_tole
 from livepath_audit.review.shapes import skeleton
 from livepath_audit.review.syntax.tree import ORDERINGS, Function, Node, last_name
 from livepath_audit.review.tolerant_calls import ABSOLUTE, RELATIVE, compared_by, tolerances_of
-from livepath_audit.review.values import number, words
+from livepath_audit.review.values import is_float, number, words
 
 # A constant's value, and the code that holds it.
 Constants = Mapping[str, tuple[Node, Function]]
@@ -153,7 +153,7 @@ class Limits:
         side = max((0, 1), key=fitness)
         limit, subject = node.children[side], node.children[1 - side]
         is_tolerance = bool(values.error(subject)) or values.is_tolerance(limit) or values.is_score(subject)
-        is_tolerance &= values.is_floating(node)
+        is_tolerance &= values.is_floating(node) or any(is_float(each) for each, _ in amounts[side].literals)
         # A plain variable on that side is more often an input of the test than its limit.
         is_input = bool(limit.dotted) and limit.text.islower() and not names_limit(limit.text)
         if is_tolerance or not is_input:

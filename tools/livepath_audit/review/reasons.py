@@ -13,6 +13,13 @@ _EMPTY_WORDS = re.compile(
 )
 _CODE = re.compile(r"^(?:assert\b|def |fn |let |#?\[|@)|[;{}]$|^[\w.:!]+\(.*[(),]$|^[\w.]+ = ")
 _TRACKER = re.compile(r"#\d+|https?://|\b[A-Z]+-\d+|\bissue \d+")
+_DESCRIPTION = re.compile(r"(?i)\W*(?:check|compare|verify|ensure|assert|make sure)s? (?:that|the|a|an)\b")
+_CAUSE = re.compile(r"(?i)\b(?:because|since|as|so|due|after)\b|[:;,(\d]")
+
+
+def only_describes(comment: str) -> bool:
+    """As in "compare the output with the reference", which would be as true of the stricter check."""
+    return bool(_DESCRIPTION.match(comment)) and not _CAUSE.search(comment)
 
 
 def gives_reason(text: str, besides: str = "", needs: int = 2) -> bool:

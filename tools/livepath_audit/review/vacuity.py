@@ -163,7 +163,7 @@ class _Truth:
 
     def _is_same(self, left: Node, right: Node) -> bool:
         """Two calls may give two answers, which is how a test of determinism fails."""
-        if left.key != right.key or any(left.find("call")):
+        if left.key != right.key or any(each.text not in _NEVER_NEGATIVE for each in left.find("call")):
             return False
         return left.kind in LITERALS or not any(
             map(_ABOUT_EQUALITY.fullmatch, words(self._flow.function.name))

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from livepath_audit.review.change import Change, File
 from livepath_audit.review.model import RELAXED, Hit
 from livepath_audit.review.novelty import cancel
-from livepath_audit.review.reasons import gives_reason
+from livepath_audit.review.reasons import gives_reason, only_describes
 from livepath_audit.review.rules.relaxed.gate_files import SETTINGS
 from livepath_audit.review.syntax.comments import Comment, find_comments
 
@@ -41,7 +41,7 @@ class Remark:
         return self.rule == rule and bool(self.reason) and (self.is_new or rule != RELAXED)
 
     def explains(self, hit: Hit) -> bool:
-        if self.rule is not None or not gives_reason(self.reason):
+        if self.rule is not None or only_describes(self.comment.text) or not gives_reason(self.reason):
             return False
         is_about = self.is_beside(hit) or (hit.waivable_anywhere and _mentions(self.reason, hit))
         return is_about and gives_reason(self.reason, besides=" ".join(hit.subjects))
@@ -136,7 +136,7 @@ class Waivers:
                 continue
             if waiver.rule not in rules:
                 problem, repair = (
-                    f"this waiver names no rule (`{waiver.rule}`)",
+                    "this waiver names no rule" + (f" (`{waiver.rule}`)" if waiver.rule else ""),
                     f"Name one of {', '.join(rules)}",
                 )
             elif not waiver.reason:

@@ -7,7 +7,7 @@ from livepath_audit.project.roles import Role
 from livepath_audit.review.change import Change, is_foreign
 from livepath_audit.review.model import Examined, Hit, hit_on
 from livepath_audit.review.pairing import Pair
-from livepath_audit.review.shapes import fingerprint, skeleton
+from livepath_audit.review.shapes import fingerprint, skeleton, wording
 from livepath_audit.review.syntax.tree import LITERALS, MODULE, Function
 
 # The fewest nodes that are worth sharing: with a loop or branch, with a formula, and as a mere list of steps.
@@ -45,12 +45,16 @@ def _has_logic(function: Function) -> bool:
     return bool(function.find("loop", "if", "each", "lambda")) or operations >= 2
 
 
+def _size(function: Function) -> int:
+    return sum(node.kind != "block" for node in function.nodes)
+
+
 def _is_worth_sharing(function: Function) -> bool:
     if function.is_misread or function.is_constructor or function.short_name == "main" or _is_table(function):
         return False
-    size = sum(node.kind != "block" for node in function.nodes)
+    size = _size(function)
     if function.is_test:
-        return size >= (_LEAST_STEPS if _has_logic(function) else _LEAST_BOILERPLATE)
+        return size >= _LEAST_STEPS
     return size >= (
         _LEAST_LOGIC if _has_logic(function) else _LEAST_FORMULA if function.find("binary") else _LEAST_STEPS
     )
@@ -68,6 +72,8 @@ def _can_own(owner: Function, copy: Function, change: Change) -> bool:
     if is_apart or owner.is_misread or is_foreign(owner.file.path, owner.file.text):
         return False
     if copy.is_test or owner.is_test:
+        if _size(copy) < _LEAST_BOILERPLATE and not _has_logic(copy) and wording(copy) != wording(owner):
+            return False
         # The same steps on other text are another case, and that is what tests are for.
         return (
             copy.is_test == owner.is_test and _texts(copy) == _texts(owner) and _marks(copy) == _marks(owner)

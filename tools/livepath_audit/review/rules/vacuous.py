@@ -31,7 +31,7 @@ _REPAIR = "Assert on what the code under test returns or does"
 
 
 def check(change: Change) -> Examined:
-    tests = [pair for pair in change.reviewed if pair.new.is_test and not pair.new.is_misread]
+    tests = [pair for pair in change.reviewed if _is_test(pair.new) and not pair.new.is_misread]
     examined = Examined(sum(pair.old is None for pair in tests), [])
     for pair in tests:
         test = pair.new
@@ -40,6 +40,15 @@ def check(change: Change) -> Examined:
             hit.spans, hit.is_new = [Span(hit.path, test.first, test.last)], pair.old is None
             examined.hits.append(hit)
     return examined
+
+
+def _is_test(function: Function) -> bool:
+    """Without a framework, a C++ test is the `main` of a file that is named as one."""
+    file = function.file
+    if function.name != "main" or file.language != "cpp" or not function.is_test_code:
+        return function.is_test
+    is_named = "test" in words(file.path.rpartition("/")[2])
+    return is_named and bool(function.find("call", "assert")) and not any(f.is_test for f in file.functions)
 
 
 def _why_its_checks_are_idle(test: Function) -> str:
@@ -74,7 +83,9 @@ class _Helpers:
 
     def check_for(self, test: Function) -> bool:
         results = [each for node in test.find("return") for each in node.children]
-        if test.file.language != "python" and any(each.text not in ("Ok", "0") for each in results):
+        if test.file.language != "python" and any(
+            each.text not in ("Ok", "0", "EXIT_SUCCESS") for each in results
+        ):
             return True
         fixtures = (each for name in test.parameters for each in self._index.named(name, test))
         return self._delegates(test, 0) or any(

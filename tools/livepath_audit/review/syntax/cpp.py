@@ -24,6 +24,7 @@ _GROUPS = re.compile(
     r"template_declaration|linkage_specification|\w*declaration_list|preproc_(?:if|el).*|ERROR"
 )
 _TEMPLATE_ARGUMENTS = re.compile(r"<.*>|\s", re.DOTALL)
+_DECORATOR = re.compile(r"doctest::(?:skip|may_fail|should_fail)\((?:true)?\)")
 _NUMBER = re.compile(r"\(?\s*(-?[\d.]+(?:[eE][-+]?\d+)?[fFlLuU]*)\s*\)?")
 
 
@@ -87,7 +88,8 @@ class _Reader(NativeReader):
             macro, arguments = block_macro(name)
             words = [unquote(each) or each for each in arguments]
             is_test = bool(TEST_BLOCK.fullmatch(macro))
-            marks = [Node("string", word, line) for word in words if word.startswith("[") or "skip" in word]
+            tags = [word for word in words if word.startswith("[") or "skip" in word]
+            marks = [Node("string", tag, line) for tag in (*tags, *_DECORATOR.findall(" ".join(arguments)))]
             path = [word.replace(".", " ") for word in words if not word.startswith("[")] or [macro]
         signature = next(descendants(declarator, ("parameter_list",)), None) if declarator else None
         initial = [self._initializer(each) for each in parts(part(syntax, "field_initializer_list"))]

@@ -4,7 +4,7 @@ from livepath_audit.review.checks import fails_when
 from livepath_audit.review.quantities import Evidence, Quantities, names_limit
 from livepath_audit.review.rules.nan.rejection import rejects_nan, sides
 from livepath_audit.review.syntax.tree import ORDERINGS, Function, Node
-from livepath_audit.review.values import is_float, number
+from livepath_audit.review.values import is_float, number, words
 
 
 def lets_nan_pass(node: Node, values: Quantities) -> bool:
@@ -14,7 +14,14 @@ def lets_nan_pass(node: Node, values: Quantities) -> bool:
     if _is_error_over_limit(larger, smaller, values):
         return not rejects_nan([larger], values)
     is_floor = number(larger) != 0 and (values.is_floating(larger) or names_limit(larger.text))
-    return is_floor and values.is_score(smaller) and not rejects_nan([smaller], values)
+    is_score = values.is_score(smaller) or _is_fractional_score(smaller, larger, values)
+    return is_floor and is_score and not rejects_nan([smaller], values)
+
+
+def _is_fractional_score(measure: Node, floor: Node, values: Quantities) -> bool:
+    """A plain `score` may as well count points."""
+    is_fraction = values.is_floating(measure, floor) or "floor" in words(floor.text)
+    return "score" in words(measure.text) and is_fraction and not values.is_integral(measure)
 
 
 def _is_error_over_limit(measure: Node, limit: Node, values: Quantities) -> bool:

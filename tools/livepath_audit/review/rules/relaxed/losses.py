@@ -16,7 +16,8 @@ from livepath_audit.review.values import Flow
 
 def live_checks(function: Function) -> list[Check]:
     """Those that can fail, with the calls of helpers that check. A helper's own `raise` is none."""
-    flow, is_checker = Flow(function), function.is_test or names_checker(function.short_name)
+    flow = Flow(function)
+    is_checker = function.is_test or function.name == "main" or names_checker(function.short_name)
     found = [check for check in checks_of(function) if is_checker or check.statement.kind == "assert"]
     for node in function.find("call"):
         helper = flow.helper(node)

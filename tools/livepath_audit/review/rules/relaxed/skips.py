@@ -11,7 +11,8 @@ from livepath_audit.review.syntax.tree import LITERALS, MODULE, Function, Node
 
 _CONDITIONAL_MARKS = ("skipif", "skipIf", "skipUnless", "xfail")
 _MARKS = ("skip", "expectedFailure", *_CONDITIONAL_MARKS)
-_CALL = re.compile(r"(?:\w+\.)?(?:skipTest|SkipTest)|GTEST_SKIP|SKIP|pytest\.(?:skip|xfail)")
+_CALL = re.compile(r"(?:\w+\.)?(?:skipTest|SkipTest)|GTEST_SKIP|SKIP|pytest\.(?:skip|xfail|importorskip)")
+_FROM_PYTEST = re.compile(r"(?m)^from pytest import (\([^)]*|.*)")
 _ATTRIBUTE = re.compile(r"ignore\b|should_panic$|cfg_attr\(.*,\s*ignore\b|cfg\((?:any\(\)|false|FALSE)\)")
 _HIDING_TAG = re.compile(r"\[(?:\.|!hide|!mayfail|!shouldfail)|doctest::(?:skip|may_fail|should_fail)")
 
@@ -46,9 +47,15 @@ def _skips(function: Function) -> list[Node]:
     found = [node for mark in function.marks for node in _in_mark(mark)]
     if function.is_test and "DISABLED_" in function.name:
         found.append(Node("name", "DISABLED_", function.line))
-    named = (node for node in function.find("name", "member") if _CALL.fullmatch(node.dotted))
+    named = (node for node in function.find("name", "member") if _names_skip(node, function))
     calls = [node.use for node in named if node.use is not node or node.nearest("raise")]
     return found + (calls or list(_early_returns(function)))
+
+
+def _names_skip(node: Node, function: Function) -> bool:
+    if node.kind == "name" and _CALL.fullmatch(f"pytest.{node.text}") and node.use.is_statement:
+        return any(node.text in re.split(r"\W+", names) for names in _FROM_PYTEST.findall(function.file.text))
+    return bool(_CALL.fullmatch(node.dotted))
 
 
 def _early_returns(test: Function) -> Iterator[Node]:
@@ -79,7 +86,7 @@ def _is_conditional(node: Node) -> bool:
         c.kind not in LITERALS for c in conditions
     )
     is_in_branch = any(each.kind in ("if", "handler", "case") for each in node.ancestors())
-    return has_condition or is_in_branch or node.text.startswith("cfg_attr")
+    return has_condition or is_in_branch or node.text.startswith(("cfg_attr", "importorskip"))
 
 
 def _states_reason(node: Node) -> bool:
@@ -87,8 +94,10 @@ def _states_reason(node: Node) -> bool:
     statement = node.parent if node.kind == "return" and node.parent else node
     while statement.parent and statement.parent.matches("binary", "<<"):
         statement = statement.parent
-    texts = re.findall(r'"(.*)"', node.text) + [
-        each.text for each in statement.find("string") if each is not node
-    ]
+    # The "linux" that a condition compares with is not its reason.
+    conditions = node.arguments[:1] if node.matches("call", *_CONDITIONAL_MARKS, "importorskip") else []
+    unsaid = {node, *(each for condition in conditions for each in condition.walk())}
+    texts = re.findall(r'ignore\s*=\s*"(.*)"', node.text)
+    texts += [each.text for each in statement.find("string") if each not in unsaid]
     is_named = "reason" in node.keywords and node.keywords["reason"].kind != "string"
     return is_named or any(gives_reason(text, needs=1 if _is_conditional(node) else 2) for text in texts)
