@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
 import soundfile
@@ -10,7 +11,8 @@ from numpy.typing import NDArray
 
 from livepath.audio.mel import SAMPLE_RATE
 from livepath.audio.mp3 import uncounted_stream
-from livepath.audio.truncation import is_cut_short, unreadable_because
+from livepath.audio.recordings import recordings
+from livepath.audio.truncation import is_cut_short, truncated, unreadable_because
 from livepath.errors import RequestError
 
 _VALUES_AT_ONCE = 1 << 18
@@ -18,6 +20,7 @@ _VALUES_AT_ONCE = 1 << 18
 _VALUES_PER_ALLOWED_SECOND = 384_000
 # A float file may go past 1, and some tools write 16-bit values into one.
 _LOUDEST = 1e6
+_MOST_RECORDINGS = 1000
 
 
 class _Bytes(io.BytesIO):
@@ -32,14 +35,38 @@ class _Stream(soundfile.SoundFile):  # type: ignore[misc]
         return False
 
 
+@dataclass
+class _Allowance:
+    most_seconds: float
+    seconds: float  # that earlier recordings have taken
+    values: int = 0
+
+    def check(self, file: _Stream, frames: int, bound: str) -> None:
+        if (seconds := self.seconds + frames / file.samplerate) > self.most_seconds:
+            raise RequestError(
+                f"The audio is {bound}{seconds:.1f} seconds long, and the limit is {self.most_seconds:g} "
+                "(--max-audio-seconds)."
+            )
+        if self.values + frames * file.channels > self.most_seconds * _VALUES_PER_ALLOWED_SECOND:
+            raise RequestError(
+                f"The audio has too many samples for --max-audio-seconds {self.most_seconds:g}, "
+                f"with {file.channels} channels at {file.samplerate} Hz. Resample it to 16 kHz mono."
+            )
+
+
 def read_audio(data: bytes, most_seconds: float, heard_seconds: float, param: str) -> NDArray[np.float32]:
     """`heard_seconds` is how much of `most_seconds` the request's earlier audio has taken."""
+    allowance = _Allowance(most_seconds, heard_seconds)
+    pieces: list[NDArray[np.float32]] = []
     try:
-        file, stated = _open(data)
-        with file:
-            if is_cut_short(data, file.format, file.extra_info):
-                raise _truncated(file)
-            pieces = list(_resampled(file, _blocks(file, stated, most_seconds, heard_seconds)))
+        for earlier, recording in enumerate(recordings(data)):
+            if earlier == _MOST_RECORDINGS:
+                raise RequestError(f"The audio file is damaged, or joins more than {earlier} recordings.")
+            file, stated = _open(recording)
+            with file:
+                if is_cut_short(recording, file.format, file.extra_info):
+                    raise truncated(file.format)
+                pieces += _resampled(file, _blocks(file, stated, allowance))
     except RequestError as error:
         error.param = param
         raise
@@ -61,35 +88,19 @@ def _open(data: bytes) -> tuple[_Stream, int]:
     return file, file.frames if is_known else 0
 
 
-def _blocks(
-    file: _Stream, stated: int, most_seconds: float, heard_seconds: float
-) -> Iterator[NDArray[np.float32]]:
-    def check_length(frames: int, bound: str) -> None:
-        if (seconds := heard_seconds + frames / file.samplerate) > most_seconds:
-            raise RequestError(
-                f"The audio is {bound}{seconds:.1f} seconds long, and the limit is {most_seconds:g} "
-                "(--max-audio-seconds)."
-            )
-        if frames * file.channels > most_seconds * _VALUES_PER_ALLOWED_SECOND:
-            raise RequestError(
-                f"The audio has too many samples for --max-audio-seconds {most_seconds:g}, "
-                f"with {file.channels} channels at {file.samplerate} Hz. Resample it to 16 kHz mono."
-            )
-
-    check_length(stated, "")
+def _blocks(file: _Stream, stated: int, allowance: _Allowance) -> Iterator[NDArray[np.float32]]:
+    allowance.check(file, stated, "")
     frames, at_once = 0, max(1, min(_VALUES_AT_ONCE // file.channels, 8 * file.samplerate))
     try:
         while len(block := file.read(at_once, "float32", always_2d=True)):
-            check_length(frames := frames + len(block), "at least ")
+            allowance.check(file, frames := frames + len(block), "at least ")
             yield block
     except soundfile.LibsndfileError as error:
-        raise _truncated(file) from error
+        raise truncated(file.format) from error
     if frames < stated:
-        raise _truncated(file)
-
-
-def _truncated(file: _Stream) -> RequestError:
-    return RequestError(f"The {file.format} file is truncated or damaged: it ends before its audio does.")
+        raise truncated(file.format)
+    allowance.seconds += frames / file.samplerate
+    allowance.values += frames * file.channels
 
 
 def _resampled(file: _Stream, blocks: Iterator[NDArray[np.float32]]) -> Iterator[NDArray[np.float32]]:

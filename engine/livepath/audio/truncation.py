@@ -2,6 +2,8 @@
 
 import re
 
+from livepath.errors import RequestError
+
 _READABLE = {
     rb"(RIFF|RIFX|RF64)(.{4}WAVE|.{0,7}\Z)": "WAV",
     rb"fLaC": "FLAC",
@@ -30,6 +32,10 @@ def unreadable_because(data: bytes) -> str:
     name = _format(data, _UNREADABLE)
     problem = f"{name} is not supported" if name else "The file is not audio, or is in an unsupported format"
     return f"{problem}. Send WAV, FLAC, MP3 or Ogg."
+
+
+def truncated(format: str) -> RequestError:
+    return RequestError(f"The {format} file is truncated or damaged: it ends before its audio does.")
 
 
 def is_cut_short(data: bytes, format: str, log: str) -> bool:

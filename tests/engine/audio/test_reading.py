@@ -52,6 +52,36 @@ def test_an_mp3_of_varying_bit_rate_with_no_count_is_read_to_its_end(rate, chann
     assert 48_000 <= len(read(tag + mp3[mp3.index(mp3[:2], 4) :], most_seconds=4)) < 52_000
 
 
+@pytest.mark.parametrize("lengths", [(0, 0), (36, 0)])
+def test_a_wav_whose_length_was_left_at_zero(lengths):
+    wav = bytearray(encoded(sweep(3)))
+    wav[4:8], wav[40:44] = (each.to_bytes(4, "little") for each in lengths)
+    assert np.array_equal(read(bytes(wav)), read(encoded(sweep(3))))
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_tags_around_a_file_change_nothing(name):
+    tagged = b"ID3\3\0\0\0\0\1\0" + bytes(128 + 50) + FILES[name] + b"TAG" + bytes(125)
+    assert np.array_equal(read(tagged), read(FILES[name]))
+
+
+@pytest.mark.parametrize(
+    ("format", "between"), [("OGG", b""), ("MP3", b""), ("MP3", b"APETAGEX" * 400)], ids=len
+)
+def test_files_that_were_joined_are_all_heard(format, between):
+    files = [encoded(sweep(1, rate), rate, format) for rate in (16_000, 16_000, 44_100)]
+    joined = b"".join(file + between for file in files)
+    assert np.array_equal(read(joined), np.concatenate([read(file) for file in files]))
+    with pytest.raises(RequestError, match="--max-audio-seconds"):
+        read(joined, most_seconds=2.5)
+
+
+def test_an_mp3_with_no_count_that_ends_inside_a_frame():
+    mp3 = FILES["MP3 None"]
+    with pytest.raises(RequestError, match="truncated"):
+        read(mp3[mp3.index(mp3[:2], 4) : -10])
+
+
 @pytest.mark.parametrize("name", FILES)
 @pytest.mark.parametrize("share", [0.003, 0.6, 0.99])
 def test_a_truncated_file_is_refused(name, share):
