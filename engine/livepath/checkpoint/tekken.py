@@ -11,35 +11,8 @@ from pydantic import BaseModel, Field, NonNegativeInt, ValidationError
 from livepath.checkpoint.description import TokenizerFiles
 from livepath.checkpoint.files import read_text
 from livepath.checkpoint.gguf.splitting import BYTE_LEVEL, Splitting
+from livepath.checkpoint.mistral_format import SPECIAL_TOKENS, mistral_template
 from livepath.errors import ModelError
-
-# The seventh version of Mistral's format. The file names its version, and holds no template.
-_V7_TEMPLATE = """<s>
-{%- set last = namespace(user=-1) %}
-{%- for message in messages %}
-  {%- if message.role == 'user' %}{% set last.user = loop.index0 %}{% endif %}
-{%- endfor %}
-{%- for message in messages %}
-  {%- if message.role == 'system' %}
-    {{- '[SYSTEM_PROMPT]' + message.content + '[/SYSTEM_PROMPT]' }}
-  {%- elif message.role == 'user' %}
-    {%- if tools and loop.index0 == last.user %}
-      {{- '[AVAILABLE_TOOLS]' + tools | tojson + '[/AVAILABLE_TOOLS]' }}
-    {%- endif %}
-    {{- '[INST]' + message.content + '[/INST]' }}
-  {%- elif message.role == 'tool' %}
-    {{- '[TOOL_RESULTS]' + message.tool_call_id | default('') }}
-    {{- '[TOOL_CONTENT]' + message.content + '[/TOOL_RESULTS]' }}
-  {%- else %}
-    {{- message.content.rstrip(' ') }}
-    {%- for call in message.tool_calls | default([]) %}
-      {{- '[TOOL_CALLS][' if loop.first else ', ' }}
-      {{- {'name': call.function.name, 'arguments': call.function.arguments, 'id': call.id} | tojson }}
-      {{- ']' if loop.last }}
-    {%- endfor %}
-    {{- '</s>' }}
-  {%- endif %}
-{%- endfor %}"""
 
 
 class _Config(BaseModel):
@@ -102,8 +75,7 @@ def read_tekken(path: Path) -> TokenizerFiles:
             "merges": _merges(pieces),
         },
     }
-    template = _V7_TEMPLATE if config.version == "v7" else None
-    return TokenizerFiles(json.dumps(definition), template, {"bos_token": "<s>", "eos_token": "</s>"})
+    return TokenizerFiles(json.dumps(definition), mistral_template(config.version), dict(SPECIAL_TOKENS))
 
 
 def _merges(pieces: list[str]) -> list[tuple[str, str]]:

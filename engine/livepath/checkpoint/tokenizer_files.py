@@ -10,6 +10,7 @@ from tokenizers import AddedToken, Tokenizer, decoders, models, normalizers
 from livepath.checkpoint.description import TokenizerFiles
 from livepath.checkpoint.files import read_object, read_text
 from livepath.checkpoint.gguf.splitting import SPLITTINGS
+from livepath.checkpoint.mistral_format import SPECIAL_TOKENS, mistral_template
 from livepath.checkpoint.tekken import read_tekken
 from livepath.errors import ModelError
 
@@ -29,9 +30,21 @@ def read_tokenizer_files(name: str, definition: Path) -> TokenizerFiles:
         text = _qwen2_definition(folder)
     else:
         raise ModelError(f"{name} has no tokenizer.json. Save its tokenizer there with transformers.")
-    return TokenizerFiles(
-        _with_added_tokens(text, config), _template(folder, config), _special_tokens(config)
+    text, template, special = (
+        _with_added_tokens(text, config),
+        _template(folder, config),
+        _special_tokens(config),
     )
+    # Voxtral's tekken.json, as transformers converts it: with no template, and no names for its tokens.
+    if '"[BEGIN_AUDIO]"' in text:
+        template, special = template or mistral_template(_tekken_version(folder)), SPECIAL_TOKENS | special
+    return TokenizerFiles(text, template, special)
+
+
+def _tekken_version(folder: Path) -> str:
+    """With no file to say, the published Voxtral's."""
+    config = read_object(folder / "tekken.json").get("config")
+    return str(config.get("version")) if isinstance(config, dict) else "v7"
 
 
 def _qwen2_definition(folder: Path) -> str:

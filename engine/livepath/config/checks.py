@@ -37,7 +37,7 @@ def parse_count(text: str) -> int | None:
     """A whole number as vLLM spells it: `8k` is 8,000 and `8K` is 8,192. `auto` is -1."""
     if text == "auto":
         return -1
-    spelling = re.fullmatch(r"(-?\d{1,20}(?:\.\d+)?)\s*(?:([kmgt])(i?b)?)?", text.strip(), re.IGNORECASE)
+    spelling = re.fullmatch(r"(-?\d{1,20}(?:\.\d+)?)\s*(?:([kmgt])(i?b)?|b)?", text.strip(), re.IGNORECASE)
     if not spelling:
         return None
     digits, prefix, unit = spelling.groups("")

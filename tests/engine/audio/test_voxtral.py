@@ -1,11 +1,15 @@
 """A tiny Voxtral, against mistral-common and transformers."""
 
+import json
+import shutil
+
 import numpy as np
 import openai
 import pytest
 from click.testing import CliRunner
 
 from livepath import LLM
+from livepath.checkpoint.tekken import read_tekken
 from livepath.cli.main import main
 from livepath.errors import ModelError, RequestError
 from tests.engine.audio.voxtrals import (
@@ -16,6 +20,7 @@ from tests.engine.audio.voxtrals import (
     TRANSCRIPTIONS,
     audio_part,
     reference,
+    tekken,
     user,
     voxtral_folder,
 )
@@ -55,6 +60,29 @@ def test_a_transcription_has_the_reference_tokens_and_logits(in_float32, name, m
     monkeypatch.setattr(in_float32._engine, "run", lambda sequences: run(ran.extend(sequences) or sequences))
     in_float32.transcribe(data, language=language, max_tokens=1)
     assert ran[0].token_ids == [*token_ids, expected.argmax()]
+
+
+@pytest.mark.parametrize(
+    ("version", "files"),
+    [("v7", ["tokenizer.json"]), ("v11", ["tekken.json"]), ("v13", ["tekken.json", "tokenizer.json"])],
+)
+def test_other_versions_and_a_converted_tokenizer_have_the_reference_tokens(tmp_path, version, files):
+    from mistral_common.protocol.instruct.request import ChatCompletionRequest
+    from mistral_common.tokens.tokenizers.mistral import MistralTokenizer
+
+    folder = shutil.copytree(
+        voxtral_folder(), tmp_path / "model", ignore=shutil.ignore_patterns("tekken.json")
+    )
+    (tmp_path / "tekken.json").write_text(json.dumps(tekken(version=version)))
+    (tmp_path / "tokenizer.json").write_text(read_tekken(tmp_path / "tekken.json").definition)
+    for file in files:
+        shutil.copy(tmp_path / file, folder)
+    llm, mistral = open_llm(folder, threads=1), MistralTokenizer.from_file(str(tmp_path / "tekken.json"))
+    tools = [{"type": "function", "function": {"name": "look", "description": "See", "parameters": {}}}]
+    again = [{"role": "assistant", "content": "A tree."}, {"role": "user", "content": "And now?"}]
+    for messages, offered in ((CHATS["one"], None), (CHATS["tools"] + again, tools)):
+        expected = mistral.encode_chat_completion(ChatCompletionRequest.from_openai(messages, offered)).tokens
+        assert llm.chat(messages, every_logprob(1), tools=offered)[0].prompt_token_ids == expected
 
 
 def test_a_capture_and_its_replays_equal_eager():

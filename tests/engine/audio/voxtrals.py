@@ -58,14 +58,14 @@ def reference(name):
     return stored[f"{name}.ids"].tolist(), stored[f"{name}.logprobs"].numpy()
 
 
-def tekken(size=VOCABULARY, specials=SPECIALS):
+def tekken(size=VOCABULARY, specials=SPECIALS, version="v7"):
     """The start of a real vocabulary, with Voxtral's special tokens."""
     from mistral_common.tokens.tokenizers.tekken import Tekkenizer
 
     real = json.loads((files("mistral_common") / "data" / "tekken_240911.json").read_bytes())
     names = {each["rank"]: each["token_str"].value for each in Tekkenizer.DEPRECATED_SPECIAL_TOKENS}
-    names |= {AUDIO: "[AUDIO]", 25: "[BEGIN_AUDIO]", 34: "[TRANSCRIBE]"}
-    sizes = {"default_vocab_size": size, "default_num_special_tokens": specials, "version": "v7"}
+    names |= {AUDIO: "[AUDIO]", 25: "[BEGIN_AUDIO]", 32: "[ARGS]", 33: "[CALL_ID]", 34: "[TRANSCRIBE]"}
+    sizes = {"default_vocab_size": size, "default_num_special_tokens": specials, "version": version}
     return {
         "config": real["config"] | sizes,
         "vocab": real["vocab"][:size],

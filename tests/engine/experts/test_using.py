@@ -29,7 +29,9 @@ def test_a_budget_too_small_for_one_token_is_refused_with_the_minimum(moe):
         LLM(moe, expert_cache=least - 1)
 
 
-@pytest.mark.parametrize(("size", "slots"), [("2.3MiB", 6), (4 << 20, 10), ("1 gb", 14), (0, 14)])
+@pytest.mark.parametrize(
+    ("size", "slots"), [("2.3MiB", 6), (4 << 20, 10), ("4194304B", 10), ("1 gb", 14), (0, 14)]
+)
 def test_the_cache_stays_within_its_budget(moe, size, slots):
     resident, llm = (open_llm(moe, threads=1, expert_cache=each) for each in (None, size))
     assert weight_bytes(resident)["bfloat16"] - weight_bytes(llm)["bfloat16"] == (14 - slots) * EXPERT_BYTES
