@@ -117,6 +117,7 @@ _OPTIONS = (
     _setting("--expert-log-steps", int, "Steps between lines of the expert cache's counters; 0 is none."),
     _setting("--enable-prefix-caching", bool, "Reuse the cache of prompts that start alike."),
     _setting("--enforce-eager", bool, "Never capture or replay."),
+    _setting("--async-scheduling", bool, "Prepare the next step while one runs.  [default: on a GPU]"),
     _setting("--seed", int, "Seeds the requests that bring no seed."),
     click.option(
         "--speculative-config",

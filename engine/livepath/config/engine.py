@@ -72,6 +72,7 @@ class EngineSettings:
     expert_log_steps: int = 16
     enable_prefix_caching: bool = True
     enforce_eager: bool = False
+    async_scheduling: bool | None = None
     seed: int = 0
     speculative_config: Mapping[str, Any] | None = None
     # Three of its keys, which vLLM also takes alone.
@@ -111,6 +112,7 @@ class EngineSettings:
         check_choice("enable_auto_tool_choice", self.enable_auto_tool_choice, (True, False))
         check_choice("enable_prefix_caching", self.enable_prefix_caching, (True, False))
         check_choice("enforce_eager", self.enforce_eager, (True, False))
+        check_choice("async_scheduling", self.async_scheduling, (True, False, None))
         _check_object("hf_overrides", self.hf_overrides)
         _check_object("override_generation_config", self.override_generation_config)
         _check_object("default_chat_template_kwargs", self.default_chat_template_kwargs)
@@ -147,6 +149,11 @@ class EngineSettings:
             if value is not None and keys.setdefault(key, value) != value:
                 raise speculation_error(f"{key} is {keys[key]!r}, but a --spec flag says {value!r}")
         return SpeculationSettings.parse(keys)
+
+    def schedules_ahead(self, by_default: bool) -> bool:
+        """Proposers and other ranks need each token on the host before the next step."""
+        wanted = by_default if self.async_scheduling is None else self.async_scheduling
+        return wanted and self.speculation() is None and self.tensor_parallel_size == 1
 
     def _check_limits(self) -> None:
         check_range("max_choices", self.max_choices, 1, 1 << 20)
@@ -199,6 +206,11 @@ class EngineSettings:
             (self.trust_remote_code, "--trust-remote-code", "a repository's code is never run"),
             (self.block_size not in (None, block_tokens), "--block-size", f"it is always {block_tokens}"),
             (self.cpu_offload_gb, "--cpu-offload-gb", "the weights are in the CPU's memory already"),
+            (
+                self.async_scheduling and not self.schedules_ahead(True),
+                "--async-scheduling",
+                "speculation and tensor parallelism need each token on the host",
+            ),
             (self.swap_space, "--swap-space", "a preempted sequence is computed again"),
             (not self.enable_chunked_prefill, "--no-enable-chunked-prefill", "long prompts are always split"),
             (

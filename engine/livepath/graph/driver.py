@@ -8,6 +8,7 @@ from torch import Tensor
 
 from livepath.graph.inputs import Span, Step, StepInputs
 from livepath.graph.seam import Graph, Mode, Seam
+from livepath.ops import Ops
 
 # Above this many tokens the kernels take so long that Python's share no longer repays a capture.
 _PIECEWISE_TOKENS = 64
@@ -22,6 +23,7 @@ class Driver:
 
     def __init__(
         self,
+        ops: Ops,
         forward: Callable[[Step], Tensor],
         seam: Seam,
         max_tokens: int,
@@ -32,7 +34,7 @@ class Driver:
         self._decode_tokens = decode_tokens
         self._forward = forward
         self._seam = seam
-        self._inputs = StepInputs(max_tokens, max_sequences, max_blocks)
+        self._inputs = StepInputs(ops, seam, max_tokens, max_sequences, max_blocks)
         self._sizes = {
             Mode.FULL: capture_sizes(min(max_sequences * decode_tokens, max_tokens)),
             Mode.PIECEWISE: capture_sizes(min(_PIECEWISE_TOKENS, max_tokens)),
@@ -60,7 +62,7 @@ class Driver:
             rows += len(span.token_ids)
         self._inputs.refresh(spans, rows)
         with self._seam.step():
-            return self._forward(replace(self._inputs.step(rows, self._seam), embeddings=embeddings))
+            return self._forward(replace(self._inputs.step(rows), embeddings=embeddings))
 
     def _graph(self, mode: Mode, rows: int) -> Graph | None:
         """None when the step must run eagerly: the shape is new, or the seam is inert."""
@@ -68,6 +70,6 @@ class Driver:
         if key not in self._graphs:
             self._graphs[key] = None
         elif self._graphs[key] is None:
-            step = self._inputs.step(rows, self._seam)
+            step = self._inputs.step(rows)
             self._graphs[key] = self._seam.capture(lambda: self._forward(step), mode)
         return self._graphs[key]

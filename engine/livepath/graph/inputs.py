@@ -2,15 +2,29 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from itertools import accumulate
+from typing import NamedTuple, Self
 
-import numpy as np
-import torch
 from torch import Tensor
 
 from livepath.audio import Sound
 from livepath.graph.seam import Seam
-from livepath.ops import NO_SLOT, PADDING, SlotMap, TokenMap
+from livepath.ops import NO_SLOT, PADDING, Ops, SlotMap, TokenMap
+
+
+class DeviceToken(int):
+    """A token that is `drawn[index]` on the device. Its value on the host is a stand-in, and wrong.
+
+    It travels among a span's ids, so it reaches the seam however a model rearranges the span.
+    """
+
+    drawn: Tensor
+    index: int
+
+    def __new__(cls, drawn: Tensor, index: int, stand_in: int) -> Self:
+        token = super().__new__(cls, stand_in)
+        token.drawn, token.index = drawn, index
+        return token
 
 
 class Slots(NamedTuple):
@@ -24,7 +38,7 @@ class Slots(NamedTuple):
 class Span(NamedTuple):
     """One sequence's part of a step."""
 
-    token_ids: Sequence[int]
+    token_ids: Sequence[int]  # the last may be a DeviceToken
     first_position: int
     blocks: Sequence[int]
     slots: Slots | None = None
@@ -44,31 +58,58 @@ class Step:
 
 
 class StepInputs:
-    def __init__(self, max_tokens: int, max_sequences: int, max_blocks: int) -> None:
-        self._token_ids, self._positions, self._sequences, self._saves = np.zeros((4, max_tokens), np.int32)
-        self._sources, self._targets = np.zeros((2, max_sequences), np.int32)
-        self._block_tables = np.zeros((max_sequences, max_blocks), np.int32)
+    def __init__(self, ops: Ops, seam: Seam, max_tokens: int, max_sequences: int, max_blocks: int) -> None:
+        self._ops, self._seam = ops, seam
+        self._by_token = [ops.inputs(max_tokens) for _ in range(4)]
+        self._by_sequence = [
+            ops.inputs(max_sequences, max_blocks),
+            ops.inputs(max_sequences),
+            ops.inputs(max_sequences),
+        ]
 
     def refresh(self, spans: Sequence[Span], padded_rows: int) -> None:
+        self._refresh_from_host(spans, padded_rows)
+        self._refresh_from_device(spans)
+
+    def _refresh_from_host(self, spans: Sequence[Span], padded_rows: int) -> None:
+        ids, positions, sequences, saves = (buffer.host for buffer in self._by_token)
+        block_tables, sources, targets = (buffer.host for buffer in self._by_sequence)
         row = 0
         for index, (token_ids, first_position, blocks, slots, *_) in enumerate(spans):
             end = row + len(token_ids)
-            self._token_ids[row:end] = token_ids
-            self._positions[row:end] = range(first_position, first_position + len(token_ids))
-            self._sequences[row:end] = index
-            self._block_tables[index, : len(blocks)] = blocks
+            ids[row:end] = token_ids
+            positions[row:end] = range(first_position, first_position + len(token_ids))
+            sequences[row:end] = index
+            block_tables[index, : len(blocks)] = blocks
             if slots is not None:
-                self._sources[index], self._targets[index] = slots.source, slots.target
-                self._saves[row:end] = NO_SLOT
+                sources[index], targets[index] = slots.source, slots.target
+                saves[row:end] = NO_SLOT
                 for length, slot in slots.saves.items():
-                    self._saves[row + length - 1 - first_position] = slot
+                    saves[row + length - 1 - first_position] = slot
             row = end
-        self._sequences[row:padded_rows] = PADDING
+        sequences[row:padded_rows] = PADDING
+        for buffer in self._by_token:
+            buffer.send(padded_rows)
+        for buffer in self._by_sequence:
+            buffer.send(len(spans))
+        self._seam.counters.host_refreshes += 1
 
-    def step(self, rows: int, seam: Seam) -> Step:
-        token_ids, positions, sequences, saves = (
-            torch.from_numpy(buffer[:rows])
-            for buffer in (self._token_ids, self._positions, self._sequences, self._saves)
-        )
-        tables, sources, targets = map(torch.from_numpy, (self._block_tables, self._sources, self._targets))
-        return Step(token_ids, TokenMap(positions, sequences, tables), seam, SlotMap(sources, targets, saves))
+    def _refresh_from_device(self, spans: Sequence[Span]) -> None:
+        """Overwrites the ids that the host could not know. They all come from the last step's draw."""
+        ends = accumulate(len(span.token_ids) for span in spans)
+        awaited = {
+            end - 1: token
+            for span, end in zip(spans, ends, strict=True)
+            if isinstance(token := span.token_ids[-1], DeviceToken)
+        }
+        if awaited:
+            tokens = list(awaited.values())
+            picks = [token.index for token in tokens]
+            self._ops.move_ids(tokens[0].drawn, picks, self._by_token[0].device, list(awaited))
+            self._seam.counters.device_refreshes += 1
+
+    def step(self, rows: int) -> Step:
+        token_ids, positions, sequences, saves = (buffer.device[:rows] for buffer in self._by_token)
+        tables, sources, targets = (buffer.device for buffer in self._by_sequence)
+        tokens = TokenMap(positions, sequences, tables)
+        return Step(token_ids, tokens, self._seam, SlotMap(sources, targets, saves))

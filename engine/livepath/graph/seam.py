@@ -28,6 +28,8 @@ class GraphCounters:
     breaks_registered: int = 0
     break_points_reached: int = 0
     replays: int = 0
+    host_refreshes: int = 0
+    device_refreshes: int = 0
 
 
 @dataclass(frozen=True)

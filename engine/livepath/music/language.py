@@ -38,7 +38,7 @@ class GuidedPair:
         caches = Caches(language.ops.cache(language.config.cache_shape(), 2 * each), [])
         # A frame is given as an embedding, and steps that have those are never captured.
         self._driver = Driver(
-            partial(self._model.forward, caches=caches), Seam(None), 2 * _CHUNK_TOKENS, 2, each
+            self._ops, partial(self._model.forward, caches=caches), Seam(None), 2 * _CHUNK_TOKENS, 2, each
         )
 
     def chunks(self) -> Iterator[slice]:

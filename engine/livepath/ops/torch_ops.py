@@ -197,8 +197,9 @@ class TorchOps(Ops):
         low, high = (heads[..., ::2], heads[..., 1::2]) if pairs_neighbours else heads.chunk(2, dim=2)
         low[:], high[:] = low * cos - high * sin, high * cos + low * sin
 
-    def sample(self, logits: Tensor, draws: Draws) -> list[int]:
-        return [_sample_row(row, draws, index) for index, row in enumerate(logits.float().cpu())]
+    def draw(self, logits: Tensor, draws: Draws) -> Tensor:
+        tokens = [_sample_row(row, draws, index) for index, row in enumerate(logits.float().cpu())]
+        return torch.tensor(tokens, dtype=torch.int32)
 
 
 def _sample_row(logits: Tensor, draws: Draws, row: int) -> int:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -136,8 +137,20 @@ class Recorder(ABC):
         """An alias that can be kept for replays without stopping later ops from reusing the memory."""
 
 
+class InputBuffer:
+    """Int32 values that the host writes and kernels read. On a CPU the two sides are the same memory."""
+
+    def __init__(self, *shape: int) -> None:
+        self.host: NDArray[np.int32] = np.zeros(shape, np.int32)
+        self.device = torch.from_numpy(self.host)  # its address never changes
+
+    def send(self, rows: int) -> None:
+        """Launches from here on see the first `rows`. Earlier ones, which may not have run yet, do not."""
+
+
 class Ops(ABC):
     recorder: Recorder | None  # None where the back end cannot capture
+    is_asynchronous = False  # whether an op may return before it has run
     weight_bytes: Counter[str]  # what the matrices so far take, by format
 
     @property
@@ -237,5 +250,22 @@ class Ops(ABC):
         """Turns dimensions i and i + width / 2, or 2i and 2i + 1, in place. `heads` may be a 3-D view."""
 
     @abstractmethod
+    def draw(self, logits: Tensor, draws: Draws) -> Tensor:
+        """An int32 token for each row, left on the device. The logits may be there, or on the host.
+
+        It is -1 where a logit is NaN or the largest is not finite.
+        """
+
     def sample(self, logits: Tensor, draws: Draws) -> list[int]:
-        """A token for each row, or -1 where a logit is NaN or the largest is not finite."""
+        return self.fetch(self.draw(logits, draws))()
+
+    def fetch(self, ids: Tensor) -> Callable[[], list[int]]:
+        """Starts a copy to the host. Calling the result waits for that copy, and for no later launch."""
+        return ids.tolist
+
+    def inputs(self, *shape: int) -> InputBuffer:
+        return InputBuffer(*shape)
+
+    def move_ids(self, source: Tensor, picks: list[int], target: Tensor, rows: list[int]) -> None:
+        """`target[rows] = source[picks]`, on the device. The -1 of a failed draw becomes a valid 0."""
+        target.numpy()[rows] = source.numpy()[picks].clip(min=0)

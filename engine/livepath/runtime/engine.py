@@ -1,7 +1,8 @@
 """The step loop: plan, run, and give each sequence what the step produced. One thread drives it."""
 
 import logging
-from collections.abc import Generator, Iterable, Mapping
+from collections.abc import Generator, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import reduce
 
 import torch
@@ -9,7 +10,7 @@ import torch
 from livepath.errors import GenerationError, LivepathError
 from livepath.runtime.intake import Intake
 from livepath.runtime.metrics import Metrics
-from livepath.runtime.runner import InFlight, Outcome, Runner
+from livepath.runtime.runner import InFlight, Outcome, Runner, Sampled
 from livepath.runtime.scheduler import Chunk, Scheduler
 from livepath.runtime.sequence import Sequence, Update
 from livepath.sampling.params import SamplingParams
@@ -27,11 +28,14 @@ class Engine:
         scheduler: Scheduler,
         runner: Runner,
         weight_bytes: Mapping[str, int],
+        is_asynchronous: bool = False,
     ) -> None:
         self.description = description
         self.intake = intake
         self._scheduler = scheduler
         self._runner = runner
+        self._is_asynchronous = is_asynchronous
+        self._uncollected: Sampled | None = None
         self.metrics = Metrics(name, scheduler, runner.seam.counters, weight_bytes)
         most_drafts = runner.speculator.most_tokens if runner.speculator else 0
         self._speculation_metrics = SpeculationMetrics(self.metrics.registry, name, most_drafts)
@@ -80,50 +84,59 @@ class Engine:
 
     def step(self) -> list[Update]:
         chunks = self._scheduler.plan()
-        if not chunks and self.has_work:
+        if not chunks and self._uncollected is None and self.has_work:
             raise GenerationError("The scheduler has work, but can run none of it.")
         updates: list[Update] = []
-        try:
-            step = self._runner.submit(chunks)
-            outcomes = self._runner.collect(step)
-            for chunk, outcome in zip(chunks, outcomes, strict=True):
-                if update := self._apply(chunk, outcome):
-                    updates.append(update)
-            if speculator := self._runner.speculator:
-                self._runner.draft(self._progress(speculator, step, outcomes))
-        except Exception as error:  # it ends the sequences in this step, and the others go on
-            is_explained = isinstance(error, LivepathError)
-            _log.error("A step failed: %s", error, exc_info=not is_explained)
-            failure = error if is_explained else GenerationError(f"A step failed: {error!r}")
-            unfinished = (chunk.sequence for chunk in chunks if chunk.sequence.finish_reason is None)
-            updates += [sequence.end("error", failure) for sequence in unfinished]
+        with _failing_alone(chunks, updates):
+            if self._is_asynchronous:
+                self._step_ahead(chunks, updates)
+            else:
+                self._step_through(chunks, updates)
         for update in updates:
             if update.finish_reason is not None:
                 self._scheduler.remove(update.sequence)
             self.metrics.observe(update)
         return updates
 
-    def _apply(self, chunk: Chunk, outcome: Outcome) -> Update | None:
-        sequence, verdict = chunk.sequence, outcome.verdict
-        sequence.prompt_scores += outcome.prompt_scores
-        updates: list[Update] = []
+    def _step_through(self, chunks: list[Chunk], updates: list[Update]) -> None:
+        step = self._runner.submit(chunks)
+        outcomes = self._runner.collect(self._runner.sample(step))
+        for chunk, outcome in zip(chunks, outcomes, strict=True):
+            update = _apply(chunk, outcome)
+            updates += [update] if update else []
+            if chunk.sequence.error is None:
+                accepted = max(len(update.token_ids) - 1, 0) if update else 0
+                self._scheduler.complete(chunk, chunk.end + accepted)
+                chunk.sequence.drafting.record(len(chunk.drafts), accepted)
+                self._speculation_metrics.observe(len(chunk.drafts), accepted)
+        if speculator := self._runner.speculator:
+            self._runner.draft(self._progress(speculator, step, outcomes))
+
+    def _step_ahead(self, chunks: list[Chunk], updates: list[Update]) -> None:
+        """Submits this step before waiting for the last, so that the device always has one to run."""
         try:
-            for token in verdict.tokens:
-                if sequence.finish_reason is None:  # what follows an end is dropped
-                    updates.append(sequence.append(*token))
-        except Exception as error:  # it ends this sequence alone
-            _log.exception("A sequence failed")
-            verdict.error = GenerationError(f"Reading the output failed: {error!r}")
-        if verdict.error is not None and sequence.finish_reason is None:
-            updates.append(sequence.end("error", verdict.error))
-        else:
-            accepted = max(len(updates) - 1, 0)
-            self._scheduler.complete(chunk, chunk.end + accepted)
-            sequence.drafting.record(len(chunk.drafts), accepted)
-            self._speculation_metrics.observe(len(chunk.drafts), accepted)
-            if chunk.is_final and not updates:
-                updates.append(sequence.end("length"))
-        return reduce(Update.then, updates) if updates else None
+            step = self._runner.submit(chunks) if chunks else None
+        finally:
+            self._collect_last(updates)
+        if step is None:
+            return
+        self._uncollected = self._runner.sample(step)
+        for chunk in chunks:
+            if chunk.sequence.finish_reason is None:
+                self._scheduler.complete(chunk, chunk.end)
+        for sequence, token in self._uncollected.device_tokens():
+            if sequence.generated + 1 < sequence.max_tokens:
+                sequence.awaited = token
+
+    def _collect_last(self, updates: list[Update]) -> None:
+        step, self._uncollected = self._uncollected, None
+        if step is None:
+            return
+        with _failing_alone(step.chunks, updates):
+            for chunk, outcome in zip(step.chunks, self._runner.collect(step), strict=True):
+                chunk.sequence.awaited = None
+                if chunk.sequence.finish_reason is None and (update := _apply(chunk, outcome)):
+                    updates.append(update)
 
     def _progress(self, speculator: Speculator, step: InFlight, outcomes: list[Outcome]) -> list[Progress]:
         """Finished sequences are in it too: later prompts may reuse what the proposer caches for them."""
@@ -153,3 +166,34 @@ class Engine:
                 )
             )
         return batch
+
+
+@contextmanager
+def _failing_alone(chunks: list[Chunk], updates: list[Update]) -> Iterator[None]:
+    """An error ends the sequences in this step, and the others go on."""
+    try:
+        yield
+    except Exception as error:
+        is_explained = isinstance(error, LivepathError)
+        _log.error("A step failed: %s", error, exc_info=not is_explained)
+        failure = error if is_explained else GenerationError(f"A step failed: {error!r}")
+        unfinished = (chunk.sequence for chunk in chunks if chunk.sequence.finish_reason is None)
+        updates += [sequence.end("error", failure) for sequence in unfinished]
+
+
+def _apply(chunk: Chunk, outcome: Outcome) -> Update | None:
+    sequence, verdict = chunk.sequence, outcome.verdict
+    sequence.prompt_scores += outcome.prompt_scores
+    updates: list[Update] = []
+    try:
+        for token in verdict.tokens:
+            if sequence.finish_reason is None:  # what follows an end is dropped
+                updates.append(sequence.append(*token))
+    except Exception as error:  # it ends this sequence alone
+        _log.exception("A sequence failed")
+        verdict.error = GenerationError(f"Reading the output failed: {error!r}")
+    if verdict.error is not None and sequence.finish_reason is None:
+        updates.append(sequence.end("error", verdict.error))
+    elif chunk.is_final and not updates:
+        updates.append(sequence.end("length"))
+    return reduce(Update.then, updates) if updates else None

@@ -59,12 +59,14 @@ def load_engine(model_name: str, settings: EngineSettings, served_name: str | No
         if plan and build_proposer:
             bench = Workbench(ops, seam, settings, blocks, slots, max_model_len, plan.tokens)
             speculator = plan.speculator(build_proposer, bench, config)
+    is_asynchronous = settings.schedules_ahead(ops.is_asynchronous)
     facts = [
         ops.description,
         f"context of {max_model_len} tokens",
         f"KV cache of up to {blocks * BLOCK_TOKENS} tokens",
         *([f"up to {slots} recurrent states"] if slots else []),
         *([f"{plan.method} drafts of up to {plan.tokens} tokens"] if plan else []),
+        *(["asynchronous scheduling"] if is_asynchronous else []),
     ]
     states = StateKeeper(slots, settings.enable_prefix_caching) if slots else None
     engine = Engine(
@@ -74,6 +76,7 @@ def load_engine(model_name: str, settings: EngineSettings, served_name: str | No
         Scheduler(settings, BlockPool(blocks), states, hash_overlap=plan.reads_next_token if plan else 0),
         Runner(ops, model, caches, settings, max_model_len, seam, speculator),
         ops.weight_bytes,
+        is_asynchronous,
     )
     if expert_counters:
         engine.metrics.registry.register(expert_counters)

@@ -131,6 +131,8 @@ class _Snapshot(Collector):
             yield family
         for name, meaning, count in (
             ("replays", "Steps run from a captured graph", graph.replays),
+            ("host_refreshes", "Steps whose inputs the host wrote", graph.host_refreshes),
+            ("device_refreshes", "Steps that took token ids from the device", graph.device_refreshes),
             ("segments_captured", "Launch lists recorded", graph.segments_captured),
             ("breaks_registered", "Break points recorded between segments", graph.breaks_registered),
             (

@@ -1,5 +1,6 @@
-"""Runs a planned step on the model: `submit` starts the forward pass, and `collect` samples from it."""
+"""Runs a planned step on the model: `submit` and `sample` launch its work, and `collect` waits for it."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -8,13 +9,14 @@ from torch import Tensor
 from livepath.cache import blocks_for
 from livepath.config import EngineSettings
 from livepath.errors import GenerationError
-from livepath.graph import Driver, Seam, Span
+from livepath.graph import DeviceToken, Driver, Seam, Span
 from livepath.models import Model
 from livepath.ops import Caches, Ops
 from livepath.runtime.scheduler import Chunk
+from livepath.runtime.sequence import Sequence
 from livepath.sampling.logprobs import TokenScore, score_token
 from livepath.sampling.sampler import host_row
-from livepath.speculation import Candidate, Progress, Speculator, Verdict, verify
+from livepath.speculation import Candidate, Progress, Speculator, Verdict, Verification
 
 # Logits for a whole prompt would take gigabytes, so it is scored this many rows at a time.
 _SCORED_ROWS = 48
@@ -35,6 +37,22 @@ class Outcome:
     verdict: Verdict = field(default_factory=Verdict)
 
 
+@dataclass(frozen=True)
+class Sampled:
+    """A step whose tokens are being drawn, for the chunks at these `places`."""
+
+    chunks: list[Chunk]
+    outcomes: list[Outcome]
+    places: list[int]
+    verification: Verification | None
+
+    def device_tokens(self) -> Iterator[tuple[Sequence, DeviceToken]]:
+        if self.verification is not None:
+            for index, place in enumerate(self.places):
+                sequence = self.chunks[place].sequence
+                yield sequence, DeviceToken(self.verification.first.ids, index, sequence.token_ids[-1])
+
+
 class Runner:
     def __init__(
         self,
@@ -52,6 +70,7 @@ class Runner:
         self.seam = seam
         self.speculator = speculator
         self._driver = Driver(
+            ops,
             partial(model.forward, caches=caches),
             self.seam,
             max_tokens=settings.max_num_batched_tokens,
@@ -62,34 +81,41 @@ class Runner:
 
     def submit(self, chunks: list[Chunk]) -> InFlight:
         spans = [
-            Span(
-                sequence.token_ids[start:end] + drafts, start, sequence.blocks, slots, sounds=sequence.sounds
-            )
+            Span(sequence.ids(start, end) + drafts, start, sequence.blocks, slots, sounds=sequence.sounds)
             for sequence, start, end, _, drafts, slots in chunks
         ]
         return InFlight(chunks, self._model.run(self._driver, spans, self._caches))
 
-    def collect(self, step: InFlight) -> list[Outcome]:
-        outcomes, sampled = [], []
+    def sample(self, step: InFlight) -> Sampled:
+        """Every earlier step must have been collected, since penalties and grammars need its tokens."""
+        outcomes, places, candidates = [], [], []
         rows: list[int] = []
         row = 0
-        for chunk in step.chunks:
+        for place, chunk in enumerate(step.chunks):
+            sequence = chunk.sequence
             outcomes.append(outcome := Outcome(row))
-            if chunk.sequence.scores_prompt:
+            row += chunk.rows
+            if sequence.finish_reason is not None:  # the step before ended it, after this one was submitted
+                continue
+            if sequence.scores_prompt:
                 try:
-                    outcome.prompt_scores = self._score_prompt(chunk, step.hidden[row:])
+                    outcome.prompt_scores = self._score_prompt(chunk, step.hidden[outcome.first_row :])
                 except GenerationError as error:
                     outcome.verdict.error = error
-            row += chunk.rows
-            if chunk.is_final and chunk.sequence.max_tokens > 0 and outcome.verdict.error is None:
-                sampled.append((outcome, Candidate(chunk.sequence.sampling, chunk.drafts)))
+            if chunk.is_final and sequence.max_tokens > 0 and outcome.verdict.error is None:
+                places.append(place)
+                candidates.append(Candidate(sequence.sampling, chunk.drafts))
                 rows += range(row - 1 - len(chunk.drafts), row)
-        if sampled:
-            logits = self._model.logits(self._ops.take_rows(step.hidden, rows))
-            verdicts = verify(self._ops, logits, [candidate for _, candidate in sampled])
-            for (outcome, _), verdict in zip(sampled, verdicts, strict=True):
-                outcome.verdict = verdict
-        return outcomes
+        if not candidates:
+            return Sampled(step.chunks, outcomes, places, None)
+        logits = self._model.logits(self._ops.take_rows(step.hidden, rows))
+        return Sampled(step.chunks, outcomes, places, Verification(self._ops, logits, candidates))
+
+    def collect(self, step: Sampled) -> list[Outcome]:
+        if step.verification is not None:
+            for place, verdict in zip(step.places, step.verification.verdicts(), strict=True):
+                step.outcomes[place].verdict = verdict
+        return step.outcomes
 
     def draft(self, batch: list[Progress]) -> None:
         if self.speculator is not None and batch:

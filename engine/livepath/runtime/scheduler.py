@@ -92,10 +92,12 @@ class Scheduler:
         chunks: list[Chunk] = []
         budget = self._settings.max_num_batched_tokens
         self.running.sort(key=_place)
-        while budget > 0:
-            if len(chunks) == len(self.running) and not self._admit_next():
+        for index in itertools.count():
+            if budget <= 0 or (index == len(self.running) and not self._admit_next()):
                 break
-            sequence = self.running[len(chunks)]
+            sequence = self.running[index]
+            if sequence.computed == sequence.length:  # a step in flight will end it
+                continue
             if not self._grow(sequence):
                 break
             chunks.append(self._chunk(sequence, budget))
@@ -121,19 +123,19 @@ class Scheduler:
 
     def extend(self, sequence: Sequence, ahead: int) -> bool:
         """Finds blocks for its tokens and `ahead` more, if there are enough to spare."""
-        missing = blocks_for(len(sequence.token_ids) + ahead) - len(sequence.blocks)
+        missing = blocks_for(sequence.length + ahead) - len(sequence.blocks)
         blocks = self.pool.acquire(missing) if missing > 0 else []
         sequence.blocks += blocks or []
         return blocks is not None
 
     def _chunk(self, sequence: Sequence, budget: int) -> Chunk:
-        start, end = sequence.computed, min(len(sequence.token_ids), sequence.computed + budget)
+        start, end = sequence.computed, min(sequence.length, sequence.computed + budget)
         drafts, slots = sequence.drafting.tokens[: budget - (end - start)], None
         if self.states:
             leave = 1 if self.waiting else 0  # the next sequence's own slot comes before any copy
             slots, count = self.states.plan(self._holds[sequence], start, end, len(drafts), leave)
             drafts = drafts[:count]
-        return Chunk(sequence, start, end, end == len(sequence.token_ids), drafts, slots)
+        return Chunk(sequence, start, end, end == sequence.length, drafts, slots)
 
     def _hashes(self, sequence: Sequence, tokens: int) -> list[bytes]:
         extend_hashes(
@@ -151,6 +153,8 @@ class Scheduler:
         if not self.waiting or len(self.running) >= self._settings.max_num_seqs:
             return False
         sequence = self.waiting[0]
+        if sequence.awaited is not None:  # it was preempted just now, and its prefix has no hash yet
+            return False
         reuses = self._settings.enable_prefix_caching and not sequence.scores_prompt
         cached = self._cached_prefix(sequence) if reuses else []
         if not self._reserve(sequence, cached):

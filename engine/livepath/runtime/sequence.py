@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from livepath.audio import Sound
+from livepath.graph import DeviceToken
 from livepath.sampling.constraint import Rules
 from livepath.sampling.logprobs import TokenScore
 from livepath.sampling.params import SamplingParams
@@ -68,6 +69,7 @@ class Sequence:
         self.max_tokens = room if params.max_tokens is None else min(params.max_tokens, room)
 
         self.token_ids = list(prompt_ids)
+        self.awaited: DeviceToken | None = None  # the next one, drawn but not yet on the host
         self.prompt_scores: list[TokenScore] = []  # from the second token on
         self._scores: list[TokenScore] = []
         self._pieces: list[str] = []
@@ -95,6 +97,14 @@ class Sequence:
     @property
     def generated(self) -> int:
         return len(self.token_ids) - len(self.prompt_ids)
+
+    @property
+    def length(self) -> int:
+        return len(self.token_ids) + (self.awaited is not None)
+
+    def ids(self, start: int, end: int) -> list[int]:
+        known = self.token_ids[start:end]
+        return [*known, self.awaited] if self.awaited is not None and end == self.length else known
 
     @property
     def scores_prompt(self) -> bool:

@@ -95,37 +95,39 @@ def draws_for(states: Sequence[SamplingState], ahead: int = 0) -> Draws:
     )
 
 
-def sample(
-    ops: Ops, logits: Tensor, states: Sequence[SamplingState]
-) -> list[tuple[int, TokenScore | None] | GenerationError]:
-    """Each row's token and score, or why that row alone failed. Overwrites `logits`."""
-    raw: dict[int, NDArray[np.float32]] = {}
-    failures: dict[int, GenerationError] = {}
-    for row, state in enumerate(states):
-        if state.adjusts_logits():
-            logits = logits.to("cpu", torch.float32)
-            if state.params.logprobs is not None:
-                raw[row] = host_row(logits, row).copy()
-            try:
-                state.adjust(host_row(logits, row))
-            except GenerationError as error:
-                failures[row] = error
+class Sample:
+    """A draw for each row of `logits`, which it may overwrite. The tokens are in `ids`, on the device."""
 
-    results: list[tuple[int, TokenScore | None] | GenerationError] = []
-    for row, token in enumerate(ops.sample(logits, draws_for(states))):
-        alternatives = states[row].params.logprobs
+    def __init__(self, ops: Ops, logits: Tensor, states: Sequence[SamplingState]) -> None:
+        self._states = states
+        self._raw: dict[int, NDArray[np.float32]] = {}
+        self._failures: dict[int, GenerationError] = {}
+        for row, state in enumerate(states):
+            if state.adjusts_logits():
+                logits = logits.to("cpu", torch.float32)
+                if state.params.logprobs is not None:
+                    self._raw[row] = host_row(logits, row).copy()
+                try:
+                    state.adjust(host_row(logits, row))
+                except GenerationError as error:
+                    self._failures[row] = error
+        self._logits = logits
+        self.ids = ops.draw(logits, draws_for(states))
+        self._arrival = ops.fetch(self.ids)
+
+    def results(self) -> list[tuple[int, TokenScore | None] | GenerationError]:
+        """Waits for each row's token and score, or why that row alone failed."""
+        return [
+            self._failures.get(row) or self._scored(row, token) for row, token in enumerate(self._arrival())
+        ]
+
+    def _scored(self, row: int, token: int) -> tuple[int, TokenScore | None] | GenerationError:
+        if token < 0:
+            return GenerationError("The model produced logits that are not finite.")
+        if (alternatives := self._states[row].params.logprobs) is None:
+            return token, None
+        logits = self._raw[row] if row in self._raw else host_row(self._logits, row)
         try:
-            if token < 0:
-                raise GenerationError("The model produced logits that are not finite.")
-            if alternatives is None:
-                results.append((token, None))
-            else:
-                results.append(
-                    (
-                        token,
-                        score_token(raw[row] if row in raw else host_row(logits, row), token, alternatives),
-                    )
-                )
+            return token, score_token(logits, token, alternatives)
         except GenerationError as error:
-            results.append(error)
-    return [failures.get(row, result) for row, result in enumerate(results)]
+            return error

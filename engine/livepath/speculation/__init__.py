@@ -2,7 +2,7 @@ from livepath.speculation.loading import Plan, plan_speculation
 from livepath.speculation.metrics import SpeculationMetrics
 from livepath.speculation.policy import Speculator
 from livepath.speculation.proposer import Drafting, Progress, Workbench
-from livepath.speculation.verifier import Candidate, Verdict, verify
+from livepath.speculation.verifier import Candidate, Verdict, Verification
 
 __all__ = [
     "Candidate",
@@ -12,7 +12,7 @@ __all__ = [
     "SpeculationMetrics",
     "Speculator",
     "Verdict",
+    "Verification",
     "Workbench",
     "plan_speculation",
-    "verify",
 ]

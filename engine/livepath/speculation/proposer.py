@@ -74,6 +74,7 @@ class Workbench:
 
     def driver(self, forward: Callable[[Step], Tensor]) -> Driver:
         return Driver(
+            self.ops,
             forward,
             self.seam,
             max_tokens=self.max_rows,

@@ -109,11 +109,15 @@ def test_the_prefix_cache_is_keyed_on_the_audio():
     assert ask(SHORT, QUESTION, OTHER).num_cached_tokens == 384
 
 
-def test_chunks_company_and_preemption_change_nothing(voxtral):
+@pytest.mark.parametrize("is_asynchronous", [False, True])
+def test_chunks_company_and_preemption_change_nothing(voxtral, is_asynchronous):
     chats, params = [[user(SHORT, QUESTION)], [user(OTHER, QUESTION)]], every_logprob(40)
     blocks, block_bytes = 52, 2 * 2 * 16 * 16 * 2
     cramped = open_voxtral(
-        max_num_batched_tokens=50, kv_cache_memory_bytes=blocks * block_bytes, enable_prefix_caching=False
+        max_num_batched_tokens=50,
+        kv_cache_memory_bytes=blocks * block_bytes,
+        enable_prefix_caching=False,
+        async_scheduling=is_asynchronous,
     )
     for chat, result in zip(chats, cramped.chat(chats, params), strict=True):
         assert np.array_equal(logprobs(result), logprobs(voxtral.chat(chat, params)[0]))

@@ -37,7 +37,7 @@ def audio(url):
 
 @pytest.fixture(scope="module")
 def in_float32():
-    return LLM(WHISPER, dtype="float32", max_num_batched_tokens=751)
+    return LLM(WHISPER, dtype="float32", max_num_batched_tokens=751, async_scheduling=True)
 
 
 def transcribe(audio, data, **fields):

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Literal
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from livepath import _native
@@ -153,13 +154,12 @@ class NativeOps(Ops):
         stream, heads = self._stream, heads.view(heads.shape[0], -1, cos_sin.shape[1])
         stream.launch(_native.rotate(stream.array(heads), stream.array(cos_sin), pairs_neighbours))
 
-    def sample(self, logits: Tensor, draws: Draws) -> list[int]:
-        self._stream.refuse_capture("sample")
+    def draw(self, logits: Tensor, draws: Draws) -> Tensor:
+        self._stream.refuse_capture("draw")
         out = np.empty(logits.shape[0], np.int32)
         self._stream.launch(
             _native.sample(
                 logits.numpy(), draws.temperature, draws.top_k, draws.top_p, draws.min_p, draws.keys, out
             )
         )
-        tokens: list[int] = out.tolist()
-        return tokens
+        return torch.from_numpy(out)
