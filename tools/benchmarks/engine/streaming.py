@@ -5,7 +5,7 @@ import os
 import random
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from operator import truediv
@@ -184,7 +184,7 @@ def oversized_rows(bench: Bench, file: Path, rounds: int) -> Iterator[str]:
         )
 
 
-_PARTS = {
+_PARTS: dict[str, Callable[[Bench, Path, int], Iterator[str]]] = {
     "cached": cached_rows,
     "cold": partial(cold_rows, variants={"cold": {}}),
     "choices": partial(
