@@ -47,6 +47,10 @@ class GrammarError(GenerationError, RequestError):
         super().__init__(f"The output's grammar cannot go on: {reason:.300}", "structured_outputs")
 
 
+class RankError(LivepathError):
+    """One of a model's tensor-parallel ranks failed, or was lost. The model cannot run again."""
+
+
 class Cancelled(LivepathError):
     """Whoever asked for a long job no longer wants it."""
 

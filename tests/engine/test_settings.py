@@ -72,7 +72,7 @@ def test_harmless_flags_warn(tiny, caplog):
 @pytest.mark.parametrize(
     "bad",
     [
-        {"tensor_parallel_size": 2},
+        {"tensor_parallel_size": 0},
         {"cpu_offload_gb": 1, "device": "cuda"},
         {"gpu_memory_utilization": 1.5},
         {"gpu_memory_utilization": float("nan")},

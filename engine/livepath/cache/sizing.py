@@ -42,9 +42,11 @@ def size_cache(
     settings: EngineSettings, block_bytes: int, context: int, state_bytes: int = 0
 ) -> tuple[int, int]:
     """The number of blocks, and `context` or as much of it as they hold."""
-    share = settings.gpu_memory_utilization
+    share, ranks = settings.gpu_memory_utilization, settings.ranks_per_node
     budget = settings.kv_cache_memory_bytes or (
-        available_memory() // 4 if share is None else max(0, memory_left_of_share(share) - state_bytes)
+        available_memory() // 4 // ranks
+        if share is None
+        else max(0, memory_left_of_share(share / ranks) - state_bytes)
     )
     blocks = min(budget // block_bytes, _MOST_BLOCKS)
     fits = blocks * BLOCK_TOKENS

@@ -3,14 +3,17 @@ from livepath.checkpoint.description import Checkpoint, TokenizerFiles
 from livepath.checkpoint.files import read_text
 from livepath.checkpoint.opening import open_checkpoint, open_tokenizer
 from livepath.checkpoint.places import Form, Place, Stack, form_of, nth_matrix
+from livepath.checkpoint.shares import Axis, Share
 from livepath.checkpoint.weights import DRAFT_PREFIX, Weights
 
 __all__ = [
     "DRAFT_PREFIX",
+    "Axis",
     "Blocks",
     "Checkpoint",
     "Form",
     "Place",
+    "Share",
     "Stack",
     "TokenizerFiles",
     "Weight",

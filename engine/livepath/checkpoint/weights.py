@@ -1,5 +1,6 @@
 """A model's tensors, under the names that transformers gives a text model's, read one at a time."""
 
+import hashlib
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ from gguf import GGML_QUANT_SIZES, GGMLQuantizationType
 
 from livepath.checkpoint.blocks import Blocks, Weight, as_floats, quantize
 from livepath.checkpoint.places import Form, Locate, Place, Stack
+from livepath.checkpoint.shares import Axis, Share, columns_of, joined, mapped
 from livepath.errors import ModelError
 
 _TOKEN_TABLES = ("model.embed_tokens.weight", "lm_head.weight")
@@ -31,6 +33,17 @@ class Stored:
         if self.locate is None:
             raise ModelError(f"Tensor {self.label} is rearranged as it loads, so it cannot be streamed.")
         return self.locate(first_row, rows)
+
+    def read_share(self, *shares: Share) -> Weight:
+        """With a share for each axis of a matrix, or of a stack of them."""
+        if all(share.size == share.whole for share in shares):
+            return self.read()
+        stack, rows, columns = (Share.of(1), *shares)[-3:]
+        firsts = [index * rows.whole + rows.start for index in range(stack.start, stack.stop)]
+        if self.locate is None:
+            whole = self.read()
+            return joined([columns_of(whole[first : first + rows.size], columns) for first in firsts])
+        return joined([columns_of(mapped(self.locate(first, rows.size)), columns) for first in firsts])
 
 
 def stays_float32(name: str, shape: tuple[int, ...]) -> bool:
@@ -73,10 +86,29 @@ class Weights:
         """As float32, whatever the quantisation."""
         return as_floats(self._take(name, shape).read(), torch.float32).reshape(shape)
 
-    def matrix(self, name: str, *shape: int) -> Weight:
+    def matrix(self, name: str, *axes: Axis) -> Weight:
         """Several of them, such as a layer's experts, come one after another as a single matrix."""
-        stored = self._take(name, shape)
-        return _rounded(stored.label, self.quantized_type(name, shape), stored.read())
+        shares = [Share.of(axis) for axis in axes]
+        stored = self._take(name, shape := tuple(share.whole for share in shares))
+        return _rounded(stored.label, self.quantized_type(name, shape), stored.read_share(*shares))
+
+    def skip(self, name: str, *shape: int) -> None:
+        """For a tensor that only other ranks hold."""
+        self._take(name, shape)
+
+    def block(self, name: str) -> int:
+        """How many of a matrix's columns are quantised together."""
+        kind = self.form(name).type if name in self else None
+        return 1 if kind is None else GGML_QUANT_SIZES[kind][0]
+
+    def digest(self) -> str:
+        """Of every tensor's name, form and first row, which is enough to tell fine-tunes apart."""
+        digest = hashlib.sha256()
+        for name, stored in sorted(self._stored.items()):
+            digest.update(f"{name} {stored.shape} {stored.type}".encode())
+            if stored.locate is not None and len(stored.shape) > 1:
+                digest.update(as_floats(mapped(stored.locate(0, 1)), torch.float32).numpy().tobytes())
+        return digest.hexdigest()[:16]
 
     def stack(self, name: str, count: int, rows: int, columns: int) -> Stack:
         """What `matrix` would give, as a place for each of the matrices."""

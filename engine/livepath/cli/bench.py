@@ -67,6 +67,8 @@ def _print_quality(model: str, settings: EngineSettings, reference: str | None, 
     unrounded = replace(settings, quantization=None, kv_cache_dtype="auto")
     if not reference and settings == unrounded:
         raise SettingsError(_NOTHING_TO_COMPARE)
+    if settings.nnodes > 1:
+        raise SettingsError("--quality loads two models, so it cannot go with --nnodes.")
     engine = load_engine(model, settings)
     original = (
         load_engine(reference, replace(unrounded, revision=None))

@@ -143,7 +143,14 @@ _OPTIONS = (
     _setting("--cpu-offload-gb", float, "No effect on a CPU."),
     _setting("--swap-space", float, "No effect: preempted sequences are computed again."),
     _setting("--enable-chunked-prefill", bool, "Always on."),
-    _setting("--tensor-parallel-size", int, "Must be 1.", "-tp"),
+    _setting("--tensor-parallel-size", int, "Ranks that share the model, on all the nodes together.", "-tp"),
+    _setting("--nnodes", int, "Hosts that those ranks run on."),
+    _setting("--node-rank", int, "Which of them this is. Node 0 serves, and the rest take --headless."),
+    _setting("--master-addr", str, "Node 0's address, as the other nodes reach it."),
+    _setting("--master-port", int, "Where node 0 waits for them."),
+    _setting("--distributed-executor-backend", str, "Only mp: each rank is a process."),
+    _setting("--distributed-timeout-seconds", int, "A rank that is silent for this long is lost."),
+    _setting("--distributed-join-seconds", int, "How long nodes wait for each other to start."),
 )
 
 

@@ -12,6 +12,7 @@ from livepath.cli.options import engine_options, speech_device_option
 from livepath.cli.server_options import http_options, request_options, split_settings
 from livepath.cli.vllm_command import VllmCommand
 from livepath.config import SpeechSettings
+from livepath.parallel.node import run_node
 from livepath.server.listener import bind, listen
 from livepath.server.loading import answering_503
 
@@ -24,11 +25,14 @@ _log = logging.getLogger(__name__)
     "--speech-model", metavar="MODEL", help="A MiniMax-Music3 folder or Hub name, for /v1/audio/speech."
 )
 @speech_device_option
+@click.option("--headless", is_flag=True, help="Run this node's tensor-parallel ranks, and no server.")
 @http_options
 @request_options
 @engine_options
 @click.version_option(package_name="livepath")
-def serve(model: str | None, speech_model: str | None, speech_device: str, **options: Any) -> None:
+def serve(
+    model: str | None, speech_model: str | None, speech_device: str, headless: bool, **options: Any
+) -> None:
     """Serve MODEL on OpenAI's and Anthropic's APIs, with a chat page at /.
 
     MODEL is a Hub name, a folder of safetensors, FILE.gguf, or org/repo:Q4_K_M.
@@ -39,6 +43,10 @@ def serve(model: str | None, speech_model: str | None, speech_device: str, **opt
     if (first := speech_model if model is None else model) is None:
         raise click.UsageError("Missing argument 'MODEL'.")
     server, settings = split_settings(options)
+    if model is None and settings.tensor_parallel_size > 1:
+        raise click.UsageError("--tensor-parallel-size is for a language model, and not for music.")
+    if headless:
+        return run_node(first, settings)
     music = _speech_settings(speech_model, speech_device, options, is_alone=model is None)
     name = server.served_model_name[0] if server.served_model_name else first
     with bind(server) as listener:

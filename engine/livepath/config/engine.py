@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from livepath.config.checks import check_choice, check_range, parse_count, spellings
+from livepath.config.parallel import ParallelSettings
 from livepath.config.speculation import SpeculationSettings, speculation_error
 from livepath.errors import SettingsError
 
@@ -43,7 +44,7 @@ REASONING_PARSERS = ("auto", "none", "qwen3", "deepseek_r1", "deepseek_v3", "glm
 
 
 @dataclass(frozen=True, kw_only=True)
-class EngineSettings:
+class EngineSettings(ParallelSettings):
     revision: str | None = None
     tokenizer: str | Path | None = None
     hf_overrides: Mapping[str, Any] | None = None
@@ -98,7 +99,6 @@ class EngineSettings:
     cpu_offload_gb: float = 0
     swap_space: float = 0
     enable_chunked_prefill: bool = True
-    tensor_parallel_size: int = 1
 
     def __post_init__(self) -> None:
         check_choice("dtype", self.dtype_name, tuple(DTYPES))
@@ -135,6 +135,7 @@ class EngineSettings:
         self._check_limits()
         self._check_borrowed()
         self._check_streaming()
+        self.check_ranks(self.speculation(), streams_experts=bool(self.expert_cache_bytes))
 
     def speculation(self) -> SpeculationSettings | None:
         if not (self.speculative_config or self.spec_method or self.spec_model or self.spec_tokens):
@@ -173,11 +174,6 @@ class EngineSettings:
         _check_number("swap_space", self.swap_space, 0, 1e6)
         if self.block_size is not None:
             check_range("block_size", self.block_size, 1, 1 << 20)
-        if self.tensor_parallel_size != 1:
-            raise SettingsError(
-                f"{spellings('tensor_parallel_size')} must be 1, because a model runs on one device; "
-                f"got {self.tensor_parallel_size!r}. To use more cores, set --threads."
-            )
         if (cache := self.kv_cache_dtype.lower()) not in ("auto", "q8_0", DTYPES[self.dtype_name]):
             raise SettingsError(f"{spellings('kv_cache_dtype')} can be {cache} only if --dtype is too.")
         if self.cpu_offload_gb and self.device == "cuda":

@@ -6,11 +6,13 @@ from livepath.layers.mixer import Context, Mixer, Place
 from livepath.layers.mlp import GatedMlp, MixtureOfExperts, Mlp, MlpSum, SelfGatedMlp
 from livepath.layers.norm import LayerNorm, RmsNorm
 from livepath.layers.rotary import RopeParameters, Rotary
+from livepath.layers.shard import Collectives, Shard, divides_heads, plainly, share_heads
 from livepath.layers.whole_attention import WholeAttention
 
 __all__ = [
     "Attention",
     "AttentionSpec",
+    "Collectives",
     "Context",
     "GatedDeltaNet",
     "GatedMlp",
@@ -27,5 +29,9 @@ __all__ = [
     "RopeParameters",
     "Rotary",
     "SelfGatedMlp",
+    "Shard",
     "WholeAttention",
+    "divides_heads",
+    "plainly",
+    "share_heads",
 ]

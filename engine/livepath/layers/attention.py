@@ -5,6 +5,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from livepath.checkpoint import Share
 from livepath.layers.loader import Loader
 from livepath.layers.mixer import Context, Mixer, Place
 from livepath.layers.norm import RmsNorm
@@ -32,20 +33,21 @@ class Attention(Mixer):
         self._ops = loader.ops
         self._spec = spec
         self._place = place
-        self._widths = [heads * spec.head_dim for heads in (spec.heads, spec.kv_heads, spec.kv_heads)]
-        self._projection = self._load_projection(loader)
+        queries, keys = (own.times(spec.head_dim) for own in loader.own_heads(spec.heads, spec.kv_heads))
+        self._widths = [queries.size, keys.size, keys.size]
+        self._projection = self._load_projection(loader, queries, keys)
         self._norms = [
             spec.head_norm(loader.at(name), spec.head_dim) for name in ("q_norm", "k_norm") if spec.head_norm
         ]
-        self.output = loader.linear({"o_proj": spec.hidden}, self._widths[0], spec.output_bias)
+        self.output = loader.summed_linear("o_proj", spec.hidden, queries, spec.output_bias)
 
-    def _load_projection(self, loader: Loader) -> Linear:
+    def _load_projection(self, loader: Loader, queries: Share, keys: Share) -> Linear:
         """Its outputs are the gates if there are any, then the queries, keys and values."""
-        spec, (queries, keys, values) = self._spec, self._widths
-        outputs = {"q_proj": queries * (1 + spec.is_gated), "k_proj": keys, "v_proj": values}
+        spec = self._spec
+        outputs = {"q_proj": queries.times(1 + spec.is_gated), "k_proj": keys, "v_proj": keys}
         if not spec.is_gated:
             return loader.linear(outputs, spec.hidden, spec.qkv_bias)
-        order = np.arange(2 * queries).reshape(spec.heads, 2, -1).swapaxes(0, 1)[::-1].flatten()
+        order = np.arange(2 * queries.size).reshape(-1, 2, spec.head_dim).swapaxes(0, 1)[::-1].flatten()
         both, *others = loader.matrices(outputs, spec.hidden)
         bias = loader.bias(outputs) if spec.qkv_bias else None
         return self._ops.linear(

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from livepath.checkpoint import Weight, as_floats
+from livepath.checkpoint import Share, Weight, as_floats
 from livepath.layers.loader import Loader
 from livepath.layers.mixer import Context, Mixer, Place
 from livepath.layers.norm import RmsNorm
@@ -39,15 +39,17 @@ class LatentAttention(Mixer):
         self._ops = loader.ops
         self._spec = spec
         self._place = place
-        self._queries = _load_queries(loader, spec)
+        heads, _ = loader.own_heads(spec.heads, spec.heads)  # every rank caches the whole latent
+        self._heads = heads.size
+        self._queries = _load_queries(loader, spec, heads)
         self._latent = loader.linear(
             {"kv_a_proj_with_mqa": spec.rank + spec.rotary_dim}, spec.hidden, spec.bias
         )
         self._latent_norm = RmsNorm(loader.at("kv_a_layernorm"), spec.rank, _EPSILON)
         self._to_latent, self._from_latent = (
-            loader.ops.head_linear(weight, spec.heads) for weight in _head_matrices(loader, spec)
+            loader.ops.head_linear(weight, heads.size) for weight in _head_matrices(loader, spec, heads)
         )
-        self.output = loader.linear({"o_proj": spec.hidden}, spec.heads * spec.value_dim, spec.bias)
+        self.output = loader.summed_linear("o_proj", spec.hidden, heads.times(spec.value_dim), spec.bias)
 
     def heads(self, x: Tensor, context: Context) -> Tensor:
         ops, spec, step = self._ops, self._spec, context.step
@@ -58,7 +60,7 @@ class LatentAttention(Mixer):
             cache.attend(queries, step.tokens, spec.sharpness, out)
 
         def by_head(rows: Tensor) -> Tensor:
-            return rows.view(rows.shape[0], spec.heads, -1)
+            return rows.view(rows.shape[0], self._heads, -1)
 
         keys = self._latent(x)
         self._latent_norm(keys[:, : spec.rank], keys[:, : spec.rank])
@@ -67,7 +69,7 @@ class LatentAttention(Mixer):
         plain, turned = by_head(self._queries(x)).split([spec.plain_dim, spec.rotary_dim], 2)
         ops.rotate(turned, cos_sin, spec.pairs_neighbours)
         queries, attended, values = (
-            ops.empty(x.shape[0], spec.heads * width) for width in (keys.shape[1], spec.rank, spec.value_dim)
+            ops.empty(x.shape[0], self._heads * width) for width in (keys.shape[1], spec.rank, spec.value_dim)
         )
         self._to_latent(plain, by_head(queries)[..., : spec.rank])
         ops.copy(turned, by_head(queries)[..., spec.rank :])
@@ -76,8 +78,8 @@ class LatentAttention(Mixer):
         return values
 
 
-def _load_queries(loader: Loader, spec: LatentSpec) -> Callable[[Tensor], Tensor]:
-    width = spec.heads * (spec.plain_dim + spec.rotary_dim)
+def _load_queries(loader: Loader, spec: LatentSpec, heads: Share) -> Callable[[Tensor], Tensor]:
+    width = heads.times(spec.plain_dim + spec.rotary_dim)
     if spec.query_rank is None:
         return loader.linear({"q_proj": width}, spec.hidden)
     narrow = loader.linear({"q_a_proj": spec.query_rank}, spec.hidden, spec.bias)
@@ -86,14 +88,14 @@ def _load_queries(loader: Loader, spec: LatentSpec) -> Callable[[Tensor], Tensor
     return lambda x: widen(norm(narrow(x)))
 
 
-def _head_matrices(loader: Loader, spec: LatentSpec) -> tuple[Weight, Weight]:
+def _head_matrices(loader: Loader, spec: LatentSpec, heads: Share) -> tuple[Weight, Weight]:
     """From each head's query to the latent, and from the latent to its value. GGUF stores just these."""
     if loader.has("k_b_proj"):
         return (
-            loader.matrix("k_b_proj", spec.heads, spec.rank, spec.plain_dim),
-            loader.matrix("v_b_proj", spec.heads, spec.value_dim, spec.rank),
+            loader.matrix("k_b_proj", heads, spec.rank, spec.plain_dim),
+            loader.matrix("v_b_proj", heads, spec.value_dim, spec.rank),
         )
-    both = loader.matrix("kv_b_proj", spec.heads * (spec.plain_dim + spec.value_dim), spec.rank)
-    key_rows, value_rows = np.split(np.arange(len(both)).reshape(spec.heads, -1), [spec.plain_dim], 1)
-    keys = as_floats(both[key_rows.flatten()], torch.float32).unflatten(0, (spec.heads, -1))
+    both = loader.matrix("kv_b_proj", heads.times(spec.plain_dim + spec.value_dim), spec.rank)
+    key_rows, value_rows = np.split(np.arange(len(both)).reshape(heads.size, -1), [spec.plain_dim], 1)
+    keys = as_floats(both[key_rows.flatten()], torch.float32).unflatten(0, (heads.size, -1))
     return keys.mT.reshape(-1, spec.plain_dim), both[value_rows.flatten()]

@@ -21,11 +21,12 @@ class GatedMlp(Mlp):
         bias: bool,
         activation: Literal["silu", "gelu"] = "silu",
     ) -> None:
-        outputs = {"gate_proj": width, "up_proj": width}
+        own = loader.own_width(width)
+        outputs = {"gate_proj": own, "up_proj": own}
         gate, up = loader.matrices(outputs, hidden)
         gated = loader.ops.gelu_gated if activation == "gelu" else loader.ops.silu_gated
         self.widen = gated(gate, up, loader.bias(outputs) if bias else None)
-        self.narrow = loader.linear({"down_proj": hidden}, width, bias)
+        self.narrow = loader.summed_linear("down_proj", hidden, own, bias)
 
     def add_to(self, residual: Tensor, x: Tensor, scale: float) -> None:
         self.narrow.add_to(residual, self.widen(x), scale)

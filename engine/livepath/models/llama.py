@@ -166,7 +166,7 @@ class Llama(Model):
         tables = ["model.embed_tokens", "lm_head"]
         if config.tie_word_embeddings:
             tables = [name for name in tables if loader.has(name)] or tables
-        matrices = [loader.linear({name: config.vocab_size}, config.hidden_size) for name in tables]
+        matrices = [loader.table(name, config.vocab_size, config.hidden_size) for name in tables]
         self.embedding, self.head = matrices[0], matrices[-1]
         self._layers = [
             config.load_layer(loader.at(f"model.layers.{place.index}"), place)

@@ -1,7 +1,7 @@
 """The step loop: plan, run, and give each sequence what the step produced. One thread drives it."""
 
 import logging
-from collections.abc import Generator, Iterable, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import reduce
 
@@ -32,6 +32,7 @@ class Engine:
     ) -> None:
         self.description = description
         self.intake = intake
+        self.failure: Callable[[], str | None] = lambda: None  # why it can never run again; for any thread
         self._scheduler = scheduler
         self._runner = runner
         self._is_asynchronous = is_asynchronous

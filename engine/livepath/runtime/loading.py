@@ -14,6 +14,7 @@ from livepath.graph import Seam
 from livepath.layers import Loader
 from livepath.models import read_config
 from livepath.ops import BLOCK_TOKENS, Caches, choose_ops
+from livepath.parallel.leader import Leader
 from livepath.runtime.engine import Engine
 from livepath.runtime.hearing import load_hearing
 from livepath.runtime.intake import Intake
@@ -25,7 +26,12 @@ from livepath.speculation import Workbench, plan_speculation
 _log = logging.getLogger(__name__)
 
 
-def load_engine(model_name: str, settings: EngineSettings, served_name: str | None = None) -> Engine:
+def load_engine(
+    model_name: str, settings: EngineSettings, served_name: str | None = None, ranks: Leader | None = None
+) -> Engine:
+    if settings.tensor_parallel_size > 1 and ranks is None:
+        with Leader(model_name, settings) as ranks:
+            return load_engine(model_name, ranks.settings, served_name, ranks)
     for warning in settings.without_effect(BLOCK_TOKENS):
         _log.warning(warning)
     ops = choose_ops(settings)
@@ -35,7 +41,8 @@ def load_engine(model_name: str, settings: EngineSettings, served_name: str | No
     context = wanted_context(settings, config.context_length()) + config.preamble_tokens()
     speculation = settings.speculation()
     plan = None if speculation is None else plan_speculation(speculation, checkpoint, config)
-    cache_shape, state_shape = config.cache_shape(), config.state_shape()
+    cache_shape = ranks.plan(checkpoint, config) if ranks else config.cache_shape()
+    state_shape = config.state_shape()
     block_bytes = sum(ops.cache_block_bytes(shape) for shape in (cache_shape, plan and plan.cache) if shape)
     slot_bytes = sum(ops.state_slot_bytes(shape) for shape in (state_shape, plan and plan.state) if shape)
     text = load_text_side(checkpoint, settings, config.vocab_size)
@@ -44,14 +51,18 @@ def load_engine(model_name: str, settings: EngineSettings, served_name: str | No
     weights = checkpoint.open_weights(settings.quantization)
     seam = Seam(None if settings.enforce_eager else ops.recorder)
     streaming = Streaming(ops, seam, settings) if should_stream(settings, ops, weights) else None
-    loader = Loader(ops, weights, streaming)
+    loader = Loader(ops, weights, streaming, shard=ranks.meet(ops, seam, config, weights) if ranks else None)
     model = config.load(loader)
     build_proposer = plan.load(model, loader) if plan else None
     weights.refuse_leftovers()
+    if ranks:
+        ranks.await_weights(ops)
     expert_counters = streaming.cache.counters if streaming else None
 
     slots = size_states(settings, slot_bytes) if state_shape else 0
     blocks, max_model_len = size_cache(settings, block_bytes, context, slots * slot_bytes)
+    if ranks:
+        blocks, max_model_len = ranks.settle(blocks, max_model_len, plan.tokens if plan else 0)
     with _room_for("recurrent states", slots * slot_bytes, "--state-cache-memory-bytes"):
         recurrent = ops.states(state_shape, slots) if state_shape else []
     with _room_for("a KV cache", blocks * block_bytes, "--kv-cache-memory-bytes"):
@@ -62,12 +73,14 @@ def load_engine(model_name: str, settings: EngineSettings, served_name: str | No
     is_asynchronous = settings.schedules_ahead(ops.is_asynchronous)
     facts = [
         ops.description,
+        *([f"{settings.tensor_parallel_size} tensor-parallel ranks"] if ranks else []),
         f"context of {max_model_len} tokens",
         f"KV cache of up to {blocks * BLOCK_TOKENS} tokens",
         *([f"up to {slots} recurrent states"] if slots else []),
         *([f"{plan.method} drafts of up to {plan.tokens} tokens"] if plan else []),
         *(["asynchronous scheduling"] if is_asynchronous else []),
     ]
+    model = ranks.lead(model) if ranks else model
     states = StateKeeper(slots, settings.enable_prefix_caching) if slots else None
     engine = Engine(
         served_name or model_name,
@@ -80,6 +93,9 @@ def load_engine(model_name: str, settings: EngineSettings, served_name: str | No
     )
     if expert_counters:
         engine.metrics.registry.register(expert_counters)
+    if ranks:
+        engine.metrics.registry.register(ranks)
+        engine.failure = ranks.failure
     return engine
 
 

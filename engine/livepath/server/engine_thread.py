@@ -126,8 +126,8 @@ class EngineThread:
             feed.fail(unavailable(reason))
 
     def _check_open(self) -> None:
-        if self._closed_because:
-            raise unavailable(self._closed_because)
+        if reason := self._closed_because or self._engine.failure():
+            raise unavailable(reason)
 
     def _check_room(self, taken: int) -> None:
         self._check_open()

@@ -1,0 +1,153 @@
+"""Rank 0: it brings the workers through loading, and then has them repeat each of its steps."""
+
+import logging
+import signal
+import threading
+import weakref
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from types import TracebackType
+from typing import Self
+
+from prometheus_client import Metric
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
+from prometheus_client.registry import Collector
+from torch import Tensor
+
+from livepath.checkpoint import Checkpoint, Weights
+from livepath.config import EngineSettings
+from livepath.errors import RankError, SettingsError
+from livepath.graph import Driver, Seam, Span, Step
+from livepath.layers import Shard
+from livepath.models import Model, ModelConfig
+from livepath.ops import BLOCK_TOKENS, Caches, CacheShape, Ops
+from livepath.parallel.crew import Crew
+from livepath.parallel.group import Group
+from livepath.parallel.link import Message
+from livepath.parallel.plan import identity, own_cache, require_divisible, require_same, take_place
+
+_log = logging.getLogger(__name__)
+
+
+class Leader(Collector):
+    """Loading calls its steps in the order below. If it fails, the workers are ended."""
+
+    def __init__(self, model_name: str, settings: EngineSettings) -> None:
+        if settings.node_rank:
+            raise SettingsError(f"--node-rank {settings.node_rank} is only for `serve MODEL --headless`.")
+        self._model_name = model_name
+        self.settings = take_place(settings, 0)
+        self._crew = Crew(settings)
+        self._weight_bytes: list[int] = []
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: TracebackType | None) -> None:
+        if error is not None:
+            self._crew.end(str(error) or "Rank 0 was interrupted.")
+
+    def plan(self, checkpoint: Checkpoint, config: ModelConfig) -> CacheShape:
+        """Rank 0's part of the cache."""
+        size = self.settings.tensor_parallel_size
+        return own_cache(require_divisible(checkpoint, config, size), 0, size)
+
+    def meet(self, ops: Ops, seam: Seam, config: ModelConfig, weights: Weights) -> Shard:
+        crew, ours = self._crew, identity(self.settings, ops, config, weights)
+        crew.assemble(self._model_name)
+        for rank, theirs in crew.hear().items():
+            require_same(ours, theirs, rank)
+        self._group = group = Group(0, self.settings, ops, crew.check, crew.blame)
+        crew.on_end = group.abort
+        port = group.open_store(crew.address)
+        crew.tell({"store_host": crew.address, "store_port": port})
+        group.connect(crew.address, crew.address, port)
+        return Shard(group, ops, seam)
+
+    def await_weights(self, ops: Ops) -> None:
+        """So that every rank sizes its cache from the memory that all of them leave."""
+        workers = self._crew.hear().values()
+        self._weight_bytes = [ops.weight_bytes.total(), *(loaded["weight_bytes"] for loaded in workers)]
+        for rank, size in enumerate(self._weight_bytes):
+            _log.info("Rank %d holds %s bytes of weights (%.0f%%)", rank, f"{size:,}", self._percent(size))
+        self._crew.tell({"all_loaded": True})
+
+    def settle(self, blocks: int, max_model_len: int, draft_tokens: int) -> tuple[int, int]:
+        """The cache that every rank has room for, and the context that fits in it."""
+        for rank, room in self._crew.hear().items():
+            blocks = min(blocks, room["blocks"])
+            if blocks * BLOCK_TOKENS < max_model_len:
+                max_model_len = blocks * BLOCK_TOKENS
+                _log.warning("The KV cache of rank %d shrinks max-model-len to %d.", rank, max_model_len)
+        self._crew.tell({"blocks": blocks, "max_model_len": max_model_len, "draft_tokens": draft_tokens})
+        return blocks, max_model_len
+
+    def lead(self, model: Model) -> Model:
+        self._crew.hear()
+        self._crew.logs_failure = True
+        leading = _LeadingModel(model, self._crew, self._group)
+        weakref.finalize(leading, self._crew.end)
+        return leading
+
+    def failure(self) -> str | None:
+        return self._crew.failure
+
+    def collect(self) -> Iterator[Metric]:
+        weights = GaugeMetricFamily("livepath:rank_weight_bytes", "Each rank's matrices", labels=["rank"])
+        for rank, size in enumerate(self._weight_bytes):
+            weights.add_metric([str(rank)], size)
+        yield weights
+        yield CounterMetricFamily("livepath:collectives", "Exchanges between the ranks", self._group.count)
+
+    def _percent(self, size: int) -> float:
+        return 100 * size / sum(self._weight_bytes)
+
+
+class _LeadingModel(Model):
+    def __init__(self, own: Model, crew: Crew, group: Group) -> None:
+        self._own = own
+        self._crew = crew
+        self._group = group
+
+    def run(self, driver: Driver, spans: Sequence[Span], caches: Caches) -> Tensor:
+        told = [(list(map(int, span.token_ids)), span.first_position, list(span.blocks)) for span in spans]
+        with self._together({"spans": told}):
+            return self._own.run(driver, spans, caches)
+
+    def forward(self, step: Step, caches: Caches) -> Tensor:
+        return self._own.forward(step, caches)
+
+    def logits(self, hidden: Tensor) -> Tensor:
+        with self._together({"logits": list(hidden.shape)}):
+            self._group.broadcast(hidden)
+            return self._own.logits(hidden)
+
+    @contextmanager
+    def _together(self, command: Message) -> Iterator[None]:
+        """Once rank 0 has left a command half done, the ranks are out of step for good."""
+        with _deferring_interrupts():
+            try:
+                self._crew.tell(command)
+                yield
+            except RankError:
+                raise
+            except BaseException as error:
+                self._crew.end(f"Rank 0 failed in a step: {error!r}.")
+                raise
+
+
+@contextmanager
+def _deferring_interrupts() -> Iterator[None]:
+    """Ctrl-C stops an answer in a chat or a notebook, and the model must be usable afterwards."""
+    handler = signal.getsignal(signal.SIGINT)
+    if threading.current_thread() is not threading.main_thread() or not callable(handler):
+        yield
+        return
+    caught: list[int] = []
+    signal.signal(signal.SIGINT, lambda number, _: caught.append(number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)
+        if caught:
+            handler(signal.SIGINT, None)

@@ -1,0 +1,100 @@
+"""The line between rank 0 and one worker: JSON messages, and a pulse that shows each end to be alive."""
+
+import json
+import queue
+import select
+import socket
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, TypeAlias
+
+Message: TypeAlias = dict[str, Any]
+
+_PULSES_A_SECOND = 4
+_LONGEST_MESSAGE = 1 << 28
+_LENGTH_BYTES = 4
+
+
+def write(connection: socket.socket, message: Message) -> None:
+    body = json.dumps(message, separators=(",", ":")).encode()
+    connection.sendall(len(body).to_bytes(_LENGTH_BYTES) + body)
+
+
+def read(connection: socket.socket, seconds: int, longest: int = _LONGEST_MESSAGE) -> Message:
+    """Raises an OSError at the end, after that many seconds of silence, or for what is not a message."""
+    length = int.from_bytes(_read_bytes(connection, _LENGTH_BYTES, seconds))
+    with suppress(ValueError, RecursionError):
+        if length <= longest and isinstance(
+            body := json.loads(_read_bytes(connection, length, seconds)), dict
+        ):
+            return body
+    raise ConnectionError("it sent something that is not a message")
+
+
+def _read_bytes(connection: socket.socket, count: int, seconds: int) -> bytearray:
+    data, poll = bytearray(), select.poll()
+    poll.register(connection, select.POLLIN)
+    while len(data) < count:
+        # In short waits and not by the clock, so that time for which this end was paused too does not count.
+        if not any(poll.poll(1000 / _PULSES_A_SECOND) for _ in range(seconds * _PULSES_A_SECOND)):
+            raise TimeoutError(f"it has been silent for {seconds} seconds (--distributed-timeout-seconds)")
+        if not (more := connection.recv(count - len(data))):
+            raise ConnectionError("its connection closed")
+        data += more
+    return data
+
+
+class Link:
+    """`on_end` is called once, from another thread, with the other end's last message or {"lost": why}."""
+
+    def __init__(
+        self, connection: socket.socket, seconds: int, first_seconds: int, on_end: Callable[[Message], None]
+    ) -> None:
+        self._connection = connection
+        self._inbox: queue.SimpleQueue[Message | None] = queue.SimpleQueue()
+        self._sending = threading.Lock()
+        self._closed = threading.Event()
+        if connection.family != socket.AF_UNIX:
+            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        threading.Thread(target=self._listen, args=[seconds, first_seconds, on_end], daemon=True).start()
+        threading.Thread(target=self._pulse, daemon=True).start()
+
+    def send(self, message: Message) -> None:
+        with self._sending, suppress(OSError):  # the listening thread reports the loss
+            write(self._connection, message)
+
+    def receive(self) -> Message | None:
+        """None once it is closed."""
+        return None if self._closed.is_set() else self._inbox.get()
+
+    def close(self, error: str | None) -> None:
+        """Tells the other end why, unless that would mean waiting for it."""
+        self._closed.set()
+        self._inbox.put(None)
+        if self._sending.acquire(timeout=1 / _PULSES_A_SECOND):
+            with suppress(OSError):
+                self._connection.setblocking(False)
+                write(self._connection, {"end": error})
+            self._sending.release()
+        with suppress(OSError):
+            self._connection.shutdown(socket.SHUT_RDWR)
+
+    def _listen(self, seconds: int, first_seconds: int, on_end: Callable[[Message], None]) -> None:
+        try:
+            message = read(self._connection, first_seconds)
+            while "end" not in message:
+                if message:
+                    self._inbox.put(message)
+                message = read(self._connection, seconds)
+        except OSError as error:
+            message = {"lost": "its connection closed" if error.errno else str(error)}
+        on_end(message)
+        self._closed.wait()
+        with self._sending:
+            self._connection.close()
+
+    def _pulse(self) -> None:
+        self.send({})
+        while not self._closed.wait(1 / _PULSES_A_SECOND):
+            self.send({})

@@ -1,0 +1,93 @@
+"""Which models and sizes can be shared, what each rank gets, and what the ranks must agree on."""
+
+from dataclasses import replace
+from importlib.metadata import version
+
+import torch
+from torch import distributed
+
+from livepath.checkpoint import Checkpoint, Weights
+from livepath.config import DTYPES, EngineSettings
+from livepath.errors import SettingsError
+from livepath.layers import divides_heads, share_heads
+from livepath.machine import usable_cores
+from livepath.models import ModelConfig
+from livepath.models.llama import LlamaConfig
+from livepath.models.registry import family_of
+from livepath.models.voxtral import VoxtralConfig
+from livepath.ops import CacheShape, Ops
+from livepath.parallel.link import Message
+from livepath.parallel.process import AGREED
+
+_WIDTHS = ("vocab_size", "intermediate_size", "moe_intermediate_size", "shared_expert_intermediate_size")
+
+
+def take_place(settings: EngineSettings, rank: int) -> EngineSettings:
+    """Takes this rank's GPU, and gives its settings its share of the node's cores."""
+    ranks = settings.ranks_per_node
+    if not distributed.is_available():
+        raise SettingsError("--tensor-parallel-size needs a build of torch that has torch.distributed.")
+    cores = max(1, usable_cores() // ranks)
+    own = replace(settings, threads=settings.threads or cores, expert_cache=0)
+    if settings.device == "cpu" or not torch.cuda.is_available():
+        return own
+    if torch.cuda.device_count() < ranks:
+        raise SettingsError(
+            f"--tensor-parallel-size {settings.tensor_parallel_size} needs {ranks} GPUs on this node, "
+            f"and torch finds {torch.cuda.device_count()}."
+        )
+    torch.cuda.set_device(rank % ranks)
+    return own
+
+
+def require_divisible(checkpoint: Checkpoint, config: ModelConfig, size: int) -> LlamaConfig:
+    flag = f"--tensor-parallel-size {size}"
+    if not isinstance(config, LlamaConfig) or isinstance(config, VoxtralConfig) or config.state_shape():
+        kind = "has recurrent layers" if config.state_shape() else "is a model of audio"
+        raise SettingsError(
+            f"{flag} is for dense and MoE attention models, and {checkpoint.name} "
+            f"({family_of(checkpoint)}) {kind}. Use one rank, with more --threads."
+        )
+    heads, shape = config.num_attention_heads, config.cache_shape()
+    kv_heads = heads if shape.latent_dim else shape.kv_heads
+    if not divides_heads(heads, kv_heads, size):
+        sizes = ", ".join(str(each) for each in range(1, heads + 1) if divides_heads(heads, kv_heads, each))
+        raise SettingsError(
+            f"{flag} does not divide the {heads} attention heads and {kv_heads} KV heads of "
+            f"{checkpoint.name}. The sizes that do are {sizes}."
+        )
+    for key in _WIDTHS:
+        if (width := getattr(config, key, None)) and width < size:
+            raise SettingsError(f"{flag} does not divide the {key} of {checkpoint.name}, which is {width}.")
+    return config
+
+
+def own_cache(config: LlamaConfig, rank: int, size: int) -> CacheShape:
+    shape = config.cache_shape()
+    if shape.latent_dim:
+        return shape
+    return replace(
+        shape, kv_heads=share_heads(config.num_attention_heads, shape.kv_heads, rank, size)[1].size
+    )
+
+
+def identity(settings: EngineSettings, ops: Ops, config: ModelConfig, weights: Weights) -> Message:
+    """Even the kernels must match: each rank routes for itself, and other rounding could choose otherwise."""
+    flags = {f"flag --{name.replace('_', '-')}": str(getattr(settings, name)).lower() for name in AGREED}
+    return {
+        "Livepath version": version("livepath"),
+        **flags,
+        "flag --dtype": DTYPES[settings.dtype_name],
+        "back end (--device, --instruction-set)": ops.description.partition(",")[0],
+        **{f"model's {key}": str(value) for key, value in config.model_dump().items()},
+        "digest of the model's weights": weights.digest(),
+    }
+
+
+def require_same(ours: Message, theirs: Message, rank: int) -> None:
+    for key in ours | theirs:
+        if ours.get(key) != theirs.get(key):
+            raise SettingsError(
+                f"The ranks differ in the {key}: {ours.get(key)!s:.80} on rank 0, "
+                f"and {theirs.get(key)!s:.80} on rank {rank}."
+            )

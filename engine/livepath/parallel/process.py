@@ -1,0 +1,77 @@
+"""A worker's process, which cannot outlive the one that started it."""
+
+import os
+import socket
+import subprocess
+import sys
+from contextlib import suppress
+
+from livepath.config import EngineSettings
+from livepath.errors import RankError
+from livepath.parallel.link import write
+
+# What ranks must have in common. With `_OWN`, it is all that a worker is told of the settings.
+AGREED = (
+    "tensor_parallel_size",
+    "nnodes",
+    "dtype",
+    "quantization",
+    "kv_cache_dtype",
+    "max_model_len",
+    "max_num_seqs",
+    "max_num_batched_tokens",
+    "enforce_eager",
+)
+_OWN = (
+    "node_rank",
+    "master_addr",
+    "distributed_timeout_seconds",
+    "revision",
+    "device",
+    "threads",
+    "instruction_set",
+    "kv_cache_memory_bytes",
+    "gpu_memory_utilization",
+)
+
+
+class WorkerProcess:
+    """It takes `connection`, to rank 0. It ends when `lifeline` closes, and says on it why it ended."""
+
+    def __init__(
+        self, model: str, settings: EngineSettings, rank: int, address: str, connection: socket.socket
+    ) -> None:
+        self.rank = rank
+        self.lifeline, other_end = socket.socketpair()
+        shared = other_end.fileno(), connection.fileno()
+        try:
+            with other_end, connection:
+                # Ctrl-C does not reach a group of its own, and if that is orphaned while it is stopped,
+                # the system ends it.
+                self._process = subprocess.Popen(
+                    [sys.executable, "-P", "-m", "livepath.parallel.worker", *map(str, (rank, *shared))],
+                    stdin=subprocess.DEVNULL,
+                    stdout=subprocess.DEVNULL,
+                    pass_fds=shared,
+                    process_group=0,
+                    env=os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
+                )
+        except OSError as error:
+            raise RankError(f"Cannot start a process for rank {rank}: {error}") from error
+        self.pid = self._process.pid
+        told = {name: getattr(settings, name) for name in (*AGREED, *_OWN)}
+        told |= {"dtype": settings.dtype_name, "hf_overrides": dict(settings.hf_overrides or {})}
+        with suppress(OSError):  # its loss is noticed in the usual way
+            write(self.lifeline, {"model": model, "settings": told, "address": address})
+
+    def fate(self) -> str | None:
+        """How it ended, if it has or is just about to."""
+        with suppress(subprocess.TimeoutExpired):
+            status = self._process.wait(0.5)
+            return f"its process ended with {f'signal {-status}' if status < 0 else f'status {status}'}"
+        return None
+
+    def kill(self) -> None:
+        self._process.kill()
+        self._process.wait()
+        self.lifeline.close()
