@@ -5,6 +5,7 @@ JOBS ?= 2
 # ON makes a compiler warning fail the install itself, which spares `make lint` a second build.
 WERROR ?= OFF
 TORCH := torch==2.13.0
+RAY := ray==2.61.0
 # It asks for an older transformers, and for libraries that only its training needs.
 DSPARK_ORACLE := speculators==0.9.0
 
@@ -14,7 +15,11 @@ NATIVE_SOURCES := CMakeLists.txt $(shell find csrc -type f)
 
 .PHONY: install serve audit bench test test-arm test-llama-cpp test-sanitized lint clean
 
+# Ray has a `serve` script too, and the last to be installed wins. Ours is `livepath`'s with another import.
 install: $(INSTALLED)
+	@grep -qs livepath.cli.serve $(BIN)/serve || { rm -f $(BIN)/serve && \
+		sed 's/livepath.cli.main import main/livepath.cli.serve import serve as main/' $(BIN)/livepath > $(BIN)/serve && \
+		chmod +x $(BIN)/serve; }
 
 serve: install
 	$(BIN)/serve $(MODEL) $(ARGS)
@@ -79,7 +84,9 @@ $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Livepath needs Python 3.11 or newer: make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
 
+# Ray goes in apart, because compiling its modules takes longer than the rest and few are ever imported.
 $(INSTALLED): pyproject.toml $(NATIVE_SOURCES) | $(BIN)/pip
+	$(BIN)/pip install --no-deps --no-compile $(RAY)
 	$(BIN)/pip install $(TORCH) --editable '.[test]' --config-settings cmake.define.LIVEPATH_WERROR=$(WERROR)
 	$(BIN)/pip install --no-deps $(DSPARK_ORACLE)
 	touch $@

@@ -22,15 +22,15 @@ def usable_cores() -> int:
     return min(limits)
 
 
-def available_memory() -> int:
-    """Bytes that can be used without swapping or passing a container's limit."""
+def available_memory(part: float = 1) -> int:
+    """Bytes that can be used without swapping or passing a container's limit, or that part of them."""
     limits = [psutil.virtual_memory().available]
     for group, limit in _memory_limits():
         # Only anonymous memory counts as used, because the page cache is reclaimable.
         words = _words(group / "memory.stat")
         stats = dict(zip(words[::2], words[1::2], strict=False))
         limits.append(max(0, limit - int(stats.get("anon") or stats.get("total_rss") or 0)))
-    return min(limits)
+    return int(part * min(limits))
 
 
 def memory_left_of_share(share: float) -> int:

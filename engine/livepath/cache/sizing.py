@@ -28,7 +28,11 @@ def size_states(settings: EngineSettings, slot_bytes: int) -> int:
     """The number of recurrent states: one for each running sequence, and the rest for saved copies."""
     share = settings.gpu_memory_utilization
     if (budget := settings.state_cache_memory_bytes) is None:
-        budget = available_memory() // 8 if share is None else memory_left_of_share(share) // 3
+        budget = (
+            available_memory(settings.memory_share) // 8
+            if share is None
+            else memory_left_of_share(share) // 3
+        )
         return max(1, min(budget // slot_bytes, _SLOTS_PER_SEQUENCE * max(settings.max_num_seqs, 32)))
     if budget < slot_bytes:
         raise SettingsError(
@@ -44,7 +48,7 @@ def size_cache(
     """The number of blocks, and `context` or as much of it as they hold."""
     share, ranks = settings.gpu_memory_utilization, settings.ranks_per_node
     budget = settings.kv_cache_memory_bytes or (
-        available_memory() // 4 // ranks
+        available_memory(settings.memory_share) // 4 // ranks
         if share is None
         else max(0, memory_left_of_share(share / ranks) - state_bytes)
     )

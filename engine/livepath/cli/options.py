@@ -106,6 +106,7 @@ _OPTIONS = (
     _setting(
         "--gpu-memory-utilization", float, "Share of all memory for the model and its KV cache, on a CPU too."
     ),
+    _setting("--memory-share", float, "Part of the available memory that default sizes are reckoned from."),
     _setting(
         "--expert-cache",
         Count(),

@@ -11,7 +11,7 @@ import click
 from livepath.cli.options import engine_options, speech_device_option
 from livepath.cli.server_options import http_options, request_options, split_settings
 from livepath.cli.vllm_command import VllmCommand
-from livepath.config import SpeechSettings
+from livepath.config import ReplicaSettings, SpeechSettings
 from livepath.parallel.node import run_node
 from livepath.server.listener import bind, listen
 from livepath.server.loading import answering_503
@@ -26,6 +26,10 @@ _log = logging.getLogger(__name__)
 )
 @speech_device_option
 @click.option("--headless", is_flag=True, help="Run this node's tensor-parallel ranks, and no server.")
+@click.option("--replicas", type=int, help="Run this many copies of the model on Ray Serve.")
+@click.option(
+    "--ray-address", metavar="HOST:PORT", help="Their Ray cluster, or auto.  [default: a local one]"
+)
 @http_options
 @request_options
 @engine_options
@@ -42,13 +46,21 @@ def serve(
         model, speech_model = None, model
     if (first := speech_model if model is None else model) is None:
         raise click.UsageError("Missing argument 'MODEL'.")
+    scale = _replica_settings(options.pop("replicas"), options.pop("ray_address"))
     server, settings = split_settings(options)
     if model is None and settings.tensor_parallel_size > 1:
         raise click.UsageError("--tensor-parallel-size is for a language model, and not for music.")
+    if scale and (headless or settings.nnodes > 1):
+        raise click.UsageError("--replicas cannot go with --nnodes or --headless: each replica has one host.")
     if headless:
         return run_node(first, settings)
     music = _speech_settings(speech_model, speech_device, options, is_alone=model is None)
     name = server.served_model_name[0] if server.served_model_name else first
+    if scale:
+        from livepath.replicas.serving import serve_replicas
+
+        serve_replicas(name, model, speech_model, settings, music, server, scale)
+        return
     with bind(server) as listener:
         url = listen(listener, server)
         with answering_503(listener):
@@ -71,6 +83,12 @@ def serve(
                     _log.info("Loaded %s: %s", source, loaded.description)
             _log.info("Serving %s at %s", name, url)
             http.run([listener])
+
+
+def _replica_settings(replicas: int | None, ray_address: str | None) -> ReplicaSettings | None:
+    if replicas is None and ray_address is not None:
+        raise click.UsageError("--ray-address needs --replicas.")
+    return None if replicas is None else ReplicaSettings(replicas=replicas, ray_address=ray_address)
 
 
 def _speech_settings(

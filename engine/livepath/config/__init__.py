@@ -11,6 +11,7 @@ from livepath.config.engine import (
     TOOL_CALL_PARSERS,
     EngineSettings,
 )
+from livepath.config.replicas import ReplicaSettings
 from livepath.config.server import ServerSettings
 from livepath.config.speculation import SpeculationSettings, speculation_error
 from livepath.config.speech import SpeechSettings
@@ -24,6 +25,7 @@ __all__ = [
     "REASONING_PARSERS",
     "TOOL_CALL_PARSERS",
     "EngineSettings",
+    "ReplicaSettings",
     "ServerSettings",
     "SpeculationSettings",
     "SpeechSettings",

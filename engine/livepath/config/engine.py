@@ -67,6 +67,7 @@ class EngineSettings(ParallelSettings):
     kv_cache_memory_bytes: int | None = None
     state_cache_memory_bytes: int | None = None
     gpu_memory_utilization: float | None = None
+    memory_share: float = 1
     expert_cache: int | str | None = None
     expert_prefetch: bool = True
     expert_direct_io: bool = True
@@ -130,6 +131,7 @@ class EngineSettings(ParallelSettings):
             check_range("state_cache_memory_bytes", self.state_cache_memory_bytes, 1, 1 << 46)
         if self.gpu_memory_utilization is not None:
             _check_number("gpu_memory_utilization", self.gpu_memory_utilization, 0.001, 1)
+        _check_number("memory_share", self.memory_share, 0.001, 1)
         _check_object("speculative_config", self.speculative_config)
         self.speculation()
         self._check_limits()

@@ -112,5 +112,5 @@ def _budget(settings: EngineSettings, least: int, whole: int) -> int:
 
 def _room(settings: EngineSettings) -> int:
     share = settings.gpu_memory_utilization
-    available = available_memory() if share is None else memory_left_of_share(share)
+    available = available_memory(settings.memory_share) if share is None else memory_left_of_share(share)
     return max(0, available - _HEADROOM)

@@ -32,6 +32,7 @@ _OWN = (
     "instruction_set",
     "kv_cache_memory_bytes",
     "gpu_memory_utilization",
+    "memory_share",
 )
 
 

@@ -52,6 +52,7 @@ def create_app(
 
     # With no `openapi_url` there are no documentation pages, which would load scripts from elsewhere.
     app = FastAPI(title="Livepath", version=version("livepath"), lifespan=lifespan, openapi_url=None)
+    app.state.engine = thread
     app.state.workers = [worker for worker in (thread, speech) if worker]
     app.add_middleware(Access, settings=settings)
     _explain_errors(app)
@@ -65,7 +66,7 @@ def create_app(
             return respond(shape.parse(data, content_type, settings.max_json_depth))
 
         async def route(request: Request) -> Response:
-            data = await _read_body(request, settings.max_request_bytes)
+            data = await read_body(request, settings.max_request_bytes)
             with queue.preparing() if queue else nullcontext():
                 return await run_in_threadpool(handle, data, request.headers.get("content-type", ""))
 
@@ -163,7 +164,7 @@ def _refuse(app: FastAPI, path: str, reason: str, status: int = 400) -> None:
         raise HttpError(status, reason)
 
 
-async def _read_body(request: Request, limit: int) -> bytes:
+async def read_body(request: Request, limit: int) -> bytes:
     """Refuses an oversized body before it is all in memory."""
     check_size(int(request.headers.get("content-length", 0)), limit, "request body")
     body = bytearray()

@@ -5,13 +5,12 @@ import logging
 import socket
 import time
 from types import FrameType
+from typing import Protocol
 
 import uvicorn
 from fastapi import FastAPI
 
 from livepath.config import ServerSettings
-from livepath.server.engine_thread import EngineThread
-from livepath.server.speech import SpeechWorker
 
 _log = logging.getLogger(__name__)
 # Longer than clients and proxies keep a connection idle, so that it is never closed under a new request.
@@ -19,14 +18,26 @@ _KEEP_ALIVE_SECONDS = 75
 _SECONDS_TO_SEND_ERRORS = 1
 
 
+class _Worker(Protocol):
+    def close(self, reason: str) -> None:
+        """Fails the requests in progress, and refuses any more."""
+
+
 class DrainingServer(uvicorn.Server):
     def __init__(self, app: FastAPI, settings: ServerSettings) -> None:
+        # Named, because uvicorn would take uvloop and httptools wherever something else has installed them.
         config = uvicorn.Config(
-            app, log_level="warning", ws="none", server_header=False, timeout_keep_alive=_KEEP_ALIVE_SECONDS
+            app,
+            loop="asyncio",
+            http="h11",
+            ws="none",
+            log_level="warning",
+            server_header=False,
+            timeout_keep_alive=_KEEP_ALIVE_SECONDS,
         )
         config.load()
         super().__init__(config)
-        self._workers: list[EngineThread | SpeechWorker] = app.state.workers
+        self._workers: list[_Worker] = app.state.workers
         self._seconds_to_drain = settings.shutdown_timeout
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:

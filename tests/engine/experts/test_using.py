@@ -60,7 +60,7 @@ def test_it_turns_itself_on_when_the_weights_do_not_fit(moe, monkeypatch, caplog
     resident = open_llm(moe, threads=1)
     assert "streaming" not in caplog.text
     whole = int(weight_bytes(resident)["bfloat16"])
-    monkeypatch.setattr(budget, "available_memory", lambda: budget._HEADROOM + whole - 1)
+    monkeypatch.setattr(budget, "available_memory", lambda *_: budget._HEADROOM + whole - 1)
     llm = open_llm(moe, threads=1)
     assert "Expert streaming is on, because" in caplog.text
     assert np.array_equal(answers(llm), answers(resident)) and counters(llm)["evictions"] > 0
@@ -68,7 +68,7 @@ def test_it_turns_itself_on_when_the_weights_do_not_fit(moe, monkeypatch, caplog
 
 
 def test_a_cache_larger_than_memory_is_refused(moe, monkeypatch):
-    monkeypatch.setattr(budget, "available_memory", lambda: 8 * EXPERT_BYTES)
+    monkeypatch.setattr(budget, "available_memory", lambda *_: 8 * EXPERT_BYTES)
     with pytest.raises(SettingsError, match=r"no room for an expert cache.*Lower --expert-cache"):
         LLM(moe, expert_cache="1GiB")
 

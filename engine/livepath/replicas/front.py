@@ -1,0 +1,179 @@
+"""The server that clients see. It checks access, and passes each request to a replica's own port.
+
+Through Ray Serve's proxy, each streamed chunk would be a Ray object, and its options are the whole cluster's.
+"""
+
+import asyncio
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+
+import aiohttp
+from fastapi import FastAPI, Request, Response
+from prometheus_client import generate_latest
+from starlette.requests import ClientDisconnect
+from starlette.types import Receive, Scope, Send
+from yarl import URL
+
+from livepath.config import ServerSettings
+from livepath.errors import LivepathError
+from livepath.replicas.fleet import Fleet, Member
+from livepath.replicas.merging import MergedMetrics
+from livepath.replicas.prefixes import prefix_hashes
+from livepath.replicas.relay import Relay
+from livepath.server.access import Access
+from livepath.server.app import read_body
+from livepath.server.errors import queue_full, unavailable
+from livepath.server.reply import error_response, while_connected
+from livepath.server.service import DIALECTS
+
+_PASSED_HEADERS = ("host", "accept", "content-type")
+_SECONDS_TO_CONNECT = 10
+_SECONDS_TO_ASK = 10
+_MOST_LOSSES = 2  # or a request that kills its replica would go on to kill them all
+_BYTES_HASHED_IN_LOOP = 16 << 10
+_LOST = (aiohttp.ClientError, TimeoutError)
+
+
+class Front:
+    def __init__(self, fleet: Fleet, settings: ServerSettings, secret: str, follows_prefixes: bool) -> None:
+        self._fleet = fleet
+        self._settings = settings
+        self._secret = secret
+        self._follows_prefixes = follows_prefixes
+        self._posts = 0
+        self._closed_because: str | None = None
+        self._session: aiohttp.ClientSession
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        async with aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0),
+            timeout=aiohttp.ClientTimeout(sock_connect=_SECONDS_TO_CONNECT),
+            headers={"x-api-key": self._secret},
+            skip_auto_headers=["content-type"],
+        ) as self._session:
+            yield
+
+    def mount(self, app: FastAPI) -> None:
+        app.router.default = self._answer
+        app.state.workers = [self]
+        app.add_middleware(Access, settings=self._settings)
+
+    def close(self, reason: str) -> None:
+        """Fails the requests in progress, and refuses any more."""
+        self._closed_because = reason
+        for member in self._fleet.members:
+            member.interrupt()
+
+    async def _answer(self, scope: Scope, receive: Receive, send: Send) -> None:
+        request = Request(scope, receive)
+        try:
+            if scope["path"] == "/metrics" and request.method == "GET":
+                await (await self._metrics())(scope, receive, send)
+            elif scope["path"] == "/health" and request.method in ("GET", "HEAD"):
+                await (await self._health())(scope, receive, send)
+            else:
+                is_post = request.method == "POST"
+                body = await read_body(request, self._settings.max_request_bytes) if is_post else None
+                await while_connected(receive, self._admit(request, body, send))
+        except ClientDisconnect:
+            await Response(status_code=400)(scope, receive, send)
+        except LivepathError as error:
+            await error_response(scope["path"], error)(scope, receive, send)
+
+    async def _admit(self, request: Request, body: bytes | None, send: Send) -> None:
+        path, is_post = request.scope["path"], body is not None
+        relay, taken = Relay(path, send), self._posts
+        self._posts += is_post
+        try:
+            if is_post and taken >= self._settings.max_num_queued_reqs:
+                raise queue_full(taken)
+            await self._forward(request, body, relay)
+        except LivepathError as error:
+            if relay.has_begun:
+                await relay.break_off(error)
+            else:
+                await error_response(path, error)(request.scope, request.receive, send)
+        finally:
+            self._posts -= is_post
+
+    async def _forward(self, request: Request, body: bytes | None, relay: Relay) -> None:
+        """A replica keeps nothing of a request, so another may be tried until the client has had a byte."""
+        generates = body is not None and request.scope["path"] in DIALECTS
+        hashes = await self._hashes(body) if body and generates and self._follows_prefixes else ()
+        tried: list[Member] = []
+        losses = 0
+        while not self._closed_because and (candidates := self._fleet.candidates(tried)):
+            member = self._fleet.route(candidates, hashes) if generates else _idlest(candidates)
+            tried.append(member)
+            try:
+                async with member.exchange(), self._request(member, request, body) as response:
+                    if response.status != 503 or not self._fleet.candidates(tried):
+                        return await relay.pass_on(response)
+            except _LOST as error:
+                member.is_answering = False
+                losses += not isinstance(error, aiohttp.ClientConnectorError)
+                if relay.has_begun or losses == _MOST_LOSSES:
+                    raise unavailable(self._closed_because or "This request's replica stopped.") from error
+        raise self._no_replica()
+
+    async def _hashes(self, body: bytes) -> Sequence[int]:
+        if len(body) <= _BYTES_HASHED_IN_LOOP:
+            return prefix_hashes(body, self._settings.max_json_depth)
+        return await asyncio.to_thread(prefix_hashes, body, self._settings.max_json_depth)
+
+    def _request(
+        self, member: Member, request: Request, body: bytes | None
+    ) -> AbstractAsyncContextManager[aiohttp.ClientResponse]:
+        scope = request.scope
+        url = _url(member, "/" + scope["raw_path"].decode("latin-1").removeprefix("/"), scope["query_string"])
+        headers = {
+            name: "".join(filter(str.isprintable, request.headers[name]))
+            for name in _PASSED_HEADERS
+            if name in request.headers
+        }
+        return self._session.request(request.method, url, headers=headers, data=body, allow_redirects=False)
+
+    async def _health(self) -> Response:
+        """Well if any replica is. It does not wait for the others, of which one may be hanging."""
+        asking = [asyncio.create_task(self._page(member, "/health")) for member in self._fleet.candidates()]
+        try:
+            for answer in asyncio.as_completed(asking):
+                if await answer is not None and not self._closed_because:
+                    return Response()
+        finally:
+            for task in asking:
+                task.cancel()
+        raise self._no_replica()
+
+    async def _metrics(self) -> Response:
+        members = self._fleet.candidates()
+        pages = await asyncio.gather(*(self._page(member, "/metrics") for member in members))
+        merged = MergedMetrics({each.rank: page for each, page in zip(members, pages, strict=True) if page})
+        text = await asyncio.to_thread(generate_latest, merged) + generate_latest(self._fleet.registry)
+        return Response(text, media_type="text/plain; version=0.0.4")
+
+    async def _page(self, member: Member, path: str) -> str | None:
+        with suppress(*_LOST):
+            async with asyncio.timeout(_SECONDS_TO_ASK), self._session.get(_url(member, path)) as response:
+                return await response.text() if response.ok else None
+        return None
+
+    def _no_replica(self) -> LivepathError:
+        return unavailable(self._closed_because or "No replica can answer. Try again shortly.")
+
+
+def _idlest(members: Sequence[Member]) -> Member:
+    return min(members, key=lambda member: member.load)
+
+
+def _url(member: Member, path: str, query: bytes = b"") -> URL:
+    host = f"[{member.host}]" if ":" in member.host else member.host
+    return URL.build(
+        scheme="http",
+        host=host,
+        port=member.port,
+        path=path,
+        query_string=query.decode("latin-1"),
+        encoded=True,
+    )

@@ -1,0 +1,62 @@
+"""A request's prompt as a chain of hashes, which shows with no tokenizer whether two start alike."""
+
+from collections import OrderedDict
+from collections.abc import Iterator, Sequence
+
+from livepath.errors import RequestError
+from livepath.server.wire import parse_object
+
+_PIECE = 64  # characters: about one block of the KV cache
+_MOST_PIECES = 2048
+_MOST_REMEMBERED = 1 << 16
+# Of every dialect, in the order that a prompt has them.
+_FIELDS = ("tools", "system", "instructions", "messages", "input", "prompt")
+# These differ between dialects, or between turns, where the prompt does not.
+_NOT_TEXT = frozenset({"role", "type", "id", "status", "cache_control", "signature", "annotations"})
+
+
+def prefix_hashes(body: bytes, max_depth: int) -> list[int]:
+    """One for each whole piece, covering all before it. A bad body has none; a replica refuses it."""
+    try:
+        request = parse_object(body, max_depth)
+    except RequestError:
+        return []
+    texts, room = [], _PIECE * _MOST_PIECES
+    for text in _texts([request.get(field) for field in _FIELDS]):
+        texts.append(text[:room])
+        if (room := room - len(text)) <= 0:
+            break
+    whole, hashes = "".join(texts), [hash(str(request.get("cache_salt")))]
+    for end in range(_PIECE, len(whole) + 1, _PIECE):
+        hashes.append(hash((hashes[-1], whole[end - _PIECE : end])))
+    return hashes[1:]
+
+
+def _texts(value: object) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, int):  # a token's id
+        yield f"{value:4},"
+    elif isinstance(value, list):
+        for each in value:
+            yield from _texts(each)
+    elif isinstance(value, dict):
+        for key in sorted(value.keys() - _NOT_TEXT):
+            yield from _texts(value[key])
+
+
+class Prefixes:
+    """The prefixes that one replica was sent most recently, and so probably still has in its cache."""
+
+    def __init__(self) -> None:
+        self._hashes: OrderedDict[int, None] = OrderedDict()
+
+    def matched(self, hashes: Sequence[int]) -> int:
+        return next((count for count, each in enumerate(hashes) if each not in self._hashes), len(hashes))
+
+    def add(self, hashes: Sequence[int]) -> None:
+        for each in reversed(hashes):  # so that a prompt's end is forgotten before its start
+            self._hashes[each] = None
+            self._hashes.move_to_end(each)
+        while len(self._hashes) > _MOST_REMEMBERED:
+            self._hashes.popitem(last=False)

@@ -1,0 +1,52 @@
+"""The refusals that need no Ray, made before it starts."""
+
+import socket
+from importlib.util import find_spec
+
+from livepath.config import EngineSettings, ReplicaSettings, SpeechSettings
+from livepath.errors import SettingsError
+
+_SECONDS_TO_CONNECT = 5
+
+
+def check_ray(scale: ReplicaSettings) -> None:
+    if not (find_spec("ray") and find_spec("aiohttp")):
+        raise SettingsError("--replicas needs Ray Serve: pip install 'livepath[ray]'")
+    if scale.ray_address not in (None, "auto"):
+        try:  # Ray itself would try for many minutes
+            socket.create_connection(scale.head(), _SECONDS_TO_CONNECT).close()
+        except (OSError, UnicodeError) as error:
+            raise SettingsError(
+                f"No Ray cluster answers at --ray-address {scale.ray_address}: {error}"
+            ) from error
+
+
+def check_model(model: str, settings: EngineSettings, is_local: bool) -> None:
+    """Also downloads the weights, once and with a progress bar, if the replicas are to run here."""
+    from livepath.cache import wanted_context
+    from livepath.checkpoint import open_checkpoint
+    from livepath.checkpoint.overrides import overridden
+    from livepath.models import read_config
+    from livepath.ops import choose_ops
+    from livepath.parallel.plan import require_divisible
+    from livepath.runtime.text_side import load_text_side
+
+    if is_local:
+        choose_ops(settings)
+    checkpoint = open_checkpoint(model, settings.revision)
+    checkpoint.config = overridden(checkpoint.config, settings.hf_overrides or {})
+    config = read_config(checkpoint)
+    wanted_context(settings, config.context_length())
+    if settings.tensor_parallel_size > 1:
+        require_divisible(checkpoint, config, settings.tensor_parallel_size)
+    load_text_side(checkpoint, settings, config.vocab_size)
+    if is_local:
+        checkpoint.open_weights(settings.quantization)
+
+
+def gpus_for_each(engine: EngineSettings | None, speech: SpeechSettings | None) -> int:
+    import torch
+
+    if engine and (engine.device == "cuda" or (engine.device == "auto" and torch.cuda.is_available())):
+        return engine.tensor_parallel_size
+    return int(bool(speech and (speech.torch_device() or "").startswith("cuda")))

@@ -1,0 +1,62 @@
+"""Passes one replica's response on to the client, and ends it properly if the replica is lost."""
+
+import json
+
+import aiohttp
+from starlette.types import Send
+
+from livepath.errors import LivepathError
+from livepath.server.errors import error_body
+from livepath.server.wire import data_frame, event_frame
+
+_OWN_HEADERS = (b"date", b"connection", b"keep-alive", b"transfer-encoding")
+_FRAME_END = b"\n\n"
+
+
+class Relay:
+    def __init__(self, path: str, send: Send) -> None:
+        self._path = path
+        self._send = send
+        self.has_begun = False
+        self._first = self._last = b""  # of the pieces that had events
+
+    async def pass_on(self, response: aiohttp.ClientResponse) -> None:
+        if response.content_type != "text/event-stream":
+            body = await response.read()  # all of it first, so that another replica could still answer
+            await self._begin(response)
+            await self._send({"type": "http.response.body", "body": body})
+            return
+        await self._begin(response)
+        unsent = b""
+        while piece := await response.content.readany():
+            frames, end, unsent = (unsent + piece).rpartition(_FRAME_END)  # an error could not follow half
+            if end:
+                await self._send({"type": "http.response.body", "body": frames + end, "more_body": True})
+                if b"data: " in frames:
+                    self._first, self._last = self._first or frames, frames
+        await self._send({"type": "http.response.body", "body": unsent})
+
+    async def break_off(self, error: LivepathError) -> None:
+        """With the frames that the dialect's own server sends on a failure."""
+        await self._send({"type": "http.response.body", "body": self._ending(error).encode()})
+
+    async def _begin(self, response: aiohttp.ClientResponse) -> None:
+        headers = [(name.lower(), value) for name, value in response.raw_headers]
+        kept = [(name, value) for name, value in headers if name not in _OWN_HEADERS]
+        self.has_begun = True
+        await self._send({"type": "http.response.start", "status": response.status, "headers": kept})
+
+    def _ending(self, error: LivepathError) -> str:
+        body = error_body(self._path, error)
+        if self._path == "/v1/messages":
+            return event_frame(body)
+        if self._path == "/v1/responses" and self._first:
+            problem = {"code": "server_error", "message": str(error)}
+            response = json.loads(_data(self._first)[0])["response"] | {"status": "failed", "error": problem}
+            number = json.loads(_data(self._last)[-1])["sequence_number"] + 1
+            return event_frame({"type": "response.failed", "sequence_number": number, "response": response})
+        return data_frame(body) + ("data: [DONE]\n\n" if self._path.endswith("/completions") else "")
+
+
+def _data(frames: bytes) -> list[bytes]:
+    return [line.removeprefix(b"data: ") for line in frames.split(b"\n") if line.startswith(b"data: ")]

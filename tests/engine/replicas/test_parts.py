@@ -1,0 +1,170 @@
+"""What needs no running Ray: refusals, shares of a machine, routing, and the `serve` script."""
+
+import json
+import re
+import shutil
+import socket
+import subprocess
+import sys
+from importlib.metadata import distribution
+from pathlib import Path
+
+import psutil
+import pytest
+from click.testing import CliRunner
+
+from livepath.cli.serve import serve
+from livepath.config import EngineSettings, ReplicaSettings, ServerSettings, SpeechSettings
+from livepath.errors import SettingsError
+from livepath.replicas import shares
+from livepath.replicas.fleet import Fleet
+from livepath.replicas.messages import Order, Report, Roll
+from livepath.replicas.prefixes import prefix_hashes
+from livepath.runtime.loading import load_engine
+from tests.engine.probes import SCRIPTS
+from tests.engine.replicas.island import island
+from tests.engine.server.talking import user
+
+STORY = "Once upon a time there was a server. " * 30
+
+
+@pytest.fixture
+def no_keeper(monkeypatch):
+    monkeypatch.setattr("livepath.replicas.serving.started_keeper", lambda _: pytest.fail("Ray was started"))
+
+
+def refusal(*flags):
+    result = CliRunner().invoke(serve, ["model", *map(str, flags)])
+    assert isinstance(result.exception, SystemExit)
+    assert result.exit_code != 0
+    return result.output
+
+
+@pytest.mark.parametrize(
+    ("flags", "named"),
+    [
+        ("--replicas 0", "--replicas"),
+        ("--ray-address auto", "--ray-address needs --replicas"),
+        ("--replicas 2 --ray-address ray://127.0.0.1:1", "HOST:PORT"),
+        ("--replicas 2 --ray-address 127.0.0.1:99999", "HOST:PORT"),
+        ("--replicas 2 -tp 2 --nnodes 2", "--replicas cannot go with --nnodes"),
+        ("--replicas 2 --memory-share 2", "--memory-share"),
+    ],
+)
+def test_a_bad_flag_is_refused_by_name(no_keeper, flags, named):
+    assert named in refusal(*flags.split())
+
+
+def test_a_taken_port_and_a_silent_address_are_refused(no_keeper):
+    with socket.create_server(("127.0.0.1", 0)) as taken, socket.socket() as silent:
+        silent.bind(("127.0.0.1", 0))
+        assert "already in use" in refusal("--replicas=2", "--port", taken.getsockname()[1])
+        assert "No Ray cluster" in refusal(
+            "--replicas=2", f"--ray-address=127.0.0.1:{silent.getsockname()[1]}"
+        )
+
+
+def test_without_ray_the_error_says_how_to_install_it(no_keeper, monkeypatch):
+    monkeypatch.setitem(sys.modules, "ray", None)
+    assert "pip install 'livepath[ray]'" in refusal("--replicas=2")
+
+
+def test_a_bad_model_is_refused_before_ray_starts(tmp_path):
+    with island() as place:
+        result = place.run("livepath", "serve", tmp_path, "--replicas=2")
+        assert place.processes() == []
+    assert result.returncode == 1
+    assert re.fullmatch(r"Error: .*config\.json.*\n", result.stderr)
+
+
+def order(replicas, gpus=0, **engine):
+    return Order(
+        model="model",
+        speech_model=None,
+        engine=EngineSettings(**engine),
+        speech=SpeechSettings(),
+        server=ServerSettings(),
+        scale=ReplicaSettings(replicas=replicas),
+        gpus=gpus,
+        folder=".",
+        home=None,
+        secret="secret",
+    )
+
+
+@pytest.mark.parametrize(
+    ("replicas", "given", "threads"), [(2, None, 4), (3, None, 2), (9, None, 1), (2, 7, 7)]
+)
+def test_a_machine_is_shared_out(monkeypatch, replicas, given, threads):
+    monkeypatch.setattr(shares, "usable_cores", lambda: 8)
+    whole = order(replicas, threads=given, gpu_memory_utilization=0.9)
+    cpus = shares.local_cpus(whole)
+    engines = [shares.share_of_machine(whole, rank, cpus, cpus * replicas).engine for rank in range(replicas)]
+    assert {engine.threads for engine in engines} == {threads}
+    assert sum(engine.memory_share for engine in engines) == pytest.approx(1)
+    assert sum(engine.gpu_memory_utilization for engine in engines) == pytest.approx(0.9)
+    assert len({engine.seed for engine in engines}) == replicas
+
+
+def test_the_memory_share_sizes_the_cache(tiny, monkeypatch):
+    machine = psutil.virtual_memory()
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: machine._replace(available=64 << 20))
+
+    def tokens(share):
+        engine = load_engine(str(tiny), EngineSettings(memory_share=share, threads=1))
+        return int(re.search(r"KV cache of up to (\d+)", engine.description)[1])
+
+    assert tokens(1) / tokens(0.25) == pytest.approx(4, rel=0.01)
+
+
+def test_replicas_take_what_a_cluster_has_free():
+    free = [{"CPU": 6}, {"CPU": 6, "GPU": 2}, {}]
+    assert [shares.cluster_cpus(order(replicas), free) for replicas in (1, 2, 3, 12)] == [6, 6, 3, 1]
+    assert shares.cluster_cpus(order(2, gpus=1), free) == 3
+    for too_much in (order(13), order(3, threads=4), order(3, gpus=1)):
+        with pytest.raises(SettingsError, match=r"--replicas \d+ do not fit"):
+            shares.cluster_cpus(too_much, free)
+
+
+def hashes(**body):
+    return prefix_hashes(json.dumps(body).encode(), 64)
+
+
+def test_one_conversation_has_one_prefix_in_every_dialect():
+    chat = hashes(messages=[{"role": "system", "content": STORY}, *user(STORY)])
+    marked = [{"type": "text", "text": STORY, "cache_control": {"type": "ephemeral"}}]
+    assert len(chat) == 2 * len(STORY) // 64
+    assert hashes(system=marked, messages=user(marked)) == chat
+    assert hashes(instructions=STORY, input=user([{"type": "input_text", "text": STORY}])) == chat
+    assert hashes(system=STORY, messages=user(STORY) * 2)[: len(chat)] == chat
+    assert not set(hashes(system=STORY, messages=user(STORY), cache_salt="mine")) & set(chat)
+    assert hashes(prompt=list(range(200)))[:7] == hashes(prompt=list(range(100)))
+    assert prefix_hashes(b"[" * 100_000, 64) == hashes(prompt=None, messages=1.5) == []
+
+
+def report(name, rank):
+    return Report(name=name, rank=rank, pid=1, host="127.0.0.1", port=1)
+
+
+def test_a_quiet_replica_is_passed_over_and_a_replacement_has_no_prefixes():
+    fleet, story = Fleet(2), hashes(prompt=STORY)
+    fleet.update(Roll([report("a", 0), report("b", 1)], True))
+    assert [fleet.route(fleet.candidates(), story).rank for _ in range(3)] == [0, 0, 0]
+    fleet.update(Roll([report("b", 1)], False))
+    assert ([member.rank for member in fleet.candidates()], len(fleet.members)) == ([1], 2)
+    fleet.route(fleet.candidates(), story[:2])
+    fleet.update(Roll([report("c", 0), report("b", 1)], False))
+    assert fleet.route(fleet.candidates(), story).rank == 1
+
+
+def test_serve_is_ours_although_ray_is_installed():
+    assert "serve" in distribution("ray").entry_points.names
+    assert "--replicas" in subprocess.check_output([SCRIPTS / "serve", "--help"], text=True)
+
+
+def test_make_install_puts_our_serve_back(tmp_path):
+    shutil.copy(SCRIPTS / "livepath", tmp_path)
+    (tmp_path / "serve").write_text("from ray.serve.scripts import cli\n")
+    make = ["make", "install", f"BIN={tmp_path}", "--assume-old=.venv/.installed"]
+    subprocess.run(make, cwd=Path(__file__).parents[3], check=True, capture_output=True)
+    assert "--replicas" in subprocess.check_output([tmp_path / "serve", "--help"], text=True)
