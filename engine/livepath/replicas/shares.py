@@ -44,7 +44,8 @@ def share_of_machine(order: Order, rank: int, cpus: int, node_cpus: int) -> Orde
         utilization = max(0.001, utilization / sharers)
     engine = replace(
         engine,
-        device=engine.device if order.gpus else "cpu",  # auto would take a GPU that Ray has not set aside
+        # Left at auto, it would take a GPU that Ray has not set aside for it.
+        device="cpu" if engine.device == "auto" and not order.gpus else engine.device,
         threads=threads,
         memory_share=max(0.001, engine.memory_share / sharers),
         gpu_memory_utilization=utilization,

@@ -39,7 +39,7 @@ def running_server(bench: Bench, model: object, *flags: object) -> Iterator[tupl
             process.terminate()
 
 
-async def _stream(port: int, prompt_tokens: int, tokens: int) -> list[float]:
+async def stream(port: int, prompt_tokens: int, tokens: int) -> list[float]:
     """When each token arrived. The client is bare, because it shares the server's cores."""
     prompt = random.choices(range(100, 49_000), k=prompt_tokens)
     body = json.dumps(
@@ -60,7 +60,7 @@ def _streamed_speed(port: int, clients: int) -> float:
     """From when every client has its first token, as in process."""
 
     async def together() -> list[list[float]]:
-        return await asyncio.gather(*(_stream(port, 16, _OUTPUT_TOKENS + 1) for _ in range(clients)))
+        return await asyncio.gather(*(stream(port, 16, _OUTPUT_TOKENS + 1) for _ in range(clients)))
 
     streams = asyncio.run(together())
     start, end = max(each[0] for each in streams), min(each[-1] for each in streams)
@@ -70,7 +70,7 @@ def _streamed_speed(port: int, clients: int) -> float:
 def _our_launch(bench: Bench) -> float:
     start = time.perf_counter()
     with running_server(bench, bench.file(SMOL, "Q8_0")) as (port, _):
-        return asyncio.run(_stream(port, 16, 1))[0] - start
+        return asyncio.run(stream(port, 16, 1))[0] - start
 
 
 def _worker_launch(bench: Bench, engine: str) -> float:
@@ -100,7 +100,7 @@ def peak_memory(pid: int) -> int:
 def peak_and_weights(bench: Bench, model: object, *flags: object) -> tuple[int, float]:
     """In bytes, over loading and a prompt of 512 tokens."""
     with running_server(bench, model, *flags) as (port, pid):
-        asyncio.run(_stream(port, 512, 16))
+        asyncio.run(stream(port, 512, 16))
         peak, metrics = peak_memory(pid), httpx.get(f"http://127.0.0.1:{port}/metrics").text
     return peak, sum(map(float, re.findall(r"^livepath:weight_bytes\S* (.*)", metrics, re.MULTILINE)))
 
