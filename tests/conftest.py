@@ -7,3 +7,13 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--card", action="store_true", help="Let the tests see this machine's CUDA devices.")
+
+
+def pytest_configure(config):
+    # Otherwise `--device auto` would take the tests of the CPU's kernels to the card.
+    if not config.getoption("--card"):
+        os.environ.update(CUDA_VISIBLE_DEVICES="", TRITON_INTERPRET="1")

@@ -24,7 +24,7 @@ def wanted_context(settings: EngineSettings, trained_context: int) -> int:
     return wanted
 
 
-def size_states(settings: EngineSettings, slot_bytes: int) -> int:
+def size_states(settings: EngineSettings, slot_bytes: int, on_device: int | None = None) -> int:
     """The number of recurrent states: one for each running sequence, and the rest for saved copies."""
     share = settings.gpu_memory_utilization
     if (budget := settings.state_cache_memory_bytes) is None:
@@ -33,6 +33,8 @@ def size_states(settings: EngineSettings, slot_bytes: int) -> int:
             if share is None
             else memory_left_of_share(share) // 3
         )
+        if on_device is not None:
+            budget = on_device // 3
         return max(1, min(budget // slot_bytes, _SLOTS_PER_SEQUENCE * max(settings.max_num_seqs, 32)))
     if budget < slot_bytes:
         raise SettingsError(
@@ -43,15 +45,21 @@ def size_states(settings: EngineSettings, slot_bytes: int) -> int:
 
 
 def size_cache(
-    settings: EngineSettings, block_bytes: int, context: int, state_bytes: int = 0
+    settings: EngineSettings,
+    block_bytes: int,
+    context: int,
+    state_bytes: int = 0,
+    on_device: int | None = None,
 ) -> tuple[int, int]:
-    """The number of blocks, and `context` or as much of it as they hold."""
+    """The number of blocks, and `context` or as much of it as they hold. `on_device` is a card's room."""
     share, ranks = settings.gpu_memory_utilization, settings.ranks_per_node
     budget = settings.kv_cache_memory_bytes or (
         available_memory(settings.memory_share) // 4 // ranks
         if share is None
         else max(0, memory_left_of_share(share / ranks) - state_bytes)
     )
+    if on_device is not None:
+        share, budget = settings.card_share, settings.kv_cache_memory_bytes or max(0, on_device - state_bytes)
     blocks = min(budget // block_bytes, _MOST_BLOCKS)
     fits = blocks * BLOCK_TOKENS
     if fits >= context:

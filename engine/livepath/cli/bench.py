@@ -61,9 +61,13 @@ def bench(
 
 def _print_quality(model: str, settings: EngineSettings, reference: str | None, text: Path | None) -> None:
     from livepath.checkpoint import read_text
+    from livepath.ops import chosen_device
     from livepath.runtime.loading import load_engine
     from livepath.runtime.quality import divergence, passages_of
 
+    settings = replace(settings, device=chosen_device(settings))  # the reference runs there too
+    if settings.device == "cuda" and settings.kv_cache_memory_bytes is None:
+        settings = replace(settings, kv_cache_memory_bytes=1 << 30)  # or the first would fill the card
     unrounded = replace(settings, quantization=None, kv_cache_dtype="auto")
     if not reference and settings == unrounded:
         raise SettingsError(_NOTHING_TO_COMPARE)

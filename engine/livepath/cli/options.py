@@ -89,7 +89,9 @@ _OPTIONS = (
         _choice(KV_CACHE_DTYPES),
         "auto is --dtype; q8_0 holds nearly twice as many tokens.",
     ),
-    _setting("--device", _choice(DEVICES), "auto is the CPU."),
+    _setting(
+        "--device", _choice(DEVICES), "auto is a CUDA card if there is one; triton-cpu interprets its code."
+    ),
     _setting(
         "--max-model-len", Count(), "Prompt plus output, in tokens.  [default: the model's, shrunk to fit]"
     ),
@@ -104,7 +106,9 @@ _OPTIONS = (
         "Room for recurrent states.  [default: an eighth of available memory]",
     ),
     _setting(
-        "--gpu-memory-utilization", float, "Share of all memory for the model and its KV cache, on a CPU too."
+        "--gpu-memory-utilization",
+        float,
+        "Share of all memory for the model and its KV cache, on a CPU too.  [default: 0.9 of a card]",
     ),
     _setting("--memory-share", float, "Part of the available memory that default sizes are reckoned from."),
     _setting(

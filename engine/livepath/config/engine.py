@@ -20,7 +20,7 @@ DTYPES = {
     "float32": "float32",
     "float": "float32",
 }
-DEVICES = ("auto", "cpu", "cuda")
+DEVICES = ("auto", "cpu", "cuda", "triton-cpu")
 INSTRUCTION_SETS = ("auto", "avx512_bf16", "avx512_vnni", "avx512", "avx2", "neon", "portable")
 QUANTIZATIONS = ("q8_0", "q4_0")
 KV_CACHE_DTYPES = ("auto", "bfloat16", "float16", "q8_0")
@@ -185,8 +185,17 @@ class EngineSettings(ParallelSettings):
         check_choice("expert_prefetch", self.expert_prefetch, (True, False))
         check_choice("expert_direct_io", self.expert_direct_io, (True, False))
         check_range("expert_log_steps", self.expert_log_steps, 0, 1 << 30)
-        if self.expert_cache_bytes and self.device == "cuda":
-            raise SettingsError(f"{spellings('expert_cache')} is not supported with --device cuda.")
+        _ = self.expert_cache_bytes  # refuses what is not a size
+
+    @property
+    def needs_cpu(self) -> bool:
+        """Whether a setting was given that a card cannot honour."""
+        has_own_kernels = self.kv_cache_dtype.lower() == "q8_0" or self.instruction_set != "auto"
+        return has_own_kernels or bool(self.cpu_offload_gb)
+
+    @property
+    def card_share(self) -> float:
+        return self.gpu_memory_utilization or 0.9
 
     @property
     def expert_cache_bytes(self) -> int | None:

@@ -23,6 +23,7 @@ class SpeechSettings:
 
     def host(self) -> EngineSettings:
         return EngineSettings(
+            device="cpu",
             dtype=self.dtype,
             quantization=self.quantization,
             threads=self.threads,

@@ -41,7 +41,7 @@ def should_stream(settings: EngineSettings, ops: Ops, weights: Weights) -> bool:
         if budget:
             _log.warning("--expert-cache has no effect: the model has no routed experts.")
         return False
-    if budget is not None or settings.device == "cuda":
+    if budget is not None:
         return bool(budget)
     sizes = {
         name: ops.matrix_bytes(weights.form(name))
@@ -50,7 +50,7 @@ def should_stream(settings: EngineSettings, ops: Ops, weights: Weights) -> bool:
     }
     # While a layer loads, its experts are in memory twice.
     loading = 3 * max(size * (".experts." in name) for name, size in sizes.items())
-    needed, room = sum(sizes.values()) + loading, _room(settings)
+    needed, room = sum(sizes.values()) + loading, _room(settings, ops)
     if needed > room:
         _log.warning(
             "Expert streaming is on, because loading the weights would take %s and %s of memory is "
@@ -71,7 +71,7 @@ def divide_budget(settings: EngineSettings, ops: Ops, shelves: Sequence[Shelf]) 
     slot_bytes = {forms: ops.expert_bytes(forms) for forms in experts}
     least, whole = (sum(each[forms] * slot_bytes[forms] for forms in each) for each in (fewest, experts))
     budget, buffer = (
-        _budget(settings, least, whole),
+        _budget(settings, ops, least, whole),
         buffer_bytes(each for shelf in shelves for each in shelf.places),
     )
     for_buffers = min(
@@ -93,15 +93,16 @@ def in_units(size: int) -> str:
     return f"{math.ceil(size * 10 / 1024**power) / 10:g}{' KMGT'[power]}iB"
 
 
-def _budget(settings: EngineSettings, least: int, whole: int) -> int:
-    asked, room = settings.expert_cache_bytes, _room(settings)
+def _budget(settings: EngineSettings, ops: Ops, least: int, whole: int) -> int:
+    asked, room = settings.expert_cache_bytes, _room(settings, ops)
     if asked is not None and asked < least:
         raise SettingsError(
             f"An expert cache of {asked:,} bytes cannot hold the experts of one token. "
             f"Set --expert-cache to at least {least} ({in_units(least)})."
         )
     budget = asked or max(least, int(room * _SHARE_OF_MEMORY))
-    if (taken := min(budget, whole)) > (available := available_memory()):
+    available = available_memory() if ops.device_memory_left() is None else room
+    if (taken := min(budget, whole)) > available:
         advice = "Lower --expert-cache" if least <= available else "Free some, or use a smaller quantisation"
         raise SettingsError(
             f"There is no room for an expert cache of {in_units(taken)}: beside the other weights, "
@@ -110,7 +111,9 @@ def _budget(settings: EngineSettings, least: int, whole: int) -> int:
     return budget
 
 
-def _room(settings: EngineSettings) -> int:
+def _room(settings: EngineSettings, ops: Ops) -> int:
+    if (on_device := ops.device_memory_left()) is not None:
+        return on_device
     share = settings.gpu_memory_utilization
     available = available_memory(settings.memory_share) if share is None else memory_left_of_share(share)
     return max(0, available - _HEADROOM)

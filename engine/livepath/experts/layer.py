@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from functools import cached_property
 
-import numpy as np
 from torch import Tensor
 
 from livepath.checkpoint import DRAFT_PREFIX, Stack
@@ -14,7 +13,7 @@ from livepath.experts.counters import say
 from livepath.experts.policy import SlotPolicy
 from livepath.experts.reading import ExpertReader
 from livepath.graph import Seam
-from livepath.ops import NO_SLOT, ExpertForms, Experts, Ops, Routing
+from livepath.ops import ExpertForms, Experts, Ops, Routing
 
 Route = Callable[[Tensor], Routing]
 
@@ -78,7 +77,7 @@ class StreamedExperts(Experts):
         self._shelf = shelf
         self._index = index
         # Kernels read this as they run, so one graph serves every placement.
-        self._slots = np.full(len(shelf.places), NO_SLOT, np.int32)
+        self._slots = streaming.ops.inputs(len(shelf.places))
 
     def add_to(self, residual: Tensor, x: Tensor, routing: Routing, scale: float) -> None:
         streaming, shelf, slots = self._streaming, self._shelf, self._slots
@@ -86,16 +85,21 @@ class StreamedExperts(Experts):
         pool = cache.pools[shelf.forms]
 
         def fetch(rows: int, x: Tensor, chosen: Tensor, outputs: Tensor, likely: Tensor) -> None:
-            missing = cache.find(shelf, pool, sorted(set(chosen.numpy()[:rows].ravel().tolist())), slots)
+            def multiply_so_far() -> None:
+                slots.send(len(slots.host))
+                pool.slots.multiply(x[:rows], chosen[:rows], slots.device, outputs[:rows])
+
+            needed = sorted(set(chosen.cpu().numpy()[:rows].ravel().tolist()))
+            missing = cache.find(shelf, pool, needed, slots.host)
             if following:
-                cache.guess(following[0], dict.fromkeys(likely.numpy()[:rows].T.ravel().tolist()))
+                cache.guess(following[0], dict.fromkeys(likely.cpu().numpy()[:rows].T.ravel().tolist()))
             if missing:
-                live = x[:rows], chosen[:rows], slots, outputs[:rows]
-                cache.fill(shelf, missing, slots, lambda: pool.slots.multiply(*live))
+                cache.fill(shelf, missing, slots.host, multiply_so_far)
+            slots.send(len(slots.host))
 
         # The residual changes little in one layer, so the next router already picks much as it will.
         likely = following[1](x) if following else routing
         outputs = streaming.ops.empty(x.shape[0], shelf.chosen * residual.shape[1])
         streaming.seam.host_break(fetch, x, routing.experts, outputs, likely.experts)
-        pool.slots.multiply(x, routing.experts, slots, outputs)
+        pool.slots.multiply(x, routing.experts, slots.device, outputs)
         pool.slots.combine(residual, outputs, routing.weights, scale)

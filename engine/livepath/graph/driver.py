@@ -34,6 +34,7 @@ class Driver:
         self._decode_tokens = decode_tokens
         self._forward = forward
         self._seam = seam
+        self._pads_eager_steps = ops.recorder is not None and not ops.recorder.skips_padding
         self._inputs = StepInputs(ops, seam, max_tokens, max_sequences, max_blocks)
         self._sizes = {
             Mode.FULL: capture_sizes(min(max_sequences * decode_tokens, max_tokens)),
@@ -52,17 +53,19 @@ class Driver:
                 self._inputs.refresh(spans, padded_rows)
                 with self._seam.step():
                     return self._seam.replay(graph, rows)
+            if self._pads_eager_steps:
+                return self.run_eagerly(spans, padded_rows - rows)
         return self.run_eagerly(spans)
 
-    def run_eagerly(self, spans: Sequence[Span]) -> Tensor:
+    def run_eagerly(self, spans: Sequence[Span], padding: int = 0) -> Tensor:
         rows = 0
         embeddings: dict[int, Tensor] = {}
         for span in spans:
             embeddings |= {rows + first: given for first, given in span.embeddings.items()}
             rows += len(span.token_ids)
-        self._inputs.refresh(spans, rows)
-        with self._seam.step():
-            return self._forward(replace(self._inputs.step(rows), embeddings=embeddings))
+        self._inputs.refresh(spans, rows + padding)
+        with self._seam.step(rows):
+            return self._forward(replace(self._inputs.step(rows + padding), embeddings=embeddings))[:rows]
 
     def _graph(self, mode: Mode, rows: int) -> Graph | None:
         """None when the step must run eagerly: the shape is new, or the seam is inert."""

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from enum import StrEnum
 
@@ -62,19 +62,20 @@ class Seam:
         self._recorder = recorder
         self._scope: _Scope | None = None
         self._is_in_step = False
+        self._live_rows: int | None = None
         self.counters = GraphCounters()
         self.listeners: list[StepListener] = []
 
     @contextmanager
-    def step(self) -> Iterator[None]:
+    def step(self, live_rows: int | None = None) -> Iterator[None]:
         """The guard around each forward pass. What a listener holds for a step, it lets go when this ends."""
         if self._is_in_step:
             raise GenerationError("steps cannot nest")
-        self._is_in_step = True
+        self._is_in_step, self._live_rows = True, live_rows
         try:
             yield
         finally:
-            self._is_in_step = False
+            self._is_in_step, self._live_rows = False, None
             for listener in self.listeners:
                 listener.end_step()
 
@@ -88,7 +89,7 @@ class Seam:
         self._scope = scope = _Scope(self._recorder, mode)
         scope.recorder.begin()
         try:
-            with RefuseTorchOps():
+            with nullcontext() if scope.recorder.keeps_torch_ops else RefuseTorchOps():
                 output = forward()
             scope.pieces.append(scope.recorder.cut())
             graph = Graph(scope.pieces, scope.recorder.unpinned(output))
@@ -118,7 +119,7 @@ class Seam:
         """A break point in every mode, for work that no launch can do: `run(live_rows, *tensors)`."""
         self.counters.break_points_reached += 1
         if self._scope is None:
-            run(len(tensors[0]), *tensors)
+            run(self._live_rows or len(tensors[0]), *tensors)
         else:
             self._scope.pause_for(run, tensors)
 

@@ -1,4 +1,4 @@
-import torch
+import numpy as np
 from torch import Tensor
 
 from livepath.cache import blocks_for
@@ -12,9 +12,9 @@ class WholeAttention:
         self._ops = ops
         self._sharpness = head_dim**-0.5
         (self._cache,) = ops.cache(CacheShape(1, heads, head_dim), blocks_for(rows))
-        table = torch.arange(blocks_for(rows), dtype=torch.int32)[None]
-        sequences = torch.zeros(rows, dtype=torch.int32)
-        self._in_order = TokenMap(torch.arange(rows, dtype=torch.int32), sequences, table)
+        table = ops.indices([np.arange(blocks_for(rows))])
+        sequences = ops.indices(np.zeros(rows))
+        self._in_order = TokenMap(ops.indices(np.arange(rows)), sequences, table)
         # A query sees as far as its own position, so each is put at the last.
         self._at_the_end = TokenMap(sequences + rows - 1, sequences, table)
 

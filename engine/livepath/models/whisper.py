@@ -4,10 +4,10 @@ So the scheduler pages, batches, preempts and shares those keys and values like 
 """
 
 from collections.abc import Sequence
+from functools import cache as remembered
 from typing import Any, Literal, Self
 
 import numpy as np
-import torch
 from pydantic import Field, PositiveInt, model_validator
 from torch import Tensor
 
@@ -117,6 +117,9 @@ class Whisper(Model):
             _Layer(config, decoder.at(f"layers.{index}")) for index in range(config.decoder_layers)
         ]
         self._norm = LayerNorm(decoder.at("layer_norm"), width)
+        # A query sees as far as its own position, so each is put at the end of the audio. Graphs read these.
+        ops, last = self._ops, config.max_source_positions - 1
+        self._at_the_end = remembered(lambda rows: ops.indices(np.full(rows, last)))
 
     def run(self, driver: Driver, spans: Sequence[Span], caches: Caches) -> Tensor:
         """The driver sees only the text, counted from its own start. Rows of audio have no hidden state."""
@@ -139,19 +142,15 @@ class Whisper(Model):
     def _listen(self, span: Span, caches: Caches) -> None:
         (sound,), start = span.sounds, span.first_position
         if len(encoded := self._hear(sound)[start : start + len(span.token_ids)]):
-            positions = torch.arange(start, start + len(encoded), dtype=torch.int32)
-            places = TokenMap(
-                positions, torch.zeros_like(positions), torch.tensor([span.blocks], dtype=torch.int32)
-            )
+            indices, positions = self._ops.indices, np.arange(start, start + len(encoded))
+            places = TokenMap(indices(positions), indices(np.zeros_like(positions)), indices([span.blocks]))
             for layer, cache in zip(self._layers, caches.attention, strict=True):
                 layer.listen(encoded, cache, places)
 
     def forward(self, step: Step, caches: Caches) -> Tensor:
         tokens, heard = step.tokens, self._config.max_source_positions
         text = TokenMap(tokens.positions, tokens.sequences, tokens.block_tables[:, blocks_for(heard) :])
-        # A query sees as far as its own position, so each is put at the end of the audio.
-        last = torch.from_numpy(np.full(len(tokens.positions), heard - 1, np.int32))
-        audio = TokenMap(last, tokens.sequences, tokens.block_tables)
+        audio = TokenMap(self._at_the_end(len(tokens.positions)), tokens.sequences, tokens.block_tables)
         residual = self._embedding.embed(step.token_ids)
         self._ops.add(residual, self._positions.embed(tokens.positions))
         for layer, cache in zip(self._layers, caches.attention, strict=True):

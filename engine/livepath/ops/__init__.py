@@ -1,4 +1,5 @@
 from livepath.ops.backends import choose_ops
+from livepath.ops.cuda.opening import chosen_device
 from livepath.ops.history import (
     BLOCK_TOKENS,
     NO_SLOT,
@@ -52,4 +53,5 @@ __all__ = [
     "StateShape",
     "TokenMap",
     "choose_ops",
+    "chosen_device",
 ]

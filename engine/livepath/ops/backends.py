@@ -5,6 +5,7 @@ import torch
 from livepath.config import DTYPES, EngineSettings
 from livepath.errors import SettingsError
 from livepath.machine import usable_cores
+from livepath.ops.cuda.opening import chosen_device, open_cuda_ops
 from livepath.ops.native import NativeOps
 from livepath.ops.torch_ops import TorchOps
 from livepath.ops.vocabulary import Ops
@@ -13,12 +14,10 @@ from livepath.ops.vocabulary import Ops
 def choose_ops(settings: EngineSettings) -> Ops:
     dtype: torch.dtype = getattr(torch, DTYPES[settings.dtype_name])
     quantized_cache = settings.kv_cache_dtype.lower() == "q8_0"
-    if quantized_cache and (settings.device == "cuda" or dtype != torch.bfloat16):
+    if quantized_cache and (settings.device not in ("auto", "cpu") or dtype != torch.bfloat16):
         raise SettingsError("--kv-cache-dtype q8_0 needs the native kernels: the CPU, and --dtype auto.")
-    if settings.device == "cuda":
-        if not torch.cuda.is_available():
-            raise SettingsError("--device cuda was asked for, but torch finds no CUDA device.")
-        return TorchOps(dtype, torch.device("cuda"))
+    if chosen_device(settings) != "cpu":
+        return open_cuda_ops(settings, dtype)
     if dtype == torch.bfloat16:
         return NativeOps(settings.threads or usable_cores(), settings.instruction_set, quantized_cache)
     if settings.threads is not None:

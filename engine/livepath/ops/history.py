@@ -12,7 +12,7 @@ NO_SLOT = -1
 
 @dataclass(frozen=True)
 class TokenMap:
-    """Where each token of a step belongs, as int32 tensors on the host."""
+    """Where each token of a step belongs, as int32 tensors on the device."""
 
     positions: Tensor
     sequences: Tensor  # a row of `block_tables`, or PADDING
@@ -47,7 +47,7 @@ class LayerCache(ABC):
 
 @dataclass(frozen=True)
 class SlotMap:
-    """Where a step's recurrent states are, as int32 tensors on the host."""
+    """Where a step's recurrent states are, as int32 tensors on the device."""
 
     sources: Tensor  # for each sequence, where its state is before the step; NO_SLOT is a state of zeros
     targets: Tensor  # for each sequence, where its state goes

@@ -57,7 +57,7 @@ class TorchExpertSlots(ExpertSlots):
             for room, weight in zip((*self._gated[slot].chunk(2), self._down[slot]), matrices, strict=True):
                 room.copy_(as_floats(weight, room.dtype))
 
-    def multiply(self, x: Tensor, experts: Tensor, slots: NDArray[np.int32], outputs: Tensor) -> None:
+    def multiply(self, x: Tensor, experts: Tensor, slots: Tensor, outputs: Tensor) -> None:
         for expert in experts.unique().tolist():
             if (slot := int(slots[expert])) != NO_SLOT:
                 rows, ranks = torch.where(experts == expert)
@@ -77,20 +77,20 @@ def _gated(both: Linear, activation: Callable[[Tensor], Tensor], x: Tensor) -> T
 class TorchOps(Ops):
     def __init__(self, dtype: torch.dtype, device: torch.device) -> None:
         self._dtype = dtype
-        self._device = device
+        self.device = device
         self.recorder = None
         self.weight_bytes = Counter()
 
     @property
     def description(self) -> str:
-        return f"torch, {str(self._dtype).removeprefix('torch.')} on {self._device}"
+        return f"torch, {str(self._dtype).removeprefix('torch.')} on {self.device}"
 
     def linear(self, parts: Sequence[Weight], bias: Tensor | None = None) -> Linear:
         weight = self._matrix(parts)
         return TorchLinear(weight, None if bias is None else bias.to(weight))
 
     def _matrix(self, parts: Sequence[Weight]) -> Tensor:
-        weight = torch.cat([as_floats(part, self._dtype).to(self._device) for part in parts])
+        weight = torch.cat([as_floats(part, self._dtype).to(self.device) for part in parts])
         self.weight_bytes[str(self._dtype).removeprefix("torch.")] += weight.nbytes
         return weight
 
@@ -124,10 +124,11 @@ class TorchOps(Ops):
         logits = logits.float()
         scores = logits.sigmoid() if router.is_sigmoid else logits.softmax(1)
         merits = (scores if router.is_sigmoid else logits) + (0 if router.bias is None else router.bias)
-        groups = merits.unflatten(1, (router.groups, -1))
-        judges = groups.sort(descending=True).values[..., : 1 + router.is_sigmoid]
-        weak = judges.sum(2).argsort(descending=True, stable=True)[:, router.kept_groups :]
-        groups[torch.arange(len(groups))[:, None], weak] = -math.inf
+        if router.kept_groups < router.groups:
+            groups = merits.unflatten(1, (router.groups, -1))
+            judges = groups.sort(descending=True).values[..., : 1 + router.is_sigmoid]
+            weak = judges.sum(2).argsort(descending=True, stable=True)[:, router.kept_groups :]
+            groups.scatter_(1, weak[..., None].expand(-1, -1, groups.shape[2]), -math.inf)
         experts = merits.argsort(descending=True, stable=True)[:, :count]
         weights = scores.gather(1, experts)
         if router.renormalizes:
@@ -135,7 +136,7 @@ class TorchOps(Ops):
         return Routing(experts.int(), weights.to(self._dtype))
 
     def constant(self, values: Tensor) -> Tensor:
-        return values.to(self._device, torch.float32)
+        return values.to(self.device, torch.float32)
 
     def activations(self, values: Tensor) -> Tensor:
         return self.empty(*values.shape).copy_(values)
@@ -160,10 +161,10 @@ class TorchOps(Ops):
         return shape.layers * ((shape.taps - 1) * shape.channels + matrices) * torch.float32.itemsize
 
     def states(self, shape: StateShape, slots: int) -> list[LayerState]:
-        return [TorchLayerState(shape, slots, self._device) for _ in range(shape.layers)]
+        return [TorchLayerState(shape, slots, self.device) for _ in range(shape.layers)]
 
     def empty(self, rows: int, width: int) -> Tensor:
-        return torch.empty(rows, width, dtype=self._dtype, device=self._device)
+        return torch.empty(rows, width, dtype=self._dtype, device=self.device)
 
     def take_rows(self, x: Tensor, rows: Sequence[int]) -> Tensor:
         return x[list(rows)]

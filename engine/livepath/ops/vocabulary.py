@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
 from livepath.checkpoint import Form, Weight, form_of, nth_matrix
@@ -94,7 +94,7 @@ class ExpertSlots(ABC):
         """Each slot gets a gate, an up and a down."""
 
     @abstractmethod
-    def multiply(self, x: Tensor, experts: Tensor, slots: NDArray[np.int32], outputs: Tensor) -> None:
+    def multiply(self, x: Tensor, experts: Tensor, slots: Tensor, outputs: Tensor) -> None:
         """Expert `e` is in slot `slots[e]`. Where that is NO_SLOT, its outputs are left as they are."""
 
     @abstractmethod
@@ -105,7 +105,7 @@ class ResidentExperts(Experts):
     def __init__(self, ops: "Ops", gate: Weight, up: Weight, down: Weight, count: int) -> None:
         matrices, self._ops = (gate, up, down), ops
         self._slots = ops.expert_slots(ExpertForms(*(form_of(each, count) for each in matrices)), count)
-        self._own_slots = np.arange(count, dtype=np.int32)
+        self._own_slots = ops.indices(np.arange(count))
         for slot in range(count):
             self._slots.fill({slot: [nth_matrix(each, slot, count) for each in matrices]})
 
@@ -121,6 +121,9 @@ Segment = Callable[[int], None]
 
 class Recorder(ABC):
     """A back end's side of the capture seam. Between `begin` and `end`, ops are kept and not run."""
+
+    keeps_torch_ops = False  # if not, one would be skipped on replay, so the seam refuses it
+    skips_padding = True  # if not, eager steps are padded too, so that both run the very same kernels
 
     @abstractmethod
     def begin(self) -> None: ...
@@ -150,6 +153,7 @@ class InputBuffer:
 
 class Ops(ABC):
     recorder: Recorder | None  # None where the back end cannot capture
+    device = torch.device("cpu")
     is_asynchronous = False  # whether an op may return before it has run
     weight_bytes: Counter[str]  # what the matrices so far take, by format
 
@@ -262,6 +266,14 @@ class Ops(ABC):
     def fetch(self, ids: Tensor) -> Callable[[], list[int]]:
         """Starts a copy to the host. Calling the result waits for that copy, and for no later launch."""
         return ids.tolist
+
+    def indices(self, values: ArrayLike) -> Tensor:
+        """Positions, ids or a table, as int32 on the device."""
+        return torch.from_numpy(np.array(values, np.int32))
+
+    def device_memory_left(self) -> int | None:
+        """What caches may take of a device's own memory. None where they are in the host's."""
+        return None
 
     def inputs(self, *shape: int) -> InputBuffer:
         return InputBuffer(*shape)

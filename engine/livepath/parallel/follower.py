@@ -43,7 +43,8 @@ def follow(model_name: str, settings: EngineSettings, rank: int, address: str, l
     ask({"weight_bytes": ops.weight_bytes.total()})
 
     shape = own_cache(config, rank, group.size)
-    sizes = ask({"blocks": size_cache(settings, ops.cache_block_bytes(shape), context)[0]})
+    blocks, _ = size_cache(settings, ops.cache_block_bytes(shape), context, 0, ops.device_memory_left())
+    sizes = ask({"blocks": blocks})
     try:
         caches = Caches(ops.cache(shape, sizes["blocks"]), [])
     except (MemoryError, RuntimeError) as error:

@@ -15,7 +15,7 @@ from livepath.models import ModelConfig
 from livepath.models.llama import LlamaConfig
 from livepath.models.registry import family_of
 from livepath.models.voxtral import VoxtralConfig
-from livepath.ops import CacheShape, Ops
+from livepath.ops import CacheShape, Ops, chosen_device
 from livepath.parallel.link import Message
 from livepath.parallel.process import AGREED
 
@@ -29,7 +29,7 @@ def take_place(settings: EngineSettings, rank: int) -> EngineSettings:
         raise SettingsError("--tensor-parallel-size needs a build of torch that has torch.distributed.")
     cores = max(1, usable_cores() // ranks)
     own = replace(settings, threads=settings.threads or cores, expert_cache=0)
-    if settings.device == "cpu" or not torch.cuda.is_available():
+    if chosen_device(settings) != "cuda" or not torch.cuda.is_available():
         return own
     if torch.cuda.device_count() < ranks:
         raise SettingsError(

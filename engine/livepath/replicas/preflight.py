@@ -45,8 +45,8 @@ def check_model(model: str, settings: EngineSettings, is_local: bool) -> None:
 
 
 def gpus_for_each(engine: EngineSettings | None, speech: SpeechSettings | None) -> int:
-    import torch
+    from livepath.ops import chosen_device
 
-    if engine and (engine.device == "cuda" or (engine.device == "auto" and torch.cuda.is_available())):
+    if engine and chosen_device(engine) == "cuda":
         return engine.tensor_parallel_size
     return int(bool(speech and (speech.torch_device() or "").startswith("cuda")))

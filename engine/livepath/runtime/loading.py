@@ -59,8 +59,9 @@ def load_engine(
         ranks.await_weights(ops)
     expert_counters = streaming.cache.counters if streaming else None
 
-    slots = size_states(settings, slot_bytes) if state_shape else 0
-    blocks, max_model_len = size_cache(settings, block_bytes, context, slots * slot_bytes)
+    on_device = ops.device_memory_left()
+    slots = size_states(settings, slot_bytes, on_device) if state_shape else 0
+    blocks, max_model_len = size_cache(settings, block_bytes, context, slots * slot_bytes, on_device)
     if ranks:
         blocks, max_model_len = ranks.settle(blocks, max_model_len, plan.tokens if plan else 0)
     with _room_for("recurrent states", slots * slot_bytes, "--state-cache-memory-bytes"):

@@ -23,6 +23,7 @@ from livepath.speculation.proposer import FeatureBuffer, Progress, Proposer, Wor
 class Dspark:
     def __init__(self, config: DsparkConfig, target: Llama, target_vocabulary: int, loader: Loader) -> None:
         self.config = config
+        self._ops = loader.ops
         width, vocabulary = config.hidden_size, config.draft_vocab_size or config.vocab_size
         self.feature_width = len(config.target_layer_ids) * (config.target_hidden_size or width)
         self._join = loader.linear({"fc": width}, self.feature_width)
@@ -77,7 +78,7 @@ class Dspark:
         """Over the target's vocabulary, given the token before each row."""
         if self._markov:
             first, second = self._markov
-            second.add_to(logits, first.embed(torch.tensor(previous, dtype=torch.int32)))
+            second.add_to(logits, first.embed(self._ops.indices(previous)))
         if self._target_ids is None:
             return logits[:, : self._target_vocabulary]
         spread = np.full((len(logits), self._target_vocabulary), -np.inf, np.float32)
@@ -99,8 +100,7 @@ class DsparkProposer(Proposer):
         self._slots = bench.draft_tokens + self._first_slot
         self._caches = Caches(bench.ops.cache(model.config.cache_shape(), bench.blocks), [])
         self._features = FeatureBuffer(bench.ops, bench.max_rows, model.feature_width)
-        self._anchors, self._block_ends = np.zeros((2, bench.max_rows), np.int32)
-        self._limits = torch.from_numpy(self._anchors), torch.from_numpy(self._block_ends)
+        self._limits = [bench.ops.inputs(bench.max_rows) for _ in range(2)]  # anchors, and blocks' ends
         self._remember = bench.driver(
             lambda step: model.remember(self._features.rows_for(step), Context(step, self._caches))
         )
@@ -130,12 +130,14 @@ class DsparkProposer(Proposer):
         """The block's keys and values lie where the next step's real ones will replace them."""
         masks = [self._model.config.mask_token_id] * (self._slots - 1)
         anchors = np.repeat([each.end for each in batch], self._slots)
-        self._anchors[: len(anchors)], self._block_ends[: len(anchors)] = anchors, anchors + len(masks)
+        for limit, positions in zip(self._limits, (anchors, anchors + len(masks)), strict=True):
+            limit.host[: len(positions)] = positions
+            limit.send(len(positions))
         spans = [Span([each.token_ids[-1], *masks], each.end, each.blocks) for each in batch]
         return self._model.base_logits(self._draft.run(spans))
 
     def _sight(self, step: Step) -> dict[str, TokenMap]:
-        anchors, ends = (each[: step.token_ids.shape[0]] for each in self._limits)
+        anchors, ends = (each.device[: step.token_ids.shape[0]] for each in self._limits)
         causal = replace(step.tokens, anchors=anchors)
         whole_block = replace(causal, positions=ends)
         return {

@@ -17,9 +17,9 @@ HEADING = "| Mean KL divergence | Livepath | llama.cpp | Ratio |\n|---|---|---|-
 
 def quality_rows(bench: Bench) -> Iterator[str]:
     for model, kinds in ((SMOL, ("Q8_0", "Q4_0")), (GRANITE, ("Q4_K_M",))):
-        passages = passages_of(load_engine(model, EngineSettings(max_model_len=4096)), None)
+        passages = passages_of(load_engine(model, EngineSettings(max_model_len=4096, device="cpu")), None)
         # In float32 on torch, so that the reference shares no rounding with either side.
-        reference = load_engine(model, EngineSettings(max_model_len=4096, dtype="float32"))
+        reference = load_engine(model, EngineSettings(max_model_len=4096, device="cpu", dtype="float32"))
         expected = [reference.prompt_logits(passage) for passage in passages]
         for kind in kinds:
             found = []

@@ -29,7 +29,14 @@ _MIB = 1 << 20
 @contextmanager
 def running_server(bench: Bench, model: object, *flags: object) -> Iterator[tuple[int, int]]:
     """Its port and its process id."""
-    command = [str(SCRIPTS / "serve"), str(model), "--port=0", f"--threads={bench.threads}", *map(str, flags)]
+    command = [
+        str(SCRIPTS / "serve"),
+        str(model),
+        "--port=0",
+        "--device=cpu",
+        f"--threads={bench.threads}",
+        *map(str, flags),
+    ]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
         try:
             assert process.stderr

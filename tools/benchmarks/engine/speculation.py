@@ -54,9 +54,9 @@ _PARAMS = SamplingParams(temperature=0, max_tokens=128)
 
 
 def speculation_rows(bench: Bench, rounds: int) -> Iterator[str]:
-    plain = LLM(SMOL, threads=bench.threads)
+    plain = LLM(SMOL, threads=bench.threads, device="cpu")
     for method, config in _METHODS.items():
-        drafting = LLM(SMOL, threads=bench.threads, speculative_config=config)
+        drafting = LLM(SMOL, threads=bench.threads, device="cpu", speculative_config=config)
         for work, prompts in _WORK.items():
             answers: dict[str, list[int]] = {}
             for llm in (plain, drafting):  # fills the prefix cache, so that decoding alone is timed

@@ -50,7 +50,11 @@ class Subject:
         self.engine = load_engine(
             str(file),
             EngineSettings(
-                threads=bench.threads, enable_prefix_caching=False, expert_log_steps=0, **settings
+                device="cpu",
+                threads=bench.threads,
+                enable_prefix_caching=False,
+                expert_log_steps=0,
+                **settings,
             ),
         )
         self._file = file

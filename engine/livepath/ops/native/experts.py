@@ -3,8 +3,6 @@
 import mmap
 from collections.abc import Mapping, Sequence
 
-import numpy as np
-from numpy.typing import NDArray
 from torch import Tensor
 
 from livepath import _native
@@ -35,18 +33,18 @@ class NativeExpertSlots(ExpertSlots):
             self._matrices, {slot: [up, gate, down] for slot, (gate, up, down) in experts.items()}
         )
 
-    def multiply(self, x: Tensor, experts: Tensor, slots: NDArray[np.int32], outputs: Tensor) -> None:
+    def multiply(self, x: Tensor, experts: Tensor, slots: Tensor, outputs: Tensor) -> None:
         stream, down, (tokens, chosen) = self._stream, self._down, experts.shape
         lease = stream.empty(tokens, chosen * down.inputs)
-        inputs, choices = stream.array(x)[:, None], stream.array(experts)
+        inputs, choices, places = stream.array(x)[:, None], stream.array(experts), slots.numpy()
         hidden, out = (stream.array(each).reshape(tokens, chosen, -1) for each in (lease, outputs))
         gated = (
-            _native.expert_linear(inputs, matrix.data, matrix.format, choices, slots, epilogue, hidden)
+            _native.expert_linear(inputs, matrix.data, matrix.format, choices, places, epilogue, hidden)
             for matrix, epilogue in self._gated
         )
         store = _native.Epilogue.STORE
         stream.launch(
-            *gated, _native.expert_linear(hidden, down.data, down.format, choices, slots, store, out)
+            *gated, _native.expert_linear(hidden, down.data, down.format, choices, places, store, out)
         )
 
     def combine(self, residual: Tensor, outputs: Tensor, weights: Tensor, scale: float) -> None:

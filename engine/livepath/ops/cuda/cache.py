@@ -1,0 +1,110 @@
+"""The KV cache on a device, and how attention's work is divided."""
+
+import torch
+from torch import Tensor
+
+from livepath.ops.cuda.device import Device
+from livepath.ops.cuda.kernels import attention
+from livepath.ops.cuda.tiles import SMALLEST_DOT, covering, pieces, triton_type, with_stride
+from livepath.ops.history import BLOCK_TOKENS, CacheShape, LayerCache, TokenMap
+
+_EVERY_POSITION = 1 << 30
+# A tile of queries, keys or values. Five of them fit the shared memory of any card since Ampere.
+_TILE_BYTES = 16 << 10
+_LONGEST_TILE = 64
+_PROGRAMS_PER_PROCESSOR = 2
+_MOST_SPLITS, _SHORTEST_SPLIT = 32, 128
+
+
+class CudaLayerCache(LayerCache):
+    def __init__(self, device: Device, shape: CacheShape, keys: Tensor, values: Tensor) -> None:
+        self._device = device
+        self._shape = shape
+        self._keys, self._values = keys, values
+
+    def store(self, keys: Tensor, values: Tensor, tokens: TokenMap) -> None:
+        (rows, width), growth = keys.shape, self._device.tile_growth
+        tile_rows, columns = 4 * growth, min(covering(width), 256 * growth)
+        self._device.launch(
+            attention.store,
+            (pieces(rows, tile_rows), pieces(width, columns)),
+            *with_stride(keys),
+            *with_stride(values),
+            self._keys,
+            self._values,
+            tokens.positions,
+            tokens.sequences,
+            *with_stride(tokens.block_tables),
+            rows,
+            WIDTH=width,
+            HAS_VALUES=self._shape.latent_dim is None,
+            TOKENS=tile_rows,
+            COLUMNS=columns,
+        )
+
+    def attend(
+        self, queries: Tensor, tokens: TokenMap, scale: float, out: Tensor, window: int | None = None
+    ) -> None:
+        device, shape, rows = self._device, self._shape, queries.shape[0]
+        heads, value_dim = queries.shape[1] // shape.head_dim, shape.latent_dim or shape.head_dim
+        group, dims = heads // shape.kv_heads, covering(value_dim, SMALLEST_DOT)
+        span = max(SMALLEST_DOT, min(_TILE_BYTES // (dims * queries.element_size()), _LONGEST_TILE))
+        span *= device.tile_growth if rows > _LONGEST_TILE else 1
+        tile_heads = min(covering(group), span)
+        tile_tokens = min(span, covering(rows * tile_heads, SMALLEST_DOT)) // tile_heads
+        head_tiles = shape.kv_heads * pieces(group, tile_heads)
+        # With few tokens, only dividing each one's positions can keep the whole card busy.
+        splits = min(
+            covering(_PROGRAMS_PER_PROCESSOR * device.processors // (rows * head_tiles)), _MOST_SPLITS
+        )
+        parts = log_totals = out
+        if splits > 1:
+            parts = out.new_empty((rows, heads * splits * value_dim), dtype=torch.float32)
+            log_totals = parts.new_empty(rows, heads * splits)
+        device.launch(
+            attention.attend,
+            (rows, head_tiles, splits),
+            *with_stride(queries),
+            self._keys,
+            self._values,
+            *with_stride(parts),
+            log_totals,
+            tokens.positions,
+            tokens.window_ends,
+            tokens.sequences,
+            *with_stride(tokens.block_tables),
+            rows,
+            min(window or _EVERY_POSITION, _EVERY_POSITION),
+            float(scale),
+            KV_HEADS=shape.kv_heads,
+            GROUP=group,
+            KEY_DIM=shape.head_dim,
+            VALUE_DIM=value_dim,
+            IS_LATENT=shape.latent_dim is not None,
+            IS_SPLIT=splits > 1,
+            SHORTEST_SPLIT=_SHORTEST_SPLIT,
+            DOT=triton_type(device.dot_type(queries.dtype)),
+            TOKENS=tile_tokens,
+            HEADS=tile_heads,
+            SPAN=span,
+            DIMS=dims,
+            EXTRA=covering(shape.head_dim - value_dim, SMALLEST_DOT),
+            num_stages=2 if span * dims * queries.element_size() <= _TILE_BYTES else 1,
+        )
+        if splits > 1:
+            device.launch(
+                attention.merge,
+                (rows, heads),
+                parts,
+                log_totals,
+                *with_stride(out),
+                VALUE_DIM=value_dim,
+                SPLITS=splits,
+                DIMS=dims,
+            )
+
+
+def reserve_cache(device: Device, shape: CacheShape, blocks: int, dtype: torch.dtype) -> list[LayerCache]:
+    vectors, width = 1 if shape.latent_dim else 2, shape.kv_heads * shape.head_dim
+    layers = (device.zeros(vectors, blocks * BLOCK_TOKENS, width, dtype=dtype) for _ in range(shape.layers))
+    return [CudaLayerCache(device, shape, layer[0], layer[-1]) for layer in layers]

@@ -1,0 +1,70 @@
+"""All that the back end asks of a card, so that an interpreter can stand in for one."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor
+
+from livepath.ops.vocabulary import InputBuffer
+
+Replay = Callable[[], None]
+
+
+class Device(ABC):
+    """Work runs in the order in which it was given, and perhaps later."""
+
+    place: torch.device
+    name: str
+    processors: int  # how many programs run at once
+    tile_growth = 1  # a tile is this many times as large as one that fits a card's registers
+
+    @abstractmethod
+    def launch(self, kernel: Any, grid: tuple[int, ...], *arguments: Any, **constants: Any) -> None: ...
+
+    @abstractmethod
+    def dot_type(self, dtype: torch.dtype) -> torch.dtype:
+        """What a kernel converts values of `dtype` to before it multiplies matrices of them."""
+
+    @abstractmethod
+    def zeros(self, *shape: int, dtype: torch.dtype) -> Tensor: ...
+
+    @abstractmethod
+    def send(self, values: Tensor, target: Tensor) -> None:
+        """Starts a copy from the host, where `values` may be overwritten at once."""
+
+    @abstractmethod
+    def fetch(self, ids: Tensor) -> Callable[[], list[int]]: ...
+
+    @abstractmethod
+    def memory_left(self, share: float) -> int:
+        """What this engine can still take before it holds that share of the memory."""
+
+    @abstractmethod
+    def capturing(self) -> AbstractContextManager[None]:
+        """Surrounds the graphs of one forward pass."""
+
+    @abstractmethod
+    def begin_graph(self) -> None: ...
+
+    @abstractmethod
+    def end_graph(self) -> Replay: ...
+
+    def upload(self, values: ArrayLike, dtype: type[np.number[Any]]) -> Tensor:
+        host = torch.from_numpy(np.array(values, dtype))
+        self.send(host, target := torch.empty(host.shape, dtype=host.dtype, device=self.place))
+        return target
+
+
+class DeviceInputs(InputBuffer):
+    def __init__(self, device: Device, *shape: int) -> None:
+        super().__init__(*shape)
+        self._owner = device
+        self.device = device.zeros(*shape, dtype=torch.int32)
+
+    def send(self, rows: int) -> None:
+        self._owner.send(torch.from_numpy(self.host[:rows]), self.device[:rows])

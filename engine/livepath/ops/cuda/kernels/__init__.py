@@ -1,0 +1,1 @@
+"""Triton source. A grid depends on shapes alone, and whatever a step changes is read from tensors."""

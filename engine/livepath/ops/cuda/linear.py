@@ -1,0 +1,78 @@
+"""Products with one matrix: torch's for floats, and a kernel's for quantised blocks."""
+
+from collections.abc import Sequence
+from itertools import groupby
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from livepath.checkpoint import Weight, form_of
+from livepath.ops.cuda.kernels import products
+from livepath.ops.cuda.matrices import Matrix, Shelves
+from livepath.ops.cuda.tiles import pieces, with_stride
+from livepath.ops.vocabulary import Linear
+
+
+class CudaLinear(Linear):
+    """Neighbouring parts of one type are one product."""
+
+    def __init__(self, shelves: Shelves, parts: Sequence[Weight], bias: Tensor | None) -> None:
+        self._shelves = shelves
+        self._bias = None if bias is None else bias.to(shelves.device.place, shelves.dtype)
+        self._matrices = []
+        for alike in (list(run) for _, run in groupby(parts, lambda part: form_of(part).type)):
+            self._matrices.append(shelves.reserve(form_of(alike[0])._replace(outputs=sum(map(len, alike)))))
+            shelves.fill(self._matrices[-1], 0, alike)
+
+    def __call__(self, x: Tensor, scale: float = 1.0) -> Tensor:
+        results = [self._product(x, matrix) for matrix in self._matrices]
+        out = results[0] if len(results) == 1 else torch.cat(results, 1)
+        if self._bias is not None:
+            out += self._bias
+        return out if scale == 1 else out.mul_(scale)
+
+    def add_to(self, residual: Tensor, x: Tensor, scale: float = 1.0) -> None:
+        residual.add_(self(x), alpha=scale)
+
+    def embed(self, token_ids: Tensor, scale: float = 1.0) -> Tensor:
+        (matrix,), device, tokens = self._matrices, self._shelves.device, token_ids.shape[0]
+        # A padding row may hold any id, and one read out of bounds would fail every later launch.
+        token_ids = token_ids.clamp(0, matrix.form.outputs - 1)
+        if matrix.decode is None:
+            out = matrix.data.index_select(0, token_ids)
+        else:
+            out = token_ids.new_empty((tokens, matrix.form.inputs), dtype=self._shelves.dtype)
+            rows, depth = 4 * device.tile_growth, 256
+            device.launch(
+                products.embed,
+                (pieces(tokens, rows), pieces(matrix.form.inputs, depth)),
+                token_ids,
+                *matrix.arguments,
+                out,
+                tokens,
+                INPUTS=matrix.form.inputs,
+                DECODE=matrix.decode,
+                ROWS=rows,
+                DEPTH=depth,
+            )
+        return out if scale == 1 else out.mul_(scale)
+
+    def _product(self, x: Tensor, matrix: Matrix) -> Tensor:
+        if matrix.decode is None:
+            return functional.linear(x, matrix.data)
+        (tokens, inputs), outputs = x.shape, matrix.form.outputs
+        if inputs != matrix.form.inputs:
+            raise ValueError(f"the matrix takes {matrix.form.inputs} inputs, not {inputs}")
+        out, tiling = x.new_empty(tokens, outputs), self._shelves.tiling(matrix, tokens)
+        self._shelves.device.launch(
+            products.multiply,
+            (pieces(outputs, tiling["ROWS"]), pieces(tokens, tiling["TOKENS"])),
+            *with_stride(x),
+            *matrix.arguments,
+            *with_stride(out),
+            tokens,
+            outputs,
+            **tiling,
+        )
+        return out

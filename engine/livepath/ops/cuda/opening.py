@@ -1,0 +1,69 @@
+"""Finds out whether the CUDA back end can run, and starts it."""
+
+import logging
+import os
+import sys
+from importlib.util import find_spec
+
+import torch
+
+from livepath.config import EngineSettings
+from livepath.errors import SettingsError
+from livepath.ops.cuda.card import Card
+from livepath.ops.cuda.device import Device
+from livepath.ops.cuda.interpreter import Interpreter
+from livepath.ops.vocabulary import Ops
+
+_log = logging.getLogger(__name__)
+_NO_TRITON = "Triton is not installed. CUDA builds of torch bring it on Linux; otherwise, pip install triton"
+
+
+def chosen_device(settings: EngineSettings) -> str:
+    """`settings.device`, with `auto` decided."""
+    if settings.device != "auto":
+        return settings.device
+    if settings.needs_cpu or not torch.cuda.is_available():
+        return "cpu"
+    if problem := _why_not_on_card(settings):
+        _log.warning("The CUDA device is left unused, because %s.", problem)
+        return "cpu"
+    return "cuda"
+
+
+def open_cuda_ops(settings: EngineSettings, dtype: torch.dtype) -> Ops:
+    is_interpreted = settings.device == "triton-cpu"
+    problem = _why_not_interpreted() if is_interpreted else _why_not_on_card(settings)
+    if problem:
+        raise SettingsError(f"--device {settings.device} was asked for, but {problem}.")
+    if is_interpreted:
+        os.environ["TRITON_INTERPRET"] = "1"  # Triton reads it as its functions are defined
+    from livepath.ops.cuda.ops import CudaOps
+
+    device: Device = Interpreter() if is_interpreted else Card()
+    return CudaOps(device, dtype, settings)
+
+
+def _why_not_on_card(settings: EngineSettings) -> str | None:
+    if not torch.cuda.is_available():
+        return "torch finds no CUDA device" + ("" if torch.version.cuda else " (it was built without CUDA)")
+    if not torch.version.cuda:
+        return "this build of torch is for another maker's cards"
+    if find_spec("triton") is None:
+        return _NO_TRITON
+    if _interprets():
+        return "TRITON_INTERPRET is set"
+    if settings.dtype_name in ("auto", "bfloat16") and torch.cuda.get_device_capability() < (8, 0):
+        return f"{torch.cuda.get_device_name()} has no bfloat16. Use --dtype float16"
+    return None
+
+
+def _why_not_interpreted() -> str | None:
+    if find_spec("triton") is None:
+        return _NO_TRITON
+    if "triton" in sys.modules and not _interprets():
+        return "Triton was imported already. Set TRITON_INTERPRET=1 before that"
+    return None
+
+
+def _interprets() -> bool:
+    return os.environ.get("TRITON_INTERPRET", "").lower() in ("1", "true", "on", "yes", "y")

@@ -1,0 +1,60 @@
+"""Draws tokens on a device, without waiting for it."""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from livepath.ops.cuda.device import Device
+from livepath.ops.cuda.kernels.sampling import race
+from livepath.ops.cuda.tiles import covering, with_stride
+from livepath.ops.vocabulary import Draws
+
+# Sorting takes many times the room of its logits, so it goes a few rows at a time.
+SORTED_ROWS = 32
+
+
+def draw(device: Device, logits: Tensor, draws: Draws) -> Tensor:
+    if logits.device != device.place:  # penalties and grammars are applied on the host
+        logits = device.upload(logits.float().numpy(), np.float32)
+    (rows, vocabulary), top = logits.shape, logits.amax(1, keepdim=True).float()
+    shifted = logits - top
+    with np.errstate(divide="ignore", invalid="ignore"):
+        least = np.where(draws.min_p > 0, np.log(draws.min_p) * draws.temperature, -np.inf)
+    floors, temperatures, top_p = (
+        device.upload(each, np.float32) for each in (least, draws.temperature, draws.top_p)
+    )
+    top_k = np.where(draws.top_k > 0, np.minimum(draws.top_k, vocabulary), vocabulary)
+    is_cut = (draws.temperature > 0) & ((top_k < vocabulary) | (draws.top_p < 1))
+    for start in range(0, rows, SORTED_ROWS):
+        if is_cut[part := slice(start, start + SORTED_ROWS)].any():
+            last = device.upload(top_k[part] - 1, np.int64)
+            floors[part] = _raised_floors(shifted[part], floors[part], temperatures[part], last, top_p[part])
+    tokens = top.new_empty(rows, dtype=torch.int32)
+    device.launch(
+        race,
+        (rows,),
+        *with_stride(shifted),
+        floors,
+        temperatures,
+        device.upload(draws.keys.view(np.int32), np.int32),
+        tokens,
+        vocabulary,
+        TOKENS=min(covering(vocabulary), 4096 * device.tile_growth),
+        num_warps=16,
+    )
+    return tokens.masked_fill_(~top[:, 0].isfinite(), -1)
+
+
+def _raised_floors(
+    shifted: Tensor, floors: Tensor, temperatures: Tensor, last: Tensor, top_p: Tensor
+) -> Tensor:
+    """The lowest logit of each row that top-k and then top-p keep. Ties with it are kept too."""
+    ordered = shifted.sort(descending=True).values
+    floors = torch.maximum(floors[:, None], ordered.gather(1, last[:, None]))
+    weights = (ordered / temperatures[:, None]).exp_().masked_fill_(ordered < floors, 0)
+    held = weights.cumsum(1, dtype=torch.float64)
+    needed = (held < top_p[:, None] * held[:, -1:]).sum(1, keepdim=True).clamp_(max=ordered.shape[1] - 1)
+    nucleus = ordered.gather(1, needed).masked_fill_(top_p[:, None] >= 1, -math.inf)
+    return torch.maximum(floors, nucleus)[:, 0]

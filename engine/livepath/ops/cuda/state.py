@@ -1,0 +1,65 @@
+"""The gated delta net's recurrent state on a device."""
+
+import torch
+from torch import Tensor
+
+from livepath.ops.cuda.device import Device
+from livepath.ops.cuda.kernels import delta_net
+from livepath.ops.cuda.tiles import covering, pieces, with_stride
+from livepath.ops.history import DeltaWeights, LayerState, SlotMap, StateShape, TokenMap
+
+_CELLS = 4096  # of the state, that a program keeps in registers
+
+
+class CudaLayerState(LayerState):
+    def __init__(self, device: Device, shape: StateShape, slots: int) -> None:
+        self._device = device
+        self._shape = shape
+        self._inputs = device.zeros(slots, max(1, shape.taps - 1), shape.channels, dtype=torch.float32)
+        self._matrices = device.zeros(
+            slots, shape.value_heads, shape.key_dim, shape.value_dim, dtype=torch.float32
+        )
+
+    def advance(
+        self, x: Tensor, weights: DeltaWeights, tokens: TokenMap, slots: SlotMap, out: Tensor
+    ) -> None:
+        device, shape, rows = self._device, self._shape, x.shape[0]
+        places = tokens.sequences, slots.sources, slots.targets, slots.saves, rows
+        convolved, columns = self._inputs.new_empty(rows, shape.channels), 128 * device.tile_growth
+        device.launch(
+            delta_net.convolve,
+            (rows, pieces(shape.channels, columns)),
+            *with_stride(x),
+            weights.taps,
+            self._inputs,
+            convolved,
+            *places,
+            CHANNELS=shape.channels,
+            TAPS=shape.taps,
+            RING=covering(shape.taps),
+            COLUMNS=columns,
+        )
+        keys = covering(shape.key_dim)
+        columns = max(1, _CELLS * device.tile_growth // keys)
+        values = min(covering(shape.value_dim), columns)
+        heads = min(covering(shape.value_heads), columns // values)
+        device.launch(
+            delta_net.recur,
+            (rows, pieces(shape.value_heads, heads), pieces(shape.value_dim, values)),
+            *with_stride(x),
+            convolved,
+            weights.decay_rates,
+            weights.decay_biases,
+            self._matrices,
+            *with_stride(out),
+            *places,
+            shape.key_dim**-0.5,
+            KEY_HEADS=shape.key_heads,
+            VALUE_HEADS=shape.value_heads,
+            KEY_DIM=shape.key_dim,
+            VALUE_DIM=shape.value_dim,
+            IS_TILED=shape.is_tiled,
+            HEADS=heads,
+            KEYS=keys,
+            VALUES=values,
+        )

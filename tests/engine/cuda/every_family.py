@@ -1,0 +1,105 @@
+"""Every family, drafter and model that hears. It is too slow under the interpreter to run by default.
+
+pytest tests/engine/cuda/every_family.py [--card]
+"""
+
+import httpx
+import numpy as np
+import pytest
+
+from livepath import LLM, SamplingParams
+from tests.engine.audio.clips import SENTENCE, spoken
+from tests.engine.audio.transcripts import WHISPER
+from tests.engine.audio.voxtrals import CHATS, reference, voxtral_folder
+from tests.engine.checkpoints import GRANITE, MOE, save_llama
+from tests.engine.cuda.checks import SMALL, assert_near_the_host, assert_replays_equal_eager, prompts_of
+from tests.engine.cuda.test_running import compiled
+from tests.engine.families import FAMILIES, PROMPT, family_folder, prompt_logits
+from tests.engine.probes import every_logprob, logprobs, metric, open_llm, served_metric, serving
+from tests.engine.speculation.conftest import insistent  # noqa: F401
+from tests.engine.speculation.test_output import SETUPS
+
+LLAMAS = {"llama": {}, "granite": GRANITE, "granite-moe": MOE}
+
+
+@pytest.mark.parametrize("family", [*LLAMAS, *FAMILIES])
+def test_replays_equal_eager_runs(device, family, tmp_path):
+    folder = save_llama(tmp_path, **LLAMAS[family]) if family in LLAMAS else family_folder(family)
+    assert_replays_equal_eager(folder, device, prompts_of(14, 3, 1))
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_logits_are_those_of_transformers(device, family):
+    folder = family_folder(family)
+    llm = open_llm(folder, device=device, dtype="float32", max_num_batched_tokens=24, **SMALL)
+    (result,) = llm.generate([PROMPT[:40]], every_logprob(1))
+    expected = prompt_logits(folder)[39]
+    assert np.abs(logprobs(result)[0] - expected + np.logaddexp.reduce(expected)).max() < 1e-4
+
+
+def test_replays_of_streamed_quantised_experts_equal_resident_runs(device, moe):
+    settings, prompts = {"quantization": "q4_0"}, prompts_of(5, 3, 1)
+    _, streamed = assert_replays_equal_eager(moe, device, prompts, expert_cache="900KiB", **settings)
+    resident = open_llm(moe, device=device, **SMALL | settings).generate(prompts, every_logprob(6))
+    assert [each.outputs for each in streamed] == [each.outputs for each in resident]
+
+
+@pytest.mark.usefixtures("insistent")
+@pytest.mark.parametrize("setup", ["mtp", "dspark", "draft"])
+def test_drafts_are_the_hosts(device, setup, monkeypatch):
+    from livepath.speculation.proposer import Drafting
+
+    (target, speculation), record, drafts = SETUPS[setup](), Drafting.record, []
+    monkeypatch.setattr(
+        Drafting, "record", lambda self, *n: (drafts[-1].append(self.tokens), record(self, *n))
+    )
+    settings = {"speculative_config": speculation | {"num_speculative_tokens": 2}, "dtype": "float32"}
+    for place in ("cpu", device):
+        drafts.append([])
+        results = open_llm(target, device=place, **SMALL | settings).generate(prompts_of(5), every_logprob(6))
+    assert drafts[0] == drafts[1] and any(drafts[0])
+    assert_near_the_host(target, results)
+
+
+def test_voxtral(device):
+    name = next(iter(CHATS))
+    graphed, eager = (
+        open_llm(voxtral_folder(), device=device, dtype="float32", enforce_eager=each, **SMALL)
+        for each in (False, True)
+    )
+    ours, theirs = (logprobs(llm.chat(CHATS[name], every_logprob(6))[0]) for llm in (graphed, eager))
+    assert np.array_equal(ours, theirs) and np.abs(ours[0] - np.asarray(reference(name)[1])).max() < 1e-4
+    assert metric(graphed, "livepath:graph_replays_total") == 4
+
+
+def test_whisper(device):
+    clip = spoken(SENTENCE)
+    graphed, eager, host = (
+        LLM(WHISPER, device=place, dtype="float32", enforce_eager=is_eager, **SMALL)
+        for place, is_eager in ((device, False), (device, True), ("cpu", True))
+    )
+    ours, theirs, expected = (llm.transcribe(clip, max_tokens=4) for llm in (graphed, eager, host))
+    assert ours == theirs and ours.text == expected.text != ""
+    assert metric(graphed, "livepath:graph_replays_total") >= 4
+
+
+def test_serving_with_ids_that_stay_on_the_device(device, tiny, monkeypatch):
+    monkeypatch.delenv("TRITON_INTERPRET", raising=False)
+    params = SamplingParams(max_tokens=6, seed=1, top_p=0.9, ignore_eos=True)
+    (expected,) = LLM(tiny, device="cpu", dtype="float32").generate(["Hello"], params)
+    with serving("serve", tiny, "--device", device, "--dtype", "float32") as url:
+        body = {
+            "model": str(tiny),
+            "prompt": "Hello",
+            "max_tokens": 6,
+            "seed": 1,
+            "top_p": 0.9,
+            "ignore_eos": True,
+        }
+        answer = httpx.post(f"{url}/v1/completions", json=body, timeout=600).json()
+        assert answer["choices"][0]["text"] == expected.outputs[0].text
+        assert served_metric(url, "livepath:graph_replays_total") >= 4
+
+
+def test_every_variant_compiles():
+    assert len(compiled("all")) > 100

@@ -1,0 +1,134 @@
+"""`--device cuda` and `auto` through `LLM`, on a card that checks where every tensor is."""
+
+import gc
+import re
+
+import pytest
+import torch
+
+from livepath import LLM, SamplingParams
+from livepath.errors import CaptureError, SettingsError
+from livepath.layers import RmsNorm
+from livepath.ops.cuda import opening
+from tests.engine.audio.clips import encoded, sweep
+from tests.engine.audio.transcripts import WHISPER
+from tests.engine.audio.voxtrals import CHATS, voxtral_folder
+from tests.engine.checkpoints import random_prompt
+from tests.engine.cuda.hollow_card import HollowCard
+from tests.engine.families import family_folder
+from tests.engine.probes import metric
+from tests.engine.speculation.conftest import insistent  # noqa: F401
+from tests.engine.speculation.test_output import SETUPS
+
+SAMPLED = SamplingParams(max_tokens=4, ignore_eos=True, top_k=5, top_p=0.9)
+PROMPTS = [random_prompt(5, seed) for seed in range(3)]
+SMALL = {"kv_cache_memory_bytes": 16 << 20, "state_cache_memory_bytes": 16 << 20}
+KINDS = ["qwen2", "qwen3-moe", "gemma3-wrapped", "qwen3.5-moe", "deepseek-v2", "glm4-moe-lite"]
+
+
+@pytest.fixture(autouse=True)
+def quick(monkeypatch):
+    monkeypatch.setattr(gc, "collect", int)
+
+
+@pytest.fixture
+def card(monkeypatch):
+    return HollowCard(monkeypatch)
+
+
+@pytest.mark.parametrize("family", KINDS)
+def test_a_step_never_waits_for_the_card(card, family):
+    folder = family_folder(family)
+    with card:
+        llm = LLM(folder, quantization="q8_0" if "qwen3" in family else None, **SMALL)
+        card.waits.clear()
+        for seed in (0, 10):
+            llm.generate([random_prompt(5, seed + index) for index in range(3)], SAMPLED)
+    assert card.waits == []
+    assert len(set(card.graphs)) == 1  # they all have one pool
+    assert metric(llm, "livepath:graph_scopes_total", mode="piecewise") == 1
+    assert metric(llm, "livepath:graph_replays_total") == 6
+
+
+def test_what_is_done_on_the_host_gets_its_logits(card, tiny):
+    params = SamplingParams(max_tokens=3, logprobs=2, prompt_logprobs=1, repetition_penalty=1.2)
+    with card:
+        results = LLM(tiny, device="cuda", **SMALL).generate(PROMPTS, [params, SAMPLED, params])
+    assert len(results[0].outputs[0].logprobs) == 3 and card.waits
+
+
+@pytest.mark.usefixtures("insistent")
+@pytest.mark.parametrize("setup", ["mtp", "dspark", "draft"])
+def test_drafters_are_on_the_card(card, setup):
+    target, speculation = SETUPS[setup]()
+    with card:
+        llm = LLM(target, speculative_config=speculation | {"num_speculative_tokens": 2}, **SMALL)
+        llm.generate(PROMPTS[:1], SamplingParams(max_tokens=10, ignore_eos=True))
+    assert metric(llm, "vllm:spec_decode_num_drafts_total") and metric(llm, "livepath:graph_replays_total")
+
+
+def test_models_that_hear_are_on_the_card(card):
+    folder, clip = voxtral_folder(), encoded(sweep(1))
+    with card:
+        voxtral, whisper = LLM(folder, **SMALL), LLM(WHISPER, dtype="float32", kv_cache_memory_bytes=32 << 20)
+        voxtral.chat(next(iter(CHATS.values())), SAMPLED)
+        whisper.transcribe(clip, language="en", max_tokens=1)
+    assert metric(voxtral, "livepath:graph_replays_total") and metric(whisper, "livepath:graph_replays_total")
+
+
+def test_streamed_experts_go_through_pinned_memory(card, moe):
+    with card:
+        llm = LLM(moe, expert_cache="3MiB", **SMALL)
+        card.pinned_bytes, card.waits = 0, []
+        llm.generate(PROMPTS, SAMPLED)
+    assert card.pinned_bytes >= metric(llm, "livepath:expert_read_bytes_total") > 0
+    assert set(card.waits) == {"cpu"}  # for each routing
+
+
+def test_a_failed_capture_leaves_the_stream_and_the_engine_usable(card, tiny, monkeypatch):
+    norm = RmsNorm.__call__
+    with card:
+        llm = LLM(tiny, **SMALL)
+        with monkeypatch.context() as patch, pytest.raises(CaptureError, match="item waits"):
+            patch.setattr(RmsNorm, "__call__", lambda self, x, *out: [x.sum().item(), norm(self, x, *out)][1])
+            llm.generate(PROMPTS, SAMPLED)
+        llm.generate(PROMPTS, SAMPLED)
+    assert metric(llm, "livepath:graph_replays_total") and gc.isenabled()
+
+
+@pytest.mark.parametrize(
+    ("share", "others", "limit"), [(None, 0, 0.9), (0.7, 0, 0.7), (0.7, 0.2, 0.7), (None, 0.3, 0.7)]
+)
+def test_the_caches_take_a_share_of_the_card_less_room_for_a_step(monkeypatch, share, others, limit):
+    total, folder = 512 << 20, family_folder("qwen3.5")
+    with HollowCard(monkeypatch, total, int(others * total)) as card:
+        llm = LLM(folder, gpu_memory_utilization=share)
+    assert 256 << 20 < limit * total - card.held < 280 << 20
+    assert int(re.search(r"(\d+) recurrent states", llm._engine.description)[1]) > 100
+
+
+def test_a_full_card_is_named(monkeypatch, tiny):
+    with HollowCard(monkeypatch, 256 << 20), pytest.raises(SettingsError, match=r"utilization 0\.9 leaves"):
+        LLM(tiny)
+
+
+@pytest.mark.parametrize(
+    "setting", [{"device": "cpu"}, {"kv_cache_dtype": "q8_0"}, {"instruction_set": "portable"}]
+)
+def test_a_setting_of_the_native_kernels_keeps_auto_on_the_cpu(card, wide, setting):
+    with card:
+        LLM(wide, **setting)
+    assert card.held == 0
+
+
+@pytest.mark.parametrize("lacking", ["Triton", "bfloat16"])
+def test_what_is_missing_is_named_and_auto_does_without(card, tiny, monkeypatch, caplog, lacking):
+    if lacking == "Triton":
+        monkeypatch.setattr(opening, "find_spec", lambda _: None)
+    else:
+        monkeypatch.setattr(torch.cuda, "get_device_capability", lambda: (7, 5))
+        monkeypatch.setattr(torch.cuda, "get_device_name", lambda: "Tesla T4")
+    with pytest.raises(SettingsError, match=f"--device cuda .*{lacking}"):
+        LLM("/no/such/model", device="cuda")
+    LLM(tiny)
+    assert lacking in caplog.text
