@@ -10,13 +10,13 @@ from functools import partial
 
 from livepath.config import EngineSettings
 from livepath.errors import RankError
+from livepath.parallel.board import Board
 from livepath.parallel.link import Link, Message
 from livepath.parallel.network import LOOPBACK, admit, listen
 from livepath.parallel.process import WorkerProcess
 
 _log = logging.getLogger(__name__)
 _SECONDS_TO_LEARN_WHY = 2
-_SECONDS_TO_START = 60  # for Python, before a worker's first pulse
 
 
 class Crew:
@@ -28,6 +28,7 @@ class Crew:
         self._ended = threading.Event()
         self._owner = os.getpid()
         self.on_end: Callable[[], None] = lambda: None
+        self.board = Board()
         self.address = LOOPBACK
         self.failure: str | None = None
         self.logs_failure = False  # until the model has loaded, whoever loads it reports one
@@ -46,6 +47,12 @@ class Crew:
         self.check()
         for link in self._links.values():
             link.send(message)
+
+    def post(self, entries: dict[str, str]) -> None:
+        """On every rank's board."""
+        for link in list(self._links.values()):
+            link.send({"entries": entries})
+        self.board.add(entries)
 
     def hear(self) -> dict[int, Message]:
         """The next message of each worker, by rank."""
@@ -78,6 +85,7 @@ class Crew:
             for link in self._links.values():
                 link.close(error)
             self._ended.set()
+            self.board.close()
         self.on_end()
 
     def _start_local(self, model: str) -> None:
@@ -105,7 +113,7 @@ class Crew:
     def _add(self, rank: int, connection: socket.socket) -> None:
         seconds = self._settings.distributed_timeout_seconds
         with self._changing:
-            link = Link(connection, seconds, max(seconds, _SECONDS_TO_START), partial(self._lose, rank))
+            link = Link(connection, seconds, self.post, partial(self._lose, rank))
             self._links[rank] = link
             if self.failure is not None:
                 link.close(self.failure)

@@ -13,6 +13,7 @@ from livepath.graph import Driver, Seam, Span
 from livepath.layers import Loader, Shard
 from livepath.models import read_config
 from livepath.ops import Caches, choose_ops
+from livepath.parallel.board import Board
 from livepath.parallel.group import Group
 from livepath.parallel.link import Link, Message
 from livepath.parallel.plan import identity, own_cache, require_divisible, take_place
@@ -20,7 +21,9 @@ from livepath.parallel.plan import identity, own_cache, require_divisible, take_
 _SECONDS_FOR_RANK_0_TO_NOTICE = 1.5
 
 
-def follow(model_name: str, settings: EngineSettings, rank: int, address: str, link: Link) -> NoReturn:
+def follow(
+    model_name: str, settings: EngineSettings, rank: int, address: str, link: Link, board: Board
+) -> NoReturn:
     """It goes through the steps of `Leader`. The link's thread ends the process."""
 
     def ask(report: Message) -> Message:
@@ -35,9 +38,9 @@ def follow(model_name: str, settings: EngineSettings, rank: int, address: str, l
     context = wanted_context(settings, config.context_length())
     weights = checkpoint.open_weights(settings.quantization)
 
-    meeting = ask(identity(settings, ops, config, weights))
+    ask(identity(settings, ops, config, weights))
     group = Group(rank, settings, ops, check=lambda: None, blame=_blame)
-    group.connect(address, meeting["store_host"], meeting["store_port"])
+    group.connect(address, board, lambda entries: link.send({"entries": entries}))
     seam = Seam(None if settings.enforce_eager else ops.recorder)
     model = config.load(Loader(ops, weights, shard=Shard(group, ops, seam)))
     ask({"weight_bytes": ops.weight_bytes.total()})

@@ -1,23 +1,18 @@
-"""The collectives, on torch.distributed: gloo between CPUs, and NCCL between GPUs.
+"""The collectives: a sum over the ranks, and the way to the head and back."""
 
-The group is not torch's global one, so a process may hold several models, or use torch.distributed itself.
-"""
-
-import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from datetime import timedelta
 from typing import Any
 
-from torch import Tensor, distributed
+from torch import Tensor
 
 from livepath.checkpoint import Share
 from livepath.config import EngineSettings
+from livepath.errors import RankError
 from livepath.layers import Collectives, plainly
 from livepath.ops import Ops
-from livepath.parallel.network import listen
-
-_distributed: Any = distributed  # its stubs leave out the stores, and the back ends' options
+from livepath.parallel.backends import BoardStore, Post, gloo, nccl
+from livepath.parallel.board import Board
 
 
 class Group(Collectives):
@@ -36,28 +31,17 @@ class Group(Collectives):
         self._ops = ops
         self._check, self._blame = check, blame
         self._others = [other for other in range(self.size) if other != rank]
-        self._timeout = timedelta(seconds=settings.distributed_timeout_seconds)
-        self._is_one_host = settings.nnodes == 1
+        self._settings = settings
         self._is_on_gpu = ops.empty(1, 1).is_cuda
-        self._store: Any = None
         self._backend: Any = None
 
-    def open_store(self, host: str) -> int:
-        """Where the ranks meet, and its port. Left to bind its own socket, torch would take every address."""
-        listener = listen(host, 0)
-        port: int = listener.getsockname()[1]
-        self._store = _distributed.TCPStore(
-            host, port, self.size, True, self._timeout, False, master_listen_fd=listener.detach()
-        )
-        return port
-
-    def connect(self, address: str, store_host: str, store_port: int) -> None:
+    def connect(self, address: str, board: Board, post: Post) -> None:
         with self._blaming():
-            store = self._store or _distributed.TCPStore(
-                store_host, store_port, self.size, False, self._timeout
-            )
-            self._store = store
-            self._backend = self._nccl(store) if self._is_on_gpu else self._gloo(store, address)
+            if self._is_on_gpu:
+                self._backend = nccl(self.rank, self._settings, address, board, post)
+            else:
+                self._store = BoardStore(board, post)  # torch does not keep its Python half alive
+                self._backend = gloo(self.rank, self._settings, address, self._store)
 
     def check(self) -> None:
         self._check()
@@ -117,19 +101,5 @@ class Group(Collectives):
     def _blaming(self) -> Iterator[None]:
         try:
             yield
-        except RuntimeError as error:
+        except (RuntimeError, RankError) as error:
             raise self._blame(error) from error
-
-    def _gloo(self, store: Any, address: str) -> Any:
-        gloo = _distributed.ProcessGroupGloo
-        options = gloo._Options()  # the only way to name the address that it listens on
-        options._devices, options._timeout = [gloo.create_device(hostname=address)], self._timeout
-        return gloo(store, self.rank, self.size, options)
-
-    def _nccl(self, store: Any) -> Any:
-        if self._is_one_host:
-            os.environ.setdefault("NCCL_SOCKET_IFNAME", "lo")
-        os.environ.setdefault("TORCH_NCCL_ASYNC_ERROR_HANDLING", "2")  # abort the group, but not the server
-        options = _distributed.ProcessGroupNCCL.Options()
-        options._timeout = self._timeout
-        return _distributed.ProcessGroupNCCL(store, self.rank, self.size, options)

@@ -59,9 +59,8 @@ class Leader(Collector):
             require_same(ours, theirs, rank)
         self._group = group = Group(0, self.settings, ops, crew.check, crew.blame)
         crew.on_end = group.abort
-        port = group.open_store(crew.address)
-        crew.tell({"store_host": crew.address, "store_port": port})
-        group.connect(crew.address, crew.address, port)
+        crew.tell({"all_alike": True})
+        group.connect(crew.address, crew.board, crew.post)
         return Shard(group, ops, seam)
 
     def await_weights(self, ops: Ops) -> None:

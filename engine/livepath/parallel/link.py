@@ -11,6 +11,8 @@ from typing import Any, TypeAlias
 
 Message: TypeAlias = dict[str, Any]
 
+# Until its first message, a process may be importing torch, which keeps every other thread waiting.
+SECONDS_TO_START = 60
 _PULSES_A_SECOND = 4
 _LONGEST_MESSAGE = 1 << 28
 _LENGTH_BYTES = 4
@@ -46,18 +48,26 @@ def _read_bytes(connection: socket.socket, count: int, seconds: int) -> bytearra
 
 
 class Link:
-    """`on_end` is called once, from another thread, with the other end's last message or {"lost": why}."""
+    """`on_end` is called once, from another thread, with the other end's last message or {"lost": why}.
+
+    Entries for the board go to `on_entries`, on that thread too.
+    """
 
     def __init__(
-        self, connection: socket.socket, seconds: int, first_seconds: int, on_end: Callable[[Message], None]
+        self,
+        connection: socket.socket,
+        seconds: int,
+        on_entries: Callable[[Message], None],
+        on_end: Callable[[Message], None],
     ) -> None:
         self._connection = connection
+        self._on_entries = on_entries
         self._inbox: queue.SimpleQueue[Message | None] = queue.SimpleQueue()
         self._sending = threading.Lock()
         self._closed = threading.Event()
         if connection.family != socket.AF_UNIX:
             connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        threading.Thread(target=self._listen, args=[seconds, first_seconds, on_end], daemon=True).start()
+        threading.Thread(target=self._listen, args=[seconds, on_end], daemon=True).start()
         threading.Thread(target=self._pulse, daemon=True).start()
 
     def send(self, message: Message) -> None:
@@ -80,13 +90,15 @@ class Link:
         with suppress(OSError):
             self._connection.shutdown(socket.SHUT_RDWR)
 
-    def _listen(self, seconds: int, first_seconds: int, on_end: Callable[[Message], None]) -> None:
+    def _listen(self, seconds: int, on_end: Callable[[Message], None]) -> None:
+        patience = max(seconds, SECONDS_TO_START)
         try:
-            message = read(self._connection, first_seconds)
-            while "end" not in message:
-                if message:
+            while "end" not in (message := read(self._connection, patience)):
+                if "entries" in message:
+                    self._on_entries(message["entries"])
+                elif message:
                     self._inbox.put(message)
-                message = read(self._connection, seconds)
+                    patience = seconds
         except OSError as error:
             message = {"lost": "its connection closed" if error.errno else str(error)}
         on_end(message)

@@ -28,11 +28,22 @@ def run_node(model: str, settings: EngineSettings) -> None:
             cleanup.callback(worker.kill)
             endings.register(worker.lifeline, selectors.EVENT_READ, worker)
             _log.info("Rank %d has joined, as process %d", rank, worker.pid)
-        worker = endings.select()[0][0].data
-        try:
-            error = read(worker.lifeline, settings.distributed_timeout_seconds)["end"]
-        except OSError as lost:
-            error = f"Rank {worker.rank} was lost: {worker.fate() or lost}."
+        error = _first_ending(endings, settings.distributed_timeout_seconds)
     if error is not None:
         raise RankError(error)
     _log.info("Node 0 has shut down")
+
+
+def _first_ending(endings: selectors.BaseSelector, seconds: int) -> str | None:
+    stopped_for: dict[WorkerProcess, int] = {key.data: 0 for key in endings.get_map().values()}
+    while not (ended := endings.select(1)):
+        for worker, so_far in stopped_for.items():
+            stopped_for[worker] = so_far + 1 if worker.is_stopped() else 0
+            if stopped_for[worker] > seconds:
+                return f"Rank {worker.rank} was lost: it has been stopped for {seconds} seconds."
+    worker = ended[0][0].data
+    try:
+        error: str | None = read(worker.lifeline, seconds)["end"]
+    except OSError as lost:
+        return f"Rank {worker.rank} was lost: {worker.fate() or lost}."
+    return error

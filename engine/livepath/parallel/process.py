@@ -6,6 +6,8 @@ import subprocess
 import sys
 from contextlib import suppress
 
+import psutil
+
 from livepath.config import EngineSettings
 from livepath.errors import RankError
 from livepath.parallel.link import write
@@ -71,6 +73,9 @@ class WorkerProcess:
             status = self._process.wait(0.5)
             return f"its process ended with {f'signal {-status}' if status < 0 else f'status {status}'}"
         return None
+
+    def is_stopped(self) -> bool:
+        return psutil.Process(self.pid).status() == psutil.STATUS_STOPPED
 
     def kill(self) -> None:
         self._process.kill()

@@ -12,27 +12,26 @@ from typing import NoReturn
 
 from livepath.config import EngineSettings
 from livepath.errors import LivepathError
-from livepath.parallel.link import Link, Message, read, write
-
-_SECONDS_TO_START = 60
+from livepath.parallel.board import Board
+from livepath.parallel.link import SECONDS_TO_START, Link, Message, read, write
 
 
 def main() -> None:
     rank, *descriptors = map(int, sys.argv[1:])
     lifeline, connection = (socket.socket(fileno=descriptor) for descriptor in descriptors)
     try:
-        job = read(lifeline, _SECONDS_TO_START)
+        job = read(lifeline, SECONDS_TO_START)
     except OSError:
         return
     threading.Thread(target=_end_with_parent, args=[lifeline], daemon=True).start()
     settings = EngineSettings(**job["settings"])
-    seconds = settings.distributed_timeout_seconds
-    link = Link(connection, seconds, max(seconds, _SECONDS_TO_START), partial(_leave, lifeline))
+    board = Board()
+    link = Link(connection, settings.distributed_timeout_seconds, board.add, partial(_leave, lifeline))
     logging.disable(logging.WARNING)  # rank 0 gives the same warnings
     try:
         from livepath.parallel.follower import follow
 
-        follow(job["model"], settings, rank, job["address"], link)
+        follow(job["model"], settings, rank, job["address"], link, board)
     except Exception as error:
         is_explained = isinstance(error, LivepathError)
         if not is_explained:

@@ -1,0 +1,71 @@
+"""torch.distributed's back ends: gloo between CPUs, and NCCL between GPUs.
+
+Neither is made torch's global group, so a process may hold several models, or use torch.distributed itself.
+"""
+
+import os
+from collections.abc import Callable
+from datetime import timedelta
+from typing import Any, TypeAlias
+
+import torch.distributed
+
+from livepath.config import EngineSettings
+from livepath.parallel.board import Board
+from livepath.parallel.network import listen
+
+Post: TypeAlias = Callable[[dict[str, str]], None]
+
+_distributed: Any = torch.distributed  # its stubs leave out the stores, and the back ends' options
+_Store: Any = getattr(torch.distributed, "Store", object)  # some builds of torch lack it
+
+
+class BoardStore(_Store):  # type: ignore[misc]
+    """Unlike torch's TCPStore, it needs no port, asks no DNS server about its clients, and notices a loss."""
+
+    def __init__(self, board: Board, post: Post) -> None:
+        super().__init__()
+        self._board = board
+        self._post = post
+
+    def set(self, key: str, value: bytes) -> None:
+        self._post({key: value.hex()})
+
+    def get(self, key: str) -> bytes:
+        return bytes.fromhex(self._board.await_entry(key))
+
+    def wait(self, keys: list[str], timeout: timedelta | None = None) -> None:
+        for key in keys:
+            self._board.await_entry(key)
+
+
+def gloo(rank: int, settings: EngineSettings, address: str, store: BoardStore) -> Any:
+    kind = _distributed.ProcessGroupGloo
+    options = kind._Options()  # the only way to name the address that it listens on
+    options._devices, options._timeout = [kind.create_device(hostname=address)], _timeout(settings)
+    return kind(store, rank, settings.tensor_parallel_size, options)
+
+
+def nccl(rank: int, settings: EngineSettings, address: str, board: Board, post: Post) -> Any:
+    """Its threads keep using their store, which therefore cannot be one in Python."""
+    size, timeout = settings.tensor_parallel_size, _timeout(settings)
+    if rank == 0:
+        listener = listen(address, 0)  # left to bind its own socket, torch would take every address
+        port = listener.getsockname()[1]
+        store = _distributed.TCPStore(
+            address, port, size, True, timeout, False, master_listen_fd=listener.detach()
+        )
+        post({"store": f"{address} {port}"})
+    else:
+        host, port = board.await_entry("store").split()
+        store = _distributed.TCPStore(host, int(port), size, False, timeout)
+    if settings.nnodes == 1:
+        os.environ.setdefault("NCCL_SOCKET_IFNAME", "lo")
+    os.environ.setdefault("TORCH_NCCL_ASYNC_ERROR_HANDLING", "2")  # abort the group, but not the server
+    options = _distributed.ProcessGroupNCCL.Options()
+    options._timeout = timeout
+    return _distributed.ProcessGroupNCCL(store, rank, size, options)
+
+
+def _timeout(settings: EngineSettings) -> timedelta:
+    return timedelta(seconds=settings.distributed_timeout_seconds)
