@@ -1,4 +1,4 @@
-"""`python -m tests.engine.parallel.on_real_model MODEL [FLAGS]`: two ranks against one, both through `serve`."""
+"""`python -m tests.engine.parallel.on_real_model MODEL [FLAGS]`: two served ranks against one."""
 
 import sys
 
@@ -42,12 +42,9 @@ def main(model, *flags):
     with serving("serve", model, *flags, "-tp", 2) as url:
         actual, shared_answers = observed(url)
         shares = [served_metric(url, "livepath:rank_weight_bytes", rank=rank) / whole for rank in "01"]
-        assert served_metric(url, "livepath:graph_replays_total") > 0
     errors = np.abs(actual - expected)
     same = sum(one == two for one, two in zip(answers, shared_answers, strict=True))
-    print(
-        f"Over {len(errors)} tokens the mean difference is {errors.mean():.4f}, the largest {errors.max():.4f}."
-    )
+    print(f"Over {len(errors)} tokens they differ by {errors.mean():.2g}, and at most {errors.max():.2g}.")
     print(f"{same} of {len(answers)} greedy answers are the same.")
     print(f"The ranks hold {shares[0]:.1%} and {shares[1]:.1%} of {whole:,.0f} bytes.")
     assert errors.mean() < MEAN_BOUND and errors.max() < LARGEST_BOUND

@@ -1,4 +1,4 @@
-"""`python -m benchmarks.engine.parallel MODEL`: two ranks of one thread, against one rank of one and of two."""
+"""`python -m benchmarks.engine.parallel MODEL`: two one-thread ranks against a single rank."""
 
 import sys
 from statistics import median
