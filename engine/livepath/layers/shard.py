@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from itertools import count
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from livepath.checkpoint import Share
@@ -47,7 +48,7 @@ def divides_heads(heads: int, kv_heads: int, size: int) -> bool:
 
 def plainly(tensor: Tensor) -> Any:
     """To index and add in place. On a CPU, torch would wake OpenMP threads to spin beside ours."""
-    return tensor.numpy() if tensor.is_cpu else tensor
+    return tensor.numpy() if tensor.is_cpu and tensor.dtype != torch.bfloat16 else tensor
 
 
 class Shard:
