@@ -13,6 +13,7 @@ class Reader {
   // A file descriptor, an offset and a size; how many of those bytes must be there; their place in the row.
   using Piece = std::array<int64_t, 5>;
 
+  // audit: allow construction-only-field: held_ keeps the buffers alive
   Reader(int threads, Array buffers)
       : held_(buffers), rows_(checked_matrix<uint8_t>(buffers, "buffers")), reader_(positive(threads), rows_.rows) {}
 

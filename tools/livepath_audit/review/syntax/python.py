@@ -1,7 +1,7 @@
 """Python's syntax as the common tree."""
 
 import ast
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from livepath_audit.languages.python.lowering.syntax import parse_tree
 from livepath_audit.review.syntax.assertions import interpret
@@ -22,6 +22,15 @@ _OPERATORS: dict[type, str] = {
 }
 _CONSTRUCTORS = ("__init__", "__post_init__", "__attrs_post_init__", "__new__")
 _Definition = ast.FunctionDef | ast.AsyncFunctionDef
+
+
+def _unchained(statements: Iterable[ast.stmt]) -> Iterator[ast.stmt]:
+    """An assignment in the common tree has one target, so `a = b = 1` becomes `a = 1` and `b = a`."""
+    for statement in statements:
+        yield statement
+        if isinstance(statement, ast.Assign):
+            first, *others = statement.targets
+            yield from (ast.copy_location(ast.Assign([each], first), statement) for each in others)
 
 
 def read(path: str, data: bytes, in_tests: bool) -> Source:
@@ -64,7 +73,7 @@ class _Reader:
                 value = self._node(statement.value)
                 marks = [*marks, *(value.children if value.kind == "list" else [value])]
         rest = []
-        for statement in statements:
+        for statement in _unchained(statements):
             if isinstance(statement, _Definition):
                 self._define(statement, prefix, marks, collected)
             elif isinstance(statement, ast.ClassDef):
@@ -113,7 +122,7 @@ class _Reader:
 
     def _block(self, statements: list[ast.stmt], line: int) -> Node:
         kept = (each for each in statements if not (_is_text(each) or isinstance(each, ast.Pass)))
-        return Node("block", "", line, *self._nodes(kept))
+        return Node("block", "", line, *self._nodes(_unchained(kept)))
 
     def _node(self, node: ast.AST) -> Node:
         line = getattr(node, "lineno", 0)
