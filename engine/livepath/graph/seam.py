@@ -87,8 +87,8 @@ class Seam:
             raise CaptureError("captures cannot nest")
         self.counters.scopes[mode] += 1
         self._scope = scope = _Scope(self._recorder, mode)
-        scope.recorder.begin()
         try:
+            scope.recorder.begin()
             with nullcontext() if scope.recorder.keeps_torch_ops else RefuseTorchOps():
                 output = forward()
             scope.pieces.append(scope.recorder.cut())

@@ -25,7 +25,7 @@ from livepath.ops.cuda.ops import CudaOps
 
 
 class Compiler(Interpreter):
-    processors, tile_growth, dot_type = 132, Card.tile_growth, Card.dot_type
+    programs, tile_growth, dot_type = 1056, Card.tile_growth, Card.dot_type
 
     def launch(self, kernel, grid, *arguments, **constants):
         compiled = kernel.warmup(*arguments, grid=grid, enable_fp_fusion=True, **constants)

@@ -15,7 +15,16 @@ from tests.engine.checkpoints import GRANITE, MOE, save_llama
 from tests.engine.cuda.checks import SMALL, assert_near_the_host, assert_replays_equal_eager, prompts_of
 from tests.engine.cuda.test_running import compiled
 from tests.engine.families import FAMILIES, PROMPT, family_folder, prompt_logits
-from tests.engine.probes import every_logprob, logprobs, metric, open_llm, served_metric, serving
+from tests.engine.probes import (
+    every_logprob,
+    logprobs,
+    metric,
+    open_llm,
+    run,
+    served_metric,
+    serving,
+    weight_bytes,
+)
 from tests.engine.speculation.conftest import insistent  # noqa: F401
 from tests.engine.speculation.test_output import SETUPS
 
@@ -61,6 +70,14 @@ def test_drafts_are_the_hosts(device, setup, monkeypatch):
     assert_near_the_host(target, results)
 
 
+def test_a_gguf_file_stays_quantised(device, wide, tmp_path):
+    file = tmp_path / "wide.gguf"
+    run("livepath", "quantize", wide, "-o", file, "--type", "q4_0", check=True)
+    llm = open_llm(file, device=device, dtype="float32", **SMALL)
+    assert_near_the_host(file, llm.generate(prompts_of(20), every_logprob(3)))
+    assert set(weight_bytes(llm)) == {"Q4_0", "Q8_0"}
+
+
 def test_voxtral(device):
     name = next(iter(CHATS))
     graphed, eager = (
@@ -99,6 +116,7 @@ def test_serving_with_ids_that_stay_on_the_device(device, tiny, monkeypatch):
         answer = httpx.post(f"{url}/v1/completions", json=body, timeout=600).json()
         assert answer["choices"][0]["text"] == expected.outputs[0].text
         assert served_metric(url, "livepath:graph_replays_total") >= 4
+        assert served_metric(url, "livepath:graph_device_refreshes_total") >= 4
 
 
 def test_every_variant_compiles():

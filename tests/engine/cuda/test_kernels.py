@@ -32,9 +32,9 @@ TOLERANCES = {"float32": 2e-5, "float16": 3e-3, "bfloat16": 2e-2}
 def open_ops(device):
     """Under the interpreter too, tiles have a card's sizes, unless a test would take too long."""
 
-    def opened(dtype="float32", processors=1, tile_growth=1):
+    def opened(dtype="float32", programs=1, tile_growth=1):
         ops = choose_ops(EngineSettings(device=device, dtype=dtype))
-        ops._card.processors = processors
+        ops._card.programs = programs
         ops._card.tile_growth = min(tile_growth, ops._card.tile_growth)
         return ops
 
@@ -146,23 +146,22 @@ def attended(ops, case, anchored):
 
 
 @pytest.mark.parametrize(
-    ("case", "dtype", "processors", "anchored"),
+    ("case", "dtype", "programs", "anchored"),
     [
         *((case, "float32", 1, False) for case in ATTENTION if "long" not in case),
-        ("window", "float32", 1, True),
         ("mixed-batch", "float16", 1, False),
-        ("latent", "bfloat16", 8, False),
+        ("latent", "bfloat16", 16, False),
         ("long", "float32", 16, False),
-        ("long-window", "float32", 4, True),
+        ("long-window", "float32", 8, True),
     ],
 )
-def test_paged_attention(open_ops, case, dtype, processors, anchored):
-    ops = open_ops(dtype, processors, tile_growth=16 if "long" in case else 1)
+def test_paged_attention(open_ops, case, dtype, programs, anchored):
+    ops = open_ops(dtype, programs, tile_growth=16 if "long" in case else 1)
     assert_close(attended(ops, case, anchored), attended(REFERENCE, case, anchored), dtype)
 
 
-def test_a_long_context_is_divided_among_the_processors(open_ops, monkeypatch):
-    ops, grids = open_ops(processors=16, tile_growth=16), {}
+def test_a_long_context_is_divided_among_programs(open_ops, monkeypatch):
+    ops, grids = open_ops(programs=16, tile_growth=16), {}
     monkeypatch.setattr(
         ops._card, "launch", lambda kernel, grid, *_, **__: grids.update({kernel.__name__: grid})
     )

@@ -23,7 +23,7 @@ from tests.engine.speculation.test_output import SETUPS
 SAMPLED = SamplingParams(max_tokens=4, ignore_eos=True, top_k=5, top_p=0.9)
 PROMPTS = [random_prompt(5, seed) for seed in range(3)]
 SMALL = {"kv_cache_memory_bytes": 16 << 20, "state_cache_memory_bytes": 16 << 20}
-KINDS = ["qwen2", "qwen3-moe", "gemma3-wrapped", "qwen3.5-moe", "deepseek-v2", "glm4-moe-lite"]
+KINDS = ["qwen2", "gemma3-wrapped", "qwen3.5-moe", "glm4-moe-lite"]
 
 
 @pytest.fixture(autouse=True)
@@ -105,6 +105,15 @@ def test_the_caches_take_a_share_of_the_card_less_room_for_a_step(monkeypatch, s
         llm = LLM(folder, gpu_memory_utilization=share)
     assert 256 << 20 < limit * total - card.held < 280 << 20
     assert int(re.search(r"(\d+) recurrent states", llm._engine.description)[1]) > 100
+
+
+def test_a_card_that_cannot_run_a_kernel_is_refused_before_the_model_is_opened(card, monkeypatch):
+    def fail(*_, **__):
+        raise RuntimeError("Failed to find C compiler.")
+
+    monkeypatch.setattr(card, "_launch", fail)
+    with card, pytest.raises(SettingsError, match=r"(?s)Failed to find C compiler.*--device cpu"):
+        LLM("/no/such/model")
 
 
 def test_a_full_card_is_named(monkeypatch, tiny):

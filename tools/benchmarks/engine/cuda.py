@@ -26,7 +26,11 @@ def _ours(llm: LLM, prompts: Prompts, tokens: int) -> Prompts:
 def _theirs(model: Any, prompts: Prompts, tokens: int) -> Prompts:
     ids = torch.tensor(prompts, device=model.device)
     whole = model.generate(
-        ids, attention_mask=torch.ones_like(ids), do_sample=False, max_new_tokens=tokens, eos_token_id=None
+        ids,
+        attention_mask=torch.ones_like(ids),
+        do_sample=False,
+        max_new_tokens=tokens,
+        min_new_tokens=tokens,
     )
     answers: Prompts = whole[:, ids.shape[1] :].tolist()
     return answers

@@ -12,7 +12,6 @@ _EVERY_POSITION = 1 << 30
 # A tile of queries, keys or values. Five of them fit the shared memory of any card since Ampere.
 _TILE_BYTES = 16 << 10
 _LONGEST_TILE = 64
-_PROGRAMS_PER_PROCESSOR = 2
 _MOST_SPLITS, _SHORTEST_SPLIT = 32, 128
 
 
@@ -54,9 +53,7 @@ class CudaLayerCache(LayerCache):
         tile_tokens = min(span, covering(rows * tile_heads, SMALLEST_DOT)) // tile_heads
         head_tiles = shape.kv_heads * pieces(group, tile_heads)
         # With few tokens, only dividing each one's positions can keep the whole card busy.
-        splits = min(
-            covering(_PROGRAMS_PER_PROCESSOR * device.processors // (rows * head_tiles)), _MOST_SPLITS
-        )
+        splits = min(covering(device.programs // (rows * head_tiles)), _MOST_SPLITS)
         parts = log_totals = out
         if splits > 1:
             parts = out.new_empty((rows, heads * splits * value_dim), dtype=torch.float32)

@@ -11,6 +11,9 @@ from torch import Tensor
 from livepath.errors import CaptureError
 from livepath.ops.cuda.device import Device, Replay
 
+# More than run at once, because sequences differ in length.
+_PROGRAMS_PER_PROCESSOR = 8
+
 
 class Card(Device):
     """The current one. Each thread has its own current card, so nothing here relies on that afterwards."""
@@ -18,7 +21,7 @@ class Card(Device):
     def __init__(self) -> None:
         self.place = torch.device("cuda", torch.cuda.current_device())
         properties = torch.cuda.get_device_properties(self.place)
-        self.name, self.processors = properties.name, properties.multi_processor_count
+        self.name, self.programs = properties.name, _PROGRAMS_PER_PROCESSOR * properties.multi_processor_count
         gc.collect()  # an engine that was dropped holds its memory until then
         torch.cuda.empty_cache()
         self._held_by_others = torch.cuda.memory_reserved(self.place)

@@ -20,7 +20,7 @@ class Device(ABC):
 
     place: torch.device
     name: str
-    processors: int  # how many programs run at once
+    programs: int  # how many it takes to keep the device busy
     tile_growth = 1  # a tile is this many times as large as one that fits a card's registers
 
     @abstractmethod

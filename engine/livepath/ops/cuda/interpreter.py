@@ -19,7 +19,7 @@ from livepath.ops.cuda.tape import Tape
 class Interpreter(Device):
     place = torch.device("cpu")
     name = "the CPU, interpreted"
-    processors = 1
+    programs = 1
     tile_growth = 16  # it takes about as long for a program of any size
 
     def __init__(self) -> None:

@@ -5,14 +5,14 @@ import os
 import sys
 from importlib.util import find_spec
 
+import numpy as np
 import torch
 
 from livepath.config import EngineSettings
 from livepath.errors import SettingsError
 from livepath.ops.cuda.card import Card
-from livepath.ops.cuda.device import Device
 from livepath.ops.cuda.interpreter import Interpreter
-from livepath.ops.vocabulary import Ops
+from livepath.ops.vocabulary import Draws, Ops
 
 _log = logging.getLogger(__name__)
 _NO_TRITON = "Triton is not installed. CUDA builds of torch bring it on Linux; otherwise, pip install triton"
@@ -39,8 +39,24 @@ def open_cuda_ops(settings: EngineSettings, dtype: torch.dtype) -> Ops:
         os.environ["TRITON_INTERPRET"] = "1"  # Triton reads it as its functions are defined
     from livepath.ops.cuda.ops import CudaOps
 
-    device: Device = Interpreter() if is_interpreted else Card()
-    return CudaOps(device, dtype, settings)
+    if is_interpreted:
+        return CudaOps(Interpreter(), dtype, settings)
+    try:
+        ops = CudaOps(Card(), dtype, settings)
+        _try_out(ops)
+    except Exception as error:  # the driver, torch and Triton's compilers each have their own kinds
+        raise SettingsError(
+            f"The CUDA device cannot run a kernel: {error}\nTriton needs a C compiler and Python's headers. "
+            "To do without the card, use --device cpu."
+        ) from error
+    return ops
+
+
+def _try_out(ops: Ops) -> None:
+    """One kernel, so that a machine that cannot run any says so before the weights load."""
+    ones = np.ones(1, np.float32)
+    draws = Draws(ones, np.zeros(1, np.int32), ones, ones, np.zeros(1, np.uint64))
+    ops.sample(ops.empty(1, 16).zero_(), draws)
 
 
 def _why_not_on_card(settings: EngineSettings) -> str | None:
