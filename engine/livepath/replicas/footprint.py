@@ -10,7 +10,7 @@ from pathlib import Path
 
 import psutil
 
-# Ray adds about 70 bytes to make a socket's path, and the system allows 103 or 107.
+# A socket's path is nearly 90 bytes longer than this, and the system allows 103 or 107.
 _LONGEST_TEMP_PATH = 15
 
 _NO_PROBES = {
@@ -44,7 +44,7 @@ def ray_environment(scratch: str, is_local: bool) -> dict[str, str]:
         **{name: value for name, value in os.environ.items() if name not in ("RAY_ADDRESS", "VLLM_API_KEY")},
         **_NO_PROBES,
         "HOME": scratch,
-        "RAY_TMPDIR": scratch,
+        "RAY_TMPDIR": scratch,  # it makes a folder in there that all may write to, so this one is private
         "PYTHONUSERBASE": site.getuserbase(),
         # Whoever can talk to Ray can run code as this user.
         "RAY_AUTH_MODE": "token",

@@ -20,11 +20,11 @@ from ray._private.state import available_resources_per_node
 from ray.serve.exceptions import RayServeException
 
 from livepath.errors import LivepathError
-from livepath.replicas.footprint import clear_up
 from livepath.replicas.messages import Order, Report, Roll
 from livepath.replicas.replica import Replica
 from livepath.replicas.shares import cluster_cpus, local_cpus
 
+_CLEAR_UP = "import os, sys, livepath.replicas.footprint as f; f.clear_up(os.getpid(), sys.argv[1])"
 _SECONDS_BETWEEN_ROLLS = 1.0
 _SECONDS_WHILE_LOADING = 0.2
 _SECONDS_TO_ANSWER = 5
@@ -39,7 +39,7 @@ def main() -> None:
     os.set_inheritable(front.fileno(), False)
     try:
         order: Order = front.recv()
-        with _deployed(order, _connect(order, scratch)) as name:
+        with _deployed(order, _connect(order)) as name:
             _watch(name, order.scale.replicas, front)
     except (EOFError, BrokenPipeError):
         pass
@@ -49,11 +49,11 @@ def main() -> None:
             front.send(str(error) if isinstance(error, LivepathError) else f"Ray failed: {error}")
     finally:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
-        clear_up(os.getpid(), scratch)
-        os._exit(0)  # Ray's exit handlers would wait for the processes that have just gone
+        # As another program, because Ray ends this one as soon as its own processes begin to go.
+        os.execv(sys.executable, [sys.executable, "-P", "-c", _CLEAR_UP, scratch])
 
 
-def _connect(order: Order, scratch: str) -> int:
+def _connect(order: Order) -> int:
     """Returns how many of Ray's CPUs each replica takes."""
     if order.scale.ray_address:
         ray.init(order.scale.ray_address, log_to_driver=False)
@@ -67,7 +67,6 @@ def _connect(order: Order, scratch: str) -> int:
         object_store_memory=_OBJECT_STORE_BYTES,
         include_dashboard=False,
         log_to_driver=False,
-        _temp_dir=scratch,
     )
     if order.gpus:
         cluster_cpus(order, [ray.cluster_resources()])

@@ -6,6 +6,7 @@ import shutil
 import signal
 import subprocess
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import httpx
@@ -84,7 +85,9 @@ def test_a_cluster_is_left_as_it_was_found(place, tiny):
         with place.serving(*flags, env=env) as server:
             assert answers(place)
             assert len(ask("applications")) == 2
+            _, scratch = keeper_of(server)
             server.process.kill()
+        eventually(lambda: not scratch.exists())
         eventually(lambda: ask("applications") == {"theirs": "RUNNING"})
         eventually(lambda: sorted(each["name"] for each in ask("actors")) == actors)
 
@@ -95,15 +98,15 @@ def test_sigkill_leaves_nothing(place, tiny, victim):
         keeper, scratch = keeper_of(server)
         assert answers(place)
         (server.process if victim == "front" else keeper).kill()
-        eventually(lambda: place.processes() == [] and not scratch.exists(), seconds=30)
-    if victim == "keeper":
-        assert server.process.returncode == 1
-        assert "The process that runs Ray has stopped" in server.read_log()
+        eventually(lambda: place.processes() == [] and not scratch.exists())
+        assert server.process.wait(60) == (1 if victim == "keeper" else -signal.SIGKILL)
+        assert victim == "front" or "The process that runs Ray has stopped" in server.read_log()
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_a_signal_while_ray_starts_leaves_nothing(place, tiny, number):
-    with place.starting(tiny, "--replicas=2") as server:
+    hearing = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a shell's background jobs ignore it
+    with place.starting(tiny, "--replicas=2", preexec_fn=hearing) as server:
         eventually(lambda: len(place.listeners()) > 2)
         _, scratch = keeper_of(server)
         server.process.send_signal(number)
@@ -124,7 +127,7 @@ def test_the_only_replica_has_two_ranks_and_is_replaced_when_it_loses_one(place,
         (rank,) = (each for each in first.children() if "livepath.parallel.worker" in each.cmdline())
         rank.kill()
         eventually(lambda: httpx.get(f"{place.url}/health", timeout=60).status_code == 503)
-        eventually(lambda: server.replica(0).pid != first.pid, seconds=300)
+        eventually(lambda: server.read_log().count("Replica 0 is ready") == 2, seconds=300)
         assert answers(place)
         assert served_metric(place.url, "livepath:replicas_lost_total") == 1
     assert place.processes() == []

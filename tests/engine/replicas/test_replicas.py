@@ -227,7 +227,8 @@ def test_when_a_replica_is_killed_under_load_the_other_answers_and_it_comes_back
 def test_a_signal_drains_and_a_second_ends_the_rest_and_nothing_is_left(site):
     (keeper,) = psutil.Process(site.server.process.pid).children()
     scratch = Path(keeper.cmdline()[-1])
-    assert scratch.is_dir()
+    assert scratch.stat().st_mode & 0o777 == 0o700
+    assert list(scratch.glob("ray/session_*"))
     with endless(site, "a") as rest:
         body = saying(ROUTES[1], "b", 1000, stream=True, stream_options={"include_usage": True}, **GREEDY)
         with site.http.stream("POST", ROUTES[1], json=body) as finite:
