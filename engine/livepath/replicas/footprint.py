@@ -25,6 +25,12 @@ _LOCAL = {
     # Nothing reads these, and they take cores from the replicas.
     "RAY_enable_metrics_collection": "0",
     "RAY_task_events_report_interval_ms": "0",
+    "RAY_SERVE_METRICS_EXPORT_INTERVAL_MS": "60000",
+    "REPORTER_UPDATE_INTERVAL_MS": "600000",
+    "AUTOSCALER_UPDATE_INTERVAL_S": "600",
+    # Nor need these be ten times a second.
+    "RAY_SERVE_CONTROL_LOOP_INTERVAL_S": "0.4",
+    "RAY_raylet_report_resources_period_milliseconds": "1000",
 }
 
 

@@ -25,7 +25,7 @@ from livepath.replicas.replica import Replica
 from livepath.replicas.shares import cluster_cpus, local_cpus
 
 _CLEAR_UP = "import os, sys, livepath.replicas.footprint as f; f.clear_up(os.getpid(), sys.argv[1])"
-_SECONDS_BETWEEN_ROLLS = 1.0
+_SECONDS_BETWEEN_ROLLS = 2.0
 _SECONDS_WHILE_LOADING = 0.2
 _SECONDS_TO_ANSWER = 5
 _OBJECT_STORE_BYTES = 80 << 20  # about Ray's least; no request goes through it
@@ -86,7 +86,7 @@ def _deployed(order: Order, cpus: int) -> Iterator[str]:
         Replica,
         num_replicas=order.scale.replicas,
         ray_actor_options={"num_cpus": cpus, "num_gpus": order.gpus},
-        health_check_period_s=1,
+        health_check_period_s=2,
         max_constructor_retry_count=3,
         graceful_shutdown_wait_loop_s=0,  # the front has drained by then
         graceful_shutdown_timeout_s=2,

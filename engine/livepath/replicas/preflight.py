@@ -23,15 +23,18 @@ def check_ray(scale: ReplicaSettings) -> None:
 
 def check_model(model: str, settings: EngineSettings, is_local: bool) -> None:
     """Also downloads the weights, once and with a progress bar, if the replicas are to run here."""
+    import torch
+
     from livepath.cache import wanted_context
     from livepath.checkpoint import open_checkpoint
     from livepath.checkpoint.overrides import overridden
     from livepath.models import read_config
-    from livepath.ops import choose_ops
+    from livepath.ops import choose_ops, chosen_device
     from livepath.parallel.plan import require_divisible
     from livepath.runtime.text_side import load_text_side
 
-    if is_local:
+    # Opening a GPU would take memory on it. Without one, this refuses --device cuda.
+    if is_local and not (torch.cuda.is_available() and chosen_device(settings) == "cuda"):
         choose_ops(settings)
     checkpoint = open_checkpoint(model, settings.revision)
     checkpoint.config = overridden(checkpoint.config, settings.hf_overrides or {})

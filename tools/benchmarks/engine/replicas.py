@@ -4,8 +4,9 @@ import asyncio
 import re
 import subprocess
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from operator import truediv
 from statistics import median
@@ -16,8 +17,8 @@ import psutil
 from benchmarks.engine.bench import SCRIPTS, SMOL, interleaved
 from benchmarks.engine.serving import stream
 
-_PROMPT_TOKENS = 32
-_OUTPUT_TOKENS = 48
+_PROMPT_TOKENS = 4
+_OUTPUT_TOKENS = 16
 
 
 @contextmanager
@@ -47,39 +48,44 @@ def _throughput(ports: list[int], clients: int) -> float:
 def _seconds(front: psutil.Process) -> dict[str, float]:
     spent = {"replicas": 0.0, "front": sum(front.cpu_times()[:2]), "Ray": 0.0}
     for process in front.children(recursive=True):
-        is_replica = "ServeReplica" in " ".join(process.cmdline())
-        spent["replicas" if is_replica else "Ray"] += sum(process.cpu_times()[:2])
+        with suppress(psutil.NoSuchProcess):
+            is_replica = "ServeReplica" in " ".join(process.cmdline())
+            spent["replicas" if is_replica else "Ray"] += sum(process.cpu_times()[:2])
     return spent
 
 
 @click.command(context_settings={"show_default": True})
 @click.argument("model", default=SMOL)
 @click.option("--replicas", default=2)
-@click.option("--clients", multiple=True, default=[2, 32], help="Streams at once, the same on each side.")
-@click.option("--rounds", default=5)
-def main(model: str, replicas: int, clients: tuple[int, ...], rounds: int) -> None:
-    """Prints a Markdown table of medians. Separate servers, with no front and no Ray, are the ceiling."""
+@click.option("--streams", default=16, help="At once, for each replica.")
+@click.option("--rounds", default=4)
+def main(model: str, replicas: int, streams: int, rounds: int) -> None:
+    """Prints a Markdown table of medians. Separate servers, with no front, are the ceiling."""
     with ExitStack() as servers:
         port, front = servers.enter_context(_serving(model, f"--replicas={replicas}"))
         plain = [servers.enter_context(_serving(model))[0] for _ in range(replicas)]
-        click.echo("| Streams | One server | Replicas | Ratio | Separate servers | Processor time |")
-        click.echo("|---|---|---|---|---|---|")
-        for count in clients:
-            sides = [partial(_throughput, ports, count) for ports in (plain[:1], [port], plain)]
-            interleaved(list(sides), 1)
-            one, many, apart, spent = [], [], [], dict.fromkeys(_seconds(front), 0.0)
-            for _ in range(rounds):
-                one.append(sides[0]())
-                before = _seconds(front)
-                many.append(sides[1]())
-                spent = {part: spent[part] + now - before[part] for part, now in _seconds(front).items()}
-                apart.append(sides[2]())
-            ratio, ceiling = (median(map(truediv, side, one)) for side in (many, apart))
-            parts = ", ".join(f"{part} {own / sum(spent.values()):.0%}" for part, own in spent.items())
-            click.echo(
-                f"| {count} | {median(one):.0f} tokens/s | {median(many):.0f} tokens/s | {ratio:.2f}x "
-                f"| {ceiling:.2f}x | {parts} |"
-            )
+        total, spent = streams * replicas, defaultdict[str, float](float)
+
+        def through_front() -> float:
+            before, speed = _seconds(front), _throughput([port], total)
+            for part, now in _seconds(front).items():
+                spent[part] += now - before[part]
+            return speed
+
+        sides: dict[str, Callable[[], float]] = {
+            f"{replicas} replicas, {total} streams": through_front,
+            f"One server, {streams} streams": partial(_throughput, plain[:1], streams),
+            f"One server, {total} streams": partial(_throughput, plain[:1], total),
+            f"{replicas} separate servers, {total} streams": partial(_throughput, plain, total),
+        }
+        results = [own[1:] for own in interleaved(list(sides.values()), rounds + 1)]
+    click.echo("| One thread each | Tokens per second | The replicas' multiple of that |\n|---|---|---|")
+    for label, own in zip(sides, results, strict=True):
+        ratios = list(map(truediv, results[0], own))
+        spread = f"{median(ratios):.2f}x ({min(ratios):.2f} to {max(ratios):.2f})"
+        click.echo(f"| {label} | {median(own):.0f} | {'' if own is results[0] else spread} |")
+    shares = ", ".join(f"{part} {own / sum(spent.values()):.0%}" for part, own in spent.items())
+    click.echo(f"\nProcessor time with replicas: {shares}.")
 
 
 if __name__ == "__main__":
