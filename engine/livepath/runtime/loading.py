@@ -61,6 +61,8 @@ def load_engine(
 
     on_device = ops.device_memory_left()
     slots = size_states(settings, slot_bytes, on_device) if state_shape else 0
+    if on_device and plan and plan.state:  # a recurrent drafter also has a spare state for each sequence
+        on_device -= min(slots, settings.max_num_seqs) * ops.state_slot_bytes(plan.state)
     blocks, max_model_len = size_cache(settings, block_bytes, context, slots * slot_bytes, on_device)
     if ranks:
         blocks, max_model_len = ranks.settle(blocks, max_model_len, plan.tokens if plan else 0)

@@ -29,6 +29,7 @@ def _has(tensor, mark):
 class HollowCard(TorchFunctionMode):
     def __init__(self, monkeypatch, total=1 << 30, used_by_others=0):
         super().__init__()
+        from triton.runtime import JITFunction
         from triton.runtime.interpreter import InterpretedFunction
 
         self.waits, self.pinned_bytes, self.held, self.graphs = [], 0, 0, []
@@ -56,7 +57,8 @@ class HollowCard(TorchFunctionMode):
             monkeypatch.setattr(torch.cuda, name, stand_in)
         monkeypatch.setattr(torch.version, "cuda", "13.0")
         monkeypatch.setattr(opening, "_interprets", lambda: False)
-        monkeypatch.setattr(InterpretedFunction, "run", lambda *given, **named: self._launch(*given, **named))
+        for kind in (JITFunction, InterpretedFunction):
+            monkeypatch.setattr(kind, "run", lambda *given, **named: self._launch(*given, **named))
         monkeypatch.setattr(torch._C, "_construct_storage_from_data_pointer", _borrowed)
 
     @contextmanager

@@ -107,6 +107,13 @@ def test_the_caches_take_a_share_of_the_card_less_room_for_a_step(monkeypatch, s
     assert int(re.search(r"(\d+) recurrent states", llm._engine.description)[1]) > 100
 
 
+def test_a_recurrent_drafter_stays_within_the_share(monkeypatch):
+    total, folder = 512 << 20, family_folder("qwen3.5")
+    with HollowCard(monkeypatch, total) as card:
+        LLM(folder, speculative_config={"method": "draft_model", "model": folder})
+    assert 0.9 * total - card.held > (256 + 6) << 20  # the fixed part of a step's room, and some of the rest
+
+
 def test_a_card_that_cannot_run_a_kernel_is_refused_before_the_model_is_opened(card, monkeypatch):
     def fail(*_, **__):
         raise RuntimeError("Failed to find C compiler.")
