@@ -5,6 +5,8 @@ Neither is made torch's global group, so a process may hold several models, or u
 
 import os
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from datetime import timedelta
 from typing import Any, TypeAlias
 
@@ -42,8 +44,20 @@ class BoardStore(_Store):  # type: ignore[misc]
 def gloo(rank: int, settings: EngineSettings, address: str, store: BoardStore) -> Any:
     kind = _distributed.ProcessGroupGloo
     options = kind._Options()  # the only way to name the address that it listens on
-    options._devices, options._timeout = [kind.create_device(hostname=address)], _timeout(settings)
+    options._devices, options._timeout = [_gloo_device(address)], _timeout(settings)
     return kind(store, rank, settings.tensor_parallel_size, options)
+
+
+def _gloo_device(address: str) -> Any:
+    """Its thread spins on a lock that a sender holds, so on waking it must not take that sender's core."""
+
+    def create() -> Any:
+        with suppress(AttributeError, OSError):  # only Linux has this policy, which a new thread inherits
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+        return _distributed.ProcessGroupGloo.create_device(hostname=address)
+
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(create).result()
 
 
 def nccl(rank: int, settings: EngineSettings, address: str, board: Board, post: Post) -> Any:

@@ -4,10 +4,11 @@ import numpy as np
 import pytest
 
 from tests.engine.checkpoint.family_files import GGUF_FAMILIES, OTHER_LAYOUTS, assert_is_family, float32_file
+from tests.engine.checkpoint.test_fp8 import saved
 from tests.engine.families import FAMILIES, family_folder
 from tests.engine.gguf_files import written
-from tests.engine.parallel.probes import prompt_and_answer
-from tests.engine.probes import median_kl, open_llm
+from tests.engine.parallel.probes import FLOAT32_BOUND, prompt_and_answer
+from tests.engine.probes import every_logprob, logprobs, median_kl, metric, open_llm
 
 
 def attending(names):
@@ -31,6 +32,21 @@ def test_fused_gguf_tensors_equal_transformers(name, edit, tmp_path):
     assert_is_family(float32_file(family_folder(name), tmp_path, edit), name, tensor_parallel_size=2)
 
 
+def test_ranks_that_share_a_kv_head_read_fp8_across_its_blocks(tmp_path):
+    model, twin = saved("qwen3-moe-mixed", tmp_path)
+    actual = prompt_and_answer(open_llm(model, dtype="float32", tensor_parallel_size=4))
+    assert np.abs(actual - prompt_and_answer(open_llm(twin, dtype="float32"))).max() < FLOAT32_BOUND
+
+
+def test_the_cuda_back_end_replays_between_collectives():
+    """Under Triton's interpreter, and so with gloo."""
+    model, small = family_folder("qwen3-moe"), {"dtype": "float32", "max_model_len": 64, "max_num_seqs": 4}
+    one, two = open_llm(model, **small), open_llm(model, device="triton-cpu", tensor_parallel_size=2, **small)
+    expected, actual = (logprobs(llm.generate([[5, 200]], every_logprob(4))[0]) for llm in (one, two))
+    assert np.abs(actual - expected).max() < FLOAT32_BOUND
+    assert metric(two, "livepath:graph_replays_total") > 0
+
+
 def test_three_ranks_share_four_latent_heads():
     assert_is_family(family_folder("deepseek-v2"), "deepseek-v2", tensor_parallel_size=3)
 
@@ -40,4 +56,4 @@ def test_gated_attention_without_recurrent_layers():
     one, two = (
         prompt_and_answer(open_llm(model, dtype="float32", tensor_parallel_size=size)) for size in (1, 2)
     )
-    assert np.abs(one - two).max() < 2e-4
+    assert np.abs(one - two).max() < FLOAT32_BOUND

@@ -1,10 +1,9 @@
 import numpy as np
 import pytest
 
-from tests.engine.checkpoint.family_files import assert_is_family
-from tests.engine.checkpoint.test_fp8 import saved
+from tests.engine.checkpoint.family_files import as_logprobs, prompt_logprobs
 from tests.engine.checkpoints import MOE, WIDE, random_prompt, save_llama
-from tests.engine.families import family_folder
+from tests.engine.families import family_folder, prompt_logits
 from tests.engine.gguf_files import save_gguf
 from tests.engine.parallel.probes import FLOAT32_BOUND, NATIVE_BOUND, prompt_and_answer
 from tests.engine.probes import divergences, every_logprob, logprobs, metric, open_llm, weight_bytes
@@ -40,15 +39,11 @@ def test_three_ranks_do_not_depend_on_company_or_drafts(tmp_path):
     assert np.abs(prompt_and_answer(llm) - prompt_and_answer(open_llm(model))).max() < NATIVE_BOUND
 
 
-@pytest.mark.parametrize("name", ["gemma3", "glm4-moe-lite"])
-def test_families_equal_transformers(name):
-    assert_is_family(family_folder(name), name, tensor_parallel_size=2)
-
-
-def test_ranks_that_share_a_kv_head_read_fp8_across_its_blocks(tmp_path):
-    model, twin = saved("qwen3-moe-mixed", tmp_path)
-    actual = prompt_and_answer(open_llm(model, dtype="float32", tensor_parallel_size=4))
-    assert np.abs(actual - prompt_and_answer(open_llm(twin, dtype="float32"))).max() < FLOAT32_BOUND
+@pytest.mark.parametrize(("name", "changes"), [("gemma3", {"num_key_value_heads": 1}), ("glm4-moe-lite", {})])
+def test_a_shared_kv_head_and_latent_attention_equal_transformers(name, changes):
+    model = family_folder(name, **changes)
+    errors = prompt_logprobs(model, tensor_parallel_size=2) - as_logprobs(prompt_logits(model))
+    assert np.abs(errors).max() < FLOAT32_BOUND
 
 
 def test_gguf_stays_quantised_though_a_rank_ends_inside_a_block(tmp_path):
