@@ -19,6 +19,8 @@ jobs:
       - uses: actions/setup-python@v6
         with:
           python-version: "3.12"
+      # The replicas' tests run Ray in a network namespace, which Ubuntu keeps from other users than root.
+      - run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
       - run: .ci/run
 
   audit:
@@ -28,6 +30,6 @@ jobs:
       contents: read
       security-events: write
     with:
-      install: make install
+      install: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0 && make install
       audit: .venv/bin/audit
       options: --jobs 2 --stale-only

@@ -37,6 +37,7 @@ def site(tmp_path_factory):
     flags += (
         f" --max-model-len 500k --max-request-bytes 1M --max-num-queued-reqs {QUEUE} --enable-log-requests"
     )
+    flags += " --shutdown-timeout 600"
     with (
         island() as place,
         place.starting("~/model", *flags.split(), env=os.environ | {"HOME": str(home)}) as server,
