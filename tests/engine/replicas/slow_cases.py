@@ -1,10 +1,11 @@
-"""Each of these starts a Ray of its own, so they run only when named: `pytest .../slow_cases.py`."""
+"""`python -m tests.engine.replicas.slow_cases`: checks that each start a Ray, too slow for the suite."""
 
 import json
 import os
 import shutil
 import signal
 import subprocess
+import sys
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -69,7 +70,7 @@ def cluster(place):
         shutil.rmtree(scratch, ignore_errors=True)
 
 
-def test_a_cluster_is_left_as_it_was_found(place, tiny):
+def check_a_cluster_is_left_as_it_was_found(place, tiny):
     with cluster(place) as (address, env, ask):
         flags = (tiny, "--replicas=2", f"--ray-address={address}")
         refused = place.run("livepath", "serve", *flags, "--threads=2", env=env)
@@ -93,7 +94,7 @@ def test_a_cluster_is_left_as_it_was_found(place, tiny):
 
 
 @pytest.mark.parametrize("victim", ["front", "keeper"])
-def test_sigkill_leaves_nothing(place, tiny, victim):
+def check_sigkill_leaves_nothing(place, tiny, victim):
     with place.serving(tiny, "--replicas=1") as server:
         keeper, scratch = keeper_of(server)
         assert answers(place)
@@ -104,7 +105,7 @@ def test_sigkill_leaves_nothing(place, tiny, victim):
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
-def test_a_signal_while_ray_starts_leaves_nothing(place, tiny, number):
+def check_a_signal_while_ray_starts_leaves_nothing(place, tiny, number):
     hearing = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a shell's background jobs ignore it
     with place.starting(tiny, "--replicas=2", preexec_fn=hearing) as server:
         eventually(lambda: len(place.listeners()) > 2)
@@ -113,14 +114,14 @@ def test_a_signal_while_ray_starts_leaves_nothing(place, tiny, number):
         eventually(lambda: place.processes() == [] and not scratch.exists())
 
 
-def test_what_only_a_replica_can_find_wrong_ends_the_server_by_name(place, tiny):
+def check_what_only_a_replica_can_find_wrong_ends_the_server_by_name(place, tiny):
     result = place.run("livepath", "serve", tiny, "--replicas=2", "--kv-cache-memory-bytes=1")
     assert result.returncode == 1
     assert "Set --kv-cache-memory-bytes to at least" in result.stderr.splitlines()[-1]
     assert place.processes() == []
 
 
-def test_the_only_replica_has_two_ranks_and_is_replaced_when_it_loses_one(place, wide):
+def check_the_only_replica_has_two_ranks_and_is_replaced_when_it_loses_one(place, wide):
     with place.serving(wide, "--replicas=1", "-tp", "2") as server:
         assert answers(place)
         first = server.replica(0)
@@ -131,3 +132,7 @@ def test_the_only_replica_has_two_ranks_and_is_replaced_when_it_loses_one(place,
         assert answers(place)
         assert served_metric(place.url, "livepath:replicas_lost_total") == 1
     assert place.processes() == []
+
+
+if __name__ == "__main__":
+    sys.exit(pytest.main([__file__, "-o", "python_functions=check_", *sys.argv[1:]]))
