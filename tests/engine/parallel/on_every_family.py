@@ -1,6 +1,7 @@
 """`python -m tests.engine.parallel.on_every_family [WORD]`: cases too slow for the suite."""
 
 import gc
+import os
 import sys
 from functools import partial
 from pathlib import Path
@@ -74,6 +75,7 @@ def cases():
 
 
 def main(word=""):
+    os.environ.update(CUDA_VISIBLE_DEVICES="", TRITON_INTERPRET="1")  # as the suite does
     for case in cases():
         if word in (label := " ".join([case.func.__name__, *case.args[:1]])):
             with TemporaryDirectory() as folder:
