@@ -1,0 +1,56 @@
+"""Divides the memory that the weights leave between the KV cache and recurrent states, and takes it."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from livepath.cache import size_cache, size_states
+from livepath.config import EngineSettings
+from livepath.errors import SettingsError
+from livepath.ops import Caches, CacheShape, Ops, StateShape
+from livepath.speculation import Plan
+
+
+@dataclass(frozen=True)
+class Room:
+    blocks: int
+    slots: int
+    max_model_len: int
+
+
+class Needs:
+    """What a block and a slot take, for a model and its drafter together."""
+
+    def __init__(self, ops: Ops, cache: CacheShape, state: StateShape | None, plan: Plan | None) -> None:
+        self._ops, self._cache, self._state = ops, cache, state
+        self._block_bytes = sum(ops.cache_block_bytes(each) for each in (cache, plan and plan.cache) if each)
+        self._draft_slot_bytes = ops.state_slot_bytes(plan.state) if plan and plan.state else 0
+        self._slot_bytes = (ops.state_slot_bytes(state) if state else 0) + self._draft_slot_bytes
+
+    def size(self, settings: EngineSettings, context: int) -> Room:
+        on_device = self._ops.device_memory_left()
+        slots = size_states(settings, self._slot_bytes, on_device) if self._state else 0
+        if on_device:  # a recurrent drafter also has a spare state for each sequence
+            on_device -= min(slots, settings.max_num_seqs) * self._draft_slot_bytes
+        state_bytes = slots * self._slot_bytes
+        blocks, max_model_len = size_cache(settings, self._block_bytes, context, state_bytes, on_device)
+        return Room(blocks, slots, max_model_len)
+
+    def caches(self, room: Room) -> Caches:
+        with _refusing("recurrent states", room.slots * self._slot_bytes, "--state-cache-memory-bytes"):
+            recurrent = self._ops.states(self._state, room.slots) if self._state else []
+        with self.taking_blocks(room):
+            return Caches(self._ops.cache(self._cache, room.blocks), recurrent)
+
+    @contextmanager
+    def taking_blocks(self, room: Room) -> Iterator[None]:
+        with _refusing("a KV cache", room.blocks * self._block_bytes, "--kv-cache-memory-bytes"):
+            yield
+
+
+@contextmanager
+def _refusing(what: str, size: int, flag: str) -> Iterator[None]:
+    try:
+        yield
+    except (MemoryError, RuntimeError) as error:
+        raise SettingsError(f"There is no room for {what} of {size:,} bytes. Lower {flag}.") from error
