@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -24,6 +24,7 @@ class Interpreter(Device):
 
     def __init__(self) -> None:
         self._tape: Tape | None = None
+        _mend_loop_bounds()
 
     def launch(self, kernel: Any, grid: tuple[int, ...], *arguments: Any, **constants: Any) -> None:
         run = partial(_interpret, kernel[grid], *arguments, **constants)
@@ -65,6 +66,20 @@ class Interpreter(Device):
     def end_graph(self) -> Replay:
         assert self._tape is not None
         return self._tape.cut()
+
+
+@cache
+def _mend_loop_bounds() -> None:
+    """Older Tritons, which CUDA builds of torch pin, take `int` of a vector of one. NumPy 2.4 refuses."""
+    from triton.runtime import interpreter
+
+    patch = interpreter._patch_lang_tensor
+
+    def mended(tensor: Any, *scope: Any) -> None:
+        patch(tensor, *scope)
+        tensor.__index__ = lambda value: int(value.handle.data.item())
+
+    interpreter._patch_lang_tensor = mended
 
 
 def _interpret(kernel: Callable[..., None], *arguments: Any, **constants: Any) -> None:
