@@ -16,8 +16,8 @@ def choose_ops(settings: EngineSettings) -> Ops:
     quantized_cache = settings.kv_cache_dtype.lower() == "q8_0"
     if quantized_cache and (settings.device not in ("auto", "cpu") or dtype != torch.bfloat16):
         raise SettingsError("--kv-cache-dtype q8_0 needs the native kernels: the CPU, and --dtype auto.")
-    if chosen_device(settings) != "cpu":
-        return open_cuda_ops(settings, dtype)
+    if chosen_device(settings) != "cpu" and (ops := open_cuda_ops(settings, dtype)):
+        return ops
     if dtype == torch.bfloat16:
         return NativeOps(settings.threads or usable_cores(), settings.instruction_set, quantized_cache)
     if settings.threads is not None:

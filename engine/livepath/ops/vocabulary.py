@@ -26,6 +26,10 @@ class Draws:
     keys: NDArray[np.uint64]
 
 
+# Changes the logits of the row that it is told, in place.
+RowEdit = Callable[[int, NDArray[np.float32]], None]
+
+
 class Linear(ABC):
     """A weight matrix, in its back end's own layout."""
 
@@ -260,6 +264,13 @@ class Ops(ABC):
         It is -1 where a logit is NaN or the largest is not finite.
         """
 
+    def edited(self, logits: Tensor, rows: list[int], edit: RowEdit) -> Tensor:
+        """The logits as float32, once the host has edited those rows. It may overwrite them."""
+        logits = logits.float()
+        for row in rows:
+            edit(row, logits.numpy()[row])
+        return logits
+
     def sample(self, logits: Tensor, draws: Draws) -> list[int]:
         return self.fetch(self.draw(logits, draws))()
 
@@ -273,6 +284,10 @@ class Ops(ABC):
 
     def device_memory_left(self) -> int | None:
         """What caches may take of a device's own memory. None where they are in the host's."""
+        return None
+
+    def failure(self) -> str | None:
+        """Why the device can never run another op, if that is so. It does not wait."""
         return None
 
     def inputs(self, *shape: int) -> InputBuffer:

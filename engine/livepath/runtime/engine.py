@@ -97,6 +97,8 @@ class Engine:
             if update.finish_reason is not None:
                 self._scheduler.remove(update.sequence)
             self.metrics.observe(update)
+        if any(update.finish_reason == "error" for update in updates) and (lost := self._runner.failure()):
+            self.failure = lambda: lost
         return updates
 
     def _step_through(self, chunks: list[Chunk], updates: list[Update]) -> None:

@@ -121,6 +121,9 @@ class Runner:
         if self.speculator is not None and batch:
             self.speculator.proposer.propose(batch)
 
+    def failure(self) -> str | None:
+        return self._ops.failure()
+
     def every_logit(self, step: InFlight) -> Tensor:
         return self._model.logits(step.hidden).float().cpu()
 

@@ -102,15 +102,8 @@ class Sample:
         self._states = states
         self._raw: dict[int, NDArray[np.float32]] = {}
         self._failures: dict[int, GenerationError] = {}
-        for row, state in enumerate(states):
-            if state.adjusts_logits():
-                logits = logits.to("cpu", torch.float32)
-                if state.params.logprobs is not None:
-                    self._raw[row] = host_row(logits, row).copy()
-                try:
-                    state.adjust(host_row(logits, row))
-                except GenerationError as error:
-                    self._failures[row] = error
+        if rows := [row for row, state in enumerate(states) if state.adjusts_logits()]:
+            logits = ops.edited(logits, rows, self._adjust)
         self._logits = logits
         self.ids = ops.draw(logits, draws_for(states))
         self._arrival = ops.fetch(self.ids)
@@ -120,6 +113,14 @@ class Sample:
         return [
             self._failures.get(row) or self._scored(row, token) for row, token in enumerate(self._arrival())
         ]
+
+    def _adjust(self, row: int, logits: NDArray[np.float32]) -> None:
+        if self._states[row].params.logprobs is not None:
+            self._raw[row] = logits.copy()
+        try:
+            self._states[row].adjust(logits)
+        except GenerationError as error:
+            self._failures[row] = error
 
     def _scored(self, row: int, token: int) -> tuple[int, TokenScore | None] | GenerationError:
         if token < 0:

@@ -6,7 +6,11 @@ Without `all` it takes each kernel once, for sm_90. It needs a process in which 
 """
 
 import json
+import re
+import subprocess
 import sys
+from pathlib import Path
+from tempfile import NamedTemporaryFile
 from types import SimpleNamespace
 
 import numpy as np
@@ -24,6 +28,15 @@ from livepath.ops.cuda.matrices import DECODERS
 from livepath.ops.cuda.ops import CudaOps
 
 
+def stack_bytes(cubin):
+    with NamedTemporaryFile(suffix=".cubin") as file:
+        Path(file.name).write_bytes(cubin)
+        usage = subprocess.check_output(
+            [triton.knobs.nvidia.cuobjdump.path, "-res-usage", file.name], text=True
+        )
+    return int(re.search(r"STACK:(\d+)", usage)[1])
+
+
 class Compiler(Interpreter):
     programs, tile_growth, dot_type = 1056, Card.tile_growth, Card.dot_type
 
@@ -33,6 +46,7 @@ class Compiler(Interpreter):
             "kernel": kernel.__name__,
             "cubin": len(compiled.asm["cubin"]),
             "shared": compiled.metadata.shared,
+            "stack": stack_bytes(compiled.asm["cubin"]),
             "tensor_cores": "mma" in compiled.asm["ptx"],
             "tf32": "tf32" in compiled.asm["ptx"],
             "constants": str({key: getattr(value, "__name__", value) for key, value in constants.items()}),
@@ -96,6 +110,7 @@ def variants(ops):
         for heads, *shape in shapes:
             attention(ops, rows, heads, CacheShape(1, *shape))
         quantised(ops, "Q6_K")(ops.empty(rows, 2048))
+        quantised(ops, "Q8_0", 160)(ops.empty(rows, 160))
         experts(ops, rows, None)
     delta_net(ops, StateShape(1, 2, 6, 32, 48, 3, is_tiled=True))
 

@@ -8,11 +8,14 @@ import numpy as np
 import pytest
 
 from livepath import LLM, SamplingParams
+from livepath.ops import CacheShape
 from tests.engine.audio.clips import SENTENCE, spoken
 from tests.engine.audio.transcripts import WHISPER
 from tests.engine.audio.voxtrals import CHATS, reference, voxtral_folder
 from tests.engine.checkpoints import GRANITE, MOE, save_llama
+from tests.engine.cuda import test_kernels
 from tests.engine.cuda.checks import SMALL, assert_near_the_host, assert_replays_equal_eager, prompts_of
+from tests.engine.cuda.test_kernels import open_ops  # noqa: F401
 from tests.engine.cuda.test_running import compiled
 from tests.engine.families import FAMILIES, PROMPT, family_folder, prompt_logits
 from tests.engine.probes import (
@@ -44,6 +47,26 @@ def test_logits_are_those_of_transformers(device, family):
     (result,) = llm.generate([PROMPT[:40]], every_logprob(1))
     expected = prompt_logits(folder)[39]
     assert np.abs(logprobs(result)[0] - expected + np.logaddexp.reduce(expected)).max() < 1e-4
+
+
+# Heads and caches of SmolLM2, Granite MoE, Whisper, Qwen2.5, Gemma 3 and DeepSeek.
+PUBLISHED = [(15, 5, 64), (16, 8, 64), (6, 6, 64), (28, 4, 128), (8, 4, 256), (16, 1, 576, 512)]
+
+
+@pytest.mark.parametrize("spans", [[(300, 1), (17, 1)], [(130, 1), (9, 70)]], ids=["decode", "prefill"])
+@pytest.mark.parametrize("sizes", PUBLISHED, ids=str)
+def test_attention_of_published_sizes(open_ops, device, sizes, spans):  # noqa: F811
+    ops = open_ops("bfloat16", 1056 if device == "cuda" else 1, tile_growth=16)
+    case = sizes[0], CacheShape(1, *sizes[1:]), None, spans
+    actual, expected = (test_kernels.attended(each, case, False) for each in (ops, test_kernels.REFERENCE))
+    test_kernels.assert_close(actual, expected, "bfloat16")
+
+
+@pytest.mark.parametrize("kind", [None, "Q4_0"])
+def test_products_of_many_tokens_in_bfloat16(open_ops, kind):  # noqa: F811
+    """On Hopper, only tiles of this size take the asynchronous matrix instructions."""
+    test_kernels.test_grouped_experts(open_ops, 70, kind, "bfloat16")
+    test_kernels.test_a_product_of_mixed_parts_with_ragged_tiles(open_ops, 70, "bfloat16")
 
 
 def test_replays_of_streamed_quantised_experts_equal_resident_runs(device, moe):

@@ -7,6 +7,7 @@ nothing: the interpreter checks those, but to it the host and the device are one
 from contextlib import contextmanager, nullcontext
 from types import SimpleNamespace
 
+import pytest
 import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves, tree_map
@@ -27,13 +28,19 @@ def _has(tensor, mark):
 
 
 class HollowCard(TorchFunctionMode):
-    def __init__(self, monkeypatch, total=1 << 30, used_by_others=0):
+    def __init__(self, total=1 << 30, used_by_others=0):
         super().__init__()
+        self._total, self._unused = total, total - used_by_others
+        self.waits, self.pinned_bytes, self.held, self.graphs = [], 0, 0, []
+        self.fault = None  # what every call raises, once a kernel has gone wrong
+        self._compiled, self._stream, self._is_capturing = set(), "default", False
+
+    def __enter__(self):
+        """Only from here, because transformers, which saves the checkpoints, cannot be imported meanwhile."""
         from triton.runtime import JITFunction
         from triton.runtime.interpreter import InterpretedFunction
 
-        self.waits, self.pinned_bytes, self.held, self.graphs = [], 0, 0, []
-        self._compiled, self._stream, self._is_capturing = set(), "default", False
+        self._patches = monkeypatch = pytest.MonkeyPatch()
         stand_ins = {
             "is_available": lambda: True,
             "current_device": lambda: CARD.index,
@@ -41,11 +48,11 @@ class HollowCard(TorchFunctionMode):
             "get_device_properties": lambda _: SimpleNamespace(name="Hollow", multi_processor_count=132),
             "empty_cache": lambda: None,
             "memory_reserved": lambda _: self.held,
-            "mem_get_info": lambda _: (total - used_by_others - self.held, total),
+            "mem_get_info": lambda _: (self._unused - self.held, self._total),
             "device": nullcontext,
             "Stream": lambda _: "side",
             "stream": self._on_stream,
-            "current_stream": lambda _: self._stream,
+            "current_stream": lambda _: SimpleNamespace(query=self._query),
             "current_blas_handle": lambda: None,
             "Event": lambda: SimpleNamespace(record=lambda _: None, synchronize=lambda: None),
             "graph_pool_handle": object,
@@ -60,12 +67,21 @@ class HollowCard(TorchFunctionMode):
         for kind in (JITFunction, InterpretedFunction):
             monkeypatch.setattr(kind, "run", lambda *given, **named: self._launch(*given, **named))
         monkeypatch.setattr(torch._C, "_construct_storage_from_data_pointer", _borrowed)
+        return super().__enter__()
+
+    def __exit__(self, *error):
+        self._patches.undo()
+        return super().__exit__(*error)
 
     @contextmanager
     def _on_stream(self, stream):
         self._stream = stream
         yield
         self._stream = "default"
+
+    def _query(self):
+        if self.fault:
+            raise RuntimeError(self.fault)
 
     def _begin(self, pool, capture_error_mode):
         assert self._stream == "side" and not self._is_capturing
@@ -77,6 +93,7 @@ class HollowCard(TorchFunctionMode):
         self._is_capturing = False
 
     def _launch(self, kernel, *arguments, grid, warmup, **constants):
+        self._query()
         assert all(_has(each, "on_card") for each in _tensors(arguments)), (
             f"{kernel.__name__} got a host tensor"
         )

@@ -123,7 +123,7 @@ ATTENTION = {
 
 
 def attended(ops, case, anchored):
-    heads, shape, window, spans = ATTENTION[case]
+    heads, shape, window, spans = ATTENTION[case] if isinstance(case, str) else case
     torch.manual_seed(1)
     blocks = max(first + count for first, count in spans) // 16 + 2
     (cache,), width = ops.cache(shape, len(spans) * blocks), shape.kv_heads * shape.head_dim

@@ -2,12 +2,13 @@
 
 import gc
 import re
+from dataclasses import replace
 
 import pytest
 import torch
 
 from livepath import LLM, SamplingParams
-from livepath.errors import CaptureError, SettingsError
+from livepath.errors import CaptureError, GenerationError, SettingsError
 from livepath.layers import RmsNorm
 from livepath.ops.cuda import opening
 from tests.engine.audio.clips import encoded, sweep
@@ -32,8 +33,8 @@ def quick(monkeypatch):
 
 
 @pytest.fixture
-def card(monkeypatch):
-    return HollowCard(monkeypatch)
+def card():
+    return HollowCard()
 
 
 @pytest.mark.parametrize("family", KINDS)
@@ -55,6 +56,19 @@ def test_what_is_done_on_the_host_gets_its_logits(card, tiny):
     with card:
         results = LLM(tiny, device="cuda", **SMALL).generate(PROMPTS, [params, SAMPLED, params])
     assert len(results[0].outputs[0].logprobs) == 3 and card.waits
+
+
+def test_only_the_rows_with_penalties_visit_the_host(card, tiny):
+    sent, penalised = [], SamplingParams(max_tokens=4, ignore_eos=True, presence_penalty=1)
+    with card:
+        llm = LLM(tiny, **SMALL)
+        for count in (1, 2, 3):
+            card.pinned_bytes = 0
+            llm.generate(
+                PROMPTS, [penalised] * count + [replace(penalised, presence_penalty=0)] * (3 - count)
+            )
+            sent.append(card.pinned_bytes)
+    assert sent[2] - sent[1] == sent[1] - sent[0] > 0
 
 
 @pytest.mark.usefixtures("insistent")
@@ -94,37 +108,54 @@ def test_a_failed_capture_leaves_the_stream_and_the_engine_usable(card, tiny, mo
             llm.generate(PROMPTS, SAMPLED)
         llm.generate(PROMPTS, SAMPLED)
     assert metric(llm, "livepath:graph_replays_total") and gc.isenabled()
+    assert llm._engine.failure() is None
 
 
 @pytest.mark.parametrize(
-    ("share", "others", "limit"), [(None, 0, 0.9), (0.7, 0, 0.7), (0.7, 0.2, 0.7), (None, 0.3, 0.7)]
+    ("share", "others", "limit"),
+    [(None, 0, 0.9), (0.7, 0, 0.7), (0.7, 0.2, 0.7), (None, 0.3, 0.7 - 1 / 64), (1, 0, 1 - 1 / 64)],
 )
-def test_the_caches_take_a_share_of_the_card_less_room_for_a_step(monkeypatch, share, others, limit):
+def test_the_caches_take_a_share_of_the_card_less_room_for_a_step(share, others, limit):
     total, folder = 512 << 20, family_folder("qwen3.5")
-    with HollowCard(monkeypatch, total, int(others * total)) as card:
+    with HollowCard(total, int(others * total)) as card:
         llm = LLM(folder, gpu_memory_utilization=share)
     assert 256 << 20 < limit * total - card.held < 280 << 20
     assert int(re.search(r"(\d+) recurrent states", llm._engine.description)[1]) > 100
 
 
-def test_a_recurrent_drafter_stays_within_the_share(monkeypatch):
+def test_a_recurrent_drafter_stays_within_the_share():
     total, folder = 512 << 20, family_folder("qwen3.5")
-    with HollowCard(monkeypatch, total) as card:
+    with HollowCard(total) as card:
         LLM(folder, speculative_config={"method": "draft_model", "model": folder})
     assert 0.9 * total - card.held > (256 + 6) << 20  # the fixed part of a step's room, and some of the rest
 
 
-def test_a_card_that_cannot_run_a_kernel_is_refused_before_the_model_is_opened(card, monkeypatch):
+def test_a_card_that_cannot_run_a_kernel_is_refused_and_auto_does_without(card, tiny, monkeypatch, caplog):
     def fail(*_, **__):
         raise RuntimeError("Failed to find C compiler.")
 
     monkeypatch.setattr(card, "_launch", fail)
     with card, pytest.raises(SettingsError, match=r"(?s)Failed to find C compiler.*--device cpu"):
-        LLM("/no/such/model")
+        LLM("/no/such/model", device="cuda")
+    with card:
+        llm = LLM(tiny)
+    assert len(llm.generate(PROMPTS, SAMPLED)[0].outputs[0].token_ids) == 4
+    assert "Failed to find C compiler" in caplog.text
 
 
-def test_a_full_card_is_named(monkeypatch, tiny):
-    with HollowCard(monkeypatch, 256 << 20), pytest.raises(SettingsError, match=r"utilization 0\.9 leaves"):
+def test_a_fault_of_the_card_is_the_engines_for_good(card, tiny):
+    with card:
+        llm = LLM(tiny, **SMALL)
+        llm.generate(PROMPTS, SAMPLED)
+        assert llm._engine.failure() is None
+        card.fault = "CUDA error: an illegal memory access was encountered\nFor debugging, ..."
+        with pytest.raises(GenerationError):
+            llm.generate(PROMPTS, SAMPLED)
+    assert re.fullmatch("Hollow has failed.*memory access was encountered", llm._engine.failure())
+
+
+def test_a_full_card_is_named(tiny):
+    with HollowCard(256 << 20), pytest.raises(SettingsError, match=r"utilization 0\.9 leaves"):
         LLM(tiny)
 
 
@@ -139,12 +170,13 @@ def test_a_setting_of_the_native_kernels_keeps_auto_on_the_cpu(card, wide, setti
 
 @pytest.mark.parametrize("lacking", ["Triton", "bfloat16"])
 def test_what_is_missing_is_named_and_auto_does_without(card, tiny, monkeypatch, caplog, lacking):
-    if lacking == "Triton":
-        monkeypatch.setattr(opening, "find_spec", lambda _: None)
-    else:
-        monkeypatch.setattr(torch.cuda, "get_device_capability", lambda: (7, 5))
-        monkeypatch.setattr(torch.cuda, "get_device_name", lambda: "Tesla T4")
-    with pytest.raises(SettingsError, match=f"--device cuda .*{lacking}"):
-        LLM("/no/such/model", device="cuda")
-    LLM(tiny)
+    with card, monkeypatch.context() as patch:
+        if lacking == "Triton":
+            patch.setattr(opening, "find_spec", lambda _: None)
+        else:
+            patch.setattr(torch.cuda, "get_device_capability", lambda: (7, 5))
+            patch.setattr(torch.cuda, "get_device_name", lambda: "Tesla T4")
+        with pytest.raises(SettingsError, match=f"--device cuda .*{lacking}"):
+            LLM("/no/such/model", device="cuda")
+        LLM(tiny)
     assert lacking in caplog.text

@@ -33,6 +33,18 @@ def test_quantised_experts_are_streamed(device):
     assert metric(llm, "livepath:expert_evictions_total") and metric(llm, "livepath:graph_replays_total")
 
 
+def test_penalties_reach_their_own_rows(device, tiny):
+    controls = {"logit_bias": {7: 100}}, {}, {"repetition_penalty": 2, "logit_bias": {9: 100}}
+    params, prompts = [every_logprob(1, **each) for each in controls], prompts_of(1, 2, 3)
+    ours, theirs = (
+        open_llm(tiny, device=place, dtype="float32", **SMALL).generate(prompts, params)
+        for place in (device, "cpu")
+    )
+    assert [each.outputs[0].token_ids for each in ours] == [[7], theirs[1].outputs[0].token_ids, [9]]
+    for one, other in zip(ours, theirs, strict=True):
+        assert np.abs(logprobs(one) - logprobs(other)).max() < 1e-4
+
+
 def test_short_prompts_replay_piecewise(device, tiny):
     graphed, eager = (open_llm(tiny, device=device, enforce_eager=each, **SMALL) for each in (False, True))
     for prompt in prompts_of(5, 8, 6):
@@ -65,6 +77,8 @@ def compiled(*arguments):
     for each in found:
         # 99 KiB is the least shared memory that a card since Ampere gives a program.
         assert each["cubin"] and each["shared"] <= 99 << 10 and not each["tf32"], each
+        # Beyond this the driver sets memory aside for every thread that the card could run: gigabytes.
+        assert each["stack"] <= 1024, each
         assert each["tensor_cores"] or "'DOT': triton.language.bfloat16" not in each["constants"], each
     return found
 

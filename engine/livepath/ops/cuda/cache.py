@@ -12,6 +12,7 @@ _EVERY_POSITION = 1 << 30
 # A tile of queries, keys or values. Five of them fit the shared memory of any card since Ampere.
 _TILE_BYTES = 16 << 10
 _LONGEST_TILE = 64
+_LONGEST_FLOAT32_TILE = 32  # with no tensor cores, a longer one spills its registers
 _MOST_SPLITS, _SHORTEST_SPLIT = 32, 128
 
 
@@ -47,7 +48,8 @@ class CudaLayerCache(LayerCache):
         device, shape, rows = self._device, self._shape, queries.shape[0]
         heads, value_dim = queries.shape[1] // shape.head_dim, shape.latent_dim or shape.head_dim
         group, dims = heads // shape.kv_heads, covering(value_dim, SMALLEST_DOT)
-        span = max(SMALLEST_DOT, min(_TILE_BYTES // (dims * queries.element_size()), _LONGEST_TILE))
+        longest = _LONGEST_FLOAT32_TILE if queries.dtype == torch.float32 else _LONGEST_TILE
+        span = max(SMALLEST_DOT, min(_TILE_BYTES // (dims * queries.element_size()), longest))
         span *= device.tile_growth if rows > _LONGEST_TILE else 1
         tile_heads = min(covering(group), span)
         tile_tokens = min(span, covering(rows * tile_heads, SMALLEST_DOT)) // tile_heads

@@ -13,6 +13,8 @@ from livepath.ops.cuda.device import Device, Replay
 
 # More than run at once, because sequences differ in length.
 _PROGRAMS_PER_PROCESSOR = 8
+# The driver takes memory of its own as kernels are first loaded and graphs are made.
+_SHARE_FOR_THE_DRIVER = 1 / 64
 
 
 class Card(Device):
@@ -63,7 +65,14 @@ class Card(Device):
         torch.cuda.empty_cache()
         free, total = torch.cuda.mem_get_info(self.place)
         held = torch.cuda.memory_reserved(self.place) - self._held_by_others
-        return min(int(share * total) - held, free)
+        return min(int(share * total) - held, free - int(_SHARE_FOR_THE_DRIVER * total))
+
+    def failure(self) -> str | None:
+        try:
+            torch.cuda.current_stream(self.place).query()
+        except RuntimeError as error:  # after a fault in a kernel, every call fails until the process ends
+            return f"{self.name} has failed, and needs a new process: {str(error).splitlines()[0]}"
+        return None
 
     @contextmanager
     def capturing(self) -> Iterator[None]:

@@ -54,6 +54,9 @@ class Device(ABC):
     @abstractmethod
     def end_graph(self) -> Replay: ...
 
+    def failure(self) -> str | None:
+        return None
+
     def upload(self, values: ArrayLike, dtype: type[np.number[Any]]) -> Tensor:
         host = torch.from_numpy(np.array(values, dtype))
         self.send(host, target := torch.empty(host.shape, dtype=host.dtype, device=self.place))

@@ -36,6 +36,6 @@ class Headroom:
         # The matrix with most outputs is the head, which only the rows that are sampled go through.
         *others, vocabulary = sorted(self._outputs)
         layers = max(self._tokens, _AUDIO_ROWS) * max([self._widest, *others]) * self._itemsize * _COPIES
-        # Logits, those of one position, and a float32 copy.
-        logits = max(self._sampled, _SCORED_ROWS) * vocabulary * (2 * self._itemsize + 8)
+        # Logits, those of one position, and three float32 copies.
+        logits = max(self._sampled, _SCORED_ROWS) * vocabulary * (2 * self._itemsize + 12)
         return _FIXED + layers + logits + SORTED_ROWS * vocabulary * _BYTES_TO_SORT

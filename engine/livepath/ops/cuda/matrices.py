@@ -103,6 +103,8 @@ class Shelves:
         """The constants of a product. Few tokens take narrow tiles, so that there are enough programs."""
         form, growth = matrix.form, self.device.tile_growth
         tile_tokens, rows, depth = (16, 32, 128) if tokens <= 32 else (64, 64, 64)
+        if self.dtype == torch.float32:
+            depth //= 4  # with no tensor cores, a deeper tile spills its registers
         return {
             "INPUTS": form.inputs,
             "DECODE": matrix.decode,

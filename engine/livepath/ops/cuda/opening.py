@@ -30,7 +30,8 @@ def chosen_device(settings: EngineSettings) -> str:
     return "cuda"
 
 
-def open_cuda_ops(settings: EngineSettings, dtype: torch.dtype) -> Ops:
+def open_cuda_ops(settings: EngineSettings, dtype: torch.dtype) -> Ops | None:
+    """None if `auto` chose a card that turns out not to work."""
     is_interpreted = settings.device == "triton-cpu"
     problem = _why_not_interpreted() if is_interpreted else _why_not_on_card(settings)
     if problem:
@@ -45,10 +46,12 @@ def open_cuda_ops(settings: EngineSettings, dtype: torch.dtype) -> Ops:
         ops = CudaOps(Card(), dtype, settings)
         _try_out(ops)
     except Exception as error:  # the driver, torch and Triton's compilers each have their own kinds
-        raise SettingsError(
-            f"The CUDA device cannot run a kernel: {error}\nTriton needs a C compiler and Python's headers. "
-            "To do without the card, use --device cpu."
-        ) from error
+        problem = f"cannot run a kernel: {error}\nTriton needs a C compiler and Python's headers"
+        if settings.device == "auto":
+            _log.warning("The CUDA device is left unused, because it %s.", problem)
+            return None
+        advice = "To do without the card, use --device cpu."
+        raise SettingsError(f"The CUDA device {problem}. {advice}") from error
     return ops
 
 

@@ -20,7 +20,7 @@ from livepath.ops.cuda.sampling import draw
 from livepath.ops.cuda.state import CudaLayerState
 from livepath.ops.history import CacheShape, LayerCache, LayerState, StateShape
 from livepath.ops.torch_ops import TorchOps
-from livepath.ops.vocabulary import Draws, ExpertForms, ExpertSlots, HeadLinear, InputBuffer, Linear
+from livepath.ops.vocabulary import Draws, ExpertForms, ExpertSlots, HeadLinear, InputBuffer, Linear, RowEdit
 
 
 class CudaOps(TorchOps):
@@ -41,6 +41,9 @@ class CudaOps(TorchOps):
 
     def device_memory_left(self) -> int:
         return max(0, self._card.memory_left(self._share) - self._headroom.bytes)
+
+    def failure(self) -> str | None:
+        return self._card.failure()
 
     def linear(self, parts: Sequence[Weight], bias: Tensor | None = None) -> Linear:
         self._headroom.note_matrix(sum(map(len, parts)), parts[0].shape[1])
@@ -78,6 +81,18 @@ class CudaOps(TorchOps):
     def move_ids(self, source: Tensor, picks: list[int], target: Tensor, rows: list[int]) -> None:
         sources, targets = self._card.upload([picks, rows], np.int64)
         target.index_copy_(0, targets, source.index_select(0, sources).clamp_(min=0))
+
+    def edited(self, logits: Tensor, rows: list[int], edit: RowEdit) -> Tensor:
+        if logits.device != self.device:
+            return super().edited(logits, rows, edit)
+        # Only these rows make the journey, or one request's grammar would slow a whole batch.
+        places = self._card.upload(rows, np.int64)
+        visiting = logits.index_select(0, places).float()
+        on_host = visiting.cpu()
+        for row, values in zip(rows, on_host.numpy(), strict=True):
+            edit(row, values)
+        self._card.send(on_host, visiting)
+        return logits.float().index_copy_(0, places, visiting)
 
     def draw(self, logits: Tensor, draws: Draws) -> Tensor:
         return draw(self._card, logits, draws)

@@ -16,7 +16,7 @@ SORTED_ROWS = 32
 
 
 def draw(device: Device, logits: Tensor, draws: Draws) -> Tensor:
-    if logits.device != device.place:  # penalties and grammars are applied on the host
+    if logits.device != device.place:  # a drafter may have widened them on the host
         logits = device.upload(logits.float().numpy(), np.float32)
     (rows, vocabulary), top = logits.shape, logits.amax(1, keepdim=True).float()
     shifted = logits - top
