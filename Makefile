@@ -13,7 +13,7 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 NATIVE_SOURCES := CMakeLists.txt $(shell find csrc -type f)
 
-.PHONY: install serve audit bench test test-arm test-llama-cpp test-sanitized lint clean
+.PHONY: install serve audit bench test evidence test-arm test-llama-cpp test-sanitized lint clean
 
 # Ray has a `serve` script too, and the last to be installed wins. Ours is `livepath`'s with another import.
 install: $(INSTALLED)
@@ -34,6 +34,10 @@ bench: install
 test: lint
 	$(BIN)/pytest --numprocesses $(JOBS) --dist loadfile $(ARGS)
 	$(BIN)/audit check --stale-only --jobs $(JOBS)
+
+# Runs every gate that this machine can, so that `make test` need not until their code changes.
+evidence: install
+	$(BIN)/audit mutate --record --jobs $(JOBS) $(ARGS)
 
 # The kernels' tests and the GGUF fuzzing, under AddressSanitizer and UndefinedBehaviorSanitizer.
 test-sanitized: install
