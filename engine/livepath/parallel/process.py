@@ -30,6 +30,7 @@ _OWN = (
     "distributed_timeout_seconds",
     "revision",
     "device",
+    "cpu_offload_gb",  # it keeps --device auto on the CPU
     "threads",
     "instruction_set",
     "kv_cache_memory_bytes",

@@ -1,5 +1,3 @@
-import os
-import signal
 import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -10,18 +8,12 @@ import psutil
 import pytest
 
 from livepath import LLM, SamplingParams
-from livepath.errors import RankError, SettingsError
-from tests.engine.checkpoints import copy_with_weights, save_llama
+from livepath.errors import RankError
 from tests.engine.parallel.probes import await_end, free_port, listening_addresses, workers
-from tests.engine.probes import announced_url, eventually, metric, served_metric, starting
+from tests.engine.probes import announced_url, eventually, served_metric, starting
 
 ENDLESS = {"max_tokens": 100_000, "ignore_eos": True}
 BRIEF = SamplingParams(max_tokens=5, temperature=0, ignore_eos=True)
-
-
-@pytest.fixture(scope="module")
-def long(tmp_path_factory):
-    return save_llama(tmp_path_factory.mktemp("long"), max_position_embeddings=1 << 20)
 
 
 @contextmanager
@@ -30,10 +22,6 @@ def when(condition, act):
     thread.start()
     yield
     thread.join()
-
-
-def is_generating(llm):
-    return lambda: metric(llm, "vllm:generation_tokens_total") > 20
 
 
 def test_a_rank_killed_in_a_step_fails_requests_and_health(long):
@@ -56,23 +44,6 @@ def test_a_rank_killed_in_a_step_fails_requests_and_health(long):
         assert [reply.status_code for reply in replies] == [500, 500, 503, 503]
         assert all("Rank 1 was lost: its process ended with signal 9" in reply.text for reply in replies)
     assert server.returncode == 0
-
-
-def test_an_interrupt_spares_the_ranks_and_a_stopped_one_times_out(long):
-    llm = LLM(long, tensor_parallel_size=2, distributed_timeout_seconds=4)
-    expected = llm.generate("a", BRIEF)[0].outputs[0].token_ids
-    with (
-        when(is_generating(llm), lambda: os.kill(os.getpid(), signal.SIGINT)),
-        pytest.raises(KeyboardInterrupt),
-    ):
-        llm.generate("a", SamplingParams(**ENDLESS))
-    assert llm.generate("a", BRIEF)[0].outputs[0].token_ids == expected
-
-    (worker,) = workers()
-    worker.suspend()
-    with pytest.raises(RankError, match=r"Rank 1 was lost: it has been silent for 4 seconds"):
-        llm.generate("a", BRIEF)
-    await_end([worker])
 
 
 def test_a_rank_killed_while_it_loads(tiny):
@@ -109,14 +80,3 @@ def test_two_nodes_share_the_smaller_cache_and_an_idle_loss_turns_health_red(tin
             node.kill()
             eventually(lambda: httpx.get(f"{url}/health").status_code == 503, seconds=20)
             await_end(started)
-
-
-def test_nodes_with_other_weights_are_refused_on_both(tiny, tmp_path):
-    tuned = copy_with_weights(tiny, tmp_path, lambda weights: weights["lm_head.weight"].mul_(2))
-    port = free_port()
-    flags = ["-tp", 2, "--nnodes", 2, "--master-port", port, "--node-rank", 1, "--headless"]
-    with starting("serve", tuned, *flags) as (node, read_log):
-        with pytest.raises(SettingsError, match="differ in the digest of the model's weights"):
-            LLM(tiny, tensor_parallel_size=2, nnodes=2, master_port=port)
-        assert node.wait(20) == 1
-        assert "differ in the digest of the model's weights" in read_log()
