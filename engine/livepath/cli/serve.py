@@ -11,7 +11,7 @@ import click
 from livepath.cli.options import engine_options, speech_device_option
 from livepath.cli.server_options import http_options, request_options, split_settings
 from livepath.cli.vllm_command import VllmCommand
-from livepath.config import ReplicaSettings, SpeechSettings
+from livepath.config import EngineSettings, ReplicaSettings, ServerSettings, SpeechSettings
 from livepath.parallel.node import run_node
 from livepath.server.listener import bind, listen
 from livepath.server.loading import answering_503
@@ -26,7 +26,13 @@ _log = logging.getLogger(__name__)
 )
 @speech_device_option
 @click.option("--headless", is_flag=True, help="Run this node's tensor-parallel ranks, and no server.")
-@click.option("--replicas", type=int, help="Run this many copies of the model on Ray Serve.")
+@click.option(
+    "--replicas",
+    "--data-parallel-size",
+    "-dp",
+    type=int,
+    help="Run this many copies of the model on Ray Serve.",
+)
 @click.option(
     "--ray-address", metavar="HOST:PORT", help="Their Ray cluster, or auto.  [default: a local one]"
 )
@@ -42,47 +48,60 @@ def serve(
     MODEL is a Hub name, a folder of safetensors, FILE.gguf, or org/repo:Q4_K_M.
     With --speech-model it may be left out.
     """
-    if model and not speech_model and os.path.isdir(os.path.join(model, "rvq_depth_decoder")):
-        model, speech_model = None, model
-    if (first := speech_model if model is None else model) is None:
-        raise click.UsageError("Missing argument 'MODEL'.")
+    model, speech_model, first = _models(model, speech_model)
     scale = _replica_settings(options.pop("replicas"), options.pop("ray_address"))
     server, settings = split_settings(options)
-    if model is None and settings.tensor_parallel_size > 1:
-        raise click.UsageError("--tensor-parallel-size is for a language model, and not for music.")
-    if scale and (headless or settings.nnodes > 1):
-        raise click.UsageError("--replicas cannot go with --nnodes or --headless: each replica has one host.")
+    _check_layout(settings, scale, headless, has_text=model is not None)
     if headless:
         return run_node(first, settings)
     music = _speech_settings(speech_model, speech_device, options, is_alone=model is None)
-    name = server.served_model_name[0] if server.served_model_name else first
     if scale:
         from livepath.replicas.serving import serve_replicas
 
-        serve_replicas(name, model, speech_model, settings, music, server, scale)
-        return
+        serve_replicas(server.name_for(first), model, speech_model, settings, music, server, scale)
+    else:
+        _serve_alone(server.name_for(first), model, speech_model, settings, music, server)
+
+
+def _serve_alone(
+    name: str,
+    model: str | None,
+    speech_model: str | None,
+    settings: EngineSettings,
+    music: SpeechSettings,
+    server: ServerSettings,
+) -> None:
     with bind(server) as listener:
         url = listen(listener, server)
         with answering_503(listener):
             gc.disable()  # what is made from here to the freeze lasts, so collecting would only take time
-            from livepath.runtime.loading import load_engine
-            from livepath.server.app import create_app
+            from livepath.server.assembly import load_app
             from livepath.server.running import DrainingServer
-            from livepath.server.speech import SpeechWorker
 
-            # First, so that the KV cache is sized from the memory that it leaves.
-            aliases = server.served_model_name if model is None else ()
-            speech = SpeechWorker(speech_model, aliases, music, server) if speech_model else None
-            engine = None if model is None else load_engine(model, settings, name)
-            http = DrainingServer(create_app(engine, first, server, speech), server)
+            http = DrainingServer(load_app(model, speech_model, settings, music, server), server)
             gc.freeze()
             gc.enable()
         with http.capture_signals():  # from before the announcement, which is when a signal may come
-            for source, loaded in ((model, engine), (speech_model, speech)):
-                if loaded:
-                    _log.info("Loaded %s: %s", source, loaded.description)
             _log.info("Serving %s at %s", name, url)
             http.run([listener])
+
+
+def _models(model: str | None, speech_model: str | None) -> tuple[str | None, str | None, str]:
+    """The language model, the music model, and the first of them that there is."""
+    if model and not speech_model and os.path.isdir(os.path.join(model, "rvq_depth_decoder")):
+        model, speech_model = None, model
+    if (first := speech_model if model is None else model) is None:
+        raise click.UsageError("Missing argument 'MODEL'.")
+    return model, speech_model, first
+
+
+def _check_layout(
+    settings: EngineSettings, scale: ReplicaSettings | None, headless: bool, has_text: bool
+) -> None:
+    if settings.tensor_parallel_size > 1 and not has_text:
+        raise click.UsageError("--tensor-parallel-size is for a language model, and not for music.")
+    if scale and (headless or settings.nnodes > 1):
+        raise click.UsageError("--replicas cannot go with --nnodes or --headless: each replica has one host.")
 
 
 def _replica_settings(replicas: int | None, ray_address: str | None) -> ReplicaSettings | None:

@@ -47,6 +47,9 @@ class ServerSettings:
                     f"got {origin!r}"
                 )
 
+    def name_for(self, model: str) -> str:
+        return self.served_model_name[0] if self.served_model_name else model
+
 
 def _check_seconds(name: str, value: float, least: float) -> None:
     if not least <= value <= _DAY:

@@ -22,7 +22,6 @@ from livepath.server.listener import bind, is_loopback, listen
 if TYPE_CHECKING:
     from fastapi import FastAPI
 
-_log = logging.getLogger(__name__)
 _MOST_LINES = 10_000
 
 
@@ -83,22 +82,12 @@ class Replica:
             http.run([listener])
 
     def _load(self) -> "FastAPI":
-        from livepath.runtime.loading import load_engine
         from livepath.server.access import Access
-        from livepath.server.app import create_app
-        from livepath.server.speech import SpeechWorker
+        from livepath.server.assembly import load_app
 
-        order, model, speech_model = self._order, self._order.model, self._order.speech_model
+        order = self._order
         server = replace(order.server, host=self._state.host, allowed_hosts=("*",), allowed_origins=())
-        first = model or speech_model or ""
-        name = server.served_model_name[0] if server.served_model_name else first
-        aliases = server.served_model_name if model is None else ()
-        speech = SpeechWorker(speech_model, aliases, order.speech, server) if speech_model else None
-        engine = None if model is None else load_engine(model, order.engine, name)
-        for source, loaded in ((model, engine), (speech_model, speech)):
-            if loaded:
-                _log.info("Loaded %s: %s", source, loaded.description)
-        app = create_app(engine, first, server, speech)
+        app = load_app(order.model, order.speech_model, order.engine, order.speech, server)
         if not server.api_key:  # added here, so that /openapi.json still says that users need no key
             app.add_middleware(Access, settings=replace(server, api_key=(order.secret,)))
         return app
