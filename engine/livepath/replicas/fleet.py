@@ -12,7 +12,7 @@ from livepath.replicas.messages import Report, Roll
 from livepath.replicas.prefixes import Prefixes
 
 _log = logging.getLogger(__name__)
-# For a cached prefix, a replica may have this many more requests than the idlest, and a quarter of its load.
+# For a whole prompt, a replica may have this many more requests than the idlest, and a quarter of its load.
 _SLACK = 4
 
 
@@ -99,7 +99,9 @@ class Fleet:
 
         def is_worth_its_load(member: Member) -> bool:
             saved = matched[member] - matched[idlest]
-            return member.load - idlest.load <= min(saved, _SLACK + idlest.load // 4)
+            # Long documents after one short system prompt would otherwise queue beside an idle replica.
+            slack = (_SLACK + idlest.load // 4) * saved / max(1, len(hashes))
+            return member.load - idlest.load <= min(saved, slack)
 
         chosen = min(
             filter(is_worth_its_load, candidates),

@@ -16,6 +16,7 @@ from typing import Any
 
 import ray
 from ray import serve
+from ray._private.services import find_node_ids
 from ray._private.state import available_resources_per_node
 from ray.serve.exceptions import RayServeException
 
@@ -56,6 +57,11 @@ def main() -> None:
 def _connect(order: Order) -> int:
     """Returns how many of Ray's CPUs each replica takes."""
     if order.scale.ray_address:
+        if not find_node_ids():  # Ray would wait a minute for one, and then not say what it had lacked
+            raise LivepathError(
+                f"--ray-address {order.scale.ray_address} needs this machine to be in the cluster, and no "
+                "Ray node runs here. Start one with `ray start`, or leave the flag out for a local Ray."
+            )
         ray.init(order.scale.ray_address, log_to_driver=False)
         return cluster_cpus(order, list(available_resources_per_node().values()))
     cpus = local_cpus(order)

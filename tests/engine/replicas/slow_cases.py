@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -91,6 +92,19 @@ def check_a_cluster_is_left_as_it_was_found(place, tiny):
         eventually(lambda: not scratch.exists())
         eventually(lambda: ask("applications") == {"theirs": "RUNNING"})
         eventually(lambda: sorted(each["name"] for each in ask("actors")) == actors)
+
+
+def check_a_bad_model_is_refused_before_ray_starts(place, tmp_path):
+    result = place.run("livepath", "serve", tmp_path, "--replicas=2")
+    assert place.processes() == []
+    assert result.returncode == 1
+    assert re.fullmatch(r"Error: .*config\.json.*\n", result.stderr)
+
+
+def check_a_machine_that_is_in_no_cluster_is_told_so(place, tiny):
+    result = place.run("livepath", "serve", tiny, "--replicas=2", "--ray-address=auto")
+    assert result.returncode == 1
+    assert "no Ray node runs here" in result.stderr.splitlines()[-1]
 
 
 @pytest.mark.parametrize("victim", ["front", "keeper"])

@@ -1,11 +1,13 @@
 """What needs no running Ray: refusals, shares of a machine, routing, and the `serve` script."""
 
+import asyncio
 import json
 import re
 import shutil
 import socket
 import subprocess
 import sys
+from contextlib import AsyncExitStack
 from importlib.metadata import distribution
 from pathlib import Path
 
@@ -22,7 +24,6 @@ from livepath.replicas.messages import Order, Report, Roll
 from livepath.replicas.prefixes import prefix_hashes
 from livepath.runtime.loading import load_engine
 from tests.engine.probes import SCRIPTS
-from tests.engine.replicas.island import island
 from tests.engine.server.talking import user
 
 STORY = "Once upon a time there was a server. " * 30
@@ -44,6 +45,8 @@ def refusal(*flags):
     ("flags", "named"),
     [
         ("--replicas 0", "--replicas"),
+        ("-dp 0", "(--replicas) must be"),
+        ("--data-parallel-size 0", "(--replicas) must be"),
         ("--ray-address auto", "--ray-address needs --replicas"),
         ("--replicas 2 --ray-address ray://127.0.0.1:1", "HOST:PORT"),
         ("--replicas 2 --ray-address 127.0.0.1:99999", "HOST:PORT"),
@@ -67,14 +70,6 @@ def test_a_taken_port_and_a_silent_address_are_refused(no_keeper):
 def test_without_ray_the_error_says_how_to_install_it(no_keeper, monkeypatch):
     monkeypatch.setitem(sys.modules, "ray", None)
     assert "pip install 'livepath[ray]'" in refusal("--replicas=2")
-
-
-def test_a_bad_model_is_refused_before_ray_starts(tmp_path):
-    with island() as place:
-        result = place.run("livepath", "serve", tmp_path, "--replicas=2")
-        assert place.processes() == []
-    assert result.returncode == 1
-    assert re.fullmatch(r"Error: .*config\.json.*\n", result.stderr)
 
 
 def order(replicas, gpus=0, **engine):
@@ -155,6 +150,24 @@ def test_a_quiet_replica_is_passed_over_and_a_replacement_has_no_prefixes():
     fleet.route(fleet.candidates(), story[:2])
     fleet.update(Roll([report("c", 0), report("b", 1)], False))
     assert fleet.route(fleet.candidates(), story).rank == 1
+
+
+@pytest.mark.parametrize(
+    ("own_text", "requests", "loads"),
+    [(20, 4, [2, 2]), (0, 4, [4, 0]), (0, 32, [16, 16])],
+    ids=["documents", "a few questions", "many questions"],
+)
+def test_one_system_prompt_holds_requests_together_only_while_that_pays(own_text, requests, loads):
+    async def burst():
+        fleet = Fleet(2)
+        fleet.update(Roll([report("a", 0), report("b", 1)], True))
+        async with AsyncExitStack() as answering:
+            for number in range(requests):
+                prompt = hashes(system=STORY, messages=user(f"{number}: {STORY * own_text}"))
+                await answering.enter_async_context(fleet.route(fleet.candidates(), prompt).exchange())
+            return [member.load for member in fleet.members]
+
+    assert asyncio.run(burst()) == loads
 
 
 def test_serve_is_ours_although_ray_is_installed():
