@@ -77,4 +77,5 @@ def check_a_shared_kv_head_and_latent_attention_equal_transformers(name, changes
 
 
 if __name__ == "__main__":
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background jobs ignore it
     sys.exit(pytest.main([__file__, "-o", "python_functions=check_", *sys.argv[1:]]))
