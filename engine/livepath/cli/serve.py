@@ -1,6 +1,5 @@
 """`serve MODEL`, which is also `livepath serve MODEL`."""
 
-import gc
 import logging
 import os
 from dataclasses import fields, replace
@@ -13,6 +12,7 @@ from livepath.cli.server_options import http_options, request_options, split_set
 from livepath.cli.vllm_command import VllmCommand
 from livepath.config import EngineSettings, ReplicaSettings, ServerSettings, SpeechSettings
 from livepath.parallel.node import run_node
+from livepath.server.lasting import making_what_lasts
 from livepath.server.listener import bind, listen
 from livepath.server.loading import answering_503
 
@@ -73,14 +73,11 @@ def _serve_alone(
 ) -> None:
     with bind(server) as listener:
         url = listen(listener, server)
-        with answering_503(listener):
-            gc.disable()  # what is made from here to the freeze lasts, so collecting would only take time
+        with answering_503(listener), making_what_lasts():
             from livepath.server.assembly import load_app
             from livepath.server.running import DrainingServer
 
             http = DrainingServer(load_app(model, speech_model, settings, music, server), server)
-            gc.freeze()
-            gc.enable()
         with http.capture_signals():  # from before the announcement, which is when a signal may come
             _log.info("Serving %s at %s", name, url)
             http.run([listener])

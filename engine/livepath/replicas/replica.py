@@ -1,6 +1,5 @@
 """One replica: the single server's app on a private port, in a process that Ray Serve starts and watches."""
 
-import gc
 import logging
 import os
 import sys
@@ -17,6 +16,7 @@ from ray import serve
 from livepath.errors import LivepathError
 from livepath.replicas.messages import Order, Report
 from livepath.replicas.shares import share_of_machine
+from livepath.server.lasting import making_what_lasts
 from livepath.server.listener import bind, is_loopback, listen
 
 if TYPE_CHECKING:
@@ -67,15 +67,15 @@ class Replica:
             self._state = replace(self._state, port=None, failure=traceback.format_exc())
 
     def _serve(self) -> None:
-        gc.disable()  # what is made from here to the freeze lasts
-        from livepath.server.running import DrainingServer
+        with making_what_lasts():
+            from livepath.server.running import DrainingServer
 
-        private = replace(self._order.server, host=self._state.host, port=0, api_key=(self._order.secret,))
-        self._app = self._load()
-        http = DrainingServer(self._app, private)
-        logging.getLogger("uvicorn.error").addHandler(self._lines)  # now that uvicorn has set its own
-        gc.freeze()
-        gc.enable()
+            private = replace(
+                self._order.server, host=self._state.host, port=0, api_key=(self._order.secret,)
+            )
+            self._app = self._load()
+            http = DrainingServer(self._app, private)
+            logging.getLogger("uvicorn.error").addHandler(self._lines)  # now that uvicorn has set its own
         with bind(private) as listener:
             listen(listener, private)
             self._state = replace(self._state, port=listener.getsockname()[1])
