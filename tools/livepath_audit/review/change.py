@@ -2,6 +2,8 @@
 
 import os
 import re
+from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -16,10 +18,11 @@ from livepath_audit.records.repository import Repository
 from livepath_audit.review.index import Index
 from livepath_audit.review.pairing import Pair, pair_up
 from livepath_audit.review.syntax import read_source
-from livepath_audit.review.syntax.comments import substance
-from livepath_audit.review.syntax.tree import Source
+from livepath_audit.review.syntax.comments import find_comments, substance
+from livepath_audit.review.syntax.tree import Function, Source
 
 _FOREIGN_FOLDER = re.compile(r"(?i)(?:^|/)(?:third[_-]?party|3rd[_-]?party|_?vendor(?:ed)?|testdata)/")
+_WAIVER = re.compile(r"(?i)audit:\s*(?:allow|ignore|waive)")
 _GENERATED = re.compile(r"(?im)^\W*(?:@generated|.{0,60}\bgenerated\b.{0,100}\bdo not (?:edit|modify))")
 
 
@@ -47,6 +50,15 @@ class File:
         """Only the layout or the comments of a source file differ."""
         old, new = self.old, self.new
         return bool(old and new and substance(old.text, old.language) == substance(new.text, new.language))
+
+    def newly_waived(self) -> Iterator[Function]:
+        if self.old and self.new and _WAIVER.search(self.new.text):
+            known = Counter(each.text for each in find_comments(self.old.text, self.old.language))
+            comments = find_comments(self.new.text, self.new.language)
+            gained = Counter(each.text for each in comments) - known
+            for comment in comments:
+                if comment.text in gained and _WAIVER.search(comment.text):
+                    yield self.new.function_at(comment.last + comment.stands_alone)
 
 
 def is_foreign(path: str, text: str) -> bool:
@@ -76,6 +88,9 @@ class Change:
         before = [function for file in self.files if file.old for function in file.old.functions]
         after = [function for file in self.files if file.new for function in file.new.functions]
         self.pairs, self.removed = pair_up(before, after)
+        waived = {function for file in self.files for function in file.newly_waived()}
+        for pair in self.pairs:
+            pair.gains_waiver = pair.new in waived
         self.edited: list[Pair] = [pair for pair in self.pairs if pair.is_edited]
 
     def _read(self, path: str) -> File | None:

@@ -27,10 +27,11 @@ class Pair:
 
     old: Function | None
     new: Function
+    gains_waiver: bool = False  # the rules must then look at it, or the waiver would seem to match nothing
 
     @property
     def is_edited(self) -> bool:
-        return self.old is None or self.old.key != self.new.key
+        return self.gains_waiver or self.old is None or self.old.key != self.new.key
 
     @cached_property
     def is_only_renamed(self) -> bool:
