@@ -2,7 +2,7 @@
 
 import pytest
 
-from livepath_audit.languages import python
+from livepath_audit.analysis import python
 
 
 @pytest.fixture

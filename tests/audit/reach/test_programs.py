@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from livepath_audit.reach.model import VERDICTS
+from livepath_audit.analysis.model import VERDICTS
 
 _FILES = sorted(Path(__file__).with_name("programs").glob("*.txt"))
 PROGRAMS = {

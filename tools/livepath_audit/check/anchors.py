@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import Literal, NamedTuple
 
+from livepath_audit.analysis.model import Finding
 from livepath_audit.check.part import Context, Outcome, finding, malformed
-from livepath_audit.reach.model import Finding
 from livepath_audit.records.anchors import Anchor, anchors_in_source
 from livepath_audit.records.library import is_markdown
 from livepath_audit.records.pins import pinned_commit

@@ -9,10 +9,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from livepath_audit.analysis.facts import Node, Stage
+from livepath_audit.analysis.registry import language_of
 from livepath_audit.check.part import Context
 from livepath_audit.errors import CannotCheck, UsageError
-from livepath_audit.languages.facts import Node, Stage
-from livepath_audit.languages.registry import language_of
 from livepath_audit.project.tree import open_project
 from livepath_audit.records.repository import UNSHALLOW, Repository
 

@@ -4,12 +4,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from livepath_audit.analysis.model import Finding
 from livepath_audit.mutation.edits import describe
 from livepath_audit.mutation.evidence import evidence_state
 from livepath_audit.mutation.gates import Gate
 from livepath_audit.mutation.machine import missing_needs
 from livepath_audit.mutation.model import CAUGHT, Judged, Machine, Result
-from livepath_audit.reach.model import Finding
 from livepath_audit.records.owed import OwedRow
 
 

@@ -5,14 +5,14 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from functools import cached_property
 
+from livepath_audit.analysis.model import VERDICTS, Finding, GuardEntry, SymbolEntry
+from livepath_audit.analysis.registry import language_of
 from livepath_audit.check.anchors import AnchorJudge, Standing, stale
 from livepath_audit.check.part import Context, Outcome, finding, malformed
 from livepath_audit.errors import CannotCheck
-from livepath_audit.languages.registry import language_of
 from livepath_audit.mutation.evidence import evidence_state
 from livepath_audit.mutation.gates import Gate
 from livepath_audit.project.text import decode
-from livepath_audit.reach.model import VERDICTS, Finding, GuardEntry, SymbolEntry
 from livepath_audit.records.anchors import Anchor
 from livepath_audit.records.issues import Tracker, load_tracker
 from livepath_audit.records.naming import DEAD, Code

@@ -5,15 +5,15 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
+from livepath_audit.analysis.findings import build_report
+from livepath_audit.analysis.indexing import Cache, Progress
+from livepath_audit.analysis.model import Finding, Report, Skipped
+from livepath_audit.analysis.result import Analysis, link, require_matches, require_roots
+from livepath_audit.analysis.solver import Solution
 from livepath_audit.errors import CannotCheck
 from livepath_audit.mutation.gates import Gate, load_gates
 from livepath_audit.mutation.model import Judged
 from livepath_audit.project.tree import Project
-from livepath_audit.reach.analysis import Analysis, link, require_matches, require_roots
-from livepath_audit.reach.findings import build_report
-from livepath_audit.reach.indexing import Cache, Progress
-from livepath_audit.reach.model import Finding, Report, Skipped
-from livepath_audit.reach.solver import Solution
 from livepath_audit.records.library import Library, Malformed
 from livepath_audit.records.matrix import Matrices, load_matrices
 from livepath_audit.records.naming import Naming

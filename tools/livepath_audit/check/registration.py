@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterator
 
+from livepath_audit.analysis.model import Finding
 from livepath_audit.check.matrices import spec_paths
 from livepath_audit.check.part import Context, Outcome, finding
-from livepath_audit.reach.model import Finding
 from livepath_audit.records.library import row_of
 from livepath_audit.records.markdown import Section
 from livepath_audit.records.registration.selection import Suites

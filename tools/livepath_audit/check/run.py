@@ -6,6 +6,9 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
 
+from livepath_audit.analysis.model import Finding, Report, Skipped
+from livepath_audit.analysis.registry import language_of
+from livepath_audit.analysis.since import keep_changes, project_at, without
 from livepath_audit.check.anchors import check_anchors
 from livepath_audit.check.commits import check_append_only, check_commits
 from livepath_audit.check.gates import check_gates
@@ -16,10 +19,7 @@ from livepath_audit.check.pins import check_pins
 from livepath_audit.check.registration import check_tests
 from livepath_audit.check.review import check_review
 from livepath_audit.errors import AuditError, CannotCheck
-from livepath_audit.languages.registry import language_of
 from livepath_audit.mutation.model import CAUGHT, Judged
-from livepath_audit.reach.model import Finding, Report, Skipped
-from livepath_audit.reach.since import keep_changes, project_at, without
 
 _MOST_COMPARED = 20
 

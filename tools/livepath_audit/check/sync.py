@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+from livepath_audit.analysis.registry import language_of
 from livepath_audit.check.matrices import spec_paths
 from livepath_audit.check.part import Context
 from livepath_audit.errors import CannotCheck, SourceError, UsageError
-from livepath_audit.languages.registry import language_of
 from livepath_audit.mutation.gates import Gate
 from livepath_audit.project.roles import Role
 from livepath_audit.records.anchors import Anchor, anchors_in_source

@@ -8,16 +8,16 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from livepath_audit.analysis.facts import Node, Stage
+from livepath_audit.analysis.graph import call_graph
+from livepath_audit.analysis.result import Analysis
+from livepath_audit.analysis.testing import Callers, pytest_id
 from livepath_audit.errors import UsageError
-from livepath_audit.languages.facts import Node, Stage
 from livepath_audit.mutation.campaign import trial_of
 from livepath_audit.mutation.edits import changed_lines
 from livepath_audit.mutation.edits.files import git, read
 from livepath_audit.mutation.edits.source import name_parts
 from livepath_audit.mutation.model import DeleteCall, Edit, Site, Trial
-from livepath_audit.reach.analysis import Analysis
-from livepath_audit.reach.graph import call_graph
-from livepath_audit.reach.testing import Callers, pytest_id
 
 DERIVED_GATE = "since"
 _MOST_SELECTED = 200

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 import click
 
+from livepath_audit.analysis.indexing import Progress
 from livepath_audit.check.part import Context
 from livepath_audit.check.run import OWED_PARTS, PARTS, Results, Run
 from livepath_audit.cli.common import (
@@ -23,7 +24,6 @@ from livepath_audit.cli.mutate import jobs_option, show_progress
 from livepath_audit.errors import UsageError
 from livepath_audit.mutation.model import Judged
 from livepath_audit.project.tree import open_project
-from livepath_audit.reach.indexing import Progress
 from livepath_audit.records.repository import Repository
 from livepath_audit.report.check import render_check, render_owed, row_fields
 from livepath_audit.report.findings import FINDING_FORMATS, render_findings

@@ -5,9 +5,9 @@ from typing import Any
 
 import click
 
+from livepath_audit.analysis.graph import call_graph
+from livepath_audit.analysis.model import Skipped
 from livepath_audit.cli.common import Request, emit, format_option, run, tree_options
-from livepath_audit.reach.graph import call_graph
-from livepath_audit.reach.model import Skipped
 from livepath_audit.report.dot import render_dot
 from livepath_audit.report.json import render_json
 from livepath_audit.report.text import printable, render_edges

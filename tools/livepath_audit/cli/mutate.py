@@ -12,6 +12,8 @@ from typing import Any
 
 import click
 
+from livepath_audit.analysis.indexing import Progress
+from livepath_audit.analysis.since import merge_base
 from livepath_audit.check.outcomes import Unmet, outcome_findings, unmet_gates
 from livepath_audit.check.wiring import Wiring, derive
 from livepath_audit.cli.common import FILE, Request, emit, format_option, run
@@ -36,8 +38,6 @@ from livepath_audit.mutation.model import (
 )
 from livepath_audit.project.config import load_config
 from livepath_audit.project.tree import open_project
-from livepath_audit.reach.indexing import Progress
-from livepath_audit.reach.since import merge_base
 from livepath_audit.records.library import Library
 from livepath_audit.records.owed import OwedRow, load_owed
 from livepath_audit.report.findings import render_findings

@@ -7,13 +7,13 @@ from typing import Any
 
 import click
 
+from livepath_audit.analysis import since as history
+from livepath_audit.analysis.findings import build_report
+from livepath_audit.analysis.indexing import Progress
+from livepath_audit.analysis.model import Report
+from livepath_audit.analysis.observed import observe
+from livepath_audit.analysis.result import Analysis
 from livepath_audit.cli.common import Request, emit, format_option, root_options, run, tree_options
-from livepath_audit.reach import since as history
-from livepath_audit.reach.analysis import Analysis
-from livepath_audit.reach.findings import build_report
-from livepath_audit.reach.indexing import Progress
-from livepath_audit.reach.model import Report
-from livepath_audit.reach.observed import observe
 from livepath_audit.records.naming import owed_guards
 from livepath_audit.report.github import render_github
 from livepath_audit.report.html import render_html

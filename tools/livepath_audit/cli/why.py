@@ -5,10 +5,10 @@ from typing import Any
 
 import click
 
+from livepath_audit.analysis.indexing import Progress
+from livepath_audit.analysis.observed import observe
+from livepath_audit.analysis.why import Explanation, explain
 from livepath_audit.cli.common import Request, emit, format_option, root_options, run, tree_options
-from livepath_audit.reach.indexing import Progress
-from livepath_audit.reach.observed import observe
-from livepath_audit.reach.why import Explanation, explain
 from livepath_audit.report.json import fields_of, render_json
 from livepath_audit.report.text import render_explanations
 from livepath_audit.trace.run import read_trace

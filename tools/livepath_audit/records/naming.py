@@ -6,9 +6,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from livepath_audit.languages.facts import Node, Stage
-from livepath_audit.reach.analysis import Analysis
-from livepath_audit.reach.model import GuardEntry
+from livepath_audit.analysis.facts import Node, Stage
+from livepath_audit.analysis.model import GuardEntry
+from livepath_audit.analysis.result import Analysis
 from livepath_audit.records.anchors import Anchor
 from livepath_audit.records.library import Library
 from livepath_audit.records.outline import HEADERS, Definition

@@ -12,11 +12,11 @@ from importlib import import_module
 
 import tree_sitter
 
+from livepath_audit.analysis.cpp.repair import BLOCK, block_macro, repair
+from livepath_audit.analysis.cpp.source import digest
+from livepath_audit.analysis.native.syntax import Syntax, field, read_source, refuse_deep_nesting, text
+from livepath_audit.analysis.python.lowering.syntax import parse_tree
 from livepath_audit.errors import SourceError
-from livepath_audit.languages.cpp.repair import BLOCK, block_macro, repair
-from livepath_audit.languages.cpp.source import digest
-from livepath_audit.languages.native.syntax import Syntax, field, read_source, refuse_deep_nesting, text
-from livepath_audit.languages.python.lowering.syntax import parse_tree
 from livepath_audit.records.anchors import symbol_in
 
 HEADERS = (".h", ".hh", ".hpp", ".hxx", ".cuh")

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
-from livepath_audit.reach.model import Verdict
+from livepath_audit.analysis.model import Verdict
 from livepath_audit.records import wording
 from livepath_audit.records.anchors import Anchor, anchors_in, symbol_in, with_backticks
 from livepath_audit.records.issues import home_repositories, references, with_references

@@ -3,7 +3,7 @@
 import re
 from typing import Literal, TypeAlias
 
-from livepath_audit.reach.model import Verdict
+from livepath_audit.analysis.model import Verdict
 from livepath_audit.records.issues import references
 from livepath_audit.records.library import ROW_ID
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import click
 
+from livepath_audit.analysis.model import Finding
 from livepath_audit.check.run import PartResult, Results
-from livepath_audit.reach.model import Finding
 from livepath_audit.records.owed import OwedRow
 from livepath_audit.report.text import count, printable
 

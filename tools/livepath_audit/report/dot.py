@@ -1,6 +1,6 @@
 """The call graph for Graphviz."""
 
-from livepath_audit.reach.graph import GraphEdge
+from livepath_audit.analysis.graph import GraphEdge
 
 
 def render_dot(edges: list[GraphEdge]) -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from livepath_audit.reach.model import Finding, Skipped
+from livepath_audit.analysis.model import Finding, Skipped
 from livepath_audit.report.github import render_github
 from livepath_audit.report.sarif import render_sarif, repository_prefix
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from livepath_audit.reach.model import Finding, Skipped
+from livepath_audit.analysis.model import Finding, Skipped
 from livepath_audit.report.text import printable
 
 _IN_MESSAGE = {"%": "%25", "\r": "%0D", "\n": "%0A"}

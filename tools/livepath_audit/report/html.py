@@ -8,8 +8,8 @@ from importlib import resources
 from string import Template
 from typing import Any
 
-from livepath_audit.reach.analysis import Analysis
-from livepath_audit.reach.model import Hop, Report
+from livepath_audit.analysis.model import Hop, Report
+from livepath_audit.analysis.result import Analysis
 from livepath_audit.report.text import printable, tally
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import click
 
-from livepath_audit.reach.model import Finding
+from livepath_audit.analysis.model import Finding
 from livepath_audit.report.check import finding_line, paragraphs
 from livepath_audit.report.text import count, printable
 from livepath_audit.review.affected import Affected

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from livepath_audit.reach.model import Finding, Hop, Report, Skipped
+from livepath_audit.analysis.model import Finding, Hop, Report, Skipped
 
 _SCHEMA = "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json"
 _DESCRIPTIONS = {

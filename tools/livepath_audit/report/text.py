@@ -6,9 +6,9 @@ from itertools import groupby
 
 import click
 
-from livepath_audit.reach.graph import GraphEdge
-from livepath_audit.reach.model import VERDICTS, GuardEntry, Hop, Report, SymbolEntry
-from livepath_audit.reach.why import Explanation
+from livepath_audit.analysis.graph import GraphEdge
+from livepath_audit.analysis.model import VERDICTS, GuardEntry, Hop, Report, SymbolEntry
+from livepath_audit.analysis.why import Explanation
 
 _COLOURS = {"production": "green", "opt-in": "cyan", "test-only": "yellow", "unreached": "red"}
 _MOST_NAMED, _MOST_CALLERS = 5, 10

@@ -7,13 +7,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
+from livepath_audit.analysis.indexing import Cache, Progress
+from livepath_audit.analysis.model import Report, Skipped
+from livepath_audit.analysis.registry import language_of
 from livepath_audit.errors import SourceError
-from livepath_audit.languages.registry import language_of
 from livepath_audit.project.roles import Role
 from livepath_audit.project.text import decode
 from livepath_audit.project.tree import Project, glob_matcher
-from livepath_audit.reach.indexing import Cache, Progress
-from livepath_audit.reach.model import Report, Skipped
 from livepath_audit.records.repository import Repository
 from livepath_audit.review.index import Index
 from livepath_audit.review.pairing import Pair, pair_up

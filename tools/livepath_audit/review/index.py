@@ -6,11 +6,11 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
+from livepath_audit.analysis.indexing import Cache, Progress, pickled_units
+from livepath_audit.analysis.registry import language_of
 from livepath_audit.errors import SourceError
-from livepath_audit.languages.registry import language_of
 from livepath_audit.project.roles import Role, conventional_role
 from livepath_audit.project.tree import Project
-from livepath_audit.reach.indexing import Cache, Progress, pickled_units
 from livepath_audit.review.fields import fields_read
 from livepath_audit.review.limits import names_used_as_limits
 from livepath_audit.review.shapes import fingerprint

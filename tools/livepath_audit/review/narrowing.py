@@ -5,8 +5,8 @@ from collections import defaultdict
 from contextlib import suppress
 from dataclasses import replace
 
+from livepath_audit.analysis.registry import language_of
 from livepath_audit.errors import SourceError
-from livepath_audit.languages.registry import language_of
 from livepath_audit.project.roles import Role
 from livepath_audit.project.tree import Project
 

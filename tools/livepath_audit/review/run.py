@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from livepath_audit.analysis.model import Finding, Skipped
+from livepath_audit.analysis.registry import language_of
 from livepath_audit.errors import CannotCheck
-from livepath_audit.languages.registry import language_of
-from livepath_audit.reach.model import Finding, Skipped
 from livepath_audit.review.change import Change
 from livepath_audit.review.model import RELAXED, Examined, Hit
 from livepath_audit.review.rules import (

@@ -14,8 +14,8 @@ from itertools import pairwise
 from pathlib import PurePosixPath
 from typing import Any
 
+from livepath_audit.analysis.python.lowering.syntax import parse_tree
 from livepath_audit.errors import SourceError
-from livepath_audit.languages.python.lowering.syntax import parse_tree
 from livepath_audit.project.roles import Role
 from livepath_audit.records.library import Library
 from livepath_audit.records.registration.suite import Runners, TestFile, is_fixture, is_within, joined

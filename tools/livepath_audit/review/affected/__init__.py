@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from livepath_audit.analysis.facts import Facts
+from livepath_audit.analysis.model import Skipped
+from livepath_audit.analysis.registry import language_of
+from livepath_audit.analysis.result import link
 from livepath_audit.errors import CannotCheck
-from livepath_audit.languages.facts import Facts
-from livepath_audit.languages.registry import language_of
 from livepath_audit.mutation.gates import Gate, load_gates
 from livepath_audit.project.tree import Project
-from livepath_audit.reach.analysis import link
-from livepath_audit.reach.model import Skipped
 from livepath_audit.records.registration.shell import programs
 from livepath_audit.records.registration.suite import is_within
 from livepath_audit.review.affected.edits import why_untraceable

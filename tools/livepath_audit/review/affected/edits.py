@@ -2,7 +2,7 @@
 
 import re
 
-from livepath_audit.languages.registry import language_of
+from livepath_audit.analysis.registry import language_of
 from livepath_audit.mutation.evidence import EVIDENCE_FOLDER
 from livepath_audit.mutation.gates import GATES_FOLDER
 from livepath_audit.project.roles import Role

@@ -7,16 +7,16 @@ from collections.abc import Hashable
 from dataclasses import replace
 from typing import cast
 
+from livepath_audit.analysis.findings import build_report
+from livepath_audit.analysis.fingerprint import remembered
+from livepath_audit.analysis.model import Finding, Report
+from livepath_audit.analysis.registry import language_of
+from livepath_audit.analysis.result import Analysis, link, require_matches, require_roots
+from livepath_audit.analysis.since import project_at
+from livepath_audit.analysis.solver import Solution
 from livepath_audit.errors import CannotCheck
-from livepath_audit.languages.registry import language_of
 from livepath_audit.project.roles import Role
 from livepath_audit.project.tree import Project
-from livepath_audit.reach.analysis import Analysis, link, require_matches, require_roots
-from livepath_audit.reach.findings import build_report
-from livepath_audit.reach.fingerprint import remembered
-from livepath_audit.reach.model import Finding, Report
-from livepath_audit.reach.since import project_at
-from livepath_audit.reach.solver import Solution
 from livepath_audit.records.naming import owed_guards
 from livepath_audit.review.change import Change, File
 from livepath_audit.review.model import Examined, Hit, Span

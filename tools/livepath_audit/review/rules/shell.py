@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from livepath_audit.languages.native.syntax import one_line
+from livepath_audit.analysis.native.syntax import one_line
 from livepath_audit.records.registration.shell import NEVER_FAILS, RUNNERS, Words, parse_script, program
 from livepath_audit.review.change import Change
 from livepath_audit.review.model import Examined, Hit, Span

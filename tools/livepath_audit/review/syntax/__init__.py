@@ -1,7 +1,7 @@
 """Source files as one tree for all three languages."""
 
+from livepath_audit.analysis.registry import language_of
 from livepath_audit.errors import SourceError
-from livepath_audit.languages.registry import language_of
 from livepath_audit.review.syntax import cpp, python, rust
 from livepath_audit.review.syntax.tree import Source
 

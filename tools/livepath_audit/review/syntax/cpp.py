@@ -2,11 +2,11 @@
 
 import re
 
-from livepath_audit.languages.cpp.conventions import CASTS, TEST_BLOCK
-from livepath_audit.languages.cpp.grammar import parse_code
-from livepath_audit.languages.cpp.repair import BLOCK, block_macro, repair
-from livepath_audit.languages.cpp.source import Unit, digest, readable, unquote
-from livepath_audit.languages.native.syntax import Syntax, descendants, field, part, parts, read_source, text
+from livepath_audit.analysis.cpp.conventions import CASTS, TEST_BLOCK
+from livepath_audit.analysis.cpp.grammar import parse_code
+from livepath_audit.analysis.cpp.repair import BLOCK, block_macro, repair
+from livepath_audit.analysis.cpp.source import Unit, digest, readable, unquote
+from livepath_audit.analysis.native.syntax import Syntax, descendants, field, part, parts, read_source, text
 from livepath_audit.review.syntax.native import NativeReader
 from livepath_audit.review.syntax.tree import Function, Node, Source, call
 

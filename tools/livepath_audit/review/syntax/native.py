@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from livepath_audit.languages.native.syntax import Syntax, field, parts, text
+from livepath_audit.analysis.native.syntax import Syntax, field, parts, text
 from livepath_audit.review.syntax.assertions import interpret
 from livepath_audit.review.syntax.tree import MODULE, Function, Node, Source, call
 

@@ -3,7 +3,7 @@
 import ast
 from collections.abc import Iterable, Iterator
 
-from livepath_audit.languages.python.lowering.syntax import parse_tree
+from livepath_audit.analysis.python.lowering.syntax import parse_tree
 from livepath_audit.review.syntax.assertions import interpret
 from livepath_audit.review.syntax.tree import MODULE, Function, Node, Source, call
 

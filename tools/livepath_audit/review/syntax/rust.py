@@ -2,9 +2,9 @@
 
 import re
 
-from livepath_audit.languages import rust
-from livepath_audit.languages.native.syntax import WORD, Syntax, descendants, field, parts, text
-from livepath_audit.languages.rust.grammar import bare, parse_block, parse_code
+from livepath_audit.analysis import rust
+from livepath_audit.analysis.native.syntax import WORD, Syntax, descendants, field, parts, text
+from livepath_audit.analysis.rust.grammar import bare, parse_block, parse_code
 from livepath_audit.review.syntax.assertions import interpret
 from livepath_audit.review.syntax.native import NativeReader
 from livepath_audit.review.syntax.tree import Function, Node, Source, call

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from functools import cached_property
 
-from livepath_audit.languages.native.syntax import WORD
+from livepath_audit.analysis.native.syntax import WORD
 from livepath_audit.review.change import Change
 from livepath_audit.review.checks import Check, checks_of, names_checker
 from livepath_audit.review.model import Hit, Span

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from itertools import islice
 
-from livepath_audit.languages.native.syntax import WORD
+from livepath_audit.analysis.native.syntax import WORD
 from livepath_audit.review.change import Change, File
 from livepath_audit.review.checks import checks_of
 from livepath_audit.review.model import Hit, Span

@@ -1,0 +1,168 @@
+"""C, C++ and CUDA, read without a build.
+
+Macros cross files, so `parse` only strips a file down. Expansion and the grammar wait for `link`.
+"""
+
+import posixpath
+import re
+from bisect import bisect_right
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+
+from livepath_audit.analysis.cpp.bodies import Body, walk_everything
+from livepath_audit.analysis.cpp.conventions import TEST_FRAMEWORK
+from livepath_audit.analysis.cpp.grammar import parse_code
+from livepath_audit.analysis.cpp.includes import HEADERS, Includes
+from livepath_audit.analysis.cpp.macros import Expanded, MacroTable
+from livepath_audit.analysis.cpp.model import Context, File
+from livepath_audit.analysis.cpp.program import Program
+from livepath_audit.analysis.cpp.repair import repair
+from livepath_audit.analysis.cpp.roots import Roots
+from livepath_audit.analysis.cpp.source import Unit, digest
+from livepath_audit.analysis.facts import UNKNOWN, Facts, Node, Term
+from livepath_audit.analysis.native import terms
+from livepath_audit.analysis.native.graph import UNPARSED, Graph
+from livepath_audit.analysis.native.syntax import WORD, first_error_row, read_source
+from livepath_audit.errors import SourceError
+from livepath_audit.project.roles import Role
+from livepath_audit.project.tree import Project
+
+NAME = "cpp"
+SUFFIXES: tuple[str, ...] = (".c", ".cc", ".cpp", ".cxx", ".c++", ".cu", ".hip", *HEADERS)
+
+_MAIN = re.compile(r"^[\w \t]{0,40}\b(?:w?main|_tmain|w?WinMain)\s*\([^;{}]{0,300}\{", re.MULTILINE)
+_TYPE_NAME = re.compile(
+    r"\b(?:class|struct|union|enum|using)\s+(?:[A-Z_0-9]+\s+)??([A-Z][A-Z_0-9]+)\s*(?:final\b|[:{=])"
+)
+_CMAKE_OPTION = re.compile(r'^\s*option\s*\(\s*(\w+)\s+"[^"]*"\s*(\w*)\s*\)', re.IGNORECASE | re.MULTILINE)
+_TEST_HELPER = re.compile(r"(?i)test|mock|fake|fixture")
+_CALLS_C = (".m", ".mm", ".pyx", ".pxi", ".y", ".yy", ".l", ".s", ".asm")
+_IN_ANOTHER_LANGUAGE = "named in a file of a language that is not parsed"
+_IN_ANOTHER_BUILD = "another definition of a macro names it"
+
+
+def parse(path: str, source: bytes) -> Unit:
+    return digest(read_source(source))
+
+
+def has_roots(units: Mapping[str, Unit], project: Project) -> bool:
+    return any(
+        project.role(path) is Role.PRODUCTION and _MAIN.search(unit.code) for path, unit in units.items()
+    )
+
+
+def link(units: Mapping[str, Unit], project: Project, facts: Facts) -> None:
+    graph, includes = Graph(NAME, project, facts), Includes(units, project.files)
+    _find_test_support(units, includes, project)
+    macros = MacroTable(units, includes, project)
+    program = Program(graph, _build_options(project, macros))
+    types = {name for unit in units.values() for name in _TYPE_NAME.findall(unit.code)}
+    files: dict[str, File] = {}
+    mentions: list[tuple[File, int, Iterable[str], str]] = []
+    for path, unit in units.items():
+        expanded, module = macros.expand(path), graph.node(path, path, 1, "module")
+        file = File(
+            path,
+            project.role(path),
+            expanded,
+            includes.seen_from(path),
+            module,
+            path.lower().endswith(".c"),
+            unit,
+        )
+        files[path] = file
+        expanded.code, removed = repair(expanded.code, types, file.is_c)
+        root = parse_code(expanded.code)
+        if root.has_error and unit.code.count("{") != unit.code.count("}"):
+            line = expanded.lines[min(first_error_row(root), len(expanded.lines) - 1)]
+            facts.skipped.append(
+                (path, f"syntax error near line {line}: braces do not balance; read in part")
+            )
+        program.collector.collect(root, Context(file, program.names.top))
+        mentions += ((file, line, names, _IN_ANOTHER_BUILD) for line, names in expanded.mentions)
+        mentions += ((file, line, WORD.findall(code), UNPARSED) for line, code in unit.dropped)
+        mentions += (
+            (file, expanded.lines[row], WORD.findall(code), "a macro is given its name")
+            for row, code in removed
+        )
+    program.settle()
+    walk_everything(program)
+    for call in program.collector.constant_calls:
+        Body(program, call.context, call.context.file.module).value(call.item)
+    for stray in program.collector.strays:
+        Body(program, stray.context, stray.context.file.module).mention(stray.item)
+    _add_mentions(program, files, mentions)
+    _add_foreign_callers(program)
+    Roots(program, files).add()
+    program.finish()
+    graph.finish()
+    facts.nodes += (each.node for each in program.functions if each.body)
+
+
+def _find_test_support(units: Mapping[str, Unit], includes: Includes, project: Project) -> None:
+    """Test helpers and fuzz targets often lie among the sources, under names that prove nothing."""
+    entries = {posixpath.normpath(spec.partition("::")[0]) for spec in project.config.entry}
+    for path, unit in units.items():
+        if project.role(path) is not Role.PRODUCTION or path in entries:
+            continue
+        if "LLVMFuzzerTestOneInput" in unit.code and "fuzz" in path.lower():
+            project.set_role(path, Role.SUPPORT)
+        elif _TEST_HELPER.search(posixpath.basename(path)):
+            included = (units[each].includes for each in includes.seen_from(path) if each in units)
+            if any(TEST_FRAMEWORK.search(name) for each in included for _, name in each):
+                project.set_role(path, Role.TEST)
+
+
+def _add_mentions(
+    program: Program, files: dict[str, File], mentions: list[tuple[File, int, Iterable[str], str]]
+) -> None:
+    """Join each name that could not be parsed in place to the function around its line."""
+    ordered = {
+        file: sorted((each.node for each in file.functions), key=lambda node: node.line)
+        for file in files.values()
+    }
+    for file in files.values():
+        for data in (
+            each for name in sorted(file.unparsed_writes) for each in program.names.data.get(name, ())
+        ):
+            program.graph.store(data.variable, UNKNOWN, file.module)
+    done: set[tuple[Node, int]] = set()
+    for file, line, names, doubt in mentions:
+        before = ordered[file][: bisect_right(ordered[file], line, key=lambda node: node.line)][-20:]
+        source = next((node for node in reversed(before) if node.end_line >= line), file.module)
+        if (source, id(names)) not in done:
+            done.add((source, id(names)))
+            for name in sorted(set(names)):
+                for target in program.mentioned(name, file):
+                    program.graph.edge(source, target, line, doubt)
+
+
+def _add_foreign_callers(program: Program) -> None:
+    """Objective-C, Cython, grammars and assembly are not parsed, but they call and set what they name."""
+    graph, project = program.graph, program.graph.project
+    for path in (path for path in project.files if path.lower().endswith(_CALLS_C)):
+        with suppress(SourceError):
+            names = WORD.findall(project.read_text(path))
+            module, role = graph.node(path, path, 1, "module"), project.role(path)
+            if role is Role.PRODUCTION:
+                graph.edge(graph.start, module, 1)
+            else:
+                graph.root(module, "module", role)
+            file = File(path, role, Expanded("", [1]), frozenset(), module, False, Unit())
+            walk = Body(program, Context(file, program.names.top), module)
+            walk.mention_names((each for each in names if each != "main"), 1, _IN_ANOTHER_LANGUAGE)
+
+
+def _build_options(project: Project, macros: MacroTable) -> dict[str, Term]:
+    """The CMake options that are off by default. A macro of the same name is a setting."""
+    defaults: dict[str, set[bool]] = {}
+    for path in project.files:
+        if path.endswith(("CMakeLists.txt", ".cmake")):
+            with suppress(SourceError):
+                for name, default in _CMAKE_OPTION.findall(project.read_text(path)):
+                    defaults.setdefault(name, set()).add(default.upper() in ("", "OFF", "FALSE", "NO", "0"))
+    return {
+        name: terms.given(name)
+        for name, off in defaults.items()
+        if off == {True} and name not in macros.defined_in
+    }

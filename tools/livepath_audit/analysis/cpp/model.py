@@ -1,0 +1,238 @@
+"""The declarations of a C++ program."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Generic, NamedTuple, TypeAlias, TypeVar
+
+from livepath_audit.analysis.cpp.conventions import OPERATOR_BLOCK
+from livepath_audit.analysis.cpp.macros import Expanded
+from livepath_audit.analysis.cpp.repair import BLOCK, block_macro
+from livepath_audit.analysis.cpp.source import Unit, readable
+from livepath_audit.analysis.facts import Node, Term
+from livepath_audit.analysis.native import graph
+from livepath_audit.analysis.native.syntax import Syntax
+from livepath_audit.analysis.native.terms import TRUE
+from livepath_audit.project.roles import Role
+
+Item = TypeVar("Item")
+
+
+class Type(NamedTuple):
+    """A static type. Where nothing is known, None stands in its place."""
+
+    # The last name of a class or library type, or that of a built-in one.
+    name: str
+    record: Scope | None = None
+    arguments: tuple[Type | None, ...] = ()
+    pointers: int = 0
+
+    def pointer(self, more: int = 1) -> Type:
+        return self._replace(pointers=max(0, self.pointers + more)) if more else self
+
+
+Variable: TypeAlias = graph.Variable[Type]
+Value: TypeAlias = graph.Value[Type]
+
+
+@dataclass(eq=False)
+class File:
+    path: str
+    role: Role
+    expanded: Expanded
+    sees: frozenset[str]
+    # Runs before `main`.
+    module: Node
+    is_c: bool
+    unit: Unit
+    functions: list[Function] = field(default_factory=list)
+
+    @cached_property
+    def defines_operators(self) -> bool:
+        """Whether it registers torch operators."""
+        blocks = (block_macro(each.name)[0] for each in self.functions if each.name.startswith(BLOCK))
+        return any(map(OPERATOR_BLOCK.fullmatch, blocks))
+
+    @cached_property
+    def unparsed_writes(self) -> set[str]:
+        """The names that may be assigned in the `#if` arms that were left out."""
+        written = r"(\w+)\s*(?:[-+*/|&^]?=(?!=)|\+\+|--)|(?:&|\+\+|--)\s*(\w+)"
+        return {name for _, code in self.unit.dropped for pair in re.findall(written, code) for name in pair}
+
+    @cached_property
+    def listed_options(self) -> set[str]:
+        """The optional flags in `add_options()("v,verbose", ...)` lists."""
+        code = readable(self.expanded.code) if "add_options" in self.expanded.code else ""
+        entries = (
+            each for found in re.findall(r"add_options[^;]*", code) for each in re.split(r"\)\s*\(", found)
+        )
+        optional = (each for each in entries if not re.search(r"default_value|required", each))
+        names = {name for each in optional for name in re.findall(r'^\s*"(?:\w,)?([\w-]{2,})', each)}
+        positional = " ".join(re.findall(r"(?:parse_positional|\.add)\s*\([^;]*", code))
+        return names - set(re.findall(r"[\w-]+", positional))
+
+    def line(self, syntax: Syntax, end: bool = False) -> int:
+        lines = self.expanded.lines
+        return lines[min((syntax.end_point if end else syntax.start_point)[0], len(lines) - 1)]
+
+
+class Context(NamedTuple):
+    """Where a name is written."""
+
+    file: File
+    scope: Scope
+    template_parameters: frozenset[str] = frozenset()
+    # What some of them stand for in one use of the template.
+    template_arguments: tuple[tuple[str, Type], ...] = ()
+    # Inside an unnamed namespace.
+    internal: bool = False
+    # What the `#if` groups around it ask of the build.
+    built_if: Term = TRUE
+
+
+@dataclass(slots=True)
+class Declared(Generic[Item]):
+    item: Item
+    context: Context
+
+
+@dataclass(eq=False)
+class Scope:
+    """A namespace, class or enumeration."""
+
+    name: str
+    parent: Scope | None
+    kind: str = "namespace"
+    context: Context | None = None
+    scopes: dict[str, list[Scope]] = field(default_factory=lambda: defaultdict(list))
+    functions: dict[str, list[Function]] = field(default_factory=lambda: defaultdict(list))
+    variables: dict[str, list[Data]] = field(default_factory=lambda: defaultdict(list))
+    # The syntax of a type or qualified name, and the pointers that the alias adds.
+    aliases: dict[str, list[Declared[tuple[Syntax | None, int]]]] = field(
+        default_factory=lambda: defaultdict(list)
+    )
+    using: list[Declared[list[str]]] = field(default_factory=list)
+
+    base_syntax: list[Declared[Syntax]] = field(default_factory=list)
+    bases: list[Scope] = field(default_factory=list)
+    foreign_bases: list[str] = field(default_factory=list)
+    derived: list[Scope] = field(default_factory=list)
+    fields: list[Data] = field(default_factory=list)
+    is_public: bool = True
+    # A specialisation of a template from outside the tree, such as std::hash<Key>.
+    specialises: list[Declared[Syntax]] = field(default_factory=list)
+    syntax: Syntax = field(init=False)
+    # Reached when an object of exactly this class is made; of it or a subclass; when it is named at all.
+    built: Node = field(init=False)
+    exists: Node = field(init=False)
+    used: Node = field(init=False)
+
+    @property
+    def is_class(self) -> bool:
+        return self.kind in ("class", "union")
+
+    @property
+    def short_name(self) -> str:
+        return self.name.rpartition("::")[2]
+
+    def qualify(self, name: str) -> str:
+        return f"{self.name}::{name}" if self.name else name
+
+    def lineage(self) -> list[Scope]:
+        """The class and then its bases, nearest first."""
+        found, seen = [self], {self}
+        for each in found:
+            found += (base for base in each.bases if base not in seen)
+            seen.update(each.bases)
+        return found
+
+    def offspring(self) -> list[Scope]:
+        found = {self: None}
+        pending = [self]
+        while pending:
+            new = [each for each in pending.pop().derived if each not in found]
+            found.update(dict.fromkeys(new))
+            pending += new
+        return list(found)
+
+    @property
+    def constructors(self) -> list[Function]:
+        return self.functions.get(self.short_name, [])
+
+    @property
+    def destructors(self) -> list[Function]:
+        return self.functions.get("~" + self.short_name, [])
+
+
+@dataclass(slots=True)
+class Declarator:
+    name: Syntax | None = None
+    pointers: int = 0
+    is_reference: bool = False
+    is_array: bool = False
+    # The parameter list, if a function is declared.
+    function: Syntax | None = None
+    is_function_pointer: bool = False
+    value: Syntax | None = None
+
+
+@dataclass(eq=False)
+class Data:
+    """A field, global variable or enumerator."""
+
+    variable: Variable
+    context: Context
+    syntax: Syntax
+    declarator: Declarator
+    is_static: bool = False
+    is_public: bool = True
+    is_field: bool = False
+
+
+@dataclass(slots=True)
+class Parameter:
+    syntax: Syntax
+    declarator: Declarator
+    spelling: str
+    default: Declared[Syntax] | None
+    # Whether the callee can write to the caller's variable.
+    is_output: bool
+    # Reached by the calls that leave the argument out.
+    omitted: Node | None = None
+
+
+@dataclass(eq=False, kw_only=True)
+class Function(graph.Routine[Type]):
+    name: str
+    context: Context
+    syntax: Syntax
+    declarator: Declarator
+    body: Syntax | None
+    signature: list[Parameter]
+    is_variadic: bool
+    specifiers: set[str]
+    # The files that declare it to their includers.
+    offered_by: list[str]
+    is_public: bool = True
+    # Where a virtual call arrives.
+    dispatch: Node | None = None
+
+    @cached_property
+    def parameter_types(self) -> list[Type | None]:
+        return [each.type for each in self.parameters]
+
+    @property
+    def record(self) -> Scope | None:
+        scope = self.context.scope
+        return scope if scope.is_class and "friend" not in self.specifiers else None
+
+    @property
+    def is_internal(self) -> bool:
+        return not self.record and (self.context.internal or "static" in self.specifiers)
+
+    def accepts(self, count: int) -> bool:
+        required = sum(parameter.default is None for parameter in self.signature)
+        return required <= count and (self.is_variadic or count <= len(self.signature))

@@ -1,0 +1,250 @@
+"""Where C and C++ programs start: `main`, tests, entries, the public API, and Python."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+from functools import cached_property
+
+from livepath_audit.analysis.cpp import conventions
+from livepath_audit.analysis.cpp.declarators import specifiers
+from livepath_audit.analysis.cpp.includes import is_header, shared_folders
+from livepath_audit.analysis.cpp.model import File, Function, Scope
+from livepath_audit.analysis.cpp.names import family
+from livepath_audit.analysis.cpp.program import Program
+from livepath_audit.analysis.cpp.repair import BLOCK, block_macro
+from livepath_audit.analysis.facts import ANY_MODULE, UNKNOWN, Export, Node, Setting, Term
+from livepath_audit.analysis.native.graph import SETTINGS_CLASS, names_symbol
+from livepath_audit.analysis.native.syntax import WORD
+from livepath_audit.project.roles import Role
+
+_INTERNAL = re.compile(r"(?:^|::|/)(?:details?|internal|impl|private)(?:::|/)")
+_FOREIGN_ENTRY = re.compile(r"DllMain|JNI_OnLoad|Java_\w+|luaopen_\w+|napi_register_module\w*")
+
+
+def _module_name(written: str) -> str:
+    """A macro such as TORCH_EXTENSION_NAME leaves the name to the build."""
+    return ANY_MODULE if re.fullmatch(r"[A-Z]+(?:_[A-Z]+)+", written) else written
+
+
+class Roots:
+    def __init__(self, program: Program, files: dict[str, File]) -> None:
+        self.program, self.files, self.graph = program, files, program.graph
+        self.project, self.facts = program.graph.project, program.graph.facts
+        self._offered: set[Function | Scope] = set()
+
+    def add(self) -> None:
+        for file in self.files.values():
+            if file.role is Role.PRODUCTION:
+                self.graph.edge(self.graph.start, file.module, 1)
+            else:
+                self.graph.root(file.module, "module", file.role)
+        for function in self.program.functions:
+            if function.body:
+                self._discover(function)
+        self._export_bindings()
+        headers = self._public_headers()
+        for function in (*self._declared_in(headers), *self._exported()):
+            function.node.public = True
+            if self.project.library:
+                self._offer(function, "api")
+        if self.project.library:
+            self._offer_headers(headers, "api")
+        for spec in self.project.config.entry:
+            self._entry(spec)
+
+    def _discover(self, function: Function) -> None:
+        file, name = function.context.file, function.name
+        if name.startswith(BLOCK):
+            self._block(function, *block_macro(name))
+        elif function.node.name in conventions.MAIN:
+            if file.role is not Role.PRODUCTION or self.project.config.discover:
+                self.graph.root_routine(function, "main", file.role)
+        elif name.startswith("PyInit_"):
+            self.program.modules.append((file, name.removeprefix("PyInit_"), function.node))
+        elif (
+            file.role is not Role.PRODUCTION
+            and conventions.HARNESS_HOOK.fullmatch(name)
+            and not function.is_internal
+        ):
+            self.graph.root_routine(function, "test", file.role)
+        elif _FOREIGN_ENTRY.fullmatch(name) or function.specifiers & {"constructor", "destructor"}:
+            self.graph.edge(file.module, self.graph.opaque(function), function.node.line)
+        if (
+            not function.record
+            and not function.is_internal
+            and (file.is_c or "extern" in function.specifiers)
+        ):
+            # For callers in other languages, which know it by its bare name.
+            self.facts.exports.append(Export("", name, self.graph.opaque(function)))
+
+    def _block(self, function: Function, macro: str, arguments: list[str]) -> None:
+        file = function.context.file
+        if conventions.BINDING_BLOCK.fullmatch(macro):
+            self.program.modules.append((file, arguments[0], function.node))
+        elif conventions.OPERATOR_BLOCK.fullmatch(macro):
+            self.program.modules.append((file, arguments[0], function.node))
+            self.graph.edge(file.module, function.node, function.node.line)
+        elif conventions.TEST_BLOCK.fullmatch(macro):
+            self.graph.root(function.node, "test", Role.TEST)
+        else:
+            doubt = (
+                f"the macro {macro}, which is not in the tree, may register it"
+                if file.role is Role.PRODUCTION
+                else ""
+            )
+            self.graph.edge(file.module, function.node, function.node.line, doubt)
+
+    def _export_bindings(self) -> None:
+        modules = self.program.modules
+        has_python = any(
+            path.endswith(".py") and self.project.role(path) is Role.PRODUCTION for path in self.project.files
+        )
+        is_api = self.project.library and not has_python
+        for file, name, node in modules:
+            self.facts.exports.append(Export(_module_name(name), "", node))
+            self.graph.edge(node, self.graph.start, node.line)
+            if is_api and file.role is Role.PRODUCTION:
+                self.graph.root(node, "api", file.role)
+        for file, name, node in self._with_inherited():
+            # A helper in another file belongs to the nearest module.
+            distance = [(home is file, shared_folders(home.path, file.path)) for home, _, _ in modules]
+            nearest = [each[1] for each, how in zip(modules, distance, strict=True) if how == max(distance)]
+            self.facts.exports += (Export(_module_name(each), name, node) for each in nearest or [ANY_MODULE])
+            is_public = any(each[:1].isalpha() and each.islower() for each in nearest) and name[0] != "_"
+            if file.role is Role.PRODUCTION and (is_api or (self.project.library and is_public)):
+                self.graph.root(node, "api", file.role)
+            elif file.defines_operators and (not has_python or {"aten", "_"}.intersection(nearest)):
+                self.graph.edge(file.module, node, node.line, "torch's dispatcher may call it")
+
+    def _with_inherited(self) -> list[tuple[File, str, Node]]:
+        """The bindings, and again under each Python class that inherits them."""
+        bindings, classes = list(self.program.bindings), self.program.python_classes
+        members: dict[str, list[tuple[File, str, Node]]] = defaultdict(list)
+        for file, name, node in bindings:
+            owner, dot, member = name.rpartition(".")
+            members[owner + dot].append((file, member, node))
+        for record, prefix in classes.items():
+            hidden = {"__init__", *(member for _, member, _ in members[prefix])}
+            inherited = (
+                each for base in record.lineage()[1:] if base in classes for each in members[classes[base]]
+            )
+            bindings += (
+                (file, prefix + member, node) for file, member, node in inherited if member not in hidden
+            )
+        return bindings
+
+    @cached_property
+    def _is_python_package(self) -> bool:
+        """False for a C++ library that keeps its Python bindings, with their manifest, in a folder."""
+        manifests = [path for path in self.project.files if path.endswith(("pyproject.toml", "setup.py"))]
+        return bool(self.program.modules) and not (manifests and all("/" in path for path in manifests))
+
+    def _public_headers(self) -> set[str]:
+        headers = {
+            path for path, file in self.files.items() if is_header(path) and file.role is Role.PRODUCTION
+        }
+        headers -= {path for path in headers if _INTERNAL.search(path)}
+        top = {path for path in headers if path.startswith("include/")}
+        if self._is_python_package:
+            return top  # The rest is there for the Python package, whose API is Python's.
+        sources = {path for path, file in self.files.items() if file.role is Role.PRODUCTION}
+        return top or {path for path in headers if "/include/" in path} or headers or sources
+
+    def _exported(self) -> Iterable[Function]:
+        """What a macro such as `LIB_API` exports, from whichever header."""
+        for function in () if self._is_python_package else self.program.functions:
+            if "exported" in function.specifiers and function.context.file.role is Role.PRODUCTION:
+                yield function
+
+    def _declared_in(self, paths: set[str]) -> Iterable[Function]:
+        for function in self.program.functions:
+            offered = paths.intersection(function.offered_by)
+            if not offered or not function.is_public or not function.context.scope.is_public:
+                continue
+            hidden = function.is_internal and not is_header(function.node.path)
+            if not (hidden or function.name.startswith(BLOCK) or _INTERNAL.search(function.node.name)):
+                yield function
+
+    def _offer_headers(self, paths: set[str], kind: str) -> None:
+        functions = list(self._declared_in(paths))
+        for function in functions:
+            self._offer(function, kind)
+        anchor = self.graph.start
+        for record in self.program.records:
+            if record.context and record.context.file.path in paths and record.is_public:
+                self._offer_class(record, anchor)
+        for data in self.program.data:
+            if data.context.file.path in paths and not data.is_field:
+                self.graph.edge(anchor, self.graph.contents(data.variable), data.variable.line)
+                if not data.is_static and not specifiers(data.syntax) & {"const", "constexpr"}:
+                    self.graph.store(data.variable, Setting(data.variable.name, data.variable.term), anchor)
+        for path in sorted(paths):
+            for macros in self.files[path].unit.macros.values():
+                for name in sorted({name for macro in macros for name in WORD.findall(macro.body)}):
+                    for node in self.program.mentioned(name, self.files[path]):
+                        self.graph.edge(
+                            self.files[path].module, node, macros[0].line, "a public macro names it"
+                        )
+
+    def _offer(self, function: Function, kind: str) -> None:
+        """Callers outside the tree pass anything. An argument that they may leave out is a setting."""
+        if function in self._offered:
+            return
+        self._offered.add(function)
+        node, record = function.node, function.record
+        if self.program.is_virtual(function):
+            self.graph.edge(node, self.program.dispatch(function), node.line)
+        elif not function.body and "default" not in function.specifiers:
+            return
+        self.graph.root(function.entry, kind, Role.PRODUCTION)
+        for parameter, variable in zip(function.signature, function.parameters, strict=True):
+            value: Term = UNKNOWN
+            if parameter.omitted:
+                self.graph.edge(node, parameter.omitted, node.line)
+                value = Setting(f"{node.name}({variable.name})", variable.term)
+            self.graph.store(variable, value, node)
+            if variable.type and variable.type.record and variable.type.record.is_class and kind == "entry":
+                self._offer_class(variable.type.record, node, makes=not variable.type.record.derived)
+        if record and "static" not in function.specifiers and kind == "entry":
+            self._offer_class(record, node)
+
+    def _offer_class(self, record: Scope, anchor: Node, makes: bool = True) -> None:
+        if record in self._offered or not record.is_class:
+            return
+        self._offered.add(record)
+        self.graph.edge(anchor, record.built if makes else record.used, anchor.line)
+        is_settings = bool(SETTINGS_CLASS.search(record.short_name))
+        for data in (data for each in record.lineage() for data in each.fields if data.is_public):
+            variable = data.variable
+            defaulted = data.declarator.value or family(variable.type) == "optional" or is_settings
+            self.graph.store(
+                variable, Setting(variable.name, variable.term) if defaulted else UNKNOWN, record.used
+            )
+            self.graph.expose(variable, record.used)
+            if variable.type and variable.type.record and not variable.type.pointers:
+                self._offer_class(variable.type.record, anchor)
+
+    def _entry(self, spec: str) -> None:
+        path, _, symbol = spec.partition("::")
+        if path not in self.files:
+            path, symbol = "", spec
+        before = len(self.facts.roots)
+        if symbol:
+            for function in self.program.functions:
+                here = not path or path in function.offered_by
+                whole_class = (
+                    function.record and function.is_public and names_symbol(function.record.name, symbol)
+                )
+                if here and (names_symbol(function.node.name, symbol) or whole_class):
+                    self._offered.discard(function)
+                    self._offer(function, "entry")
+        elif mains := [each for each in self.files[path].functions if each.node.name in conventions.MAIN]:
+            self.graph.root_routine(mains[0], "entry", Role.PRODUCTION)
+        else:
+            self._offered -= set(self._declared_in({path}))
+            self._offer_headers({path}, "entry")
+            for file, _, node in (*self.program.modules, *self.program.bindings):
+                if file.path == path:
+                    self.graph.root(node, "entry", Role.PRODUCTION)
+        if len(self.facts.roots) > before:
+            self.facts.matched.add(spec)

@@ -1,0 +1,166 @@
+"""The state of a walk through one body: the current place, and the local variables in scope."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Generic, TypeGuard
+
+from livepath_audit.analysis.facts import (
+    UNKNOWN,
+    Branch,
+    Guard,
+    GuardKind,
+    Node,
+    Place,
+    Slot,
+    Store,
+    Term,
+)
+from livepath_audit.analysis.native.graph import Graph, Routine, T, Value, Variable
+from livepath_audit.analysis.native.syntax import Syntax, one_line, text
+from livepath_audit.analysis.native.terms import TRUE
+
+# Past this depth of syntax, code is only searched for names. It also bounds the depth of terms.
+MOST_DEPTH = 600
+_LONGEST_INLINED = 1500
+_MOST_INLINED = 3
+
+
+class Flow(Generic[T]):
+    def __init__(self, graph: Graph, node: Node, lines: Sequence[int] | None = None) -> None:
+        self.graph = graph
+        self.node = node
+        self.place: Place = node
+        self.result: Slot | None = None
+        self.returns: T | None = None
+        self.locals: list[dict[str, Variable[T]]] = [{}]
+        # The source line of each row, where expanding macros has moved them.
+        self.lines = lines
+        # The row at which the fragment being walked starts, if it was parsed on its own.
+        self.first_row = 0
+        self.depth = 0
+        # True while a body is walked again, for its result in one caller. It then adds no edges or guards.
+        self.inlined = False
+        self.nesting = 0
+        self.lists_guards = True
+        # The function being walked, and how many ways out of it were seen so far.
+        self.body: Syntax | None = None
+        self.exits = 0
+
+    @cached_property
+    def code(self) -> str:
+        return text(self.body)
+
+    def line(self, syntax: Syntax, end: bool = False) -> int:
+        row = (syntax.end_point if end else syntax.start_point)[0] + self.first_row
+        return self.lines[min(row, len(self.lines) - 1)] if self.lines else row + 1
+
+    def reach(self, target: Node, at: Syntax, doubt: str = "") -> None:
+        if not self.inlined:
+            self.graph.edge(self.place, target, self.line(at), doubt)
+
+    def when(self, test: Term, at: Syntax, written: bool = True) -> Place:
+        """The part of the current place that runs if `test` is true."""
+        if test is UNKNOWN or test == TRUE:
+            return self.place
+        branch = Branch(self.place, test, self.line(at), written and not self.inlined and self.lists_guards)
+        if branch.written:
+            self.graph.facts.branches.append(branch)
+        return branch
+
+    @contextmanager
+    def inside(self, place: Place) -> Iterator[None]:
+        outer, self.place = self.place, place
+        self.locals.append({})
+        yield
+        self.locals.pop()
+        self.place = outer
+
+    @contextmanager
+    def fragment(self, at: Syntax) -> Iterator[None]:
+        """Walk a tree that was parsed from the text of `at`."""
+        outer = self.first_row
+        self.first_row += at.start_point[0]
+        yield
+        self.first_row = outer
+
+    @contextmanager
+    def closure(self, at: Syntax, separator: str = "::") -> Iterator[Node]:
+        """Walk the body of a closure, which runs only once something reaches the node."""
+        name = self.node.name.removesuffix(separator + "<lambda>") + separator + "<lambda>"
+        node = Node(name, self.node.path, self.line(at), self.line(at, True), self.graph.language, "lambda")
+        outer = self.node, self.result, self.returns
+        self.node, self.result, self.returns = node, None, None
+        with self.inside(node):
+            yield node
+        self.node, self.result, self.returns = outer
+
+    def inlinable(self, body: Syntax | None) -> TypeGuard[Syntax]:
+        return body is not None and len(body.text or b"") <= _LONGEST_INLINED and self.nesting < _MOST_INLINED
+
+    def inline_into(self, caller: "Flow[T]", callee: Routine[T]) -> None:
+        """Make this the walk that finds what one call returns."""
+        self.place, self.depth, self.nesting = caller.place, caller.depth, caller.nesting + 1
+        self.inlined, self.returns = True, callee.returns
+        self.result = Slot(callee.node.name, "result", callee.node.path, callee.node.line)
+
+    def local(self, name: str) -> Variable[T] | None:
+        for scope in reversed(self.locals):
+            if name in scope:
+                return scope[name]
+        return None
+
+    def declare(self, name: str, kind: T | None, initial: Term | None, fixed: bool = False) -> Variable[T]:
+        """Add a local. `initial` is None when it is assigned later."""
+        variable = Variable(name, kind, path=self.node.path, line=self.node.line)
+        if initial is not None and fixed and not isinstance(initial, Slot):
+            variable.term = initial
+        elif initial is not UNKNOWN:
+            variable.term = Slot(name, "variable", variable.path, variable.line)
+            if initial is not None:
+                self.graph.store(variable, initial, self.place)
+        self.locals[-1][name] = variable
+        return variable
+
+    def read(self, variables: Sequence[Variable[T]], at: Syntax) -> None:
+        for variable in variables:
+            if variable.reads is not None:
+                if not self.inlined and not (variable.reads and variable.reads[-1][0] is self.place):
+                    variable.reads.append((self.place, self.line(at)))
+            elif variable.contents:
+                self.reach(variable.contents, at)
+
+    def escape(self, value: Value[T]) -> None:
+        """The variables behind `value` may be written in a way that is not followed."""
+        for variable in value.variables:
+            self.graph.store(variable, UNKNOWN, self.place)
+
+    def increment(self, value: Value[T]) -> None:
+        self.escape(value)
+        if len(value.variables) == 1 and (counter := value.variables[0]).reads is not None:
+            counter.increments = counter.increments or []
+            counter.increments.append(self.place)
+
+    def release(self, value: Value[T], at: Syntax) -> Value[T]:
+        """The functions in `value` go where they are not followed, so they count as called from here."""
+        for target in value.targets:
+            self.reach(target.node, at, target.doubt)
+        value.targets = ()
+        return value
+
+    def hold(self, variable: Variable[T], value: Value[T], at: Syntax) -> None:
+        """The functions in `value` are reached when the variable is read, once this place has run."""
+        for target in () if self.inlined else value.targets:
+            contents = self.graph.contents(variable)
+            self.graph.edge(contents, target.node, self.line(at), target.doubt, (self.place,))
+
+    def give_back(self, term: Term) -> None:
+        self.exits += 1
+        if self.result:
+            self.graph.facts.stores.append(Store(self.result, term, self.place))
+
+    def guard(self, kind: GuardKind, at: Syntax, code: str, place: Place | None = None) -> None:
+        if self.lists_guards and not self.inlined:
+            line = self.line(at)
+            end = max(line, self.line(at, True))
+            self.graph.facts.guards.append(Guard(kind, place or self.place, line, end, one_line(code)))

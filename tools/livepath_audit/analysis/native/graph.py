@@ -1,0 +1,211 @@
+"""Variables, functions and types as both languages model them, and the facts that join them."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from typing import Any, Generic, NamedTuple, TypeVar
+
+from livepath_audit.analysis.facts import (
+    UNKNOWN,
+    Branch,
+    Counter,
+    Edge,
+    Facts,
+    Node,
+    NodeKind,
+    Place,
+    Root,
+    Slot,
+    Store,
+    Term,
+)
+from livepath_audit.analysis.native.terms import TRUE
+from livepath_audit.project.roles import Role
+from livepath_audit.project.tree import Project
+
+# A language's description of a static type.
+T = TypeVar("T")
+
+BY_NAME = "matched by name"
+UNPARSED = "named in code that could not be parsed"
+SETTINGS_CLASS = re.compile(r"(?i)config|option|param|setting|opts")
+_INPUT_FIELD = re.compile(
+    r"(?:sub)?(?:command|cmd)|action|mode|(?:in|out)put\w*|file\w*|path|query|pattern|prompt"
+)
+_MOST_NAMESAKES = 8
+
+
+class Target(NamedTuple):
+    """Code that a value stands for: a function's address, or a closure."""
+
+    node: Node
+    doubt: str = ""
+
+
+@dataclass(slots=True, eq=False)
+class Variable(Generic[T]):
+    name: str
+    type: T | None = None
+    # A slot while its writes are followed, and otherwise whatever it always holds.
+    term: Term = UNKNOWN
+    # Reading the variable reaches this node, which leads to its initialiser and to the functions it holds.
+    contents: Node | None = None
+    # Where it is read and incremented. Kept for fields and globals only.
+    reads: list[tuple[Place, int]] | None = None
+    increments: list[Place] | None = None
+    # For a stand-in of many variables, what a write reaches.
+    overwritten: Node | None = None
+    path: str = ""
+    line: int = 0
+
+
+@dataclass(slots=True)
+class Value(Generic[T]):
+    """What is known of an expression."""
+
+    term: Term = UNKNOWN
+    type: T | None = None
+    # The variables that a write to the expression may change.
+    variables: tuple[Variable[T], ...] = ()
+    targets: tuple[Target, ...] = ()
+    # For a closure, what it returns.
+    result: Term = UNKNOWN
+
+
+@dataclass(eq=False)
+class Routine(Generic[T]):
+    node: Node
+    # What callers reach: the node itself, or a gate before it that a build setting opens.
+    entry: Node
+    result: Slot
+    parameters: list[Variable[T]] = field(default_factory=list)
+    returns: T | None = None
+    opaque: Node | None = None
+
+
+class Graph:
+    """Appends one language's facts."""
+
+    def __init__(self, language: str, project: Project, facts: Facts) -> None:
+        self.language, self.project, self.facts = language, project, facts
+        # Every root reaches this, and it leads to the code that runs before `main`.
+        self.start = self.node("<start>", "", 0)
+        self._edges: set[tuple[Place, Node, int, str, tuple[Place, ...]]] = set()
+        self._unknown: set[tuple[Slot, Place]] = set()
+        self._shared: list[Variable[Any]] = []
+        self._stand_ins: dict[tuple[Variable[Any], int], Variable[Any]] = {}
+
+    def node(self, name: str, path: str, line: int, kind: NodeKind = "junction") -> Node:
+        return Node(name, path, line, line, self.language, kind)
+
+    def edge(
+        self, source: Place, target: Node, line: int, doubt: str = "", needs: tuple[Place, ...] = ()
+    ) -> None:
+        key = (source, target, 0 if target.kind == "type" else line, doubt, needs)
+        if key not in self._edges:
+            self._edges.add(key)
+            self.facts.edges.append(Edge(source, target, line, doubt, needs))
+
+    def store(self, variable: Variable[Any], value: Term, place: Place, is_default: bool = False) -> None:
+        if variable.overwritten:
+            self.edge(place, variable.overwritten, variable.line)
+        elif isinstance(slot := variable.term, Slot):
+            if value is UNKNOWN and not is_default:
+                if (slot, place) in self._unknown:
+                    return
+                self._unknown.add((slot, place))
+            self.facts.stores.append(Store(slot, value, place, is_default=is_default))
+
+    def root(self, node: Node, kind: str, role: Role) -> None:
+        self.facts.roots.append(Root(node, kind, role))
+        self.edge(node, self.start, node.line)
+
+    def root_routine(self, routine: Routine[Any], kind: str, role: Role) -> None:
+        """A function that is called from outside, with any arguments."""
+        self.root(routine.entry, kind, role)
+        for parameter in routine.parameters:
+            self.store(parameter, UNKNOWN, routine.node)
+
+    def gate(self, node: Node, condition: Term) -> Node:
+        """The way in to a function that is compiled only when `condition` holds."""
+        if condition in (TRUE, UNKNOWN):
+            return node
+        gate = self.node(node.name, node.path, node.line)
+        self.facts.edges.append(Edge(Branch(gate, condition, node.line, False), node, node.line))
+        return gate
+
+    def opaque(self, routine: Routine[Any]) -> Node:
+        """The way in for a call whose arguments cannot be seen."""
+        if not routine.parameters:
+            return routine.entry
+        if routine.opaque is None:
+            routine.opaque = self.node(routine.node.name, routine.node.path, routine.node.line)
+            self.edge(routine.opaque, routine.entry, routine.node.line)
+            for parameter in routine.parameters:
+                self.store(parameter, UNKNOWN, routine.opaque)
+        return routine.opaque
+
+    def share(self, variable: Variable[T]) -> Variable[T]:
+        """Mark a field or global, which any function may read."""
+        variable.reads = []
+        self._shared.append(variable)
+        return variable
+
+    def expose(self, variable: Variable[Any], place: Place) -> None:
+        """Code outside the tree may read a shared variable, once the place is reached."""
+        if variable.reads is not None:
+            variable.reads.append((place, variable.line))
+
+    def one_of(self, variables: list[Variable[T]]) -> tuple[Variable[T], ...]:
+        """Namesakes, any of which an access may mean. Many get one stand-in, so that cost stays linear."""
+        if len(variables) <= _MOST_NAMESAKES:
+            return tuple(variables)
+        key = (variables[0], len(variables))
+        if key not in self._stand_ins:
+            read, written = (self.node(variables[0].name, "", 0) for _ in range(2))
+            self._stand_ins[key] = Variable(variables[0].name, contents=read, overwritten=written)
+            for variable in variables:
+                self.store(variable, UNKNOWN, written)
+                if variable.reads is not None:
+                    variable.reads.append((read, 0))
+        return (self._stand_ins[key],)
+
+    def contents(self, variable: Variable[Any]) -> Node:
+        if variable.contents is None:
+            variable.contents = self.node(variable.name, variable.path, variable.line)
+        return variable.contents
+
+    def is_guard_call(self, *names: str) -> bool:
+        """Whether the `guards` setting lists a call of one of these names, or of a tail of one."""
+        found = False
+        for pattern in self.project.config.guards:
+            wanted = pattern.replace("::", ".").removesuffix("!")
+            dotted = (name.replace("::", ".") for name in names)
+            if any(fnmatchcase(name, wanted) or fnmatchcase(name, "*." + wanted) for name in dotted):
+                self.facts.matched.add(pattern)
+                found = True
+        return found
+
+    def finish(self) -> None:
+        for variable in self._shared:
+            reads = variable.reads or []
+            if variable.contents:
+                for place, line in reads:
+                    self.edge(place, variable.contents, line)
+            if variable.increments and self.project.role(variable.path) is Role.PRODUCTION:
+                readers = [place for place, _ in reads]
+                counter = Counter(variable.name, variable.path, variable.line, variable.increments, readers)
+                self.facts.counters.append(counter)
+
+
+def setting_name(variable: Variable[Any]) -> str | None:
+    """`Config::field`, if an optional positional argument kept there is a setting and no input."""
+    *_, holder, name = ["", *variable.name.split("::")]
+    return f"{holder}::{name}" if SETTINGS_CLASS.search(holder) and not _INPUT_FIELD.fullmatch(name) else None
+
+
+def names_symbol(name: str, wanted: str) -> bool:
+    """Whether `wanted`, written with `::` or dots, is the qualified name or its tail."""
+    return f"::{name}".endswith("::" + wanted.replace(".", "::").removeprefix("::"))

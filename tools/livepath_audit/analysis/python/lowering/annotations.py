@@ -1,0 +1,58 @@
+"""Type annotations as small trees of names. They are never evaluated."""
+
+import ast
+
+from livepath_audit.analysis.python.ir import Annotation
+
+_WRAPPERS = frozenset({"Annotated", "Final", "Required", "NotRequired", "InitVar"})
+
+
+def dotted_name(node: ast.expr) -> str:
+    """`a.b.c`, or "" if the expression is anything else."""
+    if isinstance(node, ast.Name):
+        return node.id
+    if isinstance(node, ast.Attribute) and (base := dotted_name(node.value)):
+        return f"{base}.{node.attr}"
+    return ""
+
+
+def last_name(node: ast.expr) -> str:
+    """`c` of `a.b.c` or of `a.b.c(...)`."""
+    node = node.func if isinstance(node, ast.Call) else node
+    return node.attr if isinstance(node, ast.Attribute) else node.id if isinstance(node, ast.Name) else ""
+
+
+def annotation(node: ast.expr | None) -> Annotation | None:
+    return None if node is None else _tree(node)
+
+
+def _tree(node: ast.expr) -> Annotation:
+    if isinstance(node, ast.Constant):
+        if isinstance(node.value, str) and len(node.value) < 500:
+            try:
+                return _tree(ast.parse(node.value.strip(), mode="eval").body)
+            except (SyntaxError, ValueError):
+                return ("Any",)
+        return ("None",)
+    if isinstance(node, ast.BinOp):
+        return ("|", _tree(node.left), _tree(node.right))
+    if not isinstance(node, ast.Subscript):
+        return (dotted_name(node) or "Any",)
+    name = last_name(node.value)
+    arguments = node.slice.elts if isinstance(node.slice, ast.Tuple) else [node.slice]
+    if name == "Literal":
+        return ("str",)
+    if name in _WRAPPERS and arguments:
+        return _tree(arguments[0])
+    return (
+        "|" if name in ("Optional", "Union") else dotted_name(node.value) or "Any",
+        *map(_tree, arguments),
+    )
+
+
+def metadata(node: ast.expr | None) -> list[ast.expr]:
+    """The calls in `Annotated[T, ...]`, which frameworks do run."""
+    if isinstance(node, ast.Subscript) and last_name(node.value) == "Annotated":
+        arguments = node.slice.elts[1:] if isinstance(node.slice, ast.Tuple) else []
+        return [argument for argument in arguments if isinstance(argument, ast.Call)]
+    return []

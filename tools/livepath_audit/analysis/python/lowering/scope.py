@@ -1,0 +1,199 @@
+"""Names and registers while one body is lowered.
+
+A name that has one certain value at a point of the body reads that register. Anywhere else (in a loop, after
+a `try`, from a nested function) it reads a merge of everything that is ever assigned to it.
+"""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from livepath_audit.analysis.python import ir
+from livepath_audit.analysis.python.ir import ClassDef, Code, Source, Unit
+
+_COULD_NAME_CODE = re.compile(r"[\w.][\w.:/-]*")
+_MODULE_PREFIX = re.compile(r"((?:\w+\.){2,8}\w*)(?:%s)?")
+_TEMPLATE_TAG = re.compile(
+    r"\{[{%](.{1,500}?)[%}]\}|<%(.{1,500}?)%>|\$\{(.{1,500}?)\}|\{\w*(\.[\w.]+)[^{}]{0,40}\}", re.DOTALL
+)
+
+
+def template_names(text: str) -> list[str]:
+    """The attributes that a Jinja, Django, Mako or `str.format` template may read."""
+    tags = (" ".join(groups) for groups in _TEMPLATE_TAG.findall(text))
+    return [name for tag in tags for name in re.findall(r"\.([^\W\d]\w*)", tag)]
+
+
+@dataclass(slots=True, eq=False)
+class Binding:
+    """The value of a name: one register, or one for each arm that leads here."""
+
+    value: int | list[tuple[Binding, int]]
+    loop: int
+
+
+class Scope:
+    def __init__(self, unit: Unit, code: Code, parent: Scope | None, volatile: frozenset[str]) -> None:
+        self.unit = unit
+        self.code = code
+        self.parent = parent
+        self.ops = code.ops
+        self.arm = 0
+        self.loop = 0
+        self.known: dict[str, Binding] = {}
+        self.assigned: dict[str, list[Source]] = unit.bindings if code.kind == "module" else {}
+        # Every assignment in order, so that a compound statement can tell what it changed.
+        self.log: list[str] = []
+        # Names that some function of the file declares global or nonlocal: a call may change them.
+        self.volatile = volatile
+        self.globals: set[str] = set()
+        self.nonlocals: set[str] = set()
+        # Comprehension variables, here and around the lambda that this scope is.
+        self.shadows: dict[str, int] = {}
+        self.inherited_shadows: dict[str, int] = {}
+        # The class whose body is being lowered, and the one whose private names are mangled.
+        self.in_class: ClassDef | None = None
+        self.mangler = ""
+        self.prefix = f"{code.name}." if code.name else ""
+        self.typing_only = False
+        self.deferred: list[Callable[[], None]] = []
+        self.lambdas = 0
+        self.strings: dict[str, None] = {}
+        self._merges: dict[str, int] = {}
+        self._shared: dict[Any, int] = {}
+        code.arms.append((0, 0, True, code.line, False))
+
+    def emit(self, kind: int, line: int, *operands: Any) -> int:
+        self.ops.append((kind, line, self.arm, *operands))
+        return len(self.ops) - 1
+
+    def shared(self, kind: int, line: int, *operands: Any) -> int:
+        """Like `emit`, but reuses an equal operation of this arm or of the whole body."""
+        key = (kind, *operands)
+        register = self._shared.get(key)
+        if register is None or self.ops[register][2] not in (0, self.arm):
+            register = self._shared[key] = len(self.ops)
+            self.ops.append((kind, line, self.arm, *operands))
+        return register
+
+    def constant(self, value: object) -> int:
+        if isinstance(value, str):
+            if "{" in value and "." in value:
+                self.code.template_names += tuple(template_names(value))
+            if len(value) > 200:
+                return self.emit(ir.FORMAT, 0, ())
+            if _COULD_NAME_CODE.fullmatch(value):
+                self.strings[value] = None
+        elif isinstance(value, bytes):
+            value = value[:1]
+        key = (type(value), value)
+        if key not in self._shared:
+            self._shared[key] = len(self.ops)
+            self.ops.append((ir.CONST, 0, 0, value))
+        return self._shared[key]
+
+    def note_prefix(self, node: ast.expr) -> None:
+        """`"app.plugins." + name` may name any module that starts so."""
+        if (
+            type(node) is ast.Constant
+            and type(node.value) is str
+            and (match := _MODULE_PREFIX.fullmatch(node.value))
+        ):
+            self.strings[f"{match[1]}*"] = None
+
+    def new_arm(self, test: int, truth: bool, line: int, written: bool) -> int:
+        self.code.arms.append((self.arm, test, truth, line, written))
+        return len(self.code.arms) - 1
+
+    def mangled(self, name: str) -> str:
+        private = self.mangler and name.startswith("__") and not name.endswith("__")
+        return f"_{self.mangler}{name}" if private else name
+
+    def is_global(self, name: str) -> bool:
+        """Whether a name is surely global at this point of a function."""
+        if name in self.globals:
+            return True
+        local = name in self.assigned or name in self.shadows
+        return (
+            self.code.kind == "function"
+            and name in self.unit.bindings
+            and not local
+            and not self._enclosing(name)
+        )
+
+    def write(self, name: str, value: int, line: int) -> None:
+        if self.in_class:
+            self.in_class.members.setdefault(self.mangled(name), []).append((value, self.arm))
+        elif name in self.globals or self.code.kind == "script":
+            self.unit.assigned.setdefault(name)
+            self.emit(ir.SET_GLOBAL, line, name, value)
+        elif name in self.nonlocals and (outer := self._enclosing(name)):
+            self.emit(ir.SET_OUTER, line, *outer, value)
+            scope = self.parent
+            while scope is not None:
+                scope.code.shares_variables, scope = True, scope.parent
+        else:
+            self.assigned.setdefault(name, []).append((value, self.arm))
+            self.log.append(name)
+            if name not in self.volatile:
+                self.known[name] = Binding(value, self.loop)
+
+    def read(self, name: str, line: int) -> int:
+        if name in self.shadows:
+            return self.shadows[name]
+        if self.in_class and (sources := self.in_class.members.get(self.mangled(name))):
+            return sources[0][0] if len(sources) == 1 else self.emit(ir.MERGE, line, tuple(sources))
+        binding = self.known.get(name)
+        if binding is not None and binding.loop == self.loop:
+            return self._join(binding, line)
+        return self._merge_of(name, line)
+
+    def _join(self, binding: Binding, line: int) -> int:
+        if isinstance(binding.value, int):
+            return binding.value
+        sources = tuple((self._join(each, line), arm) for each, arm in binding.value)
+        binding.value = self.emit(ir.MERGE, line, sources)
+        return binding.value
+
+    def _merge_of(self, name: str, line: int) -> int:
+        """A placeholder that `finish` fills in, when it is known whether the name is local."""
+        if name not in self._merges:
+            self._merges[name] = len(self.ops)
+            self.ops.append((ir.GLOBAL, line, 0, name))
+        return self._merges[name]
+
+    def _enclosing(self, name: str) -> tuple[int, int] | None:
+        inner, scope, depth = self, self.parent, 1
+        while scope is not None:
+            if name in inner.inherited_shadows:
+                return depth, inner.inherited_shadows[name]
+            if name in scope.globals or scope.code.kind in ("module", "script"):
+                return None
+            if name in scope.assigned:
+                return depth, scope._merge_of(name, scope.code.line)
+            inner, scope, depth = scope, scope.parent, depth + 1
+        return None
+
+    def forget(self, since: int) -> None:
+        """Nothing certain is left of the names assigned since the log had this length."""
+        for name in self.log[since:]:
+            self.known.pop(name, None)
+
+    def finish(self) -> None:
+        """Lower the nested bodies, which may capture names, and then resolve the placeholders."""
+        for lower in self.deferred:
+            lower()
+        self.deferred.clear()
+        self.code.strings = tuple(self.strings)
+        if self.code.kind in ("module", "script"):
+            return
+        for name, register in self._merges.items():
+            line = self.ops[register][1]
+            if name in self.assigned:
+                self.ops[register] = (ir.MERGE, line, 0, tuple(self.assigned[name]))
+            elif name not in self.globals and (outer := self._enclosing(name)):
+                self.ops[register] = (ir.OUTER, line, 0, *outer)

@@ -1,0 +1,193 @@
+"""A tree in, a solved program out."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path, PurePosixPath
+
+from livepath_audit.analysis.facts import Edge, Facts, Guard, Node, Place, Stage, owner
+from livepath_audit.analysis.indexing import Cache, Progress, index
+from livepath_audit.analysis.model import VERDICTS, Certainty, Hop, SymbolEntry, Verdict
+from livepath_audit.analysis.registry import LANGUAGES, language_of
+from livepath_audit.analysis.solver import Label, Solution
+from livepath_audit.errors import CannotCheck, UsageError
+from livepath_audit.project.roles import Role
+from livepath_audit.project.tree import Project
+
+# A longer chain keeps its root and this many last hops.
+_MOST_HOPS = 100
+
+
+def link(project: Project, cache: Cache, progress: Progress, assume_library: bool = True) -> Facts:
+    """The facts of every language. Sets `project.library` if it has to be assumed."""
+    files = set(project.files)
+    for spec in project.config.entry:
+        if (path := str(PurePosixPath(spec.partition("::")[0]))) in files:
+            project.set_role(path, Role.PRODUCTION)
+    units = index(project, cache, progress)
+    by_language = [(each, {p: u for p, u in units.items() if language_of(p) is each}) for each in LANGUAGES]
+    by_language = [(language, own) for language, own in by_language if own]
+    if assume_library and project.config.discover and not project.config.entry and not project.library:
+        project.library = not any(language.has_roots(own, project) for language, own in by_language)
+    facts = Facts()
+    for language, own in by_language:
+        progress(f"Linking {language.NAME}", 0, 0)
+        language.link(own, project, facts)
+    project.skipped = sorted({*project.skipped, *facts.skipped})
+    if not units:
+        raise CannotCheck(f"no source file to read under {_shown(project.root)}{_first_skipped(project)}")
+    return facts
+
+
+def require_matches(project: Project, facts: Facts) -> None:
+    config = project.config
+    for key, specs, wanted in (
+        ("entry", config.entry, "file or function"),
+        ("guards", config.guards, "call"),
+    ):
+        for spec in specs:
+            if spec not in facts.matched:
+                where = config.origin(key, spec)
+                raise UsageError(f"{where} {spec!r} matches no {wanted}{_first_skipped(project)}")
+
+
+def require_roots(project: Project, facts: Facts) -> None:
+    if not any(root.role is Role.PRODUCTION for root in facts.roots):
+        advice = "name one with --entry" + ("" if project.library else ", or pass --library")
+        raise CannotCheck(f"no roots under {_shown(project.root)}: {advice}{_first_skipped(project)}")
+
+
+def _shown(root: Path) -> str:
+    return "this folder" if root == Path() else str(root)
+
+
+def _first_skipped(project: Project) -> str:
+    if not project.skipped:
+        return ""
+    path, cause = project.skipped[0]
+    return f" ({len(project.skipped)} skipped, first {path}: {cause})"
+
+
+@dataclass
+class Analysis:
+    project: Project
+    facts: Facts
+    solution: Solution
+    observed: set[Node] = field(default_factory=set)
+
+    def replace_solution(self, solution: Solution) -> None:
+        self.solution = solution
+        for derived in ("guards", "_best_copies", "_starts"):
+            self.__dict__.pop(derived, None)
+
+    @cached_property
+    def symbols(self) -> list[Node]:
+        """Every function defined outside tests, in source order."""
+        tests = {root.node for root in self.facts.roots if root.role is Role.TEST}
+        functions = (n for n in self.facts.nodes if n.kind == "function" and not n.copy_of)
+        # A file that production imports is no test, whatever it is called.
+        loaded = (
+            (n, self.label(n)) for n in self.facts.nodes if n.kind == "module" and n.language == "python"
+        )
+        shipped = {
+            n.path for n, label in loaded if label and label.stage <= Stage.OPT_IN and not label.doubtful
+        }
+        role = self.project.role
+        listed = (n for n in functions if n.path in shipped or not (n in tests or role(n.path) is Role.TEST))
+        return sorted(listed, key=lambda node: (node.path, node.line, node.name))
+
+    @cached_property
+    def guards(self) -> list[tuple[Guard, Label | None]]:
+        """Each guard in production code once, with the best way to any copy of it."""
+        best: dict[tuple[str, int, str, str], tuple[Guard, Label | None]] = {}
+        for guard in self.facts.guards:
+            path, label = owner(guard.place).path, self._guard_label(guard)
+            shipped = label is not None and label.stage <= Stage.OPT_IN
+            if self.project.role(path) is Role.PRODUCTION or shipped:
+                key = (path, guard.line, guard.kind, guard.text)
+                if key not in best or _better(label, best[key][1]):
+                    best[key] = (guard, label)
+        return [best[key] for key in sorted(best)]
+
+    def _guard_label(self, guard: Guard) -> Label | None:
+        label = self.solution.labels.get(guard.place)
+        if label is None or not (guard.needs or guard.stage):
+            return label
+        stage = max(label.stage, guard.stage, *map(self.solution.stage, guard.needs))
+        if stage >= Stage.TEST_ONLY:
+            return self.solution.test_labels.get(guard.place) if stage is Stage.TEST_ONLY else None
+        requires = label.requires.union(*(self.solution.labels[need].requires for need in guard.needs))
+        return label._replace(rank=(stage, *label.rank[1:]), requires=requires)
+
+    @cached_property
+    def _best_copies(self) -> dict[Place, Label]:
+        best: dict[Place, Label] = {}
+        for node in self.facts.nodes:
+            if node.copy_of and (label := self.solution.labels.get(node)):
+                known = best.get(node.copy_of) or self.solution.labels.get(node.copy_of)
+                if _better(label, known):
+                    best[node.copy_of] = label
+        return best
+
+    def label(self, place: Place) -> Label | None:
+        return self._best_copies.get(place) or self.solution.labels.get(place)
+
+    def stage(self, place: Place) -> Stage:
+        label = self.label(place)
+        return label.stage if label else Stage.UNREACHED
+
+    def judge(self, place: Place, label: Label | None) -> tuple[Verdict, Certainty, list[str]]:
+        if label is None:
+            return "unreached", "exact", []
+        certainty: Certainty = "possible" if label.doubtful else "exact"
+        if self.observed and label.stage <= Stage.OPT_IN:
+            node = owner(place)
+            # A trace shows that a function ran, and not which of its branches did.
+            if (node.copy_of or node) in self.observed and label.stage is self.stage(node):
+                certainty = "observed"
+        return VERDICTS[label.stage], certainty, sorted(label.requires)
+
+    def chain(self, node: Node, line: int, label: Label | None) -> list[Hop]:
+        """From a root to a line of `node`. Empty when nothing reaches it."""
+        if label is None:
+            return []
+        hops = [Hop(node.name, node.path, line)]
+        doubt = ""
+        while isinstance(label.step, Edge) and label.previous is not None:
+            caller, doubt = owner(label.step.source), label.doubt or doubt
+            if caller.kind not in ("type", "junction") or label.previous.previous is None:
+                hops.append(Hop(caller.name, caller.path, label.step.line, _certainty(doubt), doubt))
+                doubt = ""
+            label = label.previous if len(hops) != _MOST_HOPS else self._start_of(label.previous)
+        if label.doubt:
+            hops[-1].certainty, hops[-1].doubt = "possible", label.doubt
+        return hops[::-1]
+
+    def _start_of(self, label: Label) -> Label:
+        """The first step of a chain. Remembered, so that a long chain is walked only once."""
+        walked = []
+        while id(label) not in self._starts and label.previous and label.previous.previous:
+            walked.append(id(label))
+            label = label.previous
+        start = self._starts.get(id(label), label)
+        self._starts.update(dict.fromkeys(walked, start))
+        return start
+
+    @cached_property
+    def _starts(self) -> dict[int, Label]:
+        return {}
+
+    def chain_of(self, symbol: SymbolEntry) -> list[Hop]:
+        node = self._by_position[symbol.path, symbol.line, symbol.name]
+        return self.chain(node, node.line, self.label(node))
+
+    @cached_property
+    def _by_position(self) -> dict[tuple[str, int, str], Node]:
+        return {(node.path, node.line, node.name): node for node in self.symbols}
+
+
+def _certainty(doubt: str) -> Certainty:
+    return "possible" if doubt else "exact"
+
+
+def _better(label: Label | None, than: Label | None) -> bool:
+    return label is not None and (than is None or label.rank < than.rank)

@@ -1,0 +1,81 @@
+"""Rust, read without a build."""
+
+import posixpath
+import re
+from collections import defaultdict
+from collections.abc import Mapping
+
+from livepath_audit.analysis.facts import Facts, Node
+from livepath_audit.analysis.native import terms
+from livepath_audit.analysis.native.graph import Graph
+from livepath_audit.analysis.native.syntax import read_source, refuse_deep_nesting
+from livepath_audit.analysis.rust.attributes import Build, feature_setting
+from livepath_audit.analysis.rust.bodies import walk_everything
+from livepath_audit.analysis.rust.cargo import Package, Target, identifier, read_targets
+from livepath_audit.analysis.rust.grammar import bare
+from livepath_audit.analysis.rust.program import Program
+from livepath_audit.analysis.rust.roots import Roots
+from livepath_audit.project.roles import Role
+from livepath_audit.project.tree import Project
+
+NAME = "rust"
+SUFFIXES: tuple[str, ...] = (".rs",)
+
+_MAIN = re.compile(r"^(?:pub +)?(?:async +)?fn +main\s*\(", re.MULTILINE)
+
+
+def parse(path: str, source: bytes) -> str:
+    """Paths mean nothing until the module tree is known, so the grammar waits for `link`."""
+    code = read_source(source)
+    refuse_deep_nesting(bare(code))
+    return code
+
+
+def has_roots(units: Mapping[str, str], project: Project) -> bool:
+    programs = (path for path in units if posixpath.basename(path) not in ("build.rs", "lib.rs"))
+    return any(project.role(path) is Role.PRODUCTION and _MAIN.search(bare(units[path])) for path in programs)
+
+
+def link(units: Mapping[str, str], project: Project, facts: Facts) -> None:
+    graph = Graph(NAME, project, facts)
+    program = Program(graph, units)
+    targets = read_targets(project, units, facts.skipped)
+    for target in targets:
+        _add_crate(program, target)
+    # What no manifest leads to may still be built by hand, or pulled in by a macro.
+    loose = Package("crate", "", {})
+    for path in sorted(
+        units, key=lambda path: (not path.endswith("lib.rs"), not _MAIN.search(units[path]), path)
+    ):
+        if path not in program.collector.modules:
+            stem = posixpath.basename(path)[:-3]
+            name = "crate" if stem in ("lib", "main") else identifier(stem)
+            _add_crate(program, Target(name, path, project.role(path), loose, is_library=stem == "lib"))
+    program.settle()
+    walk_everything(program)
+    Roots(program).add()
+    program.finish()
+    graph.finish()
+    _call_other_languages(program)
+    facts.nodes += (
+        each.node for each in program.functions if each.body and not each.context.build.only_tests
+    )
+
+
+def _add_crate(program: Program, target: Target) -> None:
+    required = (feature_setting(name, target.package.enabled) for name in target.required_features)
+    root = program.collector.crate(target, Build(terms.all_of(*required)))
+    if target.is_library:
+        for name in (target.name, target.package.name):
+            program.names.libraries.setdefault(name, root)
+
+
+def _call_other_languages(program: Program) -> None:
+    """A function declared in an `extern` block is the C function of that name."""
+    exported: dict[str, list[Node]] = defaultdict(list)
+    for export in program.graph.facts.exports:
+        exported[export.name].append(export.node)
+    for function in program.functions:
+        if not function.body and not function.owner:
+            for node in exported.get(function.name, ()):
+                program.graph.edge(function.node, node, function.node.line)

@@ -1,0 +1,243 @@
+"""The fourth layer of the walk: blocks, branches and loops, with the guards in them."""
+
+import re
+
+from livepath_audit.analysis.facts import UNKNOWN, Place, Term
+from livepath_audit.analysis.native import terms
+from livepath_audit.analysis.native.syntax import Syntax, field, is_misread, part, parts, text
+from livepath_audit.analysis.rust.attributes import Attribute, Build, with_attributes
+from livepath_audit.analysis.rust.calls import PANICS, Calls
+from livepath_audit.analysis.rust.items import ITEMS, segments
+from livepath_audit.analysis.rust.model import Module, Type, Value
+from livepath_audit.analysis.rust.names import SEQUENCES, element_of
+from livepath_audit.analysis.rust.patterns import NEVER, of
+
+_REFUSAL = re.compile(
+    rf"(?:return\s+)?(?:\w+::)*(?:Err\s*\(|(?:{'|'.join(sorted(PANICS))})!|exit\s*\((?!0\))|abort\s*\(|FAILURE\b"
+    r"|ExitCode::from\([1-9])"
+)
+_PASS_ON = frozenset(
+    {"try_expression", "await_expression", "unsafe_block", "block", "if_expression", "expression_statement"}
+)
+_MAKERS = frozenset({"new", "default", "then", "then_some"})
+_MOST_EARLIER_ARMS = 12
+
+
+def refuses(arm: Syntax | None) -> bool:
+    """Whether the code ends in an error, a panic or an exit."""
+    while arm and arm.type in ("block", "else_clause", "expression_statement") and (inner := parts(arm)):
+        arm = inner[-1]
+    return bool(arm and _REFUSAL.match((arm.text or b"")[:100].decode(errors="replace")))
+
+
+class Control(Calls):
+    def built_if(self, attributes: list[Attribute]) -> Build | None:
+        if not any(each.name == "cfg" for each in attributes):
+            return None
+        return self.program.collector.configured(attributes, self.context._replace(build=Build())).build
+
+    def block(self, syntax: Syntax, expected: Type | None) -> Value:
+        start, context, result, leaves = self.place, self.context, of(), False
+        statements = list(with_attributes(parts(syntax)))
+        self._declare_items(syntax)
+        self.locals.append({})
+        for index, (statement, attributes) in enumerate(statements):
+            if statement.type in ITEMS or statement.type in ("label", "empty_statement"):
+                continue
+            if build := self.built_if(attributes):
+                self._conditional_statement(statement, build)
+                result = of()
+                continue
+            is_last = (
+                index == len(statements) - 1
+                and statement.children[-1:]
+                and statement.children[-1].type != ";"
+            )
+            result = self._statement(statement, expected if is_last or not statement.child_count else None)
+            leaves |= result.type == NEVER
+            result = (
+                result if is_last or (index == len(statements) - 1 and not statement.child_count) else of()
+            )
+        self.locals.pop()
+        self.context = context
+        if part(syntax, "label"):
+            self.place = start
+            return of()
+        return of(kind=NEVER) if leaves else of(result.term, result.type)
+
+    def _declare_items(self, block: Syntax) -> None:
+        items = [each for each in parts(block) if each.type in ITEMS or each.type == "attribute_item"]
+        if any(each.type in ITEMS for each in items):
+            outer = self.context.module
+            module = Module(self.node.name.removesuffix("::<lambda>"), outer, outer.target, is_block=True)
+            self.context = self.context._replace(module=module)
+            # An attribute belongs to an item only if the item comes next.
+            own = [each for each in items if each.type in ITEMS or _decorates_item(each)]
+            self.program.collector.collect(own, self.context._replace(generics={}, first_row=self.first_row))
+            self.program.settle()
+
+    def _conditional_statement(self, statement: Syntax, build: Build) -> None:
+        lists_guards, self.lists_guards = self.lists_guards, self.lists_guards and not build.only_tests
+        with self.inside(self.when(build.condition, statement, written=False)):
+            result = self._statement(statement, None)
+            if statement.type != "let_declaration" and not text(statement).endswith(";"):
+                self.give_back(UNKNOWN if result.type != NEVER else result.term)
+            declared = self.locals[-1]
+        for name, variable in declared.items():
+            # Another build declares the name in its own way.
+            twin = self.local(name)
+            self.read([variable], statement)
+            self.declare(name, variable.type if twin is None or twin.type == variable.type else None, UNKNOWN)
+        self.lists_guards = lists_guards
+
+    def _statement(self, syntax: Syntax, expected: Type | None) -> Value:
+        if is_misread(syntax, "block"):
+            self.mention(text(syntax), syntax)
+            self.give_back(UNKNOWN)
+        if syntax.type != "let_declaration":
+            inner = parts(syntax) if syntax.type == "expression_statement" else [syntax]
+            return self.value(inner[0] if inner else None, expected)
+        pattern, kind = field(syntax, "pattern"), self.type_of(field(syntax, "type"))
+        given, otherwise = field(syntax, "value"), field(syntax, "alternative")
+        value = self.expression(given, kind)
+        value.type = kind or (None if value.type == NEVER else value.type)
+        held = value.type.argument() if value.type and value.type.name == "Option" else value.type
+        drops = held and held.record and any(impl.trait_name == "Drop" for impl in held.record.impls)
+        if drops and text(pattern) != "_" and self._makes_value(given):
+            self.guard("scope", syntax, text(syntax))
+        if otherwise:
+            with self.inside(self.place):
+                test = self.matches(pattern, value)
+                self.place = self.when(terms.negate(test), otherwise, written=False)
+                self.value(otherwise)
+            if refuses(otherwise):
+                self.guard("refusal", syntax, text(syntax).partition(" else")[0] + " else")
+            else:
+                self.place = self.when(test, syntax, written=False)
+        self.matches(pattern, value)
+        if pattern and pattern.type == "identifier" and (local := self.locals[-1].get(text(pattern))):
+            self.hold(local, value, syntax)
+        else:
+            self.release(value, syntax)
+        return of()
+
+    def _makes_value(self, syntax: Syntax | None) -> bool:
+        """Whether an expression gives a new value, and not a reference to one or one that is moved."""
+        if syntax is None or syntax.type == "struct_expression":
+            return syntax is not None
+        if syntax.type.endswith("identifier"):
+            return not self.local(text(syntax)) and text(syntax) != "None"
+        if syntax.type in _PASS_ON:
+            inner = field(syntax, "consequence") or next(reversed(parts(syntax)), None)
+            return self._makes_value(inner)
+        callee = field(syntax, "function") if syntax.type == "call_expression" else None
+        name = text(field(callee, "field")) or "".join(segments(callee)[-1:])
+        if name in ("unwrap", "expect", "ok", "map_err", "context"):
+            return self._makes_value(field(callee, "value"))
+        if name == "Some":
+            return self._makes_value(next(iter(parts(field(syntax, "arguments"))), None))
+        results = [text(field(f.syntax, "return_type")) for f in self.program.functions_named.get(name, ())]
+        return name[:1].isupper() or name in _MAKERS or any("&" not in each for each in results)
+
+    def test(self, syntax: Syntax | None) -> Term:
+        if syntax and syntax.type == "let_condition":
+            return self.matches(field(syntax, "pattern"), self.value(field(syntax, "value")))
+        if syntax is None or syntax.type != "let_chain":
+            return self.value(syntax).term if syntax else terms.TRUE
+        start, tests = self.place, []
+        for each in parts(syntax):
+            tests.append(self.test(each))
+            self.place = self.when(tests[-1], each, written=False)
+        self.place = start
+        return terms.all_of(*tests)
+
+    def if_expression(self, syntax: Syntax, expected: Type | None) -> Value:
+        condition, start = field(syntax, "condition"), self.place
+        arms = field(syntax, "consequence"), next(iter(parts(field(syntax, "alternative"))), None)
+        refusing = [refuses(arm) for arm in arms]
+        self.locals.append({})
+        test = self.test(condition)
+        if any(refusing):
+            self.guard("refusal", condition or syntax, f"if {text(condition)}")
+        outcomes = []
+        for arm, holds, refused, other_refuses in zip(
+            arms, (test, terms.negate(test)), refusing, refusing[::-1], strict=True
+        ):
+            # A run that is refused is no run, so what passes the refusal counts as the default.
+            self.place = (
+                start if other_refuses else self.when(holds, arm or syntax, written=bool(arm) and not refused)
+            )
+            outcomes.append((holds, self.value(arm, expected), self.place))
+            self.place, self.locals[-1] = start, {}
+        self.locals.pop()
+        return self._joined(outcomes)
+
+    def match_expression(self, syntax: Syntax, expected: Type | None) -> Value:
+        subject, start = self.value(field(syntax, "value")), self.place
+        arms = [each for each in parts(field(syntax, "body")) if each.type == "match_arm"]
+        refusing = [refuses(field(arm, "value")) for arm in arms]
+        outcomes: list[tuple[Term, Value, Place]] = []
+        earlier: list[Term] = []
+        for arm, refused in zip(arms, refusing, strict=True):
+            pattern, guard = field(arm, "pattern"), field(field(arm, "pattern"), "condition")
+            self.locals.append({})
+            test = self.matches(next((each for each in parts(pattern) if each != guard), None), subject)
+            build = self.built_if(next(attributes for _, attributes in with_attributes(parts(arm))))
+            if guard or build:
+                with self.inside(self.when(test, arm, written=False)):
+                    test = terms.all_of(test, self.test(guard), build.condition if build else terms.TRUE)
+                    self.locals[-2].update(self.locals[-1])
+            holds = terms.all_of(test, *map(terms.negate, earlier[:_MOST_EARLIER_ARMS]))
+            earlier.append(test)
+            if refused and not re.fullmatch(
+                r"Err\((\w+)\)\s*=>\s*(?:return )?Err\(\1[^;]{0,12}\),?", text(arm)
+            ):
+                self.guard("refusal", pattern or arm, text(arm))
+            is_only_way = len(arms) > 1 and not refused and sum(refusing) == len(arms) - 1
+            self.place = start if is_only_way else self.when(holds, arm, written=not refused)
+            outcomes.append((holds, self.value(field(arm, "value"), expected), self.place))
+            self.place = start
+            self.locals.pop()
+        return self._joined(outcomes)
+
+    def _joined(self, outcomes: list[tuple[Term, Value, Place]]) -> Value:
+        onward = [each for each in outcomes if each[1].type != NEVER]
+        if not onward:
+            return of(kind=NEVER if outcomes else None)
+        if len(onward) == 1:
+            self.place = onward[0][2]
+        kinds = [value.type for _, value, _ in onward]
+        # The arms agree on their type, but one may say more of it than another.
+        kind = max(kinds, key=lambda each: (each is not None, bool(each and any(each.arguments))))
+        if len({each.record for each in kinds if each}) > 1 or (kind and kind.record and None in kinds):
+            kind = None  # They meet in a trait object.
+        if len(onward) > _MOST_EARLIER_ARMS or any(
+            value.term is UNKNOWN and holds is UNKNOWN for holds, value, _ in onward
+        ):
+            return of(kind=kind)
+        term = onward[-1][1].term
+        for holds, value, _ in reversed(onward[:-1]):
+            term = terms.choose(holds, value.term, term)
+        return of(term, kind)
+
+    def loop(self, syntax: Syntax, expected: Type | None) -> Value:
+        with self.inside(self.place):
+            if syntax.type == "for_expression":
+                sequence = self.value(field(syntax, "value"))
+                self.touch(self.names.methods(sequence.type, "next"), syntax, "")
+                if sequence.type and sequence.type.name in SEQUENCES:
+                    self.place = self.when(
+                        terms.apply("!=", sequence.term, terms.EMPTY), syntax, written=False
+                    )
+                self.matches(field(syntax, "pattern"), of(kind=element_of(sequence.type)))
+            elif condition := field(syntax, "condition"):
+                self.place = self.when(self.test(condition), syntax, written=False)
+            self.value(field(syntax, "body"))
+        return of()
+
+
+def _decorates_item(attribute: Syntax) -> bool:
+    following = attribute.next_named_sibling
+    while following and (following.type == "attribute_item" or following.is_extra):
+        following = following.next_named_sibling
+    return bool(following and following.type in ITEMS)

@@ -1,0 +1,105 @@
+"""What `#[derive(...)]` puts in fields: defaults, command-line options, or anything at all."""
+
+import re
+
+from livepath_audit.analysis.facts import UNKNOWN, Const, Setting, Term
+from livepath_audit.analysis.native import terms
+from livepath_audit.analysis.rust.attributes import arguments_of
+from livepath_audit.analysis.rust.grammar import bare
+from livepath_audit.analysis.rust.model import Field, Record, Type
+from livepath_audit.analysis.rust.names import MAPS, SEQUENCES
+
+OPTION_PARSERS = frozenset({"Parser", "Args", "Subcommand", "Clap", "StructOpt", "FromArgs"})
+# These never make a value, other than from one that exists.
+HARMLESS = frozenset(
+    {
+        "Debug",
+        "Clone",
+        "Copy",
+        "PartialEq",
+        "Eq",
+        "PartialOrd",
+        "Ord",
+        "Hash",
+        "Serialize",
+        "Display",
+        "Default",
+    }
+)
+NUMBER = re.compile(r"[iuf](?:8|16|32|64|128|size)")
+_DEFAULT = re.compile(r'\bdefault(?:_value(?:_t)?)?\s*=\s*(?:"([^"]*)"|([\w:.]+)\s*(?:,|$))')
+
+
+def derives(record: Record) -> set[str]:
+    return set(re.findall(r"(\w+)\s*(?:,|$)", arguments_of((record.enum or record).attributes, "derive")))
+
+
+def tag(variant: Record) -> Const:
+    """The value of an enum. What a variant holds is kept in its fields."""
+    return Const(("variant", variant.name, bool(variant.fields)))
+
+
+def variants(record: Record) -> list[Record]:
+    return [each for members in record.members.values() for each in members if isinstance(each, Record)]
+
+
+def default_of(kind: Type | None) -> Term:
+    if kind is None:
+        return UNKNOWN
+    if kind.record:
+        marked = [each for each in variants(kind.record) if any(a.name == "default" for a in each.attributes)]
+        return tag(marked[0]) if len(marked) == 1 else UNKNOWN
+    if kind.name in SEQUENCES | MAPS | {"String", "str", "PathBuf"}:
+        return terms.EMPTY
+    return (
+        terms.ZERO
+        if NUMBER.fullmatch(kind.name)
+        else {"bool": terms.FALSE, "Option": terms.NULL}.get(kind.name, UNKNOWN)
+    )
+
+
+def option_value(name: str, member: Field) -> Term:
+    """A flag that may be left out is a setting. Positional and required arguments are inputs."""
+    written, kind = arguments_of(member.attributes, "arg", "clap", "structopt", "argh"), member.variable.type
+    keys = bare(written)
+    if (
+        kind is None
+        or not re.search(r"\b(?:long|short|switch|option)\b", keys)
+        or re.search(r"\brequired\s*=\s*true|default_value_if", keys)
+    ):
+        return UNKNOWN
+    long = re.search(r'\blong\s*[=(]\s*"([^"]+)"', written)
+    flag = "--" + (long[1] if long else name.removeprefix("r#").replace("_", "-"))
+    if not re.search(r"\b(?:long|switch|option)\b", keys):
+        short = re.search(r"\bshort\s*=\s*['\"](.)", written)
+        flag = "-" + (short[1] if short else name[0])
+    if default := _DEFAULT.search(written):
+        value = _parsed(
+            default[1] if default[1] is not None else default[2], kind, is_literal=default[1] is not None
+        )
+    elif "SetFalse" in keys:
+        value = terms.TRUE
+    elif (
+        kind.name in ("bool", "Option", "Vec")
+        or "Count" in keys
+        or re.search(r"\bdefault_value_t\s*(?:,|$)", keys)
+    ):
+        value = (
+            UNKNOWN
+            if re.search(r"\bdefault(?!_missing)\w*\s*[=(]|ArgAction::Set\b", keys)
+            else default_of(kind)
+        )
+    else:
+        value = UNKNOWN
+    return UNKNOWN if value is UNKNOWN else Setting(flag, value)
+
+
+def _parsed(spelt: str, kind: Type, is_literal: bool) -> Term:
+    if kind.record:
+        wanted = spelt.rpartition("::")[2].replace("-", "").lower()
+        return terms.either(tag(each) for each in variants(kind.record) if each.short_name.lower() == wanted)
+    if kind.name == "bool":
+        return {"true": terms.TRUE, "false": terms.FALSE}.get(spelt, UNKNOWN)
+    if kind.name == "String" and is_literal:
+        return terms.string(spelt)
+    return terms.number(spelt) if NUMBER.fullmatch(kind.name) else UNKNOWN

@@ -1,0 +1,175 @@
+"""Why one function or line has its verdict."""
+
+import difflib
+import re
+from collections import defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+
+from livepath_audit.analysis.facts import Branch, Edge, Node, Place, Stage, owner
+from livepath_audit.analysis.model import VERDICTS, Certainty, Hop, Verdict
+from livepath_audit.analysis.result import Analysis
+from livepath_audit.analysis.solver import Label
+from livepath_audit.errors import UsageError
+
+
+@dataclass(slots=True)
+class Caller:
+    symbol: str
+    path: str
+    line: int
+    verdict: Verdict
+    # Why this call does not make its callee production code.
+    reason: str
+    callee: str
+
+
+@dataclass(slots=True)
+class Explanation:
+    symbol: str
+    path: str
+    line: int
+    verdict: Verdict
+    certainty: Certainty
+    requires: list[str]
+    chain: list[Hop]
+    callers: list[Caller]
+
+
+def explain(analysis: Analysis, target: str) -> list[Explanation]:
+    """One explanation for each definition that the target names: overloads share a name."""
+    position = re.fullmatch(r"(.+):(\d{1,9})", target)
+    if position:
+        return [_at_line(analysis, _relative(analysis, position[1]), int(position[2]))]
+    return [_explained(analysis, node, node.line, analysis.label(node)) for node in _named(analysis, target)]
+
+
+def _relative(analysis: Analysis, name: str) -> str:
+    root, files = analysis.project.root.resolve(), set(analysis.project.files)
+    name = name.replace("\\", "/")
+    for candidate in ((root / name).resolve(), Path(name).resolve()):
+        if candidate.is_relative_to(root) and (path := candidate.relative_to(root).as_posix()) in files:
+            if cause := dict(analysis.project.skipped).get(path):
+                raise UsageError(f"{path} was skipped: {cause}")
+            return path
+    raise UsageError(f"{name} is not among the audited files")
+
+
+def _named(analysis: Analysis, target: str) -> list[Node]:
+    nodes = [n for n in analysis.facts.nodes if n.kind in ("function", "module") and not n.copy_of]
+    file, separator, name = target.partition("::")
+    if separator and re.search(r"\.\w+$", file):
+        path = _relative(analysis, file)
+        nodes, target = [node for node in nodes if node.path == path], name
+    wanted = _dotted(target)
+    found = [node for node in nodes if _dotted(node.name) == wanted]
+    found = found or [node for node in nodes if _dotted(node.name).endswith("." + wanted)]
+    found = [node for node in found if node.kind == "function"] or found
+    names = sorted({node.name for node in found})
+    if len(names) > 1:
+        more = f", and {len(names) - 8} more" if len(names) > 8 else ""
+        raise UsageError(f"{target!r} is ambiguous: {', '.join(names[:8])}{more}")
+    if not found:
+        by_tail = {".".join(_dotted(n.name).split(".")[-1 - wanted.count(".") :]): n.name for n in nodes}
+        close = [by_tail[tail] for tail in difflib.get_close_matches(wanted, by_tail, n=1)]
+        close = [n.name for n in nodes if f".{wanted}." in f".{_dotted(n.name)}"][:1] or close
+        raise UsageError(
+            f"no function is named {target!r}" + (f"; did you mean {close[0]}?" if close else "")
+        )
+    return found
+
+
+def _dotted(name: str) -> str:
+    return name.replace("::", ".").replace(":", ".")
+
+
+def _at_line(analysis: Analysis, path: str, line: int) -> Explanation:
+    guards = [(g, label) for g, label in analysis.guards if g.line <= line <= g.end_line]
+    for guard, label in reversed(guards):
+        if owner(guard.place).path == path and (guard.line == line or guard.kind == "refusal"):
+            return _explained(analysis, guard.place, guard.line, label)
+    around = [
+        node
+        for node in analysis.facts.nodes
+        if node.path == path and node.line <= line <= node.end_line and node.kind in ("function", "module")
+    ]
+    if not around:
+        raise UsageError(f"{path}:{line} is in no function")
+    node = max(around, key=lambda each: (each.line, each.kind == "function", not each.copy_of))
+    # A call on that line knows which branch it is in.
+    places = [e.source for e in analysis.facts.edges if e.line == line and owner(e.source) is node]
+    place = min(places, key=analysis.stage) if places and line != node.line else node
+    return _explained(analysis, place, line, analysis.label(place))
+
+
+def _explained(analysis: Analysis, place: Place, line: int, label: Label | None) -> Explanation:
+    node = owner(place)
+    callers = []
+    if label is None or label.stage > Stage.OPT_IN:
+        if analysis.stage(node) <= Stage.OPT_IN:
+            reason = _shut_branch(analysis, place) or "only tests supply the guard's object"
+            callers = [Caller(node.name, node.path, line, VERDICTS[analysis.stage(node)], reason, node.name)]
+        else:
+            callers = _callers(analysis, node.copy_of or node)
+    verdict = analysis.judge(place, label)
+    return Explanation(node.name, node.path, line, *verdict, analysis.chain(node, line, label), callers)
+
+
+def _callers(analysis: Analysis, start: Node) -> list[Caller]:
+    """Who calls a dead function, and who calls those that are dead in their turn."""
+    into: dict[Node, list[Edge]] = defaultdict(list)
+    for edge in analysis.facts.edges:
+        into[edge.target.copy_of or edge.target].append(edge)
+    found: dict[tuple[str, int, str], Caller] = {}
+    dead, seen = [start], {start}
+    for callee in dead:
+        edges = (edge for edge in into[callee] if not _is_idle_guess(analysis, edge))
+        routes = [[edge] for edge in edges]
+        passed = set()
+        for route in routes:
+            caller = owner(route[0].source)
+            if caller.kind in ("type", "junction"):
+                routes += [] if caller in passed else [[edge, *route] for edge in into[caller]]
+                passed.add(caller)
+                continue
+            caller = caller.copy_of or caller
+            stage, line = analysis.stage(caller), route[0].line
+            entry = Caller(
+                caller.name, caller.path, line, VERDICTS[stage], _reason(analysis, route), callee.name
+            )
+            found.setdefault((caller.path, line, callee.name), entry)
+            if stage is Stage.UNREACHED and caller not in seen and len(seen) < 20:
+                seen.add(caller)
+                dead.append(caller)
+    return list(found.values())
+
+
+def _is_idle_guess(analysis: Analysis, edge: Edge) -> bool:
+    """Whether live code is matched by name to what only dead code builds. That explains nothing."""
+    is_live = analysis.stage(owner(edge.source)) is not Stage.UNREACHED
+    return is_live and bool(edge.doubt) and edge.stage is Stage.UNREACHED
+
+
+def _reason(analysis: Analysis, route: list[Edge]) -> str:
+    caller = owner(route[0].source)
+    stage = analysis.stage(caller.copy_of or caller)
+    if stage is Stage.UNREACHED:
+        return "it is itself unreached"
+    if stage is Stage.TEST_ONLY:
+        role = analysis.project.role(caller.path).value
+        return "it is itself test-only" if role == "production" else f"it is {role} code"
+    if reason := _shut_branch(analysis, route[0].source):
+        return reason
+    for need in (need for edge in route for need in edge.needs):
+        if analysis.stage(need) > Stage.OPT_IN:
+            if isinstance(need, Node) and need.kind == "type":
+                return f"production never builds {need.name}"
+            return f"it gets the callee from a part of {owner(need).name} that production does not reach"
+    return "production never hands it this callee"
+
+
+def _shut_branch(analysis: Analysis, place: Place) -> str:
+    line = 0
+    while isinstance(place, Branch) and analysis.stage(place) > Stage.OPT_IN:
+        line, place = place.line, place.parent
+    return f"production cannot select the branch at line {line}" if line else ""

@@ -1,1 +1,0 @@
-"""Source in, the same facts out, for every language."""

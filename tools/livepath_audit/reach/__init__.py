@@ -1,1 +1,0 @@
-"""From facts to verdicts, chains and findings."""
