@@ -19,7 +19,7 @@ from livepath_audit.review.index import Index
 from livepath_audit.review.pairing import Pair, pair_up
 from livepath_audit.review.syntax import read_source
 from livepath_audit.review.syntax.comments import find_comments, substance
-from livepath_audit.review.syntax.tree import Function, Source
+from livepath_audit.syntax.tree import Function, Source
 
 _FOREIGN_FOLDER = re.compile(r"(?i)(?:^|/)(?:third[_-]?party|3rd[_-]?party|_?vendor(?:ed)?|testdata)/")
 _WAIVER = re.compile(r"(?i)audit:\s*(?:allow|ignore|waive)")

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from livepath_audit.review.syntax.tree import ORDERINGS, Function, Node
 from livepath_audit.review.values import COLLECTS, Flow, has_word, number, variable
+from livepath_audit.syntax.tree import ORDERINGS, Function, Node
 
 _BAD = re.compile(
     r"(?:fail|mismatch|violat|exceed|differ|diverg|regress|offend|outlier|problem|invalid)\w*|bad|wrong|err(?:or)?s?"

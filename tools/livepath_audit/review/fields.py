@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from livepath_audit.review.shapes import variables
-from livepath_audit.review.syntax.tree import Function, Node
+from livepath_audit.syntax.tree import Function, Node
 
 _PLACEHOLDER = re.compile(r"\{[\w.]*?(\w+)[}:!]")
 

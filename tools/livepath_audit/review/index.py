@@ -15,7 +15,7 @@ from livepath_audit.review.fields import fields_read
 from livepath_audit.review.limits import names_used_as_limits
 from livepath_audit.review.shapes import fingerprint
 from livepath_audit.review.syntax import read_source
-from livepath_audit.review.syntax.tree import Function, Source
+from livepath_audit.syntax.tree import Function, Source
 
 # A name that many files define is looked up only in this many of the nearest.
 _MOST_FILES = 6

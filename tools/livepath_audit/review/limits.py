@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 from livepath_audit.review.checks import fails_when
 from livepath_audit.review.quantities import Quantities, names_limit, names_tolerance
 from livepath_audit.review.shapes import skeleton
-from livepath_audit.review.syntax.tree import ORDERINGS, Function, Node, last_name
 from livepath_audit.review.tolerant_calls import ABSOLUTE, RELATIVE, compared_by, tolerances_of
 from livepath_audit.review.values import is_float, number, words
+from livepath_audit.syntax.tree import ORDERINGS, Function, Node, last_name
 
 # A constant's value, and the code that holds it.
 Constants = Mapping[str, tuple[Node, Function]]

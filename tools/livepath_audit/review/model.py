@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from livepath_audit.analysis.native.syntax import one_line
-from livepath_audit.review.syntax.tree import Function, Node
+from livepath_audit.syntax.tree import Function, Node
 
 RELAXED = "relaxed-gate"
 # The node at fault, the problem and the repair.

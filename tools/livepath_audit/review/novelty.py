@@ -7,7 +7,7 @@ from typing import TypeVar
 from livepath_audit.review.change import Change
 from livepath_audit.review.model import Detector, Hit, hit_at
 from livepath_audit.review.shapes import skeleton
-from livepath_audit.review.syntax.tree import Node
+from livepath_audit.syntax.tree import Node
 
 T = TypeVar("T")
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from livepath_audit.review.shapes import skeleton, wording
-from livepath_audit.review.syntax.tree import MODULE, Function
+from livepath_audit.syntax.tree import MODULE, Function
 
 _ALIKE = 0.6
 # A word that more functions than this have says nothing about which is which.

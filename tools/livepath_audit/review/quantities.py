@@ -3,8 +3,8 @@
 import re
 from enum import IntEnum
 
-from livepath_audit.review.syntax.tree import Node, last_name
 from livepath_audit.review.values import Flow, has_word, is_float, number
+from livepath_audit.syntax.tree import Node, last_name
 
 _ERRORS = re.compile(
     r"(?:max|abs|rel)?(?:err(?:or)?|diff(?:erence)?|dev(?:iation)?)s?|deltas?|residuals?|drift|discrepancy|loss"

@@ -21,8 +21,8 @@ from livepath_audit.review.rules import (
     silence,
     vacuous,
 )
-from livepath_audit.review.syntax.tree import MODULE
 from livepath_audit.review.waivers import Waivers
+from livepath_audit.syntax.tree import MODULE
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 import hashlib
 
-from livepath_audit.review.syntax.tree import LITERALS, Function, Node
+from livepath_audit.syntax.tree import LITERALS, Function, Node
 
 
 def skeleton(node: Node) -> str:

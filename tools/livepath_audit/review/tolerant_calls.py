@@ -4,9 +4,9 @@ import re
 from dataclasses import dataclass
 
 from livepath_audit.review.quantities import names_error, names_limit, names_tolerance
-from livepath_audit.review.syntax.assertions import NEAR
-from livepath_audit.review.syntax.tree import Function, Node
 from livepath_audit.review.values import words
+from livepath_audit.syntax.assertions import NEAR
+from livepath_audit.syntax.tree import Function, Node
 
 ABSOLUTE, RELATIVE = "absolute", "relative"
 _SLOTS = {

@@ -6,9 +6,9 @@ from collections.abc import Callable
 from functools import lru_cache
 
 from livepath_audit.review.checks import Check
-from livepath_audit.review.syntax.assertions import NEAR
-from livepath_audit.review.syntax.tree import LITERALS, Function, Node
 from livepath_audit.review.values import Flow, number, words
+from livepath_audit.syntax.assertions import NEAR
+from livepath_audit.syntax.tree import LITERALS, Function, Node
 
 _COMPARE: dict[str, Callable[[float, float], bool]] = {
     **{"==": operator.eq, "!=": operator.ne, "<": operator.lt, "<=": operator.le, ">": operator.gt},

@@ -7,7 +7,7 @@ from functools import cached_property, lru_cache
 
 from livepath_audit.review.fields import is_stored_to
 from livepath_audit.review.shapes import variables
-from livepath_audit.review.syntax.tree import Function, Node, last_name
+from livepath_audit.syntax.tree import Function, Node, last_name
 
 COLLECTS = ("append", "push", "push_back", "emplace_back", "add", "extend", "insert")
 # Of the values that one variable is given, and of its uses. This keeps the cost of a long function linear.

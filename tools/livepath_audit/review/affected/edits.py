@@ -9,7 +9,7 @@ from livepath_audit.project.roles import Role
 from livepath_audit.project.tree import Project
 from livepath_audit.review.change import File
 from livepath_audit.review.syntax.comments import substance
-from livepath_audit.review.syntax.tree import Function, Source
+from livepath_audit.syntax.tree import Function, Source
 
 _PROSE = re.compile(
     r"(?i)\.(?:md|markdown|rst|adoc|png|jpe?g|svg|gif)$|(?:^|/)(?:licen[cs]e|notice|authors|readme|changelog)[^/]*$"

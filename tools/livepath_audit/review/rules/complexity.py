@@ -2,7 +2,7 @@
 
 from livepath_audit.review.change import Change
 from livepath_audit.review.model import Examined, hit_on
-from livepath_audit.review.syntax.tree import MODULE, Function, Node
+from livepath_audit.syntax.tree import MODULE, Function, Node
 
 _JUMP, _HIGH = 5, 15
 

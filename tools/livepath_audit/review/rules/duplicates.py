@@ -8,7 +8,7 @@ from livepath_audit.review.change import Change, is_foreign
 from livepath_audit.review.model import Examined, Hit, hit_on
 from livepath_audit.review.pairing import Pair
 from livepath_audit.review.shapes import fingerprint, skeleton, wording
-from livepath_audit.review.syntax.tree import LITERALS, MODULE, Function
+from livepath_audit.syntax.tree import LITERALS, MODULE, Function
 
 # The fewest nodes that are worth sharing: with a loop or branch, with a formula, and as a mere list of steps.
 _LEAST_LOGIC, _LEAST_FORMULA, _LEAST_STEPS = 14, 18, 24

@@ -22,7 +22,7 @@ from livepath_audit.review.change import Change, File
 from livepath_audit.review.model import Examined, Hit, Span
 from livepath_audit.review.narrowing import narrowed
 from livepath_audit.review.novelty import cancel
-from livepath_audit.review.syntax.tree import Function
+from livepath_audit.syntax.tree import Function
 
 _MANIFESTS = ("pyproject.toml", "setup.cfg", "setup.py", "Cargo.toml")
 _REPAIR = "Call it from production, remove it, or name it in an Owed row"

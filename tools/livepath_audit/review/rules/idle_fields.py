@@ -6,7 +6,7 @@ from livepath_audit.review.change import Change
 from livepath_audit.review.fields import field_reads, field_stores, fields_read
 from livepath_audit.review.model import Examined, Hit, hit_at
 from livepath_audit.review.pairing import Pair
-from livepath_audit.review.syntax.tree import Function, Node
+from livepath_audit.syntax.tree import Function, Node
 
 _REPAIR = "Make it a local of the constructor, or use it where it was meant to be used"
 

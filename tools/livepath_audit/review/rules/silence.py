@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from livepath_audit.review.change import Change
 from livepath_audit.review.model import Examined, Fault, quoted
 from livepath_audit.review.novelty import introduced
-from livepath_audit.review.syntax.tree import LITERALS, Function, Node, last_name
 from livepath_audit.review.values import number
+from livepath_audit.syntax.tree import LITERALS, Function, Node, last_name
 
 # These steer a program, and report no failure.
 _SIGNALS = {"StopIteration", "StopAsyncIteration", "KeyboardInterrupt", "CancelledError", "GeneratorExit"}

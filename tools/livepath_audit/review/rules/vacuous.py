@@ -7,9 +7,9 @@ from livepath_audit.review.checks import checks_of, names_checker
 from livepath_audit.review.index import Index
 from livepath_audit.review.model import Examined, Span, hit_on, quoted
 from livepath_audit.review.syntax.comments import find_comments
-from livepath_audit.review.syntax.tree import Function, Node
 from livepath_audit.review.vacuity import why_idle, why_unheard
 from livepath_audit.review.values import Flow, words
+from livepath_audit.syntax.tree import Function, Node
 
 # A test that says it is about not crashing has no need of an assertion.
 _NO_CRASH = re.compile(

@@ -3,7 +3,7 @@
 from livepath_audit.analysis.registry import language_of
 from livepath_audit.errors import SourceError
 from livepath_audit.review.syntax import cpp, python, rust
-from livepath_audit.review.syntax.tree import Source
+from livepath_audit.syntax.tree import Source
 
 _READERS = {"python": python.read, "cpp": cpp.read, "rust": rust.read}
 

@@ -8,7 +8,7 @@ from livepath_audit.analysis.cpp.repair import BLOCK, block_macro, repair
 from livepath_audit.analysis.cpp.source import Unit, digest, readable, unquote
 from livepath_audit.analysis.native.syntax import Syntax, descendants, field, part, parts, read_source, text
 from livepath_audit.review.syntax.native import NativeReader
-from livepath_audit.review.syntax.tree import Function, Node, Source, call
+from livepath_audit.syntax.tree import Function, Node, Source, call
 
 _NAMES = (
     "identifier",

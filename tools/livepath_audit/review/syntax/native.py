@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 
 from livepath_audit.analysis.native.syntax import Syntax, field, parts, text
-from livepath_audit.review.syntax.assertions import interpret
-from livepath_audit.review.syntax.tree import MODULE, Function, Node, Source, call
+from livepath_audit.syntax.assertions import interpret
+from livepath_audit.syntax.tree import MODULE, Function, Node, Source, call
 
 _LOGIC = {"&&": "and", "and": "and", "||": "or", "or": "or"}
 _COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")

@@ -4,8 +4,8 @@ import ast
 from collections.abc import Iterable, Iterator
 
 from livepath_audit.analysis.python.lowering.syntax import parse_tree
-from livepath_audit.review.syntax.assertions import interpret
-from livepath_audit.review.syntax.tree import MODULE, Function, Node, Source, call
+from livepath_audit.syntax.assertions import interpret
+from livepath_audit.syntax.tree import MODULE, Function, Node, Source, call
 
 _OPERATORS: dict[type, str] = {
     **{

@@ -5,9 +5,9 @@ import re
 from livepath_audit.analysis import rust
 from livepath_audit.analysis.native.syntax import WORD, Syntax, descendants, field, parts, text
 from livepath_audit.analysis.rust.grammar import bare, parse_block, parse_code
-from livepath_audit.review.syntax.assertions import interpret
 from livepath_audit.review.syntax.native import NativeReader
-from livepath_audit.review.syntax.tree import Function, Node, Source, call
+from livepath_audit.syntax.assertions import interpret
+from livepath_audit.syntax.tree import Function, Node, Source, call
 
 _NAMES = ("identifier", "self", "scoped_identifier", "shorthand_field_identifier", "type_identifier")
 _TRANSPARENT = ("reference_expression", "type_cast_expression", "generic_function", "await_expression")

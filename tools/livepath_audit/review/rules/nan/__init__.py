@@ -8,7 +8,7 @@ from livepath_audit.review.novelty import introduced
 from livepath_audit.review.quantities import Quantities
 from livepath_audit.review.rules.nan.comparisons import equates_nans, lets_nan_pass
 from livepath_audit.review.rules.nan.folds import hides_nan
-from livepath_audit.review.syntax.tree import Function
+from livepath_audit.syntax.tree import Function
 
 _TESTS = {"python": "math.isfinite", "cpp": "std::isfinite", "rust": "is_finite"}
 

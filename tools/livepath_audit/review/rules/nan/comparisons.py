@@ -3,8 +3,8 @@
 from livepath_audit.review.checks import fails_when
 from livepath_audit.review.quantities import Evidence, Quantities, names_limit
 from livepath_audit.review.rules.nan.rejection import rejects_nan, sides
-from livepath_audit.review.syntax.tree import ORDERINGS, Function, Node
 from livepath_audit.review.values import is_float, number, words
+from livepath_audit.syntax.tree import ORDERINGS, Function, Node
 
 
 def lets_nan_pass(node: Node, values: Quantities) -> bool:

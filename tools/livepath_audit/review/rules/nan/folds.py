@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from livepath_audit.review.checks import fails_when
 from livepath_audit.review.quantities import Quantities, names_error, names_limit
 from livepath_audit.review.rules.nan.rejection import rejects_nan
-from livepath_audit.review.syntax.tree import ORDERINGS, Function, Node, last_name
 from livepath_audit.review.values import variable
+from livepath_audit.syntax.tree import ORDERINGS, Function, Node, last_name
 
 _ALWAYS_DROPS = re.compile(r"nan(?:max|min|mean|sum|median)|nan_to_num|f(?:max|min)[fl]?")
 _OF_TWO = ("max", "MAX", "min", "MIN")

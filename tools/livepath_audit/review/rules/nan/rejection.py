@@ -6,9 +6,9 @@ from functools import lru_cache
 
 from livepath_audit.review.checks import fails_when
 from livepath_audit.review.quantities import Quantities
-from livepath_audit.review.syntax.assertions import NEAR
-from livepath_audit.review.syntax.tree import ORDERINGS, Node, last_name
 from livepath_audit.review.values import words
+from livepath_audit.syntax.assertions import NEAR
+from livepath_audit.syntax.tree import ORDERINGS, Node, last_name
 
 _NAN_TEST = re.compile(r"is_?(?:nan|finite|normal)f?|notna|isna|fpclassify|nans?|(?:all)?finite")
 _CLOSENESS = ("allclose", "isclose", "assert_close", "assertAlmostEqual", NEAR)

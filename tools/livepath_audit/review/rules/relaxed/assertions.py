@@ -8,7 +8,7 @@ from livepath_audit.review.model import Hit, quoted
 from livepath_audit.review.novelty import cancel
 from livepath_audit.review.rules.relaxed.losses import Losses, hit_within, live_checks
 from livepath_audit.review.shapes import skeleton
-from livepath_audit.review.syntax.tree import LITERALS, Function, Node
+from livepath_audit.syntax.tree import LITERALS, Function, Node
 
 _MOST_COMPARED = 20
 

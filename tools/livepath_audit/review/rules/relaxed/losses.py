@@ -9,9 +9,9 @@ from livepath_audit.review.change import Change
 from livepath_audit.review.checks import Check, checks_of, names_checker
 from livepath_audit.review.model import Hit, Span
 from livepath_audit.review.novelty import cancel
-from livepath_audit.review.syntax.tree import MODULE, Function, Node, Source
 from livepath_audit.review.vacuity import why_idle
 from livepath_audit.review.values import Flow
+from livepath_audit.syntax.tree import MODULE, Function, Node, Source
 
 
 def live_checks(function: Function) -> list[Check]:

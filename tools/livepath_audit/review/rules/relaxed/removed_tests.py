@@ -10,8 +10,8 @@ from livepath_audit.review.change import Change, File
 from livepath_audit.review.checks import checks_of
 from livepath_audit.review.model import Hit, Span
 from livepath_audit.review.rules.relaxed.losses import Losses, hit_within
-from livepath_audit.review.syntax.tree import LITERALS, Function, Node
 from livepath_audit.review.values import words
+from livepath_audit.syntax.tree import LITERALS, Function, Node
 
 _MOST_NAMED, _MOST_COMPARED = 3, 20
 # The share of a test's calls and literals that another must have to count as its successor.

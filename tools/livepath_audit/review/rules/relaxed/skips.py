@@ -7,7 +7,7 @@ from livepath_audit.review.change import Change
 from livepath_audit.review.model import Hit, Span, quoted, span_of
 from livepath_audit.review.novelty import cancel
 from livepath_audit.review.reasons import gives_reason
-from livepath_audit.review.syntax.tree import LITERALS, MODULE, Function, Node
+from livepath_audit.syntax.tree import LITERALS, MODULE, Function, Node
 
 _CONDITIONAL_MARKS = ("skipif", "skipIf", "skipUnless", "xfail")
 _MARKS = ("skip", "expectedFailure", *_CONDITIONAL_MARKS)

@@ -11,8 +11,8 @@ from livepath_audit.review.limits import Amount, Constants, Limit, Limits, const
 from livepath_audit.review.model import Hit, hit_at, quoted, span_of
 from livepath_audit.review.novelty import cancel
 from livepath_audit.review.quantities import names_error, names_tolerance
-from livepath_audit.review.syntax.tree import Function, Node, Source, last_name
 from livepath_audit.review.values import number
+from livepath_audit.syntax.tree import Function, Node, Source, last_name
 
 _GATE_PATH = re.compile(r"(?i)gate|parity|verif|toleranc|threshold")
 _SCORE_FLOOR = re.compile(r"(?i)floor|cos|sim|acc|snr|corr|recall|speed|cover|score|agree|through|rate")

@@ -2,7 +2,7 @@
 
 import re
 
-from livepath_audit.review.syntax.tree import Node, call
+from livepath_audit.syntax.tree import Node, call
 
 # The name of the call that stands for "these two are within this of each other".
 NEAR = "near"

@@ -1,0 +1,217 @@
+"""What every language says about one source file: its definitions, calls and guards.
+
+Ids and hashes hold no line numbers or offsets, so moving code or editing a comment changes none of them.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import re
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, ClassVar, Literal, Protocol, TypeAlias
+
+from livepath_audit.project.text import decode
+from livepath_audit.syntax.tree import Function
+
+DefinitionKind: TypeAlias = Literal["function", "type", "namespace", "variable", "field", "macro"]
+# An `exit` is a conditional that may leave early without refusing, such as `if done: return`.
+GuardKind: TypeAlias = Literal["refusal", "scope", "call", "exit"]
+
+
+@dataclass(slots=True, frozen=True)
+class Span:
+    """Part of a file: byte offsets into `ParsedFile.source`, and its first and last line, counted from 1."""
+
+    start: int
+    end: int
+    line: int
+    end_line: int
+
+    def holds_line(self, line: int) -> bool:
+        return self.line <= line <= self.end_line
+
+
+@dataclass(slots=True, frozen=True)
+class Definition:
+    """Something that a file gives a name to. A call, an import or a comment defines nothing."""
+
+    id: str
+    # With the scopes around it in this file, joined by dots in every language: `Till.ring`.
+    name: str
+    kind: DefinitionKind
+    # From its first decorator, attribute or template header to its end.
+    span: Span
+    # False for a prototype, which an anchor may cite but which holds nothing to mutate.
+    has_body: bool = True
+
+
+@dataclass(slots=True, frozen=True)
+class Call:
+    """A call, a use of a macro or decorator, or the construction of a scope object."""
+
+    id: str
+    # The id of the innermost function around it, or the file's path outside all functions.
+    owner: str
+    # As it is written: `self.pool.run`, `Pool::run` or `ensure!`.
+    callee: str
+    span: Span
+    # The line on which the callee ends, which tells the calls of a chain apart.
+    name_line: int
+    # The parser's own node. Only the language's module looks at it.
+    node: Any = field(default=None, compare=False, repr=False)
+
+
+@dataclass(slots=True, frozen=True)
+class Guard:
+    """A statement that may protect the code after it, and that a mutation can disable.
+
+    One file cannot always tell: `usage();` may never return, and `with lock:` may be a scope guard. So a
+    file lists every candidate, and reachability gives verdicts to those that linking confirms.
+    """
+
+    id: str
+    # As for a call.
+    owner: str
+    kind: GuardKind
+    # A conditional ends with the arm that leaves. The span of a scope guard leaves out the body.
+    span: Span
+    # Whether `--guard FILE::SYMBOL` disables it. Any other must be picked by its line or its text.
+    is_evident: bool = True
+    # The parser's own node. Only the language's module looks at it.
+    node: Any = field(default=None, compare=False, repr=False)
+
+
+@dataclass(slots=True, frozen=True)
+class Splice:
+    """New text for the bytes from `start` to `end` of `ParsedFile.source`."""
+
+    start: int
+    end: int
+    text: str
+
+
+@dataclass(slots=True, frozen=True)
+class Rewrite:
+    """One way to mutate a file. A splice that lies inside another is dropped."""
+
+    splices: tuple[Splice, ...]
+    # A sentence for the user, if this mutant shows less than the one that was asked for.
+    caveat: str = ""
+
+
+class Files(Protocol):
+    """The files of a project, in the working tree or at some revision."""
+
+    @property
+    def files(self) -> Sequence[str]: ...
+
+    def read_bytes(self, path: str) -> bytes: ...
+
+
+class Ids:
+    """Hands out the ids of one file in source order: `shop.py::Till.ring`, `shop.py::Till.ring/call`.
+
+    The second of two namesakes gets `#2`, and so on.
+    """
+
+    def __init__(self, path: str) -> None:
+        self._path = path
+        self._seen: Counter[str] = Counter()
+
+    def definition(self, name: str) -> str:
+        return self._numbered(f"{self._path}::{name}")
+
+    def call(self, owner: str) -> str:
+        return self._numbered(f"{owner}/call")
+
+    def guard(self, owner: str) -> str:
+        return self._numbered(f"{owner}/guard")
+
+    def _numbered(self, name: str) -> str:
+        self._seen[name] += 1
+        return name if self._seen[name] == 1 else f"{name}#{self._seen[name]}"
+
+
+class ParsedFile(ABC):
+    """One source file. A language subclasses this, and names the subclass in `registry.py`.
+
+    Construction is cheap and never fails. The subclass parses on first use, once, and builds each list
+    only when it is asked for. Whatever needs the parse raises SourceError if the file cannot be parsed.
+    """
+
+    # A regular expression for the comments (in a group named `comment`) and the string literals.
+    COMMENTS_AND_STRINGS: ClassVar[str]
+
+    def __init__(self, path: str, data: bytes) -> None:
+        self.path, self.data = path, data
+
+    @property
+    def encoding(self) -> str:
+        """The encoding that the file declares. A byte-order mark wins over it."""
+        return "utf-8-sig"
+
+    @cached_property
+    def text(self) -> str:
+        """The file's text, without a byte-order mark and with `\\n` line ends."""
+        return decode(self.data, self.encoding)
+
+    @cached_property
+    def source(self) -> bytes:
+        """`text` as UTF-8, which is what spans count in."""
+        return self.text.encode()
+
+    @property
+    @abstractmethod
+    def definitions(self) -> Sequence[Definition]:
+        """In source order, each before those that it holds."""
+
+    @property
+    @abstractmethod
+    def calls(self) -> Sequence[Call]:
+        """In source order, each before those that it holds."""
+
+    @property
+    @abstractmethod
+    def guards(self) -> Sequence[Guard]:
+        """In source order, each before those that it holds."""
+
+    @abstractmethod
+    def delete_calls(self, calls: Sequence[Call]) -> list[Rewrite]:
+        """The ways to delete all of these calls, best first. The first one that builds is used."""
+
+    @abstractmethod
+    def disable_guards(self, guards: Sequence[Guard]) -> list[Rewrite]:
+        """The ways to disable all of these guards, best first."""
+
+    def functions(self, in_tests: bool) -> list[Function]:
+        """The trees that review's rules read: the code outside all functions, then each function.
+
+        A function has the name of its definition. A language that gives none is not reviewed.
+        """
+        return []
+
+    def outer_scopes(self, project: Files) -> set[str]:
+        """The names that may stand before a definition's own: its package, module, crate or namespace."""
+        return set(re.findall(r"[^/.]+", self.path.rpartition(".")[0]))
+
+    def code(self, span: Span) -> str:
+        return self.source[span.start : span.end].decode()
+
+    @classmethod
+    def normalize(cls, code: str) -> tuple[str, ...]:
+        """A piece of code as lines, without its comments and without the layout that changes nothing."""
+        found = re.finditer(rf"{cls.COMMENTS_AND_STRINGS}|\w+|\S", code, re.DOTALL)
+        lines: list[list[str]] = [[]]
+        for token in (each[0] for each in found if each["comment"] is None):
+            lines[-1].append(token)
+            if token in (";", "{", "}"):
+                lines.append([])
+        return tuple(" ".join(tokens) for tokens in lines if tokens)
+
+    def body_hash(self, definition: Definition) -> str:
+        """Equal for definitions that differ only in position, layout and comments."""
+        return hashlib.sha256("\n".join(self.normalize(self.code(definition.span))).encode()).hexdigest()
