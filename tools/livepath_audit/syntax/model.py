@@ -194,6 +194,14 @@ class ParsedFile(ABC):
         """
         return []
 
+    def with_probes(self, lines: Sequence[int], ran: str, loaded: str | None) -> str | None:
+        """The text, changed so that it makes the folder `ran` when the statement on one of the lines runs.
+
+        It makes the folder `loaded`, if one is given, when a program that contains it starts. That is how a
+        surviving mutant is told from a stale binary. None if the language cannot do this.
+        """
+        return None
+
     def outer_scopes(self, project: Files) -> set[str]:
         """The names that may stand before a definition's own: its package, module, crate or namespace."""
         return set(re.findall(r"[^/.]+", self.path.rpartition(".")[0]))
