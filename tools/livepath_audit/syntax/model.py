@@ -146,8 +146,10 @@ class ParsedFile(ABC):
     # A regular expression for the comments (in a group named `comment`) and the string literals.
     COMMENTS_AND_STRINGS: ClassVar[str]
 
-    def __init__(self, path: str, data: bytes) -> None:
+    def __init__(self, path: str, data: bytes, project: Files | None = None) -> None:
         self.path, self.data = path, data
+        # The other files, for a language whose macros cross them. Without it, the file is read on its own.
+        self.project = project
 
     @property
     def encoding(self) -> str:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from importlib import import_module
 
-from livepath_audit.syntax.model import ParsedFile
+from livepath_audit.syntax.model import Files, ParsedFile
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ def language_of(path: str, *, fragments: bool = False) -> Language | None:
     return None
 
 
-def parse_file(path: str, data: bytes) -> ParsedFile | None:
+def parse_file(path: str, data: bytes, project: Files | None = None) -> ParsedFile | None:
     """The file as its language reads it, or None if the audit does not read that language."""
     language = language_of(path, fragments=True)
-    return language.file_type(path, data) if language else None
+    return language.file_type(path, data, project) if language else None
