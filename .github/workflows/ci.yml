@@ -30,6 +30,6 @@ jobs:
       contents: read
       security-events: write
     with:
-      install: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0 && make install
+      install: python -m venv .venv && .venv/bin/pip install ./tools
       audit: .venv/bin/audit
-      options: --jobs 2 --stale-only
+      options: --skip gates # the test job runs them

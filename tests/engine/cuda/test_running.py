@@ -1,4 +1,4 @@
-"""The whole back end through `LLM`. `every_family.py` has the slower checks."""
+"""The whole back end through `LLM`. `test_every_family.py` has the slower checks."""
 
 import importlib
 import json

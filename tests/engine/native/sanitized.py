@@ -1,4 +1,4 @@
-"""A pytest plugin for `make test-sanitized`: the instrumented extension, on memory that it can watch."""
+"""A pytest plugin that loads the extension built with sanitizers, and gives it memory that they watch."""
 
 import sys
 from importlib.util import module_from_spec, spec_from_file_location

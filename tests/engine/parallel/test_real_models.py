@@ -1,11 +1,12 @@
-"""`python -m tests.engine.parallel.on_real_model MODEL [FLAGS]`: two served ranks against one."""
-
-import sys
+"""Two served ranks against one, on trained weights."""
 
 import httpx
 import numpy as np
+import pytest
 
 from tests.engine.probes import served_metric, serving
+
+pytestmark = pytest.mark.slow
 
 # Of the log-probability of each token of the text. A near tie in a router can move a few much further.
 MEAN_BOUND, LARGEST_BOUND = 0.02, 0.5
@@ -35,11 +36,14 @@ def observed(url):
     return scores, answers
 
 
-def main(model, *flags):
-    with serving("serve", model, *flags) as url:
+@pytest.mark.parametrize(
+    "model", ["HuggingFaceTB/SmolLM2-360M-Instruct", "ibm-granite/granite-3.1-1b-a400m-instruct"]
+)
+def test_two_ranks_agree_with_one(model):
+    with serving("serve", model) as url:
         expected, answers = observed(url)
         whole = served_metric(url, "livepath:weight_bytes")
-    with serving("serve", model, *flags, "-tp", 2) as url:
+    with serving("serve", model, "-tp", 2) as url:
         actual, shared_answers = observed(url)
         shares = [served_metric(url, "livepath:rank_weight_bytes", rank=rank) / whole for rank in "01"]
     errors = np.abs(actual - expected)
@@ -49,7 +53,3 @@ def main(model, *flags):
     print(f"The ranks hold {shares[0]:.1%} and {shares[1]:.1%} of {whole:,.0f} bytes.")
     assert errors.mean() < MEAN_BOUND and errors.max() < LARGEST_BOUND
     assert all(0.45 < share < 0.55 for share in shares)
-
-
-if __name__ == "__main__":
-    main(*sys.argv[1:])

@@ -1,13 +1,9 @@
-"""`python -m tests.engine.parallel.on_every_family [WORD]`: cases too slow for the suite."""
+"""Tensor parallelism on a tiny model of every family."""
 
 import gc
-import os
-import sys
-from functools import partial
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import numpy as np
+import pytest
 
 from tests.engine.checkpoint.family_files import GGUF_FAMILIES, OTHER_LAYOUTS, assert_is_family, float32_file
 from tests.engine.checkpoint.test_fp8 import saved
@@ -16,32 +12,43 @@ from tests.engine.gguf_files import written
 from tests.engine.parallel.probes import FLOAT32_BOUND, prompt_and_answer
 from tests.engine.probes import every_logprob, logprobs, median_kl, metric, open_llm
 
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture(autouse=True)
+def end_workers():
+    yield
+    gc.collect()
+
 
 def attending(names):
     return [name for name in names if not name.startswith("qwen3.5")]
 
 
-def safetensors_equal_transformers(name, _):
+@pytest.mark.parametrize("name", attending(FAMILIES))
+def test_safetensors_equal_transformers(name):
     assert_is_family(family_folder(name), name, tensor_parallel_size=2)
 
 
-def quantised_gguf_agrees_with_one_rank(name, tmp_path):
+@pytest.mark.parametrize("name", attending(GGUF_FAMILIES))
+def test_quantised_gguf_agrees_with_one_rank(name, tmp_path):
     file = written(family_folder(name), tmp_path / "model.gguf", "q8_0")
     one, two = (prompt_and_answer(open_llm(file, tensor_parallel_size=size)) for size in (1, 2))
     assert median_kl(one, two) < 1e-4
 
 
-def fused_gguf_tensors_equal_transformers(name, edit, tmp_path):
+@pytest.mark.parametrize(("name", "edit"), [each for each in OTHER_LAYOUTS if attending(each[:1])])
+def test_fused_gguf_tensors_equal_transformers(name, edit, tmp_path):
     assert_is_family(float32_file(family_folder(name), tmp_path, edit), name, tensor_parallel_size=2)
 
 
-def ranks_that_share_a_kv_head_read_fp8_across_its_blocks(tmp_path):
+def test_ranks_that_share_a_kv_head_read_fp8_across_its_blocks(tmp_path):
     model, twin = saved("qwen3-moe-mixed", tmp_path)
     actual = prompt_and_answer(open_llm(model, dtype="float32", tensor_parallel_size=4))
     assert np.abs(actual - prompt_and_answer(open_llm(twin, dtype="float32"))).max() < FLOAT32_BOUND
 
 
-def the_cuda_back_end_replays_between_collectives(_):
+def test_the_cuda_back_end_replays_between_collectives():
     """Under Triton's interpreter, and so with gloo."""
     model, small = family_folder("qwen3-moe"), {"dtype": "float32", "max_model_len": 64, "max_num_seqs": 4}
     one, two = open_llm(model, **small), open_llm(model, device="triton-cpu", tensor_parallel_size=2, **small)
@@ -50,39 +57,13 @@ def the_cuda_back_end_replays_between_collectives(_):
     assert metric(two, "livepath:graph_replays_total") > 0
 
 
-def three_ranks_share_four_latent_heads(_):
+def test_three_ranks_share_four_latent_heads():
     assert_is_family(family_folder("deepseek-v2"), "deepseek-v2", tensor_parallel_size=3)
 
 
-def gated_attention_without_recurrent_layers(_):
+def test_gated_attention_without_recurrent_layers():
     model = family_folder("qwen3.5-moe", num_hidden_layers=2, layer_types=["full_attention"] * 2)
     one, two = (
         prompt_and_answer(open_llm(model, dtype="float32", tensor_parallel_size=size)) for size in (1, 2)
     )
     assert np.abs(one - two).max() < FLOAT32_BOUND
-
-
-def cases():
-    yield from (partial(safetensors_equal_transformers, name) for name in attending(FAMILIES))
-    yield from (partial(quantised_gguf_agrees_with_one_rank, name) for name in attending(GGUF_FAMILIES))
-    yield from (
-        partial(fused_gguf_tensors_equal_transformers, *each) for each in OTHER_LAYOUTS if attending(each[:1])
-    )
-    yield partial(ranks_that_share_a_kv_head_read_fp8_across_its_blocks)
-    yield partial(the_cuda_back_end_replays_between_collectives)
-    yield partial(three_ranks_share_four_latent_heads)
-    yield partial(gated_attention_without_recurrent_layers)
-
-
-def main(word=""):
-    os.environ.update(CUDA_VISIBLE_DEVICES="", TRITON_INTERPRET="1")  # as the suite does
-    for case in cases():
-        if word in (label := " ".join([case.func.__name__, *case.args[:1]])):
-            with TemporaryDirectory() as folder:
-                case(Path(folder))
-            gc.collect()  # ends its workers
-            print("passed:", label, flush=True)
-
-
-if __name__ == "__main__":
-    main(*sys.argv[1:])

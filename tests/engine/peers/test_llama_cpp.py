@@ -1,4 +1,4 @@
-"""Each family's GGUF file in Livepath and in llama.cpp, which `make test-llama-cpp` installs."""
+"""Each family's GGUF file in Livepath and in llama.cpp."""
 
 import subprocess
 
@@ -15,7 +15,10 @@ from tests.engine.checkpoint.family_files import (
 )
 from tests.engine.families import PROMPT, family_folder
 from tests.engine.gguf_files import written
+from tests.engine.peers.install import llama_cpp_folder
 from tests.engine.probes import median_kl
+
+pytestmark = [pytest.mark.slow, pytest.mark.llama_cpp]
 
 # llama.cpp's GELU is a table of float16.
 BOUNDS = {"gemma3": 0.005}
@@ -23,7 +26,8 @@ BOUNDS = {"gemma3": 0.005}
 
 def llama_cpp(file):
     """A prompt of 60 tokens, and then 40 steps."""
-    done = subprocess.run(["llama-logits", file, "60", *map(str, PROMPT)], capture_output=True, timeout=120)
+    command = [llama_cpp_folder() / "bin/llama-logits", file, "60", *map(str, PROMPT)]
+    done = subprocess.run(command, capture_output=True, timeout=120)
     assert done.returncode == 0, done.stderr.decode(errors="replace")[-2000:]
     return as_logprobs(np.frombuffer(done.stdout, np.float32).reshape(len(PROMPT), -1))
 

@@ -1,15 +1,17 @@
-"""`python -m tests.engine.experts.on_real_model MODEL`: checks that need too large a model for the suite."""
+"""Expert streaming on trained weights."""
 
-import sys
 from collections import Counter
 from unittest import mock
 
 import numpy as np
+import pytest
 
 from livepath.checkpoint import open_checkpoint
 from livepath.experts import layer
 from tests.engine.experts.probes import SIMULATED, answers, counters, recorded_routing, simulated
 from tests.engine.probes import metric, open_llm
+
+pytestmark = pytest.mark.slow
 
 PROMPTS = [
     "one two three four, one two three four, one two three four, one two",
@@ -36,7 +38,8 @@ def expected_counters(routing, shelves, sizes):
     return dict(total) | {"steps": len(routing)}
 
 
-def main(model):
+def test_streamed_logits_equal_resident_ones():
+    model = "ibm-granite/granite-3.1-1b-a400m-instruct"
     stacks = [
         each for name, each in open_checkpoint(model, None).stored_tensors().items() if ".experts." in name
     ]
@@ -49,18 +52,9 @@ def main(model):
     assert np.array_equal(work(llm), resident)
     seen, arguments = {name: counters(llm)[name] for name in SIMULATED}, divide_budget.call_args.args
     assert seen == expected_counters(routing, arguments[-1], layer.divide_budget(*arguments).pools)
-    print(
-        f"With a cache of {third:,} bytes, the logits are identical and the counters are as simulated: {seen}"
-    )
 
     llm = open_llm(
         model, expert_cache=third, speculative_config={"method": "ngram", "num_speculative_tokens": 3}
     )
     assert np.array_equal(work(llm), resident)
-    accepted = metric(llm, "vllm:spec_decode_num_accepted_tokens_total")
-    assert accepted > 0
-    print(f"With speculation they are identical too, and {accepted:.0f} drafts were accepted.")
-
-
-if __name__ == "__main__":
-    main(sys.argv[1])
+    assert metric(llm, "vllm:spec_decode_num_accepted_tokens_total") > 0

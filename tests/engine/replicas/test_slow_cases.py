@@ -1,4 +1,4 @@
-"""`python -m tests.engine.replicas.slow_cases`: checks that each start a Ray, too slow for the suite."""
+"""Checks of replicas that each start their own Ray."""
 
 import json
 import os
@@ -6,7 +6,6 @@ import re
 import shutil
 import signal
 import subprocess
-import sys
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -18,6 +17,8 @@ import pytest
 from livepath.replicas.footprint import make_scratch, ray_environment
 from tests.engine.probes import eventually, served_metric
 from tests.engine.replicas.island import island
+
+pytestmark = pytest.mark.slow
 
 CLUSTER = """
 import json, sys, ray
@@ -71,7 +72,7 @@ def cluster(place):
         shutil.rmtree(scratch, ignore_errors=True)
 
 
-def check_a_cluster_is_left_as_it_was_found(place, tiny):
+def test_a_cluster_is_left_as_it_was_found(place, tiny):
     with cluster(place) as (address, env, ask):
         flags = (tiny, "--replicas=2", f"--ray-address={address}")
         refused = place.run("livepath", "serve", *flags, "--threads=2", env=env)
@@ -94,21 +95,21 @@ def check_a_cluster_is_left_as_it_was_found(place, tiny):
         eventually(lambda: sorted(each["name"] for each in ask("actors")) == actors)
 
 
-def check_a_bad_model_is_refused_before_ray_starts(place, tmp_path):
+def test_a_bad_model_is_refused_before_ray_starts(place, tmp_path):
     result = place.run("livepath", "serve", tmp_path, "--replicas=2")
     assert place.processes() == []
     assert result.returncode == 1
     assert re.fullmatch(r"Error: .*config\.json.*\n", result.stderr)
 
 
-def check_a_machine_that_is_in_no_cluster_is_told_so(place, tiny):
+def test_a_machine_that_is_in_no_cluster_is_told_so(place, tiny):
     result = place.run("livepath", "serve", tiny, "--replicas=2", "--ray-address=auto")
     assert result.returncode == 1
     assert "no Ray node runs here" in result.stderr.splitlines()[-1]
 
 
 @pytest.mark.parametrize("victim", ["front", "keeper"])
-def check_sigkill_leaves_nothing(place, tiny, victim):
+def test_sigkill_leaves_nothing(place, tiny, victim):
     with place.serving(tiny, "--replicas=1") as server:
         keeper, scratch = keeper_of(server)
         assert answers(place)
@@ -119,7 +120,7 @@ def check_sigkill_leaves_nothing(place, tiny, victim):
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
-def check_a_signal_while_ray_starts_leaves_nothing(place, tiny, number):
+def test_a_signal_while_ray_starts_leaves_nothing(place, tiny, number):
     hearing = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a shell's background jobs ignore it
     with place.starting(tiny, "--replicas=2", preexec_fn=hearing) as server:
         eventually(lambda: len(place.listeners()) > 2)
@@ -128,14 +129,14 @@ def check_a_signal_while_ray_starts_leaves_nothing(place, tiny, number):
         eventually(lambda: place.processes() == [] and not scratch.exists())
 
 
-def check_what_only_a_replica_can_find_wrong_ends_the_server_by_name(place, tiny):
+def test_what_only_a_replica_can_find_wrong_ends_the_server_by_name(place, tiny):
     result = place.run("livepath", "serve", tiny, "--replicas=2", "--kv-cache-memory-bytes=1")
     assert result.returncode == 1
     assert "Set --kv-cache-memory-bytes to at least" in result.stderr.splitlines()[-1]
     assert place.processes() == []
 
 
-def check_the_only_replica_has_two_ranks_and_is_replaced_when_it_loses_one(place, wide):
+def test_the_only_replica_has_two_ranks_and_is_replaced_when_it_loses_one(place, wide):
     with place.serving(wide, "--replicas=1", "-tp", "2") as server:
         assert answers(place)
         first = server.replica(0)
@@ -146,7 +147,3 @@ def check_the_only_replica_has_two_ranks_and_is_replaced_when_it_loses_one(place
         assert answers(place)
         assert served_metric(place.url, "livepath:replicas_lost_total") == 1
     assert place.processes() == []
-
-
-if __name__ == "__main__":
-    sys.exit(pytest.main([__file__, "-o", "python_functions=check_", *sys.argv[1:]]))

@@ -1,7 +1,4 @@
-"""Every family, drafter and model that hears. It is too slow under the interpreter to run by default.
-
-pytest tests/engine/cuda/every_family.py [--card]
-"""
+"""Every family, drafter and audio model on the CUDA back end, which is slow under the interpreter."""
 
 import httpx
 import numpy as np
@@ -30,6 +27,8 @@ from tests.engine.probes import (
 )
 from tests.engine.speculation.conftest import insistent  # noqa: F401
 from tests.engine.speculation.test_output import SETUPS
+
+pytestmark = pytest.mark.slow
 
 LLAMAS = {"llama": {}, "granite": GRANITE, "granite-moe": MOE}
 

@@ -1,8 +1,7 @@
-"""`python -m tests.engine.parallel.slow_cases`: checks that each start ranks, too slow for the suite."""
+"""Checks of tensor parallelism that each start their own ranks."""
 
 import os
 import signal
-import sys
 
 import numpy as np
 import pytest
@@ -24,12 +23,22 @@ from tests.engine.parallel.test_failures import BRIEF, ENDLESS, when
 from tests.engine.parallel.test_logits import UNEVEN
 from tests.engine.probes import every_logprob, logprobs, metric, open_llm, starting
 
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture
+def interruptible():
+    """A shell's background jobs ignore SIGINT, and so would a test run as one."""
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, previous)
+
 
 def is_generating(llm):
     return lambda: metric(llm, "vllm:generation_tokens_total") > 20
 
 
-def check_an_interrupt_spares_the_ranks_and_a_stopped_one_times_out(long):
+def test_an_interrupt_spares_the_ranks_and_a_stopped_one_times_out(long, interruptible):
     llm = LLM(long, tensor_parallel_size=2, distributed_timeout_seconds=4)
     expected = llm.generate("a", BRIEF)[0].outputs[0].token_ids
     with (
@@ -46,7 +55,7 @@ def check_an_interrupt_spares_the_ranks_and_a_stopped_one_times_out(long):
     await_end([worker])
 
 
-def check_nodes_with_other_weights_are_refused_on_both(tiny, tmp_path):
+def test_nodes_with_other_weights_are_refused_on_both(tiny, tmp_path):
     tuned = copy_with_weights(tiny, tmp_path, lambda weights: weights["lm_head.weight"].mul_(2))
     port = free_port()
     flags = ["-tp", 2, "--nnodes", 2, "--master-port", port, "--node-rank", 1, "--headless"]
@@ -57,7 +66,7 @@ def check_nodes_with_other_weights_are_refused_on_both(tiny, tmp_path):
         assert "differ in the digest of the model's weights" in read_log()
 
 
-def check_three_ranks_do_not_depend_on_company_or_drafts(tmp_path):
+def test_three_ranks_do_not_depend_on_company_or_drafts(tmp_path):
     small = {"max_num_batched_tokens": 24, "spec_method": "ngram", "spec_tokens": 3}
     model = save_llama(tmp_path, **UNEVEN)
     llm = open_llm(model, tensor_parallel_size=3, **small)
@@ -70,12 +79,7 @@ def check_three_ranks_do_not_depend_on_company_or_drafts(tmp_path):
 
 
 @pytest.mark.parametrize(("name", "changes"), [("gemma3", {"num_key_value_heads": 1}), ("glm4-moe-lite", {})])
-def check_a_shared_kv_head_and_latent_attention_equal_transformers(name, changes):
+def test_a_shared_kv_head_and_latent_attention_equal_transformers(name, changes):
     model = family_folder(name, **changes)
     errors = prompt_logprobs(model, tensor_parallel_size=2) - as_logprobs(prompt_logits(model))
     assert np.abs(errors).max() < FLOAT32_BOUND
-
-
-if __name__ == "__main__":
-    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background jobs ignore it
-    sys.exit(pytest.main([__file__, "-o", "python_functions=check_", *sys.argv[1:]]))
