@@ -138,7 +138,7 @@ def test_the_text_report(shop):
         ("--guard shop/orders.py:6 -- true", "no guard"),
         ("--replace shop/orders.py:5 absent x -- true", "is not there"),
         ("--replace shop/orders.py:5 wanted wanted -- true", "changes nothing"),
-        ("--revert shop/orders.py@HEAD -- true", "not a revision"),
+        ("--revert shop/orders.py@HEAD -- true", "not in a git checkout"),
         ("--patch verify.py -- true", "does not apply"),
         ("--call shop/orders.py:5 --shard 3/2 -- true", "--shard takes K/N"),
         ("-- true", "say what to mutate"),

@@ -1,8 +1,6 @@
 """Narrowing a report to what a change added or made worse."""
 
-import os
 import re
-import subprocess
 import tempfile
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
@@ -11,33 +9,11 @@ from pathlib import Path
 from typing import TypeVar
 
 from livepath_audit.analysis.model import Finding, GuardEntry, Report
-from livepath_audit.errors import UsageError
 from livepath_audit.project.config import Config
+from livepath_audit.project.git import Repository
 from livepath_audit.project.tree import Project, open_project
 
 Item = TypeVar("Item", Finding, GuardEntry)
-
-
-def _git(root: Path, failure: str, *arguments: str, stdin: bytes = b"") -> bytes:
-    # A partial clone would otherwise fetch missing files from its remote.
-    environment = {**os.environ, "GIT_NO_LAZY_FETCH": "1"}
-    try:
-        done = subprocess.run(
-            ["git", *arguments], cwd=root, input=stdin, capture_output=True, env=environment
-        )
-    except FileNotFoundError as error:
-        raise UsageError("--since needs git, which is not installed") from error
-    if done.returncode:
-        raise UsageError(f"--since: {failure}")
-    return done.stdout
-
-
-def merge_base(root: Path, revision: str) -> str:
-    _git(root, f"{root.resolve()} is not in a git checkout", "rev-parse", "--git-dir")
-    verify = ("rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}")
-    commit = _git(root, f"{revision!r} is not a revision", *verify).decode().strip()
-    unrelated = f"{revision!r} shares no history with HEAD (is the clone shallow?)"
-    return _git(root, unrelated, "merge-base", commit, "HEAD").decode().strip()
 
 
 @contextmanager
@@ -46,31 +22,9 @@ def project_at(root: Path, config: Config, commit: str) -> Iterator[Project]:
     with tempfile.TemporaryDirectory(prefix="audit-since-") as scratch:
         folder = Path(scratch, root.resolve().name)  # A package takes its name from its folder.
         folder.mkdir(exist_ok=True)
-        _export(root, commit, folder, config.max_file_bytes)
+        with Repository(root) as repository:
+            repository.export(commit, folder, config.max_file_bytes)
         yield open_project(folder, config, strict=False)
-
-
-def _export(root: Path, commit: str, into: Path, most_bytes: int) -> None:
-    """Write the files under `root` as they were at a commit. The index and the tree are not touched."""
-    failure = f"the files of {commit[:12]} cannot be read"
-    blobs = []
-    for row in _git(root, failure, "ls-tree", "-r", "-l", "-z", commit).split(b"\0")[:-1]:
-        details, _, name = row.partition(b"\t")
-        mode, _, blob, size = details.split()
-        if (
-            mode.startswith(b"100")
-            and size.isdigit()
-            and int(size) <= most_bytes
-            and b".." not in name.split(b"/")
-        ):
-            blobs.append((blob, os.fsdecode(name), int(size)))
-    data = _git(root, failure, "cat-file", "--batch", stdin=b"".join(blob + b"\n" for blob, _, _ in blobs))
-    end = 0
-    for _, path, length in blobs:
-        start = data.index(b"\n", end) + 1
-        end = start + length + 1
-        (into / path).parent.mkdir(parents=True, exist_ok=True)
-        (into / path).write_bytes(data[start : end - 1])
 
 
 def keep_changes(report: Report, before: Report) -> None:

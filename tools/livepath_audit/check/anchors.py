@@ -9,10 +9,10 @@ from typing import Literal, NamedTuple
 
 from livepath_audit.analysis.model import Finding
 from livepath_audit.check.part import Context, Outcome, finding, malformed
+from livepath_audit.project.git import Repository, Revision
 from livepath_audit.records.anchors import Anchor, anchors_in_source
 from livepath_audit.records.library import is_markdown
 from livepath_audit.records.pins import pinned_commit
-from livepath_audit.records.repository import Repository, Revision
 from livepath_audit.records.resolver import Resolution, Resolver
 
 # How sure the context makes it that an anchor means this project: it must, it probably does, or it may.

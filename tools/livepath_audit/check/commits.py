@@ -39,7 +39,7 @@ def check_commits(context: Context) -> Outcome:
     outcome = Outcome(0, "commit")
     if not (config.commit_rules or config.commit_markers or config.subject_patterns or config.trailers):
         outcome.notes.append("no rule is set, so only AI-Assisted trailers were checked; see commit-rules")
-    for commit in context.repository.log(f"{context.since}..HEAD", "--"):
+    for commit in context.repository.log(context.since, "HEAD"):
         if not commit.parents and context.repository.is_shallow:
             outcome.could_not_check.append(f"this shallow clone lacks the commits before {commit.id[:12]}")
         if len(commit.parents) < 2:

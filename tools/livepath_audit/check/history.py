@@ -7,17 +7,13 @@ import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from livepath_audit.analysis.facts import Node, Stage
 from livepath_audit.analysis.registry import language_of
 from livepath_audit.check.part import Context
 from livepath_audit.errors import CannotCheck, UsageError
+from livepath_audit.project.git import UNSHALLOW, Commit, Repository
 from livepath_audit.project.tree import open_project
-from livepath_audit.records.repository import UNSHALLOW, Repository
-
-if TYPE_CHECKING:
-    import pydriller  # type: ignore[import-untyped]
 
 # Besides source, these decide the roots and the files that count.
 _MANIFEST = re.compile(r"(?:^|/)(?:[^/]+\.(?:toml|cfg|cmake)|CMakeLists\.txt|\.gitignore)$")
@@ -60,13 +56,13 @@ def verdict_history(context: Context, repository: Repository, symbol: str, most:
     if head is None:
         raise CannotCheck("this repository has no commit yet")
     history = History(symbol)
-    standings: list[tuple[pydriller.Commit, Standing]] = []
+    standings: list[tuple[Commit, Standing]] = []
     is_whole = not repository.is_shallow
     with tempfile.TemporaryDirectory(prefix="audit-history-") as scratch:
         # A package takes its name from its folder.
         walker = _Walker(context, repository, Path(scratch, context.project.root.resolve().name), symbol)
-        for commit in _commits(repository, head):
-            if not walker.move_to(commit.hash) and standings:
+        for commit in repository.first_parent_history(head):
+            if not walker.move_to(commit.id) and standings:
                 # The source is the same, so this is how old it is.
                 standings[-1] = (commit, standings[-1][1])
             elif history.commits_read == most:
@@ -81,9 +77,9 @@ def verdict_history(context: Context, repository: Repository, symbol: str, most:
                 try:
                     standings.append((commit, walker.standing()))
                 except CannotCheck as error:
-                    history.notes.append(f"{commit.hash[:12]} was passed over: {error}")
+                    history.notes.append(f"{commit.id[:12]} was passed over: {error}")
                     walker.forget()
-            if commit.hash == context.since:
+            if commit.id == context.since:
                 is_whole = not commit.parents and is_whole
                 break
     if repository.is_shallow:
@@ -97,13 +93,13 @@ def verdict_history(context: Context, repository: Repository, symbol: str, most:
     return history
 
 
-def _changes(standings: list[tuple["pydriller.Commit", Standing]], is_whole: bool) -> Iterator[Change]:
+def _changes(standings: list[tuple[Commit, Standing]], is_whole: bool) -> Iterator[Change]:
     before = Standing("absent") if is_whole else None
     for commit, now in standings:
         if before is None or (now.verdict, now.requires) != (before.verdict, before.requires):
-            about = commit.committer_date.isoformat(), commit.author.name or "", commit.msg.partition("\n")[0]
+            about = commit.date, commit.author, commit.subject
             yield Change(
-                commit.hash,
+                commit.id,
                 *about,
                 before.verdict if before else None,
                 now.verdict,
@@ -111,22 +107,6 @@ def _changes(standings: list[tuple["pydriller.Commit", Standing]], is_whole: boo
                 list(now.requires),
             )
         before = now
-
-
-def _commits(repository: Repository, head: str) -> Iterator["pydriller.Commit"]:
-    import git  # Both are slow to load.
-    import pydriller
-
-    class ReadOnlyGit(pydriller.Git):  # type: ignore[misc]
-        def _open_repository(self) -> None:
-            """PyDriller's own writes a blame setting into .git/config."""
-            self._repo = git.Repo(self.path, search_parent_directories=True)
-
-    reader = ReadOnlyGit(str(repository.folder))
-    try:
-        yield from reader.get_list_commits(head, first_parent=True, reverse=False)
-    finally:
-        reader.clear()
 
 
 class _Walker:
@@ -152,11 +132,7 @@ class _Walker:
     def move_to(self, commit: str) -> bool:
         """Whether anything that bears on a verdict differs from the commit before."""
         files = self._repository.files(commit).items()
-        blobs = {
-            p: blob
-            for p, blob in files
-            if (language_of(p) or _MANIFEST.search(p)) and ".." not in p.split("/")
-        }
+        blobs = {p: blob for p, blob in files if (language_of(p) or _MANIFEST.search(p))}
         changed = sorted(
             {path for path, _ in blobs.items() ^ self._blobs.items()}, key=lambda path: path in blobs
         )

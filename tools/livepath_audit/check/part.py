@@ -13,13 +13,13 @@ from livepath_audit.analysis.solver import Solution
 from livepath_audit.errors import CannotCheck
 from livepath_audit.mutation.gates import Gate, load_gates
 from livepath_audit.mutation.model import Judged
+from livepath_audit.project.git import Repository
 from livepath_audit.project.tree import Project
 from livepath_audit.records.library import Library, Malformed
 from livepath_audit.records.matrix import Matrices, load_matrices
 from livepath_audit.records.naming import Naming
 from livepath_audit.records.owed import Owed, OwedRow, load_owed
 from livepath_audit.records.pins import Pins, load_pins
-from livepath_audit.records.repository import Repository
 from livepath_audit.review.change import Change
 
 _MESSAGE_END = 300

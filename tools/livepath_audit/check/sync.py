@@ -12,13 +12,13 @@ from livepath_audit.check.matrices import spec_paths
 from livepath_audit.check.part import Context
 from livepath_audit.errors import CannotCheck, SourceError, UsageError
 from livepath_audit.mutation.gates import Gate
+from livepath_audit.project.git import UNSHALLOW, Commit, Repository, Revision
 from livepath_audit.project.roles import Role
 from livepath_audit.records.anchors import Anchor, anchors_in_source
 from livepath_audit.records.changes import Fate, Step, meaning, settle, step
 from livepath_audit.records.library import is_markdown, row_of
 from livepath_audit.records.outline import Outline
 from livepath_audit.records.pins import pinned_commit
-from livepath_audit.records.repository import UNSHALLOW, Commit, Repository, Revision
 from livepath_audit.records.resolver import Resolver
 
 _PORTED = re.compile(r"(?i)\bported from:?\s+`?([\w./:-]+\w)")
@@ -75,9 +75,10 @@ def upstream_changes(context: Context, target: str, pin: str | None) -> Sync:
     end = upstream.require(target, "--target")
     citations = list(_citations(context))
     start = upstream.require(pin, "--pin") if pin else _recorded_pin(context, upstream, citations)
-    if start != end and upstream.ask("merge-base", "--is-ancestor", end, start) is not None:
+    ancestor = upstream.common_ancestor(start, end)
+    if start != end and ancestor == end:
         raise UsageError(f"--target {target} is older than the pin {start[:12]}")
-    if not upstream.ask("merge-base", start, end):
+    if not ancestor:
         advice = f"; {UNSHALLOW}" if upstream.is_shallow else ""
         raise CannotCheck(f"the pin {start[:12]} and {target} share no history in this clone{advice}")
     reader = _Reader(upstream, start, end)
@@ -90,7 +91,7 @@ def upstream_changes(context: Context, target: str, pin: str | None) -> Sync:
         context.progress("Following upstream in", files[symbol.path], len(files))
         for each in reader.follow(symbol):
             touched[each.commit].append((symbol, each))
-    everything = upstream.log(f"{start}..{end}", "--")
+    everything = upstream.log(start, end)
     commits = [_summary(commit, touched[commit.id]) for commit in everything if commit.id in touched]
     return Sync(start, end, len(everything), commits, symbols, sorted(reader.notes))
 
@@ -236,7 +237,7 @@ class _Reader:
         )
         if paths != self._paths:
             self._paths, self._outlines = paths, {}
-            self._log = self._upstream.log("--full-history", f"{self._start}..{self._end}", "--", *paths)
+            self._log = self._upstream.log(self._start, self._end, *paths)
         steps = []
         for commit in self._log:
             after = self._source(commit.id, paths, symbol.symbol)

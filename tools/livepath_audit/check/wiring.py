@@ -15,9 +15,10 @@ from livepath_audit.analysis.testing import Callers, pytest_id
 from livepath_audit.errors import UsageError
 from livepath_audit.mutation.campaign import trial_of
 from livepath_audit.mutation.edits import changed_lines
-from livepath_audit.mutation.edits.files import git, read
+from livepath_audit.mutation.edits.files import read
 from livepath_audit.mutation.edits.source import name_parts
 from livepath_audit.mutation.model import DeleteCall, Edit, Site, Trial
+from livepath_audit.project.git import Repository
 
 DERIVED_GATE = "since"
 _MOST_SELECTED = 200
@@ -75,7 +76,8 @@ def _new_calls(now: Analysis, before: Analysis | None, base: str) -> Iterator[tu
             continue
         if edge.callee in shipped and edge.callee not in earlier:
             if edge.path not in changed:
-                old = git(root, "cat-file", "blob", f"{base}:./{edge.path}").stdout
+                with Repository(root) as repository:
+                    old = repository.read(base, edge.path) or b""
                 changed[edge.path] = set(changed_lines(Edit(edge.path, old, read(root, edge.path))))
             if edge.line in changed[edge.path]:
                 yield replace(caller, path=edge.path), shipped[edge.callee], edge.line

@@ -1,7 +1,7 @@
 """`audit check` and `audit owed`."""
 
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -23,8 +23,8 @@ from livepath_audit.cli.common import (
 from livepath_audit.cli.mutate import jobs_option, show_progress
 from livepath_audit.errors import UsageError
 from livepath_audit.mutation.model import Judged
+from livepath_audit.project.git import Repository
 from livepath_audit.project.tree import open_project
-from livepath_audit.records.repository import Repository
 from livepath_audit.report.check import render_check, render_owed, row_fields
 from livepath_audit.report.findings import FINDING_FORMATS, render_findings
 from livepath_audit.report.json import fields_of, render_json
@@ -46,11 +46,11 @@ def opened(request: Request, since: str | None = None, upstream: Path | None = N
     with ExitStack() as stack:
         context = Context(open_project(request.path, request.config()), request.cache(), _silent)
         with suppress(UsageError) if since is None else ExitStack():
-            context.repository = stack.enter_context(closing(Repository(request.path)))
+            context.repository = stack.enter_context(Repository(request.path))
         if context.repository and since is not None:
             context.since = context.repository.merge_base(since)
         if upstream:
-            context.upstream = stack.enter_context(closing(Repository(upstream)))
+            context.upstream = stack.enter_context(Repository(upstream))
         yield context
 
 

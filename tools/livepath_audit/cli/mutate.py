@@ -13,13 +13,12 @@ from typing import Any
 import click
 
 from livepath_audit.analysis.indexing import Progress
-from livepath_audit.analysis.since import merge_base
 from livepath_audit.check.outcomes import Unmet, outcome_findings, unmet_gates
 from livepath_audit.check.wiring import Wiring, derive
 from livepath_audit.cli.common import FILE, Request, emit, format_option, run
 from livepath_audit.errors import CannotCheck, UsageError
 from livepath_audit.mutation import evidence
-from livepath_audit.mutation.campaign import Campaign, checkout_of, trial_of, trials_of
+from livepath_audit.mutation.campaign import Campaign, trial_of, trials_of
 from livepath_audit.mutation.edits.files import inside
 from livepath_audit.mutation.gates import GATES_FOLDER, Gate, load_gates
 from livepath_audit.mutation.machine import describe_machine
@@ -37,6 +36,7 @@ from livepath_audit.mutation.model import (
     Trial,
 )
 from livepath_audit.project.config import load_config
+from livepath_audit.project.git import Repository, checkout_of
 from livepath_audit.project.tree import open_project
 from livepath_audit.records.library import Library
 from livepath_audit.records.owed import OwedRow, load_owed
@@ -226,7 +226,7 @@ def _owed_rows(root: Path) -> list[OwedRow]:
 
 
 def _derived(root: Path, since: str, command: str, build: str | None) -> list[Trial]:
-    base, request = merge_base(root, since), Request(root)
+    base, request = Repository(root).merge_base(since), Request(root)
 
     def job(progress: Progress) -> Wiring:
         with request.analysis_at(base, progress) as before:

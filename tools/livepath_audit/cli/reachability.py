@@ -14,6 +14,7 @@ from livepath_audit.analysis.model import Report
 from livepath_audit.analysis.observed import observe
 from livepath_audit.analysis.result import Analysis
 from livepath_audit.cli.common import Request, emit, format_option, root_options, run, tree_options
+from livepath_audit.project.git import Repository
 from livepath_audit.records.naming import owed_guards
 from livepath_audit.report.github import render_github
 from livepath_audit.report.html import render_html
@@ -49,7 +50,7 @@ def reachability(
     """Give every function and guard under PATH its verdict."""
     request = Request(**options)
     trace = read_trace(observed) if observed else None
-    base = None if since is None else history.merge_base(request.path, since)
+    base = None if since is None else Repository(request.path).merge_base(since)
 
     def audit(progress: Progress) -> tuple[bool, str]:
         analysis = request.analyse(progress)

@@ -11,7 +11,7 @@ from livepath_audit.check.sync import upstream_changes
 from livepath_audit.cli.check import opened, with_progress
 from livepath_audit.cli.common import FOLDER, Request, emit, format_option, static_root_options, tree_options
 from livepath_audit.errors import CannotCheck
-from livepath_audit.records.repository import Repository
+from livepath_audit.project.git import Repository
 from livepath_audit.report.json import fields_of, render_json
 from livepath_audit.report.records import render_history, render_status, render_sync
 from livepath_audit.report.text import printable

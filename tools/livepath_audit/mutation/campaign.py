@@ -9,7 +9,6 @@ from livepath_audit.errors import UsageError
 from livepath_audit.mutation.bench import Bench
 from livepath_audit.mutation.copying import survey
 from livepath_audit.mutation.edits import changed_lines, describe, mutants_of
-from livepath_audit.mutation.edits.files import git
 from livepath_audit.mutation.gates import Gate
 from livepath_audit.mutation.judge import judge
 from livepath_audit.mutation.model import Change, Judged, Machine, Trial
@@ -40,13 +39,6 @@ def trials_of(root: Path, gate: Gate) -> list[Trial]:
         except UsageError as error:
             raise UsageError(f"{gate.path}:{mutation.line}: {error}") from error
     return trials
-
-
-def checkout_of(folder: Path) -> Path:
-    """The top of the git checkout that tracks this folder, or else the folder."""
-    top = git(folder, "rev-parse", "--show-toplevel")
-    is_tracked = not top.returncode and git(folder, "check-ignore", "--quiet", ".").returncode
-    return Path(top.stdout.decode().removesuffix("\n")).resolve() if is_tracked else folder
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from pathlib import Path
 from pathspec import GitIgnoreSpec
 
 from livepath_audit.errors import CannotCheck
-from livepath_audit.mutation.edits.files import git
+from livepath_audit.project.git import share_history
 
 MOST_BYTES = 4 << 30
 _ENVIRONMENTS = frozenset({"pyvenv.cfg", "conda-meta"})
@@ -105,15 +105,9 @@ def copy_tree(tree: Tree, copy: Path) -> None:
         (copy / path).symlink_to(
             copy / target.relative_to(tree.root) if target.is_relative_to(tree.root) else target
         )
-    # Builds and tests ask git for versions and file lists. This repository borrows the original's objects.
+    # Builds and tests ask git for versions and file lists.
     if (tree.root / ".git").exists():
-        borrowed = copy.parent / "borrowed"
-        if not git(
-            copy.parent, "clone", "--quiet", "--shared", "--no-checkout", str(tree.root), str(borrowed)
-        ).returncode:
-            (borrowed / ".git").rename(copy / ".git")
-            git(copy, "read-tree", "HEAD")
-            git(copy, "remote", "remove", "origin")
+        share_history(tree.root, copy)
 
 
 def copy_file(tree: Tree, path: str, copy: Path) -> None:

@@ -3,9 +3,9 @@
 import re
 from dataclasses import dataclass, field
 
+from livepath_audit.project.git import Repository
 from livepath_audit.records.library import Library, Malformed
 from livepath_audit.records.markdown import Fence
-from livepath_audit.records.repository import Repository
 
 
 @dataclass(slots=True)

@@ -11,10 +11,10 @@ from livepath_audit.analysis.indexing import Cache, Progress
 from livepath_audit.analysis.model import Report, Skipped
 from livepath_audit.analysis.registry import language_of
 from livepath_audit.errors import SourceError
+from livepath_audit.project.git import Repository
 from livepath_audit.project.roles import Role
 from livepath_audit.project.text import decode
 from livepath_audit.project.tree import Project, glob_matcher
-from livepath_audit.records.repository import Repository
 from livepath_audit.review.index import Index
 from livepath_audit.review.pairing import Pair, pair_up
 from livepath_audit.review.syntax import read_source

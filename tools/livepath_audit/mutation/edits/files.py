@@ -2,13 +2,13 @@
 
 import os
 import re
-import subprocess
 import tempfile
 from pathlib import Path
 
 from livepath_audit.errors import UsageError
 from livepath_audit.mutation.edits.source import Source
 from livepath_audit.mutation.model import Edit, Mutant, Patch, Replace, Revert
+from livepath_audit.project.git import GitError, Repository, apply_patch, patched_paths
 from livepath_audit.project.text import decode
 
 
@@ -25,22 +25,6 @@ def read(root: Path, path: str) -> bytes | None:
         return (root / path).read_bytes() if os.path.isfile(root / path) else None
     except OSError as error:
         raise UsageError(f"{path}: {error.strerror}") from error
-
-
-def git(
-    folder: Path, *arguments: str, stdin: bytes = b"", **environment: str
-) -> subprocess.CompletedProcess[bytes]:
-    # A hook's variables would point git at the user's index, wherever it runs.
-    hooked = ("GIT_DIR", "GIT_INDEX_FILE", "GIT_WORK_TREE")
-    kept = {name: value for name, value in os.environ.items() if name not in hooked}
-    quiet = {"GIT_NO_LAZY_FETCH": "1", "GIT_OPTIONAL_LOCKS": "0"}
-    command = ["git", *arguments]
-    try:
-        return subprocess.run(
-            command, cwd=folder, input=stdin, capture_output=True, env=kept | quiet | environment
-        )
-    except FileNotFoundError:
-        return subprocess.CompletedProcess(command, 127, b"", b"git is not installed")
 
 
 def replace(source: Source, change: Replace) -> Mutant:
@@ -70,11 +54,9 @@ def replace(source: Source, change: Replace) -> Mutant:
 
 def revert(root: Path, change: Revert) -> Mutant:
     path = inside(root, change.path)
-    commit = git(root, "rev-parse", "--verify", "--end-of-options", f"{change.revision}^{{commit}}")
-    if commit.returncode:
-        raise UsageError(f"{change.revision!r} is not a revision here: {_complaint(commit)}")
-    earlier = git(root, "cat-file", "blob", f"{commit.stdout.decode().strip()}:./{path}")
-    edit = Edit(path, read(root, path), None if earlier.returncode else earlier.stdout)
+    with Repository(root) as repository:
+        earlier = repository.read(repository.require(change.revision, "revert"), path)
+    edit = Edit(path, read(root, path), earlier)
     if edit.before is None and edit.after is None:
         raise UsageError(f"{path}: no such file, now or at {change.revision}")
     return Mutant((edit,))
@@ -88,40 +70,25 @@ def patch(root: Path, change: Patch) -> Mutant:
     # As it is, and then as clean text, for a patch that an editor saved with a BOM or CRLF.
     for text in dict.fromkeys([data, decode(data).encode().rstrip(b"\n") + b"\n"]):
         for strip in ("-p1", "-p0"):
-            applied = _applied(root, text, strip)
-            if isinstance(applied, Mutant):
-                return applied
-            complaints.append(applied)
+            try:
+                return _applied(root, text, strip)
+            except GitError as error:
+                complaints.append(error.reason)
     raise UsageError(f"{change.file} does not apply: {complaints[0]}")
 
 
-def _applied(root: Path, data: bytes, strip: str) -> Mutant | str:
-    """Applies the patch to copies of the files that it names. A string is git's complaint."""
+def _applied(root: Path, data: bytes, strip: str) -> Mutant:
+    """Applies the patch to copies of the files that it names."""
     with tempfile.TemporaryDirectory(prefix="audit-patch-") as name:
         folder = Path(name).resolve()
-
-        def apply(*options: str) -> subprocess.CompletedProcess[bytes]:
-            options = ("apply", strip, "--ignore-whitespace", "--whitespace=nowarn", *options)
-            return git(folder, *options, stdin=data, GIT_CEILING_DIRECTORIES=str(folder.parent))
-
-        # Only the reversed listing names the old side of a rename.
-        rows = (apply("--numstat", "-z").stdout + apply("--numstat", "-z", "--reverse").stdout).split(b"\0")
-        names = sorted({os.fsdecode(row.split(b"\t", 2)[-1]) for row in rows} - {""})
         paths = {
             name: inside(root, name)
-            for name in names
+            for name in patched_paths(folder, data, strip)
             if not name.startswith("/") and ".." not in name.split("/")
         }
         for name, path in paths.items():
             if (content := read(root, path)) is not None:
                 (folder / name).parent.mkdir(parents=True, exist_ok=True)
                 (folder / name).write_bytes(content)
-        if (done := apply()).returncode:
-            return _complaint(done)
+        apply_patch(folder, data, strip)
         return Mutant(tuple(Edit(path, read(root, path), read(folder, name)) for name, path in paths.items()))
-
-
-def _complaint(done: subprocess.CompletedProcess[bytes]) -> str:
-    return "; ".join(
-        done.stderr.decode(errors="replace").replace("error: ", "").replace("fatal: ", "").splitlines()
-    )
