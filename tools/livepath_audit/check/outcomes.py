@@ -9,20 +9,22 @@ from livepath_audit.mutation.edits import describe
 from livepath_audit.mutation.evidence import evidence_state
 from livepath_audit.mutation.gates import Gate
 from livepath_audit.mutation.machine import missing_needs
-from livepath_audit.mutation.model import CAUGHT, Judged, Machine, Result
+from livepath_audit.mutation.model import CAUGHT, FinishedScenario, Machine, Result
 from livepath_audit.records.owed import OwedRow
 
 
 @dataclass(frozen=True)
-class Unmet:
+class UnmetGate:
+    """A gate that needs a GPU or a program that this machine lacks."""
+
     gate: Gate
     is_excused: bool
     message: str
 
-    def results(self) -> list[Judged]:
+    def results(self) -> list[FinishedScenario]:
         gate = self.gate
         return [
-            Judged(
+            FinishedScenario(
                 Result(
                     gate.row,
                     "not-run",
@@ -39,28 +41,28 @@ class Unmet:
 
 def unmet_gates(
     root: Path, gates: Sequence[Gate], machine: Machine, open_rows: Callable[[], Sequence[OwedRow]]
-) -> list[Unmet]:
-    """A gate whose need is missing must have fresh evidence, or be owed."""
+) -> list[UnmetGate]:
+    """The gates that cannot run here. Fresh evidence or an open Owed row excuses one."""
     unmet = []
     for gate in gates:
         if missing := missing_needs(gate.needs, machine):
             lack = f"This machine has no {' or '.join(missing)}"
             if (state := evidence_state(root, gate)) == "fresh":
-                unmet.append(Unmet(gate, True, f"{lack}; the stored evidence still matches the code."))
+                unmet.append(UnmetGate(gate, True, f"{lack}; the stored evidence still matches the code."))
             elif row := next((row for row in open_rows() if _owes(row, gate)), None):
-                unmet.append(Unmet(gate, True, f"{lack}; the run is owed at {row.path}:{row.line}."))
+                unmet.append(UnmetGate(gate, True, f"{lack}; the run is owed at {row.path}:{row.line}."))
             else:
                 repair = f"Record it on a machine that has, or list the gate `{gate.row}` under Owed."
-                unmet.append(Unmet(gate, False, f"{lack}, and the gate's evidence is {state}. {repair}"))
+                unmet.append(UnmetGate(gate, False, f"{lack}, and the gate's evidence is {state}. {repair}"))
     return unmet
 
 
 def _owes(row: OwedRow, gate: Gate) -> bool:
-    """A row that the gate's own spec merely owns may be about anything."""
+    """Whether the row is about running this gate. Being in the gate's own spec is not enough."""
     return row.mentions(gate.row) and any(word in row.text.lower() for word in ("gate", *gate.needs))
 
 
-def outcome_findings(results: Sequence[Judged], unmet: Sequence[Unmet]) -> list[Finding]:
+def outcome_findings(results: Sequence[FinishedScenario], unmet: Sequence[UnmetGate]) -> list[Finding]:
     uncaught = (each.result for each in results if each.result.outcome not in CAUGHT)
     findings = [
         Finding(

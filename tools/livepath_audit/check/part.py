@@ -12,7 +12,7 @@ from livepath_audit.analysis.result import Analysis, link, require_matches, requ
 from livepath_audit.analysis.solver import Solution
 from livepath_audit.errors import CannotCheck
 from livepath_audit.mutation.gates import Gate, load_gates
-from livepath_audit.mutation.model import Judged
+from livepath_audit.mutation.model import FinishedScenario
 from livepath_audit.project.git import Repository
 from livepath_audit.project.tree import Project
 from livepath_audit.records.library import Library, Malformed
@@ -67,7 +67,7 @@ class Context:
     # How the gates run: mutations at once, whether fresh evidence stands in for a run, and who is told.
     jobs: int = 1
     stale_only: bool = False
-    on_mutation: Callable[[Judged], None] = lambda judged: None
+    on_mutation: Callable[[FinishedScenario], None] = lambda finished: None
 
     @cached_property
     def library(self) -> Library:

@@ -19,7 +19,7 @@ from livepath_audit.check.pins import check_pins
 from livepath_audit.check.registration import check_tests
 from livepath_audit.check.review import check_review
 from livepath_audit.errors import AuditError, CannotCheck
-from livepath_audit.mutation.model import CAUGHT, Judged
+from livepath_audit.mutation.model import CAUGHT, FinishedScenario
 
 _MOST_COMPARED = 20
 
@@ -92,9 +92,9 @@ class Run:
         self._preexisting = Counter[str]()
         self._caught = Counter[str]()
 
-    def count(self, judged: Judged) -> None:
+    def count(self, finished: FinishedScenario) -> None:
         """Takes note of a mutation that the gates have run."""
-        self._caught[judged.result.gate] += judged.result.outcome in CAUGHT
+        self._caught[finished.result.gate] += finished.result.outcome in CAUGHT
 
     def add(self, parts: list[Part]) -> None:
         outcomes = {part: _outcome(part, self._context) for part in parts}

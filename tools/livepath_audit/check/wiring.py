@@ -13,11 +13,11 @@ from livepath_audit.analysis.graph import call_graph
 from livepath_audit.analysis.result import Analysis
 from livepath_audit.analysis.testing import Callers, pytest_id
 from livepath_audit.errors import UsageError
-from livepath_audit.mutation.campaign import trial_of
 from livepath_audit.mutation.edits import changed_lines
 from livepath_audit.mutation.edits.files import read
 from livepath_audit.mutation.edits.source import name_parts
-from livepath_audit.mutation.model import DeleteCall, Edit, Site, Trial
+from livepath_audit.mutation.model import DeleteCall, Edit, Scenario, Site
+from livepath_audit.mutation.run import make_scenario
 from livepath_audit.project.git import Repository
 
 DERIVED_GATE = "since"
@@ -27,7 +27,7 @@ _CMAKE_BUILD = "cmake -S . -B build/audit && cmake --build build/audit"
 
 @dataclass(frozen=True)
 class Wiring:
-    trials: list[Trial]
+    scenarios: list[Scenario]
     # New wiring with no call to delete, such as a callback that is only handed over.
     left_out: list[str]
 
@@ -35,26 +35,29 @@ class Wiring:
 def derive(
     now: Analysis, before: Analysis | None, base: str, command: str | None, build: str | None
 ) -> Wiring:
+    """One scenario for each call, on a line changed since `base`, that newly wires code into production."""
     root, wiring, seen = now.project.root.resolve(), Wiring([], []), set()
     callers = Callers(now.facts)
     for caller, callee, line in _new_calls(now, before, base):
         *outer, name = name_parts(callee.name)
         written = outer[-1] if outer and name in ("__init__", "__new__", "__post_init__") else name
-        trial = _deletion(root, Site(caller.path, line), written)
-        if trial is None:
+        scenario = _deletion(root, Site(caller.path, line), written)
+        if scenario is None:
             wiring.left_out.append(f"{caller.path}:{line} reaches {callee.name} with no call to delete")
-        elif trial.mutants not in seen:
-            seen.add(trial.mutants)
-            chosen = replace(trial, command=command, build=build) if command else None
-            wiring.trials.append(chosen or _with_tests(replace(trial, build=build), caller, callers, now))
+        elif scenario.mutants not in seen:
+            seen.add(scenario.mutants)
+            chosen = replace(scenario, command=command, build=build) if command else None
+            wiring.scenarios.append(
+                chosen or _with_tests(replace(scenario, build=build), caller, callers, now)
+            )
     return wiring
 
 
-def _deletion(root: Path, site: Site, callee: str) -> Trial | None:
+def _deletion(root: Path, site: Site, callee: str) -> Scenario | None:
     # An alias, or an object that is called, is written under another name than the one it reaches.
     for written in (callee, None):
         try:
-            return trial_of(root, DERIVED_GATE, DeleteCall(site, written), "")
+            return make_scenario(root, DERIVED_GATE, DeleteCall(site, written), "")
         except UsageError:
             continue
     return None
@@ -89,10 +92,10 @@ def _tests_reaching(caller: Node, callers: Callers, analysis: Analysis) -> list[
     return [each for each in roots if each.kind == "function" and each.language == caller.language]
 
 
-def _with_tests(trial: Trial, caller: Node, callers: Callers, analysis: Analysis) -> Trial:
+def _with_tests(scenario: Scenario, caller: Node, callers: Callers, analysis: Analysis) -> Scenario:
     root = analysis.project.root
     tests = _tests_reaching(caller, callers, analysis)
-    build = trial.build
+    build = scenario.build
     if caller.language == "python":
         suite = _pytest(root)
         selected = [name for test in tests if (name := pytest_id(test))]
@@ -104,8 +107,8 @@ def _with_tests(trial: Trial, caller: Node, callers: Callers, analysis: Analysis
     else:
         raise UsageError(f"--since: say how to test {caller.path}, with --build and a command after --")
     if not selected or len(selected) > _MOST_SELECTED:
-        return replace(trial, command=suite, build=build)
-    return replace(trial, command=f"{suite} {shlex.join(selected)}", build=build, whole_suite=suite)
+        return replace(scenario, command=suite, build=build)
+    return replace(scenario, command=f"{suite} {shlex.join(selected)}", build=build, whole_suite=suite)
 
 
 def _pytest(root: Path) -> str:

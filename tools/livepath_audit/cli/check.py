@@ -22,7 +22,7 @@ from livepath_audit.cli.common import (
 )
 from livepath_audit.cli.mutate import jobs_option, show_progress
 from livepath_audit.errors import UsageError
-from livepath_audit.mutation.model import Judged
+from livepath_audit.mutation.model import FinishedScenario
 from livepath_audit.project.git import Repository
 from livepath_audit.project.tree import open_project
 from livepath_audit.report.check import render_check, render_owed, row_fields
@@ -103,9 +103,9 @@ def check(
         parts = [part for part in PARTS if part.name in wanted - set(skip)]
         checks = Run(context, PARTS)
 
-        def on_mutation(judged: Judged) -> None:
-            show_progress(judged)
-            checks.count(judged)
+        def on_mutation(finished: FinishedScenario) -> None:
+            show_progress(finished)
+            checks.count(finished)
 
         context.jobs, context.stale_only, context.on_mutation = jobs, stale_only, on_mutation
         with_progress(context, lambda: checks.add([part for part in parts if not part.runs_code]))

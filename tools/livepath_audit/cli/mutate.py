@@ -13,12 +13,11 @@ from typing import Any
 import click
 
 from livepath_audit.analysis.indexing import Progress
-from livepath_audit.check.outcomes import Unmet, outcome_findings, unmet_gates
+from livepath_audit.check.outcomes import UnmetGate, outcome_findings, unmet_gates
 from livepath_audit.check.wiring import Wiring, derive
 from livepath_audit.cli.common import FILE, Request, emit, format_option, run
 from livepath_audit.errors import CannotCheck, UsageError
 from livepath_audit.mutation import evidence
-from livepath_audit.mutation.campaign import Campaign, trial_of, trials_of
 from livepath_audit.mutation.edits.files import inside
 from livepath_audit.mutation.gates import GATES_FOLDER, Gate, load_gates
 from livepath_audit.mutation.machine import describe_machine
@@ -28,13 +27,14 @@ from livepath_audit.mutation.model import (
     Change,
     DeleteCall,
     DisableGuard,
-    Judged,
+    FinishedScenario,
     Patch,
     Replace,
     Revert,
+    Scenario,
     Site,
-    Trial,
 )
+from livepath_audit.mutation.run import MutationRun, gate_scenarios, make_scenario
 from livepath_audit.project.config import load_config
 from livepath_audit.project.git import Repository, checkout_of
 from livepath_audit.project.tree import open_project
@@ -42,7 +42,7 @@ from livepath_audit.records.library import Library
 from livepath_audit.records.owed import OwedRow, load_owed
 from livepath_audit.report.findings import render_findings
 from livepath_audit.report.json import render_json
-from livepath_audit.report.mutation import render_judged, render_totals
+from livepath_audit.report.mutation import render_scenario, render_totals
 from livepath_audit.report.text import printable
 
 _AD_HOC_GATE = "ad-hoc"
@@ -51,10 +51,10 @@ jobs_option = click.option(
 )
 
 
-def show_progress(judged: Judged) -> None:
+def show_progress(finished: FinishedScenario) -> None:
     """One line for a mutation that was caught, and the whole story for any other."""
-    story = render_judged(judged)
-    click.echo(story.partition("\n")[0] if judged.result.outcome in CAUGHT else story, err=True)
+    story = render_scenario(finished)
+    click.echo(story.partition("\n")[0] if finished.result.outcome in CAUGHT else story, err=True)
 
 
 class _WithCommand(click.Command):
@@ -117,7 +117,7 @@ def mutate(
     """
     here, machine = Path.cwd().resolve(), describe_machine()
     gates: list[Gate] = []
-    unmet: list[Unmet] = []
+    unmet: list[UnmetGate] = []
     if any(mutations.values()):
         root = checkout_of(here)
         changes = _changes(root, **mutations)
@@ -127,8 +127,9 @@ def mutate(
             )
         if rows and not re.fullmatch(r"\w[\w.-]*", rows[0]):
             raise UsageError(f"{rows[0]!r} cannot name a gate; the test command goes after --")
-        trials = [
-            trial_of(root, (*rows, _AD_HOC_GATE)[0], change, command, build, control) for change in changes
+        scenarios = [
+            make_scenario(root, (*rows, _AD_HOC_GATE)[0], change, command, build, control)
+            for change in changes
         ]
     else:
         if control or (not since and (command or build)):
@@ -137,26 +138,26 @@ def mutate(
         gates = _chosen(load_gates(root), rows)
         unmet = unmet_gates(root, gates, machine, lambda: _owed_rows(root))
         runnable = [gate for gate in gates if all(each.gate is not gate for each in unmet)]
-        trials = [trial for gate in runnable for trial in trials_of(root, gate)]
-        trials += _derived(root, since, command, build) if since else []
-    trials = _share(trials, shard, whole_gates=record) if shard else trials
+        scenarios = [scenario for gate in runnable for scenario in gate_scenarios(root, gate)]
+        scenarios += _derived(root, since, command, build) if since else []
+    scenarios = _share(scenarios, shard, whole_gates=record) if shard else scenarios
 
-    campaign = Campaign(
+    mutation_run = MutationRun(
         root, here.relative_to(root).as_posix(), load_config(root).scratch_links, machine, jobs, timeout
     )
     is_live = form == "text" and output is None
 
-    def show(judged: Judged) -> None:
-        if is_live or sys.stderr.isatty() or judged.output:
-            click.echo(render_judged(judged), err=not is_live)
+    def show(finished: FinishedScenario) -> None:
+        if is_live or sys.stderr.isatty() or finished.output:
+            click.echo(render_scenario(finished), err=not is_live)
 
-    ran = campaign.run(trials, show)
-    skipped = [judged for each in unmet for judged in each.results()]
+    ran = mutation_run.run(scenarios, show)
+    skipped = [finished for each in unmet for finished in each.results()]
     results = ran + skipped
     if record:
         _record(root, ran, gates)
     if form == "text":
-        rest = "".join(f"{render_judged(each)}\n" for each in (skipped if is_live else results))
+        rest = "".join(f"{render_scenario(each)}\n" for each in (skipped if is_live else results))
         emit(rest + render_totals(results) if results else "", output)
     elif form == "json":
         emit(render_json({"results": [asdict(each.result) for each in results]}), output)
@@ -225,7 +226,7 @@ def _owed_rows(root: Path) -> list[OwedRow]:
     return load_owed(Library(open_project(root, load_config(root)))).open_rows
 
 
-def _derived(root: Path, since: str, command: str, build: str | None) -> list[Trial]:
+def _derived(root: Path, since: str, command: str, build: str | None) -> list[Scenario]:
     base, request = Repository(root).merge_base(since), Request(root)
 
     def job(progress: Progress) -> Wiring:
@@ -235,25 +236,29 @@ def _derived(root: Path, since: str, command: str, build: str | None) -> list[Tr
     wiring = run(job)
     for note in wiring.left_out:
         click.echo(f"audit: {printable(note)}", err=True)
-    return wiring.trials
+    return wiring.scenarios
 
 
-def _share(trials: list[Trial], shard: str, whole_gates: bool) -> list[Trial]:
+def _share(scenarios: list[Scenario], shard: str, whole_gates: bool) -> list[Scenario]:
     """A gate's evidence is one file, so a recorded gate is not split."""
     found = re.fullmatch(r"(\d{1,6})/(\d{1,6})", shard.strip())
     if not found or not 1 <= int(found[1]) <= int(found[2]):
         raise UsageError(f"--shard takes K/N with K from 1 to N, not {shard!r}")
-    rows = list(dict.fromkeys(trial.gate for trial in trials))
-    turns = [rows.index(trial.gate) if whole_gates else number for number, trial in enumerate(trials)]
+    rows = list(dict.fromkeys(scenario.gate for scenario in scenarios))
+    turns = [
+        rows.index(scenario.gate) if whole_gates else number for number, scenario in enumerate(scenarios)
+    ]
     return [
-        trial for trial, turn in zip(trials, turns, strict=True) if turn % int(found[2]) == int(found[1]) - 1
+        scenario
+        for scenario, turn in zip(scenarios, turns, strict=True)
+        if turn % int(found[2]) == int(found[1]) - 1
     ]
 
 
-def _record(root: Path, results: list[Judged], gates: list[Gate]) -> None:
+def _record(root: Path, results: list[FinishedScenario], gates: list[Gate]) -> None:
     by_row = defaultdict(list)
-    for judged in results:
-        by_row[judged.result.gate].append(judged)
+    for finished in results:
+        by_row[finished.result.gate].append(finished)
     for row, own in by_row.items():
         path = evidence.record(root, row, own, next((gate for gate in gates if gate.row == row), None))
         click.echo(f"audit: wrote {printable(path)}", err=True)

@@ -20,7 +20,7 @@ _LEFT_OUT = frozenset({".git", "__pycache__", ".hypothesis", ".tox", ".nox"})
 
 
 @dataclass
-class Tree:
+class SourceTree:
     """What a copy holds. Paths are relative to the root."""
 
     root: Path
@@ -32,7 +32,7 @@ class Tree:
     # A configured build names its sources by absolute path.
     build_folders: list[str] = field(default_factory=list)
 
-    def moved(self, text: str, copy: Path) -> str:
+    def redirect_paths(self, text: str, copy: Path) -> str:
         """The text with paths into the tree pointing into the copy."""
         shared = "|".join(re.escape(f"/{path}") + r"(?![\w.-])" for path in self.shared) or "(?!)"
         spellings = {str(self.root), _logical(self.root)}
@@ -48,8 +48,9 @@ def _logical(root: Path) -> str:
     return str(next((folder for folder in (here, *here.parents) if folder.resolve() == root), root))
 
 
-def survey(root: Path, links: Sequence[str], scratch: Path) -> Tree:
-    tree, is_linked = Tree(root), GitIgnoreSpec.from_lines(links).match_file
+def list_tree(root: Path, links: Sequence[str], scratch: Path) -> SourceTree:
+    """Decides what to copy, what to link and what to leave out. Raises CannotCheck if it is too large."""
+    tree, is_linked = SourceTree(root), GitIgnoreSpec.from_lines(links).match_file
     sizes: Counter[str] = Counter()
     pending = [""]
     while pending:
@@ -93,7 +94,7 @@ def _entries(folder: Path) -> Iterator[os.DirEntry[str]]:
         return  # the tests could not read it either
 
 
-def copy_tree(tree: Tree, copy: Path) -> None:
+def copy_tree(tree: SourceTree, copy: Path) -> None:
     for folder in tree.folders:
         (copy / folder).mkdir(parents=True, exist_ok=True)
     for path in tree.files:
@@ -110,17 +111,17 @@ def copy_tree(tree: Tree, copy: Path) -> None:
         share_history(tree.root, copy)
 
 
-def copy_file(tree: Tree, path: str, copy: Path) -> None:
+def copy_file(tree: SourceTree, path: str, copy: Path) -> None:
     source, target = f"{tree.root}/{path}", f"{copy}/{path}"
     try:
         shutil.copy2(source, target)
     except FileNotFoundError:
-        return  # it was deleted after the survey
+        return  # it was deleted after the tree was listed
     if path.startswith(tuple(tree.build_folders)) or path in ("CMakeCache.txt", "build.ninja"):
         data, times = Path(target).read_bytes(), os.stat(source)
         if b"\0" in data:
             os.utime(target, (1, 1))  # so it is built again: it may load libraries from the original
-        elif (text := tree.moved(os.fsdecode(data), copy)) != os.fsdecode(data):
+        elif (text := tree.redirect_paths(os.fsdecode(data), copy)) != os.fsdecode(data):
             os.chmod(target, times.st_mode | 0o200)
             Path(target).write_bytes(os.fsencode(text))
             os.utime(target, ns=(times.st_atime_ns, times.st_mtime_ns))

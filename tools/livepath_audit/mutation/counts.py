@@ -30,11 +30,12 @@ _FAILING = (
 
 
 def plain(output: str) -> str:
+    """The output without colour codes and carriage returns."""
     return _COLOUR.sub("", output).replace("\r\n", "\n")
 
 
 def failed_to_build(output: str) -> bool:
-    """For a command that does its own compiling or collecting."""
+    """Whether the output shows a compile, link, import or collection error."""
     return any(re.search(pattern, output, re.MULTILINE) for pattern in _NOT_BUILT)
 
 

@@ -11,7 +11,7 @@ from typing import Literal
 
 from livepath_audit.errors import UsageError
 from livepath_audit.mutation.gates import Gate
-from livepath_audit.mutation.model import CAUGHT, Judged, Patch
+from livepath_audit.mutation.model import CAUGHT, FinishedScenario, Patch
 from livepath_audit.project.text import decode
 
 EVIDENCE_FOLDER = ".agents/evidence"
@@ -22,19 +22,19 @@ def content_hash(data: bytes | None) -> str | None:
     return None if data is None else hashlib.sha256(data.replace(b"\r\n", b"\n")).hexdigest()
 
 
-def record(root: Path, row: str, judged: Sequence[Judged], gate: Gate | None) -> str:
+def record(root: Path, row: str, finished: Sequence[FinishedScenario], gate: Gate | None) -> str:
     """Writes one row's evidence, and returns its path."""
-    paths = {path for each in judged for path in each.result.hashes} | (
+    paths = {path for each in finished for path in each.result.hashes} | (
         _declared(root, gate) if gate else set()
     )
-    paths |= _named_by((each.result.command for each in judged), root)
+    paths |= _named_by((each.result.command for each in finished), root)
     if not (gate and gate.covers):
-        paths |= {path for each in judged for path in each.imported}
+        paths |= {path for each in finished for path in each.imported}
     document = {
         "schema": 1,
         "gate": row,
         "covers": {path: _hash_of(root, path) for path in sorted(paths)},
-        "results": [asdict(each.result) for each in judged],
+        "results": [asdict(each.result) for each in finished],
     }
     file = root / EVIDENCE_FOLDER / f"{row}.json"
     partial = file.with_name(f".{file.name}.{os.getpid()}")

@@ -66,13 +66,15 @@ class Edit:
 
 @dataclass(frozen=True)
 class Mutant:
+    """One way to make a change. The caveat tells the user if it shows less than was asked for."""
+
     edits: tuple[Edit, ...]
     caveat: str = ""
 
 
 @dataclass(frozen=True)
-class Trial:
-    """One mutation of one gate. The first of `mutants` that builds is the one that is judged."""
+class Scenario:
+    """One mutation with the commands that test it. The first of `mutants` that builds decides the outcome."""
 
     gate: str
     description: str
@@ -88,6 +90,8 @@ class Trial:
 
 @dataclass(slots=True)
 class Counts:
+    """How many tests a runner reported. Only some runners count assertions."""
+
     passed: int = 0
     failed: int = 0
     skipped: int = 0
@@ -107,6 +111,8 @@ class Run:
 
 @dataclass(slots=True)
 class Control:
+    """A command that must stay green with the mutation."""
+
     command: str
     baseline: Run
     mutant: Run | None = None
@@ -143,8 +149,8 @@ class Result:
 
 
 @dataclass(frozen=True)
-class Judged:
-    """A result, with what is left out of its JSON because it differs from run to run."""
+class FinishedScenario:
+    """A result, with the details that are left out of its JSON because they differ from run to run."""
 
     result: Result
     output: str = ""

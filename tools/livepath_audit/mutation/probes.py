@@ -1,6 +1,6 @@
-"""Versions of a mutant that say when they are loaded and when their changed line runs.
+"""Versions of a mutant that leave a mark when they are loaded and when their changed line runs.
 
-They are never what is judged: they run afterwards, when the plain mutant left that in doubt.
+They never decide an outcome. They run afterwards, when the plain mutant left its loading in doubt.
 """
 
 import ast
@@ -48,7 +48,7 @@ class Probe:
 
 
 def probes_of(edits: tuple[Edit, ...], marks: Path) -> Iterator[Probe]:
-    """Most telling first. A constant function or a ban on unsafe code rejects some of them."""
+    """The probes to try, most informative first. A constant function or a ban on unsafe code rejects some."""
     code = [edit for edit in edits if edit.after is not None and language_of(edit.path)]
     if not code:
         return
@@ -64,7 +64,7 @@ def probes_of(edits: tuple[Edit, ...], marks: Path) -> Iterator[Probe]:
 
 
 def poisoned(edits: tuple[Edit, ...]) -> tuple[Edit, ...]:
-    """The same files, as nothing could read them. A command that still passes does not use them."""
+    """The same files with invalid content. A command that still passes does not read them."""
     return tuple(replace(edit, after=b'\n#error "{[<\n)\x01"') for edit in edits)
 
 

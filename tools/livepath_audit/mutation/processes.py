@@ -21,14 +21,14 @@ class Cancelled(Exception):
 
 
 @dataclass(frozen=True)
-class Finished:
+class ProcessResult:
     status: int | None  # None if it ran past its limit
     output: str  # the end of stdout and stderr together
     seconds: float
 
 
 @contextmanager
-def swept_folder() -> Iterator[Path]:
+def temporary_folder() -> Iterator[Path]:
     """A temporary folder that is removed even if this process is killed."""
     folder = Path(tempfile.mkdtemp(prefix="audit-mutate-")).resolve()
     quiet = subprocess.DEVNULL
@@ -39,7 +39,7 @@ def swept_folder() -> Iterator[Path]:
 
 def run_shell(
     command: str, folder: Path, environment: Mapping[str, str], limit: float | None, cancel: threading.Event
-) -> Finished:
+) -> ProcessResult:
     started = time.monotonic()
     output, timed_out = bytearray(), False
     with subprocess.Popen(
@@ -65,6 +65,6 @@ def run_shell(
                 break
         if not timed_out:
             process.wait()
-    return Finished(
+    return ProcessResult(
         None if timed_out else process.returncode, output.decode(errors="replace"), time.monotonic() - started
     )

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from livepath_audit.mutation.copying import Tree, copy_file, copy_tree
+from livepath_audit.mutation.copying import SourceTree, copy_file, copy_tree
 from livepath_audit.mutation.edits import changed_lines
 from livepath_audit.mutation.model import Edit
 
@@ -22,8 +22,8 @@ _UNSAFE_VARIABLES = ("GIT_DIR", "GIT_INDEX_FILE", "GIT_WORK_TREE", "PYTHONPYCACH
 Stamps = dict[str, tuple[int, int]]
 
 
-class Scratch:
-    def __init__(self, tree: Tree, folder: Path) -> None:
+class ScratchCopy:
+    def __init__(self, tree: SourceTree, folder: Path) -> None:
         self._tree = tree
         self.root = folder / "tree" / tree.root.name
         self.marks = folder / "marks"  # where hooks and probes say what ran
@@ -38,13 +38,13 @@ class Scratch:
         self._clean = self.stamps()
 
     def command(self, text: str) -> str:
-        """Paths into the original are redirected, and a new PYTHONPATH keeps the hook."""
-        moved = self._tree.moved(text, self.root)
+        """The command with its paths redirected into the copy, and the hook on any PYTHONPATH it sets."""
+        moved = self._tree.redirect_paths(text, self.root)
         return re.sub(r"(?<![\w$])PYTHONPATH=", lambda found: f"{found[0]}{self._hook}{os.pathsep}", moved)
 
     def environment(self, for_build: bool) -> dict[str, str]:
         variables = {
-            name: self._tree.moved(value, self.root)
+            name: self._tree.redirect_paths(value, self.root)
             for name, value in os.environ.items()
             if name not in _UNSAFE_VARIABLES
         }
@@ -62,7 +62,8 @@ class Scratch:
             variables |= {"PIP_TARGET": str(self._installed), "PIP_UPGRADE": "1"}
         return variables
 
-    def start_watching(self) -> None:
+    def reset_events(self) -> None:
+        """Clears the events, and tells the import hook which lines are mutated now."""
         shutil.rmtree(self.marks, ignore_errors=True)
         self.marks.mkdir()
         plan = {
@@ -76,7 +77,7 @@ class Scratch:
         (self._hook / "plan.json").write_text(json.dumps(plan))
 
     def events(self) -> Mapping[str, set[str]]:
-        """What was noted since `start_watching`: each kind of event, and the files it is about."""
+        """What hooks and probes noted since `reset_events`: the files for each kind of event."""
         events: dict[str, set[str]] = defaultdict(set)
         for mark in self.marks.iterdir():
             for row in os.fsdecode(mark.read_bytes()).split("\0")[:-1] if mark.is_file() else [mark.name]:
@@ -114,6 +115,7 @@ class Scratch:
             self._clean[path] = _stamp(file.stat())
 
     def stamps(self) -> Stamps:
+        """The size and modification time of each file, by which changes are noticed."""
         stamps, pending = {}, [""]
         while pending:
             folder = pending.pop()
@@ -132,11 +134,11 @@ class Scratch:
         with (self.root / path).open("rb") as file:
             return file.read(8).startswith(_BINARY_STARTS)
 
-    def keep_everything(self) -> None:
+    def keep_current_files(self) -> None:
         """Makes what a build just wrote part of the clean state."""
         self._clean = self.stamps()
 
-    def tidy(self) -> list[str]:
+    def restore_files(self) -> list[str]:
         """Undoes what a command wrote, except its builds. Returns the binaries that it built."""
         now = self.stamps()
         builds = tuple(
@@ -147,7 +149,7 @@ class Scratch:
         kept = {*binaries, *(path for path in changed if path.startswith(builds) or path.endswith(".d"))}
         for path in sorted(set(changed) - kept, reverse=True):  # a folder's files before the folder
             self._restore(path)
-        self.keep_everything()
+        self.keep_current_files()
         return binaries
 
     def _restore(self, path: str) -> None:

@@ -5,45 +5,45 @@ from collections.abc import Sequence
 
 import click
 
-from livepath_audit.mutation.model import CAUGHT, FINDINGS, Judged, Run
+from livepath_audit.mutation.model import CAUGHT, FINDINGS, FinishedScenario, Run
 from livepath_audit.report.text import printable
 
 _SHOWN_OUTPUT = 15
 _SHOWN_TESTS = 5
 
 
-def render_judged(judged: Judged) -> str:
-    result = judged.result
+def render_scenario(finished: FinishedScenario) -> str:
+    result = finished.result
     colour = "green" if result.outcome in CAUGHT else "red" if result.outcome in FINDINGS else "yellow"
     details = [result.message]
     if result.outcome not in CAUGHT:
         details += [row for row in result.diff.splitlines()[2:] if row.startswith(("+", "-"))][:_SHOWN_OUTPUT]
     details += [f"command:  {result.command}"]
     details += [
-        f"{name}: {_told(run)}"
+        f"{name}: {_describe_run(run)}"
         for name, run in (("baseline", result.baseline), ("mutant  ", result.mutant))
         if run
     ]
     details += [f"failing:  {name}" for name in result.failing_tests[:_SHOWN_TESTS]]
     if len(result.failing_tests) > _SHOWN_TESTS:
         details.append(f"          and {len(result.failing_tests) - _SHOWN_TESTS} more")
-    details += [f"| {row[:200]}" for row in judged.output.rstrip().splitlines()[-_SHOWN_OUTPUT:]]
+    details += [f"| {row[:200]}" for row in finished.output.rstrip().splitlines()[-_SHOWN_OUTPUT:]]
     heading = f"{click.style(result.outcome, fg=colour, bold=True)}  "
     heading += printable(f"{result.gate}: {result.mutation}")
     return "\n".join([heading, *(f"    {printable(row.expandtabs())}" for row in details)]) + "\n"
 
 
-def render_totals(results: Sequence[Judged]) -> str:
-    outcomes = Counter(judged.result.outcome for judged in results)
+def render_totals(results: Sequence[FinishedScenario]) -> str:
+    outcomes = Counter(finished.result.outcome for finished in results)
     listed = ", ".join(f"{count} {outcome}" for outcome, count in outcomes.most_common())
     return f"{len(results)} mutation{'s' * (len(results) != 1)}: {listed}\n"
 
 
-def _told(run: Run) -> str:
+def _describe_run(run: Run) -> str:
     if run.exit_status is None:
         return "stopped at its time limit" if run.timed_out else "the build failed"
-    told = f"exit {run.exit_status}"
+    text = f"exit {run.exit_status}"
     if tests := run.tests:
-        told += f"; {tests.passed} passed, {tests.failed} failed, {tests.skipped} skipped"
-        told += "" if tests.assertions is None else f"; {tests.assertions} assertions"
-    return told
+        text += f"; {tests.passed} passed, {tests.failed} failed, {tests.skipped} skipped"
+        text += "" if tests.assertions is None else f"; {tests.assertions} assertions"
+    return text

@@ -1,36 +1,42 @@
-"""Whether the mutant is what the command ran, rather than an installed package or a stale binary."""
+"""Checks that the command ran the mutant, and not an installed package or a stale binary.
+
+The cheapest evidence comes first: what the import hook saw in Python processes, then a rerun with probes that
+leave a mark, and last a rerun with the files made unreadable.
+"""
 
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from livepath_audit.mutation.bench import Observed
 from livepath_audit.mutation.counts import failed_to_build
 from livepath_audit.mutation.edits.source import language_of
 from livepath_audit.mutation.model import Edit
 from livepath_audit.mutation.probes import poisoned, probes_of
-from livepath_audit.mutation.scratch import Scratch
+from livepath_audit.mutation.runner import Observation
+from livepath_audit.mutation.scratch import ScratchCopy
 
-Rerun = Callable[[tuple[Edit, ...]], Observed]
+Rerun = Callable[[tuple[Edit, ...]], Observation]
 
 
 @dataclass(frozen=True)
-class Proof:
+class LoadCheck:
+    """Whether the mutated file was loaded, and whether its changed line ran, if that is known."""
+
     loaded: bool
     line_ran: bool | None = None
     doubt: str = ""  # why the run says nothing about the mutant
 
 
-def prove(
-    scratch: Scratch, edits: tuple[Edit, ...], seen: Observed, baseline: Observed, rerun: Rerun
-) -> Proof:
+def check_loading(
+    scratch: ScratchCopy, edits: tuple[Edit, ...], observed: Observation, baseline: Observation, rerun: Rerun
+) -> LoadCheck:
     python = [edit for edit in edits if language_of(edit.path) == "python"]
-    if python and (proof := _from_hook(scratch, python, seen, baseline, alone=len(python) == len(edits))):
-        return proof
+    if python and (check := _from_hook(scratch, python, observed, baseline, alone=len(python) == len(edits))):
+        return check
     is_data = not all(language_of(edit.path) and edit.after is not None for edit in edits)
-    if not seen.passed and (is_data or (seen.rebuilt and not python)):
-        return Proof(True)
+    if not observed.passed and (is_data or (observed.rebuilt and not python)):
+        return LoadCheck(True)
 
     line_ran = None
     for probe in probes_of(edits, scratch.marks):
@@ -38,54 +44,54 @@ def prove(
         if probed.build_failed or (not probed.passed and not python and failed_to_build(probed.output)):
             continue
         if probed.events["line"] or probed.events["loaded"]:
-            return Proof(True, bool(probed.events["line"]) if probe.marks_line else None)
+            return LoadCheck(True, bool(probed.events["line"]) if probe.marks_line else None)
         if probe.marks_loading and not is_data:
-            return Proof(False, doubt=_why_not_loaded(edits, seen))
+            return LoadCheck(False, doubt=_why_not_loaded(edits, observed))
         line_ran = False if probe.marks_line else None
         break
     if rerun(poisoned(edits)).passed:
-        return Proof(
+        return LoadCheck(
             False, doubt=f"The command passes whatever {edits[0].path} holds, so it does not read this copy."
         )
-    return Proof(True, line_ran)
+    return LoadCheck(True, line_ran)
 
 
 def _from_hook(
-    scratch: Scratch, edits: list[Edit], seen: Observed, baseline: Observed, alone: bool
-) -> Proof | None:
-    """What the Python processes noted. None if that does not settle it."""
-    ran = seen.events["ran"]
+    scratch: ScratchCopy, edits: list[Edit], observed: Observation, baseline: Observation, alone: bool
+) -> LoadCheck | None:
+    """What the import hook saw in the command's Python processes. None if that does not settle it."""
+    ran = observed.events["ran"]
     loaded = [edit for edit in edits if _is_among(edit, ran, scratch)]
     other = next(
         (path for edit in edits for path in sorted(ran) if _is_other_copy(edit, path, scratch)), None
     )
-    if other and (seen.passed or not loaded):
-        return Proof(False, doubt=f"The command ran another copy of the code: {other}")
-    if seen.events["line"] or (loaded and not seen.passed):
-        return Proof(True, True if seen.events["line"] else None)
-    if not seen.passed and any(edit.path in baseline.imported for edit in edits if edit.after is None):
-        return Proof(True)
-    if not alone or seen.events["unwatched"] or not seen.imported:
+    if other and (observed.passed or not loaded):
+        return LoadCheck(False, doubt=f"The command ran another copy of the code: {other}")
+    if observed.events["line"] or (loaded and not observed.passed):
+        return LoadCheck(True, True if observed.events["line"] else None)
+    if not observed.passed and any(edit.path in baseline.imported for edit in edits if edit.after is None):
+        return LoadCheck(True)
+    if not alone or observed.events["unwatched"] or not observed.imported:
         return None
     if loaded:
         # A script or a test file is compiled by someone else, so it has no probe.
         return (
-            Proof(True, False)
-            if all(str(scratch.root / edit.path) in seen.events["probed"] for edit in loaded)
+            LoadCheck(True, False)
+            if all(str(scratch.root / edit.path) in observed.events["probed"] for edit in loaded)
             else None
         )
-    return Proof(False, False) if seen.passed else None
+    return LoadCheck(False, False) if observed.passed else None
 
 
-def _is_among(edit: Edit, ran: set[str], scratch: Scratch) -> bool:
-    """A build may have copied the mutant elsewhere, so its content counts too."""
+def _is_among(edit: Edit, ran: set[str], scratch: ScratchCopy) -> bool:
+    """Whether the mutated file ran. A build may have copied it elsewhere, so equal content counts too."""
     namesakes = (path for path in ran if os.path.basename(path) == os.path.basename(edit.path))
     return str(scratch.root / edit.path) in ran or any(
         _content(path) == edit.after for path in namesakes if edit.after
     )
 
 
-def _is_other_copy(edit: Edit, path: str, scratch: Scratch) -> bool:
+def _is_other_copy(edit: Edit, path: str, scratch: ScratchCopy) -> bool:
     """Whether `path` is this module, or its package, from somewhere else."""
     file = scratch.root / edit.path
     top = file
@@ -106,11 +112,11 @@ def _content(path: str) -> bytes | None:
     return Path(path).read_bytes() if os.path.isfile(path) else None
 
 
-def _why_not_loaded(edits: tuple[Edit, ...], seen: Observed) -> str:
+def _why_not_loaded(edits: tuple[Edit, ...], observed: Observation) -> str:
     path = edits[0].path
     if language_of(path) == "python":
         return f"No process ran this copy of {path}. The command may be using an installed one."
-    if not seen.rebuilt:
+    if not observed.rebuilt:
         return (
             f"Nothing was rebuilt, so the binary is stale or {path} is not in the build. Is --build missing?"
         )

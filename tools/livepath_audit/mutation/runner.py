@@ -12,15 +12,15 @@ from pathlib import Path
 
 from livepath_audit.errors import CannotCheck
 from livepath_audit.mutation import counts
-from livepath_audit.mutation.copying import Tree
+from livepath_audit.mutation.copying import SourceTree
 from livepath_audit.mutation.model import Run
 from livepath_audit.mutation.processes import run_shell
-from livepath_audit.mutation.scratch import Scratch
+from livepath_audit.mutation.scratch import ScratchCopy
 
 
 @dataclass(frozen=True)
-class Observed:
-    """A run, with everything else that was seen of it."""
+class Observation:
+    """One run of a build and a command, with its output, the hook's events and the files it imported."""
 
     run: Run
     output: str
@@ -38,12 +38,14 @@ class Observed:
         return self.run.exit_status is None and not self.run.timed_out
 
 
-def _limit(baseline_seconds: float) -> float:
+def _time_limit(baseline_seconds: float) -> float:
     return 5 * baseline_seconds + 5
 
 
-class Bench:
-    def __init__(self, tree: Tree, folder: Path, start_in: str, timeout: float | None) -> None:
+class CommandRunner:
+    """Owns the scratch copies and the baselines of one mutation run. Threads may share it."""
+
+    def __init__(self, tree: SourceTree, folder: Path, start_in: str, timeout: float | None) -> None:
         self.cancel = threading.Event()
         self._tree = tree
         self._folder = folder
@@ -51,25 +53,25 @@ class Bench:
         self._timeout = timeout
         self._numbers = itertools.count()
         self._lock = threading.Lock()
-        self._idle: dict[str, list[Scratch]] = defaultdict(list)
-        self._baselines: dict[tuple[str | None, str], Observed] = {}
+        self._idle: dict[str, list[ScratchCopy]] = defaultdict(list)
+        self._baselines: dict[tuple[str | None, str], Observation] = {}
         self._baseline_locks: dict[tuple[str | None, str], threading.Lock] = defaultdict(threading.Lock)
         self._build_seconds: dict[str, float] = defaultdict(float)
 
     @contextmanager
-    def scratch(self, builder: str) -> Iterator[Scratch]:
-        """A copy that only `builder` has built in, so no other gate meets a binary that it left."""
+    def scratch(self, builder: str) -> Iterator[ScratchCopy]:
+        """Lends a copy that only `builder` has built in, so no gate meets a binary that another left."""
         with self._lock:
             scratch = self._idle[builder].pop() if self._idle[builder] else None
         try:
-            scratch = scratch or Scratch(self._tree, self._folder / str(next(self._numbers)))
+            scratch = scratch or ScratchCopy(self._tree, self._folder / str(next(self._numbers)))
             yield scratch
         except OSError as error:
             raise CannotCheck(f"the scratch copy failed: {error}") from error
         with self._lock:
             self._idle[builder].append(scratch)
 
-    def baseline(self, scratch: Scratch, build: str | None, command: str) -> Observed:
+    def baseline(self, scratch: ScratchCopy, build: str | None, command: str) -> Observation:
         with self._lock:
             lock = self._baseline_locks[build, command]
         with lock:
@@ -77,20 +79,22 @@ class Bench:
                 self._baselines[build, command] = self._run(scratch, build, command, None, None)
             return self._baselines[build, command]
 
-    def run(self, scratch: Scratch, build: str | None, command: str, baseline: Observed) -> Observed:
-        build_limit = 60 + _limit(self._build_seconds[build or ""])
-        return self._run(scratch, build, command, build_limit, self._timeout or _limit(baseline.seconds))
+    def run(
+        self, scratch: ScratchCopy, build: str | None, command: str, baseline: Observation
+    ) -> Observation:
+        build_limit = 60 + _time_limit(self._build_seconds[build or ""])
+        return self._run(scratch, build, command, build_limit, self._timeout or _time_limit(baseline.seconds))
 
     def _run(
         self,
-        scratch: Scratch,
+        scratch: ScratchCopy,
         build: str | None,
         command: str,
         build_limit: float | None,
         limit: float | None,
-    ) -> Observed:
+    ) -> Observation:
         folder, run, rebuilt = scratch.root / self._start_in, Run(), False
-        scratch.start_watching()
+        scratch.reset_events()
         if build is not None:
             before = scratch.stamps()
             built = run_shell(
@@ -99,11 +103,11 @@ class Bench:
             if build_limit is None:
                 self._build_seconds[build] = max(self._build_seconds[build], built.seconds)
             rebuilt = any(scratch.is_binary(path) for path, _ in scratch.stamps().items() - before.items())
-            scratch.keep_everything()
+            scratch.keep_current_files()
             run.build_status = built.status
             if built.status != 0:
-                return Observed(run, counts.plain(built.output), 0, scratch.events(), rebuilt, frozenset())
-            scratch.start_watching()  # what the build ran proves nothing about the command
+                return Observation(run, counts.plain(built.output), 0, scratch.events(), rebuilt, frozenset())
+            scratch.reset_events()  # what the build ran proves nothing about the command
 
         named = _xml_named_by(scratch.command(command), folder)
         before = scratch.stamps()
@@ -122,13 +126,13 @@ class Bench:
         run.tests = counts.read_counts(output) or reported
         if done.status != 0:
             run.failing_tests = counts.failing_tests(output) or reported_failing
-        rebuilt |= bool(scratch.tidy())
+        rebuilt |= bool(scratch.restore_files())
         events = scratch.events()
         ours = (Path(path) for path in events["ran"] if path.startswith(f"{scratch.root}/"))
         imported = frozenset(file.relative_to(scratch.root).as_posix() for file in ours) & set(
             self._tree.files
         )
-        return Observed(run, output, done.seconds, events, rebuilt, imported)
+        return Observation(run, output, done.seconds, events, rebuilt, imported)
 
 
 def _xml_named_by(command: str, folder: Path) -> dict[Path, int]:
