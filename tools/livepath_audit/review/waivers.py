@@ -120,7 +120,7 @@ class Waivers:
     def _messages_about(self, path: str) -> list[str]:
         """The messages of the commits in the change that touched a file."""
         if path not in self._messages:
-            commits = self._change.repository.log(f"{self._change.base}..HEAD", "--", path)
+            commits = self._change.repository.log(self._change.base, "HEAD", path)
             self._messages[path] = [each.message for each in commits]
         return self._messages[path]
 
