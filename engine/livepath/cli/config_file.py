@@ -1,6 +1,7 @@
 """`--config FILE`: a YAML mapping from flags, without their dashes, to values."""
 
 import json
+import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +13,9 @@ if TYPE_CHECKING:
     import yaml
 
 _MOST_BYTES = 1 << 20
+_STANDARD_TAG = "tag:yaml.org,2002:"
+# Leaving one of these blank must not turn its protection off.
+_PROTECTIONS = ("api_key", "allowed_hosts")
 
 
 def read_config(path: Path, command: click.Command) -> dict[str, Any]:
@@ -23,7 +27,9 @@ def read_config(path: Path, command: click.Command) -> dict[str, Any]:
             data = file.read(_MOST_BYTES + 1)
         if len(data) > _MOST_BYTES:
             raise click.ClickException(f"{path} is over {_MOST_BYTES} bytes, too large for --config")
-        root = yaml.compose(decoded(data), yaml.SafeLoader)
+        if not (text := decoded(data)).strip():  # as when a secret that should have filled it was missing
+            raise click.ClickException(f"{path} is empty. Give it some flags, or leave out --config.")
+        root = yaml.compose(text, yaml.SafeLoader)
         if root is not None and not isinstance(root, yaml.MappingNode):
             raise click.ClickException(f"{path} must hold lines such as `port: 8000`")
         return _defaults(path, root.value if root else [], command)
@@ -31,7 +37,8 @@ def read_config(path: Path, command: click.Command) -> dict[str, Any]:
         raise click.ClickException(f"Cannot read {path}: {error.strerror}") from error
     except yaml.MarkedYAMLError as error:  # its own message quotes the line, which may hold a key
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise click.ClickException(f"{path}, line {line}, is not valid YAML: {error.problem}") from error
+        problem = re.sub(r" '.{3,}'", "", error.problem or "")  # a key that starts with * is quoted here too
+        raise click.ClickException(f"{path}, line {line}, is not valid YAML: {problem}") from error
     except (yaml.YAMLError, UnicodeError, RecursionError) as error:
         raise click.ClickException(f"{path} is not YAML text") from error
 
@@ -43,14 +50,18 @@ def _defaults(
         flag.lstrip("-"): each for each in command.params for flag in (*each.opts, *each.secondary_opts)
     }
     defaults: dict[str, Any] = {}
+    seen: set[str] = set()
     for key, node in pairs:
         name = str(key.value).lower().replace("_", "-").lstrip("-")
         where = f"{path}, line {key.start_mark.line + 1}: {name:.60}"
         parameter = parameters.get(name)
         if parameter is None or parameter.name is None or name == "config":
             raise click.ClickException(f"{where} is not a flag of this command")
-        if parameter.name in defaults:
+        if parameter.name in seen:
             raise click.ClickException(f"{where} is given twice")
+        seen.add(parameter.name)
+        if problem := _misreading(node, parameter.name):
+            raise click.ClickException(f"{where} {problem}")
         if node.tag.endswith(":null"):
             continue
         try:
@@ -63,6 +74,27 @@ def _defaults(
             raise click.ClickException(f"{where} has a value of the wrong kind") from error
         defaults[parameter.name] = value
     return defaults
+
+
+def _misreading(node: "yaml.Node", setting: str) -> str | None:
+    """How YAML reads a value other than as its writer meant, if it does."""
+    is_protection = setting in _PROTECTIONS
+    entries = node.value if node.tag == f"{_STANDARD_TAG}seq" and isinstance(node.value, list) else [node]
+    if setting == "api_key" and not entries:
+        return "is an empty list. To serve without a key, remove the line."
+    for entry in entries:
+        kind, is_scalar = entry.tag.removeprefix(_STANDARD_TAG), isinstance(entry.value, str)
+        if is_protection and kind == "null":
+            return "is blank. YAML reads # as the start of a comment, so put such a value in quotes."
+        if is_protection and kind == "bool":
+            return "is read by YAML as true or false. Put it in quotes, or remove the line."
+        if is_protection and not is_scalar:
+            return "has a value of the wrong kind"
+        if kind == entry.tag:
+            return "starts with !, which YAML reads as a tag. Tags are not supported; put text in quotes."
+        if is_scalar and re.fullmatch(r"\$\{[^}]*\}", entry.value):
+            return "names a variable, and variables are not expanded in this file. Give its value instead."
+    return None
 
 
 def _text_of(node: "yaml.Node") -> str:

@@ -12,14 +12,21 @@ import click
 
 from livepath.cli.options import Count, Handler
 from livepath.config import EngineSettings, ServerSettings
+from livepath.config.secrets import check_secret
+from livepath.errors import SettingsError
 
 _log = logging.getLogger(__name__)
 _JSON_LIST = re.compile(r'\s*\[\s*["\]]')
 
 
 def _key_of_environment() -> list[str]:
-    key = os.environ.get("VLLM_API_KEY", "").strip()
-    return [key] if key else []
+    if (key := os.environ.get("VLLM_API_KEY")) is None:
+        return []
+    try:
+        check_secret(key.strip(), "VLLM_API_KEY")
+    except SettingsError as error:
+        raise click.ClickException(f"{error} To serve without a key, unset it.") from error
+    return [key.strip()]
 
 
 def _unpacked(ctx: click.Context, param: click.Parameter, values: tuple[str, ...]) -> tuple[str, ...]:

@@ -36,8 +36,9 @@ class VllmCommand(Command):
                 entries.append((open_flag, word))
 
         given = dict(entries)
-        if config := given.get("--config"):
-            ctx.default_map = read_config(Path(config), self)
+        self._refuse_missing_values(entries)
+        if config := _config_path(entries):
+            ctx.default_map = read_config(config, self)
         has_model = given.keys() & {"", "--model", "--speech-model"} or "model" in (ctx.default_map or {})
         if extras and not has_model:  # as in `serve --served-model-name NAME MODEL`
             entries[extras[-1]] = ("", entries[extras[-1]][1])
@@ -50,6 +51,27 @@ class VllmCommand(Command):
         ]
         models = [value for flag, value in entries if flag in ("", "--model") and value is not None]
         return [*models, *flags]
+
+    def _refuse_missing_values(self, entries: _Entries) -> None:
+        """In `--api-key $UNSET --port 80`, the next flag would otherwise become the key."""
+        flags = {
+            flag for each in self.params for flag in (*each.opts, *each.secondary_opts) if flag[0] == "-"
+        }
+        for flag, value in entries:
+            if flag and value and (following := value.partition("=")[0]) in flags:
+                raise click.UsageError(
+                    f"{flag} has no value before {following}. Was it taken from a variable that is not set?"
+                )
+
+
+def _config_path(entries: _Entries) -> Path | None:
+    """A file that was silently passed over could be the one with the API key."""
+    paths = [value for flag, value in entries if flag == "--config" and value is not None]
+    if len(paths) > 1:
+        raise click.UsageError("--config is given twice, and only one file can be read.")
+    if paths and not paths[0].strip():
+        raise click.UsageError("--config is blank. Was it taken from a variable that is not set?")
+    return Path(paths[0]) if paths else None
 
 
 def _with_keys_gathered(entries: _Entries, objects: set[str]) -> _Entries:

@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass, field
 
 from livepath.config.checks import check_range, spellings
+from livepath.config.secrets import check_secret
 from livepath.errors import SettingsError
 
 _DAY = 86_400
@@ -37,9 +38,13 @@ class ServerSettings:
         _check_seconds("heartbeat_interval", self.heartbeat_interval, 0.01)
         _check_seconds("stall_timeout", self.stall_timeout, 0.01)
         _check_seconds("shutdown_timeout", self.shutdown_timeout, 0)
-        # An empty key is most often a shell variable that was never set.
-        if not all(key and key == key.strip() and key.isprintable() for key in self.api_key):
-            raise SettingsError(f"{spellings('api_key')} must be printable text, with no space at either end")
+        for key in self.api_key:
+            check_secret(key, spellings("api_key"))
+        for name, values in (("host", [self.host]), ("allowed_hosts", self.allowed_hosts)):
+            if not all(value.strip() for value in values):
+                raise SettingsError(
+                    f"{spellings(name)} is blank. Was it taken from a variable that is not set?"
+                )
         for origin in self.allowed_origins:
             if not re.fullmatch(r"\*|null|[a-zA-Z][\w+.-]*://[^/*\s]+/?", origin):
                 raise SettingsError(

@@ -79,6 +79,22 @@ def test_the_command_line_wins_over_the_config_file(tmp_path):
         ("port: 1.5", "'1.5' is not a valid integer"),
         ("no-enforce-eager: maybe", "line 1: no-enforce-eager has a value of the wrong kind"),
         ("api-key: {secret: 1}", "line 1: api-key has a value of the wrong kind"),
+        ("api-key: #secret", "line 1: api-key is blank"),
+        ("api-key: &secret", "line 1: api-key is blank"),
+        ("api-key:\n  - a\n  - #secret", "line 1: api-key is blank"),
+        ("api-key: [a, null]", "line 1: api-key is blank"),
+        ("api-key: ' '", "(--api-key) must be printable text, but it is blank"),
+        ("api-key: []", "api-key is an empty list"),
+        ("api-key: [[secret]]", "api-key has a value of the wrong kind"),
+        ("api-key: off", "api-key is read by YAML as true or false"),
+        ("api-key: !ENV secret", "which YAML reads as a tag"),
+        ("api-key: *secret", "is not valid YAML"),
+        ("api-key: ${secret}", "api-key names a variable"),
+        ("api-key: sk-${secret:-a}", "(--api-key) names a variable"),
+        ("api-key: secret\nAPI_KEY:", "line 2: api-key is given twice"),
+        ("served-model-name: ${NAME}", "served-model-name names a variable"),
+        ("allowed-hosts:", "allowed-hosts is blank"),
+        (" \n", "is empty"),
         ("- port", "must hold lines such as"),
         ("api-key: secret: 1", "line 1, is not valid YAML"),
         ("hf-overrides: !!python/object:os.PathLike {}", "is not valid YAML"),
@@ -96,6 +112,13 @@ def test_a_bad_config_file(tmp_path, text, complaint):
     ("flags", "complaint"),
     [
         (["--api-key", ""], "(--api-key) must be printable text"),
+        (["--api-key", "good", " "], "but it is blank"),
+        (["--api-key", "$API_KEY"], "names a variable"),
+        (["--api-key", "%API_KEY%"], "names a variable"),
+        (["--api-key", "--port", "0"], "--api-key has no value before --port"),
+        (["--host", ""], "(--host) is blank"),
+        (["--config", ""], "--config is blank"),
+        (["--config", "a.yaml", "--config", "b.yaml"], "--config is given twice"),
         (["--allowed-origins", "localhost:3000"], "origins such as http://localhost:3000"),
         (["--allowed-origins", '["*"'], "not a JSON list"),
         (["--heartbeat-interval", "nan"], "(--heartbeat-interval) must be from"),
@@ -106,3 +129,10 @@ def test_a_bad_config_file(tmp_path, text, complaint):
 )
 def test_a_bad_flag(tmp_path, flags, complaint):
     assert complaint in refusal(tmp_path / "model", *flags)
+
+
+@pytest.mark.parametrize("key", ["", " \t", '""', "${KEY}", "$(KEY)", "{{ key }}"])
+def test_a_key_in_the_environment_that_is_no_key(monkeypatch, key):
+    monkeypatch.setenv("VLLM_API_KEY", key)
+    assert "VLLM_API_KEY" in refusal("M")
+    assert parsed("M --api-key pa$$word")["api_key"] == ("pa$$word",)
