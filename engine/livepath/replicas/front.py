@@ -18,9 +18,10 @@ from livepath.config import ServerSettings
 from livepath.errors import LivepathError
 from livepath.replicas.fleet import Fleet, Member
 from livepath.replicas.merging import MergedMetrics
+from livepath.replicas.messages import replica_key
 from livepath.replicas.prefixes import prefix_hashes
 from livepath.replicas.relay import Relay
-from livepath.server.access import Access
+from livepath.server.access import Access, caller_of
 from livepath.server.app import read_body
 from livepath.server.errors import queue_full, unavailable
 from livepath.server.reply import error_response, while_connected
@@ -49,7 +50,7 @@ class Front:
         async with aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0),
             timeout=aiohttp.ClientTimeout(sock_connect=_SECONDS_TO_CONNECT),
-            headers={"x-api-key": self._secret},
+            headers={"x-api-key": replica_key(self._secret, 0)},
             skip_auto_headers=["content-type"],
         ) as self._session:
             yield
@@ -100,7 +101,8 @@ class Front:
     async def _forward(self, request: Request, body: bytes | None, relay: Relay) -> None:
         """A replica keeps nothing of a request, so another may be tried until the client has had a byte."""
         generates = body is not None and request.scope["path"] in DIALECTS
-        hashes = await self._hashes(body) if body and generates and self._follows_prefixes else ()
+        caller = caller_of(request.scope)
+        hashes = await self._hashes(body, caller) if body and generates and self._follows_prefixes else ()
         tried: list[Member] = []
         losses = 0
         while not self._closed_because and (candidates := self._fleet.candidates(tried)):
@@ -117,10 +119,10 @@ class Front:
                     raise unavailable(self._closed_because or "This request's replica stopped.") from error
         raise self._no_replica()
 
-    async def _hashes(self, body: bytes) -> Sequence[int]:
+    async def _hashes(self, body: bytes, caller: int) -> Sequence[int]:
         if len(body) <= _BYTES_HASHED_IN_LOOP:
-            return prefix_hashes(body, self._settings.max_json_depth)
-        return await asyncio.to_thread(prefix_hashes, body, self._settings.max_json_depth)
+            return prefix_hashes(body, self._settings.max_json_depth, caller)
+        return await asyncio.to_thread(prefix_hashes, body, self._settings.max_json_depth, caller)
 
     def _request(
         self, member: Member, request: Request, body: bytes | None
@@ -132,6 +134,7 @@ class Front:
             for name in _PASSED_HEADERS
             if name in request.headers
         }
+        headers["x-api-key"] = replica_key(self._secret, caller_of(scope))
         return self._session.request(request.method, url, headers=headers, data=body, allow_redirects=False)
 
     async def _health(self) -> Response:

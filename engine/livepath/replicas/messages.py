@@ -5,6 +5,11 @@ from dataclasses import dataclass, field
 from livepath.config import EngineSettings, ReplicaSettings, ServerSettings, SpeechSettings
 
 
+def replica_key(secret: str, caller: int) -> str:
+    """What stands for a user's API key between the front and a replica, which keeps callers apart by it."""
+    return f"{secret}-{caller}"
+
+
 @dataclass(frozen=True, kw_only=True)
 class Order:
     """What to deploy."""
@@ -18,7 +23,7 @@ class Order:
     gpus: int  # for each replica
     folder: str  # where relative paths start
     home: str | None  # to put back, where Ray was given another
-    secret: str = field(repr=False)  # the only key that a replica takes
+    secret: str = field(repr=False)  # what the keys that a replica takes are made from
 
 
 @dataclass(frozen=True, kw_only=True)

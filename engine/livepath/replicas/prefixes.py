@@ -15,8 +15,11 @@ _FIELDS = ("tools", "system", "instructions", "messages", "input", "prompt")
 _NOT_TEXT = frozenset({"role", "type", "id", "status", "cache_control", "signature", "annotations"})
 
 
-def prefix_hashes(body: bytes, max_depth: int) -> list[int]:
-    """One for each whole piece, covering all before it. A bad body has none; a replica refuses it."""
+def prefix_hashes(body: bytes, max_depth: int, caller: int) -> list[int]:
+    """One hash for each whole piece, covering the caller, the salt and all the text before it.
+
+    A bad body has none; a replica refuses it.
+    """
     try:
         request = parse_object(body, max_depth)
     except RequestError:
@@ -26,7 +29,7 @@ def prefix_hashes(body: bytes, max_depth: int) -> list[int]:
         texts.append(text[:room])
         if (room := room - len(text)) <= 0:
             break
-    whole, hashes = "".join(texts), [hash(str(request.get("cache_salt")))]
+    whole, hashes = "".join(texts), [hash((caller, str(request.get("cache_salt"))))]
     for end in range(_PIECE, len(whole) + 1, _PIECE):
         hashes.append(hash((hashes[-1], whole[end - _PIECE : end])))
     return hashes[1:]

@@ -14,7 +14,7 @@ import ray
 from ray import serve
 
 from livepath.errors import LivepathError
-from livepath.replicas.messages import Order, Report
+from livepath.replicas.messages import Order, Report, replica_key
 from livepath.replicas.shares import share_of_machine
 from livepath.server.lasting import making_what_lasts
 from livepath.server.listener import bind, is_loopback, listen
@@ -89,7 +89,7 @@ class Replica:
         server = replace(order.server, host=self._state.host, allowed_hosts=("*",), allowed_origins=())
         app = load_app(order.model, order.speech_model, order.engine, order.speech, server)
         if not server.api_key:  # added here, so that /openapi.json still says that users need no key
-            app.add_middleware(Access, settings=replace(server, api_key=(order.secret,)))
+            app.add_middleware(Access, settings=replace(server, api_key=(replica_key(order.secret, 0),)))
         return app
 
 

@@ -16,7 +16,7 @@ from livepath.config import EngineSettings, ReplicaSettings, ServerSettings, Spe
 from livepath.errors import LivepathError
 from livepath.replicas.fleet import Fleet
 from livepath.replicas.keeper_link import KeeperLink, started_keeper
-from livepath.replicas.messages import Order
+from livepath.replicas.messages import Order, replica_key
 from livepath.replicas.preflight import check_model, check_ray, gpus_for_each
 from livepath.server.listener import bind, listen
 from livepath.server.loading import answering_503
@@ -45,13 +45,14 @@ def serve_replicas(
             with answering_503(listener):
                 if model is not None:
                     check_model(model, engine, is_local)
+                keys = tuple(replica_key(secret, caller) for caller in range(len(server.api_key)))
                 order = Order(
                     model=model,
                     speech_model=speech_model,
                     engine=engine,
                     speech=speech,
                     # Users' keys stay in this process, and out of what Ray stores.
-                    server=replace(server, api_key=(secret,) if server.api_key else ()),
+                    server=replace(server, api_key=keys),
                     scale=scale,
                     gpus=gpus_for_each(engine if model else None, speech if speech_model else None),
                     folder=os.getcwd(),

@@ -47,8 +47,10 @@ class GrammarCompiler:
         self._kept: OrderedDict[str, LLMatcher] = OrderedDict()
         self._keeping = threading.Lock()
 
-    def matcher(self, style: AnswerStyle, output: StructuredOutputsParams | None) -> "LLMatcher | None":
-        """A matcher at its start, or None if the answer is free."""
+    def matcher(
+        self, style: AnswerStyle, output: StructuredOutputsParams | None, salt: bytes
+    ) -> "LLMatcher | None":
+        """A matcher at its start, or None if the answer is free. It is reused only under the same salt."""
         parts: dict[str, Part] = {}
         if output is not None and not style.must_call:
             parts["output"] = self._output_part(output)
@@ -61,7 +63,7 @@ class GrammarCompiler:
         for index, tool in enumerate(style.tools.values()):
             parts[f"tool{index}"] = self._tool_part(tool, style.must_call or tool.is_strict)
         whole = AnswerGrammar(style, self._control_id).write(has_output="output" in parts)
-        return self._compiled({"whole": ("lark", whole)} | parts, param)
+        return self._compiled({"whole": ("lark", whole)} | parts, param, salt)
 
     def _output_part(self, output: StructuredOutputsParams) -> Part:
         if output.regex is not None:
@@ -122,10 +124,10 @@ class GrammarCompiler:
             )
         return text
 
-    def _compiled(self, parts: dict[str, Part], param: str) -> "LLMatcher":
+    def _compiled(self, parts: dict[str, Part], param: str, salt: bytes) -> "LLMatcher":
         from llguidance import LLMatcher, LLParserLimits
 
-        key = repr(parts)
+        key = repr((salt, parts))
         with self._keeping:
             if key in self._kept:
                 self._kept.move_to_end(key)

@@ -1,5 +1,6 @@
 """Turns prompts and conversations into checked sequences. Any thread may call it."""
 
+import copy
 import hashlib
 import random
 from collections.abc import Iterable, Mapping
@@ -41,6 +42,13 @@ class Intake:
         self.chat_template = text.template.source if text.template else None
         self.vocab_size = vocab_size
         self.max_model_len = max_model_len
+        self._caller = 0
+
+    def for_caller(self, caller: int) -> "Intake":
+        """An intake whose requests share no cached prefix or compiled grammar with another caller's."""
+        own = copy.copy(self)
+        own._caller = caller
+        return own
 
     def params(self, **given: Any) -> SamplingParams:
         """Sampling parameters, with the model's own defaults for any that are missing."""
@@ -126,8 +134,8 @@ class Intake:
         self._checked_ids([max(prompt.token_ids)], "prompt")
         self._checked_ids(params.logit_bias or (), "logit_bias")
         self._checked_ids(params.stop_token_ids or (), "stop_token_ids")
-        salt = _hashed_salt(cache_salt)
-        matcher = self._grammars.matcher(prompt.style, params.structured_outputs)
+        salt = self._caller.to_bytes(8) + _hashed_salt(cache_salt)
+        matcher = self._grammars.matcher(prompt.style, params.structured_outputs, salt)
         seconds = self._settings.max_grammar_seconds
         seed = self._seeds.getrandbits(63) if params.seed is None else int(params.seed)
         return [

@@ -17,6 +17,12 @@ from livepath.server.reply import error_response
 
 # Names that no stranger's DNS server can answer for. Containers reach their host by the second.
 _LOCAL_NAMES = ("localhost", "host.docker.internal")
+_CALLER = "livepath.caller"
+
+
+def caller_of(scope: Scope) -> int:
+    """Which of the server's keys a request has, counting from 0. With no keys, everyone is caller 0."""
+    return int(scope.get(_CALLER, 0))
 
 
 class Access:
@@ -73,11 +79,11 @@ class _KeyCheck:
         self._open_paths = ("/health", "/metrics") if settings.public_metrics else ("/health",)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if (
-            scope["type"] != "http"
-            or scope["path"] in self._open_paths
-            or self._has_key(Headers(scope=scope))
-        ):
+        if scope["type"] != "http" or scope["path"] in self._open_paths:
+            await self._app(scope, receive, send)
+            return
+        if (caller := self._caller(Headers(scope=scope))) is not None:
+            scope[_CALLER] = caller
             await self._app(scope, receive, send)
             return
         message = (
@@ -88,11 +94,17 @@ class _KeyCheck:
             response = page_response(401)  # it holds nothing of this server's, and asks for the key
         await response(scope, receive, send)
 
-    def _has_key(self, headers: Headers) -> bool:
+    def _caller(self, headers: Headers) -> int | None:
         scheme, _, bearer = headers.get("authorization", "").partition(" ")
         offered = [headers.get("x-api-key", ""), bearer.strip() if scheme.lower() == "bearer" else ""]
         digests = [hashlib.sha256(key.encode("latin-1")).digest() for key in offered]
-        return sum(hmac.compare_digest(given, known) for given in digests for known in self._digests) > 0
+        matches = [
+            caller
+            for given in digests
+            for caller, known in enumerate(self._digests)
+            if hmac.compare_digest(given, known)
+        ]
+        return matches[0] if matches else None
 
 
 def _name_of(host: str) -> str:

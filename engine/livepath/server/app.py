@@ -18,7 +18,7 @@ from livepath.errors import GenerationError, LivepathError
 from livepath.runtime.engine import Engine
 from livepath.runtime.intake import DEAF, Intake
 from livepath.server import tokens
-from livepath.server.access import Access
+from livepath.server.access import Access, caller_of
 from livepath.server.dialects.messages import CountBody
 from livepath.server.dialects.request import GenerationBody
 from livepath.server.dialects.shapes import Body
@@ -58,26 +58,28 @@ def create_app(
     _explain_errors(app)
 
     def post(
-        path: str, shape: type[_Body], respond: Callable[[_Body], Response], queue: EngineThread | None
+        path: str, shape: type[_Body], respond: Callable[[_Body, int], Response], queue: EngineThread | None
     ) -> None:
         """Parsing, templates, tokenising and grammars all run off the event loop."""
 
-        def handle(data: bytes, content_type: str) -> Response:
-            return respond(shape.parse(data, content_type, settings.max_json_depth))
+        def handle(data: bytes, content_type: str, caller: int) -> Response:
+            return respond(shape.parse(data, content_type, settings.max_json_depth), caller)
 
         async def route(request: Request) -> Response:
             data = await read_body(request, settings.max_request_bytes)
             with queue.preparing() if queue else nullcontext():
-                return await run_in_threadpool(handle, data, request.headers.get("content-type", ""))
+                content_type = request.headers.get("content-type", "")
+                return await run_in_threadpool(handle, data, content_type, caller_of(request.scope))
 
         shapes[path] = shape
         app.add_api_route(path, route, methods=["POST"], name=path.removeprefix("/v1").strip("/"))
 
     if engine and thread:
-        service = Service(engine.intake, model, settings)
-        for path, shape, respond in _text_posts(service, thread):
+        callers = range(max(1, len(settings.api_key)))
+        services = [Service(engine.intake.for_caller(caller), model, settings) for caller in callers]
+        for path, shape, respond in _text_posts(services, thread):
             post(path, shape, respond, thread)
-        cards |= service.names.cards
+        cards |= services[0].names.cards
         registries.append(engine.metrics.registry)
 
         @app.get("/tokenizer_info")
@@ -88,7 +90,7 @@ def create_app(
         for path in DIALECTS:
             _refuse(app, path, "This server has only a --speech-model, which answers at /v1/audio/speech.")
     if speech:
-        post("/v1/audio/speech", SpeechBody, speech.reply, None)
+        post("/v1/audio/speech", SpeechBody, lambda body, _: speech.reply(body), None)
         cards |= speech.names.cards
         registries.append(speech.registry)
     else:
@@ -135,23 +137,28 @@ def create_app(
 
 
 def _text_posts(
-    service: Service, thread: EngineThread
-) -> Iterator[tuple[str, type[Body], Callable[[Any], Response]]]:
-    def generate(body: GenerationBody) -> Response:
+    services: list[Service], thread: EngineThread
+) -> Iterator[tuple[str, type[Body], Callable[[Any, int], Response]]]:
+    """The routes of a language model. Each API key has its own service, and so its own cached prefixes."""
+
+    def generate(body: GenerationBody, caller: int) -> Response:
+        service = services[caller]
         service.names.resolve(body.model)
         return Reply(thread, service.prepare(body), body.stream, service.settings)
 
-    def from_text(read: Callable[[_Body, Intake], Json], body: _Body) -> Response:
+    def from_text(read: Callable[[_Body, Intake], Json], body: _Body, caller: int) -> Response:
+        service = services[caller]
         service.names.resolve(body.model)
         return json_response(read(body, service.intake))
 
-    def transcribe(body: TranscriptionBody) -> Response:
+    def transcribe(body: TranscriptionBody, caller: int) -> Response:
+        service = services[caller]
         answer = TranscriptAnswer(body, service.names.resolve(body.model), service.intake)
         return Reply(thread, answer, body.stream, service.settings)
 
     for path, dialect in DIALECTS.items():
         yield path, dialect, generate
-    for path, form in TRANSCRIBING.items() if service.intake.hearing else ():
+    for path, form in TRANSCRIBING.items() if services[0].intake.hearing else ():
         yield path, form, transcribe
     yield "/v1/messages/count_tokens", CountBody, partial(from_text, tokens.count_tokens)
     yield "/tokenize", tokens.TokenizeBody, partial(from_text, tokens.tokenize)

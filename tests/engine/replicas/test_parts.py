@@ -121,8 +121,8 @@ def test_replicas_take_what_a_cluster_has_free():
             shares.cluster_cpus(too_much, free)
 
 
-def hashes(**body):
-    return prefix_hashes(json.dumps(body).encode(), 64)
+def hashes(caller=0, **body):
+    return prefix_hashes(json.dumps(body).encode(), 64, caller)
 
 
 def test_one_conversation_has_one_prefix_in_every_dialect():
@@ -133,8 +133,9 @@ def test_one_conversation_has_one_prefix_in_every_dialect():
     assert hashes(instructions=STORY, input=user([{"type": "input_text", "text": STORY}])) == chat
     assert hashes(system=STORY, messages=user(STORY) * 2)[: len(chat)] == chat
     assert not set(hashes(system=STORY, messages=user(STORY), cache_salt="mine")) & set(chat)
+    assert not set(hashes(caller=1, system=STORY, messages=user(STORY))) & set(chat)
     assert hashes(prompt=list(range(200)))[:7] == hashes(prompt=list(range(100)))
-    assert prefix_hashes(b"[" * 100_000, 64) == hashes(prompt=None, messages=1.5) == []
+    assert prefix_hashes(b"[" * 100_000, 64, 0) == hashes(prompt=None, messages=1.5) == []
 
 
 def report(name, rank):

@@ -20,7 +20,7 @@ from livepath.server.app import create_app
 from tests.engine.checkpoints import save_llama
 from tests.engine.probes import announced_url, eventually
 from tests.engine.replicas.island import PORT, island
-from tests.engine.server.talking import FRIEND, KEY, ROUTES, frames, saying, user
+from tests.engine.server.talking import FRIEND, KEY, ROUTES, SECOND_KEY, frames, saying, user
 
 QUEUE = 12
 GREEDY = {"temperature": 0, "ignore_eos": True}
@@ -31,9 +31,8 @@ def site(tmp_path_factory):
     """The model is named from a HOME of the test's, which Ray must neither hide nor write in."""
     home = tmp_path_factory.mktemp("home")
     model = save_llama(home / "model", max_position_embeddings=1 << 20)
-    flags = (
-        f"--replicas 2 --served-model-name tiny --api-key {KEY} --public-metrics --allowed-origins {FRIEND}"
-    )
+    flags = f"--replicas 2 --served-model-name tiny --api-key {KEY} {SECOND_KEY} --public-metrics"
+    flags += f" --allowed-origins {FRIEND}"
     flags += (
         f" --max-model-len 500k --max-request-bytes 1M --max-num-queued-reqs {QUEUE} --enable-log-requests"
     )
@@ -166,6 +165,20 @@ def test_requests_that_share_a_prefix_go_to_the_replica_that_has_it(site):
             site.http.post(route, json=saying(route, story + ending, 1)).raise_for_status()
             assert count(site, "vllm:prefix_cache_hits_total") - hits >= len(story) - 16
     assert count(site, "livepath:routed_requests_total", by="prefix") - routed == 3 * len(ROUTES)
+
+
+def test_neither_routing_nor_a_cache_tells_one_key_of_another_s_prompt(site):
+    def cached(key):
+        body = saying(ROUTES[1], "A secret that one key has sent. " * 12, 1)
+        usage = site.http.post(ROUTES[1], json=body, headers={"x-api-key": key}).json()["usage"]
+        return usage["prompt_tokens_details"]["cached_tokens"]
+
+    routed = count(site, "livepath:routed_requests_total", by="prefix")
+    assert cached(KEY) == 0
+    site.http.post(ROUTES[1], json={"prompt": "a"})  # so that the first replica has the next turn again
+    assert cached(SECOND_KEY) == 0
+    assert count(site, "livepath:routed_requests_total", by="prefix") == routed
+    assert cached(KEY) == cached(SECOND_KEY) > 300
 
 
 def test_a_busy_replica_gives_way_and_the_queue_has_one_limit_and_hanging_up_aborts(site):

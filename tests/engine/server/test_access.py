@@ -1,12 +1,15 @@
 """Keys, web pages and host names, against a server of the test's own on loopback."""
 
+import os
+import re
+
 import httpx
 import pytest
 
 from livepath.config import ServerSettings
 from livepath.server.listener import bind, listen
-from tests.engine.probes import eventually
-from tests.engine.server.talking import FRIEND, KEY, SECOND_KEY, user
+from tests.engine.probes import eventually, run
+from tests.engine.server.talking import FRIEND, KEY, ROUTES, SECOND_KEY, saying, user
 
 
 @pytest.fixture(scope="module")
@@ -46,6 +49,24 @@ def test_the_key_guards_everything_but_health(http, stranger):
 )
 def test_how_a_key_may_be_sent(stranger, headers, status):
     assert stranger.get("/v1/models", headers=headers).status_code == status
+
+
+@pytest.mark.parametrize("salt", [None, "pepper"])
+@pytest.mark.parametrize("route", ROUTES)
+def test_each_key_has_its_own_prefix_cache(stranger, route, salt):
+    def cached(**headers):
+        body = saying(route, f"{ROUTES.index(route)} is the number of a secret. " * 5, 1, cache_salt=salt)
+        answer = stranger.post(route, json=body, headers=headers).text
+        return int(re.search(r'"(?:cached_tokens|cache_read_input_tokens)":(\d+)', answer)[1])
+
+    assert cached(authorization=f"Bearer {KEY}") == cached(authorization=f"Bearer {SECOND_KEY}") == 0
+    assert cached(**{"x-api-key": KEY}) == cached(**{"x-api-key": SECOND_KEY}) > 64
+
+
+def test_a_blank_key_stops_the_server_from_starting(tiny):
+    done = run("serve", tiny, "--port=0", env=os.environ | {"VLLM_API_KEY": ""})
+    assert done.returncode == 1
+    assert "VLLM_API_KEY must be printable text, but it is blank" in done.stderr
 
 
 def test_only_listed_pages_may_call_it(http, stranger, reciter):
