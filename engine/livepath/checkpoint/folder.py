@@ -3,7 +3,6 @@
 from pathlib import Path
 
 from livepath.checkpoint.description import Checkpoint, TokenizerFiles
-from livepath.checkpoint.files import read_object
 from livepath.checkpoint.fp8 import is_fp8
 from livepath.checkpoint.layouts import neutral_tensors
 from livepath.checkpoint.safetensors import stored_tensors
@@ -21,14 +20,13 @@ class FolderCheckpoint(Checkpoint):
     def __init__(self, name: str, source: Source) -> None:
         self._source = source
         self._prefix = "model."  # as the files have it, once they are open
-        if not (source.folder / self.config_name).exists():
-            hint = f" If it holds GGUF files, name one, as in {name}:Q4_K_M." if source.repository else ""
-            raise ModelError(f"{name} has no config.json, so it is not a model in Hugging Face format.{hint}")
-        config = read_object(source.folder / self.config_name)
+        if source.find(self.config_name) is None:
+            raise ModelError(f"{name} has no config.json, so it is not a model in Hugging Face format.")
+        config = source.read_object(self.config_name)
         if inner := text_config(name, config):
             self.wrapper_config, config = config, inner
         self._fp8 = config.pop("quantization_config") if is_fp8(config.get("quantization_config")) else None
-        super().__init__(name, config, read_object(source.folder / self.generation_config_name))
+        super().__init__(name, config, source.read_object(self.generation_config_name))
 
     def own_name(self, name: str) -> str:
         if self.config.get("model_type") != "granitemoe":
@@ -36,10 +34,10 @@ class FolderCheckpoint(Checkpoint):
         return self._prefix + name.removeprefix("model.") if name.startswith("model.") else name
 
     def files(self) -> list[Path]:
-        return [file for file in self._source.folder.iterdir() if file.suffix.lower() != ".gguf"]
+        return [file for file in self._source.local_files() if file.suffix.lower() != ".gguf"]
 
     def tokenizer_files(self) -> TokenizerFiles:
-        return read_tokenizer_files(self.name, self._source.folder / "tokenizer.json")
+        return read_tokenizer_files(self.name, self._source)
 
     def stored_tensors(self) -> dict[str, Stored]:
         family = self.config.get("model_type")

@@ -28,6 +28,17 @@ _FLOATS = {
     "F8_E5M2": torch.float8_e5m2,
     "F8_E5M2FNUZ": torch.float8_e5m2fnuz,
 }
+# In the order in which transformers and diffusers look for them, so that a stale index is passed over.
+_ENTRY_FILES = (
+    "model.safetensors",
+    "model.safetensors.index.json",
+    "diffusion_pytorch_model.safetensors.index.json",
+    "diffusion_pytorch_model.safetensors",
+)
+
+
+def has_weights(source: Source) -> bool:
+    return bool(_entry_file(source) or _unindexed(source))
 
 
 def stored_tensors(
@@ -113,19 +124,34 @@ def _with_its_scale(stored: Stored, weight: Weight) -> Weight:
 
 
 def _shard_names(source: Source, is_wanted: Callable[[str], bool]) -> list[str]:
-    index = source.folder / "model.safetensors.index.json"
-    if index.exists():
-        weight_map = read_object(index).get("weight_map")
-        if not isinstance(weight_map, dict) or not all(map(_stays_in_folder, weight_map.values())):
-            raise ModelError(f"{index} must have a weight_map from tensor names to files in its folder.")
-        return sorted({shard for label, shard in weight_map.items() if is_wanted(label)})
-    if source.repository is None and not (source.folder / "model.safetensors").exists():
-        unindexed = [path.name for path in source.folder.iterdir() if path.suffix.lower() == ".safetensors"]
-        # Mistral's repositories hold a second copy, under other tensor names.
-        return sorted(name for name in unindexed if not name.startswith("consolidated")) or [
-            "model.safetensors"
-        ]
-    return ["model.safetensors"]
+    entry = _entry_file(source)
+    if entry is None:
+        if names := _unindexed(source):
+            return names
+        try:
+            source.fetch(entry := "model.safetensors")  # the source knows why it is missing
+        except ModelError as error:
+            raise ModelError(f"{error} Weights must be in safetensors or GGUF format.") from error
+    if not entry.endswith(".json"):
+        return [entry]
+    weight_map = read_object(index := source.fetch(entry)).get("weight_map")
+    if not isinstance(weight_map, dict) or not all(map(_stays_in_folder, weight_map.values())):
+        raise ModelError(f"{index} must have a weight_map from tensor names to files in its folder.")
+    return sorted({shard for label, shard in weight_map.items() if is_wanted(label)})
+
+
+def _entry_file(source: Source) -> str | None:
+    """The file of all the weights, or the index of their shards. The config may name it."""
+    named = source.read_object("config.json").get("transformers_weights")
+    if isinstance(named, str) and _stays_in_folder(named):
+        return named
+    return next(filter(source.has, _ENTRY_FILES), None)
+
+
+def _unindexed(source: Source) -> list[str]:
+    names = [path.name for path in source.local_files() if path.suffix.lower() == ".safetensors"]
+    # Mistral's repositories hold a second copy, under other tensor names.
+    return [name for name in names if not name.startswith("consolidated")]
 
 
 def _stays_in_folder(name: object) -> bool:

@@ -2,61 +2,69 @@
 
 import json
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
-from tokenizers import AddedToken, Tokenizer, decoders, models, normalizers
+from tokenizers import AddedToken, Tokenizer, decoders, models, normalizers, pre_tokenizers
 
 from livepath.checkpoint.description import TokenizerFiles
-from livepath.checkpoint.files import read_object, read_text
+from livepath.checkpoint.files import read_text
 from livepath.checkpoint.gguf.splitting import SPLITTINGS
 from livepath.checkpoint.mistral_format import SPECIAL_TOKENS, mistral_template
+from livepath.checkpoint.source import Source
 from livepath.checkpoint.tekken import read_tekken
 from livepath.errors import ModelError
 
 _TOKEN_FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
+# The classes whose vocab.json and merges.txt say all that there is to say, given the class.
+_BYTE_LEVEL_CLASSES = ("Qwen2Tokenizer", "GPT2Tokenizer", "WhisperTokenizer")
 
 
-def read_tokenizer_files(name: str, definition: Path) -> TokenizerFiles:
-    """`definition` is where its tokenizer.json belongs. The other files are beside that."""
-    folder = definition.parent
-    config = read_object(folder / "special_tokens_map.json") | read_object(folder / "tokenizer_config.json")
-    if not definition.exists() and (folder / "tekken.json").exists():
-        tekken = read_tekken(folder / "tekken.json")
-        return replace(tekken, chat_template=_template(folder, config) or tekken.chat_template)
-    if definition.exists():
+def has_tokenizer(source: Source) -> bool:
+    return any(map(source.find, ("tokenizer.json", "tekken.json", "vocab.json")))
+
+
+def read_tokenizer_files(name: str, source: Source, filename: str = "tokenizer.json") -> TokenizerFiles:
+    config = source.read_object("special_tokens_map.json") | source.read_object("tokenizer_config.json")
+    if definition := source.find(filename):
         text = read_text(definition)
-    elif str(config.get("tokenizer_class")).startswith("Qwen2Tokenizer") and (folder / "vocab.json").exists():
-        text = _qwen2_definition(folder)
+    elif tekken_file := source.find("tekken.json"):
+        tekken = read_tekken(tekken_file)
+        return replace(tekken, chat_template=_template(source, config) or tekken.chat_template)
+    elif str(config.get("tokenizer_class")).startswith(_BYTE_LEVEL_CLASSES) and source.find("vocab.json"):
+        text = _byte_level_definition(name, source, config)
     else:
         raise ModelError(f"{name} has no tokenizer.json. Save its tokenizer there with transformers.")
     text, template, special = (
         _with_added_tokens(text, config),
-        _template(folder, config),
+        _template(source, config),
         _special_tokens(config),
     )
     # Voxtral's tekken.json, as transformers converts it: with no template, and no names for its tokens.
     if '"[BEGIN_AUDIO]"' in text:
-        template, special = template or mistral_template(_tekken_version(folder)), SPECIAL_TOKENS | special
+        template, special = template or mistral_template(_tekken_version(source)), SPECIAL_TOKENS | special
     return TokenizerFiles(text, template, special)
 
 
-def _tekken_version(folder: Path) -> str:
+def _tekken_version(source: Source) -> str:
     """With no file to say, the published Voxtral's."""
-    config = read_object(folder / "tekken.json").get("config")
+    config = source.read_object("tekken.json").get("config")
     return str(config.get("version")) if isinstance(config, dict) else "v7"
 
 
-def _qwen2_definition(folder: Path) -> str:
-    """Qwen3-Omni has only the files of the slow tokenizer."""
-    lines = read_text(folder / "merges.txt").split("\n")
+def _byte_level_definition(name: str, source: Source, config: dict[str, Any]) -> str:
+    """From the files of a slow tokenizer, which are all that Qwen3-Omni has."""
+    lines = read_text(source.fetch("merges.txt")).split("\n")
     merges = [line.partition(" ")[::2] for line in lines if line and not line.startswith("#version")]
-    vocabulary = read_object(folder / "vocab.json")
+    vocabulary = source.read_object("vocab.json")
     try:
         tokenizer = Tokenizer(models.BPE(vocabulary, merges))
     except Exception as error:  # the library raises nothing narrower
-        raise ModelError(f"Cannot use the vocab.json and merges.txt in {folder}: {error}") from error
-    tokenizer.normalizer, tokenizer.decoder = normalizers.NFC(), decoders.ByteLevel()
+        raise ModelError(f"Cannot use the vocab.json and merges.txt of {name}: {error}") from error
+    tokenizer.decoder = decoders.ByteLevel()
+    if not config["tokenizer_class"].startswith("Qwen2"):
+        tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(bool(config.get("add_prefix_space")))
+        return str(tokenizer.to_str())
+    tokenizer.normalizer = normalizers.NFC()
     splitting = next(each for each in SPLITTINGS if "qwen2" in each.names)
     return json.dumps(json.loads(tokenizer.to_str()) | {"pre_tokenizer": splitting.pre_tokenizer()})
 
@@ -92,11 +100,11 @@ def _by_number(item: tuple[str, object]) -> tuple[int, str]:
     return len(item[0]), item[0]
 
 
-def _template(folder: Path, config: dict[str, Any]) -> str | None:
-    if (file := folder / "chat_template.jinja").exists():
+def _template(source: Source, config: dict[str, Any]) -> str | None:
+    if file := source.find("chat_template.jinja"):
         return read_text(file)
     # A multimodal model may keep it only with its processor.
-    template = config.get("chat_template") or read_object(folder / "chat_template.json").get("chat_template")
+    template = config.get("chat_template") or source.read_object("chat_template.json").get("chat_template")
     if isinstance(template, list):
         named = {entry.get("name"): entry.get("template") for entry in template if isinstance(entry, dict)}
         template = named.get("default")

@@ -2,15 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Generic, TypeVar
 
 from pydantic import BaseModel
 
 from livepath.checkpoint import Checkpoint
-from livepath.checkpoint.files import read_object
 from livepath.checkpoint.folder import FolderCheckpoint
-from livepath.checkpoint.source import Source, local_path
+from livepath.checkpoint.source import Folder, Source, locate
 from livepath.checkpoint.tokenizer_files import read_tokenizer_files
 from livepath.errors import ModelError
 from livepath.layers import Loader
@@ -59,10 +57,8 @@ class Component(Generic[Config]):
 class MusicFiles:
     def __init__(self, model: str, revision: str | None) -> None:
         self._model = model
-        self._folder = folder = _locate(model, revision)
-        self.tokenizer = Tokenizer(
-            read_tokenizer_files(f"{model}/tokenizer", folder / "tokenizer" / "tokenizer.json")
-        )
+        self._source = source = _locate(model, revision)
+        self.tokenizer = Tokenizer(read_tokenizer_files(f"{model}/tokenizer", source.subfolder("tokenizer")))
         language = self._checkpoint("language_model")
         if not isinstance(config := read_config(language), LlamaConfig) or config.state_shape():
             raise ModelError(f"{language.name} must be a Qwen3 model.")
@@ -74,7 +70,7 @@ class MusicFiles:
         self._check_fit()
 
     def _checkpoint(self, name: str) -> Checkpoint:
-        return FolderCheckpoint(f"{self._model}/{name}", Source(self._folder / name))
+        return FolderCheckpoint(f"{self._model}/{name}", self._source.subfolder(name))
 
     def _component(self, name: str, schema: type[Config]) -> Component[Config]:
         checkpoint = self._checkpoint(name)
@@ -83,7 +79,7 @@ class MusicFiles:
     def _check_fit(self) -> None:
         language, depth, condition = self.language.config, self.depth.config, self.condition.config
         dit, vocoder = self.dit.config, self.vocoder.config
-        schedule = read_object(self._folder / "scheduler" / "scheduler_config.json")
+        schedule = self._source.read_object("scheduler/scheduler_config.json")
         for holds, requirement in (
             (language.vocab_size >= CODE_IDS.stop, f"a language model with at least {CODE_IDS.stop} tokens"),
             (
@@ -109,14 +105,11 @@ class MusicFiles:
                 raise ModelError(f"The parts of {self._model} do not fit together: it needs {requirement}.")
 
 
-def _locate(model: str, revision: str | None) -> Path:
-    if (folder := local_path(model)) is None:
-        from livepath.checkpoint import hub
-
-        return hub.download_folders(model, _INDEX, _FOLDERS, revision)
-    if (folder / "language_model").is_dir():
-        return folder
-    if (folder / "qwen_7B").is_dir():
+def _locate(model: str, revision: str | None) -> Source:
+    source = locate(model, revision)
+    if source.find("language_model/config.json"):
+        return source
+    if isinstance(source, Folder) and source.has("qwen_7B"):
         raise ModelError(
             f"{model} has MiniMax-Music3 as qwen_7B/ and .pth files, which are pickles and are not read. "
             f"Use the diffusers layout, with {_INDEX}."

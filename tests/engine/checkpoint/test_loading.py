@@ -72,9 +72,8 @@ def test_a_missing_shard_is_named(tmp_path):
 
 def test_an_index_cannot_point_outside_its_folder(tiny, tmp_path):
     folder = shutil.copytree(tiny, tmp_path / "model")
-    (folder / "model.safetensors.index.json").write_text(
-        '{"weight_map": {"a": "../model/model.safetensors"}}'
-    )
+    (folder / "model.safetensors").rename(tmp_path / "a.safetensors")
+    (folder / "model.safetensors.index.json").write_text('{"weight_map": {"a": "../a.safetensors"}}')
     with pytest.raises(ModelError, match="files in its folder"):
         LLM(folder)
 

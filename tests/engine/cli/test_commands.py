@@ -47,6 +47,9 @@ class EmptyHub(http.server.BaseHTTPRequestHandler):
         self.send_header("X-Error-Code", "RepoNotFound")
         self.end_headers()
 
+    def do_HEAD(self):
+        self.do_GET()
+
     def log_message(self, *arguments):
         pass
 
