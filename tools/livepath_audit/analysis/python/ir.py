@@ -1,64 +1,150 @@
-"""A Python file reduced to what decides calls and branches. This is what the cache holds.
+"""The intermediate representation: a Python file reduced to what decides calls and branches.
 
-A body is a list of operations `(kind, line, arm, *operands)`. An operation's index names its result, and is
-called a register. `arm` indexes `Code.arms`; arm 0 is the body itself.
+A file is a `Unit`, and each function in it is a `Code` of its own, with a stable id. A body is a list of
+instructions. An instruction's index names its result, and is called a register; an `int` field below is a
+register unless its comment says otherwise. There are no jumps. Each instruction belongs to an *arm*, a part
+of the body that runs under a condition, and arm 0 is the body itself.
+
+Lines are kept apart, in `Positions`, so moving code changes no instruction and no digest.
+
+The types are msgspec structs because a large project has millions of instructions: structs are built in C,
+the garbage collector skips them, and they load several times faster than pickled classes.
 """
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
-from typing import Any, Final, Literal, NamedTuple, TypeAlias
+import hashlib
+from typing import Any, Final, Literal, TypeAlias, TypeVar, final
 
-Op: TypeAlias = tuple[Any, ...]
-# A register, and the arm in which it is assigned or returned.
-Source: TypeAlias = tuple[int, int]
-# (arm, line, end line, text)
-Refusal: TypeAlias = tuple[int, int, int, str]
-# (dotted name, *arguments). A union is named "|".
-Annotation: TypeAlias = tuple[Any, ...]
-
-CONST: Final = 0  # value
-PARAM: Final = 1  # position
-MERGE: Final = 2  # sources, which may come later in the body
-GLOBAL: Final = 3  # name
-OUTER: Final = 4  # how many functions out, register there
-IMPORT: Final = 5  # level, dotted name, whether the result is its top package, whether only for typing
-FROM: Final = 6  # level, dotted name, member, whether only for typing
-ATTR: Final = 7  # object, name
-CALL: Final = 8  # callee, arguments, keywords, name of the method or None; see `Call`
-ITEM: Final = 9  # object, key
-ITER: Final = 10  # iterable, position in an unpacking or None
-BUILD: Final = 11  # "list", "tuple", "set" or "dict"; keys or None; elements; whether positions are known
-CHOOSE: Final = 12  # "and", "or" or "if"; operands, of which "if" has its test first
-TEST: Final = 13  # a comparison or "not", operands
-OPERATE: Final = 14  # an arithmetic operator or "slice", operands
-FORMAT: Final = 15  # parts of an f-string: text, or registers
-FUNCTION: Final = 16  # code
-CLASS: Final = 17  # definition
-DECORATE: Final = 18  # decorator, target
-ENTER: Final = 19  # context manager, its text, whether asynchronous
-TAKE: Final = 20  # a name or attribute that is used as a value, not called
-TYPED: Final = 21  # value, annotation
-NARROW: Final = 22  # value or None, the classes of which it is an instance
-OPAQUE: Final = 23  # (a value from nowhere)
-SET_ATTR: Final = 24  # object, name, value
-SET_ITEM: Final = 25  # object, key, value
-SET_GLOBAL: Final = 26  # name, value
-SET_OUTER: Final = 27  # how many functions out, register there, value
-DELETE: Final = 28  # object, attribute name or None for an item
-RAISE: Final = 29  # value
-EXTEND: Final = 30  # target of `+=` or `|=`, value
+from msgspec import Struct, msgpack
+from msgspec.structs import replace
 
 STAR: Final = "*"
 DOUBLE_STAR: Final = "**"
+# The value of a `Const` for `...`. Real bytes are cut to one byte, so they cannot be mistaken for it.
+ELLIPSIS: Final = b"..."
+
+ParamKind: TypeAlias = Literal["positional", "keyword", "*", "**"]
 
 
-class Call(NamedTuple):
-    """A view of a CALL operation. With `method`, `callee` is the receiver."""
+class _Record(Struct, array_like=True, frozen=True, gc=False):
+    """A small immutable value, which is compared by its fields."""
 
-    kind: int
-    line: int
+
+class Source(_Record, frozen=True):
+    """A value, and the arm in which it is assigned or returned."""
+
+    register: int
     arm: int
+
+
+class Arm(_Record, frozen=True):
+    """The part of the arm `parent` that runs when the register `test` is `truth`."""
+
+    parent: int
+    test: int
+    truth: bool
+    # False for an arm that nobody wrote, such as the code after an early return.
+    written: bool
+
+
+class Annotation(_Record, frozen=True):
+    """A type as it is written: a dotted name and its arguments. A union is named `|`."""
+
+    name: str
+    arguments: tuple[Annotation, ...] = ()
+
+
+NONE_TYPE: Final = Annotation("None")
+
+
+class Param(_Record, frozen=True):
+    name: str
+    kind: ParamKind
+    # A register of the enclosing body, where Python evaluates it.
+    default: int | None
+    annotation: Annotation | None
+
+
+class Refusal(_Record, frozen=True):
+    """A guard that raises, aborts or returns an error. Its condition is evaluated in `arm`."""
+
+    arm: int
+    text: str
+    # If set, it is a refusal only if this call, which ends the guarded arm, always refuses.
+    call: int | None = None
+
+
+class _Instruction(Struct, array_like=True, tag=True, gc=False):
+    arm: int
+
+
+@final
+class Const(_Instruction):
+    """A literal: None, a bool, a number or a string. Bytes stand for any other."""
+
+    value: object
+
+
+@final
+class Parameter(_Instruction):
+    # An index into `Code.params`.
+    position: int
+
+
+@final
+class Merge(_Instruction):
+    """Any of a variable's assignments, like a phi node. They may come later in the body."""
+
+    sources: tuple[Source, ...]
+
+    @property
+    def options(self) -> tuple[int, ...]:
+        return tuple(source.register for source in self.sources)
+
+
+@final
+class Global(_Instruction):
+    name: str
+
+
+@final
+class Outer(_Instruction):
+    """A captured variable: a register of the body that lies `depth` functions further out."""
+
+    depth: int
+    register: int
+
+
+@final
+class Import(_Instruction):
+    """`import a.b`, or the module of `from a.b import *`. `level` counts the leading dots."""
+
+    level: int
+    module: str
+    # Whether the result is `a`, as it is without `as`.
+    gives_top: bool
+    typing_only: bool
+
+
+@final
+class ImportFrom(_Instruction):
+    level: int
+    module: str
+    name: str
+    typing_only: bool
+
+
+@final
+class Attribute(_Instruction):
+    receiver: int
+    name: str
+
+
+@final
+class Call(_Instruction):
+    """`callee(...)`, or with a `method`, `callee.method(...)`."""
+
     callee: int
     arguments: tuple[int, ...]
     # (name, register). The name is STAR for `*args` and all after it, and DOUBLE_STAR for `**kwargs`.
@@ -66,31 +152,247 @@ class Call(NamedTuple):
     method: str | None
 
 
-class Param(NamedTuple):
-    name: str
-    kind: Literal["positional", "keyword", "*", "**"]
-    line: int
-    # A register of the enclosing body.
-    default: int | None
+@final
+class Item(_Instruction):
+    container: int
+    key: int
+
+
+@final
+class Iterate(_Instruction):
+    """An element of an iterable. In an unpacking, `position` says which."""
+
+    iterable: int
+    position: int | None
+
+
+@final
+class Build(_Instruction):
+    """A display or a comprehension. `kind` is "list", "tuple", "set" or "dict"."""
+
+    kind: str
+    keys: tuple[int, ...] | None
+    elements: tuple[int, ...]
+    # Whether each element's position is known.
+    ordered: bool
+
+
+@final
+class Choose(_Instruction):
+    """`and`, `or`, or a conditional expression, whose operator is "if" and whose test comes first."""
+
+    operator: str
+    operands: tuple[int, ...]
+
+    @property
+    def options(self) -> tuple[int, ...]:
+        """The operands that can be the result."""
+        return self.operands[1:] if self.operator == "if" else self.operands
+
+
+@final
+class Test(_Instruction):
+    """A comparison, "not", or "nonempty", which decides whether a loop runs."""
+
+    operator: str
+    operands: tuple[int, ...]
+
+
+@final
+class Operate(_Instruction):
+    """An arithmetic operator, or "slice"."""
+
+    operator: str
+    operands: tuple[int, ...]
+
+
+@final
+class Format(_Instruction):
+    """An f-string, as text and registers. A literal that is too long to keep has no parts."""
+
+    parts: tuple[str | int, ...]
+
+
+@final
+class MakeFunction(_Instruction):
+    # An index into `Code.functions`.
+    index: int
+
+
+@final
+class MakeClass(_Instruction):
+    # An index into `Code.classes`.
+    index: int
+
+
+@final
+class Decorate(_Instruction):
+    decorator: int
+    target: int
+
+
+@final
+class Enter(_Instruction):
+    """One item of a `with` statement. `text` is how a report shows it."""
+
+    manager: int
+    text: str
+    is_async: bool
+
+
+@final
+class Take(_Instruction):
+    """A name or attribute that is used as a value rather than called: its address is taken."""
+
+    value: int
+
+
+@final
+class Typed(_Instruction):
+    """An annotated assignment, or `typing.cast`."""
+
+    value: int
     annotation: Annotation | None
 
 
-@dataclass(slots=True, eq=False)
-class Code:
-    """A function, a lambda, a module body, or the `if __name__ == "__main__"` block of one."""
+@final
+class Narrow(_Instruction):
+    """A value that is known to be an instance of `classes`. A caught exception has no `value`."""
 
+    value: int | None
+    classes: int
+
+
+@final
+class Opaque(_Instruction):
+    """A value of which nothing is known."""
+
+
+@final
+class SetAttribute(_Instruction):
+    receiver: int
     name: str
-    kind: Literal["function", "lambda", "module", "script"]
+    value: int
+
+
+@final
+class SetItem(_Instruction):
+    container: int
+    key: int
+    value: int
+
+
+@final
+class SetGlobal(_Instruction):
+    name: str
+    value: int
+
+
+@final
+class SetOuter(_Instruction):
+    """An assignment to a `nonlocal` variable, which is found as for `Outer`."""
+
+    depth: int
+    register: int
+    value: int
+
+
+@final
+class Delete(_Instruction):
+    """`del target.name`, or without a name, `del target[...]`."""
+
+    target: int
+    name: str | None
+
+
+@final
+class Raise(_Instruction):
+    value: int
+
+
+@final
+class Extend(_Instruction):
+    """What `+=`, `|=` or `{**value}` adds to a container."""
+
+    target: int
+    value: int
+
+
+Op: TypeAlias = (
+    (Const | Parameter | Merge | Global | Outer | Import | ImportFrom | Attribute | Call | Item | Iterate)
+    | (Build | Choose | Test | Operate | Format | MakeFunction | MakeClass | Decorate | Enter | Take | Typed)
+    | (Narrow | Opaque | SetAttribute | SetItem | SetGlobal | SetOuter | Delete | Raise | Extend)
+)
+_OpT = TypeVar("_OpT", bound=Op)
+
+
+class Positions(Struct, array_like=True, gc=False):
+    """The lines of one body. Each list runs parallel to its namesake in `Code`."""
+
     line: int
     end_line: int
+    ops: list[int] = []
+    arms: list[int] = []
+    params: list[int] = []
+    # The first and the last line of each.
+    refusals: list[tuple[int, int]] = []
+
+
+class ClassPositions(Struct, array_like=True, gc=False):
+    """The lines of one class, of its annotations, and of the first assignment to each field."""
+
+    line: int
+    end_line: int
+    annotations: dict[str, int] = {}
+    fields: dict[str, int] = {}
+
+
+class ClassDef(Struct, array_like=True, eq=False):
+    """A class statement. Its body is lowered into the body around it, whose registers it refers to."""
+
+    id: str
+    # With the classes and functions around it.
+    name: str
+    positions: ClassPositions
+    bases: tuple[int, ...]
+    metaclass: int | None
+    decorators: tuple[str, ...]
+    members: dict[str, list[Source]] = {}
+    annotations: dict[str, Annotation | None] = {}
+    # The names that its methods assign on `self`.
+    fields: dict[str, None] = {}
+
+    @property
+    def line(self) -> int:
+        return self.positions.line
+
+    @property
+    def end_line(self) -> int:
+        return self.positions.end_line
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _load_class, (_encode(self),)
+
+
+class Code(Struct, array_like=True, eq=False):
+    """A function, a lambda, a module body, or the `if __name__ == "__main__"` block of one."""
+
+    id: str
+    # With the classes and functions around it.
+    name: str
+    kind: Literal["function", "lambda", "module", "script"]
+    positions: Positions
     # Parameter i is register i.
     params: tuple[Param, ...] = ()
-    ops: list[Op] = field(default_factory=list)
-    # (parent arm, test register, the truth that selects it, line, whether somebody wrote it)
-    arms: list[tuple[int, int, bool, int, bool]] = field(default_factory=list)
-    returns: list[Source] = field(default_factory=list)
+    ops: list[Op] = []
+    arms: list[Arm] = []
+    returns: list[Source] = []
+    # None unless it is a generator.
     yields: list[int] | None = None
     result: Annotation | None = None
+    # What its own instructions define.
+    functions: list[Code] = []
+    classes: list[ClassDef] = []
     # The class in whose body it is defined, and whether its first parameter is an instance of it.
     owner: ClassDef | None = None
     takes_self: bool = False
@@ -100,51 +402,103 @@ class Code:
     is_stub: bool = False
     # Whether a nested function assigns one of its variables.
     shares_variables: bool = False
-    refusals: tuple[Refusal, ...] = ()
-    # Conditions that are refusals if the call in this register, which ends their arm, always refuses.
-    refusals_by_call: tuple[tuple[int, Refusal], ...] = ()
+    refusals: list[Refusal] = []
     ends_by_refusing: bool = False
-    # (register that reads the counter for its own increment, arm)
+    # The reads that counters make of themselves in order to be incremented.
     increments: tuple[Source, ...] = ()
     # Literals that could name code, and the names used in literal templates.
     strings: tuple[str, ...] = ()
     template_names: tuple[str, ...] = ()
 
+    @property
+    def line(self) -> int:
+        return self.positions.line
 
-@dataclass(slots=True, eq=False)
-class ClassDef:
-    name: str
-    line: int
-    end_line: int
-    bases: tuple[int, ...]
-    metaclass: int | None
-    decorators: tuple[str, ...]
-    # Registers are those of the body that holds the class statement.
-    members: dict[str, list[Source]] = field(default_factory=dict)
-    # Annotated names in order, with their lines.
-    annotations: dict[str, tuple[Annotation | None, int]] = field(default_factory=dict)
-    # Names that its methods assign on `self`, with their first lines.
-    fields: dict[str, int] = field(default_factory=dict)
+    @property
+    def end_line(self) -> int:
+        return self.positions.end_line
+
+    def find(self, kind: type[_OpT]) -> list[_OpT]:
+        """Its instructions of one type, in order."""
+        return [op for op in self.ops if type(op) is kind]
+
+    def literals(self, registers: tuple[int, ...]) -> list[object]:
+        """The values of those registers that hold a literal."""
+        return [op.value for register in registers if type(op := self.ops[register]) is Const]
+
+    def callee_name(self, call: Call) -> str:
+        """The last name that one of its calls is written with. Empty if the callee is computed."""
+        if call.method:
+            return call.method
+        callee = self.ops[call.callee]
+        if type(callee) is MakeFunction:
+            return self.functions[callee.index].name.rpartition(".")[2]
+        return callee.name if type(callee) is Global or type(callee) is ImportFrom else ""
+
+    def callee_names(self) -> set[str]:
+        return {self.callee_name(call) for call in self.find(Call)}
+
+    def digest(self) -> bytes:
+        """A hash of the body and its classes, but not of its position or of the bodies nested in it.
+
+        Defaults are registers of the enclosing body, so they count towards that body's digest.
+        """
+        params = tuple(replace(each, default=None if each.default is None else 0) for each in self.params)
+        own = replace(self, positions=Positions(0, 0), params=params, functions=[], classes=[], owner=None)
+        classes = [replace(each, positions=ClassPositions(0, 0)) for each in self.classes]
+        nested = [(each.id, [param.default for param in each.params]) for each in self.functions]
+        return _digest(own, classes, nested, self.owner and self.owner.id)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # MessagePack is faster, but only pickle keeps the identity of the objects that are shared.
+        packed = _encode(replace(self, functions=[], classes=[], owner=None))
+        return _load_code, (packed, self.functions, self.classes, self.owner)
 
 
-@dataclass(slots=True, eq=False)
-class Unit:
-    """Dicts stand in for sets, so that the same code always pickles to the same bytes."""
+class Unit(Struct, eq=False):
+    """One file. Dicts stand in for sets, so that the same code always gives the same bytes."""
 
     body: Code
-    scripts: list[Code] = field(default_factory=list)
+    scripts: list[Code] = []
     # Every function and lambda, and every class, with the body that defines it. Outer ones come first.
-    functions: list[tuple[Code, Code]] = field(default_factory=list)
-    classes: list[tuple[ClassDef, Code]] = field(default_factory=list)
-    bindings: dict[str, list[Source]] = field(default_factory=dict)
-    # IMPORT registers of `from x import *`.
-    stars: list[int] = field(default_factory=list)
+    functions: list[tuple[Code, Code]] = []
+    classes: list[tuple[ClassDef, Code]] = []
+    # The assignments to each global name in the module body.
+    bindings: dict[str, list[Source]] = {}
+    # The `Import` registers of `from x import *`.
+    stars: list[int] = []
     # `__all__`, if it is there and made of literals.
     exported: list[str] | None = None
     # Attributes and globals that something here assigns, other than on `self` or in the module body.
-    assigned: dict[str, None] = field(default_factory=dict)
+    assigned: dict[str, None] = {}
     # (level, dotted name) of everything that it imports, members included.
-    imports: dict[tuple[int, str], None] = field(default_factory=dict)
-    used_attributes: dict[str, None] = field(default_factory=dict)
+    imports: dict[tuple[int, str], None] = {}
+    used_attributes: dict[str, None] = {}
     # Methods that call their namesake on another object, as an override does on `super()`.
-    super_calls: dict[str, None] = field(default_factory=dict)
+    super_calls: dict[str, None] = {}
+
+    def bodies(self) -> list[Code]:
+        return [self.body, *self.scripts, *(code for code, _ in self.functions)]
+
+    def digest(self) -> bytes:
+        """A hash of the tables above. With the digests of its bodies, it covers all but positions."""
+        names = (self.bindings, self.stars, self.exported, self.assigned, list(self.imports))
+        return _digest(*names, self.used_attributes, self.super_calls, [code.id for code in self.bodies()])
+
+
+_encode = msgpack.Encoder().encode
+_decode_code, _decode_class = msgpack.Decoder(Code).decode, msgpack.Decoder(ClassDef).decode
+
+
+def _digest(*parts: object) -> bytes:
+    return hashlib.blake2b(_encode(parts), digest_size=16).digest()
+
+
+def _load_class(packed: bytes) -> ClassDef:
+    return _decode_class(packed)
+
+
+def _load_code(packed: bytes, functions: list[Code], classes: list[ClassDef], owner: ClassDef | None) -> Code:
+    code = _decode_code(packed)
+    code.functions, code.classes, code.owner = functions, classes, owner
+    return code

@@ -162,7 +162,8 @@ class Modules:
     def star_sources(self, module: Module) -> list[Module | None]:
         """The modules behind `from x import *`. None stands for one outside the tree."""
         assert module.unit is not None
-        found = (self.find(module, *module.unit.body.ops[star][3:5]) for star in module.unit.stars)
+        stars = (module.unit.body.ops[register] for register in module.unit.stars)
+        found = (self.find(module, op.level, op.module) for op in stars if type(op) is ir.Import)
         return [source if source and source.unit and not rest else None for source, rest in found]
 
     def starred(self, module: Module) -> dict[str, Module]:
@@ -186,8 +187,8 @@ class Modules:
             self._meanings[key] = [child] if child else []  # Also ends a cycle.
             found: list[Meaning] = []
             if module.unit:
-                for register, _ in module.unit.bindings.get(name, ()):
-                    found += self.meaning(module, module.unit.body, register)
+                for each in module.unit.bindings.get(name, ()):
+                    found += self.meaning(module, module.unit.body, each.register)
                 if source := self.starred(module).get(name):
                     found += self.member(source, name)
             self._meanings[key] = list(dict.fromkeys(found)) or self._meanings[key]
@@ -203,40 +204,52 @@ class Modules:
 
     def meaning(self, module: Module, code: Code, register: int, depth: int = 0) -> list[Meaning]:
         op = code.ops[register]
-        kind = op[0]
-        if kind in (ir.CLASS, ir.FUNCTION):
-            return [op[3]]
-        if kind == ir.GLOBAL:
-            return self.dotted(module, op[3])
-        if kind in (ir.IMPORT, ir.FROM):
-            dotted = op[4].partition(".")[0] if kind == ir.IMPORT and op[5] else op[4]
-            source, rest = self.find(module, op[3], dotted)
-            base: Meaning = (
-                source if source and not rest else ".".join([source.name, *rest] if source else rest)
-            )
-            return self._attribute(base, op[5]) if kind == ir.FROM else [base]
-        if depth > 12:
-            return [None]
-        if kind == ir.OUTER:
-            for _ in range(op[3]):
-                code = self.enclosing[code]
-            return self.meaning(module, code, op[4], depth + 1)
-        if kind == ir.ATTR:
-            bases = self.meaning(module, code, op[3], depth + 1)
-            return [each for base in bases for each in self._attribute(base, op[4])]
-        if kind in (ir.TAKE, ir.TYPED, ir.ITEM, ir.DECORATE):
-            return self.meaning(module, code, op[4 if kind == ir.DECORATE else 3], depth + 1)
-        if kind in (ir.MERGE, ir.CHOOSE):
-            options = [each for each, _ in op[3]] if kind == ir.MERGE else op[4][op[3] == "if" :]
-            return [each for option in options[:8] for each in self.meaning(module, code, option, depth + 4)]
-        if kind == ir.CALL:
-            callees = self.meaning(module, code, op[3], depth + 1)
-            callees = (
-                [each for base in callees for each in self._attribute(base, op[6])] if op[6] else callees
-            )
-            if callees == ["collections.namedtuple"]:
-                return ["collections.namedtuple()"]
-        return [] if kind == ir.CONST else [None]
+        if type(op) is ir.MakeClass:
+            return [code.classes[op.index]]
+        if type(op) is ir.MakeFunction:
+            return [code.functions[op.index]]
+        if type(op) is ir.Global:
+            return self.dotted(module, op.name)
+        if type(op) is ir.ImportFrom:
+            return self._attribute(self._imported(module, op.level, op.module), op.name)
+        if type(op) is ir.Import:
+            return [
+                self._imported(module, op.level, op.module.partition(".")[0] if op.gives_top else op.module)
+            ]
+        return [None] if depth > 12 else self._computed(module, code, op, depth + 1)
+
+    def _imported(self, importer: Module, level: int, dotted: str) -> Meaning:
+        source, rest = self.find(importer, level, dotted)
+        return source if source and not rest else ".".join([source.name, *rest] if source else rest)
+
+    def _computed(self, module: Module, code: Code, op: ir.Op, depth: int) -> list[Meaning]:
+        match op:
+            case ir.Const():
+                return []
+            case ir.Attribute():
+                bases = self.meaning(module, code, op.receiver, depth)
+                return [each for base in bases for each in self._attribute(base, op.name)]
+            case (
+                ir.Take(value=inner)
+                | ir.Typed(value=inner)
+                | ir.Item(container=inner)
+                | ir.Decorate(target=inner)
+            ):
+                return self.meaning(module, code, inner, depth)
+            case ir.Merge() | ir.Choose():
+                options = op.options[:8]
+                return [each for option in options for each in self.meaning(module, code, option, depth + 3)]
+            case ir.Outer():
+                for _ in range(op.depth):
+                    code = self.enclosing[code]
+                return self.meaning(module, code, op.register, depth)
+            case ir.Call():
+                callees = self.meaning(module, code, op.callee, depth)
+                if op.method:
+                    callees = [each for base in callees for each in self._attribute(base, op.method)]
+                if callees == ["collections.namedtuple"]:
+                    return ["collections.namedtuple()"]
+        return [None]
 
     def _attribute(self, base: Meaning, name: str) -> list[Meaning]:
         if isinstance(base, Module):

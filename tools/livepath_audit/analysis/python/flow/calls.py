@@ -125,7 +125,7 @@ class Calls:
             self._bind(frame, args, site)
             self.use_defaults(frame, len(args), [name for name, _ in site.keywords])
             # A function that only hands an argument back gives each caller its own.
-            returned = {register for register, _ in closure.code.returns}
+            returned = {each.register for each in closure.code.returns}
             if len(returned) == 1 and closure.code.yields is None and not closure.code.result:
                 (position,) = returned
                 if shift <= position < min(len(args), self.program.signature(closure.code)[1]):

@@ -110,8 +110,8 @@ class Class:
         return {
             name: cls
             for cls in reversed(self.mro)
-            for name, (declared, _) in cls.definition.annotations.items()
-            if not (declared and declared[0].endswith(("ClassVar", "KW_ONLY")))
+            for name, declared in cls.definition.annotations.items()
+            if not (declared and declared.name.endswith(("ClassVar", "KW_ONLY")))
         }
 
     @cached_property
@@ -212,8 +212,8 @@ class Classes:
             self._fill(cls, name, cell, frame)
 
     def _fill(self, cls: Class, name: str, cell: Cell, frame: Frame) -> None:
-        for register, _ in cls.definition.members.get(name, ()):
-            self.flow.into(frame.held[register], cell)
+        for source in cls.definition.members.get(name, ()):
+            self.flow.into(frame.held[source.register], cell)
 
     def member(self, cls: Class, name: str) -> Cell:
         """What the class body, or an assignment to the class, binds to a name."""
@@ -226,8 +226,7 @@ class Classes:
     def field(self, cls: Class, name: str) -> Cell:
         if name not in cls.fields:
             cell = cls.fields[name] = Cell()
-            if annotated := cls.definition.annotations.get(name):
-                self.program.types.declare(cell, annotated[0], cls.module)
+            self.program.types.declare(cell, cls.definition.annotations.get(name), cls.module)
         return cls.fields[name]
 
     def loose(self, name: str) -> Cell:
@@ -246,7 +245,7 @@ class Classes:
 
     def is_enum_member(self, cls: Class, name: str) -> bool:
         sources = cls.definition.members.get(name, [])
-        meanings = [self.program.modules.meaning(cls.module, cls.code, register) for register, _ in sources]
+        meanings = [self.program.modules.meaning(cls.module, cls.code, each.register) for each in sources]
         return (
             name[0] != "_"
             and bool(sources)

@@ -57,8 +57,9 @@ class Containers:
 
     def key_of(self, frame: Frame, register: int) -> Any:
         op = frame.code.ops[register]
-        is_literal = op[0] == ir.CONST and not (isinstance(op[3], int) and op[3] < 0)
-        return op[3] if is_literal else self.ANY_KEY
+        if type(op) is not ir.Const or (isinstance(op.value, int) and op.value < 0):
+            return self.ANY_KEY
+        return op.value
 
     def holding(self, elements: Held, kind: str = "list") -> Container:
         container = Container(kind)
@@ -112,8 +113,8 @@ class Containers:
         if container.foreign:
             self.flow.leak(value)
 
-    def build(self, frame: Frame, op: ir.Op) -> Held:
-        kind, keys, registers, ordered = op[3:]
+    def build(self, frame: Frame, op: ir.Build) -> Held:
+        kind, keys, registers, ordered = op.kind, op.keys, op.elements, op.ordered
         parts = [frame.held[register] for register in registers]
         if kind == "tuple" and all(part is DATA or part is None for part in parts):
             return DATA
@@ -122,7 +123,9 @@ class Containers:
             for key, part in zip(keys, parts, strict=True):
                 self.flow.into(frame.held[key], self.keys(container))
                 self.put(container, self.key_of(frame, key), part)
-            self._start_entries(container, frame, op[2], [self.key_of(frame, key) for key in keys], registers)
+            self._start_entries(
+                container, frame, op.arm, [self.key_of(frame, key) for key in keys], registers
+            )
         elif ordered and 0 < len(parts) <= 12:
             for position, part in enumerate(parts):
                 self.put(container, position, part)

@@ -162,11 +162,12 @@ class Escapes:
             if frame.code.decorators and not frame.outlined:
                 self.program.frameworks.inject(frame)
             self.seed(frame)
-            for param in frame.code.params if frame.code.decorators else ():
+            for position, param in enumerate(frame.code.params if frame.code.decorators else ()):
                 # The framework behind a decorator may parse the model that a parameter declares.
                 for cls in self.program.types.classes_in(param.annotation, frame.module):
                     if cls.is_model:
-                        self.build_from_outside(cls, frame.node, param.line, _HANDED_ON, "parsed")
+                        line = frame.code.positions.params[position]
+                        self.build_from_outside(cls, frame.node, line, _HANDED_ON, "parsed")
 
     def seed(self, frame: Frame) -> None:
         code = frame.code
@@ -202,9 +203,7 @@ class Escapes:
                 if owner.is_prolific and not self.program.first_time((owner, name, how)):
                     continue
                 self.flow.into(UNKNOWN, self.classes.field(owner, name))
-                for nested in self.program.types.classes_in(
-                    owner.definition.annotations[name][0], owner.module
-                ):
+                for nested in self.program.types.classes_in(owner.definition.annotations[name], owner.module):
                     if nested.is_record:
                         self.build_from_outside(nested, cls.node, cls.node.line, "", how)
 

@@ -130,10 +130,10 @@ class Frameworks:
         module = closure.outer.module
         assert module.unit is not None
         closure.is_command = closure.is_command or (0, "typer") in module.unit.imports
-        for param in closure.code.params:
+        for param, line in zip(closure.code.params, closure.code.positions.params, strict=True):
             for cls in self.program.types.classes_in(param.annotation, module):
                 if cls.is_model or (cls.is_record and not is_validator):
-                    escapes.build_from_outside(cls, closure.node, param.line, "")
+                    escapes.build_from_outside(cls, closure.node, line, "")
 
     def _register(self, model: Model, site: Site) -> Held:
         """`@group.command()`, `group.add_command(f)`, `@generic.register`: the owner calls the function."""

@@ -32,10 +32,12 @@ class GuardCalls:
     def add_refusals(self) -> None:
         """`if bad: die(...)`, once it is known what every call reaches."""
         for frame in self.program.frames:
-            for register, (arm, line, end_line, text) in frame.code.refusals_by_call:
-                site = frame.sites.get(register)
+            for refusal, lines in zip(frame.code.refusals, frame.code.positions.refusals, strict=True):
+                site = None if refusal.call is None else frame.sites.get(refusal.call)
                 if site and site.targets and all(map(_always_refuses, site.targets)):
-                    self.program.facts.guards.append(Guard("refusal", frame.place(arm), line, end_line, text))
+                    self.program.facts.guards.append(
+                        Guard("refusal", frame.place(refusal.arm), *lines, refusal.text)
+                    )
 
 
 def _always_refuses(callee: Value) -> bool:

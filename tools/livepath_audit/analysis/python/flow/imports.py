@@ -69,13 +69,17 @@ class Imports:
         self.program.native.imported(value, site)
         return value
 
-    def execute(self, frame: Frame, op: ir.Op, site: Site) -> Held:
-        value = self.module(frame, op[3], op[4], site)
-        if op[0] == ir.FROM:
-            member = self.flow.map(value, lambda each: self.program.attributes.load(each, op[5], site))
+    def execute(self, frame: Frame, op: ir.Import | ir.ImportFrom, site: Site) -> Held:
+        value = self.module(frame, op.level, op.module, site)
+        if type(op) is ir.ImportFrom:
+            member = self.flow.map(value, lambda each: self.program.attributes.load(each, op.name, site))
             self.program.native.imported(member, site)
             return member
-        return self.module(frame, 0, op[4].partition(".")[0], site) if op[5] and "." in op[4] else value
+        return (
+            self.module(frame, 0, op.module.partition(".")[0], site)
+            if op.gives_top and "." in op.module
+            else value
+        )
 
     def names(self, module: Module) -> list[str]:
         own = module.unit.bindings if module.unit else ()
@@ -136,7 +140,7 @@ class Imports:
         frame, unit = loaded.frame, loaded.module.unit
         sources = unit.bindings.get(name, []) if unit and not unit.stars else []
         if frame and len(sources) == 1 and name not in self.program.assigned:
-            register = sources[0][0]
+            register = sources[0].register
             if register < len(frame.held) and (held := frame.held[register]) is not None:
                 loaded.names[name] = held
                 return held
@@ -152,11 +156,13 @@ class Imports:
         assert isinstance(cell, Cell)
         if frame is None or unit is None:
             return
-        for register, _ in unit.bindings.get(name, ()):
+        for register in (each.register for each in unit.bindings.get(name, ())):
             op = frame.code.ops[register]
-            if op[0] in (ir.IMPORT, ir.FROM) and op[6]:
+            if (type(op) is ir.Import or type(op) is ir.ImportFrom) and op.typing_only:
                 # Imported for typing only, yet used: the module must be loading it lazily.
-                self.flow.into(self.execute(frame, op, Site(frame, 0, op[1])), cell)
+                self.flow.into(
+                    self.execute(frame, op, Site(frame, 0, frame.code.positions.ops[register])), cell
+                )
             else:
                 self.flow.into(frame.held[register], cell)
         if source := self.modules.starred(loaded.module).get(name):

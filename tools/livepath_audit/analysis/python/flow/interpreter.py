@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from livepath_audit.analysis.facts import Guard
 from livepath_audit.analysis.python import ir
@@ -22,12 +22,12 @@ from livepath_audit.analysis.python.flow.values import (
     Instance,
     Site,
 )
-from livepath_audit.analysis.python.ir import Op
 
 if TYPE_CHECKING:
     from livepath_audit.analysis.python.flow.program import Program
 
-Step = Callable[[Frame, Op], Held]
+# Each takes the type of instruction under which it is listed.
+Step = Callable[[Frame, Any], Held]
 
 _DUNDERS = {
     **{"+": "add", "-": "sub", "*": "mul", "@": "matmul", "/": "truediv", "//": "floordiv", "%": "mod"},
@@ -43,76 +43,82 @@ class Interpreter:
     def __init__(self, program: Program) -> None:
         self.program, self.flow, self.containers = program, program.flow, program.containers
         self.attributes, self.calls = program.attributes, program.calls
-        steps: dict[int, Step] = {
-            ir.CONST: self._constant,
-            ir.PARAM: self._parameter,
-            ir.MERGE: self._merge,
-            ir.GLOBAL: lambda frame, op: program.imports.global_name(frame, op[3]),
-            ir.OUTER: self._outer,
-            ir.IMPORT: self._import,
-            ir.FROM: self._import,
-            ir.ATTR: self._attribute,
-            ir.CALL: self._call,
-            ir.ITEM: self._item,
-            ir.ITER: lambda frame, op: self.containers.iterate(frame.held[op[3]], _site(frame, op), op[4]),
-            ir.BUILD: self.containers.build,
-            ir.CHOOSE: lambda frame, op: self.flow.union(*(frame.held[r] for r in op[4][op[3] == "if" :])),
-            ir.TEST: self._test,
-            ir.OPERATE: self._operate,
-            ir.FORMAT: self._format,
-            ir.FUNCTION: lambda frame, op: Function(program.new_closure(op[3], frame, op[2])),
-            ir.CLASS: self._class,
-            ir.DECORATE: self._decorate,
-            ir.ENTER: self._enter,
-            ir.TAKE: self._take,
-            ir.TYPED: self._typed,
-            ir.NARROW: self._narrow,
-            ir.OPAQUE: lambda frame, op: UNKNOWN,
-            ir.SET_ATTR: self._set_attribute,
-            ir.SET_ITEM: self._set_item,
-            ir.SET_GLOBAL: self._set_global,
-            ir.SET_OUTER: self._set_outer,
-            ir.DELETE: self._delete,
-            ir.RAISE: self._raise,
-            ir.EXTEND: self._extend,
+        self._steps: dict[type, Step] = {
+            ir.Const: self._constant,
+            ir.Parameter: self._parameter,
+            ir.Merge: self._merge,
+            ir.Global: lambda frame, op: program.imports.global_name(frame, op.name),
+            ir.Outer: self._outer,
+            ir.Import: self._import,
+            ir.ImportFrom: self._import,
+            ir.Attribute: self._attribute,
+            ir.Call: self._call,
+            ir.Item: self._item,
+            ir.Iterate: lambda frame, op: self.containers.iterate(
+                frame.held[op.iterable], _site(frame, op), op.position
+            ),
+            ir.Build: self.containers.build,
+            ir.Choose: lambda frame, op: self.flow.union(*(frame.held[r] for r in op.options)),
+            ir.Test: self._test,
+            ir.Operate: self._operate,
+            ir.Format: self._format,
+            ir.MakeFunction: lambda frame, op: Function(
+                program.new_closure(frame.code.functions[op.index], frame, op.arm)
+            ),
+            ir.MakeClass: self._class,
+            ir.Decorate: self._decorate,
+            ir.Enter: self._enter,
+            ir.Take: self._take,
+            ir.Typed: self._typed,
+            ir.Narrow: self._narrow,
+            ir.Opaque: lambda frame, op: UNKNOWN,
+            ir.SetAttribute: self._set_attribute,
+            ir.SetItem: self._set_item,
+            ir.SetGlobal: self._set_global,
+            ir.SetOuter: self._set_outer,
+            ir.Delete: self._delete,
+            ir.Raise: self._raise,
+            ir.Extend: self._extend,
         }
-        self._steps = [steps[kind] for kind in range(len(steps))]
         self.outline = Outline(program, self._steps)
 
     def run(self, frame: Frame) -> None:
         if frame.outlined:
             held, steps = frame.held, self.outline.steps
             for op in frame.code.ops:
-                held.append(step(frame, op) if (step := steps[op[0]]) else UNKNOWN)
+                held.append(step(frame, op) if (step := steps.get(type(op))) else UNKNOWN)
             self.outline.finish(frame)
         else:
             self._run_in_full(frame)
-        for arm, line, end_line, text in frame.code.refusals:
-            self.program.facts.guards.append(Guard("refusal", frame.place(arm), line, end_line, text))
+        for refusal, lines in zip(frame.code.refusals, frame.code.positions.refusals, strict=True):
+            if refusal.call is None:
+                self.program.facts.guards.append(
+                    Guard("refusal", frame.place(refusal.arm), *lines, refusal.text)
+                )
         self.program.reflection.on_run(frame)
         self.program.templates.on_run(frame)
 
     def _run_in_full(self, frame: Frame) -> None:
         code, held, steps, into = frame.code, frame.held, self._steps, self.flow.into
         for op in code.ops:
-            held.append(steps[op[0]](frame, op))
-        for register, cell in frame.merges:
-            for source, _ in code.ops[register][3]:
-                into(held[source], cell)
+            held.append(steps[type(op)](frame, op))
+        for merge, _, cell in frame.merges:
+            for source in merge.sources:
+                into(held[source.register], cell)
         if isinstance(frame.result, Container):
             for register in code.yields or ():
                 into(held[register], frame.result.elements)
-            for register, _ in code.returns:
-                self.flow.leak(held[register])
+            for source in code.returns:
+                self.flow.leak(held[source.register])
         elif isinstance(frame.result, Cell):
-            for register, _ in code.returns:
-                into(held[register], frame.result)
+            for source in code.returns:
+                into(held[source.register], frame.result)
 
-    def _constant(self, frame: Frame, op: Op) -> Held:
-        return TEXT if type(op[3]) is str else None if op[3] is None else DATA
+    def _constant(self, frame: Frame, op: ir.Const) -> Held:
+        return TEXT if type(op.value) is str else None if op.value is None else DATA
 
-    def _parameter(self, frame: Frame, op: Op) -> Held:
-        position, code = op[3], frame.code
+    def _parameter(self, frame: Frame, op: ir.Parameter) -> Held:
+        position, code = op.position, frame.code
         param, cell = code.params[position], frame.params[position]
         if param.kind in frame.rest:
             return frame.rest[param.kind]
@@ -124,44 +130,47 @@ class Interpreter:
             return DATA
         return cell
 
-    def _merge(self, frame: Frame, op: Op) -> Held:
-        register, sources = len(frame.held), op[3]
-        if len(sources) == 1 and sources[0][0] < register and not frame.code.shares_variables:
-            return frame.held[int(sources[0][0])]
+    def _merge(self, frame: Frame, op: ir.Merge) -> Held:
+        register, sources = len(frame.held), op.sources
+        if len(sources) == 1 and sources[0].register < register and not frame.code.shares_variables:
+            return frame.held[sources[0].register]
         cell = Cell()
-        frame.merges.append((register, cell))
+        frame.merges.append((op, register, cell))
         return cell
 
-    def _outer(self, frame: Frame, op: Op) -> Held:
-        return frame.enclosing(op[3]).held[op[4]]
+    def _outer(self, frame: Frame, op: ir.Outer) -> Held:
+        return frame.enclosing(op.depth).held[op.register]
 
-    def _set_outer(self, frame: Frame, op: Op) -> Held:
-        outer = frame.enclosing(op[3])
-        variable = outer.held[op[4]]
+    def _set_outer(self, frame: Frame, op: ir.SetOuter) -> Held:
+        outer = frame.enclosing(op.depth)
+        variable = outer.held[op.register]
         if isinstance(variable, Cell):
-            self.flow.into(frame.held[op[5]], variable)
-        self.attributes.note_write((outer, op[4]), "", _site(frame, op), op[5])
+            self.flow.into(frame.held[op.value], variable)
+        self.attributes.note_write((outer, op.register), "", _site(frame, op), op.value)
         return None
 
-    def _import(self, frame: Frame, op: Op) -> Held:
-        return None if op[6] else self.program.imports.execute(frame, op, _site(frame, op))
+    def _import(self, frame: Frame, op: ir.Import | ir.ImportFrom) -> Held:
+        return None if op.typing_only else self.program.imports.execute(frame, op, _site(frame, op))
 
-    def _attribute(self, frame: Frame, op: Op) -> Held:
-        return self.attributes.load_all(frame.held[op[3]], op[4], _site(frame, op))
+    def _attribute(self, frame: Frame, op: ir.Attribute) -> Held:
+        return self.attributes.load_all(frame.held[op.receiver], op.name, _site(frame, op))
 
-    def _call(self, frame: Frame, op: Op) -> Held:
-        held, name = frame.held, op[6]
-        args, keywords = [held[each] for each in op[4]], [(key, held[each]) for key, each in op[5]]
-        site = frame.sites[len(held)] = Site(frame, op[2], op[1], args, keywords, ir.Call._make(op))
+    def _call(self, frame: Frame, op: ir.Call) -> Held:
+        held, name = frame.held, op.method
+        args, keywords = (
+            [held[each] for each in op.arguments],
+            [(key, held[each]) for key, each in op.keywords],
+        )
+        site = frame.sites[len(held)] = Site(frame, op.arm, frame.line, args, keywords, op)
         if self.program.guard_calls.patterns:
             self.program.guard_calls.check(self.program.callee_name(site), site)
         if name is None:
-            result = self.calls.call(held[op[3]], site)
-        elif (holder := self.namespace(frame, op[3])) and name in ("update", "setdefault", "get"):
+            result = self.calls.call(held[op.callee], site)
+        elif (holder := self.namespace(frame, op.callee)) and name in ("update", "setdefault", "get"):
             result = self._namespace_method(holder[0], name, site)
         else:
             call = self.attributes.call
-            result = self.flow.map(held[op[3]], lambda value: call(value, name, site))
+            result = self.flow.map(held[op.callee], lambda value: call(value, name, site))
         if not site.targets:
             self.program.unresolved.append(site)
         return result
@@ -169,13 +178,17 @@ class Interpreter:
     def namespace(self, frame: Frame, register: int) -> tuple[Held] | None:
         """The object whose attributes a register holds: `globals()`, `vars(x)` or `x.__dict__`."""
         op = frame.code.ops[register]
-        if op[0] == ir.ATTR:
-            return (frame.held[op[3]],) if op[4] == "__dict__" else None
-        if op[0] == ir.CALL and isinstance(callee := frame.held[op[3]], External) and op[6] is None:
+        if type(op) is ir.Attribute:
+            return (frame.held[op.receiver],) if op.name == "__dict__" else None
+        if (
+            type(op) is ir.Call
+            and isinstance(callee := frame.held[op.callee], External)
+            and op.method is None
+        ):
             if callee.name == "builtins.globals":
                 return (self.program.imports.load(frame.module),)
-            if callee.name == "builtins.vars" and op[4]:
-                return (frame.held[op[4][0]],)
+            if callee.name == "builtins.vars" and op.arguments:
+                return (frame.held[op.arguments[0]],)
         return None
 
     def _namespace_method(self, holder: Held, name: str, site: Site) -> Held:
@@ -188,29 +201,31 @@ class Interpreter:
         self.flow.each(holder, self.program.reflection.open_fields)
         return self.program.externals.leave(site, trusted=False)
 
-    def _item(self, frame: Frame, op: Op) -> Held:
-        source, site = frame.held[op[3]], _site(frame, op)
+    def _item(self, frame: Frame, op: ir.Item) -> Held:
+        source, site = frame.held[op.container], _site(frame, op)
         if source is DATA:
             return DATA
         if isinstance(source, External) and source.name == "sys.modules":
-            return self.program.loading.imported(site, op[4])
-        if holder := self.namespace(frame, op[3]):
-            return self.flow.union(self.program.reflection.lookup(holder[0], op[4], site), UNKNOWN)
-        is_slice = frame.code.ops[op[4]][0] == ir.OPERATE and frame.code.ops[op[4]][3] == "slice"
-        return self.flow.map(source, lambda value: self.containers.item(value, op[4], site, is_slice), WIDE)
+            return self.program.loading.imported(site, op.key)
+        if holder := self.namespace(frame, op.container):
+            return self.flow.union(self.program.reflection.lookup(holder[0], op.key, site), UNKNOWN)
+        is_slice = type(key := frame.code.ops[op.key]) is ir.Operate and key.operator == "slice"
+        return self.flow.map(source, lambda value: self.containers.item(value, op.key, site, is_slice), WIDE)
 
-    def _test(self, frame: Frame, op: Op) -> Held:
-        operands = [frame.held[each] for each in (reversed(op[4]) if op[3] == "in" else op[4])]
-        self._dunders(_COMPARISONS.get(op[3], ()), operands, frame, op)
+    def _test(self, frame: Frame, op: ir.Test) -> Held:
+        operands = [
+            frame.held[each] for each in (reversed(op.operands) if op.operator == "in" else op.operands)
+        ]
+        self._dunders(_COMPARISONS.get(op.operator, ()), operands, frame, op)
         return DATA
 
-    def _format(self, frame: Frame, op: Op) -> Held:
-        for part in op[3]:
+    def _format(self, frame: Frame, op: ir.Format) -> Held:
+        for part in op.parts:
             if not isinstance(part, str):
                 self._dunders(("__str__",), [frame.held[part]], frame, op)
         return DATA
 
-    def _dunders(self, names: tuple[str, ...], operands: list[Held], frame: Frame, op: Op) -> None:
+    def _dunders(self, names: tuple[str, ...], operands: list[Held], frame: Frame, op: ir.Op) -> None:
         subject, *others = operands
         if type(subject) is Cell or type(subject) is Instance:
             for name in filter(self.program.member_names.__contains__, names):
@@ -221,8 +236,8 @@ class Interpreter:
         if subject.cls.definer(name) or (name == "__contains__" and not subject.exact):
             self.calls.special(subject, name, site, *others)
 
-    def _operate(self, frame: Frame, op: Op) -> Held:
-        operator, operands = op[3], [frame.held[each] for each in op[4]]
+    def _operate(self, frame: Frame, op: ir.Operate) -> Held:
+        operator, operands = op.operator, [frame.held[each] for each in op.operands]
         if operator == "slice" or all(each is DATA or each is TEXT or each is None for each in operands):
             return DATA
         site, result = _site(frame, op), Cell()
@@ -245,9 +260,9 @@ class Interpreter:
             self.flow.each(operands[1], lambda value: operate(value, 1))
         return result
 
-    def _class(self, frame: Frame, op: Op) -> Held:
+    def _class(self, frame: Frame, op: ir.MakeClass) -> Held:
         classes, site = self.program.classes, _site(frame, op)
-        cls = classes.all[op[3]]
+        cls = classes.all[frame.code.classes[op.index]]
         classes.define(cls, frame)
         if DYNAMIC_BASE in cls.outside:
             for register in (*cls.definition.bases, cls.definition.metaclass):
@@ -281,45 +296,47 @@ class Interpreter:
         for hook in ("__prepare__", "__new__", "__init__"):
             self.calls.class_hook(meta, hook, site, DATA, bases, body)
 
-    def _decorate(self, frame: Frame, op: Op) -> Held:
-        target = frame.held[op[4]]
-        site = frame.sites[len(frame.held)] = Site(frame, op[2], op[1], [target], decorating=True)
-        return self.calls.decorate(frame.held[op[3]], target, site)
+    def _decorate(self, frame: Frame, op: ir.Decorate) -> Held:
+        target = frame.held[op.target]
+        site = frame.sites[len(frame.held)] = Site(frame, op.arm, frame.line, [target], decorating=True)
+        return self.calls.decorate(frame.held[op.decorator], target, site)
 
-    def _enter(self, frame: Frame, op: Op) -> Held:
+    def _enter(self, frame: Frame, op: ir.Enter) -> Held:
         site = _site(frame, op)
-        return self.flow.map(frame.held[op[3]], lambda value: self.calls.enter(value, site, op[4], op[5]))
+        return self.flow.map(
+            frame.held[op.manager], lambda value: self.calls.enter(value, site, op.text, op.is_async)
+        )
 
-    def _take(self, frame: Frame, op: Op) -> Held:
+    def _take(self, frame: Frame, op: ir.Take) -> Held:
         """A function that is used as a value can only be called if this place is reached."""
-        source, read = frame.held[op[3]], frame.code.ops[op[3]]
+        source, read, line = frame.held[op.value], frame.code.ops[op.value], frame.line
 
         def take(value: Value) -> Value:
             if isinstance(value, Function | ClassObject) and value not in self.program.taken_at:
-                value = replace(value, needs=(*value.needs[:2], frame.place(op[2])), escaped=False)
-                self.program.taken_at[value] = op[1]
+                value = replace(value, needs=(*value.needs[:2], frame.place(op.arm)), escaped=False)
+                self.program.taken_at[value] = line
             return value
 
         if isinstance(source, External):
             self.program.native.taken(source, _site(frame, op))
         if type(source) is Cell:
-            is_named = read[0] in (ir.GLOBAL, ir.FROM, ir.DECORATE) or (
-                read[0] == ir.ATTR and read[4] in self.program.callable_names
+            is_named = type(read) in (ir.Global, ir.ImportFrom, ir.Decorate) or (
+                type(read) is ir.Attribute and read.name in self.program.callable_names
             )
             return self.flow.map(source, take, WIDE) if is_named else source
         return take(source) if isinstance(source, Value) else None
 
-    def _typed(self, frame: Frame, op: Op) -> Held:
-        source = frame.held[op[3]]
+    def _typed(self, frame: Frame, op: ir.Typed) -> Held:
+        source = frame.held[op.value]
         if source is not UNKNOWN and type(source) is not Cell:
             return source
         cell = Cell(WIDE)
-        self.program.types.declare(cell, op[4], frame.module)
+        self.program.types.declare(cell, op.annotation, frame.module)
         self.flow.into(source, cell)
         return cell
 
-    def _narrow(self, frame: Frame, op: Op) -> Held:
-        source = UNKNOWN if op[3] is None else frame.held[op[3]]
+    def _narrow(self, frame: Frame, op: ir.Narrow) -> Held:
+        source = UNKNOWN if op.value is None else frame.held[op.value]
         if source is not UNKNOWN and type(source) is not Cell and type(source) is not Instance:
             return source
 
@@ -329,56 +346,57 @@ class Interpreter:
             return cls.cls.cone if isinstance(cls, ClassObject) and not cls.cls.is_metaclass else UNKNOWN
 
         return self.flow.map(
-            source, lambda v: self.flow.map(frame.held[op[4]], instances) if v is UNKNOWN else v
+            source, lambda v: self.flow.map(frame.held[op.classes], instances) if v is UNKNOWN else v
         )
 
-    def _set_attribute(self, frame: Frame, op: Op) -> Held:
-        site, value, store = _site(frame, op), frame.held[op[5]], self.attributes.store
-        self.flow.each(frame.held[op[3]], lambda target: store(target, op[4], value, site, op[5]))
+    def _set_attribute(self, frame: Frame, op: ir.SetAttribute) -> Held:
+        site, value, store = _site(frame, op), frame.held[op.value], self.attributes.store
+        self.flow.each(frame.held[op.receiver], lambda target: store(target, op.name, value, site, op.value))
         return None
 
-    def _set_item(self, frame: Frame, op: Op) -> Held:
-        site, index, value = _site(frame, op), frame.held[op[4]], frame.held[op[5]]
-        if holder := self.namespace(frame, op[3]):
+    def _set_item(self, frame: Frame, op: ir.SetItem) -> Held:
+        site, index, value = _site(frame, op), frame.held[op.key], frame.held[op.value]
+        if holder := self.namespace(frame, op.container):
             self.flow.each(holder[0], self.program.reflection.open_fields)
-        key = self.containers.key_of(frame, op[4])
+        key = self.containers.key_of(frame, op.key)
         self.flow.each(
-            frame.held[op[3]], lambda target: self.containers.set_item(target, key, index, value, site, op[5])
+            frame.held[op.container],
+            lambda target: self.containers.set_item(target, key, index, value, site, op.value),
         )
         return None
 
-    def _set_global(self, frame: Frame, op: Op) -> Held:
+    def _set_global(self, frame: Frame, op: ir.SetGlobal) -> Held:
         module = self.program.imports.load(frame.module)
-        self.attributes.store(module, op[3], frame.held[op[4]], _site(frame, op), op[4])
+        self.attributes.store(module, op.name, frame.held[op.value], _site(frame, op), op.value)
         return None
 
-    def _delete(self, frame: Frame, op: Op) -> Held:
+    def _delete(self, frame: Frame, op: ir.Delete) -> Held:
         site = _site(frame, op)
 
         def delete(target: Value) -> None:
-            if op[4] is not None:
-                self.attributes.run_accessor(target, op[4], "deleter", site)
+            if op.name is not None:
+                self.attributes.run_accessor(target, op.name, "deleter", site)
             elif isinstance(target, Container):
                 self.containers.method(target, "remove", site)
             else:
                 self.calls.special(target, "__delitem__", site, UNKNOWN)
 
-        self.flow.each(frame.held[op[3]], delete)
+        self.flow.each(frame.held[op.target], delete)
         return None
 
-    def _raise(self, frame: Frame, op: Op) -> Held:
+    def _raise(self, frame: Frame, op: ir.Raise) -> Held:
         site = _site(frame, op)
         raised = self.flow.map(
-            frame.held[op[3]], lambda v: self.calls.construct(v, site) if type(v) is ClassObject else v
+            frame.held[op.value], lambda v: self.calls.construct(v, site) if type(v) is ClassObject else v
         )
         self.flow.leak(raised)  # Any handler may catch it.
         return None
 
-    def _extend(self, frame: Frame, op: Op) -> Held:
-        site, source = _site(frame, op), frame.held[op[4]]
-        self.flow.each(frame.held[op[3]], lambda target: self.containers.extend(target, source, site))
+    def _extend(self, frame: Frame, op: ir.Extend) -> Held:
+        site, source = _site(frame, op), frame.held[op.value]
+        self.flow.each(frame.held[op.target], lambda target: self.containers.extend(target, source, site))
         return None
 
 
-def _site(frame: Frame, op: Op) -> Site:
-    return Site(frame, op[2], op[1])
+def _site(frame: Frame, op: ir.Op) -> Site:
+    return Site(frame, op.arm, frame.line)

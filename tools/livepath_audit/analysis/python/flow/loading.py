@@ -76,15 +76,16 @@ class Loading:
         return self._loaders[module]
 
     def calls_loader(self, code: ir.Code) -> bool:
-        names = [self.program.name_of_callee(code, op) for op in code.ops if op[0] == ir.CALL]
-        return any(map(_LOADER.search, [*names, *(param.name for param in code.params)]))
+        return any(map(_LOADER.search, [*code.callee_names(), *(param.name for param in code.params)]))
 
     def imported(self, site: Site, register: int, package: list[str] | None = None) -> Held:
         """The modules that a computed name can mean."""
         result = Cell(WIDE)
         ops = site.frame.code.ops
-        name = ops[ops[register][3]] if ops[register][0] == ir.TAKE else ops[register]
-        if name[0] == ir.ATTR and name[4] == "__module__":  # The module that a loaded plug-in came from.
+        name = ops[op.value] if type(op := ops[register]) is ir.Take else op
+        if (
+            type(name) is ir.Attribute and name.name == "__module__"
+        ):  # The module that a loaded plug-in came from.
             for module in self.entry_point_modules:
                 self.flow.leak(self.program.imports.load(module))
         for glob in patterns(site.frame, register, with_defaults=True):
@@ -143,18 +144,16 @@ class Loading:
         package = module if module.is_package else module.parent
         bodies = [unit.body, *(code for code, _ in unit.functions)]
         texts = {text.lstrip(".") for code in bodies for text in code.strings}
-        lists = any(op[0] == ir.CALL and op[6] in _LISTS_FILES for op in site.frame.code.ops)
-        names = (op[3] for code in bodies for op in code.ops if op[0] == ir.GLOBAL)
+        lists = any(op.method in _LISTS_FILES for op in site.frame.code.find(ir.Call))
+        names = (op.name for code in bodies for op in code.find(ir.Global))
         lists = lists and any(name in ("__file__", "__path__", "__package__") for name in names)
         nearby = [each for each in (package.walk() if package else ()) if each.unit and each is not module]
         # A module that is imported in the usual way too needs more than a namesake: a place in a table.
         tabled = {
-            str(code.ops[each][3]).lstrip(".")
+            str(value).lstrip(".")
             for code in bodies
-            for op in code.ops
-            if op[0] == ir.BUILD
-            for each in op[5]
-            if code.ops[each][0] == ir.CONST
+            for op in code.find(ir.Build)
+            for value in code.literals(op.elements)
         }
         imported = self.modules.imported
         named = [
@@ -189,11 +188,11 @@ class Loading:
         """Code that takes a package's `__path__`, or lists the folder of its `__file__`, finds plug-ins."""
         if name not in ("__path__", "__file__") or not self.program.first_time((module, name, frame)):
             return
-        called = {self.program.name_of_callee(frame.code, op) for op in frame.code.ops if op[0] == ir.CALL}
+        called = frame.code.callee_names()
         if name == "__path__":
             lists = "extend_path" not in called
         else:
-            for_source = any(op[0] == ir.CONST and str(op[3]).endswith(".py") for op in frame.code.ops)
+            for_source = any(str(op.value).endswith(".py") for op in frame.code.find(ir.Const))
             lists = bool(called & _LISTS_MODULES or (called & _LISTS_FILES and for_source))
         package = module if module.is_package or module.unit is None else module.parent
         if lists and package:
@@ -207,14 +206,10 @@ class Loading:
 
     def on_unknown_path(self, site: Site) -> None:
         """Code that lists an unknown package may be given any package that a string names."""
-        if self._lister is None and self._lists_modules(site.frame):
+        if self._lister is None and site.frame.code.callee_names() & _LISTS_MODULES:
             self._lister = site
             for package in list(self._named_packages):
                 self._list(package)
-
-    def _lists_modules(self, frame: Frame) -> bool:
-        calls = (op for op in frame.code.ops if op[0] == ir.CALL)
-        return any(self.program.name_of_callee(frame.code, op) in _LISTS_MODULES for op in calls)
 
     def _list(self, package: Module) -> None:
         for each in package.walk():
@@ -245,15 +240,14 @@ class Loading:
 
     def _load_prefixed(self, prefix: str, frame: Frame) -> None:
         """A name that is built here and imported elsewhere."""
-        calls = (self.program.name_of_callee(frame.code, op) for op in frame.code.ops if op[0] == ir.CALL)
-        if not any(name in ("import_module", "__import__") for name in calls):
+        if not frame.code.callee_names() & {"import_module", "__import__"}:
             for name, module in self._importable.items():
                 if name.startswith(prefix) and module.role is Role.PRODUCTION:
                     self._load_and_show(module, Site(frame, 0, frame.code.line), _NAMED)
 
     def _run_file(self, name: str, frame: Frame) -> None:
         """A script of the tree that is named where `sys.executable` is used may be run in a child process."""
-        if any(op[0] == ir.ATTR and op[4] == "executable" for op in frame.code.ops):
+        if any(op.name == "executable" for op in frame.code.find(ir.Attribute)):
             for path, module in self.modules.by_path.items():
                 if f"/{path}".endswith(f"/{name}") and module.role is frame.module.role:
                     self._run_as_main(ModuleObject(module), Site(frame, 0, frame.code.line, doubt=_NAMED))
@@ -276,7 +270,7 @@ class Loading:
             return
         site = Site(frame, 0, frame.code.line, doubt=_NAMED)
         if not rest:
-            if any(op[0] == ir.CONST and op[3] == "-m" for op in frame.code.ops):
+            if any(op.value == "-m" for op in frame.code.find(ir.Const)):
                 self._run_as_main(self.program.imports.load(module), site)
             else:
                 self._load_and_show(module, site, _NAMED)

@@ -28,7 +28,6 @@ from livepath_audit.analysis.python.flow.values import (
     Super,
     TypeOf,
 )
-from livepath_audit.analysis.python.ir import Op
 
 if TYPE_CHECKING:
     from livepath_audit.analysis.python.flow.interpreter import Step
@@ -42,7 +41,7 @@ _READ_IN_FULL = _PARSER_METHODS | libraries.TEMPLATE_RENDERERS
 
 
 class Outline:
-    def __init__(self, program: Program, full: list[Step]) -> None:
+    def __init__(self, program: Program, full: dict[type, Step]) -> None:
         self.program, self.flow, self.escapes, self._full = program, program.flow, program.escapes, full
         # Stands for every parameter. Whatever is put in it escapes.
         self.sink = Cell()
@@ -50,28 +49,26 @@ class Outline:
         self._junctions: dict[Hashable, Node] = {}
         self._reflective: dict[External, bool] = {}
         self._used: set[tuple[Frame, object]] = set()
-        own: dict[int, Callable[[Frame, Op], Held]] = {
-            ir.PARAM: self._parameter,
-            ir.MERGE: self._merge,
-            ir.ATTR: self._attribute,
-            ir.CALL: self._call,
-            ir.ITEM: self._item,
-            ir.FUNCTION: self._function,
-            ir.DECORATE: self._decorate,
-            ir.TAKE: self._take,
-            ir.SET_ATTR: self._set_attribute,
-            ir.RAISE: self._take,
-            **dict.fromkeys((ir.GLOBAL, ir.OUTER, ir.FROM, ir.ENTER), self._in_full),
-            **{kind: full[kind] for kind in (ir.CONST, ir.IMPORT, ir.CLASS, ir.DELETE)},
-            **{kind: full[kind] for kind in (ir.SET_GLOBAL, ir.SET_OUTER)},
+        self.steps: dict[type, Step] = {
+            ir.Parameter: self._parameter,
+            ir.Merge: self._merge,
+            ir.Attribute: self._attribute,
+            ir.Call: self._call,
+            ir.Item: self._item,
+            ir.MakeFunction: self._function,
+            ir.Decorate: self._decorate,
+            ir.Take: self._take,
+            ir.SetAttribute: self._set_attribute,
+            ir.Raise: self._take,
+            **dict.fromkeys((ir.Global, ir.Outer, ir.ImportFrom, ir.Enter), self._in_full),
+            **{kind: full[kind] for kind in (ir.Const, ir.Import, ir.MakeClass, ir.Delete)},
+            **{kind: full[kind] for kind in (ir.SetGlobal, ir.SetOuter)},
         }
-        self.steps: list[Step | None] = [own.get(kind) for kind in range(len(full))]
 
     def finish(self, frame: Frame) -> None:
-        for register, _ in frame.merges:
-            op = frame.code.ops[register]
-            for source, _ in op[3]:
-                self._hand_over(frame.held[source], frame, op[1])
+        for merge, register, _ in frame.merges:
+            for source in merge.sources:
+                self._hand_over(frame.held[source.register], frame, frame.code.positions.ops[register])
         frame.merges.clear()
         self._used.clear()
 
@@ -80,21 +77,21 @@ class Outline:
             self.flow.leak(held)
         return held
 
-    def _in_full(self, frame: Frame, op: Op) -> Held:
-        return self._kept(self._full[op[0]](frame, op))
+    def _in_full(self, frame: Frame, op: ir.Op) -> Held:
+        return self._kept(self._full[type(op)](frame, op))
 
-    def _parameter(self, frame: Frame, op: Op) -> Held:
-        if op[3] == 0 and frame.code.takes_self:
+    def _parameter(self, frame: Frame, op: ir.Parameter) -> Held:
+        if op.position == 0 and frame.code.takes_self:
             return self._in_full(frame, op)
-        if (default := frame.code.params[op[3]].default) is not None and frame.outer:
+        if (default := frame.code.params[op.position].default) is not None and frame.outer:
             self.flow.leak(frame.outer.held[default])
         return UNKNOWN
 
-    def _merge(self, frame: Frame, op: Op) -> Held:
-        register, sources = len(frame.held), op[3]
-        if len(sources) == 1 and sources[0][0] < register and not frame.code.shares_variables:
-            return frame.held[int(sources[0][0])]
-        frame.merges.append((register, self.sink))
+    def _merge(self, frame: Frame, op: ir.Merge) -> Held:
+        register, sources = len(frame.held), op.sources
+        if len(sources) == 1 and sources[0].register < register and not frame.code.shares_variables:
+            return frame.held[sources[0].register]
+        frame.merges.append((op, register, self.sink))
         return UNKNOWN
 
     def _member(self, frame: Frame, line: int, receiver: Held, name: str, called: bool) -> Held:
@@ -138,35 +135,35 @@ class Outline:
             self._used.add((frame, node))
             self.program.add_edge(frame.node, node, line)
 
-    def _attribute(self, frame: Frame, op: Op) -> Held:
-        return self._member(frame, op[1], frame.held[op[3]], op[4], called=False)
+    def _attribute(self, frame: Frame, op: ir.Attribute) -> Held:
+        return self._member(frame, frame.line, frame.held[op.receiver], op.name, called=False)
 
-    def _item(self, frame: Frame, op: Op) -> Held:
-        source = frame.held[op[3]]
+    def _item(self, frame: Frame, op: ir.Item) -> Held:
+        source = frame.held[op.container]
         if type(source) is ClassObject:  # A generic class.
             return source
-        if type(source) is External or self.program.interpreter.namespace(frame, op[3]):
-            return self._lost(self._full[ir.ITEM](frame, op), frame, op[1])
-        self._hand_over(frame.held[op[4]], frame, op[1])
+        if type(source) is External or self.program.interpreter.namespace(frame, op.container):
+            return self._lost(self._full[ir.Item](frame, op), frame, frame.line)
+        self._hand_over(frame.held[op.key], frame, frame.line)
         return UNKNOWN
 
-    def _call(self, frame: Frame, op: Op) -> Held:
-        ops, register, name = frame.code.ops, len(frame.held), op[6]
-        is_entered = register + 1 < len(ops) and ops[register + 1][0] == ir.ENTER
+    def _call(self, frame: Frame, op: ir.Call) -> Held:
+        ops, register, name = frame.code.ops, len(frame.held), op.method
+        is_entered = register + 1 < len(ops) and type(ops[register + 1]) is ir.Enter
         if is_entered or name in _READ_IN_FULL or self.program.guard_calls.patterns:
             return self._in_full(frame, op)
-        callee = frame.held[op[3]]
+        callee = frame.held[op.callee]
         if name is not None:
-            callee = self._member(frame, op[1], callee, name, called=True)
+            callee = self._member(frame, frame.line, callee, name, called=True)
         if type(callee) is External:
             return self._call_outside(callee, frame, op)
         if type(callee) is Cell:
-            self._share(callee, frame, op[1], lambda site: callee, "")
+            self._share(callee, frame, frame.line, lambda site: callee, "")
         elif callee is not UNKNOWN and isinstance(callee, Value):
-            self.escapes.enter(callee, frame.node, op[1], "")
+            self.escapes.enter(callee, frame.node, frame.line, "")
         return callee.cls.instance if type(callee) is ClassObject and not callee.cls.metaclass else UNKNOWN
 
-    def _call_outside(self, callee: External, frame: Frame, op: Op) -> Held:
+    def _call_outside(self, callee: External, frame: Frame, op: ir.Call) -> Held:
         if callee not in self._reflective:
             handlers = self.program.reflection.handler, self.program.native.handler
             self._reflective[callee] = any(handler(callee.name) for handler in handlers)
@@ -174,20 +171,20 @@ class Outline:
             callee.name in ("builtins.super", "builtins.type")
             or callee.name.rpartition(".")[2] in libraries.DESCRIPTORS
         ):
-            return self._full[ir.CALL](frame, op)
-        if callee.name == "builtins.getattr" and len(op[4]) > 1:
-            holder, names = frame.held[op[4][0]], patterns(frame, op[4][1])
+            return self._full[ir.Call](frame, op)
+        if callee.name == "builtins.getattr" and len(op.arguments) > 1:
+            holder, names = frame.held[op.arguments[0]], patterns(frame, op.arguments[1])
             if not isinstance(holder, ModuleObject) and "*" not in "".join(names):
                 for name in names:
-                    self._member(frame, op[1], holder, name, called=False)
+                    self._member(frame, frame.line, holder, name, called=False)
             else:
-                find = partial(self.program.reflection.lookup, holder, op[4][1])
+                find = partial(self.program.reflection.lookup, holder, op.arguments[1])
                 key = (holder, *names, name_listing(frame.code), frame.code.name.endswith("__"))
-                self._share(key, frame, op[1], find, _REFLECTED)
+                self._share(key, frame, frame.line, find, _REFLECTED)
         elif self._reflective[callee]:
-            return self._lost(self._full[ir.CALL](frame, op), frame, op[1])
-        elif any(type(frame.held[each]) is Instance for each in op[4] if each):
-            self._full[ir.CALL](frame, op)  # The library may call the object's methods.
+            return self._lost(self._full[ir.Call](frame, op), frame, frame.line)
+        elif any(type(frame.held[each]) is Instance for each in op.arguments if each):
+            self._full[ir.Call](frame, op)  # The library may call the object's methods.
         return UNKNOWN
 
     def _lost(self, found: Held, frame: Frame, line: int) -> Held:
@@ -195,25 +192,25 @@ class Outline:
         self.flow.each(found, lambda each: self.escapes.enter(each, frame.node, line, _REFLECTED))
         return UNKNOWN
 
-    def _function(self, frame: Frame, op: Op) -> Held:
-        function = self._full[ir.FUNCTION](frame, op)
-        if op[3].kind == "lambda":
-            self._hand_over(function, frame, op[1])
+    def _function(self, frame: Frame, op: ir.MakeFunction) -> Held:
+        function = self._full[ir.MakeFunction](frame, op)
+        if frame.code.functions[op.index].kind == "lambda":
+            self._hand_over(function, frame, frame.line)
         return function
 
-    def _decorate(self, frame: Frame, op: Op) -> Held:
+    def _decorate(self, frame: Frame, op: ir.Decorate) -> Held:
         """The decorated name still stands for the function, which the decorator may also call or keep."""
-        decorator, target = frame.held[op[3]], frame.held[op[4]]
+        decorator, target = frame.held[op.decorator], frame.held[op.target]
         if type(decorator) is External:
-            return self._full[ir.DECORATE](frame, op)
+            return self._full[ir.Decorate](frame, op)
         if isinstance(decorator, Value):
-            self.escapes.enter(decorator, frame.node, op[1], "")
-        self._hand_over(target, frame, op[1])
+            self.escapes.enter(decorator, frame.node, frame.line, "")
+        self._hand_over(target, frame, frame.line)
         return target
 
-    def _take(self, frame: Frame, op: Op) -> Held:
-        source = frame.held[op[3]]
-        self._hand_over(source, frame, op[1])
+    def _take(self, frame: Frame, op: ir.Take | ir.Raise) -> Held:
+        source = frame.held[op.value]
+        self._hand_over(source, frame, frame.line)
         return source if type(source) is not Cell else UNKNOWN
 
     def _hand_over(self, held: Held, frame: Frame, line: int) -> None:
@@ -222,8 +219,8 @@ class Outline:
         elif held is not UNKNOWN and held is not DATA:
             self.flow.leak(held)
 
-    def _set_attribute(self, frame: Frame, op: Op) -> Held:
-        target, site = frame.held[op[3]], Site(frame, 0, op[1])
+    def _set_attribute(self, frame: Frame, op: ir.SetAttribute) -> Held:
+        target, site = frame.held[op.receiver], Site(frame, 0, frame.line)
         known = target if isinstance(target, Instance | ClassObject | ModuleObject) else UNKNOWN
-        self.program.attributes.store(known, op[4], UNKNOWN, site, None)
+        self.program.attributes.store(known, op.name, UNKNOWN, site, None)
         return None

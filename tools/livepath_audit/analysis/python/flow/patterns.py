@@ -13,7 +13,6 @@ from livepath_audit.analysis.python.modules import Module
 
 _ANY = ["*"]
 _MOST = 64
-_NAME_AT = {ir.GLOBAL: 3, ir.ATTR: 4, ir.CALL: 6, ir.FROM: 5}
 _OTHER_TESTS = {"isfunction", "isroutine", "callable", "Callable", "FunctionType", "hasattr", "startswith"}
 _PLACEHOLDER = re.compile(r"%(\(\w+\))?[sdr]|\{[^{}]*\}")
 
@@ -27,35 +26,40 @@ def patterns(frame: Frame, register: int, with_defaults: bool = False) -> list[s
 def required_prefixes(frame: Frame, arm: int, register: int) -> list[str]:
     """Patterns for a name that has passed `name.startswith(...)`, here or in its comprehension."""
     ops, arms = frame.code.ops, frame.code.arms
-    while ops[register][0] == ir.TAKE:
-        register = ops[register][3]
-    source = ops[ops[register][3]] if ops[register][0] == ir.ITER else None
-    if source and source[0] == ir.BUILD and source[4] is None and len(source[5]) == 1 and not source[6]:
-        register = source[5][0]
-        filters = (at for at, each in enumerate(arms) if at and register < each[1] and each[3] == source[1])
-        arm = next(filters, 0)
+    while type(op := ops[register]) is ir.Take:
+        register = op.value
+    if type(op) is ir.Iterate and type(built := ops[op.iterable]) is ir.Build and _is_comprehension(built):
+        register = built.elements[0]
+        # Its filters are tested after its variable is bound and before the list is made.
+        arm = next((at for at, each in enumerate(arms) if at and register < each.test < op.iterable), 0)
     while arm:
-        arm, test, truth, _, _ = arms[arm]
-        while ops[test][0] == ir.TEST and ops[test][3] == "not":
-            test, truth = ops[test][4][0], not truth
-        call = ops[test]
-        if truth and call[0] == ir.CALL and call[6] == "startswith" and call[3] == register and call[4]:
-            given = ops[call[4][0]]
-            options = given[5] if given[0] == ir.BUILD else call[4][:1]
+        test, truth, arm = ops[arms[arm].test], arms[arm].truth, arms[arm].parent
+        while type(test) is ir.Test and test.operator == "not":
+            test, truth = ops[test.operands[0]], not truth
+        if type(test) is not ir.Call or test.method != "startswith" or not test.arguments:
+            continue
+        if truth and test.callee == register:
+            given = ops[test.arguments[0]]
+            options = given.elements if type(given) is ir.Build else test.arguments[:1]
             return [f"{pattern.rstrip('*')}*" for each in options for pattern in patterns(frame, each)]
     return []
 
 
+def _is_comprehension(built: ir.Build) -> bool:
+    return built.keys is None and len(built.elements) == 1 and not built.ordered
+
+
 def name_listing(code: Code) -> str:
     """Where a body may get the names of members: "dir", "__all__", or "" for nowhere."""
-    if any(op[0] == ir.GLOBAL and op[3] == "dir" for op in code.ops):
+    if any(op.name == "dir" for op in code.find(ir.Global)):
         return "dir"
-    return "__all__" if any(op[0] == ir.ATTR and op[4] == "__all__" for op in code.ops) else ""
+    return "__all__" if any(op.name == "__all__" for op in code.find(ir.Attribute)) else ""
 
 
 def wants_classes(code: Code) -> bool:
     """Whether a body that lists a module's members tests them for being classes, and for nothing else."""
-    names = {op[_NAME_AT[op[0]]] for op in code.ops if op[0] in _NAME_AT}
+    names = {op.name for op in code.ops if isinstance(op, ir.Global | ir.Attribute | ir.ImportFrom)}
+    names |= code.callee_names()
     return bool(names & {"isclass", "issubclass"}) and not names & _OTHER_TESTS
 
 
@@ -84,40 +88,39 @@ class _Reader:
         def of(operand: int) -> list[str]:
             return self.read(code, operand, outer, depth + 1)
 
-        if op[0] == ir.CONST:
-            return [op[3]] if isinstance(op[3], str) else [] if op[3] is None else _ANY
-        if op[0] in (ir.TAKE, ir.TYPED):
-            return of(op[3])
-        if op[0] == ir.FORMAT and op[3]:
-            return _joined([[part] if isinstance(part, str) else of(part) for part in op[3]])
-        if op[0] == ir.OPERATE and op[3] == "+":
-            return _joined([of(operand) for operand in op[4]])
-        if op[0] == ir.OPERATE and op[3] == "%":
-            return _filled(of(op[4][0]), self._elements(code, op[4][1]), of)
-        if op[0] == ir.CALL:
-            return self._call(code, ir.Call(*op), of)
-        if op[0] in (ir.MERGE, ir.CHOOSE):
-            options = [each for each, _ in op[3]] if op[0] == ir.MERGE else op[4][op[3] == "if" :]
-            return [pattern for option in options for pattern in of(option)]
-        if (
-            op[0] == ir.ITER
-            and op[4] is None
-            and code.ops[op[3]][0] == ir.BUILD
-            and code.ops[op[3]][3] == "tuple"
-        ):
-            return [pattern for element in code.ops[op[3]][5] for pattern in of(element)]
-        if op[0] == ir.PARAM and self.with_defaults and outer:
-            default = code.params[op[3]].default
-            return _ANY + ([] if default is None else self.read(outer.code, default, outer.outer, depth + 1))
-        if op[0] == ir.GLOBAL:
-            return self._global(op[3], depth)
-        if op[0] == ir.OUTER and op[3] == 1 and outer is not None:
-            return self.read(outer.code, op[4], outer.outer, depth + 1)
+        match op:
+            case ir.Const(value=str(text)):
+                return [text]
+            case ir.Const(value=None):
+                return []
+            case ir.Take() | ir.Typed():
+                return of(op.value)
+            case ir.Format() if op.parts:
+                return _joined([[part] if isinstance(part, str) else of(part) for part in op.parts])
+            case ir.Operate(operator="+"):
+                return _joined([of(operand) for operand in op.operands])
+            case ir.Operate(operator="%", operands=(template, values)):
+                return _filled(of(template), self._elements(code, values), of)
+            case ir.Call():
+                return self._call(code, op, of)
+            case ir.Merge() | ir.Choose():
+                return [pattern for option in op.options for pattern in of(option)]
+            case ir.Iterate(position=None):
+                built = code.ops[op.iterable]
+                if type(built) is ir.Build and built.kind == "tuple":
+                    return [pattern for element in built.elements for pattern in of(element)]
+            case ir.Parameter() if self.with_defaults and outer:
+                if (default := code.params[op.position].default) is not None:
+                    return _ANY + self.read(outer.code, default, outer.outer, depth + 1)
+            case ir.Global():
+                return self._global(op.name, depth)
+            case ir.Outer(depth=1) if outer is not None:
+                return self.read(outer.code, op.register, outer.outer, depth + 1)
         return _ANY
 
     def _elements(self, code: Code, register: int) -> list[int]:
         op = code.ops[register]
-        return list(op[5]) if op[0] == ir.BUILD and op[3] == "tuple" else [register]
+        return list(op.elements) if type(op) is ir.Build and op.kind == "tuple" else [register]
 
     def _call(self, code: Code, call: ir.Call, of: Callable[[int], list[str]]) -> list[str]:
         if call.method == "format":
@@ -128,10 +131,12 @@ class _Reader:
             old, new = (of(each) for each in call.arguments)
             if len(old) == len(new) == 1 and "*" not in old[0]:
                 return [pattern.replace(old[0], new[0]) for pattern in of(call.callee)]
-        if call.method == "join" and call.arguments and code.ops[call.arguments[0]][0] == ir.BUILD:
+        if call.method == "join" and call.arguments:
             parts = code.ops[call.arguments[0]]
-            if parts[6]:
-                return _joined([piece for part in parts[5] for piece in (of(call.callee), of(part))][1:])
+            if type(parts) is ir.Build and parts.ordered:
+                return _joined(
+                    [piece for part in parts.elements for piece in (of(call.callee), of(part))][1:]
+                )
         return _ANY
 
     def _global(self, name: str, depth: int) -> list[str]:
@@ -142,8 +147,8 @@ class _Reader:
             return _ANY
         return [
             each
-            for register, _ in unit.bindings[name]
-            for each in self.read(unit.body, register, None, depth + 1)
+            for source in unit.bindings[name]
+            for each in self.read(unit.body, source.register, None, depth + 1)
         ]
 
 

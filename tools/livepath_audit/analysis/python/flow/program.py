@@ -72,7 +72,7 @@ class Program:
         self._scripts: dict[Module, list[Frame]] = {}
         self._first_calls: dict[Closure, list[Callable[[Frame], object]]] = {}
         self._signatures: dict[Code, tuple[dict[str, int], int]] = {}
-        self._decorators: dict[Code, set[ir.Op]] = {}
+        self._decorators: dict[Code, set[int]] = {}
         self._done: set[Hashable] = set()
         self._remembered: dict[Hashable, Held] = {}
         for module in modules.by_path.values():
@@ -123,7 +123,8 @@ class Program:
             self.member_names.update(definition.members, definition.annotations, definition.fields)
             for name, sources in definition.members.items():
                 if any(
-                    code.ops[register][0] not in (ir.FUNCTION, ir.CONST, ir.BUILD) for register, _ in sources
+                    type(code.ops[each.register]) not in (ir.MakeFunction, ir.Const, ir.Build)
+                    for each in sources
                 ):
                     self.descriptor_names.add(name)
 
@@ -136,18 +137,30 @@ class Program:
             assert frame.module.unit is not None
             matters = not frame.outlined or "environ" in frame.module.unit.used_attributes
             for op in ops if frame.stage is Stage.PRODUCTION and matters else ():
-                if op[0] == ir.SET_ITEM or op[0] == ir.BUILD:
-                    registers = (op[4],) if op[0] == ir.SET_ITEM else op[4] or ()
-                    keys.update(self._literal(frame, register) for register in registers)
-                elif op[0] == ir.CALL and op[6] in ("setdefault", "putenv", "update"):
-                    keys.update([*(self._literal(frame, register) for register in op[4][:1]), *dict(op[5])])
-                elif op[0] == ir.CALL and op[5] and ops[op[3]][0] == ir.GLOBAL and ops[op[3]][3] == "dict":
-                    keys.update(dict(op[5]))
+                if type(op) is ir.SetItem:
+                    keys.add(self._literal(frame, op.key))
+                elif type(op) is ir.Build:
+                    keys.update(self._literal(frame, register) for register in op.keys or ())
+                elif type(op) is ir.Call and op.method in ("setdefault", "putenv", "update"):
+                    keys.update(self._literal(frame, register) for register in op.arguments[:1])
+                    keys.update(dict(op.keywords))
+                elif (
+                    type(op) is ir.Call
+                    and type(callee := ops[op.callee]) is ir.Global
+                    and callee.name == "dict"
+                ):
+                    keys.update(dict(op.keywords))
         return keys
 
     def _literal(self, frame: Frame, register: int) -> object:
         op = frame.code.ops[register]
-        return op[3] if op[0] == ir.CONST else patterns(frame, register)[0] if op[0] == ir.TAKE else None
+        return (
+            op.value
+            if type(op) is ir.Const
+            else patterns(frame, register)[0]
+            if type(op) is ir.Take
+            else None
+        )
 
     @cached_property
     def sorted_member_names(self) -> list[str]:
@@ -205,23 +218,16 @@ class Program:
 
     def callee_name(self, site: Site) -> str:
         """The last name that a call is written with."""
-        return self.name_of_callee(site.frame.code, site.call) if site.call else ""
-
-    def name_of_callee(self, code: Code, call: ir.Op) -> str:
-        if call[6]:
-            return str(call[6])
-        op = code.ops[call[3]]
-        if op[0] == ir.FUNCTION:
-            return str(op[3].name.rpartition(".")[2])
-        return str(op[3] if op[0] == ir.GLOBAL else op[5] if op[0] == ir.FROM else "")
+        return site.frame.code.callee_name(site.call) if site.call else ""
 
     def decorates(self, site: Site) -> bool:
         """Whether a call's result is used as a decorator."""
         code = site.frame.code
         if code not in self._decorators:
-            applied = (op for op in code.ops if op[0] == ir.DECORATE or (op[0] == ir.CALL and op[6] is None))
-            self._decorators[code] = {code.ops[op[3]] for op in applied if code.ops[op[3]][0] == ir.CALL}
-        return site.call in self._decorators[code]
+            applied = [op.decorator for op in code.find(ir.Decorate)]
+            applied += [op.callee for op in code.find(ir.Call) if op.method is None]
+            self._decorators[code] = {id(code.ops[register]) for register in applied}
+        return id(site.call) in self._decorators[code]
 
     def new_closure(self, code: Code, outer: Frame, arm: int) -> Closure:
         node = self.nodes[code]

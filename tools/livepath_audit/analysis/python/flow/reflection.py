@@ -376,7 +376,7 @@ class Reflection:
 
         def of_class(cls: Class) -> None:
             for each in cls.mro:
-                build((annotation for annotation, _ in each.definition.annotations.values()), each.module)
+                build(each.definition.annotations.values(), each.module)
 
         if isinstance(value, Function):
             build((param.annotation for param in value.closure.code.params), value.closure.outer.module)

@@ -18,11 +18,11 @@ if TYPE_CHECKING:
 
 def is_data(annotation: Annotation | None) -> bool:
     """Whether it only admits numbers and tensors, which need no tracking."""
-    if annotation is None or annotation == ("None",):
+    if annotation is None or annotation == ir.NONE_TYPE:
         return False
-    if annotation[0] == "|":
-        return all(each == ("None",) or is_data(each) for each in annotation[1:])
-    return annotation[0].rpartition(".")[2] in libraries.DATA_TYPES
+    if annotation.name == "|":
+        return all(each == ir.NONE_TYPE or is_data(each) for each in annotation.arguments)
+    return annotation.name.rpartition(".")[2] in libraries.DATA_TYPES
 
 
 class Types:
@@ -43,9 +43,11 @@ class Types:
         return self._known[key]
 
     def _resolve(self, annotation: Annotation, module: Module) -> list[Value]:
-        name, *arguments = annotation
+        name, arguments = annotation.name, annotation.arguments
         if name == "|":
-            return [value for each in arguments if each != ("None",) for value in self.values(each, module)]
+            return [
+                value for each in arguments if each != ir.NONE_TYPE for value in self.values(each, module)
+            ]
         found: list[Value] = []
         for meaning in self.program.modules.dotted(module, name):
             if isinstance(meaning, ClassDef):
@@ -65,14 +67,14 @@ class Types:
         """`Shape = Circle | Square`."""
         assert module.unit is not None
         body = module.unit.body
-        pending = [register for register, _ in module.unit.bindings.get(name, ())]
+        pending = [each.register for each in module.unit.bindings.get(name, ())]
         found: list[Value] = []
         while pending:
             op = body.ops[register := pending.pop()]
-            if op[0] == ir.OPERATE and op[3] == "|":
-                pending += op[4]
-            elif op[0] in (ir.TYPED, ir.TAKE):
-                pending.append(op[3])
+            if type(op) is ir.Operate and op.operator == "|":
+                pending += op.operands
+            elif isinstance(op, ir.Typed | ir.Take):
+                pending.append(op.value)
             else:
                 for meaning in self.program.modules.meaning(module, body, register):
                     found.append(
@@ -80,7 +82,7 @@ class Types:
                     )
         return found or [UNKNOWN]
 
-    def _outside(self, dotted: str, arguments: list[Annotation], module: Module) -> Value:
+    def _outside(self, dotted: str, arguments: tuple[Annotation, ...], module: Module) -> Value:
         name = dotted.rpartition(".")[2]
         if name in libraries.DATA_TYPES or name in libraries.TEXT_TYPES:
             return DATA
@@ -104,7 +106,7 @@ class Types:
         if is_mapping:
             for value in self.values(arguments[0], module):
                 self.program.flow.into(value, put.keys(container))
-        is_tuple = name.lower() == "tuple" and arguments[-1] != ("None",)
+        is_tuple = name.lower() == "tuple" and arguments[-1] != ir.NONE_TYPE
         for position, each in enumerate(arguments if is_tuple else [arguments[is_mapping]]):
             for value in self.values(each, module):
                 put.put(container, position if is_tuple else put.ANY_KEY, value)
@@ -114,6 +116,6 @@ class Types:
         """Every class of the tree that the annotation mentions."""
         if annotation is None:
             return []
-        values = self.values((annotation[0],), module) if annotation[0] != "|" else ()
+        values = self.values(Annotation(annotation.name), module) if annotation.name != "|" else ()
         found = [value.cls for value in values if isinstance(value, Instance)]
-        return found + [cls for each in annotation[1:] for cls in self.classes_in(each, module)]
+        return found + [cls for each in annotation.arguments for cls in self.classes_in(each, module)]

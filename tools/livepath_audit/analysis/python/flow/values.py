@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 from livepath_audit.analysis import facts
 from livepath_audit.analysis.facts import Branch, Node, Place, Stage
 from livepath_audit.analysis.python.flow.cells import WIDE, Cell, Held, Marker, Value
-from livepath_audit.analysis.python.ir import Call, Code
+from livepath_audit.analysis.python.ir import Call, Code, Merge
 from livepath_audit.analysis.python.modules import Module
 
 if TYPE_CHECKING:
@@ -35,8 +35,8 @@ class Frame:
     result: Held = None
     # The `*args` and `**kwargs` that calls fill.
     rest: dict[str, Container] = field(default_factory=dict)
-    # Variables whose assignments are wired in once the whole body has run.
-    merges: list[tuple[int, Cell]] = field(default_factory=list)
+    # Variables whose assignments are wired in once the whole body has run, each with its register.
+    merges: list[tuple[Merge, int, Cell]] = field(default_factory=list)
     sites: dict[int, Site] = field(default_factory=dict)
     # (call, how many leading parameters binding supplied, stage)
     callers: list[tuple[Site, int, Stage]] = field(default_factory=list)
@@ -47,6 +47,11 @@ class Frame:
     # Whether it gets only the cheap reading of `outline.py`.
     outlined: bool = False
     branches: dict[int, Branch] = field(default_factory=dict)
+
+    @property
+    def line(self) -> int:
+        """The line of the instruction that is being run."""
+        return self.code.positions.ops[len(self.held)]
 
     def enclosing(self, depth: int) -> Frame:
         frame = self
@@ -60,8 +65,8 @@ class Frame:
         if not arm or self.outlined:
             return self.node
         if arm not in self.branches:
-            parent, _, _, line, written = self.code.arms[arm]
-            self.branches[arm] = Branch(self.place(parent), facts.UNKNOWN, line, written)
+            taken, line = self.code.arms[arm], self.code.positions.arms[arm]
+            self.branches[arm] = Branch(self.place(taken.parent), facts.UNKNOWN, line, taken.written)
         return self.branches[arm]
 
 

@@ -7,4 +7,4 @@ from livepath_audit.analysis.python.lowering.syntax import parse_tree
 
 def parse(path: str, source: bytes) -> Unit:
     tree, text = parse_tree(source)
-    return lower_module(tree, text)
+    return lower_module(path, tree, text)

@@ -2,7 +2,7 @@
 
 import ast
 
-from livepath_audit.analysis.python.ir import Annotation
+from livepath_audit.analysis.python.ir import NONE_TYPE, Annotation
 
 _WRAPPERS = frozenset({"Annotated", "Final", "Required", "NotRequired", "InitVar"})
 
@@ -32,22 +32,20 @@ def _tree(node: ast.expr) -> Annotation:
             try:
                 return _tree(ast.parse(node.value.strip(), mode="eval").body)
             except (SyntaxError, ValueError):
-                return ("Any",)
-        return ("None",)
+                return Annotation("Any")
+        return NONE_TYPE
     if isinstance(node, ast.BinOp):
-        return ("|", _tree(node.left), _tree(node.right))
+        return Annotation("|", (_tree(node.left), _tree(node.right)))
     if not isinstance(node, ast.Subscript):
-        return (dotted_name(node) or "Any",)
+        return Annotation(dotted_name(node) or "Any")
     name = last_name(node.value)
     arguments = node.slice.elts if isinstance(node.slice, ast.Tuple) else [node.slice]
     if name == "Literal":
-        return ("str",)
+        return Annotation("str")
     if name in _WRAPPERS and arguments:
         return _tree(arguments[0])
-    return (
-        "|" if name in ("Optional", "Union") else dotted_name(node.value) or "Any",
-        *map(_tree, arguments),
-    )
+    generic = "|" if name in ("Optional", "Union") else dotted_name(node.value) or "Any"
+    return Annotation(generic, tuple(map(_tree, arguments)))
 
 
 def metadata(node: ast.expr | None) -> list[ast.expr]:

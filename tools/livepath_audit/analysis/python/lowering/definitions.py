@@ -2,25 +2,25 @@
 
 import ast
 import re
-from typing import Any
 
 from livepath_audit.analysis.python import ir
-from livepath_audit.analysis.python.ir import ClassDef, Code, Param, Source, Unit
+from livepath_audit.analysis.python.ir import ClassDef, Code, Param, Positions, Source, Unit
 from livepath_audit.analysis.python.lowering.annotations import annotation, last_name, metadata
 from livepath_audit.analysis.python.lowering.expressions import Expressions
 from livepath_audit.analysis.python.lowering.refusals import refuses
 from livepath_audit.analysis.python.lowering.scope import Scope
 from livepath_audit.analysis.python.lowering.statements import Statements
+from livepath_audit.syntax.model import Ids
 
 _DECLARATION = re.compile(r"(?:global|nonlocal)[ \t]+((?:[\w, \t]|\\\n)+)")
 _NO_SELF = frozenset({"staticmethod", "classmethod", "abstractclassmethod", "abstractstaticmethod"})
 _IMPLICIT_CLASS_METHODS = frozenset({"__new__", "__init_subclass__", "__class_getitem__"})
 
 
-def lower_module(tree: ast.Module, text: str) -> Unit:
-    unit = Unit(Code("", "module", 1, (tree.body[-1].end_lineno or 1) if tree.body else 1))
+def lower_module(path: str, tree: ast.Module, text: str) -> Unit:
+    unit = Unit(Code(path, "", "module", Positions(1, (tree.body[-1].end_lineno or 1) if tree.body else 1)))
     volatile = frozenset(name for names in _DECLARATION.findall(text) for name in re.findall(r"\w+", names))
-    body = _Body(Scope(unit, unit.body, None, volatile))
+    body = _Body(Scope(unit, unit.body, None, volatile, Ids(path)))
     body.statements.block(tree.body)
     body.scope.finish()
     _drop_redefined(unit.bindings, unit.body, calls_matter=True)
@@ -31,13 +31,13 @@ def _drop_redefined(bindings: dict[str, list[Source]], code: Code, calls_matter:
     """Forget a plain `def` that a later one replaces before anything could have looked it up."""
     for sources in bindings.values():
         if len(sources) > 1:
-            last, arm = sources[-1]
-            if code.ops[last][0] == ir.FUNCTION:
-                start = last
-                while start and not (calls_matter and code.ops[start - 1][0] in (ir.CALL, ir.DECORATE)):
+            last = sources[-1]
+            if type(code.ops[last.register]) is ir.MakeFunction:
+                start = last.register
+                while start and not (calls_matter and type(code.ops[start - 1]) in (ir.Call, ir.Decorate)):
                     start -= 1
-                replaced = [s for s in sources[:-1] if s[0] >= start and s[1] == arm]
-                gone = {s for s in replaced if code.ops[s[0]][0] == ir.FUNCTION}
+                replaced = [s for s in sources[:-1] if s.register >= start and s.arm == last.arm]
+                gone = {s for s in replaced if type(code.ops[s.register]) is ir.MakeFunction}
                 sources[:] = [source for source in sources if source not in gone]
 
 
@@ -57,7 +57,8 @@ class _Body:
             for call in metadata(node.annotation):
                 self.expressions.lower(call)
         elif isinstance(node, ast.If) and self.scope.code.kind == "module" and _is_main_test(node.test):
-            script = Code("", "script", node.lineno, node.body[-1].end_lineno or node.lineno)
+            lines = Positions(node.lineno, node.body[-1].end_lineno or node.lineno)
+            script = Code(self.scope.ids.definition("<main>"), "", "script", lines)
             self.scope.unit.scripts.append(script)
             self._defer(script, node.body)
             self.statements.block(node.orelse)
@@ -68,7 +69,10 @@ class _Body:
     def _function(self, node: ast.FunctionDef | ast.AsyncFunctionDef) -> None:
         scope = self.scope
         decorators = [self.expressions.lower(each) for each in node.decorator_list]
-        code = Code(scope.prefix + node.name, "function", node.lineno, node.end_lineno or node.lineno)
+        name = scope.prefix + node.name
+        code = Code(
+            scope.ids.definition(name), name, "function", Positions(node.lineno, node.end_lineno or 0)
+        )
         code.decorators = tuple(map(last_name, node.decorator_list))
         code.is_async = isinstance(node, ast.AsyncFunctionDef)
         code.is_stub = all(map(_does_nothing, node.body))
@@ -84,33 +88,37 @@ class _Body:
     def _lambda(self, node: ast.Lambda) -> int:
         scope = self.scope
         scope.lambdas += 1
-        code = Code(f"{scope.prefix}<lambda{scope.lambdas}>", "lambda", node.lineno, node.end_lineno or 0)
+        name = f"{scope.prefix}<lambda{scope.lambdas}>"
+        code = Code(scope.ids.definition(name), name, "lambda", Positions(node.lineno, node.end_lineno or 0))
         return self._callable(code, node.args, [ast.copy_location(ast.Return(node.body), node.body)])
 
     def _callable(self, code: Code, arguments: ast.arguments, body: list[ast.stmt]) -> int:
         scope = self.scope
         positional = [*arguments.posonlyargs, *arguments.args]
         defaults: list[ast.expr | None] = [None] * (len(positional) - len(arguments.defaults))
-        declared: list[tuple[ast.arg, Any, ast.expr | None]] = [
+        declared: list[tuple[ast.arg, ir.ParamKind, ast.expr | None]] = [
             *(
                 (a, "positional", d)
                 for a, d in zip(positional, [*defaults, *arguments.defaults], strict=True)
             ),
             *((a, "keyword", d) for a, d in zip(arguments.kwonlyargs, arguments.kw_defaults, strict=True)),
-            *((a, kind, None) for a, kind in ((arguments.vararg, "*"), (arguments.kwarg, "**")) if a),
         ]
+        if arguments.vararg:
+            declared.append((arguments.vararg, ir.STAR, None))
+        if arguments.kwarg:
+            declared.append((arguments.kwarg, ir.DOUBLE_STAR, None))
         params = []
         for argument, kind, default in declared:
             for call in metadata(argument.annotation):
                 self.expressions.lower(call)
             register = self.expressions.value(default) if default else None
-            params.append(
-                Param(argument.arg, kind, argument.lineno, register, annotation(argument.annotation))
-            )
+            params.append(Param(argument.arg, kind, register, annotation(argument.annotation)))
+            code.positions.params.append(argument.lineno)
         code.params, code.owner = tuple(params), scope.in_class
         scope.unit.functions.append((code, scope.code))
         self._defer(code, body)
-        return scope.emit(ir.FUNCTION, code.line, code)
+        scope.code.functions.append(code)
+        return scope.emit(ir.MakeFunction(scope.arm, len(scope.code.functions) - 1), code.line)
 
     def _defer(self, code: Code, statements: list[ast.stmt]) -> None:
         """A nested body is lowered last, when all the names that it can capture are known."""
@@ -118,12 +126,13 @@ class _Body:
         shadows, mangler = outer.shadows, outer.mangler
 
         def lower() -> None:
-            scope = Scope(outer.unit, code, outer, outer.volatile)
+            scope = Scope(outer.unit, code, outer, outer.volatile, outer.ids)
             scope.inherited_shadows, scope.mangler = shadows, mangler
             for position, param in enumerate(code.params):
-                scope.write(param.name, scope.emit(ir.PARAM, param.line, position), param.line)
+                line = code.positions.params[position]
+                scope.write(param.name, scope.emit(ir.Parameter(scope.arm, position), line), line)
             if not _Body(scope).statements.block(statements):
-                code.returns.append((scope.constant(None), scope.arm))
+                code.returns.append(Source(scope.constant(None), scope.arm))
             scope.finish()
 
         outer.deferred.append(lower)
@@ -134,9 +143,9 @@ class _Body:
         bases = tuple(map(lower, node.bases))
         keywords = {each.arg: self.expressions.value(each.value) for each in node.keywords}
         definition = ClassDef(
+            scope.ids.definition(scope.prefix + node.name),
             scope.prefix + node.name,
-            node.lineno,
-            node.end_lineno or node.lineno,
+            ir.ClassPositions(node.lineno, node.end_lineno or node.lineno),
             bases,
             keywords.pop("metaclass", None),
             tuple(map(last_name, node.decorator_list)),
@@ -147,21 +156,24 @@ class _Body:
         start = len(scope.ops)
         self.statements.block(node.body)
         scope.in_class, scope.prefix, scope.mangler, scope.arm = outer
-        for op in scope.ops[start:]:
-            # A function that the class body itself calls or decorates with is a helper, not a method.
-            if op[0] == ir.DECORATE or (op[0] == ir.CALL and op[6] is None):
-                callee = scope.ops[op[3]]
-                if callee[0] == ir.FUNCTION and callee[3].owner is definition:
-                    callee[3].takes_self, callee[3].owner = False, None
+        # A function that the class body itself calls or decorates with is a helper, not a method.
+        applied = [op.decorator for op in scope.ops[start:] if type(op) is ir.Decorate]
+        applied += [op.callee for op in scope.ops[start:] if type(op) is ir.Call and op.method is None]
+        for register in applied:
+            if type(callee := scope.ops[register]) is ir.MakeFunction:
+                helper = scope.code.functions[callee.index]
+                if helper.owner is definition:
+                    helper.takes_self, helper.owner = False, None
         _drop_redefined(definition.members, scope.code, calls_matter=False)
         for value in keywords.values():
-            scope.emit(ir.SET_ITEM, node.lineno, scope.shared(ir.OPAQUE, 0), value, value)
-        register = scope.emit(ir.CLASS, node.lineno, definition)
+            scope.emit(ir.SetItem(scope.arm, scope.opaque(), value, value), node.lineno)
+        scope.code.classes.append(definition)
+        register = scope.emit(ir.MakeClass(scope.arm, len(scope.code.classes) - 1), node.lineno)
         scope.write(node.name, self._decorated(register, decorators, node.decorator_list), node.lineno)
 
     def _decorated(self, register: int, decorators: list[int], nodes: list[ast.expr]) -> int:
         for decorator, node in zip(reversed(decorators), reversed(nodes), strict=True):
-            register = self.scope.emit(ir.DECORATE, node.lineno, decorator, register)
+            register = self.scope.emit(ir.Decorate(self.scope.arm, decorator, register), node.lineno)
         return register
 
 

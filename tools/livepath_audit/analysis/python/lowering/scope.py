@@ -8,12 +8,12 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from typing import Any
 
 from livepath_audit.analysis.python import ir
 from livepath_audit.analysis.python.ir import ClassDef, Code, Source, Unit
+from livepath_audit.syntax.model import Ids
 
 _COULD_NAME_CODE = re.compile(r"[\w.][\w.:/-]*")
 _MODULE_PREFIX = re.compile(r"((?:\w+\.){2,8}\w*)(?:%s)?")
@@ -28,6 +28,11 @@ def template_names(text: str) -> list[str]:
     return [name for tag in tags for name in re.findall(r"\.([^\W\d]\w*)", tag)]
 
 
+def storable(text: str) -> str:
+    """The text with its lone surrogates escaped, because the store holds UTF-8."""
+    return text if text.isascii() else text.encode(errors="backslashreplace").decode()
+
+
 @dataclass(slots=True, eq=False)
 class Binding:
     """The value of a name: one register, or one for each arm that leads here."""
@@ -37,11 +42,14 @@ class Binding:
 
 
 class Scope:
-    def __init__(self, unit: Unit, code: Code, parent: Scope | None, volatile: frozenset[str]) -> None:
+    def __init__(
+        self, unit: Unit, code: Code, parent: Scope | None, volatile: frozenset[str], ids: Ids
+    ) -> None:
         self.unit = unit
+        self.ids = ids
         self.code = code
         self.parent = parent
-        self.ops = code.ops
+        self.ops, self.lines = code.ops, code.positions.ops
         self.arm = 0
         self.loop = 0
         self.known: dict[str, Binding] = {}
@@ -64,36 +72,42 @@ class Scope:
         self.lambdas = 0
         self.strings: dict[str, None] = {}
         self._merges: dict[str, int] = {}
-        self._shared: dict[Any, int] = {}
-        code.arms.append((0, 0, True, code.line, False))
+        self._shared: dict[Hashable, int] = {}
+        self.new_arm(0, True, code.line, False)
 
-    def emit(self, kind: int, line: int, *operands: Any) -> int:
-        self.ops.append((kind, line, self.arm, *operands))
+    def emit(self, op: ir.Op, line: int) -> int:
+        self.ops.append(op)
+        self.lines.append(line)
         return len(self.ops) - 1
 
-    def shared(self, kind: int, line: int, *operands: Any) -> int:
-        """Like `emit`, but reuses an equal operation of this arm or of the whole body."""
-        key = (kind, *operands)
+    def shared(self, key: Hashable, op: ir.Op, line: int) -> int:
+        """Like `emit`, but reuses the instruction with this key if it is in this arm or in arm 0."""
         register = self._shared.get(key)
-        if register is None or self.ops[register][2] not in (0, self.arm):
-            register = self._shared[key] = len(self.ops)
-            self.ops.append((kind, line, self.arm, *operands))
+        if register is None or self.ops[register].arm not in (0, self.arm):
+            register = self._shared[key] = self.emit(op, line)
         return register
 
+    def opaque(self) -> int:
+        return self.shared(ir.Opaque, ir.Opaque(self.arm), 0)
+
     def constant(self, value: object) -> int:
-        if isinstance(value, str):
+        if type(value) is str:
+            value = storable(value)
             if "{" in value and "." in value:
                 self.code.template_names += tuple(template_names(value))
             if len(value) > 200:
-                return self.emit(ir.FORMAT, 0, ())
+                return self.emit(ir.Format(self.arm, ()), 0)
             if _COULD_NAME_CODE.fullmatch(value):
                 self.strings[value] = None
-        elif isinstance(value, bytes):
+        elif type(value) is bytes:
             value = value[:1]
+        elif value is ...:
+            value = ir.ELLIPSIS
+        elif type(value) is complex or (type(value) is int and not -(2**63) <= value < 2**64):
+            value = b"number"
         key = (type(value), value)
         if key not in self._shared:
-            self._shared[key] = len(self.ops)
-            self.ops.append((ir.CONST, 0, 0, value))
+            self._shared[key] = self.emit(ir.Const(0, value), 0)
         return self._shared[key]
 
     def note_prefix(self, node: ast.expr) -> None:
@@ -106,7 +120,8 @@ class Scope:
             self.strings[f"{match[1]}*"] = None
 
     def new_arm(self, test: int, truth: bool, line: int, written: bool) -> int:
-        self.code.arms.append((self.arm, test, truth, line, written))
+        self.code.arms.append(ir.Arm(self.arm, test, truth, written))
+        self.code.positions.arms.append(line)
         return len(self.code.arms) - 1
 
     def mangled(self, name: str) -> str:
@@ -127,17 +142,17 @@ class Scope:
 
     def write(self, name: str, value: int, line: int) -> None:
         if self.in_class:
-            self.in_class.members.setdefault(self.mangled(name), []).append((value, self.arm))
+            self.in_class.members.setdefault(self.mangled(name), []).append(Source(value, self.arm))
         elif name in self.globals or self.code.kind == "script":
             self.unit.assigned.setdefault(name)
-            self.emit(ir.SET_GLOBAL, line, name, value)
+            self.emit(ir.SetGlobal(self.arm, name, value), line)
         elif name in self.nonlocals and (outer := self._enclosing(name)):
-            self.emit(ir.SET_OUTER, line, *outer, value)
+            self.emit(ir.SetOuter(self.arm, *outer, value), line)
             scope = self.parent
             while scope is not None:
                 scope.code.shares_variables, scope = True, scope.parent
         else:
-            self.assigned.setdefault(name, []).append((value, self.arm))
+            self.assigned.setdefault(name, []).append(Source(value, self.arm))
             self.log.append(name)
             if name not in self.volatile:
                 self.known[name] = Binding(value, self.loop)
@@ -146,7 +161,11 @@ class Scope:
         if name in self.shadows:
             return self.shadows[name]
         if self.in_class and (sources := self.in_class.members.get(self.mangled(name))):
-            return sources[0][0] if len(sources) == 1 else self.emit(ir.MERGE, line, tuple(sources))
+            return (
+                sources[0].register
+                if len(sources) == 1
+                else self.emit(ir.Merge(self.arm, tuple(sources)), line)
+            )
         binding = self.known.get(name)
         if binding is not None and binding.loop == self.loop:
             return self._join(binding, line)
@@ -155,15 +174,14 @@ class Scope:
     def _join(self, binding: Binding, line: int) -> int:
         if isinstance(binding.value, int):
             return binding.value
-        sources = tuple((self._join(each, line), arm) for each, arm in binding.value)
-        binding.value = self.emit(ir.MERGE, line, sources)
+        sources = tuple(Source(self._join(each, line), arm) for each, arm in binding.value)
+        binding.value = self.emit(ir.Merge(self.arm, sources), line)
         return binding.value
 
     def _merge_of(self, name: str, line: int) -> int:
         """A placeholder that `finish` fills in, when it is known whether the name is local."""
         if name not in self._merges:
-            self._merges[name] = len(self.ops)
-            self.ops.append((ir.GLOBAL, line, 0, name))
+            self._merges[name] = self.emit(ir.Global(0, name), line)
         return self._merges[name]
 
     def _enclosing(self, name: str) -> tuple[int, int] | None:
@@ -192,8 +210,7 @@ class Scope:
         if self.code.kind in ("module", "script"):
             return
         for name, register in self._merges.items():
-            line = self.ops[register][1]
             if name in self.assigned:
-                self.ops[register] = (ir.MERGE, line, 0, tuple(self.assigned[name]))
+                self.ops[register] = ir.Merge(0, tuple(self.assigned[name]))
             elif name not in self.globals and (outer := self._enclosing(name)):
-                self.ops[register] = (ir.OUTER, line, 0, *outer)
+                self.ops[register] = ir.Outer(0, *outer)

@@ -8,7 +8,7 @@ from livepath_audit.analysis.python import ir
 from livepath_audit.analysis.python.lowering.annotations import annotation, dotted_name, last_name
 from livepath_audit.analysis.python.lowering.expressions import OPERATORS, Expressions
 from livepath_audit.analysis.python.lowering.refusals import excerpt, never_returns, refuses
-from livepath_audit.analysis.python.lowering.scope import Binding, Scope
+from livepath_audit.analysis.python.lowering.scope import Binding, Scope, storable
 
 # Every branch copies what is known of the names, which in generated code would cost its length squared.
 _MOST_KNOWN = 1000
@@ -52,14 +52,16 @@ class Statements:
         scope = self.scope
         parts = node.elts if isinstance(node, ast.List | ast.Tuple) else [node]
         names = [
-            each.value for each in parts if isinstance(each, ast.Constant) and isinstance(each.value, str)
+            storable(each.value)
+            for each in parts
+            if isinstance(each, ast.Constant) and isinstance(each.value, str)
         ]
         if len(names) < len(parts):
             self.expressions.lower(node)
             scope.unit.exported = None
         elif replace or scope.unit.exported is not None:
             scope.unit.exported = [*(scope.unit.exported or ()), *names]
-        scope.write("__all__", scope.shared(ir.OPAQUE, 0), node.lineno)
+        scope.write("__all__", scope.opaque(), node.lineno)
 
     def _assign(self, node: ast.Assign) -> None:
         if _is_all(node.targets[0]):
@@ -78,11 +80,13 @@ class Statements:
         if node.value and _is_all(target):
             return self._export(node.value, replace=True)
         if scope.in_class and isinstance(target, ast.Name):
-            scope.in_class.annotations[scope.mangled(target.id)] = (declared, node.lineno)
+            name = scope.mangled(target.id)
+            scope.in_class.annotations[name] = declared
+            scope.in_class.positions.annotations[name] = node.lineno
             self._define(node)
         if node.value:
             value = self.expressions.value(node.value)
-            typed = value if scope.in_class else scope.emit(ir.TYPED, node.lineno, value, declared)
+            typed = value if scope.in_class else scope.emit(ir.Typed(scope.arm, value, declared), node.lineno)
             self.expressions.assign(target, typed)
 
     def _augmented(self, node: ast.AugAssign) -> None:
@@ -92,16 +96,16 @@ class Statements:
         value, operator = self.expressions.value(node.value), OPERATORS[type(node.op)]
         if isinstance(target, ast.Subscript):
             holder, key = self._own_read(target.value), self.expressions.lower(target.slice)
-            old = scope.emit(ir.ITEM, line, holder, key)
+            old = scope.emit(ir.Item(scope.arm, holder, key), line)
         else:
             holder = old = self._own_read(target)
-        if operator == "+" and scope.ops[value][0] not in (ir.BUILD, ir.FORMAT):
-            scope.code.increments += ((holder, scope.arm),)
-        if operator in ("+", "|") and scope.ops[value][0] != ir.CONST:
-            scope.emit(ir.EXTEND, line, old, value)
-        new = scope.emit(ir.OPERATE, line, operator, (old, value))
+        if operator == "+" and type(scope.ops[value]) not in (ir.Build, ir.Format):
+            scope.code.increments += (ir.Source(holder, scope.arm),)
+        if operator in ("+", "|") and type(scope.ops[value]) is not ir.Const:
+            scope.emit(ir.Extend(scope.arm, old, value), line)
+        new = scope.emit(ir.Operate(scope.arm, operator, (old, value)), line)
         if isinstance(target, ast.Subscript):
-            scope.emit(ir.SET_ITEM, line, holder, key, new)
+            scope.emit(ir.SetItem(scope.arm, holder, key, new), line)
         else:
             self.expressions.assign(target, new)
 
@@ -110,28 +114,33 @@ class Statements:
         scope = self.scope
         if isinstance(node, ast.Attribute):
             return scope.emit(
-                ir.ATTR, node.lineno, self.expressions.lower(node.value), scope.mangled(node.attr)
+                ir.Attribute(scope.arm, self.expressions.lower(node.value), scope.mangled(node.attr)),
+                node.lineno,
             )
         if isinstance(node, ast.Name) and scope.is_global(node.id):
-            return scope.emit(ir.GLOBAL, node.lineno, node.id)
+            return scope.emit(ir.Global(scope.arm, node.id), node.lineno)
         return self.expressions.lower(node)
 
     def _return(self, node: ast.Return) -> bool:
         value = self.expressions.value(node.value) if node.value else self.scope.constant(None)
-        self.scope.code.returns.append((value, self.scope.arm))
+        self.scope.code.returns.append(ir.Source(value, self.scope.arm))
         return True
 
     def _raise(self, node: ast.Raise) -> bool:
         for part in (node.exc, node.cause):
             if part:
-                self.scope.emit(ir.RAISE, node.lineno, self.expressions.lower(part))
+                self.scope.emit(ir.Raise(self.scope.arm, self.expressions.lower(part)), node.lineno)
         return True
 
     def _jump(self, node: ast.Break | ast.Continue) -> bool:
         return True
 
-    def _refusal(self, node: ast.stmt | ast.pattern, end_line: int | None, text: str) -> None:
-        self.scope.code.refusals += ((self.scope.arm, node.lineno, end_line or node.lineno, text),)
+    def _refusal(
+        self, node: ast.stmt | ast.pattern, end_line: int | None, text: str, call: int | None = None
+    ) -> None:
+        code = self.scope.code
+        code.refusals.append(ir.Refusal(self.scope.arm, text, call))
+        code.positions.refusals.append((node.lineno, end_line or node.lineno))
 
     def _assert(self, node: ast.Assert) -> None:
         self._refusal(node, node.end_lineno, excerpt("assert ", node.test))
@@ -145,12 +154,15 @@ class Statements:
         if (
             isinstance(test, ast.Call)
             and last_name(test) == "isinstance"
-            and op[0] == ir.CALL
-            and len(op[4]) == 2
+            and type(op) is ir.Call
+            and len(op.arguments) == 2
         ):
             subject = test.args[0]
-            if isinstance(subject, ast.Name) and subject.id in scope.known and op[4][0] != 0:
-                scope.known[subject.id] = Binding(scope.emit(ir.NARROW, test.lineno, *op[4]), scope.loop)
+            if isinstance(subject, ast.Name) and subject.id in scope.known and op.arguments[0] != 0:
+                scope.known[subject.id] = Binding(
+                    scope.emit(ir.Narrow(scope.arm, op.arguments[0], op.arguments[1]), test.lineno),
+                    scope.loop,
+                )
 
     def _if(self, node: ast.If) -> bool:
         scope = self.scope
@@ -181,9 +193,9 @@ class Statements:
                 self._narrow(node.test, test)
             if not self.block(body):
                 survivors.append((scope.known, scope.arm))
-                if truth and may_refuse and scope.ops[-1][0] == ir.CALL:
-                    refusal = (outer, node.lineno, last.end_lineno or 0, excerpt("if ", node.test))
-                    scope.code.refusals_by_call += ((len(scope.ops) - 1, refusal),)
+                if truth and may_refuse and type(scope.ops[-1]) is ir.Call:
+                    scope.arm = outer
+                    self._refusal(node, last.end_lineno, excerpt("if ", node.test), len(scope.ops) - 1)
             scope.arm = outer
         scope.known = before
         if len(survivors) == 1:
@@ -220,9 +232,9 @@ class Statements:
         if isinstance(node, ast.While):
             scope.arm = scope.new_arm(self.expressions.lower(node.test), True, node.lineno, False)
         else:
-            element = scope.emit(ir.ITER, node.lineno, subject, None)
+            element = scope.emit(ir.Iterate(scope.arm, subject, None), node.lineno)
             scope.arm = scope.new_arm(
-                scope.emit(ir.TEST, 0, "nonempty", (subject,)), True, node.lineno, False
+                scope.emit(ir.Test(scope.arm, "nonempty", (subject,)), 0), True, node.lineno, False
             )
             self.expressions.assign(node.target, element)
         self.block(node.body)
@@ -247,7 +259,9 @@ class Statements:
             classes = self.expressions.lower(handler.type) if handler.type else None
             if handler.name and classes is not None:
                 scope.write(
-                    handler.name, scope.emit(ir.NARROW, handler.lineno, None, classes), handler.lineno
+                    handler.name,
+                    scope.emit(ir.Narrow(scope.arm, None, classes), handler.lineno),
+                    handler.lineno,
                 )
             ended = self._maybe(handler.body, changes) and ended
         return self._maybe(node.finalbody, changes) or ended
@@ -256,12 +270,8 @@ class Statements:
         scope = self.scope
         for item in node.items:
             manager, line = item.context_expr, item.context_expr.lineno
-            operands = (
-                self.expressions.lower(manager),
-                excerpt("with ", manager),
-                type(node) is ast.AsyncWith,
-            )
-            entered = scope.emit(ir.ENTER, line, *operands)
+            value, text = self.expressions.lower(manager), excerpt("with ", manager)
+            entered = scope.emit(ir.Enter(scope.arm, value, text, type(node) is ast.AsyncWith), line)
             if item.optional_vars:
                 self.expressions.assign(item.optional_vars, entered)
         self._maybe(node.body, len(scope.log))  # The manager may swallow an exception.
@@ -287,12 +297,13 @@ class Statements:
         """Binds the pattern's names. Returns its test, if it only compares with values."""
         scope, line = self.scope, node.lineno
         if isinstance(node, ast.MatchValue):
-            return scope.emit(ir.TEST, line, "==", (subject, self.expressions.lower(node.value)))
+            return scope.emit(ir.Test(scope.arm, "==", (subject, self.expressions.lower(node.value))), line)
         if isinstance(node, ast.MatchSingleton):
-            return scope.emit(ir.TEST, line, "is", (subject, scope.constant(node.value)))
+            return scope.emit(ir.Test(scope.arm, "is", (subject, scope.constant(node.value))), line)
         if isinstance(node, ast.MatchOr):
-            tests = tuple(self._pattern(each, subject) for each in node.patterns)
-            return None if None in tests else scope.emit(ir.CHOOSE, line, "or", tests)
+            tests = [self._pattern(each, subject) for each in node.patterns]
+            known = tuple(test for test in tests if test is not None)
+            return None if None in tests else scope.emit(ir.Choose(scope.arm, "or", known), line)
         if isinstance(node, ast.MatchAs | ast.MatchStar):
             if node.name:
                 scope.write(node.name, subject, line)
@@ -302,19 +313,23 @@ class Statements:
                 else None
             )
         if isinstance(node, ast.MatchClass):
-            subject = scope.emit(ir.NARROW, line, subject, self.expressions.lower(node.cls))
+            subject = scope.emit(ir.Narrow(scope.arm, subject, self.expressions.lower(node.cls)), line)
             for name, each in zip(node.kwd_attrs, node.kwd_patterns, strict=True):
-                self._pattern(each, scope.emit(ir.ATTR, line, subject, name))
+                self._pattern(each, scope.emit(ir.Attribute(scope.arm, subject, name), line))
             for each in node.patterns:
-                self._pattern(each, scope.emit(ir.ITER, line, subject, 0))
-                self._pattern(each, scope.emit(ir.ITER, line, subject, None))
+                self._pattern(each, scope.emit(ir.Iterate(scope.arm, subject, 0), line))
+                self._pattern(each, scope.emit(ir.Iterate(scope.arm, subject, None), line))
         elif isinstance(node, ast.MatchSequence):
             for each in node.patterns:
                 whole = isinstance(each, ast.MatchStar)
-                self._pattern(each, subject if whole else scope.emit(ir.ITER, line, subject, None))
+                self._pattern(
+                    each, subject if whole else scope.emit(ir.Iterate(scope.arm, subject, None), line)
+                )
         elif isinstance(node, ast.MatchMapping):
             for key, each in zip(node.keys, node.patterns, strict=True):
-                self._pattern(each, scope.emit(ir.ITEM, line, subject, self.expressions.lower(key)))
+                self._pattern(
+                    each, scope.emit(ir.Item(scope.arm, subject, self.expressions.lower(key)), line)
+                )
             if node.rest:
                 scope.write(node.rest, subject, line)
         return None
@@ -323,7 +338,9 @@ class Statements:
         scope = self.scope
         for alias in node.names:
             scope.unit.imports.setdefault((0, alias.name))
-            module = scope.emit(ir.IMPORT, node.lineno, 0, alias.name, not alias.asname, scope.typing_only)
+            module = scope.emit(
+                ir.Import(scope.arm, 0, alias.name, not alias.asname, scope.typing_only), node.lineno
+            )
             scope.write(alias.asname or alias.name.partition(".")[0], module, node.lineno)
 
     def _import_from(self, node: ast.ImportFrom) -> None:
@@ -331,12 +348,16 @@ class Statements:
         scope.unit.imports.setdefault((node.level, module))
         for alias in node.names:
             if alias.name == "*":
-                star = scope.emit(ir.IMPORT, node.lineno, node.level, module, False, scope.typing_only)
+                star = scope.emit(
+                    ir.Import(scope.arm, node.level, module, False, scope.typing_only), node.lineno
+                )
                 scope.unit.stars += [star] if scope.code.kind == "module" else []
                 scope.known.clear()
             else:
                 scope.unit.imports.setdefault((node.level, f"{module}.{alias.name}".lstrip(".")))
-                member = scope.emit(ir.FROM, node.lineno, node.level, module, alias.name, scope.typing_only)
+                member = scope.emit(
+                    ir.ImportFrom(scope.arm, node.level, module, alias.name, scope.typing_only), node.lineno
+                )
                 scope.write(alias.asname or alias.name, member, node.lineno)
 
     def _declare(self, node: ast.Global | ast.Nonlocal) -> None:
@@ -346,10 +367,14 @@ class Statements:
     def _delete(self, node: ast.Delete) -> None:
         for target in node.targets:
             if isinstance(target, ast.Attribute):
-                self.scope.emit(ir.DELETE, node.lineno, self.expressions.lower(target.value), target.attr)
+                self.scope.emit(
+                    ir.Delete(self.scope.arm, self.expressions.lower(target.value), target.attr), node.lineno
+                )
             elif isinstance(target, ast.Subscript):
                 self.expressions.lower(target.slice)
-                self.scope.emit(ir.DELETE, node.lineno, self.expressions.lower(target.value), None)
+                self.scope.emit(
+                    ir.Delete(self.scope.arm, self.expressions.lower(target.value), None), node.lineno
+                )
 
 
 def _is_all(node: ast.expr) -> bool:

@@ -40,7 +40,8 @@ def exported_names(modules: Modules, module: Module) -> list[str]:
     own = [
         name
         for name, sources in unit.bindings.items()
-        if reexports or any(unit.body.ops[register][0] not in (ir.IMPORT, ir.FROM) for register, _ in sources)
+        if reexports
+        or any(type(unit.body.ops[s.register]) not in (ir.Import, ir.ImportFrom) for s in sources)
     ]
     return [name for name in (*own, *(modules.starred(module) if reexports else ())) if name[0] != "_"]
 
@@ -101,7 +102,7 @@ class Api:
         if (cls, name) not in self._methods:
             sources = cls.definition.members[name] if is_public(name) else []
             meaning = partial(self.program.modules.meaning, cls.module, cls.code)
-            found = (each for register, _ in sources for each in meaning(register))
+            found = (each for source in sources for each in meaning(source.register))
             self._methods[cls, name] = [each for each in found if isinstance(each, Code)]
         return self._methods[cls, name]
 

@@ -87,8 +87,8 @@ class ProductionRoots:
             ]
             found = [None] if None in found else []
             for owner in filter(None, owners):
-                for register, _ in owner.definition.members[name]:
-                    found += self.modules.meaning(owner.module, owner.code, register)
+                for source in owner.definition.members[name]:
+                    found += self.modules.meaning(owner.module, owner.code, source.register)
         return found
 
     def _launcher(self, module: Module) -> Site:
@@ -158,11 +158,11 @@ class ProductionRoots:
 def _calls_own_code(module: Module) -> bool:
     """Whether a file is a script with no `__main__` test, rather than a set of definitions."""
     assert module.unit is not None
-    ops = module.unit.body.ops
-    kept = {register for sources in module.unit.bindings.values() for register, _ in sources}
-    kept |= {op[3] for op in ops if op[0] in (ir.DECORATE, ir.TYPED)}
-    own = (ir.FUNCTION, ir.DECORATE, ir.FROM)
+    body = module.unit.body
+    kept = {each.register for sources in module.unit.bindings.values() for each in sources}
+    kept |= {op.decorator for op in body.find(ir.Decorate)} | {op.value for op in body.find(ir.Typed)}
+    own = (ir.MakeFunction, ir.Decorate, ir.ImportFrom)
     return any(
-        op[0] == ir.CALL and at not in kept and not op[6] and ops[op[3]][0] in own
-        for at, op in enumerate(ops)
+        type(op) is ir.Call and at not in kept and not op.method and type(body.ops[op.callee]) in own
+        for at, op in enumerate(body.ops)
     )

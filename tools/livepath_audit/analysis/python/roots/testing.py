@@ -121,15 +121,20 @@ def _nearness(provider: Module, user: Module) -> int:
     return 1 + len(folder) if name == "conftest.py" and user.path.startswith(folder) else 0
 
 
-def _methods_called(code: Code) -> set[str]:
-    return {op[6] for op in code.ops if op[0] == ir.CALL}
+def _methods_called(code: Code) -> set[str | None]:
+    return {op.method for op in code.find(ir.Call)}
 
 
 def _decorator_keywords(code: Code, parent: Code) -> dict[str, object]:
     """The literal keyword arguments of a function's decorators."""
     found: dict[str, object] = {}
-    at = next(at for at, op in enumerate(parent.ops) if op[0] == ir.FUNCTION and op[3] is code)
-    for op in parent.ops[at + 1 : at + 1 + len(code.decorators)]:
-        if (call := parent.ops[op[3]])[0] == ir.CALL:
-            found.update((name, parent.ops[r][3]) for name, r in call[5] if parent.ops[r][0] == ir.CONST)
+    ops = parent.ops
+    at = next(
+        at for at, op in enumerate(ops) if type(op) is ir.MakeFunction and parent.functions[op.index] is code
+    )
+    for op in ops[at + 1 : at + 1 + len(code.decorators)]:
+        if type(op) is ir.Decorate and type(call := ops[op.decorator]) is ir.Call:
+            found.update(
+                (name, given.value) for name, r in call.keywords if type(given := ops[r]) is ir.Const
+            )
     return found

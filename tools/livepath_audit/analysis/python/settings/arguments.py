@@ -46,7 +46,12 @@ class Arguments:
                 self._fill(slot, each, param.name, at, self.default(each, position))
 
         return self.terms.slot(
-            (code, position), f"{code.name}.{param.name}", "parameter", frame, param.line, fill
+            (code, position),
+            f"{code.name}.{param.name}",
+            "parameter",
+            frame,
+            code.positions.params[position],
+            fill,
         )
 
     def default(self, frame: Frame, position: int) -> Term | None:
@@ -110,25 +115,27 @@ class Arguments:
         op, held = frame.code.ops[register], frame.held[register]
         if frame.outlined:
             return UNKNOWN
-        if op[0] in (ir.TAKE, ir.TYPED):
-            return self.keyed(frame, op[3], key, default, unknown)
-        if op[0] == ir.MERGE and len(op[3]) == 1 and op[3][0][0] < register:
-            return self.keyed(frame, op[3][0][0], key, default, unknown)
-        if op[0] == ir.OUTER:
-            return self.keyed(frame.enclosing(op[3]), op[4], key, default, unknown)
+        if type(op) is ir.Take or type(op) is ir.Typed:
+            return self.keyed(frame, op.value, key, default, unknown)
+        if type(op) is ir.Merge and len(op.sources) == 1 and op.sources[0].register < register:
+            return self.keyed(frame, op.sources[0].register, key, default, unknown)
+        if type(op) is ir.Outer:
+            return self.keyed(frame.enclosing(op.depth), op.register, key, default, unknown)
         if self._is_parsed_arguments(frame, op):
             return self.terms.options.parsed(key, missing=None)
         if isinstance(held, Container) and not held.mutated and not held.escaped:
-            if op[0] == ir.PARAM:
+            if type(op) is ir.Parameter:
                 return self._forwarded(frame, key, default)
+            if type(op) is ir.Build and op.keys is not None:
+                keys = frame.code.literals(op.keys)
+                if len(keys) == len(op.keys):
+                    found = dict(zip(keys, op.elements, strict=True)).get(key)
+                    return None if found is None else self.terms.of(frame, found)
             if (
-                op[0] == ir.BUILD
-                and op[4] is not None
-                and all(frame.code.ops[k][0] == ir.CONST for k in op[4])
+                type(op) is ir.Call
+                and not op.arguments
+                and self.program.callee_name(frame.sites[register]) == "dict"
             ):
-                found = {frame.code.ops[k][3]: value for k, value in zip(op[4], op[5], strict=True)}.get(key)
-                return None if found is None else self.terms.of(frame, found)
-            if op[0] == ir.CALL and not op[4] and self.program.callee_name(frame.sites[register]) == "dict":
                 return self.passed(frame.sites[register], key, None, default, None, unknown)
         tables = values_of(held)
         if tables and all(map(is_followed, tables)):
@@ -151,9 +158,9 @@ class Arguments:
 
     def _is_parsed_arguments(self, frame: Frame, op: ir.Op) -> bool:
         """`vars(args)` or `args.__dict__`."""
-        subject = op[3] if op[0] == ir.ATTR and op[4] == "__dict__" else None
-        if op[0] == ir.CALL and op[4] and isinstance(callee := frame.held[op[3]], External):
-            subject = op[4][0] if callee.name == "builtins.vars" else None
+        subject = op.receiver if type(op) is ir.Attribute and op.name == "__dict__" else None
+        if type(op) is ir.Call and op.arguments and isinstance(callee := frame.held[op.callee], External):
+            subject = op.arguments[0] if callee.name == "builtins.vars" else None
         return subject is not None and NAMESPACE in values_of(frame.held[subject])
 
     def _forwarded(self, frame: Frame, key: str, default: Term | None) -> Term | None:

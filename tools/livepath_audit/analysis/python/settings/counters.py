@@ -14,8 +14,6 @@ from livepath_audit.analysis.python.modules import Module
 from livepath_audit.project.roles import Role
 
 Holder = Class | Module
-# Where each operation that may read a counter keeps its name.
-_NAME_AT = {ir.ATTR: 4, ir.GLOBAL: 3, ir.CONST: 3, ir.FROM: 5}
 
 
 def find_counters(program: Program) -> list[Counter]:
@@ -24,11 +22,11 @@ def find_counters(program: Program) -> list[Counter]:
         return []  # With no tests, nothing can be read by tests alone.
     counters: dict[str, dict[Holder, Counter]] = defaultdict(dict)
     for frame in frames:
-        for register, arm in frame.code.increments if frame.module.role is Role.PRODUCTION else ():
-            for holder, name in _incremented(program, frame, frame.code.ops[register]):
-                line = frame.code.ops[register][1]
+        for read in frame.code.increments if frame.module.role is Role.PRODUCTION else ():
+            for holder, name in _incremented(program, frame, frame.code.ops[read.register]):
+                line = frame.code.positions.ops[read.register]
                 new = Counter(f"{holder.name}.{name}", frame.module.path, line)
-                counters[name].setdefault(holder, new).writers.append(frame.place(arm))
+                counters[name].setdefault(holder, new).writers.append(frame.place(read.arm))
     for frame in frames:
         _note_reads(frame, counters)
     for value, site in program.reflection.bulk_reads:
@@ -39,33 +37,40 @@ def find_counters(program: Program) -> list[Counter]:
 
 
 def _incremented(program: Program, frame: Frame, op: ir.Op) -> list[tuple[Holder, str]]:
-    if op[0] == ir.GLOBAL:
-        is_api = frame.module in program.api_modules and op[3][0] != "_"
-        return [] if is_api else [(frame.module, op[3])]
+    if type(op) is ir.Global:
+        is_api = frame.module in program.api_modules and op.name[0] != "_"
+        return [] if is_api else [(frame.module, op.name)]
+    if type(op) is not ir.Attribute:
+        return []
     found: list[tuple[Holder, str]] = []
-    for value in values_of(frame.held[op[3]]) if op[0] == ir.ATTR else ():
+    for value in values_of(frame.held[op.receiver]):
         if isinstance(value, ModuleObject):
-            found.append((value.module, op[4]))
-        elif (cls := _class_of(value)) and (declarer := cls.declarer(op[4])):
-            given_out = op[4][0] != "_" and "published" in declarer.marks
-            found += [] if given_out else [(declarer, op[4])]
+            found.append((value.module, op.name))
+        elif (cls := _class_of(value)) and (declarer := cls.declarer(op.name)):
+            given_out = op.name[0] != "_" and "published" in declarer.marks
+            found += [] if given_out else [(declarer, op.name)]
     return found
 
 
 def _note_reads(frame: Frame, counters: dict[str, dict[Holder, Counter]]) -> None:
-    own = {register for register, _ in frame.code.increments}
+    own = {read.register for read in frame.code.increments}
     for register, op in enumerate(frame.code.ops):
-        if op[0] not in _NAME_AT or register in own:
+        if type(op) is ir.Attribute or type(op) is ir.Global or type(op) is ir.ImportFrom:
+            name = op.name
+        elif type(op) is ir.Const and type(op.value) is str:
+            name = op.value
+        else:
             continue
-        name = op[_NAME_AT[op[0]]]
-        for holder, counter in counters[name].items() if name in counters else ():
-            if op[0] == ir.ATTR:
-                reads = _any_may_be(frame.held[op[3]], holder)
+        for holder, counter in counters[name].items() if name in counters and register not in own else ():
+            if type(op) is ir.Attribute:
+                reads = _any_may_be(frame.held[op.receiver], holder)
             else:  # A string may be given to `getattr`.
-                reads = op[0] == ir.CONST or isinstance(holder, Module)
+                reads = type(op) is ir.Const or isinstance(holder, Module)
             # A module that imports a counter to write it has not read it yet.
-            if reads and not (op[0] == ir.FROM and frame.code.kind == "module" and _keeps_name(frame, name)):
-                counter.readers.append(frame.place(op[2]))
+            if reads and not (
+                type(op) is ir.ImportFrom and frame.code.kind == "module" and _keeps_name(frame, name)
+            ):
+                counter.readers.append(frame.place(op.arm))
     for name in frame.code.template_names:
         for counter in counters[name].values() if name in counters else ():
             counter.readers.append(frame.node)

@@ -65,7 +65,7 @@ class _Declaration:
         if converted and known and isinstance(kind := self.frame.held[self.keywords["type"]], External):
             return apply(kind.name.removeprefix("builtins."), known)
         listed = self.frame.code.ops[self.keywords["default"]] if term else None
-        if listed and listed[0] == ir.BUILD and listed[3] == "list" and not listed[5]:
+        if type(listed) is ir.Build and listed.kind == "list" and not listed.elements:
             return Const(())
         return UNKNOWN if converted else term
 
@@ -76,7 +76,7 @@ class _Declaration:
         held, site = self.frame.held[register], self.frame.sites.get(register)
         if site is not None:
             return self.terms.program.callee_name(site) == "Choice" and not any(
-                self.frame.code.ops[each][0] in (ir.GLOBAL, ir.TAKE)
+                type(self.frame.code.ops[each]) in (ir.Global, ir.Take)
                 and isinstance(self.frame.held[each], ClassObject)
                 for each in (site.call.arguments if site.call else ())
             )
@@ -163,10 +163,10 @@ class Options:
                         parses
                         and site.call
                         and site.args
-                        and (listed := ops[site.call.arguments[0]])[0] == ir.BUILD
+                        and type(listed := ops[site.call.arguments[0]]) is ir.Build
                     ):
                         found.update(
-                            str(ops[r][3]).partition("=")[0] for r in listed[5] if ops[r][0] == ir.CONST
+                            str(each).partition("=")[0] for each in frame.code.literals(listed.elements)
                         )
         return found
 
@@ -259,8 +259,8 @@ class Options:
         if isinstance(held, External) and held.name == "os.environ":
             return apply("bool", self._variable(self.terms.of(frame, name), Const(False)))
         flag = frame.code.ops[name]
-        if isinstance(held, External) and held.name == "sys.argv" and flag[0] == ir.CONST:
-            return Setting(flag[3], Const(False)) if str(flag[3]).startswith("-") else None
+        if isinstance(held, External) and held.name == "sys.argv" and type(flag) is ir.Const:
+            return Setting(str(flag.value), Const(False)) if str(flag.value).startswith("-") else None
         return None
 
     def _variable(self, name: Term | None, default: Term) -> Term:
@@ -273,7 +273,7 @@ class Options:
 
 
 def _texts(frame: Frame) -> list[str]:
-    return [op[3] for op in frame.code.ops if op[0] == ir.CONST and isinstance(op[3], str)]
+    return [op.value for op in frame.code.find(ir.Const) if isinstance(op.value, str)]
 
 
 def _is_callable(held: Held) -> bool:

@@ -51,14 +51,14 @@ class Results:
         targets = {target: stage for target, stage in site.targets.items() if not _is_initialiser(target)}
         return self.terms.across(frame, targets, lambda target: self._of_target(target, site, context))
 
-    def item(self, frame: Frame, op: ir.Op) -> Term:
-        return self._under_key(frame, op[3], op[4], None)
+    def item(self, frame: Frame, op: ir.Item) -> Term:
+        return self._under_key(frame, op.container, op.key, None)
 
     def _under_key(self, frame: Frame, mapping: int, key: int, default: Term | None) -> Term:
         op = frame.code.ops[key]
-        if op[0] != ir.CONST or not isinstance(op[3], str):
+        if type(op) is not ir.Const or not isinstance(op.value, str):
             return UNKNOWN
-        return self.terms.arguments.keyed(frame, mapping, op[3], default, UNKNOWN) or default or UNKNOWN
+        return self.terms.arguments.keyed(frame, mapping, op.value, default, UNKNOWN) or default or UNKNOWN
 
     def _of_target(self, target: Value, site: Site, context: Context) -> Term:
         if isinstance(target, External):
@@ -92,10 +92,10 @@ class Results:
         if (
             name == "builtins.getattr"
             and len(site.args) > 1
-            and (key := frame.code.ops[call.arguments[1]])[0] == ir.CONST
+            and type(key := frame.code.ops[call.arguments[1]]) is ir.Const
         ):
             fallbacks = [self.terms.of(frame, each, context) for each in call.arguments[2:]]
-            return either([self.terms.attribute(frame, site.args[0], str(key[3])), *fallbacks])
+            return either([self.terms.attribute(frame, site.args[0], str(key.value)), *fallbacks])
         return OBJECT if name in ("pathlib.Path", "builtins.object") else UNKNOWN
 
     def _inlined(self, frame: Frame, site: Site, shift: bool, context: Context) -> Term:
@@ -118,8 +118,8 @@ class Results:
             return UNKNOWN
 
         def fill(slot: Slot) -> None:
-            for register, arm in frame.code.returns:
-                self.terms.store(slot, frame, arm, register)
+            for source in frame.code.returns:
+                self.terms.store(slot, frame, source.arm, source.register)
 
         return self.terms.slot((frame, "result"), frame.code.name, "result", frame, frame.code.line, fill)
 

@@ -23,7 +23,6 @@ from livepath_audit.analysis.python import ir
 from livepath_audit.analysis.python.flow.cells import Held, Value, values_of
 from livepath_audit.analysis.python.flow.program import Program
 from livepath_audit.analysis.python.flow.values import Frame
-from livepath_audit.analysis.python.ir import Op
 from livepath_audit.analysis.python.settings.algebra import NO_VALUE, apply, either, literal
 from livepath_audit.analysis.python.settings.arguments import Arguments, is_followed
 from livepath_audit.analysis.python.settings.options import Options
@@ -55,7 +54,7 @@ class Terms:
             for arm in range(1, len(arms)):
                 if arm in frame.branches:
                     self.place(frame, arm)
-                elif shipped and arms[arm][4] and self.test(frame, arm) is not UNKNOWN:
+                elif shipped and arms[arm].written and self.test(frame, arm) is not UNKNOWN:
                     self.place(frame, arm)
                     self.program.facts.branches.append(frame.branches[arm])
             for position, param in enumerate(frame.code.params if shipped else ()):
@@ -72,13 +71,13 @@ class Terms:
         while arm and not frame.outlined and (branch := frame.branches[arm]) not in self._tested:
             self._tested.add(branch)
             branch.test = self.test(frame, arm)
-            arm = frame.code.arms[arm][0]
+            arm = frame.code.arms[arm].parent
         return place
 
     def test(self, frame: Frame, arm: int, context: Context = None) -> Term:
-        _, register, truth, _, _ = frame.code.arms[arm]
-        term = self.of(frame, register, context)
-        return term if truth else apply("not", term)
+        taken = frame.code.arms[arm]
+        term = self.of(frame, taken.test, context)
+        return term if taken.truth else apply("not", term)
 
     def slot(
         self,
@@ -123,96 +122,107 @@ class Terms:
             known[register] = self._term(frame, register, frame.code.ops[register], context)
         return known[register]
 
-    def _term(self, frame: Frame, register: int, op: Op, context: Context) -> Term:
-        kind = op[0]
-        if kind == ir.CONST:
-            return Const(op[3]) if op[3] is None or isinstance(op[3], str | int | float) else PRESENT
+    def _term(self, frame: Frame, register: int, op: ir.Op, context: Context) -> Term:
+        if type(op) is ir.Const:
+            return PRESENT if isinstance(op.value, bytes) else Const(op.value)
         if frame.outlined:
             return UNKNOWN
-        if kind in (ir.TAKE, ir.TYPED, ir.NARROW):
-            return UNKNOWN if op[3] is None else self.of(frame, op[3], context)
-        if kind == ir.ATTR:
-            return self.attribute(frame, frame.held[op[3]], op[4])
-        if kind == ir.PARAM:
-            return self.arguments.parameter(frame, op[3])
-        if kind == ir.CALL:
-            return self.results.of(frame.sites[register], context)
-        if kind == ir.TEST:
-            return self._comparison(frame, op, context)
-        if kind in (ir.CHOOSE, ir.OPERATE):
-            if op[3] not in ("and", "or", "if", "+", "-", "*"):
-                return UNKNOWN
-            return apply(op[3], *(self.of(frame, each, context) for each in op[4]))
-        if kind == ir.MERGE:
-            return self._merge(frame, register, op, context)
-        if kind == ir.GLOBAL:
-            return self.variables.global_name(frame.module, op[3])
-        if kind == ir.FROM:
-            source, rest = self.program.modules.find(frame.module, op[3], op[4])
-            return self.variables.global_name(source, op[5]) if source and not rest else UNKNOWN
-        if kind == ir.OUTER:
-            return self.of(frame.enclosing(op[3]), op[4])
-        if kind == ir.BUILD:
-            return self._literal_sequence(frame, op, context) if op[3] == "tuple" else PRESENT
-        if kind == ir.ITEM:
-            return self.results.item(frame, op)
-        if kind == ir.FORMAT:
-            parts = [Const(p) if isinstance(p, str) else literal(self.of(frame, p, context)) for p in op[3]]
-            known = [str(part.value) for part in parts if isinstance(part, Const)]
-            return Const("".join(known)) if context and op[3] and len(known) == len(parts) else PRESENT
-        return OBJECT if kind in (ir.FUNCTION, ir.CLASS) else UNKNOWN
+        match op:
+            case ir.Call():
+                return self.results.of(frame.sites[register], context)
+            case ir.Attribute():
+                return self.attribute(frame, frame.held[op.receiver], op.name)
+            case ir.Take() | ir.Typed() | ir.Narrow() if op.value is not None:
+                return self.of(frame, op.value, context)
+            case ir.Parameter():
+                return self.arguments.parameter(frame, op.position)
+            case ir.Test():
+                return self._comparison(frame, register, op, context)
+            case ir.Choose() | ir.Operate(operator="+" | "-" | "*"):
+                return apply(op.operator, *(self.of(frame, each, context) for each in op.operands))
+            case ir.Merge():
+                return self._merge(frame, register, op, context)
+            case ir.Global():
+                return self.variables.global_name(frame.module, op.name)
+            case ir.ImportFrom():
+                source, rest = self.program.modules.find(frame.module, op.level, op.module)
+                return self.variables.global_name(source, op.name) if source and not rest else UNKNOWN
+            case ir.Outer():
+                return self.of(frame.enclosing(op.depth), op.register)
+            case ir.Build():
+                return self._literal_sequence(frame, op, context) if op.kind == "tuple" else PRESENT
+            case ir.Item():
+                return self.results.item(frame, op)
+            case ir.Format():
+                return self._formatted(frame, op, context)
+            case ir.MakeFunction() | ir.MakeClass():
+                return OBJECT
+        return UNKNOWN
 
-    def _merge(self, frame: Frame, register: int, op: Op, context: Context) -> Term:
-        sources, shared = op[3], frame.code.shares_variables
-        settled = not shared and all(source < register for source, _ in sources)
+    def _formatted(self, frame: Frame, op: ir.Format, context: Context) -> Term:
+        parts = [Const(p) if isinstance(p, str) else literal(self.of(frame, p, context)) for p in op.parts]
+        known = [str(part.value) for part in parts if isinstance(part, Const)]
+        return Const("".join(known)) if context and parts and len(known) == len(parts) else PRESENT
+
+    def _merge(self, frame: Frame, register: int, op: ir.Merge, context: Context) -> Term:
+        sources, shared = op.sources, frame.code.shares_variables
+        settled = not shared and all(source.register < register for source in sources)
         if len(sources) == 1 and not shared:
-            return self.of(frame, sources[0][0], context)
+            return self.of(frame, sources[0].register, context)
         if context is not None:
             return self.selected(frame, sources, context) if settled else self.of(frame, register)
 
         def fill(slot: Slot) -> None:
-            for source, arm in sources:
-                self.store(slot, frame, arm, source)
+            for source in sources:
+                self.store(slot, frame, source.arm, source.register)
             for write in self.program.attributes.writes.get(((frame, register), ""), ()):
                 self.store(slot, *write)
 
-        return self.slot((frame, register), "a local variable", "variable", frame, op[1], fill)
+        return self.slot(
+            (frame, register), "a local variable", "variable", frame, frame.code.positions.ops[register], fill
+        )
 
     def selected(self, frame: Frame, sources: Iterable[ir.Source], context: Context) -> Term:
         """The value of whichever source's arm is taken, as one term."""
         options = []
-        for register, arm in sources:
-            option = self.of(frame, register, context)
+        for source in sources:
+            option, arm = self.of(frame, source.register, context), source.arm
             while arm:
                 option = Apply("if", (self.test(frame, arm, context), option, NO_VALUE))
-                arm = frame.code.arms[arm][0]
+                arm = frame.code.arms[arm].parent
             options.append(option)
         return either(options)
 
-    def _literal_sequence(self, frame: Frame, op: Op, context: Context) -> Term:
-        if not op[6] and op[3] != "set":
+    def _literal_sequence(self, frame: Frame, op: ir.Build, context: Context) -> Term:
+        if not op.ordered and op.kind != "set":
             return PRESENT
-        parts = [self.of(frame, each, context) for each in op[5][:40]]
+        parts = [self.of(frame, each, context) for each in op.elements[:40]]
         values = tuple(part.value for part in parts if isinstance(part, Const))
-        return Const(values) if len(values) == len(op[5]) else OBJECT if op[6] else PRESENT
+        return Const(values) if len(values) == len(op.elements) else OBJECT if op.ordered else PRESENT
 
-    def _comparison(self, frame: Frame, op: Op, context: Context) -> Term:
-        operator, operands = op[3], op[4]
+    def _comparison(self, frame: Frame, register: int, op: ir.Test, context: Context) -> Term:
+        operator, operands = op.operator, op.operands
         if operator == "in" and (variable := self.options.is_set(frame, *operands)):
             return variable
         subject = frame.code.ops[operands[0]]
-        if operator == "nonempty" and subject[0] == ir.CHOOSE and subject[3] == "or":
-            last = frame.code.ops[subject[4][-1]]
-            if last[0] == ir.BUILD and not last[5]:  # `for item in items or []`
-                return apply("or", *(self.of(frame, each, context) for each in subject[4][:-1]))
+        if operator == "nonempty" and type(subject) is ir.Choose and subject.operator == "or":
+            last = frame.code.ops[subject.operands[-1]]
+            if type(last) is ir.Build and not last.elements:  # `for item in items or []`
+                return apply("or", *(self.of(frame, each, context) for each in subject.operands[:-1]))
         left = self.of(frame, operands[0], context)
         if left is UNKNOWN:
             return UNKNOWN
         if operator == "nonempty":  # A loop: only an empty literal keeps it from running.
-            return apply("!=", left, Const(())) if subject[0] != ir.CALL else UNKNOWN
+            return apply("!=", left, Const(())) if type(subject) is not ir.Call else UNKNOWN
         if operator == "not":
             return apply("not", left)
         right = frame.code.ops[operands[1]]
-        if operator == "in" and right[0] == ir.BUILD and right[3] != "dict" and right[1] == op[1]:
+        # Nothing can have changed a display that is made just before the test.
+        if (
+            operator == "in"
+            and type(right) is ir.Build
+            and right.kind != "dict"
+            and operands[1] == register - 1
+        ):
             return apply("in", left, self._literal_sequence(frame, right, context))
         return apply(operator, left, self.of(frame, operands[1], context))

@@ -95,29 +95,30 @@ class Variables:
         sources = unit.bindings.get(name)
         if not sources or (unit.stars and None in self.program.modules.star_sources(module)):
             return UNKNOWN
-        first = frame.code.ops[sources[0][0]]
-        if first[0] in (ir.IMPORT, ir.FROM) and first[6]:
+        first = frame.code.ops[sources[0].register]
+        if isinstance(first, ir.Import | ir.ImportFrom) and first.typing_only:
             return UNKNOWN
 
         def fill(slot: Slot) -> None:
-            for register, arm in sources:
-                self.terms.store(slot, frame, arm, register)
+            for each in sources:
+                self.terms.store(slot, frame, each.arm, each.register)
             self._store_writes(slot, [module], name, visible=self.program.imports.load(module).escaped)
             if module in self.opened:
                 self.stores.append(Store(slot, UNKNOWN, frame.node, self.opened[module]))
             if module in self.program.api_modules and name[0] != "_" and slot.default:
                 self.stores.append(Store(slot, Setting(slot.name, NO_VALUE), frame.node))
 
-        slot = self.terms.slot((module, name), f"{module.name}.{name}", "variable", frame, first[1], fill)
-        if len(sources) == 1 and isinstance(constant := self._constant(frame, sources[0][0]), Const):
+        line = frame.code.positions.ops[sources[0].register]
+        slot = self.terms.slot((module, name), f"{module.name}.{name}", "variable", frame, line, fill)
+        if len(sources) == 1 and isinstance(constant := self._constant(frame, sources[0].register), Const):
             slot.default = constant
         return slot
 
     def _constant(self, frame: Frame, register: int) -> Term | None:
         op = frame.code.ops[register]
-        if op[0] == ir.TYPED:
-            return self._constant(frame, op[3])
-        return self.terms.of(frame, register) if op[0] == ir.CONST else None
+        if type(op) is ir.Typed:
+            return self._constant(frame, op.value)
+        return self.terms.of(frame, register) if type(op) is ir.Const else None
 
     def _store_writes(
         self, slot: Slot, holders: list[Module] | list[Class], name: str, visible: bool
@@ -141,23 +142,23 @@ class Variables:
 
         def fill(slot: Slot) -> None:
             for each in definer.frames:
-                for register, arm in sources:
-                    self.terms.store(slot, each, arm, register)
+                for source in sources:
+                    self.terms.store(slot, each, source.arm, source.register)
             self._store_writes(slot, cls.mro, name, visible=False)
             self._store_opened(slot, cls, frame.node, UNKNOWN)
 
-        line = definer.definition.annotations.get(name, (None, definer.node.line))[1]
+        line = definer.definition.positions.annotations.get(name, definer.node.line)
         slot = self.terms.slot(
             (cls, name, "class"), f"{cls.definition.name}.{name}", "field", frame, line, fill
         )
-        slot.default = self._constant(frame, sources[0][0]) if len(sources) == 1 else None
+        slot.default = self._constant(frame, sources[0].register) if len(sources) == 1 else None
         return slot
 
     def _enum_member(self, cls: Class, name: str) -> Term:
-        value = self._constant(cls.frames[0], cls.definition.members[name][0][0])
+        value = self._constant(cls.frames[0], cls.definition.members[name][0].register)
         if all(base == "enum.Enum" for base in cls.outside) and not cls.definer("__eq__"):
-            op = cls.code.ops[cls.definition.members[name][0][0]]
-            return Const(("member of", cls.name, name)) if value or op[0] == ir.CALL else UNKNOWN
+            op = cls.code.ops[cls.definition.members[name][0].register]
+            return Const(("member of", cls.name, name)) if value or type(op) is ir.Call else UNKNOWN
         return value or PRESENT
 
     def by_value(self, cls: Class, value: Term) -> Term:
@@ -167,7 +168,7 @@ class Variables:
             return UNKNOWN
         member = value  # Where it is no member's value, it is a member.
         for name in names:
-            known = self._constant(cls.frames[0], cls.definition.members[name][0][0])
+            known = self._constant(cls.frames[0], cls.definition.members[name][0].register)
             if known is None:
                 return UNKNOWN
             member = apply("if", apply("==", value, known), self._enum_member(cls, name), member)
@@ -230,7 +231,8 @@ class Variables:
             if "api" in cls.marks and name[0] != "_" and not is_field:
                 self.stores.append(Store(slot, Setting(slot.name, NO_VALUE), cls.node))
 
-        line = declarer.definition.annotations.get(name, (None, declarer.definition.fields.get(name, 0)))[1]
+        positions = declarer.definition.positions
+        line = positions.annotations.get(name) or positions.fields.get(name, 0)
         return self.terms.slot(
             (cls, name), f"{cls.definition.name}.{name}", "field", declarer.frames[0], line, fill
         )
@@ -282,10 +284,10 @@ class Variables:
     def _has_irregular_fields(self, cls: Class) -> bool:
         for each in cls.mro:
             declared = each.definition.annotations.values()
-            if any(annotation and annotation[0].endswith("KW_ONLY") for annotation, _ in declared):
+            if any(annotation and annotation.name.endswith("KW_ONLY") for annotation in declared):
                 return True
-            ops = (each.code.ops[r] for sources in each.definition.members.values() for r, _ in sources)
-            if any(op[0] == ir.CALL and {"init", "kw_only"} & dict(op[5]).keys() for op in ops):
+            ops = (each.code.ops[s.register] for sources in each.definition.members.values() for s in sources)
+            if any(type(op) is ir.Call and {"init", "kw_only"} & dict(op.keywords).keys() for op in ops):
                 return True
         return len([each for each in cls.mro if each.definition.annotations]) > 1
 
@@ -293,16 +295,20 @@ class Variables:
         """Whether the field has an alias or a converter, or a validator that may replace its value."""
         for each in cls.mro:
             for member, sources in each.definition.members.items():
-                op = each.code.ops[sources[0][0]]
-                if member == name and op[0] == ir.CALL and {"alias", "converter"} & dict(op[5]).keys():
+                op = each.code.ops[sources[0].register]
+                if (
+                    member == name
+                    and type(op) is ir.Call
+                    and {"alias", "converter"} & dict(op.keywords).keys()
+                ):
                     return not any(base.endswith("BaseSettings") for base in cls.outside)
-                if cls.is_model and op[0] == ir.DECORATE and (call := each.code.ops[op[3]])[0] == ir.CALL:
-                    texts = [
-                        each.code.ops[r][3]
-                        for r in (*call[4], *dict(call[5]).values())
-                        if each.code.ops[r][0] == ir.CONST
-                    ]
-                    if "before" in texts and (name in texts or not call[4]):
+                if (
+                    cls.is_model
+                    and type(op) is ir.Decorate
+                    and type(call := each.code.ops[op.decorator]) is ir.Call
+                ):
+                    texts = each.code.literals((*call.arguments, *dict(call.keywords).values()))
+                    if "before" in texts and (name in texts or not call.arguments):
                         return True
         return False
 
@@ -310,13 +316,13 @@ class Variables:
         definer = cls.definer(name)
         if definer is None or not definer.frames:
             return None
-        frame, register = definer.frames[0], definer.definition.members[name][-1][0]
+        frame, register = definer.frames[0], definer.definition.members[name][-1].register
         site = frame.sites.get(register)
         if site and site.call and self.program.callee_name(site) in ("field", "Field", "ib"):
             if isinstance(factory := site.keyword("default_factory"), Function):
                 return self.terms.results.returned_by(factory)
             given = dict(site.call.keywords).get("default", site.call.arguments[0] if site.args else None)
-            if given is None or frame.code.ops[given][3:] == (...,):
+            if given is None or frame.code.literals((given,)) == [ir.ELLIPSIS]:
                 return None
             register = given
         return self.terms.of(frame, register)
