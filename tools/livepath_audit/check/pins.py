@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from datetime import date
 
 from livepath_audit.check.part import Context, Outcome, finding, malformed
+from livepath_audit.project.paths import joined
 from livepath_audit.records.issues import references
 from livepath_audit.records.pins import Pin
-from livepath_audit.records.registration.suite import joined
 
 _KEYS = ("id", "role", "upstream", "scope", "pin", "pin_label", "pinned_on", "gateable", "evidence")
 _MOVING = ("main", "master", "head", "latest", "trunk", "develop", "nightly")

@@ -2,12 +2,12 @@
 
 import difflib
 import re
-import tomllib
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
-from livepath_audit.errors import UsageError
+from livepath_audit.errors import SourceError, UsageError
+from livepath_audit.project.manifests.tables import parse_toml
 from livepath_audit.project.text import decode
 
 OWN_FILE = ".agents/audit.toml"
@@ -99,8 +99,8 @@ def find_settings(root: Path) -> list[tuple[str, str, Any]]:
         except OSError as error:
             raise UsageError(f"{name}: {error.strerror}") from error
         try:
-            document = tomllib.loads(text)
-        except (tomllib.TOMLDecodeError, RecursionError) as error:
+            document = parse_toml(text)
+        except SourceError as error:
             if name == OWN_FILE or _AUDIT_TABLE.search(text):
                 raise UsageError(f"{name}: {error}") from error
             continue  # Not ours to refuse: root discovery lists it as skipped.

@@ -24,6 +24,7 @@ from livepath_audit.analysis.native import terms
 from livepath_audit.analysis.native.graph import UNPARSED, Graph
 from livepath_audit.analysis.native.syntax import WORD, first_error_row, read_source
 from livepath_audit.errors import SourceError
+from livepath_audit.project.manifests.cmake import options_off_by_default
 from livepath_audit.project.roles import Role
 from livepath_audit.project.tree import Project
 
@@ -34,7 +35,6 @@ _MAIN = re.compile(r"^[\w \t]{0,40}\b(?:w?main|_tmain|w?WinMain)\s*\([^;{}]{0,30
 _TYPE_NAME = re.compile(
     r"\b(?:class|struct|union|enum|using)\s+(?:[A-Z_0-9]+\s+)??([A-Z][A-Z_0-9]+)\s*(?:final\b|[:{=])"
 )
-_CMAKE_OPTION = re.compile(r'^\s*option\s*\(\s*(\w+)\s+"[^"]*"\s*(\w*)\s*\)', re.IGNORECASE | re.MULTILINE)
 _TEST_HELPER = re.compile(r"(?i)test|mock|fake|fixture")
 _CALLS_C = (".m", ".mm", ".pyx", ".pxi", ".y", ".yy", ".l", ".s", ".asm")
 _IN_ANOTHER_LANGUAGE = "named in a file of a language that is not parsed"
@@ -155,14 +155,5 @@ def _add_foreign_callers(program: Program) -> None:
 
 def _build_options(project: Project, macros: MacroTable) -> dict[str, Term]:
     """The CMake options that are off by default. A macro of the same name is a setting."""
-    defaults: dict[str, set[bool]] = {}
-    for path in project.files:
-        if path.endswith(("CMakeLists.txt", ".cmake")):
-            with suppress(SourceError):
-                for name, default in _CMAKE_OPTION.findall(project.read_text(path)):
-                    defaults.setdefault(name, set()).add(default.upper() in ("", "OFF", "FALSE", "NO", "0"))
-    return {
-        name: terms.given(name)
-        for name, off in defaults.items()
-        if off == {True} and name not in macros.defined_in
-    }
+    options = options_off_by_default(project)
+    return {name: terms.given(name) for name in options if name not in macros.defined_in}

@@ -11,10 +11,10 @@ from livepath_audit.analysis.native.graph import Graph
 from livepath_audit.analysis.native.syntax import read_source, refuse_deep_nesting
 from livepath_audit.analysis.rust.attributes import Build, feature_setting
 from livepath_audit.analysis.rust.bodies import walk_everything
-from livepath_audit.analysis.rust.cargo import Package, Target, identifier, read_targets
 from livepath_audit.analysis.rust.grammar import bare
 from livepath_audit.analysis.rust.program import Program
 from livepath_audit.analysis.rust.roots import Roots
+from livepath_audit.project.manifests.cargo import Package, Target, identifier, read_packages, targets_of
 from livepath_audit.project.roles import Role
 from livepath_audit.project.tree import Project
 
@@ -39,7 +39,7 @@ def has_roots(units: Mapping[str, str], project: Project) -> bool:
 def link(units: Mapping[str, str], project: Project, facts: Facts) -> None:
     graph = Graph(NAME, project, facts)
     program = Program(graph, units)
-    targets = read_targets(project, units, facts.skipped)
+    targets = targets_of(read_packages(project, facts.skipped), units)
     for target in targets:
         _add_crate(program, target)
     # What no manifest leads to may still be built by hand, or pulled in by a macro.

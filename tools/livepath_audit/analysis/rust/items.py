@@ -16,7 +16,6 @@ from livepath_audit.analysis.rust.attributes import (
     restricted,
     with_attributes,
 )
-from livepath_audit.analysis.rust.cargo import Target
 from livepath_audit.analysis.rust.grammar import bare, parse_code
 from livepath_audit.analysis.rust.model import (
     Alias,
@@ -30,6 +29,7 @@ from livepath_audit.analysis.rust.model import (
     Record,
     Type,
 )
+from livepath_audit.project.manifests.cargo import Target
 from livepath_audit.project.roles import Role
 
 _RECORDS = {"struct_item": "struct", "union_item": "union", "enum_item": "enum", "trait_item": "trait"}

@@ -11,7 +11,7 @@ from livepath_audit.analysis.facts import Node
 from livepath_audit.analysis.native import graph
 from livepath_audit.analysis.native.syntax import Syntax
 from livepath_audit.analysis.rust.attributes import Attribute, Build
-from livepath_audit.analysis.rust.cargo import Target
+from livepath_audit.project.manifests.cargo import Target
 
 
 class Type(NamedTuple):

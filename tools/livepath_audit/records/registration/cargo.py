@@ -2,55 +2,38 @@
 
 import posixpath
 import re
-import tomllib
 from collections import defaultdict
 from collections.abc import Iterator
-from pathlib import PurePosixPath
-from typing import Any
 
+from livepath_audit.project.manifests.cargo import read_packages, targets_of
+from livepath_audit.project.paths import is_within, joined, parents
+from livepath_audit.project.roles import Role
 from livepath_audit.records.library import Library
-from livepath_audit.records.registration.suite import TestFile, is_fixture, is_within, joined
+from livepath_audit.records.registration.suite import TestFile, is_fixture
 
 _COMMENT = re.compile(r'("(?:[^"\\]|\\.)*+")|//[^\n]*|/\*.*?(?:\*/|\Z)', re.DOTALL)
 _TEST = re.compile(r"^[ \t]*#\[\s*(?:\w+::)*(?:test|rstest|test_case)\b", re.MULTILINE)
 _MODULE = re.compile(r"\bmod\s+(?:r#)?(\w+)\s*([;{])")
 _STRING = re.compile(r'"([\w./*-]+)"')
-# Each kind of target, the folder in which cargo finds it unasked, and the switch that stops that.
-_TARGETS = (
-    ("test", "tests", "autotests"),
-    ("bin", "src/bin", "autobins"),
-    ("example", "examples", "autoexamples"),
-    ("bench", "benches", "autobenches"),
-)
 
 
 class CargoSuite:
     def __init__(self, library: Library) -> None:
         self._library = library
         self._sources = {path for path in library.project.files if path.endswith(".rs")}
-        self._packages: dict[str, dict[str, Any]] = {}
-        for path in library.project.files:
-            if posixpath.basename(path) == "Cargo.toml" and not is_fixture(path):
-                try:
-                    manifest = tomllib.loads(library.read(path))
-                except (ValueError, RecursionError) as error:
-                    library.skipped[path] = str(error)
-                    continue
-                if isinstance(manifest.get("package"), dict):
-                    self._packages[posixpath.dirname(path)] = manifest
+        skipped: list[tuple[str, str]] = []
+        packages = [p for p in read_packages(library.project, skipped) if not is_fixture(f"{p.folder}/")]
+        library.skipped.update(each for each in skipped if not is_fixture(each[0]))
+        folders, targets = {package.folder for package in packages}, targets_of(packages, self._sources)
+        self.exists = bool(packages)
+        self.test_targets = {target.name for target in targets if target.role is Role.TEST}
         self._members: dict[str, list[str]] = defaultdict(list)
         for path in sorted(self._sources):
-            folders = (joined("", folder.as_posix()) for folder in PurePosixPath(path).parents)
-            if (package := next((each for each in folders if each in self._packages), None)) is not None:
+            if (package := next((each for each in parents(path) if each in folders), None)) is not None:
                 self._members[package].append(path)
-        self.test_targets: dict[str, list[str]] = defaultdict(list)
         self.compiled: set[str] = set()
-        for package in self._packages:
-            self._compile(package)
-
-    @property
-    def exists(self) -> bool:
-        return bool(self._packages)
+        for target in targets:
+            self._compile(target.package.folder, target.path)
 
     def test_files(self) -> Iterator[TestFile]:
         for package, paths in self._members.items():
@@ -67,33 +50,13 @@ class CargoSuite:
     def code(self, path: str) -> str:
         return _COMMENT.sub(lambda found: found[1] or "\n" * found[0].count("\n"), self._library.read(path))
 
-    def _compile(self, package: str) -> None:
-        pending = [(path, True) for path in self._crate_roots(package)]
+    def _compile(self, package: str, crate_root: str) -> None:
+        pending = [(crate_root, True)]
         while pending:
             path, owns_folder = pending.pop()
             if path in self._sources and path not in self.compiled:
                 self.compiled.add(path)
                 pending += self._children(package, path, owns_folder or path.endswith("/mod.rs"))
-
-    def _crate_roots(self, package: str) -> Iterator[str]:
-        manifest = self._packages[package]
-        library = manifest.get("lib")
-        main = library.get("path", "src/lib.rs") if isinstance(library, dict) else "src/lib.rs"
-        yield from (joined(package, str(name)) for name in (main, "src/main.rs", "build.rs"))
-        for kind, folder, switch in _TARGETS:
-            usual = re.compile(re.escape(joined(package, folder)) + r"/([^/]+?)(?:/main)?\.rs")
-            found = {match[1]: path for path in self._members[package] if (match := usual.fullmatch(path))}
-            targets = dict(found) if manifest["package"].get(switch, True) else {}
-            for target in manifest[kind] if isinstance(manifest.get(kind), list) else ():
-                if isinstance(target, dict):
-                    name = str(target.get("name"))
-                    targets[name] = (
-                        joined(package, str(target["path"])) if "path" in target else found.get(name, "")
-                    )
-            for name, path in targets.items():
-                if kind == "test":
-                    self.test_targets[name].append(path)
-                yield path
 
     def _children(self, package: str, path: str, owns_folder: bool) -> Iterator[tuple[str, bool]]:
         """Read by pattern and not by parsing, because `mod` is often declared inside a macro."""

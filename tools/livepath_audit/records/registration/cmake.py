@@ -8,10 +8,11 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from functools import cached_property
 
+from livepath_audit.project.manifests.cmake import Call, Interpreter, locate
+from livepath_audit.project.paths import is_within
 from livepath_audit.project.roles import Role
 from livepath_audit.records.library import Library
-from livepath_audit.records.registration.cmake_script import Call, Interpreter, locate
-from livepath_audit.records.registration.suite import Runners, TestFile, is_fixture, is_within
+from livepath_audit.records.registration.suite import Runners, TestFile, is_fixture
 
 _SOURCES = (".c", ".cc", ".cpp", ".cxx", ".cu", ".hip", ".mm")
 _TEST_MACRO = re.compile(
@@ -45,7 +46,7 @@ class CMakeSuite:
             path for path in library.project.files if posixpath.basename(path) == "CMakeLists.txt"
         ]
         self._roots: list[str] = []
-        interpreter = Interpreter(library)
+        interpreter = Interpreter(library.project.files, library.read)
         for script in sorted(self._scripts, key=lambda path: path.count("/")):
             folder = posixpath.dirname(script)
             stands_alone = re.search(r"(?im)^\s*project\s*\(", library.read(script)) or not folder

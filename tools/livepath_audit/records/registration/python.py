@@ -1,34 +1,23 @@
 """What pytest would collect."""
 
 import ast
-import configparser
 import posixpath
 import re
-import shlex
-import tomllib
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from functools import cached_property
 from itertools import pairwise
 from pathlib import PurePosixPath
-from typing import Any
 
 from livepath_audit.analysis.python.lowering.syntax import parse_tree
 from livepath_audit.errors import SourceError
+from livepath_audit.project.manifests.python import PYTEST_FILES, pytest_settings
+from livepath_audit.project.paths import is_within, joined
 from livepath_audit.project.roles import Role
 from livepath_audit.records.library import Library
-from livepath_audit.records.registration.suite import Runners, TestFile, is_fixture, is_within, joined
+from livepath_audit.records.registration.suite import Runners, TestFile, is_fixture
 
-# In the order in which pytest prefers them, each with the tables that may hold its settings.
-_CONFIG_FILES = {
-    "pytest.toml": ("pytest",),
-    "pytest.ini": ("pytest",),
-    ".pytest.ini": ("pytest",),
-    "pyproject.toml": ("tool.pytest.ini_options", "tool.pytest"),
-    "tox.ini": ("pytest",),
-    "setup.cfg": ("tool:pytest",),
-}
 _DEFAULTS = {
     "python_files": ["test_*.py", "*_test.py"],
     "python_classes": ["Test"],
@@ -191,7 +180,7 @@ class PythonSuite:
     def settings(self, folder: str) -> Settings:
         """Those of the nearest folder that has any."""
         if folder not in self._settings:
-            paths = (path for name in _CONFIG_FILES if (path := joined(folder, name)) in self._all_files)
+            paths = (path for name in PYTEST_FILES if (path := joined(folder, name)) in self._all_files)
             found = next(filter(None, map(self._read_settings, paths)), None)
             self._settings[folder] = found or (
                 self.settings(posixpath.dirname(folder)) if folder else Settings()
@@ -199,37 +188,12 @@ class PythonSuite:
         return self._settings[folder]
 
     def _read_settings(self, path: str) -> Settings | None:
-        text, name = self._library.read(path), posixpath.basename(path)
         try:
-            tables = (
-                (_table(text, name, title) for title in _CONFIG_FILES[name])
-                if "pytest" in text + name
-                else ()
-            )
-            table = next((each for each in tables if each is not None), {} if "pytest" in name else None)
-            lists = {
-                key: value
-                for key, value in (table or {}).items()
-                if key in (*_DEFAULTS, "testpaths", "addopts")
-            }
-            values = {
-                k: list(map(str, v)) if isinstance(v, list) else shlex.split(str(v)) for k, v in lists.items()
-            }
-        except (ValueError, configparser.Error, RecursionError) as error:
-            self._library.skipped[path] = " ".join(str(error).split())
+            values = pytest_settings(path, self._library.read(path))
+        except SourceError as error:
+            self._library.skipped[path] = str(error)
             return None
-        return None if table is None else Settings(path, values)
-
-
-def _table(text: str, name: str, title: str) -> dict[str, Any] | None:
-    if name.endswith(".toml"):
-        table: Any = tomllib.loads(text)
-        for key in title.split("."):
-            table = table.get(key) if isinstance(table, dict) else None
-        return table if isinstance(table, dict) else None
-    parser = configparser.ConfigParser(interpolation=None, strict=False)
-    parser.read_string(text, name)
-    return dict(parser[title]) if parser.has_section(title) else None
+        return None if values is None else Settings(path, values)
 
 
 def _fits(path: str, pattern: str) -> bool:

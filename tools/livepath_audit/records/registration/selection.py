@@ -8,12 +8,14 @@ from collections.abc import Callable, Iterator
 from functools import cached_property
 
 from livepath_audit.errors import SourceError
+from livepath_audit.project.manifests.cargo import identifier
+from livepath_audit.project.paths import is_within, joined
 from livepath_audit.records.library import Library
 from livepath_audit.records.registration.cargo import CargoSuite
 from livepath_audit.records.registration.cmake import CMakeSuite
 from livepath_audit.records.registration.python import PythonSuite
 from livepath_audit.records.registration.shell import Words, programs
-from livepath_audit.records.registration.suite import Runners, TestFile, is_within, joined
+from livepath_audit.records.registration.suite import Runners, TestFile
 
 _PYTEST_SWITCH = re.compile(
     r"-[qvxsl]+|-r\w+|--(?:quiet|verbose|exitfirst|strict.*|no-.*|lf|ff|disable-warnings)"
@@ -161,7 +163,7 @@ class Suites:
     def _cargo_test(self, arguments: Words) -> str:
         options, filters = _split([word for word in arguments if word != "--"], _CARGO_VALUE.fullmatch)
         target = options.get("--test", "*")
-        if not re.search(r"[*$]", target) and not any(self._cargo.test_targets.get(target, ())):
+        if not re.search(r"[*$]", target) and identifier(target) not in self._cargo.test_targets:
             return f"there is no test target {target}"
         pieces = [[piece for piece in each.split("::") if piece] for each in filters]
         if pieces and not any(all("$" in p or p in self._rust_words for p in each) for each in pieces):

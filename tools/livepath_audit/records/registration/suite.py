@@ -35,16 +35,6 @@ def is_fixture(path: str) -> bool:
     return bool(_FIXTURES.search(path))
 
 
-def joined(folder: str, path: str) -> str:
-    """A path from the root, where the root itself is the empty string."""
-    normal = posixpath.normpath(posixpath.join(folder, path.replace("\\", "/")))
-    return "" if normal == "." else normal
-
-
-def is_within(path: str, folder: str) -> bool:
-    return not folder or path == folder or path.startswith(folder + "/")
-
-
 class Runners:
     """The lines of scripts, makefiles, CI jobs and gates, any of which may run a test by its name."""
 

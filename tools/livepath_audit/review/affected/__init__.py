@@ -9,9 +9,9 @@ from livepath_audit.analysis.registry import language_of
 from livepath_audit.analysis.result import link
 from livepath_audit.errors import CannotCheck
 from livepath_audit.mutation.gates import Gate, load_gates
+from livepath_audit.project.paths import is_within
 from livepath_audit.project.tree import Project
 from livepath_audit.records.registration.shell import programs
-from livepath_audit.records.registration.suite import is_within
 from livepath_audit.review.affected.edits import why_untraceable
 from livepath_audit.review.affected.graph import Graph, Test
 from livepath_audit.review.change import Change, File

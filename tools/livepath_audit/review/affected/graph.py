@@ -9,9 +9,9 @@ from functools import cached_property
 from livepath_audit.analysis.facts import Facts, Node, owner
 from livepath_audit.analysis.registry import language_of
 from livepath_audit.analysis.testing import Callers, pytest_id
+from livepath_audit.project.paths import is_within
 from livepath_audit.project.roles import Role
 from livepath_audit.project.tree import Project
-from livepath_audit.records.registration.suite import is_within
 from livepath_audit.review.affected.edits import edited_functions, is_edited_outside_functions
 from livepath_audit.review.change import File
 

@@ -10,9 +10,10 @@ from livepath_audit.analysis.python.flow.cells import UNKNOWN, Held
 from livepath_audit.analysis.python.flow.program import Program
 from livepath_audit.analysis.python.flow.values import Frame, Site
 from livepath_audit.analysis.python.ir import ClassDef, Code
+from livepath_audit.analysis.python.lowering.syntax import parse_tree
 from livepath_audit.analysis.python.modules import Meaning, Module, Modules
 from livepath_audit.analysis.python.roots.api import Api, exported_names, public_modules
-from livepath_audit.analysis.python.roots.manifests import entry_points
+from livepath_audit.project.manifests.python import entry_points
 from livepath_audit.project.roles import Role
 from livepath_audit.project.tree import Project
 
@@ -26,7 +27,7 @@ class Start(NamedTuple):
 
 def discover(modules: Modules, project: Project, skipped: list[tuple[str, str]]) -> list[Start]:
     found = []
-    for entry in entry_points(project, skipped):
+    for entry in entry_points(project, skipped, lambda path, data: parse_tree(data)[0]):
         folder = modules.root
         for part in entry.manifest.split("/")[:-1]:
             folder = folder.children.get(part, folder)

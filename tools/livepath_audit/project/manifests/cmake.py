@@ -1,17 +1,18 @@
-"""The commands that a CMake project could run, in any configuration.
+"""CMake scripts: the options that they declare, and the commands that they could run in any configuration.
 
-Every arm of an `if` is taken, and a variable that is not known expands to `*`.
+The interpreter takes every arm of an `if`, and expands a variable that it does not know to `*`.
 """
 
 import posixpath
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
-from livepath_audit.errors import CannotCheck
-from livepath_audit.records.library import Library
-from livepath_audit.records.registration.suite import joined
+from livepath_audit.errors import CannotCheck, SourceError
+from livepath_audit.project.paths import joined
+from livepath_audit.project.tree import Project
 
 _TOKEN = re.compile(
     r"""\#\[(=*)\[.*?(?:\]\1\]|\Z) | \#[^\n]* | \[(=*)\[.*?(?:\]\2\]|\Z) | "(?:[^"\\]|\\.)*+"? | [()]
@@ -27,13 +28,15 @@ _CLOSERS = {
     "macro": "endmacro",
 }
 _SOURCE_FOLDERS = ("CMAKE_CURRENT_SOURCE_DIR", "CMAKE_CURRENT_LIST_DIR")
-_MOST_STEPS = 2_000_000
-_MOST_DEPTH = 100
-_MOST_VALUE = 2_000_000
+_MAX_STEPS = 2_000_000
+_MAX_DEPTH = 100
+_MAX_LENGTH = 2_000_000
 
 
 @dataclass(slots=True)
 class Statement:
+    """A command as it is written. One that opens a block holds the block's commands in `body`."""
+
     name: str
     arguments: list[str]
     path: str
@@ -64,6 +67,22 @@ class _Frame:
     caller: Statement | None = None
 
 
+def options_off_by_default(project: Project) -> list[str]:
+    """The options that every `option()` command of the project leaves off."""
+    is_off: dict[str, bool] = {}
+    pending: list[Statement] = []
+    for path in (path for path in project.files if path.endswith(("CMakeLists.txt", ".cmake"))):
+        with suppress(SourceError):
+            if "option" in (text := project.read_text(path)).lower():
+                pending += _statements(text, path)
+    for statement in pending:
+        pending += statement.body
+        if statement.name == "option" and statement.arguments:
+            name, default = statement.arguments[0], "".join(statement.arguments[2:]).strip('"')
+            is_off[name] = is_off.get(name, True) and default.upper() in ("", "OFF", "FALSE", "NO", "0")
+    return [name for name, off in is_off.items() if off and name.isidentifier()]
+
+
 def _statements(text: str, path: str) -> list[Statement]:
     open_blocks = [Statement("", [], path, 0, [])]
     word, arguments, depth, line, counted = "", list[str](), 0, 1, 0
@@ -89,8 +108,10 @@ def _statements(text: str, path: str) -> list[Statement]:
 
 
 class Interpreter:
-    def __init__(self, library: Library) -> None:
-        self._library, self._files = library, set(library.project.files)
+    """Follows variables, functions, loops and includes, and collects every other command in `calls`."""
+
+    def __init__(self, files: list[str], read: Callable[[str], str]) -> None:
+        self._files, self._read = dict.fromkeys(files), read
         self._functions: dict[str, Statement] = {}
         self._active: list[str] = []
         self._steps = 0
@@ -108,14 +129,14 @@ class Interpreter:
     def _run_file(self, path: str, frame: _Frame) -> None:
         if path in self._files and path not in self._active:
             self.visited.add(path)
-            self._nested(path, _statements(self._library.read(path), path), frame)
+            self._nested(path, _statements(self._read(path), path), frame)
 
     def _nested(self, name: str, body: list[Statement], frame: _Frame) -> None:
         self._active.append(name)
         self._steps += 1
         for statement in body:
-            if self._steps > _MOST_STEPS or len(self._active) > _MOST_DEPTH:
-                limits = f"{_MOST_STEPS:,} steps or {_MOST_DEPTH} levels"
+            if self._steps > _MAX_STEPS or len(self._active) > _MAX_DEPTH:
+                limits = f"{_MAX_STEPS:,} steps or {_MAX_DEPTH} levels"
                 raise CannotCheck(f"{statement.path}:{statement.line}: reading this takes more than {limits}")
             self._run(statement, frame)
         self._active.pop()
@@ -125,7 +146,7 @@ class Interpreter:
         for written in statement.arguments:
             value, quoted = written.strip('"'), written.startswith('"')
             for _ in range(5):
-                if "$" in value and len(value) < _MOST_VALUE:
+                if "$" in value and len(value) < _MAX_LENGTH:
                     value = _VARIABLE.sub(lambda match: frame.variables.get(match[1], "*"), value)
             self._steps += 1 + len(value) // 200
             arguments += [value] if quoted else filter(None, value.split(";"))
@@ -179,7 +200,7 @@ class Interpreter:
         if not re.search(r"[*?\[]", pattern):
             return [pattern] if pattern in self._files else []
         self._steps += len(self._files) // 20
-        found = (path for path in self._library.project.files if fnmatchcase(path, pattern))
+        found = (path for path in self._files if fnmatchcase(path, pattern))
         return [path for path in found if recurse or path.count("/") == pattern.count("/")]
 
     def _assigns(self, name: str, arguments: list[str], frame: _Frame) -> bool:
@@ -216,7 +237,7 @@ class Interpreter:
                     part, "*"
                 )
             case "string", ["REPLACE", old, new, key, *values]:
-                variables[key] = ";".join(values).replace(old, new)[:_MOST_VALUE] if old else "*"
+                variables[key] = ";".join(values).replace(old, new)[:_MAX_LENGTH] if old else "*"
             case "project", [title, *_]:
                 variables["PROJECT_SOURCE_DIR"] = variables[f"{title}_SOURCE_DIR"] = "/" + frame.folder
                 variables["PROJECT_NAME"] = title
