@@ -11,7 +11,7 @@ from livepath_audit.project.roles import Role
 from livepath_audit.trace.run import Function, Trace
 
 
-def observe(analysis: Analysis, trace: Trace) -> list[BlindSpot]:
+def apply_trace(analysis: Analysis, trace: Trace) -> list[BlindSpot]:
     """Upgrade what ran from a root, and return the part of it that the graph had missed."""
     nodes = locate(analysis, trace.functions)
     if not any(nodes):

@@ -1,8 +1,8 @@
 """Why one function or line has its verdict."""
 
-import difflib
 import re
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,6 +11,8 @@ from livepath_audit.analysis.model import VERDICTS, Certainty, Hop, Verdict
 from livepath_audit.analysis.result import Analysis
 from livepath_audit.analysis.solver import Label
 from livepath_audit.errors import UsageError
+from livepath_audit.syntax.names import NameIndex, ends_with, name_parts, split_file
+from livepath_audit.syntax.tree import MODULE
 
 
 @dataclass(slots=True)
@@ -55,32 +57,36 @@ def _relative(analysis: Analysis, name: str) -> str:
     raise UsageError(f"{name} is not among the audited files")
 
 
-def _named(analysis: Analysis, target: str) -> list[Node]:
-    nodes = [n for n in analysis.facts.nodes if n.kind in ("function", "module") and not n.copy_of]
-    file, separator, name = target.partition("::")
-    if separator and re.search(r"\.\w+$", file):
-        path = _relative(analysis, file)
-        nodes, target = [node for node in nodes if node.path == path], name
-    wanted = _dotted(target)
-    found = [node for node in nodes if _dotted(node.name) == wanted]
-    found = found or [node for node in nodes if _dotted(node.name).endswith("." + wanted)]
+def find_nodes(nodes: Iterable[Node], name: str) -> list[Node]:
+    """The nodes that a name means. Overloads share a name, and any other ambiguity is a UsageError."""
+    nodes = list(nodes)
+    # The name as a report prints it is never ambiguous.
+    found = [node for node in nodes if node.name == name] or NameIndex(nodes, _name_of).find(name)
     found = [node for node in found if node.kind == "function"] or found
     names = sorted({node.name for node in found})
     if len(names) > 1:
         more = f", and {len(names) - 8} more" if len(names) > 8 else ""
-        raise UsageError(f"{target!r} is ambiguous: {', '.join(names[:8])}{more}")
-    if not found:
-        by_tail = {".".join(_dotted(n.name).split(".")[-1 - wanted.count(".") :]): n.name for n in nodes}
-        close = [by_tail[tail] for tail in difflib.get_close_matches(wanted, by_tail, n=1)]
-        close = [n.name for n in nodes if f".{wanted}." in f".{_dotted(n.name)}"][:1] or close
-        raise UsageError(
-            f"no function is named {target!r}" + (f"; did you mean {close[0]}?" if close else "")
-        )
+        raise UsageError(f"{name!r} is ambiguous: {', '.join(names[:8])}{more}")
     return found
 
 
-def _dotted(name: str) -> str:
-    return name.replace("::", ".").replace(":", ".")
+def _name_of(node: Node) -> str:
+    return node.name
+
+
+def _named(analysis: Analysis, target: str) -> list[Node]:
+    nodes = [n for n in analysis.facts.nodes if n.kind not in ("type", "junction") and not n.copy_of]
+    file, name = split_file(target)
+    if file:
+        path = _relative(analysis, file)
+        nodes = [node for node in nodes if node.path == path]
+    modules = [node for node in nodes if node.kind == "module" and name == MODULE and file]
+    if found := modules or find_nodes(nodes, name):
+        return found
+    # A class has no verdict of its own, so one of its methods is suggested.
+    members = (node for node in nodes if ends_with(name_parts(node.name)[:-1], name_parts(name)))
+    close = next(members, None) or NameIndex(nodes, _name_of).closest(name)
+    raise UsageError(f"no function is named {name!r}" + (f"; did you mean {close.name}?" if close else ""))
 
 
 def _at_line(analysis: Analysis, path: str, line: int) -> Explanation:

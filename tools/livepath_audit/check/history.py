@@ -9,11 +9,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from livepath_audit.analysis.facts import Node, Stage
-from livepath_audit.analysis.registry import language_of
+from livepath_audit.analysis.why import find_nodes
 from livepath_audit.check.part import Context
 from livepath_audit.errors import CannotCheck, UsageError
 from livepath_audit.project.git import UNSHALLOW, Commit, Repository
 from livepath_audit.project.tree import open_project
+from livepath_audit.syntax.names import ends_with, last_part, name_parts, split_file
+from livepath_audit.syntax.registry import language_of
 
 # Besides source, these decide the roots and the files that count.
 _MANIFEST = re.compile(r"(?:^|/)(?:[^/]+\.(?:toml|cfg|cmake)|CMakeLists\.txt|\.gitignore)$")
@@ -113,11 +115,9 @@ class _Walker:
     """Keeps a scratch folder in step with one commit after another, newest first."""
 
     def __init__(self, context: Context, repository: Repository, folder: Path, symbol: str) -> None:
-        self._context, self._repository, self._folder, self._asked = context, repository, folder, symbol
-        file, separator, rest = symbol.partition("::")
-        has_file = bool(separator and language_of(file))
-        self._file = os.path.normpath(file.replace("\\", "/")) if has_file else ""
-        self._wanted = _dotted(rest if has_file else symbol)
+        self._context, self._repository, self._folder = context, repository, folder
+        file, self._wanted = split_file(symbol)
+        self._file = file and os.path.normpath(file.replace("\\", "/"))
         self._blobs: dict[str, str] = {}
         self._mentions: set[str] = set()
         self._is_known = False
@@ -136,7 +136,7 @@ class _Walker:
         changed = sorted(
             {path for path, _ in blobs.items() ^ self._blobs.items()}, key=lambda path: path in blobs
         )
-        tail = self._wanted.rpartition(".")[2].encode()
+        word = re.split(r"\W|(?<=operator)", last_part(self._wanted).lstrip("~"))[0].encode()
         for path in changed:
             file = self._folder / path
             data = self._repository.read(commit, path) if path in blobs else None
@@ -146,7 +146,7 @@ class _Walker:
                 continue
             file.parent.mkdir(parents=True, exist_ok=True)
             file.write_bytes(data)
-            if tail in data.replace(b"\0", b""):
+            if word in data.replace(b"\0", b""):
                 self._mentions.add(path)
         self._blobs, was_known, self._is_known = blobs, self._is_known, True
         return bool(changed) or not was_known
@@ -181,24 +181,16 @@ class _Walker:
     def _find(self, functions: list[Node]) -> list[Node]:
         """Overloads share a name. A function that moved to another file keeps its name within the file."""
         if self._last is None:
-            in_file = [node for node in functions if self._file in ("", node.path)]
-            found = [node for node in in_file if _dotted(node.name) == self._wanted]
-            found = found or [node for node in in_file if _dotted(node.name).endswith(self._wanted)]
+            found = find_nodes((node for node in functions if self._file in ("", node.path)), self._wanted)
             self._namesakes = {node.name for node in functions} - {node.name for node in found}
-            if len(names := sorted({node.name for node in found})) > 1:
-                raise UsageError(f"{self._asked!r} is ambiguous: {', '.join(names[:8])}")
             return found
         if same := [node for node in functions if node.name == self._last.name]:
             return same
-        module = _dotted(Path(self._last.path).stem) + "."
-        local = "." + _dotted(self._last.name).rpartition(module)[2].lstrip(".")
+        parts, module = name_parts(self._last.name), Path(self._last.path).stem
+        in_file = parts[max((at + 1 for at, part in enumerate(parts[:-1]) if part == module), default=0) :]
         moved = [
             node
             for node in functions
-            if _dotted(node.name).endswith(local) and node.name not in self._namesakes
+            if ends_with(name_parts(node.name), in_file) and node.name not in self._namesakes
         ]
         return moved if len({node.name for node in moved}) == 1 else []
-
-
-def _dotted(name: str) -> str:
-    return "." + name.replace("::", ".").replace(":", ".")

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from functools import cached_property
 
 from livepath_audit.analysis.model import VERDICTS, Finding, GuardEntry, SymbolEntry
-from livepath_audit.analysis.registry import language_of
 from livepath_audit.check.anchors import AnchorJudge, Standing, stale
 from livepath_audit.check.part import Context, Outcome, finding, malformed
 from livepath_audit.errors import CannotCheck
@@ -17,6 +16,7 @@ from livepath_audit.records.anchors import Anchor
 from livepath_audit.records.issues import Tracker, load_tracker
 from livepath_audit.records.naming import DEAD, Code
 from livepath_audit.records.owed import OwedRow
+from livepath_audit.syntax.registry import language_of
 
 _A_PIECE = re.compile(r"(?i)\b(?:branch(?:es)?|parameters?|arguments?|fields?|counters?|flags?)\b")
 _GATE = re.compile(r"(?i)\bgates?\b")

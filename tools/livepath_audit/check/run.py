@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from difflib import get_close_matches
 
 from livepath_audit.analysis.model import Finding, Report, Skipped
-from livepath_audit.analysis.registry import language_of
 from livepath_audit.analysis.since import keep_changes, project_at, without
 from livepath_audit.check.anchors import check_anchors
 from livepath_audit.check.commits import check_append_only, check_commits
@@ -20,6 +19,7 @@ from livepath_audit.check.registration import check_tests
 from livepath_audit.check.review import check_review
 from livepath_audit.errors import AuditError, CannotCheck
 from livepath_audit.mutation.model import CAUGHT, FinishedScenario
+from livepath_audit.syntax.registry import language_of
 
 _MOST_COMPARED = 20
 

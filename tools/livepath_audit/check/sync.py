@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from livepath_audit.analysis.registry import language_of
 from livepath_audit.check.matrices import spec_paths
 from livepath_audit.check.part import Context
 from livepath_audit.errors import CannotCheck, SourceError, UsageError
@@ -20,6 +19,7 @@ from livepath_audit.records.library import is_markdown, row_of
 from livepath_audit.records.outline import Outline
 from livepath_audit.records.pins import pinned_commit
 from livepath_audit.records.resolver import Resolver
+from livepath_audit.syntax.registry import language_of
 
 _PORTED = re.compile(r"(?i)\bported from:?\s+`?([\w./:-]+\w)")
 

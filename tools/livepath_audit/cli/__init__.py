@@ -1,23 +1,59 @@
-"""The `audit` command."""
+"""The `audit` command. A subcommand is imported only when it is used, which keeps start-up quick."""
 
 from typing import Any
 
 import click
 
-from livepath_audit.cli.check import check, owed
-from livepath_audit.cli.graph import graph
-from livepath_audit.cli.init import init
-from livepath_audit.cli.mutate import mutate
-from livepath_audit.cli.reachability import reachability
-from livepath_audit.cli.records import history, status, sync
-from livepath_audit.cli.review import affected, review
-from livepath_audit.cli.trace import trace
-from livepath_audit.cli.why import why
 from livepath_audit.errors import AuditError
 from livepath_audit.report.text import printable
 
 
-class _Commands(click.Group):
+def _import_commands(name: str | None) -> list[click.Command]:
+    """The command with this name and the others in its module, or every command for None."""
+    commands: list[click.Command] = []
+    if name in (None, "check", "owed"):
+        from livepath_audit.cli.check import check, owed
+
+        commands += [check, owed]
+    if name in (None, "review", "affected"):
+        from livepath_audit.cli.review import affected, review
+
+        commands += [review, affected]
+    if name in (None, "status", "history", "sync"):
+        from livepath_audit.cli.records import history, status, sync
+
+        commands += [status, history, sync]
+    if name in (None, "reachability"):
+        from livepath_audit.cli.reachability import reachability
+
+        commands += [reachability]
+    if name in (None, "why", "graph", "init"):
+        from livepath_audit.cli.graph import graph
+        from livepath_audit.cli.init import init
+        from livepath_audit.cli.why import why
+
+        commands += [why, graph, init]
+    if name in (None, "mutate"):
+        from livepath_audit.cli.mutate import mutate
+
+        commands += [mutate]
+    if name in (None, "trace"):
+        from livepath_audit.cli.trace import trace
+
+        commands += [trace]
+    return commands
+
+
+class _LazyGroup(click.Group):
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        # For a mistyped name, click needs all the commands in order to suggest one.
+        for command in _import_commands(cmd_name) or _import_commands(None):
+            self.add_command(command)
+        return super().get_command(ctx, cmd_name)
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return sorted(str(command.name) for command in _import_commands(None))
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
@@ -25,29 +61,10 @@ class _Commands(click.Group):
             click.echo(f"audit: {printable(str(error))}", err=True)
             ctx.exit(error.exit_code)
         except KeyboardInterrupt:
-            ctx.exit(130)  # Click's own status for it is 1, which here means findings.
+            ctx.exit(130)  # Click would exit with 1, which here means findings.
 
 
-@click.group(
-    "audit",
-    cls=_Commands,
-    commands=[
-        check,
-        review,
-        affected,
-        owed,
-        status,
-        history,
-        sync,
-        reachability,
-        why,
-        graph,
-        trace,
-        init,
-        mutate,
-    ],
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
+@click.group("audit", cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
 def main() -> None:
     """Say whether production, an opt-in setting, only a test, or nothing reaches your code.
 

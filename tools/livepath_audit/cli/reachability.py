@@ -11,7 +11,7 @@ from livepath_audit.analysis import since as history
 from livepath_audit.analysis.findings import build_report
 from livepath_audit.analysis.indexing import Progress
 from livepath_audit.analysis.model import Report
-from livepath_audit.analysis.observed import observe
+from livepath_audit.analysis.observed import apply_trace
 from livepath_audit.analysis.result import Analysis
 from livepath_audit.cli.common import Request, emit, format_option, root_options, run, tree_options
 from livepath_audit.project.git import Repository
@@ -54,7 +54,7 @@ def reachability(
 
     def audit(progress: Progress) -> tuple[bool, str]:
         analysis = request.analyse(progress)
-        blind_spots = observe(analysis, trace) if trace else []
+        blind_spots = apply_trace(analysis, trace) if trace else []
         report = build_report(analysis, owed_guards(analysis))
         report.blind_spots = blind_spots
         if base:

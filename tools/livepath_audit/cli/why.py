@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from livepath_audit.analysis.indexing import Progress
-from livepath_audit.analysis.observed import observe
+from livepath_audit.analysis.observed import apply_trace
 from livepath_audit.analysis.why import Explanation, explain
 from livepath_audit.cli.common import Request, emit, format_option, root_options, run, tree_options
 from livepath_audit.report.json import fields_of, render_json
@@ -29,7 +29,7 @@ def why(target: str, form: str, observed: Path | None, output: Path | None, **op
     def job(progress: Progress) -> list[Explanation]:
         analysis = Request(**options).analyse(progress)
         if trace:
-            observe(analysis, trace)
+            apply_trace(analysis, trace)
         return explain(analysis, target)
 
     answers = run(job)

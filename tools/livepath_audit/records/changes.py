@@ -9,7 +9,7 @@ from difflib import SequenceMatcher
 from functools import lru_cache
 from typing import Literal, TypeAlias
 
-from livepath_audit.analysis.registry import language_of
+from livepath_audit.syntax.registry import language_of
 
 Lines: TypeAlias = tuple[str, ...]
 Fate: TypeAlias = Literal["stands", "narrowed", "undone", "revert", "cosmetic"]

@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from livepath_audit.analysis.registry import language_of
 from livepath_audit.errors import SourceError, UsageError
 from livepath_audit.project.tree import Project, glob_matcher
 from livepath_audit.records.anchors import Anchor, anchors_in
 from livepath_audit.records.markdown import Section, Table, TableRow, Text, parse_markdown
 from livepath_audit.records.resolver import Resolver
+from livepath_audit.syntax.registry import language_of
 
 _ARCHIVE = re.compile(
     r"(?i)(?:^|/)(?:(?:completed|archives?|archived|third[_-]party|vendor)/|(?:changelog|changes|history|news)\.md$)"

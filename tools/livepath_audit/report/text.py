@@ -1,14 +1,19 @@
 """Reports for a terminal. `click.echo` drops the colours anywhere else."""
 
+from __future__ import annotations
+
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import groupby
+from typing import TYPE_CHECKING
 
 import click
 
-from livepath_audit.analysis.graph import GraphEdge
 from livepath_audit.analysis.model import VERDICTS, GuardEntry, Hop, Report, SymbolEntry
-from livepath_audit.analysis.why import Explanation
+
+if TYPE_CHECKING:
+    from livepath_audit.analysis.graph import GraphEdge
+    from livepath_audit.analysis.why import Explanation
 
 _COLOURS = {"production": "green", "opt-in": "cyan", "test-only": "yellow", "unreached": "red"}
 _MOST_NAMED, _MOST_CALLERS = 5, 10

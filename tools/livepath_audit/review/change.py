@@ -9,7 +9,6 @@ from functools import cached_property
 
 from livepath_audit.analysis.indexing import Cache, Progress
 from livepath_audit.analysis.model import Report, Skipped
-from livepath_audit.analysis.registry import language_of
 from livepath_audit.errors import SourceError
 from livepath_audit.project.git import Repository
 from livepath_audit.project.roles import Role
@@ -19,6 +18,7 @@ from livepath_audit.review.index import Index
 from livepath_audit.review.pairing import Pair, pair_up
 from livepath_audit.review.syntax import read_source
 from livepath_audit.review.syntax.comments import find_comments, substance
+from livepath_audit.syntax.registry import language_of
 from livepath_audit.syntax.tree import Function, Source
 
 _FOREIGN_FOLDER = re.compile(r"(?i)(?:^|/)(?:third[_-]?party|3rd[_-]?party|_?vendor(?:ed)?|testdata)/")

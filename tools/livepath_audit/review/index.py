@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 from livepath_audit.analysis.indexing import Cache, Progress, pickled_units
-from livepath_audit.analysis.registry import language_of
 from livepath_audit.errors import SourceError
 from livepath_audit.project.roles import Role, conventional_role
 from livepath_audit.project.tree import Project
@@ -15,6 +14,7 @@ from livepath_audit.review.fields import fields_read
 from livepath_audit.review.limits import names_used_as_limits
 from livepath_audit.review.shapes import fingerprint
 from livepath_audit.review.syntax import read_source
+from livepath_audit.syntax.registry import language_of
 from livepath_audit.syntax.tree import Function, Source
 
 # A name that many files define is looked up only in this many of the nearest.

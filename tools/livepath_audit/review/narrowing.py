@@ -5,10 +5,10 @@ from collections import defaultdict
 from contextlib import suppress
 from dataclasses import replace
 
-from livepath_audit.analysis.registry import language_of
 from livepath_audit.errors import SourceError
 from livepath_audit.project.roles import Role
 from livepath_audit.project.tree import Project
+from livepath_audit.syntax.registry import language_of
 
 _NATIVE = "<native>"
 _IMPORT = re.compile(r"(?m)^[ \t]*(?:from|import)[ \t][^\n(]*(?:\([^)]*)?|\bimport_module\(.*")

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from livepath_audit.analysis.model import Finding, Skipped
-from livepath_audit.analysis.registry import language_of
 from livepath_audit.errors import CannotCheck
 from livepath_audit.review.change import Change
 from livepath_audit.review.model import RELAXED, Examined, Hit
@@ -22,6 +21,7 @@ from livepath_audit.review.rules import (
     vacuous,
 )
 from livepath_audit.review.waivers import Waivers
+from livepath_audit.syntax.registry import language_of
 from livepath_audit.syntax.tree import MODULE
 
 

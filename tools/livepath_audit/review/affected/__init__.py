@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 from livepath_audit.analysis.facts import Facts
 from livepath_audit.analysis.model import Skipped
-from livepath_audit.analysis.registry import language_of
 from livepath_audit.analysis.result import link
 from livepath_audit.errors import CannotCheck
 from livepath_audit.mutation.gates import Gate, load_gates
@@ -16,6 +15,7 @@ from livepath_audit.review.affected.edits import why_untraceable
 from livepath_audit.review.affected.graph import Graph, Test
 from livepath_audit.review.change import Change, File
 from livepath_audit.review.coverage import covered
+from livepath_audit.syntax.registry import language_of
 
 
 @dataclass(slots=True)

@@ -2,13 +2,13 @@
 
 import re
 
-from livepath_audit.analysis.registry import language_of
 from livepath_audit.mutation.evidence import EVIDENCE_FOLDER
 from livepath_audit.mutation.gates import GATES_FOLDER
 from livepath_audit.project.roles import Role
 from livepath_audit.project.tree import Project
 from livepath_audit.review.change import File
 from livepath_audit.review.syntax.comments import substance
+from livepath_audit.syntax.registry import language_of
 from livepath_audit.syntax.tree import Function, Source
 
 _PROSE = re.compile(

@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from livepath_audit.analysis.facts import Facts, Node, owner
-from livepath_audit.analysis.registry import language_of
 from livepath_audit.analysis.testing import Callers, pytest_id
 from livepath_audit.project.paths import is_within
 from livepath_audit.project.roles import Role
 from livepath_audit.project.tree import Project
 from livepath_audit.review.affected.edits import edited_functions, is_edited_outside_functions
 from livepath_audit.review.change import File
+from livepath_audit.syntax.registry import language_of
 
 _STARTS_PROGRAM = re.compile(
     r"\bsubprocess\.\w+\(|\b(?:Popen|popen|check_output|check_call|create_subprocess_\w+|run_path|run_module"

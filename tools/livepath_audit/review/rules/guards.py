@@ -10,7 +10,6 @@ from typing import cast
 from livepath_audit.analysis.findings import build_report
 from livepath_audit.analysis.fingerprint import remembered
 from livepath_audit.analysis.model import Finding, Report
-from livepath_audit.analysis.registry import language_of
 from livepath_audit.analysis.result import Analysis, link, require_matches, require_roots
 from livepath_audit.analysis.since import project_at
 from livepath_audit.analysis.solver import Solution
@@ -22,6 +21,7 @@ from livepath_audit.review.change import Change, File
 from livepath_audit.review.model import Examined, Hit, Span
 from livepath_audit.review.narrowing import narrowed
 from livepath_audit.review.novelty import cancel
+from livepath_audit.syntax.registry import language_of
 from livepath_audit.syntax.tree import Function
 
 _MANIFESTS = ("pyproject.toml", "setup.cfg", "setup.py", "Cargo.toml")
