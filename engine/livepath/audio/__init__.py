@@ -1,4 +1,5 @@
-from livepath.audio.mel import HOP, SAMPLE_RATE, log_mel
+from livepath.audio.mel import HOP, SAMPLE_RATE
 from livepath.audio.sound import Ear, Sound
+from livepath.audio.spectrogram import Spectrogram
 
-__all__ = ["HOP", "SAMPLE_RATE", "Ear", "Sound", "log_mel"]
+__all__ = ["HOP", "SAMPLE_RATE", "Ear", "Sound", "Spectrogram"]

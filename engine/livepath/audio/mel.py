@@ -1,6 +1,7 @@
 """Whisper's log-mel spectrogram. It is NumPy with no BLAS, whose threads would spin beside the kernels'."""
 
 import math
+from collections.abc import Iterable, Iterator
 from functools import cache
 
 import numpy as np
@@ -10,26 +11,45 @@ from numpy.typing import NDArray
 SAMPLE_RATE = 16_000
 HOP = 160
 _WINDOW = 400
-_FRAMES_AT_ONCE = 500
+_TAPER = np.hanning(_WINDOW + 1)[:-1].astype(np.float32)
 # Slaney's scale is linear up to 1 kHz, which is 15 mels, and logarithmic from there.
 _KNEE_MELS, _KNEE_HERTZ, _LOG_STEP = 15, 1000, math.log(6.4) / 27
 
 
-def log_mel(samples: NDArray[np.float32], bins: int) -> NDArray[np.float32]:
-    """`[frames, bins]`, with a frame for each `HOP` samples."""
-    frames = sliding_window_view(np.pad(samples, _WINDOW // 2, "reflect"), _WINDOW)[::HOP][:-1]
-    taper = np.hanning(_WINDOW + 1)[:-1].astype(np.float32)
+def sample_frames(blocks: Iterable[NDArray[np.float32]]) -> Iterator[NDArray[np.float32]]:
+    """Overlapping frames of samples, one centred on every `HOP`th, in runs of `[frames, samples]`."""
+    rest, has_started = np.zeros(0, np.float32), False
+    for block in blocks:
+        rest = np.concatenate([rest, block])
+        if len(rest) >= _WINDOW:
+            rest, has_started = rest if has_started else np.pad(rest, (_WINDOW // 2, 0), "reflect"), True
+            frames = sliding_window_view(rest, _WINDOW)[::HOP]
+            yield frames
+            rest = rest[len(frames) * HOP :]
+    yield sliding_window_view(np.pad(rest, (0, _WINDOW // 2), "reflect"), _WINDOW)[::HOP][:-1]
+
+
+def peak_amplitudes(frames: NDArray[np.float32]) -> NDArray[np.float32]:
+    """Of the `HOP` samples from the centre of each frame, so that each sample counts once."""
+    peaks: NDArray[np.float32] = np.abs(frames[:, _WINDOW // 2 : _WINDOW // 2 + HOP]).max(1)
+    return peaks
+
+
+def log_mel(frames: NDArray[np.float32], bins: int) -> NDArray[np.float32]:
+    """`[frames, bins]`, before it is normalised."""
     mel = np.zeros((bins, len(frames)), np.float32)
-    for start in range(0, len(frames), _FRAMES_AT_ONCE):
-        run = slice(start, start + _FRAMES_AT_ONCE)
-        if (tapered := frames[run] * taper).any():  # a short clip's window is mostly padding
-            spectrum = np.fft.rfft(tapered)
-            power = np.ascontiguousarray((spectrum.real**2 + spectrum.imag**2).T)
-            for row, (band, weights) in zip(mel, _filters(bins), strict=True):
-                row[run] = (power[band] * weights).sum(0)
+    if frames.any():  # a short clip's window is mostly padding
+        spectrum = np.fft.rfft(frames * _TAPER)
+        power = np.ascontiguousarray((spectrum.real**2 + spectrum.imag**2).T)
+        for row, (band, weights) in zip(mel, _filters(bins), strict=True):
+            row[:] = (power[band] * weights).sum(0)
     np.log10(np.maximum(mel, 1e-10, out=mel), out=mel)
-    np.maximum(mel, mel.max() - 8, out=mel)
-    return np.ascontiguousarray(mel.T / np.float32(4) + np.float32(1))
+    return mel.T
+
+
+def normalized(mel: NDArray[np.float32], peak: float) -> NDArray[np.float32]:
+    """Cuts off 80 dB below `peak`, which is the largest value in the whole recording."""
+    return np.ascontiguousarray(np.maximum(mel, np.float32(peak) - 8) / np.float32(4) + np.float32(1))
 
 
 @cache

@@ -56,7 +56,7 @@ class Reply(Response):
                     return
                 while not feed.is_over:
                     await feed.take()
-                    self._go_on(feed)
+                    await self._go_on(feed)
             # Not in Starlette's threads, where it would wait behind every request that is being prepared.
             content, media_type = await asyncio.to_thread(self._answer.document)
             response = Response(content, media_type=media_type)
@@ -71,7 +71,7 @@ class Reply(Response):
             await self._send(answer.opening(), send)
             while not feed.is_over:
                 await self._send((frame for each in await feed.take() for frame in answer.frames(each)), send)
-                self._go_on(feed)
+                await self._go_on(feed)
                 if self._until_heartbeat() <= 0:
                     await self._send(answer.heartbeat(), send)
             ending = "".join(answer.closing())
@@ -81,8 +81,9 @@ class Reply(Response):
             clock.cancel()
         await send({"type": "http.response.body", "body": ending.encode()})
 
-    def _go_on(self, feed: Feed) -> None:
-        if feed.is_over and (sequels := self._answer.sequels()):
+    async def _go_on(self, feed: Feed) -> None:
+        # In a thread, because the next window of audio has to be decoded.
+        if feed.is_over and (sequels := await asyncio.to_thread(self._answer.sequels)):
             self._engine.extend(feed, sequels)
 
     async def _send(self, frames: Iterable[str], send: Send) -> None:

@@ -4,6 +4,7 @@ import io
 import subprocess
 from functools import cache
 
+import av
 import numpy as np
 import soundfile
 import soxr
@@ -31,9 +32,25 @@ def at_16_khz(data):
     return soxr.resample(samples, rate, 16_000)
 
 
-def encoded(samples, rate=16_000, format="WAV", subtype=None):
+def encoded(samples, rate=16_000, format="WAV", subtype=None, **options):
     buffer = io.BytesIO()
-    soundfile.write(buffer, samples, rate, subtype, format=format)
+    soundfile.write(buffer, samples, rate, subtype, format=format, **options)
+    return buffer.getvalue()
+
+
+class _Pipe(io.BytesIO):
+    def seekable(self):
+        return False
+
+
+def recorded(samples, container, codec, live=False, **options):
+    """As a browser or a phone saves 48 kHz samples. A live recording cannot go back to state its length."""
+    buffer = _Pipe() if live else io.BytesIO()
+    with av.open(buffer, "w", container, options) as file:
+        stream = file.add_stream(codec, 48_000, layout="mono")
+        frame = av.AudioFrame.from_ndarray(samples[None].astype(np.float32), "flt", "mono")
+        frame.sample_rate = 48_000
+        file.mux([*stream.encode(frame), *stream.encode(None)])
     return buffer.getvalue()
 
 

@@ -128,7 +128,7 @@ def test_chunks_company_and_preemption_change_nothing(voxtral, is_asynchronous):
     ("part", "cause"),
     [
         (audio_part(b""), "empty"),
-        (audio_part(SHORT[:5000]), "truncated"),
+        (audio_part(SHORT[:30]), "truncated"),
         ({"type": "input_audio", "input_audio": {"data": "not base64!"}}, "base64"),
         ({"type": "input_audio", "input_audio": None}, "no data"),
         ({"type": "audio_url", "audio_url": {"url": "https://example.invalid/a.wav"}}, "No URL is fetched"),

@@ -7,10 +7,11 @@ import httpx
 import numpy as np
 import openai
 import pytest
+import soxr
 
 from livepath import LLM
 from livepath.errors import ModelError, RequestError
-from tests.engine.audio.clips import GERMAN, SENTENCE, STORY, at_16_khz, encoded, spoken
+from tests.engine.audio.clips import GERMAN, SENTENCE, STORY, at_16_khz, encoded, recorded, spoken
 from tests.engine.audio.transcripts import PROMPT, WHISPER, reference_transcripts
 from tests.engine.probes import served_metric, serving
 
@@ -49,6 +50,24 @@ def test_speech_is_transcribed_as_transformers_does(audio, expected, url):
     assert answer.text == expected["sentence"] and "morning" in answer.text
     assert answer.usage.seconds == np.ceil(len(at_16_khz(spoken(SENTENCE))) / 16_000)
     assert served_metric(url, "livepath:graph_replays_total") > 5
+
+
+@pytest.mark.parametrize("kind", ["webm", "m4a", "inverted", "overstated", "understated"])
+def test_files_as_recorders_save_them(audio, expected, kind):
+    samples = at_16_khz(spoken(SENTENCE))
+    wav, fine = encoded(samples), soxr.resample(samples, 16_000, 48_000)
+    data = {
+        "webm": recorded(fine, "webm", "libopus", live=True),
+        "m4a": recorded(fine, "ipod", "aac"),
+        "inverted": encoded(np.stack([samples, -samples], 1)),
+        "overstated": wav[:-44],
+        "understated": wav[:40] + (4000).to_bytes(4, "little") + wav[44:],
+    }[kind]
+    text = transcribe(audio, data, language="en").text
+    if kind in ("webm", "m4a"):  # a lossy codec changes the words that whisper-tiny is unsure of
+        assert text.startswith("The train") and "the morning" in text
+    else:
+        assert text == expected["sentence"]
 
 
 def test_a_clip_that_comes_again_is_not_encoded_again(audio, expected, url):
@@ -118,7 +137,7 @@ def test_silence_and_noise_say_nothing(audio):
     ("data", "fields", "param", "cause"),
     [
         (b"", {}, "file", "empty"),
-        (encoded(np.zeros(9000))[:9000], {}, "file", "truncated"),
+        (encoded(np.zeros(9000))[:30], {}, "file", "truncated"),
         (b"<html></html>", {}, "file", "not audio"),
         (bytes(3 << 20), {}, "file", "--max-audio-bytes"),
         (None, {"language": "klingon"}, "language", "one of af, "),
@@ -154,8 +173,8 @@ def test_other_bodies_and_routes(url):
 
 
 def test_a_missing_library_gives_the_install_command(monkeypatch):
-    monkeypatch.setitem(sys.modules, "soxr", None)
-    with pytest.raises(ModelError, match=r"soxr.*pip install 'livepath\[audio\]'"):
+    monkeypatch.setitem(sys.modules, "av", None)
+    with pytest.raises(ModelError, match=r"av.*pip install 'livepath\[audio\]'"):
         LLM(WHISPER, threads=1)
 
 

@@ -5,10 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
-import numpy as np
-from numpy.typing import NDArray
-
-from livepath.audio import SAMPLE_RATE, Ear
+from livepath.audio import Ear, Spectrogram
 from livepath.config import EngineSettings
 from livepath.errors import ModelError, RequestError
 from livepath.runtime.prompt import Prompt
@@ -17,7 +14,6 @@ from livepath.sampling.constraint import Rules
 from livepath.sampling.params import SamplingParams
 from livepath.text import Message, Tokenizer
 
-Samples = NDArray[np.float32]
 Start = Callable[[Prompt, SamplingParams, Rules | None], Sequence]
 AUDIO_HERE = -1
 # Renders and tokenises a conversation, with AUDIO_HERE wherever the given marker is.
@@ -60,8 +56,8 @@ class Transcript:
 class Transcription(ABC):
     """A file's sequences run in turn. Each one's updates are read before the next is asked for."""
 
-    def __init__(self, samples: Samples, language: str | None) -> None:
-        self.transcript = Transcript(len(samples) / SAMPLE_RATE, language)
+    def __init__(self, audio: Spectrogram, language: str | None) -> None:
+        self.transcript = Transcript(audio.seconds, language)
 
     @abstractmethod
     def next_sequence(self) -> Sequence | None: ...
@@ -80,7 +76,7 @@ class Transcription(ABC):
 class Hearing(ABC):
     def __init__(self, ear: Ear, tokenizer: Tokenizer, settings: EngineSettings) -> None:
         try:
-            for library in ("soundfile", "soxr", "python_multipart"):
+            for library in ("av", "soxr", "python_multipart"):
                 importlib.import_module(library)
         except (ImportError, OSError) as error:
             raise ModelError(
@@ -110,14 +106,17 @@ class Hearing(ABC):
     def check(self, prompt: Prompt) -> None:  # noqa: B027
         """Refuses a prompt that the model cannot continue."""
 
-    def _samples(self, data: bytes, heard_seconds: float, param: str) -> Samples:
-        from livepath.audio.reading import read_audio
+    def _spectrogram(
+        self, data: bytes, earlier_seconds: float, param: str, *, whole_windows: bool
+    ) -> Spectrogram:
+        from livepath.audio.decoding import AudioFile
 
         if len(data) > (most := self._settings.max_audio_bytes):
             raise RequestError(
                 f"The audio file is over the limit of {most} bytes (--max-audio-bytes).", param
             )
-        return read_audio(data, self._settings.max_audio_seconds, heard_seconds, param)
+        blocks = AudioFile(data, self._settings.max_audio_seconds, earlier_seconds, param)
+        return Spectrogram(blocks, self.ear.bins, self.ear.frames, whole_windows=whole_windows)
 
 
 def added_id(tokenizer: Tokenizer, *names: str) -> int:

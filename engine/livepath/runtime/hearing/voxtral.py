@@ -8,16 +8,13 @@ from dataclasses import replace
 from itertools import groupby
 from typing import Any
 
-import numpy as np
-
-from livepath.audio import HOP, SAMPLE_RATE, Ear, Sound, log_mel
+from livepath.audio import HOP, SAMPLE_RATE, Ear, Sound, Spectrogram
 from livepath.config import EngineSettings
 from livepath.errors import RequestError
 from livepath.runtime.hearing.base import (
     AUDIO_HERE,
     Hearing,
     Render,
-    Samples,
     Start,
     Transcription,
     TranscriptionRequest,
@@ -32,8 +29,8 @@ _AUDIO_PARTS = ("input_audio", "audio_url")
 
 
 class _WholeTranscription(Transcription):
-    def __init__(self, samples: Samples, language: str | None, sequence: Sequence) -> None:
-        super().__init__(samples, language)
+    def __init__(self, audio: Spectrogram, language: str | None, sequence: Sequence) -> None:
+        super().__init__(audio, language)
         self._sequences = iter([sequence])
 
     def next_sequence(self) -> Sequence | None:
@@ -60,19 +57,19 @@ class VoxtralHearing(Hearing):
             raise RequestError(
                 f"language must be a code of two letters; got {request.language!r:.40}", "language"
             )
-        samples, tokenizer = self._samples(request.audio, 0, "file"), self.tokenizer
+        audio, tokenizer = self._spectrogram(request.audio, 0, "file", whole_windows=True), self.tokenizer
         opening = [added_id(tokenizer, "<s>"), added_id(tokenizer, "[INST]"), AUDIO_HERE]
         language = tokenizer.encode(f"lang:{request.language}", False) if request.language else []
         closing = [added_id(tokenizer, "[/INST]"), *language, added_id(tokenizer, "[TRANSCRIBE]")]
-        prompt = self._with_sounds(Prompt(opening + closing), [samples])
-        return _WholeTranscription(samples, request.language, start(prompt, request.params, None))
+        prompt = self._with_sounds(Prompt(opening + closing), [audio])
+        return _WholeTranscription(audio, request.language, start(prompt, request.params, None))
 
     def chat_prompt(self, messages: list[Message], render: Render) -> Prompt:
         """The template sees each clip as a marker in its message's text."""
         if not isinstance(messages, list | tuple):
             return render(messages, None)
         marker, turns = secrets.token_hex(16), []
-        clips: list[Samples] = []
+        clips: list[Spectrogram] = []
         for is_user, run in groupby(enumerate(messages), lambda each: _is_from_user(each[1])):
             if not is_user:
                 turns += [message for _, message in run]
@@ -80,8 +77,9 @@ class VoxtralHearing(Hearing):
             text = ""
             for where, part in (each for index, message in run for each in _parts(index, message)):
                 if isinstance(part, Mapping) and part.get("type") in _AUDIO_PARTS:
-                    heard = sum(max(len(clip), self.ear.frames * HOP) for clip in clips) / SAMPLE_RATE
-                    clips.append(self._samples(_audio_bytes(part, where), heard, "messages"))
+                    earlier = sum(clip.padded_frames for clip in clips) * HOP / SAMPLE_RATE
+                    data = _audio_bytes(part, where)
+                    clips.append(self._spectrogram(data, earlier, "messages", whole_windows=True))
                     text += marker
                 else:
                     text += "\n\n" * (bool(text) and not text.endswith(marker)) + text_of([part], where)
@@ -93,8 +91,7 @@ class VoxtralHearing(Hearing):
             )
         return self._with_sounds(replace(prompt, text=(prompt.text or "").replace(marker, "[AUDIO]")), clips)
 
-    def _with_sounds(self, prompt: Prompt, clips: list[Samples]) -> Prompt:
-        """A clip is padded to whole windows, and its loudness is judged over them all."""
+    def _with_sounds(self, prompt: Prompt, clips: list[Spectrogram]) -> Prompt:
         ear, remaining = self.ear, iter(clips)
         token_ids: list[int] = []
         sounds = []
@@ -102,9 +99,8 @@ class VoxtralHearing(Hearing):
             token_ids.append(self._begin_audio if token == AUDIO_HERE else token)
             if token == AUDIO_HERE:
                 clip = next(remaining)
-                mel = log_mel(np.pad(clip, (0, -len(clip) % (ear.frames * HOP))), ear.bins)
-                for window in mel.reshape(-1, ear.frames, ear.bins):
-                    sounds.append(Sound(len(token_ids), len(token_ids) + ear.tokens, window))
+                for frame in range(0, clip.padded_frames, ear.frames):
+                    sounds.append(Sound(len(token_ids), len(token_ids) + ear.tokens, clip.window(frame)))
                     token_ids += [ear.token_id] * ear.tokens
         return replace(prompt, token_ids=token_ids, sounds=tuple(sounds))
 

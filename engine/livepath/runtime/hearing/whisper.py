@@ -5,10 +5,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import NoReturn
 
-import numpy as np
 from pydantic import ValidationError
 
-from livepath.audio import HOP, SAMPLE_RATE, Sound, log_mel
+from livepath.audio import HOP, SAMPLE_RATE, Sound, Spectrogram
 from livepath.checkpoint import Checkpoint
 from livepath.config import EngineSettings
 from livepath.errors import ModelError, RequestError, SettingsError
@@ -16,7 +15,6 @@ from livepath.models.whisper import WhisperConfig
 from livepath.runtime.hearing.base import (
     Hearing,
     Render,
-    Samples,
     Segment,
     Start,
     Transcription,
@@ -30,8 +28,6 @@ from livepath.text import Detokenizer, Message, Tokenizer
 _FRAMES_PER_TIMESTAMP = 2
 # OpenAI's test of a window in which nobody speaks: both must hold.
 _NO_SPEECH_ABOVE, _UNSURE_BELOW = 0.6, -1.0
-# In a window with no sample above this, Whisper is sure that it hears "you".
-_FAINTEST = 1e-4
 _LONGEST_PROMPT_TEXT = 20_000
 
 
@@ -73,7 +69,8 @@ class WhisperHearing(Hearing):
             escaper = self.tokenizer.escaper()
             token_ids = self.tokenizer.encode_template(escaper.escape(f" {text}"), escaper)
             before = [self.vocabulary.previous, *token_ids[-self._longest_prompt :]]
-        return _Windows(self, self._samples(request.audio, 0, "file"), request, before, start)
+        audio = self._spectrogram(request.audio, 0, "file", whole_windows=False)
+        return _Windows(self, audio, request, before, start)
 
 
 def _refuse_text() -> NoReturn:
@@ -84,21 +81,17 @@ class _Windows(Transcription):
     def __init__(
         self,
         hearing: WhisperHearing,
-        samples: Samples,
+        audio: Spectrogram,
         request: TranscriptionRequest,
         before: list[int],
         start: Start,
     ) -> None:
-        super().__init__(samples, request.language)
+        super().__init__(audio, request.language)
         self._ear, self._words, self._tokenizer = hearing.ear, hearing.vocabulary, hearing.tokenizer
         self._request = request
         self._before = before
         self._start = start
-        self._frames = max(1, len(samples) // HOP)
-        self._mel = log_mel(
-            np.pad(samples, (0, max(0, self._ear.frames * HOP - len(samples)))), self._ear.bins
-        )
-        self._is_audible = np.maximum.reduceat(np.abs(samples), np.arange(self._frames) * HOP) > _FAINTEST
+        self._audio, self._frames = audio, audio.frames
         self._timestamps = request.timestamps or self._frames > self._ear.frames
         self._seek = 0  # the frame that the window starts at
         self._detokenizer = Detokenizer()
@@ -107,7 +100,7 @@ class _Windows(Transcription):
         if self._seek >= self._frames:
             return None
         # Silence tells nothing of the language, so it is not listened to unless there is nothing else.
-        while self._is_mute() and self._seek + self._ear.frames < self._frames:
+        while self._audio.is_silent(self._seek) and self._seek + self._ear.frames < self._frames:
             self._seek += self._ear.frames
         ear, words, params = self._ear, self._words, self._request.params
         # A prompt would sway the guess at the language, so that is made first and without it.
@@ -117,14 +110,10 @@ class _Windows(Transcription):
         self._told = 0
         if params.max_tokens is not None:
             params = replace(params, max_tokens=params.max_tokens + len(self._rules.preamble))
-        window = self._mel[self._seek : self._seek + ear.frames]
-        sound = Sound(0, ear.tokens, np.pad(window, ((0, ear.frames - len(window)), (0, 0))))
+        sound = Sound(0, ear.tokens, self._audio.window(self._seek))
         token_ids = [*[ear.token_id] * ear.tokens, *([] if self._only_detects else self._before), words.start]
         params = replace(params, max_tokens=1) if self._only_detects else params
         return self._start(Prompt(token_ids, sounds=(sound,)), params, self._rules)
-
-    def _is_mute(self) -> bool:
-        return not self._is_audible[self._seek : self._seek + self._ear.frames].any()
 
     def _preamble(self) -> list[list[int]]:
         words, language = self._words, self.transcript.language
@@ -139,7 +128,7 @@ class _Windows(Transcription):
             self.transcript.language = next(
                 code for code, token in words.languages.items() if token == self._tokens[0]
             )
-        is_mute = self._is_mute()
+        is_mute = self._audio.is_silent(self._seek)
         may_be_silent = is_mute or rules.no_speech_prob > _NO_SPEECH_ABOVE
         if self._only_detects or (may_be_silent and not is_last):
             return ""
