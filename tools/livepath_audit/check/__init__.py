@@ -1,1 +1,1 @@
-"""Policy: joins verdicts, records and mutation results into findings."""
+"""The parts of `audit check`. Each turns verdicts, records or mutation results into findings."""

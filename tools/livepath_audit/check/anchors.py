@@ -1,4 +1,4 @@
-"""Anchors resolve to real definitions, and links to real files."""
+"""Checks that anchors resolve to real definitions, and links to real files."""
 
 import os
 import posixpath
@@ -15,69 +15,73 @@ from livepath_audit.records.library import is_markdown
 from livepath_audit.records.pins import pinned_commit
 from livepath_audit.records.resolver import Resolution, Resolver
 
-# How sure the context makes it that an anchor means this project: it must, it probably does, or it may.
-Standing = Literal["ours", "record", "prose"]
+# Whether an anchor means this project's code: it must ("ours"), probably does ("record") or may ("prose").
+Ownership = Literal["ours", "record", "prose"]
 
 
-class Judgement(NamedTuple):
+class AnchorResult(NamedTuple):
     kind: Literal["good", "bad", "foreign", "unreadable"]
     problem: str = ""
 
 
-class AnchorJudge:
+class AnchorChecker:
+    """Decides which project and revision an anchor means, and resolves it there."""
+
     def __init__(self, context: Context) -> None:
         self._context, self._resolver = context, context.library.resolver
         self._upstream_paths = context.project.config.upstream_paths
         self._revisions: dict[tuple[Repository, str], Resolver | None] = {}
 
-    def judge(self, anchor: Anchor, standing: Standing) -> Judgement:
+    def check(self, anchor: Anchor, ownership: Ownership) -> AnchorResult:
         if (
             anchor.pin
-            and (pinned := self._at(self._context.repository, anchor.pin))
+            and (pinned := self._resolver_at(self._context.repository, anchor.pin))
             and pinned.candidates(anchor)
         ):
-            return _judged(pinned.resolve(anchor), f" at {anchor.pin}")
+            return _to_result(pinned.resolve(anchor), f" at {anchor.pin}")
         if not anchor.is_link and (
             anchor.pin or anchor.upstream or self._context.library.is_upstream_path(anchor.file)
         ):
-            return self._judge_upstream(anchor)
+            return self._check_upstream(anchor)
         resolution = self._resolver.resolve(anchor)
-        if standing == "prose" and resolution.path != anchor.file:
-            return Judgement("foreign")
+        if ownership == "prose" and resolution.path != anchor.file:
+            return AnchorResult("foreign")
         if resolution.state != "no-file":
-            return _judged(resolution)
+            return _to_result(resolution)
         on_disk = self._context.project.root / anchor.file
         if ".." not in anchor.file and os.path.exists(on_disk):  # A folder, or a hidden or excluded file.
-            return _judged(self._resolver.resolve_in(anchor, anchor.file))
+            return _to_result(self._resolver.resolve_in(anchor, anchor.file))
         moved = [
             p
             for p in self._resolver.namesakes(anchor.file)
             if self._resolver.resolve_in(anchor, p).definitions
         ]
-        upstream = self._judge_upstream(anchor)
+        upstream = self._check_upstream(anchor)
         is_ours = moved or self._looks_like_ours(anchor.file)
-        if standing == "ours" or anchor.is_link or (is_ours and upstream.kind != "good"):
-            return Judgement("bad", resolution.problem + (f"; did it move to {moved[0]}?" if moved else ""))
+        if ownership == "ours" or anchor.is_link or (is_ours and upstream.kind != "good"):
+            return AnchorResult(
+                "bad", resolution.problem + (f"; did it move to {moved[0]}?" if moved else "")
+            )
         return upstream
 
-    def _judge_upstream(self, anchor: Anchor) -> Judgement:
+    def _check_upstream(self, anchor: Anchor) -> AnchorResult:
         upstream = self._context.upstream
-        resolver = self._at(upstream, anchor.pin or self._upstream_pin or "HEAD")
+        resolver = self._resolver_at(upstream, anchor.pin or self._upstream_pin or "HEAD")
         if resolver is None:
-            return Judgement("foreign")
+            return AnchorResult("foreign")
         resolution = resolver.resolve(anchor)
         # A project may follow several upstreams, and this checkout is only one of them.
         top = anchor.file.partition("/")[0] + "/"
         if resolution.state == "no-file" and not any(path.startswith(top) for path in resolver.files):
-            return Judgement("foreign")
-        return _judged(resolution, " upstream")
+            return AnchorResult("foreign")
+        return _to_result(resolution, " upstream")
 
     @cached_property
     def _upstream_pin(self) -> str | None:
         upstream = self._context.upstream
         return pinned_commit(self._context.pins, upstream) if upstream else None
 
-    def _at(self, repository: Repository | None, revision: str) -> Resolver | None:
+    def _resolver_at(self, repository: Repository | None, revision: str) -> Resolver | None:
         if repository and (repository, revision) not in self._revisions:
             commit = repository.commit_id(revision)
             self._revisions[repository, revision] = Resolver(Revision(repository, commit)) if commit else None
@@ -85,33 +89,34 @@ class AnchorJudge:
 
     @cached_property
     def follows_upstream(self) -> bool:
-        """Whether the records cite another project without saying which paths are its."""
+        """Whether the records cite another project, and no setting says which paths belong to it."""
         pins = self._context.pins
         declared = pins.oracles or pins.parity or self._context.matrices.has_upstream_column
         return bool(declared) and not self._upstream_paths
 
     def _looks_like_ours(self, missing: str) -> bool:
+        """Whether a path that does not exist resembles this project's paths, and so is likely stale."""
         folder, suffix = posixpath.dirname(missing), posixpath.splitext(missing)[1]
         if self.follows_upstream:
-            return bool(folder) and (folder, suffix) in self._kinds
+            return bool(folder) and (folder, suffix) in self._folder_suffixes
         return bool(self._upstream_paths) or not folder or folder.partition("/")[0] in self._folder_names
 
     @cached_property
-    def _kinds(self) -> set[tuple[str, str]]:
+    def _folder_suffixes(self) -> set[tuple[str, str]]:
         return {
             (posixpath.dirname(path), posixpath.splitext(path)[1]) for path in self._context.project.files
         }
 
     @cached_property
     def _folder_names(self) -> set[str]:
-        return {name for folder, _ in self._kinds for name in folder.split("/")}
+        return {name for folder, _ in self._folder_suffixes for name in folder.split("/")}
 
 
-def _judged(resolution: Resolution, where: str = "") -> Judgement:
+def _to_result(resolution: Resolution, where: str = "") -> AnchorResult:
     if resolution.state == "resolved":
-        return Judgement("good")
+        return AnchorResult("good")
     problem = resolution.problem + (f" (checked{where})" if where else "")
-    return Judgement("unreadable" if resolution.state == "unreadable" else "bad", problem)
+    return AnchorResult("unreadable" if resolution.state == "unreadable" else "bad", problem)
 
 
 def stale(anchor: Anchor, problem: str) -> Finding:
@@ -120,7 +125,7 @@ def stale(anchor: Anchor, problem: str) -> Finding:
 
 
 def check_anchors(context: Context) -> Outcome:
-    judge, outcome, kinds = AnchorJudge(context), Outcome(0, "anchor"), Counter[str]()
+    checker, outcome, kinds = AnchorChecker(context), Outcome(0, "anchor"), Counter[str]()
     library = context.library
     # What a closed row names may since have been removed, and what an open one proposes may not exist yet.
     excused = {
@@ -128,14 +133,14 @@ def check_anchors(context: Context) -> Outcome:
         for row in context.owed.rows
         for a in (row.anchors if row.state == "closed" else row.proposed)
     }
-    # What a log that may only grow says cannot be corrected.
+    # An anchor in an append-only file cannot be corrected, so it is not checked.
     logs = set(library.matching("append-only", context.project.config.append_only, may_be_gone=True))
-    for anchor, standing in _citations(context):
-        is_mention = anchor.is_file and (standing == "prose" or not anchor.is_link)
+    for anchor, ownership in _citations(context):
+        is_mention = anchor.is_file and (ownership == "prose" or not anchor.is_link)
         if is_mention or anchor.source in logs or _place(anchor) in excused:
             continue
-        kind, problem = judge.judge(anchor, standing)
-        kinds[kind] += standing != "prose" or kind != "foreign"
+        kind, problem = checker.check(anchor, ownership)
+        kinds[kind] += ownership != "prose" or kind != "foreign"
         kinds["bare"] += kind == "good" and bool(anchor.lines) and not anchor.symbol
         if kind == "bad":
             outcome.findings.append(stale(anchor, problem))
@@ -157,20 +162,21 @@ def _place(anchor: Anchor) -> tuple[str, int, str]:
     return anchor.source, anchor.line, anchor.text
 
 
-def _top_kind(path: str) -> tuple[str, str]:
+def _top_folder_and_suffix(path: str) -> tuple[str, str]:
     return path.partition("/")[0], posixpath.splitext(path)[1]
 
 
-def _citations(context: Context) -> Iterator[tuple[Anchor, Standing]]:
+def _citations(context: Context) -> Iterator[tuple[Anchor, Ownership]]:
+    """Every anchor in the project's Markdown and records."""
     library = context.library
-    kinds = {_top_kind(path) for path in context.project.files}
+    kinds = {_top_folder_and_suffix(path) for path in context.project.files}
     # After the first anchor, a cell about our code often says what upstream code it is like.
     ours = {
         _place(each)
         for row in context.matrices.rows
         for cell in (row.code, row.tests)
         for each in cell
-        if each is cell[0] or _top_kind(each.file) in kinds
+        if each is cell[0] or _top_folder_and_suffix(each.file) in kinds
     }
     for done, path in enumerate(library.records):
         context.progress("Checking anchors in", done, len(library.records))

@@ -1,4 +1,4 @@
-"""Commit messages follow the project's rules, and named files only grow."""
+"""Checks that commit messages follow the project's rules, and that append-only files only grow."""
 
 import re
 from collections import Counter
@@ -64,6 +64,7 @@ def _require_regular_expressions(config: Config) -> None:
 
 
 def _check_draft(context: Context, file: Path) -> Outcome:
+    """Checks a message that is not committed yet, such as a pull request's description."""
     try:
         message = parse_message(without_comments(decode(file.read_bytes())))
     except OSError as error:
@@ -133,7 +134,7 @@ def check_append_only(context: Context) -> Outcome:
         return Outcome(0, "file", notes=[_NEEDS_SINCE] if patterns else [])
     earlier, paths = list(repository.files(base)), set[str]()
     for pattern in patterns:
-        # A pattern that matches only at the base is a deleted file, which is the worst finding of all.
+        # A pattern that matches only at the base means that the file was deleted, which is a finding.
         paths.update(
             list(filter(glob_matcher(pattern), earlier)) or context.library.matching("append-only", [pattern])
         )

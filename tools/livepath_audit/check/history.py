@@ -1,4 +1,4 @@
-"""The commits in which a function's verdict changed."""
+"""`audit history`: finds the commits in which a function's verdict changed."""
 
 import gc
 import os
@@ -22,7 +22,7 @@ _MANIFEST = re.compile(r"(?:^|/)(?:[^/]+\.(?:toml|cfg|cmake)|CMakeLists\.txt|\.g
 
 
 @dataclass(slots=True, frozen=True)
-class Standing:
+class VerdictState:
     # One of the four verdicts, or absent.
     verdict: str
     certainty: str = "exact"
@@ -30,8 +30,8 @@ class Standing:
 
 
 @dataclass(slots=True)
-class Change:
-    """Field names are the JSON keys."""
+class VerdictChange:
+    """A commit that changed the verdict. The field names are the JSON keys."""
 
     commit: str
     date: str
@@ -48,59 +48,64 @@ class Change:
 class History:
     symbol: str
     commits_read: int = 0
-    changes: list[Change] = field(default_factory=list)
+    changes: list[VerdictChange] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
 
-def verdict_history(context: Context, repository: Repository, symbol: str, most: int) -> History:
-    """Follows first parents, so work that was merged in shows at its merge."""
+def verdict_history(context: Context, repository: Repository, symbol: str, max_commits: int) -> History:
+    """Analyses each commit that changes the source, newest first.
+
+    It follows first parents, so work that was merged in shows at its merge.
+    """
     head = repository.commit_id("HEAD")
     if head is None:
         raise CannotCheck("this repository has no commit yet")
     history = History(symbol)
-    standings: list[tuple[Commit, Standing]] = []
-    is_whole = not repository.is_shallow
+    states: list[tuple[Commit, VerdictState]] = []
+    is_complete = not repository.is_shallow
     with tempfile.TemporaryDirectory(prefix="audit-history-") as scratch:
         # A package takes its name from its folder.
-        walker = _Walker(context, repository, Path(scratch, context.project.root.resolve().name), symbol)
+        walker = _HistoryWalker(
+            context, repository, Path(scratch, context.project.root.resolve().name), symbol
+        )
         for commit in repository.first_parent_history(head):
-            if not walker.move_to(commit.id) and standings:
-                # The source is the same, so this is how old it is.
-                standings[-1] = (commit, standings[-1][1])
-            elif history.commits_read == most:
+            if not walker.move_to(commit.id) and states:
+                # The source did not change, so the last verdict dates from this older commit.
+                states[-1] = (commit, states[-1][1])
+            elif history.commits_read == max_commits:
                 history.notes.append(
-                    f"Only the last {most} versions of the source were read; see --max-commits."
+                    f"Only the last {max_commits} versions of the source were read; see --max-commits."
                 )
-                is_whole = False
+                is_complete = False
                 break
             else:
                 context.progress("Reading commits", history.commits_read, 0)
                 history.commits_read += 1
                 try:
-                    standings.append((commit, walker.standing()))
+                    states.append((commit, walker.verdict()))
                 except CannotCheck as error:
                     history.notes.append(f"{commit.id[:12]} was passed over: {error}")
                     walker.forget()
             if commit.id == context.since:
-                is_whole = not commit.parents and is_whole
+                is_complete = not commit.parents and is_complete
                 break
     if repository.is_shallow:
         history.notes.append(f"This clone is shallow; {UNSHALLOW}.")
     if walker.name is None:
-        kind = CannotCheck if repository.is_shallow or not standings else UsageError
+        kind = CannotCheck if repository.is_shallow or not states else UsageError
         raise kind(
             " ".join([f"no function is named {symbol!r} in the commits that were read.", *history.notes])
         )
-    history.symbol, history.changes = walker.name, list(_changes(standings[::-1], is_whole))
+    history.symbol, history.changes = walker.name, list(_changes(states[::-1], is_complete))
     return history
 
 
-def _changes(standings: list[tuple[Commit, Standing]], is_whole: bool) -> Iterator[Change]:
-    before = Standing("absent") if is_whole else None
-    for commit, now in standings:
+def _changes(states: list[tuple[Commit, VerdictState]], is_complete: bool) -> Iterator[VerdictChange]:
+    before = VerdictState("absent") if is_complete else None
+    for commit, now in states:
         if before is None or (now.verdict, now.requires) != (before.verdict, before.requires):
             about = commit.date, commit.author, commit.subject
-            yield Change(
+            yield VerdictChange(
                 commit.id,
                 *about,
                 before.verdict if before else None,
@@ -111,7 +116,7 @@ def _changes(standings: list[tuple[Commit, Standing]], is_whole: bool) -> Iterat
         before = now
 
 
-class _Walker:
+class _HistoryWalker:
     """Keeps a scratch folder in step with one commit after another, newest first."""
 
     def __init__(self, context: Context, repository: Repository, folder: Path, symbol: str) -> None:
@@ -125,12 +130,12 @@ class _Walker:
         self.name: str | None = None
         self._last: Node | None = None
         self._stage, self._unread = Stage.UNREACHED, set[str]()
-        # Functions that existed beside it, and so are not its earlier self.
+        # The other functions of the newest commit. None of them is this one before a move.
         self._namesakes: set[str] = set()
         folder.mkdir(exist_ok=True)
 
     def move_to(self, commit: str) -> bool:
-        """Whether anything that bears on a verdict differs from the commit before."""
+        """Writes a commit's source into the folder. Returns whether it differs from what was there."""
         files = self._repository.files(commit).items()
         blobs = {p: blob for p, blob in files if (language_of(p) or _MANIFEST.search(p))}
         changed = sorted(
@@ -152,11 +157,13 @@ class _Walker:
         return bool(changed) or not was_known
 
     def forget(self) -> None:
+        """Makes the next commit count as changed, because this one could not be analysed."""
         self._is_known = False
 
-    def standing(self) -> Standing:
+    def verdict(self) -> VerdictState:
+        """The function's verdict in the commit that the folder holds."""
         if not self._mentions:
-            return Standing("absent")
+            return VerdictState("absent")
         project = open_project(self._folder, self._context.project.config, strict=False)
         gc.collect()  # Collection is off during a run, and each commit leaves a whole graph behind.
         try:
@@ -168,7 +175,7 @@ class _Walker:
             raise CannotCheck(unread[min(hidden)])
         found = self._find(analysis.symbols)
         if not found:
-            return Standing("absent")
+            return VerdictState("absent")
         node = min(found, key=analysis.stage)
         # A file that only this version cannot read may hold the missing hop.
         if self._last and analysis.stage(node) > self._stage and (hidden := unread.keys() - self._unread):
@@ -176,10 +183,10 @@ class _Walker:
         self._last, self._stage, self._unread = node, analysis.stage(node), set(unread)
         self.name = self.name or node.name
         verdict, certainty, requires = analysis.judge(node, analysis.label(node))
-        return Standing(verdict, certainty, tuple(requires))
+        return VerdictState(verdict, certainty, tuple(requires))
 
     def _find(self, functions: list[Node]) -> list[Node]:
-        """Overloads share a name. A function that moved to another file keeps its name within the file."""
+        """The function and its overloads, followed through a move to another file."""
         if self._last is None:
             found = find_nodes((node for node in functions if self._file in ("", node.path)), self._wanted)
             self._namesakes = {node.name for node in functions} - {node.name for node in found}

@@ -1,9 +1,9 @@
-"""Matrix rows are unique, in a known state, and have what that state promises."""
+"""Checks that matrix rows are unique, are in a known state, and have what that state requires."""
 
 import re
 from collections.abc import Iterator
 
-from livepath_audit.check.anchors import AnchorJudge
+from livepath_audit.check.anchors import AnchorChecker
 from livepath_audit.check.part import Context, Outcome, finding, malformed
 from livepath_audit.project.roles import Role
 from livepath_audit.records.anchors import Anchor
@@ -20,7 +20,7 @@ _CLAIMED = ("SPIKE", "ACTIVE")
 
 
 def check_matrices(context: Context) -> Outcome:
-    rows, judge = context.matrices.rows, AnchorJudge(context)
+    rows, checker = context.matrices.rows, AnchorChecker(context)
     outcome = Outcome(len(rows), "row", malformed(context.matrices.malformed))
     known = [state.upper() for state in context.project.config.states] or STATES
     seen: dict[str, MatrixRow] = {}
@@ -36,7 +36,10 @@ def check_matrices(context: Context) -> Outcome:
                 ("unknown-state", f"needs one state, and its state is {written}; use {', '.join(known)}")
             )
         else:
-            problems += [(rule, f"is {row.state}, but {lack}") for rule, lack in _lacks(context, row, judge)]
+            problems += [
+                (rule, f"is {row.state}, but {lack}")
+                for rule, lack in _unmet_requirements(context, row, checker)
+            ]
         outcome.findings += [
             finding(rule, row.path, row.line, f"{row.id} {text}", row.id) for rule, text in problems
         ]
@@ -49,7 +52,10 @@ def spec_paths(context: Context, row: MatrixRow) -> list[str]:
     return cited if row.specs else [path for path in context.library.specs if row_of(path) == row.id.upper()]
 
 
-def _lacks(context: Context, row: MatrixRow, judge: AnchorJudge) -> Iterator[tuple[str, str]]:
+def _unmet_requirements(
+    context: Context, row: MatrixRow, checker: AnchorChecker
+) -> Iterator[tuple[str, str]]:
+    """The rule and the message for each thing that the row's state requires and the row lacks."""
     rules = context.project.config.row_rules
     if row.state in _SPECIFIED:
         specs = spec_paths(context, row)
@@ -70,7 +76,7 @@ def _lacks(context: Context, row: MatrixRow, judge: AnchorJudge) -> Iterator[tup
         return
 
     def resolves(anchor: Anchor) -> bool:
-        return not is_markdown(anchor.file) and judge.judge(anchor, "ours").kind in ("good", "unreadable")
+        return not is_markdown(anchor.file) and checker.check(anchor, "ours").kind in ("good", "unreadable")
 
     def is_test(anchor: Anchor) -> bool:
         return context.project.role(anchor.file) is Role.TEST
@@ -83,7 +89,7 @@ def _lacks(context: Context, row: MatrixRow, judge: AnchorJudge) -> Iterator[tup
     shared = row.code == row.tests
     if not any(resolves(each) and not (shared and is_test(each)) for each in row.code):
         yield "row-without-code", "no anchor to its code resolves"
-    # A column of its own may also hold evidence, such as a script. The code is no evidence of itself.
+    # A Tests column may cite other evidence, such as a script, but not the row's own code.
     if not any(resolves(each) and (is_test(each) or not (shared or is_code(each))) for each in row.tests):
         yield "row-without-test", "no anchor to a test of it resolves"
     if "ledger" in rules and not any("ledger" in each.file.lower() for each in row.anchors):
@@ -96,7 +102,7 @@ def _lacks(context: Context, row: MatrixRow, judge: AnchorJudge) -> Iterator[tup
 
 
 def _missing_sections(context: Context, path: str) -> list[str]:
-    """A section may also be a row of a two-column table."""
+    """The required sections that a spec lacks. A row of a two-column table counts as a section."""
     wanted = context.project.config.spec_sections
     sections = context.library.sections(path) if wanted else []
     tables = [block for section in sections for block in section.blocks if isinstance(block, Table)]

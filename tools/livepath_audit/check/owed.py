@@ -1,4 +1,4 @@
-"""Owed rows agree with the code, the gates and the tracker."""
+"""Checks that Owed rows agree with the code, the gates and the issue tracker."""
 
 import re
 from collections import Counter, defaultdict
@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from functools import cached_property
 
 from livepath_audit.analysis.model import VERDICTS, Finding, GuardEntry, SymbolEntry
-from livepath_audit.check.anchors import AnchorJudge, Standing, stale
+from livepath_audit.check.anchors import AnchorChecker, Ownership, stale
 from livepath_audit.check.part import Context, Outcome, finding, malformed
 from livepath_audit.errors import CannotCheck
 from livepath_audit.mutation.evidence import evidence_state
@@ -18,7 +18,7 @@ from livepath_audit.records.naming import DEAD, Code
 from livepath_audit.records.owed import OwedRow
 from livepath_audit.syntax.registry import language_of
 
-_A_PIECE = re.compile(r"(?i)\b(?:branch(?:es)?|parameters?|arguments?|fields?|counters?|flags?)\b")
+_PART_OF_FUNCTION = re.compile(r"(?i)\b(?:branch(?:es)?|parameters?|arguments?|fields?|counters?|flags?)\b")
 _GATE = re.compile(r"(?i)\bgates?\b")
 _GOES_RED = re.compile(r"(?i)\b(?:go|goes|turns?|is) red\b")
 _UNGATED = re.compile(r"(?i)\b(?:ungated|no gate|(?:lacks|needs) a gate|gate (?:is|stays) green)\b")
@@ -27,15 +27,15 @@ _UNGATED = re.compile(r"(?i)\b(?:ungated|no gate|(?:lacks|needs) a gate|gate (?:
 def check_owed(context: Context) -> Outcome:
     owed, tracker = context.owed, load_tracker(context.library, context.issue_lists)
     outcome = Outcome(len(owed.rows), "row", malformed([*owed.malformed, *tracker.malformed]))
-    judge = AnchorJudge(context)
+    checker = AnchorChecker(context)
     for row in owed.open_rows:
-        outcome.findings += [*_anchor_findings(row, judge), *_record_findings(row, tracker)]
+        outcome.findings += [*_anchor_findings(row, checker), *_record_findings(row, tracker)]
         if (gates := _awaited_gates(context, row)) and _have_evidence(context, gates):
             outcome.findings.append(_paid_by(gates[0], row))
     outcome.findings += _rowless_issues(context, tracker)
     try:
         if owed.rows and any(map(language_of, context.project.files)):
-            graph = _Graph(context)
+            graph = _VerdictCheck(context)
             outcome.findings += [each for row in owed.rows for each in graph.findings(row)]
     except CannotCheck as error:
         outcome.could_not_check.append(f"the rows were not compared with the code: {error}")
@@ -45,37 +45,41 @@ def check_owed(context: Context) -> Outcome:
     return outcome
 
 
-def _about(row: OwedRow, rule: str, message: str, fails: bool = True) -> Finding:
+def _row_finding(row: OwedRow, rule: str, message: str, fails: bool = True) -> Finding:
     return finding(rule, row.path, row.line, message, row.text[:80], fails)
 
 
-def _anchor_findings(row: OwedRow, judge: AnchorJudge) -> Iterator[Finding]:
-    """Code that a row merely proposes, as under Closes when, need not exist yet."""
-    doubtful = (judge.follows_upstream and not row.verdict) or "upstream" in row.what.lower()
+def _anchor_findings(row: OwedRow, checker: AnchorChecker) -> Iterator[Finding]:
+    """The row's stale anchors. Code that it only proposes, as under Closes when, need not exist yet."""
+    doubtful = (checker.follows_upstream and not row.verdict) or "upstream" in row.what.lower()
     ours, proposed = set() if doubtful else set(row.subjects), set(row.proposed)
     for anchor in dict.fromkeys(row.anchors):
         if not anchor.is_file and anchor not in proposed:
-            standing: Standing = "ours" if anchor in ours else "record"
-            kind, problem = judge.judge(anchor, standing)
+            ownership: Ownership = "ours" if anchor in ours else "record"
+            kind, problem = checker.check(anchor, ownership)
             if kind == "bad":
                 yield stale(anchor, problem)
 
 
 def _record_findings(row: OwedRow, tracker: Tracker) -> Iterator[Finding]:
+    """What is wrong with the row's state, owner or tracker."""
     if row.state == "ambiguous":
         message = (
             "it is unclear whether this row is closed, so it counts as open; close it plainly, or split it"
         )
-        yield _about(row, "owed-ambiguous", message, fails=False)
+        yield _row_finding(row, "owed-ambiguous", message, fails=False)
     if row.owner is None:
-        yield _about(row, "owed-no-owner", "this row has no owner; name a row, a stage or an issue")
+        yield _row_finding(row, "owed-no-owner", "this row has no owner; name a row, a stage or an issue")
     if row.trackers and all(name in tracker.issues and tracker.issues[name].closed for name in row.trackers):
         message = f"this row is open, but its tracker is closed: {', '.join(row.trackers)}"
-        yield _about(row, "owed-tracker-closed", message)
+        yield _row_finding(row, "owed-tracker-closed", message)
 
 
 def paid_in_this_run(context: Context, caught: Counter[str]) -> Iterator[Finding]:
-    """`caught` counts, by gate, the mutations that just went red. Stored evidence is judged apart."""
+    """The open rows that wait for a gate which has just gone red.
+
+    `caught` counts the caught mutations of each gate. `check_owed` covers gates with stored evidence.
+    """
     repository, since = context.repository, context.since
     for row in context.open_rows:
         gates = _awaited_gates(context, row)
@@ -94,11 +98,11 @@ def _have_evidence(context: Context, gates: list[Gate]) -> bool:
 
 
 def _paid_by(gate: Gate, row: OwedRow) -> Finding:
-    return _about(row, "owed-paid", f"this is paid: the gate {gate.row} goes red; close the row")
+    return _row_finding(row, "owed-paid", f"this is paid: the gate {gate.row} goes red; close the row")
 
 
 def _awaited_gates(context: Context, row: OwedRow) -> list[Gate]:
-    """The gates that would pay a row by going red. Merely owning a row pays nothing."""
+    """The gates that the row waits for. Owning the row does not make a gate one of them."""
     if "gate" not in row.text.lower():
         return []
     clauses = (each for each in re.split(r"\||\.\s", row.text) if _GATE.search(each))
@@ -120,6 +124,7 @@ def _awaited_gates(context: Context, row: OwedRow) -> list[Gate]:
 
 
 def _rowless_issues(context: Context, tracker: Tracker) -> Iterator[Finding]:
+    """An open issue in an `_owed` folder must be listed by exactly one spec."""
     specs = defaultdict(set)
     for row in context.owed.rows:
         for name in row.issues:
@@ -133,12 +138,12 @@ def _rowless_issues(context: Context, tracker: Tracker) -> Iterator[Finding]:
             yield finding("issue-not-owed", issue.path, 1, message, issue.path)
 
 
-def _is_about_a_piece(row: OwedRow) -> bool:
-    """Such a row is not paid by the function around that piece being reached."""
-    return bool(_A_PIECE.search(re.sub(r"`[^`]*`", "", row.what)))
+def _is_about_part_of_function(row: OwedRow) -> bool:
+    """Whether the row is about a branch, flag or the like. Reaching the function does not pay it."""
+    return bool(_PART_OF_FUNCTION.search(re.sub(r"`[^`]*`", "", row.what)))
 
 
-class _Graph:
+class _VerdictCheck:
     """Compares what a row says of its code with the verdicts."""
 
     def __init__(self, context: Context) -> None:
@@ -147,7 +152,7 @@ class _Graph:
     def findings(self, row: OwedRow) -> Iterator[Finding]:
         named = [self._context.naming.code(each, names_classes=True) for each in row.subjects if row.verdict]
         if not (row.verdict and named and named[0].functions):
-            yield from self._vanished(row) if row.verdict_is_exact and row.state != "closed" else ()
+            yield from self._missing_code(row) if row.verdict_is_exact and row.state != "closed" else ()
             return
         # The row is about what it names first. What follows is often the caller that should exist.
         first = self._entries(named[0])
@@ -156,17 +161,25 @@ class _Graph:
         dead_guards = any(guard.verdict in DEAD for guard in self._guards(named[0]))
         if row.state == "closed":
             if best.verdict in DEAD and row.verdict in DEAD and not dead_guards and self._is_unowed(named[0]):
-                yield _about(row, "owed-overclaim", f"this row is closed, but {name} is still {best.verdict}")
+                yield _row_finding(
+                    row, "owed-overclaim", f"this row is closed, but {name} is still {best.verdict}"
+                )
         elif VERDICTS.index(best.verdict) > claimed and (row.verdict_is_exact or row.verdict not in DEAD):
-            yield _about(row, "owed-overclaim", f"this row says {row.verdict}, but {name} is {best.verdict}")
+            yield _row_finding(
+                row, "owed-overclaim", f"this row says {row.verdict}, but {name} is {best.verdict}"
+            )
         elif best.verdict == row.verdict and row.verdict not in DEAD and best.certainty == "possible":
             message = f"this row says {row.verdict}, but {name} is only possibly reached"
-            yield _about(row, "owed-overclaim", message)
-        elif claimed and not _is_about_a_piece(row) and all(self._is_paid(each, claimed) for each in named):
-            yield _about(row, "owed-paid", f"this is paid: {name} is {best.verdict} now; close the row")
+            yield _row_finding(row, "owed-overclaim", message)
+        elif (
+            claimed
+            and not _is_about_part_of_function(row)
+            and all(self._is_paid(each, claimed) for each in named)
+        ):
+            yield _row_finding(row, "owed-paid", f"this is paid: {name} is {best.verdict} now; close the row")
 
-    def _vanished(self, row: OwedRow) -> Iterator[Finding]:
-        """A Verdict cell is about code, so even a bare name or a file beside it must exist."""
+    def _missing_code(self, row: OwedRow) -> Iterator[Finding]:
+        """A row with a Verdict cell is about code, so the bare name or the file that it gives must exist."""
         library, first = self._context.library, next(iter(row.subjects), None)
         if (
             isinstance(first, str)

@@ -27,6 +27,8 @@ _MESSAGE_END = 300
 
 @dataclass(slots=True)
 class Outcome:
+    """What one part found."""
+
     checked: int
     # What was counted, in the singular.
     noun: str
@@ -37,7 +39,7 @@ class Outcome:
 
 
 def finding(rule: str, path: str, line: int, message: str, subject: str, fails: bool = True) -> Finding:
-    """`subject` identifies the finding across commits, so it holds no line number of the citing file."""
+    """Makes a finding. `subject` identifies it across commits, so it must hold no line number."""
     if len(message) > 2 * _MESSAGE_END:  # It quotes a record, and a cell can be a page long.
         message = f"{message[:_MESSAGE_END]} ... {message[-_MESSAGE_END:]}"
     return Finding(rule, path, line, message, subject, fails)
@@ -49,7 +51,7 @@ def malformed(items: Iterable[Malformed]) -> list[Finding]:
 
 @dataclass
 class Context:
-    """One tree. Everything is read when a part first asks for it."""
+    """The audited tree and the command's options. Each property is computed when a part first needs it."""
 
     project: Project
     cache: Cache
@@ -132,9 +134,11 @@ class Context:
 
 @dataclass(frozen=True)
 class Part:
+    """One named check, which `--only` and `--skip` can select."""
+
     name: str
     run: Callable[[Context], Outcome]
-    # It judges the change itself, so there is nothing to compare with at the base.
+    # It checks the change itself, so `--since` does not run it again at the base.
     reads_history: bool = False
     # It runs the audited code: last, on the main thread, and never at the base.
     runs_code: bool = False

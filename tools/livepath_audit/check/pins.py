@@ -1,4 +1,4 @@
-"""Each reference implementation is named, pinned, and honest about whether a gate can run it."""
+"""Checks that each reference implementation is named and pinned, and says whether a gate can run it."""
 
 import os
 import re
@@ -38,7 +38,7 @@ def check_pins(context: Context) -> Outcome:
 
 
 def _oracle_problems(context: Context, pin: Pin) -> Iterator[tuple[str, str]]:
-    """Each with the key that it is about."""
+    """The key and the message of each problem in an `oracle-pin` block."""
     yield from (
         (key, f"unknown key {key!r}; the keys are {', '.join(_KEYS)}")
         for key in pin.values

@@ -1,4 +1,4 @@
-"""Running the parts, and narrowing their findings to what a change made worse."""
+"""Runs the parts of `audit check`, and with `--since` keeps only the findings that are new."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterator
@@ -55,7 +55,7 @@ OWED_PARTS = (Part("owed", check_owed), Part("reachability", check_unowed_guards
 
 @dataclass(slots=True)
 class PartResult:
-    """Field names are the JSON keys."""
+    """One line of the summary. The field names are the JSON keys."""
 
     name: str
     # passed, failed, could-not-check, nothing-to-check or off.
@@ -84,9 +84,9 @@ class Results:
         return 3 if "could-not-check" in statuses or "passed" not in statuses else 0
 
 
-class Run:
+class CheckRun:
     def __init__(self, context: Context, parts: tuple[Part, ...]) -> None:
-        """Those of the parts that are never added are reported as off."""
+        """`parts` lists all the parts. Those that are never passed to `add` are reported as off."""
         self._context, self._parts = context, parts
         self._outcomes: dict[str, Outcome] = {}
         self._preexisting = Counter[str]()
@@ -97,11 +97,12 @@ class Run:
         self._caught[finished.result.gate] += finished.result.outcome in CAUGHT
 
     def add(self, parts: list[Part]) -> None:
+        """Runs these parts, and runs them again at the base if they have findings to compare."""
         outcomes = {part: _outcome(part, self._context) for part in parts}
         self._outcomes.update({part.name: outcome for part, outcome in outcomes.items()})
         compared = [p for p in parts if outcomes[p].findings and not (p.reads_history or p.runs_code)]
         if compared and self._context.since:
-            with _earlier(self._context, self._context.since) as base:
+            with _context_at(self._context, self._context.since) as base:
                 for part in compared:
                     self._keep_new(part, outcomes[part], base)
         if self._caught and "owed" in self._outcomes:
@@ -109,7 +110,7 @@ class Run:
 
     def _keep_new(self, part: Part, outcome: Outcome, base: Context) -> None:
         before: list[Finding] = []
-        with suppress(AuditError):  # What could not be read then excuses nothing now.
+        with suppress(AuditError):  # If the base cannot be checked, every finding is new.
             before = part.run(base).findings
         count = len(outcome.findings)
         if part.run is check_reachability:
@@ -142,7 +143,7 @@ class Run:
 
 
 def _unreported(findings: list[Finding], reported: list[Finding]) -> list[Finding]:
-    """Two parts can meet the same fault, such as a stale anchor in an owed row, or a dead guard."""
+    """The findings that no earlier part reported. Two parts can find the same stale anchor or dead guard."""
 
     def identity(each: Finding) -> Hashable:
         return each.path, each.rule, each.line, "" if each.rule == "unreached-guard" else each.message
@@ -160,14 +161,17 @@ def _outcome(part: Part, context: Context) -> Outcome:
 
 
 @contextmanager
-def _earlier(context: Context, commit: str) -> Iterator[Context]:
+def _context_at(context: Context, commit: str) -> Iterator[Context]:
     project = context.project
     with project_at(project.root, project.config, commit) as earlier:
         yield replace(context, project=earlier, since=None, is_earlier=True)
 
 
 def _new(now: list[Finding], before: list[Finding], renames: dict[str, str]) -> list[Finding]:
-    """Lines shift and files move, so neither counts. The same fault made a second time does."""
+    """The findings that the base lacks, ignoring shifted lines and moved files.
+
+    A second copy of a fault is new.
+    """
     before = [
         replace(f, path=renames.get(f.path, f.path), symbol=renames.get(f.symbol, f.symbol)) for f in before
     ]
@@ -182,7 +186,7 @@ def _new(now: list[Finding], before: list[Finding], renames: dict[str, str]) -> 
 
 
 def _not_reworded(now: list[Finding], before: list[Finding]) -> list[Finding]:
-    """An owed row goes by its words, and correcting a few of them makes it no worse."""
+    """An Owed row is identified by its text, so this drops the findings of rows that were only reworded."""
     old = defaultdict(list)
     for each in before:
         if each.rule.startswith("owed-"):

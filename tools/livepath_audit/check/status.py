@@ -18,7 +18,7 @@ class Debt:
 
 @dataclass(slots=True)
 class RowStatus:
-    """Field names are the JSON keys."""
+    """One row of the table. The field names are the JSON keys."""
 
     row: str
     state: str | None = None
@@ -31,7 +31,7 @@ class RowStatus:
 
 
 def row_statuses(context: Context) -> list[RowStatus]:
-    """A row exists if a matrix lists it, or a spec or gate file is named after it."""
+    """The status of each row that a matrix lists, or that a spec or gate file is named after."""
     rows: dict[str, RowStatus] = {}
 
     def row(name: str) -> RowStatus:

@@ -1,4 +1,4 @@
-"""What an upstream project did, since our pin, to the code that our records cite."""
+"""`audit sync`: what an upstream project has done, since our pin, to the code that our records cite."""
 
 import difflib
 import re
@@ -14,7 +14,7 @@ from livepath_audit.mutation.gates import Gate
 from livepath_audit.project.git import UNSHALLOW, Commit, Repository, Revision
 from livepath_audit.project.roles import Role
 from livepath_audit.records.anchors import Anchor, anchors_in_source
-from livepath_audit.records.changes import Fate, Step, meaning, settle, step
+from livepath_audit.records.changes import CommitEffect, CommitStatus, classify_effects, effect_of, meaning
 from livepath_audit.records.library import is_markdown, row_of
 from livepath_audit.records.outline import Outline
 from livepath_audit.records.pins import pinned_commit
@@ -26,7 +26,7 @@ _PORTED = re.compile(r"(?i)\bported from:?\s+`?([\w./:-]+\w)")
 
 @dataclass(slots=True)
 class SymbolChange:
-    """Field names are the JSON keys. `symbol` is empty where a whole file is cited."""
+    """A cited symbol, or a whole file if `symbol` is empty. The field names are the JSON keys."""
 
     path: str
     symbol: str
@@ -50,7 +50,7 @@ class SymbolChange:
 class SyncCommit:
     commit: str
     subject: str
-    status: Fate
+    status: CommitStatus
     symbols: list[str]
     undone_by: list[str]
     narrowed_by: list[str]
@@ -81,11 +81,11 @@ def upstream_changes(context: Context, target: str, pin: str | None) -> Sync:
     if not ancestor:
         advice = f"; {UNSHALLOW}" if upstream.is_shallow else ""
         raise CannotCheck(f"the pin {start[:12]} and {target} share no history in this clone{advice}")
-    reader = _Reader(upstream, start, end)
-    symbols = reader.watched(context, citations)
+    reader = _UpstreamReader(upstream, start, end)
+    symbols = reader.cited_symbols(context, citations)
     if not symbols:
         raise CannotCheck(f"no record cites code that the upstream has at {start[:12]}")
-    touched: dict[str, list[tuple[SymbolChange, Step]]] = defaultdict(list)
+    touched: dict[str, list[tuple[SymbolChange, CommitEffect]]] = defaultdict(list)
     files = {path: done for done, path in enumerate(sorted({symbol.path for symbol in symbols}))}
     for symbol in symbols:
         context.progress("Following upstream in", files[symbol.path], len(files))
@@ -146,24 +146,31 @@ def _recorded_pin(context: Context, upstream: Repository, citations: list[_Citat
     raise UsageError("the records give no single pin; add an oracle-pin block, or pass --pin REV")
 
 
-def _summary(commit: Commit, steps: list[tuple[SymbolChange, Step]]) -> SyncCommit:
-    fates = {each.fate for _, each in steps}
-    order: tuple[Fate, ...] = ("narrowed", "stands", "undone", "revert", "cosmetic")
-    status = "narrowed" if {"stands", "undone"} <= fates else next(fate for fate in order if fate in fates)
+def _summary(commit: Commit, effects: list[tuple[SymbolChange, CommitEffect]]) -> SyncCommit:
+    """Combines what one commit did to each of the symbols that it touched."""
+    statuses = {each.status for _, each in effects}
+    order: tuple[CommitStatus, ...] = ("narrowed", "stands", "undone", "revert", "cosmetic")
+    status = (
+        "narrowed"
+        if {"stands", "undone"} <= statuses
+        else next(status for status in order if status in statuses)
+    )
     related = (
-        list(dict.fromkeys(other for _, each in steps for other in getattr(each, name)))
+        list(dict.fromkeys(other for _, each in effects for other in getattr(each, name)))
         for name in ("undone_by", "narrowed_by", "undoes")
     )
     undone_by, narrowed_by, undoes = related
     if status == "narrowed":
         undone_by, narrowed_by = [], list(dict.fromkeys(undone_by + narrowed_by))
-    rows = sorted({row for symbol, _ in steps for row in symbol.rows})
-    tests = sorted({test for symbol, _ in steps for test in symbol.tests})
-    labels = [symbol.label for symbol, _ in steps]
+    rows = sorted({row for symbol, _ in effects for row in symbol.rows})
+    tests = sorted({test for symbol, _ in effects for test in symbol.tests})
+    labels = [symbol.label for symbol, _ in effects]
     return SyncCommit(commit.id, commit.subject, status, labels, undone_by, narrowed_by, undoes, rows, tests)
 
 
-class _Reader:
+class _UpstreamReader:
+    """Reads cited symbols from the upstream's commits between the pin (`start`) and the target (`end`)."""
+
     def __init__(self, upstream: Repository, start: str, end: str) -> None:
         self._upstream, self._start, self._end = upstream, start, end
         self._resolvers: dict[str, Resolver] = {}
@@ -173,7 +180,7 @@ class _Reader:
         self._outlines: dict[bytes, Outline] = {}
         self.notes: set[str] = set()
 
-    def watched(self, context: Context, citations: list[_Citation]) -> list[SymbolChange]:
+    def cited_symbols(self, context: Context, citations: list[_Citation]) -> list[SymbolChange]:
         ours, found = context.library.resolver, dict[tuple[str, str], SymbolChange]()
         is_listed = context.library.is_upstream_path
         for citation in citations:
@@ -197,7 +204,10 @@ class _Reader:
         return [found[key] for key in sorted(found)]
 
     def _symbols_of(self, anchor: Anchor) -> list[tuple[str, str]]:
-        """Lines mean the definitions that were there at the pin. A symbol may be newer than the pin."""
+        """The (path, symbol) pairs that an anchor cites.
+
+        Lines mean the definitions that were there at the pin, while a symbol may be newer than the pin.
+        """
         own_pin = anchor.pin and self._upstream.commit_id(anchor.pin)
         for commit in (own_pin or self._start, *([self._end] if anchor.symbol and not anchor.loose else [])):
             if commit not in self._resolvers:
@@ -229,49 +239,49 @@ class _Reader:
                 self.notes.add(f"{anchor.source}:{anchor.line}: `{anchor.text}` {resolution.problem}")
         return []
 
-    def follow(self, symbol: SymbolChange) -> list[Step]:
+    def follow(self, symbol: SymbolChange) -> list[CommitEffect]:
         """Sets the symbol's net change, and returns the commits that touched it."""
-        symbol.moved_to = self._new_home(symbol)
+        symbol.moved_to = self._new_file(symbol)
         paths = list(
             dict.fromkeys(filter(None, (symbol.path, self._renames.get(symbol.path), symbol.moved_to)))
         )
         if paths != self._paths:
             self._paths, self._outlines = paths, {}
             self._log = self._upstream.log(self._start, self._end, *paths)
-        steps = []
+        effects = []
         for commit in self._log:
             after = self._source(commit.id, paths, symbol.symbol)
             before = [self._source(parent, paths, symbol.symbol) for parent in commit.parents] or [""]
             if after not in before:
-                each = step(
+                each = effect_of(
                     commit.id, [meaning(text, symbol.path) for text in before], meaning(after, symbol.path)
                 )
-                steps += [each] if len(before) == 1 or each.added or each.removed else []
+                effects += [each] if len(before) == 1 or each.added or each.removed else []
         old, new = (self._source(commit, paths, symbol.symbol) for commit in (self._start, self._end))
         ends = meaning(old, symbol.path), meaning(new, symbol.path)
-        settle(steps, *ends)
-        symbol.commits = [each.commit for each in steps]
+        classify_effects(effects, *ends)
+        symbol.commits = [each.commit for each in effects]
         if ends[0] != ends[1]:
             symbol.net = "added" if not old else "changed" if new else "removed"
             diff = difflib.unified_diff(old.splitlines(), new.splitlines(), n=2, lineterm="")
             symbol.diff = "\n".join(list(diff)[2:])
-        return steps
+        return effects
 
-    def _new_home(self, symbol: SymbolChange) -> str | None:
+    def _new_file(self, symbol: SymbolChange) -> str | None:
         """A renamed file, or the one file that gained the definition which the cited file lost."""
         renamed, name = self._renames.get(symbol.path), symbol.symbol
         if not name or self._source(self._end, [renamed or symbol.path], name):
             return renamed
         same_kind = (each for each in self._changed if language_of(each) is language_of(symbol.path))
         tail = name.rpartition(".")[2].encode()
-        homes = [
+        files = [
             path
             for path in same_kind
             if tail in (self._upstream.read(self._end, path) or b"")
             and self._defines(self._end, path, name)
             and not self._defines(self._start, path, name)
         ]
-        return homes[0] if len(homes) == 1 else renamed
+        return files[0] if len(files) == 1 else renamed
 
     @cached_property
     def _changed(self) -> list[str]:

@@ -1,4 +1,4 @@
-"""One mutation for each production call that a change uses to wire code in, and the tests that reach it."""
+"""`audit mutate --since`: deletes each call that has newly wired code into production."""
 
 import importlib.util
 import os
@@ -32,7 +32,7 @@ class Wiring:
     left_out: list[str]
 
 
-def derive(
+def derive_scenarios(
     now: Analysis, before: Analysis | None, base: str, command: str | None, build: str | None
 ) -> Wiring:
     """One scenario for each call, on a line changed since `base`, that newly wires code into production."""
@@ -63,14 +63,14 @@ def _deletion(root: Path, site: Site, callee: str) -> Scenario | None:
     return None
 
 
-def _shipped(analysis: Analysis) -> dict[str, Node]:
+def _production_functions(analysis: Analysis) -> dict[str, Node]:
     return {node.name: node for node in analysis.symbols if analysis.stage(node) <= Stage.OPT_IN}
 
 
 def _new_calls(now: Analysis, before: Analysis | None, base: str) -> Iterator[tuple[Node, Node, int]]:
     """Calls on changed lines, from code that users reach to code that they did not."""
-    root, shipped = now.project.root.resolve(), _shipped(now)
-    earlier = _shipped(before) if before else {}
+    root, shipped = now.project.root.resolve(), _production_functions(now)
+    earlier = _production_functions(before) if before else {}
     modules = {node.name: node for node in now.facts.nodes if node.kind in ("module", "lambda")}
     changed: dict[str, set[int]] = {}
     for edge in call_graph(now.facts, imports=False):
@@ -93,6 +93,7 @@ def _tests_reaching(caller: Node, callers: Callers, analysis: Analysis) -> list[
 
 
 def _with_tests(scenario: Scenario, caller: Node, callers: Callers, analysis: Analysis) -> Scenario:
+    """Gives a scenario a command that runs the tests which reach the caller, or else the whole suite."""
     root = analysis.project.root
     tests = _tests_reaching(caller, callers, analysis)
     build = scenario.build

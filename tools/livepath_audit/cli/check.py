@@ -9,7 +9,7 @@ import click
 
 from livepath_audit.analysis.indexing import Progress
 from livepath_audit.check.part import Context
-from livepath_audit.check.run import OWED_PARTS, PARTS, Results, Run
+from livepath_audit.check.run import OWED_PARTS, PARTS, CheckRun, Results
 from livepath_audit.cli.common import (
     FILE,
     FOLDER,
@@ -41,8 +41,10 @@ _issues_option = click.option(
 
 
 @contextmanager
-def opened(request: Request, since: str | None = None, upstream: Path | None = None) -> Iterator[Context]:
-    """The tree with its repository, if it has one. `--since` needs one."""
+def open_context(
+    request: Request, since: str | None = None, upstream: Path | None = None
+) -> Iterator[Context]:
+    """Opens the tree, and its repository if it has one. `--since` needs one."""
     with ExitStack() as stack:
         context = Context(open_project(request.path, request.config()), request.cache(), _silent)
         with suppress(UsageError) if since is None else ExitStack():
@@ -55,7 +57,7 @@ def opened(request: Request, since: str | None = None, upstream: Path | None = N
 
 
 def _silent(step: str, done: int, total: int) -> None:
-    """Progress, while there is no display for it."""
+    """Ignores progress while no display is open."""
 
 
 def with_progress(context: Context, job: Callable[[], T]) -> T:
@@ -97,11 +99,11 @@ def check(
     **options: Any,
 ) -> None:
     """Run every check that a change should pass before it is merged."""
-    with opened(Request(**options), since, upstream) as context:
+    with open_context(Request(**options), since, upstream) as context:
         context.issue_lists, context.message = issues, message
         wanted = set(only) or {part.name for part in PARTS} - set(context.project.config.skip)
         parts = [part for part in PARTS if part.name in wanted - set(skip)]
-        checks = Run(context, PARTS)
+        checks = CheckRun(context, PARTS)
 
         def on_mutation(finished: FinishedScenario) -> None:
             show_progress(finished)
@@ -121,9 +123,9 @@ def check(
 @format_option("text", "json", *FINDING_FORMATS)
 def owed(issues: tuple[Path, ...], form: str, output: Path | None, **options: Any) -> None:
     """List what the specs say is owed, and check it against the code."""
-    with opened(Request(**options)) as context:
+    with open_context(Request(**options)) as context:
         context.issue_lists = issues
-        checks = Run(context, OWED_PARTS)
+        checks = CheckRun(context, OWED_PARTS)
         with_progress(context, lambda: checks.add(list(OWED_PARTS)))
         results, rows = checks.results(), context.owed.rows
     fields = {"rows": list(map(row_fields, rows)), "findings": results.findings, "skipped": results.skipped}

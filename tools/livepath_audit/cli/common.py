@@ -130,6 +130,7 @@ class Request:
 
 
 def run(job: Callable[[Progress], T]) -> T:
+    """Runs an analysis with a progress display, a deep stack and no garbage collection."""
     # The graph is millions of objects that live to the end, so collecting only costs time.
     gc.disable()
     try:
@@ -142,7 +143,7 @@ def run(job: Callable[[Progress], T]) -> T:
 
 @contextmanager
 def _progress() -> Iterator[Progress]:
-    """Silent on a short run. Then a bar on a terminal, and one line for each step in a log."""
+    """Shows nothing on a short run. After that it shows a bar on a terminal, or one line a step in a log."""
     started, shown = time.monotonic(), ""
     bar: Any = None
     with ExitStack() as stack:
@@ -172,6 +173,7 @@ def _new_bar() -> Any:
 
 
 def emit(text: str, output: Path | None) -> None:
+    """Writes a command's result to standard output, or to the file of `-o`."""
     if output is None:
         encoding = sys.stdout.encoding or "utf-8"
         click.echo(text.encode(encoding, "backslashreplace").decode(encoding), nl=False)

@@ -14,7 +14,7 @@ import click
 
 from livepath_audit.analysis.indexing import Progress
 from livepath_audit.check.outcomes import UnmetGate, outcome_findings, unmet_gates
-from livepath_audit.check.wiring import Wiring, derive
+from livepath_audit.check.wiring import Wiring, derive_scenarios
 from livepath_audit.cli.common import FILE, Request, emit, format_option, run
 from livepath_audit.errors import CannotCheck, UsageError
 from livepath_audit.mutation import evidence
@@ -52,9 +52,9 @@ jobs_option = click.option(
 
 
 def show_progress(finished: FinishedScenario) -> None:
-    """One line for a mutation that was caught, and the whole story for any other."""
-    story = render_scenario(finished)
-    click.echo(story.partition("\n")[0] if finished.result.outcome in CAUGHT else story, err=True)
+    """Prints one line for a mutation that was caught, and all the details for any other."""
+    text = render_scenario(finished)
+    click.echo(text.partition("\n")[0] if finished.result.outcome in CAUGHT else text, err=True)
 
 
 class _WithCommand(click.Command):
@@ -135,12 +135,12 @@ def mutate(
         if control or (not since and (command or build)):
             raise UsageError("say what to mutate, with --call, --guard, --revert, --replace or --patch")
         root = here = _project_of(here)
-        gates = _chosen(load_gates(root), rows)
+        gates = _select_gates(load_gates(root), rows)
         unmet = unmet_gates(root, gates, machine, lambda: _owed_rows(root))
         runnable = [gate for gate in gates if all(each.gate is not gate for each in unmet)]
         scenarios = [scenario for gate in runnable for scenario in gate_scenarios(root, gate)]
-        scenarios += _derived(root, since, command, build) if since else []
-    scenarios = _share(scenarios, shard, whole_gates=record) if shard else scenarios
+        scenarios += _scenarios_since(root, since, command, build) if since else []
+    scenarios = _shard(scenarios, shard, whole_gates=record) if shard else scenarios
 
     mutation_run = MutationRun(
         root, here.relative_to(root).as_posix(), load_config(root).scratch_links, machine, jobs, timeout
@@ -167,7 +167,7 @@ def mutate(
     if any(each.result.outcome in FINDINGS for each in ran) or any(not each.is_excused for each in unmet):
         raise SystemExit(1)
     if not ran:
-        raise CannotCheck(f"no mutation ran: {_why_nothing(gates, unmet, since, shard)}")
+        raise CannotCheck(f"no mutation ran: {_why_nothing_ran(gates, unmet, since, shard)}")
     if any(each.result.outcome not in CAUGHT for each in ran):
         raise SystemExit(3)
 
@@ -208,12 +208,13 @@ def _changes(
 
 
 def _project_of(here: Path) -> Path:
+    """The nearest folder, at or above this one, that has gate files."""
     top = checkout_of(here)
     folders = [folder for folder in (here, *here.parents) if folder.is_relative_to(top)]
     return next((folder for folder in folders if (folder / GATES_FOLDER).is_dir()), here)
 
 
-def _chosen(gates: list[Gate], rows: Sequence[str]) -> list[Gate]:
+def _select_gates(gates: list[Gate], rows: Sequence[str]) -> list[Gate]:
     by_row = {gate.row.lower(): gate for gate in gates}
     for row in rows:
         if row.lower() not in by_row:
@@ -226,12 +227,12 @@ def _owed_rows(root: Path) -> list[OwedRow]:
     return load_owed(Library(open_project(root, load_config(root)))).open_rows
 
 
-def _derived(root: Path, since: str, command: str, build: str | None) -> list[Scenario]:
+def _scenarios_since(root: Path, since: str, command: str, build: str | None) -> list[Scenario]:
     base, request = Repository(root).merge_base(since), Request(root)
 
     def job(progress: Progress) -> Wiring:
         with request.analysis_at(base, progress) as before:
-            return derive(request.analyse(progress), before, base, command, build)
+            return derive_scenarios(request.analyse(progress), before, base, command, build)
 
     wiring = run(job)
     for note in wiring.left_out:
@@ -239,8 +240,8 @@ def _derived(root: Path, since: str, command: str, build: str | None) -> list[Sc
     return wiring.scenarios
 
 
-def _share(scenarios: list[Scenario], shard: str, whole_gates: bool) -> list[Scenario]:
-    """A gate's evidence is one file, so a recorded gate is not split."""
+def _shard(scenarios: list[Scenario], shard: str, whole_gates: bool) -> list[Scenario]:
+    """The scenarios of shard K of N. With `whole_gates` no gate is split, as its evidence is one file."""
     found = re.fullmatch(r"(\d{1,6})/(\d{1,6})", shard.strip())
     if not found or not 1 <= int(found[1]) <= int(found[2]):
         raise UsageError(f"--shard takes K/N with K from 1 to N, not {shard!r}")
@@ -264,7 +265,7 @@ def _record(root: Path, results: list[FinishedScenario], gates: list[Gate]) -> N
         click.echo(f"audit: wrote {printable(path)}", err=True)
 
 
-def _why_nothing(gates: list[Gate], unmet: Sequence[object], since: str | None, shard: str | None) -> str:
+def _why_nothing_ran(gates: list[Gate], unmet: Sequence[object], since: str | None, shard: str | None) -> str:
     if shard:
         return f"shard {shard} is empty"
     if gates and unmet:

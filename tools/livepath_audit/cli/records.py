@@ -8,7 +8,7 @@ import click
 from livepath_audit.check.history import verdict_history
 from livepath_audit.check.status import row_statuses
 from livepath_audit.check.sync import upstream_changes
-from livepath_audit.cli.check import opened, with_progress
+from livepath_audit.cli.check import open_context, with_progress
 from livepath_audit.cli.common import FOLDER, Request, emit, format_option, static_root_options, tree_options
 from livepath_audit.errors import CannotCheck
 from livepath_audit.project.git import Repository
@@ -22,7 +22,7 @@ from livepath_audit.report.text import printable
 @format_option("text", "json")
 def status(form: str, output: Path | None, **options: Any) -> None:
     """Print each row with its state, gate, evidence and open debts."""
-    with opened(Request(**options)) as context:
+    with open_context(Request(**options)) as context:
         rows = with_progress(context, lambda: row_statuses(context))
     unread = [f"{each.path}: {each.cause}" for each in context.skipped()]
     unread += [
@@ -56,7 +56,7 @@ def history(
     symbol: str, since: str | None, max_commits: int, form: str, output: Path | None, **options: Any
 ) -> None:
     """List the commits in which a function's verdict changed."""
-    with opened(Request(**options), since) as context:
+    with open_context(Request(**options), since) as context:
         # Where there is none, opening it again raises the reason.
         repository = context.repository or Repository(context.project.root)
         found = with_progress(context, lambda: verdict_history(context, repository, symbol, max_commits))
@@ -73,7 +73,7 @@ def sync(
     upstream: Path, target: str, pin: str | None, form: str, output: Path | None, **options: Any
 ) -> None:
     """List the upstream commits since the pin that touch code which the records cite."""
-    with opened(Request(**options), upstream=upstream) as context:
+    with open_context(Request(**options), upstream=upstream) as context:
         found = with_progress(context, lambda: upstream_changes(context, target, pin))
     emit(render_json(fields_of(found)) if form == "json" else render_sync(found), output)
     if any(symbol.net != "unchanged" for symbol in found.symbols):

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from livepath_audit.cli.check import opened, with_progress
+from livepath_audit.cli.check import open_context, with_progress
 from livepath_audit.cli.common import Request, emit, format_option, static_root_options, tree_options
 from livepath_audit.report.findings import FINDING_FORMATS, render_findings
 from livepath_audit.report.json import fields_of, render_json
@@ -26,7 +26,7 @@ _since_option = click.option(
 def review(since: str, form: str, output: Path | None, **options: Any) -> None:
     """Review a change: MUST_FIX (exit 1) or CLEAN, with the same answer every time."""
     request = Request(**options)
-    with opened(request, since) as context:
+    with open_context(request, since) as context:
         result = with_progress(context, lambda: run.review(context.change()))
     if form in FINDING_FORMATS:
         emit(render_findings(form, result.findings, result.skipped, request.path), output)
@@ -46,6 +46,6 @@ def review(since: str, form: str, output: Path | None, **options: Any) -> None:
 @format_option("text", "json")
 def affected(since: str, form: str, output: Path | None, **options: Any) -> None:
     """List the tests and gates that a change can reach, or all of them when unsure."""
-    with opened(Request(**options), since) as context:
+    with open_context(Request(**options), since) as context:
         result = with_progress(context, lambda: reaching.affected(context.change()))
     emit(render_json(fields_of(result)) if form == "json" else render_affected(result), output)

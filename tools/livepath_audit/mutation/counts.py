@@ -44,7 +44,10 @@ def failing_tests(output: str) -> list[str]:
 
 
 def read_counts(output: str) -> Counts | None:
-    """None if no known runner reported. ctest's summary covers the programs that it ran."""
+    """The tests that the output reports, or None if no known runner wrote it.
+
+    ctest's summary already covers the programs that it ran, so it is used alone.
+    """
     readers = (_pytest, _unittest, _python_doctest, _cargo, _doctest, _googletest, _catch2)
     found = [each] if (each := _ctest(output)) else [each for reader in readers if (each := reader(output))]
     if not found:

@@ -48,7 +48,7 @@ def record(root: Path, row: str, finished: Sequence[FinishedScenario], gate: Gat
 
 
 def evidence_state(root: Path, gate: Gate) -> Literal["fresh", "stale", "missing"]:
-    """Fresh evidence caught every mutation of the gate, on exactly the code that is here now."""
+    """Evidence is fresh if it caught every mutation of the gate, and no file that it covers has changed."""
     path = f"{EVIDENCE_FOLDER}/{gate.row}.json"
     if not (root / path).is_file():
         return "missing"
@@ -67,6 +67,7 @@ def evidence_state(root: Path, gate: Gate) -> Literal["fresh", "stale", "missing
 
 
 def _declared(root: Path, gate: Gate) -> set[str]:
+    """The files that the gate file says its evidence depends on."""
     paths = {gate.path, *(each.change.file for each in gate.mutations if isinstance(each.change, Patch))}
     for pattern in gate.covers:
         try:

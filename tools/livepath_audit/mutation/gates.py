@@ -22,6 +22,8 @@ _MUTATION_HEADER = re.compile(r"^[ \t]*\[\[\s*mutations\s*\]\]", re.MULTILINE)
 
 @dataclass(frozen=True)
 class Mutation:
+    """One `[[mutations]]` table, with the gate's commands filled in where it sets none."""
+
     line: int
     change: Change
     command: str
@@ -46,7 +48,7 @@ def load_gates(root: Path) -> list[Gate]:
 
 @dataclass(frozen=True)
 class _Table:
-    """A TOML table that knows where it starts, so that each complaint has a line."""
+    """A TOML table that knows where it starts, so that each error has a line number."""
 
     values: dict[str, Any]
     path: str

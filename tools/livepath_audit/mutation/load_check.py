@@ -12,7 +12,7 @@ from pathlib import Path
 from livepath_audit.mutation.counts import failed_to_build
 from livepath_audit.mutation.edits.source import language_of
 from livepath_audit.mutation.model import Edit
-from livepath_audit.mutation.probes import poisoned, probes_of
+from livepath_audit.mutation.probes import made_invalid, probes_of
 from livepath_audit.mutation.runner import Observation
 from livepath_audit.mutation.scratch import ScratchCopy
 
@@ -49,7 +49,7 @@ def check_loading(
             return LoadCheck(False, doubt=_why_not_loaded(edits, observed))
         line_ran = False if probe.marks_line else None
         break
-    if rerun(poisoned(edits)).passed:
+    if rerun(made_invalid(edits)).passed:
         return LoadCheck(
             False, doubt=f"The command passes whatever {edits[0].path} holds, so it does not read this copy."
         )

@@ -63,7 +63,7 @@ def probes_of(edits: tuple[Edit, ...], marks: Path) -> Iterator[Probe]:
         )
 
 
-def poisoned(edits: tuple[Edit, ...]) -> tuple[Edit, ...]:
+def made_invalid(edits: tuple[Edit, ...]) -> tuple[Edit, ...]:
     """The same files with invalid content. A command that still passes does not read them."""
     return tuple(replace(edit, after=b'\n#error "{[<\n)\x01"') for edit in edits)
 

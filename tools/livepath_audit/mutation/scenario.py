@@ -213,14 +213,14 @@ def _syntax_error(mutant: Mutant) -> str:
     for edit in mutant.edits:
         if (
             language_of(edit.path) == "python"
-            and not _complaint(edit.before)
-            and (error := _complaint(edit.after))
+            and not _error_text(edit.before)
+            and (error := _error_text(edit.after))
         ):
             return f"{edit.path}:{error}"
     return ""
 
 
-def _complaint(source: bytes | None) -> str:
+def _error_text(source: bytes | None) -> str:
     try:
         with warnings.catch_warnings(action="ignore"):
             compile(source or b"", "<mutant>", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)

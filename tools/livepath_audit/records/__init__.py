@@ -1,1 +1,1 @@
-"""What a repository writes down about its own gaps."""
+"""Reads a project's records: the Markdown that holds its specs, Owed rows, anchors, matrices and pins."""

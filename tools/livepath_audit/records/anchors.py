@@ -1,4 +1,4 @@
-"""Citations of code, in every form that records use."""
+"""Finds anchors in text. An anchor cites code, as `pool.cpp::Pool::Evict` and `pool.cpp:88` do."""
 
 import posixpath
 import re
@@ -52,7 +52,7 @@ class Anchor:
     pin: str = ""
     # A link's file is already relative to the root, and means exactly that file.
     is_link: bool = False
-    # The symbol merely stands before the anchor, and may be about something else.
+    # The symbol only stands next to the anchor, so it need not be defined in that file.
     loose: bool = False
     # Its context says that it is another project's code.
     upstream: bool = False
@@ -159,7 +159,7 @@ def _ranges(written: str | None) -> tuple[tuple[int, int], ...]:
 
 
 def _with_neighbours(anchor: Anchor, before: list[Span], after: list[Span]) -> Anchor:
-    """Takes in the symbol and the revision that stand next to an anchor."""
+    """Adds the symbol and the revision that are written next to an anchor."""
     words = [span.text.strip() for span in after if span.text.strip()] + [""] * 4
     quoted = [span.kind == "code" for span in after if span.text.strip()] + [False] * 4
     follows_code = len(before) == 2 and before[0].kind == "code" and before[1].text.strip() == "("

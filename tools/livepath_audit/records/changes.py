@@ -1,4 +1,8 @@
-"""What a run of commits did to one piece of code, judged by what is left at the end."""
+"""Works out which of the commits that changed one piece of code still matter at the end.
+
+Each commit adds and removes lines. A later commit that removes an added line, or restores a removed one,
+takes that effect back. What is left over makes up the net change.
+"""
 
 import ast
 import re
@@ -12,7 +16,7 @@ from typing import Literal, TypeAlias
 from livepath_audit.syntax.registry import language_of
 
 Lines: TypeAlias = tuple[str, ...]
-Fate: TypeAlias = Literal["stands", "narrowed", "undone", "revert", "cosmetic"]
+CommitStatus: TypeAlias = Literal["stands", "narrowed", "undone", "revert", "cosmetic"]
 
 _COMMENT = re.compile(r"""("(?:[^"\\\n]|\\.)*+")|//[^\n]*|/\*.*?(?:\*/|\Z)""", re.DOTALL)
 _DOCUMENTED = (ast.Module, ast.ClassDef, ast.FunctionDef, ast.AsyncFunctionDef)
@@ -21,8 +25,8 @@ _MOST_COMPARED = 50
 
 
 @dataclass(slots=True)
-class Step:
-    """One commit's effect. An effect is one line added or removed."""
+class CommitEffect:
+    """The lines that one commit added and removed, and what became of them."""
 
     commit: str
     added: Counter[str]
@@ -37,7 +41,7 @@ class Step:
     is_rewritten: bool = False
 
     @property
-    def fate(self) -> Fate:
+    def status(self) -> CommitStatus:
         if self.lost:
             return "narrowed" if self.kept or self.is_rewritten else "undone"
         return "stands" if self.kept else "revert" if self.undoes else "cosmetic"
@@ -67,22 +71,22 @@ def _plain_python(code: str) -> str:
     return ast.unparse(tree)
 
 
-def step(commit: str, parents: list[Lines], after: Lines) -> Step:
-    """A merge is charged only with what it changed against every parent."""
+def effect_of(commit: str, parents: list[Lines], after: Lines) -> CommitEffect:
+    """Compares a commit with its parents. A merge counts only what differs from every parent."""
     now = Counter(after)
     added, removed = now - Counter(parents[0]), Counter(parents[0]) - now
     for other in map(Counter, parents[1:]):
         added, removed = added & (now - other), removed & (other - now)
-    return Step(
+    return CommitEffect(
         commit, added, removed, len(parents) == 1 and after != parents[0] and not added and not removed
     )
 
 
-def settle(steps: list[Step], start: Lines, end: Lines) -> None:
-    """Fills in what became of each step, given oldest first."""
-    # By sign and line, the steps whose effect has not been taken back.
-    standing: dict[tuple[int, str], list[Step]] = defaultdict(list)
-    for current in steps:
+def classify_effects(effects: list[CommitEffect], start: Lines, end: Lines) -> None:
+    """Fills in what became of each commit's effects. The commits are given oldest first."""
+    # By sign and line, the commits whose effect has not been taken back.
+    standing: dict[tuple[int, str], list[CommitEffect]] = defaultdict(list)
+    for current in effects:
         for sign, lines in ((-1, current.removed), (1, current.added)):
             for line in lines.elements():
                 if standing[-sign, line]:
@@ -97,30 +101,31 @@ def settle(steps: list[Step], start: Lines, end: Lines) -> None:
                 maker.kept += 1
             else:
                 maker.lost.append(line)
-    for index, current in enumerate(steps):
+    for index, current in enumerate(effects):
         if current.reorders:
             current.kept, current.lost = (0, [""]) if start == end else (1, [])
-        for later in steps[index + 1 :] if current.lost else ():
+        for later in effects[index + 1 :] if current.lost else ():
             if (
                 _resembles([line for line in later.added if net[1][line]], current)
                 and later.added != current.added
             ):
                 current.narrowed_by.append(later.commit)
                 current.is_rewritten |= later.commit in current.undone_by
-    for current in steps:
-        if current.fate == "narrowed":
+    for current in effects:
+        if current.status == "narrowed":
             current.narrowed_by = list(dict.fromkeys(current.undone_by + current.narrowed_by))
             current.undone_by = []
 
 
-def _take_back(earlier: Step, later: Step, line: str) -> None:
+def _take_back(earlier: CommitEffect, later: CommitEffect, line: str) -> None:
     earlier.lost.append(line)
     if later.commit not in earlier.undone_by:
         earlier.undone_by.append(later.commit)
         later.undoes.append(earlier.commit)
 
 
-def _resembles(survivors: list[str], earlier: Step) -> bool:
+def _resembles(survivors: list[str], earlier: CommitEffect) -> bool:
+    """Whether a surviving line looks like a rewrite of one that the earlier commit added."""
     gone = [line.strip()[:200] for line in earlier.lost[:_MOST_COMPARED] if line in earlier.added]
     pairs = ((old, new.strip()[:200]) for old in gone if len(old) > 3 for new in survivors[:_MOST_COMPARED])
     return any(SequenceMatcher(None, old, new).ratio() >= _SIMILAR for old, new in pairs)

@@ -1,4 +1,4 @@
-"""Issues: how text cites them, and what issue files and exported lists say of them."""
+"""Finds references to issues in text, and reads their states from issue files and exported lists."""
 
 import csv
 import io
@@ -88,7 +88,7 @@ class Tracker:
 
 
 def load_tracker(library: Library, exports: tuple[Path, ...] = ()) -> Tracker:
-    """Exported lists are read after issue files, and overrule them."""
+    """Reads every issue's state. An exported list overrules an issue file."""
     patterns = library.project.config.issues
     paths = library.matching("issues", patterns) if patterns else library.under(".agents/issues/")
     tracker = Tracker()
@@ -121,7 +121,7 @@ def load_tracker(library: Library, exports: tuple[Path, ...] = ()) -> Tracker:
 
 
 def _issue_number(written: str) -> int | None:
-    """A spreadsheet may save 1234 as 1,234, 1234.0 or 1.234E+03."""
+    """Reads a number as a spreadsheet may save it: 1234, 1,234, 1234.0 or 1.234E+03."""
     written = written.strip().removeprefix("#")
     if re.fullmatch(r"[1-9]\d{0,2}(?:[,\s]\d{3}){1,2}", written):
         written = re.sub(r"\D", "", written)
@@ -151,7 +151,7 @@ def _read_issue_file(path: str, text: str, tracker: Tracker) -> None:
 
 
 def _json_rows(name: str, text: str) -> Iterator[tuple[str, str, str]]:
-    """One array, as `gh issue list --json` prints, or several arrays or objects in a row."""
+    """Yields (place, number, state) from the array that `gh issue list --json` prints, or from JSON lines."""
     decoder, position, entries = json.JSONDecoder(), 0, []
     while start := re.compile(r"\S").search(text, position):
         try:
@@ -172,7 +172,11 @@ def _json_rows(name: str, text: str) -> Iterator[tuple[str, str, str]]:
 
 
 def _csv_rows(name: str, text: str) -> Iterator[tuple[str, str, str]]:
-    """Columns are found by their header. `gh issue list` prints none, and starts with number and state."""
+    """Yields (place, number, state).
+
+    Columns are found by their header. `gh issue list` prints no header, and starts with the number and the
+    state.
+    """
     reader = csv.reader(io.StringIO(text), delimiter=max("\t;,", key=text[:2000].count))
     columns: tuple[int, int] | None = None
     try:

@@ -1,4 +1,4 @@
-"""Which files are records, each read once."""
+"""Decides which files are records, and reads each of them once."""
 
 import posixpath
 import re
@@ -61,6 +61,7 @@ class Library:
         self._sections: dict[str, list[Section]] = {}
 
     def matching(self, key: str, patterns: Iterable[str], may_be_gone: bool = False) -> list[str]:
+        """The files that a setting's globs match. A glob that matches none is an error."""
         matched: set[str] = set()
         for pattern in patterns:
             origin = self.project.config.origin(key, pattern)
@@ -102,7 +103,7 @@ class Library:
 
     @cached_property
     def prose(self) -> list[str]:
-        """All other Markdown, where a citation may well be a made-up example."""
+        """All other Markdown. An anchor in it may be a made-up example, so it is checked less strictly."""
         markdown = set(filter(is_markdown, self.project.files))
         return [] if self.project.config.records else sorted(markdown - self.archives - set(self.records))
 
@@ -131,12 +132,12 @@ class Library:
 
     @cached_property
     def source_words(self) -> set[str]:
-        """Every word of every source file, in lower case. What is not among them surely does not exist."""
+        """Every word of every source file, in lower case. A name that is not among them does not exist."""
         texts = map(self.read, filter(language_of, self.project.files))
         return {word for text in texts for word in re.findall(r"\w+", text.lower())}
 
     def sections(self, path: str, if_it_has: str = "") -> list[Section]:
-        """`if_it_has` is a regular expression that spares the parsing of files without a match."""
+        """A Markdown file's sections. To save time, none if the pattern `if_it_has` is not in the file."""
         if path not in self._sections:
             text = self.read(path)
             if not is_markdown(path) or not re.search(if_it_has, text, re.IGNORECASE):

@@ -21,7 +21,7 @@ def _is_ruler(line: str) -> bool:
 
 
 def _backtick_with_breaks(state: StateInline, silent: bool) -> bool:
-    """A code span loses the line breaks inside it, which would shift every later line number."""
+    """Parses a code span and counts its line breaks, which the parser would otherwise lose."""
     start, before = state.pos, len(state.tokens)
     matched = backtick(state, silent)
     if len(state.tokens) > before:
@@ -51,6 +51,8 @@ def _inline_tokens(source: str, definitions: dict[str, Any]) -> Iterator[Token]:
 
 @dataclass(slots=True, frozen=True)
 class Span:
+    """A run of plain text or one code span."""
+
     kind: Literal["text", "code"]
     text: str
     line: int
@@ -154,6 +156,7 @@ class Section:
         return _NUMBERING.sub("", self.heading.plain, count=1).lower()
 
     def lineage(self) -> Iterator["Section"]:
+        """This section, and then each section that it is under."""
         section: Section | None = self
         while section:
             yield section

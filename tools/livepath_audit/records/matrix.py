@@ -77,7 +77,7 @@ def _has_matrix_header(paragraph: Text) -> bool:
 
 
 def _columns(table: Table, expected: bool) -> dict[str, int]:
-    """Empty for a table that is no matrix, such as a summary or a plan of work."""
+    """The index of each known column. Empty if the table is not a matrix."""
     ours = Table(["" if is_upstream(title) else title for title in table.header], [])
     found = {name: index for name, pattern in _COLUMNS.items() if (index := ours.column(pattern)) is not None}
     details = found.keys() - {"id", "state"}
@@ -121,7 +121,7 @@ def _rows(
 
 
 def _cited(cell: Text, path: str) -> list[Anchor]:
-    """Semicolons separate anchors, with or without backticks."""
+    """The anchors of a cell. If it has none in backticks, semicolons separate them."""
     if found := anchors_in(cell, path):
         return found
     return anchors_in(
@@ -130,7 +130,7 @@ def _cited(cell: Text, path: str) -> list[Anchor]:
 
 
 def _states(cell: Text) -> list[str]:
-    """Remarks in parentheses or after a dash are not part of the state."""
+    """The words of a State cell, without any remark in parentheses or after a dash."""
     written = "".join(
         f"`{span.text}`" if span.kind == "code" else span.text for span in cell.spans if not span.struck
     )

@@ -1,4 +1,4 @@
-"""The functions and guards that owed rows name."""
+"""Finds the functions and guards that Owed rows name."""
 
 import re
 from collections import defaultdict
@@ -131,6 +131,6 @@ def _dotted(name: str) -> str:
 
 
 def owed_guards(analysis: Analysis, strict: bool = True) -> Callable[[GuardEntry], bool]:
-    """Tells the guards that an open row names."""
+    """Returns a test of whether an open Owed row names a guard."""
     library = Library(analysis.project, strict)
     return Naming(analysis, library, load_owed(library).open_rows).covers

@@ -1,4 +1,4 @@
-"""The rows under `Owed` headings: table rows, list items or paragraphs."""
+"""Reads the rows under `Owed` headings, which may be table rows, list items or paragraphs."""
 
 import re
 from collections.abc import Iterator
@@ -21,22 +21,24 @@ _REMARKS = re.compile(r"notes?|background|context|history")
 _NOTHING = re.compile(
     r"(?i)\W*(?:none|n/a|nothing)(?: (?:is )?(?:owed|open|yet|so far|at present))*\W*(?:$|[.:;\u2014]\s)"
 )
-# The title of a column that says what should come to be.
+# The title of a column about the future, such as Closes when.
 _FUTURE = r"\b(?:when|until|exit|closes|next)\b"
 _TICK = re.compile(r"\[([ xX])\]\s")
 
 
 @dataclass(slots=True)
 class OwedRow:
+    """One debt: something that a spec admits is unreached or unverified."""
+
     path: str
     line: int
     state: State
     owner: str | None
-    # Each as `#41` or a local id. The trackers are those that are more than background.
+    # Each is `#41` or a local id. The trackers are the issues that are not cited only as background.
     issues: list[str]
     trackers: list[str]
     anchors: list[Anchor]
-    # Those of the anchors that say what should come to be.
+    # The anchors to code that does not exist yet, as in a Closes when column.
     proposed: list[Anchor]
     text: str
     # The part that says what is owed, and the code that it names, in order: anchors and bare names.
@@ -61,12 +63,14 @@ class Owed:
 
     @property
     def open_rows(self) -> list[OwedRow]:
-        """An ambiguous row stays a debt until someone closes it plainly."""
+        """The rows that are not closed. An ambiguous row counts as open."""
         return [row for row in self.rows if row.state != "closed"]
 
 
 @dataclass(slots=True)
 class _Entry:
+    """A row's pieces of text, before their meaning is read."""
+
     line: int
     own: list[Text]
     what: list[Text]
@@ -122,7 +126,10 @@ class _SpecReader:
     def _split(
         self, section: Section, is_subsection: bool, has_subsections: bool
     ) -> tuple[list[Text], list[_Entry]]:
-        """A paragraph is an entry when no list or table follows it, or when it has a label such as `O3.`."""
+        """Splits a section into its preamble and its entries.
+
+        A paragraph is an entry when no list or table follows it, or when it has a label such as `O3.`.
+        """
         paragraphs = [block for block in section.blocks if isinstance(block, Text)]
         for paragraph in paragraphs:
             if paragraph.is_broken_table:
@@ -165,7 +172,7 @@ class _SpecReader:
         owner, verdict, issue = (None if index is None else row.cells[index] for index in special)
         cells = dict(zip(row.cells, table.header, strict=False))
         own = [cell for cell, title in cells.items() if title not in ("id", "#", "no", "no.")]
-        # "Closes when it is DELIVERED" is a condition, and no closure.
+        # "Closes when it is DELIVERED" is a condition, and does not close the row.
         conditions = [c for c in own if re.search(_FUTURE, cells[c]) and not c.plain[:6].isupper()]
         what = [cell for cell in own if cell not in (owner, verdict, issue)]
         what[1:] = [cell for cell in what[1:] if not re.search(_FUTURE, cells[cell])]
@@ -185,8 +192,8 @@ class _SpecReader:
     def _row(self, entry: _Entry, preamble_owner: str | None, is_done: bool) -> OwedRow:
         texts = entry.own + entry.nested
         tick = _TICK.match(texts[0].source)
-        outline = _outline([text for text in entry.own if text not in entry.conditions])[4 if tick else 0 :]
-        state = wording.closure(outline, _outline(entry.nested), is_done or bool(tick and tick[1] != " "))
+        prose = _prose_only([text for text in entry.own if text not in entry.conditions])[4 if tick else 0 :]
+        state = wording.row_state(prose, _prose_only(entry.nested), is_done or bool(tick and tick[1] != " "))
         # A closed entry is struck out as a whole; in an open one, that marks a correction.
         if state == "closed":
             entry = _unstruck(entry)
@@ -253,8 +260,8 @@ class _SpecReader:
             yield from by_text.values()
 
 
-def _outline(texts: list[Text]) -> str:
-    """The prose alone, with marks where struck text, code and edges were."""
+def _prose_only(texts: list[Text]) -> str:
+    """The prose, with a placeholder for each piece of struck text or code and for the end of each text."""
     parts = []
     for text in texts:
         for span in text.spans:

@@ -1,4 +1,4 @@
-"""What the words of an owed entry say: whether it is closed, who owns it, and what it claims."""
+"""Reads the prose of an Owed row: whether it is closed, who owns it, and which verdict it claims."""
 
 import re
 from typing import Literal, TypeAlias
@@ -9,7 +9,7 @@ from livepath_audit.records.library import ROW_ID
 
 State: TypeAlias = Literal["open", "closed", "ambiguous"]
 
-# Stand for struck-out text, the edge of a cell or paragraph, and code, in what `closure` reads.
+# Stand for struck-out text, the edge of a cell or paragraph, and code, in what `row_state` reads.
 STRUCK, EDGE, CODE = "\x01", "\x02", "\x03"
 
 LABEL = re.compile(r"\W*(?:[A-Z]{1,2}-?\d{1,3}[a-z]?\b[.:)]?)?")
@@ -41,8 +41,11 @@ _FALSE_CLOSURE = re.compile(
 _CLAUSE_END = re.compile(rf"[.;:\u2014](?:\s|$)|[{EDGE}{STRUCK}]")
 
 
-def closure(own: str, nested: str, ticked: bool) -> State:
-    """`own` is the entry itself, and `nested` the lists under it."""
+def row_state(own: str, nested: str, ticked: bool) -> State:
+    """Whether a row is open, closed or ambiguous.
+
+    `own` is its text, and `nested` that of the lists under it.
+    """
     label = LABEL.match(own.replace(STRUCK, "x").replace(CODE, "x"))
     body = own[label.end() if label else 0 :]
     title_struck = body.lstrip(f" .:{EDGE}").startswith(STRUCK)
@@ -61,9 +64,10 @@ def closure(own: str, nested: str, ticked: bool) -> State:
 
 
 def _is_hedged(body: str, start: int, end: int) -> bool:
+    """Whether the words around a closing word weaken or deny it, as in "not yet CLOSED"."""
     before = _CLAUSE_END.split(body[max(0, start - 200) : start])[-1]
     after = body[end : end + 200].partition(EDGE)[0]
-    # "The socket stays CLOSED" describes something else; a closure starts a clause or follows "is".
+    # "The socket stays CLOSED" describes something else; a closing word starts a clause or follows "is".
     leads = re.search(r"(?i)(?:^|[,()\[\u2013-]|\b(?:is|was|been|are|were|now|and|so|fully))\W*$", before)
     dated = re.match(r"\W*(?:by\b|in\b|(?:on )?\d{4}-)", after)
     return bool(

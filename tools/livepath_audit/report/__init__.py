@@ -1,1 +1,1 @@
-"""Renderers of a report."""
+"""Turns each command's result into text, JSON, SARIF, GitHub annotations or HTML."""

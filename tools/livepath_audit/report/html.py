@@ -14,7 +14,7 @@ from livepath_audit.report.text import printable, tally
 
 
 class _Tables:
-    """Chains share their beginnings and repeat their names, so each is stored once and cited by number."""
+    """Stores each string and each hop once, and refers to it by number, because chains repeat them."""
 
     def __init__(self) -> None:
         self.strings: dict[str, int] = {}

@@ -56,12 +56,12 @@ def render_sync(sync: Sync) -> str:
     commits = _table(
         [(each.commit[:12], each.status, each.subject + _relations(each)) for each in sync.commits]
     )
-    fates = "".join(
-        f", {number} {fate}" for fate, number in sorted(Counter(c.status for c in sync.commits).items())
+    statuses = "".join(
+        f", {number} {status}" for status, number in sorted(Counter(c.status for c in sync.commits).items())
     )
     totals = [
         f"{sync.pin[:12]}..{sync.target[:12]}: {count(sync.commits_since_pin, 'commit')}, "
-        f"{len(sync.commits)} touching cited code{fates}",
+        f"{len(sync.commits)} touching cited code{statuses}",
         f"{count(len(sync.symbols), 'cited symbol')}, {len(changed)} with a net change to port",
     ]
     nets = [[printable(line) for line in _net_change(symbol)] for symbol in changed]

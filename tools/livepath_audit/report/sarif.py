@@ -24,7 +24,7 @@ _DESCRIPTIONS = {
 
 
 def repository_prefix(root: Path) -> str:
-    """The way from the top of the checkout to the audited folder. CI services expect paths from the top."""
+    """The path from the top of the checkout to the audited folder. CI services expect paths from the top."""
     root = root.resolve()
     top = next((folder for folder in (root, *root.parents) if (folder / ".git").exists()), root)
     return "".join(f"{name}/" for name in root.relative_to(top).parts)
@@ -36,7 +36,7 @@ def render_sarif(
     prefix: str = "",
     chains: Mapping[tuple[str, int], list[Hop]] | None = None,
 ) -> str:
-    """`chains` holds the way to a finding, by its path and line."""
+    """Renders findings. `chains` holds the call chain to a finding, by its path and line."""
     rules = sorted({finding.rule for finding in findings})
     repeats: Counter[str] = Counter()
     results = []
@@ -89,7 +89,7 @@ def _rule(rule: str) -> dict[str, Any]:
 
 
 def _message(text: str) -> dict[str, str]:
-    """SARIF reads `[text](target)` as a link, and `{0}` as a placeholder."""
+    """Escapes text, because SARIF reads `[text](target)` as a link and `{0}` as a placeholder."""
     if "](" in text:
         text = re.sub(r"[\\\[\]]", r"\\\g<0>", text)
     return {"text": re.sub(r"[{}]", r"\g<0>\g<0>", text)}

@@ -20,7 +20,7 @@ _MOST_NAMED, _MOST_CALLERS = 5, 10
 
 
 def printable(text: str) -> str:
-    """Text from the audited tree, with anything that could steer a terminal spelt out."""
+    """Escapes control characters, so that text from the audited tree cannot steer a terminal."""
     return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
@@ -74,7 +74,7 @@ def count(number: int, noun: str) -> str:
 
 
 def tally(entries: Sequence[SymbolEntry | GuardEntry], noun: str) -> str:
-    """Such as "4 guards: 0 production, 1 opt-in (--draft-model), 3 test-only"."""
+    """Counts the verdicts, as in "4 guards: 0 production, 1 opt-in (--draft-model), 3 test-only"."""
     unproven = sum(
         e.certainty == "possible" and e.verdict in VERDICTS[:2] for e in entries if noun == "guard"
     )

@@ -28,7 +28,7 @@ _GENERATED = re.compile(r"(?im)^\W*(?:@generated|.{0,60}\bgenerated\b.{0,100}\bd
 
 @dataclass(eq=False)
 class File:
-    """One path on both sides. A side that lacks the file has no bytes."""
+    """A changed file, at the base and now. A version is None if the file does not exist there."""
 
     path: str
     before: bytes | None
@@ -47,11 +47,12 @@ class File:
 
     @cached_property
     def is_cosmetic(self) -> bool:
-        """Only the layout or the comments of a source file differ."""
+        """Whether this is a source file of which only the layout or the comments changed."""
         old, new = self.old, self.new
         return bool(old and new and substance(old.text, old.language) == substance(new.text, new.language))
 
     def newly_waived(self) -> Iterator[Function]:
+        """The functions that gained a waiver comment."""
         if self.old and self.new and _WAIVER.search(self.new.text):
             known = Counter(each.text for each in find_comments(self.old.text, self.old.language))
             comments = find_comments(self.new.text, self.new.language)
@@ -62,11 +63,13 @@ class File:
 
 
 def is_foreign(path: str, text: str) -> bool:
-    """Vendored and generated code is not the author's to repair."""
+    """Whether a file is vendored or generated. Such code is not reviewed."""
     return bool(_FOREIGN_FOLDER.search(path) or _GENERATED.search(text[:600]))
 
 
 class Change:
+    """The changed files and functions, and what the rules need in order to look beyond them."""
+
     def __init__(
         self,
         project: Project,
@@ -126,7 +129,7 @@ class Change:
 
     @cached_property
     def reviewed(self) -> list[Pair]:
-        """The added and edited functions that rules judge."""
+        """The added and edited functions that the rules examine."""
         return [pair for pair in self.edited if self.is_own(pair.new.file.path)]
 
     def is_own(self, path: str) -> bool:

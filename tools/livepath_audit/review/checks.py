@@ -1,10 +1,10 @@
-"""What makes a function fail: its assertions, and the conditions under which it gives up."""
+"""Finds a function's checks: its assertions, and the conditions under which it fails."""
 
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from livepath_audit.review.values import COLLECTS, Flow, has_word, number, variable
+from livepath_audit.review.values import COLLECTS, DataFlow, has_word, number, variable
 from livepath_audit.syntax.tree import ORDERINGS, Function, Node
 
 _BAD = re.compile(
@@ -41,7 +41,7 @@ def names_checker(name: str) -> bool:
 
 
 def checks_of(function: Function) -> Iterator[Check]:
-    """One for each thing that it asserts, so that `a and b` is two."""
+    """Yields one check for each thing that a function requires, so `assert a and b` is two."""
     for node in function.nodes:
         if node.kind == "assert":
             yield from _split(node, node.children[0], True)
@@ -69,7 +69,7 @@ def _split(statement: Node, claim: Node, holds: bool) -> Iterator[Check]:
 
 
 def is_failure(arm: Node, function: Function) -> bool:
-    """Whether running this block raises, returns a failure, or notes one."""
+    """Whether running this block raises, returns a failure or records one."""
     statements = arm.children if arm.kind == "block" else [arm]
     return any(_fails(statement, function) for statement in statements)
 
@@ -112,8 +112,8 @@ def _is_failing_result(value: Node, function: Function) -> bool:
     return returns_status and bool(number(value))
 
 
-def fails_when(node: Node, flow: Flow, seen: set[str] | None = None) -> bool | None:
-    """The truth of an expression that makes a check fail. None if no check depends on it."""
+def fails_when(node: Node, flow: DataFlow, seen: set[str] | None = None) -> bool | None:
+    """Which truth value of an expression makes a check fail. None if no check depends on it."""
     parent, seen = node.parent, set() if seen is None else seen
     if parent is None:
         return None
@@ -133,6 +133,7 @@ def fails_when(node: Node, flow: Flow, seen: set[str] | None = None) -> bool | N
 
 
 def _keeps_truth(parent: Node, node: Node) -> bool | None:
+    """True if the parent is true when the node is, False if it negates the node, and otherwise None."""
     if parent.kind == "not" or (parent.kind in ("call", "member") and parent.text in _FLIPS_TRUTH):
         return False
     if parent.kind in ("call", "member"):
@@ -149,7 +150,7 @@ def _keeps_truth(parent: Node, node: Node) -> bool | None:
 
 
 def _comparison_keeps_truth(comparison: Node, is_left: bool) -> bool | None:
-    """`misses > 0` says what `misses` does, and `misses == 0` the opposite."""
+    """As above, for a comparison: `misses > 0` keeps the truth of `misses`, and `misses == 0` negates it."""
     other, operator = comparison.children[is_left], comparison.text
     is_nothing = other.text in ("0", "false", "none") or (other.kind == "list" and not other.children)
     if operator in ORDERINGS:
@@ -158,7 +159,7 @@ def _comparison_keeps_truth(comparison: Node, is_left: bool) -> bool | None:
     return is_nothing != (operator in ("==", "is")) if is_about_truth else None
 
 
-def _variable_fails_when(name: str, flow: Flow, seen: set[str]) -> bool | None:
+def _variable_fails_when(name: str, flow: DataFlow, seen: set[str]) -> bool | None:
     if name in seen:
         return None
     seen.add(name)
@@ -166,7 +167,7 @@ def _variable_fails_when(name: str, flow: Flow, seen: set[str]) -> bool | None:
     return next((answer for answer in answers if answer is not None), None)
 
 
-def _branch_fails_when(branch: Node, flow: Flow, seen: set[str]) -> bool | None:
+def _branch_fails_when(branch: Node, flow: DataFlow, seen: set[str]) -> bool | None:
     arms = branch.children[1:]
     failing = [is_failure(arm, flow.function) or _feeds_failure(arm, flow, seen) for arm in arms]
     if any(failing):
@@ -178,8 +179,8 @@ def _branch_fails_when(branch: Node, flow: Flow, seen: set[str]) -> bool | None:
     return False if any(_fails(each, flow.function) for each in after) else None
 
 
-def _feeds_failure(arm: Node, flow: Flow, seen: set[str]) -> bool:
-    """Whether it counts, collects or flags something that a later check wants none of."""
+def _feeds_failure(arm: Node, flow: DataFlow, seen: set[str]) -> bool:
+    """Whether a block counts, collects or flags something that makes a later check fail."""
     for statement in arm.children if arm.kind == "block" else ():
         if statement.kind == "call" and statement.receiver and statement.text in COLLECTS:
             name, truth = variable(statement.receiver), True

@@ -1,4 +1,4 @@
-"""The files that a declared gate is about."""
+"""Finds the files that a gate depends on."""
 
 import json
 from contextlib import suppress

@@ -16,7 +16,10 @@ def is_stored_to(node: Node) -> bool:
 
 
 def field_reads(function: Function) -> Iterator[str]:
-    """By name alone. A string counts too, because reflection and templates read fields through one."""
+    """The names of the fields that a function reads.
+
+    A string counts too, because reflection and templates read fields through strings.
+    """
     own = variables(function) if function.file.language == "cpp" else None
     for node in function.nodes:
         is_field = node.kind == "member" or (own is not None and node.kind == "name" and node.text not in own)
@@ -29,13 +32,14 @@ def field_reads(function: Function) -> Iterator[str]:
 
 
 def fields_read(function: Function) -> set[str]:
-    """Those that it reads once the object is built. For a constructor, those of other objects."""
+    """The fields that a function reads from finished objects. A constructor's own object is not one."""
     if not function.is_constructor:
         return set(field_reads(function))
     return {node.text for node in function.find("member") if node.children[0].text not in ("self", "this")}
 
 
 def field_stores(constructor: Function) -> Iterator[tuple[str, Node]]:
+    """The name and the node of each field that a constructor sets."""
     own, language = variables(constructor), constructor.file.language
     for node in constructor.nodes:
         if node.kind == "member" and is_stored_to(node) and node.children[0].text in ("self", "this"):

@@ -23,6 +23,8 @@ _MOST_FILES = 6
 
 @dataclass(slots=True)
 class Summary:
+    """What the index needs to know about one file."""
+
     # The position of each function in its file, by fingerprint.
     shapes: dict[bytes, list[int]] = field(default_factory=dict)
     defined: set[str] = field(default_factory=set)
@@ -44,6 +46,8 @@ def summarise(path: str, data: bytes) -> Summary:
 
 
 class Index:
+    """Finds functions in the whole tree, including the files that did not change."""
+
     def __init__(
         self, project: Project, cache: Cache, progress: Progress, changed: dict[str, Source]
     ) -> None:
@@ -75,6 +79,7 @@ class Index:
         return self._sources[path].functions
 
     def shaped_like(self, function: Function) -> Iterator[Function]:
+        """The other functions with the same fingerprint."""
         for path, position in self._shapes.get(fingerprint(function), ()):
             for found in self._functions(path)[position : position + 1]:
                 if found is not function and found.file.language == function.file.language:

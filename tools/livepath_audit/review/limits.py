@@ -1,4 +1,4 @@
-"""The tolerances, floors and ceilings that a function's checks hold to."""
+"""Finds the tolerances, floors and ceilings in a function's checks."""
 
 import operator
 import re
@@ -33,7 +33,7 @@ _LOWER = re.compile(r"min|minimum|floor|lower|least|required")
 
 @dataclass(slots=True)
 class Amount:
-    """A value in which each unknown counts as 1, which is enough to tell whether it grew."""
+    """The numeric value of a limit. Each unknown counts as 1, which is enough to tell whether it grew."""
 
     value: float = 1.0
     literals: list[tuple[Node, Function]] = field(default_factory=list)
@@ -46,6 +46,8 @@ class Amount:
 
 @dataclass(slots=True)
 class Limit:
+    """One bound that a check puts on a value."""
+
     node: Node
     # What is compared.
     subject: list[Node]
@@ -82,6 +84,7 @@ def constants_of(module: Function) -> dict[str, tuple[Node, Function]]:
 
 
 def names_used_as_limits(function: Function) -> dict[str, bool]:
+    """The named constants that a function uses as limits, and whether each is an upper limit."""
     return {
         name: limit.is_upper
         for limit in Limits(function, {}).all()
@@ -91,6 +94,8 @@ def names_used_as_limits(function: Function) -> dict[str, bool]:
 
 
 class Limits:
+    """Reads the limits of one function."""
+
     def __init__(self, function: Function, constants: Constants) -> None:
         self._function, self._constants = function, constants
         self._values = Quantities(function)
@@ -125,7 +130,7 @@ class Limits:
 
     def _definition(self, node: Node, holder: Function) -> tuple[Node, Function] | None:
         if holder is self._function and (
-            node.dotted in self._values.given or node.dotted in holder.parameters
+            node.dotted in self._values.assigned or node.dotted in holder.parameters
         ):
             value = self._values.only_value(node) or holder.defaults.get(node.dotted)
             return (value, holder) if value else None

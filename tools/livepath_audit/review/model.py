@@ -1,4 +1,4 @@
-"""What a rule hands back."""
+"""What a rule returns."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
@@ -31,23 +31,25 @@ class Hit:
     symbol: str = ""
     # A waiver stands on one of these lines, or just above the first.
     spans: list[Span] = field(default_factory=list)
-    # One that the base has too is not reported, but still keeps its waiver in use.
+    # A hit that the base has too is not reported, but its waiver still counts as used.
     is_new: bool = True
     # The names by which a comment or a commit message can refer to what was relaxed.
     subjects: tuple[str, ...] = ()
-    # What is gone has no line, so a waiver anywhere in its file counts.
+    # Removed code has no line, so a waiver anywhere in its file counts.
     waivable_anywhere: bool = False
 
 
 @dataclass(slots=True)
-class Examined:
+class RuleResult:
+    """How many things a rule examined, and what it found."""
+
     count: int
     hits: list[Hit]
     could_not_check: list[str] = field(default_factory=list)
 
 
 def quoted(function: Function, node: Node) -> str:
-    """The line on which a node starts."""
+    """The source line on which a node starts, in backticks."""
     return f"`{one_line(''.join(function.file.lines[node.line - 1 : node.line])).replace('`', chr(39))}`"
 
 
@@ -63,12 +65,13 @@ def span_of(function: Function, node: Node) -> Span:
 
 
 def head_of(function: Function) -> Span:
-    """From the first decorator to the line before the first statement."""
+    """The lines from a function's first decorator to just before its first statement."""
     body = min((each.line for each in function.body.children), default=function.last)
     return Span(function.file.path, function.first, max(function.line, body - 1))
 
 
 def hit_at(function: Function, node: Node, problem: str, repair: str) -> Hit:
+    """A hit on one node of a function."""
     spans = [span_of(function, node)]
     if function is not function.file.module:
         spans.append(Span(function.file.path, function.first, function.line))
@@ -76,4 +79,5 @@ def hit_at(function: Function, node: Node, problem: str, repair: str) -> Hit:
 
 
 def hit_on(function: Function, problem: str, repair: str) -> Hit:
+    """A hit on a function as a whole."""
     return Hit(function.file.path, function.line, problem, repair, function.name, [head_of(function)])

@@ -1,4 +1,4 @@
-"""Telling the faults that a change brings from those that it only moved or edited around."""
+"""Tells the faults that a change introduces from those that it only moved or edited around."""
 
 from collections import Counter
 from collections.abc import Callable, Hashable
@@ -13,15 +13,15 @@ T = TypeVar("T")
 
 
 def cancel(now: list[T], before: list[T], *keys: Callable[[T], Hashable]) -> tuple[list[T], list[T]]:
-    """What is left of both lists once those equal by each key in turn are struck out, one for one."""
+    """Removes matching pairs from both lists, by each key in turn, and returns what is left of each."""
     for key in keys:
         if now and before:
             common = Counter(map(key, now)) & Counter(map(key, before))
-            now, before = _struck(now, common.copy(), key), _struck(before, common, key)
+            now, before = _without_counted(now, common.copy(), key), _without_counted(before, common, key)
     return now, before
 
 
-def _struck(items: list[T], counts: Counter[Hashable], key: Callable[[T], Hashable]) -> list[T]:
+def _without_counted(items: list[T], counts: Counter[Hashable], key: Callable[[T], Hashable]) -> list[T]:
     kept = []
     for item in items:
         counts[found := key(item)] -= 1
@@ -31,7 +31,7 @@ def _struck(items: list[T], counts: Counter[Hashable], key: Callable[[T], Hashab
 
 
 def introduced(change: Change, detect: Detector) -> list[Hit]:
-    """Runs a detector on both sides of each edited function."""
+    """Runs a detector on both versions of each edited function, and marks the hits that are new."""
     hits: dict[Node, Hit] = {}
     now: list[tuple[int, Node]] = []
     before = [(-1, node) for function in change.removed for node, _, _ in detect(function)]

@@ -1,17 +1,17 @@
-"""Which function of the base became which function of the change, through moves and renames."""
+"""Matches each function of the base with the one that it became, through moves and renames."""
 
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from functools import cached_property
 
-from livepath_audit.review.shapes import skeleton, wording
+from livepath_audit.review.shapes import canonical_form, skeleton
 from livepath_audit.syntax.tree import MODULE, Function
 
-_ALIKE = 0.6
-# A word that more functions than this have says nothing about which is which.
+_MIN_SIMILARITY = 0.6
+# A word that more functions than this share is too common to match them by.
 _MOST_SHARING = 30
-_SAME: tuple[Callable[[Function], Hashable], ...] = (
+_MATCH_KEYS: tuple[Callable[[Function], Hashable], ...] = (
     lambda each: (each.file.path, each.name, each.key),
     lambda each: (each.name, each.key),
     lambda each: (each.file.path, each.name),
@@ -23,11 +23,11 @@ _SAME: tuple[Callable[[Function], Hashable], ...] = (
 
 @dataclass(eq=False)
 class Pair:
-    """A function that was added has no `old`."""
+    """A function at the base and now. One that was added has no `old`."""
 
     old: Function | None
     new: Function
-    gains_waiver: bool = False  # the rules must then look at it, or the waiver would seem to match nothing
+    gains_waiver: bool = False  # the rules must then examine it, or the waiver would seem unused
 
     @property
     def is_edited(self) -> bool:
@@ -35,13 +35,13 @@ class Pair:
 
     @cached_property
     def is_only_renamed(self) -> bool:
-        return self.old is not None and wording(self.old) == wording(self.new)
+        return self.old is not None and canonical_form(self.old) == canonical_form(self.new)
 
 
 def pair_up(before: list[Function], after: list[Function]) -> tuple[list[Pair], list[Function]]:
     """A pair for each function that exists now, and the functions that are gone."""
     earlier: dict[Function, Function] = {}
-    for key in _SAME:
+    for key in _MATCH_KEYS:
         waiting: dict[Hashable, deque[Function]] = defaultdict(deque)
         for old in before:
             waiting[key(old)].append(old)
@@ -49,7 +49,7 @@ def pair_up(before: list[Function], after: list[Function]) -> tuple[list[Pair], 
             if new not in earlier and (found := waiting.get(key(new))):
                 earlier[new] = found.popleft()
         before = _without(before, earlier)
-    earlier |= _most_alike(before, [each for each in after if each not in earlier])
+    earlier |= _most_similar(before, [each for each in after if each not in earlier])
     return [Pair(earlier.get(new), new) for new in after], _without(before, earlier)
 
 
@@ -58,7 +58,7 @@ def _without(functions: list[Function], earlier: dict[Function, Function]) -> li
     return [each for each in functions if each not in taken]
 
 
-def _most_alike(before: list[Function], after: list[Function]) -> dict[Function, Function]:
+def _most_similar(before: list[Function], after: list[Function]) -> dict[Function, Function]:
     """Functions that were both renamed and edited, found through the words that they share."""
     words = {each: {each.short_name, *(node.text for node in each.nodes)} - {""} for each in before + after}
     having = defaultdict(list)
@@ -82,4 +82,6 @@ def _most_alike(before: list[Function], after: list[Function]) -> dict[Function,
 
 def _may_be_same(old: Function, new: Function, likeness: float) -> bool:
     was, now = ((each.is_test, each.name == MODULE, each.file.language) for each in (old, new))
-    return was == now and likeness >= (_ALIKE / 2 if old.name == new.name != MODULE else _ALIKE)
+    return was == now and likeness >= (
+        _MIN_SIMILARITY / 2 if old.name == new.name != MODULE else _MIN_SIMILARITY
+    )

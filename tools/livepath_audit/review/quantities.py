@@ -3,7 +3,7 @@
 import re
 from enum import IntEnum
 
-from livepath_audit.review.values import Flow, has_word, is_float, number
+from livepath_audit.review.values import DataFlow, has_word, is_float, number
 from livepath_audit.syntax.tree import Node, last_name
 
 _ERRORS = re.compile(
@@ -18,18 +18,20 @@ _INTEGER_TYPE = re.compile(r"\b(?:u?int\w*|long|short|unsigned|s?size_t|char|[iu
 _FLOAT_TYPE = re.compile(r"\b(?:float\w*|double|half|f16|f32|f64|Tensor)\b")
 _FLOAT_CALL = re.compile(r"fabs[fl]?|fmax[fl]?|sqrtf?|float|double|norm|hypot|pow[if]|nan\w+")
 _MAGNITUDE = re.compile(r"f?abs[fl]?|absolute|norm|vector_norm|hypot|square|pow[if]?")
-# Calls whose result is still an error if what they are given is one.
+# Calls that pass a numerical error on from their argument to their result.
 _CARRIES = re.compile(
     r"(?:nan|a|f)?(?:max|mean|sum|median)[fl]?|maximum|MAX|max_element|max_by|nan_to_num|sqrtf?|float|double|f?abs[fl]?"
     r"|item|tolist|list|tuple|sorted|(?:as)?array|tensor|stack|cpu|numpy|detach|flatten|ravel|values|to|astype"
     r"|iter|into_iter|c?begin|cloned|copied|collect|unwrap(?:_or)?|expect|fold|reduce|accumulate|map|enumerate|from"
 )
 _MOST_FOLLOWED = 12
-# Nothing but an error is expected to stay under so small a number.
+# A number this small is taken to be a tolerance.
 _SMALL = 0.01
 
 
-class Evidence(IntEnum):
+class Confidence(IntEnum):
+    """Why an expression is taken to be a numerical error: for its name, or for how it is computed."""
+
     NONE = 0
     NAMED = 1
     # The magnitude of a difference.
@@ -48,25 +50,27 @@ def names_limit(name: str) -> bool:
     return names_tolerance(name) or has_word(_LIMITS, name)
 
 
-class Quantities(Flow):
-    def error(self, node: Node, seen: set[str] | None = None) -> Evidence:
-        """How sure it is that an expression says how far apart two things are."""
+class Quantities(DataFlow):
+    """Data flow, with tests for what sort of number an expression is."""
+
+    def error(self, node: Node, seen: set[str] | None = None) -> Confidence:
+        """How sure it is that an expression is a numerical error, that is, a distance between two values."""
         seen = set() if seen is None else seen
         if self._is_magnitude(node):
-            return Evidence.COMPUTED
+            return Confidence.COMPUTED
         if (helper := self.helper(node)) and helper.name not in seen and len(seen) < _MOST_FOLLOWED:
             seen.add(helper.name)
             if any(
-                Quantities(helper).error(each, seen) is Evidence.COMPUTED for each in helper.find("return")
+                Quantities(helper).error(each, seen) is Confidence.COMPUTED for each in helper.find("return")
             ):
-                return Evidence.COMPUTED
+                return Confidence.COMPUTED
         named = node.kind in ("name", "member", "call") and names_error(node.text)
         inner = [self.error(each, seen) for each in self._carried(node, seen)]
-        return max([Evidence.NAMED if named else Evidence.NONE, *inner])
+        return max([Confidence.NAMED if named else Confidence.NONE, *inner])
 
     def _carried(self, node: Node, seen: set[str]) -> list[Node]:
         if name := node.dotted:
-            given = [] if name in seen else self.given.get(name, [])
+            given = [] if name in seen else self.assigned.get(name, [])
             seen.add(name)
             return given
         if node.kind == "call" and _CARRIES.fullmatch(node.text):
@@ -90,12 +94,12 @@ class Quantities(Flow):
             return True
         inner = node.children[:1] if node.kind == "index" or node.matches("binary", "/") else []
         is_carried = node.kind == "call" and _CARRIES.fullmatch(node.text)
-        others = node.operands if is_carried else self.given.get(node.dotted, [])
+        others = node.operands if is_carried else self.assigned.get(node.dotted, [])
         return depth < 4 and any(self._is_difference(each, depth + 1) for each in (*inner, *others))
 
     def is_score(self, node: Node) -> bool:
-        """Whether it says how alike two things are, so that less is worse."""
-        named = (each for each in self.behind(node) if each.kind in ("name", "member"))
+        """Whether an expression measures similarity, so that a smaller value is worse."""
+        named = (each for each in self.backward_slice(node) if each.kind in ("name", "member"))
         return any(has_word(_SCORES, each.text) and last_name(each.text) != "cos" for each in named) or (
             node.matches("name", "cos")
         )
@@ -106,7 +110,7 @@ class Quantities(Flow):
 
     def is_floating(self, *nodes: Node) -> bool:
         """Whether anything shows that these are floating-point numbers."""
-        for each in (each for node in nodes for each in self.behind(node)):
+        for each in (each for node in nodes for each in self.backward_slice(node)):
             if is_float(each) or (each.kind == "call" and _FLOAT_CALL.fullmatch(each.text)):
                 return True
             if each.kind == "name" and _FLOAT_TYPE.search(f"{each.text} {self._type(each)}"):
@@ -125,7 +129,7 @@ class Quantities(Flow):
 
 
 def _is_index(node: Node) -> bool:
-    """Whether it only says which items are meant."""
+    """Whether a node is a subscript or a loop variable, and so not one of the compared values."""
     for parent in node.ancestors():
         if (parent.kind == "index" and parent.children[0] is not node) or parent.kind == "generator":
             return True

@@ -1,4 +1,4 @@
-"""Whether some words give a reason, and not only say what was done."""
+"""Tells text that gives a reason from text that only says what was done."""
 
 import re
 
@@ -18,12 +18,15 @@ _CAUSE = re.compile(r"(?i)\b(?:because|since|as|so|due|after)\b|[:;,(\d]")
 
 
 def only_describes(comment: str) -> bool:
-    """As in "compare the output with the reference", which would be as true of the stricter check."""
+    """Whether a comment only says what is checked, as "compare the output with the reference" does."""
     return bool(_DESCRIPTION.match(comment)) and not _CAUSE.search(comment)
 
 
 def gives_reason(text: str, besides: str = "", needs: int = 2) -> bool:
-    """It takes a link to a tracker, or some words that say something. Commented-out code says nothing."""
+    """Whether text links to a tracker, or has `needs` meaningful words that are not in `besides`.
+
+    Commented-out code gives no reason.
+    """
     if _CODE.search(text.strip()):
         return False
     known = set(words(besides))

@@ -1,4 +1,4 @@
-"""Running the rules over a change."""
+"""Runs the rules over a change."""
 
 from collections import defaultdict
 from collections.abc import Callable
@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from livepath_audit.analysis.model import Finding, Skipped
 from livepath_audit.errors import CannotCheck
 from livepath_audit.review.change import Change
-from livepath_audit.review.model import RELAXED, Examined, Hit
+from livepath_audit.review.model import RELAXED, Hit, RuleResult
 from livepath_audit.review.rules import (
     complexity,
     duplicates,
@@ -28,7 +28,7 @@ from livepath_audit.syntax.tree import MODULE
 @dataclass(frozen=True)
 class Rule:
     name: str
-    check: Callable[[Change], Examined]
+    check: Callable[[Change], RuleResult]
     # What it counts, in the singular.
     unit: str
     must_fix: bool = False
@@ -51,7 +51,7 @@ RULES = (
 
 @dataclass(slots=True)
 class Checked:
-    """Field names are the JSON keys."""
+    """The summary of one rule. The field names are the JSON keys."""
 
     rule: str
     examined: int
@@ -71,7 +71,7 @@ class Waived:
 
 @dataclass(slots=True)
 class Review:
-    """Field names are the JSON keys."""
+    """The result of `audit review`. The field names are the JSON keys."""
 
     # None when nothing was found, but the changed source could not be read.
     verdict: str | None
@@ -94,9 +94,9 @@ def review(change: Change) -> Review:
         try:
             examined = rule.check(change)
         except CannotCheck as error:
-            examined = Examined(0, [], [str(error)])
+            examined = RuleResult(0, [], [str(error)])
         _record(result, rule, examined, waivers)
-    unused = Examined(len(waivers.written), list(waivers.unused([rule.name for rule in RULES])))
+    unused = RuleResult(len(waivers.written), list(waivers.unused([rule.name for rule in RULES])))
     _record(result, Rule("unused-waiver", lambda _: unused, "waiver"), unused, waivers)
     result.findings.sort(key=lambda each: (not each.fails, each.path, each.line, each.rule, each.message))
     if any(each.fails for each in result.findings):
@@ -119,7 +119,7 @@ def _left_out(change: Change) -> list[Skipped]:
     ]
 
 
-def _record(result: Review, rule: Rule, examined: Examined, waivers: Waivers) -> None:
+def _record(result: Review, rule: Rule, examined: RuleResult, waivers: Waivers) -> None:
     checked = Checked(rule.name, examined.count, rule.unit, 0, 0, examined.could_not_check)
     for hit in {(each.path, each.line, each.problem): each for each in examined.hits}.values():
         reason = waivers.reason_for(rule.name, hit)

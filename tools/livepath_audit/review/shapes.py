@@ -1,4 +1,4 @@
-"""What code looks like once its names, or its literals too, are taken away."""
+"""Keys for comparing code while ignoring its names, or its names and literals."""
 
 import hashlib
 
@@ -6,18 +6,18 @@ from livepath_audit.syntax.tree import LITERALS, Function, Node
 
 
 def skeleton(node: Node) -> str:
-    """Equal for code that differs only in names."""
+    """A key that is equal for code that differs only in names."""
     named = ("name", "member", "call", "keyword", "handler", "class", "record")
     return " ".join(f"{n.kind}:{'' if n.kind in named else n.text}/{len(n.children)}" for n in node.walk())
 
 
-def wording(function: Function) -> str:
-    """Equal for functions that differ only in the names of their variables and fields."""
+def canonical_form(function: Function) -> str:
+    """A key that is equal for functions that differ only in the names of their variables and fields."""
     return _numbered(function, keeps_literals=True)
 
 
 def fingerprint(function: Function) -> bytes:
-    """Equal for functions that differ only in those names, in literals and in types."""
+    """A hash that is equal for functions that differ only in those names, in literals and in types."""
     return hashlib.sha256(_numbered(function, keeps_literals=False).encode(errors="replace")).digest()[:12]
 
 
@@ -34,6 +34,7 @@ def variables(function: Function) -> set[str]:
 
 
 def _numbered(function: Function, keeps_literals: bool) -> str:
+    """The function's tree as text, with each variable replaced by the number of its first appearance."""
     own, tokens = {*variables(function), function.short_name}, []
     numbers: dict[tuple[str, str], int] = {}
     for node in function.nodes:
@@ -48,7 +49,7 @@ def _numbered(function: Function, keeps_literals: bool) -> str:
 
 
 def _is_literal(node: Node, own: set[str]) -> bool:
-    """A named constant is one too, and so is the sign before a number."""
+    """Whether a node is a literal, a named constant, or the sign before a number."""
     is_constant = node.kind == "name" and node.text.isupper() and node.text not in own and node.use is node
     return (
         is_constant
@@ -58,5 +59,5 @@ def _is_literal(node: Node, own: set[str]) -> bool:
 
 
 def _is_free_to_rename(node: Node, own: set[str]) -> bool:
-    """What is called keeps its name: the same loop over `sin` and over `cos` does two jobs."""
+    """Whether a node is a variable or a field. A callee is not: loops over `sin` and over `cos` differ."""
     return node.text in own if node.kind == "name" else node.kind == "member" and node.use is node

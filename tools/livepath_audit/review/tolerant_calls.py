@@ -51,6 +51,7 @@ class Tolerance:
 
 
 def compared_by(call: Node) -> list[Node]:
+    """The values that a call compares."""
     if call.text.lower() == "approx":
         outer = call.nearest("compare")
         return [
@@ -61,7 +62,7 @@ def compared_by(call: Node) -> list[Node]:
 
 
 def tolerances_of(call: Node, helper: Function | None) -> list[Tolerance]:
-    """`helper` is the function that the call means, if the project defines it."""
+    """The tolerances of a call. `helper` is the called function, if the project defines it."""
     names = (".".join(call.children[0].dotted.split(".")[-2:]), call.text)
     defaults = {} if helper else next((_SIGNATURES[name] for name in names if name in _SIGNATURES), {})
     is_approximate = bool(defaults) or any(map(_APPROXIMATE.fullmatch, words(call.text)))
@@ -76,7 +77,7 @@ def tolerances_of(call: Node, helper: Function | None) -> list[Tolerance]:
 
 
 def _is_tolerance(parameter: str, is_approximate: bool) -> bool:
-    # Many layers take an `eps`, which is no tolerance.
+    # Many neural network layers take an `eps`, which is not a tolerance.
     is_named = (names_tolerance(parameter) and parameter != "eps") or (
         names_error(parameter) and names_limit(parameter)
     )

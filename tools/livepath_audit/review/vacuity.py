@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import lru_cache
 
 from livepath_audit.review.checks import Check
-from livepath_audit.review.values import Flow, number, words
+from livepath_audit.review.values import DataFlow, number, words
 from livepath_audit.syntax.assertions import NEAR
 from livepath_audit.syntax.tree import LITERALS, Function, Node
 
@@ -25,15 +25,15 @@ _CATCHES_ASSERTIONS = {"AssertionError", "Exception", "BaseException"}
 _ABOUT_EQUALITY = re.compile(r"equality|reflexiv\w+|nan|operators?")
 
 
-def why_idle(check: Check, flow: Flow) -> str:
+def why_it_cannot_fail(check: Check, flow: DataFlow) -> str:
     """Why a check cannot fail. Empty if it can."""
-    if reason := why_unheard(check.statement, flow.function):
+    if reason := why_failure_is_ignored(check.statement, flow.function):
         return reason
-    return "always holds" if _Truth(flow).of(check.claim) is check.holds else ""
+    return "always holds" if _ConstantFolder(flow).of(check.claim) is check.holds else ""
 
 
-def why_unheard(statement: Node, function: Function) -> str:
-    """Why a failure here could never fail the function. Empty if it could."""
+def why_failure_is_ignored(statement: Node, function: Function) -> str:
+    """Why a failure of this statement could never fail the function. Empty if it could."""
     node = statement
     for parent in statement.ancestors():
         if parent.kind == "block" and node in _after_exit(parent):
@@ -67,6 +67,7 @@ def _is_never_entered(node: Node, parent: Node) -> bool:
 
 
 def _swallows(node: Node, parent: Node) -> bool:
+    """Whether the parent catches and drops an assertion that fails in the node."""
     if parent.kind == "with":
         return any(
             each.matches("call", "suppress") and each.names & _CATCHES_ASSERTIONS for each in parent.children
@@ -84,12 +85,14 @@ def _swallows(node: Node, parent: Node) -> bool:
     )
 
 
-class _Truth:
-    def __init__(self, flow: Flow) -> None:
+class _ConstantFolder:
+    """Evaluates the expressions whose value does not depend on the code under test."""
+
+    def __init__(self, flow: DataFlow) -> None:
         self._flow = flow
 
     def of(self, node: Node) -> bool | None:
-        """The truth of an expression, if the code under test has no say in it."""
+        """The truth of an expression, or None if it is not constant."""
         node = self._resolved(node)
         if (value := self._number(node)) is not None:
             return bool(value)
@@ -129,7 +132,7 @@ class _Truth:
         return True if is_size and number(floor) == 0 else None
 
     def _resolved(self, node: Node) -> Node:
-        """A variable stands for the literal or other variable that it was given, if nothing else sees it."""
+        """Replaces a variable with the literal or variable assigned to it, if nothing can change it."""
         for _ in range(8):
             value = self._flow.only_value(node) if node.kind == "name" else None
             if value is None or any(value.find("call", "member", "index", "lambda", "list", "each", "other")):
@@ -143,7 +146,7 @@ class _Truth:
         function = self._flow.function
         if function.file.language == "python":
             return any(each.text in ("Global", "Nonlocal") for each in function.find("other"))
-        # A reference leaves no node, so any call may write to what it is given. And a copy is no alias.
+        # The tree does not show references, so any call may change its arguments. Assignment may also copy.
         uses = self._flow.reads(name.text)
         is_handed_over = any(
             use.parent and use.parent.kind not in ("compare", "assert", "binary", "not") for use in uses
@@ -162,7 +165,10 @@ class _Truth:
         return number(node)
 
     def _is_same(self, left: Node, right: Node) -> bool:
-        """Two calls may give two answers, which is how a test of determinism fails."""
+        """Whether two expressions must be equal.
+
+        Two identical calls need not be, as in a test of determinism.
+        """
         if left.key != right.key or any(each.text not in _NEVER_NEGATIVE for each in left.find("call")):
             return False
         return left.kind in LITERALS or not any(

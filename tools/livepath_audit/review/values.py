@@ -10,7 +10,7 @@ from livepath_audit.review.shapes import variables
 from livepath_audit.syntax.tree import Function, Node, last_name
 
 COLLECTS = ("append", "push", "push_back", "emplace_back", "add", "extend", "insert")
-# Of the values that one variable is given, and of its uses. This keeps the cost of a long function linear.
+# The most assignments and reads that are followed for one variable. This keeps the cost linear.
 _MOST_FOLLOWED = 24
 _SUFFIX = re.compile(r"(?i)(?:[fiu]\d+|[iu]size|[ful]+)$")
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
@@ -18,7 +18,7 @@ _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 
 @lru_cache(maxsize=4096)
 def words(name: str) -> tuple[str, ...]:
-    """`kMaxRelErr` and `max_rel_err` both hold max, rel and err."""
+    """The words of a name in lower case. `kMaxRelErr` and `max_rel_err` both hold max, rel and err."""
     return tuple(word.lower() for word in _WORD.findall(name))
 
 
@@ -47,27 +47,27 @@ def variable(target: Node) -> str:
     return variable(target.children[0]) if target.kind == "index" else target.dotted
 
 
-class Flow:
-    """Order is ignored: a variable holds whatever the function ever gives it."""
+class DataFlow:
+    """Flow-insensitive data flow in one function: a variable holds every value ever assigned to it."""
 
     def __init__(self, function: Function) -> None:
         self.function = function
-        self.given: dict[str, list[Node]] = defaultdict(list)
+        self.assigned: dict[str, list[Node]] = defaultdict(list)
         for node in function.nodes:
             if node.kind in ("assign", "generator") or node.matches("loop", "for"):
                 self._bind(node.children[0], node.children[min(1, len(node.children) - 1)])
             elif node.kind == "call" and node.receiver and node.text in COLLECTS:
-                self.given[variable(node.receiver)] += node.arguments
+                self.assigned[variable(node.receiver)] += node.arguments
             elif node.kind == "lambda" and node.parent and node.parent.kind == "call":
                 for source in [each for each in node.parent.operands if each is not node][:1]:
                     self._bind(node.children[0], source)
-        self.given.pop("", None)
-        for values in self.given.values():
+        self.assigned.pop("", None)
+        for values in self.assigned.values():
             del values[_MOST_FOLLOWED:]
 
     def _bind(self, target: Node, value: Node) -> None:
         if target.kind != "list":
-            self.given[variable(target)].append(value)
+            self.assigned[variable(target)].append(value)
         elif value.matches("list", "tuple") and len(value.children) == len(target.children):
             for one, its_value in zip(target.children, value.children, strict=True):
                 self._bind(one, its_value)
@@ -77,7 +77,7 @@ class Flow:
 
     def only_value(self, node: Node) -> Node | None:
         """What a variable stands for, if it is assigned exactly once and never changed."""
-        given = self.given.get(node.dotted, [])
+        given = self.assigned.get(node.dotted, [])
         parent = given[0].parent if len(given) == 1 else None
         is_plain = parent is not None and parent.matches("assign", "=") and parent.children[0].dotted
         return given[0] if is_plain and node.dotted not in self.function.parameters else None
@@ -99,8 +99,8 @@ class Flow:
                 found[name].append(node)
         return found
 
-    def behind(self, node: Node, not_past: Container[Node | str] = ()) -> Iterator[Node]:
-        """An expression and all that flows into it, short of some nodes and variables."""
+    def backward_slice(self, node: Node, not_past: Container[Node | str] = ()) -> Iterator[Node]:
+        """An expression and all that flows into it. It stops at the nodes and variables in `not_past`."""
         pending, seen = [node], set()
         while pending:
             current = pending.pop()
@@ -110,11 +110,11 @@ class Flow:
             pending += current.children
             if current.dotted not in seen:
                 seen.add(current.dotted)
-                pending += self.given.get(current.dotted, ())
+                pending += self.assigned.get(current.dotted, ())
 
     def inputs(self, node: Node, not_past: Container[Node | str] = ()) -> set[str]:
-        """The variables behind an expression, without the functions and modules that it calls."""
-        names = (each for each in self.behind(node, not_past) if each.kind == "name")
+        """The variables that flow into an expression, without the functions and modules that it calls."""
+        names = (each for each in self.backward_slice(node, not_past) if each.kind == "name")
         return {each.text for each in names if each.text in self.variables or not _leads_to_call(each)}
 
     @cached_property

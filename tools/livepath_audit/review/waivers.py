@@ -19,13 +19,22 @@ _MARKER = re.compile(
 _ADMITS_RELAXING = re.compile(
     r"(?i)\b(?:remov|delet|drop|skip|disabl|relax|loosen)\w*.{0,60}\b(?:test|assert)"
 )
-# These rules judge the code as it stands, so an old waiver goes on matching while it is needed.
-_LASTING = ("nan-accepted", "duplicate-function", "test-cannot-fail", "swallowed-error", "silent-default")
+# These rules examine the current code and not the diff, so an old waiver matches for as long as it is needed.
+_RULES_ON_CURRENT_CODE = (
+    "nan-accepted",
+    "duplicate-function",
+    "test-cannot-fail",
+    "swallowed-error",
+    "silent-default",
+)
 
 
 @dataclass(eq=False)
-class Remark:
-    """A waiver, or a plain comment, which can still give the reason for relaxing a gate."""
+class Waiver:
+    """An `audit: allow` or `PIN(...)` comment.
+
+    A plain comment is one too, with no rule, because it can give the reason for relaxing a gate.
+    """
 
     path: str
     comment: Comment
@@ -37,10 +46,14 @@ class Remark:
     is_used: bool = False
 
     def waives(self, rule: str) -> bool:
-        """The reason for an earlier relaxation does not excuse the next one."""
+        """Whether it excuses this rule.
+
+        An old reason for relaxing a gate does not excuse a new relaxation.
+        """
         return self.rule == rule and bool(self.reason) and (self.is_new or rule != RELAXED)
 
     def explains(self, hit: Hit) -> bool:
+        """Whether this is a plain comment that gives the reason for a relaxation."""
         if self.rule is not None or only_describes(self.comment.text) or not gives_reason(self.reason):
             return False
         is_about = self.is_beside(hit) or (hit.waivable_anywhere and _mentions(self.reason, hit))
@@ -52,25 +65,25 @@ class Remark:
         return any(s.path == self.path and comment.line <= s.last and s.first <= last for s in hit.spans)
 
 
-def _remarks(path: str, comment: Comment) -> Iterator[Remark]:
+def _waivers_in(path: str, comment: Comment) -> Iterator[Waiver]:
     markers = [(at, found) for at, row in enumerate(comment.rows) if (found := _MARKER.search(row))]
     for at, found in markers:
         below = comment.rows[at + 1 : min([each for each, _ in markers if each > at], default=None)]
         reason = " ".join(" ".join([found["reason"], *below]).split())
         for rule in (RELAXED if found["rules"] is None else found["rules"]).split(","):
-            yield Remark(path, comment, comment.line + at, rule.strip().lower(), reason)
+            yield Waiver(path, comment, comment.line + at, rule.strip().lower(), reason)
     if not markers:
-        yield from (Remark(path, comment, comment.line, None, row) for row in comment.rows)
+        yield from (Waiver(path, comment, comment.line, None, row) for row in comment.rows)
 
 
-def _remarks_of(file: File, is_old: bool) -> list[Remark]:
+def _waivers_of(file: File, is_old: bool) -> list[Waiver]:
     source, text = (file.old, file.old_text) if is_old else (file.new, file.new_text)
     if not (source or SETTINGS.search(file.path) or text.startswith("#!")):
         return []
     return [
         each
         for comment in find_comments(text, source.language if source else "")
-        for each in _remarks(file.path, comment)
+        for each in _waivers_in(file.path, comment)
     ]
 
 
@@ -78,10 +91,10 @@ class Waivers:
     def __init__(self, change: Change) -> None:
         self._change = change
         files = [file for file in change.files if change.is_own(file.path)]
-        now = [each for file in files for each in _remarks_of(file, is_old=False)]
-        before = [each for file in files for each in _remarks_of(file, is_old=True)]
+        now = [each for file in files for each in _waivers_of(file, is_old=False)]
+        before = [each for file in files for each in _waivers_of(file, is_old=True)]
         new = set(cancel(now, before, lambda e: (e.path, e.rule, e.reason), lambda e: (e.rule, e.reason))[0])
-        self._by_rule: dict[tuple[str, str | None], list[Remark]] = defaultdict(list)
+        self._by_rule: dict[tuple[str, str | None], list[Waiver]] = defaultdict(list)
         for remark in now:
             remark.is_new = remark in new
             if remark.rule is not None or remark.is_new:
@@ -109,7 +122,7 @@ class Waivers:
 
     def _reason_in_commits(self, hit: Hit) -> str:
         for message in self._messages_about(hit.path):
-            waivers = _remarks("", Comment(1, 1, message.split("\n"), True))
+            waivers = _waivers_in("", Comment(1, 1, message.split("\n"), True))
             if waiver := next((each for each in waivers if each.rule == RELAXED and each.reason), None):
                 return waiver.reason
             is_about = _mentions(message, hit) or _ADMITS_RELAXING.search(message)
@@ -125,14 +138,20 @@ class Waivers:
         return self._messages[path]
 
     def unused(self, rules: list[str]) -> Iterator[Hit]:
-        """Asked for last. An old waiver is judged only where the change gave its rule a fresh look."""
+        """The waivers that excused nothing.
+
+        Call it after all the rules have run. An old waiver is reported only if its rule examined that
+        function again.
+        """
         reviewed = {pair.new for pair in self._change.reviewed}
         sources = {file.path: file.new for file in self._change.files}
         for waiver in self.written:
             source = sources[waiver.path]
             below = waiver.comment.last + waiver.comment.stands_alone
-            was_judged = waiver.rule in _LASTING and source and source.function_at(below) in reviewed
-            if waiver.is_used or not (waiver.is_new or was_judged):
+            was_reviewed = (
+                waiver.rule in _RULES_ON_CURRENT_CODE and source and source.function_at(below) in reviewed
+            )
+            if waiver.is_used or not (waiver.is_new or was_reviewed):
                 continue
             if waiver.rule not in rules:
                 problem, repair = (

@@ -1,1 +1,1 @@
-"""Programs that run in other processes. They use only the standard library, and import nothing of ours."""
+"""Programs that run in other processes. They import only the standard library."""

@@ -48,6 +48,8 @@ def _first_line(statement: ast.stmt) -> int:
 
 
 class Watcher:
+    """A meta path finder that redirects imports, and an audit hook that logs which files run."""
+
     def __init__(self, folder: str, plan: dict[str, Any]) -> None:
         self._folder = folder
         self._original: str = plan["original"]

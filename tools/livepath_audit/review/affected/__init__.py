@@ -20,10 +20,10 @@ from livepath_audit.syntax.registry import language_of
 
 @dataclass(slots=True)
 class Affected:
-    """Field names are the JSON keys."""
+    """The result of `audit affected`. The field names are the JSON keys."""
 
     since: str
-    # Whether everything is listed for want of certainty, and why.
+    # Whether everything is listed because the change could not be traced, and why it could not.
     all: bool
     reasons: list[str]
     tests: list[Test]
@@ -55,7 +55,7 @@ def affected(change: Change) -> Affected:
 def _gates_reached(
     gates: list[Gate], files: list[File], tests: list[Test] | None, project: Project
 ) -> Iterator[Gate]:
-    """`tests` is None if no code changed."""
+    """The gates that the change can affect. `tests` is None if no code changed."""
     paths = [file.path for file in files]
     for gate in gates:
         commands = {each for mutation in gate.mutations for each in (mutation.command, *mutation.controls)}
@@ -65,7 +65,7 @@ def _gates_reached(
 
 
 def _may_run(command: str, tests: list[Test], project: Project) -> bool:
-    """Only a pytest command says which tests it runs. Any other may run any code."""
+    """Whether a command may run one of the tests. Only a pytest command says which tests it runs."""
     try:
         runs = list(programs(command))
     except ValueError:

@@ -18,7 +18,7 @@ _PRIVATE_IMPORT = re.compile(r"\s*(?:use\s.*;|#\s*include\s*<.*>)\s*$")
 
 
 def why_untraceable(file: File, project: Project) -> str:
-    """Empty if the graph can tell what a change to this file reaches."""
+    """Why the call graph cannot tell what a change to this file reaches. Empty if it can."""
     path, is_test = file.path, project.role(file.path) is Role.TEST
     if not language_of(path):
         is_inert = (_PROSE.search(path) and not is_test) or path.startswith((GATES_FOLDER, EVIDENCE_FOLDER))
@@ -42,7 +42,7 @@ def is_edited_outside_functions(file: File) -> bool:
 
 
 def edited_functions(old: Source, new: Source) -> list[Function]:
-    """By their text, because a cast or an annotation leaves no node, and can still change what runs."""
+    """The functions whose text changed. Their trees would miss a changed cast or annotation."""
     before = {(each.name, _code(each)) for each in old.functions[1:]}
     return [each for each in new.functions[1:] if (each.name, _code(each)) not in before]
 

@@ -1,4 +1,4 @@
-"""From edited code, back along the call graph, to the tests."""
+"""Walks the call graph backwards, from edited code to the tests that reach it."""
 
 import re
 from collections import defaultdict
@@ -24,7 +24,7 @@ _TEST_MACRO = re.compile(r'\s*[A-Z_]+\s*\(\s*(?:(?:\w+\s*,\s*)?"((?:[^"\\]|\\.)*
 
 @dataclass(slots=True)
 class Test:
-    """Field names are the JSON keys."""
+    """One test. The field names are the JSON keys."""
 
     name: str
     path: str
@@ -92,7 +92,7 @@ class Graph:
         return {path: self._project.read_text(path).split("\n") for path in parsed}
 
     def _mentioning(self, path: str) -> list[Node]:
-        """Prose matters to the tests that name it, such as one that runs a README's commands."""
+        """The functions that name a file, such as a test that runs a README's commands."""
         quoted = re.compile(rf"[\"'/]{re.escape(path.rpartition('/')[2])}[\"']")
         return list(self._around(quoted, tests_only=False))
 
@@ -100,7 +100,7 @@ class Graph:
         return self._around(_STARTS_PROGRAM, tests_only=True)
 
     def _around(self, pattern: re.Pattern[str], tests_only: bool) -> Iterator[Node]:
-        """The functions in which some text stands. Outside any, it counts for the whole file."""
+        """The functions whose text matches. A match outside all functions counts for the whole file."""
         for path, lines in self._lines.items():
             if tests_only and self._project.role(path) is not Role.TEST:
                 continue

@@ -1,7 +1,7 @@
 """`complexity`: a function whose cyclomatic complexity jumped, or grew while already high."""
 
 from livepath_audit.review.change import Change
-from livepath_audit.review.model import Examined, hit_on
+from livepath_audit.review.model import RuleResult, hit_on
 from livepath_audit.syntax.tree import MODULE, Function, Node
 
 _JUMP, _HIGH = 5, 15
@@ -23,7 +23,7 @@ def _is_default(case: Node) -> bool:
     return pattern.text in ("_", "MatchAs") and not pattern.children
 
 
-def check(change: Change) -> Examined:
+def check(change: Change) -> RuleResult:
     pairs = [pair for pair in change.reviewed if pair.new.name != MODULE]
     hits = []
     for pair in pairs:
@@ -36,4 +36,4 @@ def check(change: Change) -> Examined:
             )
             hit.is_new = now > (before or 0)
             hits.append(hit)
-    return Examined(len(pairs), hits)
+    return RuleResult(len(pairs), hits)

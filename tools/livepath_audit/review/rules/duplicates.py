@@ -5,9 +5,9 @@ from itertools import islice
 
 from livepath_audit.project.roles import Role
 from livepath_audit.review.change import Change, is_foreign
-from livepath_audit.review.model import Examined, Hit, hit_on
+from livepath_audit.review.model import Hit, RuleResult, hit_on
 from livepath_audit.review.pairing import Pair
-from livepath_audit.review.shapes import fingerprint, skeleton, wording
+from livepath_audit.review.shapes import canonical_form, fingerprint, skeleton
 from livepath_audit.syntax.tree import LITERALS, MODULE, Function
 
 # The fewest nodes that are worth sharing: with a loop or branch, with a formula, and as a mere list of steps.
@@ -18,16 +18,17 @@ _MOST_COMPARED = 20
 _OWN_TYPE = re.compile(r"\b[A-Z]\w+")
 
 
-def check(change: Change) -> Examined:
+def check(change: Change) -> RuleResult:
     functions = [pair for pair in change.reviewed if pair.new.name != MODULE]
     pairs = {pair.new: pair for pair in change.pairs}
     candidates = [pair for pair in functions if _is_worth_sharing(pair.new)]
     hits = [hit for pair in candidates if (hit := _repetition(pair, pairs, change))]
     unread = change.index.unreadable if candidates else []
-    return Examined(len(functions), hits, [f"{path} could not be searched for owners" for path in unread])
+    return RuleResult(len(functions), hits, [f"{path} could not be searched for owners" for path in unread])
 
 
 def _repetition(pair: Pair, pairs: dict[Function, Pair], change: Change) -> Hit | None:
+    """The hit for a function that copies an older one, which is called its owner here."""
     copy, alike = pair.new, islice(change.index.shaped_like(pair.new), _MOST_COMPARED)
     owners = [each for each in alike if _can_own(each, copy, change) and _came_first(pairs.get(each), pair)]
     if not owners:
@@ -61,20 +62,25 @@ def _is_worth_sharing(function: Function) -> bool:
 
 
 def _is_table(function: Function) -> bool:
-    """Two tables of the same length are not the same table."""
+    """Whether a function is mostly literals. Two such tables have the same shape without being copies."""
     return 3 * len(function.find(*LITERALS)) > len(function.nodes) and not function.is_test
 
 
 def _can_own(owner: Function, copy: Function, change: Change) -> bool:
+    """Whether the copy could reasonably be replaced by a call to the owner."""
     roles = [change.project.role(each.file.path) for each in (owner, copy)]
     # An example stands alone on purpose, and nothing imports from a benchmark.
     is_apart = Role.EXAMPLE in roles or (roles[0] is Role.SUPPORT and roles[1] is not Role.SUPPORT)
     if is_apart or owner.is_misread or is_foreign(owner.file.path, owner.file.text):
         return False
     if copy.is_test or owner.is_test:
-        if _size(copy) < _LEAST_BOILERPLATE and not _has_logic(copy) and wording(copy) != wording(owner):
+        if (
+            _size(copy) < _LEAST_BOILERPLATE
+            and not _has_logic(copy)
+            and canonical_form(copy) != canonical_form(owner)
+        ):
             return False
-        # The same steps on other text are another case, and that is what tests are for.
+        # A test with the same steps and other data is another test case, and not a copy.
         return (
             copy.is_test == owner.is_test and _texts(copy) == _texts(owner) and _marks(copy) == _marks(owner)
         )
@@ -92,7 +98,7 @@ def _own_types(function: Function) -> set[str]:
 
 
 def _is_another_version(owner: Function, copy: Function) -> bool:
-    """An overload, a version for another build, or the short method that a class owes its interface."""
+    """Whether the copy is an overload, a version for another build, or a short method of an interface."""
     if owner.short_name != copy.short_name:
         return False
     if (
@@ -124,7 +130,7 @@ def _marks(test: Function) -> list[str]:
 
 
 def _came_first(owner: Pair | None, copy: Pair) -> bool:
-    """Of two that are both new, the first in the tree is the owner, unless it is in a test."""
+    """Whether the owner is the original. Of two new functions, that is the first one outside the tests."""
     if owner is None or not owner.is_edited:
         return True
 

@@ -4,14 +4,14 @@ from livepath_audit.mutation.evidence import evidence_state
 from livepath_audit.mutation.gates import load_gates
 from livepath_audit.review.change import Change
 from livepath_audit.review.coverage import covered
-from livepath_audit.review.model import Examined, Hit, Span
+from livepath_audit.review.model import Hit, RuleResult, Span
 
 
-def check(change: Change) -> Examined:
+def check(change: Change) -> RuleResult:
     root = change.project.root
     gates = [gate for gate in load_gates(root) if gate.needs]
     paths = [file.path for file in change.files if not file.is_cosmetic] if gates else []
-    examined = Examined(len(gates), [])
+    examined = RuleResult(len(gates), [])
     for gate in gates:
         touched = sorted(covered(root, gate, paths), key=lambda path: (path == gate.path, path))
         if touched and (state := evidence_state(root, gate)) != "fresh":

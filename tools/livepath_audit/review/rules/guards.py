@@ -18,7 +18,7 @@ from livepath_audit.project.roles import Role
 from livepath_audit.project.tree import Project
 from livepath_audit.records.naming import owed_guards
 from livepath_audit.review.change import Change, File
-from livepath_audit.review.model import Examined, Hit, Span
+from livepath_audit.review.model import Hit, RuleResult, Span
 from livepath_audit.review.narrowing import narrowed
 from livepath_audit.review.novelty import cancel
 from livepath_audit.syntax.registry import language_of
@@ -28,13 +28,13 @@ _MANIFESTS = ("pyproject.toml", "setup.cfg", "setup.py", "Cargo.toml")
 _REPAIR = "Call it from production, remove it, or name it in an Owed row"
 
 
-def check(change: Change) -> Examined:
+def check(change: Change) -> RuleResult:
     changed = [file.path for file in change.files if _may_rewire(change, file)]
     if not changed or _only_adds_plain_functions(change, set(changed)):
-        return Examined(0, [])
+        return RuleResult(0, [])
     report = change.solved or _clean_part(change, changed) or _whole(change)
     dead = [each for each in _dead(report) if change.is_own(each.path)]
-    places = _Places(change)
+    places = _GuardOwners(change)
     new = _newly_dead(dead, places, change)
     hits = []
     for each in dead:
@@ -43,7 +43,7 @@ def check(change: Change) -> Examined:
             spans.append(Span(each.path, function.first, function.line))
         problem = f"{each.message}, and not owed"
         hits.append(Hit(each.path, each.line, problem, _REPAIR, each.symbol, spans, is_new=id(each) in new))
-    return Examined(len(report.guards), hits, [f"{each.path}: {each.cause}" for each in report.skipped])
+    return RuleResult(len(report.guards), hits, [f"{each.path}: {each.cause}" for each in report.skipped])
 
 
 def _only_adds_plain_functions(change: Change, changed: set[str]) -> bool:
@@ -116,7 +116,7 @@ def _unlinked(project: Project) -> Project:
     return replace(project, skipped=list(project.skipped))
 
 
-def _newly_dead(dead: list[Finding], places: "_Places", change: Change) -> set[int]:
+def _newly_dead(dead: list[Finding], places: "_GuardOwners", change: Change) -> set[int]:
     """Solving the base takes as long again, so it is left alone when the diff itself settles the matter."""
     new = {id(each) for each in dead if places.was_written_now(each)}
     now = [(places.owner(each, is_old=False), each) for each in dead if id(each) not in new]
@@ -151,7 +151,7 @@ def _dead_at_base(change: Change) -> list[Finding]:
     return dead
 
 
-class _Places:
+class _GuardOwners:
     """Follows a guard's function through the change."""
 
     def __init__(self, change: Change) -> None:

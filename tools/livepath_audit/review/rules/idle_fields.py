@@ -4,17 +4,17 @@ from collections.abc import Iterator
 
 from livepath_audit.review.change import Change
 from livepath_audit.review.fields import field_reads, field_stores, fields_read
-from livepath_audit.review.model import Examined, Hit, hit_at
+from livepath_audit.review.model import Hit, RuleResult, hit_at
 from livepath_audit.review.pairing import Pair
 from livepath_audit.syntax.tree import Function, Node
 
 _REPAIR = "Make it a local of the constructor, or use it where it was meant to be used"
 
 
-def check(change: Change) -> Examined:
+def check(change: Change) -> RuleResult:
     earlier = [*(pair.old for pair in change.edited if pair.old), *change.removed]
     was_read = {name for function in earlier for name in fields_read(function)}
-    examined = Examined(0, [])
+    examined = RuleResult(0, [])
     for pair in change.pairs:
         if pair.new.is_constructor and not pair.new.is_test_code and change.is_own(pair.new.file.path):
             fields = _touched_fields(pair, was_read)
@@ -24,7 +24,7 @@ def check(change: Change) -> Examined:
 
 
 def _touched_fields(pair: Pair, was_read: set[str]) -> dict[str, Hit]:
-    """The fields of an edited constructor, and those that edited code used to read, each as a finding."""
+    """A hit for each field of an edited constructor, and for each field that edited code used to read."""
     constructor, found = pair.new, {}
     stored_before = {name for name, _, _ in _stores(pair.old)} if pair.old else set()
     read, owner = set(field_reads(constructor)), constructor.name.rpartition(".")[0] or constructor.name
@@ -40,7 +40,7 @@ def _touched_fields(pair: Pair, was_read: set[str]) -> dict[str, Hit]:
 
 
 def _stores(constructor: Function) -> Iterator[tuple[str, Function, Node]]:
-    """With the fields that a dataclass declares, if its `__post_init__` reads them."""
+    """The fields that a constructor sets, and a dataclass's fields if its `__post_init__` reads them."""
     yield from ((name, constructor, node) for name, node in field_stores(constructor))
     if constructor.short_name == "__post_init__":
         module, read = constructor.file.module, set(field_reads(constructor))

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from livepath_audit.analysis.native.syntax import one_line
 from livepath_audit.records.registration.shell import NEVER_FAILS, RUNNERS, Words, parse_script, program
 from livepath_audit.review.change import Change
-from livepath_audit.review.model import Examined, Hit, Span
+from livepath_audit.review.model import Hit, RuleResult, Span
 from livepath_audit.review.novelty import cancel
 from livepath_audit.review.scripts import Script, scripts_in
 
@@ -47,8 +47,8 @@ _ALLOWED_TO_FAIL = re.compile(r"[ \t-]*(?:continue-on-error|allow_failure):[ \t]
 _Loss = tuple[int, str, str, str]
 
 
-def check(change: Change) -> Examined:
-    examined = Examined(0, [])
+def check(change: Change) -> RuleResult:
+    examined = RuleResult(0, [])
     now: list[tuple[str, _Loss]] = []
     before: list[tuple[str, _Loss]] = []
     for file in (each for each in change.files if change.is_own(each.path)):

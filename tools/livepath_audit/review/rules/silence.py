@@ -4,12 +4,12 @@ import re
 from collections.abc import Iterator
 
 from livepath_audit.review.change import Change
-from livepath_audit.review.model import Examined, Fault, quoted
+from livepath_audit.review.model import Fault, RuleResult, quoted
 from livepath_audit.review.novelty import introduced
 from livepath_audit.review.values import number
 from livepath_audit.syntax.tree import LITERALS, Function, Node, last_name
 
-# These steer a program, and report no failure.
+# These exceptions are used for control flow, and do not report a failure.
 _SIGNALS = {"StopIteration", "StopAsyncIteration", "KeyboardInterrupt", "CancelledError", "GeneratorExit"}
 _SIGNALS |= {"ImportError", "ModuleNotFoundError", "Empty", "Full"}
 _BROAD = {"Exception", "BaseException"}
@@ -17,12 +17,12 @@ _FALLIBLE = re.compile(r"parse|ok|try_\w+|read\w*|var|open|from_str\w*|from_utf8
 _EMPTY_VALUES = ("default", "new", "vec!", "dict", "list", "set", "tuple")
 
 
-def check_swallowed(change: Change) -> Examined:
-    return Examined(len(change.reviewed), introduced(change, _swallowed))
+def check_swallowed(change: Change) -> RuleResult:
+    return RuleResult(len(change.reviewed), introduced(change, _swallowed))
 
 
-def check_defaults(change: Change) -> Examined:
-    return Examined(len(change.reviewed), introduced(change, _defaults))
+def check_defaults(change: Change) -> RuleResult:
+    return RuleResult(len(change.reviewed), introduced(change, _defaults))
 
 
 def _handlers(function: Function) -> Iterator[tuple[Node, list[Node]]]:
@@ -42,7 +42,7 @@ def _is_error_arm(node: Node) -> bool:
 
 
 def _is_expected(handler: Node, function: Function) -> bool:
-    """It catches a signal, or the exception that a test fails without."""
+    """Whether a handler catches a control-flow exception, or one that a test expects."""
     caught = handler.children[0].names
     if caught & _SIGNALS and not any(name.endswith("Error") for name in caught - _SIGNALS):
         return True
@@ -59,6 +59,7 @@ def _is_nothing(statement: Node) -> bool:
 
 
 def _is_made_up(value: Node) -> bool:
+    """Whether a value is a literal, an empty container or a default."""
     if value.kind == "call":
         arguments = [each for each in value.arguments if not (each.kind == "list" and not each.children)]
         is_wrapper = value.text in ("Ok", "Some") and all(map(_is_made_up, arguments))

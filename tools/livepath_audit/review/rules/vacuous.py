@@ -5,10 +5,10 @@ import re
 from livepath_audit.review.change import Change
 from livepath_audit.review.checks import checks_of, names_checker
 from livepath_audit.review.index import Index
-from livepath_audit.review.model import Examined, Span, hit_on, quoted
+from livepath_audit.review.model import RuleResult, Span, hit_on, quoted
 from livepath_audit.review.syntax.comments import find_comments
-from livepath_audit.review.vacuity import why_idle, why_unheard
-from livepath_audit.review.values import Flow, words
+from livepath_audit.review.vacuity import why_failure_is_ignored, why_it_cannot_fail
+from livepath_audit.review.values import DataFlow, words
 from livepath_audit.syntax.tree import Function, Node
 
 # A test that says it is about not crashing has no need of an assertion.
@@ -30,12 +30,12 @@ _MOST_DEPTH = 4
 _REPAIR = "Assert on what the code under test returns or does"
 
 
-def check(change: Change) -> Examined:
+def check(change: Change) -> RuleResult:
     tests = [pair for pair in change.reviewed if _is_test(pair.new) and not pair.new.is_misread]
-    examined = Examined(sum(pair.old is None for pair in tests), [])
+    examined = RuleResult(sum(pair.old is None for pair in tests), [])
     for pair in tests:
         test = pair.new
-        if (problem := _why_its_checks_are_idle(test)) and not _Helpers(change.index).check_for(test):
+        if (problem := _why_test_cannot_fail(test)) and not _Helpers(change.index).check_for(test):
             hit = hit_on(test, f"{test.name} {problem}", _REPAIR)
             hit.spans, hit.is_new = [Span(hit.path, test.first, test.last)], pair.old is None
             examined.hits.append(hit)
@@ -43,7 +43,7 @@ def check(change: Change) -> Examined:
 
 
 def _is_test(function: Function) -> bool:
-    """Without a framework, a C++ test is the `main` of a file that is named as one."""
+    """Whether a function is a test. Without a framework, that is the `main` of a file named as a test."""
     file = function.file
     if function.name != "main" or file.language != "cpp" or not function.is_test_code:
         return function.is_test
@@ -51,10 +51,10 @@ def _is_test(function: Function) -> bool:
     return is_named and bool(function.find("call", "assert")) and not any(f.is_test for f in file.functions)
 
 
-def _why_its_checks_are_idle(test: Function) -> str:
-    """Empty if one of them can fail, or if the test needs none."""
-    flow = Flow(test)
-    idle = [(check, why_idle(check, flow)) for check in checks_of(test)]
+def _why_test_cannot_fail(test: Function) -> str:
+    """Why none of a test's checks can fail. Empty if one can, or if the test needs none."""
+    flow = DataFlow(test)
+    idle = [(check, why_it_cannot_fail(check, flow)) for check in checks_of(test)]
     if not all(reason for _, reason in idle) or any(_EXPECTS_NO_PASS.search(mark.key) for mark in test.marks):
         return ""
     if idle:
@@ -63,6 +63,7 @@ def _why_its_checks_are_idle(test: Function) -> str:
 
 
 def _only_has_to_run(test: Function) -> bool:
+    """Whether a test is there only to show that something compiles or does not crash."""
     if not test.body.children:
         return False
     if test.file.language != "python" and not test.find("call", "compare"):
@@ -89,7 +90,7 @@ class _Helpers:
             return True
         fixtures = (each for name in test.parameters for each in self._index.named(name, test))
         return self._delegates(test, 0) or any(
-            _acts_later(each) and self._checks(each, 1) for each in fixtures
+            _checks_after_setup(each) and self._checks(each, 1) for each in fixtures
         )
 
     def _delegates(self, function: Function, depth: int) -> bool:
@@ -97,7 +98,8 @@ class _Helpers:
             return True
         calls = (node for node in function.find("call") if not (node.parent and node.parent.kind == "assert"))
         return any(
-            not why_unheard(node, function) and self._may_check(node, function, depth) for node in calls
+            not why_failure_is_ignored(node, function) and self._may_check(node, function, depth)
+            for node in calls
         )
 
     def _may_check(self, call: Node, caller: Function, depth: int) -> bool:
@@ -115,23 +117,23 @@ class _Helpers:
         if helper in self._visited:
             return False
         self._visited.add(helper)
-        flow = Flow(helper)
+        flow = DataFlow(helper)
         raising = (
             each for each in checks_of(helper) if any(each.statement.find("assert", "raise", "assign"))
         )
-        if helper.is_misread or any(not why_idle(each, flow) for each in raising):
+        if helper.is_misread or any(not why_it_cannot_fail(each, flow) for each in raising):
             return True
         return depth >= _MOST_DEPTH or self._delegates(helper, depth)
 
 
-def _acts_later(fixture: Function) -> bool:
-    """It goes on after the test, or hands it a function."""
+def _checks_after_setup(fixture: Function) -> bool:
+    """Whether a fixture can check something later: it runs after the test, or returns a function."""
     return fixture.is_test_code and any(
         node.text == "Yield" or node.kind == "lambda" for node in fixture.nodes
     )
 
 
 def _is_called_to_check(callee: Function, call: Node) -> bool:
-    """Production code that returns nothing is its own check, if it refuses."""
+    """Whether a call is made for its checks: it is to a test helper, or to a validator."""
     is_validator = call.is_statement and not any(each.children for each in callee.find("return"))
     return callee.is_test_code or is_validator or names_checker(callee.short_name)

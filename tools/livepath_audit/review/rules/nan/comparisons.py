@@ -1,7 +1,7 @@
 """Comparisons that ask whether a value is bad. They are false for NaN, which then counts as good."""
 
 from livepath_audit.review.checks import fails_when
-from livepath_audit.review.quantities import Evidence, Quantities, names_limit
+from livepath_audit.review.quantities import Confidence, Quantities, names_limit
 from livepath_audit.review.rules.nan.rejection import rejects_nan, sides
 from livepath_audit.review.values import is_float, number, words
 from livepath_audit.syntax.tree import ORDERINGS, Function, Node
@@ -19,20 +19,20 @@ def lets_nan_pass(node: Node, values: Quantities) -> bool:
 
 
 def _is_fractional_score(measure: Node, floor: Node, values: Quantities) -> bool:
-    """A plain `score` may as well count points."""
+    """Whether a `score` is a fraction. One that counts points cannot be NaN."""
     is_fraction = values.is_floating(measure, floor) or "floor" in words(floor.text)
     return "score" in words(measure.text) and is_fraction and not values.is_integral(measure)
 
 
 def _is_error_over_limit(measure: Node, limit: Node, values: Quantities) -> bool:
     evidence = values.error(measure)
-    if evidence is Evidence.COMPUTED:
+    if evidence is Confidence.COMPUTED:
         is_whole = limit.kind == "number" and not is_float(limit)
         return values.is_floating(measure, limit) or not (is_whole or values.is_integral(measure, limit))
     # `delta > 0.0` asks for a sign, and `tolerance > 1.0` is about the tolerance itself.
     if number(limit) == 0 or number(measure) is not None or values.is_tolerance(measure):
         return False
-    is_named = evidence is Evidence.NAMED
+    is_named = evidence is Confidence.NAMED
     if not (is_named or values.is_tolerance(limit)) or values.is_integral(measure):
         return False
     is_one_error = is_named and not measure.text.endswith("s")

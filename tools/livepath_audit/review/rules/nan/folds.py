@@ -18,6 +18,8 @@ _GEOMETRY = re.compile(r"(?i)dist|chebyshev|norm|metric|step|jump|range|extent")
 
 @dataclass
 class _Fold:
+    """A reduction to a maximum or a minimum."""
+
     node: Node
     folded: list[Node]
     # The variable that keeps the extreme so far.
@@ -48,7 +50,7 @@ def _is_checked(fold: _Fold, values: Quantities, callers: list[Function]) -> boo
 
 
 def _drops(callee: Node, language: str) -> bool:
-    """The `max` of numpy and torch keeps a NaN, and that of the three languages does not."""
+    """Whether a function drops NaN. A language's own `max` does, and those of numpy and torch do not."""
     name, is_builtin = last_name(callee.text), callee.kind == "name" or language == "rust"
     is_extreme = name in (*_OF_TWO, "max_element", "min_element")
     return bool(_ALWAYS_DROPS.fullmatch(name)) or (is_extreme and is_builtin)
@@ -83,7 +85,7 @@ def _folded_by(call: Node, accumulator: str, language: str) -> list[Node]:
 
 
 def _by_hand(branch: Node) -> _Fold | None:
-    """`if e > worst: worst = e`, and `e > worst ? e : worst`."""
+    """Recognises `if e > worst: worst = e` and `e > worst ? e : worst`."""
     condition, *arms = branch.children
     if not (arms and condition.matches("compare", *ORDERINGS)):
         return None
@@ -116,7 +118,7 @@ def _is_of_measures(fold: _Fold, values: Quantities) -> bool:
 
 
 def _is_numeric(check: Node, values: Quantities) -> bool:
-    """Python declares no types, so a named limit has to do."""
+    """Whether a check compares floats. Without declared types, a named limit is taken to show that."""
     return values.is_floating(check) or (
         any(map(names_limit, check.names - {"max", "min"})) and not values.is_integral(check)
     )

@@ -21,10 +21,13 @@ def sides(comparison: Node) -> tuple[Node, Node]:
 
 
 def rejects_nan(measured: list[Node], values: Quantities, too_late: Container[Node | str] = ()) -> bool:
-    """`too_late` holds the expressions and variables from which a NaN is already gone."""
+    """Whether the function fails if a measured value is NaN.
+
+    `too_late` holds the expressions and variables that have already dropped the NaN.
+    """
     inputs = {name for each in measured for name in values.inputs(each, too_late)}
     for node, is_test in _rejections(values):
-        if any(each in too_late or each.dotted in too_late for each in values.behind(node)):
+        if any(each in too_late or each.dotted in too_late for each in values.backward_slice(node)):
             continue
         tested = values.inputs(node)
         # Where fields or calls hold the data, there is no telling what a test is about.
@@ -58,7 +61,7 @@ def _calls_nan_test(node: Node, values: Quantities) -> bool:
 
 
 def _asserts_closeness(node: Node, values: Quantities) -> bool:
-    """`assert error <= limit` is false for NaN, and so rejects it."""
+    """Whether a node asserts something like `error <= limit`, which is false for NaN and so rejects it."""
     if node.matches("compare", *ORDERINGS):
         larger, smaller = sides(node)
         is_closeness = bool(values.error(smaller)) or values.is_score(larger)

@@ -1,17 +1,17 @@
 """`relaxed-gate`: a check that asks for less than it did."""
 
 from livepath_audit.review.change import Change
-from livepath_audit.review.model import Examined
+from livepath_audit.review.model import RuleResult
 from livepath_audit.review.rules.relaxed import assertions, gate_files, removed_tests, skips, tolerances
-from livepath_audit.review.rules.relaxed.losses import Losses
+from livepath_audit.review.rules.relaxed.losses import CheckChanges
 
 
-def check(change: Change) -> Examined:
-    losses = Losses(change)
+def check(change: Change) -> RuleResult:
+    check_changes = CheckChanges(change)
     hits = [
         *tolerances.widened(change),
-        *removed_tests.removed(change, losses),
-        *assertions.removed(change, losses),
+        *removed_tests.removed(change, check_changes),
+        *assertions.removed(change, check_changes),
         *skips.added(change),
         *gate_files.relaxed(change),
     ]
@@ -21,4 +21,4 @@ def check(change: Change) -> Examined:
     tests = [
         each for each in (*(pair.old for pair in change.pairs), *change.removed) if each and each.is_test
     ]
-    return Examined(len(tests), hits)
+    return RuleResult(len(tests), hits)

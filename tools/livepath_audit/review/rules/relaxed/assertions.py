@@ -6,22 +6,24 @@ from livepath_audit.review.change import Change
 from livepath_audit.review.checks import Check
 from livepath_audit.review.model import Hit, quoted
 from livepath_audit.review.novelty import cancel
-from livepath_audit.review.rules.relaxed.losses import Losses, hit_within, live_checks
+from livepath_audit.review.rules.relaxed.losses import CheckChanges, effective_checks, hit_within
 from livepath_audit.review.shapes import skeleton
 from livepath_audit.syntax.tree import LITERALS, Function, Node
 
 _MOST_COMPARED = 20
 
 
-def removed(change: Change, losses: Losses) -> Iterator[Hit]:
+def removed(change: Change, check_changes: CheckChanges) -> Iterator[Hit]:
     for pair in change.reviewed:
         old, new = pair.old, pair.new
         if old is None or not old.is_test_code or old.is_misread != new.is_misread:
             continue
-        lost = [check for check in losses.lost[old] if not losses.has_moved(check)]
-        yield from _broadened(lost, losses.gained[new], new)
-        gained, lost = cancel(losses.gained[new], lost, lambda check: (check.holds, skeleton(check.claim)))
-        lost = [check for check in lost if not losses.went_with_its_subject(check.claim, old)]
+        lost = [check for check in check_changes.lost[old] if not check_changes.has_moved(check)]
+        yield from _broadened(lost, check_changes.gained[new], new)
+        gained, lost = cancel(
+            check_changes.gained[new], lost, lambda check: (check.holds, skeleton(check.claim))
+        )
+        lost = [check for check in lost if not check_changes.tests_removed_code(check.claim, old)]
         if weakened := _weakened(lost, gained, old, new):
             yield weakened
         elif lost and not _calls_new_checker(change, old, new):
@@ -30,7 +32,7 @@ def removed(change: Change, losses: Losses) -> Iterator[Hit]:
 
 
 def _broadened(lost: list[Check], gained: list[Check], new: Function) -> Iterator[Hit]:
-    """A test that expected one exception now takes any."""
+    """Reports a test that expected one exception and now accepts any."""
     expected = [
         [check for check in side if "raises" in check.statement.text.lower()] for side in (lost, gained)
     ]
@@ -45,7 +47,7 @@ def _broadened(lost: list[Check], gained: list[Check], new: Function) -> Iterato
 
 
 def _weakened(lost: list[Check], gained: list[Check], old: Function, new: Function) -> Hit | None:
-    """An equality gave way to a check that the same thing is merely there, or large enough."""
+    """Reports an equality that became a check that the value merely exists, or is large enough."""
     loose = {
         subject.key: check for check in gained if check.holds and (subject := _loosely_checked(check.claim))
     }
@@ -67,14 +69,14 @@ def _loosely_checked(claim: Node) -> Node | None:
 
 
 def _calls_new_checker(change: Change, old: Function, new: Function) -> bool:
-    """The assertions may have moved into a helper or a fixture."""
+    """Whether the test uses a new helper or fixture, into which its assertions may have moved."""
     added = (new.names | set(new.parameters)) - old.names - set(old.parameters)
     helpers = (each for name in sorted(added) for each in change.index.named(name, new))
-    return any(each.is_test_code and live_checks(each) for each in helpers)
+    return any(each.is_test_code and effective_checks(each) for each in helpers)
 
 
 def _unreplaced(lost: list[Check], gained: list[Check], old: Function, new: Function) -> Iterator[Hit]:
-    """Any new check may be the rewording of one old check, so only a shortfall counts."""
+    """Reports lost checks. Each new check may reword an old one, so only a net loss counts."""
     if any(_stands_for_many(check, old, new) for check in gained):
         return
     claims = [each.claim for each in gained[:_MOST_COMPARED]]
@@ -92,7 +94,7 @@ def _words(node: Node) -> set[str]:
 
 
 def _covers(now: Node, was: Node) -> bool:
-    """It says all that the old claim said, or pins the whole of a value of which that checked a part."""
+    """Whether a new claim says all that the old one did, or compares the whole value that it looked into."""
     wholes = {each.key for each in now.children if each.dotted} if now.matches("compare", "==") else set()
     parts = (each.children[0] for each in was.find("member", "index"))
     sized = (argument for each in was.find("call") if each.text == "len" for argument in each.arguments)
@@ -100,7 +102,7 @@ def _covers(now: Node, was: Node) -> bool:
 
 
 def _stands_for_many(check: Check, old: Function, new: Function) -> bool:
-    """One new check can replace several: in a new loop, under new parameters, or over a whole value."""
+    """Whether one new check can replace several: in a new loop, with new parameters, or on a whole value."""
     is_repeated = check.statement.nearest("loop") and len(new.find("loop")) > len(old.find("loop"))
     is_whole = any(len(each.children) > 1 for each in check.claim.find("list", "each", "record"))
     is_compound = check.statement.kind == "call" or check.statement.text in ("raises", "warns")

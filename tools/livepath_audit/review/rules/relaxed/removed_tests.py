@@ -9,24 +9,24 @@ from livepath_audit.analysis.native.syntax import WORD
 from livepath_audit.review.change import Change, File
 from livepath_audit.review.checks import checks_of
 from livepath_audit.review.model import Hit, Span
-from livepath_audit.review.rules.relaxed.losses import Losses, hit_within
+from livepath_audit.review.rules.relaxed.losses import CheckChanges, hit_within
 from livepath_audit.review.values import words
 from livepath_audit.syntax.tree import LITERALS, Function, Node
 
 _MOST_NAMED, _MOST_COMPARED = 3, 20
 # The share of a test's calls and literals that another must have to count as its successor.
 _TAKEN_OVER = 0.8
-# A name of this many words is telling enough for a new test that has them all to be its successor.
+# A new test whose name has all the words of the old name, and at least this many, is its successor.
 _TELLING_NAME = 3
 
 
-def removed(change: Change, losses: Losses) -> Iterator[Hit]:
+def removed(change: Change, check_changes: CheckChanges) -> Iterator[Hit]:
     files, successors = {file.path: file for file in change.files}, _Successors(change)
     gone = defaultdict(list)
     for test in (each for each in change.removed if each.is_test and change.is_own(each.file.path)):
         file = files[test.file.path]
         lives_on = _may_be_hidden(test, file) or successors.take_over(test)
-        if not (lives_on or _is_needless(test, change, losses)):
+        if not (lives_on or _is_safe_to_remove(test, change, check_changes)):
             gone[file].append(test)
     yield from (_hit(file, tests) for file, tests in gone.items())
     yield from _uncollected(change)
@@ -54,17 +54,17 @@ def _hit(file: File, tests: list[Function]) -> Hit:
 
 
 def _may_be_hidden(test: Function, file: File) -> bool:
-    """A syntax error can swallow a function that is still there."""
+    """Whether a test only seems to be gone, because a syntax error hides it from the parser."""
     is_misread = file.new is not None and file.new.module.is_misread
     return is_misread and set(WORD.findall(test.name)) <= set(WORD.findall(file.new_text))
 
 
-def _is_needless(test: Function, change: Change, losses: Losses) -> bool:
-    """Its checks moved or could not fail, its subject is gone too, or it was a copy."""
-    lost = losses.lost[test]
-    if (lost or any(checks_of(test))) and all(map(losses.has_moved, lost)):
+def _is_safe_to_remove(test: Function, change: Change, check_changes: CheckChanges) -> bool:
+    """Whether a test's checks moved or could not fail, its subject is gone too, or it was a copy."""
+    lost = check_changes.lost[test]
+    if (lost or any(checks_of(test))) and all(map(check_changes.has_moved, lost)):
         return True
-    if losses.went_with_its_subject(test.body, test):
+    if check_changes.tests_removed_code(test.body, test):
         return True
     return any(
         each.is_test and each.key == test.key
@@ -73,7 +73,7 @@ def _is_needless(test: Function, change: Change, losses: Losses) -> bool:
 
 
 class _Successors:
-    """The tests that were added or grew, by their calls and literals and those of their file's tables."""
+    """The tests that were added or grew, and so may have replaced a removed one."""
 
     def __init__(self, change: Change) -> None:
         self._words: list[tuple[set[str], set[str]]] = []

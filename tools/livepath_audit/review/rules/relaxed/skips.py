@@ -59,7 +59,7 @@ def _names_skip(node: Node, function: Function) -> bool:
 
 
 def _early_returns(test: Function) -> Iterator[Node]:
-    """A bare return under a condition ends the test before its checks, and it counts as passed."""
+    """Conditional returns before a test's first assertion. They skip the test, and it counts as passed."""
     first_check = min((node.line for node in test.find("assert")), default=0) if test.is_test else 0
     for node in test.body.children:
         if (
@@ -90,7 +90,7 @@ def _is_conditional(node: Node) -> bool:
 
 
 def _states_reason(node: Node) -> bool:
-    """A condition says most of why, so with one a single word is enough."""
+    """Whether a skip gives its reason. For a conditional skip, one meaningful word is enough."""
     statement = node.parent if node.kind == "return" and node.parent else node
     while statement.parent and statement.parent.matches("binary", "<<"):
         statement = statement.parent

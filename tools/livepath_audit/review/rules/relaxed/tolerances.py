@@ -19,8 +19,8 @@ _SCORE_FLOOR = re.compile(r"(?i)floor|cos|sim|acc|snr|corr|recall|speed|cover|sc
 
 
 def widened(change: Change) -> Iterator[Hit]:
-    before = _Side([file.old for file in change.files if file.old])
-    after = _Side([file.new for file in change.files if file.new])
+    before = _Version([file.old for file in change.files if file.old])
+    after = _Version([file.new for file in change.files if file.new])
     hits: dict[tuple[str, int], Hit] = {}
     for pair in change.pairs:
         if pair.old is None or not change.is_own(pair.new.file.path):
@@ -43,7 +43,7 @@ def _is_gate(change: Change, function: Function) -> bool:
     return function.is_test_code or change.project.role(path) is Role.TEST or bool(_GATE_PATH.search(path))
 
 
-class _Side:
+class _Version:
     """The changed files as they were, or as they are."""
 
     def __init__(self, sources: list[Source]) -> None:
@@ -58,7 +58,7 @@ class _Side:
         return self._visible[source]
 
     def limits(self, function: Function, is_gate: bool) -> list[Limit]:
-        """Outside gates, only a check on an error or a score is one: other limits are the product's."""
+        """A function's limits. Outside tests and gates, only a check on an error or a score counts."""
         reader = Limits(function, self.visible(function.file))
         if is_gate:
             return [*reader.all(), *_named(function)]
@@ -106,7 +106,10 @@ def _columns(header: Node, rows: Node) -> Iterator[tuple[str, Node]]:
 
 
 def _relaxed(old: list[Limit], new: list[Limit]) -> Iterator[tuple[Limit, Limit]]:
-    """Limits are matched by what they compare, then by its shape, and last as the only ones left."""
+    """The (old, new) limits that got looser.
+
+    They are matched by what they compare, then by its shape, and last by being the only ones left.
+    """
     new, old = cancel(new, old, lambda e: (e.key, e.amount.value), lambda e: (e.shape, e.amount.value))
     keys: tuple[Callable[[Limit], Hashable], ...] = (
         lambda each: each.key,
@@ -135,7 +138,9 @@ def _is_looser(was: Limit, now: Limit) -> bool:
     return _slack(now) > _slack(was) and not math.isclose(_slack(now), _slack(was))
 
 
-def _shared_constants(change: Change, before: _Side, after: _Side) -> Iterator[tuple[Function, Limit, Limit]]:
+def _shared_constants(
+    change: Change, before: _Version, after: _Version
+) -> Iterator[tuple[Function, Limit, Limit]]:
     """Constants that tests in other files use as limits."""
     for name, (value, module) in after.constants.items():
         old_value, old_module = before.constants.get(name, (value, module))
