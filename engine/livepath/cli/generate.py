@@ -3,21 +3,24 @@
 import shutil
 import signal
 import sys
+from collections.abc import Iterable
 from contextlib import ExitStack
 from tempfile import TemporaryFile
-from typing import IO, TYPE_CHECKING, Any, BinaryIO
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 import click
 from tqdm import tqdm
 
+from livepath.cli.batch_ids import record_ids, reseeded
+from livepath.cli.batch_results import Results, open_results
 from livepath.cli.options import engine_options
-from livepath.cli.output_file import check_output, opened
+from livepath.cli.output_file import check_output
 from livepath.cli.saved_text import numbered_lines
 from livepath.cli.server_options import request_options, split_settings
 from livepath.cli.vllm_command import VllmCommand
 
 if TYPE_CHECKING:
-    from livepath.server.batch import Batch
+    from livepath.server.batch import Record
 
 
 @click.command(cls=VllmCommand)
@@ -30,7 +33,7 @@ if TYPE_CHECKING:
     "--output-file",
     type=click.Path(dir_okay=False, writable=True, allow_dash=True),
     default="-",
-    help="Gets a result for each line, in order; - is stdout.",
+    help="Gets a result for each line, in order; - is stdout. An interrupted run to a file can be resumed.",
 )
 @request_options
 @engine_options
@@ -39,40 +42,47 @@ def generate(model: str, input_file: BinaryIO, output_file: str, **options: Any)
     server, settings = split_settings(options)
     check_output(input_file, output_file)
     with ExitStack() as stack:
-        if not input_file.seekable():  # it is read twice, first to count it
+        if not input_file.seekable():  # it is read twice, first to see what is left to do
             copy = stack.enter_context(TemporaryFile())
             shutil.copyfileobj(input_file, copy)
             copy.seek(0)
             input_file = copy
-        total = sum(1 for _ in numbered_lines(input_file, server.max_request_bytes))
+        results = stack.enter_context(open_results(output_file))
+        ids = record_ids(numbered_lines(input_file, server.max_request_bytes), model, settings)
+        if not ids:
+            raise click.ClickException("The input has no requests.")
+        pending = {number: record_id for number, record_id in ids.items() if results.needs(record_id)}
+        if len(pending) < len(ids):
+            click.echo(f"Resuming: {len(ids) - len(pending)} of {len(ids)} requests are answered.", err=True)
 
         from livepath.runtime.loading import load_engine
         from livepath.server.batch import Batch
         from livepath.server.service import Service
 
-        engine = load_engine(model, settings)
+        engine = load_engine(model, reseeded(settings, results.earlier_records))
         lines = numbered_lines(input_file, server.max_request_bytes)
-        batch = Batch(engine, Service(engine.intake, model, server), lines, 2 * settings.max_num_seqs)
-        # As Ctrl-C, so that what has finished is written.
-        stack.callback(
-            signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, signal.default_int_handler)
-        )
-        _write(batch, total, stack.enter_context(opened(output_file, "w")))
+        requests = ((number, line, pending[number]) for number, line in lines if number in pending)
+        batch = Batch(engine, Service(engine.intake, model, server), requests, 2 * settings.max_num_seqs)
+        # As Ctrl-C, so that what has finished is written. Under `nohup`, a hang-up stays ignored.
+        for number in (signal.SIGTERM, signal.SIGHUP):
+            if signal.getsignal(number) == signal.SIG_DFL:
+                stack.callback(signal.signal, number, signal.signal(number, signal.default_int_handler))
+        _write(batch.run(), results, len(ids), len(pending))
 
 
-def _write(batch: "Batch", total: int, output: IO[str]) -> None:
+def _write(records: Iterable["Record"], results: Results, total: int, pending: int) -> None:
     failed, first_failure = 0, ""
     # A log gets a line now and then, where a terminal gets a moving bar.
-    with tqdm(total=total, unit="request", mininterval=0.1 if sys.stderr.isatty() else 10) as bar:
-        try:
-            for record in batch.run():
-                output.writelines(f"{line}\n" for line in batch.in_order())
-                output.flush()
-                if record.failure:
-                    failed, first_failure = failed + 1, first_failure or record.failure
-                    bar.set_postfix(failed=failed, refresh=False)
-                bar.update()
-        except KeyboardInterrupt:
-            output.writelines(f"{line}\n" for line in batch.out_of_order())
-            raise
-    click.echo(f"{total - failed} of {total} requests succeeded. {first_failure}".strip(), err=True)
+    interval = 0.1 if sys.stderr.isatty() else 10
+    with tqdm(total=total, initial=total - pending, unit="request", mininterval=interval) as bar:
+        for record in records:
+            results.add(record.id, f"{record.text}\n".encode())
+            if record.failure:
+                failed, first_failure = failed + 1, first_failure or record.failure
+                bar.set_postfix(failed=failed, refresh=False)
+            bar.update()
+    results.finish(has_success=failed < total)
+    summary = f"{total - failed} of {total} requests succeeded. {first_failure}".strip()
+    if failed == total:
+        raise click.ClickException(summary)
+    click.echo(summary, err=True)

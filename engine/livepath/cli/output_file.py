@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import IO, Any, BinaryIO
+from typing import IO, BinaryIO
 
 import click
 
@@ -19,10 +19,15 @@ def check_output(source: BinaryIO | None, name: str) -> None:
 
 
 @contextmanager
-def opened(name: str, mode: str) -> Iterator[IO[Any]]:
+def opened(name: str) -> Iterator[IO[bytes]]:
+    with reporting_write_errors(name), click.open_file(name, "wb") as file:
+        yield file
+
+
+@contextmanager
+def reporting_write_errors(name: object) -> Iterator[None]:
     try:
-        with click.open_file(name, mode, encoding=None if "b" in mode else "utf-8") as file:
-            yield file
+        yield
     except BrokenPipeError:  # click ends quietly on it
         raise
     except OSError as error:

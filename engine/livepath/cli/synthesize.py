@@ -74,7 +74,7 @@ def synthesize(
     synthesizer = Synthesizer(model, **settings)
     with _progress_bars() as show:
         song = synthesizer.synthesize(**vars(request), on_progress=show)
-    with opened(output, "wb") as file:
+    with opened(output) as file:
         file.write(song.wav())
     click.echo(f"Wrote {output}: {song.seconds:.2f} seconds, seed {song.seed}", err=True)
     if profile:

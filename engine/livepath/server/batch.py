@@ -1,6 +1,5 @@
 """Runs the requests of a batch file, in OpenAI's format, through the same dialects as the server."""
 
-from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
@@ -18,6 +17,7 @@ class Record:
     """What becomes of one line."""
 
     line: int
+    id: str
     custom_id: object = None
     url: str | None = None
     answer: Answer | None = None
@@ -38,21 +38,20 @@ class Record:
         # A line that is no request has no response.
         response = self.url and {"status_code": status, "request_id": new_id("req_"), "body": body}
         self.text = to_json(
-            {"id": new_id("batch_req_"), "custom_id": self.custom_id, "response": response, "error": error}
+            {"id": self.id, "custom_id": self.custom_id, "response": response, "error": error}
         )
         self.answer = None
 
 
 class Batch:
     def __init__(
-        self, engine: Engine, service: Service, lines: Iterable[tuple[int, bytes]], ahead: int
+        self, engine: Engine, service: Service, lines: Iterable[tuple[int, bytes, str]], ahead: int
     ) -> None:
-        """`lines` are numbered. About `ahead` sequences are kept in the engine, however long the file is."""
+        """Each line comes with its number and its record's id. The engine holds about `ahead` sequences."""
         self._engine = engine
         self._service = service
         self._lines = iter(lines)
         self._ahead = ahead
-        self._unwritten: deque[Record] = deque()
         self._record_of: dict[Sequence, Record] = {}
 
     def run(self) -> Iterator[Record]:
@@ -67,19 +66,8 @@ class Batch:
                 if update.finish_reason and (finished := self._note_end(update.sequence)):
                     yield finished
 
-    def in_order(self) -> Iterator[str]:
-        """Takes the finished lines that no unfinished one comes before."""
-        while self._unwritten and (text := self._unwritten[0].text):
-            self._unwritten.popleft()
-            yield text
-
-    def out_of_order(self) -> list[str]:
-        """The finished lines that still wait for an earlier one."""
-        return [record.text for record in self._unwritten if record.text]
-
-    def _start(self, number: int, line: bytes) -> Record:
-        record = Record(number)
-        self._unwritten.append(record)
+    def _start(self, number: int, line: bytes, record_id: str) -> Record:
+        record = Record(number, record_id)
         try:
             record.answer = self._prepare(record, line)
         except Exception as error:

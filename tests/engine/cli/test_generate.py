@@ -1,12 +1,14 @@
 """`livepath generate`, on a model whose output is known."""
 
 import json
+import signal
+import subprocess
 
 import pytest
 from click.testing import CliRunner
 
 from livepath.cli.main import main
-from tests.engine.probes import run
+from tests.engine.probes import eventually, run, starting
 from tests.engine.server.scripted import save_scripted
 from tests.engine.server.talking import ROUTES, saying
 
@@ -111,3 +113,103 @@ def test_nothing_is_overwritten_by_a_run_that_cannot_start(tmp_path):
     ):
         assert complaint in generate(tmp_path / "no-model", "-i", source, "-o", output).stderr
     assert source.read_text() == results.read_text() == "kept"
+    assert sorted(tmp_path.iterdir()) == [source, results]
+
+
+def records_in(file):
+    return [json.loads(each) for each in file.read_text().splitlines()]
+
+
+def interrupt(scripted, source, results, number=signal.SIGKILL, meanwhile=lambda: None):
+    """Leaves a journal with the records of `a` and `b`, which finished behind one that does not."""
+    lines = [
+        line("slow", COMPLETIONS, "@endless", 10**6, n=64),
+        line("a", CHAT, "hi"),
+        line("b", CHAT, "@fox"),
+    ]
+    source.write_text("\n".join(lines))
+    journal = results.with_name(f"{results.name}.journal")
+    with starting("livepath", "generate", scripted, "-i", source, "-o", results, "--threads=1") as (
+        process,
+        _,
+    ):
+        eventually(lambda: journal.exists() and journal.read_text().count("\n") == 2)
+        meanwhile()
+        process.send_signal(number)
+        assert process.wait(60) != 0
+    source.write_text("\n".join([line("slow", COMPLETIONS, "@endless", 3), *reversed(lines[1:])]))
+    return journal
+
+
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGHUP], ids=lambda each: each.name)
+def test_a_killed_run_keeps_the_old_results_and_resumes(scripted, tmp_path, number):
+    source, results = tmp_path / "in.jsonl", tmp_path / "out.jsonl"
+    results.write_text("old")
+    results.chmod(0o600)
+
+    def second_run_is_refused():
+        assert "Another run is writing" in generate(scripted, "-i", source, "-o", results).stderr
+
+    journal = interrupt(scripted, source, results, number, second_run_is_refused)
+    assert (results.read_text(), journal.stat().st_mode & 0o777) == ("old", 0o600)
+    finished = {each["custom_id"]: each for each in records_in(journal)}
+    with journal.open("a") as file:
+        file.write('{"id": "batch_req_torn", "cus')
+    result = generate(scripted, "-i", source, "-o", results, "--max-num-seqs=2")
+    assert result.exit_code == 0 and "2 of 3 requests are answered" in result.stderr
+    slow, *reused = records_in(results)
+    assert slow["response"]["body"]["choices"][0]["text"] == " again" * 3
+    assert reused == [finished["b"], finished["a"]]
+    assert sorted(tmp_path.iterdir()) == [source, results] and results.stat().st_mode & 0o777 == 0o600
+
+
+def journal_of(results):
+    """As if the run that wrote these results had been killed at its very end."""
+    return records_in(results.rename(results.with_name(f"{results.name}.journal")))
+
+
+def test_records_of_other_settings_or_weights_are_not_reused(tmp_path_factory, tmp_path):
+    model = save_scripted(tmp_path_factory.mktemp("retrained"))
+    results = tmp_path / "out.jsonl"
+
+    def answer(*flags):
+        assert generate(model, "-i", "-", "-o", results, *flags, input=line("a", CHAT, "hi")).exit_code == 0
+        return journal_of(results)[0]["response"]
+
+    first = answer()
+    assert answer() == first
+    second = answer("--dtype=float32")
+    (model / "model.safetensors").touch()
+    assert first != second != answer("--dtype=float32")
+
+
+def test_a_resumed_run_does_not_repeat_the_samples_of_the_first(scripted, tmp_path):
+    results, request = tmp_path / "out.jsonl", line("a", COMPLETIONS, "hi", temperature=1000)
+    for copies in (1, 2):
+        assert generate(scripted, "-i", "-", "-o", results, input=f"{request}\n" * copies).exit_code == 0
+        texts = [each["response"]["body"]["choices"][0]["text"] for each in journal_of(results)]
+    assert len(set(texts)) == 2
+
+
+def test_a_pipe_gets_the_finished_records_on_a_hang_up(scripted, tmp_path):
+    source = tmp_path / "in.jsonl"
+    slow = line("slow", COMPLETIONS, "@endless", 10**6, n=64)
+    source.write_text("\n".join([line("a", CHAT, "@endless", 20), slow, line("b", CHAT, "hi")]))
+    command = ("livepath", "generate", scripted, "-i", source, "--threads=1")
+    with starting(*command, stdout=subprocess.PIPE) as (process, _):
+        first = process.stdout.readline()
+        process.send_signal(signal.SIGHUP)
+        assert [json.loads(each)["custom_id"] for each in (first, *process.stdout)] == ["a", "b"]
+
+
+def test_a_run_in_which_nothing_succeeds_fails(scripted, tmp_path):
+    source, results = tmp_path / "in.jsonl", tmp_path / "out.jsonl"
+    source.write_text(line("a", CHAT, "hi", top_p=7))
+    result = generate(scripted, "-i", source, "-o", results)
+    assert result.exit_code == 1 and "0 of 1 requests succeeded. Line 1: top_p" in result.stderr
+    assert records_in(results)[0]["response"]["status_code"] == 400
+    results.write_text("old")
+    assert generate(scripted, "-i", source, "-o", results).exit_code == 1
+    source.write_text("\n")
+    assert "no requests" in generate(scripted, "-i", source, "-o", results).stderr
+    assert results.read_text() == "old"
