@@ -1,6 +1,7 @@
 """Whisper's encoder, which is Voxtral's too."""
 
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Literal, Self
 
 import torch
@@ -112,13 +113,13 @@ class AudioEncoder:
 
 
 class LastHeard:
-    """Keeps one window's encoding, since a prompt's chunks may end in the middle of one."""
+    """Keeps the last few windows' encodings, since a step may end in the middle of several prompts.
+
+    A window is known by its identity and not by its content, so no request is served from another's.
+    """
 
     def __init__(self, encode: Callable[[Sound], Tensor]) -> None:
-        self._encode = encode
-        self._last: tuple[Sound, Tensor] | None = None
+        self._encode = lru_cache(maxsize=4)(encode)
 
     def __call__(self, sound: Sound) -> Tensor:
-        if self._last is None or self._last[0] is not sound:
-            self._last = sound, self._encode(sound)
-        return self._last[1]
+        return self._encode(sound)

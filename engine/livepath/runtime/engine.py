@@ -46,8 +46,13 @@ class Engine:
         return bool(self._scheduler.running or self._scheduler.waiting)
 
     def add(self, sequences: Iterable[Sequence]) -> None:
+        """Queues one request's sequences, or those of them that `pause` took out."""
+        self._scheduler.add(sequence for sequence in sequences if sequence.finish_reason is None)
+
+    def pause(self, sequences: Iterable[Sequence]) -> None:
+        """Frees the sequences' room, as a preemption does, and leaves them out until they are added again."""
         for sequence in sequences:
-            self._scheduler.add(sequence)
+            self._scheduler.remove(sequence)
 
     def abort(self, sequences: Iterable[Sequence]) -> None:
         """Frees whichever of the sequences have not finished."""
@@ -72,7 +77,7 @@ class Engine:
         """The logits after each token, computed as a prompt's would be. Nothing else may be running."""
         params = SamplingParams(max_tokens=0, prompt_logprobs=0)
         (sequence,) = self.intake.sequences(self.intake.token_prompt(token_ids), params)
-        self._scheduler.add(sequence)
+        self.add([sequence])
         pieces = []
         try:
             while sequence.computed < len(token_ids):

@@ -1,15 +1,31 @@
-"""Decides which tokens each step computes. It counts tokens and blocks, and sees no tensors."""
+"""Decides which tokens each step computes. It counts tokens and blocks, and sees no tensors.
 
-import itertools
+Every decoding sequence gets its next token first. The rest of the step's budget goes to prompts, in three
+rounds, each of which hands on what it does not use:
+
+1. Half goes to the requests in the order of their turns, so that a long prompt always advances.
+2. Three eighths go to the shortest prompts of the most urgent requests, so that they wait out no long one.
+3. An eighth goes to the shortest prompts of any priority.
+
+Prompts of one length are thus computed one after another, which gives earlier first tokens than an equal
+split would. Anything left starts more choices of running prompts. A waiting sequence starts only when it
+is given tokens, so it finds all that is cached by then.
+
+`fairness` says whose turn it is, and who is preempted when the batch or the cache is full.
+"""
+
+import heapq
+import math
 import time
-from bisect import bisect_left, insort
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from livepath.cache import BlockPool, Hold, StateKeeper, blocks_for, extend_hashes
 from livepath.config import EngineSettings
 from livepath.graph import Slots
 from livepath.ops import BLOCK_TOKENS
+from livepath.runtime.fairness import PATIENCE, Request, RequestQueue
 from livepath.runtime.sequence import Sequence
 from livepath.speculation import Drafting
 
@@ -47,15 +63,25 @@ class SchedulerCounters:
     preemptions: int = 0
     prefix_queries: int = 0
     prefix_hits: int = 0
+    prefilled_tokens: int = 0
 
 
-def _place(sequence: Sequence) -> tuple[int, int]:
-    return sequence.priority, sequence.ticket
+@dataclass
+class _Step:
+    """A step while it is being planned."""
+
+    budget: int  # the tokens that are left to give out
+    tokens: dict[Sequence, int] = field(default_factory=dict)
+    started: set[Request] = field(default_factory=set)
+    # Once a sequence has found no room, those that come after it may be kept from taking what it waits for.
+    may_start_up_to: float = math.inf  # a priority
+
+    def give(self, sequence: Sequence, tokens: int) -> None:
+        self.tokens[sequence] = self.tokens.get(sequence, 0) + tokens
+        self.budget -= tokens
 
 
 class Scheduler:
-    """By priority, then first come, first served. When blocks run out, the last in line gives its own up."""
-
     def __init__(
         self,
         settings: EngineSettings,
@@ -68,46 +94,44 @@ class Scheduler:
         self.states = states  # only a model with recurrent layers has them
         self._hash_overlap = hash_overlap
         self._holds: dict[Sequence, Hold] = {}
-        self.waiting: list[Sequence] = []  # always in order
-        self.running: list[Sequence] = []
+        self._blocks_found: dict[
+            Sequence, int
+        ] = {}  # how much of a waiting prompt has been seen in the cache
+        # Each running sequence needs a token of every step, and a newcomer needs one too.
+        self._batch_size = max(1, min(settings.max_num_seqs, settings.max_num_batched_tokens - 1))
+        self._queue = RequestQueue(self._batch_size)
+        self.waiting: Collection[Sequence] = self._queue.waiting
+        self.running: Collection[Sequence] = self._queue.running
         self.counters = SchedulerCounters()
-        self._tickets = itertools.count()
 
-    def add(self, sequence: Sequence) -> None:
-        sequence.ticket = next(self._tickets)
-        insort(self.waiting, sequence, key=_place)
+    def add(self, sequences: Iterable[Sequence]) -> None:
+        """Queues one request. Steps are shared between requests, however many sequences each has."""
+        self._queue.add(sequences)
 
     def remove(self, sequence: Sequence) -> None:
-        index = bisect_left(self.waiting, _place(sequence), key=_place)
-        if self.waiting[index : index + 1] == [sequence]:
-            del self.waiting[index]
-        elif sequence in self.running:
-            self.running.remove(sequence)
-            self.pool.release(sequence.blocks)
-            sequence.blocks, sequence.computed, sequence.drafting = [], 0, Drafting()
-            if self.states:
-                self.states.release(self._holds.pop(sequence))
+        if sequence in self.running:
+            self._release(sequence)
+        self._blocks_found.pop(sequence, None)
+        self._queue.remove(sequence)
 
     def plan(self) -> list[Chunk]:
-        chunks: list[Chunk] = []
-        budget = self._settings.max_num_batched_tokens
-        self.running.sort(key=_place)
-        for index in itertools.count():
-            if budget <= 0 or (index == len(self.running) and not self._admit_next()):
-                break
-            sequence = self.running[index]
-            if sequence.computed == sequence.length:  # a step in flight will end it
-                continue
-            if not self._grow(sequence):
-                break
-            chunks.append(self._chunk(sequence, budget))
-            budget -= chunks[-1].rows
-        return chunks
+        step = _Step(self._settings.max_num_batched_tokens)
+        self._plan_decodes(step)
+        for_prompts = step.budget
+        self._plan_prompts(step, self._by_turn, leave=for_prompts // 2)
+        self._plan_prompts(step, self._by_priority_and_length, leave=for_prompts // 8)
+        self._plan_prompts(step, self._by_length, leave=0)
+        self._start_other_choices(step)
+        self._queue.record_step(step.started, {self._queue.running[sequence] for sequence in step.tokens})
+        return [self._chunk(sequence, tokens) for sequence, tokens in step.tokens.items()]
 
     def complete(self, chunk: Chunk, kept: int) -> None:
         """Records that `kept` tokens are in the cache, and offers the blocks they filled to later prompts."""
         sequence = chunk.sequence
         sequence.computed = kept
+        self.counters.prefilled_tokens += max(0, min(kept, len(sequence.prompt_ids)) - chunk.start)
+        if chunk.is_final:
+            self._queue.running[sequence].overtaken = 0
         if self._settings.enable_prefix_caching and kept // BLOCK_TOKENS > chunk.start // BLOCK_TOKENS:
             hashes = self._hashes(sequence, kept)
             for index in range(chunk.start // BLOCK_TOKENS, len(hashes)):
@@ -128,6 +152,174 @@ class Scheduler:
         sequence.blocks += blocks or []
         return blocks is not None
 
+    def _plan_decodes(self, step: _Step) -> None:
+        share = max(1, step.budget // max(1, len(self.running) + bool(self.waiting)))
+        for sequence, request in list(self._queue.running.items()):
+            # If all of it is computed, a step in flight will end it.
+            is_decoding = sequence is not request.prefilling and sequence.computed < sequence.length
+            if is_decoding and self._grow(sequence, step):
+                step.give(sequence, min(share, 1 + len(sequence.drafting.tokens)))
+
+    def _grow(self, sequence: Sequence, step: _Step) -> bool:
+        """Finds a block for the newest token. False if the sequence itself has been preempted."""
+        while sequence in self.running and not self.extend(sequence, 0):
+            self._preempt(self._queue.weakest(), step)
+        return sequence in self.running
+
+    def _plan_prompts(
+        self, step: _Step, order: Callable[[Request, _Step], tuple[float, ...]], leave: int
+    ) -> None:
+        """One round: gives tokens to prompts in this order, until the budget is down to `leave`."""
+        if step.budget <= leave:
+            return
+        requests = list(self._queue.requests)
+        line = [
+            (order(each, step), place) for place, each in enumerate(requests) if self._may_run(each, step)
+        ]
+        heapq.heapify(line)
+        has_room = True
+        while line and step.budget > leave:
+            _, place = heapq.heappop(line)
+            request = requests[place]
+            if request.prefilling is None and has_room and self._may_run(request, step):
+                has_room = self._admit(request, step)
+            if request.prefilling:
+                self._give_to_prompt(request, step, step.budget - leave)
+                if self._may_run(request, step):
+                    heapq.heappush(line, (order(request, step), place))
+
+    def _start_other_choices(self, step: _Step) -> None:
+        """A choice whose prompt is in the cache already needs few blocks, so nothing holds it back."""
+        for request in dict.fromkeys(self._queue.running.values()):
+            while step.budget > 0 and len(self.running) < self._batch_size and request.shares_a_prompt:
+                if not self._admit(request, step) or request.prefilling is None:
+                    break
+                self._give_to_prompt(request, step, step.budget)
+
+    def _give_to_prompt(self, request: Request, step: _Step, most: int) -> None:
+        if sequence := request.prefilling:
+            step.give(sequence, min(self._tokens_left(request, step), most))
+            if self._tokens_left(request, step) == 0:
+                self._queue.end_prefill(request)
+
+    def _by_turn(self, request: Request, step: _Step) -> tuple[float, ...]:
+        return *self._queue.next_claim(request), request.turn
+
+    def _by_priority_and_length(self, request: Request, step: _Step) -> tuple[float, ...]:
+        return *self._queue.next_claim(request), self._tokens_left(request, step), request.turn
+
+    def _by_length(self, request: Request, step: _Step) -> tuple[float, ...]:
+        return self._queue.next_claim(request).siblings, self._tokens_left(request, step), request.turn
+
+    def _may_run(self, request: Request, step: _Step) -> bool:
+        """Whether it has a prompt that is running, or one that may try to start."""
+        if request.prefilling or not request.waiting:
+            return request.prefilling is not None
+        return self._queue.next_claim(request).priority <= step.may_start_up_to
+
+    def _tokens_left(self, request: Request, step: _Step) -> int:
+        """What its next prompt will still have to compute after this step. A cached prefix is not counted."""
+        if sequence := request.prefilling:
+            return sequence.length - sequence.computed - step.tokens.get(sequence, 0)
+        sequence = request.waiting[0]
+        found = self._blocks_found.get(sequence, 0)
+        found += len(self.pool.cached_prefix(self._reusable_hashes(sequence)[found:]))
+        self._blocks_found[sequence] = found
+        return sequence.length - found * BLOCK_TOKENS
+
+    def _admit(self, request: Request, step: _Step) -> bool:
+        """Starts its first waiting sequence, unless that had better wait. False if there is no room."""
+        sequence = request.waiting[0]
+        if sequence.awaited is not None:  # it was preempted just now, and its prefix has no hash yet
+            return False
+        hashes = self._reusable_hashes(sequence)
+        cached = self.pool.cached_prefix(hashes)
+        if len(cached) < len(hashes) and self._is_being_computed(len(cached), hashes[len(cached)], step):
+            return True
+        if not (self._reserve(sequence, cached) or self._make_room(request, cached, step)):
+            self._hold_back_others(request, step)
+            return False
+        self._queue.start(sequence)
+        self._blocks_found.pop(sequence, None)
+        step.started.add(request)
+        if sequence.cached_tokens is None:
+            sequence.cached_tokens = sequence.computed
+            sequence.scheduled_at = time.monotonic()
+            self.counters.prefix_queries += len(sequence.token_ids) if self._reuses(sequence) else 0
+            self.counters.prefix_hits += sequence.computed
+        return True
+
+    def _hold_back_others(self, request: Request, step: _Step) -> None:
+        """Keeps less urgent requests from taking the room that this one waits for.
+
+        Smaller prompts of its own priority may use blocks that are too few for it. That stops when it has
+        waited long, or if it was preempted, which shows that the running sequences need those blocks.
+        """
+        lets_equals_by = (
+            len(self.running) < self._batch_size
+            and request.overtaken < PATIENCE
+            and request.waiting[0].scheduled_at is None
+        )
+        priority = max(request.priority, self._queue.next_claim(request).priority)
+        step.may_start_up_to = min(step.may_start_up_to, priority if lets_equals_by else priority - 1)
+
+    def _is_being_computed(self, block: int, digest: bytes, step: _Step) -> bool:
+        """Whether a long prompt in this step has yet to cache the block. Waiting for it saves the work."""
+        return any(
+            sequence is self._queue.running[sequence].prefilling
+            and sequence.computed < (block + 1) * BLOCK_TOKENS
+            and sequence.block_hashes[block : block + 1] == [digest]
+            for sequence in step.tokens
+        )
+
+    def _make_room(self, request: Request, cached: list[int], step: _Step) -> bool:
+        """Preempts sequences until its next one is reserved, or none if that would not be enough."""
+        sequence, weaker = request.waiting[0], self._queue.preemptible_for(request)
+        if not weaker:
+            return False
+        reused = self._reusable_blocks(sequence, cached)
+        if not self.pool.fits(blocks_for(sequence.length) - reused, cached[:reused]):
+            weaker = self._queue.preemptible_for_blocks(request, weaker, self.pool.capacity)
+        staying = set(self.running).difference(weaker)
+        kept = set(cached[:reused]).union(*(each.blocks for each in staying))
+        if len(kept) + blocks_for(sequence.length) - reused > self.pool.capacity:
+            return False
+        # It needs a slot of its own, and one for the saved state that it resumes from.
+        if self.states and not self.states.pool.fits(1 + bool(reused) - len(weaker), ()):
+            return False
+        for victim in weaker:
+            self._preempt(victim, step)
+            if self._reserve(sequence, cached):
+                return True
+        return False
+
+    def _reserve(self, sequence: Sequence, cached: list[int]) -> bool:
+        """Gives a sequence its blocks and its state, or nothing."""
+        hashes, reused = sequence.block_hashes, self._reusable_blocks(sequence, cached)
+        fresh = blocks_for(len(sequence.token_ids)) - reused
+        if len(self.running) >= self._batch_size or not self.pool.fits(fresh, cached[:reused]):
+            return False
+        if self.states:
+            hold = self.states.hold(hashes[:reused], len(cached), len(sequence.token_ids))
+            if hold is None:
+                return False
+            self._holds[sequence] = hold
+        sequence.blocks = self.pool.acquire(fresh, cached[:reused]) or []
+        sequence.computed = reused * BLOCK_TOKENS
+        return True
+
+    def _preempt(self, sequence: Sequence, step: _Step) -> None:
+        step.budget += step.tokens.pop(sequence, 0)
+        self._release(sequence)
+        self._queue.preempt(sequence)
+        self.counters.preemptions += 1
+
+    def _release(self, sequence: Sequence) -> None:
+        self.pool.release(sequence.blocks)
+        sequence.blocks, sequence.computed, sequence.drafting = [], 0, Drafting()
+        if self.states:
+            self.states.release(self._holds.pop(sequence))
+
     def _chunk(self, sequence: Sequence, budget: int) -> Chunk:
         start, end = sequence.computed, min(sequence.length, sequence.computed + budget)
         drafts, slots = sequence.drafting.tokens[: budget - (end - start)], None
@@ -136,6 +328,17 @@ class Scheduler:
             slots, count = self.states.plan(self._holds[sequence], start, end, len(drafts), leave)
             drafts = drafts[:count]
         return Chunk(sequence, start, end, end == sequence.length, drafts, slots)
+
+    def _reuses(self, sequence: Sequence) -> bool:
+        return self._settings.enable_prefix_caching and not sequence.scores_prompt
+
+    def _reusable_hashes(self, sequence: Sequence) -> list[bytes]:
+        # The last token is always computed, because the next one is sampled from it.
+        return self._hashes(sequence, len(sequence.token_ids) - 1) if self._reuses(sequence) else []
+
+    def _reusable_blocks(self, sequence: Sequence, cached: list[int]) -> int:
+        """A model with recurrent layers can skip cached blocks only up to a saved state."""
+        return self.states.resumable(sequence.block_hashes[: len(cached)]) if self.states else len(cached)
 
     def _hashes(self, sequence: Sequence, tokens: int) -> list[bytes]:
         extend_hashes(
@@ -147,56 +350,3 @@ class Scheduler:
             sequence.sounds,
         )
         return sequence.block_hashes[: tokens // BLOCK_TOKENS]
-
-    def _admit_next(self) -> bool:
-        """Starts the first waiting sequence, if there is room for all the tokens it has."""
-        if not self.waiting or len(self.running) >= self._settings.max_num_seqs:
-            return False
-        sequence = self.waiting[0]
-        if sequence.awaited is not None:  # it was preempted just now, and its prefix has no hash yet
-            return False
-        reuses = self._settings.enable_prefix_caching and not sequence.scores_prompt
-        cached = self._cached_prefix(sequence) if reuses else []
-        if not self._reserve(sequence, cached):
-            return False
-        self.running.append(self.waiting.pop(0))
-        if sequence.cached_tokens is None:
-            sequence.cached_tokens = sequence.computed
-            sequence.scheduled_at = time.monotonic()
-            self.counters.prefix_queries += len(sequence.token_ids) if reuses else 0
-            self.counters.prefix_hits += sequence.computed
-        return True
-
-    def _reserve(self, sequence: Sequence, cached: list[int]) -> bool:
-        """Gives a sequence its blocks and its state, or nothing."""
-        hashes = sequence.block_hashes[: len(cached)]
-        reused = self.states.resumable(hashes) if self.states else len(cached)
-        fresh = blocks_for(len(sequence.token_ids)) - reused
-        if not self.pool.fits(fresh, cached[:reused]):
-            return False
-        if self.states:
-            hold = self.states.hold(hashes[:reused], len(cached), len(sequence.token_ids))
-            if hold is None:
-                return False
-            self._holds[sequence] = hold
-        sequence.blocks = self.pool.acquire(fresh, cached[:reused]) or []
-        sequence.computed = reused * BLOCK_TOKENS
-        return True
-
-    def _cached_prefix(self, sequence: Sequence) -> list[int]:
-        # The last token is always computed, because the next one is sampled from it.
-        return self.pool.cached_prefix(self._hashes(sequence, len(sequence.token_ids) - 1))
-
-    def _grow(self, sequence: Sequence) -> bool:
-        """Finds a block for the newest token. False if that preempted the sequence itself."""
-        while not self.extend(sequence, 0):
-            if self._preempt_last() is sequence:
-                return False
-        return True
-
-    def _preempt_last(self) -> Sequence:
-        sequence = self.running[-1]
-        self.remove(sequence)
-        insort(self.waiting, sequence, key=_place)
-        self.counters.preemptions += 1
-        return sequence

@@ -68,6 +68,7 @@ class EngineThread:
         self._step_began_at: float | None = None
         # Only the event loop touches these.
         self._feeds: dict[Sequence, Feed] = {}  # of the sequences that have not finished
+        self._open_feeds: set[Feed] = set()
         self._preparing = 0
         self._closed_because: str | None = None
 
@@ -93,7 +94,7 @@ class EngineThread:
     @contextmanager
     def preparing(self) -> Iterator[None]:
         """Holds a place in the queue while a request is read and tokenised."""
-        self._check_room(len(self._feeds) + self._preparing)
+        self._check_room(1, self._preparing)
         self._preparing += 1
         try:
             yield
@@ -103,11 +104,13 @@ class EngineThread:
     @contextmanager
     def generating(self, sequences: list[Sequence], streams: bool) -> Iterator[Feed]:
         """Queues the sequences. Leaving the block aborts any that have not finished."""
-        self._check_room(len(self._feeds))
+        self._check_room(len(sequences), 0)
         self.extend(feed := Feed(streams), sequences)
+        self._open_feeds.add(feed)
         try:
             yield feed
         finally:
+            self._open_feeds.remove(feed)
             if left := [sequence for sequence in feed.sequences if self._feeds.pop(sequence, None)]:
                 self._commands.put(lambda: self._engine.abort(left))
 
@@ -129,8 +132,10 @@ class EngineThread:
         if reason := self._closed_because or self._engine.failure():
             raise unavailable(reason)
 
-    def _check_room(self, taken: int) -> None:
+    def _check_room(self, sequences: int, preparing: int) -> None:
+        """No request counts for more than twice the newcomer's `sequences`, so none can shut others out."""
         self._check_open()
+        taken = preparing + sum(min(feed.unfinished, 2 * sequences) for feed in self._open_feeds)
         if taken >= self._settings.max_num_queued_reqs:
             raise queue_full(taken)
 

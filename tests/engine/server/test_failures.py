@@ -144,6 +144,23 @@ def test_a_disconnect_aborts_running_and_queued_sequences(tiny_url, stream, prom
     assert served_metric(tiny_url, "vllm:kv_cache_usage_perc") == 0
 
 
+@pytest.mark.parametrize(
+    "large",
+    [{"prompt": "a" * 400_000}, {"n": 128}, {"prompt": ["a"] * 1024}],
+    ids=["prefill", "n", "prompts"],
+)
+def test_a_short_request_is_answered_while_a_large_one_runs(tiny_url, large):
+    def finished():
+        return served_metric(tiny_url, "vllm:request_success_total")
+
+    before = finished()
+    with left_waiting(tiny_url, ENDLESS | large):
+        eventually(lambda: load(tiny_url)[0])
+        assert post(tiny_url, ENDLESS | {"max_tokens": 3}).json()["usage"]["completion_tokens"] == 3
+        assert finished() == before + 1
+    eventually(lambda: load(tiny_url) == (0, 0))
+
+
 @pytest.mark.parametrize("route", ROUTES)
 def test_a_failure_in_a_stream_is_its_last_frame(http, route):
     response = http.post(route, json=saying(route, "@nan", stream=True))

@@ -160,10 +160,9 @@ def test_sigterm_drains_and_a_second_signal_ends_the_rest_with_an_error(server):
     with ExitStack() as blocker:
         blocker.enter_context(streaming(server, CHAT, "@silent"))
         wait_for(server, 1, 0)
-        # The short one comes later, so only its priority lets it run at all.
         with (
+            streaming(server, CHAT, "hi") as short,
             streaming(server, CHAT, "@silent") as endless,
-            streaming(server, CHAT, "hi", priority=-1) as short,
         ):
             wait_for(server, 1, 2)
             server.process.send_signal(signal.SIGTERM)

@@ -1,0 +1,169 @@
+"""The order in which requests get room in the batch, and which sequences give theirs up.
+
+A request is the sequences that were added together: all the choices of all its prompts. Each sequence has a
+`Claim` on a place in the batch and on cache blocks. Claims compare by priority, and then by how many of the
+request's other sequences are running already. So every request's first sequence comes before any request's
+second, and a waiting sequence may preempt those whose claims are weaker than its own.
+
+Two rules keep priority from starving anyone. A request's priority does not apply to the last eighth of the
+batch. And a request that has been overtaken for `PATIENCE` steps is promoted: its first sequence has the
+strongest claim of all until it finishes. Only one request is promoted at a time.
+"""
+
+import itertools
+import math
+from bisect import bisect_left, insort
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field
+from operator import attrgetter
+from typing import NamedTuple
+
+from livepath.runtime.sequence import Sequence
+
+PATIENCE = 32
+_ticket = attrgetter("ticket")
+
+
+class Claim(NamedTuple):
+    """The lower one is the stronger."""
+
+    priority: float
+    siblings: int
+
+
+@dataclass(eq=False)
+class Request:
+    priority: int
+    arrival: int
+    turn: int  # its place in line, which it loses each time that one of its sequences is served
+    waiting: list[Sequence] = field(default_factory=list)  # both lists are in the order of their tickets
+    running: list[Sequence] = field(default_factory=list)
+    prefilling: Sequence | None = None  # a request's prompts are computed one after another
+    overtaken: int = 0  # steps, since its last token, in which it got nothing and a later request started
+
+    @property
+    def shares_a_prompt(self) -> bool:
+        """Whether its next sequence is another choice for a prompt that has been computed, and is running."""
+        if self.prefilling or not (self.waiting and self.running):
+            return False
+        return self.waiting[0].prompt_ids is self.running[-1].prompt_ids
+
+
+class RequestQueue:
+    def __init__(self, batch_size: int) -> None:
+        self._places_by_priority = batch_size - batch_size // 8
+        self._clock = itertools.count()
+        self._promoted: Request | None = None
+        self.requests: dict[Request, None] = {}  # in the order of arrival
+        self.waiting: dict[Sequence, Request] = {}
+        self.running: dict[Sequence, Request] = {}
+
+    def add(self, sequences: Iterable[Sequence]) -> None:
+        """They become one request, or one for each priority if theirs differ."""
+        arrival = next(self._clock)
+        by_priority: dict[int, Request] = {}
+        for sequence in sequences:
+            if (request := by_priority.get(sequence.priority)) is None:
+                request = by_priority[sequence.priority] = Request(sequence.priority, arrival, arrival)
+                self.requests[request] = None
+            sequence.ticket = next(self._clock)
+            request.waiting.append(sequence)
+            self.waiting[sequence] = request
+
+    def start(self, sequence: Sequence) -> None:
+        request = self.running[sequence] = self._take_out(sequence)
+        insort(request.running, sequence, key=_ticket)
+        request.prefilling = sequence
+
+    def end_prefill(self, request: Request) -> None:
+        request.prefilling = None
+        if request.waiting:
+            request.turn = next(self._clock)
+
+    def preempt(self, sequence: Sequence) -> None:
+        request = self.waiting[sequence] = self._take_out(sequence)
+        insort(request.waiting, sequence, key=_ticket)
+
+    def remove(self, sequence: Sequence) -> None:
+        if sequence not in self.waiting and sequence not in self.running:
+            return
+        request = self._take_out(sequence)
+        request.turn = next(self._clock)
+        if request is self._promoted:
+            self._promoted = None
+        if not (request.waiting or request.running):
+            del self.requests[request]
+
+    def next_claim(self, request: Request) -> Claim:
+        """The claim of the sequence that it is prefilling, or else of the next one that it would start."""
+        return self._claim(request, len(request.running) - (request.prefilling is not None))
+
+    def weakest(self) -> Sequence:
+        """The running sequence that should be the first to give up its blocks."""
+        return self._weakest_first()[0][1]
+
+    def preemptible_for(self, request: Request) -> list[Sequence]:
+        """The running sequences that must make room for its next prompt, the weakest first."""
+        own = self.next_claim(request)
+        return [
+            sequence
+            for claim, sequence in self._weakest_first()
+            if claim > own
+            # A promotion makes up for being overtaken, and does not stop a request that was there before.
+            and (own.priority > -math.inf or claim.siblings or sequence.ticket > request.arrival)
+        ]
+
+    def preemptible_for_blocks(self, request: Request, weaker: list[Sequence], blocks: int) -> list[Sequence]:
+        """Those of the `weaker` sequences that must also give up their part of a cache of this many `blocks`.
+
+        Among equals, that is only what one request holds beyond half of the cache. Dividing a full cache
+        evenly would leave each request with its prompt, and with no room to generate from it.
+        """
+        within_half: set[Sequence] = set()
+        for other in {self.running[sequence] for sequence in weaker}:
+            held: set[int] = set()
+            for sequence in other.running if other.priority <= self.next_claim(request).priority else ():
+                held.update(sequence.blocks)
+                if len(held) > blocks // 2:
+                    break
+                within_half.add(sequence)
+        return [sequence for sequence in weaker if sequence not in within_half]
+
+    def record_step(self, started: Collection[Request], served: Collection[Request]) -> None:
+        """Counts who was overtaken by the requests that `started` a sequence, and promotes one if need be."""
+        if not started:
+            return
+        most_urgent = min(request.priority for request in started)
+        for request in self.requests:
+            if request in served:
+                continue
+            if any(other.turn > request.turn and other.arrival != request.arrival for other in started):
+                request.overtaken += 1
+            # Among equals, the line's own order is enough.
+            if self._promoted is None and request.overtaken >= PATIENCE and request.priority > most_urgent:
+                self._promoted = request
+
+    def _claim(self, request: Request, siblings: int) -> Claim:
+        if request is self._promoted and siblings == 0:
+            return Claim(-math.inf, 0)
+        return Claim(request.priority if siblings < self._places_by_priority else math.inf, siblings)
+
+    def _weakest_first(self) -> list[tuple[Claim, Sequence]]:
+        """Of equal claims, the later one has had less work done."""
+        claims = [
+            (self._claim(request, siblings), sequence)
+            for request in set(self.running.values())
+            for siblings, sequence in enumerate(request.running)
+        ]
+        return sorted(claims, key=lambda entry: (entry[0], entry[1].ticket), reverse=True)
+
+    def _take_out(self, sequence: Sequence) -> Request:
+        if request := self.running.pop(sequence, None):
+            sequences = request.running
+        else:
+            request = self.waiting.pop(sequence)
+            sequences = request.waiting
+        del sequences[bisect_left(sequences, sequence.ticket, key=_ticket)]
+        if request.prefilling is sequence:
+            request.prefilling = None
+        return request
