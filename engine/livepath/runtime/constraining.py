@@ -11,6 +11,7 @@ from livepath.config import EngineSettings
 from livepath.errors import RequestError
 from livepath.sampling.params import StructuredOutputsParams
 from livepath.text import AnswerStyle, Sandbox, Tokenizer
+from livepath.text.grammar_vocabulary import grammar_vocabulary
 from livepath.text.grammars import AnswerGrammar
 from livepath.text.messages import escaped
 from livepath.text.sandbox import JobFailed
@@ -155,12 +156,9 @@ class GrammarCompiler:
 
     @cached_property
     def _vocabulary(self) -> "LLTokenizer":
-        from llguidance import LLTokenizer
-
         if not self._end_ids:
             raise RequestError("This model has no end token, so its output cannot be constrained.", _OUTPUT)
-        size = max(self._vocab_size, self._tokenizer.size)
         try:
-            return LLTokenizer(self._tokenizer.definition(), n_vocab=size, eos_token=sorted(self._end_ids))
+            return grammar_vocabulary(self._tokenizer, self._vocab_size, self._end_ids)
         except ValueError as error:
             raise RequestError(f"This model's tokenizer cannot be constrained: {error}", _OUTPUT) from error

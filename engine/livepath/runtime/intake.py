@@ -3,7 +3,9 @@
 import copy
 import hashlib
 import random
-from collections.abc import Iterable, Mapping
+import threading
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from numbers import Integral
@@ -16,11 +18,16 @@ from livepath.runtime.hearing import AUDIO_HERE, Hearing, Transcription, Transcr
 from livepath.runtime.prompt import Prompt
 from livepath.runtime.sequence import Sequence
 from livepath.runtime.text_side import TextSide
+from livepath.runtime.token_limit import TokenLimit
 from livepath.sampling.constraint import Constraint, Rules
 from livepath.sampling.params import SamplingParams
 from livepath.text import Conversation, Message
+from livepath.text.messages import size_of
+from livepath.text.tokenizer import Escaper
 
 DEAF = "This model does not take audio. Whisper and Voxtral do."
+# Rendering makes several copies of a conversation. One above this size is checked first, and waits its turn.
+_LARGE_CONVERSATION = 1 << 19
 
 
 class Intake:
@@ -37,6 +44,7 @@ class Intake:
         self._settings = settings
         self._grammars = GrammarCompiler(text.tokenizer, vocab_size, text.end_ids, settings, text.sandbox)
         self._seeds = random.Random(settings.seed)
+        self._large_conversation = threading.Lock()
         self.tokenizer = text.tokenizer
         self.special_tokens = text.special_tokens
         self.chat_template = text.template.source if text.template else None
@@ -54,9 +62,13 @@ class Intake:
         """Sampling parameters, with the model's own defaults for any that are missing."""
         return SamplingParams(**self._text.sampling_defaults | given)
 
-    def text_prompt(self, text: str, add_special_tokens: bool = True) -> Prompt:
-        self._refuse_hopeless(text, "prompt")
-        return Prompt(self.tokenizer.encode(text, add_special_tokens), text)
+    def text_prompt(self, text: str, add_special_tokens: bool = True, only_counts: bool = False) -> Prompt:
+        """With `only_counts`, the prompt will not be run, and may be longer than the context."""
+        limit = TokenLimit(self.tokenizer, self.max_model_len, "prompt", only_counts)
+        token_ids = limit.collect(self.tokenizer.encode_lazily(text, add_special_tokens), len(text))
+        if len(token_ids) > self.max_model_len and not only_counts:  # before the rest of a list is tokenised
+            raise ContextLengthError(len(token_ids), self.max_model_len, "prompt")
+        return Prompt(token_ids, text)
 
     def token_prompt(self, token_ids: Iterable[object]) -> Prompt:
         tokens = list(token_ids)
@@ -75,6 +87,7 @@ class Intake:
         parallel_tool_calls: bool = True,
         reasoning_effort: str | None = None,
         continue_final_message: bool = False,
+        only_counts: bool = False,
     ) -> Prompt:
         """Messages and tools are in the shape of OpenAI's chat API."""
         conversation = Conversation(
@@ -87,22 +100,31 @@ class Intake:
             parallel_tool_calls,
             reasoning_effort,
         )
-        render = partial(self._rendered, conversation)
+        limit = TokenLimit(self.tokenizer, self.max_model_len, "messages", only_counts)
+        render = partial(self._rendered, conversation, limit)
         return self.hearing.chat_prompt(messages, render) if self.hearing else render(messages, None)
 
     def _rendered(
-        self, conversation: Conversation, messages: list[Message], audio_marker: str | None
+        self, conversation: Conversation, limit: TokenLimit, messages: list[Message], audio_marker: str | None
     ) -> Prompt:
-        if self._text.template is None:
+        template, conversation = self._text.template, replace(conversation, messages=messages)
+        if template is None:
             raise RequestError("This model has no chat template. Give one with --chat-template.", "messages")
-        escaper = self.tokenizer.escaper()
-        escaped, style = self._text.template.render(replace(conversation, messages=messages), escaper.escape)
-        text = escaper.restore(escaped)
-        self._refuse_hopeless(text, "messages")
-        token_ids: list[int] = []
-        for piece in escaped.split(audio_marker) if audio_marker else [escaped]:
-            token_ids += [AUDIO_HERE, *self.tokenizer.encode_template(piece, escaper)]
-        return Prompt(token_ids[1:], text, style)
+        is_large = size_of([messages, conversation.tools, conversation.variables]) > _LARGE_CONVERSATION
+        with self._large_conversation if is_large else nullcontext():
+            if is_large:
+                limit.check(template.surely_shown(conversation))
+            escaper = self.tokenizer.escaper()
+            escaped, style = template.render(conversation, escaper.escape)
+            text = escaper.restore(escaped)
+            token_ids = limit.collect(self._chat_tokens(escaped, escaper, audio_marker), len(text))
+        return Prompt(token_ids, text, style)
+
+    def _chat_tokens(self, text: str, escaper: Escaper, audio_marker: str | None) -> Iterator[list[int]]:
+        for index, piece in enumerate(text.split(audio_marker) if audio_marker else [text]):
+            if index:
+                yield [AUDIO_HERE]
+            yield from self.tokenizer.encode_template_lazily(piece, escaper)
 
     def transcription(self, request: TranscriptionRequest) -> Transcription:
         if self.hearing is None:
@@ -198,12 +220,6 @@ class Intake:
                 )
             token_ids.append(int(token))
         return token_ids
-
-    def _refuse_hopeless(self, text: str, param: str) -> None:
-        """Spares the seconds that tokenising megabytes would take."""
-        if len(text) > self.max_model_len and len(text) > self.max_model_len * self.tokenizer.longest_token:
-            least = -(-len(text) // self.tokenizer.longest_token)
-            raise ContextLengthError(least, self.max_model_len, param, f"{len(text)} characters")
 
 
 def _hashed_salt(salt: object) -> bytes:

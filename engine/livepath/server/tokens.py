@@ -9,8 +9,8 @@ from livepath.server.dialects.messages import CountBody
 from livepath.server.dialects.shapes import Body, Many
 from livepath.server.wire import Json
 
-# Evaluations tokenise documents that are longer than the context, and cut them up afterwards.
-_ALWAYS_ENCODED_CHARACTERS = 1 << 20
+_MOST_DECODED_TOKENS = 1 << 20
+_MOST_DECODED_BYTES = 32 << 20
 
 
 class TokenizeBody(Body, ConversationFields):
@@ -30,11 +30,9 @@ def tokenize(body: TokenizeBody, intake: Intake) -> Json:
     if (body.prompt is None) == (not body.messages):
         raise RequestError("Give either prompt or messages.", "prompt")
     if body.prompt is None:
-        tokens = intake.chat_prompt(**vars(body.conversation())).token_ids
-    elif len(body.prompt) <= _ALWAYS_ENCODED_CHARACTERS:
-        tokens = intake.tokenizer.encode(body.prompt, body.add_special_tokens)
+        tokens = intake.chat_prompt(**vars(body.conversation()), only_counts=True).token_ids
     else:
-        tokens = intake.text_prompt(body.prompt, body.add_special_tokens).token_ids
+        tokens = intake.text_prompt(body.prompt, body.add_special_tokens, only_counts=True).token_ids
     names = list(map(intake.tokenizer.token_text, tokens)) if body.return_token_strs else None
     return {
         "tokens": tokens,
@@ -45,18 +43,20 @@ def tokenize(body: TokenizeBody, intake: Intake) -> Json:
 
 
 def detokenize(body: DetokenizeBody, intake: Intake) -> Json:
-    most = max(_ALWAYS_ENCODED_CHARACTERS, intake.max_model_len)
+    most = max(_MOST_DECODED_TOKENS, intake.max_model_len)
     if len(body.tokens) > most:
         raise RequestError(f"tokens may hold at most {most} ids.", "tokens")
     if not 0 <= min(body.tokens, default=0) <= max(body.tokens, default=0) < intake.vocab_size:
         raise RequestError(
             f"tokens has an id outside the vocabulary of 0 to {intake.vocab_size - 1}.", "tokens"
         )
+    if sum(len(intake.tokenizer.token_bytes(token)) for token in body.tokens) > _MOST_DECODED_BYTES:
+        raise RequestError(f"tokens may stand for at most {_MOST_DECODED_BYTES} bytes of text.", "tokens")
     return {"prompt": intake.tokenizer.decode(body.tokens)}
 
 
 def count_tokens(body: CountBody, intake: Intake) -> Json:
-    return {"input_tokens": len(intake.chat_prompt(**vars(body.conversation())).token_ids)}
+    return {"input_tokens": len(intake.chat_prompt(**vars(body.conversation()), only_counts=True).token_ids)}
 
 
 def tokenizer_info(intake: Intake) -> Json:

@@ -1,17 +1,20 @@
 """Renders a conversation with the model's Jinja template, and says what kind of answer that invites."""
 
+import logging
+import re
 import secrets
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import jinja2
+from jinja2 import nodes
 
 from livepath.config import EngineSettings
-from livepath.errors import ModelError, RequestError
+from livepath.errors import ModelError, RequestError, SettingsError
 from livepath.text import history
 from livepath.text.formats import CALL_FORMATS, HERMES, REASONING_FORMATS, choose_format
-from livepath.text.messages import Message, Turn, escaped, read_messages
+from livepath.text.messages import Message, Turn, arguments_text, escaped, read_messages, size_of
 from livepath.text.parser import AnswerStyle
 from livepath.text.sandbox import JobFailed, Sandbox
 from livepath.text.sandbox_worker import template_environment
@@ -19,7 +22,12 @@ from livepath.text.tokenizer import Escape
 from livepath.text.tools import read_choice, read_tools
 from livepath.text.traits import Traits
 
+_log = logging.getLogger(__name__)
 _KWARGS = "chat_template_kwargs"
+_IGNORES_MESSAGES = (
+    "The chat template never shows the content of `messages`, so every conversation would get the same "
+    "answer. Give a Jinja template that does with --chat-template."
+)
 _NO_PARAMETERS = {"type": "object", "properties": {}}
 
 
@@ -42,7 +50,7 @@ class ChatTemplate:
         self, source: str, special_tokens: Mapping[str, str], settings: EngineSettings, sandbox: Sandbox
     ) -> None:
         try:
-            template_environment().parse(source)  # compiling would evaluate its constant expressions
+            tree = template_environment().parse(source)  # compiling would evaluate its constant expressions
         except jinja2.TemplateSyntaxError as error:
             raise ModelError(
                 f"The chat template is invalid at line {error.lineno}: {error.message}"
@@ -54,8 +62,22 @@ class ChatTemplate:
         self._settings = settings
         self._sandbox = sandbox
         self._traits = Traits(self._run)
+        names_messages = any(name.name == "messages" for name in tree.find_all(nodes.Name))
+        if not names_messages and not self._traits.shows_user:
+            if settings.chat_template is not None:
+                raise SettingsError(_IGNORES_MESSAGES)
+            _log.warning("%s Until then, only completions will work.", _IGNORES_MESSAGES)
         self._calls = choose_format(CALL_FORMATS, settings.tool_call_parser, source) or HERMES
         self._reasoning = choose_format(REASONING_FORMATS, settings.reasoning_parser, source)
+        self._log_formats(is_guess=choose_format(CALL_FORMATS, settings.tool_call_parser, source) is None)
+
+    def _log_formats(self, is_guess: bool) -> None:
+        calls = _format_name(self._calls.names, self._settings.tool_call_parser, "--tool-call-parser")
+        if is_guess:
+            calls = f"{self._calls.names[0]} (the default, as the chat template shows no known format)"
+        names = self._reasoning.names if self._reasoning else ("none",)
+        reasoning = _format_name(names, self._settings.reasoning_parser, "--reasoning-parser")
+        _log.info("Tool call format: %s. Reasoning format: %s.", calls, reasoning)
 
     def render(self, conversation: Conversation, escape: Escape) -> tuple[str, AnswerStyle]:
         tools = read_tools(conversation.tools)
@@ -75,8 +97,10 @@ class ChatTemplate:
         variables["add_generation_prompt"] = (
             conversation.add_generation_prompt and not conversation.continue_final_message
         )
+        variables = self._traits.absent | variables
         try:
-            text = self._run(self._traits.absent | variables)
+            text = self._run(variables)
+            self._check_shown(variables)
         except JobFailed as error:
             raise RequestError(f"The chat template refused these messages: {error}", "messages") from error
 
@@ -89,6 +113,42 @@ class ChatTemplate:
             text if rest.startswith(" ") else text.rstrip()
         )  # a template that trims would have trimmed here
         return text, self._with_reasoning(style, text, begun.strip())
+
+    def _check_shown(self, variables: dict[str, Any]) -> None:
+        """Refuses input that the template leaves out. It is rendered again with marks, which must show."""
+        mark = str(secrets.randbits(96))  # digits, which no filter changes
+        if not self._traits.shows_user:
+            turns = [turn | {"content": f"{mark}{turn['content']}"} for turn in variables["messages"]]
+            if mark not in self._run(variables | {"messages": turns}):
+                raise RequestError(_IGNORES_MESSAGES, "messages")
+        if documents := variables.get("documents"):
+            documents = documents if isinstance(documents, list) else [documents]
+            marked = [_marked(document, f"{mark}{index}x") for index, document in enumerate(documents)]
+            shown = set(re.findall(rf"{mark}(\d+)", self._run(variables | {"documents": marked})))
+            for index in range(len(documents)):
+                if str(index) not in shown:
+                    raise RequestError(
+                        f"This model's chat template does not show documents[{index}], so the model would "
+                        "not see it. Put its text in a message, or under the key that the template reads.",
+                        "documents",
+                    )
+
+    def surely_shown(self, conversation: Conversation) -> str:
+        """Text that has no more tokens than the rendered conversation, and is much cheaper to make."""
+        if not self._traits.shows_every_turn:
+            return ""
+        texts = []
+        for turn in read_messages(conversation.messages):
+            # Templates trim messages, and leave out the reasoning in past answers.
+            content = turn["content"]
+            if turn["role"] == "assistant":
+                for layout in REASONING_FORMATS:
+                    content = content.rpartition(layout.end)[2]
+            texts += [content.strip() or turn["role"], *map(arguments_text, turn.get("tool_calls", ()))]
+        if conversation.tools and self._traits.shows_tools:
+            functions = (tool.definition["function"] for tool in read_tools(conversation.tools))
+            texts += [text for function in functions if isinstance(text := function.get("description"), str)]
+        return "\n".join(texts)
 
     def _run(self, variables: dict[str, Any]) -> str:
         defaults = self._settings.default_chat_template_kwargs or {}
@@ -106,6 +166,13 @@ class ChatTemplate:
             raise RequestError(
                 "A request cannot bring a chat template. Give one with --chat-template.", _KWARGS
             )
+        for name, own in (
+            ("messages", conversation.messages),
+            ("add_generation_prompt", conversation.add_generation_prompt),
+            ("continue_final_message", conversation.continue_final_message),
+        ):
+            if given.get(name) not in (None, own):
+                raise RequestError(f"Give {name} as a field of the request, and not in {_KWARGS}.", _KWARGS)
         variables: dict[str, Any] = {}
         if effort is not None:
             thinks = effort != "none"
@@ -166,3 +233,15 @@ class ChatTemplate:
         if any(turn["role"] in history.INSTRUCTING for turn in turns[opening:]):
             return turns if self._traits.shows_later_system else history.fold_system(turns, keep=opening)
         return turns
+
+
+def _format_name(names: Sequence[str], setting: str, flag: str) -> str:
+    return f"{names[0]} (from the chat template)" if setting == "auto" else f"{setting} (from {flag})"
+
+
+def _marked(document: object, mark: str) -> object:
+    """The document with a mark before its text, which is its longest string if no key says so."""
+    if not isinstance(document, dict) or not document:
+        return f"{mark}{document}"
+    key = "text" if "text" in document else max(document, key=lambda key: size_of(document[key]))
+    return document | {key: _marked(document[key], mark)}

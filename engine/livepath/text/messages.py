@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping
+from itertools import chain
 from typing import Any
 
 from livepath.errors import RequestError
@@ -12,7 +13,12 @@ Message = Mapping[str, Any]
 Turn = dict[str, Any]
 _ROLES = ("system", "developer", "user", "assistant", "tool")
 _TEXT_KEYS = {"text": "text", "input_text": "text", "output_text": "text", "refusal": "refusal"}
+# A word in a part's type, and what such a part is called.
+_ATTACHMENTS = {"image": "image", "audio": "audio", "video": "video", "document": "document", "file": "file"}
+# Media beside the content, as in Ollama's messages and OpenAI's spoken answers.
+_MEDIA_KEYS = {"images", "audio"}
 _DEEPEST = 64
+_ITEM_SIZE = 8
 
 
 def read_messages(messages: object) -> list[Turn]:
@@ -26,9 +32,16 @@ def _read_turn(message: object, where: str) -> Turn:
     if not isinstance(message, Mapping) or message.get("role") not in _ROLES:
         raise RequestError(f"{where} must be an object whose role is one of {', '.join(_ROLES)}", "messages")
     turn = {key: value for key, value in message.items() if value is not None and value != []}
-    content, thought = _apart_from_thinking(turn.get("content", ""))
-    turn["content"] = text_of(content, where)
-    if reasoning := turn.get("reasoning") or turn.get("reasoning_content") or thought:
+    content, thought = _apart_from_thinking(turn.get("content", turn.get("refusal", "")))
+    turn["content"] = text_of(with_placeholders(content) if turn["role"] == "tool" else content, where)
+    for key in sorted(turn.keys() & _MEDIA_KEYS):
+        if turn["role"] != "tool":
+            raise RequestError(f"{where}.{key} is not supported; only text is", "messages")
+        turn["content"] += f"\n{placeholder(key)}"
+        del turn[key]
+    if "function_call" in turn and "tool_calls" not in turn:  # OpenAI's older spelling
+        turn["tool_calls"] = [turn.pop("function_call")]
+    if reasoning := turn.get("reasoning") or turn.get("reasoning_content") or turn.get("thinking") or thought:
         if not isinstance(reasoning, str):
             raise RequestError(f"{where}.reasoning must be a string", "messages")
         turn["reasoning"] = turn["reasoning_content"] = reasoning
@@ -58,6 +71,28 @@ def _apart_from_thinking(content: object) -> tuple[object, str]:
         else:
             parts.append(part)
     return parts, "".join(thoughts)
+
+
+def placeholder(kind: str) -> str:
+    """What the model is shown for a part of a tool's result that is not text.
+
+    The client cannot take such a part back, so a refusal would repeat on every later turn.
+    """
+    noun = next((noun for sign, noun in _ATTACHMENTS.items() if sign in kind), "attachment")
+    return f"[{noun} omitted: this model reads only text]"
+
+
+def with_placeholders(content: object) -> object:
+    """A tool's result, with a text part in the place of each other part."""
+    if not isinstance(content, list):
+        return content
+    kinds = (part.get("type") if isinstance(part, Mapping) else None for part in content)
+    return [
+        {"type": "text", "text": placeholder(kind)}
+        if isinstance(kind, str) and kind not in _TEXT_KEYS
+        else part
+        for part, kind in zip(content, kinds, strict=True)
+    ]
 
 
 def text_of(content: object, where: str) -> str:
@@ -97,6 +132,16 @@ def _read_call(call: object, where: str) -> dict[str, Any]:
 
 def arguments_text(call: Mapping[str, Any]) -> str:
     return json.dumps(call["function"]["arguments"], ensure_ascii=False)
+
+
+def size_of(value: object, depth: int = 0) -> int:
+    """The characters in a JSON value's strings, and a few more for each item, which also costs time."""
+    if isinstance(value, str):
+        return len(value)
+    if depth > _DEEPEST or not isinstance(value, Mapping | list | tuple):
+        return 0
+    items = chain.from_iterable(value.items()) if isinstance(value, Mapping) else value
+    return sum(_ITEM_SIZE + size_of(item, depth + 1) for item in items)
 
 
 def escaped(value: Any, escape: Escape, param: str, depth: int = 0) -> Any:

@@ -3,13 +3,16 @@
 import json
 import re
 import secrets
-from collections.abc import Callable, Mapping
-from functools import cached_property
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import nullcontext
+from functools import cached_property, partial
 
 import tokenizers
 
 from livepath.checkpoint import TokenizerFiles
 from livepath.errors import ModelError, RequestError
+from livepath.text.windows import WINDOW, Windows
 
 _BYTE_TOKEN = re.compile(r"<0x([0-9A-Fa-f]{2})>")
 # Byte-level vocabularies write printable bytes as themselves, and the others as U+0100 onwards.
@@ -21,6 +24,9 @@ _BYTE_OF = {chr(byte): byte for byte in _PRINTABLE} | {
 
 # Some vocabularies, such as DeepSeek's, do not mark the tokens that separate turns as special.
 _LOOKS_LIKE_CONTROL = re.compile(r"<[|\uff5c].+[|\uff5c]>")
+
+# Tokenising a window takes megabytes, so requests with long texts take turns.
+_LONG_TEXT_TURNS = threading.Semaphore(2)
 
 Escape = Callable[[str], str]
 
@@ -60,15 +66,16 @@ class Tokenizer:
         self._tokenizer.no_padding()
         self._tokenizer.no_truncation()
         self._added = self._tokenizer.get_added_tokens_decoder()
-        self._added_ids: dict[str, int] = {token.content: index for index, token in self._added.items()}
+        self.added_ids: dict[str, int] = {token.content: index for index, token in self._added.items()}
         self._control_ids = {
             text: index
-            for text, index in self._added_ids.items()
+            for text, index in self.added_ids.items()
             if self.is_control(index) or _LOOKS_LIKE_CONTROL.fullmatch(text)
         }
         longest_first = sorted(self._control_ids, key=len, reverse=True)
         self._control = re.compile(f"({'|'.join(map(re.escape, longest_first)) or '(?!)'})")
-        decoder = self._tokenizer.decoder
+        decoder = self._decoder = self._tokenizer.decoder
+        self._last_letter_length = len(decoder.decode(["a", "a"])) - 1 if decoder else 0  # with any space
         decoding = json.dumps(json.loads(decoder.__getstate__())) if decoder else ""
         self._byte_level = '"ByteLevel"' in decoding
         self._byte_fallback = '"ByteFallback"' in decoding
@@ -85,14 +92,17 @@ class Tokenizer:
         return max(map(len, self._tokenizer.get_vocab()), default=1)
 
     def encode(self, text: str, add_special_tokens: bool = True) -> list[int]:
-        return _encode(self._tokenizer, text, add_special_tokens)
+        return [token for part in self.encode_lazily(text, add_special_tokens) for token in part]
+
+    def encode_lazily(self, text: str, add_special_tokens: bool = True) -> Iterator[list[int]]:
+        """The tokens of `encode`, some at a time, so that the caller can stop when it has seen enough."""
+        before, after = self.frame if add_special_tokens else ([], [])
+        yield before
+        yield from self._windows(self._tokenizer, text)
+        yield after
 
     def decode(self, token_ids: list[int], skip_special_tokens: bool = False) -> str:
         text: str = self._tokenizer.decode(token_ids, skip_special_tokens)
-        return text
-
-    def definition(self) -> str:
-        text: str = self._tokenizer.to_str()
         return text
 
     def escaper(self) -> "Escaper":
@@ -100,19 +110,31 @@ class Tokenizer:
 
     def encode_template(self, text: str, escaper: "Escaper") -> list[int]:
         """Encodes a rendered template. Control tokens that were escaped stay ordinary text."""
+        return [token for part in self.encode_template_lazily(text, escaper) for token in part]
+
+    def encode_template_lazily(self, text: str, escaper: "Escaper") -> Iterator[list[int]]:
         if not escaper.is_used_in(text):
-            return self.encode(text, add_special_tokens=False)
-        token_ids: list[int] = []
-        # Odd pieces are the template's own control tokens.
-        for index, piece in enumerate(self._control.split(text)):
-            if index % 2:
-                token_ids.append(self._control_ids[piece])
-            elif piece:
-                token_ids += _encode(self._without_control, escaper.restore(piece), False)
-        return token_ids
+            yield from self._windows(self._tokenizer, text)
+            return
+        start = 0
+        for control in self._control.finditer(text):  # these are the template's own
+            yield from self._windows(self._without_control, escaper.restore(text[start : control.start()]))
+            yield [self._control_ids[control[0]]]
+            start = control.end()
+        yield from self._windows(self._without_control, escaper.restore(text[start:]))
+
+    def _windows(self, tokenizer: tokenizers.Tokenizer, text: str) -> Iterator[list[int]]:
+        return Windows(text, partial(_encode, tokenizer), self.token_bytes).tokens()
+
+    @cached_property
+    def frame(self) -> tuple[list[int], list[int]]:
+        """The special tokens that go before a text, such as BOS, and those that go after it."""
+        framed = self._tokenizer.encode("a")
+        own = [index for index, sequence in enumerate(framed.sequence_ids) if sequence is not None]
+        return (framed.ids[: own[0]], framed.ids[own[-1] + 1 :]) if own else (framed.ids, [])
 
     def added_id(self, text: str) -> int | None:
-        return self._added_ids.get(text)
+        return self.added_ids.get(text)
 
     def is_control(self, token_id: int) -> bool:
         return token_id in self._added and self._added[token_id].special
@@ -126,32 +148,45 @@ class Tokenizer:
     def token_text(self, token_id: int) -> str:
         return self.token_bytes(token_id).decode(errors="replace")
 
+    def all_token_bytes(self, count: int) -> list[bytes]:
+        """`token_bytes` of the first `count` ids, without keeping them."""
+        return [self._spell(token_id) for token_id in range(count)]
+
     def _spell(self, token_id: int) -> bytes:
+        """Added tokens go through the decoder as the others do: Gemma 3's runs of spaces are among them."""
         name: str | None = self._tokenizer.id_to_token(token_id)
         if name is None:  # embeddings are often padded past the vocabulary
             return b""
-        if token_id in self._added:
-            return name.encode()
         if self._byte_level and all(character in _BYTE_OF for character in name):
-            return bytes(_BYTE_OF[character] for character in name)
+            spelling = bytes(_BYTE_OF[character] for character in name)
+            is_garbled = token_id in self._added and "\ufffd" in spelling.decode(errors="replace")
+            # The library turns an added word such as "café" into invalid UTF-8.
+            return name.encode() if is_garbled and self._is_only_added(name) else spelling
         if self._byte_fallback and (byte := _BYTE_TOKEN.fullmatch(name)):
             return bytes.fromhex(byte[1])
-        # Decoders drop a leading space, so see what the token adds after another one.
-        return self.decode([token_id, token_id])[len(self.decode([token_id])) :].encode()
+        if self._decoder is None:
+            return f" {name}".encode()
+        # Decoders treat the first and last tokens differently, so see what it adds between two others.
+        text: str = self._decoder.decode(["a", name, "a"])
+        return text[1 : len(text) - self._last_letter_length].encode()
+
+    def _is_only_added(self, name: str) -> bool:
+        return self._tokenizer.model.token_to_id(name) is None
 
     @cached_property
     def _without_control(self) -> tokenizers.Tokenizer:
-        plain = tokenizers.Tokenizer.from_str(self.definition())
+        plain = tokenizers.Tokenizer.from_str(self._tokenizer.to_str())
         plain.add_special_tokens(list(self._control_ids))
         plain.encode_special_tokens = True
         return plain
 
 
-def _encode(tokenizer: tokenizers.Tokenizer, text: str, add_special_tokens: bool) -> list[int]:
+def _encode(tokenizer: tokenizers.Tokenizer, text: str) -> list[int]:
     try:
         text.encode()
     except UnicodeEncodeError as error:
         raise RequestError(f"The prompt is not valid Unicode: {error.reason}.", "prompt") from error
     # The batch call releases the GIL, so a long prompt does not hold up running requests.
-    token_ids: list[int] = tokenizer.encode_batch_fast([text], add_special_tokens=add_special_tokens)[0].ids
+    with _LONG_TEXT_TURNS if len(text) >= WINDOW else nullcontext():
+        token_ids: list[int] = tokenizer.encode_batch_fast([text], add_special_tokens=False)[0].ids
     return token_ids

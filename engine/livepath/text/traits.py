@@ -42,6 +42,17 @@ class Traits:
         return {} if self._try({**nulls, "messages": [_turn("user", "Hello")]}) is None else nulls
 
     @cached_property
+    def shows_user(self) -> bool:
+        return "probe_question" in self._text([_turn("user", "probe_question")])
+
+    @cached_property
+    def shows_every_turn(self) -> bool:
+        """Whether a long conversation is shown whole. A template might keep only the latest messages."""
+        contents = [f"{'word ' * 4000}probe_end" if index < 2 else "probe_end" for index in range(201)]
+        turns = [_turn("assistant" if index % 2 else "user", text) for index, text in enumerate(contents)]
+        return self._text(turns).count("probe_end") >= len(turns)
+
+    @cached_property
     def shows_system(self) -> bool:
         return "probe_rule" in self._text([_turn("system", "probe_rule"), _turn("user", "Hello")])
 

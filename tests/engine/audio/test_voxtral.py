@@ -154,7 +154,7 @@ def test_what_voxtral_cannot_do_is_refused(voxtral):
         with pytest.raises(RequestError, match=next(iter(option))):
             voxtral.transcribe(SHORT, **option)
     with pytest.raises(RequestError, match="leaves out"):
-        open_voxtral(chat_template="{{ 'Hello' }}").chat(CHATS["one"])
+        open_voxtral(chat_template="{{ messages[0].content[:20] }}").chat(CHATS["one"])
 
 
 @pytest.mark.parametrize(

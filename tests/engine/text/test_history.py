@@ -114,10 +114,13 @@ def test_a_template_that_takes_one_call_a_turn_with_a_short_id_and_no_text(speak
     assert text == f"Q|Hm|{short}{{}}|a1b2c3d4e{{}}|{short}Rain|"
 
 
+ASKED = "{{ messages[0].content }}"
+
+
 def test_a_tool_gets_a_description_if_the_template_needs_one(speaker):
-    template = "{% for t in tools %}{{ t.function.name + t.function.description }}{% endfor %}."
-    assert prompt(speaker(template), tools=[{"name": "f"}]) == "f."
-    assert prompt(speaker(template)) == "."
+    template = "{% for t in tools %}{{ t.function.name + t.function.description }}{% endfor %}" + ASKED
+    assert prompt(speaker(template), tools=[{"name": "f"}]) == "fQ"
+    assert prompt(speaker(template)) == "Q"
 
 
 LATE = [turn("system", "S"), *QUESTION, turn("assistant", "A"), turn("developer", "D"), turn("user", "U")]
@@ -179,13 +182,13 @@ def test_control_tokens_stay_text_wherever_a_request_puts_them(speaker, marker):
 
 
 def test_a_request_s_variables_go_over_its_effort_and_the_defaults(tiny):
-    template = "{{ a }} {{ enable_thinking }} {{ reasoning_effort }}"
+    template = ASKED + "{{ a }} {{ enable_thinking }} {{ reasoning_effort }}"
     llm = LLM(tiny, chat_template=template, default_chat_template_kwargs={"a": 1, "enable_thinking": False})
-    assert prompt(llm) == "1 False "
-    assert prompt(llm, reasoning_effort="low") == "1 True low"
-    assert prompt(llm, reasoning_effort="none", chat_template_kwargs={"a": 2, "source": 3}) == "2 False none"
+    assert prompt(llm) == "Q1 False "
+    assert prompt(llm, reasoning_effort="low") == "Q1 True low"
+    assert prompt(llm, reasoning_effort="none", chat_template_kwargs={"a": 2, "source": 3}) == "Q2 False none"
     assert (
-        prompt(llm, reasoning_effort="low", chat_template_kwargs={"enable_thinking": False}) == "1 False low"
+        prompt(llm, reasoning_effort="low", chat_template_kwargs={"enable_thinking": False}) == "Q1 False low"
     )
 
 
@@ -211,7 +214,7 @@ GREEDY = """{% if job == 'loop' %}
 {% elif job == 'power' %}{{ 9 ** (9 ** n) }}
 {% elif job == 'memory' %}{{ 'a' * 10 ** (n + 2) }}
 {% elif job == 'output' %}{% for a in range(99999) %}{{ 'a' * n ** 7 }}{% endfor %}
-{% endif %}fine"""
+{% endif %}{{ messages[0].content }}"""
 
 
 @pytest.mark.parametrize(
@@ -227,4 +230,16 @@ def test_a_runaway_template_is_stopped_and_the_next_request_served(speaker, job,
     llm = speaker(GREEDY, max_template_seconds=0.4)
     with pytest.raises(RequestError, match=complaint):
         prompt(llm, chat_template_kwargs={"job": job, "n": 9})
-    assert prompt(llm) == "fine"
+    assert prompt(llm) == "Q"
+
+
+def test_documents_are_shown_or_refused(speaker):
+    def shown(template, *documents):
+        return prompt(speaker(template), chat_template_kwargs={"documents": list(documents)})
+
+    reader = "{% for d in documents or [] %}{{ d.text }} {% endfor %}" + ASKED
+    assert shown(reader, {"title": "A longer title", "text": "One."}, {"text": "Two."}) == "One. Two. Q"
+    with pytest.raises(RequestError, match=r"does not show documents\[1\]"):
+        shown(reader, {"text": "One."}, {"content": "Two."})
+    with pytest.raises(RequestError, match=r"does not show documents\[0\]"):
+        shown(ASKED, {"text": "One."})

@@ -12,6 +12,7 @@ from livepath.errors import ModelError, RequestError
 from livepath.server.dialects.completions import CompletionBody
 from livepath.server.service import Service
 from tests.engine.checkpoints import END
+from tests.engine.probes import run
 
 HELLO = [{"role": "user", "content": "hi"}]
 
@@ -132,3 +133,15 @@ def test_a_model_with_no_template_still_completes(tiny, tmp_path):
     with pytest.raises(RequestError, match="--chat-template"):
         rendered(llm)
     assert llm.generate("a")[0].outputs[0].token_ids
+
+
+def test_a_template_that_never_shows_the_messages_is_refused(tiny, tmp_path):
+    finished = run("livepath", "chat", tiny, "--chat-template", "{{ prompt }} Answer:", input="hi\n")
+    assert finished.returncode == 1 and "never shows the content of `messages`" in finished.stderr
+    folder = shutil.copytree(tiny, tmp_path / "model")
+    for template in ("{{ prompt }} Answer:", "{% for m in messages %}{{ m.role }}: {{ m.text }}{% endfor %}"):
+        (folder / "chat_template.jinja").write_text(template)
+        llm = LLM(folder)
+        with pytest.raises(RequestError, match="never shows the content of `messages`"):
+            rendered(llm)
+        assert llm.generate("a")[0].outputs[0].token_ids

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Annotated, ClassVar, Literal
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from livepath.errors import RequestError
 from livepath.server.dialects.answer import Generation
@@ -15,6 +15,7 @@ from livepath.server.dialects.shapes import Body, Many, Shape
 from livepath.server.wire import Json
 from livepath.text import Conversation
 from livepath.text.history import join_user_turns
+from livepath.text.messages import placeholder
 
 # Claude Code starts its system prompt with this line. It keeps changing, and so would miss the cache.
 _BILLING_LINE = re.compile(r"^x-anthropic-billing-header:.*\n*", re.MULTILINE)
@@ -33,10 +34,23 @@ class TextSource(Shape):
 class DocumentBlock(Shape):
     type: Literal["document"]
     source: TextSource
+    title: str = ""
+    context: str = ""
 
     @property
     def text(self) -> str:
-        return self.source.data
+        return "\n".join(filter(None, [self.title, self.context, self.source.data]))
+
+
+class SearchResultBlock(Shape):
+    type: Literal["search_result"]
+    title: str = ""
+    source: str = ""
+    content: Many[TextBlock]
+
+    @property
+    def text(self) -> str:
+        return "\n".join(filter(None, [self.title, self.source, *(block.text for block in self.content)]))
 
 
 class ToolReferenceBlock(Shape):
@@ -62,13 +76,25 @@ class HostedBlock(Shape):
     type: Literal["server_tool_use", "web_search_tool_result", "web_fetch_tool_result"]
 
 
-_Textual = TextBlock | DocumentBlock | ToolReferenceBlock
+_Textual = TextBlock | DocumentBlock | SearchResultBlock | ToolReferenceBlock
+
+
+def _as_text(block: object) -> object:
+    """A block of a tool's result, or a placeholder if it is not text."""
+    match block:
+        case {"type": "text" | "search_result" | "tool_reference"}:
+            return block
+        case {"type": "document", "source": {"type": "text"}}:
+            return block
+        case {"type": str(kind)}:
+            return {"type": "text", "text": placeholder(kind)}
+    return block
 
 
 class ToolResultBlock(Shape):
     type: Literal["tool_result"]
     tool_use_id: str
-    content: str | Many[Annotated[_Textual, Field(discriminator="type")]] = ""
+    content: str | Many[Annotated[_Textual, Field(discriminator="type"), BeforeValidator(_as_text)]] = ""
     is_error: bool = False
 
     def turn(self) -> Json:

@@ -25,7 +25,11 @@ class Job:
     add_special_tokens: bool = True
 
     def prompts(self, intake: Intake) -> list[Prompt]:
-        return [self._prompt(entry, intake) for entry in self.inputs]
+        """The longest is tokenised first, so that little work is wasted if it does not fit."""
+        sizes = [0 if isinstance(entry, Conversation) else len(entry) for entry in self.inputs]
+        order = sorted(range(len(sizes)), key=sizes.__getitem__, reverse=True)
+        made = {index: self._prompt(self.inputs[index], intake) for index in order}
+        return [made[index] for index in range(len(sizes))]
 
     def _prompt(self, entry: Conversation | str | list[int], intake: Intake) -> Prompt:
         if isinstance(entry, Conversation):

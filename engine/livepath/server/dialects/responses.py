@@ -14,6 +14,7 @@ from livepath.server.dialects.shapes import Many, Shape
 from livepath.server.wire import Json
 from livepath.text import Conversation
 from livepath.text.history import join_user_turns
+from livepath.text.messages import with_placeholders
 
 
 class TextPart(Shape):
@@ -61,7 +62,7 @@ class CallItem(Shape):
 class OutputItem(Shape):
     type: Literal["function_call_output", "custom_tool_call_output"]
     call_id: str
-    output: _Text = ""
+    output: Annotated[_Text, BeforeValidator(with_placeholders)] = ""
 
 
 class HostedCallItem(Shape):
