@@ -15,9 +15,9 @@ import tree_sitter
 from livepath_audit.analysis.cpp.repair import BLOCK, block_macro, repair
 from livepath_audit.analysis.cpp.source import digest
 from livepath_audit.analysis.native.syntax import Syntax, field, read_source, refuse_deep_nesting, text
-from livepath_audit.analysis.python.lowering.syntax import parse_tree
 from livepath_audit.errors import SourceError
 from livepath_audit.records.anchors import symbol_in
+from livepath_audit.syntax.python.parsing import parse_tree
 
 HEADERS = (".h", ".hh", ".hpp", ".hxx", ".cuh")
 _C_FAMILY = (*HEADERS, ".c", ".cc", ".cpp", ".cxx", ".cu", ".hip", ".inc", ".inl", ".ipp")

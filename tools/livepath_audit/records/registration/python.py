@@ -10,13 +10,13 @@ from functools import cached_property
 from itertools import pairwise
 from pathlib import PurePosixPath
 
-from livepath_audit.analysis.python.lowering.syntax import parse_tree
 from livepath_audit.errors import SourceError
 from livepath_audit.project.manifests.python import PYTEST_FILES, pytest_settings
 from livepath_audit.project.paths import is_within, joined
 from livepath_audit.project.roles import Role
 from livepath_audit.records.library import Library
 from livepath_audit.records.registration.suite import Runners, TestFile, is_fixture
+from livepath_audit.syntax.python.parsing import parse_tree
 
 _DEFAULTS = {
     "python_files": ["test_*.py", "*_test.py"],

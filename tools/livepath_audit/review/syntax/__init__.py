@@ -2,10 +2,17 @@
 
 from livepath_audit.analysis.registry import language_of
 from livepath_audit.errors import SourceError
-from livepath_audit.review.syntax import cpp, python, rust
+from livepath_audit.review.syntax import cpp, rust
+from livepath_audit.syntax import python
 from livepath_audit.syntax.tree import Source
 
-_READERS = {"python": python.read, "cpp": cpp.read, "rust": rust.read}
+
+def _read_python(path: str, data: bytes, in_tests: bool) -> Source:
+    file = python.File(path, data)
+    return Source(path, "python", file.text, file.functions(in_tests))
+
+
+_READERS = {"python": _read_python, "cpp": cpp.read, "rust": rust.read}
 
 
 def read_source(path: str, data: bytes, in_tests: bool) -> Source:

@@ -2,9 +2,8 @@
 
 from livepath_audit.analysis.python.ir import Unit
 from livepath_audit.analysis.python.lowering.definitions import lower_module
-from livepath_audit.analysis.python.lowering.syntax import parse_tree
+from livepath_audit.syntax.python import File
 
 
 def parse(path: str, source: bytes) -> Unit:
-    tree, text = parse_tree(source)
-    return lower_module(path, tree, text)
+    return lower_module(File(path, source))

@@ -3,23 +3,9 @@
 import ast
 
 from livepath_audit.analysis.python.ir import NONE_TYPE, Annotation
+from livepath_audit.syntax.python.nodes import dotted_name, last_name
 
 _WRAPPERS = frozenset({"Annotated", "Final", "Required", "NotRequired", "InitVar"})
-
-
-def dotted_name(node: ast.expr) -> str:
-    """`a.b.c`, or "" if the expression is anything else."""
-    if isinstance(node, ast.Name):
-        return node.id
-    if isinstance(node, ast.Attribute) and (base := dotted_name(node.value)):
-        return f"{base}.{node.attr}"
-    return ""
-
-
-def last_name(node: ast.expr) -> str:
-    """`c` of `a.b.c` or of `a.b.c(...)`."""
-    node = node.func if isinstance(node, ast.Call) else node
-    return node.attr if isinstance(node, ast.Attribute) else node.id if isinstance(node, ast.Name) else ""
 
 
 def annotation(node: ast.expr | None) -> Annotation | None:

@@ -5,22 +5,28 @@ import re
 
 from livepath_audit.analysis.python import ir
 from livepath_audit.analysis.python.ir import ClassDef, Code, Param, Positions, Source, Unit
-from livepath_audit.analysis.python.lowering.annotations import annotation, last_name, metadata
+from livepath_audit.analysis.python.lowering.annotations import annotation, metadata
 from livepath_audit.analysis.python.lowering.expressions import Expressions
-from livepath_audit.analysis.python.lowering.refusals import refuses
 from livepath_audit.analysis.python.lowering.scope import Scope
 from livepath_audit.analysis.python.lowering.statements import Statements
-from livepath_audit.syntax.model import Ids
+from livepath_audit.syntax.python import File
+from livepath_audit.syntax.python.guards import refuses
+from livepath_audit.syntax.python.nodes import last_name
 
 _DECLARATION = re.compile(r"(?:global|nonlocal)[ \t]+((?:[\w, \t]|\\\n)+)")
 _NO_SELF = frozenset({"staticmethod", "classmethod", "abstractclassmethod", "abstractstaticmethod"})
 _IMPLICIT_CLASS_METHODS = frozenset({"__new__", "__init_subclass__", "__class_getitem__"})
 
 
-def lower_module(path: str, tree: ast.Module, text: str) -> Unit:
-    unit = Unit(Code(path, "", "module", Positions(1, (tree.body[-1].end_lineno or 1) if tree.body else 1)))
-    volatile = frozenset(name for names in _DECLARATION.findall(text) for name in re.findall(r"\w+", names))
-    body = _Body(Scope(unit, unit.body, None, volatile, Ids(path)))
+def lower_module(file: File) -> Unit:
+    tree = file.parsed.tree
+    unit = Unit(
+        Code(file.path, "", "module", Positions(1, (tree.body[-1].end_lineno or 1) if tree.body else 1))
+    )
+    volatile = frozenset(
+        name for names in _DECLARATION.findall(file.text) for name in re.findall(r"\w+", names)
+    )
+    body = _Body(Scope(unit, unit.body, None, volatile, file))
     body.statements.block(tree.body)
     body.scope.finish()
     _drop_redefined(unit.bindings, unit.body, calls_matter=True)
@@ -58,7 +64,8 @@ class _Body:
                 self.expressions.lower(call)
         elif isinstance(node, ast.If) and self.scope.code.kind == "module" and _is_main_test(node.test):
             lines = Positions(node.lineno, node.body[-1].end_lineno or node.lineno)
-            script = Code(self.scope.ids.definition("<main>"), "", "script", lines)
+            number = len(self.scope.unit.scripts) + 1
+            script = Code(f"{self.scope.file.path}::<main{number}>", "", "script", lines)
             self.scope.unit.scripts.append(script)
             self._defer(script, node.body)
             self.statements.block(node.orelse)
@@ -69,10 +76,8 @@ class _Body:
     def _function(self, node: ast.FunctionDef | ast.AsyncFunctionDef) -> None:
         scope = self.scope
         decorators = [self.expressions.lower(each) for each in node.decorator_list]
-        name = scope.prefix + node.name
-        code = Code(
-            scope.ids.definition(name), name, "function", Positions(node.lineno, node.end_lineno or 0)
-        )
+        named = scope.file.scopes[node]
+        code = Code(named.id, named.name, "function", Positions(node.lineno, node.end_lineno or 0))
         code.decorators = tuple(map(last_name, node.decorator_list))
         code.is_async = isinstance(node, ast.AsyncFunctionDef)
         code.is_stub = all(map(_does_nothing, node.body))
@@ -86,10 +91,8 @@ class _Body:
         scope.write(node.name, self._decorated(register, decorators, node.decorator_list), node.lineno)
 
     def _lambda(self, node: ast.Lambda) -> int:
-        scope = self.scope
-        scope.lambdas += 1
-        name = f"{scope.prefix}<lambda{scope.lambdas}>"
-        code = Code(scope.ids.definition(name), name, "lambda", Positions(node.lineno, node.end_lineno or 0))
+        named = self.scope.file.scopes[node]
+        code = Code(named.id, named.name, "lambda", Positions(node.lineno, node.end_lineno or 0))
         return self._callable(code, node.args, [ast.copy_location(ast.Return(node.body), node.body)])
 
     def _callable(self, code: Code, arguments: ast.arguments, body: list[ast.stmt]) -> int:
@@ -126,7 +129,7 @@ class _Body:
         shadows, mangler = outer.shadows, outer.mangler
 
         def lower() -> None:
-            scope = Scope(outer.unit, code, outer, outer.volatile, outer.ids)
+            scope = Scope(outer.unit, code, outer, outer.volatile, outer.file)
             scope.inherited_shadows, scope.mangler = shadows, mangler
             for position, param in enumerate(code.params):
                 line = code.positions.params[position]
@@ -143,19 +146,19 @@ class _Body:
         bases = tuple(map(lower, node.bases))
         keywords = {each.arg: self.expressions.value(each.value) for each in node.keywords}
         definition = ClassDef(
-            scope.ids.definition(scope.prefix + node.name),
-            scope.prefix + node.name,
+            scope.file.scopes[node].id,
+            scope.file.scopes[node].name,
             ir.ClassPositions(node.lineno, node.end_lineno or node.lineno),
             bases,
             keywords.pop("metaclass", None),
             tuple(map(last_name, node.decorator_list)),
         )
         scope.unit.classes.append((definition, scope.code))
-        outer = scope.in_class, scope.prefix, scope.mangler, scope.arm
-        scope.in_class, scope.prefix, scope.mangler = definition, f"{definition.name}.", node.name.lstrip("_")
+        outer = scope.in_class, scope.mangler, scope.arm
+        scope.in_class, scope.mangler = definition, node.name.lstrip("_")
         start = len(scope.ops)
         self.statements.block(node.body)
-        scope.in_class, scope.prefix, scope.mangler, scope.arm = outer
+        scope.in_class, scope.mangler, scope.arm = outer
         # A function that the class body itself calls or decorates with is a helper, not a method.
         applied = [op.decorator for op in scope.ops[start:] if type(op) is ir.Decorate]
         applied += [op.callee for op in scope.ops[start:] if type(op) is ir.Call and op.method is None]

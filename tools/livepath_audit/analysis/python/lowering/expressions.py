@@ -5,8 +5,9 @@ from collections.abc import Callable
 from typing import Any
 
 from livepath_audit.analysis.python import ir
-from livepath_audit.analysis.python.lowering.annotations import annotation, dotted_name, last_name
+from livepath_audit.analysis.python.lowering.annotations import annotation
 from livepath_audit.analysis.python.lowering.scope import Scope, storable
+from livepath_audit.syntax.python.nodes import dotted_name, last_name
 
 OPERATORS: dict[type, str] = {
     ast.Add: "+",

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 
 from livepath_audit.analysis.python import ir
 from livepath_audit.analysis.python.ir import ClassDef, Code, Source, Unit
-from livepath_audit.syntax.model import Ids
+from livepath_audit.syntax.python import File
 
 _COULD_NAME_CODE = re.compile(r"[\w.][\w.:/-]*")
 _MODULE_PREFIX = re.compile(r"((?:\w+\.){2,8}\w*)(?:%s)?")
@@ -43,10 +43,10 @@ class Binding:
 
 class Scope:
     def __init__(
-        self, unit: Unit, code: Code, parent: Scope | None, volatile: frozenset[str], ids: Ids
+        self, unit: Unit, code: Code, parent: Scope | None, volatile: frozenset[str], file: File
     ) -> None:
         self.unit = unit
-        self.ids = ids
+        self.file = file
         self.code = code
         self.parent = parent
         self.ops, self.lines = code.ops, code.positions.ops
@@ -66,10 +66,8 @@ class Scope:
         # The class whose body is being lowered, and the one whose private names are mangled.
         self.in_class: ClassDef | None = None
         self.mangler = ""
-        self.prefix = f"{code.name}." if code.name else ""
         self.typing_only = False
         self.deferred: list[Callable[[], None]] = []
-        self.lambdas = 0
         self.strings: dict[str, None] = {}
         self._merges: dict[str, int] = {}
         self._shared: dict[Hashable, int] = {}

@@ -5,10 +5,18 @@ from collections.abc import Callable
 from typing import Any
 
 from livepath_audit.analysis.python import ir
-from livepath_audit.analysis.python.lowering.annotations import annotation, dotted_name, last_name
+from livepath_audit.analysis.python.lowering.annotations import annotation
 from livepath_audit.analysis.python.lowering.expressions import OPERATORS, Expressions
-from livepath_audit.analysis.python.lowering.refusals import excerpt, never_returns, refuses
 from livepath_audit.analysis.python.lowering.scope import Binding, Scope, storable
+from livepath_audit.syntax.python.guards import (
+    excerpt,
+    has_else,
+    may_refuse,
+    never_returns,
+    refuses,
+    refusing_arm,
+)
+from livepath_audit.syntax.python.nodes import dotted_name, last_name
 
 # Every branch copies what is known of the names, which in generated code would cost its length squared.
 _MOST_KNOWN = 1000
@@ -171,13 +179,11 @@ class Statements:
         if last_name(node.test) == "TYPE_CHECKING" and not isinstance(node.test, ast.Call):
             return self._for_typing(node)
         test = self.expressions.lower(node.test)
-        plain_else = node.orelse and not (len(node.orelse) == 1 and isinstance(node.orelse[0], ast.If))
-        if refuses(node.body):
+        refusing = refusing_arm(node)
+        if refusing:
             self._refusal(node, node.body[-1].end_lineno, excerpt("if ", node.test))
-        elif plain_else and refuses(node.orelse):
+        elif refusing is False:
             self._refusal(node, node.end_lineno, excerpt("unless ", node.test))
-        last = node.body[-1]
-        may_refuse = type(last) is ast.Expr and type(last.value) is ast.Call and not refuses(node.body)
 
         outer, before, changes = scope.arm, scope.known, len(scope.log)
         survivors = []
@@ -185,7 +191,7 @@ class Statements:
             scope.known = dict(before)
             # What a bare `raise` builds belongs to the refusal, which is reached with its condition.
             if not (len(body) == 1 and isinstance(body[0], ast.Raise)):
-                written = bool(truth or plain_else) and not refuses(body)
+                written = not refusing if truth else has_else(node) and not refuses(body)
                 scope.arm = scope.new_arm(
                     test, truth, node.lineno if truth or not body else body[0].lineno, written
                 )
@@ -193,9 +199,11 @@ class Statements:
                 self._narrow(node.test, test)
             if not self.block(body):
                 survivors.append((scope.known, scope.arm))
-                if truth and may_refuse and type(scope.ops[-1]) is ir.Call:
+                if truth and not refusing and may_refuse(node) and type(scope.ops[-1]) is ir.Call:
                     scope.arm = outer
-                    self._refusal(node, last.end_lineno, excerpt("if ", node.test), len(scope.ops) - 1)
+                    self._refusal(
+                        node, node.body[-1].end_lineno, excerpt("if ", node.test), len(scope.ops) - 1
+                    )
             scope.arm = outer
         scope.known = before
         if len(survivors) == 1:

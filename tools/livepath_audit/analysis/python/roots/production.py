@@ -10,12 +10,12 @@ from livepath_audit.analysis.python.flow.cells import UNKNOWN, Held
 from livepath_audit.analysis.python.flow.program import Program
 from livepath_audit.analysis.python.flow.values import Frame, Site
 from livepath_audit.analysis.python.ir import ClassDef, Code
-from livepath_audit.analysis.python.lowering.syntax import parse_tree
 from livepath_audit.analysis.python.modules import Meaning, Module, Modules
 from livepath_audit.analysis.python.roots.api import Api, exported_names, public_modules
 from livepath_audit.project.manifests.python import entry_points
 from livepath_audit.project.roles import Role
 from livepath_audit.project.tree import Project
+from livepath_audit.syntax.python.parsing import parse_tree
 
 
 class Start(NamedTuple):

@@ -1,11 +1,10 @@
-"""Python's syntax as the common tree."""
+"""Python's syntax as the language-neutral tree that review's rules read."""
 
 import ast
 from collections.abc import Iterable, Iterator
 
-from livepath_audit.analysis.python.lowering.syntax import parse_tree
 from livepath_audit.syntax.assertions import interpret
-from livepath_audit.syntax.tree import MODULE, Function, Node, Source, call
+from livepath_audit.syntax.tree import MODULE, Function, Node, call
 
 _OPERATORS: dict[type, str] = {
     **{
@@ -33,12 +32,12 @@ def _unchained(statements: Iterable[ast.stmt]) -> Iterator[ast.stmt]:
             yield from (ast.copy_location(ast.Assign([each], first), statement) for each in others)
 
 
-def read(path: str, data: bytes, in_tests: bool) -> Source:
-    tree, text = parse_tree(data)
+def functions(tree: ast.Module, text: str, in_tests: bool) -> list[Function]:
+    """The code outside all functions, then each function."""
     reader = _Reader(in_tests)
     body = reader.scope(tree.body, "", [], collected=in_tests)
     module = Function(MODULE, 1, 1, text.count("\n") + 1, body, is_test_code=in_tests)
-    return Source(path, "python", text, [module, *reader.functions])
+    return [module, *reader.functions]
 
 
 def _operator(operator: ast.AST) -> str:

@@ -1,0 +1,164 @@
+"""Python source, read with the interpreter's own parser.
+
+`definitions.py` says what a file defines and `guards.py` what a guard is. Reachability's lowering goes by
+the same two modules, so whatever it prints can be cited and mutated.
+"""
+
+import ast
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property
+
+from livepath_audit.errors import SourceError
+from livepath_audit.syntax.model import Call, Definition, Guard, Ids, ParsedFile, Rewrite, Span
+from livepath_audit.syntax.python import review_tree
+from livepath_audit.syntax.python.definitions import Named, ScopeNode, is_in_body, name_scopes, variables
+from livepath_audit.syntax.python.edits import Editor
+from livepath_audit.syntax.python.guards import candidates
+from livepath_audit.syntax.python.parsing import Parsed, declared_encoding, parse_quietly, parse_text
+from livepath_audit.syntax.tree import Function
+
+_DOCUMENTED = (ast.Module, ast.ClassDef, ast.FunctionDef, ast.AsyncFunctionDef)
+
+
+class File(ParsedFile):
+    COMMENTS_AND_STRINGS = (
+        r"(?P<comment>#[^\n]*)|(?P<q>\"\"\"|''')(?:\\.|.)*?(?:(?P=q)|\Z)"
+        r"""|"(?:[^"\\\n]|\\.)*+"|'(?:[^'\\\n]|\\.)*+'"""
+    )
+
+    @property
+    def encoding(self) -> str:
+        return declared_encoding(self.data)
+
+    @cached_property
+    def parsed(self) -> Parsed:
+        return parse_text(self.text)
+
+    @cached_property
+    def _ids(self) -> Ids:
+        return Ids(self.path)
+
+    @cached_property
+    def scopes(self) -> dict[ScopeNode, Named]:
+        """The id and name of each function, class and lambda."""
+        return name_scopes(self.parsed.tree, self.text, self._ids)
+
+    @cached_property
+    def definitions(self) -> Sequence[Definition]:
+        found = [
+            Definition(
+                named.id, named.name, "type" if type(node) is ast.ClassDef else "function", self._span(node)
+            )
+            for node, named in self.scopes.items()
+        ]
+        found += [
+            Definition(self._ids.definition(name), name, kind, self.parsed.span(statement))
+            for name, kind, statement in variables(self.parsed.tree, self.scopes)
+        ]
+        return sorted(found, key=lambda each: _order(each.span))
+
+    def _span(self, node: ScopeNode) -> Span:
+        if isinstance(node, ast.Lambda) or not node.decorator_list:
+            return self.parsed.span(node)
+        span = self.parsed.span(node.decorator_list[0], node)
+        start = self.source.rfind(b"@", 0, span.start)
+        return replace(span, start=start, line=span.line - self.source.count(b"\n", start, span.start))
+
+    def _walk(self) -> Iterator[tuple[ast.AST, str]]:
+        """Every node, with the id of the innermost function around it."""
+        pending: list[tuple[ast.AST, str]] = [(self.parsed.tree, self.path)]
+        while pending:
+            node, owner = pending.pop()
+            yield node, owner
+            inner = owner
+            if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda):
+                inner = self.scopes[node].id
+            pending += [
+                (each, inner if is_in_body(each, node) else owner) for each in ast.iter_child_nodes(node)
+            ]
+
+    @cached_property
+    def calls(self) -> Sequence[Call]:
+        found: list[tuple[Span, Span, str, ast.expr]] = []
+        span = self.parsed.span
+        for node, owner in self._walk():
+            if isinstance(node, ast.Call):
+                if not self.parsed.rewrites or self._is_written(node):
+                    found.append((span(node), span(node.func), owner, node))
+            elif isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
+                named = (each for each in node.decorator_list if isinstance(each, ast.Name | ast.Attribute))
+                found += [(span(each), span(each), owner, each) for each in named]
+        return [
+            Call(self._ids.call(owner), owner, self.code(callee), whole, callee.end_line, node)
+            for whole, callee, owner, node in sorted(found, key=lambda each: _order(each[0]))
+        ]
+
+    def _is_written(self, call: ast.Call) -> bool:
+        """False for the calls of `str` by which an f-string was rewritten for the parser."""
+        is_str = isinstance(call.func, ast.Name) and call.func.id == "str"
+        return not is_str or self.code(self.parsed.span(call.func)) == "str"
+
+    @cached_property
+    def guards(self) -> Sequence[Guard]:
+        found = [
+            (self.parsed.span(each.first, each.last), owner, each)
+            for node, owner in self._walk()
+            for each in candidates(node)
+        ]
+        return [
+            Guard(self._ids.guard(owner), owner, each.kind, span, each.is_evident, each)
+            for span, owner, each in sorted(found, key=lambda each: _order(each[0]))
+        ]
+
+    @cached_property
+    def _editor(self) -> Editor:
+        parents = {child: node for node in ast.walk(self.parsed.tree) for child in ast.iter_child_nodes(node)}
+        return Editor(self.parsed, self.source, parents)
+
+    def delete_calls(self, calls: Sequence[Call]) -> list[Rewrite]:
+        return [Rewrite(tuple(self._editor.delete_call(call.node) for call in calls))]
+
+    def disable_guards(self, guards: Sequence[Guard]) -> list[Rewrite]:
+        splices = (splice for guard in guards for splice in self._editor.disable_guard(guard.node))
+        return [Rewrite(tuple(dict.fromkeys(splices)))]
+
+    def functions(self, in_tests: bool) -> list[Function]:
+        try:
+            return review_tree.functions(self.parsed.tree, self.text, in_tests)
+        except RecursionError as error:
+            raise SourceError("nested too deeply") from error
+
+    @classmethod
+    def normalize(cls, code: str) -> tuple[str, ...]:
+        """Docstrings count as comments. Code that does not parse alone is compared line by line."""
+        try:
+            tree = _parse_fragment(code)
+            for node in ast.walk(tree):
+                if isinstance(node, _DOCUMENTED) and ast.get_docstring(node, clean=False) is not None:
+                    del node.body[0]
+            return tuple(filter(str.strip, ast.unparse(tree).split("\n")))
+        except (SyntaxError, ValueError, RecursionError):
+            return tuple(line.rstrip() for line in code.split("\n") if line.strip()[:1] not in ("", "#"))
+
+    def body_hash(self, definition: Definition) -> str:
+        # A decorated method parses only with the indentation of its first line.
+        span = definition.span
+        line_start = self.source.rfind(b"\n", 0, span.start) + 1
+        if self.source[line_start : span.start].isspace():
+            definition = replace(definition, span=replace(span, start=line_start))
+        return super().body_hash(definition)
+
+
+def _order(span: Span) -> tuple[int, int]:
+    return span.start, -span.end
+
+
+def _parse_fragment(code: str) -> ast.Module:
+    if not code.startswith((" ", "\t")):
+        return parse_quietly(code)
+    # A method cannot be dedented if it holds a string that starts at the margin.
+    tree = parse_quietly(f"if True:\n{code}")
+    if isinstance(wrapper := tree.body[0], ast.If) and not wrapper.orelse:
+        tree.body[:1] = wrapper.body
+    return tree
