@@ -13,6 +13,7 @@ import subprocess
 import sys
 import tempfile
 import tomllib
+import zlib
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -24,6 +25,7 @@ from benchmarks.audit_python.planting import plant
 
 AUDIT = (sys.executable, "-m", "livepath_audit")
 PLAN = tomllib.loads(Path(__file__).with_name("programs.toml").read_text())
+DEAD = ("test-only", "unreached")
 Position = tuple[str, int]
 
 
@@ -45,15 +47,15 @@ def _copy_installed(environment: Path, program: dict[str, Any], tree: Path) -> N
             shutil.copy(site / path, tree / path)
 
 
-def _trace(environment: Path, commands: list[str], scratch: Path) -> set[tuple[str, int, str]]:
+def _trace(environment: Path, commands: list[str]) -> set[tuple[str, int, str]]:
     """What runs, as (path under site-packages, first line, name). A linter's findings are no failure."""
     if not commands:
         return set()
-    with tempfile.TemporaryDirectory(dir=scratch) as folder:
+    with tempfile.TemporaryDirectory() as folder:
         for name, text in PLAN["inputs"].items():
             Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
             Path(folder, name).write_text(text)
-        output = scratch / "trace.json"
+        output = environment / "accuracy/trace.json"
         variables = {"PATH": f"{environment}/bin:{os.defpath}", "HOME": folder, "LANG": "C.UTF-8"}
         variables["VIRTUALENV_NO_PERIODIC_UPDATE"] = "1"  # tox would look for newer wheels online.
         command = (*AUDIT, "trace", "-o", str(output), "--", "sh", "-c", "; ".join([*commands, "true"]))
@@ -82,7 +84,7 @@ def _definitions(tree: Path) -> dict[tuple[str, int, str], Position]:
 
 def _symbols(tree: Path) -> dict[Position, dict[str, Any]]:
     done = subprocess.run(
-        (*AUDIT, "reachability", str(tree), "--format", "json"), capture_output=True, text=True
+        (*AUDIT, "reachability", str(tree), "--format", "json", "--no-cache"), capture_output=True, text=True
     )
     if done.returncode > 1 or not done.stdout:
         raise click.ClickException(f"the audit failed on {tree}: {done.stderr}")
@@ -108,44 +110,69 @@ def _vulture(environment: Path, tree: Path) -> set[Position]:
     return found
 
 
-def measure(environment: Path, program: dict[str, Any], seed: int, keep: Path | None) -> Score:
-    score = Score()
-    with tempfile.TemporaryDirectory() as folder:
-        scratch, tree = Path(folder), Path(folder, "tree")
-        _copy_installed(environment, program, tree)
-        definitions = _definitions(tree)
-        by_default, with_flags = (
-            {definitions[each] for each in _trace(environment, commands, scratch) if each in definitions}
-            for commands in (program["default"], program["flags"])
-        )
-        ran, symbols = by_default | with_flags, _symbols(tree)
-        score.counts.update(
-            functions=len(symbols), ran=len(ran), vulture_wrong=len(ran & _vulture(environment, tree))
-        )
-        score.counts["dead"] = sum(each["verdict"] in ("test-only", "unreached") for each in symbols.values())
-        for position in sorted(ran):
-            symbol = symbols.get(position, {"verdict": "test-only", "name": position, "certainty": ""})
-            score.counts["exact"] += symbol["certainty"] == "exact"
-            if symbol["verdict"] in ("test-only", "unreached"):
-                score.counts["wrong"] += 1
-                score.mistakes.append(f"ran, but {symbol['verdict']}: {symbol['name']}")
-            elif symbol["verdict"] == "opt-in" and position in by_default:
-                score.counts["wrong_opt_in"] += 1
-                score.mistakes.append(f"ran by default, but needs {symbol['requires']}: {symbol['name']}")
+def _prepare(environment: Path, program: dict[str, Any], seed: int) -> Path:
+    """A folder with the program as `plain` and as `planted`, and with all that does not depend on the audit.
 
-        planted = plant(tree, ran, seed)
-        if keep:
-            shutil.copytree(tree, keep / program["requirement"].partition("==")[0], dirs_exist_ok=True)
-        symbols, unused = _symbols(tree), _vulture(environment, tree)
-        for each in planted:
-            symbol = symbols[each.path, each.line]
-            found = symbol["verdict"] in ("test-only", "unreached")
-            score.counts.update(planted=1, found=found, vulture_found=(each.path, each.line) in unused)
-            score.counts.update({f"planted {each.kind}": 1, f"found {each.kind}": found})
-            score.mistakes += (
-                [] if found else [f"planted ({each.kind}), but {symbol['verdict']}: {symbol['name']}"]
-            )
+    It is kept in the environment, so that a second measurement only has to run the audit.
+    """
+    plan = zlib.crc32(json.dumps([program, PLAN["inputs"], PLAN["peer"], seed]).encode())
+    folder = environment / "accuracy" / f"{program['requirement'].partition('==')[0]}-{plan:08x}"
+    if (folder / "known.json").exists():
+        return folder
+    shutil.rmtree(folder, ignore_errors=True)
+    plain, with_dead_code = folder / "plain", folder / "planted"
+    _copy_installed(environment, program, plain)
+    definitions = _definitions(plain)
+    by_default, with_flags = (
+        {definitions[each] for each in _trace(environment, commands) if each in definitions}
+        for commands in (program["default"], program["flags"])
+    )
+    ran = by_default | with_flags
+    shutil.copytree(plain, with_dead_code)
+    planted = plant(with_dead_code, ran, seed)
+    unused = _vulture(environment, with_dead_code)
+    known = {
+        "ran": [(*position, position in by_default) for position in sorted(ran)],
+        "planted": [(each.path, each.line, each.kind) for each in planted],
+        "vulture_wrong": len(ran & _vulture(environment, plain)),
+        "vulture_found": sum((each.path, each.line) in unused for each in planted),
+    }
+    (folder / "known.json").write_text(json.dumps(known))
+    return folder
+
+
+def measure(folder: Path) -> Score:
+    score, known = Score(), json.loads((folder / "known.json").read_text())
+    symbols = _symbols(folder / "plain")
+    score.counts.update(functions=len(symbols), ran=len(known["ran"]), planted=len(known["planted"]))
+    score.counts.update(vulture_wrong=known["vulture_wrong"], vulture_found=known["vulture_found"])
+    score.counts["dead"] = sum(each["verdict"] in DEAD for each in symbols.values())
+    for path, line, by_default in known["ran"]:
+        symbol = symbols.get((path, line), {"verdict": "test-only", "name": (path, line), "certainty": ""})
+        score.counts["exact"] += symbol["certainty"] == "exact"
+        if symbol["verdict"] in DEAD:
+            score.counts["wrong"] += 1
+            score.mistakes.append(f"ran, but {symbol['verdict']}: {symbol['name']}")
+        elif symbol["verdict"] == "opt-in" and by_default:
+            score.counts["wrong_opt_in"] += 1
+            score.mistakes.append(f"ran by default, but needs {symbol['requires']}: {symbol['name']}")
+
+    symbols = _symbols(folder / "planted")
+    for path, line, kind in known["planted"]:
+        symbol = symbols[path, line]
+        found = symbol["verdict"] in DEAD
+        score.counts.update({"found": found, f"planted {kind}": 1, f"found {kind}": found})
+        if not found:
+            score.mistakes.append(f"planted ({kind}), but {symbol['verdict']}: {symbol['name']}")
     return score
+
+
+def _install(environment: Path, programs: list[dict[str, Any]]) -> None:
+    from_source = ("--no-binary", "black,isort")  # Their wheels are compiled, and a trace sees nothing.
+    pip = (environment / "bin/pip", "install", "--quiet", *from_source)
+    agreeing = [program["requirement"] for program in programs if not program.get("clashes")]
+    subprocess.run((*pip, PLAN["peer"], *agreeing), check=True)
+    subprocess.run((*pip, "--no-deps", *(program["requirement"] for program in programs)), check=True)
 
 
 def _row(name: str, counts: Counter[str]) -> str:
@@ -160,23 +187,18 @@ def _row(name: str, counts: Counter[str]) -> str:
 @click.argument("names", nargs=-1, type=click.Choice(list(PLAN["programs"])))
 @click.option("--install", is_flag=True, help="First install the programs and vulture in ENVIRONMENT.")
 @click.option("--seed", default=1, help="Chooses where the dead code goes.")
-@click.option("--keep", type=click.Path(path_type=Path), help="Keep the planted trees here, for `audit why`.")
-def main(environment: Path, names: tuple[str, ...], install: bool, seed: int, keep: Path | None) -> None:
-    """Print a Markdown table, and each mistake on standard error."""
+def main(environment: Path, names: tuple[str, ...], install: bool, seed: int) -> None:
+    """Print a Markdown table, and each mistake on standard error. The trees stay in ENVIRONMENT/accuracy."""
     programs = {name: PLAN["programs"][name] for name in names or PLAN["programs"]}
     if install:
-        from_source = ("--no-binary", "black,isort")  # Their wheels are compiled, and a trace sees nothing.
-        requirements = [PLAN["peer"], *(program["requirement"] for program in programs.values())]
-        subprocess.run(
-            (environment / "bin/pip", "install", "--quiet", *from_source, *requirements), check=True
-        )
+        _install(environment, list(programs.values()))
     click.echo(
         "| Program | Functions | Ran | Called dead | Called opt-in | vulture | Planted | Found | vulture |"
     )
     click.echo("|---" + "|--:" * 8 + "|")
     total: Counter[str] = Counter()
     for program in programs.values():
-        score = measure(environment, program, seed, keep)
+        score = measure(_prepare(environment, program, seed))
         total.update(score.counts)
         click.echo(_row(program["requirement"].replace("==", " "), score.counts))
         for mistake in score.mistakes:
