@@ -13,6 +13,8 @@ def annotation(node: ast.expr | None) -> Annotation | None:
 
 
 def _tree(node: ast.expr) -> Annotation:
+    if type(node) is ast.Name:
+        return Annotation(node.id)
     if isinstance(node, ast.Constant):
         if isinstance(node.value, str) and len(node.value) < 500:
             try:
@@ -36,7 +38,7 @@ def _tree(node: ast.expr) -> Annotation:
 
 def metadata(node: ast.expr | None) -> list[ast.expr]:
     """The calls in `Annotated[T, ...]`, which frameworks do run."""
-    if isinstance(node, ast.Subscript) and last_name(node.value) == "Annotated":
+    if type(node) is ast.Subscript and last_name(node.value) == "Annotated":
         arguments = node.slice.elts[1:] if isinstance(node.slice, ast.Tuple) else []
         return [argument for argument in arguments if isinstance(argument, ast.Call)]
     return []

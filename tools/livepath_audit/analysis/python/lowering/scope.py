@@ -8,8 +8,9 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Callable, Hashable
-from dataclasses import dataclass
+from collections.abc import Hashable
+
+from msgspec import Struct
 
 from livepath_audit.analysis.python import ir
 from livepath_audit.analysis.python.ir import ClassDef, Code, Source, Unit
@@ -33,15 +34,26 @@ def storable(text: str) -> str:
     return text if text.isascii() else text.encode(errors="backslashreplace").decode()
 
 
-@dataclass(slots=True, eq=False)
-class Binding:
+class Binding(Struct, gc=False):
     """The value of a name: one register, or one for each arm that leads here."""
 
     value: int | list[tuple[Binding, int]]
+    # How many loops were around the assignment. In any other loop the value is not certain.
     loop: int
 
 
+class Deferred(Struct):
+    """A nested body that is still to be lowered, with what it sees of the place where it is defined."""
+
+    code: Code
+    statements: list[ast.stmt]
+    shadows: dict[str, int]
+    mangler: str
+
+
 class Scope:
+    """The state of lowering one body."""
+
     def __init__(
         self, unit: Unit, code: Code, parent: Scope | None, volatile: frozenset[str], file: File
     ) -> None:
@@ -67,16 +79,19 @@ class Scope:
         self.in_class: ClassDef | None = None
         self.mangler = ""
         self.typing_only = False
-        self.deferred: list[Callable[[], None]] = []
+        # The last part of the body's name, if it is a method or a nested function.
+        self.member_name = code.name.rpartition(".")[2] if "." in code.name else ""
+        self.deferred: list[Deferred] = []
         self.strings: dict[str, None] = {}
         self._merges: dict[str, int] = {}
         self._shared: dict[Hashable, int] = {}
         self.new_arm(0, True, code.line, False)
 
     def emit(self, op: ir.Op, line: int) -> int:
+        register = len(self.ops)
         self.ops.append(op)
         self.lines.append(line)
-        return len(self.ops) - 1
+        return register
 
     def shared(self, key: Hashable, op: ir.Op, line: int) -> int:
         """Like `emit`, but reuses the instruction with this key if it is in this arm or in arm 0."""
@@ -85,10 +100,15 @@ class Scope:
             register = self._shared[key] = self.emit(op, line)
         return register
 
+    def defer(self, code: Code, statements: list[ast.stmt]) -> None:
+        self.deferred.append(Deferred(code, statements, self.shadows, self.mangler))
+
     def opaque(self) -> int:
         return self.shared(ir.Opaque, ir.Opaque(self.arm), 0)
 
     def constant(self, value: object) -> int:
+        if (known := self._shared.get((type(value), value))) is not None:
+            return known
         if type(value) is str:
             value = storable(value)
             if "{" in value and "." in value:
@@ -156,6 +176,8 @@ class Scope:
                 self.known[name] = Binding(value, self.loop)
 
     def read(self, name: str, line: int) -> int:
+        if name == "TYPE_CHECKING":
+            return self.constant(False)
         if name in self.shadows:
             return self.shadows[name]
         if self.in_class and (sources := self.in_class.members.get(self.mangled(name))):
@@ -166,7 +188,8 @@ class Scope:
             )
         binding = self.known.get(name)
         if binding is not None and binding.loop == self.loop:
-            return self._join(binding, line)
+            value = binding.value
+            return value if type(value) is int else self._join(binding, line)
         return self._merge_of(name, line)
 
     def _join(self, binding: Binding, line: int) -> int:
@@ -177,7 +200,7 @@ class Scope:
         return binding.value
 
     def _merge_of(self, name: str, line: int) -> int:
-        """A placeholder that `finish` fills in, when it is known whether the name is local."""
+        """A placeholder that `resolve_names` fills in, when it is known whether the name is local."""
         if name not in self._merges:
             self._merges[name] = self.emit(ir.Global(0, name), line)
         return self._merges[name]
@@ -199,11 +222,8 @@ class Scope:
         for name in self.log[since:]:
             self.known.pop(name, None)
 
-    def finish(self) -> None:
-        """Lower the nested bodies, which may capture names, and then resolve the placeholders."""
-        for lower in self.deferred:
-            lower()
-        self.deferred.clear()
+    def resolve_names(self) -> None:
+        """Fill in the placeholders, once the nested bodies have said which names they capture."""
         self.code.strings = tuple(self.strings)
         if self.code.kind in ("module", "script"):
             return
