@@ -1,9 +1,10 @@
 """The files of the audited tree."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Protocol
 
 from pathspec import GitIgnoreSpec
 
@@ -15,6 +16,15 @@ from livepath_audit.project.text import decode
 _NEVER_SOURCE = frozenset({"__pycache__", "node_modules", "site-packages", "dist-packages"})
 # A folder that holds one of these is an environment, a build tree or a cache, whatever its name.
 _MARKERS = frozenset({"pyvenv.cfg", "conda-meta", "CMakeCache.txt", "CACHEDIR.TAG"})
+
+
+class Files(Protocol):
+    """The files of a project, in the working tree or at some revision."""
+
+    @property
+    def files(self) -> Sequence[str]: ...
+
+    def read_bytes(self, path: str) -> bytes: ...
 
 
 @dataclass

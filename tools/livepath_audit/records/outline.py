@@ -12,11 +12,11 @@ from importlib import import_module
 
 import tree_sitter
 
-from livepath_audit.analysis.cpp.repair import BLOCK, block_macro, repair
-from livepath_audit.analysis.cpp.source import digest
-from livepath_audit.analysis.native.syntax import Syntax, field, read_source, refuse_deep_nesting, text
 from livepath_audit.errors import SourceError
 from livepath_audit.records.anchors import symbol_in
+from livepath_audit.syntax.cpp.repair import BLOCK, block_macro, repair
+from livepath_audit.syntax.cpp.source import digest
+from livepath_audit.syntax.native.nodes import Syntax, field, read_source, refuse_deep_nesting, text
 from livepath_audit.syntax.python.parsing import parse_tree
 
 HEADERS = (".h", ".hh", ".hpp", ".hxx", ".cuh")
@@ -166,7 +166,7 @@ def _c_family(source: str, path: str) -> Iterator[Definition]:
     )
     parser = _parser("cuda" if path.endswith((".cu", ".cuh", ".hip")) else "cpp")
     for code in (unit.code, *("\n" * (line - 1) + arm for line, arm in unit.dropped)):
-        tree = parser.parse(repair(code, (), path.endswith(".c"))[0].encode())
+        tree = parser.parse(repair(code, (), path.endswith(".c"))[0].text.encode())
         yield from _cpp(tree.root_node, "", path.endswith(HEADERS))
 
 

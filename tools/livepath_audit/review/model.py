@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
-from livepath_audit.analysis.native.syntax import one_line
+from livepath_audit.syntax.native.nodes import one_line
 from livepath_audit.syntax.tree import Function, Node
 
 RELAXED = "relaxed-gate"

@@ -12,9 +12,10 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, ClassVar, Literal, Protocol, TypeAlias
+from typing import Any, ClassVar, Literal, TypeAlias
 
 from livepath_audit.project.text import decode
+from livepath_audit.project.tree import Files as Files
 from livepath_audit.syntax.tree import Function
 
 DefinitionKind: TypeAlias = Literal["function", "type", "namespace", "variable", "field", "macro"]
@@ -101,15 +102,6 @@ class Rewrite:
     splices: tuple[Splice, ...]
     # A sentence for the user, if this mutant shows less than the one that was asked for.
     caveat: str = ""
-
-
-class Files(Protocol):
-    """The files of a project, in the working tree or at some revision."""
-
-    @property
-    def files(self) -> Sequence[str]: ...
-
-    def read_bytes(self, path: str) -> bytes: ...
 
 
 class Ids:

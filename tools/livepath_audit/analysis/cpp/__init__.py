@@ -11,30 +11,28 @@ from contextlib import suppress
 
 from livepath_audit.analysis.cpp.bodies import Body, walk_everything
 from livepath_audit.analysis.cpp.conventions import TEST_FRAMEWORK
-from livepath_audit.analysis.cpp.grammar import parse_code
-from livepath_audit.analysis.cpp.includes import HEADERS, Includes
-from livepath_audit.analysis.cpp.macros import Expanded, MacroTable
 from livepath_audit.analysis.cpp.model import Context, File
 from livepath_audit.analysis.cpp.program import Program
-from livepath_audit.analysis.cpp.repair import repair
 from livepath_audit.analysis.cpp.roots import Roots
-from livepath_audit.analysis.cpp.source import Unit, digest
 from livepath_audit.analysis.facts import UNKNOWN, Facts, Node, Term
 from livepath_audit.analysis.native import terms
 from livepath_audit.analysis.native.graph import UNPARSED, Graph
-from livepath_audit.analysis.native.syntax import WORD, first_error_row, read_source
 from livepath_audit.errors import SourceError
 from livepath_audit.project.manifests.cmake import options_off_by_default
 from livepath_audit.project.roles import Role
 from livepath_audit.project.tree import Project
+from livepath_audit.syntax.cpp.declarations import read_declarations
+from livepath_audit.syntax.cpp.includes import Includes
+from livepath_audit.syntax.cpp.macros import MacroTable, unexpanded
+from livepath_audit.syntax.cpp.preprocessor import Preprocessor
+from livepath_audit.syntax.cpp.source import Unit, digest
+from livepath_audit.syntax.native.nodes import WORD, first_error_row, read_source
+from livepath_audit.syntax.registry import CPP
 
 NAME = "cpp"
-SUFFIXES: tuple[str, ...] = (".c", ".cc", ".cpp", ".cxx", ".c++", ".cu", ".hip", *HEADERS)
+SUFFIXES: tuple[str, ...] = CPP.suffixes
 
 _MAIN = re.compile(r"^[\w \t]{0,40}\b(?:w?main|_tmain|w?WinMain)\s*\([^;{}]{0,300}\{", re.MULTILINE)
-_TYPE_NAME = re.compile(
-    r"\b(?:class|struct|union|enum|using)\s+(?:[A-Z_0-9]+\s+)??([A-Z][A-Z_0-9]+)\s*(?:final\b|[:{=])"
-)
 _TEST_HELPER = re.compile(r"(?i)test|mock|fake|fixture")
 _CALLS_C = (".m", ".mm", ".pyx", ".pxi", ".y", ".yy", ".l", ".s", ".asm")
 _IN_ANOTHER_LANGUAGE = "named in a file of a language that is not parsed"
@@ -52,38 +50,28 @@ def has_roots(units: Mapping[str, Unit], project: Project) -> bool:
 
 
 def link(units: Mapping[str, Unit], project: Project, facts: Facts) -> None:
-    graph, includes = Graph(NAME, project, facts), Includes(units, project.files)
-    _find_test_support(units, includes, project)
-    macros = MacroTable(units, includes, project)
-    program = Program(graph, _build_options(project, macros))
-    types = {name for unit in units.values() for name in _TYPE_NAME.findall(unit.code)}
+    graph, preprocessor = Graph(NAME, project, facts), Preprocessor(units, project)
+    _find_test_support(units, preprocessor.includes, project)
+    program = Program(graph, _build_options(project, preprocessor.macros))
     files: dict[str, File] = {}
     mentions: list[tuple[File, int, Iterable[str], str]] = []
     for path, unit in units.items():
-        expanded, module = macros.expand(path), graph.node(path, path, 1, "module")
-        file = File(
-            path,
-            project.role(path),
-            expanded,
-            includes.seen_from(path),
-            module,
-            path.lower().endswith(".c"),
-            unit,
-        )
+        parsed, module = preprocessor.parse(path), graph.node(path, path, 1, "module")
+        sees = preprocessor.includes.seen_from(path)
+        file = File(path, project.role(path), parsed, sees, module, path.lower().endswith(".c"), unit)
         files[path] = file
-        expanded.code, removed = repair(expanded.code, types, file.is_c)
-        root = parse_code(expanded.code)
+        expanded, root = parsed.expanded, parsed.root
         if root.has_error and unit.code.count("{") != unit.code.count("}"):
             line = expanded.lines[min(first_error_row(root), len(expanded.lines) - 1)]
             facts.skipped.append(
                 (path, f"syntax error near line {line}: braces do not balance; read in part")
             )
-        program.collector.collect(root, Context(file, program.names.top))
+        program.collector.collect(read_declarations(root), Context(file, program.names.top))
         mentions += ((file, line, names, _IN_ANOTHER_BUILD) for line, names in expanded.mentions)
         mentions += ((file, line, WORD.findall(code), UNPARSED) for line, code in unit.dropped)
         mentions += (
             (file, expanded.lines[row], WORD.findall(code), "a macro is given its name")
-            for row, code in removed
+            for row, code in parsed.removed
         )
     program.settle()
     walk_everything(program)
@@ -148,7 +136,15 @@ def _add_foreign_callers(program: Program) -> None:
                 graph.edge(graph.start, module, 1)
             else:
                 graph.root(module, "module", role)
-            file = File(path, role, Expanded("", [1]), frozenset(), module, False, Unit())
+            file = File(
+                path,
+                role,
+                Preprocessor({}, None).parse(path, unexpanded("")),
+                frozenset(),
+                module,
+                False,
+                Unit(),
+            )
             walk = Body(program, Context(file, program.names.top), module)
             walk.mention_names((each for each in names if each != "main"), 1, _IN_ANOTHER_LANGUAGE)
 

@@ -3,12 +3,12 @@
 import re
 
 from livepath_audit.analysis.cpp import values
-from livepath_audit.analysis.cpp.declarators import segments
 from livepath_audit.analysis.cpp.model import Scope, Type, Value
 from livepath_audit.analysis.cpp.objects import Argument, class_of
-from livepath_audit.analysis.cpp.source import unquote
 from livepath_audit.analysis.cpp.statements import Statements
-from livepath_audit.analysis.native.syntax import Syntax, field, parts, text
+from livepath_audit.syntax.cpp.declarators import segments
+from livepath_audit.syntax.cpp.source import unquote
+from livepath_audit.syntax.native.nodes import Syntax, field, parts, text
 
 _BINDERS = frozenset({"def", "def_static", "def_submodule"})
 _ACCESSORS = re.compile(r"def_(?:prop\w*|read\w*|r[ow]\w*|buffer)")

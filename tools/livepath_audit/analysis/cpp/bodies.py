@@ -1,16 +1,17 @@
 """The whole walk: function bodies, and the initialisers of fields and globals."""
 
-from livepath_audit.analysis.cpp import conventions, values
+from livepath_audit.analysis.cpp import values
 from livepath_audit.analysis.cpp.bindings import Bindings
-from livepath_audit.analysis.cpp.declarators import segments, specifiers
-from livepath_audit.analysis.cpp.grammar import parse_arguments
 from livepath_audit.analysis.cpp.model import Data, Function, Scope, Type
 from livepath_audit.analysis.cpp.names import family
 from livepath_audit.analysis.cpp.objects import Argument, class_of
 from livepath_audit.analysis.cpp.program import Program
-from livepath_audit.analysis.cpp.repair import BLOCK, USE, block_macro
 from livepath_audit.analysis.facts import UNKNOWN, Const, Setting, Slot, Term
-from livepath_audit.analysis.native.syntax import Syntax, descendants, field, part, parts, text
+from livepath_audit.syntax.cpp.conventions import CASTS
+from livepath_audit.syntax.cpp.declarators import segments, specifiers
+from livepath_audit.syntax.cpp.grammar import parse_arguments
+from livepath_audit.syntax.cpp.repair import BLOCK, USE, block_macro
+from livepath_audit.syntax.native.nodes import Syntax, descendants, field, part, parts, text
 
 _RUNS_CODE = ("call_expression", "new_expression")
 
@@ -170,7 +171,7 @@ class Body(Bindings):
 def _runs_code(syntax: Syntax) -> bool:
     found = descendants(syntax, (*_RUNS_CODE, "lambda_expression"))
     return any(
-        each.type in _RUNS_CODE and segments(field(each, "function") or each)[0][-1] not in conventions.CASTS
+        each.type in _RUNS_CODE and segments(field(each, "function") or each)[0][-1] not in CASTS
         for each in found
     )
 

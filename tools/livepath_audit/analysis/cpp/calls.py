@@ -5,18 +5,19 @@ from abc import abstractmethod
 from collections.abc import Sequence
 
 from livepath_audit.analysis.cpp import conventions, overloads, values
-from livepath_audit.analysis.cpp.declarators import segments
 from livepath_audit.analysis.cpp.library import Library
 from livepath_audit.analysis.cpp.model import Function, Scope, Type, Value
 from livepath_audit.analysis.cpp.names import closest_definitions, family, is_known, pointee
 from livepath_audit.analysis.cpp.objects import Argument, choose, class_of
 from livepath_audit.analysis.cpp.program import is_followed, records_in
-from livepath_audit.analysis.cpp.source import readable
 from livepath_audit.analysis.cpp.templates import field_type, result_type
 from livepath_audit.analysis.facts import UNKNOWN, Term
 from livepath_audit.analysis.native import terms
 from livepath_audit.analysis.native.graph import BY_NAME
-from livepath_audit.analysis.native.syntax import Syntax, field, part, parts, text
+from livepath_audit.syntax.cpp.conventions import CASTS, CHECK_MACRO
+from livepath_audit.syntax.cpp.declarators import segments
+from livepath_audit.syntax.cpp.source import readable
+from livepath_audit.syntax.native.nodes import Syntax, field, part, parts, text
 
 NAMES = frozenset({"identifier", "qualified_identifier", "template_function", "operator_name"})
 _ENVIRONMENT_NAME = re.compile(r"[A-Z][A-Z0-9_]{2,}")
@@ -79,12 +80,7 @@ class Calls(Library):
     def _named_call(self, syntax: Syntax, callee: Syntax, listed: Syntax | None) -> Value:
         path, lists = segments(callee)
         name, file = path[-1], self.context.file
-        if (
-            name in conventions.CASTS
-            and name not in self.names.functions
-            and lists
-            and (operands := parts(listed))
-        ):
+        if name in CASTS and name not in self.names.functions and lists and (operands := parts(listed)):
             return self.cast(self.names.type_of(next(iter(parts(lists[0])), None), self.context), operands[0])
         if len(path) == 1 and self.local(name):
             return self._call_value(self.value(callee), self.arguments(listed), syntax)
@@ -118,7 +114,7 @@ class Calls(Library):
             return values.unknown()
         if name.isupper():
             self.give_back(UNKNOWN)  # A macro from outside the tree may hide a `return`.
-        if conventions.CHECK_MACRO.fullmatch(name) and file.expanded.uses.get(self.line(syntax)) is None:
+        if CHECK_MACRO.fullmatch(name) and file.parsed.expanded.uses.get(self.line(syntax)) is None:
             self.guard("refusal", syntax, readable(text(syntax)))
         return self.library_call(name, types, arguments, syntax)
 

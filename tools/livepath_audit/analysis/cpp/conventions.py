@@ -1,4 +1,4 @@
-"""Names that the standard library and the common frameworks give a meaning."""
+"""What the names of the standard library and the common frameworks mean for reachability."""
 
 import re
 
@@ -7,31 +7,10 @@ def _names(words: str) -> frozenset[str]:
     return frozenset(words.split())
 
 
-TEST_BLOCK = re.compile(
-    r"(?:DOCTEST_|CATCH_|G)?(?:TYPED_|TEMPLATE_\w*)?(?:TEST(?:_[FP]|_CASE\w*|_SUITE|_METHOD)?|SCENARIO\w*)"
-    r"|BOOST_\w*TEST_CASE\w*|START_TEST|UTEST\w*|CTEST2?"
-)
-BINDING_BLOCK = re.compile(r"PYBIND11_(?:EMBEDDED_)?MODULE|NB_MODULE")
 OPERATOR_BLOCK = re.compile(r"(?:STABLE_)?TORCH_LIBRARY(?:_IMPL|_FRAGMENT)?")
 TEST_FRAMEWORK = re.compile(r"(?:^|/)(?:gtest|gmock|doctest|catch\w*|unit_test)\.h(?:pp)?$")
-FLAG_DEFINITION = re.compile(r"DEFINE_(?:bool|u?int32|u?int64|double|string)|ABSL_FLAG")
-# Even where a copy of the framework lies in the tree, these say more than their expansions would.
-NEVER_EXPANDED = re.compile(
-    rf"{TEST_BLOCK.pattern}|{BINDING_BLOCK.pattern}|{FLAG_DEFINITION.pattern}|main|assert|NULL|bool|true|false"
-    r"|private|protected|public|inline|const|constexpr|noexcept|override|static|new|__\w+__"
-)
-CHECK_MACRO = re.compile(
-    r"assert|(?:[A-Za-z0-9]+_)*(?:D?ASSERT|[DPQ]?CHECK|VERIFY|REQUIRES?|ENFORCE|EXPECTS|ENSURES?|PRECONDITION"
-    r"|THROW_IF|RETURN_IF_ERROR|RETURN_NOT_OK|BUG_ON)(?:_[A-Z0-9_]+)?|Expects|Ensures"
-)
-MAIN = _names("main wmain _tmain WinMain wWinMain")
 # Called by a harness outside the tree, when they are defined in a test file.
 HARNESS_HOOK = re.compile(r"(?i)test.*|set_?up.*|tear_?down.*|LLVMFuzzer.*")
-
-ABORTS = _names(
-    "abort terminate __builtin_trap __trap rethrow_exception throw_with_nested longjmp err errx panic"
-)
-EXITS = _names("exit _exit _Exit quick_exit ExitProcess")
 
 INTEGERS = re.compile(r"int|long|short|unsigned.*|signed.*|long .*|short .*|u?int\w+_t|s?size_t|ptrdiff_t")
 STRINGS = _names("string string_view wstring path")
@@ -46,7 +25,6 @@ STANDARD_TYPES = STRINGS | POINTERS | SEQUENCES | MAPS | _names("optional functi
 NON_OWNING = POINTERS | _names("optional weak_ptr function span reference_wrapper iterator initializer_list")
 PYTHON_CLASSES = _names("class_ classh enum_")
 FACTORIES = {"make_unique": "unique_ptr", "make_shared": "shared_ptr", "make_optional": "optional"}
-CASTS = _names("static_cast reinterpret_cast const_cast dynamic_cast bit_cast")
 
 # Outside functions and methods that change neither their arguments nor their object.
 READERS = re.compile(

@@ -7,7 +7,6 @@ from typing import Any
 
 from livepath_audit.analysis.cpp import conventions, overloads, values
 from livepath_audit.analysis.cpp.calls import NAMES, Calls
-from livepath_audit.analysis.cpp.declarators import segments
 from livepath_audit.analysis.cpp.model import Data, Function, Type, Value
 from livepath_audit.analysis.cpp.names import (
     CALLABLE,
@@ -23,7 +22,8 @@ from livepath_audit.analysis.facts import OBJECT, UNKNOWN, Const, Setting
 from livepath_audit.analysis.native import graph, terms
 from livepath_audit.analysis.native.flow import MOST_DEPTH
 from livepath_audit.analysis.native.graph import BY_NAME, Target, setting_name
-from livepath_audit.analysis.native.syntax import Syntax, field, parts, text
+from livepath_audit.syntax.cpp.declarators import segments
+from livepath_audit.syntax.native.nodes import Syntax, field, parts, text
 
 _COMPARISONS = frozenset({"==", "!=", "<", "<=", ">", ">="})
 _SPELT = {"and": "&&", "or": "||", "not": "!", "not_eq": "!="}

@@ -8,10 +8,10 @@ from livepath_audit.analysis.cpp.model import Type, Value
 from livepath_audit.analysis.cpp.names import element_of, family, pointee
 from livepath_audit.analysis.cpp.objects import Argument, Objects, class_of
 from livepath_audit.analysis.cpp.scopes import is_scope_guard
-from livepath_audit.analysis.cpp.source import readable, unquote
 from livepath_audit.analysis.facts import OBJECT, UNKNOWN, Const, Setting, Term
 from livepath_audit.analysis.native import terms
-from livepath_audit.analysis.native.syntax import Syntax, text
+from livepath_audit.syntax.cpp.source import readable, unquote
+from livepath_audit.syntax.native.nodes import Syntax, text
 
 _ABOUT_ARGUMENTS = re.compile(r"(?i)arg|opt|flag|param|switch")
 _LONG_OPTION = re.compile(r'\{\s*("\w+")\s*,\s*\w+\s*,\s*\w+\s*,\s*(\'\w+\'|\w+)\s*\}')
@@ -44,7 +44,7 @@ class Library(Objects):
         code, function = text(label), self.code
         options = _LONG_OPTION.findall(function)
         if not options and (table := _OPTION_TABLE.search(function)):
-            found = re.search(rf"\b{table[1]}\s*\[\w*\][^;]*", self.context.file.expanded.code)
+            found = re.search(rf"\b{table[1]}\s*\[\w*\][^;]*", self.context.file.parsed.repaired.text)
             options = _LONG_OPTION.findall(found[0]) if found else []
         for name, value in options:
             if value == code:

@@ -9,14 +9,16 @@ from functools import cached_property
 from typing import Generic, NamedTuple, TypeAlias, TypeVar
 
 from livepath_audit.analysis.cpp.conventions import OPERATOR_BLOCK
-from livepath_audit.analysis.cpp.macros import Expanded
-from livepath_audit.analysis.cpp.repair import BLOCK, block_macro
-from livepath_audit.analysis.cpp.source import Unit, readable
 from livepath_audit.analysis.facts import Node, Term
 from livepath_audit.analysis.native import graph
-from livepath_audit.analysis.native.syntax import Syntax
 from livepath_audit.analysis.native.terms import TRUE
 from livepath_audit.project.roles import Role
+from livepath_audit.syntax.cpp.declarators import Declarator, specifiers, unwrap
+from livepath_audit.syntax.cpp.preprocessor import Preprocessed
+from livepath_audit.syntax.cpp.repair import BLOCK, block_macro
+from livepath_audit.syntax.cpp.source import Unit, readable
+from livepath_audit.syntax.native.nodes import Syntax, part, parts, text
+from livepath_audit.syntax.native.nodes import field as child
 
 Item = TypeVar("Item")
 
@@ -42,7 +44,7 @@ Value: TypeAlias = graph.Value[Type]
 class File:
     path: str
     role: Role
-    expanded: Expanded
+    parsed: Preprocessed
     sees: frozenset[str]
     # Runs before `main`.
     module: Node
@@ -65,7 +67,7 @@ class File:
     @cached_property
     def listed_options(self) -> set[str]:
         """The optional flags in `add_options()("v,verbose", ...)` lists."""
-        code = readable(self.expanded.code) if "add_options" in self.expanded.code else ""
+        code = readable(self.parsed.repaired.text) if "add_options" in self.parsed.repaired.text else ""
         entries = (
             each for found in re.findall(r"add_options[^;]*", code) for each in re.split(r"\)\s*\(", found)
         )
@@ -73,10 +75,6 @@ class File:
         names = {name for each in optional for name in re.findall(r'^\s*"(?:\w,)?([\w-]{2,})', each)}
         positional = " ".join(re.findall(r"(?:parse_positional|\.add)\s*\([^;]*", code))
         return names - set(re.findall(r"[\w-]+", positional))
-
-    def line(self, syntax: Syntax, end: bool = False) -> int:
-        lines = self.expanded.lines
-        return lines[min((syntax.end_point if end else syntax.start_point)[0], len(lines) - 1)]
 
 
 class Context(NamedTuple):
@@ -167,18 +165,6 @@ class Scope:
         return self.functions.get("~" + self.short_name, [])
 
 
-@dataclass(slots=True)
-class Declarator:
-    name: Syntax | None = None
-    pointers: int = 0
-    is_reference: bool = False
-    is_array: bool = False
-    # The parameter list, if a function is declared.
-    function: Syntax | None = None
-    is_function_pointer: bool = False
-    value: Syntax | None = None
-
-
 @dataclass(eq=False)
 class Data:
     """A field, global variable or enumerator."""
@@ -236,3 +222,20 @@ class Function(graph.Routine[Type]):
     def accepts(self, count: int) -> bool:
         required = sum(parameter.default is None for parameter in self.signature)
         return required <= count and (self.is_variadic or count <= len(self.signature))
+
+
+def signature(parameters: Syntax | None, context: Context) -> tuple[list[Parameter], bool]:
+    """The parameters in a list, and whether more arguments may follow them."""
+    found, is_variadic = [], part(parameters, "...") is not None
+    for each in parts(parameters):
+        declarator, kind = unwrap(child(each, "declarator")), text(child(each, "type"))
+        if each.type == "variadic_parameter_declaration":
+            is_variadic = True
+        elif kind != "void" or child(each, "declarator"):
+            default = child(each, "default_value")
+            is_output = declarator.is_reference and "const" not in specifiers(each)
+            spelling = "".join(kind.rpartition("::")[2].split()) + "*" * declarator.pointers + "&" * is_output
+            found.append(
+                Parameter(each, declarator, spelling, default and Declared(default, context), is_output)
+            )
+    return found, is_variadic

@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
 from livepath_audit.analysis.cpp import conventions
-from livepath_audit.analysis.cpp.declarators import segments, unwrap
-from livepath_audit.analysis.cpp.includes import is_header, shared_folders
-from livepath_audit.analysis.cpp.model import Context, Data, Declarator, File, Function, Scope, Type
-from livepath_audit.analysis.native.syntax import Syntax, field, parts, text
+from livepath_audit.analysis.cpp.model import Context, Data, File, Function, Scope, Type
 from livepath_audit.project.roles import Role
+from livepath_audit.syntax.cpp.declarators import Declarator, segments, unwrap
+from livepath_audit.syntax.cpp.includes import is_header, shared_folders
+from livepath_audit.syntax.native.nodes import Syntax, field, parts, text
 
 Item = TypeVar("Item")
 Member = TypeVar("Member", Function, Data)

@@ -11,8 +11,8 @@ from livepath_audit.analysis.cpp.program import Program, records_in
 from livepath_audit.analysis.facts import OBJECT, UNKNOWN, Node
 from livepath_audit.analysis.native.flow import Flow
 from livepath_audit.analysis.native.graph import UNPARSED
-from livepath_audit.analysis.native.syntax import WORD, Syntax, field, parts, text
 from livepath_audit.project.roles import Role
+from livepath_audit.syntax.native.nodes import WORD, Syntax, field, parts, text
 
 _BY_TEMPLATE = "a template may make one"
 _BY_CONVERSION = "an implicit conversion may call it"
@@ -44,7 +44,7 @@ def class_of(kind: Type | None) -> Scope | None:
 
 class Objects(Flow[Type], ABC):
     def __init__(self, program: Program, context: Context, node: Node) -> None:
-        super().__init__(program.graph, node, context.file.expanded.lines)
+        super().__init__(program.graph, node, context.file.parsed.expanded.lines)
         self.program, self.names, self.context = program, program.names, context
         self.lists_guards = context.file.role is not Role.TEST
 

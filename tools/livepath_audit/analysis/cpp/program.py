@@ -6,15 +6,16 @@ from collections.abc import Mapping
 
 from livepath_audit.analysis.cpp import conventions
 from livepath_audit.analysis.cpp.declarations import Collector
-from livepath_audit.analysis.cpp.declarators import segments, specifiers
 from livepath_audit.analysis.cpp.model import Data, File, Function, Scope, Type, Variable
 from livepath_audit.analysis.cpp.names import Names, family, linkable
-from livepath_audit.analysis.cpp.source import unquote
 from livepath_audit.analysis.cpp.templates import default_arguments
 from livepath_audit.analysis.facts import UNKNOWN, Node, Slot, SlotKind, Store, Term
 from livepath_audit.analysis.native import graph, terms
 from livepath_audit.analysis.native.graph import BY_NAME, Graph
-from livepath_audit.analysis.native.syntax import field, part, text
+from livepath_audit.syntax.cpp.declarators import segments, specifiers
+from livepath_audit.syntax.cpp.refusals import Refusals
+from livepath_audit.syntax.cpp.source import unquote
+from livepath_audit.syntax.native.nodes import field, part, text
 
 _BY_TEMPLATE = "a template may call it on an object of its class"
 _BY_ARGUMENT = "a template may find it through its argument's type"
@@ -30,6 +31,7 @@ class Program:
     def __init__(self, facts: Graph, options: Mapping[str, Term]) -> None:
         self.graph, self.names = facts, Names()
         self.collector = Collector(self.names, facts, options)
+        self.refusals = Refusals(self.names.functions.get)
         self.functions: list[Function] = []
         self.data: list[Data] = []
         self.records: list[Scope] = []
@@ -106,7 +108,7 @@ class Program:
             kind = self.names.declared_type(parameter.syntax, parameter.declarator, context)
             variable: Variable = graph.Variable(name, kind, path=node.path, line=node.line)
             if is_followed(kind):
-                line = context.file.line(parameter.syntax)
+                line = context.file.parsed.line(parameter.syntax)
                 variable.term = Slot(f"{node.name}.{name}", "parameter", node.path, line)
                 variable.term.function = node if function.body and name else None
             if parameter.default:

@@ -6,16 +6,17 @@ from collections.abc import Iterable
 from functools import cached_property
 
 from livepath_audit.analysis.cpp import conventions
-from livepath_audit.analysis.cpp.declarators import specifiers
-from livepath_audit.analysis.cpp.includes import is_header, shared_folders
 from livepath_audit.analysis.cpp.model import File, Function, Scope
 from livepath_audit.analysis.cpp.names import family
 from livepath_audit.analysis.cpp.program import Program
-from livepath_audit.analysis.cpp.repair import BLOCK, block_macro
 from livepath_audit.analysis.facts import ANY_MODULE, UNKNOWN, Export, Node, Setting, Term
 from livepath_audit.analysis.native.graph import SETTINGS_CLASS, names_symbol
-from livepath_audit.analysis.native.syntax import WORD
 from livepath_audit.project.roles import Role
+from livepath_audit.syntax.cpp.conventions import BINDING_BLOCK, MAIN, TEST_BLOCK
+from livepath_audit.syntax.cpp.declarators import specifiers
+from livepath_audit.syntax.cpp.includes import is_header, shared_folders
+from livepath_audit.syntax.cpp.repair import BLOCK, block_macro
+from livepath_audit.syntax.native.nodes import WORD
 
 _INTERNAL = re.compile(r"(?:^|::|/)(?:details?|internal|impl|private)(?:::|/)")
 _FOREIGN_ENTRY = re.compile(r"DllMain|JNI_OnLoad|Java_\w+|luaopen_\w+|napi_register_module\w*")
@@ -56,7 +57,7 @@ class Roots:
         file, name = function.context.file, function.name
         if name.startswith(BLOCK):
             self._block(function, *block_macro(name))
-        elif function.node.name in conventions.MAIN:
+        elif function.node.name in MAIN:
             if file.role is not Role.PRODUCTION or self.project.config.discover:
                 self.graph.root_routine(function, "main", file.role)
         elif name.startswith("PyInit_"):
@@ -79,12 +80,12 @@ class Roots:
 
     def _block(self, function: Function, macro: str, arguments: list[str]) -> None:
         file = function.context.file
-        if conventions.BINDING_BLOCK.fullmatch(macro):
+        if BINDING_BLOCK.fullmatch(macro):
             self.program.modules.append((file, arguments[0], function.node))
         elif conventions.OPERATOR_BLOCK.fullmatch(macro):
             self.program.modules.append((file, arguments[0], function.node))
             self.graph.edge(file.module, function.node, function.node.line)
-        elif conventions.TEST_BLOCK.fullmatch(macro):
+        elif TEST_BLOCK.fullmatch(macro):
             self.graph.root(function.node, "test", Role.TEST)
         else:
             doubt = (
@@ -238,7 +239,7 @@ class Roots:
                 if here and (names_symbol(function.node.name, symbol) or whole_class):
                     self._offered.discard(function)
                     self._offer(function, "entry")
-        elif mains := [each for each in self.files[path].functions if each.node.name in conventions.MAIN]:
+        elif mains := [each for each in self.files[path].functions if each.node.name in MAIN]:
             self.graph.root_routine(mains[0], "entry", Role.PRODUCTION)
         else:
             self._offered -= set(self._declared_in({path}))

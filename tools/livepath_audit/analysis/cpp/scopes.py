@@ -3,7 +3,7 @@
 import re
 
 from livepath_audit.analysis.cpp.model import Function, Scope
-from livepath_audit.analysis.native.syntax import field, parts, text
+from livepath_audit.syntax.native.nodes import field, parts, text
 
 _GUARD_NAME = re.compile(r"Scope|Guard|Lock|Capture|Timer|RAII|Sentry|(?:^|_)(?:scope|guard|lock)")
 

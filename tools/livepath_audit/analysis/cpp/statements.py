@@ -6,32 +6,28 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from livepath_audit.analysis.cpp import conventions, values
-from livepath_audit.analysis.cpp.declarations import RECORDS
-from livepath_audit.analysis.cpp.declarators import signature, specifiers, template_parameters, unwrap
+from livepath_audit.analysis.cpp import values
 from livepath_audit.analysis.cpp.expressions import Expressions
-from livepath_audit.analysis.cpp.grammar import parse_arguments
-from livepath_audit.analysis.cpp.model import Declarator, Scope, Type, Value
+from livepath_audit.analysis.cpp.model import Scope, Type, Value, signature
 from livepath_audit.analysis.cpp.names import CALLABLE, element_of, family, pointee
 from livepath_audit.analysis.cpp.objects import class_of
 from livepath_audit.analysis.cpp.program import is_followed
-from livepath_audit.analysis.cpp.refusals import refuses
 from livepath_audit.analysis.cpp.scopes import is_named_as_guard, is_scope_guard
-from livepath_audit.analysis.cpp.source import readable
 from livepath_audit.analysis.facts import OBJECT, UNKNOWN, Const, Place, Term
 from livepath_audit.analysis.native import graph, terms
 from livepath_audit.analysis.native.flow import MOST_DEPTH
 from livepath_audit.analysis.native.graph import Target
-from livepath_audit.analysis.native.syntax import Syntax, descendants, field, is_misread, part, parts, text
+from livepath_audit.syntax.cpp.conventions import CHECK_MACRO, MAIN
+from livepath_audit.syntax.cpp.declarations import ALIASES, RECORDS, read_declarations
+from livepath_audit.syntax.cpp.declarators import Declarator, specifiers, template_parameters, unwrap
+from livepath_audit.syntax.cpp.grammar import parse_arguments
+from livepath_audit.syntax.cpp.refusals import arms_of
+from livepath_audit.syntax.cpp.source import condition_of, readable
+from livepath_audit.syntax.native.nodes import Syntax, descendants, field, is_misread, part, parts, text
 
 _JUMPS = frozenset({"break_statement", "continue_statement", "goto_statement"})
 _SIMPLE = frozenset({"declaration", "expression_statement", "return_statement"})
-_LOCAL_TYPES = RECORDS | {
-    "type_definition",
-    "alias_declaration",
-    "using_declaration",
-    "namespace_alias_definition",
-}
+_LOCAL_TYPES = RECORDS | ALIASES
 
 
 @dataclass(slots=True)
@@ -64,7 +60,7 @@ class Statements(Expressions):
         if self.depth > MOST_DEPTH or kind == "ERROR":
             self.mention(syntax)
             return False
-        if self.context.file.expanded.uses:
+        if self.context.file.parsed.expanded.uses:
             self._note_macros(syntax)
         if syntax.has_error:
             self.mention_errors(syntax)
@@ -80,15 +76,15 @@ class Statements(Expressions):
         line = self.line(syntax)
         if line != self._checked_line and syntax != self.body:
             self._checked_line = line
-            for name in self.context.file.expanded.uses.get(line, ()):
-                if conventions.CHECK_MACRO.fullmatch(name):
+            for name in self.context.file.parsed.expanded.uses.get(line, ()):
+                if CHECK_MACRO.fullmatch(name):
                     self.guard("refusal", syntax, self.quoted(syntax, ""))
                 if self.graph.is_guard_call(name):
                     self.guard("call", syntax, self.quoted(syntax, ""))
 
     def quoted(self, at: Syntax, code: str) -> str:
         """The code as it was written, which is the whole line if a macro was expanded there."""
-        expanded, line = self.context.file.expanded, self.line(at)
+        expanded, line = self.context.file.parsed.expanded, self.line(at)
         return readable(
             (expanded.original[line - 1].rstrip("{ \t") if line in expanded.uses else code)[:2000]
         )
@@ -117,7 +113,7 @@ class Statements(Expressions):
             return
         if self.context.scope.kind != "local":
             self.context = self.context._replace(scope=Scope(self.node.name, self.context.scope, "local"))
-        self.program.collector.collect(syntax, self.context)
+        self.program.collector.collect(read_declarations(syntax), self.context)
         self.program.settle()
 
     def _block(self, syntax: Syntax) -> bool:
@@ -144,23 +140,19 @@ class Statements(Expressions):
             return values.of(declared.term, declared.type) if declared else values.unknown()
         return self.value(syntax)
 
-    def _refuses(self, arm: Syntax | None, condition: str = "") -> bool:
-        return refuses(arm, self.names, self.node.name in conventions.MAIN, condition)
-
     def _if(self, syntax: Syntax) -> bool:
         self.locals.append({})
         clause = field(syntax, "condition")
-        test, condition = values.condition(self.test(clause)), text(clause)
-        arms = field(syntax, "consequence"), next(iter(parts(field(syntax, "alternative"))), None)
-        refusing = [self._refuses(arm, condition) for arm in arms]
+        test, arms = values.condition(self.test(clause)), arms_of(syntax)
+        refusing = self.program.refusals.refusing_arms(syntax, self.node.name in MAIN)
         if any(refusing):
-            self.guard("refusal", clause or syntax, self.quoted(syntax, f"if {condition}"))
+            self.guard("refusal", clause or syntax, self.quoted(syntax, f"if {text(clause)}"))
         ends, start = [], self.place
-        for arm, holds, other_refuses in zip(
-            arms, (test, terms.negate(test)), reversed(refusing), strict=True
+        for arm, holds, refuses, other_refuses in zip(
+            arms, (test, terms.negate(test)), refusing, refusing[::-1], strict=True
         ):
             # A run that is refused is no run, so what passes the refusal counts as the default.
-            written = arm is not None and not self._refuses(arm, condition)
+            written = arm is not None and not refuses
             self.place = start if other_refuses else self.when(holds, arm or syntax, written)
             self.locals.append({})
             ends.append(None if self.statement(arm) else self.place)
@@ -173,7 +165,8 @@ class Statements(Expressions):
         return not onward
 
     def _preprocessed(self, syntax: Syntax) -> bool:
-        test, alternative = self.program.collector.build_condition(syntax), field(syntax, "alternative")
+        test = self.program.collector.build_condition(condition_of(text(field(syntax, "condition"))))
+        alternative = field(syntax, "alternative")
         statements = [each for each in parts(syntax)[syntax.type != "preproc_else" :] if each != alternative]
         start, declared = self.place, []
         for arm, holds in ((statements, test), ([alternative] if alternative else [], terms.negate(test))):
@@ -254,14 +247,14 @@ class Statements(Expressions):
             test = terms.given(flag)
         elif label and not syntax.has_error and isinstance((wanted := self.value(label)).term, Const):
             test = values.compared("==", switch.value, wanted)
-        if self._refuses(syntax):
+        if refuses := self.program.refusals.refuses(syntax, self.node.name in MAIN):
             self.guard(
                 "refusal",
                 label or syntax.children[0],
                 self.quoted(syntax, f"case {text(label)}:" if label else "default:"),
             )
         test = UNKNOWN if UNKNOWN in (test, switch.falling) else terms.any_of(switch.falling, test)
-        self.place = self.when(test, syntax, written=bool(statements) and not self._refuses(syntax))
+        self.place = self.when(test, syntax, written=bool(statements) and not refuses)
         leaves = self._sequence(statements)
         switch.falling = (
             terms.FALSE if leaves else test if len(statements) == 0 or self.depth < 50 else UNKNOWN

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from livepath_audit.analysis.cpp.declarators import template_parameters
 from livepath_audit.analysis.cpp.model import Context, Data, Function, Scope, Type
 from livepath_audit.analysis.cpp.names import Names, is_known
-from livepath_audit.analysis.native.syntax import Syntax, field, parts, text
+from livepath_audit.syntax.cpp.declarators import template_parameters
+from livepath_audit.syntax.native.nodes import Syntax, field, parts, text
 
 
 def _declared(syntax: Syntax) -> list[str]:

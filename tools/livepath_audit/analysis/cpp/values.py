@@ -4,9 +4,9 @@ import re
 
 from livepath_audit.analysis.cpp.model import Type, Value
 from livepath_audit.analysis.cpp.names import family
-from livepath_audit.analysis.cpp.source import unquote
 from livepath_audit.analysis.facts import OBJECT, UNKNOWN, Const, Setting, Term
 from livepath_audit.analysis.native import graph, terms
+from livepath_audit.syntax.cpp.source import unquote
 
 BOOL, INT, TEXT, NULL_TYPE = Type("bool"), Type("int"), Type("char", pointers=1), Type("nullptr")
 # Stands for `npos` and `end()`: what a search for a flag gives when the flag is absent.

@@ -17,8 +17,8 @@ from livepath_audit.analysis.facts import (
     Term,
 )
 from livepath_audit.analysis.native.graph import Graph, Routine, T, Value, Variable
-from livepath_audit.analysis.native.syntax import Syntax, one_line, text
 from livepath_audit.analysis.native.terms import TRUE
+from livepath_audit.syntax.native.nodes import Syntax, one_line, text
 
 # Past this depth of syntax, code is only searched for names. It also bounds the depth of terms.
 MOST_DEPTH = 600

@@ -8,15 +8,14 @@ from collections.abc import Mapping
 from livepath_audit.analysis.facts import Facts, Node
 from livepath_audit.analysis.native import terms
 from livepath_audit.analysis.native.graph import Graph
-from livepath_audit.analysis.native.syntax import read_source, refuse_deep_nesting
 from livepath_audit.analysis.rust.attributes import Build, feature_setting
 from livepath_audit.analysis.rust.bodies import walk_everything
-from livepath_audit.analysis.rust.grammar import bare
 from livepath_audit.analysis.rust.program import Program
 from livepath_audit.analysis.rust.roots import Roots
 from livepath_audit.project.manifests.cargo import Package, Target, identifier, read_packages, targets_of
 from livepath_audit.project.roles import Role
 from livepath_audit.project.tree import Project
+from livepath_audit.syntax.rust.grammar import bare, checked_source
 
 NAME = "rust"
 SUFFIXES: tuple[str, ...] = (".rs",)
@@ -26,9 +25,7 @@ _MAIN = re.compile(r"^(?:pub +)?(?:async +)?fn +main\s*\(", re.MULTILINE)
 
 def parse(path: str, source: bytes) -> str:
     """Paths mean nothing until the module tree is known, so the grammar waits for `link`."""
-    code = read_source(source)
-    refuse_deep_nesting(bare(code))
-    return code
+    return checked_source(source)
 
 
 def has_roots(units: Mapping[str, str], project: Project) -> bool:

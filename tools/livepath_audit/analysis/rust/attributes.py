@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from livepath_audit.analysis.facts import UNKNOWN, Term
 from livepath_audit.analysis.native import terms
-from livepath_audit.analysis.native.syntax import Syntax, field, parts, text
+from livepath_audit.syntax.native.nodes import Syntax, field, parts, text
 
 _TOKEN = re.compile(r'\w+\s*=\s*"[^"]*"|\w+|[()]')
 _TEST = re.compile(r"(?:\w+::)*(?:\w*test|test_case|test_matrix|bench|quickcheck)")

@@ -8,15 +8,15 @@ from livepath_audit.analysis.facts import OBJECT, UNKNOWN, Const, Setting, Slot,
 from livepath_audit.analysis.native import graph, terms
 from livepath_audit.analysis.native.flow import MOST_DEPTH
 from livepath_audit.analysis.native.graph import Target, setting_name
-from livepath_audit.analysis.native.syntax import Syntax, descendants, field, part, parts, text
 from livepath_audit.analysis.rust.calls import PATHS
 from livepath_audit.analysis.rust.control import Control
 from livepath_audit.analysis.rust.derives import NUMBER, tag
-from livepath_audit.analysis.rust.items import ITEMS, segments
 from livepath_audit.analysis.rust.model import Function, Global, Record, Type, Value
 from livepath_audit.analysis.rust.names import element_of
 from livepath_audit.analysis.rust.patterns import BOOL, NEVER, common_type, literal, of
 from livepath_audit.analysis.rust.program import Program
+from livepath_audit.syntax.native.nodes import Syntax, descendants, field, part, parts, text
+from livepath_audit.syntax.rust.items import ITEMS, segments
 
 _COMPARISONS = frozenset({"==", "!=", "<", "<=", ">", ">="})
 # Unsafe ways to get a value without a constructor.

@@ -6,21 +6,19 @@ from abc import abstractmethod
 from livepath_audit.analysis.facts import OBJECT, UNKNOWN, Term
 from livepath_audit.analysis.native import graph, terms
 from livepath_audit.analysis.native.graph import BY_NAME, Target
-from livepath_audit.analysis.native.syntax import Syntax, field, part, parts, text
 from livepath_audit.analysis.rust.attributes import Build, restricted
 from livepath_audit.analysis.rust.derives import tag
-from livepath_audit.analysis.rust.grammar import parse_block
-from livepath_audit.analysis.rust.items import segments
 from livepath_audit.analysis.rust.library import Library
 from livepath_audit.analysis.rust.model import Alias, Function, Global, Impl, Item, Record, Type, Value
 from livepath_audit.analysis.rust.names import TRANSPARENT
 from livepath_audit.analysis.rust.patterns import BOOL, NEVER, STR, common_type, of
 from livepath_audit.analysis.rust.program import is_followed
+from livepath_audit.syntax.native.nodes import Syntax, field, part, parts, text
+from livepath_audit.syntax.rust.grammar import macro_arguments, parse_block
+from livepath_audit.syntax.rust.guards import CHECKS, PANICS, is_check_macro
+from livepath_audit.syntax.rust.items import segments
 
 PATHS = frozenset({"identifier", "scoped_identifier", "generic_function", "self"})
-PANICS = frozenset({"panic", "bail", "unreachable", "unimplemented", "todo"})
-_CHECKS = re.compile(r"(?:debug_)?assert(?:_\w+)?|ensure\w*")
-_CHECKING_BODY = re.compile(r"(?s)\bif\b.{0,400}?(?:return\s+Err|panic!|bail!)|\bassert\w*!")
 _FORMATS = re.compile(
     r"e?print(?:ln)?|format(?:_args)?|write(?:ln)?|anyhow|dbg|trace|debug|info|warn|error|vec"
 )
@@ -234,7 +232,7 @@ class Calls(Library):
         # Macros are looked up by name, and some test module elsewhere often has a `matches` of its own.
         source = self.program.collector.sources.get(self.context.path, "")
         own = [] if name == "matches" and "macro_rules! matches" not in source else definitions
-        if _CHECKS.fullmatch(name) or any(_CHECKING_BODY.search(text(each)) for each in own):
+        if is_check_macro(name, own):
             self.guard("refusal", syntax, text(syntax))
         if name == "cfg":
             enabled = self.context.module.target.package.enabled
@@ -244,7 +242,7 @@ class Calls(Library):
             rules = [each for each in parts(definition) if each.type == "macro_rule"]
             doubt = "" if len(rules) == 1 else f"one of the rules of {name}! names it"
             self.mention(" ".join(text(field(each, "right")) for each in rules), syntax, doubt, {name})
-        is_plain = not definitions and (_FORMATS.fullmatch(name) or _CHECKS.fullmatch(name) or name in PANICS)
+        is_plain = not definitions and (_FORMATS.fullmatch(name) or CHECKS.fullmatch(name) or name in PANICS)
         if name == "bail" or name.startswith("ensure"):
             self.give_back(UNKNOWN if definitions else terms.NULL)
         elif not is_plain and name != "matches":
@@ -263,13 +261,11 @@ class Calls(Library):
         return of(kind=NEVER if name in PANICS else STR if name == "format" else None)
 
     def _macro_arguments(self, code: str, tokens: Syntax, is_plain: bool) -> list[Value] | None:
-        block = parse_block(f"f({code}\n)")
-        listed = field(parts(block)[0], "arguments") if block and len(parts(block)) == 1 else None
-        block = block if listed else parse_block(code)
-        if block is None:
+        if (fragment := macro_arguments(tokens)) is None:
             return None
+        block = fragment.root
         with self.fragment(tokens), self.inside(self.place):
-            written = parts(listed) if listed else [block]
+            written = parts(block) if block.type == "arguments" else [block]
             # In a format string's arguments, `name = value` assigns nothing.
             written = [
                 field(e, "right") or e if is_plain and e.type == "assignment_expression" else e

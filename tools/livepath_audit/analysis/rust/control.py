@@ -1,33 +1,18 @@
 """The fourth layer of the walk: blocks, branches and loops, with the guards in them."""
 
-import re
-
 from livepath_audit.analysis.facts import UNKNOWN, Place, Term
 from livepath_audit.analysis.native import terms
-from livepath_audit.analysis.native.syntax import Syntax, field, is_misread, part, parts, text
 from livepath_audit.analysis.rust.attributes import Attribute, Build, with_attributes
-from livepath_audit.analysis.rust.calls import PANICS, Calls
-from livepath_audit.analysis.rust.items import ITEMS, segments
+from livepath_audit.analysis.rust.calls import Calls
 from livepath_audit.analysis.rust.model import Module, Type, Value
 from livepath_audit.analysis.rust.names import SEQUENCES, element_of
 from livepath_audit.analysis.rust.patterns import NEVER, of
+from livepath_audit.syntax.native.nodes import Syntax, field, is_misread, part, parts, text
+from livepath_audit.syntax.rust.guards import arms_of, is_refusing_arm, refuses, value_source
+from livepath_audit.syntax.rust.items import ITEMS, segments
 
-_REFUSAL = re.compile(
-    rf"(?:return\s+)?(?:\w+::)*(?:Err\s*\(|(?:{'|'.join(sorted(PANICS))})!|exit\s*\((?!0\))|abort\s*\(|FAILURE\b"
-    r"|ExitCode::from\([1-9])"
-)
-_PASS_ON = frozenset(
-    {"try_expression", "await_expression", "unsafe_block", "block", "if_expression", "expression_statement"}
-)
 _MAKERS = frozenset({"new", "default", "then", "then_some"})
 _MOST_EARLIER_ARMS = 12
-
-
-def refuses(arm: Syntax | None) -> bool:
-    """Whether the code ends in an error, a panic or an exit."""
-    while arm and arm.type in ("block", "else_clause", "expression_statement") and (inner := parts(arm)):
-        arm = inner[-1]
-    return bool(arm and _REFUSAL.match((arm.text or b"")[:100].decode(errors="replace")))
 
 
 class Control(Calls):
@@ -123,14 +108,12 @@ class Control(Calls):
 
     def _makes_value(self, syntax: Syntax | None) -> bool:
         """Whether an expression gives a new value, and not a reference to one or one that is moved."""
+        syntax = value_source(syntax)
         if syntax is None or syntax.type == "struct_expression":
             return syntax is not None
         if syntax.type.endswith("identifier"):
             return not self.local(text(syntax)) and text(syntax) != "None"
-        if syntax.type in _PASS_ON:
-            inner = field(syntax, "consequence") or next(reversed(parts(syntax)), None)
-            return self._makes_value(inner)
-        callee = field(syntax, "function") if syntax.type == "call_expression" else None
+        callee = field(syntax, "function")
         name = text(field(callee, "field")) or "".join(segments(callee)[-1:])
         if name in ("unwrap", "expect", "ok", "map_err", "context"):
             return self._makes_value(field(callee, "value"))
@@ -153,7 +136,7 @@ class Control(Calls):
 
     def if_expression(self, syntax: Syntax, expected: Type | None) -> Value:
         condition, start = field(syntax, "condition"), self.place
-        arms = field(syntax, "consequence"), next(iter(parts(field(syntax, "alternative"))), None)
+        arms = arms_of(syntax)
         refusing = [refuses(arm) for arm in arms]
         self.locals.append({})
         test = self.test(condition)
@@ -189,9 +172,7 @@ class Control(Calls):
                     self.locals[-2].update(self.locals[-1])
             holds = terms.all_of(test, *map(terms.negate, earlier[:_MOST_EARLIER_ARMS]))
             earlier.append(test)
-            if refused and not re.fullmatch(
-                r"Err\((\w+)\)\s*=>\s*(?:return )?Err\(\1[^;]{0,12}\),?", text(arm)
-            ):
+            if is_refusing_arm(arm):
                 self.guard("refusal", pattern or arm, text(arm))
             is_only_way = len(arms) > 1 and not refused and sum(refusing) == len(arms) - 1
             self.place = start if is_only_way else self.when(holds, arm, written=not refused)

@@ -5,9 +5,9 @@ import re
 from livepath_audit.analysis.facts import UNKNOWN, Const, Setting, Term
 from livepath_audit.analysis.native import terms
 from livepath_audit.analysis.rust.attributes import arguments_of
-from livepath_audit.analysis.rust.grammar import bare
 from livepath_audit.analysis.rust.model import Field, Record, Type
 from livepath_audit.analysis.rust.names import MAPS, SEQUENCES
+from livepath_audit.syntax.rust.grammar import bare
 
 OPTION_PARSERS = frozenset({"Parser", "Args", "Subcommand", "Clap", "StructOpt", "FromArgs"})
 # These never make a value, other than from one that exists.

@@ -7,7 +7,6 @@ from collections.abc import Mapping
 
 from livepath_audit.analysis.facts import Node, Slot
 from livepath_audit.analysis.native.graph import Graph, Variable
-from livepath_audit.analysis.native.syntax import Syntax, field, first_error_row, part, parts, text
 from livepath_audit.analysis.rust.attributes import (
     Attribute,
     Build,
@@ -16,7 +15,6 @@ from livepath_audit.analysis.rust.attributes import (
     restricted,
     with_attributes,
 )
-from livepath_audit.analysis.rust.grammar import bare, parse_code
 from livepath_audit.analysis.rust.model import (
     Alias,
     Context,
@@ -31,22 +29,9 @@ from livepath_audit.analysis.rust.model import (
 )
 from livepath_audit.project.manifests.cargo import Target
 from livepath_audit.project.roles import Role
-
-_RECORDS = {"struct_item": "struct", "union_item": "union", "enum_item": "enum", "trait_item": "trait"}
-ITEMS = frozenset(
-    {*_RECORDS, "function_item", "impl_item", "mod_item", "use_declaration", "const_item", "static_item"}
-    | {"type_item", "macro_definition", "foreign_mod_item", "extern_crate_declaration"}
-)
-
-
-def segments(syntax: Syntax | None) -> tuple[str, ...]:
-    if syntax is None:
-        return ()
-    if syntax.type in ("scoped_identifier", "scoped_type_identifier"):
-        return (*segments(field(syntax, "path")), text(field(syntax, "name")).removeprefix("r#"))
-    if syntax.type.startswith("generic_"):
-        return segments(field(syntax, "type") or field(syntax, "function"))
-    return (text(syntax).removeprefix("r#"),)
+from livepath_audit.syntax.native.nodes import Syntax, field, first_error_row, part, parts, text
+from livepath_audit.syntax.rust.grammar import bare, parse_code
+from livepath_audit.syntax.rust.items import ITEMS, RECORDS, item_name, segments, wrapped_items
 
 
 def with_generics(syntax: Syntax, context: Context) -> Context:
@@ -118,7 +103,7 @@ class Collector:
             self._item(syntax, attributes, self.configured(attributes, context), owner)
 
     def _declare(self, syntax: Syntax, item: Item, context: Context, owner: Impl | Record | None) -> None:
-        name = text(field(syntax, "name")).removeprefix("r#")
+        name = item_name(syntax)
         (owner.members if owner else context.module.items)[name].append(item)
         if _is_public(syntax) and not owner:
             context.module.public.add(name)
@@ -129,7 +114,7 @@ class Collector:
         kind = syntax.type
         if kind in ("function_item", "function_signature_item"):
             self._function(syntax, attributes, with_generics(syntax, context), owner)
-        elif kind in _RECORDS:
+        elif kind in RECORDS:
             self._record(syntax, attributes, with_generics(syntax, context))
         elif kind == "impl_item":
             self.impls.append(impl := Impl(syntax, with_generics(syntax, context), attributes))
@@ -153,7 +138,7 @@ class Collector:
         elif kind == "type_item":
             self._declare(syntax, Alias(syntax, context), context, owner)
         elif kind == "macro_definition":
-            self.macros[text(field(syntax, "name")).removeprefix("r#")].append(syntax)
+            self.macros[item_name(syntax)].append(syntax)
         elif kind in ("foreign_mod_item", "expression_statement"):
             self.collect(parts(field(syntax, "body") or syntax), context, owner)
         elif kind == "macro_invocation":
@@ -172,20 +157,14 @@ class Collector:
             if path in self.sources and path not in self.modules:
                 self._file(context._replace(path=path, first_row=0))
                 return
-        blocks = [tokens] if tokens else []
-        if segments(field(syntax, "macro"))[-1:] == ("cfg_if",):
-            blocks = [each for each in parts(tokens) if text(each).startswith("{")]
-        for block in blocks:
-            root = parse_code(re.sub(r"\bstatic\s+ref\b", "static", text(block)[1:-1]))
-            if root.has_error or not any(each.type in ITEMS for each in parts(root)):
-                self.strays.append((syntax, context))
-                return
-            self.collect(parts(root), context._replace(first_row=context.line(block) - 1), owner)
-        if name := field(syntax, "macro"):
-            self.strays.append((name, context))
+        fragments, is_whole = wrapped_items(syntax)
+        for each in fragments:
+            self.collect(parts(each.root), context._replace(first_row=context.line(each.tokens) - 1), owner)
+        if unparsed := field(syntax, "macro") if is_whole else syntax:
+            self.strays.append((unparsed, context))
 
     def _module(self, syntax: Syntax, attributes: list[Attribute], context: Context) -> None:
-        name, outer = text(field(syntax, "name")).removeprefix("r#"), context.module
+        name, outer = item_name(syntax), context.module
         paths = [each.arguments.strip('"') for each in attributes if each.name == "path"]
         if body := field(syntax, "body"):
             module = Module(f"{outer.name}::{name}", outer, outer.target)
@@ -232,7 +211,7 @@ class Collector:
         return record
 
     def _record(self, syntax: Syntax, attributes: list[Attribute], context: Context) -> None:
-        name, kind, body = text(field(syntax, "name")), _RECORDS[syntax.type], field(syntax, "body")
+        name, kind, body = text(field(syntax, "name")), RECORDS[syntax.type], field(syntax, "body")
         # Two definitions of one name are `cfg` alternatives, and share their `impl` blocks.
         record = next((each for each in context.module.items[name] if isinstance(each, Record)), None)
         if record is None:
@@ -276,11 +255,9 @@ class Collector:
         self, syntax: Syntax, attributes: list[Attribute], context: Context, owner: Impl | Record | None
     ) -> None:
         name_syntax, body = field(syntax, "name") or syntax, field(syntax, "body")
-        name, prefix = text(name_syntax).removeprefix("r#"), context.module.name
+        name, prefix = item_name(syntax), context.module.name
         if isinstance(owner, Impl):
-            prefix += "::" + re.sub(
-                r"<.*|^.*(?:::|\s|&)", "", re.sub(r"(?s)<.*", "", text(field(owner.syntax, "type")))
-            )
+            prefix += "::" + item_name(owner.syntax)
         elif owner:
             prefix = owner.name
         if is_test(attributes):

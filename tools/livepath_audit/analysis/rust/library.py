@@ -2,11 +2,11 @@
 
 from livepath_audit.analysis.facts import OBJECT, UNKNOWN, Setting, Term
 from livepath_audit.analysis.native import terms
-from livepath_audit.analysis.native.syntax import Syntax, text
 from livepath_audit.analysis.rust.derives import default_of
 from livepath_audit.analysis.rust.model import Type, Value
 from livepath_audit.analysis.rust.names import CELLS, LAZY, MAPS, SEQUENCES, TRANSPARENT, element_of
 from livepath_audit.analysis.rust.patterns import BOOL, NEVER, STR, Patterns, of
+from livepath_audit.syntax.native.nodes import Syntax, text
 
 
 def _names(words: str) -> frozenset[str]:

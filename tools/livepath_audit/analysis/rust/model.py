@@ -9,9 +9,9 @@ from typing import NamedTuple, TypeAlias
 
 from livepath_audit.analysis.facts import Node
 from livepath_audit.analysis.native import graph
-from livepath_audit.analysis.native.syntax import Syntax
 from livepath_audit.analysis.rust.attributes import Attribute, Build
 from livepath_audit.project.manifests.cargo import Target
+from livepath_audit.syntax.native.nodes import Syntax
 
 
 class Type(NamedTuple):

@@ -2,8 +2,6 @@
 
 from collections.abc import Iterable, Sequence
 
-from livepath_audit.analysis.native.syntax import Syntax, descendants, field, parts, text
-from livepath_audit.analysis.rust.items import segments
 from livepath_audit.analysis.rust.model import (
     Alias,
     Context,
@@ -15,6 +13,8 @@ from livepath_audit.analysis.rust.model import (
     Record,
     Type,
 )
+from livepath_audit.syntax.native.nodes import Syntax, descendants, field, parts, text
+from livepath_audit.syntax.rust.items import segments
 
 # These lend their methods and fields from what they hold.
 LAZY = frozenset({"Lazy", "LazyLock", "LazyCell"})

@@ -9,14 +9,14 @@ from livepath_audit.analysis.facts import UNKNOWN, Const, Node, Term
 from livepath_audit.analysis.native import graph, terms
 from livepath_audit.analysis.native.flow import Flow
 from livepath_audit.analysis.native.graph import BY_NAME, UNPARSED
-from livepath_audit.analysis.native.syntax import WORD, Syntax, field, parts, text
 from livepath_audit.analysis.rust.derives import tag
-from livepath_audit.analysis.rust.grammar import paths_in
-from livepath_audit.analysis.rust.items import segments
 from livepath_audit.analysis.rust.model import Context, Function, Global, Item, Record, Type, Value
 from livepath_audit.analysis.rust.names import element_of, records_in
 from livepath_audit.analysis.rust.program import Program, is_followed
 from livepath_audit.project.roles import Role
+from livepath_audit.syntax.native.nodes import WORD, Syntax, field, parts, text
+from livepath_audit.syntax.rust.grammar import paths_in
+from livepath_audit.syntax.rust.items import segments
 
 BOOL, STR, NEVER = Type("bool"), Type("str"), Type("!")
 _ASSIGNED_THROUGH = re.compile(r"\*\s*(\w+)\s*(?:[-+*/%|&^]|<<|>>)?=(?!=)")

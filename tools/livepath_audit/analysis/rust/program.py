@@ -8,10 +8,9 @@ from itertools import product
 from livepath_audit.analysis.facts import UNKNOWN, Node, Slot, Stage, Store
 from livepath_audit.analysis.native import graph, terms
 from livepath_audit.analysis.native.graph import BY_NAME, Graph
-from livepath_audit.analysis.native.syntax import field, part, parts, text
 from livepath_audit.analysis.rust import derives
 from livepath_audit.analysis.rust.builders import declared_options
-from livepath_audit.analysis.rust.items import Collector, segments
+from livepath_audit.analysis.rust.items import Collector
 from livepath_audit.analysis.rust.model import (
     Alias,
     Context,
@@ -24,6 +23,8 @@ from livepath_audit.analysis.rust.model import (
     Variable,
 )
 from livepath_audit.analysis.rust.names import Names, records_in
+from livepath_audit.syntax.native.nodes import field, part, parts, text
+from livepath_audit.syntax.rust.items import segments
 
 _IMPLEMENTED = re.compile(r"\b(\w++)(?:<[^{};]{0,200}>)?\s+for\s")
 

@@ -4,15 +4,15 @@ import re
 
 from livepath_audit.analysis.facts import UNKNOWN, Export, Node, Setting, Slot
 from livepath_audit.analysis.native.graph import names_symbol
-from livepath_audit.analysis.native.syntax import text
 from livepath_audit.analysis.rust import derives
 from livepath_audit.analysis.rust.attributes import Build, is_test, registrar
 from livepath_audit.analysis.rust.bodies import Body
-from livepath_audit.analysis.rust.grammar import parse_code
 from livepath_audit.analysis.rust.model import Context, Function, Global, Impl, Item, Module, Record
 from livepath_audit.analysis.rust.names import records_in
 from livepath_audit.analysis.rust.program import Program, functions_in
 from livepath_audit.project.roles import Role
+from livepath_audit.syntax.native.nodes import text
+from livepath_audit.syntax.rust.grammar import parse_code
 
 _EXPORTED = re.compile(r"no_mangle|export_name|unsafe|proc_macro\w*|py\w+|wasm_bindgen|napi")
 # The attribute arguments that may name a function, as in `default = "path"` or `value_parser = path`.

@@ -10,7 +10,8 @@ from livepath_audit.errors import SourceError
 from livepath_audit.project.manifests.tables import list_at, parse_toml, table_at, value_at
 from livepath_audit.project.paths import joined
 from livepath_audit.project.roles import Role
-from livepath_audit.project.tree import Project
+from livepath_audit.project.text import decode
+from livepath_audit.project.tree import Files
 
 # Each kind of target, with the folder in which cargo finds one that the manifest does not list.
 _KINDS = {
@@ -48,12 +49,12 @@ def identifier(name: object) -> str:
     return str(name).replace("-", "_")
 
 
-def read_packages(project: Project, skipped: list[tuple[str, str]]) -> list[Package]:
+def read_packages(project: Files, skipped: list[tuple[str, str]]) -> list[Package]:
     """A manifest that cannot be read is added to `skipped`."""
     packages, shared = [], {}
     for path in (path for path in project.files if posixpath.basename(path) == "Cargo.toml"):
         try:
-            manifest = parse_toml(project.read_text(path))
+            manifest = parse_toml(decode(project.read_bytes(path)))
         except SourceError as error:
             skipped.append((path, str(error)))
             manifest = {"package": {}}  # The usual layout still holds.

@@ -3,12 +3,12 @@
 import re
 from collections.abc import Iterator
 
-from livepath_audit.analysis.native.syntax import one_line
 from livepath_audit.records.registration.shell import NEVER_FAILS, RUNNERS, Words, parse_script, program
 from livepath_audit.review.change import Change
 from livepath_audit.review.model import Hit, RuleResult, Span
 from livepath_audit.review.novelty import cancel
 from livepath_audit.review.scripts import Script, scripts_in
+from livepath_audit.syntax.native.nodes import one_line
 
 # Commands whose failure is an answer, or of no interest.
 _INCIDENTAL = NEVER_FAILS | {

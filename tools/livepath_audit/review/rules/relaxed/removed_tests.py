@@ -5,12 +5,12 @@ from collections import defaultdict
 from collections.abc import Iterator
 from itertools import islice
 
-from livepath_audit.analysis.native.syntax import WORD
 from livepath_audit.review.change import Change, File
 from livepath_audit.review.checks import checks_of
 from livepath_audit.review.model import Hit, Span
 from livepath_audit.review.rules.relaxed.losses import CheckChanges, hit_within
 from livepath_audit.review.values import words
+from livepath_audit.syntax.native.nodes import WORD
 from livepath_audit.syntax.tree import LITERALS, Function, Node
 
 _MOST_NAMED, _MOST_COMPARED = 3, 20

@@ -7,7 +7,7 @@ import tree_sitter
 import tree_sitter_cpp
 import tree_sitter_cuda
 
-from livepath_audit.analysis.native.syntax import Syntax, descendants
+from livepath_audit.syntax.native.nodes import Syntax, descendants
 
 _CUDA = re.compile(r"<<<|\b__(?:global|device|host|shared|constant|managed)__\b")
 

@@ -6,16 +6,19 @@ others are reported as mentions.
 
 import re
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import accumulate
 
-from livepath_audit.analysis.cpp.conventions import NEVER_EXPANDED
-from livepath_audit.analysis.cpp.includes import Includes, is_header
-from livepath_audit.analysis.cpp.source import Macro, Unit, digest, quote
-from livepath_audit.analysis.native.syntax import WORD
 from livepath_audit.errors import SourceError
-from livepath_audit.project.tree import Project
+from livepath_audit.project.text import decode
+from livepath_audit.syntax.cpp.conventions import NEVER_EXPANDED
+from livepath_audit.syntax.cpp.includes import Includes, is_header
+from livepath_audit.syntax.cpp.offsets import Rewritten
+from livepath_audit.syntax.cpp.source import Macro, Unit, digest, quote
+from livepath_audit.syntax.model import Files
+from livepath_audit.syntax.native.nodes import WORD
 
 _OPENING = re.compile(r"(?:\s|\x01\d+\x01)*\(")
 _PUNCTUATION = re.compile(r"[(),]")
@@ -36,7 +39,9 @@ class _TooLarge(Exception):
 
 @dataclass(slots=True)
 class Expanded:
-    code: str
+    """A unit's code with its macros expanded."""
+
+    code: Rewritten
     # The source line of each row of `code`.
     lines: list[int]
     # The macros used on each line, and the lines as they were before.
@@ -46,6 +51,10 @@ class Expanded:
     mentions: list[tuple[int, frozenset[str]]] = field(default_factory=list)
     # The other names that a build may give to a name, as `#define parse lib_parse` under an `#if` does.
     renamed: dict[str, list[str]] = field(default_factory=dict)
+
+
+def unexpanded(code: str) -> Expanded:
+    return Expanded(Rewritten(code), list(range(1, code.count("\n") + 2)))
 
 
 def split_arguments(code: str, opening: int) -> tuple[list[str], int] | None:
@@ -62,7 +71,7 @@ def split_arguments(code: str, opening: int) -> tuple[list[str], int] | None:
 
 
 class MacroTable:
-    def __init__(self, units: Mapping[str, Unit], includes: Includes, project: Project) -> None:
+    def __init__(self, units: Mapping[str, Unit], includes: Includes, project: Files | None) -> None:
         self.units, self.includes, self.project = units, includes, project
         self.defined_in: dict[str, list[str]] = defaultdict(list)
         for path, unit in units.items():
@@ -92,7 +101,7 @@ class MacroTable:
 class _Expansion:
     def __init__(self, table: MacroTable, path: str) -> None:
         self.table, self.path, self.unit = table, path, table.units[path]
-        self.result = Expanded("", [], original=self.unit.code.split("\n"))
+        self.result = Expanded(Rewritten(self.unit.code), [], original=self.unit.code.split("\n"))
         self.line = 1
         self.allowance = _MOST_GROWTH * 10 + 20 * len(self.unit.code)
         self.floor = 0
@@ -100,8 +109,8 @@ class _Expansion:
         self.included: dict[str, list[Macro]] = {}
 
     def run(self) -> Expanded:
-        code, known = self._with_fragments(), self.table.defined_in
-        pieces, done, counted = [], 0, 0
+        code, known = self.result.code.replace(self._fragments()).text, self.table.defined_in
+        edits, done, counted = [], 0, 0
         for word in WORD.finditer(code):
             if word[0] not in known or word.start() < done:
                 continue
@@ -118,30 +127,30 @@ class _Expansion:
                 self.result.uses.setdefault(self.line, []).append(word[0])
                 breaks = code.count("\n", word.start(), end)
                 ending = f"\n\x01{self.line + breaks}\x01" if breaks else ""
-                pieces += [code[done : word.start()], " ", expansion, " ", ending]
+                edits.append((word.start(), end, f" {expansion} {ending}"))
                 done = end
-        rows = "".join([*pieces, code[done:]]).split("\n")
         line = 0
-        for row in rows:
+        for row in Rewritten(code).replace(edits).text.split("\n"):
             mark = _LINE_MARK.match(row) if row[:1] == "\x01" else None
             line = int(mark[1]) if mark else line + 1
             self.result.lines.append(line)
-        self.result.code = _LINE_MARK.sub("", "\n".join(rows))
+        self.result.code.replace((start, end, _LINE_MARK.sub("", new)) for start, end, new in edits)
         return self.result
 
-    def _with_fragments(self) -> str:
-        """Paste in what is included but cannot stand alone, such as the list behind an X macro."""
-        rows = list(self.result.original)
+    def _fragments(self) -> Iterator[tuple[int, int, str]]:
+        """Edits that paste in what is included but cannot stand alone, such as an X macro's list."""
+        table = self.table
+        starts = list(accumulate((len(row) + 1 for row in self.result.original), initial=0))
         for line, name in self.unit.includes:
-            for path in self.table.includes.resolve(self.path, name)[:1]:
+            for path in table.includes.resolve(self.path, name)[:1]:
                 pasted = ""
-                if path in self.table.units:
-                    pasted = self.table.units[path].code if self._is_list(self.table.units[path]) else ""
-                elif "." in name and not is_header(path):
+                if path in table.units:
+                    pasted = table.units[path].code if self._is_list(table.units[path]) else ""
+                elif table.project and "." in name and not is_header(path):
                     with suppress(SourceError):
-                        pasted = digest(self.table.project.read_text(path)).code
-                rows[line - 1] = re.sub(r"(?m)^#.*|\n", " ", pasted)
-        return "\n".join(rows)
+                        pasted = digest(decode(table.project.read_bytes(path))).code
+                if pasted:
+                    yield starts[line - 1], starts[line] - 1, re.sub(r"(?m)^#.*|\n", " ", pasted)
 
     def _is_list(self, included: Unit) -> bool:
         first = _FIRST_USE.match(included.code)

@@ -1,18 +1,19 @@
-"""What C++ and Rust share on their way from tree-sitter to the common tree."""
+"""What C++ and Rust share on their way from tree-sitter to the tree that review's rules read."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterable
 
-from livepath_audit.analysis.native.syntax import Syntax, field, parts, text
 from livepath_audit.syntax.assertions import interpret
-from livepath_audit.syntax.tree import MODULE, Function, Node, Source, call
+from livepath_audit.syntax.native.nodes import Syntax, field, parts, text
+from livepath_audit.syntax.tree import MODULE, Function, Node, call
 
 _LOGIC = {"&&": "and", "and": "and", "||": "or", "or": "or"}
 _COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
 _WRAPPERS = ("expression_statement", "parenthesized_expression", "else_clause")
 
 
-class NativeReader:
-    """A subclass gives `own`, for the syntax of its language."""
+class NativeReader(ABC):
+    """Converts the syntax that both languages have. A subclass converts the rest, in `own`."""
 
     def __init__(self, in_tests: bool) -> None:
         self.in_tests = in_tests
@@ -21,16 +22,17 @@ class NativeReader:
         # The lines above a fragment that was parsed on its own.
         self.offset = 0
 
-    def source(self, path: str, language: str, code: str, root: Syntax, rest: list[Node]) -> Source:
-        module = Function(MODULE, 1, 1, code.count("\n") + 1, Node("block", "", 1, *rest))
+    def with_module(self, root: Syntax, rest: list[Node]) -> list[Function]:
+        """The functions that were read, after one that holds the code outside them."""
+        module = Function(MODULE, 1, 1, root.end_point[0] + 1, Node("block", "", 1, *rest))
         module.is_test_code, module.is_misread = self.in_tests, root.has_error
-        return Source(path, language, code, [module, *self.functions])
+        return [module, *self.functions]
 
     def line(self, syntax: Syntax) -> int:
         return self.offset + syntax.start_point[0] + 1
 
-    def own(self, syntax: Syntax, line: int) -> Node | None:
-        raise NotImplementedError
+    @abstractmethod
+    def own(self, syntax: Syntax, line: int) -> Node | None: ...
 
     def nodes(self, items: Iterable[Syntax | None]) -> list[Node]:
         return [self.node(each) for each in items if each and each.type != "empty_statement"]

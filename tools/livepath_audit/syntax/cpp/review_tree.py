@@ -1,14 +1,14 @@
-"""C, C++ and CUDA as the common tree. Macros are not expanded, so one is read as a call."""
+"""C, C++ and CUDA as the tree that review's rules read. Macros are not expanded, so one is read as a call."""
 
 import re
 
-from livepath_audit.analysis.cpp.conventions import CASTS, TEST_BLOCK
-from livepath_audit.analysis.cpp.grammar import parse_code
-from livepath_audit.analysis.cpp.repair import BLOCK, block_macro, repair
-from livepath_audit.analysis.cpp.source import Unit, digest, readable, unquote
-from livepath_audit.analysis.native.syntax import Syntax, descendants, field, part, parts, read_source, text
-from livepath_audit.review.syntax.native import NativeReader
-from livepath_audit.syntax.tree import Function, Node, Source, call
+from livepath_audit.syntax.cpp.conventions import CASTS, TEST_BLOCK
+from livepath_audit.syntax.cpp.declarations import UNNAMED, Declaration, read_declarations
+from livepath_audit.syntax.cpp.repair import BLOCK, block_macro, block_name
+from livepath_audit.syntax.cpp.source import Unit, readable, unquote
+from livepath_audit.syntax.native.nodes import Syntax, descendants, field, part, parts, text
+from livepath_audit.syntax.native.review_tree import NativeReader
+from livepath_audit.syntax.tree import Function, Node, call
 
 _NAMES = (
     "identifier",
@@ -19,26 +19,18 @@ _NAMES = (
     "primitive_type",
 )
 _DECLARED = (*_NAMES[:2], "qualified_identifier", "destructor_name", "operator_name", "operator_cast")
-_CLASSES = ("class_specifier", "struct_specifier", "union_specifier")
-_GROUPS = re.compile(
-    r"template_declaration|linkage_specification|\w*declaration_list|preproc_(?:if|el).*|ERROR"
-)
 _TEMPLATE_ARGUMENTS = re.compile(r"<.*>|\s", re.DOTALL)
 _DECORATOR = re.compile(r"doctest::(?:skip|may_fail|should_fail)\((?:true)?\)")
 _NUMBER = re.compile(r"\(?\s*(-?[\d.]+(?:[eE][-+]?\d+)?[fFlLuU]*)\s*\)?")
 
 
-def read(path: str, data: bytes, in_tests: bool) -> Source:
-    source = read_source(data)
-    unit = digest(source)
-    code, _ = repair(unit.code, (), path.lower().endswith(".c"))
-    reader, root = _Reader(in_tests), parse_code(code)
-    rest = reader.scope(root, ())
-    result = reader.source(path, "cpp", source, root, [*_numeric_macros(unit), *rest])
-    if any(function.is_test for function in result.functions):
-        for function in result.functions:
+def read_functions(root: Syntax, unit: Unit, in_tests: bool) -> list[Function]:
+    reader = _Reader(in_tests)
+    functions = reader.with_module(root, [*_numeric_macros(unit), *reader.scope(read_declarations(root), ())])
+    if any(function.is_test for function in functions):
+        for function in functions:
             function.is_test_code = True
-    return result
+    return functions
 
 
 def _numeric_macros(unit: Unit) -> list[Node]:
@@ -58,24 +50,21 @@ def _declared(declarator: Syntax | None) -> str:
 
 
 class _Reader(NativeReader):
-    def scope(self, syntax: Syntax | None, outer: tuple[str, ...]) -> list[Node]:
+    def scope(self, declarations: list[Declaration], outer: tuple[str, ...]) -> list[Node]:
         """What a file, namespace or class holds besides its functions, which are listed."""
         rest = []
-        for item in parts(syntax):
-            holder = item if item.type in _CLASSES else field(item, "type")
-            if item.type == "function_definition" and field(item, "body"):
-                self._define(item, outer)
-            elif item.type == "namespace_definition":
-                rest += self.scope(field(item, "body"), outer)
-            elif holder and holder.type in _CLASSES and field(holder, "body"):
-                name = _TEMPLATE_ARGUMENTS.sub("", text(field(holder, "name")))
-                rest.append(
-                    Node("class", name, self.line(item), *self.scope(field(holder, "body"), (*outer, name)))
-                )
-            elif _GROUPS.fullmatch(item.type):
-                rest += self.scope(item, outer)
-            elif item.type in ("declaration", "field_declaration"):
-                rest.append(self.node(item))
+        # A statement that declares several names is converted once.
+        for each in {each.syntax: each for each in declarations}.values():
+            if each.kind == "namespace":
+                rest += self.scope(each.members, outer)
+            elif each.kind == "record" and each.syntax.type != "enum_specifier":
+                name = "::".join(each.path).removesuffix(UNNAMED)
+                members = self.scope(each.members, (*outer, name))
+                rest.append(Node("class", name, self.line(each.syntax), *members))
+            elif each.syntax.type == "function_definition" and field(each.syntax, "body"):
+                self._define(each.syntax, outer)
+            elif each.syntax.type in ("declaration", "field_declaration"):
+                rest.append(self.node(each.syntax))
         return rest
 
     def _define(self, syntax: Syntax, outer: tuple[str, ...]) -> None:
@@ -90,7 +79,7 @@ class _Reader(NativeReader):
             is_test = bool(TEST_BLOCK.fullmatch(macro))
             tags = [word for word in words if word.startswith("[") or "skip" in word]
             marks = [Node("string", tag, line) for tag in (*tags, *_DECORATOR.findall(" ".join(arguments)))]
-            path = [word.replace(".", " ") for word in words if not word.startswith("[")] or [macro]
+            path = block_name(name)
         signature = next(descendants(declarator, ("parameter_list",)), None) if declarator else None
         initial = [self._initializer(each) for each in parts(part(syntax, "field_initializer_list"))]
         body = Node("block", "", line, *initial, *self.block(field(syntax, "body"), line).children)

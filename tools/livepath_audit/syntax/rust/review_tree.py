@@ -1,13 +1,12 @@
-"""Rust as the common tree. The arguments of a macro are read as those of a call, where they parse so."""
+"""Rust as the tree that review's rules read. A macro is read as a call, if its arguments parse."""
 
 import re
 
-from livepath_audit.analysis import rust
-from livepath_audit.analysis.native.syntax import WORD, Syntax, descendants, field, parts, text
-from livepath_audit.analysis.rust.grammar import bare, parse_block, parse_code
-from livepath_audit.review.syntax.native import NativeReader
 from livepath_audit.syntax.assertions import interpret
-from livepath_audit.syntax.tree import Function, Node, Source, call
+from livepath_audit.syntax.native.nodes import WORD, Syntax, descendants, field, parts, text
+from livepath_audit.syntax.native.review_tree import NativeReader
+from livepath_audit.syntax.rust.grammar import bare, parse_block
+from livepath_audit.syntax.tree import Function, Node, call
 
 _NAMES = ("identifier", "self", "scoped_identifier", "shorthand_field_identifier", "type_identifier")
 _TRANSPARENT = ("reference_expression", "type_cast_expression", "generic_function", "await_expression")
@@ -18,10 +17,9 @@ _GENERICS = re.compile(r"(?:::)?<.*>|\s", re.DOTALL)
 _MOST_MACRO_DEPTH = 8
 
 
-def read(path: str, data: bytes, in_tests: bool) -> Source:
-    code = rust.parse(path, data)
-    reader, root = _Reader(in_tests), parse_code(code)
-    return reader.source(path, "rust", code, root, reader.scope(root, "", []))
+def read_functions(root: Syntax, in_tests: bool) -> list[Function]:
+    reader = _Reader(in_tests)
+    return reader.with_module(root, reader.scope(root, "", []))
 
 
 def _returning(node: Node) -> Node:

@@ -3,8 +3,10 @@
 import re
 from collections.abc import Container
 
-from livepath_audit.analysis.cpp.conventions import FLAG_DEFINITION
-from livepath_audit.analysis.cpp.macros import split_arguments
+from livepath_audit.syntax.cpp.conventions import FLAG_DEFINITION
+from livepath_audit.syntax.cpp.macros import split_arguments
+from livepath_audit.syntax.cpp.offsets import Rewritten
+from livepath_audit.syntax.cpp.source import unquote
 
 # `TEST(a, b) {` becomes a function of this name, followed by the macro's name and arguments in hexadecimal.
 BLOCK = "__block_"
@@ -42,6 +44,10 @@ _SHIELDED_NAME = re.compile(r"(?<=\w )\((\w+)\)(?=\s*\([^()]{0,400}\)\s*\{)")
 _OLD_STYLE = re.compile(
     r"(?<=[\w \t])\(([\w\s,]{1,400}+)\)((?:\s*+\w[\w\s*,\[\]]{2,200}+;){1,40}+\s*+)(?=\{)"
 )
+_LITERAL_OPERATOR = re.compile(r'\boperator *"0" *')
+_THROUGH_MEMBER_POINTER = re.compile(r"->\*|\.\*")
+_FORMAT_MACRO = re.compile(r'(?<=")([ \t]*)(?:PRI|SCN)[diouxX]\w+')
+_QT_SIGNALS = re.compile(r"\b(?:signals|Q_SIGNALS)\s*:")
 _EMPTY_DEFAULT = re.compile(r"=(\s*)\{\s*\}(?=\s*[,)])")
 
 
@@ -50,18 +56,26 @@ def block_macro(name: str) -> tuple[str, list[str]]:
     return macro, arguments
 
 
-def repair(code: str, types: Container[str], is_c: bool) -> tuple[str, list[tuple[int, str]]]:
+def block_name(name: str) -> list[str]:
+    """The parts of a block's name: `TEST(Suite, Case)` has two, and `TEST_CASE("adds", "[tag]")` has one."""
+    macro, arguments = block_macro(name)
+    words = (unquote(each) or each for each in arguments)
+    return [word.replace(".", " ") for word in words if not word.startswith("[")] or [macro]
+
+
+def repair(text: str, types: Container[str], is_c: bool) -> tuple[Rewritten, list[tuple[int, str]]]:
     """The code with its rows unmoved, and the (row, code) of the arguments that had to be taken out."""
-    code = _MEMBER_POINTER.sub("*", code) if "::*" in code else code
-    code = re.sub(r'\boperator *"0" *', 'operator""', code) if "operator" in code else code
-    code = code.replace("->*", " % ").replace(".*", " % ")
-    code = re.sub(r'(?<=")([ \t]*)(?:PRI|SCN)[diouxX]\w+', r"\1", code)
-    code = _SHIELDED_NAME.sub(r" \1 ", code)
+    code = Rewritten(text)
+    if "::*" in text:
+        code.sub(_MEMBER_POINTER, "*")
+    if "operator" in text:
+        code.sub(_LITERAL_OPERATOR, 'operator""')
+    code.sub(_THROUGH_MEMBER_POINTER, " % ").sub(_FORMAT_MACRO, r"\1").sub(_SHIELDED_NAME, r" \1 ")
     if is_c:
-        code = _OLD_STYLE.sub(_prototyped, _CPP_ONLY.sub(r"\g<0>_", code))
-    elif "Q_OBJECT" in code or "emit " in code:
-        code = re.sub(r"\b(?:signals|Q_SIGNALS)\s*:", "public:", _QT.sub("", code))
-    return _Repair(_EMPTY_DEFAULT.sub(lambda found: "= __empty" + _breaks(found[0]), code), types).run()
+        code.sub(_CPP_ONLY, r"\g<0>_").sub(_OLD_STYLE, _prototyped)
+    elif "Q_OBJECT" in text or "emit " in text:
+        code.sub(_QT, "").sub(_QT_SIGNALS, "public:")
+    return _Repair(code.sub(_EMPTY_DEFAULT, lambda found: "= __empty" + _breaks(found[0])), types).run()
 
 
 def _prototyped(found: re.Match[str]) -> str:
@@ -77,16 +91,18 @@ def _breaks(code: str) -> str:
 
 
 class _Repair:
-    def __init__(self, code: str, types: Container[str]) -> None:
-        self.code, self.types = code, types
+    """Decides what each unknown macro is, from the code around it: an attribute, a block or a statement."""
+
+    def __init__(self, code: Rewritten, types: Container[str]) -> None:
+        self.result, self.code, self.types = code, code.text, types
         self.contexts = ["namespace"]
         # Where the statement being read starts.
         self.start = 0
         self.removed: list[tuple[int, str]] = []
         self.unclosed = False
 
-    def run(self) -> tuple[str, list[tuple[int, str]]]:
-        code, pieces, done = self.code, [], 0
+    def run(self) -> tuple[Rewritten, list[tuple[int, str]]]:
+        code, edits, done = self.code, [], 0
         for token in _TOKEN.finditer(code):
             word = token[0]
             if token.start() < done:
@@ -100,14 +116,16 @@ class _Repair:
                     self.contexts.pop()
                 self.start = token.end()
             elif word not in self.types and (change := self._rewrite(word, *token.span())):
-                pieces += [code[done : token.start()], change[0]]
-                done = change[1]
+                (new, done), start = change, token.start()
+                # Where code is only added around a use, its arguments keep their places.
+                before, kept, after = new.partition(code[start:done])
+                edits += [(start, start, before), (done, done, after)] if kept else [(start, done, new)]
         row = counted = 0
         removed = []
         for offset, arguments in self.removed:
             row, counted = row + code.count("\n", counted, offset), offset
             removed.append((row, arguments))
-        return "".join([*pieces, code[done:]]), removed
+        return self.result.replace(edits), removed
 
     def _opened_by(self, head: str) -> str:
         if _OPENS_NAMESPACE.search(head):

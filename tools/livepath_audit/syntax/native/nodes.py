@@ -60,6 +60,16 @@ def descendants(node: Syntax, kinds: Container[str]) -> Iterator[Syntax]:
             pending += reversed(current.named_children)
 
 
+def walk(node: Syntax, kinds: Container[str]) -> Iterator[Syntax]:
+    """All the nodes of these kinds, in source order, each before those that it holds."""
+    pending = [node]
+    while pending:
+        current = pending.pop()
+        if current.type in kinds:
+            yield current
+        pending += reversed(current.named_children)
+
+
 def is_misread(node: Syntax, block: str) -> bool:
     """Whether a statement has a syntax error outside its blocks. Its tree may then be wrong all over."""
     return node.has_error and any(each.is_error for each in descendants(node, ("ERROR", block)))

@@ -2,15 +2,14 @@
 
 import posixpath
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
-from livepath_audit.analysis.cpp.source import Unit
-
-HEADERS = (".h", ".hh", ".hpp", ".hxx", ".h++", ".cuh", ".inl", ".ipp", ".tpp", ".tcc")
+from livepath_audit.syntax.cpp.source import Unit
+from livepath_audit.syntax.registry import CPP_HEADERS
 
 
 def is_header(path: str) -> bool:
-    return path.lower().endswith(HEADERS)
+    return path.lower().endswith(CPP_HEADERS)
 
 
 def shared_folders(left: str, right: str) -> int:
@@ -18,7 +17,7 @@ def shared_folders(left: str, right: str) -> int:
 
 
 class Includes:
-    def __init__(self, units: Mapping[str, Unit], files: list[str]) -> None:
+    def __init__(self, units: Mapping[str, Unit], files: Sequence[str]) -> None:
         self._by_name: dict[str, list[str]] = defaultdict(list)
         for path in files:
             self._by_name[posixpath.basename(path).lower()].append(path)

@@ -5,10 +5,12 @@ Strings and characters are spelt in hexadecimal, so that later passes never meet
 
 import re
 import zlib
+from copy import copy
 from dataclasses import dataclass, field
 
-from livepath_audit.analysis.native.syntax import MOST_NESTING, refuse_deep_nesting
 from livepath_audit.errors import SourceError
+from livepath_audit.syntax.cpp.offsets import Rewritten
+from livepath_audit.syntax.native.nodes import MOST_NESTING, refuse_deep_nesting
 
 _LEXEME = re.compile(
     r"""//(?:[^\n\\]|\\.?)*+ | /\*.*?(?:\*/|\Z)
@@ -64,6 +66,17 @@ def readable(code: str) -> str:
     )
 
 
+def compilable(code: str) -> str:
+    """Like `readable`, but with the quotes escaped that `#argument` in a macro has put inside a string."""
+
+    def literal(match: re.Match[str]) -> str:
+        spelt = readable(match[0])
+        inside = re.sub(r'(\\.)|"', lambda found: found[1] or '\\"', spelt[1:-1])
+        return f'"{inside}"' if spelt[0] == '"' else spelt
+
+    return _ENCODED.sub(literal, code)
+
+
 def condition_of(encoded: str) -> str:
     """`NAME` or `!NAME` for a kept `#if` that tests one macro, and otherwise empty."""
     return bytes.fromhex(encoded[4:]).decode() if re.fullmatch(r"0x00([0-9a-f]{2})*", encoded) else ""
@@ -79,11 +92,33 @@ def _lexeme(match: re.Match[str]) -> str:
     return found.replace("'", "") if found[0].isdigit() else f'"1{len(found)}"{breaks}'
 
 
+def masked(source: str) -> Rewritten:
+    """The text without comments, with its strings encoded and its long tables of numbers cut short."""
+    code = Rewritten(source.replace("\f", " ").replace("\x01", " ")).sub(_LEXEME, _lexeme)
+    return code.sub(_NUMBER_RUN, lambda run: "0," + "\n" * run[0].count("\n"))
+
+
 def digest(source: str) -> Unit:
-    code = _LEXEME.sub(_lexeme, source.replace("\f", " ").replace("\x01", " "))
-    code = _NUMBER_RUN.sub(lambda run: "0," + "\n" * run[0].count("\n"), code)
+    code = masked(source).text
     refuse_deep_nesting(code)
     return _Directives(code.split("\n")).unit
+
+
+def traced(whole: Rewritten, code: str, line: int) -> Rewritten:
+    """The way from a file's text to its unit's code, or to a dropped arm that starts on a later line.
+
+    `whole` is the masked file. Only directives and line continuations differ between its rows and the code's.
+    """
+    rows = code.split("\n")
+    rest = whole.text.split("\n", line - 1)[-1]
+    start = len(whole.text) - len(rest)
+    edits = [(0, start, "")]
+    for old, new in zip(rest.split("\n", len(rows)), rows, strict=False):
+        if old != new:
+            kept = len(new) if old.startswith(new) else 0
+            edits.append((start + kept, start + len(old), new[kept:]))
+        start += len(old) + 1
+    return copy(whole).replace([*edits, (start - 1, len(whole.text), "")])
 
 
 @dataclass(slots=True)
@@ -170,8 +205,8 @@ class _Directives:
         elif not (
             balanced and before in ";{}," and all(b[-1:] in ",;})" for b in bodies) and after[:1] != "{"
         ):
-            for (arm, stop), body in [each for each in zip(spans, bodies, strict=True) if each[1]][1:]:
-                self.unit.dropped.append((arm.row + 1, body))
+            for arm, stop in [span for span, body in zip(spans, bodies, strict=True) if body][1:]:
+                self.unit.dropped.append((arm.row + 1, "\n".join(self.rows[arm.row : stop])))
                 self._blank(arm.row, stop)
 
     def _nearest(self, row: int, step: int) -> str:

@@ -1,9 +1,9 @@
 """Reading names, declarators and parameter lists."""
 
 import re
+from dataclasses import dataclass
 
-from livepath_audit.analysis.cpp.model import Context, Declarator, Declared, Parameter
-from livepath_audit.analysis.native.syntax import Syntax, field, part, parts, text
+from livepath_audit.syntax.native.nodes import Syntax, field, part, parts, text
 
 _WRAPPERS = frozenset({"reference", "parenthesized", "attributed", "variadic"})
 _TEMPLATES = frozenset({"template_type", "template_function", "template_method"})
@@ -19,6 +19,20 @@ _SPECIFIER_KINDS = frozenset(
         "attribute_declaration",
     }
 )
+
+
+@dataclass(slots=True)
+class Declarator:
+    """What surrounds a declared name, as the `*` and the `[2]` do in `int *name[2]`."""
+
+    name: Syntax | None = None
+    pointers: int = 0
+    is_reference: bool = False
+    is_array: bool = False
+    # The parameter list, if a function is declared.
+    function: Syntax | None = None
+    is_function_pointer: bool = False
+    value: Syntax | None = None
 
 
 def unwrap(syntax: Syntax | None) -> Declarator:
@@ -89,20 +103,3 @@ def template_parameters(parameters: Syntax | None) -> list[str]:
         name = field(each, "name") or unwrap(field(each, "declarator")).name or part(each, "type_identifier")
         names.append(text(name))
     return names
-
-
-def signature(parameters: Syntax | None, context: Context) -> tuple[list[Parameter], bool]:
-    """The parameters in a list, and whether more arguments may follow them."""
-    found, is_variadic = [], part(parameters, "...") is not None
-    for each in parts(parameters):
-        declarator, kind = unwrap(field(each, "declarator")), text(field(each, "type"))
-        if each.type == "variadic_parameter_declaration":
-            is_variadic = True
-        elif kind != "void" or field(each, "declarator"):
-            default = field(each, "default_value")
-            is_output = declarator.is_reference and "const" not in specifiers(each)
-            spelling = "".join(kind.rpartition("::")[2].split()) + "*" * declarator.pointers + "&" * is_output
-            found.append(
-                Parameter(each, declarator, spelling, default and Declared(default, context), is_output)
-            )
-    return found, is_variadic

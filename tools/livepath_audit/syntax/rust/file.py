@@ -1,0 +1,256 @@
+"""The definitions, calls and guards of one Rust file."""
+
+import json
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property, partial
+from itertools import pairwise
+
+from livepath_audit.errors import SourceError
+from livepath_audit.project.manifests.cargo import identifier, read_packages, targets_of
+from livepath_audit.syntax.model import Call, Definition, Files, Guard, GuardKind, Span, Splice
+from livepath_audit.syntax.native.file import LAMBDA, NativeFile, per_project
+from livepath_audit.syntax.native.mutants import (
+    CallSite,
+    Edit,
+    Templates,
+    Variant,
+    edit,
+    may_leave,
+    without_calls,
+)
+from livepath_audit.syntax.native.nodes import Syntax, field, part, text, walk
+from livepath_audit.syntax.registry import RUST, language_of
+from livepath_audit.syntax.rust import guards
+from livepath_audit.syntax.rust.grammar import (
+    COMMENTS_AND_STRINGS,
+    checked_source,
+    macro_arguments,
+    parse_code,
+)
+from livepath_audit.syntax.rust.items import DEFINITIONS, item_name, segments, wrapped_items
+from livepath_audit.syntax.rust.review_tree import read_functions
+from livepath_audit.syntax.tree import Function
+
+_TEMPLATES = Templates(
+    guards.NEVER,
+    (
+        "(if false {{ {0} }} else {{ Default::default() }})",
+        "(if false {{ {0} }} else {{ Ok(Default::default()) }})",
+    ),
+    "(if false {{ {0} }} else {{ {1} }})",
+    "({{ if true {{ panic!() }} {0} }})",
+)
+_CLOSURES = ("closure_expression", "async_block")
+_MOST_NESTED_MACROS = 50
+_MOVED_MODULE = re.compile(rb"#\[[^\]]*\bpath\s*=[^;{]*?\bmod\s+(\w+)")
+_MARK = "{{ extern crate std as audit_std; let _ = audit_std::fs::create_dir({folder}); }}"
+_LOAD_PROBE = """
+#[used]
+#[cfg_attr(target_vendor = "apple", unsafe(link_section = "__DATA,__mod_init_func"))]
+#[cfg_attr(not(target_vendor = "apple"), unsafe(link_section = ".init_array"))]
+static AUDIT_LOADED_{key}: extern "C" fn() = {{ extern "C" fn loaded() {mark} loaded }};
+"""
+
+
+@dataclass(eq=False)
+class _Tree:
+    """The file's tree, or one that was parsed from the tokens of a macro call."""
+
+    source: bytes
+    # What to add to the tree's offsets to get those of the file.
+    shift: int = 0
+    depth: int = 0
+
+    def locate(self, start: int, end: int) -> tuple[int, int]:
+        return start + self.shift, end + self.shift
+
+    def code(self, node: Syntax) -> str:
+        return self.source[slice(*self.locate(*node.byte_range))].decode()
+
+    def splices(self, edits: Sequence[Edit]) -> Iterator[Splice]:
+        for each in edits:
+            start, end = self.locate(each.start, each.end)
+            yield Splice(start, end, each.rewrite(self.source[start:end].decode()))
+
+
+def _rust_files(project: Files) -> Iterator[tuple[str, bytes]]:
+    for path in (path for path in project.files if language_of(path) is RUST):
+        with suppress(SourceError):
+            yield path, project.read_bytes(path)
+
+
+@per_project
+def _macros_of(project: Files) -> dict[str, list[Syntax]]:
+    macros = defaultdict(list)
+    for _, data in _rust_files(project):
+        with suppress(SourceError):
+            found = (
+                walk(parse_code(checked_source(data)), ("macro_definition",))
+                if b"macro_rules" in data
+                else ()
+            )
+            for each in found:
+                macros[item_name(each)].append(each)
+    return macros
+
+
+@per_project
+def _crates_and_moved_modules(project: Files) -> set[str]:
+    """The scopes that a file's path does not show: its crate, and a module that has a `#[path]`."""
+    files = dict(_rust_files(project))
+    crates = {target.name for target in targets_of(read_packages(project, []), files)}
+    return {
+        "crate",
+        *crates,
+        *(name.decode() for data in files.values() for name in _MOVED_MODULE.findall(data)),
+    }
+
+
+class File(NativeFile):
+    COMMENTS_AND_STRINGS = COMMENTS_AND_STRINGS
+
+    @cached_property
+    def _root(self) -> Syntax:
+        return parse_code(checked_source(self.data))
+
+    @cached_property
+    def _nodes(self) -> list[tuple[_Tree, Syntax, str]]:
+        """Each node in source order, with its tree and the dotted name of the definition around it."""
+        found, pending = [], [(_Tree(self.source), self._root, "")]
+        while pending:
+            found.append(pending.pop())
+            tree, node, scope = found[-1]
+            if node.type in DEFINITIONS and (name := item_name(node)):
+                scope += name + "."
+            inner = [(tree, each) for each in node.named_children]
+            if node.type == "macro_invocation" and tree.depth < _MOST_NESTED_MACROS:
+                inner = self._inside_macro(tree, node) or inner
+            pending += ((*each, scope) for each in reversed(inner))
+        return found
+
+    def _inside_macro(self, tree: _Tree, macro: Syntax) -> list[tuple[_Tree, Syntax]]:
+        fragments, tokens = wrapped_items(macro)[0], part(macro, "token_tree")
+        if not fragments and tokens and (arguments := macro_arguments(tokens)):
+            fragments = [arguments]
+        return [
+            (_Tree(self.source, tree.shift + each.shift, tree.depth + 1), node)
+            for each in fragments
+            for node in each.root.named_children
+        ]
+
+    def find_definitions(self) -> Iterator[Definition]:
+        for tree, node, scope in self._nodes:
+            if node.type in _CLOSURES:
+                yield Definition("", scope + LAMBDA, "function", self.span_of(tree, node))
+            elif node.type in DEFINITIONS and (name := item_name(node)):
+                first = node
+                while (before := first.prev_named_sibling) and before.type == "attribute_item":
+                    first = before
+                has_body = node.type not in ("function_signature_item", "mod_item") or bool(
+                    field(node, "body")
+                )
+                yield Definition(
+                    "", scope + name, DEFINITIONS[node.type], self.span_of(tree, first, node), has_body
+                )
+
+    def find_calls(self) -> Iterator[Call]:
+        for tree, node, _ in self._nodes:
+            if node.type in ("call_expression", "macro_invocation"):
+                if callee := field(node, "function") or field(node, "macro"):
+                    yield self._call(callee, _site(tree, node))
+            elif node.type == "token_tree":
+                yield from (self._call(site.node, site) for site in _sites_in_tokens(tree, node))
+
+    def _call(self, callee: Syntax, site: CallSite) -> Call:
+        span = self.span(*site.tree.locate(site.start, site.end))
+        return Call("", "", text(callee), span, self.span_of(site.tree, callee).end_line, site)
+
+    def find_guards(self) -> Iterator[Guard]:
+        for tree, node, _ in self._nodes:
+            if node.type == "if_expression":
+                yield from self._conditional(tree, node)
+            elif node.type == "let_declaration":
+                yield from self._let(tree, node)
+            elif (
+                node.type == "match_arm" and guards.is_refusing_arm(node) and (value := field(node, "value"))
+            ):
+                span = self.span_of(tree, field(node, "pattern") or node, value)
+                yield _guard("refusal", span, partial(guards.without_arm, tree, value))
+        for call in self.calls:
+            site: CallSite = call.node
+            is_check = site.node.type == "macro_invocation" and self._is_check(field(site.node, "macro"))
+            span = self.span_of(site.tree, site.statement) if site.statement else call.span
+            yield _guard("refusal" if is_check else "call", span, partial(without_calls, [site], _TEMPLATES))
+
+    def _conditional(self, tree: _Tree, node: Syntax) -> Iterator[Guard]:
+        arms = [arm for arm in guards.arms_of(node) if arm]
+        refusing = [arm for arm in arms if guards.refuses(arm)]
+        for arm in (refusing or [arm for arm in arms if may_leave(tree, arm)])[:1]:
+            variants = partial(guards.without_conditional, tree, node, arm)
+            yield Guard(
+                "", "", "refusal" if refusing else "exit", self.span_of(tree, node, arm), True, variants
+            )
+
+    def _let(self, tree: _Tree, node: Syntax) -> Iterator[Guard]:
+        span, otherwise = self.span_of(tree, node), field(node, "alternative")
+        if otherwise and guards.refuses(otherwise):
+            yield _guard("refusal", span, partial(guards.without_arm, tree, otherwise, must_leave=True))
+        elif not otherwise and self.is_unused_local(node):
+            yield _guard("scope", span, lambda: [Variant([edit(tree, node, guards.NEVER)])])
+        elif guards.value_source(field(node, "value")):
+            yield _guard("scope", span, partial(guards.without_drop, tree, node))
+
+    def _is_check(self, macro: Syntax | None) -> bool:
+        name = segments(macro)[-1]
+        return guards.is_check_macro(name, self._macros.get(name, ()))
+
+    @cached_property
+    def _macros(self) -> dict[str, list[Syntax]]:
+        own = {item_name(node): [node] for _, node, _ in self._nodes if node.type == "macro_definition"}
+        return own | (_macros_of(self.project) if self.project else {})
+
+    @property
+    def templates(self) -> Templates:
+        return _TEMPLATES
+
+    def functions(self, in_tests: bool) -> list[Function]:
+        return read_functions(self._root, in_tests)
+
+    def with_probes(self, lines: Sequence[int], ran: str, loaded: str | None) -> str:
+        def mark(folder: str) -> str:
+            return _MARK.format(folder=json.dumps(folder, ensure_ascii=False))
+
+        ending = _LOAD_PROBE.format(key=self.probe_key, mark=mark(loaded)) if loaded else ""
+        return self.with_statement(_Tree(self.source), self._root, lines, mark(ran)) + ending
+
+    def outer_scopes(self, project: Files) -> set[str]:
+        return {*map(identifier, super().outer_scopes(project)), *_crates_and_moved_modules(project)}
+
+
+def _guard(kind: GuardKind, span: Span, variants: Callable[[], list[Variant]]) -> Guard:
+    return Guard("", "", kind, span, False, variants)
+
+
+def _site(tree: _Tree, call: Syntax) -> CallSite:
+    whole = call.parent if call.parent and call.parent.type == "await_expression" else call
+    holder = call.parent
+    while holder and holder.type in ("try_expression", "await_expression"):
+        holder = holder.parent
+    statement = holder if holder and holder.type == "expression_statement" else None
+    return CallSite(tree, call, whole.start_byte, whole.end_byte, statement)
+
+
+def _sites_in_tokens(tree: _Tree, holder: Syntax) -> Iterator[CallSite]:
+    """In tokens that do not parse, a call is a name before a bracket, with any path or receiver before it."""
+    tokens = holder.children
+    for at, (name, arguments) in enumerate(pairwise(tokens)):
+        if name.type == "identifier" and arguments.type == "token_tree" and text(arguments.child(0)) == "(":
+            first = at
+            while first > 1 and tokens[first - 1].type in ("::", "."):
+                first -= 2
+                first -= tokens[first].type == "token_tree" and tokens[first - 1].type == "identifier"
+            yield CallSite(tree, name, tokens[first].start_byte, arguments.end_byte, None)
