@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Any
 from livepath.config import EngineSettings
 from livepath.errors import RequestError
 from livepath.sampling.params import StructuredOutputsParams
+from livepath.structured.gbnf import is_gbnf, token_names
 from livepath.text import AnswerStyle, Sandbox, Tokenizer
 from livepath.text.grammar_vocabulary import grammar_vocabulary
 from livepath.text.grammars import AnswerGrammar
 from livepath.text.messages import escaped
 from livepath.text.sandbox import JobFailed
-from livepath.text.schemas import close_objects
 from livepath.text.tools import Tool
 
 if TYPE_CHECKING:
@@ -26,7 +26,7 @@ _WHITESPACE = r"[ ]|\n[ \t]{0,20}"
 _KEPT_GRAMMARS = 32
 _OUTPUT = "structured_outputs"
 
-Part = tuple[str, Any]  # json, regex, lark or grammar (which may be GBNF), and its definition
+Part = tuple[str, Any]  # json, regex, lark or gbnf, and what `compile_grammar` takes for that kind
 
 
 class GrammarCompiler:
@@ -70,16 +70,20 @@ class GrammarCompiler:
         if output.regex is not None:
             return "regex", self._measured(output.regex, _OUTPUT)
         if output.grammar is not None:
-            return "grammar", self._measured(output.grammar, _OUTPUT).removeprefix("\ufeff")
+            text = self._measured(output.grammar, _OUTPUT).removeprefix("\ufeff")
+            return ("gbnf", (text, self._named_tokens(text))) if is_gbnf(text) else ("lark", text)
         if output.choice is not None:
             self._measured(output.choice, _OUTPUT)
             return "lark", "start: CHOICE\nCHOICE: " + " | ".join(map(json.dumps, output.choice))
         schema = self._schema({"type": "object"} if output.json is None else output.json, _OUTPUT)
-        close_objects(schema, always=output.disable_additional_properties)
         pattern = self._measured(output.whitespace_pattern or _WHITESPACE, _OUTPUT)
         compact = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
         options = compact if output.disable_any_whitespace else {"whitespace_pattern": pattern}
-        return "json", schema | {"x-guidance": options}
+        return "json", (schema, options)
+
+    def _named_tokens(self, grammar: str) -> dict[str, int]:
+        ids = {name: self._tokenizer.token_id(name) for name in sorted(token_names(grammar))}
+        return {name: token for name, token in ids.items() if token is not None}
 
     def _tool_part(self, tool: Tool, is_binding: bool) -> Part:
         schema = {"type": "object"} | (self._schema(tool.parameters, "tools") if is_binding else {})
@@ -91,13 +95,11 @@ class GrammarCompiler:
             and schema.keys() <= {"type", "properties", "required"}
         ):
             schema["additionalProperties"] = bool(schema.get("required"))
-        close_objects(schema, always=False)
         # As in OpenAI's API, only a strict tool is promised every keyword of its schema.
-        leniency = {"lenient": not tool.is_strict, "coerce_one_of": not tool.is_strict}
-        return "json", schema | {"x-guidance": {"whitespace_pattern": _WHITESPACE, **leniency}}
+        return "json", (schema, {"whitespace_pattern": _WHITESPACE, "lenient": not tool.is_strict})
 
     def _schema(self, given: object, param: str) -> dict[str, Any]:
-        """A copy of its own."""
+        """The schema as a new dictionary, after its size and depth are checked."""
         text = self._measured(given, param)
         try:
             schema = json.loads(text.removeprefix("\ufeff"))

@@ -1,7 +1,6 @@
-"""The child process of `Sandbox`: a line of JSON in, a line out. It imports nothing from the engine."""
+"""The child process of `Sandbox`: a line of JSON in, a line out. It does not import torch."""
 
 import json
-import re
 import resource
 import signal
 import sys
@@ -22,7 +21,6 @@ _MOST_MEMORY = 2 << 30
 _MOST_CHARACTERS = 64 << 20
 # Less than the engine's threads have, so that a grammar which compiles here cannot overflow theirs.
 _STACK_BYTES = 2 << 20
-_GBNF_RULE = re.compile(r"^\s*[\w-]+\s*::=", re.MULTILINE)
 
 
 def template_environment() -> jinja2.Environment:
@@ -71,26 +69,9 @@ def _render(source: str, variables: dict[str, Any]) -> str:
 
 
 def _grammar(parts: dict[str, tuple[str, Any]]) -> str:
-    """llguidance's form of these named parts, the first of which is the whole, if it compiles."""
-    from llguidance import LLMatcher, LLParserLimits, LLTokenizer, regex_to_lark
-    from llguidance.gbnf_to_lark import gbnf_to_lark
+    from livepath.structured.compiling import compile_grammar
 
-    grammars = []
-    for name, (kind, definition) in parts.items():
-        if kind == "regex":
-            definition = f"start: /{regex_to_lark(definition, 'dw')}/"
-        elif kind == "grammar" and _GBNF_RULE.search(definition):
-            definition = gbnf_to_lark(definition)
-        grammars.append({"name": name, "json_schema" if kind == "json" else "lark_grammar": definition})
-    grammar = json.dumps({"grammars": grammars})
-    limits = LLParserLimits(verbose_errors=False)
-    failed, messages = LLMatcher.validate_grammar_with_warnings(grammar, limits=limits)
-    if failed:
-        raise ValueError(messages[0])
-    # Part of the work is put off until a part's first mask. Only the time that it takes matters here.
-    for part in grammars[1:]:
-        LLMatcher(LLTokenizer("byte"), json.dumps({"grammars": [part]}), log_level=0).compute_bitmask()
-    return grammar
+    return compile_grammar(parts)
 
 
 JOBS: dict[str, Callable[..., str]] = {"render": _render, "grammar": _grammar}
@@ -104,6 +85,8 @@ def _answer_requests() -> None:
             reply = [True, JOBS[job](**arguments)]
         except MemoryError:
             reply = [False, "it needs too much memory"]
+        except RecursionError:
+            reply = [False, "it is nested too deeply"]
         except Exception as error:  # a program can fail in any way
             reply = [False, f"{error!s:.1000}"]
         signal.setitimer(signal.ITIMER_PROF, 0)

@@ -1,4 +1,4 @@
-"""What the engine needs to know about a JSON schema. Compiling one is llguidance's job."""
+"""The types that a tool's schema gives its parameters, for formats that write values without quotes."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -13,9 +13,6 @@ _TYPE_NAMES: dict[type, set[str]] = {
     type(None): {"null"},
 }
 _BRANCHES = ("anyOf", "oneOf", "allOf")
-_HOLDS_SCHEMAS = (*_BRANCHES, "items", "prefixItems", "additionalProperties")
-_NAMES_SCHEMAS = ("properties", "patternProperties", "$defs", "definitions")
-_ALLOWS_OTHERS = {"additionalProperties", "patternProperties", "minProperties"}
 
 
 def type_names(value: object) -> set[str]:
@@ -54,38 +51,6 @@ def _referent(reference: object, root: object) -> object:
     for step in reference.split("/")[1:]:
         root = root.get(step.replace("~1", "/").replace("~0", "~")) if isinstance(root, Mapping) else None
     return root
-
-
-def close_objects(schema: dict[str, Any], always: bool) -> None:
-    """Keeps each object to the properties that it lists, unless it allows others in so many words.
-
-    Left open, a model invents properties until its tokens run out. Unless `always` is set, a schema that
-    combines several descriptions of one object stays as it is, because closing each would change its meaning.
-    """
-    parts = list(_parts(schema))
-    if always or not any(_combines(part) for part in parts):
-        for part in parts:
-            listed = part.get("properties")
-            if isinstance(listed, dict) and listed and not _ALLOWS_OTHERS & part.keys():
-                required = _listed(part.get("required", []))
-                if all(isinstance(name, str) and name in listed for name in required):
-                    part["additionalProperties"] = False
-
-
-def _combines(part: dict[str, Any]) -> bool:
-    describes_object = part.keys() & {"properties", "required", "minProperties"}
-    overlaps = "oneOf" in part and not part.keys() & {"discriminator"}
-    return bool("allOf" in part or overlaps or (describes_object and part.keys() & {"$ref", *_BRANCHES}))
-
-
-def _parts(schema: object) -> Iterator[dict[str, Any]]:
-    waiting = [schema]
-    while waiting:
-        if isinstance(part := waiting.pop(), dict):
-            yield part
-            waiting += [inner for key in _HOLDS_SCHEMAS for inner in _listed(part.get(key))]
-            named = [part[key] for key in _NAMES_SCHEMAS if isinstance(part.get(key), dict)]
-            waiting += [inner for schemas in named for inner in schemas.values()]
 
 
 def _listed(value: object) -> list[Any]:

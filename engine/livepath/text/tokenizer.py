@@ -133,6 +133,10 @@ class Tokenizer:
         own = [index for index, sequence in enumerate(framed.sequence_ids) if sequence is not None]
         return (framed.ids[: own[0]], framed.ids[own[-1] + 1 :]) if own else (framed.ids, [])
 
+    def token_id(self, name: str) -> int | None:
+        token: int | None = self._tokenizer.token_to_id(name)
+        return token
+
     def added_id(self, text: str) -> int | None:
         return self.added_ids.get(text)
 

@@ -92,6 +92,12 @@ def test_other_forms(llm, form, pattern):
         assert re.fullmatch(pattern, output.text)
 
 
+def test_a_combined_schema_ends_with_the_properties_that_it_lists(llm):
+    with saying(llm, '{"a": 1, "b": 2, "c": 3}'):
+        (output,) = outputs(llm, {"json": {"allOf": [record(a=between(1, 1)), record(b={"const": 2})]}})
+    assert (json.loads(output.text), output.finish_reason) == ({"a": 1, "b": 2}, "stop")
+
+
 def test_json_object_allows_any_object_and_nothing_after_it(llm):
     with saying(llm, '{"a": [1, {"b": null}]} and more'):
         assert outputs(llm, {"json_object": True})[0].text == '{"a": [1, {"b": null}]}'

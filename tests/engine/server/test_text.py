@@ -6,6 +6,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import httpx
+import jsonschema
 import pytest
 
 from tests.engine.checkpoints import save_llama
@@ -47,6 +48,43 @@ def test_a_grammar_reads_them_as_spaces(gemma, text, is_used):
     )
     (choice,) = gemma.post(COMPLETIONS, json=body).json()["choices"]
     assert (choice["text"], FOUR_SPACES in choice["token_ids"]) == (text, is_used)
+
+
+@pytest.mark.parametrize(
+    ("grammar", "pattern"),
+    [
+        (r'root ::= "d\u00e9cade" [\u0410-\u0412]', "décade[\u0410-\u0412]"),
+        ('root ::= start "-"\n  | "-" start\nstart ::= [0-9]', r"\d-|-\d"),
+        ('root ::= <|im_start|> "a"', "a"),
+    ],
+)
+def test_gbnf(gemma, grammar, pattern):
+    body = saying(COMPLETIONS, "a", structured_outputs={"grammar": grammar}, n=4)
+    for choice in gemma.post(COMPLETIONS, json=body).json()["choices"]:
+        assert re.fullmatch(pattern, choice["text"]) and choice["finish_reason"] == "stop"
+
+
+def needing(**properties):
+    return {"type": "object", "properties": properties, "required": list(properties)}
+
+
+DIGIT = {"type": "integer", "minimum": 0, "maximum": 9}
+
+
+@pytest.mark.parametrize(
+    "schema",
+    [
+        {"allOf": [{"$ref": "#/$defs/a"}, needing(b={"type": "boolean"})], "$defs": {"a": needing(a=DIGIT)}},
+        needing(op={"enum": ["x", "y"]})
+        | {"oneOf": [{"properties": {"op": {"const": op}, op: DIGIT}, "required": [op]} for op in "xy"]},
+        needing(a=DIGIT) | {"additionalProperties": False, "patternProperties": {"^a$": {"multipleOf": 4}}},
+    ],
+)
+def test_combined_schemas(gemma, schema):
+    form = {"type": "json_schema", "json_schema": {"name": "x", "schema": schema}}
+    for choice in gemma.post(CHAT, json=saying(CHAT, "a", 300, response_format=form, n=8)).json()["choices"]:
+        assert choice["finish_reason"] == "stop"
+        jsonschema.validate(json.loads(choice["message"]["content"]), schema)
 
 
 def test_the_formats_are_logged_at_the_start(gemma, reciter):
