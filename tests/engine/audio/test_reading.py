@@ -67,6 +67,11 @@ def test_a_flac_header_with_the_wrong_length(stated):
     assert np.array_equal(read(flac[:22] + stated.to_bytes(4) + flac[26:], most_seconds=4), read(flac))
 
 
+def test_a_title_that_is_not_utf_8():
+    wav = encoded(sweep(1))
+    assert np.array_equal(read(wav + b"LIST\x12\0\0\0INFOINAM\6\0\0\0caf\xe9!\0"), read(wav))
+
+
 def test_metadata_after_a_wav_is_not_sound():
     wav = encoded(sweep(3), subtype="FLOAT")
     assert np.array_equal(read(wav + b"id3 " + (5000).to_bytes(4, "little") + b"\xff" * 5000), read(wav))
