@@ -88,6 +88,7 @@ def test_only_a_change_of_code_changes_a_hash():
         ("x = 'é'; assert x, 'why'", 1, "x = 'é'; pass"),
         ("with lock, open(x) as f: pass", 1, "with NO_SCOPE, open(x) as f: pass"),
         ("with (\n  a,\n  b as c,\n): pass", 3, "with (\n  a,\n  NO_SCOPE as c,\n): pass"),
+        ("x = stack.enter_context(lock())", 1, "x = stack.enter_context(NO_SCOPE)"),
         ("@locked()\ndef f(): pass", 1, "@(lambda function: function)\ndef f(): pass"),
         ("def f[T](x: T): assert x", 1, "def f[T](x: T): pass"),
     ],

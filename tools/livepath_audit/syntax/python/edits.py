@@ -8,6 +8,7 @@ from livepath_audit.syntax.python.guards import Candidate
 from livepath_audit.syntax.python.parsing import Located, Parsed
 
 _NO_SCOPE = '__import__("contextlib").nullcontext()'
+_NO_DECORATOR = "(lambda function: function)"
 
 
 class Editor:
@@ -27,7 +28,8 @@ class Editor:
             if isinstance(target, ast.stmt):
                 yield self._replace(target, "pass")
             elif guard.leaves_when is None:
-                yield self._replace(target, self._stand_in(target, target, self._parents[target]))
+                is_decorator = isinstance(self._parents[target], ast.FunctionDef | ast.AsyncFunctionDef)
+                yield self._replace(target, _NO_DECORATOR if is_decorator else _NO_SCOPE)
             else:  # The condition is still evaluated, because it may bind a name.
                 verdict = "and False" if guard.leaves_when else "or True"
                 yield self._replace(target, f"(({self._code(target)}) {verdict})")
@@ -38,7 +40,7 @@ class Editor:
             case ast.withitem():
                 return _NO_SCOPE
             case ast.FunctionDef() | ast.AsyncFunctionDef() | ast.ClassDef() if node in parent.decorator_list:
-                return "(lambda function: function)"
+                return _NO_DECORATOR
             case ast.keyword(arg=None):
                 return "{}"
             case ast.Dict() if (None, node) in zip(parent.keys, parent.values, strict=True):

@@ -40,6 +40,8 @@ def candidates(node: ast.AST) -> Iterator[Candidate]:
             yield Candidate("refusal", node.pattern, node.body[-1], True, (node.body[-1],))
         case ast.Expr(value=ast.Call() | ast.Await()):
             yield Candidate("call", node, node, False, (node,))
+        case ast.Call(func=ast.Attribute(attr="enter_context" | "enter_async_context"), args=[manager, *_]):
+            yield Candidate("scope", node, node, False, (manager,))
         case ast.With() | ast.AsyncWith():
             managers = tuple(item.context_expr for item in node.items)
             # Beside a guard, an item that gives a name is a resource which the body needs.
