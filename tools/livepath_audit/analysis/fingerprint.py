@@ -8,7 +8,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar, cast
 
-from livepath_audit.analysis.indexing import Cache, Progress, pickled_units
+from livepath_audit.analysis.indexing import Progress, pickled_units
+from livepath_audit.analysis.store import Cache
 from livepath_audit.project.tree import Project
 
 T = TypeVar("T")

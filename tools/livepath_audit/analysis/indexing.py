@@ -5,22 +5,16 @@ import hashlib
 import multiprocessing
 import os
 import pickle
-import shutil
 import sys
-import tempfile
 import threading
-import time
-import zlib
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
-from contextlib import suppress
-from functools import cache, partial
-from importlib import metadata
-from pathlib import Path
+from functools import partial
 from typing import Any, TypeAlias, TypeVar
 
 from livepath_audit.analysis.registry import language_of
+from livepath_audit.analysis.store import Cache
 from livepath_audit.errors import CannotCheck, SourceError
 from livepath_audit.project.tree import Project
 
@@ -32,7 +26,6 @@ T = TypeVar("T")
 
 # Starting workers costs about as much as parsing this much source.
 _WORTH_WORKERS = 1_500_000
-_KEEP_SECONDS = 30 * 24 * 3600
 
 
 def with_deep_stack(job: Callable[[], T]) -> T:
@@ -56,56 +49,6 @@ def with_deep_stack(job: Callable[[], T]) -> T:
     if errors:
         raise errors[0]
     return results[0]
-
-
-def default_cache_dir() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")) / "livepath-audit"
-
-
-@cache
-def _parser_version() -> str:
-    digest = hashlib.sha256(sys.version.encode() + metadata.version("tree-sitter").encode())
-    for file in sorted(Path(__file__).parents[1].rglob("*.py")):
-        digest.update(file.read_bytes())
-    return digest.hexdigest()[:16]
-
-
-class Cache:
-    """Bytes on disk. A cache that cannot be read or written only makes the run slower."""
-
-    def __init__(self, folder: Path | None) -> None:
-        self.folder = folder and folder / f"v-{_parser_version()}"
-        with suppress(OSError):
-            if folder and self.folder:
-                self.folder.mkdir(parents=True, exist_ok=True, mode=0o700)
-                self.folder.touch()
-                for old in folder.glob("v-" + "[0-9a-f]" * 16):
-                    if old.stat().st_mtime < time.time() - _KEEP_SECONDS:
-                        shutil.rmtree(old)
-
-    @property
-    def is_writable(self) -> bool:
-        return self.folder is not None and os.access(self.folder, os.W_OK)
-
-    def get(self, key: str) -> bytes | None:
-        """What was put under a key, unless it has been damaged since."""
-        if self.folder:
-            with suppress(OSError):
-                data = (self.folder / key).read_bytes()
-                if data[:4] == _checksum(data[4:]):
-                    return data[4:]
-        return None
-
-    def put(self, key: str, data: bytes) -> None:
-        if self.folder:
-            with suppress(OSError):
-                with tempfile.NamedTemporaryFile(dir=self.folder, delete=False) as file:
-                    file.write(_checksum(data) + data)
-                os.replace(file.name, self.folder / key)
-
-
-def _checksum(data: bytes) -> bytes:
-    return zlib.crc32(data).to_bytes(4)
 
 
 def index(project: Project, cache: Cache, progress: Progress) -> dict[str, Any]:

@@ -5,10 +5,11 @@ from functools import cached_property
 from pathlib import Path, PurePosixPath
 
 from livepath_audit.analysis.facts import Edge, Facts, Guard, Node, Place, Stage, owner
-from livepath_audit.analysis.indexing import Cache, Progress, index
+from livepath_audit.analysis.indexing import Progress, index
 from livepath_audit.analysis.model import VERDICTS, Certainty, Hop, SymbolEntry, Verdict
 from livepath_audit.analysis.registry import LANGUAGES, language_of
 from livepath_audit.analysis.solver import Label, Solution
+from livepath_audit.analysis.store import Cache
 from livepath_audit.errors import CannotCheck, UsageError
 from livepath_audit.project.roles import Role
 from livepath_audit.project.tree import Project

@@ -6,10 +6,11 @@ from functools import cached_property
 from pathlib import Path
 
 from livepath_audit.analysis.findings import build_report
-from livepath_audit.analysis.indexing import Cache, Progress
+from livepath_audit.analysis.indexing import Progress
 from livepath_audit.analysis.model import Finding, Report, Skipped
 from livepath_audit.analysis.result import Analysis, link, require_matches, require_roots
 from livepath_audit.analysis.solver import Solution
+from livepath_audit.analysis.store import Cache
 from livepath_audit.errors import CannotCheck
 from livepath_audit.mutation.gates import Gate, load_gates
 from livepath_audit.mutation.model import FinishedScenario

@@ -14,10 +14,11 @@ import click
 
 from livepath_audit.analysis.facts import Facts
 from livepath_audit.analysis.fingerprint import remembered
-from livepath_audit.analysis.indexing import Cache, Progress, default_cache_dir, with_deep_stack
+from livepath_audit.analysis.indexing import Progress, with_deep_stack
 from livepath_audit.analysis.result import Analysis, link, require_matches, require_roots
 from livepath_audit.analysis.since import project_at
 from livepath_audit.analysis.solver import Solution
+from livepath_audit.analysis.store import Cache, default_cache_dir
 from livepath_audit.errors import CannotCheck, UsageError
 from livepath_audit.project.config import Config, load_config
 from livepath_audit.project.tree import Project, open_project

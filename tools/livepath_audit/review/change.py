@@ -7,8 +7,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
-from livepath_audit.analysis.indexing import Cache, Progress
+from livepath_audit.analysis.indexing import Progress
 from livepath_audit.analysis.model import Report, Skipped
+from livepath_audit.analysis.store import Cache
 from livepath_audit.errors import SourceError
 from livepath_audit.project.git import Repository
 from livepath_audit.project.roles import Role

@@ -6,7 +6,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
-from livepath_audit.analysis.indexing import Cache, Progress, pickled_units
+from livepath_audit.analysis.indexing import Progress, pickled_units
+from livepath_audit.analysis.store import Cache
 from livepath_audit.errors import SourceError
 from livepath_audit.project.roles import Role, conventional_role
 from livepath_audit.project.tree import Project
