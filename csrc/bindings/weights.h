@@ -7,7 +7,7 @@
 namespace livepath {
 
 inline void require_format(Format format, int inputs) {
-  require_index(static_cast<int>(format), kQuantizedFormats + 1, "format");
+  require_index(static_cast<int>(format), kFormats, "format");
   require(inputs > 0 && inputs <= kMaxExtent / kLine / 2 && inputs % input_step(format) == 0, "the number of inputs",
           "does not suit the format");
 }

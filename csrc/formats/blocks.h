@@ -31,7 +31,8 @@ constexpr Planes planes_of(Format format) {
     case Format::Q5_K: return {{48, 32}, {16, 32}};
     case Format::Q6_K: return {{0, 64}, {128, 32}};
     case Format::IQ4_XS: return {{8, 16}};
-    case Format::BF16: break;
+    case Format::BF16:
+    case Format::F16: break;
   }
   return {};
 }

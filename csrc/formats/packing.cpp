@@ -10,6 +10,8 @@ namespace {
 
 ptrdiff_t bf16_at(int input, int column) { return ((ptrdiff_t{input} / 2 * kStrip + column) * 2 + input % 2) * sizeof(bf16); }
 
+ptrdiff_t f16_at(int input, int column) { return (ptrdiff_t{input} * kStrip + column) * sizeof(uint16_t); }
+
 int lines_at(const Coding& coding, int chunk, int column) {
   return coding.chunk_at(chunk) + column / kPanel * coding.bits * kLine + column % kPanel * 4;
 }
@@ -17,12 +19,14 @@ int lines_at(const Coding& coding, int chunk, int column) {
 template <int Rows>
 struct WordsOf {
   typedef uint32_t Type __attribute__((vector_size(4 * Rows)));
+  typedef uint16_t Halves __attribute__((vector_size(2 * Rows)));
 };
 
 // A word of each of `Rows` rows. The layout has them side by side too, so they are repacked together.
 template <int Rows>
 struct Packing {
   using Words = typename WordsOf<Rows>::Type;
+  using Halves = typename WordsOf<Rows>::Halves;
 
   // Four words of each row.
   static LIVEPATH_INLINE void transpose(const uint8_t* from, ptrdiff_t stride, Words* to) {
@@ -130,24 +134,33 @@ struct Packing {
     }
   }
 
+  template <Format F>
   static void floats(const uint8_t* first, ptrdiff_t stride, int inputs, uint8_t* strip, int column) {
-    Lookahead ahead(first, stride, strip, strip_bytes(Format::BF16, inputs), column);
+    Lookahead ahead(first, stride, strip, strip_bytes(F, inputs), column);
     int i = 0;
     for (; i + 8 <= inputs; i += 8) {
       ahead.template step<16, 16 * kStrip>();
       Words pairs[4];
       transpose(first + i * sizeof(bf16), stride, pairs);
-      for (int pair = 0; pair < 4; ++pair) write(strip + bf16_at(i + 2 * pair, column), pairs[pair]);
+      for (int pair = 0; pair < 4; ++pair) {
+        if constexpr (F == Format::BF16) {
+          write(strip + bf16_at(i + 2 * pair, column), pairs[pair]);
+        } else {
+          write(strip + f16_at(i + 2 * pair, column), __builtin_convertvector(pairs[pair], Halves));
+          write(strip + f16_at(i + 2 * pair + 1, column), __builtin_convertvector(pairs[pair] >> 16, Halves));
+        }
+      }
     }
+    constexpr auto at = F == Format::BF16 ? bf16_at : f16_at;
     for (; i < inputs; ++i) {
-      for (int row = 0; row < Rows; ++row) write(strip + bf16_at(i, column + row), read<bf16>(first + row * stride + i * sizeof(bf16)));
+      for (int row = 0; row < Rows; ++row) write(strip + at(i, column + row), read<uint16_t>(first + row * stride + i * 2));
     }
   }
 
   template <int Index = 0>
   static void any(Format format, const uint8_t* first, ptrdiff_t stride, int inputs, uint8_t* strip, int column) {
     if constexpr (Index == kQuantizedFormats) {
-      floats(first, stride, inputs, strip, column);
+      (format == Format::BF16 ? floats<Format::BF16> : floats<Format::F16>)(first, stride, inputs, strip, column);
     } else if (format == static_cast<Format>(Index)) {
       blocks<static_cast<Format>(Index)>(first, stride, inputs, strip, column);
     } else {
@@ -179,14 +192,14 @@ void unpack_run(const Coding& coding, const uint8_t* group, int run, int column,
 
 }  // namespace
 
-int input_step(Format format) { return format == Format::BF16 ? 1 : coding_of(format).group; }
+int input_step(Format format) { return is_quantized(format) ? coding_of(format).group : 1; }
 
 ptrdiff_t file_row_bytes(Format format, int inputs) {
-  return ptrdiff_t{inputs} / input_step(format) * (format == Format::BF16 ? 2 : coding_of(format).file_bytes);
+  return ptrdiff_t{inputs} / input_step(format) * (is_quantized(format) ? coding_of(format).file_bytes : 2);
 }
 
 ptrdiff_t strip_bytes(Format format, int inputs) {
-  if (format == Format::BF16) return bf16_at(round_up(inputs, kChunk), 0);
+  if (!is_quantized(format)) return ptrdiff_t{round_up(inputs, kChunk)} * kStrip * 2;
   return ptrdiff_t{inputs} / input_step(format) * coding_of(format).group_bytes();
 }
 
@@ -201,6 +214,10 @@ void pack_neighbours(Format format, const uint8_t* first, ptrdiff_t stride, int 
 void unpack_row(Format format, const uint8_t* strip, int column, int inputs, float* out) {
   if (format == Format::BF16) {
     for (int i = 0; i < inputs; ++i) write(out + i, uint32_t{read<bf16>(strip + bf16_at(i, column))} << 16);
+    return;
+  }
+  if (format == Format::F16) {
+    for (int i = 0; i < inputs; ++i) out[i] = from_half(read<uint16_t>(strip + f16_at(i, column)));
     return;
   }
   const Coding& coding = coding_of(format);

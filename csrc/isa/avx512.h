@@ -21,6 +21,7 @@ struct Avx512 {
 
   static LIVEPATH_INLINE Floats fma(Floats a, Floats b, Floats c) { return _mm512_fmadd_ps(a, b, c); }
   static LIVEPATH_INLINE bool any(Words mask) { return _mm512_test_epi32_mask((__m512i)mask, (__m512i)mask); }
+  static LIVEPATH_INLINE Floats load_halves(const void* from) { return _mm512_maskz_cvtph_ps(kEveryLane, read<__m256i>(from)); }
   static LIVEPATH_INLINE Words load_bytes(const void* from) {
     return (Words)_mm512_maskz_cvtepi8_epi32(kEveryLane, read<__m128i>(from));
   }

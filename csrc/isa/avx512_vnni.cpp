@@ -9,7 +9,6 @@ struct Avx512Vnni : Avx512 {
   static constexpr int kSignedBias = 128;
   static constexpr bool kSumsPairs = false;
 
-  static LIVEPATH_INLINE Floats load_halves(const void* from) { return _mm512_maskz_cvtph_ps(kEveryLane, read<__m256i>(from)); }
   static LIVEPATH_INLINE Words look_up(const int8_t* table, Words codes) {
     return (Words)_mm512_shuffle_epi8(_mm512_maskz_broadcast_i32x4(kEveryLane, read<__m128i>(table)), (__m512i)codes);
   }

@@ -1,6 +1,6 @@
 // The weight formats, and how a strip of each lies in memory.
 //
-// A bf16 strip is [input pair][32 outputs][2].
+// A bf16 strip is [input pair][32 outputs][2], and a float16 strip is [input][32 outputs].
 //
 // A quantised weight is scale * (code - offset) + minimum, exactly as in its GGUF block. Its strip
 // is a run of groups, each a header and then its chunks:
@@ -14,8 +14,11 @@
 
 namespace livepath {
 
-enum class Format { Q8_0, Q4_0, Q4_1, Q5_0, Q5_1, Q2_K, Q3_K, Q4_K, Q5_K, Q6_K, IQ4_NL, IQ4_XS, BF16 };
+enum class Format { Q8_0, Q4_0, Q4_1, Q5_0, Q5_1, Q2_K, Q3_K, Q4_K, Q5_K, Q6_K, IQ4_NL, IQ4_XS, BF16, F16 };
 constexpr int kQuantizedFormats = static_cast<int>(Format::BF16);
+constexpr int kFormats = static_cast<int>(Format::F16) + 1;
+
+static constexpr bool is_quantized(Format format) { return static_cast<int>(format) < kQuantizedFormats; }
 
 constexpr int kQuads = kChunk / 4;
 constexpr int kLargestGroup = 256;

@@ -8,6 +8,7 @@
 #include "kernels/kv_latent.h"
 #include "kernels/kv_q8.h"
 #include "kernels/product_bf16.h"
+#include "kernels/product_f16.h"
 #include "kernels/product_quantized.h"
 #include "kernels/rows.h"
 #include "kernels/sampling.h"
@@ -19,6 +20,7 @@ template <class Isa, class Unrounded = Isa>
 constexpr FloatKernels float_kernels() {
   FloatKernels set{};
   set.bf16_linear = Linear<Isa, Bf16Product<Isa>>::kernels();
+  set.f16_linear = Linear<Unrounded, F16Product<Unrounded>>::kernels();
   set.bf16_attention = Attention<Isa, Bf16Kv<Isa>>::kernels();
   set.q8_attention = Attention<Unrounded, Q8Kv<Unrounded>>::kernels();
   set.latent_attention = Attention<Unrounded, LatentKv<Unrounded>>::kernels();

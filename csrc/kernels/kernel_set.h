@@ -123,7 +123,7 @@ struct AttentionKernels {
 };
 
 struct FloatKernels {
-  LinearKernels bf16_linear;
+  LinearKernels bf16_linear, f16_linear;
   AttentionKernels bf16_attention, q8_attention, latent_attention;
 
   // `staged` is [head][row][staged_floats].
@@ -151,7 +151,8 @@ struct IntegerKernels {
 
 struct KernelSet : FloatKernels, IntegerKernels {
   LIVEPATH_INLINE const LinearKernels& linear(Format format) const {
-    return format == Format::BF16 ? bf16_linear : quantized_linear[static_cast<int>(format)];
+    if (is_quantized(format)) return quantized_linear[static_cast<int>(format)];
+    return format == Format::BF16 ? bf16_linear : f16_linear;
   }
   LIVEPATH_INLINE const AttentionKernels& attention(const KvCache& cache) const {
     return cache.format == KvFormat::kBf16 ? bf16_attention : cache.format == KvFormat::kQ8 ? q8_attention : latent_attention;

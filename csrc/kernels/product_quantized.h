@@ -3,7 +3,7 @@
 // Activations are rounded to bytes, a chunk at a time. Each run's products are summed exactly as
 // integers, and runs are added in order, so a row's result never depends on the rows beside it.
 //
-// Beyond what `vector.h` lists, `Isa` supplies kQuantizedRows, kIntegerSums, load_halves, look_up,
+// Beyond what `vector.h` lists, `Isa` supplies kQuantizedRows, kIntegerSums, look_up,
 // and dot_bytes, which adds four products to each lane. One that cannot multiply signed bytes by
 // signed bytes sets kSignedBias, which is added to them. One whose products are 16-bit pairs at
 // first sets kSumsPairs, and supplies pairs, add_pairs and widen_pairs for small unsigned codes.

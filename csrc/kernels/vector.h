@@ -1,9 +1,9 @@
 // Arithmetic on one register, written once over the compiler's vector types.
 //
 // `Isa` supplies: Floats and Words (float and uint32 vectors), kLanes, kRegisters, kTileRows,
-// kStreamLead (how many bytes ahead to fetch weights), fma, any, and load_bytes and store_bytes, which
-// widen and narrow a signed byte for each lane. One with a bf16 dot product sets kDotsPairs and
-// supplies dot and narrow.
+// kStreamLead (how many bytes ahead to fetch weights), fma, any, load_halves, which widens a float16
+// for each lane, and load_bytes and store_bytes, which widen and narrow a signed byte for each lane.
+// One with a bf16 dot product sets kDotsPairs and supplies dot and narrow.
 #pragma once
 
 #include <type_traits>

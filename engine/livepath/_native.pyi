@@ -40,6 +40,7 @@ class Format(Enum):
     """The others have the names of their GGUF types."""
 
     BF16 = 12
+    F16 = 13
 
 class Launch: ...
 

@@ -58,6 +58,12 @@ class Checkpoint(ABC):
         ids = [token for entry in listed for token in (entry if isinstance(entry, list) else [entry])]
         return {token for token in ids if isinstance(token, int)}
 
+    def is_float16(self) -> bool:
+        """Whether its config says so. Gemma's activations overflow float16, whatever its files hold."""
+        config = (self.wrapper_config or {}) | {key: value for key, value in self.config.items() if value}
+        stated = config.get("dtype") or config.get("torch_dtype")
+        return stated == "float16" and not str(config.get("model_type")).startswith("gemma")
+
     def open_weights(self, quantization: str | None) -> Weights:
         return Weights(self.stored_tensors(), self.config_name, self.own_name, quantization)
 

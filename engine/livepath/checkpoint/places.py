@@ -35,11 +35,14 @@ class Form(NamedTuple):
     type: GGMLQuantizationType | None  # None for floats
     outputs: int
     inputs: int
+    is_float16: bool = False
 
 
 def form_of(weight: Weight, count: int = 1) -> Form:
     """Of each of the `count` matrices whose rows it holds."""
-    return Form(weight.type if isinstance(weight, Blocks) else None, len(weight) // count, weight.shape[1])
+    kind = weight.type if isinstance(weight, Blocks) else None
+    is_float16 = isinstance(weight, torch.Tensor) and weight.dtype == torch.float16
+    return Form(kind, len(weight) // count, weight.shape[1], is_float16)
 
 
 def nth_matrix(weight: Weight, index: int, count: int) -> Weight:

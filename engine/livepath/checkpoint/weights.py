@@ -11,7 +11,7 @@ import torch
 from gguf import GGML_QUANT_SIZES, GGMLQuantizationType
 
 from livepath.checkpoint.blocks import Blocks, Weight, as_floats, quantize
-from livepath.checkpoint.places import Form, Locate, Place, Stack
+from livepath.checkpoint.places import Form, Locate, Place, Stack, form_of
 from livepath.checkpoint.shares import Axis, Share, columns_of, joined, mapped
 from livepath.errors import ModelError
 
@@ -115,11 +115,12 @@ class Weights:
         shape, kind = (count, rows, columns), self.quantized_type(name, (count, rows, columns))
         stored = self._take(name, shape)
         first_row = stored.place(0, 1)
-        first_row.decode(np.zeros(first_row.size, np.uint8))  # refuses now a type that cannot be read
+        sample = first_row.decode(np.zeros(first_row.size, np.uint8))  # refuses a type that cannot be read
         places = [stored.place(index * rows, rows) for index in range(count)]
         if kind is not None:
             places = [place.then(partial(_rounded, stored.label, kind)) for place in places]
-        return Stack(Form(stored.type or kind, rows, columns), places)
+        is_float16 = kind is None and form_of(sample).is_float16
+        return Stack(Form(stored.type or kind, rows, columns, is_float16), places)
 
     def form(self, name: str) -> Form:
         """Of what `matrix` would give, without reading it."""

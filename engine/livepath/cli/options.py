@@ -59,7 +59,9 @@ speech_device_option = click.option(
     help="Where music is made: host, cuda, cuda:N, or torch-cpu, which is a device's code on the CPU.",
 )
 _COMPUTING = (
-    _setting("--dtype", _choice(DTYPES), "auto is bfloat16 on the native kernels; the others run on torch."),
+    _setting(
+        "--dtype", _choice(DTYPES), "auto and bfloat16 use the native kernels; the others run on torch."
+    ),
     _setting("--quantization", _choice(QUANTIZATIONS), "Round the weights to this type as they load.", "-q"),
     _setting("--threads", int, "Compute threads.  [default: the usable physical cores]"),
     _setting(

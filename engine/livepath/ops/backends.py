@@ -11,15 +11,19 @@ from livepath.ops.torch_ops import TorchOps
 from livepath.ops.vocabulary import Ops
 
 
-def choose_ops(settings: EngineSettings) -> Ops:
+def choose_ops(settings: EngineSettings, trained_in_float16: bool = False) -> Ops:
+    is_auto = settings.dtype_name == "auto"
     dtype: torch.dtype = getattr(torch, DTYPES[settings.dtype_name])
     quantized_cache = settings.kv_cache_dtype.lower() == "q8_0"
     if quantized_cache and (settings.device not in ("auto", "cpu") or dtype != torch.bfloat16):
         raise SettingsError("--kv-cache-dtype q8_0 needs the native kernels: the CPU, and --dtype auto.")
-    if chosen_device(settings) != "cpu" and (ops := open_cuda_ops(settings, dtype)):
+    # A GPU multiplies weights and activations of one type, so only there does the model decide it.
+    gpu_dtype = torch.float16 if is_auto and trained_in_float16 else dtype
+    if chosen_device(settings) != "cpu" and (ops := open_cuda_ops(settings, gpu_dtype)):
         return ops
     if dtype == torch.bfloat16:
-        return NativeOps(settings.threads or usable_cores(), settings.instruction_set, quantized_cache)
+        threads = settings.threads or usable_cores()
+        return NativeOps(threads, settings.instruction_set, quantized_cache, keeps_float16=is_auto)
     if settings.threads is not None:
         torch.set_num_threads(settings.threads)
     return TorchOps(dtype, torch.device("cpu"))

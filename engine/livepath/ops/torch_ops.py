@@ -109,7 +109,7 @@ class TorchOps(Ops):
         return multiply
 
     def expert_slots(self, forms: ExpertForms, count: int) -> ExpertSlots:
-        _, width, hidden = forms.gate
+        width, hidden = forms.gate.outputs, forms.gate.inputs
         gated, down = self.empty(count * 2 * width, hidden), self.empty(count * hidden, width)
         self.weight_bytes[str(self._dtype).removeprefix("torch.")] += gated.nbytes + down.nbytes
         return TorchExpertSlots(gated.view(count, -1, hidden), down.view(count, -1, width))

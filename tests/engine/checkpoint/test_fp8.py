@@ -51,7 +51,7 @@ def saved(name, place, block=BLOCK, config=FP8, suffix="_scale_inv", edit=lambda
 
 @pytest.mark.parametrize("name", ["qwen3.5-moe-wrapped", "deepseek-v2"])
 @pytest.mark.parametrize(
-    "settings", [{}, {"dtype": "auto"}, {"dtype": "auto", "quantization": "q8_0"}], ids=str
+    "settings", [{}, {"dtype": "bfloat16"}, {"dtype": "bfloat16", "quantization": "q8_0"}], ids=str
 )
 def test_blocks_expand_exactly(name, settings, tmp_path):
     folder, twin = saved(name, tmp_path)

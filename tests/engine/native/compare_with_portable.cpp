@@ -27,7 +27,7 @@ std::vector<uint8_t> random_weight(std::mt19937& random, Format format, int inpu
   for (int output = 0; output < strips * kStrip; ++output) {
     uint8_t* strip = packed.data() + output / kStrip * strip_bytes(format, inputs);
     do {
-      for (size_t i = 0; i < row.size(); ++i) row[i] = format == Format::BF16 && i % 2 ? (random() & 0x83) | 0x3c : random();
+      for (size_t i = 0; i < row.size(); ++i) row[i] = !is_quantized(format) && i % 2 ? (random() & 0x83) | 0x3c : random();
       pack_row(format, row.data(), inputs, strip, output % kStrip);
       unpack_row(format, strip, output % kStrip, inputs, values.data());
     } while (!std::all_of(values.begin(), values.end(), [](float value) { return std::fabs(value) < 1000; }));
@@ -37,7 +37,7 @@ std::vector<uint8_t> random_weight(std::mt19937& random, Format format, int inpu
 
 Floats product(const KernelSet& set, Format format, int rows) {
   std::mt19937 random(rows);
-  const int inputs = format == Format::BF16 ? 77 : 2 * input_step(format), outputs = 45;
+  const int inputs = is_quantized(format) ? 2 * input_step(format) : 77, outputs = 45;
   const auto weight = random_weight(random, format, inputs, 2);
   const Floats x = random_floats(random, rows * inputs), bias = random_floats(random, 2 * kStrip);
   Floats out = random_floats(random, rows * outputs);
@@ -120,6 +120,7 @@ int main(int, char** arguments) {
   for (int size = 1; size <= 13; ++size) {
     for (int index = 0; index < kQuantizedFormats; ++index) compare(kCodings[index].name, product, static_cast<Format>(index), size);
     compare("BF16", product, Format::BF16, size);
+    compare("F16", product, Format::F16, size);
     compare("rows", row_kernels, 2 * size * size);
   }
   for (int group = 1; group <= 6; ++group) {

@@ -1,4 +1,4 @@
-"""The tuned CPU back end: bf16 or quantised weights and cache, and float32 activations."""
+"""The tuned CPU back end: 16-bit or quantised weights and cache, and float32 activations."""
 
 from collections.abc import Callable, Sequence
 from typing import Literal
@@ -15,6 +15,7 @@ from livepath.ops.native.cache import block_bytes, reserve_cache
 from livepath.ops.native.experts import NativeExpertSlots, expert_layouts
 from livepath.ops.native.linear import NativeGated, NativeHeadLinear, NativeLinear
 from livepath.ops.native.packing import GELU, SILU, Packer, packed_bytes
+from livepath.ops.native.precision import Precision
 from livepath.ops.native.state import reserve_states, slot_bytes
 from livepath.ops.native.stream import Stream
 from livepath.ops.vocabulary import (
@@ -31,7 +32,9 @@ from livepath.ops.vocabulary import (
 
 
 class NativeOps(Ops):
-    def __init__(self, threads: int, instruction_set: str, quantized_cache: bool = False) -> None:
+    def __init__(
+        self, threads: int, instruction_set: str, quantized_cache: bool = False, keeps_float16: bool = True
+    ) -> None:
         available = _native.instruction_sets()
         chosen = available[0] if instruction_set == "auto" else instruction_set
         if chosen not in available:
@@ -40,6 +43,7 @@ class NativeOps(Ops):
             )
         self._stream = Stream(threads, chosen)
         self._packer = Packer(self._stream)
+        self._precision = Precision(keeps_float16)
         self._instruction_set, self._threads, self._quantized_cache = chosen, threads, quantized_cache
         self.recorder = self._stream
         self.weight_bytes = self._packer.bytes_by_format
@@ -52,22 +56,25 @@ class NativeOps(Ops):
         return f"native {self._instruction_set} kernels, {formats}{cache}, {threads}"
 
     def linear(self, parts: Sequence[Weight], bias: Tensor | None = None) -> Linear:
+        parts = [self._precision.of_matrix(part) for part in parts]
         return NativeLinear(self._stream, self._packer, parts, bias)
 
     def silu_gated(self, gate: Weight, up: Weight, bias: Tensor | None = None) -> Callable[[Tensor], Tensor]:
+        gate, up = map(self._precision.of_matrix, (gate, up))
         return NativeGated(self._stream, self._packer, gate, up, bias, SILU)
 
     def gelu_gated(self, gate: Weight, up: Weight, bias: Tensor | None = None) -> Callable[[Tensor], Tensor]:
+        gate, up = map(self._precision.of_matrix, (gate, up))
         return NativeGated(self._stream, self._packer, gate, up, bias, GELU)
 
     def head_linear(self, weight: Weight, heads: int) -> HeadLinear:
-        return NativeHeadLinear(self._stream, self._packer, weight, heads)
+        return NativeHeadLinear(self._stream, self._packer, self._precision.of_matrix(weight), heads)
 
     def expert_slots(self, forms: ExpertForms, count: int) -> ExpertSlots:
-        return NativeExpertSlots(self._stream, self._packer, forms, count)
+        return NativeExpertSlots(self._stream, self._packer, self._precision.of_experts(forms), count)
 
     def expert_bytes(self, forms: ExpertForms) -> int:
-        return sum(layout.bytes for layout in expert_layouts(forms))
+        return sum(layout.bytes for layout in expert_layouts(self._precision.of_experts(forms)))
 
     def matrix_bytes(self, form: Form) -> int:
         return packed_bytes(form)

@@ -16,6 +16,7 @@ from livepath.ops.native.memory import WeightHeap
 from livepath.ops.native.stream import Stream
 
 _log = logging.getLogger(__name__)
+_FLOATS = {"BF16": torch.bfloat16, "F16": torch.float16}
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,8 @@ GELU = (_native.Epilogue.GELU_GATE, _native.Epilogue.GELU_OVER)
 
 
 def format_of(form: Form) -> _native.Format:
+    if form.is_float16:
+        return _native.Format.F16
     return _native.Format.__members__.get("" if form.type is None else form.type.name, _native.Format.BF16)
 
 
@@ -109,8 +112,8 @@ class Packer:
         reserved = []
         for layout in layouts:
             data = self._heap.zeros(count, layout.strips, layout.bytes // layout.strips)
-            is_bf16 = layout.format == _native.Format.BF16
-            self.bytes_by_format["bfloat16" if is_bf16 else layout.format.name] += data.nbytes
+            name = str(_FLOATS.get(layout.format.name, layout.format.name)).removeprefix("torch.")
+            self.bytes_by_format[name] += data.nbytes
             spread_bias = None
             if bias is not None:
                 columns = np.concatenate(layout.columns)
@@ -131,7 +134,7 @@ class Packer:
 
     def _bytes_of(self, weight: Weight, format: _native.Format) -> NDArray[np.uint8]:
         if isinstance(weight, Blocks):
-            if format != _native.Format.BF16:
+            if format.name not in _FLOATS:
                 return weight.data
             if weight.type.name not in self._expanded:
                 self._expanded.add(weight.type.name)
@@ -139,4 +142,4 @@ class Packer:
                     "%s has no kernel, so it is expanded to bfloat16, which takes more memory and time.",
                     weight.type.name,
                 )
-        return as_floats(weight, torch.bfloat16).contiguous().view(torch.uint8).numpy()
+        return as_floats(weight, _FLOATS[format.name]).contiguous().view(torch.uint8).numpy()

@@ -1,0 +1,46 @@
+"""Chooses between the kernels' two 16-bit formats, so that a matrix loses as few bits as it can."""
+
+import torch
+from torch import Tensor
+
+from livepath.checkpoint import Weight, as_floats
+from livepath.ops.vocabulary import ExpertForms
+
+_VALUES_AT_ONCE = 1 << 18
+# float16 rounds a matrix more finely than bfloat16 does, if its largest magnitude is between these.
+_FLOAT16_RANGE = (2**-10, 65504)
+
+
+class Precision:
+    def __init__(self, keeps_float16: bool) -> None:
+        self._keeps_float16 = keeps_float16
+
+    def of_matrix(self, weight: Weight) -> Weight:
+        """A tensor as float16 or bfloat16.
+
+        It is bfloat16 if that is exact, since some processors multiply it faster. Many float16 and
+        float32 files were converted from bfloat16, and hold nothing else.
+        """
+        if not isinstance(weight, Tensor) or weight.dtype == torch.bfloat16:
+            return weight
+        if self._keeps_float16 and not _is_bfloat16(weight) and _suits_float16(weight):
+            return as_floats(weight, torch.float16)
+        return as_floats(weight, torch.bfloat16)
+
+    def of_experts(self, forms: ExpertForms) -> ExpertForms:
+        """Streamed experts are not seen until they are needed, so only their type decides."""
+        if self._keeps_float16:
+            return forms
+        return ExpertForms(*(form._replace(is_float16=False) for form in forms))
+
+
+def _is_bfloat16(matrix: Tensor) -> bool:
+    pieces = matrix.split(max(1, _VALUES_AT_ONCE // matrix.shape[1]))
+    return all(torch.equal(piece.bfloat16().to(piece.dtype), piece) for piece in pieces)
+
+
+def _suits_float16(matrix: Tensor) -> bool:
+    if matrix.dtype == torch.float16:
+        return True
+    lowest, highest = matrix.aminmax()
+    return _FLOAT16_RANGE[0] <= max(-float(lowest), float(highest)) <= _FLOAT16_RANGE[1]
