@@ -13,14 +13,16 @@ _MOST_BLOCKS = 1 << 26
 _SLOTS_PER_SEQUENCE = 8
 
 
-def wanted_context(settings: EngineSettings, trained_context: int) -> int:
+def wanted_context(settings: EngineSettings, trained_context: int, note: str | None = None) -> int:
+    """`note` says why the context is shorter than the model's config states, if it is."""
     wanted = settings.max_model_len
     if wanted is None or wanted == -1:
+        if note:
+            _log.warning("The context is limited to %d tokens. %s", trained_context, note)
         return trained_context
     if wanted > trained_context:
-        raise SettingsError(
-            f"--max-model-len {wanted} is more than the model's own limit of {trained_context}."
-        )
+        limit = f"--max-model-len {wanted} is more than the model's own limit of {trained_context}."
+        raise SettingsError(f"{limit} {note}" if note else limit)
     return wanted
 
 

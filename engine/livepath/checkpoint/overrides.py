@@ -1,6 +1,7 @@
 """Applies `--hf-overrides` to a text model's config, in the spellings that model cards give."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from difflib import get_close_matches
 from typing import Any
 
 _NESTS = ("thinker_config", "text_config")
@@ -9,11 +10,22 @@ _TRAINED = ("rope_theta", "partial_rotary_factor")
 
 
 def overridden(config: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
+    changes = flattened(overrides)
+    return {**config, **changes, **_rope(config, changes)}
+
+
+def flattened(overrides: Mapping[str, Any]) -> dict[str, Any]:
+    """With the keys of a nested text config at the top."""
     changes = dict(overrides)
     for key in _NESTS:
         if isinstance(changes.get(key), Mapping):
             changes |= changes.pop(key)
-    return {**config, **changes, **_rope(config, changes)}
+    return changes
+
+
+def did_you_mean(key: object, known: Iterable[str]) -> str:
+    """A sentence to append to an error, or nothing."""
+    return "".join(f" Did you mean {match}?" for match in get_close_matches(str(key), sorted(known), 1))
 
 
 def _rope(config: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:

@@ -16,9 +16,6 @@ from livepath.layers.loader import Loader
 from livepath.layers.mixer import Context, Mixer, Place
 from livepath.layers.norm import RmsNorm
 
-# The reference implementations use this for the latents, whatever the config says.
-_EPSILON = 1e-6
-
 
 @dataclass(frozen=True, kw_only=True)
 class LatentSpec:
@@ -30,6 +27,7 @@ class LatentSpec:
     rotary_dim: int
     value_dim: int
     sharpness: float
+    epsilon: float  # of the latents' norms
     bias: bool
     pairs_neighbours: bool
 
@@ -45,7 +43,7 @@ class LatentAttention(Mixer):
         self._latent = loader.linear(
             {"kv_a_proj_with_mqa": spec.rank + spec.rotary_dim}, spec.hidden, spec.bias
         )
-        self._latent_norm = RmsNorm(loader.at("kv_a_layernorm"), spec.rank, _EPSILON)
+        self._latent_norm = RmsNorm(loader.at("kv_a_layernorm"), spec.rank, spec.epsilon)
         self._to_latent, self._from_latent = (
             loader.ops.head_linear(weight, heads.size) for weight in _head_matrices(loader, spec, heads)
         )
@@ -83,7 +81,7 @@ def _load_queries(loader: Loader, spec: LatentSpec, heads: Share) -> Callable[[T
     if spec.query_rank is None:
         return loader.linear({"q_proj": width}, spec.hidden)
     narrow = loader.linear({"q_a_proj": spec.query_rank}, spec.hidden, spec.bias)
-    norm = RmsNorm(loader.at("q_a_layernorm"), spec.query_rank, _EPSILON)
+    norm = RmsNorm(loader.at("q_a_layernorm"), spec.query_rank, spec.epsilon)
     widen = loader.linear({"q_b_proj": width}, spec.query_rank)
     return lambda x: widen(norm(narrow(x)))
 

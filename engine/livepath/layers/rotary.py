@@ -1,7 +1,7 @@
 """Rotary position embeddings, and the ways that checkpoints stretch them to longer contexts."""
 
 import math
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import torch
 from pydantic import AliasChoices, BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt, model_validator
@@ -23,13 +23,19 @@ class RopeParameters(BaseModel):
     original_max_position_embeddings: PositiveInt | None = None
     low_freq_factor: PositiveFloat = 1.0
     high_freq_factor: PositiveFloat = 4.0
-    attention_factor: PositiveFloat | None = None
+    attention_factor: PositiveFloat | None = None  # replaces YaRN's scale of the cosines and sines
+    attn_factor: PositiveFloat = 1.0  # multiplies that scale, as in vLLM
     beta_fast: PositiveFloat | None = None
     beta_slow: PositiveFloat | None = None
     mscale: float | None = None
     mscale_all_dim: float | None = None
     truncate: bool = True
     partial_rotary_factor: float | None = Field(default=None, gt=0, le=1)
+    # Any other value would change the answers in a way that is not supported.
+    extrapolation_factor: float = Field(default=1.0, ge=1, le=1)
+    apply_yarn_scaling: Literal[True] = True
+    llama_4_scaling_beta: float = Field(default=0.0, ge=0, le=0)
+    alpha: float = Field(default=1.0, ge=1, le=1)
     # What each frequency is divided by, which is how GGUF stores llama3's scaling.
     divisors: list[PositiveFloat] | None = None
 
@@ -41,6 +47,12 @@ class RopeParameters(BaseModel):
             if isinstance(keys, dict)
             else keys
         )
+
+    @model_validator(mode="after")
+    def _check_type(self) -> Self:
+        if self.factor != 1 and "rope_type" not in self.model_fields_set:
+            raise ValueError('a factor needs a rope_type, such as "yarn" or "linear"')
+        return self
 
     def frequencies(self, default_theta: float, head_dim: int, context: int) -> Tensor:
         theta = self.rope_theta or default_theta
@@ -100,4 +112,6 @@ def _yarn_scale(rope: RopeParameters) -> float:
     gain = rope.yarn_gain
     if rope.attention_factor is not None:
         return rope.attention_factor
-    return gain(rope.mscale) / gain(rope.mscale_all_dim) if rope.mscale and rope.mscale_all_dim else gain(1.0)
+    if rope.mscale and rope.mscale_all_dim:
+        return rope.attn_factor * gain(rope.mscale) / gain(rope.mscale_all_dim)
+    return rope.attn_factor * gain(1.0)

@@ -54,6 +54,10 @@ class ModelConfig(BaseModel, ABC):
     def context_length(self) -> int:
         return self.max_position_embeddings
 
+    def context_note(self) -> str | None:
+        """Why `context_length` is less than the config states, if it is."""
+        return None
+
 
 def require_enough_experts(chosen: int, available: int, source: str) -> None:
     if chosen > available:

@@ -35,6 +35,8 @@ class DeepseekV2Config(LlamaConfig):
     n_shared_experts: NonNegativeInt = 2
     num_experts_per_tok: PositiveInt
     routed_scaling_factor: PositiveFloat = 1.0
+    # No published checkpoint sets this, and implementations disagree on what it would mean.
+    norm_topk_prob: Literal[False] = False
     scoring_func: Literal["softmax"] = "softmax"
     topk_method: Literal["greedy", "group_limited_greedy"] = "greedy"
     n_group: PositiveInt = 1
@@ -68,7 +70,6 @@ class DeepseekV2Config(LlamaConfig):
         return index < self.first_k_dense_replace
 
     def router(self) -> Router:
-        # transformers ignores this family's norm_topk_prob, which no published checkpoint sets.
         if self.topk_method == "greedy":
             return Router(renormalizes=False)
         return Router(renormalizes=False, groups=self.n_group, kept_groups=self.topk_group)
@@ -86,6 +87,7 @@ class DeepseekV2Config(LlamaConfig):
             rotary_dim=self.qk_rope_head_dim,
             value_dim=self.v_head_dim,
             sharpness=self.scales().attention,
+            epsilon=self.rms_norm_eps,
             bias=self.attention_bias,
             pairs_neighbours=self.rope_interleave,
         )
@@ -122,7 +124,7 @@ class Glm4MoeLiteConfig(DeepseekV2Config):
     n_shared_experts: NonNegativeInt = 1
     num_experts_per_tok: PositiveInt = 4
     routed_scaling_factor: PositiveFloat = 1.8
-    norm_topk_prob: bool = True
+    norm_topk_prob: bool = True  # type: ignore[assignment]
     # There is one way to route, whatever these say.
     scoring_func: Any = Field(None, exclude=True)
     topk_method: Any = Field(None, exclude=True)

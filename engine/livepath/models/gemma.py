@@ -27,7 +27,6 @@ class Gemma3Config(WindowedConfig):
     tie_word_embeddings: bool = True
     hidden_activation: Literal["gelu_pytorch_tanh"] = "gelu_pytorch_tanh"
     hidden_act: Any = None  # some configs have it too, and transformers ignores it
-    use_bidirectional_attention: Literal[False] = False
     query_pre_attn_scalar: PositiveFloat = 256
     final_logit_softcapping: PositiveFloat | None = None
     sliding_window_pattern: PositiveInt = 6
@@ -44,13 +43,13 @@ class Gemma3Config(WindowedConfig):
     def slides(self, index: int) -> bool:
         return (index + 1) % self.sliding_window_pattern != 0
 
-    def context_length(self) -> int:
+    def scaled_context(self) -> int:
         return self.max_position_embeddings  # already stretched
 
     def spelled_out(self) -> dict[str, Any]:
         keys = super().spelled_out()
         local = self.local_rope.spelled_out(
-            self.rope_local_base_freq, self.rotary_dim(), self.context_length()
+            self.rope_local_base_freq, self.rotary_dim(), self.scaled_context()
         )
         del keys["local_rope"]
         return keys | {"rope_parameters": {FULL: keys["rope_parameters"], SLIDING: local}}
@@ -65,7 +64,7 @@ class Gemma3Config(WindowedConfig):
         if kind == FULL:
             return super().load_rotary(ops, kind)
         return Rotary(
-            ops, self.local_rope, self.rope_local_base_freq, self.rotary_dim(), self.context_length()
+            ops, self.local_rope, self.rope_local_base_freq, self.rotary_dim(), self.scaled_context()
         )
 
     def load_norm(self, loader: Loader, width: int) -> RmsNorm:

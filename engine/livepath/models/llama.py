@@ -5,7 +5,16 @@ from dataclasses import dataclass
 from itertools import count
 from typing import Any, Literal, Protocol, Self
 
-from pydantic import AliasChoices, AliasPath, Field, NonNegativeFloat, PositiveInt, model_validator
+from pydantic import (
+    AliasChoices,
+    AliasPath,
+    BaseModel,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveInt,
+    model_validator,
+)
 from torch import Tensor
 
 from livepath.graph import Step
@@ -36,6 +45,24 @@ class Scales:
     logits: float = 1.0
 
 
+class DualChunkAttention(BaseModel):
+    """Qwen's way to reach a million tokens. We lack it, but within its first chunk it is plain attention."""
+
+    chunk_size: PositiveInt
+    local_size: NonNegativeInt
+    original_max_position_embeddings: NonNegativeInt = 0  # past this, it also rescales the scores
+
+    @model_validator(mode="after")
+    def _check_sizes(self) -> Self:
+        if self.local_size >= self.chunk_size:
+            raise ValueError("local_size must be less than chunk_size")
+        return self
+
+    def plain_length(self) -> int:
+        first_chunk = self.chunk_size - self.local_size
+        return min(first_chunk, self.original_max_position_embeddings or first_chunk)
+
+
 class LlamaConfig(ModelConfig):
     hidden_size: PositiveInt
     intermediate_size: PositiveInt
@@ -55,6 +82,13 @@ class LlamaConfig(ModelConfig):
     attention_bias: bool = False
     mlp_bias: bool = False
     tie_word_embeddings: bool = False
+    dual_chunk_attention_config: DualChunkAttention | None = Field(None, exclude=True)
+    # Any other value would change the answers in a way that is not supported.
+    is_causal: Literal[True] = True
+    use_bidirectional_attention: Literal[False] = False
+    attn_logit_softcapping: None = None
+    llama_4_scaling: None = None
+    partial_rotary_factor: float = Field(1.0, gt=0, le=1)
 
     @model_validator(mode="after")
     def _check_shapes(self) -> Self:
@@ -65,6 +99,8 @@ class LlamaConfig(ModelConfig):
             raise ValueError("num_attention_heads must be a multiple of num_key_value_heads")
         if turned % 2 or turned == 0:
             raise ValueError(f"the head size that RoPE turns must be even and positive, not {turned}")
+        if not self.rotates_part() and (self.rope.partial_rotary_factor or self.partial_rotary_factor) != 1:
+            raise ValueError("a partial_rotary_factor other than 1 is not supported for this family")
         if self.rope.divisors and len(self.rope.divisors) != turned // 2:
             raise ValueError(f"RoPE needs {turned // 2} divisors, not {len(self.rope.divisors)}")
         return self
@@ -91,7 +127,21 @@ class LlamaConfig(ModelConfig):
     def rotary_dim(self) -> int:
         return self.cache_shape().head_dim
 
+    def rotates_part(self) -> bool:
+        """Whether the family reads `partial_rotary_factor`."""
+        return False
+
     def context_length(self) -> int:
+        chunks, scaled = self.dual_chunk_attention_config, self.scaled_context()
+        return min(scaled, chunks.plain_length()) if chunks else scaled
+
+    def context_note(self) -> str | None:
+        if self.context_length() == self.scaled_context():
+            return None
+        return "Longer sequences need the model's dual_chunk_attention_config, which is not supported."
+
+    def scaled_context(self) -> int:
+        """The context after RoPE scaling."""
         rope, stated = self.rope, self.max_position_embeddings
         if rope.rope_type == "yarn":  # people add it to a config and leave the stated limit as it was
             return max(stated, int((rope.original_max_position_embeddings or 0) * rope.factor))
@@ -99,7 +149,9 @@ class LlamaConfig(ModelConfig):
 
     def spelled_out(self) -> dict[str, Any]:
         shape = self.cache_shape()
+        stated = self.context_length() if self.context_note() else self.max_position_embeddings
         return self.model_dump(exclude={"rope", "rope_theta"}) | {
+            "max_position_embeddings": stated,
             "num_key_value_heads": shape.kv_heads,
             "head_dim": shape.head_dim,
             "layer_types": self.layer_kinds(),

@@ -34,6 +34,7 @@ class Qwen35Config(LlamaConfig):
     linear_value_head_dim: PositiveInt = 128
     linear_conv_kernel_dim: PositiveInt = 4
     linear_value_heads_tiled: bool = False  # the order in which GGUF stores them
+    output_gate_type: Literal["silu", "swish"] = "silu"
     mtp_num_hidden_layers: NonNegativeInt = 0
 
     @model_validator(mode="after")
@@ -63,6 +64,9 @@ class Qwen35Config(LlamaConfig):
             is_tiled=self.linear_value_heads_tiled,
         )
 
+    def rotates_part(self) -> bool:
+        return True
+
     def rotary_dim(self) -> int:
         return int(super().rotary_dim() * (self.rope.partial_rotary_factor or self.partial_rotary_factor))
 
@@ -91,6 +95,7 @@ class Qwen35MoeConfig(Qwen35Config):
     num_experts_per_tok: PositiveInt = 8
     moe_intermediate_size: PositiveInt = 512
     shared_expert_intermediate_size: PositiveInt = 512
+    norm_topk_prob: Literal[True] = True
 
     @model_validator(mode="after")
     def _check_experts(self) -> Self:

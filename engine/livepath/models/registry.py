@@ -1,6 +1,10 @@
 """Finds a checkpoint's family by its `model_type`."""
 
+from collections.abc import Mapping
+from typing import Any
+
 from livepath.checkpoint import Checkpoint
+from livepath.checkpoint.overrides import overridden
 from livepath.errors import ModelError
 from livepath.models.base import ModelConfig
 from livepath.models.deepseek import DeepseekV2Config, Glm4MoeLiteConfig
@@ -8,6 +12,7 @@ from livepath.models.gemma import Gemma3Config
 from livepath.models.granite import GraniteConfig, GraniteMoeConfig
 from livepath.models.llama import LlamaConfig
 from livepath.models.mistral import MistralConfig
+from livepath.models.overrides import refuse_unread
 from livepath.models.qwen import Qwen2Config, Qwen3Config, Qwen3MoeConfig, Qwen3OmniConfig
 from livepath.models.qwen3_5 import Qwen35Config, Qwen35MoeConfig
 from livepath.models.voxtral import VoxtralConfig
@@ -47,11 +52,15 @@ def family_of(checkpoint: Checkpoint) -> str:
     return str(model_type)
 
 
-def read_config(checkpoint: Checkpoint) -> ModelConfig:
-    family = family_of(checkpoint)
+def read_config(checkpoint: Checkpoint, overrides: Mapping[str, Any] | None = None) -> ModelConfig:
+    """`overrides` are those of `--hf-overrides`. They also replace the values in `checkpoint.config`."""
+    original = checkpoint.config
+    checkpoint.config = overridden(original, overrides or {})
+    schema = _FAMILIES[family_of(checkpoint)][0]
+    refuse_unread(schema, original, overrides or {})
     if checkpoint.config.get("quantization_config"):
         raise ModelError(
             f"{checkpoint.name} has a quantization_config, and FP8 is the only one supported. "
             "Use a GGUF file, or the original model with --quantization."
         )
-    return checkpoint.config_as(_FAMILIES[family][0])
+    return checkpoint.config_as(schema)

@@ -6,7 +6,6 @@ from typing import NoReturn
 
 from livepath.cache import blocks_for, size_cache, wanted_context
 from livepath.checkpoint import open_checkpoint
-from livepath.checkpoint.overrides import overridden
 from livepath.config import EngineSettings
 from livepath.errors import RankError, SettingsError
 from livepath.graph import Driver, Seam, Span
@@ -31,10 +30,11 @@ def follow(
         return link.receive() or {}
 
     settings = take_place(settings, rank)
-    ops = choose_ops(settings)
     checkpoint = open_checkpoint(model_name, settings.revision)
-    checkpoint.config = overridden(checkpoint.config, settings.hf_overrides or {})
-    config = require_divisible(checkpoint, read_config(checkpoint), settings.tensor_parallel_size)
+    ops = choose_ops(settings, checkpoint.is_float16())
+    config = require_divisible(
+        checkpoint, read_config(checkpoint, settings.hf_overrides), settings.tensor_parallel_size
+    )
     context = wanted_context(settings, config.context_length())
     weights = checkpoint.open_weights(settings.quantization)
 

@@ -27,7 +27,6 @@ def check_model(model: str, settings: EngineSettings, is_local: bool) -> None:
 
     from livepath.cache import wanted_context
     from livepath.checkpoint import open_checkpoint
-    from livepath.checkpoint.overrides import overridden
     from livepath.models import read_config
     from livepath.ops import choose_ops, chosen_device
     from livepath.parallel.plan import require_divisible
@@ -37,9 +36,8 @@ def check_model(model: str, settings: EngineSettings, is_local: bool) -> None:
     if is_local and not (torch.cuda.is_available() and chosen_device(settings) == "cuda"):
         choose_ops(settings)
     checkpoint = open_checkpoint(model, settings.revision)
-    checkpoint.config = overridden(checkpoint.config, settings.hf_overrides or {})
-    config = read_config(checkpoint)
-    wanted_context(settings, config.context_length())
+    config = read_config(checkpoint, settings.hf_overrides)
+    wanted_context(settings, config.context_length(), config.context_note())
     if settings.tensor_parallel_size > 1:
         require_divisible(checkpoint, config, settings.tensor_parallel_size)
     load_text_side(checkpoint, settings, config.vocab_size)

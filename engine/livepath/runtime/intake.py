@@ -159,6 +159,7 @@ class Intake:
         salt = self._caller.to_bytes(8) + _hashed_salt(cache_salt)
         matcher = self._grammars.matcher(prompt.style, params.structured_outputs, salt)
         seconds = self._settings.max_grammar_seconds
+        longest_output = self._text.output_limit(params.max_tokens) or self.max_model_len
         seed = self._seeds.getrandbits(63) if params.seed is None else int(params.seed)
         return [
             Sequence(
@@ -166,7 +167,7 @@ class Intake:
                 params,
                 seed + choice,
                 self._text.end_ids,
-                min(self.max_model_len, length + (self._text.longest_output or self.max_model_len)),
+                min(self.max_model_len, length + longest_output),
                 self.tokenizer,
                 style=prompt.style,
                 constraint=rules if matcher is None else Constraint(matcher.deep_copy(), seconds),

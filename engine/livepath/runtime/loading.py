@@ -6,7 +6,6 @@ from prometheus_client.registry import Collector
 
 from livepath.cache import BlockPool, StateKeeper, wanted_context
 from livepath.checkpoint import open_checkpoint
-from livepath.checkpoint.overrides import overridden
 from livepath.config import EngineSettings
 from livepath.experts import Streaming, should_stream
 from livepath.graph import Seam
@@ -43,11 +42,13 @@ class _Loading:
 
     def __init__(self, model_name: str, settings: EngineSettings, ranks: Leader | None) -> None:
         self._settings, self._ranks = settings, ranks
-        self._ops = ops = choose_ops(settings)
         self._checkpoint = checkpoint = open_checkpoint(model_name, settings.revision)
-        checkpoint.config = overridden(checkpoint.config, settings.hf_overrides or {})
-        self._config = config = read_config(checkpoint)
-        self._context = wanted_context(settings, config.context_length()) + config.preamble_tokens()
+        self._ops = ops = choose_ops(settings, checkpoint.is_float16())
+        self._config = config = read_config(checkpoint, settings.hf_overrides)
+        self._context = (
+            wanted_context(settings, config.context_length(), config.context_note())
+            + config.preamble_tokens()
+        )
         speculation = settings.speculation()
         self._plan = None if speculation is None else plan_speculation(speculation, checkpoint, config)
         cache_shape = ranks.plan(checkpoint, config) if ranks else config.cache_shape()

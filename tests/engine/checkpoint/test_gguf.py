@@ -1,5 +1,8 @@
 """GGUF files through `LLM`. The oracle is the same weights, dequantised by `gguf`, in safetensors."""
 
+import json
+import math
+
 import gguf
 import numpy as np
 import pytest
@@ -8,8 +11,10 @@ from livepath import LLM, SamplingParams
 from livepath.errors import ModelError
 from tests.engine.blocks import NATIVE_TYPES
 from tests.engine.checkpoints import END, edited_copy, save_llama
-from tests.engine.gguf_files import save_gguf
+from tests.engine.gguf_files import save_gguf, written
 from tests.engine.probes import mean_kl, median_kl, open_llm, scored, weight_bytes
+
+YARN_SCALE = 1 + 0.1 * math.log(4)
 
 
 def assert_same_model(file, twin):
@@ -70,6 +75,41 @@ def test_rope_scaling(tiny, tmp_path, keys, rope):
         tiny, tmp_path / "a.gguf", keys={f"llama.rope.scaling.{key}": each for key, each in keys.items()}
     )
     assert_same_model(tmp_path / "a.gguf", edited_copy(tiny, tmp_path / "scaled", rope_parameters=rope))
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "scale"),
+    [
+        ("yarn_attn_factor", 1.0, YARN_SCALE),
+        ("yarn_attn_factor", 1 / YARN_SCALE, 1.0),  # as in DeepSeek-R1-0528-Qwen3-8B
+        ("yarn_attn_factor", YARN_SCALE, YARN_SCALE),
+        ("attn_factor", 1.5, 1.5 * YARN_SCALE),
+    ],
+)
+def test_an_attention_factor_multiplies_yarns_scale(tiny, tmp_path, key, value, scale):
+    keys = {"type": "yarn", "factor": 4.0, "original_context_length": 64, key: value}
+    file = tmp_path / "a.gguf"
+    save_gguf(tiny, file, keys={f"llama.rope.scaling.{key}": each for key, each in keys.items()})
+    rope = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 64}
+    assert_same_model(
+        file, edited_copy(tiny, tmp_path / "a", rope_parameters=rope | {"attention_factor": scale})
+    )
+    folder = edited_copy(tiny, tmp_path / "b", rope_parameters=rope | {"attn_factor": scale / YARN_SCALE})
+    assert_same_model(file, folder)
+    assert_same_model(file, written(folder, tmp_path / "b.gguf", "bf16"))
+
+
+@pytest.mark.parametrize(
+    ("text", "kind", "ends"), [("<|im_end|>", 1, True), ("</s>", 3, True), ("</s>", 1, False)]
+)
+def test_a_well_known_end_token_stops_whatever_its_type(tiny, tmp_path, text, kind, ends):
+    tokens = [*json.loads((tiny / "tokenizer.json").read_text())["model"]["vocab"], "<|pad|>", "<end>", text]
+    keys = {"tokens": tokens, "token_type": [1] * 256 + [3, 3, kind], "eos_token_id": END - 1}
+    save_gguf(tiny, tmp_path / "a.gguf", keys={f"tokenizer.ggml.{key}": value for key, value in keys.items()})
+    llm = LLM(tmp_path / "a.gguf")
+    (output,) = llm.generate("a", SamplingParams(logit_bias={END: 100}, max_tokens=2))[0].outputs
+    assert (output.finish_reason, output.text) == (("stop", "") if ends else ("length", text * 2))
+    assert (llm.get_tokenizer().encode(text) == [END]) == ends
 
 
 def test_unusual_keys_mean_what_they_do_to_llama_cpp(moe, tmp_path):

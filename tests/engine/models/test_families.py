@@ -148,3 +148,17 @@ def test_an_override_of_rope_equals_the_same_edit_of_the_config(tmp_path, name, 
 def test_scaling_added_to_a_config_keeps_its_base(tmp_path):
     edited = edited_copy(family_folder("qwen3"), tmp_path, rope_scaling=YARN)
     assert np.array_equal(scored(edited), scored(family_folder("qwen3"), hf_overrides={"rope_scaling": YARN}))
+
+
+def test_the_latent_norms_use_the_configs_epsilon(tmp_path):
+    """As in llama.cpp and vLLM. transformers has a fixed one there, so the oracle is given the config's."""
+    from transformers import AutoModelForCausalLM
+
+    folder = edited_copy(family_folder("glm4-moe-lite"), tmp_path, rms_norm_eps=0.05)
+    model = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
+    for name, module in model.named_modules():
+        if name.endswith("_a_layernorm"):
+            module.variance_epsilon = 0.05
+    with torch.no_grad():
+        expected = model(torch.tensor([random_prompt(40)])).logits[0, :-1].log_softmax(-1).numpy()
+    assert np.abs(scored(folder, dtype="float32") - expected).max() < 1e-4

@@ -99,6 +99,8 @@ def _architecture_of(name: str, header: Header) -> Architecture:
         raise ModelError(f"{name} has no general.architecture, so it is not a model.")
     if stated == "llama" and header.metadata.get("llama.expert_count"):
         stated = "mixtral"
+    if header.metadata.get("general.type") == "adapter":
+        raise ModelError(f"{name} is a LoRA adapter, not a model. Merge it with llama-export-lora.")
     if stated == "clip":
         raise ModelError(f"{name} holds only a model's tower for images or sound. Name the file beside it.")
     for architecture in ARCHITECTURES:

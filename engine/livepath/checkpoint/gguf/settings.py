@@ -1,5 +1,6 @@
 """A GGUF file's keys for its architecture, and what transformers calls those that all architectures share."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,12 +22,14 @@ SAMPLING_KEYS = {
 }
 # llama.cpp uses the usual values, whatever a file says.
 _YARN_KEYS = {
-    "attention_factor": "rope.scaling.yarn_attn_factor",
+    "extrapolation_factor": "rope.scaling.yarn_ext_factor",
     "beta_fast": "rope.scaling.yarn_beta_fast",
     "beta_slow": "rope.scaling.yarn_beta_slow",
     "truncate": "rope.scaling.yarn_truncate",
 }
 _USUAL_YARN = {"beta_fast": 32, "beta_slow": 1, "truncate": True}
+# llama.cpp multiplies YaRN's scale by this.
+ATTN_FACTOR = "rope.scaling.attn_factor"
 
 
 @dataclass(frozen=True)
@@ -75,9 +78,22 @@ class Settings:
             rope["rope_type"] = "default"
         elif rope["rope_type"] is None and rope["factor"]:
             rope["rope_type"] = "linear"
-        if self.get("rope.scaling.attn_factor") not in (None, 1):
-            raise ModelError(f"{self.architecture}.rope.scaling.attn_factor is not supported.")
+        if rope["rope_type"] == "yarn":
+            rope["attn_factor"] = self.get(ATTN_FACTOR) or self._yarn_multiplier(rope["factor"])
+        elif self.get(ATTN_FACTOR) not in (None, 1):
+            raise ModelError(f"{self.architecture}.{ATTN_FACTOR} is not supported without YaRN.")
         return {key: value for key, value in rope.items() if value is not None}
+
+    def _yarn_multiplier(self, factor: object) -> Any:
+        """What `yarn_attn_factor` multiplies YaRN's usual scale by.
+
+        The converter stores a config's `attn_factor` there, which is a multiplier. It does the same with
+        `attention_factor`, which in published configs only spells the usual scale out.
+        """
+        stated = self.get("rope.scaling.yarn_attn_factor")
+        if isinstance(stated, float) and isinstance(factor, float) and factor > 1:
+            return None if math.isclose(stated, 1 + 0.1 * math.log(factor), rel_tol=1e-3) else stated
+        return stated
 
     def _raw(self, key: str) -> Any:
         return self.header.metadata.get(f"{self.architecture}.{key}")
@@ -85,8 +101,9 @@ class Settings:
 
 def rope_settings(rope: dict[str, Any], *written_elsewhere: str) -> dict[str, Any]:
     """The reverse of `Settings.rope`."""
-    for key in sorted(rope.keys() - ROPE_KEYS.keys() - set(written_elsewhere)):
+    for key in sorted(rope.keys() - ROPE_KEYS.keys() - {"attn_factor", *written_elsewhere}):
         if rope[key] not in (None, _USUAL_YARN.get(key)):
             raise ModelError(f"GGUF has no place for this model's RoPE setting {key}.")
     scaled = rope.get("rope_type", "default") != "default"
-    return {key: rope.get(ours) for ours, key in ROPE_KEYS.items() if scaled or ours == "rope_theta"}
+    keys = ROPE_KEYS | ({"attn_factor": ATTN_FACTOR} if rope.get("rope_type") == "yarn" else {})
+    return {key: rope.get(ours) for ours, key in keys.items() if scaled or ours == "rope_theta"}

@@ -23,7 +23,11 @@ _ENDINGS = (
     "<|end|>",
     "<end_of_turn>",
     "<eos>",
+    "<EOT>",
+    "<\uff5cend\u2581of\u2581sentence\uff5c>",
 )
+# Qwen and Gemma have this as ordinary text, for the HTML tag, so it ends a turn only as a control token.
+_SENTENCEPIECE_END = "</s>"
 _ADDED = (TokenType.CONTROL, TokenType.USER_DEFINED, TokenType.UNKNOWN)
 _LONGEST_MERGED = 256
 
@@ -60,7 +64,12 @@ class Vocabulary(BaseModel):
             raise ModelError(f"Cannot use {PREFIX}{problem['loc'][0]} of {name}: {problem['msg']}") from error
 
     def end_ids(self) -> list[int]:
-        named = [index for index, token, kind in self._typed() if kind in _ADDED and token in _ENDINGS]
+        named = [
+            index
+            for index, token, kind in self._typed()
+            if (kind in _ADDED and token in _ENDINGS)
+            or (kind, token) == (TokenType.CONTROL, _SENTENCEPIECE_END)
+        ]
         return [
             each for each in (self.eos_token_id, self.eot_token_id, self.eom_token_id) if each is not None
         ] + named
@@ -90,7 +99,11 @@ class Vocabulary(BaseModel):
         return TokenizerFiles(json.dumps(definition), self.chat_template, special)
 
     def _typed(self) -> list[tuple[int, str, int]]:
-        kinds = self.token_type or [TokenType.NORMAL] * len(self.tokens)
+        """Each token's id, text and type. Converters often leave end tokens typed as ordinary text."""
+        kinds = list(self.token_type or [TokenType.NORMAL] * len(self.tokens))
+        for index in (index for index, token in enumerate(self.tokens) if token in _ENDINGS):
+            if kinds[index : index + 1] == [TokenType.NORMAL]:
+                kinds[index] = TokenType.CONTROL
         return list(zip(range(len(kinds)), self.tokens, kinds, strict=False))
 
     def _text_of(self, index: int | None) -> str | None:

@@ -127,6 +127,8 @@ def _metadata(
     }
     vocabulary = vocabulary_of(checkpoint.tokenizer_files(), config["vocab_size"], checkpoint.end_token_ids())
     sampling = {ours: checkpoint.generation_config.get(ours) for ours in SAMPLING_KEYS}
+    if checkpoint.generation_config.get("do_sample") is False:
+        sampling["temperature"] = 0
     metadata = {
         "general.name": Path(checkpoint.name).name or architecture.name,
         "general.file_type": LlamaFileType[f"MOSTLY_{file_type.upper()}"].value,

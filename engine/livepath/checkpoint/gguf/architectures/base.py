@@ -52,6 +52,7 @@ class Architecture:
             "head_dim": self.head_size(file),
             "tie_word_embeddings": "output.weight" not in file.header.tensors,
             "attention_bias": file.has_tensor(".attn_q.bias") or file.has_tensor(".attn_qkv.bias"),
+            "is_causal": file.get("attention.causal"),
             "rope_parameters": file.rope(),
         }
 

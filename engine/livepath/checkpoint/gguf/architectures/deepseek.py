@@ -9,7 +9,7 @@ from gguf import ExpertGatingFuncType
 
 from livepath.checkpoint.blocks import as_floats
 from livepath.checkpoint.gguf.architectures.base import Architecture, Config
-from livepath.checkpoint.gguf.settings import Settings, rope_settings
+from livepath.checkpoint.gguf.settings import ATTN_FACTOR, Settings, rope_settings
 from livepath.checkpoint.layouts import cut_rows
 from livepath.checkpoint.weights import Stored
 from livepath.errors import ModelError
@@ -43,6 +43,8 @@ class Deepseek2(Architecture):
 
     def config(self, file: Settings) -> dict[str, Any]:
         config = super().config(file)
+        if file.get(ATTN_FACTOR) not in (None, 1):  # llama.cpp gives it another meaning here
+            raise ModelError(f"{file.architecture}.{ATTN_FACTOR} is not supported.")
         # Since llama.cpp began to cache the latent, the plain keys give the latent's size.
         keys, values = (
             file.count(f"attention.{kind}_length_mla", 0) or file.count(f"attention.{kind}_length")
@@ -87,6 +89,8 @@ class Deepseek2(Architecture):
     def rope_settings(self, rope: dict[str, Any]) -> dict[str, Any]:
         if rope.get("rope_type") != "yarn":
             return rope_settings(rope)
+        if rope.get("attn_factor"):
+            raise ModelError("GGUF has no place for this model's RoPE setting attn_factor.")
         if not rope.get("mscale") or rope["mscale"] != rope.get("mscale_all_dim"):
             raise ModelError("GGUF has no place for this model's YaRN, unless mscale equals mscale_all_dim.")
         return rope_settings(rope, "mscale", "mscale_all_dim") | {_YARN_SLOPE: rope["mscale"] / 10}
