@@ -69,4 +69,4 @@ def test_only_history_needs_git_to_be_installed(checkout, monkeypatch):
 def test_starting_the_command_loads_no_slow_library():
     code = "import sys, livepath_audit.cli; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
-    assert not {"git", "pydriller"} & set(loaded.split())
+    assert not {"git", "pydriller", "yaml", "tree_sitter_bash", "tree_sitter_make"} & set(loaded.split())

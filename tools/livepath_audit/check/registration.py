@@ -6,10 +6,13 @@ from collections.abc import Iterator
 from livepath_audit.analysis.model import Finding
 from livepath_audit.check.matrices import spec_paths
 from livepath_audit.check.part import Context, Outcome, finding
+from livepath_audit.errors import SourceError
+from livepath_audit.project.manifests.commands import TEST_RUNNERS, programs
+from livepath_audit.project.manifests.shell import Script
 from livepath_audit.records.library import row_of
 from livepath_audit.records.markdown import Section
+from livepath_audit.records.registration.exit_status import why_it_cannot_fail
 from livepath_audit.records.registration.selection import Suites
-from livepath_audit.records.registration.shell import RUNNERS, programs, why_it_cannot_fail
 
 _LIVE = ("ACTIVE", "GATING", "PARTIAL", "DONE")
 _SHELLS = ("", "sh", "bash", "shell", "zsh", "console")
@@ -17,7 +20,13 @@ _PROGRAM = re.compile(r"python[\d.]*|bash|sh|cmake|ninja|go|npm|just|audit|git|e
 
 
 def check_tests(context: Context) -> Outcome:
-    suites = Suites(context.library)
+    declared = {
+        (gate.path, command): mutation.line
+        for gate in context.gates
+        for mutation in reversed(gate.mutations)
+        for command in (mutation.command, *mutation.controls)
+    }
+    suites = Suites(context.library, [command for _, command in declared])
     files = list(suites.test_files())
     findings = [
         finding(
@@ -26,12 +35,6 @@ def check_tests(context: Context) -> Outcome:
         for each in files
         if each.problem
     ]
-    declared = {
-        (gate.path, command): mutation.line
-        for gate in context.gates
-        for mutation in reversed(gate.mutations)
-        for command in (mutation.command, *mutation.controls)
-    }
     for (path, command), fallback in declared.items():
         lines = enumerate(context.library.read(path).split("\n"), 1)
         line = next(
@@ -58,18 +61,23 @@ def check_tests(context: Context) -> Outcome:
 
 
 def _command_findings(suites: Suites, path: str, line: int, command: str) -> list[Finding]:
-    shown = " ".join(command.split())[:200]
+    script, rule = Script(command), "malformed-record"
     try:
-        if reason := why_it_cannot_fail(command):
-            return [finding("gate-cannot-fail", path, line, f"`{shown}` cannot fail: {reason}", command)]
-        if reason := suites.why_it_selects_nothing(command):
-            return [
-                finding("gate-selects-nothing", path, line, f"`{shown}` selects nothing: {reason}", command)
-            ]
-    except ValueError:
-        if "<<" not in command and "$" not in command:  # Quotes pair up otherwise in those.
-            return [finding("malformed-record", path, line, f"`{shown}` has an unclosed quote", command)]
-    return []
+        if script.tree.error_line():
+            # The grammar lacks some of the shell's syntax, so only a plain mistake is reported.
+            is_unclosed = (
+                "<<" not in command and "$" not in command and any(command.count(q) % 2 for q in "'\"")
+            )
+            problem = "has an unclosed quote" if is_unclosed else ""
+        elif reason := why_it_cannot_fail(script.block, script.options):
+            rule, problem = "gate-cannot-fail", f"cannot fail: {reason}"
+        else:
+            reason = suites.why_it_selects_nothing(script)
+            rule, problem = "gate-selects-nothing", reason and f"selects nothing: {reason}"
+    except SourceError as error:
+        problem = f"cannot be read: {error}"
+    shown = " ".join(command.split())[:200]
+    return [finding(rule, path, line, f"`{shown}` {problem}", command)] if problem else []
 
 
 def _gate_sections(context: Context) -> Iterator[tuple[str, int, list[tuple[int, str]], bool]]:
@@ -115,6 +123,8 @@ def _is_command(code: str) -> bool:
     if first.startswith("./") or (is_built and not first.startswith(("/usr/", "/bin/"))):
         return True
     try:
-        return any(words[0] in RUNNERS or _PROGRAM.fullmatch(words[0]) for words in programs(code))
-    except ValueError:
+        return any(
+            words[0] in TEST_RUNNERS or _PROGRAM.fullmatch(words[0]) for words in programs(Script(code))
+        )
+    except SourceError:
         return False

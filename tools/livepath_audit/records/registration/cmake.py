@@ -12,7 +12,8 @@ from livepath_audit.project.manifests.cmake import Call, Interpreter, locate
 from livepath_audit.project.paths import is_within
 from livepath_audit.project.roles import Role
 from livepath_audit.records.library import Library
-from livepath_audit.records.registration.suite import Runners, TestFile, is_fixture
+from livepath_audit.records.registration.runners import Runners
+from livepath_audit.records.registration.suite import TestFile, is_fixture
 
 _SOURCES = (".c", ".cc", ".cpp", ".cxx", ".cu", ".hip", ".mm")
 _TEST_MACRO = re.compile(
@@ -98,7 +99,8 @@ class CMakeSuite:
                 _TEST_NAME.search(posixpath.splitext(name)[0]) and _MAIN.search(text)
             )
             if start:
-                problem = "" if name in included or self._runners.name(path) else self._why_unrun(path)
+                problem = "" if name in included else self._why_unrun(path)
+                problem = "" if problem and self._runners.runs_file(path) else problem
                 yield TestFile(path, text.count("\n", 0, start.start()) + 1, problem)
 
     def names(self, path: str) -> bool:
@@ -171,8 +173,8 @@ class CMakeSuite:
 
     def _is_run(self, target: str) -> bool:
         words, patterns = self._run_words
-        named = target in words or "*" in target or self._runners.name(target)
-        return named or any(fnmatchcase(target, pattern) for pattern in patterns)
+        named = target in words or "*" in target or any(fnmatchcase(target, each) for each in patterns)
+        return named or self._runners.runs_program(target)
 
 
 def _words(command: list[str]) -> set[str]:

@@ -1,4 +1,4 @@
-"""What pytest would collect."""
+"""Which tests pytest would collect and select, by default or under a command that the project runs."""
 
 import ast
 import posixpath
@@ -7,16 +7,18 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from functools import cached_property
-from itertools import pairwise
 from pathlib import PurePosixPath
+from typing import Any, NamedTuple
 
 from livepath_audit.errors import SourceError
 from livepath_audit.project.manifests.python import PYTEST_FILES, pytest_settings
-from livepath_audit.project.paths import is_within, joined
+from livepath_audit.project.paths import is_within, joined, parents
 from livepath_audit.project.roles import Role
 from livepath_audit.records.library import Library
-from livepath_audit.records.registration.suite import Runners, TestFile, is_fixture
 from livepath_audit.syntax.python.parsing import parse_tree
+from livepath_audit.records.registration.arguments import PytestArguments, may_hold
+from livepath_audit.records.registration.runners import Runners
+from livepath_audit.records.registration.suite import TestFile, is_fixture
 
 _DEFAULTS = {
     "python_files": ["test_*.py", "*_test.py"],
@@ -30,8 +32,18 @@ _IMPORT = re.compile(
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 
 
-@dataclass(slots=True)
+class Test(NamedTuple):
+    # As pytest writes it after the file: `TestPool::test_refill`.
+    name: str
+    line: int
+    # The markers that it surely has.
+    markers: frozenset[str]
+
+
+@dataclass
 class Settings:
+    """pytest's settings for the files under one folder."""
+
     # The file that holds them. Empty where pytest has none.
     source: str = ""
     values: dict[str, list[str]] = field(default_factory=dict)
@@ -46,9 +58,9 @@ class Settings:
     def names(self, key: str, name: str) -> bool:
         return any(name.startswith(each) or fnmatchcase(name, each) for each in self.get(key))
 
-    def options(self, flag: str) -> list[str]:
-        words = [part for word in self.get("addopts") for part in word.split("=", 1)]
-        return [joined(self.folder, value) for key, value in pairwise(words) if key == flag]
+    @cached_property
+    def addopts(self) -> PytestArguments:
+        return PytestArguments(self.get("addopts"))
 
 
 class PythonSuite:
@@ -57,6 +69,8 @@ class PythonSuite:
         self.files = {path for path in library.project.files if path.endswith(".py")}
         self._all_files = set(library.project.files)
         self._settings: dict[str, Settings] = {}
+        self.conftests = sorted(path for path in self.files if posixpath.basename(path) == "conftest.py")
+        self._markers: dict[tuple[str, ...], set[str]] = {}
         self._trees: dict[str, ast.Module] = {}
 
     def test_files(self) -> Iterator[TestFile]:
@@ -67,12 +81,77 @@ class PythonSuite:
                 continue
             usual = bool(_tests(self._tree(path), Settings()))
             own = _tests(self._tree(path), self.settings(posixpath.dirname(path)))
-            problem = self.why_uncollected(path)
-            if not own and not problem:
-                problem = self._why_empty(path, usual)
-            if own or usual or (problem and not self.why_uncollected(path)):
-                runs = not problem or self._runs_otherwise(path)
-                yield TestFile(path, own[0] if own else 1, "" if runs else problem)
+            uncollected = self.why_uncollected(path)
+            if own or usual or (not uncollected and self._why_empty(path, usual)):
+                yield self._verdict(path, own, uncollected or self._why_empty(path, usual))
+
+    def _verdict(self, path: str, tests: list[Test], problem: str) -> TestFile:
+        """`problem` is why a plain `pytest` collects nothing from the file."""
+        settings, line = self.settings(posixpath.dirname(path)), tests[0].line if tests else 1
+        default = settings.addopts.last("-m")
+        unrun = tests if problem else [test for test in tests if not self.has_markers(path, test, default)]
+        if not (problem or unrun) or self._runners.runs_file(path) or (problem and self._is_imported(path)):
+            return TestFile(path, line)
+        collecting = [run for run, folder in self._runs if self._collects(run, folder, path)]
+        if any(run.has_own_rules for run in collecting):
+            return TestFile(path, line)
+        if problem and not (collecting and self.could_define_tests(path)):
+            return TestFile(path, line, problem)
+        expressions = {run.last("-m", default) for run in collecting}
+        for test in unrun:
+            if not any(self.has_markers(path, test, each) for each in expressions):
+                problem = f"-m {min(expressions) if problem else default!r} leaves out {test.name}"
+                return TestFile(path, test.line, f"{problem}, and no script, makefile or CI job selects it")
+        return TestFile(path, line)
+
+    @cached_property
+    def _runs(self) -> list[tuple[PytestArguments, str]]:
+        commands = {(tuple(words), folder) for words, folder in self._runners.pytest_commands}
+        return [(PytestArguments(list(words)), folder) for words, folder in sorted(commands)]
+
+    def _collects(self, run: PytestArguments, folder: str, path: str) -> bool:
+        """Whether a pytest command that starts in a folder collects a file."""
+
+        def resolved(words: list[str]) -> list[str]:
+            return [each for word in words for each in self._runners.resolve(word, folder)]
+
+        left_out = [word for word in run.all("--ignore", "--ignore-glob", "--deselect") if "::" not in word]
+        targets = resolved(run.positional + run.possible_targets)
+        if path in targets:
+            return path not in resolved(run.all("--deselect")) or "::" in "".join(run.all("--deselect"))
+        if any(is_within(path, each) for each in resolved(left_out)):
+            return False
+        # With no path among its arguments, pytest takes `testpaths`, or the subfolder in which it starts.
+        if not resolved(run.positional) and all("$" in word for word in run.positional):
+            if not self.why_uncollected(path):
+                return True
+            is_subfolder = folder != self.settings(posixpath.dirname(path)).folder
+            targets += [folder] if folder and is_subfolder else []
+        starts = (start for start in targets if is_within(path, start))
+        return any(run.has_own_rules or not self.why_uncollected(path, start) for start in starts)
+
+    def has_markers(self, path: str, test: Test, expression: str) -> bool:
+        """Whether a test may satisfy a -m expression. A parameter or a hook can add any marker it names."""
+
+        def has(marker: str) -> bool | None:
+            possible = self._named_markers(path) | self._named_markers(*self.conftests)
+            return marker in test.markers or (None if possible & {marker, "*"} else False)
+
+        return not expression or may_hold(expression, has)
+
+    def _named_markers(self, *paths: str) -> set[str]:
+        if paths not in self._markers:
+            text = " ".join(map(self._library.read, paths))
+            self._markers[paths] = {*re.findall(r"\bmark\.(\w+)", text), *["*"] * ("add_marker" in text)}
+        return self._markers[paths]
+
+    def tests_in(self, path: str, node: str = "") -> list[Test]:
+        """Those under a node id, if it is given. One with no name stands for all that cannot be seen."""
+        tree, name = self._tree(path), node.partition("[")[0]
+        tests = _tests(tree, self.settings(posixpath.dirname(path)))
+        chosen = [test for test in tests if not name or f"{test.name}::".startswith(f"{name}::")]
+        is_open = not chosen or (not name and _is_dynamic(tree))
+        return [*chosen, Test("", 1, _markers(tree))] if is_open else chosen
 
     def why_uncollected(self, path: str, start: str | None = None) -> str:
         """`start` is a folder that the command line names, which replaces `testpaths`."""
@@ -80,11 +159,10 @@ class PythonSuite:
         patterns = settings.get("python_files") + ([] if self._uses_pytest else ["test*.py"])
         if not any(PurePosixPath(path).match(pattern) for pattern in patterns if pattern):
             return f"its name matches none of python_files ({', '.join(patterns)})"
-        folders = [folder.as_posix() for folder in PurePosixPath(path).parents][:-1]
+        folders = parents(path)[:-1]
         if start is None:
             listed = [joined(settings.folder, each) for each in settings.get("testpaths")]
             starts = [f for f in (path, *folders, "") if any(_fits(f, each) for each in listed)]
-            starts += [f for f in folders if any("pytest" in line for line in self._runners.lines_with(f))]
             # pytest falls back on the whole tree when no entry of testpaths exists.
             if not starts and any(_fits(f, each) for f in self._paths for each in listed):
                 return f"it is outside the testpaths of {settings.source}"
@@ -120,16 +198,13 @@ class PythonSuite:
             else ""
         )
 
-    def _runs_otherwise(self, path: str) -> bool:
+    def _is_imported(self, path: str) -> bool:
         module = PurePosixPath(path.removesuffix("/__init__.py")).stem
-        return self._runners.name(path) or bool(self._importers.get(module, set()) - {path})
+        return bool(self._importers.get(module, set()) - {path})
 
     def _ignores(self, settings: Settings, folders: list[str]) -> Iterator[tuple[str, str]]:
-        yield from (
-            (settings.source, each)
-            for flag in ("--ignore", "--ignore-glob")
-            for each in settings.options(flag)
-        )
+        for each in settings.addopts.all("--ignore", "--ignore-glob"):
+            yield settings.source, joined(settings.folder, each)
         for folder in folders:
             if (conftest := joined(folder, "conftest.py")) in self.files:
                 # Only what is ignored on every machine: the literal lists at the top level.
@@ -144,11 +219,7 @@ class PythonSuite:
 
     @cached_property
     def _paths(self) -> set[str]:
-        return {
-            "",
-            *self.files,
-            *(folder.as_posix() for path in self.files for folder in PurePosixPath(path).parents),
-        }
+        return {each for path in self.files for each in (path, *parents(path))}
 
     @cached_property
     def _importers(self) -> dict[str, set[str]]:
@@ -163,8 +234,7 @@ class PythonSuite:
     @cached_property
     def _uses_pytest(self) -> bool:
         """Otherwise unittest's wider pattern counts too."""
-        configured = self.settings("").source or any(path.endswith("conftest.py") for path in self.files)
-        return bool(configured) or "pytest" in self._importers
+        return bool(self.settings("").source or self.conftests) or "pytest" in self._importers
 
     def _tree(self, path: str) -> ast.Module:
         if path not in self._trees:
@@ -209,22 +279,38 @@ def _statements(node: ast.AST) -> Iterator[ast.AST]:
             yield child
 
 
-def _tests(node: ast.AST, settings: Settings) -> list[int]:
-    """The lines of the tests that a module or class defines."""
-    lines = []
+def _tests(node: ast.AST, settings: Settings) -> list[Test]:
+    """The tests that a module or class defines."""
+    tests = []
     for child in _statements(node):
         if isinstance(child, _FUNCTIONS) and settings.names("python_functions", child.name):
-            lines += (
-                [] if any("fixture" in ast.unparse(each) for each in child.decorator_list) else [child.lineno]
-            )
+            if not any("fixture" in ast.unparse(getattr(d, "func", d)) for d in child.decorator_list):
+                tests.append(Test(child.name, child.lineno, _markers(child)))
         elif isinstance(child, ast.ClassDef):
+            methods = []
             # Any base may lead to unittest.TestCase, which is collected under every name.
             if any(ast.unparse(base) != "object" for base in child.bases):
-                lines += _tests(child, settings) or _tests(child, Settings())
+                methods = _tests(child, settings) or _tests(child, Settings())
             elif settings.names("python_classes", child.name):
                 constructed = any(getattr(each, "name", "") == "__init__" for each in child.body)
-                lines += [] if constructed else _tests(child, settings)
-    return lines
+                methods = [] if constructed else _tests(child, settings)
+            tests += (each._replace(name=f"{child.name}::{each.name}") for each in methods)
+    shared = _markers(node)
+    return [test._replace(markers=test.markers | shared) for test in tests]
+
+
+def _markers(node: Any) -> frozenset[str]:
+    """The markers among the decorators of a function or class, and in a `pytestmark` of its body."""
+    marks = list(getattr(node, "decorator_list", ()))
+    for each in node.body:
+        if isinstance(each, ast.Assign) and getattr(each.targets[0], "id", "") == "pytestmark":
+            marks += getattr(each.value, "elts", [each.value])
+    names = (getattr(mark, "func", mark) for mark in marks)
+    return frozenset(
+        name.attr
+        for name in names
+        if isinstance(name, ast.Attribute) and ast.unparse(name.value).endswith("mark")
+    )
 
 
 def _is_dynamic(tree: ast.Module) -> bool:

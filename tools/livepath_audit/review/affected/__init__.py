@@ -6,11 +6,12 @@ from dataclasses import dataclass
 from livepath_audit.analysis.facts import Facts
 from livepath_audit.analysis.model import Skipped
 from livepath_audit.analysis.result import link
-from livepath_audit.errors import CannotCheck
+from livepath_audit.errors import CannotCheck, SourceError
 from livepath_audit.mutation.gates import Gate, load_gates
+from livepath_audit.project.manifests.commands import programs
+from livepath_audit.project.manifests.shell import Script
 from livepath_audit.project.paths import is_within
 from livepath_audit.project.tree import Project
-from livepath_audit.records.registration.shell import programs
 from livepath_audit.review.affected.edits import why_untraceable
 from livepath_audit.review.affected.graph import Graph, Test
 from livepath_audit.review.change import Change, File
@@ -67,10 +68,12 @@ def _gates_reached(
 def _may_run(command: str, tests: list[Test], project: Project) -> bool:
     """Whether a command may run one of the tests. Only a pytest command says which tests it runs."""
     try:
-        runs = list(programs(command))
-    except ValueError:
+        runs = list(programs(Script(command)))
+    except SourceError:
         return True
-    return any(name != "pytest" or _selects(arguments, tests, project) for name, *arguments in runs)
+    return not runs or any(
+        name != "pytest" or _selects(arguments, tests, project) for name, *arguments in runs
+    )
 
 
 def _selects(arguments: list[str], tests: list[Test], project: Project) -> bool:

@@ -1,0 +1,43 @@
+"""The shell code in a file of any kind: a script, a makefile, a CI job or a task runner's settings."""
+
+import posixpath
+import re
+
+from livepath_audit.project.manifests.grammars import Tree
+from livepath_audit.project.manifests.make import recipes
+from livepath_audit.project.manifests.shell import Options, Script
+
+_MAKEFILE = re.compile(r"(?:gnu)?makefile(?:\.(?!am$)\w+)?|.*\.mk")
+_SHEBANG = re.compile(r"#!.*?\b(?:ba|da|z|k)?sh\b(.*)")
+
+
+def is_makefile(path: str) -> bool:
+    return bool(_MAKEFILE.fullmatch(posixpath.basename(path).lower()))
+
+
+def is_yaml(path: str) -> bool:
+    return path.lower().endswith((".yml", ".yaml"))
+
+
+def scripts_in(path: str, text: str, syntax_errors: list[int] | None = None) -> list[Script]:
+    """The scripts in a file, which may be none. Raises SourceError if the file cannot be read at all.
+
+    Around a syntax error the rest is still read, and its line is added to `syntax_errors`.
+    """
+    trees = []
+    if is_makefile(path):
+        trees.append(Tree("make", text))
+        scripts = recipes(trees[0])
+    elif (shebang := _SHEBANG.match(text)) or path.lower().endswith((".sh", ".bash")):
+        scripts = [Script(text, options=Options().after(shebang[1].split() if shebang else []))]
+    elif is_yaml(path) and re.search("run|script|(?i:command)|bash", text):
+        from livepath_audit.project.manifests.workflows import steps  # PyYAML is slow to load.
+
+        scripts = steps(path, text)
+    else:
+        return []
+    if syntax_errors is not None:
+        syntax_errors += filter(
+            None, (each.error_line() for each in [*trees, *(s.tree for s in scripts if s.is_shell)])
+        )
+    return scripts
