@@ -7,7 +7,16 @@ from livepath.config.checks import check_range, spellings
 from livepath.config.secrets import check_secret
 from livepath.errors import SettingsError
 
-_DAY = 86_400
+LONGEST_TIMEOUT = 86_400
+_PERIODS = (
+    "header_timeout",
+    "body_timeout",
+    "write_timeout",
+    "idle_timeout",
+    "heartbeat_interval",
+    "stall_timeout",
+    "log_stats_interval",
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,10 +32,18 @@ class ServerSettings:
     max_json_depth: int = 64
     max_request_sequences: int = 1024
     max_num_queued_reqs: int = 1024
+    max_connections: int = 4096
+    header_timeout: float = 10
+    body_timeout: float = 30
+    write_timeout: float = 30
+    # Longer than clients and proxies keep a connection idle, so that it is never closed under a new request.
+    idle_timeout: float = 75
     heartbeat_interval: float = 10
     stall_timeout: float = 300
     shutdown_timeout: float = 25
     enable_log_requests: bool = False
+    disable_log_stats: bool = False
+    log_stats_interval: float = 10
     enable_prompt_tokens_details: bool = True
 
     def __post_init__(self) -> None:
@@ -35,8 +52,9 @@ class ServerSettings:
         check_range("max_json_depth", self.max_json_depth, 8, 200)
         check_range("max_request_sequences", self.max_request_sequences, 1, 1 << 30)
         check_range("max_num_queued_reqs", self.max_num_queued_reqs, 1, 1 << 30)
-        _check_seconds("heartbeat_interval", self.heartbeat_interval, 0.01)
-        _check_seconds("stall_timeout", self.stall_timeout, 0.01)
+        check_range("max_connections", self.max_connections, 4, 1 << 20)
+        for name in _PERIODS:
+            _check_seconds(name, getattr(self, name), 0.01)
         _check_seconds("shutdown_timeout", self.shutdown_timeout, 0)
         for key in self.api_key:
             check_secret(key, spellings("api_key"))
@@ -57,5 +75,7 @@ class ServerSettings:
 
 
 def _check_seconds(name: str, value: float, least: float) -> None:
-    if not least <= value <= _DAY:
-        raise SettingsError(f"{spellings(name)} must be from {least} to {_DAY} seconds; got {value!r}")
+    if not least <= value <= LONGEST_TIMEOUT:
+        raise SettingsError(
+            f"{spellings(name)} must be from {least} to {LONGEST_TIMEOUT} seconds; got {value!r}"
+        )

@@ -5,7 +5,7 @@ Through Ray Serve's proxy, each streamed chunk would be a Ray object, and its op
 
 import asyncio
 from collections.abc import AsyncIterator, Sequence
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext, suppress
 
 import aiohttp
 from fastapi import FastAPI, Request, Response
@@ -22,9 +22,9 @@ from livepath.replicas.messages import replica_key
 from livepath.replicas.prefixes import prefix_hashes
 from livepath.replicas.relay import Relay
 from livepath.server.access import Access, caller_of
-from livepath.server.app import read_body
+from livepath.server.bodies import Bodies
 from livepath.server.errors import queue_full, unavailable
-from livepath.server.reply import error_response, while_connected
+from livepath.server.reply import client_of, error_response, while_connected
 from livepath.server.service import DIALECTS
 
 _PASSED_HEADERS = ("host", "accept", "content-type")
@@ -41,6 +41,9 @@ class Front:
         self._settings = settings
         self._secret = secret
         self._follows_prefixes = follows_prefixes
+        self._bodies = Bodies(settings.max_request_bytes)
+        # Each of these asks every replica, and so takes a file for each.
+        self._asking_health, self._asking_metrics = asyncio.Semaphore(2), asyncio.Semaphore(2)
         self._posts = 0
         self._closed_because: str | None = None
         self._session: aiohttp.ClientSession
@@ -48,7 +51,8 @@ class Front:
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         async with aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0),
+            # Idle connections to replicas would take files that the limit on connections does not count.
+            connector=aiohttp.TCPConnector(limit=0, force_close=True),
             timeout=aiohttp.ClientTimeout(sock_connect=_SECONDS_TO_CONNECT),
             headers={"x-api-key": replica_key(self._secret, 0)},
             skip_auto_headers=["content-type"],
@@ -70,13 +74,18 @@ class Front:
         request = Request(scope, receive)
         try:
             if scope["path"] == "/metrics" and request.method == "GET":
-                await (await self._metrics())(scope, receive, send)
+                async with self._asking_metrics:
+                    response = await self._metrics()
+                await response(scope, receive, send)
             elif scope["path"] == "/health" and request.method in ("GET", "HEAD"):
-                await (await self._health())(scope, receive, send)
+                async with self._asking_health:
+                    response = await self._health()
+                await response(scope, receive, send)
             else:
-                is_post = request.method == "POST"
-                body = await read_body(request, self._settings.max_request_bytes) if is_post else None
-                await while_connected(receive, self._admit(request, body, send))
+                async with (
+                    self._bodies.holding(request) if request.method == "POST" else nullcontext() as body
+                ):
+                    await while_connected(receive, self._admit(request, body, send))
         except ClientDisconnect:
             await Response(status_code=400)(scope, receive, send)
         except LivepathError as error:
@@ -122,7 +131,8 @@ class Front:
     async def _hashes(self, body: bytes, caller: int) -> Sequence[int]:
         if len(body) <= _BYTES_HASHED_IN_LOOP:
             return prefix_hashes(body, self._settings.max_json_depth, caller)
-        return await asyncio.to_thread(prefix_hashes, body, self._settings.max_json_depth, caller)
+        async with self._bodies.parsing(body):
+            return await asyncio.to_thread(prefix_hashes, body, self._settings.max_json_depth, caller)
 
     def _request(
         self, member: Member, request: Request, body: bytes | None
@@ -135,6 +145,7 @@ class Front:
             if name in request.headers
         }
         headers["x-api-key"] = replica_key(self._secret, caller_of(scope))
+        headers["x-forwarded-for"] = "".join(filter(str.isprintable, client_of(scope)))  # for its log
         return self._session.request(request.method, url, headers=headers, data=body, allow_redirects=False)
 
     async def _health(self) -> Response:

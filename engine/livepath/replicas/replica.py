@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 import ray
 from ray import serve
 
+from livepath.config.server import LONGEST_TIMEOUT
 from livepath.errors import LivepathError
 from livepath.replicas.messages import Order, Report, replica_key
 from livepath.replicas.shares import share_of_machine
@@ -73,6 +74,8 @@ class Replica:
             private = replace(
                 self._order.server, host=self._state.host, port=0, api_key=(self._order.secret,)
             )
+            # The front times its clients. If a replica hung up on a slow one, the front would think it lost.
+            private = replace(private, write_timeout=LONGEST_TIMEOUT)
             self._app = self._load()
             http = DrainingServer(self._app, private)
             logging.getLogger("uvicorn.error").addHandler(self._lines)  # now that uvicorn has set its own

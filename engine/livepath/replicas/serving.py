@@ -99,7 +99,7 @@ class _Running:
         self._front = Front(fleet, server, order.secret, order.engine.enable_prefix_caching)
         app = FastAPI(lifespan=self._lifespan, openapi_url=None)
         self._front.mount(app)
-        self._http = DrainingServer(app, server)
+        self._http = DrainingServer(app, server, files_per_connection=2)  # the other leads to a replica
 
     def serve(self, listener: socket.socket, announcement: str) -> None:
         with self._http.capture_signals():  # from before the announcement, which is when a signal may come

@@ -8,6 +8,7 @@ from functools import reduce
 import torch
 
 from livepath.errors import GenerationError, LivepathError
+from livepath.runtime.activity_log import ActivityLog
 from livepath.runtime.intake import Intake
 from livepath.runtime.metrics import Metrics
 from livepath.runtime.runner import InFlight, Outcome, Runner, Sampled
@@ -44,6 +45,9 @@ class Engine:
     @property
     def has_work(self) -> bool:
         return bool(self._scheduler.running or self._scheduler.waiting)
+
+    def activity_log(self, interval: float) -> ActivityLog:
+        return ActivityLog(self._scheduler, interval)
 
     def add(self, sequences: Iterable[Sequence]) -> None:
         """Queues one request's sequences, or those of them that `pause` took out."""

@@ -19,6 +19,7 @@ from livepath.runtime.engine import Engine
 from livepath.runtime.intake import DEAF, Intake
 from livepath.server import tokens
 from livepath.server.access import Access, caller_of
+from livepath.server.bodies import Bodies
 from livepath.server.dialects.messages import CountBody
 from livepath.server.dialects.request import GenerationBody
 from livepath.server.dialects.shapes import Body
@@ -31,7 +32,7 @@ from livepath.server.reply import Reply, error_response, json_response
 from livepath.server.service import DIALECTS, NO_EMBEDDINGS, Service
 from livepath.server.speech import SpeechBody, SpeechWorker
 from livepath.server.transcriptions import TRANSCRIBING, TranscriptAnswer, TranscriptionBody
-from livepath.server.wire import Json, check_size
+from livepath.server.wire import Json
 
 _Body = TypeVar("_Body", bound=Body)
 
@@ -41,6 +42,7 @@ def create_app(
 ) -> FastAPI:
     """It serves an engine's text, or songs, or both."""
     thread = EngineThread(engine, settings) if engine else None
+    bodies = Bodies(settings.max_request_bytes)
     shapes: dict[str, type[Body]] = {}
     cards: dict[str, Json] = {}
     registries: list[CollectorRegistry] = []
@@ -66,10 +68,11 @@ def create_app(
             return respond(shape.parse(data, content_type, settings.max_json_depth), caller)
 
         async def route(request: Request) -> Response:
-            data = await read_body(request, settings.max_request_bytes)
-            with queue.preparing() if queue else nullcontext():
-                content_type = request.headers.get("content-type", "")
-                return await run_in_threadpool(handle, data, content_type, caller_of(request.scope))
+            content_type, caller = request.headers.get("content-type", ""), caller_of(request.scope)
+            async with bodies.holding(request) as data:
+                with queue.preparing() if queue else nullcontext():
+                    async with bodies.parsing(data):
+                        return await run_in_threadpool(handle, data, content_type, caller)
 
         shapes[path] = shape
         app.add_api_route(path, route, methods=["POST"], name=path.removeprefix("/v1").strip("/"))
@@ -169,16 +172,6 @@ def _refuse(app: FastAPI, path: str, reason: str, status: int = 400) -> None:
     @app.post(path, include_in_schema=False)
     async def refuse() -> Response:
         raise HttpError(status, reason)
-
-
-async def read_body(request: Request, limit: int) -> bytes:
-    """Refuses an oversized body before it is all in memory."""
-    check_size(int(request.headers.get("content-length", 0)), limit, "request body")
-    body = bytearray()
-    async for piece in request.stream():
-        check_size(len(body) + len(piece), limit, "request body")
-        body += piece
-    return bytes(body)
 
 
 def _explain_errors(app: FastAPI) -> None:

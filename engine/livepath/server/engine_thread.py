@@ -6,7 +6,7 @@ import queue
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from livepath.config import ServerSettings
 from livepath.runtime.engine import Engine
@@ -15,6 +15,8 @@ from livepath.server.errors import HttpError, queue_full, unavailable
 
 _log = logging.getLogger(__name__)
 _SECONDS_FOR_LAST_STEP = 10  # a stalled one must not keep the process alive
+_MOST_UNSENT_UPDATES = 2048
+_UPDATES_IN_A_WRITE = 256
 
 
 class Feed:
@@ -24,6 +26,8 @@ class Feed:
         self.sequences: list[Sequence] = []
         self.unfinished = 0
         self.error: Exception | None = None
+        self.on_caught_up: Callable[[], None] | None = None  # set while its sequences are paused
+        self._is_awaited = False
         self._streams = streams
         self._updates: list[Update] = []
         self._news = asyncio.Event()
@@ -49,14 +53,24 @@ class Feed:
     def is_over(self) -> bool:
         return not (self.unfinished or self._updates)
 
+    @property
+    def is_backed_up(self) -> bool:
+        """Whether its reply is held up by the client, has much more to send, and is still generating."""
+        return len(self._updates) > _MOST_UNSENT_UPDATES and not (self._is_awaited or self.on_caught_up)
+
     async def take(self) -> list[Update]:
-        """Waits for news, and returns all that has come. A failure is raised after what came before it."""
-        if not self.error:
+        """Waits for news, and returns the oldest of it. A failure is raised after what came before it."""
+        if not (self.error or self._updates):
+            self._is_awaited = True
             await self._news.wait()
-            self._news.clear()
-        updates, self._updates = self._updates, []
+            self._is_awaited = False
+        self._news.clear()
+        updates, self._updates = self._updates[:_UPDATES_IN_A_WRITE], self._updates[_UPDATES_IN_A_WRITE:]
         if self.error and not updates:
             raise self.error
+        if self.on_caught_up and not self._updates:
+            self.on_caught_up()
+            self.on_caught_up = None
         return updates
 
 
@@ -140,17 +154,22 @@ class EngineThread:
             raise queue_full(taken)
 
     def _serve(self, loop: asyncio.AbstractEventLoop) -> None:
+        activity = self._engine.activity_log(self._settings.log_stats_interval)
         try:
             while True:
+                activity.report_if_due()
                 if self._engine.has_work and self._commands.empty():
-                    self._step_began_at = time.monotonic()
+                    self._step_began_at = began = time.monotonic()
                     updates = self._engine.step()
                     self._step_began_at = None
+                    if not self._settings.disable_log_stats:
+                        activity.record_step(updates, time.monotonic() - began)
                     loop.call_soon_threadsafe(self._deliver, updates)
-                elif command := self._commands.get():
+                    continue
+                with suppress(queue.Empty):
+                    if (command := self._commands.get(timeout=activity.seconds_until_due())) is None:
+                        return
                     command()
-                else:
-                    return
         except Exception:
             _log.exception("The engine stopped")
             loop.call_soon_threadsafe(self.close, "The engine has stopped; the server's log says why.")
@@ -161,3 +180,11 @@ class EngineThread:
                 feed.put(update)
                 if update.finish_reason:
                     del self._feeds[update.sequence]
+                if feed.is_backed_up:
+                    self._pause(feed)
+
+    def _pause(self, feed: Feed) -> None:
+        """Stops generating for a slow reader, and gives its room to others, until it has caught up."""
+        left = [sequence for sequence in feed.sequences if sequence in self._feeds]
+        self._commands.put(lambda: self._engine.pause(left))
+        feed.on_caught_up = lambda: self._commands.put(lambda: self._engine.add(left))

@@ -1,6 +1,8 @@
 """Every failure as a status and an error object, in OpenAI's shape or Anthropic's."""
 
+import json
 import logging
+from http import HTTPStatus
 from typing import Any
 
 from livepath.errors import ContextLengthError, GenerationError, LivepathError, RequestError
@@ -54,6 +56,14 @@ def error_headers(error: LivepathError) -> dict[str, str]:
 
 def error_body(path: str, error: LivepathError) -> dict[str, Any]:
     return anthropic_error(error) if path.startswith("/v1/messages") else openai_error(error)
+
+
+def raw_response(path: str, error: LivepathError) -> bytes:
+    """A whole HTTP response, for a connection that no app is answering and that is about to close."""
+    body, status = json.dumps(error_body(path, error)), HTTPStatus(status_of(error))
+    headers = {"Content-Type": "application/json", "Content-Length": len(body), "Connection": "close"}
+    lines = "".join(f"{name}: {value}\r\n" for name, value in (headers | error_headers(error)).items())
+    return f"HTTP/1.1 {status.value} {status.phrase}\r\n{lines}\r\n{body}".encode()
 
 
 def openai_error(error: LivepathError) -> dict[str, Any]:

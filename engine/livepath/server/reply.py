@@ -13,6 +13,7 @@ from livepath.errors import LivepathError
 from livepath.server.dialects.answer import Answer
 from livepath.server.engine_thread import EngineThread, Feed
 from livepath.server.errors import error_body, error_headers, explained, status_of
+from livepath.server.refusals import log_refusal
 from livepath.server.wire import to_json
 
 _log = logging.getLogger(__name__)
@@ -28,9 +29,22 @@ def json_response(body: object) -> Response:
 
 
 def error_response(path: str, error: LivepathError) -> Response:
-    return Response(
-        to_json(error_body(path, error)), status_of(error), error_headers(error), "application/json"
-    )
+    return _Refusal(path, error)
+
+
+class _Refusal(Response):
+    def __init__(self, path: str, error: LivepathError) -> None:
+        body = to_json(error_body(path, error))
+        super().__init__(body, status_of(error), error_headers(error), "application/json")
+        self._error = error
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        log_refusal(client_of(scope), scope["method"], scope["path"], self._error)
+        await super().__call__(scope, receive, send)
+
+
+def client_of(scope: Scope) -> str:
+    return str(scope["client"][0]) if scope.get("client") else "an unknown address"
 
 
 class Reply(Response):

@@ -2,19 +2,21 @@
 
 import asyncio
 import logging
+import math
 import socket
 import time
+from functools import partial
 from types import FrameType
-from typing import Protocol
+from typing import Any, Protocol, cast
 
 import uvicorn
 from fastapi import FastAPI
 
 from livepath.config import ServerSettings
+from livepath.server.acceptor import Acceptor
+from livepath.server.connection import Connection
 
 _log = logging.getLogger(__name__)
-# Longer than clients and proxies keep a connection idle, so that it is never closed under a new request.
-_KEEP_ALIVE_SECONDS = 75
 _SECONDS_TO_SEND_ERRORS = 1
 
 
@@ -24,21 +26,31 @@ class _Worker(Protocol):
 
 
 class DrainingServer(uvicorn.Server):
-    def __init__(self, app: FastAPI, settings: ServerSettings) -> None:
+    def __init__(self, app: FastAPI, settings: ServerSettings, files_per_connection: int = 1) -> None:
+        self._acceptor = Acceptor(app, settings, files_per_connection)
         # Named, because uvicorn would take uvloop and httptools wherever something else has installed them.
         config = uvicorn.Config(
-            app,
+            self._acceptor,
             loop="asyncio",
-            http="h11",
+            http=Connection,
             ws="none",
             log_level="warning",
             server_header=False,
-            timeout_keep_alive=_KEEP_ALIVE_SECONDS,
+            timeout_keep_alive=math.ceil(settings.idle_timeout),
         )
         config.load()
         super().__init__(config)
+        self.server_state.connections = cast(Any, self._acceptor.connections)
         self._workers: list[_Worker] = app.state.workers
         self._seconds_to_drain = settings.shutdown_timeout
+        self._tasks: list[asyncio.Task[None]] = []
+
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        """uvicorn is given no socket, because asyncio would accept connections until the files ran out."""
+        await super().startup([])
+        new_connection = partial(Connection, self.config, self.server_state, self.lifespan.state)
+        jobs = [self._acceptor.accept(listener, new_connection) for listener in sockets or ()]
+        self._tasks = [asyncio.create_task(job) for job in (*jobs, self._acceptor.enforce_timeouts())]
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
         if self.should_exit:
@@ -48,6 +60,9 @@ class DrainingServer(uvicorn.Server):
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         if requests := len(self.server_state.tasks):
             _log.info("Stopping, once the requests in progress (%d) finish. Ctrl-C ends them now.", requests)
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.wait(self._tasks)
         deadline = asyncio.create_task(self._end_stragglers())
         await super().shutdown(sockets)
         deadline.cancel()

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import socket
 from contextlib import ExitStack, contextmanager
@@ -20,7 +21,18 @@ from livepath.server.app import create_app
 from tests.engine.checkpoints import save_llama
 from tests.engine.probes import announced_url, eventually
 from tests.engine.replicas.island import PORT, island
-from tests.engine.server.talking import FRIEND, KEY, ROUTES, SECOND_KEY, frames, saying, user
+from tests.engine.server.talking import (
+    FRIEND,
+    KEY,
+    ROUTES,
+    SECOND_KEY,
+    connected,
+    frames,
+    left_waiting,
+    raw_request,
+    saying,
+    user,
+)
 
 QUEUE = 12
 GREEDY = {"temperature": 0, "ignore_eos": True}
@@ -32,7 +44,7 @@ def site(tmp_path_factory):
     home = tmp_path_factory.mktemp("home")
     model = save_llama(home / "model", max_position_embeddings=1 << 20)
     flags = f"--replicas 2 --served-model-name tiny --api-key {KEY} {SECOND_KEY} --public-metrics"
-    flags += f" --allowed-origins {FRIEND}"
+    flags += f" --allowed-origins {FRIEND} --max-connections 48 --log-stats-interval 1"
     flags += (
         f" --max-model-len 500k --max-request-bytes 1M --max-num-queued-reqs {QUEUE} --enable-log-requests"
     )
@@ -179,6 +191,39 @@ def test_neither_routing_nor_a_cache_tells_one_key_of_another_s_prompt(site):
     assert cached(SECOND_KEY) == 0
     assert count(site, "livepath:routed_requests_total", by="prefix") == routed
     assert cached(KEY) == cached(SECOND_KEY) > 300
+
+
+def test_stalled_connections_shut_nobody_out_and_refusals_are_logged(site):
+    url, request = str(site.http.base_url), raw_request({"prompt": "a"})
+    with ExitStack() as crowd:
+        for sent in [b"", request[:40], request[:-5]] * 30:
+            crowd.enter_context(connected(url, sent))
+        assert httpx.get(f"{url}/health", timeout=8).status_code == 200
+        assert (
+            httpx.post(f"{url}{ROUTES[1]}", json={"prompt": ""}, headers={"x-api-key": KEY}).status_code
+            == 400
+        )
+    assert httpx.get(f"{url}/v1/models").status_code == 401
+    for line in (
+        r"\nClosed a connection from 127.0.0.1: All 48 connections",
+        r"\nRefused GET /v1/models from 127.0.0.1 with 401",
+        r"Replica \d: Refused POST /v1/completions from 127.0.0.1 with 400: The prompt is empty",
+        r"Replica \d: Throughput: ",
+    ):
+        eventually(lambda line=line: re.search(line, site.server.read_log()), 30)
+
+
+def test_a_slow_reader_pauses_its_replica_s_work_until_it_hangs_up(site):
+    def busy():
+        return count(site, "vllm:num_requests_running") + count(site, "vllm:num_requests_waiting")
+
+    aborted = count(site, "vllm:request_success_total", finished_reason="abort")
+    body = GREEDY | {"prompt": "a", "max_tokens": 400_000, "n": 32, "logprobs": 20, "stream": True}
+    with left_waiting(str(site.http.base_url), body):
+        eventually(busy)
+        eventually(lambda: not busy())
+        assert count(site, "vllm:request_success_total", finished_reason="abort") == aborted
+    eventually(lambda: count(site, "vllm:request_success_total", finished_reason="abort") == aborted + 32)
 
 
 def test_a_busy_replica_gives_way_and_the_queue_has_one_limit_and_hanging_up_aborts(site):

@@ -1,8 +1,9 @@
 """Plain HTTP, for what an SDK would hide."""
 
 import json
+import resource
 import socket
-from contextlib import contextmanager
+from contextlib import suppress
 
 import httpx
 
@@ -47,14 +48,49 @@ def frames(response):
     return parsed
 
 
-@contextmanager
+def connected(url, sent=b""):
+    """A connection on which these bytes have been sent. It buffers little of what it is sent."""
+    address, connection = httpx.URL(url), socket.socket()
+    connection.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 16 << 10)
+    connection.settimeout(60)
+    connection.connect((address.host, address.port))
+    connection.sendall(sent)
+    return connection
+
+
+def raw_request(body, route="/v1/completions"):
+    payload = json.dumps(body)
+    head = (
+        f"POST {route} HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\nx-api-key: {KEY}\r\n"
+    )
+    return f"{head}Content-Length: {len(payload)}\r\n\r\n{payload}".encode()
+
+
+def until_closed(connection):
+    """All that the server sends before it hangs up."""
+    received = b""
+    with connection, suppress(ConnectionResetError):
+        while more := connection.recv(1 << 16):
+            received += more
+    return received
+
+
 def left_waiting(url, body, route="/v1/completions"):
-    """Sends a request, and hangs up at the end of the block."""
-    address, payload = httpx.URL(url), json.dumps(body)
-    head = f"POST {route} HTTP/1.1\r\nHost: {address.host}\r\nContent-Type: application/json\r\n"
-    with socket.create_connection((address.host, address.port)) as connection:
-        connection.sendall(f"{head}Content-Length: {len(payload)}\r\n\r\n{payload}".encode())
-        yield
+    """Sends a request, and hangs up at the end of a `with` block."""
+    return connected(url, raw_request(body, route))
+
+
+def limited(files, memory=None):
+    """A `preexec_fn` that acts as `ulimit -n` and `ulimit -d` do. This process gets all the files it may."""
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 1 << 16), most))
+
+    def limit():
+        resource.setrlimit(resource.RLIMIT_NOFILE, (files, files))
+        if memory:
+            resource.setrlimit(resource.RLIMIT_DATA, (memory, memory))
+
+    return limit
 
 
 def load(url):

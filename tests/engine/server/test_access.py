@@ -110,3 +110,26 @@ def test_the_log_has_neither_keys_nor_text(http, reciter):
         10,
     )
     assert not [word for word in ("diary", "Hello", KEY, SECOND_KEY) if word in reciter.read_log()]
+
+
+@pytest.mark.parametrize(
+    ("request_", "line"),
+    [
+        ({"headers": {"x-api-key": "wrong-secret"}}, "401: The API key is missing or wrong"),
+        ({"headers": {"origin": "http://log.test"}}, "403: Pages from 'http://log.test' may not"),
+        ({"json": {"messages": user("diary" * 30_000)}}, "400: This model's maximum context length"),
+        (
+            {"json": {"messages": user("diary"), "top_p": "diary"}},
+            "400: top_p: Input should be a valid number",
+        ),
+        ({"json": {"messages": user("@refuse")}}, "400: The chat template refused these messages.\n"),
+        ({"json": {"messages": user("a"), "guided_regex": "diary("}}, "400: The schema or grammar cannot"),
+        ({"content": '{"a\\nForged \\u001b[2J": NaN}'}, "400: a\\nForged \\x1b[2J has a number that is not"),
+    ],
+    ids=lambda value: value[:20] if isinstance(value, str) else "",
+)
+def test_a_refusal_is_logged_with_its_cause_and_no_secret(http, reciter, request_, line):
+    assert http.post(f"{ROUTES[0]}?key={KEY}", **request_).is_client_error
+    log = reciter.read_log()
+    assert f"Refused POST {ROUTES[0]} from 127.0.0.1 with {line}" in log
+    assert not [word for word in ("diary", "secret", "\nForged", "\x1b") if word in log]

@@ -13,7 +13,7 @@ import httpx
 import pytest
 
 from tests.engine.probes import announced_url, eventually, served_metric, starting
-from tests.engine.server.talking import KEY, ROUTES, WEATHER_TOOLS, frames, saying, user
+from tests.engine.server.talking import KEY, ROUTES, WEATHER_TOOLS, connected, frames, limited, saying, user
 
 CHAT, COMPLETIONS, RESPONSES, MESSAGES = ROUTES
 FOREVER = 900_000
@@ -55,7 +55,10 @@ def server(scripted, tmp_path_factory):
         folder / "template",
     ]
     with (
-        starting("serve", *flags, env=os.environ | {"VLLM_API_KEY": KEY}) as (process, read_log),
+        starting("serve", *flags, env=os.environ | {"VLLM_API_KEY": KEY}, preexec_fn=limited(256)) as (
+            process,
+            read_log,
+        ),
         httpx.Client(base_url=f"http://127.0.0.1:{port}", headers={"x-api-key": KEY}, timeout=60) as http,
     ):
 
@@ -64,7 +67,11 @@ def server(scripted, tmp_path_factory):
             with suppress(httpx.ConnectError):
                 return [http.get("/health"), http.post(MESSAGES, json=saying(MESSAGES, "a" * 500_000))]
 
-        early = eventually(answers)
+        eventually(answers)
+        with ExitStack() as silent:  # more than it has files for
+            for _ in range(300):
+                silent.enter_context(connected(f"http://127.0.0.1:{port}"))
+            early = answers()
         (folder / "template").write_text(
             json.loads((scripted / "tokenizer_config.json").read_text())["chat_template"]
         )
@@ -89,6 +96,7 @@ def test_it_answers_503_while_it_loads(server):
         "loading",
     )
     assert (messages.status_code, messages.json()["error"]["type"]) == (503, "overloaded_error")
+    assert "Refused POST /v1/messages from 127.0.0.1 with 503: The model is loading." in server.read_log()
 
 
 def test_the_config_file_and_the_environment_apply(server):
