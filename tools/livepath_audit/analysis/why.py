@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from livepath_audit.analysis.facts import Branch, Edge, Node, Place, Stage, owner
+from livepath_audit.analysis.facts import Branch, Edge, Facts, Node, Place, Stage, owner
 from livepath_audit.analysis.model import VERDICTS, Certainty, Hop, Verdict
 from livepath_audit.analysis.result import Analysis
 from livepath_audit.analysis.solver import Label
@@ -43,7 +43,9 @@ def explain(analysis: Analysis, target: str) -> list[Explanation]:
     position = re.fullmatch(r"(.+):(\d{1,9})", target)
     if position:
         return [_at_line(analysis, _relative(analysis, position[1]), int(position[2]))]
-    return [_explained(analysis, node, node.line, analysis.label(node)) for node in _named(analysis, target)]
+    return [
+        _explained(analysis, node, node.line, analysis.label(node)) for node in named_nodes(analysis, target)
+    ]
 
 
 def _relative(analysis: Analysis, name: str) -> str:
@@ -55,6 +57,11 @@ def _relative(analysis: Analysis, name: str) -> str:
                 raise UsageError(f"{path} was skipped: {cause}")
             return path
     raise UsageError(f"{name} is not among the audited files")
+
+
+def code_nodes(facts: Facts) -> list[Node]:
+    """The functions, lambdas and module bodies, which are what reports name."""
+    return [node for node in facts.nodes if node.kind not in ("type", "junction") and not node.copy_of]
 
 
 def find_nodes(nodes: Iterable[Node], name: str) -> list[Node]:
@@ -74,8 +81,9 @@ def _name_of(node: Node) -> str:
     return node.name
 
 
-def _named(analysis: Analysis, target: str) -> list[Node]:
-    nodes = [n for n in analysis.facts.nodes if n.kind not in ("type", "junction") and not n.copy_of]
+def named_nodes(analysis: Analysis, target: str) -> list[Node]:
+    """The nodes that `NAME` or `FILE::NAME` means. Raises UsageError if there is none."""
+    nodes = code_nodes(analysis.facts)
     file, name = split_file(target)
     if file:
         path = _relative(analysis, file)

@@ -3,6 +3,7 @@
 from livepath_audit.check.outcomes import outcome_findings, unmet_gates
 from livepath_audit.check.part import Context, Outcome, finding
 from livepath_audit.errors import UsageError
+from livepath_audit.mutation.edits.files import WorkingTree
 from livepath_audit.mutation.evidence import evidence_state
 from livepath_audit.mutation.machine import describe_machine
 from livepath_audit.mutation.model import CAUGHT, FINDINGS, FinishedScenario, Scenario
@@ -15,6 +16,7 @@ def check_gates(context: Context) -> Outcome:
     outcome = Outcome(0, "mutation", outcome_findings([], unmet))
     outcome.notes += [f"{each.gate.row} was not run. {each.message}" for each in unmet if each.is_excused]
 
+    tree = WorkingTree(root)
     scenarios: list[Scenario] = []
     for gate in context.gates:
         if any(each.gate is gate for each in unmet):
@@ -24,7 +26,7 @@ def check_gates(context: Context) -> Outcome:
             outcome.notes.append(f"{gate.row} was not rerun: its stored evidence still matches the code")
             continue
         try:
-            scenarios += gate_scenarios(root, gate)
+            scenarios += gate_scenarios(tree, gate)
         except UsageError as error:  # The code that the gate names has moved or gone.
             outcome.findings.append(finding("gate-stale", gate.path, 1, str(error), gate.row))
 

@@ -14,12 +14,13 @@ from livepath_audit.mutation.gates import Gate
 from livepath_audit.project.git import UNSHALLOW, Commit, Repository, Revision
 from livepath_audit.project.roles import Role
 from livepath_audit.records.anchors import Anchor, anchors_in_source
-from livepath_audit.records.changes import CommitEffect, CommitStatus, classify_effects, effect_of, meaning
+from livepath_audit.records.changes import CommitEffect, CommitStatus, classify_effects, effect_of
 from livepath_audit.records.library import is_markdown, row_of
-from livepath_audit.records.outline import Outline
 from livepath_audit.records.pins import pinned_commit
 from livepath_audit.records.resolver import Resolver
-from livepath_audit.syntax.registry import language_of
+from livepath_audit.syntax.comments import normalize
+from livepath_audit.syntax.model import ParsedFile, TextFile
+from livepath_audit.syntax.registry import language_of, parse_file
 
 _PORTED = re.compile(r"(?i)\bported from:?\s+`?([\w./:-]+\w)")
 
@@ -175,9 +176,9 @@ class _UpstreamReader:
         self._upstream, self._start, self._end = upstream, start, end
         self._resolvers: dict[str, Resolver] = {}
         self._renames = upstream.renames(start, end)
-        # Of the file being followed: its commits, and its outline in each version.
+        # Of the file being followed: its commits, and each of its versions by content.
         self._paths, self._log = list[str](), list[Commit]()
-        self._outlines: dict[bytes, Outline] = {}
+        self._versions: dict[bytes, TextFile] = {}
         self.notes: set[str] = set()
 
     def cited_symbols(self, context: Context, citations: list[_Citation]) -> list[SymbolChange]:
@@ -246,7 +247,7 @@ class _UpstreamReader:
             dict.fromkeys(filter(None, (symbol.path, self._renames.get(symbol.path), symbol.moved_to)))
         )
         if paths != self._paths:
-            self._paths, self._outlines = paths, {}
+            self._paths, self._versions = paths, {}
             self._log = self._upstream.log(self._start, self._end, *paths)
         effects = []
         for commit in self._log:
@@ -254,11 +255,13 @@ class _UpstreamReader:
             before = [self._source(parent, paths, symbol.symbol) for parent in commit.parents] or [""]
             if after not in before:
                 each = effect_of(
-                    commit.id, [meaning(text, symbol.path) for text in before], meaning(after, symbol.path)
+                    commit.id,
+                    [normalize(text, symbol.path) for text in before],
+                    normalize(after, symbol.path),
                 )
                 effects += [each] if len(before) == 1 or each.added or each.removed else []
         old, new = (self._source(commit, paths, symbol.symbol) for commit in (self._start, self._end))
-        ends = meaning(old, symbol.path), meaning(new, symbol.path)
+        ends = normalize(old, symbol.path), normalize(new, symbol.path)
         classify_effects(effects, *ends)
         symbol.commits = [each.commit for each in effects]
         if ends[0] != ends[1]:
@@ -290,7 +293,7 @@ class _UpstreamReader:
 
     def _defines(self, commit: str, path: str, name: str) -> bool:
         try:
-            return name in Outline(path, self._upstream.read(commit, path) or b"").names()
+            return bool(self._code_of(path, self._upstream.read(commit, path) or b"", name))
         except SourceError:
             return False
 
@@ -300,10 +303,7 @@ class _UpstreamReader:
             if (data := self._upstream.read(commit, path)) is None:
                 continue
             try:
-                if data not in self._outlines:
-                    self._outlines[data] = Outline(path, data)
-                outline = self._outlines[data]
-                spans = [each for each in outline.find(name) if each.name == name] if name else []
+                code = self._code_of(path, data, name)
             except SourceError as error:
                 self.notes.add(
                     f"{path} cannot be read at {commit[:12]}, so that commit is passed over: {error}"
@@ -314,7 +314,16 @@ class _UpstreamReader:
                         f"upstream's {path} cannot be read at {commit[:12]}: {error}"
                     ) from error
                 return self._source(parent, paths, name)
-            lines = [line for each in spans for line in outline.lines[each.first - 1 : each.last]]
-            if lines or not name:
-                return "\n".join(lines) if name else outline.source
+            if code or not name:
+                return code
         return ""
+
+    def _code_of(self, path: str, data: bytes, name: str) -> str:
+        """The lines that define exactly this name in one version of a file, or all the file for no name."""
+        if data not in self._versions:
+            self._versions[data] = parse_file(path, data) or TextFile(path, data)
+        file = self._versions[data]
+        if not (name and isinstance(file, ParsedFile)):
+            return "" if name else file.text
+        spans = [each.span for each in file.definitions if each.name == name]
+        return "\n".join(line for span in spans for line in file.lines[span.line - 1 : span.end_line])

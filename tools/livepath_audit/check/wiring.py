@@ -14,11 +14,11 @@ from livepath_audit.analysis.result import Analysis
 from livepath_audit.analysis.testing import Callers, pytest_id
 from livepath_audit.errors import UsageError
 from livepath_audit.mutation.edits import changed_lines
-from livepath_audit.mutation.edits.files import read
-from livepath_audit.mutation.edits.source import name_parts
+from livepath_audit.mutation.edits.files import WorkingTree, read
 from livepath_audit.mutation.model import DeleteCall, Edit, Scenario, Site
 from livepath_audit.mutation.run import make_scenario
 from livepath_audit.project.git import Repository
+from livepath_audit.syntax.names import name_parts
 
 DERIVED_GATE = "since"
 _MOST_SELECTED = 200
@@ -36,12 +36,12 @@ def derive_scenarios(
     now: Analysis, before: Analysis | None, base: str, command: str | None, build: str | None
 ) -> Wiring:
     """One scenario for each call, on a line changed since `base`, that newly wires code into production."""
-    root, wiring, seen = now.project.root.resolve(), Wiring([], []), set()
+    tree, wiring, seen = WorkingTree(now.project.root.resolve()), Wiring([], []), set()
     callers = Callers(now.facts)
     for caller, callee, line in _new_calls(now, before, base):
         *outer, name = name_parts(callee.name)
         written = outer[-1] if outer and name in ("__init__", "__new__", "__post_init__") else name
-        scenario = _deletion(root, Site(caller.path, line), written)
+        scenario = _deletion(tree, Site(caller.path, line), written)
         if scenario is None:
             wiring.left_out.append(f"{caller.path}:{line} reaches {callee.name} with no call to delete")
         elif scenario.mutants not in seen:
@@ -53,11 +53,11 @@ def derive_scenarios(
     return wiring
 
 
-def _deletion(root: Path, site: Site, callee: str) -> Scenario | None:
+def _deletion(tree: WorkingTree, site: Site, callee: str) -> Scenario | None:
     # An alias, or an object that is called, is written under another name than the one it reaches.
     for written in (callee, None):
         try:
-            return make_scenario(root, DERIVED_GATE, DeleteCall(site, written), "")
+            return make_scenario(tree, DERIVED_GATE, DeleteCall(site, written), "")
         except UsageError:
             continue
     return None

@@ -13,12 +13,13 @@ from typing import Any
 import click
 
 from livepath_audit.analysis.indexing import Progress
+from livepath_audit.analysis.why import code_nodes, find_nodes
 from livepath_audit.check.outcomes import UnmetGate, outcome_findings, unmet_gates
 from livepath_audit.check.wiring import Wiring, derive_scenarios
 from livepath_audit.cli.common import FILE, Request, emit, format_option, run
 from livepath_audit.errors import CannotCheck, UsageError
 from livepath_audit.mutation import evidence
-from livepath_audit.mutation.edits.files import inside
+from livepath_audit.mutation.edits.files import WorkingTree, inside
 from livepath_audit.mutation.gates import GATES_FOLDER, Gate, load_gates
 from livepath_audit.mutation.machine import describe_machine
 from livepath_audit.mutation.model import (
@@ -44,6 +45,7 @@ from livepath_audit.report.findings import render_findings
 from livepath_audit.report.json import render_json
 from livepath_audit.report.mutation import render_scenario, render_totals
 from livepath_audit.report.text import printable
+from livepath_audit.syntax.names import split_file
 
 _AD_HOC_GATE = "ad-hoc"
 jobs_option = click.option(
@@ -78,13 +80,11 @@ class _WithCommand(click.Command):
 
 @click.command(cls=_WithCommand)
 @click.argument("rows", nargs=-1, metavar="[GATE]...")
-@click.option("--call", multiple=True, metavar="FILE:LINE", help="Delete the call on this line.")
-@click.option("--callee", metavar="NAME", help="Which call, if the line has several.")
-@click.option("--guard", multiple=True, metavar="FILE:LINE", help="Disable the guard on this line.")
+@click.option("--call", multiple=True, metavar="SITE", help="Delete the call at this site.")
+@click.option("--callee", metavar="NAME", help="Which call, if the site has several.")
+@click.option("--guard", multiple=True, metavar="SITE", help="Disable the guard at this site.")
 @click.option("--revert", multiple=True, metavar="FILE@REV", help="Put back the file as it was at REV.")
-@click.option(
-    "--replace", multiple=True, nargs=3, metavar="FILE:LINE OLD NEW", help="Change text on this line."
-)
+@click.option("--replace", multiple=True, nargs=3, metavar="SITE OLD NEW", help="Change text at this site.")
 @click.option("--patch", multiple=True, metavar="FILE", help="Apply a unified diff.")
 @click.option("--build", metavar="CMD", help="Run this before each run of COMMAND.")
 @click.option("--control", multiple=True, metavar="CMD", help="This must stay green. Repeatable.")
@@ -113,6 +113,7 @@ def mutate(
 ) -> None:
     """Mutate the code in a scratch copy, and expect COMMAND to fail.
 
+    A SITE is FILE:LINE, FILE::SYMBOL, or the name of a function as reports print it.
     With no mutation given, run the gates of .agents/gates: all of them, or those named.
     """
     here, machine = Path.cwd().resolve(), describe_machine()
@@ -127,8 +128,9 @@ def mutate(
             )
         if rows and not re.fullmatch(r"\w[\w.-]*", rows[0]):
             raise UsageError(f"{rows[0]!r} cannot name a gate; the test command goes after --")
+        tree = WorkingTree(root)
         scenarios = [
-            make_scenario(root, (*rows, _AD_HOC_GATE)[0], change, command, build, control)
+            make_scenario(tree, (*rows, _AD_HOC_GATE)[0], change, command, build, control)
             for change in changes
         ]
     else:
@@ -138,7 +140,8 @@ def mutate(
         gates = _select_gates(load_gates(root), rows)
         unmet = unmet_gates(root, gates, machine, lambda: _owed_rows(root))
         runnable = [gate for gate in gates if all(each.gate is not gate for each in unmet)]
-        scenarios = [scenario for gate in runnable for scenario in gate_scenarios(root, gate)]
+        tree = WorkingTree(root)
+        scenarios = [scenario for gate in runnable for scenario in gate_scenarios(tree, gate)]
         scenarios += _scenarios_since(root, since, command, build) if since else []
     scenarios = _shard(scenarios, shard, whole_gates=record) if shard else scenarios
 
@@ -182,11 +185,10 @@ def _changes(
     patch: Sequence[str],
 ) -> list[Change]:
     def site(option: str, text: str) -> Site:
-        if found := re.fullmatch(r"(.+?)::(.+)", text):
-            return Site(inside(root, os.path.abspath(found[1])), symbol=found[2])
-        if found := re.fullmatch(r"(.+):0*([1-9]\d{0,8})", text):
+        file, symbol = split_file(text)
+        if not file and (found := re.fullmatch(r"(.+):0*([1-9]\d{0,8})", text)):
             return Site(inside(root, os.path.abspath(found[1])), int(found[2]))
-        raise UsageError(f"{option} takes FILE:LINE or FILE::SYMBOL, not {text!r}")
+        return Site(inside(root, os.path.abspath(file or _file_defining(option, symbol))), symbol=symbol)
 
     def reverted(text: str) -> Revert:
         # Both a file and a revision may hold an @, so the file that exists decides.
@@ -205,6 +207,20 @@ def _changes(
         *(Replace(site("--replace", where), old, new) for where, old, new in replace),
         *(Patch(os.path.abspath(each)) for each in patch),
     ]
+
+
+def _file_defining(option: str, name: str) -> str:
+    """The file of a function that is named as `audit why` takes it, with no file."""
+    try:
+        _, facts = run(lambda progress: Request(Path()).facts(progress, assume_library=False))
+        paths = sorted({node.path for node in find_nodes(code_nodes(facts), name)})
+    except CannotCheck:
+        paths = []
+    if not paths:
+        raise UsageError(f"{option} takes FILE:LINE, FILE::SYMBOL or the name of a function, not {name!r}")
+    if len(paths) > 1:
+        raise UsageError(f"{name!r} is ambiguous: {', '.join(f'{path}::{name}' for path in paths[:8])}")
+    return paths[0]
 
 
 def _project_of(here: Path) -> Path:

@@ -10,11 +10,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from livepath_audit.mutation.counts import failed_to_build
-from livepath_audit.mutation.edits.source import language_of
 from livepath_audit.mutation.model import Edit
 from livepath_audit.mutation.probes import made_invalid, probes_of
 from livepath_audit.mutation.runner import Observation
 from livepath_audit.mutation.scratch import ScratchCopy
+from livepath_audit.syntax.registry import PYTHON, language_of
 
 Rerun = Callable[[tuple[Edit, ...]], Observation]
 
@@ -31,7 +31,7 @@ class LoadCheck:
 def check_loading(
     scratch: ScratchCopy, edits: tuple[Edit, ...], observed: Observation, baseline: Observation, rerun: Rerun
 ) -> LoadCheck:
-    python = [edit for edit in edits if language_of(edit.path) == "python"]
+    python = [edit for edit in edits if language_of(edit.path) is PYTHON]
     if python and (check := _from_hook(scratch, python, observed, baseline, alone=len(python) == len(edits))):
         return check
     is_data = not all(language_of(edit.path) and edit.after is not None for edit in edits)
@@ -114,7 +114,7 @@ def _content(path: str) -> bytes | None:
 
 def _why_not_loaded(edits: tuple[Edit, ...], observed: Observation) -> str:
     path = edits[0].path
-    if language_of(path) == "python":
+    if language_of(path) is PYTHON:
         return f"No process ran this copy of {path}. The command may be using an installed one."
     if not observed.rebuilt:
         return (

@@ -8,6 +8,7 @@ from pathlib import Path
 from livepath_audit.errors import UsageError
 from livepath_audit.mutation.copying import list_tree
 from livepath_audit.mutation.edits import changed_lines, describe, mutants_of
+from livepath_audit.mutation.edits.files import WorkingTree
 from livepath_audit.mutation.gates import Gate
 from livepath_audit.mutation.model import Change, FinishedScenario, Machine, Scenario
 from livepath_audit.mutation.processes import temporary_folder
@@ -16,26 +17,26 @@ from livepath_audit.mutation.scenario import run_scenario
 
 
 def make_scenario(
-    root: Path,
+    tree: WorkingTree,
     gate: str,
     change: Change,
     command: str,
     build: str | None = None,
     controls: Sequence[str] = (),
 ) -> Scenario:
-    mutants = mutants_of(root, change)
+    mutants = mutants_of(tree, change)
     first = mutants[0].edits[0]
     line = min(changed_lines(first), default=1)
     return Scenario(gate, describe(change), first.path, line, mutants, command, build, tuple(controls))
 
 
-def gate_scenarios(root: Path, gate: Gate) -> list[Scenario]:
+def gate_scenarios(tree: WorkingTree, gate: Gate) -> list[Scenario]:
     scenarios = []
     for mutation in gate.mutations:
         try:
             scenarios.append(
                 make_scenario(
-                    root, gate.row, mutation.change, mutation.command, mutation.build, mutation.controls
+                    tree, gate.row, mutation.change, mutation.command, mutation.build, mutation.controls
                 )
             )
         except UsageError as error:

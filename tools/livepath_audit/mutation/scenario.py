@@ -7,7 +7,6 @@ from dataclasses import replace
 
 from livepath_audit.mutation.counts import failed_to_build
 from livepath_audit.mutation.edits import diff_of
-from livepath_audit.mutation.edits.source import language_of
 from livepath_audit.mutation.evidence import content_hash
 from livepath_audit.mutation.load_check import check_loading
 from livepath_audit.mutation.model import (
@@ -23,13 +22,14 @@ from livepath_audit.mutation.model import (
 )
 from livepath_audit.mutation.runner import CommandRunner, Observation
 from livepath_audit.mutation.scratch import ScratchCopy
+from livepath_audit.syntax.registry import PYTHON, language_of
 
 _SKIPPED_STATUS = 77
 _PYTEST_FOUND_NOTHING = 5
 
 
 def run_scenario(scenario: Scenario, runner: CommandRunner, machine: Machine) -> FinishedScenario:
-    is_python = all(language_of(edit.path) == "python" for edit in scenario.mutants[0].edits)
+    is_python = all(language_of(edit.path) is PYTHON for edit in scenario.mutants[0].edits)
     with runner.scratch(scenario.build or ("" if is_python else scenario.command)) as scratch:
         finished = _ScenarioRun(scenario, runner, scratch, machine).run()
     if scenario.whole_suite and finished.result.outcome not in CAUGHT:
@@ -212,7 +212,7 @@ def _syntax_error(mutant: Mutant) -> str:
     """Blamed on the mutation only if this interpreter can parse the original."""
     for edit in mutant.edits:
         if (
-            language_of(edit.path) == "python"
+            language_of(edit.path) is PYTHON
             and not _error_text(edit.before)
             and (error := _error_text(edit.after))
         ):

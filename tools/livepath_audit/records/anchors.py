@@ -8,28 +8,29 @@ from functools import lru_cache
 from urllib.parse import unquote
 
 from livepath_audit.records.markdown import Span, Text
+from livepath_audit.syntax.names import is_test_macro, name_parts
+from livepath_audit.syntax.registry import language_of
 
-# A list, because `example.com:8080` and `torch.ops::add` have the shape of anchors too.
-_SUFFIXES = (
-    "py|pyi|pyx|c|cc|cpp|cxx|h|hh|hpp|hxx|inc|inl|ipp|cu|cuh|hip|m|mm|metal|rs|go|java|kt|swift"
-    "|js|jsx|mjs|ts|tsx|rb|cs|zig|sh|bash|cmake|toml|yaml|yml|json|cfg|ini|txt|md|rst|proto|sql|jinja"
-    "|html|css|comp|glsl"
+# Besides source, an anchor may cite these. `example.com:8080` and `torch.ops::add` have the same shape.
+_OTHER_FILE = re.compile(
+    r"(?:^|/)(?:Makefile|Dockerfile)$|\.(?i:pyx|m|mm|metal|go|java|kt|swift|js|jsx|mjs|ts|tsx|rb|cs|zig|sh|bash"
+    r"|cmake|toml|yaml|yml|json|cfg|ini|txt|md|rst|proto|sql|jinja|html|css|comp|glsl)$"
 )
-_FILE = rf"(?:[\w.+@-]++/)*+(?:[\w.+-]+\.(?i:{_SUFFIXES})|Makefile|Dockerfile)"
+_FILE = r"(?:[\w.+@-]++/)*+(?:[\w.+-]+\.[\w+]+|Makefile|Dockerfile)"
 _RANGE = r"L?\d{1,9}(?: ?[-\u2013] ?L?\d{1,9})?"
 _CITATION = re.compile(
-    rf"(?P<file>{_FILE})?(?:::(?P<symbol>[^\W\d].*?|~.+?)"
+    rf"(?P<file>{_FILE})?(?:::(?P<symbol>[^\W\d].*?|[~<].+?|\d\w*\..+?)"
     rf"|(?::|#(?=L))(?P<lines>{_RANGE}(?:, ?{_RANGE})*)(?::\d+)?)?"
     r"(?: ?@ ?(?P<pin>[0-9a-f]{7,40}))?"
 )
 _NAME = r"~?[^\W\d]\w*"
-_BARE_CITATION = re.compile(rf"(?<![^\s*~])(?=\w[^\s*~]{{0,300}}::){_FILE}(?:(?:::|\.){_NAME})+")
-_SYMBOL = re.compile(
-    r"(?:(?:class|struct|def|fn|enum|trait) )?"
-    rf"((?:{_NAME}(?:::|\.))*(?:operator ?(?:\(\)|[^\w\s(]+)|{_NAME}))"
-    r"(?:\(.*\)(?: const)?|\[.*\])?"
-)
-_TEMPLATE_ARGUMENTS = re.compile(r"(?<=\w)(?<!operator)<[^<>]*>")
+_BARE_CITATION = re.compile(rf"(?<![^\s*~])(?=\w[^\s*~]{{0,300}}::)({_FILE})(?:(?:::|\.){_NAME})+")
+# A name may be written as a declaration or a call: `class Pool`, `Evict(int) const`, `test_fit[small]`.
+_KEYWORD = re.compile(r"^(?:class|struct|def|fn|enum|trait) ")
+_ARGUMENTS = re.compile(r"(?<!operator)(?<!operator\s)(?:\(.*\)(?: const)?|(?<!new)(?<!delete)\[.*\])$")
+_SYMBOL = re.compile(rf"(?:{_NAME}\.(?:\w+\.)*)?(?:{_NAME}|operator\S+|<lambda\d*>)")
+# Paths, expressions and macros, which `name_parts` would read as names.
+_NOT_A_NAME = re.compile(r"^[.:]|[.:]$|\.\.|\w!$|(?<!operator)->|(?<!:):(?!:)|^<(?!unnamed)")
 _PIN_SIGN = re.compile(r"\)?\s*@\s*(?:pin\s*)?([0-9a-f]{7,40}\b)?")
 _HASH = re.compile(r"[0-9a-f]{7,40}")
 _NOT_A_FILE = re.compile(
@@ -56,6 +57,8 @@ class Anchor:
     loose: bool = False
     # Its context says that it is another project's code.
     upstream: bool = False
+    # The symbol with its arguments, if it may name a test as `TEST(Pool, Evict)` does, and not the macro.
+    test_name: str = ""
 
     @property
     def is_file(self) -> bool:
@@ -64,11 +67,22 @@ class Anchor:
 
 def symbol_in(code: str) -> str:
     """The dotted name in `Pool<T>::Evict(int)` or `class Pool`. Empty if the code is not a name."""
-    code = code[:_LONGEST]
-    while (shorter := _TEMPLATE_ARGUMENTS.sub("", code)) != code:
-        code = shorter
-    match = _SYMBOL.fullmatch(code.strip())
-    return match[1].replace("::", ".").replace(" ", "") if match else ""
+    name = _dotted_name(code)
+    return name if _SYMBOL.fullmatch(name) and not _NOT_A_NAME.search(code.partition("(")[0].strip()) else ""
+
+
+def _symbol_after_file(code: str) -> str:
+    """After `FILE::`, a name may also start with a module such as `my-tool` or `0001_initial`."""
+    name = _dotted_name(code)
+    return name if _SYMBOL.fullmatch(re.sub(r"^(?:[\w-]+\.)+", "", name)) else ""
+
+
+def _dotted_name(code: str) -> str:
+    return ".".join(name_parts(_ARGUMENTS.sub("", _KEYWORD.sub("", code[:_LONGEST].strip()))))
+
+
+def _can_be_cited(file: str) -> bool:
+    return bool(language_of(file, fragments=True) or _OTHER_FILE.search(file))
 
 
 @lru_cache(maxsize=1024)
@@ -96,8 +110,12 @@ def anchors_in(text: Text, source: str) -> list[Anchor]:
 
 def with_backticks(text: Text) -> Text:
     """The same text, with each `file::symbol` that was typed without backticks given them."""
+
+    def quote(found: re.Match[str]) -> str:
+        return f"`{found[0]}`" if _can_be_cited(found[1]) else found[0]
+
     parts = text.source.split("`")
-    parts[::2] = (_BARE_CITATION.sub(r"`\g<0>`", part) if "::" in part else part for part in parts[::2])
+    parts[::2] = (_BARE_CITATION.sub(quote, part) if "::" in part else part for part in parts[::2])
     source = "`".join(parts)
     return text if source == text.source else Text(source, text.line, text.definitions)
 
@@ -109,17 +127,24 @@ def anchors_in_source(code: str, source: str) -> Iterator[Anchor]:
             yield from (each for each in anchors_in(Text(line, number), source) if not each.is_link)
 
 
+def _citation(code: str) -> re.Match[str] | None:
+    match = _CITATION.fullmatch(code) if len(code) < _LONGEST else None
+    return match if match and (not match["file"] or _can_be_cited(match["file"])) else None
+
+
 def _from_code(span: Span, source: str, previous: Anchor | None) -> Anchor | None:
     written = span.text.strip()
-    match = _CITATION.fullmatch(written.replace("\\", "/")) if len(written) < _LONGEST else None
+    match = _citation(written.replace("\\", "/"))
     if not match or not (match["file"] or match["symbol"] or match["lines"]):
         return None
-    symbol = symbol_in(match["symbol"] or "")
+    symbol = _symbol_after_file(match["symbol"] or "")
     if match["symbol"] and not symbol:
         return None
     anchor = Anchor(
         written, source, span.line, match["file"], symbol, _ranges(match["lines"]), match["pin"] or ""
     )
+    if symbol and is_test_macro(match["symbol"]):
+        anchor = replace(anchor, test_name=match["symbol"])
     if match["file"]:
         return anchor
     if previous is None or previous.file.lower().endswith(".md"):
@@ -164,7 +189,7 @@ def _with_neighbours(anchor: Anchor, before: list[Span], after: list[Span]) -> A
     quoted = [span.kind == "code" for span in after if span.text.strip()] + [False] * 4
     follows_code = len(before) == 2 and before[0].kind == "code" and before[1].text.strip() == "("
     if anchor.lines and words[0] == "(" and quoted[1] and words[2].startswith(")"):
-        if not _HASH.fullmatch(words[1]) and not _CITATION.fullmatch(words[1][:_LONGEST]):
+        if not _HASH.fullmatch(words[1]) and not _citation(words[1]):
             anchor = replace(anchor, symbol=symbol_in(words[1]), loose=False)
         words = words[2:]
     elif anchor.lines and not anchor.symbol and follows_code:

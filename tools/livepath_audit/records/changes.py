@@ -4,22 +4,14 @@ Each commit adds and removes lines. A later commit that removes an added line, o
 takes that effect back. What is left over makes up the net change.
 """
 
-import ast
-import re
-import warnings
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from difflib import SequenceMatcher
-from functools import lru_cache
 from typing import Literal, TypeAlias
-
-from livepath_audit.syntax.registry import language_of
 
 Lines: TypeAlias = tuple[str, ...]
 CommitStatus: TypeAlias = Literal["stands", "narrowed", "undone", "revert", "cosmetic"]
 
-_COMMENT = re.compile(r"""("(?:[^"\\\n]|\\.)*+")|//[^\n]*|/\*.*?(?:\*/|\Z)""", re.DOTALL)
-_DOCUMENTED = (ast.Module, ast.ClassDef, ast.FunctionDef, ast.AsyncFunctionDef)
 _SIMILAR = 0.6
 _MOST_COMPARED = 50
 
@@ -45,30 +37,6 @@ class CommitEffect:
         if self.lost:
             return "narrowed" if self.kept or self.is_rewritten else "undone"
         return "stands" if self.kept else "revert" if self.undoes else "cosmetic"
-
-
-@lru_cache(maxsize=64)
-def meaning(code: str, path: str) -> Lines:
-    """The lines of code, without comments and without the layout that changes nothing."""
-    if path.endswith((".py", ".pyi")):
-        try:
-            return tuple(filter(str.strip, _plain_python(code).split("\n")))
-        except (SyntaxError, ValueError, RecursionError):
-            return tuple(line.rstrip() for line in code.split("\n") if line.strip()[:1] not in ("", "#"))
-    if language_of(path):
-        code = " ".join(_COMMENT.sub(lambda found: found[1] or " ", code).split())
-        code = re.sub(r"(?<=[;{}])", "\n", code)
-    return tuple(filter(None, (re.sub(r"\B | \B", "", line.strip()) for line in code.split("\n"))))
-
-
-def _plain_python(code: str) -> str:
-    with warnings.catch_warnings(action="ignore"):
-        # A method cannot be dedented if it holds a string that starts at the margin.
-        tree = ast.parse(f"if True:\n{code}" if code.startswith((" ", "\t")) else code)
-    for node in ast.walk(tree):
-        if isinstance(node, _DOCUMENTED) and ast.get_docstring(node, clean=False) is not None:
-            del node.body[0]
-    return ast.unparse(tree)
 
 
 def effect_of(commit: str, parents: list[Lines], after: Lines) -> CommitEffect:

@@ -11,8 +11,10 @@ from livepath_audit.analysis.model import GuardEntry
 from livepath_audit.analysis.result import Analysis
 from livepath_audit.records.anchors import Anchor
 from livepath_audit.records.library import Library
-from livepath_audit.records.outline import HEADERS, Definition
 from livepath_audit.records.owed import OwedRow, load_owed
+from livepath_audit.syntax.model import Definition
+from livepath_audit.syntax.names import last_part, name_parts
+from livepath_audit.syntax.registry import language_of
 
 DEAD = ("test-only", "unreached")
 
@@ -62,7 +64,7 @@ class Naming:
             in_file = self._by_path.get(path, [])
             for definition in resolution.definitions:
                 code.functions += self._defined_by(path, definition)
-                code.regions.append((path, definition.first, definition.last))
+                code.regions.append((path, definition.span.line, definition.span.end_line))
             for first, last in () if resolution.definitions else subject.lines:
                 touched = [node for node in in_file if node.line <= last and first <= node.end_line]
                 around = [node for node in touched if node.line <= first and last <= node.end_line]
@@ -73,29 +75,24 @@ class Naming:
 
     def _defined_by(self, path: str, definition: Definition) -> list[Node]:
         """The function itself, or the methods of a class, wherever a header's declarations are defined."""
-        tail = definition.name.rpartition(".")[2]
-        inside = [
-            node for node in self._by_path.get(path, []) if definition.first <= node.line <= definition.last
-        ]
-        own = [node for node in inside if _dotted(node.name).endswith("." + definition.name)]
-        if path.lower().endswith(HEADERS):
-            named = (
-                node
-                for node in self._by_word.get(tail, [])
-                if f".{definition.name}." in _dotted(node.name) + "."
-            )
-            return [node for node in named if node.language not in ("python", "rust")] or inside
-        return own or inside
+        name, language = _dotted(definition.name), language_of(path)
+        inside = [node for node in self._by_path.get(path, []) if definition.span.holds_line(node.line)]
+        if language and path.lower().endswith(language.header_suffixes):
+            namesakes = self._by_word.get(last_part(definition.name), [])
+            return [n for n in namesakes if n.language == language.name and name in _dotted(n.name)] or inside
+        return [node for node in inside if _dotted(node.name).endswith(name)] or inside
 
     def _by_bare_name(self, name: str, names_classes: bool) -> Code:
         """A name without a file must single out one function or class, if need be among the dead ones."""
         groups: dict[str, list[Node]] = defaultdict(list)
         for node in self._by_word.get(name.rpartition(".")[2], []):
-            outer, found, inner = (_dotted(node.name) + ".").rpartition(f".{name}.")
+            outer, found, inner = _dotted(node.name).rpartition(f".{name}.")
             if found and (names_classes or not inner):
                 groups[f"{outer}{'' if inner else node.path}"].append(node)
         dead = [nodes for nodes in groups.values() if self._is_dead(nodes)]
         choices = list(groups.values()) if len(groups) == 1 else dead
+        if len(choices) != 1:  # A name in full, as reports print it, wins over longer ones that end with it.
+            choices = [nodes for nodes in groups.values() if _dotted(nodes[0].name) == f".{name}."]
         functions = choices[0] if len(choices) == 1 else []
         return Code(functions, [(node.path, node.line, node.end_line) for node in functions])
 
@@ -121,13 +118,14 @@ class Naming:
     def _by_word(self) -> dict[str, list[Node]]:
         by_word = defaultdict(list)
         for node in self._analysis.symbols:
-            for word in set(_dotted(node.name).split(".")):
+            for word in set(name_parts(node.name)):
                 by_word[word].append(node)
         return by_word
 
 
 def _dotted(name: str) -> str:
-    return "." + name.replace("::", ".")
+    """The name with a dot around each part, so that a substring is made of whole parts."""
+    return f".{'.'.join(name_parts(name))}."
 
 
 def owed_guards(analysis: Analysis, strict: bool = True) -> Callable[[GuardEntry], bool]:

@@ -17,8 +17,8 @@ from livepath_audit.project.text import decode
 from livepath_audit.project.tree import Project, glob_matcher
 from livepath_audit.review.index import Index
 from livepath_audit.review.pairing import Pair, pair_up
-from livepath_audit.review.syntax import read_source
-from livepath_audit.review.syntax.comments import find_comments, substance
+from livepath_audit.review.reading import read_source
+from livepath_audit.syntax.comments import find_comments, normalize
 from livepath_audit.syntax.registry import language_of
 from livepath_audit.syntax.tree import Function, Source
 
@@ -50,13 +50,13 @@ class File:
     def is_cosmetic(self) -> bool:
         """Whether this is a source file of which only the layout or the comments changed."""
         old, new = self.old, self.new
-        return bool(old and new and substance(old.text, old.language) == substance(new.text, new.language))
+        return bool(old and new and normalize(old.text, self.path) == normalize(new.text, self.path))
 
     def newly_waived(self) -> Iterator[Function]:
         """The functions that gained a waiver comment."""
         if self.old and self.new and _WAIVER.search(self.new.text):
-            known = Counter(each.text for each in find_comments(self.old.text, self.old.language))
-            comments = find_comments(self.new.text, self.new.language)
+            known = Counter(each.text for each in find_comments(self.old.text, self.path))
+            comments = find_comments(self.new.text, self.path)
             gained = Counter(each.text for each in comments) - known
             for comment in comments:
                 if comment.text in gained and _WAIVER.search(comment.text):

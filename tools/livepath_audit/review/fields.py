@@ -20,7 +20,7 @@ def field_reads(function: Function) -> Iterator[str]:
 
     A string counts too, because reflection and templates read fields through strings.
     """
-    own = variables(function) if function.file.language == "cpp" else None
+    own = variables(function) if function.file.idioms.has_implicit_this else None
     for node in function.nodes:
         is_field = node.kind == "member" or (own is not None and node.kind == "name" and node.text not in own)
         if is_field and not is_stored_to(node):
@@ -40,13 +40,13 @@ def fields_read(function: Function) -> set[str]:
 
 def field_stores(constructor: Function) -> Iterator[tuple[str, Node]]:
     """The name and the node of each field that a constructor sets."""
-    own, language = variables(constructor), constructor.file.language
+    own, idioms = variables(constructor), constructor.file.idioms
     for node in constructor.nodes:
         if node.kind == "member" and is_stored_to(node) and node.children[0].text in ("self", "this"):
             yield node.text, node
         elif node.kind == "record" and node.text in ("Self", *constructor.name.split(".")):
             yield from ((each.text, each) for each in node.children if each.kind == "keyword")
-        elif language == "cpp" and node.kind == "name" and is_stored_to(node):
+        elif idioms.has_implicit_this and node.kind == "name" and is_stored_to(node):
             is_declared_here = node.text in own and node.text in constructor.types
             if not is_declared_here:
                 yield node.text, node

@@ -13,8 +13,8 @@ from livepath_audit.project.roles import Role, conventional_role
 from livepath_audit.project.tree import Project
 from livepath_audit.review.fields import fields_read
 from livepath_audit.review.limits import names_used_as_limits
+from livepath_audit.review.reading import read_source
 from livepath_audit.review.shapes import fingerprint
-from livepath_audit.review.syntax import read_source
 from livepath_audit.syntax.registry import language_of
 from livepath_audit.syntax.tree import Function, Source
 

@@ -40,7 +40,7 @@ def why_failure_is_ignored(statement: Node, function: Function) -> str:
             return "comes after a return"
         if _is_never_entered(node, parent):
             return "never runs"
-        if function.file.language == "python" and _swallows(node, parent):
+        if function.file.idioms.assertions_raise and _swallows(node, parent):
             return "has its failure caught and dropped"
         node = parent
     return ""
@@ -144,7 +144,7 @@ class _ConstantFolder:
 
     def _may_change(self, name: Node, value: Node) -> bool:
         function = self._flow.function
-        if function.file.language == "python":
+        if not function.file.idioms.is_compiled:
             return any(each.text in ("Global", "Nonlocal") for each in function.find("other"))
         # The tree does not show references, so any call may change its arguments. Assignment may also copy.
         uses = self._flow.reads(name.text)

@@ -10,7 +10,7 @@ from livepath_audit.review.model import RELAXED, Hit
 from livepath_audit.review.novelty import cancel
 from livepath_audit.review.reasons import gives_reason, only_describes
 from livepath_audit.review.rules.relaxed.gate_files import SETTINGS
-from livepath_audit.review.syntax.comments import Comment, find_comments
+from livepath_audit.syntax.comments import Comment, find_comments
 
 _MARKER = re.compile(
     r"(?:^|(?:#|//)\s*)(?:(?i:audit:\s*(?:allow|ignore|waive))[\s(\[]*(?P<rules>[\w-]*(?:\s*,\s*[a-z]+-[\w-]+)*)[)\]]?"
@@ -80,11 +80,7 @@ def _waivers_of(file: File, is_old: bool) -> list[Waiver]:
     source, text = (file.old, file.old_text) if is_old else (file.new, file.new_text)
     if not (source or SETTINGS.search(file.path) or text.startswith("#!")):
         return []
-    return [
-        each
-        for comment in find_comments(text, source.language if source else "")
-        for each in _waivers_in(file.path, comment)
-    ]
+    return [each for comment in find_comments(text, file.path) for each in _waivers_in(file.path, comment)]
 
 
 class Waivers:

@@ -16,7 +16,7 @@ from typing import Any, ClassVar, Literal, TypeAlias
 
 from livepath_audit.project.text import decode
 from livepath_audit.project.tree import Files as Files
-from livepath_audit.syntax.tree import Function
+from livepath_audit.syntax.tree import Function, Idioms
 
 DefinitionKind: TypeAlias = Literal["function", "type", "namespace", "variable", "field", "macro"]
 # An `exit` is a conditional that may leave early without refusing, such as `if done: return`.
@@ -128,20 +128,11 @@ class Ids:
         return name if self._seen[name] == 1 else f"{name}#{self._seen[name]}"
 
 
-class ParsedFile(ABC):
-    """One source file. A language subclasses this, and names the subclass in `registry.py`.
+class TextFile:
+    """A file of any kind, as text."""
 
-    Construction is cheap and never fails. The subclass parses on first use, once, and builds each list
-    only when it is asked for. Whatever needs the parse raises SourceError if the file cannot be parsed.
-    """
-
-    # A regular expression for the comments (in a group named `comment`) and the string literals.
-    COMMENTS_AND_STRINGS: ClassVar[str]
-
-    def __init__(self, path: str, data: bytes, project: Files | None = None) -> None:
+    def __init__(self, path: str, data: bytes) -> None:
         self.path, self.data = path, data
-        # The other files, for a language whose macros cross them. Without it, the file is read on its own.
-        self.project = project
 
     @property
     def encoding(self) -> str:
@@ -157,6 +148,29 @@ class ParsedFile(ABC):
     def source(self) -> bytes:
         """`text` as UTF-8, which is what spans count in."""
         return self.text.encode()
+
+    @cached_property
+    def lines(self) -> list[str]:
+        return self.text.removesuffix("\n").split("\n")
+
+
+class ParsedFile(TextFile, ABC):
+    """One source file. A language subclasses this, and names the subclass in `registry.py`.
+
+    Construction is cheap and never fails. The subclass parses on first use, once, and builds each list
+    only when it is asked for. Whatever needs the parse raises SourceError if the file cannot be parsed.
+    """
+
+    # A regular expression for the comments (in a group named `comment`) and the string literals.
+    COMMENTS_AND_STRINGS: ClassVar[str]
+    IDIOMS: ClassVar[Idioms] = Idioms()
+    # Whether a gate's `text` picks only the evident guards that hold it, when there are any.
+    TEXT_PREFERS_EVIDENT_GUARDS: ClassVar[bool] = True
+
+    def __init__(self, path: str, data: bytes, project: Files | None = None) -> None:
+        super().__init__(path, data)
+        # The other files, for a language whose macros cross them. Without it, the file is read on its own.
+        self.project = project
 
     @property
     @abstractmethod
@@ -199,6 +213,11 @@ class ParsedFile(ABC):
     def outer_scopes(self, project: Files) -> set[str]:
         """The names that may stand before a definition's own: its package, module, crate or namespace."""
         return set(re.findall(r"[^/.]+", self.path.rpartition(".")[0]))
+
+    @property
+    def module_path(self) -> tuple[str, ...]:
+        """In a language that names modules after their paths, the parts of this one's longest name."""
+        return ()
 
     def code(self, span: Span) -> str:
         return self.source[span.start : span.end].decode()

@@ -22,7 +22,7 @@ _PLAIN = re.compile(r"\w++(?:(?:\.|::)\w++)*+")
 _ANONYMOUS = re.compile(r"<(?:lambda\d*|unnamed|module)>")
 # C++'s `operator<<`, `operator()` and `operator bool`, whose signs are neither brackets nor separators.
 _OPERATOR = re.compile(
-    r"\boperator\b\s*(\(\)|\[\]|(?!<lambda)[-+*/%^&|~!=<>,]+|\"\"\s*\w+|\w[^(.]*?(?=::<|[(.]|$))"
+    r"\boperator\b\s*(\(\)|\[\]|(?!<lambda)[-+*/%^&|~!=<>,]+|\"\"\s*\w+|\w[^(.]*?(?=::|[(.]|$))"
 )
 _TYPE_ARGUMENTS = re.compile(r"<[^<>\0]*>")
 # A test that a macro defines, such as `TEST_F(Suite, Case)`.
@@ -60,12 +60,17 @@ def is_anonymous(name: str) -> bool:
     return bool(_ANONYMOUS.fullmatch(name.rpartition(".")[2]))
 
 
+def is_test_macro(name: str) -> bool:
+    """Whether a name is that of a test which a macro defines, such as `TEST_F(Suite, Case)`."""
+    return bool(_TEST_MACRO.search(name))
+
+
 def last_part(name: str) -> str:
     return "".join(name_parts(name)[-1:])
 
 
 def ends_with(parts: Parts, ending: Parts) -> bool:
-    return parts[-len(ending) :] == ending
+    return bool(ending) and parts[-len(ending) :] == ending
 
 
 def split_file(name: str) -> tuple[str, str]:
@@ -125,7 +130,8 @@ class FileNames:
         self._index = NameIndex(filter(only, file.definitions), lambda each: each.name)
 
     def find(self, name: str) -> list[Definition]:
-        return self._index.find(name, lambda scopes: self._outer_scopes.issuperset(scopes))
+        # `app.main.run` is the `run` of main.py, even if a function `main` there holds another `run`.
+        return self._index.find(name, self._is_module_path) or self._index.find(name, self._are_outer)
 
     def closest(self, name: str) -> Definition | None:
         return self._index.closest(name)
@@ -133,7 +139,18 @@ class FileNames:
     def is_module(self, name: str) -> bool:
         """Whether reports give this name to the file's code outside its functions."""
         parts = name_parts(name)
-        return name in (self._file.path, MODULE) or bool(parts and self._outer_scopes.issuperset(parts))
+        return name in (self._file.path, MODULE) or bool(parts and self._are_outer(parts))
+
+    def is_only_module(self, name: str) -> bool:
+        """Whether this is the module's name, and fits no definition unless scopes are added to it."""
+        return self._is_module_path(name_parts(name)) and not self._index.find(name)
+
+    def _is_module_path(self, scopes: Parts) -> bool:
+        return ends_with(self._file.module_path, scopes)
+
+    def _are_outer(self, scopes: Parts) -> bool:
+        # If the audited folder is itself a package, a module's name is longer than its path.
+        return self._outer_scopes.issuperset(scopes) or ends_with(scopes, self._file.module_path)
 
     @cached_property
     def _outer_scopes(self) -> set[str]:

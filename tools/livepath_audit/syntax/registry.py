@@ -20,6 +20,8 @@ class Language:
     suffixes: tuple[str, ...]
     # Stubs and fragments, which anchors and mutations can name but which reachability leaves out.
     fragment_suffixes: tuple[str, ...] = ()
+    # Those of `suffixes` whose files declare what other files define.
+    header_suffixes: tuple[str, ...] = ()
 
     @property
     def file_type(self) -> type[ParsedFile]:
@@ -34,6 +36,7 @@ CPP = Language(
     "livepath_audit.analysis.cpp",
     (".c", ".cc", ".cpp", ".cxx", ".c++", ".cu", ".hip", *CPP_HEADERS),
     (".inc",),
+    CPP_HEADERS,
 )
 RUST = Language("rust", "livepath_audit.syntax.rust", "livepath_audit.analysis.rust", (".rs",))
 PYTHON = Language(

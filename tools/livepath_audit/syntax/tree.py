@@ -1,4 +1,4 @@
-"""One small syntax tree for Python, C++ and Rust, so that each rule is written once.
+"""One small syntax tree for every language, so that each of review's rules is written once.
 
 | Kind                   | Text              | Children                                      |
 |------------------------|-------------------|-----------------------------------------------|
@@ -170,10 +170,35 @@ class Function:
         return self.body.names
 
 
+@dataclass(frozen=True)
+class Idioms:
+    """What review's rules must know about a language, beyond its trees."""
+
+    # A compiler checks types, and a call may change a variable that it is passed.
+    is_compiled: bool = True
+    # A failed assertion raises an exception, which a handler can catch.
+    assertions_raise: bool = False
+    # The parameters of a test name its fixtures.
+    has_fixtures: bool = False
+    # A method can name a field without `self` or `this`.
+    has_implicit_this: bool = False
+    # A test may be a program with its own `main`, and a callee in capitals is a macro.
+    has_c_conventions: bool = False
+    # An error is an `Err` value, and a `match` must cover every case.
+    has_result_types: bool = False
+    # `max` and `min` drop a NaN on either side, and are methods too.
+    max_ignores_nan: bool = False
+    # The function to recommend for rejecting NaN.
+    is_finite: str = "isfinite"
+
+
 @dataclass(eq=False)
 class Source:
+    """The trees of one file."""
+
     path: str
     language: str
+    idioms: Idioms
     text: str
     # The module's own code comes first.
     functions: list[Function]

@@ -4,9 +4,10 @@ import difflib
 from dataclasses import replace
 from pathlib import Path
 
-from livepath_audit.errors import UsageError
-from livepath_audit.mutation.edits import files, native
-from livepath_audit.mutation.edits.source import Source, language_of
+from livepath_audit.errors import SourceError, UsageError
+from livepath_audit.mutation.edits.files import WorkingTree, patch, revert
+from livepath_audit.mutation.edits.sites import delete_calls, disable_guards, find_definitions
+from livepath_audit.mutation.edits.splicing import apply_splices, find_text
 from livepath_audit.mutation.model import (
     Change,
     DeleteCall,
@@ -18,6 +19,7 @@ from livepath_audit.mutation.model import (
     Revert,
 )
 from livepath_audit.project.text import decode
+from livepath_audit.syntax.model import ParsedFile, TextFile
 
 
 def describe(change: Change) -> str:
@@ -34,40 +36,48 @@ def describe(change: Change) -> str:
             return f"apply {Path(file).name}"
 
 
-def mutants_of(root: Path, change: Change) -> tuple[Mutant, ...]:
+def mutants_of(tree: WorkingTree, change: Change) -> tuple[Mutant, ...]:
     """The ways to make the change, best first. There are several only where a type is unknown."""
-    mutants = _candidates(root, change)
+    if isinstance(change, Revert):
+        mutants = [revert(tree.root, change)]
+    elif isinstance(change, Patch):
+        mutants = [patch(tree.root, change)]
+    else:
+        try:
+            mutants = _edit_site(tree, change)
+        except SourceError as error:
+            raise UsageError(f"{change.site.path}: {error}") from error
+        except RecursionError as error:
+            raise UsageError(f"{change.site.path} is nested too deeply to rewrite") from error
     mutants = [replace(each, edits=tuple(e for e in each.edits if e.before != e.after)) for each in mutants]
-    if not mutants[0].edits:
+    if not (mutants and mutants[0].edits):
         raise UsageError(f"to {describe(change)} changes nothing")
     return tuple(mutants)
 
 
-def _candidates(root: Path, change: Change) -> list[Mutant]:
-    if isinstance(change, Revert):
-        return [files.revert(root, change)]
-    if isinstance(change, Patch):
-        return [files.patch(root, change)]
-    path = files.inside(root, change.site.path)
-    data = files.read(root, path)
-    if data is None:
-        raise UsageError(f"{change.site.path}: no such file")
-    source = Source(path, data)
+def _edit_site(tree: WorkingTree, change: DeleteCall | DisableGuard | Replace) -> list[Mutant]:
+    site, file = change.site, tree.open(change.site.path)
+    if site.line is not None and site.line > len(file.lines):
+        raise UsageError(f"{site}: the file has only {len(file.lines)} lines")
     if isinstance(change, Replace):
-        return [files.replace(source, change)]
-    if language_of(path) == "python":
-        from livepath_audit.mutation.edits import python  # libcst takes a quarter of a second to import
+        definitions = find_definitions(_parsed(file), site, tree) if site.symbol else []
+        regions = [(each.span.line, each.span.end_line) for each in definitions]
+        splice = find_text(file, change, regions or [(site.line or 1, site.line or len(file.lines))])
+        return [Mutant((apply_splices(file, [splice]),))]
+    file = _parsed(file)
+    if isinstance(change, DeleteCall):
+        rewrites = delete_calls(file, change, tree)
+    else:
+        rewrites = disable_guards(file, change, tree)
+    return [Mutant((apply_splices(file, each.splices),), each.caveat) for each in rewrites]
 
-        return (
-            python.delete_call(source, change)
-            if isinstance(change, DeleteCall)
-            else python.disable_guard(source, change)
+
+def _parsed(file: TextFile) -> ParsedFile:
+    if not isinstance(file, ParsedFile):
+        raise UsageError(
+            f"{file.path} is not in a language that the audit reads; use a replacement or a patch"
         )
-    return (
-        native.delete_call(source, change)
-        if isinstance(change, DeleteCall)
-        else native.disable_guard(source, change)
-    )
+    return file
 
 
 def diff_of(mutant: Mutant) -> str:

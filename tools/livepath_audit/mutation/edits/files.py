@@ -1,15 +1,18 @@
-"""Mutations that need no parser: replacing text, reverting a file, and applying a patch."""
+"""Reads the files to mutate, and makes the mutations that take whole files: a revert and a patch."""
 
 import os
-import re
 import tempfile
+from functools import cached_property
 from pathlib import Path
 
-from livepath_audit.errors import UsageError
-from livepath_audit.mutation.edits.source import Source
-from livepath_audit.mutation.model import Edit, Mutant, Patch, Replace, Revert
+from livepath_audit.errors import SourceError, UsageError
+from livepath_audit.mutation.model import Edit, Mutant, Patch, Revert
+from livepath_audit.project.config import Config, load_config
 from livepath_audit.project.git import GitError, Repository, apply_patch, patched_paths
 from livepath_audit.project.text import decode
+from livepath_audit.project.tree import open_project
+from livepath_audit.syntax.model import TextFile
+from livepath_audit.syntax.registry import parse_file
 
 
 def inside(root: Path, name: str) -> str:
@@ -27,29 +30,33 @@ def read(root: Path, path: str) -> bytes | None:
         raise UsageError(f"{path}: {error.strerror}") from error
 
 
-def replace(source: Source, change: Replace) -> Mutant:
-    if not change.old:
-        raise UsageError(f"{change.site}: the text to replace is empty")
-    # Whole tokens first, so that `<` is not found in `<=`, nor `x` in `max`.
-    before, after = (
-        r"\w" if re.match(r"\w", edge) else r"[<>=!&|]" for edge in (change.old[0], change.old[-1])
-    )
-    literal = re.escape(change.old).replace("\\\n", r"\r?\n")
-    spans = source.lines_of(change.site)
-    for pattern in (rf"(?<!{before}){literal}(?!{after})", literal):
-        found = []
-        for span in spans:
-            start = len("".join(source.lines[: span.start - 1]))
-            region = "".join(source.lines[span.start - 1 : span.stop - 1])
-            found += [(start + each.start(), start + each.end()) for each in re.finditer(pattern, region)]
-        if len(found) > 1:
-            raise UsageError(
-                f"{change.site}: {change.old!r} is there {len(found)} times; give more of its context"
-            )
-        if found:
-            text = "".join(source.lines)
-            return Mutant((source.rewritten(text[: found[0][0]] + change.new + text[found[0][1] :]),))
-    raise UsageError(f"{change.site}: {change.old!r} is not there")
+class WorkingTree:
+    """The user's files. Each is parsed once, however many mutations it gets."""
+
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self._opened: dict[str, TextFile] = {}
+
+    @cached_property
+    def config(self) -> Config:
+        return load_config(self.root)
+
+    @cached_property
+    def files(self) -> list[str]:
+        return open_project(self.root, self.config, strict=False).files
+
+    def read_bytes(self, path: str) -> bytes:
+        if (data := read(self.root, path)) is None:
+            raise SourceError("no such file")
+        return data
+
+    def open(self, name: str) -> TextFile:
+        """The result is a ParsedFile if the audit reads the file's language."""
+        path = inside(self.root, name)
+        if path not in self._opened:
+            data = self.read_bytes(path)
+            self._opened[path] = parse_file(path, data, self) or TextFile(path, data)
+        return self._opened[path]
 
 
 def revert(root: Path, change: Revert) -> Mutant:

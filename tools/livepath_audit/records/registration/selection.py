@@ -108,11 +108,13 @@ class Suites:
         first, *rest = node.partition("[")[0].split("::")
         try:
             outline = self._library.resolver.outline(path)
-            names = set(outline.names())
+            names = {each.name for each in outline.definitions}
         except SourceError:
             return True
-        inherits = rest and re.search(rf"\bclass {re.escape(first)}\(\s*\w", outline.source)
-        imported = re.search(rf"\bimport (?:\*|(?:\([\w\s,]*|[\w ,]*)\b{re.escape(first)}\b)", outline.source)
+        inherits = rest and re.search(rf"\bclass {re.escape(first)}\(\s*\w", outline.file.text)
+        imported = re.search(
+            rf"\bimport (?:\*|(?:\([\w\s,]*|[\w ,]*)\b{re.escape(first)}\b)", outline.file.text
+        )
         return ".".join([first, *rest]) in names or bool(inherits or imported)
 
     def _why_keywords_fail(self, expression: str, files: list[str]) -> str:

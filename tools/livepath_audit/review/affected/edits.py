@@ -7,7 +7,7 @@ from livepath_audit.mutation.gates import GATES_FOLDER
 from livepath_audit.project.roles import Role
 from livepath_audit.project.tree import Project
 from livepath_audit.review.change import File
-from livepath_audit.review.syntax.comments import substance
+from livepath_audit.syntax.comments import normalize
 from livepath_audit.syntax.registry import language_of
 from livepath_audit.syntax.tree import Function, Source
 
@@ -30,9 +30,7 @@ def why_untraceable(file: File, project: Project) -> str:
         return ""
     if file.new is None:
         return "it was removed, and with it the edges that led there"
-    if file.new.language != "python" and _outside(file.old, imports=False) != _outside(
-        file.new, imports=False
-    ):
+    if file.new.idioms.is_compiled and _outside(file.old, imports=False) != _outside(file.new, imports=False):
         return "it changed outside its functions, and any file may use a type, constant or macro"
     return ""
 
@@ -48,9 +46,7 @@ def edited_functions(old: Source, new: Source) -> list[Function]:
 
 
 def _code(function: Function) -> tuple[str, ...]:
-    return substance(
-        "\n".join(function.file.lines[function.first - 1 : function.last]), function.file.language
-    )
+    return normalize("\n".join(function.file.lines[function.first - 1 : function.last]), function.file.path)
 
 
 def _outside(source: Source | None, imports: bool) -> tuple[str, ...]:
@@ -58,6 +54,6 @@ def _outside(source: Source | None, imports: bool) -> tuple[str, ...]:
         return ()
     inside = {line for each in source.functions[1:] for line in range(each.first, each.last + 1)}
     rest = (text for line, text in enumerate(source.lines, 1) if line not in inside)
-    return substance(
-        "\n".join(each for each in rest if imports or not _PRIVATE_IMPORT.match(each)), source.language
+    return normalize(
+        "\n".join(each for each in rest if imports or not _PRIVATE_IMPORT.match(each)), source.path
     )

@@ -13,7 +13,7 @@ def complexity(function: Function) -> int:
     total += sum(len(each.children) - 1 for each in function.find("logic", "generator"))
     for match in function.find("match"):
         cases = [each for each in match.children if each.kind == "case"]
-        has_default = function.file.language == "rust" or any(map(_is_default, cases))
+        has_default = function.file.idioms.has_result_types or any(map(_is_default, cases))
         total += max(0, len(cases) - has_default)
     return total
 

@@ -89,11 +89,9 @@ def _can_own(owner: Function, copy: Function, change: Change) -> bool:
 
 def _own_types(function: Function) -> set[str]:
     """The project's types among the parameters. A compiler refuses a call with other ones."""
-    declared = (
-        ""
-        if function.file.language == "python"
-        else " ".join(function.types.get(n, "") for n in function.parameters)
-    )
+    if not function.file.idioms.is_compiled:
+        return set()
+    declared = " ".join(function.types.get(name, "") for name in function.parameters)
     return set(_OWN_TYPE.findall(declared)) - {"Vec", "String", "Self"}
 
 
@@ -121,7 +119,7 @@ def _texts(function: Function) -> list[str]:
 
 
 def _marks(test: Function) -> list[str]:
-    fixtures = test.parameters if test.file.language == "python" else []
+    fixtures = test.parameters if test.file.idioms.has_fixtures else []
     return [
         *(mark.key for mark in test.marks),
         *fixtures,

@@ -27,7 +27,7 @@ def check_defaults(change: Change) -> RuleResult:
 
 def _handlers(function: Function) -> Iterator[tuple[Node, list[Node]]]:
     """Each handler or `Err` arm, with its statements."""
-    arms = function.find("case", "if") if function.file.language == "rust" else []
+    arms = function.find("case", "if") if function.file.idioms.has_result_types else []
     handlers = [node for node in function.find("handler") if not _is_expected(node, function)]
     for node in (*handlers, *filter(_is_error_arm, arms)):
         yield node, [each for each in node.children[1].children if not _is_nothing(each)]
@@ -76,10 +76,10 @@ def _swallowed(function: Function) -> Iterator[Fault]:
     for node in function.find("call", "assign"):
         if node.kind == "call":
             is_dropped = node.text == "suppress" and bool(node.names & _BROAD)
-            is_dropped |= function.file.language == "rust" and node.text == "ok" and node.is_statement
+            is_dropped |= function.file.idioms.has_result_types and node.text == "ok" and node.is_statement
         else:
             target, value = node.children[0], node.children[-1]
-            is_dropped = function.file.language == "rust" and target.text == "_" and value.kind == "call"
+            is_dropped = function.file.idioms.has_result_types and target.text == "_" and value.kind == "call"
         if is_dropped:
             yield node, f"{quoted(function, node)} drops any error", repair
 

@@ -6,9 +6,9 @@ from livepath_audit.review.change import Change
 from livepath_audit.review.checks import checks_of, names_checker
 from livepath_audit.review.index import Index
 from livepath_audit.review.model import RuleResult, Span, hit_on, quoted
-from livepath_audit.review.syntax.comments import find_comments
 from livepath_audit.review.vacuity import why_failure_is_ignored, why_it_cannot_fail
 from livepath_audit.review.values import DataFlow, words
+from livepath_audit.syntax.comments import find_comments
 from livepath_audit.syntax.tree import Function, Node
 
 # A test that says it is about not crashing has no need of an assertion.
@@ -45,7 +45,7 @@ def check(change: Change) -> RuleResult:
 def _is_test(function: Function) -> bool:
     """Whether a function is a test. Without a framework, that is the `main` of a file named as a test."""
     file = function.file
-    if function.name != "main" or file.language != "cpp" or not function.is_test_code:
+    if function.name != "main" or not file.idioms.has_c_conventions or not function.is_test_code:
         return function.is_test
     is_named = "test" in words(file.path.rpartition("/")[2])
     return is_named and bool(function.find("call", "assert")) and not any(f.is_test for f in file.functions)
@@ -66,10 +66,10 @@ def _only_has_to_run(test: Function) -> bool:
     """Whether a test is there only to show that something compiles or does not crash."""
     if not test.body.children:
         return False
-    if test.file.language != "python" and not test.find("call", "compare"):
+    if test.file.idioms.is_compiled and not test.find("call", "compare"):
         return True  # It is there for the compiler to check.
     text = "\n".join(test.file.lines[max(0, test.first - 3) : test.last])
-    described = [each.text for each in find_comments(text, test.file.language) if "audit:" not in each.text]
+    described = [each.text for each in find_comments(text, test.file.path) if "audit:" not in each.text]
     described += [test.name, *re.findall(r'"""(.*?)"""', text, re.DOTALL)[:1]]
     is_named = _NAMED_FOR_RUNNING.search(" ".join(words(test.short_name)))
     return bool(is_named) or any(_NO_CRASH.search(" ".join(words(each))) for each in described)
@@ -84,7 +84,7 @@ class _Helpers:
 
     def check_for(self, test: Function) -> bool:
         results = [each for node in test.find("return") for each in node.children]
-        if test.file.language != "python" and any(
+        if test.file.idioms.is_compiled and any(
             each.text not in ("Ok", "0", "EXIT_SUCCESS") for each in results
         ):
             return True
@@ -104,7 +104,7 @@ class _Helpers:
 
     def _may_check(self, call: Node, caller: Function, depth: int) -> bool:
         name = call.text
-        if name.endswith("!") or (caller.file.language == "cpp" and name.isupper()):
+        if name.endswith("!") or (caller.file.idioms.has_c_conventions and name.isupper()):
             return not _HARMLESS_MACROS.fullmatch(name)
         if _RAISES.fullmatch(name) or "check" in call.keywords:
             return True

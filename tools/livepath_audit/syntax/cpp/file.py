@@ -23,7 +23,7 @@ from livepath_audit.syntax.model import Call, Definition, Files, Guard, GuardKin
 from livepath_audit.syntax.native.file import NativeFile, per_project
 from livepath_audit.syntax.native.mutants import CallSite, Templates, Variant, without_calls
 from livepath_audit.syntax.native.nodes import WORD, Syntax, field, read_source, text, walk
-from livepath_audit.syntax.tree import Function
+from livepath_audit.syntax.tree import Function, Idioms
 
 _C_DEFAULTS = ("(0 ? ({0}) : (__typeof__({0})){{0}})",)
 _CPP_DEFAULTS = ("(false ? ({0}) : decltype({0})())", "(false ? ({0}) : *new (__typeof__({0}))())")
@@ -62,6 +62,7 @@ class File(NativeFile):
         r'(?P<comment>//[^\n]*|/\*.*?(?:\*/|\Z))|\bR"(?P<q>\w{0,16})\(.*?(?:\)(?P=q)"|\Z)'
         r"""|"(?:[^"\\\n]|\\.)*+"|'(?:[^'\\\n]|\\.)'"""
     )
+    IDIOMS = Idioms(has_implicit_this=True, has_c_conventions=True, is_finite="std::isfinite")
 
     @cached_property
     def _unit(self) -> Unit:

@@ -5,6 +5,7 @@ the same two modules, so whatever it prints can be cited and mutated.
 """
 
 import ast
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -16,7 +17,7 @@ from livepath_audit.syntax.python.definitions import Named, ScopeNode, is_in_bod
 from livepath_audit.syntax.python.edits import Editor
 from livepath_audit.syntax.python.guards import candidates
 from livepath_audit.syntax.python.parsing import Parsed, declared_encoding, parse_quietly, parse_text
-from livepath_audit.syntax.tree import Function
+from livepath_audit.syntax.tree import Function, Idioms
 
 _DOCUMENTED = (ast.Module, ast.ClassDef, ast.FunctionDef, ast.AsyncFunctionDef)
 
@@ -26,10 +27,16 @@ class File(ParsedFile):
         r"(?P<comment>#[^\n]*)|(?P<q>\"\"\"|''')(?:\\.|.)*?(?:(?P=q)|\Z)"
         r"""|"(?:[^"\\\n]|\\.)*+"|'(?:[^'\\\n]|\\.)*+'"""
     )
+    IDIOMS = Idioms(is_compiled=False, assertions_raise=True, has_fixtures=True, is_finite="math.isfinite")
+    TEXT_PREFERS_EVIDENT_GUARDS = False
 
     @property
     def encoding(self) -> str:
         return declared_encoding(self.data)
+
+    @property
+    def module_path(self) -> tuple[str, ...]:
+        return tuple(re.split(r"[/.]", self.path.rpartition(".")[0].removesuffix("/__init__")))
 
     @cached_property
     def parsed(self) -> Parsed:

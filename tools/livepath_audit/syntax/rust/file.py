@@ -33,7 +33,7 @@ from livepath_audit.syntax.rust.grammar import (
 )
 from livepath_audit.syntax.rust.items import DEFINITIONS, item_name, segments, wrapped_items
 from livepath_audit.syntax.rust.review_tree import read_functions
-from livepath_audit.syntax.tree import Function
+from livepath_audit.syntax.tree import Function, Idioms
 
 _TEMPLATES = Templates(
     guards.NEVER,
@@ -112,6 +112,7 @@ def _crates_and_moved_modules(project: Files) -> set[str]:
 
 class File(NativeFile):
     COMMENTS_AND_STRINGS = COMMENTS_AND_STRINGS
+    IDIOMS = Idioms(has_result_types=True, max_ignores_nan=True, is_finite="is_finite")
 
     @cached_property
     def _root(self) -> Syntax:
@@ -161,9 +162,20 @@ class File(NativeFile):
         for tree, node, _ in self._nodes:
             if node.type in ("call_expression", "macro_invocation"):
                 if callee := field(node, "function") or field(node, "macro"):
-                    yield self._call(callee, _site(tree, node))
+                    yield self._call(callee, self._site(tree, node))
             elif node.type == "token_tree":
                 yield from (self._call(site.node, site) for site in _sites_in_tokens(tree, node))
+
+    def _site(self, tree: _Tree, call: Syntax) -> CallSite:
+        whole = call.parent if call.parent and call.parent.type == "await_expression" else call
+        holder = call.parent
+        while holder and holder.type in ("try_expression", "await_expression"):
+            holder = holder.parent
+        is_unused = holder and (
+            holder.type == "expression_statement"
+            or (holder.type == "let_declaration" and self.is_unused_local(holder))
+        )
+        return CallSite(tree, call, whole.start_byte, whole.end_byte, holder if is_unused else None)
 
     def _call(self, callee: Syntax, site: CallSite) -> Call:
         span = self.span(*site.tree.locate(site.start, site.end))
@@ -233,15 +245,6 @@ class File(NativeFile):
 
 def _guard(kind: GuardKind, span: Span, variants: Callable[[], list[Variant]]) -> Guard:
     return Guard("", "", kind, span, False, variants)
-
-
-def _site(tree: _Tree, call: Syntax) -> CallSite:
-    whole = call.parent if call.parent and call.parent.type == "await_expression" else call
-    holder = call.parent
-    while holder and holder.type in ("try_expression", "await_expression"):
-        holder = holder.parent
-    statement = holder if holder and holder.type == "expression_statement" else None
-    return CallSite(tree, call, whole.start_byte, whole.end_byte, statement)
 
 
 def _sites_in_tokens(tree: _Tree, holder: Syntax) -> Iterator[CallSite]:

@@ -10,8 +10,6 @@ from livepath_audit.review.rules.nan.comparisons import equates_nans, lets_nan_p
 from livepath_audit.review.rules.nan.folds import hides_nan
 from livepath_audit.syntax.tree import Function
 
-_TESTS = {"python": "math.isfinite", "cpp": "std::isfinite", "rust": "is_finite"}
-
 
 def check(change: Change) -> RuleResult:
     callers = [pair.new for pair in change.pairs]
@@ -19,7 +17,7 @@ def check(change: Change) -> RuleResult:
 
 
 def _faults(function: Function, callers: list[Function]) -> Iterator[Fault]:
-    values, test, lines = Quantities(function), _TESTS[function.file.language], set()
+    values, test, lines = Quantities(function), function.file.idioms.is_finite, set()
     folds = {node for node in function.find("call", "if") if hides_nan(node, values, callers)}
     # One fix covers both a fold and the comparison of its result, so only the fold is reported.
     folded = {each for fold in folds for each in fold.walk()}

@@ -8,7 +8,7 @@ from livepath_audit.review.checks import fails_when
 from livepath_audit.review.quantities import Quantities, names_error, names_limit
 from livepath_audit.review.rules.nan.rejection import rejects_nan
 from livepath_audit.review.values import variable
-from livepath_audit.syntax.tree import ORDERINGS, Function, Node, last_name
+from livepath_audit.syntax.tree import ORDERINGS, Function, Idioms, Node, last_name
 
 _ALWAYS_DROPS = re.compile(r"nan(?:max|min|mean|sum|median)|nan_to_num|f(?:max|min)[fl]?")
 _OF_TWO = ("max", "MAX", "min", "MIN")
@@ -28,7 +28,7 @@ class _Fold:
 
 
 def hides_nan(node: Node, values: Quantities, callers: list[Function]) -> bool:
-    fold = _by_hand(node) if node.kind == "if" else _by_call(node, values.function.file.language)
+    fold = _by_hand(node) if node.kind == "if" else _by_call(node, values.function.file.idioms)
     if fold is None or not _is_of_measures(fold, values):
         return False
     too_late: set[Node | str] = {node, fold.accumulator or node}
@@ -49,9 +49,9 @@ def _is_checked(fold: _Fold, values: Quantities, callers: list[Function]) -> boo
     return is_returned and _is_checked_by_callers(values.function, callers, is_floating)
 
 
-def _drops(callee: Node, language: str) -> bool:
+def _drops(callee: Node, idioms: Idioms) -> bool:
     """Whether a function drops NaN. A language's own `max` does, and those of numpy and torch do not."""
-    name, is_builtin = last_name(callee.text), callee.kind == "name" or language == "rust"
+    name, is_builtin = last_name(callee.text), callee.kind == "name" or idioms.max_ignores_nan
     is_extreme = name in (*_OF_TWO, "max_element", "min_element")
     return bool(_ALWAYS_DROPS.fullmatch(name)) or (is_extreme and is_builtin)
 
@@ -63,24 +63,26 @@ def _assigned_to(node: Node) -> str:
     return variable(assignment.children[0]) if assignment and assignment.kind == "assign" else ""
 
 
-def _by_call(node: Node, language: str) -> _Fold | None:
+def _by_call(node: Node, idioms: Idioms) -> _Fold | None:
     is_fold = node.text in _FOLDS
     candidates = [each for each in node.arguments if each.dotted] if is_fold else node.children[:1]
-    callee = next((each for each in candidates if _drops(each, language)), None)
+    callee = next((each for each in candidates if _drops(each, idioms)), None)
     if callee is None or not node.arguments:
         return None
     target = _assigned_to(node)
-    return _Fold(node, _folded_by(node, target, language), target, "min" in callee.text.lower())
+    return _Fold(node, _folded_by(node, target, idioms), target, "min" in callee.text.lower())
 
 
-def _folded_by(call: Node, accumulator: str, language: str) -> list[Node]:
+def _folded_by(call: Node, accumulator: str, idioms: Idioms) -> list[Node]:
     folded = [each for each in call.operands if not accumulator or each.dotted != accumulator]
     step = call.nearest("lambda")
     if step and step.parent and step.parent.text in _FOLDS:
         # Another function of the same fold may compute what this one folds.
         return folded + [each for each in step.parent.arguments if each.kind == "lambda" and each is not step]
     # A NaN that comes first is kept, unless a later round replaces it.
-    keeps_first = language != "rust" and call.text in _OF_TWO and len(folded) == len(call.operands) > 1
+    keeps_first = (
+        not idioms.max_ignores_nan and call.text in _OF_TWO and len(folded) == len(call.operands) > 1
+    )
     return folded[1:] if keeps_first and not step else folded
 
 
