@@ -9,11 +9,11 @@ from bisect import bisect_right
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 
-from livepath_audit.analysis.cpp.bodies import Body, walk_everything
 from livepath_audit.analysis.cpp.conventions import TEST_FRAMEWORK
 from livepath_audit.analysis.cpp.model import Context, File
 from livepath_audit.analysis.cpp.program import Program
 from livepath_audit.analysis.cpp.roots import Roots
+from livepath_audit.analysis.cpp.walk.body import Body, walk_bodies
 from livepath_audit.analysis.facts import UNKNOWN, Facts, Node, Term
 from livepath_audit.analysis.native import terms
 from livepath_audit.analysis.native.graph import UNPARSED, Graph
@@ -57,8 +57,9 @@ def link(units: Mapping[str, Unit], project: Project, facts: Facts) -> None:
     mentions: list[tuple[File, int, Iterable[str], str]] = []
     for path, unit in units.items():
         parsed, module = preprocessor.parse(path), graph.node(path, path, 1, "module")
-        sees = preprocessor.includes.seen_from(path)
-        file = File(path, project.role(path), parsed, sees, module, path.lower().endswith(".c"), unit)
+        file = File(
+            path, project.role(path), parsed, preprocessor.includes, module, path.lower().endswith(".c"), unit
+        )
         files[path] = file
         expanded, root = parsed.expanded, parsed.root
         if root.has_error and unit.code.count("{") != unit.code.count("}"):
@@ -73,14 +74,15 @@ def link(units: Mapping[str, Unit], project: Project, facts: Facts) -> None:
             (file, expanded.lines[row], WORD.findall(code), "a macro is given its name")
             for row, code in parsed.removed
         )
-    program.settle()
-    walk_everything(program)
+    program.resolve_pending()
+    walk_bodies(program)
     for call in program.collector.constant_calls:
-        Body(program, call.context, call.context.file.module).value(call.item)
-    for stray in program.collector.strays:
-        Body(program, stray.context, stray.context.file.module).mention(stray.item)
+        body = Body(program, call.context, call.context.file.module)
+        body.walk.value(call.item)
+    for stray in program.collector.unparsed:
+        Body(program, stray.context, stray.context.file.module).walk.mention(stray.item)
     _add_mentions(program, files, mentions)
-    _add_foreign_callers(program)
+    _add_foreign_callers(program, preprocessor)
     Roots(program, files).add()
     program.finish()
     graph.finish()
@@ -125,7 +127,7 @@ def _add_mentions(
                     program.graph.edge(source, target, line, doubt)
 
 
-def _add_foreign_callers(program: Program) -> None:
+def _add_foreign_callers(program: Program, preprocessor: Preprocessor) -> None:
     """Objective-C, Cython, grammars and assembly are not parsed, but they call and set what they name."""
     graph, project = program.graph, program.graph.project
     for path in (path for path in project.files if path.lower().endswith(_CALLS_C)):
@@ -139,13 +141,13 @@ def _add_foreign_callers(program: Program) -> None:
             file = File(
                 path,
                 role,
-                Preprocessor({}, None).parse(path, unexpanded("")),
-                frozenset(),
+                preprocessor.parse(path, unexpanded("")),
+                preprocessor.includes,
                 module,
                 False,
                 Unit(),
             )
-            walk = Body(program, Context(file, program.names.top), module)
+            walk = Body(program, Context(file, program.names.top), module).walk
             walk.mention_names((each for each in names if each != "main"), 1, _IN_ANOTHER_LANGUAGE)
 
 

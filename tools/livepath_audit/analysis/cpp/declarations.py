@@ -17,14 +17,14 @@ from livepath_audit.syntax.native.nodes import WORD, Syntax, field, part, parts,
 
 
 class Collector:
-    """Fills the scopes of `names`, and lists what it has added until `Program.settle` takes that in."""
+    """Fills the scopes of `names`, and lists what is new for `Program.resolve_pending`."""
 
     def __init__(self, names: Names, graph: Graph, options: Mapping[str, Term]) -> None:
         self.names, self.graph, self.options = names, graph, options
         self.functions: list[Function] = []
         self.data: list[Data] = []
         self.records: list[Scope] = []
-        self.strays: list[Declared[Syntax]] = []
+        self.unparsed: list[Declared[Syntax]] = []
         self.constant_calls: list[Declared[Syntax]] = []
         # What has to wait until every class is known.
         self.nested_classes: list[Callable[[], object]] = []
@@ -52,10 +52,11 @@ class Collector:
                     self._declare(each, context)
             elif kind in ("alias", "using"):
                 context.scope.aliases[each.path[-1]].append(Declared(_aliased(each), context))
+                self.names.declare(context.scope, each.path[-1])
             elif kind == "using namespace":
                 context.scope.using.append(Declared(each.path, context))
             elif kind in ("constant call", "unparsed"):
-                (self.strays if kind == "unparsed" else self.constant_calls).append(
+                (self.unparsed if kind == "unparsed" else self.constant_calls).append(
                     Declared(each.syntax, context)
                 )
 
@@ -72,11 +73,22 @@ class Collector:
         scope, path = context.scope, declaration.path
         if path and part(declaration.syntax, "inline"):
             scope.scopes[path[-1]] = [scope]
+            self.names.declare(scope, path[-1])
         else:
-            scope = _namespace_at(scope, path)
+            scope = self._namespace_at(scope, path)
         self.collect(
             declaration.members, context._replace(scope=scope, internal=context.internal or not path)
         )
+
+    def _namespace_at(self, scope: Scope, path: list[str]) -> Scope:
+        """The namespace that a path leads to from a scope. It is created if it is new."""
+        for name in path:
+            found = next((each for each in scope.scopes[name] if each.kind == "namespace"), None)
+            if found is None:
+                scope.scopes[name].append(found := Scope(scope.qualify(name), scope))
+                self.names.declare(scope, name)
+            scope = found
+        return scope
 
     def _record(self, declaration: Declaration, context: Context) -> None:
         syntax, name = declaration.syntax, field(declaration.syntax, "name")
@@ -104,6 +116,7 @@ class Collector:
             # The members of an anonymous union or struct belong to the scope around it.
             for member, variables in record.variables.items():
                 context.scope.variables[member] += variables
+                self.names.declare(context.scope, member)
 
     def _record_named(self, declaration: Declaration, context: Context) -> Scope:
         """Definitions in headers, or in one file, are one class: specialisations, or the arms of an `#if`."""
@@ -119,6 +132,7 @@ class Collector:
             self.graph.node(record.name, file.path, file.parsed.line(syntax), "type") for _ in range(3)
         )
         outer.scopes[name].append(record)
+        self.names.declare(outer, name)
         self.names.records[name].append(record)
         self.records.append(record)
         return record
@@ -139,6 +153,7 @@ class Collector:
             )
             for scope in (record,) if scoped or not record.parent else (record, record.parent):
                 scope.variables[name].append(data)
+                self.names.declare(scope, name)
             self.names.data[name].append(data)
 
     def _qualifier(self, path: list[str], context: Context) -> Scope:
@@ -146,7 +161,7 @@ class Collector:
         found = self.names.scope(path[:-1], context._replace(template_parameters=frozenset()))
         if found is None and (records := self.names.records.get(path[-2])):
             found = records[0]
-        return found or _namespace_at(context.scope, path[:-1])
+        return found or self._namespace_at(context.scope, path[:-1])
 
     def _declare(self, declaration: Declaration, context: Context) -> None:
         declarator = declaration.declarator
@@ -183,7 +198,7 @@ class Collector:
         line = file.parsed.line(declarator.name or syntax)
         is_member = scope.is_class and syntax.type == "field_declaration"
         twins = [
-            each for each in scope.variables.get(name, ()) if scope.is_class or each.context.file is file
+            each for each in scope.variables.get(name, [])[-1:] if scope.is_class or each.context.file is file
         ]
         variable: Variable[Type] = (
             twins[0].variable if twins else Variable(scope.qualify(name), path=file.path, line=line)
@@ -197,6 +212,9 @@ class Collector:
             self.graph.share(variable)
             scope.variables[name].append(data)
             self.names.data[name].append(data)
+            self.names.declare(scope, name)
+        if scope.kind == "union":
+            self.names.union_members.add(name)
         self.data.append(data)
 
     def _function(self, declaration: Declaration, context: Context) -> None:
@@ -226,23 +244,14 @@ class Collector:
             signature=parameters,
             is_variadic=is_variadic,
             specifiers=words,
-            offered_by=[file.path],
+            declared_in=[file.path],
             is_public=declaration.is_public,
         )
         for each in dict.fromkeys([name, *(file.parsed.expanded.renamed.get(name, ()) if body else ())]):
             scope.functions[each].append(function)
+            self.names.declare(scope, each)
             self.names.functions[each].append(function)
         self.functions.append(function)
-
-
-def _namespace_at(scope: Scope, path: list[str]) -> Scope:
-    """The namespace that a path leads to from a scope. It is created if it is new."""
-    for name in path:
-        found = next((each for each in scope.scopes[name] if each.kind == "namespace"), None)
-        if found is None:
-            scope.scopes[name].append(found := Scope(scope.qualify(name), scope))
-        scope = found
-    return scope
 
 
 def _aliased(alias: Declaration) -> tuple[Syntax | None, int]:

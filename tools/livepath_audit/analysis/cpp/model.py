@@ -14,6 +14,7 @@ from livepath_audit.analysis.native import graph
 from livepath_audit.analysis.native.terms import TRUE
 from livepath_audit.project.roles import Role
 from livepath_audit.syntax.cpp.declarators import Declarator, specifiers, unwrap
+from livepath_audit.syntax.cpp.includes import Includes
 from livepath_audit.syntax.cpp.preprocessor import Preprocessed
 from livepath_audit.syntax.cpp.repair import BLOCK, block_macro
 from livepath_audit.syntax.cpp.source import Unit, readable
@@ -45,12 +46,16 @@ class File:
     path: str
     role: Role
     parsed: Preprocessed
-    sees: frozenset[str]
+    includes: Includes
     # Runs before `main`.
     module: Node
     is_c: bool
     unit: Unit
     functions: list[Function] = field(default_factory=list)
+
+    def sees(self, path: str) -> bool:
+        """Whether this is that file, or includes it."""
+        return self.includes.sees(self.path, path)
 
     @cached_property
     def defines_operators(self) -> bool:
@@ -139,7 +144,7 @@ class Scope:
     def qualify(self, name: str) -> str:
         return f"{self.name}::{name}" if self.name else name
 
-    def lineage(self) -> list[Scope]:
+    def with_bases(self) -> list[Scope]:
         """The class and then its bases, nearest first."""
         found, seen = [self], {self}
         for each in found:
@@ -147,7 +152,7 @@ class Scope:
             seen.update(each.bases)
         return found
 
-    def offspring(self) -> list[Scope]:
+    def with_subclasses(self) -> list[Scope]:
         found = {self: None}
         pending = [self]
         while pending:
@@ -191,7 +196,7 @@ class Parameter:
 
 
 @dataclass(eq=False, kw_only=True)
-class Function(graph.Routine[Type]):
+class Function(graph.Callee[Type]):
     name: str
     context: Context
     syntax: Syntax
@@ -201,7 +206,7 @@ class Function(graph.Routine[Type]):
     is_variadic: bool
     specifiers: set[str]
     # The files that declare it to their includers.
-    offered_by: list[str]
+    declared_in: list[str]
     is_public: bool = True
     # Where a virtual call arrives.
     dispatch: Node | None = None

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from typing import TypeVar
+from typing import Any, Generic, TypeVar
 
 from livepath_audit.analysis.cpp import conventions
 from livepath_audit.analysis.cpp.model import Context, Data, File, Function, Scope, Type
@@ -24,7 +24,12 @@ def nearest(items: Sequence[Item], file: File, home: Callable[[Item], File]) -> 
     if len(items) < 2:
         return list(items)
     own = [item for item in items if home(item) is file]
-    return own or [item for item in items if home(item).path in file.sees] or list(items)
+    return own or [item for item in items if file.sees(home(item).path)] or list(items)
+
+
+def _is_private(item: Function | Data) -> bool:
+    """Whether it has internal linkage."""
+    return item.is_internal if isinstance(item, Function) else item.is_static and not item.is_field
 
 
 def linkable(items: Sequence[Member], file: File) -> list[Member]:
@@ -32,16 +37,28 @@ def linkable(items: Sequence[Member], file: File) -> list[Member]:
     found = []
     for item in items:
         home = item.context.file
-        private = item.is_internal if isinstance(item, Function) else item.is_static and not item.is_field
-        if home.path in file.sees or not private or (is_header(home.path) and is_header(file.path)):
+        if not _is_private(item) or file.sees(home.path) or (is_header(home.path) and is_header(file.path)):
             found.append(item)
-    if len(found) > 1:
-        found = [
-            item
-            for item in found
-            if item.context.file.role is Role.PRODUCTION or file.role is not Role.PRODUCTION
-        ] or found
+    if len(found) > 1 and file.role is Role.PRODUCTION:
+        return [item for item in found if item.context.file.role is Role.PRODUCTION] or found
     return found
+
+
+class Namesakes(Generic[Member]):
+    """Functions or variables of one name. Every file may have a `static` one that no other sees."""
+
+    def __init__(self, items: Sequence[Member]) -> None:
+        self._items: Sequence[Member] = items
+        # Positions in `items`, under the only file that can see them, or else under None.
+        self._positions: dict[File | None, list[int]] = defaultdict(list)
+        for position, item in enumerate(items):
+            home = item.context.file
+            is_shared = not _is_private(item) or is_header(home.path) or home.includes.is_included(home.path)
+            self._positions[None if is_shared else home].append(position)
+
+    def near(self, file: File) -> list[Member]:
+        """Those that the file may be able to see, in their first order."""
+        return [self._items[at] for at in sorted([*self._positions[None], *self._positions.get(file, ())])]
 
 
 class Names:
@@ -50,41 +67,53 @@ class Names:
         self.records: dict[str, list[Scope]] = defaultdict(list)
         self.functions: dict[str, list[Function]] = defaultdict(list)
         self.data: dict[str, list[Data]] = defaultdict(list)
+        self.union_members: set[str] = set()
         # The classes without a name, by their body.
         self.unnamed: dict[tuple[str, int], Scope] = {}
         # The names that are looked up inside template parameters, as `Lock` is in `typename T::Lock`.
         self.dependent: set[str] = set()
         self._aliases_open = 0
-        self._linked: dict[tuple[Scope | None, str, int, File], list[Function]] = {}
-        self._used: dict[tuple[Scope, File, int], list[Scope]] = {}
+        self._linked: dict[tuple[int, int, bool], tuple[object, Namesakes[Any], dict[File, list[Any]]]] = {}
+        self._declaring: dict[str, dict[Scope, None]] = defaultdict(dict)
+        self._used: dict[tuple[Scope, File, int], dict[Scope, int]] = {}
         self.types: dict[tuple[object, ...], Type | None] = {}
 
-    def searched(self, scope: Scope, file: File) -> list[Scope]:
-        """A scope, with its bases or the namespaces that it uses."""
+    def declare(self, scope: Scope, name: str) -> None:
+        """Note that a scope has something of this name, for lookups through `using namespace`."""
+        if scope is not self.top and not scope.is_class:
+            self._declaring[name][scope] = None
+
+    def searched(self, scope: Scope, name: str, file: File) -> list[Scope]:
+        """A scope, with its bases or else those of the namespaces that it uses which have the name."""
         if not scope.using:
-            return scope.lineage() if scope.bases else [scope]
+            return scope.with_bases() if scope.bases else [scope]
+        declaring = self._declaring.get(name, {})
+        if len(declaring) == (scope in declaring):
+            return [scope]
+        used = self._used_by(scope, file)
+        if len(declaring) < len(used):
+            return sorted({scope, *(each for each in declaring if each in used)}, key=used.__getitem__)
+        return list(used)
+
+    def _used_by(self, scope: Scope, file: File) -> dict[Scope, int]:
+        """The scope and the namespaces that it uses, however indirectly, numbered from the nearest."""
         key = (scope, file, len(scope.using))
         if key not in self._used:
-            found = self._used[key] = [scope]
-            for each in found:
-                for directive in each.using:
-                    if directive.context.file.path in file.sees or is_header(file.path):
-                        used = self.scope(directive.item, directive.context._replace(file=file))
-                        found += [used] if used and used not in found else []
+            found, pending = self._used.setdefault(key, {scope: 0}), [scope]
+            for directive in (directive for each in pending for directive in each.using):
+                if file.sees(directive.context.file.path) or is_header(file.path):
+                    used = self.scope(directive.item, directive.context._replace(file=file))
+                    if used and used not in found:
+                        found[used] = len(found)
+                        pending.append(used)
         return self._used[key]
 
-    def outward(self, context: Context) -> Iterator[list[Scope]]:
-        scope: Scope | None = context.scope
-        while scope is not None:
-            yield self.searched(scope, context.file)
-            scope = scope.parent
-
     def holders(self, path: list[str], context: Context) -> Iterator[list[Scope]]:
-        """The groups of scopes in which the last name of a path is looked for, in order."""
-        if len(path) == 1:
-            yield from self.outward(context)
-        elif scope := self.scope(path[:-1], context):
-            yield self.searched(scope, context.file)
+        """The groups of scopes in which the last name of a path is looked for, from the innermost."""
+        scope = context.scope if len(path) == 1 else self.scope(path[:-1], context)
+        while scope is not None:
+            yield self.searched(scope, path[-1], context.file)
+            scope = scope.parent if len(path) == 1 else None
 
     def scope(self, path: list[str], context: Context) -> Scope | None:
         if path == [""]:
@@ -123,7 +152,7 @@ class Names:
         aliases = [
             each
             for each in scope.aliases[name]
-            if each.context.file.path in file.sees or scope.is_class or is_header(file.path)
+            if file.sees(each.context.file.path) or scope.is_class or is_header(file.path)
         ]
         if self._aliases_open > _MOST_ALIASES:
             self._aliases_open += 1000  # A cycle: give up on the whole lookup.
@@ -199,13 +228,14 @@ class Names:
         data: list[Data] = []
         for scope in scopes:
             if name in scope.functions:
-                functions += self._linkable(scope, name, scope.functions[name], file)
-            data += linkable(scope.variables.get(name, ()), file)
+                functions += self._linkable(scope.functions[name], file)
+            if name in scope.variables:
+                data += self._linkable(scope.variables[name], file)
             for alias in scope.aliases.get(name, ()):
                 if alias.item[0] is not None and alias.item[0].type == "qualified_identifier":
                     path = segments(alias.item[0])[0]
                     source = self.scope(path[:-1], alias.context)
-                    for each in source.lineage() if source and source is not scope else ():
+                    for each in source.with_bases() if source and source is not scope else ():
                         functions += linkable(each.functions.get(path[-1], ()), file)
                         data += linkable(each.variables.get(path[-1], ()), file)
             if scope.is_class and (functions or data):
@@ -220,12 +250,20 @@ class Names:
         return [], []
 
     def free_functions(self, name: str, file: File) -> list[Function]:
-        return self._linkable(None, name, self.functions.get(name, []), file)
+        return self._linkable(self.functions.get(name, []), file, only_free=True)
 
-    def _linkable(self, scope: Scope | None, name: str, found: list[Function], file: File) -> list[Function]:
-        if (key := (scope, name, len(found), file)) not in self._linked:
-            self._linked[key] = linkable([each for each in found if scope or not each.record], file)
-        return self._linked[key]
+    def _linkable(self, items: list[Member], file: File, only_free: bool = False) -> list[Member]:
+        if not items:
+            return []
+        # The lists only grow, or are replaced. The entry keeps its list alive, so that the id stays unique.
+        key = (id(items), len(items), only_free)
+        if key not in self._linked:
+            kept = [each for each in items if not (only_free and isinstance(each, Function) and each.record)]
+            self._linked[key] = (items, Namesakes(kept), {})
+        _, namesakes, by_file = self._linked[key]
+        if file not in by_file:
+            by_file[file] = linkable(namesakes.near(file), file)
+        return by_file[file]
 
 
 def closest_definitions(functions: list[Function], file: File) -> list[Function]:
@@ -274,7 +312,7 @@ def pointee(kind: Type | None) -> Type | None:
     return kind.arguments[0] if wraps and kind.arguments and not kind.record else None
 
 
-def family(kind: Type | None) -> str:
+def category(kind: Type | None) -> str:
     """The broad sort of a type, which decides conversions and what its default value is."""
     if kind is None:
         return ""
@@ -285,7 +323,7 @@ def family(kind: Type | None) -> str:
     if kind.name in ("bool", "char", "optional", "nullptr"):
         return kind.name
     if kind.name == "atomic":
-        return family(kind.arguments[0]) if kind.arguments else ""
+        return category(kind.arguments[0]) if kind.arguments else ""
     if kind.name in ("float", "double", "long double"):
         return "float"
     if kind.name in conventions.POINTERS or kind.name == "function":
@@ -295,3 +333,8 @@ def family(kind: Type | None) -> str:
     if kind.name in conventions.MAPS or (kind.name in conventions.SEQUENCES and kind.name != "array"):
         return "container"
     return "integer" if conventions.INTEGERS.fullmatch(kind.name) else ""
+
+
+def class_of(kind: Type | None) -> Scope | None:
+    """The project class of which this is an object, not a pointer."""
+    return kind.record if kind and kind.record and kind.record.is_class and not kind.pointers else None

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from livepath_audit.analysis.cpp.model import Function, Type
-from livepath_audit.analysis.cpp.names import family, is_known
+from livepath_audit.analysis.cpp.names import category, is_known
 
 OVERLOADED = "one of several overloads that fit"
 _NUMBERS = frozenset({"bool", "char", "integer", "float"})
@@ -56,11 +56,11 @@ def _beats(winner: Function, loser: Function, ranks: dict[Function, list[int | N
 def _rank(given: Type | None, wanted: Type | None) -> int | None:
     if given is None or wanted is None or not is_known(given) or not is_known(wanted):
         return None
-    have, want = family(given), family(wanted)
+    have, want = category(given), category(wanted)
     if (given.name, given.record, given.pointers) == (wanted.name, wanted.record, wanted.pointers):
         return _rank_of_arguments(given, wanted)
     if given.record and wanted.record and given.pointers == wanted.pointers:
-        if wanted.record in given.record.lineage():
+        if wanted.record in given.record.with_bases():
             return _CLOSE
         if have == "pointer" or want == "enum":
             return None if _is_open(given) else _IMPOSSIBLE
@@ -92,15 +92,17 @@ def _rank_of_arguments(given: Type, wanted: Type) -> int | None:
     if given.arguments == wanted.arguments and all(map(is_known, given.arguments)):
         return _EXACT
     pairs = zip(given.arguments, wanted.arguments, strict=False)
-    differ = any({family(a), family(b)} in ({"integer", "float"}, {"integer", "string"}) for a, b in pairs)
-    return _IMPOSSIBLE if differ and family(given) == "container" else None
+    differ = any(
+        {category(a), category(b)} in ({"integer", "float"}, {"integer", "string"}) for a, b in pairs
+    )
+    return _IMPOSSIBLE if differ and category(given) == "container" else None
 
 
 def _is_open(kind: Type) -> bool:
     """Whether a class may convert in ways that are not in sight."""
-    lineage = kind.record.lineage() if kind.record else []
+    with_bases = kind.record.with_bases() if kind.record else []
     return any(
-        each.foreign_bases or any(n.startswith("operator ") for n in each.functions) for each in lineage
+        each.foreign_bases or any(n.startswith("operator ") for n in each.functions) for each in with_bases
     )
 
 

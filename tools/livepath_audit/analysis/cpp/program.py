@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from livepath_audit.analysis.cpp import conventions
 from livepath_audit.analysis.cpp.declarations import Collector
 from livepath_audit.analysis.cpp.model import Data, File, Function, Scope, Type, Variable
-from livepath_audit.analysis.cpp.names import Names, family, linkable
+from livepath_audit.analysis.cpp.names import Names, Namesakes, category, linkable
 from livepath_audit.analysis.cpp.templates import default_arguments
 from livepath_audit.analysis.facts import UNKNOWN, Node, Slot, SlotKind, Store, Term
 from livepath_audit.analysis.native import graph, terms
@@ -22,9 +22,9 @@ _BY_ARGUMENT = "a template may find it through its argument's type"
 _BY_BASE = "a base class outside the tree may call it"
 
 
-def is_followed(kind: Type | None) -> bool:
+def is_tracked(kind: Type | None) -> bool:
     """Whether values of this type are worth a slot."""
-    return family(kind) not in ("", "class")
+    return category(kind) not in ("", "class")
 
 
 class Program:
@@ -47,7 +47,7 @@ class Program:
         self._callbacks: dict[Scope, Node] = {}
         self._any_constructor: dict[Scope, Node] = {}
 
-    def settle(self) -> None:
+    def resolve_pending(self) -> None:
         """Take in what the collector has found since the last call."""
         collector = self.collector
         while collector.nested_classes:
@@ -74,7 +74,7 @@ class Program:
             base = kind.record if kind and kind.record and kind.record.is_class else None
             if base is None:
                 record.foreign_bases.append("::".join(segments(each.item)[0]))
-            elif record not in base.lineage() and base not in record.bases:
+            elif record not in base.with_bases() and base not in record.bases:
                 record.bases.append(base)
                 base.derived.append(record)
 
@@ -85,8 +85,11 @@ class Program:
         merged = set()
         for group in groups.values():
             definitions = [each for each in group if each.body or "default" in each.specifiers]
-            for prototype in (each for each in group if definitions and each not in definitions):
-                near = [each for each in definitions if each.record is prototype.record]
+            defined, index = set(definitions), Namesakes(definitions)
+            for prototype in (each for each in group if definitions and each not in defined):
+                file = prototype.context.file
+                visible = definitions if file.includes.is_included(file.path) else index.near(file)
+                near = [each for each in visible if each.record is prototype.record]
                 same = [each for each in near if _spelling(each) == _spelling(prototype)]
                 for definition in same or ([] if "pure" in prototype.specifiers else near):
                     _merge(prototype, definition)
@@ -107,7 +110,7 @@ class Program:
             name = text(parameter.declarator.name)
             kind = self.names.declared_type(parameter.syntax, parameter.declarator, context)
             variable: Variable = graph.Variable(name, kind, path=node.path, line=node.line)
-            if is_followed(kind):
+            if is_tracked(kind):
                 line = context.file.parsed.line(parameter.syntax)
                 variable.term = Slot(f"{node.name}.{name}", "parameter", node.path, line)
                 variable.term.function = node if function.body and name else None
@@ -128,7 +131,7 @@ class Program:
         inferred = text(field(data.syntax, "type")) == "auto" and declarator.value is not None
         if _is_named_text(data) and (content := unquote(text(declarator.value))) and "\\" not in content:
             variable.term = terms.string(content)
-        if (is_followed(variable.type) or inferred) and not aliased and variable.term is UNKNOWN:
+        if (is_tracked(variable.type) or inferred) and not aliased and variable.term is UNKNOWN:
             kind: SlotKind = "field" if data.is_field else "variable"
             if "volatile" not in specifiers(data.syntax):
                 variable.term = Slot(variable.name, kind, variable.path, variable.line)
@@ -137,7 +140,7 @@ class Program:
         record = function.record
         if record is None or "static" in function.specifiers:
             return False
-        namesakes = (each for base in record.lineage() for each in base.functions.get(function.name, ()))
+        namesakes = (each for base in record.with_bases() for each in base.functions.get(function.name, ()))
         count = len(function.signature)
         return any("virtual" in each.specifiers and len(each.signature) == count for each in namesakes)
 
@@ -149,7 +152,7 @@ class Program:
     def address(self, function: Function) -> Node:
         """What is reached by a call through a pointer, or by one whose arguments are not matched up."""
         if not self.is_virtual(function):
-            return self.graph.opaque(function)
+            return self.graph.unknown_call(function)
         node = self.graph.node(function.node.name, function.node.path, function.node.line)
         self.graph.edge(node, self.dispatch(function), node.line)
         for parameter in function.parameters:
@@ -199,7 +202,7 @@ class Program:
             node = self._overwritten[record] = self.graph.node(
                 record.name, record.used.path, record.used.line
             )
-            for data in (data for each in record.lineage() for data in each.fields):
+            for data in (data for each in record.with_bases() for data in each.fields):
                 self.graph.store(data.variable, UNKNOWN, node)
                 kind = data.variable.type
                 if (
@@ -215,7 +218,7 @@ class Program:
         """Leads to the functions that an object's fields hold."""
         if record not in self._callbacks:
             node = self._callbacks[record] = self.graph.node(record.name, record.used.path, record.used.line)
-            for variable in (data.variable for each in record.lineage() for data in each.fields):
+            for variable in (data.variable for each in record.with_bases() for data in each.fields):
                 self.graph.edge(node, self.graph.contents(variable), node.line)
                 if variable.type and variable.type.record and variable.type.record.is_class:
                     self.graph.edge(node, self.callbacks(variable.type.record), node.line)
@@ -229,17 +232,17 @@ class Program:
             )
             self.graph.edge(node, record.built, node.line)
             for constructor in record.constructors:
-                self.graph.edge(node, self.graph.opaque(constructor), node.line)
+                self.graph.edge(node, self.graph.unknown_call(constructor), node.line)
             if not record.constructors:
                 self.graph.edge(node, self.overwritten(record), node.line)
                 for base in record.bases:
-                    for constructor in (each for owner in base.lineage() for each in owner.constructors):
-                        self.graph.edge(node, self.graph.opaque(constructor), node.line)
+                    for constructor in (each for owner in base.with_bases() for each in owner.constructors):
+                        self.graph.edge(node, self.graph.unknown_call(constructor), node.line)
         return self._any_constructor[record]
 
     def mentioned(self, name: str, file: File) -> list[Node]:
         """All that a name may stand for, in code whose structure is unknown."""
-        found = [self.graph.opaque(each) for each in self.names.free_functions(name, file)]
+        found = [self.graph.unknown_call(each) for each in self.names.free_functions(name, file)]
         found += filter(None, [self.methods_named(name)])
         for record in self.names.records.get(name, ()):
             found += [self.any_constructor(record)] if record.is_class else []
@@ -249,7 +252,7 @@ class Program:
 
     def finish(self) -> None:
         for record in self.records:
-            self._lifetime(record)
+            self._implicit_calls(record)
         for function in self.functions:
             if function.dispatch and function.record:
                 self._overrides(function, function.record, function.dispatch)
@@ -259,9 +262,11 @@ class Program:
             for method in self.names.functions[name]:
                 if method.record and method.body:
                     need = method.record.exists if self.is_virtual(method) else method.record.used
-                    self.graph.edge(junction, self.graph.opaque(method), method.node.line, BY_NAME, (need,))
+                    self.graph.edge(
+                        junction, self.graph.unknown_call(method), method.node.line, BY_NAME, (need,)
+                    )
 
-    def _lifetime(self, record: Scope) -> None:
+    def _implicit_calls(self, record: Scope) -> None:
         edge, line = self.graph.edge, record.used.line
         edge(record.built, record.exists, line)
         edge(record.exists, record.used, line)
@@ -284,7 +289,7 @@ class Program:
             for method in methods:
                 if doubt := self._hook_doubt(record, name, method):
                     anchor = record.used if "static" in method.specifiers else record.exists
-                    edge(anchor, self.graph.opaque(method), method.node.line, doubt)
+                    edge(anchor, self.graph.unknown_call(method), method.node.line, doubt)
 
     def _is_foreign_template(self, record: Scope) -> bool:
         """Whether every definition of the class is a specialisation, so that the template lies elsewhere."""
@@ -299,13 +304,15 @@ class Program:
             return "objects of its class may be copied or moved" if own == [True] else ""
         if _is_operator(name) or self._is_foreign_template(record):
             return _BY_TEMPLATE
-        lineage = record.lineage()
-        foreign = [base for each in lineage for base in each.foreign_bases]
+        with_bases = record.with_bases()
+        foreign = [base for each in with_bases for base in each.foreign_bases]
         if name in conventions.MEMBER_HOOKS and _follows_protocol(record, name, bool(foreign)):
             return _BY_TEMPLATE
-        if not foreign or any(name in base.functions for base in lineage[1:]):
+        if not foreign or any(name in base.functions for base in with_bases[1:]):
             return ""
-        parameters = {name for each in lineage if each.context for name in each.context.template_parameters}
+        parameters = {
+            name for each in with_bases if each.context for name in each.context.template_parameters
+        }
         marks = any("override" in each.specifiers for group in record.functions.values() for each in group)
         unmarked = not marks and any(
             not base.startswith("std::") and base not in parameters for base in foreign
@@ -318,10 +325,10 @@ class Program:
             records = [record for each in function.parameters for record in records_in(each.type)]
             anchors = [each.used for each in records] or ([self.graph.start] if is_operator else [])
             for anchor in anchors:
-                self.graph.edge(anchor, self.graph.opaque(function), function.node.line, _BY_ARGUMENT)
+                self.graph.edge(anchor, self.graph.unknown_call(function), function.node.line, _BY_ARGUMENT)
 
     def _overrides(self, function: Function, record: Scope, dispatch: Node) -> None:
-        for subclass in record.offspring():
+        for subclass in record.with_subclasses():
             for override in _final_overriders(subclass, function):
                 self.graph.edge(dispatch, override.entry, override.node.line, needs=(subclass.built,))
                 if override is function:
@@ -354,7 +361,7 @@ def _follows_protocol(record: Scope, name: str, has_foreign_base: bool) -> bool:
 
 def _final_overriders(subclass: Scope, function: Function) -> list[Function]:
     found: list[Function] = []
-    for scope in subclass.lineage():
+    for scope in subclass.with_bases():
         namesakes = [
             each
             for each in scope.functions.get(function.name, ())
@@ -380,10 +387,10 @@ def _spelling(function: Function) -> list[str]:
 
 def _merge(prototype: Function, definition: Function) -> None:
     is_internal = definition.is_internal or prototype.is_internal
-    if is_internal and prototype.node.path not in definition.context.file.sees:
+    if is_internal and not definition.context.file.sees(prototype.node.path):
         return
     definition.specifiers |= prototype.specifiers - {"pure"}
     definition.is_public &= prototype.is_public
-    definition.offered_by += prototype.offered_by
+    definition.declared_in += prototype.declared_in
     for declared, defined in zip(prototype.signature, definition.signature, strict=True):
         defined.default = defined.default or declared.default

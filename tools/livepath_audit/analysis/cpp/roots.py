@@ -7,7 +7,7 @@ from functools import cached_property
 
 from livepath_audit.analysis.cpp import conventions
 from livepath_audit.analysis.cpp.model import File, Function, Scope
-from livepath_audit.analysis.cpp.names import family
+from livepath_audit.analysis.cpp.names import category
 from livepath_audit.analysis.cpp.program import Program
 from livepath_audit.analysis.facts import ANY_MODULE, UNKNOWN, Export, Node, Setting, Term
 from livepath_audit.analysis.native.graph import SETTINGS_CLASS, names_symbol
@@ -31,7 +31,7 @@ class Roots:
     def __init__(self, program: Program, files: dict[str, File]) -> None:
         self.program, self.files, self.graph = program, files, program.graph
         self.project, self.facts = program.graph.project, program.graph.facts
-        self._offered: set[Function | Scope] = set()
+        self._exposed: set[Function | Scope] = set()
 
     def add(self) -> None:
         for file in self.files.values():
@@ -47,9 +47,9 @@ class Roots:
         for function in (*self._declared_in(headers), *self._exported()):
             function.node.public = True
             if self.project.library:
-                self._offer(function, "api")
+                self._expose(function, "api")
         if self.project.library:
-            self._offer_headers(headers, "api")
+            self._expose_headers(headers, "api")
         for spec in self.project.config.entry:
             self._entry(spec)
 
@@ -59,7 +59,7 @@ class Roots:
             self._block(function, *block_macro(name))
         elif function.node.name in MAIN:
             if file.role is not Role.PRODUCTION or self.project.config.discover:
-                self.graph.root_routine(function, "main", file.role)
+                self.graph.root_function(function, "main", file.role)
         elif name.startswith("PyInit_"):
             self.program.modules.append((file, name.removeprefix("PyInit_"), function.node))
         elif (
@@ -67,16 +67,16 @@ class Roots:
             and conventions.HARNESS_HOOK.fullmatch(name)
             and not function.is_internal
         ):
-            self.graph.root_routine(function, "test", file.role)
+            self.graph.root_function(function, "test", file.role)
         elif _FOREIGN_ENTRY.fullmatch(name) or function.specifiers & {"constructor", "destructor"}:
-            self.graph.edge(file.module, self.graph.opaque(function), function.node.line)
+            self.graph.edge(file.module, self.graph.unknown_call(function), function.node.line)
         if (
             not function.record
             and not function.is_internal
             and (file.is_c or "extern" in function.specifiers)
         ):
             # For callers in other languages, which know it by its bare name.
-            self.facts.exports.append(Export("", name, self.graph.opaque(function)))
+            self.facts.exports.append(Export("", name, self.graph.unknown_call(function)))
 
     def _block(self, function: Function, macro: str, arguments: list[str]) -> None:
         file = function.context.file
@@ -127,7 +127,7 @@ class Roots:
         for record, prefix in classes.items():
             hidden = {"__init__", *(member for _, member, _ in members[prefix])}
             inherited = (
-                each for base in record.lineage()[1:] if base in classes for each in members[classes[base]]
+                each for base in record.with_bases()[1:] if base in classes for each in members[classes[base]]
             )
             bindings += (
                 (file, prefix + member, node) for file, member, node in inherited if member not in hidden
@@ -159,21 +159,21 @@ class Roots:
 
     def _declared_in(self, paths: set[str]) -> Iterable[Function]:
         for function in self.program.functions:
-            offered = paths.intersection(function.offered_by)
+            offered = paths.intersection(function.declared_in)
             if not offered or not function.is_public or not function.context.scope.is_public:
                 continue
             hidden = function.is_internal and not is_header(function.node.path)
             if not (hidden or function.name.startswith(BLOCK) or _INTERNAL.search(function.node.name)):
                 yield function
 
-    def _offer_headers(self, paths: set[str], kind: str) -> None:
+    def _expose_headers(self, paths: set[str], kind: str) -> None:
         functions = list(self._declared_in(paths))
         for function in functions:
-            self._offer(function, kind)
+            self._expose(function, kind)
         anchor = self.graph.start
         for record in self.program.records:
             if record.context and record.context.file.path in paths and record.is_public:
-                self._offer_class(record, anchor)
+                self._expose_class(record, anchor)
         for data in self.program.data:
             if data.context.file.path in paths and not data.is_field:
                 self.graph.edge(anchor, self.graph.contents(data.variable), data.variable.line)
@@ -187,11 +187,11 @@ class Roots:
                             self.files[path].module, node, macros[0].line, "a public macro names it"
                         )
 
-    def _offer(self, function: Function, kind: str) -> None:
+    def _expose(self, function: Function, kind: str) -> None:
         """Callers outside the tree pass anything. An argument that they may leave out is a setting."""
-        if function in self._offered:
+        if function in self._exposed:
             return
-        self._offered.add(function)
+        self._exposed.add(function)
         node, record = function.node, function.record
         if self.program.is_virtual(function):
             self.graph.edge(node, self.program.dispatch(function), node.line)
@@ -205,25 +205,25 @@ class Roots:
                 value = Setting(f"{node.name}({variable.name})", variable.term)
             self.graph.store(variable, value, node)
             if variable.type and variable.type.record and variable.type.record.is_class and kind == "entry":
-                self._offer_class(variable.type.record, node, makes=not variable.type.record.derived)
+                self._expose_class(variable.type.record, node, makes=not variable.type.record.derived)
         if record and "static" not in function.specifiers and kind == "entry":
-            self._offer_class(record, node)
+            self._expose_class(record, node)
 
-    def _offer_class(self, record: Scope, anchor: Node, makes: bool = True) -> None:
-        if record in self._offered or not record.is_class:
+    def _expose_class(self, record: Scope, anchor: Node, makes: bool = True) -> None:
+        if record in self._exposed or not record.is_class:
             return
-        self._offered.add(record)
+        self._exposed.add(record)
         self.graph.edge(anchor, record.built if makes else record.used, anchor.line)
         is_settings = bool(SETTINGS_CLASS.search(record.short_name))
-        for data in (data for each in record.lineage() for data in each.fields if data.is_public):
+        for data in (data for each in record.with_bases() for data in each.fields if data.is_public):
             variable = data.variable
-            defaulted = data.declarator.value or family(variable.type) == "optional" or is_settings
+            defaulted = data.declarator.value or category(variable.type) == "optional" or is_settings
             self.graph.store(
                 variable, Setting(variable.name, variable.term) if defaulted else UNKNOWN, record.used
             )
             self.graph.expose(variable, record.used)
             if variable.type and variable.type.record and not variable.type.pointers:
-                self._offer_class(variable.type.record, anchor)
+                self._expose_class(variable.type.record, anchor)
 
     def _entry(self, spec: str) -> None:
         path, _, symbol = spec.partition("::")
@@ -232,18 +232,18 @@ class Roots:
         before = len(self.facts.roots)
         if symbol:
             for function in self.program.functions:
-                here = not path or path in function.offered_by
+                here = not path or path in function.declared_in
                 whole_class = (
                     function.record and function.is_public and names_symbol(function.record.name, symbol)
                 )
                 if here and (names_symbol(function.node.name, symbol) or whole_class):
-                    self._offered.discard(function)
-                    self._offer(function, "entry")
+                    self._exposed.discard(function)
+                    self._expose(function, "entry")
         elif mains := [each for each in self.files[path].functions if each.node.name in MAIN]:
-            self.graph.root_routine(mains[0], "entry", Role.PRODUCTION)
+            self.graph.root_function(mains[0], "entry", Role.PRODUCTION)
         else:
-            self._offered -= set(self._declared_in({path}))
-            self._offer_headers({path}, "entry")
+            self._exposed -= set(self._declared_in({path}))
+            self._expose_headers({path}, "entry")
             for file, _, node in (*self.program.modules, *self.program.bindings):
                 if file.path == path:
                     self.graph.root(node, "entry", Role.PRODUCTION)

@@ -16,7 +16,7 @@ from livepath_audit.analysis.facts import (
     Store,
     Term,
 )
-from livepath_audit.analysis.native.graph import Graph, Routine, T, Value, Variable
+from livepath_audit.analysis.native.graph import Callee, Graph, T, Value, Variable
 from livepath_audit.analysis.native.terms import TRUE
 from livepath_audit.syntax.native.nodes import Syntax, one_line, text
 
@@ -98,7 +98,7 @@ class Flow(Generic[T]):
     def inlinable(self, body: Syntax | None) -> TypeGuard[Syntax]:
         return body is not None and len(body.text or b"") <= _LONGEST_INLINED and self.nesting < _MOST_INLINED
 
-    def inline_into(self, caller: "Flow[T]", callee: Routine[T]) -> None:
+    def inline_into(self, caller: "Flow[T]", callee: Callee[T]) -> None:
         """Make this the walk that finds what one call returns."""
         self.place, self.depth, self.nesting = caller.place, caller.depth, caller.nesting + 1
         self.inlined, self.returns = True, callee.returns
@@ -141,20 +141,20 @@ class Flow(Generic[T]):
             counter.increments = counter.increments or []
             counter.increments.append(self.place)
 
-    def release(self, value: Value[T], at: Syntax) -> Value[T]:
+    def escape_functions(self, value: Value[T], at: Syntax) -> Value[T]:
         """The functions in `value` go where they are not followed, so they count as called from here."""
         for target in value.targets:
             self.reach(target.node, at, target.doubt)
         value.targets = ()
         return value
 
-    def hold(self, variable: Variable[T], value: Value[T], at: Syntax) -> None:
+    def store_functions(self, variable: Variable[T], value: Value[T], at: Syntax) -> None:
         """The functions in `value` are reached when the variable is read, once this place has run."""
         for target in () if self.inlined else value.targets:
             contents = self.graph.contents(variable)
             self.graph.edge(contents, target.node, self.line(at), target.doubt, (self.place,))
 
-    def give_back(self, term: Term) -> None:
+    def add_return(self, term: Term) -> None:
         self.exits += 1
         if self.result:
             self.graph.facts.stores.append(Store(self.result, term, self.place))

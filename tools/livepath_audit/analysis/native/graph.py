@@ -75,7 +75,7 @@ class Value(Generic[T]):
 
 
 @dataclass(eq=False)
-class Routine(Generic[T]):
+class Callee(Generic[T]):
     node: Node
     # What callers reach: the node itself, or a gate before it that a build setting opens.
     entry: Node
@@ -122,11 +122,11 @@ class Graph:
         self.facts.roots.append(Root(node, kind, role))
         self.edge(node, self.start, node.line)
 
-    def root_routine(self, routine: Routine[Any], kind: str, role: Role) -> None:
+    def root_function(self, function: Callee[Any], kind: str, role: Role) -> None:
         """A function that is called from outside, with any arguments."""
-        self.root(routine.entry, kind, role)
-        for parameter in routine.parameters:
-            self.store(parameter, UNKNOWN, routine.node)
+        self.root(function.entry, kind, role)
+        for parameter in function.parameters:
+            self.store(parameter, UNKNOWN, function.node)
 
     def gate(self, node: Node, condition: Term) -> Node:
         """The way in to a function that is compiled only when `condition` holds."""
@@ -136,16 +136,16 @@ class Graph:
         self.facts.edges.append(Edge(Branch(gate, condition, node.line, False), node, node.line))
         return gate
 
-    def opaque(self, routine: Routine[Any]) -> Node:
+    def unknown_call(self, function: Callee[Any]) -> Node:
         """The way in for a call whose arguments cannot be seen."""
-        if not routine.parameters:
-            return routine.entry
-        if routine.opaque is None:
-            routine.opaque = self.node(routine.node.name, routine.node.path, routine.node.line)
-            self.edge(routine.opaque, routine.entry, routine.node.line)
-            for parameter in routine.parameters:
-                self.store(parameter, UNKNOWN, routine.opaque)
-        return routine.opaque
+        if not function.parameters:
+            return function.entry
+        if function.opaque is None:
+            function.opaque = self.node(function.node.name, function.node.path, function.node.line)
+            self.edge(function.opaque, function.entry, function.node.line)
+            for parameter in function.parameters:
+                self.store(parameter, UNKNOWN, function.opaque)
+        return function.opaque
 
     def share(self, variable: Variable[T]) -> Variable[T]:
         """Mark a field or global, which any function may read."""

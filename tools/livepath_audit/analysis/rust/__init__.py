@@ -9,9 +9,9 @@ from livepath_audit.analysis.facts import Facts, Node
 from livepath_audit.analysis.native import terms
 from livepath_audit.analysis.native.graph import Graph
 from livepath_audit.analysis.rust.attributes import Build, feature_setting
-from livepath_audit.analysis.rust.bodies import walk_everything
 from livepath_audit.analysis.rust.program import Program
 from livepath_audit.analysis.rust.roots import Roots
+from livepath_audit.analysis.rust.walk.body import walk_bodies
 from livepath_audit.project.manifests.cargo import Package, Target, identifier, read_packages, targets_of
 from livepath_audit.project.roles import Role
 from livepath_audit.project.tree import Project
@@ -48,8 +48,8 @@ def link(units: Mapping[str, str], project: Project, facts: Facts) -> None:
             stem = posixpath.basename(path)[:-3]
             name = "crate" if stem in ("lib", "main") else identifier(stem)
             _add_crate(program, Target(name, path, project.role(path), loose, is_library=stem == "lib"))
-    program.settle()
-    walk_everything(program)
+    program.resolve_pending()
+    walk_bodies(program)
     Roots(program).add()
     program.finish()
     graph.finish()

@@ -39,15 +39,11 @@ def tag(variant: Record) -> Const:
     return Const(("variant", variant.name, bool(variant.fields)))
 
 
-def variants(record: Record) -> list[Record]:
-    return [each for members in record.members.values() for each in members if isinstance(each, Record)]
-
-
 def default_of(kind: Type | None) -> Term:
     if kind is None:
         return UNKNOWN
     if kind.record:
-        marked = [each for each in variants(kind.record) if any(a.name == "default" for a in each.attributes)]
+        marked = [each for each in kind.record.variants if any(a.name == "default" for a in each.attributes)]
         return tag(marked[0]) if len(marked) == 1 else UNKNOWN
     if kind.name in SEQUENCES | MAPS | {"String", "str", "PathBuf"}:
         return terms.EMPTY
@@ -97,7 +93,7 @@ def option_value(name: str, member: Field) -> Term:
 def _parsed(spelt: str, kind: Type, is_literal: bool) -> Term:
     if kind.record:
         wanted = spelt.rpartition("::")[2].replace("-", "").lower()
-        return terms.either(tag(each) for each in variants(kind.record) if each.short_name.lower() == wanted)
+        return terms.either(tag(each) for each in kind.record.variants if each.short_name.lower() == wanted)
     if kind.name == "bool":
         return {"true": terms.TRUE, "false": terms.FALSE}.get(spelt, UNKNOWN)
     if kind.name == "String" and is_literal:

@@ -54,18 +54,28 @@ class Collector:
         # True while tests run: the value of `cfg(test)`.
         self.testing = Slot("cfg(test)", "variable", "", 0)
         self.modules: dict[str, Module] = {}
+        self.new_modules: list[Module] = []
         self.functions: list[Function] = []
         self.globals: list[Global] = []
         self.records: list[Record] = []
         self.impls: list[Impl] = []
         self.macros: dict[str, list[Syntax]] = defaultdict(list)
         # Macro calls and syntax errors outside any function.
-        self.strays: list[tuple[Syntax, Context]] = []
+        self.unparsed: list[tuple[Syntax, Context]] = []
+
+    def new_module(self, name: str, parent: Module | None, target: Target, is_block: bool = False) -> Module:
+        self.new_modules.append(Module(name, parent, target, is_block))
+        return self.new_modules[-1]
 
     def crate(self, target: Target, build: Build) -> Module:
         if target.path not in self.modules:
             self._file(
-                Context(target.path, Module(target.name, None, target), build, posixpath.dirname(target.path))
+                Context(
+                    target.path,
+                    self.new_module(target.name, None, target),
+                    build,
+                    posixpath.dirname(target.path),
+                )
             )
         return self.modules[target.path]
 
@@ -145,7 +155,7 @@ class Collector:
             self._macro_call(syntax, context, owner)
         elif syntax.is_error:
             self.collect([each for each in parts(syntax) if each.type in ITEMS], context, owner)
-            self.strays.append((syntax, context))
+            self.unparsed.append((syntax, context))
 
     def _macro_call(self, syntax: Syntax, context: Context, owner: Impl | Record | None) -> None:
         """Many macros wrap plain items, as `cfg_if!` and `thread_local!` do."""
@@ -161,13 +171,13 @@ class Collector:
         for each in fragments:
             self.collect(parts(each.root), context._replace(first_row=context.line(each.tokens) - 1), owner)
         if unparsed := field(syntax, "macro") if is_whole else syntax:
-            self.strays.append((unparsed, context))
+            self.unparsed.append((unparsed, context))
 
     def _module(self, syntax: Syntax, attributes: list[Attribute], context: Context) -> None:
         name, outer = item_name(syntax), context.module
         paths = [each.arguments.strip('"') for each in attributes if each.name == "path"]
         if body := field(syntax, "body"):
-            module = Module(f"{outer.name}::{name}", outer, outer.target)
+            module = self.new_module(f"{outer.name}::{name}", outer, outer.target)
             self._declare(syntax, module, context, None)
             folder = posixpath.join(context.folder, paths[0] if paths else name)
             self.collect(parts(body), context._replace(module=module, folder=folder))
@@ -182,7 +192,12 @@ class Collector:
                     posixpath.dirname(path) if paths or path.endswith("/mod.rs") else path.removesuffix(".rs")
                 )
                 self._file(
-                    Context(path, Module(f"{outer.name}::{name}", outer, outer.target), context.build, folder)
+                    Context(
+                        path,
+                        self.new_module(f"{outer.name}::{name}", outer, outer.target),
+                        context.build,
+                        folder,
+                    )
                 )
             self._declare(syntax, self.modules[path], context, None)
 
@@ -293,4 +308,4 @@ class Collector:
         self.functions.append(function)
         self._declare(syntax, function, context, owner)
         if syntax.has_error and not (body and body.has_error):
-            self.strays.append((syntax, context))
+            self.unparsed.append((syntax, context))

@@ -103,6 +103,10 @@ class Record:
         return self.name.rpartition("::")[2]
 
     @property
+    def variants(self) -> list[Record]:
+        return [each for members in self.members.values() for each in members if isinstance(each, Record)]
+
+    @property
     def type(self) -> Type:
         record = self.enum or self
         return Type("?", traits=(self,)) if self.kind == "trait" else Type(record.short_name, record)
@@ -121,7 +125,7 @@ class Impl:
 
 
 @dataclass(eq=False, kw_only=True)
-class Function(graph.Routine[Type]):
+class Function(graph.Callee[Type]):
     name: str
     context: Context
     syntax: Syntax
@@ -152,3 +156,7 @@ class Alias:
 
 
 Item: TypeAlias = Module | Record | Function | Global | Alias
+
+
+def trait_of(function: Function) -> str:
+    return function.owner.trait_name if isinstance(function.owner, Impl) else ""

@@ -1,7 +1,9 @@
 """Resolving paths, and the types that they spell."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
+from livepath_audit.analysis.rust.globs import GlobGraph, Holder
 from livepath_audit.analysis.rust.model import (
     Alias,
     Context,
@@ -24,52 +26,68 @@ MAPS = frozenset({"HashMap", "BTreeMap"})
 CELLS = frozenset({"Mutex", "RwLock", "RefCell"})
 _UNDERSTOOD = SEQUENCES | MAPS | CELLS | {"Option", "Result"}
 _MOST_ALIASES = 8
-_MOST_LOOKUPS = 2000
+# How many globs may each depend on a name that the one before brings in.
+_MOST_GLOB_ROUNDS = 32
+_MOST_CYCLES = 20_000
 
 
 class Names:
     def __init__(self) -> None:
         self.libraries: dict[str, Module] = {}
-        self._found: dict[tuple[Module, str], list[Item]] = {}
+        self._globs = GlobGraph()
+        self._found: dict[Module, dict[str, list[Item]]] = defaultdict(dict)
+        # The lookups under way, those that met one of them again, and how often that has happened.
         self._open: set[tuple[Module, str]] = set()
-        self._lookups = 0
+        self._cut_short: list[tuple[Module, str]] = []
+        self._cycles = 0
+
+    def add_modules(self, modules: Sequence[Module]) -> None:
+        """Resolve the glob imports of new modules. One may name what another brings in, so this repeats."""
+        for _ in range(_MOST_GLOB_ROUNDS):
+            if not self._globs.add({each: self._glob_holders(each) for each in modules if each.globs}):
+                return
+            for module in modules:
+                self._found.pop(module, None)
+
+    def _glob_holders(self, module: Module) -> list[Holder]:
+        found = (each for path, _ in module.globs for each in self.resolve(path, module))
+        return [each for each in found if isinstance(each, Module | Record)]
 
     def in_module(self, module: Module, name: str) -> list[Item]:
-        key = (module, name)
-        if key in self._found:
-            return self._found[key]
-        self._lookups = self._lookups + 1 if self._open else 0
-        if key in self._open or self._lookups > _MOST_LOOKUPS:
-            return list(module.items.get(name, ()))  # `mod job; pub use self::job::job;`
+        """What a name means in a module: its own items and imports, or else what its globs bring in."""
+        if name in self._found[module]:
+            return self._found[module][name]
+        if self._open:
+            return self._search(module, name)
+        # An answer that was found while a cycle was cut short may be incomplete, so each is sought again.
+        pending = [(module, name)]
+        for each, wanted in pending:
+            if wanted not in self._found[each]:
+                self._cycles, self._cut_short = 0, []
+                self._found[each][wanted] = self._search(each, wanted)
+                pending += reversed(self._cut_short) if len(pending) == 1 else ()
+        return self._found[module][name]
+
+    def _search(self, module: Module, name: str) -> list[Item]:
+        key, cycles, found = (module, name), self._cycles, list(module.items.get(name, ()))
+        if key in self._open or cycles > _MOST_CYCLES:
+            self._cycles += 1
+            return found  # `mod job; pub use self::job::job;`
         self._open.add(key)
-        found = list(module.items.get(name, ()))
         for path in module.imports.get(name, ()):
             # The 2015 edition starts `use` at the crate's root.
             found += self.resolve(path, module) or (
                 module.root.items.get(path[0], []) if len(path) == 1 else []
             )
         if not found and name not in module.imports:
-            found = self._through_globs(module, name)
-        self._open.discard(key)
+            for holder in self._globs.providers(module, name):
+                found += self.in_module(holder, name) if isinstance(holder, Module) else holder.members[name]
+        self._open.remove(key)
         found = list(dict.fromkeys(found))
-        # An answer found while a cycle was cut short may be incomplete.
-        if not self._open:
-            self._found[key] = found
-        return found
-
-    def _through_globs(self, module: Module, name: str) -> list[Item]:
-        found: list[Item] = []
-        seen = [module]
-        for current in seen:
-            for path, _ in current.globs:
-                for holder in self.resolve(path, current) if path[:1] != (name,) else ():
-                    if isinstance(holder, Record):
-                        found += (each for each in holder.members.get(name, ()) if isinstance(each, Record))
-                    elif isinstance(holder, Module) and holder not in seen:
-                        if holder.items.get(name) or name in holder.imports:
-                            found += self.in_module(holder, name)
-                        else:
-                            seen.append(holder)
+        if self._cycles == cycles:
+            self._found[module][name] = found
+        else:
+            self._cut_short.append(key)
         return found
 
     def _first(self, name: str, module: Module) -> list[Item]:
@@ -210,7 +228,7 @@ class Names:
         return self.type_of(member.syntax, _given(holder.record.context, given))
 
     def result_type(self, function: Function, holder: Type | None, passed: list[Type | None]) -> Type | None:
-        """What a call returns, with the type parameters that its receiver and arguments settle."""
+        """What a call returns, with the type parameters that its receiver and arguments resolve_pending."""
         context = function.context
         if not any(isinstance(each, list) for each in context.generics.values()):
             return function.returns

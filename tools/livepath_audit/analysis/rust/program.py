@@ -29,7 +29,7 @@ from livepath_audit.syntax.rust.items import segments
 _IMPLEMENTED = re.compile(r"\b(\w++)(?:<[^{};]{0,200}>)?\s+for\s")
 
 
-def is_followed(kind: Type | None) -> bool:
+def is_tracked(kind: Type | None) -> bool:
     return kind is not None and kind.name[0] != "?" and (not kind.record or kind.record.kind == "enum")
 
 
@@ -54,9 +54,10 @@ class Program:
             Store(self.collector.testing, terms.TRUE, facts.start, Stage.TEST_ONLY),
         ]
 
-    def settle(self) -> None:
+    def resolve_pending(self) -> None:
         """Take in what the collector has found since the last call."""
         found = self.collector
+        self.names.add_modules(found.new_modules)
         for impl in found.impls:
             self._join(impl)
         for record in found.records:
@@ -75,12 +76,12 @@ class Program:
         self.globals += found.globals
         self.records += found.records
         self.impls += found.impls
-        found.functions, found.globals, found.records, found.impls = [], [], [], []
+        found.new_modules, found.functions, found.globals, found.records, found.impls = [], [], [], [], []
 
     def _follow(self, variable: Variable, kind: Type | None) -> None:
         variable.type = kind
         # Cells and atomics change behind a shared reference.
-        if is_followed(kind) and kind and not re.search(r"Atomic|Cell|Mutex|Lock", kind.name):
+        if is_tracked(kind) and kind and not re.search(r"Atomic|Cell|Mutex|Lock", kind.name):
             variable.term = Slot(variable.name, "field", variable.path, variable.line)
 
     def _join(self, impl: Impl) -> None:
@@ -120,7 +121,7 @@ class Program:
                     else self.names.type_of(field(each, "type"), context)
                 )
                 variable: Variable = graph.Variable("self" if is_self else text(field(each, "pattern")), kind)
-                if is_followed(kind):
+                if is_tracked(kind):
                     variable.term = Slot(
                         f"{node.name}.{variable.name}", "parameter", node.path, context.line(each)
                     )
@@ -138,7 +139,7 @@ class Program:
     def address(self, function: Function) -> Node:
         """What is reached by a call whose arguments are not matched up."""
         if function.dispatch is None:
-            return self.graph.opaque(function)
+            return self.graph.unknown_call(function)
         node = self.graph.node(function.node.name, function.node.path, function.node.line)
         self.graph.edge(node, function.dispatch, node.line)
         for parameter in function.parameters:
@@ -160,14 +161,14 @@ class Program:
         if record.overwritten is None:
             node = record.overwritten = self.graph.node(record.name, record.used.path, record.used.line)
             self.graph.edge(node, record.built, node.line)
-            for each in (record, *derives.variants(record)):
+            for each in (record, *record.variants):
                 for member in each.fields.values():
                     self.graph.store(member.variable, UNKNOWN, node)
         return record.overwritten
 
     def finish(self) -> None:
         for record in self.records:
-            self._lifetime(record)
+            self._implicit_calls(record)
         for impl in self.impls:
             self._associated_types(impl)
             if impl.trait:
@@ -181,13 +182,15 @@ class Program:
                     self.graph.edge(function.dispatch, function.entry, function.node.line, doubt)
                     keys = product([function.name], (False, True), (False, True))
                     for junction in filter(None, map(self._by_name.get, keys)):
-                        self.graph.edge(junction, self.graph.opaque(function), function.node.line, doubt)
+                        self.graph.edge(
+                            junction, self.graph.unknown_call(function), function.node.line, doubt
+                        )
         for (name, foreign, dotted), junction in self._by_name.items():
             for function in (each for each in self.functions_named[name] if each.receiver or not dotted):
                 if isinstance(owner := function.owner, Impl) and not (foreign and owner.record):
                     self.graph.edge(
                         junction,
-                        self.graph.opaque(function),
+                        self.graph.unknown_call(function),
                         function.node.line,
                         BY_NAME,
                         _needs(owner, function),
@@ -201,17 +204,17 @@ class Program:
                     ]
                     for needs in [_needs(each, function) for each in heirs] or ([] if owner.impls else [()]):
                         self.graph.edge(
-                            junction, self.graph.opaque(function), function.node.line, BY_NAME, needs
+                            junction, self.graph.unknown_call(function), function.node.line, BY_NAME, needs
                         )
 
     def _implemented_by_macros(self) -> list[Record]:
         bodies = [text(each) for definitions in self.collector.macros.values() for each in definitions]
-        bodies += (text(syntax) for syntax, _ in self.collector.strays)
+        bodies += (text(syntax) for syntax, _ in self.collector.unparsed)
         names = {name for body in bodies for name in _IMPLEMENTED.findall(body)}
         names.update(*map(derives.derives, self.records))
         return [each for each in self.records if each.kind == "trait" and each.short_name in names]
 
-    def _lifetime(self, record: Record) -> None:
+    def _implicit_calls(self, record: Record) -> None:
         edge, line, derived = self.graph.edge, record.used.line, derives.derives(record)
         edge(record.built, record.used, line)
         is_laid_out = (
@@ -270,7 +273,7 @@ class Program:
             anchor = (_needs(impl, function) or [each.used for each in records] or [self.graph.start])[0]
             # A conversion needs a value to convert.
             needs = tuple(each.used for each in records) if impl.trait_name in ("From", "TryFrom") else ()
-            self.graph.edge(anchor, self.graph.opaque(function), function.node.line, doubt, needs)
+            self.graph.edge(anchor, self.graph.unknown_call(function), function.node.line, doubt, needs)
 
 
 def _is_of_trait(function: Function) -> bool:

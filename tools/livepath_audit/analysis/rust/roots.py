@@ -6,10 +6,10 @@ from livepath_audit.analysis.facts import UNKNOWN, Export, Node, Setting, Slot
 from livepath_audit.analysis.native.graph import names_symbol
 from livepath_audit.analysis.rust import derives
 from livepath_audit.analysis.rust.attributes import Build, is_test, registrar
-from livepath_audit.analysis.rust.bodies import Body
 from livepath_audit.analysis.rust.model import Context, Function, Global, Impl, Item, Module, Record
 from livepath_audit.analysis.rust.names import records_in
 from livepath_audit.analysis.rust.program import Program, functions_in
+from livepath_audit.analysis.rust.walk.body import Body
 from livepath_audit.project.roles import Role
 from livepath_audit.syntax.native.nodes import text
 from livepath_audit.syntax.rust.grammar import parse_code
@@ -30,7 +30,7 @@ def _doctests(source: str) -> str:
 class Roots:
     def __init__(self, program: Program) -> None:
         self.program, self.graph, self.project = program, program.graph, program.graph.project
-        self._offered: set[Item] = set()
+        self._exposed: set[Item] = set()
 
     def add(self) -> None:
         for function in self.program.functions:
@@ -42,7 +42,7 @@ class Roots:
             if isinstance(item, Function):
                 item.node.public = True
             if self.project.library:
-                self._offer(item, "api")
+                self._expose(item, "api")
         for spec in self.project.config.entry:
             self._entry(spec)
 
@@ -55,7 +55,7 @@ class Roots:
             function.attributes + (function.owner.attributes if isinstance(function.owner, Impl) else [])
         )
         if is_test(function.attributes):
-            self.graph.root_routine(function, "test", Role.TEST)
+            self.graph.root_function(function, "test", Role.TEST)
         elif (
             function.name == "main"
             and not function.owner
@@ -63,15 +63,15 @@ class Roots:
             and not module.target.is_library
         ):
             if role is not Role.PRODUCTION or self.project.config.discover:
-                self.graph.root_routine(function, "main", role)
+                self.graph.root_function(function, "main", role)
         elif attribute and role is not Role.PRODUCTION:
-            self.graph.root_routine(function, "test", role)
+            self.graph.root_function(function, "test", role)
         elif attribute and self.project.library and _EXPORTED.fullmatch(attribute):
-            self.graph.root_routine(function, "api", role)
+            self.graph.root_function(function, "api", role)
         elif attribute:
-            self.graph.facts.exports.append(Export("", function.name, self.graph.opaque(function)))
+            self.graph.facts.exports.append(Export("", function.name, self.graph.unknown_call(function)))
             doubt = f"#[{attribute}] may hand it to code outside the tree"
-            self.graph.edge(self.graph.start, self.graph.opaque(function), function.node.line, doubt)
+            self.graph.edge(self.graph.start, self.graph.unknown_call(function), function.node.line, doubt)
 
     def _start_of(self, context: Context, line: int) -> Node:
         node = self.graph.node(context.module.name, context.path, line, "module")
@@ -82,12 +82,12 @@ class Roots:
         return node
 
     def _add_mentions(self) -> None:
-        for syntax, context in self.program.collector.strays:
+        for syntax, context in self.program.collector.unparsed:
             code = text(syntax) + ("!" if syntax.type.endswith("identifier") else "")
             definitions = self.program.collector.macros.get(code.partition("!")[0], [])
             if any(re.search(r"#\[(?:\w+::)?test\b", each) for each in (code, *map(text, definitions))):
                 context = context._replace(build=context.build._replace(only_tests=True))
-            walk = Body(self.program, context, self._start_of(context, context.line(syntax)))
+            walk = Body(self.program, context, self._start_of(context, context.line(syntax))).walk
             walk.mention(code, syntax, "a macro outside any function names it")
         for item in self.program.globals:
             if registrar(item.attributes):
@@ -106,7 +106,7 @@ class Roots:
             examples = _doctests(source) if module.target.is_library and "```" in source else ""
             if examples:
                 context = Context(path, module, Build(only_tests=True), "")
-                walk = Body(self.program, context, self._start_of(context, 1))
+                walk = Body(self.program, context, self._start_of(context, 1)).walk
                 walk.mention(examples, parse_code(""), "an example in the documentation names it")
 
     def _attribute_names(self, record: Record, code: str) -> None:
@@ -164,19 +164,19 @@ class Roots:
             if not isinstance(each, Module) and self._role(each.context) is Role.PRODUCTION
         ]
 
-    def _offer(self, item: Item, kind: str) -> None:
+    def _expose(self, item: Item, kind: str) -> None:
         """Callers outside the tree pass anything. A public field that has a default is a setting."""
         start = self.graph.start
         if isinstance(item, Function):
-            self.graph.root_routine(item, kind, Role.PRODUCTION)
+            self.graph.root_function(item, kind, Role.PRODUCTION)
             if item.dispatch:
                 self.graph.edge(item.node, item.dispatch, item.node.line)
             for record in (r for each in item.parameters for r in records_in(each.type) if kind == "entry"):
-                self._offer(record, kind)
+                self._expose(record, kind)
         elif isinstance(item, Global):
             self.graph.edge(start, self.graph.contents(item.variable), item.variable.line)
-        elif isinstance(item, Record) and item not in self._offered:
-            self._offered.add(item)
+        elif isinstance(item, Record) and item not in self._exposed:
+            self._exposed.add(item)
             is_open = all(each.is_public for each in item.fields.values())
             self.graph.edge(start, item.built if is_open or kind == "entry" else item.used, item.used.line)
             has_default = "Default" in derives.derives(item) or any(
@@ -203,6 +203,6 @@ class Roots:
             ]
             found = self._public([*records] if symbol else [module])
         for item in found:
-            self._offer(item, "entry")
+            self._expose(item, "entry")
         if len(self.graph.facts.roots) > before:
             self.graph.facts.matched.add(spec)

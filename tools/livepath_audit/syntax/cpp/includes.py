@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from livepath_audit.syntax.cpp.source import Unit
+from livepath_audit.syntax.native.closure import Closure
 from livepath_audit.syntax.registry import CPP_HEADERS
 
 
@@ -21,15 +22,16 @@ class Includes:
         self._by_name: dict[str, list[str]] = defaultdict(list)
         for path in files:
             self._by_name[posixpath.basename(path).lower()].append(path)
-        self._direct: dict[str, list[str]] = defaultdict(list)
+        direct: dict[str, list[str]] = defaultdict(list)
         # Where one file includes another.
         self.lines: dict[tuple[str, str], list[int]] = defaultdict(list)
         for path, unit in units.items():
             for line, name in unit.includes:
                 for found in self.resolve(path, name):
-                    self._direct[path].append(found)
+                    direct[path].append(found)
                     self.lines[path, found].append(line)
-        self._seen_from: dict[str, frozenset[str]] = {}
+        self._graph = Closure[str]()
+        self._graph.add(direct)
 
     def resolve(self, includer: str, name: str) -> list[str]:
         """The file beside the includer, or else the nearest files whose paths end in `name`."""
@@ -42,13 +44,12 @@ class Includes:
         nearest = max((shared_folders(path, includer) for path in found), default=0)
         return [path for path in found if shared_folders(path, includer) == nearest]
 
-    def seen_from(self, path: str) -> frozenset[str]:
-        """The file and all that it includes, however indirectly."""
-        if path not in self._seen_from:
-            seen, pending = {path}, [path]
-            while pending:
-                new = [each for each in self._direct.get(pending.pop(), ()) if each not in seen]
-                seen.update(new)
-                pending += new
-            self._seen_from[path] = frozenset(seen)
-        return self._seen_from[path]
+    def sees(self, path: str, other: str) -> bool:
+        """Whether a file is the other one or includes it, however indirectly."""
+        return path == other or bool(self._graph.reached[path] & self._graph.bits.get(other, 0))
+
+    def seen_from(self, path: str) -> list[str]:
+        return [path, *self._graph.members(self._graph.reached[path])]
+
+    def is_included(self, path: str) -> bool:
+        return path in self._graph.bits

@@ -161,7 +161,7 @@ class _Expansion:
         live = [m for m in own if _is_live(m, self.line)]
         if name not in self.included:
             others = [path for path in self.table.defined_in[name] if path != self.path]
-            paths = [path for path in others if path in self.table.includes.seen_from(self.path)]
+            paths = [path for path in others if self.table.includes.sees(self.path, path)]
             lent = [] if paths or own else self._lent_by_includers(name, others)
             if not paths and not own and not lent and name.isupper() and is_header(self.path):
                 paths = others  # A header may count on its includer for them.

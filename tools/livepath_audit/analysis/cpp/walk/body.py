@@ -1,12 +1,21 @@
-"""The whole walk: function bodies, and the initialisers of fields and globals."""
+"""Walking function bodies, and the initialisers of fields and globals."""
 
-from livepath_audit.analysis.cpp import values
-from livepath_audit.analysis.cpp.bindings import Bindings
-from livepath_audit.analysis.cpp.model import Data, Function, Scope, Type
-from livepath_audit.analysis.cpp.names import family
-from livepath_audit.analysis.cpp.objects import Argument, class_of
+import weakref
+
+from livepath_audit.analysis.cpp.model import Context, Data, Function, Scope, Type, Value
+from livepath_audit.analysis.cpp.names import category, class_of
 from livepath_audit.analysis.cpp.program import Program
-from livepath_audit.analysis.facts import UNKNOWN, Const, Setting, Slot, Term
+from livepath_audit.analysis.cpp.walk import values
+from livepath_audit.analysis.cpp.walk.bindings import Bindings
+from livepath_audit.analysis.cpp.walk.calls import Calls
+from livepath_audit.analysis.cpp.walk.expressions import Expressions
+from livepath_audit.analysis.cpp.walk.library import Library
+from livepath_audit.analysis.cpp.walk.local_variables import Locals
+from livepath_audit.analysis.cpp.walk.objects import Objects
+from livepath_audit.analysis.cpp.walk.state import Argument, Walk
+from livepath_audit.analysis.cpp.walk.statements import Statements
+from livepath_audit.analysis.facts import UNKNOWN, Const, Node, Setting, Slot, Term
+from livepath_audit.analysis.native.flow import MOST_DEPTH
 from livepath_audit.syntax.cpp.conventions import CASTS
 from livepath_audit.syntax.cpp.declarators import segments, specifiers
 from livepath_audit.syntax.cpp.grammar import parse_arguments
@@ -16,15 +25,56 @@ from livepath_audit.syntax.native.nodes import Syntax, descendants, field, part,
 _RUNS_CODE = ("call_expression", "new_expression")
 
 
-class Body(Bindings):
+class Body:
+    """Puts the parts of a walk together, and starts it on one function, field or global."""
+
+    def __init__(self, program: Program, context: Context, node: Node) -> None:
+        # The audit runs with the garbage collector off, so the way back must not close a reference cycle.
+        self.walk = walk = Walk(program, context, node, weakref.proxy(self))
+        self.objects = objects = Objects(walk)
+        library = Library(walk, objects)
+        calls = Calls(walk, objects, library, Bindings(walk, objects))
+        self.expressions = Expressions(walk, objects, library, calls)
+        self.statements = Statements(walk, objects, library, Locals(walk, objects))
+
+    def expression(self, syntax: Syntax | None) -> Value:
+        if syntax is None or not self._enter(syntax):
+            return values.unknown()
+        is_lambda = syntax.type == "lambda_expression"
+        value = self.statements.lambda_expression(syntax) if is_lambda else self.expressions.visit(syntax)
+        self.walk.depth -= 1
+        return value
+
+    def statement(self, syntax: Syntax | None) -> bool:
+        if syntax is None or not self._enter(syntax):
+            return False
+        leaves = self.statements.visit(syntax)
+        self.walk.depth -= 1
+        return leaves
+
+    def _enter(self, syntax: Syntax) -> bool:
+        """Go one level down, unless the code is too deep or too broken for more than a search for names."""
+        if self.walk.depth > MOST_DEPTH or syntax.is_error:
+            self.walk.mention(syntax)
+            return False
+        for child in syntax.children if syntax.has_error else ():
+            if child.is_error:
+                self.walk.mention(child)
+        self.walk.depth += 1
+        return True
+
     def function(self, function: Function) -> None:
-        self.body, self.result, self.returns = function.syntax, function.result, function.returns
-        self.returns_reference = function.declarator.is_reference and "const" not in specifiers(
+        self.walk.body, self.walk.result, self.walk.returns = (
+            function.syntax,
+            function.result,
+            function.returns,
+        )
+        self.statements.returns_reference = function.declarator.is_reference and "const" not in specifiers(
             function.syntax
         )
-        self.locals[0].update((each.name, each) for each in function.parameters)
+        self.walk.locals[0].update((each.name, each) for each in function.parameters)
         for parameter in function.parameters:
-            self.use(parameter.type, function.syntax)
+            self.walk.use(parameter.type, function.syntax)
         if function.name.startswith(BLOCK):
             self._enter_block(function)
         if (record := function.record) and function in record.constructors:
@@ -41,19 +91,19 @@ class Body(Bindings):
     def _enter_block(self, function: Function) -> None:
         """The body of `TEST_F(Fixture, name)` is a method of the fixture."""
         for name in block_macro(function.name)[1]:
-            if record := class_of(self.names.named_type(name.split("::"), self.context)):
-                self.construct(Type(name, record), [], function.syntax)
-                self.context = self.context._replace(scope=record)
+            if record := class_of(self.walk.names.named_type(name.split("::"), self.walk.context)):
+                self.objects.construct(Type(name, record), [], function.syntax)
+                self.walk.context = self.walk.context._replace(scope=record)
 
     def defaults(self, function: Function) -> None:
         for parameter, variable in zip(function.signature, function.parameters, strict=True):
             if parameter.default and parameter.omitted:
-                walk = Body(self.program, parameter.default.context, parameter.omitted)
-                value = walk.release(
-                    walk.initial(variable.type, parameter.default.item, parameter.default.item),
+                body, given = (
+                    Body(self.walk.program, parameter.default.context, parameter.omitted),
                     parameter.default.item,
                 )
-                self.graph.store(variable, value.term, parameter.omitted, is_default=True)
+                value = body.walk.escape_functions(body.objects.initial(variable.type, given, given), given)
+                self.walk.graph.store(variable, value.term, parameter.omitted, is_default=True)
                 if isinstance(variable.term, Slot):
                     variable.term.default = value.term
 
@@ -62,7 +112,7 @@ class Body(Bindings):
         done: set[Scope | Data] = set()
         for each in initialisers:
             if each.type != "field_initializer" or not parts(each):
-                self.mention(each)
+                self.walk.mention(each)
                 continue
             name, given = parts(each)[0], parts(each)[-1]
             fields = [data for data in record.fields if data.variable.name == record.qualify(text(name))]
@@ -70,19 +120,21 @@ class Body(Bindings):
                 done.update(fields)
                 if fields[0].declarator.is_reference:
                     for operand in parts(given):
-                        self.escape(self.value(operand))
+                        self.walk.escape(self.walk.value(operand))
                 else:
-                    self.assign(fields[0].variable, self.initial(fields[0].variable.type, given, each), each)
+                    self.objects.assign(
+                        fields[0].variable, self.objects.initial(fields[0].variable.type, given, each), each
+                    )
                 continue
-            kind = self.names.named_type(segments(name)[0], self.context)
-            self.construct(kind, self.arguments(given), each, as_base=True)
+            kind = self.walk.names.named_type(segments(name)[0], self.walk.context)
+            self.objects.construct(kind, self.walk.arguments(given), each, as_base=True)
             if class_of(kind) is record:
                 return
             done.update(filter(None, [class_of(kind)]))
         for base in record.base_syntax:
-            kind = self.names.type_of(base.item, base.context)
+            kind = self.walk.names.type_of(base.item, base.context)
             if class_of(kind) not in done:
-                self.construct(kind, [], at, as_base=True)
+                self.objects.construct(kind, [], at, as_base=True)
         for data in record.fields:
             if data not in done and not data.declarator.is_reference:
                 self._default_member(data, at)
@@ -93,26 +145,26 @@ class Body(Bindings):
             kind = variable.type and variable.type.pointer(
                 -data.declarator.pointers * data.declarator.is_array
             )
-            self.construct(kind, [], at)
+            self.objects.construct(kind, [], at)
         else:
-            self.reach(self.program.initialiser(data), at)
+            self.walk.reach(self.walk.program.initialiser(data), at)
 
     def field(self, data: Data) -> None:
         """Give a field its default. Constants count from the first mention of the class, made or not."""
         variable, given, record = data.variable, data.declarator.value, data.context.scope
         value = (
-            self.initial(variable.type, given, data.syntax)
+            self.objects.initial(variable.type, given, data.syntax)
             if given
             else values.of(values.zero(variable.type), None)
         )
         if given:
-            self.assign(variable, value, data.syntax, holds=record.kind != "union")
+            self.objects.assign(variable, value, data.syntax, holds=record.kind != "union")
         constructors = [each for each in record.constructors if not _copies(each, record)]
         always_set = constructors and all(
             _initialises(each, text(data.declarator.name)) for each in constructors
         )
         if not always_set and (isinstance(value.term, Const) or not given):
-            self.graph.store(variable, value.term, record.used, is_default=True)
+            self.walk.graph.store(variable, value.term, record.used, is_default=True)
         if given and isinstance(variable.term, Slot) and isinstance(value.term, Const):
             variable.term.default = value.term
 
@@ -122,50 +174,52 @@ class Body(Bindings):
         record = class_of(
             variable.type and variable.type.pointer(-data.declarator.pointers * data.declarator.is_array)
         )
-        has_code = record and any(each.constructors or each.destructors for each in record.lineage())
+        has_code = record and any(each.constructors or each.destructors for each in record.with_bases())
         runs = has_code or (given and _runs_code(given)) or (variable.type and variable.type.name == "?")
         if (runs and "constexpr" not in specifiers(data.syntax)) or variable.name.endswith(USE):
-            self.node = self.place = module
+            self.walk.node = self.walk.place = module
         if given and given.type == "parameter_list":
             if (arguments := parse_arguments(text(given))) is None:
-                self.mention(given)
+                self.walk.mention(given)
                 return
-            self.first_row, given = given.start_point[0], arguments
+            self.walk.first_row, given = given.start_point[0], arguments
         at = given or data.syntax
         if record and data.declarator.is_array:
-            self.construct(Type(record.short_name, record), [], at)
+            self.objects.construct(Type(record.short_name, record), [], at)
         if given and text(field(data.syntax, "type")) == "auto":
             value = self.expression(given)
             variable.type = variable.type or value.type
         else:
-            value = self.initial(variable.type, given, at)
+            value = self.objects.initial(variable.type, given, at)
         if (name := variable.name.rpartition("::")[2]).startswith("FLAGS_"):
             value.term = Setting("--" + name.removeprefix("FLAGS_"), value.term)
         if given or not data.is_field:
-            self.graph.store(variable, value.term if family(variable.type) else UNKNOWN, self.graph.start)
-        if self.place is module and not variable.name.endswith(USE):
-            self.hold(variable, value, at)
+            self.walk.graph.store(
+                variable, value.term if category(variable.type) else UNKNOWN, self.walk.graph.start
+            )
+        if self.walk.place is module and not variable.name.endswith(USE):
+            self.walk.store_functions(variable, value, at)
         else:
-            self.release(value, at)
+            self.walk.escape_functions(value, at)
 
     def inline(self, function: Function, arguments: list[Argument]) -> Term | None:
         body = function.body
-        if not self.inlinable(body):
+        if not self.walk.inlinable(body):
             return None
         if len(arguments) > len(function.parameters) or any(
             descendants(body, ("lambda_expression", "goto_statement"))
         ):
             return None
-        walk = Body(self.program, function.context, self.node)
-        walk.inline_into(self, function)
-        walk.body = function.syntax
+        inner = Body(self.walk.program, function.context, self.walk.node)
+        inner.walk.inline_into(self.walk, function)
+        inner.walk.body = function.syntax
         for index, parameter in enumerate(function.parameters):
             given = arguments[index].value if index < len(arguments) else None
             term = values.converted(given, parameter.type) if given else parameter.term
             is_name = isinstance(term, Const) and isinstance(term.value, str)
-            walk.declare(parameter.name, parameter.type, term, fixed=is_name)
-        walk.statement(body)
-        return walk.result
+            inner.walk.declare(parameter.name, parameter.type, term, fixed=is_name)
+        inner.statement(body)
+        return inner.walk.result
 
 
 def _runs_code(syntax: Syntax) -> bool:
@@ -186,7 +240,7 @@ def _initialises(constructor: Function, name: str) -> bool:
     )
 
 
-def walk_everything(program: Program) -> None:
+def walk_bodies(program: Program) -> None:
     """Local classes add to the lists while they are walked."""
     done = [0, 0, 0]
     while done != [len(program.data), len(program.functions), len(program.records)]:
@@ -197,10 +251,10 @@ def walk_everything(program: Program) -> None:
             else:
                 Body(program, data.context, program.graph.contents(data.variable)).global_variable(data)
         for function in program.functions[start[1] : done[1]]:
-            walk = Body(program, function.context, function.node)
-            walk.defaults(function)
+            body = Body(program, function.context, function.node)
+            body.defaults(function)
             if function.body or "default" in function.specifiers:
-                walk.function(function)
+                body.function(function)
         for record in program.records[start[2] : done[2]]:
             if (
                 record.is_class

@@ -1,11 +1,13 @@
-"""The fifth layer of the walk: calls that make a function visible to Python."""
+"""The calls of pybind11, nanobind and torch that make a function visible to Python."""
 
 import re
+from dataclasses import dataclass
 
-from livepath_audit.analysis.cpp import values
 from livepath_audit.analysis.cpp.model import Scope, Type, Value
-from livepath_audit.analysis.cpp.objects import Argument, class_of
-from livepath_audit.analysis.cpp.statements import Statements
+from livepath_audit.analysis.cpp.names import class_of
+from livepath_audit.analysis.cpp.walk import values
+from livepath_audit.analysis.cpp.walk.objects import Objects
+from livepath_audit.analysis.cpp.walk.state import Argument, Walk
 from livepath_audit.syntax.cpp.declarators import segments
 from livepath_audit.syntax.cpp.source import unquote
 from livepath_audit.syntax.native.nodes import Syntax, field, parts, text
@@ -17,10 +19,14 @@ _UNSEEN_USE = "Python may use it without a call that can be seen"
 _PYTHON_CLASS = re.compile(r'\b(?:class_|classh|enum_)\s*<\s*([\w:]+)[^;(]*\(\s*\w+\s*,\s*("\w+")')
 
 
-class Bindings(Statements):
+@dataclass
+class Bindings:
+    walk: Walk
+    objects: Objects
+
     def bind(self, call: Syntax, receiver: Value, method: str) -> Value | None:
         """pybind11 and nanobind. The receiver's type carries the Python name of a class or submodule."""
-        method = "def" if method == "impl" and self.context.file.defines_operators else method
+        method = "def" if method == "impl" and self.walk.context.file.defines_operators else method
         if not method.startswith("def") or (receiver.type and receiver.type.record):
             return None
         arguments = parts(field(call, "arguments"))
@@ -28,7 +34,7 @@ class Bindings(Statements):
             return None
         prefix, record = self._python_owner(field(field(call, "function"), "argument"), receiver)
         if record:
-            self.program.python_classes[record] = prefix
+            self.walk.program.python_classes[record] = prefix
         first = arguments[0]
         name = "__init__" if "init" in text(first)[:40] else None
         if first.type in ("string_literal", "concatenated_string"):
@@ -39,18 +45,18 @@ class Bindings(Statements):
             return values.unknown(Type(f"?{prefix}{name}."))
         if name is None:
             return None
-        export = self.graph.node(f"{prefix}{name}", self.node.path, self.line(first))
-        self.program.bindings.append((self.context.file, prefix + name, export))
+        export = self.walk.graph.node(f"{prefix}{name}", self.walk.node.path, self.walk.line(first))
+        self.walk.program.bindings.append((self.walk.context.file, prefix + name, export))
         is_assignable = method not in _BINDERS and not re.search(r"readonly|_ro", method)
         if is_assignable or (name.startswith("__") and name != "__init__"):
             needs = (record.exists,) if record and "static" not in method else ()
-            self.graph.edge(self.place, export, export.line, _UNSEEN_USE, needs)
-        with self.inside(export):
+            self.walk.graph.edge(self.walk.place, export, export.line, _UNSEEN_USE, needs)
+        with self.walk.inside(export):
             for argument in arguments:
                 if argument == first and name == "__init__":
                     self._python_constructor(first, record)
                 else:
-                    self.value(argument)
+                    self.walk.value(argument)
         return values.unknown(Type(f"?{prefix}", None, (Type("", record),)))
 
     def _python_owner(self, syntax: Syntax | None, receiver: Value) -> tuple[str, Scope | None]:
@@ -60,12 +66,12 @@ class Bindings(Statements):
         code = text(syntax)
         if code.isidentifier():
             declared = re.search(
-                rf"class_\s*<[^;]*?\b{code}\s*\([^;]*|\b{code}\s*=[^;]*class_[^;]*", self.code
+                rf"class_\s*<[^;]*?\b{code}\s*\([^;]*|\b{code}\s*=[^;]*class_[^;]*", self.walk.code
             )
             code = declared[0] if declared else ""
         if found := _PYTHON_CLASS.search(code):
             return f"{unquote(found[2])}.", class_of(
-                self.names.named_type(found[1].split("::"), self.context)
+                self.walk.names.named_type(found[1].split("::"), self.walk.context)
             )
         return "", None
 
@@ -73,11 +79,11 @@ class Bindings(Statements):
         """`py::init<int, bool>()` or `py::init(factory)`."""
         callee = field(init, "function")
         if parts(field(init, "arguments")) or callee is None:
-            self.arguments(field(init, "arguments"))
+            self.walk.arguments(field(init, "arguments"))
         elif record:
-            kinds = self.template_arguments(segments(callee)[1])
+            kinds = self.walk.template_arguments(segments(callee)[1])
             arguments = [Argument(init, values.unknown(kind)) for kind in kinds]
-            self.construct(Type(record.short_name, record), arguments, init)
+            self.objects.construct(Type(record.short_name, record), arguments, init)
             for subclass in record.derived:  # A trampoline, for overrides written in Python.
                 if "PYBIND11_OVERR" in text(subclass.syntax):
-                    self.reach(subclass.built, init, "Python may subclass it")
+                    self.walk.reach(subclass.built, init, "Python may subclass it")

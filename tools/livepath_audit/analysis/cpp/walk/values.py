@@ -3,7 +3,7 @@
 import re
 
 from livepath_audit.analysis.cpp.model import Type, Value
-from livepath_audit.analysis.cpp.names import family
+from livepath_audit.analysis.cpp.names import category
 from livepath_audit.analysis.facts import OBJECT, UNKNOWN, Const, Setting, Term
 from livepath_audit.analysis.native import graph, terms
 from livepath_audit.syntax.cpp.source import unquote
@@ -49,18 +49,18 @@ def string(literal: str) -> Value:
 
 def zero(kind: Type | None) -> Term:
     """The value of a variable that is initialised with nothing."""
-    sort = family(kind)
+    sort = category(kind)
     if sort in _NULLABLE:
         return terms.NULL
     return terms.EMPTY if sort in ("string", "container") else terms.ZERO if sort in _NUMBERS else UNKNOWN
 
 
 def condition(value: Value) -> Term:
-    return value.term if family(value.type) in _NUMBERS | _NULLABLE else UNKNOWN
+    return value.term if category(value.type) in _NUMBERS | _NULLABLE else UNKNOWN
 
 
 def converted(value: Value, kind: Type | None) -> Term:
-    want, have, term = family(kind), family(value.type), value.term
+    want, have, term = category(kind), category(value.type), value.term
     if want == "optional" and have not in ("optional", "nullptr", "", "class"):
         return OBJECT
     if term is UNKNOWN or not have or kind is None:
@@ -77,14 +77,14 @@ def converted(value: Value, kind: Type | None) -> Term:
 
 
 def compared(operator: str, left: Value, right: Value) -> Term:
-    sorts = {family(left.type), family(right.type)}
+    sorts = {category(left.type), category(right.type)}
     if operator in ("==", "!="):
         for one, other in ((left, right), (right, left)):
             searched = isinstance(one.term, Setting) and one.term.default == NOT_FOUND
             if other.term == NOT_FOUND or (searched and not isinstance(other.term, Const)):
                 return terms.apply(operator, one.term, NOT_FOUND)
-            is_null = family(other.type) == "nullptr" or (other.term == terms.ZERO and "pointer" in sorts)
-            if is_null and family(one.type) in _NULLABLE | {"integer"}:
+            is_null = category(other.type) == "nullptr" or (other.term == terms.ZERO and "pointer" in sorts)
+            if is_null and category(one.type) in _NULLABLE | {"integer"}:
                 return terms.negate(one.term) if operator == "==" else terms.truth(one.term)
         if sorts in ({"string"}, {"string", "pointer"}):
             return terms.apply(operator, left.term, right.term)
@@ -92,7 +92,7 @@ def compared(operator: str, left: Value, right: Value) -> Term:
 
 
 def arithmetic_type(left: Type | None, right: Type | None) -> Type | None:
-    sorts = family(left), family(right)
+    sorts = category(left), category(right)
     if sorts[0] == "string" or (sorts[0] == "pointer" and sorts[1] == "integer"):
         return left
     if not set(sorts) <= _NUMBERS:

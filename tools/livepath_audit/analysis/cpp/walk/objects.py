@@ -1,32 +1,17 @@
-"""The first layer of the walk through a body: passing arguments, and making objects."""
+"""Passing arguments and making objects: conversions, constructors, braces and aggregates."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from livepath_audit.analysis.cpp import conventions, overloads, values
-from livepath_audit.analysis.cpp.model import Context, Data, Function, Scope, Type, Value, Variable
-from livepath_audit.analysis.cpp.names import element_of, family, is_known
-from livepath_audit.analysis.cpp.program import Program, records_in
-from livepath_audit.analysis.facts import OBJECT, UNKNOWN, Node
-from livepath_audit.analysis.native.flow import Flow
-from livepath_audit.analysis.native.graph import UNPARSED
-from livepath_audit.project.roles import Role
-from livepath_audit.syntax.native.nodes import WORD, Syntax, field, parts, text
+from livepath_audit.analysis.cpp import overloads
+from livepath_audit.analysis.cpp.model import Data, Function, Scope, Type, Value, Variable
+from livepath_audit.analysis.cpp.names import category, class_of, element_of, is_known
+from livepath_audit.analysis.cpp.walk import values
+from livepath_audit.analysis.cpp.walk.state import Argument, Walk, owned_by
+from livepath_audit.analysis.facts import OBJECT, UNKNOWN
+from livepath_audit.syntax.native.nodes import Syntax, field, parts, text
 
-_BY_TEMPLATE = "a template may make one"
 _BY_CONVERSION = "an implicit conversion may call it"
-
-
-@dataclass(slots=True)
-class Argument:
-    syntax: Syntax
-    # None for braces, which mean nothing until the parameter's type is known.
-    value: Value | None
-
-    @property
-    def type(self) -> Type | None:
-        return self.value.type if self.value else None
 
 
 def choose(candidates: list[Function], arguments: Sequence[Argument]) -> tuple[list[Function], str]:
@@ -37,113 +22,64 @@ def choose(candidates: list[Function], arguments: Sequence[Argument]) -> tuple[l
     return overloads.choose(candidates, [each.type for each in arguments])
 
 
-def class_of(kind: Type | None) -> Scope | None:
-    """The project class of which this is an object, not a pointer."""
-    return kind.record if kind and kind.record and kind.record.is_class and not kind.pointers else None
-
-
-class Objects(Flow[Type], ABC):
-    def __init__(self, program: Program, context: Context, node: Node) -> None:
-        super().__init__(program.graph, node, context.file.parsed.expanded.lines)
-        self.program, self.names, self.context = program, program.names, context
-        self.lists_guards = context.file.role is not Role.TEST
-
-    @abstractmethod
-    def expression(self, syntax: Syntax | None) -> Value:
-        """Walk an expression. The caller must `release` or `hold` the functions in the result."""
-
-    def value(self, syntax: Syntax | None) -> Value:
-        return self.release(self.expression(syntax), syntax) if syntax else values.unknown()
-
-    def arguments(self, syntax: Syntax | None) -> list[Argument]:
-        return [
-            Argument(each, None if each.type == "initializer_list" else self.value(each))
-            for each in parts(syntax)
-        ]
-
-    def mention(self, syntax: Syntax) -> None:
-        """Assume the most of code that cannot be followed: all that it names may be called or written."""
-        self.mention_names(WORD.findall(text(syntax)), self.line(syntax), UNPARSED)
-
-    def mention_names(self, names: Iterable[str], line: int, doubt: str) -> None:
-        self.give_back(UNKNOWN)
-        for name in dict.fromkeys(names):
-            for node in self.program.mentioned(name, self.context.file):
-                self.graph.edge(self.place, node, line, doubt)
-            written = [self.local(name), *(each.variable for each in self.names.data.get(name, ()))]
-            for variable in filter(None, written):
-                if variable.reads is not None:
-                    variable.reads.append((self.place, line))
-                elif variable.contents:
-                    self.graph.edge(self.place, variable.contents, line)
-                self.graph.store(variable, UNKNOWN, self.place)
-
-    def use(self, kind: Type | None, at: Syntax) -> None:
-        for record in records_in(kind):
-            self.reach(record.used, at)
-
-    def instantiate(self, arguments: Sequence[Type | None], at: Syntax) -> None:
-        """A template was given these types, and may make objects of them."""
-        for kind in arguments:
-            self.use(kind, at)
-            if record := class_of(kind):
-                self.reach(self.program.any_constructor(record), at, _BY_TEMPLATE)
-            self.instantiate(_owned_by(kind), at)
+@dataclass
+class Objects:
+    walk: Walk
 
     def invoke(
         self, function: Function, arguments: Sequence[Argument], at: Syntax, doubt: str, virtual: bool
     ) -> None:
-        self.reach(self.program.dispatch(function) if virtual else function.entry, at, doubt)
-        self.use(function.returns, at)
+        self.walk.reach(self.walk.program.dispatch(function) if virtual else function.entry, at, doubt)
+        self.walk.use(function.returns, at)
         for index, (parameter, variable) in enumerate(
             zip(function.signature, function.parameters, strict=True)
         ):
             if index >= len(arguments):
                 if parameter.omitted:
-                    self.reach(parameter.omitted, at)
+                    self.walk.reach(parameter.omitted, at)
                 else:
-                    self.graph.store(variable, UNKNOWN, self.place)
+                    self.walk.graph.store(variable, UNKNOWN, self.walk.place)
                 continue
             value = arguments[index].value
             if value is None:
-                given = self.release(self.braces(variable.type, arguments[index].syntax), at)
+                given = self.walk.escape_functions(self.braces(variable.type, arguments[index].syntax), at)
             else:
                 given = self.convert(value, variable.type, at)
                 if parameter.is_output:
-                    self.escape(value)
+                    self.walk.escape(value)
                 if variable.type == Type("void", pointers=1):
                     self.overwrite(value.type, at)
             is_spread = any(each.syntax.type == "parameter_pack_expansion" for each in arguments[: index + 1])
-            self.graph.store(variable, UNKNOWN if is_spread else given.term, self.place)
+            self.walk.graph.store(variable, UNKNOWN if is_spread else given.term, self.walk.place)
         forwards = bool(function.context.template_parameters)
         for argument in arguments[len(function.signature) :]:
-            value = argument.value or self.release(self.braces(None, argument.syntax), at)
+            value = argument.value or self.walk.escape_functions(self.braces(None, argument.syntax), at)
             if forwards:
-                self.escape(value)
+                self.walk.escape(value)
 
     def overwrite(self, kind: Type | None, at: Syntax) -> None:
         if kind and kind.record and kind.record.is_class:
-            self.reach(self.program.overwritten(kind.record), at)
+            self.walk.reach(self.walk.program.overwritten(kind.record), at)
 
     def convert(self, value: Value, kind: Type | None, at: Syntax) -> Value:
         """The value as a variable of this type would hold it."""
         if kind and kind.name == "optional" and kind.arguments and (inner := class_of(kind.arguments[0])):
-            if family(value.type) not in ("optional", "nullptr"):
+            if category(value.type) not in ("optional", "nullptr"):
                 self.convert(value, kind.arguments[0], at)
             if class_of(value.type) is inner:
                 return values.of(OBJECT, kind)
         if kind and kind.name == "unique_ptr":
-            self.instantiate(_owned_by(kind), at)
+            self.walk.instantiate(owned_by(kind), at)
         record, source = class_of(kind), class_of(value.type)
-        if record and not (source and record in source.lineage()):
+        if record and not (source and record in source.with_bases()):
             implicit = [
                 each for each in record.constructors if each.accepts(1) and "explicit" not in each.specifiers
             ]
             chosen, doubt = overloads.choose(implicit, [value.type])
             doubt = doubt if is_known(value.type) else _BY_CONVERSION
             for constructor in chosen:
-                self.reach(record.built, at, doubt)
-                self.reach(self.graph.opaque(constructor), at, doubt)
+                self.walk.reach(record.built, at, doubt)
+                self.walk.reach(self.walk.graph.unknown_call(constructor), at, doubt)
         converted = values.of(values.converted(value, kind), kind)
         converted.targets = value.targets
         return converted
@@ -151,21 +87,21 @@ class Objects(Flow[Type], ABC):
     def construct(
         self, kind: Type | None, arguments: list[Argument], at: Syntax, as_base: bool = False
     ) -> Value:
-        self.use(kind, at)
-        owned = _owned_by(kind)
-        self.instantiate(
-            [each for each in owned if not as_base or class_of(each) is not self.context.scope], at
+        self.walk.use(kind, at)
+        owned = owned_by(kind)
+        self.walk.instantiate(
+            [each for each in owned if not as_base or class_of(each) is not self.walk.context.scope], at
         )
         record = class_of(kind)
         if record is None:
             return self._construct_other(kind, arguments, at)
         if not as_base:
-            self.reach(record.built, at)
+            self.walk.reach(record.built, at)
         constructors = record.constructors + [
             each for base in record.bases if base.short_name in record.aliases for each in base.constructors
         ]
         source = class_of(arguments[0].type) if len(arguments) == 1 else None
-        if source and record in source.lineage():
+        if source and record in source.with_bases():
             constructors = [
                 each
                 for each in constructors
@@ -183,22 +119,22 @@ class Objects(Flow[Type], ABC):
     def _construct_other(self, kind: Type | None, arguments: list[Argument], at: Syntax) -> Value:
         if not arguments:
             return values.of(values.zero(kind), kind)
-        if len(arguments) == 1 and arguments[0].value and family(kind) not in ("", "container"):
+        if len(arguments) == 1 and arguments[0].value and category(kind) not in ("", "container"):
             return self.convert(arguments[0].value, kind, at)
         if kind and kind.name == "optional":
-            self.instantiate(kind.arguments, at)
-        self.hand_over(arguments, at, writes=not family(kind))
+            self.walk.instantiate(kind.arguments, at)
+        self.pass_to_library(arguments, at, writes=not category(kind))
         return values.unknown(kind)
 
-    def hand_over(
+    def pass_to_library(
         self, arguments: Sequence[Argument], at: Syntax, writes: bool, element: Type | None = None
     ) -> None:
         """Give arguments to code that is out of sight."""
         for argument in arguments:
             if argument.value is None:
-                self.release(self.braces(element, argument.syntax), at)
-            elif writes and not self.context.file.is_c:
-                self.escape(argument.value)
+                self.walk.escape_functions(self.braces(element, argument.syntax), at)
+            elif writes and not self.walk.context.file.is_c:
+                self.walk.escape(argument.value)
 
     def initial(self, kind: Type | None, syntax: Syntax | None, at: Syntax) -> Value:
         """The value that an initialiser gives to a variable. Its functions are left to the caller."""
@@ -210,13 +146,13 @@ class Objects(Flow[Type], ABC):
             if (
                 not class_of(kind)
                 and len(inner := parts(syntax)) == 1
-                and family(kind) in ("pointer", "handle")
+                and category(kind) in ("pointer", "handle")
             ):
                 return self.initial(kind, inner[0], at)
-            return self.construct(kind, self.arguments(syntax), at)
+            return self.construct(kind, self.walk.arguments(syntax), at)
         if text(syntax) == "__empty":
             return self.construct(kind, [], at)
-        return self.convert(self.expression(syntax), kind, at)
+        return self.convert(self.walk.visit.expression(syntax), kind, at)
 
     def braces(self, kind: Type | None, syntax: Syntax) -> Value:
         items, record = parts(syntax), class_of(kind)
@@ -227,9 +163,9 @@ class Objects(Flow[Type], ABC):
         if kind and kind.name == "optional" and items and kind.arguments and class_of(kind.arguments[0]):
             self.braces(kind.arguments[0], syntax)
             return values.unknown(kind)
-        is_list = family(kind) == "container" or (kind and (kind.name == "array" or kind.pointers))
-        if not is_list and (record or family(kind)):
-            return self.construct(kind, self.arguments(syntax), syntax)
+        is_list = category(kind) == "container" or (kind and (kind.name == "array" or kind.pointers))
+        if not is_list and (record or category(kind)):
+            return self.construct(kind, self.walk.arguments(syntax), syntax)
         self.construct(kind, [], syntax)
         result = values.of(UNKNOWN if items else values.zero(kind), kind)
         for index, item in enumerate(items):
@@ -237,8 +173,8 @@ class Objects(Flow[Type], ABC):
             if kind and kind.name in ("pair", "tuple") and index < len(kind.arguments):
                 element = kind.arguments[index]
             if item.type == "initializer_pair":
-                for variable in self.program.fields_named(_designated(item)):
-                    self.graph.store(variable, UNKNOWN, self.place)
+                for variable in self.walk.program.fields_named(_designated(item)):
+                    self.walk.graph.store(variable, UNKNOWN, self.walk.place)
                 item = field(item, "value") or item
             nested = item.type == "initializer_list"
             if (
@@ -249,7 +185,7 @@ class Objects(Flow[Type], ABC):
                 and all(each.type == item.type for each in parts(item))
             ):
                 element = kind  # std::array takes two pairs of braces.
-            value = self.braces(element, item) if nested else self.expression(item)
+            value = self.braces(element, item) if nested else self.walk.visit.expression(item)
             if not nested and (inner := class_of(element)):
                 self.convert(value, element, item)
                 if not inner.constructors and class_of(value.type) is not inner:
@@ -266,37 +202,34 @@ class Objects(Flow[Type], ABC):
         for syntax, value in items:
             data: Data | None = fields[position] if position is not None and position < len(fields) else None
             if syntax.type == "initializer_pair":
-                named = self.names.member(record.lineage(), _designated(syntax), self.context.file)[1]
+                named = self.walk.names.member(
+                    record.with_bases(), _designated(syntax), self.walk.context.file
+                )[1]
                 data = named[0] if named and len(syntax.children_by_field_name("designator")) == 1 else None
                 position = fields.index(data) if data in fields and position is not None else None
                 syntax = field(syntax, "value") or syntax
             if data is None:
-                self.reach(self.program.overwritten(record), at)
-                self.release(value or self.initial(None, syntax, at), at)
+                self.walk.reach(self.walk.program.overwritten(record), at)
+                self.walk.escape_functions(value or self.initial(None, syntax, at), at)
                 continue
             kind = data.variable.type
             given = self.convert(value, kind, at) if value else self.initial(kind, syntax, at)
             if data.declarator.is_reference:
-                self.escape(value or self.value(syntax))
+                self.walk.escape(value or self.walk.value(syntax))
             self.assign(data.variable, given, syntax, holds=record.kind != "union")
             elided = syntax.type != "initializer_list" and (
-                data.declarator.is_array and family(given.type) == "pointer" and "literal" not in syntax.type
+                data.declarator.is_array
+                and category(given.type) == "pointer"
+                and "literal" not in syntax.type
             )
             position = None if position is None or elided else position + 1
 
     def assign(self, variable: Variable, value: Value, at: Syntax, holds: bool = True) -> None:
-        self.graph.store(variable, value.term, self.place)
+        self.walk.graph.store(variable, value.term, self.walk.place)
         if holds and variable.reads is not None:
-            self.hold(variable, value, at)
+            self.walk.store_functions(variable, value, at)
         else:
-            self.release(value, at)
-
-
-def _owned_by(kind: Type | None) -> tuple[Type | None, ...]:
-    """The arguments of which a template may make objects. A smart pointer makes only its deleter."""
-    if kind is None or kind.pointers:
-        return ()
-    return kind.arguments[not kind.record and kind.name in conventions.NON_OWNING :]
+            self.walk.escape_functions(value, at)
 
 
 def _designated(pair: Syntax) -> str:

@@ -18,12 +18,12 @@ def _does_something(function: Function) -> bool:
 
 def is_scope_guard(record: Scope) -> bool:
     """Whether the end of an object's scope means something. Many classes have a destructor out of habit."""
-    lineage = record.lineage()
-    destructors = [each for base in lineage for each in base.destructors]
+    with_bases = record.with_bases()
+    destructors = [each for base in with_bases for each in base.destructors]
     if any(map(_does_something, destructors)):
         return True
     written = [each for each in destructors if each.body and "virtual" not in each.specifiers]
     if not is_named_as_guard(record):
         return bool(written) and any(map(_does_something, record.constructors))
-    members = (text(field(each.syntax, "type")) for base in lineage for each in base.fields)
+    members = (text(field(each.syntax, "type")) for base in with_bases for each in base.fields)
     return bool(written) or any(map(_GUARD_NAME.search, members))

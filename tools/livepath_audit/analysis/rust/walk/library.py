@@ -1,11 +1,14 @@
-"""The second layer of the walk: what the standard library's methods do to types and values."""
+"""What the standard library's functions and methods do to types and values."""
+
+from dataclasses import dataclass
 
 from livepath_audit.analysis.facts import OBJECT, UNKNOWN, Setting, Term
 from livepath_audit.analysis.native import terms
 from livepath_audit.analysis.rust.derives import default_of
 from livepath_audit.analysis.rust.model import Type, Value
 from livepath_audit.analysis.rust.names import CELLS, LAZY, MAPS, SEQUENCES, TRANSPARENT, element_of
-from livepath_audit.analysis.rust.patterns import BOOL, NEVER, STR, Patterns, of
+from livepath_audit.analysis.rust.walk.state import Walk
+from livepath_audit.analysis.rust.walk.values import BOOL, NEVER, STR, of
 from livepath_audit.syntax.native.nodes import Syntax, text
 
 
@@ -39,7 +42,10 @@ _READS = (
 _OPTIONAL = ("Option", "Result")
 
 
-class Library(Patterns):
+@dataclass
+class Library:
+    walk: Walk
+
     def library_call(self, path: tuple[str, ...], arguments: list[Value], expected: Type | None) -> Value:
         name, holder = path[-1], path[-2] if len(path) > 1 else ""
         first = arguments[0] if arguments else of()
@@ -47,7 +53,7 @@ class Library(Patterns):
             return of(OBJECT, Type("Option" if name == "Some" else "Result", None, (first.type,)))
         if name == "Err":
             return of(terms.NULL, Type("Result"))
-        imported = self.context.module.imports.get(name, [("",)])[0]
+        imported = self.walk.context.module.imports.get(name, [("",)])[0]
         variable = terms.content_of(first.term)
         if name in ("var", "var_os") and "env" in (holder, *imported) and variable:
             return of(
@@ -78,14 +84,22 @@ class Library(Patterns):
                 runs_if = term if is_optional and name in _NEEDS_PRESENCE else runs_if
             elif is_optional and name in ("unwrap_or_else", "or_else", "map_or_else"):
                 runs_if = terms.negate(term)
-            value = self.expression(argument, takes or (element if name in ("push", "unwrap_or") else None))
-            with self.inside(self.when(runs_if, argument, written=False) if value.targets else self.place):
-                given.append(self.release(value, argument))
+            value = self.walk.visit.expression(
+                argument, takes or (element if name in ("push", "unwrap_or") else None)
+            )
+            with self.walk.inside(
+                self.walk.when(runs_if, argument, written=False) if value.targets else self.walk.place
+            ):
+                given.append(self.walk.escape_functions(value, argument))
         if name in ("fetch_add", "fetch_sub"):
-            self.increment(receiver)
+            self.walk.increment(receiver)
         elif name not in _READS:
-            self.escape(receiver)
-        if name == "get_or_init" and given and f"static {text(at).partition('.')[0].strip()}:" in self.code:
+            self.walk.escape(receiver)
+        if (
+            name == "get_or_init"
+            and given
+            and f"static {text(at).partition('.')[0].strip()}:" in self.walk.code
+        ):
             return closure_result(given[0])  # No other function can set it.
         if setting := self._setting(name, given):
             return setting
@@ -102,14 +116,14 @@ class Library(Patterns):
 
     def _setting(self, name: str, given: list[Value]) -> Value | None:
         first = given[0].term if given else UNKNOWN
-        if (option := self.program.options.get(terms.content_of(first) or "")) and option.is_absent:
+        if (option := self.walk.program.options.get(terms.content_of(first) or "")) and option.is_absent:
             if name in ("get_flag", "is_present"):
                 return of(terms.given(option.flag), BOOL)
             if name in ("get_count", "occurrences_of"):
                 return of(Setting(option.flag, terms.ZERO), Type("u8"))
             if name in ("get_one", "get_many", "remove_one", "value_of", "values_of"):
                 return of(Setting(option.flag, terms.NULL), Type("Option"))
-        if flag := self.flag(first):
+        if flag := self.walk.flag(first):
             if name in ("contains", "starts_with", "eq"):
                 return of(terms.given(flag), BOOL)
             if name == "strip_prefix":

@@ -1,13 +1,16 @@
 """What calls to code outside the tree do: the standard library, the environment, and option parsers."""
 
 import re
+from dataclasses import dataclass
 from functools import cached_property
 
-from livepath_audit.analysis.cpp import conventions, values
+from livepath_audit.analysis.cpp import conventions
 from livepath_audit.analysis.cpp.model import Type, Value
-from livepath_audit.analysis.cpp.names import element_of, family, pointee
-from livepath_audit.analysis.cpp.objects import Argument, Objects, class_of
-from livepath_audit.analysis.cpp.scopes import is_scope_guard
+from livepath_audit.analysis.cpp.names import category, class_of, element_of, pointee
+from livepath_audit.analysis.cpp.walk import values
+from livepath_audit.analysis.cpp.walk.objects import Objects
+from livepath_audit.analysis.cpp.walk.scopes import is_scope_guard
+from livepath_audit.analysis.cpp.walk.state import Argument, Walk
 from livepath_audit.analysis.facts import OBJECT, UNKNOWN, Const, Setting, Term
 from livepath_audit.analysis.native import terms
 from livepath_audit.syntax.cpp.source import readable, unquote
@@ -29,10 +32,14 @@ def _term(arguments: list[Argument], index: int) -> Term:
     return value.term if value else UNKNOWN
 
 
-class Library(Objects):
+@dataclass
+class Library:
+    walk: Walk
+    objects: Objects
+
     @cached_property
     def _handles_arguments(self) -> bool:
-        return self.inlined or bool(_ABOUT_ARGUMENTS.search(self.code))
+        return self.walk.inlined or bool(_ABOUT_ARGUMENTS.search(self.walk.code))
 
     def flag_among(self, operands: list[Term]) -> str | None:
         """The flag that a command-line argument is compared with here."""
@@ -41,10 +48,10 @@ class Library(Objects):
 
     def getopt_flag(self, label: Syntax) -> str | None:
         """The flag behind a `case` of a switch over getopt's result."""
-        code, function = text(label), self.code
+        code, function = text(label), self.walk.code
         options = _LONG_OPTION.findall(function)
         if not options and (table := _OPTION_TABLE.search(function)):
-            found = re.search(rf"\b{table[1]}\s*\[\w*\][^;]*", self.context.file.parsed.repaired.text)
+            found = re.search(rf"\b{table[1]}\s*\[\w*\][^;]*", self.walk.context.file.parsed.repaired.text)
             options = _LONG_OPTION.findall(found[0]) if found else []
         for name, value in options:
             if value == code:
@@ -57,70 +64,72 @@ class Library(Objects):
     ) -> Value:
         first = arguments[0].value if arguments else None
         if name in conventions.FACTORIES and types:
-            self.construct(types[0], arguments, at)
+            self.objects.construct(types[0], arguments, at)
             return values.of(OBJECT, Type(conventions.FACTORIES[name], None, (types[0],)))
         if name in ("move", "forward", "as_const", "__builtin_expect") and first and len(arguments) <= 2:
-            if name == "move" and family(first.type) in ("handle", "string", "container"):
+            if name == "move" and category(first.type) in ("handle", "string", "container"):
                 for variable in first.variables:
-                    self.graph.store(variable, values.zero(first.type), self.place)
+                    self.walk.graph.store(variable, values.zero(first.type), self.walk.place)
             return first
         if name in conventions.ENVIRONMENT and (variable_name := terms.content_of(_term(arguments, 0))):
             return values.of(Setting(variable_name, terms.NULL), values.TEXT)
         flag = self.flag_among([_term(arguments, index) for index in range(len(arguments))])
         if name in conventions.COMPARISONS:
-            whole = name == "strcmp" and all(family(each.type) == "pointer" for each in arguments)
+            whole = name == "strcmp" and all(category(each.type) == "pointer" for each in arguments)
             differs = terms.apply("!=", _term(arguments, 0), _term(arguments, 1)) if whole else UNKNOWN
             return values.of(
                 Setting(flag, Const(1)) if flag else terms.choose(differs, UNKNOWN, terms.ZERO), values.INT
             )
         if not name.endswith(("_cast", "holds_alternative", "get_if", *conventions.PYTHON_CLASSES)):
-            self.instantiate(types, at)
+            self.walk.instantiate(types, at)
         if name == "memset" and _term(arguments, 1) == terms.ZERO and first and class_of(pointee(first.type)):
             self._zero_fields(pointee(first.type))
         elif conventions.BYTE_WRITERS.fullmatch(name):
             for argument in arguments:
-                self.overwrite(argument.type if family(argument.type) == "pointer" else None, at)
-        self.hand_over(arguments, at, writes=not conventions.READERS.fullmatch(name))
+                self.objects.overwrite(argument.type if category(argument.type) == "pointer" else None, at)
+        self.objects.pass_to_library(arguments, at, writes=not conventions.READERS.fullmatch(name))
         if not conventions.READERS.fullmatch(name) and not _MANAGES_MEMORY.fullmatch(name):
             records = (each.type.record for each in arguments if each.type and each.type.record)
             for record in (each for each in records if each.is_class):
-                self.reach(
-                    self.program.callbacks(record), at, "outside code is given the struct that holds it"
+                self.walk.reach(
+                    self.walk.program.callbacks(record), at, "outside code is given the struct that holds it"
                 )
         if flag and name in ("find", "sscanf", "count", "strstr"):
             return values.of(Setting(flag, values.NOT_FOUND if name == "find" else terms.ZERO), values.INT)
         if name == "GetFlag" and (found := re.search(r"FLAGS_\w+", text(at))):
-            flags = self.names.data.get(found[0], ())
+            flags = self.walk.names.data.get(found[0], ())
             return values.of(flags[0].variable.term, flags[0].variable.type) if flags else values.unknown()
         return values.unknown(Type(result) if (result := conventions.RESULT_TYPES.get(name)) else None)
 
     def _zero_fields(self, kind: Type | None) -> None:
         record = class_of(kind)
-        for data in (data for each in record.lineage() for data in each.fields) if record else ():
-            self.graph.store(data.variable, values.zero(data.variable.type), self.place)
+        for data in (data for each in record.with_bases() for data in each.fields) if record else ():
+            self.walk.graph.store(data.variable, values.zero(data.variable.type), self.walk.place)
 
     def library_method(self, receiver: Value, name: str, arguments: list[Argument], at: Syntax) -> Value:
-        kind, sort = receiver.type, family(receiver.type)
+        kind, sort = receiver.type, category(receiver.type)
         if self._declares_option(name, arguments, at):
             return values.unknown()
         element = pointee(kind) if sort in ("optional", "handle") else element_of(kind)
         if name in ("emplace", "emplace_back", "emplace_front") and (made := class_of(element)):
-            self.construct(element, arguments, at)
+            self.objects.construct(element, arguments, at)
             is_local = any(each.reads is None for each in receiver.variables)
             if sort == "optional" and is_local and is_scope_guard(made):
-                self.guard("scope", at, readable(text(at)))
+                self.walk.guard("scope", at, readable(text(at)))
         else:
-            self.hand_over(arguments, at, not sort and not conventions.READERS.fullmatch(name), element)
+            self.objects.pass_to_library(
+                arguments, at, not sort and not conventions.READERS.fullmatch(name), element
+            )
             for argument in (
                 arguments if class_of(element) and name in ("push_back", "push", "insert") else ()
             ):
-                self.convert(argument.value or values.unknown(element), element, at)
+                self.objects.convert(argument.value or values.unknown(element), element, at)
         if name in ("swap", "merge", "splice", "exchange") or name.startswith("compare_exchange"):
-            self.hand_over(arguments, at, writes=True)
+            self.objects.pass_to_library(arguments, at, writes=True)
         if name in ("fetch_add", "fetch_sub"):
-            self.increment(receiver)
+            self.walk.increment(receiver)
         elif name not in conventions.OBSERVERS:
-            self.escape(receiver)
+            self.walk.escape(receiver)
         if name == "count" and not sort and (flag := self.listed_option(_term(arguments, 0))):
             return values.of(Setting(flag, terms.ZERO), values.INT)
         if flag := self.flag_among([_term(arguments, index) for index in range(len(arguments))]):
@@ -135,19 +144,19 @@ class Library(Objects):
     def listed_option(self, spelt: Term) -> str | None:
         """The flag behind a name given to cxxopts or Boost, unless it has a value without the flag."""
         name = max((terms.content_of(spelt) or "").split(","), key=len)
-        return f"--{name}" if name in self.context.file.listed_options else None
+        return f"--{name}" if name in self.walk.context.file.listed_options else None
 
     def _declares_option(self, name: str, arguments: list[Argument], at: Syntax) -> bool:
         """`app.add_option("--draft", config.draft)` writes to the variable only if the flag is given."""
         flag = _LONG_FLAG.search(terms.content_of(_term(arguments, 0)) or "")
         if not (flag and name.startswith("add_")) or "required" in text(at.parent)[len(text(at)) :]:
             return False
-        with self.inside(self.when(terms.given(flag[1]), at, written=False)):
-            self.hand_over(arguments, at, writes=True)
+        with self.walk.inside(self.walk.when(terms.given(flag[1]), at, written=False)):
+            self.objects.pass_to_library(arguments, at, writes=True)
         return True
 
     def _observed(self, receiver: Value, name: str, element: Type | None, arguments: list[Argument]) -> Value:
-        kind, sort, term = receiver.type, family(receiver.type), receiver.term
+        kind, sort, term = receiver.type, category(receiver.type), receiver.term
         if sort in ("string", "container") and name in ("empty", "size", "length"):
             empty = terms.apply("==", term, terms.EMPTY)
             if name == "empty":
