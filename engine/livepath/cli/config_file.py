@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 _MOST_BYTES = 1 << 20
 _STANDARD_TAG = "tag:yaml.org,2002:"
 # Leaving one of these blank must not turn its protection off.
-_PROTECTIONS = ("api_key", "allowed_hosts")
+_PROTECTIONS = ("api_key", "allowed_hosts", "distributed_secret")
 
 
 def read_config(path: Path, command: click.Command) -> dict[str, Any]:

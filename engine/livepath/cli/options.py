@@ -155,6 +155,11 @@ _OPTIONS = (
     _setting("--node-rank", int, "Which of them this is. Node 0 serves, and the rest take --headless."),
     _setting("--master-addr", str, "Node 0's address, as the other nodes reach it."),
     _setting("--master-port", int, "Where node 0 waits for them."),
+    _setting(
+        "--distributed-secret",
+        str,
+        "What every node must know to join; 16 characters or more.  [default: $LIVEPATH_DISTRIBUTED_SECRET]",
+    ),
     _setting("--distributed-executor-backend", str, "Only mp: each rank is a process."),
     _setting("--distributed-timeout-seconds", int, "A rank that is silent for this long is lost."),
     _setting("--distributed-join-seconds", int, "How long nodes wait for each other to start."),

@@ -1,10 +1,15 @@
 """Where a model's tensor-parallel ranks run. `EngineSettings` has these among its own."""
 
-from dataclasses import dataclass
+import os
+from dataclasses import dataclass, field
 
 from livepath.config.checks import check_range, spellings
+from livepath.config.secrets import check_secret
 from livepath.config.speculation import SpeculationSettings
 from livepath.errors import SettingsError
+
+_SECRET_VARIABLE = "LIVEPATH_DISTRIBUTED_SECRET"
+_SHORTEST_SECRET = 16
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -14,6 +19,7 @@ class ParallelSettings:
     node_rank: int = 0
     master_addr: str = "127.0.0.1"
     master_port: int = 29501
+    distributed_secret: str | None = field(default=None, repr=False)
     distributed_executor_backend: str | None = None
     distributed_timeout_seconds: int = 30
     distributed_join_seconds: int = 600
@@ -21,6 +27,22 @@ class ParallelSettings:
     @property
     def ranks_per_node(self) -> int:
         return self.tensor_parallel_size // self.nnodes
+
+    def group_secret(self) -> str:
+        """What each node must prove that it knows. A line break after it, as from a file, is ignored."""
+        source, secret = spellings("distributed_secret"), self.distributed_secret
+        if secret is None:
+            source, secret = _SECRET_VARIABLE, os.environ.get(_SECRET_VARIABLE)
+        if not isinstance(secret, str):
+            raise SettingsError(
+                f"--nnodes {self.nnodes} needs a secret, so that no other host can join. Make one with "
+                f"`openssl rand -hex 32`, and give it to every node in {_SECRET_VARIABLE} "
+                "or --distributed-secret."
+            )
+        check_secret(secret := secret.strip(), source)
+        if len(secret) < _SHORTEST_SECRET:
+            raise SettingsError(f"{source} must have at least {_SHORTEST_SECRET} characters.")
+        return secret
 
     def check_ranks(self, speculation: SpeculationSettings | None, streams_experts: bool) -> None:
         self._check_layout()

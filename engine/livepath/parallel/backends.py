@@ -1,4 +1,4 @@
-"""torch.distributed's back ends: gloo between CPUs, and NCCL between GPUs.
+"""torch.distributed's back ends: gloo between one host's CPU ranks, and NCCL between GPUs.
 
 Neither is made torch's global group, so a process may hold several models, or use torch.distributed itself.
 """

@@ -11,8 +11,9 @@ from functools import partial
 from livepath.config import EngineSettings
 from livepath.errors import RankError
 from livepath.parallel.board import Board
+from livepath.parallel.handshake import Authenticator
 from livepath.parallel.link import Link, Message
-from livepath.parallel.network import LOOPBACK, admit, listen
+from livepath.parallel.network import LOOPBACK, admit, authenticator, listen
 from livepath.parallel.process import WorkerProcess
 
 _log = logging.getLogger(__name__)
@@ -41,7 +42,8 @@ class Crew:
         with listen(settings.master_addr, settings.master_port) as listener:
             self.address = listener.getsockname()[0]
             self._start_local(model)
-            self._await_remote(listener)
+            with authenticator(listener, settings) as callers:
+                self._await_remote(callers)
 
     def tell(self, message: Message) -> None:
         self.check()
@@ -96,7 +98,7 @@ class Crew:
                 self._processes[rank] = WorkerProcess(model, self._settings, rank, self.address, theirs)
                 self._add(rank, ours)
 
-    def _await_remote(self, listener: socket.socket) -> None:
+    def _await_remote(self, callers: Authenticator) -> None:
         settings, seconds = self._settings, self._settings.distributed_join_seconds
         _log.info("Waiting for the other nodes at %s, port %d", self.address, settings.master_port)
         deadline = time.monotonic() + seconds
@@ -107,7 +109,7 @@ class Crew:
                     f"Node {min(missing) // settings.ranks_per_node} did not join within {seconds} seconds "
                     "(--distributed-join-seconds). Start it with --node-rank and --headless."
                 )
-            if admitted := admit(listener, settings, missing):
+            if admitted := admit(callers, settings, missing):
                 self._add(*admitted)
 
     def _add(self, rank: int, connection: socket.socket) -> None:

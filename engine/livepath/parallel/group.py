@@ -1,6 +1,6 @@
 """The collectives: a sum over the ranks, and the way to the head and back."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -13,6 +13,7 @@ from livepath.layers import Collectives, plainly
 from livepath.ops import Ops
 from livepath.parallel.backends import BoardStore, Post, gloo, nccl
 from livepath.parallel.board import Board
+from livepath.parallel.mesh import Mesh
 
 
 class Group(Collectives):
@@ -34,11 +35,14 @@ class Group(Collectives):
         self._settings = settings
         self._is_on_gpu = ops.empty(1, 1).is_cuda
         self._backend: Any = None
+        self._mesh = Mesh(rank, settings, check) if settings.nnodes > 1 and not self._is_on_gpu else None
 
     def connect(self, address: str, board: Board, post: Post) -> None:
         with self._blaming():
             if self._is_on_gpu:
                 self._backend = nccl(self.rank, self._settings, address, board, post)
+            elif self._mesh:
+                self._mesh.connect(address, board, post)
             else:
                 self._store = BoardStore(board, post)  # torch does not keep its Python half alive
                 self._backend = gloo(self.rank, self._settings, address, self._store)
@@ -48,7 +52,8 @@ class Group(Collectives):
 
     def sum(self, part: Tensor) -> None:
         if self._is_on_gpu:
-            self._finish(lambda: [self._backend.allreduce([part])])
+            with self._collective():
+                self._backend.allreduce([part]).wait()
             return
         # gloo's own all-reduce is slower for a few rows, and its order of addition depends on their number.
         parts = {other: self._ops.empty(*part.shape) for other in self._others}
@@ -83,23 +88,25 @@ class Group(Collectives):
             self._backend.abort()
 
     def _exchange(self, sent: Mapping[int, Tensor], received: Mapping[int, Tensor]) -> None:
-        self._finish(
-            lambda: [
-                *(self._backend.recv([room], other, 0) for other, room in received.items()),
-                *(self._backend.send([rows], other, 0) for other, rows in sent.items()),
-            ]
-        )
+        with self._collective():
+            if self._mesh:
+                self._mesh.exchange(sent, received)
+                return
+            begun = [self._backend.recv([room], other, 0) for other, room in received.items()]
+            begun += [self._backend.send([rows], other, 0) for other, rows in sent.items()]
+            for work in begun:
+                work.wait()
 
-    def _finish(self, begin: Callable[[], Iterable[Any]]) -> None:
+    @contextmanager
+    def _collective(self) -> Iterator[None]:
         self._check()
         with self._blaming():
-            for work in begin():
-                work.wait()
+            yield
         self.count += 1
 
     @contextmanager
     def _blaming(self) -> Iterator[None]:
         try:
             yield
-        except (RuntimeError, RankError) as error:
+        except (OSError, RuntimeError, RankError) as error:
             raise self._blame(error) from error

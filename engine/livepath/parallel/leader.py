@@ -35,6 +35,8 @@ class Leader(Collector):
     def __init__(self, model_name: str, settings: EngineSettings) -> None:
         if settings.node_rank:
             raise SettingsError(f"--node-rank {settings.node_rank} is only for `serve MODEL --headless`.")
+        if settings.nnodes > 1:
+            settings.group_secret()  # so that a missing one is refused before the model is fetched
         self._model_name = model_name
         self.settings = take_place(settings, 0)
         self._crew = Crew(settings)

@@ -23,18 +23,18 @@ def write(connection: socket.socket, message: Message) -> None:
     connection.sendall(len(body).to_bytes(_LENGTH_BYTES) + body)
 
 
-def read(connection: socket.socket, seconds: int, longest: int = _LONGEST_MESSAGE) -> Message:
+def read(connection: socket.socket, seconds: int) -> Message:
     """Raises an OSError at the end, after that many seconds of silence, or for what is not a message."""
-    length = int.from_bytes(_read_bytes(connection, _LENGTH_BYTES, seconds))
+    length = int.from_bytes(read_bytes(connection, _LENGTH_BYTES, seconds))
     with suppress(ValueError, RecursionError):
-        if length <= longest and isinstance(
-            body := json.loads(_read_bytes(connection, length, seconds)), dict
+        if length <= _LONGEST_MESSAGE and isinstance(
+            body := json.loads(read_bytes(connection, length, seconds)), dict
         ):
             return body
     raise ConnectionError("it sent something that is not a message")
 
 
-def _read_bytes(connection: socket.socket, count: int, seconds: int) -> bytearray:
+def read_bytes(connection: socket.socket, count: int, seconds: int) -> bytes:
     data, poll = bytearray(), select.poll()
     poll.register(connection, select.POLLIN)
     while len(data) < count:
@@ -44,7 +44,7 @@ def _read_bytes(connection: socket.socket, count: int, seconds: int) -> bytearra
         if not (more := connection.recv(count - len(data))):
             raise ConnectionError("its connection closed")
         data += more
-    return data
+    return bytes(data)
 
 
 class Link:

@@ -6,33 +6,36 @@ from contextlib import suppress
 
 from livepath.config import EngineSettings
 from livepath.errors import RankError, SettingsError
+from livepath.parallel.handshake import Authenticator, connect
 from livepath.parallel.link import read, write
 
 LOOPBACK = "127.0.0.1"
-_SECONDS_TO_GREET = 2
-_LONGEST_GREETING = 1024
+_NODE_0 = "node 0"
+_SECONDS_TO_GREET = 10
 
 
 def listen(host: str, port: int) -> socket.socket:
     try:
         found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
         family, *_, address = min(found, key=lambda entry: entry[0] != socket.AF_INET)
-        return socket.create_server((str(address[0]), port), family=family)
+        return socket.create_server((str(address[0]), port), family=family, backlog=2048)
     except (OSError, UnicodeError) as error:
         raise SettingsError(f"Cannot listen on --master-addr {host} --master-port {port}: {error}") from error
 
 
+def authenticator(listener: socket.socket, settings: EngineSettings) -> Authenticator:
+    return Authenticator(listener, settings.group_secret(), _NODE_0)
+
+
 def admit(
-    listener: socket.socket, settings: EngineSettings, missing: set[int]
+    callers: Authenticator, settings: EngineSettings, missing: set[int]
 ) -> tuple[int, socket.socket] | None:
-    """One of the missing ranks, if it connects soon. Whatever is not a rank is turned away."""
-    listener.settimeout(0.2)
-    try:
-        connection, (host, *_) = listener.accept()
-    except OSError:
+    """One of the missing ranks, if it connects soon. Only a caller that knows the secret is heard at all."""
+    if (accepted := callers.accept(0.2)) is None:
         return None
+    connection, host = accepted
     with suppress(OSError):
-        match read(connection, _SECONDS_TO_GREET, _LONGEST_GREETING):
+        match read(connection, _SECONDS_TO_GREET):
             case {"rank": int(rank), "node": int(node), "layout": str(layout)}:
                 if layout == _layout(settings) and rank in missing:
                     return rank, connection
@@ -47,21 +50,27 @@ def admit(
 
 
 def join(settings: EngineSettings, rank: int) -> socket.socket:
-    """Node 0 may not have started yet."""
     host, port, seconds = settings.master_addr, settings.master_port, settings.distributed_join_seconds
+    try:
+        connection = call((host, port), settings.group_secret(), _NODE_0, seconds)
+        write(connection, {"rank": rank, "node": settings.node_rank, "layout": _layout(settings)})
+    except (OSError, UnicodeError) as error:
+        raise RankError(
+            f"Node 0 did not answer at --master-addr {host} --master-port {port} "
+            f"within {seconds} seconds (--distributed-join-seconds): {error}"
+        ) from error
+    return connection
+
+
+def call(address: tuple[str, int], secret: str, target: str, seconds: int) -> socket.socket:
+    """Keeps trying for that long, since `target` may not have started yet."""
     deadline = time.monotonic() + seconds
     while True:
         try:
-            connection = socket.create_connection((host, port), min(seconds, 5))
-            connection.settimeout(None)
-            write(connection, {"rank": rank, "node": settings.node_rank, "layout": _layout(settings)})
-            return connection
-        except (OSError, UnicodeError) as error:
+            return connect(address, secret, target)
+        except OSError:
             if time.monotonic() > deadline:
-                raise RankError(
-                    f"Node 0 did not answer at --master-addr {host} --master-port {port} "
-                    f"within {seconds} seconds (--distributed-join-seconds): {error}"
-                ) from error
+                raise
             time.sleep(0.25)
 
 

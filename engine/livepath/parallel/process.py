@@ -27,6 +27,7 @@ AGREED = (
 _OWN = (
     "node_rank",
     "master_addr",
+    "distributed_secret",
     "distributed_timeout_seconds",
     "revision",
     "device",

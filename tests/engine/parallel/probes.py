@@ -11,6 +11,7 @@ from tests.engine.probes import eventually, every_logprob, logprobs, table
 # On the native kernels a sum in another order can round a cached key the other way.
 NATIVE_BOUND = 0.05
 FLOAT32_BOUND = 2e-4
+SECRET = "known to the real nodes alone"
 
 
 def prompt_and_answer(llm):

@@ -1,4 +1,3 @@
-import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -61,22 +60,17 @@ def test_no_worker_outlives_a_killed_server(tiny):
 def test_two_nodes_share_the_smaller_cache_and_an_idle_loss_turns_health_red(tiny):
     port = free_port()
     flags = [tiny, "-tp", 2, "--nnodes", 2, "--master-port", port, "--distributed-executor-backend", "mp"]
-    with starting("serve", *flags, "--port", 0) as (server, read_log):
-        eventually(lambda: "Waiting for the other nodes" in read_log())
-        with socket.create_connection(("127.0.0.1", port)) as stranger:
-            stranger.sendall(b"GET / HTTP/1.1\r\n\r\n")
-        with starting("serve", *flags, "--node-rank", 1, "--headless", "--kv-cache-memory-bytes", "32K") as (
-            node,
-            _,
-        ):
-            url = announced_url(server, read_log)
-            assert "KV cache of rank 1 shrinks max-model-len to" in read_log()
-            reply = httpx.post(
-                f"{url}/v1/completions", json={"prompt": "a", "temperature": 0, "max_tokens": 5}
-            )
-            assert reply.json()["choices"][0]["text"] == LLM(tiny).generate("a", BRIEF)[0].outputs[0].text
+    second = ["--node-rank", 1, "--headless", "--kv-cache-memory-bytes", "32K"]
+    with (
+        starting("serve", *flags, "--port", 0) as (server, read_log),
+        starting("serve", *flags, *second) as (node, _),
+    ):
+        url = announced_url(server, read_log)
+        assert "KV cache of rank 1 shrinks max-model-len to" in read_log()
+        reply = httpx.post(f"{url}/v1/completions", json={"prompt": "a", "temperature": 0, "max_tokens": 5})
+        assert reply.json()["choices"][0]["text"] == LLM(tiny).generate("a", BRIEF)[0].outputs[0].text
 
-            started = workers(node.pid)
-            node.kill()
-            eventually(lambda: httpx.get(f"{url}/health").status_code == 503, seconds=20)
-            await_end(started)
+        started = workers(node.pid)
+        node.kill()
+        eventually(lambda: httpx.get(f"{url}/health").status_code == 503, seconds=20)
+        await_end(started)

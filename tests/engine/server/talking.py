@@ -80,10 +80,14 @@ def left_waiting(url, body, route="/v1/completions"):
     return connected(url, raw_request(body, route))
 
 
-def limited(files, memory=None):
-    """A `preexec_fn` that acts as `ulimit -n` and `ulimit -d` do. This process gets all the files it may."""
+def allow_many_files():
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 1 << 16), most))
+
+
+def limited(files, memory=None):
+    """A `preexec_fn` that acts as `ulimit -n` and `ulimit -d` do. The clients will need more files."""
+    allow_many_files()
 
     def limit():
         resource.setrlimit(resource.RLIMIT_NOFILE, (files, files))

@@ -1,0 +1,134 @@
+"""Lets two ranks prove to each other that they know the group's secret, without sending it.
+
+    listener -> caller    the protocol's name, and a random challenge
+    caller -> listener    its own challenge, and an HMAC of both
+    listener -> caller    another HMAC of both, or zeros if the caller's was wrong
+
+The caller proves itself first, so a stranger who connects gets nothing to test guesses against. Each proof
+also covers what is being joined, so it is of no use anywhere else. Nothing is parsed before it is checked.
+"""
+
+import hmac
+import logging
+import secrets
+import selectors
+import socket
+import time
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Self
+
+from livepath.errors import SettingsError
+from livepath.parallel.link import read_bytes
+
+_log = logging.getLogger(__name__)
+_PROTOCOL = b"livepath group 1"
+_SIZE = 32  # of a challenge, and of a proof
+_SECONDS_TO_ANSWER = 10
+_MOST_CALLERS = 128
+_MOST_HOSTS_LOGGED = 100
+
+
+def _proof(secret: str, target: str, role: bytes, challenges: bytes) -> bytes:
+    key = hmac.digest(secret.encode(), target.encode(), "sha256")
+    return hmac.digest(key, role + challenges, "sha256")
+
+
+def connect(address: tuple[str, int], secret: str, target: str) -> socket.socket:
+    """A connection to `target`, which has proved itself. An OSError means that trying again may help."""
+    connection = socket.create_connection(address, _SECONDS_TO_ANSWER)
+    try:
+        connection.settimeout(None)
+        if read_bytes(connection, len(_PROTOCOL), _SECONDS_TO_ANSWER) != _PROTOCOL:
+            raise ConnectionError("what listens there is not this version of Livepath")
+        theirs, ours = read_bytes(connection, _SIZE, _SECONDS_TO_ANSWER), secrets.token_bytes(_SIZE)
+        connection.sendall(ours + _proof(secret, target, b"caller", theirs + ours))
+        answer = read_bytes(connection, _SIZE, _SECONDS_TO_ANSWER)
+        if not hmac.compare_digest(answer, _proof(secret, target, b"listener", theirs + ours)):
+            raise SettingsError(
+                f"This node's secret differs from that of {target}. Give every node the same "
+                "LIVEPATH_DISTRIBUTED_SECRET or --distributed-secret."
+            )
+    except BaseException:
+        connection.close()
+        raise
+    return connection
+
+
+@dataclass
+class _Caller:
+    host: str
+    challenge: bytes = field(default_factory=lambda: secrets.token_bytes(_SIZE))
+    answer: bytes = b""
+
+
+class Authenticator:
+    """Accepts connections for `target`. It hears many callers at once, so a silent one holds up no other."""
+
+    def __init__(self, listener: socket.socket, secret: str, target: str) -> None:
+        self._listener = listener
+        self._secret, self._target = secret, target
+        self._callers: dict[socket.socket, _Caller] = {}  # the oldest first
+        self._refused_hosts: set[str] = set()
+        self._selector = selectors.DefaultSelector()
+        listener.setblocking(False)
+        self._selector.register(listener, selectors.EVENT_READ)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        for connection in self._callers:
+            connection.close()
+        self._selector.close()
+
+    def accept(self, seconds: float) -> tuple[socket.socket, str] | None:
+        """The next connection to prove itself within that time, and its host."""
+        deadline = time.monotonic() + seconds
+        while (left := deadline - time.monotonic()) > 0:
+            ready = {key.fileobj for key, _ in self._selector.select(left)}
+            for connection, caller in list(self._callers.items()):
+                if connection in ready and self._hear(connection, caller):
+                    return connection, caller.host
+            if self._listener in ready:
+                self._challenge_next()
+        return None
+
+    def _challenge_next(self) -> None:
+        if len(self._callers) == _MOST_CALLERS:  # a real rank answers at once, or calls again
+            self._forget(next(iter(self._callers))).close()
+        with suppress(OSError):
+            connection, (host, *_) = self._listener.accept()
+            self._callers[connection] = caller = _Caller(host)
+            connection.setblocking(False)
+            self._selector.register(connection, selectors.EVENT_READ)
+            connection.sendall(_PROTOCOL + caller.challenge)
+
+    def _hear(self, connection: socket.socket, caller: _Caller) -> bool:
+        """Reads more of its answer. True once that has proved it."""
+        with suppress(OSError):
+            more = connection.recv(2 * _SIZE - len(caller.answer))
+            caller.answer += more
+            if more and len(caller.answer) < 2 * _SIZE:
+                return False
+            if more and self._verify(connection, caller):
+                self._forget(connection).setblocking(True)
+                return True
+        self._forget(connection).close()
+        return False
+
+    def _verify(self, connection: socket.socket, caller: _Caller) -> bool:
+        challenges, proof = caller.challenge + caller.answer[:_SIZE], caller.answer[_SIZE:]
+        if hmac.compare_digest(proof, _proof(self._secret, self._target, b"caller", challenges)):
+            connection.sendall(_proof(self._secret, self._target, b"listener", challenges))
+            return True
+        if caller.host not in self._refused_hosts and len(self._refused_hosts) < _MOST_HOSTS_LOGGED:
+            self._refused_hosts.add(caller.host)
+            _log.warning("Refused a connection from %s: it does not know the group's secret.", caller.host)
+        connection.sendall(bytes(_SIZE))
+        return False
+
+    def _forget(self, connection: socket.socket) -> socket.socket:
+        self._selector.unregister(connection)
+        del self._callers[connection]
+        return connection
