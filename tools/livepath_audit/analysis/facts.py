@@ -7,7 +7,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 from enum import IntEnum
-from typing import Literal, TypeAlias
+from typing import Literal, TypeAlias, final
+
+from msgspec import Struct
 
 from livepath_audit.project.roles import Role
 
@@ -104,15 +106,15 @@ class Root:
     doubt: str = ""
 
 
-@dataclass(slots=True, frozen=True)
-class Const:
+@final
+class Const(Struct, frozen=True, gc=False):
     """A known value: None, a bool, a number, a string, or a tuple of those."""
 
     value: object
 
 
-@dataclass(slots=True, frozen=True)
-class Opaque:
+@final
+class Opaque(Struct, frozen=True, gc=False):
     """A value of which at most its presence and truth are known."""
 
     description: str
@@ -123,6 +125,7 @@ PRESENT = Opaque("anything but null")
 OBJECT = Opaque("an object that is true and not null")
 
 
+@final
 @dataclass(slots=True, eq=False)
 class Setting:
     """A flag, config field, environment variable or feature: `default` until the user says otherwise."""
@@ -131,6 +134,7 @@ class Setting:
     default: Term
 
 
+@final
 @dataclass(slots=True, eq=False)
 class Apply:
     """An operation on values. `analysis/values.py` lists the operators; any other gives UNKNOWN."""
@@ -139,6 +143,7 @@ class Apply:
     operands: tuple[Term, ...]
 
 
+@final
 @dataclass(slots=True, eq=False)
 class Slot:
     """A parameter, field, variable or result. It holds whatever the reached stores put in it."""

@@ -11,8 +11,7 @@ from __future__ import annotations
 import heapq
 from collections import defaultdict, deque
 from collections.abc import Iterable
-from itertools import count
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from livepath_audit.analysis.facts import (
     Apply,
@@ -32,13 +31,14 @@ from livepath_audit.analysis.values import ANYTHING, NOTHING, Evaluator, Values,
 from livepath_audit.project.roles import Role
 
 _NONE: frozenset[str] = frozenset()
+# Lower is better: (stage, has a doubtful hop, settings required, hops).
+Rank: TypeAlias = tuple[Stage, bool, int, int]
 
 
 class Label(NamedTuple):
     """The best known way to a place."""
 
-    # Lower is better: (stage, has a doubtful hop, settings required, hops).
-    rank: tuple[Stage, bool, int, int]
+    rank: Rank
     requires: frozenset[str]
     step: Edge | Root
     doubt: str
@@ -70,8 +70,9 @@ class Solution:
         self._values: dict[Slot, Values] = {}
         self._widened_by: dict[Slot, frozenset[str]] = {}
         self._evaluate = self._by_default = Evaluator(self._values, settings_free=False)
-        self._heap: list[tuple[tuple[Stage, bool, int, int], int, Place, Label]] = []
-        self._order = count()
+        # A bucket queue, as there are few ranks: the places that wait with each, and a heap of those ranks.
+        self._waiting: dict[Rank, deque[tuple[Place, Label]]] = {}
+        self._ranks: list[Rank] = []
         self._stale_stores: deque[Store] = deque()
         self._stale_branches: dict[Branch, None] = {}
         self._index(facts)
@@ -113,16 +114,18 @@ class Solution:
                 place = place.parent
 
     def _watch(self, term: Term, reader: Store | Branch) -> None:
-        if isinstance(term, Slot | Apply | Setting):
+        if type(term) is Slot:
+            self._readers[term].append(reader)
+        elif type(term) is Apply or type(term) is Setting:
             for leaf in leaves(term):
-                if isinstance(leaf, Slot):
+                if type(leaf) is Slot:
                     self._readers[leaf].append(reader)
 
     def _free_the_settings(self, stores: list[Store]) -> None:
         self._stage = Stage.OPT_IN
         self._by_default = Evaluator(dict(self._values), settings_free=False)
         self._evaluate = Evaluator(self._values, settings_free=True)
-        self._stale_stores += (store for store in stores if isinstance(store.value, Setting | Apply))
+        self._stale_stores += (store for store in stores if type(store.value) in (Setting, Apply))
         self._stale_branches.update(self._shut)
 
     def _run(self, roots: Iterable[Root]) -> None:
@@ -131,8 +134,11 @@ class Solution:
                 root.node, Label((self._stage, bool(root.doubt), 0, 0), _NONE, root, root.doubt, None)
             )
         while True:
-            while self._heap:
-                _, _, place, label = heapq.heappop(self._heap)
+            while self._ranks:
+                bucket = self._waiting[self._ranks[0]]
+                place, label = bucket.popleft()
+                if not bucket:
+                    del self._waiting[heapq.heappop(self._ranks)]
                 if self._walk[place] is label:
                     self._expand(place, label)
             while self._stale_stores:
@@ -140,7 +146,7 @@ class Solution:
             stale, self._stale_branches = self._stale_branches, {}
             for branch in stale:
                 self._try_branch(branch)
-            if not (self._heap or self._stale_stores or self._assume_unknown()):
+            if not (self._ranks or self._stale_stores or self._assume_unknown()):
                 return
 
     def _offer(self, place: Place, label: Label) -> None:
@@ -153,12 +159,18 @@ class Solution:
             self.labels[place] = label
         if first is None and place in self._stores_at:
             self._stale_stores += self._stores_at[place]
-        heapq.heappush(self._heap, (label.rank, next(self._order), place, label))
+        if (bucket := self._waiting.get(label.rank)) is None:
+            bucket = self._waiting[label.rank] = deque()
+            heapq.heappush(self._ranks, label.rank)
+        bucket.append((place, label))
 
     def _expand(self, place: Place, label: Label) -> None:
+        walk, rank = self._walk, label.rank
         for item in self._inside.get(place, ()):
             if isinstance(item, Edge):
-                self._follow(item, label)
+                # Most edges lead to a place that has a better label already.
+                if (known := walk.get(item.target)) is None or rank < known.rank:
+                    self._follow(item, label)
             elif item in self._open:
                 self._enter(item, label)
             else:
@@ -178,16 +190,17 @@ class Solution:
                 return
             if label.requires and self._stage is Stage.OPT_IN:
                 requires |= label.requires
-            if label.doubtful and not doubt and isinstance(need, Node) and need.kind == "type":
+            if not doubt and label.rank[1] and isinstance(need, Node) and need.kind == "type":
                 doubt = f"{need.name} is only possibly built"
         rank = (self._stage, source.rank[1] or bool(doubt), len(requires), source.rank[3] + 1)
-        self._offer(edge.target, Label(rank, requires, edge, doubt, source))
+        if known is None or rank < known.rank:
+            self._offer(edge.target, Label(rank, requires, edge, doubt, source))
 
     def _enter(self, branch: Branch, parent: Label) -> None:
         if self._stage is Stage.OPT_IN:
             requires = parent.requires | self._open[branch]
             rank = (self._stage, parent.rank[1], len(requires), parent.rank[3])
-            parent = parent._replace(rank=rank, requires=requires)
+            parent = Label(rank, requires, parent.step, parent.doubt, parent.previous)
         self._offer(branch, parent)
 
     def _try_branch(self, branch: Branch) -> None:
@@ -206,7 +219,7 @@ class Solution:
         if held is ANYTHING or store.stage > self._stage or store.place not in self.labels:
             return
         values = join(held, self._evaluate(store.value))
-        if values != held:
+        if values is not held and values != held:
             if self._stage is Stage.OPT_IN:
                 cause = self._settings_in(store.value) or self.labels[store.place].requires
                 self._widened_by[store.slot] = self._widened_by.get(store.slot, _NONE) | cause

@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable, Mapping
+from functools import lru_cache
 from itertools import product
 from typing import Any, TypeAlias
 
@@ -36,6 +37,7 @@ _PREDICATES: dict[str, Callable[..., Any]] = {
     "startswith": str.startswith,
     "endswith": str.endswith,
 }
+_TESTS = frozenset({"not", "bool", *_PREDICATES})
 _ARITHMETIC: dict[str, Callable[..., Any]] = {
     "+": operator.add,
     "-": lambda *terms: -terms[0] if len(terms) == 1 else terms[0] - terms[1],
@@ -53,6 +55,8 @@ _ARITHMETIC: dict[str, Callable[..., Any]] = {
 def join(left: Values, right: Values) -> Values:
     if right <= left:
         return left
+    if right is ANYTHING:
+        return right
     both = left | right
     if UNKNOWN in both:
         return ANYTHING
@@ -62,11 +66,16 @@ def join(left: Values, right: Values) -> Values:
 
 
 def can_be(values: Values, truth: bool) -> bool:
+    return values is ANYTHING or _can_be(values, truth)
+
+
+@lru_cache(maxsize=4096)
+def _can_be(values: Values, truth: bool) -> bool:
     return any(_may(value, truth) for value in values)
 
 
 def _may(value: Const | Opaque, truth: bool) -> bool:
-    return bool(value.value) is truth if isinstance(value, Const) else truth or value is not OBJECT
+    return bool(value.value) is truth if isinstance(value, Const) else truth or value != OBJECT
 
 
 class Evaluator:
@@ -77,20 +86,23 @@ class Evaluator:
         self.settings_free = settings_free
 
     def __call__(self, term: Term, seen: dict[Apply, Values] | None = None) -> Values:
-        if isinstance(term, Slot):
+        if type(term) is Slot:
             return self.slots.get(term, NOTHING)
-        if isinstance(term, Setting):
+        if term is UNKNOWN:
+            return ANYTHING
+        if type(term) is Setting:
             return ANYTHING if self.settings_free else self(term.default, seen)
-        if not isinstance(term, Apply):
+        if type(term) is not Apply:
             return frozenset({term})
         # Terms share their operands, so without this the cost could double at every level.
         seen = {} if seen is None else seen
         if term not in seen:
-            seen[term] = _apply(term.operator, [self(operand, seen) for operand in term.operands])
+            apply = _apply_test if term.operator in _TESTS else _apply
+            seen[term] = apply(term.operator, tuple([self(operand, seen) for operand in term.operands]))
         return seen[term]
 
 
-def _apply(name: str, operands: list[Values]) -> Values:
+def _apply(name: str, operands: tuple[Values, ...]) -> Values:
     result = NOTHING
     if name == "either":
         for operand in operands:
@@ -113,6 +125,10 @@ def _apply(name: str, operands: list[Values]) -> Values:
     else:
         result = ANYTHING
     return result
+
+
+# Most tests have one of a few operands. Other operators are not cached, because 1 and True are one key.
+_apply_test = lru_cache(maxsize=4096)(_apply)
 
 
 def _narrowed(value: Const | Opaque, truth: bool) -> Const | Opaque:
@@ -143,15 +159,17 @@ def leaves(term: Term) -> list[Slot | Setting]:
         return [term]
     found: list[Slot | Setting] = []
     pending: list[Term] = [term]
-    seen: set[int] = set()
+    seen: set[Term] = set()
     while pending:
         current = pending.pop()
-        if id(current) in seen:
+        if type(current) is Const or type(current) is Opaque or current in seen:
             continue
-        seen.add(id(current))
-        if isinstance(current, Apply):
+        seen.add(current)
+        if type(current) is Apply:
             pending += current.operands
-        elif isinstance(current, Slot | Setting):
+        elif type(current) is Slot:
             found.append(current)
-            pending += [current.default] if isinstance(current, Setting) else []
+        elif type(current) is Setting:
+            found.append(current)
+            pending.append(current.default)
     return found
