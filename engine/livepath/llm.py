@@ -13,6 +13,7 @@ import numpy as np
 from tqdm import tqdm
 
 from livepath.config import EngineSettings, settings_from
+from livepath.config.ignored import without_ignored
 from livepath.errors import RequestError
 from livepath.runtime.hearing import Transcript, TranscriptionRequest
 from livepath.runtime.loading import load_engine
@@ -44,7 +45,7 @@ class LLM:
     """A model from the Hub or a folder. `settings` are the fields of `livepath.config.EngineSettings`."""
 
     def __init__(self, model: str | os.PathLike[str], **settings: Any) -> None:
-        self._engine = load_engine(os.fspath(model), settings_from(EngineSettings, settings))
+        self._engine = load_engine(os.fspath(model), settings_from(EngineSettings, without_ignored(settings)))
         self._intake = self._engine.intake
         self._request_ids = itertools.count()
         self._running = threading.Lock()
@@ -147,6 +148,10 @@ class LLM:
 
     def _prompt(self, prompt: object) -> Prompt:
         if isinstance(prompt, Mapping):
+            for key, value in prompt.items():
+                is_empty = value is None or (isinstance(value, Mapping) and not value)
+                if key not in ("prompt", "prompt_token_ids", "cache_salt") and not is_empty:
+                    raise RequestError(f"A prompt cannot have {key!r:.40}; only text is supported.", "prompt")
             prompt = prompt.get("prompt_token_ids", prompt.get("prompt"))
         if isinstance(prompt, str):
             return self._intake.text_prompt(prompt)

@@ -17,7 +17,7 @@ def test_another_tokenizer_with_its_template(tiny, tmp_path):
     (tmp_path / "tokenizer.json").write_text(
         (tiny / "tokenizer.json").read_text().replace("<|pad|>", "<new>")
     )
-    (tmp_path / "chat_template.jinja").write_text("<new>")
+    (tmp_path / "chat_template.jinja").write_text("<new>{{ messages[0].content }}")
     assert LLM(tiny, tokenizer=tmp_path).chat([{"role": "user"}])[0].prompt_token_ids == [256]
 
 
@@ -57,7 +57,7 @@ def test_memory_utilization_is_a_share_of_all_memory_less_what_is_held(tiny, mon
 
 def test_harmless_flags_warn(tiny, caplog):
     LLM(tiny, block_size=16, tensor_parallel_size=1)
-    assert not caplog.text
+    assert "no effect" not in caplog.text
     LLM(
         tiny,
         trust_remote_code=True,

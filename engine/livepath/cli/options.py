@@ -18,8 +18,17 @@ from livepath.config import (
     SpeechSettings,
 )
 from livepath.config.checks import parse_count
+from livepath.config.ignored import IGNORED, ignore
+from livepath.errors import SettingsError
 
 Handler = TypeVar("Handler", bound=Callable[..., Any])
+_SHORT_FLAGS = {
+    "pipeline_parallel_size": ["-pp"],
+    "decode_context_parallel_size": ["-dcp"],
+    "enable_expert_parallel": ["-ep"],
+    "compilation_config": ["-cc"],
+    "optimization_level": ["-O"],
+}
 
 
 class Count(click.ParamType[int]):
@@ -48,6 +57,30 @@ def _setting(flag: str, kind: Any, meaning: str, *aliases: str) -> Callable[[Han
     return click.option(spelling, *aliases, type=kind, default=default, help=meaning)
 
 
+class _Unread(JsonObject):
+    """Any text, which may also be given key by key as an object is."""
+
+    def convert(self, value: object, param: click.Parameter | None, ctx: click.Context | None) -> object:
+        return value
+
+
+def _ignored(name: str) -> Callable[[Handler], Handler]:
+    def warn(ctx: click.Context, param: click.Parameter, value: object) -> None:
+        try:
+            if value is not None:
+                ignore(name, value)
+        except SettingsError as error:
+            raise click.UsageError(str(error)) from error
+
+    flag = name.replace("_", "-")
+    spellings = [
+        f"--{flag}/--no-{flag}" if IGNORED[name].is_switch else f"--{flag}",
+        *_SHORT_FLAGS.get(name, ()),
+    ]
+    kind = None if IGNORED[name].is_switch else _Unread()
+    return click.option(*spellings, type=kind, default=None, hidden=True, expose_value=False, callback=warn)
+
+
 def _choice(names: Iterable[str]) -> click.Choice[str]:
     return click.Choice(list(names), case_sensitive=False)
 
@@ -74,6 +107,8 @@ _OPTIONS = (
     revision_option,
     _setting("--tokenizer", str, "A Hub name or folder whose tokenizer replaces the model's."),
     _setting("--hf-overrides", JsonObject(), "Values that replace those of config.json."),
+    _setting("--rope-scaling", JsonObject(), "Its rope_scaling."),
+    _setting("--rope-theta", float, "Its rope_theta."),
     _setting(
         "--generation-config", str, "Sampling defaults: auto is the model's, vllm is none, or a folder."
     ),
@@ -167,7 +202,7 @@ _OPTIONS = (
 
 
 def engine_options(handler: Handler) -> Handler:
-    for option in reversed(_OPTIONS):
+    for option in reversed([*_OPTIONS, *map(_ignored, IGNORED)]):
         handler = option(handler)
     return handler
 

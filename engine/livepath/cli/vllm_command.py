@@ -27,6 +27,7 @@ class VllmCommand(Command):
                 entries += [("", rest) for rest in words]
             elif _FLAG.match(word):
                 flag, equals, value = word.partition("=")
+                flag = _in_full(flag, options)
                 option = options.get(flag.partition(".")[0])
                 takes_next = option is not None and not option.is_flag and not equals
                 entries.append((flag, next(words, None) if takes_next else value if equals else None))
@@ -72,6 +73,17 @@ def _config_path(entries: _Entries) -> Path | None:
     if paths and not paths[0].strip():
         raise click.UsageError("--config is blank. Was it taken from a variable that is not set?")
     return Path(paths[0]) if paths else None
+
+
+def _in_full(flag: str, options: dict[str, click.Option]) -> str:
+    """vLLM takes any unambiguous start of a flag, and model cards have some, such as `--tensor-parallel`."""
+    known = [
+        "--model",
+        "--help",
+        *(name for each in options.values() for name in (*each.opts, *each.secondary_opts)),
+    ]
+    matches = {name for name in known if name.startswith(flag)}
+    return matches.pop() if flag.startswith("--") and len(matches) == 1 else flag
 
 
 def _with_keys_gathered(entries: _Entries, objects: set[str]) -> _Entries:

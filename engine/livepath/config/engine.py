@@ -48,6 +48,9 @@ class EngineSettings(ParallelSettings):
     revision: str | None = None
     tokenizer: str | Path | None = None
     hf_overrides: Mapping[str, Any] | None = None
+    # Two of its keys, which older model cards give alone.
+    rope_scaling: Mapping[str, Any] | None = None
+    rope_theta: float | None = None
     generation_config: str | Path = "auto"
     override_generation_config: Mapping[str, Any] | None = None
     chat_template: str | Path | None = None
@@ -115,6 +118,7 @@ class EngineSettings(ParallelSettings):
         check_choice("enforce_eager", self.enforce_eager, (True, False))
         check_choice("async_scheduling", self.async_scheduling, (True, False, None))
         _check_object("hf_overrides", self.hf_overrides)
+        self._merge_rope()
         _check_object("override_generation_config", self.override_generation_config)
         _check_object("default_chat_template_kwargs", self.default_chat_template_kwargs)
         check_range("max_num_seqs", self.max_num_seqs, 1, 4096)
@@ -138,6 +142,17 @@ class EngineSettings(ParallelSettings):
         self._check_borrowed()
         self._check_streaming()
         self.check_ranks(self.speculation(), streams_experts=bool(self.expert_cache_bytes))
+
+    def _merge_rope(self) -> None:
+        _check_object("rope_scaling", self.rope_scaling)
+        if self.rope_theta is not None:
+            _check_number("rope_theta", self.rope_theta, 1, 1e30)
+        for name, value in (("rope_scaling", self.rope_scaling), ("rope_theta", self.rope_theta)):
+            if value is not None:
+                overrides = {name: value, **(self.hf_overrides or {})}
+                if overrides[name] != value:
+                    raise SettingsError(f"{spellings(name)} and --hf-overrides disagree; give only one.")
+                object.__setattr__(self, "hf_overrides", overrides)
 
     def speculation(self) -> SpeculationSettings | None:
         if not (self.speculative_config or self.spec_method or self.spec_model or self.spec_tokens):

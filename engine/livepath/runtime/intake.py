@@ -87,6 +87,7 @@ class Intake:
         parallel_tool_calls: bool = True,
         reasoning_effort: str | None = None,
         continue_final_message: bool = False,
+        add_special_tokens: bool = False,
         only_counts: bool = False,
     ) -> Prompt:
         """Messages and tools are in the shape of OpenAI's chat API."""
@@ -99,6 +100,7 @@ class Intake:
             tool_choice,
             parallel_tool_calls,
             reasoning_effort,
+            add_special_tokens,
         )
         limit = TokenLimit(self.tokenizer, self.max_model_len, "messages", only_counts)
         render = partial(self._rendered, conversation, limit)
@@ -118,7 +120,8 @@ class Intake:
             escaped, style = template.render(conversation, escaper.escape)
             text = escaper.restore(escaped)
             token_ids = limit.collect(self._chat_tokens(escaped, escaper, audio_marker), len(text))
-        return Prompt(token_ids, text, style)
+        before, after = self.tokenizer.frame if conversation.add_special_tokens else ([], [])
+        return Prompt([*before, *token_ids, *after], text, style)
 
     def _chat_tokens(self, text: str, escaper: Escaper, audio_marker: str | None) -> Iterator[list[int]]:
         for index, piece in enumerate(text.split(audio_marker) if audio_marker else [text]):

@@ -11,6 +11,7 @@ from livepath.sampling.constraint import Rules
 from livepath.sampling.logprobs import TokenScore
 from livepath.sampling.params import SamplingParams
 from livepath.sampling.sampler import SamplingState
+from livepath.sampling.thinking import ThinkingBudget
 from livepath.speculation import Drafting
 from livepath.text import Answer, AnswerParser, AnswerStyle, Detokenizer, Event, Tokenizer
 from livepath.text.answer import answer_of, joined
@@ -64,7 +65,8 @@ class Sequence:
         self._marker_ids = {tokenizer.added_id(marker) for marker in style.markers}
         self._parser = AnswerParser(style, is_structured=params.structured_outputs is not None)
         self._detokenizer = Detokenizer(params.stop or (), params.include_stop_str_in_output)
-        self.sampling = SamplingState(params, seed, prompt_ids, self._stop_ids, constraint)
+        budget = _thinking_budget(params, style, tokenizer)
+        self.sampling = SamplingState(params, seed, prompt_ids, self._stop_ids, constraint, budget)
         room = max_model_len - len(prompt_ids)
         self.max_tokens = room if params.max_tokens is None else min(params.max_tokens, room)
 
@@ -174,3 +176,14 @@ class Sequence:
         self.finish_reason, self.error = reason, error
         self.finished_at = time.monotonic()
         return Update(self, [], "", [], reason, [])
+
+
+def _thinking_budget(
+    params: SamplingParams, style: AnswerStyle, tokenizer: Tokenizer
+) -> ThinkingBudget | None:
+    tokens, layout = params.thinking_token_budget, style.reasoning
+    if tokens is None or tokens == -1 or layout is None:
+        return None
+    end_ids = tokenizer.encode(layout.end, add_special_tokens=False)
+    markers = (layout.start, layout.end)
+    return ThinkingBudget(tokens, markers, end_ids, tokenizer.token_bytes, style.starts_in_reasoning)

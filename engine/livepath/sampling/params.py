@@ -50,10 +50,11 @@ class SamplingParams:
     top_k: int = 0  # 0 or -1 keeps every token
     top_p: float = 1.0
     min_p: float = 0.0
-    seed: int | None = None
+    seed: int | None = None  # -1 is the same as None, as in vLLM and llama.cpp
     presence_penalty: float = 0.0
     frequency_penalty: float = 0.0
     repetition_penalty: float = 1.0
+    repeat_last_n: int = -1  # how many tokens the three penalties look back; -1 is no limit
     logit_bias: Mapping[int, float] | None = None
     stop: str | Sequence[str] | None = None
     stop_token_ids: Sequence[int] | None = None
@@ -63,6 +64,7 @@ class SamplingParams:
     logprobs: int | None = None  # this many alternatives beside each token; -1 is the whole vocabulary
     prompt_logprobs: int | None = None
     structured_outputs: StructuredOutputsParams | None = None
+    thinking_token_budget: int | None = None  # the most tokens of reasoning in a chat; -1 is no limit too
 
     def __post_init__(self) -> None:
         _check_integer("n", self.n, 1, _INT32)
@@ -83,6 +85,10 @@ class SamplingParams:
                 raise RequestError(f"min_tokens must be at most max_tokens ({self.max_tokens})", "min_tokens")
         if self.seed is not None:
             _check_integer("seed", self.seed, -(2**63), 2**64 - 1)
+            self.seed = None if self.seed == -1 else self.seed
+        _check_integer("repeat_last_n", self.repeat_last_n, -1, _INT32)
+        if self.thinking_token_budget is not None:
+            _check_integer("thinking_token_budget", self.thinking_token_budget, -1, _INT32)
         if self.logprobs is not None:
             _check_integer("logprobs", self.logprobs, -1, _INT32)
         if self.prompt_logprobs is not None:

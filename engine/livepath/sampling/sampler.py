@@ -1,8 +1,9 @@
 """Turns logits into tokens. A draw depends on the seed and the position, never on the batch."""
 
 import hashlib
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Sequence, Set
+from itertools import islice
 
 import numpy as np
 import torch
@@ -14,6 +15,7 @@ from livepath.ops import Draws, Ops
 from livepath.sampling.constraint import Rules
 from livepath.sampling.logprobs import TokenScore, score_token
 from livepath.sampling.params import SamplingParams
+from livepath.sampling.thinking import ThinkingBudget
 
 # Below this a temperature is greedy for every purpose, and dividing by it could overflow.
 _COLDEST = 1e-5
@@ -29,6 +31,7 @@ class SamplingState:
         prompt_ids: Sequence[int],
         stop_ids: Set[int],
         constraint: Rules | None,
+        budget: ThinkingBudget | None = None,
     ) -> None:
         self.params = params
         self._seed = seed
@@ -38,6 +41,8 @@ class SamplingState:
         self._generated = 0
         self._counts: Counter[int] = Counter()
         self._seen = set(prompt_ids) if params.repetition_penalty != 1 else set()
+        self._recent = deque(prompt_ids, params.repeat_last_n) if params.repeat_last_n >= 0 else None
+        self._budget = budget
 
     def accept(self, token: int) -> None:
         self._generated += 1
@@ -45,6 +50,11 @@ class SamplingState:
         self._seen.add(token)
         if self._constraint is not None:
             self._constraint.accept(token)
+        if self._recent is not None:
+            self._recent.append(token)
+        if self._budget is not None:
+            self._budget.accept(token)
+            self._budget = None if self._budget.is_over else self._budget
 
     def noise_key(self, ahead: int) -> int:
         message = f"{self._seed} {self._prompt_length + self._generated + ahead}".encode()
@@ -53,24 +63,33 @@ class SamplingState:
     def adjusts_logits(self) -> bool:
         params = self.params
         penalised = params.repetition_penalty != 1 or params.presence_penalty or params.frequency_penalty
-        return bool(penalised or self._constraint or params.logit_bias or self._generated < params.min_tokens)
+        is_steered = self._constraint or self._budget
+        return bool(penalised or is_steered or params.logit_bias or self._generated < params.min_tokens)
 
     def adjust(self, logits: NDArray[np.float32]) -> None:
         params = self.params
         if params.logit_bias:
             logits[list(params.logit_bias)] += np.array(list(params.logit_bias.values()), np.float32)
-        if params.repetition_penalty != 1:
-            seen = list(self._seen)
-            logits[seen] *= np.where(
-                logits[seen] > 0, 1 / params.repetition_penalty, params.repetition_penalty
-            )
-        if params.presence_penalty or params.frequency_penalty:
-            counts = np.array(list(self._counts.values()), np.float32)
-            logits[list(self._counts)] -= params.presence_penalty + params.frequency_penalty * counts
+        self._penalise(logits)
         if self._constraint is not None:
             self._mask(logits, self._constraint.allowed(logits))
         elif self._generated < params.min_tokens:
             logits[self._stop_ids] = -np.inf
+        forced = self._budget.forced_token if self._budget else None
+        if forced is not None and logits[forced] > -np.inf:  # a grammar may have to finish a character first
+            logits[:forced] = logits[forced + 1 :] = -np.inf
+
+    def _penalise(self, logits: NDArray[np.float32]) -> None:
+        params, recent = self.params, self._recent
+        if params.repetition_penalty != 1:
+            seen = list(self._seen if recent is None else set(recent))
+            logits[seen] *= np.where(
+                logits[seen] > 0, 1 / params.repetition_penalty, params.repetition_penalty
+            )
+        if params.presence_penalty or params.frequency_penalty:
+            counts = self._counts if recent is None else Counter(islice(reversed(recent), self._generated))
+            times = np.array(list(counts.values()), np.float32)
+            logits[list(counts)] -= params.presence_penalty + params.frequency_penalty * times
 
     def _mask(self, logits: NDArray[np.float32], allowed: NDArray[np.bool_]) -> None:
         # A grammar that can only end does so, whatever min_tokens says.

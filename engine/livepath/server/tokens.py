@@ -1,5 +1,7 @@
 """The routes that need the tokenizer but not the model."""
 
+from typing import ClassVar
+
 from pydantic import Field, StrictInt
 
 from livepath.errors import RequestError
@@ -7,23 +9,38 @@ from livepath.runtime.intake import Intake
 from livepath.server.dialects.chat import ConversationFields, Message
 from livepath.server.dialects.messages import CountBody
 from livepath.server.dialects.shapes import Body, Many
+from livepath.server.dialects.synonyms import Fields
+from livepath.server.dialects.unsupported import UNSUPPORTED, Unsupported
 from livepath.server.wire import Json
 
 _MOST_DECODED_TOKENS = 1 << 20
 _MOST_DECODED_BYTES = 32 << 20
 
 
-class TokenizeBody(Body, ConversationFields):
+class TokenizeBody(ConversationFields):
     """Either `prompt`, or `messages` with the other fields of a chat."""
 
     prompt: str | None = None
     messages: Many[Message] = Field(default_factory=list)
-    add_special_tokens: bool = Field(True, description="For a prompt: whether the tokenizer adds its BOS.")
     return_token_strs: bool = False
+
+    unsupported: ClassVar[Unsupported] = {
+        **{
+            name: UNSUPPORTED[name]
+            for name in ("system", "instructions", "functions", "truncate_prompt_tokens")
+        },
+        "parse_special": (True,),
+    }
+
+    @classmethod
+    def read_synonyms(cls, fields: Fields) -> None:
+        super().read_synonyms(fields)
+        fields.give("add_special_tokens", fields.data.get("add_special"), "add_special")
 
 
 class DetokenizeBody(Body):
     tokens: Many[StrictInt]
+    skip_special_tokens: bool = False
 
 
 def tokenize(body: TokenizeBody, intake: Intake) -> Json:
@@ -32,7 +49,9 @@ def tokenize(body: TokenizeBody, intake: Intake) -> Json:
     if body.prompt is None:
         tokens = intake.chat_prompt(**vars(body.conversation()), only_counts=True).token_ids
     else:
-        tokens = intake.text_prompt(body.prompt, body.add_special_tokens, only_counts=True).token_ids
+        tokens = intake.text_prompt(
+            body.prompt, body.add_special_tokens is not False, only_counts=True
+        ).token_ids
     names = list(map(intake.tokenizer.token_text, tokens)) if body.return_token_strs else None
     return {
         "tokens": tokens,
@@ -52,7 +71,7 @@ def detokenize(body: DetokenizeBody, intake: Intake) -> Json:
         )
     if sum(len(intake.tokenizer.token_bytes(token)) for token in body.tokens) > _MOST_DECODED_BYTES:
         raise RequestError(f"tokens may stand for at most {_MOST_DECODED_BYTES} bytes of text.", "tokens")
-    return {"prompt": intake.tokenizer.decode(body.tokens)}
+    return {"prompt": intake.tokenizer.decode(body.tokens, body.skip_special_tokens)}
 
 
 def count_tokens(body: CountBody, intake: Intake) -> Json:

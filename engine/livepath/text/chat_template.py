@@ -43,6 +43,7 @@ class Conversation:
     tool_choice: str | Mapping[str, Any] | None
     parallel_tool_calls: bool
     reasoning_effort: str | None
+    add_special_tokens: bool = False  # the tokenizer's, beside those that the template writes
 
 
 class ChatTemplate:

@@ -172,3 +172,19 @@ def test_nan_fails_the_request_and_poisons_nothing(tiny, tmp_path, dtype):
 def test_a_bad_value_is_refused_by_name(llm, bad):
     with pytest.raises(RequestError, match=next(iter(bad))):
         complete(llm, **bad)
+
+
+@pytest.mark.parametrize(
+    "penalty", [{"repetition_penalty": 1000}, {"presence_penalty": 2, "frequency_penalty": 2}]
+)
+def test_penalties_look_back_as_far_as_repeat_last_n(llm, penalty):
+    def tokens(window):
+        params = SamplingParams(
+            temperature=0, max_tokens=120, ignore_eos=True, repeat_last_n=window, **penalty
+        )
+        return llm.generate([5], params)[0].outputs[0].token_ids
+
+    short = tokens(3)
+    assert all(token not in short[max(0, at - 3) : at] for at, token in enumerate(short))
+    assert len(set(short)) < len(set(tokens(-1)))
+    assert tokens(1000) == tokens(-1)

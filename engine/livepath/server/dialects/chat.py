@@ -1,6 +1,7 @@
 """OpenAI's `/v1/chat/completions`."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field, WithJsonSchema
@@ -10,7 +11,9 @@ from livepath.runtime.sequence import Sequence, Update
 from livepath.server.dialects.answer import Generation
 from livepath.server.dialects.choices import Choices, ChoicesBody
 from livepath.server.dialects.request import Job, function_call
-from livepath.server.dialects.shapes import Many, Shape
+from livepath.server.dialects.shapes import Many
+from livepath.server.dialects.synonyms import Fields
+from livepath.server.dialects.templating import TemplateFields
 from livepath.server.wire import Json
 from livepath.text import CallArguments, CallStart, Content, Conversation, Reasoning
 
@@ -46,49 +49,39 @@ Message = Annotated[Json, WithJsonSchema(_MESSAGE)]
 Tool = Annotated[Json, WithJsonSchema(_TOOL)]
 
 
-class ConversationFields(Shape):
+class ConversationFields(TemplateFields):
     messages: Many[Message]
     tools: Many[Tool] = Field(default_factory=list)
     tool_choice: Literal["none", "auto", "required"] | Tool | None = None
-    parallel_tool_calls: bool = True
-    reasoning_effort: str | None = None
-    chat_template_kwargs: Json = Field({}, description="Variables for the chat template.")
-    documents: Many[Json] | None = Field(None, description="For templates that answer from documents.")
-    add_generation_prompt: bool = True
-    continue_final_message: bool = False
 
     def conversation(self) -> Conversation:
-        return Conversation(
-            messages=self.messages,
-            tools=self.tools,
-            tool_choice=self.tool_choice,
-            parallel_tool_calls=self.parallel_tool_calls,
-            reasoning_effort=self.reasoning_effort,
-            variables=self.chat_template_kwargs | ({"documents": self.documents} if self.documents else {}),
-            add_generation_prompt=self.add_generation_prompt,
-            continue_final_message=self.continue_final_message,
-        )
+        conversation = self.templated(self.messages, self.tools, self.tool_choice)
+        # Mistral's, DeepSeek's and Kimi's APIs mark the message that the model is to go on with.
+        last = self.messages[-1] if self.messages else {}
+        is_prefill = last.get("prefix") is True or last.get("partial") is True
+        return replace(conversation, continue_final_message=True) if is_prefill else conversation
 
 
 class ChatBody(ChoicesBody, ConversationFields):
-    unsupported: ClassVar[Mapping[str, tuple[object, ...]]] = {
-        **ChoicesBody.unsupported,
-        "functions": ([],),
-        "function_call": ("none", "auto"),
-        "modalities": (["text"],),
-    }
     spellings: ClassVar[Mapping[str, str]] = {"prompt": "messages", "logprobs": "top_logprobs"}
 
     max_completion_tokens: int | None = Field(None, description="Wins over max_tokens.")
     logprobs: bool = False
     top_logprobs: int = 0
+    include_reasoning: bool = Field(True, description="False leaves the reasoning out of the reply.")
+
+    @classmethod
+    def read_synonyms(cls, fields: Fields) -> None:
+        if "max_completion_tokens" in fields.data:
+            fields.data.pop("max_tokens", None)
+        super().read_synonyms(fields)
 
     def job(self) -> Job:
         if self.top_logprobs and not self.logprobs:
             raise RequestError("top_logprobs needs logprobs to be true.", "top_logprobs")
         sampling = self.sampling(
             n=self.n,
-            max_tokens=self.max_tokens if self.max_completion_tokens is None else self.max_completion_tokens,
+            max_tokens=self.max_tokens,
             logprobs=self.top_logprobs if self.logprobs else None,
             prompt_logprobs=self.prompt_logprobs,
         )
@@ -105,6 +98,7 @@ class Chat(Choices):
 
     def __init__(self, body: ChatBody, generation: Generation) -> None:
         super().__init__(body, generation)
+        self._shows_reasoning = body.include_reasoning
         self._started: set[Sequence] = set()
 
     def about_prompt(self) -> Json:
@@ -115,7 +109,7 @@ class Chat(Choices):
         message: Json = {
             "role": "assistant",
             "content": answer.content,
-            **_reasoning(answer.reasoning or None),
+            **_reasoning(answer.reasoning if answer.reasoning and self._shows_reasoning else None),
         }
         if answer.calls:
             message["content"] = answer.content or None
@@ -125,7 +119,7 @@ class Chat(Choices):
         return {"message": message, "logprobs": self._logprobs(everything), **self.ending(everything)}
 
     def deltas(self, update: Update) -> Iterator[Json]:
-        pieces = list(_pieces(update))
+        pieces = [piece for piece in _pieces(update) if self._shows_reasoning or "reasoning" not in piece]
         if update.sequence not in self._started:
             self._started.add(update.sequence)
             yield {"delta": {"role": "assistant", "content": ""}, "logprobs": None, "finish_reason": None}

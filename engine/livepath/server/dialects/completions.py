@@ -1,10 +1,11 @@
 """OpenAI's `/v1/completions`."""
 
-from collections.abc import Iterable, Iterator, Mapping
-from typing import ClassVar, cast
+from collections.abc import Iterable, Iterator
+from typing import cast
 
 from pydantic import Field, StrictInt
 
+from livepath.errors import RequestError
 from livepath.runtime.sequence import Sequence, Update
 from livepath.sampling.logprobs import TokenScore
 from livepath.server.dialects.answer import Generation
@@ -16,13 +17,6 @@ from livepath.text import Detokenizer
 
 
 class CompletionBody(ChoicesBody):
-    unsupported: ClassVar[Mapping[str, tuple[object, ...]]] = {
-        **ChoicesBody.unsupported,
-        "suffix": ("",),
-        "tools": ([],),
-        "tool_choice": ("none", "auto"),
-    }
-
     prompt: str | Many[StrictInt] | Many[str | Many[StrictInt]] = Field(
         description="Text, token ids, or a list of either."
     )
@@ -31,6 +25,10 @@ class CompletionBody(ChoicesBody):
     add_special_tokens: bool = True
 
     def job(self) -> Job:
+        if self.thinking_token_budget not in (None, -1):
+            raise RequestError(
+                "thinking_token_budget needs a chat, whose reasoning is known.", "thinking_token_budget"
+            )
         sampling = self.sampling(n=self.n, logprobs=self.logprobs, prompt_logprobs=self.prompt_logprobs)
         if self.max_tokens is not None:
             sampling["max_tokens"] = self.max_tokens

@@ -51,6 +51,11 @@ class ConstraintFields(Shape):
     guided_choice: Many[str] | None = None
     guided_grammar: str | None = None
     guided_whitespace_pattern: str | None = None
+    json_schema: Json | str | None = Field(None, description="llama-server's and SGLang's name.")
+    grammar: str | None = Field(None, description="llama-server's name.")
+    ebnf: str | None = Field(None, description="SGLang's name for a grammar.")
+    regex: str | None = Field(None, description="SGLang's name.")
+    format: Literal["", "json"] | Json | None = Field(None, description="Ollama's: json, or a schema.")
 
     def formats(self) -> dict[str, Format | None]:
         return {"response_format": self.response_format}
@@ -68,6 +73,16 @@ class ConstraintFields(Shape):
         ):
             if value is not None:
                 found[f"guided_{kind}"] = {kind: value}
+        for name, kind in {
+            "json_schema": "json",
+            "grammar": "grammar",
+            "ebnf": "grammar",
+            "regex": "regex",
+        }.items():
+            if getattr(self, name) not in (None, ""):  # their clients send an empty string for none
+                found[name] = {kind: getattr(self, name)}
+        if self.format:
+            found["format"] = {"json_object": True} if self.format == "json" else {"json": self.format}
         return {name: arguments for name, arguments in found.items() if arguments is not None}
 
     def constraint(self) -> StructuredOutputsParams | None:

@@ -1,7 +1,8 @@
 """Requests to Anthropic's `/v1/messages` and `/v1/messages/count_tokens`."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
+from dataclasses import replace
 from typing import Annotated, ClassVar, Literal
 
 from pydantic import BeforeValidator, Field
@@ -11,7 +12,9 @@ from livepath.server.dialects.answer import Generation
 from livepath.server.dialects.constraints import Format
 from livepath.server.dialects.message_blocks import MessageBlocks
 from livepath.server.dialects.request import GenerationBody, Job, function_call, function_tool
-from livepath.server.dialects.shapes import Body, Many, Shape
+from livepath.server.dialects.shapes import Many, OwnMessage, Shape
+from livepath.server.dialects.templating import TemplateFields
+from livepath.server.dialects.unsupported import UNSUPPORTED, Unsupported
 from livepath.server.wire import Json
 from livepath.text import Conversation
 from livepath.text.history import join_user_turns
@@ -109,7 +112,7 @@ _Block = Annotated[
 ]
 
 
-class Message(Shape):
+class Message(OwnMessage):
     role: Literal["user", "assistant", "system"]
     content: str | Many[_Block]
 
@@ -156,6 +159,7 @@ class MessagesToolChoice(Shape):
 
 class Thinking(Shape):
     type: str = Field(description="disabled turns reasoning off, and any other type turns it on.")
+    budget_tokens: int | None = Field(None, description="Most tokens of reasoning.")
 
 
 class OutputConfig(Shape):
@@ -163,14 +167,15 @@ class OutputConfig(Shape):
     format: Format | None = None
 
 
-class CountBody(Body):
+class CountBody(TemplateFields):
+    unsupported: ClassVar[Unsupported] = {name: UNSUPPORTED[name] for name in ("instructions", "mcp_servers")}
+
     messages: Many[Message]
     system: str | Many[TextBlock] = ""
     tools: Many[MessagesTool] = Field(default_factory=list)
     tool_choice: MessagesToolChoice = MessagesToolChoice()
     thinking: Thinking | None = None
     output_config: OutputConfig = OutputConfig()
-    chat_template_kwargs: Json = Field(default_factory=dict)
 
     def conversation(self) -> Conversation:
         turns = join_user_turns([turn for each in self.messages for turn in each.turns()], after="user")
@@ -182,32 +187,28 @@ class CountBody(Body):
             turns, is_prefill = turns[:-1], False
         texts = [self.system] if isinstance(self.system, str) else [block.text for block in self.system]
         system = "\n".join(filter(None, (_BILLING_LINE.sub("", text) for text in texts)))
-        return Conversation(
-            messages=[{"role": "system", "content": system}, *turns] if system else turns,
-            tools=[
-                function_tool(tool.name, tool.description, tool.input_schema, tool.strict)
-                for tool in self.tools
-                if tool.type == "custom"
-            ],
-            tool_choice=self.tool_choice.translated(),
-            parallel_tool_calls=not self.tool_choice.disable_parallel_tool_use,
+        tools = [
+            function_tool(tool.name, tool.description, tool.input_schema, tool.strict)
+            for tool in self.tools
+            if tool.type == "custom"
+        ]
+        messages = [{"role": "system", "content": system}, *turns] if system else turns
+        return replace(
+            self.templated(messages, tools, self.tool_choice.translated()),
+            parallel_tool_calls=self.parallel_tool_calls and not self.tool_choice.disable_parallel_tool_use,
             reasoning_effort=self._effort(),
-            variables=self.chat_template_kwargs,
-            add_generation_prompt=True,
-            continue_final_message=is_prefill,
+            continue_final_message=is_prefill or self.continue_final_message,
         )
 
     def _effort(self) -> str | None:
+        effort = self.output_config.effort or self.reasoning_effort
         if self.thinking is None:
-            return self.output_config.effort
-        return "none" if self.thinking.type == "disabled" else self.output_config.effort or "medium"
+            return effort
+        return "none" if self.thinking.type == "disabled" else effort or "medium"
 
 
 class MessagesBody(GenerationBody, CountBody):
-    unsupported: ClassVar[Mapping[str, tuple[object, ...]]] = {**GenerationBody.unsupported, "n": (1,)}
-
     max_tokens: int = Field(description="Cut to what the context has room for.")
-    stop_sequences: Many[str] | None = None
     output_format: Format | None = Field(None, description="The older name of output_config.format.")
 
     def formats(self) -> dict[str, Format | None]:
@@ -215,8 +216,7 @@ class MessagesBody(GenerationBody, CountBody):
         return super().formats() | own
 
     def job(self) -> Job:
-        sampling = self.sampling(max_tokens=self.max_tokens, stop=self.stop_sequences or self.stop)
-        return Job([self.conversation()], sampling)
+        return Job([self.conversation()], self.sampling(max_tokens=self.max_tokens))
 
     def answer(self, generation: Generation) -> MessageBlocks:
         return MessageBlocks(generation)

@@ -12,6 +12,8 @@ from livepath.runtime.prompt import Prompt
 from livepath.server.dialects.answer import Answer, Generation
 from livepath.server.dialects.constraints import ConstraintFields
 from livepath.server.dialects.shapes import Body, Many, Shape
+from livepath.server.dialects.synonyms import Fields, read_sampling, read_token_limit
+from livepath.server.dialects.unsupported import UNSUPPORTED, Unsupported
 from livepath.server.wire import Json
 from livepath.text import Conversation
 
@@ -58,10 +60,11 @@ class SamplingFields(Shape):
     top_k: int | None = Field(None, description="0 or -1 keeps every token.")
     top_p: float | None = None
     min_p: float | None = None
-    seed: int | None = None
+    seed: int | None = Field(None, description="-1 is the same as none.")
     presence_penalty: float | None = None
     frequency_penalty: float | None = None
     repetition_penalty: float | None = None
+    repeat_last_n: int | None = Field(None, description="Penalties look back this far; -1 is no limit.")
     logit_bias: Annotated[dict[int, float], Field(fail_fast=True)] | None = Field(
         None, description="From token id to an amount from -100 to 100."
     )
@@ -71,28 +74,26 @@ class SamplingFields(Shape):
     include_stop_str_in_output: bool | None = None
     ignore_eos: bool | None = None
     skip_special_tokens: bool | None = None
+    thinking_token_budget: int | None = Field(None, description="Most tokens of reasoning; -1 is no limit.")
 
 
 class GenerationBody(SamplingFields, ConstraintFields, Body):
-    unsupported: ClassVar[Mapping[str, tuple[object, ...]]] = {
-        "allowed_token_ids": (),
-        "bad_words": ([],),
-        "best_of": (1,),
-        "use_beam_search": (False,),
-        "truncate_prompt_tokens": (),
-        "prompt_embeds": (),
-        "structural_tag": (),
-        "logits_processors": ([],),
-        "thinking_token_budget": (),
-    }
+    unsupported: ClassVar[Unsupported] = UNSUPPORTED
     # The dialect's name for each of the engine's fields, where they differ.
     spellings: ClassVar[Mapping[str, str]] = {}
 
+    stop_sequences: Many[str] = Field([], description="More stop strings.")
     stream: bool = Field(False, description="Answer with server-sent events.")
     priority: int = Field(0, ge=-(2**63), lt=2**63, description="Lower runs first.")
     cache_salt: str | None = Field(
         None, description="Only requests with the same salt share cached prefixes."
     )
+
+    @classmethod
+    def read_synonyms(cls, fields: Fields) -> None:
+        super().read_synonyms(fields)
+        read_sampling(fields)
+        read_token_limit(fields, cls.spellings.get("max_tokens", "max_tokens"))
 
     @abstractmethod
     def job(self) -> Job: ...
@@ -103,10 +104,14 @@ class GenerationBody(SamplingFields, ConstraintFields, Body):
     def sampling(self, **own: Any) -> Json:
         """The shared fields that were given, and the dialect's own."""
         given = self.model_dump(include=set(SamplingFields.model_fields), exclude_none=True)
+        if self.stop_sequences:
+            stops = [self.stop] if isinstance(self.stop, str) else self.stop or []
+            given["stop"] = list(dict.fromkeys([*stops, *self.stop_sequences]))
         return given | own | {"structured_outputs": self.constraint()}
 
     def spelling(self, param: str | None) -> str | None:
         """The field of this body that an error of the engine's is about."""
         if param == "structured_outputs":
             return next(iter(self.constraints()), param)
-        return self.spellings.get(param or "", param)
+        name = self.spellings.get(param or "", param)
+        return self._origins.get(name or "", name)

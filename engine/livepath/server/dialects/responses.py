@@ -10,9 +10,9 @@ from livepath.server.dialects.constraints import Format
 from livepath.server.dialects.request import GenerationBody, Job, function_call, function_tool
 from livepath.server.dialects.response_items import ResponseItems
 from livepath.server.dialects.response_tools import ResponsesTool, flat_name, offered_tools
-from livepath.server.dialects.shapes import Many, Shape
+from livepath.server.dialects.shapes import Many, OwnMessage, Shape
+from livepath.server.dialects.templating import TemplateFields
 from livepath.server.wire import Json
-from livepath.text import Conversation
 from livepath.text.history import join_user_turns
 from livepath.text.messages import with_placeholders
 
@@ -34,7 +34,7 @@ def _joined(text: _Text) -> str:
     return text if isinstance(text, str) else "\n".join(part.text for part in text)
 
 
-class MessageItem(Shape):
+class MessageItem(OwnMessage):
     type: Literal["message"] = "message"
     role: Literal["system", "developer", "user", "assistant"]
     content: _Text = ""
@@ -96,15 +96,7 @@ class ReasoningOptions(Shape):
     effort: str | None = None
 
 
-class ResponsesBody(GenerationBody):
-    unsupported: ClassVar[Mapping[str, tuple[object, ...]]] = {
-        **GenerationBody.unsupported,
-        "previous_response_id": (),
-        "conversation": (),
-        "prompt": (),
-        "background": (False,),
-        "n": (1,),
-    }
+class ResponsesBody(GenerationBody, TemplateFields):
     spellings: ClassVar[Mapping[str, str]] = {
         "messages": "input",
         "prompt": "input",
@@ -117,30 +109,23 @@ class ResponsesBody(GenerationBody):
     max_output_tokens: int | None = None
     tools: Many[ResponsesTool] = Field(default_factory=list)
     tool_choice: Literal["none", "auto", "required"] | NamedTool = "auto"
-    parallel_tool_calls: bool = True
     text: TextOptions = TextOptions()
     reasoning: ReasoningOptions = ReasoningOptions()
     include: Many[str] = Field([], description="message.output_text.logprobs asks for log-probabilities.")
     top_logprobs: int = 0
     metadata: Json = Field({}, description="Repeated in the response.")
-    chat_template_kwargs: Json = Field(default_factory=dict)
 
     def formats(self) -> dict[str, Format | None]:
         return super().formats() | {"text": self.text.format}
 
     def job(self) -> Job:
         choice = self.tool_choice
-        conversation = Conversation(
-            messages=join_user_turns(self._turns(), after="user"),
-            tools=[offered.function() for offered in offered_tools(self.tools)],
-            tool_choice=choice
+        conversation = self.templated(
+            join_user_turns(self._turns(), after="user"),
+            [offered.function() for offered in offered_tools(self.tools)],
+            choice
             if isinstance(choice, str)
             else function_tool(flat_name(choice.namespace, choice.name), None, None),
-            parallel_tool_calls=self.parallel_tool_calls,
-            reasoning_effort=self.reasoning.effort,
-            variables=self.chat_template_kwargs,
-            add_generation_prompt=True,
-            continue_final_message=False,
         )
         wants_scores = self.top_logprobs or "message.output_text.logprobs" in self.include
         logprobs = self.top_logprobs if wants_scores else None

@@ -1,12 +1,13 @@
 """What every request body has in common. Null means unset, and unknown fields are ignored."""
 
-from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar, Self, TypeVar
 
-from pydantic import BaseModel, Field, ValidationError, model_validator
+from pydantic import BaseModel, Field, PrivateAttr, ValidationError, model_validator
 from pydantic_core import ErrorDetails
 
 from livepath.errors import RequestError
+from livepath.server.dialects.synonyms import Fields
+from livepath.server.dialects.unsupported import Unsupported
 from livepath.server.wire import Json, is_finite, parse_object
 
 _Item = TypeVar("_Item")
@@ -22,11 +23,22 @@ class Shape(BaseModel):
         return data
 
 
+class OwnMessage(Shape):
+    """A message of a dialect that has its own way to give calls and media, and would lose the chat API's."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _without_chat_fields(cls, data: object) -> object:
+        for name in ("tool_calls", "function_call", "images", "audio"):
+            if isinstance(data, dict) and data.get(name):
+                raise ValueError(f"a message cannot have {name} on this route")
+        return data
+
+
 class Body(Shape):
     media_type: ClassVar[str] = "application/json"
-    # Fields that the server cannot honour, each with the values that ask for nothing. Ignoring one
-    # would return an answer that only looks right.
-    unsupported: ClassVar[Mapping[str, tuple[object, ...]]] = {}
+    unsupported: ClassVar[Unsupported] = {}
+    _origins: dict[str, str] = PrivateAttr(default_factory=dict)
 
     model: str | None = Field(None, description="A served name. Unset means the first.")
 
@@ -39,13 +51,33 @@ class Body(Shape):
         if not is_finite(data):
             name = next(name[:100] for name, value in data.items() if not is_finite(value))
             raise RequestError(f"{name} has a number that is not finite.", name)
+        fields = Fields(data)
+        fields.unwrap()
+        cls.read_synonyms(fields)
+        try:
+            body = cls._validated(fields.data)
+        except RequestError as error:
+            error.param = fields.origins.get(error.param or "", error.param)
+            raise
+        body._origins = fields.origins
+        return body
+
+    @classmethod
+    def read_synonyms(cls, fields: Fields) -> None:
+        """Puts what the client gave under other names into this body's own fields."""
+
+    @classmethod
+    def _validated(cls, data: Json) -> Self:
         for holder in (data, data.get("chat_template_kwargs")):
             if isinstance(holder, dict) and holder.get("chat_template") is not None:
                 message = "A request may not bring a chat_template. Give the server one with --chat-template."
                 raise RequestError(message, "chat_template" if holder is data else "chat_template_kwargs")
-        for name, harmless in cls.unsupported.items():
-            if data.get(name) is not None and data[name] not in harmless:
-                raise RequestError(f"{name} is not supported by this server.", name)
+        own = cls.model_fields
+        for name, neutral in cls.unsupported.items():
+            if data.get(name) is not None and name not in own and data[name] not in neutral:
+                raise RequestError(
+                    f"{name} is not supported on this route, and would change the answer.", name
+                )
         try:
             return cls.model_validate(data)
         except ValidationError as error:

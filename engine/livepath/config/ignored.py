@@ -1,0 +1,88 @@
+"""Settings of vLLM's that change nothing here. Model cards give them, so they are taken with a warning."""
+
+import logging
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from livepath.config.checks import spellings
+from livepath.errors import SettingsError
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Ignored:
+    reason: str
+    is_switch: bool = False
+    harmless: tuple[str, ...] = ()  # if there are any, every other value would change the answers
+
+
+def _group(reason: str, values: str = "", switches: str = "") -> dict[str, Ignored]:
+    return dict.fromkeys(values.split(), Ignored(reason)) | dict.fromkeys(
+        switches.split(), Ignored(reason, True)
+    )
+
+
+_FILES = "the model's own config, tokenizer and weights are always read"
+_GENERATES = Ignored("the model generates text", harmless=("auto", "generate"))
+_ONE_STAGE = Ignored("a model is shared only with --tensor-parallel-size", harmless=("1",))
+_STATES = Ignored("recurrent states are always float32", harmless=("auto", "float32"))
+
+IGNORED: Mapping[str, Ignored] = {
+    **_group(
+        "it tunes vLLM's own kernels",
+        "attention_backend moe_backend all2all_backend compilation_config optimization_level model_impl "
+        "max_seq_len_to_capture max_cudagraph_capture_size mamba_cache_mode mamba_backend",
+        "disable_custom_all_reduce disable_cascade_attn enable_flashinfer_autotune enable_expert_parallel "
+        "enable_eplb disable_hybrid_kv_cache_manager",
+    ),
+    **_group(
+        "it tunes vLLM's own processes",
+        "api_server_count num_scheduler_steps stream_interval max_parallel_loading_workers "
+        "safetensors_load_strategy model_loader_extra_config",
+        "disable_frontend_multiprocessing use_v2_block_manager enable_sleep_mode use_tqdm_on_load",
+    ),
+    **_group(
+        "images and video are not read, and nothing is fetched",
+        "limit_mm_per_prompt mm_processor_kwargs mm_processor_cache_gb mm_processor_cache_type "
+        "mm_encoder_tp_mode media_io_kwargs allowed_local_media_path allowed_media_domains",
+        "language_model_only skip_mm_profiling disable_mm_preprocessor_cache",
+    ),
+    **_group("reasoning is always parsed, as --reasoning-parser says", switches="enable_reasoning"),
+    **_group("llguidance enforces every grammar", "guided_decoding_backend"),
+    **_group("a template is always given content as text", "chat_template_content_format"),
+    **_group("requests run by priority, and then in turn", "scheduling_policy"),
+    **_group("a repository's code is never run", "code_revision"),
+    **_group("models are kept in the Hub's cache, which HF_HUB_CACHE moves", "download_dir"),
+    "tokenizer_mode": Ignored(_FILES, harmless=("auto", "hf", "slow", "mistral")),
+    "config_format": Ignored(_FILES, harmless=("auto", "hf", "mistral")),
+    "load_format": Ignored(
+        _FILES, harmless=("auto", "hf", "safetensors", "fastsafetensors", "gguf", "mistral")
+    ),
+    "task": _GENERATES,
+    "runner": _GENERATES,
+    "pipeline_parallel_size": _ONE_STAGE,
+    "decode_context_parallel_size": _ONE_STAGE,
+    "mamba_ssm_cache_dtype": _STATES,
+    "mamba_cache_dtype": _STATES,
+    "logprobs_mode": Ignored("logprobs are those of the raw logits", harmless=("raw_logprobs",)),
+}
+
+
+def ignore(name: str, value: object) -> None:
+    setting = IGNORED[name]
+    if setting.harmless and str(value).lower() not in setting.harmless:
+        allowed = " or ".join(setting.harmless)
+        raise SettingsError(
+            f"{spellings(name)} can only be {allowed}, as {setting.reason}; got {value!r:.80}"
+        )
+    _log.warning("--%s has no effect: %s.", name.replace("_", "-"), setting.reason)
+
+
+def without_ignored(keywords: Mapping[str, Any]) -> dict[str, Any]:
+    """`LLM`'s keywords, which for vLLM also include one flag of the server's."""
+    for name, value in keywords.items():
+        if name in IGNORED and value is not None:
+            ignore(name, value)
+    return {name: value for name, value in keywords.items() if name not in (*IGNORED, "disable_log_stats")}
