@@ -104,7 +104,8 @@ def test_replayed_blocks_make_the_prompt_that_chat_would(claude, sdk):
     turn = {"role": "assistant", "content": "Checking.", "reasoning": "Look.", "tool_calls": [call]}
     messages = [{"role": "system", "content": "Be brief."}, *user("Cold?"), turn]
     messages += [{"role": "tool", "content": "-3"}, *user("So?")]
-    usage = sdk.chat.completions.create(model="reciter", messages=messages, tools=WEATHER_TOOLS).usage
+    same_key = sdk.with_options(api_key=SECOND_KEY)  # each key has its own cache
+    usage = same_key.chat.completions.create(model="reciter", messages=messages, tools=WEATHER_TOOLS).usage
     assert usage.prompt_tokens == claude.messages.count_tokens(**asked).input_tokens
     assert usage.prompt_tokens_details.cached_tokens == (usage.prompt_tokens - 1) // 16 * 16
 
