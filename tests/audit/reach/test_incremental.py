@@ -74,6 +74,7 @@ BLOCKS = [
     "__all__ = ['FUNC', 'CLASS']",
     "FUNC()",
 ]
+ACTIONS = ["add", "call", "call", "remove", "move", "shift", "rename", "quiet", "file", "file", "side"]
 HEADER = "import importlib, os, library, app"
 ENTRIES = {"app/cli.py": "main", "tests/test_app.py": "test_it"}
 SIDE_FILES = [
@@ -91,7 +92,7 @@ class Program:
     """Random files, each a list of top-level blocks."""
 
     def __init__(self, repo, seed):
-        self.repo, self.random = repo, random.Random(seed)
+        self.repo, self.random, self.saved = repo, random.Random(seed), {}
         self.files = {path: self.blocks() for path in (*ENTRIES, *PATHS[:4])}
         for path, name in ENTRIES.items():
             entry = f"def {name}(x=None, flag=False):" + "\n    BODY" * 6
@@ -107,36 +108,37 @@ class Program:
         return [self.filled(self.random.choice(BLOCKS)) for _ in range(count)]
 
     def save(self):
-        for path in PATHS:
-            (self.repo.root / path).unlink(missing_ok=True)
-        self.repo.write({path: "\n".join([HEADER, *blocks, ""]) for path, blocks in self.files.items()})
+        texts = {path: "\n".join([HEADER, *blocks, ""]) for path, blocks in self.files.items()}
+        for path in self.saved.keys() - texts.keys():
+            (self.repo.root / path).unlink()
+        self.repo.write({path: text for path, text in texts.items() if text != self.saved.get(path)})
+        self.saved = texts
 
-    def edit(self):
+    def edit(self, action):
         choose, path = self.random.choice, self.random.choice(list(self.files))
-        blocks = self.files[path] = self.files[path] or self.blocks(1)
+        blocks = self.files[path]
         at, kind = self.random.randrange(len(blocks)), choose(list(NAMES)[:4])
         old, new = self.random.sample(NAMES[kind], 2)
-        match choose(["add", "call", "call", "remove", "move", "shift", "rename", "quiet", "file", "side"]):
+        match action:
             case "add":
                 blocks.insert(at, choose([*self.blocks(9), "def broken(:"]))
             case "call":
                 blocks[at] = re.sub(r"\n( +).*$", self.filled(r"\n\1BODY\g<0>"), blocks[at])
             case "remove":
-                del blocks[at]
+                blocks[at] = ""
             case "move":
-                self.files[choose(list(self.files))].insert(0, blocks.pop(at))
+                moved, blocks[at] = blocks[at], ""
+                self.files[choose(list(self.files))].insert(0, moved)
             case "shift":
                 blocks[at] = "# A remark.\n\n" + blocks[at]
             case "rename":
                 for each in self.files.values():
                     each[:] = [block.replace(old, new) for block in each]
             case "quiet":  # The file keeps its size and its time of modification.
-                file, blocks[at] = self.repo.root / path, blocks[at].replace(old, new)
-                if file.exists():
-                    before = file.stat()
-                    file.write_text("\n".join([HEADER, *blocks, ""]))
-                    os.utime(file, ns=(before.st_atime_ns, before.st_mtime_ns))
-                    return
+                before = (self.repo.root / path).stat()
+                blocks[:] = [re.sub(r"\bf[a-d]\b", self.filled("FUNC"), block) for block in blocks]
+                self.save()
+                os.utime(self.repo.root / path, ns=(before.st_atime_ns, before.st_mtime_ns))
             case "file":
                 taken = self.files.pop(choose(PATHS), None)
                 if taken is None or choose([True, False]):
@@ -155,15 +157,15 @@ def assert_same_as_cold(repo, *command):
 @pytest.mark.parametrize("seed", SEEDS)
 def test_random_edits_of_a_random_program(repo, seed):
     program, reports = Program(repo, seed), set()
-    for _ in range(12):
+    for action in [*program.random.sample(ACTIONS, len(ACTIONS)), "shift"]:
         commands = [("graph", "--imports"), ("why", program.filled("app.one.FUNC"))]
         # Any command may be the first to see an edit.
         first = program.random.choice([("reachability",), *commands])
         assert_same_as_cold(repo, *first, "--format", "json")
         report = assert_same_as_cold(repo, "reachability", "--format", "json")
         reports.add(report.stdout if report.exit_code in (0, 1) else "")
-        for _ in range(program.random.randint(1, 2)):
-            program.edit()
+        for each in [action, *program.random.sample(ACTIONS, program.random.choice([0, 0, 2]))]:
+            program.edit(each)
     assert len(reports) > 4
 
 
