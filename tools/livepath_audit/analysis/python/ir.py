@@ -14,6 +14,7 @@ the garbage collector skips them, and they load several times faster than pickle
 from __future__ import annotations
 
 import hashlib
+from itertools import count
 from typing import Any, Final, Literal, TypeAlias, TypeVar, final
 
 from msgspec import Struct, msgpack
@@ -75,7 +76,11 @@ class Refusal(_Record, frozen=True):
     call: int | None = None
 
 
-class _Instruction(Struct, array_like=True, tag=True, gc=False):
+# In the store, an instruction's type is a small number.
+_TAGS = count()
+
+
+class _Instruction(Struct, array_like=True, tag=lambda name: next(_TAGS), gc=False):
     arm: int
 
 
