@@ -1,20 +1,30 @@
-"""Reading text as people save it."""
+"""The one place where the bytes of a user's file become text."""
 
-import codecs
+import logging
+from typing import NamedTuple
 
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+# The library warns of replaced characters for an empty file, although it replaces none.
+logging.getLogger("bs4.dammit").setLevel(logging.ERROR)
 
 
-def decode(data: bytes, encoding: str = "utf-8-sig") -> str:
-    """Text with `\\n` line ends. A byte-order mark wins over `encoding`; Windows-1252 is the last resort."""
-    encoding = next((name for mark, name in _MARKS if data.startswith(mark)), encoding)
-    try:
-        text = data.decode(encoding)
-    except (UnicodeError, LookupError):
-        text = data.decode("cp1252", errors="replace")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+class SavedText(NamedTuple):
+    """A file's text with its line ends untouched. `mark + text.encode(encoding)` gives its bytes back."""
+
+    text: str
+    encoding: str
+    # The byte-order mark, if there is one.
+    mark: bytes
+
+
+def saved_text(data: bytes, declared: str = "utf-8") -> SavedText:
+    """A byte-order mark decides the encoding. Without one, it is the first of these that fits."""
+    from bs4.dammit import UnicodeDammit  # It is slow to load, and `--help` reads no file.
+
+    read = UnicodeDammit(data, user_encodings=[declared, "windows-1252", "latin-1"])
+    mark = data[: len(data) - len(read.detector.markup)]
+    return SavedText(read.unicode_markup or "", read.original_encoding or declared, mark)
+
+
+def decode(data: bytes, declared: str = "utf-8") -> str:
+    """A file's text with `\\n` line ends."""
+    return saved_text(data, declared).text.replace("\r\n", "\n").replace("\r", "\n")

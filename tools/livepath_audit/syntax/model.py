@@ -137,7 +137,7 @@ class TextFile:
     @property
     def encoding(self) -> str:
         """The encoding that the file declares. A byte-order mark wins over it."""
-        return "utf-8-sig"
+        return "utf-8"
 
     @cached_property
     def text(self) -> str:

@@ -7,6 +7,7 @@ import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import pairwise
 from typing import TYPE_CHECKING, TypeAlias
 
 from livepath_audit.errors import SourceError
@@ -98,7 +99,7 @@ class Script:
     variables: dict[str, list[str]] = field(default_factory=dict)
     # False if it can never run, as under `if: false`.
     is_enabled: bool = True
-    # False if it is written for PowerShell or as the input of an action, and so may not be shell code.
+    # False for PowerShell and other languages, which the shell grammar reads only roughly.
     is_shell: bool = True
     # The line that tells make or the CI service to go on when it fails.
     ignored_at: int | None = None
@@ -110,12 +111,28 @@ class Script:
 
     @cached_property
     def tree(self) -> Tree:
-        return Tree("bash", self.text, self.first_line)
+        tree = Tree("bash", self.text, self.first_line)
+        # After a pipe of three commands, the grammar may take the next lines for arguments. A `;` stops it.
+        if self.text.count("|") > 1 and (ends := sorted(_missed_line_ends(tree))):
+            pieces = (tree.between(start, end) for start, end in pairwise([0, *ends, tree.root.end_byte]))
+            return Tree("bash", ";".join(pieces), self.first_line)
+        return tree
 
     @cached_property
     def block(self) -> Block:
         """What the grammar recovers, if there is a syntax error. Raises SourceError past a limit."""
         return _block(self.tree, self.tree.root.children, 0)
+
+
+def _missed_line_ends(tree: Tree) -> Iterator[int]:
+    """The offsets at which a line ends in the middle of what the grammar took for one command."""
+    pending = [tree.root]
+    for node in pending:
+        pending += (children := node.children)
+        for first, second in pairwise(children) if node.type in ("command", "file_redirect") else ():
+            gap = tree.between(first.end_byte, second.start_byte).replace("\\\n", "")
+            if first.type != "comment" and ("\n" in gap or second.type == "comment"):
+                yield first.end_byte
 
 
 def _block(tree: Tree, nodes: list[Node], depth: int) -> Block:
@@ -126,12 +143,11 @@ def _block(tree: Tree, nodes: list[Node], depth: int) -> Block:
     is_piped = is_negated = False
     for node in outermost(nodes, _ITEMS):
         if node.type in _SIMPLE or node.type in _COMPOUND:
-            for line, command in _commands(tree, node, depth + 1):
-                if not is_piped:
-                    block.append(Pipeline([], line, line, is_negated))
-                block[-1].stages.append(command)
-                block[-1].end_line = line + command.code.count("\n")
-                is_piped = is_negated = False
+            if not is_piped:
+                block.append(Pipeline([], tree.line(node), 0, is_negated))
+            block[-1].stages.append(command := _command(tree, node, depth + 1))
+            block[-1].end_line = tree.line(node) + command.code.count("\n")
+            is_piped = is_negated = False
         elif node.type == "!":
             is_negated = True
         elif block and node.type == "file_redirect":
@@ -145,39 +161,17 @@ def _block(tree: Tree, nodes: list[Node], depth: int) -> Block:
     return block
 
 
-def _commands(tree: Tree, node: Node, depth: int) -> Iterator[tuple[int, Command]]:
-    """The command of a node, with its line.
-
-    After a pipe of three commands, the grammar may take the next line for more arguments. That is undone.
-    """
-    if node.type in _COMPOUND:
-        yield tree.line(node), _compound(tree, node, depth)
-        return
-    lines: list[list[Node]] = []
-    for part in [node] if node.type == "variable_assignment" else node.children:
-        gap = tree.between(lines[-1][-1].end_byte, part.start_byte) if lines else "\n"
-        if "\n" in gap.replace("\\\n", ""):
-            lines.append([])
-        lines[-1].append(part)
-    for parts in lines:
-        words = [
-            _unquoted(tree.text(each)) for each in parts if not each.type.endswith(("redirect", "comment"))
-        ]
-        code = tree.between(parts[0].start_byte, parts[-1].end_byte)
-        yield tree.line(parts[0]), Command(words, code, [], _substitutions(tree, parts, depth))
-
-
-def _substitutions(tree: Tree, nodes: list[Node], depth: int) -> list[Block]:
-    return [_block(tree, each.children, depth) for each in outermost(nodes, _SUBSTITUTIONS)]
-
-
-def _compound(tree: Tree, node: Node, depth: int) -> Command:
-    parts = [each for name in ("name", "variable", "value") for each in node.children_by_field_name(name)]
-    command = Command(
-        [_COMPOUND[node.type], *(_unquoted(tree.text(each)) for each in parts)], tree.text(node)
-    )
-    if node.type == "test_command":
-        return replace(command, substitutions=_substitutions(tree, [node], depth))
+def _command(tree: Tree, node: Node, depth: int) -> Command:
+    if node.type in _SIMPLE:
+        parts = [node] if node.type == "variable_assignment" else node.children
+        words = [tree.text(each) for each in parts if not each.type.endswith(("redirect", "comment"))]
+    else:
+        parts = [each for name in ("name", "variable", "value") for each in node.children_by_field_name(name)]
+        words = [_COMPOUND[node.type], *map(tree.text, parts)]
+    command = Command(list(map(_unquoted, words)), tree.text(node))
+    if node.type in _SIMPLE or node.type == "test_command":
+        found = outermost(node.children, _SUBSTITUTIONS) if "(" in command.code or "`" in command.code else ()
+        return replace(command, substitutions=[_block(tree, each.children, depth) for each in found])
     clauses = [each for each in node.children if each.type in ("elif_clause", "else_clause", "case_item")]
     for clause in [node, *clauses]:
         inner = [each for each in clause.children if not each.type.endswith(("_clause", "case_item"))]

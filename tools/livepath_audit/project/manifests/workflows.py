@@ -91,7 +91,9 @@ def _steps(node: Node, outer: Script, is_variable: bool = False) -> Iterator[Scr
         inner = replace(outer, is_enabled=False) if key in unused else outer
         yield from _steps(value, inner, is_variable or key in _VARIABLE_KEYS)
         if key == "with":  # An action such as `retry` takes a command as an input.
-            yield from _steps(value, replace(inner, is_shell=False))
+            yield from _steps(
+                value, replace(inner, is_shell="github-script" not in _text(entries.get("uses")))
+            )
 
 
 def _with_settings(entries: dict[str, Node], outer: Script) -> Script:

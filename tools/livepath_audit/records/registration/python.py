@@ -15,10 +15,10 @@ from livepath_audit.project.manifests.python import PYTEST_FILES, pytest_setting
 from livepath_audit.project.paths import is_within, joined, parents
 from livepath_audit.project.roles import Role
 from livepath_audit.records.library import Library
-from livepath_audit.syntax.python.parsing import parse_tree
 from livepath_audit.records.registration.arguments import PytestArguments, may_hold
 from livepath_audit.records.registration.runners import Runners
 from livepath_audit.records.registration.suite import TestFile, is_fixture
+from livepath_audit.syntax.python.parsing import parse_tree
 
 _DEFAULTS = {
     "python_files": ["test_*.py", "*_test.py"],

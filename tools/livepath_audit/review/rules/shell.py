@@ -4,14 +4,14 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from livepath_audit.syntax.native.nodes import one_line
 from livepath_audit.errors import SourceError
 from livepath_audit.project.manifests.commands import NEVER_FAILS, TEST_RUNNERS, program
 from livepath_audit.project.manifests.scripts import is_yaml, scripts_in
 from livepath_audit.project.manifests.shell import Block, Command, Pipeline, Script
 from livepath_audit.review.change import Change
-from livepath_audit.review.model import RuleResult, Hit, Span
+from livepath_audit.review.model import Hit, RuleResult, Span
 from livepath_audit.review.novelty import cancel
+from livepath_audit.syntax.native.nodes import one_line
 
 # Commands whose failure is an answer, or of no interest.
 _INCIDENTAL = (
@@ -89,6 +89,8 @@ class _Shell:
                 self._options = self._options.after(words[1:])
             for branch in (branch for command in pipeline.stages for branch in command.branches):
                 yield from self.problems(branch.body)
+            for substitution in pipeline.stages[0].substitutions if words == [":"] else ():
+                yield from self.problems(substitution)  # `log=$(command)` has the status of the command.
             # What else is on its line, or is joined to it by `&&` or `||`.
             following = block[position + 1 : position + 10]
             rest: Block = []

@@ -43,7 +43,7 @@ class Parsed:
 
 def declared_encoding(data: bytes) -> str:
     declared = _CODING.match(data)
-    return declared[1].decode() if declared else "utf-8-sig"
+    return declared[1].decode() if declared else "utf-8"
 
 
 def parse_tree(data: bytes) -> tuple[ast.Module, str]:
