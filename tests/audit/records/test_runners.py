@@ -50,6 +50,9 @@ RUNS = {
     "hatch": {"pyproject.toml": '[tool.hatch.envs.soak.scripts]\nall = "pytest {args:slow}"\n'},
     "invoke": {"tasks.py": "def soak(c, args):\n    c.run(f'pytest {args} slow')\n"},
     "make function": {"Makefile": "soak:\n\tpytest $(if $(CI),-q,) $(wildcard slow/test_*.py)\n"},
+    "reusable workflow": job("run: pytest ${{ inputs.suite }}")
+    | {".github/workflows/soak.yml": "jobs: {soak: {uses: ./ci.yml, with: {suite: slow}}}"},
+    "quiet prefix": {"Makefile": "soak:\n\t$(Q)pytest slow\n"},
     "jenkins": {"Jenkinsfile": f"node {{\n  sh '{RUN}'\n}}\n"},
     "batch": {"test.bat": "@python slow\\test_soak.py\r\n"},
     "saved on windows": {WORKFLOW: job(f"run: {RUN}")[WORKFLOW].replace("\n", "\r\n").encode("utf-16")},
@@ -61,6 +64,8 @@ RUNS_NOTHING = {
     "here-document": script(f"cat <<END\n{RUN}\nEND"),
     "block comment": script(f": <<'END'\n{RUN}\nEND"),
     "echo after a long pipe": script("ls | sort | python list.py\necho slow/test_soak.py > log"),
+    "unknown tool": {"Makefile": "lint:\n\t$(RUFF) check slow/test_soak.py\n"},
+    "argument of a lint script": script('ruff check "$@"') | job("run: bash ci.sh slow/test_soak.py"),
     "make message": {"Makefile": f"test:\n\t$(info {RUN})\n"},
     "if false": script(f"if false; then\n  {RUN}\nfi"),
     "false and": script(f"false && {RUN}"),
@@ -140,6 +145,13 @@ def test_a_gate_has_the_marker_expression_of_the_settings(repo, arguments, selec
     repo.write({**MARKED, "Makefile": "slow:\n\tpytest -m slow\n", ".agents/gates/ROW.toml": gate})
     found = messages(check(repo, "tests"))
     assert not found if selects else "no test matches -m 'not slow', which pyproject.toml adds" in found
+
+
+def test_a_hook_may_add_the_marker_that_the_settings_ask_for(repo):
+    repo.write({"pytest.ini": "[pytest]\naddopts = -m unit\n", "tests/test_a.py": TEST})
+    assert "-m 'unit' leaves out test_it" in messages(check(repo, "tests"))
+    repo.write({"conftest.py": "from marking import pytest_collection_modifyitems\n"})
+    assert check(repo, "tests")["findings"] == []
 
 
 BOMB = "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]\n" for n in range(30))

@@ -2,22 +2,20 @@
 
 import re
 from collections.abc import Iterable
-from contextlib import suppress
 
 from livepath_audit.errors import UsageError
 from livepath_audit.mutation.model import Edit, Replace
+from livepath_audit.project.text import saved_text
 from livepath_audit.syntax.model import Splice, TextFile
 
 _LINE_END = re.compile(r"\r\n?|\n")
-# Each of these keeps a byte-order mark as a character, so that it is written back.
-_ENCODINGS = ("utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be", "cp1252")
 
 
 def apply_splices(file: TextFile, splices: Iterable[Splice]) -> Edit:
     """Every byte outside the splices stays as it was. A splice that lies inside another is dropped."""
-    encoding, saved = _text_as_saved(file)
+    saved, encoding, mark = saved_text(file.data, file.encoding)
     line_ends = list(_LINE_END.finditer(saved))
-    line_starts = [int(saved.startswith("\ufeff")), *(each.end() for each in line_ends)]
+    line_starts = [0, *(each.end() for each in line_ends)]
     newline = line_ends[0][0] if line_ends else "\n"
 
     def position(offset: int) -> int:
@@ -30,19 +28,9 @@ def apply_splices(file: TextFile, splices: Iterable[Splice]) -> Edit:
             pieces += [saved[done:start], _LINE_END.sub(newline, splice.text)]
             done = position(splice.end)
     try:
-        return Edit(file.path, file.data, "".join([*pieces, saved[done:]]).encode(encoding))
+        return Edit(file.path, file.data, mark + "".join([*pieces, saved[done:]]).encode(encoding))
     except UnicodeError as error:
         raise UsageError(f"{file.path} is not UTF-8, so the new text cannot be written in it") from error
-
-
-def _text_as_saved(file: TextFile) -> tuple[str, str]:
-    """The encoding in which the file was read, and its text with the line ends untouched."""
-    for encoding in (file.encoding.removesuffix("-sig"), *_ENCODINGS):
-        with suppress(UnicodeError, LookupError):
-            saved = file.data.decode(encoding)
-            if _LINE_END.sub("\n", saved.removeprefix("\ufeff")) == file.text:
-                return encoding, saved
-    return "latin-1", file.data.decode("latin-1")  # Whatever the file is, this gives the same bytes back.
 
 
 def find_text(file: TextFile, change: Replace, regions: list[tuple[int, int]]) -> Splice:

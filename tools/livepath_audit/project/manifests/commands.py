@@ -23,7 +23,9 @@ def program(words: Words) -> Words:
     """A command without what only launches it: `X=1 uv run python -m pytest -q` is `pytest -q`."""
     start = 0
     while start < len(words):
-        name, following = posixpath.basename(words[start]), words[start + 1 : start + 2]
+        # A variable before the name, as in `${Q}pytest`, is a prefix or a folder.
+        name = re.sub(r"^\$\{\w+\}(?=[a-z])", "", posixpath.basename(words[start]))
+        following = words[start + 1 : start + 2]
         if ASSIGNMENT.fullmatch(words[start]) or (start and _WRAPPER_ARGUMENT.fullmatch(words[start])):
             start += 2 if words[start] in ("--with", "--group", "--extra", "--python") else 1
         elif name in _WRAPPERS:

@@ -1,59 +1,76 @@
 """Makefiles: the shell code of their recipes, and their variables."""
 
 import re
-from collections import defaultdict
+from collections import ChainMap, defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from livepath_audit.project.manifests.grammars import Tree, outermost
-from livepath_audit.project.manifests.shell import Options, Script
+from livepath_audit.project.manifests.shell import Options, Script, joined_code
 
-_FUNCTION = re.compile(r"\$\(([^()\s]*)([^()]*)\)")
-_PARTS = ("recipe_line", "prerequisites", "targets", "variable_assignment", "define_directive", "conditional")
+if TYPE_CHECKING:
+    from tree_sitter import Node
+
+_FUNCTION = re.compile(r"\$\(([^()\s]*+)([^()]*+)\)")
+_ASSIGNMENTS = ("variable_assignment", "define_directive")
+_PARTS = ("recipe_line", "prerequisites", "targets", "conditional", *_ASSIGNMENTS)
+# The name that stands for `$<` and `$^`.
+_PREREQUISITES = "make_prerequisites"
 
 
 def recipes(tree: Tree) -> list[Script]:
     """Each line of a recipe has a shell of its own, unless the makefile has `.ONESHELL`."""
-    variables: dict[str, list[str]] = defaultdict(list)
+    parts = list(_parts(tree))
+    variables = _variables(tree, [node for node, may_run in parts if may_run and node.type in _ASSIGNMENTS])
+    shell = " ".join(variables.get("SHELL", []) + variables.get(".SHELLFLAGS", []))
+    base = Script("", options=Options().after(shell.split()))
     # The recipe lines of each rule.
     rules: list[list[Script]] = [[]]
-    prerequisites, has_one_shell = "", False
-    pending = [(tree.root, True)]
-    while pending:
-        node, is_enabled = pending.pop()
+    has_one_shell = False
+    for node, may_run in parts:
+        written = tree.text(node).rstrip()
         if node.type == "targets":
             rules.append([])
-            prerequisites, has_one_shell = "", has_one_shell or tree.text(node).strip() == ".ONESHELL"
+            base.variables = ChainMap({}, variables)
+            has_one_shell |= written == ".ONESHELL"
         elif node.type == "prerequisites":
-            prerequisites = prerequisites or _as_shell(tree.text(node).replace("\\\n", " "), "")
-        elif node.type in ("variable_assignment", "define_directive"):
-            name, value = (tree.text(node.child_by_field_name(key)) for key in ("name", "value"))
-            value = value if node.type == "define_directive" else value.partition("#")[0].replace("\\\n", " ")
-            is_appended = variables[name] and any(child.type == "+=" for child in node.children)
-            earlier = variables[name].pop() + " " if is_appended else ""
-            variables[name].append(earlier + _as_shell(value, "").strip().lstrip("@"))
-        elif node.type == "recipe_line":
-            code = (written := tree.text(node).rstrip()).lstrip("@+- \t")
-            ignored_at = tree.line(node) if "-" in written[: len(written) - len(code)] else None
-            script = Script(_as_shell(code, prerequisites), tree.line(node), ignored_at=ignored_at)
-            script.variables, script.is_enabled = variables, is_enabled
-            rules[-1].append(script)
-        elif node.type == "conditional":
-            is_off = _is_never_true(tree.text(node.child_by_field_name("condition")))
-            arms = ((each, not is_off or each.type.startswith("els")) for each in node.children[::-1])
-            pending += ((each, is_enabled and may_run) for each, may_run in arms)
-        else:
-            parts = list(outermost(node.children, _PARTS))
-            pending += ((each, is_enabled) for each in reversed(parts))
-    options = Options().after(" ".join(variables["SHELL"] + variables[".SHELLFLAGS"]).split())
-    scripts = [each for lines in rules if lines for each in (_merged(lines) if has_one_shell else lines)]
-    for script in scripts:
-        script.options = options
-    return scripts
+            base.variables.setdefault(_PREREQUISITES, [_as_shell(written.replace("\\\n", " "))])
+        elif node.type == "recipe_line" and may_run:
+            code, line = written.lstrip("@+- \t"), tree.line(node)
+            ignored_at = line if "-" in written.removesuffix(code) else None
+            rules[-1].append(replace(base, text=_as_shell(code), first_line=line, ignored_at=ignored_at))
+    if has_one_shell:
+        merged = ((rule[0], joined_code([(s.first_line, s.text) for s in rule])) for rule in rules if rule)
+        return [replace(first, text=code) for first, code in merged]
+    return [script for rule in rules for script in rule]
 
 
-def _merged(lines: list[Script]) -> list[Script]:
-    for line in (each for each in lines[1:] if each.is_enabled):
-        lines[0].append(line.text, line.first_line)
-    return lines[:1]
+def _parts(tree: Tree) -> Iterator[tuple["Node", bool]]:
+    """The nodes of rules and assignments in source order, and whether make may ever read each."""
+    pending = [(node, True) for node in outermost([tree.root], _PARTS)][::-1]
+    while pending:
+        node, may_run = pending.pop()
+        if node.type != "conditional":
+            yield node, may_run
+            continue
+        is_off = _is_never_true(tree.text(node.child_by_field_name("condition")))
+        for child in reversed(node.children):
+            is_read = may_run and (not is_off or child.type.startswith("els"))
+            pending += [(each, is_read) for each in outermost([child], _PARTS)][::-1]
+
+
+def _variables(tree: Tree, assignments: list["Node"]) -> dict[str, list[str]]:
+    """Every value that each variable is given. `+=` adds to the last one."""
+    pieces: dict[str, list[list[str]]] = defaultdict(list)
+    for node in assignments:
+        name, value = (tree.text(node.child_by_field_name(key)) for key in ("name", "value"))
+        if node.type == "variable_assignment":
+            value = value.partition("#")[0].replace("\\\n", " ")
+        if not (pieces[name] and any(child.type == "+=" for child in node.children)):
+            pieces[name].append([])
+        pieces[name][-1].append(_as_shell(value).strip().lstrip("@"))
+    return {name: [" ".join(value) for value in values] for name, values in pieces.items()}
 
 
 def _is_never_true(condition: str) -> bool:
@@ -63,7 +80,7 @@ def _is_never_true(condition: str) -> bool:
     return is_constant and (operands[0] == operands[1]) == (keyword == "ifneq")
 
 
-def _as_shell(code: str, prerequisites: str) -> str:
+def _as_shell(code: str) -> str:
     """What make hands to the shell, with `$(NAME)` written as `${NAME}`.
 
     A function is not evaluated. It becomes an unknown word, followed by the words of its arguments.
@@ -77,7 +94,7 @@ def _as_shell(code: str, prerequisites: str) -> str:
             return f"${{{name if name.isidentifier() else '_'}}}"
         return f"\0({arguments})" if name == "shell" else "${_}" + re.sub(r"[,;|&]", " ", arguments)
 
-    code = code.replace("$$", "\0").replace("$<", prerequisites).replace("$^", prerequisites)
+    code = re.sub(r"\$[<^]", f"${{{_PREREQUISITES}}}", code.replace("$$", "\0"))
     for _ in range(10):  # Innermost first.
         code = _FUNCTION.sub(expanded, code)
     return code.replace("\0", "$")

@@ -30,7 +30,7 @@ def scripts_in(path: str, text: str, syntax_errors: list[int] | None = None) -> 
         scripts = recipes(trees[0])
     elif (shebang := _SHEBANG.match(text)) or path.lower().endswith((".sh", ".bash")):
         scripts = [Script(text, options=Options().after(shebang[1].split() if shebang else []))]
-    elif is_yaml(path) and re.search("run|script|(?i:command)|bash", text):
+    elif is_yaml(path) and re.search("run|script|(?i:command)|bash|uses", text):
         from livepath_audit.project.manifests.workflows import steps  # PyYAML is slow to load.
 
         scripts = steps(path, text)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, MutableMapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise
@@ -96,18 +96,13 @@ class Script:
     # The folder in which it starts, where its file says so.
     folder: str = ""
     # The values that make or the CI service gives to variables. A matrix gives several.
-    variables: dict[str, list[str]] = field(default_factory=dict)
+    variables: MutableMapping[str, list[str]] = field(default_factory=dict)
     # False if it can never run, as under `if: false`.
     is_enabled: bool = True
     # False for PowerShell and other languages, which the shell grammar reads only roughly.
     is_shell: bool = True
     # The line that tells make or the CI service to go on when it fails.
     ignored_at: int | None = None
-
-    def append(self, code: str, line: int) -> None:
-        """Adds code that the same shell runs next, so that it keeps its line number."""
-        gap = line - self.first_line - self.text.count("\n")
-        self.text += "\n" * max(gap, bool(self.text)) + code.rstrip("\n")
 
     @cached_property
     def tree(self) -> Tree:
@@ -122,6 +117,14 @@ class Script:
     def block(self) -> Block:
         """What the grammar recovers, if there is a syntax error. Raises SourceError past a limit."""
         return _block(self.tree, self.tree.root.children, 0)
+
+
+def joined_code(pieces: list[tuple[int, str]]) -> str:
+    """Pieces of code that one shell runs in turn, as one text in which each keeps its line number."""
+    lines: list[str] = []
+    for line, code in pieces:
+        lines += [""] * (line - pieces[0][0] - len(lines)) + code.rstrip("\n").split("\n")
+    return "\n".join(lines)
 
 
 def _missed_line_ends(tree: Tree) -> Iterator[int]:

@@ -6,6 +6,7 @@ folder and the condition of the mappings around it.
 """
 
 import re
+import shlex
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
@@ -14,7 +15,7 @@ import yaml
 from yaml import MappingNode, Node, ScalarNode, SequenceNode
 
 from livepath_audit.errors import SourceError
-from livepath_audit.project.manifests.shell import MAX_NESTING, Options, Script
+from livepath_audit.project.manifests.shell import MAX_NESTING, Options, Script, joined_code
 
 MAX_ALIASED_NODES = 200_000
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
@@ -36,7 +37,8 @@ def steps(path: str, text: str) -> list[Script]:
     options = Options(errexit=True, pipefail="gitlab" in path or ".circleci/" in path)
     outer = Script("", options=options, variables=defaultdict(list))
     found = (step for document in documents for step in _steps(document, outer))
-    return list({(step.first_line, step.text, step.is_enabled): step for step in found}.values())
+    # A file with no command may still give values to a workflow that it calls.
+    return list({(step.first_line, step.text, step.is_enabled): step for step in found}.values()) or [outer]
 
 
 def _check_limits(text: str) -> None:
@@ -82,18 +84,15 @@ def _steps(node: Node, outer: Script, is_variable: bool = False) -> Iterator[Scr
         if is_variable and outer.is_enabled:
             outer.variables[key.replace("-", "_")] += (_as_shell(each.value) for each in scalars)
         if scalars and _COMMAND_KEYS.fullmatch(key) and (not is_variable or key.startswith("CIBW")):
-            step = replace(outer, first_line=_first_line(scalars[0]))
+            code = joined_code([(_first_line(each), _as_shell(each.value)) for each in scalars])
             if key == "command" and isinstance(value, SequenceNode) and " " not in scalars[0].value:
-                step.text = " ".join(f"'{each.value}'" for each in scalars)  # A program and its arguments.
-            for each in () if step.text else scalars:
-                step.append(_as_shell(each.value), _first_line(each))
-            yield step
+                code = shlex.join(each.value for each in scalars)  # A program and its arguments.
+            yield replace(outer, text=code, first_line=_first_line(scalars[0]))
         inner = replace(outer, is_enabled=False) if key in unused else outer
         yield from _steps(value, inner, is_variable or key in _VARIABLE_KEYS)
-        if key == "with":  # An action such as `retry` takes a command as an input.
-            yield from _steps(
-                value, replace(inner, is_shell="github-script" not in _text(entries.get("uses")))
-            )
+        if key == "with" and not is_variable:  # An action such as `retry` takes a command as an input.
+            is_shell = "github-script" not in _text(entries.get("uses"))
+            yield from _steps(value, replace(inner, is_shell=is_shell))
 
 
 def _with_settings(entries: dict[str, Node], outer: Script) -> Script:

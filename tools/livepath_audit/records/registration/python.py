@@ -106,8 +106,7 @@ class PythonSuite:
 
     @cached_property
     def _runs(self) -> list[tuple[PytestArguments, str]]:
-        commands = {(tuple(words), folder) for words, folder in self._runners.pytest_commands}
-        return [(PytestArguments(list(words)), folder) for words, folder in sorted(commands)]
+        return [(PytestArguments(run.words), run.folder) for run in self._runners.pytest_runs]
 
     def _collects(self, run: PytestArguments, folder: str, path: str) -> bool:
         """Whether a pytest command that starts in a folder collects a file."""
@@ -131,7 +130,7 @@ class PythonSuite:
         return any(run.has_own_rules or not self.why_uncollected(path, start) for start in starts)
 
     def has_markers(self, path: str, test: Test, expression: str) -> bool:
-        """Whether a test may satisfy a -m expression. A parameter or a hook can add any marker it names."""
+        """Whether a test may satisfy a -m expression. A parameter or a hook may add markers."""
 
         def has(marker: str) -> bool | None:
             possible = self._named_markers(path) | self._named_markers(*self.conftests)
@@ -142,7 +141,8 @@ class PythonSuite:
     def _named_markers(self, *paths: str) -> set[str]:
         if paths not in self._markers:
             text = " ".join(map(self._library.read, paths))
-            self._markers[paths] = {*re.findall(r"\bmark\.(\w+)", text), *["*"] * ("add_marker" in text)}
+            has_hook = "add_marker" in text or "collection_modifyitems" in text
+            self._markers[paths] = {"*"} if has_hook else set(re.findall(r"\bmark\.(\w+)", text))
         return self._markers[paths]
 
     def tests_in(self, path: str, node: str = "") -> list[Test]:

@@ -90,7 +90,12 @@ class _Shell:
             for branch in (branch for command in pipeline.stages for branch in command.branches):
                 yield from self.problems(branch.body)
             for substitution in pipeline.stages[0].substitutions if words == [":"] else ():
-                yield from self.problems(substitution)  # `log=$(command)` has the status of the command.
+                if substitution and program(substitution[0].stages[0].words)[0] in (
+                    "pytest",
+                    "ctest",
+                    "make",
+                ):
+                    yield from self.problems(substitution)  # As in `log=$(pytest | tail)`.
             # What else is on its line, or is joined to it by `&&` or `||`.
             following = block[position + 1 : position + 10]
             rest: Block = []
