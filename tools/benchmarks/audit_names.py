@@ -88,7 +88,9 @@ class Attempts:
         """Whether the mutant changes the guard's own lines."""
         before = self._tree.open(change.site.path)
         after = TextFile(before.path, mutants_of(self._tree, change)[0].edits[0].after or b"")
-        own = "\n".join(before.lines[guard.line - 1 : guard.end_line])
+        assert isinstance(before, ParsedFile)
+        ends = (each.span.end_line for each in before.guards if each.span.line == guard.line)
+        own = "\n".join(before.lines[guard.line - 1 : max([guard.end_line, *ends])])
         return after.text.count(own) < before.text.count(own)
 
 

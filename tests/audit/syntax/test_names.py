@@ -37,6 +37,7 @@ PROGRAMS = {
              public:
               ~Till() {}
               bool operator<(const Till&) const { return true; }
+              operator Box<int, 2>() const { return {}; }
               explicit operator bool() const { return true; }
               int operator()(int n) {
                 auto check = [](int n) { if (n < 0) throw 1; };
@@ -59,7 +60,11 @@ PROGRAMS = {
               if (argc < 2) {
                 usage();
               }
-              assert(argv);
+              if (argv[1]) {
+                assert(argv[2]);
+              } else {
+                assert(0);
+              }
             }
             """,
     },
@@ -146,3 +151,9 @@ def test_a_files_own_name_does_not_keep_an_anchor_to_a_removed_function_alive(re
     cited = ["app/main.py::main", "app/main.py::other.run", "app/main.py::app.main", "check.h::CHECK(cond)"]
     report = check(repo.write({SPEC: "".join(f"- `{each}`\n" for each in cited)}), "anchors")
     assert found(report) == [("stale-anchor", SPEC, 1), ("stale-anchor", SPEC, 2)]
+
+
+def test_why_finds_a_function_in_a_file_that_was_read_in_part(repo):
+    report = repo.write({"a.c": "int main() { return 0; }\nvoid f() { if (1) {\n"}).report()
+    assert [each["path"] for each in report["skipped"]] == ["a.c"]
+    assert repo.json("why", "a.c::main")["verdict"] == "production"

@@ -53,7 +53,9 @@ def _relative(analysis: Analysis, name: str) -> str:
     name = name.replace("\\", "/")
     for candidate in ((root / name).resolve(), Path(name).resolve()):
         if candidate.is_relative_to(root) and (path := candidate.relative_to(root).as_posix()) in files:
-            if cause := dict(analysis.project.skipped).get(path):
+            # A file that was read in part is listed as skipped too.
+            cause = dict(analysis.project.skipped).get(path)
+            if cause and not any(node.path == path for node in analysis.facts.nodes):
                 raise UsageError(f"{path} was skipped: {cause}")
             return path
     raise UsageError(f"{name} is not among the audited files")

@@ -28,7 +28,7 @@ _BARE_CITATION = re.compile(rf"(?<![^\s*~])(?=\w[^\s*~]{{0,300}}::)({_FILE})(?:(
 # A name may be written as a declaration or a call: `class Pool`, `Evict(int) const`, `test_fit[small]`.
 _KEYWORD = re.compile(r"^(?:class|struct|def|fn|enum|trait) ")
 _ARGUMENTS = re.compile(r"(?<!operator)(?<!operator\s)(?:\(.*\)(?: const)?|(?<!new)(?<!delete)\[.*\])$")
-_SYMBOL = re.compile(rf"(?:{_NAME}\.(?:\w+\.)*)?(?:{_NAME}|operator\S+|<lambda\d*>)")
+_SYMBOL = re.compile(rf"(?:{_NAME}\.(?:\w+\.)*)?(?:{_NAME}|operator ?\S+|<lambda\d*>)")
 # Paths, expressions and macros, which `name_parts` would read as names.
 _NOT_A_NAME = re.compile(r"^[.:]|[.:]$|\.\.|\w!$|(?<!operator)->|(?<!:):(?!:)|^<(?!unnamed)")
 _PIN_SIGN = re.compile(r"\)?\s*@\s*(?:pin\s*)?([0-9a-f]{7,40}\b)?")

@@ -39,15 +39,12 @@ def name_parts(name: str) -> Parts:
     # Set aside the parts that hold signs, so that the steps below leave them whole.
     kept: list[str] = []
 
-    def set_aside(part: str) -> str:
-        kept.append(part)
+    def set_aside(found: re.Match[str]) -> str:
+        kept.append(re.sub(r"(?<!operator)\s+|\s+(?=\W)", "", found[0]))
         return "\0"
 
-    name = re.sub(
-        f"{_ANONYMOUS.pattern}|{_OPERATOR.pattern}",
-        lambda found: set_aside("".join(found[0].split())),
-        name[-_MOST_CHARACTERS:].replace("\0", "").strip(),
-    )
+    name = name[-_MOST_CHARACTERS:].replace("\0", "").strip()
+    name = re.sub(f"{_ANONYMOUS.pattern}|{_OPERATOR.pattern}", set_aside, name)
     while (shorter := _TYPE_ARGUMENTS.sub("", name)) != name:
         name = shorter
     name = _TEST_MACRO.sub(lambda found: re.sub(", ?", ".", found[1]), name).rstrip("!")

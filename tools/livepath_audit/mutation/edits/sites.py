@@ -94,7 +94,7 @@ def disable_guards(file: ParsedFile, change: DisableGuard, tree: WorkingTree) ->
     elif text:
         guards, calls = _holding(file, here, text), _holding(file, calls, text)
         if file.TEXT_PREFERS_EVIDENT_GUARDS:
-            guards = [guard for guard in guards if guard.is_evident] or guards
+            guards = _evident(file, guards, text) or guards
     else:
         guards = [guard for guard in here if guard.is_evident] or [g for g in here if g.kind in _SURE]
     if not (guards or calls):
@@ -114,8 +114,8 @@ def _guard_on_line(file: ParsedFile, around: list[Guard], line: int) -> list[Gua
         starting, key=lambda g: (g.kind != "refusal", g.kind != "scope", not g.is_evident), default=None
     )
     best = best or next(reversed(around), None)
-    if best is None:
-        return []
+    if best is None or (best.kind == "refusal" and not best.is_evident):
+        return [best] if best else []
     # The `raise` or `abort()` that ends a conditional stands for that conditional.
     outer = [each for each in around if each.is_evident and _ends_with(file, each, best)]
     return outer[-1:] or [best]
@@ -128,13 +128,32 @@ def _ends_with(file: ParsedFile, outer: Guard, inner: Guard) -> bool:
     return not re.search(r"\w", "".join(file.normalize(rest)))
 
 
+def _evident(file: ParsedFile, holding: list[Guard], text: str) -> list[Guard]:
+    """The evident guards, unless they hold the text only because a guard inside them starts with it."""
+    start = _LAYOUT.sub("", text)
+    named = [
+        g for g in holding if g.kind in _SURE and _without_layout(file, file.code(g.span)).startswith(start)
+    ]
+    evident = [guard for guard in holding if guard.is_evident]
+    are_around = all(any(each.span.holds_line(inner.span.line) for inner in named) for each in evident)
+    return named if named and evident and are_around else evident
+
+
 def _holding(file: ParsedFile, items: list[Item], text: str) -> list[Item]:
     """The items whose lines hold the text, either exactly or as a report would print them."""
     code = [(each, "\n".join(file.lines[each.span.line - 1 : each.span.end_line])) for each in items]
     if exact := [item for item, lines in code if text in lines]:
         return exact
+    code = [(item, _without_layout(file, lines)) for item, lines in code]
     for printed in (re.sub(r"^unless ", "if ", text), re.sub(r"^(?:if|unless|case|with) ", "", text)):
         wanted = _LAYOUT.sub("", printed)
-        if wanted and (found := [item for item, lines in code if wanted in _LAYOUT.sub("", lines)]):
+        if wanted and (found := [item for item, lines in code if wanted in lines]):
             return found
     return []
+
+
+def _without_layout(file: ParsedFile, code: str) -> str:
+    code = re.sub(
+        file.COMMENTS_AND_STRINGS, lambda each: "" if each["comment"] else each[0], code, flags=re.S
+    )
+    return _LAYOUT.sub("", code)
