@@ -53,6 +53,7 @@ RUNS = {
     "reusable workflow": job("run: pytest ${{ inputs.suite }}")
     | {".github/workflows/soak.yml": "jobs: {soak: {uses: ./ci.yml, with: {suite: slow}}}"},
     "quiet prefix": {"Makefile": "soak:\n\t$(Q)pytest slow\n"},
+    "unittest": script("python -m unittest discover -v -s slow"),
     "jenkins": {"Jenkinsfile": f"node {{\n  sh '{RUN}'\n}}\n"},
     "batch": {"test.bat": "@python slow\\test_soak.py\r\n"},
     "saved on windows": {WORKFLOW: job(f"run: {RUN}")[WORKFLOW].replace("\n", "\r\n").encode("utf-16")},
@@ -66,6 +67,7 @@ RUNS_NOTHING = {
     "echo after a long pipe": script("ls | sort | python list.py\necho slow/test_soak.py > log"),
     "unknown tool": {"Makefile": "lint:\n\t$(RUFF) check slow/test_soak.py\n"},
     "argument of a lint script": script('ruff check "$@"') | job("run: bash ci.sh slow/test_soak.py"),
+    "unittest elsewhere": script("python -m unittest discover -s tests -p 'test_*.py'"),
     "make message": {"Makefile": f"test:\n\t$(info {RUN})\n"},
     "if false": script(f"if false; then\n  {RUN}\nfi"),
     "false and": script(f"false && {RUN}"),

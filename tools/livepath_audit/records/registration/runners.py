@@ -4,12 +4,12 @@ A test counts only as an argument of a command that can be reached and that runs
 A comment, an `echo`, a here-document, a linter's argument and a disabled step run nothing.
 """
 
+import fnmatch
 import posixpath
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from fnmatch import fnmatchcase
 from functools import cache, cached_property
 
 from livepath_audit.errors import SourceError
@@ -19,6 +19,7 @@ from livepath_audit.project.manifests.tasks import TASK_FILE, tasks_in
 from livepath_audit.project.paths import joined, parents
 from livepath_audit.project.roles import Role
 from livepath_audit.records.library import Library
+from livepath_audit.records.registration.arguments import Arguments
 from livepath_audit.records.registration.exit_status import idle_option
 from livepath_audit.records.registration.interpreter import Run, ShellInterpreter
 from livepath_audit.records.registration.suite import is_fixture
@@ -68,16 +69,20 @@ class Runners:
         if (exact := joined(folder, word)) in self._paths_by_name.get(posixpath.basename(exact), ()):
             return [exact]
         parts = [part for part in word.split("/") if part not in ("", ".", "..")] or ["/"]
-        tail, is_glob = "/" + "/".join(parts), "*" in parts[-1] and parts != ["*"]
-        names = (
-            (name for name in self._paths_by_name if fnmatchcase(name, parts[-1])) if is_glob else parts[-1:]
-        )
+        if "*" in parts[-1]:
+            # A pattern with no folder would match all over the project, so it stays where it is.
+            pattern = "*/" + "/".join(parts) if parts[1:] else f"/{exact}"
+            names = fnmatch.filter(self._paths_by_name, parts[-1])
+            paths = [
+                p for name in names for p in self._paths_by_name[name] if parts[1:] or parents(p)[0] == folder
+            ]
+        else:
+            pattern, paths = "*/" + "/".join(parts), list(self._paths_by_name.get(parts[-1], ()))
+        pattern, absolute = pattern.replace("/**", "*"), word if word.startswith("/") else ""
         return [
             path
-            for name in names
-            for path in self._paths_by_name.get(name, ())
-            if fnmatchcase(f"/{path}", "*" + tail.replace("/**", "*"))
-            or (word[0] == "/" and word.endswith(f"/{path}"))
+            for path in paths
+            if fnmatch.fnmatchcase(f"/{path}", pattern) or absolute.endswith(f"/{path}")
         ]
 
     @cached_property
@@ -91,6 +96,10 @@ class Runners:
     def _files_run(self) -> set[str]:
         runs = (run for run in self._runs if not any(map(_PYTEST.fullmatch, run.words)))
         named = {(word, run.folder) for run in runs for word in _PATH.findall(" ".join(run.words))}
+        for run in (run for run in self._runs if run.words[:2] == ["unittest", "discover"]):
+            given = Arguments(run.words[2:], lambda flag: flag in ("-s", "-p", "-t"))
+            start = given.last("-s", "".join(given.positional[:1]) or ".")
+            named.add((f"{joined(run.folder, start)}/**/{given.last('-p', 'test*.py')}", ""))
         return {path for word, folder in named if "." in word for path in self.resolve(word, folder)}
 
     @cached_property
