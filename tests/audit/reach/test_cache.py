@@ -1,16 +1,17 @@
-"""The cache of parsed files."""
+"""What a rerun takes from the cache, and what it does again."""
 
 import pytest
 
-from livepath_audit.analysis import python
+from livepath_audit.analysis import cpp, program
+from livepath_audit.analysis.python import lowering, rows
 
 
 @pytest.fixture
 def parsed(repo, monkeypatch):
     """The paths that were parsed since the cache was filled."""
     repo.app("from app.util import used\ndef main(): used()", {"app/util.py": "def used(): pass\n"}).report()
-    paths, parse = [], python.parse
-    monkeypatch.setattr(python, "parse", lambda path, source: paths.append(path) or parse(path, source))
+    paths, parse = [], lowering.parse
+    monkeypatch.setattr(lowering, "parse", lambda path, source: paths.append(path) or parse(path, source))
     return paths
 
 
@@ -40,8 +41,51 @@ def test_a_cache_that_cannot_be_written_changes_nothing(repo, parsed, monkeypatc
     assert repo.report() == before
 
 
+@pytest.fixture
+def analysed(monkeypatch):
+    """The Python files whose partitions have run."""
+    paths, pack = [], rows.pack
+
+    def counted(flow):
+        paths.extend(filter(None, [getattr(flow.home, "path", "")]))
+        return pack(flow)
+
+    monkeypatch.setattr(rows, "pack", counted)
+    return paths
+
+
+CLI = "from app import core, other\ndef main(): core.run(other.Job())\n"
+CORE = (
+    "class Base:\n    def start(self): self.work()\ndef run(job): job.start()\ndef spare(job): job.idle()\n"
+)
+OTHER = "from app.core import Base\nclass Job(Base):\n    def work(self): pass\n    def idle(self): pass\n"
+
+
 @pytest.mark.parametrize(
-    ("edit", "links"),
+    ("edit", "expected"),
+    [
+        ({"app/core.py": "# This moves the code.\n" + CORE}, ["core"]),
+        ({"app/core.py": "def added(): pass\nadded()\n" + CORE}, ["core"]),
+        (
+            {"app/core.py": CORE.replace("self.work()", "self.work(); self.new()\n    def new(self): pass")},
+            ["core"],
+        ),
+        ({"app/core.py": CORE.replace("self.work()", "pass")}, ["core", "other"]),
+        ({"app/cli.py": CLI + "core.spare(1)\n"}, ["cli", "core"]),
+        ({"app/new.py": "def fresh(): pass\n"}, ["new"]),
+        ({"README.md": "Prose.\n"}, []),
+    ],
+)
+def test_an_edit_analyses_only_the_modules_that_it_can_affect(repo, analysed, edit, expected):
+    repo.app(CLI, {"app/core.py": CORE, "app/other.py": OTHER}).report()
+    analysed.clear()
+    report = repo.write(edit).report()
+    assert sorted(set(analysed) - {"app/__init__.py"}) == [f"app/{name}.py" for name in expected]
+    assert report == repo.report("--no-cache")
+
+
+@pytest.mark.parametrize(
+    ("edit", "solves"),
     [
         ({"app/util.py": "def used(): pass  # A remark.\n\n# And another.\n"}, 0),
         ({"app/util.py": "# This moves the code.\ndef used(): pass\n"}, 1),
@@ -49,9 +93,27 @@ def test_a_cache_that_cannot_be_written_changes_nothing(repo, parsed, monkeypatc
         ({".agents/audit.toml": "library = true\n"}, 1),
     ],
 )
-def test_a_report_is_reused_only_while_the_program_is_the_same(repo, parsed, monkeypatch, edit, links):
-    linked, link = [], python.link
-    monkeypatch.setattr(python, "link", lambda *arguments: linked.append(link(*arguments)))
+def test_a_report_is_reused_only_while_the_program_is_the_same(repo, parsed, monkeypatch, edit, solves):
+    solved, analysis = [], program.Program.analysis
+    monkeypatch.setattr(program.Program, "analysis", lambda self: solved.append(1) or analysis(self))
+    report = repo.write(edit).report()
+    assert len(solved) == solves
+    assert report == repo.report("--no-cache")
+
+
+@pytest.mark.parametrize(
+    ("edit", "links"),
+    [
+        ({"app/cli.py": "def main(): print()\n"}, 0),
+        ({"tool.c": "static void used(void) {}\nint main(void) { return 0; }\n"}, 1),
+        ({"CMakeLists.txt": 'option(FAST "" OFF)\n'}, 1),
+    ],
+)
+def test_c_is_linked_again_only_if_a_file_that_it_reads_has_changed(repo, monkeypatch, edit, links):
+    tool = "static void used(void) {}\nint main(void) { used(); }\n"
+    repo.app("def main(): pass\n", {"tool.c": tool, "CMakeLists.txt": ""}).report()
+    linked, link = [], cpp.link
+    monkeypatch.setattr(cpp, "link", lambda *arguments: linked.append(link(*arguments)))
     report = repo.write(edit).report()
     assert len(linked) == links
     assert report == repo.report("--no-cache")

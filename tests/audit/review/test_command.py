@@ -9,7 +9,7 @@ import textwrap
 import pytest
 from markdown_it import MarkdownIt
 
-from tests.audit.check.conftest import DEBT, MAIN, TRIM, WIRED
+from tests.audit.check.conftest import DEBT, TRIM
 from tests.audit.records.support import SPEC, found, part, rules
 
 LOOSE = "def test_close():\n    assert abs(run() - 2) < 1e-3\n"
@@ -168,20 +168,6 @@ def test_check_since_includes_the_review(branch):
     )
     assert rules(branch.json("check", *SINCE, "--skip", "review")) == ["unreached-guard"]
     assert part(branch.json("check"), "review")["status"] == "nothing-to-check"
-
-
-def test_only_the_connected_part_of_a_large_tree_is_solved_until_a_guard_is_dead(checkout):
-    bulk = textwrap.dedent(TRIM) + "trim(len(input()))\n" + "# Padding.\n" * 50_000
-    checkout.app(WIRED, {"other/__init__.py": "", "other/__main__.py": bulk}).commit("Start")
-
-    def guards():
-        report = checkout.json("review", "--since", "HEAD")
-        return rules(report), next(e["examined"] for e in report["checked"] if e["rule"] == "unreached-guard")
-
-    checkout.write({"app/cache.py": TRIM.replace("pages < 0", "not pages")})
-    assert guards() == ([], 1)
-    checkout.write({"app/cli.py": MAIN})
-    assert guards() == (["unreached-guard"], 2)
 
 
 def test_a_function_that_is_only_partly_understood_is_listed_and_still_judged(checkout):

@@ -1,71 +1,16 @@
-"""A tree in, a solved program out."""
+"""A solved program, and the verdicts and chains that are read from it."""
 
 from dataclasses import dataclass, field
 from functools import cached_property
-from pathlib import Path, PurePosixPath
 
 from livepath_audit.analysis.facts import Edge, Facts, Guard, Node, Place, Stage, owner
-from livepath_audit.analysis.indexing import Progress, index
 from livepath_audit.analysis.model import VERDICTS, Certainty, Hop, SymbolEntry, Verdict
-from livepath_audit.analysis.registry import LANGUAGES, language_of
 from livepath_audit.analysis.solver import Label, Solution
-from livepath_audit.analysis.store import Cache
-from livepath_audit.errors import CannotCheck, UsageError
 from livepath_audit.project.roles import Role
 from livepath_audit.project.tree import Project
 
 # A longer chain keeps its root and this many last hops.
 _MOST_HOPS = 100
-
-
-def link(project: Project, cache: Cache, progress: Progress, assume_library: bool = True) -> Facts:
-    """The facts of every language. Sets `project.library` if it has to be assumed."""
-    files = set(project.files)
-    for spec in project.config.entry:
-        if (path := str(PurePosixPath(spec.partition("::")[0]))) in files:
-            project.set_role(path, Role.PRODUCTION)
-    units = index(project, cache, progress)
-    by_language = [(each, {p: u for p, u in units.items() if language_of(p) is each}) for each in LANGUAGES]
-    by_language = [(language, own) for language, own in by_language if own]
-    if assume_library and project.config.discover and not project.config.entry and not project.library:
-        project.library = not any(language.has_roots(own, project) for language, own in by_language)
-    facts = Facts()
-    for language, own in by_language:
-        progress(f"Linking {language.NAME}", 0, 0)
-        language.link(own, project, facts)
-    project.skipped = sorted({*project.skipped, *facts.skipped})
-    if not units:
-        raise CannotCheck(f"no source file to read under {_shown(project.root)}{_first_skipped(project)}")
-    return facts
-
-
-def require_matches(project: Project, facts: Facts) -> None:
-    config = project.config
-    for key, specs, wanted in (
-        ("entry", config.entry, "file or function"),
-        ("guards", config.guards, "call"),
-    ):
-        for spec in specs:
-            if spec not in facts.matched:
-                where = config.origin(key, spec)
-                raise UsageError(f"{where} {spec!r} matches no {wanted}{_first_skipped(project)}")
-
-
-def require_roots(project: Project, facts: Facts) -> None:
-    if not any(root.role is Role.PRODUCTION for root in facts.roots):
-        advice = "name one with --entry" + ("" if project.library else ", or pass --library")
-        raise CannotCheck(f"no roots under {_shown(project.root)}: {advice}{_first_skipped(project)}")
-
-
-def _shown(root: Path) -> str:
-    return "this folder" if root == Path() else str(root)
-
-
-def _first_skipped(project: Project) -> str:
-    if not project.skipped:
-        return ""
-    path, cause = project.skipped[0]
-    return f" ({len(project.skipped)} skipped, first {path}: {cause})"
 
 
 @dataclass

@@ -5,6 +5,7 @@ import tempfile
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
@@ -24,7 +25,7 @@ def project_at(root: Path, config: Config, commit: str) -> Iterator[Project]:
         folder.mkdir(exist_ok=True)
         with Repository(root) as repository:
             repository.export(commit, folder, config.max_file_bytes)
-        yield open_project(folder, config, strict=False)
+        yield replace(open_project(folder, config, strict=False), copy_of=root)
 
 
 def keep_changes(report: Report, before: Report) -> None:

@@ -8,8 +8,8 @@ from pathlib import Path
 from livepath_audit.analysis.findings import build_report
 from livepath_audit.analysis.indexing import Progress
 from livepath_audit.analysis.model import Finding, Report, Skipped
-from livepath_audit.analysis.result import Analysis, link, require_matches, require_roots
-from livepath_audit.analysis.solver import Solution
+from livepath_audit.analysis.program import analyse, require_roots
+from livepath_audit.analysis.result import Analysis
 from livepath_audit.analysis.store import Cache
 from livepath_audit.errors import CannotCheck
 from livepath_audit.mutation.gates import Gate, load_gates
@@ -105,14 +105,11 @@ class Context:
     @cached_property
     def _analysis(self) -> Analysis | CannotCheck:
         try:
-            facts = link(self.project, self.cache, self.progress)
-            if not self.is_earlier:
-                require_matches(self.project, facts)
-            require_roots(self.project, facts)
+            analysis = analyse(self.project, self.cache, self.progress, strict=not self.is_earlier)
+            require_roots(self.project, analysis.facts)
         except CannotCheck as error:
             return error
-        self.progress("Solving", 0, 0)
-        return Analysis(self.project, facts, Solution(facts))
+        return analysis
 
     @cached_property
     def naming(self) -> Naming:

@@ -13,11 +13,10 @@ from typing import Any, TypeVar
 import click
 
 from livepath_audit.analysis.facts import Facts
-from livepath_audit.analysis.fingerprint import remembered
 from livepath_audit.analysis.indexing import Progress, with_deep_stack
-from livepath_audit.analysis.result import Analysis, link, require_matches, require_roots
+from livepath_audit.analysis.program import Program, analyse, require_matches
+from livepath_audit.analysis.result import Analysis
 from livepath_audit.analysis.since import project_at
-from livepath_audit.analysis.solver import Solution
 from livepath_audit.analysis.store import Cache, default_cache_dir
 from livepath_audit.errors import CannotCheck, UsageError
 from livepath_audit.project.config import Config, load_config
@@ -103,31 +102,26 @@ class Request:
     def cache(self) -> Cache:
         return Cache(None if self.no_cache else default_cache_dir())
 
+    def program(self, progress: Progress, assume_library: bool = True) -> Program:
+        return Program(open_project(self.path, self.config()), self.cache(), progress, assume_library)
+
     def facts(self, progress: Progress, assume_library: bool = True) -> tuple[Project, Facts]:
-        project = open_project(self.path, self.config())
-        facts = link(project, self.cache(), progress, assume_library)
-        require_matches(project, facts)
-        return project, facts
+        program = self.program(progress, assume_library)
+        require_matches(program.project, facts := program.facts())
+        return program.project, facts
 
     def analyse(self, progress: Progress) -> Analysis:
-        project, facts = self.facts(progress)
-        require_roots(project, facts)
-        progress("Solving", 0, 0)
-        return Analysis(project, facts, Solution(facts))
-
-    def remembered(self, form: str, job: Callable[[Progress], T], progress: Progress) -> T:
-        project = open_project(self.path, self.config())
-        return remembered(project, self.cache(), progress, form, lambda: job(progress))
+        return self.program(progress).analysis()
 
     @contextmanager
     def analysis_at(self, commit: str, progress: Progress) -> Iterator[Analysis | None]:
         """The same audit of an earlier commit, where today's patterns and entries may not match yet."""
         with project_at(self.path, self.config(), commit) as project:
             try:
-                facts = link(project, self.cache(), progress)
+                analysis = analyse(project, self.cache(), progress, strict=False)
             except CannotCheck:
-                facts = None
-            yield None if facts is None else Analysis(project, facts, Solution(facts))
+                analysis = None
+            yield analysis
 
 
 def run(job: Callable[[Progress], T]) -> T:

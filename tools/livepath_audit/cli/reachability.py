@@ -12,6 +12,7 @@ from livepath_audit.analysis.findings import build_report
 from livepath_audit.analysis.indexing import Progress
 from livepath_audit.analysis.model import Report
 from livepath_audit.analysis.observed import apply_trace
+from livepath_audit.analysis.program import Program
 from livepath_audit.analysis.result import Analysis
 from livepath_audit.cli.common import Request, emit, format_option, root_options, run, tree_options
 from livepath_audit.project.git import Repository
@@ -52,8 +53,8 @@ def reachability(
     trace = read_trace(observed) if observed else None
     base = None if since is None else Repository(request.path).merge_base(since)
 
-    def audit(progress: Progress) -> tuple[bool, str]:
-        analysis = request.analyse(progress)
+    def judge(program: Program, progress: Progress) -> tuple[bool, str]:
+        analysis = program.analysis()
         blind_spots = apply_trace(analysis, trace) if trace else []
         report = build_report(analysis, owed_guards(analysis))
         report.blind_spots = blind_spots
@@ -65,11 +66,14 @@ def reachability(
         text = render_report(report, every_function) if form == "text" else RENDERERS[form](report, analysis)
         return any(finding.fails for finding in report.findings), text
 
-    # The other forms and options also depend on git, a trace or the source text.
-    is_repeatable = form in ("text", "json") and not (trace or base)
-    fails, text = run(
-        partial(request.remembered, f"{form}-{every_function}", audit) if is_repeatable else audit
-    )
+    def audit(progress: Progress) -> tuple[bool, str]:
+        program = request.program(progress)
+        # The other forms and options also depend on git, a trace or the source text.
+        if form not in ("text", "json") or trace or base:
+            return judge(program, progress)
+        return program.remembered(f"report {form} {every_function}", partial(judge, program, progress))
+
+    fails, text = run(audit)
     emit(text, output)
     if fails:
         raise SystemExit(1)

@@ -37,6 +37,10 @@ class Project:
     # Whether the public API is a root, be it asked for or assumed.
     library: bool
     _roles: dict[str, Role] = field(default_factory=dict)
+    # The tree of which this is a scratch copy at another commit.
+    copy_of: Path | None = None
+    # Told of every file that is read, with its content or the reason why there is none.
+    on_read: Callable[[str, bytes], object] = lambda path, data: None
 
     def role(self, path: str) -> Role:
         if path not in self._roles:
@@ -48,6 +52,15 @@ class Project:
         self._roles[path] = role
 
     def read_bytes(self, path: str) -> bytes:
+        try:
+            data = self._read(path)
+        except SourceError as error:
+            self.on_read(path, os.fsencode(f"unreadable: {error}"))
+            raise
+        self.on_read(path, data)
+        return data
+
+    def _read(self, path: str) -> bytes:
         limit = self.config.max_file_bytes
         try:
             if (size := (self.root / path).stat().st_size) > limit:

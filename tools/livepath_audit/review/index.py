@@ -1,12 +1,11 @@
 """Look-ups across the whole tree, by fingerprint or by name. Each file's summary is cached by content."""
 
-import pickle
 import posixpath
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
-from livepath_audit.analysis.indexing import Progress, pickled_units
+from livepath_audit.analysis.indexing import Progress, Sources
 from livepath_audit.analysis.store import Cache
 from livepath_audit.errors import SourceError
 from livepath_audit.project.roles import Role, conventional_role
@@ -61,8 +60,9 @@ class Index:
         self.limits: dict[str, bool] = {}
         self._shapes: dict[bytes, list[tuple[str, int]]] = defaultdict(list)
         self._defining: dict[str, list[str]] = defaultdict(list)
-        for path, pickled in pickled_units(wanted, cache, progress, summarise).items():
-            summary = pickle.loads(pickled)
+        sources = Sources(wanted, cache, progress, summarise)
+        self.unreadable += sources.unreadable
+        for path, summary in sources.parse(list(sources.keys)).items():
             if isinstance(summary, SourceError):
                 self.unreadable.append(path)
                 continue

@@ -40,7 +40,11 @@ CPP = Language(
 )
 RUST = Language("rust", "livepath_audit.syntax.rust", "livepath_audit.analysis.rust", (".rs",))
 PYTHON = Language(
-    "python", "livepath_audit.syntax.python", "livepath_audit.analysis.python", (".py", ".pyw"), (".pyi",)
+    "python",
+    "livepath_audit.syntax.python",
+    "livepath_audit.analysis.python.lowering",
+    (".py", ".pyw"),
+    (".pyi",),
 )
 
 # In link order. Python comes last, because it calls what the others export.

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from livepath_audit.analysis.facts import Facts
 from livepath_audit.analysis.model import Skipped
-from livepath_audit.analysis.result import link
+from livepath_audit.analysis.program import Program
 from livepath_audit.errors import CannotCheck, SourceError
 from livepath_audit.mutation.gates import Gate, load_gates
 from livepath_audit.project.manifests.commands import programs
@@ -40,7 +40,7 @@ def affected(change: Change) -> Affected:
     reasons = {f"{each.path}: {each.cause}" for each in change.skipped}
     reasons |= {f"{file.path}: {reason}" for file in files if (reason := why_untraceable(file, project))}
     try:
-        graph = Graph(project, link(project, change.cache, change.progress))
+        graph = Graph(project, Program(project, change.cache, change.progress).facts())
     except CannotCheck as error:
         graph, reasons = Graph(project, Facts()), {*reasons, str(error)}
     changed = [node for file in files for node in graph.changed_in(file)]

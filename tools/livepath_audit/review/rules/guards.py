@@ -8,20 +8,16 @@ from dataclasses import replace
 from typing import cast
 
 from livepath_audit.analysis.findings import build_report
-from livepath_audit.analysis.fingerprint import remembered
 from livepath_audit.analysis.model import Finding, Report
-from livepath_audit.analysis.result import Analysis, link, require_matches, require_roots
+from livepath_audit.analysis.program import Program, analyse
 from livepath_audit.analysis.since import project_at
-from livepath_audit.analysis.solver import Solution
 from livepath_audit.errors import CannotCheck
 from livepath_audit.project.roles import Role
 from livepath_audit.project.tree import Project
 from livepath_audit.records.naming import owed_guards
 from livepath_audit.review.change import Change, File
 from livepath_audit.review.model import Hit, RuleResult, Span
-from livepath_audit.review.narrowing import narrowed
 from livepath_audit.review.novelty import cancel
-from livepath_audit.syntax.registry import language_of
 from livepath_audit.syntax.tree import Function
 
 _MANIFESTS = ("pyproject.toml", "setup.cfg", "setup.py", "Cargo.toml")
@@ -32,7 +28,7 @@ def check(change: Change) -> RuleResult:
     changed = [file.path for file in change.files if _may_rewire(change, file)]
     if not changed or _only_adds_plain_functions(change, set(changed)):
         return RuleResult(0, [])
-    report = change.solved or _clean_part(change, changed) or _whole(change)
+    report = change.solved or _whole(change)
     dead = [each for each in _dead(report) if change.is_own(each.path)]
     places = _GuardOwners(change)
     new = _newly_dead(dead, places, change)
@@ -73,46 +69,27 @@ def _is_plain(function: Function) -> bool:
     return not (takes_a_place or may_refuse)
 
 
-def _clean_part(change: Change, changed: list[str]) -> Report | None:
-    """A guard that is reached within a part of the tree is reached. Only the whole can call one dead."""
-    project = narrowed(change.project, changed) if all(map(language_of, changed)) else None
-    if project is None:
-        return None
-    report = remembered(
-        project, change.cache, change.progress, "part", lambda: _lenient(project, change, False)
-    )
-    if not (report and report.roots) or _dead(report):
-        return None
-    # With the declared scripts left out, a loose one would stand in for them.
-    kinds = {root.kind for root in report.roots if root.path.endswith(".py")}
-    return None if "main" in kinds and "script" not in kinds else report
-
-
 def _whole(change: Change) -> Report:
+    program = Program(_unlinked(change.project), change.cache, change.progress)
+
     def solve() -> Report:
-        project = _unlinked(change.project)
-        facts = link(project, change.cache, change.progress)
-        require_matches(project, facts)
-        require_roots(project, facts)
-        analysis = Analysis(project, facts, Solution(facts))
+        analysis = program.analysis()
         return build_report(analysis, owed_guards(analysis))
 
-    return remembered(change.project, change.cache, change.progress, "whole", solve)
+    return program.remembered("report", solve)
 
 
-def _lenient(project: Project, change: Change, assume_library: bool) -> Report | None:
-    """For a part of the tree or an earlier one, where today's entries and patterns need not match."""
-    project = _unlinked(project)
+def _lenient(project: Project, change: Change) -> Report | None:
+    """For an earlier tree, where today's entries and patterns need not match."""
     try:
-        facts = link(project, change.cache, change.progress, assume_library)
+        analysis = analyse(project, change.cache, change.progress, strict=False)
     except CannotCheck:
         return None
-    analysis = Analysis(project, facts, Solution(facts))
     return build_report(analysis, owed_guards(analysis, strict=False))
 
 
 def _unlinked(project: Project) -> Project:
-    """A copy, because linking adds to the skipped files, which are part of the fingerprint."""
+    """A copy, because linking adds to the skipped files."""
     return replace(project, skipped=list(project.skipped))
 
 
@@ -145,7 +122,7 @@ def _dead_at_base(change: Change) -> list[Finding]:
     if saved := change.cache.get(key):
         return cast(list[Finding], pickle.loads(saved))
     with project_at(root, config, change.base) as project:
-        report = _lenient(project, change, assume_library=True)
+        report = _lenient(project, change)
     dead = _dead(report) if report else []
     change.cache.put(key, pickle.dumps(dead))
     return dead

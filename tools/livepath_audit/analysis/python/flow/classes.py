@@ -1,387 +1,287 @@
-"""The class hierarchy, which classes get built, and what an attribute of an instance can be."""
+"""Which classes get built, and what an attribute of an instance can be."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from dataclasses import replace
-from functools import cached_property
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
 
-from livepath_audit.analysis.facts import Node, Stage
-from livepath_audit.analysis.python.flow import libraries
-from livepath_audit.analysis.python.flow.cells import UNKNOWN, WIDE, Cell, Held, Value
+from msgspec.structs import replace
+
+from livepath_audit.analysis.facts import Stage
+from livepath_audit.analysis.python import libraries
+from livepath_audit.analysis.python.engine.entities import UNKNOWN, AbstractValue, Home
+from livepath_audit.analysis.python.engine.partition import (
+    NARROW,
+    UNLIMITED,
+    WIDE,
+    PointsToSet,
+    Values,
+    rule,
+    shared,
+)
+from livepath_audit.analysis.python.flow import types
+from livepath_audit.analysis.python.flow.state import Flow, Frame, Site, home_of
 from livepath_audit.analysis.python.flow.values import (
     ClassObject,
     Descriptor,
-    Frame,
     Function,
     Instance,
-    Model,
-    Site,
+    Returns,
+    TypeOf,
+    subtypes,
 )
-from livepath_audit.analysis.python.ir import ClassDef, Code
-from livepath_audit.analysis.python.modules import Module
-
-if TYPE_CHECKING:
-    from livepath_audit.analysis.python.flow.program import Program
-
-# Stands for a base class that is computed at run time.
-DYNAMIC_BASE = "?"
-# The cost of a hierarchy grows faster than its depth.
-_MOST_ANCESTORS = 100
+from livepath_audit.analysis.python.hierarchy import Class
+from livepath_audit.analysis.python.places import OWN_LINE, Token
 
 
-class Class:
-    def __init__(self, definition: ClassDef, module: Module, code: Code) -> None:
-        self.definition, self.module, self.code = definition, module, code
-        self.name = f"{module.name}.{definition.name}"
-        self.node = Node(self.name, module.path, definition.line, definition.end_line, "python", "type")
-        self.bases: list[Class] = []
-        self.mro = [self]
-        # Its ancestors outside the tree, by dotted name.
-        self.outside: list[str] = []
-        self.metaclass: Class | None = None
-        self.is_protocol = False
-        self.subclass_count = 0
-        self.object = ClassObject(self)
-        self.instance = Instance(self, exact=True)
-        # Any instance of it or of a class below it. This is what `self` holds.
-        self.cone = Instance(self, exact=False)
-        self.frames: list[Frame] = []
-        self.members: dict[str, Cell] = {}
-        self.bound: dict[str, Held] = {}
-        self.fields: dict[str, Cell] = {}
-        # The built classes that `cone` stands for, each with the stage in which it was built.
-        self.built: dict[Class, Stage] = {}
-        self.on_built: list[Callable[[Class], object]] = []
-        # Names that the cone was asked for, and that no built class has inherited from here yet.
-        self.awaited: dict[str, None] = {}
-        # For `super()`: what follows this class in each built class's order, and the names asked for.
-        self.tails: dict[tuple[Class, ...], None] = {}
-        self.super_views: dict[str, Cell] = {}
-        # The classes defined below it or, for a metaclass, with it.
-        self.descendants = Cell(WIDE)
-        # Calls that fill a record's fields, each with its stage.
-        self.constructions: list[tuple[Site, Stage]] = []
-        self.marks: dict[str, Stage] = {}
-        self._beyond: dict[Class, dict[str, None]] = {}
+@dataclass(slots=True)
+class _Hierarchy:
+    """What the home of a class knows of the classes below it."""
 
-    @cached_property
-    def names(self) -> dict[str, None]:
-        return dict.fromkeys(
-            [*self.definition.members, *self.definition.annotations, *self.definition.fields]
-        )
+    # The built ones, which are what `subtypes(cls)` stands for, and its attributes that were asked for.
+    built: list[Class] = field(default_factory=list)
+    views: dict[str, PointsToSet] = field(default_factory=dict)
+    # Names that were asked for, and that no built class has inherited from here yet.
+    awaited: dict[str, None] = field(default_factory=dict)
+    # For `super()`: what follows the class in each built class's order, and the names asked for.
+    tails: dict[tuple[Class, ...], None] = field(default_factory=dict)
+    super_views: dict[str, PointsToSet] = field(default_factory=dict)
 
-    @cached_property
-    def is_record(self) -> bool:
-        """Whether its constructor is made from its annotations."""
-        decorated = any(libraries.RECORD_DECORATORS.intersection(k.definition.decorators) for k in self.mro)
-        return (
-            decorated
-            or self.is_model
-            or any(base.endswith((".NamedTuple", ".Struct")) for base in self.outside)
-        )
 
-    @cached_property
-    def is_model(self) -> bool:
-        return any(map(libraries.is_model, self.outside))
+def _hierarchy(flow: Flow, cls: Class) -> _Hierarchy:
+    known: _Hierarchy = flow.remember(cls, _Hierarchy)
+    return known
 
-    @cached_property
-    def is_enum(self) -> bool:
-        return any(base.startswith("enum.") and "Meta" not in base for base in self.outside)
 
-    @cached_property
-    def is_metaclass(self) -> bool:
-        return any(base.endswith(("builtins.type", "Meta", "Metaclass", "EnumType")) for base in self.outside)
+def define(cls: Class, frame: Frame) -> None:
+    """The class statement has run in this frame."""
+    flow = frame.flow
+    flow.class_frames.setdefault(cls, []).append(frame)
+    for name, sources in flow.definitions[cls.key][0].members.items():
+        if (target := flow.memo.get((member, cls, name))) is not None:
+            for source in sources:
+                flow.into(frame.held[source.register], target)
 
-    @cached_property
-    def is_torch_module(self) -> bool:
-        return any(map(libraries.is_torch_module, self.outside))
 
-    @cached_property
-    def inherits_state(self) -> bool:
-        """Whether a base outside the tree may give it attributes."""
-        plain = ("builtins.object", "abc.ABC", "Generic", "Protocol")
-        return not all(base.endswith(plain) for base in self.outside)
+@shared
+def member(flow: Flow, cls: Class, name: str) -> Values:
+    """What the class body, or an assignment to the class, binds to a name."""
+    definition, code = flow.definitions[cls.key]
+    sources, frames = definition.members.get(name, ()), flow.class_frames.get(cls, ())
+    found = [frame.held[source.register] for frame in frames for source in sources]
+    if len(found) == 1 and code.kind == "module" and name not in flow.index.assigned:
+        return found[0]
+    target = PointsToSet()
+    for each in found:
+        flow.into(each, target)
+    return target
 
-    @cached_property
-    def record_fields(self) -> dict[str, Class]:
-        """The constructor's parameters in order, each with the class that declares it last."""
-        return {
-            name: cls
-            for cls in reversed(self.mro)
-            for name, declared in cls.definition.annotations.items()
-            if not (declared and declared.name.endswith(("ClassVar", "KW_ONLY")))
-        }
 
-    @cached_property
-    def lineage(self) -> frozenset[Class]:
-        return frozenset(self.mro)
+def has_field(flow: Flow, cls: Class, name: str) -> bool:
+    """Whether anything assigns a name that the class declares. Most names are only methods."""
+    return cls.has_field(name) or name in flow.index.assigned
 
-    @property
-    def is_prolific(self) -> bool:
-        """Whether it has so many subclasses that their members are better matched by name."""
-        return self.subclass_count > 200
 
-    def definer(self, name: str) -> Class | None:
-        for cls in self.mro:
-            if name in cls.definition.members:
-                return cls
+@shared
+def field_of(flow: Flow, cls: Class, name: str) -> PointsToSet:
+    return types.declared(flow, flow.definitions[cls.key][0].annotations.get(name), NARROW)
+
+
+def loose_field(flow: Flow, name: str) -> PointsToSet:
+    """What is assigned to this attribute of objects whose class does not declare it."""
+    return _loose_field(flow, home_of(name), name)
+
+
+@shared
+def _loose_field(flow: Flow, home: Home, name: str) -> PointsToSet:
+    return PointsToSet()
+
+
+@shared
+def descendants(flow: Flow, cls: Class) -> PointsToSet:
+    """The classes that are defined below a class or, for a metaclass, with it."""
+    return PointsToSet(WIDE)
+
+
+@shared
+def bound_member(flow: Flow, cls: Class, name: str) -> Values:
+    """A member as an instance sees it."""
+    if cls.is_enum and flow.index.is_enum_member(cls, name):
+        return Instance(cls)
+    return flow.map(member(flow, cls, name), partial(_bind, flow, cls))
+
+
+def _bind(flow: Flow, cls: Class, value: AbstractValue) -> Values:
+    if isinstance(value, Function) and value.receiver is None:
+        borrow(flow, value, cls)
+        return replace(value, receiver=subtypes(cls), needs=(*value.needs, cls), is_taken=False)
+    if isinstance(value, Descriptor) and value.kind != "class":
+        if value.kind == "static":
+            return flow.inside(value.inner)
+        token = Token(flow.home, None, (cls, value))
+        bind = partial(flow.map, flow.inside(value.inner), partial(_bind, flow, cls))
+        return Descriptor(value.kind, flow.export(flow.remember(token, bind), token))
+    if isinstance(value, Instance) and value.cls.definer("__get__"):
+        return Descriptor("object", value)
+    return value
+
+
+def borrow(flow: Flow, function: Function, cls: Class) -> None:
+    """A method that is used on another class makes that class one of those that its `self` can be."""
+    if (
+        function.body.header.takes_self
+        and (owner := flow.index.owner(function.body))
+        and owner not in cls.mro
+    ):
+        flow.add_edge(cls, owner, OWN_LINE)
+        _admit(flow, owner, cls)
+
+
+def view(flow: Flow, instance: Instance, name: str) -> PointsToSet:
+    """Everything that an attribute of an instance can be, with descriptors not yet applied."""
+    return _view(flow, instance.cls, instance.exact, name)
+
+
+@shared
+def _view(flow: Flow, cls: Class, exact: bool, name: str) -> PointsToSet:
+    target = PointsToSet(WIDE)
+    if name in flow.index.assigned:
+        flow.into(loose_field(flow, name), target)
+    if exact:
+        _link(flow, cls, name, target)
+        return target
+    hierarchy = _hierarchy(flow, cls)
+    hierarchy.views[name], hierarchy.awaited[name] = target, None
+    for built in hierarchy.built:
+        differs = cls not in built.lineage or any(each.declares(name) for each in _beyond(built, cls))
+        _offer(flow, cls, built, name, differs)
+    return target
+
+
+def _beyond(built: Class, ancestor: Class) -> list[Class]:
+    """The classes through which it may differ from an ancestor."""
+    return [each for each in built.mro if each not in ancestor.lineage]
+
+
+def _offer(flow: Flow, cls: Class, built: Class, name: str, differs: bool) -> None:
+    hierarchy = _hierarchy(flow, cls)
+    if differs:
+        _link(flow, built, name, hierarchy.views[name])
+    elif name in hierarchy.awaited or len(built.outside) > len(cls.outside):
+        hierarchy.awaited.pop(name, None)
+        _link(flow, built, name, hierarchy.views[name])
+
+
+def _link(flow: Flow, cls: Class, name: str, target: PointsToSet) -> None:
+    declarers = [each for each in cls.mro if each.declares(name)]
+    for each in declarers:
+        if has_field(flow, each, name) and flow.first_time(target, each):
+            flow.into(field_of(flow, each, name), target)
+    if definer := cls.definer(name):
+        if flow.first_time(definer, target):
+            flow.into(bound_member(flow, definer, name), target)
+    elif not declarers:
+        _link_missing(flow, cls, name, target)
+
+
+def _link_missing(flow: Flow, cls: Class, name: str, target: PointsToSet) -> None:
+    if name[:2] != "__" and (fallback := cls.definer("__getattr__")):
+        inner = flow.export(bound_member(flow, fallback, "__getattr__"), Token(flow.home, None, fallback))
+        flow.into(Descriptor("missing", inner), target)
+    if cls.is_torch_module and name == "__call__":
+        flow.into(view(flow, Instance(cls), "forward"), target)
+    elif (cls.is_torch_module and name in libraries.RETURNS_MODULE) or name in ("model_copy", "_replace"):
+        flow.into(Returns(Instance(cls)), target)
+    elif cls.inherits_state:
+        flow.into(UNKNOWN, target)
+
+
+@shared
+def super_view(flow: Flow, cls: Class, name: str) -> PointsToSet:
+    hierarchy = _hierarchy(flow, cls)
+    target = hierarchy.super_views[name] = PointsToSet(WIDE)
+    hierarchy.tails.setdefault(tuple(cls.mro[1:]))
+    for tail in hierarchy.tails:
+        _link_super(flow, cls, tail, name, target)
+    return target
+
+
+def _link_super(flow: Flow, cls: Class, tail: tuple[Class, ...], name: str, target: PointsToSet) -> None:
+    if definer := next((each for each in tail if each.defines(name)), None):
+        flow.into(bound_member(flow, definer, name), target)
+    elif cls.inherits_state or any(each.inherits_state for each in tail):
+        flow.into(UNKNOWN, target)
+
+
+@rule
+def build(flow: Flow, cls: Class) -> None:
+    """An instance of exactly this class can exist from now on."""
+    for position, ancestor in enumerate(cls.mro):
+        _admit(flow, ancestor, cls)
+        if (tail := cls.mro[position + 1 :]) != ancestor.mro[1:]:
+            _add_tail(flow, ancestor, tuple(tail))
+    for protocol in flow.index.all_protocols():
+        required = protocol.members()
+        if required and protocol not in cls.lineage and all(map(cls.declarer, required)):
+            flow.add_edge(cls, protocol, OWN_LINE)
+            _admit(flow, protocol, cls)
+    flow.on_build(cls)
+
+
+@rule
+def _add_tail(flow: Flow, cls: Class, tail: tuple[Class, ...]) -> None:
+    hierarchy = _hierarchy(flow, cls)
+    hierarchy.tails[tail] = None
+    for name, target in list(hierarchy.super_views.items()):
+        _link_super(flow, cls, tail, name, target)
+
+
+@rule
+def _admit(flow: Flow, cls: Class, built: Class) -> None:
+    """Make `built` one of the classes that `subtypes(cls)` stands for."""
+    hierarchy, is_below = _hierarchy(flow, cls), cls in built.lineage
+    if is_below and flow.first_time(cls, "has its base edges"):
+        for base in cls.bases:
+            flow.add_edge(cls, base, OWN_LINE, stage=Stage.PRODUCTION)
+    hierarchy.built.append(built)
+    flow.into(Instance(built), built_instances(flow, cls))
+    if views := hierarchy.views:
+        own = {name: None for each in _beyond(built, cls) for name in each.names() if name in views}
+        inherits_less = is_below and len(built.outside) <= len(cls.outside)
+        for name in {**hierarchy.awaited, **own} if inherits_less else list(views):
+            _offer(flow, cls, built, name, name in own or not is_below)
+
+
+@shared
+def built_instances(flow: Flow, cls: Class) -> PointsToSet:
+    """The exact instances that `subtypes(cls)` stands for."""
+    return PointsToSet(UNLIMITED)
+
+
+def each_built(flow: Flow, cls: Class, listener: Callable[[Class], object]) -> None:
+    flow.each_of(built_instances(flow, cls), Instance, lambda instance: listener(instance.cls))
+
+
+def class_of(value: AbstractValue) -> AbstractValue:
+    if isinstance(value, Instance):
+        return ClassObject(value.cls) if value.exact else TypeOf(value)
+    return value if isinstance(value, ClassObject | TypeOf) else UNKNOWN
+
+
+def call_special(value: AbstractValue, name: str, site: Site, *args: Values) -> Values:
+    """Call a dunder method on the program's behalf."""
+    flow = site.flow
+    if not isinstance(value, Instance):
+        return UNKNOWN
+    if name not in flow.index.member_names and not value.cls.inherits_state:
         return None
+    return flow.call(view(flow, value, name), site.derive(*args))
 
-    def declarer(self, name: str) -> Class | None:
-        """The class whose field holds what is assigned to this attribute of an instance."""
-        for cls in self.mro:
-            if name in cls.names:
-                return cls
+
+def call_class_hook(cls: Class, name: str, site: Site, *args: Values, after: int = 0) -> Values:
+    """Call a method that takes the class first, whether or not it is declared a class method."""
+    if (definer := cls.definer(name, after)) is None:
         return None
-
-    def beyond(self, ancestor: Class) -> dict[str, None]:
-        """The names in which it may differ from an ancestor."""
-        if ancestor not in self._beyond:
-            extra = [cls for cls in self.mro if cls not in ancestor.lineage]
-            self._beyond[ancestor] = (
-                extra[0].names if len(extra) == 1 else {n: None for k in extra for n in k.names}
-            )
-        return self._beyond[ancestor]
-
-    def all_members(self) -> Iterator[tuple[str, Class]]:
-        seen = set()
-        for cls in self.mro:
-            for name in cls.definition.members:
-                if name not in seen:
-                    seen.add(name)
-                    yield name, cls
-
-
-class Classes:
-    def __init__(self, program: Program) -> None:
-        self.program, self.flow = program, program.flow
-        self.all: dict[ClassDef, Class] = {}
-        for module in program.modules.by_path.values():
-            assert module.unit is not None
-            self.all.update((each, Class(each, module, code)) for each, code in module.unit.classes)
-        self._resolved: set[Class] = set()
-        for cls in self.all.values():
-            self._resolve(cls)
-        bases = {base for cls in self.all.values() for base in cls.outside}
-        self._extended = {base.partition(".")[0] for base in bases if not base.startswith("builtins.")}
-        self._protocols = [cls for cls in self.all.values() if cls.is_protocol and cls.definition.members]
-        # What is assigned to attributes that the object's class does not declare, by name.
-        self._loose: dict[str, Cell] = {}
-
-    def _resolve(self, cls: Class) -> None:
-        if cls in self._resolved:
-            return
-        self._resolved.add(cls)
-        definition, meaning = cls.definition, self.program.modules.meaning
-        for register in definition.bases:
-            for base in meaning(cls.module, cls.code, register):
-                if isinstance(base, ClassDef):
-                    self._resolve(parent := self.all[base])
-                    if len(parent.mro) >= _MOST_ANCESTORS:
-                        cause = f"a class has over {_MOST_ANCESTORS} ancestors, and is read without them"
-                        self.program.facts.skipped.append((cls.module.path, cause))
-                        cls.outside.append(DYNAMIC_BASE)
-                    elif cls not in parent.mro and parent not in cls.bases:
-                        cls.bases.append(parent)
-                else:
-                    cls.outside.append(base if isinstance(base, str) else DYNAMIC_BASE)
-        cls.is_protocol = any(base.endswith(".Protocol") for base in cls.outside)
-        cls.outside = list(dict.fromkeys([*cls.outside, *(name for b in cls.bases for name in b.outside)]))
-        cls.mro = [cls, *_linearised(cls.bases)]
-        for ancestor in cls.mro[1:]:
-            ancestor.subclass_count += 1
-        cls.metaclass = next((base.metaclass for base in cls.bases if base.metaclass), None)
-        for meta in (
-            meaning(cls.module, cls.code, definition.metaclass) if definition.metaclass is not None else ()
-        ):
-            if isinstance(meta, ClassDef):
-                cls.metaclass = self.all[meta]
-            elif meta not in ("abc.ABCMeta", "builtins.type"):
-                cls.outside.append(DYNAMIC_BASE if meta is None else f"metaclass {meta}")
-
-    def extend_package(self, package: str) -> bool:
-        """Whether any class of the tree has a base in this package."""
-        return package in self._extended
-
-    def define(self, cls: Class, frame: Frame) -> None:
-        """The class statement has run in this frame."""
-        cls.frames.append(frame)
-        for name, cell in cls.members.items():
-            self._fill(cls, name, cell, frame)
-
-    def _fill(self, cls: Class, name: str, cell: Cell, frame: Frame) -> None:
-        for source in cls.definition.members.get(name, ()):
-            self.flow.into(frame.held[source.register], cell)
-
-    def member(self, cls: Class, name: str) -> Cell:
-        """What the class body, or an assignment to the class, binds to a name."""
-        if name not in cls.members:
-            cell = cls.members[name] = Cell()
-            for frame in cls.frames:
-                self._fill(cls, name, cell, frame)
-        return cls.members[name]
-
-    def field(self, cls: Class, name: str) -> Cell:
-        if name not in cls.fields:
-            cell = cls.fields[name] = Cell()
-            self.program.types.declare(cell, cls.definition.annotations.get(name), cls.module)
-        return cls.fields[name]
-
-    def loose(self, name: str) -> Cell:
-        if name not in self._loose:
-            self._loose[name] = Cell()
-        return self._loose[name]
-
-    def bound_member(self, cls: Class, name: str) -> Held:
-        """A member as an instance sees it."""
-        if name not in cls.bound:
-            if cls.is_enum and self.is_enum_member(cls, name):
-                cls.bound[name] = cls.instance
-            else:
-                cls.bound[name] = self.bind_all(self.member(cls, name), cls)
-        return cls.bound[name]
-
-    def is_enum_member(self, cls: Class, name: str) -> bool:
-        sources = cls.definition.members.get(name, [])
-        meanings = [self.program.modules.meaning(cls.module, cls.code, each.register) for each in sources]
-        return (
-            name[0] != "_"
-            and bool(sources)
-            and not any(isinstance(m, Code) for each in meanings for m in each)
-        )
-
-    def bind_all(self, source: Held, cls: Class) -> Held:
-        return self.flow.map(source, lambda value: self._bind(value, cls))
-
-    def _bind(self, value: Value, cls: Class) -> Held:
-        if isinstance(value, Function) and value.receiver is None:
-            self.borrow(value, cls)
-            return replace(value, receiver=cls.cone, needs=(*value.needs, cls.node), escaped=False)
-        if isinstance(value, Descriptor):
-            if value.kind == "static":
-                return value.inner
-            return value if value.kind == "class" else Descriptor(value.kind, self.bind_all(value.inner, cls))
-        if isinstance(value, Instance) and value.cls.definer("__get__"):
-            return Descriptor("object", value)
-        return value
-
-    def borrow(self, function: Function, cls: Class) -> None:
-        """A method that is used on another class makes that class one of those its `self` can be."""
-        code = function.closure.code
-        if code.takes_self and code.owner and (owner := self.all[code.owner]) not in cls.mro:
-            self.program.add_edge(cls.node, owner.node, cls.node.line)
-            self._admit(owner, cls)
-
-    def view(self, instance: Instance, name: str) -> Cell:
-        """Everything that an attribute of an instance can be, with descriptors not yet applied."""
-        view = instance.views.get(name)
-        if view is None:
-            cls, view = instance.cls, Cell(WIDE)
-            instance.views[name] = view
-            if name in self.program.assigned:
-                self.flow.into(self.loose(name), view)
-            if instance.exact:
-                self._link(cls, name, view)
-            else:
-                cls.awaited[name] = None
-                for built in list(cls.built):
-                    self._offer(cls, built, name, view)
-        return view
-
-    def _offer(self, cone: Class, built: Class, name: str, view: Cell) -> None:
-        if name in built.beyond(cone) or cone not in built.lineage:
-            self._link(built, name, view)
-        elif name in cone.awaited or len(built.outside) > len(cone.outside):
-            cone.awaited.pop(name, None)
-            self._link(built, name, view)
-
-    def _link(self, cls: Class, name: str, view: Cell) -> None:
-        definer, declared = None, False
-        for each in cls.mro:
-            if name in each.names:
-                declared = True
-                self.flow.into(self.field(each, name), view)
-                if definer is None and name in each.definition.members:
-                    definer = each
-                    self.flow.into(self.bound_member(each, name), view)
-        if not declared:
-            self._link_missing(cls, name, view)
-
-    def _link_missing(self, cls: Class, name: str, view: Cell) -> None:
-        if name[:2] != "__" and (fallback := cls.definer("__getattr__")):
-            self.flow.into(Descriptor("missing", self.bound_member(fallback, "__getattr__")), view)
-        if cls.is_torch_module and name == "__call__":
-            self.flow.into(self.view(cls.instance, "forward"), view)
-        elif (cls.is_torch_module and name in libraries.RETURNS_MODULE) or name in ("model_copy", "_replace"):
-            self.flow.into(Model("returns", cls.instance), view)
-        elif cls.inherits_state:
-            self.flow.into(UNKNOWN, view)
-
-    def super_view(self, cls: Class, name: str) -> Cell:
-        if name not in cls.super_views:
-            view = cls.super_views[name] = Cell(WIDE)
-            cls.tails.setdefault(tuple(cls.mro[1:]))
-            for tail in list(cls.tails):
-                self._link_super(cls, tail, name, view)
-        return cls.super_views[name]
-
-    def _link_super(self, cls: Class, tail: tuple[Class, ...], name: str, view: Cell) -> None:
-        definer = next((each for each in tail if name in each.definition.members), None)
-        if definer:
-            self.flow.into(self.bound_member(definer, name), view)
-        elif cls.inherits_state or any(each.inherits_state for each in tail):
-            self.flow.into(UNKNOWN, view)
-
-    def build(self, cls: Class) -> None:
-        """An instance of exactly this class can exist from now on."""
-        if cls in cls.built:
-            return
-        for position, ancestor in enumerate(cls.mro):
-            if self.program.mark(ancestor, "linked"):
-                for base in ancestor.bases:
-                    self.program.add_edge(
-                        ancestor.node, base.node, ancestor.node.line, stage=Stage.PRODUCTION
-                    )
-            self._admit(ancestor, cls)
-            if (tail := tuple(cls.mro[position + 1 :])) not in ancestor.tails:
-                ancestor.tails[tail] = None
-                for name, view in list(ancestor.super_views.items()):
-                    self._link_super(ancestor, tail, name, view)
-        for protocol in self._protocols:
-            if protocol not in cls.mro and all(cls.declarer(name) for name in protocol.definition.members):
-                self.program.add_edge(cls.node, protocol.node, cls.node.line)
-                self._admit(protocol, cls)
-        self.program.escapes.on_build(cls)
-
-    def _admit(self, cone: Class, built: Class) -> None:
-        if built in cone.built:
-            return
-        cone.built[built] = self.flow.stage
-        views = cone.cone.views
-        differs = cone not in built.lineage or len(built.outside) > len(cone.outside)
-        for name in (
-            list(views) if differs else [*cone.awaited, *(n for n in built.beyond(cone) if n in views)]
-        ):
-            self._offer(cone, built, name, views[name])
-        for listener in cone.on_built[:]:
-            listener(built)
-
-    def each_built(self, cone: Class, listener: Callable[[Class], object]) -> None:
-        cone.on_built.append(listener)
-        for built in list(cone.built):
-            listener(built)
-
-
-def _linearised(bases: list[Class]) -> list[Class]:
-    """Python's C3 order. Where there is none, because alternatives were merged, the first base wins."""
-    if len(bases) < 2:
-        return bases[0].mro if bases else []
-    lines = [list(base.mro) for base in bases] + [list(bases)]
-    order = []
-    while lines := [line for line in lines if line]:
-        heads = (line[0] for line in lines if not any(line[0] in other[1:] for other in lines))
-        order.append(head := next(heads, lines[0][0]))
-        lines = [[cls for cls in line if cls is not head] for line in lines]
-    return order
+    hook = site.derive(ClassObject(cls), *args, keywords=[("**", UNKNOWN)])
+    return site.flow.call(member(site.flow, definer, name), hook)

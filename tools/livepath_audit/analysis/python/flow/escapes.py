@@ -6,20 +6,18 @@ one of its members. Nothing else is ever matched by name.
 
 from __future__ import annotations
 
-from collections import defaultdict
-from dataclasses import dataclass, field
 from functools import partial
-from typing import TYPE_CHECKING
 
-from livepath_audit.analysis.facts import Node, Place, Stage
-from livepath_audit.analysis.python.flow import libraries
-from livepath_audit.analysis.python.flow.cells import UNKNOWN, Held, Value
-from livepath_audit.analysis.python.flow.classes import DYNAMIC_BASE, Class
+from livepath_audit.analysis.python.engine.entities import UNKNOWN, AbstractValue, Home
+from livepath_audit.analysis.python.engine.partition import PointsToSet, Values, rule, shared
+from livepath_audit.analysis.python.flow import classes, containers, functions, types
+from livepath_audit.analysis.python.flow import globals as globals_
+from livepath_audit.analysis.python.flow.state import Flow, Frame, Site, home_of, mark, when_marked
 from livepath_audit.analysis.python.flow.values import (
+    DATA,
     ClassObject,
     Container,
     Descriptor,
-    Frame,
     Function,
     Guess,
     Instance,
@@ -27,352 +25,298 @@ from livepath_audit.analysis.python.flow.values import (
     Model,
     ModuleObject,
     Partial,
-    Site,
+    Returns,
     TypeOf,
 )
+from livepath_audit.analysis.python.hierarchy import Class
+from livepath_audit.analysis.python.modules import Module
+from livepath_audit.analysis.python.places import OWN_LINE, Body, Junction, Place, body_of
 
-if TYPE_CHECKING:
-    from livepath_audit.analysis.python.flow.program import Program
-
-_HANDED_ON = "passed to code that the graph cannot follow"
-# Dunder methods whose every use is followed, unless the object escapes.
-_FOLLOWED = frozenset({"__call__", "__enter__", "__exit__", "__aenter__", "__aexit__"})
-_ON_CREATION = frozenset(
+HANDED_ON = "passed to code that the graph cannot follow"
+ON_CREATION = frozenset(
     {"__init__", "__new__", "__post_init__", "__attrs_post_init__", "__init_subclass__", "__class_getitem__"}
 )
 
 
-def _is_dunder(name: str) -> bool:
-    return name[:2] == "__" == name[-2:]
-
-
-def _is_called_implicitly(name: str) -> bool:
-    return (
-        (_is_dunder(name) and name not in _ON_CREATION) or name in libraries.DUCK_METHODS or name == "forward"
-    )
-
-
-@dataclass(slots=True)
-class _Junction:
-    node: Node
-    # Callers get their edges only once there is something to match.
-    waiting: list[tuple[Frame, int, int, Stage]] | None = field(default_factory=list)
-
-
-class Escapes:
-    def __init__(self, program: Program) -> None:
-        self.program, self.flow, self.classes = program, program.flow, program.classes
-        self._junctions: dict[str, _Junction] = {}
-        self._visible: dict[str, list[Class | ModuleObject]] = defaultdict(list)
-        self.modules: list[ModuleObject] = []
-        self._implicit: dict[Class, list[str]] = {}
-        self._entered: set[tuple[Value, Place, str]] = set()
-
-    def escape(self, value: Value) -> None:
-        if isinstance(value, Instance):
-            if value.exact and self.program.mark(value.cls, "escaped"):
-                self._escaped(value.cls)
-            elif not value.exact and self.program.mark(value.cls, "cone escaped"):
-                self.classes.each_built(value.cls, lambda built: self.escape(built.instance))
-        elif isinstance(value, Container):
-            if not value.escaped:
-                value.escaped = True
-                self.flow.leak(value.elements)
-                self.flow.leak(value.keys)
-                if self.flow.is_coarse:
-                    self.overflow(value)
-        elif isinstance(value, Function | ClassObject):
-            if not value.escaped:
-                value.escaped = True
-                place, line = self._origin(value)
-                self.enter(value, place, line, value.doubt or _HANDED_ON)
-        elif isinstance(value, ModuleObject):
-            self._show_module(self.program.imports.load(value.module))
-        elif isinstance(value, Partial):
-            if self.program.first_time(value):
-                made = value.site
-                for each in (*made.args, *(each for _, each in made.keywords)):
-                    self.flow.leak(each)
-        elif isinstance(value, Descriptor):
-            if self.program.first_time(value):
-                self.flow.leak(value.inner)
-        elif isinstance(value, TypeOf):
-            self.escape(value.instance)
-        elif isinstance(value, Listed):
-            self.program.reflection.use(value)
-        elif isinstance(value, Model) and value.kind == "returns" and self.program.first_time(value):
-            self.flow.leak(value.subject)
-
-    def overflow(self, value: Value) -> None:
-        """The tree's own code goes on using a value that the flow has lost, and may fill a container."""
-        if isinstance(value, Container) and not value.foreign:
-            value.foreign = value.mutated = True
-            self.program.containers.put(value, self.program.containers.ANY_KEY, UNKNOWN)
-        elif isinstance(value, Guess):
-            self.flow.leak(value.members)
-        self.escape(value)
-
-    def _origin(self, value: Function | ClassObject) -> tuple[Place, int]:
-        """The last place that is known to have had the value in hand."""
-        if value.needs:
-            return value.needs[-1], self.program.taken_at.get(value, value.needs[-1].line)
-        if isinstance(value, Function):
-            return value.closure.outer.place(value.closure.defined_in), value.closure.code.line
-        frames = value.cls.frames
-        return (frames[0].node if frames else self.program.node_of(value.cls.module)), value.cls.node.line
-
-    def _escaped(self, cls: Class) -> None:
-        self.show(cls)
-        for ancestor in cls.mro:
-            if ancestor not in self._implicit:
-                self._implicit[ancestor] = list(filter(_is_called_implicitly, ancestor.definition.members))
-            for name in self._implicit[ancestor]:
-                if (name != "forward" or cls.is_torch_module) and cls.definer(name) is ancestor:
-                    self._hook(ancestor, name, ancestor.node, "its object is " + _HANDED_ON)
-        if cls.is_record and cls.inherits_state:  # A named tuple is unpacked without a name.
-            self.program.reflection.fields_of(cls.instance)
-
-    def enter(self, callee: Value, place: Place, line: int, doubt: str) -> None:
-        """Code outside the tree calls this, with arguments that are unknown, and keeps the result."""
-        if (callee, place, doubt) in self._entered:
-            return
-        self._entered.add((callee, place, doubt))
-        if isinstance(callee, Function):
-            code, frame = callee.closure.code, self.program.frame_of(callee.closure)
-            owner = (self.classes.all[code.owner].node,) if code.takes_self and code.owner else ()
-            self.program.add_edge(place, frame.node, line, doubt or callee.doubt, callee.needs or owner)
-            if callee.receiver is not None and frame.params and not code.takes_self:
-                self.flow.into(callee.receiver, frame.params[0])
-            self.open(frame)
-        elif isinstance(callee, ClassObject):
-            self.build_from_outside(callee.cls, place, line, doubt or callee.doubt)
-            if callee.cls.is_metaclass:
-                self.flow.leak(callee.cls.descendants)
-        elif isinstance(callee, Descriptor | Guess):
-            inside = callee.members if isinstance(callee, Guess) else callee.inner
-            self.flow.each(inside, lambda inner: self.enter(inner, place, line, doubt))
+def escape(flow: Flow, value: AbstractValue) -> None:
+    if isinstance(value, Instance):
+        (_escape_instance if value.exact else _escape_subtypes)(flow, value.cls)
+    elif isinstance(value, Container):
+        _escape_container(flow, value)
+    elif isinstance(value, Function):
+        _escape_callable(flow, value.needs[-1] if value.needs else value.body, value)
+    elif isinstance(value, ClassObject):
+        _escape_callable(flow, value.needs[-1] if value.needs else value.cls, value)
+    elif isinstance(value, ModuleObject):
+        _escape_module(flow, value.module)
+    elif isinstance(value, TypeOf):
+        escape(flow, value.instance)
+    elif isinstance(value, Listed):
+        flow.on_listed(value)
+    elif isinstance(value, Partial | Descriptor | Returns) and flow.first_time(escape, value):
+        if isinstance(value, Partial):
+            parts = [*value.arguments, *(each for _, each in value.keywords)]
         else:
-            self.flow.leak(callee)
+            parts = [value.inner if isinstance(value, Descriptor) else value.subject]
+        for part in parts:
+            flow.escape(flow.inside(part))
 
-    def open(self, frame: Frame, keeps_result: bool = True) -> None:
-        if keeps_result:
-            self.flow.leak(frame.result)
-        if frame.opened is None:
-            frame.opened = self.flow.stage
-            if frame.code.decorators and not frame.outlined:
-                self.program.frameworks.inject(frame)
-            self.seed(frame)
-            for position, param in enumerate(frame.code.params if frame.code.decorators else ()):
-                # The framework behind a decorator may parse the model that a parameter declares.
-                for cls in self.program.types.classes_in(param.annotation, frame.module):
-                    if cls.is_model:
-                        line = frame.code.positions.params[position]
-                        self.build_from_outside(cls, frame.node, line, _HANDED_ON, "parsed")
 
-    def seed(self, frame: Frame) -> None:
-        code = frame.code
-        for cell in () if frame.outlined else frame.params:
-            self.flow.into(UNKNOWN, cell)
-        self.program.calls.use_defaults(frame)
-        for rest in frame.rest.values():
-            self.program.containers.put(rest, self.program.containers.ANY_KEY, UNKNOWN)
-        if code.owner and not code.takes_self and code.params and "staticmethod" not in code.decorators:
-            owner = self.classes.all[code.owner]
-            self.flow.into(self.program.attributes.class_of(owner.cone), frame.params[0])
+def overflow(flow: Flow, value: AbstractValue) -> None:
+    """The tree's own code goes on using a value that the analysis has lost, and may fill a container."""
+    if isinstance(value, Container) and not value.is_foreign:
+        _lose_container(flow, value)
+    elif isinstance(value, Guess):
+        flow.escape(flow.inside(value.members))
+    escape(flow, value)
 
-    def build_from_outside(
-        self, cls: Class, place: Place, line: int, doubt: str, how: str = "outside"
-    ) -> None:
-        self.program.add_edge(place, cls.node, line, doubt)
-        if not self.program.mark(cls, how):
+
+@rule
+def _lose_container(flow: Flow, container: Container) -> None:
+    mark(flow, container, "mutated")
+    containers.put(flow, container, containers.ANY_KEY, UNKNOWN)
+
+
+@rule
+def _escape_container(flow: Flow, container: Container) -> None:
+    mark(flow, container, "escaped")
+    flow.escape(containers.elements(flow, container))
+    if container.kind == "dict":
+        flow.escape(containers.keys(flow, container))
+    if flow.is_coarse:
+        overflow(flow, container)
+
+
+@rule
+def _escape_callable(flow: Flow, holder: Place, value: Function | ClassObject) -> None:
+    """It may be called from the last place that is known to have had it in hand."""
+    if value.needs:
+        line = flow.taken_at.get(value, OWN_LINE)
+    elif isinstance(value, Function):
+        if value.body not in flow.defined_in and (outer := globals_.module_frame(flow)).after_run is not None:
+            outer.when_run(partial(_escape_callable.__wrapped__, flow, holder, value))  # type: ignore[attr-defined]
             return
-        self.classes.build(cls)
-        if how == "outside":
-            self.escape(cls.instance)
-        for name in ("__new__", "__init__", "__post_init__", "__attrs_post_init__"):
-            if definer := cls.definer(name):
-                self._hook(definer, name, cls.node, "")
-        if cls.is_record:
-            self.build_fields(cls)
-
-    def build_fields(self, cls: Class) -> None:
-        """A record that is parsed from data builds the records that its fields declare."""
-        if self.program.mark(cls, "fields built"):
-            how = "parsed" if "outside" not in cls.marks else "outside"
-            for name, owner in cls.record_fields.items():
-                if owner.is_prolific and not self.program.first_time((owner, name, how)):
-                    continue
-                self.flow.into(UNKNOWN, self.classes.field(owner, name))
-                for nested in self.program.types.classes_in(owner.definition.annotations[name], owner.module):
-                    if nested.is_record:
-                        self.build_from_outside(nested, cls.node, cls.node.line, "", how)
-
-    def hand_over(self, value: Value, site: Site, trusted: bool, foreign: bool = False) -> None:
-        """An argument of a call that leaves the tree. A `foreign` library may call an object's methods."""
-        if isinstance(value, Function | ClassObject | Descriptor):
-            self.enter(value, site.place, site.line, site.doubt or ("" if trusted else _HANDED_ON))
-        elif isinstance(value, Container | Partial) and (trusted or foreign):
-            if site.depth < 3 and self.program.first_time((value, site.frame, site.line)):
-                inner = value.elements if isinstance(value, Container) else value.site.args[0]
-                deeper = site.derive()
-                self.flow.each(inner, lambda each: self.hand_over(each, deeper, trusted, foreign))
-            self.escape(value)
-        else:
-            self.escape(value)
-        if foreign and isinstance(value, Instance | ClassObject):
-            self._expose(value.cls)
-        elif (
-            trusted
-            and isinstance(value, Instance | ClassObject)
-            and (definer := value.cls.definer("__call__"))
-        ):
-            self._hook(definer, "__call__", site.place, "")
-
-    def _expose(self, cls: Class) -> None:
-        """Public methods that only their namesakes name can only be there for the library."""
-        if self.program.mark(cls, "exposed"):
-            for name, definer in cls.all_members():
-                is_named = name in self.program.used_attributes and name not in self.program.super_calls
-                if name[0] != "_" and not is_named:
-                    self._hook(definer, name, cls.node, "its object is passed to a library")
-
-    def _hook(self, definer: Class, name: str, place: Place, doubt: str) -> None:
-        if self.program.first_time((definer, name, place, doubt)):
-            self._enter_all(self.classes.bound_member(definer, name), place, doubt)
-
-    def _enter_all(self, members: Held, place: Place, doubt: str) -> None:
-        def enter(member: Value) -> None:
-            if isinstance(member, Function | Descriptor):
-                self.enter(member, place, place.line, doubt)
-            else:
-                self.flow.leak(member)
-
-        self.flow.each(members, enter)
-
-    def on_build(self, cls: Class) -> None:
-        """The interpreter calls dunder methods, and a base class outside the tree calls its hooks."""
-        for ancestor in cls.mro:
-            if self.program.mark(ancestor, "dunders"):
-                for name in ancestor.definition.members:
-                    if _is_dunder(name) and name not in _FOLLOWED and name not in _ON_CREATION:
-                        methods = self.classes.bound_member(ancestor, name)
-                        keeps = ancestor.inherits_state or name in ("__await__", "__reversed__")
-                        self.flow.each_of(
-                            methods, Function, partial(self.implicit, ancestor.node, name, keeps)
-                        )
-        if cls.inherits_state:
-            self.show(cls)
-        for base in cls.outside:
-            self.program.native.publish(base, cls.node, "a Python subclass inherits it")
-            if not libraries.is_inert(base):
-                self._hooks_of_base(cls, base)
-
-    def implicit(self, holder: Node, name: str, keeps_result: bool, method: Function) -> None:
-        """While the object stays in sight, so does what its operators return."""
-        frame = self.program.frame_of(method.closure)
-        self.program.add_edge(holder, frame.node, holder.line, f"Python may call {name}")
-        self.open(frame, keeps_result)
-
-    def _hooks_of_base(self, cls: Class, base: str) -> None:
-        known = libraries.hooks_of(base)
-        if not (cls.is_torch_module or cls.is_model or cls.is_enum):
-            self.escape(cls.instance)
-        guess = "a computed base class may call it" if base == DYNAMIC_BASE else f"{base} may call it"
-        for ancestor in cls.mro:
-            if not self.program.first_time((ancestor, base)):
-                continue
-            for name in ancestor.definition.members:
-                if known is not None:
-                    is_hook, doubt = name in known[0] or name.startswith(known[1]), ""
-                    is_hook = is_hook and (name[:2] != "__" or name in libraries.CERTAIN_HOOKS)
-                    if not is_hook and name[:2] != "__" and name in libraries.names_used_by(base):
-                        is_hook, doubt = True, guess
-                else:
-                    is_hook = name[0] != "_" or self._looks_like_hook(ancestor, name, base)
-                    doubt = guess
-                    if name in libraries.CERTAIN_HOOKS:
-                        is_hook, doubt = True, ""
-                if is_hook:
-                    self._hook(ancestor, name, ancestor.node, doubt)
-
-    def _looks_like_hook(self, cls: Class, name: str, base: str) -> bool:
-        """Whether a private method may be there for a base class of which nothing is known."""
-        if name in _ON_CREATION:
-            return False
-        return (
-            base == DYNAMIC_BASE
-            or name not in self.program.used_attributes
-            or name in self.program.super_calls
+        frame, arm = flow.defined_in[value.body]
+        holder, line = frame.place(arm), flow.codes[value.body.header.key][0].line
+    else:
+        frames = flow.class_frames.get(value.cls)
+        holder, line = (
+            frames[0].body if frames else body_of(flow.module),
+            flow.definitions[value.cls.key][0].line,
         )
+    enter(flow, value, holder, line, value.doubt or HANDED_ON)
 
-    def base_reads(self, cls: Class) -> bool:
-        """Whether a base class outside the tree may use what is assigned to an attribute."""
-        if cls.is_torch_module or cls.is_model:
-            return False
-        return not all(map(libraries.is_inert, cls.outside))
 
-    def show(self, cls: Class) -> None:
-        """From now on, an attribute of an unknown receiver may be one of this class's."""
-        for ancestor in cls.mro:
-            if self.program.mark(ancestor, "visible"):
-                for name in ancestor.names:
-                    self._add_visible(name, ancestor)
+@rule
+def _escape_subtypes(flow: Flow, cls: Class) -> None:
+    classes.each_built(flow, cls, partial(_escape_instance, flow))
 
-    def _show_module(self, module: ModuleObject) -> None:
-        if not module.escaped:
-            module.escaped = True
-            self.modules.append(module)
-            for name in (*self.program.imports.names(module.module), *module.module.children):
-                self._add_visible(name, module)
-            self.program.reflection.on_module_escape(module)
 
-    def _add_visible(self, name: str, holder: Class | ModuleObject) -> None:
-        self._visible[name].append(holder)
-        if name in self._junctions:
-            self._match(name, holder)
+@rule
+def _escape_instance(flow: Flow, cls: Class) -> None:
+    make_visible(flow, cls)
+    for ancestor in cls.mro:
+        for name in ancestor.special_members():
+            is_called = cls.is_torch_module if name == "forward" else name not in ON_CREATION
+            if is_called and cls.definer(name) is ancestor:
+                hook(flow, ancestor, name, ancestor, "its object is " + HANDED_ON)
+    if cls.is_record and cls.inherits_state:  # A named tuple is unpacked without a name.
+        escape_fields(flow, Instance(cls))
 
-    def junction(self, name: str) -> Node:
-        """A node that reaches every visible member with this name."""
-        if name not in self._junctions:
-            self._junctions[name] = _Junction(Node(f"*.{name}", "", 0, 0, "python", "junction"))
-            if name in self.program.assigned:
-                self.flow.leak(self.classes.loose(name))
-            for holder in list(self._visible.get(name, ())):
-                self._match(name, holder)
-            for node in self.program.native.named(name):
-                self.program.add_edge(self._connected(name), node, 0, f"matched by the name {name}")
-        return self._junctions[name].node
 
-    def match_by_name(self, name: str, site: Site) -> None:
-        if name in self.program.member_names:
-            node, waiting = self.junction(name), self._junctions[name].waiting
-            if waiting is None:
-                self.program.add_edge(site.place, node, site.line)
-            else:
-                waiting.append((site.frame, site.arm, site.line, self.flow.stage))
+def escape_fields(flow: Flow, instance: Instance) -> None:
+    """An object's `__dict__` is read: its fields escape, and come back as unknown values."""
+    for ancestor in instance.cls.mro:
+        _escape_own_fields(flow, ancestor)
+    if not instance.exact:
+        _escape_fields_below(flow, instance.cls)
 
-    def _connected(self, name: str) -> Node:
-        junction = self._junctions[name]
-        for frame, arm, line, stage in junction.waiting or ():
-            self.program.add_edge(frame.place(arm), junction.node, line, stage=stage)
-        junction.waiting = None
-        return junction.node
 
-    def _match(self, name: str, holder: Class | ModuleObject) -> None:
-        if isinstance(holder, ModuleObject):
-            if child := holder.module.children.get(name):
-                self.program.imports.when_loaded(child, self.escape)
-            members = self.program.imports.value(holder, name)
+@rule
+def _escape_fields_below(flow: Flow, cls: Class) -> None:
+    classes.each_built(flow, cls, lambda built: escape_fields(flow, Instance(built)))
+
+
+@rule
+def _escape_own_fields(flow: Flow, cls: Class) -> None:
+    for name in cls.names():
+        if classes.has_field(flow, cls, name):
+            flow.escape(classes.field_of(flow, cls, name))
+
+
+def enter(flow: Flow, callee: AbstractValue, place: Place, line: int, doubt: str) -> None:
+    """Code outside the tree calls this, with arguments that are unknown, and keeps the result."""
+    if not flow.first_time(callee, place, doubt):
+        return
+    if isinstance(callee, Function):
+        body, needs = callee.body, callee.needs
+        if not needs and body.header.takes_self and (owner := flow.index.owner(body)):
+            needs = (owner,)
+        flow.add_edge(place, body, line, doubt or callee.doubt, needs)
+        if callee.receiver is not None and not body.header.takes_self:
+            flow.into(callee.receiver, functions.parameter(flow, body, 0))
+        call_from_outside(flow, body, True)
+    elif isinstance(callee, ClassObject):
+        build_from_outside(flow, callee.cls, place, line, doubt or callee.doubt)
+        if callee.cls.is_metaclass:
+            flow.escape(classes.descendants(flow, callee.cls))
+    elif isinstance(callee, Descriptor | Guess):
+        inside = flow.inside(callee.members if isinstance(callee, Guess) else callee.inner)
+        flow.each(inside, lambda inner: enter(flow, inner, place, line, doubt))
+    else:
+        flow.escape(callee)
+
+
+@rule
+def call_from_outside(flow: Flow, body: Body, keeps_result: bool) -> None:
+    frame = functions.frame_of(flow, body)
+    if keeps_result:
+        flow.escape(frame.result)
+    if frame.opened is None:
+        frame.opened = flow.stage
+        frame.when_run(partial(_open, frame))
+
+
+def _open(frame: Frame) -> None:
+    flow = frame.flow
+    if frame.code.decorators and not frame.outlined:
+        flow.on_open(frame)
+    functions.pass_unknown(frame)
+    for position, param in enumerate(frame.code.params if frame.code.decorators else ()):
+        # The framework behind a decorator may parse the model that a parameter declares.
+        for cls in types.classes_in(flow, param.annotation, frame.module):
+            if cls.is_model:
+                line = frame.code.positions.params[position]
+                build_from_outside(flow, cls, frame.body, line, HANDED_ON, "parsed")
+
+
+def build_from_outside(
+    flow: Flow, cls: Class, place: Place, line: int, doubt: str, how: str = "outside"
+) -> None:
+    """`how` says who builds it, which decides what its fields hold. It becomes a mark of the class."""
+    flow.add_edge(place, cls, line, doubt)
+    _build_from_outside(flow, cls, how)
+
+
+@rule
+def _build_from_outside(flow: Flow, cls: Class, how: str) -> None:
+    mark(flow, cls, how)
+    classes.build(flow, cls)
+    if how == "outside":
+        escape(flow, Instance(cls))
+    for name in ("__new__", "__init__", "__post_init__", "__attrs_post_init__"):
+        if definer := cls.definer(name):
+            hook(flow, definer, name, cls, "")
+    if cls.is_record:
+        build_fields(flow, cls)
+
+
+@rule
+def build_fields(flow: Flow, cls: Class) -> None:
+    """A record that is parsed from data builds the records that its fields declare."""
+    how = "outside" if (cls, "outside") in flow.marks else "parsed"
+    for name, owner in cls.record_fields().items():
+        _build_field(flow, owner, name, owner if owner.is_prolific else cls, how)
+
+
+@rule
+def _build_field(flow: Flow, owner: Class, name: str, builder: Class, how: str) -> None:
+    flow.into(UNKNOWN, classes.field_of(flow, owner, name))
+    for nested in types.classes_in(flow, owner.annotations()[name], owner.home):
+        if nested.is_record:
+            build_from_outside(flow, nested, builder, OWN_LINE, "", how)
+
+
+def hook(flow: Flow, definer: Class, name: str, place: Place, doubt: str) -> None:
+    """Code outside the tree calls a method once `place` is reached."""
+
+    def call(member: AbstractValue) -> None:
+        if isinstance(member, Function | Descriptor):
+            enter(flow, member, place, OWN_LINE, doubt)
         else:
-            self.flow.leak(self.classes.field(holder, name))
-            if name not in holder.definition.members or name in ("__init__", "__new__"):
-                return
-            members = self.classes.bound_member(holder, name)
+            flow.escape(member)
 
-        def match(member: Value) -> None:
-            if isinstance(member, Function | Descriptor | ClassObject):
-                self.enter(member, self._connected(name), 0, f"matched by the name {name}")
-            elif not isinstance(member, Model):
-                self.flow.leak(member)
+    if flow.first_time(definer, name, place, doubt):
+        flow.each(classes.bound_member(flow, definer, name), call)
 
-        self.flow.each(members, match)
+
+def call_implicitly(flow: Flow, holder: Place, name: str, keeps_result: bool, methods: Values) -> None:
+    """Python itself may call a dunder method. While the object stays in sight, so does what it returns."""
+
+    def call(method: Function) -> None:
+        flow.add_edge(holder, method.body, OWN_LINE, f"Python may call {name}")
+        call_from_outside(flow, method.body, keeps_result)
+
+    flow.each_of(methods, Function, call)
+
+
+def make_visible(flow: Flow, cls: Class) -> None:
+    """From now on, an attribute of an unknown receiver may be one of this class's."""
+    for ancestor in cls.mro:
+        _show_members(flow, ancestor)
+
+
+@rule
+def _show_members(flow: Flow, cls: Class) -> None:
+    mark(flow, cls, "visible")
+    for name in cls.names():
+        if classes.has_field(flow, cls, name) or name not in ("__init__", "__new__"):
+            flow.each(_is_wanted(flow, home_of(name), name), partial(_match_member, flow, cls, name))
+
+
+@rule
+def _escape_module(flow: Flow, module: Module) -> None:
+    globals_.load(flow, module)
+    mark(flow, module, "escaped")
+    for name in dict.fromkeys((*flow.index.global_names(module), *flow.index.modules.children(module))):
+        flow.each(_is_wanted(flow, home_of(name), name), partial(_match_global, flow, module, name))
+
+
+@shared
+def _is_wanted(flow: Flow, home: Home, name: str) -> PointsToSet:
+    """Holds something once this attribute of an unknown receiver is used."""
+    return PointsToSet()
+
+
+@rule
+def _want(flow: Flow, home: Home, name: str) -> None:
+    flow.into(DATA, _is_wanted(flow, home, name))
+    if name in flow.index.assigned:
+        flow.escape(classes.loose_field(flow, name))
+    for symbol in flow.program.native_names.get(name, ()):
+        flow.add_edge(Junction(home, name), symbol, 0, f"matched by the name {name}")
+
+
+def junction(flow: Flow, name: str) -> Junction:
+    """The place that reaches every visible member with this name."""
+    _want(flow, home := home_of(name), name)
+    return Junction(home, name)
+
+
+def match_by_name(name: str, site: Site) -> None:
+    if name in site.flow.index.member_names:
+        site.flow.add_edge(site.place, junction(site.flow, name), site.line)
+
+
+def _match_member(flow: Flow, cls: Class, name: str, _: AbstractValue) -> None:
+    if classes.has_field(flow, cls, name):
+        flow.escape(classes.field_of(flow, cls, name))
+    if cls.defines(name) and name not in ("__init__", "__new__"):
+        flow.each(classes.bound_member(flow, cls, name), partial(_match, flow, name))
+
+
+def _match_global(flow: Flow, module: Module, name: str, _: AbstractValue) -> None:
+    if child := flow.index.modules.child(module, name):
+        show = partial(_escape_module, flow, child)
+        if child.has_file:
+            when_marked(flow, body_of(child), "started", show)
+        else:
+            show()
+    flow.each(globals_.value_of(flow, module, name), partial(_match, flow, name))
+
+
+def _match(flow: Flow, name: str, member: AbstractValue) -> None:
+    if isinstance(member, Function | Descriptor | ClassObject):
+        enter(flow, member, Junction(home_of(name), name), 0, f"matched by the name {name}")
+    elif not isinstance(member, Model | Returns):
+        flow.escape(member)

@@ -2,335 +2,335 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING
+import re
+from collections.abc import Sequence
+from functools import partial
 
-from livepath_audit.analysis.python import ir
-from livepath_audit.analysis.python.flow import libraries
-from livepath_audit.analysis.python.flow.cells import DATA, FOREIGN, UNKNOWN, Cell, Held, Marker, Value
+from livepath_audit.analysis.python import ir, libraries
+from livepath_audit.analysis.python.engine.entities import UNKNOWN, AbstractValue, Marker
+from livepath_audit.analysis.python.engine.partition import Values
+from livepath_audit.analysis.python.flow import (
+    attributes,
+    calls,
+    classes,
+    collections,
+    containers,
+    escapes,
+    loading,
+    native,
+    reflection,
+)
+from livepath_audit.analysis.python.flow.classes import call_special
+from livepath_audit.analysis.python.flow.collections import iterate
+from livepath_audit.analysis.python.flow.containers import holding
+from livepath_audit.analysis.python.flow.framework import Framework
+from livepath_audit.analysis.python.flow.handoff import leave
+from livepath_audit.analysis.python.flow.state import Handler, Program, Site
 from livepath_audit.analysis.python.flow.values import (
+    DATA,
+    FOREIGN,
     IDENTITY,
     ClassObject,
-    Container,
     Descriptor,
     External,
-    Function,
+    Inner,
     Instance,
-    Model,
     Partial,
-    Site,
+    Returns,
     Super,
     TypeOf,
 )
 
-if TYPE_CHECKING:
-    from livepath_audit.analysis.python.flow.program import Program
-
-Handler = Callable[[Site], Held]
+_LOADS_LIBRARY = re.compile(r"ctypes\.(?:\w*DLL|\w*dll\.LoadLibrary)|numpy\.ctypeslib\.load_library")
 
 
-class Externals:
-    def __init__(self, program: Program) -> None:
-        self.program, self.flow, self.containers = program, program.flow, program.containers
-        self._named: dict[str, External] = {}
-        self._handlers: dict[External, Handler] = {}
+def call(callee: External, site: Site, frameworks: Sequence[Framework]) -> Values:
+    program = site.flow.program
+    if (handler := program.handlers.get(callee)) is None:
+        found = special_handler(program, callee.name)
+        found = found or next(filter(None, (each.function(callee.name) for each in frameworks)), None)
+        handler = program.handlers[callee] = found or _handler(callee.name)
+    if program.project.config.guards:
+        calls.check_guard(callee.name, site)
+    return handler(site)
 
-    def named(self, name: str) -> External:
-        if name not in self._named:
-            self._named[name] = External(name)
-        return self._named[name]
 
-    def member(self, value: External, name: str) -> Value:
-        if name not in value.members:
-            if value.name.count(".") > 7:  # A loop such as `node = node.parent`.
-                return UNKNOWN
-            value.members[name] = self.named(f"{value.name}.{name}")
-        return value.members[name]
+def special_handler(program: Program, dotted: str) -> Handler | None:
+    """For native code and for reflection, which even an outlined body must follow."""
+    if "" in program.native_modules and _LOADS_LIBRARY.fullmatch(dotted):
+        return lambda site: External(native.SHARED_LIBRARY)
+    key = native.export_named(program, dotted)
+    return partial(_call_native, dotted, key) if key else reflection.handler(dotted)
 
-    def call(self, callee: External, site: Site) -> Held:
-        if callee not in self._handlers:
-            self._handlers[callee] = self._handler(callee.name)
-        self.program.guard_calls.check(callee.name, site)
-        return self._handlers[callee](site)
 
-    def _handler(self, dotted: str) -> Handler:
-        program = self.program
-        top, name = dotted.partition(".")[0], dotted.rpartition(".")[2]
-        special = program.native.handler(dotted) or program.reflection.handler(dotted)
-        if special := special or program.frameworks.handler(dotted):
-            return special
-        if name in libraries.DESCRIPTORS:
-            return lambda site: self._descriptor(name, site)
-        if name in libraries.TRANSPARENT or dotted in ("attr.s", "triton.jit") or ".mark." in dotted:
-            return self._transparent if ".mark." not in dotted else self._test_mark
-        if dotted in libraries.RETURNS_FIRST:
-            return lambda site: self._first(name, site)
-        if (libraries.is_standard(dotted) or top == "torch") and (handler := self._standard(dotted, name)):
-            return handler
-        if dotted in libraries.MAKES_OBJECT and not program.classes.extend_package(top):
-            return lambda site: FOREIGN
-        if name in libraries.HARMLESS and libraries.is_trusted(dotted):
-            return self._harmless
-        if top in libraries.DATA_PACKAGES or (top == "torch" and name.islower()):
-            return self._data
-        trusted = libraries.is_trusted(dotted)
-        foreign = not trusted and top != "torch"
-        if name[:1].isupper() and not dotted.startswith(("typing.", "unittest.mock.", "types.")):
-            return lambda site: self._construct(site, trusted, foreign)
-        return lambda site: self.leave(site, trusted, foreign)
-
-    def _construct(self, site: Site, trusted: bool, foreign: bool) -> Held:
-        """A library's own object, unless it may be a proxy for something that it was given."""
-        result = self.leave(site, trusted, foreign)
-        arguments = (*site.args, *(value for _, value in site.keywords))
-        may_wrap = not trusted and not all(each is None or isinstance(each, Marker) for each in arguments)
-        return FOREIGN if result is UNKNOWN and not may_wrap else result
-
-    def _standard(self, dotted: str, name: str) -> Handler | None:
-        if dotted.startswith("builtins.") and dotted.count(".") == 1:
-            if name in ("len", "str", "repr"):
-                return lambda site: self._dunder(f"__{name}__", site)
-            if name in ("min", "max", "next", "anext", "sum", "any", "all"):
-                return lambda site: self._pick(name, site)
-        table: dict[str, Handler] = {
-            "builtins.super": self._super,
-            "builtins.type": self._type,
-            "builtins.object.__new__": self._new,
-            "builtins.enumerate": lambda site: self._zip([DATA, self._each_of(site.arg(0), site)]),
-            "builtins.zip": lambda site: self._zip(self._columns(site), site),
-            "itertools.zip_longest": lambda site: self._zip(self._columns(site), site),
-            "itertools.product": lambda site: self._zip(self._columns(site), site),
-            "builtins.map": self._map,
-            "functools.partial": lambda site: Partial(site) if site.args else UNKNOWN,
-            "torch.nn.Sequential": self._sequential,
-            "dataclasses.field": self.field,
-            "weakref.ref": self._weak_reference,
-            "random.choice": lambda site: self._each_of(site.arg(0), site),
-            "heapq.heappop": lambda site: self._each_of(site.arg(0), site),
-        }
-        if dotted in table:
-            return table[dotted]
-        if name in ("heappush", "insort", "insort_left", "insort_right"):
-            return self._push
-        if name in ("Thread", "Process", "Timer"):
-            return self._thread
-        if name in libraries.FORWARDING:
-            return lambda site: self.forward(name, site)
-        if name in libraries.MAPPINGS:
-            return lambda site: self.containers.mapping(site, name)
-        if name in libraries.SEQUENCES and not dotted.startswith(("multiprocessing.", "fnmatch.")):
-            return lambda site: self._sequence(name, site)
-        return None
-
-    def leave(self, site: Site, trusted: bool, foreign: bool = False) -> Held:
-        """Hand every argument to the callee. What decorates a function still stands for that function."""
-        escapes = self.program.escapes
-        for argument in (*site.args, *(value for _, value in site.keywords)):
-            if type(argument) is Cell and not (trusted or foreign or site.decorating):
-                self.flow.leak(argument)
-            elif not isinstance(argument, Marker):
-                self.flow.each(argument, lambda value: escapes.hand_over(value, site, trusted, foreign))
-        if site.decorating:
-            self.flow.each_of(site.arg(0), Function, _note_unknown_decorator)
-            return site.arg(0)
-        return Model("caller") if trusted and site.call and self.program.decorates(site) else UNKNOWN
-
-    def call_unknown(self, site: Site) -> Held:
-        """A callee of which at most the method's name is known."""
-        name = site.call.method if site.call else None
-        if name is None:
-            return self.leave(site, trusted=False)
-        if (modelled := self.program.frameworks.call_method(name, site)) is not None:
-            return modelled
-        if name in libraries.LOGGING_METHODS and name not in self.program.member_names:
-            return self.format(site) if name == "format" else UNKNOWN
-        if name in libraries.FORWARDING and len(site.args) > libraries.FORWARDING[name]:
-            self.forward(name, site)
-            if name not in self.program.member_names:
-                return UNKNOWN
-        if name in libraries.POOL_MAPS and len(site.args) > 1:
-            return self.leave(site, trusted=True)
-        return self.leave(site, name in libraries.REGISTERING, foreign=name.startswith("register"))
-
-    def format(self, site: Site) -> Held:
-        """A format string may name attributes of its arguments."""
-        if self.program.templates.has_literals:
-            self._data(site)
-        return DATA
-
-    def _data(self, site: Site) -> Held:
-        for argument in (*site.args, *(value for _, value in site.keywords)):
-            if isinstance(argument, Function):  # `re.sub(pattern, function, text)`
-                self.program.escapes.hand_over(argument, site, trusted=True)
-            else:
-                self.flow.leak(argument)
-        return site.arg(0) if site.decorating else DATA
-
-    def _harmless(self, site: Site) -> Held:
-        self.flow.leak(site.keyword("file"))
-        return site.arg(0) if site.decorating else DATA
-
-    def _transparent(self, site: Site) -> Held:
-        """`@cache`, `@lru_cache(8)`, `cache(f)` and `@wraps(f)`."""
-        if site.decorating:
-            return site.arg(0)
-        for _, value in site.keywords:
-            self.flow.leak(value)
-        wraps = site.call is not None and self.program.callee_name(site) == "wraps"
-        given = None if wraps else self.flow.map(site.arg(0), _if_callable)
-        return given if isinstance(given, Value) else self.flow.union(given, IDENTITY)
-
-    def _test_mark(self, site: Site) -> Held:
-        return site.arg(0) if site.decorating else self.leave(site, trusted=True)
-
-    def _descriptor(self, name: str, site: Site) -> Held:
-        kind = libraries.DESCRIPTORS[name]
-        if kind != "getter":
-            return Descriptor("static" if kind == "static" else "class", site.arg(0))
-        accessors = [site.arg(at) or site.keyword(key) for at, key in enumerate(("fget", "fset", "fdel"))]
-        return self.flow.union(
-            Descriptor("getter", accessors[0]),
-            accessors[1] and Descriptor("setter", accessors[1]),
-            accessors[2] and Descriptor("deleter", accessors[2]),
-        )
-
-    def _first(self, name: str, site: Site) -> Held:
-        if name in ("replace", "evolve"):
-            self.program.reflection.replace_fields(site.arg(0), site)
-        return site.arg(0) if site.args else IDENTITY if name == "compile" else UNKNOWN
-
-    def _dunder(self, name: str, site: Site) -> Held:
-        special = self.program.calls.special
-        self.flow.each_of(site.arg(0), Instance, lambda value: special(value, name, site))
-        return DATA
-
-    def _each_of(self, source: Held, site: Site) -> Held:
-        return self.containers.iterate(source, site)
-
-    def _columns(self, site: Site) -> list[Held]:
-        return [self._each_of(each, site) for each in site.args]
-
-    def _starred(self, site: Site) -> Held:
-        return self.flow.union(
-            *(self._each_of(value, site) for key, value in site.keywords if key == ir.STAR)
-        )
-
-    def _zip(self, columns: list[Held], site: Site | None = None) -> Held:
-        row = self.containers.tuple_of(*columns)
-        if site is not None and any(key == ir.STAR for key, _ in site.keywords):
-            self.containers.put(row, self.containers.ANY_KEY, self._each_of(self._starred(site), site))
-        return self.containers.holding(row)
-
-    def _map(self, site: Site) -> Held:
-        spread: list[tuple[str, Held]] = (
-            [(ir.STAR, self._each_of(self._starred(site), site))] if site.keywords else []
-        )
-        call = site.derive(*(self._each_of(each, site) for each in site.args[1:]), keywords=spread)
-        return self.containers.holding(self.program.calls.call(site.arg(0), call))
-
-    def _sequence(self, name: str, site: Site) -> Held:
-        sources, function = site.args, site.keyword("key")
-        if name in ("filter", "filterfalse", "takewhile", "dropwhile"):
-            function, sources = site.arg(0), sources[1:]
-        elif name == "iter" and len(sources) == 2:
-            return self.containers.holding(self.program.calls.call(sources[0], site.derive()))
-        elements = self.flow.union(*(self._each_of(each, site) for each in (*sources, self._starred(site))))
-        self.program.calls.call(function, site.derive(elements))
-        return self.containers.holding(elements)
-
-    def _sequential(self, site: Site) -> Held:
-        layers = self.flow.union(*site.args, self._starred(site))
-        return self.containers.holding(
-            self.flow.map(layers, lambda v: v.elements if isinstance(v, Container) else v), "layers"
-        )
-
-    def _pick(self, name: str, site: Site) -> Held:
-        compared = name in ("min", "max") and len(site.args) > 1
-        elements = self.flow.union(*site.args) if compared else self._each_of(site.arg(0), site)
-        if name in ("next", "anext"):
-            special = self.program.calls.special
-            own = self.flow.map(
-                site.arg(0), lambda v: special(v, f"__{name}__", site) if isinstance(v, Instance) else None
-            )
-            elements = self.flow.union(elements, own)
-        self.program.calls.call(site.keyword("key"), site.derive(elements))
-        return (
-            DATA
-            if name in ("any", "all")
-            else self.flow.union(elements, site.arg(1), site.keyword("default"))
-        )
-
-    def _weak_reference(self, site: Site) -> Held:
-        self.leave(site.derive(site.arg(1)), trusted=True)
-        return Model("returns", site.arg(0))
-
-    def _push(self, site: Site) -> Held:
-        self.program.calls.call(site.keyword("key"), site.derive(site.arg(1)))
-        item = self.containers.holding(site.arg(1))
-        self.flow.each(site.arg(0), lambda target: self.containers.extend(target, item, site))
-        return None
-
-    def _thread(self, site: Site) -> Held:
-        target = site.keyword("target") or site.keyword("function") or site.arg(1)
-        spread = [(ir.STAR, site.keyword("args") or site.arg(2)), (ir.DOUBLE_STAR, site.keyword("kwargs"))]
-        self.program.calls.call(target, site.derive(keywords=[each for each in spread if each[1]]))
-        self.flow.leak(site.keyword(ir.DOUBLE_STAR))
+def _call_native(dotted: str, key: tuple[str, str], site: Site) -> Values:
+    program, (module, name) = site.flow.program, key
+    leave(site, trusted=True)
+    if key not in program.native_classes:
+        if key not in program.exports:  # Inherited, or a method of something that a call returned.
+            escapes.match_by_name(name.rpartition(".")[2], site)
+        native.reach(key, site)
         return UNKNOWN
+    if dotted.endswith("()"):
+        native.reach((module, f"{name}.__call__"), site)
+        return UNKNOWN
+    for each in program.exports:
+        if each[0] == module and each[1].startswith(f"{name}.__"):
+            native.reach(each, site, "" if each[1] == f"{name}.__init__" else "Python may call it")
+    return External(dotted + "()")
 
-    def forward(self, name: str, site: Site) -> Held:
-        at = libraries.FORWARDING[name]
-        result = self.program.calls.call(
-            site.arg(at), site.derive(*site.args[at + 1 :], keywords=site.keywords)
-        )
-        if name in ("submit", "start_soon"):  # The result comes back through a future.
-            self.flow.leak(result)
-        return self.flow.union(result, UNKNOWN)
 
-    def field(self, site: Site) -> Held:
-        """A record's default, or what its factory makes."""
-        factory = site.keyword("default_factory") or site.keyword("factory")
-        others = [(k, v) for k, v in site.keywords if k not in ("default", "default_factory", "factory")]
-        self.leave(site.derive(keywords=others), trusted=True)
-        made = self.program.calls.call(factory, site.derive())
-        return self.flow.union(site.arg(0), site.keyword("default"), made, None if factory else DATA)
+def _handler(dotted: str) -> Handler:
+    top, name = dotted.partition(".")[0], dotted.rpartition(".")[2]
+    if name in libraries.DESCRIPTORS:
+        return partial(_descriptor, libraries.DESCRIPTORS[name])
+    if ".mark." in dotted:
+        return lambda site: site.arg(0) if site.decorating else leave(site, trusted=True)
+    if name in libraries.TRANSPARENT or dotted in ("attr.s", "triton.jit"):
+        return _transparent
+    if dotted in libraries.RETURNS_FIRST:
+        return partial(_first, name)
+    if (libraries.is_standard(dotted) or top == "torch") and (handler := _standard(dotted, name)):
+        return handler
+    general = _general(dotted, top, name)
+    if dotted in libraries.MAKES_OBJECT:
+        return lambda site: general(site) if top in site.flow.index.extended_packages else FOREIGN
+    return general
 
-    def _super(self, site: Site) -> Held:
-        frame = site.frame
-        while frame.code.owner is None and frame.outer is not None:
-            frame = frame.outer
-        if site.args:
-            return self.flow.map(site.args[0], lambda value: _super_of(value, site.arg(1)))
-        if frame.code.owner is None or not frame.held:
+
+def _general(dotted: str, top: str, name: str) -> Handler:
+    trusted = libraries.is_trusted(dotted)
+    if name in libraries.HARMLESS and trusted:
+        return _harmless
+    if top in libraries.DATA_PACKAGES or (top == "torch" and name.islower()):
+        return attributes.use_as_data
+    is_class = name[:1].isupper() and not dotted.startswith(("typing.", "unittest.mock.", "types."))
+    return partial(_construct if is_class else leave, trusted=trusted, foreign=not trusted and top != "torch")
+
+
+def _construct(site: Site, trusted: bool, foreign: bool) -> Values:
+    """A library's own object, unless it may be a proxy for something that it was given."""
+    result = leave(site, trusted, foreign)
+    may_wrap = not trusted and not all(each is None or isinstance(each, Marker) for each in site.arguments())
+    return FOREIGN if result is UNKNOWN and not may_wrap else result
+
+
+def _standard(dotted: str, name: str) -> Handler | None:
+    if dotted == f"builtins.{name}" and name in ("len", "str", "repr"):
+        return partial(_dunder, f"__{name}__")
+    if dotted == f"builtins.{name}" and name in ("min", "max", "next", "anext", "sum", "any", "all"):
+        return partial(_pick, name)
+    table: dict[str, Handler] = {
+        "builtins.super": _super,
+        "builtins.type": _type,
+        "builtins.object.__new__": _new,
+        "builtins.enumerate": _enumerate,
+        **dict.fromkeys(("builtins.zip", "itertools.zip_longest", "itertools.product"), _zip),
+        "builtins.map": _map,
+        "functools.partial": _partial,
+        "dataclasses.field": field,
+        "weakref.ref": _weak_reference,
+        **dict.fromkeys(("random.choice", "heapq.heappop"), lambda site: iterate(site.arg(0), site)),
+    }
+    if dotted in table:
+        return table[dotted]
+    if name in ("heappush", "insort", "insort_left", "insort_right"):
+        return _push
+    if name in ("Thread", "Process", "Timer"):
+        return _thread
+    if name in libraries.FORWARDING:
+        return partial(_forward, name)
+    if name in libraries.MAPPINGS:
+        return partial(collections.mapping, name)
+    if name in libraries.SEQUENCES and not dotted.startswith(("multiprocessing.", "fnmatch.")):
+        return partial(_sequence, name)
+    return None
+
+
+def call_unknown(site: Site, frameworks: Sequence[Framework]) -> Values:
+    """A callee of which at most the method's name is known."""
+    flow, name = site.flow, site.call.method if site.call else None
+    if name is None:
+        return leave(site, trusted=False)
+    for framework in frameworks:
+        if (modelled := framework.method(name, site)) is not None:
+            return modelled
+    if name in ("enter_context", "enter_async_context") and site.args:
+        enter = partial(calls.enter, site=site, text=f"{name}(...)", is_async="async" in name)
+        return flow.map(site.args[0], enter) or UNKNOWN
+    if name in libraries.TEMPLATE_RENDERERS:
+        loading.render_template(site)
+    if name in libraries.LOGGING_METHODS and name not in flow.index.member_names:
+        return attributes.format_text(site) if name == "format" else UNKNOWN
+    if name in libraries.FORWARDING and len(site.args) > libraries.FORWARDING[name]:
+        _forward(name, site)
+        if name not in flow.index.member_names:
             return UNKNOWN
-        return Super(self.program.classes.all[frame.code.owner], frame.held[0])
-
-    def _type(self, site: Site) -> Held:
-        if len(site.args) == 1:
-            return self.flow.map(site.args[0], self.program.attributes.class_of)
-        return self.leave(site, trusted=False, foreign=True)
-
-    def _new(self, site: Site) -> Held:
-        def build(value: Value) -> Held:
-            if isinstance(value, ClassObject):
-                self.program.add_edge(site.place, value.cls.node, site.line, value.doubt, value.needs)
-                self.program.classes.build(value.cls)
-                return value.cls.instance
-            return value.instance if isinstance(value, TypeOf) else UNKNOWN
-
-        for argument in site.args[1:]:
-            self.flow.leak(argument)
-        return self.flow.map(site.arg(0), build)
+    if name in libraries.POOL_MAPS and len(site.args) > 1:
+        return leave(site, trusted=True)
+    return leave(site, name in libraries.REGISTERING, foreign=name.startswith("register"))
 
 
-def _note_unknown_decorator(function: Function) -> None:
-    function.closure.has_unknown_decorator = True
+def _harmless(site: Site) -> Values:
+    site.flow.escape(site.keyword("file"))
+    return site.arg(0) if site.decorating else DATA
 
 
-def _if_callable(value: Value) -> Held:
+def _transparent(site: Site) -> Values:
+    """`@cache`, `@lru_cache(8)`, `cache(f)` and `@wraps(f)`."""
+    flow = site.flow
+    if site.decorating:
+        return site.arg(0)
+    for _, value in site.keywords:
+        flow.escape(value)
+    given = None if site.callee_name == "wraps" else flow.map(site.arg(0), _if_callable)
+    return given if isinstance(given, AbstractValue) else flow.union(given, IDENTITY)
+
+
+def _if_callable(value: AbstractValue) -> Values:
     return None if isinstance(value, Marker) and value is not UNKNOWN else value
 
 
-def _super_of(cls: Value, receiver: Held) -> Held:
+def _descriptor(kind: str, site: Site) -> Values:
+    if kind != "getter":
+        return Descriptor("static" if kind == "static" else "class", site.export(site.arg(0)))
+    get, set_, delete = (
+        site.export(site.arg(at) or site.keyword(key)) for at, key in enumerate(("fget", "fset", "fdel"))
+    )
+    setter, deleter = set_ and Descriptor("setter", set_), delete and Descriptor("deleter", delete)
+    return site.flow.union(Descriptor("getter", get), setter, deleter)  # type: ignore[arg-type]
+
+
+def _first(name: str, site: Site) -> Values:
+    if name in ("replace", "evolve"):
+        calls.replace_fields(site.arg(0), site)
+    return site.arg(0) if site.args else IDENTITY if name == "compile" else UNKNOWN
+
+
+def _dunder(name: str, site: Site) -> Values:
+    site.flow.each_of(site.arg(0), Instance, lambda value: call_special(value, name, site))
+    return DATA
+
+
+def starred(site: Site) -> Values:
+    """The arguments that a call passes with `*`."""
+    return site.flow.union(*(iterate(value, site) for key, value in site.keywords if key == ir.STAR))
+
+
+def _enumerate(site: Site) -> Values:
+    return holding(site.frame, containers.tuple_of(site.frame, DATA, iterate(site.arg(0), site)))
+
+
+def _zip(site: Site) -> Values:
+    row = containers.tuple_of(site.frame, *(iterate(each, site) for each in site.args))
+    containers.put(site.flow, row, containers.ANY_KEY, iterate(starred(site), site))
+    return holding(site.frame, row)
+
+
+def _map(site: Site) -> Values:
+    spread: list[tuple[str, Values]] = [(ir.STAR, iterate(starred(site), site))] if site.keywords else []
+    inner = site.derive(*(iterate(each, site) for each in site.args[1:]), keywords=spread)
+    return holding(site.frame, calls.call(site.arg(0), inner))
+
+
+def _partial(site: Site) -> Values:
+    keywords = tuple((name, site.export(value)) for name, value in site.keywords)
+    return Partial(tuple(map(site.export, site.args)), keywords) if site.args else UNKNOWN
+
+
+def _sequence(name: str, site: Site) -> Values:
+    sources, function = site.args, site.keyword("key")
+    if name in ("filter", "filterfalse", "takewhile", "dropwhile"):
+        function, sources = site.arg(0), sources[1:]
+    elif name == "iter" and len(sources) == 2:
+        return holding(site.frame, calls.call(sources[0], site.derive()))
+    elements = site.flow.union(*(iterate(each, site) for each in (*sources, starred(site))))
+    calls.call(function, site.derive(elements))
+    return holding(site.frame, elements)
+
+
+def _pick(name: str, site: Site) -> Values:
+    flow = site.flow
+    compared = name in ("min", "max") and len(site.args) > 1
+    elements = flow.union(*site.args) if compared else iterate(site.arg(0), site)
+    if name in ("next", "anext"):
+        own = flow.map(
+            site.arg(0), lambda v: call_special(v, f"__{name}__", site) if type(v) is Instance else None
+        )
+        elements = flow.union(elements, own)
+    calls.call(site.keyword("key"), site.derive(elements))
+    return DATA if name in ("any", "all") else flow.union(elements, site.arg(1), site.keyword("default"))
+
+
+def _weak_reference(site: Site) -> Values:
+    leave(site.derive(site.arg(1)), trusted=True)
+    return Returns(site.export(site.arg(0)))
+
+
+def _push(site: Site) -> Values:
+    calls.call(site.keyword("key"), site.derive(site.arg(1)))
+    item = holding(site.frame, site.arg(1))
+    site.flow.each(site.arg(0), lambda target: collections.extend(target, item, site))
+    return None
+
+
+def _thread(site: Site) -> Values:
+    target = site.keyword("target") or site.keyword("function") or site.arg(1)
+    spread = [(ir.STAR, site.keyword("args") or site.arg(2)), (ir.DOUBLE_STAR, site.keyword("kwargs"))]
+    calls.call(target, site.derive(keywords=[each for each in spread if each[1]]))
+    site.flow.escape(site.keyword(ir.DOUBLE_STAR))
+    return UNKNOWN
+
+
+def _forward(name: str, site: Site) -> Values:
+    at = libraries.FORWARDING[name]
+    result = calls.call(site.arg(at), site.derive(*site.args[at + 1 :], keywords=site.keywords))
+    if name in ("submit", "start_soon"):  # The result comes back through a future.
+        site.flow.escape(result)
+    return site.flow.union(result, UNKNOWN)
+
+
+def field(site: Site) -> Values:
+    """A record's default, or what its factory makes."""
+    factory = site.keyword("default_factory") or site.keyword("factory")
+    others = [(k, v) for k, v in site.keywords if k not in ("default", "default_factory", "factory")]
+    leave(site.derive(keywords=others), trusted=True)
+    made = calls.call(factory, site.derive())
+    return site.flow.union(site.arg(0), site.keyword("default"), made, None if factory else DATA)
+
+
+def _super(site: Site) -> Values:
+    frame = site.frame
+    if site.args:
+        return site.flow.map(site.args[0], partial(_super_of, receiver=site.export(site.arg(1))))
+    while frame.code.owner is None and frame.outer is not None:
+        frame = frame.outer
+    owner = site.flow.index.owner(frame.body)
+    return Super(owner, site.export(frame.held[0])) if owner and frame.held else UNKNOWN
+
+
+def _super_of(cls: AbstractValue, receiver: Inner) -> Values:
     if isinstance(cls, TypeOf):
         return Super(cls.instance.cls, receiver)
     return Super(cls.cls, receiver) if isinstance(cls, ClassObject) else UNKNOWN
+
+
+def _type(site: Site) -> Values:
+    if len(site.args) == 1:
+        return site.flow.map(site.args[0], classes.class_of)
+    return leave(site, trusted=False, foreign=True)
+
+
+def _new(site: Site) -> Values:
+    flow = site.flow
+
+    def build(value: AbstractValue) -> Values:
+        if isinstance(value, ClassObject):
+            flow.add_edge(site.place, value.cls, site.line, value.doubt, value.needs)
+            classes.build(flow, value.cls)
+            return Instance(value.cls)
+        return value.instance if isinstance(value, TypeOf) else UNKNOWN
+
+    for argument in site.args[1:]:
+        flow.escape(argument)
+    return flow.map(site.arg(0), build)

@@ -7,8 +7,8 @@ from collections.abc import Callable
 from itertools import product
 
 from livepath_audit.analysis.python import ir
-from livepath_audit.analysis.python.flow.values import Frame
-from livepath_audit.analysis.python.ir import Code
+from livepath_audit.analysis.python.flow.state import Frame
+from livepath_audit.analysis.python.ir import Code, Unit
 from livepath_audit.analysis.python.modules import Module
 
 _ANY = ["*"]
@@ -19,7 +19,7 @@ _PLACEHOLDER = re.compile(r"%(\(\w+\))?[sdr]|\{[^{}]*\}")
 
 def patterns(frame: Frame, register: int, with_defaults: bool = False) -> list[str]:
     """`"visit_" + kind` gives `["visit_*"]`. Where nothing is known, the one pattern is `*`."""
-    found = _Reader(frame.module, with_defaults).read(frame.code, register, frame.outer, 0)
+    found = _Reader(frame.module, frame.flow.unit, with_defaults).read(frame.code, register, frame.outer, 0)
     return list(dict.fromkeys(re.sub(r"\*+", "*", each) for each in found)) or _ANY
 
 
@@ -75,8 +75,8 @@ def package_of(module: Module) -> str:
 
 
 class _Reader:
-    def __init__(self, module: Module, with_defaults: bool) -> None:
-        self.module, self.with_defaults = module, with_defaults
+    def __init__(self, module: Module, unit: Unit, with_defaults: bool) -> None:
+        self.module, self.unit, self.with_defaults = module, unit, with_defaults
         self.steps = 0
 
     def read(self, code: Code, register: int, outer: Frame | None, depth: int) -> list[str]:
@@ -140,10 +140,10 @@ class _Reader:
         return _ANY
 
     def _global(self, name: str, depth: int) -> list[str]:
-        module, unit = self.module, self.module.unit
+        module, unit = self.module, self.unit
         if name in ("__name__", "__package__"):
             return [module.name if name == "__name__" else package_of(module)]
-        if unit is None or name in unit.assigned or name not in unit.bindings:
+        if name in unit.assigned or name not in unit.bindings:
             return _ANY
         return [
             each

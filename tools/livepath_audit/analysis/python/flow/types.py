@@ -1,121 +1,102 @@
-"""What an annotation says about a value that the flow has lost track of. Known values ignore annotations."""
+"""What an annotation says about a value that the analysis has lost track of. Known values ignore it."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
-from livepath_audit.analysis.python import ir
-from livepath_audit.analysis.python.flow import libraries
-from livepath_audit.analysis.python.flow.cells import DATA, FOREIGN, UNKNOWN, Cell, Value
-from livepath_audit.analysis.python.flow.values import NAMESPACE, Container, Instance
-from livepath_audit.analysis.python.ir import Annotation, ClassDef
+from livepath_audit.analysis.python import libraries
+from livepath_audit.analysis.python.engine.entities import UNKNOWN, AbstractValue
+from livepath_audit.analysis.python.engine.partition import PointsToSet, memoised
+from livepath_audit.analysis.python.flow import containers, native
+from livepath_audit.analysis.python.flow.state import Flow
+from livepath_audit.analysis.python.flow.values import DATA, FOREIGN, NAMESPACE, Container, External, subtypes
+from livepath_audit.analysis.python.hierarchy import Class
+from livepath_audit.analysis.python.index import Meaning
+from livepath_audit.analysis.python.ir import NONE_TYPE, Annotation
 from livepath_audit.analysis.python.modules import Module
-
-if TYPE_CHECKING:
-    from livepath_audit.analysis.python.flow.classes import Class
-    from livepath_audit.analysis.python.flow.program import Program
+from livepath_audit.analysis.python.places import Token
 
 
 def is_data(annotation: Annotation | None) -> bool:
     """Whether it only admits numbers and tensors, which need no tracking."""
-    if annotation is None or annotation == ir.NONE_TYPE:
+    if annotation is None or annotation == NONE_TYPE:
         return False
     if annotation.name == "|":
-        return all(each == ir.NONE_TYPE or is_data(each) for each in annotation.arguments)
+        return all(each == NONE_TYPE or is_data(each) for each in annotation.arguments)
     return annotation.name.rpartition(".")[2] in libraries.DATA_TYPES
 
 
-class Types:
-    def __init__(self, program: Program) -> None:
-        self.program = program
-        self._known: dict[tuple[Module, Annotation], tuple[Value, ...]] = {}
+def declared(flow: Flow, annotation: Annotation | None, limit: int) -> PointsToSet:
+    """A new set for something of this module, in which the annotation takes the place of UNKNOWN."""
+    target = PointsToSet(limit)
+    if annotation is not None:
+        target.declared = lambda: _values(flow, annotation)
+    return target
 
-    def declare(self, cell: Cell, annotation: Annotation | None, module: Module) -> None:
-        if annotation is not None:
-            cell.declared = lambda: self.values(annotation, module)
 
-    def values(self, annotation: Annotation, module: Module) -> tuple[Value, ...]:
-        """The values that stand for the type. They include UNKNOWN if it says too little."""
-        key = (module, annotation)
-        if key not in self._known:
-            self._known[key] = (UNKNOWN,)  # Ends a recursive alias.
-            self._known[key] = tuple(dict.fromkeys(self._resolve(annotation, module))) or (UNKNOWN,)
-        return self._known[key]
+def _values(flow: Flow, annotation: Annotation) -> tuple[AbstractValue, ...]:
+    """The values that stand for the type. They include UNKNOWN if it says too little."""
+    if (known := flow.memo.get(annotation)) is not None:
+        return known  # type: ignore[no-any-return]
+    return memoised(flow.memo, annotation, lambda: _resolve(flow, annotation), (UNKNOWN,))
 
-    def _resolve(self, annotation: Annotation, module: Module) -> list[Value]:
-        name, arguments = annotation.name, annotation.arguments
-        if name == "|":
-            return [
-                value for each in arguments if each != ir.NONE_TYPE for value in self.values(each, module)
-            ]
-        found: list[Value] = []
-        for meaning in self.program.modules.dotted(module, name):
-            if isinstance(meaning, ClassDef):
-                cls = self.program.classes.all[meaning]
-                # Any dict is a TypedDict, and any function fits a callable protocol.
-                duck = any(b.endswith("TypedDict") for b in cls.outside) or (
-                    cls.is_protocol and "__call__" in cls.names
-                )
-                found.append(UNKNOWN if duck or cls.is_metaclass else cls.cone)
-            elif isinstance(meaning, str):
-                found.append(self._outside(meaning, arguments, module))
-            else:
-                found += self._alias(name, module)
-        return found
 
-    def _alias(self, name: str, module: Module) -> list[Value]:
-        """`Shape = Circle | Square`."""
-        assert module.unit is not None
-        body = module.unit.body
-        pending = [each.register for each in module.unit.bindings.get(name, ())]
-        found: list[Value] = []
-        while pending:
-            op = body.ops[register := pending.pop()]
-            if type(op) is ir.Operate and op.operator == "|":
-                pending += op.operands
-            elif isinstance(op, ir.Typed | ir.Take):
-                pending.append(op.value)
-            else:
-                for meaning in self.program.modules.meaning(module, body, register):
-                    found.append(
-                        self.program.classes.all[meaning].cone if isinstance(meaning, ClassDef) else UNKNOWN
-                    )
-        return found or [UNKNOWN]
+def _resolve(flow: Flow, annotation: Annotation) -> tuple[AbstractValue, ...]:
+    found: list[AbstractValue] = []
+    if annotation.name == "|":
+        found += (
+            value for each in annotation.arguments if each != NONE_TYPE for value in _values(flow, each)
+        )
+    for meaning in _meanings(flow, annotation, flow.module):
+        if isinstance(meaning, Class):
+            found.append(UNKNOWN if _is_structural(meaning) else subtypes(meaning))
+        else:
+            found.append(_outside(flow, meaning, annotation) if isinstance(meaning, str) else UNKNOWN)
+    return tuple(dict.fromkeys(found)) or (UNKNOWN,)
 
-    def _outside(self, dotted: str, arguments: tuple[Annotation, ...], module: Module) -> Value:
-        name = dotted.rpartition(".")[2]
-        if name in libraries.DATA_TYPES or name in libraries.TEXT_TYPES:
-            return DATA
-        if dotted in ("argparse.Namespace", "optparse.Values"):
-            return NAMESPACE
-        if name in libraries.APPLICATION_TYPES:
-            return self.program.externals.named("starlette.application")
-        top = dotted.partition(".")[0]
-        if top in libraries.CONCRETE_PACKAGES and not self.program.classes.extend_package(top):
-            return FOREIGN
-        if self.program.native.is_class(dotted):
-            return self.program.externals.named(dotted + "()")
-        is_mapping = name.lower() in libraries.MAPPING_TYPES and len(arguments) == 2
-        if not (
-            arguments
-            and libraries.is_standard(dotted)
-            and (is_mapping or name.lower() in libraries.SEQUENCE_TYPES)
-        ):
-            return UNKNOWN
-        container, put = Container("dict" if is_mapping else "list", foreign=True), self.program.containers
-        if is_mapping:
-            for value in self.values(arguments[0], module):
-                self.program.flow.into(value, put.keys(container))
-        is_tuple = name.lower() == "tuple" and arguments[-1] != ir.NONE_TYPE
-        for position, each in enumerate(arguments if is_tuple else [arguments[is_mapping]]):
-            for value in self.values(each, module):
-                put.put(container, position if is_tuple else put.ANY_KEY, value)
-        return container
 
-    def classes_in(self, annotation: Annotation | None, module: Module) -> list[Class]:
-        """Every class of the tree that the annotation mentions."""
-        if annotation is None:
-            return []
-        values = self.values(Annotation(annotation.name), module) if annotation.name != "|" else ()
-        found = [value.cls for value in values if isinstance(value, Instance)]
-        return found + [cls for each in annotation.arguments for cls in self.classes_in(each, module)]
+def _meanings(flow: Flow, annotation: Annotation, module: Module) -> list[Meaning]:
+    if annotation.name == "|":
+        return []
+    if (alias := flow.index.binding(module, annotation.name)) and alias.union:
+        return [each if isinstance(each, Class) else None for each in flow.index.resolve(module, alias.union)]
+    return flow.index.dotted(module, annotation.name)
+
+
+def _is_structural(cls: Class) -> bool:
+    """Any dict is a TypedDict, any function fits a callable protocol, and a metaclass makes classes."""
+    is_callable = cls.is_protocol and cls.declares("__call__")
+    return is_callable or cls.is_metaclass or any(base.endswith("TypedDict") for base in cls.outside)
+
+
+def _outside(flow: Flow, dotted: str, annotation: Annotation) -> AbstractValue:
+    top, name, arguments = dotted.partition(".")[0], dotted.rpartition(".")[2], annotation.arguments
+    if name in libraries.DATA_TYPES or name in libraries.TEXT_TYPES:
+        return DATA
+    if dotted in ("argparse.Namespace", "optparse.Values"):
+        return NAMESPACE
+    if name in libraries.APPLICATION_TYPES:
+        return External("starlette.application")
+    if top in libraries.CONCRETE_PACKAGES and top not in flow.index.extended_packages:
+        return FOREIGN
+    if native.export_named(flow.program, dotted) in flow.program.native_classes:
+        return External(dotted + "()")
+    is_mapping = name.lower() in libraries.MAPPING_TYPES and len(arguments) == 2
+    is_container = is_mapping or name.lower() in libraries.SEQUENCE_TYPES
+    if not (arguments and is_container and libraries.is_standard(dotted)):
+        return UNKNOWN
+    is_tuple = name.lower() == "tuple" and arguments[-1] != NONE_TYPE
+    origin = Token(flow.home, None, repr(annotation))
+    container = Container(origin, "dict" if is_mapping else "list", is_flat=not is_tuple, is_foreign=True)
+    for value in _values(flow, arguments[0]) if is_mapping else ():
+        flow.into(value, containers.keys(flow, container))
+    for position, each in enumerate(arguments if is_tuple else [arguments[is_mapping]]):
+        for value in _values(flow, each):
+            containers.put(flow, container, position, value)
+    return container
+
+
+def classes_in(flow: Flow, annotation: Annotation | None, module: Module) -> list[Class]:
+    """Every class of the tree that an annotation in that module mentions."""
+    if annotation is None:
+        return []
+    found = [m for m in _meanings(flow, annotation, module) if isinstance(m, Class) and not _is_structural(m)]
+    return found + [cls for each in annotation.arguments for cls in classes_in(flow, each, module)]

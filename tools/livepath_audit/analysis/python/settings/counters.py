@@ -2,98 +2,115 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from typing import TypeAlias
 
-from livepath_audit.analysis.facts import Counter, Stage
+from livepath_audit.analysis.facts import Stage
 from livepath_audit.analysis.python import ir
-from livepath_audit.analysis.python.flow.cells import Held, Value, values_of
-from livepath_audit.analysis.python.flow.classes import Class
-from livepath_audit.analysis.python.flow.program import Program
-from livepath_audit.analysis.python.flow.values import ClassObject, Frame, Instance, ModuleObject, TypeOf
+from livepath_audit.analysis.python.engine.entities import AbstractValue
+from livepath_audit.analysis.python.engine.partition import gather, query, values_of
+from livepath_audit.analysis.python.flow import classes
+from livepath_audit.analysis.python.flow.state import Frame, Site, home_of, marked
+from livepath_audit.analysis.python.flow.values import ClassObject, Instance, ModuleObject, TypeOf
+from livepath_audit.analysis.python.hierarchy import Class
 from livepath_audit.analysis.python.modules import Module
+from livepath_audit.analysis.python.settings.state import WORDS, SettingsFlow, publish, published
 from livepath_audit.project.roles import Role
 
-Holder = Class | Module
+Holder: TypeAlias = Class | Module
 
 
-def find_counters(program: Program) -> list[Counter]:
-    frames = [frame for frame in program.frames if frame.stage is not Stage.UNREACHED]
-    if all(frame.stage is Stage.PRODUCTION for frame in frames):
-        return []  # With no tests, nothing can be read by tests alone.
-    counters: dict[str, dict[Holder, Counter]] = defaultdict(dict)
-    for frame in frames:
-        for read in frame.code.increments if frame.module.role is Role.PRODUCTION else ():
-            for holder, name in _incremented(program, frame, frame.code.ops[read.register]):
-                line = frame.code.positions.ops[read.register]
-                new = Counter(f"{holder.name}.{name}", frame.module.path, line)
-                counters[name].setdefault(holder, new).writers.append(frame.place(read.arm))
-    for frame in frames:
-        _note_reads(frame, counters)
-    for value, site in program.reflection.bulk_reads:
-        for holder, counter in (each for by_holder in counters.values() for each in by_holder.items()):
-            if _may_be(value, holder):
-                counter.readers.append(site.place)
-    return [counter for by_holder in counters.values() for counter in by_holder.values()]
+def _reached(flow: SettingsFlow) -> list[Frame]:
+    """With no tests, nothing can be read by tests alone, so nothing is looked for."""
+    frames = flow.frames.values() if flow.program.has_tests else ()
+    return [frame for frame in frames if frame.stage is not Stage.UNREACHED]
 
 
-def _incremented(program: Program, frame: Frame, op: ir.Op) -> list[tuple[Holder, str]]:
+def publish_counters(flow: SettingsFlow) -> None:
+    for frame in _reached(flow) if flow.module.role is Role.PRODUCTION else ():
+        for read in frame.code.increments:
+            flow.later(_note_increment, flow, frame, read)
+
+
+def _note_increment(flow: SettingsFlow, frame: Frame, read: ir.Source) -> None:
+    op = frame.code.ops[read.register]
     if type(op) is ir.Global:
-        is_api = frame.module in program.api_modules and op.name[0] != "_"
-        return [] if is_api else [(frame.module, op.name)]
-    if type(op) is not ir.Attribute:
-        return []
-    found: list[tuple[Holder, str]] = []
-    for value in values_of(frame.held[op.receiver]):
-        if isinstance(value, ModuleObject):
-            found.append((value.module, op.name))
-        elif (cls := _class_of(value)) and (declarer := cls.declarer(op.name)):
-            given_out = op.name[0] != "_" and "published" in declarer.marks
-            found += [] if given_out else [(declarer, op.name)]
-    return found
+        is_api = (frame.module, "api") in flow.marks and op.name[0] != "_"
+        holders: list[Holder | None] = [None if is_api else frame.module]
+    elif type(op) is ir.Attribute:
+        holders = gather(lambda value: _holder(flow, value, op.name), values_of(frame.held[op.receiver]))
+    else:
+        return
+    for holder in filter(None, holders):
+        flow.counter_writes[
+            holder, op.name, frame.code.positions.ops[read.register], frame.place(read.arm)
+        ] = None
+        publish(flow, home_of(op.name), ("counters", op.name), holder)
+        publish(flow, WORDS, "counters", (holder, op.name))
 
 
-def _note_reads(frame: Frame, counters: dict[str, dict[Holder, Counter]]) -> None:
-    own = {read.register for read in frame.code.increments}
-    for register, op in enumerate(frame.code.ops):
-        if type(op) is ir.Attribute or type(op) is ir.Global or type(op) is ir.ImportFrom:
-            name = op.name
-        elif type(op) is ir.Const and type(op.value) is str:
-            name = op.value
-        else:
-            continue
-        for holder, counter in counters[name].items() if name in counters and register not in own else ():
-            if type(op) is ir.Attribute:
-                reads = _any_may_be(frame.held[op.receiver], holder)
-            else:  # A string may be given to `getattr`.
-                reads = type(op) is ir.Const or isinstance(holder, Module)
-            # A module that imports a counter to write it has not read it yet.
-            if reads and not (
-                type(op) is ir.ImportFrom and frame.code.kind == "module" and _keeps_name(frame, name)
-            ):
-                counter.readers.append(frame.place(op.arm))
-    for name in frame.code.template_names:
-        for counter in counters[name].values() if name in counters else ():
-            counter.readers.append(frame.node)
+def _holder(flow: SettingsFlow, value: AbstractValue, name: str) -> Holder | None:
+    if isinstance(value, ModuleObject):
+        return value.module
+    declarer = cls.declarer(name) if (cls := _class_of(value)) else None
+    is_given_out = declarer and name[0] != "_" and marked(flow, declarer, "published") is not None
+    return None if is_given_out else declarer
 
 
-def _keeps_name(frame: Frame, name: str) -> bool:
-    return frame.module.unit is not None and name in frame.module.unit.bindings
+def find_readers(flow: SettingsFlow) -> None:
+    counter_names = flow.index.counter_names
+    for frame in _reached(flow):
+        increments = {read.register for read in frame.code.increments}
+        for register, op in enumerate(frame.code.ops):
+            name = op.value if type(op) is ir.Const else op.name if type(op) in _NAMED else None  # type: ignore[union-attr]
+            if type(name) is str and name in counter_names and register not in increments:
+                flow.later(_note_read, flow, frame, op, name)
+        for name in frame.code.template_names:
+            if name in counter_names:
+                flow.later(_note_read, flow, frame, ir.Const(0, name), name)
+    for value, site in flow.bulk_reads if flow.program.has_tests else ():
+        flow.later(_note_bulk_read, flow, value, site)
 
 
-def _class_of(value: Value) -> Class | None:
+_NAMED = (ir.Attribute, ir.Global, ir.ImportFrom)
+
+
+def _note_read(flow: SettingsFlow, frame: Frame, op: ir.Op, name: str) -> None:
+    if type(op) is ir.ImportFrom and frame.code.kind == "module" and name in flow.unit.bindings:
+        return  # A module that imports a counter to write it has not read it yet.
+    for holder in published(flow, home_of(name), ("counters", name)):
+        if type(op) is ir.Attribute:
+            values = values_of(frame.held[op.receiver])
+            reads = not values or any(_may_be(flow, value, holder) for value in values)
+        else:  # A string may be given to `getattr`.
+            reads = type(op) is ir.Const or isinstance(holder, Module)
+        if reads:
+            flow.counter_reads[holder, name, flow.place(frame, op.arm)] = None
+
+
+def _note_bulk_read(flow: SettingsFlow, value: AbstractValue, site: Site) -> None:
+    counters = published(flow, WORDS, "counters")
+    for counter, reads in zip(
+        counters, gather(lambda each: _may_be(flow, value, each[0]), counters), strict=True
+    ):
+        if reads:
+            flow.counter_reads[counter[0], counter[1], flow.place_of(site)] = None
+
+
+def _class_of(value: AbstractValue) -> Class | None:
     value = value.instance if isinstance(value, TypeOf) else value
     return value.cls if isinstance(value, Instance | ClassObject) else None
 
 
-def _any_may_be(held: Held, holder: Holder) -> bool:
-    values = values_of(held)
-    return not values or any(_may_be(value, holder) for value in values)
+def _may_be(flow: SettingsFlow, value: AbstractValue, holder: Holder) -> bool:
+    if isinstance(holder, Module) or isinstance(value, ModuleObject):
+        return isinstance(holder, Module) and isinstance(value, ModuleObject)
+    if (cls := _class_of(value)) is None:
+        return marked(flow, holder, "visible") is not None
+    return (
+        holder in cls.mro or cls in holder.mro or any(holder in each.mro for each in _built_below(flow, cls))
+    )
 
 
-def _may_be(value: Value, holder: Holder) -> bool:
-    if isinstance(holder, Module):
-        return isinstance(value, ModuleObject)
-    cls = _class_of(value)
-    if cls is None:
-        return not isinstance(value, ModuleObject) and "visible" in holder.marks
-    return holder in cls.mro or cls in holder.mro or any(holder in built.mro for built in cls.built)
+@query(())
+def _built_below(flow: SettingsFlow, cls: Class) -> tuple[Class, ...]:
+    return tuple(each.cls for each in classes.built_instances(flow, cls).values if isinstance(each, Instance))

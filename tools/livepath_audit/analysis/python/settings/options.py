@@ -3,26 +3,40 @@
 from __future__ import annotations
 
 import re
-from collections import defaultdict
-from functools import cached_property
-from typing import TYPE_CHECKING
+from collections.abc import Iterator
 
-from livepath_audit.analysis.facts import UNKNOWN, Apply, Const, Setting, Slot, Stage, Store, Term
+from livepath_audit.analysis.facts import Stage
 from livepath_audit.analysis.python import ir
-from livepath_audit.analysis.python.flow.cells import Held, values_of
+from livepath_audit.analysis.python.engine.entities import Home
+from livepath_audit.analysis.python.engine.partition import Values, gather, query, rule, values_of
 from livepath_audit.analysis.python.flow.patterns import patterns
-from livepath_audit.analysis.python.flow.values import (
-    NAMESPACE,
-    ClassObject,
-    External,
-    Frame,
-    Function,
-    Site,
+from livepath_audit.analysis.python.flow.state import PROGRAM, Frame, Site, home_of, marked
+from livepath_audit.analysis.python.flow.values import ClassObject, External, Function
+from livepath_audit.analysis.python.places import Token
+from livepath_audit.analysis.python.settings.algebra import (
+    FALSE,
+    NONE,
+    TRUE,
+    UNKNOWN,
+    Const,
+    Setting,
+    Slot,
+    Term,
+    apply,
+    const,
+    either,
+    literal,
 )
-from livepath_audit.analysis.python.settings.algebra import apply, either, literal
-
-if TYPE_CHECKING:
-    from livepath_audit.analysis.python.settings.terms import Context, Terms
+from livepath_audit.analysis.python.settings.state import (
+    SettingsFlow,
+    SlotDetails,
+    closure_of,
+    is_spelt,
+    publish,
+    publish_words,
+    published,
+    store_writes,
+)
 
 # The machine sets these, not the program's user, so they are input.
 _AMBIENT = re.compile(
@@ -39,23 +53,31 @@ _COMPUTED = frozenset({"callback", "prompt", "cls", "flag_value", ir.DOUBLE_STAR
 class _Declaration:
     """The arguments of one call that declares an option."""
 
-    def __init__(self, terms: Terms, site: Site) -> None:
+    def __init__(self, flow: SettingsFlow, site: Site) -> None:
         assert site.call is not None
-        self.terms, self.frame, self.keywords = terms, site.frame, dict(site.call.keywords)
+        self.flow, self.frame, self.keywords = flow, site.frame, dict(site.call.keywords)
         spellings = [patterns(site.frame, register) for register in site.call.arguments]
         self.names = [each[0] for each in spellings if len(each) == 1 and "*" not in each[0]]
         self.flags = [name.partition("/")[0].strip() for name in self.names if name.startswith("-")]
         self.flag = next((flag for flag in self.flags if flag.startswith("--")), "".join(self.flags[:1]))
 
+    @property
+    def destination(self) -> str:
+        return (self.flag or "".join(self.names[:1])).lstrip("-").replace("-", "_")
+
+    @property
+    def click_destination(self) -> str:
+        return next((name for name in self.names if name.isidentifier()), self.destination.lower())
+
     def term(self, keyword: str) -> Term | None:
-        return self.terms.of(self.frame, self.keywords[keyword]) if keyword in self.keywords else None
+        return self.flow.term(self.frame, self.keywords[keyword]) if keyword in self.keywords else None
 
     def text(self, keyword: str) -> str | None:
         found = patterns(self.frame, self.keywords[keyword]) if keyword in self.keywords else []
         return found[0] if len(found) == 1 and "*" not in found[0] else None
 
     def may_be_true(self, keyword: str) -> bool:
-        return self.term(keyword) not in (None, Const(False), Const(None))
+        return self.term(keyword) not in (None, FALSE, NONE)
 
     def default(self) -> Term | None:
         """A parser converts a default that is text, so then only the type knows the value."""
@@ -66,7 +88,7 @@ class _Declaration:
             return apply(kind.name.removeprefix("builtins."), known)
         listed = self.frame.code.ops[self.keywords["default"]] if term else None
         if type(listed) is ir.Build and listed.kind == "list" and not listed.elements:
-            return Const(())
+            return const(())
         return UNKNOWN if converted else term
 
     def _keeps_text(self) -> bool:
@@ -75,206 +97,210 @@ class _Declaration:
         register = self.keywords["type"]
         held, site = self.frame.held[register], self.frame.sites.get(register)
         if site is not None:
-            return self.terms.program.callee_name(site) == "Choice" and not any(
-                type(self.frame.code.ops[each]) in (ir.Global, ir.Take)
-                and isinstance(self.frame.held[each], ClassObject)
-                for each in (site.call.arguments if site.call else ())
-            )
-        return (isinstance(held, External) and held.name == "builtins.str") or self.text("type") is not None
+            of_enum = any(isinstance(value, ClassObject) for each in site.args for value in values_of(each))
+            return site.callee_name == "Choice" and not of_enum
+        return held == External("builtins.str") or self.text("type") is not None
 
 
-class Options:
-    def __init__(self, terms: Terms) -> None:
-        self.terms, self.program = terms, terms.program
-        self._of_commands: dict[Frame, dict[str, Term]] = {}
-
-    @cached_property
-    def _declared(self) -> dict[str, list[Site]]:
-        """The parser calls that give each destination a value. "*" holds those that could give any."""
-        found: dict[str, list[Site]] = defaultdict(list)
-        for method, site, stage in self.program.frameworks.parser_calls:
-            if stage is not Stage.PRODUCTION:
-                continue
-            option = _Declaration(self.terms, site)
+def publish_options(flow: SettingsFlow) -> None:
+    """Publish the options that this module declares by their destinations. "*" is one that could be any."""
+    for method, site, stage in flow.parser_calls:
+        if stage is Stage.PRODUCTION:
+            option, token = _Declaration(flow, site), site.token("parser call")
             if method == "set_defaults":
                 names = ["*" if key == ir.DOUBLE_STAR else key for key in option.keywords]
-            elif "dest" in option.keywords:
-                names = [option.text("dest") or "*"]
             else:
-                names = [(option.flag or "".join(option.names[:1])).lstrip("-").replace("-", "_")]
+                names = [(option.text("dest") or "*") if "dest" in option.keywords else option.destination]
             for name in names:
-                found[name].append(site)
-        return found
+                publish(flow, home_of(name), ("parser", name), token)
+    for token, stage in flow.click_options:
+        if stage is Stage.PRODUCTION and flow.sites[token].call:
+            name = _Declaration(flow, flow.sites[token]).click_destination
+            publish(flow, home_of(name), ("click", name), token)
+    shipped = [frame for frame in flow.frames.values() if frame.stage is Stage.PRODUCTION]
+    publish_words(flow, "invoked keyword", flow.invoked_keywords)
+    publish_words(flow, "passed flag", (flag for frame in shipped for flag in _passed_flags(frame)))
+    may_set_environment = "environ" in flow.unit.used_attributes
+    with_keys = (frame for frame in shipped if may_set_environment or not frame.outlined)
+    publish_words(flow, "key", (key for frame in with_keys for key in _literal_keys(frame)))
+    publish_words(flow, "word", (word for frame in shipped for word in _words(frame)))
 
-    def parsed(self, name: str, missing: Term | None) -> Term | None:
-        """An attribute of what argparse or optparse returns."""
-        calls = self._declared.get(name)
-        if "*" in self._declared or self.program.reflection.opened.get(NAMESPACE) is Stage.PRODUCTION:
-            return UNKNOWN
-        if not calls:
-            return UNKNOWN if "" in self._declared else missing
 
-        def fill(slot: Slot) -> None:
-            for site in calls:
-                value = self._parser_value(site, name)
-                self.terms.stores.append(Store(slot, value, self.terms.place(site.frame, site.arm)))
-            for write in self.program.attributes.writes.get((None, name), ()):
-                self.terms.store(slot, *write)
+def _passed_flags(frame: Frame) -> Iterator[str]:
+    """Flags in a literal list that the program hands to a parser itself."""
+    for site in frame.sites.values():
+        listed = frame.code.ops[site.call.arguments[0]] if site.call and site.args else None
+        if type(listed) is ir.Build and site.callee_name.startswith(("parse_", "main")):
+            yield from (str(each).partition("=")[0] for each in frame.code.literals(listed.elements))
 
-        return self.terms.slot((NAMESPACE, name), name, "variable", calls[0].frame, calls[0].line, fill)
 
-    def _parser_value(self, site: Site, name: str) -> Term:
-        option, method = _Declaration(self.terms, site), self.program.callee_name(site)
-        if method == "set_defaults":
-            return option.term(name) or UNKNOWN
-        is_input = not option.flag or option.may_be_true("required") or self._in_required_group(site)
-        if (
-            is_input
-            or {ir.STAR, ir.DOUBLE_STAR} & option.keywords.keys()
-            or option.flag in self._passed_flags
-        ):
-            return UNKNOWN
-        action = option.text("action") or ""
-        implied = Const(_ACTION_DEFAULTS.get(action) if method == "add_argument" else None)
-        computed = "action" in option.keywords and not action and not self._is_standard_action(option)
-        return (
-            UNKNOWN
-            if computed and "default" not in option.keywords
-            else Setting(option.flag, option.default() or implied)
-        )
+def _literal_keys(frame: Frame) -> Iterator[object]:
+    """Keys under which the program puts something in a dict, the environment included."""
+    code = frame.code
+    for op in code.ops:
+        registers: tuple[int, ...] = ()
+        if type(op) is ir.SetItem:
+            registers = (op.key,)
+        elif type(op) is ir.Build:
+            registers = op.keys or ()
+        elif type(op) is ir.Call and op.method in ("setdefault", "putenv", "update"):
+            registers = op.arguments[:1]
+            yield from dict(op.keywords)
+        elif type(op) is ir.Call and op.keywords and code.callee_name(op) == "dict":
+            yield from dict(op.keywords)
+        for register in registers:
+            if type(key := code.ops[register]) is ir.Const:
+                yield key.value
+            elif type(key) is ir.Take:
+                yield patterns(frame, register)[0]
 
-    def _is_standard_action(self, option: _Declaration) -> bool:
-        return isinstance(option.frame.held[option.keywords["action"]], External)
 
-    def _in_required_group(self, site: Site) -> bool:
-        group = site.frame.sites.get(site.call.callee) if site.call else None
-        return group is not None and _Declaration(self.terms, group).may_be_true("required")
+def _words(frame: Frame) -> Iterator[str]:
+    """The strings, keywords and parameters of a body, any of which may become a key."""
+    yield from (text.lstrip("-").replace("-", "_") for text in frame.code.strings)
+    yield from (key for site in frame.sites.values() for key, _ in site.keywords)
+    yield from (param.name for param in frame.code.params)
 
-    @cached_property
-    def _passed_flags(self) -> set[str]:
-        """Flags in a literal list that production hands to a parser itself."""
-        found: set[str] = set()
-        for frame in self.program.frames:
-            if frame.stage is Stage.PRODUCTION and any(text.startswith("-") for text in _texts(frame)):
-                ops = frame.code.ops
-                for site in frame.sites.values():
-                    parses = self.program.callee_name(site).startswith(("parse_", "main"))
-                    if (
-                        parses
-                        and site.call
-                        and site.args
-                        and type(listed := ops[site.call.arguments[0]]) is ir.Build
-                    ):
-                        found.update(
-                            str(each).partition("=")[0] for each in frame.code.literals(listed.elements)
-                        )
-        return found
 
-    def of_command(self, frame: Frame, name: str) -> Term | None:
-        """What click or typer passes to a command's parameter."""
-        closure = frame.closure
-        assert closure is not None
-        if frame not in self._of_commands:
-            found = self._of_commands[frame] = {}
-            for site in closure.options:
-                if site.call:
-                    destination, value = self._click_option(site)
-                    found[destination] = (
-                        either([found[destination], value]) if destination in found else value
-                    )
-        if name in self.program.frameworks.invoked_keywords:
-            return UNKNOWN
-        return self._of_commands[frame].get(name) or (
-            None if closure.options else self._typer_option(frame, name)
-        )
+def parsed(flow: SettingsFlow, name: str) -> Term | None:
+    """An attribute of what argparse or optparse returns. None if no option gives it."""
+    return _parsed(flow, home_of(name), name)
 
-    @cached_property
-    def flags_by_destination(self) -> dict[str, list[Term]]:
-        """What production's click options give, for a mapping that may have been made of them."""
-        found: dict[str, list[Term]] = defaultdict(list)
-        for site, stage in self.program.frameworks.click_options:
-            if stage is Stage.PRODUCTION and site.call:
-                destination, value = self._click_option(site)
-                found[destination] += [value] if isinstance(value, Setting) else []
-        return found
 
-    def are_all_known(self, frame: Frame) -> bool:
-        """Whether a command gets no keyword but those of the options that were seen."""
-        closure = frame.closure
-        known = self._of_commands.get(frame)
-        return bool(
-            closure and closure.is_command and not closure.has_unknown_decorator and known and "" not in known
-        )
+@query(UNKNOWN)
+def _parsed(flow: SettingsFlow, home: Home, name: str) -> Term | None:
+    calls, vague, unnamed = gather(
+        lambda each: published(flow, home_of(each), ("parser", each)), (name, "*", "")
+    )
+    if vague or marked(flow, PROGRAM, "parsed arguments are open") is Stage.PRODUCTION:
+        return UNKNOWN
+    if not calls:
+        return UNKNOWN if unnamed else None
 
-    def _click_option(self, site: Site) -> tuple[str, Term]:
-        option = _Declaration(self.terms, site)
-        explicit = [name for name in option.names if name.isidentifier()]
-        destination = (
-            explicit[0] if explicit else (option.flag or "".join(option.names[:1])).lstrip("-").lower()
-        )
-        destination = destination.replace("-", "_")
-        if not option.flag or option.may_be_true("required") or _COMPUTED & option.keywords.keys():
-            return destination, UNKNOWN
-        if {"default_map", destination} <= self.program.literal_keys:
-            return destination, UNKNOWN
-        pair = next((name for name in option.names if "/" in name), "")
-        implied: object = False if pair or option.may_be_true("is_flag") else None
-        implied = () if option.may_be_true("multiple") else 0 if option.may_be_true("count") else implied
-        default = option.default() or Const(implied)
-        if "default" in option.keywords and _is_callable(site.keyword("default")):
-            default = UNKNOWN
-        if variable := option.text("envvar"):
-            default = Setting(variable, default)
-        turned_off = pair and self._is_true(default)
-        return destination, Setting(pair.partition("/")[2].strip() if turned_off else option.flag, default)
+    def fill(slot: Slot) -> None:
+        for token in calls:
+            _store_parsed(flow, token, name, slot)
+        store_writes(flow, slot, [None], name)
 
-    def _is_true(self, default: Term) -> bool:
-        return (default.default if isinstance(default, Slot) else default) == Const(True)
+    return flow.slot(Slot(home, ("parsed", name)), SlotDetails(name, "variable", 0), fill)
 
-    def _typer_option(self, frame: Frame, name: str) -> Term | None:
-        assert frame.module.unit is not None
-        position = self.program.signature(frame.code)[0].get(name)
-        register = None if position is None else frame.code.params[position].default
-        if register is None or (0, "typer") not in frame.module.unit.imports:
-            return None
-        outer, flag = frame.enclosing(1), "--" + name.replace("_", "-")
-        site = outer.sites.get(register)
-        if site is None or site.call is None:
-            return Setting(flag, self.terms.of(outer, register))
-        option = _Declaration(self.terms, site)
-        given = site.call.arguments[0] if site.args else option.keywords.get("default")
-        if self.program.callee_name(site) != "Option" or given is None or _COMPUTED & option.keywords.keys():
-            return UNKNOWN
-        return Setting(option.flag or flag, self.terms.of(outer, given))
 
-    def environment(self, site: Site, context: Context) -> Term:
-        """`os.environ.get(name, default)`."""
-        name = self.terms.arguments.passed(site, "key", 0, None, context)
-        default = self.terms.arguments.passed(site, "default", 1, None, context)
-        return self._variable(name, default or Const(None))
+@rule
+def _store_parsed(flow: SettingsFlow, token: Token, name: str, slot: Slot) -> None:
+    site = flow.sites[token]
+    flow.add_store(slot, _parser_value(flow, site, name), flow.place_of(site))
 
-    def is_set(self, frame: Frame, name: int, mapping: int) -> Term | None:
-        """`name in os.environ`, or `"--flag" in sys.argv`."""
-        held = frame.held[mapping]
-        if isinstance(held, External) and held.name == "os.environ":
-            return apply("bool", self._variable(self.terms.of(frame, name), Const(False)))
-        flag = frame.code.ops[name]
-        if isinstance(held, External) and held.name == "sys.argv" and type(flag) is ir.Const:
-            return Setting(str(flag.value), Const(False)) if str(flag.value).startswith("-") else None
+
+def _parser_value(flow: SettingsFlow, site: Site, name: str) -> Term:
+    option, method = _Declaration(flow, site), site.callee_name
+    if method == "set_defaults":
+        return option.term(name) or UNKNOWN
+    group = site.frame.sites.get(site.call.callee) if site.call else None
+    is_required = option.may_be_true("required") or (
+        group and _Declaration(flow, group).may_be_true("required")
+    )
+    if not option.flag or is_required or {ir.STAR, ir.DOUBLE_STAR} & option.keywords.keys():
+        return UNKNOWN
+    if is_spelt(flow, "passed flag", option.flag):
+        return UNKNOWN
+    action = option.text("action") or ""
+    is_own_action = "action" in option.keywords and not (action or type(site.keyword("action")) is External)
+    if is_own_action and "default" not in option.keywords:
+        return UNKNOWN
+    implied = const(_ACTION_DEFAULTS.get(action) if method == "add_argument" else None)
+    return Setting(option.flag, option.default() or implied)
+
+
+def _options_of(flow: SettingsFlow, frame: Frame) -> list[tuple[str, Term]]:
+    options = gather(lambda token: _click_option(flow, token), flow.options_of.get(closure_of(frame), ()))
+    return [option for option in options if option]
+
+
+def of_command(flow: SettingsFlow, frame: Frame, name: str) -> Term | None:
+    """What click or typer passes to a command's parameter."""
+    closure = closure_of(frame)
+    if closure not in flow.options_of and (closure, "command") not in flow.marks:
         return None
-
-    def _variable(self, name: Term | None, default: Term) -> Term:
-        known = literal(name) if isinstance(name, Const | Slot | Apply) else None
-        if not isinstance(known, Const) or not isinstance(known.value, str):
-            return UNKNOWN
-        if _AMBIENT.fullmatch(known.value) or known.value in self.program.literal_keys:
-            return UNKNOWN  # The program may set it itself, for its children or for later.
-        return Setting(known.value, default)
+    if is_spelt(flow, "invoked keyword", name):
+        return UNKNOWN
+    if closure not in flow.options_of:
+        return _typer_option(flow, frame, name)
+    values = [value for destination, value in _options_of(flow, frame) if destination == name]
+    return either(values) if values else None
 
 
-def _texts(frame: Frame) -> list[str]:
-    return [op.value for op in frame.code.find(ir.Const) if isinstance(op.value, str)]
+def are_all_known(flow: SettingsFlow, frame: Frame) -> bool:
+    """Whether a command gets no keyword but those of the options that were seen."""
+    closure = closure_of(frame)
+    if (closure, "command") not in flow.marks or (closure, "unknown decorator") in flow.marks:
+        return False
+    known = dict(_options_of(flow, frame))
+    return bool(known) and "" not in known
 
 
-def _is_callable(held: Held) -> bool:
-    return any(isinstance(value, Function | External | ClassObject) for value in values_of(held))
+def flags_for(flow: SettingsFlow, name: str) -> list[Term]:
+    """What production's click options give under a name, for a mapping that may have been made of them."""
+    options = gather(
+        lambda token: _click_option(flow, token), published(flow, home_of(name), ("click", name))
+    )
+    return [option[1] for option in options if option and isinstance(option[1], Setting)]
+
+
+@query(("", UNKNOWN))
+def _click_option(flow: SettingsFlow, token: Token) -> tuple[str, Term] | None:
+    site = flow.sites[token]
+    if site.call is None:
+        return None
+    option = _Declaration(flow, site)
+    destination = option.click_destination
+    if not option.flag or option.may_be_true("required") or _COMPUTED & option.keywords.keys():
+        return destination, UNKNOWN
+    if is_spelt(flow, "key", "default_map") and is_spelt(flow, "key", destination):
+        return destination, UNKNOWN
+    pair = next((name for name in option.names if "/" in name), "")
+    implied: object = False if pair or option.may_be_true("is_flag") else None
+    implied = () if option.may_be_true("multiple") else 0 if option.may_be_true("count") else implied
+    default = option.default() or const(implied)
+    if _is_callable(site.keyword("default")):
+        default = UNKNOWN
+    if variable := option.text("envvar"):
+        default = Setting(variable, default)
+    is_on = (default.constant if isinstance(default, Slot) else default) == TRUE
+    return destination, Setting(pair.partition("/")[2].strip() if pair and is_on else option.flag, default)
+
+
+def _is_callable(values: Values) -> bool:
+    return any(isinstance(value, Function | External | ClassObject) for value in values_of(values))
+
+
+def _typer_option(flow: SettingsFlow, frame: Frame, name: str) -> Term | None:
+    register = next((param.default for param in frame.code.params if param.name == name), None)
+    if register is None or (0, "typer") not in flow.unit.imports:
+        return None
+    outer, flag = frame.enclosing(1), "--" + name.replace("_", "-")
+    site = outer.sites.get(register)
+    if site is None or site.call is None:
+        return Setting(flag, flow.term(outer, register))
+    option = _Declaration(flow, site)
+    given = site.call.arguments[0] if site.args else option.keywords.get("default")
+    if site.callee_name != "Option" or given is None or _COMPUTED & option.keywords.keys():
+        return UNKNOWN
+    return Setting(option.flag or flag, flow.term(outer, given))
+
+
+def is_set(flow: SettingsFlow, frame: Frame, name: int, mapping: int) -> Term | None:
+    """`name in os.environ`, or `"--flag" in sys.argv`."""
+    if frame.held[mapping] == External("os.environ"):
+        return apply("bool", environment_variable(flow, flow.term(frame, name), FALSE))
+    if frame.held[mapping] == External("sys.argv") and type(flag := frame.code.ops[name]) is ir.Const:
+        return Setting(str(flag.value), FALSE) if str(flag.value).startswith("-") else None
+    return None
+
+
+def environment_variable(flow: SettingsFlow, name: Term | None, default: Term) -> Term:
+    known = literal(name) if name else None
+    if not isinstance(known, Const) or not isinstance(known.value, str):
+        return UNKNOWN
+    if _AMBIENT.fullmatch(known.value) or is_spelt(flow, "key", known.value):
+        return UNKNOWN  # The program may set it itself, for its children or for later.
+    return Setting(known.value, default)

@@ -3,42 +3,50 @@
 from __future__ import annotations
 
 import re
-from collections import Counter
-from functools import cached_property
-from typing import TYPE_CHECKING
 
-from livepath_audit.analysis.facts import (
-    OBJECT,
-    PRESENT,
-    UNKNOWN,
-    Const,
-    Place,
-    Setting,
-    Slot,
-    Stage,
-    Store,
-    Term,
-)
-from livepath_audit.analysis.python import ir
-from livepath_audit.analysis.python.flow import cells, libraries
-from livepath_audit.analysis.python.flow.cells import Value, values_of
-from livepath_audit.analysis.python.flow.classes import Class
+from livepath_audit.analysis.facts import Stage
+from livepath_audit.analysis.python import ir, libraries
+from livepath_audit.analysis.python.engine import entities
+from livepath_audit.analysis.python.engine.entities import AbstractValue, Home
+from livepath_audit.analysis.python.engine.partition import Values, gather, query, rule, values_of
+from livepath_audit.analysis.python.flow import classes
+from livepath_audit.analysis.python.flow.state import PROGRAM, Caller, Frame, Site, home_of, marked
 from livepath_audit.analysis.python.flow.values import (
     NAMESPACE,
     ClassObject,
     Descriptor,
-    Frame,
     Function,
     Instance,
     ModuleObject,
-    Site,
     TypeOf,
 )
+from livepath_audit.analysis.python.hierarchy import Class
 from livepath_audit.analysis.python.modules import Module
-from livepath_audit.analysis.python.settings.algebra import NO_VALUE, apply, either
-
-if TYPE_CHECKING:
-    from livepath_audit.analysis.python.settings.terms import Terms
+from livepath_audit.analysis.python.places import Place, body_of
+from livepath_audit.analysis.python.settings import arguments, options
+from livepath_audit.analysis.python.settings.algebra import (
+    NO_VALUE,
+    NONE,
+    OBJECT,
+    PRESENT,
+    UNKNOWN,
+    Const,
+    Setting,
+    Slot,
+    Term,
+    apply,
+    const,
+    either,
+)
+from livepath_audit.analysis.python.settings.state import (
+    CALLED,
+    SettingsFlow,
+    SlotDetails,
+    is_spelt,
+    returned_by,
+    store_writes,
+    users_of,
+)
 
 # A record with such a name that is filled from data holds settings. Any other holds input.
 _CONFIGURATION = re.compile(r"(Config|Configuration|Conf|Cfg|Settings|Options|Opts|Prefs|Preferences|Flags)$")
@@ -46,283 +54,321 @@ _MOST_CLASSES = 24
 _PLAIN_DECORATORS = libraries.RECORD_DECORATORS | libraries.TRANSPARENT
 
 
-class Variables:
-    def __init__(self, terms: Terms) -> None:
-        self.terms, self.program, self.stores = terms, terms.program, terms.stores
-        self.writes, self.opened = self.program.attributes.writes, self.program.reflection.opened
-        self._attributes: dict[tuple[Value, str], Term] = {}
+def attribute(flow: SettingsFlow, frame: Frame, receiver: Values, name: str) -> Term:
+    values = values_of(receiver)
+    if values.get(entities.UNKNOWN, Stage.UNREACHED) <= frame.stage:
+        return UNKNOWN
+    return flow.across(frame, values, lambda value: _attribute(flow, value, name))
 
-    def attribute(self, value: Value, name: str) -> Term:
-        if value is cells.UNKNOWN or value is cells.DATA:
-            return UNKNOWN
-        if (value, name) not in self._attributes:
-            self._attributes[value, name] = UNKNOWN
-            self._attributes[value, name] = self._attribute(value, name)
-        return self._attributes[value, name]
 
-    def _attribute(self, value: Value, name: str) -> Term:
-        if value is NAMESPACE:
-            return self.terms.options.parsed(name, missing=UNKNOWN) or UNKNOWN
-        if isinstance(value, ModuleObject):
-            return self.global_name(value.module, name)
-        if isinstance(value, ClassObject):
-            return self._of_class(value.cls, name)
-        instance = value.instance if isinstance(value, TypeOf) else value
-        if not isinstance(instance, Instance) or not instance.cls.frames:
-            return UNKNOWN
-        cls, read = instance.cls, self._of_class if isinstance(value, TypeOf) else self._of_instance
-        built = {each: stage for each, stage in cls.built.items() if stage is not Stage.UNREACHED}
-        if instance.exact or list(built) == [cls]:
-            return read(cls, name)
-        if not built or len(built) > _MOST_CLASSES:
-            return UNKNOWN
+def _attribute(flow: SettingsFlow, value: AbstractValue, name: str) -> Term:
+    if value is NAMESPACE:
+        return options.parsed(flow, name) or UNKNOWN
+    if isinstance(value, ModuleObject):
+        return global_name(flow, value.module, name)
+    if isinstance(value, ClassObject):
+        return _of_class(flow, value.cls, name)
+    if isinstance(value, TypeOf):
+        return _of_subtypes(flow, value.instance.cls, name, True)
+    if not isinstance(value, Instance):
+        return UNKNOWN
+    return _of_instance(flow, value.cls, name) if value.exact else _of_subtypes(flow, value.cls, name, False)
 
-        def fill(slot: Slot) -> None:
-            self.stores += [Store(slot, read(each, name), each.node, stage) for each, stage in built.items()]
 
-        return self.terms.slot(
-            (value, name), f"{cls.definition.name}.{name}", "field", cls.frames[0], 0, fill
-        )
+@query(UNKNOWN)
+def _of_subtypes(flow: SettingsFlow, cls: Class, name: str, of_type: bool) -> Term:
+    read, instances = _of_class if of_type else _of_instance, classes.built_instances(flow, cls).values
+    built = {
+        each.cls: stage
+        for each, stage in instances.items()
+        if type(each) is Instance and stage < Stage.UNREACHED
+    }
+    if list(built) == [cls]:
+        return read(flow, cls, name)
+    if not built or len(built) > _MOST_CLASSES:
+        return UNKNOWN
 
-    def global_name(self, module: Module, name: str) -> Term:
-        frame, unit = self.program.imports.load(module).frame, module.unit
-        if frame is None or unit is None:
-            return UNKNOWN
-        if source := self.program.modules.starred(module).get(name):
-            return (
-                UNKNOWN if name in unit.bindings else self.attribute(self.program.imports.load(source), name)
-            )
-        sources = unit.bindings.get(name)
-        if not sources or (unit.stars and None in self.program.modules.star_sources(module)):
-            return UNKNOWN
-        first = frame.code.ops[sources[0].register]
-        if isinstance(first, ir.Import | ir.ImportFrom) and first.typing_only:
-            return UNKNOWN
+    def fill(slot: Slot) -> None:
+        gather(lambda each: flow.add_store(slot, read(flow, each, name), each, built[each]), built)
 
-        def fill(slot: Slot) -> None:
-            for each in sources:
-                self.terms.store(slot, frame, each.arm, each.register)
-            self._store_writes(slot, [module], name, visible=self.program.imports.load(module).escaped)
-            if module in self.opened:
-                self.stores.append(Store(slot, UNKNOWN, frame.node, self.opened[module]))
-            if module in self.program.api_modules and name[0] != "_" and slot.default:
-                self.stores.append(Store(slot, Setting(slot.name, NO_VALUE), frame.node))
+    details = SlotDetails(f"{cls.short_name}.{name}", "field", 0)
+    return flow.slot(Slot(flow.home, (cls, name, "subtypes", of_type)), details, fill)
 
-        line = frame.code.positions.ops[sources[0].register]
-        slot = self.terms.slot((module, name), f"{module.name}.{name}", "variable", frame, line, fill)
-        if len(sources) == 1 and isinstance(constant := self._constant(frame, sources[0].register), Const):
-            slot.default = constant
-        return slot
 
-    def _constant(self, frame: Frame, register: int) -> Term | None:
-        op = frame.code.ops[register]
-        if type(op) is ir.Typed:
-            return self._constant(frame, op.value)
-        return self.terms.of(frame, register) if type(op) is ir.Const else None
+@query(UNKNOWN)
+def global_name(flow: SettingsFlow, module: Module, name: str) -> Term:
+    if not module.has_file:
+        return UNKNOWN
+    frame, sources = flow.frames[body_of(module)], flow.unit.bindings.get(name)
+    if source := flow.index.star_source(module, name):
+        return UNKNOWN if sources else global_name(flow, source, name)
+    if not sources or None in flow.index.star_sources(module):
+        return UNKNOWN
+    first = frame.code.ops[sources[0].register]
+    if isinstance(first, ir.Import | ir.ImportFrom) and first.typing_only:
+        return UNKNOWN
+    constant = _constant(frame, sources[0].register) if len(sources) == 1 else None
+    label, line = f"{module.name}.{name}", frame.code.positions.ops[sources[0].register]
 
-    def _store_writes(
-        self, slot: Slot, holders: list[Module] | list[Class], name: str, visible: bool
-    ) -> None:
-        for where in (*holders, None):
-            for write in self.writes.get((where, name), ()):
-                self.terms.store(slot, *write)
-        if visible and cells.UNKNOWN in self.opened:
-            place = holders[0].node if isinstance(holders[0], Class) else self.program.node_of(holders[0])
-            self.stores.append(Store(slot, UNKNOWN, place, self.opened[cells.UNKNOWN]))
+    def fill(slot: Slot) -> None:
+        if (module, "escaped") in flow.marks:
+            _store_if_any_is_open(flow, slot, frame.body)
+        for each in sources:
+            flow.assign(slot, frame, each.arm, each.register)
+        store_writes(flow, slot, [module, None], name)
+        if (opened := flow.marks.get((module, "open"))) is not None:
+            flow.add_store(slot, UNKNOWN, frame.body, opened)
+        if (module, "api") in flow.marks and name[0] != "_" and constant:
+            flow.add_store(slot, Setting(label, NO_VALUE), frame.body)
 
-    def _of_class(self, cls: Class, name: str) -> Term:
-        definer = cls.definer(name)
-        if definer is None or not definer.frames:
-            return UNKNOWN
-        frame, sources = definer.frames[0], definer.definition.members[name]
-        if cls.is_enum:
-            return self._enum_member(definer, name)
-        if cls.metaclass or not self._is_plain(cls):
-            return UNKNOWN
+    return flow.slot(Slot(module, name, constant, True), SlotDetails(label, "variable", line, constant), fill)
 
-        def fill(slot: Slot) -> None:
-            for each in definer.frames:
-                for source in sources:
-                    self.terms.store(slot, each, source.arm, source.register)
-            self._store_writes(slot, cls.mro, name, visible=False)
-            self._store_opened(slot, cls, frame.node, UNKNOWN)
 
-        line = definer.definition.positions.annotations.get(name, definer.node.line)
-        slot = self.terms.slot(
-            (cls, name, "class"), f"{cls.definition.name}.{name}", "field", frame, line, fill
-        )
-        slot.default = self._constant(frame, sources[0].register) if len(sources) == 1 else None
-        return slot
+def _constant(frame: Frame, register: int) -> Const | None:
+    op = frame.code.ops[register]
+    if type(op) is ir.Typed:
+        return _constant(frame, op.value)
+    return const(op.value) if type(op) is ir.Const and not isinstance(op.value, bytes) else None
 
-    def _enum_member(self, cls: Class, name: str) -> Term:
-        value = self._constant(cls.frames[0], cls.definition.members[name][0].register)
-        if all(base == "enum.Enum" for base in cls.outside) and not cls.definer("__eq__"):
-            op = cls.code.ops[cls.definition.members[name][0].register]
-            return Const(("member of", cls.name, name)) if value or type(op) is ir.Call else UNKNOWN
-        return value or PRESENT
 
-    def by_value(self, cls: Class, value: Term) -> Term:
-        """`Enum(value)`."""
-        names = [name for name in cls.definition.members if self.program.classes.is_enum_member(cls, name)]
-        if value is UNKNOWN or not cls.frames or cls.definer("_missing_") or cls.definer("__new__"):
-            return UNKNOWN
-        member = value  # Where it is no member's value, it is a member.
-        for name in names:
-            known = self._constant(cls.frames[0], cls.definition.members[name][0].register)
-            if known is None:
+def _store_if_any_is_open(flow: SettingsFlow, slot: Slot, place: Place) -> None:
+    """An escaped object may be the unknown one that is assigned attributes by computed names."""
+    if (stage := marked(flow, PROGRAM, "unknown objects are open")) is not None:
+        flow.add_store(slot, UNKNOWN, place, stage)
+
+
+def _opened(flow: SettingsFlow, cls: Class) -> Stage | None:
+    """The first stage in which any attribute of the class may be assigned."""
+    stages = gather(lambda each: marked(flow, each, "open"), cls.mro)
+    return min((stage for stage in stages if stage is not None), default=None)
+
+
+def _is_plain(cls: Class) -> bool:
+    """Whether only code in the tree assigns its attributes."""
+    is_known = cls.is_model or cls.is_torch_module or all(map(libraries.is_inert, cls.outside))
+    is_hooked = cls.metaclass or any(map(cls.definer, ("__getattribute__", "__setattr__", "__setstate__")))
+    return (
+        is_known and not is_hooked and all(_PLAIN_DECORATORS.issuperset(each.decorators) for each in cls.mro)
+    )
+
+
+def _of_class(flow: SettingsFlow, cls: Class, name: str) -> Term:
+    if (definer := cls.definer(name)) is None:
+        return UNKNOWN
+    if cls.is_enum:
+        return _enum_member(flow, definer, name)
+    return _class_attribute(flow, definer, cls, name) if _is_plain(cls) else UNKNOWN
+
+
+@query(UNKNOWN)
+def _class_attribute(flow: SettingsFlow, definer: Class, cls: Class, name: str) -> Term:
+    definition, frames = flow.definitions[definer.key][0], flow.class_frames.get(definer)
+    if not frames:
+        return UNKNOWN
+    sources = definition.members[name]
+
+    def fill(slot: Slot) -> None:
+        if (opened := _opened(flow, cls)) is not None:
+            flow.add_store(slot, UNKNOWN, frames[0].body, opened)
+        for frame in frames:
+            for source in sources:
+                flow.assign(slot, frame, source.arm, source.register)
+        store_writes(flow, slot, [*cls.mro, None], name)
+
+    constant = _constant(frames[0], sources[0].register) if len(sources) == 1 else None
+    line = definition.positions.annotations.get(name, definition.line)
+    details = SlotDetails(f"{cls.short_name}.{name}", "field", line, constant)
+    return flow.slot(Slot(flow.home, (cls, name, "class"), constant), details, fill)
+
+
+@query(UNKNOWN)
+def _enum_member(flow: SettingsFlow, cls: Class, name: str) -> Term:
+    if cls not in flow.class_frames:
+        return UNKNOWN
+    frame, register = flow.class_frames[cls][0], flow.definitions[cls.key][0].members[name][0].register
+    value = _constant(frame, register)
+    if all(base == "enum.Enum" for base in cls.outside) and not cls.definer("__eq__"):
+        is_distinct = value or type(frame.code.ops[register]) in (ir.Call, ir.Const)
+        return const(("member of", cls.name, name)) if is_distinct else UNKNOWN
+    return value or PRESENT
+
+
+@query(UNKNOWN)
+def enum_by_value(flow: SettingsFlow, cls: Class, value: Term) -> Term:
+    """`Enum(value)`."""
+    if cls not in flow.class_frames or cls.definer("_missing_") or cls.definer("__new__"):
+        return UNKNOWN
+    member = value  # Where it is no member's value, it is a member.
+    for name, sources in flow.definitions[cls.key][0].members.items():
+        if flow.index.is_enum_member(cls, name):
+            if (known := _constant(flow.class_frames[cls][0], sources[0].register)) is None:
                 return UNKNOWN
-            member = apply("if", apply("==", value, known), self._enum_member(cls, name), member)
-        return member
+            member = apply("if", apply("==", value, known), _enum_member(flow, cls, name), member)
+    return member
 
-    def _is_plain(self, cls: Class) -> bool:
-        """Whether only code in the tree assigns its attributes."""
-        known = cls.is_model or cls.is_torch_module or all(map(libraries.is_inert, cls.outside))
-        hooked = any(cls.definer(hook) for hook in ("__getattribute__", "__setattr__", "__setstate__"))
-        return (
-            known
-            and not hooked
-            and all(_PLAIN_DECORATORS.issuperset(k.definition.decorators) for k in cls.mro)
+
+def _of_instance(flow: SettingsFlow, cls: Class, name: str) -> Term:
+    declarer = cls.declarer(name)
+    return _field(flow, declarer, cls, name) if declarer and not cls.is_enum and _is_plain(cls) else UNKNOWN
+
+
+@query(UNKNOWN)
+def _field(flow: SettingsFlow, declarer: Class, cls: Class, name: str) -> Term:
+    if declarer not in flow.class_frames:
+        return UNKNOWN
+    definer, is_field = cls.definer(name), cls.is_record and name in cls.record_fields()
+    if definer and not is_field and (method := _method(flow, definer, name)):
+        is_assigned = any(gather(lambda each: users_of(flow, each, name), (*cls.mro, home_of(name))))
+        return UNKNOWN if is_assigned else method
+    label = f"{cls.short_name}.{name}"
+
+    def fill(slot: Slot) -> None:
+        is_visible, is_api = (
+            stage is not None for stage in gather(lambda w: marked(flow, cls, w), ("visible", "api"))
         )
+        if is_field:
+            _fill_record_field(flow, slot, cls, name)
+        elif definer:
+            flow.add_store(slot, _of_class(flow, cls, name), cls)
+        store_writes(flow, slot, [*cls.mro, None], name)
+        if is_visible:
+            _store_if_any_is_open(flow, slot, cls)
+        if (opened := _opened(flow, cls)) is not None:
+            is_setting = flow.slots[slot].default and _only_users_set(flow, cls, name)
+            flow.add_store(slot, Setting(label, NO_VALUE) if is_setting else UNKNOWN, cls, opened)
+        if is_api and name[0] != "_" and not is_field:
+            flow.add_store(slot, Setting(label, NO_VALUE), cls)
 
-    def _store_opened(self, slot: Slot, cls: Class, place: Place, value: Term) -> None:
-        stages = [each.marks["open"] for each in cls.mro if "open" in each.marks]
-        if stages:
-            self.stores.append(Store(slot, value, place, min(stages)))
+    positions = flow.definitions[declarer.key][0].positions
+    line = positions.annotations.get(name) or positions.fields.get(name, 0)
+    return flow.slot(Slot(flow.home, (cls, name)), SlotDetails(label, "field", line), fill)
 
-    def _only_users_set(self, cls: Class, name: str) -> bool:
-        """Whether a computed name for this config field can only come from outside the program."""
-        if not _CONFIGURATION.search(cls.definition.name) or not any(
-            "open" in each.marks for each in cls.mro
-        ):
-            return False
-        return name not in self._spelt_out and self.terms.options.parsed(name, missing=None) is None
 
-    @cached_property
-    def _spelt_out(self) -> set[object]:
-        """The strings, keywords and other classes' fields in production, any of which may become a key."""
-        found: set[object] = set()
-        for frame in self.program.frames:
-            if frame.stage is Stage.PRODUCTION:
-                found.update(text.lstrip("-").replace("-", "_") for text in frame.code.strings)
-                found.update(key for site in frame.sites.values() for key, _ in site.keywords)
-                found.update(param.name for param in frame.code.params)
-        fields = Counter(name for cls in self.program.classes.all.values() for name in cls.names)
-        return found.union(name for name, classes in fields.items() if classes > 1)
+@query(UNKNOWN)
+def _method(flow: SettingsFlow, cls: Class, name: str) -> Term | None:
+    """What a member gives if it is a method, a property or another object. None if it is plain data."""
 
-    def _of_instance(self, cls: Class, name: str) -> Term:
-        declarer, definer = cls.declarer(name), cls.definer(name)
-        if declarer is None or not declarer.frames or cls.metaclass or cls.is_enum or not self._is_plain(cls):
-            return UNKNOWN
-        is_field = cls.is_record and name in cls.record_fields
-        if definer and not is_field:
-            members = values_of(self.program.classes.member(definer, name))
-            if any(isinstance(each, Descriptor | Function | Instance) for each in members):
-                assigned = any((each, name) in self.writes for each in (*cls.mro, None))
-                return UNKNOWN if assigned else either(map(self._of_member, members))
-
-        def fill(slot: Slot) -> None:
-            if is_field:
-                self._fill_record_field(slot, cls, name)
-            elif definer:
-                self.stores.append(Store(slot, self._of_class(cls, name), cls.node))
-            self._store_writes(slot, cls.mro, name, visible="visible" in cls.marks)
-            is_setting = is_field and slot.default and self._only_users_set(cls, name)
-            self._store_opened(slot, cls, cls.node, Setting(slot.name, NO_VALUE) if is_setting else UNKNOWN)
-            if "api" in cls.marks and name[0] != "_" and not is_field:
-                self.stores.append(Store(slot, Setting(slot.name, NO_VALUE), cls.node))
-
-        positions = declarer.definition.positions
-        line = positions.annotations.get(name) or positions.fields.get(name, 0)
-        return self.terms.slot(
-            (cls, name), f"{cls.definition.name}.{name}", "field", declarer.frames[0], line, fill
-        )
-
-    def _of_member(self, member: Value) -> Term:
+    def of_member(member: AbstractValue) -> Term:
         if isinstance(member, Descriptor) and member.kind == "getter":
-            getters = values_of(member.inner)
+            getters = values_of(flow.inside(member.inner))
             return either(
-                self.terms.results.returned_by(g) if isinstance(g, Function) else UNKNOWN for g in getters
+                returned_by(flow, each.body) if isinstance(each, Function) else UNKNOWN for each in getters
             )
         return OBJECT if isinstance(member, Function) else UNKNOWN
 
-    def _fill_record_field(self, slot: Slot, cls: Class, name: str) -> None:
-        default = slot.default = self._field_default(cls, name)
-        is_environment = any(base.endswith("BaseSettings") for base in cls.outside)
-        setting = Setting(slot.name, default) if default else UNKNOWN
-        loaded = setting if is_environment or _CONFIGURATION.search(cls.definition.name) else UNKNOWN
-        from_data = either([loaded, *self.terms.options.flags_by_destination[name]])
-        position = None if cls.is_model else list(cls.record_fields).index(name)
-        for site, stage in cls.constructions:
-            if stage is not Stage.UNREACHED:
-                # Fields that are keyword-only or left out of the constructor shift the positions.
-                shifted = bool(site.args) and self._has_irregular_fields(cls)
-                value = (
-                    UNKNOWN
-                    if shifted
-                    else self.terms.arguments.passed(site, name, position, default, None, from_data)
-                )
-                if value is UNKNOWN and from_data is not UNKNOWN:
-                    value = self._looked_up(site, name, slot.name)
-                value = value or (setting if is_environment else default) or UNKNOWN
-                self.stores.append(Store(slot, value, self.terms.place(site.frame, site.arm), stage))
-        for mark, value in (("outside", UNKNOWN), ("parsed", from_data), ("api", setting)):
-            if mark in cls.marks:
-                self.stores.append(Store(slot, value, cls.node, cls.marks[mark]))
-        if cls.definer("__init__") or cls.definer("__new__") or self._may_be_converted(cls, name):
-            self.stores.append(Store(slot, UNKNOWN, cls.node))
+    members = values_of(classes.member(flow, cls, name))
+    is_active = any(isinstance(each, Descriptor | Function | Instance) for each in members)
+    return either(map(of_member, members)) if is_active else None
 
-    def _looked_up(self, site: Site, field: str, label: str) -> Term:
-        """`Config(field=data.get("field", default))` is a setting, unless the program makes the data."""
-        lookup = site.frame.sites.get(dict(site.call.keywords).get(field, -1)) if site.call else None
-        if lookup is None or lookup.call is None or lookup.call.method != "get" or not lookup.args:
-            return UNKNOWN
-        key, *default = (self.terms.of(site.frame, each) for each in lookup.call.arguments)
-        if key != Const(field) or field in self.program.literal_keys or cells.UNKNOWN not in lookup.targets:
-            return UNKNOWN
-        return Setting(label, default[0] if default else Const(None))
 
-    def _has_irregular_fields(self, cls: Class) -> bool:
-        for each in cls.mro:
-            declared = each.definition.annotations.values()
-            if any(annotation and annotation.name.endswith("KW_ONLY") for annotation in declared):
-                return True
-            ops = (each.code.ops[s.register] for sources in each.definition.members.values() for s in sources)
-            if any(type(op) is ir.Call and {"init", "kw_only"} & dict(op.keywords).keys() for op in ops):
-                return True
-        return len([each for each in cls.mro if each.definition.annotations]) > 1
-
-    def _may_be_converted(self, cls: Class, name: str) -> bool:
-        """Whether the field has an alias or a converter, or a validator that may replace its value."""
-        for each in cls.mro:
-            for member, sources in each.definition.members.items():
-                op = each.code.ops[sources[0].register]
-                if (
-                    member == name
-                    and type(op) is ir.Call
-                    and {"alias", "converter"} & dict(op.keywords).keys()
-                ):
-                    return not any(base.endswith("BaseSettings") for base in cls.outside)
-                if (
-                    cls.is_model
-                    and type(op) is ir.Decorate
-                    and type(call := each.code.ops[op.decorator]) is ir.Call
-                ):
-                    texts = each.code.literals((*call.arguments, *dict(call.keywords).values()))
-                    if "before" in texts and (name in texts or not call.arguments):
-                        return True
+def _only_users_set(flow: SettingsFlow, cls: Class, name: str) -> bool:
+    """Whether a computed name for this config field can only come from outside the program."""
+    if not _CONFIGURATION.search(cls.short_name) or f"common {name}" in flow.index.common_members:
         return False
+    return not is_spelt(flow, "word", name) and options.parsed(flow, name) is None
 
-    def _field_default(self, cls: Class, name: str) -> Term | None:
-        definer = cls.definer(name)
-        if definer is None or not definer.frames:
+
+def _fill_record_field(flow: SettingsFlow, slot: Slot, cls: Class, name: str) -> None:
+    details, definer = flow.slots[slot], cls.definer(name)
+    default = details.default = _field_default(flow, definer, name) if definer else None
+    is_environment = any(base.endswith("BaseSettings") for base in cls.outside)
+    setting = Setting(details.name, default) if default else UNKNOWN
+    loaded = setting if is_environment or _CONFIGURATION.search(cls.short_name) else UNKNOWN
+    from_data = UNKNOWN if loaded is UNKNOWN else either([loaded, *options.flags_for(flow, name)])
+    left_out = (setting if is_environment else default) or UNKNOWN
+    for module in users_of(flow, cls, CALLED):
+        _store_constructions(flow, module, cls, name, slot, default, from_data, left_out)
+    values = {"outside": UNKNOWN, "parsed": from_data, "api": setting}
+    for stage, value in zip(gather(lambda how: marked(flow, cls, how), values), values.values(), strict=True):
+        if stage is not None:
+            flow.add_store(slot, value, cls, stage)
+    converts = gather(lambda each: _converts(flow, each, name, cls.is_model, is_environment), cls.mro)
+    if cls.definer("__init__") or cls.definer("__new__") or any(converts):
+        flow.add_store(slot, UNKNOWN, cls)
+
+
+@rule
+def _store_constructions(
+    flow: SettingsFlow,
+    module: Home,
+    cls: Class,
+    name: str,
+    slot: Slot,
+    default: Term | None,
+    from_data: Term,
+    left_out: Term,
+) -> None:
+    position = None if cls.is_model else list(cls.record_fields()).index(name)
+
+    def store(caller: Caller) -> None:
+        site = caller.site
+        value: Term | None = UNKNOWN
+        if not (site.args and _has_irregular_fields(flow, cls)):
+            value = arguments.passed(flow, site, name, position, default, None, from_data)
+        if value is UNKNOWN and from_data is not UNKNOWN:
+            value = _looked_up(flow, site, name, f"{cls.short_name}.{name}")
+        flow.add_store(slot, value or left_out, flow.place_of(site), caller.stage)
+
+    for caller in flow.callers[cls]:
+        if caller.stage is not Stage.UNREACHED:
+            flow.later(store, caller)
+
+
+def _looked_up(flow: SettingsFlow, site: Site, field: str, label: str) -> Term:
+    """`Config(field=data.get("field", default))` is a setting, unless the program makes the data."""
+    lookup = site.frame.sites.get(dict(site.call.keywords).get(field, -1)) if site.call else None
+    if lookup is None or lookup.call is None or lookup.call.method != "get" or not lookup.args:
+        return UNKNOWN
+    key, *default = (flow.term(site.frame, each) for each in lookup.call.arguments)
+    if key != const(field) or entities.UNKNOWN not in lookup.targets or is_spelt(flow, "key", field):
+        return UNKNOWN
+    return Setting(label, default[0] if default else NONE)
+
+
+def _has_irregular_fields(flow: SettingsFlow, cls: Class) -> bool:
+    """Fields that are keyword-only, inherited or left out of the constructor shift the positions."""
+    declarers = [each for each in cls.mro if each.annotations()]
+    return len(declarers) > 1 or any(_skips_positions(flow, each) for each in declarers)
+
+
+@query(True)
+def _skips_positions(flow: SettingsFlow, cls: Class) -> bool:
+    definition, code = flow.definitions[cls.key]
+    if any(each and each.name.endswith("KW_ONLY") for each in definition.annotations.values()):
+        return True
+    ops = (code.ops[source.register] for sources in definition.members.values() for source in sources)
+    return any(type(op) is ir.Call and {"init", "kw_only"} & dict(op.keywords).keys() for op in ops)
+
+
+@query(True)
+def _converts(flow: SettingsFlow, cls: Class, name: str, is_model: bool, is_environment: bool) -> bool:
+    """Whether a class gives the field an alias or a converter, or a validator that may replace its value."""
+    definition, code = flow.definitions[cls.key]
+    for member, sources in definition.members.items():
+        op = code.ops[sources[0].register]
+        if member == name and type(op) is ir.Call and {"alias", "converter"} & dict(op.keywords).keys():
+            return not is_environment
+        if is_model and type(op) is ir.Decorate and type(call := code.ops[op.decorator]) is ir.Call:
+            texts = code.literals((*call.arguments, *dict(call.keywords).values()))
+            if "before" in texts and (name in texts or not call.arguments):
+                return True
+    return False
+
+
+@query(UNKNOWN)
+def _field_default(flow: SettingsFlow, definer: Class, name: str) -> Term | None:
+    if definer not in flow.class_frames:
+        return None
+    frame, register = (
+        flow.class_frames[definer][0],
+        flow.definitions[definer.key][0].members[name][-1].register,
+    )
+    site = frame.sites.get(register)
+    if site and site.call and site.callee_name in ("field", "Field", "ib"):
+        if isinstance(factory := site.keyword("default_factory"), Function):
+            return returned_by(flow, factory.body)
+        given = dict(site.call.keywords).get("default", site.call.arguments[0] if site.args else None)
+        if given is None or frame.code.literals((given,)) == [ir.ELLIPSIS]:
             return None
-        frame, register = definer.frames[0], definer.definition.members[name][-1].register
-        site = frame.sites.get(register)
-        if site and site.call and self.program.callee_name(site) in ("field", "Field", "ib"):
-            if isinstance(factory := site.keyword("default_factory"), Function):
-                return self.terms.results.returned_by(factory)
-            given = dict(site.call.keywords).get("default", site.call.arguments[0] if site.args else None)
-            if given is None or frame.code.literals((given,)) == [ir.ELLIPSIS]:
-                return None
-            register = given
-        return self.terms.of(frame, register)
+        register = given
+    return flow.term(frame, register)

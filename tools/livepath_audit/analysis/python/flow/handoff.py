@@ -1,0 +1,189 @@
+"""What libraries do with what the tree hands them: arguments, decorated functions and subclasses."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from msgspec.structs import replace
+
+from livepath_audit.analysis.python import ir, libraries
+from livepath_audit.analysis.python.engine.entities import UNKNOWN, AbstractValue, Marker, constant
+from livepath_audit.analysis.python.engine.partition import PointsToSet, Values, rule
+from livepath_audit.analysis.python.flow import classes, containers, escapes, native, types
+from livepath_audit.analysis.python.flow.escapes import HANDED_ON, ON_CREATION
+from livepath_audit.analysis.python.flow.state import Flow, Site, mark
+from livepath_audit.analysis.python.flow.values import (
+    ClassObject,
+    Container,
+    Descriptor,
+    Function,
+    Instance,
+    Model,
+    Partial,
+)
+from livepath_audit.analysis.python.hierarchy import DYNAMIC_BASE, Class, is_dunder
+from livepath_audit.analysis.python.places import Body, Place
+
+# Dunder methods whose every use is followed, unless the object escapes.
+_FOLLOWED = frozenset({"__call__", "__enter__", "__exit__", "__aenter__", "__aexit__"})
+
+
+def effect(function: Callable[[Any, Site], Values]) -> Callable[[Any, Site], Values]:
+    """Lets a function be the effect of a `Model`."""
+    return constant(f"{function.__module__}.{function.__name__}", function)
+
+
+def leave(site: Site, trusted: bool, foreign: bool = False) -> Values:
+    """Hand every argument to a callee outside the tree. A `trusted` one surely calls what it is given.
+
+    What decorates a function still stands for that function.
+    """
+    flow = site.flow
+    for argument in site.arguments():
+        if type(argument) is PointsToSet and not (trusted or foreign or site.decorating):
+            flow.escape(argument)
+        elif not isinstance(argument, Marker):
+            flow.each(argument, lambda value: hand_over(value, site, trusted, foreign))
+    if site.decorating:
+        flow.each_of(site.arg(0), Function, lambda each: mark(flow, each.body, "unknown decorator"))
+        return site.arg(0)
+    return Model(register_callback, False) if trusted and _makes_decorator(site) else UNKNOWN
+
+
+def _makes_decorator(site: Site) -> bool:
+    """Whether a call's result is called in its turn."""
+    ops = site.frame.code.ops
+
+    def called() -> set[int]:
+        decorators = [op.decorator for op in ops if type(op) is ir.Decorate]
+        callees = [op.callee for op in ops if type(op) is ir.Call and op.method is None]
+        return {id(ops[register]) for register in (*decorators, *callees)}
+
+    return site.call is not None and id(site.call) in site.flow.remember((leave, site.frame.code), called)
+
+
+def hand_over(value: AbstractValue, site: Site, trusted: bool, foreign: bool = False) -> None:
+    """An argument of a call that leaves the tree. A `foreign` library may call an object's methods."""
+    flow = site.flow
+    if isinstance(value, Function | ClassObject | Descriptor):
+        escapes.enter(flow, value, site.place, site.line, site.doubt or ("" if trusted else HANDED_ON))
+    else:
+        is_wrapper = isinstance(value, Container | Partial) and (trusted or foreign) and site.depth < 3
+        if is_wrapper and flow.first_time(value, site.frame, site.line):
+            deeper = site.derive()
+            flow.each(_wrapped(flow, value), lambda each: hand_over(each, deeper, trusted, foreign))
+        flow.escape(value)
+    if isinstance(value, Instance | ClassObject):
+        if foreign:
+            _expose(flow, value.cls)
+        elif trusted and (definer := value.cls.definer("__call__")):
+            escapes.hook(flow, definer, "__call__", site.place, "")
+
+
+def _wrapped(flow: Flow, value: Any) -> Values:
+    return flow.inside(value.arguments[0]) if isinstance(value, Partial) else containers.elements(flow, value)
+
+
+@rule
+def _expose(flow: Flow, cls: Class) -> None:
+    """Public methods that only their namesakes name can only be there for the library."""
+    for name, definer in cls.all_members().items():
+        is_named = name in flow.index.used_attributes and name not in flow.index.super_calls
+        if name[0] != "_" and not is_named:
+            escapes.hook(flow, definer, name, cls, "its object is passed to a library")
+
+
+def decorate_with(site: Site, apply: Callable[[Function], Function]) -> Values:
+    """A library's decorator does something to each function that it is given, and gives one back."""
+    flow = site.flow
+
+    def step(target: AbstractValue) -> Values:
+        if isinstance(target, Function):
+            return apply(target)
+        if isinstance(target, Descriptor):
+            flow.each(flow.inside(target.inner), step)
+        else:
+            hand_over(target, site, trusted=True)
+        return target
+
+    return flow.map(site.arg(0), step)
+
+
+def as_command(flow: Flow, function: Function) -> Function:
+    mark(flow, function.body, "command")
+    return replace(function, is_command=True)
+
+
+@effect
+def register_callback(is_validator: bool, site: Site) -> Values:
+    """A route, hook or validator. The framework calls it, and parses its parameters' models."""
+    flow = site.flow
+
+    def register(function: Function) -> Function:
+        owner = flow.index.owner(function.body) if is_validator else None
+        place: Place = owner or site.place
+        escapes.enter(flow, function, place, site.line, site.doubt)
+        _parse_parameters(flow, function.body, is_validator)
+        return as_command(flow, function) if (0, "typer") in flow.unit.imports else function
+
+    return decorate_with(site, register)
+
+
+@rule
+def _parse_parameters(flow: Flow, body: Body, is_validator: bool) -> None:
+    code = flow.codes[body.header.key][0]
+    for param, line in zip(code.params, code.positions.params, strict=True):
+        for cls in types.classes_in(flow, param.annotation, body.home):
+            if cls.is_model or (cls.is_record and not is_validator):
+                escapes.build_from_outside(flow, cls, body, line, "")
+
+
+def on_build(flow: Flow, cls: Class) -> None:
+    """The interpreter calls dunder methods, and a base class outside the tree calls its hooks."""
+    for ancestor in cls.mro:
+        _call_dunders(flow, ancestor)
+    if cls.inherits_state:
+        escapes.make_visible(flow, cls)
+    for base in cls.outside:
+        native.publish(flow, base, cls, "a Python subclass inherits it")
+        if not libraries.is_inert(base):
+            if not (cls.is_torch_module or cls.is_model or cls.is_enum):
+                flow.escape(Instance(cls))
+            for ancestor in cls.mro:
+                _call_hooks(flow, ancestor, base)
+
+
+@rule
+def _call_dunders(flow: Flow, cls: Class) -> None:
+    for name in filter(is_dunder, cls.special_members()):
+        if name not in _FOLLOWED and name not in ON_CREATION:
+            keeps = cls.inherits_state or name in ("__await__", "__reversed__")
+            escapes.call_implicitly(flow, cls, name, keeps, classes.bound_member(flow, cls, name))
+
+
+@rule
+def _call_hooks(flow: Flow, cls: Class, base: str) -> None:
+    known, call = libraries.hooks_of(base), partial(escapes.hook, flow, cls)
+    guess = "a computed base class may call it" if base == DYNAMIC_BASE else f"{base} may call it"
+    for name in cls.members():
+        is_certain, is_private = name in libraries.CERTAIN_HOOKS, name[:2] == "__"
+        if known is None:
+            if is_certain or name[0] != "_" or _looks_like_hook(flow, name, base):
+                call(name, cls, "" if is_certain else guess)
+        elif (name in known[0] or name.startswith(known[1])) and (is_certain or not is_private):
+            call(name, cls, "")
+        elif not is_private and name in libraries.names_used_by(base):
+            call(name, cls, guess)
+
+
+def _looks_like_hook(flow: Flow, name: str, base: str) -> bool:
+    """Whether a private method may be there for a base class of which nothing is known."""
+    is_unused = name not in flow.index.used_attributes or name in flow.index.super_calls
+    return name not in ON_CREATION and (base == DYNAMIC_BASE or is_unused)
+
+
+def base_reads_fields(cls: Class) -> bool:
+    """Whether a base class outside the tree may use what is assigned to an attribute."""
+    return not (cls.is_torch_module or cls.is_model or all(map(libraries.is_inert, cls.outside)))

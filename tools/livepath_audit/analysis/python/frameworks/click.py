@@ -1,0 +1,116 @@
+"""click and its relatives, and typer. A command runs only if something calls it or adds it to a group."""
+
+from functools import partial
+
+from livepath_audit.analysis.python.engine.entities import AbstractValue
+from livepath_audit.analysis.python.engine.partition import Values, rule
+from livepath_audit.analysis.python.flow import classes, escapes, handoff
+from livepath_audit.analysis.python.flow.framework import Framework
+from livepath_audit.analysis.python.flow.state import Flow, Frame, Handler, Site, when_marked
+from livepath_audit.analysis.python.flow.values import CONTEXT, Function, Model
+from livepath_audit.analysis.python.places import Body, Token
+
+_PACKAGES = ("click", "rich_click", "cloup", "asyncclick")
+_REGISTERS = frozenset({"command", "group", "add_command", "result_callback", "register"})
+
+
+class Click(Framework):
+    def function(self, dotted: str) -> Handler | None:
+        package, name = dotted.partition(".")[0], dotted.rpartition(".")[2]
+        if dotted == "typer.run":
+            return partial(handoff.register_callback, False)
+        if package not in _PACKAGES:
+            return None
+        if name in ("command", "group"):
+            return _command
+        if name in ("option", "argument", "make_pass_decorator") or name.endswith("_option"):
+            return partial(_option, name in ("option", "argument"))
+        return (lambda site: CONTEXT) if name == "get_current_context" else None
+
+    def method(self, name: str, site: Site) -> Values:
+        flow = site.flow
+        if name in ("invoke", "forward"):
+            flow.invoked_keywords.update(dict.fromkeys(key for key, _ in site.keywords))
+        elif name in ("ensure_object", "find_object") and site.args:
+            if name == "ensure_object":
+                flow.into(flow.call(site.args[0], site.derive()), classes.loose_field(flow, "obj"))
+            return classes.loose_field(flow, "obj")
+        return None
+
+    def attribute(self, value: AbstractValue, name: str, site: Site) -> Values:
+        if value is CONTEXT and name in ("obj", "parent"):
+            return classes.loose_field(site.flow, name) if name == "obj" else value
+        return Model(_add_to_group, value) if isinstance(value, Function) and name in _REGISTERS else None
+
+    def inject(self, frame: Frame) -> None:
+        flow, code = frame.flow, frame.code
+        if not frame.params or code.takes_self:
+            return
+        if "pass_context" in code.decorators:
+            frame.params[0].declared = lambda: (CONTEXT,)
+        elif "pass_obj" in code.decorators and "obj" in flow.index.assigned:
+            frame.params[0].declared = tuple
+            flow.into(classes.loose_field(flow, "obj"), frame.params[0])
+
+
+def _option(declares: bool, site: Site) -> Values:
+    handoff.leave(site, trusted=True)
+    if not declares:
+        return Model(_apply_option)
+    site.flow.click_options.append((token := site.token("option"), site.flow.stage))
+    return Model(_apply_option, token)
+
+
+@handoff.effect
+def _apply_option(option: Token | None, site: Site) -> Values:
+    def add(function: Function) -> Function:
+        if option:
+            _note_option(site.flow, function.body, option)
+        return function
+
+    return handoff.decorate_with(site, add)
+
+
+@rule
+def _note_option(flow: Flow, command: Body, option: Token) -> None:
+    flow.options_of[command].append(option)
+
+
+def _command(site: Site) -> Values:
+    return _make_command(None, site) if site.decorating else Model(_make_command, site.token("command"))
+
+
+@handoff.effect
+def _make_command(declaration: Token | None, site: Site) -> Values:
+    def make(function: Function) -> Function:
+        if declaration:
+            _configure(site.flow, declaration, function.body)
+        return handoff.as_command(site.flow, function)
+
+    return handoff.decorate_with(site, make)
+
+
+@rule
+def _configure(flow: Flow, declaration: Token, command: Body) -> None:
+    """A command's class and subcommands come into play when the command does."""
+    given = flow.sites[declaration]
+    inside = Site(flow, given.frame, 0, given.line, given.args, given.keywords, origin=command)
+    when_marked(flow, command, "started", partial(handoff.leave, inside, trusted=True))
+
+
+@handoff.effect
+def _add_to_group(group: Function, site: Site) -> Values:
+    """`@group.command()` or `group.add_command(f)`: the group calls the function."""
+    flow = site.flow
+
+    def add(value: AbstractValue) -> Values:
+        if not isinstance(value, Function):
+            handoff.hand_over(value, site, trusted=True)
+            return None
+        escapes.enter(flow, value, group.body, site.line, "")
+        return handoff.as_command(flow, value) if site.decorating else value
+
+    for _, value in site.keywords:
+        flow.each(value, add)
+    added = flow.union(*(flow.map(each, add) for each in site.args))
+    return added if site.decorating else flow.union(added, Model(_add_to_group, group))

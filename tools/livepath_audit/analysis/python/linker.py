@@ -1,0 +1,202 @@
+"""Links a tree's Python: decides which partitions an edit has made dirty, runs them, and keeps the rest."""
+
+from __future__ import annotations
+
+import marshal
+import zlib
+from array import array
+from collections import defaultdict
+from collections.abc import Iterable
+from functools import partial
+from typing import NamedTuple
+
+from msgspec import Struct, field, msgpack, structs
+
+from livepath_audit.analysis.indexing import Sources
+from livepath_audit.analysis.python import changes, rows
+from livepath_audit.analysis.python.assembly import Linked
+from livepath_audit.analysis.python.engine.entities import Codec, Home, StoredEntities
+from livepath_audit.analysis.python.engine.scheduler import Scheduler
+from livepath_audit.analysis.python.flow.loading import OTHER_FILES
+from livepath_audit.analysis.python.flow.state import (
+    BUDGET,
+    DATA_FILES,
+    NAME_HOMES,
+    PROGRAM,
+    Phase,
+    Program,
+    start_of,
+)
+from livepath_audit.analysis.python.index import Index
+from livepath_audit.analysis.python.ir import Unit
+from livepath_audit.analysis.python.modules import Module
+from livepath_audit.analysis.python.places import NativeSymbol
+from livepath_audit.analysis.python.roots import production
+from livepath_audit.analysis.python.settings.state import WORDS
+from livepath_audit.analysis.python.solver import Solver
+from livepath_audit.analysis.python.summary import Summary, summarise
+from livepath_audit.analysis.reuse import are_unchanged, recording
+from livepath_audit.errors import SourceError
+from livepath_audit.project.roles import Role
+from livepath_audit.project.tree import Project
+
+_ROOTS = Home("roots")
+# The store only gains entities. It starts afresh once its partitions have run this often on average.
+_MOST_RERUNS = 30
+_decode_summary = msgpack.Decoder(Summary).decode
+
+
+class _Kept(NamedTuple):
+    """What is kept of one partition."""
+
+    log: bytes
+    rows: bytes
+    # The checksums of the keys that it read from the index.
+    reads: bytes
+
+
+class _State(Struct):
+    """What is kept between runs. It holds nothing but the types of `marshal`."""
+
+    # For each file, the key of its content, and its summary or the reason why it has none.
+    files: dict[str, tuple[str, bytes | str]]
+    # All that a partition can read without noting it. If this changes, everything runs again.
+    environment: str = ""
+    snapshot: tuple[dict[str, set[str]], set[tuple[str, object]]] = ({}, set())
+    partitions: dict[int, tuple[bytes, bytes, bytes]] = field(default_factory=dict)
+    entities: tuple[list[bytes], dict[int, object]] = ([], {})
+    # The names of the files that are not Python, and the digests of those that were read.
+    other_files: tuple[list[str], dict[str, bytes]] = ([], {})
+    reruns: int = 0
+
+
+class Linker:
+    def __init__(self, paths: list[str], sources: Sources, project: Project, saved: bytes | None) -> None:
+        self._sources, self._project = sources, project
+        self._old = old = _State(*marshal.loads(saved)) if saved else _State({})
+        self._files = {path: old.files.get(path, ("", "")) for path in paths}
+        self._edited = [path for path in paths if self._files[path][0] != sources.keys[path]]
+        self._units: dict[str, Unit] = {}
+        summaries: dict[str, Summary] = {}
+        for path, unit in sources.parse(self._edited).items():
+            if isinstance(unit, SourceError):
+                self._files[path] = sources.keys[path], str(unit)
+            else:
+                self._units[path], summaries[path] = unit, summarise(unit)
+                self._files[path] = sources.keys[path], msgpack.encode(summaries[path])
+        packed = {path: data for path, (_, data) in self._files.items() if isinstance(data, bytes)}
+        self._index = Index(
+            {p: summaries.get(p) or _decode_summary(data) for p, data in packed.items()}, project
+        )
+
+    def has_roots(self) -> bool:
+        return bool(production.discover(self._index, self._project, []))
+
+    def link(self, exports: list[tuple[str, str]]) -> tuple[Linked, bytes]:
+        """`exports` are those of the other languages. Returns the result, and the state for the next run."""
+        index, project, old = self._index, self._project, self._old
+        failures = [(path, cause) for path, (_, cause) in self._files.items() if isinstance(cause, str)]
+        linked = Linked(bool(index.modules.by_path), skipped=[*failures, *index.skipped])
+        starts = self._starts(linked)
+        program = self._program(exports)
+        modules = list(index.modules.root.walk())
+        for module in modules:
+            module.seal()
+        homes = {
+            home.id: home for home in (_ROOTS, PROGRAM, DATA_FILES, BUDGET, WORDS, *NAME_HOMES, *modules)
+        }
+        source_roots = sorted(index.modules.source_roots)
+        environment = ascii(
+            (project.config, project.library, exports, source_roots, program.is_large, program.has_tests)
+        )
+        snapshot = changes.snapshot(index)
+        if environment != old.environment or old.reruns > _MOST_RERUNS * len(homes):
+            old = _State(old.files)
+        kept = {number: _Kept(*each) for number, each in old.partitions.items()}
+        other_names = [path for path in project.files if path not in self._files]
+        dirty = {_ROOTS.id, *(homes.keys() ^ kept.keys())}
+        if kept:
+            dirty |= self._dirty(kept, snapshot, other_names)
+        stored = StoredEntities(*old.entities) if kept else StoredEntities()  # type: ignore[arg-type]
+        codec = Codec({**homes, **{cls.id: cls for cls in index.classes.values()}}, stored)
+
+        def start(number: int) -> Solver | None:
+            solver = Solver(homes[number], codec, program) if number in homes else None
+            if solver and solver.home is _ROOTS:
+                solver.timers[start_of(Phase.PRODUCTION)] = [partial(production.add_roots, solver, starts)]
+            return solver
+
+        with recording(project) as read:
+            ran = Scheduler({number: each.log for number, each in kept.items()}, start).run(dirty)
+        for solver, log in ran:
+            assert isinstance(solver, Solver)
+            index.reads.keys = solver.reads
+            kept[solver.home.id] = _Kept(
+                log, rows.pack(solver), array("I", _checksums(solver.reads)).tobytes()
+            )
+        by_path = sorted(modules, key=lambda module: module.path)
+        linked.rows = [kept[home.id].rows for home in dict.fromkeys((*by_path, *homes.values()))]
+        linked.exports = [codec.id_of(NativeSymbol(number)) for number in range(len(exports))]
+        stored = codec.stored()
+        was_read = any(each.home is DATA_FILES for each, _ in ran)
+        state = _State(
+            self._files,
+            environment,
+            (snapshot.name_sets, snapshot.entries),
+            {number: tuple(kept[number]) for number in homes},  # type: ignore[misc]
+            (stored.shards, stored.recent),  # type: ignore[arg-type]
+            (other_names, read if was_read else old.other_files[1]),
+            old.reruns + len(ran),
+        )
+        return linked, marshal.dumps(structs.astuple(state))
+
+    def _starts(self, linked: Linked) -> list[production.Start]:
+        project = self._project
+        starts = production.discover(self._index, project, linked.skipped) if project.config.discover else []
+        for spec in project.config.entry:
+            if start := production.find_entry(self._index, spec):
+                linked.matched.append(spec)
+                starts.append(start)
+                start.module.role = Role.PRODUCTION
+                project.set_role(start.module.path, Role.PRODUCTION)
+        return starts
+
+    def _program(self, exports: list[tuple[str, str]]) -> Program:
+        index, symbols = self._index, defaultdict(list)
+        for number, (module_name, name) in enumerate(exports):
+            symbols[module_name.rpartition(".")[2], name].append(NativeSymbol(number))
+        files = index.modules.by_path.values()
+        is_large = (
+            sum(each.summary.lines for each in files if each.summary) > self._project.config.max_flow_lines
+        )
+        has_tests = any(each.role is not Role.PRODUCTION for each in files)
+        program = Program(self._project, index, dict(symbols), is_large, has_tests, self._unit_of)
+        index.member_names.names.update(program.native_names)
+        return program
+
+    def _unit_of(self, module: Module) -> Unit:
+        unit: Unit = self._units.get(module.path) or self._sources.parse([module.path])[module.path]
+        return unit
+
+    def _dirty(self, kept: dict[int, _Kept], snapshot: changes.Snapshot, other_names: list[str]) -> set[int]:
+        """The edited modules, and the partitions that have read something that the edits changed."""
+        old, by_path = self._old, self._index.modules.by_path
+        keys = snapshot.changes_from(changes.Snapshot(*old.snapshot))
+        edited = [by_path[path] for path in self._edited if path in by_path]
+        for module in edited:
+            if module.summary and isinstance(before := old.files.get(module.path, ("", ""))[1], bytes):
+                keys.update(changes.changes_in(module, _decode_summary(before), module.summary))
+        if not are_unchanged(self._project, old.other_files[1]) or other_names != old.other_files[0]:
+            keys.add(OTHER_FILES)
+        changed = set(_checksums(keys))
+        readers = (
+            number
+            for number, each in kept.items()
+            if changed and not changed.isdisjoint(array("I", each.reads))
+        )
+        return {*readers, *(module.id for module in edited)}
+
+
+def _checksums(keys: Iterable[str]) -> list[int]:
+    """A collision only makes a partition run needlessly."""
+    return [zlib.crc32(key.encode(errors="surrogatepass")) for key in keys]

@@ -1,0 +1,272 @@
+"""What other modules can know of a file without running it: its names, classes and imports, and no bodies.
+
+Every run loads the summaries of all files, but the instructions only of those that it analyses again.
+"""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from livepath_audit.analysis.python import ir
+from livepath_audit.analysis.python.engine.entities import Entity
+from livepath_audit.analysis.python.ir import Annotation, ClassDef, Code, Unit
+
+# Among the attributes of a reference, this stands for a call.
+CALLED = "()"
+
+
+class _Record(Struct, array_like=True, frozen=True, gc=False, omit_defaults=True):
+    """A small immutable value, which is compared by its fields."""
+
+
+class Header(Entity, frozen=True, array_like=True, omit_defaults=True):
+    """What a caller needs to know of a body. Most edits to the body leave it as it is."""
+
+    # Unique in the file. Empty for the module body.
+    key: str
+    # The key of the class in whose body it is defined.
+    owner: str = ""
+    takes_self: bool = False
+    # The position of the one parameter that it always returns, or -1.
+    returned: int = -1
+    builds_closures: bool = False
+    always_refuses: bool = False
+    is_generic: bool = False
+
+
+class Reference(_Record, frozen=True):
+    """An expression that may name something: where it starts, and the attributes that it then reads."""
+
+    kind: Literal["function", "class", "global", "module", "text", "data", "other"]
+    # A class's key, a global name, or the dotted name of a module with `level` leading dots.
+    name: str = ""
+    attributes: tuple[str, ...] = ()
+    level: int = 0
+    function: Header | None = None
+
+
+class Binding(_Record, frozen=True):
+    """What the module body assigns to one global name."""
+
+    references: tuple[Reference, ...]
+    # Whether it is assigned once, at run time, to just what its reference names.
+    is_certain: bool = False
+    # The decorators of that definition.
+    decorators: tuple[Reference, ...] = ()
+    is_imported: bool = False
+    # Its alternatives, if it is a union of types.
+    union: tuple[Reference, ...] = ()
+
+
+class ClassSummary(_Record, frozen=True):
+    key: str
+    name: str
+    bases: tuple[Reference, ...]
+    metaclass: tuple[Reference, ...]
+    decorators: tuple[str, ...]
+    members: dict[str, tuple[Reference, ...]]
+    annotations: dict[str, Annotation | None]
+    fields: tuple[str, ...]
+
+
+class Summary(_Record, frozen=True):
+    lines: int
+    has_scripts: bool
+    bindings: dict[str, Binding]
+    classes: list[ClassSummary]
+    # (level, dotted name) of each star import, and of everything that it imports, members included.
+    stars: list[tuple[int, str]]
+    imports: list[tuple[int, str]]
+    exported: list[str] | None
+    # The keys of its pytest fixtures, by the name that a test asks for.
+    fixtures: dict[str, list[str]]
+    # Its part of each set of names that the index keeps for the whole program.
+    names: dict[str, list[str]]
+
+
+def key_of(definition: Code | ClassDef) -> str:
+    return (
+        "" if type(definition) is Code and definition.kind == "module" else definition.id.rpartition("::")[2]
+    )
+
+
+def header_of(code: Code) -> Header:
+    if code.kind == "module":
+        return Header("")
+    is_plain = code.yields is None
+    returned = {source.register for source in code.returns} if is_plain and not code.result else set()
+    position = returned.pop() if len(returned) == 1 else len(code.params)
+    return Header(
+        key_of(code),
+        key_of(code.owner) if code.owner else "",
+        code.takes_self,
+        position if position < len(code.params) and code.params[position].kind == "positional" else -1,
+        bool(code.functions) and not code.takes_self,
+        code.ends_by_refusing and not code.returns and is_plain,
+        any(name.startswith("singledispatch") for name in code.decorators),
+    )
+
+
+def summarise(unit: Unit) -> Summary:
+    reader, body = _Reader(unit), unit.body
+    stars = (op for register in unit.stars if type(op := body.ops[register]) is ir.Import)
+    return Summary(
+        body.end_line,
+        bool(unit.scripts),
+        {name: reader.binding(sources) for name, sources in unit.bindings.items()},
+        [reader.class_summary(definition, code) for definition, code in unit.classes],
+        [(op.level, op.module) for op in stars],
+        list(unit.imports),
+        unit.exported,
+        _fixtures(unit),
+        _names(unit),
+    )
+
+
+def _names(unit: Unit) -> dict[str, list[str]]:
+    members, descriptors = dict.fromkeys([*unit.bindings, *unit.assigned]), dict[str, None]()
+    for definition, code in unit.classes:
+        members.update(dict.fromkeys([*definition.members, *definition.annotations, *definition.fields]))
+        for name, sources in definition.members.items():
+            if any(
+                type(code.ops[each.register]) not in (ir.MakeFunction, ir.Const, ir.Build) for each in sources
+            ):
+                descriptors[name] = None
+    defined = [code.name for code, _ in unit.functions] + [each.name for each, _ in unit.classes]
+    incremented = (code.ops[each.register] for code in unit.bodies() for each in code.increments)
+    return {
+        "members": list(members),
+        "descriptors": list(descriptors),
+        "callables": list(dict.fromkeys(name.rpartition(".")[2] for name in defined)),
+        "assigned": list(unit.assigned),
+        "used": list(unit.used_attributes),
+        "super_calls": list(unit.super_calls),
+        "counters": [op.name for op in incremented if isinstance(op, ir.Global | ir.Attribute)],
+    }
+
+
+def _fixtures(unit: Unit) -> dict[str, list[str]]:
+    found: dict[str, list[str]] = {}
+    for code, parent in unit.functions:
+        if "fixture" in code.decorators:
+            name = decorator_keywords(code, parent).get("name") or code.name.rpartition(".")[2]
+            found.setdefault(str(name), []).append(key_of(code))
+    return found
+
+
+def decorator_keywords(code: Code, parent: Code) -> dict[str, object]:
+    """The literal keyword arguments of a function's decorators."""
+    found: dict[str, object] = {}
+    ops, index = parent.ops, parent.functions.index(code)
+    at = next(at for at, op in enumerate(ops) if type(op) is ir.MakeFunction and op.index == index)
+    for op in ops[at + 1 : at + 1 + len(code.decorators)]:
+        if type(op) is ir.Decorate and type(call := ops[op.decorator]) is ir.Call:
+            found.update(
+                (name, given.value) for name, r in call.keywords if type(given := ops[r]) is ir.Const
+            )
+    return found
+
+
+def references(unit: Unit, code: Code, register: int) -> tuple[Reference, ...]:
+    return _Reader(unit).read(code, register)
+
+
+class _Reader:
+    def __init__(self, unit: Unit) -> None:
+        self._unit = unit
+        self._enclosing: dict[Code, Code] = {}
+
+    def binding(self, sources: list[ir.Source]) -> Binding:
+        body = self._unit.body
+        found = tuple(each for source in sources for each in self.read(body, source.register))
+        is_imported = all(type(body.ops[each.register]) in (ir.Import, ir.ImportFrom) for each in sources)
+        op, decorators = body.ops[sources[0].register], list[Reference]()
+        while type(op) is ir.Decorate:
+            decorators += self.read(body, op.decorator)
+            op = body.ops[op.target]
+        if isinstance(op, ir.Import | ir.ImportFrom):
+            is_certain = not op.typing_only
+        else:
+            is_certain = type(op) in (ir.MakeFunction, ir.MakeClass, ir.Const)
+        is_certain = is_certain and len(sources) == len(found) == 1
+        return Binding(found, is_certain, tuple(decorators), is_imported, self._union(sources))
+
+    def _union(self, sources: list[ir.Source]) -> tuple[Reference, ...]:
+        """`Shape = Circle | Square`."""
+        body, pending = self._unit.body, [each.register for each in sources]
+        alternatives, is_union = list[int](), False
+        while pending and len(alternatives) < 200:
+            op = body.ops[register := pending.pop()]
+            if type(op) is ir.Operate and op.operator == "|":
+                pending += op.operands
+                is_union = True
+            elif type(op) is ir.Typed or type(op) is ir.Take:
+                pending.append(op.value)
+            else:
+                alternatives.append(register)
+        return tuple(each for r in alternatives for each in self.read(body, r)) if is_union else ()
+
+    def class_summary(self, definition: ClassDef, code: Code) -> ClassSummary:
+        members = {
+            name: tuple(each for source in sources for each in self.read(code, source.register))
+            for name, sources in definition.members.items()
+        }
+        return ClassSummary(
+            key_of(definition),
+            definition.name,
+            tuple(each for register in definition.bases for each in self.read(code, register)),
+            () if definition.metaclass is None else self.read(code, definition.metaclass),
+            definition.decorators,
+            members,
+            definition.annotations,
+            tuple(definition.fields),
+        )
+
+    def read(self, code: Code, register: int, depth: int = 0) -> tuple[Reference, ...]:
+        op = code.ops[register]
+        match op:
+            case ir.MakeFunction():
+                return (Reference("function", function=header_of(code.functions[op.index])),)
+            case ir.MakeClass():
+                return (Reference("class", key_of(code.classes[op.index])),)
+            case ir.Global():
+                return (Reference("global", op.name),)
+            case ir.ImportFrom():
+                return (Reference("module", op.module, (op.name,), op.level),)
+            case ir.Import():
+                return (
+                    Reference(
+                        "module", op.module.partition(".")[0] if op.gives_top else op.module, (), op.level
+                    ),
+                )
+            case ir.Const():
+                return () if op.value is None else (Reference("text" if type(op.value) is str else "data"),)
+            case _ if depth > 12:
+                pass
+            case ir.Outer():
+                self._enclosing = self._enclosing or dict(self._unit.functions)
+                for _ in range(op.depth):
+                    code = self._enclosing[code]
+                return self.read(code, op.register, depth + 1)
+            case ir.Attribute():
+                return _extended(self.read(code, op.receiver, depth + 1), op.name)
+            case ir.Take() | ir.Typed():
+                return self.read(code, op.value, depth + 1)
+            case ir.Item():
+                return self.read(code, op.container, depth + 1)
+            case ir.Decorate():
+                return self.read(code, op.target, depth + 1)
+            case ir.Merge() | ir.Choose():
+                return tuple(each for option in op.options[:8] for each in self.read(code, option, depth + 4))
+            case ir.Call():
+                return _extended(self.read(code, op.callee, depth + 1), *filter(None, (op.method, CALLED)))
+        return (Reference("other"),)
+
+
+def _extended(bases: tuple[Reference, ...], *names: str) -> tuple[Reference, ...]:
+    return tuple(replace(base, attributes=(*base.attributes, *names)) for base in bases) or (
+        Reference("other"),
+    )
