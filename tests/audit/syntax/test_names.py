@@ -1,5 +1,7 @@
 """A name that one command prints means the same code in all the others."""
 
+import json
+
 import pytest
 from click.testing import CliRunner
 
@@ -17,6 +19,9 @@ PROGRAMS = {
             import sys
             assert sys.argv
             pick = lambda x: x
+            def opened():
+                def unused(): pass
+            opened()
             def run(x):
                 if x: pass
                 else: raise ValueError('no "x"')
@@ -26,7 +31,7 @@ PROGRAMS = {
                 run()
                 return sorted([], key=lambda x: x)
             """,
-        "app/migrations/0001_first.py": "def forwards():\n    assert 1\n",
+        "app/migrations/0001_first.py": "def forwards():\n    def step(): pass\n    assert 1\n",
     },
     "cpp": {
         "api.h": MACROS,
@@ -157,3 +162,10 @@ def test_why_finds_a_function_in_a_file_that_was_read_in_part(repo):
     report = repo.write({"a.c": "int main() { return 0; }\nvoid f() { if (1) {\n"}).report()
     assert [each["path"] for each in report["skipped"]] == ["a.c"]
     assert repo.json("why", "a.c::main")["verdict"] == "production"
+
+
+def test_a_gates_text_does_not_reach_into_a_decorator(repo):
+    gate = 'command = "false"\n[[mutations]]\nguard = "a.py::f"\ntext = "size"\n'
+    source = "@cached(size=1)\ndef f(size):\n    assert size\n    log(size)\n"
+    result = repo.write({"a.py": source, ".agents/gates/A.toml": gate}).run("mutate", "--format", "json")
+    assert changed_lines(json.loads(result.stdout)["results"][0]) == ["assert size", "log(size)"]

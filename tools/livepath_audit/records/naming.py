@@ -84,11 +84,14 @@ class Naming:
 
     def _by_bare_name(self, name: str, names_classes: bool) -> Code:
         """A name without a file must single out one function or class, if need be among the dead ones."""
-        groups: dict[str, list[Node]] = defaultdict(list)
-        for node in self._by_word.get(name.rpartition(".")[2], []):
+        groups: dict[tuple[str, str], list[Node]] = defaultdict(list)
+        for node in self._by_word.get(last_part(name), []):
             outer, found, inner = _dotted(node.name).rpartition(f".{name}.")
             if found and (names_classes or not inner):
-                groups[f"{outer}{'' if inner else node.path}"].append(node)
+                # A class's methods may be in several files, while namesakes in two files are two functions.
+                groups[outer, "" if inner else node.path].append(node)
+        for outer in {outer for outer, path in groups if path}:
+            groups.pop((outer, ""), None)  # These are nested in that function, and are not a class's methods.
         dead = [nodes for nodes in groups.values() if self._is_dead(nodes)]
         choices = list(groups.values()) if len(groups) == 1 else dead
         if len(choices) != 1:  # A name in full, as reports print it, wins over longer ones that end with it.

@@ -164,7 +164,7 @@ class ParsedFile(TextFile, ABC):
     # A regular expression for the comments (in a group named `comment`) and the string literals.
     COMMENTS_AND_STRINGS: ClassVar[str]
     IDIOMS: ClassVar[Idioms] = Idioms()
-    # Whether a gate's `text` picks only the evident guards that hold it, when there are any.
+    # Whether a gate's `text` leaves out the call statements that hold it, when an evident guard holds it too.
     TEXT_PREFERS_EVIDENT_GUARDS: ClassVar[bool] = True
 
     def __init__(self, path: str, data: bytes, project: Files | None = None) -> None:

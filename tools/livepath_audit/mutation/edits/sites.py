@@ -95,6 +95,8 @@ def disable_guards(file: ParsedFile, change: DisableGuard, tree: WorkingTree) ->
         guards, calls = _holding(file, here, text), _holding(file, calls, text)
         if file.TEXT_PREFERS_EVIDENT_GUARDS:
             guards = _evident(file, guards, text) or guards
+        else:
+            guards = [guard for guard in guards if guard.is_evident or guard.kind == "call"] or guards
     else:
         guards = [guard for guard in here if guard.is_evident] or [g for g in here if g.kind in _SURE]
     if not (guards or calls):
