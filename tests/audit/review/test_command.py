@@ -4,7 +4,6 @@ import json
 import os
 import subprocess
 import sys
-import textwrap
 
 import pytest
 from markdown_it import MarkdownIt
@@ -179,10 +178,10 @@ def test_a_function_that_is_only_partly_understood_is_listed_and_still_judged(ch
     assert report["skipped"] == [{"path": "a_test.cpp", "cause": "the parser understood only part of A.B"}]
 
 
-@pytest.mark.parametrize(
-    ("body", "examined"), [("return n + 1", 0), ("assert n", 2), ("return n\ndef trim(n): pass", 1)]
-)
-def test_the_graph_is_left_alone_only_when_added_functions_can_change_no_verdict(branch, body, examined):
-    branch.write({"app/cache.py": textwrap.dedent(TRIM) + f"def grow(n):\n    {body}\n"})
-    checked = {each["rule"]: each["examined"] for each in branch.json("review", *SINCE)["checked"]}
-    assert checked["unreached-guard"] == examined
+def test_a_stored_report_of_one_base_does_not_stand_in_for_another(checkout):
+    checkout.app(WIRED, {"app/cache.py": TRIM}).commit("Wire it")
+    checkout.app(MAIN).commit("Cut it off")
+    checkout.app(MAIN + "print()\n")
+    assert rules(checkout.json("review", "--since", "HEAD")) == []
+    assert rules(checkout.json("review", "--since", "HEAD~")) == ["unreached-guard"]
+    assert rules(checkout.json("reachability", "--since", "HEAD")) == []

@@ -9,11 +9,17 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
+from livepath_audit.analysis.indexing import Progress
 from livepath_audit.analysis.model import Finding, GuardEntry, Report
+from livepath_audit.analysis.program import analyse
+from livepath_audit.analysis.result import Analysis
+from livepath_audit.analysis.store import Cache
+from livepath_audit.errors import CannotCheck
 from livepath_audit.project.config import Config
 from livepath_audit.project.git import Repository
 from livepath_audit.project.tree import Project, open_project
 
+T = TypeVar("T")
 Item = TypeVar("Item", Finding, GuardEntry)
 
 
@@ -26,6 +32,17 @@ def project_at(root: Path, config: Config, commit: str) -> Iterator[Project]:
         with Repository(root) as repository:
             repository.export(commit, folder, config.max_file_bytes)
         yield replace(open_project(folder, config, strict=False), copy_of=root)
+
+
+@contextmanager
+def analysis_at(project: Project, cache: Cache, progress: Progress, commit: str) -> Iterator[Analysis | None]:
+    """The analysis of an earlier commit of a project, or None if it had nothing to analyse."""
+    with project_at(project.root, project.config, commit) as earlier:
+        try:
+            analysis = analyse(earlier, cache, progress, strict=False)
+        except CannotCheck:
+            analysis = None
+        yield analysis
 
 
 def keep_changes(report: Report, before: Report) -> None:
@@ -45,15 +62,22 @@ def _new(now: list[Item], before: list[Item], gist: Callable[[Item], Hashable]) 
     def anywhere(item: Item) -> Hashable:
         return re.split(r"\.|::", item.symbol)[-1], gist(item)
 
-    for key in (in_place, anywhere):
-        now, before = without(now, before, key), without(before, now, key)
-    return now
+    return cancel(now, before, in_place, anywhere)[0]
 
 
-def without(items: list[Item], others: list[Item], key: Callable[[Item], Hashable]) -> list[Item]:
-    spare, kept = Counter(map(key, others)), []
+def cancel(now: list[T], before: list[T], *keys: Callable[[T], Hashable]) -> tuple[list[T], list[T]]:
+    """Removes matching pairs from both lists, by each key in turn, and returns what is left of each."""
+    for key in keys:
+        if now and before:
+            common = Counter(map(key, now)) & Counter(map(key, before))
+            now, before = _without(now, common.copy(), key), _without(before, common, key)
+    return now, before
+
+
+def _without(items: list[T], counts: Counter[Hashable], key: Callable[[T], Hashable]) -> list[T]:
+    kept = []
     for item in items:
-        spare[key(item)] -= 1
-        if spare[key(item)] < 0:
+        counts[found := key(item)] -= 1
+        if counts[found] < 0:
             kept.append(item)
     return kept

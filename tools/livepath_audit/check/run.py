@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from difflib import get_close_matches
 
 from livepath_audit.analysis.model import Finding, Report, Skipped
-from livepath_audit.analysis.since import keep_changes, project_at, without
+from livepath_audit.analysis.since import cancel, keep_changes, project_at
 from livepath_audit.check.anchors import check_anchors
 from livepath_audit.check.commits import check_append_only, check_commits
 from livepath_audit.check.gates import check_gates
@@ -180,9 +180,7 @@ def _new(now: list[Finding], before: list[Finding], renames: dict[str, str]) -> 
         lambda each: (each.rule, each.path, each.symbol),
         lambda each: (each.rule, each.symbol),
     ]
-    for key in keys:
-        now, before = without(now, before, key), without(before, now, key)
-    return _not_reworded(now, before)
+    return _not_reworded(*cancel(now, before, *keys))
 
 
 def _not_reworded(now: list[Finding], before: list[Finding]) -> list[Finding]:

@@ -14,11 +14,10 @@ import click
 
 from livepath_audit.analysis.facts import Facts
 from livepath_audit.analysis.indexing import Progress, with_deep_stack
-from livepath_audit.analysis.program import Program, analyse, require_matches
+from livepath_audit.analysis.program import Program, require_matches
 from livepath_audit.analysis.result import Analysis
-from livepath_audit.analysis.since import project_at
 from livepath_audit.analysis.store import Cache, default_cache_dir
-from livepath_audit.errors import CannotCheck, UsageError
+from livepath_audit.errors import UsageError
 from livepath_audit.project.config import Config, load_config
 from livepath_audit.project.tree import Project, open_project
 
@@ -112,16 +111,6 @@ class Request:
 
     def analyse(self, progress: Progress) -> Analysis:
         return self.program(progress).analysis()
-
-    @contextmanager
-    def analysis_at(self, commit: str, progress: Progress) -> Iterator[Analysis | None]:
-        """The same audit of an earlier commit, where today's patterns and entries may not match yet."""
-        with project_at(self.path, self.config(), commit) as project:
-            try:
-                analysis = analyse(project, self.cache(), progress, strict=False)
-            except CannotCheck:
-                analysis = None
-            yield analysis
 
 
 def run(job: Callable[[Progress], T]) -> T:

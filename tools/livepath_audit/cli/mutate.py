@@ -13,6 +13,7 @@ from typing import Any
 import click
 
 from livepath_audit.analysis.indexing import Progress
+from livepath_audit.analysis.since import analysis_at
 from livepath_audit.analysis.why import code_nodes, find_nodes
 from livepath_audit.check.outcomes import UnmetGate, outcome_findings, unmet_gates
 from livepath_audit.check.wiring import Wiring, derive_scenarios
@@ -247,8 +248,9 @@ def _scenarios_since(root: Path, since: str, command: str, build: str | None) ->
     base, request = Repository(root).merge_base(since), Request(root)
 
     def job(progress: Progress) -> Wiring:
-        with request.analysis_at(base, progress) as before:
-            return derive_scenarios(request.analyse(progress), before, base, command, build)
+        now = request.analyse(progress)
+        with analysis_at(now.project, request.cache(), progress, base) as before:
+            return derive_scenarios(now, before, base, command, build)
 
     wiring = run(job)
     for note in wiring.left_out:

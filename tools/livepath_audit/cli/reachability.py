@@ -8,7 +8,6 @@ from typing import Any
 import click
 
 from livepath_audit.analysis import since as history
-from livepath_audit.analysis.findings import build_report
 from livepath_audit.analysis.indexing import Progress
 from livepath_audit.analysis.model import Report
 from livepath_audit.analysis.observed import apply_trace
@@ -16,7 +15,7 @@ from livepath_audit.analysis.program import Program
 from livepath_audit.analysis.result import Analysis
 from livepath_audit.cli.common import Request, emit, format_option, root_options, run, tree_options
 from livepath_audit.project.git import Repository
-from livepath_audit.records.naming import owed_guards
+from livepath_audit.records.naming import report_at, report_of
 from livepath_audit.report.github import render_github
 from livepath_audit.report.html import render_html
 from livepath_audit.report.json import fields_of, render_json
@@ -53,13 +52,13 @@ def reachability(
     trace = read_trace(observed) if observed else None
     base = None if since is None else Repository(request.path).merge_base(since)
 
-    def judge(program: Program, progress: Progress) -> tuple[bool, str]:
+    def render(program: Program, progress: Progress) -> tuple[bool, str]:
         analysis = program.analysis()
         blind_spots = apply_trace(analysis, trace) if trace else []
-        report = build_report(analysis, owed_guards(analysis))
+        report = report_of(analysis)
         report.blind_spots = blind_spots
         if base:
-            history.keep_changes(report, _report_at(base, request, progress))
+            history.keep_changes(report, report_at(program.project, request.cache(), progress, base))
             report.notes.append(
                 f"Only guards and findings that are new or changed since {base[:12]} are shown."
             )
@@ -70,17 +69,10 @@ def reachability(
         program = request.program(progress)
         # The other forms and options also depend on git, a trace or the source text.
         if form not in ("text", "json") or trace or base:
-            return judge(program, progress)
-        return program.remembered(f"report {form} {every_function}", partial(judge, program, progress))
+            return render(program, progress)
+        return program.remembered(f"report {form} {every_function}", partial(render, program, progress))
 
     fails, text = run(audit)
     emit(text, output)
     if fails:
         raise SystemExit(1)
-
-
-def _report_at(commit: str, request: Request, progress: Progress) -> Report:
-    with request.analysis_at(commit, progress) as analysis:
-        if analysis is None:
-            return Report([], [], [], [], [])
-        return build_report(analysis, owed_guards(analysis, strict=False))

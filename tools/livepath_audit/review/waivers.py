@@ -5,9 +5,9 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from livepath_audit.analysis.since import cancel
 from livepath_audit.review.change import Change, File
 from livepath_audit.review.model import RELAXED, Hit
-from livepath_audit.review.novelty import cancel
 from livepath_audit.review.reasons import gives_reason, only_describes
 from livepath_audit.review.rules.relaxed.gate_files import SETTINGS
 from livepath_audit.syntax.comments import Comment, find_comments

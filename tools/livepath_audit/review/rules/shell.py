@@ -4,13 +4,13 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from livepath_audit.analysis.since import cancel
 from livepath_audit.errors import SourceError
 from livepath_audit.project.manifests.commands import NEVER_FAILS, TEST_RUNNERS, program
 from livepath_audit.project.manifests.scripts import is_yaml, scripts_in
 from livepath_audit.project.manifests.shell import Block, Command, Pipeline, Script
 from livepath_audit.review.change import Change
 from livepath_audit.review.model import Hit, RuleResult, Span
-from livepath_audit.review.novelty import cancel
 from livepath_audit.syntax.native.nodes import one_line
 
 # Commands whose failure is an answer, or of no interest.

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
+from livepath_audit.analysis.since import cancel
 from livepath_audit.review.change import Change
 from livepath_audit.review.checks import Check
 from livepath_audit.review.model import Hit, quoted
-from livepath_audit.review.novelty import cancel
 from livepath_audit.review.rules.relaxed.losses import CheckChanges, effective_checks, hit_within
 from livepath_audit.review.shapes import skeleton
 from livepath_audit.syntax.tree import LITERALS, Function, Node

@@ -4,10 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterator
 from functools import cached_property
 
+from livepath_audit.analysis.since import cancel
 from livepath_audit.review.change import Change
 from livepath_audit.review.checks import Check, checks_of, names_checker
 from livepath_audit.review.model import Hit, Span
-from livepath_audit.review.novelty import cancel
 from livepath_audit.review.vacuity import why_it_cannot_fail
 from livepath_audit.review.values import DataFlow
 from livepath_audit.syntax.native.nodes import WORD

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterator
 
+from livepath_audit.analysis.since import cancel
 from livepath_audit.review.change import Change
 from livepath_audit.review.model import Hit, Span, quoted, span_of
-from livepath_audit.review.novelty import cancel
 from livepath_audit.review.reasons import gives_reason
 from livepath_audit.syntax.tree import LITERALS, MODULE, Function, Node
 

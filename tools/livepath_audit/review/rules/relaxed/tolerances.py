@@ -5,11 +5,11 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator
 
+from livepath_audit.analysis.since import cancel
 from livepath_audit.project.roles import Role
 from livepath_audit.review.change import Change
 from livepath_audit.review.limits import Amount, Constants, Limit, Limits, constants_of, is_upper_by_name
 from livepath_audit.review.model import Hit, hit_at, quoted, span_of
-from livepath_audit.review.novelty import cancel
 from livepath_audit.review.quantities import names_error, names_tolerance
 from livepath_audit.review.values import number
 from livepath_audit.syntax.tree import Function, Node, Source, last_name
