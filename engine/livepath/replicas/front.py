@@ -6,6 +6,7 @@ Through Ray Serve's proxy, each streamed chunk would be a Ray object, and its op
 import asyncio
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext, suppress
+from functools import partial
 
 import aiohttp
 from fastapi import FastAPI, Request, Response
@@ -129,10 +130,8 @@ class Front:
         raise self._no_replica()
 
     async def _hashes(self, body: bytes, caller: int) -> Sequence[int]:
-        if len(body) <= _BYTES_HASHED_IN_LOOP:
-            return prefix_hashes(body, self._settings.max_json_depth, caller)
-        async with self._bodies.parsing(body):
-            return await asyncio.to_thread(prefix_hashes, body, self._settings.max_json_depth, caller)
+        hashes = partial(prefix_hashes, max_depth=self._settings.max_json_depth, caller=caller)
+        return hashes(body) if len(body) <= _BYTES_HASHED_IN_LOOP else await self._bodies.parse(body, hashes)
 
     def _request(
         self, member: Member, request: Request, body: bytes | None

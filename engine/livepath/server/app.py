@@ -9,7 +9,6 @@ from typing import Any, TypeVar
 from fastapi import FastAPI, Request, Response
 from fastapi.responses import HTMLResponse, PlainTextResponse
 from prometheus_client import CollectorRegistry, generate_latest
-from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
@@ -64,15 +63,14 @@ def create_app(
     ) -> None:
         """Parsing, templates, tokenising and grammars all run off the event loop."""
 
-        def handle(data: bytes, content_type: str, caller: int) -> Response:
+        def handle(content_type: str, caller: int, data: bytes) -> Response:
             return respond(shape.parse(data, content_type, settings.max_json_depth), caller)
 
         async def route(request: Request) -> Response:
             content_type, caller = request.headers.get("content-type", ""), caller_of(request.scope)
             async with bodies.holding(request) as data:
                 with queue.preparing() if queue else nullcontext():
-                    async with bodies.parsing(data):
-                        return await run_in_threadpool(handle, data, content_type, caller)
+                    return await bodies.parse(data, partial(handle, content_type, caller))
 
         shapes[path] = shape
         app.add_api_route(path, route, methods=["POST"], name=path.removeprefix("/v1").strip("/"))

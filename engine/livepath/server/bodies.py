@@ -1,26 +1,32 @@
 """Reads request bodies, and bounds the memory that all of them take together."""
 
 import asyncio
-from collections.abc import AsyncIterator
+import ctypes
+from collections.abc import AsyncIterator, Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
+from typing import TypeVar
 
+from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
 
 from livepath.server.errors import HttpError
 from livepath.server.wire import check_size
 
 _SMALL_BYTES = 256 << 10  # a body of this size is never refused or kept waiting because of others
-# In multiples of the largest body. Parsing one takes several times its size.
-_MOST_HELD = 16
-_MOST_PARSED = 2
+_TRIMMED_BYTES = 2 << 20
+_MOST_HELD = 16  # times the largest body
+# Parsing a body takes several times its size, and the allocator keeps much of that for the thread.
+_THREADS_FOR_LARGE = 2
+
+_Result = TypeVar("_Result")
 
 
 class Bodies:
     def __init__(self, max_request_bytes: int) -> None:
         self._largest = max_request_bytes
         self._held = 0
-        self._parsed = 0
-        self._parsing_ended = asyncio.Event()
+        self._parsers = ThreadPoolExecutor(_THREADS_FOR_LARGE, "large-body")
 
     @asynccontextmanager
     async def holding(self, request: Request) -> AsyncIterator[bytes]:
@@ -40,20 +46,14 @@ class Bodies:
             yield whole
         finally:
             self._held -= counted
+            if counted > _TRIMMED_BYTES:  # a little later, when its callers have let go of it too
+                asyncio.get_running_loop().call_later(1, self._parsers.submit, _return_freed_memory)
 
-    @asynccontextmanager
-    async def parsing(self, body: bytes) -> AsyncIterator[None]:
-        """Waits until few enough other large bodies are being parsed."""
-        size = len(body) if len(body) > _SMALL_BYTES else 0
-        while self._parsed + size > _MOST_PARSED * self._largest:
-            self._parsing_ended.clear()
-            await self._parsing_ended.wait()
-        self._parsed += size
-        try:
-            yield
-        finally:
-            self._parsed -= size
-            self._parsing_ended.set()
+    async def parse(self, body: bytes, parse: Callable[[bytes], _Result]) -> _Result:
+        """Runs off the event loop. Large bodies wait for threads of their own, and hold up no small one."""
+        if len(body) <= _SMALL_BYTES:
+            return await run_in_threadpool(parse, body)
+        return await asyncio.wrap_future(self._parsers.submit(parse, body))
 
     def _check_room(self) -> None:
         if self._held > _MOST_HELD * self._largest:
@@ -62,3 +62,9 @@ class Bodies:
                 "Try again shortly."
             )
             raise HttpError(503, message, code="too_many_large_requests")
+
+
+def _return_freed_memory() -> None:
+    """glibc would otherwise keep all that a burst of large bodies took."""
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)

@@ -36,7 +36,8 @@ class _Refusal(Response):
     def __init__(self, path: str, error: LivepathError) -> None:
         body = to_json(error_body(path, error))
         super().__init__(body, status_of(error), error_headers(error), "application/json")
-        self._error = error
+        # Its frames hold the request's body, in a cycle that would last until the next full collection.
+        self._error = error.with_traceback(None)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         log_refusal(client_of(scope), scope["method"], scope["path"], self._error)

@@ -7,6 +7,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from types import SimpleNamespace
 
 import httpx
+import psutil
 import pytest
 
 from tests.engine.checkpoints import save_llama
@@ -31,7 +32,7 @@ def long(tmp_path_factory):
 @contextmanager
 def started(model, *flags, **options):
     with starting("serve", model, "--port=0", "--threads=1", *flags, **options) as (process, read_log):
-        yield SimpleNamespace(url=announced_url(process, read_log), read_log=read_log)
+        yield SimpleNamespace(url=announced_url(process, read_log), read_log=read_log, pid=process.pid)
 
 
 @pytest.fixture(scope="module")
@@ -63,6 +64,17 @@ def test_1100_stalled_connections_shut_nobody_out(patient, stall):
         until_closed(first)
     assert re.search(r"limit of 1024 open files \(ulimit -n\) leaves room for 8\d\d", patient.read_log())
     assert patient.read_log().count("this was the slowest") <= 200  # a flood is not logged line by line
+
+
+def test_refused_bodies_do_not_stay_in_memory(patient):
+    def resident_mib():
+        return psutil.Process(patient.pid).memory_info().rss >> 20
+
+    before, request = resident_mib(), raw_request({"prompt": "a" * 30_000_000})
+    with ExitStack() as crowd:
+        for connection in [crowd.enter_context(connected(patient.url, request)) for _ in range(10)]:
+            assert connection.recv(12) == b"HTTP/1.1 400"
+    eventually(lambda: resident_mib() < before + 150, 20)  # each of two threads may keep 64 MiB
 
 
 def test_a_slow_reader_pauses_its_own_request_and_loses_nothing(patient):
