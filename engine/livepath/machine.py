@@ -2,8 +2,10 @@
 
 import math
 import os
+import resource
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import psutil
 
@@ -22,15 +24,53 @@ def usable_cores() -> int:
     return min(limits)
 
 
+class MemoryLeft(NamedTuple):
+    size: int
+    limit: str  # what sets it
+
+    def __str__(self) -> str:
+        return f"{self.limit} leaves {in_units(self.size)}"
+
+
 def available_memory(part: float = 1) -> int:
-    """Bytes that can be used without swapping or passing a container's limit, or that part of them."""
-    limits = [psutil.virtual_memory().available]
+    """Bytes that can be used without swapping or passing a limit, or that part of them."""
+    return int(part * min(left.size for left in (machine_memory_left(), process_memory_left()) if left))
+
+
+def machine_memory_left(with_swap: bool = False) -> MemoryLeft:
+    """What all the processes of this machine or container can still take."""
+    free = psutil.virtual_memory().available + (psutil.swap_memory().free if with_swap else 0)
+    limits = [MemoryLeft(free, "the memory that is in use on this machine")]
     for group, limit in _memory_limits():
         # Only anonymous memory counts as used, because the page cache is reclaimable.
         words = _words(group / "memory.stat")
         stats = dict(zip(words[::2], words[1::2], strict=False))
-        limits.append(max(0, limit - int(stats.get("anon") or stats.get("total_rss") or 0)))
-    return int(part * min(limits))
+        used = int(stats.get("anon") or stats.get("total_rss") or 0)
+        limits.append(MemoryLeft(max(0, limit - used), f"the container's limit of {in_units(limit)}"))
+    return min(limits)
+
+
+def process_memory_left() -> MemoryLeft | None:
+    """What this process's ulimits let it still reserve. None if it has none."""
+    usage, limits = psutil.Process().memory_info(), []
+    for flag, kind, field in (("-v", resource.RLIMIT_AS, "vms"), ("-d", resource.RLIMIT_DATA, "data")):
+        limit, _ = resource.getrlimit(kind)
+        if limit != resource.RLIM_INFINITY and hasattr(usage, field):
+            left = max(0, limit - getattr(usage, field))
+            limits.append(MemoryLeft(left, f"the ulimit {flag} of {in_units(limit)}"))
+    return min(limits, default=None)
+
+
+def private_memory() -> int:
+    """What this process holds apart from mapped files, which another one like it would hold again."""
+    usage = psutil.Process().memory_info()
+    return int(usage.rss - getattr(usage, "shared", 0))
+
+
+def in_units(size: int) -> str:
+    """As the flags for sizes take it, and rounded up."""
+    power = min(max(size.bit_length() - 1, 10) // 10, 4)
+    return f"{math.ceil(size * 10 / 1024**power) / 10:g}{' KMGT'[power]}iB"
 
 
 def memory_left_of_share(share: float) -> int:

@@ -173,11 +173,11 @@ def reference_logits(folder, token_ids):
 @cache
 def _reference(folder):
     model_type = json.loads((folder / "config.json").read_text())["model_type"]
-    model = _class_of(model_type).from_pretrained(folder, dtype=torch.float32, attn_implementation="eager")
+    model = class_of(model_type).from_pretrained(folder, dtype=torch.float32, attn_implementation="eager")
     return getattr(model, "thinker", model)
 
 
-def _class_of(model_type):
+def class_of(model_type):
     import transformers
 
     return getattr(transformers, _MULTIMODAL.get(model_type, "AutoModelForCausalLM"))
@@ -186,7 +186,7 @@ def _class_of(model_type):
 def _make(folder, model_type, config):
     from transformers import AutoConfig
 
-    kind = _class_of(model_type)
+    kind = class_of(model_type)
     torch.manual_seed(0)
     model = (kind if model_type in _MULTIMODAL else kind.from_config)(
         AutoConfig.for_model(model_type, **config)

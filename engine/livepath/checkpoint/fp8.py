@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Mapping
-from functools import partial
+from dataclasses import replace
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -44,6 +45,7 @@ def with_scales(tensors: Mapping[str, Stored], quantization: Mapping[str, Any]) 
         suffix = next((each for each in _SCALE_SUFFIXES if label + each in joined), None)
         if suffix and len(stored.shape) > 1:
             scales = joined.pop(label + suffix)
+            scales = replace(scales, read=cache(scales.read))
             parts = stored, scales, _covered(stored, scales, block)
             joined[label] = Stored(
                 label, stored.shape, partial(_read, *parts), None, partial(_locate, *parts)
@@ -84,6 +86,7 @@ def _read(matrix: Stored, scales: Stored, block: tuple[int, int]) -> Scaled:
 
 
 def _locate(matrix: Stored, scales: Stored, block: tuple[int, int], first: int, rows: int) -> Place:
+    scales.read()  # now, because the file may have changed by the time that a streamed expert is needed
     return matrix.place(first, rows).then(partial(_scaled, matrix, scales, block, first))
 
 

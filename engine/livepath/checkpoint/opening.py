@@ -4,9 +4,11 @@ from livepath.checkpoint.description import Checkpoint, TokenizerFiles
 from livepath.checkpoint.folder import FolderCheckpoint
 from livepath.checkpoint.gguf.location import default_gguf, named_gguf
 from livepath.checkpoint.gguf.reader import GgufCheckpoint
+from livepath.checkpoint.lora import ADAPTER_CONFIG, Adapter
 from livepath.checkpoint.safetensors import has_weights
-from livepath.checkpoint.source import Folder, HubFolder, local_path, locate
+from livepath.checkpoint.source import Folder, HubFolder, Source, local_path, locate
 from livepath.checkpoint.tokenizer_files import has_tokenizer, read_tokenizer_files
+from livepath.errors import ModelError
 
 
 def open_checkpoint(model: str, revision: str | None) -> Checkpoint:
@@ -14,12 +16,38 @@ def open_checkpoint(model: str, revision: str | None) -> Checkpoint:
         return GgufCheckpoint(model, file)
     source = locate(model, revision)
     has_config = source.find("config.json") is not None
+    is_whole = has_config and has_weights(source)
     # Repositories of GGUF files often keep the original's config.json.
-    if not (has_config and has_weights(source)) and (file := default_gguf(source)):
+    if not is_whole and (file := default_gguf(source)):
         return GgufCheckpoint(model, file)
+    if source.find(ADAPTER_CONFIG):
+        adapter = Adapter(model, source)
+        return FolderCheckpoint(model, _base_of(adapter, is_whole), adapter)
     if not has_config and isinstance(source, HubFolder) and source.repository.listing() is None:
         raise source.repository.not_found()
     return FolderCheckpoint(model, source)
+
+
+def _base_of(adapter: Adapter, has_own_weights: bool) -> Source:
+    """As in transformers, a folder's own weights come first, and a repository's come last.
+
+    The weights that are published beside an adapter often have it merged in already.
+    """
+    name = adapter.config.base_model_name_or_path
+    if has_own_weights and (isinstance(adapter.source, Folder) or name in (None, "", adapter.name)):
+        return adapter.source
+    if not name:
+        raise ModelError(f"{adapter.name} holds only an adapter, with no base_model_name_or_path.")
+    try:
+        base = locate(name, adapter.config.revision)
+        base.fetch("config.json")
+    except ModelError as error:
+        raise ModelError(
+            f"Cannot open {name}, the base model of the adapter {adapter.name}: {error}"
+        ) from error
+    if base.find(ADAPTER_CONFIG):
+        raise ModelError(f"{name}, the base model of the adapter {adapter.name}, has an adapter too.")
+    return base
 
 
 def open_tokenizer(name: str) -> TokenizerFiles:

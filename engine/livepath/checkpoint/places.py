@@ -11,12 +11,14 @@ from gguf import GGMLQuantizationType
 from numpy.typing import NDArray
 
 from livepath.checkpoint.blocks import Blocks, Weight
+from livepath.checkpoint.identity import FileIdentity
 
 
 class Place(NamedTuple):
     """A run of rows in a file, and what turns their bytes into a matrix. That may be a view of them."""
 
     path: Path
+    identity: FileIdentity  # when the file's header was read
     offset: int
     size: int
     decode: Callable[[NDArray[np.uint8]], Weight]

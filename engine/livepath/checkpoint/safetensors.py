@@ -13,6 +13,7 @@ from safetensors import SafetensorError, safe_open
 from livepath.checkpoint.blocks import Weight
 from livepath.checkpoint.files import read_object
 from livepath.checkpoint.fp8 import with_scales
+from livepath.checkpoint.identity import FileIdentity
 from livepath.checkpoint.places import Place, floats_of
 from livepath.checkpoint.source import Source
 from livepath.checkpoint.weights import Stored
@@ -47,24 +48,30 @@ def stored_tensors(
     """By label. `fp8` is the `quantization_config`, if it is of that kind."""
     tensors: dict[str, Stored] = {}
     for filename in _shard_names(source, is_wanted):
-        path = source.fetch(filename)
-        try:
-            # Unlike a mapping, pread does not keep a second copy of the weights resident.
-            shard = safe_open(path, framework="pt", backend="pread")
-            header = cache(partial(_header, path))
-            for label in filter(is_wanted, shard.keys()):
-                shape = tuple(shard.get_slice(label).get_shape())
-                tensors[label] = Stored(
-                    label,
-                    shape,
-                    partial(_read, path, shard, label),
-                    None,
-                    partial(_locate, path, header, label),
-                )
-        except (SafetensorError, OSError) as error:
-            raise _damaged(path, error) from error
+        tensors |= tensors_in(source.fetch(filename), is_wanted)
     joined = tensors if fp8 is None else with_scales(tensors, fp8)
     return {label: _checked(each) for label, each in joined.items()}
+
+
+def tensors_in(path: Path, is_wanted: Callable[[str], bool]) -> dict[str, Stored]:
+    """Those of one file, by label."""
+    try:
+        identity = FileIdentity.of(path.stat())
+        # Unlike a mapping, pread does not keep a second copy of the weights resident.
+        shard = safe_open(path, framework="pt", backend="pread")
+        locate = partial(_locate, path, identity, cache(partial(_header, path)))
+        return {
+            label: Stored(
+                label,
+                tuple(shard.get_slice(label).get_shape()),
+                partial(_read, path, shard, label),
+                None,
+                partial(locate, label),
+            )
+            for label in filter(is_wanted, shard.keys())
+        }
+    except (SafetensorError, OSError) as error:
+        raise _damaged(path, error) from error
 
 
 def _read(path: Path, shard: safe_open, label: str) -> torch.Tensor:
@@ -90,7 +97,12 @@ def _header(path: Path) -> tuple[int, dict[str, Any]]:
 
 
 def _locate(
-    path: Path, header: Callable[[], tuple[int, dict[str, Any]]], label: str, first: int, rows: int
+    path: Path,
+    identity: FileIdentity,
+    header: Callable[[], tuple[int, dict[str, Any]]],
+    label: str,
+    first: int,
+    rows: int,
 ) -> Place:
     start, entries = header()
     entry = entries[label]
@@ -98,7 +110,7 @@ def _locate(
         raise _not_floats(label, entry["dtype"])
     row_bytes = entry["shape"][-1] * dtype.itemsize
     offset = start + entry["data_offsets"][0] + first * row_bytes
-    return Place(path, offset, rows * row_bytes, partial(floats_of, dtype=dtype, rows=rows))
+    return Place(path, identity, offset, rows * row_bytes, partial(floats_of, dtype=dtype, rows=rows))
 
 
 def _not_floats(label: str, dtype: object) -> ModelError:
@@ -151,7 +163,7 @@ def _entry_file(source: Source) -> str | None:
 def _unindexed(source: Source) -> list[str]:
     names = [path.name for path in source.local_files() if path.suffix.lower() == ".safetensors"]
     # Mistral's repositories hold a second copy, under other tensor names.
-    return [name for name in names if not name.startswith("consolidated")]
+    return [name for name in names if not name.startswith(("consolidated", "adapter_model"))]
 
 
 def _stays_in_folder(name: object) -> bool:

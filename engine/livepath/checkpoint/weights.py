@@ -15,7 +15,7 @@ from livepath.checkpoint.places import Form, Locate, Place, Stack, form_of
 from livepath.checkpoint.shares import Axis, Share, columns_of, joined, mapped
 from livepath.errors import ModelError
 
-_TOKEN_TABLES = ("model.embed_tokens.weight", "lm_head.weight")
+TOKEN_TABLES = ("model.embed_tokens.weight", "lm_head.weight")
 # Small matrices whose outputs steer everything else.
 _UNROUNDED = (".router.", ".shared_expert_gate.", ".in_proj_a.", ".in_proj_b.", ".conv1d.")
 DRAFT_PREFIX = "mtp."
@@ -132,7 +132,7 @@ class Weights:
         """Routers and token tables lose most by rounding, so they keep more bits."""
         if self._type is None or stays_float32(name, shape):
             return None
-        kind = GGMLQuantizationType.Q8_0 if name in _TOKEN_TABLES else self._type
+        kind = GGMLQuantizationType.Q8_0 if name in TOKEN_TABLES else self._type
         return None if shape[-1] % GGML_QUANT_SIZES[kind][0] else kind
 
     def refuse_leftovers(self, spare: tuple[str, ...] = (DRAFT_PREFIX,)) -> None:

@@ -62,9 +62,11 @@ def bench(
 def _print_quality(model: str, settings: EngineSettings, reference: str | None, text: Path | None) -> None:
     from livepath.checkpoint import read_text
     from livepath.ops import chosen_device
+    from livepath.runtime.gpu_check import with_checked_device
     from livepath.runtime.loading import load_engine
     from livepath.runtime.quality import divergence, passages_of
 
+    settings = with_checked_device(settings)
     settings = replace(settings, device=chosen_device(settings))  # the reference runs there too
     if settings.device == "cuda" and settings.kv_cache_memory_bytes is None:
         settings = replace(settings, kv_cache_memory_bytes=1 << 30)  # or the first would fill the card

@@ -1,18 +1,17 @@
 """Whether a model's experts are streamed, and how many slots they get."""
 
 import logging
-import math
 from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from livepath.checkpoint import DRAFT_PREFIX, Weights
+from livepath.checkpoint import Weights
 from livepath.config import EngineSettings
 from livepath.errors import SettingsError
 from livepath.experts.cache import Shelf
 from livepath.experts.reading import buffer_bytes
-from livepath.machine import available_memory, memory_left_of_share
-from livepath.ops import ExpertForms, Ops
+from livepath.machine import available_memory, in_units, memory_left_of_share
+from livepath.ops import ExpertForms, Ops, weight_sizes
 
 _log = logging.getLogger(__name__)
 # For activations, and the first of the KV cache.
@@ -43,11 +42,7 @@ def should_stream(settings: EngineSettings, ops: Ops, weights: Weights) -> bool:
         return False
     if budget is not None:
         return bool(budget)
-    sizes = {
-        name: ops.matrix_bytes(weights.form(name))
-        for name in weights.shapes()
-        if not name.startswith(DRAFT_PREFIX)
-    }
+    sizes = weight_sizes(ops, weights)
     # While a layer loads, its experts are in memory twice.
     loading = 3 * max(size * (".experts." in name) for name, size in sizes.items())
     needed, room = sum(sizes.values()) + loading, _room(settings, ops)
@@ -85,12 +80,6 @@ def divide_budget(settings: EngineSettings, ops: Ops, shelves: Sequence[Shelf]) 
     }
     pools = {forms: PoolSize(slots[forms], slot_bytes[forms], experts[forms]) for forms in experts}
     return CacheSize(pools, max(buffers, _FEWEST_BUFFERS))
-
-
-def in_units(size: int) -> str:
-    """As `--expert-cache` takes it, and rounded up."""
-    power = min(max(size.bit_length() - 1, 10) // 10, 4)
-    return f"{math.ceil(size * 10 / 1024**power) / 10:g}{' KMGT'[power]}iB"
 
 
 def _budget(settings: EngineSettings, ops: Ops, least: int, whole: int) -> int:

@@ -7,12 +7,13 @@ from torch import Tensor
 
 from livepath.checkpoint import DRAFT_PREFIX, Stack
 from livepath.config import EngineSettings
-from livepath.experts.budget import divide_budget, in_units
+from livepath.experts.budget import divide_budget
 from livepath.experts.cache import ExpertCache, Pool, Shelf
 from livepath.experts.counters import say
 from livepath.experts.policy import SlotPolicy
 from livepath.experts.reading import ExpertReader
 from livepath.graph import Seam
+from livepath.machine import in_units
 from livepath.ops import ExpertForms, Experts, Ops, Routing
 
 Route = Callable[[Tensor], Routing]

@@ -3,24 +3,22 @@
 import contextlib
 import mmap
 import os
-import weakref
 from collections import deque
 from collections.abc import Container, Iterable, Sequence
-from pathlib import Path
 
 import numpy as np
 
 from livepath import _native
 from livepath.checkpoint import Place, Weight
-from livepath.errors import GenerationError, ModelError
+from livepath.errors import GenerationError
+from livepath.experts.files import SECTOR, ExpertFile
 
-_SECTOR = 4096  # direct I/O takes offsets, sizes and addresses that are multiples of this
 _THREADS = 4
 
 
 def _sectors(place: Place) -> int:
     """The bytes of the whole sectors that hold it."""
-    return -(-(place.offset % _SECTOR + place.size) // _SECTOR) * _SECTOR
+    return -(-(place.offset % SECTOR + place.size) // SECTOR) * SECTOR
 
 
 def buffer_bytes(experts: Iterable[Sequence[Place]]) -> int:
@@ -31,11 +29,9 @@ class ExpertReader:
     """Experts are read in the order asked for, as buffers fall free. Dropping one frees its buffer."""
 
     def __init__(self, experts: Sequence[Sequence[Place]], buffers: int, direct: bool) -> None:
-        self._files: dict[Path, int] = {}
-        weakref.finalize(self, _close, self._files)
-        self.is_direct = direct
-        for path in {place.path for places in experts for place in places}:
-            self._files[path] = self._open(path, direct)
+        identities = {place.path: place.identity for places in experts for place in places}
+        self._files = {path: ExpertFile(path, identity, direct) for path, identity in identities.items()}
+        self.is_direct = all(file.is_direct for file in self._files.values())
         self.buffers, size = buffers, buffer_bytes(experts)
         memory = mmap.mmap(-1, self.buffers * size, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
         if hasattr(mmap, "MADV_HUGEPAGE"):  # a read is then one piece to the disk, not one for each page
@@ -66,7 +62,8 @@ class ExpertReader:
         for place, error in zip(places, self._native.wait(buffer), strict=True):
             if error:
                 raise _failure(place, error)
-            start = at + place.offset % _SECTOR
+            self._files[place.path].check_unchanged()
+            start = at + place.offset % SECTOR
             matrices.append(place.decode(self._memory[buffer, start : start + place.size]))
             at += _sectors(place)
         return matrices
@@ -88,38 +85,12 @@ class ExpertReader:
             self._started[key] = buffer, places = self._free.popleft(), self._waiting.pop(key)
             pieces, at = [], 0
             for place in places:
-                lead, size = place.offset % _SECTOR, _sectors(place)
-                pieces.append((self._files[place.path], place.offset - lead, size, lead + place.size, at))
+                lead, size = place.offset % SECTOR, _sectors(place)
+                pieces.append(
+                    (self._files[place.path].descriptor, place.offset - lead, size, lead + place.size, at)
+                )
                 at += size
             self._native.start(buffer, pieces)
-
-    def _open(self, path: Path, direct: bool) -> int:
-        if direct and (descriptor := _open_direct(path)) is not None:
-            return descriptor
-        self.is_direct = False
-        try:
-            descriptor = os.open(path, os.O_RDONLY)
-        except OSError as error:
-            raise ModelError(f"Cannot read {path}: {error.strerror}") from error
-        if hasattr(os, "posix_fadvise"):  # reading ahead would only fetch experts that nobody chose
-            os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_RANDOM)
-        return descriptor
-
-
-def _open_direct(path: Path) -> int | None:
-    """None if the system or the file system has no direct I/O. Some say so only at the first read."""
-    with contextlib.ExitStack() as undo, contextlib.suppress(OSError, AttributeError):
-        descriptor = os.open(path, os.O_RDONLY | os.O_DIRECT)
-        undo.callback(os.close, descriptor)
-        os.preadv(descriptor, [mmap.mmap(-1, _SECTOR)], 0)
-        undo.pop_all()
-        return descriptor
-    return None
-
-
-def _close(files: dict[Path, int]) -> None:
-    for descriptor in files.values():
-        os.close(descriptor)
 
 
 def _failure(place: Place, error: int) -> GenerationError:

@@ -1,4 +1,5 @@
-from livepath.ops.backends import choose_ops
+from livepath.ops.backends import choose_ops, suited_to
+from livepath.ops.capacity import explaining_memory_errors, require_room, weight_sizes
 from livepath.ops.cuda.opening import chosen_device
 from livepath.ops.history import (
     BLOCK_TOKENS,
@@ -54,4 +55,8 @@ __all__ = [
     "TokenMap",
     "choose_ops",
     "chosen_device",
+    "explaining_memory_errors",
+    "require_room",
+    "suited_to",
+    "weight_sizes",
 ]

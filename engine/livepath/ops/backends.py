@@ -2,6 +2,7 @@
 
 import torch
 
+from livepath.checkpoint import Checkpoint
 from livepath.config import DTYPES, EngineSettings
 from livepath.errors import SettingsError
 from livepath.machine import usable_cores
@@ -11,15 +12,13 @@ from livepath.ops.torch_ops import TorchOps
 from livepath.ops.vocabulary import Ops
 
 
-def choose_ops(settings: EngineSettings, trained_in_float16: bool = False) -> Ops:
+def choose_ops(settings: EngineSettings, gpu_dtype: torch.dtype | None = None) -> Ops:
     is_auto = settings.dtype_name == "auto"
     dtype: torch.dtype = getattr(torch, DTYPES[settings.dtype_name])
     quantized_cache = settings.kv_cache_dtype.lower() == "q8_0"
     if quantized_cache and (settings.device not in ("auto", "cpu") or dtype != torch.bfloat16):
         raise SettingsError("--kv-cache-dtype q8_0 needs the native kernels: the CPU, and --dtype auto.")
-    # A GPU multiplies weights and activations of one type, so only there does the model decide it.
-    gpu_dtype = torch.float16 if is_auto and trained_in_float16 else dtype
-    if chosen_device(settings) != "cpu" and (ops := open_cuda_ops(settings, gpu_dtype)):
+    if chosen_device(settings) != "cpu" and (ops := open_cuda_ops(settings, gpu_dtype or dtype)):
         return ops
     if dtype == torch.bfloat16:
         threads = settings.threads or usable_cores()
@@ -27,3 +26,10 @@ def choose_ops(settings: EngineSettings, trained_in_float16: bool = False) -> Op
     if settings.threads is not None:
         torch.set_num_threads(settings.threads)
     return TorchOps(dtype, torch.device("cpu"))
+
+
+def suited_to(checkpoint: Checkpoint, ops: Ops, settings: EngineSettings) -> Ops:
+    """`ops`, or a float16 back end in their place: a GPU has one type for all weights and activations."""
+    if settings.dtype_name == "auto" and not isinstance(ops, NativeOps) and checkpoint.is_float16():
+        return choose_ops(settings, torch.float16)
+    return ops

@@ -11,7 +11,7 @@ from livepath.errors import RankError, SettingsError
 from livepath.graph import Driver, Seam, Span
 from livepath.layers import Loader, Shard
 from livepath.models import read_config
-from livepath.ops import Caches, choose_ops
+from livepath.ops import Caches, choose_ops, require_room, suited_to
 from livepath.parallel.board import Board
 from livepath.parallel.group import Group
 from livepath.parallel.link import Link, Message
@@ -31,12 +31,13 @@ def follow(
 
     settings = take_place(settings, rank)
     checkpoint = open_checkpoint(model_name, settings.revision)
-    ops = choose_ops(settings, checkpoint.is_float16())
+    ops = suited_to(checkpoint, choose_ops(settings), settings)
     config = require_divisible(
         checkpoint, read_config(checkpoint, settings.hf_overrides), settings.tensor_parallel_size
     )
     context = wanted_context(settings, config.context_length())
     weights = checkpoint.open_weights(settings.quantization)
+    require_room(model_name, settings, ops, weights)
 
     ask(identity(settings, ops, config, weights))
     group = Group(rank, settings, ops, check=lambda: None, blame=_blame)

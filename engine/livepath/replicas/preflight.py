@@ -21,20 +21,20 @@ def check_ray(scale: ReplicaSettings) -> None:
             ) from error
 
 
-def check_model(model: str, settings: EngineSettings, is_local: bool) -> None:
+def check_model(model: str, settings: EngineSettings, is_local: bool, replicas: int) -> None:
     """Also downloads the weights, once and with a progress bar, if the replicas are to run here."""
     import torch
 
     from livepath.cache import wanted_context
     from livepath.checkpoint import open_checkpoint
     from livepath.models import read_config
-    from livepath.ops import choose_ops, chosen_device
+    from livepath.ops import choose_ops, chosen_device, require_room
     from livepath.parallel.plan import require_divisible
     from livepath.runtime.text_side import load_text_side
 
     # Opening a GPU would take memory on it. Without one, this refuses --device cuda.
-    if is_local and not (torch.cuda.is_available() and chosen_device(settings) == "cuda"):
-        choose_ops(settings)
+    uses_gpu = torch.cuda.is_available() and chosen_device(settings) == "cuda"
+    ops = choose_ops(settings) if is_local and not uses_gpu else None
     checkpoint = open_checkpoint(model, settings.revision)
     config = read_config(checkpoint, settings.hf_overrides)
     wanted_context(settings, config.context_length(), config.context_note())
@@ -42,7 +42,11 @@ def check_model(model: str, settings: EngineSettings, is_local: bool) -> None:
         require_divisible(checkpoint, config, settings.tensor_parallel_size)
     load_text_side(checkpoint, settings, config.vocab_size)
     if is_local:
-        checkpoint.open_weights(settings.quantization)
+        weights = checkpoint.open_weights(settings.quantization)
+        if ops:
+            # Unless streaming is turned off, a replica streams the experts that it has no room for.
+            streams = settings.expert_cache_bytes != 0 and settings.tensor_parallel_size == 1
+            require_room(model, settings, ops, weights, streams, replicas)
 
 
 def gpus_for_each(engine: EngineSettings | None, speech: SpeechSettings | None) -> int:

@@ -44,7 +44,7 @@ def serve_replicas(
         with started_keeper(is_local) as keeper:
             with answering_503(listener):
                 if model is not None:
-                    check_model(model, engine, is_local)
+                    check_model(model, engine, is_local, scale.replicas)
                 keys = tuple(replica_key(secret, caller) for caller in range(len(server.api_key)))
                 order = Order(
                     model=model,

@@ -11,9 +11,10 @@ from livepath.experts import Streaming, should_stream
 from livepath.graph import Seam
 from livepath.layers import Loader
 from livepath.models import Model, read_config
-from livepath.ops import BLOCK_TOKENS, choose_ops
+from livepath.ops import BLOCK_TOKENS, choose_ops, explaining_memory_errors, require_room, suited_to
 from livepath.parallel.leader import Leader
 from livepath.runtime.engine import Engine
+from livepath.runtime.gpu_check import with_checked_device
 from livepath.runtime.hearing import load_hearing
 from livepath.runtime.intake import Intake
 from livepath.runtime.room import Needs, Room
@@ -28,6 +29,7 @@ _log = logging.getLogger(__name__)
 def load_engine(model_name: str, settings: EngineSettings, served_name: str | None = None) -> Engine:
     for warning in settings.without_effect(BLOCK_TOKENS):
         _log.warning(warning)
+    settings = with_checked_device(settings)
     if settings.tensor_parallel_size == 1:
         return _Loading(model_name, settings, None).engine(served_name or model_name)
     with Leader(model_name, settings) as ranks:
@@ -42,8 +44,9 @@ class _Loading:
 
     def __init__(self, model_name: str, settings: EngineSettings, ranks: Leader | None) -> None:
         self._settings, self._ranks = settings, ranks
+        ops = choose_ops(settings)
         self._checkpoint = checkpoint = open_checkpoint(model_name, settings.revision)
-        self._ops = ops = choose_ops(settings, checkpoint.is_float16())
+        self._ops = ops = suited_to(checkpoint, ops, settings)
         self._config = config = read_config(checkpoint, settings.hf_overrides)
         self._context = (
             wanted_context(settings, config.context_length(), config.context_note())
@@ -59,7 +62,8 @@ class _Loading:
 
     def engine(self, name: str) -> Engine:
         settings, ops, plan = self._settings, self._ops, self._plan
-        model, build_proposer, expert_counters = self._load_weights()
+        with explaining_memory_errors(self._checkpoint.name, ops):
+            model, build_proposer, expert_counters = self._load_weights()
         room = self._size_caches()
         caches, speculator = self._needs.caches(room), self._speculator(build_proposer, room)
         model = self._ranks.lead(model) if self._ranks else model
@@ -82,6 +86,7 @@ class _Loading:
         settings, ops, seam, ranks = self._settings, self._ops, self._seam, self._ranks
         weights = self._checkpoint.open_weights(settings.quantization)
         streaming = Streaming(ops, seam, settings) if should_stream(settings, ops, weights) else None
+        require_room(self._checkpoint.name, settings, ops, weights, streams=streaming is not None)
         shard = ranks.meet(ops, seam, self._config, weights) if ranks else None
         loader = Loader(ops, weights, streaming, shard=shard)
         model = self._config.load(loader)

@@ -7,14 +7,14 @@ from functools import partial
 from typing import Any
 
 from livepath.checkpoint import Checkpoint, Weights, open_checkpoint
-from livepath.config import SpeculationSettings, speculation_error
+from livepath.config import EngineSettings, SpeculationSettings, speculation_error
 from livepath.config.speculation import MOST_DRAFT_TOKENS
 from livepath.layers import Loader
 from livepath.models import Model, ModelConfig, read_config
 from livepath.models.llama import Llama, LlamaConfig
 from livepath.models.qwen import Qwen3OmniConfig
 from livepath.models.qwen3_5 import Qwen35Config
-from livepath.ops import CacheShape, StateShape
+from livepath.ops import CacheShape, StateShape, require_room
 from livepath.speculation.draft_model import DraftModelProposer
 from livepath.speculation.dspark import Dspark, DsparkProposer
 from livepath.speculation.dspark_config import DsparkConfig, flattened, is_dspark
@@ -141,6 +141,8 @@ def _plan_draft_model(
 
     def load(_: Model, loader: Loader) -> Build:
         weights = draft.open_weights(settings.quantization)
+        if loader.ops.device_memory_left() is None:
+            require_room(draft.name, EngineSettings(quantization=settings.quantization), loader.ops, weights)
         model = config.load(Loader(loader.ops, weights))
         weights.refuse_leftovers()
         return partial(

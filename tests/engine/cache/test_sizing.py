@@ -1,9 +1,16 @@
+import json
+import os
+import re
+import resource
+from functools import partial
+
 import psutil
 import pytest
 
 from livepath import LLM, SamplingParams, machine
 from livepath.errors import RequestError, SettingsError
-from tests.engine.checkpoints import random_prompt
+from tests.engine.checkpoints import edited_copy, random_prompt
+from tests.engine.probes import run
 from tests.engine.runtime.test_company import BLOCK_BYTES
 
 ONE_TOKEN = SamplingParams(max_tokens=1)
@@ -31,7 +38,7 @@ def container(tmp_path, monkeypatch):
     return enter
 
 
-LIMIT = str(4 * 5 * BLOCK_BYTES + 1000)
+LIMIT = str(16 * 4 * 5 * BLOCK_BYTES + 1000)
 V2 = {"pod/memory.max": LIMIT, "pod/memory.stat": "anon 1000\nfile 99999\n", "pod/app/memory.max": "max\n"}
 V1 = {"memory/memory.limit_in_bytes": LIMIT, "memory/memory.stat": "total_rss 1000\n"}
 
@@ -41,7 +48,7 @@ def test_an_unset_context_shrinks_to_a_quarter_of_memory_and_says_so(
     tiny, container, caplog, membership, files
 ):
     container(membership, files)
-    llm = LLM(tiny)
+    llm = LLM(tiny, memory_share=1 / 16)  # the whole limit leaves room for the weights
     assert "max-model-len shrinks from 1024 to 80" in caplog.text
     (result,) = llm.generate([random_prompt(70)], SamplingParams(max_tokens=None, ignore_eos=True))
     assert (len(result.outputs[0].token_ids), result.outputs[0].finish_reason) == (10, "length")
@@ -75,6 +82,49 @@ def test_threads_follow_a_cpu_quota(container, membership, files):
 def test_a_context_that_cannot_be_had_is_refused(tiny, settings, complaint):
     with pytest.raises(SettingsError, match=complaint):
         LLM(tiny, **settings)
+
+
+def test_weights_over_a_containers_limit_are_refused_before_they_are_read(wide, container, monkeypatch):
+    container("0::/\n", {"memory.max": str(2 << 20), "memory.stat": f"anon {1 << 20}\n"})
+    with monkeypatch.context() as patch:
+        patch.delattr("livepath.checkpoint.weights.Weights.matrix")
+        with pytest.raises(SettingsError, match=r"takes 2MiB, and the container's limit of 2MiB leaves 1MiB"):
+            LLM(wide)
+    LLM(wide, quantization="q4_0")
+
+
+def test_experts_count_only_if_they_cannot_be_streamed(moe, container):
+    container("0::/\n", {"memory.max": str(5 << 20)})
+    LLM(moe)
+    with pytest.raises(SettingsError, match=r"does not fit.*--expert-cache"):
+        LLM(moe, expert_cache=0)
+
+
+@pytest.fixture
+def huge(tiny, tmp_path):
+    """A model whose embedding of 13 GiB is a hole in its file."""
+    rows, folder = 100_000_000, edited_copy(tiny, tmp_path, vocab_size=100_000_000)
+    size = rows * 72 * 2
+    entry = {"dtype": "BF16", "shape": [rows, 72], "data_offsets": [0, size]}
+    header = json.dumps({"model.embed_tokens.weight": entry}).encode()
+    (folder / "model.safetensors").write_bytes(len(header).to_bytes(8, "little") + header)
+    os.truncate(folder / "model.safetensors", 8 + len(header) + size)
+    return folder
+
+
+def test_the_server_refuses_weights_over_a_ulimit(huge):
+    limit = partial(resource.setrlimit, resource.RLIMIT_DATA, (4 << 30, 4 << 30))
+    done = run("serve", huge, "--port=0", "--threads=1", preexec_fn=limit)
+    assert done.returncode == 1
+    assert re.search(
+        r"does not fit: loading it takes [\d.]+GiB, and the ulimit -d of 4GiB leaves", done.stderr
+    )
+
+
+def test_the_server_refuses_more_replicas_than_fit(tiny):
+    done = run("serve", tiny, "--port=0", "--replicas=1024")
+    assert done.returncode == 1
+    assert re.search(r"--replicas \d+ do not fit: each takes [\d.]+MiB.* At most \d+ fit", done.stderr)
 
 
 def test_the_least_recently_used_prefix_is_evicted_first(tiny):

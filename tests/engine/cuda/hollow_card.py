@@ -13,6 +13,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves, tree_map
 
 from livepath.ops.cuda import opening
+from livepath.runtime import gpu_check
 
 CARD, HOST = torch.device("cuda", 1), torch.device("cpu")
 _READS = {"tolist", "item", "__bool__", "__int__", "__float__", "__index__", "nonzero", "unique"}
@@ -28,8 +29,10 @@ def _has(tensor, mark):
 
 
 class HollowCard(TorchFunctionMode):
-    def __init__(self, total=1 << 30, used_by_others=0):
+    def __init__(self, total=1 << 30, used_by_others=0, is_checked=False):
+        """It cannot pass the check of logits that `--device auto` makes, so by default it is spared."""
         super().__init__()
+        self._is_checked = is_checked
         self._total, self._unused = total, total - used_by_others
         self.waits, self.pinned_bytes, self.held, self.graphs = [], 0, 0, []
         self.fault = None  # what every call raises, once a kernel has gone wrong
@@ -63,6 +66,8 @@ class HollowCard(TorchFunctionMode):
         for name, stand_in in stand_ins.items():
             monkeypatch.setattr(torch.cuda, name, stand_in)
         monkeypatch.setattr(torch.version, "cuda", "13.0")
+        if not self._is_checked:
+            monkeypatch.setattr(gpu_check, "logits_problem", lambda *_: None)
         monkeypatch.setattr(opening, "_interprets", lambda: False)
         for kind in (JITFunction, InterpretedFunction):
             monkeypatch.setattr(kind, "run", lambda *given, **named: self._launch(*given, **named))

@@ -14,10 +14,10 @@ from livepath.ops.cuda import opening
 from tests.engine.audio.clips import encoded, sweep
 from tests.engine.audio.transcripts import WHISPER
 from tests.engine.audio.voxtrals import CHATS, voxtral_folder
-from tests.engine.checkpoints import random_prompt
+from tests.engine.checkpoints import edited_copy, random_prompt
 from tests.engine.cuda.hollow_card import HollowCard
 from tests.engine.families import family_folder
-from tests.engine.probes import metric
+from tests.engine.probes import metric, weight_bytes
 from tests.engine.speculation.conftest import insistent  # noqa: F401
 from tests.engine.speculation.test_output import SETUPS
 
@@ -141,6 +141,20 @@ def test_a_card_that_cannot_run_a_kernel_is_refused_and_auto_does_without(card, 
         llm = LLM(tiny)
     assert len(llm.generate(PROMPTS, SAMPLED)[0].outputs[0].token_ids) == 4
     assert "Failed to find C compiler" in caplog.text
+
+
+def test_auto_leaves_a_card_whose_logits_are_wrong_and_cuda_takes_it(tiny, caplog):
+    with HollowCard(is_checked=True):
+        assert "native" in LLM(tiny)._engine.description
+        assert "Hollow" in LLM(tiny, device="cuda", **SMALL)._engine.description
+    assert re.search(r"left unused, because its logits .* differ from the torch back end's by", caplog.text)
+
+
+def test_a_float16_model_stays_float16_on_the_card(card, tiny, tmp_path):
+    folder = edited_copy(tiny, tmp_path, dtype="float16")
+    with card:
+        assert list(weight_bytes(LLM(folder, **SMALL))) == ["float16"]
+        assert list(weight_bytes(LLM(folder, dtype="bfloat16", **SMALL))) == ["bfloat16"]
 
 
 def test_a_fault_of_the_card_is_the_engines_for_good(card, tiny):

@@ -11,9 +11,12 @@ import numpy as np
 import pytest
 
 from livepath import LLM
+from livepath.config import EngineSettings
 from livepath.errors import CaptureError, SettingsError
 from livepath.layers import RmsNorm
+from livepath.ops import CacheShape, choose_ops
 from livepath.ops.cuda import kernels
+from livepath.runtime.gpu_check import logits_problem
 from tests.engine.cuda.checks import SMALL, assert_near_the_host, assert_replays_equal_eager, prompts_of
 from tests.engine.families import family_folder
 from tests.engine.probes import every_logprob, logprobs, metric, open_llm, weight_bytes
@@ -31,6 +34,14 @@ def test_quantised_experts_are_streamed(device):
     assert_near_the_host(folder, llm.generate(prompts_of(3), every_logprob(3)), **settings)
     assert {"Q4_0", "Q8_0"} < set(weight_bytes(llm))
     assert metric(llm, "livepath:expert_evictions_total") and metric(llm, "livepath:graph_replays_total")
+
+
+def test_the_check_that_auto_makes_passes_until_a_kernel_is_wrong(device, monkeypatch):
+    settings = EngineSettings(device=device)
+    ops = choose_ops(settings)
+    assert logits_problem(ops, settings) is None
+    monkeypatch.setattr(type(ops.cache(CacheShape(1, 1, 16), 1)[0]), "store", lambda *_: None)
+    assert "differ from the torch back end's" in logits_problem(choose_ops(settings), settings)
 
 
 def test_penalties_reach_their_own_rows(device, tiny):

@@ -12,7 +12,7 @@ import pytest
 
 from livepath import LLM, _native
 from livepath.errors import GenerationError, ModelError, SettingsError
-from livepath.experts import budget, reading
+from livepath.experts import budget, files
 from tests.engine.checkpoints import copy_with_weights
 from tests.engine.experts.probes import answers, counters, smallest_cache, streamed
 from tests.engine.families import family_folder
@@ -107,9 +107,12 @@ def test_a_short_read_fails_the_request_and_leaves_no_half_filled_slot(moe, tmp_
 
 
 def test_a_failed_read_names_its_cause(moe, tmp_path, monkeypatch):
-    monkeypatch.setattr(reading, "_open_direct", lambda path: os.open(tmp_path, os.O_RDONLY))
+    descriptor = os.open(moe / "model.safetensors", os.O_RDONLY)
+    monkeypatch.setattr(files, "_open_direct", lambda path: descriptor)
+    llm = streamed(moe)
+    os.dup2(os.open(tmp_path, os.O_RDONLY), descriptor)
     with pytest.raises(GenerationError, match=os.strerror(errno.EISDIR)):
-        answers(streamed(moe))
+        answers(llm)
 
 
 def test_a_file_system_without_direct_io(moe, monkeypatch, capfd):
@@ -136,10 +139,13 @@ def test_a_server_reports_outlives_a_failed_read_and_has_a_last_line(moe, tmp_pa
         os.truncate(file, 100)
         failed = httpx.post(f"{url}/v1/completions", json=request, timeout=60)
         assert failed.status_code == 500 and "cut short" in failed.json()["error"]["message"]
+        file.write_bytes(whole[:-4096] + bytes(4096))
+        failed = httpx.post(f"{url}/v1/completions", json=request, timeout=60)
+        assert failed.status_code == 500 and "has changed since" in failed.json()["error"]["message"]
         file.write_bytes(whole)
         assert httpx.post(f"{url}/v1/completions", json=request, timeout=60).status_code == 200
         for name in ("steps", "hits", "misses", "evictions", "read_bytes"):
             assert served_metric(url, f"livepath:expert_{name}_total") > 0
         process.terminate()
         process.wait(60)
-        assert re.findall(r"\[expert-stream\] (ON|steps=\d+)", read_log()) == ["ON", "steps=16", "steps=21"]
+        assert re.findall(r"\[expert-stream\] (ON|steps=\d+)", read_log()) == ["ON", "steps=16", "steps=22"]

@@ -6,7 +6,7 @@ The `gguf` package's reader takes seconds over a vocabulary, and trusts the coun
 import math
 import os
 import struct
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, BinaryIO, NoReturn
 
@@ -14,6 +14,7 @@ import numpy as np
 from gguf import GGML_QUANT_SIZES, GGUF_DEFAULT_ALIGNMENT, GGMLQuantizationType, GGUFValueType
 from numpy.typing import NDArray
 
+from livepath.checkpoint.identity import FileIdentity
 from livepath.errors import ModelError
 
 _MOST_HEADER_BYTES = 256 << 20
@@ -43,6 +44,7 @@ class Extent:
     """Where a tensor lies. Its shape is outermost first, as in torch."""
 
     path: Path
+    identity: FileIdentity
     type: GGMLQuantizationType
     shape: tuple[int, ...]
     offset: int
@@ -79,7 +81,8 @@ class _Parser:
     def __init__(self, path: Path, file: BinaryIO) -> None:
         self._path = path
         self._file = file
-        self._size = os.fstat(file.fileno()).st_size
+        self._identity = FileIdentity.of(os.fstat(file.fileno()))
+        self._size = self._identity.size
         self._position = 0
         self._array_items = 0
 
@@ -121,7 +124,7 @@ class _Parser:
         kind = GGMLQuantizationType(number)
         if 0 in shape or shape[-1] % GGML_QUANT_SIZES[kind][0]:
             self._refuse(f"tensor {name} has the shape {list(shape)}, which is not whole {kind.name} blocks")
-        return name, Extent(self._path, kind, shape, self._integer(8))
+        return name, Extent(self._path, self._identity, kind, shape, self._integer(8))
 
     def _placed(self, extents: list[tuple[str, Extent]], alignment: object) -> dict[str, Extent]:
         """Offsets count from the aligned end of the header."""
@@ -134,7 +137,7 @@ class _Parser:
                 self._refuse(f"it has the tensor {name} twice")
             if extent.offset % alignment or start + extent.offset < end:
                 self._refuse(f"tensor {name} is misaligned, or overlaps another")
-            tensors[name] = Extent(extent.path, extent.type, extent.shape, start + extent.offset)
+            tensors[name] = replace(extent, offset=start + extent.offset)
             end = start + extent.offset + extent.size
             if end > self._size:
                 self._refuse(f"tensor {name} ends at byte {end:,} of {self._size:,}")

@@ -135,7 +135,9 @@ def _stored(label: str, extent: Extent) -> Stored:
 
     def locate(first: int, rows: int) -> Place:
         decode = partial(_decoded, label, extent, rows)
-        return Place(extent.path, extent.offset + first * row_bytes, rows * row_bytes, decode)
+        return Place(
+            extent.path, extent.identity, extent.offset + first * row_bytes, rows * row_bytes, decode
+        )
 
     kind = None if extent.type in _FLOATS else extent.type
     return Stored(label, extent.shape, partial(_rows, label, extent), kind, locate)

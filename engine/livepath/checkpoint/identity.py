@@ -1,0 +1,15 @@
+"""What tells a file from another that takes its name, or from its own later contents."""
+
+import os
+from typing import NamedTuple, Self
+
+
+class FileIdentity(NamedTuple):
+    device: int
+    inode: int
+    size: int
+    modified: int
+
+    @classmethod
+    def of(cls, status: os.stat_result) -> Self:
+        return cls(status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns)

@@ -1,0 +1,146 @@
+"""Merges a LoRA adapter into a model's tensors as they are read.
+
+For each module that it adapts, peft saves two thin matrices, and the merged weight is `W + scale * B @ A`.
+DoRA then rescales each output to a length that it saves too. Any other tensor in the file replaces the
+model's own. Each row of the result needs only the same row of `W`, so merged experts can be streamed.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from livepath.checkpoint.blocks import Weight, as_floats
+from livepath.checkpoint.layouts import add_once
+from livepath.checkpoint.lora_config import LoraConfig
+from livepath.checkpoint.safetensors import tensors_in
+from livepath.checkpoint.source import Source
+from livepath.checkpoint.weights import TOKEN_TABLES, Stored
+from livepath.checkpoint.wrappers import text_name
+from livepath.errors import ModelError
+
+ADAPTER_CONFIG = "adapter_config.json"
+_WEIGHTS = "adapter_model.safetensors"
+_PREFIX = "base_model.model."
+_PART = re.compile(r"(.+)\.lora_(A|B|embedding_A|embedding_B|magnitude_vector)(?:\.weight|(\.bias))?")
+
+
+@dataclass(frozen=True)
+class _Update:
+    """`left @ right` is added to a matrix. The scale is in `left`."""
+
+    left: Tensor
+    right: Tensor
+    lengths: Tensor | None  # DoRA's
+    lengths_axis: int  # an embedding's outputs are its columns
+
+    def merged(self, first_row: int, weight: Weight) -> Tensor:
+        rows = slice(first_row, first_row + len(weight))
+        merged = torch.addmm(as_floats(weight, torch.float32), self.left[rows], self.right)
+        if self.lengths is None:
+            return merged
+        wanted = self.lengths[rows, None] if self.lengths_axis else self.lengths
+        return merged.mul_(wanted / merged.norm(dim=self.lengths_axis, keepdim=True))
+
+
+class Adapter:
+    def __init__(self, name: str, source: Source) -> None:
+        self.name, self.source = name, source
+        self.config = LoraConfig.of(name, source.read_object(ADAPTER_CONFIG))
+        if not source.has(_WEIGHTS) and source.has("adapter_model.bin"):
+            raise ModelError(
+                f"The adapter of {name} is in adapter_model.bin, which is a pickle and is not read. "
+                f"Save it again with peft, which writes {_WEIGHTS}."
+            )
+
+    def merged_into(
+        self, base: Mapping[str, Stored], is_wanted: Callable[[str], bool], is_tied: bool
+    ) -> dict[str, Stored]:
+        """`base` is by label. Nothing is merged until it is read."""
+        tensors: dict[str, Stored] = {}
+        add_once(tensors, ((text_name(label), stored) for label, stored in base.items()))
+        modules, replacements = self._read(self.source.fetch(_WEIGHTS), is_wanted)
+        changed = {*replacements, *(text_name(f"{module}.weight") for module in modules)}
+        table = next((tensors[name] for name in TOKEN_TABLES if name in tensors), None)
+        if is_tied and table and changed.intersection(TOKEN_TABLES):
+            # An adapter changes the embedding and the head separately, even if they began as one matrix.
+            tensors = dict.fromkeys(TOKEN_TABLES, table) | tensors
+            if self.config.ensure_weight_tying and (saved := replacements.get(TOKEN_TABLES[0])):
+                replacements.setdefault(TOKEN_TABLES[1], saved)
+        for name, stored in replacements.items():
+            self._require(name, tensors, stored)
+            tensors[name] = stored
+        for module, parts in modules.items():
+            name = text_name(f"{module}.weight")
+            self._require(name, tensors, next(iter(parts.values())))
+            tensors[name] = _updated(tensors[name], self._update(module, parts, tensors[name]))
+            if bias := parts.get("B.bias"):
+                name = text_name(f"{module}.bias")
+                self._require(name, tensors, bias)
+                offsets = self._floats(bias, tensors[name].shape) * self.config.scale(module)
+                tensors[name] = _shifted(tensors[name], offsets)
+        return tensors
+
+    def _read(
+        self, path: Path, is_wanted: Callable[[str], bool]
+    ) -> tuple[dict[str, dict[str, Stored]], dict[str, Stored]]:
+        """Each adapted module's parts, and the tensors that replace the model's."""
+        modules: dict[str, dict[str, Stored]] = defaultdict(dict)
+        replacements = {}
+        for label, stored in tensors_in(path, lambda label: is_wanted(label.removeprefix(_PREFIX))).items():
+            name = label.removeprefix(_PREFIX)
+            if found := _PART.fullmatch(name):
+                modules[found[1]][found[2] + (found[3] or "")] = stored
+            else:
+                replacements[text_name(name.replace(".base_layer.", "."))] = stored
+        return modules, replacements
+
+    def _update(self, module: str, parts: Mapping[str, Stored], matrix: Stored) -> _Update:
+        is_embedding = "embedding_A" in parts
+        needed = ["embedding_A", "embedding_B"] if is_embedding else ["A", "B"]
+        needed += ["magnitude_vector"] * self.config.use_dora
+        if len(matrix.shape) != 2 or parts.keys() - {"B.bias"} != set(needed):
+            raise ModelError(
+                f"The adapter of {self.name} has lora_{', lora_'.join(sorted(parts))} for {module}, "
+                f"but its config implies lora_{', lora_'.join(needed)} on a matrix."
+            )
+        outputs, inputs = reversed(matrix.shape) if is_embedding else matrix.shape
+        rank = self.config.rank(module)
+        a = self._floats(parts[needed[0]], (rank, inputs))
+        b = self._floats(parts[needed[1]], (outputs, rank)) * self.config.scale(module)
+        lengths = self._floats(parts[needed[2]], (outputs,)) if self.config.use_dora else None
+        return _Update(a.T, b.T, lengths, 0) if is_embedding else _Update(b, a, lengths, 1)
+
+    def _floats(self, stored: Stored, shape: tuple[int, ...]) -> Tensor:
+        if stored.shape != shape:
+            raise ModelError(
+                f"The adapter's tensor {stored.label} has shape {list(stored.shape)}, "
+                f"but its config and the model imply {list(shape)}."
+            )
+        return as_floats(stored.read(), torch.float32).reshape(shape)
+
+    def _require(self, name: str, tensors: Mapping[str, Stored], part: Stored) -> None:
+        if name not in tensors:
+            raise ModelError(
+                f"The adapter of {self.name} has the tensor {part.label}, but the model has no {name}."
+            )
+
+
+def _updated(matrix: Stored, update: _Update) -> Stored:
+    needs_every_row = update.lengths is not None and update.lengths_axis == 0
+    return replace(
+        matrix,
+        read=lambda: update.merged(0, matrix.read()),
+        locate=None
+        if needs_every_row
+        else lambda first, rows: matrix.place(first, rows).then(partial(update.merged, first)),
+    )
+
+
+def _shifted(bias: Stored, offsets: Tensor) -> Stored:
+    return replace(bias, read=lambda: as_floats(bias.read(), torch.float32) + offsets, locate=None)
