@@ -6,6 +6,7 @@ The keys are those that `modules.py`, `hierarchy.py` and `index.py` note when th
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 
+from livepath_audit.analysis.python.frameworks import KNOWN
 from livepath_audit.analysis.python.hierarchy import is_special
 from livepath_audit.analysis.python.index import Index
 from livepath_audit.analysis.python.modules import TREE, Module
@@ -75,7 +76,10 @@ def _changes_in_class(prefix: str, old: ClassSummary, new: ClassSummary) -> Iter
             yield f"{prefix}.{name}"
     if declared != declares:
         yield f"{prefix}.*"
-    if list(filter(is_special, old.members)) != list(filter(is_special, new.members)):
+    was_special, now_special = (
+        [name for name in each.members if is_special(name, KNOWN)] for each in (old, new)
+    )
+    if was_special != now_special:
         yield f"{prefix} special"
     if list(old.annotations.items()) != list(new.annotations.items()):
         yield f"{prefix} annotations"

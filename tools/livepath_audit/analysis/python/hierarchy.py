@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from functools import cached_property
 
-from livepath_audit.analysis.python import libraries
+from livepath_audit.analysis.python import stdlib
 from livepath_audit.analysis.python.engine.entities import text_id
 from livepath_audit.analysis.python.ir import Annotation
+from livepath_audit.analysis.python.library import Base, Library
 from livepath_audit.analysis.python.modules import Module, Reads
 from livepath_audit.analysis.python.summary import ClassSummary, Reference
 
@@ -20,9 +21,9 @@ def is_dunder(name: str) -> bool:
     return name[:2] == "__" == name[-2:]
 
 
-def is_special(name: str) -> bool:
+def is_special(name: str, known: Library) -> bool:
     """Whether Python or a library may call a method of this name without the tree naming it."""
-    return is_dunder(name) or name in libraries.DUCK_METHODS or name == "forward"
+    return is_dunder(name) or name in stdlib.DUCK_METHODS or name in known.forward_methods
 
 
 class Class:
@@ -32,7 +33,8 @@ class Class:
     notes the read.
     """
 
-    def __init__(self, module: Module, summary: ClassSummary, reads: Reads) -> None:
+    def __init__(self, module: Module, summary: ClassSummary, reads: Reads, known: Library) -> None:
+        self.known = known
         self.home, self._summary, self._reads = module, summary, reads
         self.key, self.short_name, self.decorators = summary.key, summary.name, summary.decorators
         self.bases: list[Class] = []
@@ -71,13 +73,13 @@ class Class:
     @cached_property
     def is_record(self) -> bool:
         """Whether its constructor is made from its annotations."""
-        decorated = any(libraries.RECORD_DECORATORS.intersection(each.decorators) for each in self.mro)
+        decorated = any(self.known.record_decorators.intersection(each.decorators) for each in self.mro)
         is_tuple = any(base.endswith((".NamedTuple", ".Struct")) for base in self.outside)
         return decorated or self.is_model or is_tuple
 
     @cached_property
     def is_model(self) -> bool:
-        return any(map(libraries.is_model, self.outside))
+        return any(base.is_model for base in self._known_bases)
 
     @cached_property
     def is_enum(self) -> bool:
@@ -88,8 +90,17 @@ class Class:
         return any(base.endswith(("builtins.type", "Meta", "Metaclass", "EnumType")) for base in self.outside)
 
     @cached_property
-    def is_torch_module(self) -> bool:
-        return any(map(libraries.is_torch_module, self.outside))
+    def _known_bases(self) -> list[Base]:
+        return [base for base in map(self.known.base, self.outside) if base]
+
+    @cached_property
+    def forward(self) -> str:
+        """If it is a layer, the method that its base class runs when an instance is called."""
+        return next((base.forward for base in self._known_bases if base.forward), "")
+
+    @property
+    def is_layer(self) -> bool:
+        return bool(self.forward)
 
     @cached_property
     def inherits_state(self) -> bool:
@@ -151,7 +162,7 @@ class Class:
 
     @cached_property
     def _special(self) -> list[str]:
-        return list(filter(is_special, self._summary.members))
+        return [name for name in self._summary.members if is_special(name, self.known)]
 
     def annotations(self) -> dict[str, Annotation | None]:
         self._reads.keys.add(f"{self.home.key}:{self.key} annotations")

@@ -6,8 +6,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from typing import TypeAlias
 
-from livepath_audit.analysis.python import libraries
 from livepath_audit.analysis.python.hierarchy import DYNAMIC_BASE, Class, linearised
+from livepath_audit.analysis.python.library import Library
 from livepath_audit.analysis.python.modules import Module, Modules, Reads
 from livepath_audit.analysis.python.places import Body
 from livepath_audit.analysis.python.summary import CALLED, Binding, ClassSummary, Reference, Summary
@@ -33,7 +33,8 @@ class NameSet:
 
 
 class Index:
-    def __init__(self, summaries: Mapping[str, Summary], project: Project) -> None:
+    def __init__(self, summaries: Mapping[str, Summary], project: Project, known: Library) -> None:
+        self.known = known
         self.reads = reads = Reads()
         self.modules = Modules(summaries, project, reads)
         self.skipped: list[tuple[str, str]] = []
@@ -65,7 +66,7 @@ class Index:
         self._meanings: dict[tuple[Module, str], tuple[list[Meaning], set[str]]] = {}
         self._visiting: dict[tuple[Module, str], list[Meaning]] | None = None
         self.classes = {
-            (m, each.key): Class(m, each, reads) for m, summary in files for each in summary.classes
+            (m, each.key): Class(m, each, reads, known) for m, summary in files for each in summary.classes
         }
         self._unresolved = {
             self.classes[m, each.key]: each for m, summary in files for each in summary.classes
@@ -235,7 +236,7 @@ class Index:
         return (
             len(found) == 1
             and isinstance(found[0], str)
-            and found[0].rpartition(".")[2] in libraries.TRANSPARENT
+            and found[0].rpartition(".")[2] in self.known.transparent
         )
 
     def _resolve(self, cls: Class) -> None:

@@ -27,6 +27,7 @@ from livepath_audit.analysis.python.flow.state import (
     Program,
     start_of,
 )
+from livepath_audit.analysis.python.frameworks import KNOWN
 from livepath_audit.analysis.python.index import Index
 from livepath_audit.analysis.python.ir import Unit
 from livepath_audit.analysis.python.modules import Module
@@ -86,7 +87,7 @@ class Linker:
                 self._files[path] = sources.keys[path], msgpack.encode(summaries[path])
         packed = {path: data for path, (_, data) in self._files.items() if isinstance(data, bytes)}
         self._index = Index(
-            {p: summaries.get(p) or _decode_summary(data) for p, data in packed.items()}, project
+            {p: summaries.get(p) or _decode_summary(data) for p, data in packed.items()}, project, KNOWN
         )
 
     def has_roots(self) -> bool:

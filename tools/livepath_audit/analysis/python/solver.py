@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from functools import partial
+from typing import TypeVar
 
 from livepath_audit.analysis.facts import Stage
 from livepath_audit.analysis.python.engine.entities import AbstractValue, Codec, Home
@@ -33,6 +34,7 @@ from livepath_audit.analysis.python.settings.algebra import Term
 from livepath_audit.analysis.python.settings.state import Context, SettingsFlow, publish_uses
 from livepath_audit.project.roles import Role
 
+T = TypeVar("T")
 # Production goes first, so that a callee which only a test supplies is known for what it is.
 _STAGES = (Stage.PRODUCTION, Stage.TEST_ONLY, *[Stage.UNREACHED] * (len(Phase) - 2))
 
@@ -130,10 +132,12 @@ class Solver(SettingsFlow):
         return calls.call(callee, site)
 
     def call_external(self, callee: External, site: Site) -> Values:
-        return externals.call(callee, site, FRAMEWORKS)
+        return externals.call(callee, site, lambda name: _first(each.function(name) for each in FRAMEWORKS))
 
     def call_unknown(self, site: Site) -> Values:
-        return externals.call_unknown(site, FRAMEWORKS)
+        name = site.call.method if site.call else None
+        modelled = _first(each.method(name, site) for each in FRAMEWORKS) if name else None
+        return externals.call_unknown(site) if modelled is None else modelled
 
     def call_method(self, receiver: AbstractValue, name: str, site: Site) -> Values:
         return attributes.call_method(receiver, name, site)
@@ -147,7 +151,20 @@ class Solver(SettingsFlow):
         attributes.store(target, name, value, site, register)
 
     def framework_attribute(self, receiver: AbstractValue, name: str, site: Site) -> Values:
-        return next(filter(None, (each.attribute(receiver, name, site) for each in FRAMEWORKS)), None)
+        return _first(each.attribute(receiver, name, site) for each in FRAMEWORKS)
+
+    def registers_commands(self) -> bool:
+        return any(each.makes_commands(self.unit) for each in FRAMEWORKS)
+
+    def command_option(self, site: Site) -> tuple[str, Term] | None:
+        return _first(each.command_option(self, site) for each in FRAMEWORKS)
+
+    def parameter_option(self, frame: Frame, name: str) -> Term | None:
+        return _first(each.parameter_option(self, frame, name) for each in FRAMEWORKS)
 
     def term(self, frame: Frame, register: int, context: Context | None = None) -> Term:
         return expressions.term(self, frame, register, context)
+
+
+def _first(answers: Iterable[T | None]) -> T | None:
+    return next((answer for answer in answers if answer is not None), None)

@@ -6,7 +6,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from livepath_audit.analysis.python import libraries
+from livepath_audit.analysis.python import stdlib
 from livepath_audit.analysis.python.engine.entities import UNKNOWN, AbstractValue
 from livepath_audit.analysis.python.engine.partition import WIDE, PointsToSet, Values, rule
 from livepath_audit.analysis.python.flow import (
@@ -57,7 +57,7 @@ def load(value: AbstractValue, name: str, site: Site) -> Values:
     if type(value) is Instance:
         return _of_instance(value, name, site)
     if value is UNKNOWN or value is DATA or value is TEXT:
-        if value is not UNKNOWN and name in libraries.DATA_ATTRIBUTES:
+        if value is not UNKNOWN and name in stdlib.DATA_ATTRIBUTES:
             return DATA
         if name == "__path__":
             loading.on_unknown_path(site)
@@ -123,7 +123,7 @@ def _of_instance(instance: Instance, name: str, site: Site) -> Values:
     if name == "__dict__":
         return reflection.fields_of(flow, instance)
     view = classes.view(flow, instance, name)
-    if name in libraries.LISTS_MODULES and instance.cls.is_torch_module:
+    if name in instance.cls.known.lists_fields and instance.cls.is_layer:
         reflection.fields_of(flow, instance)
     if name not in flow.index.descriptor_names and not instance.cls.definer("__getattr__"):
         return view
@@ -197,7 +197,7 @@ def _missing_on_class(reference: ClassObject, name: str, site: Site) -> Values:
         return _of_instance(Instance(cls.metaclass), name, site)
     if declarer := cls.declarer(name):
         return classes.member(flow, declarer, name)
-    if cls.is_model and name in libraries.PARSES_MODEL:
+    if cls.is_model and name in cls.known.parsers:
         escapes.build_from_outside(flow, cls, site.place, site.line, site.doubt, "parsed")
         return Returns(Instance(cls))
     if cls.inherits_state and name[:2] != "__" and not cls.is_enum:
@@ -301,7 +301,7 @@ def _call_unknown(receiver: AbstractValue, name: str, site: Site) -> Values:
     is_split = receiver is TEXT and name.endswith(("split", "partition"))
     if is_split and site.call and site.frame.code.literals(site.call.arguments[:1]) in (["."], [":"]):
         return TEXT  # The last parts of a literal such as `"pkg.mod:name"` count as literals themselves.
-    if receiver is not UNKNOWN and name in libraries.DATA_ATTRIBUTES:
+    if receiver is not UNKNOWN and name in stdlib.DATA_ATTRIBUTES:
         return format_text(site) if name == "format" else DATA
     escapes.match_by_name(name, site)
     result = flow.call_unknown(site)
@@ -344,7 +344,7 @@ def store(target: AbstractValue, name: str, value: Values, site: Site, register:
         flow.into(value, classes.loose_field(flow, name))
         is_followed = target is CONTEXT or isinstance(target, Instance | ClassObject | Function)
         if name not in flow.index.assigned or not is_followed:
-            trusted = isinstance(target, External) and libraries.is_trusted(target.name)
+            trusted = isinstance(target, External) and site.flow.index.known.trusts(target.name)
             flow.each(value, lambda each: handoff.hand_over(each, site, trusted))
     flow.note_write(holder, name, site, register)
     if isinstance(target, Instance):

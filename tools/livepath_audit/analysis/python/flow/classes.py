@@ -9,7 +9,6 @@ from functools import partial
 from msgspec.structs import replace
 
 from livepath_audit.analysis.facts import Stage
-from livepath_audit.analysis.python import libraries
 from livepath_audit.analysis.python.engine.entities import UNKNOWN, AbstractValue, Home
 from livepath_audit.analysis.python.engine.partition import (
     NARROW,
@@ -189,9 +188,9 @@ def _link_missing(flow: Flow, cls: Class, name: str, target: PointsToSet) -> Non
     if name[:2] != "__" and (fallback := cls.definer("__getattr__")):
         inner = flow.export(bound_member(flow, fallback, "__getattr__"), Token(flow.home, None, fallback))
         flow.into(Descriptor("missing", inner), target)
-    if cls.is_torch_module and name == "__call__":
-        flow.into(view(flow, Instance(cls), "forward"), target)
-    elif (cls.is_torch_module and name in libraries.RETURNS_MODULE) or name in ("model_copy", "_replace"):
+    if cls.is_layer and name == "__call__":
+        flow.into(view(flow, Instance(cls), cls.forward), target)
+    elif (cls.is_layer and name in cls.known.returns_self) or name in cls.known.copiers:
         flow.into(Returns(Instance(cls)), target)
     elif cls.inherits_state:
         flow.into(UNKNOWN, target)

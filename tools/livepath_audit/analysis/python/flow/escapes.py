@@ -117,7 +117,7 @@ def _escape_instance(flow: Flow, cls: Class) -> None:
     make_visible(flow, cls)
     for ancestor in cls.mro:
         for name in ancestor.special_members():
-            is_called = cls.is_torch_module if name == "forward" else name not in ON_CREATION
+            is_called = name == cls.forward if name in cls.known.forward_methods else name not in ON_CREATION
             if is_called and cls.definer(name) is ancestor:
                 hook(flow, ancestor, name, ancestor, "its object is " + HANDED_ON)
     if cls.is_record and cls.inherits_state:  # A named tuple is unpacked without a name.

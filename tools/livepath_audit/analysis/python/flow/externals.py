@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable
 from functools import partial
 
-from livepath_audit.analysis.python import ir, libraries
+from livepath_audit.analysis.python import ir, stdlib
 from livepath_audit.analysis.python.engine.entities import UNKNOWN, AbstractValue, Marker
 from livepath_audit.analysis.python.engine.partition import Values
 from livepath_audit.analysis.python.flow import (
@@ -23,7 +23,6 @@ from livepath_audit.analysis.python.flow import (
 from livepath_audit.analysis.python.flow.classes import call_special
 from livepath_audit.analysis.python.flow.collections import iterate
 from livepath_audit.analysis.python.flow.containers import holding
-from livepath_audit.analysis.python.flow.framework import Framework
 from livepath_audit.analysis.python.flow.handoff import leave
 from livepath_audit.analysis.python.flow.state import Handler, Program, Site
 from livepath_audit.analysis.python.flow.values import (
@@ -40,16 +39,17 @@ from livepath_audit.analysis.python.flow.values import (
     Super,
     TypeOf,
 )
+from livepath_audit.analysis.python.library import Library
 
 _LOADS_LIBRARY = re.compile(r"ctypes\.(?:\w*DLL|\w*dll\.LoadLibrary)|numpy\.ctypeslib\.load_library")
 
 
-def call(callee: External, site: Site, frameworks: Sequence[Framework]) -> Values:
+def call(callee: External, site: Site, of_framework: Callable[[str], Handler | None]) -> Values:
     program = site.flow.program
     if (handler := program.handlers.get(callee)) is None:
         found = special_handler(program, callee.name)
-        found = found or next(filter(None, (each.function(callee.name) for each in frameworks)), None)
-        handler = program.handlers[callee] = found or _handler(callee.name)
+        found = found or of_framework(callee.name)
+        handler = program.handlers[callee] = found or _handler(program.index.known, callee.name)
     if program.project.config.guards:
         calls.check_guard(callee.name, site)
     return handler(site)
@@ -80,32 +80,36 @@ def _call_native(dotted: str, key: tuple[str, str], site: Site) -> Values:
     return External(dotted + "()")
 
 
-def _handler(dotted: str) -> Handler:
+def _handler(known: Library, dotted: str) -> Handler:
     top, name = dotted.partition(".")[0], dotted.rpartition(".")[2]
-    if name in libraries.DESCRIPTORS:
-        return partial(_descriptor, libraries.DESCRIPTORS[name])
-    if ".mark." in dotted:
-        return lambda site: site.arg(0) if site.decorating else leave(site, trusted=True)
-    if name in libraries.TRANSPARENT or dotted in ("attr.s", "triton.jit"):
-        return _transparent
-    if dotted in libraries.RETURNS_FIRST:
+    if name in stdlib.DESCRIPTORS:
+        return partial(_descriptor, stdlib.DESCRIPTORS[name])
+    if name in known.transparent:
+        return transparent
+    if dotted in known.returns_first:
         return partial(_first, name)
-    if (libraries.is_standard(dotted) or top == "torch") and (handler := _standard(dotted, name)):
+    if (stdlib.is_standard(dotted) or top in known.tensor_packages) and (
+        handler := _standard(known, dotted, name)
+    ):
         return handler
-    general = _general(dotted, top, name)
-    if dotted in libraries.MAKES_OBJECT:
+    general = _general(known, dotted, top, name)
+    if dotted in stdlib.MAKES_OBJECT:
         return lambda site: general(site) if top in site.flow.index.extended_packages else FOREIGN
     return general
 
 
-def _general(dotted: str, top: str, name: str) -> Handler:
-    trusted = libraries.is_trusted(dotted)
-    if name in libraries.HARMLESS and trusted:
+def _general(known: Library, dotted: str, top: str, name: str) -> Handler:
+    trusted = known.trusts(dotted)
+    if name in known.harmless and trusted:
         return _harmless
-    if top in libraries.DATA_PACKAGES or (top == "torch" and name.islower()):
+    if top in known.data_packages or (top in known.tensor_packages and name.islower()):
         return attributes.use_as_data
     is_class = name[:1].isupper() and not dotted.startswith(("typing.", "unittest.mock.", "types."))
-    return partial(_construct if is_class else leave, trusted=trusted, foreign=not trusted and top != "torch")
+    return partial(
+        _construct if is_class else leave,
+        trusted=trusted,
+        foreign=not trusted and top not in known.tensor_packages,
+    )
 
 
 def _construct(site: Site, trusted: bool, foreign: bool) -> Values:
@@ -115,7 +119,7 @@ def _construct(site: Site, trusted: bool, foreign: bool) -> Values:
     return FOREIGN if result is UNKNOWN and not may_wrap else result
 
 
-def _standard(dotted: str, name: str) -> Handler | None:
+def _standard(known: Library, dotted: str, name: str) -> Handler | None:
     if dotted == f"builtins.{name}" and name in ("len", "str", "repr"):
         return partial(_dunder, f"__{name}__")
     if dotted == f"builtins.{name}" and name in ("min", "max", "next", "anext", "sum", "any", "all"):
@@ -138,37 +142,35 @@ def _standard(dotted: str, name: str) -> Handler | None:
         return _push
     if name in ("Thread", "Process", "Timer"):
         return _thread
-    if name in libraries.FORWARDING:
+    if name in known.forwarding:
         return partial(_forward, name)
-    if name in libraries.MAPPINGS:
+    if name in known.mappings:
         return partial(collections.mapping, name)
-    if name in libraries.SEQUENCES and not dotted.startswith(("multiprocessing.", "fnmatch.")):
+    if name in known.sequences and not dotted.startswith(("multiprocessing.", "fnmatch.")):
         return partial(_sequence, name)
     return None
 
 
-def call_unknown(site: Site, frameworks: Sequence[Framework]) -> Values:
+def call_unknown(site: Site) -> Values:
     """A callee of which at most the method's name is known."""
     flow, name = site.flow, site.call.method if site.call else None
     if name is None:
         return leave(site, trusted=False)
-    for framework in frameworks:
-        if (modelled := framework.method(name, site)) is not None:
-            return modelled
+    known = flow.index.known
     if name in ("enter_context", "enter_async_context") and site.args:
         enter = partial(calls.enter, site=site, text=f"{name}(...)", is_async="async" in name)
         return flow.map(site.args[0], enter) or UNKNOWN
-    if name in libraries.TEMPLATE_RENDERERS:
+    if name in known.renderers:
         loading.render_template(site)
-    if name in libraries.LOGGING_METHODS and name not in flow.index.member_names:
+    if name in stdlib.LOGGING_METHODS and name not in flow.index.member_names:
         return attributes.format_text(site) if name == "format" else UNKNOWN
-    if name in libraries.FORWARDING and len(site.args) > libraries.FORWARDING[name]:
+    if name in known.forwarding and len(site.args) > (name in stdlib.FORWARDS_SECOND):
         _forward(name, site)
         if name not in flow.index.member_names:
             return UNKNOWN
-    if name in libraries.POOL_MAPS and len(site.args) > 1:
+    if name in stdlib.POOL_MAPS and len(site.args) > 1:
         return leave(site, trusted=True)
-    return leave(site, name in libraries.REGISTERING, foreign=name.startswith("register"))
+    return leave(site, name in known.registering, foreign=name.startswith("register"))
 
 
 def _harmless(site: Site) -> Values:
@@ -176,7 +178,7 @@ def _harmless(site: Site) -> Values:
     return site.arg(0) if site.decorating else DATA
 
 
-def _transparent(site: Site) -> Values:
+def transparent(site: Site) -> Values:
     """`@cache`, `@lru_cache(8)`, `cache(f)` and `@wraps(f)`."""
     flow = site.flow
     if site.decorating:
@@ -283,7 +285,7 @@ def _thread(site: Site) -> Values:
 
 
 def _forward(name: str, site: Site) -> Values:
-    at = libraries.FORWARDING[name]
+    at = 1 if name in stdlib.FORWARDS_SECOND else 0
     result = calls.call(site.arg(at), site.derive(*site.args[at + 1 :], keywords=site.keywords))
     if name in ("submit", "start_soon"):  # The result comes back through a future.
         site.flow.escape(result)

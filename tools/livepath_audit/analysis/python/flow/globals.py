@@ -84,7 +84,7 @@ def value_of(flow: Flow, module: Module, name: str) -> Values:
     if module is not flow.home:
         return _certain(flow, module, name, 0) or _variable(flow, module, name)
     unit, held = flow.unit, module_frame(flow).held
-    sources = unit.bindings.get(name, ())
+    sources = unit.bindings.get(name, [])
     is_constant = len(sources) == 1 and not unit.stars and name not in flow.index.assigned
     if is_constant and sources[0].register < len(held) and (value := held[sources[0].register]) is not None:
         return value

@@ -8,7 +8,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from livepath_audit.analysis.python import ir, libraries
+from livepath_audit.analysis.python import ir, stdlib
 from livepath_audit.analysis.python.engine.entities import UNKNOWN, AbstractValue, Marker, constant
 from livepath_audit.analysis.python.engine.partition import PointsToSet, Values, rule
 from livepath_audit.analysis.python.flow import classes, containers, escapes, native, types
@@ -126,7 +126,7 @@ def register_callback(is_validator: bool, site: Site) -> Values:
         place: Place = owner or site.place
         escapes.enter(flow, function, place, site.line, site.doubt)
         _parse_parameters(flow, function.body, is_validator)
-        return as_command(flow, function) if (0, "typer") in flow.unit.imports else function
+        return as_command(flow, function) if flow.registers_commands() else function
 
     return decorate_with(site, register)
 
@@ -148,8 +148,8 @@ def on_build(flow: Flow, cls: Class) -> None:
         escapes.make_visible(flow, cls)
     for base in cls.outside:
         native.publish(flow, base, cls, "a Python subclass inherits it")
-        if not libraries.is_inert(base):
-            if not (cls.is_torch_module or cls.is_model or cls.is_enum):
+        if not stdlib.is_inert(base):
+            if not (cls.is_layer or cls.is_model or cls.is_enum):
                 flow.escape(Instance(cls))
             for ancestor in cls.mro:
                 _call_hooks(flow, ancestor, base)
@@ -165,16 +165,17 @@ def _call_dunders(flow: Flow, cls: Class) -> None:
 
 @rule
 def _call_hooks(flow: Flow, cls: Class, base: str) -> None:
-    known, call = libraries.hooks_of(base), partial(escapes.hook, flow, cls)
+    modelled, call = cls.known.base(base), partial(escapes.hook, flow, cls)
+    known = (modelled.hooks, ()) if modelled else stdlib.hooks_of(base)
     guess = "a computed base class may call it" if base == DYNAMIC_BASE else f"{base} may call it"
     for name in cls.members():
-        is_certain, is_private = name in libraries.CERTAIN_HOOKS, name[:2] == "__"
+        is_certain, is_private = name in cls.known.certain_hooks, name[:2] == "__"
         if known is None:
             if is_certain or name[0] != "_" or _looks_like_hook(flow, name, base):
                 call(name, cls, "" if is_certain else guess)
         elif (name in known[0] or name.startswith(known[1])) and (is_certain or not is_private):
             call(name, cls, "")
-        elif not is_private and name in libraries.names_used_by(base):
+        elif not is_private and name in stdlib.names_used_by(base):
             call(name, cls, guess)
 
 
@@ -186,4 +187,4 @@ def _looks_like_hook(flow: Flow, name: str, base: str) -> bool:
 
 def base_reads_fields(cls: Class) -> bool:
     """Whether a base class outside the tree may use what is assigned to an attribute."""
-    return not (cls.is_torch_module or cls.is_model or all(map(libraries.is_inert, cls.outside)))
+    return not (cls.is_layer or cls.is_model or all(map(stdlib.is_inert, cls.outside)))

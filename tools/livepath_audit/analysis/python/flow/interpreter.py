@@ -83,7 +83,7 @@ def _parameter(frame: Frame, op: ir.Parameter) -> Values:
         return frame.rest[param.kind]
     if op.position == 0 and frame.code.takes_self and (cls := flow.index.owner(frame.body)):
         return classes.descendants(flow, cls) if cls.is_metaclass else subtypes(cls)
-    if types.is_data(param.annotation):
+    if types.is_data(frame.flow, param.annotation):
         flow.escape(frame.params[op.position])
         return DATA
     return frame.params[op.position]

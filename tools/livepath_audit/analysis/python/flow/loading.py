@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
 
-from livepath_audit.analysis.python import ir, libraries
+from livepath_audit.analysis.python import ir, stdlib
 from livepath_audit.analysis.python.engine.entities import UNKNOWN, AbstractValue, Home
 from livepath_audit.analysis.python.engine.partition import UNLIMITED, WIDE, PointsToSet, Values, rule, shared
 from livepath_audit.analysis.python.flow import escapes, handoff
@@ -27,6 +27,7 @@ from livepath_audit.analysis.python.flow.values import ModuleObject, Note
 from livepath_audit.analysis.python.lowering.scope import template_names
 from livepath_audit.analysis.python.modules import MANIFESTS, Module
 from livepath_audit.analysis.python.places import Junction
+from livepath_audit.analysis.python.summary import key_of
 from livepath_audit.errors import SourceError
 from livepath_audit.project.roles import Role
 
@@ -242,6 +243,24 @@ def _list(package: Module, site: Site, is_deep: bool) -> None:
             _load_and_show(each, site, _LISTED)
 
 
+def discover(names: re.Pattern[str], site: Site, doubt: str) -> None:
+    """A framework imports the modules with such names, and may build the classes that they define."""
+    flow = site.flow
+    for name, module in flow.index.modules.importable().items():
+        if module.role is Role.PRODUCTION and names.fullmatch(name):
+            _load_and_show(module, site, doubt)
+            _build_classes(flow, module, doubt)
+
+
+@rule
+def _build_classes(flow: Flow, module: Module, doubt: str) -> None:
+    body = globals_.module_frame(flow).body
+    for definition in flow.unit.body.classes:
+        cls = flow.index.class_at(module, key_of(definition))
+        if cls.inherits_state:
+            escapes.build_from_outside(flow, cls, body, definition.line, doubt)
+
+
 def _load_file(site: Site) -> Values:
     names = {text.rpartition("/")[2] for text in site.frame.code.strings if text.endswith(".py")}
     names.discard("__init__.py")
@@ -318,7 +337,7 @@ def render_template(site: Site) -> None:
 def _read_templates(flow: Flow, home: Home) -> None:
     def is_template(path: str) -> bool:
         in_folder = "template" in path.lower() and not path.endswith((".py", ".pyc", ".png", ".jpg"))
-        return in_folder or path.lower().endswith(libraries.TEMPLATE_SUFFIXES)
+        return in_folder or path.lower().endswith(stdlib.TEMPLATE_SUFFIXES)
 
     texts = _texts(flow, list(filter(is_template, flow.program.project.files)))
     for name in sorted({name for text in texts for name in template_names(text)}):

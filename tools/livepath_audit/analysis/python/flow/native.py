@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from livepath_audit.analysis.facts import ANY_MODULE
-from livepath_audit.analysis.python import libraries
 from livepath_audit.analysis.python.engine.partition import Values
 from livepath_audit.analysis.python.flow.state import Flow, Program, Site
 from livepath_audit.analysis.python.flow.values import External
+from livepath_audit.analysis.python.library import Library
 from livepath_audit.analysis.python.places import OWN_LINE, Place
 
 # The name under which a library that ctypes has loaded goes.
@@ -19,21 +19,22 @@ def export_named(program: Program, dotted: str) -> tuple[str, str] | None:
     if not program.exports:
         return None
     modules, parts = program.native_modules, dotted.replace("()", "").split(".")
+    known = program.index.known
     if parts[0] == SHARED_LIBRARY:
         return "", ".".join(parts[1:])
-    is_operator = parts[:2] == ["torch", "ops"] and len(parts) > 3
+    is_operator = ".".join(parts[:2]) in known.operator_namespaces and len(parts) > 3
     parts = parts[2:4] if is_operator else parts
     for at in reversed(range(len(parts))):
         if parts[at] in modules:
             return parts[at], ".".join(parts[at + 1 :])
-    if ANY_MODULE in modules and (is_operator or not _is_library(dotted)):
+    if ANY_MODULE in modules and (is_operator or not _is_library(known, dotted)):
         tails = ((ANY_MODULE, ".".join(parts[at:])) for at in range(1, len(parts)))
         return next((key for key in tails if key in program.exports or key in program.native_classes), None)
     return None
 
 
-def _is_library(dotted: str) -> bool:
-    return libraries.is_trusted(dotted) or dotted.partition(".")[0] in ("torch", *libraries.DATA_PACKAGES)
+def _is_library(known: Library, dotted: str) -> bool:
+    return known.trusts(dotted) or dotted.partition(".")[0] in known.tensor_packages | known.data_packages
 
 
 def on_import(value: Values, site: Site) -> None:

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable
 from functools import partial
 
-from livepath_audit.analysis.python import ir, libraries
+from livepath_audit.analysis.python import ir, stdlib
 from livepath_audit.analysis.python.engine.entities import UNKNOWN, AbstractValue, Marker
 from livepath_audit.analysis.python.engine.partition import PointsToSet, Values
 from livepath_audit.analysis.python.flow import (
@@ -44,7 +44,7 @@ from livepath_audit.analysis.python.places import Junction
 _KEPT = frozenset({Function, ClassObject, ModuleObject, External, Super, Marker})
 _CALLABLES = (Function, ClassObject, Descriptor)
 _OF_CLASS = ("__class__", "__annotations__")
-_READ_IN_FULL = libraries.TEMPLATE_RENDERERS | {"add_argument", "add_option", "set_defaults"}
+_PARSER_METHODS = frozenset({"add_argument", "add_option", "set_defaults"})
 
 
 def run(frame: Frame) -> None:
@@ -155,7 +155,9 @@ def _item(frame: Frame, op: ir.Item) -> Values:
 def _call(frame: Frame, op: ir.Call) -> Values:
     ops, register, name = frame.code.ops, len(frame.held), op.method
     is_entered = register + 1 < len(ops) and type(ops[register + 1]) is ir.Enter
-    if is_entered or name in _READ_IN_FULL or frame.flow.program.project.config.guards:
+    known = frame.flow.index.known
+    is_modelled = name in _PARSER_METHODS or name in known.renderers or name in known.loaders
+    if is_entered or is_modelled or frame.flow.program.project.config.guards:
         return _in_full(frame, op)
     callee = frame.held[op.callee]
     if name is not None:
@@ -173,7 +175,12 @@ def _call(frame: Frame, op: ir.Call) -> Values:
 
 def _call_outside(callee: External, frame: Frame, op: ir.Call) -> Values:
     name, program = callee.name, frame.flow.program
-    if name in ("builtins.super", "builtins.type") or name.rpartition(".")[2] in libraries.DESCRIPTORS:
+    last = name.rpartition(".")[2]
+    if (
+        name in ("builtins.super", "builtins.type")
+        or last in stdlib.DESCRIPTORS
+        or last in frame.flow.index.known.loaders
+    ):
         return FULL[ir.Call](frame, op)
     if name not in program.is_special:
         program.is_special[name] = externals.special_handler(program, name) is not None

@@ -298,7 +298,7 @@ class Flow(Partition):
         self.bulk_reads: list[tuple[AbstractValue, Site]] = []
         # The calls that declare command-line options, and the options that decorate each function.
         self.parser_calls: list[tuple[str, Site, Stage]] = []
-        self.click_options: list[tuple[Token, Stage]] = []
+        self.command_options: list[tuple[Token, Stage]] = []
         self.options_of: dict[Body, list[Token]] = defaultdict(list)
         # Keywords that `ctx.invoke` passes to commands, in place of their options' defaults.
         self.invoked_keywords: dict[str, None] = {}
@@ -333,6 +333,10 @@ class Flow(Partition):
     def store(
         self, target: AbstractValue, name: str, value: Values, site: Site, register: int | None
     ) -> None: ...
+
+    @abstractmethod
+    def registers_commands(self) -> bool:
+        """Whether the functions that this module registers with a framework are command-line commands."""
 
     @abstractmethod
     def framework_attribute(self, receiver: AbstractValue, name: str, site: Site) -> Values:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from livepath_audit.analysis.python import libraries
+from livepath_audit.analysis.python import stdlib
 from livepath_audit.analysis.python.engine.entities import UNKNOWN, AbstractValue
 from livepath_audit.analysis.python.engine.partition import PointsToSet, memoised
 from livepath_audit.analysis.python.flow import containers, native
@@ -15,13 +15,13 @@ from livepath_audit.analysis.python.modules import Module
 from livepath_audit.analysis.python.places import Token
 
 
-def is_data(annotation: Annotation | None) -> bool:
+def is_data(flow: Flow, annotation: Annotation | None) -> bool:
     """Whether it only admits numbers and tensors, which need no tracking."""
     if annotation is None or annotation == NONE_TYPE:
         return False
     if annotation.name == "|":
-        return all(each == NONE_TYPE or is_data(each) for each in annotation.arguments)
-    return annotation.name.rpartition(".")[2] in libraries.DATA_TYPES
+        return all(each == NONE_TYPE or is_data(flow, each) for each in annotation.arguments)
+    return annotation.name.rpartition(".")[2] in flow.index.known.data_types
 
 
 def declared(flow: Flow, annotation: Annotation | None, limit: int) -> PointsToSet:
@@ -69,19 +69,19 @@ def _is_structural(cls: Class) -> bool:
 
 def _outside(flow: Flow, dotted: str, annotation: Annotation) -> AbstractValue:
     top, name, arguments = dotted.partition(".")[0], dotted.rpartition(".")[2], annotation.arguments
-    if name in libraries.DATA_TYPES or name in libraries.TEXT_TYPES:
+    if name in flow.index.known.data_types or name in stdlib.TEXT_TYPES:
         return DATA
     if dotted in ("argparse.Namespace", "optparse.Values"):
         return NAMESPACE
-    if name in libraries.APPLICATION_TYPES:
-        return External("starlette.application")
-    if top in libraries.CONCRETE_PACKAGES and top not in flow.index.extended_packages:
+    if name in flow.index.known.application_types:
+        return External("wsgiref.application")  # Any trusted name will do.
+    if top in stdlib.CONCRETE_PACKAGES and top not in flow.index.extended_packages:
         return FOREIGN
     if native.export_named(flow.program, dotted) in flow.program.native_classes:
         return External(dotted + "()")
-    is_mapping = name.lower() in libraries.MAPPING_TYPES and len(arguments) == 2
-    is_container = is_mapping or name.lower() in libraries.SEQUENCE_TYPES
-    if not (arguments and is_container and libraries.is_standard(dotted)):
+    is_mapping = name.lower() in stdlib.MAPPING_TYPES and len(arguments) == 2
+    is_container = is_mapping or name.lower() in stdlib.SEQUENCE_TYPES
+    if not (arguments and is_container and stdlib.is_standard(dotted)):
         return UNKNOWN
     is_tuple = name.lower() == "tuple" and arguments[-1] != NONE_TYPE
     origin = Token(flow.home, None, repr(annotation))

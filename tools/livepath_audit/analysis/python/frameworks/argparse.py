@@ -6,9 +6,9 @@ from livepath_audit.analysis.python import ir
 from livepath_audit.analysis.python.engine.entities import UNKNOWN
 from livepath_audit.analysis.python.engine.partition import Values
 from livepath_audit.analysis.python.flow import calls, classes, containers, handoff, reflection
-from livepath_audit.analysis.python.flow.framework import Framework
 from livepath_audit.analysis.python.flow.state import PROGRAM, Site, when_marked
 from livepath_audit.analysis.python.flow.values import NAMESPACE
+from livepath_audit.analysis.python.frameworks.interface import Framework
 
 _DECLARES = ("add_argument", "add_option", "add_subparsers", "set_defaults")
 _PARSES = ("parse_args", "parse_known_args", "parse_intermixed_args", "parse_known_intermixed_args")

@@ -1,24 +1,48 @@
-"""click and its relatives, and typer. A command runs only if something calls it or adds it to a group."""
+"""click and its relatives. A command runs only if something calls it or adds it to a group."""
 
 from functools import partial
 
+from livepath_audit.analysis.python import ir
 from livepath_audit.analysis.python.engine.entities import AbstractValue
-from livepath_audit.analysis.python.engine.partition import Values, rule
+from livepath_audit.analysis.python.engine.partition import Values, rule, values_of
 from livepath_audit.analysis.python.flow import classes, escapes, handoff
-from livepath_audit.analysis.python.flow.framework import Framework
 from livepath_audit.analysis.python.flow.state import Flow, Frame, Handler, Site, when_marked
-from livepath_audit.analysis.python.flow.values import CONTEXT, Function, Model
+from livepath_audit.analysis.python.flow.values import CONTEXT, ClassObject, External, Function, Model
+from livepath_audit.analysis.python.frameworks.interface import Framework
+from livepath_audit.analysis.python.library import Base, Library, words
 from livepath_audit.analysis.python.places import Body, Token
+from livepath_audit.analysis.python.settings.algebra import TRUE, UNKNOWN, Setting, Slot, Term, const
+from livepath_audit.analysis.python.settings.options import Declaration
+from livepath_audit.analysis.python.settings.state import SettingsFlow, is_spelt
 
 _PACKAGES = ("click", "rich_click", "cloup", "asyncclick")
 _REGISTERS = frozenset({"command", "group", "add_command", "result_callback", "register"})
 
+_HOOKS = words(
+    "convert invoke parse_args main make_context get_command list_commands resolve_command "
+    "format_help get_help format_usage format_options format_commands format_epilog "
+    "format_help_text get_usage get_params get_metavar get_help_record get_default "
+    "handle_parse_result type_cast_value process_value consume_value add_to_parser "
+    "full_process_value shell_complete show format_message get_missing_message add_command "
+    "command group make_parser collect_usage_pieces get_help_option get_short_help_str "
+    "to_info_dict make_metavar prompt_for_value value_from_envvar resolve_envvar_value "
+    "get_error_hint split_envvar_value"
+)
+# Keywords under which click computes the value in ways that are not followed.
+COMPUTED = frozenset({"callback", "prompt", "cls", "flag_value", ir.DOUBLE_STAR, ir.STAR})
+
 
 class Click(Framework):
+    library = Library(
+        trusted_packages=words("click rich_click"),
+        bases=(Base(r"click\..*", _HOOKS),),
+        transparent=words("pass_context pass_obj"),
+        registering=words("command group add_command"),
+        harmless=words("echo secho"),
+    )
+
     def function(self, dotted: str) -> Handler | None:
         package, name = dotted.partition(".")[0], dotted.rpartition(".")[2]
-        if dotted == "typer.run":
-            return partial(handoff.register_callback, False)
         if package not in _PACKAGES:
             return None
         if name in ("command", "group"):
@@ -52,12 +76,36 @@ class Click(Framework):
             frame.params[0].declared = tuple
             flow.into(classes.loose_field(flow, "obj"), frame.params[0])
 
+    def command_option(self, flow: SettingsFlow, site: Site) -> tuple[str, Term]:
+        option = Declaration(flow, site)
+        destination = option.parameter
+        if not option.flag or option.may_be_true("required") or COMPUTED & option.keywords.keys():
+            return destination, UNKNOWN
+        if is_spelt(flow, "key", "default_map") and is_spelt(flow, "key", destination):
+            return destination, UNKNOWN
+        pair = next((name for name in option.names if "/" in name), "")
+        implied: object = False if pair or option.may_be_true("is_flag") else None
+        implied = () if option.may_be_true("multiple") else 0 if option.may_be_true("count") else implied
+        default = option.default() or const(implied)
+        if _is_callable(site.keyword("default")):
+            default = UNKNOWN
+        if variable := option.text("envvar"):
+            default = Setting(variable, default)
+        is_on = (default.constant if isinstance(default, Slot) else default) == TRUE
+        return destination, Setting(
+            pair.partition("/")[2].strip() if pair and is_on else option.flag, default
+        )
+
+
+def _is_callable(values: Values) -> bool:
+    return any(isinstance(value, Function | External | ClassObject) for value in values_of(values))
+
 
 def _option(declares: bool, site: Site) -> Values:
     handoff.leave(site, trusted=True)
     if not declares:
         return Model(_apply_option)
-    site.flow.click_options.append((token := site.token("option"), site.flow.stage))
+    site.flow.command_options.append((token := site.token("option"), site.flow.stage))
     return Model(_apply_option, token)
 
 

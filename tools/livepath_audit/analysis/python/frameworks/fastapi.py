@@ -1,15 +1,29 @@
-"""FastAPI. Its routes are registered as any trusted decorator's are. Only its dependencies need more."""
+"""FastAPI, and Starlette and uvicorn beneath it."""
 
 from functools import partial
 
 from livepath_audit.analysis.python import ir
 from livepath_audit.analysis.python.engine.entities import UNKNOWN
 from livepath_audit.analysis.python.flow import functions
-from livepath_audit.analysis.python.flow.framework import Framework
 from livepath_audit.analysis.python.flow.state import Frame
+from livepath_audit.analysis.python.frameworks.interface import Framework
+from livepath_audit.analysis.python.library import Library, words
 
 
 class FastApi(Framework):
+    library = Library(
+        trusted_packages=words("fastapi starlette uvicorn"),
+        certain_hooks=words("dispatch stream_response render"),
+        registering=words(
+            "get post put patch delete head options route api_route websocket middleware "
+            "exception_handler on_event add_api_route add_route add_middleware add_exception_handler "
+            "add_event_handler add_task"
+        ),
+        forwarding=words("run_in_threadpool add_task"),
+        application_types=words("ASGIApp ASGIApplication ASGI3Application"),
+        renderers=words("TemplateResponse"),
+    )
+
     def inject(self, frame: Frame) -> None:
         """A parameter whose default is `Depends(provider)` gets what the provider gives."""
         flow = frame.flow

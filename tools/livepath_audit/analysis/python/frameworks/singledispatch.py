@@ -3,9 +3,9 @@
 from livepath_audit.analysis.python.engine.entities import UNKNOWN, AbstractValue
 from livepath_audit.analysis.python.engine.partition import PointsToSet, Values, rule
 from livepath_audit.analysis.python.flow import escapes, functions, handoff
-from livepath_audit.analysis.python.flow.framework import Framework
 from livepath_audit.analysis.python.flow.state import Flow, Site, when_marked
 from livepath_audit.analysis.python.flow.values import Function, Model
+from livepath_audit.analysis.python.frameworks.interface import Framework
 from livepath_audit.analysis.python.places import Body
 
 

@@ -1,14 +1,43 @@
-"""PyTorch's containers of layers."""
+"""PyTorch and Triton."""
 
 from livepath_audit.analysis.python.engine.entities import AbstractValue
 from livepath_audit.analysis.python.engine.partition import Values
 from livepath_audit.analysis.python.flow import containers, externals
-from livepath_audit.analysis.python.flow.framework import Framework
 from livepath_audit.analysis.python.flow.state import Handler, Site
 from livepath_audit.analysis.python.flow.values import Container
+from livepath_audit.analysis.python.frameworks.interface import Framework
+from livepath_audit.analysis.python.library import Base, Library, words
+
+_HOOKS = words(
+    "extra_repr get_extra_state set_extra_state train _apply state_dict load_state_dict "
+    "_load_from_state_dict _save_to_state_dict named_parameters named_buffers named_modules "
+    "named_children"
+)
 
 
 class Torch(Framework):
+    library = Library(
+        tensor_packages=words("torch"),
+        operator_namespaces=words("torch.ops"),
+        bases=(
+            Base(r"torch\.nn\..*Parameter", _HOOKS),
+            Base(r"torch\.nn\..*", _HOOKS, forward="forward"),
+            Base(r"torch\.autograd\..*", words("forward backward setup_context jvp vmap")),
+        ),
+        certain_hooks=words("__torch_dispatch__ __torch_function__"),
+        transparent=words("no_grad inference_mode enable_grad autocast unused ignore export disable jit"),
+        registering=words("register_forward_hook register_forward_pre_hook apply"),
+        forwarding=words("checkpoint"),
+        returns_first=words("torch.compile torch.jit.script"),
+        sequences=words("ModuleList"),
+        mappings=words("ModuleDict"),
+        data_types=words("Tensor LongTensor FloatTensor BoolTensor"),
+        returns_self=words(
+            "to eval train cpu cuda half float double bfloat16 requires_grad_ apply type to_empty"
+        ),
+        lists_fields=words("children named_children modules named_modules apply get_submodule"),
+    )
+
     def function(self, dotted: str) -> Handler | None:
         return _sequential if dotted == "torch.nn.Sequential" else None
 

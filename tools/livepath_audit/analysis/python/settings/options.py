@@ -1,4 +1,4 @@
-"""Where settings come from: argparse, optparse, click, typer and the environment."""
+"""Where settings come from: command-line options and the environment."""
 
 from __future__ import annotations
 
@@ -8,15 +8,14 @@ from collections.abc import Iterator
 from livepath_audit.analysis.facts import Stage
 from livepath_audit.analysis.python import ir
 from livepath_audit.analysis.python.engine.entities import Home
-from livepath_audit.analysis.python.engine.partition import Values, gather, query, rule, values_of
+from livepath_audit.analysis.python.engine.partition import gather, query, rule, values_of
 from livepath_audit.analysis.python.flow.patterns import patterns
 from livepath_audit.analysis.python.flow.state import PROGRAM, Frame, Site, home_of, marked
-from livepath_audit.analysis.python.flow.values import ClassObject, External, Function
+from livepath_audit.analysis.python.flow.values import ClassObject, External
 from livepath_audit.analysis.python.places import Token
 from livepath_audit.analysis.python.settings.algebra import (
     FALSE,
     NONE,
-    TRUE,
     UNKNOWN,
     Const,
     Setting,
@@ -46,11 +45,9 @@ _AMBIENT = re.compile(
     re.IGNORECASE,
 )
 _ACTION_DEFAULTS = {"store_true": False, "store_false": True}
-# Keywords under which click computes the value in ways that are not followed.
-_COMPUTED = frozenset({"callback", "prompt", "cls", "flag_value", ir.DOUBLE_STAR, ir.STAR})
 
 
-class _Declaration:
+class Declaration:
     """The arguments of one call that declares an option."""
 
     def __init__(self, flow: SettingsFlow, site: Site) -> None:
@@ -66,7 +63,8 @@ class _Declaration:
         return (self.flag or "".join(self.names[:1])).lstrip("-").replace("-", "_")
 
     @property
-    def click_destination(self) -> str:
+    def parameter(self) -> str:
+        """For an option of a command, the parameter that it fills."""
         return next((name for name in self.names if name.isidentifier()), self.destination.lower())
 
     def term(self, keyword: str) -> Term | None:
@@ -106,17 +104,17 @@ def publish_options(flow: SettingsFlow) -> None:
     """Publish the options that this module declares by their destinations. "*" is one that could be any."""
     for method, site, stage in flow.parser_calls:
         if stage is Stage.PRODUCTION:
-            option, token = _Declaration(flow, site), site.token("parser call")
+            option, token = Declaration(flow, site), site.token("parser call")
             if method == "set_defaults":
                 names = ["*" if key == ir.DOUBLE_STAR else key for key in option.keywords]
             else:
                 names = [(option.text("dest") or "*") if "dest" in option.keywords else option.destination]
             for name in names:
                 publish(flow, home_of(name), ("parser", name), token)
-    for token, stage in flow.click_options:
+    for token, stage in flow.command_options:
         if stage is Stage.PRODUCTION and flow.sites[token].call:
-            name = _Declaration(flow, flow.sites[token]).click_destination
-            publish(flow, home_of(name), ("click", name), token)
+            name = Declaration(flow, flow.sites[token]).parameter
+            publish(flow, home_of(name), ("command option", name), token)
     shipped = [frame for frame in flow.frames.values() if frame.stage is Stage.PRODUCTION]
     publish_words(flow, "invoked keyword", flow.invoked_keywords)
     publish_words(flow, "passed flag", (flag for frame in shipped for flag in _passed_flags(frame)))
@@ -192,12 +190,12 @@ def _store_parsed(flow: SettingsFlow, token: Token, name: str, slot: Slot) -> No
 
 
 def _parser_value(flow: SettingsFlow, site: Site, name: str) -> Term:
-    option, method = _Declaration(flow, site), site.callee_name
+    option, method = Declaration(flow, site), site.callee_name
     if method == "set_defaults":
         return option.term(name) or UNKNOWN
     group = site.frame.sites.get(site.call.callee) if site.call else None
     is_required = option.may_be_true("required") or (
-        group and _Declaration(flow, group).may_be_true("required")
+        group and Declaration(flow, group).may_be_true("required")
     )
     if not option.flag or is_required or {ir.STAR, ir.DOUBLE_STAR} & option.keywords.keys():
         return UNKNOWN
@@ -212,19 +210,19 @@ def _parser_value(flow: SettingsFlow, site: Site, name: str) -> Term:
 
 
 def _options_of(flow: SettingsFlow, frame: Frame) -> list[tuple[str, Term]]:
-    options = gather(lambda token: _click_option(flow, token), flow.options_of.get(closure_of(frame), ()))
+    options = gather(lambda token: _command_option(flow, token), flow.options_of.get(closure_of(frame), ()))
     return [option for option in options if option]
 
 
 def of_command(flow: SettingsFlow, frame: Frame, name: str) -> Term | None:
-    """What click or typer passes to a command's parameter."""
+    """What a framework passes to a command's parameter."""
     closure = closure_of(frame)
     if closure not in flow.options_of and (closure, "command") not in flow.marks:
         return None
     if is_spelt(flow, "invoked keyword", name):
         return UNKNOWN
     if closure not in flow.options_of:
-        return _typer_option(flow, frame, name)
+        return flow.parameter_option(frame, name)
     values = [value for destination, value in _options_of(flow, frame) if destination == name]
     return either(values) if values else None
 
@@ -239,53 +237,17 @@ def are_all_known(flow: SettingsFlow, frame: Frame) -> bool:
 
 
 def flags_for(flow: SettingsFlow, name: str) -> list[Term]:
-    """What production's click options give under a name, for a mapping that may have been made of them."""
+    """What production's commands get from options of this name, for a mapping that may be made of them."""
     options = gather(
-        lambda token: _click_option(flow, token), published(flow, home_of(name), ("click", name))
+        lambda token: _command_option(flow, token), published(flow, home_of(name), ("command option", name))
     )
     return [option[1] for option in options if option and isinstance(option[1], Setting)]
 
 
 @query(("", UNKNOWN))
-def _click_option(flow: SettingsFlow, token: Token) -> tuple[str, Term] | None:
+def _command_option(flow: SettingsFlow, token: Token) -> tuple[str, Term] | None:
     site = flow.sites[token]
-    if site.call is None:
-        return None
-    option = _Declaration(flow, site)
-    destination = option.click_destination
-    if not option.flag or option.may_be_true("required") or _COMPUTED & option.keywords.keys():
-        return destination, UNKNOWN
-    if is_spelt(flow, "key", "default_map") and is_spelt(flow, "key", destination):
-        return destination, UNKNOWN
-    pair = next((name for name in option.names if "/" in name), "")
-    implied: object = False if pair or option.may_be_true("is_flag") else None
-    implied = () if option.may_be_true("multiple") else 0 if option.may_be_true("count") else implied
-    default = option.default() or const(implied)
-    if _is_callable(site.keyword("default")):
-        default = UNKNOWN
-    if variable := option.text("envvar"):
-        default = Setting(variable, default)
-    is_on = (default.constant if isinstance(default, Slot) else default) == TRUE
-    return destination, Setting(pair.partition("/")[2].strip() if pair and is_on else option.flag, default)
-
-
-def _is_callable(values: Values) -> bool:
-    return any(isinstance(value, Function | External | ClassObject) for value in values_of(values))
-
-
-def _typer_option(flow: SettingsFlow, frame: Frame, name: str) -> Term | None:
-    register = next((param.default for param in frame.code.params if param.name == name), None)
-    if register is None or (0, "typer") not in flow.unit.imports:
-        return None
-    outer, flag = frame.enclosing(1), "--" + name.replace("_", "-")
-    site = outer.sites.get(register)
-    if site is None or site.call is None:
-        return Setting(flag, flow.term(outer, register))
-    option = _Declaration(flow, site)
-    given = site.call.arguments[0] if site.args else option.keywords.get("default")
-    if site.callee_name != "Option" or given is None or _COMPUTED & option.keywords.keys():
-        return UNKNOWN
-    return Setting(option.flag or flag, flow.term(outer, given))
+    return None if site.call is None else flow.command_option(site)
 
 
 def is_set(flow: SettingsFlow, frame: Frame, name: int, mapping: int) -> Term | None:

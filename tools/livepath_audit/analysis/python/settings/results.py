@@ -73,7 +73,7 @@ def _of_target(
             return UNKNOWN if value is UNKNOWN else variables.enum_by_value(flow, cls, value)
         if cls.metaclass or cls.is_enum or cls.definer("__new__"):
             return UNKNOWN
-        is_plain = cls.is_torch_module or cls.is_model or not cls.inherits_state
+        is_plain = cls.is_layer or cls.is_model or not cls.inherits_state
         return OBJECT if is_plain and not (cls.definer("__bool__") or cls.definer("__len__")) else PRESENT
     if not isinstance(target, Function):
         return UNKNOWN

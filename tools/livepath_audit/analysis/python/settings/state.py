@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from livepath_audit.analysis.facts import SlotKind, Stage
-from livepath_audit.analysis.python import libraries
+from livepath_audit.analysis.python import stdlib
 from livepath_audit.analysis.python.engine.entities import AbstractValue, Codec, Home
 from livepath_audit.analysis.python.engine.partition import (
     UNLIMITED,
@@ -64,6 +64,14 @@ class SettingsFlow(Flow):
     @abstractmethod
     def term(self, frame: Frame, register: int, context: Context | None = None) -> Term:
         """What a register of this module holds."""
+
+    @abstractmethod
+    def command_option(self, site: Site) -> tuple[str, Term] | None:
+        """The parameter that a call declares an option for, and the option's value."""
+
+    @abstractmethod
+    def parameter_option(self, frame: Frame, name: str) -> Term | None:
+        """The option that a framework makes of a command's parameter."""
 
     def test(self, frame: Frame, arm: int, context: Context | None = None) -> Term:
         taken = frame.code.arms[arm]
@@ -200,7 +208,9 @@ def closure_of(frame: Frame) -> Body:
 def returns_plainly(frame: Frame) -> bool:
     """Whether a call gives just what the body's `return` statements say."""
     code = frame.code
-    is_known = all(name in libraries.TRANSPARENT or name in libraries.DESCRIPTORS for name in code.decorators)
+    is_known = all(
+        name in frame.flow.index.known.transparent or name in stdlib.DESCRIPTORS for name in code.decorators
+    )
     is_wrapped = frame.body.header.is_generic or (frame.body, "command") in frame.flow.marks
     return (
         is_known

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from livepath_audit.analysis.facts import Stage
-from livepath_audit.analysis.python import ir, libraries
+from livepath_audit.analysis.python import ir, stdlib
 from livepath_audit.analysis.python.engine import entities
 from livepath_audit.analysis.python.engine.entities import AbstractValue, Home
 from livepath_audit.analysis.python.engine.partition import Values, gather, query, rule, values_of
@@ -51,7 +51,6 @@ from livepath_audit.analysis.python.settings.state import (
 # A record with such a name that is filled from data holds settings. Any other holds input.
 _CONFIGURATION = re.compile(r"(Config|Configuration|Conf|Cfg|Settings|Options|Opts|Prefs|Preferences|Flags)$")
 _MOST_CLASSES = 24
-_PLAIN_DECORATORS = libraries.RECORD_DECORATORS | libraries.TRANSPARENT
 
 
 def attribute(flow: SettingsFlow, frame: Frame, receiver: Values, name: str) -> Term:
@@ -145,11 +144,10 @@ def _opened(flow: SettingsFlow, cls: Class) -> Stage | None:
 
 def _is_plain(cls: Class) -> bool:
     """Whether only code in the tree assigns its attributes."""
-    is_known = cls.is_model or cls.is_torch_module or all(map(libraries.is_inert, cls.outside))
+    is_known = cls.is_model or cls.is_layer or all(map(stdlib.is_inert, cls.outside))
     is_hooked = cls.metaclass or any(map(cls.definer, ("__getattribute__", "__setattr__", "__setstate__")))
-    return (
-        is_known and not is_hooked and all(_PLAIN_DECORATORS.issuperset(each.decorators) for each in cls.mro)
-    )
+    decorators = {name for each in cls.mro for name in each.decorators}
+    return is_known and not is_hooked and not decorators - cls.known.record_decorators - cls.known.transparent
 
 
 def _of_class(flow: SettingsFlow, cls: Class, name: str) -> Term:

@@ -1,0 +1,11 @@
+"""aiohttp."""
+
+from livepath_audit.analysis.python.frameworks.interface import Framework
+from livepath_audit.analysis.python.library import Library, words
+
+
+class Aiohttp(Framework):
+    library = Library(
+        trusted_packages=words("aiohttp"),
+        registering=words("get post put patch delete head route add_route"),
+    )
