@@ -8,7 +8,7 @@ import sys
 import pytest
 from markdown_it import MarkdownIt
 
-from tests.audit.check.conftest import DEBT, TRIM
+from tests.audit.check.conftest import DEBT, MAIN, TRIM, WIRED
 from tests.audit.records.support import SPEC, found, part, rules
 
 LOOSE = "def test_close():\n    assert abs(run() - 2) < 1e-3\n"
