@@ -24,17 +24,18 @@ if __name__ == "__main__":
 """
 
 
-def digests(source):
+def bodies(source):
     unit = parse("shop.py", source.encode())
-    return {"tables": unit.digest(), **{code.id: code.digest() for code in unit.bodies()}}
+    # The text tells 1 from True.
+    return {code.id: repr((code.ops, code.arms, code.returns, code.refusals)) for code in unit.bodies()}
 
 
 def changed(source):
-    before, after = digests(SOURCE), digests(source)
+    before, after = bodies(SOURCE), bodies(source)
     return {key for key in before.keys() | after.keys() if before.get(key) != after.get(key)}
 
 
-def test_moving_code_changes_no_digest():
+def test_moving_code_changes_no_body():
     assert changed(SOURCE.replace("\n", "  # a comment\n\n").replace("ring(1)", "ring(\n1)")) == set()
 
 
@@ -44,12 +45,11 @@ def test_moving_code_changes_no_digest():
         ("ring(1)", "ring(True)", {"shop.py::main"}),
         ("amount < 0", "amount > 0", {"shop.py::Till.ring"}),
         ("item: item.price", "item: -item.price", {"shop.py::Till.ring.<lambda1>"}),
-        ("amount=LIMIT", "amount=0", {"shop.py"}),
-        ("total: int", "total: str", {"shop.py"}),
-        ("LIMIT = 3", "def added(): pass\nLIMIT = 3", {"tables", "shop.py", "shop.py::added"}),
+        ("amount=LIMIT", "amount=7", {"shop.py"}),
+        ("LIMIT = 3", "def added(): pass\nLIMIT = 3", {"shop.py", "shop.py::added"}),
     ],
 )
-def test_an_edit_changes_the_digests_of_what_it_touches(old, new, expected):
+def test_an_edit_changes_only_the_bodies_that_it_touches(old, new, expected):
     assert changed(SOURCE.replace(old, new)) == expected
 
 
@@ -58,7 +58,7 @@ def test_a_stored_unit_loads_whole():
     unit = parse("shop.py", (SOURCE + odd).encode())
     loaded = pickle.loads(pickle.dumps(unit))
     for ours, theirs in zip(unit.bodies(), loaded.bodies(), strict=True):
-        assert (ours.ops, ours.positions, ours.digest()) == (theirs.ops, theirs.positions, theirs.digest())
+        assert (ours.ops, ours.positions, ours.params) == (theirs.ops, theirs.positions, theirs.params)
     ring = loaded.body.functions[loaded.body.find(ir.MakeFunction)[0].index]
     assert ring is loaded.functions[0][0]
     assert ring.owner is loaded.classes[0][0] is loaded.body.classes[0]

@@ -5,7 +5,7 @@ instructions. An instruction's index names its result, and is called a register;
 register unless its comment says otherwise. There are no jumps. Each instruction belongs to an *arm*, a part
 of the body that runs under a condition, and arm 0 is the body itself.
 
-Lines are kept apart, in `Positions`, so moving code changes no instruction and no digest.
+Lines are kept apart, in `Positions`, so moving code changes no instruction.
 
 The types are msgspec structs because a large project has millions of instructions: structs are built in C,
 the garbage collector skips them, and they load several times faster than pickled classes.
@@ -13,7 +13,6 @@ the garbage collector skips them, and they load several times faster than pickle
 
 from __future__ import annotations
 
-import hashlib
 from itertools import count
 from typing import Any, Final, Literal, TypeAlias, TypeVar, final
 
@@ -443,17 +442,6 @@ class Code(Struct, array_like=True, eq=False):
     def callee_names(self) -> set[str]:
         return {self.callee_name(call) for call in self.find(Call)}
 
-    def digest(self) -> bytes:
-        """A hash of the body and its classes, but not of its position or of the bodies nested in it.
-
-        Defaults are registers of the enclosing body, so they count towards that body's digest.
-        """
-        params = tuple(replace(each, default=None if each.default is None else 0) for each in self.params)
-        own = replace(self, positions=Positions(0, 0), params=params, functions=[], classes=[], owner=None)
-        classes = [replace(each, positions=ClassPositions(0, 0)) for each in self.classes]
-        nested = [(each.id, [param.default for param in each.params]) for each in self.functions]
-        return _digest(own, classes, nested, self.owner and self.owner.id)
-
     def __reduce__(self) -> tuple[Any, ...]:
         # MessagePack is faster, but only pickle keeps the identity of the objects that are shared.
         packed = _encode(replace(self, functions=[], classes=[], owner=None))
@@ -485,18 +473,9 @@ class Unit(Struct, eq=False):
     def bodies(self) -> list[Code]:
         return [self.body, *self.scripts, *(code for code, _ in self.functions)]
 
-    def digest(self) -> bytes:
-        """A hash of the tables above. With the digests of its bodies, it covers all but positions."""
-        names = (self.bindings, self.stars, self.exported, self.assigned, list(self.imports))
-        return _digest(*names, self.used_attributes, self.super_calls, [code.id for code in self.bodies()])
-
 
 _encode = msgpack.Encoder().encode
 _decode_code, _decode_class = msgpack.Decoder(Code).decode, msgpack.Decoder(ClassDef).decode
-
-
-def _digest(*parts: object) -> bytes:
-    return hashlib.blake2b(_encode(parts), digest_size=16).digest()
 
 
 def _load_class(packed: bytes) -> ClassDef:
