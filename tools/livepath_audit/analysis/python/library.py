@@ -42,6 +42,8 @@ class Library:
     bases: tuple[Base, ...] = ()
     # Methods that are called on a subclass even if nothing else is known of its base.
     certain_hooks: Names = _NONE
+    # Methods that it calls on an object which it is given, even where the tree calls namesakes too.
+    plugin_methods: Names = _NONE
     # Decorators that neither call nor keep the function.
     transparent: Names = _NONE
     # Class decorators that make a constructor from the annotations.

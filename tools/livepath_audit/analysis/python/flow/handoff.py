@@ -91,7 +91,7 @@ def _expose(flow: Flow, cls: Class) -> None:
     """Public methods that only their namesakes name can only be there for the library."""
     for name, definer in cls.all_members().items():
         is_named = name in flow.index.used_attributes and name not in flow.index.super_calls
-        if name[0] != "_" and not is_named:
+        if name[0] != "_" and (not is_named or name in cls.known.plugin_methods):
             escapes.hook(flow, definer, name, cls, "its object is passed to a library")
 
 

@@ -243,13 +243,14 @@ def _list(package: Module, site: Site, is_deep: bool) -> None:
             _load_and_show(each, site, _LISTED)
 
 
-def discover(names: re.Pattern[str], site: Site, doubt: str) -> None:
+def discover(names: re.Pattern[str], site: Site, doubt: str) -> list[Module]:
     """A framework imports the modules with such names, and may build the classes that they define."""
-    flow = site.flow
-    for name, module in flow.index.modules.importable().items():
-        if module.role is Role.PRODUCTION and names.fullmatch(name):
-            _load_and_show(module, site, doubt)
-            _build_classes(flow, module, doubt)
+    modules = site.flow.index.modules.importable()
+    found = [each for name, each in modules.items() if each.role is Role.PRODUCTION and names.fullmatch(name)]
+    for module in found:
+        _load_and_show(module, site, doubt)
+        _build_classes(site.flow, module, doubt)
+    return found
 
 
 @rule
