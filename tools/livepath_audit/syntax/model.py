@@ -20,7 +20,8 @@ from livepath_audit.syntax.tree import Function, Idioms
 
 DefinitionKind: TypeAlias = Literal["function", "type", "namespace", "variable", "field", "macro"]
 # An `exit` is a conditional that may leave early without refusing, such as `if done: return`.
-GuardKind: TypeAlias = Literal["refusal", "scope", "call", "exit"]
+# An `object` is a local that later code uses. It is a scope guard only if its type has a destructor.
+GuardKind: TypeAlias = Literal["refusal", "scope", "call", "exit", "object"]
 
 
 @dataclass(slots=True, frozen=True)

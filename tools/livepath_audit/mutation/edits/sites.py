@@ -93,6 +93,7 @@ def disable_guards(file: ParsedFile, change: DisableGuard, tree: WorkingTree) ->
             guards = []
     elif text:
         guards, calls = _holding(file, here, text), _holding(file, calls, text)
+        guards = [guard for guard in guards if guard.kind != "object"] or ([] if calls else guards)
         if file.TEXT_PREFERS_EVIDENT_GUARDS:
             guards = _evident(file, guards, text) or guards
         else:

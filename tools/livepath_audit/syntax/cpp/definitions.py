@@ -83,7 +83,7 @@ class FunctionIndex:
     def named(self, name: str) -> list[Declaration]:
         """A prototype that says `noreturn` speaks for its definitions. Any other gives way to them."""
         if name not in self._by_name:
-            declares = re.compile(rf"[\w*&>):]\s*(?<!else )(?<!return )\b{re.escape(name)}\)?\s*\(")
+            declares = re.compile(rf"[\w*&>):]\s*(?<!\belse )(?<!\breturn )\b{re.escape(name)}\)?\s*\(")
             units = self.preprocessor.units.items()
             paths = (path for path, unit in units if name in unit.code and declares.search(unit.code))
             found = [each for path in paths for each in self._functions_in(path).get(name, ())]

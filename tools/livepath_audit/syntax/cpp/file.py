@@ -3,7 +3,7 @@
 import json
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 
@@ -19,7 +19,7 @@ from livepath_audit.syntax.cpp.preprocessor import Preprocessor, SourceTree
 from livepath_audit.syntax.cpp.refusals import Refusals
 from livepath_audit.syntax.cpp.review_tree import read_functions
 from livepath_audit.syntax.cpp.source import Unit, digest, masked, traced
-from livepath_audit.syntax.model import Call, Definition, Files, Guard, GuardKind
+from livepath_audit.syntax.model import Call, Definition, Files, Guard
 from livepath_audit.syntax.native.file import NativeFile, per_project
 from livepath_audit.syntax.native.mutants import CallSite, Templates, Variant, without_calls
 from livepath_audit.syntax.native.nodes import WORD, Syntax, field, read_source, text, walk
@@ -135,38 +135,43 @@ class File(NativeFile):
         parent = node.parent
         return field(node, "function"), parent if parent and parent.type == "expression_statement" else None
 
-    def find_guards(self) -> Iterator[Guard]:
+    def find_guards(self) -> Iterable[Guard]:
+        # By their start in the file, and the type of their node.
+        found: dict[tuple[int, str], Guard] = {}
         for call in self.calls:
             site: CallSite = call.node
-            if site.node.type != "declaration":
-                kind: GuardKind = (
-                    "refusal" if CHECK_MACRO.fullmatch(call.callee.rpartition(":")[2]) else "call"
-                )
+            is_check = CHECK_MACRO.fullmatch(call.callee.rpartition(":")[2])
+            if site.node.type != "declaration" and (site.statement or is_check):
                 span = self.span_of(site.tree, site.statement or site.node)
-                yield Guard("", "", kind, span, False, partial(without_calls, [site], self.templates))
-        written = {
-            (each.span.start, node.type): each
-            for tree in (self._written, *self._other_arms)
-            for node, each in self._guards_in(tree)
-        }
-        yield from self._with_expanded(written) if self._written is not self._expanded else written.values()
+                variants = partial(without_calls, [site], self.templates)
+                found[span.start, "call"] = Guard(
+                    "", "", "refusal" if is_check else "call", span, False, variants
+                )
+        for tree in (self._written, *self._other_arms):
+            found |= {(each.span.start, node.type): each for node, each in self._guards_in(tree)}
+        return found.values() if self._written is self._expanded else self._with_expanded(found)
 
-    def _with_expanded(self, written: dict[tuple[int, str], Guard]) -> Iterator[Guard]:
-        """Where both trees have a guard, the expanded one knows better whether it refuses."""
+    def _with_expanded(self, found: dict[tuple[int, str], Guard]) -> Iterator[Guard]:
+        """Add the guards that macros produce. If both trees have one, the expanded one gives its kind."""
         tree, generated = self._expanded, defaultdict(list)
-        starts = {(guard.span.line, kind): start for (start, kind), guard in written.items()}
+        starts = {(guard.span.line, kind): start for (start, kind), guard in found.items()}
         for node, guard in self._guards_in(tree):
             line = tree.parsed.line(node)
             if not tree.is_generated(node):
-                written[guard.span.start, node.type] = guard
+                found[guard.span.start, node.type] = guard
             elif guard.span.start <= (start := starts.get((line, node.type), -1)) < guard.span.end:
-                written[start, node.type] = replace(written[start, node.type], kind=guard.kind)
+                found[start, node.type] = replace(found[start, node.type], kind=guard.kind)
             elif guard.kind != "exit":
-                generated[replace(guard.span, line=line), guard.kind].append(guard)
-        yield from written.values()
+                generated[guard.span.start, line, guard.kind].append(guard)
         # Reports show the guards that one use of a macro puts on one line as a single guard.
-        for (span, kind), group in generated.items():
-            yield Guard("", "", kind, span, False, partial(_all_of, group))
+        for (start, line, kind), group in generated.items():
+            # Deleting the whole use also deletes the work in `RETURN_IF_ERROR(work())`, so it comes last.
+            use = (
+                found.pop((start, "call"), None) if kind == "refusal" and line == group[0].span.line else None
+            )
+            span = use.span if use else replace(group[0].span, line=line)
+            yield Guard("", "", kind, span, False, partial(_all_of, group, use))
+        yield from found.values()
 
     def _guards_in(self, tree: SourceTree) -> Iterator[tuple[Syntax, Guard]]:
         refusals = Refusals(self._index.named)
@@ -225,6 +230,7 @@ class File(NativeFile):
         return super().outer_scopes(project) | set(WORD.findall(" ".join(used)))
 
 
-def _all_of(group: list[Guard]) -> list[Variant]:
+def _all_of(group: list[Guard], whole_use: Guard | None) -> list[Variant]:
     variants: list[Variant] = [each.node()[0] for each in group]
-    return [Variant([edit for each in variants for edit in each.edits], variants[0].caveat)]
+    together = Variant([edit for each in variants for edit in each.edits], variants[0].caveat)
+    return [together, *(whole_use.node() if whole_use else ())]

@@ -75,7 +75,7 @@ def used_object(tree: SourceTree, node: Syntax) -> Candidate | None:
         spelling = text(field(declared_type, "name"))
     end = node.end_byte if field(node, "value") else None  # In a condition, the value follows the declarator.
     edits = [Edit(tree, e.start_byte, end or e.end_byte, partial(_leaked, spelling)) for e in objects]
-    return Candidate("scope", node, lambda: [Variant(edits, STILL_USED)])
+    return Candidate("object", node, lambda: [Variant(edits, STILL_USED)])
 
 
 def _declares_object(declarator: Syntax) -> bool:

@@ -22,7 +22,7 @@ from livepath_audit.syntax.native.mutants import (
     may_leave,
     without_calls,
 )
-from livepath_audit.syntax.native.nodes import Syntax, field, part, text, walk
+from livepath_audit.syntax.native.nodes import WORD, Syntax, field, part, parts, text, walk
 from livepath_audit.syntax.registry import RUST, language_of
 from livepath_audit.syntax.rust import guards
 from livepath_audit.syntax.rust.grammar import (
@@ -46,7 +46,7 @@ _TEMPLATES = Templates(
 )
 _CLOSURES = ("closure_expression", "async_block")
 _MOST_NESTED_MACROS = 50
-_MOVED_MODULE = re.compile(rb"#\[[^\]]*\bpath\s*=[^;{]*?\bmod\s+(\w+)")
+_MOVES_MODULES = re.compile(rb"\binclude!|#\[[^\]]{0,200}\bpath\s*=")
 _MARK = "{{ extern crate std as audit_std; let _ = audit_std::fs::create_dir({folder}); }}"
 _LOAD_PROBE = """
 #[used]
@@ -100,14 +100,13 @@ def _macros_of(project: Files) -> dict[str, list[Syntax]]:
 
 @per_project
 def _crates_and_moved_modules(project: Files) -> set[str]:
-    """The scopes that a file's path does not show: its crate, and a module that has a `#[path]`."""
+    """The scopes that a path does not show: crates, and the modules that use `#[path]` or `include!`."""
     files = dict(_rust_files(project))
-    crates = {target.name for target in targets_of(read_packages(project, []), files)}
-    return {
-        "crate",
-        *crates,
-        *(name.decode() for data in files.values() for name in _MOVED_MODULE.findall(data)),
-    }
+    scopes = {"crate", *(target.name for target in targets_of(read_packages(project, []), files))}
+    for path, data in files.items():
+        if _MOVES_MODULES.search(data):
+            scopes.update(WORD.findall(path), map(bytes.decode, re.findall(rb"\bmod\s+(\w+)", data)))
+    return scopes
 
 
 class File(NativeFile):
@@ -148,14 +147,15 @@ class File(NativeFile):
             if node.type in _CLOSURES:
                 yield Definition("", scope + LAMBDA, "function", self.span_of(tree, node))
             elif node.type in DEFINITIONS and (name := item_name(node)):
-                first = node
-                while (before := first.prev_named_sibling) and before.type == "attribute_item":
-                    first = before
                 has_body = node.type not in ("function_signature_item", "mod_item") or bool(
                     field(node, "body")
                 )
                 yield Definition(
-                    "", scope + name, DEFINITIONS[node.type], self.span_of(tree, first, node), has_body
+                    "",
+                    scope + name,
+                    DEFINITIONS[node.type],
+                    self.span_of(tree, _first_attribute(node), node),
+                    has_body,
                 )
 
     def find_calls(self) -> Iterator[Call]:
@@ -171,6 +171,15 @@ class File(NativeFile):
         holder = call.parent
         while holder and holder.type in ("try_expression", "await_expression"):
             holder = holder.parent
+        if (
+            holder
+            and holder.type == "block"
+            and call.type == "macro_invocation"
+            and call != parts(holder)[-1]
+        ):
+            return CallSite(
+                tree, call, *call.byte_range, call
+            )  # With braces, a statement needs no semicolon.
         is_unused = holder and (
             holder.type == "expression_statement"
             or (holder.type == "let_declaration" and self.is_unused_local(holder))
@@ -194,9 +203,17 @@ class File(NativeFile):
                 yield _guard("refusal", span, partial(guards.without_arm, tree, value))
         for call in self.calls:
             site: CallSite = call.node
-            is_check = site.node.type == "macro_invocation" and self._is_check(field(site.node, "macro"))
-            span = self.span_of(site.tree, site.statement) if site.statement else call.span
-            yield _guard("refusal" if is_check else "call", span, partial(without_calls, [site], _TEMPLATES))
+            macro = "".join(segments(field(site.node, "macro"))[-1:])
+            is_check = bool(macro) and guards.is_check_macro(macro, self._macros.get(macro, ()))
+            statement = (
+                site.statement if site.statement and site.statement.type != "let_declaration" else None
+            )
+            if statement or is_check:
+                span = self.span_of(site.tree, statement) if statement else call.span
+                wraps_work = is_check and not guards.CHECKS.fullmatch(macro)
+                yield _guard(
+                    "refusal" if is_check else "call", span, partial(_without_call, site, wraps_work)
+                )
 
     def _conditional(self, tree: _Tree, node: Syntax) -> Iterator[Guard]:
         arms = [arm for arm in guards.arms_of(node) if arm]
@@ -214,11 +231,7 @@ class File(NativeFile):
         elif not otherwise and self.is_unused_local(node):
             yield _guard("scope", span, lambda: [Variant([edit(tree, node, guards.NEVER)])])
         elif guards.value_source(field(node, "value")):
-            yield _guard("scope", span, partial(guards.without_drop, tree, node))
-
-    def _is_check(self, macro: Syntax | None) -> bool:
-        name = segments(macro)[-1]
-        return guards.is_check_macro(name, self._macros.get(name, ()))
+            yield _guard("object", span, partial(guards.without_drop, tree, node))
 
     @cached_property
     def _macros(self) -> dict[str, list[Syntax]]:
@@ -243,8 +256,21 @@ class File(NativeFile):
         return {*map(identifier, super().outer_scopes(project)), *_crates_and_moved_modules(project)}
 
 
+def _first_attribute(item: Syntax) -> Syntax:
+    first, before = item, item.prev_named_sibling
+    while before and (before.is_extra or before.type == "attribute_item"):
+        first, before = first if before.is_extra else before, before.prev_named_sibling
+    return first
+
+
 def _guard(kind: GuardKind, span: Span, variants: Callable[[], list[Variant]]) -> Guard:
     return Guard("", "", kind, span, False, variants)
+
+
+def _without_call(site: CallSite, wraps_work: bool) -> list[Variant]:
+    caveat = "The macro is deleted with its arguments, so red may show only that a test needs their work."
+    variants = without_calls([site], _TEMPLATES)
+    return [each._replace(caveat=each.caveat or caveat) for each in variants] if wraps_work else variants
 
 
 def _sites_in_tokens(tree: _Tree, holder: Syntax) -> Iterator[CallSite]:

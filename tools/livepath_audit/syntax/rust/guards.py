@@ -23,6 +23,7 @@ _PASS_ON = frozenset(
     {"try_expression", "await_expression", "unsafe_block", "block", "if_expression", "expression_statement"}
 )
 _DEFAULTS = ("Default::default()", "Ok(Default::default())")
+_ABORT = "extern crate std as audit_std; audit_std::process::abort()"
 _RETURNS = "Later code needs a value, so the mutant returns a default in place of the refusal."
 _STOPS = "Later code needs a value, so the mutant stops at the guard; red shows only that a test reaches it."
 
@@ -73,7 +74,7 @@ def without_arm(tree: Tree, arm: Syntax, must_leave: bool = False) -> list[Varia
     values = [] if must_leave else [(each, "") for each in _DEFAULTS]
     values += [
         *((f"return {each}", _RETURNS) for each in reversed(_DEFAULTS)),
-        ("::std::process::abort()", _STOPS),
+        (_ABORT, _STOPS),
     ]
     layout = (
         "{{ if false {0} else {{ %s }} }}"

@@ -1,0 +1,86 @@
+"""Disable every C++ and Rust guard that the audit lists for a repository, and check the mutants."""
+
+import json
+import random
+import subprocess
+import sys
+from collections import Counter
+from pathlib import Path
+
+import click
+
+from livepath_audit.errors import AuditError
+from livepath_audit.mutation.edits import mutants_of
+from livepath_audit.mutation.edits.files import WorkingTree
+from livepath_audit.mutation.model import DisableGuard, Mutant, Site
+from livepath_audit.syntax.cpp.preprocessor import Preprocessor
+from livepath_audit.syntax.cpp.source import digest
+from livepath_audit.syntax.native.nodes import Syntax
+from livepath_audit.syntax.registry import CPP, RUST, language_of
+from livepath_audit.syntax.rust.grammar import parse_code
+
+
+def _errors(node: Syntax) -> int:
+    return (node.is_error or node.is_missing) + sum(_errors(each) for each in node.children if each.has_error)
+
+
+def _syntax_errors(path: str, data: bytes | None, project: Preprocessor) -> int:
+    code = (data or b"").decode(errors="replace")
+    if language_of(path) is RUST:
+        return _errors(parse_code(code))
+    return _errors(
+        Preprocessor({**project.units, path: digest(code)}, project.macros.project).parse(path).root
+    )
+
+
+def _builds(root: Path, command: str, path: str, data: bytes | None) -> bool:
+    original = (root / path).read_bytes()
+    try:
+        (root / path).write_bytes(data or original)
+        environment = ["env", f"FILE={path}", "sh", "-c", command]
+        return subprocess.run(environment, cwd=root, capture_output=True, check=False).returncode == 0
+    finally:
+        (root / path).write_bytes(original)
+
+
+@click.command()
+@click.argument("checkout", type=click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path))
+@click.option(
+    "--build", help="A command that compiles $FILE. Each sampled mutant is written into CHECKOUT for it."
+)
+@click.option("--sample", default=20, show_default=True, help="How many mutants to build.")
+def main(checkout: Path, build: str | None, sample: int) -> None:
+    """Exits 1 if a guard has no mutant, or if its mutant has a new syntax error."""
+    command = [sys.executable, "-m", "livepath_audit", "reachability", str(checkout), "--format", "json"]
+    report = json.loads(subprocess.run(command, capture_output=True, check=False).stdout)
+    sites = [Site(g["path"], g["line"]) for g in report["guards"] if language_of(g["path"]) in (CPP, RUST)]
+    tree, counts = WorkingTree(checkout), Counter(listed=len(sites), parse=0)
+    project = Preprocessor.of(tree)
+    made: list[tuple[Site, tuple[Mutant, ...]]] = []
+    before: dict[str, int] = {}
+    for site in sites:
+        try:
+            made.append((site, mutants_of(tree, DisableGuard(site))))
+        except AuditError as error:
+            click.echo(error)
+            continue
+        edit = made[-1][1][0].edits[0]
+        if site.path not in before:
+            before[site.path] = _syntax_errors(site.path, edit.before, project)
+        if _syntax_errors(site.path, edit.after, project) > before[site.path]:
+            click.echo(f"{site}: the mutant does not parse")
+        else:
+            counts["parse"] += 1
+    for site, mutants in random.Random(0).sample(made, min(sample, len(made))) if build else ():
+        # A file for another platform does not build as it is, and says nothing about its mutant.
+        if any(_builds(checkout, str(build), site.path, each.edits[0].after) for each in mutants):
+            counts.update(("sampled", "build"))
+        elif _builds(checkout, str(build), site.path, None):
+            counts["sampled"] += 1
+            click.echo(f"{site}: no mutant builds")
+    click.echo(", ".join(f"{count} {what}" for what, count in counts.items()))
+    raise SystemExit(counts["parse"] < len(sites))
+
+
+if __name__ == "__main__":
+    main()
