@@ -143,6 +143,7 @@ def test_what_cannot_be_honoured_is_refused_by_name(http, route):
         ({"repeat_penalty": -1}, "repeat_penalty"),
         ({"n_predict": "many"}, "n_predict"),
         ({"n_predict": 0}, "n_predict"),
+        ({"reasoning_format": "none"}, "reasoning_format"),
         ({"options": {"typical_p": 0.5}}, "options.typical_p"),
         ({"grammar": "root ::= other"}, "grammar"),
         ({"grammar": 'root ::= "a"', "json_schema": SIZE}, "grammar"),

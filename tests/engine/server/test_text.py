@@ -87,6 +87,12 @@ def test_combined_schemas(gemma, schema):
         jsonschema.validate(json.loads(choice["message"]["content"]), schema)
 
 
+@pytest.mark.parametrize("route", [CHAT, COMPLETIONS])
+def test_a_model_that_does_not_reason_takes_any_reasoning_format(gemma, route):
+    body = saying(route, "a", 1, reasoning_format="none", separate_reasoning=False)
+    assert gemma.post(route, json=body).status_code == 200
+
+
 def test_the_formats_are_logged_at_the_start(gemma, reciter):
     assert "Tool call format: hermes (the default" in gemma.read_log()
     assert "Reasoning format: none" in gemma.read_log()

@@ -14,6 +14,7 @@ from livepath.server.dialects.request import Job, function_call
 from livepath.server.dialects.shapes import Many
 from livepath.server.dialects.synonyms import Fields
 from livepath.server.dialects.templating import TemplateFields
+from livepath.server.dialects.unsupported import REASONING_APART
 from livepath.server.wire import Json
 from livepath.text import CallArguments, CallStart, Content, Conversation, Reasoning
 
@@ -69,6 +70,10 @@ class ChatBody(ChoicesBody, ConversationFields):
     logprobs: bool = False
     top_logprobs: int = 0
     include_reasoning: bool = Field(True, description="False leaves the reasoning out of the reply.")
+    reasoning_format: str = Field(
+        "auto", description="A model that reasons takes only auto and its synonyms."
+    )
+    separate_reasoning: bool = Field(True, description="A model that reasons takes only true.")
 
     @classmethod
     def read_synonyms(cls, fields: Fields) -> None:
@@ -88,6 +93,11 @@ class ChatBody(ChoicesBody, ConversationFields):
         return Job([self.conversation()], sampling)
 
     def answer(self, generation: Generation) -> "Chat":
+        for name in REASONING_APART if generation.prompts[0].style.reasoning else ():
+            if getattr(self, name) not in REASONING_APART[name]:
+                raise RequestError(
+                    f"{name} cannot put the reasoning into the content; it is returned apart.", name
+                )
         return Chat(self, generation)
 
 

@@ -1,7 +1,7 @@
 """OpenAI's `/v1/completions`."""
 
 from collections.abc import Iterable, Iterator
-from typing import cast
+from typing import ClassVar, cast
 
 from pydantic import Field, StrictInt
 
@@ -12,11 +12,17 @@ from livepath.server.dialects.answer import Generation
 from livepath.server.dialects.choices import Choices, ChoicesBody
 from livepath.server.dialects.request import Job
 from livepath.server.dialects.shapes import Many
+from livepath.server.dialects.unsupported import REASONING_APART, UNSUPPORTED, Unsupported
 from livepath.server.wire import Json
 from livepath.text import Detokenizer
 
 
 class CompletionBody(ChoicesBody):
+    # A completion's text is never taken apart.
+    unsupported: ClassVar[Unsupported] = {
+        name: UNSUPPORTED[name] for name in UNSUPPORTED if name not in REASONING_APART
+    }
+
     prompt: str | Many[StrictInt] | Many[str | Many[StrictInt]] = Field(
         description="Text, token ids, or a list of either."
     )

@@ -51,13 +51,11 @@ _LLAMA_SERVER: Unsupported = {
     **dict.fromkeys(["top_n_sigma", "t_max_predict_ms", "adaptive_target"], _AtMost(0)),
     "min_keep": _AtMost(1),
     "samplers": _UsualSamplers(),
-    "reasoning_format": ("auto", "deepseek", "parsed"),
 }
 _SGLANG: Unsupported = {
     **dict.fromkeys(["stop_regex", "lora_path", "custom_logit_processor", "custom_params"], _EMPTY),
     **dict.fromkeys(["input_ids", "session_params", "task", "return_hidden_states"], _OFF),
     "watermark": (*_OFF, {"enabled": False}),
-    "separate_reasoning": (True,),
 }
 _OLLAMA: Unsupported = dict.fromkeys(["images", "template", "raw"], _OFF)
 # transformers' names, which several servers and front ends pass on.
@@ -81,6 +79,11 @@ _OPENAI: Unsupported = {
 _ANTHROPIC: Unsupported = dict.fromkeys(
     ["system", "output_config", "output_format", "mcp_servers", "thread", "resumption"], _EMPTY
 )
+# llama-server and SGLang can leave reasoning in the content. To a model that has none, that changes nothing.
+REASONING_APART: Unsupported = {
+    "reasoning_format": ("auto", "deepseek", "parsed"),
+    "separate_reasoning": (True,),
+}
 
 UNSUPPORTED: Unsupported = {
     **_VLLM,
@@ -90,4 +93,5 @@ UNSUPPORTED: Unsupported = {
     **_TRANSFORMERS,
     **_OPENAI,
     **_ANTHROPIC,
+    **REASONING_APART,
 }
