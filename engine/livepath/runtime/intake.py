@@ -60,7 +60,13 @@ class Intake:
 
     def params(self, **given: Any) -> SamplingParams:
         """Sampling parameters, with the model's own defaults for any that are missing."""
-        return SamplingParams(**self._text.sampling_defaults | given)
+        defaults = self._text.sampling_defaults
+        if "logit_bias" in defaults and given.get("logit_bias") is not None:
+            given["logit_bias"] = {
+                **defaults["logit_bias"],
+                **given["logit_bias"],
+            }  # it has the suppressed tokens
+        return SamplingParams(**defaults | given)
 
     def text_prompt(self, text: str, add_special_tokens: bool = True, only_counts: bool = False) -> Prompt:
         """With `only_counts`, the prompt will not be run, and may be longer than the context."""

@@ -93,11 +93,13 @@ class _Reader:
             return schema
         if not isinstance(schema, dict):
             raise ValueError(f"a schema must be an object or a boolean; got {schema!r:.80}")
-        for keyword, value in schema.items():
+        for keyword, value in list(schema.items()):
             if keyword in _REFUSED and not self._is_lenient:
                 raise ValueError(f"{keyword} is not supported")
             if not isinstance(value, _KEYWORDS.get(keyword, object)):
-                raise ValueError(f"{keyword} has the wrong type of value: {value!r:.80}")
+                if value is not None and not self._is_lenient:
+                    raise ValueError(f"{keyword} has the wrong type of value: {value!r:.80}")
+                del schema[keyword]  # some clients write null for a keyword that is not set
         # Properties are written in the order of these steps.
         plain = self._plain(schema)
         place = "properties" if "properties" in schema else next(iter(schema), None)

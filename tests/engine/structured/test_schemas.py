@@ -127,6 +127,15 @@ def test_a_tool_that_is_not_strict_keeps_what_can_be_enforced():
     assert accepts(matcher, '{"a": 1, "b": [1, 1]}') and not accepts(matcher, '{"a": "", "b": []}')
 
 
+def test_a_keyword_that_is_null_is_not_set():
+    matcher = compiled(record(a=INTEGER | {"enum": None}, b={"const": None}) | {"required": None})
+    assert (
+        accepts(matcher, "{}")
+        and accepts(matcher, '{"a": 1, "b": null}')
+        and not accepts(matcher, '{"b": 1}')
+    )
+
+
 def random_schema(chance, depth):
     def inner():
         return random_schema(chance, depth - 1)
