@@ -16,6 +16,7 @@ from typing import TypeAlias
 import click
 
 from livepath_audit.analysis.facts import Guard, Node, owner
+from livepath_audit.analysis.graph import call_graph
 from livepath_audit.analysis.why import code_nodes, named_nodes
 from livepath_audit.check.part import Context
 from livepath_audit.cli.check import open_context
@@ -37,6 +38,7 @@ class Attempts:
     def __init__(self, context: Context) -> None:
         self._context, self._analysis = context, context.analysis
         self._tree = WorkingTree(context.project.root.resolve())
+        self.nodes = code_nodes(self._analysis.facts)
         self._listed = set(self._analysis.symbols)
         self._files_with = defaultdict(set)
         for node in self._listed:
@@ -63,7 +65,7 @@ class Attempts:
         yield "guard by name", f"{by_name} {guard.text!r}", partial(self._any_disables, guard, changes)
 
     def _why(self, node: Node, name: str) -> bool:
-        return node in named_nodes(self._analysis, name)
+        return node in named_nodes(self._analysis, self.nodes, name)
 
     def _mutate(self, node: Node) -> bool:
         file = self._tree.open(node.path)
@@ -101,10 +103,12 @@ def _anchor_in(site: str) -> Anchor | None:
 def try_all(context: Context, limit: int) -> tuple[Counter[str], list[tuple[str, str]]]:
     """How many attempts each row had, and the row and the description of each failure."""
     attempts, choose = Attempts(context), random.Random(0).sample
-    nodes, guards = code_nodes(context.analysis.facts), [guard for guard, _ in context.analysis.guards]
+    nodes, guards = attempts.nodes, [guard for guard, _ in context.analysis.guards]
     chosen = [each for node in choose(nodes, min(limit, len(nodes))) for each in attempts.of_name(node)]
     chosen += [each for one in choose(guards, min(limit, len(guards))) for each in attempts.of_guard(one)]
-    failures = []
+    edges = call_graph(context.analysis.facts, imports=True)
+    printed = {name for edge in edges for name in (edge.caller, edge.callee)}
+    failures = [("why NAME", f"{name}: only graph knows it") for name in printed - {n.name for n in nodes}]
     for row, subject, works in chosen:
         try:
             if not works():

@@ -85,6 +85,11 @@ PROGRAMS = {
                     check(n);
                 }
             }
+            #[cfg(test)]
+            mod tests {
+                #[test]
+                fn rings() { super::Till(1).ring(); }
+            }
             """,
     },
 }
@@ -169,3 +174,7 @@ def test_a_gates_text_does_not_reach_into_a_decorator(repo):
     source = "@cached(size=1)\ndef f(size):\n    assert size\n    log(size)\n"
     result = repo.write({"a.py": source, ".agents/gates/A.toml": gate}).run("mutate", "--format", "json")
     assert changed_lines(json.loads(result.stdout)["results"][0]) == ["assert size", "log(size)"]
+
+
+def test_within_a_file_why_prefers_the_top_level_function_as_mutate_does(repo):
+    assert repo.write(PROGRAMS["python"]).json("why", "app/main.py::run")["symbol"] == "app.main.run"

@@ -11,7 +11,8 @@ from livepath_audit.analysis.model import VERDICTS, Certainty, Hop, Verdict
 from livepath_audit.analysis.result import Analysis
 from livepath_audit.analysis.solver import Label
 from livepath_audit.errors import UsageError
-from livepath_audit.syntax.names import NameIndex, ends_with, name_parts, split_file
+from livepath_audit.syntax.names import FileNames, NameIndex, ends_with, name_parts, split_file
+from livepath_audit.syntax.registry import parse_file
 from livepath_audit.syntax.tree import MODULE
 
 
@@ -43,9 +44,8 @@ def explain(analysis: Analysis, target: str) -> list[Explanation]:
     position = re.fullmatch(r"(.+):(\d{1,9})", target)
     if position:
         return [_at_line(analysis, _relative(analysis, position[1]), int(position[2]))]
-    return [
-        _explained(analysis, node, node.line, analysis.label(node)) for node in named_nodes(analysis, target)
-    ]
+    nodes = named_nodes(analysis, code_nodes(analysis.facts), target)
+    return [_explained(analysis, node, node.line, analysis.label(node)) for node in nodes]
 
 
 def _relative(analysis: Analysis, name: str) -> str:
@@ -62,8 +62,10 @@ def _relative(analysis: Analysis, name: str) -> str:
 
 
 def code_nodes(facts: Facts) -> list[Node]:
-    """The functions, lambdas and module bodies, which are what reports name."""
-    return [node for node in facts.nodes if node.kind not in ("type", "junction") and not node.copy_of]
+    """The functions, lambdas and module bodies that reports name. Some tests are only the ends of edges."""
+    ends = (node for edge in facts.edges for node in (owner(edge.source), edge.target))
+    nodes = dict.fromkeys([*facts.nodes, *(root.node for root in facts.roots), *ends])
+    return [node for node in nodes if node.kind not in ("type", "junction") and not node.copy_of]
 
 
 def find_nodes(nodes: Iterable[Node], name: str) -> list[Node]:
@@ -83,13 +85,14 @@ def _name_of(node: Node) -> str:
     return node.name
 
 
-def named_nodes(analysis: Analysis, target: str) -> list[Node]:
-    """The nodes that `NAME` or `FILE::NAME` means. Raises UsageError if there is none."""
-    nodes = code_nodes(analysis.facts)
+def named_nodes(analysis: Analysis, nodes: list[Node], target: str) -> list[Node]:
+    """Those of the nodes that `NAME` or `FILE::NAME` means. Raises UsageError if there is none."""
     file, name = split_file(target)
     if file:
         path = _relative(analysis, file)
         nodes = [node for node in nodes if node.path == path]
+        if len({node.name for node in NameIndex(nodes, _name_of).find(name)}) > 1:
+            nodes = _defined_as(analysis, path, name, nodes) or nodes
     modules = [node for node in nodes if node.kind == "module" and name == MODULE and file]
     if found := modules or find_nodes(nodes, name):
         return found
@@ -99,6 +102,15 @@ def named_nodes(analysis: Analysis, target: str) -> list[Node]:
     raise UsageError(f"no function is named {name!r}" + (f"; did you mean {close.name}?" if close else ""))
 
 
+def _defined_as(analysis: Analysis, path: str, name: str, nodes: list[Node]) -> list[Node]:
+    """Within a file, `run` is the top-level function and not `Pool.run`, as in anchors and `mutate`."""
+    file = parse_file(path, analysis.project.read_bytes(path), analysis.project)
+    definitions = FileNames(file, analysis.project).find(name) if file else []
+    # Of the nodes in a definition, the first is the function itself.
+    inside = ([node for node in nodes if each.span.holds_line(node.line)] for each in definitions)
+    return [min(each, key=lambda node: node.line) for each in inside if each]
+
+
 def _at_line(analysis: Analysis, path: str, line: int) -> Explanation:
     guards = [(g, label) for g, label in analysis.guards if g.line <= line <= g.end_line]
     for guard, label in reversed(guards):
@@ -106,12 +118,12 @@ def _at_line(analysis: Analysis, path: str, line: int) -> Explanation:
             return _explained(analysis, guard.place, guard.line, label)
     around = [
         node
-        for node in analysis.facts.nodes
+        for node in code_nodes(analysis.facts)
         if node.path == path and node.line <= line <= node.end_line and node.kind in ("function", "module")
     ]
     if not around:
         raise UsageError(f"{path}:{line} is in no function")
-    node = max(around, key=lambda each: (each.line, each.kind == "function", not each.copy_of))
+    node = max(around, key=lambda each: (each.line, each.kind == "function"))
     # A call on that line knows which branch it is in.
     places = [e.source for e in analysis.facts.edges if e.line == line and owner(e.source) is node]
     place = min(places, key=analysis.stage) if places and line != node.line else node

@@ -30,7 +30,9 @@ _KEYWORD = re.compile(r"^(?:class|struct|def|fn|enum|trait) ")
 _ARGUMENTS = re.compile(r"(?<!operator)(?<!operator\s)(?:\(.*\)(?: const)?|(?<!new)(?<!delete)\[.*\])$")
 _SYMBOL = re.compile(rf"(?:{_NAME}\.(?:\w+\.)*)?(?:{_NAME}|operator ?\S+|<lambda\d*>)")
 # Paths, expressions and macros, which `name_parts` would read as names.
-_NOT_A_NAME = re.compile(r"^[.:]|[.:]$|\.\.|\w!$|(?<!operator)->|(?<!:):(?!:)|^<(?!unnamed)")
+_NOT_A_NAME = re.compile(
+    r"^[.:]|[.:]$|\.\.|\.\s|\w!$|(?<!operator)->|(?<!:):(?!:)|(?:^|\.)<(?!unnamed|lambda)"
+)
 _PIN_SIGN = re.compile(r"\)?\s*@\s*(?:pin\s*)?([0-9a-f]{7,40}\b)?")
 _HASH = re.compile(r"[0-9a-f]{7,40}")
 _NOT_A_FILE = re.compile(
@@ -65,20 +67,14 @@ class Anchor:
         return not self.symbol and not self.lines
 
 
-def symbol_in(code: str) -> str:
-    """The dotted name in `Pool<T>::Evict(int)` or `class Pool`. Empty if the code is not a name."""
-    name = _dotted_name(code)
-    return name if _SYMBOL.fullmatch(name) and not _NOT_A_NAME.search(code.partition("(")[0].strip()) else ""
+def symbol_in(code: str, after_file: bool = False) -> str:
+    """The dotted name in `Pool<T>::Evict(int)` or `class Pool`. Empty if the code is not a name.
 
-
-def _symbol_after_file(code: str) -> str:
-    """After `FILE::`, a name may also start with a module such as `my-tool` or `0001_initial`."""
-    name = _dotted_name(code)
-    return name if _SYMBOL.fullmatch(re.sub(r"^(?:[\w-]+\.)+", "", name)) else ""
-
-
-def _dotted_name(code: str) -> str:
-    return ".".join(name_parts(_ARGUMENTS.sub("", _KEYWORD.sub("", code[:_LONGEST].strip()))))
+    After `FILE::`, a name may also start with a module such as `my-tool` or `0001_initial`.
+    """
+    code = _ARGUMENTS.sub("", _KEYWORD.sub("", code[:_LONGEST].strip()))
+    name = "" if _NOT_A_NAME.search(code) else ".".join(name_parts(code))
+    return name if _SYMBOL.fullmatch(re.sub(r"^(?:[\w-]+\.)+", "", name) if after_file else name) else ""
 
 
 def _can_be_cited(file: str) -> bool:
@@ -137,7 +133,7 @@ def _from_code(span: Span, source: str, previous: Anchor | None) -> Anchor | Non
     match = _citation(written.replace("\\", "/"))
     if not match or not (match["file"] or match["symbol"] or match["lines"]):
         return None
-    symbol = _symbol_after_file(match["symbol"] or "")
+    symbol = symbol_in(match["symbol"] or "", after_file=True)
     if match["symbol"] and not symbol:
         return None
     anchor = Anchor(
