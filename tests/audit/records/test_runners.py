@@ -149,6 +149,12 @@ def test_a_gate_has_the_marker_expression_of_the_settings(repo, arguments, selec
     assert not found if selects else "no test matches -m 'not slow', which pyproject.toml adds" in found
 
 
+@pytest.mark.parametrize("options", ["--doctest-modules", "-o addopts=", "tests/test_odd.py"])
+def test_no_command_runs_a_function_that_pytest_does_not_collect(repo, options):
+    repo.write({"tests/test_odd.py": "def check_it():\n    assert True\n", **script(f"pytest {options}")})
+    assert "none of its functions" in messages(check(repo, "tests"))
+
+
 def test_a_hook_may_add_the_marker_that_the_settings_ask_for(repo):
     repo.write({"pytest.ini": "[pytest]\naddopts = -m unit\n", "tests/test_a.py": TEST})
     assert "-m 'unit' leaves out test_it" in messages(check(repo, "tests"))

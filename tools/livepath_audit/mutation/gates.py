@@ -3,13 +3,13 @@
 import difflib
 import re
 import shlex
-import tomllib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NoReturn
 
-from livepath_audit.errors import UsageError
+from livepath_audit.errors import SourceError, UsageError
 from livepath_audit.mutation.model import Change, DeleteCall, DisableGuard, Patch, Replace, Revert, Site
+from livepath_audit.project.manifests.tables import parse_toml
 from livepath_audit.project.text import decode
 
 GATES_FOLDER = ".agents/gates"
@@ -103,10 +103,10 @@ def _read(file: Path) -> Gate:
         if file.stat().st_size > _MOST_BYTES:
             raise UsageError(f"{path}: a gate file may have at most {_MOST_BYTES:,} bytes")
         source = decode(file.read_bytes())
-        gate = _Table(tomllib.loads(source), path, source, 0)
+        gate = _Table(parse_toml(source), path, source, 0)
     except OSError as error:
         raise UsageError(f"{path}: {error.strerror}") from error
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
+    except SourceError as error:
         line = re.search(r"at line (\d+)", str(error))
         raise UsageError(f"{path}:{line[1] if line else len(source.splitlines())}: {error}") from error
     gate.allow_only(*_RUNNING, "needs", "covers", "mutations")

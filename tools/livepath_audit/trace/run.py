@@ -16,8 +16,10 @@ from livepath_audit.project.text import decode
 
 
 class Function(NamedTuple):
+    """A function that ran."""
+
     path: str
-    # Of its first decorator, if it has any.
+    # The line of its first decorator, if it has any.
     line: int
     name: str
 
@@ -45,7 +47,8 @@ def read_trace(file: Path) -> Trace:
     except OSError as error:
         raise UsageError(f"--observed {file}: {error.strerror}") from error
     except (ValueError, KeyError, TypeError, OverflowError, RecursionError) as error:
-        raise UsageError(f"--observed {file} is not a file that `audit trace` wrote ({error})") from error
+        cause = f"the key {error} is missing" if isinstance(error, KeyError) else error
+        raise UsageError(f"--observed {file} is not a file that `audit trace` wrote ({cause})") from error
     return Trace(functions, calls)
 
 
@@ -96,6 +99,7 @@ def _in_foreground() -> bool:
 
 
 def _merged(rows: set[str]) -> Trace:
+    """One trace from the rows of every process: a callee, and then its caller if it has one."""
     here = Path.cwd().resolve()
     paths: dict[str, str] = {}
 

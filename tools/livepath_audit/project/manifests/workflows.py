@@ -16,6 +16,7 @@ from yaml import MappingNode, Node, ScalarNode, SequenceNode
 
 from livepath_audit.errors import SourceError
 from livepath_audit.project.manifests.shell import MAX_NESTING, Options, Script, joined_code
+from livepath_audit.project.manifests.tables import paste_hint
 
 MAX_ALIASED_NODES = 200_000
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
@@ -32,7 +33,8 @@ def steps(path: str, text: str) -> list[Script]:
         documents = list(yaml.compose_all(text, _LOADER))
     except yaml.YAMLError as error:
         mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", error)
-        raise SourceError(f"invalid YAML{f' on line {mark.line + 1}' if mark else ''}: {problem}") from error
+        message = f"invalid YAML{f' on line {mark.line + 1}' if mark else ''}: {problem}"
+        raise SourceError(message + paste_hint(text, message)) from error
     # These two services turn pipefail on.
     options = Options(errexit=True, pipefail="gitlab" in path or ".circleci/" in path)
     outer = Script("", options=options, variables=defaultdict(list))

@@ -9,6 +9,7 @@ from livepath_audit.project.manifests.shell import Words
 
 _SWITCH = re.compile(r"-[qvxsl]+|-r\w+|--(?:quiet|verbose|exitfirst|strict.*|no-.*|lf|ff|disable-warnings)")
 _TAKES_VALUE = re.compile(r"-[kmcpo]|--(?:ignore.*|deselect|junit-?xml|rootdir|basetemp|cov|confcutdir)")
+_COLLECTION_KEYS = {"python_files", "python_classes", "python_functions", "testpaths", "norecursedirs"}
 
 
 class Arguments:
@@ -46,12 +47,13 @@ class PytestArguments(Arguments):
         super().__init__(words, lambda flag: not _SWITCH.fullmatch(flag))
         # A plug-in's option may be a switch, and then the word after it is a test.
         self.possible_targets = [value for flag, value in self.separate if not _TAKES_VALUE.fullmatch(flag)]
-        overrides = " ".join(self.all("-o", "--override-ini"))
+        self._overrides = {each.partition("=")[0] for each in self.all("-o", "--override-ini")}
         # Whether it collects by other rules than the project's settings.
-        self.has_own_rules = bool(
-            re.search("python_|addopts|testpaths|norecursedirs", overrides)
-            or self.all("-c", "--config-file", "--pyargs", "--doctest-modules", "--doctest-glob")
-        )
+        self.has_own_rules = bool(self._overrides & _COLLECTION_KEYS or self.all("-c", "--config-file"))
+
+    def marker_expression(self, in_addopts: str) -> str:
+        """A command's own -m replaces the one in `addopts`."""
+        return self.last("-m", "" if "addopts" in self._overrides else in_addopts)
 
 
 def may_hold(expression: str, has: Callable[[str], bool | None]) -> bool:

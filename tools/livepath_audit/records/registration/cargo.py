@@ -18,6 +18,8 @@ _STRING = re.compile(r'"([\w./*-]+)"')
 
 
 class CargoSuite:
+    """The Rust tests of every package. A file is compiled if `mod` declarations lead to it from a target."""
+
     def __init__(self, library: Library) -> None:
         self._library = library
         self._sources = {path for path in library.project.files if path.endswith(".rs")}

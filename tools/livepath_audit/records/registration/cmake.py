@@ -41,6 +41,8 @@ class RegisteredTest:
 
 
 class CMakeSuite:
+    """The C and C++ tests of every CMake project in the tree, read without configuring it."""
+
     def __init__(self, library: Library, runners: Runners) -> None:
         self._library, self._runners = library, runners
         self._scripts = [

@@ -64,6 +64,8 @@ class Settings:
 
 
 class PythonSuite:
+    """The Python tests of a project, read without importing them."""
+
     def __init__(self, library: Library, runners: Runners) -> None:
         self._library, self._runners = library, runners
         self.files = {path for path in library.project.files if path.endswith(".py")}
@@ -97,10 +99,11 @@ class PythonSuite:
             return TestFile(path, line)
         if problem and not (collecting and self.could_define_tests(path)):
             return TestFile(path, line, problem)
-        expressions = {run.last("-m", default) for run in collecting}
+        expressions = {run.marker_expression(default) for run in collecting}
         for test in unrun:
             if not any(self.has_markers(path, test, each) for each in expressions):
-                problem = f"-m {min(expressions) if problem else default!r} leaves out {test.name}"
+                expression = min(expressions) if problem else default
+                problem = f"-m {expression!r} leaves out {test.name}"
                 return TestFile(path, test.line, f"{problem}, and no script, makefile or CI job selects it")
         return TestFile(path, line)
 
@@ -199,10 +202,12 @@ class PythonSuite:
         )
 
     def _is_imported(self, path: str) -> bool:
+        """Whether another test file imports this one, and so may inherit its tests."""
         module = PurePosixPath(path.removesuffix("/__init__.py")).stem
         return bool(self._importers.get(module, set()) - {path})
 
     def _ignores(self, settings: Settings, folders: list[str]) -> Iterator[tuple[str, str]]:
+        """The patterns that pytest ignores, each after the file that says so."""
         for each in settings.addopts.all("--ignore", "--ignore-glob"):
             yield settings.source, joined(settings.folder, each)
         for folder in folders:
@@ -314,6 +319,7 @@ def _markers(node: Any) -> frozenset[str]:
 
 
 def _is_dynamic(tree: ast.Module) -> bool:
+    """Whether a module may have tests that it does not define itself with `def`."""
     for node in _statements(tree):
         if isinstance(node, ast.ImportFrom) and any(
             re.match(r"\*|test|Test", each.name) for each in node.names

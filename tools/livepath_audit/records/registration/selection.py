@@ -59,7 +59,7 @@ class Suites:
         return ""
 
     def _pytest(self, run: PytestArguments, folder: str) -> str:
-        if run.has_own_rules:
+        if run.has_own_rules or run.all("--pyargs", "--doctest-modules", "--doctest-glob"):
             return ""
         known = (
             each for each in run.possible_targets if joined(folder, each.split("::")[0]) in self._python.files
@@ -92,9 +92,8 @@ class Suites:
         return self._why_keywords_fail(run.last("-k"), files) or self._why_markers_fail(run, files, nodes)
 
     def _why_markers_fail(self, run: PytestArguments, files: list[str], nodes: dict[str, list[str]]) -> str:
-        """The command's own -m replaces the one in `addopts`."""
         settings = self._python.settings(posixpath.dirname(files[0]))
-        expression = run.last("-m", settings.addopts.last("-m"))
+        expression = run.marker_expression(settings.addopts.last("-m"))
         tests = (
             (f, test) for f in files for node in nodes[f] or [""] for test in self._python.tests_in(f, node)
         )

@@ -1,12 +1,13 @@
 """Declared gates that ask for less, and limits and exclusions in settings, scripts and CI jobs."""
 
 import re
-import tomllib
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
+from livepath_audit.errors import SourceError
 from livepath_audit.mutation.gates import GATES_FOLDER
+from livepath_audit.project.manifests.tables import parse_toml
 from livepath_audit.review.change import Change, File
 from livepath_audit.review.model import Hit, Span
 
@@ -39,8 +40,8 @@ def _is_gate(file: File) -> bool:
 
 def _table(text: str) -> dict[str, Any]:
     try:
-        return tomllib.loads(text)
-    except (tomllib.TOMLDecodeError, RecursionError):
+        return parse_toml(text)
+    except SourceError:
         return {}  # A gate that is still there is refused, with its line, when the gates are loaded.
 
 
