@@ -1,6 +1,14 @@
-"""C, C++ and CUDA, read without a build.
+"""Reachability for C, C++ and CUDA, without a build.
 
-Macros cross files, so `parse` only strips a file down. Expansion and the grammar wait for `link`.
+Macros cross files, so `parse` only strips one file down, and `link` does the rest in four steps:
+
+1. Each file is preprocessed and parsed, and its declarations are entered in scopes (`declarations.py`).
+2. Prototypes are joined to definitions, classes to their bases, and declarations get types (`program.py`).
+3. Each body is walked once (`walk/`), which resolves its calls by name lookup and overload resolution.
+4. Roots are added (`roots.py`), and so are the calls that nobody writes, such as those of destructors.
+
+Virtual calls use rapid type analysis: an override is reached once both the call and a construction of its
+class are. A template is analysed once, for all its instantiations.
 """
 
 import posixpath
@@ -29,9 +37,6 @@ from livepath_audit.syntax.cpp.source import Unit, digest
 from livepath_audit.syntax.native.nodes import WORD, first_error_row, read_source
 from livepath_audit.syntax.registry import CPP
 
-NAME = "cpp"
-SUFFIXES: tuple[str, ...] = CPP.suffixes
-
 _MAIN = re.compile(r"^[\w \t]{0,40}\b(?:w?main|_tmain|w?WinMain)\s*\([^;{}]{0,300}\{", re.MULTILINE)
 _TEST_HELPER = re.compile(r"(?i)test|mock|fake|fixture")
 _CALLS_C = (".m", ".mm", ".pyx", ".pxi", ".y", ".yy", ".l", ".s", ".asm")
@@ -50,7 +55,7 @@ def has_roots(units: Mapping[str, Unit], project: Project) -> bool:
 
 
 def link(units: Mapping[str, Unit], project: Project, facts: Facts) -> None:
-    graph, preprocessor = Graph(NAME, project, facts), Preprocessor(units, project)
+    graph, preprocessor = Graph(CPP.name, project, facts), Preprocessor(units, project)
     _find_test_support(units, preprocessor.includes, project)
     program = Program(graph, _build_options(project, preprocessor.macros))
     files: dict[str, File] = {}

@@ -43,6 +43,8 @@ Value: TypeAlias = graph.Value[Type]
 
 @dataclass(eq=False)
 class File:
+    """One source file or header, as the linker sees it."""
+
     path: str
     role: Role
     parsed: Preprocessed
@@ -98,6 +100,8 @@ class Context(NamedTuple):
 
 @dataclass(slots=True)
 class Declared(Generic[Item]):
+    """A piece of syntax, with the context in which its names are looked up."""
+
     item: Item
     context: Context
 
@@ -153,6 +157,7 @@ class Scope:
         return found
 
     def with_subclasses(self) -> list[Scope]:
+        """The class, and all that derive from it."""
         found = {self: None}
         pending = [self]
         while pending:
@@ -197,6 +202,8 @@ class Parameter:
 
 @dataclass(eq=False, kw_only=True)
 class Function(graph.Callee[Type]):
+    """A definition, or a prototype that has none in the tree."""
+
     name: str
     context: Context
     syntax: Syntax

@@ -62,6 +62,8 @@ class Namesakes(Generic[Member]):
 
 
 class Names:
+    """The symbol table. A lookup that cannot be decided without a build gives every candidate."""
+
     def __init__(self) -> None:
         self.top = Scope("", None)
         self.records: dict[str, list[Scope]] = defaultdict(list)
@@ -122,6 +124,7 @@ class Names:
         return found.record if found and not found.pointers else None
 
     def named_type(self, path: list[str], context: Context) -> Type | None:
+        """The class, enumeration, namespace or alias that a possibly qualified name means."""
         name = path[-1]
         if path[0] in context.template_parameters:
             self.dependent.update(path[1:])
@@ -178,6 +181,7 @@ class Names:
         return [self.named_type([name], context) for name in list(wanted)] if context else []
 
     def type_of(self, syntax: Syntax | None, context: Context) -> Type | None:
+        """The type that some syntax spells, or None if nothing is known of it."""
         if syntax is None:
             return None
         kind = syntax.type
@@ -243,6 +247,7 @@ class Names:
         return functions, data
 
     def lookup(self, path: list[str], context: Context) -> tuple[list[Function], list[Data]]:
+        """The functions and variables that a name means: those of the innermost scope that has any."""
         for group in self.holders(path, context):
             functions, data = self.member(group, path[-1], context.file)
             if functions or data:
@@ -306,6 +311,7 @@ def element_of(kind: Type | None) -> Type | None:
 
 
 def pointee(kind: Type | None) -> Type | None:
+    """What `*` or `->` gives, for a pointer, a smart pointer, an optional or an iterator."""
     if kind is None or kind.pointers:
         return kind and kind.pointer(-1)
     wraps = kind.name in conventions.POINTERS or kind.name in ("optional", "iterator")

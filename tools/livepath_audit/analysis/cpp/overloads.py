@@ -38,6 +38,7 @@ def _ranks(function: Function, arguments: Sequence[Type | None]) -> list[int | N
 
 
 def _beats(winner: Function, loser: Function, ranks: dict[Function, list[int | None]]) -> bool:
+    """Whether one overload fits no argument worse than the other does, and at least one better."""
     if winner.context.template_parameters:
         return False  # A constraint may rule it out.
     better = False
@@ -54,6 +55,7 @@ def _beats(winner: Function, loser: Function, ranks: dict[Function, list[int | N
 
 
 def _rank(given: Type | None, wanted: Type | None) -> int | None:
+    """How well an argument converts to a parameter, lower being better. None if that cannot be told."""
     if given is None or wanted is None or not is_known(given) or not is_known(wanted):
         return None
     have, want = category(given), category(wanted)

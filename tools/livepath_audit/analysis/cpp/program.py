@@ -28,6 +28,8 @@ def is_tracked(kind: Type | None) -> bool:
 
 
 class Program:
+    """All declarations, and the junctions that stand for calls whose callee is not one known function."""
+
     def __init__(self, facts: Graph, options: Mapping[str, Term]) -> None:
         self.graph, self.names = facts, Names()
         self.collector = Collector(self.names, facts, options)
@@ -79,6 +81,7 @@ class Program:
                 base.derived.append(record)
 
     def _without_prototypes(self, functions: list[Function]) -> list[Function]:
+        """Merge each prototype into its definitions, which take over its specifiers and defaults."""
         groups: dict[tuple[str, int], list[Function]] = defaultdict(list)
         for function in functions:
             groups[function.node.name, len(function.signature)].append(function)
@@ -145,6 +148,7 @@ class Program:
         return any("virtual" in each.specifiers and len(each.signature) == count for each in namesakes)
 
     def dispatch(self, function: Function) -> Node:
+        """The junction that a virtual call reaches. `finish` joins it to the overrides."""
         if function.dispatch is None:
             function.dispatch = self.graph.node(function.node.name, function.node.path, function.node.line)
         return function.dispatch
@@ -251,6 +255,7 @@ class Program:
         return found
 
     def finish(self) -> None:
+        """Add the edges that need the whole program: overrides, implicit calls, and calls matched by name."""
         for record in self.records:
             self._implicit_calls(record)
         for function in self.functions:
@@ -267,6 +272,7 @@ class Program:
                     )
 
     def _implicit_calls(self, record: Scope) -> None:
+        """What making or naming a class reaches without a written call: bases, destructors and hooks."""
         edge, line = self.graph.edge, record.used.line
         edge(record.built, record.exists, line)
         edge(record.exists, record.used, line)
@@ -296,6 +302,7 @@ class Program:
         return bool(record.specialises and record.context and record.specialises[0].context is record.context)
 
     def _hook_doubt(self, record: Scope, name: str, method: Function) -> str:
+        """Why code outside the tree may call a method, or an empty string if it will not."""
         if method in record.constructors:
             own = [
                 each.type and each.type.record is record and not each.type.pointers
@@ -360,6 +367,7 @@ def _follows_protocol(record: Scope, name: str, has_foreign_base: bool) -> bool:
 
 
 def _final_overriders(subclass: Scope, function: Function) -> list[Function]:
+    """The functions that a virtual call runs on an object of exactly this class."""
     found: list[Function] = []
     for scope in subclass.with_bases():
         namesakes = [

@@ -28,6 +28,8 @@ def _module_name(written: str) -> str:
 
 
 class Roots:
+    """Adds the roots. To expose a declaration is to make it API, which outside code may use in any way."""
+
     def __init__(self, program: Program, files: dict[str, File]) -> None:
         self.program, self.files, self.graph = program, files, program.graph
         self.project, self.facts = program.graph.project, program.graph.facts

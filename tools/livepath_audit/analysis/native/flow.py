@@ -5,17 +5,7 @@ from contextlib import contextmanager
 from functools import cached_property
 from typing import Generic, TypeGuard
 
-from livepath_audit.analysis.facts import (
-    UNKNOWN,
-    Branch,
-    Guard,
-    GuardKind,
-    Node,
-    Place,
-    Slot,
-    Store,
-    Term,
-)
+from livepath_audit.analysis.facts import UNKNOWN, Branch, Guard, GuardKind, Node, Place, Slot, Store, Term
 from livepath_audit.analysis.native.graph import Callee, Graph, T, Value, Variable
 from livepath_audit.analysis.native.terms import TRUE
 from livepath_audit.syntax.native.nodes import Syntax, one_line, text
@@ -27,6 +17,8 @@ _MOST_INLINED = 3
 
 
 class Flow(Generic[T]):
+    """Where a walk stands in a body. Each fact that it adds is attached to the current place."""
+
     def __init__(self, graph: Graph, node: Node, lines: Sequence[int] | None = None) -> None:
         self.graph = graph
         self.node = node
@@ -56,6 +48,7 @@ class Flow(Generic[T]):
         return self.lines[min(row, len(self.lines) - 1)] if self.lines else row + 1
 
     def reach(self, target: Node, at: Syntax, doubt: str = "") -> None:
+        """Add an edge from the current place. A doubt says why it is only possible."""
         if not self.inlined:
             self.graph.edge(self.place, target, self.line(at), doubt)
 
@@ -70,6 +63,7 @@ class Flow(Generic[T]):
 
     @contextmanager
     def inside(self, place: Place) -> Iterator[None]:
+        """Walk a nested scope, which runs at `place`."""
         outer, self.place = self.place, place
         self.locals.append({})
         yield
@@ -96,6 +90,7 @@ class Flow(Generic[T]):
         self.node, self.result, self.returns = outer
 
     def inlinable(self, body: Syntax | None) -> TypeGuard[Syntax]:
+        """Whether a body is short enough to walk again for one caller."""
         return body is not None and len(body.text or b"") <= _LONGEST_INLINED and self.nesting < _MOST_INLINED
 
     def inline_into(self, caller: "Flow[T]", callee: Callee[T]) -> None:
@@ -123,6 +118,7 @@ class Flow(Generic[T]):
         return variable
 
     def read(self, variables: Sequence[Variable[T]], at: Syntax) -> None:
+        """Reading a variable reaches its initialiser, and the functions that it holds."""
         for variable in variables:
             if variable.reads is not None:
                 if not self.inlined and not (variable.reads and variable.reads[-1][0] is self.place):
@@ -136,6 +132,7 @@ class Flow(Generic[T]):
             self.graph.store(variable, UNKNOWN, self.place)
 
     def increment(self, value: Value[T]) -> None:
+        """An increment is a write that is not followed, and makes a field or global a counter."""
         self.escape(value)
         if len(value.variables) == 1 and (counter := value.variables[0]).reads is not None:
             counter.increments = counter.increments or []
@@ -155,11 +152,13 @@ class Flow(Generic[T]):
             self.graph.edge(contents, target.node, self.line(at), target.doubt, (self.place,))
 
     def add_return(self, term: Term) -> None:
+        """Add a value to those that the function may return."""
         self.exits += 1
         if self.result:
             self.graph.facts.stores.append(Store(self.result, term, self.place))
 
     def guard(self, kind: GuardKind, at: Syntax, code: str, place: Place | None = None) -> None:
+        """List a guard at the current place. `code` is how reports quote it."""
         if self.lists_guards and not self.inlined:
             line = self.line(at)
             end = max(line, self.line(at, True))

@@ -46,6 +46,8 @@ class Target(NamedTuple):
 
 @dataclass(slots=True, eq=False)
 class Variable(Generic[T]):
+    """A local, parameter, field or global. A field stands for that field of every object of its class."""
+
     name: str
     type: T | None = None
     # A slot while its writes are followed, and otherwise whatever it always holds.
@@ -76,6 +78,8 @@ class Value(Generic[T]):
 
 @dataclass(eq=False)
 class Callee(Generic[T]):
+    """What a call needs to know of a function, in either language."""
+
     node: Node
     # What callers reach: the node itself, or a gate before it that a build setting opens.
     entry: Node
@@ -109,6 +113,7 @@ class Graph:
             self.facts.edges.append(Edge(source, target, line, doubt, needs))
 
     def store(self, variable: Variable[Any], value: Term, place: Place, is_default: bool = False) -> None:
+        """Reaching the place writes the value to the variable, if its writes are followed at all."""
         if variable.overwritten:
             self.edge(place, variable.overwritten, variable.line)
         elif isinstance(slot := variable.term, Slot):
@@ -173,6 +178,7 @@ class Graph:
         return (self._stand_ins[key],)
 
     def contents(self, variable: Variable[Any]) -> Node:
+        """The node that reading the variable reaches."""
         if variable.contents is None:
             variable.contents = self.node(variable.name, variable.path, variable.line)
         return variable.contents
@@ -189,6 +195,7 @@ class Graph:
         return found
 
     def finish(self) -> None:
+        """Join the reads of fields and globals to their contents, now that all of both are known."""
         for variable in self._shared:
             reads = variable.reads or []
             if variable.contents:

@@ -18,6 +18,7 @@ EMPTY = string("")
 
 
 def content_of(term: Term) -> str | None:
+    """The text of a term that `string` made, or None for any other."""
     is_string = isinstance(term, Const) and isinstance(term.value, str) and term.value.endswith("\0")
     return str(term.value)[:-1] if is_string and isinstance(term, Const) else None
 
@@ -29,6 +30,7 @@ def flag_in(term: Term) -> str | None:
 
 
 def given(flag: str) -> Setting:
+    """A setting that is false until the user gives the flag."""
     return Setting(flag, FALSE)
 
 
@@ -83,6 +85,7 @@ def _connect(operator: str, terms: list[Term]) -> Term | None:
 
 
 def either(terms: Iterable[Term]) -> Term:
+    """Any one of the terms."""
     options = tuple(terms)
     if not options:
         return UNKNOWN
@@ -90,4 +93,5 @@ def either(terms: Iterable[Term]) -> Term:
 
 
 def choose(test: Term, then: Term, otherwise: Term) -> Term:
+    """The value of `test ? then : otherwise`."""
     return either((then, otherwise)) if test is UNKNOWN else Apply("if", (test, then, otherwise))

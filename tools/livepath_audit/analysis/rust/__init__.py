@@ -1,4 +1,15 @@
-"""Rust, read without a build."""
+"""Reachability for Rust, without a build.
+
+`link` works in four steps:
+
+1. The module tree of each crate in the Cargo manifests is read, with its items (`items.py`).
+2. Imports are resolved (`names.py`), and `impl` blocks are joined to their types and traits (`program.py`).
+3. Each body is walked once (`walk/`), which infers enough types to resolve most method calls.
+4. Roots are added (`roots.py`), and so are the calls that nobody writes, such as those of `Drop`.
+
+Calls through a trait use rapid type analysis: an implementation is reached once both the call and a
+construction of its type are. Macros are searched for names, not expanded.
+"""
 
 import posixpath
 import re
@@ -15,10 +26,8 @@ from livepath_audit.analysis.rust.walk.body import walk_bodies
 from livepath_audit.project.manifests.cargo import Package, Target, identifier, read_packages, targets_of
 from livepath_audit.project.roles import Role
 from livepath_audit.project.tree import Project
+from livepath_audit.syntax.registry import RUST
 from livepath_audit.syntax.rust.grammar import bare, checked_source
-
-NAME = "rust"
-SUFFIXES: tuple[str, ...] = (".rs",)
 
 _MAIN = re.compile(r"^(?:pub +)?(?:async +)?fn +main\s*\(", re.MULTILINE)
 
@@ -34,7 +43,7 @@ def has_roots(units: Mapping[str, str], project: Project) -> bool:
 
 
 def link(units: Mapping[str, str], project: Project, facts: Facts) -> None:
-    graph = Graph(NAME, project, facts)
+    graph = Graph(RUST.name, project, facts)
     program = Program(graph, units)
     targets = targets_of(read_packages(project, facts.skipped), units)
     for target in targets:

@@ -49,6 +49,8 @@ def _is_public(syntax: Syntax) -> bool:
 
 
 class Collector:
+    """Follows `mod` declarations from each crate root, and lists new items for `Program.resolve_pending`."""
+
     def __init__(self, graph: Graph, sources: Mapping[str, str]) -> None:
         self.graph, self.sources = graph, sources
         # True while tests run: the value of `cfg(test)`.
@@ -96,6 +98,7 @@ class Collector:
         self.collect([root] if root.is_error else parts(root), context)
 
     def configured(self, attributes: list[Attribute], context: Context) -> Context:
+        """The context of an item, once its `cfg` attributes hold."""
         for each in attributes:
             if each.name == "cfg":
                 enabled = context.module.target.package.enabled

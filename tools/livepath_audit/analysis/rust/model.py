@@ -33,6 +33,8 @@ Value: TypeAlias = graph.Value[Type]
 
 @dataclass(eq=False)
 class Module:
+    """A crate, a `mod`, or a block that declares items."""
+
     name: str
     parent: Module | None
     target: Target
@@ -114,6 +116,8 @@ class Record:
 
 @dataclass(eq=False)
 class Impl:
+    """An `impl` block. Its record or trait is None if that comes from outside the tree."""
+
     syntax: Syntax
     context: Context
     attributes: list[Attribute]

@@ -32,6 +32,8 @@ _MOST_CYCLES = 20_000
 
 
 class Names:
+    """Name resolution. Visibility is ignored, and `cfg` alternatives make a name mean several items."""
+
     def __init__(self) -> None:
         self.libraries: dict[str, Module] = {}
         self._globs = GlobGraph()
@@ -91,6 +93,7 @@ class Names:
         return found
 
     def _first(self, name: str, module: Module) -> list[Item]:
+        """What the first name of a path means: a keyword, something in scope, or a crate."""
         named = module
         while named.is_block and named.parent:
             named = named.parent
@@ -106,6 +109,7 @@ class Names:
         return [library] if library else []
 
     def resolve(self, path: Sequence[str], module: Module) -> list[Item]:
+        """The items that a path means in a module."""
         found = self._first(path[0], module) if path else []
         if len(path) > 1 and not any(isinstance(each, Module | Record | Alias) for each in found):
             # A function may share a crate's name, and the 2015 edition starts `use` at the crate's root.
@@ -123,6 +127,7 @@ class Names:
         return self.members(holder.type, name) if isinstance(holder, Record) else []
 
     def lookup(self, path: Sequence[str], context: Context) -> list[Item]:
+        """Like `resolve`, but the path may also start with `Self` or a type parameter."""
         if path and path[0] in context.generics:
             kind = self._generic(path[0], context, 0)
             if len(path) == 1:
@@ -178,6 +183,7 @@ class Names:
         return self.type_of(field(alias.syntax, "type"), context, depth + 1)
 
     def type_of(self, syntax: Syntax | None, context: Context, depth: int = 0) -> Type | None:
+        """The type that some syntax spells, or None if nothing is known of it."""
         if syntax is None or depth > _MOST_ALIASES:
             return None
         kind = syntax.type

@@ -30,6 +30,7 @@ _IMPLEMENTED = re.compile(r"\b(\w++)(?:<[^{};]{0,200}>)?\s+for\s")
 
 
 def is_tracked(kind: Type | None) -> bool:
+    """Whether values of this type are worth a slot."""
     return kind is not None and kind.name[0] != "?" and (not kind.record or kind.record.kind == "enum")
 
 
@@ -38,6 +39,8 @@ def functions_in(members: Mapping[str, list[Item]]) -> Iterator[Function]:
 
 
 class Program:
+    """All items, and the junctions that stand for calls whose callee is not one known function."""
+
     def __init__(self, facts: Graph, sources: Mapping[str, str]) -> None:
         self.graph, self.names, self.collector = facts, Names(), Collector(facts, sources)
         self.functions: list[Function] = []
@@ -167,6 +170,7 @@ class Program:
         return record.overwritten
 
     def finish(self) -> None:
+        """Add the edges that need the whole program: trait dispatch, derives, and calls matched by name."""
         for record in self.records:
             self._implicit_calls(record)
         for impl in self.impls:
@@ -215,6 +219,7 @@ class Program:
         return [each for each in self.records if each.kind == "trait" and each.short_name in names]
 
     def _implicit_calls(self, record: Record) -> None:
+        """What making or naming a type reaches without a written call, mostly through its derives."""
         edge, line, derived = self.graph.edge, record.used.line, derives.derives(record)
         edge(record.built, record.used, line)
         is_laid_out = (
@@ -246,6 +251,7 @@ class Program:
                     self.graph.edge(anchor, record.used, anchor.line)
 
     def _dispatch(self, impl: Impl, trait: Record) -> None:
+        """Join each of a trait's methods to this implementation of it, or to the default."""
         for declared in functions_in(trait.members):
             if declared.dispatch is None:
                 continue
@@ -281,6 +287,7 @@ def _is_of_trait(function: Function) -> bool:
 
 
 def _needs(impl: Impl, function: Function) -> tuple[Node, ...]:
+    """A method of an `impl` needs a value of its type. An associated function only needs the type named."""
     return () if impl.record is None else (impl.record.built if function.receiver else impl.record.used,)
 
 

@@ -28,6 +28,8 @@ def _doctests(source: str) -> str:
 
 
 class Roots:
+    """Adds the roots. To expose an item is to make it API, which outside code may use in any way."""
+
     def __init__(self, program: Program) -> None:
         self.program, self.graph, self.project = program, program.graph, program.graph.project
         self._exposed: set[Item] = set()

@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from functools import cached_property
 from typing import NamedTuple
 
 from livepath_audit.syntax.cpp.declarations import RECORDS, UNNAMED, Declaration, read_declarations
@@ -12,6 +13,8 @@ from livepath_audit.syntax.model import DefinitionKind
 from livepath_audit.syntax.native.file import LAMBDA
 from livepath_audit.syntax.native.nodes import Syntax, descendants, field, part
 
+# A name before a bracket, after what could be a type. It finds some calls too, which only costs a parse.
+_DECLARED = re.compile(r"(?:\b(?!else\b|return\b)\w++|[*&>):])\s*+(?=(\w++)\s*+\()")
 _KINDS: dict[str, DefinitionKind] = {
     "namespace": "namespace",
     "record": "type",
@@ -83,13 +86,18 @@ class FunctionIndex:
     def named(self, name: str) -> list[Declaration]:
         """A prototype that says `noreturn` speaks for its definitions. Any other gives way to them."""
         if name not in self._by_name:
-            declares = re.compile(rf"[\w*&>):]\s*(?<!\belse )(?<!\breturn )\b{re.escape(name)}\)?\s*\(")
-            units = self.preprocessor.units.items()
-            paths = (path for path, unit in units if name in unit.code and declares.search(unit.code))
-            found = [each for path in paths for each in self._functions_in(path).get(name, ())]
+            found = [each for path in self._paths[name] for each in self._functions_in(path)[name]]
             marked = [each for each in found if each.specifiers & {"noreturn", "_Noreturn"}]
             self._by_name[name] = marked or [each for each in found if each.body] or found
         return self._by_name[name]
+
+    @cached_property
+    def _paths(self) -> dict[str, list[str]]:
+        paths = defaultdict(list)
+        for path, unit in self.preprocessor.units.items():
+            for name in set(_DECLARED.findall(unit.code)):
+                paths[name].append(path)
+        return paths
 
     def _functions_in(self, path: str) -> dict[str, list[Declaration]]:
         if path not in self._by_file:

@@ -71,6 +71,8 @@ def split_arguments(code: str, opening: int) -> tuple[list[str], int] | None:
 
 
 class MacroTable:
+    """Which files define each macro."""
+
     def __init__(self, units: Mapping[str, Unit], includes: Includes, project: Files | None) -> None:
         self.units, self.includes, self.project = units, includes, project
         self.defined_in: dict[str, list[str]] = defaultdict(list)
@@ -99,6 +101,8 @@ class MacroTable:
 
 
 class _Expansion:
+    """Expands one file by substitution and rescanning, as a preprocessor does, within a limit on growth."""
+
     def __init__(self, table: MacroTable, path: str) -> None:
         self.table, self.path, self.unit = table, path, table.units[path]
         self.result = Expanded(Rewritten(self.unit.code), [], original=self.unit.code.split("\n"))
@@ -157,6 +161,7 @@ class _Expansion:
         return bool(first and first[1] in self.unit.macros and "{" not in included.code)
 
     def _definitions(self, name: str) -> list[Macro]:
+        """The definitions that may be in force on the current line."""
         own = self.unit.macros.get(name, ())
         live = [m for m in own if _is_live(m, self.line)]
         if name not in self.included:
@@ -183,6 +188,7 @@ class _Expansion:
                 self.result.mentions.append((self.line, names))
 
     def _choose(self, name: str) -> Macro | None:
+        """The definition to expand, or None to leave the name alone. The others become mentions."""
         macros = self._definitions(name)
         if len(macros) == 1 and not macros[0].conditional:
             return macros[0]

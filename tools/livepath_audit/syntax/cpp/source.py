@@ -40,6 +40,8 @@ class Macro:
 
 @dataclass(slots=True)
 class Unit:
+    """One file, reduced to what depends on no other file."""
+
     # Keeps the file's line numbers, and those `#if` groups that hold whole statements.
     code: str = ""
     macros: dict[str, list[Macro]] = field(default_factory=dict)
@@ -61,6 +63,7 @@ def unquote(literal: str) -> str | None:
 
 
 def readable(code: str) -> str:
+    """The code with its strings and characters decoded, as reports show it."""
     return _ENCODED.sub(
         lambda match: f"{match[1]}{unquote(match[0])}{match[1]}" if match[1] else '"..."', code
     )
@@ -128,6 +131,12 @@ class _Arm:
 
 
 class _Directives:
+    """Takes the directives out of a file's rows.
+
+    An `#if` whose arms hold whole statements stays in the code, so that every arm is parsed. Where an arm
+    holds part of a statement, only the first stays, and the others go to `Unit.dropped`.
+    """
+
     def __init__(self, rows: list[str]) -> None:
         self.rows, self.unit = rows, Unit()
         self.kept: dict[int, str] = {}

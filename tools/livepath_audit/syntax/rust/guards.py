@@ -72,10 +72,7 @@ def without_conditional(tree: Tree, conditional: Syntax, arm: Syntax) -> list[Va
 def without_arm(tree: Tree, arm: Syntax, must_leave: bool = False) -> list[Variant]:
     """An arm that a pattern selects cannot be skipped, so it gives a default value or returns one."""
     values = [] if must_leave else [(each, "") for each in _DEFAULTS]
-    values += [
-        *((f"return {each}", _RETURNS) for each in reversed(_DEFAULTS)),
-        (_ABORT, _STOPS),
-    ]
+    values += [*((f"return {each}", _RETURNS) for each in reversed(_DEFAULTS)), (_ABORT, _STOPS)]
     layout = (
         "{{ if false {0} else {{ %s }} }}"
         if arm.type == "block"

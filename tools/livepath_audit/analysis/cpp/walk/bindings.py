@@ -26,7 +26,8 @@ class Bindings:
 
     def bind(self, call: Syntax, receiver: Value, method: str) -> Value | None:
         """pybind11 and nanobind. The receiver's type carries the Python name of a class or submodule."""
-        method = "def" if method == "impl" and self.walk.context.file.defines_operators else method
+        walk = self.walk
+        method = "def" if method == "impl" and walk.context.file.defines_operators else method
         if not method.startswith("def") or (receiver.type and receiver.type.record):
             return None
         arguments = parts(field(call, "arguments"))
@@ -34,7 +35,7 @@ class Bindings:
             return None
         prefix, record = self._python_owner(field(field(call, "function"), "argument"), receiver)
         if record:
-            self.walk.program.python_classes[record] = prefix
+            walk.program.python_classes[record] = prefix
         first = arguments[0]
         name = "__init__" if "init" in text(first)[:40] else None
         if first.type in ("string_literal", "concatenated_string"):
@@ -45,18 +46,18 @@ class Bindings:
             return values.unknown(Type(f"?{prefix}{name}."))
         if name is None:
             return None
-        export = self.walk.graph.node(f"{prefix}{name}", self.walk.node.path, self.walk.line(first))
-        self.walk.program.bindings.append((self.walk.context.file, prefix + name, export))
+        export = walk.graph.node(f"{prefix}{name}", walk.node.path, walk.line(first))
+        walk.program.bindings.append((walk.context.file, prefix + name, export))
         is_assignable = method not in _BINDERS and not re.search(r"readonly|_ro", method)
         if is_assignable or (name.startswith("__") and name != "__init__"):
             needs = (record.exists,) if record and "static" not in method else ()
-            self.walk.graph.edge(self.walk.place, export, export.line, _UNSEEN_USE, needs)
-        with self.walk.inside(export):
+            walk.graph.edge(walk.place, export, export.line, _UNSEEN_USE, needs)
+        with walk.inside(export):
             for argument in arguments:
                 if argument == first and name == "__init__":
                     self._python_constructor(first, record)
                 else:
-                    self.walk.value(argument)
+                    walk.value(argument)
         return values.unknown(Type(f"?{prefix}", None, (Type("", record),)))
 
     def _python_owner(self, syntax: Syntax | None, receiver: Value) -> tuple[str, Scope | None]:

@@ -64,17 +64,14 @@ class Body:
         return True
 
     def function(self, function: Function) -> None:
-        self.walk.body, self.walk.result, self.walk.returns = (
-            function.syntax,
-            function.result,
-            function.returns,
-        )
+        walk = self.walk
+        walk.body, walk.result, walk.returns = (function.syntax, function.result, function.returns)
         self.statements.returns_reference = function.declarator.is_reference and "const" not in specifiers(
             function.syntax
         )
-        self.walk.locals[0].update((each.name, each) for each in function.parameters)
+        walk.locals[0].update((each.name, each) for each in function.parameters)
         for parameter in function.parameters:
-            self.walk.use(parameter.type, function.syntax)
+            walk.use(parameter.type, function.syntax)
         if function.name.startswith(BLOCK):
             self._enter_block(function)
         if (record := function.record) and function in record.constructors:
@@ -109,10 +106,11 @@ class Body:
 
     def members_of(self, record: Scope, initialisers: list[Syntax], at: Syntax) -> None:
         """Make the bases and fields of an object, as a constructor does before its body."""
+        walk = self.walk
         done: set[Scope | Data] = set()
         for each in initialisers:
             if each.type != "field_initializer" or not parts(each):
-                self.walk.mention(each)
+                walk.mention(each)
                 continue
             name, given = parts(each)[0], parts(each)[-1]
             fields = [data for data in record.fields if data.variable.name == record.qualify(text(name))]
@@ -120,19 +118,19 @@ class Body:
                 done.update(fields)
                 if fields[0].declarator.is_reference:
                     for operand in parts(given):
-                        self.walk.escape(self.walk.value(operand))
+                        walk.escape(walk.value(operand))
                 else:
                     self.objects.assign(
                         fields[0].variable, self.objects.initial(fields[0].variable.type, given, each), each
                     )
                 continue
-            kind = self.walk.names.named_type(segments(name)[0], self.walk.context)
-            self.objects.construct(kind, self.walk.arguments(given), each, as_base=True)
+            kind = walk.names.named_type(segments(name)[0], walk.context)
+            self.objects.construct(kind, walk.arguments(given), each, as_base=True)
             if class_of(kind) is record:
                 return
             done.update(filter(None, [class_of(kind)]))
         for base in record.base_syntax:
-            kind = self.walk.names.type_of(base.item, base.context)
+            kind = walk.names.type_of(base.item, base.context)
             if class_of(kind) not in done:
                 self.objects.construct(kind, [], at, as_base=True)
         for data in record.fields:
@@ -170,6 +168,7 @@ class Body:
 
     def global_variable(self, data: Data) -> None:
         """A constant initialiser runs no code. Anything else runs before `main`, used or not."""
+        walk = self.walk
         variable, given, module = data.variable, data.declarator.value, data.context.file.module
         record = class_of(
             variable.type and variable.type.pointer(-data.declarator.pointers * data.declarator.is_array)
@@ -177,12 +176,12 @@ class Body:
         has_code = record and any(each.constructors or each.destructors for each in record.with_bases())
         runs = has_code or (given and _runs_code(given)) or (variable.type and variable.type.name == "?")
         if (runs and "constexpr" not in specifiers(data.syntax)) or variable.name.endswith(USE):
-            self.walk.node = self.walk.place = module
+            walk.node = walk.place = module
         if given and given.type == "parameter_list":
             if (arguments := parse_arguments(text(given))) is None:
-                self.walk.mention(given)
+                walk.mention(given)
                 return
-            self.walk.first_row, given = given.start_point[0], arguments
+            walk.first_row, given = given.start_point[0], arguments
         at = given or data.syntax
         if record and data.declarator.is_array:
             self.objects.construct(Type(record.short_name, record), [], at)
@@ -194,13 +193,11 @@ class Body:
         if (name := variable.name.rpartition("::")[2]).startswith("FLAGS_"):
             value.term = Setting("--" + name.removeprefix("FLAGS_"), value.term)
         if given or not data.is_field:
-            self.walk.graph.store(
-                variable, value.term if category(variable.type) else UNKNOWN, self.walk.graph.start
-            )
-        if self.walk.place is module and not variable.name.endswith(USE):
-            self.walk.store_functions(variable, value, at)
+            walk.graph.store(variable, value.term if category(variable.type) else UNKNOWN, walk.graph.start)
+        if walk.place is module and not variable.name.endswith(USE):
+            walk.store_functions(variable, value, at)
         else:
-            self.walk.escape_functions(value, at)
+            walk.escape_functions(value, at)
 
     def inline(self, function: Function, arguments: list[Argument]) -> Term | None:
         body = function.body

@@ -34,9 +34,10 @@ class Calls:
     bindings: Bindings
 
     def call(self, syntax: Syntax) -> Value:
+        walk = self.walk
         callee, listed = field(syntax, "function"), field(syntax, "arguments")
         for launch in parts(part(syntax, "kernel_call_syntax")):
-            self.walk.value(launch)
+            walk.value(launch)
         while callee and callee.type == "parenthesized_expression" and len(inner := parts(callee)) == 1:
             callee = inner[0]
         if callee is None:
@@ -44,16 +45,14 @@ class Calls:
         if callee.type == "field_expression":
             return self._method_call(syntax, callee, listed)
         if callee.type == "primitive_type":
-            return self.objects.construct(Type(text(callee)), self.walk.arguments(listed), syntax)
+            return self.objects.construct(Type(text(callee)), walk.arguments(listed), syntax)
         if callee.type in NAMES:
             return self._named_call(syntax, callee, listed)
-        called, first = self.walk.value(callee), next(iter(parts(listed)), None)
-        is_option = first and first.type == "string_literal" and self.walk.context.file.listed_options
-        flag = self.library.listed_option(self.walk.value(first).term) if is_option else None
-        with self.walk.inside(
-            self.walk.when(terms.given(flag), syntax, written=False) if flag else self.walk.place
-        ):
-            return self._call_value(called, self.walk.arguments(listed), syntax)
+        called, first = walk.value(callee), next(iter(parts(listed)), None)
+        is_option = first and first.type == "string_literal" and walk.context.file.listed_options
+        flag = self.library.listed_option(walk.value(first).term) if is_option else None
+        with walk.inside(walk.when(terms.given(flag), syntax, written=False) if flag else walk.place):
+            return self._call_value(called, walk.arguments(listed), syntax)
 
     def _call_value(self, callee: Value, arguments: list[Argument], at: Syntax) -> Value:
         if (record := class_of(callee.type)) and (found := self.walk.members(record, "operator()")):
@@ -67,48 +66,46 @@ class Calls:
             self.walk.guard("call", at, readable(text(at)))
 
     def _named_call(self, syntax: Syntax, callee: Syntax, listed: Syntax | None) -> Value:
+        """`name(...)`, which may be a cast, a variable, a constructor, a function or an outside macro."""
+        walk = self.walk
         path, lists = segments(callee)
-        name, file = path[-1], self.walk.context.file
-        if name in CASTS and name not in self.walk.names.functions and lists and (operands := parts(listed)):
-            return self.cast(
-                self.walk.names.type_of(next(iter(parts(lists[0])), None), self.walk.context), operands[0]
-            )
-        if len(path) == 1 and self.walk.local(name):
-            return self._call_value(self.walk.value(callee), self.walk.arguments(listed), syntax)
-        functions, data = self.walk.names.lookup(path, self.walk.context)
+        name, file = path[-1], walk.context.file
+        if name in CASTS and name not in walk.names.functions and lists and (operands := parts(listed)):
+            return self.cast(walk.names.type_of(next(iter(parts(lists[0])), None), walk.context), operands[0])
+        if len(path) == 1 and walk.local(name):
+            return self._call_value(walk.value(callee), walk.arguments(listed), syntax)
+        functions, data = walk.names.lookup(path, walk.context)
         if data and not functions:
-            return self._call_value(self.walk.value(callee), self.walk.arguments(listed), syntax)
-        types, arguments = self.walk.template_arguments(lists), self.walk.arguments(listed)
+            return self._call_value(walk.value(callee), walk.arguments(listed), syntax)
+        types, arguments = walk.template_arguments(lists), walk.arguments(listed)
         if not functions or (functions[0].record and functions[0] in functions[0].record.constructors):
-            kind = self.walk.names.type_of(callee, self.walk.context)
+            kind = walk.names.type_of(callee, walk.context)
             if kind and (kind.record or category(kind) or kind.name in conventions.STANDARD_TYPES):
                 return self.objects.construct(kind, arguments, syntax)
         if conventions.SYMBOL_LOOKUP.search(name):
             for spelt in filter(
                 None, (terms.content_of(each.value.term) for each in arguments if each.value)
             ):
-                for function in self.walk.names.free_functions(spelt, file):
-                    self.walk.reach(
-                        self.walk.graph.unknown_call(function), syntax, "looked up by its name at run time"
-                    )
+                for function in walk.names.free_functions(spelt, file):
+                    walk.reach(walk.graph.unknown_call(function), syntax, "looked up by its name at run time")
         doubt = ""
         if not any(each.record for each in functions[:1]) and path[0] != "std":
             functions, doubt = self._with_other_namespaces(path, functions, arguments)
         self._note_guard(syntax, "::".join(path), functions)
         if functions:
-            self.walk.instantiate(types, syntax)
+            walk.instantiate(types, syntax)
             return self.call_one_of(functions, arguments, syntax, doubt, len(path) > 1, types=types)
-        scope = self.walk.context.scope
+        scope = walk.context.scope
         inherited = len(path) == 1 and any(each.foreign_bases for each in scope.with_bases())
         if (inherited or (len(path) > 1 and path[0] not in ("std", ""))) and self._by_name(
             name, arguments, syntax
         ):
-            self.walk.instantiate(types, syntax)
+            walk.instantiate(types, syntax)
             return values.unknown()
         if name.isupper():
-            self.walk.add_return(UNKNOWN)  # A macro from outside the tree may hide a `return`.
-        if CHECK_MACRO.fullmatch(name) and file.parsed.expanded.uses.get(self.walk.line(syntax)) is None:
-            self.walk.guard("refusal", syntax, readable(text(syntax)))
+            walk.add_return(UNKNOWN)  # A macro from outside the tree may hide a `return`.
+        if CHECK_MACRO.fullmatch(name) and file.parsed.expanded.uses.get(walk.line(syntax)) is None:
+            walk.guard("refusal", syntax, readable(text(syntax)))
         return self.library.library_call(name, types, arguments, syntax)
 
     def _with_other_namespaces(
@@ -143,19 +140,19 @@ class Calls:
         return (found + others, BY_NAME) if dependent or not found else (found, "")
 
     def _by_name(self, name: str, arguments: list[Argument], at: Syntax) -> bool:
-        junction = self.walk.program.methods_named(name)
+        """Call every method of a name, because the receiver's type is unknown. False if there is none."""
+        walk = self.walk
+        junction = walk.program.methods_named(name)
         if junction is None:
             return False
-        self.walk.reach(junction, at)
+        walk.reach(junction, at)
         for index, argument in enumerate(arguments):
-            for kind, is_output in self.walk.program.method_parameters(name, index):
+            for kind, is_output in walk.program.method_parameters(name, index):
                 if argument.value and is_output:
-                    self.walk.escape(argument.value)
+                    walk.escape(argument.value)
                 if not argument.value or is_known(argument.type):
                     source = class_of(argument.type)
-                    self.walk.instantiate(
-                        [] if source and class_of(kind) in source.with_bases() else [kind], at
-                    )
+                    walk.instantiate([] if source and class_of(kind) in source.with_bases() else [kind], at)
         self.objects.pass_to_library(arguments, at, writes=not conventions.READERS.fullmatch(name))
         return True
 
@@ -169,6 +166,7 @@ class Calls:
         receiver: Type | None = None,
         types: Sequence[Type | None] = (),
     ) -> Value:
+        """Resolve overloads among these functions, and call those that remain."""
         passed = [each.type for each in arguments]
         functions = closest_definitions(overloads.narrowed(functions, passed), self.walk.context.file)
         chosen, ambiguity = choose(functions, arguments)
@@ -192,37 +190,39 @@ class Calls:
         return function.result
 
     def through_arrow(self, receiver: Value, at: Syntax) -> Type | None:
+        """The type whose member `receiver->member` names."""
         if record := class_of(receiver.type):
             arrows = self.walk.members(record, "operator->")
             return pointee(self.call_one_of(arrows, [], at, receiver=receiver.type).type) if arrows else None
         return pointee(receiver.type)
 
     def _method_call(self, syntax: Syntax, callee: Syntax, listed: Syntax | None) -> Value:
-        receiver, member = self.walk.value(field(callee, "argument")), field(callee, "field")
+        walk = self.walk
+        receiver, member = walk.value(field(callee, "argument")), field(callee, "field")
         path, lists = segments(member) if member else ([""], [])
         name, at = path[-1], member or syntax
         if bound := self.bindings.bind(syntax, receiver, name):
             return bound
         is_arrow = text(field(callee, "operator")) == "->"
         kind = self.through_arrow(receiver, at) if is_arrow else receiver.type
-        self.walk.instantiate(types := self.walk.template_arguments(lists), at)
-        arguments = self.walk.arguments(listed)
-        record = self.walk.names.scope(path[:-1], self.walk.context) if len(path) > 1 else class_of(kind)
+        walk.instantiate(types := walk.template_arguments(lists), at)
+        arguments = walk.arguments(listed)
+        record = walk.names.scope(path[:-1], walk.context) if len(path) > 1 else class_of(kind)
         functions, data = (
-            self.walk.names.member(record.with_bases(), name, self.walk.context.file) if record else ([], [])
+            walk.names.member(record.with_bases(), name, walk.context.file) if record else ([], [])
         )
         self._note_guard(syntax, name, functions)
         if functions:
             if not is_arrow and "static" not in functions[0].specifiers and record and class_of(kind):
-                self.walk.reach(record.used, at)
+                walk.reach(record.used, at)
             return self.call_one_of(functions, arguments, at, "", len(path) > 1, kind, types)
         if data:
-            self.walk.read([each.variable for each in data], at)
-            return self._call_value(values.unknown(field_type(self.walk.names, data[0], kind)), arguments, at)
+            walk.read([each.variable for each in data], at)
+            return self._call_value(values.unknown(field_type(walk.names, data[0], kind)), arguments, at)
         if record or not is_known(kind) or (kind and kind.pointers):
-            self.walk.read(self.walk.program.fields_named(name), at)
+            walk.read(walk.program.fields_named(name), at)
             if self._by_name(name, arguments, at):
-                self.walk.escape(
+                walk.escape(
                     receiver if not is_arrow and name not in conventions.OBSERVERS else values.unknown()
                 )
                 return values.unknown()
@@ -232,18 +232,19 @@ class Calls:
 
     def operator(self, symbol: str, operands: list[Argument], at: Syntax) -> Value | None:
         """Call a project's overload of an operator, if the operands' types select one."""
+        walk = self.walk
         if (
             not any(class_of(each.type) for each in operands)
-            or (name := "operator" + symbol) not in self.walk.names.functions
+            or (name := "operator" + symbol) not in walk.names.functions
         ):
             return None
         record = class_of(operands[0].type)
-        if record and (methods := self.walk.members(record, name)):
-            free = any(not each.record for each in self.walk.names.functions[name])
+        if record and (methods := walk.members(record, name)):
+            free = any(not each.record for each in walk.names.functions[name])
             result = self.call_one_of(methods, operands[1:], at, receiver=operands[0].type)
             return values.unknown() if free and len(operands) > 1 else result
         given = {base for each in operands if (own := class_of(each.type)) for base in own.with_bases()}
-        functions = self.walk.names.free_functions(name, self.walk.context.file)
+        functions = walk.names.free_functions(name, walk.context.file)
         functions = [f for f in functions if any(class_of(each.type) in given for each in f.parameters)]
         return self.call_one_of(functions, operands, at) if functions else None
 

@@ -55,17 +55,18 @@ class Expressions:
         return values.unknown()
 
     def _name(self, syntax: Syntax, reads: bool = True) -> Value:
+        walk = self.walk
         path, lists = ([text(syntax)], []) if syntax.type == "identifier" else segments(syntax)
         name = path[-1]
-        if len(path) == 1 and (local := self.walk.local(name)):
-            self.walk.read([local], syntax)
+        if len(path) == 1 and (local := walk.local(name)):
+            walk.read([local], syntax)
             return graph.Value(local.term, local.type, (local,))
         if name == "nullopt":
             return values.of(terms.NULL, values.NULL_TYPE)
-        self.walk.instantiate(self.walk.template_arguments(lists), syntax)
-        if len(path) == 1 and name in self.walk.context.template_parameters:
+        walk.instantiate(walk.template_arguments(lists), syntax)
+        if len(path) == 1 and name in walk.context.template_parameters:
             return values.unknown()
-        functions, data = self.walk.names.lookup(path, self.walk.context)
+        functions, data = walk.names.lookup(path, walk.context)
         if data and not functions:
             return self._data(data, syntax, reads)
         if functions and not (functions[0].record and functions[0] in functions[0].record.constructors):
@@ -73,13 +74,13 @@ class Expressions:
         if path[0] == "std":
             return values.unknown()
         # A macro from outside the tree may take a class as its argument.
-        self.walk.instantiate([self.walk.names.named_type(path, self.walk.context)], syntax)
-        value = self._address(self.walk.names.free_functions(name, self.walk.context.file), BY_NAME)
-        if len(path) > 1 and (methods := self.walk.program.methods_named(name)):
+        walk.instantiate([walk.names.named_type(path, walk.context)], syntax)
+        value = self._address(walk.names.free_functions(name, walk.context.file), BY_NAME)
+        if len(path) > 1 and (methods := walk.program.methods_named(name)):
             value.targets += (Target(methods),)
         value.term, value.type = UNKNOWN, None
-        value.variables = tuple(each.variable for each in self.walk.names.data.get(name, ()))
-        self.walk.read(value.variables if reads else (), syntax)
+        value.variables = tuple(each.variable for each in walk.names.data.get(name, ()))
+        walk.read(value.variables if reads else (), syntax)
         return value
 
     def _address(self, functions: list[Function], doubt: str) -> Value:
@@ -103,21 +104,22 @@ class Expressions:
         return graph.Value(terms.either(each.term for each in variables), kind, variables)
 
     def _field(self, syntax: Syntax, reads: bool = True) -> Value:
-        receiver, member = self.walk.value(field(syntax, "argument")), field(syntax, "field")
+        walk = self.walk
+        receiver, member = walk.value(field(syntax, "argument")), field(syntax, "field")
         name = segments(member)[0][-1] if member else ""
         is_arrow = text(field(syntax, "operator")) == "->"
         kind = self.calls.through_arrow(receiver, syntax) if is_arrow else receiver.type
         if (record := class_of(kind)) and (
-            data := self.walk.names.member(record.with_bases(), name, self.walk.context.file)[1]
+            data := walk.names.member(record.with_bases(), name, walk.context.file)[1]
         ):
             value = self._data(data, syntax, reads)
             if len(data) == 1 and kind and kind.arguments:
-                value.type = field_type(self.walk.names, data[0], kind)
+                value.type = field_type(walk.names, data[0], kind)
             return value
         if kind and kind.name == "pair" and len(kind.arguments) == 2:
             return values.unknown(kind.arguments[name == "second"])
-        variables = self.walk.program.fields_named(name)
-        self.walk.read(variables if reads else (), syntax)
+        variables = walk.program.fields_named(name)
+        walk.read(variables if reads else (), syntax)
         # Without a type the write is not followed, so the variables only ever escape.
         return graph.Value(UNKNOWN, None, variables)
 
@@ -128,38 +130,39 @@ class Expressions:
         return self._name(syntax, reads=False) if syntax and syntax.type in NAMES else self.walk.value(syntax)
 
     def _assignment(self, syntax: Syntax) -> Value:
+        walk = self.walk
         left, right = (
-            self.walk.escape_functions(self._written(field(syntax, "left")), syntax),
+            walk.escape_functions(self._written(field(syntax, "left")), syntax),
             field(syntax, "right"),
         )
         symbol = text(field(syntax, "operator"))
         if right is None:
             return left
         if symbol != "=":
-            operands = [Argument(syntax, left), Argument(right, self.walk.value(right))]
+            operands = [Argument(syntax, left), Argument(right, walk.value(right))]
             self.calls.operator(symbol, operands, syntax)
             if symbol == "+=" and category(left.type) in ("integer", "float"):
-                self.walk.increment(left)
+                walk.increment(left)
             else:
-                self.walk.read(left.variables, syntax)
-                self.walk.escape(left)
+                walk.read(left.variables, syntax)
+                walk.escape(left)
             return values.unknown(left.type)
         value = self.objects.initial(left.type, right, syntax)
-        if (record := class_of(left.type)) and (assignments := self.walk.members(record, "operator=")):
+        if (record := class_of(left.type)) and (assignments := walk.members(record, "operator=")):
             for each in assignments:
-                self.walk.reach(
-                    self.walk.graph.unknown_call(each),
+                walk.reach(
+                    walk.graph.unknown_call(each),
                     syntax,
                     overloads.OVERLOADED if len(assignments) > 1 else "",
                 )
         if len(left.variables) == 1 and left.type:
-            in_union = left.variables[0].name.rpartition("::")[2] in self.walk.names.union_members
+            in_union = left.variables[0].name.rpartition("::")[2] in walk.names.union_members
             if _is_optional_argument(syntax) and (name := setting_name(left.variables[0])):
                 value.term = Setting(name, left.variables[0].term)
             self.objects.assign(left.variables[0], value, syntax, holds=not in_union)
         else:
-            self.walk.escape(left)
-            self.walk.escape_functions(value, syntax)
+            walk.escape(left)
+            walk.escape_functions(value, syntax)
         return values.of(value.term, left.type)
 
     def _update(self, syntax: Syntax) -> Value:
@@ -176,16 +179,17 @@ class Expressions:
         return values.unknown(value.type)
 
     def _binary(self, syntax: Syntax) -> Value:
+        walk = self.walk
         symbol, one, other = text(field(syntax, "operator")), field(syntax, "left"), field(syntax, "right")
-        symbol, left = _SPELT.get(symbol, symbol), self.walk.value(one)
+        symbol, left = _SPELT.get(symbol, symbol), walk.value(one)
         if symbol in ("&&", "||"):
             first = values.condition(left)
-            with self.walk.inside(
-                self.walk.when(first if symbol == "&&" else terms.negate(first), syntax, written=False)
+            with walk.inside(
+                walk.when(first if symbol == "&&" else terms.negate(first), syntax, written=False)
             ):
-                second = values.condition(self.walk.value(other))
+                second = values.condition(walk.value(other))
             return values.of((terms.all_of if symbol == "&&" else terms.any_of)(first, second), values.BOOL)
-        right = self.walk.value(other)
+        right = walk.value(other)
         if result := self.calls.operator(symbol, [Argument(syntax, left), Argument(syntax, right)], syntax):
             return result
         if symbol in _COMPARISONS:
@@ -197,7 +201,7 @@ class Expressions:
                 right.term = values.NOT_FOUND
             return values.of(values.compared(symbol, left, right), values.BOOL)
         if symbol in (">>", "&", "|") and category(left.type) in ("", "class"):
-            self.walk.escape(right)  # A stream or an archive fills it in.
+            walk.escape(right)  # A stream or an archive fills it in.
         return values.unknown(values.arithmetic_type(left.type, right.type))
 
     def _unary(self, syntax: Syntax) -> Value:
@@ -265,10 +269,11 @@ class Expressions:
         return self.walk.visit.expression(inner[-1] if inner else None)
 
     def _new(self, syntax: Syntax) -> Value:
-        kind = self.walk.names.type_of(field(syntax, "type"), self.walk.context)
-        self.walk.arguments(field(syntax, "placement"))
-        self.walk.value(field(field(syntax, "declarator"), "length"))
-        self.walk.escape_functions(self.objects.initial(kind, field(syntax, "arguments"), syntax), syntax)
+        walk = self.walk
+        kind = walk.names.type_of(field(syntax, "type"), walk.context)
+        walk.arguments(field(syntax, "placement"))
+        walk.value(field(field(syntax, "declarator"), "length"))
+        walk.escape_functions(self.objects.initial(kind, field(syntax, "arguments"), syntax), syntax)
         return values.of(OBJECT, kind.pointer() if kind else Type("?", pointers=1))
 
     def _compound_literal(self, syntax: Syntax) -> Value:

@@ -62,6 +62,8 @@ class Library:
     def library_call(
         self, name: str, types: list[Type | None], arguments: list[Argument], at: Syntax
     ) -> Value:
+        """A call to a function that has no body in the tree."""
+        walk = self.walk
         first = arguments[0].value if arguments else None
         if name in conventions.FACTORIES and types:
             self.objects.construct(types[0], arguments, at)
@@ -69,7 +71,7 @@ class Library:
         if name in ("move", "forward", "as_const", "__builtin_expect") and first and len(arguments) <= 2:
             if name == "move" and category(first.type) in ("handle", "string", "container"):
                 for variable in first.variables:
-                    self.walk.graph.store(variable, values.zero(first.type), self.walk.place)
+                    walk.graph.store(variable, values.zero(first.type), walk.place)
             return first
         if name in conventions.ENVIRONMENT and (variable_name := terms.content_of(_term(arguments, 0))):
             return values.of(Setting(variable_name, terms.NULL), values.TEXT)
@@ -81,7 +83,7 @@ class Library:
                 Setting(flag, Const(1)) if flag else terms.choose(differs, UNKNOWN, terms.ZERO), values.INT
             )
         if not name.endswith(("_cast", "holds_alternative", "get_if", *conventions.PYTHON_CLASSES)):
-            self.walk.instantiate(types, at)
+            walk.instantiate(types, at)
         if name == "memset" and _term(arguments, 1) == terms.ZERO and first and class_of(pointee(first.type)):
             self._zero_fields(pointee(first.type))
         elif conventions.BYTE_WRITERS.fullmatch(name):
@@ -91,13 +93,13 @@ class Library:
         if not conventions.READERS.fullmatch(name) and not _MANAGES_MEMORY.fullmatch(name):
             records = (each.type.record for each in arguments if each.type and each.type.record)
             for record in (each for each in records if each.is_class):
-                self.walk.reach(
-                    self.walk.program.callbacks(record), at, "outside code is given the struct that holds it"
+                walk.reach(
+                    walk.program.callbacks(record), at, "outside code is given the struct that holds it"
                 )
         if flag and name in ("find", "sscanf", "count", "strstr"):
             return values.of(Setting(flag, values.NOT_FOUND if name == "find" else terms.ZERO), values.INT)
         if name == "GetFlag" and (found := re.search(r"FLAGS_\w+", text(at))):
-            flags = self.walk.names.data.get(found[0], ())
+            flags = walk.names.data.get(found[0], ())
             return values.of(flags[0].variable.term, flags[0].variable.type) if flags else values.unknown()
         return values.unknown(Type(result) if (result := conventions.RESULT_TYPES.get(name)) else None)
 
@@ -107,6 +109,7 @@ class Library:
             self.walk.graph.store(data.variable, values.zero(data.variable.type), self.walk.place)
 
     def library_method(self, receiver: Value, name: str, arguments: list[Argument], at: Syntax) -> Value:
+        """A call to a method of a type from outside the tree."""
         kind, sort = receiver.type, category(receiver.type)
         if self._declares_option(name, arguments, at):
             return values.unknown()

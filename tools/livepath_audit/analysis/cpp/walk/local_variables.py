@@ -44,35 +44,33 @@ class Locals:
         return False
 
     def local_type(self, syntax: Syntax) -> None:
-        if self.walk.inlined:
+        walk = self.walk
+        if walk.inlined:
             return
-        if self.walk.context.scope.kind != "local":
-            self.walk.context = self.walk.context._replace(
-                scope=Scope(self.walk.node.name, self.walk.context.scope, "local")
-            )
-        self.walk.program.collector.collect(read_declarations(syntax), self.walk.context)
-        self.walk.program.resolve_pending()
+        if walk.context.scope.kind != "local":
+            walk.context = walk.context._replace(scope=Scope(walk.node.name, walk.context.scope, "local"))
+        walk.program.collector.collect(read_declarations(syntax), walk.context)
+        walk.program.resolve_pending()
 
     def _local_variable(self, syntax: Syntax, declarator: Declarator, words: set[str]) -> None:
-        kind, given = self.walk.names.declared_type(syntax, declarator, self.walk.context), declarator.value
-        self.walk.use(kind, syntax)
+        walk = self.walk
+        kind, given = walk.names.declared_type(syntax, declarator, walk.context), declarator.value
+        walk.use(kind, syntax)
         if declarator.function:
             # `Scope scope(state);` reads like the declaration of a function.
             arguments = parse_arguments(text(declarator.function))
-            if arguments is None or (
-                self.walk.names.functions.get(text(declarator.name)) and not class_of(kind)
-            ):
-                self.walk.mention(declarator.function)
+            if arguments is None or (walk.names.functions.get(text(declarator.name)) and not class_of(kind)):
+                walk.mention(declarator.function)
                 return
-            with self.walk.fragment(declarator.function):
+            with walk.fragment(declarator.function):
                 value = self.objects.initial(kind, arguments, arguments)
-                self.walk.escape_functions(value, arguments)
+                walk.escape_functions(value, arguments)
         elif given and (is_auto(syntax) or declarator.is_reference) and given.type != "initializer_list":
-            value = self.walk.visit.expression(
+            value = walk.visit.expression(
                 parts(given)[0] if given.type == "argument_list" and parts(given) else given
             )
             if declarator.is_reference and "const" not in words:
-                self.walk.escape(value)
+                walk.escape(value)
             if not is_auto(syntax):
                 value = self.objects.convert(value, kind, syntax)
             kind = value.type
@@ -93,7 +91,7 @@ class Locals:
             held = class_of(pointee(kind))
             record = held if held and (category(kind) == "optional" or is_named_as_guard(held)) else None
         if record and "static" not in words and not declarator.is_reference and is_scope_guard(record):
-            self.walk.guard("scope", syntax, self.walk.quoted(syntax, text(syntax)))
+            walk.guard("scope", syntax, walk.quoted(syntax, text(syntax)))
 
     def _keep(
         self, declarator: Declarator, kind: Type | None, value: Value, words: set[str], at: Syntax
@@ -127,11 +125,12 @@ class Locals:
             self.walk.declare(text(name), kinds[index] if index < len(kinds) else None, UNKNOWN)
 
     def declare_parameters(self, parameters: Syntax | None) -> None:
-        for each in signature(parameters, self.walk.context)[0]:
-            kind = self.walk.names.declared_type(each.syntax, each.declarator, self.walk.context)
-            self.walk.use(kind, each.syntax)
-            self.walk.value(each.default.item if each.default else None)
-            self.walk.declare(text(each.declarator.name), kind, UNKNOWN)
+        walk = self.walk
+        for each in signature(parameters, walk.context)[0]:
+            kind = walk.names.declared_type(each.syntax, each.declarator, walk.context)
+            walk.use(kind, each.syntax)
+            walk.value(each.default.item if each.default else None)
+            walk.declare(text(each.declarator.name), kind, UNKNOWN)
 
 
 def is_auto(declaration: Syntax) -> bool:

@@ -29,35 +29,38 @@ class Objects:
     def invoke(
         self, function: Function, arguments: Sequence[Argument], at: Syntax, doubt: str, virtual: bool
     ) -> None:
-        self.walk.reach(self.walk.program.dispatch(function) if virtual else function.entry, at, doubt)
-        self.walk.use(function.returns, at)
+        """Call one function: reach it, and store each argument in its parameter."""
+        walk = self.walk
+        walk.reach(walk.program.dispatch(function) if virtual else function.entry, at, doubt)
+        walk.use(function.returns, at)
         for index, (parameter, variable) in enumerate(
             zip(function.signature, function.parameters, strict=True)
         ):
             if index >= len(arguments):
                 if parameter.omitted:
-                    self.walk.reach(parameter.omitted, at)
+                    walk.reach(parameter.omitted, at)
                 else:
-                    self.walk.graph.store(variable, UNKNOWN, self.walk.place)
+                    walk.graph.store(variable, UNKNOWN, walk.place)
                 continue
             value = arguments[index].value
             if value is None:
-                given = self.walk.escape_functions(self.braces(variable.type, arguments[index].syntax), at)
+                given = walk.escape_functions(self.braces(variable.type, arguments[index].syntax), at)
             else:
                 given = self.convert(value, variable.type, at)
                 if parameter.is_output:
-                    self.walk.escape(value)
+                    walk.escape(value)
                 if variable.type == Type("void", pointers=1):
                     self.overwrite(value.type, at)
             is_spread = any(each.syntax.type == "parameter_pack_expansion" for each in arguments[: index + 1])
-            self.walk.graph.store(variable, UNKNOWN if is_spread else given.term, self.walk.place)
+            walk.graph.store(variable, UNKNOWN if is_spread else given.term, walk.place)
         forwards = bool(function.context.template_parameters)
         for argument in arguments[len(function.signature) :]:
-            value = argument.value or self.walk.escape_functions(self.braces(None, argument.syntax), at)
+            value = argument.value or walk.escape_functions(self.braces(None, argument.syntax), at)
             if forwards:
-                self.walk.escape(value)
+                walk.escape(value)
 
     def overwrite(self, kind: Type | None, at: Syntax) -> None:
+        """The bytes of such an object are written or read directly, so its fields may hold anything."""
         if kind and kind.record and kind.record.is_class:
             self.walk.reach(self.walk.program.overwritten(kind.record), at)
 
@@ -87,6 +90,7 @@ class Objects:
     def construct(
         self, kind: Type | None, arguments: list[Argument], at: Syntax, as_base: bool = False
     ) -> Value:
+        """Make an object, with the constructors that fit the arguments."""
         self.walk.use(kind, at)
         owned = owned_by(kind)
         self.walk.instantiate(
@@ -155,6 +159,8 @@ class Objects:
         return self.convert(self.walk.visit.expression(syntax), kind, at)
 
     def braces(self, kind: Type | None, syntax: Syntax) -> Value:
+        """The value of `{...}` as an object of this type: a constructor call, an aggregate or a list."""
+        walk = self.walk
         items, record = parts(syntax), class_of(kind)
         if record and not record.constructors:
             self.construct(kind, [], syntax)
@@ -165,7 +171,7 @@ class Objects:
             return values.unknown(kind)
         is_list = category(kind) == "container" or (kind and (kind.name == "array" or kind.pointers))
         if not is_list and (record or category(kind)):
-            return self.construct(kind, self.walk.arguments(syntax), syntax)
+            return self.construct(kind, walk.arguments(syntax), syntax)
         self.construct(kind, [], syntax)
         result = values.of(UNKNOWN if items else values.zero(kind), kind)
         for index, item in enumerate(items):
@@ -173,8 +179,8 @@ class Objects:
             if kind and kind.name in ("pair", "tuple") and index < len(kind.arguments):
                 element = kind.arguments[index]
             if item.type == "initializer_pair":
-                for variable in self.walk.program.fields_named(_designated(item)):
-                    self.walk.graph.store(variable, UNKNOWN, self.walk.place)
+                for variable in walk.program.fields_named(_designated(item)):
+                    walk.graph.store(variable, UNKNOWN, walk.place)
                 item = field(item, "value") or item
             nested = item.type == "initializer_list"
             if (
@@ -185,7 +191,7 @@ class Objects:
                 and all(each.type == item.type for each in parts(item))
             ):
                 element = kind  # std::array takes two pairs of braces.
-            value = self.braces(element, item) if nested else self.walk.visit.expression(item)
+            value = self.braces(element, item) if nested else walk.visit.expression(item)
             if not nested and (inner := class_of(element)):
                 self.convert(value, element, item)
                 if not inner.constructors and class_of(value.type) is not inner:
@@ -194,6 +200,8 @@ class Objects:
         return result
 
     def _aggregate(self, record: Scope, items: Sequence[tuple[Syntax, Value | None]], at: Syntax) -> None:
+        """Store the items of an aggregate's initialiser in its fields, by position or by designator."""
+        walk = self.walk
         # With bases, or `#if` arms among the fields, positions say little.
         position = 0 if not record.bases and not record.foreign_bases else None
         fields = record.fields
@@ -202,20 +210,18 @@ class Objects:
         for syntax, value in items:
             data: Data | None = fields[position] if position is not None and position < len(fields) else None
             if syntax.type == "initializer_pair":
-                named = self.walk.names.member(
-                    record.with_bases(), _designated(syntax), self.walk.context.file
-                )[1]
+                named = walk.names.member(record.with_bases(), _designated(syntax), walk.context.file)[1]
                 data = named[0] if named and len(syntax.children_by_field_name("designator")) == 1 else None
                 position = fields.index(data) if data in fields and position is not None else None
                 syntax = field(syntax, "value") or syntax
             if data is None:
-                self.walk.reach(self.walk.program.overwritten(record), at)
-                self.walk.escape_functions(value or self.initial(None, syntax, at), at)
+                walk.reach(walk.program.overwritten(record), at)
+                walk.escape_functions(value or self.initial(None, syntax, at), at)
                 continue
             kind = data.variable.type
             given = self.convert(value, kind, at) if value else self.initial(kind, syntax, at)
             if data.declarator.is_reference:
-                self.walk.escape(value or self.walk.value(syntax))
+                walk.escape(value or walk.value(syntax))
             self.assign(data.variable, given, syntax, holds=record.kind != "union")
             elided = syntax.type != "initializer_list" and (
                 data.declarator.is_array

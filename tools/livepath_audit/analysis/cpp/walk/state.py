@@ -50,6 +50,7 @@ class Walk(Flow[Type]):
         self.lists_guards = context.file.role is not Role.TEST
 
     def value(self, syntax: Syntax | None) -> Value:
+        """Walk an expression whose functions, if it has any, may be called from here."""
         return self.escape_functions(self.visit.expression(syntax), syntax) if syntax else values.unknown()
 
     def arguments(self, syntax: Syntax | None) -> list[Argument]:
@@ -90,6 +91,7 @@ class Walk(Flow[Type]):
                 self.graph.store(variable, UNKNOWN, self.place)
 
     def use(self, kind: Type | None, at: Syntax) -> None:
+        """The code names this type, so its classes are in use, whether or not it makes an object."""
         for record in records_in(kind):
             self.reach(record.used, at)
 

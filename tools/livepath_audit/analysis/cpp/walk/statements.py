@@ -65,34 +65,34 @@ class Statements:
 
     def _note_macros(self, syntax: Syntax) -> None:
         """A check macro is a guard of the first statement on its line, whatever it expands to."""
-        line = self.walk.line(syntax)
-        if line != self._checked_line and syntax != field(self.walk.body, "body"):
+        walk = self.walk
+        line = walk.line(syntax)
+        if line != self._checked_line and syntax != field(walk.body, "body"):
             self._checked_line = line
-            for name in self.walk.context.file.parsed.expanded.uses.get(line, ()):
+            for name in walk.context.file.parsed.expanded.uses.get(line, ()):
                 if CHECK_MACRO.fullmatch(name):
-                    self.walk.guard("refusal", syntax, self.walk.quoted(syntax, ""))
-                if self.walk.graph.is_guard_call(name):
-                    self.walk.guard("call", syntax, self.walk.quoted(syntax, ""))
+                    walk.guard("refusal", syntax, walk.quoted(syntax, ""))
+                if walk.graph.is_guard_call(name):
+                    walk.guard("call", syntax, walk.quoted(syntax, ""))
 
     def _plain(self, syntax: Syntax) -> bool:
+        walk = self.walk
         kind = syntax.type
         if kind in _LOCAL_TYPES:
             self.variables.local_type(syntax)
         elif kind == "expression_statement" or kind == "throw_statement":
             for child in parts(syntax):
-                self.walk.value(child)
+                walk.value(child)
         elif kind.endswith(("_statement", "_clause")) and kind not in _JUMPS:
             for child in parts(syntax):
-                with self.walk.inside(self.walk.place):
-                    self.walk.visit.statement(child)
+                with walk.inside(walk.place):
+                    walk.visit.statement(child)
         elif kind == "function_definition":
             # A macro with a block, or a function that a syntax error has swallowed.
             for child in parts(syntax):
-                (self.walk.visit.statement if child.type == "compound_statement" else self.walk.mention)(
-                    child
-                )
+                (walk.visit.statement if child.type == "compound_statement" else walk.mention)(child)
         elif kind not in _JUMPS:
-            self.walk.value(syntax)
+            walk.value(syntax)
         return kind in _JUMPS or kind == "throw_statement"
 
     def _block(self, syntax: Syntax) -> bool:
@@ -120,119 +120,120 @@ class Statements:
         return self.walk.value(syntax)
 
     def _if(self, syntax: Syntax) -> bool:
-        self.walk.locals.append({})
+        walk = self.walk
+        walk.locals.append({})
         clause = field(syntax, "condition")
         test, arms = values.condition(self.test(clause)), arms_of(syntax)
-        refusing = self.walk.program.refusals.refusing_arms(syntax, self.walk.node.name in MAIN)
+        refusing = walk.program.refusals.refusing_arms(syntax, walk.node.name in MAIN)
         if any(refusing):
-            self.walk.guard("refusal", clause or syntax, self.walk.quoted(syntax, f"if {text(clause)}"))
-        ends, start = [], self.walk.place
+            walk.guard("refusal", clause or syntax, walk.quoted(syntax, f"if {text(clause)}"))
+        ends, start = [], walk.place
         for arm, holds, refuses, other_refuses in zip(
             arms, (test, terms.negate(test)), refusing, refusing[::-1], strict=True
         ):
             # A run that is refused is no run, so what passes the refusal counts as the default.
             written = arm is not None and not refuses
-            self.walk.place = start if other_refuses else self.walk.when(holds, arm or syntax, written)
-            self.walk.locals.append({})
-            ends.append(None if self.walk.visit.statement(arm) else self.walk.place)
-            self.walk.locals.pop()
-            self.walk.place = start
-        self.walk.locals.pop()
+            walk.place = start if other_refuses else walk.when(holds, arm or syntax, written)
+            walk.locals.append({})
+            ends.append(None if walk.visit.statement(arm) else walk.place)
+            walk.locals.pop()
+            walk.place = start
+        walk.locals.pop()
         onward = [place for place in ends if place]
         if len(onward) == 1 and not self._has_goto:
-            self.walk.place = onward[0]
+            walk.place = onward[0]
         return not onward
 
     def _preprocessed(self, syntax: Syntax) -> bool:
-        test = self.walk.program.collector.build_condition(condition_of(text(field(syntax, "condition"))))
+        walk = self.walk
+        test = walk.program.collector.build_condition(condition_of(text(field(syntax, "condition"))))
         alternative = field(syntax, "alternative")
         statements = [each for each in parts(syntax)[syntax.type != "preproc_else" :] if each != alternative]
-        start, declared = self.walk.place, []
+        start, declared = walk.place, []
         for arm, holds in ((statements, test), ([alternative] if alternative else [], terms.negate(test))):
-            with self.walk.inside(self.walk.when(holds, syntax, written=False)):
+            with walk.inside(walk.when(holds, syntax, written=False)):
                 self._sequence(arm)
-                declared.append(self.walk.locals[-1])
+                declared.append(walk.locals[-1])
         # Each arm may declare the same name in its own way.
         for name, variable in (declared[0] | declared[1]).items():
             twin = declared[0].get(name, variable)
             if twin is not variable:
-                self.walk.read([twin, variable], syntax)
+                walk.read([twin, variable], syntax)
                 variable = graph.Variable(name, variable.type if twin.type == variable.type else None)
-            self.walk.locals[-1][name] = variable
-        self.walk.place = self.switch.place if self.switch and "case " in text(syntax) else start
+            walk.locals[-1][name] = variable
+        walk.place = self.switch.place if self.switch and "case " in text(syntax) else start
         return False
 
     def _loop(self, syntax: Syntax) -> bool:
-        with self.walk.inside(self.walk.place):
-            self.walk.visit.statement(field(syntax, "initializer"))
+        walk = self.walk
+        with walk.inside(walk.place):
+            walk.visit.statement(field(syntax, "initializer"))
             if syntax.type == "do_statement":
-                with self.walk.inside(self.walk.place):
-                    self.walk.visit.statement(field(syntax, "body"))
+                with walk.inside(walk.place):
+                    walk.visit.statement(field(syntax, "body"))
                 self.test(field(syntax, "condition"))
                 return False
             test = values.condition(self.test(field(syntax, "condition")))
-            self.walk.place = self.walk.when(test, syntax, written=False)
-            self.walk.value(field(syntax, "update"))
-            self.walk.visit.statement(field(syntax, "body"))
+            walk.place = walk.when(test, syntax, written=False)
+            walk.value(field(syntax, "update"))
+            walk.visit.statement(field(syntax, "body"))
         return False
 
     def _range_loop(self, syntax: Syntax) -> bool:
-        with self.walk.inside(self.walk.place):
-            self.walk.visit.statement(next(iter(parts(field(syntax, "initializer"))), None))
-            sequence, declarator = (
-                self.walk.value(field(syntax, "right")),
-                unwrap(field(syntax, "declarator")),
-            )
+        walk = self.walk
+        with walk.inside(walk.place):
+            walk.visit.statement(next(iter(parts(field(syntax, "initializer"))), None))
+            sequence, declarator = (walk.value(field(syntax, "right")), unwrap(field(syntax, "declarator")))
             if record := class_of(sequence.type):
                 for name in ("begin", "end"):
-                    for method in self.walk.members(record, name):
-                        self.walk.reach(self.walk.program.address(method), syntax)
+                    for method in walk.members(record, name):
+                        walk.reach(walk.program.address(method), syntax)
             if category(sequence.type) == "container":
-                self.walk.place = self.walk.when(
-                    terms.apply("!=", sequence.term, terms.EMPTY), syntax, written=False
-                )
-            kind = self.walk.names.declared_type(syntax, declarator, self.walk.context)
-            self.walk.use(kind, syntax)
+                walk.place = walk.when(terms.apply("!=", sequence.term, terms.EMPTY), syntax, written=False)
+            kind = walk.names.declared_type(syntax, declarator, walk.context)
+            walk.use(kind, syntax)
             self.variables.bind_names(
                 declarator, element_of(sequence.type) if is_auto(syntax) else kind, syntax
             )
-            self.walk.visit.statement(field(syntax, "body"))
+            walk.visit.statement(field(syntax, "body"))
         return False
 
     def _switch(self, syntax: Syntax) -> bool:
-        with self.walk.inside(self.walk.place):
+        walk = self.walk
+        with walk.inside(walk.place):
             clause = field(syntax, "condition")
             value, subject = self.test(clause), re.escape(text(clause).strip("() ")[:80])
             reads_options = self._calls_getopt and (
-                "getopt" in subject or bool(re.search(rf"{subject}\s*=\s*\w*getopt", self.walk.code))
+                "getopt" in subject or bool(re.search(rf"{subject}\s*=\s*\w*getopt", walk.code))
             )
-            outer, self.switch = self.switch, _Switch(self.walk.place, value, reads_options)
-            self.walk.visit.statement(field(syntax, "body"))
+            outer, self.switch = self.switch, _Switch(walk.place, value, reads_options)
+            walk.visit.statement(field(syntax, "body"))
             self.switch = outer
         return False
 
     def _case(self, syntax: Syntax) -> bool:
+        walk = self.walk
         label, switch = field(syntax, "value"), self.switch
         statements = [each for each in parts(syntax) if each != label]
         if switch is None:
             return self._sequence(statements)
-        self.walk.place = switch.place
+        walk.place = switch.place
         test: Term = UNKNOWN
         if label and switch.reads_options and (flag := self.library.getopt_flag(label)):
             test = terms.given(flag)
-        elif label and not syntax.has_error and isinstance((wanted := self.walk.value(label)).term, Const):
+        elif label and not syntax.has_error and isinstance((wanted := walk.value(label)).term, Const):
             test = values.compared("==", switch.value, wanted)
-        if refuses := self.walk.program.refusals.refuses(syntax, self.walk.node.name in MAIN):
-            self.walk.guard(
+        if refuses := walk.program.refusals.refuses(syntax, walk.node.name in MAIN):
+            walk.guard(
                 "refusal",
                 label or syntax.children[0],
-                self.walk.quoted(syntax, f"case {text(label)}:" if label else "default:"),
+                walk.quoted(syntax, f"case {text(label)}:" if label else "default:"),
             )
         test = UNKNOWN if UNKNOWN in (test, switch.falling) else terms.any_of(switch.falling, test)
-        self.walk.place = self.walk.when(test, syntax, written=bool(statements) and not refuses)
+        walk.place = walk.when(test, syntax, written=bool(statements) and not refuses)
         leaves = self._sequence(statements)
         switch.falling = (
-            terms.FALSE if leaves else test if len(statements) == 0 or self.walk.depth < 50 else UNKNOWN
+            terms.FALSE if leaves else test if len(statements) == 0 or walk.depth < 50 else UNKNOWN
         )
         return leaves
 
@@ -241,16 +242,15 @@ class Statements:
         return self._sequence(parts(syntax)[1:])
 
     def _return(self, syntax: Syntax) -> bool:
+        walk = self.walk
         for result in parts(syntax)[:1]:
-            if self.returns_reference or self.walk.returns is None:
-                value = self.walk.value(result)
-                self.walk.escape(value if self.returns_reference else values.unknown())
-                self.walk.add_return(UNKNOWN)
+            if self.returns_reference or walk.returns is None:
+                value = walk.value(result)
+                walk.escape(value if self.returns_reference else values.unknown())
+                walk.add_return(UNKNOWN)
             else:
-                self.walk.add_return(
-                    self.walk.escape_functions(
-                        self.objects.initial(self.walk.returns, result, syntax), syntax
-                    ).term
+                walk.add_return(
+                    walk.escape_functions(self.objects.initial(walk.returns, result, syntax), syntax).term
                 )
         return True
 
@@ -261,27 +261,26 @@ class Statements:
         return False
 
     def lambda_expression(self, syntax: Syntax) -> Value:
-        header, context = field(syntax, "declarator"), self.walk.context
+        walk = self.walk
+        header, context = field(syntax, "declarator"), walk.context
         captured = {}
         for capture in parts(field(syntax, "captures")):
             if capture.type == "lambda_capture_initializer":
-                captured[text(field(capture, "left"))] = value = self.walk.value(field(capture, "right"))
-                self.walk.escape(value if text(capture).startswith("&") else values.unknown())
+                captured[text(field(capture, "left"))] = value = walk.value(field(capture, "right"))
+                walk.escape(value if text(capture).startswith("&") else values.unknown())
         outer = self.switch, self.returns_reference
         self.switch, self.returns_reference = None, "&" in text(part(header, "trailing_return_type"))
-        with self.walk.closure(syntax) as node:
+        with walk.closure(syntax) as node:
             generic = template_parameters(field(syntax, "template_parameters"))
-            self.walk.context = context._replace(
-                template_parameters=context.template_parameters.union(generic)
-            )
-            self.walk.returns = self.walk.names.type_of(
+            walk.context = context._replace(template_parameters=context.template_parameters.union(generic))
+            walk.returns = walk.names.type_of(
                 part(part(header, "trailing_return_type"), "type_descriptor"), context
             )
             for name, value in captured.items():
-                self.walk.declare(name, value.type, value.term)
+                walk.declare(name, value.type, value.term)
             self.variables.declare_parameters(field(header, "parameters"))
-            self.walk.visit.statement(field(syntax, "body"))
-        self.walk.context, (self.switch, self.returns_reference) = context, outer
+            walk.visit.statement(field(syntax, "body"))
+        walk.context, (self.switch, self.returns_reference) = context, outer
         return graph.Value(OBJECT, CALLABLE, (), (Target(node),))
 
 

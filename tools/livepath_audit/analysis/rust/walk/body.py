@@ -35,19 +35,16 @@ class Body:
         self.expressions = Expressions(walk, self.patterns, paths, calls, Macros(walk), control)
 
     def function(self, function: Function) -> None:
-        self.walk.body, self.walk.result, self.walk.returns = (
-            function.syntax,
-            function.result,
-            function.returns,
-        )
+        walk = self.walk
+        walk.body, walk.result, walk.returns = (function.syntax, function.result, function.returns)
         self._bind_parameters(function, [each.term for each in function.parameters])
-        self.walk.use(function.returns, function.syntax)
+        walk.use(function.returns, function.syntax)
         for each in parts(function.syntax):
             if each != function.body:
-                self.walk.use_written(each)
-        if _CONJURES.search(self.walk.code):
-            for record in dict.fromkeys(self.walk.names.records_named_in(function.syntax, self.walk.context)):
-                self.walk.assume_used([record] if record.kind != "trait" else [], function.syntax, "")
+                walk.use_written(each)
+        if _CONJURES.search(walk.code):
+            for record in dict.fromkeys(walk.names.records_named_in(function.syntax, walk.context)):
+                walk.assume_used([record] if record.kind != "trait" else [], function.syntax, "")
         self._run(function)
 
     def _bind_parameters(self, function: Function, given: list[Term]) -> None:
@@ -90,20 +87,21 @@ class Body:
         return inner.walk.result
 
     def expression(self, syntax: Syntax | None, expected: Type | None = None) -> Value:
+        walk = self.walk
         if syntax is None:
             return of()
         if constant := literal(syntax):
             return constant
-        if self.walk.depth > MOST_DEPTH or syntax.is_error:
-            self.walk.mention(text(syntax), syntax)
-            self.walk.add_return(UNKNOWN)
+        if walk.depth > MOST_DEPTH or syntax.is_error:
+            walk.mention(text(syntax), syntax)
+            walk.add_return(UNKNOWN)
             return of()
         for child in syntax.children if syntax.has_error else ():
             if child.is_error:
-                self.walk.mention(text(child), child)
-        self.walk.depth += 1
+                walk.mention(text(child), child)
+        walk.depth += 1
         value = self.expressions.visit(syntax, expected)
-        self.walk.depth -= 1
+        walk.depth -= 1
         return value
 
 

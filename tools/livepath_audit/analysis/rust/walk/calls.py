@@ -6,14 +6,7 @@ from dataclasses import dataclass
 from livepath_audit.analysis.facts import UNKNOWN, Term
 from livepath_audit.analysis.native import terms
 from livepath_audit.analysis.rust.derives import tag
-from livepath_audit.analysis.rust.model import (
-    Function,
-    Impl,
-    Record,
-    Type,
-    Value,
-    trait_of,
-)
+from livepath_audit.analysis.rust.model import Function, Impl, Record, Type, Value, trait_of
 from livepath_audit.analysis.rust.program import is_tracked
 from livepath_audit.analysis.rust.walk.library import Library
 from livepath_audit.analysis.rust.walk.paths import PATHS, Paths
@@ -32,38 +25,37 @@ class Calls:
     library: Library
 
     def call(self, syntax: Syntax, expected: Type | None) -> Value:
+        walk = self.walk
         callee = field(syntax, "function")
         arguments = [each for each in parts(field(syntax, "arguments")) if each.type != "attribute_item"]
         inner = field(callee, "function") if callee and callee.type == "generic_function" else callee
         if callee and inner and inner.type == "field_expression":
-            written = [self.walk.type_of(each) for each in parts(field(callee, "type_arguments"))]
+            written = [walk.type_of(each) for each in parts(field(callee, "type_arguments"))]
             result, name = self._method_call(syntax, inner, arguments), text(field(inner, "field"))
             if written and result.type is None and name in ("parse", "collect"):
                 result.type = written[0] if name == "collect" else Type("Result", None, (written[0],))
             return result
-        if callee is None or callee.type not in PATHS or self.walk.local(text(callee)):
-            self.walk.value(callee)
+        if callee is None or callee.type not in PATHS or walk.local(text(callee)):
+            walk.value(callee)
             for argument in arguments:
-                self.walk.value(argument)
+                walk.value(argument)
             return of()
         found, doubt = self.paths.resolve(callee)
         functions = [each for each in found if isinstance(each, Function)]
-        self.walk.note_guard_call(
-            syntax, "::".join(segments(callee)), *(each.node.name for each in functions)
-        )
+        walk.note_guard_call(syntax, "::".join(segments(callee)), *(each.node.name for each in functions))
         if functions:
-            holder = self.walk.names.type_of(field(inner, "path"), self.walk.context)
+            holder = walk.names.type_of(field(inner, "path"), walk.context)
             return self._invoke(functions, holder, [], arguments, syntax, doubt)
         self.paths.read_constant("", found, syntax)
-        given = [self.walk.value(each) for each in arguments]
+        given = [walk.value(each) for each in arguments]
         records = [each for each in found if isinstance(each, Record)]
         if len(records) == 1 and not doubt:
-            self.walk.reach(records[0].built, syntax)
+            walk.reach(records[0].built, syntax)
             for member, value in zip(records[0].fields.values(), given, strict=False):
-                self.walk.graph.store(member.variable, value.term, self.walk.place)
+                walk.graph.store(member.variable, value.term, walk.place)
             return of(tag(records[0]) if records[0].enum else UNKNOWN, records[0].type)
-        self.walk.assume_used(records, syntax, doubt)
-        holder = self.walk.names.type_of(field(inner, "path"), self.walk.context)
+        walk.assume_used(records, syntax, doubt)
+        holder = walk.names.type_of(field(inner, "path"), walk.context)
         if (
             holder
             and holder.record
@@ -81,9 +73,10 @@ class Calls:
         at: Syntax,
         doubt: str,
     ) -> Value:
+        walk = self.walk
         wanted = [each.type for each in functions[0].parameters[len(given) :]] if len(functions) == 1 else []
         given = given + [
-            self.walk.value(each, wanted[i] if i < len(wanted) else None) for i, each in enumerate(arguments)
+            walk.value(each, wanted[i] if i < len(wanted) else None) for i, each in enumerate(arguments)
         ]
         if len(functions) > 1 and all(
             isinstance(each.owner, Impl) and each.owner.trait_name for each in functions
@@ -96,20 +89,19 @@ class Calls:
         for function in functions:
             # On a known type, a trait's own method is the default that the type left in force.
             through_trait = function.dispatch if not (holder and holder.record and function.body) else None
-            self.walk.reach(through_trait or function.entry, at, doubt)
-            self.walk.use(function.returns, at)
+            walk.reach(through_trait or function.entry, at, doubt)
+            walk.use(function.returns, at)
             for parameter, value in zip(function.parameters, given, strict=False):
-                self.walk.graph.store(parameter, value.term, self.walk.place)
+                walk.graph.store(parameter, value.term, walk.place)
             if function.receiver == "&mut self" and given:
-                self.walk.escape(given[0])
+                walk.escape(given[0])
             followed = function.body and not through_trait and is_tracked(function.returns)
             named = followed and any(self._names_setting(each.term) for each in given)
             results.append(
-                (named and self.walk.visit.inline(function, given))
-                or (function.result if followed else UNKNOWN)
+                (named and walk.visit.inline(function, given)) or (function.result if followed else UNKNOWN)
             )
         passed = [each.type for each in given]
-        kinds = {self.walk.names.result_type(each, holder, passed) for each in functions}
+        kinds = {walk.names.result_type(each, holder, passed) for each in functions}
         kind = kinds.pop() if len(kinds) == 1 and not doubt else None
         returns_self = functions[0].dispatch and text(field(functions[0].syntax, "return_type")) == "Self"
         return of(terms.either(results) if kind else UNKNOWN, holder or kind if returns_self else kind)
@@ -118,15 +110,16 @@ class Calls:
         return bool(terms.flag_in(term) or re.fullmatch(r"[A-Z][A-Z0-9_]{2,}", terms.content_of(term) or ""))
 
     def _method_call(self, syntax: Syntax, callee: Syntax, arguments: list[Syntax]) -> Value:
+        walk = self.walk
         member = field(callee, "field") or callee
         name = text(member).removeprefix("r#")
         subject = field(callee, "value")
-        receiver = self.paths.write_target(subject) if name == "fetch_add" else self.walk.value(subject)
+        receiver = self.paths.write_target(subject) if name == "fetch_add" else walk.value(subject)
         kind = receiver.type
-        methods = self.walk.names.methods(kind, name)
+        methods = walk.names.methods(kind, name)
         if not methods and (target := self.paths.through_deref(kind)):
-            methods, kind = self.walk.names.methods(target, name), target
-        self.walk.note_guard_call(syntax, name, *(each.node.name for each in methods))
+            methods, kind = walk.names.methods(target, name), target
+        walk.note_guard_call(syntax, name, *(each.node.name for each in methods))
         if methods:
             return self._invoke(
                 methods, kind, [receiver if kind is receiver.type else of()], arguments, member, ""
@@ -136,15 +129,15 @@ class Calls:
             kind is not None
             and not kind.record
             and kind.name[0] != "?"
-            and kind.name not in self.walk.program.records_named
+            and kind.name not in walk.program.records_named
         )
         is_derived = bool(kind and kind.record and name in ("clone", "to_string", "eq", "cmp", "into", "fmt"))
-        if junction := self.walk.program.methods_named(name, is_foreign or is_derived, dotted=True):
-            self.walk.reach(junction, member)
-            if any(each.receiver == "&mut self" for each in self.walk.program.functions_named[name]):
-                self.walk.escape(receiver)
+        if junction := walk.program.methods_named(name, is_foreign or is_derived, dotted=True):
+            walk.reach(junction, member)
+            if any(each.receiver == "&mut self" for each in walk.program.functions_named[name]):
+                walk.escape(receiver)
         if name == "to_string":
-            self.walk.call_display(receiver, member)
+            walk.call_display(receiver, member)
         return self.library.library_method(receiver, name, arguments, syntax)
 
 

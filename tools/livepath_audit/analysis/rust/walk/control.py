@@ -31,10 +31,11 @@ class Control:
         ).build
 
     def block(self, syntax: Syntax, expected: Type | None) -> Value:
-        start, context, result, leaves = self.walk.place, self.walk.context, of(), False
+        walk = self.walk
+        start, context, result, leaves = walk.place, walk.context, of(), False
         statements = list(with_attributes(parts(syntax)))
         self._declare_items(syntax)
-        self.walk.locals.append({})
+        walk.locals.append({})
         for index, (statement, attributes) in enumerate(statements):
             if statement.type in ITEMS or statement.type in ("label", "empty_statement"):
                 continue
@@ -52,76 +53,72 @@ class Control:
             result = (
                 result if is_last or (index == len(statements) - 1 and not statement.child_count) else of()
             )
-        self.walk.locals.pop()
-        self.walk.context = context
+        walk.locals.pop()
+        walk.context = context
         if part(syntax, "label"):
-            self.walk.place = start
+            walk.place = start
             return of()
         return of(kind=NEVER) if leaves else of(result.term, result.type)
 
     def _declare_items(self, block: Syntax) -> None:
+        walk = self.walk
         items = [each for each in parts(block) if each.type in ITEMS or each.type == "attribute_item"]
         if any(each.type in ITEMS for each in items):
-            outer = self.walk.context.module
-            module = self.walk.program.collector.new_module(
-                self.walk.node.name.removesuffix("::<lambda>"), outer, outer.target, is_block=True
+            outer = walk.context.module
+            module = walk.program.collector.new_module(
+                walk.node.name.removesuffix("::<lambda>"), outer, outer.target, is_block=True
             )
-            self.walk.context = self.walk.context._replace(module=module)
+            walk.context = walk.context._replace(module=module)
             # An attribute belongs to an item only if the item comes next.
             own = [each for each in items if each.type in ITEMS or _decorates_item(each)]
-            self.walk.program.collector.collect(
-                own, self.walk.context._replace(generics={}, first_row=self.walk.first_row)
-            )
-            self.walk.program.resolve_pending()
+            walk.program.collector.collect(own, walk.context._replace(generics={}, first_row=walk.first_row))
+            walk.program.resolve_pending()
 
     def _conditional_statement(self, statement: Syntax, build: Build) -> None:
-        lists_guards, self.walk.lists_guards = (
-            self.walk.lists_guards,
-            self.walk.lists_guards and not build.only_tests,
-        )
-        with self.walk.inside(self.walk.when(build.condition, statement, written=False)):
+        walk = self.walk
+        lists_guards, walk.lists_guards = (walk.lists_guards, walk.lists_guards and not build.only_tests)
+        with walk.inside(walk.when(build.condition, statement, written=False)):
             result = self._statement(statement, None)
             if statement.type != "let_declaration" and not text(statement).endswith(";"):
-                self.walk.add_return(UNKNOWN if result.type != NEVER else result.term)
-            declared = self.walk.locals[-1]
+                walk.add_return(UNKNOWN if result.type != NEVER else result.term)
+            declared = walk.locals[-1]
         for name, variable in declared.items():
             # Another build declares the name in its own way.
-            twin = self.walk.local(name)
-            self.walk.read([variable], statement)
-            self.walk.declare(
-                name, variable.type if twin is None or twin.type == variable.type else None, UNKNOWN
-            )
-        self.walk.lists_guards = lists_guards
+            twin = walk.local(name)
+            walk.read([variable], statement)
+            walk.declare(name, variable.type if twin is None or twin.type == variable.type else None, UNKNOWN)
+        walk.lists_guards = lists_guards
 
     def _statement(self, syntax: Syntax, expected: Type | None) -> Value:
+        walk = self.walk
         if is_misread(syntax, "block"):
-            self.walk.mention(text(syntax), syntax)
-            self.walk.add_return(UNKNOWN)
+            walk.mention(text(syntax), syntax)
+            walk.add_return(UNKNOWN)
         if syntax.type != "let_declaration":
             inner = parts(syntax) if syntax.type == "expression_statement" else [syntax]
-            return self.walk.value(inner[0] if inner else None, expected)
-        pattern, kind = field(syntax, "pattern"), self.walk.type_of(field(syntax, "type"))
+            return walk.value(inner[0] if inner else None, expected)
+        pattern, kind = field(syntax, "pattern"), walk.type_of(field(syntax, "type"))
         given, otherwise = field(syntax, "value"), field(syntax, "alternative")
-        value = self.walk.visit.expression(given, kind)
+        value = walk.visit.expression(given, kind)
         value.type = kind or (None if value.type == NEVER else value.type)
         held = value.type.argument() if value.type and value.type.name == "Option" else value.type
         drops = held and held.record and any(impl.trait_name == "Drop" for impl in held.record.impls)
         if drops and text(pattern) != "_" and self._makes_value(given):
-            self.walk.guard("scope", syntax, text(syntax))
+            walk.guard("scope", syntax, text(syntax))
         if otherwise:
-            with self.walk.inside(self.walk.place):
+            with walk.inside(walk.place):
                 test = self.patterns.matches(pattern, value)
-                self.walk.place = self.walk.when(terms.negate(test), otherwise, written=False)
-                self.walk.value(otherwise)
+                walk.place = walk.when(terms.negate(test), otherwise, written=False)
+                walk.value(otherwise)
             if refuses(otherwise):
-                self.walk.guard("refusal", syntax, text(syntax).partition(" else")[0] + " else")
+                walk.guard("refusal", syntax, text(syntax).partition(" else")[0] + " else")
             else:
-                self.walk.place = self.walk.when(test, syntax, written=False)
+                walk.place = walk.when(test, syntax, written=False)
         self.patterns.matches(pattern, value)
-        if pattern and pattern.type == "identifier" and (local := self.walk.locals[-1].get(text(pattern))):
-            self.walk.store_functions(local, value, syntax)
+        if pattern and pattern.type == "identifier" and (local := walk.locals[-1].get(text(pattern))):
+            walk.store_functions(local, value, syntax)
         else:
-            self.walk.escape_functions(value, syntax)
+            walk.escape_functions(value, syntax)
         return of()
 
     def _makes_value(self, syntax: Syntax | None) -> bool:
@@ -143,69 +140,71 @@ class Control:
         return name[:1].isupper() or name in _MAKERS or any("&" not in each for each in results)
 
     def test(self, syntax: Syntax | None) -> Term:
+        walk = self.walk
         if syntax and syntax.type == "let_condition":
-            return self.patterns.matches(field(syntax, "pattern"), self.walk.value(field(syntax, "value")))
+            return self.patterns.matches(field(syntax, "pattern"), walk.value(field(syntax, "value")))
         if syntax is None or syntax.type != "let_chain":
-            return self.walk.value(syntax).term if syntax else terms.TRUE
-        start, tests = self.walk.place, []
+            return walk.value(syntax).term if syntax else terms.TRUE
+        start, tests = walk.place, []
         for each in parts(syntax):
             tests.append(self.test(each))
-            self.walk.place = self.walk.when(tests[-1], each, written=False)
-        self.walk.place = start
+            walk.place = walk.when(tests[-1], each, written=False)
+        walk.place = start
         return terms.all_of(*tests)
 
     def if_expression(self, syntax: Syntax, expected: Type | None) -> Value:
-        condition, start = field(syntax, "condition"), self.walk.place
+        walk = self.walk
+        condition, start = field(syntax, "condition"), walk.place
         arms = arms_of(syntax)
         refusing = [refuses(arm) for arm in arms]
-        self.walk.locals.append({})
+        walk.locals.append({})
         test = self.test(condition)
         if any(refusing):
-            self.walk.guard("refusal", condition or syntax, f"if {text(condition)}")
+            walk.guard("refusal", condition or syntax, f"if {text(condition)}")
         outcomes = []
         for arm, holds, refused, other_refuses in zip(
             arms, (test, terms.negate(test)), refusing, refusing[::-1], strict=True
         ):
             # A run that is refused is no run, so what passes the refusal counts as the default.
-            self.walk.place = (
-                start
-                if other_refuses
-                else self.walk.when(holds, arm or syntax, written=bool(arm) and not refused)
+            walk.place = (
+                start if other_refuses else walk.when(holds, arm or syntax, written=bool(arm) and not refused)
             )
-            outcomes.append((holds, self.walk.value(arm, expected), self.walk.place))
-            self.walk.place, self.walk.locals[-1] = start, {}
-        self.walk.locals.pop()
+            outcomes.append((holds, walk.value(arm, expected), walk.place))
+            walk.place, walk.locals[-1] = start, {}
+        walk.locals.pop()
         return self._joined(outcomes)
 
     def match_expression(self, syntax: Syntax, expected: Type | None) -> Value:
-        subject, start = self.walk.value(field(syntax, "value")), self.walk.place
+        walk = self.walk
+        subject, start = walk.value(field(syntax, "value")), walk.place
         arms = [each for each in parts(field(syntax, "body")) if each.type == "match_arm"]
         refusing = [refuses(field(arm, "value")) for arm in arms]
         outcomes: list[tuple[Term, Value, Place]] = []
         earlier: list[Term] = []
         for arm, refused in zip(arms, refusing, strict=True):
             pattern, guard = field(arm, "pattern"), field(field(arm, "pattern"), "condition")
-            self.walk.locals.append({})
+            walk.locals.append({})
             test = self.patterns.matches(
                 next((each for each in parts(pattern) if each != guard), None), subject
             )
             build = self.built_if(next(attributes for _, attributes in with_attributes(parts(arm))))
             if guard or build:
-                with self.walk.inside(self.walk.when(test, arm, written=False)):
+                with walk.inside(walk.when(test, arm, written=False)):
                     test = terms.all_of(test, self.test(guard), build.condition if build else terms.TRUE)
-                    self.walk.locals[-2].update(self.walk.locals[-1])
+                    walk.locals[-2].update(walk.locals[-1])
             holds = terms.all_of(test, *map(terms.negate, earlier[:_MOST_EARLIER_ARMS]))
             earlier.append(test)
             if is_refusing_arm(arm):
-                self.walk.guard("refusal", pattern or arm, text(arm))
+                walk.guard("refusal", pattern or arm, text(arm))
             is_only_way = len(arms) > 1 and not refused and sum(refusing) == len(arms) - 1
-            self.walk.place = start if is_only_way else self.walk.when(holds, arm, written=not refused)
-            outcomes.append((holds, self.walk.value(field(arm, "value"), expected), self.walk.place))
-            self.walk.place = start
-            self.walk.locals.pop()
+            walk.place = start if is_only_way else walk.when(holds, arm, written=not refused)
+            outcomes.append((holds, walk.value(field(arm, "value"), expected), walk.place))
+            walk.place = start
+            walk.locals.pop()
         return self._joined(outcomes)
 
     def _joined(self, outcomes: list[tuple[Term, Value, Place]]) -> Value:
+        """The value of an `if` or `match`, from the (test, value, place at its end) of each arm."""
         onward = [each for each in outcomes if each[1].type != NEVER]
         if not onward:
             return of(kind=NEVER if outcomes else None)
@@ -226,18 +225,19 @@ class Control:
         return of(term, kind)
 
     def loop(self, syntax: Syntax, expected: Type | None) -> Value:
-        with self.walk.inside(self.walk.place):
+        walk = self.walk
+        with walk.inside(walk.place):
             if syntax.type == "for_expression":
-                sequence = self.walk.value(field(syntax, "value"))
-                self.walk.assume_used(self.walk.names.methods(sequence.type, "next"), syntax, "")
+                sequence = walk.value(field(syntax, "value"))
+                walk.assume_used(walk.names.methods(sequence.type, "next"), syntax, "")
                 if sequence.type and sequence.type.name in SEQUENCES:
-                    self.walk.place = self.walk.when(
+                    walk.place = walk.when(
                         terms.apply("!=", sequence.term, terms.EMPTY), syntax, written=False
                     )
                 self.patterns.matches(field(syntax, "pattern"), of(kind=element_of(sequence.type)))
             elif condition := field(syntax, "condition"):
-                self.walk.place = self.walk.when(self.test(condition), syntax, written=False)
-            self.walk.value(field(syntax, "body"))
+                walk.place = walk.when(self.test(condition), syntax, written=False)
+            walk.value(field(syntax, "body"))
         return of()
 
 

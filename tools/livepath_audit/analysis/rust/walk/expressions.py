@@ -71,73 +71,68 @@ class Expressions:
         return of()
 
     def _binary(self, syntax: Syntax, expected: Type | None) -> Value:
-        symbol, left = text(field(syntax, "operator")), self.walk.value(field(syntax, "left"))
+        walk = self.walk
+        symbol, left = text(field(syntax, "operator")), walk.value(field(syntax, "left"))
         if symbol in ("&&", "||"):
-            with self.walk.inside(
-                self.walk.when(
-                    left.term if symbol == "&&" else terms.negate(left.term), syntax, written=False
-                )
+            with walk.inside(
+                walk.when(left.term if symbol == "&&" else terms.negate(left.term), syntax, written=False)
             ):
-                right = self.walk.value(field(syntax, "right"))
+                right = walk.value(field(syntax, "right"))
             return of((terms.all_of if symbol == "&&" else terms.any_of)(left.term, right.term), BOOL)
-        right = self.walk.value(field(syntax, "right"))
+        right = walk.value(field(syntax, "right"))
         if symbol not in _COMPARISONS:
             return of(
                 kind=left.type
                 if left.type and NUMBER.fullmatch(left.type.name) and right.type == left.type
                 else None
             )
-        if symbol in ("==", "!=") and (flag := self.walk.flag(left.term) or self.walk.flag(right.term)):
+        if symbol in ("==", "!=") and (flag := walk.flag(left.term) or walk.flag(right.term)):
             return of(terms.given(flag) if symbol == "==" else terms.negate(terms.given(flag)), BOOL)
         comparable = any(_is_comparable(each, symbol) for each in (left, right))
         return of(terms.apply(symbol, left.term, right.term) if comparable else UNKNOWN, BOOL)
 
     def _assignment(self, syntax: Syntax, expected: Type | None) -> Value:
+        walk = self.walk
         written = field(syntax, "left")
         left = self.paths.write_target(written)
-        value = self.walk.value(field(syntax, "right"), left.type)
+        value = walk.value(field(syntax, "right"), left.type)
         if written and written.type in ("tuple_expression", "array_expression"):
-            self.walk.mention(text(written), written)
+            walk.mention(text(written), written)
         elif text(field(syntax, "operator")) == "+=":
-            self.walk.increment(left)
+            walk.increment(left)
         elif syntax.type == "assignment_expression" and left.type:
             for variable in left.variables:
-                self.walk.graph.store(variable, value.term, self.walk.place)
+                walk.graph.store(variable, value.term, walk.place)
         else:
-            self.walk.escape(left)
+            walk.escape(left)
         return of()
 
     def _struct(self, syntax: Syntax, expected: Type | None) -> Value:
+        walk = self.walk
         name = field(syntax, "name")
-        kind = self.walk.type_of(name)
-        found = [
-            each
-            for each in self.walk.names.lookup(segments(name), self.walk.context)
-            if isinstance(each, Record)
-        ]
+        kind = walk.type_of(name)
+        found = [each for each in walk.names.lookup(segments(name), walk.context) if isinstance(each, Record)]
         found = found or ([kind.record] if kind and kind.record else [])
         record = found[0] if len(found) == 1 else None
         if record:
-            self.walk.reach(record.built, syntax)
+            walk.reach(record.built, syntax)
         else:
-            self.walk.assume_used(
-                found or self.walk.program.records_named.get(segments(name)[-1], []), syntax, ""
-            )
+            walk.assume_used(found or walk.program.records_named.get(segments(name)[-1], []), syntax, "")
         for each in parts(field(syntax, "body")):
             inner = parts(each)
             if each.type == "attribute_item" or not inner:
                 continue
             if each.type == "base_field_initializer":
-                self.walk.value(inner[-1], record.type if record else None)
+                walk.value(inner[-1], record.type if record else None)
                 continue
             member = record.fields.get(text(field(each, "field") or inner[-1])) if record else None
-            value = self.walk.value(inner[-1], member.variable.type if member else None)
+            value = walk.value(inner[-1], member.variable.type if member else None)
             if member:
                 if _OPTIONAL_ARGUMENT.fullmatch(text(inner[-1])) and (flag := setting_name(member.variable)):
                     value.term = Setting(flag, terms.NULL)
-                self.walk.graph.store(member.variable, value.term, self.walk.place)
+                walk.graph.store(member.variable, value.term, walk.place)
                 if (
-                    self.walk.node.name.endswith("::default")
+                    walk.node.name.endswith("::default")
                     and isinstance(member.variable.term, Slot)
                     and isinstance(value.term, Const)
                 ):
@@ -145,11 +140,12 @@ class Expressions:
         return of(tag(record) if record and record.enum else UNKNOWN, record.type if record else None)
 
     def _try(self, syntax: Syntax, expected: Type | None) -> Value:
-        value = self.walk.value(parts(syntax)[0])
-        with self.walk.inside(self.walk.when(terms.negate(value.term), syntax, written=False)):
-            self.walk.add_return(terms.NULL)
+        walk = self.walk
+        value = walk.value(parts(syntax)[0])
+        with walk.inside(walk.when(terms.negate(value.term), syntax, written=False)):
+            walk.add_return(terms.NULL)
         if value.type and value.type.name == "Option":
-            self.walk.place = self.walk.when(value.term, syntax, written=False)
+            walk.place = walk.when(value.term, syntax, written=False)
         return of(kind=element_of(value.type))
 
     def _return(self, syntax: Syntax, expected: Type | None) -> Value:
@@ -161,21 +157,22 @@ class Expressions:
         return of(kind=self.walk.type_of(field(syntax, "type")))
 
     def closure_expression(self, syntax: Syntax, expected: Type | None) -> Value:
+        walk = self.walk
         body = field(syntax, "body") or part(syntax, "block")
-        with self.walk.closure(syntax) as node:
+        with walk.closure(syntax) as node:
             listed = field(syntax, "parameters")
             written = (
                 [each for each in listed.children if each.is_named or each.type == "_"] if listed else []
             )
             for index, each in enumerate(written):
-                kind = self.walk.type_of(field(each, "type")) if each.type == "parameter" else None
+                kind = walk.type_of(field(each, "type")) if each.type == "parameter" else None
                 given = expected.argument(index) if expected and expected.name == "?" else None
                 self.patterns.matches(
                     field(each, "pattern") if each.type == "parameter" else each, of(kind=kind or given)
                 )
-            exits = self.walk.exits
-            result = self.walk.value(body)
-        leaves_early, self.walk.exits = self.walk.exits > exits, exits
+            exits = walk.exits
+            result = walk.value(body)
+        leaves_early, walk.exits = walk.exits > exits, exits
         kind = Type("?closure", None, (None if result.type == NEVER else result.type,))
         return graph.Value(OBJECT, kind, (), (Target(node),), UNKNOWN if leaves_early else result.term)
 

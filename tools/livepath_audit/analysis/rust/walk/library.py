@@ -74,6 +74,7 @@ class Library:
         return of(default_of(expected), expected) if (holder, name) == ("Default", "default") else of()
 
     def library_method(self, receiver: Value, name: str, arguments: list[Syntax], at: Syntax) -> Value:
+        walk = self.walk
         kind, term = receiver.type, receiver.term
         is_optional = kind is not None and kind.name in _OPTIONAL and not kind.record
         element, given = element_of(kind), []
@@ -84,22 +85,16 @@ class Library:
                 runs_if = term if is_optional and name in _NEEDS_PRESENCE else runs_if
             elif is_optional and name in ("unwrap_or_else", "or_else", "map_or_else"):
                 runs_if = terms.negate(term)
-            value = self.walk.visit.expression(
+            value = walk.visit.expression(
                 argument, takes or (element if name in ("push", "unwrap_or") else None)
             )
-            with self.walk.inside(
-                self.walk.when(runs_if, argument, written=False) if value.targets else self.walk.place
-            ):
-                given.append(self.walk.escape_functions(value, argument))
+            with walk.inside(walk.when(runs_if, argument, written=False) if value.targets else walk.place):
+                given.append(walk.escape_functions(value, argument))
         if name in ("fetch_add", "fetch_sub"):
-            self.walk.increment(receiver)
+            walk.increment(receiver)
         elif name not in _READS:
-            self.walk.escape(receiver)
-        if (
-            name == "get_or_init"
-            and given
-            and f"static {text(at).partition('.')[0].strip()}:" in self.walk.code
-        ):
+            walk.escape(receiver)
+        if name == "get_or_init" and given and f"static {text(at).partition('.')[0].strip()}:" in walk.code:
             return closure_result(given[0])  # No other function can set it.
         if setting := self._setting(name, given):
             return setting

@@ -24,71 +24,72 @@ class Macros:
     walk: Walk
 
     def macro(self, syntax: Syntax, expected: Type | None) -> Value:
+        walk = self.walk
         name, tokens = segments(field(syntax, "macro"))[-1], part(syntax, "token_tree")
         if tokens is None:
             return of()
-        code, definitions = text(tokens)[1:-1], self.walk.program.collector.macros.get(name, [])
-        self.walk.note_guard_call(syntax, name)
+        code, definitions = text(tokens)[1:-1], walk.program.collector.macros.get(name, [])
+        walk.note_guard_call(syntax, name)
         # Macros are looked up by name, and some test module elsewhere often has a `matches` of its own.
-        source = self.walk.program.collector.sources.get(self.walk.context.path, "")
+        source = walk.program.collector.sources.get(walk.context.path, "")
         own = [] if name == "matches" and "macro_rules! matches" not in source else definitions
         if is_check_macro(name, own):
-            self.walk.guard("refusal", syntax, text(syntax))
+            walk.guard("refusal", syntax, text(syntax))
         if name == "cfg":
-            enabled = self.walk.context.module.target.package.enabled
-            return of(restricted(Build(), code, enabled, self.walk.program.collector.testing).condition, BOOL)
+            enabled = walk.context.module.target.package.enabled
+            return of(restricted(Build(), code, enabled, walk.program.collector.testing).condition, BOOL)
         for definition in definitions:
-            self.walk.mention_pasted(definition, code, syntax)
+            walk.mention_pasted(definition, code, syntax)
             rules = [each for each in parts(definition) if each.type == "macro_rule"]
             doubt = "" if len(rules) == 1 else f"one of the rules of {name}! names it"
-            self.walk.mention(" ".join(text(field(each, "right")) for each in rules), syntax, doubt, {name})
+            walk.mention(" ".join(text(field(each, "right")) for each in rules), syntax, doubt, {name})
         is_plain = not definitions and (_FORMATS.fullmatch(name) or CHECKS.fullmatch(name) or name in PANICS)
         if name == "bail" or name.startswith("ensure"):
-            self.walk.add_return(UNKNOWN if definitions else terms.NULL)
+            walk.add_return(UNKNOWN if definitions else terms.NULL)
         elif not is_plain and name != "matches":
-            self.walk.add_return(UNKNOWN)  # It may hide a `return`.
+            walk.add_return(UNKNOWN)  # It may hide a `return`.
         if name == "matches" and not definitions and (tested := self._matches_macro(tokens)):
             return tested
         given = self._macro_arguments(code, tokens, bool(is_plain))
         if given is None or not (is_plain or name in ("stringify", "concat", "env", "include_str")):
             # Other macros may write to what they are given, or take a method's name.
-            self.walk.mention(code, syntax, f"the macro {name}! is given its name")
-        if name in ("write", "writeln") and (
-            writers := self.walk.program.methods_named("write_fmt", dotted=True)
-        ):
-            self.walk.reach(writers, syntax)
+            walk.mention(code, syntax, f"the macro {name}! is given its name")
+        if name in ("write", "writeln") and (writers := walk.program.methods_named("write_fmt", dotted=True)):
+            walk.reach(writers, syntax)
         if name == "vec" and not definitions:
             listed = Type("Vec", None, (common_type(given or []),))
             return of(UNKNOWN if code.strip() else terms.EMPTY, expected or listed)
         return of(kind=NEVER if name in PANICS else STR if name == "format" else None)
 
     def _macro_arguments(self, code: str, tokens: Syntax, is_plain: bool) -> list[Value] | None:
+        walk = self.walk
         if (fragment := macro_arguments(tokens)) is None:
             return None
         block = fragment.root
-        with self.walk.fragment(tokens), self.walk.inside(self.walk.place):
+        with walk.fragment(tokens), walk.inside(walk.place):
             written = parts(block) if block.type == "arguments" else [block]
             # In a format string's arguments, `name = value` assigns nothing.
             written = [
                 field(e, "right") or e if is_plain and e.type == "assignment_expression" else e
                 for e in written
             ]
-            given = [self.walk.value(each) for each in written]
+            given = [walk.value(each) for each in written]
             if is_plain and re.search(r"\{\w*\}", code) and "?}" not in code:
-                captured = [self.walk.local(each) for each in re.findall(r"\{(\w+)\}", code)]
+                captured = [walk.local(each) for each in re.findall(r"\{(\w+)\}", code)]
                 for value in (*given, *(of(kind=each.type) for each in captured if each)):
-                    self.walk.call_display(value, block)
+                    walk.call_display(value, block)
         return given
 
     def _matches_macro(self, tokens: Syntax) -> Value | None:
+        walk = self.walk
         comma = part(tokens, ",")
         if comma is None:
             return None
         code, split = tokens.text or b"", comma.start_byte - tokens.start_byte
         subject, pattern = code[1:split].decode(), code[split + 1 : -1].decode().rstrip().rstrip(",")
         block = parse_block(f"match ({subject}) {{ {pattern} => true, _ => false }}")
-        with self.walk.fragment(tokens), self.walk.inside(self.walk.place):
-            lists_guards, self.walk.lists_guards = self.walk.lists_guards, False
-            result = self.walk.value(block) if block else None
-            self.walk.lists_guards = lists_guards
+        with walk.fragment(tokens), walk.inside(walk.place):
+            lists_guards, walk.lists_guards = walk.lists_guards, False
+            result = walk.value(block) if block else None
+            walk.lists_guards = lists_guards
         return result

@@ -23,37 +23,37 @@ class Paths:
 
     def resolve(self, syntax: Syntax) -> tuple[list[Item], str]:
         """The items that a path means, and the doubt if they were only found by name."""
+        walk = self.walk
         plain = field(syntax, "function") if syntax.type == "generic_function" else syntax
         for argument in parts(field(syntax, "type_arguments")):
-            self.walk.type_of(argument)
+            walk.type_of(argument)
         path, prefix = segments(plain), field(plain, "path")
-        holder = self.walk.type_of(prefix) if prefix else None
-        found = self.walk.names.lookup(path, self.walk.context) or self.walk.names.members(holder, path[-1])
+        holder = walk.type_of(prefix) if prefix else None
+        found = walk.names.lookup(path, walk.context) or walk.names.members(holder, path[-1])
         if prefix and (trait := field(next(iter(parts(prefix)), None), "alias")):
             named = segments(trait)[-1]
             found = [each for each in found if not isinstance(each, Function) or trait_of(each) == named]
-            found = found or self.walk.names.members(self.walk.type_of(trait), path[-1])
+            found = found or walk.names.members(walk.type_of(trait), path[-1])
         found = [each for each in found if isinstance(each, Function | Global | Record | Alias)]
         is_standard = path[0] in _STANDARD or (len(path) == 2 and path[0] in TRANSPARENT)
         if found or is_standard or path[-1] in ("Some", "None", "Ok", "Err"):
             return found, ""
-        imported = self.walk.context.module.imports.get(path[0], [(path[0] if prefix else "self",)])[0]
+        imported = walk.context.module.imports.get(path[0], [(path[0] if prefix else "self",)])[0]
         if prefix and (holder is None or holder.record or holder.name[0] in "?<" or holder.name[0].isupper()):
             is_outside = holder and holder.name[0] != "?" and path[0] not in ("crate", "super")
-            is_outside = is_outside and not self.walk.program.records_named.get(path[-2])
+            is_outside = is_outside and not walk.program.records_named.get(path[-2])
             foreign = bool(imported[0] in _STANDARD or is_outside or (holder and holder.record))
-            if methods := self.walk.program.methods_named(path[-1], foreign):
-                self.walk.reach(methods, syntax)
+            if methods := walk.program.methods_named(path[-1], foreign):
+                walk.reach(methods, syntax)
         is_own = imported[0] in ("crate", "self", "super") or bool(
-            self.walk.names.lookup(imported[:1], self.walk.context)
+            walk.names.lookup(imported[:1], walk.context)
         )
-        return self.walk.namesakes(path[-1]) if is_own and not (holder and holder.record) else [], BY_NAME
+        return walk.namesakes(path[-1]) if is_own and not (holder and holder.record) else [], BY_NAME
 
     def path(self, syntax: Syntax) -> Value:
-        if syntax.type in ("identifier", "self") and (
-            local := self.walk.local(text(syntax).removeprefix("r#"))
-        ):
-            self.walk.read([local], syntax)
+        walk = self.walk
+        if syntax.type in ("identifier", "self") and (local := walk.local(text(syntax).removeprefix("r#"))):
+            walk.read([local], syntax)
             return graph.Value(local.term, local.type, (local,))
         found, doubt = self.resolve(syntax)
         if constants := [each.variable for each in found if isinstance(each, Global)]:
@@ -63,13 +63,13 @@ class Paths:
             return graph.Value(term, constants[0].type if len(constants) == 1 else None, tuple(constants))
         records = [each for each in found if isinstance(each, Record)]
         if len(records) == 1 and not records[0].fields and not doubt:
-            self.walk.reach(records[0].built, syntax)
+            walk.reach(records[0].built, syntax)
             return of(tag(records[0]) if records[0].enum else UNKNOWN, records[0].type)
-        self.walk.assume_used(records, syntax, doubt)
+        walk.assume_used(records, syntax, doubt)
         if not found and segments(syntax)[-1] == "None":
             return of(terms.NULL, Type("Option"))
         targets = tuple(
-            Target(self.walk.program.address(each), doubt) for each in found if isinstance(each, Function)
+            Target(walk.program.address(each), doubt) for each in found if isinstance(each, Function)
         )
         return graph.Value(OBJECT if targets else UNKNOWN, None, (), targets)
 

@@ -29,22 +29,23 @@ class Patterns:
 
     def matches(self, pattern: Syntax | None, value: Value) -> Term:
         """Declare a pattern's names, and give the test under which it matches."""
+        walk = self.walk
         if pattern is None or pattern.type in ("_", "remaining_field_pattern", "mutable_specifier"):
             return terms.TRUE
         kind, inner = pattern.type, parts(pattern)
         if constant := literal(pattern):
-            flag = self.walk.flag(constant.term)
+            flag = walk.flag(constant.term)
             return terms.given(flag) if flag else terms.apply("==", value.term, constant.term)
         if kind in ("identifier", "scoped_identifier", "self", "shorthand_field_identifier"):
             return self._name_pattern(pattern, value)
         if kind == "or_pattern":
-            before, tests = set(self.walk.locals[-1]), [self.matches(each, value) for each in inner]
-            for name in sorted(self.walk.locals[-1].keys() - before):
-                self.walk.escape(graph.Value(variables=(self.walk.locals[-1][name],)))
-                self.walk.declare(name, None, UNKNOWN)
+            before, tests = set(walk.locals[-1]), [self.matches(each, value) for each in inner]
+            for name in sorted(walk.locals[-1].keys() - before):
+                walk.escape(graph.Value(variables=(walk.locals[-1][name],)))
+                walk.declare(name, None, UNKNOWN)
             return terms.any_of(*tests)
         if kind in ("reference_pattern", "mut_pattern", "ref_pattern", "captured_pattern"):
-            self.walk.escape(value if "mut" in text(pattern)[:8] and kind == "ref_pattern" else of())
+            walk.escape(value if "mut" in text(pattern)[:8] and kind == "ref_pattern" else of())
             return terms.all_of(*(self.matches(each, value) for each in inner))
         if kind in ("tuple_struct_pattern", "struct_pattern"):
             return self._record_pattern(pattern, inner[1:], value)
@@ -79,11 +80,12 @@ class Patterns:
         return terms.negate(value.term) if path[-1] == "None" and not found else UNKNOWN
 
     def _record_pattern(self, pattern: Syntax, inner: list[Syntax], value: Value) -> Term:
+        walk = self.walk
         path = segments(field(pattern, "type"))
-        found = [each for each in self.walk.names.lookup(path, self.walk.context) if isinstance(each, Record)]
+        found = [each for each in walk.names.lookup(path, walk.context) if isinstance(each, Record)]
         record, tests = found[0] if len(found) == 1 else None, []
         for each_record in found:
-            self.walk.reach(each_record.used, pattern)
+            walk.reach(each_record.used, pattern)
         is_plain = not found and path[-1] in ("Some", "Ok", "Err")
         if is_plain:
             tests.append(terms.negate(value.term) if path[-1] == "Err" else terms.truth(value.term))
@@ -106,14 +108,14 @@ class Patterns:
                 )
                 continue
             member = record.fields.get(name) if record else None
-            variables = (member.variable,) if member else self.walk.program.fields_named(name)
-            self.walk.read(variables, each)
+            variables = (member.variable,) if member else walk.program.fields_named(name)
+            walk.read(variables, each)
             tests.append(
                 self.matches(target, of(member.variable.term, member.variable.type) if member else of())
             )
             # The name may be a mutable reference into the value.
             if not self._changed_names.isdisjoint(WORD.findall(text(target)[:200])):
-                self.walk.escape(graph.Value(variables=variables))
+                walk.escape(graph.Value(variables=variables))
         return terms.all_of(*tests)
 
     @cached_property

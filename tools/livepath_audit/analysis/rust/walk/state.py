@@ -100,12 +100,14 @@ class Walk(Flow[Type]):
                 self.reach(methods, at)
 
     def namesakes(self, name: str) -> list[Item]:
+        """The free functions and the types of a name, in any module."""
         functions = (
             each for each in self.program.functions_named.get(name, ()) if not each.owner and name != "main"
         )
         return [*functions, *self.program.records_named.get(name, ())]
 
     def assume_used(self, items: Sequence[Item], at: Syntax, doubt: str) -> None:
+        """The items are used in a way that is not followed: called, built or written with anything."""
         for item in items:
             if isinstance(item, Function):
                 self.reach(self.program.address(item), at, doubt)
@@ -120,6 +122,7 @@ class Walk(Flow[Type]):
             self.guard("call", at, text(at))
 
     def call_display(self, value: Value, at: Syntax) -> None:
+        """Formatting a value calls its type's `Display`."""
         for impl in value.type.record.impls if value.type and value.type.record else ():
             if impl.trait_name == "Display":
                 self.assume_used(impl.members.get("fmt", ()), at, "")
