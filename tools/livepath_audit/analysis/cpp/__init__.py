@@ -21,7 +21,7 @@ from livepath_audit.analysis.cpp.conventions import TEST_FRAMEWORK
 from livepath_audit.analysis.cpp.model import Context, File
 from livepath_audit.analysis.cpp.program import Program
 from livepath_audit.analysis.cpp.roots import Roots
-from livepath_audit.analysis.cpp.walk.body import Body, walk_bodies
+from livepath_audit.analysis.cpp.walk.body import new_walk, walk_bodies
 from livepath_audit.analysis.facts import UNKNOWN, Facts, Node, Term
 from livepath_audit.analysis.native import terms
 from livepath_audit.analysis.native.graph import UNPARSED, Graph
@@ -32,9 +32,9 @@ from livepath_audit.project.tree import Project
 from livepath_audit.syntax.cpp.declarations import read_declarations
 from livepath_audit.syntax.cpp.includes import Includes
 from livepath_audit.syntax.cpp.macros import MacroTable, unexpanded
-from livepath_audit.syntax.cpp.preprocessor import Preprocessor
+from livepath_audit.syntax.cpp.preprocessor import Preprocessed, Preprocessor
 from livepath_audit.syntax.cpp.source import Unit, digest
-from livepath_audit.syntax.native.nodes import WORD, first_error_row, read_source
+from livepath_audit.syntax.native.nodes import WORD, first_error, read_source
 from livepath_audit.syntax.registry import CPP
 
 _MAIN = re.compile(r"^[\w \t]{0,40}\b(?:w?main|_tmain|w?WinMain)\s*\([^;{}]{0,300}\{", re.MULTILINE)
@@ -61,17 +61,11 @@ def link(units: Mapping[str, Unit], project: Project, facts: Facts) -> None:
     files: dict[str, File] = {}
     mentions: list[tuple[File, int, Iterable[str], str]] = []
     for path, unit in units.items():
-        parsed, module = preprocessor.parse(path), graph.node(path, path, 1, "module")
-        file = File(
-            path, project.role(path), parsed, preprocessor.includes, module, path.lower().endswith(".c"), unit
-        )
-        files[path] = file
+        parsed = preprocessor.parse(path)
+        file = files[path] = _new_file(graph, preprocessor.includes, path, unit, parsed)
         expanded, root = parsed.expanded, parsed.root
-        if root.has_error and unit.code.count("{") != unit.code.count("}"):
-            line = expanded.lines[min(first_error_row(root), len(expanded.lines) - 1)]
-            facts.skipped.append(
-                (path, f"syntax error near line {line}: braces do not balance; read in part")
-            )
+        if root.has_error:
+            graph.check_braces(path, unit.code, parsed.line(first_error(root)))
         program.collector.collect(read_declarations(root), Context(file, program.names.top))
         mentions += ((file, line, names, _IN_ANOTHER_BUILD) for line, names in expanded.mentions)
         mentions += ((file, line, WORD.findall(code), UNPARSED) for line, code in unit.dropped)
@@ -81,17 +75,19 @@ def link(units: Mapping[str, Unit], project: Project, facts: Facts) -> None:
         )
     program.resolve_pending()
     walk_bodies(program)
-    for call in program.collector.constant_calls:
-        body = Body(program, call.context, call.context.file.module)
-        body.walk.value(call.item)
-    for stray in program.collector.unparsed:
-        Body(program, stray.context, stray.context.file.module).walk.mention(stray.item)
+    for each in program.collector.outside_functions:
+        walk = new_walk(program, each.context, each.context.file.module)
+        (walk.give_up if each.item.kind == "unparsed" else walk.value)(each.item.syntax)
     _add_mentions(program, files, mentions)
     _add_foreign_callers(program, preprocessor)
     Roots(program, files).add()
     program.finish()
     graph.finish()
     facts.nodes += (each.node for each in program.functions if each.body)
+
+
+def _new_file(graph: Graph, includes: Includes, path: str, unit: Unit, parsed: Preprocessed) -> File:
+    return File(path, graph.project.role(path), parsed, includes, graph.node(path, path, 1, "module"), unit)
 
 
 def _find_test_support(units: Mapping[str, Unit], includes: Includes, project: Project) -> None:
@@ -112,15 +108,12 @@ def _add_mentions(
     program: Program, files: dict[str, File], mentions: list[tuple[File, int, Iterable[str], str]]
 ) -> None:
     """Join each name that could not be parsed in place to the function around its line."""
-    ordered = {
-        file: sorted((each.node for each in file.functions), key=lambda node: node.line)
-        for file in files.values()
-    }
+    ordered: dict[File, list[Node]] = {}
     for file in files.values():
-        for data in (
-            each for name in sorted(file.unparsed_writes) for each in program.names.data.get(name, ())
-        ):
-            program.graph.store(data.variable, UNKNOWN, file.module)
+        ordered[file] = sorted((each.node for each in file.functions), key=lambda node: node.line)
+        for name in sorted(file.unparsed_writes):
+            for data in program.names.data.get(name, ()):
+                program.graph.store(data.variable, UNKNOWN, file.module)
     done: set[tuple[Node, int]] = set()
     for file, line, names, doubt in mentions:
         before = ordered[file][: bisect_right(ordered[file], line, key=lambda node: node.line)][-20:]
@@ -138,22 +131,11 @@ def _add_foreign_callers(program: Program, preprocessor: Preprocessor) -> None:
     for path in (path for path in project.files if path.lower().endswith(_CALLS_C)):
         with suppress(SourceError):
             names = WORD.findall(project.read_text(path))
-            module, role = graph.node(path, path, 1, "module"), project.role(path)
-            if role is Role.PRODUCTION:
-                graph.edge(graph.start, module, 1)
-            else:
-                graph.root(module, "module", role)
-            file = File(
-                path,
-                role,
-                preprocessor.parse(path, unexpanded("")),
-                preprocessor.includes,
-                module,
-                False,
-                Unit(),
-            )
-            walk = Body(program, Context(file, program.names.top), module).walk
-            walk.mention_names((each for each in names if each != "main"), 1, _IN_ANOTHER_LANGUAGE)
+            empty = preprocessor.parse(path, unexpanded(""))
+            file = _new_file(graph, preprocessor.includes, path, Unit(), empty)
+            graph.run_at_start(file.module, file.role)
+            walk = new_walk(program, Context(file, program.names.top), file.module)
+            walk.mention((each for each in names if each != "main"), empty.root, _IN_ANOTHER_LANGUAGE)
 
 
 def _build_options(project: Project, macros: MacroTable) -> dict[str, Term]:

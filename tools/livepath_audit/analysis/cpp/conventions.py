@@ -2,10 +2,7 @@
 
 import re
 
-
-def _names(words: str) -> frozenset[str]:
-    return frozenset(words.split())
-
+from livepath_audit.syntax.native.nodes import words
 
 OPERATOR_BLOCK = re.compile(r"(?:STABLE_)?TORCH_LIBRARY(?:_IMPL|_FRAGMENT)?")
 TEST_FRAMEWORK = re.compile(r"(?:^|/)(?:gtest|gmock|doctest|catch\w*|unit_test)\.h(?:pp)?$")
@@ -13,17 +10,17 @@ TEST_FRAMEWORK = re.compile(r"(?:^|/)(?:gtest|gmock|doctest|catch\w*|unit_test)\
 HARNESS_HOOK = re.compile(r"(?i)test.*|set_?up.*|tear_?down.*|LLVMFuzzer.*")
 
 INTEGERS = re.compile(r"int|long|short|unsigned.*|signed.*|long .*|short .*|u?int\w+_t|s?size_t|ptrdiff_t")
-STRINGS = _names("string string_view wstring path")
-POINTERS = _names("unique_ptr shared_ptr auto_ptr")
-SEQUENCES = _names(
+STRINGS = words("string string_view wstring path")
+POINTERS = words("unique_ptr shared_ptr auto_ptr")
+SEQUENCES = words(
     "vector deque list forward_list array span set multiset unordered_set queue stack priority_queue"
     " initializer_list"
 )
-MAPS = _names("map multimap unordered_map unordered_multimap")
-STANDARD_TYPES = STRINGS | POINTERS | SEQUENCES | MAPS | _names("optional function pair atomic FILE")
+MAPS = words("map multimap unordered_map unordered_multimap")
+STANDARD_TYPES = STRINGS | POINTERS | SEQUENCES | MAPS | words("optional function pair atomic FILE")
 # Templates that refer to their argument and never make one.
-NON_OWNING = POINTERS | _names("optional weak_ptr function span reference_wrapper iterator initializer_list")
-PYTHON_CLASSES = _names("class_ classh enum_")
+NON_OWNING = POINTERS | words("optional weak_ptr function span reference_wrapper iterator initializer_list")
+PYTHON_CLASSES = words("class_ classh enum_")
 FACTORIES = {"make_unique": "unique_ptr", "make_shared": "shared_ptr", "make_optional": "optional"}
 
 # Outside functions and methods that change neither their arguments nor their object.
@@ -33,7 +30,7 @@ READERS = re.compile(
     r"|push_back|insert|append|r?find|count|contains|compare|substr|at|reserve|resize"
     r"|(?:ASSERT|EXPECT|D?CHECK|REQUIRE)\w*|\w+_(?:error|argument)|string|string_view|[io]?fstream|path|move|exists"
 )
-OBSERVERS = _names(
+OBSERVERS = words(
     "empty size length c_str get has_value value value_or load find rfind count contains compare substr"
     " starts_with ends_with begin end cbegin cend front back at string"
 )
@@ -46,13 +43,13 @@ RESULT_TYPES = {
     **dict.fromkeys(("strlen", "stoul", "strtoul"), "size_t"),
     "to_string": "string",
 }
-COMPARISONS = _names("strcmp strncmp strcasecmp strncasecmp _stricmp stricmp wcscmp memcmp")
+COMPARISONS = words("strcmp strncmp strcasecmp strncasecmp _stricmp stricmp wcscmp memcmp")
 SYMBOL_LOOKUP = re.compile(r"(?i)dlv?sym|proc_?addr|(?:get|load|find|lookup)_?sym")
 EXPORT_MACRO = re.compile(r"\b[A-Z]\w*_(?:API|EXPORT)\b")
-ENVIRONMENT = _names("getenv secure_getenv _wgetenv")
+ENVIRONMENT = words("getenv secure_getenv _wgetenv")
 
 # What templates outside the tree call on the types that they are given.
-MEMBER_HOOKS = _names(
+MEMBER_HOOKS = words(
     "begin end cbegin cend rbegin rend size data swap lock unlock try_lock lock_shared unlock_shared"
     " push_back push_front insert allocate deallocate construct destroy max_size min max what get serialize"
     " await_ready await_suspend await_resume get_return_object initial_suspend final_suspend return_void"

@@ -6,7 +6,7 @@ from functools import partial
 from livepath_audit.analysis.cpp.conventions import EXPORT_MACRO
 from livepath_audit.analysis.cpp.model import Context, Data, Declared, Function, Scope, Type, signature
 from livepath_audit.analysis.cpp.names import Names
-from livepath_audit.analysis.facts import UNKNOWN, Const, Node, Slot, Term
+from livepath_audit.analysis.facts import UNKNOWN, Const, Node, Term
 from livepath_audit.analysis.native import terms
 from livepath_audit.analysis.native.graph import Graph, Variable
 from livepath_audit.syntax.cpp.declarations import RECORDS, UNNAMED, Declaration
@@ -24,8 +24,8 @@ class Collector:
         self.functions: list[Function] = []
         self.data: list[Data] = []
         self.records: list[Scope] = []
-        self.unparsed: list[Declared[Syntax]] = []
-        self.constant_calls: list[Declared[Syntax]] = []
+        # Calls that only the compiler makes, and code that could not be parsed.
+        self.outside_functions: list[Declared[Declaration]] = []
         # What has to wait until every class is known.
         self.nested_classes: list[Callable[[], object]] = []
         self.deferred: list[Callable[[], object]] = []
@@ -56,9 +56,7 @@ class Collector:
             elif kind == "using namespace":
                 context.scope.using.append(Declared(each.path, context))
             elif kind in ("constant call", "unparsed"):
-                (self.unparsed if kind == "unparsed" else self.constant_calls).append(
-                    Declared(each.syntax, context)
-                )
+                self.outside_functions.append(Declared(each, context))
 
     def _context_of(self, declaration: Declaration, context: Context) -> Context:
         if own := declaration.around.template_parameters:
@@ -107,12 +105,8 @@ class Collector:
         record.base_syntax += (Declared(each, context) for each in bases if each.type != "access_specifier")
         self.collect(declaration.members, inner)
         holder = syntax.parent
-        if (
-            name is None
-            and holder
-            and holder.type.endswith("declaration")
-            and not field(holder, "declarator")
-        ):
+        declares_nothing = holder and holder.type.endswith("declaration") and not field(holder, "declarator")
+        if name is None and declares_nothing:
             # The members of an anonymous union or struct belong to the scope around it.
             for member, variables in record.variables.items():
                 context.scope.variables[member] += variables
@@ -233,9 +227,8 @@ class Collector:
         node.kind = "lambda" if name.startswith(BLOCK) else "function" if body else "junction"
         parameters, is_variadic = signature(declarator.function, context)
         function = Function(
-            node,
-            self.graph.gate(node, context.built_if),
-            Slot(node.name, "result", file.path, line),
+            node=node,
+            entry=self.graph.gate(node, context.built_if),
             name=name,
             context=context,
             syntax=syntax,

@@ -18,6 +18,7 @@ from livepath_audit.syntax.cpp.includes import Includes
 from livepath_audit.syntax.cpp.preprocessor import Preprocessed
 from livepath_audit.syntax.cpp.repair import BLOCK, block_macro
 from livepath_audit.syntax.cpp.source import Unit, readable
+from livepath_audit.syntax.native.closure import reachable
 from livepath_audit.syntax.native.nodes import Syntax, part, parts, text
 from livepath_audit.syntax.native.nodes import field as child
 
@@ -51,9 +52,12 @@ class File:
     includes: Includes
     # Runs before `main`.
     module: Node
-    is_c: bool
     unit: Unit
     functions: list[Function] = field(default_factory=list)
+
+    @cached_property
+    def is_c(self) -> bool:
+        return self.path.lower().endswith(".c")
 
     def sees(self, path: str) -> bool:
         """Whether this is that file, or includes it."""
@@ -150,21 +154,12 @@ class Scope:
 
     def with_bases(self) -> list[Scope]:
         """The class and then its bases, nearest first."""
-        found, seen = [self], {self}
-        for each in found:
-            found += (base for base in each.bases if base not in seen)
-            seen.update(each.bases)
-        return found
+        return reachable([self], lambda each: each.bases) if self.bases else [self]
 
-    def with_subclasses(self) -> list[Scope]:
-        """The class, and all that derive from it."""
-        found = {self: None}
-        pending = [self]
-        while pending:
-            new = [each for each in pending.pop().derived if each not in found]
-            found.update(dict.fromkeys(new))
-            pending += new
-        return list(found)
+    @property
+    def all_fields(self) -> list[Data]:
+        """Its own fields, and those that it inherits."""
+        return [data for each in self.with_bases() for data in each.fields]
 
     @property
     def constructors(self) -> list[Function]:
@@ -204,19 +199,18 @@ class Parameter:
 class Function(graph.Callee[Type]):
     """A definition, or a prototype that has none in the tree."""
 
-    name: str
     context: Context
-    syntax: Syntax
     declarator: Declarator
-    body: Syntax | None
     signature: list[Parameter]
     is_variadic: bool
     specifiers: set[str]
     # The files that declare it to their includers.
     declared_in: list[str]
-    is_public: bool = True
-    # Where a virtual call arrives.
-    dispatch: Node | None = None
+
+    @cached_property
+    def spelling(self) -> tuple[str, ...]:
+        """The types of its parameters as they are written, which tell overloads apart."""
+        return tuple(parameter.spelling for parameter in self.signature)
 
     @cached_property
     def parameter_types(self) -> list[Type | None]:
@@ -226,6 +220,14 @@ class Function(graph.Callee[Type]):
     def record(self) -> Scope | None:
         scope = self.context.scope
         return scope if scope.is_class and "friend" not in self.specifiers else None
+
+    @property
+    def is_constructor(self) -> bool:
+        return bool(self.record and self in self.record.constructors)
+
+    @property
+    def is_defined(self) -> bool:
+        return bool(self.body) or "default" in self.specifiers
 
     @property
     def is_internal(self) -> bool:

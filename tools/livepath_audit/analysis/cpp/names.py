@@ -7,6 +7,7 @@ from typing import Any, Generic, TypeVar
 from livepath_audit.analysis.cpp import conventions
 from livepath_audit.analysis.cpp.model import Context, Data, File, Function, Scope, Type
 from livepath_audit.project.roles import Role
+from livepath_audit.syntax.cpp.declarations import RECORDS
 from livepath_audit.syntax.cpp.declarators import Declarator, segments, unwrap
 from livepath_audit.syntax.cpp.includes import is_header, shared_folders
 from livepath_audit.syntax.native.nodes import Syntax, field, parts, text
@@ -15,7 +16,6 @@ Item = TypeVar("Item")
 Member = TypeVar("Member", Function, Data)
 
 CALLABLE = Type("function", pointers=1)
-_ELABORATED = frozenset({"struct_specifier", "class_specifier", "union_specifier", "enum_specifier"})
 _MOST_ALIASES = 12
 
 
@@ -168,7 +168,7 @@ class Names:
                 found.append(CALLABLE)
             elif syntax.type == "qualified_identifier" and segments(syntax)[0][-2:] == [name, name]:
                 continue  # Inherited constructors.
-            elif not (syntax.type in _ELABORATED and text(field(syntax, "name")) == name):
+            elif not (syntax.type in RECORDS and text(field(syntax, "name")) == name):
                 aliased = self.type_of(syntax, alias.context)
                 found.append(aliased and aliased.pointer(pointers))
         self._aliases_open = opened if not opened or self._aliases_open < 1000 else self._aliases_open
@@ -187,7 +187,7 @@ class Names:
         kind = syntax.type
         if kind in ("primitive_type", "sized_type_specifier"):
             return Type(" ".join(text(syntax).split()))
-        if kind in _ELABORATED:
+        if kind in RECORDS:
             unnamed = self.unnamed.get((context.file.path, syntax.id))
             return Type("", unnamed) if unnamed else self.type_of(field(syntax, "name"), context)
         if kind == "type_descriptor":
@@ -206,11 +206,8 @@ class Names:
         if path[-1].endswith("iterator") and len(path) > 1:
             container = self.named_type(path[:-1], context)
             if container and not container.record:
-                return Type(
-                    "iterator",
-                    None,
-                    (element_of(container._replace(arguments=arguments or container.arguments)),),
-                )
+                element = element_of(container._replace(arguments=arguments or container.arguments))
+                return Type("iterator", None, (element,))
         found = self.named_type(path, context)
         if found is None and path[-1] in conventions.PYTHON_CLASSES:
             return None  # Binding a class makes no object of it.
@@ -277,18 +274,14 @@ def closest_definitions(functions: list[Function], file: File) -> list[Function]
         return functions
     by_signature: dict[tuple[str, ...], list[Function]] = defaultdict(list)
     for each in functions:
-        by_signature[each.node.name, *(parameter.spelling for parameter in each.signature)].append(each)
+        by_signature[each.node.name, *each.spelling].append(each)
     found = []
     for twins in by_signature.values():
         twins = nearest(twins, file, lambda each: each.context.file)
         if file.role is not Role.PRODUCTION:
             best = max(shared_folders(each.node.path, file.path) for each in twins)
-            twins = [
-                each
-                for each in twins
-                if each.context.file.role is Role.PRODUCTION
-                or shared_folders(each.node.path, file.path) == best
-            ]
+            beside = {each for each in twins if shared_folders(each.node.path, file.path) == best}
+            twins = [each for each in twins if each.context.file.role is Role.PRODUCTION or each in beside]
         found += twins
     return found
 
@@ -301,13 +294,11 @@ def element_of(kind: Type | None) -> Type | None:
     """What iterating over a container gives."""
     if kind is None or kind.pointers:
         return kind and kind.pointer(-1)
-    if kind.name in conventions.MAPS and not kind.record:
+    if kind.record:
+        return None
+    if kind.name in conventions.MAPS:
         return Type("pair", None, kind.arguments[:2])
-    return (
-        kind.arguments[0]
-        if kind.name in conventions.SEQUENCES and kind.arguments and not kind.record
-        else None
-    )
+    return kind.arguments[0] if kind.name in conventions.SEQUENCES and kind.arguments else None
 
 
 def pointee(kind: Type | None) -> Type | None:
@@ -341,6 +332,11 @@ def category(kind: Type | None) -> str:
     return "integer" if conventions.INTEGERS.fullmatch(kind.name) else ""
 
 
+def class_behind(kind: Type | None) -> Scope | None:
+    """The project class of which this is an object, or to which it points."""
+    return kind.record if kind and kind.record and kind.record.is_class else None
+
+
 def class_of(kind: Type | None) -> Scope | None:
     """The project class of which this is an object, not a pointer."""
-    return kind.record if kind and kind.record and kind.record.is_class and not kind.pointers else None
+    return class_behind(kind) if kind and not kind.pointers else None

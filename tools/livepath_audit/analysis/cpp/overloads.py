@@ -28,12 +28,12 @@ def choose(candidates: list[Function], arguments: Sequence[Type | None]) -> tupl
     if 1 < len(candidates) < _MOST_COMPARED:
         beaten = [each for each in candidates if any(_beats(other, each, ranks) for other in candidates)]
         candidates = [each for each in candidates if each not in beaten] or candidates
-    signatures = {tuple(parameter.spelling for parameter in each.signature) for each in candidates}
+    signatures = {each.spelling for each in candidates}
     return candidates, OVERLOADED if len(signatures) > 1 else ""
 
 
 def _ranks(function: Function, arguments: Sequence[Type | None]) -> list[int | None]:
-    wanted = [parameter.type for parameter in function.parameters] + [None] * len(arguments)
+    wanted = function.parameter_types + [None] * len(arguments)
     return [_rank(given, kind) for given, kind in zip(arguments, wanted, strict=False)]
 
 
@@ -44,8 +44,7 @@ def _beats(winner: Function, loser: Function, ranks: dict[Function, list[int | N
     better = False
     for index, (won, lost) in enumerate(zip(ranks[winner], ranks[loser], strict=True)):
         if won is None or lost is None:
-            spellings = [[each.spelling for each in f.signature[index : index + 1]] for f in (winner, loser)]
-            if spellings[0] != spellings[1]:
+            if winner.spelling[index : index + 1] != loser.spelling[index : index + 1]:
                 return False
         elif won > lost:
             return False
@@ -67,11 +66,8 @@ def _rank(given: Type | None, wanted: Type | None) -> int | None:
         if have == "pointer" or want == "enum":
             return None if _is_open(given) else _IMPOSSIBLE
     if have == "class":
-        return (
-            None
-            if _is_open(given) or _converts(wanted) or want in ("", "optional", "handle")
-            else _IMPOSSIBLE
-        )
+        may_convert = _is_open(given) or _converts(wanted) or want in ("", "optional", "handle")
+        return None if may_convert else _IMPOSSIBLE
     if want == "class":
         return _CONSTRUCTED if _converts(wanted) else _IMPOSSIBLE
     if have in _NUMBERS | {"enum"} and want in _NUMBERS:

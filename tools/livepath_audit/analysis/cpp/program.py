@@ -7,14 +7,15 @@ from collections.abc import Mapping
 from livepath_audit.analysis.cpp import conventions
 from livepath_audit.analysis.cpp.declarations import Collector
 from livepath_audit.analysis.cpp.model import Data, File, Function, Scope, Type, Variable
-from livepath_audit.analysis.cpp.names import Names, Namesakes, category, linkable
+from livepath_audit.analysis.cpp.names import Names, Namesakes, category, class_behind, class_of, linkable
 from livepath_audit.analysis.cpp.templates import default_arguments
-from livepath_audit.analysis.facts import UNKNOWN, Node, Slot, SlotKind, Store, Term
+from livepath_audit.analysis.facts import UNKNOWN, Node, Slot, SlotKind, Term
 from livepath_audit.analysis.native import graph, terms
 from livepath_audit.analysis.native.graph import BY_NAME, Graph
 from livepath_audit.syntax.cpp.declarators import segments, specifiers
 from livepath_audit.syntax.cpp.refusals import Refusals
 from livepath_audit.syntax.cpp.source import unquote
+from livepath_audit.syntax.native.closure import reachable
 from livepath_audit.syntax.native.nodes import field, part, text
 
 _BY_TEMPLATE = "a template may call it on an object of its class"
@@ -72,8 +73,7 @@ class Program:
 
     def _find_bases(self, record: Scope) -> None:
         for each in record.base_syntax:
-            kind = self.names.type_of(each.item, each.context)
-            base = kind.record if kind and kind.record and kind.record.is_class else None
+            base = class_behind(self.names.type_of(each.item, each.context))
             if base is None:
                 record.foreign_bases.append("::".join(segments(each.item)[0]))
             elif record not in base.with_bases() and base not in record.bases:
@@ -87,13 +87,13 @@ class Program:
             groups[function.node.name, len(function.signature)].append(function)
         merged = set()
         for group in groups.values():
-            definitions = [each for each in group if each.body or "default" in each.specifiers]
+            definitions = [each for each in group if each.is_defined]
             defined, index = set(definitions), Namesakes(definitions)
             for prototype in (each for each in group if definitions and each not in defined):
                 file = prototype.context.file
                 visible = definitions if file.includes.is_included(file.path) else index.near(file)
                 near = [each for each in visible if each.record is prototype.record]
-                same = [each for each in near if _spelling(each) == _spelling(prototype)]
+                same = [each for each in near if each.spelling == prototype.spelling]
                 for definition in same or ([] if "pure" in prototype.specifiers else near):
                     _merge(prototype, definition)
                     merged.add(prototype)
@@ -118,7 +118,7 @@ class Program:
                 variable.term = Slot(f"{node.name}.{name}", "parameter", node.path, line)
                 variable.term.function = node if function.body and name else None
             if parameter.default:
-                parameter.omitted = self.graph.node(node.name, node.path, node.line)
+                parameter.omitted = self.graph.junction(node)
             function.parameters.append(variable)
         if function.body:
             context.file.functions.append(function)
@@ -150,18 +150,14 @@ class Program:
     def dispatch(self, function: Function) -> Node:
         """The junction that a virtual call reaches. `finish` joins it to the overrides."""
         if function.dispatch is None:
-            function.dispatch = self.graph.node(function.node.name, function.node.path, function.node.line)
+            function.dispatch = self.graph.junction(function.node)
         return function.dispatch
 
     def address(self, function: Function) -> Node:
         """What is reached by a call through a pointer, or by one whose arguments are not matched up."""
-        if not self.is_virtual(function):
-            return self.graph.unknown_call(function)
-        node = self.graph.node(function.node.name, function.node.path, function.node.line)
-        self.graph.edge(node, self.dispatch(function), node.line)
-        for parameter in function.parameters:
-            self.graph.store(parameter, UNKNOWN, node)
-        return node
+        if self.is_virtual(function):
+            return self.graph.with_any_arguments(function, self.dispatch(function))
+        return self.graph.unknown_call(function)
 
     def methods_named(self, name: str) -> Node | None:
         """Leads to each method of this name whose class reached code has a use for."""
@@ -174,9 +170,7 @@ class Program:
     def initialiser(self, data: Data) -> Node:
         """Reached when a constructor leaves a field to its default member initialiser."""
         if data not in self._initialisers:
-            self._initialisers[data] = self.graph.node(
-                data.variable.name, data.variable.path, data.variable.line
-            )
+            self._initialisers[data] = self.graph.junction(data.variable)
         return self._initialisers[data]
 
     def fields_named(self, name: str) -> tuple[Variable, ...]:
@@ -191,57 +185,42 @@ class Program:
         """The types that the methods of this name take at a position, and whether they write to it."""
         namesakes = self.names.functions[name]
         if (key := (name, index, len(namesakes))) not in self._method_parameters:
-            self._method_parameters[key] = list(
-                dict.fromkeys(
-                    (each.parameters[index].type, each.signature[index].is_output)
-                    for each in namesakes
-                    if each.record and index < len(each.parameters)
-                )
-            )
+            methods = (each for each in namesakes if each.record and index < len(each.parameters))
+            taken = ((each.parameters[index].type, each.signature[index].is_output) for each in methods)
+            self._method_parameters[key] = list(dict.fromkeys(taken))
         return self._method_parameters[key]
 
     def overwritten(self, record: Scope) -> Node:
         """Reached when an object's bytes are set or read without naming its fields."""
         if record not in self._overwritten:
-            node = self._overwritten[record] = self.graph.node(
-                record.name, record.used.path, record.used.line
-            )
-            for data in (data for each in record.with_bases() for data in each.fields):
+            node = self._overwritten[record] = self.graph.junction(record.used)
+            for data in record.all_fields:
                 self.graph.store(data.variable, UNKNOWN, node)
                 kind = data.variable.type
-                if (
-                    kind
-                    and kind.record
-                    and kind.record.is_class
-                    and kind.pointers == data.declarator.is_array
-                ):
-                    self.graph.edge(node, self.overwritten(kind.record), node.line)
+                if kind and kind.pointers == data.declarator.is_array and (inner := class_behind(kind)):
+                    self.graph.edge(node, self.overwritten(inner), node.line)
         return self._overwritten[record]
 
     def callbacks(self, record: Scope) -> Node:
         """Leads to the functions that an object's fields hold."""
         if record not in self._callbacks:
-            node = self._callbacks[record] = self.graph.node(record.name, record.used.path, record.used.line)
-            for variable in (data.variable for each in record.with_bases() for data in each.fields):
+            node = self._callbacks[record] = self.graph.junction(record.used)
+            for variable in (data.variable for data in record.all_fields):
                 self.graph.edge(node, self.graph.contents(variable), node.line)
-                if variable.type and variable.type.record and variable.type.record.is_class:
-                    self.graph.edge(node, self.callbacks(variable.type.record), node.line)
+                if inner := class_behind(variable.type):
+                    self.graph.edge(node, self.callbacks(inner), node.line)
         return self._callbacks[record]
 
     def any_constructor(self, record: Scope) -> Node:
         """Reached when a template makes an object out of sight."""
         if record not in self._any_constructor:
-            node = self._any_constructor[record] = self.graph.node(
-                record.name, record.used.path, record.used.line
-            )
+            node = self._any_constructor[record] = self.graph.junction(record.used)
             self.graph.edge(node, record.built, node.line)
-            for constructor in record.constructors:
+            inherited = [each for base in record.with_bases() for each in base.constructors]
+            for constructor in record.constructors or inherited:
                 self.graph.edge(node, self.graph.unknown_call(constructor), node.line)
             if not record.constructors:
                 self.graph.edge(node, self.overwritten(record), node.line)
-                for base in record.bases:
-                    for constructor in (each for owner in base.with_bases() for each in owner.constructors):
-                        self.graph.edge(node, self.graph.unknown_call(constructor), node.line)
         return self._any_constructor[record]
 
     def mentioned(self, name: str, file: File) -> list[Node]:
@@ -267,9 +246,7 @@ class Program:
             for method in self.names.functions[name]:
                 if method.record and method.body:
                     need = method.record.exists if self.is_virtual(method) else method.record.used
-                    self.graph.edge(
-                        junction, self.graph.unknown_call(method), method.node.line, BY_NAME, (need,)
-                    )
+                    self.graph.hidden_call(junction, method, BY_NAME, (need,))
 
     def _implicit_calls(self, record: Scope) -> None:
         """What making or naming a class reaches without a written call: bases, destructors and hooks."""
@@ -295,7 +272,7 @@ class Program:
             for method in methods:
                 if doubt := self._hook_doubt(record, name, method):
                     anchor = record.used if "static" in method.specifiers else record.exists
-                    edge(anchor, self.graph.unknown_call(method), method.node.line, doubt)
+                    self.graph.hidden_call(anchor, method, doubt)
 
     def _is_foreign_template(self, record: Scope) -> bool:
         """Whether every definition of the class is a specialisation, so that the template lies elsewhere."""
@@ -304,11 +281,7 @@ class Program:
     def _hook_doubt(self, record: Scope, name: str, method: Function) -> str:
         """Why code outside the tree may call a method, or an empty string if it will not."""
         if method in record.constructors:
-            own = [
-                each.type and each.type.record is record and not each.type.pointers
-                for each in method.parameters
-            ]
-            return "objects of its class may be copied or moved" if own == [True] else ""
+            return "objects of its class may be copied or moved" if is_copy_or_move(method) else ""
         if _is_operator(name) or self._is_foreign_template(record):
             return _BY_TEMPLATE
         with_bases = record.with_bases()
@@ -332,17 +305,13 @@ class Program:
             records = [record for each in function.parameters for record in records_in(each.type)]
             anchors = [each.used for each in records] or ([self.graph.start] if is_operator else [])
             for anchor in anchors:
-                self.graph.edge(anchor, self.graph.unknown_call(function), function.node.line, _BY_ARGUMENT)
+                self.graph.hidden_call(anchor, function, _BY_ARGUMENT)
 
     def _overrides(self, function: Function, record: Scope, dispatch: Node) -> None:
-        for subclass in record.with_subclasses():
+        for subclass in reachable([record], lambda each: each.derived):
             for override in _final_overriders(subclass, function):
                 self.graph.edge(dispatch, override.entry, override.node.line, needs=(subclass.built,))
-                if override is function:
-                    continue
-                for given, taken in zip(function.parameters, override.parameters, strict=True):
-                    if isinstance(taken.term, Slot):
-                        self.graph.facts.stores.append(Store(taken.term, given.term, dispatch))
+                self.graph.forward_arguments(function, override, dispatch)
 
 
 def _is_named_text(data: Data) -> bool:
@@ -353,6 +322,10 @@ def _is_named_text(data: Data) -> bool:
     is_pointer = data.declarator.pointers and not data.declarator.is_array
     named_so = re.fullmatch(r"k[A-Z]\w*|[A-Z_0-9]+", text(data.declarator.name))
     return "constexpr" in words or ("const" in words and bool(named_so or not is_pointer))
+
+
+def is_copy_or_move(constructor: Function) -> bool:
+    return [class_of(each.type) for each in constructor.parameters] == [constructor.record]
 
 
 def _is_operator(name: str) -> bool:
@@ -370,12 +343,9 @@ def _final_overriders(subclass: Scope, function: Function) -> list[Function]:
     """The functions that a virtual call runs on an object of exactly this class."""
     found: list[Function] = []
     for scope in subclass.with_bases():
-        namesakes = [
-            each
-            for each in scope.functions.get(function.name, ())
-            if len(each.signature) == len(function.signature)
-        ]
-        same = [each for each in namesakes if _spelling(each) == _spelling(function)]
+        named = scope.functions.get(function.name, ())
+        namesakes = [each for each in named if len(each.signature) == len(function.signature)]
+        same = [each for each in namesakes if each.spelling == function.spelling]
         found += same or namesakes
         if any(each.body for each in same):
             break
@@ -387,10 +357,6 @@ def records_in(kind: Type | None) -> list[Scope]:
         return []
     own = [kind.record] if kind.record and kind.record.kind != "namespace" else []
     return own + [record for argument in kind.arguments for record in records_in(argument)]
-
-
-def _spelling(function: Function) -> list[str]:
-    return [parameter.spelling for parameter in function.signature]
 
 
 def _merge(prototype: Function, definition: Function) -> None:

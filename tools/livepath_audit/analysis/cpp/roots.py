@@ -7,7 +7,7 @@ from functools import cached_property
 
 from livepath_audit.analysis.cpp import conventions
 from livepath_audit.analysis.cpp.model import File, Function, Scope
-from livepath_audit.analysis.cpp.names import category
+from livepath_audit.analysis.cpp.names import category, class_behind, class_of
 from livepath_audit.analysis.cpp.program import Program
 from livepath_audit.analysis.facts import ANY_MODULE, UNKNOWN, Export, Node, Setting, Term
 from livepath_audit.analysis.native.graph import SETTINGS_CLASS, names_symbol
@@ -37,10 +37,7 @@ class Roots:
 
     def add(self) -> None:
         for file in self.files.values():
-            if file.role is Role.PRODUCTION:
-                self.graph.edge(self.graph.start, file.module, 1)
-            else:
-                self.graph.root(file.module, "module", file.role)
+            self.graph.run_at_start(file.module, file.role)
         for function in self.program.functions:
             if function.body:
                 self._discover(function)
@@ -57,26 +54,20 @@ class Roots:
 
     def _discover(self, function: Function) -> None:
         file, name = function.context.file, function.name
+        is_production = file.role is Role.PRODUCTION
         if name.startswith(BLOCK):
             self._block(function, *block_macro(name))
         elif function.node.name in MAIN:
-            if file.role is not Role.PRODUCTION or self.project.config.discover:
+            if not is_production or self.project.config.discover:
                 self.graph.root_function(function, "main", file.role)
         elif name.startswith("PyInit_"):
             self.program.modules.append((file, name.removeprefix("PyInit_"), function.node))
-        elif (
-            file.role is not Role.PRODUCTION
-            and conventions.HARNESS_HOOK.fullmatch(name)
-            and not function.is_internal
-        ):
+        elif not is_production and conventions.HARNESS_HOOK.fullmatch(name) and not function.is_internal:
             self.graph.root_function(function, "test", file.role)
         elif _FOREIGN_ENTRY.fullmatch(name) or function.specifiers & {"constructor", "destructor"}:
-            self.graph.edge(file.module, self.graph.unknown_call(function), function.node.line)
-        if (
-            not function.record
-            and not function.is_internal
-            and (file.is_c or "extern" in function.specifiers)
-        ):
+            self.graph.hidden_call(file.module, function)
+        has_c_linkage = file.is_c or "extern" in function.specifiers
+        if has_c_linkage and not function.record and not function.is_internal:
             # For callers in other languages, which know it by its bare name.
             self.facts.exports.append(Export("", name, self.graph.unknown_call(function)))
 
@@ -90,12 +81,10 @@ class Roots:
         elif TEST_BLOCK.fullmatch(macro):
             self.graph.root(function.node, "test", Role.TEST)
         else:
-            doubt = (
-                f"the macro {macro}, which is not in the tree, may register it"
-                if file.role is Role.PRODUCTION
-                else ""
+            doubt = f"the macro {macro}, which is not in the tree, may register it"
+            self.graph.edge(
+                file.module, function.node, function.node.line, doubt if file.role is Role.PRODUCTION else ""
             )
-            self.graph.edge(file.module, function.node, function.node.line, doubt)
 
     def _export_bindings(self) -> None:
         modules = self.program.modules
@@ -169,8 +158,7 @@ class Roots:
                 yield function
 
     def _expose_headers(self, paths: set[str], kind: str) -> None:
-        functions = list(self._declared_in(paths))
-        for function in functions:
+        for function in self._declared_in(paths):
             self._expose(function, kind)
         anchor = self.graph.start
         for record in self.program.records:
@@ -181,13 +169,11 @@ class Roots:
                 self.graph.edge(anchor, self.graph.contents(data.variable), data.variable.line)
                 if not data.is_static and not specifiers(data.syntax) & {"const", "constexpr"}:
                     self.graph.store(data.variable, Setting(data.variable.name, data.variable.term), anchor)
-        for path in sorted(paths):
-            for macros in self.files[path].unit.macros.values():
+        for file in (self.files[path] for path in sorted(paths)):
+            for macros in file.unit.macros.values():
                 for name in sorted({name for macro in macros for name in WORD.findall(macro.body)}):
-                    for node in self.program.mentioned(name, self.files[path]):
-                        self.graph.edge(
-                            self.files[path].module, node, macros[0].line, "a public macro names it"
-                        )
+                    for node in self.program.mentioned(name, file):
+                        self.graph.edge(file.module, node, macros[0].line, "a public macro names it")
 
     def _expose(self, function: Function, kind: str) -> None:
         """Callers outside the tree pass anything. An argument that they may leave out is a setting."""
@@ -197,7 +183,7 @@ class Roots:
         node, record = function.node, function.record
         if self.program.is_virtual(function):
             self.graph.edge(node, self.program.dispatch(function), node.line)
-        elif not function.body and "default" not in function.specifiers:
+        elif not function.is_defined:
             return
         self.graph.root(function.entry, kind, Role.PRODUCTION)
         for parameter, variable in zip(function.signature, function.parameters, strict=True):
@@ -206,8 +192,8 @@ class Roots:
                 self.graph.edge(node, parameter.omitted, node.line)
                 value = Setting(f"{node.name}({variable.name})", variable.term)
             self.graph.store(variable, value, node)
-            if variable.type and variable.type.record and variable.type.record.is_class and kind == "entry":
-                self._expose_class(variable.type.record, node, makes=not variable.type.record.derived)
+            if kind == "entry" and (passed := class_behind(variable.type)):
+                self._expose_class(passed, node, makes=not passed.derived)
         if record and "static" not in function.specifiers and kind == "entry":
             self._expose_class(record, node)
 
@@ -217,15 +203,15 @@ class Roots:
         self._exposed.add(record)
         self.graph.edge(anchor, record.built if makes else record.used, anchor.line)
         is_settings = bool(SETTINGS_CLASS.search(record.short_name))
-        for data in (data for each in record.with_bases() for data in each.fields if data.is_public):
+        for data in (each for each in record.all_fields if each.is_public):
             variable = data.variable
             defaulted = data.declarator.value or category(variable.type) == "optional" or is_settings
             self.graph.store(
                 variable, Setting(variable.name, variable.term) if defaulted else UNKNOWN, record.used
             )
             self.graph.expose(variable, record.used)
-            if variable.type and variable.type.record and not variable.type.pointers:
-                self._expose_class(variable.type.record, anchor)
+            if inner := class_of(variable.type):
+                self._expose_class(inner, anchor)
 
     def _entry(self, spec: str) -> None:
         path, _, symbol = spec.partition("::")

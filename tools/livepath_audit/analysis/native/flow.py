@@ -1,23 +1,30 @@
 """The state of a walk through one body: the current place, and the local variables in scope."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from functools import cached_property
-from typing import Generic, TypeGuard
+from typing import ClassVar, Generic, TypeGuard, TypeVar
 
 from livepath_audit.analysis.facts import UNKNOWN, Branch, Guard, GuardKind, Node, Place, Slot, Store, Term
+from livepath_audit.analysis.native import terms
 from livepath_audit.analysis.native.graph import Callee, Graph, T, Value, Variable
-from livepath_audit.analysis.native.terms import TRUE
-from livepath_audit.syntax.native.nodes import Syntax, one_line, text
+from livepath_audit.syntax.native.nodes import Syntax, arms_of, one_line, text
+
+Result = TypeVar("Result")
 
 # Past this depth of syntax, code is only searched for names. It also bounds the depth of terms.
-MOST_DEPTH = 600
+_MOST_DEPTH = 600
 _LONGEST_INLINED = 1500
 _MOST_INLINED = 3
 
 
-class Flow(Generic[T]):
+class Flow(ABC, Generic[T]):
     """Where a walk stands in a body. Each fact that it adds is attached to the current place."""
+
+    # Finds the words that show a function to deal with command-line arguments.
+    ABOUT_ARGUMENTS: ClassVar[re.Pattern[str]]
 
     def __init__(self, graph: Graph, node: Node, lines: Sequence[int] | None = None) -> None:
         self.graph = graph
@@ -47,6 +54,25 @@ class Flow(Generic[T]):
         row = (syntax.end_point if end else syntax.start_point)[0] + self.first_row
         return self.lines[min(row, len(self.lines) - 1)] if self.lines else row + 1
 
+    @abstractmethod
+    def give_up(self, syntax: Syntax) -> None:
+        """Assume the most of code that cannot be followed: it may return, and use all that it names."""
+
+    def descend(self, syntax: Syntax | None, visit: Callable[[Syntax], Result]) -> Result | None:
+        """Visit nested code, unless it is too deep or too broken for more than a search for names."""
+        if syntax is None:
+            return None
+        if self.depth > _MOST_DEPTH or syntax.is_error:
+            self.give_up(syntax)
+            return None
+        for child in syntax.children if syntax.has_error else ():
+            if child.is_error:
+                self.give_up(child)
+        self.depth += 1
+        result = visit(syntax)
+        self.depth -= 1
+        return result
+
     def reach(self, target: Node, at: Syntax, doubt: str = "") -> None:
         """Add an edge from the current place. A doubt says why it is only possible."""
         if not self.inlined:
@@ -54,21 +80,61 @@ class Flow(Generic[T]):
 
     def when(self, test: Term, at: Syntax, written: bool = True) -> Place:
         """The part of the current place that runs if `test` is true."""
-        if test is UNKNOWN or test == TRUE:
+        if test is UNKNOWN or test == terms.TRUE:
             return self.place
         branch = Branch(self.place, test, self.line(at), written and not self.inlined and self.lists_guards)
         if branch.written:
             self.graph.facts.branches.append(branch)
         return branch
 
+    def assume(self, test: Term, at: Syntax) -> None:
+        """From here on the code runs only if `test` is true. Reports list no branch for it."""
+        self.place = self.when(test, at, written=False)
+
     @contextmanager
-    def inside(self, place: Place) -> Iterator[None]:
-        """Walk a nested scope, which runs at `place`."""
-        outer, self.place = self.place, place
+    def inside(self, place: Place | None = None) -> Iterator[None]:
+        """Walk a nested scope, which runs at `place` or else at the current place."""
+        outer, self.place = self.place, place or self.place
         self.locals.append({})
         yield
         self.locals.pop()
         self.place = outer
+
+    def only_if(self, test: Term, at: Syntax) -> AbstractContextManager[None]:
+        """Walk a nested scope that runs only if `test` is true. Reports list no branch for it."""
+        return self.inside(self.when(test, at, written=False))
+
+    def arms(
+        self, conditional: Syntax, test: Term, refusing: Sequence[bool]
+    ) -> Iterator[tuple[Syntax | None, Term]]:
+        """Stand in each arm of an `if` in turn, and give it with the test under which it runs."""
+        for index, (arm, holds) in enumerate(
+            zip(arms_of(conditional), (test, terms.negate(test)), strict=True)
+        ):
+            # A run that is refused is no run, so what passes the refusal counts as the default.
+            is_default, written = refusing[1 - index], arm is not None and not refusing[index]
+            with self.inside(None if is_default else self.when(holds, arm or conditional, written)):
+                yield arm, holds
+
+    def short_circuit(self, operator: str, left: Term, right: Callable[[], Term], at: Syntax) -> Term:
+        """The value of `&&` or `||`. `right` walks the operand that may be skipped."""
+        with self.only_if(left if operator == "&&" else terms.negate(left), at):
+            return (terms.all_of if operator == "&&" else terms.any_of)(left, right())
+
+    @cached_property
+    def _handles_arguments(self) -> bool:
+        return self.inlined or bool(self.ABOUT_ARGUMENTS.search(self.code))
+
+    def flag_among(self, *operands: Term) -> str | None:
+        """The flag that a command-line argument is compared with here."""
+        flags = [flag for term in operands if (flag := terms.flag_in(term))]
+        return flags[0] if len(flags) == 1 and self._handles_arguments else None
+
+    def flag_test(self, operator: str, left: Term, right: Term) -> Term | None:
+        """The value of a comparison such as `argument == "--draft"`. None for any other."""
+        if operator in ("==", "!=") and (flag := self.flag_among(left, right)):
+            return terms.given(flag) if operator == "==" else terms.negate(terms.given(flag))
+        return None
 
     @contextmanager
     def fragment(self, at: Syntax) -> Iterator[None]:
@@ -93,10 +159,14 @@ class Flow(Generic[T]):
         """Whether a body is short enough to walk again for one caller."""
         return body is not None and len(body.text or b"") <= _LONGEST_INLINED and self.nesting < _MOST_INLINED
 
+    def begin(self, function: Callee[T]) -> None:
+        """Make this the walk of a function's body."""
+        self.body, self.result, self.returns = function.syntax, function.result, function.returns
+
     def inline_into(self, caller: "Flow[T]", callee: Callee[T]) -> None:
         """Make this the walk that finds what one call returns."""
         self.place, self.depth, self.nesting = caller.place, caller.depth, caller.nesting + 1
-        self.inlined, self.returns = True, callee.returns
+        self.inlined, self.body, self.returns = True, callee.syntax, callee.returns
         self.result = Slot(callee.node.name, "result", callee.node.path, callee.node.line)
 
     def local(self, name: str) -> Variable[T] | None:
@@ -113,7 +183,7 @@ class Flow(Generic[T]):
         elif initial is not UNKNOWN:
             variable.term = Slot(name, "variable", variable.path, variable.line)
             if initial is not None:
-                self.graph.store(variable, initial, self.place)
+                self.store(variable, initial)
         self.locals[-1][name] = variable
         return variable
 
@@ -126,10 +196,13 @@ class Flow(Generic[T]):
             elif variable.contents:
                 self.reach(variable.contents, at)
 
+    def store(self, variable: Variable[T], term: Term) -> None:
+        self.graph.store(variable, term, self.place)
+
     def escape(self, value: Value[T]) -> None:
         """The variables behind `value` may be written in a way that is not followed."""
         for variable in value.variables:
-            self.graph.store(variable, UNKNOWN, self.place)
+            self.store(variable, UNKNOWN)
 
     def increment(self, value: Value[T]) -> None:
         """An increment is a write that is not followed, and makes a field or global a counter."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
+from functools import cached_property
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from livepath_audit.analysis.facts import (
@@ -24,6 +25,7 @@ from livepath_audit.analysis.facts import (
 from livepath_audit.analysis.native.terms import TRUE
 from livepath_audit.project.roles import Role
 from livepath_audit.project.tree import Project
+from livepath_audit.syntax.native.nodes import Syntax
 
 # A language's description of a static type.
 T = TypeVar("T")
@@ -76,17 +78,26 @@ class Value(Generic[T]):
     result: Term = UNKNOWN
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, kw_only=True)
 class Callee(Generic[T]):
     """What a call needs to know of a function, in either language."""
 
+    name: str
     node: Node
     # What callers reach: the node itself, or a gate before it that a build setting opens.
     entry: Node
-    result: Slot
+    syntax: Syntax
+    body: Syntax | None
+    is_public: bool
     parameters: list[Variable[T]] = field(default_factory=list)
     returns: T | None = None
+    # Where a call arrives if its arguments cannot be seen, and if it is virtual or goes through a trait.
     opaque: Node | None = None
+    dispatch: Node | None = None
+
+    @cached_property
+    def result(self) -> Slot:
+        return Slot(self.node.name, "result", self.node.path, self.node.line)
 
 
 class Graph:
@@ -103,6 +114,10 @@ class Graph:
 
     def node(self, name: str, path: str, line: int, kind: NodeKind = "junction") -> Node:
         return Node(name, path, line, line, self.language, kind)
+
+    def junction(self, beside: Node | Variable[Any]) -> Node:
+        """A new node that only joins edges. It borrows the name and position of something."""
+        return self.node(beside.name, beside.path, beside.line)
 
     def edge(
         self, source: Place, target: Node, line: int, doubt: str = "", needs: tuple[Place, ...] = ()
@@ -127,6 +142,13 @@ class Graph:
         self.facts.roots.append(Root(node, kind, role))
         self.edge(node, self.start, node.line)
 
+    def run_at_start(self, module: Node, role: Role, condition: Term = TRUE) -> None:
+        """Code outside all functions runs before `main`. In a test or an example it is a root of its own."""
+        if role is Role.PRODUCTION:
+            self.edge(self.start, self.gate(module, condition), module.line)
+        else:
+            self.root(module, "module", role)
+
     def root_function(self, function: Callee[Any], kind: str, role: Role) -> None:
         """A function that is called from outside, with any arguments."""
         self.root(function.entry, kind, role)
@@ -137,7 +159,7 @@ class Graph:
         """The way in to a function that is compiled only when `condition` holds."""
         if condition in (TRUE, UNKNOWN):
             return node
-        gate = self.node(node.name, node.path, node.line)
+        gate = self.junction(node)
         self.facts.edges.append(Edge(Branch(gate, condition, node.line, False), node, node.line))
         return gate
 
@@ -145,12 +167,28 @@ class Graph:
         """The way in for a call whose arguments cannot be seen."""
         if not function.parameters:
             return function.entry
-        if function.opaque is None:
-            function.opaque = self.node(function.node.name, function.node.path, function.node.line)
-            self.edge(function.opaque, function.entry, function.node.line)
-            for parameter in function.parameters:
-                self.store(parameter, UNKNOWN, function.opaque)
+        function.opaque = function.opaque or self.with_any_arguments(function, function.entry)
         return function.opaque
+
+    def with_any_arguments(self, function: Callee[Any], target: Node) -> Node:
+        """A junction that stores unknown values in the function's parameters, and leads to `target`."""
+        junction = self.junction(function.node)
+        self.edge(junction, target, junction.line)
+        for parameter in function.parameters:
+            self.store(parameter, UNKNOWN, junction)
+        return junction
+
+    def hidden_call(
+        self, source: Place, function: Callee[Any], doubt: str = "", needs: tuple[Place, ...] = ()
+    ) -> None:
+        """Add a call that is written nowhere in the tree, so that its arguments may be anything."""
+        self.edge(source, self.unknown_call(function), function.node.line, doubt, needs)
+
+    def forward_arguments(self, declared: Callee[Any], override: Callee[Any], dispatch: Node) -> None:
+        """An override or an implementation is given what callers pass to the declared function."""
+        for given, taken in zip(declared.parameters, override.parameters, strict=False):
+            if taken is not given:
+                self.store(taken, given.term, dispatch)
 
     def share(self, variable: Variable[T]) -> Variable[T]:
         """Mark a field or global, which any function may read."""
@@ -180,7 +218,7 @@ class Graph:
     def contents(self, variable: Variable[Any]) -> Node:
         """The node that reading the variable reaches."""
         if variable.contents is None:
-            variable.contents = self.node(variable.name, variable.path, variable.line)
+            variable.contents = self.junction(variable)
         return variable.contents
 
     def is_guard_call(self, *names: str) -> bool:
@@ -193,6 +231,12 @@ class Graph:
                 self.facts.matched.add(pattern)
                 found = True
         return found
+
+    def check_braces(self, path: str, code: str, error_line: int) -> None:
+        """For a file with a syntax error: if its braces do not balance, whole functions may be lost."""
+        if code.count("{") != code.count("}"):
+            cause = f"syntax error near line {error_line}: braces do not balance; read in part"
+            self.facts.skipped.append((path, cause))
 
     def finish(self) -> None:
         """Join the reads of fields and globals to their contents, now that all of both are known."""

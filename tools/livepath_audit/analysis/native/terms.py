@@ -6,6 +6,8 @@ from collections.abc import Iterable
 from livepath_audit.analysis.facts import UNKNOWN, Apply, Const, Setting, Term
 
 TRUE, FALSE, NULL, ZERO = Const(True), Const(False), Const(None), Const(0)
+COMPARISONS = frozenset({"==", "!=", "<", "<=", ">", ">="})
+_ENVIRONMENT_NAME = re.compile(r"[A-Z][A-Z0-9_]{2,}")
 _FLAG = re.compile(r"(--?[A-Za-z][\w-]*)=?(%\w+)?")
 
 
@@ -27,6 +29,11 @@ def flag_in(term: Term) -> str | None:
     """The command-line flag that a string such as "--draft=" spells."""
     match = _FLAG.fullmatch(content_of(term) or "")
     return match[1] if match else None
+
+
+def names_setting(term: Term) -> bool:
+    """Whether a string reads like the name of a flag or of an environment variable."""
+    return bool(flag_in(term) or _ENVIRONMENT_NAME.fullmatch(content_of(term) or ""))
 
 
 def given(flag: str) -> Setting:

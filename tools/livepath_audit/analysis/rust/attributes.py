@@ -16,6 +16,7 @@ _PLAIN = re.compile(
     r"|target_feature|instrument|async_trait|async_recursion|cached|automatically_derived|(?:un)?stable|main)"
     r"|(?:rustfmt|clippy|diagnostic)::.*"
 )
+_CONDITIONAL = re.compile(r',\s*(derive|path|serde|arg|clap)\s*(?:\(([^()]*)\)|=\s*("[^"]*"))')
 _MOST_NESTED = 50
 
 
@@ -48,13 +49,7 @@ def read_attribute(item: Syntax) -> list[Attribute]:
         name = text(each.named_child(0)) if each.named_child_count else ""
         found.append(Attribute(name, text(field(each, "arguments"))[1:-1] or text(field(each, "value"))))
     # What `cfg_attr` may add is taken as added, unless that would hide code or make it a test.
-    inner = (
-        re.findall(
-            r",\s*(derive|path|serde|arg|clap)\s*(?:\(([^()]*)\)|=\s*(\"[^\"]*\"))", found[0].arguments
-        )
-        if found and found[0].name == "cfg_attr"
-        else []
-    )
+    inner = _CONDITIONAL.findall(arguments_of(found[:1], "cfg_attr"))
     return found + [Attribute(name, listed or value) for name, listed, value in inner]
 
 
@@ -85,11 +80,9 @@ def restricted(build: Build, predicate: str, enabled: Container[str], testing: T
             conditions, flags = [each.condition for each in inner], [each.only_tests for each in inner]
             if word == "not":
                 return Build(terms.negate(terms.all_of(*conditions)))
-            return (
-                Build(terms.all_of(*conditions), any(flags))
-                if word == "all"
-                else Build(terms.any_of(*conditions), bool(flags) and all(flags))
-            )
+            if word == "all":
+                return Build(terms.all_of(*conditions), any(flags))
+            return Build(terms.any_of(*conditions), bool(flags) and all(flags))
         if feature := re.fullmatch(r'feature\s*=\s*"(.*)"', word):
             return Build(feature_setting(feature[1], enabled))
         return Build(testing, True) if word in ("test", "doctest") else Build(UNKNOWN)

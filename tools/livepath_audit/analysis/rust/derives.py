@@ -7,25 +7,12 @@ from livepath_audit.analysis.native import terms
 from livepath_audit.analysis.rust.attributes import arguments_of
 from livepath_audit.analysis.rust.model import Field, Record, Type
 from livepath_audit.analysis.rust.names import MAPS, SEQUENCES
+from livepath_audit.syntax.native.nodes import words
 from livepath_audit.syntax.rust.grammar import bare
 
 OPTION_PARSERS = frozenset({"Parser", "Args", "Subcommand", "Clap", "StructOpt", "FromArgs"})
 # These never make a value, other than from one that exists.
-HARMLESS = frozenset(
-    {
-        "Debug",
-        "Clone",
-        "Copy",
-        "PartialEq",
-        "Eq",
-        "PartialOrd",
-        "Ord",
-        "Hash",
-        "Serialize",
-        "Display",
-        "Default",
-    }
-)
+HARMLESS = words("Debug Clone Copy PartialEq Eq PartialOrd Ord Hash Serialize Display Default")
 NUMBER = re.compile(r"[iuf](?:8|16|32|64|128|size)")
 _DEFAULT = re.compile(r'\bdefault(?:_value(?:_t)?)?\s*=\s*(?:"([^"]*)"|([\w:.]+)\s*(?:,|$))')
 
@@ -47,47 +34,39 @@ def default_of(kind: Type | None) -> Term:
         return tag(marked[0]) if len(marked) == 1 else UNKNOWN
     if kind.name in SEQUENCES | MAPS | {"String", "str", "PathBuf"}:
         return terms.EMPTY
-    return (
-        terms.ZERO
-        if NUMBER.fullmatch(kind.name)
-        else {"bool": terms.FALSE, "Option": terms.NULL}.get(kind.name, UNKNOWN)
-    )
+    if NUMBER.fullmatch(kind.name):
+        return terms.ZERO
+    return {"bool": terms.FALSE, "Option": terms.NULL}.get(kind.name, UNKNOWN)
 
 
 def option_value(name: str, member: Field) -> Term:
     """A flag that may be left out is a setting. Positional and required arguments are inputs."""
     written, kind = arguments_of(member.attributes, "arg", "clap", "structopt", "argh"), member.variable.type
     keys = bare(written)
-    if (
-        kind is None
-        or not re.search(r"\b(?:long|short|switch|option)\b", keys)
-        or re.search(r"\brequired\s*=\s*true|default_value_if", keys)
-    ):
+    is_optional = not re.search(r"\brequired\s*=\s*true|default_value_if", keys)
+    if kind is None or not is_optional or not re.search(r"\b(?:long|short|switch|option)\b", keys):
         return UNKNOWN
     long = re.search(r'\blong\s*[=(]\s*"([^"]+)"', written)
     flag = "--" + (long[1] if long else name.removeprefix("r#").replace("_", "-"))
     if not re.search(r"\b(?:long|switch|option)\b", keys):
         short = re.search(r"\bshort\s*=\s*['\"](.)", written)
         flag = "-" + (short[1] if short else name[0])
-    if default := _DEFAULT.search(written):
-        value = _parsed(
-            default[1] if default[1] is not None else default[2], kind, is_literal=default[1] is not None
-        )
-    elif "SetFalse" in keys:
-        value = terms.TRUE
-    elif (
-        kind.name in ("bool", "Option", "Vec")
-        or "Count" in keys
-        or re.search(r"\bdefault_value_t\s*(?:,|$)", keys)
-    ):
-        value = (
-            UNKNOWN
-            if re.search(r"\bdefault(?!_missing)\w*\s*[=(]|ArgAction::Set\b", keys)
-            else default_of(kind)
-        )
-    else:
-        value = UNKNOWN
+    value = _value_when_absent(written, kind)
     return UNKNOWN if value is UNKNOWN else Setting(flag, value)
+
+
+def _value_when_absent(written: str, kind: Type) -> Term:
+    keys = bare(written)
+    if default := _DEFAULT.search(written):
+        return _parsed(default[2] or default[1], kind, is_literal=not default[2])
+    if "SetFalse" in keys:
+        return terms.TRUE
+    if re.search(r"\bdefault(?!_missing)\w*\s*[=(]|ArgAction::Set\b", keys):
+        return UNKNOWN
+    has_default = kind.name in ("bool", "Option", "Vec") or re.search(
+        r"Count|\bdefault_value_t\s*(?:,|$)", keys
+    )
+    return default_of(kind) if has_default else UNKNOWN
 
 
 def _parsed(spelt: str, kind: Type, is_literal: bool) -> Term:

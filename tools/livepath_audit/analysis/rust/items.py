@@ -29,7 +29,7 @@ from livepath_audit.analysis.rust.model import (
 )
 from livepath_audit.project.manifests.cargo import Target
 from livepath_audit.project.roles import Role
-from livepath_audit.syntax.native.nodes import Syntax, field, first_error_row, part, parts, text
+from livepath_audit.syntax.native.nodes import Syntax, field, first_error, first_part, part, parts, text
 from livepath_audit.syntax.rust.grammar import bare, parse_code
 from livepath_audit.syntax.rust.items import ITEMS, RECORDS, item_name, segments, wrapped_items
 
@@ -41,7 +41,7 @@ def with_generics(syntax: Syntax, context: Context) -> Context:
         if each.type != "where_predicate" or name in bounds or isinstance(context.generics.get(name), list):
             known = bounds.get(name) or context.generics.get(name) if each.type == "where_predicate" else None
             bounds[name] = [*(known if isinstance(known, list) else ()), *parts(field(each, "bounds"))]
-    return context._replace(generics={**context.generics, **bounds}) if bounds else context
+    return context.with_types(bounds) if bounds else context
 
 
 def _is_public(syntax: Syntax) -> bool:
@@ -71,30 +71,20 @@ class Collector:
 
     def crate(self, target: Target, build: Build) -> Module:
         if target.path not in self.modules:
-            self._file(
-                Context(
-                    target.path,
-                    self.new_module(target.name, None, target),
-                    build,
-                    posixpath.dirname(target.path),
-                )
-            )
+            root = self.new_module(target.name, None, target)
+            self._file(Context(target.path, root, build, posixpath.dirname(target.path)))
         return self.modules[target.path]
 
     def _file(self, context: Context) -> None:
         path, project = context.path, self.graph.project
         self.modules[path] = context.module
         named = any(spec.partition("::")[0] == path for spec in project.config.entry)
-        if (
-            context.module.target.role is not Role.PRODUCTION
-            and project.role(path) is Role.PRODUCTION
-            and not named
-        ):
-            project.set_role(path, context.module.target.role)
+        role = context.module.target.role
+        if role is not Role.PRODUCTION and project.role(path) is Role.PRODUCTION and not named:
+            project.set_role(path, role)
         root = parse_code(self.sources[path])
-        if root.has_error and (code := bare(self.sources[path])).count("{") != code.count("}"):
-            cause = f"syntax error near line {first_error_row(root) + 1}: braces do not balance; read in part"
-            self.graph.facts.skipped.append((path, cause))
+        if root.has_error:
+            self.graph.check_braces(path, bare(self.sources[path]), first_error(root).start_point[0] + 1)
         self.collect([root] if root.is_error else parts(root), context)
 
     def configured(self, attributes: list[Attribute], context: Context) -> Context:
@@ -140,12 +130,7 @@ class Collector:
             context.module.imports[text(field(syntax, "alias"))].append((text(field(syntax, "name")),))
         elif kind in ("const_item", "static_item"):
             name = f"{context.module.name}::{text(field(syntax, 'name'))}"
-            item = Global(
-                self.graph.share(Variable(name, path=context.path, line=context.line(syntax))),
-                context,
-                syntax,
-                attributes,
-            )
+            item = Global(self._shared(name, syntax, context), context, syntax, attributes)
             self.globals.append(item)
             self._declare(syntax, item, context, owner)
         elif kind == "type_item":
@@ -159,6 +144,9 @@ class Collector:
         elif syntax.is_error:
             self.collect([each for each in parts(syntax) if each.type in ITEMS], context, owner)
             self.unparsed.append((syntax, context))
+
+    def _shared(self, name: str, at: Syntax, context: Context) -> Variable[Type]:
+        return self.graph.share(Variable(name, path=context.path, line=context.line(at)))
 
     def _macro_call(self, syntax: Syntax, context: Context, owner: Impl | Record | None) -> None:
         """Many macros wrap plain items, as `cfg_if!` and `thread_local!` do."""
@@ -194,14 +182,8 @@ class Collector:
                 folder = (
                     posixpath.dirname(path) if paths or path.endswith("/mod.rs") else path.removesuffix(".rs")
                 )
-                self._file(
-                    Context(
-                        path,
-                        self.new_module(f"{outer.name}::{name}", outer, outer.target),
-                        context.build,
-                        folder,
-                    )
-                )
+                module = self.new_module(f"{outer.name}::{name}", outer, outer.target)
+                self._file(Context(path, module, context.build, folder))
             self._declare(syntax, self.modules[path], context, None)
 
     def _use(self, syntax: Syntax | None, prefix: tuple[str, ...], module: Module, is_public: bool) -> None:
@@ -213,7 +195,7 @@ class Collector:
             for each in parts(syntax):
                 self._use(each, prefix, module, is_public)
         elif syntax.type == "use_wildcard":
-            module.globs.append((prefix + segments(next(iter(parts(syntax)), None)), is_public))
+            module.globs.append((prefix + segments(first_part(syntax)), is_public))
         else:
             path = prefix + segments(field(syntax, "path") if syntax.type == "use_as_clause" else syntax)
             path = path[:-1] if len(path) > 1 and path[-1] == "self" else path
@@ -235,7 +217,7 @@ class Collector:
         if record is None:
             record = self._new_record(f"{context.module.name}::{name}", kind, syntax, attributes, context)
             self._declare(syntax, record, context, None)
-            record.context = context._replace(generics={**context.generics, "Self": record.type})
+            record.context = context.with_types({"Self": record.type})
         written = (each for each in parts(field(syntax, "type_parameters")) if "lifetime" not in each.type)
         record.parameters = [text(field(each, "name") or each) for each in written]
         if kind == "trait":
@@ -261,9 +243,7 @@ class Collector:
             name = text(field(each, "name")) if each.type == "field_declaration" else str(len(record.fields))
             kind = field(each, "type") if each.type == "field_declaration" else each
             if kind and name not in record.fields:
-                variable: Variable[Type] = self.graph.share(
-                    Variable(f"{record.name}::{name}", path=context.path, line=context.line(each))
-                )
+                variable = self._shared(f"{record.name}::{name}", each, context)
                 record.fields[name] = Field(
                     variable, kind, attributes, is_public or _is_public(each) or bool(record.enum)
                 )
@@ -279,16 +259,11 @@ class Collector:
         elif owner:
             prefix = owner.name
         if is_test(attributes):
-            context = context._replace(build=context.build._replace(only_tests=True))
-        line = context.line(name_syntax)
+            context = context.for_tests()
         node = Node(
-            f"{prefix}::{name}",
-            context.path,
-            line,
-            context.line(syntax, True),
-            "rust",
-            "function" if body else "junction",
+            f"{prefix}::{name}", context.path, context.line(name_syntax), context.line(syntax, True), "rust"
         )
+        node.kind = "function" if body else "junction"
         first = next(
             (each for each in parts(field(syntax, "parameters")) if each.type != "attribute_item"), None
         )
@@ -296,9 +271,8 @@ class Collector:
             first.type == "self_parameter" or text(field(first, "pattern")) == "self"
         )
         function = Function(
-            node,
-            self.graph.gate(node, context.build.condition),
-            Slot(node.name, "result", node.path, line),
+            node=node,
+            entry=self.graph.gate(node, context.build.condition),
             name=name,
             context=context,
             syntax=syntax,

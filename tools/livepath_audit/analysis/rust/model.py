@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias, TypeVar
 
 from livepath_audit.analysis.facts import Node
 from livepath_audit.analysis.native import graph
@@ -69,6 +69,12 @@ class Context(NamedTuple):
     def line(self, syntax: Syntax, end: bool = False) -> int:
         return (syntax.end_point if end else syntax.start_point)[0] + self.first_row + 1
 
+    def for_tests(self) -> Context:
+        return self._replace(build=self.build._replace(only_tests=True))
+
+    def with_types(self, types: Mapping[str, Type | list[Syntax] | None]) -> Context:
+        return self._replace(generics={**self.generics, **types})
+
 
 @dataclass(eq=False)
 class Field:
@@ -106,7 +112,7 @@ class Record:
 
     @property
     def variants(self) -> list[Record]:
-        return [each for members in self.members.values() for each in members if isinstance(each, Record)]
+        return only(Record, items_in(self.members))
 
     @property
     def type(self) -> Type:
@@ -130,17 +136,11 @@ class Impl:
 
 @dataclass(eq=False, kw_only=True)
 class Function(graph.Callee[Type]):
-    name: str
     context: Context
-    syntax: Syntax
-    body: Syntax | None
     attributes: list[Attribute]
-    is_public: bool
     # "", "self" or "&mut self". The receiver is the first of the parameters.
     receiver: str
     owner: Impl | Record | None
-    # Where a call through the trait arrives.
-    dispatch: Node | None = None
 
 
 @dataclass(eq=False)
@@ -162,5 +162,21 @@ class Alias:
 Item: TypeAlias = Module | Record | Function | Global | Alias
 
 
+Kind = TypeVar("Kind", bound=Item)
+
+
+def items_in(table: Mapping[str, list[Item]]) -> list[Item]:
+    return [each for items in table.values() for each in items]
+
+
+def only(kind: type[Kind], items: Iterable[Item]) -> list[Kind]:
+    return [each for each in items if isinstance(each, kind)]
+
+
 def trait_of(function: Function) -> str:
     return function.owner.trait_name if isinstance(function.owner, Impl) else ""
+
+
+def implementations(kind: Type | None, trait: str) -> list[Impl]:
+    """The blocks that implement a trait, given by its last name, for one of the project's types."""
+    return [impl for impl in kind.record.impls if impl.trait_name == trait] if kind and kind.record else []

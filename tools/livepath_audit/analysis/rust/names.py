@@ -14,7 +14,9 @@ from livepath_audit.analysis.rust.model import (
     Module,
     Record,
     Type,
+    only,
 )
+from livepath_audit.syntax.native.closure import reachable
 from livepath_audit.syntax.native.nodes import Syntax, descendants, field, parts, text
 from livepath_audit.syntax.rust.items import segments
 
@@ -135,11 +137,12 @@ class Names:
             return self.members(kind, path[1]) if len(path) == 2 else []
         return self.resolve(path, context.module)
 
+    def records(self, path: Syntax | None, context: Context) -> list[Record]:
+        """The structs, enums, variants and traits that a path may mean."""
+        return only(Record, self.lookup(segments(path), context))
+
     def supertraits(self, traits: Sequence[Record]) -> list[Record]:
-        found = list(traits)
-        for trait in found:
-            found += (each for each in self._traits(trait.bounds, trait.context) if each not in found)
-        return found
+        return reachable(traits, lambda trait: self._traits(trait.bounds, trait.context))
 
     def members(self, kind: Type | None, name: str) -> list[Item]:
         """Inherent members first, then those of trait implementations, then the traits' own."""
@@ -179,7 +182,7 @@ class Names:
         given = dict(
             zip((name for name in names if name[0] != "'"), (*arguments, *[None] * len(names)), strict=False)
         )
-        context = alias.context._replace(generics={**alias.context.generics, **given})
+        context = alias.context.with_types(given)
         return self.type_of(field(alias.syntax, "type"), context, depth + 1)
 
     def type_of(self, syntax: Syntax | None, context: Context, depth: int = 0) -> Type | None:
@@ -198,29 +201,16 @@ class Names:
             return inner[0] if len(inner) == 1 and "," not in text(syntax) else Type("tuple", None, inner)
         if kind in ("dynamic_type", "abstract_type", "bounded_type"):
             bounds = _bounds(syntax)
-            item = (
-                next(
-                    (
-                        each
-                        for each in parts(field(bounds[0], "type_arguments"))
-                        if text(field(each, "name")) == "Item"
-                    ),
-                    None,
-                )
-                if bounds
-                else None
-            )
+            arguments = parts(field(bounds[0], "type_arguments")) if bounds else []
+            item = next((each for each in arguments if text(field(each, "name")) == "Item"), None)
             traits = self._traits(bounds, context)
             if item and not traits:
                 return Type("iter", None, (self.type_of(field(item, "type"), context, depth),))
             return Type("?", None, self._call_signature(bounds, context, depth), traits)
         if kind in ("bracketed_type", "qualified_type"):
             return self.type_of(field(syntax, "type") or parts(syntax)[0], context, depth)
-        return (
-            self._named_type(syntax, context, depth)
-            if kind.startswith("generic_type") or kind.endswith("identifier")
-            else None
-        )
+        is_named = kind.startswith("generic_type") or kind.endswith("identifier")
+        return self._named_type(syntax, context, depth) if is_named else None
 
     def records_named_in(self, syntax: Syntax | None, context: Context) -> list[Record]:
         """Each type that is written anywhere in a type or signature, as `Name` is in `impl Into<Name>`."""
@@ -234,7 +224,7 @@ class Names:
         return self.type_of(member.syntax, _given(holder.record.context, given))
 
     def result_type(self, function: Function, holder: Type | None, passed: list[Type | None]) -> Type | None:
-        """What a call returns, with the type parameters that its receiver and arguments resolve_pending."""
+        """What a call returns, with the type parameters that its receiver and arguments settle."""
         context = function.context
         if not any(isinstance(each, list) for each in context.generics.values()):
             return function.returns
@@ -278,7 +268,7 @@ def _given(context: Context, arguments: Iterable[tuple[str, Type | None]]) -> Co
         for name, kind in arguments
         if isinstance(context.generics.get(name), list) and kind and (kind.record or kind.traits)
     }
-    return context._replace(generics={**context.generics, **known})
+    return context.with_types(known)
 
 
 def _bounds(syntax: Syntax) -> list[Syntax]:

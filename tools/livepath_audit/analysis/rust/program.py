@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from itertools import product
 
 from livepath_audit.analysis.facts import UNKNOWN, Node, Slot, Stage, Store
@@ -13,14 +13,15 @@ from livepath_audit.analysis.rust.builders import declared_options
 from livepath_audit.analysis.rust.items import Collector
 from livepath_audit.analysis.rust.model import (
     Alias,
-    Context,
     Function,
     Global,
     Impl,
-    Item,
     Record,
     Type,
     Variable,
+    items_in,
+    only,
+    trait_of,
 )
 from livepath_audit.analysis.rust.names import Names, records_in
 from livepath_audit.syntax.native.nodes import field, part, parts, text
@@ -32,10 +33,6 @@ _IMPLEMENTED = re.compile(r"\b(\w++)(?:<[^{};]{0,200}>)?\s+for\s")
 def is_tracked(kind: Type | None) -> bool:
     """Whether values of this type are worth a slot."""
     return kind is not None and kind.name[0] != "?" and (not kind.record or kind.record.kind == "enum")
-
-
-def functions_in(members: Mapping[str, list[Item]]) -> Iterator[Function]:
-    return (each for items in members.values() for each in items if isinstance(each, Function))
 
 
 class Program:
@@ -95,10 +92,8 @@ class Program:
             kind = next((each.type for each in beside), None)
         if trait := field(impl.syntax, "trait"):
             impl.trait_name = segments(trait)[-1]
-            found = self.names.lookup(segments(trait), impl.context)
-            impl.trait = next(
-                (each for each in found if isinstance(each, Record) and each.kind == "trait"), None
-            )
+            found = self.names.records(trait, impl.context)
+            impl.trait = next((each for each in found if each.kind == "trait"), None)
         impl.record = kind.record if kind else None
         if kind and not trait and (owner := kind.record or next(iter(kind.traits), None)):
             for name, members in impl.members.items():
@@ -107,9 +102,9 @@ class Program:
             holder.impls.append(impl)
         if impl.trait and kind and not kind.record:
             kind = kind._replace(traits=(*kind.traits, impl.trait))
-        for member in (each for members in impl.members.values() for each in members):
+        for member in items_in(impl.members):
             if isinstance(member, Function | Global | Alias):
-                member.context = _with_self(member.context, kind)
+                member.context = member.context.with_types({"Self": kind})
 
     def _type_function(self, function: Function) -> None:
         context, node = function.context, function.node
@@ -129,11 +124,12 @@ class Program:
                         f"{node.name}.{variable.name}", "parameter", node.path, context.line(each)
                     )
                     # Rust has no default arguments. `None` is how a caller leaves one out.
-                    if kind and kind.name == "Option" and function.body and not _is_of_trait(function):
+                    is_of_trait = isinstance(function.owner, Record) or trait_of(function)
+                    if kind and kind.name == "Option" and function.body and not is_of_trait:
                         variable.term.default, variable.term.function = terms.NULL, node
                 function.parameters.append(variable)
         if isinstance(function.owner, Record):
-            function.dispatch = self.graph.node(node.name, node.path, node.line)
+            function.dispatch = self.graph.junction(node)
         self.functions_named[function.name].append(function)
 
     def fields_named(self, name: str) -> tuple[Variable, ...]:
@@ -141,13 +137,9 @@ class Program:
 
     def address(self, function: Function) -> Node:
         """What is reached by a call whose arguments are not matched up."""
-        if function.dispatch is None:
-            return self.graph.unknown_call(function)
-        node = self.graph.node(function.node.name, function.node.path, function.node.line)
-        self.graph.edge(node, function.dispatch, node.line)
-        for parameter in function.parameters:
-            self.graph.store(parameter, UNKNOWN, node)
-        return node
+        if function.dispatch:
+            return self.graph.with_any_arguments(function, function.dispatch)
+        return self.graph.unknown_call(function)
 
     def methods_named(self, name: str, foreign: bool = False, dotted: bool = False) -> Node | None:
         """Leads to each associated function of this name.
@@ -162,7 +154,7 @@ class Program:
     def overwritten(self, record: Record) -> Node:
         """Reached when a value is made out of sight."""
         if record.overwritten is None:
-            node = record.overwritten = self.graph.node(record.name, record.used.path, record.used.line)
+            node = record.overwritten = self.graph.junction(record.used)
             self.graph.edge(node, record.built, node.line)
             for each in (record, *record.variants):
                 for member in each.fields.values():
@@ -180,36 +172,17 @@ class Program:
             elif impl.trait_name:
                 self._foreign_trait(impl)
         for trait in self._implemented_by_macros():
-            for function in functions_in(trait.members):
+            for function in only(Function, items_in(trait.members)):
                 if function.body and function.dispatch:
                     doubt = "an implementation that a macro writes may leave it in force"
                     self.graph.edge(function.dispatch, function.entry, function.node.line, doubt)
                     keys = product([function.name], (False, True), (False, True))
                     for junction in filter(None, map(self._by_name.get, keys)):
-                        self.graph.edge(
-                            junction, self.graph.unknown_call(function), function.node.line, doubt
-                        )
+                        self.graph.hidden_call(junction, function, doubt)
         for (name, foreign, dotted), junction in self._by_name.items():
             for function in (each for each in self.functions_named[name] if each.receiver or not dotted):
-                if isinstance(owner := function.owner, Impl) and not (foreign and owner.record):
-                    self.graph.edge(
-                        junction,
-                        self.graph.unknown_call(function),
-                        function.node.line,
-                        BY_NAME,
-                        _needs(owner, function),
-                    )
-                elif isinstance(owner, Record) and function.body:
-                    # An implementation that a macro writes is not seen, and may leave the default in force.
-                    heirs = [
-                        each
-                        for each in owner.impls
-                        if name not in each.members and not (foreign and each.record)
-                    ]
-                    for needs in [_needs(each, function) for each in heirs] or ([] if owner.impls else [()]):
-                        self.graph.edge(
-                            junction, self.graph.unknown_call(function), function.node.line, BY_NAME, needs
-                        )
+                for needs in _needs_by_name(function, foreign):
+                    self.graph.hidden_call(junction, function, BY_NAME, needs)
 
     def _implemented_by_macros(self) -> list[Record]:
         bodies = [text(each) for definitions in self.collector.macros.values() for each in definitions]
@@ -245,45 +218,35 @@ class Program:
 
     def _associated_types(self, impl: Impl) -> None:
         anchor = impl.record.used if impl.record else self.graph.start
-        for alias in (each for members in impl.members.values() for each in members):
-            if isinstance(alias, Alias):
-                for record in self.names.records_named_in(field(alias.syntax, "type"), alias.context):
-                    self.graph.edge(anchor, record.used, anchor.line)
+        for alias in only(Alias, items_in(impl.members)):
+            for record in self.names.records_named_in(field(alias.syntax, "type"), alias.context):
+                self.graph.edge(anchor, record.used, anchor.line)
 
     def _dispatch(self, impl: Impl, trait: Record) -> None:
         """Join each of a trait's methods to this implementation of it, or to the default."""
-        for declared in functions_in(trait.members):
+        for declared in only(Function, items_in(trait.members)):
             if declared.dispatch is None:
                 continue
-            chosen = [each for each in impl.members.get(declared.name, ()) if isinstance(each, Function)]
+            chosen = only(Function, impl.members.get(declared.name, ()))
             for function in chosen or [declared]:
                 self.graph.edge(
                     declared.dispatch, function.entry, function.node.line, needs=_needs(impl, function)
                 )
-                for given, taken in zip(declared.parameters, function.parameters, strict=False):
-                    if function is not declared:
-                        self.graph.store(taken, given.term, declared.dispatch)
+                self.graph.forward_arguments(declared, function, declared.dispatch)
 
     def _foreign_trait(self, impl: Impl) -> None:
         """Code outside the tree calls these, once it has the type to call them on."""
-        doubt = (
-            ""
-            if impl.trait_name == "Drop"
-            else f"code outside the tree may call it through {impl.trait_name}"
-        )
+        name = impl.trait_name
+        doubt = "" if name == "Drop" else f"code outside the tree may call it through {name}"
         written = [field(impl.syntax, "type"), *parts(field(field(impl.syntax, "trait"), "type_arguments"))]
         records = [
             record for each in written for record in records_in(self.names.type_of(each, impl.context))
         ]
-        for function in functions_in(impl.members):
+        for function in only(Function, items_in(impl.members)):
             anchor = (_needs(impl, function) or [each.used for each in records] or [self.graph.start])[0]
             # A conversion needs a value to convert.
-            needs = tuple(each.used for each in records) if impl.trait_name in ("From", "TryFrom") else ()
-            self.graph.edge(anchor, self.graph.unknown_call(function), function.node.line, doubt, needs)
-
-
-def _is_of_trait(function: Function) -> bool:
-    return isinstance(function.owner, Record) or bool(function.owner and function.owner.trait_name)
+            needs = tuple(each.used for each in records) if name in ("From", "TryFrom") else ()
+            self.graph.hidden_call(anchor, function, doubt, needs)
 
 
 def _needs(impl: Impl, function: Function) -> tuple[Node, ...]:
@@ -291,5 +254,15 @@ def _needs(impl: Impl, function: Function) -> tuple[Node, ...]:
     return () if impl.record is None else (impl.record.built if function.receiver else impl.record.used,)
 
 
-def _with_self(context: Context, kind: Type | None) -> Context:
-    return context._replace(generics={**context.generics, "Self": kind})
+def _needs_by_name(function: Function, foreign: bool) -> list[tuple[Node, ...]]:
+    """What a call that is matched by name needs, for each `impl` through which it may get to the function."""
+    owner, impls = function.owner, []
+    if isinstance(owner, Impl):
+        impls = [owner]
+    elif owner and function.body:
+        if not owner.impls:
+            return [
+                ()
+            ]  # An implementation that a macro writes is not seen, and may leave the default in force.
+        impls = [each for each in owner.impls if function.name not in each.members]
+    return [_needs(each, function) for each in impls if not (foreign and each.record)]

@@ -1,16 +1,29 @@
 """Where Rust programs start: `main`, tests, entries, the public API, and what macros register."""
 
 import re
+from collections.abc import Iterator
 
 from livepath_audit.analysis.facts import UNKNOWN, Export, Node, Setting, Slot
 from livepath_audit.analysis.native.graph import names_symbol
 from livepath_audit.analysis.rust import derives
 from livepath_audit.analysis.rust.attributes import Build, is_test, registrar
-from livepath_audit.analysis.rust.model import Context, Function, Global, Impl, Item, Module, Record
+from livepath_audit.analysis.rust.model import (
+    Context,
+    Function,
+    Global,
+    Impl,
+    Item,
+    Module,
+    Record,
+    implementations,
+    items_in,
+    only,
+)
 from livepath_audit.analysis.rust.names import records_in
-from livepath_audit.analysis.rust.program import Program, functions_in
-from livepath_audit.analysis.rust.walk.body import Body
+from livepath_audit.analysis.rust.program import Program
+from livepath_audit.analysis.rust.walk.body import new_walk
 from livepath_audit.project.roles import Role
+from livepath_audit.syntax.native.closure import reachable
 from livepath_audit.syntax.native.nodes import text
 from livepath_audit.syntax.rust.grammar import parse_code
 
@@ -56,14 +69,10 @@ class Roots:
         attribute = registrar(
             function.attributes + (function.owner.attributes if isinstance(function.owner, Impl) else [])
         )
+        is_in_binary_root = not module.parent and not module.target.is_library
         if is_test(function.attributes):
             self.graph.root_function(function, "test", Role.TEST)
-        elif (
-            function.name == "main"
-            and not function.owner
-            and not module.parent
-            and not module.target.is_library
-        ):
+        elif function.name == "main" and not function.owner and is_in_binary_root:
             if role is not Role.PRODUCTION or self.project.config.discover:
                 self.graph.root_function(function, "main", role)
         elif attribute and role is not Role.PRODUCTION:
@@ -73,14 +82,11 @@ class Roots:
         elif attribute:
             self.graph.facts.exports.append(Export("", function.name, self.graph.unknown_call(function)))
             doubt = f"#[{attribute}] may hand it to code outside the tree"
-            self.graph.edge(self.graph.start, self.graph.unknown_call(function), function.node.line, doubt)
+            self.graph.hidden_call(self.graph.start, function, doubt)
 
     def _start_of(self, context: Context, line: int) -> Node:
         node = self.graph.node(context.module.name, context.path, line, "module")
-        if (role := self._role(context)) is Role.PRODUCTION:
-            self.graph.edge(self.graph.start, self.graph.gate(node, context.build.condition), line)
-        else:
-            self.graph.root(node, "module", role)
+        self.graph.run_at_start(node, self._role(context), context.build.condition)
         return node
 
     def _add_mentions(self) -> None:
@@ -88,8 +94,8 @@ class Roots:
             code = text(syntax) + ("!" if syntax.type.endswith("identifier") else "")
             definitions = self.program.collector.macros.get(code.partition("!")[0], [])
             if any(re.search(r"#\[(?:\w+::)?test\b", each) for each in (code, *map(text, definitions))):
-                context = context._replace(build=context.build._replace(only_tests=True))
-            walk = Body(self.program, context, self._start_of(context, context.line(syntax))).walk
+                context = context.for_tests()
+            walk = new_walk(self.program, context, self._start_of(context, context.line(syntax)))
             walk.mention(code, syntax, "a macro outside any function names it")
         for item in self.program.globals:
             if registrar(item.attributes):
@@ -108,7 +114,7 @@ class Roots:
             examples = _doctests(source) if module.target.is_library and "```" in source else ""
             if examples:
                 context = Context(path, module, Build(only_tests=True), "")
-                walk = Body(self.program, context, self._start_of(context, 1)).walk
+                walk = new_walk(self.program, context, self._start_of(context, 1))
                 walk.mention(examples, parse_code(""), "an example in the documentation names it")
 
     def _attribute_names(self, record: Record, code: str) -> None:
@@ -119,12 +125,8 @@ class Roots:
         )
         for path in dict.fromkeys(paths):
             for item in self.program.names.lookup(path.split("::"), record.context):
-                inside = (
-                    [each for items in item.items.values() for each in items]
-                    if isinstance(item, Module)
-                    else []
-                )
-                for each in (item, *(each for each in inside if "with" in code)):
+                inside = items_in(item.items) if isinstance(item, Module) and "with" in code else []
+                for each in (item, *inside):
                     if isinstance(each, Function):
                         self.graph.edge(record.used, self.program.address(each), record.used.line, doubt)
                     elif isinstance(each, Global):
@@ -132,39 +134,27 @@ class Roots:
 
     def _public(self, items: list[Item]) -> list[Item]:
         """All that code outside can name through these items, or get hold of."""
-        names, found = self.program.names, dict.fromkeys(items)
-        for item in items:
-            inner: list[Item] = []
-            if isinstance(item, Module):
-                inner += (each for name in sorted(item.public) for each in names.in_module(item, name))
-                inner += (each for path, public in item.globs if public for each in names.resolve(path, item))
-            elif isinstance(item, Record):
-                members = (each for items in item.members.values() for each in items)
-                inner += (
-                    m for m in members if not isinstance(m, Function) or m.is_public or item.kind == "trait"
-                )
-                inner += (
-                    r
-                    for each in item.fields.values()
-                    if each.is_public
-                    for r in records_in(each.variable.type)
-                )
-                for impl in (
-                    each for each in item.impls if item.kind != "trait" and each.trait_name != "Drop"
-                ):
-                    inner += functions_in(impl.members) if impl.trait_name and not impl.trait else ()
-            elif isinstance(item, Function):
-                inner += records_in(item.returns)
-            elif not isinstance(item, Global):
-                inner += records_in(names.type_of(item.syntax.child_by_field_name("type"), item.context))
-            new = [each for each in dict.fromkeys(inner) if each not in found]
-            found.update(dict.fromkeys(new))
-            items += new
-        return [
-            each
-            for each in items
-            if not isinstance(each, Module) and self._role(each.context) is Role.PRODUCTION
-        ]
+        found = reachable(items, self._offered_by)
+        return [e for e in found if not isinstance(e, Module) and self._role(e.context) is Role.PRODUCTION]
+
+    def _offered_by(self, item: Item) -> Iterator[Item]:
+        names = self.program.names
+        if isinstance(item, Module):
+            yield from (each for name in sorted(item.public) for each in names.in_module(item, name))
+            yield from (each for path, public in item.globs if public for each in names.resolve(path, item))
+        elif isinstance(item, Record):
+            for member in items_in(item.members):
+                if not isinstance(member, Function) or member.is_public or item.kind == "trait":
+                    yield member
+            for each in item.fields.values():
+                yield from records_in(each.variable.type) if each.is_public else ()
+            for impl in item.impls if item.kind != "trait" else ():
+                if not impl.trait and impl.trait_name not in ("", "Drop"):
+                    yield from only(Function, items_in(impl.members))
+        elif isinstance(item, Function):
+            yield from records_in(item.returns)
+        elif not isinstance(item, Global):
+            yield from records_in(names.type_of(item.syntax.child_by_field_name("type"), item.context))
 
     def _expose(self, item: Item, kind: str) -> None:
         """Callers outside the tree pass anything. A public field that has a default is a setting."""
@@ -181,9 +171,7 @@ class Roots:
             self._exposed.add(item)
             is_open = all(each.is_public for each in item.fields.values())
             self.graph.edge(start, item.built if is_open or kind == "entry" else item.used, item.used.line)
-            has_default = "Default" in derives.derives(item) or any(
-                each.trait_name == "Default" for each in item.impls
-            )
+            has_default = "Default" in derives.derives(item) or implementations(item.type, "Default")
             for member in (each for each in item.fields.values() if each.is_public):
                 variable = member.variable
                 self.graph.expose(variable, item.used)

@@ -3,21 +3,15 @@
 import re
 from dataclasses import dataclass
 
-from livepath_audit.syntax.native.nodes import Syntax, field, part, parts, text
+from livepath_audit.syntax.native.nodes import Syntax, field, part, parts, text, words
 
 _WRAPPERS = frozenset({"reference", "parenthesized", "attributed", "variadic"})
 _TEMPLATES = frozenset({"template_type", "template_function", "template_method"})
 _SPECIFIERS = re.compile(
     r"\b(?:static|virtual|extern|explicit|const|constexpr|volatile|noreturn|_Noreturn|(?:con|de)structor)\b"
 )
-_SPECIFIER_KINDS = frozenset(
-    {
-        "storage_class_specifier",
-        "type_qualifier",
-        "virtual",
-        "explicit_function_specifier",
-        "attribute_declaration",
-    }
+_SPECIFIER_KINDS = words(
+    "storage_class_specifier type_qualifier virtual explicit_function_specifier attribute_declaration"
 )
 
 
@@ -91,8 +85,8 @@ def segments(syntax: Syntax) -> tuple[list[str], list[Syntax]]:
 
 
 def specifiers(declaration: Syntax) -> set[str]:
-    words = [text(child) for child in declaration.children if child.type in _SPECIFIER_KINDS]
-    return set(_SPECIFIERS.findall(" ".join(words)))
+    written = [text(child) for child in declaration.children if child.type in _SPECIFIER_KINDS]
+    return set(_SPECIFIERS.findall(" ".join(written)))
 
 
 def template_parameters(parameters: Syntax | None) -> list[str]:

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 from livepath_audit.syntax.cpp.declarators import unwrap
 from livepath_audit.syntax.cpp.preprocessor import SourceTree
-from livepath_audit.syntax.cpp.refusals import Refusals, arms_of
+from livepath_audit.syntax.cpp.refusals import Refusals
 from livepath_audit.syntax.model import GuardKind
 from livepath_audit.syntax.native.mutants import STILL_USED, Edit, Variant, edit, may_leave
-from livepath_audit.syntax.native.nodes import Syntax, field, part, text
+from livepath_audit.syntax.native.nodes import Syntax, arms_of, field, part, text
 
 NEVER = "{{ if (0) {{ {0} }} }}"
 STATEMENTS = frozenset({"if_statement", "case_statement", "throw_statement", "declaration"})

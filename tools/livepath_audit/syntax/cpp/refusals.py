@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Protocol
 
 from livepath_audit.syntax.cpp.declarators import segments
-from livepath_audit.syntax.native.nodes import Syntax, field, parts, text
+from livepath_audit.syntax.native.nodes import Syntax, arms_of, field, first_part, parts, text
 
 _SUCCESS = re.compile(r"0|\w*(?:SUCCESS|Success)|(?:\w+::)*(?:k?OK|k?Ok|OkStatus)(?:\(\))?")
 _ERROR_VALUE = re.compile(
@@ -36,11 +36,6 @@ class Callee(Protocol):
     def specifiers(self) -> set[str]: ...
 
 
-def arms_of(conditional: Syntax) -> tuple[Syntax | None, Syntax | None]:
-    """The statements that an `if` runs when its condition is true, and when it is false."""
-    return field(conditional, "consequence"), next(iter(parts(field(conditional, "alternative"))), None)
-
-
 class Refusals:
     def __init__(self, functions_named: Callable[[str], Sequence[Callee] | None]) -> None:
         """`functions_named` gives the project's functions of a name, to see whether they ever return."""
@@ -60,7 +55,7 @@ class Refusals:
             return bool(_COMPLAINT.search(text(last)))
         if last.type not in ("return_statement", "co_return_statement"):
             return self._aborts(last, _MOST_CALLS)
-        result = text(next(iter(parts(last)), None))[:200].strip("() ")
+        result = text(first_part(last))[:200].strip("() ")
         if in_main and not _SUCCESS.fullmatch(result) and (result.isdigit() or _COMPLAINT.search(result)):
             return True
         if _ERROR_VALUE.fullmatch(result) and not _SUCCESS.fullmatch(result.removesuffix("(")):
@@ -76,7 +71,7 @@ class Refusals:
     def _aborts(self, statement: Syntax, calls_left: int) -> bool:
         if statement.type == "throw_statement":
             return True
-        call = next(iter(parts(statement)), None) if statement.type == "expression_statement" else None
+        call = first_part(statement) if statement.type == "expression_statement" else None
         if call and _FATAL_LOG.match(text(call)[:60]):
             return True
         callee = field(call, "function")

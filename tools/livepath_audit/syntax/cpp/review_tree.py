@@ -6,7 +6,7 @@ from livepath_audit.syntax.cpp.conventions import CASTS, TEST_BLOCK
 from livepath_audit.syntax.cpp.declarations import UNNAMED, Declaration, read_declarations
 from livepath_audit.syntax.cpp.repair import BLOCK, block_macro, block_name
 from livepath_audit.syntax.cpp.source import Unit, readable, unquote
-from livepath_audit.syntax.native.nodes import Syntax, descendants, field, part, parts, text
+from livepath_audit.syntax.native.nodes import Syntax, descendants, field, first_part, part, parts, text
 from livepath_audit.syntax.native.review_tree import NativeReader
 from livepath_audit.syntax.tree import Function, Node, call
 
@@ -186,7 +186,7 @@ class _Reader(NativeReader):
         if kind == "try_statement":
             return Node("try", "", line, *self.nodes(parts(syntax)))
         if kind == "catch_clause":
-            caught = next(iter(parts(field(syntax, "parameters"))), None)
+            caught = first_part(field(syntax, "parameters"))
             sort = Node("name", text(field(caught, "type")) or "...", line)
             return Node("handler", _declared(field(caught, "declarator")), line, sort, self.block(body, line))
         if kind == "switch_statement":

@@ -1,10 +1,22 @@
 """The transitive closure of a graph, such as that of includes or of glob imports."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from typing import Generic, TypeVar
 
 T = TypeVar("T", bound=Hashable)
+
+
+def reachable(starts: Iterable[T], successors: Callable[[T], Iterable[T]]) -> list[T]:
+    """The starts, and then all that they lead to, nearest first."""
+    found = list(dict.fromkeys(starts))
+    seen = set(found)
+    for vertex in found:
+        for each in successors(vertex):
+            if each not in seen:
+                seen.add(each)
+                found.append(each)
+    return found
 
 
 class Closure(Generic[T]):

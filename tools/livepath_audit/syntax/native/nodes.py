@@ -45,6 +45,15 @@ def parts(node: Syntax | None) -> list[Syntax]:
     return [child for child in node.named_children if not child.is_extra or child.is_error] if node else []
 
 
+def first_part(node: Syntax | None) -> Syntax | None:
+    return next(iter(parts(node)), None)
+
+
+def arms_of(conditional: Syntax) -> tuple[Syntax | None, Syntax | None]:
+    """The code that an `if` runs when its condition is true, and when it is false."""
+    return field(conditional, "consequence"), first_part(field(conditional, "alternative"))
+
+
 def part(node: Syntax | None, kind: str) -> Syntax | None:
     return next((child for child in node.children if child.type == kind), None) if node else None
 
@@ -75,12 +84,17 @@ def is_misread(node: Syntax, block: str) -> bool:
     return node.has_error and any(each.is_error for each in descendants(node, ("ERROR", block)))
 
 
-def first_error_row(node: Syntax) -> int:
+def first_error(node: Syntax) -> Syntax:
     while not node.is_error and (inner := next((child for child in node.children if child.has_error), None)):
         node = inner
-    return node.start_point[0]
+    return node
 
 
 def one_line(code: str) -> str:
     code = " ".join(code[: 20 * _MOST_QUOTED].split()).rstrip(";")
     return code if len(code) <= _MOST_QUOTED else code[: _MOST_QUOTED - 3] + "..."
+
+
+def words(listed: str) -> frozenset[str]:
+    """A set of names, written with spaces between them."""
+    return frozenset(listed.split())

@@ -22,7 +22,7 @@ from livepath_audit.syntax.native.mutants import (
     may_leave,
     without_calls,
 )
-from livepath_audit.syntax.native.nodes import WORD, Syntax, field, part, parts, text, walk
+from livepath_audit.syntax.native.nodes import WORD, Syntax, arms_of, field, part, parts, text, walk
 from livepath_audit.syntax.registry import RUST, language_of
 from livepath_audit.syntax.rust import guards
 from livepath_audit.syntax.rust.grammar import (
@@ -216,7 +216,7 @@ class File(NativeFile):
                 )
 
     def _conditional(self, tree: _Tree, node: Syntax) -> Iterator[Guard]:
-        arms = [arm for arm in guards.arms_of(node) if arm]
+        arms = [arm for arm in arms_of(node) if arm]
         refusing = [arm for arm in arms if guards.refuses(arm)]
         for arm in (refusing or [arm for arm in arms if may_leave(tree, arm)])[:1]:
             variants = partial(guards.without_conditional, tree, node, arm)

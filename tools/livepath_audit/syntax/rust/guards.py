@@ -35,11 +35,6 @@ def refuses(arm: Syntax | None) -> bool:
     return bool(arm and _REFUSAL.match((arm.text or b"")[:100].decode(errors="replace")))
 
 
-def arms_of(conditional: Syntax) -> tuple[Syntax | None, Syntax | None]:
-    """The code that an `if` runs when its condition is true, and when it is false."""
-    return field(conditional, "consequence"), next(iter(parts(field(conditional, "alternative"))), None)
-
-
 def is_refusing_arm(arm: Syntax) -> bool:
     """Whether an arm of a `match` is a guard. One that only passes an error on is not."""
     return refuses(field(arm, "value")) and not _PASSES_ERROR_ON.fullmatch(text(arm))

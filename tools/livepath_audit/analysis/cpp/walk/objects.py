@@ -1,11 +1,10 @@
 """Passing arguments and making objects: conversions, constructors, braces and aggregates."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from livepath_audit.analysis.cpp import overloads
 from livepath_audit.analysis.cpp.model import Data, Function, Scope, Type, Value, Variable
-from livepath_audit.analysis.cpp.names import category, class_of, element_of, is_known
+from livepath_audit.analysis.cpp.names import category, class_behind, class_of, element_of, is_known
 from livepath_audit.analysis.cpp.walk import values
 from livepath_audit.analysis.cpp.walk.state import Argument, Walk, owned_by
 from livepath_audit.analysis.facts import OBJECT, UNKNOWN
@@ -22,220 +21,202 @@ def choose(candidates: list[Function], arguments: Sequence[Argument]) -> tuple[l
     return overloads.choose(candidates, [each.type for each in arguments])
 
 
-@dataclass
-class Objects:
-    walk: Walk
-
-    def invoke(
-        self, function: Function, arguments: Sequence[Argument], at: Syntax, doubt: str, virtual: bool
-    ) -> None:
-        """Call one function: reach it, and store each argument in its parameter."""
-        walk = self.walk
-        walk.reach(walk.program.dispatch(function) if virtual else function.entry, at, doubt)
-        walk.use(function.returns, at)
-        for index, (parameter, variable) in enumerate(
-            zip(function.signature, function.parameters, strict=True)
-        ):
-            if index >= len(arguments):
-                if parameter.omitted:
-                    walk.reach(parameter.omitted, at)
-                else:
-                    walk.graph.store(variable, UNKNOWN, walk.place)
-                continue
-            value = arguments[index].value
-            if value is None:
-                given = walk.escape_functions(self.braces(variable.type, arguments[index].syntax), at)
+def invoke(
+    walk: Walk, function: Function, arguments: Sequence[Argument], at: Syntax, doubt: str, virtual: bool
+) -> None:
+    """Call one function: reach it, and store each argument in its parameter."""
+    walk.reach(walk.program.dispatch(function) if virtual else function.entry, at, doubt)
+    walk.use(function.returns, at)
+    for index, (parameter, variable) in enumerate(zip(function.signature, function.parameters, strict=True)):
+        if index >= len(arguments):
+            if parameter.omitted:
+                walk.reach(parameter.omitted, at)
             else:
-                given = self.convert(value, variable.type, at)
-                if parameter.is_output:
-                    walk.escape(value)
-                if variable.type == Type("void", pointers=1):
-                    self.overwrite(value.type, at)
-            is_spread = any(each.syntax.type == "parameter_pack_expansion" for each in arguments[: index + 1])
-            walk.graph.store(variable, UNKNOWN if is_spread else given.term, walk.place)
-        forwards = bool(function.context.template_parameters)
-        for argument in arguments[len(function.signature) :]:
-            value = argument.value or walk.escape_functions(self.braces(None, argument.syntax), at)
-            if forwards:
-                walk.escape(value)
-
-    def overwrite(self, kind: Type | None, at: Syntax) -> None:
-        """The bytes of such an object are written or read directly, so its fields may hold anything."""
-        if kind and kind.record and kind.record.is_class:
-            self.walk.reach(self.walk.program.overwritten(kind.record), at)
-
-    def convert(self, value: Value, kind: Type | None, at: Syntax) -> Value:
-        """The value as a variable of this type would hold it."""
-        if kind and kind.name == "optional" and kind.arguments and (inner := class_of(kind.arguments[0])):
-            if category(value.type) not in ("optional", "nullptr"):
-                self.convert(value, kind.arguments[0], at)
-            if class_of(value.type) is inner:
-                return values.of(OBJECT, kind)
-        if kind and kind.name == "unique_ptr":
-            self.walk.instantiate(owned_by(kind), at)
-        record, source = class_of(kind), class_of(value.type)
-        if record and not (source and record in source.with_bases()):
-            implicit = [
-                each for each in record.constructors if each.accepts(1) and "explicit" not in each.specifiers
-            ]
-            chosen, doubt = overloads.choose(implicit, [value.type])
-            doubt = doubt if is_known(value.type) else _BY_CONVERSION
-            for constructor in chosen:
-                self.walk.reach(record.built, at, doubt)
-                self.walk.reach(self.walk.graph.unknown_call(constructor), at, doubt)
-        converted = values.of(values.converted(value, kind), kind)
-        converted.targets = value.targets
-        return converted
-
-    def construct(
-        self, kind: Type | None, arguments: list[Argument], at: Syntax, as_base: bool = False
-    ) -> Value:
-        """Make an object, with the constructors that fit the arguments."""
-        self.walk.use(kind, at)
-        owned = owned_by(kind)
-        self.walk.instantiate(
-            [each for each in owned if not as_base or class_of(each) is not self.walk.context.scope], at
-        )
-        record = class_of(kind)
-        if record is None:
-            return self._construct_other(kind, arguments, at)
-        if not as_base:
-            self.walk.reach(record.built, at)
-        constructors = record.constructors + [
-            each for base in record.bases if base.short_name in record.aliases for each in base.constructors
-        ]
-        source = class_of(arguments[0].type) if len(arguments) == 1 else None
-        if source and record in source.with_bases():
-            constructors = [
-                each
-                for each in constructors
-                if each.parameters and class_of(each.parameters[0].type) is record
-            ]
-        elif not constructors:
-            self._aggregate(record, [(each.syntax, each.value) for each in arguments], at)
-        elif not arguments:
-            constructors = [each for each in constructors if each.accepts(0)]
-        chosen, doubt = choose(constructors, arguments)
-        for constructor in chosen:
-            self.invoke(constructor, arguments, at, doubt, virtual=False)
-        return values.unknown(kind)
-
-    def _construct_other(self, kind: Type | None, arguments: list[Argument], at: Syntax) -> Value:
-        if not arguments:
-            return values.of(values.zero(kind), kind)
-        if len(arguments) == 1 and arguments[0].value and category(kind) not in ("", "container"):
-            return self.convert(arguments[0].value, kind, at)
-        if kind and kind.name == "optional":
-            self.walk.instantiate(kind.arguments, at)
-        self.pass_to_library(arguments, at, writes=not category(kind))
-        return values.unknown(kind)
-
-    def pass_to_library(
-        self, arguments: Sequence[Argument], at: Syntax, writes: bool, element: Type | None = None
-    ) -> None:
-        """Give arguments to code that is out of sight."""
-        for argument in arguments:
-            if argument.value is None:
-                self.walk.escape_functions(self.braces(element, argument.syntax), at)
-            elif writes and not self.walk.context.file.is_c:
-                self.walk.escape(argument.value)
-
-    def initial(self, kind: Type | None, syntax: Syntax | None, at: Syntax) -> Value:
-        """The value that an initialiser gives to a variable. Its functions are left to the caller."""
-        if syntax is None:
-            return self.construct(kind, [], at)
-        if syntax.type == "initializer_list":
-            return self.braces(kind, syntax)
-        if syntax.type == "argument_list":
-            if (
-                not class_of(kind)
-                and len(inner := parts(syntax)) == 1
-                and category(kind) in ("pointer", "handle")
-            ):
-                return self.initial(kind, inner[0], at)
-            return self.construct(kind, self.walk.arguments(syntax), at)
-        if text(syntax) == "__empty":
-            return self.construct(kind, [], at)
-        return self.convert(self.walk.visit.expression(syntax), kind, at)
-
-    def braces(self, kind: Type | None, syntax: Syntax) -> Value:
-        """The value of `{...}` as an object of this type: a constructor call, an aggregate or a list."""
-        walk = self.walk
-        items, record = parts(syntax), class_of(kind)
-        if record and not record.constructors:
-            self.construct(kind, [], syntax)
-            self._aggregate(record, [(each, None) for each in items], syntax)
-            return values.unknown(kind)
-        if kind and kind.name == "optional" and items and kind.arguments and class_of(kind.arguments[0]):
-            self.braces(kind.arguments[0], syntax)
-            return values.unknown(kind)
-        is_list = category(kind) == "container" or (kind and (kind.name == "array" or kind.pointers))
-        if not is_list and (record or category(kind)):
-            return self.construct(kind, walk.arguments(syntax), syntax)
-        self.construct(kind, [], syntax)
-        result = values.of(UNKNOWN if items else values.zero(kind), kind)
-        for index, item in enumerate(items):
-            element = element_of(kind) if is_list else None
-            if kind and kind.name in ("pair", "tuple") and index < len(kind.arguments):
-                element = kind.arguments[index]
-            if item.type == "initializer_pair":
-                for variable in walk.program.fields_named(_designated(item)):
-                    walk.graph.store(variable, UNKNOWN, walk.place)
-                item = field(item, "value") or item
-            nested = item.type == "initializer_list"
-            if (
-                kind
-                and kind.name == "array"
-                and nested
-                and len(items) == 1
-                and all(each.type == item.type for each in parts(item))
-            ):
-                element = kind  # std::array takes two pairs of braces.
-            value = self.braces(element, item) if nested else walk.visit.expression(item)
-            if not nested and (inner := class_of(element)):
-                self.convert(value, element, item)
-                if not inner.constructors and class_of(value.type) is not inner:
-                    self.overwrite(element, item)
-            result.targets += value.targets
-        return result
-
-    def _aggregate(self, record: Scope, items: Sequence[tuple[Syntax, Value | None]], at: Syntax) -> None:
-        """Store the items of an aggregate's initialiser in its fields, by position or by designator."""
-        walk = self.walk
-        # With bases, or `#if` arms among the fields, positions say little.
-        position = 0 if not record.bases and not record.foreign_bases else None
-        fields = record.fields
-        if len({each.variable for each in fields}) < len(fields) or "<unnamed>" in record.scopes:
-            position = None
-        for syntax, value in items:
-            data: Data | None = fields[position] if position is not None and position < len(fields) else None
-            if syntax.type == "initializer_pair":
-                named = walk.names.member(record.with_bases(), _designated(syntax), walk.context.file)[1]
-                data = named[0] if named and len(syntax.children_by_field_name("designator")) == 1 else None
-                position = fields.index(data) if data in fields and position is not None else None
-                syntax = field(syntax, "value") or syntax
-            if data is None:
-                walk.reach(walk.program.overwritten(record), at)
-                walk.escape_functions(value or self.initial(None, syntax, at), at)
-                continue
-            kind = data.variable.type
-            given = self.convert(value, kind, at) if value else self.initial(kind, syntax, at)
-            if data.declarator.is_reference:
-                walk.escape(value or walk.value(syntax))
-            self.assign(data.variable, given, syntax, holds=record.kind != "union")
-            elided = syntax.type != "initializer_list" and (
-                data.declarator.is_array
-                and category(given.type) == "pointer"
-                and "literal" not in syntax.type
-            )
-            position = None if position is None or elided else position + 1
-
-    def assign(self, variable: Variable, value: Value, at: Syntax, holds: bool = True) -> None:
-        self.walk.graph.store(variable, value.term, self.walk.place)
-        if holds and variable.reads is not None:
-            self.walk.store_functions(variable, value, at)
+                walk.store(variable, UNKNOWN)
+            continue
+        value = arguments[index].value
+        if value is None:
+            given = walk.escape_functions(braces(walk, variable.type, arguments[index].syntax), at)
         else:
-            self.walk.escape_functions(value, at)
+            given = convert(walk, value, variable.type, at)
+            if parameter.is_output:
+                walk.escape(value)
+            if variable.type == Type("void", pointers=1):
+                overwrite(walk, value.type, at)
+        is_spread = any(each.syntax.type == "parameter_pack_expansion" for each in arguments[: index + 1])
+        walk.store(variable, UNKNOWN if is_spread else given.term)
+    forwards = bool(function.context.template_parameters)
+    for argument in arguments[len(function.signature) :]:
+        value = argument.value or walk.escape_functions(braces(walk, None, argument.syntax), at)
+        if forwards:
+            walk.escape(value)
+
+
+def overwrite(walk: Walk, kind: Type | None, at: Syntax) -> None:
+    """The bytes of such an object are written or read directly, so its fields may hold anything."""
+    if record := class_behind(kind):
+        walk.reach(walk.program.overwritten(record), at)
+
+
+def convert(walk: Walk, value: Value, kind: Type | None, at: Syntax) -> Value:
+    """The value as a variable of this type would hold it."""
+    if kind and kind.name == "optional" and kind.arguments and (inner := class_of(kind.arguments[0])):
+        if category(value.type) not in ("optional", "nullptr"):
+            convert(walk, value, kind.arguments[0], at)
+        if class_of(value.type) is inner:
+            return values.of(OBJECT, kind)
+    if kind and kind.name == "unique_ptr":
+        walk.instantiate(owned_by(kind), at)
+    record, source = class_of(kind), class_of(value.type)
+    if record and not (source and record in source.with_bases()):
+        implicit = [
+            each for each in record.constructors if each.accepts(1) and "explicit" not in each.specifiers
+        ]
+        chosen, doubt = overloads.choose(implicit, [value.type])
+        doubt = doubt if is_known(value.type) else _BY_CONVERSION
+        for constructor in chosen:
+            walk.reach(record.built, at, doubt)
+            walk.reach(walk.graph.unknown_call(constructor), at, doubt)
+    converted = values.of(values.converted(value, kind), kind)
+    converted.targets = value.targets
+    return converted
+
+
+def construct(
+    walk: Walk, kind: Type | None, arguments: list[Argument], at: Syntax, as_base: bool = False
+) -> Value:
+    """Make an object, with the constructors that fit the arguments."""
+    walk.use(kind, at)
+    owned = owned_by(kind)
+    walk.instantiate([each for each in owned if not as_base or class_of(each) is not walk.context.scope], at)
+    record = class_of(kind)
+    if record is None:
+        return _construct_other(walk, kind, arguments, at)
+    if not as_base:
+        walk.reach(record.built, at)
+    constructors = record.constructors + [
+        each for base in record.bases if base.short_name in record.aliases for each in base.constructors
+    ]
+    source = class_of(arguments[0].type) if len(arguments) == 1 else None
+    if source and record in source.with_bases():
+        constructors = [each for each in constructors if record in map(class_of, each.parameter_types[:1])]
+    elif not constructors:
+        _aggregate(walk, record, [(each.syntax, each.value) for each in arguments], at)
+    elif not arguments:
+        constructors = [each for each in constructors if each.accepts(0)]
+    chosen, doubt = choose(constructors, arguments)
+    for constructor in chosen:
+        invoke(walk, constructor, arguments, at, doubt, virtual=False)
+    return values.unknown(kind)
+
+
+def _construct_other(walk: Walk, kind: Type | None, arguments: list[Argument], at: Syntax) -> Value:
+    if not arguments:
+        return values.of(values.zero(kind), kind)
+    if len(arguments) == 1 and arguments[0].value and category(kind) not in ("", "container"):
+        return convert(walk, arguments[0].value, kind, at)
+    if kind and kind.name == "optional":
+        walk.instantiate(kind.arguments, at)
+    pass_to_library(walk, arguments, at, writes=not category(kind))
+    return values.unknown(kind)
+
+
+def pass_to_library(
+    walk: Walk, arguments: Sequence[Argument], at: Syntax, writes: bool, element: Type | None = None
+) -> None:
+    """Give arguments to code that is out of sight."""
+    for argument in arguments:
+        if argument.value is None:
+            walk.escape_functions(braces(walk, element, argument.syntax), at)
+        elif writes and not walk.context.file.is_c:
+            walk.escape(argument.value)
+
+
+def initial(walk: Walk, kind: Type | None, syntax: Syntax | None, at: Syntax) -> Value:
+    """The value that an initialiser gives to a variable. Its functions are left to the caller."""
+    if syntax is None:
+        return construct(walk, kind, [], at)
+    if syntax.type == "initializer_list":
+        return braces(walk, kind, syntax)
+    if syntax.type == "argument_list":
+        if category(kind) in ("pointer", "handle") and len(inner := parts(syntax)) == 1:
+            return initial(walk, kind, inner[0], at)
+        return construct(walk, kind, walk.arguments(syntax), at)
+    if text(syntax) == "__empty":
+        return construct(walk, kind, [], at)
+    return convert(walk, walk.expression(syntax), kind, at)
+
+
+def braces(walk: Walk, kind: Type | None, syntax: Syntax) -> Value:
+    """The value of `{...}` as an object of this type: a constructor call, an aggregate or a list."""
+    items, record = parts(syntax), class_of(kind)
+    if record and not record.constructors:
+        construct(walk, kind, [], syntax)
+        _aggregate(walk, record, [(each, None) for each in items], syntax)
+        return values.unknown(kind)
+    if kind and kind.name == "optional" and items and kind.arguments and class_of(kind.arguments[0]):
+        braces(walk, kind.arguments[0], syntax)
+        return values.unknown(kind)
+    is_list = category(kind) == "container" or (kind and (kind.name == "array" or kind.pointers))
+    if not is_list and (record or category(kind)):
+        return construct(walk, kind, walk.arguments(syntax), syntax)
+    construct(walk, kind, [], syntax)
+    result = values.of(UNKNOWN if items else values.zero(kind), kind)
+    for index, item in enumerate(items):
+        element = element_of(kind) if is_list else None
+        if kind and kind.name in ("pair", "tuple") and index < len(kind.arguments):
+            element = kind.arguments[index]
+        if item.type == "initializer_pair":
+            for variable in walk.program.fields_named(_designated(item)):
+                walk.store(variable, UNKNOWN)
+            item = field(item, "value") or item
+        nested = item.type == "initializer_list"
+        is_only_list = nested and len(items) == 1 and all(each.type == item.type for each in parts(item))
+        if kind and kind.name == "array" and is_only_list:
+            element = kind  # std::array takes two pairs of braces.
+        value = braces(walk, element, item) if nested else walk.expression(item)
+        if not nested and (inner := class_of(element)):
+            convert(walk, value, element, item)
+            if not inner.constructors and class_of(value.type) is not inner:
+                overwrite(walk, element, item)
+        result.targets += value.targets
+    return result
+
+
+def _aggregate(walk: Walk, record: Scope, items: Sequence[tuple[Syntax, Value | None]], at: Syntax) -> None:
+    """Store the items of an aggregate's initialiser in its fields, by position or by designator."""
+    # With bases, or `#if` arms among the fields, positions say little.
+    position = 0 if not record.bases and not record.foreign_bases else None
+    fields = record.fields
+    if len({each.variable for each in fields}) < len(fields) or "<unnamed>" in record.scopes:
+        position = None
+    for syntax, value in items:
+        data: Data | None = fields[position] if position is not None and position < len(fields) else None
+        if syntax.type == "initializer_pair":
+            named = walk.names.member(record.with_bases(), _designated(syntax), walk.context.file)[1]
+            data = named[0] if named and len(syntax.children_by_field_name("designator")) == 1 else None
+            position = fields.index(data) if data in fields and position is not None else None
+            syntax = field(syntax, "value") or syntax
+        if data is None:
+            walk.reach(walk.program.overwritten(record), at)
+            walk.escape_functions(value or initial(walk, None, syntax, at), at)
+            continue
+        kind = data.variable.type
+        given = convert(walk, value, kind, at) if value else initial(walk, kind, syntax, at)
+        if data.declarator.is_reference:
+            walk.escape(value or walk.value(syntax))
+        assign(walk, data.variable, given, syntax, holds=record.kind != "union")
+        is_whole = syntax.type == "initializer_list" or "literal" in syntax.type
+        elided = data.declarator.is_array and category(given.type) == "pointer" and not is_whole
+        position = None if position is None or elided else position + 1
+
+
+def assign(walk: Walk, variable: Variable, value: Value, at: Syntax, holds: bool = True) -> None:
+    walk.store(variable, value.term)
+    if holds and variable.reads is not None:
+        walk.store_functions(variable, value, at)
+    else:
+        walk.escape_functions(value, at)
 
 
 def _designated(pair: Syntax) -> str:

@@ -1,15 +1,18 @@
 """The state of a walk through one C++ body, and the steps that every part of the walk needs."""
 
-from collections.abc import Iterable, Sequence
+import re
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from functools import cached_property
+from typing import NamedTuple
 
 from livepath_audit.analysis.cpp import conventions
 from livepath_audit.analysis.cpp.model import Context, Function, Scope, Type, Value
 from livepath_audit.analysis.cpp.names import class_of, is_known
 from livepath_audit.analysis.cpp.program import Program, records_in
 from livepath_audit.analysis.cpp.walk import values
-from livepath_audit.analysis.facts import UNKNOWN, Node, Term
+from livepath_audit.analysis.facts import UNKNOWN, Node, Place, Term
+from livepath_audit.analysis.native import terms
 from livepath_audit.analysis.native.flow import Flow
 from livepath_audit.analysis.native.graph import UNPARSED
 from livepath_audit.project.roles import Role
@@ -29,29 +32,59 @@ class Argument:
     def type(self) -> Type | None:
         return self.value.type if self.value else None
 
+    @property
+    def term(self) -> Term:
+        return self.value.term if self.value else UNKNOWN
 
-class Visitor(Protocol):
-    """The way back to the top of the walk, for the parts that meet nested code. `Body` implements it."""
 
-    def expression(self, syntax: Syntax | None) -> Value:
-        """Walk an expression. The caller must store the functions in the result, or let them escape."""
+@dataclass(slots=True)
+class Switch:
+    place: Place
+    value: Value
+    reads_options: bool
+    # The test under which control falls in from the case above.
+    falling: Term = terms.FALSE
 
-    def statement(self, syntax: Syntax | None) -> bool:
-        """Walk a statement, and say whether control never passes its end."""
 
-    def inline(self, function: Function, arguments: list[Argument]) -> Term | None:
-        """The result of a short function for these arguments in particular."""
+class Visitors(NamedTuple):
+    """The top of the walk, through which the modules below it walk nested code."""
+
+    expression: Callable[["Walk", Syntax], Value]
+    statement: Callable[["Walk", Syntax], bool]
+    inline: Callable[["Walk", Function, list[Argument]], Term | None]
 
 
 class Walk(Flow[Type]):
-    def __init__(self, program: Program, context: Context, node: Node, visit: Visitor) -> None:
+    ABOUT_ARGUMENTS = re.compile(r"(?i)arg|opt|flag|param|switch")
+
+    def __init__(self, program: Program, context: Context, node: Node, visit: Visitors) -> None:
         super().__init__(program.graph, node, context.file.parsed.expanded.lines)
         self.program, self.names, self.context, self.visit = program, program.names, context, visit
         self.lists_guards = context.file.role is not Role.TEST
+        self.switch: Switch | None = None
+        self.returns_reference = False
+        # The last line that was searched for check macros.
+        self.checked_line = 0
+
+    @cached_property
+    def has_goto(self) -> bool:
+        return bool(re.search(r"\b(?:goto|setjmp)\b", self.code))
+
+    @cached_property
+    def calls_getopt(self) -> bool:
+        return "getopt" in self.code
+
+    def statement(self, syntax: Syntax | None) -> bool:
+        """Walk a statement, and say whether control never passes its end."""
+        return bool(self.descend(syntax, lambda inner: self.visit.statement(self, inner)))
+
+    def expression(self, syntax: Syntax | None) -> Value:
+        """Walk an expression. The caller must store the functions in the result, or let them escape."""
+        return self.descend(syntax, lambda inner: self.visit.expression(self, inner)) or values.unknown()
 
     def value(self, syntax: Syntax | None) -> Value:
         """Walk an expression whose functions, if it has any, may be called from here."""
-        return self.escape_functions(self.visit.expression(syntax), syntax) if syntax else values.unknown()
+        return self.escape_functions(self.expression(syntax), syntax) if syntax else values.unknown()
 
     def arguments(self, syntax: Syntax | None) -> list[Argument]:
         return [
@@ -62,7 +95,7 @@ class Walk(Flow[Type]):
     def template_arguments(self, lists: list[Syntax]) -> list[Type | None]:
         found: list[Type | None] = []
         for argument in (each for arguments in lists for each in parts(arguments)):
-            kind = self.names.type_of(argument, self.context) if argument.type == "type_descriptor" else None
+            kind = self.type_of(argument) if argument.type == "type_descriptor" else None
             found.append(kind)
             # The grammar cannot tell a type from the name of a function or constant.
             name = field(argument, "type") if argument.type == "type_descriptor" else argument
@@ -70,25 +103,25 @@ class Walk(Flow[Type]):
                 self.value(name)
         return found
 
+    def type_of(self, syntax: Syntax | None) -> Type | None:
+        return self.names.type_of(syntax, self.context)
+
     def members(self, record: Scope, name: str) -> list[Function]:
         return self.names.member(record.with_bases(), name, self.context.file)[0]
 
-    def mention(self, syntax: Syntax) -> None:
-        """Assume the most of code that cannot be followed: all that it names may be called or written."""
-        self.mention_names(WORD.findall(text(syntax)), self.line(syntax), UNPARSED)
-
-    def mention_names(self, names: Iterable[str], line: int, doubt: str) -> None:
+    def give_up(self, syntax: Syntax) -> None:
         self.add_return(UNKNOWN)
+        self.mention(WORD.findall(text(syntax)), syntax, UNPARSED)
+
+    def mention(self, names: Iterable[str], at: Syntax, doubt: str) -> None:
+        """All that these names may stand for may be called, read or written."""
         for name in dict.fromkeys(names):
             for node in self.program.mentioned(name, self.context.file):
-                self.graph.edge(self.place, node, line, doubt)
+                self.reach(node, at, doubt)
             written = [self.local(name), *(each.variable for each in self.names.data.get(name, ()))]
             for variable in filter(None, written):
-                if variable.reads is not None:
-                    variable.reads.append((self.place, line))
-                elif variable.contents:
-                    self.graph.edge(self.place, variable.contents, line)
-                self.graph.store(variable, UNKNOWN, self.place)
+                self.read([variable], at)
+                self.store(variable, UNKNOWN)
 
     def use(self, kind: Type | None, at: Syntax) -> None:
         """The code names this type, so its classes are in use, whether or not it makes an object."""

@@ -100,3 +100,13 @@ def arithmetic_type(left: Type | None, right: Type | None) -> Type | None:
     if "float" in sorts:
         return Type("double") if Type("double") in (left, right) else left if sorts[0] == "float" else right
     return left if left == right == INT else Type("signed number")
+
+
+def common_type(first: Type | None, second: Type | None) -> Type | None:
+    """The type of `test ? first : second`."""
+    kinds = {first, second} - {NULL_TYPE}
+    if len(kinds) == 1:
+        return kinds.pop()
+    if category(first) == category(second) and category(first) in ("integer", "float"):
+        return arithmetic_type(first, second)
+    return Type("string") if kinds == {Type("string"), TEXT} else None

@@ -1,144 +1,121 @@
 """Working out what a call calls, from its path or from its receiver's type."""
 
-import re
-from dataclasses import dataclass
-
 from livepath_audit.analysis.facts import UNKNOWN, Term
 from livepath_audit.analysis.native import terms
 from livepath_audit.analysis.rust.derives import tag
-from livepath_audit.analysis.rust.model import Function, Impl, Record, Type, Value, trait_of
+from livepath_audit.analysis.rust.model import Function, Record, Type, Value, only, trait_of
 from livepath_audit.analysis.rust.program import is_tracked
-from livepath_audit.analysis.rust.walk.library import Library
-from livepath_audit.analysis.rust.walk.paths import PATHS, Paths
+from livepath_audit.analysis.rust.walk import library, paths
+from livepath_audit.analysis.rust.walk.paths import PATHS
 from livepath_audit.analysis.rust.walk.state import Walk
 from livepath_audit.analysis.rust.walk.values import of
 from livepath_audit.syntax.native.nodes import Syntax, field, parts, text
 from livepath_audit.syntax.rust.items import segments
 
+_DERIVED_MAKERS = ("default", "parse", "parse_from", "from_args")
 _ONE_OF_SEVERAL = "one of several implementations that fit"
 
 
-@dataclass
-class Calls:
-    walk: Walk
-    paths: Paths
-    library: Library
+def call(walk: Walk, syntax: Syntax, expected: Type | None) -> Value:
+    callee = field(syntax, "function")
+    arguments = [each for each in parts(field(syntax, "arguments")) if each.type != "attribute_item"]
+    inner = field(callee, "function") if callee and callee.type == "generic_function" else callee
+    if callee and inner and inner.type == "field_expression":
+        written = [walk.type_of(each) for each in parts(field(callee, "type_arguments"))]
+        result, name = _method_call(walk, syntax, inner, arguments), text(field(inner, "field"))
+        if written and result.type is None and name in ("parse", "collect"):
+            result.type = written[0] if name == "collect" else Type("Result", None, (written[0],))
+        return result
+    if callee is None or callee.type not in PATHS or walk.local(text(callee)):
+        walk.value(callee)
+        for argument in arguments:
+            walk.value(argument)
+        return of()
+    found, doubt = paths.resolve(walk, callee)
+    functions = only(Function, found)
+    walk.note_guard_call(syntax, "::".join(segments(callee)), *(each.node.name for each in functions))
+    holder = walk.names.type_of(field(inner, "path"), walk.context)
+    if functions:
+        return _invoke(walk, functions, holder, [], arguments, syntax, doubt)
+    paths.read_constant(walk, "", found, syntax)
+    given = [walk.value(each) for each in arguments]
+    records = only(Record, found)
+    if len(records) == 1 and not doubt:
+        walk.reach(records[0].built, syntax)
+        for member, value in zip(records[0].fields.values(), given, strict=False):
+            walk.store(member.variable, value.term)
+        return of(tag(records[0]) if records[0].enum else UNKNOWN, records[0].type)
+    walk.assume_used(records, syntax, doubt)
+    if holder and holder.record and segments(callee)[-1] in _DERIVED_MAKERS:
+        return of(kind=holder)
+    return library.call(walk, segments(callee), given, expected)
 
-    def call(self, syntax: Syntax, expected: Type | None) -> Value:
-        walk = self.walk
-        callee = field(syntax, "function")
-        arguments = [each for each in parts(field(syntax, "arguments")) if each.type != "attribute_item"]
-        inner = field(callee, "function") if callee and callee.type == "generic_function" else callee
-        if callee and inner and inner.type == "field_expression":
-            written = [walk.type_of(each) for each in parts(field(callee, "type_arguments"))]
-            result, name = self._method_call(syntax, inner, arguments), text(field(inner, "field"))
-            if written and result.type is None and name in ("parse", "collect"):
-                result.type = written[0] if name == "collect" else Type("Result", None, (written[0],))
-            return result
-        if callee is None or callee.type not in PATHS or walk.local(text(callee)):
-            walk.value(callee)
-            for argument in arguments:
-                walk.value(argument)
-            return of()
-        found, doubt = self.paths.resolve(callee)
-        functions = [each for each in found if isinstance(each, Function)]
-        walk.note_guard_call(syntax, "::".join(segments(callee)), *(each.node.name for each in functions))
-        if functions:
-            holder = walk.names.type_of(field(inner, "path"), walk.context)
-            return self._invoke(functions, holder, [], arguments, syntax, doubt)
-        self.paths.read_constant("", found, syntax)
-        given = [walk.value(each) for each in arguments]
-        records = [each for each in found if isinstance(each, Record)]
-        if len(records) == 1 and not doubt:
-            walk.reach(records[0].built, syntax)
-            for member, value in zip(records[0].fields.values(), given, strict=False):
-                walk.graph.store(member.variable, value.term, walk.place)
-            return of(tag(records[0]) if records[0].enum else UNKNOWN, records[0].type)
-        walk.assume_used(records, syntax, doubt)
-        holder = walk.names.type_of(field(inner, "path"), walk.context)
-        if (
-            holder
-            and holder.record
-            and segments(callee)[-1] in ("default", "parse", "parse_from", "from_args")
-        ):
-            return of(kind=holder)  # Derived.
-        return self.library.library_call(segments(callee), given, expected)
 
-    def _invoke(
-        self,
-        functions: list[Function],
-        holder: Type | None,
-        given: list[Value],
-        arguments: list[Syntax],
-        at: Syntax,
-        doubt: str,
-    ) -> Value:
-        walk = self.walk
-        wanted = [each.type for each in functions[0].parameters[len(given) :]] if len(functions) == 1 else []
-        given = given + [
-            walk.value(each, wanted[i] if i < len(wanted) else None) for i, each in enumerate(arguments)
-        ]
-        if len(functions) > 1 and all(
-            isinstance(each.owner, Impl) and each.owner.trait_name for each in functions
-        ):
-            fitting = [each for each in functions if _fits(each, given)]
-            functions = fitting or functions
-            if len({(trait_of(f), text(field(f.syntax, "parameters"))) for f in functions}) > 1:
-                doubt = doubt or _ONE_OF_SEVERAL
-        results: list[Term] = []
-        for function in functions:
-            # On a known type, a trait's own method is the default that the type left in force.
-            through_trait = function.dispatch if not (holder and holder.record and function.body) else None
-            walk.reach(through_trait or function.entry, at, doubt)
-            walk.use(function.returns, at)
-            for parameter, value in zip(function.parameters, given, strict=False):
-                walk.graph.store(parameter, value.term, walk.place)
-            if function.receiver == "&mut self" and given:
-                walk.escape(given[0])
-            followed = function.body and not through_trait and is_tracked(function.returns)
-            named = followed and any(self._names_setting(each.term) for each in given)
-            results.append(
-                (named and walk.visit.inline(function, given)) or (function.result if followed else UNKNOWN)
-            )
-        passed = [each.type for each in given]
-        kinds = {walk.names.result_type(each, holder, passed) for each in functions}
-        kind = kinds.pop() if len(kinds) == 1 and not doubt else None
-        returns_self = functions[0].dispatch and text(field(functions[0].syntax, "return_type")) == "Self"
-        return of(terms.either(results) if kind else UNKNOWN, holder or kind if returns_self else kind)
-
-    def _names_setting(self, term: Term) -> bool:
-        return bool(terms.flag_in(term) or re.fullmatch(r"[A-Z][A-Z0-9_]{2,}", terms.content_of(term) or ""))
-
-    def _method_call(self, syntax: Syntax, callee: Syntax, arguments: list[Syntax]) -> Value:
-        walk = self.walk
-        member = field(callee, "field") or callee
-        name = text(member).removeprefix("r#")
-        subject = field(callee, "value")
-        receiver = self.paths.write_target(subject) if name == "fetch_add" else walk.value(subject)
-        kind = receiver.type
-        methods = walk.names.methods(kind, name)
-        if not methods and (target := self.paths.through_deref(kind)):
-            methods, kind = walk.names.methods(target, name), target
-        walk.note_guard_call(syntax, name, *(each.node.name for each in methods))
-        if methods:
-            return self._invoke(
-                methods, kind, [receiver if kind is receiver.type else of()], arguments, member, ""
-            )
-        kind = receiver.type
-        is_foreign = (
-            kind is not None
-            and not kind.record
-            and kind.name[0] != "?"
-            and kind.name not in walk.program.records_named
+def _invoke(
+    walk: Walk,
+    functions: list[Function],
+    holder: Type | None,
+    given: list[Value],
+    arguments: list[Syntax],
+    at: Syntax,
+    doubt: str,
+) -> Value:
+    wanted = [each.type for each in functions[0].parameters[len(given) :]] if len(functions) == 1 else []
+    given = given + [
+        walk.value(each, wanted[i] if i < len(wanted) else None) for i, each in enumerate(arguments)
+    ]
+    if len(functions) > 1 and all(map(trait_of, functions)):
+        fitting = [each for each in functions if _fits(each, given)]
+        functions = fitting or functions
+        if len({(trait_of(f), text(field(f.syntax, "parameters"))) for f in functions}) > 1:
+            doubt = doubt or _ONE_OF_SEVERAL
+    results: list[Term] = []
+    for function in functions:
+        # On a known type, a trait's own method is the default that the type left in force.
+        through_trait = function.dispatch if not (holder and holder.record and function.body) else None
+        walk.reach(through_trait or function.entry, at, doubt)
+        walk.use(function.returns, at)
+        for parameter, value in zip(function.parameters, given, strict=False):
+            walk.store(parameter, value.term)
+        if function.receiver == "&mut self" and given:
+            walk.escape(given[0])
+        followed = function.body and not through_trait and is_tracked(function.returns)
+        named = followed and any(terms.names_setting(each.term) for each in given)
+        results.append(
+            (named and walk.visit.inline(walk, function, given)) or (function.result if followed else UNKNOWN)
         )
-        is_derived = bool(kind and kind.record and name in ("clone", "to_string", "eq", "cmp", "into", "fmt"))
-        if junction := walk.program.methods_named(name, is_foreign or is_derived, dotted=True):
-            walk.reach(junction, member)
-            if any(each.receiver == "&mut self" for each in walk.program.functions_named[name]):
-                walk.escape(receiver)
-        if name == "to_string":
-            walk.call_display(receiver, member)
-        return self.library.library_method(receiver, name, arguments, syntax)
+    passed = [each.type for each in given]
+    kinds = {walk.names.result_type(each, holder, passed) for each in functions}
+    kind = kinds.pop() if len(kinds) == 1 and not doubt else None
+    returns_self = functions[0].dispatch and text(field(functions[0].syntax, "return_type")) == "Self"
+    return of(terms.either(results) if kind else UNKNOWN, holder or kind if returns_self else kind)
+
+
+def _method_call(walk: Walk, syntax: Syntax, callee: Syntax, arguments: list[Syntax]) -> Value:
+    member = field(callee, "field") or callee
+    name = text(member).removeprefix("r#")
+    subject = field(callee, "value")
+    receiver = paths.write_target(walk, subject) if name == "fetch_add" else walk.value(subject)
+    kind = receiver.type
+    methods = walk.names.methods(kind, name)
+    if not methods and (target := paths.through_deref(walk, kind)):
+        methods, kind = walk.names.methods(target, name), target
+    walk.note_guard_call(syntax, name, *(each.node.name for each in methods))
+    if methods:
+        return _invoke(
+            walk, methods, kind, [receiver if kind is receiver.type else of()], arguments, member, ""
+        )
+    kind = receiver.type
+    is_known = kind and kind.name[0] != "?"
+    is_foreign = bool(kind and is_known and not kind.record and kind.name not in walk.program.records_named)
+    is_derived = bool(kind and kind.record and name in ("clone", "to_string", "eq", "cmp", "into", "fmt"))
+    if junction := walk.program.methods_named(name, is_foreign or is_derived, dotted=True):
+        walk.reach(junction, member)
+        if any(each.receiver == "&mut self" for each in walk.program.functions_named[name]):
+            walk.escape(receiver)
+    if name == "to_string":
+        walk.call_display(receiver, member)
+    return library.method(walk, receiver, name, arguments, syntax)
 
 
 def _fits(function: Function, given: list[Value]) -> bool:

@@ -1,15 +1,23 @@
 """The state of a walk through one Rust body, and the steps that every part of the walk needs."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import Protocol
+from typing import NamedTuple
 
 from livepath_audit.analysis.facts import UNKNOWN, Node, Term
-from livepath_audit.analysis.native import terms
 from livepath_audit.analysis.native.flow import Flow
 from livepath_audit.analysis.native.graph import BY_NAME, UNPARSED
-from livepath_audit.analysis.rust.model import Context, Function, Global, Item, Record, Type, Value
+from livepath_audit.analysis.rust.model import (
+    Context,
+    Function,
+    Global,
+    Item,
+    Record,
+    Type,
+    Value,
+    implementations,
+)
 from livepath_audit.analysis.rust.names import records_in
 from livepath_audit.analysis.rust.program import Program
 from livepath_audit.analysis.rust.walk.values import of
@@ -17,21 +25,25 @@ from livepath_audit.project.roles import Role
 from livepath_audit.syntax.native.nodes import WORD, Syntax, text
 from livepath_audit.syntax.rust.grammar import paths_in
 
-_ABOUT_ARGUMENTS = re.compile(r"(?i)arg|opt|flag")
+_ASSIGNED_THROUGH = re.compile(r"\*\s*(\w+)\s*(?:[-+*/%|&^]|<<|>>)?=(?!=)")
+# The receiver of a method that is not known to only read, or an argument.
+_LENT = re.compile(
+    r"\b(\w+)\s*\.\s*(?!is_|len\b|iter\b|clone\b|as_ref|as_deref\b|as_str)\w+\s*\("
+    r"|(?<=[\w>]\(|, )(\w+)\s*(?=[,)](?!\s*(?:=>|=[^=]|\|)))"
+)
 
 
-class Visitor(Protocol):
-    """The way back to the top of the walk, for the parts that meet nested code. `Body` implements it."""
+class Visitors(NamedTuple):
+    """The top of the walk, through which the modules below it walk nested code."""
 
-    def expression(self, syntax: Syntax | None, expected: Type | None = None) -> Value:
-        """Walk an expression. The caller must store the closures in the result, or let them escape."""
-
-    def inline(self, function: Function, arguments: list[Value]) -> Term | None:
-        """The result of a short function for these arguments in particular."""
+    expression: Callable[["Walk", Syntax, Type | None], Value]
+    inline: Callable[["Walk", Function, list[Value]], Term | None]
 
 
 class Walk(Flow[Type]):
-    def __init__(self, program: Program, context: Context, node: Node, visit: Visitor) -> None:
+    ABOUT_ARGUMENTS = re.compile(r"(?i)arg|opt|flag")
+
+    def __init__(self, program: Program, context: Context, node: Node, visit: Visitors) -> None:
         super().__init__(program.graph, node)
         self.program, self.names, self.context, self.visit = program, program.names, context, visit
         self.first_row = context.first_row
@@ -39,8 +51,19 @@ class Walk(Flow[Type]):
             not context.build.only_tests and self.graph.project.role(context.path) is not Role.TEST
         )
 
+    @cached_property
+    def changed_names(self) -> set[str]:
+        """The names through which this function may write, if they are references."""
+        lent = _LENT.findall(self.code) if re.search(r"mut\b", self.code) else []
+        return {*_ASSIGNED_THROUGH.findall(self.code), *(name for pair in lent for name in pair)}
+
+    def expression(self, syntax: Syntax | None, expected: Type | None = None) -> Value:
+        """Walk an expression. The caller must store the closures in the result, or let them escape."""
+        return self.descend(syntax, lambda inner: self.visit.expression(self, inner, expected)) or of()
+
     def value(self, syntax: Syntax | None, expected: Type | None = None) -> Value:
-        return self.escape_functions(self.visit.expression(syntax, expected), syntax) if syntax else of()
+        """Walk an expression whose closures, if it has any, may be called from here."""
+        return self.escape_functions(self.expression(syntax, expected), syntax) if syntax else of()
 
     def type_of(self, syntax: Syntax | None) -> Type | None:
         kind = self.names.type_of(syntax, self.context)
@@ -57,14 +80,9 @@ class Walk(Flow[Type]):
         for record in records_in(kind):
             self.reach(record.used, at)
 
-    def flag(self, term: Term) -> str | None:
-        """The command-line flag that a string spells, in a function that deals with arguments."""
-        flag = terms.flag_in(term)
-        return flag if flag and (self.inlined or self._handles_arguments) else None
-
-    @cached_property
-    def _handles_arguments(self) -> bool:
-        return bool(_ABOUT_ARGUMENTS.search(self.code))
+    def give_up(self, syntax: Syntax) -> None:
+        self.mention(text(syntax), syntax)
+        self.add_return(UNKNOWN)
 
     def mention(self, code: str, at: Syntax, doubt: str = UNPARSED, seen: set[str] | None = None) -> None:
         """Assume the most of tokens that cannot be followed: all that they name may be called or written."""
@@ -82,7 +100,7 @@ class Walk(Flow[Type]):
             local = self.local(name) if not mark else None
             for variable in filter(None, [local, *self.program.fields_named(name)]):
                 self.read([variable], at)
-                self.graph.store(variable, UNKNOWN, self.place)
+                self.store(variable, UNKNOWN)
             found = [] if mark else self.names.lookup(path, self.context)
             for holder in self.names.lookup(path[:-1], self.context) if len(path) > 1 and not mark else ():
                 self.use(holder.type if isinstance(holder, Record) else None, at)
@@ -115,14 +133,13 @@ class Walk(Flow[Type]):
                 self.reach(self.program.overwritten(item), at, doubt)
             elif isinstance(item, Global):
                 self.read([item.variable], at)
-                self.graph.store(item.variable, UNKNOWN, self.place)
+                self.store(item.variable, UNKNOWN)
 
     def note_guard_call(self, at: Syntax, *names: str) -> None:
-        if self.graph.project.config.guards and self.graph.is_guard_call(*names):
+        if self.graph.is_guard_call(*names):
             self.guard("call", at, text(at))
 
     def call_display(self, value: Value, at: Syntax) -> None:
         """Formatting a value calls its type's `Display`."""
-        for impl in value.type.record.impls if value.type and value.type.record else ():
-            if impl.trait_name == "Display":
-                self.assume_used(impl.members.get("fmt", ()), at, "")
+        for impl in implementations(value.type, "Display"):
+            self.assume_used(impl.members.get("fmt", ()), at, "")
