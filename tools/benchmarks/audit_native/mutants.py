@@ -1,4 +1,4 @@
-"""Disable every C++ and Rust guard that the audit lists for a repository, and check the mutants."""
+"""Give `audit mutate` every C++ and Rust guard and name that the audit reports for a repository."""
 
 import json
 import random
@@ -6,15 +6,18 @@ import subprocess
 import sys
 from collections import Counter
 from pathlib import Path
+from typing import Any
 
 import click
 
 from livepath_audit.errors import AuditError
 from livepath_audit.mutation.edits import mutants_of
 from livepath_audit.mutation.edits.files import WorkingTree
+from livepath_audit.mutation.edits.sites import find_definitions
 from livepath_audit.mutation.model import DisableGuard, Mutant, Site
 from livepath_audit.syntax.cpp.preprocessor import Preprocessor
 from livepath_audit.syntax.cpp.source import digest
+from livepath_audit.syntax.model import ParsedFile
 from livepath_audit.syntax.native.nodes import Syntax
 from livepath_audit.syntax.registry import CPP, RUST, language_of
 from livepath_audit.syntax.rust.grammar import parse_code
@@ -43,6 +46,37 @@ def _builds(root: Path, command: str, path: str, data: bytes | None) -> bool:
         (root / path).write_bytes(original)
 
 
+def _is_native(path: str) -> bool:
+    return language_of(path) in (CPP, RUST)
+
+
+def _printed_names(report: dict[str, Any]) -> dict[Site, set[int]]:
+    """Each name in the report, with the lines that its definitions must hold."""
+    steps = [step for guard in report["guards"] for step in guard["chain"]]
+    others = [*report["roots"], *report["guards"], *report["findings"], *steps]
+    names: dict[Site, set[int]] = {
+        Site(each["path"], symbol=name): set()
+        for each in others
+        if (name := each.get("symbol") or each.get("name"))
+    }
+    for each in report["symbols"]:
+        names.setdefault(Site(each["path"], symbol=each["name"]), set()).add(each["line"])
+    return {site: lines for site, lines in names.items() if _is_native(site.path)}
+
+
+def _resolves(tree: WorkingTree, site: Site, lines: set[int]) -> bool:
+    file = tree.open(site.path)
+    try:
+        found = find_definitions(file, site, tree) if isinstance(file, ParsedFile) else []
+    except AuditError as error:
+        click.echo(error)
+        return False
+    missed = sorted(line for line in lines if not any(each.span.holds_line(line) for each in found))
+    if missed:
+        click.echo(f"{site}: does not find the definition on line {missed[0]}")
+    return not missed
+
+
 @click.command()
 @click.argument("checkout", type=click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path))
 @click.option(
@@ -50,11 +84,13 @@ def _builds(root: Path, command: str, path: str, data: bytes | None) -> bool:
 )
 @click.option("--sample", default=20, show_default=True, help="How many mutants to build.")
 def main(checkout: Path, build: str | None, sample: int) -> None:
-    """Exits 1 if a guard has no mutant, or if its mutant has a new syntax error."""
+    """Exits 1 if a name does not resolve, a guard has no mutant, or a mutant has a new syntax error."""
     command = [sys.executable, "-m", "livepath_audit", "reachability", str(checkout), "--format", "json"]
     report = json.loads(subprocess.run(command, capture_output=True, check=False).stdout)
-    sites = [Site(g["path"], g["line"]) for g in report["guards"] if language_of(g["path"]) in (CPP, RUST)]
-    tree, counts = WorkingTree(checkout), Counter(listed=len(sites), parse=0)
+    sites = [Site(g["path"], g["line"]) for g in report["guards"] if _is_native(g["path"])]
+    tree, names = WorkingTree(checkout), _printed_names(report)
+    resolved = sum(_resolves(tree, site, lines) for site, lines in names.items())
+    counts = Counter(names=len(names), resolve=resolved, guards=len(sites), parse=0)
     project = Preprocessor.of(tree)
     made: list[tuple[Site, tuple[Mutant, ...]]] = []
     before: dict[str, int] = {}
@@ -79,7 +115,7 @@ def main(checkout: Path, build: str | None, sample: int) -> None:
             counts["sampled"] += 1
             click.echo(f"{site}: no mutant builds")
     click.echo(", ".join(f"{count} {what}" for what, count in counts.items()))
-    raise SystemExit(counts["parse"] < len(sites))
+    raise SystemExit(counts["parse"] < len(sites) or resolved < len(names))
 
 
 if __name__ == "__main__":
