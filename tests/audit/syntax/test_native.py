@@ -183,3 +183,24 @@ def test_the_mutant_of_a_guard(repo, path, statement, mutant):
 def test_a_macro_that_only_decorates_a_function_is_no_guard(repo):
     code = "#define ASSERT_LOCKED()\nvoid held() ASSERT_LOCKED() {}\nint main() { held(); }\n"
     assert repo.write({"a.cpp": code}).report()["guards"] == []
+
+
+@pytest.mark.parametrize(
+    ("statement", "is_guard"),
+    [
+        ("n = SSL_VERIFY_NONE;", False),
+        ("if (n == SSL_VERIFY_NONE) n++;", False),
+        ("use(SSL_VERIFY_NONE);", False),
+        ("CHECK_READY;", True),
+        ("if (n) CHECK_READY;", True),
+        ("assert(n < MOST);", True),
+        ("TORCH_CHECK(n < MOST, 1);", True),
+    ],
+)
+def test_a_constant_neither_makes_a_guard_nor_hides_one(repo, statement, is_guard):
+    macros = "#define SSL_VERIFY_NONE 0\n#define MOST 8\n#define CHECK_READY ready()\n"
+    report = repo.write({"a.c": f"{macros}int main(int n) {{\n{statement}\n}}\n"}).report()
+    assert [(each["line"], each["text"]) for each in report["guards"]] == [(5, statement[:-1])] * is_guard
+    if is_guard:
+        (edit,) = mutants_of(WorkingTree(repo.root), DisableGuard(Site("a.c", 5)))[0].edits
+        assert "if (0)" in edit.after.decode()

@@ -16,8 +16,9 @@ from livepath_audit.mutation.edits.files import WorkingTree
 from livepath_audit.mutation.edits.sites import find_definitions
 from livepath_audit.mutation.model import DisableGuard, Mutant, Site
 from livepath_audit.syntax.cpp.preprocessor import Preprocessor
-from livepath_audit.syntax.cpp.source import digest
+from livepath_audit.syntax.cpp.source import Unit, digest
 from livepath_audit.syntax.model import ParsedFile
+from livepath_audit.syntax.names import FileNames
 from livepath_audit.syntax.native.nodes import Syntax
 from livepath_audit.syntax.registry import CPP, RUST, language_of
 from livepath_audit.syntax.rust.grammar import parse_code
@@ -27,13 +28,14 @@ def _errors(node: Syntax) -> int:
     return (node.is_error or node.is_missing) + sum(_errors(each) for each in node.children if each.has_error)
 
 
-def _syntax_errors(path: str, data: bytes | None, project: Preprocessor) -> int:
+def _syntax_errors(path: str, data: bytes | None, project: Preprocessor, units: dict[str, Unit]) -> int:
     code = (data or b"").decode(errors="replace")
     if language_of(path) is RUST:
         return _errors(parse_code(code))
-    return _errors(
-        Preprocessor({**project.units, path: digest(code)}, project.macros.project).parse(path).root
-    )
+    original, units[path] = units[path], digest(code)
+    errors = _errors(project.parse(path).root)
+    units[path] = original
+    return errors
 
 
 def _builds(root: Path, command: str, path: str, data: bytes | None) -> bool:
@@ -66,11 +68,15 @@ def _printed_names(report: dict[str, Any]) -> dict[Site, set[int]]:
 
 def _resolves(tree: WorkingTree, site: Site, lines: set[int]) -> bool:
     file = tree.open(site.path)
+    assert isinstance(file, ParsedFile)
     try:
-        found = find_definitions(file, site, tree) if isinstance(file, ParsedFile) else []
+        found = find_definitions(file, site, tree)
     except AuditError as error:
-        click.echo(error)
-        return False
+        # A chain may start at an abstract method, whose declaration has nothing to mutate.
+        found = FileNames(file, tree).find(site.symbol or "")
+        if not found or any(each.has_body for each in found):
+            click.echo(error)
+            return False
     missed = sorted(line for line in lines if not any(each.span.holds_line(line) for each in found))
     if missed:
         click.echo(f"{site}: does not find the definition on line {missed[0]}")
@@ -85,13 +91,15 @@ def _resolves(tree: WorkingTree, site: Site, lines: set[int]) -> bool:
 @click.option("--sample", default=20, show_default=True, help="How many mutants to build.")
 def main(checkout: Path, build: str | None, sample: int) -> None:
     """Exits 1 if a name does not resolve, a guard has no mutant, or a mutant has a new syntax error."""
-    command = [sys.executable, "-m", "livepath_audit", "reachability", str(checkout), "--format", "json"]
+    command = [sys.executable, "-m", "livepath_audit", "reachability", str(checkout)]
+    command += ["--library", "--format", "json"]
     report = json.loads(subprocess.run(command, capture_output=True, check=False).stdout)
     sites = [Site(g["path"], g["line"]) for g in report["guards"] if _is_native(g["path"])]
     tree, names = WorkingTree(checkout), _printed_names(report)
     resolved = sum(_resolves(tree, site, lines) for site, lines in names.items())
     counts = Counter(names=len(names), resolve=resolved, guards=len(sites), parse=0)
-    project = Preprocessor.of(tree)
+    units = dict(Preprocessor.of(tree).units)
+    project = Preprocessor(units, tree)
     made: list[tuple[Site, tuple[Mutant, ...]]] = []
     before: dict[str, int] = {}
     for site in sites:
@@ -100,10 +108,14 @@ def main(checkout: Path, build: str | None, sample: int) -> None:
         except AuditError as error:
             click.echo(error)
             continue
-        edit = made[-1][1][0].edits[0]
+        file, edit = tree.open(site.path), made[-1][1][0].edits[0]
+        # `mutate` would take the guard around the line, which is not the one that was listed.
+        if isinstance(file, ParsedFile) and all(each.span.line != site.line for each in file.guards):
+            click.echo(f"{site}: no guard starts on this line")
+            continue
         if site.path not in before:
-            before[site.path] = _syntax_errors(site.path, edit.before, project)
-        if _syntax_errors(site.path, edit.after, project) > before[site.path]:
+            before[site.path] = _syntax_errors(site.path, edit.before, project, units)
+        if _syntax_errors(site.path, edit.after, project, units) > before[site.path]:
             click.echo(f"{site}: the mutant does not parse")
         else:
             counts["parse"] += 1

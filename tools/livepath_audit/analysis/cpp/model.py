@@ -55,10 +55,6 @@ class File:
     unit: Unit
     functions: list[Function] = field(default_factory=list)
 
-    @cached_property
-    def is_c(self) -> bool:
-        return self.path.lower().endswith(".c")
-
     def sees(self, path: str) -> bool:
         """Whether this is that file, or includes it."""
         return self.includes.sees(self.path, path)

@@ -13,6 +13,7 @@ from livepath_audit.analysis.facts import UNKNOWN, Node, Slot, SlotKind, Term
 from livepath_audit.analysis.native import graph, terms
 from livepath_audit.analysis.native.graph import BY_NAME, Graph
 from livepath_audit.syntax.cpp.declarators import segments, specifiers
+from livepath_audit.syntax.cpp.includes import is_c
 from livepath_audit.syntax.cpp.refusals import Refusals
 from livepath_audit.syntax.cpp.source import unquote
 from livepath_audit.syntax.native.closure import reachable
@@ -301,7 +302,7 @@ class Program:
 
     def _free_hook(self, function: Function) -> None:
         name, is_operator = function.name, _is_operator(function.name)
-        if not function.context.file.is_c and (is_operator or conventions.FREE_HOOKS.fullmatch(name)):
+        if not is_c(function.context.file.path) and (is_operator or conventions.FREE_HOOKS.fullmatch(name)):
             records = [record for each in function.parameters for record in records_in(each.type)]
             anchors = [each.used for each in records] or ([self.graph.start] if is_operator else [])
             for anchor in anchors:

@@ -14,7 +14,7 @@ from livepath_audit.analysis.native.graph import SETTINGS_CLASS, names_symbol
 from livepath_audit.project.roles import Role
 from livepath_audit.syntax.cpp.conventions import BINDING_BLOCK, MAIN, TEST_BLOCK
 from livepath_audit.syntax.cpp.declarators import specifiers
-from livepath_audit.syntax.cpp.includes import is_header, shared_folders
+from livepath_audit.syntax.cpp.includes import is_c, is_header, shared_folders
 from livepath_audit.syntax.cpp.repair import BLOCK, block_macro
 from livepath_audit.syntax.native.nodes import WORD
 
@@ -66,7 +66,7 @@ class Roots:
             self.graph.root_function(function, "test", file.role)
         elif _FOREIGN_ENTRY.fullmatch(name) or function.specifiers & {"constructor", "destructor"}:
             self.graph.hidden_call(file.module, function)
-        has_c_linkage = file.is_c or "extern" in function.specifiers
+        has_c_linkage = is_c(file.path) or "extern" in function.specifiers
         if has_c_linkage and not function.record and not function.is_internal:
             # For callers in other languages, which know it by its bare name.
             self.facts.exports.append(Export("", name, self.graph.unknown_call(function)))

@@ -5,14 +5,14 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 
 from livepath_audit.syntax.cpp import guards
 from livepath_audit.syntax.cpp.conventions import CASTS, CHECK_MACRO, MAIN
 from livepath_audit.syntax.cpp.declarations import read_declarations
 from livepath_audit.syntax.cpp.declarators import segments, unwrap
 from livepath_audit.syntax.cpp.definitions import FunctionIndex, defined_by
-from livepath_audit.syntax.cpp.includes import is_header
+from livepath_audit.syntax.cpp.includes import is_c, is_header
 from livepath_audit.syntax.cpp.macros import unexpanded
 from livepath_audit.syntax.cpp.offsets import Rewritten, as_bytes
 from livepath_audit.syntax.cpp.preprocessor import Preprocessor, SourceTree
@@ -20,7 +20,7 @@ from livepath_audit.syntax.cpp.refusals import Refusals
 from livepath_audit.syntax.cpp.review_tree import read_functions
 from livepath_audit.syntax.cpp.source import Unit, digest, masked, traced
 from livepath_audit.syntax.model import Call, Definition, Files, Guard
-from livepath_audit.syntax.native.file import NativeFile, per_project
+from livepath_audit.syntax.native.file import NativeFile, new_guard, per_project
 from livepath_audit.syntax.native.mutants import CallSite, Templates, Variant, without_calls
 from livepath_audit.syntax.native.nodes import WORD, Syntax, field, read_source, text, walk
 from livepath_audit.syntax.tree import Function, Idioms
@@ -101,9 +101,8 @@ class File(NativeFile):
         for macro in (each for macros in self._unit.macros.values() for each in macros):
             start = self._line_starts[macro.line - 1]
             directive = _DIRECTIVE.match(self.source, start)
-            yield Definition(
-                "", macro.name, "macro", self.span(start, directive.end() if directive else start)
-            )
+            end = directive.end() if directive else start
+            yield Definition("", macro.name, "macro", self.span(start, end))
         found = [each for tree in (self._expanded, *self._other_arms) for each in self._defined_in(tree)]
         yield from found
         if self._written is not self._expanded:
@@ -112,10 +111,8 @@ class File(NativeFile):
             yield from (e for e in self._defined_in(self._written) if e.name.rpartition(".")[2] not in known)
 
     def _defined_in(self, tree: SourceTree) -> Iterator[Definition]:
-        for each in defined_by(read_declarations(tree.root), with_prototypes=is_header(self.path)):
-            yield Definition(
-                "", ".".join(each.path), each.kind, self.span_of(tree, each.syntax), each.has_body
-            )
+        for path, kind, syntax, has_body in defined_by(read_declarations(tree.root), is_header(self.path)):
+            yield Definition("", ".".join(path), kind, self.span_of(tree, syntax), has_body)
 
     def find_calls(self) -> Iterator[Call]:
         for tree in (self._written, *self._other_arms):
@@ -143,10 +140,8 @@ class File(NativeFile):
             is_check = CHECK_MACRO.fullmatch(call.callee.rpartition(":")[2])
             if site.node.type != "declaration" and (site.statement or is_check):
                 span = self.span_of(site.tree, site.statement or site.node)
-                variants = partial(without_calls, [site], self.templates)
-                found[span.start, "call"] = Guard(
-                    "", "", "refusal" if is_check else "call", span, False, variants
-                )
+                variants = without_calls([site], self.templates)
+                found[span.start, "call"] = new_guard("refusal" if is_check else "call", span, variants)
         for tree in (self._written, *self._other_arms):
             found |= {(each.span.start, node.type): each for node, each in self._guards_in(tree)}
         return found.values() if self._written is self._expanded else self._with_expanded(found)
@@ -170,7 +165,7 @@ class File(NativeFile):
                 found.pop((start, "call"), None) if kind == "refusal" and line == group[0].span.line else None
             )
             span = use.span if use else replace(group[0].span, line=line)
-            yield Guard("", "", kind, span, False, partial(_all_of, group, use))
+            yield new_guard(kind, span, _all_of(group, use))
         yield from found.values()
 
     def _guards_in(self, tree: SourceTree) -> Iterator[tuple[Syntax, Guard]]:
@@ -184,7 +179,7 @@ class File(NativeFile):
             in_main = any(start <= node.start_byte < end for start, end in mains)
             if found := self._candidate(tree, node, refusals, in_main):
                 span = self.span_of(tree, node, found.last)
-                yield node, Guard("", "", found.kind, span, node.type == "if_statement", found.variants)
+                yield node, new_guard(found.kind, span, [found.mutant], node.type == "if_statement")
 
     def _candidate(
         self, tree: SourceTree, node: Syntax, refusals: Refusals, in_main: bool
@@ -197,17 +192,13 @@ class File(NativeFile):
             return guards.statement(tree, node, "exit")
         if self.is_unused_local(node):
             return guards.statement(tree, node, "scope")
-        return None if self._is_c or not guards.is_local(node) else guards.used_object(tree, node)
-
-    @property
-    def _is_c(self) -> bool:
-        return self.path.lower().endswith(".c")
+        return None if is_c(self.path) or not guards.is_local(node) else guards.used_object(tree, node)
 
     @cached_property
     def templates(self) -> Templates:
         # A header may be C, so C's spelling is tried after C++'s.
-        may_be_c = self._is_c or self.path.lower().endswith(".h")
-        defaults = (() if self._is_c else _CPP_DEFAULTS) + (_C_DEFAULTS if may_be_c else ())
+        may_be_c = is_c(self.path) or self.path.lower().endswith(".h")
+        defaults = (() if is_c(self.path) else _CPP_DEFAULTS) + (_C_DEFAULTS if may_be_c else ())
         return Templates(guards.NEVER, defaults, "(0 ? ({0}) : ({1}))", "(__builtin_trap(), {0})")
 
     def functions(self, in_tests: bool) -> list[Function]:
@@ -231,6 +222,6 @@ class File(NativeFile):
 
 
 def _all_of(group: list[Guard], whole_use: Guard | None) -> list[Variant]:
-    variants: list[Variant] = [each.node()[0] for each in group]
+    variants: list[Variant] = [each.node[0] for each in group]
     together = Variant([edit for each in variants for edit in each.edits], variants[0].caveat)
-    return [together, *(whole_use.node() if whole_use else ())]
+    return [together, *(whole_use.node if whole_use else ())]

@@ -1,7 +1,6 @@
 """The statements of C and C++ that a mutation can disable, and the edits that disable them."""
 
 import re
-from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
@@ -22,7 +21,7 @@ class Candidate(NamedTuple):
     kind: GuardKind
     # The guard runs from the start of its statement to the end of this node.
     last: Syntax
-    variants: Callable[[], list[Variant]]
+    mutant: Variant
 
 
 def conditional(tree: SourceTree, node: Syntax, refusals: Refusals, in_main: bool) -> Candidate | None:
@@ -38,7 +37,7 @@ def conditional(tree: SourceTree, node: Syntax, refusals: Refusals, in_main: boo
     else:
         # The condition is still evaluated, because it often does the work whose failure it checks.
         change = edit(tree, test, "({0}) && 0" if leaving[0] else "({0}) || 1")
-    return Candidate("refusal" if any(refusing) else "exit", arm, lambda: [Variant([change])])
+    return Candidate("refusal" if any(refusing) else "exit", arm, Variant([change]))
 
 
 def case(tree: SourceTree, node: Syntax, refusals: Refusals, in_main: bool) -> Candidate | None:
@@ -46,11 +45,11 @@ def case(tree: SourceTree, node: Syntax, refusals: Refusals, in_main: bool) -> C
     colon = part(node, ":")
     if colon is None or not refusals.refuses(node, in_main):
         return None
-    return Candidate("refusal", node, lambda: [Variant([edit(tree, colon, "{0} if (1) {{ break; }}")])])
+    return Candidate("refusal", node, Variant([edit(tree, colon, "{0} if (1) {{ break; }}")]))
 
 
 def statement(tree: SourceTree, node: Syntax, kind: GuardKind) -> Candidate:
-    return Candidate(kind, node, lambda: [Variant([edit(tree, node, NEVER)])])
+    return Candidate(kind, node, Variant([edit(tree, node, NEVER)]))
 
 
 def is_local(declaration: Syntax) -> bool:
@@ -64,18 +63,14 @@ def used_object(tree: SourceTree, node: Syntax) -> Candidate | None:
     """A local that may be a scope guard, but that later code needs. The mutant moves it to the heap."""
     declared_type = field(node, "type")
     objects = [each for each in node.children_by_field_name("declarator") if _declares_object(each)]
-    if (
-        declared_type is None
-        or declared_type.type in ("primitive_type", "sized_type_specifier")
-        or not objects
-    ):
+    if not (objects and declared_type) or declared_type.type in ("primitive_type", "sized_type_specifier"):
         return None
     spelling = text(declared_type) if tree.is_generated(declared_type) else tree.code(declared_type)
     if field(declared_type, "body"):
         spelling = text(field(declared_type, "name"))
     end = node.end_byte if field(node, "value") else None  # In a condition, the value follows the declarator.
     edits = [Edit(tree, e.start_byte, end or e.end_byte, partial(_leaked, spelling)) for e in objects]
-    return Candidate("object", node, lambda: [Variant(edits, STILL_USED)])
+    return Candidate("object", node, Variant(edits, STILL_USED))
 
 
 def _declares_object(declarator: Syntax) -> bool:

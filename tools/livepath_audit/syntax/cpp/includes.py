@@ -13,6 +13,10 @@ def is_header(path: str) -> bool:
     return path.lower().endswith(CPP_HEADERS)
 
 
+def is_c(path: str) -> bool:
+    return path.lower().endswith(".c")
+
+
 def shared_folders(left: str, right: str) -> int:
     return posixpath.commonprefix([left, right]).count("/")
 

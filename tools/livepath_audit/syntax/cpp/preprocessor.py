@@ -17,7 +17,7 @@ from functools import cached_property
 
 from livepath_audit.errors import SourceError
 from livepath_audit.syntax.cpp.grammar import parse_code
-from livepath_audit.syntax.cpp.includes import Includes
+from livepath_audit.syntax.cpp.includes import Includes, is_c
 from livepath_audit.syntax.cpp.macros import Expanded, MacroTable
 from livepath_audit.syntax.cpp.offsets import Rewritten, as_bytes
 from livepath_audit.syntax.cpp.repair import repair
@@ -68,7 +68,7 @@ class Preprocessor:
     def parse(self, path: str, expanded: Expanded | None = None) -> Preprocessed:
         """The file with its macros expanded, unless `expanded` gives the code to parse."""
         expanded = expanded or self.macros.expand(path)
-        repaired, removed = repair(expanded.code.text, self._types, path.lower().endswith(".c"))
+        repaired, removed = repair(expanded.code.text, self._types, is_c(path))
         return Preprocessed(expanded, repaired, removed, parse_code(repaired.text))
 
 

@@ -10,8 +10,18 @@ from functools import cached_property, wraps
 from typing import TypeVar
 
 from livepath_audit.errors import SourceError
-from livepath_audit.syntax.model import Call, Definition, Files, Guard, Ids, ParsedFile, Rewrite, Span
-from livepath_audit.syntax.native.mutants import Templates, Tree, combined, spliced, without_calls
+from livepath_audit.syntax.model import (
+    Call,
+    Definition,
+    Files,
+    Guard,
+    GuardKind,
+    Ids,
+    ParsedFile,
+    Rewrite,
+    Span,
+)
+from livepath_audit.syntax.native.mutants import Templates, Tree, Variant, combined, spliced, without_calls
 from livepath_audit.syntax.native.nodes import WORD, Syntax, field, parts, text
 
 T = TypeVar("T")
@@ -38,7 +48,7 @@ def per_project(build: Callable[[Files], T]) -> Callable[[Files], T]:
 class NativeFile(ParsedFile):
     """A subclass finds the definitions, calls and guards. This class orders them and gives them ids.
 
-    The `node` of a call is a `CallSite`. That of a guard is a function that returns its `Variant`s.
+    The `node` of a call is a `CallSite`. That of a guard is the list of its `Variant`s.
     """
 
     @abstractmethod
@@ -82,7 +92,7 @@ class NativeFile(ParsedFile):
         return combined([without_calls([each.node for each in calls], self.templates)])
 
     def disable_guards(self, guards: Sequence[Guard]) -> list[Rewrite]:
-        return combined([each.node() for each in guards])
+        return combined([each.node for each in guards])
 
     @cached_property
     def _line_starts(self) -> list[int]:
@@ -102,10 +112,8 @@ class NativeFile(ParsedFile):
 
     def is_unused_local(self, declaration: Syntax) -> bool:
         """Whether nothing after a declaration uses its name, so that it exists only for its side effects."""
-        block, declared = (
-            declaration.parent,
-            field(declaration, "declarator") or field(declaration, "pattern"),
-        )
+        block = declaration.parent
+        declared = field(declaration, "declarator") or field(declaration, "pattern")
         name = re.search(r"\b(?!mut\b)\w+", text(declared))
         if block is None or block.type not in _BLOCKS or name is None:
             return False
@@ -138,6 +146,11 @@ class NativeFile(ParsedFile):
             holds_statements, label = node.type in (*_BLOCKS, "case_statement"), field(node, "value")
             pending += ((each, holds_statements and each != label) for each in reversed(parts(node)))
         return found
+
+
+def new_guard(kind: GuardKind, span: Span, variants: list[Variant], is_evident: bool = False) -> Guard:
+    """A guard that has no id or owner yet."""
+    return Guard("", "", kind, span, is_evident, variants)
 
 
 def _in_order(find: Callable[[], Iterable[Item]]) -> list[Item]:

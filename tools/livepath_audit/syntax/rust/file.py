@@ -3,16 +3,16 @@
 import json
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import pairwise
 
 from livepath_audit.errors import SourceError
 from livepath_audit.project.manifests.cargo import identifier, read_packages, targets_of
-from livepath_audit.syntax.model import Call, Definition, Files, Guard, GuardKind, Span, Splice
-from livepath_audit.syntax.native.file import LAMBDA, NativeFile, per_project
+from livepath_audit.syntax.model import Call, Definition, Files, Guard, Splice
+from livepath_audit.syntax.native.file import LAMBDA, NativeFile, new_guard, per_project
 from livepath_audit.syntax.native.mutants import (
     CallSite,
     Edit,
@@ -87,14 +87,10 @@ def _rust_files(project: Files) -> Iterator[tuple[str, bytes]]:
 def _macros_of(project: Files) -> dict[str, list[Syntax]]:
     macros = defaultdict(list)
     for _, data in _rust_files(project):
-        with suppress(SourceError):
-            found = (
-                walk(parse_code(checked_source(data)), ("macro_definition",))
-                if b"macro_rules" in data
-                else ()
-            )
-            for each in found:
-                macros[item_name(each)].append(each)
+        if b"macro_rules" in data:
+            with suppress(SourceError):
+                for each in walk(parse_code(checked_source(data)), ("macro_definition",)):
+                    macros[item_name(each)].append(each)
     return macros
 
 
@@ -147,16 +143,11 @@ class File(NativeFile):
             if node.type in _CLOSURES:
                 yield Definition("", scope + LAMBDA, "function", self.span_of(tree, node))
             elif node.type in DEFINITIONS and (name := item_name(node)):
-                has_body = node.type not in ("function_signature_item", "mod_item") or bool(
-                    field(node, "body")
+                is_declaration = node.type in ("function_signature_item", "mod_item") and not field(
+                    node, "body"
                 )
-                yield Definition(
-                    "",
-                    scope + name,
-                    DEFINITIONS[node.type],
-                    self.span_of(tree, _first_attribute(node), node),
-                    has_body,
-                )
+                span = self.span_of(tree, _first_attribute(node), node)
+                yield Definition("", scope + name, DEFINITIONS[node.type], span, not is_declaration)
 
     def find_calls(self) -> Iterator[Call]:
         for tree, node, _ in self._nodes:
@@ -171,15 +162,14 @@ class File(NativeFile):
         holder = call.parent
         while holder and holder.type in ("try_expression", "await_expression"):
             holder = holder.parent
+        # With braces, a macro call is a statement without a semicolon.
         if (
             holder
             and holder.type == "block"
             and call.type == "macro_invocation"
             and call != parts(holder)[-1]
         ):
-            return CallSite(
-                tree, call, *call.byte_range, call
-            )  # With braces, a statement needs no semicolon.
+            return CallSite(tree, call, *call.byte_range, call)
         is_unused = holder and (
             holder.type == "expression_statement"
             or (holder.type == "let_declaration" and self.is_unused_local(holder))
@@ -200,7 +190,7 @@ class File(NativeFile):
                 node.type == "match_arm" and guards.is_refusing_arm(node) and (value := field(node, "value"))
             ):
                 span = self.span_of(tree, field(node, "pattern") or node, value)
-                yield _guard("refusal", span, partial(guards.without_arm, tree, value))
+                yield new_guard("refusal", span, guards.without_arm(tree, value))
         for call in self.calls:
             site: CallSite = call.node
             macro = "".join(segments(field(site.node, "macro"))[-1:])
@@ -211,27 +201,23 @@ class File(NativeFile):
             if statement or is_check:
                 span = self.span_of(site.tree, statement) if statement else call.span
                 wraps_work = is_check and not guards.CHECKS.fullmatch(macro)
-                yield _guard(
-                    "refusal" if is_check else "call", span, partial(_without_call, site, wraps_work)
-                )
+                yield new_guard("refusal" if is_check else "call", span, _without_call(site, wraps_work))
 
     def _conditional(self, tree: _Tree, node: Syntax) -> Iterator[Guard]:
         arms = [arm for arm in arms_of(node) if arm]
         refusing = [arm for arm in arms if guards.refuses(arm)]
         for arm in (refusing or [arm for arm in arms if may_leave(tree, arm)])[:1]:
-            variants = partial(guards.without_conditional, tree, node, arm)
-            yield Guard(
-                "", "", "refusal" if refusing else "exit", self.span_of(tree, node, arm), True, variants
-            )
+            variants = guards.without_conditional(tree, node, arm)
+            yield new_guard("refusal" if refusing else "exit", self.span_of(tree, node, arm), variants, True)
 
     def _let(self, tree: _Tree, node: Syntax) -> Iterator[Guard]:
         span, otherwise = self.span_of(tree, node), field(node, "alternative")
         if otherwise and guards.refuses(otherwise):
-            yield _guard("refusal", span, partial(guards.without_arm, tree, otherwise, must_leave=True))
+            yield new_guard("refusal", span, guards.without_arm(tree, otherwise, must_leave=True))
         elif not otherwise and self.is_unused_local(node):
-            yield _guard("scope", span, lambda: [Variant([edit(tree, node, guards.NEVER)])])
+            yield new_guard("scope", span, [Variant([edit(tree, node, guards.NEVER)])])
         elif guards.value_source(field(node, "value")):
-            yield _guard("object", span, partial(guards.without_drop, tree, node))
+            yield new_guard("object", span, guards.without_drop(tree, node))
 
     @cached_property
     def _macros(self) -> dict[str, list[Syntax]]:
@@ -261,10 +247,6 @@ def _first_attribute(item: Syntax) -> Syntax:
     while before and (before.is_extra or before.type == "attribute_item"):
         first, before = first if before.is_extra else before, before.prev_named_sibling
     return first
-
-
-def _guard(kind: GuardKind, span: Span, variants: Callable[[], list[Variant]]) -> Guard:
-    return Guard("", "", kind, span, False, variants)
 
 
 def _without_call(site: CallSite, wraps_work: bool) -> list[Variant]:

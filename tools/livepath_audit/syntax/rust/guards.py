@@ -68,12 +68,9 @@ def without_arm(tree: Tree, arm: Syntax, must_leave: bool = False) -> list[Varia
     """An arm that a pattern selects cannot be skipped, so it gives a default value or returns one."""
     values = [] if must_leave else [(each, "") for each in _DEFAULTS]
     values += [*((f"return {each}", _RETURNS) for each in reversed(_DEFAULTS)), (_ABORT, _STOPS)]
-    layout = (
-        "{{ if false {0} else {{ %s }} }}"
-        if arm.type == "block"
-        else "{{ if false {{ {0} }} else {{ %s }} }}"
-    )
-    return [Variant([edit(tree, arm, layout % value)], caveat) for value, caveat in values]
+    kept = "{0}" if arm.type == "block" else "{{ {0} }}"
+    layout = "{{ if false %s else {{ %s }} }}"
+    return [Variant([edit(tree, arm, layout % (kept, value))], caveat) for value, caveat in values]
 
 
 def without_drop(tree: Tree, declaration: Syntax) -> list[Variant]:

@@ -3,12 +3,7 @@
 from livepath_audit.analysis.cpp.model import Context, Data, Function, Scope, Type
 from livepath_audit.analysis.cpp.names import category, class_of
 from livepath_audit.analysis.cpp.program import Program, is_copy_or_move
-from livepath_audit.analysis.cpp.walk import (
-    expressions,
-    objects,
-    statements,
-    values,
-)
+from livepath_audit.analysis.cpp.walk import expressions, objects, statements, values
 from livepath_audit.analysis.cpp.walk.state import Argument, Visitors, Walk
 from livepath_audit.analysis.facts import UNKNOWN, Const, Node, Setting, Slot, Term
 from livepath_audit.syntax.cpp.conventions import CASTS

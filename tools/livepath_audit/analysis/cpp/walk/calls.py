@@ -16,7 +16,7 @@ from livepath_audit.analysis.native.graph import BY_NAME
 from livepath_audit.syntax.cpp.conventions import CASTS, CHECK_MACRO
 from livepath_audit.syntax.cpp.declarators import segments
 from livepath_audit.syntax.cpp.source import readable
-from livepath_audit.syntax.native.nodes import Syntax, field, first_part, part, parts, text
+from livepath_audit.syntax.native.nodes import WORD, Syntax, field, first_part, part, parts, text
 
 NAMES = frozenset({"identifier", "qualified_identifier", "template_function", "operator_name"})
 
@@ -90,9 +90,15 @@ def _named_call(walk: Walk, syntax: Syntax, callee: Syntax, listed: Syntax | Non
         return values.unknown()
     if name.isupper():
         walk.add_return(UNKNOWN)  # A macro from outside the tree may hide a `return`.
-    if CHECK_MACRO.fullmatch(name) and file.parsed.expanded.uses.get(walk.line(syntax)) is None:
-        walk.guard("refusal", syntax, readable(text(syntax)))
+    if CHECK_MACRO.fullmatch(name) and _is_written(walk, name, syntax):
+        walk.guard("refusal", syntax, walk.quoted(syntax, text(syntax)))
     return library.call(walk, name, types, arguments, syntax)
+
+
+def _is_written(walk: Walk, name: str, at: Syntax) -> bool:
+    """Whether a name stands on its line in the file, and does not just come from a macro there."""
+    expanded, line = walk.context.file.parsed.expanded, walk.line(at)
+    return line not in expanded.uses or name in WORD.findall(expanded.original[line - 1])
 
 
 def _with_other_namespaces(

@@ -8,6 +8,7 @@ from livepath_audit.analysis.cpp.names import category, class_behind, class_of, 
 from livepath_audit.analysis.cpp.walk import values
 from livepath_audit.analysis.cpp.walk.state import Argument, Walk, owned_by
 from livepath_audit.analysis.facts import OBJECT, UNKNOWN
+from livepath_audit.syntax.cpp.includes import is_c
 from livepath_audit.syntax.native.nodes import Syntax, field, parts, text
 
 _BY_CONVERSION = "an implicit conversion may call it"
@@ -128,7 +129,7 @@ def pass_to_library(
     for argument in arguments:
         if argument.value is None:
             walk.escape_functions(braces(walk, element, argument.syntax), at)
-        elif writes and not walk.context.file.is_c:
+        elif writes and not is_c(walk.context.file.path):
             walk.escape(argument.value)
 
 

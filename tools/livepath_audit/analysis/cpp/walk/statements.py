@@ -33,14 +33,19 @@ def visit(walk: Walk, syntax: Syntax) -> bool:
 
 def _note_macros(walk: Walk, syntax: Syntax) -> None:
     """A check macro is a guard of the first statement on its line, whatever it expands to."""
-    line = walk.line(syntax)
+    line, expanded = walk.line(syntax), walk.context.file.parsed.expanded
     if line != walk.checked_line and syntax != field(walk.body, "body"):
         walk.checked_line = line
-        for name in walk.context.file.parsed.expanded.uses.get(line, ()):
-            if CHECK_MACRO.fullmatch(name):
+        for name in expanded.uses.get(line, ()):
+            if CHECK_MACRO.fullmatch(name) and _is_invoked(name, expanded.original[line - 1]):
                 walk.guard("refusal", syntax, walk.quoted(syntax, ""))
             if walk.graph.is_guard_call(name):
                 walk.guard("call", syntax, walk.quoted(syntax, ""))
+
+
+def _is_invoked(macro: str, line: str) -> bool:
+    """Whether a macro is given arguments or is a statement, unlike the constant `SSL_VERIFY_NONE`."""
+    return bool(re.search(rf"\b{macro}\s*\(|(?:^|[;{{}}]|\belse|\bif.*\))\s*{macro}\s*;", line))
 
 
 def _plain(walk: Walk, syntax: Syntax) -> bool:

@@ -164,13 +164,9 @@ def _is_comparable(value: Value, symbol: str) -> bool:
 _HANDLERS: dict[str, Callable[[Walk, Syntax, Type | None], Value]] = {
     **dict.fromkeys(PATHS, paths.path_value),
     **dict.fromkeys(
-        ("parenthesized_expression", "reference_expression", "await_expression", "unsafe_block"),
-        _inner,
+        ("parenthesized_expression", "reference_expression", "await_expression", "unsafe_block"), _inner
     ),
-    **dict.fromkeys(
-        ("for_expression", "while_expression", "loop_expression"),
-        control.loop,
-    ),
+    **dict.fromkeys(("for_expression", "while_expression", "loop_expression"), control.loop),
     **dict.fromkeys(("assignment_expression", "compound_assignment_expr"), _assignment),
     **dict.fromkeys(("closure_expression", "async_block"), _closure),
     "block": control.block,
