@@ -26,7 +26,7 @@ from livepath_audit.mutation.edits import mutants_of
 from livepath_audit.mutation.edits.files import WorkingTree
 from livepath_audit.mutation.edits.sites import find_definitions
 from livepath_audit.mutation.model import DisableGuard, Site
-from livepath_audit.records.anchors import Anchor, anchors_in, symbol_in
+from livepath_audit.records.anchors import Anchor, anchors_in
 from livepath_audit.records.markdown import Text
 from livepath_audit.syntax.model import ParsedFile, TextFile
 
@@ -54,7 +54,8 @@ class Attempts:
         if node in self._listed:
             yield "Owed FILE::NAME", site, partial(self._owed, node, _anchor_in(site))
             if len(self._files_with[node.name]) == 1:
-                yield "Owed NAME", node.name, partial(self._owed, node, symbol_in(node.name))
+                name = self._context.library.name_in(node.name)
+                yield "Owed NAME", node.name, partial(self._owed, node, name)
 
     def of_guard(self, guard: Guard) -> Iterator[Attempt]:
         node = owner(guard.place)

@@ -264,3 +264,12 @@ def test_without_roots_the_rows_are_listed_and_it_is_no_pass(shop):
     result = shop.write({SPEC: DEBT}).run("owed", "--no-discover")
     assert result.exit_code == 3
     assert f"{SPEC}:4" in result.stdout
+
+
+@pytest.mark.parametrize("module", ["my-tool", "0001_initial"])
+def test_a_row_takes_the_printed_name_of_a_module_that_cannot_be_imported(repo, module):
+    repo.app("def main(): pass", {f"app/{module}.py": "def trim(n):\n    assert n\n"})
+    (guard,) = repo.report()["guards"]
+    assert rules(repo.json("owed")) == ["unreached-guard"]
+    row = f"## Owed\n- The loader of `model-q4.gguf`, `{guard['symbol']}`, is unreached. Owner: `KV-TRIM`.\n"
+    assert rules(repo.write({SPEC: row}).json("owed")) == []

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.audit.records.support import CODE, SETTINGS, SPEC, check, found, messages, part
+from tests.audit.records.support import CODE, SETTINGS, SPEC, check, found, messages, part, rules
 
 GOOD = [
     "`src/kv/pool.cpp::Pool::Evict`",
@@ -122,3 +122,12 @@ def test_a_file_that_does_not_parse_is_skipped_and_not_blamed_on_the_anchor(repo
     report = cite(repo.write({"app/bad.py": "def f(:\n"}), [GOOD[0], "`app/bad.py::f`"])
     assert report["findings"] == []
     assert [each["path"] for each in report["skipped"]] == ["app/bad.py"]
+
+
+@pytest.mark.parametrize(("line", "is_good"), [("y = 8 // evict()", True), ("y = 8  #evict()", False)])
+def test_a_cited_line_must_use_the_name_outside_its_comments(repo, line, is_good):
+    files = {
+        "app/cache.py": f"def evict():\n    return 2\n\n\n{line}\n",
+        SPEC: "`app/cache.py:5` (`evict`)\n",
+    }
+    assert rules(check(repo.write(files), "anchors")) == ([] if is_good else ["stale-anchor"])

@@ -250,3 +250,18 @@ def test_the_gates_section_of_a_live_row(repo, gates, cause):
     report = check(repo, "tests")
     assert len(report["findings"]) == bool(cause)
     assert cause in messages(report)
+
+
+@pytest.mark.parametrize(
+    ("importer", "is_run"),
+    [
+        ("from tests.shared_test_cases import (\n    TestIt,  # (the base)\n)\n", True),
+        ("import os; import tests.shared_test_cases\n", True),
+        ('"""Usage:\n\nimport tests.shared_test_cases\n"""\n', False),
+    ],
+)
+def test_only_a_real_import_runs_the_tests_of_an_uncollected_file(repo, importer, is_run):
+    shared = "class TestIt:\n    def test_it(self):\n        assert True\n"
+    own = f"{importer}def test_own():\n    assert True\n"
+    repo.write({"pytest.ini": "[pytest]\n", "tests/shared_test_cases.py": shared, "tests/test_a.py": own})
+    assert ("matches none of python_files" in messages(check(repo, "tests"))) != is_run

@@ -185,3 +185,21 @@ def test_a_stored_report_of_one_base_does_not_stand_in_for_another(checkout):
     assert rules(checkout.json("review", "--since", "HEAD")) == []
     assert rules(checkout.json("review", "--since", "HEAD~")) == ["unreached-guard"]
     assert rules(checkout.json("reachability", "--since", "HEAD")) == []
+
+
+GATE = 'command = "pytest"\ncontrols = ["pytest -k smoke"]\n[[mutations]]\nguard = "app/cli.py::main"\n'
+
+
+@pytest.mark.parametrize(
+    ("edited", "problem"),
+    [
+        (GATE + "controls = []\n", "lost a control"),
+        ('needs = ["gpu"]\n' + GATE, "has a new need"),
+        (GATE.replace("controls", "# controls") + 'controls = ["pytest -k smoke"]\n', None),
+    ],
+)
+def test_a_gate_is_compared_as_it_would_run(checkout, edited, problem):
+    checkout.app("def main(n):\n    assert n\n").commit("Start", {".agents/gates/MAIN.toml": GATE})
+    report = checkout.write({".agents/gates/MAIN.toml": edited}).json("review", "--since", "HEAD")
+    relaxed = [each["message"] for each in report["findings"] if each["rule"] == "relaxed-gate"]
+    assert [problem in each for each in relaxed] == ([True] if problem else [])

@@ -9,8 +9,7 @@ from typing import NamedTuple
 from livepath_audit.check.part import Context, Outcome, finding
 from livepath_audit.errors import UsageError
 from livepath_audit.project.config import Config
-from livepath_audit.project.text import decode
-from livepath_audit.project.tree import glob_matcher
+from livepath_audit.project.text import decode, read_named
 from livepath_audit.records.messages import Message, parse_message, without_comments
 
 _AI = re.compile(
@@ -65,10 +64,7 @@ def _require_regular_expressions(config: Config) -> None:
 
 def _check_draft(context: Context, file: Path) -> Outcome:
     """Checks a message that is not committed yet, such as a pull request's description."""
-    try:
-        message = parse_message(without_comments(decode(file.read_bytes())))
-    except OSError as error:
-        raise UsageError(f"--message {file}: {error.strerror}") from error
+    message = parse_message(without_comments(read_named(file, f"--message {file}")))
     if context.repository and context.repository.commit_id("MERGE_HEAD"):
         return Outcome(1, "message", notes=["a merge is under way, and no rule applies to a merge commit"])
     problems = _problems(message, context.project.config)
@@ -135,9 +131,8 @@ def check_append_only(context: Context) -> Outcome:
     earlier, paths = list(repository.files(base)), set[str]()
     for pattern in patterns:
         # A pattern that matches only at the base means that the file was deleted, which is a finding.
-        paths.update(
-            list(filter(glob_matcher(pattern), earlier)) or context.library.matching("append-only", [pattern])
-        )
+        at_base = context.project.config.matching("append-only", pattern, earlier, must_match=False)
+        paths.update(at_base or context.library.matching("append-only", [pattern]))
     outcome, present = Outcome(len(paths), "file"), set(context.project.files)
     for path in sorted(paths):
         now = Counter(map(str.rstrip, context.library.read(path).split("\n") if path in present else []))

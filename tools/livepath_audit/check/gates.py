@@ -1,13 +1,89 @@
-"""The declared gates, as a part of `audit check`."""
+"""What mutation outcomes mean for a merge, and the declared gates as a part of `audit check`."""
 
-from livepath_audit.check.outcomes import outcome_findings, unmet_gates
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from livepath_audit.analysis.model import Finding
 from livepath_audit.check.part import Context, Outcome, finding
 from livepath_audit.errors import UsageError
+from livepath_audit.mutation.edits import describe
 from livepath_audit.mutation.edits.files import WorkingTree
 from livepath_audit.mutation.evidence import evidence_state
-from livepath_audit.mutation.machine import describe_machine
-from livepath_audit.mutation.model import CAUGHT, FINDINGS, FinishedScenario, Scenario
+from livepath_audit.mutation.gates import Gate
+from livepath_audit.mutation.machine import describe_machine, missing_needs
+from livepath_audit.mutation.model import CAUGHT, FINDINGS, FinishedScenario, Machine, Result, Scenario
 from livepath_audit.mutation.run import MutationRun, gate_scenarios
+from livepath_audit.records.owed import OwedRow
+
+
+@dataclass(frozen=True)
+class UnmetGate:
+    """A gate that needs a GPU or a program that this machine lacks."""
+
+    gate: Gate
+    is_excused: bool
+    message: str
+
+    def results(self) -> list[FinishedScenario]:
+        gate = self.gate
+        return [
+            FinishedScenario(
+                Result(
+                    gate.row,
+                    "not-run",
+                    describe(each.change),
+                    gate.path,
+                    each.line,
+                    self.message,
+                    each.command,
+                )
+            )
+            for each in gate.mutations
+        ]
+
+
+def unmet_gates(
+    root: Path, gates: Sequence[Gate], machine: Machine, open_rows: Callable[[], Sequence[OwedRow]]
+) -> list[UnmetGate]:
+    """The gates that cannot run here. Fresh evidence or an open Owed row excuses one."""
+    unmet = []
+    for gate in gates:
+        if missing := missing_needs(gate.needs, machine):
+            lack = f"This machine has no {' or '.join(missing)}"
+            if (state := evidence_state(root, gate)) == "fresh":
+                unmet.append(UnmetGate(gate, True, f"{lack}; the stored evidence still matches the code."))
+            elif row := next((row for row in open_rows() if _owes(row, gate)), None):
+                unmet.append(UnmetGate(gate, True, f"{lack}; the run is owed at {row.path}:{row.line}."))
+            else:
+                repair = f"Record it on a machine that has, or list the gate `{gate.row}` under Owed."
+                unmet.append(UnmetGate(gate, False, f"{lack}, and the gate's evidence is {state}. {repair}"))
+    return unmet
+
+
+def _owes(row: OwedRow, gate: Gate) -> bool:
+    """Whether the row is about running this gate. Being in the gate's own spec is not enough."""
+    return row.mentions(gate.row) and any(word in row.text.lower() for word in ("gate", *gate.needs))
+
+
+def outcome_findings(results: Sequence[FinishedScenario], unmet: Sequence[UnmetGate]) -> list[Finding]:
+    uncaught = (each.result for each in results if each.result.outcome not in CAUGHT)
+    findings = [
+        Finding(
+            f"gate-{each.outcome}",
+            each.path,
+            each.line,
+            f"`{each.gate}`: {each.mutation}. {each.message}",
+            each.gate,
+            True,
+        )
+        for each in uncaught
+    ]
+    return findings + [
+        Finding("gate-not-run", each.gate.path, 1, f"`{each.gate.row}`: {each.message}", each.gate.row, True)
+        for each in unmet
+        if not each.is_excused
+    ]
 
 
 def check_gates(context: Context) -> Outcome:

@@ -10,6 +10,7 @@ from livepath_audit.records.anchors import Anchor
 from livepath_audit.records.library import is_markdown, row_of
 from livepath_audit.records.markdown import Table
 from livepath_audit.records.matrix import MatrixRow
+from livepath_audit.syntax.registry import RUST, language_of
 
 STATES = (
     *("INVENTORIED", "SPIKE", "READY", "ACTIVE", "GATING", "PARTIAL", "DONE", "BLOCKED"),
@@ -82,7 +83,7 @@ def _unmet_requirements(
         return context.project.role(anchor.file) is Role.TEST
 
     def is_code(anchor: Anchor) -> bool:
-        has_inline_tests = anchor.file.endswith(".rs")
+        has_inline_tests = language_of(anchor.file) is RUST
         return not has_inline_tests and any(each.file == anchor.file for each in row.code)
 
     # Where one column holds both, the file's role tells code from tests.

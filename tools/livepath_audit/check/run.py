@@ -16,12 +16,23 @@ from livepath_audit.check.owed import check_owed, paid_in_this_run
 from livepath_audit.check.part import Context, Outcome, Part
 from livepath_audit.check.pins import check_pins
 from livepath_audit.check.registration import check_tests
-from livepath_audit.check.review import check_review
 from livepath_audit.errors import AuditError, CannotCheck
 from livepath_audit.mutation.model import CAUGHT, FinishedScenario
+from livepath_audit.review.run import review
 from livepath_audit.syntax.registry import language_of
 
 _MOST_COMPARED = 20
+
+
+def check_review(context: Context) -> Outcome:
+    if context.since is None:
+        return Outcome(0, "changed file", notes=["there is no change to review without --since"])
+    result = review(context.change())
+    outcome = Outcome(result.files, "changed file", result.findings)
+    outcome.notes += [f"findings waived with a reason: {len(result.waived)}"] if result.waived else []
+    unread = [f"{each.path}: {each.cause}" for each in result.skipped]
+    (outcome.notes if result.verdict else outcome.could_not_check).extend(unread)
+    return outcome
 
 
 def check_reachability(context: Context) -> Outcome:

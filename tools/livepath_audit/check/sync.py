@@ -20,7 +20,7 @@ from livepath_audit.records.pins import pinned_commit
 from livepath_audit.records.resolver import Resolver
 from livepath_audit.syntax.comments import normalize
 from livepath_audit.syntax.model import ParsedFile, TextFile
-from livepath_audit.syntax.registry import language_of, parse_file
+from livepath_audit.syntax.registry import language_of, open_file
 
 _PORTED = re.compile(r"(?i)\bported from:?\s+`?([\w./:-]+\w)")
 
@@ -321,7 +321,7 @@ class _UpstreamReader:
     def _code_of(self, path: str, data: bytes, name: str) -> str:
         """The lines that define exactly this name in one version of a file, or all the file for no name."""
         if data not in self._versions:
-            self._versions[data] = parse_file(path, data) or TextFile(path, data)
+            self._versions[data] = open_file(path, data)
         file = self._versions[data]
         if not (name and isinstance(file, ParsedFile)):
             return "" if name else file.text

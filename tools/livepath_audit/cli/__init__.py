@@ -11,26 +11,16 @@ from livepath_audit.report.text import printable
 def _import_commands(name: str | None) -> list[click.Command]:
     """The command with this name and the others in its module, or every command for None."""
     commands: list[click.Command] = []
-    if name in (None, "check", "owed"):
-        from livepath_audit.cli.check import check, owed
+    if name in (None, "check", "owed", "review", "affected", "status", "history", "sync"):
+        from livepath_audit.cli.check import affected, check, history, owed, review, status, sync
 
-        commands += [check, owed]
-    if name in (None, "review", "affected"):
-        from livepath_audit.cli.review import affected, review
-
-        commands += [review, affected]
-    if name in (None, "status", "history", "sync"):
-        from livepath_audit.cli.records import history, status, sync
-
-        commands += [status, history, sync]
+        commands += [check, owed, review, affected, status, history, sync]
     if name in (None, "reachability"):
         from livepath_audit.cli.reachability import reachability
 
         commands += [reachability]
     if name in (None, "why", "graph", "init"):
-        from livepath_audit.cli.graph import graph
-        from livepath_audit.cli.init import init
-        from livepath_audit.cli.why import why
+        from livepath_audit.cli.queries import graph, init, why
 
         commands += [why, graph, init]
     if name in (None, "mutate"):

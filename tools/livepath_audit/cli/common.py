@@ -38,11 +38,14 @@ def _stacked(*decorators: Callable[[Any], Any]) -> Callable[[Command], Command]:
     return decorate
 
 
+output_option = click.option(
+    "-o", "--output", type=FILE, help="Write to this file instead of standard output."
+)
 tree_options = _stacked(
     click.argument("path", type=FOLDER, default="."),
     click.option("--exclude", multiple=True, metavar="GLOB", help="Leave these files out. Repeatable."),
     click.option("--no-cache", is_flag=True, help="Neither read nor write the cache of parsed files."),
-    click.option("-o", "--output", type=FILE, help="Write to this file instead of standard output."),
+    output_option,
 )
 static_root_options = _stacked(
     click.option(

@@ -6,7 +6,6 @@ import shlex
 import sys
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +14,9 @@ import click
 from livepath_audit.analysis.indexing import Progress
 from livepath_audit.analysis.since import analysis_at
 from livepath_audit.analysis.why import code_nodes, find_nodes
-from livepath_audit.check.outcomes import UnmetGate, outcome_findings, unmet_gates
+from livepath_audit.check.gates import UnmetGate, outcome_findings, unmet_gates
 from livepath_audit.check.wiring import Wiring, derive_scenarios
-from livepath_audit.cli.common import FILE, Request, emit, format_option, run
+from livepath_audit.cli.common import Request, emit, format_option, output_option, run
 from livepath_audit.errors import CannotCheck, UsageError
 from livepath_audit.mutation import evidence
 from livepath_audit.mutation.edits.files import WorkingTree, inside
@@ -42,7 +41,7 @@ from livepath_audit.project.git import Repository, checkout_of
 from livepath_audit.project.tree import open_project
 from livepath_audit.records.library import Library
 from livepath_audit.records.owed import OwedRow, load_owed
-from livepath_audit.report.findings import render_findings
+from livepath_audit.report.findings import FINDING_FORMATS, render_findings
 from livepath_audit.report.json import render_json
 from livepath_audit.report.mutation import render_scenario, render_totals
 from livepath_audit.report.text import printable
@@ -96,8 +95,8 @@ class _WithCommand(click.Command):
     "--timeout", type=click.FloatRange(0, min_open=True), help="Seconds, instead of 5 x baseline + 5."
 )
 @click.option("--record", is_flag=True, help="Store the evidence in .agents/evidence.")
-@click.option("-o", "--output", type=FILE, help="Write to this file instead of standard output.")
-@format_option("text", "json", "sarif", "github")
+@output_option
+@format_option("text", "json", *FINDING_FORMATS)
 def mutate(
     rows: tuple[str, ...],
     command: str,
@@ -164,7 +163,7 @@ def mutate(
         rest = "".join(f"{render_scenario(each)}\n" for each in (skipped if is_live else results))
         emit(rest + render_totals(results) if results else "", output)
     elif form == "json":
-        emit(render_json({"results": [asdict(each.result) for each in results]}), output)
+        emit(render_json({"results": [each.result for each in results]}), output)
     else:
         emit(render_findings(form, outcome_findings(ran, unmet), [], root), output)
 

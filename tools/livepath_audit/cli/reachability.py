@@ -1,6 +1,5 @@
 """`audit reachability`."""
 
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -16,21 +15,11 @@ from livepath_audit.analysis.result import Analysis
 from livepath_audit.cli.common import Request, emit, format_option, root_options, run, tree_options
 from livepath_audit.project.git import Repository
 from livepath_audit.records.naming import report_at, report_of
-from livepath_audit.report.github import render_github
+from livepath_audit.report.findings import FINDING_FORMATS, render_findings
 from livepath_audit.report.html import render_html
 from livepath_audit.report.json import fields_of, render_json
-from livepath_audit.report.sarif import render_report_sarif, repository_prefix
 from livepath_audit.report.text import render_report
 from livepath_audit.trace.run import read_trace
-
-RENDERERS: dict[str, Callable[[Report, Analysis], str]] = {
-    "json": lambda report, analysis: render_json(fields_of(report)),
-    "sarif": lambda report, analysis: render_report_sarif(report, analysis.project.root),
-    "github": lambda report, analysis: render_github(
-        report.findings, report.skipped, repository_prefix(analysis.project.root)
-    ),
-    "html": render_html,
-}
 
 
 @click.command()
@@ -38,7 +27,7 @@ RENDERERS: dict[str, Callable[[Report, Analysis], str]] = {
 @root_options
 @click.option("--all", "every_function", is_flag=True, help="List every function, not only guards.")
 @click.option("--since", metavar="REV", help="Report only the guards and findings that are new since REV.")
-@format_option("text", *RENDERERS)
+@format_option("text", "json", *FINDING_FORMATS, "html")
 def reachability(
     form: str,
     every_function: bool,
@@ -62,8 +51,9 @@ def reachability(
             report.notes.append(
                 f"Only guards and findings that are new or changed since {base[:12]} are shown."
             )
-        text = render_report(report, every_function) if form == "text" else RENDERERS[form](report, analysis)
-        return any(finding.fails for finding in report.findings), text
+        return any(finding.fails for finding in report.findings), _formatted(
+            form, report, analysis, every_function
+        )
 
     def audit(progress: Progress) -> tuple[bool, str]:
         program = request.program(progress)
@@ -76,3 +66,11 @@ def reachability(
     emit(text, output)
     if fails:
         raise SystemExit(1)
+
+
+def _formatted(form: str, report: Report, analysis: Analysis, every_function: bool) -> str:
+    if form in FINDING_FORMATS:
+        return render_findings(form, report.findings, report.skipped, analysis.project.root, report.guards)
+    if form == "html":
+        return render_html(report, analysis)
+    return render_json(fields_of(report)) if form == "json" else render_report(report, every_function)

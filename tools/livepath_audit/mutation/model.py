@@ -49,7 +49,7 @@ class Revert:
 
 @dataclass(frozen=True)
 class Patch:
-    file: str
+    path: str
 
 
 Change: TypeAlias = DeleteCall | DisableGuard | Replace | Revert | Patch

@@ -14,10 +14,11 @@ from pathlib import Path
 from livepath_audit.mutation.copying import SourceTree, copy_file, copy_tree
 from livepath_audit.mutation.edits import changed_lines
 from livepath_audit.mutation.model import Edit
+from livepath_audit.project.git import HOOK_VARIABLES
 
 _BINARY_STARTS = (b"\x7fELF", b"!<arch>", b"!<thin>", b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe")
 _BUILD_MARKERS = frozenset({"CMakeCache.txt", "build.ninja", "config.status", ".rustc_info.json"})
-_UNSAFE_VARIABLES = ("GIT_DIR", "GIT_INDEX_FILE", "GIT_WORK_TREE", "PYTHONPYCACHEPREFIX")
+_UNSAFE_VARIABLES = (*HOOK_VARIABLES, "PYTHONPYCACHEPREFIX")
 
 Stamps = dict[str, tuple[int, int]]
 

@@ -1,14 +1,16 @@
 """The audit's settings, from `[tool.audit]` in pyproject.toml or from `.agents/audit.toml`."""
 
-import difflib
 import re
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
+from pathspec import GitIgnoreSpec
+
 from livepath_audit.errors import SourceError, UsageError
-from livepath_audit.project.manifests.tables import parse_toml
-from livepath_audit.project.text import decode
+from livepath_audit.project.tables import SettingsTable, parse_toml, suggestion
+from livepath_audit.project.text import read_named
 
 OWN_FILE = ".agents/audit.toml"
 RULES = (
@@ -32,6 +34,7 @@ PARTS = (
     "gates",
 )
 _CHOICES = {
+    "fail-on": RULES,
     "skip": PARTS,
     "commit-rules": ("no-final-period", "body", "attribution"),
     "row-rules": ("claim", "ledger", "commit"),
@@ -74,6 +77,22 @@ class Config:
     def origin(self, key: str, value: str) -> str:
         return self.origins.get((key, value), f"--{key}")
 
+    def matcher(self, key: str, *patterns: str) -> Callable[[str], bool]:
+        """Tells the paths that any of a setting's globs match."""
+        matchers = []
+        for pattern in patterns:
+            try:
+                matchers.append(glob_matcher(pattern))
+            except ValueError as error:
+                raise UsageError(f"{self.origin(key, pattern)} {pattern!r} is not a glob") from error
+        return lambda path: any(matches(path) for matches in matchers)
+
+    def matching(self, key: str, pattern: str, paths: Iterable[str], must_match: bool) -> list[str]:
+        found = list(filter(self.matcher(key, pattern), paths))
+        if must_match and not found:
+            raise UsageError(f"{self.origin(key, pattern)} {pattern!r} matches no file")
+        return found
+
 
 _DEFAULTS: dict[str, Any] = {
     each.name.replace("_", "-"): each.default for each in fields(Config) if each.name != "origins"
@@ -94,10 +113,7 @@ def find_settings(root: Path) -> list[tuple[str, str, Any]]:
     for name in ("pyproject.toml", OWN_FILE):
         if not (root / name).is_file():
             continue
-        try:
-            text = decode((root / name).read_bytes())
-        except OSError as error:
-            raise UsageError(f"{name}: {error.strerror}") from error
+        text = read_named(root / name, name)
         try:
             document = parse_toml(text)
         except SourceError as error:
@@ -112,42 +128,30 @@ def find_settings(root: Path) -> list[tuple[str, str, Any]]:
     return found
 
 
-def _validated(name: str, text: str, table: Any) -> Config:
-    if not isinstance(table, dict):
+def _validated(name: str, text: str, written: Any) -> Config:
+    if not isinstance(written, dict):
         raise UsageError(f"{name}: tool.audit must be a table")
     header = _AUDIT_TABLE.search(text)
-
-    def where(key: str) -> str:
-        pattern = re.compile(rf"^[ \t\[]*(tool\.audit\.)?[\"']?{re.escape(key)}\b", re.MULTILINE)
-        match = pattern.search(text, header.start() if header else 0)
-        return f"{name}:{text.count(chr(10), 0, match.start()) + 1}" if match else name
-
+    table = SettingsTable(written, name, text, header.start() if header else 0)
+    table.allow_only(*_DEFAULTS)
     values: dict[str, Any] = {}
     origins = {}
-    for key, value in table.items():
-        if key not in _DEFAULTS:
-            raise UsageError(f"{where(key)}: unknown key {key!r}; {_suggestion(key, list(_DEFAULTS))}")
+    for key, value in written.items():
         expected = type(_DEFAULTS[key])
         if expected is tuple:
-            if not isinstance(value, list) or not all(isinstance(item, str) and item for item in value):
-                raise UsageError(f"{where(key)}: {key} must be a list of strings, none of them empty")
-            origins.update({(key, item): f"{where(key)}: {key}" for item in value})
-            value = tuple(value)
+            value, origin = table.texts(key), f"{name}:{table.line(key)}: {key}"
+            origins.update({(key, item): origin for item in value})
         elif type(value) is not expected or (expected is int and value <= 0):
             wanted = "true or false" if expected is bool else "a positive whole number"
-            raise UsageError(f"{where(key)}: {key} must be {wanted}")
+            table.refuse(f"{key} must be {wanted}", key)
+        for choice in value if key in _CHOICES else ():
+            if choice not in _CHOICES[key]:
+                problem = "unknown rule" if key == "fail-on" else f"{key} has no choice"
+                table.refuse(f"{problem} {choice!r}; {suggestion(choice, _CHOICES[key])}", key)
         values[key.replace("-", "_")] = value
-    for rule in values.get("fail_on", ()):
-        if rule not in RULES:
-            raise UsageError(f"{where('fail-on')}: unknown rule {rule!r}; {_suggestion(rule, list(RULES))}")
-    for key, choices in _CHOICES.items():
-        for choice in table.get(key, ()):
-            if choice not in choices:
-                advice = _suggestion(choice, list(choices))
-                raise UsageError(f"{where(key)}: {key} has no choice {choice!r}; {advice}")
     return Config(**values, origins=origins)
 
 
-def _suggestion(word: str, known: list[str]) -> str:
-    close = difflib.get_close_matches(word.lower(), known, n=1)
-    return f"did you mean {close[0]!r}?" if close else f"the choices are {', '.join(known)}"
+def glob_matcher(pattern: str) -> Callable[[str], bool]:
+    pattern = pattern.replace("\\", "/")
+    return GitIgnoreSpec.from_lines([pattern[1:] if pattern.startswith("./") else pattern]).match_file

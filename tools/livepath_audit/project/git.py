@@ -18,7 +18,7 @@ from livepath_audit.errors import CannotCheck, SourceError, UsageError
 UNSHALLOW = "fetch the rest with `git fetch --unshallow`, or `fetch-depth: 0` in actions/checkout"
 
 # Git sets these for a hook. They would point every command at the hook's repository, wherever it runs.
-_HOOK_VARIABLES = ("GIT_DIR", "GIT_INDEX_FILE", "GIT_WORK_TREE")
+HOOK_VARIABLES = ("GIT_DIR", "GIT_INDEX_FILE", "GIT_WORK_TREE")
 _READ_ONLY = {"GIT_NO_LAZY_FETCH": "1", "GIT_OPTIONAL_LOCKS": "0", "GIT_LITERAL_PATHSPECS": "1"}
 # How the modes of a tree's entries start.
 _PLAIN_FILE, _SUBMODULE = "100", "160000"
@@ -34,7 +34,7 @@ class GitError(CannotCheck):
 
 
 def _environment() -> dict[str, str]:
-    return {name: value for name, value in os.environ.items() if name not in _HOOK_VARIABLES} | _READ_ONLY
+    return {name: value for name, value in os.environ.items() if name not in HOOK_VARIABLES} | _READ_ONLY
 
 
 def _git(folder: Path, *arguments: str, stdin: bytes = b"", **variables: str) -> str:
@@ -250,6 +250,16 @@ def checkout_of(folder: Path) -> Path:
         _git(folder, "check-ignore", "--quiet", ".", GIT_LITERAL_PATHSPECS="0")
         return folder
     return top
+
+
+def path_in_checkout(folder: Path) -> str:
+    """What precedes a folder's files in paths from the top of the checkout, which CI services expect.
+
+    Git is not asked, because in a CI container it often refuses a checkout that another user owns.
+    """
+    folder = folder.resolve()
+    top = next((each for each in (folder, *folder.parents) if (each / ".git").exists()), folder)
+    return "".join(f"{name}/" for name in folder.relative_to(top).parts)
 
 
 def share_history(checkout: Path, copy: Path) -> None:

@@ -1,7 +1,10 @@
 """The one place where the bytes of a user's file become text."""
 
 import logging
+from pathlib import Path
 from typing import NamedTuple
+
+from livepath_audit.errors import UsageError
 
 # The library warns of replaced characters for an empty file, although it replaces none.
 logging.getLogger("bs4.dammit").setLevel(logging.ERROR)
@@ -28,3 +31,11 @@ def saved_text(data: bytes, declared: str = "utf-8") -> SavedText:
 def decode(data: bytes, declared: str = "utf-8") -> str:
     """A file's text with `\\n` line ends."""
     return saved_text(data, declared).text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read_named(file: Path, label: str) -> str:
+    """The text of a file that the command cannot do without. `label` starts the error message."""
+    try:
+        return decode(file.read_bytes())
+    except OSError as error:
+        raise UsageError(f"{label}: {error.strerror}") from error

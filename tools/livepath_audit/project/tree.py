@@ -8,7 +8,7 @@ from typing import Protocol
 
 from pathspec import GitIgnoreSpec
 
-from livepath_audit.errors import SourceError, UsageError
+from livepath_audit.errors import SourceError
 from livepath_audit.project.config import Config
 from livepath_audit.project.roles import Role, conventional_role
 from livepath_audit.project.text import decode
@@ -83,37 +83,23 @@ def open_project(root: Path, config: Config, strict: bool = True) -> Project:
     skipped: list[tuple[str, str]] = []
     files = sorted(_walk(root, skipped))
 
-    def matching(key: str, patterns: tuple[str, ...]) -> set[str]:
-        matched: set[str] = set()
-        for pattern in patterns:
-            try:
-                found = set(filter(glob_matcher(pattern), files))
-            except ValueError as error:
-                raise UsageError(f"{config.origin(key, pattern)} {pattern!r} is not a glob") from error
-            if strict and not found and not (key == "exclude" and any(_on_disk(root, pattern))):
-                raise UsageError(f"{config.origin(key, pattern)} {pattern!r} matches no file")
-            matched |= found
-        return matched
-
-    excluded, tests = matching("exclude", config.exclude), matching("tests", config.tests)
-    skipped = [
-        item for item in skipped if not any(glob_matcher(pattern)(item[0]) for pattern in config.exclude)
-    ]
-    project = Project(root, config, [path for path in files if path not in excluded], skipped, config.library)
-    for path in tests:
-        project.set_role(path, Role.TEST)
+    kept = set(files)
+    for pattern in config.exclude:
+        must_match = strict and not _is_on_disk(root, pattern)
+        kept.difference_update(config.matching("exclude", pattern, files, must_match))
+    is_excluded = config.matcher("exclude", *config.exclude)
+    skipped = [(path, cause) for path, cause in skipped if not is_excluded(path)]
+    project = Project(root, config, sorted(kept), skipped, config.library)
+    for pattern in config.tests:
+        for path in config.matching("tests", pattern, files, strict):
+            project.set_role(path, Role.TEST)
     return project
 
 
-def glob_matcher(pattern: str) -> Callable[[str], bool]:
-    pattern = pattern.replace("\\", "/")
-    return GitIgnoreSpec.from_lines([pattern[1:] if pattern.startswith("./") else pattern]).match_file
-
-
-def _on_disk(root: Path, pattern: str) -> Iterator[Path]:
+def _is_on_disk(root: Path, pattern: str) -> bool:
     """Excluding what the walk leaves out anyway, such as a virtual environment, is no mistake."""
     stem = pattern.removesuffix("**").strip("/")
-    return root.glob(stem) if stem.strip(".") and "**" not in stem else iter(())
+    return bool(stem.strip(".")) and "**" not in stem and any(root.glob(stem))
 
 
 def _walk(root: Path, skipped: list[tuple[str, str]]) -> Iterator[str]:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from livepath_audit.errors import UsageError
-from livepath_audit.project.text import decode
+from livepath_audit.project.text import read_named
 from livepath_audit.records.library import Library, Malformed, is_markdown
 from livepath_audit.records.markdown import Span
 
@@ -102,15 +102,10 @@ def load_tracker(library: Library, exports: tuple[Path, ...] = ()) -> Tracker:
         for path in paths
         if path.lower().endswith((".json", ".jsonl", ".csv", ".tsv"))
     ]
-    for file in exports:
-        try:
-            lists.append((str(file), decode(file.read_bytes())))
-        except OSError as error:
-            raise UsageError(f"--issues {file}: {error.strerror}") from error
+    lists += [(str(file), read_named(file, f"--issues {file}")) for file in exports]
     for name, text in lists:
-        for where, number, state in (_json_rows if text.lstrip()[:1] in ("[", "{") else _csv_rows)(
-            name, text
-        ):
+        read_rows = _json_rows if text.lstrip()[:1] in ("[", "{") else _csv_rows
+        for where, number, state in read_rows(name, text):
             issue, state = _issue_number(number), state.strip()
             if issue is None or state.lower() not in _STATES:
                 raise UsageError(

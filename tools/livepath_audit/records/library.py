@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from livepath_audit.errors import SourceError, UsageError
-from livepath_audit.project.tree import Project, glob_matcher
-from livepath_audit.records.anchors import Anchor, anchors_in
+from livepath_audit.errors import SourceError
+from livepath_audit.project.tree import Project
+from livepath_audit.records.anchors import Anchor, anchors_in, symbol_in
 from livepath_audit.records.markdown import Section, Table, TableRow, Text, parse_markdown
 from livepath_audit.records.resolver import Resolver
 from livepath_audit.syntax.registry import language_of
@@ -62,17 +62,8 @@ class Library:
 
     def matching(self, key: str, patterns: Iterable[str], may_be_gone: bool = False) -> list[str]:
         """The files that a setting's globs match. A glob that matches none is an error."""
-        matched: set[str] = set()
-        for pattern in patterns:
-            origin = self.project.config.origin(key, pattern)
-            try:
-                found = set(filter(glob_matcher(pattern), self.project.files))
-            except ValueError as error:
-                raise UsageError(f"{origin} {pattern!r} is not a glob") from error
-            if self._strict and not (found or may_be_gone):
-                raise UsageError(f"{origin} {pattern!r} matches no file")
-            matched |= found
-        return sorted(matched)
+        config, files, must_match = self.project.config, self.project.files, self._strict and not may_be_gone
+        return sorted({path for each in patterns for path in config.matching(key, each, files, must_match)})
 
     def under(self, folder: str) -> list[str]:
         return [path for path in self.project.files if path.lower().startswith(folder) and is_markdown(path)]
@@ -110,15 +101,7 @@ class Library:
     @cached_property
     def is_upstream_path(self) -> Callable[[str], bool]:
         """Tells the paths that the `upstream-paths` setting gives to another project."""
-        config, matchers = self.project.config, []
-        for pattern in config.upstream_paths:
-            try:
-                matchers.append(glob_matcher(pattern))
-            except ValueError as error:
-                raise UsageError(
-                    f"{config.origin('upstream-paths', pattern)} {pattern!r} is not a glob"
-                ) from error
-        return lambda path: any(matches(path) for matches in matchers)
+        return self.project.config.matcher("upstream-paths", *self.project.config.upstream_paths)
 
     def read(self, path: str) -> str:
         try:
@@ -135,6 +118,14 @@ class Library:
         """Every word of every source file, in lower case. A name that is not among them does not exist."""
         texts = map(self.read, filter(language_of, self.project.files))
         return {word for text in texts for word in re.findall(r"\w+", text.lower())}
+
+    def name_in(self, code: str) -> str:
+        """The dotted name in a piece of code, if it is one. `my-tool.main` is, where there is such a file."""
+        name = symbol_in(code, after_file=True)
+        return name if all(map(self._can_be_scope, name.split(".")[:-1])) else symbol_in(code)
+
+    def _can_be_scope(self, part: str) -> bool:
+        return part.isidentifier() or any(part in re.split(r"[/.]", path) for path in self.project.files)
 
     def sections(self, path: str, if_it_has: str = "") -> list[Section]:
         """A Markdown file's sections. To save time, none if the pattern `if_it_has` is not in the file."""

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from livepath_audit.analysis.model import Verdict
 from livepath_audit.records import wording
-from livepath_audit.records.anchors import Anchor, anchors_in, symbol_in, with_backticks
+from livepath_audit.records.anchors import Anchor, anchors_in, with_backticks
 from livepath_audit.records.issues import home_repositories, references, with_references
 from livepath_audit.records.library import ROW_ID, Library, Malformed, headless_table, ragged_row, row_of
 from livepath_audit.records.markdown import Item, Section, Table, TableRow, Text
@@ -95,13 +95,14 @@ def load_owed(library: Library) -> Owed:
     for path in library.specs:
         if sections := library.sections(path, r"\bowed\b|_owed_"):
             owed.malformed += library.unclosed_fences(path)
-            _SpecReader(path, home_repositories(library.read(path)), owed).read(sections)
+            _SpecReader(library, path, owed).read(sections)
     return owed
 
 
 class _SpecReader:
-    def __init__(self, path: str, homes: set[str], owed: Owed) -> None:
-        self.path, self.homes, self.owed = path, homes, owed
+    def __init__(self, library: Library, path: str, owed: Owed) -> None:
+        self.library, self.path, self.owed = library, path, owed
+        self.homes = home_repositories(library.read(path))
 
     def read(self, sections: list[Section]) -> None:
         owners: dict[Section | None, str | None] = {}
@@ -250,7 +251,7 @@ class _SpecReader:
             by_text = {anchor.text: anchor for anchor in anchors}
             for span in text.spans:
                 if span.kind == "code" and not span.struck and not re.fullmatch(rf"{ROW_ID}|W\d+", span.text):
-                    name = symbol_in(re.sub(r"(?<=\w):(?=\w)", ".", span.text))  # As in pkg.mod:func.
+                    name = self.library.name_in(re.sub(r"(?<=\w):(?=\w)", ".", span.text))  # pkg.mod:func
                     if span.text in by_text:
                         yield by_text.pop(span.text)
                     elif (

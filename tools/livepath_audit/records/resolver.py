@@ -3,18 +3,84 @@
 import posixpath
 import re
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Literal
 
 from livepath_audit.errors import SourceError
 from livepath_audit.records.anchors import Anchor
-from livepath_audit.records.outline import Outline
-from livepath_audit.syntax.model import Definition, Files
-from livepath_audit.syntax.names import last_part
+from livepath_audit.syntax.comments import without_comments
+from livepath_audit.syntax.model import Definition, Files, ParsedFile, Span
+from livepath_audit.syntax.names import FileNames, is_anonymous, last_part, name_parts
+from livepath_audit.syntax.registry import open_file
 
-_COMMENT = re.compile(r"//.*|(?:^|\s)#(?:\s.*|$)|/\*.*|^\s*\*\s.*")
-_COMMENT_LINE = re.compile(r"\s*(?://|/\*|\*[\s/]|#[\s\[])")
 _MOST_COMMENT = 30
+
+
+class Outline:
+    """The methods raise SourceError if the file cannot be parsed."""
+
+    def __init__(self, path: str, data: bytes, project: Files) -> None:
+        self.file, self._project = open_file(path, data), project
+        if "\0" in self.file.text:
+            raise SourceError("holds NUL bytes, so it is not source text")
+
+    @property
+    def is_parsed(self) -> bool:
+        return isinstance(self.file, ParsedFile)
+
+    @property
+    def definitions(self) -> Sequence[Definition]:
+        return self.file.definitions if isinstance(self.file, ParsedFile) else ()
+
+    def find(self, symbol: str) -> list[Definition]:
+        """The definitions that a name fits. In a file that is not parsed, each mention counts as one."""
+        if self._names is None:
+            word = re.compile(rf"(?<!\w){re.escape(last_part(symbol))}(?!\w)")
+            lines = (number for number, line in enumerate(self.file.lines, 1) if word.search(line))
+            return [Definition(symbol, symbol, "variable", Span(0, 0, line, line)) for line in lines]
+        return self._names.find(symbol) or self._names_in_project.find(symbol)
+
+    def is_module(self, symbol: str) -> bool:
+        """Whether this is the file's full name in reports, such as `app.cli`.
+
+        One word is not enough, or `main.py::main` would still resolve once that function was gone.
+        """
+        parts = name_parts(symbol)
+        is_full_name = len(parts) > 1 and parts[-1] in re.split(r"[/.]", self.file.path)
+        return is_full_name and self._names is not None and self._names.is_module(symbol)
+
+    @cached_property
+    def code(self) -> list[str]:
+        """The file's lines without their comments."""
+        return without_comments(self.file.text, self.file.path).split("\n")
+
+    def is_comment(self, line: int) -> bool:
+        return bool(self.file.lines[line - 1].strip()) and not self.code[line - 1].strip()
+
+    def closest(self, symbol: str) -> Definition | None:
+        return self._names.closest(symbol) if self._names else None
+
+    def around(self, first: int, last: int) -> list[Definition]:
+        """The innermost named definitions of more than one line that a range of lines touches."""
+        touched = [
+            each for each in self.definitions if each.span.line <= last and first <= each.span.end_line
+        ]
+        touched = [each for each in touched if not is_anonymous(each.name)]
+        touched = [each for each in touched if each.span.line < each.span.end_line] or touched
+        outer = {each.name.rpartition(".")[0] for each in touched}
+        return [each for each in touched if each.name not in outer]
+
+    @cached_property
+    def _names(self) -> FileNames | None:
+        return FileNames(self.file, self._project) if isinstance(self.file, ParsedFile) else None
+
+    @cached_property
+    def _names_in_project(self) -> FileNames:
+        """With the names that other files' macros make. This reads those files, so it is tried last."""
+        assert isinstance(self.file, ParsedFile)
+        return FileNames(self.file.in_project(self._project), self._project)
 
 
 @dataclass(slots=True)
@@ -105,9 +171,7 @@ def _look_up(anchor: Anchor, outline: Outline) -> Resolution:
 def _is_cited(outline: Outline, definition: Definition, anchor: Anchor) -> bool:
     """Whether the anchor's lines touch a definition, or the comment right above it."""
     start = definition.span.line
-    while start > max(1, definition.span.line - _MOST_COMMENT) and _COMMENT_LINE.match(
-        outline.file.lines[start - 2]
-    ):
+    while start > max(1, definition.span.line - _MOST_COMMENT) and outline.is_comment(start - 1):
         start -= 1
     return any(start <= last and first <= definition.span.end_line for first, last in anchor.lines)
 
@@ -115,5 +179,4 @@ def _is_cited(outline: Outline, definition: Definition, anchor: Anchor) -> bool:
 def _uses(outline: Outline, anchor: Anchor, name: str) -> bool:
     """Whether the anchor's lines use the name, as a call does."""
     word = re.compile(rf"(?<!\w){re.escape(name)}(?!\w)")
-    cited = (line for first, last in anchor.lines for line in outline.file.lines[first - 1 : last])
-    return any(word.search(_COMMENT.sub("", line)) for line in cited)
+    return any(word.search(line) for first, last in anchor.lines for line in outline.code[first - 1 : last])

@@ -3,7 +3,12 @@
 import json
 from typing import Any
 
-_ENCODER = json.JSONEncoder(default=lambda entry: {name: getattr(entry, name) for name in entry.__slots__})
+
+def fields_of(entry: Any) -> dict[str, Any]:
+    return {name: getattr(entry, name) for name in entry.__slots__}
+
+
+_ENCODER = json.JSONEncoder(default=fields_of)
 
 
 def render_json(fields: dict[str, Any]) -> str:
@@ -15,7 +20,3 @@ def render_json(fields: dict[str, Any]) -> str:
         else:
             parts.append(f' "{key}": {_ENCODER.encode(value)}')
     return "{\n" + ",\n".join(parts) + "\n}\n"
-
-
-def fields_of(entry: Any) -> dict[str, Any]:
-    return {name: getattr(entry, name) for name in entry.__slots__}

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import click
 
 from livepath_audit.mutation.model import CAUGHT, FINDINGS, FinishedScenario, Run
-from livepath_audit.report.text import printable
+from livepath_audit.report.text import count, printable
 
 _SHOWN_OUTPUT = 15
 _SHOWN_TESTS = 5
@@ -35,8 +35,8 @@ def render_scenario(finished: FinishedScenario) -> str:
 
 def render_totals(results: Sequence[FinishedScenario]) -> str:
     outcomes = Counter(finished.result.outcome for finished in results)
-    listed = ", ".join(f"{count} {outcome}" for outcome, count in outcomes.most_common())
-    return f"{len(results)} mutation{'s' * (len(results) != 1)}: {listed}\n"
+    listed = ", ".join(f"{number} {outcome}" for outcome, number in outcomes.most_common())
+    return f"{count(len(results), 'mutation')}: {listed}\n"
 
 
 def _describe_run(run: Run) -> str:

@@ -1,13 +1,94 @@
-"""`audit status`, `audit history` and `audit sync` for a terminal."""
+"""`audit check`, `owed`, `status`, `history` and `sync` for a terminal, and the Owed rows as JSON."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from textwrap import shorten
+from typing import Any
+
+import click
 
 from livepath_audit.check.history import History
+from livepath_audit.check.run import PartResult, Results
 from livepath_audit.check.status import RowStatus
 from livepath_audit.check.sync import SymbolChange, Sync, SyncCommit
-from livepath_audit.report.check import brief, paragraphs
-from livepath_audit.report.text import count, printable
+from livepath_audit.records.owed import OwedRow
+from livepath_audit.report.text import count, finding_line, finding_total, paragraphs, printable
+
+_COLOURS = {
+    "passed": "green",
+    "failed": "red",
+    "could-not-check": "red",
+    "open": "yellow",
+    "ambiguous": "red",
+}
+
+
+def render_check(results: Results) -> str:
+    since = [f"Only what is new since {results.since[:12]} is reported."] if results.since else []
+    parts = [line for part in results.parts if part.status != "off" for line in _part(part)]
+    if off := [part.name for part in results.parts if part.status == "off"]:
+        parts.append(f"switched off: {', '.join(off)}")
+    return paragraphs(*_details(results), parts, [*since, _total(results)])
+
+
+def render_owed(rows: list[OwedRow], results: Results) -> str:
+    listing = [
+        click.style(f"{row.state:<11}", fg=_COLOURS.get(row.state))
+        + printable(f"{row.path}:{row.line}  {_brief(row.owner or '(no owner)')}  {_brief(row.text)}")
+        for row in rows
+    ]
+    states = Counter(row.state for row in rows)
+    tally = f"{count(len(rows), 'row')}: " + ", ".join(
+        f"{states[s]} {s}" for s in ("open", "closed", "ambiguous")
+    )
+    remarks = [printable(line) for part in results.parts for line in _remarks(part)]
+    return paragraphs(listing, *_details(results), [tally, *remarks, _total(results)])
+
+
+def row_fields(row: OwedRow) -> dict[str, Any]:
+    return {
+        "path": row.path,
+        "line": row.line,
+        "state": row.state,
+        "owner": row.owner,
+        "issues": [int(name[1:]) for name in row.issues if name.startswith("#")],
+        "local_issues": [name for name in row.issues if not name.startswith("#")],
+        "anchors": [anchor.text for anchor in row.anchors if not anchor.is_file],
+        "verdict": row.verdict,
+        "text": row.text,
+    }
+
+
+def _brief(text: str) -> str:
+    return shorten(text[:400], 100, placeholder=" ...") if " " in text[:90] else text[:100]
+
+
+def _details(results: Results) -> list[list[str]]:
+    skipped = [printable(f"skipped {each.path}: {each.cause}") for each in results.skipped]
+    return [skipped, [finding_line(each) for each in sorted(results.findings, key=lambda each: each.fails)]]
+
+
+def _part(part: PartResult) -> Iterator[str]:
+    amounts = [count(part.checked, part.unit)] if part.unit else []
+    amounts += [count(part.findings, "finding")] if part.findings else []
+    amounts += [f"{part.preexisting} from before"] if part.preexisting else []
+    status = click.style(f"{part.status.replace('-', ' '):<18}", fg=_COLOURS.get(part.status))
+    yield f"{part.name:<14}{status}{', '.join(amounts)}".rstrip()
+    yield from (" " * 32 + printable(line) for line in _remarks(part))
+
+
+def _remarks(part: PartResult) -> list[str]:
+    return [*part.notes, *(f"could not check: {cause}" for cause in part.could_not_check)]
+
+
+def _total(results: Results) -> str:
+    line = finding_total(results.findings)
+    if results.exit_code == 3:
+        incomplete = any(part.could_not_check for part in results.parts)
+        line += "; not a pass, because " + (
+            "not everything could be checked" if incomplete else "nothing was checked"
+        )
+    return click.style(line, fg="red" if results.exit_code else "green", bold=True)
 
 
 def _table(rows: Sequence[Sequence[str]]) -> list[str]:
@@ -20,18 +101,16 @@ def render_status(rows: list[RowStatus]) -> str:
     table = [["Row", "State", "Spec", "Gate", "Evidence", "Owed"]]
     for row in rows:
         gate = count(row.mutations, "mutation") + (f", needs {', '.join(row.needs)}" if row.needs else "")
-        spec = "yes" if row.specs else "-"
-        table.append(
-            [
-                row.row,
-                row.state or "-",
-                spec,
-                gate if row.gate else "-",
-                row.evidence or "-",
-                str(len(row.owed)),
-            ]
+        cells = (
+            row.row,
+            row.state,
+            "yes" * bool(row.specs),
+            row.gate and gate,
+            row.evidence,
+            str(len(row.owed)),
         )
-    debts = [(row.row, f"{debt.path}:{debt.line}", brief(debt.text)) for row in rows for debt in row.owed]
+        table.append([cell or "-" for cell in cells])
+    debts = [(row.row, f"{debt.path}:{debt.line}", _brief(debt.text)) for row in rows for debt in row.owed]
     gated, fresh = sum(bool(row.gate) for row in rows), sum(row.evidence == "fresh" for row in rows)
     total = f"{count(len(rows), 'row')}, {gated} with a gate, {fresh} with fresh evidence"
     return paragraphs(_table(table), _table(debts), [f"{total}, {count(len(debts), 'open debt')}"])

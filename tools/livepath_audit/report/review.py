@@ -6,8 +6,7 @@ from collections.abc import Iterator
 import click
 
 from livepath_audit.analysis.model import Finding
-from livepath_audit.report.check import finding_line, paragraphs
-from livepath_audit.report.text import count, printable
+from livepath_audit.report.text import count, finding_line, paragraphs, printable, titled
 from livepath_audit.review.affected import Affected
 from livepath_audit.review.run import Checked, Review
 
@@ -47,21 +46,13 @@ def _remarks(review: Review) -> Iterator[str]:
 
 
 def render_review(review: Review) -> str:
-    sections = [
-        [
-            click.style(title, bold=True),
-            *(f"  {line}" for line in list(map(finding_line, findings)) or ["none"]),
-        ]
-        for title, findings in _sections(review)
-    ]
-    checked = [f"  {each.rule:<25}{_amounts(each)}" for each in review.checked]
-    remarks = [f"  {printable(each)}" for each in _remarks(review)]
+    sections = [titled(title, list(map(finding_line, each)) or ["none"]) for title, each in _sections(review)]
+    checked = [f"{each.rule:<25}{_amounts(each)}" for each in review.checked]
     verdict = click.style(
         review.verdict or _NOT_CHECKED, fg="red" if review.exit_code else "green", bold=True
     )
-    return paragraphs(
-        *sections, [click.style("Checked", bold=True), *checked, *remarks], [f"{verdict}: {_summary(review)}"]
-    )
+    sections.append(titled("Checked", [*checked, *map(printable, _remarks(review))]))
+    return paragraphs(*sections, [f"{verdict}: {_summary(review)}"])
 
 
 def render_markdown(review: Review) -> str:
@@ -107,12 +98,10 @@ def _escaped(message: str) -> str:
 
 
 def render_affected(affected: Affected) -> str:
-    tests = [printable(f"  {each.path}:{each.line}  {each.id}".rstrip()) for each in affected.tests]
-    gates = [printable(f"  {row}") for row in affected.gates]
-    reasons = [printable(f"  {each}") for each in affected.reasons]
+    tests = [f"{each.path}:{each.line}  {each.id}".rstrip() for each in affected.tests]
     total = (
-        f"{len(tests)} of {count(affected.total_tests, 'test')} and {len(gates)} of "
+        f"{len(tests)} of {count(affected.total_tests, 'test')} and {len(affected.gates)} of "
         f"{count(affected.total_gates, 'gate')} can be reached by the change since {affected.since[:12]}"
     )
-    titled = (("Tests", tests), ("Gates", gates), ("All are listed, because", reasons))
-    return paragraphs(*([click.style(title, bold=True), *lines] for title, lines in titled if lines), [total])
+    lists = {"Tests": tests, "Gates": affected.gates, "All are listed, because": affected.reasons}
+    return paragraphs(*(titled(title, list(map(printable, rows))) for title, rows in lists.items()), [total])

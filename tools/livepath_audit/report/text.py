@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from livepath_audit.analysis.model import VERDICTS, GuardEntry, Hop, Report, SymbolEntry
+from livepath_audit.analysis.model import VERDICTS, Finding, GuardEntry, Hop, Report, SymbolEntry
 
 if TYPE_CHECKING:
     from livepath_audit.analysis.graph import GraphEdge
@@ -26,24 +26,21 @@ def printable(text: str) -> str:
 
 def render_report(report: Report, every_function: bool) -> str:
     roots = [f"{root.name} ({root.kind})" for root in report.roots]
-    sections = [
+    return paragraphs(
         [printable(f"Roots: {_some(roots)}")],
-        _section("Functions", [_row(each, each.name) for each in report.symbols] if every_function else []),
-        _section(
-            "Guards", [_row(each, f"{each.symbol}: {each.text}") for each in _worst_last(report.guards)]
-        ),
-        _section("Findings", list(_findings(report))),
-        _section(
+        titled("Functions", [_row(each, each.name) for each in report.symbols] if every_function else []),
+        titled("Guards", [_row(each, f"{each.symbol}: {each.text}") for each in _worst_last(report.guards)]),
+        titled("Findings", list(map(finding_line, sorted(report.findings, key=lambda f: f.fails)))),
+        titled(
             "Blind spots: seen running, but missed by the graph",
             [printable(f"{spot.path}:{spot.line}  {spot.name}") for spot in report.blind_spots],
         ),
-        _section("Skipped", [printable(f"{each.path}: {each.cause}") for each in report.skipped]),
+        titled("Skipped", [printable(f"{each.path}: {each.cause}") for each in report.skipped]),
         [*_summary(report), *map(printable, report.notes)],
-    ]
-    return "\n\n".join("\n".join(section) for section in sections if section) + "\n"
+    )
 
 
-def _section(title: str, rows: list[str]) -> list[str]:
+def titled(title: str, rows: list[str]) -> list[str]:
     return [click.style(title, bold=True), *(f"  {row}" for row in rows)] if rows else []
 
 
@@ -63,24 +60,15 @@ def _row(entry: SymbolEntry | GuardEntry, what: str) -> str:
     return click.style(f"{entry.verdict:<12}", fg=_COLOURS[entry.verdict]) + printable(rest)
 
 
-def _findings(report: Report) -> Iterator[str]:
-    for finding in sorted(report.findings, key=lambda each: each.fails):
-        rule = click.style(finding.rule, fg="red" if finding.fails else "yellow")
-        yield f"{printable(finding.path)}:{finding.line}: {rule}: {printable(finding.message)}"
-
-
 def count(number: int, noun: str) -> str:
     return f"{number} {noun}{'' if number == 1 else 's'}"
 
 
 def tally(entries: Sequence[SymbolEntry | GuardEntry], noun: str) -> str:
     """Counts the verdicts, as in "4 guards: 0 production, 1 opt-in (--draft-model), 3 test-only"."""
-    unproven = sum(
-        e.certainty == "possible" and e.verdict in VERDICTS[:2] for e in entries if noun == "guard"
-    )
-    counted = [
-        e for e in entries if not (unproven and e.certainty == "possible" and e.verdict in VERDICTS[:2])
-    ]
+    doubtful = VERDICTS[:2] if noun == "guard" else ()
+    counted = [each for each in entries if not (each.certainty == "possible" and each.verdict in doubtful)]
+    unproven = len(entries) - len(counted)
     totals = Counter(entry.verdict for entry in counted)
     settings = sorted({name for entry in counted for name in entry.requires})
     parts = [
@@ -96,14 +84,13 @@ def tally(entries: Sequence[SymbolEntry | GuardEntry], noun: str) -> str:
 def _summary(report: Report) -> Iterator[str]:
     yield tally(report.symbols, "function")
     yield tally(report.guards, "guard")
-    failing = sum(finding.fails for finding in report.findings)
-    line = count(len(report.findings), "finding") + (f", {failing} failing" if report.findings else "")
+    failing, line = any(finding.fails for finding in report.findings), finding_total(report.findings)
     line += f"; {count(len(report.skipped), 'file')} skipped" if report.skipped else ""
     yield click.style(line, fg="red" if failing else "green", bold=True)
 
 
 def render_explanations(explanations: list[Explanation]) -> str:
-    return "\n\n".join("\n".join(_explanation(each)) for each in explanations) + "\n"
+    return paragraphs(*(list(_explanation(each)) for each in explanations))
 
 
 def _explanation(answer: Explanation) -> Iterator[str]:
@@ -135,3 +122,18 @@ def render_edges(edges: list[GraphEdge]) -> str:
     remarks = {"possible": " (possible)"}
     rows = (f"{e.path}:{e.line}: {e.caller} -> {e.callee}{remarks.get(e.certainty, '')}" for e in edges)
     return "".join(printable(row) + "\n" for row in rows)
+
+
+def paragraphs(*sections: list[str]) -> str:
+    return "\n\n".join("\n".join(section) for section in sections if section) + "\n"
+
+
+def finding_line(finding: Finding) -> str:
+    place = printable(f"{finding.path}:{finding.line}: ") if finding.path else ""
+    rule = click.style(finding.rule, fg="red" if finding.fails else "yellow")
+    return f"{place}{rule}: {printable(finding.message)}"
+
+
+def finding_total(findings: Sequence[Finding]) -> str:
+    failing = sum(each.fails for each in findings)
+    return count(len(findings), "finding") + (f", {failing} failing" if findings else "")

@@ -4,23 +4,26 @@ import os
 import re
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
 from livepath_audit.analysis.indexing import Progress
 from livepath_audit.analysis.model import Report, Skipped
+from livepath_audit.analysis.since import cancel
 from livepath_audit.analysis.store import Cache
 from livepath_audit.errors import SourceError
 from livepath_audit.project.git import Repository
 from livepath_audit.project.roles import Role
-from livepath_audit.project.text import decode
-from livepath_audit.project.tree import Project, glob_matcher
-from livepath_audit.review.index import Index
+from livepath_audit.project.tree import Project
+from livepath_audit.review.index import Index, read_source
+from livepath_audit.review.model import Detector, Hit, hit_at
 from livepath_audit.review.pairing import Pair, pair_up
-from livepath_audit.review.reading import read_source
+from livepath_audit.review.shapes import skeleton
 from livepath_audit.syntax.comments import find_comments, normalize
-from livepath_audit.syntax.registry import language_of
-from livepath_audit.syntax.tree import Function, Source
+from livepath_audit.syntax.model import TextFile
+from livepath_audit.syntax.registry import language_of, open_file
+from livepath_audit.syntax.tree import Function, Node, Source
 
 _FOREIGN_FOLDER = re.compile(r"(?i)(?:^|/)(?:third[_-]?party|3rd[_-]?party|_?vendor(?:ed)?|testdata)/")
 _WAIVER = re.compile(r"(?i)audit:\s*(?:allow|ignore|waive)")
@@ -32,19 +35,19 @@ class File:
     """A changed file, at the base and now. A version is None if the file does not exist there."""
 
     path: str
-    before: bytes | None
-    after: bytes | None
+    before: TextFile | None
+    after: TextFile | None
     # Set for source files that could be parsed on both sides.
     old: Source | None = None
     new: Source | None = None
 
-    @cached_property
+    @property
     def old_text(self) -> str:
-        return decode(self.before or b"")
+        return self.before.text if self.before else ""
 
-    @cached_property
+    @property
     def new_text(self) -> str:
-        return decode(self.after or b"")
+        return self.after.text if self.after else ""
 
     @cached_property
     def is_cosmetic(self) -> bool:
@@ -84,8 +87,8 @@ class Change:
         self.project, self.repository, self.base = project, repository, base
         self.cache, self.progress, self.solved = cache, progress, solved
         self.skipped: list[Skipped] = []
-        excluded = [glob_matcher(pattern) for pattern in project.config.exclude]
-        paths = [path for path in repository.touched(base) if not any(matches(path) for matches in excluded)]
+        is_excluded = project.config.matcher("exclude", *project.config.exclude)
+        paths = [path for path in repository.touched(base) if not is_excluded(path)]
         self._at_base, self._listed = repository.files(base), set(project.files)
         self.files = [file for path in paths if (file := self._read(path))]
         self._parse()
@@ -111,7 +114,8 @@ class Change:
         except SourceError as error:
             self.skipped.append(Skipped(path, str(error)))
             return None
-        return None if before == after else File(path, before, after)
+        old, new = (None if data is None else open_file(path, data) for data in (before, after))
+        return None if before == after else File(path, old, new)
 
     def _parse(self) -> None:
         sources = [file for file in self.files if language_of(file.path)]
@@ -119,14 +123,12 @@ class Change:
             self.progress("Comparing", done, len(sources))
             in_tests = self.project.role(file.path) is Role.TEST
             try:
-                file.new = None if file.after is None else read_source(file.path, file.after, in_tests)
+                file.new = read_source(file.after, in_tests) if file.after else None
             except SourceError as error:
                 self.skipped.append(Skipped(file.path, str(error)))
                 continue
-            try:
-                file.old = None if file.before is None else read_source(file.path, file.before, in_tests)
-            except SourceError:
-                file.old = None  # The change repairs it, so all of it is new.
+            with suppress(SourceError):  # If the change repairs the file, all of it is new.
+                file.old = read_source(file.before, in_tests) if file.before else None
 
     @cached_property
     def reviewed(self) -> list[Pair]:
@@ -144,3 +146,21 @@ class Change:
     def index(self) -> Index:
         sources = {file.path: file.new for file in self.files if file.new}
         return Index(self.project, self.cache, self.progress, sources)
+
+
+def introduced(change: Change, detect: Detector) -> list[Hit]:
+    """Runs a detector on both versions of each edited function, and marks the hits that are new."""
+    hits: dict[Node, Hit] = {}
+    now: list[tuple[int, Node]] = []
+    before = [(-1, node) for function in change.removed for node, _, _ in detect(function)]
+    for number, pair in enumerate(change.reviewed):
+        for node, problem, repair in detect(pair.new):
+            hits[node] = hit_at(pair.new, node, problem, repair)
+            now += [] if pair.is_only_renamed else [(number, node)]
+        if pair.old and not pair.is_only_renamed:
+            before += [(number, node) for node, _, _ in detect(pair.old)]
+    now, _ = cancel(now, before, lambda e: (e[0], e[1].key), lambda e: e[0], lambda e: skeleton(e[1]))
+    new = {node for _, node in now}
+    for node, hit in hits.items():
+        hit.is_new = node in new
+    return list(hits.values())

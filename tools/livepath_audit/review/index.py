@@ -10,12 +10,12 @@ from livepath_audit.analysis.store import Cache
 from livepath_audit.errors import SourceError
 from livepath_audit.project.roles import Role, conventional_role
 from livepath_audit.project.tree import Project
-from livepath_audit.review.fields import fields_read
 from livepath_audit.review.limits import names_used_as_limits
-from livepath_audit.review.reading import read_source
 from livepath_audit.review.shapes import fingerprint
-from livepath_audit.syntax.registry import language_of
-from livepath_audit.syntax.tree import Function, Source
+from livepath_audit.review.values import fields_read
+from livepath_audit.syntax.model import ParsedFile, TextFile
+from livepath_audit.syntax.registry import language_of, open_file
+from livepath_audit.syntax.tree import MODULE, Function, Node, Source
 
 # A name that many files define is looked up only in this many of the nearest.
 _MOST_FILES = 6
@@ -33,8 +33,21 @@ class Summary:
     limits: dict[str, bool] = field(default_factory=dict)
 
 
+def read_source(file: TextFile, in_tests: bool) -> Source:
+    """The trees that the rules read. Raises SourceError if the file cannot be parsed."""
+    language = language_of(file.path)
+    assert language and isinstance(file, ParsedFile)
+    try:
+        functions = file.functions(in_tests)
+    except RecursionError as error:
+        raise SourceError("nested too deeply") from error
+    # A language that gives no trees is still reviewed by the rules that need only the call graph.
+    module = Function(MODULE, 1, 1, len(file.lines), Node("block", "", 1), is_test_code=in_tests)
+    return Source(file.path, language.name, file.IDIOMS, file.text, functions or [module])
+
+
 def summarise(path: str, data: bytes) -> Summary:
-    source, summary = read_source(path, data, conventional_role(path) is Role.TEST), Summary()
+    source, summary = read_source(open_file(path, data), conventional_role(path) is Role.TEST), Summary()
     for position, function in enumerate(source.functions):
         summary.fields_read |= fields_read(function)
         if position:
@@ -76,7 +89,7 @@ class Index:
     def _functions(self, path: str) -> list[Function]:
         if path not in self._sources:
             in_tests = self._project.role(path) is Role.TEST
-            self._sources[path] = read_source(path, self._project.read_bytes(path), in_tests)
+            self._sources[path] = read_source(open_file(path, self._project.read_bytes(path)), in_tests)
         return self._sources[path].functions
 
     def shaped_like(self, function: Function) -> Iterator[Function]:

@@ -1,11 +1,10 @@
-"""Where the variables of one function get their values, and where those go."""
+"""Where the variables of one function get their values, where those go, and which fields it uses."""
 
 import re
 from collections import defaultdict
 from collections.abc import Container, Iterator
 from functools import cached_property, lru_cache
 
-from livepath_audit.review.fields import is_stored_to
 from livepath_audit.review.shapes import variables
 from livepath_audit.syntax.tree import Function, Node, last_name
 
@@ -14,6 +13,7 @@ COLLECTS = ("append", "push", "push_back", "emplace_back", "add", "extend", "ins
 _MOST_FOLLOWED = 24
 _SUFFIX = re.compile(r"(?i)(?:[fiu]\d+|[iu]size|[ful]+)$")
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
+_PLACEHOLDER = re.compile(r"\{[\w.]*?(\w+)[}:!]")
 
 
 @lru_cache(maxsize=4096)
@@ -126,3 +126,46 @@ def _leads_to_call(name: Node) -> bool:
     while name.parent and name.parent.kind == "member":
         name = name.parent
     return name.use is not name
+
+
+def is_stored_to(node: Node) -> bool:
+    parent = node.parent
+    is_binding = parent is not None and parent.kind in ("assign", "declare") and parent.text in ("=", "")
+    return parent is not None and is_binding and parent.children[0] is node
+
+
+def field_reads(function: Function) -> Iterator[str]:
+    """The names of the fields that a function reads.
+
+    A string counts too, because reflection and templates read fields through strings.
+    """
+    own = variables(function) if function.file.idioms.has_implicit_this else None
+    for node in function.nodes:
+        is_field = node.kind == "member" or (own is not None and node.kind == "name" and node.text not in own)
+        if is_field and not is_stored_to(node):
+            yield node.text
+        elif node.kind == "string":
+            yield from [node.text] if node.text.isidentifier() else _PLACEHOLDER.findall(node.text[:2000])
+        elif node.matches("other", "tokens"):
+            yield from node.names
+
+
+def fields_read(function: Function) -> set[str]:
+    """The fields that a function reads from finished objects. A constructor's own object is not one."""
+    if not function.is_constructor:
+        return set(field_reads(function))
+    return {node.text for node in function.find("member") if node.children[0].text not in ("self", "this")}
+
+
+def field_stores(constructor: Function) -> Iterator[tuple[str, Node]]:
+    """The name and the node of each field that a constructor sets."""
+    own, idioms = variables(constructor), constructor.file.idioms
+    for node in constructor.nodes:
+        if node.kind == "member" and is_stored_to(node) and node.children[0].text in ("self", "this"):
+            yield node.text, node
+        elif node.kind == "record" and node.text in ("Self", *constructor.name.split(".")):
+            yield from ((each.text, each) for each in node.children if each.kind == "keyword")
+        elif idioms.has_implicit_this and node.kind == "name" and is_stored_to(node):
+            is_declared_here = node.text in own and node.text in constructor.types
+            if not is_declared_here:
+                yield node.text, node

@@ -25,13 +25,22 @@ class Comment:
         return " ".join(" ".join(self.rows).split())
 
 
+def _comments_and_strings(path: str) -> re.Pattern[str]:
+    language = language_of(path, fragments=True)
+    return re.compile(language.file_type.COMMENTS_AND_STRINGS if language else _HASH_COMMENTS, re.DOTALL)
+
+
+def without_comments(text: str, path: str) -> str:
+    """Some text from this file without its comments. The rest stays on its lines."""
+    pattern = _comments_and_strings(path)
+    return pattern.sub(lambda found: "\n" * found[0].count("\n") if found["comment"] else found[0], text)
+
+
 def find_comments(text: str, path: str) -> list[Comment]:
     """The comments in some text from this file."""
-    language = language_of(path, fragments=True)
-    pattern = language.file_type.COMMENTS_AND_STRINGS if language else _HASH_COMMENTS
     comments: list[Comment] = []
     line, counted = 1, 0
-    for found in re.finditer(pattern, text, re.DOTALL):
+    for found in _comments_and_strings(path).finditer(text):
         if found["comment"] is None:
             continue
         line, counted = line + text.count("\n", counted, found.start()), found.start()

@@ -211,6 +211,10 @@ class ParsedFile(TextFile, ABC):
         """
         return None
 
+    def in_project(self, project: Files) -> ParsedFile:
+        """This file as it reads among the others. A language with no macros can return the file itself."""
+        return type(self)(self.path, self.data, project)
+
     def outer_scopes(self, project: Files) -> set[str]:
         """The names that may stand before a definition's own: its package, module, crate or namespace."""
         return set(re.findall(r"[^/.]+", self.path.rpartition(".")[0]))

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from importlib import import_module
 
-from livepath_audit.syntax.model import Files, ParsedFile
+from livepath_audit.syntax.model import Files, ParsedFile, TextFile
 
 
 @dataclass(frozen=True)
@@ -64,3 +64,8 @@ def parse_file(path: str, data: bytes, project: Files | None = None) -> ParsedFi
     """The file as its language reads it, or None if the audit does not read that language."""
     language = language_of(path, fragments=True)
     return language.file_type(path, data, project) if language else None
+
+
+def open_file(path: str, data: bytes, project: Files | None = None) -> TextFile:
+    """A ParsedFile if the audit reads the file's language, and otherwise only its text."""
+    return parse_file(path, data, project) or TextFile(path, data)

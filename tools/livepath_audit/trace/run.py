@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from livepath_audit.errors import CannotCheck, UsageError
-from livepath_audit.project.text import decode
+from livepath_audit.project.text import read_named
 
 
 class Function(NamedTuple):
@@ -37,15 +37,13 @@ class Trace:
 
 def read_trace(file: Path) -> Trace:
     try:
-        document = json.loads(decode(file.read_bytes()))
+        document = json.loads(read_named(file, f"--observed {file}"))
         functions = [Function(str(f["path"]), int(f["line"]), str(f["name"])) for f in document["functions"]]
         calls = [(int(caller), int(callee)) for caller, callee in document["calls"]]
         if not all(
             -1 <= caller < len(functions) and 0 <= callee < len(functions) for caller, callee in calls
         ):
             raise ValueError("a call names no function")
-    except OSError as error:
-        raise UsageError(f"--observed {file}: {error.strerror}") from error
     except (ValueError, KeyError, TypeError, OverflowError, RecursionError) as error:
         cause = f"the key {error} is missing" if isinstance(error, KeyError) else error
         raise UsageError(f"--observed {file} is not a file that `audit trace` wrote ({cause})") from error

@@ -12,7 +12,7 @@ from livepath_audit.project.git import GitError, Repository, apply_patch, patche
 from livepath_audit.project.text import decode
 from livepath_audit.project.tree import open_project
 from livepath_audit.syntax.model import TextFile
-from livepath_audit.syntax.registry import parse_file
+from livepath_audit.syntax.registry import open_file
 
 
 def inside(root: Path, name: str) -> str:
@@ -55,7 +55,7 @@ class WorkingTree:
         path = inside(self.root, name)
         if path not in self._opened:
             data = self.read_bytes(path)
-            self._opened[path] = parse_file(path, data, self) or TextFile(path, data)
+            self._opened[path] = open_file(path, data, self)
         return self._opened[path]
 
 
@@ -70,9 +70,9 @@ def revert(root: Path, change: Revert) -> Mutant:
 
 
 def patch(root: Path, change: Patch) -> Mutant:
-    data = read(root, change.file)
+    data = read(root, change.path)
     if data is None:
-        raise UsageError(f"{change.file}: no such patch file")
+        raise UsageError(f"{change.path}: no such patch file")
     complaints = []
     # As it is, and then as clean text, for a patch that an editor saved with a BOM or CRLF.
     for text in dict.fromkeys([data, decode(data).encode().rstrip(b"\n") + b"\n"]):
@@ -81,7 +81,7 @@ def patch(root: Path, change: Patch) -> Mutant:
                 return _applied(root, text, strip)
             except GitError as error:
                 complaints.append(error.reason)
-    raise UsageError(f"{change.file} does not apply: {complaints[0]}")
+    raise UsageError(f"{change.path} does not apply: {complaints[0]}")
 
 
 def _applied(root: Path, data: bytes, strip: str) -> Mutant:

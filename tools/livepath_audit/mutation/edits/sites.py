@@ -8,11 +8,11 @@ from typing import TypeVar
 from livepath_audit.errors import UsageError
 from livepath_audit.mutation.edits.files import WorkingTree
 from livepath_audit.mutation.model import DeleteCall, DisableGuard, Site
+from livepath_audit.syntax.comments import without_comments
 from livepath_audit.syntax.model import Call, Definition, Files, Guard, ParsedFile, Rewrite
 from livepath_audit.syntax.names import FileNames, ends_with, last_part, name_parts
 
 Item = TypeVar("Item", Call, Guard)
-
 # The kinds that are guards wherever they stand.
 _SURE = ("refusal", "scope")
 # Reports print a guard on one line, and may change its quotes and drop brackets that it does not need.
@@ -156,7 +156,4 @@ def _holding(file: ParsedFile, items: list[Item], text: str) -> list[Item]:
 
 
 def _without_layout(file: ParsedFile, code: str) -> str:
-    code = re.sub(
-        file.COMMENTS_AND_STRINGS, lambda each: "" if each["comment"] else each[0], code, flags=re.S
-    )
-    return _LAYOUT.sub("", code)
+    return _LAYOUT.sub("", without_comments(code, file.path))

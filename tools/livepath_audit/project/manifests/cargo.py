@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from livepath_audit.errors import SourceError
-from livepath_audit.project.manifests.tables import list_at, parse_toml, table_at, value_at
 from livepath_audit.project.paths import joined
 from livepath_audit.project.roles import Role
+from livepath_audit.project.tables import list_at, parse_toml, table_at, value_at
 from livepath_audit.project.text import decode
 from livepath_audit.project.tree import Files
 

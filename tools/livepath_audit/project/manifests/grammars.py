@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 @cache
-def _parser(grammar: str) -> Parser:
+def parser_of(grammar: str) -> Parser:
     from tree_sitter import Language, Parser
 
     return Parser(Language(importlib.import_module(f"tree_sitter_{grammar}").language()))
@@ -33,7 +33,7 @@ class Tree:
             reads_left -= 1
             return self._source[offset : offset + 512] if reads_left > 0 else b""
 
-        self.root = _parser(grammar).parse(read).root_node
+        self.root = parser_of(grammar).parse(read).root_node
         if reads_left <= 0:
             raise SourceError("too many syntax errors")
 

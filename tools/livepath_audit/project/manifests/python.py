@@ -9,8 +9,8 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from livepath_audit.errors import SourceError
-from livepath_audit.project.manifests.tables import parse_ini, parse_toml, table_at, value_at
 from livepath_audit.project.roles import Role
+from livepath_audit.project.tables import parse_ini, parse_toml, table_at, value_at
 from livepath_audit.project.text import decode
 from livepath_audit.project.tree import Project
 

@@ -12,7 +12,7 @@ from typing import Any
 
 from livepath_audit.errors import SourceError
 from livepath_audit.project.manifests.shell import Script
-from livepath_audit.project.manifests.tables import parse_ini, parse_toml
+from livepath_audit.project.tables import parse_ini, parse_toml
 
 TASK_FILE = re.compile(
     r"(?:^|/)(?:tox\.ini|(?:pyproject|tox|hatch|pixi)\.toml|noxfile\.py|[Jj]ustfile|Jenkinsfile|[^/]+\.(?:bat|ps1))$"

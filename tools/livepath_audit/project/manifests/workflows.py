@@ -16,7 +16,7 @@ from yaml import MappingNode, Node, ScalarNode, SequenceNode
 
 from livepath_audit.errors import SourceError
 from livepath_audit.project.manifests.shell import MAX_NESTING, Options, Script, joined_code
-from livepath_audit.project.manifests.tables import paste_hint
+from livepath_audit.project.tables import paste_hint
 
 MAX_ALIASED_NODES = 200_000
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)

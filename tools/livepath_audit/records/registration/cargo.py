@@ -10,8 +10,9 @@ from livepath_audit.project.paths import is_within, joined, parents
 from livepath_audit.project.roles import Role
 from livepath_audit.records.library import Library
 from livepath_audit.records.registration.suite import TestFile, is_fixture
+from livepath_audit.syntax.comments import without_comments
+from livepath_audit.syntax.registry import RUST, language_of
 
-_COMMENT = re.compile(r'("(?:[^"\\]|\\.)*+")|//[^\n]*|/\*.*?(?:\*/|\Z)', re.DOTALL)
 _TEST = re.compile(r"^[ \t]*#\[\s*(?:\w+::)*(?:test|rstest|test_case)\b", re.MULTILINE)
 _MODULE = re.compile(r"\bmod\s+(?:r#)?(\w+)\s*([;{])")
 _STRING = re.compile(r'"([\w./*-]+)"')
@@ -22,7 +23,7 @@ class CargoSuite:
 
     def __init__(self, library: Library) -> None:
         self._library = library
-        self._sources = {path for path in library.project.files if path.endswith(".rs")}
+        self._sources = {path for path in library.project.files if language_of(path) is RUST}
         skipped: list[tuple[str, str]] = []
         packages = [p for p in read_packages(library.project, skipped) if not is_fixture(f"{p.folder}/")]
         library.skipped.update(each for each in skipped if not is_fixture(each[0]))
@@ -50,7 +51,7 @@ class CargoSuite:
                     )
 
     def code(self, path: str) -> str:
-        return _COMMENT.sub(lambda found: found[1] or "\n" * found[0].count("\n"), self._library.read(path))
+        return without_comments(self._library.read(path), path)
 
     def _compile(self, package: str, crate_root: str) -> None:
         pending = [(crate_root, True)]

@@ -14,8 +14,9 @@ from livepath_audit.project.roles import Role
 from livepath_audit.records.library import Library
 from livepath_audit.records.registration.runners import Runners
 from livepath_audit.records.registration.suite import TestFile, is_fixture
+from livepath_audit.syntax.registry import CPP
 
-_SOURCES = (".c", ".cc", ".cpp", ".cxx", ".cu", ".hip", ".mm")
+_SOURCES = (*(each for each in CPP.suffixes if each not in CPP.header_suffixes), ".mm")
 _TEST_MACRO = re.compile(
     r"^[ \t]*(?:(?:TYPED_|DOCTEST_|TEMPLATE_)?TEST(?:_[FP]|_CASE\w*)?|SCENARIO"
     r"|BOOST_\w+_TEST_CASE\w*|[A-Z]+_TEST|TEST_[A-Z]+|(?:static )?void test_\w+)[ \t]*\(",
@@ -23,7 +24,7 @@ _TEST_MACRO = re.compile(
 )
 _MAIN = re.compile(r"^[ \t]*(?:int|auto)\s+main[ \t]*\(", re.MULTILINE)
 _TEST_NAME = re.compile(r"(?:^|[_-])(?:unit)?tests?(?:$|[_-])", re.IGNORECASE)
-_INCLUDED_SOURCE = re.compile(r'#\s*include\s*["<](?:[^">\n]*/)?([^">/\n]+\.(?:c|cc|cpp|cxx|cu))[">]')
+_INCLUDED_SOURCE = re.compile(r'#\s*include\s*["<](?:[^">\n]*/)?([^">/\n]+)[">]')
 _DISCOVERS = re.compile(r"\w+_(?:discover|add)_tests|parseandaddcatchtests")
 # Commands that name a target or a source without building or running it.
 _ONLY_DESCRIBES = re.compile(

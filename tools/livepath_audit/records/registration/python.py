@@ -1,14 +1,14 @@
 """Which tests pytest would collect and select, by default or under a command that the project runs."""
 
-import ast
 import posixpath
 import re
+from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import PurePosixPath
-from typing import Any, NamedTuple
 
 from livepath_audit.errors import SourceError
 from livepath_audit.project.manifests.python import PYTEST_FILES, pytest_settings
@@ -18,7 +18,8 @@ from livepath_audit.records.library import Library
 from livepath_audit.records.registration.arguments import PytestArguments, may_hold
 from livepath_audit.records.registration.runners import Runners
 from livepath_audit.records.registration.suite import TestFile, is_fixture
-from livepath_audit.syntax.python.parsing import parse_tree
+from livepath_audit.syntax.python import File
+from livepath_audit.syntax.python.testing import Test, TestModule, has_usual_name
 
 _DEFAULTS = {
     "python_files": ["test_*.py", "*_test.py"],
@@ -26,18 +27,6 @@ _DEFAULTS = {
     "python_functions": ["test"],
     "norecursedirs": ["*.egg", ".*", "_darcs", "build", "CVS", "dist", "node_modules", "venv", "{arch}"],
 }
-_IMPORT = re.compile(
-    r"^[ \t]*(?:from|import)[ \t]+([^\n(#]*(?:\([^)]*\))?)|pytest_plugins\W+(.*)", re.MULTILINE
-)
-_FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
-
-
-class Test(NamedTuple):
-    # As pytest writes it after the file: `TestPool::test_refill`.
-    name: str
-    line: int
-    # The markers that it surely has.
-    markers: frozenset[str]
 
 
 @dataclass
@@ -73,7 +62,7 @@ class PythonSuite:
         self._settings: dict[str, Settings] = {}
         self.conftests = sorted(path for path in self.files if posixpath.basename(path) == "conftest.py")
         self._markers: dict[tuple[str, ...], set[str]] = {}
-        self._trees: dict[str, ast.Module] = {}
+        self._modules: dict[str, TestModule] = {}
 
     def test_files(self) -> Iterator[TestFile]:
         role = self._library.project.role
@@ -81,8 +70,7 @@ class PythonSuite:
             name = posixpath.basename(path)
             if role(path) is not Role.TEST or is_fixture(path) or name == "conftest.py":
                 continue
-            usual = bool(_tests(self._tree(path), Settings()))
-            own = _tests(self._tree(path), self.settings(posixpath.dirname(path)))
+            usual, own = bool(self.module(path).tests(has_usual_name)), self._tests(path)
             uncollected = self.why_uncollected(path)
             if own or usual or (not uncollected and self._why_empty(path, usual)):
                 yield self._verdict(path, own, uncollected or self._why_empty(path, usual))
@@ -150,11 +138,13 @@ class PythonSuite:
 
     def tests_in(self, path: str, node: str = "") -> list[Test]:
         """Those under a node id, if it is given. One with no name stands for all that cannot be seen."""
-        tree, name = self._tree(path), node.partition("[")[0]
-        tests = _tests(tree, self.settings(posixpath.dirname(path)))
-        chosen = [test for test in tests if not name or f"{test.name}::".startswith(f"{name}::")]
-        is_open = not chosen or (not name and _is_dynamic(tree))
-        return [*chosen, Test("", 1, _markers(tree))] if is_open else chosen
+        module, name = self.module(path), node.partition("[")[0]
+        chosen = [test for test in self._tests(path) if not name or f"{test.name}::".startswith(f"{name}::")]
+        is_open = not chosen or (not name and module.is_dynamic)
+        return [*chosen, Test("", 1, module.markers)] if is_open else chosen
+
+    def _tests(self, path: str) -> list[Test]:
+        return self.module(path).tests(self.settings(posixpath.dirname(path)).names)
 
     def why_uncollected(self, path: str, start: str | None = None) -> str:
         """`start` is a folder that the command line names, which replaces `testpaths`."""
@@ -187,19 +177,12 @@ class PythonSuite:
 
     def could_define_tests(self, path: str) -> bool:
         """Tests may also be inherited, imported, or made when the module loads."""
-        tree, settings = self._tree(path), self.settings(posixpath.dirname(path))
-        return bool(_tests(tree, settings)) or _is_dynamic(tree) or path in self._library.skipped
+        return bool(self._tests(path)) or self.module(path).is_dynamic or path in self._library.skipped
 
     def _why_empty(self, path: str, has_usual_tests: bool) -> str:
-        if self.could_define_tests(path):
+        if self.could_define_tests(path) or not (has_usual_tests or self.module(path).asserts):
             return ""
-        functions = (node for node in ast.walk(self._tree(path)) if isinstance(node, _FUNCTIONS))
-        checks = any(isinstance(node, ast.Assert) for function in functions for node in ast.walk(function))
-        return (
-            "none of its functions or classes is one that pytest collects"
-            if checks or has_usual_tests
-            else ""
-        )
+        return "none of its functions or classes is one that pytest collects"
 
     def _is_imported(self, path: str) -> bool:
         """Whether another test file imports this one, and so may inherit its tests."""
@@ -212,15 +195,7 @@ class PythonSuite:
             yield settings.source, joined(settings.folder, each)
         for folder in folders:
             if (conftest := joined(folder, "conftest.py")) in self.files:
-                # Only what is ignored on every machine: the literal lists at the top level.
-                for node in self._tree(conftest).body:
-                    if isinstance(node, ast.Assign) and ast.unparse(node.targets[0]).startswith(
-                        "collect_ignore"
-                    ):
-                        entries = (
-                            each for each in getattr(node.value, "elts", ()) if isinstance(each, ast.Constant)
-                        )
-                        yield from ((conftest, joined(folder, str(each.value))) for each in entries)
+                yield from ((conftest, joined(folder, each)) for each in self.module(conftest).ignored)
 
     @cached_property
     def _paths(self) -> set[str]:
@@ -228,12 +203,11 @@ class PythonSuite:
 
     @cached_property
     def _importers(self) -> dict[str, set[str]]:
-        importers: dict[str, set[str]] = {}
-        for path in self.files:
-            if self._library.project.role(path) is Role.TEST:
-                statements = " ".join("".join(groups) for groups in _IMPORT.findall(self._library.read(path)))
-                for word in re.findall(r"\w+", statements):
-                    importers.setdefault(word, set()).add(path)
+        importers = defaultdict(set)
+        for path in (path for path in self.files if self._library.project.role(path) is Role.TEST):
+            with suppress(SourceError):  # A fixture may be broken on purpose.
+                for name in self._parsed(path).imports:
+                    importers[name].add(path)
         return importers
 
     @cached_property
@@ -241,16 +215,20 @@ class PythonSuite:
         """Otherwise unittest's wider pattern counts too."""
         return bool(self.settings("").source or self.conftests) or "pytest" in self._importers
 
-    def _tree(self, path: str) -> ast.Module:
-        if path not in self._trees:
+    def module(self, path: str) -> TestModule:
+        """A file that cannot be parsed is listed as skipped, and reads as an empty one."""
+        if path not in self._modules:
             try:
-                self._trees[path] = parse_tree(self._library.project.read_bytes(path))[0]
-            except (SourceError, RecursionError, MemoryError) as error:
-                self._library.skipped[path] = (
-                    str(error) if isinstance(error, SourceError) else "nested too deeply"
-                )
-                self._trees[path] = ast.Module([], [])
-        return self._trees[path]
+                self._modules[path] = self._parsed(path)
+            except SourceError as error:
+                self._library.skipped[path] = str(error)
+                self._modules[path] = TestModule(File(path, b"").parsed.tree)
+        return self._modules[path]
+
+    def _parsed(self, path: str) -> TestModule:
+        file = self._library.resolver.outline(path).file
+        assert isinstance(file, File)
+        return TestModule(file.parsed.tree)
 
     def settings(self, folder: str) -> Settings:
         """Those of the nearest folder that has any."""
@@ -273,67 +251,3 @@ class PythonSuite:
 
 def _fits(path: str, pattern: str) -> bool:
     return fnmatchcase(path, pattern) or fnmatchcase(path, pattern.replace("**/", ""))
-
-
-def _statements(node: ast.AST) -> Iterator[ast.AST]:
-    """A module's or class's statements, those under `if`, `try` and `with` included."""
-    for child in ast.iter_child_nodes(node):
-        if isinstance(child, ast.If | ast.Try | ast.With | ast.ExceptHandler):
-            yield from _statements(child)
-        elif isinstance(child, ast.stmt):
-            yield child
-
-
-def _tests(node: ast.AST, settings: Settings) -> list[Test]:
-    """The tests that a module or class defines."""
-    tests = []
-    for child in _statements(node):
-        if isinstance(child, _FUNCTIONS) and settings.names("python_functions", child.name):
-            if not any("fixture" in ast.unparse(getattr(d, "func", d)) for d in child.decorator_list):
-                tests.append(Test(child.name, child.lineno, _markers(child)))
-        elif isinstance(child, ast.ClassDef):
-            methods = []
-            # Any base may lead to unittest.TestCase, which is collected under every name.
-            if any(ast.unparse(base) != "object" for base in child.bases):
-                methods = _tests(child, settings) or _tests(child, Settings())
-            elif settings.names("python_classes", child.name):
-                constructed = any(getattr(each, "name", "") == "__init__" for each in child.body)
-                methods = [] if constructed else _tests(child, settings)
-            tests += (each._replace(name=f"{child.name}::{each.name}") for each in methods)
-    shared = _markers(node)
-    return [test._replace(markers=test.markers | shared) for test in tests]
-
-
-def _markers(node: Any) -> frozenset[str]:
-    """The markers among the decorators of a function or class, and in a `pytestmark` of its body."""
-    marks = list(getattr(node, "decorator_list", ()))
-    for each in node.body:
-        if isinstance(each, ast.Assign) and getattr(each.targets[0], "id", "") == "pytestmark":
-            marks += getattr(each.value, "elts", [each.value])
-    names = (getattr(mark, "func", mark) for mark in marks)
-    return frozenset(
-        name.attr
-        for name in names
-        if isinstance(name, ast.Attribute) and ast.unparse(name.value).endswith("mark")
-    )
-
-
-def _is_dynamic(tree: ast.Module) -> bool:
-    """Whether a module may have tests that it does not define itself with `def`."""
-    for node in _statements(tree):
-        if isinstance(node, ast.ImportFrom) and any(
-            re.match(r"\*|test|Test", each.name) for each in node.names
-        ):
-            return True
-        if (
-            isinstance(node, ast.ClassDef)
-            and (node.bases or node.decorator_list)
-            and "test" in node.name.lower()
-        ):
-            return True
-        is_call = isinstance(node, ast.Expr) and isinstance(node.value, ast.Call)
-        if is_call or isinstance(node, ast.For):
-            return True
-        if isinstance(node, ast.Assign) and re.match(r"test|Test|globals", ast.unparse(node.targets[0])):
-            return True
-    return False

@@ -23,6 +23,7 @@ from livepath_audit.records.registration.arguments import Arguments
 from livepath_audit.records.registration.exit_status import idle_option
 from livepath_audit.records.registration.interpreter import Run, ShellInterpreter
 from livepath_audit.records.registration.suite import is_fixture
+from livepath_audit.syntax.comments import without_comments
 
 # A project's list of files leaves out hidden folders.
 _CI_FILES = (
@@ -110,9 +111,9 @@ class Runners:
     @cached_property
     def _in_other_builds(self) -> set[str]:
         """The names in build files that are not understood, any of which may be a test that they run."""
-        texts = map(self._library.read, filter(_OTHER_BUILD_FILE.search, self._library.project.files))
-        code = (line.partition("#")[0] for text in texts for line in text.split("\n"))
-        return {posixpath.basename(word) for line in code for word in _PATH.findall(line)}
+        paths = filter(_OTHER_BUILD_FILE.search, self._library.project.files)
+        texts = (without_comments(self._library.read(path), path) for path in paths)
+        return {posixpath.basename(word) for text in texts for word in _PATH.findall(text)}
 
     @cached_property
     def _runs(self) -> list[Run]:

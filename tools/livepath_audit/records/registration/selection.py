@@ -4,10 +4,9 @@ import os
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property, partial
 
-from livepath_audit.errors import SourceError
 from livepath_audit.project.manifests.cargo import identifier
 from livepath_audit.project.manifests.commands import programs
 from livepath_audit.project.manifests.shell import Script, Words
@@ -19,6 +18,7 @@ from livepath_audit.records.registration.cmake import CMakeSuite
 from livepath_audit.records.registration.python import PythonSuite
 from livepath_audit.records.registration.runners import Runners
 from livepath_audit.records.registration.suite import TestFile
+from livepath_audit.syntax.model import Definition
 
 _CARGO_VALUE = re.compile(
     r"-[pFjZ]|--(?:package|test|bin|example|bench|features|target|target-dir|manifest-path|jobs|profile"
@@ -105,16 +105,17 @@ class Suites:
 
     def _defines(self, path: str, node: str) -> bool:
         first, *rest = node.partition("[")[0].split("::")
-        try:
-            outline = self._library.resolver.outline(path)
-            names = {each.name for each in outline.definitions}
-        except SourceError:
+        module = self._python.module(path)
+        if (
+            path in self._library.skipped
+            or module.imports & {first, "*"}
+            or (rest and first in module.subclasses)
+        ):
             return True
-        inherits = rest and re.search(rf"\bclass {re.escape(first)}\(\s*\w", outline.file.text)
-        imported = re.search(
-            rf"\bimport (?:\*|(?:\([\w\s,]*|[\w ,]*)\b{re.escape(first)}\b)", outline.file.text
-        )
-        return ".".join([first, *rest]) in names or bool(inherits or imported)
+        return any(each.name == ".".join([first, *rest]) for each in self._definitions(path))
+
+    def _definitions(self, path: str) -> Sequence[Definition]:
+        return () if path in self._library.skipped else self._library.resolver.outline(path).definitions
 
     def _why_keywords_fail(self, expression: str, files: list[str]) -> str:
         if not expression:
@@ -126,8 +127,9 @@ class Suites:
             """None if some test of the file may have the keyword, and False if none does."""
             text = texts[path]
             # Inherited tests have names that could come from anywhere in the file.
-            is_open = re.search(r"class \w+\(\w", text)
-            names = text if is_open else " ".join(re.findall(r"\b(?:def |class |mark\.)\w+", text))
+            is_open = self._python.module(path).subclasses or path in self._library.skipped
+            defined = [each.name for each in self._definitions(path) if each.kind in ("function", "type")]
+            names = text if is_open else " ".join([*defined, *re.findall(r"\bmark\.(\w+)", text)])
             if word.lower() in f"{path} {names}".lower() or (is_open and word.lower() in self._source_words):
                 return None
             # The id of a parameter may be computed, or come from any source file.

@@ -1,9 +1,8 @@
 """`stale-evidence`: a change to code that only a hardware gate checks, with no record of a run on it."""
 
-from livepath_audit.mutation.evidence import evidence_state
+from livepath_audit.mutation.evidence import covered, evidence_state
 from livepath_audit.mutation.gates import load_gates
 from livepath_audit.review.change import Change
-from livepath_audit.review.coverage import covered
 from livepath_audit.review.model import Hit, RuleResult, Span
 
 

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from livepath_audit.review.change import Change
-from livepath_audit.review.fields import field_reads, field_stores, fields_read
 from livepath_audit.review.model import Hit, RuleResult, hit_at
 from livepath_audit.review.pairing import Pair
+from livepath_audit.review.values import field_reads, field_stores, fields_read
 from livepath_audit.syntax.tree import Function, Node
 
 _REPAIR = "Make it a local of the constructor, or use it where it was meant to be used"

@@ -3,9 +3,8 @@
 import re
 from collections.abc import Iterator
 
-from livepath_audit.review.change import Change
+from livepath_audit.review.change import Change, introduced
 from livepath_audit.review.model import Fault, RuleResult, quoted
-from livepath_audit.review.novelty import introduced
 from livepath_audit.review.values import number
 from livepath_audit.syntax.tree import LITERALS, Function, Node, last_name
 

@@ -10,8 +10,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 
-from livepath_audit.errors import SourceError
-from livepath_audit.syntax.model import Call, Definition, Guard, Ids, ParsedFile, Rewrite, Span
+from livepath_audit.syntax.model import Call, Definition, Files, Guard, Ids, ParsedFile, Rewrite, Span
 from livepath_audit.syntax.python import review_tree
 from livepath_audit.syntax.python.definitions import Named, ScopeNode, is_in_body, name_scopes, variables
 from livepath_audit.syntax.python.edits import Editor
@@ -37,6 +36,9 @@ class File(ParsedFile):
     @property
     def module_path(self) -> tuple[str, ...]:
         return tuple(re.split(r"[/.]", self.path.rpartition(".")[0].removesuffix("/__init__")))
+
+    def in_project(self, project: Files) -> ParsedFile:
+        return self
 
     @cached_property
     def parsed(self) -> Parsed:
@@ -131,10 +133,7 @@ class File(ParsedFile):
         return [Rewrite(tuple(dict.fromkeys(splices)))]
 
     def functions(self, in_tests: bool) -> list[Function]:
-        try:
-            return review_tree.functions(self.parsed.tree, self.text, in_tests)
-        except RecursionError as error:
-            raise SourceError("nested too deeply") from error
+        return review_tree.functions(self.parsed.tree, self.text, in_tests)
 
     @classmethod
     def normalize(cls, code: str) -> tuple[str, ...]:

@@ -7,6 +7,8 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
+from livepath_audit.project.manifests.grammars import parser_of
+
 if TYPE_CHECKING:
     from tree_sitter import Node
 
@@ -53,12 +55,9 @@ class Rewritten:
 
 def downgrade(source: bytes) -> tuple[Rewritten, ...]:
     """The steps of the rewrite, in order. The last one's `source` is the result."""
-    import tree_sitter_python  # Few files need it.
-    from tree_sitter import Language, Parser
-
     lazy = (_Edit(*found.span(1), b"") for found in _LAZY_IMPORT.finditer(source))
     first = Rewritten(source, sorted([*lazy, *_type_parameters(source)]))
-    root = Parser(Language(tree_sitter_python.language())).parse(first.source).root_node
+    root = parser_of("python").parse(first.source).root_node
     return first, Rewritten(first.source, _edits(root, first.source))
 
 

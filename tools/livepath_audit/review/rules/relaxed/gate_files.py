@@ -3,13 +3,15 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import Any
+from dataclasses import astuple
+from pathlib import PurePosixPath
 
-from livepath_audit.errors import SourceError
-from livepath_audit.mutation.gates import GATES_FOLDER
-from livepath_audit.project.manifests.tables import parse_toml
+from livepath_audit.errors import UsageError
+from livepath_audit.mutation import model
+from livepath_audit.mutation.gates import GATES_FOLDER, Gate, parse_gate
 from livepath_audit.review.change import Change, File
 from livepath_audit.review.model import Hit, Span
+from livepath_audit.syntax.comments import without_comments
 
 SETTINGS = re.compile(
     r"(?i)(?:\.(?:toml|cfg|ini|ya?ml|sh|bash|mk|cmake)|makefile|CMakeLists\.txt|\.coveragerc)$"
@@ -25,10 +27,11 @@ _EXCLUSION = re.compile(
 
 
 def relaxed(change: Change) -> Iterator[Hit]:
-    added = [_mutations(file.new_text) for file in change.files if _is_gate(file) and file.before is None]
+    added = [_read_gate(f.path, f.new_text) for f in change.files if _is_gate(f) and f.before is None]
+    moved = {mutation.change for gate in added for mutation in gate.mutations}
     for file in change.files:
         if _is_gate(file) and file.before is not None:
-            yield from _gate(change, file, added)
+            yield from _gate(change, file, moved)
         if SETTINGS.search(file.path) and file.before is not None:
             yield from _limits(file)
             yield from _exclusions(file)
@@ -38,42 +41,25 @@ def _is_gate(file: File) -> bool:
     return file.path.startswith(GATES_FOLDER + "/") and file.path.lower().endswith(".toml")
 
 
-def _table(text: str) -> dict[str, Any]:
+def _read_gate(path: str, text: str) -> Gate:
     try:
-        return parse_toml(text)
-    except SourceError:
-        return {}  # A gate that is still there is refused, with its line, when the gates are loaded.
+        return parse_gate(path, text)
+    except UsageError:  # A gate that is still there is refused, with its line, when the gates are loaded.
+        return Gate(PurePosixPath(path).stem, path, (), (), ())
 
 
-def _mutations(text: str) -> list[dict[str, Any]]:
-    found = _table(text).get("mutations")
-    return [each for each in found if isinstance(each, dict)] if isinstance(found, list) else []
-
-
-def _listed(text: str, key: str) -> int:
-    values = [table.get(key) for table in (_table(text), *_mutations(text))]
-    return sum(len(each) for each in values if isinstance(each, list))
-
-
-def _gate(change: Change, file: File, added: list[list[dict[str, Any]]]) -> Iterator[Hit]:
-    row = file.path.rpartition("/")[2].rpartition(".")[0]
-    old, new = _mutations(file.old_text), _mutations(file.new_text)
-    gone = {each.name.rpartition(".")[2] for each in change.removed}
-    moved = [mutation for mutations in added for mutation in mutations]
-    kept = [
-        each
-        for each in old
-        if each not in moved and gone.isdisjoint(re.findall(r"\w+", str([*each.values()])))
-    ]
-    if len(new) < len(kept):
+def _gate(change: Change, file: File, moved: set[model.Change]) -> Iterator[Hit]:
+    """`moved` has the mutations of the gates that the change adds."""
+    old, new = _read_gate(file.path, file.old_text), _read_gate(file.path, file.new_text)
+    row, gone = old.row, {each.short_name for each in change.removed}
+    staying = [each.change for each in old.mutations if each.change not in moved]
+    kept = [each for each in staying if gone.isdisjoint(re.findall(r"\w+", str(astuple(each))))]
+    had, has = (sum(len(each.controls) for each in gate.mutations) for gate in (old, new))
+    if len(new.mutations) < len(kept):
         problem = f"the gate {row} " + ("was removed" if file.after is None else "lost a mutation")
-    elif (
-        new
-        and _listed(file.new_text, "controls") < _listed(file.old_text, "controls")
-        and len(new) == len(old)
-    ):
+    elif has < had and len(new.mutations) == len(old.mutations):
         problem = f"the gate {row} lost a control"
-    elif _listed(file.new_text, "needs") > _listed(file.old_text, "needs"):
+    elif len(new.needs) > len(old.needs):
         problem = f"the gate {row} has a new need, so fewer machines run it"
     else:
         return
@@ -81,45 +67,32 @@ def _gate(change: Change, file: File, added: list[list[dict[str, Any]]]) -> Iter
     yield Hit(file.path, 1, problem, "Restore it", row, [span], subjects=(row,), waivable_anywhere=True)
 
 
-def _code(text: str) -> list[str]:
-    return [re.sub(r"(?<!\S)#.*", "", line[:2000]) for line in text.split("\n")]
+def _matches(pattern: re.Pattern[str], text: str, path: str) -> list[tuple[int, re.Match[str]]]:
+    """The matches outside comments, each with its line."""
+    lines = enumerate(without_comments(text, path).split("\n"), 1)
+    return [(number, found) for number, line in lines for found in pattern.finditer(line[:2000])]
 
 
 def _limits(file: File) -> Iterator[Hit]:
     sides: list[dict[str, list[tuple[int, re.Match[str]]]]] = [defaultdict(list), defaultdict(list)]
     for side, text in zip(sides, (file.old_text, file.new_text), strict=True):
-        for number, code in enumerate(_code(text), 1):
-            for found in _LIMIT.finditer(code):
-                side[found["name"]].append((number, found))
+        for line, found in _matches(_LIMIT, text, file.path):
+            side[found["name"]].append((line, found))
     for name, limits in sides[1].items():
-        for (_, was), (line, now) in zip(sides[0][name], limits, strict=False):
+        old, new = (sorted(found["value"] for _, found in side[name]) for side in sides)
+        if len(old) != len(new) or old == new:  # Limits that were added or reordered cannot be paired.
+            continue
+        for (_, was), (line, now) in zip(sides[0][name], limits, strict=True):
             growth = float(now["value"]) - float(was["value"])
-            is_same_list = sorted(each["value"] for _, each in limits) == sorted(
-                e["value"] for _, e in sides[0][name]
-            )
-            if (
-                len(limits) == len(sides[0][name])
-                and not is_same_list
-                and (growth < 0 if now["floor"] else growth > 0)
-            ):
-                verb = "lowered" if now["floor"] else "widened"
+            if growth < 0 if now["floor"] else growth > 0:
+                verb, spans = "lowered" if now["floor"] else "widened", [Span(file.path, line, line)]
                 problem = f"`{name}` was {verb} from {was['value']} to {now['value']}"
-                yield Hit(
-                    file.path,
-                    line,
-                    problem,
-                    "Restore it",
-                    name,
-                    [Span(file.path, line, line)],
-                    subjects=(name,),
-                )
+                yield Hit(file.path, line, problem, "Restore it", name, spans, subjects=(name,))
 
 
 def _exclusions(file: File) -> Iterator[Hit]:
-    before = [found[1] or found[0] for line in _code(file.old_text) for found in _EXCLUSION.finditer(line)]
-    now = [
-        (n, f[1] or f[0]) for n, line in enumerate(_code(file.new_text), 1) for f in _EXCLUSION.finditer(line)
-    ]
+    before = [found[1] or found[0] for _, found in _matches(_EXCLUSION, file.old_text, file.path)]
+    now = [(line, found[1] or found[0]) for line, found in _matches(_EXCLUSION, file.new_text, file.path)]
     for line, text in now if len(now) > len(before) else ():
         if text not in before:
             problem = f"`{text}` leaves out a test that ran before"

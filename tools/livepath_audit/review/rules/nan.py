@@ -1,19 +1,98 @@
-"""Maxima of errors, and minima of scores, that lose a NaN on the way to a check."""
+"""`nan-accepted`: a numeric check that a NaN gets through.
+
+A comparison that asks whether a value is bad is false for NaN, which then counts as good. A maximum of
+errors, or a minimum of scores, may lose a NaN on the way to its check. Neither is a fault if the function
+rejects NaN first.
+"""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 
+from livepath_audit.review.change import Change, introduced
 from livepath_audit.review.checks import fails_when
-from livepath_audit.review.quantities import Quantities, names_error, names_limit
-from livepath_audit.review.rules.nan.rejection import rejects_nan
-from livepath_audit.review.values import variable
+from livepath_audit.review.model import Fault, RuleResult, quoted
+from livepath_audit.review.quantities import Confidence, Quantities, names_error, names_limit
+from livepath_audit.review.values import is_float, number, variable, words
+from livepath_audit.syntax.assertions import NEAR
 from livepath_audit.syntax.tree import ORDERINGS, Function, Idioms, Node, last_name
 
 _ALWAYS_DROPS = re.compile(r"nan(?:max|min|mean|sum|median)|nan_to_num|f(?:max|min)[fl]?")
 _OF_TWO = ("max", "MAX", "min", "MIN")
 _FOLDS = ("fold", "reduce", "accumulate", "transform_reduce", "inner_product")
 _GEOMETRY = re.compile(r"(?i)dist|chebyshev|norm|metric|step|jump|range|extent")
+_NAN_TEST = re.compile(r"is_?(?:nan|finite|normal)f?|notna|isna|fpclassify|nans?|(?:all)?finite")
+_CLOSENESS = ("allclose", "isclose", "assert_close", "assertAlmostEqual", NEAR)
+
+
+def check(change: Change) -> RuleResult:
+    callers = [pair.new for pair in change.pairs]
+    return RuleResult(len(change.reviewed), introduced(change, lambda function: _faults(function, callers)))
+
+
+def _faults(function: Function, callers: list[Function]) -> Iterator[Fault]:
+    values, test, lines = Quantities(function), function.file.idioms.is_finite, set()
+    folds = {node for node in function.find("call", "if") if hides_nan(node, values, callers)}
+    # One fix covers both a fold and the comparison of its result, so only the fold is reported.
+    folded = {each for fold in folds for each in fold.walk()}
+    for node in function.find("call", "if", "compare", "keyword"):
+        if node.line in lines:
+            continue
+        if node in folds:
+            problem = f"{quoted(function, node)} drops a NaN, so a check on its result passes"
+            repair = f"Require {test} of each value before it is folded in; the result no longer shows it"
+        elif lets_nan_pass(node, values) and folded.isdisjoint(values.backward_slice(node)):
+            problem = f"the comparison in {quoted(function, node)} is false for NaN, so a NaN passes"
+            repair = f"Fail unless the good case holds, as in `error <= limit`, or require {test} first"
+        elif equates_nans(node, function):
+            problem = f"{quoted(function, node)} takes two NaNs for a match"
+            repair = f"Drop `{node.text}`, or assert where the NaNs are expected"
+        else:
+            continue
+        lines.add(node.line)
+        yield node, problem, repair
+
+
+def lets_nan_pass(node: Node, values: Quantities) -> bool:
+    if not node.matches("compare", *ORDERINGS) or fails_when(node, values) is not True:
+        return False
+    larger, smaller = sides(node)
+    if _is_error_over_limit(larger, smaller, values):
+        return not rejects_nan([larger], values)
+    is_floor = number(larger) != 0 and (values.is_floating(larger) or names_limit(larger.text))
+    is_score = values.is_score(smaller) or _is_fractional_score(smaller, larger, values)
+    return is_floor and is_score and not rejects_nan([smaller], values)
+
+
+def _is_fractional_score(measure: Node, floor: Node, values: Quantities) -> bool:
+    """Whether a `score` is a fraction. One that counts points cannot be NaN."""
+    is_fraction = values.is_floating(measure, floor) or "floor" in words(floor.text)
+    return "score" in words(measure.text) and is_fraction and not values.is_integral(measure)
+
+
+def _is_error_over_limit(measure: Node, limit: Node, values: Quantities) -> bool:
+    evidence = values.error(measure)
+    if evidence is Confidence.COMPUTED:
+        is_whole = limit.kind == "number" and not is_float(limit)
+        return values.is_floating(measure, limit) or not (is_whole or values.is_integral(measure, limit))
+    # `delta > 0.0` asks for a sign, and `tolerance > 1.0` is about the tolerance itself.
+    if number(limit) == 0 or number(measure) is not None or values.is_tolerance(measure):
+        return False
+    is_named = evidence is Confidence.NAMED
+    if not (is_named or values.is_tolerance(limit)) or values.is_integral(measure):
+        return False
+    is_one_error = is_named and not measure.text.endswith("s")
+    return values.is_floating(measure, limit) or (is_one_error and names_limit(limit.text))
+
+
+def equates_nans(node: Node, function: Function) -> bool:
+    if not (node.matches("keyword", "equal_nan", "nan_ok") and node.children[0].matches("constant", "true")):
+        return False
+    # A test that speaks of NaN elsewhere means it.
+    others = (each.text for root in (function.body, *function.marks) for each in root.walk())
+    means_it = any("nan" in each.lower() and each != node.text for each in (function.name, *others))
+    return not means_it and node.nearest("assert") is not None
 
 
 @dataclass
@@ -172,3 +251,59 @@ def _decides(comparison: Node, values: Quantities) -> bool:
     outer = next((each for each in comparison.ancestors() if each.kind not in ("logic", "not")), comparison)
     leaves = outer.kind == "if" and any(any(arm.find("jump", "return")) for arm in outer.children[1:])
     return leaves or outer.kind == "loop" or fails_when(comparison, values) is not None
+
+
+def sides(comparison: Node) -> tuple[Node, Node]:
+    """The side that is larger when it is true, and the smaller."""
+    left, right = comparison.children
+    return (left, right) if ">" in comparison.text else (right, left)
+
+
+def rejects_nan(measured: list[Node], values: Quantities, too_late: Container[Node | str] = ()) -> bool:
+    """Whether the function fails if a measured value is NaN.
+
+    `too_late` holds the expressions and variables that have already dropped the NaN.
+    """
+    inputs = {name for each in measured for name in values.inputs(each, too_late)}
+    for node, is_test in _rejections(values):
+        if any(each in too_late or each.dotted in too_late for each in values.backward_slice(node)):
+            continue
+        tested = values.inputs(node)
+        # Where fields or calls hold the data, there is no telling what a test is about.
+        is_opaque = not (tested and inputs) or "self" in tested | inputs
+        if (tested & inputs or is_opaque) if is_test else (inputs and inputs <= tested):
+            return True
+    return False
+
+
+@lru_cache(maxsize=4)
+def _rejections(values: Quantities) -> list[tuple[Node, bool]]:
+    """What fails on a NaN, and whether it tests for one outright."""
+    nodes = values.function.find("call", "compare")
+    tests = [(node, _tests_for_nan(node) or _calls_nan_test(node, values)) for node in nodes]
+    return [(node, is_test) for node, is_test in tests if is_test or _asserts_closeness(node, values)]
+
+
+def _tests_for_nan(node: Node) -> bool:
+    if node.kind == "compare":
+        return node.text in ("==", "!=") and node.children[0].key == node.children[1].key
+    if node.kind != "call" or node.text.startswith("nan"):
+        return False
+    passed = [last_name(each.text) for each in node.arguments if each.dotted]
+    named = [node.text, *words(node.text), *(name for name in passed if name.startswith("is"))]
+    return any(map(_NAN_TEST.fullmatch, named))
+
+
+def _calls_nan_test(node: Node, values: Quantities) -> bool:
+    helper = values.helper(node)
+    return helper is not None and any(map(_tests_for_nan, helper.nodes))
+
+
+def _asserts_closeness(node: Node, values: Quantities) -> bool:
+    """Whether a node asserts something like `error <= limit`, which is false for NaN and so rejects it."""
+    if node.matches("compare", *ORDERINGS):
+        larger, smaller = sides(node)
+        is_closeness = bool(values.error(smaller)) or values.is_score(larger)
+    else:
+        is_closeness = node.matches("call", *_CLOSENESS) and "equal_nan" not in node.keywords
+    return is_closeness and fails_when(node, values) is False
