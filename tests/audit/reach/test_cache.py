@@ -1,9 +1,15 @@
 """What a rerun takes from the cache, and what it does again."""
 
+import json
+import subprocess
+import sys
+from itertools import product
+
 import pytest
 
 from livepath_audit.analysis import cpp, program
-from livepath_audit.analysis.python import lowering, rows
+from livepath_audit.analysis.python import lowering
+from livepath_audit.analysis.python.solver import Solver
 
 
 @pytest.fixture
@@ -44,13 +50,13 @@ def test_a_cache_that_cannot_be_written_changes_nothing(repo, parsed, monkeypatc
 @pytest.fixture
 def analysed(monkeypatch):
     """The Python files whose partitions have run."""
-    paths, pack = [], rows.pack
+    paths, finish = [], Solver.finish
 
     def counted(flow):
         paths.extend(filter(None, [getattr(flow.home, "path", "")]))
-        return pack(flow)
+        return finish(flow)
 
-    monkeypatch.setattr(rows, "pack", counted)
+    monkeypatch.setattr(Solver, "finish", counted)
     return paths
 
 
@@ -82,6 +88,37 @@ def test_an_edit_analyses_only_the_modules_that_it_can_affect(repo, analysed, ed
     report = repo.write(edit).report()
     assert sorted(set(analysed) - {"app/__init__.py"}) == [f"app/{name}.py" for name in expected]
     assert report == repo.report("--no-cache")
+
+
+def test_no_entry_that_is_lost_or_left_by_another_run_changes_the_report(repo, tmp_path):
+    """Runs that overlap, or are killed, leave any mixture of old and new entries."""
+
+    def entries():
+        files = (tmp_path / "cache").glob("*/*/*")
+        return {file: file.read_bytes() for file in files if file.is_file() and file.name != "key"}
+
+    before = repo.app(CLI, {"app/core.py": CORE, "app/other.py": OTHER}).report()
+    old = entries()
+    after = repo.write({"app/core.py": CORE.replace("self.work()", "self.idle()")}).report()
+    new = entries()
+    changed = [file for file in old if old[file] != new[file]]
+    assert after != before
+    assert len(changed) >= 3
+    for choice in product(*((old[file], new[file], b"damaged") for file in changed)):
+        for file, content in zip(changed, choice, strict=True):
+            file.write_bytes(content)
+        assert repo.report() == after
+
+
+def test_runs_at_once_on_one_store_each_give_their_own_report(repo):
+    repo.app(CLI, {"app/core.py": CORE, "app/other.py": OTHER})
+    options = [(), ("--library",), ("--exclude", "app/other.py")]
+    expected = [repo.report(*each, "--no-cache") for each in options]
+    command = (sys.executable, "-m", "livepath_audit", "reachability", "--format", "json")
+    runs = [subprocess.Popen((*command, *each), stdout=subprocess.PIPE) for each in options]
+    assert [json.loads(run.communicate()[0]) for run in runs] == expected
+    assert [repo.report(*each) for each in options] == expected
+    assert expected[0] not in expected[1:]
 
 
 @pytest.mark.parametrize(

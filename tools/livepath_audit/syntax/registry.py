@@ -42,7 +42,7 @@ RUST = Language("rust", "livepath_audit.syntax.rust", "livepath_audit.analysis.r
 PYTHON = Language(
     "python",
     "livepath_audit.syntax.python",
-    "livepath_audit.analysis.python.lowering",
+    "livepath_audit.analysis.python.parsing",
     (".py", ".pyw"),
     (".pyi",),
 )

@@ -43,7 +43,8 @@ class Rows(NamedTuple):
     slots: list[tuple[int, str, Any, int, int, int]]
     # (id, type, label, operands). Operands come first.
     terms: list[tuple[int, str, Any, tuple[int, ...]]]
-    edges: list[tuple[int, int, int, str, tuple[int, ...], int]]
+    # Packed batches of (source, target, line, doubt, needs, stage).
+    edges: list[bytes]
     guards: list[tuple[Any, int, int, int, str, tuple[int, ...], int]]
     roots: list[tuple[int, str, str]]
     stores: list[tuple[int, int, int, int, bool]]
@@ -90,7 +91,8 @@ def assemble(linked: Linked, facts: Facts) -> None:
                 tuple(map(get, needs)) if needs else (),
                 _STAGES[stage],
             )
-            for source, target, line, doubt, needs, stage in part.edges
+            for batch in part.edges
+            for source, target, line, doubt, needs, stage in marshal.loads(batch)
             if target in known
         ]
         facts.guards += [

@@ -44,7 +44,10 @@ def _entries(index: Index) -> Iterator[tuple[str, Hashable]]:
         starred = index.star_names.get(module, {})
         yield f"{module.key}:*", (*module.children, None, *starred)
         yield from ((f"{module.key}:{name}", source.id) for name, source in starred.items())
-    yield from ((f"{module.key}:{key}", cls.id) for (module, key), cls in index.classes.items())
+    for (module, key), cls in index.classes.items():
+        yield f"{module.key}:{key}", cls.id
+        if below := cls.subclasses():
+            yield f"{module.key}:{key} subclasses", hash(tuple(each.id for each in below))
     for name, providers in index.fixtures.items():
         yield f"fixture {name}", tuple((module.id, key) for module, key in providers)
     yield "all protocols", tuple(cls.id for cls in index.protocols)

@@ -43,7 +43,9 @@ class Class:
         self.outside: list[str] = []
         self.metaclass: Class | None = None
         self.is_protocol = False
-        self.subclass_count = 0
+        self._subclasses: list[Class] = []
+        # Whether it may stand for objects that the points-to analysis does not know.
+        self.has_outlined_subclasses = False
 
     @property
     def name(self) -> str:
@@ -60,11 +62,12 @@ class Class:
     @cached_property
     def _shape(self) -> int:
         relatives = [(each.home.id, each.key) for each in (self, *self.bases, self.metaclass) if each]
-        return text_id(repr((relatives, self.decorators, self.outside, self.is_protocol, self.is_prolific)))
+        traits = self.is_protocol, self.is_prolific, self.has_outlined_subclasses
+        return text_id(repr((relatives, self.decorators, self.outside, traits)))
 
     @property
     def is_prolific(self) -> bool:
-        return self.subclass_count > _PROLIFIC
+        return len(self._subclasses) > _PROLIFIC or self.has_outlined_subclasses
 
     @cached_property
     def lineage(self) -> frozenset[Class]:
@@ -111,6 +114,15 @@ class Class:
     @cached_property
     def _names(self) -> dict[str, None]:
         return dict.fromkeys([*self._summary.members, *self._summary.annotations, *self._summary.fields])
+
+    def add_to_ancestors(self) -> None:
+        for ancestor in self.mro[1:]:
+            ancestor._subclasses.append(self)
+
+    def subclasses(self) -> list[Class]:
+        """All classes below it, unless they are too many to follow."""
+        self._reads.keys.add(f"{self.home.key}:{self.key} subclasses")
+        return self._subclasses if len(self._subclasses) <= _PROLIFIC else []
 
     def defines(self, name: str) -> bool:
         """Whether its own body binds the name."""

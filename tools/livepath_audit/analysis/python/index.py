@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
-from typing import TypeAlias
+from functools import cached_property
+from typing import Any, TypeAlias
 
+from livepath_audit.analysis.python.engine.entities import Entity
 from livepath_audit.analysis.python.hierarchy import DYNAMIC_BASE, Class, linearised
 from livepath_audit.analysis.python.library import Library
 from livepath_audit.analysis.python.modules import Module, Modules, Reads
@@ -19,6 +21,13 @@ Meaning: TypeAlias = Module | Class | Body | str | None
 
 # The cost of a hierarchy grows faster than its depth.
 _MOST_ANCESTORS = 100
+
+
+class Variable(Entity, frozen=True):
+    """A global that is bound to something other than a definition or an import."""
+
+    home: Module
+    name: str
 
 
 class NameSet:
@@ -57,13 +66,15 @@ class Index:
             self.modules.find(module, *each)[0] for module, summary in shipped for each in summary.imports
         )
         self._imported = NameSet(reads, (f"imported {module.key}" for module in set(found) if module))
+        # The attributes that outlined modules use, and those that they assign other than on `self`.
+        self.outlined_uses, self.outlined_writes = NameSet(reads), NameSet(reads)
         self.star_names: dict[Module, dict[str, Module]] = {}
         self.fixtures: dict[str, list[tuple[Module, str]]] = defaultdict(list)
         for module, summary in files:
             self._gather_stars(module)
             for name, keys in summary.fixtures.items():
                 self.fixtures[name] += ((module, key) for key in keys)
-        self._meanings: dict[tuple[Module, str], tuple[list[Meaning], set[str]]] = {}
+        self._meanings: dict[tuple[Module, str], tuple[list[Meaning], tuple[str, ...]]] = {}
         self._visiting: dict[tuple[Module, str], list[Meaning]] | None = None
         self.classes = {
             (m, each.key): Class(m, each, reads, known) for m, summary in files for each in summary.classes
@@ -85,6 +96,58 @@ class Index:
         # The packages in which some class of the tree has a base.
         self.extended_packages = NameSet(reads, (base.partition(".")[0] for base in bases))
 
+    def outline_beyond(self, starts: list[Module], budget: int) -> None:
+        """Follow in full only about this many lines, in the order in which the starts import them."""
+        followed: dict[Module, None] = {}
+        classes_of = defaultdict(list)
+        for cls in self.classes.values():
+            classes_of[cls.home].append(cls)
+
+        def follow(module: Module) -> int:
+            """A class that is followed needs its ancestors and its metaclass to be."""
+            if module in followed or module.summary is None:
+                return 0
+            followed[module] = None
+            related = (each for cls in classes_of[module] for each in (*cls.bases, cls.metaclass) if each)
+            # Rounded, so that a small edit seldom moves the boundary.
+            return (module.summary.lines // 64 + 1) * 64 + sum(follow(each.home) for each in related)
+
+        queue, seen = list(starts), set(starts)
+        for module in queue:
+            if budget <= 0:
+                break
+            budget -= follow(module)
+            imports = module.summary.imports if module.summary else ()
+            for found in (module.parent, *(self.modules.find(module, *each)[0] for each in imports)):
+                if found and found not in seen:
+                    seen.add(found)
+                    queue.append(found)
+        for module in self.modules.by_path.values():
+            if module.summary and module not in followed:
+                module.is_outlined = True
+                self.outlined_uses.names.update(module.summary.names["used"])
+                self.outlined_writes.names.update(module.summary.names["assigned"])
+        for cls in self.classes.values():
+            for ancestor in cls.mro[1:] if cls.home.is_outlined else [cls] if cls.is_protocol else ():
+                ancestor.has_outlined_subclasses = True
+
+    def origins(self, module: Module, name: str) -> list[Any]:
+        """Like `member`, but with the variables that a name leads to in place of None."""
+        found = self.member(module, name)
+        if None not in found and (found or not self.defines(module, name)):
+            return found
+        variables = [Variable(module, name)]
+        for variable in variables:
+            module, name = variable.home, variable.name
+            binding, source = self.binding(module, name), self.star_source(module, name)
+            further = [Variable(source, name)] if source else []
+            for each in binding.references if binding else ():
+                is_import = each.kind == "module" and each.attributes
+                if is_import and (imported := self.modules.find_file(module, each.level, each.name)):
+                    further.append(Variable(imported, each.attributes[0]))
+            variables += [each for each in further if each not in variables]
+        return [*filter(None, found), *variables]
+
     def name_sets(self) -> dict[str, set[str]]:
         return {kind: each.names for kind, each in vars(self).items() if isinstance(each, NameSet)}
 
@@ -94,6 +157,10 @@ class Index:
 
     def all_member_names(self) -> list[str]:
         self.reads.keys.add("all member names")
+        return self._sorted_member_names
+
+    @cached_property
+    def _sorted_member_names(self) -> list[str]:
         return sorted(self.member_names.names)
 
     def fixtures_named(self, name: str) -> list[tuple[Module, str]]:
@@ -115,10 +182,8 @@ class Index:
     def star_sources(self, module: Module) -> list[Module | None]:
         """The modules behind `from x import *`. None stands for one outside the tree."""
         self.reads.keys.add(f"{module.key} stars")
-        found = (
-            self.modules.find(module, *star) for star in (module.summary.stars if module.summary else ())
-        )
-        return [source if source and source.has_file and not rest else None for source, rest in found]
+        stars = module.summary.stars if module.summary else []
+        return [self.modules.find_file(module, *star) for star in stars]
 
     def _gather_stars(self, module: Module) -> dict[str, Module]:
         if module not in self.star_names:
@@ -166,10 +231,10 @@ class Index:
             # Only whole answers are kept. Part of a cycle would depend on who asked first.
             outer, self.reads.keys = self.reads.keys, set()
             self._visiting = {}
-            self._meanings[key] = self._member(module, name, self._visiting), self.reads.keys
+            self._meanings[key] = self._member(module, name, self._visiting), tuple(self.reads.keys)
             self.reads.keys, self._visiting = outer, None
         found, keys = self._meanings[key]
-        self.reads.keys |= keys
+        self.reads.keys.update(keys)
         return found
 
     def _member(
@@ -225,9 +290,11 @@ class Index:
     def class_member(self, cls: Class, name: str) -> list[Meaning]:
         return self.resolve(cls.home, cls.references(name))
 
+    def methods(self, cls: Class, name: str) -> list[Body]:
+        return [each for each in self.class_member(cls, name) if isinstance(each, Body)]
+
     def is_enum_member(self, cls: Class, name: str) -> bool:
-        is_method = any(isinstance(each, Body) for each in self.class_member(cls, name))
-        return name[0] != "_" and cls.defines(name) and not is_method
+        return name[0] != "_" and cls.defines(name) and not self.methods(cls, name)
 
     def is_transparent(self, module: Module, decorator: Reference) -> bool:
         """Whether it is a library's decorator that leaves its target as it is."""
@@ -259,8 +326,7 @@ class Index:
             dict.fromkeys([*cls.outside, *(name for base in cls.bases for name in base.outside)])
         )
         cls.mro = [cls, *linearised(cls.bases)]
-        for ancestor in cls.mro[1:]:
-            ancestor.subclass_count += 1
+        cls.add_to_ancestors()
         cls.metaclass = next((base.metaclass for base in cls.bases if base.metaclass), None)
         for meta in self.resolve(cls.home, summary.metaclass):
             if isinstance(meta, Class):

@@ -3,23 +3,21 @@
 from __future__ import annotations
 
 import marshal
-import zlib
+import pickle
 from array import array
 from collections import defaultdict
-from collections.abc import Iterable
 from functools import partial
 from typing import NamedTuple
 
 from msgspec import Struct, field, msgpack, structs
 
 from livepath_audit.analysis.indexing import Sources
-from livepath_audit.analysis.python import changes, rows
+from livepath_audit.analysis.python import changes
 from livepath_audit.analysis.python.assembly import Linked
 from livepath_audit.analysis.python.engine.entities import Codec, Home, StoredEntities
 from livepath_audit.analysis.python.engine.scheduler import Scheduler
 from livepath_audit.analysis.python.flow.loading import OTHER_FILES
 from livepath_audit.analysis.python.flow.state import (
-    BUDGET,
     DATA_FILES,
     NAME_HOMES,
     PROGRAM,
@@ -30,12 +28,12 @@ from livepath_audit.analysis.python.flow.state import (
 from livepath_audit.analysis.python.frameworks import KNOWN
 from livepath_audit.analysis.python.index import Index
 from livepath_audit.analysis.python.ir import Unit
-from livepath_audit.analysis.python.modules import Module
+from livepath_audit.analysis.python.modules import Module, checksums
 from livepath_audit.analysis.python.places import NativeSymbol
-from livepath_audit.analysis.python.roots import production
+from livepath_audit.analysis.python.roots import api, production
 from livepath_audit.analysis.python.settings.state import WORDS
 from livepath_audit.analysis.python.solver import Solver
-from livepath_audit.analysis.python.summary import Summary, summarise
+from livepath_audit.analysis.python.summary import Summary
 from livepath_audit.analysis.reuse import are_unchanged, recording
 from livepath_audit.errors import SourceError
 from livepath_audit.project.roles import Role
@@ -77,18 +75,16 @@ class Linker:
         self._old = old = _State(*marshal.loads(saved)) if saved else _State({})
         self._files = {path: old.files.get(path, ("", "")) for path in paths}
         self._edited = [path for path in paths if self._files[path][0] != sources.keys[path]]
-        self._units: dict[str, Unit] = {}
-        summaries: dict[str, Summary] = {}
-        for path, unit in sources.parse(self._edited).items():
-            if isinstance(unit, SourceError):
-                self._files[path] = sources.keys[path], str(unit)
-            else:
-                self._units[path], summaries[path] = unit, summarise(unit)
-                self._files[path] = sources.keys[path], msgpack.encode(summaries[path])
-        packed = {path: data for path, (_, data) in self._files.items() if isinstance(data, bytes)}
-        self._index = Index(
-            {p: summaries.get(p) or _decode_summary(data) for p, data in packed.items()}, project, KNOWN
-        )
+        self._parsed = sources.parse(self._edited)
+        for path, parsed in self._parsed.items():
+            self._files[path] = (
+                sources.keys[path],
+                str(parsed) if isinstance(parsed, SourceError) else parsed.summary,
+            )
+        summaries = {
+            path: _decode_summary(data) for path, (_, data) in self._files.items() if isinstance(data, bytes)
+        }
+        self._index = Index(summaries, project, KNOWN)
 
     def has_roots(self) -> bool:
         return bool(production.discover(self._index, self._project, []))
@@ -100,12 +96,13 @@ class Linker:
         linked = Linked(bool(index.modules.by_path), skipped=[*failures, *index.skipped])
         starts = self._starts(linked)
         program = self._program(exports)
+        if program.is_large:
+            first = [each.module for each in starts] + (api.public_modules(index) if project.library else [])
+            index.outline_beyond(first, project.config.max_flow_lines // 8)
         modules = list(index.modules.root.walk())
         for module in modules:
             module.seal()
-        homes = {
-            home.id: home for home in (_ROOTS, PROGRAM, DATA_FILES, BUDGET, WORDS, *NAME_HOMES, *modules)
-        }
+        homes = {home.id: home for home in (_ROOTS, PROGRAM, DATA_FILES, WORDS, *NAME_HOMES, *modules)}
         source_roots = sorted(index.modules.source_roots)
         environment = ascii(
             (project.config, project.library, exports, source_roots, program.is_large, program.has_tests)
@@ -129,17 +126,16 @@ class Linker:
 
         with recording(project) as read:
             ran = Scheduler({number: each.log for number, each in kept.items()}, start).run(dirty)
+        was_read = any(each.home is DATA_FILES for each, _ in ran)
+        self._parsed.clear()
         for solver, log in ran:
             assert isinstance(solver, Solver)
-            index.reads.keys = solver.reads
-            kept[solver.home.id] = _Kept(
-                log, rows.pack(solver), array("I", _checksums(solver.reads)).tobytes()
-            )
+            number = solver.home.id
+            kept[number] = _Kept(log, *solver.finish())
         by_path = sorted(modules, key=lambda module: module.path)
         linked.rows = [kept[home.id].rows for home in dict.fromkeys((*by_path, *homes.values()))]
         linked.exports = [codec.id_of(NativeSymbol(number)) for number in range(len(exports))]
         stored = codec.stored()
-        was_read = any(each.home is DATA_FILES for each, _ in ran)
         state = _State(
             self._files,
             environment,
@@ -176,7 +172,9 @@ class Linker:
         return program
 
     def _unit_of(self, module: Module) -> Unit:
-        unit: Unit = self._units.get(module.path) or self._sources.parse([module.path])[module.path]
+        if module.path not in self._parsed:
+            self._parsed |= self._sources.parse([module.path])
+        unit: Unit = pickle.loads(self._parsed[module.path].unit)
         return unit
 
     def _dirty(self, kept: dict[int, _Kept], snapshot: changes.Snapshot, other_names: list[str]) -> set[int]:
@@ -189,15 +187,10 @@ class Linker:
                 keys.update(changes.changes_in(module, _decode_summary(before), module.summary))
         if not are_unchanged(self._project, old.other_files[1]) or other_names != old.other_files[0]:
             keys.add(OTHER_FILES)
-        changed = set(_checksums(keys))
+        changed = set(checksums(keys))
         readers = (
             number
             for number, each in kept.items()
             if changed and not changed.isdisjoint(array("I", each.reads))
         )
         return {*readers, *(module.id for module in edited)}
-
-
-def _checksums(keys: Iterable[str]) -> list[int]:
-    """A collision only makes a partition run needlessly."""
-    return [zlib.crc32(key.encode(errors="surrogatepass")) for key in keys]

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import sys
+import zlib
+from array import array
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import PurePosixPath
 from posixpath import commonpath
 
@@ -29,6 +31,11 @@ class Reads:
         self.keys: set[str] = set()
 
 
+def checksums(keys: Iterable[str]) -> array[int]:
+    """How keys are kept. A collision only makes a partition run needlessly."""
+    return array("I", [zlib.crc32(key.encode(errors="surrogatepass")) for key in keys])
+
+
 class Module(Home):
     """A file, or a folder without `__init__.py`, which has no summary. Each is the home of a partition."""
 
@@ -43,6 +50,8 @@ class Module(Home):
         self.children: dict[str, Module] = {}
         self.is_package = False
         self.inside_package = False
+        # Whether it gets only the cheap reading of `flow/outline.py`.
+        self.is_outlined = False
 
     @property
     def has_file(self) -> bool:
@@ -52,7 +61,9 @@ class Module(Home):
         """Fix the id. It covers all that can be read here unnoted, so a change makes this another module."""
         scripts = self.summary and self.summary.has_scripts
         parent = self.parent and self.parent.id
-        self.id = text_id(repr((self.key, self.name, self.path, self.role.value, scripts, parent)))
+        self.id = text_id(
+            repr((self.key, self.name, self.path, self.role.value, self.is_outlined, scripts, parent))
+        )
 
     def walk(self) -> Iterator[Module]:
         yield self
@@ -153,6 +164,11 @@ class Modules:
         while module and parts and parts[0] in module.children:
             module, parts = module.children[parts[0]], parts[1:]
         return module, parts
+
+    def find_file(self, importer: Module, level: int, dotted: str) -> Module | None:
+        """The file of the tree that an import names in full."""
+        module, rest = self.find(importer, level, dotted)
+        return module if module and module.has_file and not rest else None
 
     def _top(self, importer: Module, parts: list[str]) -> Module | None:
         name, folder = parts[0], importer.parent

@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from typing import Any
 
 from livepath_audit.analysis.python.assembly import Rows
-from livepath_audit.analysis.python.flow.state import Flow
 from livepath_audit.analysis.python.ir import Code
 from livepath_audit.analysis.python.modules import Module
 from livepath_audit.analysis.python.places import Body, Junction
@@ -17,16 +16,43 @@ from livepath_audit.analysis.python.settings.state import SettingsFlow
 from livepath_audit.analysis.python.summary import header_of
 
 
-def pack(flow: SettingsFlow) -> bytes:
-    # Version 2 of the format gives equal bytes for equal rows.
-    return marshal.dumps(tuple(_Writer(flow).rows()), 2)
+class Writer:
+    """An outlined module's nodes and edges are written early, so that its instructions can be let go."""
 
-
-class _Writer:
     def __init__(self, flow: SettingsFlow) -> None:
         self._flow, self._id = flow, flow.codec.id_of
+        self._nodes: list[tuple[int, str, int, int, str, int]] = []
+        self._edges: list[bytes] = []
         self._junctions: dict[int, None] = {}
         self._terms: dict[int, tuple[int, str, Any, tuple[int, ...]]] = {}
+
+    def write_nodes(self) -> None:
+        flow, module, id_of = self._flow, self._flow.module, self._id
+
+        def add(body: Body, code: Code, original: int) -> None:
+            name = f"{module.name}.{code.name}" if code.name else module.name
+            kind = "module" if code.kind == "script" else code.kind
+            self._nodes.append((id_of(body), name, code.line, code.end_line, kind, original))
+
+        for code in flow.unit.bodies():
+            add(Body(module, header_of(code)), code, 0)
+        for body in {**flow.defined_in, **flow.frames}:
+            if body.depth:
+                add(body, flow.codes[body.header.key][0], id_of(Body(module, body.header)))
+        for key, (definition, _) in flow.definitions.items():
+            cls = flow.index.class_at(module, key)
+            self._nodes.append((cls.id, cls.name, definition.line, definition.end_line, "type", 0))
+        self._nodes.append((id_of(launcher_of(module)), module.name, 1, 1, "junction", 0))
+
+    def write_edges(self) -> None:
+        """Move the edges that were found since the last call out of the partition."""
+        id_of, place, edges = self._id, self._place, self._flow.edges
+        batch = [
+            (place(source), id_of(target), line, doubt, needs and tuple(map(place, needs)), int(stage))
+            for source, target, line, doubt, needs, stage in edges
+        ]
+        self._edges += [_packed(batch)] if batch else []
+        edges.clear()
 
     def _place(self, place: Any) -> int:
         number = self._id(place)
@@ -48,12 +74,16 @@ class _Writer:
             self._terms[number] = number, "Opaque", term.description, ()
         return number
 
-    def rows(self) -> Rows:
+    def pack(self) -> bytes:
         flow, id_of, place, term = self._flow, self._id, self._place, self._term
         path = flow.home.path if isinstance(flow.home, Module) else ""
+        outlined = sum(row[4] not in ("type", "junction") for row in self._nodes)
+        if path and not self._nodes:
+            self.write_nodes()
+        self.write_edges()
         rows = Rows(
             path=path,
-            nodes=list(self._nodes(flow)) if path else [],
+            nodes=self._nodes,
             junctions=[],
             branches=list(self._branches()),
             slots=[
@@ -68,17 +98,7 @@ class _Writer:
                 for slot, each in flow.slots.items()
             ],
             terms=[],
-            edges=[
-                (
-                    place(source),
-                    id_of(target),
-                    line,
-                    doubt,
-                    tuple(map(place, needs)) if needs else (),
-                    int(stage),
-                )
-                for source, target, line, doubt, needs, stage in flow.edges
-            ],
+            edges=self._edges,
             guards=[
                 (kind, place(where), line, end_line, text, tuple(map(place, needs)), int(stage))
                 for kind, where, line, end_line, text, needs, stage in flow.guards
@@ -98,33 +118,10 @@ class _Writer:
                 (id_of((holder, name)), place(where)) for holder, name, where in flow.counter_reads
             ],
             matched=list(flow.matched),
-            outlined=sum(frame.outlined for frame in flow.frames.values()),
+            outlined=outlined,
         )
-        return rows._replace(junctions=list(self._junctions), terms=list(self._terms.values()))
-
-    def _nodes(self, flow: Flow) -> Iterator[tuple[int, str, int, int, str, int]]:
-        module, id_of = flow.module, self._id
-
-        def row(body: Body, code: Code, original: int) -> tuple[int, str, int, int, str, int]:
-            name = f"{module.name}.{code.name}" if code.name else module.name
-            return (
-                id_of(body),
-                name,
-                code.line,
-                code.end_line,
-                "module" if code.kind == "script" else code.kind,
-                original,
-            )
-
-        for code in flow.unit.bodies():
-            yield row(Body(module, header_of(code)), code, 0)
-        for body in {**flow.defined_in, **flow.frames}:
-            if body.depth:
-                yield row(body, flow.codes[body.header.key][0], id_of(Body(module, body.header)))
-        for key, (definition, _) in flow.definitions.items():
-            cls = flow.index.class_at(module, key)
-            yield cls.id, cls.name, definition.line, definition.end_line, "type", 0
-        yield id_of(launcher_of(module)), module.name, 1, 1, "junction", 0
+        rows = rows._replace(junctions=list(self._junctions), terms=list(self._terms.values()))
+        return _packed(tuple(rows))
 
     def _branches(self) -> Iterator[tuple[int, int, int, int, bool]]:
         flow = self._flow
@@ -136,3 +133,7 @@ class _Writer:
         for selection in flow.selections:
             test = self._term(flow.tests.get(selection.place, UNKNOWN))
             yield self._id(selection.place), self._place(selection.parent), test, selection.site.line, False
+
+
+def _packed(rows: Any) -> bytes:
+    return marshal.dumps(rows, 2)  # Version 2 of the format gives equal bytes for equal rows.

@@ -35,6 +35,7 @@ class Header(Entity, frozen=True, array_like=True, omit_defaults=True):
     builds_closures: bool = False
     always_refuses: bool = False
     is_generic: bool = False
+    is_manager: bool = False
 
 
 class Reference(_Record, frozen=True):
@@ -107,6 +108,7 @@ def header_of(code: Code) -> Header:
         bool(code.functions) and not code.takes_self,
         code.ends_by_refusing and not code.returns and is_plain,
         any(name.startswith("singledispatch") for name in code.decorators),
+        not is_plain and any(name.endswith("contextmanager") for name in code.decorators),
     )
 
 

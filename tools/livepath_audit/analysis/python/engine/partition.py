@@ -110,8 +110,7 @@ class Partition(ABC):
         self.timers: dict[int, list[Callable[[], object]]] = {}
         self.outbox: dict[int, list[tuple[int, int]]] = defaultdict(list)
         self.credit = _SPARE_STEPS
-        # Set once bodies are only outlined. Sets then hold few values.
-        self.is_coarse = False
+        self.deep_debt = _DEEP_DEBT
         self.memo: dict[Hashable, Any] = {}
         self._queue: deque[tuple[PointsToSet, AbstractValue]] = deque()
         self._tasks: deque[_Task] = deque()
@@ -276,7 +275,7 @@ class Partition(ABC):
     def _is_full(self, target: PointsToSet, value: AbstractValue) -> bool:
         if target.limit == UNLIMITED:
             return False
-        if self.is_coarse or self.credit < (0 if value.floods else _DEEP_DEBT):
+        if self.credit < (0 if value.floods else self.deep_debt):
             return True
         return len(target.values) >= target.limit
 

@@ -45,6 +45,7 @@ from livepath_audit.analysis.python.flow.values import (
     TypeOf,
 )
 from livepath_audit.analysis.python.hierarchy import Class
+from livepath_audit.analysis.python.modules import Module
 
 _NAMES = frozenset({"__name__", "__qualname__", "__module__", "__doc__", "__file__"})
 _UNWRAPS = frozenset({"__wrapped__", "__func__", "__call__", "callback", "main"})
@@ -54,6 +55,8 @@ def load(value: AbstractValue, name: str, site: Site) -> Values:
     flow = site.flow
     if name == "__annotations__":
         return reflection.annotations_of(value, site)
+    if flow.program.is_large and _may_be_outlined(value):
+        escapes.match_by_name(name, site)
     if type(value) is Instance:
         return _of_instance(value, name, site)
     if value is UNKNOWN or value is DATA or value is TEXT:
@@ -84,6 +87,12 @@ def load(value: AbstractValue, name: str, site: Site) -> Values:
     return flow.union(_loose(flow, name), _of_other(value, name, site))
 
 
+def _may_be_outlined(value: AbstractValue) -> bool:
+    value = value.instance if isinstance(value, TypeOf) else value
+    is_inexact = isinstance(value, Super) or (isinstance(value, Instance) and not value.exact)
+    return is_inexact and value.cls.has_outlined_subclasses  # type: ignore[attr-defined]
+
+
 def load_all(source: Values, name: str, site: Site) -> Values:
     return site.flow.map(source, lambda value: load(value, name, site))
 
@@ -100,6 +109,8 @@ def _of_module(value: ModuleObject, name: str, site: Site) -> Values:
         found = _of_module(ModuleObject(module), name, site)
         return flow.map(found, lambda each: reflection.guessed(each, site, value.doubt))
     child = globals_.load(flow, below, site) if (below := index.modules.child(module, name)) else None
+    if module.is_outlined and index.defines(module, name):
+        return flow.union(child, _of_outlined(module, name, site))
     if index.defines(module, name):
         return flow.union(child, globals_.value_of(flow, module, name))
     if child:
@@ -114,6 +125,17 @@ def _of_module(value: ModuleObject, name: str, site: Site) -> Values:
         others.append(calls.call(globals_.value_of(flow, module, "__getattr__"), site.derive(TEXT)))
     escapes.match_by_name(name, site)
     return flow.union(*others, External(f"{module.name}.{name}"))
+
+
+def _of_outlined(module: Module, name: str, site: Site) -> Values:
+    found = site.flow.index.origins(module, name)
+    if len(found) == 1 and isinstance(found[0], Module | str):
+        return External(found[0]) if isinstance(found[0], str) else globals_.load(site.flow, found[0], site)
+    site.flow.reach(found, site.place, site.line, site.doubt or "taken from a module that is only outlined")
+    for cls in found:
+        if isinstance(cls, Class):  # Where it goes is not followed.
+            handoff.expose(site.flow, cls)
+    return UNKNOWN
 
 
 def _of_instance(instance: Instance, name: str, site: Site) -> Values:

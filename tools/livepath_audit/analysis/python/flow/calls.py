@@ -14,7 +14,7 @@ from livepath_audit.analysis.python.engine.partition import PointsToSet, Values,
 from livepath_audit.analysis.python.flow import classes, collections, containers, escapes, functions, handoff
 from livepath_audit.analysis.python.flow.classes import call_special
 from livepath_audit.analysis.python.flow.containers import ANY_KEY
-from livepath_audit.analysis.python.flow.state import PROGRAM, Caller, Flow, Site, mark, when_marked
+from livepath_audit.analysis.python.flow.state import PROGRAM, Caller, Flow, Frame, Site, mark, when_marked
 from livepath_audit.analysis.python.flow.values import (
     IDENTITY,
     NAMESPACE,
@@ -109,7 +109,7 @@ def _invoke(function: Function, site: Site) -> Values:
     if header.takes_self and not shift and args:
         flow.each_of(args[0], Instance, lambda each: classes.borrow(flow, function, each.cls))
     wants_copy = site.decorating or (header.builds_closures and (caller.code.kind == "module" or depth > 0))
-    if wants_copy and depth < 3 and not flow.is_coarse:
+    if wants_copy and depth < 3:
         decorated = target.body.header.key if isinstance(target := site.arg(0), Function) else ""
         copy = functions.copy_for(flow, body, caller.token((header.key, decorated)), depth + 1)
         result = flow.map(copy, lambda each: _bind(function, each.body, args, site))  # type: ignore[attr-defined]
@@ -141,9 +141,6 @@ def _bind(function: Function, body: Body, args: list[Values], site: Site) -> Val
 @rule
 def _spread(flow: Flow, body: Body, taken: int, in_order: bool, sequence: AbstractValue) -> None:
     frame = functions.frame_of(flow, body)
-    if frame.outlined:
-        flow.escape(sequence)
-        return
     site = frame.site_at(frame.code.line)
     for position in range(taken, functions.signature(frame.code)[1]):
         flow.into(
@@ -157,10 +154,10 @@ def _spread(flow: Flow, body: Body, taken: int, in_order: bool, sequence: Abstra
 @rule
 def _spread_keywords(flow: Flow, body: Body, taken: int, mapping: AbstractValue) -> None:
     frame = functions.frame_of(flow, body)
-    if frame.outlined or not isinstance(mapping, Container):
+    if not isinstance(mapping, Container):
         flow.escape(mapping)
     names, positional = functions.signature(frame.code)
-    for name, position in () if frame.outlined else names.items():
+    for name, position in names.items():
         if position >= min(taken, positional):
             flow.into(_entry(flow, mapping, name), frame.params[position])
     if (rest := frame.rest.get(ir.DOUBLE_STAR)) and rest != mapping:
@@ -331,16 +328,12 @@ def give_up_calls(flow: Flow) -> None:
             handoff.leave(site, trusted=False)
 
 
-def add_refusals(flow: Flow) -> None:
-    """`if bad: die(...)` is a refusal if all that it calls always refuses."""
-    for frame in flow.frames.values():
-        for refusal, (line, end_line) in zip(frame.code.refusals, frame.code.positions.refusals, strict=True):
-            if refusal.call is not None:
-                targets = site.targets if (site := frame.sites.get(refusal.call)) else {}
-                if not (
-                    targets and all(isinstance(t, Function) and t.body.header.always_refuses for t in targets)
-                ):
-                    continue
-            flow.guards.append(
-                ("refusal", frame.place(refusal.arm), line, end_line, refusal.text, (), Stage.PRODUCTION)
+def add_refusals(frame: Frame) -> None:
+    """`if bad: die(...)` is a refusal only if all that it calls always refuses."""
+    for refusal, lines in zip(frame.code.refusals, frame.code.positions.refusals, strict=True):
+        targets = site.targets if refusal.call is not None and (site := frame.sites.get(refusal.call)) else {}
+        refuses = all(isinstance(each, Function) and each.body.header.always_refuses for each in targets)
+        if refusal.call is None or (targets and refuses):
+            frame.flow.guards.append(
+                ("refusal", frame.place(refusal.arm), *lines, refusal.text, (), Stage.PRODUCTION)
             )

@@ -94,13 +94,19 @@ def loose_field(flow: Flow, name: str) -> PointsToSet:
 
 @shared
 def _loose_field(flow: Flow, home: Home, name: str) -> PointsToSet:
-    return PointsToSet()
+    field = PointsToSet()
+    if name in flow.index.outlined_writes:
+        flow.into(UNKNOWN, field)
+    if name in flow.index.outlined_uses:
+        flow.escape(field)
+    return field
 
 
 @shared
 def descendants(flow: Flow, cls: Class) -> PointsToSet:
     """The classes that are defined below a class or, for a metaclass, with it."""
-    return PointsToSet(WIDE)
+    flow.into(UNKNOWN if flow.program.is_large else None, found := PointsToSet(WIDE))
+    return found
 
 
 @shared
@@ -150,6 +156,8 @@ def _view(flow: Flow, cls: Class, exact: bool, name: str) -> PointsToSet:
     if exact:
         _link(flow, cls, name, target)
         return target
+    if cls.has_outlined_subclasses:
+        flow.into(UNKNOWN, target)
     hierarchy = _hierarchy(flow, cls)
     hierarchy.views[name], hierarchy.awaited[name] = target, None
     for built in hierarchy.built:

@@ -12,7 +12,15 @@ from livepath_audit.analysis.python.engine.entities import UNKNOWN, AbstractValu
 from livepath_audit.analysis.python.engine.partition import PointsToSet, Values, rule, shared
 from livepath_audit.analysis.python.flow import classes, containers, functions, types
 from livepath_audit.analysis.python.flow import globals as globals_
-from livepath_audit.analysis.python.flow.state import Flow, Frame, Site, home_of, mark, when_marked
+from livepath_audit.analysis.python.flow.state import (
+    Flow,
+    Frame,
+    Site,
+    home_of,
+    junction_of,
+    mark,
+    when_marked,
+)
 from livepath_audit.analysis.python.flow.values import (
     DATA,
     ClassObject,
@@ -33,9 +41,8 @@ from livepath_audit.analysis.python.modules import Module
 from livepath_audit.analysis.python.places import OWN_LINE, Body, Junction, Place, body_of
 
 HANDED_ON = "passed to code that the graph cannot follow"
-ON_CREATION = frozenset(
-    {"__init__", "__new__", "__post_init__", "__attrs_post_init__", "__init_subclass__", "__class_getitem__"}
-)
+CONSTRUCTORS = ("__new__", "__init__", "__post_init__", "__attrs_post_init__")
+ON_CREATION = frozenset({*CONSTRUCTORS, "__init_subclass__", "__class_getitem__"})
 
 
 def escape(flow: Flow, value: AbstractValue) -> None:
@@ -83,8 +90,6 @@ def _escape_container(flow: Flow, container: Container) -> None:
     flow.escape(containers.elements(flow, container))
     if container.kind == "dict":
         flow.escape(containers.keys(flow, container))
-    if flow.is_coarse:
-        overflow(flow, container)
 
 
 @rule
@@ -179,7 +184,7 @@ def call_from_outside(flow: Flow, body: Body, keeps_result: bool) -> None:
 
 def _open(frame: Frame) -> None:
     flow = frame.flow
-    if frame.code.decorators and not frame.outlined:
+    if frame.code.decorators:
         flow.on_open(frame)
     functions.pass_unknown(frame)
     for position, param in enumerate(frame.code.params if frame.code.decorators else ()):
@@ -195,16 +200,17 @@ def build_from_outside(
 ) -> None:
     """`how` says who builds it, which decides what its fields hold. It becomes a mark of the class."""
     flow.add_edge(place, cls, line, doubt)
-    _build_from_outside(flow, cls, how)
+    if not cls.home.is_outlined:
+        construct_outside(flow, cls, how)
 
 
 @rule
-def _build_from_outside(flow: Flow, cls: Class, how: str) -> None:
+def construct_outside(flow: Flow, cls: Class, how: str) -> None:
     mark(flow, cls, how)
     classes.build(flow, cls)
     if how == "outside":
         escape(flow, Instance(cls))
-    for name in ("__new__", "__init__", "__post_init__", "__attrs_post_init__"):
+    for name in CONSTRUCTORS:
         if definer := cls.definer(name):
             hook(flow, definer, name, cls, "")
     if cls.is_record:
@@ -261,7 +267,7 @@ def _show_members(flow: Flow, cls: Class) -> None:
     mark(flow, cls, "visible")
     for name in cls.names():
         if classes.has_field(flow, cls, name) or name not in ("__init__", "__new__"):
-            flow.each(_is_wanted(flow, home_of(name), name), partial(_match_member, flow, cls, name))
+            flow.each(_wanted(flow, name), partial(_match_member, flow, cls, name))
 
 
 @rule
@@ -269,7 +275,13 @@ def _escape_module(flow: Flow, module: Module) -> None:
     globals_.load(flow, module)
     mark(flow, module, "escaped")
     for name in dict.fromkeys((*flow.index.global_names(module), *flow.index.modules.children(module))):
-        flow.each(_is_wanted(flow, home_of(name), name), partial(_match_global, flow, module, name))
+        flow.each(
+            DATA if flow.program.is_large else _wanted(flow, name), partial(_match_global, flow, module, name)
+        )
+
+
+def _wanted(flow: Flow, name: str) -> Values:
+    return DATA if name in flow.index.outlined_uses else _is_wanted(flow, home_of(name), name)
 
 
 @shared
@@ -284,13 +296,13 @@ def _want(flow: Flow, home: Home, name: str) -> None:
     if name in flow.index.assigned:
         flow.escape(classes.loose_field(flow, name))
     for symbol in flow.program.native_names.get(name, ()):
-        flow.add_edge(Junction(home, name), symbol, 0, f"matched by the name {name}")
+        flow.add_edge(junction_of(name), symbol, 0, f"matched by the name {name}")
 
 
 def junction(flow: Flow, name: str) -> Junction:
-    """The place that reaches every visible member with this name."""
-    _want(flow, home := home_of(name), name)
-    return Junction(home, name)
+    """Like `junction_of`, and has the visible members with this name joined to it."""
+    _want(flow, home_of(name), name)
+    return junction_of(name)
 
 
 def match_by_name(name: str, site: Site) -> None:
@@ -308,15 +320,19 @@ def _match_member(flow: Flow, cls: Class, name: str, _: AbstractValue) -> None:
 def _match_global(flow: Flow, module: Module, name: str, _: AbstractValue) -> None:
     if child := flow.index.modules.child(module, name):
         show = partial(_escape_module, flow, child)
-        if child.has_file:
+        if child.has_file and not flow.program.is_large:
             when_marked(flow, body_of(child), "started", show)
         else:
             show()
-    flow.each(globals_.value_of(flow, module, name), partial(_match, flow, name))
+    if flow.program.is_large:
+        found = [each for each in flow.index.origins(module, name) if each is not child]
+        flow.reach(found, junction_of(name), 0, f"matched by the name {name}")
+    else:
+        flow.each(globals_.value_of(flow, module, name), partial(_match, flow, name))
 
 
 def _match(flow: Flow, name: str, member: AbstractValue) -> None:
     if isinstance(member, Function | Descriptor | ClassObject):
-        enter(flow, member, Junction(home_of(name), name), 0, f"matched by the name {name}")
+        enter(flow, member, junction_of(name), 0, f"matched by the name {name}")
     elif not isinstance(member, Model | Returns):
         flow.escape(member)

@@ -6,7 +6,7 @@ from collections.abc import Collection
 from functools import partial
 
 from livepath_audit.analysis.python import ir
-from livepath_audit.analysis.python.engine.entities import UNKNOWN, Home
+from livepath_audit.analysis.python.engine.entities import UNKNOWN
 from livepath_audit.analysis.python.engine.partition import (
     NARROW,
     STEPS_PER_INSTRUCTION,
@@ -17,8 +17,8 @@ from livepath_audit.analysis.python.engine.partition import (
 )
 from livepath_audit.analysis.python.flow import containers, types
 from livepath_audit.analysis.python.flow.containers import ANY_KEY
-from livepath_audit.analysis.python.flow.state import BUDGET, Flow, Frame, mark, when_marked
-from livepath_audit.analysis.python.flow.values import DATA, Container, Function, Note, TypeOf, subtypes
+from livepath_audit.analysis.python.flow.state import Flow, Frame, mark
+from livepath_audit.analysis.python.flow.values import DATA, Container, Function, TypeOf, subtypes
 from livepath_audit.analysis.python.ir import Code
 from livepath_audit.analysis.python.places import Body, Token
 from livepath_audit.analysis.python.summary import header_of
@@ -46,91 +46,34 @@ def frame_of(flow: Flow, body: Body) -> Frame:
         outer: Frame | None = flow.defined_in[body][0]
     else:
         outer = frame_of(flow, body.outer or Body(body.home, header_of(parent))) if parent else None
-    frame = flow.frames[body] = Frame(flow, body, code, outer)
-    frame.outlined = flow.is_coarse
-    if frame.outlined:
-        frame.params, frame.result = [sink(flow, flow.home)] * len(code.params), UNKNOWN
-    else:
-        frame.params = [types.declared(flow, param.annotation, NARROW) for param in code.params]
+    frame = Frame(flow, body, code, outer)
+    if frame.outlined:  # The scan of its module has done all that running it would.
+        flow.escape(lost := PointsToSet())
+        frame.params, frame.result, frame.after_run = [lost] * len(code.params), UNKNOWN, None
+        return frame
+    flow.frames[body] = frame
+    frame.params = [types.declared(flow, param.annotation, NARROW) for param in code.params]
+    for param in code.params:
+        if param.kind == ir.STAR:
+            frame.rest[param.kind] = Container(frame.token(param.kind), "tuple")
+        elif param.kind == ir.DOUBLE_STAR:
+            frame.rest[param.kind] = rest = Container(frame.token(param.kind), "dict")
+            flow.into(DATA, containers.keys(flow, rest))
+    if code.yields is None:
         frame.result = types.declared(flow, code.result, NARROW)
-        for param in code.params:
-            if param.kind == ir.STAR:
-                frame.rest[param.kind] = Container(frame.token(param.kind), "tuple")
-            elif param.kind == ir.DOUBLE_STAR:
-                frame.rest[param.kind] = rest = Container(frame.token(param.kind), "dict")
-                flow.into(DATA, containers.keys(flow, rest))
-    if code.yields is not None:
-        is_manager = any(name.endswith("contextmanager") for name in code.decorators)
-        frame.result = generator = Container(frame.token("yield"), "generator", True, is_manager=is_manager)
-        containers.put(flow, generator, ANY_KEY, UNKNOWN if frame.outlined else None)
-    _schedule(flow, frame)
+    else:
+        frame.result = Container(frame.token("yield"), "generator", True, is_manager=body.header.is_manager)
+    flow.credit += STEPS_PER_INSTRUCTION * len(code.ops)
+    flow.later(flow.run, frame)
     mark(flow, body, "started")
     return frame
-
-
-@shared
-def sink(flow: Flow, home: Home) -> PointsToSet:
-    """Whatever is put in it escapes."""
-    flow.escape(lost := PointsToSet())
-    return lost
-
-
-def _schedule(flow: Flow, frame: Frame) -> None:
-    if flow.unadmitted or (flow.program.is_large and not flow.is_coarse):
-        if not flow.unadmitted:
-            flow.later(_ask_for_budget, flow)
-        flow.unadmitted.append(frame)
-    else:
-        _start(flow, frame)
-
-
-def _start(flow: Flow, frame: Frame) -> None:
-    flow.credit += STEPS_PER_INSTRUCTION * len(frame.code.ops)
-    flow.later(flow.run, frame)
-
-
-def _ask_for_budget(flow: Flow) -> None:
-    """In a very large tree, only the first frames are followed in full. They are the nearest to the roots."""
-    asked = len(flow.unadmitted)
-
-    def admit(answer: Note) -> None:
-        flow.is_coarse = flow.is_coarse or not answer.item
-        count = asked if answer.item else len(flow.unadmitted)
-        frames, flow.unadmitted = flow.unadmitted[:count], flow.unadmitted[count:]
-        for frame in frames:
-            frame.outlined = frame.outlined or not answer.item
-            _start(flow, frame)
-        if flow.unadmitted:
-            flow.later(_ask_for_budget, flow)
-        if answer.item and flow.first_time("watches the budget"):
-            when_marked(flow, BUDGET, "spent", partial(setattr, flow, "is_coarse", True))
-
-    size = sum(len(frame.code.ops) for frame in flow.unadmitted)
-    flow.each_of(_allowance(flow, BUDGET, flow.unadmitted[0].body, size), Note, admit)
-
-
-@shared
-def _allowance(flow: Flow, home: Home, asker: Body, size: int) -> PointsToSet:
-    """All requests of one round get the same answer, so that a small edit seldom changes any."""
-    flow.memo["spent"] = flow.memo.get("spent", 0) + size
-    answer = PointsToSet()
-
-    def decide() -> None:
-        # A line makes about two instructions.
-        is_granted = flow.memo["spent"] <= flow.program.project.config.max_flow_lines // 4
-        flow.into(Note(is_granted), answer)
-        if not is_granted:
-            mark(flow, home, "spent")
-
-    flow.later(decide)
-    return answer
 
 
 @shared
 def copy_for(flow: Flow, body: Body, call: Token, depth: int) -> Values:
     """A copy of a function for one call, or the function itself if it has been copied enough."""
     code = flow.codes[body.header.key][0]
-    if flow.is_coarse or flow.copied.get(code, 0) >= _COPY_BUDGET:
+    if flow.copied.get(code, 0) >= _COPY_BUDGET:
         return Function(body)
     flow.copied[code] = flow.copied.get(code, 0) + len(code.ops) + 10
     copy = Body(body.home, body.header, body.outer, call, depth)
@@ -149,8 +92,6 @@ def signature(code: Code) -> tuple[dict[str, int], int]:
 def parameter(flow: Flow, body: Body, key: int | str) -> PointsToSet:
     """Where an argument goes that is passed at this position or under this name."""
     frame = frame_of(flow, body)
-    if frame.outlined:
-        return sink(flow, flow.home)
     names, positional = signature(frame.code)
     position = names.get(key) if isinstance(key, str) else key if key < positional else None
     if position is not None:
@@ -188,8 +129,6 @@ def use_defaults(frame: Frame, positional: int = 0, named: Collection[str] = ())
 def pass_unknown(frame: Frame) -> None:
     """Give a function the arguments of a caller that the analysis cannot see."""
     flow, code = frame.flow, frame.code
-    if frame.outlined:
-        return
     for target in frame.params:
         flow.into(UNKNOWN, target)
     use_defaults(frame)

@@ -31,7 +31,8 @@ def load(flow: Flow, module: Module, site: Site | None = None) -> ModuleObject:
     if nearest is not None:
         if site is not None and nearest is not site.frame.module:
             flow.add_edge(site.place, body_of(nearest), site.line, site.doubt)
-        _run_body(flow, nearest)
+        if not flow.program.is_large:  # There, every module is run from the start.
+            _run_body(flow, nearest)
     return ModuleObject(module)
 
 
@@ -81,6 +82,8 @@ def value_of(flow: Flow, module: Module, name: str) -> Values:
     """What a global name of any module holds."""
     if not module.has_file:
         return None
+    if module.is_outlined:
+        return UNKNOWN
     if module is not flow.home:
         return _certain(flow, module, name, 0) or _variable(flow, module, name)
     unit, held = flow.unit, module_frame(flow).held
@@ -95,7 +98,12 @@ def _certain(flow: Flow, module: Module, name: str, depth: int) -> AbstractValue
     """The one value of a name, if the index alone can tell it. Most imports then need no message."""
     index = flow.index
     binding = index.binding(module, name)
-    if not (binding and binding.is_certain) or name in index.assigned or index.star_sources(module):
+    if (
+        module.is_outlined
+        or not (binding and binding.is_certain)
+        or name in index.assigned
+        or index.star_sources(module)
+    ):
         return None
     if not all(index.is_transparent(module, each) for each in binding.decorators):
         return None
@@ -129,6 +137,8 @@ def _variable(flow: Flow, module: Module, name: str) -> PointsToSet:
 
 def _wire(frame: Frame, name: str, target: PointsToSet) -> None:
     flow = frame.flow
+    if name in flow.index.outlined_writes:
+        flow.into(UNKNOWN, target)
     for source in flow.unit.bindings.get(name, ()):
         op = frame.code.ops[source.register]
         if isinstance(op, ir.Import | ir.ImportFrom) and op.typing_only:
@@ -142,7 +152,7 @@ def _wire(frame: Frame, name: str, target: PointsToSet) -> None:
 
 
 def assign(flow: Flow, module: Module, name: str, value: Values) -> None:
-    if module.has_file and name in flow.index.assigned:
+    if module.has_file and not module.is_outlined and name in flow.index.assigned:
         flow.into(value, _variable(flow, module, name))
     else:
         flow.escape(value)

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from msgspec.structs import replace
@@ -24,7 +23,7 @@ from livepath_audit.analysis.python.flow.values import (
     Partial,
 )
 from livepath_audit.analysis.python.hierarchy import DYNAMIC_BASE, Class, is_dunder
-from livepath_audit.analysis.python.places import Body, Place
+from livepath_audit.analysis.python.places import OWN_LINE, Body, Place
 
 # Dunder methods whose every use is followed, unless the object escapes.
 _FOLLOWED = frozenset({"__call__", "__enter__", "__exit__", "__aenter__", "__aexit__"})
@@ -77,7 +76,7 @@ def hand_over(value: AbstractValue, site: Site, trusted: bool, foreign: bool = F
         flow.escape(value)
     if isinstance(value, Instance | ClassObject):
         if foreign:
-            _expose(flow, value.cls)
+            expose(flow, value.cls)
         elif trusted and (definer := value.cls.definer("__call__")):
             escapes.hook(flow, definer, "__call__", site.place, "")
 
@@ -87,12 +86,20 @@ def _wrapped(flow: Flow, value: Any) -> Values:
 
 
 @rule
-def _expose(flow: Flow, cls: Class) -> None:
-    """Public methods that only their namesakes name can only be there for the library."""
-    for name, definer in cls.all_members().items():
+def expose(flow: Flow, cls: Class) -> None:
+    """A library gets an object. Public methods that only their namesakes name can only be there for it."""
+    if cls.home.is_outlined:  # Each ancestor offers its own methods, once for all its subclasses.
+        for base in cls.bases:
+            expose(flow, base)
+    doubt = "its object is passed to a library"
+    members = dict.fromkeys(cls.members(), cls) if cls.home.is_outlined else cls.all_members()
+    for name, definer in members.items():
         is_named = name in flow.index.used_attributes and name not in flow.index.super_calls
         if name[0] != "_" and (not is_named or name in cls.known.plugin_methods):
-            escapes.hook(flow, definer, name, cls, "its object is passed to a library")
+            if cls.home.is_outlined:
+                flow.reach(flow.index.methods(definer, name), cls, OWN_LINE, doubt)
+            else:
+                escapes.hook(flow, definer, name, cls, doubt)
 
 
 def decorate_with(site: Site, apply: Callable[[Function], Function]) -> Values:
@@ -165,18 +172,24 @@ def _call_dunders(flow: Flow, cls: Class) -> None:
 
 @rule
 def _call_hooks(flow: Flow, cls: Class, base: str) -> None:
-    modelled, call = cls.known.base(base), partial(escapes.hook, flow, cls)
+    for name, doubt in hooks_of(flow, cls, base):
+        escapes.hook(flow, cls, name, cls, doubt)
+
+
+def hooks_of(flow: Flow, cls: Class, base: str) -> Iterator[tuple[str, str]]:
+    """The methods of a class that a base outside the tree calls, each with the doubt about that."""
+    modelled = cls.known.base(base)
     known = (modelled.hooks, ()) if modelled else stdlib.hooks_of(base)
     guess = "a computed base class may call it" if base == DYNAMIC_BASE else f"{base} may call it"
     for name in cls.members():
         is_certain, is_private = name in cls.known.certain_hooks, name[:2] == "__"
         if known is None:
             if is_certain or name[0] != "_" or _looks_like_hook(flow, name, base):
-                call(name, cls, "" if is_certain else guess)
+                yield name, "" if is_certain else guess
         elif (name in known[0] or name.startswith(known[1])) and (is_certain or not is_private):
-            call(name, cls, "")
+            yield name, ""
         elif not is_private and name in stdlib.names_used_by(base):
-            call(name, cls, guess)
+            yield name, guess
 
 
 def _looks_like_hook(flow: Flow, name: str, base: str) -> bool:

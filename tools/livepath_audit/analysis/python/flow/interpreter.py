@@ -45,7 +45,7 @@ from livepath_audit.analysis.python.summary import key_of, references
 
 Step: TypeAlias = Callable[[Frame, Any], Values]
 
-_BUILTINS = frozenset(dir(builtins)) - {"_"}
+BUILTINS = frozenset(dir(builtins)) - {"_"}
 _DUNDERS = {
     **{"+": "add", "-": "sub", "*": "mul", "@": "matmul", "/": "truediv", "//": "floordiv", "%": "mod"},
     **{"**": "pow", "<<": "lshift", ">>": "rshift", "|": "or", "^": "xor", "&": "and"},
@@ -60,7 +60,7 @@ def run(frame: Frame) -> None:
     flow, code, held = frame.flow, frame.code, frame.held
     for op in code.ops:
         held.append(STEPS[type(op)](frame, op))
-    for op, _, target in frame.merges:
+    for op, target in frame.merges:
         for source in op.sources:
             flow.into(held[source.register], target)
     if isinstance(frame.result, Container):
@@ -99,7 +99,7 @@ def is_plain_copy(frame: Frame, op: ir.Merge) -> bool:
 def _merge(frame: Frame, op: ir.Merge) -> Values:
     if is_plain_copy(frame, op):
         return frame.held[op.sources[0].register]
-    frame.merges.append((op, len(frame.held), target := PointsToSet()))
+    frame.merges.append((op, target := PointsToSet()))
     return target
 
 
@@ -110,12 +110,12 @@ def _global(frame: Frame, op: ir.Global) -> Values:
     if is_defined or name in unit.assigned:
         value = globals_.value_of(flow, module, name)
         # The module's own body may use a built-in before it rebinds the name.
-        early = name in _BUILTINS and (frame.code.kind == "module" or not is_defined)
+        early = name in BUILTINS and (frame.code.kind == "module" or not is_defined)
         return flow.union(value, External(f"builtins.{name}")) if early else value
     if name[:2] == "__" and name != "__import__":
         loading.on_location(module, name, frame)
         return DATA
-    return External(f"builtins.{name}") if name in _BUILTINS else UNKNOWN
+    return External(f"builtins.{name}") if name in BUILTINS else UNKNOWN
 
 
 def _set_global(frame: Frame, op: ir.SetGlobal) -> Values:

@@ -1,270 +1,517 @@
-"""The cheap reading of a body, for the far parts of a very large tree.
+"""The cheap reading of a module, for the far parts of a very large tree.
 
-Names of functions, classes and modules, and methods of `self`, are still resolved. Every other value escapes
-and is unknown, so what is done with it is matched by name. Branches and settings are not followed.
+An outlined module takes no part in the points-to analysis. Each of its bodies is scanned once, and gets an
+edge to every definition that it names and to the junction of every attribute that it uses. Each method is
+reached from the junction of its name once its class is built. That is rapid type analysis by names alone, and
+the solver does the rest. To the other modules, it is like a library: what they get from it is UNKNOWN, and
+what it names of theirs is called with unknown arguments. Branches and settings are not followed.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
-from functools import partial
+from collections.abc import Iterable
+from typing import Any
 
+from livepath_audit.analysis.facts import Stage
 from livepath_audit.analysis.python import ir, stdlib
-from livepath_audit.analysis.python.engine.entities import UNKNOWN, AbstractValue, Marker
-from livepath_audit.analysis.python.engine.partition import PointsToSet, Values
+from livepath_audit.analysis.python.engine.entities import UNKNOWN, AbstractValue
+from livepath_audit.analysis.python.engine.partition import Values, rule
 from livepath_audit.analysis.python.flow import (
     attributes,
-    containers,
+    calls,
+    classes,
     escapes,
     externals,
     handoff,
     interpreter,
     loading,
+    native,
     reflection,
+    types,
 )
-from livepath_audit.analysis.python.flow.interpreter import STEPS as FULL
-from livepath_audit.analysis.python.flow.interpreter import Step
-from livepath_audit.analysis.python.flow.patterns import name_listing, patterns
-from livepath_audit.analysis.python.flow.reflection import REFLECTED
-from livepath_audit.analysis.python.flow.state import Frame, Site
+from livepath_audit.analysis.python.flow import globals as globals_
+from livepath_audit.analysis.python.flow.escapes import CONSTRUCTORS, HANDED_ON
+from livepath_audit.analysis.python.flow.patterns import matcher, patterns
+from livepath_audit.analysis.python.flow.state import Flow, Frame, Site, junction_of
 from livepath_audit.analysis.python.flow.values import (
     DATA,
+    TEXT,
     ClassObject,
-    Container,
-    Descriptor,
     External,
     Function,
-    Instance,
     ModuleObject,
-    Super,
-    TypeOf,
 )
-from livepath_audit.analysis.python.places import Junction
+from livepath_audit.analysis.python.hierarchy import DYNAMIC_BASE, Class
+from livepath_audit.analysis.python.index import Meaning, Variable
+from livepath_audit.analysis.python.ir import Code
+from livepath_audit.analysis.python.places import OWN_LINE, Body, Junction, Place, body_of
+from livepath_audit.analysis.python.summary import header_of, key_of
+from livepath_audit.project.roles import Role
 
-_KEPT = frozenset({Function, ClassObject, ModuleObject, External, Super, Marker})
-_CALLABLES = (Function, ClassObject, Descriptor)
-_OF_CLASS = ("__class__", "__annotations__")
 _PARSER_METHODS = frozenset({"add_argument", "add_option", "set_defaults"})
+# Functions that do what reading these attributes does.
+_INTROSPECTION = {
+    "builtins.type": "__class__",
+    "builtins.vars": "__dict__",
+    "typing.get_type_hints": "__annotations__",
+    "inspect.get_annotations": "__annotations__",
+}
 
 
-def run(frame: Frame) -> None:
-    flow, held, steps = frame.flow, frame.held, _STEPS
-    if type(frame.result) is PointsToSet or frame.rest or not all(each.escapes for each in frame.params):
-        _forget_signature(frame)
-    for op in frame.code.ops:
-        step = steps.get(type(op))
-        held.append(step(frame, op) if step else UNKNOWN)
-    for merge, register, _ in frame.merges:
-        for source in merge.sources:
-            _hand_over(held[source.register], frame, frame.code.positions.ops[register])
-    frame.merges.clear()
-    flow.used.clear()
+class _Named(AbstractValue, frozen=True):
+    """The definitions that an expression names. It never leaves the scan."""
+
+    meanings: tuple[Any, ...]
 
 
-def _forget_signature(frame: Frame) -> None:
-    """The frame was made before it was known that it would be outlined."""
-    flow = frame.flow
-    flow.escape(flow.union(*frame.rest.values()))
-    for each in frame.params:
-        flow.escape(each)
-    if isinstance(frame.result, Container):
-        containers.put(flow, frame.result, containers.ANY_KEY, UNKNOWN)
-    elif isinstance(frame.result, PointsToSet):
-        frame.result.declared = None
-        flow.into(UNKNOWN, frame.result)
+class _Object(AbstractValue, frozen=True):
+    """An object whose members are known: `self`, what a constructor gives, or with `after`, `super()`."""
+
+    cls: Class
+    is_exact: bool
+    after: int = 0
+    # Whether it is the object's class that is meant.
+    is_class: bool = False
 
 
-def _kept(frame: Frame, values: Values) -> Values:
-    if type(values) not in _KEPT:
-        frame.flow.escape(values)
-    return values
+def reach(flow: Flow, meanings: Iterable[Meaning | Variable], place: Place, line: int, doubt: str) -> None:
+    """A place calls or hands on what a name means."""
+    for meaning in meanings:
+        if isinstance(meaning, Body | Class | Variable) and not meaning.home.is_outlined:
+            flow.add_edge(place, Junction(meaning.home, meaning), line, doubt)
+            _reach_followed(flow, meaning)
+        elif isinstance(meaning, Body):
+            owner = flow.index.owner(meaning) if meaning.header.takes_self else None
+            flow.add_edge(place, meaning, line, doubt, (owner,) if owner else ())
+        elif isinstance(meaning, Class):
+            flow.add_edge(place, meaning, line, doubt)
+            if not doubt and (definer := meaning.definer("__init__")):
+                reach(flow, flow.index.methods(definer, "__init__"), place, line, doubt)
+        elif isinstance(meaning, Variable):  # Its module may be loaded lazily.
+            flow.add_edge(place, body_of(meaning.home), line, doubt)
+        elif isinstance(meaning, str):
+            native.publish(flow, meaning, place, doubt or HANDED_ON)
+        elif meaning is not None:
+            if meaning.has_file:
+                flow.add_edge(place, body_of(meaning), line, doubt)
+            flow.escape(ModuleObject(meaning))
 
 
-def _in_full(frame: Frame, op: ir.Op) -> Values:
-    return _kept(frame, FULL[type(op)](frame, op))
+@rule
+def _reach_followed(flow: Flow, meaning: Body | Class | Variable) -> None:
+    junction = Junction(flow.home, meaning)
+    flow.add_edge(junction, globals_.module_frame(flow).body, 0)
+    if isinstance(meaning, Variable):
+        flow.escape(globals_.value_of(flow, flow.module, meaning.name))
+        return
+    found: Values = ClassObject(meaning) if isinstance(meaning, Class) else None
+    if isinstance(meaning, Body):  # Its name may hold a wrapper of it.
+        name, owner = meaning.header.key.partition("#")[0].rpartition(".")[2], flow.index.owner(meaning)
+        found = (
+            classes.bound_member(flow, owner, name) if owner else globals_.value_of(flow, flow.module, name)
+        )
+    flow.each(found, lambda each: escapes.enter(flow, each, junction, 0, ""))
 
 
-def _parameter(frame: Frame, op: ir.Parameter) -> Values:
-    if op.position == 0 and frame.code.takes_self:
-        return _in_full(frame, op)
-    if (default := frame.code.params[op.position].default) is not None and frame.outer:
-        frame.flow.escape(frame.outer.held[default])
-    return UNKNOWN
+@rule
+def _reach_members(flow: Flow, cls: Class, junction: Junction, glob: str) -> None:
+    for holder in (*cls.mro, *cls.subclasses()):
+        for name in filter(matcher(glob).fullmatch, holder.members()):
+            reach(flow, flow.index.methods(holder, name), junction, 0, reflection.REFLECTED)
 
 
-def _merge(frame: Frame, op: ir.Merge) -> Values:
-    if interpreter.is_plain_copy(frame, op):
-        return frame.held[op.sources[0].register]
-    frame.merges.append((op, len(frame.held), None))  # type: ignore[arg-type]
-    return UNKNOWN
+class Outline:
+    """The scan of one module. `frames` is for the caller to look at and let go."""
 
+    def __init__(self, flow: Flow) -> None:
+        self._flow, self._index, self._module = flow, flow.index, flow.module
+        self._globals: dict[str, Values] = {}
+        self.frames: dict[Code, Frame] = {}
+        # The body that is being scanned, the first line on which it uses each attribute, and what it reaches.
+        self._frame: Frame
+        self._uses: dict[str, int] = {}
+        self._reached: set[object] = set()
+        # Its variables that have several assignments, each with its line.
+        self._merges: list[tuple[ir.Merge, int]] = []
+        self._has_guards = bool(flow.program.project.config.guards)
+        unit, known = flow.unit, flow.index.known
+        self._modelled = _PARSER_METHODS | known.renderers | known.loaders
+        for code, parent in flow.codes.values():
+            self._scan(code, self.frames[parent] if parent else None)
+        body = self._frame = self.frames[unit.body]
+        if self._module.parent:
+            globals_.load(flow, self._module.parent, body.site_at(1))
+        for hook in ("__getattr__", "__dir__"):
+            reach(
+                flow, self._index.origins(self._module, hook), body.body, OWN_LINE, f"Python may call {hook}"
+            )
 
-def _member(frame: Frame, receiver: Values, name: str, called: bool) -> Values:
-    flow, by_name = frame.flow, True
-    if receiver is not UNKNOWN:
-        if isinstance(receiver, ModuleObject | External) or (
-            type(receiver) is Instance and name in _OF_CLASS
-        ):
-            return _kept(frame, attributes.load(receiver, name, frame.site_at(frame.line)))
-        by_name = not isinstance(receiver, Super | ClassObject | Function | TypeOf)
-        if type(receiver) is Instance and receiver.cls.definer(name):
-            by_name = not receiver.exact and receiver.cls.is_prolific  # Then its overrides are.
-            receiver = Instance(receiver.cls) if by_name else receiver
-        elif by_name:
-            receiver = None
-        if isinstance(receiver, AbstractValue):
-            key = (receiver.cls if isinstance(receiver, Super) else receiver, name, called)
-            _share(key, frame, partial(attributes.load, receiver, name), "" if called else None)
-    if by_name and name not in flow.used:
-        flow.used.add(name)
-        if name == "__path__":
-            loading.on_unknown_path(frame.site_at(frame.line))
-        if name in flow.index.member_names:
-            flow.add_edge(frame.body, escapes.junction(flow, name), frame.line)
-    return UNKNOWN
+    def _scan(self, code: Code, outer: Frame | None) -> None:
+        flow, lines = self._flow, code.positions.ops
+        frame = self._frame = self.frames[code] = Frame(
+            flow, Body(self._module, header_of(code)), code, outer
+        )
+        held, uses, steps = frame.held, self._uses, _STEPS
+        for op in code.ops:
+            kind = type(op)
+            # Nearly all instructions of a body are one of these cases, or do nothing.
+            if type(op) is ir.Attribute and held[op.receiver] is UNKNOWN:
+                uses.setdefault(op.name, lines[len(held)])
+                held.append(UNKNOWN)
+            elif kind in steps:
+                held.append(steps[kind](self, op))
+            else:
+                held.append(UNKNOWN)
+        for merge, line in self._merges:
+            for source in merge.sources:
+                self._hand_on(held[source.register], line)
+        if "__path__" in uses:
+            loading.on_unknown_path(frame.site_at(uses["__path__"]))
+        for name, line in uses.items():
+            if name in flow.program.native_names:
+                escapes.match_by_name(name, frame.site_at(line))
+            elif name in self._index.member_names:  # The index already says that the name is wanted.
+                flow.add_edge(frame.body, junction_of(name), line)
+        uses.clear()
+        self._merges.clear()
+        self._reached.clear()
+        self._finish(frame)
 
+    def _finish(self, frame: Frame) -> None:
+        flow, code = self._flow, frame.code
+        if frame.outer and frame.outer.code.kind == "module" and not code.owner:
+            # Whoever calls it has imported its module, if only lazily.
+            flow.add_edge(frame.body, frame.outer.body, code.line)
+        for param in code.params if code.decorators else ():
+            if param.annotation and param.annotation.name not in stdlib.TEXT_TYPES and not code.takes_self:
+                models = [
+                    each for each in types.classes_in(flow, param.annotation, self._module) if each.is_model
+                ]
+                reach(flow, models, frame.body, code.line, HANDED_ON)
+        calls.add_refusals(frame)
+        reflection.mention_strings(frame)
+        loading.use_literal_templates(frame)
 
-def _share(key: Hashable, frame: Frame, find: Callable[[Site], Values], doubt: str | None) -> None:
-    """Look something up once, behind a junction, for every body of the module that does the same.
+    def _reach(self, meanings: tuple[Any, ...], doubt: str, line: int = 0) -> None:
+        if (meanings, doubt) not in self._reached:
+            self._reached.add((meanings, doubt))
+            reach(self._flow, meanings, self._frame.body, line or self._frame.line, doubt)
 
-    What is found is called with that doubt, or if there is none, handed on.
-    """
-    flow = frame.flow
-    if (junction := flow.memo.get((_share, key))) is None:
-        junction = flow.memo[_share, key] = Junction(flow.home, frame.token("junction"))
-        site = Site(flow, frame, 0, 0, origin=junction)
-        if doubt is None:
-            flow.each(find(site), lambda each: handoff.hand_over(each, site, trusted=False))
-        else:
-            flow.each(find(site), lambda each: escapes.enter(flow, each, junction, 0, doubt))
-    if junction not in flow.used:
-        flow.used.add(junction)
-        flow.add_edge(frame.body, junction, frame.line)
+    def _hand_on(self, value: Values, line: int = 0) -> Values:
+        if type(value) is _Named:
+            self._reach(value.meanings, HANDED_ON, line)
+        elif type(value) is ModuleObject:
+            self._reach((value.module,), HANDED_ON, line)
+        elif type(value) is External and self._flow.program.exports:
+            native.on_take(value, self._frame.site_at(line or self._frame.line))
+        return value
 
-
-def _item(frame: Frame, op: ir.Item) -> Values:
-    source = frame.held[op.container]
-    if type(source) is ClassObject:  # A generic class.
-        return source
-    if type(source) is External or interpreter.namespace(frame, op.container):
-        return _lost(FULL[ir.Item](frame, op), frame)
-    _hand_over(frame.held[op.key], frame, frame.line)
-    return UNKNOWN
-
-
-def _call(frame: Frame, op: ir.Call) -> Values:
-    ops, register, name = frame.code.ops, len(frame.held), op.method
-    is_entered = register + 1 < len(ops) and type(ops[register + 1]) is ir.Enter
-    known = frame.flow.index.known
-    is_modelled = name in _PARSER_METHODS or name in known.renderers or name in known.loaders
-    if is_entered or is_modelled or frame.flow.program.project.config.guards:
-        return _in_full(frame, op)
-    callee = frame.held[op.callee]
-    if name is not None:
-        callee = _member(frame, callee, name, called=True)
-    if callee is UNKNOWN:
+    def _lost(self, found: Values) -> Values:
+        """What reflection finds may be called, here or anywhere."""
+        flow, body, line = self._flow, self._frame.body, self._frame.line
+        flow.each(found, lambda each: escapes.enter(flow, each, body, line, reflection.REFLECTED))
         return UNKNOWN
-    if type(callee) is External:
-        return _call_outside(callee, frame, op)
-    if type(callee) is PointsToSet:
-        _share(callee, frame, lambda site: callee, "")
-    elif isinstance(callee, AbstractValue):
-        escapes.enter(frame.flow, callee, frame.body, frame.line, "")
-    return Instance(callee.cls) if type(callee) is ClassObject and not callee.cls.metaclass else UNKNOWN
+
+    def _value(self, meanings: list[Any]) -> Values:
+        if len(meanings) == 1 and isinstance(meanings[0], str):
+            return External(meanings[0])
+        if len(meanings) == 1 and not isinstance(meanings[0], Body | Class | Variable):
+            return ModuleObject(meanings[0])
+        # What one of this module's own variables holds was handed on when it was assigned.
+        meanings = [
+            each for each in meanings if not (isinstance(each, Variable) and each.home is self._module)
+        ]
+        return _Named(tuple(meanings)) if meanings else UNKNOWN
+
+    def _global(self, op: ir.Global) -> Values:
+        name = op.name
+        if name not in self._globals:
+            if name[:2] == "__" and name != "__import__" and name not in self._flow.unit.bindings:
+                loading.on_location(self._module, name, self._frame)
+                return UNKNOWN
+            builtin = [f"builtins.{name}"] if name in interpreter.BUILTINS else []
+            self._globals[name] = self._value(self._index.origins(self._module, name) or builtin)
+        return self._globals[name]
+
+    def _import(self, op: ir.Import | ir.ImportFrom) -> Values:
+        if op.typing_only:
+            return UNKNOWN
+        site = self._frame.site(op)
+        if type(op) is ir.Import:
+            return globals_.execute_import(op, site)
+        module = globals_.import_module(op.level, op.module, site)
+        native.on_import(member := self._member(module, op.name, HANDED_ON), site)
+        return member
+
+    def _member(self, receiver: Values, name: str, doubt: str) -> Values:
+        """An attribute. A method that is found is reached at once, with this doubt."""
+        index, frame = self._index, self._frame
+        if type(receiver) is ModuleObject:
+            module = receiver.module
+            if (child := index.modules.child(module, name)) and child.has_file:
+                self._flow.add_edge(frame.body, body_of(child), frame.line)
+            if not (found := index.origins(module, name)):
+                return self._in_flow(receiver, name)
+            return self._value(found)
+        if type(receiver) is External:
+            return self._in_flow(receiver, name)
+        if type(receiver) is _Named:
+            self._hand_on(receiver)
+            if len(receiver.meanings) == 1 and isinstance(receiver.meanings[0], Class):
+                receiver = _Object(receiver.meanings[0], True, is_class=True)
+        if type(receiver) is _Object and name in ("__class__", "__dict__", "__annotations__"):
+            return self._introspect(receiver, name)
+        definer = receiver.cls.definer(name, receiver.after) if type(receiver) is _Object else None
+        if definer and type(receiver) is _Object and (receiver.is_exact or receiver.after):
+            found = index.class_member(definer, name)
+            if found and all(isinstance(each, Body) for each in found):
+                self._reach(tuple(found), doubt)
+                is_assigned = name in index.assigned or receiver.cls.has_field(name)
+                if name in CONSTRUCTORS or (receiver.is_exact and not is_assigned):
+                    return _Named(tuple(found)) if not doubt else UNKNOWN
+        self._uses.setdefault(name, frame.line)
+        return UNKNOWN
+
+    def _introspect(self, subject: Values, name: str) -> Values:
+        if type(subject) is _Named and name == "__annotations__":
+            for each in subject.meanings:
+                if isinstance(each, Body | Class):
+                    value = Function(each) if isinstance(each, Body) else ClassObject(each)
+                    reflection.annotations_of(value, self._frame.site_at(self._frame.line))
+        elif type(subject) is _Object and name == "__annotations__":
+            self._introspect(_Named((subject.cls,)), name)
+        elif type(subject) is _Object and name == "__class__":
+            return _Object(subject.cls, subject.is_exact, is_class=True)
+        elif name == "__dict__" and (type(subject) is not _Object or subject.is_class):
+            self._reflect(subject, "*")
+        return UNKNOWN
+
+    def _reflect(self, subject: Values, glob: str) -> None:
+        """A computed name may select any matching member of an object whose class is known."""
+        for cls in _classes(subject):
+            junction = Junction(cls.home, (cls, glob))
+            self._flow.add_edge(self._frame.body, junction, self._frame.line)
+            _reach_members(self._flow, cls, junction, glob)
+
+    def _in_flow(self, receiver: AbstractValue, name: str) -> Values:
+        found = attributes.load(receiver, name, self._frame.site_at(self._frame.line))
+        return found if type(found) is External else self._lost(found)
+
+    def _site(self, op: ir.Call) -> Site:
+        """The call, for a handler of the full analysis."""
+        frame = self._frame
+
+        def plain(register: int) -> Values:
+            return UNKNOWN if type(frame.held[register]) in (_Named, _Object) else frame.held[register]
+
+        args, keywords = list(map(plain, op.arguments)), [(key, plain(each)) for key, each in op.keywords]
+        site = frame.sites[len(frame.held)] = Site(self._flow, frame, 0, frame.line, args, keywords, op)
+        return site
+
+    def _check_guard(self, callee: str, op: ir.Call) -> None:
+        calls.check_guard(callee, Site(self._flow, self._frame, 0, self._frame.line, call=op))
+
+    def _call(self, op: ir.Call) -> Values:
+        flow, callee = self._flow, self._frame.held[op.callee]
+        if self._has_guards:
+            self._check_guard(self._frame.code.callee_name(op), op)
+        if op.method:
+            if op.method in self._modelled and type(callee) is not External:
+                flow.call_unknown(self._site(op))
+            if callee is UNKNOWN:
+                self._uses.setdefault(op.method, self._frame.line)
+                return self._passed(op, op.method.startswith("register"))
+            callee = self._member(callee, op.method, "")
+        if type(callee) is External:
+            return self._call_outside(callee, op)
+        if type(callee) is _Object and callee.is_class:
+            callee = _Named((callee.cls,)) if callee.is_exact else UNKNOWN
+        if type(callee) is not _Named:
+            return UNKNOWN
+        self._reach(callee.meanings, "")
+        for each in callee.meanings if self._has_guards else ():
+            if isinstance(each, Body | Class):
+                key = each.header.key if isinstance(each, Body) else each.key
+                self._check_guard(f"{each.home.name}.{key}", op)
+        first = callee.meanings[0]
+        if len(callee.meanings) == 1 and isinstance(first, Class):
+            return UNKNOWN if first.metaclass or first.definer("__new__") else _Object(first, True)
+        return callee if isinstance(first, Body) and first.header.is_manager else UNKNOWN
+
+    def _call_outside(self, callee: External, op: ir.Call) -> Values:
+        flow, frame, name = self._flow, self._frame, callee.name
+        if name == "builtins.super":
+            owner = self._index.owner(frame.body)
+            return (
+                _Object(owner, not owner.has_outlined_subclasses, 1)
+                if owner and not op.arguments
+                else UNKNOWN
+            )
+        if name == "builtins.getattr" and len(op.arguments) > 1:
+            names = patterns(frame, op.arguments[1])
+            if "*" not in "".join(names):
+                for each in names:
+                    self._hand_on(self._member(frame.held[op.arguments[0]], each, HANDED_ON))
+                return UNKNOWN
+            for glob in names:
+                self._reflect(frame.held[op.arguments[0]], glob)
+        elif name in _INTROSPECTION and op.arguments:
+            found = self._introspect(frame.held[op.arguments[0]], _INTROSPECTION[name])
+            if found is not UNKNOWN:
+                return found
+        elif name == "inspect.getmembers" and op.arguments:
+            self._reflect(frame.held[op.arguments[0]], "*")
+        if name not in flow.program.is_special:
+            is_loader = name.rpartition(".")[2] in self._modelled
+            flow.program.is_special[name] = is_loader or bool(externals.special_handler(flow.program, name))
+        if flow.program.is_special[name]:
+            return self._lost(flow.call_external(callee, self._site(op)))
+        if self._has_guards:
+            self._check_guard(name, op)
+        top, known = name.partition(".")[0], self._index.known
+        is_plain = top in known.trusted_packages or top in known.tensor_packages or top in known.data_packages
+        self._passed(op, not is_plain)
+        return callee if name.rpartition(".")[2] in known.transparent else UNKNOWN
+
+    def _passed(self, op: ir.Call, is_foreign: bool) -> Values:
+        """A foreign library may call the methods of a class or an object that it is given."""
+        if is_foreign:
+            for register in filter(None, (*op.arguments, *(register for _, register in op.keywords))):
+                for cls in _classes(self._frame.held[register]):
+                    handoff.expose(self._flow, cls)
+        return UNKNOWN
+
+    def _item(self, op: ir.Item) -> Values:
+        frame = self._frame
+        source = frame.held[op.container]
+        self._hand_on(frame.held[op.key])
+        if source == External("sys.modules"):
+            return self._lost(loading.imported(frame.site(op), op.key))
+        container = frame.code.ops[op.container]
+        if type(container) is ir.Call and frame.code.callee_name(container) == "globals":
+            return self._lost(reflection.lookup(ModuleObject(self._module), op.key, frame.site(op)))
+        if type(container) is ir.Attribute and container.name == "__dict__":
+            return self._lost(reflection.lookup(UNKNOWN, op.key, frame.site(op)))
+        return source if type(source) is _Named else UNKNOWN  # It may be a generic class.
+
+    def _parameter(self, op: ir.Parameter) -> Values:
+        if op.position or not self._frame.code.takes_self:
+            return UNKNOWN
+        owner = self._index.owner(self._frame.body)
+        return _Object(owner, not owner.has_outlined_subclasses) if owner else UNKNOWN
+
+    def _merge(self, op: ir.Merge) -> Values:
+        if interpreter.is_plain_copy(self._frame, op):
+            return self._frame.held[op.sources[0].register]
+        self._merges.append((op, self._frame.line))
+        return UNKNOWN
+
+    def _make_function(self, op: ir.MakeFunction) -> Values:
+        code = self._frame.code.functions[op.index]
+        function = _Named((Body(self._module, header_of(code)),))
+        return self._hand_on(function) if code.kind == "lambda" else function
+
+    def _decorate(self, op: ir.Decorate) -> Values:
+        """The decorated name still stands for the function, which the decorator may also call or keep."""
+        decorator, target = self._frame.held[op.decorator], self._frame.held[op.target]
+        name = decorator.name.rpartition(".")[2] if type(decorator) is External else ""
+        if type(decorator) is _Named:
+            self._reach(decorator.meanings, "")
+        if name in self._index.known.transparent or name in stdlib.DESCRIPTORS:
+            return target
+        for cls in _classes(target):  # The decorator may call its methods, as a library may.
+            handoff.expose(self._flow, cls)
+        return self._hand_on(target)
+
+    def _enter(self, op: ir.Enter) -> Values:
+        manager, frame = self._frame.held[op.manager], self._frame
+        own: Place | None = None
+        if type(manager) is _Object and manager.cls.definer("__aenter__" if op.is_async else "__enter__"):
+            own = manager.cls
+        elif type(manager) is _Named and type(frame.code.ops[op.manager]) is ir.Call:
+            own = manager.meanings[0]
+        if own:
+            self._flow.guards.append(
+                ("scope", frame.body, frame.line, frame.line, op.text, (own,), Stage.PRODUCTION)
+            )
+        return UNKNOWN
+
+    def _set_attribute(self, op: ir.SetAttribute) -> Values:
+        if op.name in self._index.descriptor_names:  # It may run a setter.
+            self._uses.setdefault(op.name, self._frame.line)
+        return UNKNOWN
+
+    def _make_class(self, op: ir.MakeClass) -> Values:
+        flow, index, frame = self._flow, self._index, self._frame
+        definition = frame.code.classes[op.index]
+        cls = index.class_at(self._module, key_of(definition))
+        for register in (*definition.bases, definition.metaclass):
+            if register is not None and (register == definition.metaclass or DYNAMIC_BASE in cls.outside):
+                self._hand_on(frame.held[register])
+        for needed in (*cls.bases, body_of(self._module)):
+            flow.add_edge(cls, needed, OWN_LINE)
+        is_registered = cls.is_enum or cls.metaclass or cls.definer("__init_subclass__", after=1)
+        is_listed = cls.bases and "__subclasses__" in index.used_attributes
+        if is_registered or is_listed or self._module.role is Role.TEST:
+            flow.add_edge(frame.body, cls, frame.line, HANDED_ON)
+        self._add_members(cls)
+        return _Named((cls,))
+
+    def _add_members(self, cls: Class) -> None:
+        flow, index, special = self._flow, self._index, cls.special_members()
+        for name in cls.members():
+            found = [each for each in index.class_member(cls, name) if isinstance(each, Body | Class)]
+            if not found:
+                continue
+            if name in special:
+                reach(flow, found, cls, OWN_LINE, f"Python or a library may call {name}")
+            elif flow.program.project.library and name[0] != "_":
+                reach(flow, found, cls, OWN_LINE, "on an object that the public API may give out")
+            if name not in CONSTRUCTORS:
+                reach(flow, found, junction_of(name), 0, f"matched by the name {name}")
+        for base in cls.outside:
+            native.publish(flow, base, cls, "a Python subclass inherits it")
+            heirs = [each for each in cls.bases if base in each.outside]
+            for ancestor in () if stdlib.is_inert(base) else cls.mro:
+                if not any(ancestor in each.lineage for each in heirs):
+                    for name, doubt in handoff.hooks_of(flow, ancestor, base):
+                        reach(flow, index.methods(ancestor, name), cls, OWN_LINE, doubt)
+        if cls.is_record:  # Parsing one builds the records that its fields declare.
+            named = (
+                each
+                for field in cls.annotations().values()
+                for each in types.classes_in(flow, field, cls.home)
+            )
+            reach(flow, [each for each in named if each.is_record], cls, OWN_LINE, "named in an annotation")
 
 
-def _call_outside(callee: External, frame: Frame, op: ir.Call) -> Values:
-    name, program = callee.name, frame.flow.program
-    last = name.rpartition(".")[2]
-    if (
-        name in ("builtins.super", "builtins.type")
-        or last in stdlib.DESCRIPTORS
-        or last in frame.flow.index.known.loaders
-    ):
-        return FULL[ir.Call](frame, op)
-    if name not in program.is_special:
-        program.is_special[name] = externals.special_handler(program, name) is not None
-    if name == "builtins.getattr" and len(op.arguments) > 1:
-        _getattr(frame, frame.held[op.arguments[0]], op.arguments[1])
-    elif program.is_special[name]:
-        return _lost(FULL[ir.Call](frame, op), frame)
-    elif any(type(frame.held[each]) is Instance for each in op.arguments if each):
-        FULL[ir.Call](frame, op)  # The library may call the object's methods.
-    return UNKNOWN
-
-
-def _getattr(frame: Frame, holder: Values, name_register: int) -> None:
-    names = patterns(frame, name_register)
-    if not isinstance(holder, ModuleObject) and "*" not in "".join(names):
-        for name in names:
-            _member(frame, holder, name, called=False)
-    else:
-        key = (holder, *names, name_listing(frame.code), frame.code.name.endswith("__"))
-        _share(key, frame, partial(reflection.lookup, holder, name_register), REFLECTED)
-
-
-def _lost(found: Values, frame: Frame) -> Values:
-    """What reflection finds may be called, here or anywhere."""
-    line = frame.line
-    frame.flow.each(found, lambda each: escapes.enter(frame.flow, each, frame.body, line, REFLECTED))
-    return UNKNOWN
-
-
-def _make_function(frame: Frame, op: ir.MakeFunction) -> Values:
-    function = FULL[ir.MakeFunction](frame, op)
-    if frame.code.functions[op.index].kind == "lambda":
-        _hand_over(function, frame, frame.line)
-    return function
-
-
-def _decorate(frame: Frame, op: ir.Decorate) -> Values:
-    """The decorated name still stands for the function, which the decorator may also call or keep."""
-    decorator, target = frame.held[op.decorator], frame.held[op.target]
-    if type(decorator) is External:
-        return FULL[ir.Decorate](frame, op)
-    if type(decorator) is PointsToSet:
-        _share(decorator, frame, lambda site: decorator, "")
-    elif isinstance(decorator, AbstractValue):
-        escapes.enter(frame.flow, decorator, frame.body, frame.line, "")
-    _hand_over(target, frame, frame.line)
-    return target
-
-
-def _take(frame: Frame, op: ir.Take | ir.Raise) -> Values:
-    source = frame.held[op.value]
-    if source is not UNKNOWN:
-        _hand_over(source, frame, frame.line)
-    return UNKNOWN if type(source) is PointsToSet else source
-
-
-def _hand_over(values: Values, frame: Frame, line: int) -> None:
-    if isinstance(values, _CALLABLES):
-        escapes.enter(frame.flow, values, frame.body, line, escapes.HANDED_ON)
-    elif values is not UNKNOWN and values is not DATA:
-        frame.flow.escape(values)
-
-
-def _set_attribute(frame: Frame, op: ir.SetAttribute) -> Values:
-    target = frame.held[op.receiver]
-    known = target if isinstance(target, Instance | ClassObject | ModuleObject) else UNKNOWN
-    attributes.store(known, op.name, UNKNOWN, frame.site_at(frame.line), None)
-    return None
+def _classes(value: Values) -> list[Class]:
+    """The classes that an expression names, or is an instance of."""
+    if type(value) is _Named:
+        return [each for each in value.meanings if isinstance(each, Class)]
+    return [value.cls] if type(value) is _Object else []
 
 
 # Any other instruction gives UNKNOWN.
-_STEPS: dict[type, Step] = {
-    ir.Parameter: _parameter,
-    ir.Merge: _merge,
-    ir.Attribute: lambda frame, op: _member(frame, frame.held[op.receiver], op.name, False),
-    ir.Call: _call,
-    ir.Item: _item,
-    ir.MakeFunction: _make_function,
-    ir.Decorate: _decorate,
-    ir.Take: _take,
-    ir.Raise: _take,
-    ir.SetAttribute: _set_attribute,
-    **dict.fromkeys((ir.Global, ir.Outer, ir.ImportFrom, ir.Enter), _in_full),
-    **{
-        kind: FULL[kind] for kind in (ir.Const, ir.Import, ir.MakeClass, ir.Delete, ir.SetGlobal, ir.SetOuter)
-    },
+_STEPS: dict[type, Any] = {
+    ir.Const: lambda self, op: TEXT if type(op.value) is str else DATA,
+    ir.Parameter: Outline._parameter,
+    ir.Merge: Outline._merge,
+    ir.Global: Outline._global,
+    ir.Outer: lambda self, op: self._frame.enclosing(op.depth).held[op.register],
+    ir.Import: Outline._import,
+    ir.ImportFrom: Outline._import,
+    ir.Attribute: lambda self, op: self._member(self._frame.held[op.receiver], op.name, HANDED_ON),
+    ir.Call: Outline._call,
+    ir.Item: Outline._item,
+    ir.MakeFunction: Outline._make_function,
+    ir.MakeClass: Outline._make_class,
+    ir.Decorate: Outline._decorate,
+    ir.Enter: Outline._enter,
+    ir.SetAttribute: Outline._set_attribute,
+    ir.Delete: lambda self, op: self._member(UNKNOWN, op.name, HANDED_ON) if op.name else UNKNOWN,
+    **dict.fromkeys(
+        (ir.Take, ir.Raise, ir.SetGlobal, ir.SetOuter),
+        lambda self, op: self._hand_on(self._frame.held[op.value]),
+    ),
 }

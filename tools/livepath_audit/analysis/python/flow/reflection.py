@@ -143,6 +143,11 @@ def _match(
         if listing and value is UNKNOWN and not glob.strip("*_"):
             flow.into(Listed(site.token(Listed.__name__), listing), result)
         return
+    if isinstance(holder, ModuleObject) and flow.program.is_large and holder.module.has_file:
+        _match_globals(flow, junction := Junction(holder.module, (glob,)), glob)
+        flow.add_edge(site.place, junction, site.line, site.doubt)
+        flow.into(UNKNOWN, result)
+        return
     if glob == "*":
         flow.bulk_reads.append((holder, site))
     guess, taken = replace(site, doubt=site.doubt or REFLECTED, targets={}), set()
@@ -181,6 +186,12 @@ def _match(
         flow.into(UNKNOWN, result)
     elif isinstance(holder, Instance):
         when_marked(flow, holder.cls, "open", partial(flow.into, UNKNOWN, result))
+
+
+@rule
+def _match_globals(flow: Flow, junction: Junction, glob: str) -> None:
+    for name in filter(matcher(glob).fullmatch, flow.index.global_names(flow.module)):
+        flow.reach(flow.index.origins(flow.module, name), junction, 0, REFLECTED)
 
 
 def _new_guess(site: Site) -> Guess:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import zlib
 from abc import abstractmethod
 from collections import defaultdict
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
 from enum import Enum, IntEnum
 from functools import cache, cached_property
@@ -29,20 +29,26 @@ from livepath_audit.analysis.python.hierarchy import Class
 from livepath_audit.analysis.python.index import Index
 from livepath_audit.analysis.python.ir import ClassDef, Code, Unit
 from livepath_audit.analysis.python.modules import Module
-from livepath_audit.analysis.python.places import Arm, Body, NativeSymbol, Place, Token
+from livepath_audit.analysis.python.places import Arm, Body, Junction, NativeSymbol, Place, Token
 from livepath_audit.analysis.python.summary import key_of
 from livepath_audit.project.roles import Role
 from livepath_audit.project.tree import Project
 
 # The partitions that belong to no module: for what is known of the whole program, for what data files say,
-# for the budget of a very large tree, and for everything that goes by a bare name.
-PROGRAM, DATA_FILES, BUDGET = Home("program"), Home("data files"), Home("budget")
+# and for everything that goes by a bare name.
+PROGRAM, DATA_FILES = Home("program"), Home("data files")
 NAME_HOMES = [Home(f"names {number}") for number in range(128)]
 
 
 @cache
 def home_of(name: str) -> Home:
     return NAME_HOMES[zlib.crc32(name.encode(errors="surrogatepass")) % len(NAME_HOMES)]
+
+
+@cache
+def junction_of(name: str) -> Junction:
+    """The place that reaches every visible member with this name."""
+    return Junction(home_of(name), name)
 
 
 class Phase(IntEnum):
@@ -92,14 +98,14 @@ class Frame:
         # The `*args` and `**kwargs` that calls fill.
         self.rest: dict[str, Container] = {}
         # Variables whose assignments are wired in once the whole body has run.
-        self.merges: list[tuple[ir.Merge, int, PointsToSet]] = []
+        self.merges: list[tuple[ir.Merge, PointsToSet]] = []
         self.sites: dict[int, Site] = {}
         self.arms: dict[int, Arm] = {}
         # When code outside the tree first called it, and whether it is part of a public API.
         self.opened: Stage | None = None
         self.is_api = False
         # Whether it gets only the cheap reading of `outline.py`.
-        self.outlined = False
+        self.outlined = body.home.is_outlined
         # What waits for its instructions to have run. None once they have.
         self.after_run: list[Callable[[], object]] | None = []
         self._made: dict[object, int] = {}
@@ -270,11 +276,7 @@ class Flow(Partition):
     def __init__(self, home: Home, codec: Codec, program: Program) -> None:
         super().__init__(home, codec)
         self.program, self.index = program, program.index
-        # The keys of the index that this partition has read.
-        self.reads: set[str] = set()
         self.frames: dict[Body, Frame] = {}
-        # Frames that wait for the budget's decision, in order.
-        self.unadmitted: list[Frame] = []
         # The first closure of each function, and the arm in which each closure was made.
         self.closures: dict[Code, Body] = {}
         self.defined_in: dict[Body, tuple[Frame, int]] = {}
@@ -283,8 +285,6 @@ class Flow(Partition):
         self.class_frames: dict[Class, list[Frame]] = {}
         self.marks: dict[tuple[object, str], Stage] = {}
         self.sites: dict[Token, Site] = {}
-        # The names and junctions to which the body that is being outlined has an edge already.
-        self.used: set[object] = set()
         # The line on which each function or class was taken as a value.
         self.taken_at: dict[AbstractValue, int] = {}
         # Calls that have found no callee yet, and decorations with what they have given so far.
@@ -341,6 +341,10 @@ class Flow(Partition):
     @abstractmethod
     def framework_attribute(self, receiver: AbstractValue, name: str, site: Site) -> Values:
         """An attribute that a framework provides, or None."""
+
+    @abstractmethod
+    def reach(self, meanings: Iterable[Any], place: Place, line: int, doubt: str) -> None:
+        """A place may call what a name of an outlined module means."""
 
     @abstractmethod
     def on_build(self, cls: Class) -> None:

@@ -47,7 +47,9 @@ def _resolve(flow: Flow, annotation: Annotation) -> tuple[AbstractValue, ...]:
         )
     for meaning in _meanings(flow, annotation, flow.module):
         if isinstance(meaning, Class):
-            found.append(UNKNOWN if _is_structural(meaning) else subtypes(meaning))
+            found.append(
+                UNKNOWN if meaning.home.is_outlined or _is_structural(meaning) else subtypes(meaning)
+            )
         else:
             found.append(_outside(flow, meaning, annotation) if isinstance(meaning, str) else UNKNOWN)
     return tuple(dict.fromkeys(found)) or (UNKNOWN,)

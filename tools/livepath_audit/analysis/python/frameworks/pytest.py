@@ -14,8 +14,8 @@ from livepath_audit.analysis.python.frameworks.interface import Framework
 from livepath_audit.analysis.python.ir import Code
 from livepath_audit.analysis.python.library import Library, words
 from livepath_audit.analysis.python.modules import Module
-from livepath_audit.analysis.python.places import Junction
-from livepath_audit.analysis.python.summary import decorator_keywords
+from livepath_audit.analysis.python.places import Body, Junction
+from livepath_audit.analysis.python.summary import decorator_keywords, header_of
 from livepath_audit.project.roles import Role
 
 _RUN_BY_NAME = (
@@ -65,10 +65,11 @@ def _run_tests(flow: Flow, body: Frame) -> None:
 
 
 def _run(flow: Flow, code: Code) -> Frame | None:
-    if code not in flow.closures:
+    body = Body(flow.module, header_of(code)) if flow.module.is_outlined else flow.closures.get(code)
+    if body is None:
         return None
-    frame = functions.frame_of(flow, flow.closures[code])
-    if flow.first_time(_run, code, None):
+    frame = functions.frame_of(flow, body)
+    if flow.first_time(_run, body, None):
         frame.opened = flow.stage
         flow.later(_call_as_runner, frame)
     return frame

@@ -79,9 +79,7 @@ def _imports_own(package: Module) -> bool:
 
 
 def _methods(index: Index, cls: Class, name: str) -> list[Body]:
-    return (
-        [each for each in index.class_member(cls, name) if isinstance(each, Body)] if is_public(name) else []
-    )
+    return index.methods(cls, name) if is_public(name) else []
 
 
 def functions_of(index: Index, meanings: Iterable[Meaning]) -> Iterator[Body]:

@@ -39,8 +39,7 @@ def discover(index: Index, project: Project, skipped: list[tuple[str, str]]) -> 
             folder = folder.children.get(part, folder)
         beside = Module(f"{folder.stem}/_".lstrip("/"), folder, Role.PRODUCTION)
         beside.inside_package = folder.is_package or folder.inside_package
-        module, rest = modules.find(beside, 0, entry.module)
-        if module and module.has_file and not rest:
+        if module := modules.find_file(beside, 0, entry.module):
             found.append(Start(module, entry.attribute, "script" if entry.is_script else "entry-point"))
     declared = any(start.kind == "script" for start in found)
     for path, module in modules.by_path.items():

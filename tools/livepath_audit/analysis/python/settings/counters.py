@@ -35,8 +35,8 @@ def _note_increment(flow: SettingsFlow, frame: Frame, read: ir.Source) -> None:
     op = frame.code.ops[read.register]
     if type(op) is ir.Global:
         is_api = (frame.module, "api") in flow.marks and op.name[0] != "_"
-        holders: list[Holder | None] = [None if is_api else frame.module]
-    elif type(op) is ir.Attribute:
+        holders: list[Holder | None] = [None if is_api or flow.program.is_large else frame.module]
+    elif type(op) is ir.Attribute and op.name not in flow.index.outlined_uses:
         holders = gather(lambda value: _holder(flow, value, op.name), values_of(frame.held[op.receiver]))
     else:
         return

@@ -24,7 +24,7 @@ from livepath_audit.project.roles import Role
 
 def export(flow: SettingsFlow) -> None:
     for frame in flow.frames.values():
-        if frame.stage is Stage.UNREACHED or frame.outlined:
+        if frame.stage is Stage.UNREACHED:
             continue
         is_shipped = frame.module.role is Role.PRODUCTION and frame.stage is Stage.PRODUCTION
         for number, arm in enumerate(frame.code.arms):
@@ -52,7 +52,7 @@ def _test_selection(flow: SettingsFlow, selection: Selection) -> None:
         )
 
 
-def term(flow: SettingsFlow, frame: Frame, register: int, context: Context | None) -> Term:
+def term(flow: SettingsFlow, frame: Frame, register: int, context: Context | None = None) -> Term:
     known = context.known if context else flow.terms.setdefault(frame, {})
     # A cycle leads through a default or an inlined call.
     return known.get(register) or memoised(
@@ -84,8 +84,8 @@ def _term(flow: SettingsFlow, frame: Frame, register: int, context: Context | No
         case ir.Global():
             return variables.global_name(flow, frame.module, op.name)
         case ir.ImportFrom():
-            source, rest = flow.index.modules.find(frame.module, op.level, op.module)
-            return variables.global_name(flow, source, op.name) if source and not rest else UNKNOWN
+            source = flow.index.modules.find_file(frame.module, op.level, op.module)
+            return variables.global_name(flow, source, op.name) if source else UNKNOWN
         case ir.Outer():
             return flow.term(frame.enclosing(op.depth), op.register)
         case ir.Build():

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from livepath_audit.analysis.facts import Stage
 from livepath_audit.analysis.python import ir
@@ -118,10 +118,12 @@ def publish_options(flow: SettingsFlow) -> None:
     shipped = [frame for frame in flow.frames.values() if frame.stage is Stage.PRODUCTION]
     publish_words(flow, "invoked keyword", flow.invoked_keywords)
     publish_words(flow, "passed flag", (flag for frame in shipped for flag in _passed_flags(frame)))
-    may_set_environment = "environ" in flow.unit.used_attributes
-    with_keys = (frame for frame in shipped if may_set_environment or not frame.outlined)
-    publish_words(flow, "key", (key for frame in with_keys for key in _literal_keys(frame)))
+    publish_keys(flow, shipped)
     publish_words(flow, "word", (word for frame in shipped for word in _words(frame)))
+
+
+def publish_keys(flow: SettingsFlow, frames: Iterable[Frame]) -> None:
+    publish_words(flow, "key", (key for frame in frames for key in _literal_keys(frame)))
 
 
 def _passed_flags(frame: Frame) -> Iterator[str]:
@@ -170,7 +172,11 @@ def _parsed(flow: SettingsFlow, home: Home, name: str) -> Term | None:
     calls, vague, unnamed = gather(
         lambda each: published(flow, home_of(each), ("parser", each)), (name, "*", "")
     )
-    if vague or marked(flow, PROGRAM, "parsed arguments are open") is Stage.PRODUCTION:
+    if (
+        vague
+        or name in flow.index.outlined_writes
+        or marked(flow, PROGRAM, "parsed arguments are open") is Stage.PRODUCTION
+    ):
         return UNKNOWN
     if not calls:
         return UNKNOWN if unnamed else None

@@ -212,11 +212,7 @@ def returns_plainly(frame: Frame) -> bool:
         name in frame.flow.index.known.transparent or name in stdlib.DESCRIPTORS for name in code.decorators
     )
     is_wrapped = frame.body.header.is_generic or (frame.body, "command") in frame.flow.marks
-    return (
-        is_known
-        and code.yields is None
-        and not (frame.outlined or code.is_async or code.is_stub or is_wrapped)
-    )
+    return is_known and code.yields is None and not (code.is_async or code.is_stub or is_wrapped)
 
 
 @query(UNKNOWN)

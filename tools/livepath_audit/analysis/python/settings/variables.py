@@ -82,9 +82,9 @@ def _of_subtypes(flow: SettingsFlow, cls: Class, name: str, of_type: bool) -> Te
         for each, stage in instances.items()
         if type(each) is Instance and stage < Stage.UNREACHED
     }
-    if list(built) == [cls]:
+    if list(built) == [cls] and not cls.has_outlined_subclasses:
         return read(flow, cls, name)
-    if not built or len(built) > _MOST_CLASSES:
+    if not built or cls.has_outlined_subclasses or len(built) > _MOST_CLASSES:
         return UNKNOWN
 
     def fill(slot: Slot) -> None:
@@ -96,7 +96,7 @@ def _of_subtypes(flow: SettingsFlow, cls: Class, name: str, of_type: bool) -> Te
 
 @query(UNKNOWN)
 def global_name(flow: SettingsFlow, module: Module, name: str) -> Term:
-    if not module.has_file:
+    if not module.has_file or module.is_outlined or name in flow.index.outlined_writes:
         return UNKNOWN
     frame, sources = flow.frames[body_of(module)], flow.unit.bindings.get(name)
     if source := flow.index.star_source(module, name):
@@ -151,7 +151,7 @@ def _is_plain(cls: Class) -> bool:
 
 
 def _of_class(flow: SettingsFlow, cls: Class, name: str) -> Term:
-    if (definer := cls.definer(name)) is None:
+    if (definer := cls.definer(name)) is None or name in flow.index.outlined_writes:
         return UNKNOWN
     if cls.is_enum:
         return _enum_member(flow, definer, name)
@@ -206,7 +206,7 @@ def enum_by_value(flow: SettingsFlow, cls: Class, value: Term) -> Term:
 
 
 def _of_instance(flow: SettingsFlow, cls: Class, name: str) -> Term:
-    declarer = cls.declarer(name)
+    declarer = None if name in flow.index.outlined_writes else cls.declarer(name)
     return _field(flow, declarer, cls, name) if declarer and not cls.is_enum and _is_plain(cls) else UNKNOWN
 
 
@@ -261,7 +261,11 @@ def _method(flow: SettingsFlow, cls: Class, name: str) -> Term | None:
 
 def _only_users_set(flow: SettingsFlow, cls: Class, name: str) -> bool:
     """Whether a computed name for this config field can only come from outside the program."""
-    if not _CONFIGURATION.search(cls.short_name) or f"common {name}" in flow.index.common_members:
+    if (
+        flow.program.is_large
+        or not _CONFIGURATION.search(cls.short_name)
+        or f"common {name}" in flow.index.common_members
+    ):
         return False
     return not is_spelt(flow, "word", name) and options.parsed(flow, name) is None
 
