@@ -15,6 +15,7 @@ import tempfile
 import tomllib
 import zlib
 from collections import Counter, defaultdict
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -51,11 +52,11 @@ def _trace(environment: Path, commands: list[str]) -> set[tuple[str, int, str]]:
     """What runs, as (path under site-packages, first line, name). A linter's findings are no failure."""
     if not commands:
         return set()
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryDirectory() as traces:
         for name, text in PLAN["inputs"].items():
             Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
             Path(folder, name).write_text(text)
-        output = environment / "accuracy/trace.json"
+        output = Path(traces, "trace.json")
         variables = {"PATH": f"{environment}/bin:{os.defpath}", "HOME": folder, "LANG": "C.UTF-8"}
         variables["VIRTUALENV_NO_PERIODIC_UPDATE"] = "1"  # tox would look for newer wheels online.
         command = (*AUDIT, "trace", "-o", str(output), "--", "sh", "-c", "; ".join([*commands, "true"]))
@@ -82,7 +83,9 @@ def _definitions(tree: Path) -> dict[tuple[str, int, str], Position]:
     return found
 
 
-def _symbols(tree: Path) -> dict[Position, dict[str, Any]]:
+def _symbols(tree: Path, settings: str) -> dict[Position, dict[str, Any]]:
+    (tree / ".agents").mkdir(exist_ok=True)
+    (tree / ".agents/audit.toml").write_text(settings)
     done = subprocess.run(
         (*AUDIT, "reachability", str(tree), "--format", "json", "--no-cache"), capture_output=True, text=True
     )
@@ -141,9 +144,9 @@ def _prepare(environment: Path, program: dict[str, Any], seed: int) -> Path:
     return folder
 
 
-def measure(folder: Path) -> Score:
+def measure(folder: Path, settings: str) -> Score:
     score, known = Score(), json.loads((folder / "known.json").read_text())
-    symbols = _symbols(folder / "plain")
+    symbols = _symbols(folder / "plain", settings)
     score.counts.update(functions=len(symbols), ran=len(known["ran"]), planted=len(known["planted"]))
     score.counts.update(vulture_wrong=known["vulture_wrong"], vulture_found=known["vulture_found"])
     score.counts["dead"] = sum(each["verdict"] in DEAD for each in symbols.values())
@@ -157,7 +160,7 @@ def measure(folder: Path) -> Score:
             score.counts["wrong_opt_in"] += 1
             score.mistakes.append(f"ran by default, but needs {symbol['requires']}: {symbol['name']}")
 
-    symbols = _symbols(folder / "planted")
+    symbols = _symbols(folder / "planted", settings)
     for path, line, kind in known["planted"]:
         symbol = symbols[path, line]
         found = symbol["verdict"] in DEAD
@@ -187,7 +190,11 @@ def _row(name: str, counts: Counter[str]) -> str:
 @click.argument("names", nargs=-1, type=click.Choice(list(PLAN["programs"])))
 @click.option("--install", is_flag=True, help="First install the programs and vulture in ENVIRONMENT.")
 @click.option("--seed", default=1, help="Chooses where the dead code goes.")
-def main(environment: Path, names: tuple[str, ...], install: bool, seed: int) -> None:
+@click.option("--jobs", default=1, help="How many programs are measured at once.")
+@click.option("--settings", default="", help="The audit's settings as TOML, such as 'max-flow-lines = 1'.")
+def main(
+    environment: Path, names: tuple[str, ...], install: bool, seed: int, jobs: int, settings: str
+) -> None:
     """Print a Markdown table, and each mistake on standard error. The trees stay in ENVIRONMENT/accuracy."""
     programs = {name: PLAN["programs"][name] for name in names or PLAN["programs"]}
     if install:
@@ -197,8 +204,9 @@ def main(environment: Path, names: tuple[str, ...], install: bool, seed: int) ->
     )
     click.echo("|---" + "|--:" * 8 + "|")
     total: Counter[str] = Counter()
-    for program in programs.values():
-        score = measure(_prepare(environment, program, seed))
+    pool = ThreadPoolExecutor(jobs)
+    scores = pool.map(lambda each: measure(_prepare(environment, each, seed), settings), programs.values())
+    for program, score in zip(programs.values(), scores, strict=True):
         total.update(score.counts)
         click.echo(_row(program["requirement"].replace("==", " "), score.counts))
         for mistake in score.mistakes:

@@ -4,6 +4,7 @@ python -m benchmarks.audit_python.speed TREE VULTURE --edit FILE [--edit FILE]  
 """
 
 import ast
+import compileall
 import os
 import shutil
 import subprocess
@@ -14,6 +15,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import click
+
+import livepath_audit
 
 AUDIT = (sys.executable, "-m", "livepath_audit")
 ADDED = "added_by_the_benchmark"
@@ -77,6 +80,8 @@ def main(source: Path, vulture: Path, edited: tuple[str, ...]) -> None:
     for path in edited:
         if not (source / path).is_file():
             raise click.BadParameter(f"{source} has no {path}", param_hint="--edit")
+    # An installed package has its bytecode. A checkout without it would compile itself in every run.
+    compileall.compile_dir(Path(livepath_audit.__file__).parent, quiet=1)
     click.echo("| Run | Seconds | CPU seconds | CPU ratio | Peak MiB |\n|---|--:|--:|--:|--:|")
     with tempfile.TemporaryDirectory() as folder:
         tree, cache = _copy(source, Path(folder)), Path(folder, "cache")
