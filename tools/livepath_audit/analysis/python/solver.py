@@ -68,7 +68,7 @@ class Solver(SettingsFlow):
             return
         first = Phase.PRODUCTION if home.role is Role.PRODUCTION else Phase.TESTS
         # An outlined module starts a round late, when the roots reach it, so that it is loaded only once.
-        self._at(first, self._outline if home.is_outlined else self._start, delay=home.is_outlined)
+        self._at(first, self._start, delay=home.is_outlined)
         if first is Phase.TESTS:
             self._at(first, partial(add_test_roots, self), delay=home.is_outlined)
         if not home.is_outlined:
@@ -85,7 +85,7 @@ class Solver(SettingsFlow):
         if self.program.is_large:
             globals_.module_frame(self)
             for cls in (self.index.class_at(self.module, key) for key in self.definitions):
-                if cls.has_outlined_subclasses:
+                if cls.has_outlined_subclasses and not self.module.is_outlined:
                     escapes.construct_outside(self, cls, "outside")
 
     def _outline(self) -> None:
@@ -152,6 +152,8 @@ class Solver(SettingsFlow):
         counters.find_readers(self)
 
     def run(self, frame: Frame) -> None:
+        if frame.outlined:
+            return self._outline()
         is_module = frame.code.kind == "module"
         if is_module and frame.module.parent:
             globals_.load(self, frame.module.parent, frame.site_at(1))

@@ -47,7 +47,9 @@ def frame_of(flow: Flow, body: Body) -> Frame:
     else:
         outer = frame_of(flow, body.outer or Body(body.home, header_of(parent))) if parent else None
     frame = Frame(flow, body, code, outer)
-    if frame.outlined:  # The scan of its module has done all that running it would.
+    if frame.outlined:  # One scan of its module stands for running all its bodies.
+        if flow.first_time("is scanned"):
+            flow.later(flow.run, frame)
         flow.escape(lost := PointsToSet())
         frame.params, frame.result, frame.after_run = [lost] * len(code.params), UNKNOWN, None
         return frame

@@ -21,6 +21,7 @@ from livepath_audit.analysis.python.flow.values import (
 from livepath_audit.analysis.python.modules import Module
 from livepath_audit.analysis.python.places import Body, body_of
 from livepath_audit.analysis.python.summary import header_of
+from livepath_audit.project.roles import Role
 
 
 def load(flow: Flow, module: Module, site: Site | None = None) -> ModuleObject:
@@ -31,7 +32,8 @@ def load(flow: Flow, module: Module, site: Site | None = None) -> ModuleObject:
     if nearest is not None:
         if site is not None and nearest is not site.frame.module:
             flow.add_edge(site.place, body_of(nearest), site.line, site.doubt)
-        if not flow.program.is_large:  # There, every module is run from the start.
+        # In a large tree, all production modules are run from the start.
+        if not (flow.program.is_large and nearest.role is Role.PRODUCTION):
             _run_body(flow, nearest)
     return ModuleObject(module)
 

@@ -248,8 +248,8 @@ class Outline:
         index, frame = self._index, self._frame
         if type(receiver) is ModuleObject:
             module = receiver.module
-            if (child := index.modules.child(module, name)) and child.has_file:
-                self._flow.add_edge(frame.body, body_of(child), frame.line)
+            if child := index.modules.child(module, name):
+                globals_.load(self._flow, child, frame.site_at(frame.line))
             if not (found := index.origins(module, name)):
                 return self._in_flow(receiver, name)
             return self._value(found)

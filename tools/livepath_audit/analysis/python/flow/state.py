@@ -369,9 +369,9 @@ class Flow(Partition):
 
     @cached_property
     def codes(self) -> dict[str, tuple[Code, Code | None]]:
-        """Each body by its key, with the body around it."""
+        """Each body by its key, with the body around it. Outer ones come first."""
         unit = self.unit
-        nested = (*unit.functions, *((script, unit.body) for script in unit.scripts))
+        nested = (*((script, unit.body) for script in unit.scripts), *unit.functions)
         return {"": (unit.body, None), **{key_of(code): (code, parent) for code, parent in nested}}
 
     @cached_property
