@@ -288,3 +288,15 @@ def test_a_refusal_may_go_through_a_helper_or_return_a_status(repo):
         ("refusal", 5),
         ("refusal", 9),
     ]
+
+
+def test_why_finds_the_abstract_method_at_which_a_chain_starts(repo):
+    source = """
+        pub trait Buf { fn advance(&self); }
+        struct Cursor;
+        impl Buf for Cursor { fn advance(&self) { step(); } }
+        fn step() {}
+        pub fn open() -> impl Buf { Cursor }
+    """
+    repo.write({"Cargo.toml": '[package]\nname = "bytes"\nversion = "1.0.0"\n', "src/lib.rs": source})
+    assert repo.json("why", "bytes::Buf::advance")["verdict"] == "production"

@@ -65,7 +65,11 @@ def code_nodes(facts: Facts) -> list[Node]:
     """The functions, lambdas and module bodies that reports name. Some tests are only the ends of edges."""
     ends = (node for edge in facts.edges for node in (owner(edge.source), edge.target))
     nodes = dict.fromkeys([*facts.nodes, *(root.node for root in facts.roots), *ends])
-    return [node for node in nodes if node.kind not in ("type", "junction") and not node.copy_of]
+    found = [node for node in nodes if node.kind not in ("type", "junction") and not node.copy_of]
+    # A chain can also start at a public method that is declared without a body.
+    names = {node.name for node in found}
+    starts = (root.node for root in facts.roots if root.node.kind == "junction")
+    return found + [node for node in dict.fromkeys(starts) if node.name not in names]
 
 
 def find_nodes(nodes: Iterable[Node], name: str) -> list[Node]:
