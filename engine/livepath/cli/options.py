@@ -67,7 +67,7 @@ class _Unread(JsonObject):
 def _ignored(name: str) -> Callable[[Handler], Handler]:
     def warn(ctx: click.Context, param: click.Parameter, value: object) -> None:
         try:
-            if value is not None:
+            if value not in (None, ()):
                 ignore(name, value)
         except SettingsError as error:
             raise click.UsageError(str(error)) from error
@@ -78,7 +78,15 @@ def _ignored(name: str) -> Callable[[Handler], Handler]:
         *_SHORT_FLAGS.get(name, ()),
     ]
     kind = None if IGNORED[name].is_switch else _Unread()
-    return click.option(*spellings, type=kind, default=None, hidden=True, expose_value=False, callback=warn)
+    return click.option(
+        *spellings,
+        type=kind,
+        multiple=IGNORED[name].is_list,
+        default=None,
+        hidden=True,
+        expose_value=False,
+        callback=warn,
+    )
 
 
 def _choice(names: Iterable[str]) -> click.Choice[str]:

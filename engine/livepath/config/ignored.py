@@ -15,16 +15,18 @@ _log = logging.getLogger(__name__)
 class Ignored:
     reason: str
     is_switch: bool = False
+    is_list: bool = False
     harmless: tuple[str, ...] = ()  # if there are any, every other value would change the answers
 
 
 def _group(reason: str, values: str = "", switches: str = "") -> dict[str, Ignored]:
     return dict.fromkeys(values.split(), Ignored(reason)) | dict.fromkeys(
-        switches.split(), Ignored(reason, True)
+        switches.split(), Ignored(reason, is_switch=True)
     )
 
 
 _FILES = "the model's own config, tokenizer and weights are always read"
+_GRAPH_SIZES = Ignored("it tunes vLLM's own CUDA graphs", is_list=True)
 _GENERATES = Ignored("the model generates text", harmless=("auto", "generate"))
 _ONE_STAGE = Ignored("a model is shared only with --tensor-parallel-size", harmless=("1",))
 _STATES = Ignored("recurrent states are always float32", harmless=("auto", "float32"))
@@ -33,14 +35,15 @@ IGNORED: Mapping[str, Ignored] = {
     **_group(
         "it tunes vLLM's own kernels",
         "attention_backend moe_backend all2all_backend compilation_config optimization_level model_impl "
-        "max_seq_len_to_capture max_cudagraph_capture_size mamba_cache_mode mamba_backend",
+        "max_seq_len_to_capture max_cudagraph_capture_size mamba_cache_mode mamba_backend "
+        "attention_config kernel_config gdn_prefill_backend performance_mode",
         "disable_custom_all_reduce disable_cascade_attn enable_flashinfer_autotune enable_expert_parallel "
         "enable_eplb disable_hybrid_kv_cache_manager",
     ),
     **_group(
         "it tunes vLLM's own processes",
         "api_server_count num_scheduler_steps stream_interval max_parallel_loading_workers "
-        "safetensors_load_strategy model_loader_extra_config",
+        "safetensors_load_strategy model_loader_extra_config prefix_caching_hash_algo max_log_len",
         "disable_frontend_multiprocessing use_v2_block_manager enable_sleep_mode use_tqdm_on_load",
     ),
     **_group(
@@ -53,8 +56,15 @@ IGNORED: Mapping[str, Ignored] = {
     **_group("llguidance enforces every grammar", "guided_decoding_backend"),
     **_group("a template is always given content as text", "chat_template_content_format"),
     **_group("requests run by priority, and then in turn", "scheduling_policy"),
+    **_group(
+        "prefills always share a step",
+        "long_prefill_token_threshold max_num_partial_prefills max_long_partial_prefills",
+    ),
     **_group("a repository's code is never run", "code_revision"),
     **_group("models are kept in the Hub's cache, which HF_HUB_CACHE moves", "download_dir"),
+    "cuda_graph_sizes": _GRAPH_SIZES,
+    "cudagraph_capture_sizes": _GRAPH_SIZES,
+    "ignore_patterns": Ignored("only the files that the model needs are downloaded", is_list=True),
     "tokenizer_mode": Ignored(_FILES, harmless=("auto", "hf", "slow", "mistral")),
     "config_format": Ignored(_FILES, harmless=("auto", "hf", "mistral")),
     "load_format": Ignored(

@@ -118,7 +118,7 @@ def _layered(config: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[st
 def _sampling(config: Mapping[str, Any]) -> dict[str, Any]:
     """The checked arguments of SamplingParams that a config stands for."""
     for key, off in _UNSUPPORTED.items():
-        if config.get(key) not in (None, off):
+        if config.get(key) not in (None, off) and not _is_idle(key, config):
             raise RequestError(
                 f"{key} is not supported, and is {config[key]!r:.40}. "
                 f"To do without it, give --override-generation-config '{json.dumps({key: None})}'.",
@@ -137,3 +137,10 @@ def _sampling(config: Mapping[str, Any]) -> dict[str, Any]:
         sampling["logit_bias"] = dict.fromkeys(suppressed, _BANNED)
     SamplingParams(**sampling, max_tokens=config.get("max_new_tokens"))
     return sampling
+
+
+def _is_idle(key: str, config: Mapping[str, Any]) -> bool:
+    """Whether an option that is set would change nothing in transformers either."""
+    if key == "min_length":  # it counts the prompt, which has at least one token
+        return bool(config[key] == 1)
+    return key == "penalty_alpha" and config.get("do_sample") is True  # contrastive search is greedy

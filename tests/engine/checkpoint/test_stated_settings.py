@@ -67,6 +67,15 @@ def test_an_unsupported_way_to_decode_is_refused_until_it_is_overridden(tiny, tm
     LLM(folder, override_generation_config=json.loads(str(refusal.value).split("'")[-2]))
 
 
+def test_an_unsupported_option_that_changes_nothing_is_taken(tiny, tmp_path):
+    idle = {"min_length": 1, "penalty_alpha": 0.6, "do_sample": True}
+    folder = edited_copy(tiny, tmp_path, GENERATION, **idle)
+    assert LLM(folder).generate("a")[0].outputs[0].token_ids
+    for change, key in (({"min_length": 2}, "min_length"), ({"do_sample": False}, "penalty_alpha")):
+        with pytest.raises((ModelError, SettingsError), match=f"{key} is not supported"):
+            LLM(folder, override_generation_config=change)
+
+
 @pytest.mark.parametrize(
     ("setting", "overrides", "message"),
     [

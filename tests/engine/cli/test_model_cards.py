@@ -16,11 +16,18 @@ from tests.engine.probes import scored
         "--limit_mm_per_prompt image=10 --allowed-local-media-path / --mm-encoder-tp-mode data",
         "--language-model-only --enable-expert-parallel --no-enable-flashinfer-autotune -pp 1 -O3",
         '--media-io-kwargs {"video":{"num_frames":-1}} -cc.cudagraph_mode=PIECEWISE --task generate',
+        "--attention-config.backend FLASHINFER --performance-mode throughput --max-log-len 100",
+        "--ignore-patterns original/** --long-prefill-token-threshold 512 --cuda-graph-sizes 1 2 4",
     ],
 )
 def test_flags_that_change_nothing_are_taken_with_a_warning(flags, caplog):
     assert parsed(f"{flags} M")["model"] == "M"
     assert "has no effect" in caplog.text
+
+
+def test_no_flag_is_warned_of_unless_it_is_given(caplog):
+    parsed("M")
+    assert "has no effect" not in caplog.text
 
 
 def test_a_flag_may_be_cut_short():
