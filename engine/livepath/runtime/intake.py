@@ -62,10 +62,8 @@ class Intake:
         """Sampling parameters, with the model's own defaults for any that are missing."""
         defaults = self._text.sampling_defaults
         if "logit_bias" in defaults and given.get("logit_bias") is not None:
-            given["logit_bias"] = {
-                **defaults["logit_bias"],
-                **given["logit_bias"],
-            }  # it has the suppressed tokens
+            # The default bias holds the model's suppressed tokens.
+            given["logit_bias"] = {**defaults["logit_bias"], **given["logit_bias"]}
         return SamplingParams(**defaults | given)
 
     def text_prompt(self, text: str, add_special_tokens: bool = True, only_counts: bool = False) -> Prompt:

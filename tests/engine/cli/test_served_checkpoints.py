@@ -55,3 +55,11 @@ def test_requests_fail_once_the_file_of_streamed_experts_is_overwritten(moe, tmp
             failed = complete(url, prompt=random_prompt(30, seed), stream=stream)
             assert "the file has changed since the model was loaded" in failed.text
             assert stream or failed.status_code == 500
+
+
+def test_a_request_s_bias_leaves_the_model_s_suppressed_tokens_suppressed(tiny, tmp_path):
+    suppressed = [token for token in range(END) if token != 7]
+    folder = edited_copy(tiny, tmp_path, "generation_config.json", suppress_tokens=suppressed)
+    with serving("serve", folder, "--threads=1") as url:
+        expected = httpx.post(f"{url}/detokenize", json={"tokens": [7, 7]}).json()["prompt"]
+        assert complete(url, logit_bias={END: -100}).json()["choices"][0]["text"] == expected

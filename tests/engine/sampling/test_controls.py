@@ -188,8 +188,3 @@ def test_penalties_look_back_as_far_as_repeat_last_n(llm, penalty):
     assert all(token not in short[max(0, at - 3) : at] for at, token in enumerate(short))
     assert len(set(short)) < len(set(tokens(-1)))
     assert tokens(1000) == tokens(-1)
-
-
-def test_a_request_s_bias_leaves_the_model_s_suppressed_tokens_suppressed(tiny):
-    intake = LLM(tiny, override_generation_config={"suppress_tokens": [7]})._intake
-    assert intake.params(logit_bias={8: 1}).logit_bias == {7: -100, 8: 1}
