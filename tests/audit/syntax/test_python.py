@@ -79,6 +79,25 @@ def test_only_a_change_of_code_changes_a_hash():
 
 
 @pytest.mark.parametrize(
+    ("before", "after", "is_same"),
+    [
+        ('def f():\n    """Old."""\n    return (1)', 'def f(): "New."; return 1', True),
+        ("def f(): return 1", "def f(): return True", False),
+        ("def f(): return 1", "def f(): return '1'", False),
+        ("def f(): g([a], [b, c])", "def f(): g([a, b], [c])", False),
+        ("def f():\n    if a:\n        b()\n    c()", "def f():\n    if a:\n        b()\n        c()", False),
+        ("def f[T: int](x: T): pass", "def f[T: str](x: T): pass", False),
+        (f"def f(): return 0x{'f' * 5000}", f"def f(): return 0x{'e' * 5000}", False),
+    ],
+    ids=range(7),
+)
+def test_a_hash_tells_code_from_layout(before, after, is_same):
+    old, new = read(before), read(after)
+    assert (old.body_hash() == new.body_hash()) == is_same
+    assert (old.body_hash(old.definitions[0]) == new.body_hash(new.definitions[0])) == is_same
+
+
+@pytest.mark.parametrize(
     ("source", "line", "expected"),
     [
         ("if é := x:\n  raise E", 1, "if ((é := x) and False):\n  raise E"),

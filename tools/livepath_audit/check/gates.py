@@ -1,6 +1,6 @@
 """What mutation outcomes mean for a merge, and the declared gates as a part of `audit check`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -25,22 +25,13 @@ class UnmetGate:
     is_excused: bool
     message: str
 
-    def results(self) -> list[FinishedScenario]:
-        gate = self.gate
-        return [
-            FinishedScenario(
-                Result(
-                    gate.row,
-                    "not-run",
-                    describe(each.change),
-                    gate.path,
-                    each.line,
-                    self.message,
-                    each.command,
-                )
+    def results(self) -> Iterator[FinishedScenario]:
+        row, path = self.gate.row, self.gate.path
+        for each in self.gate.mutations:
+            result = Result(
+                row, "not-run", describe(each.change), path, each.line, self.message, each.command
             )
-            for each in gate.mutations
-        ]
+            yield FinishedScenario(result)
 
 
 def unmet_gates(
@@ -67,23 +58,13 @@ def _owes(row: OwedRow, gate: Gate) -> bool:
 
 
 def outcome_findings(results: Sequence[FinishedScenario], unmet: Sequence[UnmetGate]) -> list[Finding]:
-    uncaught = (each.result for each in results if each.result.outcome not in CAUGHT)
-    findings = [
-        Finding(
-            f"gate-{each.outcome}",
-            each.path,
-            each.line,
-            f"`{each.gate}`: {each.mutation}. {each.message}",
-            each.gate,
-            True,
-        )
-        for each in uncaught
+    found = [
+        (f"gate-{each.outcome}", each.path, each.line, each.gate, f"{each.mutation}. {each.message}")
+        for each in (finished.result for finished in results)
+        if each.outcome not in CAUGHT
     ]
-    return findings + [
-        Finding("gate-not-run", each.gate.path, 1, f"`{each.gate.row}`: {each.message}", each.gate.row, True)
-        for each in unmet
-        if not each.is_excused
-    ]
+    found += [("gate-not-run", u.gate.path, 1, u.gate.row, u.message) for u in unmet if not u.is_excused]
+    return [Finding(rule, path, line, f"`{row}`: {text}", row, True) for rule, path, line, row, text in found]
 
 
 def check_gates(context: Context) -> Outcome:

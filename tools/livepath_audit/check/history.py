@@ -13,12 +13,10 @@ from livepath_audit.analysis.why import find_nodes
 from livepath_audit.check.part import Context
 from livepath_audit.errors import CannotCheck, UsageError
 from livepath_audit.project.git import UNSHALLOW, Commit, Repository
+from livepath_audit.project.manifests import is_manifest
 from livepath_audit.project.tree import open_project
 from livepath_audit.syntax.names import ends_with, last_part, name_parts, split_file
 from livepath_audit.syntax.registry import language_of
-
-# Besides source, these decide the roots and the files that count.
-_MANIFEST = re.compile(r"(?:^|/)(?:[^/]+\.(?:toml|cfg|cmake)|CMakeLists\.txt|\.gitignore)$")
 
 
 @dataclass(slots=True, frozen=True)
@@ -137,7 +135,7 @@ class _HistoryWalker:
     def move_to(self, commit: str) -> bool:
         """Writes a commit's source into the folder. Returns whether it differs from what was there."""
         files = self._repository.files(commit).items()
-        blobs = {p: blob for p, blob in files if (language_of(p) or _MANIFEST.search(p))}
+        blobs = {p: blob for p, blob in files if language_of(p) or is_manifest(p)}
         changed = sorted(
             {path for path, _ in blobs.items() ^ self._blobs.items()}, key=lambda path: path in blobs
         )

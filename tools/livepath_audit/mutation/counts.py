@@ -50,17 +50,10 @@ def read_counts(output: str) -> Counts | None:
     """
     readers = (_pytest, _unittest, _python_doctest, _cargo, _doctest, _googletest, _catch2)
     found = [each] if (each := _ctest(output)) else [each for reader in readers if (each := reader(output))]
-    if not found:
-        return None
-    assertions = _numbers(
-        r"^(?:\[doctest\] )?assertions: +(\d+)|^All tests passed \((\d+) assertions?", output
-    )
-    return Counts(
-        sum(each.passed for each in found),
-        sum(each.failed for each in found),
-        sum(each.skipped for each in found),
-        sum(map(sum, assertions)) if assertions else None,
-    )
+    if total := _summed([[each.passed, each.failed, each.skipped] for each in found]):
+        rows = _numbers(r"^(?:\[doctest\] )?assertions: +(\d+)|^All tests passed \((\d+) assertions?", output)
+        total.assertions = sum(map(sum, rows)) if rows else None
+    return total
 
 
 def read_junit(files: Iterable[Path]) -> tuple[Counts | None, list[str]]:

@@ -87,6 +87,11 @@ class Scenario:
     # Tried if `command`, a selection of its tests, does not catch the mutant.
     whole_suite: str | None = None
 
+    def unrun_result(self) -> "Result":
+        return Result(
+            self.gate, "not-run", self.description, self.path, self.line, "", self.command, self.build
+        )
+
 
 @dataclass(slots=True)
 class Counts:

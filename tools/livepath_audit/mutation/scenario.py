@@ -17,7 +17,6 @@ from livepath_audit.mutation.model import (
     Machine,
     Mutant,
     Outcome,
-    Result,
     Scenario,
 )
 from livepath_audit.mutation.runner import CommandRunner, Observation
@@ -48,16 +47,7 @@ class _ScenarioRun:
         self._runner = runner
         self._scratch = scratch
         self._baseline = runner.baseline(scratch, scenario.build, scenario.command)
-        self._result = Result(
-            scenario.gate,
-            "not-run",
-            scenario.description,
-            scenario.path,
-            scenario.line,
-            "",
-            scenario.command,
-            scenario.build,
-        )
+        self._result = scenario.unrun_result()
         self._result.baseline, self._result.machine = self._baseline.run, machine
 
     def run(self) -> FinishedScenario:

@@ -1,5 +1,6 @@
 """Decides which files are records, and reads each of them once."""
 
+import ast
 import posixpath
 import re
 from collections.abc import Callable, Iterable, Iterator
@@ -11,6 +12,7 @@ from livepath_audit.project.tree import Project
 from livepath_audit.records.anchors import Anchor, anchors_in, symbol_in
 from livepath_audit.records.markdown import Section, Table, TableRow, Text, parse_markdown
 from livepath_audit.records.resolver import Resolver
+from livepath_audit.syntax import python
 from livepath_audit.syntax.registry import language_of
 
 _ARCHIVE = re.compile(
@@ -118,6 +120,12 @@ class Library:
         """Every word of every source file, in lower case. A name that is not among them does not exist."""
         texts = map(self.read, filter(language_of, self.project.files))
         return {word for text in texts for word in re.findall(r"\w+", text.lower())}
+
+    def python_tree(self, path: str) -> ast.Module:
+        """Raises SourceError if the file cannot be parsed."""
+        file = self.resolver.outline(path).file
+        assert isinstance(file, python.File)
+        return file.parsed.tree
 
     def name_in(self, code: str) -> str:
         """The dotted name in a piece of code, if it is one. `my-tool.main` is, where there is such a file."""

@@ -20,8 +20,8 @@ from livepath_audit.review.index import Index, read_source
 from livepath_audit.review.model import Detector, Hit, hit_at
 from livepath_audit.review.pairing import Pair, pair_up
 from livepath_audit.review.shapes import skeleton
-from livepath_audit.syntax.comments import find_comments, normalize
-from livepath_audit.syntax.model import TextFile
+from livepath_audit.syntax.comments import find_comments
+from livepath_audit.syntax.model import ParsedFile, TextFile
 from livepath_audit.syntax.registry import language_of, open_file
 from livepath_audit.syntax.tree import Function, Node, Source
 
@@ -52,8 +52,10 @@ class File:
     @cached_property
     def is_cosmetic(self) -> bool:
         """Whether this is a source file of which only the layout or the comments changed."""
-        old, new = self.old, self.new
-        return bool(old and new and normalize(old.text, self.path) == normalize(new.text, self.path))
+        old, new = self.before, self.after
+        if not (self.old and self.new and isinstance(old, ParsedFile) and isinstance(new, ParsedFile)):
+            return False
+        return old.body_hash() == new.body_hash()
 
     def newly_waived(self) -> Iterator[Function]:
         """The functions that gained a waiver comment."""

@@ -9,7 +9,7 @@ import hashlib
 import re
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, ClassVar, Literal, TypeAlias
@@ -238,6 +238,10 @@ class ParsedFile(TextFile, ABC):
                 lines.append([])
         return tuple(" ".join(tokens) for tokens in lines if tokens)
 
-    def body_hash(self, definition: Definition) -> str:
-        """Equal for definitions that differ only in position, layout and comments."""
-        return hashlib.sha256("\n".join(self.normalize(self.code(definition.span))).encode()).hexdigest()
+    def body_hash(self, definition: Definition | None = None) -> str:
+        """Equal for definitions, or for whole files, that differ only in position, layout and comments."""
+        return hashlib.sha256("\n".join(self.canonical(definition)).encode()).hexdigest()
+
+    def canonical(self, definition: Definition | None) -> Iterable[str]:
+        """What `body_hash` hashes."""
+        return self.normalize(self.code(definition.span) if definition else self.text)

@@ -17,6 +17,7 @@
 | try, with, match       |                   | body and handlers; items and body; cases      |
 | handler, case          |                   | type or pattern, body                         |
 | assert                 | its spelling      | what must hold, or the call that checks       |
+| import                 | Python's `from`   | the imported names                            |
 | block, return, raise   |                   | statements, or the value                      |
 
 Parentheses, casts, references and type annotations leave no node. Anything else is `other`.

@@ -21,17 +21,21 @@ def parser_of(grammar: str) -> Parser:
 
 
 class Tree:
-    """A syntax tree with its source. `first_line` is where the source starts in its file."""
+    """A syntax tree with its source. `first_line` is where the source starts in its file.
 
-    def __init__(self, grammar: str, text: str, first_line: int = 1) -> None:
+    `masked` is a text of the same length, for the parser to read in place of one that would mislead it.
+    """
+
+    def __init__(self, grammar: str, text: str, first_line: int = 1, masked: str = "") -> None:
         self._source, self._first_line = text.encode(errors="replace") + b"\n", first_line
+        parsed = masked.encode(errors="replace") + b"\n" if masked else self._source
         # Recovering from errors can read the source again and again. A budget keeps the time linear.
         reads_left = 2000 + len(self._source) // 4
 
         def read(offset: int, _: object) -> bytes:
             nonlocal reads_left
             reads_left -= 1
-            return self._source[offset : offset + 512] if reads_left > 0 else b""
+            return parsed[offset : offset + 512] if reads_left > 0 else b""
 
         self.root = parser_of(grammar).parse(read).root_node
         if reads_left <= 0:

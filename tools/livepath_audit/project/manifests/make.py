@@ -13,10 +13,17 @@ if TYPE_CHECKING:
     from tree_sitter import Node
 
 _FUNCTION = re.compile(r"\$\(([^()\s]*+)([^()]*+)\)")
+_ASSIGNED_VALUE = re.compile(r"^((?!\t)[^\n#=(]*+=)((?:\\\n|.)*+)", re.MULTILINE)
 _ASSIGNMENTS = ("variable_assignment", "define_directive")
 _PARTS = ("recipe_line", "prerequisites", "targets", "conditional", *_ASSIGNMENTS)
 # The name that stands for `$<` and `$^`.
 _PREREQUISITES = "make_prerequisites"
+
+
+def parse_makefile(text: str) -> Tree:
+    """The grammar takes `X = a (b)` for an archive, and may lose the rest, so it sees no such brackets."""
+    masked = _ASSIGNED_VALUE.sub(lambda found: found[1] + re.sub(r"[$()]", "_", found[2]), text)
+    return Tree("make", text, masked=masked)
 
 
 def recipes(tree: Tree) -> list[Script]:

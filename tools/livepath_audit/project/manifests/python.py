@@ -109,12 +109,15 @@ def _setup_cfg(document: dict[str, Any]) -> dict[str, Any]:
     return {group.replace("-", "_"): rows for group, rows in groups.items()}
 
 
+def assigned_values(tree: ast.Module) -> dict[str, ast.expr]:
+    """What each variable of a script is given, in any scope."""
+    assignments = (node for node in ast.walk(tree) if isinstance(node, ast.Assign))
+    return {each.targets[0].id: each.value for each in assignments if isinstance(each.targets[0], ast.Name)}
+
+
 def _setup_py(tree: ast.Module) -> dict[str, Any]:
     """The script is never run, so only literals and the variables that hold them are understood."""
-    names: dict[str, ast.expr] = {}
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Assign) and isinstance(node.targets[0], ast.Name):
-            names[node.targets[0].id] = node.value
+    names = assigned_values(tree)
 
     def literal(node: ast.expr | None, depth: int = 0) -> Any:
         if isinstance(node, ast.Name) and depth < 5:

@@ -3,8 +3,7 @@
 import posixpath
 import re
 
-from livepath_audit.project.manifests.grammars import Tree
-from livepath_audit.project.manifests.make import recipes
+from livepath_audit.project.manifests.make import parse_makefile, recipes
 from livepath_audit.project.manifests.shell import Options, Script
 
 _MAKEFILE = re.compile(r"(?:gnu)?makefile(?:\.(?!am$)\w+)?|.*\.mk")
@@ -26,7 +25,7 @@ def scripts_in(path: str, text: str, syntax_errors: list[int] | None = None) -> 
     """
     trees = []
     if is_makefile(path):
-        trees.append(Tree("make", text))
+        trees.append(parse_makefile(text))
         scripts = recipes(trees[0])
     elif (shebang := _SHEBANG.match(text)) or path.lower().endswith((".sh", ".bash")):
         scripts = [Script(text, options=Options().after(shebang[1].split() if shebang else []))]

@@ -6,11 +6,11 @@ Each is turned into a line of shell code, which is near enough to tell what it r
 import ast
 import re
 import shlex
-import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from livepath_audit.errors import SourceError
+from livepath_audit.project.manifests.python import assigned_values
 from livepath_audit.project.manifests.shell import Script
 from livepath_audit.project.tables import parse_ini, parse_toml
 
@@ -22,10 +22,11 @@ _TASK_KEYS = ("commands", "scripts", "tasks", "test-command")
 _PLACEHOLDER = re.compile(r"\{(?:(?:posargs|args|env:\w+):?([^{}]*)|\{? *(\w+) *\}?)\}")
 
 
-def tasks_in(path: str, text: str) -> list[Script]:
+def tasks_in(path: str, text: str, parse: Callable[[str], ast.Module]) -> list[Script]:
+    """`parse` gives the tree of a Python file from its path."""
     try:
         if path.endswith(".py"):
-            code = "\n".join(_python_tasks(text))
+            code = "\n".join(_python_tasks(parse(path)))
         elif path.endswith((".ini", ".toml")):
             code = "\n".join(_declared_tasks(parse_ini(text) if path.endswith(".ini") else parse_toml(text)))
             code = re.sub(r"(?m)^[\w!,{} -]+: ", "", code)  # A condition of tox, such as `py312:`.
@@ -33,8 +34,8 @@ def tasks_in(path: str, text: str) -> list[Script]:
             code = re.sub(r"[`^]\n", " ", text).replace("\\", "/")
         else:  # Jenkins hands a string to `sh`.
             code = re.sub(r"(?m)^[ \t]*(?:sh|bat)\b[^'\"\n]*['\"]+(.*?)['\")]{0,4}$", r"\1", text)
-    except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
-        raise SourceError(str(error)) from error
+    except RecursionError as error:
+        raise SourceError("nested too deeply") from error
     for _ in range(3):  # `{posargs:tests}` leaves its default, and `{toxinidir}` becomes a variable.
         code = _PLACEHOLDER.sub(lambda found: f"${found[2]}" if found[2] else found[1], code)
     lines = code.replace("$$", "$").replace("\\\n", " ").split("\n")
@@ -56,15 +57,9 @@ def _declared_tasks(value: Any, is_task: bool = False, in_list: bool = False) ->
         yield value
 
 
-def _python_tasks(text: str) -> Iterator[str]:
+def _python_tasks(tree: ast.Module) -> Iterator[str]:
     """The strings in each call of `run`, with those in the variables that it is given."""
-    with warnings.catch_warnings(action="ignore"):
-        nodes = list(ast.walk(ast.parse(text)))
-    assigned = {
-        node.targets[0].id: node.value
-        for node in nodes
-        if isinstance(node, ast.Assign) and isinstance(node.targets[0], ast.Name)
-    }
+    assigned = assigned_values(tree)
 
     def strings(node: ast.AST, follow: bool) -> list[str]:
         if isinstance(node, ast.Name):
@@ -73,7 +68,7 @@ def _python_tasks(text: str) -> Iterator[str]:
             return [node.value] if isinstance(node.value, str) else []
         return [each for child in ast.iter_child_nodes(node) for each in strings(child, follow)]
 
-    for call in (node for node in nodes if isinstance(node, ast.Call)):
+    for call in (node for node in ast.walk(tree) if isinstance(node, ast.Call)):
         if getattr(call.func, "attr", getattr(call.func, "id", "")) == "run":
             words = [word for argument in call.args for word in strings(argument, True)]
             # Invoke takes a whole command line, and nox takes its words.

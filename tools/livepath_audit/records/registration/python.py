@@ -1,5 +1,6 @@
 """Which tests pytest would collect and select, by default or under a command that the project runs."""
 
+import ast
 import posixpath
 import re
 from collections import defaultdict
@@ -18,7 +19,6 @@ from livepath_audit.records.library import Library
 from livepath_audit.records.registration.arguments import PytestArguments, may_hold
 from livepath_audit.records.registration.runners import Runners
 from livepath_audit.records.registration.suite import TestFile, is_fixture
-from livepath_audit.syntax.python import File
 from livepath_audit.syntax.python.testing import Test, TestModule, has_usual_name
 
 _DEFAULTS = {
@@ -206,7 +206,7 @@ class PythonSuite:
         importers = defaultdict(set)
         for path in (path for path in self.files if self._library.project.role(path) is Role.TEST):
             with suppress(SourceError):  # A fixture may be broken on purpose.
-                for name in self._parsed(path).imports:
+                for name in TestModule(self._library.python_tree(path)).imports:
                     importers[name].add(path)
         return importers
 
@@ -219,16 +219,11 @@ class PythonSuite:
         """A file that cannot be parsed is listed as skipped, and reads as an empty one."""
         if path not in self._modules:
             try:
-                self._modules[path] = self._parsed(path)
+                self._modules[path] = TestModule(self._library.python_tree(path))
             except SourceError as error:
                 self._library.skipped[path] = str(error)
-                self._modules[path] = TestModule(File(path, b"").parsed.tree)
+                self._modules[path] = TestModule(ast.Module([], []))
         return self._modules[path]
-
-    def _parsed(self, path: str) -> TestModule:
-        file = self._library.resolver.outline(path).file
-        assert isinstance(file, File)
-        return TestModule(file.parsed.tree)
 
     def settings(self, folder: str) -> Settings:
         """Those of the nearest folder that has any."""

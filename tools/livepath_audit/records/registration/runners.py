@@ -146,7 +146,8 @@ class Runners:
             if not (TASK_FILE.search(path) or _MAY_HOLD_SHELL.search(path)):
                 continue
             try:
-                scripts = (tasks_in if TASK_FILE.search(path) else scripts_in)(path, project.read_text(path))
+                text, parse = project.read_text(path), self._library.python_tree
+                scripts = tasks_in(path, text, parse) if TASK_FILE.search(path) else scripts_in(path, text)
                 if [script.block for script in scripts]:
                     yield path, scripts
             except SourceError as error:

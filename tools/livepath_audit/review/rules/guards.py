@@ -7,13 +7,14 @@ from dataclasses import replace
 from livepath_audit.analysis.model import Finding, Report
 from livepath_audit.analysis.program import Program
 from livepath_audit.analysis.since import cancel
+from livepath_audit.mutation.gates import GATES_FOLDER
+from livepath_audit.project.manifests import is_manifest
 from livepath_audit.project.roles import Role
 from livepath_audit.records.naming import report_at, report_of
 from livepath_audit.review.change import Change, File
 from livepath_audit.review.model import Hit, RuleResult, Span
 from livepath_audit.syntax.tree import Function
 
-_MANIFESTS = ("pyproject.toml", "setup.cfg", "setup.py", "Cargo.toml")
 _REPAIR = "Call it from production, remove it, or name it in an Owed row"
 
 
@@ -52,8 +53,10 @@ def _newly_dead(dead: list[Finding], owners: "_GuardOwners", change: Change) -> 
 
 
 def _may_rewire(change: Change, file: File) -> bool:
-    is_product = (file.old or file.new) and change.project.role(file.path) is not Role.TEST
-    return file.path.endswith(_MANIFESTS) or bool(is_product and not file.is_cosmetic)
+    is_read = bool(file.old or file.new) or (
+        is_manifest(file.path) and not file.path.startswith(GATES_FOLDER)
+    )
+    return is_read and not file.is_cosmetic and change.project.role(file.path) is not Role.TEST
 
 
 def _dead(report: Report) -> list[Finding]:

@@ -6,7 +6,7 @@ the same two modules, so whatever it prints can be cited and mutated.
 
 import ast
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 
@@ -15,10 +15,9 @@ from livepath_audit.syntax.python import review_tree
 from livepath_audit.syntax.python.definitions import Named, ScopeNode, is_in_body, name_scopes, variables
 from livepath_audit.syntax.python.edits import Editor
 from livepath_audit.syntax.python.guards import candidates
+from livepath_audit.syntax.python.nodes import flattened, has_docstring
 from livepath_audit.syntax.python.parsing import Parsed, declared_encoding, parse_quietly, parse_text
 from livepath_audit.syntax.tree import Function, Idioms
-
-_DOCUMENTED = (ast.Module, ast.ClassDef, ast.FunctionDef, ast.AsyncFunctionDef)
 
 
 class File(ParsedFile):
@@ -141,19 +140,20 @@ class File(ParsedFile):
         try:
             tree = _parse_fragment(code)
             for node in ast.walk(tree):
-                if isinstance(node, _DOCUMENTED) and ast.get_docstring(node, clean=False) is not None:
-                    del node.body[0]
+                if has_docstring(node):
+                    del vars(node)["body"][0]
             return tuple(filter(str.strip, ast.unparse(tree).split("\n")))
         except (SyntaxError, ValueError, RecursionError):
             return tuple(line.rstrip() for line in code.split("\n") if line.strip()[:1] not in ("", "#"))
 
-    def body_hash(self, definition: Definition) -> str:
-        # A decorated method parses only with the indentation of its first line.
-        span = definition.span
-        line_start = self.source.rfind(b"\n", 0, span.start) + 1
-        if self.source[line_start : span.start].isspace():
-            definition = replace(definition, span=replace(span, start=line_start))
-        return super().body_hash(definition)
+    def canonical(self, definition: Definition | None) -> Iterable[str]:
+        node = self._nodes.get(definition.id) if definition else self.parsed.tree
+        # The rewrite for an older parser drops some code, such as type parameters.
+        return super().canonical(definition) if node is None or self.parsed.rewrites else flattened(node)
+
+    @cached_property
+    def _nodes(self) -> dict[str, ScopeNode]:
+        return {named.id: node for node, named in self.scopes.items()}
 
 
 def _order(span: Span) -> tuple[int, int]:

@@ -1,7 +1,7 @@
 """Small questions about `ast` nodes."""
 
 import ast
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 # The fields in which a node holds statements, or the clauses that hold them.
@@ -13,6 +13,7 @@ _BLOCKS: dict[type, tuple[str, ...]] = {
     ast.Match: ("cases",),
 }
 COMPOUND = frozenset(_BLOCKS)
+_DOCUMENTED = (ast.Module, ast.ClassDef, ast.FunctionDef, ast.AsyncFunctionDef)
 
 
 def nested_statements(node: ast.AST) -> Sequence[Any]:
@@ -39,3 +40,24 @@ def last_name(node: ast.expr) -> str:
     """`c` of `a.b.c` or of `a.b.c(...)`."""
     node = node.func if type(node) is ast.Call else node
     return node.attr if type(node) is ast.Attribute else node.id if type(node) is ast.Name else ""
+
+
+def has_docstring(node: ast.AST) -> bool:
+    return isinstance(node, _DOCUMENTED) and ast.get_docstring(node, clean=False) is not None
+
+
+def flattened(root: ast.AST) -> Iterator[str]:
+    """A tree as a sequence of words, without its positions and its docstrings."""
+    pending: list[Any] = [root]
+    while pending:
+        if isinstance(item := pending.pop(), ast.AST):
+            yield type(item).__name__
+            skip = has_docstring(item)
+            pending += [
+                value[1:] if skip and name == "body" else value for name, value in ast.iter_fields(item)
+            ]
+        elif isinstance(item, list):
+            yield f"[{len(item)}"
+            pending += item
+        else:  # Python refuses to print a huge integer in decimal.
+            yield hex(item) if type(item) is int else ascii(item)

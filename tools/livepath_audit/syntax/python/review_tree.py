@@ -152,7 +152,8 @@ class _Reader:
             case ast.Break() | ast.Continue():
                 return Node("jump", type(node).__name__.lower(), line)
             case ast.Import(names) | ast.ImportFrom(_, names):
-                return Node("import", "", line, *(Node("name", each.name, line) for each in names))
+                module = getattr(node, "module", None) or ""
+                return Node("import", module, line, *(Node("name", each.name, line) for each in names))
             case ast.FunctionDef() | ast.AsyncFunctionDef():
                 inner = self._lambda(node.args, self._block(node.body, line))
                 return Node("assign", "=", line, Node("name", node.name, line), inner)

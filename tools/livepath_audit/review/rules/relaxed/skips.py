@@ -12,7 +12,6 @@ from livepath_audit.syntax.tree import LITERALS, MODULE, Function, Node
 _CONDITIONAL_MARKS = ("skipif", "skipIf", "skipUnless", "xfail")
 _MARKS = ("skip", "expectedFailure", *_CONDITIONAL_MARKS)
 _CALL = re.compile(r"(?:\w+\.)?(?:skipTest|SkipTest)|GTEST_SKIP|SKIP|pytest\.(?:skip|xfail|importorskip)")
-_FROM_PYTEST = re.compile(r"(?m)^from pytest import (\([^)]*|.*)")
 _ATTRIBUTE = re.compile(r"ignore\b|should_panic$|cfg_attr\(.*,\s*ignore\b|cfg\((?:any\(\)|false|FALSE)\)")
 _HIDING_TAG = re.compile(r"\[(?:\.|!hide|!mayfail|!shouldfail)|doctest::(?:skip|may_fail|should_fail)")
 
@@ -54,7 +53,8 @@ def _skips(function: Function) -> list[Node]:
 
 def _names_skip(node: Node, function: Function) -> bool:
     if node.kind == "name" and _CALL.fullmatch(f"pytest.{node.text}") and node.use.is_statement:
-        return any(node.text in re.split(r"\W+", names) for names in _FROM_PYTEST.findall(function.file.text))
+        imports = (*function.file.module.find("import"), *function.find("import"))
+        return any(each.text == "pytest" and node.text in each.names for each in imports)
     return bool(_CALL.fullmatch(node.dotted))
 
 
