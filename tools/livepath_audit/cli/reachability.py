@@ -51,9 +51,8 @@ def reachability(
             report.notes.append(
                 f"Only guards and findings that are new or changed since {base[:12]} are shown."
             )
-        return any(finding.fails for finding in report.findings), _formatted(
-            form, report, analysis, every_function
-        )
+        text = _formatted(form, report, analysis, every_function)
+        return any(finding.fails for finding in report.findings), text
 
     def audit(progress: Progress) -> tuple[bool, str]:
         program = request.program(progress)
