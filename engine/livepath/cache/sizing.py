@@ -61,7 +61,10 @@ def size_cache(
         else max(0, memory_left_of_share(share / ranks) - state_bytes)
     )
     if on_device is not None:
-        share, budget = settings.card_share, settings.kv_cache_memory_bytes or max(0, on_device - state_bytes)
+        share, budget = (
+            settings.gpu_memory_fraction,
+            settings.kv_cache_memory_bytes or max(0, on_device - state_bytes),
+        )
     blocks = min(budget // block_bytes, _MOST_BLOCKS)
     fits = blocks * BLOCK_TOKENS
     if fits >= context:

@@ -105,7 +105,8 @@ class EngineSettings(ParallelSettings):
     enable_chunked_prefill: bool = True
 
     def __post_init__(self) -> None:
-        check_choice("dtype", self.dtype_name, tuple(DTYPES))
+        object.__setattr__(self, "dtype", str(self.dtype).removeprefix("torch."))
+        check_choice("dtype", self.dtype, tuple(DTYPES))
         if self.quantization is not None:
             check_choice("quantization", str(self.quantization).lower(), QUANTIZATIONS)
         check_choice("kv_cache_dtype", str(self.kv_cache_dtype).lower(), KV_CACHE_DTYPES)
@@ -168,7 +169,7 @@ class EngineSettings(ParallelSettings):
                 raise speculation_error(f"{key} is {keys[key]!r}, but a --spec flag says {value!r}")
         return SpeculationSettings.parse(keys)
 
-    def schedules_ahead(self, by_default: bool) -> bool:
+    def uses_async_scheduling(self, by_default: bool) -> bool:
         """Proposers and other ranks need each token on the host before the next step."""
         wanted = by_default if self.async_scheduling is None else self.async_scheduling
         return wanted and self.speculation() is None and self.tensor_parallel_size == 1
@@ -191,7 +192,7 @@ class EngineSettings(ParallelSettings):
         _check_number("swap_space", self.swap_space, 0, 1e6)
         if self.block_size is not None:
             check_range("block_size", self.block_size, 1, 1 << 20)
-        if (cache := self.kv_cache_dtype.lower()) not in ("auto", "q8_0", DTYPES[self.dtype_name]):
+        if (cache := self.kv_cache_dtype.lower()) not in ("auto", "q8_0", DTYPES[self.dtype]):
             raise SettingsError(f"{spellings('kv_cache_dtype')} can be {cache} only if --dtype is too.")
         if self.cpu_offload_gb and self.device == "cuda":
             raise SettingsError(f"{spellings('cpu_offload_gb')} is not supported with --device cuda.")
@@ -209,7 +210,7 @@ class EngineSettings(ParallelSettings):
         return has_own_kernels or bool(self.cpu_offload_gb)
 
     @property
-    def card_share(self) -> float:
+    def gpu_memory_fraction(self) -> float:
         return self.gpu_memory_utilization or 0.9
 
     @property
@@ -222,14 +223,14 @@ class EngineSettings(ParallelSettings):
             )
         return None if size == -1 else size
 
-    def without_effect(self, block_tokens: int) -> Iterator[str]:
+    def no_effect_warnings(self, block_tokens: int) -> Iterator[str]:
         """A warning for each setting that was given, and harmlessly changes nothing."""
         for is_given, flag, reason in (
             (self.trust_remote_code, "--trust-remote-code", "a repository's code is never run"),
             (self.block_size not in (None, block_tokens), "--block-size", f"it is always {block_tokens}"),
             (self.cpu_offload_gb, "--cpu-offload-gb", "the weights are in the CPU's memory already"),
             (
-                self.async_scheduling and not self.schedules_ahead(True),
+                self.async_scheduling and not self.uses_async_scheduling(True),
                 "--async-scheduling",
                 "speculation and tensor parallelism need each token on the host",
             ),
@@ -243,11 +244,6 @@ class EngineSettings(ParallelSettings):
         ):
             if is_given:
                 yield f"{flag} has no effect: {reason}."
-
-    @property
-    def dtype_name(self) -> str:
-        """`dtype` as text: vLLM's users also pass a `torch.dtype`."""
-        return str(self.dtype).removeprefix("torch.")
 
 
 def _check_number(name: str, value: object, least: float, most: float) -> None:

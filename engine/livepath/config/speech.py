@@ -18,10 +18,10 @@ class SpeechSettings:
     instruction_set: str = "auto"
 
     def __post_init__(self) -> None:
-        self.host()
+        self.cpu_settings()
         self.torch_device()
 
-    def host(self) -> EngineSettings:
+    def cpu_settings(self) -> EngineSettings:
         return EngineSettings(
             device="cpu",
             dtype=self.dtype,

@@ -42,7 +42,7 @@ def find_device(settings: SpeechSettings) -> Device | None:
             f"--speech-device {settings.speech_device} asks for the device {name}, but torch finds "
             f"{count or 'no'} CUDA device{'s' * (count != 1)}. Use --speech-device host."
         )
-    return Device(place, getattr(torch, DTYPES[settings.host().dtype_name]))
+    return Device(place, getattr(torch, DTYPES[settings.cpu_settings().dtype]))
 
 
 def select_language_arm(host: Arm[Stage], device: Device | None, profile: Profile) -> Arm[Stage]:

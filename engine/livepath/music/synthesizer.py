@@ -49,7 +49,7 @@ class Synthesizer:
 
     def __init__(self, model: str | os.PathLike[str], **settings: Any) -> None:
         chosen = settings_from(SpeechSettings, settings)
-        device, host = find_device(chosen), choose_ops(chosen.host())
+        device, host = find_device(chosen), choose_ops(chosen.cpu_settings())
         if chosen.threads is not None:
             torch.set_num_threads(chosen.threads)
         files = MusicFiles(os.fspath(model), chosen.revision)

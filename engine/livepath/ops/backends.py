@@ -13,8 +13,8 @@ from livepath.ops.vocabulary import Ops
 
 
 def choose_ops(settings: EngineSettings, gpu_dtype: torch.dtype | None = None) -> Ops:
-    is_auto = settings.dtype_name == "auto"
-    dtype: torch.dtype = getattr(torch, DTYPES[settings.dtype_name])
+    is_auto = settings.dtype == "auto"
+    dtype: torch.dtype = getattr(torch, DTYPES[settings.dtype])
     quantized_cache = settings.kv_cache_dtype.lower() == "q8_0"
     if quantized_cache and (settings.device not in ("auto", "cpu") or dtype != torch.bfloat16):
         raise SettingsError("--kv-cache-dtype q8_0 needs the native kernels: the CPU, and --dtype auto.")
@@ -30,6 +30,6 @@ def choose_ops(settings: EngineSettings, gpu_dtype: torch.dtype | None = None) -
 
 def suited_to(checkpoint: Checkpoint, ops: Ops, settings: EngineSettings) -> Ops:
     """`ops`, or a float16 back end in their place: a GPU has one type for all weights and activations."""
-    if settings.dtype_name == "auto" and not isinstance(ops, NativeOps) and checkpoint.is_float16():
+    if settings.dtype == "auto" and not isinstance(ops, NativeOps) and checkpoint.is_float16():
         return choose_ops(settings, torch.float16)
     return ops

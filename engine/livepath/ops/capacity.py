@@ -29,7 +29,7 @@ def require_room(
         if each_rank > on_device and settings.kv_cache_memory_bytes is None:
             raise SettingsError(
                 f"{model} does not fit on the GPU: its weights take {in_units(each_rank)}, and "
-                f"--gpu-memory-utilization {settings.card_share} leaves {in_units(on_device)} beside the "
+                f"--gpu-memory-utilization {settings.gpu_memory_fraction} leaves {in_units(on_device)} beside the "
                 f"room for a step. Use --tensor-parallel-size or --device cpu. {advice}"
             )
         return

@@ -77,7 +77,7 @@ def identity(settings: EngineSettings, ops: Ops, config: ModelConfig, weights: W
     return {
         "Livepath version": version("livepath"),
         **flags,
-        "flag --dtype": DTYPES[settings.dtype_name],
+        "flag --dtype": DTYPES[settings.dtype],
         "back end (--device, --instruction-set)": ops.description.partition(",")[0],
         **{f"model's {key}": str(value) for key, value in config.model_dump().items()},
         "digest of the model's weights": weights.digest(),

@@ -65,7 +65,7 @@ class WorkerProcess:
             raise RankError(f"Cannot start a process for rank {rank}: {error}") from error
         self.pid = self._process.pid
         told = {name: getattr(settings, name) for name in (*AGREED, *_OWN)}
-        told |= {"dtype": settings.dtype_name, "hf_overrides": dict(settings.hf_overrides or {})}
+        told |= {"dtype": settings.dtype, "hf_overrides": dict(settings.hf_overrides or {})}
         with suppress(OSError):  # its loss is noticed in the usual way
             write(self.lifeline, {"model": model, "settings": told, "address": address})
 

@@ -27,7 +27,7 @@ _log = logging.getLogger(__name__)
 
 
 def load_engine(model_name: str, settings: EngineSettings, served_name: str | None = None) -> Engine:
-    for warning in settings.without_effect(BLOCK_TOKENS):
+    for warning in settings.no_effect_warnings(BLOCK_TOKENS):
         _log.warning(warning)
     settings = with_checked_device(settings)
     if settings.tensor_parallel_size == 1:
@@ -68,7 +68,7 @@ class _Loading:
         caches, speculator = self._needs.caches(room), self._speculator(build_proposer, room)
         model = self._ranks.lead(model) if self._ranks else model
         states = StateKeeper(room.slots, settings.enable_prefix_caching) if room.slots else None
-        is_asynchronous = settings.schedules_ahead(ops.is_asynchronous)
+        is_asynchronous = settings.uses_async_scheduling(ops.is_asynchronous)
         engine = Engine(
             name,
             self._description(room, is_asynchronous),

@@ -71,7 +71,7 @@ def _why_not_on_card(settings: EngineSettings) -> str | None:
         return _NO_TRITON
     if _interprets():
         return "TRITON_INTERPRET is set"
-    if settings.dtype_name in ("auto", "bfloat16") and torch.cuda.get_device_capability() < (8, 0):
+    if settings.dtype in ("auto", "bfloat16") and torch.cuda.get_device_capability() < (8, 0):
         return f"{torch.cuda.get_device_name()} has no bfloat16. Use --dtype float16"
     return None
 

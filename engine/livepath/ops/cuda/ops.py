@@ -31,7 +31,7 @@ class CudaOps(TorchOps):
         self._card = device
         self._shelves = Shelves(device, dtype, self.weight_bytes)
         self._headroom = Headroom(settings, dtype.itemsize)
-        self._share = settings.card_share
+        self._share = settings.gpu_memory_fraction
         self.recorder = GraphRecorder(device)
 
     @property
