@@ -29,8 +29,8 @@ def require_room(
         if each_rank > on_device and settings.kv_cache_memory_bytes is None:
             raise SettingsError(
                 f"{model} does not fit on the GPU: its weights take {in_units(each_rank)}, and "
-                f"--gpu-memory-utilization {settings.gpu_memory_fraction} leaves {in_units(on_device)} beside the "
-                f"room for a step. Use --tensor-parallel-size or --device cpu. {advice}"
+                f"--gpu-memory-utilization {settings.gpu_memory_fraction} leaves {in_units(on_device)} "
+                f"beside the room for a step. Use --tensor-parallel-size or --device cpu. {advice}"
             )
         return
     # A matrix is in memory twice while it is packed. The token tables load first, when there is room.
