@@ -185,3 +185,9 @@ def test_cargo(repo, mutate, attribute):
         )
         assert mutate(*call, command=f"{cargo} absent")["outcome"] == "vacuous"
         assert mutate("--replace", "src/lib.rs:5", "wanted", "absent", command=cargo)["outcome"] == "broken"
+
+
+def test_a_method_without_a_body_is_refused_as_such(repo):
+    repo.write({"buf.rs": "trait Buf {\n    fn advance(&mut self);\n}\n"})
+    result = repo.run("mutate", "--guard", "buf.rs::Buf::advance", "--", "true")
+    assert (result.exit_code, "without a body" in result.stderr) == (2, True)

@@ -32,6 +32,8 @@ def find_definitions(file: ParsedFile, site: Site, project: Files) -> list[Defin
     if len({name_parts(each.name) for each in found}) > 1:
         raise UsageError(f"{site}: ambiguous; say which of {', '.join(sorted({e.name for e in found}))}")
     if not found and not everything.is_module(symbol):
+        if FileNames(file, project).find(symbol):
+            raise UsageError(f"{site}: it is declared here without a body, so there is nothing to mutate")
         close = everything.closest(symbol)
         raise UsageError(f"{site}: no such definition" + (f"; did you mean {close.name}?" if close else ""))
     return found
