@@ -375,10 +375,12 @@ class Outline:
 
     def _passed(self, op: ir.Call, is_foreign: bool) -> Values:
         """A foreign library may call the methods of a class or an object that it is given."""
-        if is_foreign:
-            for register in filter(None, (*op.arguments, *(register for _, register in op.keywords))):
-                for cls in _classes(self._frame.held[register]):
-                    handoff.expose(self._flow, cls)
+        registers = [*op.arguments, *(register for _, register in op.keywords)] if is_foreign else []
+        for register in filter(None, registers):  # Register 0 is `self`.
+            if type(given := self._frame.code.ops[register]) is ir.Build:
+                registers += given.elements
+            for cls in _classes(self._frame.held[register]):
+                handoff.expose(self._flow, cls)
         return UNKNOWN
 
     def _item(self, op: ir.Item) -> Values:
