@@ -1,28 +1,28 @@
-from livepath.checkpoint.blocks import Blocks, Weight, as_floats
-from livepath.checkpoint.description import Checkpoint, TokenizerFiles
+from livepath.checkpoint.base import Checkpoint, TokenizerFiles
+from livepath.checkpoint.blocks import QuantizedMatrix, Weight, as_floats
 from livepath.checkpoint.files import read_text
 from livepath.checkpoint.identity import FileIdentity
 from livepath.checkpoint.opening import open_checkpoint, open_tokenizer
-from livepath.checkpoint.places import Form, Place, Stack, form_of, nth_matrix
-from livepath.checkpoint.shares import Axis, Share
-from livepath.checkpoint.weights import DRAFT_PREFIX, TOKEN_TABLES, Weights
+from livepath.checkpoint.ranges import ExpertStack, FileRange, MatrixSpec, matrix_spec, nth_matrix
+from livepath.checkpoint.sharding import Axis, ShardRange
+from livepath.checkpoint.weights import DRAFT_PREFIX, EMBEDDING_TENSORS, Weights
 
 __all__ = [
     "DRAFT_PREFIX",
-    "TOKEN_TABLES",
+    "EMBEDDING_TENSORS",
     "Axis",
-    "Blocks",
     "Checkpoint",
+    "ExpertStack",
     "FileIdentity",
-    "Form",
-    "Place",
-    "Share",
-    "Stack",
+    "FileRange",
+    "MatrixSpec",
+    "QuantizedMatrix",
+    "ShardRange",
     "TokenizerFiles",
     "Weight",
     "Weights",
     "as_floats",
-    "form_of",
+    "matrix_spec",
     "nth_matrix",
     "open_checkpoint",
     "open_tokenizer",

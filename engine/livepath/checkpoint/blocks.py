@@ -17,7 +17,7 @@ _VALUES_AT_ONCE = 1 << 19
 
 
 @dataclass(frozen=True)
-class Blocks:
+class QuantizedMatrix:
     type: GGMLQuantizationType
     data: NDArray[np.uint8]  # a row of blocks for each output
 
@@ -32,22 +32,22 @@ class Blocks:
     def __len__(self) -> int:
         return len(self.data)
 
-    def __getitem__(self, rows: slice | NDArray[np.intp]) -> "Blocks":
-        return Blocks(self.type, self.data[rows])
+    def __getitem__(self, rows: slice | NDArray[np.intp]) -> "QuantizedMatrix":
+        return QuantizedMatrix(self.type, self.data[rows])
 
 
 @cache
 def is_readable(kind: GGMLQuantizationType) -> bool:
     if kind.name not in _native.Format.__members__:
         try:
-            Blocks(kind, np.zeros((1, GGML_QUANT_SIZES[kind][1]), np.uint8)).expanded()
+            QuantizedMatrix(kind, np.zeros((1, GGML_QUANT_SIZES[kind][1]), np.uint8)).expanded()
         except NotImplementedError:
             return False
     return True
 
 
 @dataclass(frozen=True)
-class Scaled:
+class ScaledFp8:
     """No kernel reads this. It stays small until it is known what to expand it to."""
 
     values: torch.Tensor
@@ -67,11 +67,11 @@ class Scaled:
     def __len__(self) -> int:
         return len(self.values)
 
-    def __getitem__(self, rows: slice | NDArray[np.intp]) -> "Scaled":
-        return Scaled(self.values[rows], self.scales[rows], self.columns)
+    def __getitem__(self, rows: slice | NDArray[np.intp]) -> "ScaledFp8":
+        return ScaledFp8(self.values[rows], self.scales[rows], self.columns)
 
 
-Weight: TypeAlias = torch.Tensor | Blocks | Scaled
+Weight: TypeAlias = torch.Tensor | QuantizedMatrix | ScaledFp8
 
 
 def as_floats(weight: Weight, dtype: torch.dtype) -> torch.Tensor:
@@ -90,19 +90,19 @@ def as_floats(weight: Weight, dtype: torch.dtype) -> torch.Tensor:
 
 def stacked(parts: Sequence[Weight]) -> Weight:
     """The rows of them all, one after another."""
-    scaled = [part for part in parts if isinstance(part, Scaled)]
+    scaled = [part for part in parts if isinstance(part, ScaledFp8)]
     if len(scaled) == len(parts) and len({(part.columns, part.values.dtype) for part in scaled}) == 1:
         values, scales = (
             torch.cat([part.values for part in scaled]),
             torch.cat([part.scales for part in scaled]),
         )
-        return Scaled(values, scales, scaled[0].columns)
+        return ScaledFp8(values, scales, scaled[0].columns)
     return torch.cat(
         [each if isinstance(each, torch.Tensor) else as_floats(each, torch.float32) for each in parts]
     )
 
 
-def quantize(matrix: torch.Tensor | Scaled, kind: GGMLQuantizationType) -> Blocks | None:
+def quantize(matrix: torch.Tensor | ScaledFp8, kind: GGMLQuantizationType) -> QuantizedMatrix | None:
     """None if a value is not finite, or is too large for the type."""
     values, size = GGML_QUANT_SIZES[kind]
     data = np.empty((len(matrix), matrix.shape[1] // values * size), np.uint8)
@@ -112,7 +112,7 @@ def quantize(matrix: torch.Tensor | Scaled, kind: GGMLQuantizationType) -> Block
         )
         for rows in _pieces(len(matrix), matrix.shape[1])
     )
-    return Blocks(kind, data) if fits else None
+    return QuantizedMatrix(kind, data) if fits else None
 
 
 def _pieces(rows: int, width: int) -> list[slice]:

@@ -2,14 +2,14 @@
 
 from pathlib import Path
 
-from livepath.checkpoint.description import Checkpoint, TokenizerFiles
+from livepath.checkpoint.base import Checkpoint, TokenizerFiles
 from livepath.checkpoint.fp8 import is_fp8
-from livepath.checkpoint.layouts import neutral_tensors
+from livepath.checkpoint.layouts import canonical_tensors
 from livepath.checkpoint.lora import Adapter
 from livepath.checkpoint.safetensors import stored_tensors
 from livepath.checkpoint.source import Source
 from livepath.checkpoint.tokenizer_files import has_tokenizer, read_tokenizer_files
-from livepath.checkpoint.weights import Stored
+from livepath.checkpoint.weights import StoredTensor
 from livepath.checkpoint.wrappers import is_in_tower, text_config
 from livepath.errors import ModelError
 
@@ -32,7 +32,7 @@ class FolderCheckpoint(Checkpoint):
             generation_config = adapter.source.read_object(self.generation_config_name) or generation_config
         super().__init__(name, config, generation_config)
 
-    def own_name(self, name: str) -> str:
+    def stored_name(self, name: str) -> str:
         if self.config.get("model_type") != "granitemoe":
             name = name.replace(".mlp.router.", ".mlp.gate.")
         return self._prefix + name.removeprefix("model.") if name.startswith("model.") else name
@@ -46,7 +46,7 @@ class FolderCheckpoint(Checkpoint):
             return read_tokenizer_files(self.name, self._adapter.source)
         return read_tokenizer_files(self.name, self._source)
 
-    def stored_tensors(self) -> dict[str, Stored]:
+    def stored_tensors(self) -> dict[str, StoredTensor]:
         def is_wanted(label: str) -> bool:
             return not is_in_tower(label, self.config.get("model_type"))
 
@@ -57,4 +57,4 @@ class FolderCheckpoint(Checkpoint):
         if self._adapter:
             is_tied = self.config.get("tie_word_embeddings", self.config.get("model_type") == "gemma3_text")
             labelled = self._adapter.merged_into(labelled, is_wanted, bool(is_tied))
-        return neutral_tensors(labelled, self.config)
+        return canonical_tensors(labelled, self.config)

@@ -8,9 +8,9 @@ from typing import Any
 
 import torch
 
-from livepath.checkpoint.blocks import Scaled, Weight, as_floats
-from livepath.checkpoint.places import Place
-from livepath.checkpoint.weights import Stored
+from livepath.checkpoint.blocks import ScaledFp8, Weight, as_floats
+from livepath.checkpoint.ranges import FileRange
+from livepath.checkpoint.weights import StoredTensor
 from livepath.errors import ModelError
 
 # Despite the first one's name, both multiply.
@@ -37,7 +37,9 @@ def is_fp8(quantization: object) -> bool:
     )
 
 
-def with_scales(tensors: Mapping[str, Stored], quantization: Mapping[str, Any]) -> dict[str, Stored]:
+def with_scales(
+    tensors: Mapping[str, StoredTensor], quantization: Mapping[str, Any]
+) -> dict[str, StoredTensor]:
     """Joins each matrix to its scales."""
     block = _block_size(quantization)
     joined = {label: stored for label, stored in tensors.items() if not label.endswith(_UNUSED_SCALES)}
@@ -47,7 +49,7 @@ def with_scales(tensors: Mapping[str, Stored], quantization: Mapping[str, Any]) 
             scales = joined.pop(label + suffix)
             scales = replace(scales, read=cache(scales.read))
             parts = stored, scales, _covered(stored, scales, block)
-            joined[label] = Stored(
+            joined[label] = StoredTensor(
                 label, stored.shape, partial(_read, *parts), None, partial(_locate, *parts)
             )
     return joined
@@ -65,7 +67,7 @@ def _block_size(quantization: Mapping[str, Any]) -> tuple[int, int]:
     raise ModelError(f"The quantization_config's block size must be two positive integers, not {size!r:.40}.")
 
 
-def _covered(matrix: Stored, scales: Stored, block: tuple[int, int]) -> tuple[int, int]:
+def _covered(matrix: StoredTensor, scales: StoredTensor, block: tuple[int, int]) -> tuple[int, int]:
     """The rows and columns that share a scale. Blocks at the far edges may be smaller."""
     *stack, rows, columns = matrix.shape
     grid = (*stack, math.ceil(rows / block[0]), math.ceil(columns / block[1]))
@@ -81,16 +83,20 @@ def _covered(matrix: Stored, scales: Stored, block: tuple[int, int]) -> tuple[in
     )
 
 
-def _read(matrix: Stored, scales: Stored, block: tuple[int, int]) -> Scaled:
+def _read(matrix: StoredTensor, scales: StoredTensor, block: tuple[int, int]) -> ScaledFp8:
     return _scaled(matrix, scales, block, 0, matrix.read())
 
 
-def _locate(matrix: Stored, scales: Stored, block: tuple[int, int], first: int, rows: int) -> Place:
+def _locate(
+    matrix: StoredTensor, scales: StoredTensor, block: tuple[int, int], first: int, rows: int
+) -> FileRange:
     scales.read()  # now, because the file may have changed by the time that a streamed expert is needed
-    return matrix.place(first, rows).then(partial(_scaled, matrix, scales, block, first))
+    return matrix.file_range(first, rows).then(partial(_scaled, matrix, scales, block, first))
 
 
-def _scaled(matrix: Stored, scales: Stored, block: tuple[int, int], first: int, values: Weight) -> Scaled:
+def _scaled(
+    matrix: StoredTensor, scales: StoredTensor, block: tuple[int, int], first: int, values: Weight
+) -> ScaledFp8:
     """`values` are the matrix's rows from `first` on."""
     *stack, rows, columns = matrix.shape
     grid = as_floats(scales.read(), torch.float32)
@@ -98,4 +104,4 @@ def _scaled(matrix: Stored, scales: Stored, block: tuple[int, int], first: int, 
     if not isinstance(values, torch.Tensor) or values.dtype.itemsize != 1:
         raise ModelError(f"Tensor {scales.label} scales {matrix.label}, which is not 8-bit floats.")
     own = torch.arange(first, first + len(values))
-    return Scaled(values, grid[own // rows, own % rows // block[0]], block[1])
+    return ScaledFp8(values, grid[own // rows, own % rows // block[0]], block[1])

@@ -11,8 +11,8 @@ import numpy as np
 import torch
 
 from livepath.checkpoint.blocks import Weight, as_floats, stacked
-from livepath.checkpoint.places import Place
-from livepath.checkpoint.weights import Stored
+from livepath.checkpoint.ranges import FileRange
+from livepath.checkpoint.weights import StoredTensor
 from livepath.checkpoint.wrappers import text_name
 from livepath.errors import ModelError
 
@@ -36,9 +36,11 @@ _IN_LAYER = re.compile(r"((?:model|mtp)\.layers\.\d+\.)(.+)")
 _ONE_EXPERT = re.compile(r"(.+\.experts\.)(\d{1,9})\.(\w+\.weight)")
 
 
-def neutral_tensors(tensors: Mapping[str, Stored], config: Mapping[str, Any]) -> dict[str, Stored]:
+def canonical_tensors(
+    tensors: Mapping[str, StoredTensor], config: Mapping[str, Any]
+) -> dict[str, StoredTensor]:
     """From the tensors of safetensors files, by label."""
-    neutral: dict[str, Stored] = {}
+    neutral: dict[str, StoredTensor] = {}
     drafts = _discarded_layers(tensors, config)
     for label, stored in tensors.items():
         if not label.startswith(drafts):
@@ -46,13 +48,13 @@ def neutral_tensors(tensors: Mapping[str, Stored], config: Mapping[str, Any]) ->
     return _with_experts_stacked(neutral)
 
 
-def add_once(tensors: dict[str, Stored], more: Iterator[tuple[str, Stored]]) -> None:
+def add_once(tensors: dict[str, StoredTensor], more: Iterator[tuple[str, StoredTensor]]) -> None:
     for name, stored in more:
         if (first := tensors.setdefault(name, stored)) is not stored:
             raise ModelError(f"The checkpoint's tensors {first.label} and {stored.label} have one place.")
 
 
-def cut_rows(stored: Stored, sizes: Mapping[str, int]) -> Iterator[tuple[str, Stored]]:
+def cut_rows(stored: StoredTensor, sizes: Mapping[str, int]) -> Iterator[tuple[str, StoredTensor]]:
     """The named runs of a vector, of a matrix's rows, or of the rows of each matrix in a stack."""
     stack, (length, *columns) = stored.shape[:-2], stored.shape[-2:] or (0,)
     if sum(sizes.values()) != length:
@@ -66,28 +68,28 @@ def cut_rows(stored: Stored, sizes: Mapping[str, int]) -> Iterator[tuple[str, St
             return as_floats(whole(), torch.float32)[:, run]
         return whole()[np.arange(len(whole())).reshape(-1, length)[:, run].flatten()]
 
-    def locate(run: slice, first: int, rows: int) -> Place:
+    def locate(run: slice, first: int, rows: int) -> FileRange:
         matrix, row = divmod(first, run.stop - run.start)
-        return stored.place(matrix * length + run.start + row, rows)
+        return stored.file_range(matrix * length + run.start + row, rows)
 
     for name, size in sizes.items():
         run = slice(start, start := start + size)
         yield (
             name,
-            Stored(
+            StoredTensor(
                 stored.label, (*stack, size, *columns), partial(read, run), stored.type, partial(locate, run)
             ),
         )
 
 
-def _discarded_layers(tensors: Mapping[str, Stored], config: Mapping[str, Any]) -> tuple[str, ...]:
+def _discarded_layers(tensors: Mapping[str, StoredTensor], config: Mapping[str, Any]) -> tuple[str, ...]:
     """GLM keeps a draft model as one more layer, which transformers ignores too."""
     extra = f"model.layers.{config.get('num_hidden_layers', 47)}."
     is_draft = config.get("num_nextn_predict_layers") or f"{extra}eh_proj.weight" in tensors
     return (extra,) if config.get("model_type") == "glm4_moe_lite" and is_draft else ()
 
 
-def _renamed(name: str, stored: Stored) -> Iterator[tuple[str, Stored]]:
+def _renamed(name: str, stored: StoredTensor) -> Iterator[tuple[str, StoredTensor]]:
     layer, inner = found.groups() if (found := _IN_LAYER.fullmatch(name)) else ("", name)
     names = [layer + each for each in _RENAMED.get(inner, (inner,))]
     if len(names) > 1:
@@ -97,9 +99,9 @@ def _renamed(name: str, stored: Stored) -> Iterator[tuple[str, Stored]]:
     return ((each, stored) for each in names)
 
 
-def _with_experts_stacked(tensors: Mapping[str, Stored]) -> dict[str, Stored]:
-    result: dict[str, Stored] = {}
-    layers: dict[str, dict[str, dict[int, Stored]]] = defaultdict(lambda: defaultdict(dict))
+def _with_experts_stacked(tensors: Mapping[str, StoredTensor]) -> dict[str, StoredTensor]:
+    result: dict[str, StoredTensor] = {}
+    layers: dict[str, dict[str, dict[int, StoredTensor]]] = defaultdict(lambda: defaultdict(dict))
     for name, stored in tensors.items():
         if found := _ONE_EXPERT.fullmatch(name):
             layers[found[1]][found[3]][int(found[2])] = stored
@@ -111,7 +113,7 @@ def _with_experts_stacked(tensors: Mapping[str, Stored]) -> dict[str, Stored]:
     return result
 
 
-def _stack(experts: Mapping[int, Stored], count: int) -> Stored:
+def _stack(experts: Mapping[int, StoredTensor], count: int) -> StoredTensor:
     first = experts[min(experts)]
     label = _ONE_EXPERT.sub(r"\1*.\3", first.label)
     for index in range(count):
@@ -123,9 +125,9 @@ def _stack(experts: Mapping[int, Stored], count: int) -> Stored:
                 f"but {first.label} has {list(first.shape)}."
             )
 
-    def locate(row: int, rows: int) -> Place:
-        return experts[row // first.shape[0]].place(row % first.shape[0], rows)
+    def locate(row: int, rows: int) -> FileRange:
+        return experts[row // first.shape[0]].file_range(row % first.shape[0], rows)
 
-    return Stored(
+    return StoredTensor(
         label, (count, *first.shape), lambda: stacked([experts[i].read() for i in range(count)]), None, locate
     )

@@ -20,7 +20,7 @@ from livepath.checkpoint.layouts import add_once
 from livepath.checkpoint.lora_config import LoraConfig
 from livepath.checkpoint.safetensors import tensors_in
 from livepath.checkpoint.source import Source
-from livepath.checkpoint.weights import TOKEN_TABLES, Stored
+from livepath.checkpoint.weights import EMBEDDING_TENSORS, StoredTensor
 from livepath.checkpoint.wrappers import text_name
 from livepath.errors import ModelError
 
@@ -59,19 +59,19 @@ class Adapter:
             )
 
     def merged_into(
-        self, base: Mapping[str, Stored], is_wanted: Callable[[str], bool], is_tied: bool
-    ) -> dict[str, Stored]:
+        self, base: Mapping[str, StoredTensor], is_wanted: Callable[[str], bool], is_tied: bool
+    ) -> dict[str, StoredTensor]:
         """`base` is by label. Nothing is merged until it is read."""
-        tensors: dict[str, Stored] = {}
+        tensors: dict[str, StoredTensor] = {}
         add_once(tensors, ((text_name(label), stored) for label, stored in base.items()))
         modules, replacements = self._read(self.source.fetch(_WEIGHTS), is_wanted)
         changed = {*replacements, *(text_name(f"{module}.weight") for module in modules)}
-        table = next((tensors[name] for name in TOKEN_TABLES if name in tensors), None)
-        if is_tied and table and changed.intersection(TOKEN_TABLES):
+        table = next((tensors[name] for name in EMBEDDING_TENSORS if name in tensors), None)
+        if is_tied and table and changed.intersection(EMBEDDING_TENSORS):
             # An adapter changes the embedding and the head separately, even if they began as one matrix.
-            tensors = dict.fromkeys(TOKEN_TABLES, table) | tensors
-            if self.config.ensure_weight_tying and (saved := replacements.get(TOKEN_TABLES[0])):
-                replacements.setdefault(TOKEN_TABLES[1], saved)
+            tensors = dict.fromkeys(EMBEDDING_TENSORS, table) | tensors
+            if self.config.ensure_weight_tying and (saved := replacements.get(EMBEDDING_TENSORS[0])):
+                replacements.setdefault(EMBEDDING_TENSORS[1], saved)
         for name, stored in replacements.items():
             self._require(name, tensors, stored)
             tensors[name] = stored
@@ -88,9 +88,9 @@ class Adapter:
 
     def _read(
         self, path: Path, is_wanted: Callable[[str], bool]
-    ) -> tuple[dict[str, dict[str, Stored]], dict[str, Stored]]:
+    ) -> tuple[dict[str, dict[str, StoredTensor]], dict[str, StoredTensor]]:
         """Each adapted module's parts, and the tensors that replace the model's."""
-        modules: dict[str, dict[str, Stored]] = defaultdict(dict)
+        modules: dict[str, dict[str, StoredTensor]] = defaultdict(dict)
         replacements = {}
         for label, stored in tensors_in(path, lambda label: is_wanted(label.removeprefix(_PREFIX))).items():
             name = label.removeprefix(_PREFIX)
@@ -100,7 +100,7 @@ class Adapter:
                 replacements[text_name(name.replace(".base_layer.", "."))] = stored
         return modules, replacements
 
-    def _update(self, module: str, parts: Mapping[str, Stored], matrix: Stored) -> _Update:
+    def _update(self, module: str, parts: Mapping[str, StoredTensor], matrix: StoredTensor) -> _Update:
         is_embedding = "embedding_A" in parts
         needed = ["embedding_A", "embedding_B"] if is_embedding else ["A", "B"]
         needed += ["magnitude_vector"] * self.config.use_dora
@@ -116,7 +116,7 @@ class Adapter:
         lengths = self._floats(parts[needed[2]], (outputs,)) if self.config.use_dora else None
         return _Update(a.T, b.T, lengths, 0) if is_embedding else _Update(b, a, lengths, 1)
 
-    def _floats(self, stored: Stored, shape: tuple[int, ...]) -> Tensor:
+    def _floats(self, stored: StoredTensor, shape: tuple[int, ...]) -> Tensor:
         if stored.shape != shape:
             raise ModelError(
                 f"The adapter's tensor {stored.label} has shape {list(stored.shape)}, "
@@ -124,23 +124,23 @@ class Adapter:
             )
         return as_floats(stored.read(), torch.float32).reshape(shape)
 
-    def _require(self, name: str, tensors: Mapping[str, Stored], part: Stored) -> None:
+    def _require(self, name: str, tensors: Mapping[str, StoredTensor], part: StoredTensor) -> None:
         if name not in tensors:
             raise ModelError(
                 f"The adapter of {self.name} has the tensor {part.label}, but the model has no {name}."
             )
 
 
-def _updated(matrix: Stored, update: _Update) -> Stored:
+def _updated(matrix: StoredTensor, update: _Update) -> StoredTensor:
     needs_every_row = update.lengths is not None and update.lengths_axis == 0
     return replace(
         matrix,
         read=lambda: update.merged(0, matrix.read()),
         locate=None
         if needs_every_row
-        else lambda first, rows: matrix.place(first, rows).then(partial(update.merged, first)),
+        else lambda first, rows: matrix.file_range(first, rows).then(partial(update.merged, first)),
     )
 
 
-def _shifted(bias: Stored, offsets: Tensor) -> Stored:
+def _shifted(bias: StoredTensor, offsets: Tensor) -> StoredTensor:
     return replace(bias, read=lambda: as_floats(bias.read(), torch.float32) + offsets, locate=None)

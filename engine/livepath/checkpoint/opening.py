@@ -1,6 +1,6 @@
 """Tells the two kinds of checkpoint apart."""
 
-from livepath.checkpoint.description import Checkpoint, TokenizerFiles
+from livepath.checkpoint.base import Checkpoint, TokenizerFiles
 from livepath.checkpoint.folder import FolderCheckpoint
 from livepath.checkpoint.gguf.location import default_gguf, named_gguf
 from livepath.checkpoint.gguf.reader import GgufCheckpoint

@@ -14,9 +14,9 @@ from livepath.checkpoint.blocks import Weight
 from livepath.checkpoint.files import read_object
 from livepath.checkpoint.fp8 import with_scales
 from livepath.checkpoint.identity import FileIdentity
-from livepath.checkpoint.places import Place, floats_of
+from livepath.checkpoint.ranges import FileRange, floats_of
 from livepath.checkpoint.source import Source
-from livepath.checkpoint.weights import Stored
+from livepath.checkpoint.weights import StoredTensor
 from livepath.errors import ModelError
 
 _FLOATS = {
@@ -44,16 +44,16 @@ def has_weights(source: Source) -> bool:
 
 def stored_tensors(
     source: Source, is_wanted: Callable[[str], bool], fp8: Mapping[str, Any] | None
-) -> dict[str, Stored]:
+) -> dict[str, StoredTensor]:
     """By label. `fp8` is the `quantization_config`, if it is of that kind."""
-    tensors: dict[str, Stored] = {}
+    tensors: dict[str, StoredTensor] = {}
     for filename in _shard_names(source, is_wanted):
         tensors |= tensors_in(source.fetch(filename), is_wanted)
     joined = tensors if fp8 is None else with_scales(tensors, fp8)
     return {label: _checked(each) for label, each in joined.items()}
 
 
-def tensors_in(path: Path, is_wanted: Callable[[str], bool]) -> dict[str, Stored]:
+def tensors_in(path: Path, is_wanted: Callable[[str], bool]) -> dict[str, StoredTensor]:
     """Those of one file, by label."""
     try:
         identity = FileIdentity.of(path.stat())
@@ -61,7 +61,7 @@ def tensors_in(path: Path, is_wanted: Callable[[str], bool]) -> dict[str, Stored
         shard = safe_open(path, framework="pt", backend="pread")
         locate = partial(_locate, path, identity, cache(partial(_header, path)))
         return {
-            label: Stored(
+            label: StoredTensor(
                 label,
                 tuple(shard.get_slice(label).get_shape()),
                 partial(_read, path, shard, label),
@@ -103,30 +103,30 @@ def _locate(
     label: str,
     first: int,
     rows: int,
-) -> Place:
+) -> FileRange:
     start, entries = header()
     entry = entries[label]
     if (dtype := _FLOATS.get(entry["dtype"])) is None:
         raise _not_floats(label, entry["dtype"])
     row_bytes = entry["shape"][-1] * dtype.itemsize
     offset = start + entry["data_offsets"][0] + first * row_bytes
-    return Place(path, identity, offset, rows * row_bytes, partial(floats_of, dtype=dtype, rows=rows))
+    return FileRange(path, identity, offset, rows * row_bytes, partial(floats_of, dtype=dtype, rows=rows))
 
 
 def _not_floats(label: str, dtype: object) -> ModelError:
     return ModelError(f"Tensor {label} is {dtype}; of quantised safetensors, only FP8 is supported.")
 
 
-def _checked(stored: Stored) -> Stored:
+def _checked(stored: StoredTensor) -> StoredTensor:
     check = partial(_with_its_scale, stored)
     return replace(
         stored,
         read=lambda: check(stored.read()),
-        locate=lambda first, rows: stored.place(first, rows).then(check),
+        locate=lambda first, rows: stored.file_range(first, rows).then(check),
     )
 
 
-def _with_its_scale(stored: Stored, weight: Weight) -> Weight:
+def _with_its_scale(stored: StoredTensor, weight: Weight) -> Weight:
     if isinstance(weight, torch.Tensor) and weight.dtype.itemsize == 1:
         raise ModelError(
             f"Tensor {stored.label} is {weight.dtype}, which needs the tensor {stored.label}_scale_inv "

@@ -8,9 +8,9 @@ from pathlib import Path
 from gguf.vocab import bytes_to_unicode
 from pydantic import BaseModel, Field, NonNegativeInt, ValidationError
 
-from livepath.checkpoint.description import TokenizerFiles
+from livepath.checkpoint.base import TokenizerFiles
 from livepath.checkpoint.files import read_text
-from livepath.checkpoint.gguf.splitting import BYTE_LEVEL, Splitting
+from livepath.checkpoint.gguf.pre_tokenizers import BYTE_LEVEL, PreTokenizer
 from livepath.checkpoint.mistral_format import SPECIAL_TOKENS, mistral_template
 from livepath.errors import ModelError
 
@@ -60,7 +60,7 @@ def read_tekken(path: Path) -> TokenizerFiles:
     start, text = {"SpecialToken": {"id": "<s>", "type_id": 0}}, {"Sequence": {"id": "A", "type_id": 0}}
     definition = {
         "added_tokens": [{"id": rank, "content": name} | flags for rank, name in enumerate(specials)],
-        "pre_tokenizer": Splitting((), (config.pattern,)).pre_tokenizer(),
+        "pre_tokenizer": PreTokenizer((), (config.pattern,)).definition(),
         "post_processor": {
             "type": "TemplateProcessing",
             "single": [start, text],

@@ -6,9 +6,9 @@ from typing import Any
 
 from tokenizers import AddedToken, Tokenizer, decoders, models, normalizers, pre_tokenizers
 
-from livepath.checkpoint.description import TokenizerFiles
+from livepath.checkpoint.base import TokenizerFiles
 from livepath.checkpoint.files import read_text
-from livepath.checkpoint.gguf.splitting import SPLITTINGS
+from livepath.checkpoint.gguf.pre_tokenizers import PRE_TOKENIZERS
 from livepath.checkpoint.mistral_format import SPECIAL_TOKENS, mistral_template
 from livepath.checkpoint.source import Source
 from livepath.checkpoint.tekken import read_tekken
@@ -65,8 +65,8 @@ def _byte_level_definition(name: str, source: Source, config: dict[str, Any]) ->
         tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(bool(config.get("add_prefix_space")))
         return str(tokenizer.to_str())
     tokenizer.normalizer = normalizers.NFC()
-    splitting = next(each for each in SPLITTINGS if "qwen2" in each.names)
-    return json.dumps(json.loads(tokenizer.to_str()) | {"pre_tokenizer": splitting.pre_tokenizer()})
+    pre_tokenizer = next(each for each in PRE_TOKENIZERS if "qwen2" in each.names)
+    return json.dumps(json.loads(tokenizer.to_str()) | {"pre_tokenizer": pre_tokenizer.definition()})
 
 
 def _with_added_tokens(definition: str, config: dict[str, Any]) -> str:

@@ -10,35 +10,35 @@ import numpy as np
 import torch
 from gguf import GGML_QUANT_SIZES, GGMLQuantizationType
 
-from livepath.checkpoint.blocks import Blocks, Weight, as_floats, quantize
-from livepath.checkpoint.places import Form, Locate, Place, Stack, form_of
-from livepath.checkpoint.shares import Axis, Share, columns_of, joined, mapped
+from livepath.checkpoint.blocks import QuantizedMatrix, Weight, as_floats, quantize
+from livepath.checkpoint.ranges import ExpertStack, FileRange, MatrixSpec, RangeFinder, matrix_spec
+from livepath.checkpoint.sharding import Axis, ShardRange, columns_of, joined, mapped
 from livepath.errors import ModelError
 
-TOKEN_TABLES = ("model.embed_tokens.weight", "lm_head.weight")
+EMBEDDING_TENSORS = ("model.embed_tokens.weight", "lm_head.weight")
 # Small matrices whose outputs steer everything else.
 _UNROUNDED = (".router.", ".shared_expert_gate.", ".in_proj_a.", ".in_proj_b.", ".conv1d.")
 DRAFT_PREFIX = "mtp."
 
 
 @dataclass(frozen=True)
-class Stored:
+class StoredTensor:
     label: str  # what its file calls it
     shape: tuple[int, ...]
     read: Callable[[], Weight]  # with every axis but the last flattened into rows
     type: GGMLQuantizationType | None = None  # if it is in blocks
-    locate: Locate | None = None  # if its rows lie in the file as `read` gives them
+    locate: RangeFinder | None = None  # if its rows lie in the file as `read` gives them
 
-    def place(self, first_row: int, rows: int) -> Place:
+    def file_range(self, first_row: int, rows: int) -> FileRange:
         if self.locate is None:
             raise ModelError(f"Tensor {self.label} is rearranged as it loads, so it cannot be streamed.")
         return self.locate(first_row, rows)
 
-    def read_share(self, *shares: Share) -> Weight:
+    def read_shard(self, *shares: ShardRange) -> Weight:
         """With a share for each axis of a matrix, or of a stack of them."""
         if all(share.size == share.whole for share in shares):
             return self.read()
-        stack, rows, columns = (Share.of(1), *shares)[-3:]
+        stack, rows, columns = (ShardRange.of(1), *shares)[-3:]
         firsts = [index * rows.whole + rows.start for index in range(stack.start, stack.stop)]
         if self.locate is None:
             whole = self.read()
@@ -51,7 +51,7 @@ def stays_float32(name: str, shape: tuple[int, ...]) -> bool:
 
 
 def _rounded(label: str, kind: GGMLQuantizationType | None, matrix: Weight) -> Weight:
-    if kind is None or isinstance(matrix, Blocks):
+    if kind is None or isinstance(matrix, QuantizedMatrix):
         return matrix
     if (blocks := quantize(matrix, kind)) is None:
         raise ModelError(f"Tensor {label} has a value that is not finite, or too large for {kind.name}.")
@@ -63,14 +63,14 @@ class Weights:
 
     def __init__(
         self,
-        stored: dict[str, Stored],
+        stored: dict[str, StoredTensor],
         config_name: str,
-        own_name: Callable[[str], str],
+        stored_name: Callable[[str], str],
         quantization: str | None,
     ) -> None:
         self._stored = stored
         self._config_name = config_name
-        self._own_name = own_name
+        self._stored_name = stored_name
         self._type = GGMLQuantizationType[quantization.upper()] if quantization else None
 
     def __contains__(self, name: str) -> bool:
@@ -88,9 +88,9 @@ class Weights:
 
     def matrix(self, name: str, *axes: Axis) -> Weight:
         """Several of them, such as a layer's experts, come one after another as a single matrix."""
-        shares = [Share.of(axis) for axis in axes]
+        shares = [ShardRange.of(axis) for axis in axes]
         stored = self._take(name, shape := tuple(share.whole for share in shares))
-        return _rounded(stored.label, self.quantized_type(name, shape), stored.read_share(*shares))
+        return _rounded(stored.label, self.quantized_type(name, shape), stored.read_shard(*shares))
 
     def skip(self, name: str, *shape: int) -> None:
         """For a tensor that only other ranks hold."""
@@ -98,7 +98,7 @@ class Weights:
 
     def block(self, name: str) -> int:
         """How many of a matrix's columns are quantised together."""
-        kind = self.form(name).type if name in self else None
+        kind = self.spec(name).type if name in self else None
         return 1 if kind is None else GGML_QUANT_SIZES[kind][0]
 
     def digest(self) -> str:
@@ -110,32 +110,32 @@ class Weights:
                 digest.update(as_floats(mapped(stored.locate(0, 1)), torch.float32).numpy().tobytes())
         return digest.hexdigest()[:16]
 
-    def stack(self, name: str, count: int, rows: int, columns: int) -> Stack:
+    def stack(self, name: str, count: int, rows: int, columns: int) -> ExpertStack:
         """What `matrix` would give, as a place for each of the matrices."""
         shape, kind = (count, rows, columns), self.quantized_type(name, (count, rows, columns))
         stored = self._take(name, shape)
-        first_row = stored.place(0, 1)
+        first_row = stored.file_range(0, 1)
         sample = first_row.decode(np.zeros(first_row.size, np.uint8))  # refuses a type that cannot be read
-        places = [stored.place(index * rows, rows) for index in range(count)]
+        ranges = [stored.file_range(index * rows, rows) for index in range(count)]
         if kind is not None:
-            places = [place.then(partial(_rounded, stored.label, kind)) for place in places]
-        is_float16 = kind is None and form_of(sample).is_float16
-        return Stack(Form(stored.type or kind, rows, columns, is_float16), places)
+            ranges = [source.then(partial(_rounded, stored.label, kind)) for source in ranges]
+        is_float16 = kind is None and matrix_spec(sample).is_float16
+        return ExpertStack(MatrixSpec(stored.type or kind, rows, columns, is_float16), ranges)
 
-    def form(self, name: str) -> Form:
+    def spec(self, name: str) -> MatrixSpec:
         """Of what `matrix` would give, without reading it."""
         stored = self._stored[name]
         kind = stored.type or self.quantized_type(name, stored.shape)
-        return Form(kind, math.prod(stored.shape[:-1]), math.prod(stored.shape[-1:]))
+        return MatrixSpec(kind, math.prod(stored.shape[:-1]), math.prod(stored.shape[-1:]))
 
     def quantized_type(self, name: str, shape: tuple[int, ...]) -> GGMLQuantizationType | None:
         """Routers and token tables lose most by rounding, so they keep more bits."""
         if self._type is None or stays_float32(name, shape):
             return None
-        kind = GGMLQuantizationType.Q8_0 if name in TOKEN_TABLES else self._type
+        kind = GGMLQuantizationType.Q8_0 if name in EMBEDDING_TENSORS else self._type
         return None if shape[-1] % GGML_QUANT_SIZES[kind][0] else kind
 
-    def refuse_leftovers(self, spare: tuple[str, ...] = (DRAFT_PREFIX,)) -> None:
+    def reject_unused_tensors(self, spare: tuple[str, ...] = (DRAFT_PREFIX,)) -> None:
         """An unused tensor means that the model would compute something else, unless it is `spare`."""
         unused = (stored.label for name, stored in self._stored.items() if not name.startswith(spare))
         if leftovers := sorted(unused):
@@ -144,9 +144,9 @@ class Weights:
                 f"The checkpoint's tensor {leftovers[0]}{more} has no place in this architecture."
             )
 
-    def _take(self, name: str, shape: tuple[int, ...]) -> Stored:
+    def _take(self, name: str, shape: tuple[int, ...]) -> StoredTensor:
         if name not in self._stored:
-            label = self._own_name(name)
+            label = self._stored_name(name)
             raise ModelError(f"The checkpoint has no tensor {label}, which {self._config_name} calls for.")
         stored = self._stored.pop(name)
         if stored.shape != shape:

@@ -1,4 +1,4 @@
 from livepath.experts.budget import should_stream
-from livepath.experts.layer import Route, Streaming
+from livepath.experts.layer import ExpertStreaming, Route
 
-__all__ = ["Route", "Streaming", "should_stream"]
+__all__ = ["ExpertStreaming", "Route", "should_stream"]

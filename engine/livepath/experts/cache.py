@@ -8,27 +8,27 @@ from itertools import islice
 import numpy as np
 from numpy.typing import NDArray
 
-from livepath.checkpoint import Place
+from livepath.checkpoint import FileRange
 from livepath.config import EngineSettings
 from livepath.experts.counters import ExpertCounters
 from livepath.experts.policy import SlotPolicy
 from livepath.experts.reading import ExpertReader
 from livepath.graph import StepListener
-from livepath.ops import NO_SLOT, ExpertForms, ExpertSlots
+from livepath.ops import NO_SLOT, ExpertSlots, ExpertSpecs
 
 
 @dataclass(frozen=True)
-class Shelf:
+class LayerExperts:
     """A layer's experts, on disk."""
 
     first_key: int  # experts are numbered through the whole model
-    forms: ExpertForms
-    places: Sequence[Sequence[Place]]  # of each expert's gate, up and down
+    specs: ExpertSpecs
+    ranges: Sequence[Sequence[FileRange]]  # of each expert's gate, up and down
     chosen: int  # by each token
 
 
 @dataclass(frozen=True)
-class Pool:
+class SlotPool:
     """Equal slots, for the layers whose experts have one form."""
 
     slots: ExpertSlots
@@ -38,17 +38,17 @@ class Pool:
 
 class ExpertCache(StepListener):
     def __init__(
-        self, pools: Mapping[ExpertForms, Pool], reader: ExpertReader, settings: EngineSettings
+        self, pools: Mapping[ExpertSpecs, SlotPool], reader: ExpertReader, settings: EngineSettings
     ) -> None:
         self.pools = pools
         self.counters = ExpertCounters()
         self._reader = reader
         self._steps_between_reports = settings.expert_log_steps
-        self._guessed: list[int] = []  # keys being read for the layer that comes next
+        self._prefetching: list[int] = []  # keys being read for the layer that comes next
         weakref.finalize(self, self.counters.report)  # also runs at exit
 
     def end_step(self) -> None:
-        self._guessed = []
+        self._prefetching = []
         self._reader.drop_all()
         for pool in self.pools.values():
             pool.policy.end_step()
@@ -56,45 +56,47 @@ class ExpertCache(StepListener):
         if self._steps_between_reports and self.counters.steps % self._steps_between_reports == 0:
             self.counters.report()
 
-    def find(self, shelf: Shelf, pool: Pool, experts: Iterable[int], slots: NDArray[np.int32]) -> list[int]:
+    def find(
+        self, layer: LayerExperts, pool: SlotPool, experts: Iterable[int], slots: NDArray[np.int32]
+    ) -> list[int]:
         """Notes in `slots` where those that are cached are. Begins to read the others, and returns them."""
         slots.fill(NO_SLOT)
         missing = []
         for expert in experts:
-            if (slot := pool.policy.hit(shelf.first_key + expert)) is None:
+            if (slot := pool.policy.hit(layer.first_key + expert)) is None:
                 missing.append(expert)
             else:
                 slots[expert] = slot
                 self.counters.hits += 1
         self.counters.misses += len(missing)
-        guessed, self._guessed = self._guessed, []
-        self._reader.drop([key for key in guessed if key - shelf.first_key not in missing])
+        prefetching, self._prefetching = self._prefetching, []
+        self._reader.drop([key for key in prefetching if key - layer.first_key not in missing])
         for expert in missing:
-            if shelf.first_key + expert in guessed:
+            if layer.first_key + expert in prefetching:
                 self.counters.advised_used += 1
             else:
-                self._reader.ask(shelf.first_key + expert, shelf.places[expert])
+                self._reader.request(layer.first_key + expert, layer.ranges[expert])
         return missing
 
-    def guess(self, shelf: Shelf, experts: Iterable[int]) -> None:
+    def prefetch(self, layer: LayerExperts, experts: Iterable[int]) -> None:
         """Begins to read the first few that are not cached. They take no slot until they are chosen."""
-        policy = self.pools[shelf.forms].policy
+        policy = self.pools[layer.specs].policy
         # Buffers stay free for the experts that were not guessed, which may be needed first.
         for expert in islice(
-            (each for each in experts if shelf.first_key + each not in policy), self._reader.buffers // 2
+            (each for each in experts if layer.first_key + each not in policy), self._reader.buffers // 2
         ):
-            self._guessed.append(shelf.first_key + expert)
-            self._reader.ask(shelf.first_key + expert, shelf.places[expert])
+            self._prefetching.append(layer.first_key + expert)
+            self._reader.request(layer.first_key + expert, layer.ranges[expert])
             self.counters.advised += 1
 
     def fill(
-        self, shelf: Shelf, missing: list[int], slots: NDArray[np.int32], multiply: Callable[[], None]
+        self, layer: LayerExperts, missing: list[int], slots: NDArray[np.int32], multiply: Callable[[], None]
     ) -> None:
         """Gives the missing experts slots. `multiply` does the work of those that `slots` holds.
 
         It is called whenever there would be a wait, and the experts that came last are left for the caller.
         """
-        policy = self.pools[shelf.forms].policy
+        policy = self.pools[layer.specs].policy
 
         def finish() -> None:
             if slots.max() != NO_SLOT:
@@ -105,30 +107,30 @@ class ExpertCache(StepListener):
             if not policy.unpinned:
                 finish()
                 # Older pins stay: releasing them all would leave the next step nothing of its first layers.
-                policy.release_newest(shelf.chosen)
+                policy.release_newest(layer.chosen)
                 self.counters.exhausted += 1
             group, missing = missing[: policy.unpinned], missing[policy.unpinned :]
-            self._fill_group(shelf, group, slots, finish)
+            self._fill_group(layer, group, slots, finish)
 
     def _fill_group(
-        self, shelf: Shelf, group: list[int], slots: NDArray[np.int32], finish: Callable[[], None]
+        self, layer: LayerExperts, group: list[int], slots: NDArray[np.int32], finish: Callable[[], None]
     ) -> None:
-        pool, unfilled = self.pools[shelf.forms], {}
+        pool, unfilled = self.pools[layer.specs], {}
         try:
             for expert in group:
-                unfilled[shelf.first_key + expert], has_evicted = pool.policy.admit(shelf.first_key + expert)
+                unfilled[layer.first_key + expert], has_evicted = pool.policy.admit(layer.first_key + expert)
                 self.counters.evictions += has_evicted
             while unfilled:
-                if not (keys := self._reader.arrived(unfilled)):
+                if not (keys := self._reader.completed(unfilled)):
                     finish()
                     self._reader.wait_for_one(unfilled)
                     continue
                 pool.slots.fill({unfilled[key]: self._reader.matrices(key) for key in keys})
                 self._reader.drop(keys)
                 for key in keys:
-                    slots[expert := key - shelf.first_key] = unfilled.pop(key)
+                    slots[expert := key - layer.first_key] = unfilled.pop(key)
                     self.counters.fills += 1
-                    self.counters.read_bytes += sum(place.size for place in shelf.places[expert])
+                    self.counters.read_bytes += sum(source.size for source in layer.ranges[expert])
         finally:
             for key in unfilled:  # or the next hit would find part of one expert and part of another
                 pool.policy.forget(key)

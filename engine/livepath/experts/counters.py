@@ -34,10 +34,12 @@ class ExpertCounters(Collector):
             )
 
     def report(self) -> None:
-        say(" ".join(f"{name.removeprefix('read_')}={value}" for name, value in asdict(self).items()))
+        write_status(
+            " ".join(f"{name.removeprefix('read_')}={value}" for name, value in asdict(self).items())
+        )
 
 
-def say(line: str) -> None:
+def write_status(line: str) -> None:
     """Not through logging, whose handlers are gone by the time of the last line."""
     with contextlib.suppress(OSError, ValueError):  # nobody is listening any more
         sys.stderr.write(f"[expert-stream] {line}\n")

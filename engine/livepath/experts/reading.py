@@ -9,27 +9,27 @@ from collections.abc import Container, Iterable, Sequence
 import numpy as np
 
 from livepath import _native
-from livepath.checkpoint import Place, Weight
+from livepath.checkpoint import FileRange, Weight
 from livepath.errors import GenerationError
 from livepath.experts.files import SECTOR, ExpertFile
 
 _THREADS = 4
 
 
-def _sectors(place: Place) -> int:
+def _sectors(source: FileRange) -> int:
     """The bytes of the whole sectors that hold it."""
-    return -(-(place.offset % SECTOR + place.size) // SECTOR) * SECTOR
+    return -(-(source.offset % SECTOR + source.size) // SECTOR) * SECTOR
 
 
-def buffer_bytes(experts: Iterable[Sequence[Place]]) -> int:
-    return max(sum(map(_sectors, places)) for places in experts)
+def buffer_bytes(experts: Iterable[Sequence[FileRange]]) -> int:
+    return max(sum(map(_sectors, ranges)) for ranges in experts)
 
 
 class ExpertReader:
     """Experts are read in the order asked for, as buffers fall free. Dropping one frees its buffer."""
 
-    def __init__(self, experts: Sequence[Sequence[Place]], buffers: int, direct: bool) -> None:
-        identities = {place.path: place.identity for places in experts for place in places}
+    def __init__(self, experts: Sequence[Sequence[FileRange]], buffers: int, direct: bool) -> None:
+        identities = {source.path: source.identity for ranges in experts for source in ranges}
         self._files = {path: ExpertFile(path, identity, direct) for path, identity in identities.items()}
         self.is_direct = all(file.is_direct for file in self._files.values())
         self.buffers, size = buffers, buffer_bytes(experts)
@@ -40,14 +40,14 @@ class ExpertReader:
         self._memory = np.frombuffer(memory, np.uint8).reshape(self.buffers, size)
         self._native = _native.Reader(_THREADS, self._memory)
         self._free = deque(range(self.buffers))
-        self._waiting: dict[int, Sequence[Place]] = {}
-        self._started: dict[int, tuple[int, Sequence[Place]]] = {}
+        self._waiting: dict[int, Sequence[FileRange]] = {}
+        self._started: dict[int, tuple[int, Sequence[FileRange]]] = {}
 
-    def ask(self, key: int, places: Sequence[Place]) -> None:
-        self._waiting[key] = places
+    def request(self, key: int, ranges: Sequence[FileRange]) -> None:
+        self._waiting[key] = ranges
         self._start_waiting()
 
-    def arrived(self, keys: Container[int]) -> list[int]:
+    def completed(self, keys: Container[int]) -> list[int]:
         is_done = self._native.is_done
         return [key for key, (buffer, _) in self._started.items() if key in keys and is_done(buffer)]
 
@@ -57,15 +57,15 @@ class ExpertReader:
 
     def matrices(self, key: int) -> list[Weight]:
         """Those of an expert that has arrived. They last until it is dropped."""
-        buffer, places = self._started[key]
+        buffer, ranges = self._started[key]
         matrices, at = [], 0
-        for place, error in zip(places, self._native.wait(buffer), strict=True):
+        for source, error in zip(ranges, self._native.wait(buffer), strict=True):
             if error:
-                raise _failure(place, error)
-            self._files[place.path].check_unchanged()
-            start = at + place.offset % SECTOR
-            matrices.append(place.decode(self._memory[buffer, start : start + place.size]))
-            at += _sectors(place)
+                raise _failure(source, error)
+            self._files[source.path].check_unchanged()
+            start = at + source.offset % SECTOR
+            matrices.append(source.decode(self._memory[buffer, start : start + source.size]))
+            at += _sectors(source)
         return matrices
 
     def drop(self, keys: Sequence[int]) -> None:
@@ -82,19 +82,19 @@ class ExpertReader:
     def _start_waiting(self) -> None:
         while self._waiting and self._free:
             key = next(iter(self._waiting))
-            self._started[key] = buffer, places = self._free.popleft(), self._waiting.pop(key)
+            self._started[key] = buffer, ranges = self._free.popleft(), self._waiting.pop(key)
             pieces, at = [], 0
-            for place in places:
-                lead, size = place.offset % SECTOR, _sectors(place)
+            for source in ranges:
+                lead, size = source.offset % SECTOR, _sectors(source)
                 pieces.append(
-                    (self._files[place.path].descriptor, place.offset - lead, size, lead + place.size, at)
+                    (self._files[source.path].descriptor, source.offset - lead, size, lead + source.size, at)
                 )
                 at += size
             self._native.start(buffer, pieces)
 
 
-def _failure(place: Place, error: int) -> GenerationError:
+def _failure(source: FileRange, error: int) -> GenerationError:
     cause = os.strerror(error) if error > 0 else "the file ends before them, so it has been cut short"
     return GenerationError(
-        f"Cannot read an expert's {place.size:,} bytes at byte {place.offset:,} of {place.path}: {cause}."
+        f"Cannot read an expert's {source.size:,} bytes at byte {source.offset:,} of {source.path}: {cause}."
     )

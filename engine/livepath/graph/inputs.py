@@ -9,7 +9,7 @@ from torch import Tensor
 
 from livepath.audio import Sound
 from livepath.graph.seam import Seam
-from livepath.ops import NO_SLOT, PADDING, Ops, SlotMap, TokenMap
+from livepath.ops import NO_SLOT, PADDING, AttentionMetadata, Ops, StateMetadata
 
 
 class DeviceToken(int):
@@ -51,9 +51,9 @@ class Step:
     """What a model's forward pass is given."""
 
     token_ids: Tensor
-    tokens: TokenMap
+    tokens: AttentionMetadata
     seam: Seam
-    slots: SlotMap
+    slots: StateMetadata
     embeddings: Mapping[int, Tensor] = field(default_factory=dict)  # as in a span
 
 
@@ -105,11 +105,11 @@ class StepInputs:
         if awaited:
             tokens = list(awaited.values())
             picks = [token.index for token in tokens]
-            self._ops.move_ids(tokens[0].drawn, picks, self._by_token[0].device, list(awaited))
+            self._ops.copy_token_ids(tokens[0].drawn, picks, self._by_token[0].device, list(awaited))
             self._seam.counters.device_refreshes += 1
 
     def step(self, rows: int) -> Step:
         token_ids, positions, sequences, saves = (buffer.device[:rows] for buffer in self._by_token)
         tables, sources, targets = (buffer.device for buffer in self._by_sequence)
-        tokens = TokenMap(positions, sequences, tables)
-        return Step(token_ids, tokens, self._seam, SlotMap(sources, targets, saves))
+        tokens = AttentionMetadata(positions, sequences, tables)
+        return Step(token_ids, tokens, self._seam, StateMetadata(sources, targets, saves))

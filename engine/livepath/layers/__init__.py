@@ -1,37 +1,43 @@
 from livepath.layers.attention import Attention, AttentionSpec
 from livepath.layers.delta_net import GatedDeltaNet
+from livepath.layers.encoder_attention import EncoderAttention
 from livepath.layers.latent_attention import LatentAttention, LatentSpec
 from livepath.layers.loader import Loader
-from livepath.layers.mixer import Context, Mixer, Place
-from livepath.layers.mlp import GatedMlp, MixtureOfExperts, Mlp, MlpSum, SelfGatedMlp
+from livepath.layers.mixer import ForwardContext, LayerInfo, TokenMixer
+from livepath.layers.mlp import GatedMlp, GatedSharedExpert, MixtureOfExperts, Mlp, MlpSum
 from livepath.layers.norm import LayerNorm, RmsNorm
-from livepath.layers.rotary import RopeParameters, Rotary
-from livepath.layers.shard import Collectives, Shard, divides_heads, plainly, share_heads
-from livepath.layers.whole_attention import WholeAttention
+from livepath.layers.rotary import RopeParameters, RotaryEmbedding
+from livepath.layers.tensor_parallel import (
+    Collectives,
+    TensorParallel,
+    array_view,
+    divides_heads,
+    partition_heads,
+)
 
 __all__ = [
     "Attention",
     "AttentionSpec",
     "Collectives",
-    "Context",
+    "EncoderAttention",
+    "ForwardContext",
     "GatedDeltaNet",
     "GatedMlp",
+    "GatedSharedExpert",
     "LatentAttention",
     "LatentSpec",
+    "LayerInfo",
     "LayerNorm",
     "Loader",
-    "Mixer",
     "MixtureOfExperts",
     "Mlp",
     "MlpSum",
-    "Place",
     "RmsNorm",
     "RopeParameters",
-    "Rotary",
-    "SelfGatedMlp",
-    "Shard",
-    "WholeAttention",
+    "RotaryEmbedding",
+    "TensorParallel",
+    "TokenMixer",
+    "array_view",
     "divides_heads",
-    "plainly",
-    "share_heads",
+    "partition_heads",
 ]

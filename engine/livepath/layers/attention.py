@@ -5,9 +5,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from livepath.checkpoint import Share
+from livepath.checkpoint import ShardRange
 from livepath.layers.loader import Loader
-from livepath.layers.mixer import Context, Mixer, Place
+from livepath.layers.mixer import ForwardContext, LayerInfo, TokenMixer
 from livepath.layers.norm import RmsNorm
 from livepath.ops import Linear
 
@@ -18,7 +18,7 @@ class AttentionSpec:
     heads: int
     kv_heads: int
     head_dim: int
-    sharpness: float
+    scale: float
     qkv_bias: bool
     output_bias: bool
     window: int | None
@@ -26,25 +26,25 @@ class AttentionSpec:
     is_gated: bool = False  # q_proj also gives each head a gate for its output
 
 
-class Attention(Mixer):
+class Attention(TokenMixer):
     """Grouped-query attention with rotary positions, over the paged cache."""
 
-    def __init__(self, loader: Loader, spec: AttentionSpec, place: Place) -> None:
+    def __init__(self, loader: Loader, spec: AttentionSpec, info: LayerInfo) -> None:
         self._ops = loader.ops
         self._spec = spec
-        self._place = place
-        queries, keys = (own.times(spec.head_dim) for own in loader.own_heads(spec.heads, spec.kv_heads))
+        self._info = info
+        queries, keys = (own.scaled(spec.head_dim) for own in loader.local_heads(spec.heads, spec.kv_heads))
         self._widths = [queries.size, keys.size, keys.size]
         self._projection = self._load_projection(loader, queries, keys)
         self._norms = [
             spec.head_norm(loader.at(name), spec.head_dim) for name in ("q_norm", "k_norm") if spec.head_norm
         ]
-        self.output = loader.summed_linear("o_proj", spec.hidden, queries, spec.output_bias)
+        self.output = loader.row_parallel_linear("o_proj", spec.hidden, queries, spec.output_bias)
 
-    def _load_projection(self, loader: Loader, queries: Share, keys: Share) -> Linear:
+    def _load_projection(self, loader: Loader, queries: ShardRange, keys: ShardRange) -> Linear:
         """Its outputs are the gates if there are any, then the queries, keys and values."""
         spec = self._spec
-        outputs = {"q_proj": queries.times(1 + spec.is_gated), "k_proj": keys, "v_proj": keys}
+        outputs = {"q_proj": queries.scaled(1 + spec.is_gated), "k_proj": keys, "v_proj": keys}
         if not spec.is_gated:
             return loader.linear(outputs, spec.hidden, spec.qkv_bias)
         order = np.arange(2 * queries.size).reshape(-1, 2, spec.head_dim).swapaxes(0, 1)[::-1].flatten()
@@ -54,13 +54,13 @@ class Attention(Mixer):
             [both[order], *others], None if bias is None else torch.cat([bias[order], bias[len(order) :]])
         )
 
-    def heads(self, x: Tensor, context: Context) -> Tensor:
-        spec, step, cache = self._spec, context.step, context.caches.attention[self._place.cache]
-        sight = context.sight.get(self._place.kind, step.tokens)
+    def heads(self, x: Tensor, context: ForwardContext) -> Tensor:
+        spec, step, cache = self._spec, context.step, context.caches.attention[self._info.cache]
+        attention_metadata = context.attention_metadata.get(self._info.kind, step.tokens)
 
         def attend(queries: Tensor, keys: Tensor, values: Tensor, out: Tensor) -> None:
             cache.store(keys, values, step.tokens)
-            cache.attend(queries, sight, spec.sharpness, out, spec.window)
+            cache.attend(queries, attention_metadata, spec.scale, out, spec.window)
 
         gates, queries, keys, values = self._project(x, context)
         attended = self._ops.empty(*queries.shape)
@@ -69,17 +69,17 @@ class Attention(Mixer):
             self._ops.gate(attended, gates, "sigmoid")
         return attended
 
-    def remember(self, x: Tensor, context: Context) -> None:
+    def store_kv(self, x: Tensor, context: ForwardContext) -> None:
         """Caches tokens that others will attend to."""
         _, _, keys, values = self._project(x, context)
-        context.caches.attention[self._place.cache].store(keys, values, context.step.tokens)
+        context.caches.attention[self._info.cache].store(keys, values, context.step.tokens)
 
-    def _project(self, x: Tensor, context: Context) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    def _project(self, x: Tensor, context: ForwardContext) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         projected, gate_width = self._projection(x), self._widths[0] * self._spec.is_gated
         queries, keys, values = projected[:, gate_width:].split(self._widths, 1)
         for norm, part in zip(self._norms, (queries, keys), strict=False):
             norm(part, part)
-        cos_sin = context.angles(self._place.rotary)
+        cos_sin = context.angles(self._info.rotary)
         turned = projected[:, gate_width : -values.shape[1]].unflatten(1, (-1, self._spec.head_dim))
-        self._ops.rotate(turned[..., : cos_sin.shape[1]], cos_sin)
+        self._ops.apply_rope(turned[..., : cos_sin.shape[1]], cos_sin)
         return projected[:, : queries.shape[1]], queries, keys, values

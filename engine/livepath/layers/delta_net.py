@@ -1,17 +1,19 @@
 from torch import Tensor
 
 from livepath.layers.loader import Loader
-from livepath.layers.mixer import Context, Mixer, Place
+from livepath.layers.mixer import ForwardContext, LayerInfo, TokenMixer
 from livepath.layers.norm import RmsNorm
 from livepath.ops import DeltaWeights, StateShape
 
 
-class GatedDeltaNet(Mixer):
+class GatedDeltaNet(TokenMixer):
     """Linear attention: a state of fixed size stands for all the earlier tokens."""
 
-    def __init__(self, loader: Loader, hidden: int, shape: StateShape, epsilon: float, place: Place) -> None:
+    def __init__(
+        self, loader: Loader, hidden: int, shape: StateShape, epsilon: float, info: LayerInfo
+    ) -> None:
         self._ops = loader.ops
-        self._place = place
+        self._info = info
         self._width = shape.value_heads * shape.value_dim
         outputs = {"z": self._width, "qkv": shape.channels, "b": shape.value_heads, "a": shape.value_heads}
         self._projection = loader.linear({f"in_proj_{name}": rows for name, rows in outputs.items()}, hidden)
@@ -23,8 +25,8 @@ class GatedDeltaNet(Mixer):
         self._norm = RmsNorm(loader.at("norm"), shape.value_dim, epsilon)
         self.output = loader.linear({"out_proj": hidden}, self._width)
 
-    def heads(self, x: Tensor, context: Context) -> Tensor:
-        step, state = context.step, context.caches.recurrent[self._place.cache]
+    def heads(self, x: Tensor, context: ForwardContext) -> Tensor:
+        step, state = context.step, context.caches.recurrent[self._info.cache]
 
         def advance(inputs: Tensor, out: Tensor) -> None:
             state.advance(inputs, self._weights, step.tokens, step.slots, out)

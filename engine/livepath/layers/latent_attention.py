@@ -11,9 +11,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from livepath.checkpoint import Share, Weight, as_floats
+from livepath.checkpoint import ShardRange, Weight, as_floats
 from livepath.layers.loader import Loader
-from livepath.layers.mixer import Context, Mixer, Place
+from livepath.layers.mixer import ForwardContext, LayerInfo, TokenMixer
 from livepath.layers.norm import RmsNorm
 
 
@@ -26,18 +26,18 @@ class LatentSpec:
     plain_dim: int  # the part of a query that has no position
     rotary_dim: int
     value_dim: int
-    sharpness: float
+    scale: float
     epsilon: float  # of the latents' norms
     bias: bool
-    pairs_neighbours: bool
+    interleaved: bool
 
 
-class LatentAttention(Mixer):
-    def __init__(self, loader: Loader, spec: LatentSpec, place: Place) -> None:
+class LatentAttention(TokenMixer):
+    def __init__(self, loader: Loader, spec: LatentSpec, info: LayerInfo) -> None:
         self._ops = loader.ops
         self._spec = spec
-        self._place = place
-        heads, _ = loader.own_heads(spec.heads, spec.heads)  # every rank caches the whole latent
+        self._info = info
+        heads, _ = loader.local_heads(spec.heads, spec.heads)  # every rank caches the whole latent
         self._heads = heads.size
         self._queries = _load_queries(loader, spec, heads)
         self._latent = loader.linear(
@@ -47,25 +47,27 @@ class LatentAttention(Mixer):
         self._to_latent, self._from_latent = (
             loader.ops.head_linear(weight, heads.size) for weight in _head_matrices(loader, spec, heads)
         )
-        self.output = loader.summed_linear("o_proj", spec.hidden, heads.times(spec.value_dim), spec.bias)
+        self.output = loader.row_parallel_linear(
+            "o_proj", spec.hidden, heads.scaled(spec.value_dim), spec.bias
+        )
 
-    def heads(self, x: Tensor, context: Context) -> Tensor:
+    def heads(self, x: Tensor, context: ForwardContext) -> Tensor:
         ops, spec, step = self._ops, self._spec, context.step
-        cache, cos_sin = context.caches.attention[self._place.cache], context.angles(self._place.rotary)
+        cache, cos_sin = context.caches.attention[self._info.cache], context.angles(self._info.rotary)
 
         def attend(queries: Tensor, keys: Tensor, out: Tensor) -> None:
             cache.store(keys, keys[:, : spec.rank], step.tokens)
-            cache.attend(queries, step.tokens, spec.sharpness, out)
+            cache.attend(queries, step.tokens, spec.scale, out)
 
         def by_head(rows: Tensor) -> Tensor:
             return rows.view(rows.shape[0], self._heads, -1)
 
         keys = self._latent(x)
         self._latent_norm(keys[:, : spec.rank], keys[:, : spec.rank])
-        ops.rotate(keys[:, spec.rank :], cos_sin, spec.pairs_neighbours)
+        ops.apply_rope(keys[:, spec.rank :], cos_sin, spec.interleaved)
 
         plain, turned = by_head(self._queries(x)).split([spec.plain_dim, spec.rotary_dim], 2)
-        ops.rotate(turned, cos_sin, spec.pairs_neighbours)
+        ops.apply_rope(turned, cos_sin, spec.interleaved)
         queries, attended, values = (
             ops.empty(x.shape[0], self._heads * width) for width in (keys.shape[1], spec.rank, spec.value_dim)
         )
@@ -76,8 +78,8 @@ class LatentAttention(Mixer):
         return values
 
 
-def _load_queries(loader: Loader, spec: LatentSpec, heads: Share) -> Callable[[Tensor], Tensor]:
-    width = heads.times(spec.plain_dim + spec.rotary_dim)
+def _load_queries(loader: Loader, spec: LatentSpec, heads: ShardRange) -> Callable[[Tensor], Tensor]:
+    width = heads.scaled(spec.plain_dim + spec.rotary_dim)
     if spec.query_rank is None:
         return loader.linear({"q_proj": width}, spec.hidden)
     narrow = loader.linear({"q_a_proj": spec.query_rank}, spec.hidden, spec.bias)
@@ -86,14 +88,14 @@ def _load_queries(loader: Loader, spec: LatentSpec, heads: Share) -> Callable[[T
     return lambda x: widen(norm(narrow(x)))
 
 
-def _head_matrices(loader: Loader, spec: LatentSpec, heads: Share) -> tuple[Weight, Weight]:
+def _head_matrices(loader: Loader, spec: LatentSpec, heads: ShardRange) -> tuple[Weight, Weight]:
     """From each head's query to the latent, and from the latent to its value. GGUF stores just these."""
     if loader.has("k_b_proj"):
         return (
             loader.matrix("k_b_proj", heads, spec.rank, spec.plain_dim),
             loader.matrix("v_b_proj", heads, spec.value_dim, spec.rank),
         )
-    both = loader.matrix("kv_b_proj", heads.times(spec.plain_dim + spec.value_dim), spec.rank)
+    both = loader.matrix("kv_b_proj", heads.scaled(spec.plain_dim + spec.value_dim), spec.rank)
     key_rows, value_rows = np.split(np.arange(len(both)).reshape(heads.size, -1), [spec.plain_dim], 1)
     keys = as_floats(both[key_rows.flatten()], torch.float32).unflatten(0, (heads.size, -1))
     return keys.mT.reshape(-1, spec.plain_dim), both[value_rows.flatten()]

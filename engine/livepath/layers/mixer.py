@@ -7,38 +7,40 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from livepath.graph import Step
-from livepath.layers.rotary import Rotary
-from livepath.ops import Caches, Linear, TokenMap
+from livepath.layers.rotary import RotaryEmbedding
+from livepath.ops import AttentionMetadata, Caches, Linear
 
 
 @dataclass(frozen=True)
-class Place:
+class LayerInfo:
     """Where a layer stands in its model."""
 
     index: int
     kind: str  # as in transformers' `layer_types`
     cache: int  # its entry among the caches of its kind
-    rotary: Rotary
+    rotary: RotaryEmbedding
 
 
-class Context:
-    """What the layers of one forward pass share. `sight` says what a kind of layer sees, if not the past."""
+class ForwardContext:
+    """What the layers of one forward pass share."""
 
-    def __init__(self, step: Step, caches: Caches, sight: Mapping[str, TokenMap] | None = None) -> None:
-        self.sight = sight or {}
+    def __init__(
+        self, step: Step, caches: Caches, attention_metadata: Mapping[str, AttentionMetadata] | None = None
+    ) -> None:
+        self.attention_metadata = attention_metadata or {}
         self.step = step
         self.caches = caches
-        self._angles: dict[Rotary, Tensor] = {}
+        self._angles: dict[RotaryEmbedding, Tensor] = {}
 
-    def angles(self, rotary: Rotary) -> Tensor:
+    def angles(self, rotary: RotaryEmbedding) -> Tensor:
         if rotary not in self._angles:
             self._angles[rotary] = rotary(self.step.tokens.positions)
         return self._angles[rotary]
 
 
-class Mixer(ABC):
+class TokenMixer(ABC):
     output: Linear
 
     @abstractmethod
-    def heads(self, x: Tensor, context: Context) -> Tensor:
+    def heads(self, x: Tensor, context: ForwardContext) -> Tensor:
         """What `output` takes, which is left to the caller so that it can add to the residual in one op."""

@@ -4,7 +4,7 @@ from typing import Literal
 from torch import Tensor
 
 from livepath.layers.loader import Loader
-from livepath.ops import Router, Routing
+from livepath.ops import RouterSpec, Routing
 
 
 class Mlp(ABC):
@@ -21,15 +21,15 @@ class GatedMlp(Mlp):
         bias: bool,
         activation: Literal["silu", "gelu"] = "silu",
     ) -> None:
-        own = loader.own_width(width)
+        own = loader.local_width(width)
         outputs = {"gate_proj": own, "up_proj": own}
         gate, up = loader.matrices(outputs, hidden)
         gated = loader.ops.gelu_gated if activation == "gelu" else loader.ops.silu_gated
-        self.widen = gated(gate, up, loader.bias(outputs) if bias else None)
-        self.narrow = loader.summed_linear("down_proj", hidden, own, bias)
+        self.gate_up_proj = gated(gate, up, loader.bias(outputs) if bias else None)
+        self.down_proj = loader.row_parallel_linear("down_proj", hidden, own, bias)
 
     def add_to(self, residual: Tensor, x: Tensor, scale: float) -> None:
-        self.narrow.add_to(residual, self.widen(x), scale)
+        self.down_proj.add_to(residual, self.gate_up_proj(x), scale)
 
 
 class MixtureOfExperts(Mlp):
@@ -42,13 +42,13 @@ class MixtureOfExperts(Mlp):
         width: int,
         count: int,
         chosen: int,
-        router: Router | None = None,
+        router: RouterSpec | None = None,
         gain: float = 1.0,
     ) -> None:
         ops, logits = loader.ops, loader.linear({"router": count}, hidden)
 
         def route(x: Tensor) -> Routing:
-            return ops.route(logits(x), chosen, router or Router())
+            return ops.route(logits(x), chosen, router or RouterSpec())
 
         self._route = route
         self._gain = gain
@@ -58,7 +58,7 @@ class MixtureOfExperts(Mlp):
         self._experts.add_to(residual, x, self._route(x), scale * self._gain)
 
 
-class SelfGatedMlp(Mlp):
+class GatedSharedExpert(Mlp):
     """A shared expert whose share of each token is the sigmoid of one more projection."""
 
     def __init__(self, loader: Loader, hidden: int, width: int) -> None:
@@ -67,9 +67,9 @@ class SelfGatedMlp(Mlp):
         self._gate = loader.linear({"shared_expert_gate": 1}, hidden)
 
     def add_to(self, residual: Tensor, x: Tensor, scale: float) -> None:
-        wide = self._mlp.widen(x)
+        wide = self._mlp.gate_up_proj(x)
         self._ops.gate(wide, self._gate(x), "sigmoid")
-        self._mlp.narrow.add_to(residual, wide, scale)
+        self._mlp.down_proj.add_to(residual, wide, scale)
 
 
 class MlpSum(Mlp):

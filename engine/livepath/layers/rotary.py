@@ -71,7 +71,7 @@ class RopeParameters(BaseModel):
         """How much YaRN sharpens attention to make up for the stretch."""
         return 0.1 * strength * math.log(max(self.factor, 1.0)) + 1.0
 
-    def spelled_out(self, default_theta: float, head_dim: int, context: int) -> dict[str, Any]:
+    def with_defaults(self, default_theta: float, head_dim: int, context: int) -> dict[str, Any]:
         """With its base, and with only the kinds of scaling that GGUF has."""
         base = {"rope_theta": self.rope_theta or default_theta}
         if self.rope_type in ("linear", "yarn"):
@@ -82,7 +82,7 @@ class RopeParameters(BaseModel):
         return base | ({"divisors": divisors.tolist()} if (divisors != 1).any() else {})
 
 
-class Rotary:
+class RotaryEmbedding:
     def __init__(
         self, ops: Ops, rope: RopeParameters, default_theta: float, head_dim: int, context: int
     ) -> None:
@@ -91,7 +91,7 @@ class Rotary:
         self._scale = _yarn_scale(rope) if rope.rope_type == "yarn" else 1.0
 
     def __call__(self, positions: Tensor) -> Tensor:
-        return self._ops.rotary_angles(positions, self._frequencies, self._scale)
+        return self._ops.rope_cos_sin(positions, self._frequencies, self._scale)
 
 
 def _ramp(values: Tensor, start: float, end: float) -> Tensor:

@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field, PositiveInt, model_validator
 from torch import Tensor
 
 from livepath.audio import Sound
-from livepath.layers import LayerNorm, Loader, WholeAttention
+from livepath.layers import EncoderAttention, LayerNorm, Loader
 from livepath.ops import Linear
 
 
@@ -47,7 +47,7 @@ class GeluMlp:
         self._widen = loader.linear({"fc1": inner}, width, bias=True)
         self._narrow = loader.linear({"fc2": width}, inner, bias=True)
 
-    def update(self, residual: Tensor) -> None:
+    def forward(self, residual: Tensor) -> None:
         wide = self._widen(self._norm(residual))
         self._ops.gelu(wide)
         self._narrow.add_to(residual, wide)
@@ -85,9 +85,9 @@ class _Layer:
         self._output = loader.linear({"self_attn.out_proj": width}, width, bias=True)
         self._mlp = GeluMlp(loader, width, config.intermediate_size)
 
-    def update(self, residual: Tensor, attention: WholeAttention) -> None:
+    def forward(self, residual: Tensor, attention: EncoderAttention) -> None:
         self._output.add_to(residual, attention(self._projection(self._norm(residual))))
-        self._mlp.update(residual)
+        self._mlp.forward(residual)
 
 
 class AudioEncoder:
@@ -101,14 +101,14 @@ class AudioEncoder:
             _Layer(config, loader.at(f"layers.{index}")) for index in range(config.num_hidden_layers)
         ]
         self._norm = LayerNorm(loader.at("layer_norm"), width)
-        self._attention = WholeAttention(ops, heads, width // heads, rows)
+        self._attention = EncoderAttention(ops, heads, width // heads, rows)
 
     def __call__(self, sound: Sound) -> Tensor:
         """A row for each two frames."""
         residual = self._second(self._first(self._ops.activations(torch.from_numpy(sound.mel))))
         self._ops.add(residual, self._positions)
         for layer in self._layers:
-            layer.update(residual, self._attention)
+            layer.forward(residual, self._attention)
         return self._norm(residual)
 
 

@@ -40,7 +40,7 @@ class ModelConfig(BaseModel, ABC):
     def load(self, loader: Loader) -> Model: ...
 
     @abstractmethod
-    def spelled_out(self) -> dict[str, Any]:
+    def with_defaults(self) -> dict[str, Any]:
         """The same keys, with nothing left to this family's defaults."""
 
     def state_shape(self) -> StateShape | None:

@@ -9,16 +9,16 @@ from livepath.layers import (
     GatedMlp,
     LatentAttention,
     LatentSpec,
+    LayerInfo,
     Loader,
-    Mixer,
     MixtureOfExperts,
     Mlp,
     MlpSum,
-    Place,
+    TokenMixer,
 )
 from livepath.models.base import require_enough_experts
 from livepath.models.llama import LlamaConfig, Scales
-from livepath.ops import CacheShape, Router
+from livepath.ops import CacheShape, RouterSpec
 
 
 class DeepseekV2Config(LlamaConfig):
@@ -69,15 +69,15 @@ class DeepseekV2Config(LlamaConfig):
     def is_dense(self, index: int) -> bool:
         return index < self.first_k_dense_replace
 
-    def router(self) -> Router:
+    def router(self) -> RouterSpec:
         if self.topk_method == "greedy":
-            return Router(renormalizes=False)
-        return Router(renormalizes=False, groups=self.n_group, kept_groups=self.topk_group)
+            return RouterSpec(renormalizes=False)
+        return RouterSpec(renormalizes=False, groups=self.n_group, kept_groups=self.topk_group)
 
-    def load_router(self, loader: Loader) -> Router:
+    def load_router(self, loader: Loader) -> RouterSpec:
         return self.router()
 
-    def load_mixer(self, loader: Loader, place: Place) -> Mixer:
+    def load_mixer(self, loader: Loader, info: LayerInfo) -> TokenMixer:
         spec = LatentSpec(
             hidden=self.hidden_size,
             heads=self.num_attention_heads,
@@ -86,12 +86,12 @@ class DeepseekV2Config(LlamaConfig):
             plain_dim=self.qk_nope_head_dim,
             rotary_dim=self.qk_rope_head_dim,
             value_dim=self.v_head_dim,
-            sharpness=self.scales().attention,
+            scale=self.scales().attention,
             epsilon=self.rms_norm_eps,
             bias=self.attention_bias,
-            pairs_neighbours=self.rope_interleave,
+            interleaved=self.rope_interleave,
         )
-        return LatentAttention(loader.at("self_attn"), spec, place)
+        return LatentAttention(loader.at("self_attn"), spec, info)
 
     def load_mlp(self, loader: Loader, index: int) -> Mlp:
         if self.is_dense(index):
@@ -140,18 +140,18 @@ class Glm4MoeLiteConfig(DeepseekV2Config):
     def is_dense(self, index: int) -> bool:
         return self.mlp_layer_types[index] == "dense" if self.mlp_layer_types else super().is_dense(index)
 
-    def spelled_out(self) -> dict[str, Any]:
+    def with_defaults(self) -> dict[str, Any]:
         kinds = ["dense" if self.is_dense(index) else "sparse" for index in range(self.num_hidden_layers)]
-        return super().spelled_out() | {"mlp_layer_types": kinds}
+        return super().with_defaults() | {"mlp_layer_types": kinds}
 
-    def router(self) -> Router:
-        return Router(
+    def router(self) -> RouterSpec:
+        return RouterSpec(
             is_sigmoid=True,
             renormalizes=self.norm_topk_prob,
             groups=self.n_group,
             kept_groups=self.topk_group,
         )
 
-    def load_router(self, loader: Loader) -> Router:
+    def load_router(self, loader: Loader) -> RouterSpec:
         bias = loader.floats("e_score_correction_bias", self.n_routed_experts)
         return replace(self.router(), bias=loader.ops.constant(bias))

@@ -6,7 +6,16 @@ from typing import Any, Literal
 from pydantic import AliasChoices, AliasPath, Field, PositiveFloat, PositiveInt
 from torch import Tensor
 
-from livepath.layers import AttentionSpec, Context, GatedMlp, Loader, Place, RmsNorm, RopeParameters, Rotary
+from livepath.layers import (
+    AttentionSpec,
+    ForwardContext,
+    GatedMlp,
+    LayerInfo,
+    Loader,
+    RmsNorm,
+    RopeParameters,
+    RotaryEmbedding,
+)
 from livepath.models.base import Model
 from livepath.models.llama import FULL, SLIDING, Layer, Llama, Scales
 from livepath.models.mistral import WindowedConfig
@@ -46,9 +55,9 @@ class Gemma3Config(WindowedConfig):
     def scaled_context(self) -> int:
         return self.max_position_embeddings  # already stretched
 
-    def spelled_out(self) -> dict[str, Any]:
-        keys = super().spelled_out()
-        local = self.local_rope.spelled_out(
+    def with_defaults(self) -> dict[str, Any]:
+        keys = super().with_defaults()
+        local = self.local_rope.with_defaults(
             self.rope_local_base_freq, self.rotary_dim(), self.scaled_context()
         )
         del keys["local_rope"]
@@ -60,38 +69,38 @@ class Gemma3Config(WindowedConfig):
     def attention(self, kind: str) -> AttentionSpec:
         return replace(super().attention(kind), head_norm=self.load_norm)
 
-    def load_rotary(self, ops: Ops, kind: str) -> Rotary:
+    def load_rotary(self, ops: Ops, kind: str) -> RotaryEmbedding:
         if kind == FULL:
             return super().load_rotary(ops, kind)
-        return Rotary(
+        return RotaryEmbedding(
             ops, self.local_rope, self.rope_local_base_freq, self.rotary_dim(), self.scaled_context()
         )
 
     def load_norm(self, loader: Loader, width: int) -> RmsNorm:
         return RmsNorm(loader, width, self.rms_norm_eps, offset=1)
 
-    def load_layer(self, loader: Loader, place: Place) -> Layer:
-        return GemmaLayer(self, loader, place)
+    def load_layer(self, loader: Loader, info: LayerInfo) -> Layer:
+        return GemmaLayer(self, loader, info)
 
     def load(self, loader: Loader) -> Model:
         return Gemma(self, loader)
 
 
 class GemmaLayer:
-    def __init__(self, config: Gemma3Config, loader: Loader, place: Place) -> None:
+    def __init__(self, config: Gemma3Config, loader: Loader, info: LayerInfo) -> None:
         self._ops = loader.ops
         self._before_mixer, self._after_mixer, self._before_mlp, self._after_mlp = (
             config.load_norm(loader.at(f"{name}_layernorm"), config.hidden_size)
             for name in ("input", "post_attention", "pre_feedforward", "post_feedforward")
         )
-        self._mixer = config.load_mixer(loader, place)
+        self._mixer = config.load_mixer(loader, info)
         self._mlp = GatedMlp(loader.at("mlp"), config.hidden_size, config.intermediate_size, False, "gelu")
 
-    def update(self, residual: Tensor, context: Context) -> None:
+    def forward(self, residual: Tensor, context: ForwardContext) -> None:
         mixed = self._mixer.output(self._mixer.heads(self._before_mixer(residual), context))
         self._ops.add(residual, self._after_mixer(mixed))
         self._ops.add(
-            residual, self._after_mlp(self._mlp.narrow(self._mlp.widen(self._before_mlp(residual))))
+            residual, self._after_mlp(self._mlp.down_proj(self._mlp.gate_up_proj(self._before_mlp(residual))))
         )
 
 

@@ -21,15 +21,15 @@ from livepath.graph import Step
 from livepath.layers import (
     Attention,
     AttentionSpec,
-    Context,
+    ForwardContext,
     GatedMlp,
+    LayerInfo,
     Loader,
-    Mixer,
     Mlp,
-    Place,
     RmsNorm,
     RopeParameters,
-    Rotary,
+    RotaryEmbedding,
+    TokenMixer,
 )
 from livepath.models.base import Model, ModelConfig
 from livepath.ops import Caches, CacheShape, Ops
@@ -147,7 +147,7 @@ class LlamaConfig(ModelConfig):
             return max(stated, int((rope.original_max_position_embeddings or 0) * rope.factor))
         return int(stated * (rope.factor if rope.rope_type == "linear" else 1))
 
-    def spelled_out(self) -> dict[str, Any]:
+    def with_defaults(self) -> dict[str, Any]:
         shape = self.cache_shape()
         stated = self.context_length() if self.context_note() else self.max_position_embeddings
         return self.model_dump(exclude={"rope", "rope_theta"}) | {
@@ -155,7 +155,7 @@ class LlamaConfig(ModelConfig):
             "num_key_value_heads": shape.kv_heads,
             "head_dim": shape.head_dim,
             "layer_types": self.layer_kinds(),
-            "rope_parameters": self.rope.spelled_out(
+            "rope_parameters": self.rope.with_defaults(
                 self.rope_theta, self.rotary_dim(), self.max_position_embeddings
             ),
         }
@@ -170,44 +170,46 @@ class LlamaConfig(ModelConfig):
             heads=self.num_attention_heads,
             kv_heads=shape.kv_heads,
             head_dim=shape.head_dim,
-            sharpness=self.scales().attention,
+            scale=self.scales().attention,
             qkv_bias=self.attention_bias,
             output_bias=self.attention_bias,
             window=None,
         )
 
-    def load_rotary(self, ops: Ops, kind: str) -> Rotary:
-        return Rotary(ops, self.rope, self.rope_theta, self.rotary_dim(), self.max_position_embeddings)
+    def load_rotary(self, ops: Ops, kind: str) -> RotaryEmbedding:
+        return RotaryEmbedding(
+            ops, self.rope, self.rope_theta, self.rotary_dim(), self.max_position_embeddings
+        )
 
     def load_norm(self, loader: Loader, width: int) -> RmsNorm:
         return RmsNorm(loader, width, self.rms_norm_eps)
 
-    def load_mixer(self, loader: Loader, place: Place) -> Mixer:
-        return Attention(loader.at("self_attn"), self.attention(place.kind), place)
+    def load_mixer(self, loader: Loader, info: LayerInfo) -> TokenMixer:
+        return Attention(loader.at("self_attn"), self.attention(info.kind), info)
 
     def load_mlp(self, loader: Loader, index: int) -> Mlp:
         return GatedMlp(loader, self.hidden_size, self.intermediate_size, self.mlp_bias)
 
-    def load_layer(self, loader: Loader, place: Place) -> "Layer":
-        return LlamaLayer(self, loader, place)
+    def load_layer(self, loader: Loader, info: LayerInfo) -> "Layer":
+        return LlamaLayer(self, loader, info)
 
     def load(self, loader: Loader) -> Model:
         return Llama(self, loader)
 
 
 class Layer(Protocol):
-    def update(self, residual: Tensor, context: Context) -> None: ...
+    def forward(self, residual: Tensor, context: ForwardContext) -> None: ...
 
 
 class LlamaLayer:
-    def __init__(self, config: LlamaConfig, loader: Loader, place: Place) -> None:
+    def __init__(self, config: LlamaConfig, loader: Loader, info: LayerInfo) -> None:
         self._mixer_norm = config.load_norm(loader.at("input_layernorm"), config.hidden_size)
-        self.mixer = config.load_mixer(loader, place)
+        self.mixer = config.load_mixer(loader, info)
         self._mlp_norm = config.load_norm(loader.at("post_attention_layernorm"), config.hidden_size)
-        self._mlp = config.load_mlp(loader.at("mlp"), place.index)
+        self._mlp = config.load_mlp(loader.at("mlp"), info.index)
         self._scale = config.scales().residual
 
-    def update(self, residual: Tensor, context: Context) -> None:
+    def forward(self, residual: Tensor, context: ForwardContext) -> None:
         self.mixer.output.add_to(residual, self.mixer.heads(self._mixer_norm(residual), context), self._scale)
         self._mlp.add_to(residual, self._mlp_norm(residual), self._scale)
 
@@ -221,8 +223,8 @@ class Llama(Model):
         matrices = [loader.table(name, config.vocab_size, config.hidden_size) for name in tables]
         self.embedding, self.head = matrices[0], matrices[-1]
         self._layers = [
-            config.load_layer(loader.at(f"model.layers.{place.index}"), place)
-            for place in places(config, loader.ops)
+            config.load_layer(loader.at(f"model.layers.{info.index}"), info)
+            for info in layer_infos(config, loader.ops)
         ]
         self._scales = config.scales()
         self._norm = config.load_norm(loader.at("model.norm"), config.hidden_size)
@@ -236,7 +238,7 @@ class Llama(Model):
     def forward(self, step: Step, caches: Caches) -> Tensor:
         residual, context = (
             self.embedding.embed(step.token_ids, self._scales.embedding),
-            Context(step, caches),
+            ForwardContext(step, caches),
         )
         for first, given in step.embeddings.items():
             self._ops.copy(given[:, None], residual[first : first + len(given), None])
@@ -244,7 +246,7 @@ class Llama(Model):
         hidden, *tapped = output.split(self.width, 1)
         for index, layer in enumerate([None, *self._layers], -1):
             if layer is not None:
-                layer.update(residual, context)
+                layer.forward(residual, context)
             for tap, copy in zip(self._taps, tapped, strict=True):
                 if tap == index:
                     self._ops.copy(residual[:, None], copy[:, None])
@@ -255,9 +257,9 @@ class Llama(Model):
         return self.head(hidden[:, : self.width], self._scales.logits)
 
 
-def places(config: LlamaConfig, ops: Ops) -> Iterator[Place]:
+def layer_infos(config: LlamaConfig, ops: Ops) -> Iterator[LayerInfo]:
     kinds = config.layer_kinds()
     rotaries = {kind: config.load_rotary(ops, kind) for kind in set(kinds)}
     attending, recurrent = count(), count()
     for index, kind in enumerate(kinds):
-        yield Place(index, kind, next(recurrent if kind == LINEAR else attending), rotaries[kind])
+        yield LayerInfo(index, kind, next(recurrent if kind == LINEAR else attending), rotaries[kind])

@@ -16,7 +16,9 @@ _ROPE_WITHOUT_EFFECT = {"mrope_section", "mrope_interleaved", "interleaved"}
 _LAYER_KINDS = ("full_attention", "sliding_attention")
 
 
-def refuse_unread(schema: type[BaseModel], config: Mapping[str, Any], overrides: Mapping[str, Any]) -> None:
+def reject_unknown_overrides(
+    schema: type[BaseModel], config: Mapping[str, Any], overrides: Mapping[str, Any]
+) -> None:
     changes = flattened(overrides)
     # Restating what the config says already changes nothing.
     changed = [key for key, value in changes.items() if key not in config or config[key] != value]

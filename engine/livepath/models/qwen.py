@@ -8,7 +8,7 @@ from pydantic import AliasChoices, Field, NonNegativeInt, PositiveInt, model_val
 from livepath.layers import AttentionSpec, Loader, MixtureOfExperts, Mlp
 from livepath.models.base import require_enough_experts
 from livepath.models.mistral import WindowedConfig
-from livepath.ops import Router
+from livepath.ops import RouterSpec
 
 
 class QwenConfig(WindowedConfig):
@@ -58,7 +58,7 @@ class Qwen3MoeConfig(Qwen3Config):
             self.moe_intermediate_size,
             self.num_experts,
             self.num_experts_per_tok,
-            Router(renormalizes=self.norm_topk_prob),
+            RouterSpec(renormalizes=self.norm_topk_prob),
         )
 
 

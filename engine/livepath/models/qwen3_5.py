@@ -8,14 +8,14 @@ from pydantic import AliasChoices, Field, NonNegativeInt, PositiveInt, model_val
 from livepath.layers import (
     AttentionSpec,
     GatedDeltaNet,
+    GatedSharedExpert,
+    LayerInfo,
     Loader,
-    Mixer,
     MixtureOfExperts,
     Mlp,
     MlpSum,
-    Place,
     RmsNorm,
-    SelfGatedMlp,
+    TokenMixer,
 )
 from livepath.models.base import require_enough_experts
 from livepath.models.llama import FULL, LINEAR, LlamaConfig
@@ -70,8 +70,8 @@ class Qwen35Config(LlamaConfig):
     def rotary_dim(self) -> int:
         return int(super().rotary_dim() * (self.rope.partial_rotary_factor or self.partial_rotary_factor))
 
-    def spelled_out(self) -> dict[str, Any]:
-        keys = super().spelled_out()
+    def with_defaults(self) -> dict[str, Any]:
+        keys = super().with_defaults()
         keys["rope_parameters"]["partial_rotary_factor"] = self.rotary_dim() / keys["head_dim"]
         return keys
 
@@ -81,11 +81,11 @@ class Qwen35Config(LlamaConfig):
     def load_norm(self, loader: Loader, width: int) -> RmsNorm:
         return RmsNorm(loader, width, self.rms_norm_eps, offset=1)
 
-    def load_mixer(self, loader: Loader, place: Place) -> Mixer:
-        if place.kind == FULL:
-            return super().load_mixer(loader, place)
+    def load_mixer(self, loader: Loader, info: LayerInfo) -> TokenMixer:
+        if info.kind == FULL:
+            return super().load_mixer(loader, info)
         return GatedDeltaNet(
-            loader.at("linear_attn"), self.hidden_size, self._delta_net(), self.rms_norm_eps, place
+            loader.at("linear_attn"), self.hidden_size, self._delta_net(), self.rms_norm_eps, info
         )
 
 
@@ -108,5 +108,5 @@ class Qwen35MoeConfig(Qwen35Config):
             MixtureOfExperts(
                 loader, hidden, self.moe_intermediate_size, self.num_experts, self.num_experts_per_tok
             ),
-            SelfGatedMlp(loader, hidden, self.shared_expert_intermediate_size),
+            GatedSharedExpert(loader, hidden, self.shared_expert_intermediate_size),
         )

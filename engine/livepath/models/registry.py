@@ -12,7 +12,7 @@ from livepath.models.gemma import Gemma3Config
 from livepath.models.granite import GraniteConfig, GraniteMoeConfig
 from livepath.models.llama import LlamaConfig
 from livepath.models.mistral import MistralConfig
-from livepath.models.overrides import refuse_unread
+from livepath.models.overrides import reject_unknown_overrides
 from livepath.models.qwen import Qwen2Config, Qwen3Config, Qwen3MoeConfig, Qwen3OmniConfig
 from livepath.models.qwen3_5 import Qwen35Config, Qwen35MoeConfig
 from livepath.models.voxtral import VoxtralConfig
@@ -57,7 +57,7 @@ def read_config(checkpoint: Checkpoint, overrides: Mapping[str, Any] | None = No
     original = checkpoint.config
     checkpoint.config = overridden(original, overrides or {})
     schema = _FAMILIES[family_of(checkpoint)][0]
-    refuse_unread(schema, original, overrides or {})
+    reject_unknown_overrides(schema, original, overrides or {})
     if checkpoint.config.get("quantization_config"):
         raise ModelError(
             f"{checkpoint.name} has a quantization_config, and FP8 is the only one supported. "

@@ -17,7 +17,7 @@ from livepath.graph import Driver, Span, Step
 from livepath.layers import LayerNorm, Loader
 from livepath.models.audio_encoder import AudioEncoder, EncoderConfig, GeluMlp, LastHeard, projections
 from livepath.models.base import Model, ModelConfig
-from livepath.ops import BLOCK_TOKENS, Caches, CacheShape, LayerCache, TokenMap
+from livepath.ops import BLOCK_TOKENS, AttentionMetadata, Caches, CacheShape, LayerCache
 
 
 class WhisperConfig(ModelConfig):
@@ -62,7 +62,7 @@ class WhisperConfig(ModelConfig):
         heads = self.decoder_attention_heads
         return CacheShape(self.decoder_layers, heads, self.d_model // heads)
 
-    def spelled_out(self) -> dict[str, Any]:
+    def with_defaults(self) -> dict[str, Any]:
         return self.model_dump()
 
     def load(self, loader: Loader) -> Model:
@@ -73,7 +73,7 @@ class _Layer:
     def __init__(self, config: WhisperConfig, loader: Loader) -> None:
         width = config.d_model
         self._ops = loader.ops
-        self._sharpness = config.cache_shape().head_dim ** -0.5
+        self._scale = config.cache_shape().head_dim ** -0.5
         self._own_norm = LayerNorm(loader.at("self_attn_layer_norm"), width)
         self._own_projection = projections(loader.at("self_attn"), "qkv", width)
         self._own_output = loader.linear({"self_attn.out_proj": width}, width, bias=True)
@@ -83,19 +83,21 @@ class _Layer:
         self._cross_output = loader.linear({"encoder_attn.out_proj": width}, width, bias=True)
         self._mlp = GeluMlp(loader, width, config.decoder_ffn_dim)
 
-    def listen(self, encoded: Tensor, cache: LayerCache, places: TokenMap) -> None:
+    def listen(self, encoded: Tensor, cache: LayerCache, places: AttentionMetadata) -> None:
         keys, values = self._cross_projection(encoded).chunk(2, 1)
         cache.store(keys, values, places)
 
-    def update(self, residual: Tensor, cache: LayerCache, text: TokenMap, audio: TokenMap) -> None:
+    def forward(
+        self, residual: Tensor, cache: LayerCache, text: AttentionMetadata, audio: AttentionMetadata
+    ) -> None:
         queries, keys, values = self._own_projection(self._own_norm(residual)).chunk(3, 1)
         attended = self._ops.empty(*queries.shape)
         cache.store(keys, values, text)
-        cache.attend(queries, text, self._sharpness, attended)
+        cache.attend(queries, text, self._scale, attended)
         self._own_output.add_to(residual, attended)
-        cache.attend(self._cross_queries(self._cross_norm(residual)), audio, self._sharpness, attended)
+        cache.attend(self._cross_queries(self._cross_norm(residual)), audio, self._scale, attended)
         self._cross_output.add_to(residual, attended)
-        self._mlp.update(residual)
+        self._mlp.forward(residual)
 
 
 class Whisper(Model):
@@ -143,18 +145,24 @@ class Whisper(Model):
         (sound,), start = span.sounds, span.first_position
         if len(encoded := self._hear(sound)[start : start + len(span.token_ids)]):
             indices, positions = self._ops.indices, np.arange(start, start + len(encoded))
-            places = TokenMap(indices(positions), indices(np.zeros_like(positions)), indices([span.blocks]))
+            places = AttentionMetadata(
+                indices(positions), indices(np.zeros_like(positions)), indices([span.blocks])
+            )
             for layer, cache in zip(self._layers, caches.attention, strict=True):
                 layer.listen(encoded, cache, places)
 
     def forward(self, step: Step, caches: Caches) -> Tensor:
         tokens, heard = step.tokens, self._config.max_source_positions
-        text = TokenMap(tokens.positions, tokens.sequences, tokens.block_tables[:, blocks_for(heard) :])
-        audio = TokenMap(self._at_the_end(len(tokens.positions)), tokens.sequences, tokens.block_tables)
+        text = AttentionMetadata(
+            tokens.positions, tokens.sequences, tokens.block_tables[:, blocks_for(heard) :]
+        )
+        audio = AttentionMetadata(
+            self._at_the_end(len(tokens.positions)), tokens.sequences, tokens.block_tables
+        )
         residual = self._embedding.embed(step.token_ids)
         self._ops.add(residual, self._positions.embed(tokens.positions))
         for layer, cache in zip(self._layers, caches.attention, strict=True):
-            layer.update(residual, cache, text, audio)
+            layer.forward(residual, cache, text, audio)
         return self._norm(residual)
 
     def logits(self, hidden: Tensor) -> Tensor:

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from livepath.cache import blocks_for
 from livepath.layers import GatedMlp, Loader, RmsNorm
-from livepath.ops import CacheShape, LayerCache, TokenMap
+from livepath.ops import AttentionMetadata, CacheShape, LayerCache
 
 _EPSILON = 1e-6
 
@@ -44,18 +44,18 @@ class _Layer:
         width = config.hidden_size
         self._ops = loader.ops
         self._cache = cache
-        self._sharpness = (width // config.num_attention_heads) ** -0.5
+        self._scale = (width // config.num_attention_heads) ** -0.5
         self._attention_norm = RmsNorm(loader.at("input_layernorm"), width, _EPSILON)
         self._projection = loader.at("attn").linear(dict.fromkeys(("to_q", "to_k", "to_v"), width), width)
         self._output = loader.at("attn").linear({"to_out": width}, width)
         self._mlp_norm = RmsNorm(loader.at("post_attention_layernorm"), width, _EPSILON)
         self._mlp = GatedMlp(loader, width, config.intermediate_size, bias=False)
 
-    def update(self, residual: Tensor, tokens: TokenMap) -> None:
+    def update(self, residual: Tensor, tokens: AttentionMetadata) -> None:
         queries, keys, values = self._projection(self._attention_norm(residual)).chunk(3, 1)
         attended = self._ops.empty(*queries.shape)
         self._cache.store(keys, values, tokens)
-        self._cache.attend(queries, tokens, self._sharpness, attended)
+        self._cache.attend(queries, tokens, self._scale, attended)
         self._output.add_to(residual, attended)
         self._mlp.add_to(residual, self._mlp_norm(residual), 1.0)
 
@@ -96,7 +96,9 @@ class DepthDecoder:
     def _advance(self, inputs: Tensor, first: int) -> Tensor:
         ops, count = self._ops, inputs.shape[1]
         positions = torch.arange(first, first + count, dtype=torch.int32).repeat(2)
-        tokens = TokenMap(positions, torch.arange(2 * count, dtype=torch.int32) // count, self._tables)
+        tokens = AttentionMetadata(
+            positions, torch.arange(2 * count, dtype=torch.int32) // count, self._tables
+        )
         residual = ops.activations(self._positions[positions])
         self._projection.add_to(residual, ops.activations(inputs.flatten(0, 1)))
         for layer in self._layers:

@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field, PositiveInt, model_validator
 from torch import Tensor
 from torch.nn import functional
 
-from livepath.layers import LayerNorm, Loader, RopeParameters, Rotary, WholeAttention
+from livepath.layers import EncoderAttention, LayerNorm, Loader, RopeParameters, RotaryEmbedding
 from livepath.ops import Linear
 
 _THETA = 10_000.0
@@ -48,10 +48,10 @@ class _Block:
         self._widen = loader.ops.silu_gated(gate, up, loader.bias({"ff_in": 2 * inner}).roll(inner))
         self._narrow = loader.linear({"ff_out": width}, inner, bias=True)
 
-    def update(self, residual: Tensor, attention: WholeAttention, cos_sin: Tensor) -> None:
+    def update(self, residual: Tensor, attention: EncoderAttention, cos_sin: Tensor) -> None:
         projected = self._projection(self._attention_norm(residual))
         queries_and_keys = projected[:, : -residual.shape[1]].unflatten(1, (-1, self._head_dim))
-        self._ops.rotate(queries_and_keys[..., : cos_sin.shape[1]], cos_sin)
+        self._ops.apply_rope(queries_and_keys[..., : cos_sin.shape[1]], cos_sin)
         self._output.add_to(residual, attention(projected))
         self._narrow.add_to(residual, self._widen(self._mlp_norm(residual)))
 
@@ -66,7 +66,7 @@ class Dit:
         self._time_out = loader.linear({"time_embed.linear_2": width}, width, bias=True)
         self._before = _pointwise(loader, "preprocess_conv", 2 * channels + config.condition_dim)
         self._entry = loader.linear({"proj_in": width}, 2 * channels + config.condition_dim)
-        self._rotary = Rotary(loader.ops, RopeParameters(), _THETA, config.rotary_dim, 1)
+        self._rotary = RotaryEmbedding(loader.ops, RopeParameters(), _THETA, config.rotary_dim, 1)
         self._blocks = [
             _Block(config, loader.at(f"transformer_blocks.{index}")) for index in range(config.num_layers)
         ]
@@ -81,7 +81,7 @@ class Dit:
         residual = ops.activations(torch.zeros(rows, config.width))
         self._time_out.add_to(residual[:1], self._time_features(time))
         self._entry.add_to(residual[1:], x)
-        attention = WholeAttention(ops, config.num_attention_heads, config.attention_head_dim, rows)
+        attention = EncoderAttention(ops, config.num_attention_heads, config.attention_head_dim, rows)
         cos_sin = self._rotary(torch.arange(rows, dtype=torch.int32))
         for block in self._blocks:
             block.update(residual, attention, cos_sin)

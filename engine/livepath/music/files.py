@@ -48,7 +48,7 @@ class Component(Generic[Config]):
         weights = self.checkpoint.open_weights(quantization)
         try:
             loaded = stage(self.config, Loader(ops, weights))
-            weights.refuse_leftovers()
+            weights.reject_unused_tensors()
         except ModelError as error:
             raise ModelError(f"Cannot load {self.checkpoint.name}: {error}") from error
         return loaded

@@ -1,44 +1,44 @@
-from livepath.ops.backends import choose_ops, suited_to
-from livepath.ops.capacity import explaining_memory_errors, require_room, weight_sizes
-from livepath.ops.cuda.opening import chosen_device
-from livepath.ops.history import (
-    BLOCK_TOKENS,
-    NO_SLOT,
-    PADDING,
-    Caches,
-    CacheShape,
-    DeltaWeights,
-    LayerCache,
-    LayerState,
-    SlotMap,
-    StateShape,
-    TokenMap,
-)
-from livepath.ops.vocabulary import (
-    Draws,
-    ExpertForms,
+from livepath.ops.backends import choose_ops, ops_for_checkpoint
+from livepath.ops.base import (
     Experts,
     ExpertSlots,
+    ExpertSpecs,
     HeadLinear,
     InputBuffer,
     Linear,
     Ops,
     Recorder,
-    Router,
+    RouterSpec,
     Routing,
+    SamplingBatch,
     Segment,
 )
+from livepath.ops.cache import (
+    BLOCK_TOKENS,
+    NO_SLOT,
+    PADDING,
+    AttentionMetadata,
+    Caches,
+    CacheShape,
+    DeltaWeights,
+    LayerCache,
+    LayerState,
+    StateMetadata,
+    StateShape,
+)
+from livepath.ops.capacity import explaining_memory_errors, require_memory, weight_sizes
+from livepath.ops.cuda.opening import chosen_device
 
 __all__ = [
     "BLOCK_TOKENS",
     "NO_SLOT",
     "PADDING",
+    "AttentionMetadata",
     "CacheShape",
     "Caches",
     "DeltaWeights",
-    "Draws",
-    "ExpertForms",
     "ExpertSlots",
+    "ExpertSpecs",
     "Experts",
     "HeadLinear",
     "InputBuffer",
@@ -47,16 +47,16 @@ __all__ = [
     "Linear",
     "Ops",
     "Recorder",
-    "Router",
+    "RouterSpec",
     "Routing",
+    "SamplingBatch",
     "Segment",
-    "SlotMap",
+    "StateMetadata",
     "StateShape",
-    "TokenMap",
     "choose_ops",
     "chosen_device",
     "explaining_memory_errors",
-    "require_room",
-    "suited_to",
+    "ops_for_checkpoint",
+    "require_memory",
     "weight_sizes",
 ]

@@ -6,10 +6,10 @@ from livepath.checkpoint import Checkpoint
 from livepath.config import DTYPES, EngineSettings
 from livepath.errors import SettingsError
 from livepath.machine import usable_cores
+from livepath.ops.base import Ops
 from livepath.ops.cuda.opening import chosen_device, open_cuda_ops
 from livepath.ops.native import NativeOps
 from livepath.ops.torch_ops import TorchOps
-from livepath.ops.vocabulary import Ops
 
 
 def choose_ops(settings: EngineSettings, gpu_dtype: torch.dtype | None = None) -> Ops:
@@ -28,7 +28,7 @@ def choose_ops(settings: EngineSettings, gpu_dtype: torch.dtype | None = None) -
     return TorchOps(dtype, torch.device("cpu"))
 
 
-def suited_to(checkpoint: Checkpoint, ops: Ops, settings: EngineSettings) -> Ops:
+def ops_for_checkpoint(checkpoint: Checkpoint, ops: Ops, settings: EngineSettings) -> Ops:
     """`ops`, or a float16 back end in their place: a GPU has one type for all weights and activations."""
     if settings.dtype == "auto" and not isinstance(ops, NativeOps) and checkpoint.is_float16():
         return choose_ops(settings, torch.float16)

@@ -3,20 +3,20 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from livepath.checkpoint import DRAFT_PREFIX, TOKEN_TABLES, Weights
+from livepath.checkpoint import DRAFT_PREFIX, EMBEDDING_TENSORS, Weights
 from livepath.config import EngineSettings
 from livepath.errors import SettingsError
 from livepath.machine import in_units, machine_memory_left, private_memory, process_memory_left
-from livepath.ops.vocabulary import Ops
+from livepath.ops.base import Ops
 
 
 def weight_sizes(ops: Ops, weights: Weights) -> dict[str, int]:
     """The bytes that each tensor takes once it is loaded. An MTP draft is left out."""
     names = (name for name in weights.shapes() if not name.startswith(DRAFT_PREFIX))
-    return {name: ops.matrix_bytes(weights.form(name)) for name in names}
+    return {name: ops.matrix_bytes(weights.spec(name)) for name in names}
 
 
-def require_room(
+def require_memory(
     model: str, settings: EngineSettings, ops: Ops, weights: Weights, streams: bool = False, replicas: int = 0
 ) -> None:
     """`streams` leaves the routed experts on disk. `replicas` counts processes that have yet to start."""
@@ -34,7 +34,7 @@ def require_room(
             )
         return
     # A matrix is in memory twice while it is packed. The token tables load first, when there is room.
-    largest = max((size for name, size in sizes.items() if name not in TOKEN_TABLES), default=0)
+    largest = max((size for name, size in sizes.items() if name not in EMBEDDING_TENSORS), default=0)
     each_rank += largest // settings.tensor_parallel_size
     if (left := process_memory_left()) and each_rank > left.size:
         raise SettingsError(

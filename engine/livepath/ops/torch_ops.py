@@ -12,20 +12,20 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
-from livepath.checkpoint import Form, Weight, as_floats
-from livepath.ops.history import BLOCK_TOKENS, NO_SLOT, CacheShape, LayerCache, LayerState, StateShape
-from livepath.ops.torch_history import TorchLayerCache, TorchLayerState
-from livepath.ops.vocabulary import (
+from livepath.checkpoint import MatrixSpec, Weight, as_floats
+from livepath.ops.base import (
     SOFTMAX_ROUTER,
-    Draws,
-    ExpertForms,
     ExpertSlots,
+    ExpertSpecs,
     HeadLinear,
     Linear,
     Ops,
-    Router,
+    RouterSpec,
     Routing,
+    SamplingBatch,
 )
+from livepath.ops.cache import BLOCK_TOKENS, NO_SLOT, CacheShape, LayerCache, LayerState, StateShape
+from livepath.ops.torch_cache import TorchLayerCache, TorchLayerState
 
 
 class TorchLinear(Linear):
@@ -108,19 +108,19 @@ class TorchOps(Ops):
 
         return multiply
 
-    def expert_slots(self, forms: ExpertForms, count: int) -> ExpertSlots:
-        width, hidden = forms.gate.outputs, forms.gate.inputs
+    def expert_slots(self, specs: ExpertSpecs, count: int) -> ExpertSlots:
+        width, hidden = specs.gate.outputs, specs.gate.inputs
         gated, down = self.empty(count * 2 * width, hidden), self.empty(count * hidden, width)
         self.weight_bytes[str(self._dtype).removeprefix("torch.")] += gated.nbytes + down.nbytes
         return TorchExpertSlots(gated.view(count, -1, hidden), down.view(count, -1, width))
 
-    def expert_bytes(self, forms: ExpertForms) -> int:
-        return sum(map(self.matrix_bytes, forms))
+    def expert_bytes(self, specs: ExpertSpecs) -> int:
+        return sum(map(self.matrix_bytes, specs))
 
-    def matrix_bytes(self, form: Form) -> int:
-        return form.outputs * form.inputs * self._dtype.itemsize
+    def matrix_bytes(self, spec: MatrixSpec) -> int:
+        return spec.outputs * spec.inputs * self._dtype.itemsize
 
-    def route(self, logits: Tensor, count: int, router: Router = SOFTMAX_ROUTER) -> Routing:
+    def route(self, logits: Tensor, count: int, router: RouterSpec = SOFTMAX_ROUTER) -> Routing:
         logits = logits.float()
         scores = logits.sigmoid() if router.is_sigmoid else logits.softmax(1)
         merits = (scores if router.is_sigmoid else logits) + (0 if router.bias is None else router.bias)
@@ -188,22 +188,22 @@ class TorchOps(Ops):
     def gelu(self, x: Tensor) -> None:
         x.copy_(functional.gelu(x))
 
-    def rotary_angles(self, positions: Tensor, frequencies: Tensor, scale: float) -> Tensor:
+    def rope_cos_sin(self, positions: Tensor, frequencies: Tensor, scale: float) -> Tensor:
         angles = positions.to(frequencies)[:, None] * frequencies
         return torch.cat([angles.cos(), angles.sin()], dim=1) * scale
 
-    def rotate(self, heads: Tensor, cos_sin: Tensor, pairs_neighbours: bool = False) -> None:
+    def apply_rope(self, heads: Tensor, cos_sin: Tensor, interleaved: bool = False) -> None:
         cos, sin = cos_sin[:, None].chunk(2, dim=2)
         heads = heads.view(len(heads), -1, cos_sin.shape[1])
-        low, high = (heads[..., ::2], heads[..., 1::2]) if pairs_neighbours else heads.chunk(2, dim=2)
+        low, high = (heads[..., ::2], heads[..., 1::2]) if interleaved else heads.chunk(2, dim=2)
         low[:], high[:] = low * cos - high * sin, high * cos + low * sin
 
-    def draw(self, logits: Tensor, draws: Draws) -> Tensor:
+    def draw(self, logits: Tensor, draws: SamplingBatch) -> Tensor:
         tokens = [_sample_row(row, draws, index) for index, row in enumerate(logits.float().cpu())]
         return torch.tensor(tokens, dtype=torch.int32)
 
 
-def _sample_row(logits: Tensor, draws: Draws, row: int) -> int:
+def _sample_row(logits: Tensor, draws: SamplingBatch, row: int) -> int:
     top = float(logits.max())
     if not math.isfinite(top):
         return -1

@@ -13,35 +13,35 @@ from typing import Any, TypeAlias
 import torch.distributed
 
 from livepath.config import EngineSettings
-from livepath.parallel.board import Board
 from livepath.parallel.network import listen
+from livepath.parallel.rendezvous import RendezvousStore
 
-Post: TypeAlias = Callable[[dict[str, str]], None]
+Publish: TypeAlias = Callable[[dict[str, str]], None]
 
 _distributed: Any = torch.distributed  # its stubs leave out the stores, and the back ends' options
 _Store: Any = getattr(torch.distributed, "Store", object)  # some builds of torch lack it
 
 
-class BoardStore(_Store):  # type: ignore[misc]
+class TorchStore(_Store):  # type: ignore[misc]
     """Unlike torch's TCPStore, it needs no port, asks no DNS server about its clients, and notices a loss."""
 
-    def __init__(self, board: Board, post: Post) -> None:
+    def __init__(self, rendezvous: RendezvousStore, publish: Publish) -> None:
         super().__init__()
-        self._board = board
-        self._post = post
+        self._rendezvous = rendezvous
+        self._publish = publish
 
     def set(self, key: str, value: bytes) -> None:
-        self._post({key: value.hex()})
+        self._publish({key: value.hex()})
 
     def get(self, key: str) -> bytes:
-        return bytes.fromhex(self._board.await_entry(key))
+        return bytes.fromhex(self._rendezvous.wait_for(key))
 
     def wait(self, keys: list[str], timeout: timedelta | None = None) -> None:
         for key in keys:
-            self._board.await_entry(key)
+            self._rendezvous.wait_for(key)
 
 
-def gloo(rank: int, settings: EngineSettings, address: str, store: BoardStore) -> Any:
+def gloo(rank: int, settings: EngineSettings, address: str, store: TorchStore) -> Any:
     kind = _distributed.ProcessGroupGloo
     options = kind._Options()  # the only way to name the address that it listens on
     options._devices, options._timeout = [_gloo_device(address)], _timeout(settings)
@@ -60,7 +60,9 @@ def _gloo_device(address: str) -> Any:
         return thread.submit(create).result()
 
 
-def nccl(rank: int, settings: EngineSettings, address: str, board: Board, post: Post) -> Any:
+def nccl(
+    rank: int, settings: EngineSettings, address: str, rendezvous: RendezvousStore, publish: Publish
+) -> Any:
     """Its threads keep using their store, which therefore cannot be one in Python."""
     size, timeout = settings.tensor_parallel_size, _timeout(settings)
     if rank == 0:
@@ -69,9 +71,9 @@ def nccl(rank: int, settings: EngineSettings, address: str, board: Board, post: 
         store = _distributed.TCPStore(
             address, port, size, True, timeout, False, master_listen_fd=listener.detach()
         )
-        post({"store": f"{address} {port}"})
+        publish({"store": f"{address} {port}"})
     else:
-        host, port = board.await_entry("store").split()
+        host, port = rendezvous.wait_for("store").split()
         store = _distributed.TCPStore(host, int(port), size, False, timeout)
     if settings.nnodes == 1:
         os.environ.setdefault("NCCL_SOCKET_IFNAME", "lo")

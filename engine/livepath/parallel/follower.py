@@ -9,44 +9,49 @@ from livepath.checkpoint import open_checkpoint
 from livepath.config import EngineSettings
 from livepath.errors import RankError, SettingsError
 from livepath.graph import Driver, Seam, Span
-from livepath.layers import Loader, Shard
+from livepath.layers import Loader, TensorParallel
 from livepath.models import read_config
-from livepath.ops import Caches, choose_ops, require_room, suited_to
-from livepath.parallel.board import Board
-from livepath.parallel.group import Group
-from livepath.parallel.link import Link, Message
-from livepath.parallel.plan import identity, own_cache, require_divisible, take_place
+from livepath.ops import Caches, choose_ops, ops_for_checkpoint, require_memory
+from livepath.parallel.channel import Channel, Message
+from livepath.parallel.group import ProcessGroup
+from livepath.parallel.plan import bind_rank, fingerprint, local_cache_shape, require_divisible
+from livepath.parallel.rendezvous import RendezvousStore
 
 _SECONDS_FOR_RANK_0_TO_NOTICE = 1.5
 
 
-def follow(
-    model_name: str, settings: EngineSettings, rank: int, address: str, link: Link, board: Board
+def run_follower(
+    model_name: str,
+    settings: EngineSettings,
+    rank: int,
+    address: str,
+    channel: Channel,
+    rendezvous: RendezvousStore,
 ) -> NoReturn:
     """It goes through the steps of `Leader`. The link's thread ends the process."""
 
     def ask(report: Message) -> Message:
-        link.send(report)
-        return link.receive() or {}
+        channel.send(report)
+        return channel.receive() or {}
 
-    settings = take_place(settings, rank)
+    settings = bind_rank(settings, rank)
     checkpoint = open_checkpoint(model_name, settings.revision)
-    ops = suited_to(checkpoint, choose_ops(settings), settings)
+    ops = ops_for_checkpoint(checkpoint, choose_ops(settings), settings)
     config = require_divisible(
         checkpoint, read_config(checkpoint, settings.hf_overrides), settings.tensor_parallel_size
     )
     context = wanted_context(settings, config.context_length())
     weights = checkpoint.open_weights(settings.quantization)
-    require_room(model_name, settings, ops, weights)
+    require_memory(model_name, settings, ops, weights)
 
-    ask(identity(settings, ops, config, weights))
-    group = Group(rank, settings, ops, check=lambda: None, blame=_blame)
-    group.connect(address, board, lambda entries: link.send({"entries": entries}))
+    ask(fingerprint(settings, ops, config, weights))
+    group = ProcessGroup(rank, settings, ops, check=lambda: None, explain_failure=_explain_failure)
+    group.connect(address, rendezvous, lambda entries: channel.send({"entries": entries}))
     seam = Seam(None if settings.enforce_eager else ops.recorder)
-    model = config.load(Loader(ops, weights, shard=Shard(group, ops, seam)))
+    model = config.load(Loader(ops, weights, parallel=TensorParallel(group, ops, seam)))
     ask({"weight_bytes": ops.weight_bytes.total()})
 
-    shape = own_cache(config, rank, group.size)
+    shape = local_cache_shape(config, rank, group.size)
     blocks, _ = size_cache(settings, ops.cache_block_bytes(shape), context, 0, ops.device_memory_left())
     sizes = ask({"blocks": blocks})
     try:
@@ -62,10 +67,10 @@ def follow(
         max_blocks=blocks_for(sizes["max_model_len"]),
         decode_tokens=1 + sizes["draft_tokens"],
     )
-    link.send({"ready": True})
+    channel.send({"ready": True})
 
     while True:
-        command = link.receive() or {}
+        command = channel.receive() or {}
         if "spans" in command:
             model.run(driver, [Span(*span) for span in command["spans"]], caches)
         else:
@@ -73,7 +78,7 @@ def follow(
             model.logits(hidden)
 
 
-def _blame(error: Exception) -> Exception:
+def _explain_failure(error: Exception) -> Exception:
     """Most likely another rank has gone, and rank 0 should name that one and not this."""
     time.sleep(_SECONDS_FOR_RANK_0_TO_NOTICE)
     return RankError(f"It could not exchange a result with the other ranks: {error}")

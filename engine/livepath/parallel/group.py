@@ -6,18 +6,18 @@ from typing import Any
 
 from torch import Tensor
 
-from livepath.checkpoint import Share
+from livepath.checkpoint import ShardRange
 from livepath.config import EngineSettings
 from livepath.errors import RankError
-from livepath.layers import Collectives, plainly
+from livepath.layers import Collectives, array_view
 from livepath.ops import Ops
-from livepath.parallel.backends import BoardStore, Post, gloo, nccl
-from livepath.parallel.board import Board
-from livepath.parallel.mesh import Mesh
+from livepath.parallel.backends import Publish, TorchStore, gloo, nccl
+from livepath.parallel.mesh import SocketMesh
+from livepath.parallel.rendezvous import RendezvousStore
 
 
-class Group(Collectives):
-    """`check` raises if a rank is known to be lost, and `blame` explains a collective that failed."""
+class ProcessGroup(Collectives):
+    """The collectives of one rank. `check` raises if a rank is known to be lost."""
 
     def __init__(
         self,
@@ -25,32 +25,34 @@ class Group(Collectives):
         settings: EngineSettings,
         ops: Ops,
         check: Callable[[], None],
-        blame: Callable[[Exception], Exception],
+        explain_failure: Callable[[Exception], Exception],
     ) -> None:
         self.rank, self.size = rank, settings.tensor_parallel_size
         self.count = 0
         self._ops = ops
-        self._check, self._blame = check, blame
+        self._check, self._explain_failure = check, explain_failure
         self._others = [other for other in range(self.size) if other != rank]
         self._settings = settings
         self._is_on_gpu = ops.empty(1, 1).is_cuda
         self._backend: Any = None
-        self._mesh = Mesh(rank, settings, check) if settings.nnodes > 1 and not self._is_on_gpu else None
+        self._mesh = (
+            SocketMesh(rank, settings, check) if settings.nnodes > 1 and not self._is_on_gpu else None
+        )
 
-    def connect(self, address: str, board: Board, post: Post) -> None:
-        with self._blaming():
+    def connect(self, address: str, rendezvous: RendezvousStore, publish: Publish) -> None:
+        with self._explaining_failures():
             if self._is_on_gpu:
-                self._backend = nccl(self.rank, self._settings, address, board, post)
+                self._backend = nccl(self.rank, self._settings, address, rendezvous, publish)
             elif self._mesh:
-                self._mesh.connect(address, board, post)
+                self._mesh.connect(address, rendezvous, publish)
             else:
-                self._store = BoardStore(board, post)  # torch does not keep its Python half alive
+                self._store = TorchStore(rendezvous, publish)  # torch does not keep its Python half alive
                 self._backend = gloo(self.rank, self._settings, address, self._store)
 
-    def check(self) -> None:
+    def check_alive(self) -> None:
         self._check()
 
-    def sum(self, part: Tensor) -> None:
+    def all_reduce(self, part: Tensor) -> None:
         if self._is_on_gpu:
             with self._collective():
                 self._backend.allreduce([part]).wait()
@@ -58,13 +60,13 @@ class Group(Collectives):
         # gloo's own all-reduce is slower for a few rows, and its order of addition depends on their number.
         parts = {other: self._ops.empty(*part.shape) for other in self._others}
         self._exchange(dict.fromkeys(self._others, part), parts)
-        total, *rest = (plainly(parts.get(rank, part)) for rank in range(self.size))
+        total, *rest = (array_view(parts.get(rank, part)) for rank in range(self.size))
         for each in rest:
             total += each
         if self.rank:
-            plainly(part)[:] = total
+            array_view(part)[:] = total
 
-    def gather(self, part: Tensor, shares: list[Share]) -> Tensor:
+    def gather(self, part: Tensor, shares: list[ShardRange]) -> Tensor:
         if self.rank:
             self._exchange({0: part}, {})
             return part
@@ -72,7 +74,7 @@ class Group(Collectives):
         self._exchange({}, parts)
         whole = self._ops.empty(len(part), shares[0].whole)
         for rank, share in enumerate(shares):
-            plainly(whole)[:, share.run] = plainly(parts.get(rank, part))
+            array_view(whole)[:, share.indices] = array_view(parts.get(rank, part))
         return whole
 
     def broadcast(self, rows: Tensor) -> None:
@@ -100,13 +102,13 @@ class Group(Collectives):
     @contextmanager
     def _collective(self) -> Iterator[None]:
         self._check()
-        with self._blaming():
+        with self._explaining_failures():
             yield
         self.count += 1
 
     @contextmanager
-    def _blaming(self) -> Iterator[None]:
+    def _explaining_failures(self) -> Iterator[None]:
         try:
             yield
         except (OSError, RuntimeError, RankError) as error:
-            raise self._blame(error) from error
+            raise self._explain_failure(error) from error

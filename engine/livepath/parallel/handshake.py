@@ -19,14 +19,14 @@ from dataclasses import dataclass, field
 from typing import Self
 
 from livepath.errors import SettingsError
-from livepath.parallel.link import read_bytes
+from livepath.parallel.channel import read_bytes
 
 _log = logging.getLogger(__name__)
 _PROTOCOL = b"livepath group 1"
 _SIZE = 32  # of a challenge, and of a proof
 _SECONDS_TO_ANSWER = 10
-_MOST_CALLERS = 128
-_MOST_HOSTS_LOGGED = 100
+_MAX_PENDING_CLIENTS = 128
+_MAX_HOSTS_LOGGED = 100
 
 
 def _proof(secret: str, target: str, role: bytes, challenges: bytes) -> bytes:
@@ -56,7 +56,7 @@ def connect(address: tuple[str, int], secret: str, target: str) -> socket.socket
 
 
 @dataclass
-class _Caller:
+class _Client:
     host: str
     challenge: bytes = field(default_factory=lambda: secrets.token_bytes(_SIZE))
     answer: bytes = b""
@@ -68,7 +68,7 @@ class Authenticator:
     def __init__(self, listener: socket.socket, secret: str, target: str) -> None:
         self._listener = listener
         self._secret, self._target = secret, target
-        self._callers: dict[socket.socket, _Caller] = {}  # the oldest first
+        self._clients: dict[socket.socket, _Client] = {}  # the oldest first
         self._refused_hosts: set[str] = set()
         self._selector = selectors.DefaultSelector()
         listener.setblocking(False)
@@ -78,7 +78,7 @@ class Authenticator:
         return self
 
     def __exit__(self, *error: object) -> None:
-        for connection in self._callers:
+        for connection in self._clients:
             connection.close()
         self._selector.close()
 
@@ -87,48 +87,48 @@ class Authenticator:
         deadline = time.monotonic() + seconds
         while (left := deadline - time.monotonic()) > 0:
             ready = {key.fileobj for key, _ in self._selector.select(left)}
-            for connection, caller in list(self._callers.items()):
-                if connection in ready and self._hear(connection, caller):
-                    return connection, caller.host
+            for connection, client in list(self._clients.items()):
+                if connection in ready and self._read_answer(connection, client):
+                    return connection, client.host
             if self._listener in ready:
                 self._challenge_next()
         return None
 
     def _challenge_next(self) -> None:
-        if len(self._callers) == _MOST_CALLERS:  # a real rank answers at once, or calls again
-            self._forget(next(iter(self._callers))).close()
+        if len(self._clients) == _MAX_PENDING_CLIENTS:  # a real rank answers at once, or calls again
+            self._forget(next(iter(self._clients))).close()
         with suppress(OSError):
             connection, (host, *_) = self._listener.accept()
-            self._callers[connection] = caller = _Caller(host)
+            self._clients[connection] = client = _Client(host)
             connection.setblocking(False)
             self._selector.register(connection, selectors.EVENT_READ)
-            connection.sendall(_PROTOCOL + caller.challenge)
+            connection.sendall(_PROTOCOL + client.challenge)
 
-    def _hear(self, connection: socket.socket, caller: _Caller) -> bool:
+    def _read_answer(self, connection: socket.socket, client: _Client) -> bool:
         """Reads more of its answer. True once that has proved it."""
         with suppress(OSError):
-            more = connection.recv(2 * _SIZE - len(caller.answer))
-            caller.answer += more
-            if more and len(caller.answer) < 2 * _SIZE:
+            more = connection.recv(2 * _SIZE - len(client.answer))
+            client.answer += more
+            if more and len(client.answer) < 2 * _SIZE:
                 return False
-            if more and self._verify(connection, caller):
+            if more and self._verify(connection, client):
                 self._forget(connection).setblocking(True)
                 return True
         self._forget(connection).close()
         return False
 
-    def _verify(self, connection: socket.socket, caller: _Caller) -> bool:
-        challenges, proof = caller.challenge + caller.answer[:_SIZE], caller.answer[_SIZE:]
+    def _verify(self, connection: socket.socket, client: _Client) -> bool:
+        challenges, proof = client.challenge + client.answer[:_SIZE], client.answer[_SIZE:]
         if hmac.compare_digest(proof, _proof(self._secret, self._target, b"caller", challenges)):
             connection.sendall(_proof(self._secret, self._target, b"listener", challenges))
             return True
-        if caller.host not in self._refused_hosts and len(self._refused_hosts) < _MOST_HOSTS_LOGGED:
-            self._refused_hosts.add(caller.host)
-            _log.warning("Refused a connection from %s: it does not know the group's secret.", caller.host)
+        if client.host not in self._refused_hosts and len(self._refused_hosts) < _MAX_HOSTS_LOGGED:
+            self._refused_hosts.add(client.host)
+            _log.warning("Refused a connection from %s: it does not know the group's secret.", client.host)
         connection.sendall(bytes(_SIZE))
         return False
 
     def _forget(self, connection: socket.socket) -> socket.socket:
         self._selector.unregister(connection)
-        del self._callers[connection]
+        del self._clients[connection]
         return connection

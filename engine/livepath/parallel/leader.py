@@ -18,13 +18,13 @@ from livepath.checkpoint import Checkpoint, Weights
 from livepath.config import EngineSettings
 from livepath.errors import RankError, SettingsError
 from livepath.graph import Driver, Seam, Span, Step
-from livepath.layers import Shard
+from livepath.layers import TensorParallel
 from livepath.models import Model, ModelConfig
 from livepath.ops import BLOCK_TOKENS, Caches, CacheShape, Ops
-from livepath.parallel.crew import Crew
-from livepath.parallel.group import Group
-from livepath.parallel.link import Message
-from livepath.parallel.plan import identity, own_cache, require_divisible, require_same, take_place
+from livepath.parallel.channel import Message
+from livepath.parallel.group import ProcessGroup
+from livepath.parallel.plan import bind_rank, fingerprint, local_cache_shape, require_divisible, require_same
+from livepath.parallel.worker_pool import WorkerPool
 
 _log = logging.getLogger(__name__)
 
@@ -38,8 +38,8 @@ class Leader(Collector):
         if settings.nnodes > 1:
             settings.group_secret()  # so that a missing one is refused before the model is fetched
         self._model_name = model_name
-        self.settings = take_place(settings, 0)
-        self._crew = Crew(settings)
+        self.settings = bind_rank(settings, 0)
+        self._workers = WorkerPool(settings)
         self._weight_bytes: list[int] = []
 
     def __enter__(self) -> Self:
@@ -47,51 +47,55 @@ class Leader(Collector):
 
     def __exit__(self, kind: object, error: BaseException | None, trace: TracebackType | None) -> None:
         if error is not None:
-            self._crew.end(str(error) or "Rank 0 was interrupted.")
+            self._workers.shut_down(str(error) or "Rank 0 was interrupted.")
 
-    def plan(self, checkpoint: Checkpoint, config: ModelConfig) -> CacheShape:
+    def cache_shape(self, checkpoint: Checkpoint, config: ModelConfig) -> CacheShape:
         """Rank 0's part of the cache."""
         size = self.settings.tensor_parallel_size
-        return own_cache(require_divisible(checkpoint, config, size), 0, size)
+        return local_cache_shape(require_divisible(checkpoint, config, size), 0, size)
 
-    def meet(self, ops: Ops, seam: Seam, config: ModelConfig, weights: Weights) -> Shard:
-        crew, ours = self._crew, identity(self.settings, ops, config, weights)
-        crew.assemble(self._model_name)
-        for rank, theirs in crew.hear().items():
+    def init_group(self, ops: Ops, seam: Seam, config: ModelConfig, weights: Weights) -> TensorParallel:
+        workers, ours = self._workers, fingerprint(self.settings, ops, config, weights)
+        workers.start(self._model_name)
+        for rank, theirs in workers.receive_all().items():
             require_same(ours, theirs, rank)
-        self._group = group = Group(0, self.settings, ops, crew.check, crew.blame)
-        crew.on_end = group.abort
-        crew.tell({"all_alike": True})
-        group.connect(crew.address, crew.board, crew.post)
-        return Shard(group, ops, seam)
+        self._group = group = ProcessGroup(
+            0, self.settings, ops, workers.check_alive, workers.explain_failure
+        )
+        workers.on_end = group.abort
+        workers.broadcast({"all_alike": True})
+        group.connect(workers.address, workers.rendezvous, workers.publish)
+        return TensorParallel(group, ops, seam)
 
     def await_weights(self, ops: Ops) -> None:
         """So that every rank sizes its cache from the memory that all of them leave."""
-        workers = self._crew.hear().values()
+        workers = self._workers.receive_all().values()
         self._weight_bytes = [ops.weight_bytes.total(), *(loaded["weight_bytes"] for loaded in workers)]
         for rank, size in enumerate(self._weight_bytes):
             _log.info("Rank %d holds %s bytes of weights (%.0f%%)", rank, f"{size:,}", self._percent(size))
-        self._crew.tell({"all_loaded": True})
+        self._workers.broadcast({"all_loaded": True})
 
-    def settle(self, blocks: int, max_model_len: int, draft_tokens: int) -> tuple[int, int]:
+    def agree_on_cache(self, blocks: int, max_model_len: int, draft_tokens: int) -> tuple[int, int]:
         """The cache that every rank has room for, and the context that fits in it."""
-        for rank, room in self._crew.hear().items():
+        for rank, room in self._workers.receive_all().items():
             blocks = min(blocks, room["blocks"])
             if blocks * BLOCK_TOKENS < max_model_len:
                 max_model_len = blocks * BLOCK_TOKENS
                 _log.warning("The KV cache of rank %d shrinks max-model-len to %d.", rank, max_model_len)
-        self._crew.tell({"blocks": blocks, "max_model_len": max_model_len, "draft_tokens": draft_tokens})
+        self._workers.broadcast(
+            {"blocks": blocks, "max_model_len": max_model_len, "draft_tokens": draft_tokens}
+        )
         return blocks, max_model_len
 
     def lead(self, model: Model) -> Model:
-        self._crew.hear()
-        self._crew.logs_failure = True
-        leading = _LeadingModel(model, self._crew, self._group)
-        weakref.finalize(leading, self._crew.end)
+        self._workers.receive_all()
+        self._workers.logs_failure = True
+        leading = _LeadingModel(model, self._workers, self._group)
+        weakref.finalize(leading, self._workers.shut_down)
         return leading
 
     def failure(self) -> str | None:
-        return self._crew.failure
+        return self._workers.failure
 
     def collect(self) -> Iterator[Metric]:
         weights = GaugeMetricFamily("livepath:rank_weight_bytes", "Each rank's matrices", labels=["rank"])
@@ -105,9 +109,9 @@ class Leader(Collector):
 
 
 class _LeadingModel(Model):
-    def __init__(self, own: Model, crew: Crew, group: Group) -> None:
+    def __init__(self, own: Model, workers: WorkerPool, group: ProcessGroup) -> None:
         self._own = own
-        self._crew = crew
+        self._workers = workers
         self._group = group
 
     def run(self, driver: Driver, spans: Sequence[Span], caches: Caches) -> Tensor:
@@ -128,12 +132,12 @@ class _LeadingModel(Model):
         """Once rank 0 has left a command half done, the ranks are out of step for good."""
         with _deferring_interrupts():
             try:
-                self._crew.tell(command)
+                self._workers.broadcast(command)
                 yield
             except RankError:
                 raise
             except BaseException as error:
-                self._crew.end(f"Rank 0 failed in a step: {error!r}.")
+                self._workers.shut_down(f"Rank 0 failed in a step: {error!r}.")
                 raise
 
 

@@ -15,16 +15,16 @@ from torch import Tensor
 
 from livepath.config import EngineSettings
 from livepath.errors import RankError
-from livepath.parallel.backends import Post
-from livepath.parallel.board import Board
+from livepath.parallel.backends import Publish
+from livepath.parallel.channel import read, write
 from livepath.parallel.handshake import Authenticator
-from livepath.parallel.link import read, write
-from livepath.parallel.network import call, listen
+from livepath.parallel.network import connect_with_retries, listen
+from livepath.parallel.rendezvous import RendezvousStore
 
 _SECONDS_BETWEEN_CHECKS = 0.25
 
 
-class Mesh:
+class SocketMesh:
     """`check` raises if a rank is known to be lost, which ends any wait."""
 
     def __init__(self, rank: int, settings: EngineSettings, check: Callable[[], None]) -> None:
@@ -34,21 +34,23 @@ class Mesh:
         self._check = check
         self._peers: dict[int, socket.socket] = {}
 
-    def connect(self, address: str, board: Board, post: Post) -> None:
+    def connect(self, address: str, rendezvous: RendezvousStore, publish: Publish) -> None:
         """Each rank calls those before it, and is called by those after it."""
         secret, own = self._settings.group_secret(), f"rank {self._rank}"
-        with listen(address, 0) as listener, Authenticator(listener, secret, own) as callers:
-            post({own: f"{address} {listener.getsockname()[1]}"})
+        with listen(address, 0) as listener, Authenticator(listener, secret, own) as clients:
+            publish({own: f"{address} {listener.getsockname()[1]}"})
             for other in range(self._rank):
-                host, port = board.await_entry(f"rank {other}").split()
-                self._peers[other] = call((host, int(port)), secret, f"rank {other}", self._seconds)
+                host, port = rendezvous.wait_for(f"rank {other}").split()
+                self._peers[other] = connect_with_retries(
+                    (host, int(port)), secret, f"rank {other}", self._seconds
+                )
                 write(self._peers[other], {"rank": self._rank})
             deadline = time.monotonic() + self._seconds
             while len(self._peers) < self._settings.tensor_parallel_size - 1:
                 self._check()
                 if time.monotonic() > deadline:
                     raise RankError(f"Not every rank could reach {own} at {address}.")
-                if accepted := callers.accept(_SECONDS_BETWEEN_CHECKS):
+                if accepted := clients.accept(_SECONDS_BETWEEN_CHECKS):
                     self._peers[read(accepted[0], self._seconds)["rank"]] = accepted[0]
         for connection in self._peers.values():
             connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)

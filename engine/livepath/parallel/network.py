@@ -6,8 +6,8 @@ from contextlib import suppress
 
 from livepath.config import EngineSettings
 from livepath.errors import RankError, SettingsError
+from livepath.parallel.channel import read, write
 from livepath.parallel.handshake import Authenticator, connect
-from livepath.parallel.link import read, write
 
 LOOPBACK = "127.0.0.1"
 _NODE_0 = "node 0"
@@ -28,10 +28,10 @@ def authenticator(listener: socket.socket, settings: EngineSettings) -> Authenti
 
 
 def admit(
-    callers: Authenticator, settings: EngineSettings, missing: set[int]
+    clients: Authenticator, settings: EngineSettings, missing: set[int]
 ) -> tuple[int, socket.socket] | None:
     """One of the missing ranks, if it connects soon. Only a caller that knows the secret is heard at all."""
-    if (accepted := callers.accept(0.2)) is None:
+    if (accepted := clients.accept(0.2)) is None:
         return None
     connection, host = accepted
     with suppress(OSError):
@@ -52,7 +52,7 @@ def admit(
 def join(settings: EngineSettings, rank: int) -> socket.socket:
     host, port, seconds = settings.master_addr, settings.master_port, settings.distributed_join_seconds
     try:
-        connection = call((host, port), settings.group_secret(), _NODE_0, seconds)
+        connection = connect_with_retries((host, port), settings.group_secret(), _NODE_0, seconds)
         write(connection, {"rank": rank, "node": settings.node_rank, "layout": _layout(settings)})
     except (OSError, UnicodeError) as error:
         raise RankError(
@@ -62,7 +62,7 @@ def join(settings: EngineSettings, rank: int) -> socket.socket:
     return connection
 
 
-def call(address: tuple[str, int], secret: str, target: str, seconds: int) -> socket.socket:
+def connect_with_retries(address: tuple[str, int], secret: str, target: str, seconds: int) -> socket.socket:
     """Keeps trying for that long, since `target` may not have started yet."""
     deadline = time.monotonic() + seconds
     while True:

@@ -6,7 +6,7 @@ from contextlib import ExitStack
 
 from livepath.config import EngineSettings
 from livepath.errors import RankError, SettingsError
-from livepath.parallel.link import read
+from livepath.parallel.channel import read
 from livepath.parallel.network import join
 from livepath.parallel.process import WorkerProcess
 
@@ -46,5 +46,5 @@ def _first_ending(endings: selectors.BaseSelector, seconds: int) -> str | None:
     try:
         error: str | None = read(worker.lifeline, seconds)["end"]
     except OSError as lost:
-        return f"Rank {worker.rank} was lost: {worker.fate() or lost}."
+        return f"Rank {worker.rank} was lost: {worker.exit_reason() or lost}."
     return error

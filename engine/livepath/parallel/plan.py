@@ -9,20 +9,20 @@ from torch import distributed
 from livepath.checkpoint import Checkpoint, Weights
 from livepath.config import DTYPES, EngineSettings
 from livepath.errors import SettingsError
-from livepath.layers import divides_heads, share_heads
+from livepath.layers import divides_heads, partition_heads
 from livepath.machine import usable_cores
 from livepath.models import ModelConfig
 from livepath.models.llama import LlamaConfig
 from livepath.models.registry import family_of
 from livepath.models.voxtral import VoxtralConfig
 from livepath.ops import CacheShape, Ops, chosen_device
-from livepath.parallel.link import Message
-from livepath.parallel.process import AGREED
+from livepath.parallel.channel import Message
+from livepath.parallel.process import SHARED_SETTINGS
 
 _WIDTHS = ("vocab_size", "intermediate_size", "moe_intermediate_size", "shared_expert_intermediate_size")
 
 
-def take_place(settings: EngineSettings, rank: int) -> EngineSettings:
+def bind_rank(settings: EngineSettings, rank: int) -> EngineSettings:
     """Takes this rank's GPU, and gives its settings its share of the node's cores."""
     ranks = settings.ranks_per_node
     if not distributed.is_available():
@@ -62,18 +62,20 @@ def require_divisible(checkpoint: Checkpoint, config: ModelConfig, size: int) ->
     return config
 
 
-def own_cache(config: LlamaConfig, rank: int, size: int) -> CacheShape:
+def local_cache_shape(config: LlamaConfig, rank: int, size: int) -> CacheShape:
     shape = config.cache_shape()
     if shape.latent_dim:
         return shape
     return replace(
-        shape, kv_heads=share_heads(config.num_attention_heads, shape.kv_heads, rank, size)[1].size
+        shape, kv_heads=partition_heads(config.num_attention_heads, shape.kv_heads, rank, size)[1].size
     )
 
 
-def identity(settings: EngineSettings, ops: Ops, config: ModelConfig, weights: Weights) -> Message:
+def fingerprint(settings: EngineSettings, ops: Ops, config: ModelConfig, weights: Weights) -> Message:
     """Even the kernels must match: each rank routes for itself, and other rounding could choose otherwise."""
-    flags = {f"flag --{name.replace('_', '-')}": str(getattr(settings, name)).lower() for name in AGREED}
+    flags = {
+        f"flag --{name.replace('_', '-')}": str(getattr(settings, name)).lower() for name in SHARED_SETTINGS
+    }
     return {
         "Livepath version": version("livepath"),
         **flags,

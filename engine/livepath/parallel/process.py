@@ -10,10 +10,10 @@ import psutil
 
 from livepath.config import EngineSettings
 from livepath.errors import RankError
-from livepath.parallel.link import write
+from livepath.parallel.channel import write
 
-# What ranks must have in common. With `_OWN`, it is all that a worker is told of the settings.
-AGREED = (
+# What ranks must have in common. With `_LOCAL_SETTINGS`, it is all that a worker is told of the settings.
+SHARED_SETTINGS = (
     "tensor_parallel_size",
     "nnodes",
     "dtype",
@@ -24,7 +24,7 @@ AGREED = (
     "max_num_batched_tokens",
     "enforce_eager",
 )
-_OWN = (
+_LOCAL_SETTINGS = (
     "node_rank",
     "master_addr",
     "distributed_secret",
@@ -64,12 +64,12 @@ class WorkerProcess:
         except OSError as error:
             raise RankError(f"Cannot start a process for rank {rank}: {error}") from error
         self.pid = self._process.pid
-        told = {name: getattr(settings, name) for name in (*AGREED, *_OWN)}
+        told = {name: getattr(settings, name) for name in (*SHARED_SETTINGS, *_LOCAL_SETTINGS)}
         told |= {"dtype": settings.dtype, "hf_overrides": dict(settings.hf_overrides or {})}
         with suppress(OSError):  # its loss is noticed in the usual way
             write(self.lifeline, {"model": model, "settings": told, "address": address})
 
-    def fate(self) -> str | None:
+    def exit_reason(self) -> str | None:
         """How it ended, if it has or is just about to."""
         with suppress(subprocess.TimeoutExpired):
             status = self._process.wait(0.5)

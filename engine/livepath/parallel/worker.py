@@ -12,8 +12,8 @@ from typing import NoReturn
 
 from livepath.config import EngineSettings
 from livepath.errors import LivepathError
-from livepath.parallel.board import Board
-from livepath.parallel.link import SECONDS_TO_START, Link, Message, read, write
+from livepath.parallel.channel import SECONDS_TO_START, Channel, Message, read, write
+from livepath.parallel.rendezvous import RendezvousStore
 
 
 def main() -> None:
@@ -25,23 +25,25 @@ def main() -> None:
         return
     threading.Thread(target=_end_with_parent, args=[lifeline], daemon=True).start()
     settings = EngineSettings(**job["settings"])
-    board = Board()
-    link = Link(connection, settings.distributed_timeout_seconds, board.add, partial(_leave, lifeline))
+    rendezvous = RendezvousStore()
+    channel = Channel(
+        connection, settings.distributed_timeout_seconds, rendezvous.add, partial(_exit, lifeline)
+    )
     logging.disable(logging.WARNING)  # rank 0 gives the same warnings
     try:
-        from livepath.parallel.follower import follow
+        from livepath.parallel.follower import run_follower
 
-        follow(job["model"], settings, rank, job["address"], link, board)
+        run_follower(job["model"], settings, rank, job["address"], channel, rendezvous)
     except Exception as error:
         is_explained = isinstance(error, LivepathError)
         if not is_explained:
             traceback.print_exc()
         reason = str(error) if is_explained else repr(error)
-        link.send({"end": reason})
-        _leave(lifeline, {"end": f"Rank {rank} failed: {reason}"})
+        channel.send({"end": reason})
+        _exit(lifeline, {"end": f"Rank {rank} failed: {reason}"})
 
 
-def _leave(lifeline: socket.socket, last: Message) -> NoReturn:
+def _exit(lifeline: socket.socket, last: Message) -> NoReturn:
     """At once, because the main thread may be inside a kernel or a collective."""
     error = f"Rank 0 was lost: {last['lost']}." if "lost" in last else last["end"]
     with suppress(OSError):

@@ -28,7 +28,7 @@ def check_model(model: str, settings: EngineSettings, is_local: bool, replicas: 
     from livepath.cache import wanted_context
     from livepath.checkpoint import open_checkpoint
     from livepath.models import read_config
-    from livepath.ops import choose_ops, chosen_device, require_room
+    from livepath.ops import choose_ops, chosen_device, require_memory
     from livepath.parallel.plan import require_divisible
     from livepath.runtime.text_side import load_text_side
 
@@ -46,7 +46,7 @@ def check_model(model: str, settings: EngineSettings, is_local: bool, replicas: 
         if ops:
             # Unless streaming is turned off, a replica streams the experts that it has no room for.
             streams = settings.expert_cache_bytes != 0 and settings.tensor_parallel_size == 1
-            require_room(model, settings, ops, weights, streams, replicas)
+            require_memory(model, settings, ops, weights, streams, replicas)
 
 
 def gpus_for_each(engine: EngineSettings | None, speech: SpeechSettings | None) -> int:

@@ -40,7 +40,7 @@ def convert(
             )
         load_text_side(checkpoint, EngineSettings(), config.vocab_size)
         _check_tensors(checkpoint, config)
-        write_gguf(unfinished, checkpoint, family_of(checkpoint), config.spelled_out(), file_type, progress)
+        write_gguf(unfinished, checkpoint, family_of(checkpoint), config.with_defaults(), file_type, progress)
         with unfinished.open("rb+") as file:
             os.fsync(file.fileno())
         unfinished.replace(target)
@@ -61,6 +61,6 @@ def _check_tensors(checkpoint: Checkpoint, config: ModelConfig) -> None:
         )
         for name, each in checkpoint.stored_tensors().items()
     }
-    weights = Weights(outlines, checkpoint.config_name, checkpoint.own_name, None)
+    weights = Weights(outlines, checkpoint.config_name, checkpoint.stored_name, None)
     config.load(Loader(TorchOps(torch.float32, nowhere), weights))
-    weights.refuse_leftovers()
+    weights.reject_unused_tensors()

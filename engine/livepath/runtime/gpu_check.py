@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from livepath.checkpoint import Weights
-from livepath.checkpoint.weights import Stored
+from livepath.checkpoint.weights import StoredTensor
 from livepath.config import EngineSettings
 from livepath.graph import Driver, Seam, Slots, Span
 from livepath.layers import Loader
@@ -91,7 +91,7 @@ def _logits(ops: Ops, settings: EngineSettings) -> Tensor:
 class _RandomWeights(Weights):
     """Has every tensor that a model asks for, with values that depend only on its name."""
 
-    def _take(self, name: str, shape: tuple[int, ...]) -> Stored:
+    def _take(self, name: str, shape: tuple[int, ...]) -> StoredTensor:
         generator = torch.Generator().manual_seed(zlib.crc32(name.encode()))
         values = torch.randn(math.prod(shape[:-1]), shape[-1], generator=generator) / 8
-        return Stored(name, shape, lambda: values + name.endswith("linear_attn.norm.weight"))
+        return StoredTensor(name, shape, lambda: values + name.endswith("linear_attn.norm.weight"))

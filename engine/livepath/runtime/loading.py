@@ -7,17 +7,23 @@ from prometheus_client.registry import Collector
 from livepath.cache import BlockPool, StateKeeper, wanted_context
 from livepath.checkpoint import open_checkpoint
 from livepath.config import EngineSettings
-from livepath.experts import Streaming, should_stream
+from livepath.experts import ExpertStreaming, should_stream
 from livepath.graph import Seam
 from livepath.layers import Loader
 from livepath.models import Model, read_config
-from livepath.ops import BLOCK_TOKENS, choose_ops, explaining_memory_errors, require_room, suited_to
+from livepath.ops import (
+    BLOCK_TOKENS,
+    choose_ops,
+    explaining_memory_errors,
+    ops_for_checkpoint,
+    require_memory,
+)
 from livepath.parallel.leader import Leader
+from livepath.runtime.cache_allocation import CacheAllocator, CacheSizes
 from livepath.runtime.engine import Engine
 from livepath.runtime.gpu_check import with_checked_device
 from livepath.runtime.hearing import load_hearing
 from livepath.runtime.intake import Intake
-from livepath.runtime.room import Needs, Room
 from livepath.runtime.runner import Runner
 from livepath.runtime.scheduler import Scheduler
 from livepath.runtime.text_side import load_text_side
@@ -31,22 +37,22 @@ def load_engine(model_name: str, settings: EngineSettings, served_name: str | No
         _log.warning(warning)
     settings = with_checked_device(settings)
     if settings.tensor_parallel_size == 1:
-        return _Loading(model_name, settings, None).engine(served_name or model_name)
-    with Leader(model_name, settings) as ranks:
-        engine = _Loading(model_name, ranks.settings, ranks).engine(served_name or model_name)
-    engine.metrics.registry.register(ranks)
-    engine.failure = ranks.failure
+        return _EngineBuilder(model_name, settings, None).engine(served_name or model_name)
+    with Leader(model_name, settings) as leader:
+        engine = _EngineBuilder(model_name, leader.settings, leader).engine(served_name or model_name)
+    engine.metrics.registry.register(leader)
+    engine.failure = leader.failure
     return engine
 
 
-class _Loading:
+class _EngineBuilder:
     """Making one checks all that can be checked without the weights."""
 
-    def __init__(self, model_name: str, settings: EngineSettings, ranks: Leader | None) -> None:
-        self._settings, self._ranks = settings, ranks
+    def __init__(self, model_name: str, settings: EngineSettings, leader: Leader | None) -> None:
+        self._settings, self._leader = settings, leader
         ops = choose_ops(settings)
         self._checkpoint = checkpoint = open_checkpoint(model_name, settings.revision)
-        self._ops = ops = suited_to(checkpoint, ops, settings)
+        self._ops = ops = ops_for_checkpoint(checkpoint, ops, settings)
         self._config = config = read_config(checkpoint, settings.hf_overrides)
         self._context = (
             wanted_context(settings, config.context_length(), config.context_note())
@@ -54,8 +60,8 @@ class _Loading:
         )
         speculation = settings.speculation()
         self._plan = None if speculation is None else plan_speculation(speculation, checkpoint, config)
-        cache_shape = ranks.plan(checkpoint, config) if ranks else config.cache_shape()
-        self._needs = Needs(ops, cache_shape, config.state_shape(), self._plan)
+        cache_shape = leader.cache_shape(checkpoint, config) if leader else config.cache_shape()
+        self._allocator = CacheAllocator(ops, cache_shape, config.state_shape(), self._plan)
         self._text = load_text_side(checkpoint, settings, config.vocab_size)
         self._hearing = load_hearing(checkpoint, config, self._text.tokenizer, settings)
         self._seam = Seam(None if settings.enforce_eager else ops.recorder)
@@ -64,17 +70,17 @@ class _Loading:
         settings, ops, plan = self._settings, self._ops, self._plan
         with explaining_memory_errors(self._checkpoint.name, ops):
             model, build_proposer, expert_counters = self._load_weights()
-        room = self._size_caches()
-        caches, speculator = self._needs.caches(room), self._speculator(build_proposer, room)
-        model = self._ranks.lead(model) if self._ranks else model
-        states = StateKeeper(room.slots, settings.enable_prefix_caching) if room.slots else None
+        sizes = self._size_caches()
+        caches, speculator = self._allocator.allocate(sizes), self._speculator(build_proposer, sizes)
+        model = self._leader.lead(model) if self._leader else model
+        states = StateKeeper(sizes.slots, settings.enable_prefix_caching) if sizes.slots else None
         is_asynchronous = settings.uses_async_scheduling(ops.is_asynchronous)
         engine = Engine(
             name,
-            self._description(room, is_asynchronous),
-            Intake(self._text, settings, self._config.vocab_size, room.max_model_len, self._hearing),
-            Scheduler(settings, BlockPool(room.blocks), states, plan.reads_next_token if plan else 0),
-            Runner(ops, model, caches, settings, room.max_model_len, self._seam, speculator),
+            self._description(sizes, is_asynchronous),
+            Intake(self._text, settings, self._config.vocab_size, sizes.max_model_len, self._hearing),
+            Scheduler(settings, BlockPool(sizes.blocks), states, plan.reads_next_token if plan else 0),
+            Runner(ops, model, caches, settings, sizes.max_model_len, self._seam, speculator),
             ops.weight_bytes,
             is_asynchronous,
         )
@@ -83,43 +89,43 @@ class _Loading:
         return engine
 
     def _load_weights(self) -> tuple[Model, Build | None, Collector | None]:
-        settings, ops, seam, ranks = self._settings, self._ops, self._seam, self._ranks
+        settings, ops, seam, leader = self._settings, self._ops, self._seam, self._leader
         weights = self._checkpoint.open_weights(settings.quantization)
-        streaming = Streaming(ops, seam, settings) if should_stream(settings, ops, weights) else None
-        require_room(self._checkpoint.name, settings, ops, weights, streams=streaming is not None)
-        shard = ranks.meet(ops, seam, self._config, weights) if ranks else None
-        loader = Loader(ops, weights, streaming, shard=shard)
+        streaming = ExpertStreaming(ops, seam, settings) if should_stream(settings, ops, weights) else None
+        require_memory(self._checkpoint.name, settings, ops, weights, streams=streaming is not None)
+        parallel = leader.init_group(ops, seam, self._config, weights) if leader else None
+        loader = Loader(ops, weights, streaming, parallel=parallel)
         model = self._config.load(loader)
         build_proposer = self._plan.load(model, loader) if self._plan else None
-        weights.refuse_leftovers()
-        if ranks:
-            ranks.await_weights(ops)
+        weights.reject_unused_tensors()
+        if leader:
+            leader.await_weights(ops)
         return model, build_proposer, streaming.cache.counters if streaming else None
 
-    def _size_caches(self) -> Room:
-        room = self._needs.size(self._settings, self._context)
-        if self._ranks is None:
-            return room
+    def _size_caches(self) -> CacheSizes:
+        sizes = self._allocator.choose_sizes(self._settings, self._context)
+        if self._leader is None:
+            return sizes
         drafts = self._plan.tokens if self._plan else 0
-        blocks, max_model_len = self._ranks.settle(room.blocks, room.max_model_len, drafts)
-        return Room(blocks, room.slots, max_model_len)
+        blocks, max_model_len = self._leader.agree_on_cache(sizes.blocks, sizes.max_model_len, drafts)
+        return CacheSizes(blocks, sizes.slots, max_model_len)
 
-    def _speculator(self, build: Build | None, room: Room) -> Speculator | None:
+    def _speculator(self, build: Build | None, sizes: CacheSizes) -> Speculator | None:
         if self._plan is None or build is None:
             return None
-        sizes = room.blocks, room.slots, room.max_model_len, self._plan.tokens
-        with self._needs.taking_blocks(room):
-            bench = Workbench(self._ops, self._seam, self._settings, *sizes)
+        limits = sizes.blocks, sizes.slots, sizes.max_model_len, self._plan.tokens
+        with self._allocator.explaining_allocation_failure(sizes):
+            bench = Workbench(self._ops, self._seam, self._settings, *limits)
             return self._plan.speculator(build, bench, self._config)
 
-    def _description(self, room: Room, is_asynchronous: bool) -> str:
+    def _description(self, sizes: CacheSizes, is_asynchronous: bool) -> str:
         plan = self._plan
         facts = [
             self._ops.description,
-            self._ranks and f"{self._settings.tensor_parallel_size} tensor-parallel ranks",
-            f"context of {room.max_model_len} tokens",
-            f"KV cache of up to {room.blocks * BLOCK_TOKENS} tokens",
-            room.slots and f"up to {room.slots} recurrent states",
+            self._leader and f"{self._settings.tensor_parallel_size} tensor-parallel ranks",
+            f"context of {sizes.max_model_len} tokens",
+            f"KV cache of up to {sizes.blocks * BLOCK_TOKENS} tokens",
+            sizes.slots and f"up to {sizes.slots} recurrent states",
             plan and f"{plan.method} drafts of up to {plan.tokens} tokens",
             is_asynchronous and "asynchronous scheduling",
         ]

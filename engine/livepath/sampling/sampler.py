@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from livepath.errors import GenerationError
-from livepath.ops import Draws, Ops
+from livepath.ops import Ops, SamplingBatch
 from livepath.sampling.constraint import Rules
 from livepath.sampling.logprobs import TokenScore, score_token
 from livepath.sampling.params import SamplingParams
@@ -102,10 +102,10 @@ def host_row(logits: Tensor, row: int) -> NDArray[np.float32]:
     return logits[row].to("cpu", torch.float32).numpy()
 
 
-def draws_for(states: Sequence[SamplingState], ahead: int = 0) -> Draws:
+def draws_for(states: Sequence[SamplingState], ahead: int = 0) -> SamplingBatch:
     """How each sequence samples its next token, or one that is `ahead` places later."""
     params = [state.params for state in states]
-    return Draws(
+    return SamplingBatch(
         temperature=np.array([p.temperature if p.temperature >= _COLDEST else 0 for p in params], np.float32),
         top_k=np.array([max(p.top_k, 0) for p in params], np.int32),
         top_p=np.array([p.top_p for p in params], np.float32),
@@ -122,7 +122,7 @@ class Sample:
         self._raw: dict[int, NDArray[np.float32]] = {}
         self._failures: dict[int, GenerationError] = {}
         if rows := [row for row, state in enumerate(states) if state.adjusts_logits()]:
-            logits = ops.edited(logits, rows, self._adjust)
+            logits = ops.edit_on_host(logits, rows, self._adjust)
         self._logits = logits
         self.ids = ops.draw(logits, draws_for(states))
         self._arrival = ops.fetch(self.ids)

@@ -13,9 +13,9 @@ from torch import Tensor
 
 from livepath.errors import ModelError
 from livepath.graph import Span, Step
-from livepath.layers import Attention, Context, Loader
-from livepath.models.llama import FULL, SLIDING, Llama, LlamaLayer, places
-from livepath.ops import Caches, TokenMap
+from livepath.layers import Attention, ForwardContext, Loader
+from livepath.models.llama import FULL, SLIDING, Llama, LlamaLayer, layer_infos
+from livepath.ops import AttentionMetadata, Caches
 from livepath.speculation.dspark_config import DsparkConfig
 from livepath.speculation.proposer import FeatureBuffer, Progress, Proposer, Workbench, extend_drafts
 
@@ -29,8 +29,8 @@ class Dspark:
         self._join = loader.linear({"fc": width}, self.feature_width)
         self._feature_norm = config.load_norm(loader.at("hidden_norm"), width)
         self._layers = [
-            LlamaLayer(config, loader.at(f"layers.{place.index}"), place)
-            for place in places(config, loader.ops)
+            LlamaLayer(config, loader.at(f"layers.{info.index}"), info)
+            for info in layer_infos(config, loader.ops)
         ]
         self._norm = config.load_norm(loader.at("norm"), width)
 
@@ -55,17 +55,17 @@ class Dspark:
             if config.markov_rank
         ]
 
-    def remember(self, features: Tensor, context: Context) -> Tensor:
+    def store_kv(self, features: Tensor, context: ForwardContext) -> Tensor:
         joined = self._feature_norm(self._join(features))
         for layer in self._layers:
             assert isinstance(layer.mixer, Attention)
-            layer.mixer.remember(joined, context)
+            layer.mixer.store_kv(joined, context)
         return joined
 
-    def forward(self, context: Context) -> Tensor:
+    def forward(self, context: ForwardContext) -> Tensor:
         residual = self._embedding.embed(context.step.token_ids)
         for layer in self._layers:
-            layer.update(residual, context)
+            layer.forward(residual, context)
         return self._norm(residual)
 
     def base_logits(self, hidden: Tensor) -> Tensor:
@@ -102,9 +102,11 @@ class DsparkProposer(Proposer):
         self._features = FeatureBuffer(bench.ops, bench.max_rows, model.feature_width)
         self._limits = [bench.ops.inputs(bench.max_rows) for _ in range(2)]  # anchors, and blocks' ends
         self._remember = bench.driver(
-            lambda step: model.remember(self._features.rows_for(step), Context(step, self._caches))
+            lambda step: model.store_kv(self._features.rows_for(step), ForwardContext(step, self._caches))
         )
-        self._draft = bench.driver(lambda step: model.forward(Context(step, self._caches, self._sight(step))))
+        self._draft = bench.driver(
+            lambda step: model.forward(ForwardContext(step, self._caches, self._attention_metadata(step)))
+        )
 
     def reach(self, wanted: int) -> int:
         # The slots see each other, so there are always as many, however few are wanted.
@@ -136,7 +138,7 @@ class DsparkProposer(Proposer):
         spans = [Span([each.token_ids[-1], *masks], each.end, each.blocks) for each in batch]
         return self._model.base_logits(self._draft.run(spans))
 
-    def _sight(self, step: Step) -> dict[str, TokenMap]:
+    def _attention_metadata(self, step: Step) -> dict[str, AttentionMetadata]:
         anchors, ends = (each.device[: step.token_ids.shape[0]] for each in self._limits)
         causal = replace(step.tokens, anchors=anchors)
         whole_block = replace(causal, positions=ends)

@@ -14,7 +14,7 @@ from livepath.models import Model, ModelConfig, read_config
 from livepath.models.llama import Llama, LlamaConfig
 from livepath.models.qwen import Qwen3OmniConfig
 from livepath.models.qwen3_5 import Qwen35Config
-from livepath.ops import CacheShape, StateShape, require_room
+from livepath.ops import CacheShape, StateShape, require_memory
 from livepath.speculation.draft_model import DraftModelProposer
 from livepath.speculation.dspark import Dspark, DsparkProposer
 from livepath.speculation.dspark_config import DsparkConfig, flattened, is_dspark
@@ -107,7 +107,7 @@ def _plan_mtp(settings: SpeculationSettings, target: Checkpoint, config: ModelCo
                 f"{target.name} has no MTP draft block: neither mtp.* tensors nor a GGUF's nextn ones"
             )
         layer = MtpLayer(config, model, loader.at("mtp"))
-        loader.weights.refuse_leftovers(tuple(f"mtp.layers.{digit}" for digit in range(1, 10)))
+        loader.weights.reject_unused_tensors(tuple(f"mtp.layers.{digit}" for digit in range(1, 10)))
         return partial(MtpProposer, config=config, trunk=model, layer=layer)
 
     tokens = _draft_tokens(settings, target.config.get("n_predict", config.mtp_num_hidden_layers or 1), None)
@@ -142,9 +142,11 @@ def _plan_draft_model(
     def load(_: Model, loader: Loader) -> Build:
         weights = draft.open_weights(settings.quantization)
         if loader.ops.device_memory_left() is None:
-            require_room(draft.name, EngineSettings(quantization=settings.quantization), loader.ops, weights)
+            require_memory(
+                draft.name, EngineSettings(quantization=settings.quantization), loader.ops, weights
+            )
         model = config.load(Loader(loader.ops, weights))
-        weights.refuse_leftovers()
+        weights.reject_unused_tensors()
         return partial(
             DraftModelProposer, config=config, model=model, target_vocabulary=target_config.vocab_size
         )
@@ -186,9 +188,9 @@ def _plan_dspark(settings: SpeculationSettings, draft: Checkpoint, target: Model
         stored = {name.removeprefix("model."): each for name, each in draft.stored_tensors().items()}
         unused = _UNUSED_BY_DSPARK + ("d2t",) * (config.draft_vocab_size in (None, config.vocab_size))
         used = {name: each for name, each in stored.items() if not name.startswith(unused)}
-        weights = Weights(used, draft.config_name, draft.own_name, settings.quantization)
+        weights = Weights(used, draft.config_name, draft.stored_name, settings.quantization)
         stack = Dspark(config, model, target.vocab_size, Loader(loader.ops, weights))
-        weights.refuse_leftovers()
+        weights.reject_unused_tensors()
         model.tap(config.target_layer_ids)
         return partial(DsparkProposer, model=stack)
 

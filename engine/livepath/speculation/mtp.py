@@ -11,7 +11,7 @@ from torch import Tensor
 
 from livepath.errors import GenerationError
 from livepath.graph import Span, Step
-from livepath.layers import Context, Loader, Place
+from livepath.layers import ForwardContext, LayerInfo, Loader
 from livepath.models.llama import FULL, Llama, LlamaConfig
 from livepath.ops import Caches, CacheShape
 from livepath.speculation.proposer import FeatureBuffer, Progress, Proposer, Workbench, extend_drafts
@@ -30,8 +30,8 @@ class MtpLayer:
         self._token_norm = config.load_norm(loader.at("pre_fc_norm_embedding"), self._width)
         self._hidden_norm = config.load_norm(loader.at("pre_fc_norm_hidden"), self._width)
         self._join = loader.linear({"fc": self._width}, 2 * self._width)
-        place = Place(config.num_hidden_layers, FULL, 0, config.load_rotary(loader.ops, FULL))
-        self._layer = config.load_layer(loader.at("layers.0"), place)
+        info = LayerInfo(config.num_hidden_layers, FULL, 0, config.load_rotary(loader.ops, FULL))
+        self._layer = config.load_layer(loader.at("layers.0"), info)
         self._norm = config.load_norm(loader.at("norm"), self._width)
 
     def forward(self, step: Step, hidden: Tensor, caches: Caches) -> Tensor:
@@ -39,7 +39,7 @@ class MtpLayer:
         self._token_norm(self._trunk.embedding.embed(step.token_ids), both[:, : self._width])
         self._hidden_norm(hidden, both[:, self._width :])
         residual = self._join(both)
-        self._layer.update(residual, Context(step, caches))
+        self._layer.forward(residual, ForwardContext(step, caches))
         return self._norm(residual)
 
 

@@ -2,7 +2,7 @@ import threading
 
 import pytest
 
-from tests.engine.checkpoint.stand_in_hub import StandInHub
+from tests.engine.checkpoint.fake_hub import StandInHub
 
 
 @pytest.fixture

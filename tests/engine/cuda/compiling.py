@@ -19,10 +19,18 @@ import triton
 from gguf import GGML_QUANT_SIZES, GGMLQuantizationType
 from triton.backends.compiler import GPUTarget
 
-from livepath.checkpoint import Blocks, Form
+from livepath.checkpoint import MatrixSpec, QuantizedMatrix
 from livepath.config import EngineSettings
-from livepath.ops import CacheShape, DeltaWeights, Draws, ExpertForms, SlotMap, StateShape, TokenMap
-from livepath.ops.cuda.card import Card
+from livepath.ops import (
+    AttentionMetadata,
+    CacheShape,
+    DeltaWeights,
+    ExpertSpecs,
+    SamplingBatch,
+    StateMetadata,
+    StateShape,
+)
+from livepath.ops.cuda.gpu import Gpu
 from livepath.ops.cuda.interpreter import Interpreter
 from livepath.ops.cuda.matrices import DECODERS
 from livepath.ops.cuda.ops import CudaOps
@@ -38,7 +46,7 @@ def stack_bytes(cubin):
 
 
 class Compiler(Interpreter):
-    programs, tile_growth, dot_type = 1056, Card.tile_growth, Card.dot_type
+    programs, tile_growth, dot_type = 1056, Gpu.tile_growth, Gpu.dot_type
 
     def launch(self, kernel, grid, *arguments, **constants):
         compiled = kernel.warmup(*arguments, grid=grid, enable_fp_fusion=True, **constants)
@@ -57,7 +65,7 @@ class Compiler(Interpreter):
 def attention(ops, rows, heads, shape):
     (cache,), ids = ops.cache(shape, 1), ops.indices(np.zeros(rows))
     tokens, keys = (
-        TokenMap(ids, ids, ops.indices(np.zeros((4, 2048)))),
+        AttentionMetadata(ids, ids, ops.indices(np.zeros((4, 2048)))),
         ops.empty(rows, shape.kv_heads * shape.head_dim),
     )
     cache.store(keys, keys, tokens)
@@ -72,16 +80,18 @@ def delta_net(ops, shape):
         ops.empty(1, shape.value_heads * shape.value_dim),
     )
     weights = DeltaWeights(floats, floats, floats)
-    ops.states(shape, 1)[0].advance(x, weights, TokenMap(ids, ids, ids), SlotMap(ids, ids, ids), out)
+    ops.states(shape, 1)[0].advance(
+        x, weights, AttentionMetadata(ids, ids, ids), StateMetadata(ids, ids, ids), out
+    )
 
 
 def quantised(ops, name, inputs=2048):
     values, size = GGML_QUANT_SIZES[kind := GGMLQuantizationType[name]]
-    return ops.linear([Blocks(kind, np.zeros((256, inputs // values * size), np.uint8))])
+    return ops.linear([QuantizedMatrix(kind, np.zeros((256, inputs // values * size), np.uint8))])
 
 
 def experts(ops, rows, kind):
-    slots = ops.expert_slots(ExpertForms(*[Form(kind, 512, 2048)] * 2, Form(kind, 2048, 512)), 1)
+    slots = ops.expert_slots(ExpertSpecs(*[MatrixSpec(kind, 512, 2048)] * 2, MatrixSpec(kind, 2048, 512)), 1)
     chosen = ops.indices(np.zeros((rows, 8)))
     slots.multiply(ops.empty(rows, 2048), chosen, ops.indices(np.zeros(128)), ops.empty(rows, 8 * 2048))
 
@@ -93,7 +103,9 @@ def each_once(ops):
     quantised(ops, "Q4_K").embed(ops.indices([0]))
     experts(ops, 1, None)
     ones = np.ones(1, np.float32)
-    ops.draw(ops.empty(1, 151936), Draws(ones, np.zeros(1, np.int32), ones, ones, np.ones(1, np.uint64)))
+    ops.draw(
+        ops.empty(1, 151936), SamplingBatch(ones, np.zeros(1, np.int32), ones, ones, np.ones(1, np.uint64))
+    )
 
 
 def variants(ops):

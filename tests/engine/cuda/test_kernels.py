@@ -5,19 +5,19 @@ import pytest
 import torch
 from gguf import GGML_QUANT_SIZES, GGMLQuantizationType
 
-from livepath.checkpoint import Blocks, Form
+from livepath.checkpoint import MatrixSpec, QuantizedMatrix
 from livepath.checkpoint.blocks import is_readable
 from livepath.config import EngineSettings
 from livepath.ops import (
     NO_SLOT,
     PADDING,
+    AttentionMetadata,
     CacheShape,
     DeltaWeights,
-    Draws,
-    ExpertForms,
-    SlotMap,
+    ExpertSpecs,
+    SamplingBatch,
+    StateMetadata,
     StateShape,
-    TokenMap,
     choose_ops,
 )
 from livepath.ops.torch_ops import TorchOps
@@ -34,8 +34,8 @@ def open_ops(device):
 
     def opened(dtype="float32", programs=1, tile_growth=1):
         ops = choose_ops(EngineSettings(device=device, dtype=dtype))
-        ops._card.programs = programs
-        ops._card.tile_growth = min(tile_growth, ops._card.tile_growth)
+        ops._device.programs = programs
+        ops._device.tile_growth = min(tile_growth, ops._device.tile_growth)
         return ops
 
     torch.manual_seed(0)
@@ -59,10 +59,10 @@ def random_blocks(kind, rows, inputs):
     count = rows * inputs // values
     data = np.random.default_rng(kind).integers(256, size=(min(8 * count, 4000), size), dtype=np.uint8)
     with np.errstate(all="ignore"):
-        sizes = Blocks(kind, data).expanded().abs().amax(1).numpy()
+        sizes = QuantizedMatrix(kind, data).expanded().abs().amax(1).numpy()
     usable = data[(sizes > 0.01) & (sizes < 100)]
     picks = np.random.default_rng(0).integers(len(usable), size=count)
-    return Blocks(kind, usable[picks].reshape(rows, -1))
+    return QuantizedMatrix(kind, usable[picks].reshape(rows, -1))
 
 
 @pytest.mark.parametrize("kind", TYPES, ids=lambda kind: kind.name)
@@ -95,10 +95,10 @@ def test_grouped_experts(open_ops, tokens, kind, dtype):
     kind, width = kind and GGMLQuantizationType[kind], 32 if kind else 40
     gates = random_blocks(kind, 4 * width, 64) if kind else noise(4 * width, 64)
     matrices = gates, noise(4 * width, 64), noise(4 * 64, width)
-    forms = ExpertForms(Form(kind, width, 64), Form(None, width, 64), Form(None, 64, width))
+    specs = ExpertSpecs(MatrixSpec(kind, width, 64), MatrixSpec(None, width, 64), MatrixSpec(None, 64, width))
     chosen, totals = [[3, token % 3][:: (-1) ** token] for token in range(tokens)], []
     for each in (ops, REFERENCE):
-        slots, outputs = each.expert_slots(forms, 4), each.activations(torch.ones(tokens, 128))
+        slots, outputs = each.expert_slots(specs, 4), each.activations(torch.ones(tokens, 128))
         for slot in range(4):
             slots.fill({slot: [m[slot * len(m) // 4 : (slot + 1) * len(m) // 4] for m in matrices]})
         slots.multiply(
@@ -131,14 +131,16 @@ def attended(ops, case, anchored):
 
     def tokens(ranges):
         places = [(position, index) for index, each in enumerate(ranges) for position in each]
-        return TokenMap(*map(ops.indices, zip(*places, (0, PADDING), (0, PADDING), strict=True)), tables)
+        return AttentionMetadata(
+            *map(ops.indices, zip(*places, (0, PADDING), (0, PADDING), strict=True)), tables
+        )
 
     history = tokens(range(first + count) for first, count in spans)
     keys, values = ops.activations(noise(len(history.positions), 2 * width)).chunk(2, 1)
     cache.store(keys, keys[:, : shape.latent_dim] if shape.latent_dim else values, history)
     step = tokens(range(first, first + count) for first, count in spans)
     if anchored:
-        step = TokenMap(step.positions, step.sequences, tables, step.positions - 9)
+        step = AttentionMetadata(step.positions, step.sequences, tables, step.positions - 9)
     queries = ops.activations(noise(len(step.positions), heads * shape.head_dim + 8))[:, 8:]
     out = ops.empty(len(queries), heads * (shape.latent_dim or shape.head_dim)).fill_(torch.nan)
     cache.attend(queries, step, shape.head_dim**-0.5, out, window)
@@ -163,7 +165,7 @@ def test_paged_attention(open_ops, case, dtype, programs, anchored):
 def test_a_long_context_is_divided_among_programs(open_ops, monkeypatch):
     ops, grids = open_ops(programs=16, tile_growth=16), {}
     monkeypatch.setattr(
-        ops._card, "launch", lambda kernel, grid, *_, **__: grids.update({kernel.__name__: grid})
+        ops._device, "launch", lambda kernel, grid, *_, **__: grids.update({kernel.__name__: grid})
     )
     attended(ops, "long", anchored=False)
     assert np.prod(grids["attend"]) >= 16 and "merge" in grids
@@ -191,7 +193,9 @@ def test_the_delta_net_and_its_saved_states(open_ops, shape, dtype):
         ):
             x = ops.activations(noise(len(sequences), 8 + shape.channels + 2 * heads))[:, 8:]
             out, rows = ops.empty(len(x), heads * shape.value_dim), ops.indices(sequences)
-            state.advance(x, weights, TokenMap(rows, rows, rows), SlotMap(*map(ops.indices, slots)), out)
+            state.advance(
+                x, weights, AttentionMetadata(rows, rows, rows), StateMetadata(*map(ops.indices, slots)), out
+            )
             outs.append(out[:-1])
         return torch.cat(outs)
 
@@ -203,7 +207,7 @@ def test_draws_are_those_of_the_torch_back_end(open_ops):
     logits = noise(rows, 5000)
     logits[0, 7], logits[1, 4500], logits[2], logits[3, 10:] = torch.nan, torch.inf, -torch.inf, -torch.inf
     logits[4, [4400, 304, 900]] = 50
-    draws = Draws(
+    draws = SamplingBatch(
         np.where(np.arange(rows) % 8 == 4, 0, random.uniform(0.5, 1.5, rows)).astype(np.float32),
         random.choice([0, 0, 1, 5, 40, 9999], rows).astype(np.int32),
         random.choice([1, 1, 0.01, 0.5, 0.9], rows).astype(np.float32),

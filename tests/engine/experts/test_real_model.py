@@ -26,15 +26,15 @@ def work(llm):
     return np.concatenate([answers(llm, PROMPTS, 12), answers(llm, PROMPTS[:1], 12)])
 
 
-def expected_counters(routing, shelves, sizes):
+def expected_counters(routing, store, sizes):
     """Pools know nothing of each other, so each is simulated alone."""
     total = Counter()
     for forms, size in sizes.items():
         own = [
-            [each for each, shelf in zip(step, shelves, strict=True) if shelf.forms == forms]
+            [each for each, shelf in zip(step, store, strict=True) if shelf.forms == forms]
             for step in routing
         ]
-        total.update(simulated(own, size.slots, shelves[0].chosen))
+        total.update(simulated(own, size.slots, store[0].chosen))
     return dict(total) | {"steps": len(routing)}
 
 

@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from livepath.ops import CacheShape, TokenMap
+from livepath.ops import AttentionMetadata, CacheShape
 from livepath.ops.native import NativeOps
 from tests.engine.ops.test_kernels import integers
 
@@ -47,7 +47,7 @@ def test_a_token_outside_the_table(ops, token):
 )
 def test_a_place_outside_the_cache(ops, position, sequence, table, complaint):
     cache, x = ops.cache(CacheShape(1, 1, 16), 16)[0], torch.ones(1, 16)
-    tokens = TokenMap(integers([position]), integers([sequence]), integers([table]))
+    tokens = AttentionMetadata(integers([position]), integers([sequence]), integers([table]))
     with pytest.raises(IndexError, match=complaint):
         cache.store(x, x, tokens)
     with pytest.raises(IndexError, match=complaint):

@@ -7,7 +7,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from livepath import _native
-from livepath.ops import BLOCK_TOKENS, PADDING, CacheShape, Draws, TokenMap
+from livepath.ops import BLOCK_TOKENS, PADDING, AttentionMetadata, CacheShape, SamplingBatch
 from livepath.ops.native import NativeOps
 from livepath.ops.torch_ops import TorchOps
 
@@ -87,12 +87,12 @@ def test_gelu(ops):
 @given(rows=st.integers(1, 20), heads=st.integers(1, 4), half=st.integers(1, 70))
 def test_rotary(ops, rows, heads, half):
     positions, frequencies = torch.randint(130_000, (rows,), dtype=torch.int32), torch.rand(half)
-    cos_sin = ops.rotary_angles(positions, frequencies, 1.25)
-    assert_close(cos_sin, REFERENCE.rotary_angles(positions, frequencies, 1.25), 1e-6)
+    cos_sin = ops.rope_cos_sin(positions, frequencies, 1.25)
+    assert_close(cos_sin, REFERENCE.rope_cos_sin(positions, frequencies, 1.25), 1e-6)
     actual = torch.randn(rows, heads * 2 * half + 5)
     expected = actual.clone()
-    ops.rotate(actual[:, :-5], cos_sin)
-    REFERENCE.rotate(expected[:, :-5], cos_sin)
+    ops.apply_rope(actual[:, :-5], cos_sin)
+    REFERENCE.apply_rope(expected[:, :-5], cos_sin)
     assert_close(actual, expected, 1e-6)
 
 
@@ -103,7 +103,9 @@ def attend(ops, shape, queries, keys, values, tokens):
     sequences, slots = tokens.block_tables.shape[0], tokens.block_tables.shape[1] * BLOCK_TOKENS
     everywhere = torch.arange(sequences * slots, dtype=torch.int32)
     poison = torch.full((len(everywhere), keys.shape[1]), torch.nan)
-    cache.store(poison, poison, TokenMap(everywhere % slots, everywhere // slots, tokens.block_tables))
+    cache.store(
+        poison, poison, AttentionMetadata(everywhere % slots, everywhere // slots, tokens.block_tables)
+    )
     cache.store(keys, values, tokens)
     cache.attend(queries, tokens, shape.head_dim**-0.5, out)
     return out
@@ -120,7 +122,9 @@ def test_attention(ops, lengths, kv_heads, group, head_dim):
     positions = integers([position for length in lengths for position in range(length)] + [0])
     sequences = integers([index for index, length in enumerate(lengths) for _ in range(length)] + [PADDING])
     width = max(lengths) // BLOCK_TOKENS + 1
-    tokens = TokenMap(positions, sequences, torch.randperm(len(lengths) * width).int().view(-1, width))
+    tokens = AttentionMetadata(
+        positions, sequences, torch.randperm(len(lengths) * width).int().view(-1, width)
+    )
     shape = CacheShape(2, kv_heads, head_dim)
     inputs = [exact(len(positions), heads * head_dim) for heads in (kv_heads * group, kv_heads, kv_heads)]
     # Attention weights are rounded to bf16 (one part in 256) only where the hardware multiplies it.
@@ -146,7 +150,7 @@ def rounded_to_bytes(x, head_dim):
 def test_attention_over_a_q8_cache(instruction_set, length, kv_heads, group, head_dim):
     ops, shape = NativeOps(3, instruction_set, quantized_cache=True), CacheShape(2, kv_heads, head_dim)
     table = torch.randperm(length // BLOCK_TOKENS + 1).int()[None]
-    tokens = TokenMap(integers(range(length)), integers([0] * length), table)
+    tokens = AttentionMetadata(integers(range(length)), integers([0] * length), table)
     queries, *stored = (
         torch.randn(length, heads * head_dim) for heads in (kv_heads * group, kv_heads, kv_heads)
     )
@@ -155,7 +159,7 @@ def test_attention_over_a_q8_cache(instruction_set, length, kv_heads, group, hea
 
 
 def draws(rows, temperature=1.0, top_k=0, top_p=1.0, min_p=0.0):
-    return Draws(
+    return SamplingBatch(
         np.full(rows, temperature, np.float32),
         np.full(rows, top_k, np.int32),
         np.full(rows, top_p, np.float32),

@@ -9,18 +9,18 @@ from livepath.ops import (
     BLOCK_TOKENS,
     NO_SLOT,
     PADDING,
+    AttentionMetadata,
     CacheShape,
     DeltaWeights,
-    Router,
-    SlotMap,
+    RouterSpec,
+    StateMetadata,
     StateShape,
-    TokenMap,
 )
 from tests.engine.ops.test_kernels import REFERENCE, assert_close, exact, integers
 
 
 def one_sequence(length):
-    return TokenMap(
+    return AttentionMetadata(
         integers(range(length)),
         integers([0] * length),
         torch.randperm(length // BLOCK_TOKENS + 1).int()[None],
@@ -48,7 +48,7 @@ def test_a_window(ops, length, window, group):
 
     cache, last = ops.cache(shape, tokens.block_tables.numel())[0], torch.zeros_like(actual[-1:])
     cache.store(*inputs[1:], tokens)
-    alone = TokenMap(tokens.positions[-1:], tokens.sequences[-1:], tokens.block_tables)
+    alone = AttentionMetadata(tokens.positions[-1:], tokens.sequences[-1:], tokens.block_tables)
     cache.attend(inputs[0][-1:], alone, 24**-0.5, last, window)
     assert torch.equal(last, actual[-1:])
 
@@ -90,8 +90,11 @@ def advance(backend, shape, weights, x, steps):
         0,
     )
     for sequences, *slots in steps:
-        rows, tokens = slice(start, start + len(sequences)), TokenMap(None, integers(sequences), None)
-        state.advance(x[rows], weights, tokens, SlotMap(*map(integers, slots)), out[rows])
+        rows, tokens = (
+            slice(start, start + len(sequences)),
+            AttentionMetadata(None, integers(sequences), None),
+        )
+        state.advance(x[rows], weights, tokens, StateMetadata(*map(integers, slots)), out[rows])
         start = rows.stop
     return out
 
@@ -135,7 +138,7 @@ def test_a_slot_outside_the_states(ops, source, target, save):
     count=st.integers(1, 8),
 )
 def test_routers(ops, is_sigmoid, renormalizes, groups, count):
-    router = Router(is_sigmoid, renormalizes, *groups, bias=torch.randn(24) / 4 if is_sigmoid else None)
+    router = RouterSpec(is_sigmoid, renormalizes, *groups, bias=torch.randn(24) / 4 if is_sigmoid else None)
     logits = torch.randn(9, 24)
     actual, expected = (backend.route(logits, count, router) for backend in (ops, REFERENCE))
     assert torch.equal(actual.experts, expected.experts)

@@ -7,7 +7,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from livepath.checkpoint.blocks import Blocks, quantize
+from livepath.checkpoint.blocks import QuantizedMatrix, quantize
 from livepath.ops import Routing
 from tests.engine.blocks import NATIVE_TYPES, random_blocks
 from tests.engine.ops.test_kernels import REFERENCE, assert_close, exact, integers
@@ -18,7 +18,7 @@ Type = gguf.GGMLQuantizationType
 def weight(name, rows, inputs, **options):
     if name == "BF16":
         return exact(rows, inputs) / 8
-    return Blocks(Type[name], random_blocks(name, rows, inputs, **options))
+    return QuantizedMatrix(Type[name], random_blocks(name, rows, inputs, **options))
 
 
 def floats(blocks):

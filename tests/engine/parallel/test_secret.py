@@ -13,8 +13,8 @@ import torch
 
 from livepath import LLM
 from livepath.config import EngineSettings
-from livepath.parallel.board import Board
-from livepath.parallel.mesh import Mesh
+from livepath.parallel.mesh import SocketMesh
+from livepath.parallel.rendezvous import RendezvousStore
 from tests.engine.gguf_files import livepath
 from tests.engine.parallel.probes import SECRET, free_port, workers
 from tests.engine.parallel.test_failures import BRIEF
@@ -93,7 +93,7 @@ def test_a_node_tells_an_impostor_nothing(tiny):
 
 
 def test_three_ranks_exchange_more_than_a_socket_holds_while_strangers_call_each():
-    settings, board = EngineSettings(tensor_parallel_size=3, nnodes=3), Board()
+    settings, board = EngineSettings(tensor_parallel_size=3, nnodes=3), RendezvousStore()
     parts = [torch.randn(1500, 1000, dtype=torch.bfloat16) for _ in range(3)]
 
     def post(entries):
@@ -102,7 +102,7 @@ def test_three_ranks_exchange_more_than_a_socket_holds_while_strangers_call_each
         board.add(entries)
 
     def take_part(rank):
-        mesh = Mesh(rank, settings, lambda: None)
+        mesh = SocketMesh(rank, settings, lambda: None)
         mesh.connect("127.0.0.1", board, post)
         received = {other: torch.empty_like(parts[0]) for other in range(3) if other != rank}
         mesh.exchange(dict.fromkeys(received, parts[rank]), received)

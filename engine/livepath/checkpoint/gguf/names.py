@@ -34,7 +34,7 @@ _OUR_LAYER = re.compile(r"(model|mtp)\.layers\.(\d{1,9})\.(.+)")
 BLOCK = re.compile(r"(blk\.(\d{1,9})\.)(.+)")
 
 
-class Names:
+class TensorNames:
     """An unknown name is kept, and is then refused as a leftover."""
 
     def __init__(self, layer_tensors: Mapping[str, str], layers: int) -> None:
@@ -44,18 +44,18 @@ class Names:
         self._our_in_layer = {own: ours for ours, own in self._in_layer.items()}
         self._our_outside = {own: ours for ours, own in self._outside.items()}
 
-    def in_gguf(self, name: str) -> str:
+    def to_gguf(self, name: str) -> str:
         if (found := _OUR_LAYER.fullmatch(name)) and (inner := _translated(found[3], self._in_layer)):
             return f"blk.{int(found[2]) + (self._layers if found[1] == 'mtp' else 0)}.{inner}"
         return _translated(name, self._outside) or name
 
-    def ours(self, label: str) -> str:
+    def from_gguf(self, label: str) -> str:
         if found := BLOCK.fullmatch(label):
             inner = _translated(found[3], self._our_in_layer)
             return f"model.layers.{found[2]}.{inner}" if inner else label
         return _translated(label, self._our_outside) or label
 
-    def of_draft(self, label: str) -> str:
+    def draft_from_gguf(self, label: str) -> str:
         """For a tensor of a block that follows the model's own."""
         _, block, inner = label.split(".", 2)
         layer = f"mtp.layers.{int(block) - self._layers}."

@@ -11,17 +11,17 @@ import torch
 from gguf import GGMLQuantizationType
 from numpy.typing import NDArray
 
-from livepath.checkpoint.blocks import Blocks, Weight, as_floats, is_readable
-from livepath.checkpoint.description import Checkpoint, TokenizerFiles
+from livepath.checkpoint.base import Checkpoint, TokenizerFiles
+from livepath.checkpoint.blocks import QuantizedMatrix, Weight, as_floats, is_readable
 from livepath.checkpoint.gguf.architectures import ARCHITECTURES, Architecture
-from livepath.checkpoint.gguf.container import Extent, Header, read_header
+from livepath.checkpoint.gguf.header import Header, TensorInfo, read_header
 from livepath.checkpoint.gguf.location import part_names
-from livepath.checkpoint.gguf.names import BLOCK, ROPE_DIVISORS, Names
-from livepath.checkpoint.gguf.settings import ROPE_KEYS, SAMPLING_KEYS, Settings
+from livepath.checkpoint.gguf.metadata import ROPE_KEYS, SAMPLING_KEYS, GgufMetadata
+from livepath.checkpoint.gguf.names import BLOCK, ROPE_DIVISORS, TensorNames
 from livepath.checkpoint.gguf.vocabulary import Vocabulary
 from livepath.checkpoint.layouts import add_once, cut_rows
-from livepath.checkpoint.places import Place, floats_of
-from livepath.checkpoint.weights import Stored
+from livepath.checkpoint.ranges import FileRange, floats_of
+from livepath.checkpoint.weights import StoredTensor
 from livepath.errors import ModelError
 
 _FLOATS = {
@@ -40,19 +40,19 @@ class GgufCheckpoint(Checkpoint):
         self._files = [first_file.with_name(part) for part in part_names(first_file.name)]
         header = _joined(self._files)
         self._architecture = _architecture_of(name, header)
-        self._settings = Settings(self._architecture.name, header)
+        self._settings = GgufMetadata(self._architecture.name, header)
         self._vocabulary = Vocabulary.of(name, header.metadata)
-        self._names = Names(self._architecture.tensors, self._settings.layers())
+        self._names = TensorNames(self._architecture.tensors, self._settings.layers())
         sampling = {ours: header.metadata.get(key) for ours, key in SAMPLING_KEYS.items()}
         super().__init__(name, self._config(), sampling | {"eos_token_id": self._vocabulary.end_ids()})
 
-    def own_name(self, name: str) -> str:
+    def stored_name(self, name: str) -> str:
         keys = self._architecture.keys | {
             "num_hidden_layers": "block_count",
             "head_dim": "attention.key_length",
         }
         key = keys.get(name) or ROPE_KEYS.get(name.rpartition(".")[2])
-        return f"{self._architecture.name}.{key}" if key else self._names.in_gguf(name)
+        return f"{self._architecture.name}.{key}" if key else self._names.to_gguf(name)
 
     def files(self) -> list[Path]:
         return self._files
@@ -60,15 +60,15 @@ class GgufCheckpoint(Checkpoint):
     def tokenizer_files(self) -> TokenizerFiles:
         return self._vocabulary.files()
 
-    def stored_tensors(self) -> dict[str, Stored]:
+    def stored_tensors(self) -> dict[str, StoredTensor]:
         """The config has been checked by now."""
-        tensors: dict[str, Stored] = {}
-        for label, extent in self._settings.header.tensors.items():
+        tensors: dict[str, StoredTensor] = {}
+        for label, info in self._settings.header.tensors.items():
             if label != ROPE_DIVISORS:
-                add_once(tensors, self._named(_stored(label, extent)))
+                add_once(tensors, self._named(_stored(label, info)))
         return dict(self._architecture.from_gguf(tensors, self.config))
 
-    def _named(self, stored: Stored) -> Iterator[tuple[str, Stored]]:
+    def _named(self, stored: StoredTensor) -> Iterator[tuple[str, StoredTensor]]:
         parts, is_draft = {stored.label: stored}, False
         if found := BLOCK.fullmatch(stored.label):
             block, (stem, _, kind) = int(found[2]), found[3].rpartition(".")
@@ -80,15 +80,15 @@ class GgufCheckpoint(Checkpoint):
                     cut_rows(stored, {f"{found[1]}{own}.{kind}": rows for own, rows in sizes.items()})
                 )
         for label, part in parts.items():
-            yield self._names.of_draft(label) if is_draft else self._names.ours(label), part
+            yield self._names.draft_from_gguf(label) if is_draft else self._names.from_gguf(label), part
 
     def _config(self) -> dict[str, Any]:
         config = self._architecture.config(self._settings)
         config["vocab_size"] = len(self._vocabulary.tokens)
-        if extent := self._settings.header.tensors.get(ROPE_DIVISORS):
-            if len(extent.shape) > 1 or extent.shape[0] > _MOST_DIVISORS:
-                raise ModelError(f"Tensor {ROPE_DIVISORS} has the shape {list(extent.shape)}.")
-            divisors = as_floats(_rows(ROPE_DIVISORS, extent), torch.float32)
+        if info := self._settings.header.tensors.get(ROPE_DIVISORS):
+            if len(info.shape) > 1 or info.shape[0] > _MOST_DIVISORS:
+                raise ModelError(f"Tensor {ROPE_DIVISORS} has the shape {list(info.shape)}.")
+            divisors = as_floats(_rows(ROPE_DIVISORS, info), torch.float32)
             config["rope_parameters"]["divisors"] = divisors[0].tolist()
         return config
 
@@ -130,26 +130,24 @@ def _joined(paths: list[Path]) -> Header:
     return whole
 
 
-def _stored(label: str, extent: Extent) -> Stored:
-    row_bytes = extent.size // math.prod(extent.shape[:-1])
+def _stored(label: str, info: TensorInfo) -> StoredTensor:
+    row_bytes = info.size // math.prod(info.shape[:-1])
 
-    def locate(first: int, rows: int) -> Place:
-        decode = partial(_decoded, label, extent, rows)
-        return Place(
-            extent.path, extent.identity, extent.offset + first * row_bytes, rows * row_bytes, decode
-        )
+    def locate(first: int, rows: int) -> FileRange:
+        decode = partial(_decoded, label, info, rows)
+        return FileRange(info.path, info.identity, info.offset + first * row_bytes, rows * row_bytes, decode)
 
-    kind = None if extent.type in _FLOATS else extent.type
-    return Stored(label, extent.shape, partial(_rows, label, extent), kind, locate)
+    kind = None if info.type in _FLOATS else info.type
+    return StoredTensor(label, info.shape, partial(_rows, label, info), kind, locate)
 
 
-def _rows(label: str, extent: Extent) -> Weight:
-    return _decoded(label, extent, math.prod(extent.shape[:-1]), extent.rows())
+def _rows(label: str, info: TensorInfo) -> Weight:
+    return _decoded(label, info, math.prod(info.shape[:-1]), info.rows())
 
 
-def _decoded(label: str, extent: Extent, rows: int, data: NDArray[np.uint8]) -> Weight:
-    if extent.type in _FLOATS:
-        return floats_of(data, _FLOATS[extent.type], rows)
-    if not is_readable(extent.type):
-        raise ModelError(f"Tensor {label} has the type {extent.type.name}, which is not supported.")
-    return Blocks(extent.type, data.reshape(rows, -1))
+def _decoded(label: str, info: TensorInfo, rows: int, data: NDArray[np.uint8]) -> Weight:
+    if info.type in _FLOATS:
+        return floats_of(data, _FLOATS[info.type], rows)
+    if not is_readable(info.type):
+        raise ModelError(f"Tensor {label} has the type {info.type.name}, which is not supported.")
+    return QuantizedMatrix(info.type, data.reshape(rows, -1))

@@ -6,8 +6,8 @@ from typing import Annotated, Any, Self
 from gguf import TokenType
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, ValidationError
 
-from livepath.checkpoint.description import TokenizerFiles
-from livepath.checkpoint.gguf.splitting import BYTE_LEVEL, SPLITTINGS
+from livepath.checkpoint.base import TokenizerFiles
+from livepath.checkpoint.gguf.pre_tokenizers import BYTE_LEVEL, PRE_TOKENIZERS
 from livepath.errors import ModelError
 
 PREFIX = "tokenizer.ggml."
@@ -110,23 +110,23 @@ class Vocabulary(BaseModel):
         return self.tokens[index] if index is not None and index < len(self.tokens) else None
 
     def _byte_level(self, ids: dict[str, int]) -> dict[str, Any]:
-        splitting = next((each for each in SPLITTINGS if self.pre in each.names), None)
-        if splitting is None:
-            known = ", ".join(name for each in SPLITTINGS for name in each.names)
+        pre_tokenizer = next((each for each in PRE_TOKENIZERS if self.pre in each.names), None)
+        if pre_tokenizer is None:
+            known = ", ".join(name for each in PRE_TOKENIZERS for name in each.names)
             raise ModelError(f"The GGUF pre-tokenizer {self.pre!r:.40} is not supported. These are: {known}.")
         halves = (merge.partition(" ") for merge in self.merges)
         merges = [
             (left, right) for left, _, right in halves if left in ids and right in ids and left + right in ids
         ]
         return {
-            "pre_tokenizer": splitting.pre_tokenizer(),
+            "pre_tokenizer": pre_tokenizer.definition(),
             "decoder": BYTE_LEVEL,
-            "post_processor": self._framing(splitting.adds_bos),
+            "post_processor": self._framing(pre_tokenizer.adds_bos),
             "model": {
                 "type": "BPE",
                 "vocab": ids,
                 "merges": merges,
-                "ignore_merges": splitting.prefers_whole_words,
+                "ignore_merges": pre_tokenizer.prefers_whole_words,
             },
         }
 

@@ -8,8 +8,8 @@ from typing import Any
 from gguf import TokenType
 from tokenizers import Tokenizer
 
-from livepath.checkpoint.description import TokenizerFiles
-from livepath.checkpoint.gguf.splitting import SPLITTINGS
+from livepath.checkpoint.base import TokenizerFiles
+from livepath.checkpoint.gguf.pre_tokenizers import PRE_TOKENIZERS
 from livepath.checkpoint.gguf.vocabulary import SPACE, Vocabulary
 from livepath.errors import ModelError
 
@@ -51,8 +51,10 @@ def _candidates(model: dict[str, Any], tokens: list[str]) -> Iterator[dict[str, 
         return
     # llama.cpp needs at least one, and this one can never apply.
     merges = [" ".join(halves) for halves in model["merges"]] or [f"{SPACE} {SPACE}"]
-    for splitting in sorted(SPLITTINGS, key=lambda each: each.prefers_whole_words != model["ignore_merges"]):
-        yield {"model": "gpt2", "pre": splitting.names[0], "merges": merges}
+    for pre_tokenizer in sorted(
+        PRE_TOKENIZERS, key=lambda each: each.prefers_whole_words != model["ignore_merges"]
+    ):
+        yield {"model": "gpt2", "pre": pre_tokenizer.names[0], "merges": merges}
 
 
 def _shared_keys(

@@ -18,11 +18,11 @@ from gguf import (
 )
 from numpy.typing import NDArray
 
-from livepath.checkpoint.blocks import Blocks, as_floats
-from livepath.checkpoint.description import Checkpoint
+from livepath.checkpoint.base import Checkpoint
+from livepath.checkpoint.blocks import QuantizedMatrix, as_floats
 from livepath.checkpoint.gguf.architectures import ARCHITECTURES, Architecture
-from livepath.checkpoint.gguf.names import ROPE_DIVISORS, Names
-from livepath.checkpoint.gguf.settings import SAMPLING_KEYS
+from livepath.checkpoint.gguf.metadata import SAMPLING_KEYS
+from livepath.checkpoint.gguf.names import ROPE_DIVISORS, TensorNames
 from livepath.checkpoint.gguf.vocabulary import PREFIX, TEMPLATE_KEY
 from livepath.checkpoint.gguf.vocabulary_writer import vocabulary_of
 from livepath.checkpoint.weights import DRAFT_PREFIX, Weights, stays_float32
@@ -41,11 +41,11 @@ def write_gguf(
 ) -> None:
     """`config` is the checkpoint's, checked and spelled out. `progress` gets the bytes done and in all."""
     architecture = next(each for each in ARCHITECTURES if family in each.model_types)
-    names = Names(architecture.tensors, config["num_hidden_layers"])
+    names = TensorNames(architecture.tensors, config["num_hidden_layers"])
     tensors = {
         name: stored
         for name, stored in checkpoint.stored_tensors().items()
-        if not name.startswith(DRAFT_PREFIX) or (architecture.keeps_draft and names.in_gguf(name) != name)
+        if not name.startswith(DRAFT_PREFIX) or (architecture.keeps_draft and names.to_gguf(name) != name)
     }
     drafts = len({name.split(".")[2] for name in tensors if name.startswith("mtp.layers.")})
     config = {**config, "model_type": family, "mtp_num_hidden_layers": drafts}
@@ -53,7 +53,7 @@ def write_gguf(
     weights = Weights(
         dict(architecture.to_gguf(tensors, config)),
         checkpoint.config_name,
-        checkpoint.own_name,
+        checkpoint.stored_name,
         None if file_type == "bf16" else file_type,
     )
     del tensors  # or the halves of a tensor would keep the whole in memory
@@ -74,7 +74,7 @@ def write_gguf(
         if divisors.size:
             writer.add_tensor_info(ROPE_DIVISORS, divisors.shape, divisors.dtype, divisors.nbytes)
         for name, shape in shapes.items():
-            label = names.in_gguf(_tied_name(name, shapes))
+            label = names.to_gguf(_tied_name(name, shapes))
             writer.add_tensor_info(label, shape, np.dtype(np.float32), sizes[name], types[name])
         writer.write_header_to_file()
         writer.write_kv_data_to_file()
@@ -103,7 +103,7 @@ def _bytes_of(
 ) -> NDArray[np.uint8]:
     """A row for each output."""
     rows = weights.vector(name, *shape)[:, None] if len(shape) == 1 else weights.matrix(name, *shape)
-    if isinstance(rows, Blocks):
+    if isinstance(rows, QuantizedMatrix):
         if rows.type != kind:
             raise ModelError(
                 f"Tensor {name} is {rows.type.name} already. Quantise the original model instead."

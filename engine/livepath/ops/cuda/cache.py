@@ -3,10 +3,10 @@
 import torch
 from torch import Tensor
 
+from livepath.ops.cache import BLOCK_TOKENS, AttentionMetadata, CacheShape, LayerCache
 from livepath.ops.cuda.device import Device
 from livepath.ops.cuda.kernels import attention
-from livepath.ops.cuda.tiles import SMALLEST_DOT, covering, pieces, triton_type, with_stride
-from livepath.ops.history import BLOCK_TOKENS, CacheShape, LayerCache, TokenMap
+from livepath.ops.cuda.tiles import MIN_DOT_SIZE, ceil_div, next_power_of_two, triton_type, with_stride
 
 _EVERY_POSITION = 1 << 30
 # A tile of queries, keys or values. Five of them fit the shared memory of any card since Ampere.
@@ -22,12 +22,12 @@ class CudaLayerCache(LayerCache):
         self._shape = shape
         self._keys, self._values = keys, values
 
-    def store(self, keys: Tensor, values: Tensor, tokens: TokenMap) -> None:
+    def store(self, keys: Tensor, values: Tensor, tokens: AttentionMetadata) -> None:
         (rows, width), growth = keys.shape, self._device.tile_growth
-        tile_rows, columns = 4 * growth, min(covering(width), 256 * growth)
+        tile_rows, columns = 4 * growth, min(next_power_of_two(width), 256 * growth)
         self._device.launch(
             attention.store,
-            (pieces(rows, tile_rows), pieces(width, columns)),
+            (ceil_div(rows, tile_rows), ceil_div(width, columns)),
             *with_stride(keys),
             *with_stride(values),
             self._keys,
@@ -43,19 +43,19 @@ class CudaLayerCache(LayerCache):
         )
 
     def attend(
-        self, queries: Tensor, tokens: TokenMap, scale: float, out: Tensor, window: int | None = None
+        self, queries: Tensor, tokens: AttentionMetadata, scale: float, out: Tensor, window: int | None = None
     ) -> None:
         device, shape, rows = self._device, self._shape, queries.shape[0]
         heads, value_dim = queries.shape[1] // shape.head_dim, shape.latent_dim or shape.head_dim
-        group, dims = heads // shape.kv_heads, covering(value_dim, SMALLEST_DOT)
+        group, dims = heads // shape.kv_heads, next_power_of_two(value_dim, MIN_DOT_SIZE)
         longest = _LONGEST_FLOAT32_TILE if queries.dtype == torch.float32 else _LONGEST_TILE
-        span = max(SMALLEST_DOT, min(_TILE_BYTES // (dims * queries.element_size()), longest))
+        span = max(MIN_DOT_SIZE, min(_TILE_BYTES // (dims * queries.element_size()), longest))
         span *= device.tile_growth if rows > _LONGEST_TILE else 1
-        tile_heads = min(covering(group), span)
-        tile_tokens = min(span, covering(rows * tile_heads, SMALLEST_DOT)) // tile_heads
-        head_tiles = shape.kv_heads * pieces(group, tile_heads)
+        tile_heads = min(next_power_of_two(group), span)
+        tile_tokens = min(span, next_power_of_two(rows * tile_heads, MIN_DOT_SIZE)) // tile_heads
+        head_tiles = shape.kv_heads * ceil_div(group, tile_heads)
         # With few tokens, only dividing each one's positions can keep the whole card busy.
-        splits = min(covering(device.programs // (rows * head_tiles)), _MOST_SPLITS)
+        splits = min(next_power_of_two(device.programs // (rows * head_tiles)), _MOST_SPLITS)
         parts = log_totals = out
         if splits > 1:
             parts = out.new_empty((rows, heads * splits * value_dim), dtype=torch.float32)
@@ -87,7 +87,7 @@ class CudaLayerCache(LayerCache):
             HEADS=tile_heads,
             SPAN=span,
             DIMS=dims,
-            EXTRA=covering(shape.head_dim - value_dim, SMALLEST_DOT),
+            EXTRA=next_power_of_two(shape.head_dim - value_dim, MIN_DOT_SIZE),
             num_stages=2 if span * dims * queries.element_size() <= _TILE_BYTES else 1,
         )
         if splits > 1:

@@ -10,7 +10,7 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from livepath.ops.vocabulary import InputBuffer
+from livepath.ops.base import InputBuffer
 
 Replay = Callable[[], None]
 
@@ -18,7 +18,7 @@ Replay = Callable[[], None]
 class Device(ABC):
     """Work runs in the order in which it was given, and perhaps later."""
 
-    place: torch.device
+    torch_device: torch.device
     name: str
     programs: int  # how many it takes to keep the device busy
     tile_growth = 1  # a tile is this many times as large as one that fits a card's registers
@@ -59,7 +59,7 @@ class Device(ABC):
 
     def upload(self, values: ArrayLike, dtype: type[np.number[Any]]) -> Tensor:
         host = torch.from_numpy(np.array(values, dtype))
-        self.send(host, target := torch.empty(host.shape, dtype=host.dtype, device=self.place))
+        self.send(host, target := torch.empty(host.shape, dtype=host.dtype, device=self.torch_device))
         return target
 
 

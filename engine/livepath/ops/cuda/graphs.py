@@ -5,8 +5,8 @@ from contextlib import ExitStack, suppress
 import torch
 from torch import Tensor
 
+from livepath.ops.base import Recorder, Segment
 from livepath.ops.cuda.device import Device
-from livepath.ops.vocabulary import Recorder, Segment
 
 
 class GraphRecorder(Recorder):

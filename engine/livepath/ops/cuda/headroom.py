@@ -1,6 +1,6 @@
 """What a step's activations take at their peak, reckoned from the matrices so that nothing need run."""
 
-from livepath.checkpoint import Form
+from livepath.checkpoint import MatrixSpec
 from livepath.config import EngineSettings
 from livepath.ops.cuda.sampling import SORTED_ROWS
 
@@ -13,7 +13,7 @@ _MOST_CHOSEN = 16
 _BYTES_TO_SORT = 48  # for each logit
 
 
-class Headroom:
+class ActivationReserve:
     def __init__(self, settings: EngineSettings, itemsize: int) -> None:
         self._itemsize = itemsize
         self._tokens = settings.max_num_batched_tokens
@@ -28,7 +28,7 @@ class Headroom:
         self._outputs.add(outputs)
         self.note_width(2 * inputs)  # a gate and its value, before they became the input
 
-    def note_experts(self, gate: Form, count: int) -> None:
+    def note_experts(self, gate: MatrixSpec, count: int) -> None:
         self.note_width(min(count, _MOST_CHOSEN) * (gate.inputs + gate.outputs) // 2)
 
     @property

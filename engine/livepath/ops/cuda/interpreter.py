@@ -17,14 +17,14 @@ from livepath.ops.cuda.tape import Tape
 
 
 class Interpreter(Device):
-    place = torch.device("cpu")
+    torch_device = torch.device("cpu")
     name = "the CPU, interpreted"
     programs = 1
     tile_growth = 16  # it takes about as long for a program of any size
 
     def __init__(self) -> None:
         self._tape: Tape | None = None
-        _mend_loop_bounds()
+        _patch_loop_bounds()
 
     def launch(self, kernel: Any, grid: tuple[int, ...], *arguments: Any, **constants: Any) -> None:
         run = partial(_interpret, kernel[grid], *arguments, **constants)
@@ -69,7 +69,7 @@ class Interpreter(Device):
 
 
 @cache
-def _mend_loop_bounds() -> None:
+def _patch_loop_bounds() -> None:
     """Older Tritons, which CUDA builds of torch pin, take `int` of a vector of one. NumPy 2.4 refuses."""
     from triton.runtime import interpreter
 

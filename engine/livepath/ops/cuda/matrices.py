@@ -10,11 +10,11 @@ import torch
 from gguf import GGML_QUANT_SIZES, GGMLQuantizationType, quants
 from torch import Tensor
 
-from livepath.checkpoint import Blocks, Form, Weight, as_floats
+from livepath.checkpoint import MatrixSpec, QuantizedMatrix, Weight, as_floats
 from livepath.errors import ModelError, SettingsError
 from livepath.ops.cuda.device import Device
 from livepath.ops.cuda.kernels import codebooks, formats
-from livepath.ops.cuda.tiles import SMALLEST_DOT, covering, triton_type
+from livepath.ops.cuda.tiles import MIN_DOT_SIZE, next_power_of_two, triton_type
 
 DECODERS = {
     "Q8_0": formats.q8_0,
@@ -49,7 +49,7 @@ _VALUES_AT_ONCE = 16 << 20
 class Matrix:
     """The rows of one or more matrices of a form."""
 
-    form: Form
+    spec: MatrixSpec
     data: Tensor
     table: Tensor  # what its codes stand for, if they are looked up
     decode: Any
@@ -59,7 +59,7 @@ class Matrix:
         return self.data, self.data.stride(0), self.table
 
 
-class Shelves:
+class MatrixStore:
     """Places matrices on a device, and counts what they take."""
 
     def __init__(self, device: Device, dtype: torch.dtype, bytes_by_format: Counter[str]) -> None:
@@ -68,31 +68,31 @@ class Shelves:
         self._bytes_by_format = bytes_by_format
         self._tables: dict[GGMLQuantizationType | None, Tensor] = {}
 
-    def row_bytes(self, form: Form) -> int:
-        values, size = (1, self.dtype.itemsize) if form.type is None else GGML_QUANT_SIZES[form.type]
-        return form.inputs // values * size
+    def row_bytes(self, spec: MatrixSpec) -> int:
+        values, size = (1, self.dtype.itemsize) if spec.type is None else GGML_QUANT_SIZES[spec.type]
+        return spec.inputs // values * size
 
-    def reserve(self, form: Form, count: int = 1) -> Matrix:
-        name = str(self.dtype).removeprefix("torch.") if form.type is None else form.type.name
-        if form.type is not None and name not in DECODERS:
+    def reserve(self, spec: MatrixSpec, count: int = 1) -> Matrix:
+        name = str(self.dtype).removeprefix("torch.") if spec.type is None else spec.type.name
+        if spec.type is not None and name not in DECODERS:
             raise ModelError(f"The tensor type {name} has no CUDA kernel. Use --device cpu.")
         try:
-            data = self.device.zeros(count * form.outputs, self.row_bytes(form), dtype=torch.uint8)
+            data = self.device.zeros(count * spec.outputs, self.row_bytes(spec), dtype=torch.uint8)
         except torch.OutOfMemoryError as error:
             raise SettingsError(
                 f"The weights do not fit on {self.device.name}, which took {self._bytes_by_format.total():,} "
                 "bytes of them. Use --quantization, --tensor-parallel-size, --expert-cache or --device cpu."
             ) from error
         self._bytes_by_format[name] += data.nbytes
-        if form.type not in self._tables:
-            self._tables[form.type] = self.device.upload(_codebook(name), np.float32)
-        data = data.view(self.dtype) if form.type is None else data
-        return Matrix(form, data, self._tables[form.type], DECODERS.get(name))
+        if spec.type not in self._tables:
+            self._tables[spec.type] = self.device.upload(_codebook(name), np.float32)
+        data = data.view(self.dtype) if spec.type is None else data
+        return Matrix(spec, data, self._tables[spec.type], DECODERS.get(name))
 
     def fill(self, matrix: Matrix, first_row: int, parts: Sequence[Weight]) -> None:
-        step = max(1, _VALUES_AT_ONCE // matrix.form.inputs)
+        step = max(1, _VALUES_AT_ONCE // matrix.spec.inputs)
         for piece in (part[start : start + step] for part in parts for start in range(0, len(part), step)):
-            if isinstance(piece, Blocks):
+            if isinstance(piece, QuantizedMatrix):
                 rows = torch.from_numpy(np.require(piece.data, requirements="W"))
             else:
                 rows = as_floats(piece, self.dtype)
@@ -101,17 +101,17 @@ class Shelves:
 
     def tiling(self, matrix: Matrix, tokens: int) -> dict[str, Any]:
         """The constants of a product. Few tokens take narrow tiles, so that there are enough programs."""
-        form, growth = matrix.form, self.device.tile_growth
+        spec, growth = matrix.spec, self.device.tile_growth
         tile_tokens, rows, depth = (16, 32, 128) if tokens <= 32 else (64, 64, 64)
         if self.dtype == torch.float32:
             depth //= 4  # with no tensor cores, a deeper tile spills its registers
         return {
-            "INPUTS": form.inputs,
+            "INPUTS": spec.inputs,
             "DECODE": matrix.decode,
             "DOT": triton_type(self.device.dot_type(self.dtype)),
             "TOKENS": tile_tokens,
-            "ROWS": min(rows * growth, covering(form.outputs, SMALLEST_DOT)),
-            "DEPTH": min(depth * growth, covering(form.inputs, SMALLEST_DOT)),
+            "ROWS": min(rows * growth, next_power_of_two(spec.outputs, MIN_DOT_SIZE)),
+            "DEPTH": min(depth * growth, next_power_of_two(spec.inputs, MIN_DOT_SIZE)),
         }
 
 

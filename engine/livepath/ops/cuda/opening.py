@@ -10,9 +10,9 @@ import torch
 
 from livepath.config import EngineSettings
 from livepath.errors import SettingsError
-from livepath.ops.cuda.card import Card
+from livepath.ops.base import Ops, SamplingBatch
+from livepath.ops.cuda.gpu import Gpu
 from livepath.ops.cuda.interpreter import Interpreter
-from livepath.ops.vocabulary import Draws, Ops
 
 _log = logging.getLogger(__name__)
 _NO_TRITON = "Triton is not installed. CUDA builds of torch bring it on Linux; otherwise, pip install triton"
@@ -24,7 +24,7 @@ def chosen_device(settings: EngineSettings) -> str:
         return settings.device
     if settings.needs_cpu or not torch.cuda.is_available():
         return "cpu"
-    if problem := _why_not_on_card(settings):
+    if problem := _why_not_on_gpu(settings):
         _log.warning("The CUDA device is left unused, because %s.", problem)
         return "cpu"
     return "cuda"
@@ -33,7 +33,7 @@ def chosen_device(settings: EngineSettings) -> str:
 def open_cuda_ops(settings: EngineSettings, dtype: torch.dtype) -> Ops | None:
     """None if `auto` chose a card that turns out not to work."""
     is_interpreted = settings.device == "triton-cpu"
-    problem = _why_not_interpreted() if is_interpreted else _why_not_on_card(settings)
+    problem = _why_not_interpreted() if is_interpreted else _why_not_on_gpu(settings)
     if problem:
         raise SettingsError(f"--device {settings.device} was asked for, but {problem}.")
     if is_interpreted:
@@ -43,8 +43,8 @@ def open_cuda_ops(settings: EngineSettings, dtype: torch.dtype) -> Ops | None:
     if is_interpreted:
         return CudaOps(Interpreter(), dtype, settings)
     try:
-        ops = CudaOps(Card(), dtype, settings)
-        _try_out(ops)
+        ops = CudaOps(Gpu(), dtype, settings)
+        _run_test_kernel(ops)
     except Exception as error:  # the driver, torch and Triton's compilers each have their own kinds
         problem = f"cannot run a kernel: {error}\nTriton needs a C compiler and Python's headers"
         if settings.device == "auto":
@@ -55,14 +55,14 @@ def open_cuda_ops(settings: EngineSettings, dtype: torch.dtype) -> Ops | None:
     return ops
 
 
-def _try_out(ops: Ops) -> None:
+def _run_test_kernel(ops: Ops) -> None:
     """One kernel, so that a machine that cannot run any says so before the weights load."""
     ones = np.ones(1, np.float32)
-    draws = Draws(ones, np.zeros(1, np.int32), ones, ones, np.zeros(1, np.uint64))
+    draws = SamplingBatch(ones, np.zeros(1, np.int32), ones, ones, np.zeros(1, np.uint64))
     ops.sample(ops.empty(1, 16).zero_(), draws)
 
 
-def _why_not_on_card(settings: EngineSettings) -> str | None:
+def _why_not_on_gpu(settings: EngineSettings) -> str | None:
     if not torch.cuda.is_available():
         return "torch finds no CUDA device" + ("" if torch.version.cuda else " (it was built without CUDA)")
     if not torch.version.cuda:

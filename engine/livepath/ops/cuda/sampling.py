@@ -6,17 +6,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from livepath.ops.base import SamplingBatch
 from livepath.ops.cuda.device import Device
-from livepath.ops.cuda.kernels.sampling import race
-from livepath.ops.cuda.tiles import covering, with_stride
-from livepath.ops.vocabulary import Draws
+from livepath.ops.cuda.kernels.sampling import gumbel_argmax
+from livepath.ops.cuda.tiles import next_power_of_two, with_stride
 
 # Sorting takes many times the room of its logits, so it goes a few rows at a time.
 SORTED_ROWS = 32
 
 
-def draw(device: Device, logits: Tensor, draws: Draws) -> Tensor:
-    if logits.device != device.place:  # a drafter may have widened them on the host
+def draw(device: Device, logits: Tensor, draws: SamplingBatch) -> Tensor:
+    if logits.device != device.torch_device:  # a drafter may have widened them on the host
         logits = device.upload(logits.float().numpy(), np.float32)
     (rows, vocabulary), top = logits.shape, logits.amax(1, keepdim=True).float()
     shifted = logits - top
@@ -33,7 +33,7 @@ def draw(device: Device, logits: Tensor, draws: Draws) -> Tensor:
             floors[part] = _raised_floors(shifted[part], floors[part], temperatures[part], last, top_p[part])
     tokens = top.new_empty(rows, dtype=torch.int32)
     device.launch(
-        race,
+        gumbel_argmax,
         (rows,),
         *with_stride(shifted),
         floors,
@@ -41,7 +41,7 @@ def draw(device: Device, logits: Tensor, draws: Draws) -> Tensor:
         device.upload(draws.keys.view(np.int32), np.int32),
         tokens,
         vocabulary,
-        TOKENS=min(covering(vocabulary), 4096 * device.tile_growth),
+        TOKENS=min(next_power_of_two(vocabulary), 4096 * device.tile_growth),
         num_warps=16,
     )
     return tokens.masked_fill_(~top[:, 0].isfinite(), -1)

@@ -3,10 +3,10 @@
 import torch
 from torch import Tensor
 
+from livepath.ops.cache import AttentionMetadata, DeltaWeights, LayerState, StateMetadata, StateShape
 from livepath.ops.cuda.device import Device
 from livepath.ops.cuda.kernels import delta_net
-from livepath.ops.cuda.tiles import covering, pieces, with_stride
-from livepath.ops.history import DeltaWeights, LayerState, SlotMap, StateShape, TokenMap
+from livepath.ops.cuda.tiles import ceil_div, next_power_of_two, with_stride
 
 _CELLS = 4096  # of the state, that a program keeps in registers
 
@@ -21,14 +21,14 @@ class CudaLayerState(LayerState):
         )
 
     def advance(
-        self, x: Tensor, weights: DeltaWeights, tokens: TokenMap, slots: SlotMap, out: Tensor
+        self, x: Tensor, weights: DeltaWeights, tokens: AttentionMetadata, slots: StateMetadata, out: Tensor
     ) -> None:
         device, shape, rows = self._device, self._shape, x.shape[0]
         places = tokens.sequences, slots.sources, slots.targets, slots.saves, rows
         convolved, columns = self._inputs.new_empty(rows, shape.channels), 128 * device.tile_growth
         device.launch(
             delta_net.convolve,
-            (rows, pieces(shape.channels, columns)),
+            (rows, ceil_div(shape.channels, columns)),
             *with_stride(x),
             weights.taps,
             self._inputs,
@@ -36,16 +36,16 @@ class CudaLayerState(LayerState):
             *places,
             CHANNELS=shape.channels,
             TAPS=shape.taps,
-            RING=covering(shape.taps),
+            RING=next_power_of_two(shape.taps),
             COLUMNS=columns,
         )
-        keys = covering(shape.key_dim)
+        keys = next_power_of_two(shape.key_dim)
         columns = max(1, _CELLS * device.tile_growth // keys)
-        values = min(covering(shape.value_dim), columns)
-        heads = min(covering(shape.value_heads), columns // values)
+        values = min(next_power_of_two(shape.value_dim), columns)
+        heads = min(next_power_of_two(shape.value_heads), columns // values)
         device.launch(
             delta_net.recur,
-            (rows, pieces(shape.value_heads, heads), pieces(shape.value_dim, values)),
+            (rows, ceil_div(shape.value_heads, heads), ceil_div(shape.value_dim, values)),
             *with_stride(x),
             convolved,
             weights.decay_rates,

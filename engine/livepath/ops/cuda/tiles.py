@@ -5,15 +5,15 @@ from typing import Any
 import torch
 import triton.language as tl
 
-SMALLEST_DOT = 16
+MIN_DOT_SIZE = 16
 
 
-def covering(count: int, least: int = 1) -> int:
+def next_power_of_two(count: int, least: int = 1) -> int:
     """The lowest power of two that is at least both."""
     return 1 << (max(count, least) - 1).bit_length()
 
 
-def pieces(count: int, size: int) -> int:
+def ceil_div(count: int, size: int) -> int:
     return -(-count // size)
 
 

@@ -8,9 +8,20 @@ import torch
 from torch import Tensor
 
 from livepath import _native
-from livepath.checkpoint import Form, Weight
+from livepath.checkpoint import MatrixSpec, Weight
 from livepath.errors import SettingsError
-from livepath.ops.history import CacheShape, LayerCache, LayerState, StateShape
+from livepath.ops.base import (
+    SOFTMAX_ROUTER,
+    ExpertSlots,
+    ExpertSpecs,
+    HeadLinear,
+    Linear,
+    Ops,
+    RouterSpec,
+    Routing,
+    SamplingBatch,
+)
+from livepath.ops.cache import CacheShape, LayerCache, LayerState, StateShape
 from livepath.ops.native.cache import block_bytes, reserve_cache
 from livepath.ops.native.experts import NativeExpertSlots, expert_layouts
 from livepath.ops.native.linear import NativeGated, NativeHeadLinear, NativeLinear
@@ -18,17 +29,6 @@ from livepath.ops.native.packing import GELU, SILU, Packer, packed_bytes
 from livepath.ops.native.precision import Precision
 from livepath.ops.native.state import reserve_states, slot_bytes
 from livepath.ops.native.stream import Stream
-from livepath.ops.vocabulary import (
-    SOFTMAX_ROUTER,
-    Draws,
-    ExpertForms,
-    ExpertSlots,
-    HeadLinear,
-    Linear,
-    Ops,
-    Router,
-    Routing,
-)
 
 
 class NativeOps(Ops):
@@ -70,16 +70,16 @@ class NativeOps(Ops):
     def head_linear(self, weight: Weight, heads: int) -> HeadLinear:
         return NativeHeadLinear(self._stream, self._packer, self._precision.of_matrix(weight), heads)
 
-    def expert_slots(self, forms: ExpertForms, count: int) -> ExpertSlots:
-        return NativeExpertSlots(self._stream, self._packer, self._precision.of_experts(forms), count)
+    def expert_slots(self, specs: ExpertSpecs, count: int) -> ExpertSlots:
+        return NativeExpertSlots(self._stream, self._packer, self._precision.of_experts(specs), count)
 
-    def expert_bytes(self, forms: ExpertForms) -> int:
-        return sum(layout.bytes for layout in expert_layouts(self._precision.of_experts(forms)))
+    def expert_bytes(self, specs: ExpertSpecs) -> int:
+        return sum(layout.bytes for layout in expert_layouts(self._precision.of_experts(specs)))
 
-    def matrix_bytes(self, form: Form) -> int:
-        return packed_bytes(form)
+    def matrix_bytes(self, spec: MatrixSpec) -> int:
+        return packed_bytes(spec)
 
-    def route(self, logits: Tensor, count: int, router: Router = SOFTMAX_ROUTER) -> Routing:
+    def route(self, logits: Tensor, count: int, router: RouterSpec = SOFTMAX_ROUTER) -> Routing:
         stream, rows = self._stream, logits.shape[0]
         routing = Routing(stream.empty(rows, count, np.int32), stream.empty(rows, count))
         stream.launch(
@@ -152,16 +152,16 @@ class NativeOps(Ops):
     def gelu(self, x: Tensor) -> None:
         self._stream.launch(_native.gelu(self._stream.array(x)))
 
-    def rotary_angles(self, positions: Tensor, frequencies: Tensor, scale: float) -> Tensor:
+    def rope_cos_sin(self, positions: Tensor, frequencies: Tensor, scale: float) -> Tensor:
         stream, out = self._stream, self.empty(positions.shape[0], 2 * frequencies.shape[0])
         stream.launch(_native.rotary_angles(positions.numpy(), frequencies.numpy(), scale, stream.array(out)))
         return out
 
-    def rotate(self, heads: Tensor, cos_sin: Tensor, pairs_neighbours: bool = False) -> None:
+    def apply_rope(self, heads: Tensor, cos_sin: Tensor, interleaved: bool = False) -> None:
         stream, heads = self._stream, heads.view(heads.shape[0], -1, cos_sin.shape[1])
-        stream.launch(_native.rotate(stream.array(heads), stream.array(cos_sin), pairs_neighbours))
+        stream.launch(_native.rotate(stream.array(heads), stream.array(cos_sin), interleaved))
 
-    def draw(self, logits: Tensor, draws: Draws) -> Tensor:
+    def draw(self, logits: Tensor, draws: SamplingBatch) -> Tensor:
         self._stream.refuse_capture("draw")
         out = np.empty(logits.shape[0], np.int32)
         self._stream.launch(

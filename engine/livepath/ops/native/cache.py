@@ -8,7 +8,7 @@ from torch import Tensor
 
 from livepath import _native
 from livepath.errors import ModelError, SettingsError
-from livepath.ops.history import CacheShape, LayerCache, TokenMap
+from livepath.ops.cache import AttentionMetadata, CacheShape, LayerCache
 from livepath.ops.native.memory import reserve
 from livepath.ops.native.stream import Stream
 
@@ -24,7 +24,7 @@ class NativeLayerCache(LayerCache):
         self._shape = shape
         self._format = format
 
-    def store(self, keys: Tensor, values: Tensor, tokens: TokenMap) -> None:
+    def store(self, keys: Tensor, values: Tensor, tokens: AttentionMetadata) -> None:
         stream = self._stream
         stream.launch(
             _native.store_kv(
@@ -33,7 +33,7 @@ class NativeLayerCache(LayerCache):
         )
 
     def attend(
-        self, queries: Tensor, tokens: TokenMap, scale: float, out: Tensor, window: int | None = None
+        self, queries: Tensor, tokens: AttentionMetadata, scale: float, out: Tensor, window: int | None = None
     ) -> None:
         stream, shape = self._stream, self._shape
         stream.launch(
@@ -52,7 +52,7 @@ class NativeLayerCache(LayerCache):
         )
 
 
-def _arrays(tokens: TokenMap) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
+def _arrays(tokens: AttentionMetadata) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
     return tokens.positions.numpy(), tokens.sequences.numpy(), tokens.block_tables.numpy()
 
 

@@ -7,20 +7,20 @@ from torch import Tensor
 
 from livepath import _native
 from livepath.checkpoint import Weight
+from livepath.ops.base import ExpertSlots, ExpertSpecs
 from livepath.ops.native.packing import SILU, Layout, Packer, gated_epilogues, gated_layouts
 from livepath.ops.native.stream import Stream
-from livepath.ops.vocabulary import ExpertForms, ExpertSlots
 
 
-def expert_layouts(forms: ExpertForms) -> list[Layout]:
-    return [*gated_layouts(forms.gate, forms.up), Layout.of([forms.down])]
+def expert_layouts(specs: ExpertSpecs) -> list[Layout]:
+    return [*gated_layouts(specs.gate, specs.up), Layout.of([specs.down])]
 
 
 class NativeExpertSlots(ExpertSlots):
-    def __init__(self, stream: Stream, packer: Packer, forms: ExpertForms, count: int) -> None:
+    def __init__(self, stream: Stream, packer: Packer, specs: ExpertSpecs, count: int) -> None:
         self._stream = stream
         self._packer = packer
-        self._matrices = packer.reserve(expert_layouts(forms), None, count)
+        self._matrices = packer.reserve(expert_layouts(specs), None, count)
         *gated, self._down = self._matrices
         self._gated = list(zip(gated, gated_epilogues(len(gated), SILU), strict=True))
 

@@ -6,10 +6,10 @@ from itertools import groupby
 from torch import Tensor
 
 from livepath import _native
-from livepath.checkpoint import Weight, form_of
+from livepath.checkpoint import Weight, matrix_spec
+from livepath.ops.base import Linear
 from livepath.ops.native.packing import Activation, Packed, Packer, format_of
 from livepath.ops.native.stream import Stream
-from livepath.ops.vocabulary import Linear
 
 
 def _multiply(
@@ -31,7 +31,7 @@ class NativeLinear(Linear):
         self._stream = stream
         self._outputs = 0
         self._matrices: list[tuple[Packed, slice]] = []
-        for alike in (list(run) for _, run in groupby(parts, lambda part: format_of(form_of(part)))):
+        for alike in (list(run) for _, run in groupby(parts, lambda part: format_of(matrix_spec(part)))):
             outputs = slice(self._outputs, self._outputs + sum(map(len, alike)))
             self._matrices.append(
                 (packer.side_by_side(alike, None if bias is None else bias[outputs]), outputs)

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from livepath import _native
-from livepath.checkpoint import Blocks, Form, Weight, as_floats, form_of, nth_matrix
+from livepath.checkpoint import MatrixSpec, QuantizedMatrix, Weight, as_floats, matrix_spec, nth_matrix
 from livepath.ops.native.memory import WeightHeap
 from livepath.ops.native.stream import Stream
 
@@ -34,14 +34,14 @@ SILU = (_native.Epilogue.SILU_GATE, _native.Epilogue.SILU_OVER)
 GELU = (_native.Epilogue.GELU_GATE, _native.Epilogue.GELU_OVER)
 
 
-def format_of(form: Form) -> _native.Format:
-    if form.is_float16:
+def format_of(spec: MatrixSpec) -> _native.Format:
+    if spec.is_float16:
         return _native.Format.F16
-    return _native.Format.__members__.get("" if form.type is None else form.type.name, _native.Format.BF16)
+    return _native.Format.__members__.get("" if spec.type is None else spec.type.name, _native.Format.BF16)
 
 
-def packed_bytes(form: Form) -> int:
-    return -(-form.outputs // _native.STRIP) * _native.strip_bytes(format_of(form), form.inputs)
+def packed_bytes(spec: MatrixSpec) -> int:
+    return -(-spec.outputs // _native.STRIP) * _native.strip_bytes(format_of(spec), spec.inputs)
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ class Layout:
     columns: list[NDArray[np.int32]]
 
     @classmethod
-    def of(cls, parts: Sequence[Form]) -> "Layout":
+    def of(cls, parts: Sequence[MatrixSpec]) -> "Layout":
         """With the parts side by side."""
         ends = np.cumsum([part.outputs for part in parts])
         return cls(
@@ -69,7 +69,7 @@ class Layout:
         return self.strips * _native.strip_bytes(self.format, self.inputs)
 
 
-def gated_layouts(gate: Form, up: Form) -> list[Layout]:
+def gated_layouts(gate: MatrixSpec, up: MatrixSpec) -> list[Layout]:
     """One for both if they have one format, and otherwise up's and then the gate's."""
     if format_of(gate) != format_of(up):
         return [Layout.of([up]), Layout.of([gate])]
@@ -94,7 +94,7 @@ class Packer:
 
     def side_by_side(self, parts: Sequence[Weight], bias: Tensor | None, count: int = 1) -> Packed:
         """The parts have one format, and each holds the rows of `count` matrices."""
-        (packed,) = self.reserve([Layout.of([form_of(part, count) for part in parts])], bias, count)
+        (packed,) = self.reserve([Layout.of([matrix_spec(part, count) for part in parts])], bias, count)
         for index in range(count):
             self.fill([packed], {index: [nth_matrix(part, index, count) for part in parts]})
         return packed
@@ -103,7 +103,7 @@ class Packer:
         self, gate: Weight, up: Weight, bias: Tensor | None, activation: Activation
     ) -> list[tuple[Packed, _native.Epilogue]]:
         ups_first = None if bias is None else bias.roll(len(up))
-        products = self.reserve(gated_layouts(form_of(gate), form_of(up)), ups_first, 1)
+        products = self.reserve(gated_layouts(matrix_spec(gate), matrix_spec(up)), ups_first, 1)
         self.fill(products, {0: [up, gate]})
         return list(zip(products, gated_epilogues(len(products), activation), strict=True))
 
@@ -133,7 +133,7 @@ class Packer:
         self._stream.launch(*launches)
 
     def _bytes_of(self, weight: Weight, format: _native.Format) -> NDArray[np.uint8]:
-        if isinstance(weight, Blocks):
+        if isinstance(weight, QuantizedMatrix):
             if format.name not in _FLOATS:
                 return weight.data
             if weight.type.name not in self._expanded:

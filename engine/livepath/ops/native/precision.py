@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from livepath.checkpoint import Weight, as_floats
-from livepath.ops.vocabulary import ExpertForms
+from livepath.ops.base import ExpertSpecs
 
 _VALUES_AT_ONCE = 1 << 18
 # float16 rounds a matrix more finely than bfloat16 does, if its largest magnitude is between these.
@@ -27,11 +27,11 @@ class Precision:
             return as_floats(weight, torch.float16)
         return as_floats(weight, torch.bfloat16)
 
-    def of_experts(self, forms: ExpertForms) -> ExpertForms:
+    def of_experts(self, specs: ExpertSpecs) -> ExpertSpecs:
         """Streamed experts are not seen until they are needed, so only their type decides."""
         if self._keeps_float16:
-            return forms
-        return ExpertForms(*(form._replace(is_float16=False) for form in forms))
+            return specs
+        return ExpertSpecs(*(spec._replace(is_float16=False) for spec in specs))
 
 
 def _is_bfloat16(matrix: Tensor) -> bool:

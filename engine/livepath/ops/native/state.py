@@ -6,7 +6,7 @@ from torch import Tensor
 
 from livepath import _native
 from livepath.errors import ModelError
-from livepath.ops.history import DeltaWeights, LayerState, SlotMap, StateShape, TokenMap
+from livepath.ops.cache import AttentionMetadata, DeltaWeights, LayerState, StateMetadata, StateShape
 from livepath.ops.native.memory import reserve
 from livepath.ops.native.stream import Stream
 
@@ -18,7 +18,7 @@ class NativeLayerState(LayerState):
         self._slots = slots
 
     def advance(
-        self, x: Tensor, weights: DeltaWeights, tokens: TokenMap, slots: SlotMap, out: Tensor
+        self, x: Tensor, weights: DeltaWeights, tokens: AttentionMetadata, slots: StateMetadata, out: Tensor
     ) -> None:
         self._stream.launch(
             _native.delta_net(

@@ -10,8 +10,8 @@ from torch import Tensor
 
 from livepath import _native
 from livepath.errors import CaptureError
+from livepath.ops.base import Recorder, Segment
 from livepath.ops.native.memory import Arena
-from livepath.ops.vocabulary import Recorder, Segment
 
 _EVERY_ROW = 2**31 - 1
 

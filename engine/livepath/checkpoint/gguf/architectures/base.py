@@ -8,9 +8,9 @@ from typing import Any, ClassVar, TypeAlias
 import torch
 
 from livepath.checkpoint.blocks import as_floats
+from livepath.checkpoint.gguf.metadata import GgufMetadata, rope_settings
 from livepath.checkpoint.gguf.names import LAYER_TENSORS
-from livepath.checkpoint.gguf.settings import Settings, rope_settings
-from livepath.checkpoint.weights import Stored
+from livepath.checkpoint.weights import StoredTensor
 from livepath.errors import ModelError
 
 Config: TypeAlias = Mapping[str, Any]
@@ -38,7 +38,7 @@ class Architecture:
     tensors: ClassVar[dict[str, str]] = LAYER_TENSORS
     keeps_draft: ClassVar[bool] = False
 
-    def config(self, file: Settings) -> dict[str, Any]:
+    def config(self, file: GgufMetadata) -> dict[str, Any]:
         """A file's settings, as transformers' config."""
         stated = {ours: key for ours, key in self.keys.items() if file.get(key) is not None}
         config = {
@@ -56,7 +56,7 @@ class Architecture:
             "rope_parameters": file.rope(),
         }
 
-    def head_size(self, file: Settings) -> int:
+    def head_size(self, file: GgufMetadata) -> int:
         even_share = file.count("embedding_length") // (file.count("attention.head_count") or 1)
         size = file.count("attention.key_length", 0) or even_share
         for key in self.head_size_keys():
@@ -115,19 +115,23 @@ class Architecture:
             "ffn_gate_up_exps": {"ffn_gate_exps": width, "ffn_up_exps": width},
         }
 
-    def from_gguf(self, tensors: Mapping[str, Stored], config: Config) -> Iterator[tuple[str, Stored]]:
+    def from_gguf(
+        self, tensors: Mapping[str, StoredTensor], config: Config
+    ) -> Iterator[tuple[str, StoredTensor]]:
         """Undoes what `to_gguf` does. Both take and give our names."""
         yield from tensors.items()
 
-    def to_gguf(self, tensors: Mapping[str, Stored], config: Config) -> Iterator[tuple[str, Stored]]:
+    def to_gguf(
+        self, tensors: Mapping[str, StoredTensor], config: Config
+    ) -> Iterator[tuple[str, StoredTensor]]:
         yield from tensors.items()
 
 
-def changed(stored: Stored, change: Callable[[torch.Tensor], torch.Tensor]) -> Stored:
+def changed(stored: StoredTensor, change: Callable[[torch.Tensor], torch.Tensor]) -> StoredTensor:
     """With the same shape, and other values."""
-    return Stored(stored.label, stored.shape, lambda: change(as_floats(stored.read(), torch.float32)))
+    return StoredTensor(stored.label, stored.shape, lambda: change(as_floats(stored.read(), torch.float32)))
 
 
-def shifted(stored: Stored, by: float) -> Stored:
+def shifted(stored: StoredTensor, by: float) -> StoredTensor:
     """Where a norm's gain is one plus its weight, GGUF holds the gain."""
     return changed(stored, lambda weight: weight + by)

@@ -9,9 +9,9 @@ from gguf import ExpertGatingFuncType
 
 from livepath.checkpoint.blocks import as_floats
 from livepath.checkpoint.gguf.architectures.base import Architecture, Config
-from livepath.checkpoint.gguf.settings import ATTN_FACTOR, Settings, rope_settings
+from livepath.checkpoint.gguf.metadata import ATTN_FACTOR, GgufMetadata, rope_settings
 from livepath.checkpoint.layouts import cut_rows
-from livepath.checkpoint.weights import Stored
+from livepath.checkpoint.weights import StoredTensor
 from livepath.errors import ModelError
 
 _GLM = "glm4_moe_lite"
@@ -41,7 +41,7 @@ class Deepseek2(Architecture):
         "mlp.shared_experts.down_proj": "ffn_down_shexp",
     }
 
-    def config(self, file: Settings) -> dict[str, Any]:
+    def config(self, file: GgufMetadata) -> dict[str, Any]:
         config = super().config(file)
         if file.get(ATTN_FACTOR) not in (None, 1):  # llama.cpp gives it another meaning here
             raise ModelError(f"{file.architecture}.{ATTN_FACTOR} is not supported.")
@@ -60,7 +60,7 @@ class Deepseek2(Architecture):
             "v_head_dim": values,
         }
 
-    def head_size(self, file: Settings) -> int:
+    def head_size(self, file: GgufMetadata) -> int:
         return file.count("rope.dimension_count")
 
     def settings(self, config: Config) -> dict[str, Any]:
@@ -95,14 +95,18 @@ class Deepseek2(Architecture):
             raise ModelError("GGUF has no place for this model's YaRN, unless mscale equals mscale_all_dim.")
         return rope_settings(rope, "mscale", "mscale_all_dim") | {_YARN_SLOPE: rope["mscale"] / 10}
 
-    def from_gguf(self, tensors: Mapping[str, Stored], config: Config) -> Iterator[tuple[str, Stored]]:
+    def from_gguf(
+        self, tensors: Mapping[str, StoredTensor], config: Config
+    ) -> Iterator[tuple[str, StoredTensor]]:
         """Some files have kv_b_proj and its two halves as well."""
         for name, stored in tensors.items():
             whole = name.replace(".k_b_proj.", ".kv_b_proj.").replace(".v_b_proj.", ".kv_b_proj.")
             if whole == name or whole not in tensors:
                 yield name, stored
 
-    def to_gguf(self, tensors: Mapping[str, Stored], config: Config) -> Iterator[tuple[str, Stored]]:
+    def to_gguf(
+        self, tensors: Mapping[str, StoredTensor], config: Config
+    ) -> Iterator[tuple[str, StoredTensor]]:
         for name, stored in tensors.items():
             if ".kv_b_proj." not in name:
                 yield name, stored
@@ -112,14 +116,14 @@ class Deepseek2(Architecture):
                 config["kv_lora_rank"],
                 config["qk_nope_head_dim"],
             )
-            by_head = Stored(stored.label, (heads, stored.shape[0] // heads, rank), stored.read)
+            by_head = StoredTensor(stored.label, (heads, stored.shape[0] // heads, rank), stored.read)
             halves = dict(cut_rows(by_head, {"k": width, "v": config["v_head_dim"]}))
-            keys = Stored(stored.label, (heads, rank, width), partial(_transposed, halves["k"]))
+            keys = StoredTensor(stored.label, (heads, rank, width), partial(_transposed, halves["k"]))
             yield name.replace("kv_b", "k_b"), keys
             yield name.replace("kv_b", "v_b"), halves["v"]
 
 
-def _routing(file: Settings) -> dict[str, Any]:
+def _routing(file: GgufMetadata) -> dict[str, Any]:
     gating = file.count("expert_gating_func", 0)
     if gating not in (0, ExpertGatingFuncType.SOFTMAX, ExpertGatingFuncType.SIGMOID):
         raise ModelError(f"{file.architecture}.expert_gating_func {gating} is not supported.")
@@ -150,5 +154,5 @@ def _dense_layers(config: Config) -> int:
     return int(kinds.count("dense") if kinds else config["first_k_dense_replace"])
 
 
-def _transposed(stack: Stored) -> torch.Tensor:
+def _transposed(stack: StoredTensor) -> torch.Tensor:
     return as_floats(stack.read(), torch.float32).reshape(stack.shape).mT.flatten(0, 1)

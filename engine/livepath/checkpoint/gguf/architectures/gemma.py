@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar
 
 from livepath.checkpoint.gguf.architectures.base import Architecture, Config, shifted
-from livepath.checkpoint.gguf.settings import Settings, rope_settings
-from livepath.checkpoint.weights import Stored
+from livepath.checkpoint.gguf.metadata import GgufMetadata, rope_settings
+from livepath.checkpoint.weights import StoredTensor
 from livepath.errors import ModelError
 
 _PATTERN = "attention.sliding_window_pattern"
@@ -22,7 +22,7 @@ class Gemma3(Architecture):
         "post_feedforward_layernorm": "post_ffw_norm",
     }
 
-    def config(self, file: Settings) -> dict[str, Any]:
+    def config(self, file: GgufMetadata) -> dict[str, Any]:
         config = super().config(file)
         window = file.count("attention.sliding_window", 0)
         period = 6 if file.is_list(_PATTERN) else file.count(_PATTERN, 6)
@@ -57,10 +57,14 @@ class Gemma3(Architecture):
             _PATTERN: period if is_regular else slides,
         }
 
-    def from_gguf(self, tensors: Mapping[str, Stored], config: Config) -> Iterator[tuple[str, Stored]]:
+    def from_gguf(
+        self, tensors: Mapping[str, StoredTensor], config: Config
+    ) -> Iterator[tuple[str, StoredTensor]]:
         return _with_gains(tensors, -1)
 
-    def to_gguf(self, tensors: Mapping[str, Stored], config: Config) -> Iterator[tuple[str, Stored]]:
+    def to_gguf(
+        self, tensors: Mapping[str, StoredTensor], config: Config
+    ) -> Iterator[tuple[str, StoredTensor]]:
         return _with_gains(tensors, 1)
 
 
@@ -71,5 +75,5 @@ def _attention_scalar(config: Config) -> int:
     return int(config["head_dim"])
 
 
-def _with_gains(tensors: Mapping[str, Stored], shift: float) -> Iterator[tuple[str, Stored]]:
+def _with_gains(tensors: Mapping[str, StoredTensor], shift: float) -> Iterator[tuple[str, StoredTensor]]:
     return ((name, shifted(each, shift) if "norm" in name else each) for name, each in tensors.items())

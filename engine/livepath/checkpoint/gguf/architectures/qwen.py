@@ -10,8 +10,8 @@ import torch
 
 from livepath.checkpoint.blocks import Weight, as_floats
 from livepath.checkpoint.gguf.architectures.base import Architecture, Config, changed, shifted
-from livepath.checkpoint.gguf.settings import Settings, rope_settings
-from livepath.checkpoint.weights import Stored
+from livepath.checkpoint.gguf.metadata import GgufMetadata, rope_settings
+from livepath.checkpoint.weights import StoredTensor
 
 
 class Qwen2(Architecture):
@@ -25,7 +25,7 @@ class Qwen3Moe(Architecture):
         "moe_intermediate_size": "expert_feed_forward_length",
     }
 
-    def config(self, file: Settings) -> dict[str, Any]:
+    def config(self, file: GgufMetadata) -> dict[str, Any]:
         return super().config(file) | {"norm_topk_prob": True}
 
     def assumed(self, config: Config) -> dict[str, Any]:
@@ -62,7 +62,7 @@ class Qwen35(Architecture):
     }
     keeps_draft: ClassVar[bool] = True
 
-    def config(self, file: Settings) -> dict[str, Any]:
+    def config(self, file: GgufMetadata) -> dict[str, Any]:
         config = super().config(file)
         rotated = file.count("rope.dimension_count", config["head_dim"]) / (config["head_dim"] or 1)
         period = file.count("full_attention_interval", 4)
@@ -111,7 +111,9 @@ class Qwen35(Architecture):
             "ssm_beta_alpha": {"ssm_beta": heads, "ssm_alpha": heads},
         }
 
-    def from_gguf(self, tensors: Mapping[str, Stored], config: Config) -> Iterator[tuple[str, Stored]]:
+    def from_gguf(
+        self, tensors: Mapping[str, StoredTensor], config: Config
+    ) -> Iterator[tuple[str, StoredTensor]]:
         for name, stored in tensors.items():
             if name.endswith(".shared_expert_gate.weight"):
                 yield name, replace(stored, shape=(1, *stored.shape)[-2:])
@@ -120,7 +122,9 @@ class Qwen35(Architecture):
             else:
                 yield name, shifted(stored, -1) if _adds_one(name) else stored
 
-    def to_gguf(self, tensors: Mapping[str, Stored], config: Config) -> Iterator[tuple[str, Stored]]:
+    def to_gguf(
+        self, tensors: Mapping[str, StoredTensor], config: Config
+    ) -> Iterator[tuple[str, StoredTensor]]:
         for name, stored in tensors.items():
             if (
                 ".linear_attn." in name
@@ -144,7 +148,7 @@ def _query_and_key_channels(config: Config) -> int:
     return int(2 * config["linear_num_key_heads"] * config["linear_key_head_dim"])
 
 
-def _tiled(name: str, stored: Stored, config: Config) -> Weight:
+def _tiled(name: str, stored: StoredTensor, config: Config) -> Weight:
     """GGUF has every key head's first value head, then every key head's second, and so on."""
     by_column = len(stored.shape) == 1 or ".out_proj." in name
     fixed = _query_and_key_channels(config) if ".in_proj_qkv." in name or ".conv1d." in name else 0

@@ -3,7 +3,7 @@
 import triton
 import triton.language as tl
 
-from livepath.ops.history import BLOCK_TOKENS
+from livepath.ops.cache import BLOCK_TOKENS
 
 PAGE = tl.constexpr(BLOCK_TOKENS)
 

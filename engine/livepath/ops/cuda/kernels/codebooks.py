@@ -115,8 +115,10 @@ def iq1_s(row, group, lane, table):
 def iq1_m(row, group, lane, table):
     """The block's scale is in pieces, at the top of its four words of factors."""
     block, part = row + group // 16 * 56, group % 16
-    pieces = bits(block + 49, 4, 4) + 16 * bits(block + 51, 4, 4) + 256 * bits(block + 53, 4, 4)
-    scale = (pieces + 4096 * bits(block + 55, 4, 4)).to(tl.uint16).to(tl.float16, bitcast=True).to(tl.float32)
+    scale_bits = bits(block + 49, 4, 4) + 16 * bits(block + 51, 4, 4) + 256 * bits(block + 53, 4, 4)
+    scale = (
+        (scale_bits + 4096 * bits(block + 55, 4, 4)).to(tl.uint16).to(tl.float16, bitcast=True).to(tl.float32)
+    )
     factor = (_word(block + 48 + part // 4 * 2) >> (part % 4 * 3)) & 7
     high = bits(block + 32 + part, lane // 8 * 4, 4)
     code = bits(block + part * 2 + lane // 8, 0, 8) + 256 * (high % 8)

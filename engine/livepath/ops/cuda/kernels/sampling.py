@@ -5,7 +5,7 @@ import triton.language as tl
 
 
 @triton.jit
-def race(logits, stride, floors, temperatures, keys, out, vocabulary, TOKENS: tl.constexpr):
+def gumbel_argmax(logits, stride, floors, temperatures, keys, out, vocabulary, TOKENS: tl.constexpr):
     """Among a row's tokens whose logits reach its floor. The lowest id wins a tie."""
     row = tl.program_id(0).to(tl.int64)
     floor, temperature = tl.load(floors + row), tl.load(temperatures + row)

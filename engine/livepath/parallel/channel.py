@@ -13,8 +13,8 @@ Message: TypeAlias = dict[str, Any]
 
 # Until its first message, a process may be importing torch, which keeps every other thread waiting.
 SECONDS_TO_START = 60
-_PULSES_A_SECOND = 4
-_LONGEST_MESSAGE = 1 << 28
+_HEARTBEATS_PER_SECOND = 4
+_MAX_MESSAGE_BYTES = 1 << 28
 _LENGTH_BYTES = 4
 
 
@@ -27,7 +27,7 @@ def read(connection: socket.socket, seconds: int) -> Message:
     """Raises an OSError at the end, after that many seconds of silence, or for what is not a message."""
     length = int.from_bytes(read_bytes(connection, _LENGTH_BYTES, seconds))
     with suppress(ValueError, RecursionError):
-        if length <= _LONGEST_MESSAGE and isinstance(
+        if length <= _MAX_MESSAGE_BYTES and isinstance(
             body := json.loads(read_bytes(connection, length, seconds)), dict
         ):
             return body
@@ -39,7 +39,7 @@ def read_bytes(connection: socket.socket, count: int, seconds: int) -> bytes:
     poll.register(connection, select.POLLIN)
     while len(data) < count:
         # In short waits and not by the clock, so that time for which this end was paused too does not count.
-        if not any(poll.poll(1000 / _PULSES_A_SECOND) for _ in range(seconds * _PULSES_A_SECOND)):
+        if not any(poll.poll(1000 / _HEARTBEATS_PER_SECOND) for _ in range(seconds * _HEARTBEATS_PER_SECOND)):
             raise TimeoutError(f"it has been silent for {seconds} seconds (--distributed-timeout-seconds)")
         if not (more := connection.recv(count - len(data))):
             raise ConnectionError("its connection closed")
@@ -47,7 +47,7 @@ def read_bytes(connection: socket.socket, count: int, seconds: int) -> bytes:
     return bytes(data)
 
 
-class Link:
+class Channel:
     """`on_end` is called once, from another thread, with the other end's last message or {"lost": why}.
 
     Entries for the board go to `on_entries`, on that thread too.
@@ -68,7 +68,7 @@ class Link:
         if connection.family != socket.AF_UNIX:
             connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         threading.Thread(target=self._listen, args=[seconds, on_end], daemon=True).start()
-        threading.Thread(target=self._pulse, daemon=True).start()
+        threading.Thread(target=self._send_heartbeats, daemon=True).start()
 
     def send(self, message: Message) -> None:
         with self._sending, suppress(OSError):  # the listening thread reports the loss
@@ -82,7 +82,7 @@ class Link:
         """Tells the other end why, unless that would mean waiting for it."""
         self._closed.set()
         self._inbox.put(None)
-        if self._sending.acquire(timeout=1 / _PULSES_A_SECOND):
+        if self._sending.acquire(timeout=1 / _HEARTBEATS_PER_SECOND):
             with suppress(OSError):
                 self._connection.setblocking(False)
                 write(self._connection, {"end": error})
@@ -91,14 +91,14 @@ class Link:
             self._connection.shutdown(socket.SHUT_RDWR)
 
     def _listen(self, seconds: int, on_end: Callable[[Message], None]) -> None:
-        patience = max(seconds, SECONDS_TO_START)
+        timeout = max(seconds, SECONDS_TO_START)
         try:
-            while "end" not in (message := read(self._connection, patience)):
+            while "end" not in (message := read(self._connection, timeout)):
                 if "entries" in message:
                     self._on_entries(message["entries"])
                 elif message:
                     self._inbox.put(message)
-                    patience = seconds
+                    timeout = seconds
         except OSError as error:
             message = {"lost": "its connection closed" if error.errno else str(error)}
         on_end(message)
@@ -106,7 +106,7 @@ class Link:
         with self._sending:
             self._connection.close()
 
-    def _pulse(self) -> None:
+    def _send_heartbeats(self) -> None:
         self.send({})
-        while not self._closed.wait(1 / _PULSES_A_SECOND):
+        while not self._closed.wait(1 / _HEARTBEATS_PER_SECOND):
             self.send({})

@@ -11,7 +11,7 @@ NO_SLOT = -1
 
 
 @dataclass(frozen=True)
-class TokenMap:
+class AttentionMetadata:
     """Where each token of a step belongs, as int32 tensors on the device."""
 
     positions: Tensor
@@ -36,17 +36,17 @@ class LayerCache(ABC):
     """One layer's keys and values, in blocks of BLOCK_TOKENS."""
 
     @abstractmethod
-    def store(self, keys: Tensor, values: Tensor, tokens: TokenMap) -> None: ...
+    def store(self, keys: Tensor, values: Tensor, tokens: AttentionMetadata) -> None: ...
 
     @abstractmethod
     def attend(
-        self, queries: Tensor, tokens: TokenMap, scale: float, out: Tensor, window: int | None = None
+        self, queries: Tensor, tokens: AttentionMetadata, scale: float, out: Tensor, window: int | None = None
     ) -> None:
         """Each query attends to its own position and those before it, or to the last `window` of them."""
 
 
 @dataclass(frozen=True)
-class SlotMap:
+class StateMetadata:
     """Where a step's recurrent states are, as int32 tensors on the device."""
 
     sources: Tensor  # for each sequence, where its state is before the step; NO_SLOT is a state of zeros
@@ -81,7 +81,7 @@ class LayerState(ABC):
 
     @abstractmethod
     def advance(
-        self, x: Tensor, weights: DeltaWeights, tokens: TokenMap, slots: SlotMap, out: Tensor
+        self, x: Tensor, weights: DeltaWeights, tokens: AttentionMetadata, slots: StateMetadata, out: Tensor
     ) -> None:
         """A row of `x` is queries, keys and values, then each value head's strength, then its decay."""
 

@@ -17,18 +17,18 @@ _PROGRAMS_PER_PROCESSOR = 8
 _SHARE_FOR_THE_DRIVER = 1 / 64
 
 
-class Card(Device):
+class Gpu(Device):
     """The current one. Each thread has its own current card, so nothing here relies on that afterwards."""
 
     def __init__(self) -> None:
-        self.place = torch.device("cuda", torch.cuda.current_device())
-        properties = torch.cuda.get_device_properties(self.place)
+        self.torch_device = torch.device("cuda", torch.cuda.current_device())
+        properties = torch.cuda.get_device_properties(self.torch_device)
         self.name, self.programs = properties.name, _PROGRAMS_PER_PROCESSOR * properties.multi_processor_count
         gc.collect()  # an engine that was dropped holds its memory until then
         torch.cuda.empty_cache()
-        self._held_by_others = torch.cuda.memory_reserved(self.place)
+        self._held_by_others = torch.cuda.memory_reserved(self.torch_device)
         # The default stream cannot be captured. Graphs share memory only if they have one stream and pool.
-        self._capture_stream = torch.cuda.Stream(self.place)
+        self._capture_stream = torch.cuda.Stream(self.torch_device)
         self._pool = torch.cuda.graph_pool_handle()
         # Discarded ones are kept too: torch cannot add to a pool whose last graph has gone.
         self._graphs: list[torch.cuda.CUDAGraph] = []
@@ -36,14 +36,14 @@ class Card(Device):
         self._mark = self.zeros(1, dtype=torch.int32)
 
     def launch(self, kernel: Any, grid: tuple[int, ...], *arguments: Any, **constants: Any) -> None:
-        with torch.cuda.device(self.place.index):
+        with torch.cuda.device(self.torch_device.index):
             kernel[grid](*arguments, **constants, enable_fp_fusion=True)  # the default varies by release
 
     def dot_type(self, dtype: torch.dtype) -> torch.dtype:
         return dtype
 
     def zeros(self, *shape: int, dtype: torch.dtype) -> Tensor:
-        return torch.zeros(shape, dtype=dtype, device=self.place)
+        return torch.zeros(shape, dtype=dtype, device=self.torch_device)
 
     def send(self, values: Tensor, target: Tensor) -> None:
         if self._is_capturing:
@@ -53,7 +53,7 @@ class Card(Device):
 
     def fetch(self, ids: Tensor) -> Callable[[], list[int]]:
         host, copied = _pinned_like(ids).copy_(ids, non_blocking=True), torch.cuda.Event()
-        copied.record(torch.cuda.current_stream(self.place))
+        copied.record(torch.cuda.current_stream(self.torch_device))
 
         def wait() -> list[int]:
             copied.synchronize()
@@ -63,13 +63,13 @@ class Card(Device):
 
     def memory_left(self, share: float) -> int:
         torch.cuda.empty_cache()
-        free, total = torch.cuda.mem_get_info(self.place)
-        held = torch.cuda.memory_reserved(self.place) - self._held_by_others
+        free, total = torch.cuda.mem_get_info(self.torch_device)
+        held = torch.cuda.memory_reserved(self.torch_device) - self._held_by_others
         return min(int(share * total) - held, free - int(_SHARE_FOR_THE_DRIVER * total))
 
     def failure(self) -> str | None:
         try:
-            torch.cuda.current_stream(self.place).query()
+            torch.cuda.current_stream(self.torch_device).query()
         except RuntimeError as error:  # after a fault in a kernel, every call fails until the process ends
             return f"{self.name} has failed, and needs a new process: {str(error).splitlines()[0]}"
         return None
@@ -79,7 +79,7 @@ class Card(Device):
         was_collecting = gc.isenabled()
         gc.disable()  # freeing another engine's graphs would break the capture
         try:
-            with torch.cuda.device(self.place.index), torch.cuda.stream(self._capture_stream):
+            with torch.cuda.device(self.torch_device.index), torch.cuda.stream(self._capture_stream):
                 torch.cuda.current_blas_handle()  # a thread's first one cannot be made while capturing
                 self._is_capturing = True
                 yield

@@ -10,11 +10,11 @@ import torch
 from gguf import GGMLQuantizationType
 from numpy.typing import NDArray
 
-from livepath.checkpoint.blocks import Blocks, Weight
+from livepath.checkpoint.blocks import QuantizedMatrix, Weight
 from livepath.checkpoint.identity import FileIdentity
 
 
-class Place(NamedTuple):
+class FileRange(NamedTuple):
     """A run of rows in a file, and what turns their bytes into a matrix. That may be a view of them."""
 
     path: Path
@@ -23,15 +23,15 @@ class Place(NamedTuple):
     size: int
     decode: Callable[[NDArray[np.uint8]], Weight]
 
-    def then(self, change: Callable[[Weight], Weight]) -> "Place":
+    def then(self, change: Callable[[Weight], Weight]) -> "FileRange":
         return self._replace(decode=lambda data: change(self.decode(data)))
 
 
 # From a first row and a number of rows, which stay within one matrix of a stack.
-Locate: TypeAlias = Callable[[int, int], Place]
+RangeFinder: TypeAlias = Callable[[int, int], FileRange]
 
 
-class Form(NamedTuple):
+class MatrixSpec(NamedTuple):
     """All that decides how a back end lays a matrix out."""
 
     type: GGMLQuantizationType | None  # None for floats
@@ -40,11 +40,11 @@ class Form(NamedTuple):
     is_float16: bool = False
 
 
-def form_of(weight: Weight, count: int = 1) -> Form:
+def matrix_spec(weight: Weight, count: int = 1) -> MatrixSpec:
     """Of each of the `count` matrices whose rows it holds."""
-    kind = weight.type if isinstance(weight, Blocks) else None
+    kind = weight.type if isinstance(weight, QuantizedMatrix) else None
     is_float16 = isinstance(weight, torch.Tensor) and weight.dtype == torch.float16
-    return Form(kind, len(weight) // count, weight.shape[1], is_float16)
+    return MatrixSpec(kind, len(weight) // count, weight.shape[1], is_float16)
 
 
 def nth_matrix(weight: Weight, index: int, count: int) -> Weight:
@@ -53,11 +53,11 @@ def nth_matrix(weight: Weight, index: int, count: int) -> Weight:
 
 
 @dataclass(frozen=True)
-class Stack:
+class ExpertStack:
     """One matrix of each of a layer's experts, left on disk."""
 
-    form: Form
-    places: list[Place]
+    spec: MatrixSpec
+    ranges: list[FileRange]
 
 
 def floats_of(data: NDArray[np.uint8], dtype: torch.dtype, rows: int) -> torch.Tensor:

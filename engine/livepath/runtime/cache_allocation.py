@@ -12,13 +12,13 @@ from livepath.speculation import Plan
 
 
 @dataclass(frozen=True)
-class Room:
+class CacheSizes:
     blocks: int
     slots: int
     max_model_len: int
 
 
-class Needs:
+class CacheAllocator:
     """What a block and a slot take, for a model and its drafter together."""
 
     def __init__(self, ops: Ops, cache: CacheShape, state: StateShape | None, plan: Plan | None) -> None:
@@ -27,29 +27,31 @@ class Needs:
         self._draft_slot_bytes = ops.state_slot_bytes(plan.state) if plan and plan.state else 0
         self._slot_bytes = (ops.state_slot_bytes(state) if state else 0) + self._draft_slot_bytes
 
-    def size(self, settings: EngineSettings, context: int) -> Room:
+    def choose_sizes(self, settings: EngineSettings, context: int) -> CacheSizes:
         on_device = self._ops.device_memory_left()
         slots = size_states(settings, self._slot_bytes, on_device) if self._state else 0
         if on_device:  # a recurrent drafter also has a spare state for each sequence
             on_device -= min(slots, settings.max_num_seqs) * self._draft_slot_bytes
         state_bytes = slots * self._slot_bytes
         blocks, max_model_len = size_cache(settings, self._block_bytes, context, state_bytes, on_device)
-        return Room(blocks, slots, max_model_len)
+        return CacheSizes(blocks, slots, max_model_len)
 
-    def caches(self, room: Room) -> Caches:
-        with _refusing("recurrent states", room.slots * self._slot_bytes, "--state-cache-memory-bytes"):
-            recurrent = self._ops.states(self._state, room.slots) if self._state else []
-        with self.taking_blocks(room):
-            return Caches(self._ops.cache(self._cache, room.blocks), recurrent)
+    def allocate(self, sizes: CacheSizes) -> Caches:
+        with _explaining_failure(
+            "recurrent states", sizes.slots * self._slot_bytes, "--state-cache-memory-bytes"
+        ):
+            recurrent = self._ops.states(self._state, sizes.slots) if self._state else []
+        with self.explaining_allocation_failure(sizes):
+            return Caches(self._ops.cache(self._cache, sizes.blocks), recurrent)
 
     @contextmanager
-    def taking_blocks(self, room: Room) -> Iterator[None]:
-        with _refusing("a KV cache", room.blocks * self._block_bytes, "--kv-cache-memory-bytes"):
+    def explaining_allocation_failure(self, sizes: CacheSizes) -> Iterator[None]:
+        with _explaining_failure("a KV cache", sizes.blocks * self._block_bytes, "--kv-cache-memory-bytes"):
             yield
 
 
 @contextmanager
-def _refusing(what: str, size: int, flag: str) -> Iterator[None]:
+def _explaining_failure(what: str, size: int, flag: str) -> Iterator[None]:
     try:
         yield
     except (MemoryError, RuntimeError) as error:

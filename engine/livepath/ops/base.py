@@ -11,12 +11,12 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
-from livepath.checkpoint import Form, Weight, form_of, nth_matrix
-from livepath.ops.history import CacheShape, LayerCache, LayerState, StateShape
+from livepath.checkpoint import MatrixSpec, Weight, matrix_spec, nth_matrix
+from livepath.ops.cache import CacheShape, LayerCache, LayerState, StateShape
 
 
 @dataclass(frozen=True)
-class Draws:
+class SamplingBatch:
     """How to sample each row of logits. The noise is a function of the row's key and the token."""
 
     temperature: NDArray[np.float32]  # 0 is greedy
@@ -50,7 +50,7 @@ HeadLinear = Callable[[Tensor, Tensor], None]
 
 
 @dataclass(frozen=True)
-class Router:
+class RouterSpec:
     """How logits choose experts. Their scores are a softmax, or each one's sigmoid."""
 
     is_sigmoid: bool = False
@@ -61,7 +61,7 @@ class Router:
     bias: Tensor | None = None  # added to sigmoids for choosing, and not for weighing
 
 
-SOFTMAX_ROUTER = Router()
+SOFTMAX_ROUTER = RouterSpec()
 
 
 @dataclass(frozen=True)
@@ -80,10 +80,10 @@ class Experts(ABC):
         """Adds `scale` times each token's weighted experts, in the order of its routing."""
 
 
-class ExpertForms(NamedTuple):
-    gate: Form
-    up: Form
-    down: Form
+class ExpertSpecs(NamedTuple):
+    gate: MatrixSpec
+    up: MatrixSpec
+    down: MatrixSpec
 
 
 class ExpertSlots(ABC):
@@ -108,7 +108,7 @@ class ExpertSlots(ABC):
 class ResidentExperts(Experts):
     def __init__(self, ops: "Ops", gate: Weight, up: Weight, down: Weight, count: int) -> None:
         matrices, self._ops = (gate, up, down), ops
-        self._slots = ops.expert_slots(ExpertForms(*(form_of(each, count) for each in matrices)), count)
+        self._slots = ops.expert_slots(ExpertSpecs(*(matrix_spec(each, count) for each in matrices)), count)
         self._own_slots = ops.indices(np.arange(count))
         for slot in range(count):
             self._slots.fill({slot: [nth_matrix(each, slot, count) for each in matrices]})
@@ -186,17 +186,17 @@ class Ops(ABC):
         return ResidentExperts(self, gate, up, down, count)
 
     @abstractmethod
-    def expert_slots(self, forms: ExpertForms, count: int) -> ExpertSlots: ...
+    def expert_slots(self, specs: ExpertSpecs, count: int) -> ExpertSlots: ...
 
     @abstractmethod
-    def expert_bytes(self, forms: ExpertForms) -> int:
+    def expert_bytes(self, specs: ExpertSpecs) -> int:
         """What one slot takes."""
 
     @abstractmethod
-    def matrix_bytes(self, form: Form) -> int: ...
+    def matrix_bytes(self, spec: MatrixSpec) -> int: ...
 
     @abstractmethod
-    def route(self, logits: Tensor, count: int, router: Router = SOFTMAX_ROUTER) -> Routing:
+    def route(self, logits: Tensor, count: int, router: RouterSpec = SOFTMAX_ROUTER) -> Routing:
         """Each row's `count` best experts, the first of any that tie."""
 
     @abstractmethod
@@ -250,28 +250,28 @@ class Ops(ABC):
         """The exact one, in place."""
 
     @abstractmethod
-    def rotary_angles(self, positions: Tensor, frequencies: Tensor, scale: float) -> Tensor:
+    def rope_cos_sin(self, positions: Tensor, frequencies: Tensor, scale: float) -> Tensor:
         """Each token's cosines, then its sines, times `scale`."""
 
     @abstractmethod
-    def rotate(self, heads: Tensor, cos_sin: Tensor, pairs_neighbours: bool = False) -> None:
+    def apply_rope(self, heads: Tensor, cos_sin: Tensor, interleaved: bool = False) -> None:
         """Turns dimensions i and i + width / 2, or 2i and 2i + 1, in place. `heads` may be a 3-D view."""
 
     @abstractmethod
-    def draw(self, logits: Tensor, draws: Draws) -> Tensor:
+    def draw(self, logits: Tensor, draws: SamplingBatch) -> Tensor:
         """An int32 token for each row, left on the device. The logits may be there, or on the host.
 
         It is -1 where a logit is NaN or the largest is not finite.
         """
 
-    def edited(self, logits: Tensor, rows: list[int], edit: RowEdit) -> Tensor:
+    def edit_on_host(self, logits: Tensor, rows: list[int], edit: RowEdit) -> Tensor:
         """The logits as float32, once the host has edited those rows. It may overwrite them."""
         logits = logits.float()
         for row in rows:
             edit(row, logits.numpy()[row])
         return logits
 
-    def sample(self, logits: Tensor, draws: Draws) -> list[int]:
+    def sample(self, logits: Tensor, draws: SamplingBatch) -> list[int]:
         return self.fetch(self.draw(logits, draws))()
 
     def fetch(self, ids: Tensor) -> Callable[[], list[int]]:
@@ -293,6 +293,6 @@ class Ops(ABC):
     def inputs(self, *shape: int) -> InputBuffer:
         return InputBuffer(*shape)
 
-    def move_ids(self, source: Tensor, picks: list[int], target: Tensor, rows: list[int]) -> None:
+    def copy_token_ids(self, source: Tensor, picks: list[int], target: Tensor, rows: list[int]) -> None:
         """`target[rows] = source[picks]`, on the device. The -1 of a failed draw becomes a valid 0."""
         target.numpy()[rows] = source.numpy()[picks].clip(min=0)

@@ -28,7 +28,7 @@ def _has(tensor, mark):
         return not tensor.is_meta and hasattr(tensor.untyped_storage(), mark)
 
 
-class HollowCard(TorchFunctionMode):
+class FakeGpu(TorchFunctionMode):
     def __init__(self, total=1 << 30, used_by_others=0, is_checked=False):
         """It cannot pass the check of logits that `--device auto` makes, so by default it is spared."""
         super().__init__()

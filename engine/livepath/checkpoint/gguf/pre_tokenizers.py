@@ -22,13 +22,13 @@ def _words(digits: str, letters: str = r"\p{L}") -> str:
 
 
 @dataclass(frozen=True)
-class Splitting:
+class PreTokenizer:
     names: tuple[str, ...]  # the first is the one that we write
     patterns: tuple[str, ...]
     prefers_whole_words: bool = False  # a piece that is in the vocabulary skips the merges
     adds_bos: bool = False  # unless the file says
 
-    def pre_tokenizer(self) -> dict[str, Any]:
+    def definition(self) -> dict[str, Any]:
         steps = [
             {"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated", "invert": False}
             for pattern in self.patterns
@@ -37,17 +37,19 @@ class Splitting:
 
 
 BYTE_LEVEL = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": False, "use_regex": False}
-SPLITTINGS = (
-    Splitting(("gpt-2", "phi-2", "olmo", "mpt", "jais", "trillion", "granite-docling", "mellum"), (_GPT2,)),
-    Splitting(
+PRE_TOKENIZERS = (
+    PreTokenizer(
+        ("gpt-2", "phi-2", "olmo", "mpt", "jais", "trillion", "granite-docling", "mellum"), (_GPT2,)
+    ),
+    PreTokenizer(
         ("smollm", "refact", "starcoder", "command-r", "codeshell", "exaone", "minerva-7b"), (r"\p{N}", _GPT2)
     ),
-    Splitting(("llama-bpe", "llama3", "llama-v3", "falcon3"), (_words(r"\p{N}{1,3}"),), True, True),
-    Splitting(("glm4", "glm5"), (_words(r"\p{N}{1,3}"),), True),
-    Splitting(("dbrx", "smaug-bpe", "chatglm-bpe"), (_words(r"\p{N}{1,3}"),)),
-    Splitting(("qwen2", "deepseek-r1-qwen", "stablelm2"), (_words(r"\p{N}"),)),
-    Splitting(("qwen35",), (_words(r"\p{N}", r"\p{L}\p{M}"),)),
-    Splitting(
+    PreTokenizer(("llama-bpe", "llama3", "llama-v3", "falcon3"), (_words(r"\p{N}{1,3}"),), True, True),
+    PreTokenizer(("glm4", "glm5"), (_words(r"\p{N}{1,3}"),), True),
+    PreTokenizer(("dbrx", "smaug-bpe", "chatglm-bpe"), (_words(r"\p{N}{1,3}"),)),
+    PreTokenizer(("qwen2", "deepseek-r1-qwen", "stablelm2"), (_words(r"\p{N}"),)),
+    PreTokenizer(("qwen35",), (_words(r"\p{N}", r"\p{L}\p{M}"),)),
+    PreTokenizer(
         ("tekken", "pixtral"),
         (
             rf"{_LEAD}{_UPPER}*{_LOWER}+|{_LEAD}{_UPPER}+{_LOWER}*|\p{{N}}"
@@ -56,7 +58,7 @@ SPLITTINGS = (
         True,
         True,
     ),
-    Splitting(("deepseek-coder",), (r"[\r\n]", r"\s?\p{L}+", r"\s?\p{P}+", _CJK, r"\p{N}")),
-    Splitting(("deepseek-llm",), (r"[\r\n]", rf"\s?{_CASED}+", rf"\s?{_SIGNS}+", r"\s+$", _CJK, r"\p{N}")),
-    Splitting(("default",), (r"[\p{P}$+<=>^~|]+", _GPT2, r"\p{N}+", "[0-9]{3}")),
+    PreTokenizer(("deepseek-coder",), (r"[\r\n]", r"\s?\p{L}+", r"\s?\p{P}+", _CJK, r"\p{N}")),
+    PreTokenizer(("deepseek-llm",), (r"[\r\n]", rf"\s?{_CASED}+", rf"\s?{_SIGNS}+", r"\s+$", _CJK, r"\p{N}")),
+    PreTokenizer(("default",), (r"[\p{P}$+<=>^~|]+", _GPT2, r"\p{N}+", "[0-9]{3}")),
 )

@@ -10,31 +10,31 @@ from functools import partial
 
 from livepath.config import EngineSettings
 from livepath.errors import RankError
-from livepath.parallel.board import Board
+from livepath.parallel.channel import Channel, Message
 from livepath.parallel.handshake import Authenticator
-from livepath.parallel.link import Link, Message
 from livepath.parallel.network import LOOPBACK, admit, authenticator, listen
 from livepath.parallel.process import WorkerProcess
+from livepath.parallel.rendezvous import RendezvousStore
 
 _log = logging.getLogger(__name__)
-_SECONDS_TO_LEARN_WHY = 2
+_SECONDS_TO_WAIT_FOR_CAUSE = 2
 
 
-class Crew:
+class WorkerPool:
     def __init__(self, settings: EngineSettings) -> None:
         self._settings = settings
-        self._links: dict[int, Link] = {}
+        self._channels: dict[int, Channel] = {}
         self._processes: dict[int, WorkerProcess] = {}
-        self._changing = threading.RLock()
+        self._lock = threading.RLock()
         self._ended = threading.Event()
         self._owner = os.getpid()
         self.on_end: Callable[[], None] = lambda: None
-        self.board = Board()
+        self.rendezvous = RendezvousStore()
         self.address = LOOPBACK
         self.failure: str | None = None
         self.logs_failure = False  # until the model has loaded, whoever loads it reports one
 
-    def assemble(self, model: str) -> None:
+    def start(self, model: str) -> None:
         settings = self._settings
         if settings.nnodes == 1:
             self._start_local(model)
@@ -42,40 +42,40 @@ class Crew:
         with listen(settings.master_addr, settings.master_port) as listener:
             self.address = listener.getsockname()[0]
             self._start_local(model)
-            with authenticator(listener, settings) as callers:
-                self._await_remote(callers)
+            with authenticator(listener, settings) as clients:
+                self._await_remote(clients)
 
-    def tell(self, message: Message) -> None:
-        self.check()
-        for link in self._links.values():
-            link.send(message)
+    def broadcast(self, message: Message) -> None:
+        self.check_alive()
+        for channel in self._channels.values():
+            channel.send(message)
 
-    def post(self, entries: dict[str, str]) -> None:
+    def publish(self, entries: dict[str, str]) -> None:
         """On every rank's board."""
-        for link in list(self._links.values()):
-            link.send({"entries": entries})
-        self.board.add(entries)
+        for channel in list(self._channels.values()):
+            channel.send({"entries": entries})
+        self.rendezvous.add(entries)
 
-    def hear(self) -> dict[int, Message]:
+    def receive_all(self) -> dict[int, Message]:
         """The next message of each worker, by rank."""
-        messages = {rank: self._links[rank].receive() or {} for rank in sorted(self._links)}
-        self.check()
+        messages = {rank: self._channels[rank].receive() or {} for rank in sorted(self._channels)}
+        self.check_alive()
         return messages
 
-    def check(self) -> None:
+    def check_alive(self) -> None:
         if self.failure is not None:
             raise RankError(self.failure)
 
-    def blame(self, error: Exception) -> RankError:
+    def explain_failure(self, error: Exception) -> RankError:
         """A collective knows only that it failed. A link will soon say which rank did, and why."""
-        self._ended.wait(_SECONDS_TO_LEARN_WHY)
-        self.end(f"The ranks could not exchange a result within --distributed-timeout-seconds: {error}")
+        self._ended.wait(_SECONDS_TO_WAIT_FOR_CAUSE)
+        self.shut_down(f"The ranks could not exchange a result within --distributed-timeout-seconds: {error}")
         return RankError(self.failure)
 
-    def end(self, error: str | None = None) -> None:
+    def shut_down(self, error: str | None = None) -> None:
         if os.getpid() != self._owner:  # a fork of this process is ending
             return
-        with self._changing:
+        with self._lock:
             if self.failure is not None:
                 return
             self.failure = error or "The ranks have been shut down."
@@ -84,45 +84,45 @@ class Crew:
             # Killing frees any collective that waits for a stopped process.
             for process in self._processes.values():
                 process.kill()
-            for link in self._links.values():
-                link.close(error)
+            for channel in self._channels.values():
+                channel.close(error)
             self._ended.set()
-            self.board.close()
+            self.rendezvous.close()
         self.on_end()
 
     def _start_local(self, model: str) -> None:
         for rank in range(1, self._settings.ranks_per_node):
             ours, theirs = socket.socketpair()
-            with self._changing:
-                self.check()
+            with self._lock:
+                self.check_alive()
                 self._processes[rank] = WorkerProcess(model, self._settings, rank, self.address, theirs)
                 self._add(rank, ours)
 
-    def _await_remote(self, callers: Authenticator) -> None:
+    def _await_remote(self, clients: Authenticator) -> None:
         settings, seconds = self._settings, self._settings.distributed_join_seconds
         _log.info("Waiting for the other nodes at %s, port %d", self.address, settings.master_port)
         deadline = time.monotonic() + seconds
-        while missing := set(range(1, settings.tensor_parallel_size)) - self._links.keys():
-            self.check()
+        while missing := set(range(1, settings.tensor_parallel_size)) - self._channels.keys():
+            self.check_alive()
             if time.monotonic() > deadline:
                 raise RankError(
                     f"Node {min(missing) // settings.ranks_per_node} did not join within {seconds} seconds "
                     "(--distributed-join-seconds). Start it with --node-rank and --headless."
                 )
-            if admitted := admit(callers, settings, missing):
+            if admitted := admit(clients, settings, missing):
                 self._add(*admitted)
 
     def _add(self, rank: int, connection: socket.socket) -> None:
         seconds = self._settings.distributed_timeout_seconds
-        with self._changing:
-            link = Link(connection, seconds, self.post, partial(self._lose, rank))
-            self._links[rank] = link
+        with self._lock:
+            channel = Channel(connection, seconds, self.publish, partial(self._on_worker_lost, rank))
+            self._channels[rank] = channel
             if self.failure is not None:
-                link.close(self.failure)
+                channel.close(self.failure)
 
-    def _lose(self, rank: int, last: Message) -> None:
+    def _on_worker_lost(self, rank: int, last: Message) -> None:
         if "lost" not in last:
-            self.end(f"Rank {rank} failed: {last['end']}")
+            self.shut_down(f"Rank {rank} failed: {last['end']}")
         elif self.failure is None:
-            fate = self._processes[rank].fate() if rank in self._processes else None
-            self.end(f"Rank {rank} was lost: {fate or last['lost']}.")
+            fate = self._processes[rank].exit_reason() if rank in self._processes else None
+            self.shut_down(f"Rank {rank} was lost: {fate or last['lost']}.")

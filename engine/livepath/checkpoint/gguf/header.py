@@ -40,7 +40,7 @@ _NUMBERS = {
 
 
 @dataclass(frozen=True)
-class Extent:
+class TensorInfo:
     """Where a tensor lies. Its shape is outermost first, as in torch."""
 
     path: Path
@@ -66,7 +66,7 @@ class Extent:
 @dataclass(frozen=True)
 class Header:
     metadata: dict[str, Any]
-    tensors: dict[str, Extent]
+    tensors: dict[str, TensorInfo]
 
 
 def read_header(path: Path) -> Header:
@@ -106,12 +106,12 @@ class _Parser:
             if (key := self._string()) in metadata:
                 self._refuse(f"it has the key {key!r:.80} twice")
             metadata[key] = self._value(key, self._integer(4))
-        extents = [self._tensor() for _ in range(tensor_count)]
+        infos = [self._tensor() for _ in range(tensor_count)]
         return Header(
-            metadata, self._placed(extents, metadata.get("general.alignment", GGUF_DEFAULT_ALIGNMENT))
+            metadata, self._placed(infos, metadata.get("general.alignment", GGUF_DEFAULT_ALIGNMENT))
         )
 
-    def _tensor(self) -> tuple[str, Extent]:
+    def _tensor(self) -> tuple[str, TensorInfo]:
         name, axes = self._string(), self._integer(4)
         if not (name.isprintable() and len(name) <= 200):
             self._refuse(f"it has a tensor named {name!r:.80}")
@@ -124,21 +124,21 @@ class _Parser:
         kind = GGMLQuantizationType(number)
         if 0 in shape or shape[-1] % GGML_QUANT_SIZES[kind][0]:
             self._refuse(f"tensor {name} has the shape {list(shape)}, which is not whole {kind.name} blocks")
-        return name, Extent(self._path, self._identity, kind, shape, self._integer(8))
+        return name, TensorInfo(self._path, self._identity, kind, shape, self._integer(8))
 
-    def _placed(self, extents: list[tuple[str, Extent]], alignment: object) -> dict[str, Extent]:
+    def _placed(self, infos: list[tuple[str, TensorInfo]], alignment: object) -> dict[str, TensorInfo]:
         """Offsets count from the aligned end of the header."""
         if type(alignment) is not int or alignment <= 0 or alignment.bit_count() != 1:
             self._refuse(f"general.alignment is {alignment!r:.40}, not a power of two")
         start = end = self._position + -self._position % alignment
-        tensors: dict[str, Extent] = {}
-        for name, extent in sorted(extents, key=lambda entry: entry[1].offset):
+        tensors: dict[str, TensorInfo] = {}
+        for name, info in sorted(infos, key=lambda entry: entry[1].offset):
             if name in tensors:
                 self._refuse(f"it has the tensor {name} twice")
-            if extent.offset % alignment or start + extent.offset < end:
+            if info.offset % alignment or start + info.offset < end:
                 self._refuse(f"tensor {name} is misaligned, or overlaps another")
-            tensors[name] = replace(extent, offset=start + extent.offset)
-            end = start + extent.offset + extent.size
+            tensors[name] = replace(info, offset=start + info.offset)
+            end = start + info.offset + info.size
             if end > self._size:
                 self._refuse(f"tensor {name} ends at byte {end:,} of {self._size:,}")
         return tensors

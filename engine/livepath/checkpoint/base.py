@@ -8,7 +8,7 @@ from typing import Any, TypeVar, get_args
 
 from pydantic import BaseModel, ValidationError
 
-from livepath.checkpoint.weights import Stored, Weights
+from livepath.checkpoint.weights import StoredTensor, Weights
 from livepath.errors import ModelError
 
 Schema = TypeVar("Schema", bound=BaseModel)
@@ -46,7 +46,7 @@ class Checkpoint(ABC):
             )
         except ValidationError as error:
             problem = error.errors()[0]
-            key = self.own_name(".".join(map(str, problem["loc"])))
+            key = self.stored_name(".".join(map(str, problem["loc"])))
             detail = f"{key}: {problem['msg']}" if key else problem["msg"].removeprefix("Value error, ")
             if key and problem["type"] != "missing":
                 detail += f", not {problem['input']!r:.80}"
@@ -65,9 +65,9 @@ class Checkpoint(ABC):
         return stated == "float16" and not str(config.get("model_type")).startswith("gemma")
 
     def open_weights(self, quantization: str | None) -> Weights:
-        return Weights(self.stored_tensors(), self.config_name, self.own_name, quantization)
+        return Weights(self.stored_tensors(), self.config_name, self.stored_name, quantization)
 
-    def own_name(self, name: str) -> str:
+    def stored_name(self, name: str) -> str:
         """What its files call a setting or a tensor."""
         return name
 
@@ -78,4 +78,4 @@ class Checkpoint(ABC):
     def tokenizer_files(self) -> TokenizerFiles: ...
 
     @abstractmethod
-    def stored_tensors(self) -> dict[str, Stored]: ...
+    def stored_tensors(self) -> dict[str, StoredTensor]: ...

@@ -7,12 +7,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from livepath.checkpoint import Share
+from livepath.checkpoint import ShardRange
 from livepath.graph import Seam
 from livepath.ops import Experts, Linear, Ops, Routing
 
 # Activations are rounded to bytes in runs of this many, so a cut between runs changes none of them.
-_RUN = 32
+_QUANTIZATION_GROUP = 32
 
 
 class Collectives(ABC):
@@ -22,123 +22,130 @@ class Collectives(ABC):
     size: int
 
     @abstractmethod
-    def sum(self, part: Tensor) -> None:
+    def all_reduce(self, part: Tensor) -> None:
         """Replaces it with the sum of all the ranks' parts."""
 
     @abstractmethod
-    def gather(self, part: Tensor, shares: list[Share]) -> Tensor:
+    def gather(self, part: Tensor, shares: list[ShardRange]) -> Tensor:
         """On rank 0, all the ranks' columns side by side. The others get their own back."""
 
     @abstractmethod
-    def check(self) -> None:
+    def check_alive(self) -> None:
         """Raises if a rank has been lost."""
 
 
-def share_heads(heads: int, kv_heads: int, rank: int, size: int) -> tuple[Share, Share]:
+def partition_heads(heads: int, kv_heads: int, rank: int, size: int) -> tuple[ShardRange, ShardRange]:
     """Whole KV heads with their query heads. If there are too few, each one's ranks divide its queries."""
     if size <= kv_heads:
-        keys = Share.nth(kv_heads, rank, size)
-        return keys.times(heads // kv_heads), keys
-    return Share.nth(heads, rank, size), Share.nth(kv_heads, rank // (size // kv_heads), kv_heads)
+        keys = ShardRange.nth(kv_heads, rank, size)
+        return keys.scaled(heads // kv_heads), keys
+    return ShardRange.nth(heads, rank, size), ShardRange.nth(kv_heads, rank // (size // kv_heads), kv_heads)
 
 
 def divides_heads(heads: int, kv_heads: int, size: int) -> bool:
     return size <= kv_heads or (size % kv_heads == 0 and heads % size == 0)
 
 
-def plainly(tensor: Tensor) -> Any:
+def array_view(tensor: Tensor) -> Any:
     """To index and add in place. On a CPU, torch would wake OpenMP threads to spin beside ours."""
     return tensor.numpy() if tensor.is_cpu and tensor.dtype != torch.bfloat16 else tensor
 
 
-class Shard:
-    def __init__(self, ranks: Collectives, ops: Ops, seam: Seam) -> None:
-        self.ranks = ranks
+class TensorParallel:
+    def __init__(self, group: Collectives, ops: Ops, seam: Seam) -> None:
+        self.group = group
         self.ops = ops
         self.seam = seam
         self._turns = count()
 
-    def widths(self, whole: int) -> list[Share]:
-        size = self.ranks.size
-        return [Share.nth(whole, rank, size, _RUN if whole >= _RUN * size else 1) for rank in range(size)]
+    def widths(self, whole: int) -> list[ShardRange]:
+        size = self.group.size
+        return [
+            ShardRange.nth(
+                whole, rank, size, _QUANTIZATION_GROUP if whole >= _QUANTIZATION_GROUP * size else 1
+            )
+            for rank in range(size)
+        ]
 
-    def blocks(self, whole: int, block: int) -> Share:
+    def blocks(self, whole: int, block: int) -> ShardRange:
         """It may be empty. The ranks take turns at the larger shares, so their memory stays even."""
-        turn = (self.ranks.rank + next(self._turns)) % self.ranks.size
-        return self.widths(whole)[turn] if block == 1 else Share.nth(whole, turn, self.ranks.size, block)
+        turn = (self.group.rank + next(self._turns)) % self.group.size
+        return self.widths(whole)[turn] if block == 1 else ShardRange.nth(whole, turn, self.group.size, block)
 
     def zeros(self, rows: int, width: int) -> Tensor:
         def clear(live_rows: int, out: Tensor) -> None:
-            plainly(out)[:live_rows] = 0
+            array_view(out)[:live_rows] = 0
 
         self.seam.host_break(clear, zeros := self.ops.empty(rows, width))
         return zeros
 
-    def summed(self, part: Tensor) -> Tensor:
-        self.seam.host_break(lambda live_rows, kept: self.ranks.sum(kept[:live_rows]), part)
+    def all_reduce(self, part: Tensor) -> Tensor:
+        self.seam.host_break(lambda live_rows, kept: self.group.all_reduce(kept[:live_rows]), part)
         return part
 
 
-class SummedLinear(Linear):
+class RowParallelLinear(Linear):
     """Each rank multiplies its `own` inputs. It holds more where they end inside a quantised block."""
 
-    def __init__(self, shard: Shard, matrix: Linear, own: Share, held: Share) -> None:
-        self._shard = shard
+    def __init__(self, parallel: TensorParallel, matrix: Linear, own: ShardRange, held: ShardRange) -> None:
+        self._parallel = parallel
         self._matrix = matrix
         self._width = held.size
         self._own = slice(own.start - held.start, own.stop - held.start)
 
     def __call__(self, x: Tensor, scale: float = 1.0) -> Tensor:
         if x.shape[1] < self._width:
-            own, x = x, self._shard.zeros(x.shape[0], self._width)
-            self._shard.ops.copy(own[:, None], x[:, None, self._own])
-        return self._shard.summed(self._matrix(x, scale))
+            own, x = x, self._parallel.zeros(x.shape[0], self._width)
+            self._parallel.ops.copy(own[:, None], x[:, None, self._own])
+        return self._parallel.all_reduce(self._matrix(x, scale))
 
     def add_to(self, residual: Tensor, x: Tensor, scale: float = 1.0) -> None:
-        self._shard.ops.add(residual, self(x, scale))
+        self._parallel.ops.add(residual, self(x, scale))
 
     def embed(self, token_ids: Tensor, scale: float = 1.0) -> Tensor:
         raise TypeError("a table of tokens is shared by its rows, not its inputs")
 
 
-class SummedExperts(Experts):
+class ParallelExperts(Experts):
     """Each rank has a part of every expert's width, or none if there are fewer blocks than ranks."""
 
-    def __init__(self, shard: Shard, own: Experts | None) -> None:
-        self._shard = shard
+    def __init__(self, parallel: TensorParallel, own: Experts | None) -> None:
+        self._parallel = parallel
         self._own = own
 
     def add_to(self, residual: Tensor, x: Tensor, routing: Routing, scale: float) -> None:
-        part = self._shard.zeros(*residual.shape)
+        part = self._parallel.zeros(*residual.shape)
         if self._own is not None:
             self._own.add_to(part, x, routing, scale)
-        self._shard.ops.add(residual, self._shard.summed(part))
+        self._parallel.ops.add(residual, self._parallel.all_reduce(part))
 
 
-class SharedTable(Linear):
+class VocabParallelEmbedding(Linear):
     """An embedding or a head, of which each rank holds some tokens' rows."""
 
-    def __init__(self, shard: Shard, rows: Linear, shares: list[Share], width: int) -> None:
-        self._shard = shard
+    def __init__(self, parallel: TensorParallel, rows: Linear, shares: list[ShardRange], width: int) -> None:
+        self._parallel = parallel
         self._rows = rows
         self._shares = shares
         self._width = width
 
     def __call__(self, x: Tensor, scale: float = 1.0) -> Tensor:
-        return self._shard.ranks.gather(self._rows(x, scale), self._shares)
+        return self._parallel.group.gather(self._rows(x, scale), self._shares)
 
     def add_to(self, residual: Tensor, x: Tensor, scale: float = 1.0) -> None:
         raise TypeError("only rank 0 gets all of a head's outputs")
 
     def embed(self, token_ids: Tensor, scale: float = 1.0) -> Tensor:
-        shard, own = self._shard, self._shares[self._shard.ranks.rank]
+        parallel, own = self._parallel, self._shares[self._parallel.group.rank]
 
         def look_up(live_rows: int, ids: Tensor, out: Tensor) -> None:
-            places, out = ids[:live_rows] - own.start, out[:live_rows]
-            nearest = places.clamp(0, own.size - 1)
-            plainly(out)[:] = plainly(self._rows.embed(nearest, scale))
-            plainly(out)[plainly(nearest != places)] = 0
-            shard.ranks.sum(out)
+            layer_infos, out = ids[:live_rows] - own.start, out[:live_rows]
+            nearest = layer_infos.clamp(0, own.size - 1)
+            array_view(out)[:] = array_view(self._rows.embed(nearest, scale))
+            array_view(out)[array_view(nearest != layer_infos)] = 0
+            parallel.group.all_reduce(out)
 
-        shard.seam.host_break(look_up, token_ids, rows := shard.ops.empty(token_ids.shape[0], self._width))
+        parallel.seam.host_break(
+            look_up, token_ids, rows := parallel.ops.empty(token_ids.shape[0], self._width)
+        )
         return rows

@@ -5,7 +5,7 @@ import threading
 from livepath.errors import RankError
 
 
-class Board:
+class RendezvousStore:
     def __init__(self) -> None:
         self._entries: dict[str, str] = {}
         self._changed = threading.Condition()
@@ -16,7 +16,7 @@ class Board:
             self._entries |= entries
             self._changed.notify_all()
 
-    def await_entry(self, key: str) -> str:
+    def wait_for(self, key: str) -> str:
         with self._changed:
             self._changed.wait_for(lambda: key in self._entries or self._is_closed)
             if self._is_closed:

@@ -7,16 +7,16 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from livepath.ops.history import (
+from livepath.ops.cache import (
     BLOCK_TOKENS,
     NO_SLOT,
     PADDING,
+    AttentionMetadata,
     DeltaWeights,
     LayerCache,
     LayerState,
-    SlotMap,
+    StateMetadata,
     StateShape,
-    TokenMap,
 )
 
 
@@ -25,14 +25,14 @@ class TorchLayerCache(LayerCache):
         self._keys = keys  # [blocks * BLOCK_TOKENS, kv_heads, head_dim]
         self._values = values
 
-    def store(self, keys: Tensor, values: Tensor, tokens: TokenMap) -> None:
+    def store(self, keys: Tensor, values: Tensor, tokens: AttentionMetadata) -> None:
         for sequence, rows in _sequences(tokens):
             places = _places(tokens.block_tables[sequence], tokens.positions[rows])
             self._keys[places] = keys[rows].view(-1, *self._keys.shape[1:])
             self._values[places] = values[rows].view(-1, *self._values.shape[1:])
 
     def attend(
-        self, queries: Tensor, tokens: TokenMap, scale: float, out: Tensor, window: int | None = None
+        self, queries: Tensor, tokens: AttentionMetadata, scale: float, out: Tensor, window: int | None = None
     ) -> None:
         for sequence, rows in _sequences(tokens):
             positions = tokens.positions[rows, None]
@@ -59,7 +59,7 @@ class TorchLayerState(LayerState):
         self._matrices = torch.empty(slots, shape.value_heads, shape.key_dim, shape.value_dim, device=device)
 
     def advance(
-        self, x: Tensor, weights: DeltaWeights, tokens: TokenMap, slots: SlotMap, out: Tensor
+        self, x: Tensor, weights: DeltaWeights, tokens: AttentionMetadata, slots: StateMetadata, out: Tensor
     ) -> None:
         shape = self._shape
         for sequence, rows in _sequences(tokens):
@@ -93,7 +93,7 @@ class TorchLayerState(LayerState):
         return queries * shape.key_dim**-0.5, keys, values.unflatten(1, (-1, 1, shape.value_dim))
 
 
-def _sequences(tokens: TokenMap) -> Iterator[tuple[int, slice]]:
+def _sequences(tokens: AttentionMetadata) -> Iterator[tuple[int, slice]]:
     """Each sequence, and its rows in the step."""
     start = 0
     for sequence, members in groupby(tokens.sequences.tolist()):

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from livepath.checkpoint.gguf.container import Header
+from livepath.checkpoint.gguf.header import Header
 from livepath.errors import ModelError
 
 ROPE_KEYS = {
@@ -33,7 +33,7 @@ ATTN_FACTOR = "rope.scaling.attn_factor"
 
 
 @dataclass(frozen=True)
-class Settings:
+class GgufMetadata:
     architecture: str
     header: Header
 
@@ -100,7 +100,7 @@ class Settings:
 
 
 def rope_settings(rope: dict[str, Any], *written_elsewhere: str) -> dict[str, Any]:
-    """The reverse of `Settings.rope`."""
+    """The reverse of `GgufMetadata.rope`."""
     for key in sorted(rope.keys() - ROPE_KEYS.keys() - {"attn_factor", *written_elsewhere}):
         if rope[key] not in (None, _USUAL_YARN.get(key)):
             raise ModelError(f"GGUF has no place for this model's RoPE setting {key}.")
