@@ -27,18 +27,18 @@ ELLIPSIS: Final = b"..."
 ParamKind: TypeAlias = Literal["positional", "keyword", "*", "**"]
 
 
-class _Record(Struct, array_like=True, frozen=True, gc=False):
+class Record(Struct, array_like=True, frozen=True, gc=False, omit_defaults=True):
     """A small immutable value, which is compared by its fields."""
 
 
-class Source(_Record, frozen=True):
+class Source(Record, frozen=True):
     """A value, and the arm in which it is assigned or returned."""
 
     register: int
     arm: int
 
 
-class Arm(_Record, frozen=True):
+class Arm(Record, frozen=True):
     """The part of the arm `parent` that runs when the register `test` is `truth`."""
 
     parent: int
@@ -48,7 +48,7 @@ class Arm(_Record, frozen=True):
     written: bool
 
 
-class Annotation(_Record, frozen=True):
+class Annotation(Record, frozen=True):
     """A type as it is written: a dotted name and its arguments. A union is named `|`."""
 
     name: str
@@ -58,7 +58,7 @@ class Annotation(_Record, frozen=True):
 NONE_TYPE: Final = Annotation("None")
 
 
-class Param(_Record, frozen=True):
+class Param(Record, frozen=True):
     name: str
     kind: ParamKind
     # A register of the enclosing body, where Python evaluates it.
@@ -66,7 +66,7 @@ class Param(_Record, frozen=True):
     annotation: Annotation | None
 
 
-class Refusal(_Record, frozen=True):
+class Refusal(Record, frozen=True):
     """A guard that raises, aborts or returns an error. Its condition is evaluated in `arm`."""
 
     arm: int

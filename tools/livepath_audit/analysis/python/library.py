@@ -65,7 +65,7 @@ class Library:
     application_types: Names = _NONE
     # Methods that render a template, which may read any attribute that a template file names.
     renderers: Names = _NONE
-    # Functions and methods that import modules, and so must be followed even in an outlined body.
+    # Functions and methods that import modules or declare options. Even an outlined body follows them.
     loaders: Names = _NONE
     # Inherited methods of a layer that return the layer itself.
     returns_self: Names = _NONE

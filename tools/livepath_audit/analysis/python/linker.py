@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import marshal
 import pickle
 from array import array
 from collections import defaultdict
 from functools import partial
 from typing import NamedTuple
 
-from msgspec import Struct, field, msgpack, structs
+from msgspec import Struct, field, msgpack
 
 from livepath_audit.analysis.indexing import Sources
 from livepath_audit.analysis.python import changes
@@ -55,15 +54,15 @@ class _Kept(NamedTuple):
 
 
 class _State(Struct):
-    """What is kept between runs. It holds nothing but the types of `marshal`."""
+    """What is kept between runs."""
 
     # For each file, the key of its content, and its summary or the reason why it has none.
     files: dict[str, tuple[str, bytes | str]]
     # All that a partition can read without noting it. If this changes, everything runs again.
     environment: str = ""
-    snapshot: tuple[dict[str, set[str]], set[tuple[str, object]]] = ({}, set())
-    partitions: dict[int, tuple[bytes, bytes, bytes]] = field(default_factory=dict)
-    entities: tuple[list[bytes], dict[int, object]] = ([], {})
+    snapshot: changes.Snapshot | None = None
+    partitions: dict[int, _Kept] = field(default_factory=dict)
+    entities: StoredEntities = field(default_factory=StoredEntities)
     # The names of the files that are not Python, and the digests of those that were read.
     other_files: tuple[list[str], dict[str, bytes]] = ([], {})
     reruns: int = 0
@@ -72,7 +71,8 @@ class _State(Struct):
 class Linker:
     def __init__(self, paths: list[str], sources: Sources, project: Project, saved: bytes | None) -> None:
         self._sources, self._project = sources, project
-        self._old = old = _State(*marshal.loads(saved)) if saved else _State({})
+        old: _State = pickle.loads(saved) if saved else _State({})
+        self._old = old
         self._files = {path: old.files.get(path, ("", "")) for path in paths}
         self._edited = [path for path in paths if self._files[path][0] != sources.keys[path]]
         self._parsed = sources.parse(self._edited)
@@ -110,13 +110,12 @@ class Linker:
         snapshot = changes.snapshot(index)
         if environment != old.environment or old.reruns > _MOST_RERUNS * len(homes):
             old = _State(old.files)
-        kept = {number: _Kept(*each) for number, each in old.partitions.items()}
+        kept = old.partitions
         other_names = [path for path in project.files if path not in self._files]
         dirty = {_ROOTS.id, *(homes.keys() ^ kept.keys())}
-        if kept:
-            dirty |= self._dirty(kept, snapshot, other_names)
-        stored = StoredEntities(*old.entities) if kept else StoredEntities()  # type: ignore[arg-type]
-        codec = Codec({**homes, **{cls.id: cls for cls in index.classes.values()}}, stored)
+        if old.snapshot:
+            dirty |= self._dirty(kept, snapshot.changes_from(old.snapshot), other_names)
+        codec = Codec({**homes, **{cls.id: cls for cls in index.classes.values()}}, old.entities)
 
         def start(number: int) -> Solver | None:
             solver = Solver(homes[number], codec, program) if number in homes else None
@@ -135,17 +134,16 @@ class Linker:
         by_path = sorted(modules, key=lambda module: module.path)
         linked.rows = [kept[home.id].rows for home in dict.fromkeys((*by_path, *homes.values()))]
         linked.exports = [codec.id_of(NativeSymbol(number)) for number in range(len(exports))]
-        stored = codec.stored()
         state = _State(
             self._files,
             environment,
-            (snapshot.name_sets, snapshot.entries),
-            {number: tuple(kept[number]) for number in homes},  # type: ignore[misc]
-            (stored.shards, stored.recent),  # type: ignore[arg-type]
+            snapshot,
+            {number: kept[number] for number in homes},
+            codec.stored(),
             (other_names, read if was_read else old.other_files[1]),
             old.reruns + len(ran),
         )
-        return linked, marshal.dumps(structs.astuple(state))
+        return linked, pickle.dumps(state, pickle.HIGHEST_PROTOCOL)
 
     def _starts(self, linked: Linked) -> list[production.Start]:
         project = self._project
@@ -177,10 +175,9 @@ class Linker:
         unit: Unit = pickle.loads(self._parsed[module.path].unit)
         return unit
 
-    def _dirty(self, kept: dict[int, _Kept], snapshot: changes.Snapshot, other_names: list[str]) -> set[int]:
+    def _dirty(self, kept: dict[int, _Kept], keys: set[str], other_names: list[str]) -> set[int]:
         """The edited modules, and the partitions that have read something that the edits changed."""
         old, by_path = self._old, self._index.modules.by_path
-        keys = snapshot.changes_from(changes.Snapshot(*old.snapshot))
         edited = [by_path[path] for path in self._edited if path in by_path]
         for module in edited:
             if module.summary and isinstance(before := old.files.get(module.path, ("", ""))[1], bytes):

@@ -7,19 +7,14 @@ from __future__ import annotations
 
 from typing import Literal
 
-from msgspec import Struct
 from msgspec.structs import replace
 
 from livepath_audit.analysis.python import ir
 from livepath_audit.analysis.python.engine.entities import Entity
-from livepath_audit.analysis.python.ir import Annotation, ClassDef, Code, Unit
+from livepath_audit.analysis.python.ir import Annotation, ClassDef, Code, Record, Unit
 
 # Among the attributes of a reference, this stands for a call.
 CALLED = "()"
-
-
-class _Record(Struct, array_like=True, frozen=True, gc=False, omit_defaults=True):
-    """A small immutable value, which is compared by its fields."""
 
 
 class Header(Entity, frozen=True, array_like=True, omit_defaults=True):
@@ -38,7 +33,7 @@ class Header(Entity, frozen=True, array_like=True, omit_defaults=True):
     is_manager: bool = False
 
 
-class Reference(_Record, frozen=True):
+class Reference(Record, frozen=True):
     """An expression that may name something: where it starts, and the attributes that it then reads."""
 
     kind: Literal["function", "class", "global", "module", "text", "data", "other"]
@@ -49,7 +44,7 @@ class Reference(_Record, frozen=True):
     function: Header | None = None
 
 
-class Binding(_Record, frozen=True):
+class Binding(Record, frozen=True):
     """What the module body assigns to one global name."""
 
     references: tuple[Reference, ...]
@@ -62,7 +57,7 @@ class Binding(_Record, frozen=True):
     union: tuple[Reference, ...] = ()
 
 
-class ClassSummary(_Record, frozen=True):
+class ClassSummary(Record, frozen=True):
     key: str
     name: str
     bases: tuple[Reference, ...]
@@ -73,7 +68,7 @@ class ClassSummary(_Record, frozen=True):
     fields: tuple[str, ...]
 
 
-class Summary(_Record, frozen=True):
+class Summary(Record, frozen=True):
     lines: int
     has_scripts: bool
     bindings: dict[str, Binding]

@@ -19,5 +19,5 @@ it calls one of the abstract methods of `Flow`.
     collections, calls          operations on containers; calling
     loading, reflection         imports and attributes by computed names
     attributes, externals       attribute access; the standard library
-    interpreter, outline        the instructions, in full and in brief
+    interpreter, outline        the instructions, in full and by name alone
 """

@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from msgspec.structs import replace
-
 from livepath_audit.analysis.python import ir
 from livepath_audit.analysis.python.engine.entities import UNKNOWN, AbstractValue
 from livepath_audit.analysis.python.engine.partition import WIDE, Values, shared, values_of
@@ -105,9 +103,7 @@ def select(table: Container, key: int, site: Site) -> Values:
             return entry
         place = site.frame.token(("selection", entry.keys))
         flow.selections.append(Selection(place, site.place, site, key, table, entry.keys))
-        gated = replace(entry.value, needs=(*entry.value.needs[:2], place), is_taken=True)
-        flow.taken_at[gated] = site.line
-        return gated
+        return flow.taken(entry.value, place, site.line)
 
     return flow.map(_entries(flow, table), gate, WIDE)
 

@@ -275,9 +275,8 @@ def _escape_module(flow: Flow, module: Module) -> None:
     globals_.load(flow, module)
     mark(flow, module, "escaped")
     for name in dict.fromkeys((*flow.index.global_names(module), *flow.index.modules.children(module))):
-        flow.each(
-            DATA if flow.program.is_large else _wanted(flow, name), partial(_match_global, flow, module, name)
-        )
+        wanted = DATA if flow.program.is_large else _wanted(flow, name)
+        flow.each(wanted, partial(_match_global, flow, module, name))
 
 
 def _wanted(flow: Flow, name: str) -> Values:

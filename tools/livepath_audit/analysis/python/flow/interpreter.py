@@ -7,8 +7,6 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, TypeAlias
 
-from msgspec.structs import replace
-
 from livepath_audit.analysis.python import ir
 from livepath_audit.analysis.python.engine.entities import UNKNOWN, AbstractValue
 from livepath_audit.analysis.python.engine.partition import WIDE, PointsToSet, Values
@@ -290,13 +288,11 @@ def _enter(frame: Frame, op: ir.Enter) -> Values:
 
 
 def _take(frame: Frame, op: ir.Take) -> Values:
-    """A function that is used as a value can only be called if this place is reached."""
     flow, source, read, line = frame.flow, frame.held[op.value], frame.code.ops[op.value], frame.line
 
     def take(value: AbstractValue) -> AbstractValue:
         if isinstance(value, Function | ClassObject) and not value.is_taken:
-            value = replace(value, needs=(*value.needs[:2], frame.place(op.arm)), is_taken=True)
-            flow.taken_at.setdefault(value, line)
+            return flow.taken(value, frame.place(op.arm), line)
         return value
 
     if isinstance(source, External):

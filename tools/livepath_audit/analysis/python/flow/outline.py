@@ -48,7 +48,6 @@ from livepath_audit.analysis.python.places import OWN_LINE, Body, Junction, Plac
 from livepath_audit.analysis.python.summary import header_of, key_of
 from livepath_audit.project.roles import Role
 
-_PARSER_METHODS = frozenset({"add_argument", "add_option", "set_defaults"})
 # Functions that do what reading these attributes does.
 _INTROSPECTION = {
     "builtins.type": "__class__",
@@ -135,7 +134,7 @@ class Outline:
         self._merges: list[tuple[ir.Merge, int]] = []
         self._has_guards = bool(flow.program.project.config.guards)
         unit, known = flow.unit, flow.index.known
-        self._modelled = _PARSER_METHODS | known.renderers | known.loaders
+        self._modelled = known.renderers | known.loaders
         for code, parent in flow.codes.values():
             self._scan(code, self.frames[parent] if parent else None)
         body = self._frame = self.frames[unit.body]

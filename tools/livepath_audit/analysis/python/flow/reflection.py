@@ -203,9 +203,7 @@ def guessed(value: AbstractValue, site: Site, doubt: str) -> AbstractValue:
     """A function or class as a computed name gives it: only possible, and only if this place is reached."""
     if not isinstance(value, Function | ClassObject):
         return value
-    found = replace(value, doubt=doubt, needs=(*value.needs[:2], site.place), is_taken=True)
-    site.flow.taken_at.setdefault(found, site.line)
-    return found
+    return site.flow.taken(replace(value, doubt=doubt), site.place, site.line)
 
 
 def _each_name(flow: Flow, holder: _Holder, listener: Callable[[str], object]) -> None:

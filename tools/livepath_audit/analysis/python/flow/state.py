@@ -12,6 +12,7 @@ from functools import cache, cached_property
 from typing import Any, NamedTuple, TypeAlias
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from livepath_audit.analysis.facts import GuardKind, Stage
 from livepath_audit.analysis.python import ir
@@ -24,7 +25,15 @@ from livepath_audit.analysis.python.engine.partition import (
     rule,
     shared,
 )
-from livepath_audit.analysis.python.flow.values import DATA, Container, External, Inner, Listed
+from livepath_audit.analysis.python.flow.values import (
+    DATA,
+    ClassObject,
+    Container,
+    External,
+    Function,
+    Inner,
+    Listed,
+)
 from livepath_audit.analysis.python.hierarchy import Class
 from livepath_audit.analysis.python.index import Index
 from livepath_audit.analysis.python.ir import ClassDef, Code, Unit
@@ -389,6 +398,12 @@ class Flow(Partition):
         stage: Stage | None = None,
     ) -> None:
         self.edges[source, target, line, doubt, needs, self.stage if stage is None else stage] = None
+
+    def taken(self, value: Function | ClassObject, place: Place, line: int) -> AbstractValue:
+        """A function or class used as a value. It can be called only if this place is reached."""
+        value = replace(value, needs=(*value.needs[:2], place), is_taken=True)
+        self.taken_at.setdefault(value, line)
+        return value
 
     def add_root(self, place: Place, kind: str, role: Role = Role.PRODUCTION) -> None:
         self.roots[place, kind, role] = None

@@ -34,8 +34,6 @@ def declared(flow: Flow, annotation: Annotation | None, limit: int) -> PointsToS
 
 def _values(flow: Flow, annotation: Annotation) -> tuple[AbstractValue, ...]:
     """The values that stand for the type. They include UNKNOWN if it says too little."""
-    if (known := flow.memo.get(annotation)) is not None:
-        return known  # type: ignore[no-any-return]
     return memoised(flow.memo, annotation, lambda: _resolve(flow, annotation), (UNKNOWN,))
 
 

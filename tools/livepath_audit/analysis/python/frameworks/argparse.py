@@ -9,12 +9,15 @@ from livepath_audit.analysis.python.flow import calls, classes, containers, hand
 from livepath_audit.analysis.python.flow.state import PROGRAM, Site, when_marked
 from livepath_audit.analysis.python.flow.values import NAMESPACE
 from livepath_audit.analysis.python.frameworks.interface import Framework
+from livepath_audit.analysis.python.library import Library, words
 
 _DECLARES = ("add_argument", "add_option", "add_subparsers", "set_defaults")
 _PARSES = ("parse_args", "parse_known_args", "parse_intermixed_args", "parse_known_intermixed_args")
 
 
 class Argparse(Framework):
+    library = Library(loaders=words("add_argument add_option set_defaults"))
+
     def method(self, name: str, site: Site) -> Values:
         if name in _DECLARES:
             site.flow.parser_calls.append((name, site, site.flow.stage))
