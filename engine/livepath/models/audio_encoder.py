@@ -4,7 +4,9 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import Literal, Self
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from pydantic import BaseModel, Field, PositiveInt, model_validator
 from torch import Tensor
 
@@ -103,9 +105,9 @@ class AudioEncoder:
         self._norm = LayerNorm(loader.at("layer_norm"), width)
         self._attention = EncoderAttention(ops, heads, width // heads, rows)
 
-    def __call__(self, sound: Sound) -> Tensor:
-        """A row for each two frames."""
-        residual = self._second(self._first(self._ops.activations(torch.from_numpy(sound.mel))))
+    def __call__(self, mel: NDArray[np.float32]) -> Tensor:
+        """Returns a row for every two frames of the log-mel spectrogram."""
+        residual = self._second(self._first(self._ops.activations(torch.from_numpy(mel))))
         self._ops.add(residual, self._positions)
         for layer in self._layers:
             layer.forward(residual, self._attention)
@@ -118,8 +120,8 @@ class LastHeard:
     A window is known by its identity and not by its content, so no request is served from another's.
     """
 
-    def __init__(self, encode: Callable[[Sound], Tensor]) -> None:
-        self._encode = lru_cache(maxsize=4)(encode)
+    def __init__(self, encode: Callable[[NDArray[np.float32]], Tensor]) -> None:
+        self._encode = lru_cache(maxsize=4)(lambda sound: encode(sound.mel))
 
     def __call__(self, sound: Sound) -> Tensor:
         return self._encode(sound)

@@ -4,6 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, PositiveInt
 from torch import Tensor
 
@@ -23,6 +25,27 @@ class Model(ABC):
 
     @abstractmethod
     def logits(self, hidden: Tensor) -> Tensor: ...
+
+
+class MultimodalModel(Model):
+    """A model with an encoder. The runner calls it before the forward pass, and caches its output."""
+
+    @abstractmethod
+    def encode(self, features: NDArray[np.float32]) -> Tensor:
+        """Encodes one item, such as a window of audio.
+
+        A decoder-only model returns an embedding for each of the item's placeholder tokens.
+        """
+
+
+class EncoderDecoderModel(MultimodalModel):
+    """A model that reads its encoder's output through cross-attention."""
+
+    @abstractmethod
+    def store_cross_attention(
+        self, encoded: Tensor, first_position: int, blocks: Sequence[int], caches: Caches
+    ) -> None:
+        """Caches the keys and values of some rows of the encoder's output in a sequence's first blocks."""
 
 
 class ModelConfig(BaseModel, ABC):

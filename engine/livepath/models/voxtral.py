@@ -3,14 +3,16 @@
 from collections.abc import Sequence
 from typing import Any, Literal, Self
 
+import numpy as np
+from numpy.typing import NDArray
 from pydantic import NonNegativeInt, model_validator
 from torch import Tensor
 
-from livepath.audio import Ear, Sound
+from livepath.audio import Ear
 from livepath.graph import Driver, Span
 from livepath.layers import Loader
 from livepath.models.audio_encoder import AudioEncoder, EncoderConfig, LastHeard
-from livepath.models.base import Model
+from livepath.models.base import Model, MultimodalModel
 from livepath.models.llama import Llama, LlamaConfig
 from livepath.ops import Caches
 
@@ -63,7 +65,7 @@ class VoxtralConfig(LlamaConfig):
         return Voxtral(self, loader)
 
 
-class Voxtral(Llama):
+class Voxtral(Llama, MultimodalModel):
     def __init__(self, config: VoxtralConfig, loader: Loader) -> None:
         super().__init__(config, loader)
         towers = loader.at("model") if loader.has("model.audio_tower.conv1") else loader
@@ -72,7 +74,7 @@ class Voxtral(Llama):
         self._encoder = AudioEncoder(config.audio_config, towers.at("audio_tower"))
         self._first = projector.linear({"linear_1": width}, self._row_width)
         self._second = projector.linear({"linear_2": width}, width)
-        self._hear = LastHeard(self._embeddings)
+        self._hear = LastHeard(self.encode)
 
     def run(self, driver: Driver, spans: Sequence[Span], caches: Caches) -> Tensor:
         return driver.run([self._with_embeddings(span) if span.sounds else span for span in spans])
@@ -86,7 +88,7 @@ class Voxtral(Llama):
         }
         return span._replace(embeddings=embeddings)
 
-    def _embeddings(self, sound: Sound) -> Tensor:
-        projected = self._first(self._encoder(sound).view(-1, self._row_width))
+    def encode(self, features: NDArray[np.float32]) -> Tensor:
+        projected = self._first(self._encoder(features).view(-1, self._row_width))
         self._ops.gelu(projected)
         return self._second(projected)

@@ -8,6 +8,7 @@ from functools import cache as remembered
 from typing import Any, Literal, Self
 
 import numpy as np
+from numpy.typing import NDArray
 from pydantic import Field, PositiveInt, model_validator
 from torch import Tensor
 
@@ -16,7 +17,7 @@ from livepath.cache import blocks_for
 from livepath.graph import Driver, Span, Step
 from livepath.layers import LayerNorm, Loader
 from livepath.models.audio_encoder import AudioEncoder, EncoderConfig, GeluMlp, LastHeard, projections
-from livepath.models.base import Model, ModelConfig
+from livepath.models.base import EncoderDecoderModel, Model, ModelConfig
 from livepath.ops import BLOCK_TOKENS, AttentionMetadata, Caches, CacheShape, LayerCache
 
 
@@ -83,7 +84,7 @@ class _Layer:
         self._cross_output = loader.linear({"encoder_attn.out_proj": width}, width, bias=True)
         self._mlp = GeluMlp(loader, width, config.decoder_ffn_dim)
 
-    def listen(self, encoded: Tensor, cache: LayerCache, places: AttentionMetadata) -> None:
+    def store_cross_attention(self, encoded: Tensor, cache: LayerCache, places: AttentionMetadata) -> None:
         keys, values = self._cross_projection(encoded).chunk(2, 1)
         cache.store(keys, values, places)
 
@@ -100,12 +101,13 @@ class _Layer:
         self._mlp.forward(residual)
 
 
-class Whisper(Model):
+class Whisper(EncoderDecoderModel):
     def __init__(self, config: WhisperConfig, loader: Loader) -> None:
         decoder, width = loader.at("model.decoder"), config.d_model
         self._config = config
         self._ops = loader.ops
-        self._hear = LastHeard(AudioEncoder(config.encoder(), loader.at("model.encoder")))
+        self._encoder = AudioEncoder(config.encoder(), loader.at("model.encoder"))
+        self._hear = LastHeard(self.encode)
         self._embedding = decoder.linear({"embed_tokens": config.vocab_size}, width)
         self._head = (
             loader.linear({"proj_out": config.vocab_size}, width)
@@ -144,12 +146,18 @@ class Whisper(Model):
     def _listen(self, span: Span, caches: Caches) -> None:
         (sound,), start = span.sounds, span.first_position
         if len(encoded := self._hear(sound)[start : start + len(span.token_ids)]):
-            indices, positions = self._ops.indices, np.arange(start, start + len(encoded))
-            places = AttentionMetadata(
-                indices(positions), indices(np.zeros_like(positions)), indices([span.blocks])
-            )
-            for layer, cache in zip(self._layers, caches.attention, strict=True):
-                layer.listen(encoded, cache, places)
+            self.store_cross_attention(encoded, start, span.blocks, caches)
+
+    def encode(self, features: NDArray[np.float32]) -> Tensor:
+        return self._encoder(features)
+
+    def store_cross_attention(
+        self, encoded: Tensor, first_position: int, blocks: Sequence[int], caches: Caches
+    ) -> None:
+        indices, positions = self._ops.indices, np.arange(first_position, first_position + len(encoded))
+        metadata = AttentionMetadata(indices(positions), indices(np.zeros_like(positions)), indices([blocks]))
+        for layer, cache in zip(self._layers, caches.attention, strict=True):
+            layer.store_cross_attention(encoded, cache, metadata)
 
     def forward(self, step: Step, caches: Caches) -> Tensor:
         tokens, heard = step.tokens, self._config.max_source_positions

@@ -72,7 +72,7 @@ def run_follower(
     while True:
         command = channel.receive() or {}
         if "spans" in command:
-            model.run(driver, [Span(*span) for span in command["spans"]], caches)
+            driver.run([Span(*span) for span in command["spans"]])
         else:
             group.broadcast(hidden := ops.empty(*command["logits"]))
             model.logits(hidden)

@@ -5,7 +5,7 @@ import signal
 import threading
 import weakref
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from types import TracebackType
 from typing import Self
 
@@ -17,10 +17,10 @@ from torch import Tensor
 from livepath.checkpoint import Checkpoint, Weights
 from livepath.config import EngineSettings
 from livepath.errors import RankError, SettingsError
-from livepath.graph import Driver, Seam, Span, Step
+from livepath.graph import Seam, Span
 from livepath.layers import TensorParallel
-from livepath.models import Model, ModelConfig
-from livepath.ops import BLOCK_TOKENS, Caches, CacheShape, Ops
+from livepath.models import ModelConfig
+from livepath.ops import BLOCK_TOKENS, CacheShape, Ops
 from livepath.parallel.channel import Message
 from livepath.parallel.group import ProcessGroup
 from livepath.parallel.plan import bind_rank, fingerprint, local_cache_shape, require_divisible, require_same
@@ -87,12 +87,23 @@ class Leader(Collector):
         )
         return blocks, max_model_len
 
-    def lead(self, model: Model) -> Model:
+    def await_ready(self) -> None:
+        """Ends the loading. From here on, the workers live for as long as this object does."""
         self._workers.receive_all()
         self._workers.logs_failure = True
-        leading = _LeadingModel(model, self._workers, self._group)
-        weakref.finalize(leading, self._workers.shut_down)
-        return leading
+        weakref.finalize(self, self._workers.shut_down)
+
+    def running(self, spans: Sequence[Span]) -> AbstractContextManager[None]:
+        """Has the workers run the forward pass that rank 0 runs inside this context."""
+        inputs = [(list(map(int, span.token_ids)), span.first_position, list(span.blocks)) for span in spans]
+        return self._in_lockstep({"spans": inputs})
+
+    @contextmanager
+    def computing_logits(self, hidden: Tensor) -> Iterator[None]:
+        """Has the workers compute their part of the logits that rank 0 gathers inside this context."""
+        with self._in_lockstep({"logits": list(hidden.shape)}):
+            self._group.broadcast(hidden)
+            yield
 
     def failure(self) -> str | None:
         return self._workers.failure
@@ -107,28 +118,8 @@ class Leader(Collector):
     def _percent(self, size: int) -> float:
         return 100 * size / sum(self._weight_bytes)
 
-
-class _LeadingModel(Model):
-    def __init__(self, own: Model, workers: WorkerPool, group: ProcessGroup) -> None:
-        self._own = own
-        self._workers = workers
-        self._group = group
-
-    def run(self, driver: Driver, spans: Sequence[Span], caches: Caches) -> Tensor:
-        told = [(list(map(int, span.token_ids)), span.first_position, list(span.blocks)) for span in spans]
-        with self._together({"spans": told}):
-            return self._own.run(driver, spans, caches)
-
-    def forward(self, step: Step, caches: Caches) -> Tensor:
-        return self._own.forward(step, caches)
-
-    def logits(self, hidden: Tensor) -> Tensor:
-        with self._together({"logits": list(hidden.shape)}):
-            self._group.broadcast(hidden)
-            return self._own.logits(hidden)
-
     @contextmanager
-    def _together(self, command: Message) -> Iterator[None]:
+    def _in_lockstep(self, command: Message) -> Iterator[None]:
         """Once rank 0 has left a command half done, the ranks are out of step for good."""
         with _deferring_interrupts():
             try:

@@ -1,7 +1,7 @@
 """The step loop: plan, run, and give each sequence what the step produced. One thread drives it."""
 
 import logging
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from collections.abc import Generator, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import reduce
 
@@ -33,7 +33,6 @@ class Engine:
     ) -> None:
         self.description = description
         self.intake = intake
-        self.failure: Callable[[], str | None] = lambda: None  # why it can never run again; for any thread
         self._scheduler = scheduler
         self._runner = runner
         self._is_asynchronous = is_asynchronous
@@ -106,9 +105,13 @@ class Engine:
             if update.finish_reason is not None:
                 self._scheduler.remove(update.sequence)
             self.metrics.observe(update)
-        if any(update.finish_reason == "error" for update in updates) and (lost := self._runner.failure()):
-            self.failure = lambda: lost
+        if any(update.finish_reason == "error" for update in updates):
+            self._runner.check_device()
         return updates
+
+    def failure(self) -> str | None:
+        """Why the engine can never run again, or None. Any thread may ask."""
+        return self._runner.failure()
 
     def _step_through(self, chunks: list[Chunk], updates: list[Update]) -> None:
         step = self._runner.submit(chunks)

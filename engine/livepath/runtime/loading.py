@@ -41,7 +41,6 @@ def load_engine(model_name: str, settings: EngineSettings, served_name: str | No
     with Leader(model_name, settings) as leader:
         engine = _EngineBuilder(model_name, leader.settings, leader).engine(served_name or model_name)
     engine.metrics.registry.register(leader)
-    engine.failure = leader.failure
     return engine
 
 
@@ -72,7 +71,8 @@ class _EngineBuilder:
             model, build_proposer, expert_counters = self._load_weights()
         sizes = self._size_caches()
         caches, speculator = self._allocator.allocate(sizes), self._speculator(build_proposer, sizes)
-        model = self._leader.lead(model) if self._leader else model
+        if self._leader:
+            self._leader.await_ready()
         states = StateKeeper(sizes.slots, settings.enable_prefix_caching) if sizes.slots else None
         is_asynchronous = settings.uses_async_scheduling(ops.is_asynchronous)
         engine = Engine(
@@ -80,7 +80,7 @@ class _EngineBuilder:
             self._description(sizes, is_asynchronous),
             Intake(self._text, settings, self._config.vocab_size, sizes.max_model_len, self._hearing),
             Scheduler(settings, BlockPool(sizes.blocks), states, plan.reads_next_token if plan else 0),
-            Runner(ops, model, caches, settings, sizes.max_model_len, self._seam, speculator),
+            Runner(ops, model, caches, settings, sizes.max_model_len, self._seam, speculator, self._leader),
             ops.weight_bytes,
             is_asynchronous,
         )

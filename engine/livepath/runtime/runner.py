@@ -1,6 +1,7 @@
 """Runs a planned step on the model: `submit` and `sample` launch its work, and `collect` waits for it."""
 
 from collections.abc import Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -12,6 +13,7 @@ from livepath.errors import GenerationError
 from livepath.graph import DeviceToken, Driver, Seam, Span
 from livepath.models import Model
 from livepath.ops import Caches, Ops
+from livepath.parallel.leader import Leader
 from livepath.runtime.scheduler import Chunk
 from livepath.runtime.sequence import Sequence
 from livepath.sampling.logprobs import TokenScore, score_token
@@ -63,10 +65,13 @@ class Runner:
         max_model_len: int,
         seam: Seam,
         speculator: Speculator | None,
+        leader: Leader | None = None,
     ) -> None:
         self._ops = ops
         self._model = model
         self._caches = caches
+        self._leader = leader
+        self._device_failure: str | None = None
         self.seam = seam
         self.speculator = speculator
         self._driver = Driver(
@@ -84,7 +89,8 @@ class Runner:
             Span(sequence.ids(start, end) + drafts, start, sequence.blocks, slots, sounds=sequence.sounds)
             for sequence, start, end, _, drafts, slots in chunks
         ]
-        return InFlight(chunks, self._model.run(self._driver, spans, self._caches))
+        with self._leader.running(spans) if self._leader else nullcontext():
+            return InFlight(chunks, self._model.run(self._driver, spans, self._caches))
 
     def sample(self, step: InFlight) -> Sampled:
         """Every earlier step must have been collected, since penalties and grammars need its tokens."""
@@ -108,7 +114,7 @@ class Runner:
                 rows += range(row - 1 - len(chunk.drafts), row)
         if not candidates:
             return Sampled(step.chunks, outcomes, places, None)
-        logits = self._model.logits(self._ops.take_rows(step.hidden, rows))
+        logits = self._logits(self._ops.take_rows(step.hidden, rows))
         return Sampled(step.chunks, outcomes, places, Verification(self._ops, logits, candidates))
 
     def collect(self, step: Sampled) -> list[Outcome]:
@@ -121,11 +127,20 @@ class Runner:
         if self.speculator is not None and batch:
             self.speculator.proposer.propose(batch)
 
+    def check_device(self) -> None:
+        """Asks the device whether it still works. Call it on the engine's thread after a failed step."""
+        self._device_failure = self._ops.failure() or self._device_failure
+
     def failure(self) -> str | None:
-        return self._ops.failure()
+        """Why the model can never run again, or None. Any thread may ask."""
+        return self._device_failure or (self._leader.failure() if self._leader else None)
+
+    def _logits(self, hidden: Tensor) -> Tensor:
+        with self._leader.computing_logits(hidden) if self._leader else nullcontext():
+            return self._model.logits(hidden)
 
     def every_logit(self, step: InFlight) -> Tensor:
-        return self._model.logits(step.hidden).float().cpu()
+        return self._logits(step.hidden).float().cpu()
 
     def _score_prompt(self, chunk: Chunk, hidden: Tensor) -> list[TokenScore]:
         """Scores the prompt tokens that this chunk predicts, except any scored before a preemption."""
@@ -134,7 +149,7 @@ class Runner:
         scores = []
         for first in range(max(chunk.start, len(sequence.prompt_scores)), end, _SCORED_ROWS):
             last = min(first + _SCORED_ROWS, end)
-            logits = self._model.logits(hidden[first - chunk.start : last - chunk.start])
+            logits = self._logits(hidden[first - chunk.start : last - chunk.start])
             for row, token in enumerate(sequence.prompt_ids[first + 1 : last + 1]):
                 scores.append(score_token(host_row(logits, row), token, sequence.params.prompt_logprobs or 0))
         return scores
