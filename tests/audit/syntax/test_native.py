@@ -204,3 +204,18 @@ def test_a_constant_neither_makes_a_guard_nor_hides_one(repo, statement, is_guar
     if is_guard:
         (edit,) = mutants_of(WorkingTree(repo.root), DisableGuard(Site("a.c", 5)))[0].edits
         assert "if (0)" in edit.after.decode()
+
+
+@pytest.mark.parametrize(
+    ("statement", "fallback"),
+    [
+        ("let held = lock(); held", "let held = ({ if true { extern crate std as audit_std;"),
+        ("finish!(n);", "{ if false { finish!(n); } else { return Ok(Default::default()) } }"),
+    ],
+)
+def test_a_guard_whose_value_is_needed_has_a_second_mutant(repo, statement, fallback):
+    macro = "macro_rules! finish { ($n:expr) => { if $n { return Err(1) } return Ok(2) } }"
+    repo.write({"a.rs": f"fn f() -> T {{\n{statement}\n}}\n{macro}\n"})
+    second = mutants_of(WorkingTree(repo.root), DisableGuard(Site("a.rs", 2)))[1]
+    assert fallback in second.edits[0].after.decode()
+    assert second.caveat

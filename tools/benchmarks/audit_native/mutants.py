@@ -127,6 +127,8 @@ def main(checkout: Path, build: str | None, sample: int) -> None:
             counts["sampled"] += 1
             click.echo(f"{site}: no mutant builds")
     click.echo(", ".join(f"{count} {what}" for what, count in counts.items()))
+    if build and made and not counts["sampled"]:
+        raise click.ClickException("the build command fails on every sampled file, even without a mutant")
     raise SystemExit(counts["parse"] < len(sites) or resolved < len(names))
 
 

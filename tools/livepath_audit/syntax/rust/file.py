@@ -252,6 +252,8 @@ def _first_attribute(item: Syntax) -> Syntax:
 def _without_call(site: CallSite, wraps_work: bool) -> list[Variant]:
     caveat = "The macro is deleted with its arguments, so red may show only that a test needs their work."
     variants = without_calls([site], _TEMPLATES)
+    if wraps_work and site.statement:  # The macro may be what returns from the function.
+        variants += guards.without_arm(site.tree, site.statement, must_leave=True)
     return [each._replace(caveat=each.caveat or caveat) for each in variants] if wraps_work else variants
 
 

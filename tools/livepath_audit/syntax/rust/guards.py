@@ -79,4 +79,7 @@ def without_drop(tree: Tree, declaration: Syntax) -> list[Variant]:
     edits = [
         edit(tree, node, layout) for name, layout in layouts.items() if (node := field(declaration, name))
     ]
-    return [Variant(edits, STILL_USED)]
+    # Code that moves the object rejects the wrapper.
+    stop = "({{ if true {{ " + _ABORT + " }} {0} }})"
+    stopping = [edit(tree, node, stop) for node in [field(declaration, "value")] if node]
+    return [Variant(edits, STILL_USED), Variant(stopping, _STOPS)]
