@@ -7,7 +7,7 @@ from livepath.sampling.params import SamplingParams, StructuredOutputsParams
 if TYPE_CHECKING:
     from livepath.llm import LLM
     from livepath.music.synthesizer import Synthesizer
-    from livepath.runtime.outputs import CompletionOutput, RequestOutput
+    from livepath.outputs.results import CompletionOutput, RequestOutput
 
 __all__ = [
     "LLM",
@@ -28,6 +28,6 @@ def __getattr__(name: str) -> object:
 
         return Synthesizer
     from livepath.llm import LLM
-    from livepath.runtime.outputs import CompletionOutput, RequestOutput
+    from livepath.outputs.results import CompletionOutput, RequestOutput
 
     return {"LLM": LLM, "CompletionOutput": CompletionOutput, "RequestOutput": RequestOutput}[name]

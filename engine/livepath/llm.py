@@ -15,12 +15,13 @@ from tqdm import tqdm
 from livepath.config import EngineSettings, settings_from
 from livepath.config.ignored import without_ignored
 from livepath.errors import RequestError
-from livepath.runtime.hearing import Transcript, TranscriptionRequest
+from livepath.inputs.audio import Transcript, TranscriptionRequest
+from livepath.inputs.messages import Message
+from livepath.inputs.request import Prompt
+from livepath.outputs.results import RequestOutput, request_output
 from livepath.runtime.loading import load_engine
-from livepath.runtime.outputs import RequestOutput, request_output
-from livepath.runtime.prompt import Prompt
 from livepath.sampling.params import SamplingParams
-from livepath.text import Message, Tokenizer
+from livepath.text import Tokenizer
 
 # Text, token ids, {"prompt": text} or {"prompt_token_ids": ids}.
 PromptInput = str | Sequence[int] | Mapping[str, Any]
@@ -46,7 +47,7 @@ class LLM:
 
     def __init__(self, model: str | os.PathLike[str], **settings: Any) -> None:
         self._engine = load_engine(os.fspath(model), settings_from(EngineSettings, without_ignored(settings)))
-        self._intake = self._engine.intake
+        self._processor = self._engine.processor
         self._request_ids = itertools.count()
         self._running = threading.Lock()
 
@@ -90,7 +91,7 @@ class LLM:
         is_batch = isinstance(messages, list | tuple) and messages and isinstance(messages[0], list | tuple)
         conversations: Any = messages if is_batch else [messages]
         prompts = [
-            self._intake.chat_prompt(
+            self._processor.chat_prompt(
                 turns,
                 add_generation_prompt,
                 chat_template_kwargs,
@@ -122,7 +123,7 @@ class LLM:
         except (OSError, TypeError) as error:
             raise RequestError(f"Cannot read the audio: {error}", "file") from error
         params = SamplingParams(temperature=temperature, seed=seed, max_tokens=max_tokens)
-        transcription = self._intake.transcription(
+        transcription = self._processor.transcription(
             TranscriptionRequest(data, params, language, prompt, translate, timestamps)
         )
         while sequence := transcription.next_sequence():
@@ -132,10 +133,10 @@ class LLM:
         return transcription.transcript
 
     def get_default_sampling_params(self) -> SamplingParams:
-        return self._intake.params()
+        return self._processor.params()
 
     def get_tokenizer(self) -> Tokenizer:
-        return self._intake.tokenizer
+        return self._processor.tokenizer
 
     def get_metrics(self) -> list[Metric]:
         """Every sample that a server would show on `/metrics`, under the same name."""
@@ -154,9 +155,9 @@ class LLM:
                     raise RequestError(f"A prompt cannot have {key!r:.40}; only text is supported.", "prompt")
             prompt = prompt.get("prompt_token_ids", prompt.get("prompt"))
         if isinstance(prompt, str):
-            return self._intake.text_prompt(prompt)
+            return self._processor.text_prompt(prompt)
         if isinstance(prompt, list | tuple | range | np.ndarray):
-            return self._intake.token_prompt(prompt)
+            return self._processor.token_prompt(prompt)
         raise RequestError(
             "A prompt must be text, token ids, or a dict with prompt or prompt_token_ids.", "prompt"
         )
@@ -172,7 +173,7 @@ class LLM:
             )
         # Every request is checked before any runs.
         requests = [
-            self._intake.sequences(request.prompt, entry, request.priority, request.cache_salt)
+            self._processor.sequences(request.prompt, entry, request.priority, request.cache_salt)
             for request, entry in zip(batch, each, strict=True)
         ]
         sequences = list(itertools.chain.from_iterable(requests))
@@ -182,6 +183,6 @@ class LLM:
             for update in updates:
                 progress.update(update.finish_reason is not None)
         return [
-            request_output(str(next(self._request_ids)), prompt, choices, self._intake.tokenizer)
+            request_output(str(next(self._request_ids)), prompt, choices, self._processor.tokenizer)
             for prompt, choices in zip(prompts, requests, strict=True)
         ]

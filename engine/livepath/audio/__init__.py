@@ -1,5 +1,4 @@
 from livepath.audio.mel import HOP, SAMPLE_RATE
-from livepath.audio.sound import Ear, Sound
-from livepath.audio.spectrogram import Spectrogram
+from livepath.audio.spectrogram import AudioSpec, Spectrogram
 
-__all__ = ["HOP", "SAMPLE_RATE", "Ear", "Sound", "Spectrogram"]
+__all__ = ["HOP", "SAMPLE_RATE", "AudioSpec", "Spectrogram"]

@@ -1,6 +1,7 @@
 """A recording's log-mel spectrogram, in memory that does not grow with its length."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,6 +10,16 @@ from livepath.audio.mel import HOP, SAMPLE_RATE, log_mel, normalized, peak_ampli
 
 # In a window with no sample above this, Whisper is sure that it hears "you".
 _SILENCE = 1e-4
+
+
+@dataclass(frozen=True)
+class AudioSpec:
+    """A model's audio input: windows of `frames` by `bins`, each of which takes `tokens` prompt positions."""
+
+    bins: int
+    frames: int
+    tokens: int
+    token_id: int  # the placeholder at those positions
 
 
 class Spectrogram:

@@ -1,11 +1,11 @@
 from livepath.cache.pool import BlockPool, blocks_for, extend_hashes
 from livepath.cache.sizing import size_cache, size_states, wanted_context
-from livepath.cache.states import Hold, StateKeeper
+from livepath.cache.states import Hold, StateManager
 
 __all__ = [
     "BlockPool",
     "Hold",
-    "StateKeeper",
+    "StateManager",
     "blocks_for",
     "extend_hashes",
     "size_cache",

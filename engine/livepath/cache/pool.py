@@ -5,7 +5,7 @@ from array import array
 from collections import Counter, OrderedDict
 from collections.abc import Iterable, Sequence
 
-from livepath.audio import Sound
+from livepath.multimodal import MultimodalItem
 from livepath.ops import BLOCK_TOKENS
 
 
@@ -19,7 +19,7 @@ def extend_hashes(
     tokens: int,
     salt: bytes,
     overlap: int = 0,
-    sounds: Sequence[Sound] = (),
+    sounds: Sequence[MultimodalItem] = (),
 ) -> None:
     """Adds a hash for each whole block of the first `tokens`.
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from itertools import islice, takewhile
 
 from livepath.cache.pool import BlockPool
-from livepath.graph import Slots
+from livepath.graph import StateSlots
 from livepath.ops import BLOCK_TOKENS, NO_SLOT
 
 
@@ -24,7 +24,7 @@ class Hold:
     latest: bytes | None = None  # names the one copy kept from its own output
 
 
-class StateKeeper:
+class StateManager:
     def __init__(self, slots: int, saves_copies: bool) -> None:
         self.pool = BlockPool(slots)
         self._saves_copies = saves_copies
@@ -42,7 +42,7 @@ class StateKeeper:
         marks = {count * BLOCK_TOKENS for count in islice(wanted, max(3, self.pool.capacity // 4))}
         return Hold(slots[-1], slots[0] if resumed else NO_SLOT, length, marks)
 
-    def plan(self, hold: Hold, start: int, end: int, drafts: int, leave: int) -> tuple[Slots, int]:
+    def plan(self, hold: Hold, start: int, end: int, drafts: int, leave: int) -> tuple[StateSlots, int]:
         """A step's slots, and how many drafts after `end` it could take back.
 
         Copies are made only while that leaves `leave` slots for others.
@@ -58,7 +58,7 @@ class StateKeeper:
         for length in range(end - end % BLOCK_TOKENS, start, -BLOCK_TOKENS) if self._saves_copies else ():
             if length in hold.marks or length >= hold.known:
                 save(length)
-        return Slots(hold.source, hold.own, hold.saves), drafts
+        return StateSlots(hold.source, hold.own, hold.saves), drafts
 
     def complete(self, hold: Hold, kept: int, hashes: Sequence[bytes]) -> None:
         """Offers later prompts the copies that were made of the first `kept` tokens."""

@@ -81,7 +81,7 @@ def _print_quality(model: str, settings: EngineSettings, reference: str | None, 
         if reference
         else load_engine(model, unrounded)
     )
-    if original.intake.vocab_size != engine.intake.vocab_size:
+    if original.processor.vocab_size != engine.processor.vocab_size:
         raise SettingsError("The reference has another vocabulary, so it is not the same model.")
     click.echo(f"{model}: {engine.description}\nReference {reference or model}: {original.description}\n")
     passages = passages_of(original, read_text(text) if text else None)
@@ -100,7 +100,7 @@ def _print_speed(
     from livepath.runtime.speed import SpeedTest
 
     engine = load_engine(model, settings)
-    context = engine.intake.max_model_len
+    context = engine.processor.max_model_len
     if context < _DECODE_PROMPT_TOKENS + 2:
         raise SettingsError(f"A context of {context} tokens is too short to time; raise --max-model-len.")
     prompt_tokens = min(prompt_tokens, context - 1)

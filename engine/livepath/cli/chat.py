@@ -14,9 +14,10 @@ from livepath.config import EngineSettings
 from livepath.errors import GenerationError, RequestError
 
 if TYPE_CHECKING:
+    from livepath.inputs.messages import Message
+    from livepath.outputs.answer import Answer
     from livepath.runtime.engine import Engine
     from livepath.runtime.sequence import Sequence
-    from livepath.text import Answer, Message
 
 # A model's text must not be able to steer the terminal.
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
@@ -38,7 +39,7 @@ def chat(
     from livepath.runtime.loading import load_engine
 
     engine = load_engine(model, settings)
-    params = engine.intake.params(
+    params = engine.processor.params(
         max_tokens=max_tokens, **({} if temperature is None else {"temperature": temperature})
     )
     opening: list[Message] = [{"role": "system", "content": system_prompt}] if system_prompt else []
@@ -57,7 +58,7 @@ def chat(
             turns = [*history, {"role": "user", "content": line}]
             try:
                 answer = _print_answer(
-                    engine, engine.intake.sequences(engine.intake.chat_prompt(turns), params)
+                    engine, engine.processor.sequences(engine.processor.chat_prompt(turns), params)
                 )
                 history = [
                     *turns,

@@ -62,7 +62,7 @@ def generate(model: str, input_file: BinaryIO, output_file: str, **options: Any)
         engine = load_engine(model, reseeded(settings, results.earlier_records))
         lines = numbered_lines(input_file, server.max_request_bytes)
         requests = ((number, line, pending[number]) for number, line in lines if number in pending)
-        batch = Batch(engine, Service(engine.intake, model, server), requests, 2 * settings.max_num_seqs)
+        batch = Batch(engine, Service(engine.processor, model, server), requests, 2 * settings.max_num_seqs)
         # As Ctrl-C, so that what has finished is written. Under `nohup`, a hang-up stays ignored.
         for number in (signal.SIGTERM, signal.SIGHUP):
             if signal.getsignal(number) == signal.SIG_DFL:

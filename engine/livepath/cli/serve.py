@@ -12,7 +12,7 @@ from livepath.cli.server_options import http_options, request_options, split_set
 from livepath.cli.vllm_command import VllmCommand
 from livepath.config import EngineSettings, ReplicaSettings, ServerSettings, SpeechSettings
 from livepath.parallel.node import run_node
-from livepath.server.lasting import making_what_lasts
+from livepath.server.gc_freeze import gc_frozen
 from livepath.server.listener import bind, listen
 from livepath.server.loading import answering_503
 
@@ -73,7 +73,7 @@ def _serve_alone(
 ) -> None:
     with bind(server) as listener:
         url = listen(listener, server)
-        with answering_503(listener), making_what_lasts():
+        with answering_503(listener), gc_frozen():
             from livepath.server.assembly import load_app
             from livepath.server.running import DrainingServer
 

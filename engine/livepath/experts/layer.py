@@ -12,7 +12,7 @@ from livepath.experts.cache import ExpertCache, LayerExperts, SlotPool
 from livepath.experts.counters import write_status
 from livepath.experts.policy import SlotPolicy
 from livepath.experts.reading import ExpertReader
-from livepath.graph import Seam
+from livepath.graph import GraphCapturer
 from livepath.machine import in_units
 from livepath.ops import Experts, ExpertSpecs, Ops, Routing
 
@@ -22,9 +22,9 @@ Route = Callable[[Tensor], Routing]
 class ExpertStreaming:
     """Collects layers while a model loads. The cache is sized when the rest of the weights are in memory."""
 
-    def __init__(self, ops: Ops, seam: Seam, settings: EngineSettings) -> None:
+    def __init__(self, ops: Ops, capturer: GraphCapturer, settings: EngineSettings) -> None:
         self.ops = ops
-        self.seam = seam
+        self.capturer = capturer
         self._settings = settings
         self._layers: list[tuple[str, LayerExperts, Route]] = []
 
@@ -61,7 +61,7 @@ class ExpertStreaming:
         for pool in pools.values():  # so that the KV cache is sized from the memory that is really left
             pool.slots.commit()
         cache = ExpertCache(pools, reader, settings)
-        self.seam.listeners.append(cache)
+        self.capturer.listeners.append(cache)
         write_status(
             f"ON slots={sum(size.slots for size in sizes.values())} "
             f"slot_bytes={max(size.slot_bytes for size in sizes.values())} "
@@ -101,6 +101,6 @@ class StreamedExperts(Experts):
         # The residual changes little in one layer, so the next router already picks much as it will.
         likely = following[1](x) if following else routing
         outputs = streaming.ops.empty(x.shape[0], layer.chosen * residual.shape[1])
-        streaming.seam.host_break(fetch, x, routing.experts, outputs, likely.experts)
+        streaming.capturer.host_break(fetch, x, routing.experts, outputs, likely.experts)
         pool.slots.multiply(x, routing.experts, slots.device, outputs)
         pool.slots.combine(residual, outputs, routing.weights, scale)

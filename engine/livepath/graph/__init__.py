@@ -1,5 +1,15 @@
-from livepath.graph.driver import Driver
-from livepath.graph.inputs import DeviceToken, Slots, Span, Step
-from livepath.graph.seam import GraphCounters, Mode, Seam, StepListener
+from livepath.graph.capture import GraphCapturer, GraphCounters, GraphMode, StepListener
+from livepath.graph.inputs import DeviceToken, ForwardBatch, SequenceInput, StateSlots
+from livepath.graph.runner import GraphRunner
 
-__all__ = ["DeviceToken", "Driver", "GraphCounters", "Mode", "Seam", "Slots", "Span", "Step", "StepListener"]
+__all__ = [
+    "DeviceToken",
+    "ForwardBatch",
+    "GraphCapturer",
+    "GraphCounters",
+    "GraphMode",
+    "GraphRunner",
+    "SequenceInput",
+    "StateSlots",
+    "StepListener",
+]

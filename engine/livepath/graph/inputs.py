@@ -7,15 +7,15 @@ from typing import NamedTuple, Self
 
 from torch import Tensor
 
-from livepath.audio import Sound
-from livepath.graph.seam import Seam
+from livepath.graph.capture import GraphCapturer
+from livepath.multimodal import MultimodalItem
 from livepath.ops import NO_SLOT, PADDING, AttentionMetadata, Ops, StateMetadata
 
 
 class DeviceToken(int):
     """A token that is `drawn[index]` on the device. Its value on the host is a stand-in, and wrong.
 
-    It travels among a span's ids, so it reaches the seam however a model rearranges the span.
+    It travels among a span's ids, so it reaches the capturer however a model rearranges the span.
     """
 
     drawn: Tensor
@@ -27,7 +27,7 @@ class DeviceToken(int):
         return token
 
 
-class Slots(NamedTuple):
+class StateSlots(NamedTuple):
     """Where a sequence's recurrent state comes from and goes, and where copies of it go, by length."""
 
     source: int
@@ -35,31 +35,33 @@ class Slots(NamedTuple):
     saves: Mapping[int, int]
 
 
-class Span(NamedTuple):
+class SequenceInput(NamedTuple):
     """One sequence's part of a step."""
 
     token_ids: Sequence[int]  # the last may be a DeviceToken
     first_position: int
     blocks: Sequence[int]
-    slots: Slots | None = None
+    slots: StateSlots | None = None
     embeddings: Mapping[int, Tensor] = {}  # rows that replace its tokens' own, by the first that they replace
-    sounds: Sequence[Sound] = ()  # all its sequence's, for a model that hears
+    sounds: Sequence[MultimodalItem] = ()  # all its sequence's, for a model that hears
 
 
 @dataclass(frozen=True)
-class Step:
+class ForwardBatch:
     """What a model's forward pass is given."""
 
     token_ids: Tensor
     tokens: AttentionMetadata
-    seam: Seam
+    capturer: GraphCapturer
     slots: StateMetadata
     embeddings: Mapping[int, Tensor] = field(default_factory=dict)  # as in a span
 
 
-class StepInputs:
-    def __init__(self, ops: Ops, seam: Seam, max_tokens: int, max_sequences: int, max_blocks: int) -> None:
-        self._ops, self._seam = ops, seam
+class InputBuffers:
+    def __init__(
+        self, ops: Ops, capturer: GraphCapturer, max_tokens: int, max_sequences: int, max_blocks: int
+    ) -> None:
+        self._ops, self._capturer = ops, capturer
         self._by_token = [ops.inputs(max_tokens) for _ in range(4)]
         self._by_sequence = [
             ops.inputs(max_sequences, max_blocks),
@@ -67,11 +69,11 @@ class StepInputs:
             ops.inputs(max_sequences),
         ]
 
-    def refresh(self, spans: Sequence[Span], padded_rows: int) -> None:
+    def refresh(self, spans: Sequence[SequenceInput], padded_rows: int) -> None:
         self._refresh_from_host(spans, padded_rows)
         self._refresh_from_device(spans)
 
-    def _refresh_from_host(self, spans: Sequence[Span], padded_rows: int) -> None:
+    def _refresh_from_host(self, spans: Sequence[SequenceInput], padded_rows: int) -> None:
         ids, positions, sequences, saves = (buffer.host for buffer in self._by_token)
         block_tables, sources, targets = (buffer.host for buffer in self._by_sequence)
         row = 0
@@ -92,9 +94,9 @@ class StepInputs:
             buffer.send(padded_rows)
         for buffer in self._by_sequence:
             buffer.send(len(spans))
-        self._seam.counters.host_refreshes += 1
+        self._capturer.counters.host_refreshes += 1
 
-    def _refresh_from_device(self, spans: Sequence[Span]) -> None:
+    def _refresh_from_device(self, spans: Sequence[SequenceInput]) -> None:
         """Overwrites the ids that the host could not know. They all come from the last step's draw."""
         ends = accumulate(len(span.token_ids) for span in spans)
         awaited = {
@@ -106,10 +108,10 @@ class StepInputs:
             tokens = list(awaited.values())
             picks = [token.index for token in tokens]
             self._ops.copy_token_ids(tokens[0].drawn, picks, self._by_token[0].device, list(awaited))
-            self._seam.counters.device_refreshes += 1
+            self._capturer.counters.device_refreshes += 1
 
-    def step(self, rows: int) -> Step:
+    def step(self, rows: int) -> ForwardBatch:
         token_ids, positions, sequences, saves = (buffer.device[:rows] for buffer in self._by_token)
         tables, sources, targets = (buffer.device for buffer in self._by_sequence)
         tokens = AttentionMetadata(positions, sequences, tables)
-        return Step(token_ids, tokens, self._seam, StateMetadata(sources, targets, saves))
+        return ForwardBatch(token_ids, tokens, self._capturer, StateMetadata(sources, targets, saves))

@@ -64,7 +64,7 @@ class Attention(TokenMixer):
 
         gates, queries, keys, values = self._project(x, context)
         attended = self._ops.empty(*queries.shape)
-        step.seam.break_point(attend, queries, keys, values, attended)
+        step.capturer.break_point(attend, queries, keys, values, attended)
         if spec.is_gated:
             self._ops.gate(attended, gates, "sigmoid")
         return attended

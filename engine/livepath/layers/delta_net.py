@@ -32,6 +32,6 @@ class GatedDeltaNet(TokenMixer):
             state.advance(inputs, self._weights, step.tokens, step.slots, out)
 
         projected, recalled = self._projection(x), self._ops.empty(x.shape[0], self._width)
-        step.seam.break_point(advance, projected[:, self._width :], recalled)
+        step.capturer.break_point(advance, projected[:, self._width :], recalled)
         self._ops.gate(self._norm(recalled, recalled), projected[:, : self._width], "silu")
         return recalled

@@ -73,7 +73,7 @@ class LatentAttention(TokenMixer):
         )
         self._to_latent(plain, by_head(queries)[..., : spec.rank])
         ops.copy(turned, by_head(queries)[..., spec.rank :])
-        step.seam.break_point(attend, queries, keys, attended)
+        step.capturer.break_point(attend, queries, keys, attended)
         self._from_latent(by_head(attended), by_head(values))
         return values
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from livepath.graph import Step
+from livepath.graph import ForwardBatch
 from livepath.layers.rotary import RotaryEmbedding
 from livepath.ops import AttentionMetadata, Caches, Linear
 
@@ -25,7 +25,10 @@ class ForwardContext:
     """What the layers of one forward pass share."""
 
     def __init__(
-        self, step: Step, caches: Caches, attention_metadata: Mapping[str, AttentionMetadata] | None = None
+        self,
+        step: ForwardBatch,
+        caches: Caches,
+        attention_metadata: Mapping[str, AttentionMetadata] | None = None,
     ) -> None:
         self.attention_metadata = attention_metadata or {}
         self.step = step

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from livepath.checkpoint import ShardRange
-from livepath.graph import Seam
+from livepath.graph import GraphCapturer
 from livepath.ops import Experts, Linear, Ops, Routing
 
 # Activations are rounded to bytes in runs of this many, so a cut between runs changes none of them.
@@ -52,10 +52,10 @@ def array_view(tensor: Tensor) -> Any:
 
 
 class TensorParallel:
-    def __init__(self, group: Collectives, ops: Ops, seam: Seam) -> None:
+    def __init__(self, group: Collectives, ops: Ops, capturer: GraphCapturer) -> None:
         self.group = group
         self.ops = ops
-        self.seam = seam
+        self.capturer = capturer
         self._turns = count()
 
     def widths(self, whole: int) -> list[ShardRange]:
@@ -76,11 +76,11 @@ class TensorParallel:
         def clear(live_rows: int, out: Tensor) -> None:
             array_view(out)[:live_rows] = 0
 
-        self.seam.host_break(clear, zeros := self.ops.empty(rows, width))
+        self.capturer.host_break(clear, zeros := self.ops.empty(rows, width))
         return zeros
 
     def all_reduce(self, part: Tensor) -> Tensor:
-        self.seam.host_break(lambda live_rows, kept: self.group.all_reduce(kept[:live_rows]), part)
+        self.capturer.host_break(lambda live_rows, kept: self.group.all_reduce(kept[:live_rows]), part)
         return part
 
 
@@ -145,7 +145,7 @@ class VocabParallelEmbedding(Linear):
             array_view(out)[array_view(nearest != layer_infos)] = 0
             parallel.group.all_reduce(out)
 
-        parallel.seam.host_break(
+        parallel.capturer.host_break(
             look_up, token_ids, rows := parallel.ops.empty(token_ids.shape[0], self._width)
         )
         return rows

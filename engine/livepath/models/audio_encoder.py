@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from pydantic import BaseModel, Field, PositiveInt, model_validator
 from torch import Tensor
 
-from livepath.audio import Sound
 from livepath.layers import EncoderAttention, LayerNorm, Loader
+from livepath.multimodal import MultimodalItem
 from livepath.ops import Linear
 
 
@@ -123,5 +123,5 @@ class LastHeard:
     def __init__(self, encode: Callable[[NDArray[np.float32]], Tensor]) -> None:
         self._encode = lru_cache(maxsize=4)(lambda sound: encode(sound.mel))
 
-    def __call__(self, sound: Sound) -> Tensor:
+    def __call__(self, sound: MultimodalItem) -> Tensor:
         return self._encode(sound)

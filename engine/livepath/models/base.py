@@ -9,18 +9,18 @@ from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, PositiveInt
 from torch import Tensor
 
-from livepath.graph import Driver, Span, Step
+from livepath.graph import ForwardBatch, GraphRunner, SequenceInput
 from livepath.layers import Loader
 from livepath.ops import Caches, CacheShape, StateShape
 
 
 class Model(ABC):
-    def run(self, driver: Driver, spans: Sequence[Span], caches: Caches) -> Tensor:
+    def run(self, graph_runner: GraphRunner, spans: Sequence[SequenceInput], caches: Caches) -> Tensor:
         """A step, by way of the driver of `forward`. A model that hears encodes its sounds first."""
-        return driver.run(spans)
+        return graph_runner.run(spans)
 
     @abstractmethod
-    def forward(self, step: Step, caches: Caches) -> Tensor:
+    def forward(self, step: ForwardBatch, caches: Caches) -> Tensor:
         """Each token's final hidden state. It may be captured, so it computes only through `ops`."""
 
     @abstractmethod

@@ -17,7 +17,7 @@ from pydantic import (
 )
 from torch import Tensor
 
-from livepath.graph import Step
+from livepath.graph import ForwardBatch
 from livepath.layers import (
     Attention,
     AttentionSpec,
@@ -235,7 +235,7 @@ class Llama(Model):
         """Appends to each hidden state the residuals that these layers left. -1 is the embedding."""
         self._taps = layers
 
-    def forward(self, step: Step, caches: Caches) -> Tensor:
+    def forward(self, step: ForwardBatch, caches: Caches) -> Tensor:
         residual, context = (
             self.embedding.embed(step.token_ids, self._scales.embedding),
             ForwardContext(step, caches),

@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 from pydantic import NonNegativeInt, model_validator
 from torch import Tensor
 
-from livepath.audio import Ear
-from livepath.graph import Driver, Span
+from livepath.audio import AudioSpec
+from livepath.graph import GraphRunner, SequenceInput
 from livepath.layers import Loader
 from livepath.models.audio_encoder import AudioEncoder, EncoderConfig, LastHeard
 from livepath.models.base import Model, MultimodalModel
@@ -56,10 +56,10 @@ class VoxtralConfig(LlamaConfig):
             raise ValueError("audio_token_id is outside the vocabulary")
         return self
 
-    def ear(self) -> Ear:
+    def audio_spec(self) -> AudioSpec:
         audio = self.audio_config
         tokens = audio.max_source_positions * audio.hidden_size // audio.intermediate_size
-        return Ear(audio.num_mel_bins, 2 * audio.max_source_positions, tokens, self.audio_token_id)
+        return AudioSpec(audio.num_mel_bins, 2 * audio.max_source_positions, tokens, self.audio_token_id)
 
     def load(self, loader: Loader) -> Model:
         return Voxtral(self, loader)
@@ -76,10 +76,10 @@ class Voxtral(Llama, MultimodalModel):
         self._second = projector.linear({"linear_2": width}, width)
         self._hear = LastHeard(self.encode)
 
-    def run(self, driver: Driver, spans: Sequence[Span], caches: Caches) -> Tensor:
-        return driver.run([self._with_embeddings(span) if span.sounds else span for span in spans])
+    def run(self, graph_runner: GraphRunner, spans: Sequence[SequenceInput], caches: Caches) -> Tensor:
+        return graph_runner.run([self._with_embeddings(span) if span.sounds else span for span in spans])
 
-    def _with_embeddings(self, span: Span) -> Span:
+    def _with_embeddings(self, span: SequenceInput) -> SequenceInput:
         start, end = span.first_position, span.first_position + len(span.token_ids)
         embeddings = {
             max(sound.start - start, 0): self._hear(sound)[max(start - sound.start, 0) : end - sound.start]

@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 from pydantic import Field, PositiveInt, model_validator
 from torch import Tensor
 
-from livepath.audio import Ear
+from livepath.audio import AudioSpec
 from livepath.cache import blocks_for
-from livepath.graph import Driver, Span, Step
+from livepath.graph import ForwardBatch, GraphRunner, SequenceInput
 from livepath.layers import LayerNorm, Loader
 from livepath.models.audio_encoder import AudioEncoder, EncoderConfig, GeluMlp, LastHeard, projections
 from livepath.models.base import EncoderDecoderModel, Model, ModelConfig
@@ -50,8 +50,8 @@ class WhisperConfig(ModelConfig):
             max_source_positions=self.max_source_positions,
         )
 
-    def ear(self) -> Ear:
-        return Ear(self.num_mel_bins, 2 * self.max_source_positions, self.preamble_tokens(), token_id=0)
+    def audio_spec(self) -> AudioSpec:
+        return AudioSpec(self.num_mel_bins, 2 * self.max_source_positions, self.preamble_tokens(), token_id=0)
 
     def preamble_tokens(self) -> int:
         return blocks_for(self.max_source_positions) * BLOCK_TOKENS
@@ -125,7 +125,7 @@ class Whisper(EncoderDecoderModel):
         ops, last = self._ops, config.max_source_positions - 1
         self._at_the_end = remembered(lambda rows: ops.indices(np.full(rows, last)))
 
-    def run(self, driver: Driver, spans: Sequence[Span], caches: Caches) -> Tensor:
+    def run(self, graph_runner: GraphRunner, spans: Sequence[SequenceInput], caches: Caches) -> Tensor:
         """The driver sees only the text, counted from its own start. Rows of audio have no hidden state."""
         preamble, texts, ends, rows = self._config.preamble_tokens(), [], [], 0
         for span in spans:
@@ -133,17 +133,17 @@ class Whisper(EncoderDecoderModel):
             if heard := max(preamble - span.first_position, 0):
                 self._listen(span, caches)
             if token_ids := span.token_ids[heard:]:
-                texts.append(Span(token_ids, span.first_position + heard - preamble, span.blocks))
+                texts.append(SequenceInput(token_ids, span.first_position + heard - preamble, span.blocks))
                 ends.append(rows)
         lengths = [len(span.token_ids) for span in texts]
         if sum(lengths) == rows:
-            return driver.run(texts)
+            return graph_runner.run(texts)
         hidden = self._ops.empty(rows, self._config.d_model)
-        for part, end in zip(driver.run(texts).split(lengths) if texts else (), ends, strict=True):
+        for part, end in zip(graph_runner.run(texts).split(lengths) if texts else (), ends, strict=True):
             self._ops.copy(part[:, None], hidden[end - len(part) : end, None])
         return hidden
 
-    def _listen(self, span: Span, caches: Caches) -> None:
+    def _listen(self, span: SequenceInput, caches: Caches) -> None:
         (sound,), start = span.sounds, span.first_position
         if len(encoded := self._hear(sound)[start : start + len(span.token_ids)]):
             self.store_cross_attention(encoded, start, span.blocks, caches)
@@ -159,7 +159,7 @@ class Whisper(EncoderDecoderModel):
         for layer, cache in zip(self._layers, caches.attention, strict=True):
             layer.store_cross_attention(encoded, cache, metadata)
 
-    def forward(self, step: Step, caches: Caches) -> Tensor:
+    def forward(self, step: ForwardBatch, caches: Caches) -> Tensor:
         tokens, heard = step.tokens, self._config.max_source_positions
         text = AttentionMetadata(
             tokens.positions, tokens.sequences, tokens.block_tables[:, blocks_for(heard) :]

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from livepath.cache import blocks_for
-from livepath.graph import Driver, Seam, Span
+from livepath.graph import GraphCapturer, GraphRunner, SequenceInput
 from livepath.layers import Loader
 from livepath.models.llama import Llama, LlamaConfig
 from livepath.ops import Caches
@@ -37,8 +37,13 @@ class GuidedPair:
         self._blocks = range(each), range(each, 2 * each)
         caches = Caches(language.ops.cache(language.config.cache_shape(), 2 * each), [])
         # A frame is given as an embedding, and steps that have those are never captured.
-        self._driver = Driver(
-            self._ops, partial(self._model.forward, caches=caches), Seam(None), 2 * _CHUNK_TOKENS, 2, each
+        self._graph_runner = GraphRunner(
+            self._ops,
+            partial(self._model.forward, caches=caches),
+            GraphCapturer(None),
+            2 * _CHUNK_TOKENS,
+            2,
+            each,
         )
 
     def chunks(self) -> Iterator[slice]:
@@ -57,9 +62,9 @@ class GuidedPair:
     def _run(self, token_ids: list[list[int]], embeddings: dict[int, Tensor]) -> Tensor:
         """Each sequence's last hidden state."""
         spans = [
-            Span(own, self._length, blocks, embeddings=embeddings)
+            SequenceInput(own, self._length, blocks, embeddings=embeddings)
             for own, blocks in zip(token_ids, self._blocks, strict=True)
         ]
         count = len(token_ids[0])
         self._length += count
-        return self._ops.take_rows(self._driver.run(spans), [count - 1, 2 * count - 1])
+        return self._ops.take_rows(self._graph_runner.run(spans), [count - 1, 2 * count - 1])

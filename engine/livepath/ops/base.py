@@ -124,9 +124,9 @@ Segment = Callable[[int], None]
 
 
 class Recorder(ABC):
-    """A back end's side of the capture seam. Between `begin` and `end`, ops are kept and not run."""
+    """A back end's side of the graph capturer. Between `begin` and `end`, ops are kept and not run."""
 
-    keeps_torch_ops = False  # if not, one would be skipped on replay, so the seam refuses it
+    keeps_torch_ops = False  # if not, one would be skipped on replay, so the capturer refuses it
     skips_padding = True  # if not, eager steps are padded too, so that both run the very same kernels
 
     @abstractmethod

@@ -8,7 +8,7 @@ from livepath.cache import blocks_for, size_cache, wanted_context
 from livepath.checkpoint import open_checkpoint
 from livepath.config import EngineSettings
 from livepath.errors import RankError, SettingsError
-from livepath.graph import Driver, Seam, Span
+from livepath.graph import GraphCapturer, GraphRunner, SequenceInput
 from livepath.layers import Loader, TensorParallel
 from livepath.models import read_config
 from livepath.ops import Caches, choose_ops, ops_for_checkpoint, require_memory
@@ -47,8 +47,8 @@ def run_follower(
     ask(fingerprint(settings, ops, config, weights))
     group = ProcessGroup(rank, settings, ops, check=lambda: None, explain_failure=_explain_failure)
     group.connect(address, rendezvous, lambda entries: channel.send({"entries": entries}))
-    seam = Seam(None if settings.enforce_eager else ops.recorder)
-    model = config.load(Loader(ops, weights, parallel=TensorParallel(group, ops, seam)))
+    capturer = GraphCapturer(None if settings.enforce_eager else ops.recorder)
+    model = config.load(Loader(ops, weights, parallel=TensorParallel(group, ops, capturer)))
     ask({"weight_bytes": ops.weight_bytes.total()})
 
     shape = local_cache_shape(config, rank, group.size)
@@ -58,10 +58,10 @@ def run_follower(
         caches = Caches(ops.cache(shape, sizes["blocks"]), [])
     except (MemoryError, RuntimeError) as error:
         raise SettingsError("There is no room for its KV cache. Lower --kv-cache-memory-bytes.") from error
-    driver = Driver(
+    graph_runner = GraphRunner(
         ops,
         partial(model.forward, caches=caches),
-        seam,
+        capturer,
         max_tokens=settings.max_num_batched_tokens,
         max_sequences=settings.max_num_seqs,
         max_blocks=blocks_for(sizes["max_model_len"]),
@@ -72,7 +72,7 @@ def run_follower(
     while True:
         command = channel.receive() or {}
         if "spans" in command:
-            driver.run([Span(*span) for span in command["spans"]])
+            graph_runner.run([SequenceInput(*span) for span in command["spans"]])
         else:
             group.broadcast(hidden := ops.empty(*command["logits"]))
             model.logits(hidden)

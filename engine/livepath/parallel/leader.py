@@ -17,7 +17,7 @@ from torch import Tensor
 from livepath.checkpoint import Checkpoint, Weights
 from livepath.config import EngineSettings
 from livepath.errors import RankError, SettingsError
-from livepath.graph import Seam, Span
+from livepath.graph import GraphCapturer, SequenceInput
 from livepath.layers import TensorParallel
 from livepath.models import ModelConfig
 from livepath.ops import BLOCK_TOKENS, CacheShape, Ops
@@ -54,7 +54,9 @@ class Leader(Collector):
         size = self.settings.tensor_parallel_size
         return local_cache_shape(require_divisible(checkpoint, config, size), 0, size)
 
-    def init_group(self, ops: Ops, seam: Seam, config: ModelConfig, weights: Weights) -> TensorParallel:
+    def init_group(
+        self, ops: Ops, capturer: GraphCapturer, config: ModelConfig, weights: Weights
+    ) -> TensorParallel:
         workers, ours = self._workers, fingerprint(self.settings, ops, config, weights)
         workers.start(self._model_name)
         for rank, theirs in workers.receive_all().items():
@@ -65,7 +67,7 @@ class Leader(Collector):
         workers.on_end = group.abort
         workers.broadcast({"all_alike": True})
         group.connect(workers.address, workers.rendezvous, workers.publish)
-        return TensorParallel(group, ops, seam)
+        return TensorParallel(group, ops, capturer)
 
     def await_weights(self, ops: Ops) -> None:
         """So that every rank sizes its cache from the memory that all of them leave."""
@@ -93,7 +95,7 @@ class Leader(Collector):
         self._workers.logs_failure = True
         weakref.finalize(self, self._workers.shut_down)
 
-    def running(self, spans: Sequence[Span]) -> AbstractContextManager[None]:
+    def running(self, spans: Sequence[SequenceInput]) -> AbstractContextManager[None]:
         """Has the workers run the forward pass that rank 0 runs inside this context."""
         inputs = [(list(map(int, span.token_ids)), span.first_position, list(span.blocks)) for span in spans]
         return self._in_lockstep({"spans": inputs})

@@ -27,10 +27,10 @@ def check_model(model: str, settings: EngineSettings, is_local: bool, replicas: 
 
     from livepath.cache import wanted_context
     from livepath.checkpoint import open_checkpoint
+    from livepath.inputs.text_config import load_text_config
     from livepath.models import read_config
     from livepath.ops import choose_ops, chosen_device, require_memory
     from livepath.parallel.plan import require_divisible
-    from livepath.runtime.text_side import load_text_side
 
     # Opening a GPU would take memory on it. Without one, this refuses --device cuda.
     uses_gpu = torch.cuda.is_available() and chosen_device(settings) == "cuda"
@@ -40,7 +40,7 @@ def check_model(model: str, settings: EngineSettings, is_local: bool, replicas: 
     wanted_context(settings, config.context_length(), config.context_note())
     if settings.tensor_parallel_size > 1:
         require_divisible(checkpoint, config, settings.tensor_parallel_size)
-    load_text_side(checkpoint, settings, config.vocab_size)
+    load_text_config(checkpoint, settings, config.vocab_size)
     if is_local:
         weights = checkpoint.open_weights(settings.quantization)
         if ops:

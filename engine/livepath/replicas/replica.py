@@ -17,7 +17,7 @@ from livepath.config.server import LONGEST_TIMEOUT
 from livepath.errors import LivepathError
 from livepath.replicas.messages import Order, Report, replica_key
 from livepath.replicas.shares import share_of_machine
-from livepath.server.lasting import making_what_lasts
+from livepath.server.gc_freeze import gc_frozen
 from livepath.server.listener import bind, is_loopback, listen
 
 if TYPE_CHECKING:
@@ -68,7 +68,7 @@ class Replica:
             self._state = replace(self._state, port=None, failure=traceback.format_exc())
 
     def _serve(self) -> None:
-        with making_what_lasts():
+        with gc_frozen():
             from livepath.server.running import DrainingServer
 
             private = replace(

@@ -8,7 +8,7 @@ from livepath.cache import size_cache, size_states
 from livepath.config import EngineSettings
 from livepath.errors import SettingsError
 from livepath.ops import Caches, CacheShape, Ops, StateShape
-from livepath.speculation import Plan
+from livepath.speculation import SpeculationPlan
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,9 @@ class CacheSizes:
 class CacheAllocator:
     """What a block and a slot take, for a model and its drafter together."""
 
-    def __init__(self, ops: Ops, cache: CacheShape, state: StateShape | None, plan: Plan | None) -> None:
+    def __init__(
+        self, ops: Ops, cache: CacheShape, state: StateShape | None, plan: SpeculationPlan | None
+    ) -> None:
         self._ops, self._cache, self._state = ops, cache, state
         self._block_bytes = sum(ops.cache_block_bytes(each) for each in (cache, plan and plan.cache) if each)
         self._draft_slot_bytes = ops.state_slot_bytes(plan.state) if plan and plan.state else 0

@@ -15,10 +15,10 @@ from livepath.checkpoint.gguf.architectures import ARCHITECTURES
 from livepath.checkpoint.gguf.writer import write_gguf
 from livepath.config import EngineSettings
 from livepath.errors import ModelError, SettingsError
+from livepath.inputs.text_config import load_text_config
 from livepath.layers import Loader
 from livepath.models import ModelConfig, family_of, read_config
 from livepath.ops.torch_ops import TorchOps
-from livepath.runtime.text_side import load_text_side
 
 
 def convert(
@@ -38,7 +38,7 @@ def convert(
             raise ModelError(
                 f"{model} has no GGUF form. Round its weights as they load, with --quantization."
             )
-        load_text_side(checkpoint, EngineSettings(), config.vocab_size)
+        load_text_config(checkpoint, EngineSettings(), config.vocab_size)
         _check_tensors(checkpoint, config)
         write_gguf(unfinished, checkpoint, family_of(checkpoint), config.with_defaults(), file_type, progress)
         with unfinished.open("rb+") as file:

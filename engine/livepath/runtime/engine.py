@@ -8,11 +8,11 @@ from functools import reduce
 import torch
 
 from livepath.errors import GenerationError, LivepathError
+from livepath.inputs.processor import InputProcessor
 from livepath.runtime.activity_log import ActivityLog
-from livepath.runtime.intake import Intake
 from livepath.runtime.metrics import Metrics
 from livepath.runtime.runner import InFlight, Outcome, Runner, Sampled
-from livepath.runtime.scheduler import Chunk, Scheduler
+from livepath.runtime.scheduler import ScheduledSequence, Scheduler
 from livepath.runtime.sequence import Sequence, Update
 from livepath.sampling.params import SamplingParams
 from livepath.speculation import Progress, SpeculationMetrics, Speculator
@@ -25,19 +25,19 @@ class Engine:
         self,
         name: str,
         description: str,
-        intake: Intake,
+        processor: InputProcessor,
         scheduler: Scheduler,
         runner: Runner,
         weight_bytes: Mapping[str, int],
         is_asynchronous: bool = False,
     ) -> None:
         self.description = description
-        self.intake = intake
+        self.processor = processor
         self._scheduler = scheduler
         self._runner = runner
         self._is_asynchronous = is_asynchronous
         self._uncollected: Sampled | None = None
-        self.metrics = Metrics(name, scheduler, runner.seam.counters, weight_bytes)
+        self.metrics = Metrics(name, scheduler, runner.capturer.counters, weight_bytes)
         most_drafts = runner.speculator.most_tokens if runner.speculator else 0
         self._speculation_metrics = SpeculationMetrics(self.metrics.registry, name, most_drafts)
 
@@ -79,7 +79,7 @@ class Engine:
     def prompt_logits(self, token_ids: list[int]) -> torch.Tensor:
         """The logits after each token, computed as a prompt's would be. Nothing else may be running."""
         params = SamplingParams(max_tokens=0, prompt_logprobs=0)
-        (sequence,) = self.intake.sequences(self.intake.token_prompt(token_ids), params)
+        (sequence,) = self.processor.sequences(self.processor.token_prompt(token_ids), params)
         self.add([sequence])
         pieces = []
         try:
@@ -113,7 +113,7 @@ class Engine:
         """Why the engine can never run again, or None. Any thread may ask."""
         return self._runner.failure()
 
-    def _step_through(self, chunks: list[Chunk], updates: list[Update]) -> None:
+    def _step_through(self, chunks: list[ScheduledSequence], updates: list[Update]) -> None:
         step = self._runner.submit(chunks)
         outcomes = self._runner.collect(self._runner.sample(step))
         for chunk, outcome in zip(chunks, outcomes, strict=True):
@@ -127,7 +127,7 @@ class Engine:
         if speculator := self._runner.speculator:
             self._runner.draft(self._progress(speculator, step, outcomes))
 
-    def _step_ahead(self, chunks: list[Chunk], updates: list[Update]) -> None:
+    def _step_ahead(self, chunks: list[ScheduledSequence], updates: list[Update]) -> None:
         """Submits this step before waiting for the last, so that the device always has one to run."""
         try:
             step = self._runner.submit(chunks) if chunks else None
@@ -184,7 +184,7 @@ class Engine:
 
 
 @contextmanager
-def _failing_alone(chunks: list[Chunk], updates: list[Update]) -> Iterator[None]:
+def _failing_alone(chunks: list[ScheduledSequence], updates: list[Update]) -> Iterator[None]:
     """An error ends the sequences in this step, and the others go on."""
     try:
         yield
@@ -196,7 +196,7 @@ def _failing_alone(chunks: list[Chunk], updates: list[Update]) -> Iterator[None]
         updates += [sequence.end("error", failure) for sequence in unfinished]
 
 
-def _apply(chunk: Chunk, outcome: Outcome) -> Update | None:
+def _apply(chunk: ScheduledSequence, outcome: Outcome) -> Update | None:
     sequence, verdict = chunk.sequence, outcome.verdict
     sequence.prompt_scores += outcome.prompt_scores
     updates: list[Update] = []

@@ -32,7 +32,7 @@ class Claim(NamedTuple):
 
 
 @dataclass(eq=False)
-class Request:
+class SequenceGroup:
     priority: int
     arrival: int
     turn: int  # its place in line, which it loses each time that one of its sequences is served
@@ -49,22 +49,22 @@ class Request:
         return self.waiting[0].prompt_ids is self.running[-1].prompt_ids
 
 
-class RequestQueue:
+class GroupQueue:
     def __init__(self, batch_size: int) -> None:
         self._places_by_priority = batch_size - batch_size // 8
         self._clock = itertools.count()
-        self._promoted: Request | None = None
-        self.requests: dict[Request, None] = {}  # in the order of arrival
-        self.waiting: dict[Sequence, Request] = {}
-        self.running: dict[Sequence, Request] = {}
+        self._promoted: SequenceGroup | None = None
+        self.requests: dict[SequenceGroup, None] = {}  # in the order of arrival
+        self.waiting: dict[Sequence, SequenceGroup] = {}
+        self.running: dict[Sequence, SequenceGroup] = {}
 
     def add(self, sequences: Iterable[Sequence]) -> None:
         """They become one request, or one for each priority if theirs differ."""
         arrival = next(self._clock)
-        by_priority: dict[int, Request] = {}
+        by_priority: dict[int, SequenceGroup] = {}
         for sequence in sequences:
             if (request := by_priority.get(sequence.priority)) is None:
-                request = by_priority[sequence.priority] = Request(sequence.priority, arrival, arrival)
+                request = by_priority[sequence.priority] = SequenceGroup(sequence.priority, arrival, arrival)
                 self.requests[request] = None
             sequence.ticket = next(self._clock)
             request.waiting.append(sequence)
@@ -75,7 +75,7 @@ class RequestQueue:
         insort(request.running, sequence, key=_ticket)
         request.prefilling = sequence
 
-    def end_prefill(self, request: Request) -> None:
+    def end_prefill(self, request: SequenceGroup) -> None:
         request.prefilling = None
         if request.waiting:
             request.turn = next(self._clock)
@@ -94,7 +94,7 @@ class RequestQueue:
         if not (request.waiting or request.running):
             del self.requests[request]
 
-    def next_claim(self, request: Request) -> Claim:
+    def next_claim(self, request: SequenceGroup) -> Claim:
         """The claim of the sequence that it is prefilling, or else of the next one that it would start."""
         return self._claim(request, len(request.running) - (request.prefilling is not None))
 
@@ -102,7 +102,7 @@ class RequestQueue:
         """The running sequence that should be the first to give up its blocks."""
         return self._weakest_first()[0][1]
 
-    def preemptible_for(self, request: Request) -> list[Sequence]:
+    def preemptible_for(self, request: SequenceGroup) -> list[Sequence]:
         """The running sequences that must make room for its next prompt, the weakest first."""
         own = self.next_claim(request)
         return [
@@ -113,7 +113,9 @@ class RequestQueue:
             and (own.priority > -math.inf or claim.siblings or sequence.ticket > request.arrival)
         ]
 
-    def preemptible_for_blocks(self, request: Request, weaker: list[Sequence], blocks: int) -> list[Sequence]:
+    def preemptible_for_blocks(
+        self, request: SequenceGroup, weaker: list[Sequence], blocks: int
+    ) -> list[Sequence]:
         """Those of the `weaker` sequences that must also give up their part of a cache of this many `blocks`.
 
         Among equals, that is only what one request holds beyond half of the cache. Dividing a full cache
@@ -129,7 +131,7 @@ class RequestQueue:
                 within_half.add(sequence)
         return [sequence for sequence in weaker if sequence not in within_half]
 
-    def record_step(self, started: Collection[Request], served: Collection[Request]) -> None:
+    def record_step(self, started: Collection[SequenceGroup], served: Collection[SequenceGroup]) -> None:
         """Counts who was overtaken by the requests that `started` a sequence, and promotes one if need be."""
         if not started:
             return
@@ -143,7 +145,7 @@ class RequestQueue:
             if self._promoted is None and request.overtaken >= PATIENCE and request.priority > most_urgent:
                 self._promoted = request
 
-    def _claim(self, request: Request, siblings: int) -> Claim:
+    def _claim(self, request: SequenceGroup, siblings: int) -> Claim:
         if request is self._promoted and siblings == 0:
             return Claim(-math.inf, 0)
         return Claim(request.priority if siblings < self._places_by_priority else math.inf, siblings)
@@ -157,7 +159,7 @@ class RequestQueue:
         ]
         return sorted(claims, key=lambda entry: (entry[0], entry[1].ticket), reverse=True)
 
-    def _take_out(self, sequence: Sequence) -> Request:
+    def _take_out(self, sequence: Sequence) -> SequenceGroup:
         if request := self.running.pop(sequence, None):
             sequences = request.running
         else:

@@ -16,7 +16,7 @@ from torch import Tensor
 from livepath.checkpoint import Weights
 from livepath.checkpoint.weights import StoredTensor
 from livepath.config import EngineSettings
-from livepath.graph import Driver, Seam, Slots, Span
+from livepath.graph import GraphCapturer, GraphRunner, SequenceInput, StateSlots
 from livepath.layers import Loader
 from livepath.models.qwen3_5 import Qwen35MoeConfig
 from livepath.ops import NO_SLOT, Caches, Ops, choose_ops, chosen_device
@@ -77,12 +77,14 @@ def _logits(ops: Ops, settings: EngineSettings) -> Tensor:
     state_shape = config.state_shape()
     assert state_shape is not None
     caches = Caches(ops.cache(config.cache_shape(), 2), ops.states(state_shape, 1))
-    seam = Seam(None if settings.enforce_eager else ops.recorder)
-    driver = Driver(ops, partial(model.forward, caches=caches), seam, max(_STEPS), 1, 2)
+    capturer = GraphCapturer(None if settings.enforce_eager else ops.recorder)
+    graph_runner = GraphRunner(ops, partial(model.forward, caches=caches), capturer, max(_STEPS), 1, 2)
     logits, position = [], 0
     for tokens in _STEPS:
         ids = [(7 * index + 3) % config.vocab_size for index in range(position, position + tokens)]
-        hidden = driver.run([Span(ids, position, [1, 0], Slots(0 if position else NO_SLOT, 0, {}))])
+        hidden = graph_runner.run(
+            [SequenceInput(ids, position, [1, 0], StateSlots(0 if position else NO_SLOT, 0, {}))]
+        )
         logits.append(model.logits(hidden).float().cpu())
         position += tokens
     return torch.cat(logits)

@@ -4,11 +4,14 @@ import logging
 
 from prometheus_client.registry import Collector
 
-from livepath.cache import BlockPool, StateKeeper, wanted_context
+from livepath.cache import BlockPool, StateManager, wanted_context
 from livepath.checkpoint import open_checkpoint
 from livepath.config import EngineSettings
 from livepath.experts import ExpertStreaming, should_stream
-from livepath.graph import Seam
+from livepath.graph import GraphCapturer
+from livepath.inputs.audio import load_audio_processor
+from livepath.inputs.processor import InputProcessor
+from livepath.inputs.text_config import load_text_config
 from livepath.layers import Loader
 from livepath.models import Model, read_config
 from livepath.ops import (
@@ -22,12 +25,9 @@ from livepath.parallel.leader import Leader
 from livepath.runtime.cache_allocation import CacheAllocator, CacheSizes
 from livepath.runtime.engine import Engine
 from livepath.runtime.gpu_check import with_checked_device
-from livepath.runtime.hearing import load_hearing
-from livepath.runtime.intake import Intake
 from livepath.runtime.runner import Runner
 from livepath.runtime.scheduler import Scheduler
-from livepath.runtime.text_side import load_text_side
-from livepath.speculation import Build, Speculator, Workbench, plan_speculation
+from livepath.speculation import DraftContext, ProposerFactory, Speculator, plan_speculation
 
 _log = logging.getLogger(__name__)
 
@@ -61,9 +61,9 @@ class _EngineBuilder:
         self._plan = None if speculation is None else plan_speculation(speculation, checkpoint, config)
         cache_shape = leader.cache_shape(checkpoint, config) if leader else config.cache_shape()
         self._allocator = CacheAllocator(ops, cache_shape, config.state_shape(), self._plan)
-        self._text = load_text_side(checkpoint, settings, config.vocab_size)
-        self._hearing = load_hearing(checkpoint, config, self._text.tokenizer, settings)
-        self._seam = Seam(None if settings.enforce_eager else ops.recorder)
+        self._text = load_text_config(checkpoint, settings, config.vocab_size)
+        self._audio_processor = load_audio_processor(checkpoint, config, self._text.tokenizer, settings)
+        self._capturer = GraphCapturer(None if settings.enforce_eager else ops.recorder)
 
     def engine(self, name: str) -> Engine:
         settings, ops, plan = self._settings, self._ops, self._plan
@@ -73,14 +73,18 @@ class _EngineBuilder:
         caches, speculator = self._allocator.allocate(sizes), self._speculator(build_proposer, sizes)
         if self._leader:
             self._leader.await_ready()
-        states = StateKeeper(sizes.slots, settings.enable_prefix_caching) if sizes.slots else None
+        states = StateManager(sizes.slots, settings.enable_prefix_caching) if sizes.slots else None
         is_asynchronous = settings.uses_async_scheduling(ops.is_asynchronous)
         engine = Engine(
             name,
             self._description(sizes, is_asynchronous),
-            Intake(self._text, settings, self._config.vocab_size, sizes.max_model_len, self._hearing),
+            InputProcessor(
+                self._text, settings, self._config.vocab_size, sizes.max_model_len, self._audio_processor
+            ),
             Scheduler(settings, BlockPool(sizes.blocks), states, plan.reads_next_token if plan else 0),
-            Runner(ops, model, caches, settings, sizes.max_model_len, self._seam, speculator, self._leader),
+            Runner(
+                ops, model, caches, settings, sizes.max_model_len, self._capturer, speculator, self._leader
+            ),
             ops.weight_bytes,
             is_asynchronous,
         )
@@ -88,12 +92,14 @@ class _EngineBuilder:
             engine.metrics.registry.register(expert_counters)
         return engine
 
-    def _load_weights(self) -> tuple[Model, Build | None, Collector | None]:
-        settings, ops, seam, leader = self._settings, self._ops, self._seam, self._leader
+    def _load_weights(self) -> tuple[Model, ProposerFactory | None, Collector | None]:
+        settings, ops, capturer, leader = self._settings, self._ops, self._capturer, self._leader
         weights = self._checkpoint.open_weights(settings.quantization)
-        streaming = ExpertStreaming(ops, seam, settings) if should_stream(settings, ops, weights) else None
+        streaming = (
+            ExpertStreaming(ops, capturer, settings) if should_stream(settings, ops, weights) else None
+        )
         require_memory(self._checkpoint.name, settings, ops, weights, streams=streaming is not None)
-        parallel = leader.init_group(ops, seam, self._config, weights) if leader else None
+        parallel = leader.init_group(ops, capturer, self._config, weights) if leader else None
         loader = Loader(ops, weights, streaming, parallel=parallel)
         model = self._config.load(loader)
         build_proposer = self._plan.load(model, loader) if self._plan else None
@@ -110,13 +116,13 @@ class _EngineBuilder:
         blocks, max_model_len = self._leader.agree_on_cache(sizes.blocks, sizes.max_model_len, drafts)
         return CacheSizes(blocks, sizes.slots, max_model_len)
 
-    def _speculator(self, build: Build | None, sizes: CacheSizes) -> Speculator | None:
+    def _speculator(self, build: ProposerFactory | None, sizes: CacheSizes) -> Speculator | None:
         if self._plan is None or build is None:
             return None
         limits = sizes.blocks, sizes.slots, sizes.max_model_len, self._plan.tokens
         with self._allocator.explaining_allocation_failure(sizes):
-            bench = Workbench(self._ops, self._seam, self._settings, *limits)
-            return self._plan.speculator(build, bench, self._config)
+            context = DraftContext(self._ops, self._capturer, self._settings, *limits)
+            return self._plan.speculator(build, context, self._config)
 
     def _description(self, sizes: CacheSizes, is_asynchronous: bool) -> str:
         plan = self._plan

@@ -7,7 +7,7 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Metr
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from livepath.graph import GraphCounters, Mode
+from livepath.graph import GraphCounters, GraphMode
 from livepath.runtime.scheduler import Scheduler
 from livepath.runtime.sequence import Sequence, Update
 
@@ -89,7 +89,7 @@ class Metrics:
 
 
 class _Snapshot(Collector):
-    """Reads the plain counters of the scheduler and the seam whenever metrics are asked for."""
+    """Reads the plain counters of the scheduler and the capturer whenever metrics are asked for."""
 
     def __init__(self, labels: tuple[str, str], scheduler: Scheduler, graph: GraphCounters) -> None:
         self._labels = labels
@@ -145,6 +145,6 @@ class _Snapshot(Collector):
         slots = scheduler.states.pool.in_use if scheduler.states else 0
         yield GaugeMetricFamily("livepath:state_slots_in_use", "Slots of recurrent state in use", slots)
         scopes = CounterMetricFamily("livepath:graph_scopes", "Captures begun", labels=["mode"])
-        for mode in Mode:
+        for mode in GraphMode:
             scopes.add_metric([mode.value], graph.scopes[mode])
         yield scopes

@@ -31,20 +31,20 @@ class Divergence:
 
 def passages_of(reference: Engine, text: str | None) -> list[list[int]]:
     """Pieces of `text`, or else what the reference itself writes from fixed openings and seeds."""
-    intake = reference.intake
-    length = min(PASSAGE_TOKENS, intake.max_model_len)
+    processor = reference.processor
+    length = min(PASSAGE_TOKENS, processor.max_model_len)
     if text is not None:
-        tokens = intake.tokenizer.encode(text)
+        tokens = processor.tokenizer.encode(text)
         if not tokens:
             raise SettingsError("--text holds no text.")
         return [tokens[start : start + length] for start in range(0, len(tokens), length)]
     sequences = []
     for seed, opening in enumerate(_OPENINGS):
-        prompt = intake.token_prompt(intake.tokenizer.encode(opening)[: length - 1])
+        prompt = processor.token_prompt(processor.tokenizer.encode(opening)[: length - 1])
         params = SamplingParams(
             seed=seed, top_p=0.9, max_tokens=length - len(prompt.token_ids), ignore_eos=True
         )
-        sequences += intake.sequences(prompt, params)
+        sequences += processor.sequences(prompt, params)
     for _ in reference.run(sequences):
         pass
     return [sequence.token_ids for sequence in sequences]

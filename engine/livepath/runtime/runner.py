@@ -10,11 +10,11 @@ from torch import Tensor
 from livepath.cache import blocks_for
 from livepath.config import EngineSettings
 from livepath.errors import GenerationError
-from livepath.graph import DeviceToken, Driver, Seam, Span
+from livepath.graph import DeviceToken, GraphCapturer, GraphRunner, SequenceInput
 from livepath.models import Model
 from livepath.ops import Caches, Ops
 from livepath.parallel.leader import Leader
-from livepath.runtime.scheduler import Chunk
+from livepath.runtime.scheduler import ScheduledSequence
 from livepath.runtime.sequence import Sequence
 from livepath.sampling.logprobs import TokenScore, score_token
 from livepath.sampling.sampler import host_row
@@ -26,7 +26,7 @@ _SCORED_ROWS = 48
 
 @dataclass(frozen=True)
 class InFlight:
-    chunks: list[Chunk]
+    chunks: list[ScheduledSequence]
     hidden: Tensor
 
 
@@ -43,7 +43,7 @@ class Outcome:
 class Sampled:
     """A step whose tokens are being drawn, for the chunks at these `places`."""
 
-    chunks: list[Chunk]
+    chunks: list[ScheduledSequence]
     outcomes: list[Outcome]
     places: list[int]
     verification: Verification | None
@@ -63,7 +63,7 @@ class Runner:
         caches: Caches,
         settings: EngineSettings,
         max_model_len: int,
-        seam: Seam,
+        capturer: GraphCapturer,
         speculator: Speculator | None,
         leader: Leader | None = None,
     ) -> None:
@@ -72,25 +72,27 @@ class Runner:
         self._caches = caches
         self._leader = leader
         self._device_failure: str | None = None
-        self.seam = seam
+        self.capturer = capturer
         self.speculator = speculator
-        self._driver = Driver(
+        self._graph_runner = GraphRunner(
             ops,
             partial(model.forward, caches=caches),
-            self.seam,
+            self.capturer,
             max_tokens=settings.max_num_batched_tokens,
             max_sequences=settings.max_num_seqs,
             max_blocks=blocks_for(max_model_len),
             decode_tokens=1 + (speculator.most_tokens if speculator else 0),
         )
 
-    def submit(self, chunks: list[Chunk]) -> InFlight:
+    def submit(self, chunks: list[ScheduledSequence]) -> InFlight:
         spans = [
-            Span(sequence.ids(start, end) + drafts, start, sequence.blocks, slots, sounds=sequence.sounds)
+            SequenceInput(
+                sequence.ids(start, end) + drafts, start, sequence.blocks, slots, sounds=sequence.sounds
+            )
             for sequence, start, end, _, drafts, slots in chunks
         ]
         with self._leader.running(spans) if self._leader else nullcontext():
-            return InFlight(chunks, self._model.run(self._driver, spans, self._caches))
+            return InFlight(chunks, self._model.run(self._graph_runner, spans, self._caches))
 
     def sample(self, step: InFlight) -> Sampled:
         """Every earlier step must have been collected, since penalties and grammars need its tokens."""
@@ -142,7 +144,7 @@ class Runner:
     def every_logit(self, step: InFlight) -> Tensor:
         return self._logits(step.hidden).float().cpu()
 
-    def _score_prompt(self, chunk: Chunk, hidden: Tensor) -> list[TokenScore]:
+    def _score_prompt(self, chunk: ScheduledSequence, hidden: Tensor) -> list[TokenScore]:
         """Scores the prompt tokens that this chunk predicts, except any scored before a preemption."""
         sequence = chunk.sequence
         end = min(chunk.end, len(sequence.prompt_ids) - 1)

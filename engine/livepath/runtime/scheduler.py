@@ -21,16 +21,16 @@ from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from livepath.cache import BlockPool, Hold, StateKeeper, blocks_for, extend_hashes
+from livepath.cache import BlockPool, Hold, StateManager, blocks_for, extend_hashes
 from livepath.config import EngineSettings
-from livepath.graph import Slots
+from livepath.graph import StateSlots
 from livepath.ops import BLOCK_TOKENS
-from livepath.runtime.fairness import PATIENCE, Request, RequestQueue
+from livepath.runtime.fairness import PATIENCE, GroupQueue, SequenceGroup
 from livepath.runtime.sequence import Sequence
 from livepath.speculation import Drafting
 
 
-class Chunk(NamedTuple):
+class ScheduledSequence(NamedTuple):
     """Positions `start` to `end` of a sequence: one new token, or a piece of a prompt.
 
     Drafts follow the newest token, and are computed in the hope that they are the next ones.
@@ -41,13 +41,13 @@ class Chunk(NamedTuple):
     end: int
     is_final: bool
     drafts: list[int]
-    slots: Slots | None
+    slots: StateSlots | None
 
     @property
     def rows(self) -> int:
         return self.end - self.start + len(self.drafts)
 
-    def slots_for(self, kept: int) -> Slots | None:
+    def slots_for(self, kept: int) -> StateSlots | None:
         """The one rollback: the slots as if the step had stopped after `kept` tokens.
 
         Keys and values need none, since later steps write over them.
@@ -55,7 +55,9 @@ class Chunk(NamedTuple):
         if self.slots is None or kept == self.end + len(self.drafts):
             return self.slots
         source, _, saves = self.slots
-        return Slots(source, saves[kept], {length: slot for length, slot in saves.items() if length < kept})
+        return StateSlots(
+            source, saves[kept], {length: slot for length, slot in saves.items() if length < kept}
+        )
 
 
 @dataclass
@@ -72,7 +74,7 @@ class _Step:
 
     budget: int  # the tokens that are left to give out
     tokens: dict[Sequence, int] = field(default_factory=dict)
-    started: set[Request] = field(default_factory=set)
+    started: set[SequenceGroup] = field(default_factory=set)
     # Once a sequence has found no room, those that come after it may be kept from taking what it waits for.
     may_start_up_to: float = math.inf  # a priority
 
@@ -86,7 +88,7 @@ class Scheduler:
         self,
         settings: EngineSettings,
         pool: BlockPool,
-        states: StateKeeper | None = None,
+        states: StateManager | None = None,
         hash_overlap: int = 0,
     ) -> None:
         self._settings = settings
@@ -99,7 +101,7 @@ class Scheduler:
         ] = {}  # how much of a waiting prompt has been seen in the cache
         # Each running sequence needs a token of every step, and a newcomer needs one too.
         self._batch_size = max(1, min(settings.max_num_seqs, settings.max_num_batched_tokens - 1))
-        self._queue = RequestQueue(self._batch_size)
+        self._queue = GroupQueue(self._batch_size)
         self.waiting: Collection[Sequence] = self._queue.waiting
         self.running: Collection[Sequence] = self._queue.running
         self.counters = SchedulerCounters()
@@ -114,7 +116,7 @@ class Scheduler:
         self._blocks_found.pop(sequence, None)
         self._queue.remove(sequence)
 
-    def plan(self) -> list[Chunk]:
+    def plan(self) -> list[ScheduledSequence]:
         step = _Step(self._settings.max_num_batched_tokens)
         self._plan_decodes(step)
         for_prompts = step.budget
@@ -125,7 +127,7 @@ class Scheduler:
         self._queue.record_step(step.started, {self._queue.running[sequence] for sequence in step.tokens})
         return [self._chunk(sequence, tokens) for sequence, tokens in step.tokens.items()]
 
-    def complete(self, chunk: Chunk, kept: int) -> None:
+    def complete(self, chunk: ScheduledSequence, kept: int) -> None:
         """Records that `kept` tokens are in the cache, and offers the blocks they filled to later prompts."""
         sequence = chunk.sequence
         sequence.computed = kept
@@ -167,7 +169,7 @@ class Scheduler:
         return sequence in self.running
 
     def _plan_prompts(
-        self, step: _Step, order: Callable[[Request, _Step], tuple[float, ...]], leave: int
+        self, step: _Step, order: Callable[[SequenceGroup, _Step], tuple[float, ...]], leave: int
     ) -> None:
         """One round: gives tokens to prompts in this order, until the budget is down to `leave`."""
         if step.budget <= leave:
@@ -196,28 +198,28 @@ class Scheduler:
                     break
                 self._give_to_prompt(request, step, step.budget)
 
-    def _give_to_prompt(self, request: Request, step: _Step, most: int) -> None:
+    def _give_to_prompt(self, request: SequenceGroup, step: _Step, most: int) -> None:
         if sequence := request.prefilling:
             step.give(sequence, min(self._tokens_left(request, step), most))
             if self._tokens_left(request, step) == 0:
                 self._queue.end_prefill(request)
 
-    def _by_turn(self, request: Request, step: _Step) -> tuple[float, ...]:
+    def _by_turn(self, request: SequenceGroup, step: _Step) -> tuple[float, ...]:
         return *self._queue.next_claim(request), request.turn
 
-    def _by_priority_and_length(self, request: Request, step: _Step) -> tuple[float, ...]:
+    def _by_priority_and_length(self, request: SequenceGroup, step: _Step) -> tuple[float, ...]:
         return *self._queue.next_claim(request), self._tokens_left(request, step), request.turn
 
-    def _by_length(self, request: Request, step: _Step) -> tuple[float, ...]:
+    def _by_length(self, request: SequenceGroup, step: _Step) -> tuple[float, ...]:
         return self._queue.next_claim(request).siblings, self._tokens_left(request, step), request.turn
 
-    def _may_run(self, request: Request, step: _Step) -> bool:
+    def _may_run(self, request: SequenceGroup, step: _Step) -> bool:
         """Whether it has a prompt that is running, or one that may try to start."""
         if request.prefilling or not request.waiting:
             return request.prefilling is not None
         return self._queue.next_claim(request).priority <= step.may_start_up_to
 
-    def _tokens_left(self, request: Request, step: _Step) -> int:
+    def _tokens_left(self, request: SequenceGroup, step: _Step) -> int:
         """What its next prompt will still have to compute after this step. A cached prefix is not counted."""
         if sequence := request.prefilling:
             return sequence.length - sequence.computed - step.tokens.get(sequence, 0)
@@ -227,7 +229,7 @@ class Scheduler:
         self._blocks_found[sequence] = found
         return sequence.length - found * BLOCK_TOKENS
 
-    def _admit(self, request: Request, step: _Step) -> bool:
+    def _admit(self, request: SequenceGroup, step: _Step) -> bool:
         """Starts its first waiting sequence, unless that had better wait. False if there is no room."""
         sequence = request.waiting[0]
         if sequence.awaited is not None:  # it was preempted just now, and its prefix has no hash yet
@@ -249,7 +251,7 @@ class Scheduler:
             self.counters.prefix_hits += sequence.computed
         return True
 
-    def _hold_back_others(self, request: Request, step: _Step) -> None:
+    def _hold_back_others(self, request: SequenceGroup, step: _Step) -> None:
         """Keeps less urgent requests from taking the room that this one waits for.
 
         Smaller prompts of its own priority may use blocks that are too few for it. That stops when it has
@@ -272,7 +274,7 @@ class Scheduler:
             for sequence in step.tokens
         )
 
-    def _make_room(self, request: Request, cached: list[int], step: _Step) -> bool:
+    def _make_room(self, request: SequenceGroup, cached: list[int], step: _Step) -> bool:
         """Preempts sequences until its next one is reserved, or none if that would not be enough."""
         sequence, weaker = request.waiting[0], self._queue.preemptible_for(request)
         if not weaker:
@@ -320,14 +322,14 @@ class Scheduler:
         if self.states:
             self.states.release(self._holds.pop(sequence))
 
-    def _chunk(self, sequence: Sequence, budget: int) -> Chunk:
+    def _chunk(self, sequence: Sequence, budget: int) -> ScheduledSequence:
         start, end = sequence.computed, min(sequence.length, sequence.computed + budget)
         drafts, slots = sequence.drafting.tokens[: budget - (end - start)], None
         if self.states:
             leave = 1 if self.waiting else 0  # the next sequence's own slot comes before any copy
             slots, count = self.states.plan(self._holds[sequence], start, end, len(drafts), leave)
             drafts = drafts[:count]
-        return Chunk(sequence, start, end, end == sequence.length, drafts, slots)
+        return ScheduledSequence(sequence, start, end, end == sequence.length, drafts, slots)
 
     def _reuses(self, sequence: Sequence) -> bool:
         return self._settings.enable_prefix_caching and not sequence.scores_prompt

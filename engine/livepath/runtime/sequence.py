@@ -5,16 +5,18 @@ from collections.abc import Set
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from livepath.audio import Sound
 from livepath.graph import DeviceToken
-from livepath.sampling.constraint import Rules
+from livepath.multimodal import MultimodalItem
+from livepath.outputs.answer import Answer, Event, answer_of, joined
+from livepath.outputs.detokenizer import Detokenizer
+from livepath.outputs.parser import AnswerParser
+from livepath.sampling.constraint import TokenFilter
 from livepath.sampling.logprobs import TokenScore
 from livepath.sampling.params import SamplingParams
 from livepath.sampling.sampler import SamplingState
 from livepath.sampling.thinking import ThinkingBudget
 from livepath.speculation import Drafting
-from livepath.text import Answer, AnswerParser, AnswerStyle, Detokenizer, Event, Tokenizer
-from livepath.text.answer import answer_of, joined
+from livepath.text import AnswerStyle, Tokenizer
 
 FinishReason = Literal["stop", "length", "abort", "error"]
 
@@ -51,10 +53,10 @@ class Sequence:
         tokenizer: Tokenizer,
         *,
         style: AnswerStyle,
-        constraint: Rules | None,
+        constraint: TokenFilter | None,
         priority: int,
         cache_salt: bytes,
-        sounds: tuple[Sound, ...],
+        sounds: tuple[MultimodalItem, ...],
     ) -> None:
         self.prompt_ids = prompt_ids
         self.sounds = sounds

@@ -33,7 +33,9 @@ class SpeedTest:
 
     def _batch(self, sequences: int, prompt_tokens: int, output_tokens: int) -> list[Sequence]:
         """Prompts are random and never repeated, so the prefix cache does not help."""
-        intake = self._engine.intake
+        processor = self._engine.processor
         params = SamplingParams(temperature=0, max_tokens=output_tokens, ignore_eos=True)
-        prompts = (self._random.choices(range(intake.vocab_size), k=prompt_tokens) for _ in range(sequences))
-        return [intake.sequences(intake.token_prompt(prompt), params)[0] for prompt in prompts]
+        prompts = (
+            self._random.choices(range(processor.vocab_size), k=prompt_tokens) for _ in range(sequences)
+        )
+        return [processor.sequences(processor.token_prompt(prompt), params)[0] for prompt in prompts]

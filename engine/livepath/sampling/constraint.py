@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from llguidance import LLMatcher
 
 
-class Rules(ABC):
+class TokenFilter(ABC):
     @abstractmethod
     def accept(self, token: int) -> None: ...
 
@@ -22,7 +22,7 @@ class Rules(ABC):
         """Which tokens may come next."""
 
 
-class Constraint(Rules):
+class GrammarFilter(TokenFilter):
     def __init__(self, matcher: "LLMatcher", most_seconds: float) -> None:
         self._most_seconds = most_seconds
         self._matcher = matcher

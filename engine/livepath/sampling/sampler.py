@@ -12,7 +12,7 @@ from torch import Tensor
 
 from livepath.errors import GenerationError
 from livepath.ops import Ops, SamplingBatch
-from livepath.sampling.constraint import Rules
+from livepath.sampling.constraint import TokenFilter
 from livepath.sampling.logprobs import TokenScore, score_token
 from livepath.sampling.params import SamplingParams
 from livepath.sampling.thinking import ThinkingBudget
@@ -30,7 +30,7 @@ class SamplingState:
         seed: int,
         prompt_ids: Sequence[int],
         stop_ids: Set[int],
-        constraint: Rules | None,
+        constraint: TokenFilter | None,
         budget: ThinkingBudget | None = None,
     ) -> None:
         self.params = params

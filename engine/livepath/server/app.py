@@ -14,8 +14,8 @@ from starlette.requests import ClientDisconnect
 
 from livepath.config import ServerSettings
 from livepath.errors import GenerationError, LivepathError
+from livepath.inputs.processor import NO_AUDIO, InputProcessor
 from livepath.runtime.engine import Engine
-from livepath.runtime.intake import DEAF, Intake
 from livepath.server import tokens
 from livepath.server.access import Access, caller_of
 from livepath.server.bodies import Bodies
@@ -77,7 +77,7 @@ def create_app(
 
     if engine and thread:
         callers = range(max(1, len(settings.api_key)))
-        services = [Service(engine.intake.for_caller(caller), model, settings) for caller in callers]
+        services = [Service(engine.processor.for_caller(caller), model, settings) for caller in callers]
         for path, shape, respond in _text_posts(services, thread):
             post(path, shape, respond, thread)
         cards |= services[0].names.cards
@@ -85,7 +85,7 @@ def create_app(
 
         @app.get("/tokenizer_info")
         async def tokenizer_info() -> Response:
-            return json_response(tokens.tokenizer_info(engine.intake))
+            return json_response(tokens.tokenizer_info(engine.processor))
 
     else:
         for path in DIALECTS:
@@ -99,7 +99,7 @@ def create_app(
             app, "/v1/audio/speech", "This server has no speech model. Start it with --speech-model.", 404
         )
     for path in TRANSCRIBING.keys() - shapes.keys():
-        _refuse(app, path, DEAF)
+        _refuse(app, path, NO_AUDIO)
     _refuse(app, "/v1/embeddings", NO_EMBEDDINGS)
 
     @app.get("/v1/models")
@@ -147,19 +147,19 @@ def _text_posts(
         service.names.resolve(body.model)
         return Reply(thread, service.prepare(body), body.stream, service.settings)
 
-    def from_text(read: Callable[[_Body, Intake], Json], body: _Body, caller: int) -> Response:
+    def from_text(read: Callable[[_Body, InputProcessor], Json], body: _Body, caller: int) -> Response:
         service = services[caller]
         service.names.resolve(body.model)
-        return json_response(read(body, service.intake))
+        return json_response(read(body, service.processor))
 
     def transcribe(body: TranscriptionBody, caller: int) -> Response:
         service = services[caller]
-        answer = TranscriptAnswer(body, service.names.resolve(body.model), service.intake)
+        answer = TranscriptAnswer(body, service.names.resolve(body.model), service.processor)
         return Reply(thread, answer, body.stream, service.settings)
 
     for path, dialect in DIALECTS.items():
         yield path, dialect, generate
-    for path, form in TRANSCRIBING.items() if services[0].intake.hearing else ():
+    for path, form in TRANSCRIBING.items() if services[0].processor.audio_processor else ():
         yield path, form, transcribe
     yield "/v1/messages/count_tokens", CountBody, partial(from_text, tokens.count_tokens)
     yield "/tokenize", tokens.TokenizeBody, partial(from_text, tokens.tokenize)

@@ -5,7 +5,7 @@ from typing import TypeVar
 
 from livepath.config import ServerSettings
 from livepath.errors import RequestError
-from livepath.runtime.intake import Intake
+from livepath.inputs.processor import InputProcessor
 from livepath.server.dialects.answer import Answer, Generation
 from livepath.server.dialects.chat import ChatBody
 from livepath.server.dialects.completions import CompletionBody
@@ -28,10 +28,10 @@ NO_EMBEDDINGS = "This server generates text, and does not compute embeddings."
 
 
 class Service:
-    def __init__(self, intake: Intake, model: str, settings: ServerSettings) -> None:
-        self.intake = intake
+    def __init__(self, processor: InputProcessor, model: str, settings: ServerSettings) -> None:
+        self.processor = processor
         self.settings = settings
-        self.names = Names(model, settings.served_model_name, intake.max_model_len)
+        self.names = Names(model, settings.served_model_name, processor.max_model_len)
 
     def read(self, shape: type[_Body], data: Json) -> _Body:
         body = shape.read(data)
@@ -46,15 +46,17 @@ class Service:
             raise
 
     def _generation(self, body: GenerationBody) -> Generation:
-        job, intake, most = body.job(), self.intake, self.settings.max_request_sequences
-        params = intake.params(**job.sampling)
+        job, processor, most = body.job(), self.processor, self.settings.max_request_sequences
+        params = processor.params(**job.sampling)
         if len(job.inputs) * params.n > most:
             message = f"The number of prompts times n must be at most {most} (--max-request-sequences)."
             raise RequestError(message, "prompt" if len(job.inputs) > 1 else "n")
-        prompts = job.prompts(intake)
+        prompts = job.prompts(processor)
         choices = [
-            intake.sequences(prompt, params, priority=body.priority, cache_salt=body.cache_salt)
+            processor.sequences(prompt, params, priority=body.priority, cache_salt=body.cache_salt)
             for prompt in prompts
         ]
         reports_cache = self.settings.enable_prompt_tokens_details
-        return Generation(self.names.resolve(body.model), prompts, choices, intake.tokenizer, reports_cache)
+        return Generation(
+            self.names.resolve(body.model), prompts, choices, processor.tokenizer, reports_cache
+        )

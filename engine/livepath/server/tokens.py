@@ -5,7 +5,7 @@ from typing import ClassVar
 from pydantic import Field, StrictInt
 
 from livepath.errors import RequestError
-from livepath.runtime.intake import Intake
+from livepath.inputs.processor import InputProcessor
 from livepath.server.dialects.chat import ConversationFields, Message
 from livepath.server.dialects.messages import CountBody
 from livepath.server.dialects.shapes import Body, Many
@@ -43,45 +43,47 @@ class DetokenizeBody(Body):
     skip_special_tokens: bool = False
 
 
-def tokenize(body: TokenizeBody, intake: Intake) -> Json:
+def tokenize(body: TokenizeBody, processor: InputProcessor) -> Json:
     if (body.prompt is None) == (not body.messages):
         raise RequestError("Give either prompt or messages.", "prompt")
     if body.prompt is None:
-        tokens = intake.chat_prompt(**vars(body.conversation()), only_counts=True).token_ids
+        tokens = processor.chat_prompt(**vars(body.conversation()), only_counts=True).token_ids
     else:
-        tokens = intake.text_prompt(
+        tokens = processor.text_prompt(
             body.prompt, body.add_special_tokens is not False, only_counts=True
         ).token_ids
-    names = list(map(intake.tokenizer.token_text, tokens)) if body.return_token_strs else None
+    names = list(map(processor.tokenizer.token_text, tokens)) if body.return_token_strs else None
     return {
         "tokens": tokens,
         "count": len(tokens),
-        "max_model_len": intake.max_model_len,
+        "max_model_len": processor.max_model_len,
         "token_strs": names,
     }
 
 
-def detokenize(body: DetokenizeBody, intake: Intake) -> Json:
-    most = max(_MOST_DECODED_TOKENS, intake.max_model_len)
+def detokenize(body: DetokenizeBody, processor: InputProcessor) -> Json:
+    most = max(_MOST_DECODED_TOKENS, processor.max_model_len)
     if len(body.tokens) > most:
         raise RequestError(f"tokens may hold at most {most} ids.", "tokens")
-    if not 0 <= min(body.tokens, default=0) <= max(body.tokens, default=0) < intake.vocab_size:
+    if not 0 <= min(body.tokens, default=0) <= max(body.tokens, default=0) < processor.vocab_size:
         raise RequestError(
-            f"tokens has an id outside the vocabulary of 0 to {intake.vocab_size - 1}.", "tokens"
+            f"tokens has an id outside the vocabulary of 0 to {processor.vocab_size - 1}.", "tokens"
         )
-    if sum(len(intake.tokenizer.token_bytes(token)) for token in body.tokens) > _MOST_DECODED_BYTES:
+    if sum(len(processor.tokenizer.token_bytes(token)) for token in body.tokens) > _MOST_DECODED_BYTES:
         raise RequestError(f"tokens may stand for at most {_MOST_DECODED_BYTES} bytes of text.", "tokens")
-    return {"prompt": intake.tokenizer.decode(body.tokens, body.skip_special_tokens)}
+    return {"prompt": processor.tokenizer.decode(body.tokens, body.skip_special_tokens)}
 
 
-def count_tokens(body: CountBody, intake: Intake) -> Json:
-    return {"input_tokens": len(intake.chat_prompt(**vars(body.conversation()), only_counts=True).token_ids)}
-
-
-def tokenizer_info(intake: Intake) -> Json:
+def count_tokens(body: CountBody, processor: InputProcessor) -> Json:
     return {
-        **intake.special_tokens,
-        "chat_template": intake.chat_template,
-        "model_max_length": intake.max_model_len,
-        "vocab_size": intake.vocab_size,
+        "input_tokens": len(processor.chat_prompt(**vars(body.conversation()), only_counts=True).token_ids)
+    }
+
+
+def tokenizer_info(processor: InputProcessor) -> Json:
+    return {
+        **processor.special_tokens,
+        "chat_template": processor.chat_template,
+        "model_max_length": processor.max_model_len,
+        "vocab_size": processor.vocab_size,
     }

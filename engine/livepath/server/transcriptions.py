@@ -9,8 +9,8 @@ from typing import ClassVar, Literal, Self
 from pydantic import Field
 
 from livepath.errors import LivepathError, RequestError
-from livepath.runtime.hearing import Transcript, TranscriptionRequest
-from livepath.runtime.intake import Intake
+from livepath.inputs.audio import Transcript, TranscriptionRequest
+from livepath.inputs.processor import InputProcessor
 from livepath.runtime.sequence import Sequence, Update
 from livepath.sampling.params import SamplingParams
 from livepath.server.dialects.answer import Answer, Generation
@@ -71,8 +71,8 @@ TRANSCRIBING: Mapping[str, type[TranscriptionBody]] = {
 class TranscriptAnswer(Answer):
     """Each frame has OpenAI's fields, and vLLM's beside them."""
 
-    def __init__(self, body: TranscriptionBody, model: str, intake: Intake) -> None:
-        super().__init__(Generation(model, [], [], intake.tokenizer, False), "transcribe-")
+    def __init__(self, body: TranscriptionBody, model: str, processor: InputProcessor) -> None:
+        super().__init__(Generation(model, [], [], processor.tokenizer, False), "transcribe-")
         timestamps = body.response_format not in ("json", "text")
         if body.stream and timestamps:
             raise RequestError(
@@ -82,7 +82,7 @@ class TranscriptAnswer(Answer):
         params = SamplingParams(
             **body.model_dump(include=_SAMPLING, exclude_none=True), max_tokens=body.max_completion_tokens
         )
-        self._transcription = intake.transcription(
+        self._transcription = processor.transcription(
             TranscriptionRequest(body.file, params, body.language, body.prompt, body.translates, timestamps)
         )
         self.sequels()

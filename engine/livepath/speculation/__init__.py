@@ -1,19 +1,19 @@
-from livepath.speculation.loading import Build, Plan, plan_speculation
+from livepath.speculation.loading import ProposerFactory, SpeculationPlan, plan_speculation
 from livepath.speculation.metrics import SpeculationMetrics
 from livepath.speculation.policy import Speculator
-from livepath.speculation.proposer import Drafting, Progress, Workbench
+from livepath.speculation.proposer import DraftContext, Drafting, Progress
 from livepath.speculation.verifier import Candidate, Verdict, Verification
 
 __all__ = [
-    "Build",
     "Candidate",
+    "DraftContext",
     "Drafting",
-    "Plan",
     "Progress",
+    "ProposerFactory",
     "SpeculationMetrics",
+    "SpeculationPlan",
     "Speculator",
     "Verdict",
     "Verification",
-    "Workbench",
     "plan_speculation",
 ]

@@ -4,46 +4,48 @@ from collections.abc import Sequence
 from functools import partial
 from itertools import accumulate
 
-from livepath.graph import Slots, Span
+from livepath.graph import SequenceInput, StateSlots
 from livepath.models import Model, ModelConfig
 from livepath.ops import BLOCK_TOKENS, Caches
-from livepath.speculation.proposer import Progress, Proposer, Workbench, extend_drafts
+from livepath.speculation.proposer import DraftContext, Progress, Proposer, extend_drafts
 
 
 class DraftModelProposer(Proposer):
-    def __init__(self, bench: Workbench, config: ModelConfig, model: Model, target_vocabulary: int) -> None:
-        self._ops = bench.ops
+    def __init__(
+        self, context: DraftContext, config: ModelConfig, model: Model, target_vocabulary: int
+    ) -> None:
+        self._ops = context.ops
         self._model = model
         # The two tables may be padded to different lengths.
         self._vocabulary = min(config.vocab_size, target_vocabulary)
-        self._first_scratch_slot = bench.slots
+        self._first_scratch_slot = context.slots
         shape = config.state_shape()
         states = (
-            bench.ops.states(shape, bench.slots + min(bench.slots, bench.settings.max_num_seqs))
+            context.ops.states(shape, context.slots + min(context.slots, context.settings.max_num_seqs))
             if shape
             else []
         )
         self._is_recurrent = bool(states)
-        caches = Caches(bench.ops.cache(config.cache_shape(), bench.blocks), states)
-        self._driver = bench.driver(partial(model.forward, caches=caches))
+        caches = Caches(context.ops.cache(config.cache_shape(), context.blocks), states)
+        self._graph_runner = context.graph_runner(partial(model.forward, caches=caches))
 
     def propose(self, batch: Sequence[Progress]) -> None:
         for progress in batch:
             if progress.drafting.seen is None:
                 progress.drafting.seen = progress.start
         if self._is_recurrent:
-            self._driver.run([self._unseen(each, each.end, each.slots) for each in batch])
+            self._graph_runner.run([self._unseen(each, each.end, each.slots) for each in batch])
         # It may lag while it is not wanted, but a full block is offered to other prompts.
         behind = [each for each in batch if not each.wanted and _lags_a_block(each)]
         active = [each for each in batch if each.wanted]
         scratch = range(self._first_scratch_slot, self._first_scratch_slot + len(active))
         spans = [
-            self._unseen(each, each.end + 1, Slots(each.slots.target, slot, {}) if each.slots else None)
+            self._unseen(each, each.end + 1, StateSlots(each.slots.target, slot, {}) if each.slots else None)
             for each, slot in zip(active, scratch, strict=True)
         ]
         spans += [self._unseen(each, each.end, None) for each in behind]
         while spans:
-            hidden = self._driver.run(spans)
+            hidden = self._graph_runner.run(spans)
             if not active:
                 return
             last_rows = [end - 1 for end in accumulate(len(span.token_ids) for span in spans[: len(active)])]
@@ -52,17 +54,17 @@ class DraftModelProposer(Proposer):
             spans = [_next_span(active[index], spans[index].slots) for index in unfinished]
             active = [active[index] for index in unfinished]
 
-    def _unseen(self, progress: Progress, end: int, slots: Slots | None) -> Span:
+    def _unseen(self, progress: Progress, end: int, slots: StateSlots | None) -> SequenceInput:
         start, progress.drafting.seen = progress.drafting.seen or 0, progress.end
         token_ids = [min(token, self._vocabulary - 1) for token in progress.token_ids[start:end]]
-        return Span(token_ids, start, progress.blocks, slots)
+        return SequenceInput(token_ids, start, progress.blocks, slots)
 
 
 def _lags_a_block(progress: Progress) -> bool:
     return (progress.drafting.seen or 0) // BLOCK_TOKENS < progress.end // BLOCK_TOKENS
 
 
-def _next_span(progress: Progress, slots: Slots | None) -> Span:
+def _next_span(progress: Progress, slots: StateSlots | None) -> SequenceInput:
     drafts = progress.drafting.tokens
-    in_place = Slots(slots.target, slots.target, {}) if slots else None
-    return Span(drafts[-1:], progress.end + len(drafts), progress.blocks, in_place)
+    in_place = StateSlots(slots.target, slots.target, {}) if slots else None
+    return SequenceInput(drafts[-1:], progress.end + len(drafts), progress.blocks, in_place)

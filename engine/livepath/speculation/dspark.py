@@ -12,12 +12,12 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from livepath.errors import ModelError
-from livepath.graph import Span, Step
+from livepath.graph import ForwardBatch, SequenceInput
 from livepath.layers import Attention, ForwardContext, Loader
 from livepath.models.llama import FULL, SLIDING, Llama, LlamaLayer, layer_infos
 from livepath.ops import AttentionMetadata, Caches
 from livepath.speculation.dspark_config import DsparkConfig
-from livepath.speculation.proposer import FeatureBuffer, Progress, Proposer, Workbench, extend_drafts
+from livepath.speculation.proposer import DraftContext, FeatureBuffer, Progress, Proposer, extend_drafts
 
 
 class Dspark:
@@ -94,17 +94,17 @@ def _target_ids(loader: Loader, vocabulary: int, target_vocabulary: int) -> NDAr
 
 
 class DsparkProposer(Proposer):
-    def __init__(self, bench: Workbench, model: Dspark) -> None:
-        self._ops, self._model = bench.ops, model
+    def __init__(self, context: DraftContext, model: Dspark) -> None:
+        self._ops, self._model = context.ops, model
         self._first_slot = int(not model.config.sample_from_anchor)
-        self._slots = bench.draft_tokens + self._first_slot
-        self._caches = Caches(bench.ops.cache(model.config.cache_shape(), bench.blocks), [])
-        self._features = FeatureBuffer(bench.ops, bench.max_rows, model.feature_width)
-        self._limits = [bench.ops.inputs(bench.max_rows) for _ in range(2)]  # anchors, and blocks' ends
-        self._remember = bench.driver(
+        self._slots = context.draft_tokens + self._first_slot
+        self._caches = Caches(context.ops.cache(model.config.cache_shape(), context.blocks), [])
+        self._features = FeatureBuffer(context.ops, context.max_rows, model.feature_width)
+        self._limits = [context.ops.inputs(context.max_rows) for _ in range(2)]  # anchors, and blocks' ends
+        self._remember = context.graph_runner(
             lambda step: model.store_kv(self._features.rows_for(step), ForwardContext(step, self._caches))
         )
-        self._draft = bench.driver(
+        self._draft = context.graph_runner(
             lambda step: model.forward(ForwardContext(step, self._caches, self._attention_metadata(step)))
         )
 
@@ -115,7 +115,7 @@ class DsparkProposer(Proposer):
     def propose(self, batch: Sequence[Progress]) -> None:
         self._features.fill([each.hidden[:, -self._model.feature_width :] for each in batch])
         self._remember.run(
-            [Span(each.token_ids[each.start : each.end], each.start, each.blocks) for each in batch]
+            [SequenceInput(each.token_ids[each.start : each.end], each.start, each.blocks) for each in batch]
         )
         active = [each for each in batch if each.wanted]
         if not active:
@@ -135,10 +135,10 @@ class DsparkProposer(Proposer):
         for limit, positions in zip(self._limits, (anchors, anchors + len(masks)), strict=True):
             limit.host[: len(positions)] = positions
             limit.send(len(positions))
-        spans = [Span([each.token_ids[-1], *masks], each.end, each.blocks) for each in batch]
+        spans = [SequenceInput([each.token_ids[-1], *masks], each.end, each.blocks) for each in batch]
         return self._model.base_logits(self._draft.run(spans))
 
-    def _attention_metadata(self, step: Step) -> dict[str, AttentionMetadata]:
+    def _attention_metadata(self, step: ForwardBatch) -> dict[str, AttentionMetadata]:
         anchors, ends = (each.device[: step.token_ids.shape[0]] for each in self._limits)
         causal = replace(step.tokens, anchors=anchors)
         whole_block = replace(causal, positions=ends)

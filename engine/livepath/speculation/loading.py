@@ -21,43 +21,45 @@ from livepath.speculation.dspark_config import DsparkConfig, flattened, is_dspar
 from livepath.speculation.mtp import MtpLayer, MtpProposer, mtp_cache_shape
 from livepath.speculation.ngram import NgramProposer
 from livepath.speculation.policy import Speculator
-from livepath.speculation.proposer import Proposer, Workbench
+from livepath.speculation.proposer import DraftContext, Proposer
 from livepath.text import Tokenizer
 
 # Weights load before the caches are sized, and the proposer is built after.
-Build = Callable[[Workbench], Proposer]
+ProposerFactory = Callable[[DraftContext], Proposer]
 _UNUSED_BY_DSPARK = ("t2d", "confidence_head.", "verifier_")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Plan:
+class SpeculationPlan:
     method: str
     tokens: int
-    load: Callable[[Model, Loader], Build]
+    load: Callable[[Model, Loader], ProposerFactory]
     cache: CacheShape | None = None
     state: StateShape | None = None
     context: int | None = None
     reads_next_token: bool = False  # what it caches at a position depends on the token after
     draft_cost: float = 0.0  # of one token, as a share of the target's step
 
-    def speculator(self, build: Build, bench: Workbench, target: ModelConfig) -> Speculator:
+    def speculator(self, build: ProposerFactory, context: DraftContext, target: ModelConfig) -> Speculator:
         # A mixture of experts reads more weights for each token in the step.
         row_cost = 0.4 if hasattr(target, "num_experts_per_tok") else 0.2
         return Speculator(
-            build(bench),
+            build(context),
             self.tokens,
-            min(self.context or bench.context, bench.context),
+            min(self.context or context.max_model_len, context.max_model_len),
             row_cost,
             self.draft_cost,
         )
 
 
-def plan_speculation(settings: SpeculationSettings, target: Checkpoint, config: ModelConfig) -> Plan:
+def plan_speculation(
+    settings: SpeculationSettings, target: Checkpoint, config: ModelConfig
+) -> SpeculationPlan:
     plan = _plan(settings, target, config)
     return replace(plan, context=min(filter(None, (plan.context, settings.max_model_len)), default=None))
 
 
-def _plan(settings: SpeculationSettings, target: Checkpoint, config: ModelConfig) -> Plan:
+def _plan(settings: SpeculationSettings, target: Checkpoint, config: ModelConfig) -> SpeculationPlan:
     if settings.method == "ngram":
         return _plan_ngram(settings)
     if settings.method == "mtp":
@@ -84,13 +86,15 @@ def _draft_tokens(settings: SpeculationSettings, n_predict: Any, default: int | 
     return tokens
 
 
-def _plan_ngram(settings: SpeculationSettings) -> Plan:
+def _plan_ngram(settings: SpeculationSettings) -> SpeculationPlan:
     longest = settings.prompt_lookup_max or max(8, settings.prompt_lookup_min or 0)
     proposer = NgramProposer(settings.prompt_lookup_min or min(2, longest), longest)
-    return Plan(method="ngram", tokens=_draft_tokens(settings, None, 11), load=lambda *_: lambda _: proposer)
+    return SpeculationPlan(
+        method="ngram", tokens=_draft_tokens(settings, None, 11), load=lambda *_: lambda _: proposer
+    )
 
 
-def _plan_mtp(settings: SpeculationSettings, target: Checkpoint, config: ModelConfig) -> Plan:
+def _plan_mtp(settings: SpeculationSettings, target: Checkpoint, config: ModelConfig) -> SpeculationPlan:
     if settings.model is not None and os.path.realpath(settings.model) != os.path.realpath(target.name):
         raise speculation_error(
             "the method mtp drafts with the served model's own layer, and takes no other model"
@@ -100,7 +104,7 @@ def _plan_mtp(settings: SpeculationSettings, target: Checkpoint, config: ModelCo
             f"the method mtp needs a Qwen3.5 model, and {target.name} has no MTP draft block"
         )
 
-    def load(model: Model, loader: Loader) -> Build:
+    def load(model: Model, loader: Loader) -> ProposerFactory:
         assert isinstance(model, Llama)
         if not any(name.startswith("mtp.") for name in loader.weights.shapes()):
             raise speculation_error(
@@ -111,7 +115,7 @@ def _plan_mtp(settings: SpeculationSettings, target: Checkpoint, config: ModelCo
         return partial(MtpProposer, config=config, trunk=model, layer=layer)
 
     tokens = _draft_tokens(settings, target.config.get("n_predict", config.mtp_num_hidden_layers or 1), None)
-    return Plan(
+    return SpeculationPlan(
         method="mtp",
         tokens=tokens,
         load=load,
@@ -123,7 +127,7 @@ def _plan_mtp(settings: SpeculationSettings, target: Checkpoint, config: ModelCo
 
 def _plan_draft_model(
     settings: SpeculationSettings, draft: Checkpoint, target: Checkpoint, target_config: ModelConfig
-) -> Plan:
+) -> SpeculationPlan:
     if is_dspark(draft.config):
         raise speculation_error(f"{draft.name} is a DSpark draft, which needs the method dspark")
     config = read_config(draft)
@@ -139,7 +143,7 @@ def _plan_draft_model(
     if any(ours.token_bytes(token) != theirs.token_bytes(token) for token in shared):
         raise speculation_error(f"{draft.name} and {target.name} have different vocabularies")
 
-    def load(_: Model, loader: Loader) -> Build:
+    def load(_: Model, loader: Loader) -> ProposerFactory:
         weights = draft.open_weights(settings.quantization)
         if loader.ops.device_memory_left() is None:
             require_memory(
@@ -151,7 +155,7 @@ def _plan_draft_model(
             DraftModelProposer, config=config, model=model, target_vocabulary=target_config.vocab_size
         )
 
-    return Plan(
+    return SpeculationPlan(
         method="draft_model",
         tokens=_draft_tokens(settings, draft.config.get("n_predict"), 4),
         load=load,
@@ -167,7 +171,7 @@ def _size(config: LlamaConfig) -> int:
     return config.hidden_size * (config.vocab_size + 12 * config.hidden_size * config.num_hidden_layers)
 
 
-def _plan_dspark(settings: SpeculationSettings, draft: Checkpoint, target: ModelConfig) -> Plan:
+def _plan_dspark(settings: SpeculationSettings, draft: Checkpoint, target: ModelConfig) -> SpeculationPlan:
     if not is_dspark(draft.config) or not isinstance(target, LlamaConfig):
         raise speculation_error(f"{draft.name} is not a DSpark draft for this model")
     draft.config = flattened(draft.config)
@@ -183,7 +187,7 @@ def _plan_dspark(settings: SpeculationSettings, draft: Checkpoint, target: Model
         )
     _check_dspark(config, target)
 
-    def load(model: Model, loader: Loader) -> Build:
+    def load(model: Model, loader: Loader) -> ProposerFactory:
         assert isinstance(model, Llama)
         stored = {name.removeprefix("model."): each for name, each in draft.stored_tensors().items()}
         unused = _UNUSED_BY_DSPARK + ("d2t",) * (config.draft_vocab_size in (None, config.vocab_size))
@@ -194,7 +198,7 @@ def _plan_dspark(settings: SpeculationSettings, draft: Checkpoint, target: Model
         model.tap(config.target_layer_ids)
         return partial(DsparkProposer, model=stack)
 
-    return Plan(
+    return SpeculationPlan(
         method="dspark",
         tokens=tokens,
         load=load,

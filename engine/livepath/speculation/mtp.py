@@ -10,11 +10,11 @@ from itertools import accumulate
 from torch import Tensor
 
 from livepath.errors import GenerationError
-from livepath.graph import Span, Step
+from livepath.graph import ForwardBatch, SequenceInput
 from livepath.layers import ForwardContext, LayerInfo, Loader
 from livepath.models.llama import FULL, Llama, LlamaConfig
 from livepath.ops import Caches, CacheShape
-from livepath.speculation.proposer import FeatureBuffer, Progress, Proposer, Workbench, extend_drafts
+from livepath.speculation.proposer import DraftContext, FeatureBuffer, Progress, Proposer, extend_drafts
 
 
 def mtp_cache_shape(config: LlamaConfig) -> CacheShape:
@@ -34,7 +34,7 @@ class MtpLayer:
         self._layer = config.load_layer(loader.at("layers.0"), info)
         self._norm = config.load_norm(loader.at("norm"), self._width)
 
-    def forward(self, step: Step, hidden: Tensor, caches: Caches) -> Tensor:
+    def forward(self, step: ForwardBatch, hidden: Tensor, caches: Caches) -> Tensor:
         both = self._ops.empty(hidden.shape[0], 2 * self._width)
         self._token_norm(self._trunk.embedding.embed(step.token_ids), both[:, : self._width])
         self._hidden_norm(hidden, both[:, self._width :])
@@ -44,18 +44,21 @@ class MtpLayer:
 
 
 class MtpProposer(Proposer):
-    def __init__(self, bench: Workbench, config: LlamaConfig, trunk: Llama, layer: MtpLayer) -> None:
-        self._ops, self._config, self._trunk = bench.ops, config, trunk
-        self._context = bench.context
-        self._hidden = FeatureBuffer(bench.ops, bench.max_rows, config.hidden_size)
-        caches = Caches(bench.ops.cache(mtp_cache_shape(config), bench.blocks), [])
-        self._driver = bench.driver(lambda step: layer.forward(step, self._hidden.rows_for(step), caches))
+    def __init__(self, context: DraftContext, config: LlamaConfig, trunk: Llama, layer: MtpLayer) -> None:
+        self._ops, self._config, self._trunk = context.ops, config, trunk
+        self._context = context.max_model_len
+        self._hidden = FeatureBuffer(context.ops, context.max_rows, config.hidden_size)
+        caches = Caches(context.ops.cache(mtp_cache_shape(config), context.blocks), [])
+        self._graph_runner = context.graph_runner(
+            lambda step: layer.forward(step, self._hidden.rows_for(step), caches)
+        )
 
     def propose(self, batch: Sequence[Progress]) -> None:
         # Rows that were drafted before are written again, now from the target's real states.
         active = [each for each in batch if len(each.token_ids) > each.start + 1]
         spans = [
-            Span(each.token_ids[each.start + 1 : each.end + 1], each.start, each.blocks) for each in active
+            SequenceInput(each.token_ids[each.start + 1 : each.end + 1], each.start, each.blocks)
+            for each in active
         ]
         states = [each.hidden[: len(span.token_ids)] for each, span in zip(active, spans, strict=True)]
         while spans:
@@ -72,18 +75,20 @@ class MtpProposer(Proposer):
                 [hidden[index, None] for index in unfinished],
             )
             spans = [
-                Span(each.drafting.tokens[-1:], each.end + len(each.drafting.tokens) - 1, each.blocks)
+                SequenceInput(
+                    each.drafting.tokens[-1:], each.end + len(each.drafting.tokens) - 1, each.blocks
+                )
                 for each in active
             ]
 
-    def run(self, spans: Sequence[Span], states: Sequence[Tensor]) -> Tensor:
+    def run(self, spans: Sequence[SequenceInput], states: Sequence[Tensor]) -> Tensor:
         """The layer's output for every row. Nothing is written unless all the rows are valid."""
         for span, hidden in zip(spans, states, strict=True):
             self._check(span, hidden)
         self._hidden.fill(states)
-        return self._driver.run(spans)
+        return self._graph_runner.run(spans)
 
-    def _check(self, span: Span, hidden: Tensor) -> None:
+    def _check(self, span: SequenceInput, hidden: Tensor) -> None:
         config, rows = self._config, len(span.token_ids)
         if not 0 <= min(span.token_ids) <= max(span.token_ids) < config.vocab_size:
             raise GenerationError(f"MTP was given a token outside the vocabulary of {config.vocab_size}.")

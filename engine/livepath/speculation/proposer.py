@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from torch import Tensor
 
 from livepath.config import EngineSettings
-from livepath.graph import Driver, Seam, Slots, Step
+from livepath.graph import ForwardBatch, GraphCapturer, GraphRunner, StateSlots
 from livepath.ops import BLOCK_TOKENS, Ops
 from livepath.sampling.sampler import SamplingState, draws_for
 
@@ -50,20 +50,20 @@ class Progress:
     end: int
     hidden: Tensor  # the target's, for those positions; the next replay of any graph overwrites it
     blocks: Sequence[int]
-    slots: Slots | None
+    slots: StateSlots | None
     wanted: int  # how many drafts to make, at most
 
 
 @dataclass(frozen=True)
-class Workbench:
+class DraftContext:
     """What a proposer needs to run a model beside the target."""
 
     ops: Ops
-    seam: Seam
+    capturer: GraphCapturer
     settings: EngineSettings
     blocks: int
     slots: int
-    context: int
+    max_model_len: int
     draft_tokens: int
 
     @property
@@ -72,14 +72,14 @@ class Workbench:
             BLOCK_TOKENS, self.draft_tokens + 2
         )
 
-    def driver(self, forward: Callable[[Step], Tensor]) -> Driver:
-        return Driver(
+    def graph_runner(self, forward: Callable[[ForwardBatch], Tensor]) -> GraphRunner:
+        return GraphRunner(
             self.ops,
             forward,
-            self.seam,
+            self.capturer,
             max_tokens=self.max_rows,
             max_sequences=self.settings.max_num_seqs,
-            max_blocks=-(-self.context // BLOCK_TOKENS),
+            max_blocks=-(-self.max_model_len // BLOCK_TOKENS),
             decode_tokens=self.draft_tokens + 2,  # a verified step, and the token that it gave
         )
 
@@ -122,5 +122,5 @@ class FeatureBuffer:
             self._ops.copy(part[:, None], self._rows[row : row + len(part), None])
             row += len(part)
 
-    def rows_for(self, step: Step) -> Tensor:
+    def rows_for(self, step: ForwardBatch) -> Tensor:
         return self._rows[: step.token_ids.shape[0]]

@@ -1,5 +1,6 @@
 """The tools of a request, in OpenAI's shape, and which of them it lets the model call."""
 
+import json
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -60,3 +61,15 @@ def read_choice(choice: object, tools: list[Tool]) -> tuple[dict[str, Tool], boo
     if name not in by_name:
         raise RequestError(f"tool_choice names {name!r:.80}, which is not among the tools.", "tool_choice")
     return {name: by_name[name]}, True
+
+
+def json_value(text: str) -> object:
+    """What strict JSON makes of the text, or `...` if it is not JSON."""
+    try:
+        return json.loads(text, parse_constant=_refuse_constant)
+    except (ValueError, RecursionError):
+        return ...
+
+
+def _refuse_constant(name: str) -> None:
+    raise ValueError(name)

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from livepath.errors import SettingsError
-from livepath.graph import Driver
+from livepath.graph import GraphRunner
 from livepath.ops.native import NativeOps
 from tests.engine.checkpoints import random_prompt
 from tests.engine.probes import every_logprob, logprobs, open_llm
@@ -42,7 +42,7 @@ def answers(llm, prompts=PROMPTS, tokens=6):
 @contextmanager
 def recorded_routing():
     """For each forward pass of an eager, resident model, the experts that each of its layers chose."""
-    steps, run, route = [], Driver.run, NativeOps.route
+    steps, run, route = [], GraphRunner.run, NativeOps.route
 
     def running(*arguments):
         steps.append([])
@@ -53,7 +53,7 @@ def recorded_routing():
         steps[-1].append(sorted(set(result.experts.flatten().tolist())))
         return result
 
-    with mock.patch.object(Driver, "run", running), mock.patch.object(NativeOps, "route", routing):
+    with mock.patch.object(GraphRunner, "run", running), mock.patch.object(NativeOps, "route", routing):
         yield steps
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from livepath import SamplingParams
 from livepath.errors import GenerationError
-from livepath.graph import Driver, Seam
+from livepath.graph import GraphCapturer, GraphRunner
 from livepath.layers import RmsNorm
 from tests.engine.checkpoints import random_prompt
 from tests.engine.experts.probes import (
@@ -74,7 +74,7 @@ def test_one_sequence_never_exhausts_the_smallest_cache(model):
 
 def test_each_draft_is_a_step_of_its_own(insistent):  # noqa: F811
     llm = streamed(with_mtp("qwen3.5-moe"), speculative_config={"method": "mtp", "num_speculative_tokens": 2})
-    with mock.patch.object(Driver, "run", autospec=True, side_effect=Driver.run) as run:
+    with mock.patch.object(GraphRunner, "run", autospec=True, side_effect=GraphRunner.run) as run:
         answers(llm, [[5]], tokens=10)
     assert len({call.args[0] for call in run.call_args_list}) == 2
     assert counters(llm)["steps"] == run.call_count
@@ -95,6 +95,6 @@ def test_a_step_ends_when_its_forward_pass_fails(model):
 
 
 def test_steps_do_not_nest():
-    seam = Seam(None)
-    with seam.step(), pytest.raises(GenerationError, match="cannot nest"), seam.step():
+    capturer = GraphCapturer(None)
+    with capturer.step(), pytest.raises(GenerationError, match="cannot nest"), capturer.step():
         pass

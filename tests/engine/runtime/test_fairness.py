@@ -32,12 +32,12 @@ def start(model, blocks=4096, **options):
 
 def ask(engine, *prompts, tokens=1, n=1, priority=0):
     """Queues one request. A number stands for a new prompt of that length."""
-    params, intake = SamplingParams(max_tokens=tokens, n=n, ignore_eos=True, seed=1), engine.intake
+    params, processor = SamplingParams(max_tokens=tokens, n=n, ignore_eos=True, seed=1), engine.processor
     prompts = [random_prompt(each, next(seeds)) if isinstance(each, int) else each for each in prompts]
     sequences = [
         sequence
         for prompt in prompts
-        for sequence in intake.sequences(intake.token_prompt(prompt), params, priority)
+        for sequence in processor.sequences(processor.token_prompt(prompt), params, priority)
     ]
     engine.add(sequences)
     return sequences

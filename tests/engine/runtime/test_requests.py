@@ -12,8 +12,8 @@ from tests.engine.runtime.test_company import BLOCK_BYTES
 
 
 def queued(engine, seed, tokens, priority=0):
-    prompt = engine.intake.token_prompt(random_prompt(20, seed))
-    (sequence,) = engine.intake.sequences(
+    prompt = engine.processor.token_prompt(random_prompt(20, seed))
+    (sequence,) = engine.processor.sequences(
         prompt, SamplingParams(max_tokens=tokens, ignore_eos=True), priority
     )
     engine.add([sequence])

@@ -185,10 +185,10 @@ def test_compiling_has_a_time_limit(tiny):
 
 def test_a_grammar_that_fails_midway_fails_alone(tiny):
     engine = load_engine(str(tiny), EngineSettings(threads=1))
-    prompt = engine.intake.text_prompt("a")
+    prompt = engine.processor.text_prompt("a")
     dead_end = {"grammar": 'start: "ab" endless\nendless: endless "c"'}
-    (failing,) = engine.intake.sequences(prompt, constrained(dead_end))
-    (other,) = engine.intake.sequences(prompt, constrained({"regex": "a{9}"}))
+    (failing,) = engine.processor.sequences(prompt, constrained(dead_end))
+    (other,) = engine.processor.sequences(prompt, constrained({"regex": "a{9}"}))
     engine.add([failing, other])
     while engine.has_work:
         engine.step()

@@ -8,7 +8,7 @@ import torch
 
 from livepath import SamplingParams
 from livepath.errors import GenerationError
-from livepath.graph import Span
+from livepath.graph import SequenceInput
 from livepath.speculation import draft_model, dspark, mtp, proposer
 from tests.engine.checkpoints import random_prompt
 from tests.engine.families import family_folder, reference_logits
@@ -140,10 +140,13 @@ def test_mtp_refuses_a_bad_row_before_any_write(token, width, position, complain
     layer, states = llm._engine._runner.speculator.proposer, torch.randn(3, 1, 64)
 
     def second_row():
-        return layer.run([Span([7], 1, [0])], [states[1]]).clone()
+        return layer.run([SequenceInput([7], 1, [0])], [states[1]]).clone()
 
-    layer.run([Span([5], 0, [0])], [states[0]])
+    layer.run([SequenceInput([5], 0, [0])], [states[0]])
     before = second_row()
     with pytest.raises(GenerationError, match=complaint):
-        layer.run([Span([6], 0, [0]), Span([token], position, [1, 2, 3])], [states[2], torch.ones(1, width)])
+        layer.run(
+            [SequenceInput([6], 0, [0]), SequenceInput([token], position, [1, 2, 3])],
+            [states[2], torch.ones(1, width)],
+        )
     assert torch.equal(second_row(), before)

@@ -1,7 +1,7 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from livepath.text import Detokenizer
+from livepath.outputs.detokenizer import Detokenizer
 
 
 def feed(pieces, stops=()):

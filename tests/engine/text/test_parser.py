@@ -10,8 +10,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from livepath.config import REASONING_PARSERS, TOOL_CALL_PARSERS
-from livepath.text import AnswerParser, AnswerStyle, CallArguments, CallEnd, CallStart, Content, Reasoning
-from livepath.text.answer import answer_of, joined
+from livepath.outputs.answer import CallArguments, CallEnd, CallStart, Content, Reasoning, answer_of, joined
+from livepath.outputs.parser import AnswerParser
+from livepath.text import AnswerStyle
 from livepath.text.formats import CALL_FORMATS, REASONING_FORMATS, choose_format
 from livepath.text.tools import read_tools
 from tests.engine.scripts import FAMILIES, TOOLS, WEATHER, tool

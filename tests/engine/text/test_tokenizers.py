@@ -10,8 +10,8 @@ from huggingface_hub import hf_hub_download
 from tokenizers import Regex, pre_tokenizers
 
 from livepath.checkpoint import TokenizerFiles
+from livepath.inputs.grammar_vocabulary import grammar_vocabulary
 from livepath.text import Tokenizer, windows
-from livepath.text.grammar_vocabulary import grammar_vocabulary
 from tests.engine.checkpoints import SMOL
 from tests.engine.text.vocabularies import gemma_tokenizer
 

@@ -65,9 +65,11 @@ class Subject:
         return self.engine.metrics.registry.get_sample_value(f"livepath:expert_{name}_total") or 0
 
     def step_seconds(self, is_cold: bool = False) -> float:
-        intake, topic = self.engine.intake, _TOPICS[self._requests % len(_TOPICS)]
+        processor, topic = self.engine.processor, _TOPICS[self._requests % len(_TOPICS)]
         params = SamplingParams(seed=self._requests, max_tokens=_TOKENS + 4, ignore_eos=True)
-        updates = self.engine.run(intake.sequences(intake.text_prompt(f"An essay on {topic}.\n\n"), params))
+        updates = self.engine.run(
+            processor.sequences(processor.text_prompt(f"An essay on {topic}.\n\n"), params)
+        )
         self._requests += 1
         for _ in range(4):  # the prompt, and the steps that capture
             next(updates)

@@ -1,4 +1,4 @@
-"""The capture seam's segments as a device's graphs."""
+"""The graph capturer's segments as a device's graphs."""
 
 from contextlib import ExitStack, suppress
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from livepath.errors import LivepathError
-from livepath.runtime.prompt import Prompt
+from livepath.inputs.request import Prompt
 from livepath.runtime.sequence import Sequence, Update
 from livepath.sampling.logprobs import TokenScore
 from livepath.server.wire import Json, to_json

@@ -7,6 +7,8 @@ from typing import Annotated, ClassVar, Literal
 from pydantic import Field, WithJsonSchema
 
 from livepath.errors import RequestError
+from livepath.inputs.chat_template import Conversation
+from livepath.outputs.answer import CallArguments, CallStart, Content, Reasoning
 from livepath.runtime.sequence import Sequence, Update
 from livepath.server.dialects.answer import Generation
 from livepath.server.dialects.choices import Choices, ChoicesBody
@@ -16,7 +18,6 @@ from livepath.server.dialects.synonyms import Fields
 from livepath.server.dialects.templating import TemplateFields
 from livepath.server.dialects.unsupported import REASONING_APART
 from livepath.server.wire import Json
-from livepath.text import CallArguments, CallStart, Content, Conversation, Reasoning
 
 
 def _object(required: list[str], **properties: Json) -> Json:

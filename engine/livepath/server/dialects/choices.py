@@ -7,7 +7,7 @@ from dataclasses import asdict
 from pydantic import Field
 
 from livepath.errors import LivepathError
-from livepath.runtime.outputs import prompt_logprobs
+from livepath.outputs.results import prompt_logprobs
 from livepath.runtime.sequence import Sequence, Update
 from livepath.server.dialects.answer import Answer, Generation
 from livepath.server.dialects.request import GenerationBody

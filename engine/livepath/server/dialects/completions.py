@@ -6,6 +6,7 @@ from typing import ClassVar, cast
 from pydantic import Field, StrictInt
 
 from livepath.errors import RequestError
+from livepath.outputs.detokenizer import Detokenizer
 from livepath.runtime.sequence import Sequence, Update
 from livepath.sampling.logprobs import TokenScore
 from livepath.server.dialects.answer import Generation
@@ -14,7 +15,6 @@ from livepath.server.dialects.request import Job
 from livepath.server.dialects.shapes import Many
 from livepath.server.dialects.unsupported import REASONING_APART, UNSUPPORTED, Unsupported
 from livepath.server.wire import Json
-from livepath.text import Detokenizer
 
 
 class CompletionBody(ChoicesBody):

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from pydantic_core import from_json
 
 from livepath.errors import LivepathError
+from livepath.outputs.answer import CallArguments, CallEnd, CallStart, Content, Reasoning
 from livepath.runtime.sequence import Update
 from livepath.server.dialects.answer import Answer, Generation
 from livepath.server.errors import anthropic_error
 from livepath.server.wire import Json, event_frame, is_finite
-from livepath.text import CallArguments, CallEnd, CallStart, Content, Reasoning
 
 # Clients send a thinking block back only if it is signed. Nothing checks the signature.
 _SIGNATURE = "livepath"

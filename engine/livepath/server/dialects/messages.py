@@ -8,6 +8,9 @@ from typing import Annotated, ClassVar, Literal
 from pydantic import BeforeValidator, Field
 
 from livepath.errors import RequestError
+from livepath.inputs.chat_template import Conversation
+from livepath.inputs.history import join_user_turns
+from livepath.inputs.messages import placeholder
 from livepath.server.dialects.answer import Generation
 from livepath.server.dialects.constraints import Format
 from livepath.server.dialects.message_blocks import MessageBlocks
@@ -16,9 +19,6 @@ from livepath.server.dialects.shapes import Many, OwnMessage, Shape
 from livepath.server.dialects.templating import TemplateFields
 from livepath.server.dialects.unsupported import UNSUPPORTED, Unsupported
 from livepath.server.wire import Json
-from livepath.text import Conversation
-from livepath.text.history import join_user_turns
-from livepath.text.messages import placeholder
 
 # Claude Code starts its system prompt with this line. It keeps changing, and so would miss the cache.
 _BILLING_LINE = re.compile(r"^x-anthropic-billing-header:.*\n*", re.MULTILINE)

@@ -7,15 +7,15 @@ from typing import Annotated, Any, ClassVar
 
 from pydantic import Field
 
-from livepath.runtime.intake import Intake
-from livepath.runtime.prompt import Prompt
+from livepath.inputs.chat_template import Conversation
+from livepath.inputs.processor import InputProcessor
+from livepath.inputs.request import Prompt
 from livepath.server.dialects.answer import Answer, Generation
 from livepath.server.dialects.constraints import ConstraintFields
 from livepath.server.dialects.shapes import Body, Many, Shape
 from livepath.server.dialects.synonyms import Fields, read_sampling, read_token_limit
 from livepath.server.dialects.unsupported import UNSUPPORTED, Unsupported
 from livepath.server.wire import Json
-from livepath.text import Conversation
 
 
 @dataclass(frozen=True)
@@ -26,19 +26,19 @@ class Job:
     sampling: Json  # arguments of `SamplingParams`
     add_special_tokens: bool = True
 
-    def prompts(self, intake: Intake) -> list[Prompt]:
+    def prompts(self, processor: InputProcessor) -> list[Prompt]:
         """The longest is tokenised first, so that little work is wasted if it does not fit."""
         sizes = [0 if isinstance(entry, Conversation) else len(entry) for entry in self.inputs]
         order = sorted(range(len(sizes)), key=sizes.__getitem__, reverse=True)
-        made = {index: self._prompt(self.inputs[index], intake) for index in order}
+        made = {index: self._prompt(self.inputs[index], processor) for index in order}
         return [made[index] for index in range(len(sizes))]
 
-    def _prompt(self, entry: Conversation | str | list[int], intake: Intake) -> Prompt:
+    def _prompt(self, entry: Conversation | str | list[int], processor: InputProcessor) -> Prompt:
         if isinstance(entry, Conversation):
-            return intake.chat_prompt(**vars(entry))
+            return processor.chat_prompt(**vars(entry))
         if isinstance(entry, str):
-            return intake.text_prompt(entry, self.add_special_tokens)
-        return intake.token_prompt(entry)
+            return processor.text_prompt(entry, self.add_special_tokens)
+        return processor.token_prompt(entry)
 
 
 def function_tool(name: str, description: str | None, parameters: Json | None, strict: bool = False) -> Json:

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from livepath.errors import LivepathError
+from livepath.outputs.answer import CallArguments, CallEnd, CallStart, Content, Reasoning
 from livepath.runtime.sequence import Update
 from livepath.server.dialects.answer import Answer, Generation, new_id
 from livepath.server.dialects.response_tools import OfferedTool, custom_input, flat_name
 from livepath.server.wire import Json, event_frame
-from livepath.text import CallArguments, CallEnd, CallStart, Content, Reasoning
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,8 @@ from typing import Annotated, ClassVar, Literal
 
 from pydantic import BeforeValidator, Field
 
+from livepath.inputs.history import join_user_turns
+from livepath.inputs.messages import with_placeholders
 from livepath.server.dialects.answer import Generation
 from livepath.server.dialects.constraints import Format
 from livepath.server.dialects.request import GenerationBody, Job, function_call, function_tool
@@ -13,8 +15,6 @@ from livepath.server.dialects.response_tools import ResponsesTool, flat_name, of
 from livepath.server.dialects.shapes import Many, OwnMessage, Shape
 from livepath.server.dialects.templating import TemplateFields
 from livepath.server.wire import Json
-from livepath.text.history import join_user_turns
-from livepath.text.messages import with_placeholders
 
 
 class TextPart(Shape):

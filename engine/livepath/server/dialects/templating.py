@@ -4,10 +4,11 @@ from collections.abc import Mapping, Sequence
 
 from pydantic import Field
 
+from livepath.inputs.chat_template import Conversation
+from livepath.inputs.messages import Message
 from livepath.server.dialects.shapes import Body, Many
 from livepath.server.dialects.synonyms import Fields, read_reasoning
 from livepath.server.wire import Json
-from livepath.text import Conversation, Message
 
 
 class TemplateFields(Body):

@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass, field
 
-from livepath.runtime.prompt import Prompt
+from livepath.inputs.request import Prompt
+from livepath.outputs.answer import ToolCall
 from livepath.runtime.sequence import Sequence
 from livepath.sampling.logprobs import TokenScore
-from livepath.text import Tokenizer, ToolCall
+from livepath.text import Tokenizer
 
 
 @dataclass

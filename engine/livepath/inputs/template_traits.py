@@ -6,9 +6,9 @@ from functools import cached_property
 from itertools import product
 from typing import Any
 
-from livepath.text.history import CallShape, in_shape
-from livepath.text.messages import Turn
-from livepath.text.sandbox import JobFailed
+from livepath.inputs.history import CallShape, in_shape
+from livepath.inputs.messages import Turn
+from livepath.inputs.sandbox import JobFailed
 
 _BARE_TOOL = {"type": "function", "function": {"name": "probe_tool"}}
 _PARAMETERS = {"type": "object", "properties": {"key": {"type": "string", "description": "A key."}}}
@@ -31,7 +31,7 @@ def _round_of_calls(count: int, content: str) -> list[Turn]:
     return [_turn("user", "Hello"), _turn("assistant", content) | {"tool_calls": calls}, *results]
 
 
-class Traits:
+class TemplateTraits:
     def __init__(self, render: Callable[[dict[str, Any]], str]) -> None:
         self._render = render
 

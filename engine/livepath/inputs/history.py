@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import Any, NamedTuple
 
+from livepath.inputs.messages import Turn, arguments_text
 from livepath.text.formats import CallFormat
-from livepath.text.messages import Turn, arguments_text
 
 INSTRUCTING = ("system", "developer")
 

@@ -5,18 +5,19 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
-from livepath.audio import Ear, Spectrogram
+from livepath.audio import AudioSpec, Spectrogram
 from livepath.config import EngineSettings
 from livepath.errors import ModelError, RequestError
-from livepath.runtime.prompt import Prompt
+from livepath.inputs.messages import Message
+from livepath.inputs.request import Prompt
 from livepath.runtime.sequence import Sequence, Update
-from livepath.sampling.constraint import Rules
+from livepath.sampling.constraint import TokenFilter
 from livepath.sampling.params import SamplingParams
-from livepath.text import Message, Tokenizer
+from livepath.text import Tokenizer
 
-Start = Callable[[Prompt, SamplingParams, Rules | None], Sequence]
-AUDIO_HERE = -1
-# Renders and tokenises a conversation, with AUDIO_HERE wherever the given marker is.
+Start = Callable[[Prompt, SamplingParams, TokenFilter | None], Sequence]
+AUDIO_PLACEHOLDER = -1
+# Renders and tokenises a conversation, with AUDIO_PLACEHOLDER wherever the given marker is.
 Render = Callable[[list[Message], str | None], Prompt]
 
 
@@ -73,8 +74,8 @@ class Transcription(ABC):
     def _settled_text(self, update: Update) -> str: ...
 
 
-class Hearing(ABC):
-    def __init__(self, ear: Ear, tokenizer: Tokenizer, settings: EngineSettings) -> None:
+class AudioProcessor(ABC):
+    def __init__(self, audio_spec: AudioSpec, tokenizer: Tokenizer, settings: EngineSettings) -> None:
         try:
             for library in ("av", "soxr", "python_multipart"):
                 importlib.import_module(library)
@@ -83,7 +84,7 @@ class Hearing(ABC):
                 f"This model hears audio, which needs a library that is missing ({error}). "
                 "Install it with: pip install 'livepath[audio]'"
             ) from error
-        self.ear = ear
+        self.audio_spec = audio_spec
         self.tokenizer = tokenizer
         self._settings = settings
 
@@ -116,7 +117,7 @@ class Hearing(ABC):
                 f"The audio file is over the limit of {most} bytes (--max-audio-bytes).", param
             )
         blocks = AudioFile(data, self._settings.max_audio_seconds, earlier_seconds, param)
-        return Spectrogram(blocks, self.ear.bins, self.ear.frames, whole_windows=whole_windows)
+        return Spectrogram(blocks, self.audio_spec.bins, self.audio_spec.frames, whole_windows=whole_windows)
 
 
 def added_id(tokenizer: Tokenizer, *names: str) -> int:

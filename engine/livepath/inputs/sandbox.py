@@ -14,7 +14,7 @@ from contextlib import suppress
 from typing import Any
 
 from livepath.errors import GenerationError
-from livepath.text import sandbox_worker
+from livepath.inputs import sandbox_worker
 
 _MOST_WORKERS = 4
 

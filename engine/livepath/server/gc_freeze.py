@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 
 @contextmanager
-def making_what_lasts() -> Iterator[None]:
+def gc_frozen() -> Iterator[None]:
     """Nothing is collected in the block, and what it made is never looked at again."""
     gc.disable()
     try:

@@ -1,4 +1,4 @@
-"""The capture seam: records a forward pass as segments of launches, with Python between them."""
+"""The capturer: records a forward pass as segments of launches, with Python between them."""
 
 from abc import ABC, abstractmethod
 from collections import Counter
@@ -14,7 +14,7 @@ from livepath.graph.stray_ops import RefuseTorchOps
 from livepath.ops import Recorder, Segment
 
 
-class Mode(StrEnum):
+class GraphMode(StrEnum):
     FULL = "full"  # break points are recorded like any other op, and only host breaks end a segment
     PIECEWISE = "piecewise"  # each break point runs as Python between two segments
 
@@ -23,7 +23,7 @@ class Mode(StrEnum):
 class GraphCounters:
     """Equal logits cannot show which path ran. These can."""
 
-    scopes: Counter[Mode] = field(default_factory=Counter)
+    scopes: Counter[GraphMode] = field(default_factory=Counter)
     segments_captured: int = 0
     breaks_registered: int = 0
     break_points_reached: int = 0
@@ -41,7 +41,7 @@ class Graph:
 @dataclass
 class _Scope:
     recorder: Recorder
-    mode: Mode
+    mode: GraphMode
     pieces: list[Segment] = field(default_factory=list)
 
     def pause_for(self, run: Callable[..., None], tensors: Sequence[Tensor]) -> None:
@@ -55,8 +55,8 @@ class StepListener(ABC):
         """A forward pass has ended, or has failed."""
 
 
-class Seam:
-    """Without a recorder the seam is inert: it captures nothing, and every op runs at once."""
+class GraphCapturer:
+    """Without a recorder the capturer is inert: it captures nothing, and every op runs at once."""
 
     def __init__(self, recorder: Recorder | None) -> None:
         self._recorder = recorder
@@ -79,7 +79,7 @@ class Seam:
             for listener in self.listeners:
                 listener.end_step()
 
-    def capture(self, forward: Callable[[], Tensor], mode: Mode) -> Graph | None:
+    def capture(self, forward: Callable[[], Tensor], mode: GraphMode) -> Graph | None:
         """Records `forward` without running its ops. None means inert; a failure always raises."""
         if self._recorder is None:
             return None
@@ -110,7 +110,7 @@ class Seam:
         """
         self.counters.break_points_reached += 1
         scope = self._scope
-        if scope is None or scope.mode is Mode.FULL:
+        if scope is None or scope.mode is GraphMode.FULL:
             run(*tensors)
             return
         scope.pause_for(lambda live_rows, *kept: run(*kept), tensors)

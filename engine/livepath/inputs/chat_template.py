@@ -12,15 +12,15 @@ from jinja2 import nodes
 
 from livepath.config import EngineSettings
 from livepath.errors import ModelError, RequestError, SettingsError
-from livepath.text import history
+from livepath.inputs import history
+from livepath.inputs.messages import Message, Turn, arguments_text, escaped, read_messages, size_of
+from livepath.inputs.sandbox import JobFailed, Sandbox
+from livepath.inputs.sandbox_worker import template_environment
+from livepath.inputs.template_traits import TemplateTraits
+from livepath.text import AnswerStyle
 from livepath.text.formats import CALL_FORMATS, HERMES, REASONING_FORMATS, choose_format
-from livepath.text.messages import Message, Turn, arguments_text, escaped, read_messages, size_of
-from livepath.text.parser import AnswerStyle
-from livepath.text.sandbox import JobFailed, Sandbox
-from livepath.text.sandbox_worker import template_environment
 from livepath.text.tokenizer import Escape
 from livepath.text.tools import read_choice, read_tools
-from livepath.text.traits import Traits
 
 _log = logging.getLogger(__name__)
 _KWARGS = "chat_template_kwargs"
@@ -62,7 +62,7 @@ class ChatTemplate:
         self._special_tokens = special_tokens
         self._settings = settings
         self._sandbox = sandbox
-        self._traits = Traits(self._run)
+        self._traits = TemplateTraits(self._run)
         names_messages = any(name.name == "messages" for name in tree.find_all(nodes.Name))
         if not names_messages and not self._traits.shows_user:
             if settings.chat_template is not None:

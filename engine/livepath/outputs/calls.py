@@ -4,11 +4,11 @@ import json
 import re
 from collections.abc import Mapping
 
+from livepath.outputs.event_writer import EventWriter
+from livepath.outputs.reader import Reader, Sink, Waiting
+from livepath.outputs.schemas import parameter_types, type_names
 from livepath.text.formats import CallFormat, Tags
-from livepath.text.reader import Reader, Sink, Waiting
-from livepath.text.schemas import parameter_types, type_names
-from livepath.text.tools import NAME, Tool
-from livepath.text.transcript import Transcript, json_value
+from livepath.text.tools import NAME, Tool, json_value
 
 _IN_STRING = re.compile(r'[^"\\]*')
 # Markers begin with < or `, so arguments that were never closed do not swallow them.
@@ -28,12 +28,12 @@ class NotACall(Exception):
 
 class CallReader:
     def __init__(
-        self, layout: CallFormat, tools: Mapping[str, Tool], reader: Reader, transcript: Transcript
+        self, layout: CallFormat, tools: Mapping[str, Tool], reader: Reader, events: EventWriter
     ) -> None:
         self._layout = layout
         self._tools = tools
         self._reader = reader
-        self._transcript = transcript
+        self._events = events
 
     def read(self, is_bare: bool) -> Waiting[None]:
         """Reads what follows an opener. With none, only the name of a known tool makes it a call."""
@@ -104,14 +104,14 @@ class CallReader:
             raise NotACall
 
     def _whole_call(self, name: str, arguments: str) -> None:
-        self._transcript.start_call(name)
-        self._transcript.add_arguments(arguments)
-        self._transcript.end_call()
+        self._events.start_call(name)
+        self._events.add_arguments(arguments)
+        self._events.end_call()
 
     def _json_call(self, name: str) -> Waiting[None]:
-        self._transcript.start_call(name)
-        yield from self._json(self._transcript.add_arguments)
-        self._transcript.end_call()
+        self._events.start_call(name)
+        yield from self._json(self._events.add_arguments)
+        self._events.end_call()
         self._reader.settle()
 
     def _whole_arguments(self) -> Waiting[str]:
@@ -157,9 +157,9 @@ class CallReader:
             sink(reader.take(1))
 
     def _tagged_call(self, name: str, tags: Tags) -> Waiting[None]:
-        reader, add = self._reader, self._transcript.add_arguments
+        reader, add = self._reader, self._events.add_arguments
         parameters = self._tools[name].parameters if name in self._tools else {}
-        self._transcript.start_call(name)
+        self._events.start_call(name)
         reader.settle()
         add("{")
         separator = ""
@@ -177,10 +177,10 @@ class CallReader:
                 raise NotACall
             add("}")
         finally:
-            self._transcript.end_call()
+            self._events.end_call()
 
     def _tagged_value(self, types: set[str], tags: Tags) -> Waiting[None]:
-        reader, add = self._reader, self._transcript.add_arguments
+        reader, add = self._reader, self._events.add_arguments
         if tags.padding and (yield from reader.peek()) == tags.padding:
             reader.take(1)
         ends = (tags.padding + tags.value_end, tags.value_end)

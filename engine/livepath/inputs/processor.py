@@ -13,33 +13,33 @@ from typing import Any
 
 from livepath.config import EngineSettings
 from livepath.errors import ContextLengthError, RequestError
-from livepath.runtime.constraining import GrammarCompiler
-from livepath.runtime.hearing import AUDIO_HERE, Hearing, Transcription, TranscriptionRequest
-from livepath.runtime.prompt import Prompt
+from livepath.inputs.audio import AUDIO_PLACEHOLDER, AudioProcessor, Transcription, TranscriptionRequest
+from livepath.inputs.chat_template import Conversation
+from livepath.inputs.messages import Message, size_of
+from livepath.inputs.request import Prompt
+from livepath.inputs.structured_output import GrammarCompiler
+from livepath.inputs.text_config import TextConfig
+from livepath.inputs.token_limit import TokenLimit
 from livepath.runtime.sequence import Sequence
-from livepath.runtime.text_side import TextSide
-from livepath.runtime.token_limit import TokenLimit
-from livepath.sampling.constraint import Constraint, Rules
+from livepath.sampling.constraint import GrammarFilter, TokenFilter
 from livepath.sampling.params import SamplingParams
-from livepath.text import Conversation, Message
-from livepath.text.messages import size_of
 from livepath.text.tokenizer import Escaper
 
-DEAF = "This model does not take audio. Whisper and Voxtral do."
+NO_AUDIO = "This model does not take audio. Whisper and Voxtral do."
 # Rendering makes several copies of a conversation. One above this size is checked first, and waits its turn.
 _LARGE_CONVERSATION = 1 << 19
 
 
-class Intake:
+class InputProcessor:
     def __init__(
         self,
-        text: TextSide,
+        text: TextConfig,
         settings: EngineSettings,
         vocab_size: int,
         max_model_len: int,
-        hearing: Hearing | None,
+        audio_processor: AudioProcessor | None,
     ) -> None:
-        self.hearing = hearing
+        self.audio_processor = audio_processor
         self._text = text
         self._settings = settings
         self._grammars = GrammarCompiler(text.tokenizer, vocab_size, text.end_ids, settings, text.sandbox)
@@ -52,8 +52,8 @@ class Intake:
         self.max_model_len = max_model_len
         self._caller = 0
 
-    def for_caller(self, caller: int) -> "Intake":
-        """An intake whose requests share no cached prefix or compiled grammar with another caller's."""
+    def for_caller(self, caller: int) -> "InputProcessor":
+        """An processor whose requests share no cached prefix or compiled grammar with another caller's."""
         own = copy.copy(self)
         own._caller = caller
         return own
@@ -108,7 +108,11 @@ class Intake:
         )
         limit = TokenLimit(self.tokenizer, self.max_model_len, "messages", only_counts)
         render = partial(self._rendered, conversation, limit)
-        return self.hearing.chat_prompt(messages, render) if self.hearing else render(messages, None)
+        return (
+            self.audio_processor.chat_prompt(messages, render)
+            if self.audio_processor
+            else render(messages, None)
+        )
 
     def _rendered(
         self, conversation: Conversation, limit: TokenLimit, messages: list[Message], audio_marker: str | None
@@ -130,13 +134,13 @@ class Intake:
     def _chat_tokens(self, text: str, escaper: Escaper, audio_marker: str | None) -> Iterator[list[int]]:
         for index, piece in enumerate(text.split(audio_marker) if audio_marker else [text]):
             if index:
-                yield [AUDIO_HERE]
+                yield [AUDIO_PLACEHOLDER]
             yield from self.tokenizer.encode_template_lazily(piece, escaper)
 
     def transcription(self, request: TranscriptionRequest) -> Transcription:
-        if self.hearing is None:
-            raise RequestError(DEAF)
-        return self.hearing.transcribe(
+        if self.audio_processor is None:
+            raise RequestError(NO_AUDIO)
+        return self.audio_processor.transcribe(
             request, lambda prompt, params, rules: self.sequences(prompt, params, rules=rules)[0]
         )
 
@@ -146,12 +150,12 @@ class Intake:
         params: SamplingParams,
         priority: int = 0,
         cache_salt: str | None = None,
-        rules: Rules | None = None,
+        rules: TokenFilter | None = None,
     ) -> list[Sequence]:
         """One sequence for each of the `n` choices."""
         params = replace(params)  # checks it again, and shields it from the caller's later changes
-        if self.hearing:
-            self.hearing.check(prompt)
+        if self.audio_processor:
+            self.audio_processor.check(prompt)
         length = len(prompt.token_ids)
         if length == 0:
             raise RequestError("The prompt is empty: it must have at least one token.", "prompt")
@@ -177,7 +181,7 @@ class Intake:
                 min(self.max_model_len, length + longest_output),
                 self.tokenizer,
                 style=prompt.style,
-                constraint=rules if matcher is None else Constraint(matcher.deep_copy(), seconds),
+                constraint=rules if matcher is None else GrammarFilter(matcher.deep_copy(), seconds),
                 priority=int(priority),
                 cache_salt=salt,
                 sounds=prompt.sounds,

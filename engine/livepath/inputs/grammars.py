@@ -6,8 +6,8 @@ Reasoning is part of the grammar, so the constraint takes hold at the very byte 
 import json
 from collections.abc import Callable, Iterable
 
+from livepath.text import AnswerStyle
 from livepath.text.formats import CallFormat
-from livepath.text.parser import AnswerStyle
 
 # Forcing would tokenise fixed text by itself, and so turn a literal "<|im_end|>" into the end token.
 _OPTIONS = '%llguidance {"no_forcing": true}'

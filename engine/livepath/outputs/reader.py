@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable, Generator, Iterable, Sequence
 from typing import TypeAlias, TypeVar
 
-from livepath.text.detokenizer import start_of_prefix
+from livepath.outputs.detokenizer import start_of_prefix
 
 Result = TypeVar("Result")
 Waiting: TypeAlias = Generator[None, None, Result]

@@ -7,23 +7,26 @@ from typing import NoReturn
 
 from pydantic import ValidationError
 
-from livepath.audio import HOP, SAMPLE_RATE, Sound, Spectrogram
+from livepath.audio import HOP, SAMPLE_RATE, Spectrogram
 from livepath.checkpoint import Checkpoint
 from livepath.config import EngineSettings
 from livepath.errors import ModelError, RequestError, SettingsError
-from livepath.models.whisper import WhisperConfig
-from livepath.runtime.hearing.base import (
-    Hearing,
+from livepath.inputs.audio.base import (
+    AudioProcessor,
     Render,
     Segment,
     Start,
     Transcription,
     TranscriptionRequest,
 )
-from livepath.runtime.hearing.whisper_rules import Defaults, Vocabulary, WindowRules
-from livepath.runtime.prompt import Prompt
+from livepath.inputs.audio.whisper_rules import Defaults, Vocabulary, WindowRules
+from livepath.inputs.messages import Message
+from livepath.inputs.request import Prompt
+from livepath.models.whisper import WhisperConfig
+from livepath.multimodal import MultimodalItem
+from livepath.outputs.detokenizer import Detokenizer
 from livepath.runtime.sequence import Sequence, Update
-from livepath.text import Detokenizer, Message, Tokenizer
+from livepath.text import Tokenizer
 
 _FRAMES_PER_TIMESTAMP = 2
 # OpenAI's test of a window in which nobody speaks: both must hold.
@@ -31,11 +34,11 @@ _NO_SPEECH_ABOVE, _UNSURE_BELOW = 0.6, -1.0
 _LONGEST_PROMPT_TEXT = 20_000
 
 
-class WhisperHearing(Hearing):
+class WhisperProcessor(AudioProcessor):
     def __init__(
         self, config: WhisperConfig, checkpoint: Checkpoint, tokenizer: Tokenizer, settings: EngineSettings
     ) -> None:
-        super().__init__(config.ear(), tokenizer, settings)
+        super().__init__(config.audio_spec(), tokenizer, settings)
         if settings.speculation() is not None:
             raise SettingsError("--speculative-config does not apply to Whisper.")
         given = [*checkpoint.config.items(), *checkpoint.generation_config.items()]
@@ -80,19 +83,23 @@ def _refuse_text() -> NoReturn:
 class _Windows(Transcription):
     def __init__(
         self,
-        hearing: WhisperHearing,
+        audio_processor: WhisperProcessor,
         audio: Spectrogram,
         request: TranscriptionRequest,
         before: list[int],
         start: Start,
     ) -> None:
         super().__init__(audio, request.language)
-        self._ear, self._words, self._tokenizer = hearing.ear, hearing.vocabulary, hearing.tokenizer
+        self._audio_spec, self._words, self._tokenizer = (
+            audio_processor.audio_spec,
+            audio_processor.vocabulary,
+            audio_processor.tokenizer,
+        )
         self._request = request
         self._before = before
         self._start = start
         self._audio, self._frames = audio, audio.frames
-        self._timestamps = request.timestamps or self._frames > self._ear.frames
+        self._timestamps = request.timestamps or self._frames > self._audio_spec.frames
         self._seek = 0  # the frame that the window starts at
         self._detokenizer = Detokenizer()
 
@@ -100,9 +107,9 @@ class _Windows(Transcription):
         if self._seek >= self._frames:
             return None
         # Silence tells nothing of the language, so it is not listened to unless there is nothing else.
-        while self._audio.is_silent(self._seek) and self._seek + self._ear.frames < self._frames:
-            self._seek += self._ear.frames
-        ear, words, params = self._ear, self._words, self._request.params
+        while self._audio.is_silent(self._seek) and self._seek + self._audio_spec.frames < self._frames:
+            self._seek += self._audio_spec.frames
+        audio_spec, words, params = self._audio_spec, self._words, self._request.params
         # A prompt would sway the guess at the language, so that is made first and without it.
         self._only_detects = bool(self._before) and self.transcript.language is None
         self._rules = WindowRules(words, self._preamble(), self._timestamps)
@@ -110,8 +117,12 @@ class _Windows(Transcription):
         self._told = 0
         if params.max_tokens is not None:
             params = replace(params, max_tokens=params.max_tokens + len(self._rules.preamble))
-        sound = Sound(0, ear.tokens, self._audio.window(self._seek))
-        token_ids = [*[ear.token_id] * ear.tokens, *([] if self._only_detects else self._before), words.start]
+        sound = MultimodalItem(0, audio_spec.tokens, self._audio.window(self._seek))
+        token_ids = [
+            *[audio_spec.token_id] * audio_spec.tokens,
+            *([] if self._only_detects else self._before),
+            words.start,
+        ]
         params = replace(params, max_tokens=1) if self._only_detects else params
         return self._start(Prompt(token_ids, sounds=(sound,)), params, self._rules)
 
@@ -158,7 +169,7 @@ class _Windows(Transcription):
         def seconds(frames: int) -> float:
             return min(frames * HOP / SAMPLE_RATE, self.transcript.duration)
 
-        end, whole = self._seek + self._ear.frames, self._spelling(said)
+        end, whole = self._seek + self._audio_spec.frames, self._spelling(said)
         pieces = [(said[each], frame(said[each][-1])) for each in segments] or [(said, end)]
         self.transcript.segments += [
             Segment(

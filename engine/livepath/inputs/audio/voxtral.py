@@ -8,22 +8,23 @@ from dataclasses import replace
 from itertools import groupby
 from typing import Any
 
-from livepath.audio import HOP, SAMPLE_RATE, Ear, Sound, Spectrogram
+from livepath.audio import HOP, SAMPLE_RATE, AudioSpec, Spectrogram
 from livepath.config import EngineSettings
 from livepath.errors import RequestError
-from livepath.runtime.hearing.base import (
-    AUDIO_HERE,
-    Hearing,
+from livepath.inputs.audio.base import (
+    AUDIO_PLACEHOLDER,
+    AudioProcessor,
     Render,
     Start,
     Transcription,
     TranscriptionRequest,
     added_id,
 )
-from livepath.runtime.prompt import Prompt
+from livepath.inputs.messages import Message, text_of
+from livepath.inputs.request import Prompt
+from livepath.multimodal import MultimodalItem
 from livepath.runtime.sequence import Sequence, Update
-from livepath.text import Message, Tokenizer
-from livepath.text.messages import text_of
+from livepath.text import Tokenizer
 
 _AUDIO_PARTS = ("input_audio", "audio_url")
 
@@ -40,9 +41,9 @@ class _WholeTranscription(Transcription):
         return update.text
 
 
-class VoxtralHearing(Hearing):
-    def __init__(self, ear: Ear, tokenizer: Tokenizer, settings: EngineSettings) -> None:
-        super().__init__(ear, tokenizer, settings)
+class VoxtralProcessor(AudioProcessor):
+    def __init__(self, audio_spec: AudioSpec, tokenizer: Tokenizer, settings: EngineSettings) -> None:
+        super().__init__(audio_spec, tokenizer, settings)
         self._begin_audio = added_id(tokenizer, "[BEGIN_AUDIO]")
 
     def _transcription(self, request: TranscriptionRequest, start: Start) -> Transcription:
@@ -58,7 +59,7 @@ class VoxtralHearing(Hearing):
                 f"language must be a code of two letters; got {request.language!r:.40}", "language"
             )
         audio, tokenizer = self._spectrogram(request.audio, 0, "file", whole_windows=True), self.tokenizer
-        opening = [added_id(tokenizer, "<s>"), added_id(tokenizer, "[INST]"), AUDIO_HERE]
+        opening = [added_id(tokenizer, "<s>"), added_id(tokenizer, "[INST]"), AUDIO_PLACEHOLDER]
         language = tokenizer.encode(f"lang:{request.language}", False) if request.language else []
         closing = [added_id(tokenizer, "[/INST]"), *language, added_id(tokenizer, "[TRANSCRIBE]")]
         prompt = self._with_sounds(Prompt(opening + closing), [audio])
@@ -85,23 +86,25 @@ class VoxtralHearing(Hearing):
                     text += "\n\n" * (bool(text) and not text.endswith(marker)) + text_of([part], where)
             turns.append({"role": "user", "content": text})
         prompt = render(turns, marker)
-        if prompt.token_ids.count(AUDIO_HERE) != len(clips):
+        if prompt.token_ids.count(AUDIO_PLACEHOLDER) != len(clips):
             raise RequestError(
                 "The chat template leaves out or repeats a message that has audio.", "messages"
             )
         return self._with_sounds(replace(prompt, text=(prompt.text or "").replace(marker, "[AUDIO]")), clips)
 
     def _with_sounds(self, prompt: Prompt, clips: list[Spectrogram]) -> Prompt:
-        ear, remaining = self.ear, iter(clips)
+        audio_spec, remaining = self.audio_spec, iter(clips)
         token_ids: list[int] = []
         sounds = []
         for token in prompt.token_ids:
-            token_ids.append(self._begin_audio if token == AUDIO_HERE else token)
-            if token == AUDIO_HERE:
+            token_ids.append(self._begin_audio if token == AUDIO_PLACEHOLDER else token)
+            if token == AUDIO_PLACEHOLDER:
                 clip = next(remaining)
-                for frame in range(0, clip.padded_frames, ear.frames):
-                    sounds.append(Sound(len(token_ids), len(token_ids) + ear.tokens, clip.window(frame)))
-                    token_ids += [ear.token_id] * ear.tokens
+                for frame in range(0, clip.padded_frames, audio_spec.frames):
+                    sounds.append(
+                        MultimodalItem(len(token_ids), len(token_ids) + audio_spec.tokens, clip.window(frame))
+                    )
+                    token_ids += [audio_spec.token_id] * audio_spec.tokens
         return replace(prompt, token_ids=token_ids, sounds=tuple(sounds))
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from livepath.errors import RequestError
 from livepath.text.tokenizer import Escape
-from livepath.text.transcript import json_value
+from livepath.text.tools import json_value
 
 Message = Mapping[str, Any]
 Turn = dict[str, Any]

@@ -1,16 +1,16 @@
 """Collects a parser's findings as events, leaving out the white space that only sets markers apart."""
 
-import json
 import secrets
 
-from livepath.text.answer import CallArguments, CallEnd, CallStart, Content, Event, Reasoning
+from livepath.outputs.answer import CallArguments, CallEnd, CallStart, Content, Event, Reasoning
+from livepath.text.tools import json_value
 
 
 class TooManyCalls(Exception):
     """A second call began where one was allowed, so the answer is over."""
 
 
-class Transcript:
+class EventWriter:
     def __init__(self, one_call: bool, keeps_space: bool) -> None:
         self._one_call = one_call
         self._keeps_space = keeps_space  # no marker can follow, so none needs holding back
@@ -69,15 +69,3 @@ class Transcript:
         space = "".join(self._space)
         self._space.clear()
         return space
-
-
-def json_value(text: str) -> object:
-    """What strict JSON makes of the text, or `...` if it is not JSON."""
-    try:
-        return json.loads(text, parse_constant=_refuse_constant)
-    except (ValueError, RecursionError):
-        return ...
-
-
-def _refuse_constant(name: str) -> None:
-    raise ValueError(name)

@@ -1,6 +1,6 @@
 from dataclasses import dataclass, field
 
-from livepath.audio import Sound
+from livepath.multimodal import MultimodalItem
 from livepath.text import AnswerStyle
 
 
@@ -9,4 +9,4 @@ class Prompt:
     token_ids: list[int]
     text: str | None = None
     style: AnswerStyle = field(default_factory=AnswerStyle)
-    sounds: tuple[Sound, ...] = ()
+    sounds: tuple[MultimodalItem, ...] = ()

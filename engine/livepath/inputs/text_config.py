@@ -6,12 +6,14 @@ from typing import Any
 
 from livepath.checkpoint import Checkpoint, open_tokenizer, read_text
 from livepath.config import EngineSettings
-from livepath.runtime.generation_config import generation_defaults
-from livepath.text import ChatTemplate, Sandbox, Tokenizer
+from livepath.inputs.chat_template import ChatTemplate
+from livepath.inputs.generation_config import generation_defaults
+from livepath.inputs.sandbox import Sandbox
+from livepath.text import Tokenizer
 
 
 @dataclass(frozen=True)
-class TextSide:
+class TextConfig:
     tokenizer: Tokenizer
     special_tokens: dict[str, str]
     template: ChatTemplate | None
@@ -26,7 +28,7 @@ class TextSide:
         return self.default_output if max_tokens is None else self.longest_output
 
 
-def load_text_side(checkpoint: Checkpoint, settings: EngineSettings, vocab_size: int) -> TextSide:
+def load_text_config(checkpoint: Checkpoint, settings: EngineSettings, vocab_size: int) -> TextConfig:
     other = settings.tokenizer
     files = checkpoint.tokenizer_files() if other is None else open_tokenizer(str(other))
     tokenizer = Tokenizer(files)
@@ -37,7 +39,7 @@ def load_text_side(checkpoint: Checkpoint, settings: EngineSettings, vocab_size:
     sandbox = Sandbox()
     defaults = generation_defaults(checkpoint, settings)
     ends = [*checkpoint.end_token_ids(), tokenizer.eos_token_id, *defaults.end_ids]
-    return TextSide(
+    return TextConfig(
         tokenizer,
         files.special_tokens,
         None if source is None else ChatTemplate(source, files.special_tokens, settings, sandbox),

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, NonNegativeInt
 
-from livepath.runtime.hearing.base import added_id
-from livepath.sampling.constraint import Rules
+from livepath.inputs.audio.base import added_id
+from livepath.sampling.constraint import TokenFilter
 from livepath.text import Tokenizer
 
 
@@ -43,7 +43,7 @@ class Vocabulary:
 
 
 @dataclass(eq=False)
-class WindowRules(Rules):
+class WindowRules(TokenFilter):
     """The prompt ends at the start token, whose logits tell the language and whether anyone speaks.
 
     So the tokens that set the task are generated: each is the likeliest of its `preamble` entry.

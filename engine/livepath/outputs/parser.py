@@ -1,30 +1,11 @@
 """Splits a model's text into reasoning, content and tool calls while it streams, in linear time."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-
-from livepath.text.answer import Event
-from livepath.text.calls import CallReader, NotACall
+from livepath.outputs.answer import Event
+from livepath.outputs.calls import CallReader, NotACall
+from livepath.outputs.event_writer import EventWriter, TooManyCalls
+from livepath.outputs.reader import Reader, Waiting
+from livepath.text import AnswerStyle
 from livepath.text.formats import CallFormat, ReasoningFormat
-from livepath.text.reader import Reader, Waiting
-from livepath.text.tools import Tool
-from livepath.text.transcript import TooManyCalls, Transcript
-
-
-@dataclass(frozen=True, kw_only=True)
-class AnswerStyle:
-    """What the answer to one prompt may hold. The default is plain text."""
-
-    reasoning: ReasoningFormat | None = None
-    starts_in_reasoning: bool = False
-    calls: CallFormat | None = None
-    tools: Mapping[str, Tool] = field(default_factory=dict)  # those that may be called, by name
-    must_call: bool = False
-    one_call: bool = False
-
-    @property
-    def markers(self) -> set[str]:
-        return {marker for layout in (self.reasoning, self.calls) if layout for marker in layout.markers}
 
 
 class AnswerParser:
@@ -33,7 +14,7 @@ class AnswerParser:
         self._style = style
         self._is_structured = is_structured
         self._reader = Reader()
-        self._transcript = Transcript(style.one_call, keeps_space=not style.markers)
+        self._events = EventWriter(style.one_call, keeps_space=not style.markers)
         self._steps = self._answer()
         self.is_reasoning = style.starts_in_reasoning
         self.has_enough_calls = False
@@ -41,7 +22,7 @@ class AnswerParser:
     def feed(self, text: str, last: bool = False) -> list[Event]:
         self._reader.add(text, last)
         next(self._steps, None)
-        return self._transcript.drain()
+        return self._events.drain()
 
     def _answer(self) -> Waiting[None]:
         closers: tuple[str, ...] = ()
@@ -51,19 +32,19 @@ class AnswerParser:
             yield from self._content(closers)
         except TooManyCalls:
             self.has_enough_calls = True
-        self._transcript.finish()
+        self._events.finish()
 
     def _reasoning(self, layout: ReasoningFormat) -> Waiting[tuple[str, ...]]:
         """Reads any reasoning, and returns the marker, if there is one, that will close the answer."""
-        reader, transcript = self._reader, self._transcript
+        reader, events = self._reader, self._events
         if not (yield from reader.skip(layout.start)) and not self.is_reasoning:
             return ()
         reader.settle()
-        transcript.start_section()
+        events.start_section()
         self.is_reasoning = True
-        yield from reader.until([layout.end], transcript.reason)
+        yield from reader.until([layout.end], events.reason)
         self.is_reasoning = False
-        transcript.start_section()
+        events.start_section()
         yield from reader.skip_each(layout.around_answer[:1])
         reader.settle()
         return () if self._is_structured else layout.around_answer[1:]
@@ -74,8 +55,8 @@ class AnswerParser:
         if layout is not None:
             yield from self._leading_calls(layout)
             openers = () if self._is_structured and not self._style.must_call else layout.openers
-        self._transcript.say(reader.settle())
-        while marker := (yield from reader.until(openers + closers, self._transcript.say)):
+        self._events.say(reader.settle())
+        while marker := (yield from reader.until(openers + closers, self._events.say)):
             if layout is not None and marker in openers:
                 yield from self._calls(layout)
             reader.settle()
@@ -91,6 +72,6 @@ class AnswerParser:
 
     def _calls(self, layout: CallFormat, is_bare: bool = False) -> Waiting[None]:
         try:
-            yield from CallReader(layout, self._style.tools, self._reader, self._transcript).read(is_bare)
+            yield from CallReader(layout, self._style.tools, self._reader, self._events).read(is_bare)
         except NotACall:
-            self._transcript.say(self._reader.settle())
+            self._events.say(self._reader.settle())

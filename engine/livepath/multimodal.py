@@ -8,18 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 
-@dataclass(frozen=True)
-class Ear:
-    """How a model hears: in windows of `frames` by `bins`, each `tokens` long in a prompt."""
-
-    bins: int
-    frames: int
-    tokens: int
-    token_id: int  # what holds those places
-
-
 @dataclass(frozen=True, eq=False)
-class Sound:
+class MultimodalItem:
     """One window, at positions `start` to `end`."""
 
     start: int

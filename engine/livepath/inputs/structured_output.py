@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Any
 
 from livepath.config import EngineSettings
 from livepath.errors import RequestError
+from livepath.inputs.grammar_vocabulary import grammar_vocabulary
+from livepath.inputs.grammars import AnswerGrammar
+from livepath.inputs.messages import escaped
+from livepath.inputs.sandbox import JobFailed, Sandbox
 from livepath.sampling.params import StructuredOutputsParams
 from livepath.structured.gbnf import is_gbnf, token_names
-from livepath.text import AnswerStyle, Sandbox, Tokenizer
-from livepath.text.grammar_vocabulary import grammar_vocabulary
-from livepath.text.grammars import AnswerGrammar
-from livepath.text.messages import escaped
-from livepath.text.sandbox import JobFailed
+from livepath.text import AnswerStyle, Tokenizer
 from livepath.text.tools import Tool
 
 if TYPE_CHECKING:

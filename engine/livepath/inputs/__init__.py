@@ -1,0 +1,1 @@
+"""Turns a request into tokens and media: chat templates, tokenising, grammars and audio."""

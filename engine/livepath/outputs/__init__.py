@@ -1,0 +1,1 @@
+"""Turns tokens into results: detokenising, stop strings, and the parsers of tool calls and reasoning."""
