@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
-from livepath.config import EngineSettings, settings_from
+from livepath.config import EngineSettings
 from livepath.config.ignored import without_ignored
 from livepath.errors import RequestError
 from livepath.inputs.audio import Transcript, TranscriptionRequest
@@ -46,7 +46,7 @@ class LLM:
     """A model from the Hub or a folder. `settings` are the fields of `livepath.config.EngineSettings`."""
 
     def __init__(self, model: str | os.PathLike[str], **settings: Any) -> None:
-        self._engine = load_engine(os.fspath(model), settings_from(EngineSettings, without_ignored(settings)))
+        self._engine = load_engine(os.fspath(model), EngineSettings.from_keywords(without_ignored(settings)))
         self._processor = self._engine.processor
         self._request_ids = itertools.count()
         self._running = threading.Lock()

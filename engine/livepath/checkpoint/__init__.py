@@ -5,6 +5,7 @@ from livepath.checkpoint.identity import FileIdentity
 from livepath.checkpoint.opening import open_checkpoint, open_tokenizer
 from livepath.checkpoint.ranges import ExpertStack, FileRange, MatrixSpec, matrix_spec, nth_matrix
 from livepath.checkpoint.sharding import Axis, ShardRange
+from livepath.checkpoint.source import using_hub_token
 from livepath.checkpoint.weights import DRAFT_PREFIX, EMBEDDING_TENSORS, Weights
 
 __all__ = [
@@ -27,4 +28,5 @@ __all__ = [
     "open_checkpoint",
     "open_tokenizer",
     "read_text",
+    "using_hub_token",
 ]

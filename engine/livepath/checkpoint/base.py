@@ -9,7 +9,8 @@ from typing import Any, TypeVar, get_args
 from pydantic import BaseModel, ValidationError
 
 from livepath.checkpoint.weights import StoredTensor, Weights
-from livepath.errors import ModelError
+from livepath.config import STORED_FORMATS
+from livepath.errors import ModelError, SettingsError
 
 Schema = TypeVar("Schema", bound=BaseModel)
 
@@ -29,6 +30,8 @@ class Checkpoint(ABC):
     generation_config_name: str
     # The config of the multimodal model that holds this text model, if one does.
     wrapper_config: dict[str, Any] | None = None
+    # The values of --quantization that describe how its files are stored.
+    stored_as: tuple[str, ...] = ()
 
     def __init__(self, name: str, config: dict[str, Any], generation_config: dict[str, Any]) -> None:
         self.name = name
@@ -65,6 +68,13 @@ class Checkpoint(ABC):
         return stated == "float16" and not str(config.get("model_type")).startswith("gemma")
 
     def open_weights(self, quantization: str | None) -> Weights:
+        if quantization in self.stored_as:
+            quantization = None
+        elif quantization in STORED_FORMATS:
+            raise SettingsError(
+                f"--quantization {quantization} needs a checkpoint that is stored that way, and {self.name} "
+                "is not. Leave the flag out, or quantise with q8_0 or q4_0."
+            )
         return Weights(self.stored_tensors(), self.config_name, self.stored_name, quantization)
 
     def stored_name(self, name: str) -> str:

@@ -27,6 +27,8 @@ class FolderCheckpoint(Checkpoint):
         if inner := text_config(name, config):
             self.wrapper_config, config = config, inner
         self._fp8 = config.pop("quantization_config") if is_fp8(config.get("quantization_config")) else None
+        if self._fp8:
+            self.stored_as = ("fp8", str(self._fp8["quant_method"]).lower())
         generation_config = source.read_object(self.generation_config_name)
         if adapter:
             generation_config = adapter.source.read_object(self.generation_config_name) or generation_config

@@ -21,8 +21,9 @@ _WEIGHT_SUFFIXES = (".safetensors", ".gguf")
 class Repository:
     """One commit of a Hub repository. If the Hub cannot be reached, it is what the cache holds of it."""
 
-    def __init__(self, name: str, revision: str | None) -> None:
+    def __init__(self, name: str, revision: str | None, token: str | bool | None) -> None:
         self.name = name
+        self._token = token
         self._revision = revision
         self._commit: str | None = None  # that of the first file found
         self._is_online = self._hub_answers()
@@ -61,9 +62,9 @@ class Repository:
         """Every file's name, or None if neither of the API's routes gives them."""
         if self._is_online:
             with suppress(Exception):
-                return client.list_repo_files(self.name, revision=self._revision)
+                return client.list_repo_files(self.name, revision=self._revision, token=self._token)
             with suppress(Exception):
-                files = client.model_info(self.name, revision=self._revision).siblings
+                files = client.model_info(self.name, revision=self._revision, token=self._token).siblings
                 return [file.rfilename for file in files or ()] or None
         return None
 
@@ -93,7 +94,7 @@ class Repository:
 
     def _ask_about(self, filename: str) -> None:
         url = client.hf_hub_url(self.name, filename, revision=self._revision)
-        client.get_hf_file_metadata(url, timeout=client.constants.HF_HUB_ETAG_TIMEOUT)
+        client.get_hf_file_metadata(url, token=self._token, timeout=client.constants.HF_HUB_ETAG_TIMEOUT)
 
     def _from_cache(self, filename: str) -> object:
         """A path, a marker that the file is known not to exist, or None if the cache cannot say."""
@@ -103,7 +104,7 @@ class Repository:
 
     def _download(self, filename: str) -> Path:
         bar = None if filename.lower().endswith(_WEIGHT_SUFFIXES) else _NoBar
-        download = partial(client.hf_hub_download, self.name, filename, tqdm_class=bar)
+        download = partial(client.hf_hub_download, self.name, filename, token=self._token, tqdm_class=bar)
         # By the branch's name first, since a mirror may know no commit by its hash.
         path = Path(str(download(revision=self._revision)))
         commit = path.parents[filename.count("/")].name

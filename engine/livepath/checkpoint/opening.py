@@ -50,13 +50,13 @@ def _base_of(adapter: Adapter, has_own_weights: bool) -> Source:
     return base
 
 
-def open_tokenizer(name: str) -> TokenizerFiles:
+def open_tokenizer(name: str, revision: str | None) -> TokenizerFiles:
     """From a model, a folder or repository that holds only a tokenizer, or the tokenizer's JSON file."""
     if (path := local_path(name)) and path.suffix.lower() == ".json" and not path.is_dir():
         return read_tokenizer_files(name, Folder(path.parent), path.name)
-    if file := named_gguf(name, None):
+    if file := named_gguf(name, revision):
         return GgufCheckpoint(name, file).tokenizer_files()
-    source = locate(name, None)
+    source = locate(name, revision)
     if not has_tokenizer(source) and (file := default_gguf(source)):
         return GgufCheckpoint(name, file).tokenizer_files()
     return read_tokenizer_files(name, source)

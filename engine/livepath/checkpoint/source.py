@@ -2,6 +2,9 @@
 
 import re
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +15,7 @@ if TYPE_CHECKING:
     from livepath.checkpoint.hub import Repository
 
 _HUB_ADDRESS = re.compile(r"^(https?://)?(hf|huggingface)\.co/", re.IGNORECASE)
+_hub_token: ContextVar[str | bool | None] = ContextVar("hub_token", default=None)
 
 
 class Source(ABC):
@@ -98,4 +102,14 @@ def locate(model: str, revision: str | None) -> Folder | HubFolder:
         return Folder(path)
     from livepath.checkpoint.hub import Repository
 
-    return HubFolder(Repository(_HUB_ADDRESS.sub("", model), revision))
+    return HubFolder(Repository(_HUB_ADDRESS.sub("", model), revision, _hub_token.get()))
+
+
+@contextmanager
+def using_hub_token(token: str | bool | None) -> Iterator[None]:
+    """Every repository that is opened in the block uses `token`: a model's, its base's and its draft's."""
+    previous = _hub_token.set(token)
+    try:
+        yield
+    finally:
+        _hub_token.reset(previous)

@@ -4,24 +4,23 @@ import hashlib
 import os
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import asdict, replace
+from dataclasses import fields, replace
 from pathlib import Path
 
 from livepath.config import EngineSettings
+from livepath.config.fields import spec_of
 
-# These change speed or memory and no answer, so a run that ran out of memory can resume with less of each.
-_RESOURCE_SETTINGS = {
-    *("threads", "max_num_seqs", "max_num_batched_tokens", "memory_share", "gpu_memory_utilization"),
-    *("kv_cache_memory_bytes", "state_cache_memory_bytes", "enable_prefix_caching", "async_scheduling"),
-    *("expert_cache", "expert_prefetch", "expert_direct_io", "expert_log_steps", "enforce_eager"),
-}
 _MODEL_FILES = (".safetensors", ".gguf", ".json", ".jinja", ".model", ".bin")
 
 
 def record_ids(lines: Iterable[tuple[int, bytes]], model: str, settings: EngineSettings) -> dict[int, str]:
     """By line number. An id hashes the model, the settings and the line, wherever in the file that is."""
-    given = asdict(settings) | {"model": model}
-    run = [(name, _identity(value)) for name, value in given.items() if name not in _RESOURCE_SETTINGS]
+    given = {
+        each.name: getattr(settings, each.name)
+        for each in fields(settings)
+        if spec_of(each).changes_answers and getattr(settings, each.name) != each.default
+    }
+    run = [(name, _identity(value)) for name, value in sorted((given | {"model": model}).items())]
     run_digest = hashlib.sha256(repr(run).encode()).digest()
     copies: Counter[bytes] = Counter()
     ids = {}

@@ -30,13 +30,19 @@ _NOTHING_TO_COMPARE = (
 @click.option(
     "--output-tokens", type=click.IntRange(1), default=64, help="Tokens to decode for each sequence."
 )
-@click.option("--runs", type=click.IntRange(1), default=3, help="Each figure is the median of this many.")
+@click.option(
+    "--runs", type=click.IntRange(1), default=3, help="Number of runs. Each figure is their median."
+)
 @click.option("--quality", is_flag=True, help="Print the KL divergence from the unquantised model instead.")
-@click.option("--reference", metavar="MODEL", help="The unquantised model.  [default: MODEL, unquantised]")
+@click.option(
+    "--reference",
+    metavar="MODEL",
+    help="Model to compare with, for --quality.  [default: MODEL, unquantised]",
+)
 @click.option(
     "--text",
     type=click.Path(exists=True, dir_okay=False, path_type=Path),
-    help="What to compare them on.  [default: text that the reference writes]",
+    help="Text file to compare the models on.  [default: text that the reference writes]",
 )
 @engine_options
 def bench(

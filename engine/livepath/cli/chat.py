@@ -26,8 +26,10 @@ _CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 @click.command(cls=Command)
 @click.argument("model")
 @click.option("--system-prompt", help="The conversation's system message.")
-@click.option("--temperature", type=float, help="0 is greedy.  [default: the model's, or 1]")
-@click.option("--max-tokens", type=int, help="Longest answer.  [default: the rest of the context]")
+@click.option(
+    "--temperature", type=float, help="Sampling temperature. 0 is greedy.  [default: the model's, or 1]"
+)
+@click.option("--max-tokens", type=int, help="Longest answer, in tokens.  [default: the rest of the context]")
 @engine_options
 def chat(
     model: str, system_prompt: str | None, temperature: float | None, max_tokens: int | None, **options: Any

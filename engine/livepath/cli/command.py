@@ -1,4 +1,4 @@
-"""What every command shares: flag spellings, logging, and failures as one line."""
+"""What every command shares: flag spellings, grouped help, logging, and failures as one line."""
 
 import logging
 import re
@@ -9,17 +9,39 @@ import click
 from livepath.errors import LivepathError
 
 
+class GroupedOption(click.Option):
+    """An option that `--help` lists under the heading `group`, or with the common options if that is None."""
+
+    def __init__(self, *args: Any, group: str | None, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.group = group
+
+
 class Command(click.Command):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self.context_settings = {"help_option_names": ["-h", "--help"], "show_default": True}
+        self.context_settings = {
+            "help_option_names": ["-h", "--help"],
+            "show_default": True,
+            "max_content_width": 110,
+        }
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         return super().parse_args(ctx, self.respelled(ctx, [_with_dashes(argument) for argument in args]))
 
     def respelled(self, ctx: click.Context, args: list[str]) -> list[str]:
-        """The arguments as click wants them."""
+        """The arguments in the form that click parses. A subclass accepts more forms by overriding this."""
         return args
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        groups: dict[str | None, list[tuple[str, str]]] = {None: []}
+        for parameter in self.get_params(ctx):
+            if isinstance(parameter, click.Option) and (row := parameter.get_help_record(ctx)):
+                group = parameter.group if isinstance(parameter, GroupedOption) else None
+                groups.setdefault(group, []).append(row)
+        for heading, rows in groups.items():
+            with formatter.section(heading or ("Common options" if len(groups) > 1 else "Options")):
+                formatter.write_dl(rows)
 
     def invoke(self, ctx: click.Context) -> Any:
         handler = logging.StreamHandler()

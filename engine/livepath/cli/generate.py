@@ -13,11 +13,11 @@ from tqdm import tqdm
 
 from livepath.cli.batch_ids import record_ids, reseeded
 from livepath.cli.batch_results import Results, open_results
-from livepath.cli.options import engine_options
+from livepath.cli.options import engine_options, options_for, settings_from_flags
 from livepath.cli.output_file import check_output
 from livepath.cli.saved_text import numbered_lines
-from livepath.cli.server_options import request_options, split_settings
-from livepath.cli.vllm_command import VllmCommand
+from livepath.cli.vllm_command import VllmCommand, config_option
+from livepath.config import EngineSettings, RequestSettings, ServerSettings
 
 if TYPE_CHECKING:
     from livepath.server.batch import Record
@@ -26,20 +26,28 @@ if TYPE_CHECKING:
 @click.command(cls=VllmCommand)
 @click.argument("model")
 @click.option(
-    "-i", "--input-file", required=True, type=click.File("rb"), help="A request on each line; - is stdin."
+    "-i",
+    "--input-file",
+    required=True,
+    type=click.File("rb"),
+    help="JSON Lines file of requests; - is stdin.",
 )
 @click.option(
     "-o",
     "--output-file",
     type=click.Path(dir_okay=False, writable=True, allow_dash=True),
     default="-",
-    help="Gets a result for each line, in order; - is stdout. An interrupted run to a file can be resumed.",
+    help="File for the results, in order; - is stdout. An interrupted run to a file can be resumed.",
 )
-@request_options
+@options_for(RequestSettings)
 @engine_options
+@config_option
 def generate(model: str, input_file: BinaryIO, output_file: str, **options: Any) -> None:
     """Answer a JSON Lines file of requests, in OpenAI's batch format."""
-    server, settings = split_settings(options)
+    server, settings = (
+        settings_from_flags(ServerSettings, options),
+        settings_from_flags(EngineSettings, options),
+    )
     check_output(input_file, output_file)
     with ExitStack() as stack:
         if not input_file.seekable():  # it is read twice, first to see what is left to do

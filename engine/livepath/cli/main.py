@@ -16,4 +16,4 @@ from livepath.cli.synthesize import synthesize
 )
 @click.version_option(package_name="livepath")
 def main() -> None:
-    """Run language models on a CPU."""
+    """Run and serve language models."""

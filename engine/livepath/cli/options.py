@@ -1,41 +1,30 @@
-"""The flag for each engine setting."""
+"""Makes a command's flags from the fields of its settings, and its settings from the parsed flags."""
 
 import json
-from collections.abc import Callable, Iterable
+import os
+import re
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import MISSING, Field, fields
 from typing import Any, TypeVar
 
 import click
 
-from livepath.config import (
-    DEVICES,
-    DTYPES,
-    INSTRUCTION_SETS,
-    KV_CACHE_DTYPES,
-    QUANTIZATIONS,
-    REASONING_PARSERS,
-    TOOL_CALL_PARSERS,
-    EngineSettings,
-    SpeechSettings,
-)
-from livepath.config.checks import parse_count
-from livepath.config.ignored import IGNORED, ignore
+from livepath.cli.command import GroupedOption
+from livepath.config import EngineSettings
+from livepath.config.fields import Settings, flag_of, parse_size, spec_of, types_of
+from livepath.config.ignored import IGNORED, Ignored, ignore
+from livepath.config.secrets import check_secret
 from livepath.errors import SettingsError
 
 Handler = TypeVar("Handler", bound=Callable[..., Any])
-_SHORT_FLAGS = {
-    "pipeline_parallel_size": ["-pp"],
-    "decode_context_parallel_size": ["-dcp"],
-    "enable_expert_parallel": ["-ep"],
-    "compilation_config": ["-cc"],
-    "optimization_level": ["-O"],
-}
+SettingsT = TypeVar("SettingsT", bound=Settings)
 
 
-class Count(click.ParamType[int]):
-    name = "count"
+class Size(click.ParamType[int]):
+    name = "size"
 
     def convert(self, value: object, param: click.Parameter | None, ctx: click.Context | None) -> int:
-        if (count := parse_count(str(value))) is not None:
+        if (count := parse_size(str(value))) is not None:
             return count
         self.fail(f"{value!r} is not a whole number such as 4096, 4k, 4K or 2GiB", param, ctx)
 
@@ -50,172 +39,110 @@ class JsonObject(click.ParamType[object]):
             self.fail(f"{value!r:.80} is not valid JSON: {error}", param, ctx)
 
 
-def _setting(flag: str, kind: Any, meaning: str, *aliases: str) -> Callable[[Handler], Handler]:
-    """An option whose default is that of the setting with its name."""
-    default = getattr(EngineSettings, flag.removeprefix("--").replace("-", "_"))
-    spelling = f"{flag}/--no-{flag.removeprefix('--')}" if kind is bool else flag
-    return click.option(spelling, *aliases, type=kind, default=default, help=meaning)
-
-
-class _Unread(JsonObject):
-    """Any text, which may also be given key by key as an object is."""
+class _Unparsed(JsonObject):
+    """The value of an ignored flag: any text, which may also be given key by key like an object."""
 
     def convert(self, value: object, param: click.Parameter | None, ctx: click.Context | None) -> object:
         return value
 
 
-def _ignored(name: str) -> Callable[[Handler], Handler]:
-    def warn(ctx: click.Context, param: click.Parameter, value: object) -> None:
-        try:
-            if value not in (None, ()):
-                ignore(name, value)
-        except SettingsError as error:
-            raise click.UsageError(str(error)) from error
-
-    flag = name.replace("_", "-")
-    spellings = [
-        f"--{flag}/--no-{flag}" if IGNORED[name].is_switch else f"--{flag}",
-        *_SHORT_FLAGS.get(name, ()),
-    ]
-    kind = None if IGNORED[name].is_switch else _Unread()
-    return click.option(
-        *spellings,
-        type=kind,
-        multiple=IGNORED[name].is_list,
-        default=None,
-        hidden=True,
-        expose_value=False,
-        callback=warn,
+def options_for(settings: type[Settings], *only: str) -> Callable[[Handler], Handler]:
+    """Adds a flag for each field of `settings`, or for those named, under its own class's heading."""
+    return _adding(
+        _option(settings.__dataclass_fields__[name], group.heading)
+        for group in settings.__mro__
+        if issubclass(group, Settings) and group is not Settings
+        for name in group.__annotations__
+        if name in only or not only
     )
 
 
-def _choice(names: Iterable[str]) -> click.Choice[str]:
-    return click.Choice(list(names), case_sensitive=False)
+def ignored_options(ignored: Mapping[str, Ignored]) -> Callable[[Handler], Handler]:
+    """Adds hidden flags that only warn."""
 
+    def warn(ctx: click.Context, param: click.Parameter, value: object) -> None:
+        try:
+            if param.name and value not in (None, ()):
+                ignore(param.name, ignored[param.name], value)
+        except SettingsError as error:
+            raise click.UsageError(str(error)) from error
 
-revision_option = click.option("--revision", help="Branch, tag or commit of a Hub model.")
-speech_device_option = click.option(
-    "--speech-device",
-    default=SpeechSettings.speech_device,
-    help="Where music is made: host, cuda, cuda:N, or torch-cpu, which is a device's code on the CPU.",
-)
-_COMPUTING = (
-    _setting(
-        "--dtype", _choice(DTYPES), "auto and bfloat16 use the native kernels; the others run on torch."
-    ),
-    _setting("--quantization", _choice(QUANTIZATIONS), "Round the weights to this type as they load.", "-q"),
-    _setting("--threads", int, "Compute threads.  [default: the usable physical cores]"),
-    _setting(
-        "--instruction-set",
-        _choice(INSTRUCTION_SETS),
-        "Which native kernels to run; auto is the fastest that the processor has.",
-    ),
-)
-_OPTIONS = (
-    revision_option,
-    _setting("--tokenizer", str, "A Hub name or folder whose tokenizer replaces the model's."),
-    _setting("--hf-overrides", JsonObject(), "Values that replace those of config.json."),
-    _setting("--rope-scaling", JsonObject(), "Its rope_scaling."),
-    _setting("--rope-theta", float, "Its rope_theta."),
-    _setting(
-        "--generation-config", str, "Sampling defaults: auto is the model's, vllm is none, or a folder."
-    ),
-    _setting("--override-generation-config", JsonObject(), "Sampling defaults that replace those."),
-    _setting("--chat-template", str, "A Jinja file, or its text, to use instead of the model's template."),
-    _setting(
-        "--default-chat-template-kwargs", JsonObject(), "Template variables that a request may replace."
-    ),
-    _setting("--enable-auto-tool-choice", bool, "Let the model decide whether to call a tool."),
-    _setting("--tool-call-parser", _choice(TOOL_CALL_PARSERS), "auto follows the chat template."),
-    _setting("--reasoning-parser", _choice(REASONING_PARSERS), "auto follows the chat template."),
-    *_COMPUTING,
-    _setting(
-        "--kv-cache-dtype",
-        _choice(KV_CACHE_DTYPES),
-        "auto is --dtype; q8_0 holds nearly twice as many tokens.",
-    ),
-    _setting(
-        "--device", _choice(DEVICES), "auto is a CUDA card if there is one; triton-cpu interprets its code."
-    ),
-    _setting(
-        "--max-model-len", Count(), "Prompt plus output, in tokens.  [default: the model's, shrunk to fit]"
-    ),
-    _setting("--max-num-seqs", int, "Sequences in a batch."),
-    _setting(
-        "--max-num-batched-tokens", Count(), "Tokens in a step; a longer prompt is prefilled in chunks."
-    ),
-    _setting("--kv-cache-memory-bytes", Count(), "KV cache size.  [default: a quarter of available memory]"),
-    _setting(
-        "--state-cache-memory-bytes",
-        Count(),
-        "Room for recurrent states.  [default: an eighth of available memory]",
-    ),
-    _setting(
-        "--gpu-memory-utilization",
-        float,
-        "Share of all memory for the model and its KV cache, on a CPU too.  [default: 0.9 of a card]",
-    ),
-    _setting("--memory-share", float, "Part of the available memory that default sizes are reckoned from."),
-    _setting(
-        "--expert-cache",
-        Count(),
-        "Keep routed experts on disk, and this much of them in memory; 0 never does.  "
-        "[default: when the weights do not fit]",
-    ),
-    _setting("--expert-prefetch", bool, "Guess the next layer's experts, and read them early."),
-    _setting("--expert-direct-io", bool, "Read experts past the system's page cache."),
-    _setting("--expert-log-steps", int, "Steps between lines of the expert cache's counters; 0 is none."),
-    _setting("--enable-prefix-caching", bool, "Reuse the cache of prompts that start alike."),
-    _setting("--enforce-eager", bool, "Never capture or replay."),
-    _setting("--async-scheduling", bool, "Prepare the next step while one runs.  [default: on a GPU]"),
-    _setting("--seed", int, "Seeds the requests that bring no seed."),
-    click.option(
-        "--speculative-config",
-        "-sc",
-        type=JsonObject(),
-        help='Draft tokens ahead, as in {"method": "ngram"}.',
-    ),
-    click.option("--spec-method", help="Its method: ngram, draft_model, mtp or dspark."),
-    click.option("--spec-model", help="Its model."),
-    click.option("--spec-tokens", type=int, help="Its num_speculative_tokens."),
-    _setting("--max-logprobs", int, "Most alternatives that a request may ask for; -1 is no limit."),
-    _setting("--max-choices", int, "Largest n."),
-    _setting("--max-stop-strings", int, "Most stop strings in a request."),
-    _setting("--max-stop-length", Count(), "Longest stop string, in characters."),
-    _setting("--max-stop-token-ids", int, "Most stop tokens in a request."),
-    _setting("--max-grammar-bytes", Count(), "Largest schema, regex or grammar."),
-    _setting("--max-grammar-seconds", float, "Longest time to compile one."),
-    _setting("--max-template-seconds", float, "Most processor time to render a conversation."),
-    _setting("--max-audio-bytes", Count(), "Largest audio file."),
-    _setting("--max-audio-seconds", float, "Most audio in a request."),
-    _setting("--trust-remote-code", bool, "No effect: a repository's code is never run."),
-    _setting("--block-size", int, "No effect: the kernels fix it."),
-    _setting("--cpu-offload-gb", float, "No effect on a CPU."),
-    _setting("--swap-space", float, "No effect: preempted sequences are computed again."),
-    _setting("--enable-chunked-prefill", bool, "Always on."),
-    _setting("--tensor-parallel-size", int, "Ranks that share the model, on all the nodes together.", "-tp"),
-    _setting("--nnodes", int, "Hosts that those ranks run on."),
-    _setting("--node-rank", int, "Which of them this is. Node 0 serves, and the rest take --headless."),
-    _setting("--master-addr", str, "Node 0's address, as the other nodes reach it."),
-    _setting("--master-port", int, "Where node 0 waits for them."),
-    _setting(
-        "--distributed-secret",
-        str,
-        "What every node must know to join; 16 characters or more.  [default: $LIVEPATH_DISTRIBUTED_SECRET]",
-    ),
-    _setting("--distributed-executor-backend", str, "Only mp: each rank is a process."),
-    _setting("--distributed-timeout-seconds", int, "A rank that is silent for this long is lost."),
-    _setting("--distributed-join-seconds", int, "How long nodes wait for each other to start."),
-)
+    return _adding(
+        click.option(
+            _spelling(name, setting.is_switch),
+            *setting.aliases,
+            type=None if setting.is_switch else _Unparsed(),
+            multiple=setting.is_list,
+            default=None,
+            hidden=True,
+            expose_value=False,
+            callback=warn,
+        )
+        for name, setting in ignored.items()
+    )
 
 
 def engine_options(handler: Handler) -> Handler:
-    for option in reversed([*_OPTIONS, *map(_ignored, IGNORED)]):
-        handler = option(handler)
-    return handler
+    return options_for(EngineSettings)(ignored_options(IGNORED)(handler))
 
 
-def speech_options(handler: Handler) -> Handler:
-    for option in reversed(_COMPUTING):
-        handler = option(handler)
-    return handler
+def settings_from_flags(settings: type[SettingsT], options: Mapping[str, Any]) -> SettingsT:
+    return settings(**{each.name: options[each.name] for each in fields(settings) if each.name in options})
+
+
+def _adding(options: Iterable[Callable[[Any], Any]]) -> Callable[[Handler], Handler]:
+    def decorate(handler: Handler) -> Handler:
+        for option in reversed(list(options)):  # as decorators are applied, from the bottom up
+            handler = option(handler)
+        return handler
+
+    return decorate
+
+
+def _spelling(name: str, is_switch: bool) -> str:
+    return f"{flag_of(name)}/{flag_of(f'no_{name}')}" if is_switch else flag_of(name)
+
+
+def _option(declared: Field[Any], heading: str) -> Callable[[Any], Any]:
+    spec, kind = spec_of(declared), types_of(declared)[0]
+    parser: Any = {Mapping: JsonObject(), tuple: str}.get(kind, kind)
+    if spec.choices:
+        parser = click.Choice(spec.choices, case_sensitive=False)
+    elif spec.size:
+        parser = Size()
+    default = None if declared.default is MISSING else declared.default
+    shown = spec.shown_default or (("on" if default else "off") if kind is bool else None)
+    return click.option(
+        _spelling(declared.name, kind is bool),
+        *spec.aliases,
+        cls=GroupedOption,
+        group=None if spec.common else heading,
+        type=parser,
+        multiple=kind is tuple,
+        default=_key_of_environment if declared.name == "api_key" else default,
+        callback=_with_lists_unpacked if declared.name.startswith("allowed_") else None,
+        metavar=spec.metavar,
+        help=f"{spec.help}  [default: {shown}]" if shown else spec.help,
+        show_default=not shown and default != (),
+    )
+
+
+def _key_of_environment() -> list[str]:
+    if (key := os.environ.get("VLLM_API_KEY")) is None:
+        return []
+    try:
+        check_secret(key.strip(), "VLLM_API_KEY")
+    except SettingsError as error:
+        raise click.ClickException(f"{error} To serve without a key, unset it.") from error
+    return [key.strip()]
+
+
+def _with_lists_unpacked(
+    ctx: click.Context, param: click.Parameter, values: tuple[str, ...]
+) -> tuple[str, ...]:
+    """vLLM takes the allowed origins and hosts as one JSON list."""
+    try:
+        lists = [json.loads(value) if re.match(r'\s*\[\s*["\]]', value) else [value] for value in values]
+    except ValueError as error:
+        raise click.BadParameter(f"it is not a JSON list: {error}") from error
+    return tuple(str(entry) for entries in lists for entry in entries)

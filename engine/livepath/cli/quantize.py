@@ -8,8 +8,8 @@ import click
 from tqdm import tqdm
 
 from livepath.cli.command import Command
-from livepath.cli.options import revision_option
-from livepath.config import QUANTIZATIONS
+from livepath.cli.options import options_for
+from livepath.config import QUANTIZATIONS, EngineSettings
 
 
 @click.command(cls=Command)
@@ -26,9 +26,9 @@ from livepath.config import QUANTIZATIONS
     "file_type",
     type=click.Choice(("bf16", *QUANTIZATIONS), case_sensitive=False),
     default="q8_0",
-    help="How to store the weights.",
+    help="Type in which to store the weights.",
 )
-@revision_option
+@options_for(EngineSettings, "revision")
 def quantize(model: str, output: str, file_type: str, revision: str | None) -> None:
     """Write MODEL as one GGUF file, which Livepath and llama.cpp both run."""
     from livepath.runtime.converting import convert

@@ -2,15 +2,15 @@
 
 import logging
 import os
-from dataclasses import fields, replace
 from typing import Any
 
 import click
 
-from livepath.cli.options import engine_options, speech_device_option
-from livepath.cli.server_options import http_options, request_options, split_settings
-from livepath.cli.vllm_command import VllmCommand
-from livepath.config import EngineSettings, ReplicaSettings, ServerSettings, SpeechSettings
+from livepath.cli.command import GroupedOption
+from livepath.cli.options import engine_options, ignored_options, options_for, settings_from_flags
+from livepath.cli.vllm_command import VllmCommand, config_option
+from livepath.config import STORED_FORMATS, EngineSettings, ReplicaSettings, ServerSettings, SpeechSettings
+from livepath.config.ignored import IGNORED_BY_SERVER
 from livepath.parallel.node import run_node
 from livepath.server.gc_freeze import gc_frozen
 from livepath.server.listener import bind, listen
@@ -21,40 +21,43 @@ _log = logging.getLogger(__name__)
 
 @click.command(cls=VllmCommand)
 @click.argument("model", required=False)
-@click.option(
-    "--speech-model", metavar="MODEL", help="A MiniMax-Music3 folder or Hub name, for /v1/audio/speech."
-)
-@speech_device_option
-@click.option("--headless", is_flag=True, help="Run this node's tensor-parallel ranks, and no server.")
-@click.option(
-    "--replicas",
-    "--data-parallel-size",
-    "-dp",
-    type=int,
-    help="Run this many copies of the model on Ray Serve.",
-)
-@click.option(
-    "--ray-address", metavar="HOST:PORT", help="Their Ray cluster, or auto.  [default: a local one]"
-)
-@http_options
-@request_options
+@options_for(ServerSettings)
+@ignored_options(IGNORED_BY_SERVER)
 @engine_options
+@click.option(
+    "--headless",
+    cls=GroupedOption,
+    group="Tensor parallelism",
+    is_flag=True,
+    help="Run this node's ranks without a server.",
+)
+@options_for(ReplicaSettings)
+@click.option(
+    "--speech-model",
+    cls=GroupedOption,
+    group=SpeechSettings.heading,
+    metavar="MODEL",
+    help="MiniMax-Music3 folder or Hub name to serve at /v1/audio/speech.",
+)
+@options_for(SpeechSettings, "speech_device")
+@config_option
 @click.version_option(package_name="livepath")
-def serve(
-    model: str | None, speech_model: str | None, speech_device: str, headless: bool, **options: Any
-) -> None:
+def serve(model: str | None, speech_model: str | None, headless: bool, **options: Any) -> None:
     """Serve MODEL on OpenAI's and Anthropic's APIs, with a chat page at /.
 
     MODEL is a Hub name, a folder of safetensors, FILE.gguf, or org/repo:Q4_K_M.
     With --speech-model it may be left out.
     """
     model, speech_model, first = _models(model, speech_model)
-    scale = _replica_settings(options.pop("replicas"), options.pop("ray_address"))
-    server, settings = split_settings(options)
+    scale = _replica_settings(options)
+    server, settings = (
+        settings_from_flags(ServerSettings, options),
+        settings_from_flags(EngineSettings, options),
+    )
     _check_layout(settings, scale, headless, has_text=model is not None)
     if headless:
         return run_node(first, settings)
-    music = _speech_settings(speech_model, speech_device, options, is_alone=model is None)
+    music = _speech_settings(speech_model, options, is_alone=model is None)
     if scale:
         from livepath.replicas.serving import serve_replicas
 
@@ -101,17 +104,17 @@ def _check_layout(
         raise click.UsageError("--replicas cannot go with --nnodes or --headless: each replica has one host.")
 
 
-def _replica_settings(replicas: int | None, ray_address: str | None) -> ReplicaSettings | None:
-    if replicas is None and ray_address is not None:
+def _replica_settings(options: dict[str, Any]) -> ReplicaSettings | None:
+    if options["replicas"] is None and options["ray_address"] is not None:
         raise click.UsageError("--ray-address needs --replicas.")
-    return None if replicas is None else ReplicaSettings(replicas=replicas, ray_address=ray_address)
+    return None if options["replicas"] is None else settings_from_flags(ReplicaSettings, options)
 
 
-def _speech_settings(
-    model: str | None, device: str, options: dict[str, Any], is_alone: bool
-) -> SpeechSettings:
-    shared = {field.name: options[field.name] for field in fields(SpeechSettings) if field.name in options}
-    settings = SpeechSettings(speech_device=device, **shared)
+def _speech_settings(model: str | None, options: dict[str, Any], is_alone: bool) -> SpeechSettings:
+    if not is_alone:  # these two then describe the language model's files
+        stored = options["quantization"] in STORED_FORMATS
+        options = options | {"revision": None, "quantization": None if stored else options["quantization"]}
+    settings = settings_from_flags(SpeechSettings, options)
     if not model and settings.torch_device():
-        raise click.UsageError(f"--speech-device {device} needs a --speech-model.")
-    return settings if is_alone else replace(settings, revision=None)
+        raise click.UsageError(f"--speech-device {settings.speech_device} needs a --speech-model.")
+    return settings

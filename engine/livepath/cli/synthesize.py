@@ -9,7 +9,7 @@ import click
 from tqdm import tqdm
 
 from livepath.cli.command import Command
-from livepath.cli.options import revision_option, speech_device_option, speech_options
+from livepath.cli.options import options_for
 from livepath.cli.output_file import check_output, opened
 from livepath.cli.saved_text import decoded
 from livepath.config import SpeechSettings
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 @click.command(cls=Command)
 @click.argument("model")
-@click.option("--lyrics", help="What to sing. Tags such as [verse] go on lines of their own.")
+@click.option("--lyrics", help="Lyrics to sing. Tags such as [verse] go on lines of their own.")
 @click.option("--lyrics-file", type=click.File("rb"), help="A file of lyrics; - is stdin.")
 @click.option("--description", "--prompt", required=True, help="Genre, mood, voice and instruments.")
 @click.option(
@@ -35,20 +35,20 @@ if TYPE_CHECKING:
     "--audio-duration",
     "--duration",
     default=MusicRequest.audio_duration,
-    help="Most seconds; it may end sooner.",
+    help="Longest song, in seconds. It may end sooner.",
 )
 @click.option(
     "--num-inference-steps",
     "--steps",
     default=MusicRequest.num_inference_steps,
-    help="DiT steps in a window.",
+    help="Diffusion steps for each window of audio.",
 )
-@click.option("--guidance-scale", default=MusicRequest.guidance_scale, help="How closely the DiT is guided.")
-@click.option("--seed", type=int, help="The same seed gives the same song.  [default: a random one]")
-@click.option("--profile", is_flag=True, help="Report the time in each stage and arm.")
-@speech_device_option
-@revision_option
-@speech_options
+@click.option("--guidance-scale", default=MusicRequest.guidance_scale, help="Classifier-free guidance scale.")
+@click.option(
+    "--seed", type=int, help="Random seed. The same seed gives the same song.  [default: a random one]"
+)
+@click.option("--profile", is_flag=True, help="Report the time spent in each stage.")
+@options_for(SpeechSettings)
 def synthesize(
     model: str,
     lyrics: str | None,

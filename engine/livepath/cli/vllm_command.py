@@ -14,6 +14,11 @@ from livepath.cli.options import JsonObject
 _FLAG = re.compile(r"--?[a-zA-Z]")
 _Entries = list[tuple[str, str | None]]
 
+# Declared for the help alone: `VllmCommand` reads the file before click parses the flags.
+config_option = click.option(
+    "--config", metavar="FILE", expose_value=False, help="YAML file of flags. The command line overrides it."
+)
+
 
 class VllmCommand(Command):
     def respelled(self, ctx: click.Context, args: list[str]) -> list[str]:

@@ -1,34 +1,24 @@
-"""Every setting. Each has a flag of the same name, and `docs/engine/settings.md` explains it."""
+"""Every setting. `fields.py` says how one is declared, and `docs/engine/settings.md` lists them."""
 
-from livepath.config.checks import settings_from
-from livepath.config.engine import (
-    DEVICES,
-    DTYPES,
-    INSTRUCTION_SETS,
-    KV_CACHE_DTYPES,
-    QUANTIZATIONS,
-    REASONING_PARSERS,
-    TOOL_CALL_PARSERS,
-    EngineSettings,
-)
+from livepath.config.engine import EngineSettings
+from livepath.config.model import REASONING_PARSERS, TOOL_CALL_PARSERS
 from livepath.config.replicas import ReplicaSettings
-from livepath.config.server import ServerSettings
+from livepath.config.resources import DTYPES, QUANTIZATIONS, STORED_FORMATS
+from livepath.config.server import RequestSettings, ServerSettings
 from livepath.config.speculation import SpeculationSettings, speculation_error
 from livepath.config.speech import SpeechSettings
 
 __all__ = [
-    "DEVICES",
     "DTYPES",
-    "INSTRUCTION_SETS",
-    "KV_CACHE_DTYPES",
     "QUANTIZATIONS",
     "REASONING_PARSERS",
+    "STORED_FORMATS",
     "TOOL_CALL_PARSERS",
     "EngineSettings",
     "ReplicaSettings",
+    "RequestSettings",
     "ServerSettings",
     "SpeculationSettings",
     "SpeechSettings",
-    "settings_from",
     "speculation_error",
 ]

@@ -1,11 +1,11 @@
-"""Settings of vLLM's that change nothing here. Model cards give them, so they are taken with a warning."""
+"""vLLM's settings that change nothing here. Model cards give them, so they are accepted with a warning."""
 
 import logging
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-from livepath.config.checks import spellings
+from livepath.config.fields import flag_of, spellings
 from livepath.errors import SettingsError
 
 _log = logging.getLogger(__name__)
@@ -17,6 +17,7 @@ class Ignored:
     is_switch: bool = False
     is_list: bool = False
     harmless: tuple[str, ...] = ()  # if there are any, every other value would change the answers
+    aliases: tuple[str, ...] = ()
 
 
 def _group(reason: str, values: str = "", switches: str = "") -> dict[str, Ignored]:
@@ -26,6 +27,7 @@ def _group(reason: str, values: str = "", switches: str = "") -> dict[str, Ignor
 
 
 _FILES = "the model's own config, tokenizer and weights are always read"
+_KERNELS = "it tunes vLLM's own kernels"
 _GRAPH_SIZES = Ignored("it tunes vLLM's own CUDA graphs", is_list=True)
 _GENERATES = Ignored("the model generates text", harmless=("auto", "generate"))
 _ONE_STAGE = Ignored("a model is shared only with --tensor-parallel-size", harmless=("1",))
@@ -33,11 +35,11 @@ _STATES = Ignored("recurrent states are always float32", harmless=("auto", "floa
 
 IGNORED: Mapping[str, Ignored] = {
     **_group(
-        "it tunes vLLM's own kernels",
-        "attention_backend moe_backend all2all_backend compilation_config optimization_level model_impl "
+        _KERNELS,
+        "attention_backend moe_backend all2all_backend model_impl "
         "max_seq_len_to_capture max_cudagraph_capture_size mamba_cache_mode mamba_backend "
         "attention_config kernel_config gdn_prefill_backend performance_mode",
-        "disable_custom_all_reduce disable_cascade_attn enable_flashinfer_autotune enable_expert_parallel "
+        "disable_custom_all_reduce disable_cascade_attn enable_flashinfer_autotune "
         "enable_eplb disable_hybrid_kv_cache_manager",
     ),
     **_group(
@@ -62,6 +64,9 @@ IGNORED: Mapping[str, Ignored] = {
     ),
     **_group("a repository's code is never run", "code_revision"),
     **_group("models are kept in the Hub's cache, which HF_HUB_CACHE moves", "download_dir"),
+    "compilation_config": Ignored(_KERNELS, aliases=("-cc",)),
+    "optimization_level": Ignored(_KERNELS, aliases=("-O",)),
+    "enable_expert_parallel": Ignored(_KERNELS, is_switch=True, aliases=("-ep",)),
     "cuda_graph_sizes": _GRAPH_SIZES,
     "cudagraph_capture_sizes": _GRAPH_SIZES,
     "ignore_patterns": Ignored("only the files that the model needs are downloaded", is_list=True),
@@ -72,27 +77,33 @@ IGNORED: Mapping[str, Ignored] = {
     ),
     "task": _GENERATES,
     "runner": _GENERATES,
-    "pipeline_parallel_size": _ONE_STAGE,
-    "decode_context_parallel_size": _ONE_STAGE,
+    "pipeline_parallel_size": replace(_ONE_STAGE, aliases=("-pp",)),
+    "decode_context_parallel_size": replace(_ONE_STAGE, aliases=("-dcp",)),
     "mamba_ssm_cache_dtype": _STATES,
     "mamba_cache_dtype": _STATES,
     "logprobs_mode": Ignored("logprobs are those of the raw logits", harmless=("raw_logprobs",)),
 }
+IGNORED_BY_SERVER: Mapping[str, Ignored] = {
+    **_group("requests are logged only with --enable-log-requests", switches="disable_log_requests"),
+    **_group("there is no access log", switches="disable_uvicorn_access_log"),
+    **_group("uvicorn logs only warnings and errors", "uvicorn_log_level"),
+    **_group("/tokenizer_info is always served", switches="enable_tokenizer_info_endpoint"),
+}
 
 
-def ignore(name: str, value: object) -> None:
-    setting = IGNORED[name]
+def ignore(name: str, setting: Ignored, value: object) -> None:
+    """Warns that a setting has no effect, or refuses a value that would change the answers."""
     if setting.harmless and str(value).lower() not in setting.harmless:
         allowed = " or ".join(setting.harmless)
         raise SettingsError(
             f"{spellings(name)} can only be {allowed}, as {setting.reason}; got {value!r:.80}"
         )
-    _log.warning("--%s has no effect: %s.", name.replace("_", "-"), setting.reason)
+    _log.warning("%s has no effect: %s.", flag_of(name), setting.reason)
 
 
 def without_ignored(keywords: Mapping[str, Any]) -> dict[str, Any]:
-    """`LLM`'s keywords, which for vLLM also include one flag of the server's."""
+    """`LLM`'s keywords less the ignored ones. vLLM's `LLM` also takes the server's `disable_log_stats`."""
     for name, value in keywords.items():
         if name in IGNORED and value is not None:
-            ignore(name, value)
+            ignore(name, IGNORED[name], value)
     return {name: value for name, value in keywords.items() if name not in (*IGNORED, "disable_log_stats")}

@@ -1,19 +1,31 @@
 """The settings of `serve --replicas`."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import MISSING, dataclass
 
-from livepath.config.checks import check_range, spellings
+from livepath.config.fields import Settings, setting, spellings
 from livepath.errors import SettingsError
 
 
 @dataclass(frozen=True, kw_only=True)
-class ReplicaSettings:
-    replicas: int
-    ray_address: str | None = None
+class ReplicaSettings(Settings):
+    heading = "Replicas"
+
+    replicas: int = setting(
+        MISSING,
+        "Number of copies of the model to run on Ray Serve.",
+        bounds=(1, 1024),
+        aliases=("--data-parallel-size", "-dp"),
+    )
+    ray_address: str | None = setting(
+        None,
+        "Head of the Ray cluster to run them on, or auto.",
+        shown_default="a local Ray",
+        metavar="HOST:PORT",
+    )
 
     def __post_init__(self) -> None:
-        check_range("replicas", self.replicas, 1, 1024)
+        super().__post_init__()
         if self.ray_address not in (None, "auto"):
             self.head()
 

@@ -11,7 +11,7 @@ _EMPTY_SPELLINGS = ("", '""', "''", "[]")
 
 
 def check_secret(secret: str, source: str) -> None:
-    """Refuses what is blank or guessable because of a slip. `source` says where it was given."""
+    """Refuses what is blank or guessable by mistake. `source` says where it was given."""
     if secret.strip() in _EMPTY_SPELLINGS:
         raise SettingsError(
             f"{source} must be printable text, but it is blank. Was it taken from a variable that is not set?"

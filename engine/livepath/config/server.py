@@ -1,61 +1,41 @@
-"""The settings of the HTTP server."""
+"""The settings of the HTTP server. Each base class of `ServerSettings` is one group of `--help`."""
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from functools import partial
 
-from livepath.config.checks import check_range, spellings
+from livepath.config.fields import Settings, setting, spellings
 from livepath.config.secrets import check_secret
 from livepath.errors import SettingsError
 
 LONGEST_TIMEOUT = 86_400
-_PERIODS = (
-    "header_timeout",
-    "body_timeout",
-    "write_timeout",
-    "idle_timeout",
-    "heartbeat_interval",
-    "stall_timeout",
-    "log_stats_interval",
-)
+_seconds = partial(setting, bounds=(0.01, LONGEST_TIMEOUT), metavar="SECONDS")
 
 
 @dataclass(frozen=True, kw_only=True)
-class ServerSettings:
-    host: str = "127.0.0.1"
-    port: int = 8000
-    served_model_name: tuple[str, ...] = ()
-    api_key: tuple[str, ...] = field(default=(), repr=False)
-    allowed_origins: tuple[str, ...] = ()
-    allowed_hosts: tuple[str, ...] = ()
-    public_metrics: bool = False
-    max_request_bytes: int = 32 << 20
-    max_json_depth: int = 64
-    max_request_sequences: int = 1024
-    max_num_queued_reqs: int = 1024
-    max_connections: int = 4096
-    header_timeout: float = 10
-    body_timeout: float = 30
-    write_timeout: float = 30
-    # Longer than clients and proxies keep a connection idle, so that it is never closed under a new request.
-    idle_timeout: float = 75
-    heartbeat_interval: float = 10
-    stall_timeout: float = 300
-    shutdown_timeout: float = 25
-    enable_log_requests: bool = False
-    disable_log_stats: bool = False
-    log_stats_interval: float = 10
-    enable_prompt_tokens_details: bool = True
+class AccessSettings(Settings):
+    heading = "Access"
+
+    host: str = setting("127.0.0.1", "Address to listen on.", metavar="ADDRESS", common=True)
+    port: int = setting(8000, "Port to listen on. 0 picks a free one.", bounds=(0, 65535), common=True)
+    api_key: tuple[str, ...] = setting(
+        (),
+        "API keys, one of which every route but /health requires.",
+        shown_default="$VLLM_API_KEY",
+        metavar="KEY...",
+        secret=True,
+        common=True,
+    )
+    public_metrics: bool = setting(False, "Serve /metrics without an API key.")
+    allowed_origins: tuple[str, ...] = setting(
+        (), "Origins of other web pages that may call the server (CORS), or *.", metavar="ORIGIN..."
+    )
+    allowed_hosts: tuple[str, ...] = setting(
+        (), "More host names that the server answers to, such as a proxy's, or *.", metavar="NAME..."
+    )
 
     def __post_init__(self) -> None:
-        check_range("port", self.port, 0, 65535)
-        check_range("max_request_bytes", self.max_request_bytes, 1, 1 << 40)
-        check_range("max_json_depth", self.max_json_depth, 8, 200)
-        check_range("max_request_sequences", self.max_request_sequences, 1, 1 << 30)
-        check_range("max_num_queued_reqs", self.max_num_queued_reqs, 1, 1 << 30)
-        check_range("max_connections", self.max_connections, 4, 1 << 20)
-        for name in _PERIODS:
-            _check_seconds(name, getattr(self, name), 0.01)
-        _check_seconds("shutdown_timeout", self.shutdown_timeout, 0)
+        super().__post_init__()
         for key in self.api_key:
             check_secret(key, spellings("api_key"))
         for name, values in (("host", [self.host]), ("allowed_hosts", self.allowed_hosts)):
@@ -70,12 +50,60 @@ class ServerSettings:
                     f"got {origin!r}"
                 )
 
+
+@dataclass(frozen=True, kw_only=True)
+class RequestSettings(Settings):
+    """These apply to the requests of a batch file too."""
+
+    heading = "API requests"
+
+    served_model_name: tuple[str, ...] = setting(
+        (), "Model names that requests may use.", shown_default="MODEL", metavar="NAME...", common=True
+    )
+    max_request_bytes: int = setting(
+        32 << 20, "Largest request body, in bytes.", bounds=(1, 1 << 40), size=True
+    )
+    max_json_depth: int = setting(64, "Most levels of nesting in a request's JSON.", bounds=(8, 200))
+    max_request_sequences: int = setting(
+        1024, "Most sequences in one request: its prompts times n.", bounds=(1, 1 << 30), size=True
+    )
+    enable_prompt_tokens_details: bool = setting(True, "Report each prompt's cached tokens in its usage.")
+
     def name_for(self, model: str) -> str:
         return self.served_model_name[0] if self.served_model_name else model
 
 
-def _check_seconds(name: str, value: float, least: float) -> None:
-    if not least <= value <= LONGEST_TIMEOUT:
-        raise SettingsError(
-            f"{spellings(name)} must be from {least} to {LONGEST_TIMEOUT} seconds; got {value!r}"
-        )
+@dataclass(frozen=True, kw_only=True)
+class ConnectionSettings(Settings):
+    heading = "Connections and timeouts"
+
+    max_num_queued_reqs: int = setting(
+        1024, "Sequences running or waiting at which a new request gets 503.", bounds=(1, 1 << 30), size=True
+    )
+    max_connections: int = setting(
+        4096, "Most open connections. A lower ulimit -n reduces it.", bounds=(4, 1 << 20), size=True
+    )
+    header_timeout: float = _seconds(10, "Seconds that a client has to send a request's headers.")
+    body_timeout: float = _seconds(30, "Seconds that a request body may pause, or lag behind 1 KiB a second.")
+    write_timeout: float = _seconds(30, "Seconds that a client may leave its response unread.")
+    # Longer than clients and proxies keep a connection idle, so that it is never closed under a new request.
+    idle_timeout: float = _seconds(75, "Seconds that a connection stays open between requests.")
+    heartbeat_interval: float = _seconds(10, "Seconds of silence before a stream gets a heartbeat.")
+    stall_timeout: float = _seconds(300, "Seconds that one step may take before /health gives 503.")
+    shutdown_timeout: float = _seconds(
+        25, "Seconds that requests get to finish after SIGTERM.", bounds=(0, LONGEST_TIMEOUT)
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class LogSettings(Settings):
+    heading = "Logging"
+
+    enable_log_requests: bool = setting(False, "Log a line for each request, without its text.")
+    disable_log_stats: bool = setting(False, "Do not log throughput or the progress of long prefills.")
+    log_stats_interval: float = _seconds(10, "Seconds between log lines of throughput, while there is work.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ServerSettings(AccessSettings, RequestSettings, ConnectionSettings, LogSettings):
+    pass

@@ -1,10 +1,12 @@
-"""The keys of `--speculative-config`, which are vLLM's."""
+"""The settings of speculative decoding."""
 
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
+from pathlib import Path
 from typing import Any, Self
 
+from livepath.config.fields import Settings, setting
 from livepath.errors import SettingsError
 
 METHODS = ("ngram", "draft_model", "mtp", "dspark")
@@ -18,6 +20,8 @@ def speculation_error(problem: str) -> SettingsError:
 
 @dataclass(frozen=True, kw_only=True)
 class SpeculationSettings:
+    """The keys of `--speculative-config`, which are vLLM's."""
+
     method: str | None = None  # None leaves it to the draft's own config
     model: str | None = None
     num_speculative_tokens: int | None = None
@@ -66,3 +70,30 @@ class SpeculationSettings:
         ):
             if count is not None and (type(count) is not int or not 1 <= count <= most):
                 raise speculation_error(f"{key} must be an integer from 1 to {most}; got {count!r:.80}")
+
+
+@dataclass(frozen=True, kw_only=True)
+class SpeculationFlags(Settings):
+    heading = "Speculative decoding"
+
+    speculative_config: Mapping[str, Any] | None = setting(
+        None, 'Turn on speculative decoding, as in {"method": "ngram"}.', aliases=("-sc",)
+    )
+    spec_method: str | None = setting(None, f"Drafting method: {', '.join(METHODS)}.")
+    spec_model: str | Path | None = setting(None, "Hub name or folder of the draft model.")
+    spec_tokens: int | None = setting(None, "Number of tokens to draft in each step.")
+
+    def speculation(self) -> SpeculationSettings | None:
+        """`--speculative-config` merged with the three flags that each set one of its keys."""
+        if not (self.speculative_config or self.spec_method or self.spec_model or self.spec_tokens):
+            return None
+        keys = dict(self.speculative_config or {})
+        flags = {
+            "method": self.spec_method,
+            "model": self.spec_model,
+            "num_speculative_tokens": self.spec_tokens,
+        }
+        for key, value in flags.items():
+            if value is not None and keys.setdefault(key, value) != value:
+                raise speculation_error(f"{key} is {keys[key]!r}, but a --spec flag says {value!r}")
+        return SpeculationSettings.parse(keys)

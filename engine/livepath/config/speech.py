@@ -3,22 +3,33 @@
 import re
 from dataclasses import dataclass
 
-from livepath.config.checks import spellings
 from livepath.config.engine import EngineSettings
+from livepath.config.fields import Settings, same_as, setting, spellings
+from livepath.config.resources import QUANTIZATIONS
 from livepath.errors import SettingsError
 
 
 @dataclass(frozen=True, kw_only=True)
-class SpeechSettings:
-    speech_device: str | int = "host"
-    revision: str | None = None
-    dtype: str = "auto"
-    quantization: str | None = None
-    threads: int | None = None
-    instruction_set: str = "auto"
+class SpeechSettings(Settings):
+    heading = "Music model"
+
+    speech_device: str | int = setting(
+        "host",
+        "Where the music model runs: host, cuda or cuda:N. torch-cpu runs the GPU's code path on the CPU.",
+        metavar="DEVICE",
+    )
+    quantization: str | None = setting(
+        None, "Quantise the weights to this type as they load.", choices=QUANTIZATIONS, aliases=("-q",)
+    )
+    revision: str | None = same_as(EngineSettings, "revision")
+    hf_token: str | bool | None = same_as(EngineSettings, "hf_token")
+    dtype: str = same_as(EngineSettings, "dtype")
+    threads: int | None = same_as(EngineSettings, "threads")
+    instruction_set: str = same_as(EngineSettings, "instruction_set")
 
     def __post_init__(self) -> None:
-        self.cpu_settings()
+        self._replace("dtype", self.cpu_settings().dtype)
+        super().__post_init__()
         self.torch_device()
 
     def cpu_settings(self) -> EngineSettings:

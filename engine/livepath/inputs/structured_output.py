@@ -78,7 +78,8 @@ class GrammarCompiler:
         schema = self._schema({"type": "object"} if output.json is None else output.json, _OUTPUT)
         pattern = self._measured(output.whitespace_pattern or _WHITESPACE, _OUTPUT)
         compact = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
-        options = compact if output.disable_any_whitespace else {"whitespace_pattern": pattern}
+        is_compact = output.disable_any_whitespace or self._settings.disable_any_whitespace
+        options = compact if is_compact else {"whitespace_pattern": pattern}
         return "json", (schema, options)
 
     def _named_tokens(self, grammar: str) -> dict[str, int]:

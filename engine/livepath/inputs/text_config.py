@@ -29,8 +29,11 @@ class TextConfig:
 
 
 def load_text_config(checkpoint: Checkpoint, settings: EngineSettings, vocab_size: int) -> TextConfig:
-    other = settings.tokenizer
-    files = checkpoint.tokenizer_files() if other is None else open_tokenizer(str(other))
+    if settings.tokenizer is None and settings.tokenizer_revision in (None, settings.revision):
+        files = checkpoint.tokenizer_files()
+    else:
+        name = checkpoint.name if settings.tokenizer is None else str(settings.tokenizer)
+        files = open_tokenizer(name, settings.tokenizer_revision)
     tokenizer = Tokenizer(files)
     source = files.chat_template
     if settings.chat_template is not None:

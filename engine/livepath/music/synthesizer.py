@@ -12,7 +12,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from livepath.config import SpeechSettings, settings_from
+from livepath.checkpoint import using_hub_token
+from livepath.config import SpeechSettings
 from livepath.errors import Cancelled, GenerationError, RequestError
 from livepath.music.arms import Arm, find_device, select_depth_arm, select_dit_arm, select_language_arm
 from livepath.music.condition import ConditionEncoder
@@ -48,11 +49,12 @@ class Synthesizer:
     """A model from the Hub or a folder. `settings` are the fields of `livepath.config.SpeechSettings`."""
 
     def __init__(self, model: str | os.PathLike[str], **settings: Any) -> None:
-        chosen = settings_from(SpeechSettings, settings)
+        chosen = SpeechSettings.from_keywords(settings)
         device, host = find_device(chosen), choose_ops(chosen.cpu_settings())
         if chosen.threads is not None:
             torch.set_num_threads(chosen.threads)
-        files = MusicFiles(os.fspath(model), chosen.revision)
+        with using_hub_token(chosen.hf_token):
+            files = MusicFiles(os.fspath(model), chosen.revision)
         self.profile = profile = Profile()
         self._tokenizer = files.tokenizer
         self._running = threading.Lock()

@@ -5,7 +5,7 @@ from functools import partial
 from typing import NoReturn
 
 from livepath.cache import blocks_for, size_cache, wanted_context
-from livepath.checkpoint import open_checkpoint
+from livepath.checkpoint import open_checkpoint, using_hub_token
 from livepath.config import EngineSettings
 from livepath.errors import RankError, SettingsError
 from livepath.graph import GraphCapturer, GraphRunner, SequenceInput
@@ -35,7 +35,8 @@ def run_follower(
         return channel.receive() or {}
 
     settings = bind_rank(settings, rank)
-    checkpoint = open_checkpoint(model_name, settings.revision)
+    with using_hub_token(settings.hf_token):
+        checkpoint = open_checkpoint(model_name, settings.revision)
     ops = ops_for_checkpoint(checkpoint, choose_ops(settings), settings)
     config = require_divisible(
         checkpoint, read_config(checkpoint, settings.hf_overrides), settings.tensor_parallel_size

@@ -30,6 +30,7 @@ _LOCAL_SETTINGS = (
     "distributed_secret",
     "distributed_timeout_seconds",
     "revision",
+    "hf_token",
     "device",
     "cpu_offload_gb",  # it keeps --device auto on the CPU
     "threads",

@@ -26,7 +26,7 @@ def check_model(model: str, settings: EngineSettings, is_local: bool, replicas: 
     import torch
 
     from livepath.cache import wanted_context
-    from livepath.checkpoint import open_checkpoint
+    from livepath.checkpoint import open_checkpoint, using_hub_token
     from livepath.inputs.text_config import load_text_config
     from livepath.models import read_config
     from livepath.ops import choose_ops, chosen_device, require_memory
@@ -35,12 +35,14 @@ def check_model(model: str, settings: EngineSettings, is_local: bool, replicas: 
     # Opening a GPU would take memory on it. Without one, this refuses --device cuda.
     uses_gpu = torch.cuda.is_available() and chosen_device(settings) == "cuda"
     ops = choose_ops(settings) if is_local and not uses_gpu else None
-    checkpoint = open_checkpoint(model, settings.revision)
+    with using_hub_token(settings.hf_token):
+        checkpoint = open_checkpoint(model, settings.revision)
     config = read_config(checkpoint, settings.hf_overrides)
     wanted_context(settings, config.context_length(), config.context_note())
     if settings.tensor_parallel_size > 1:
         require_divisible(checkpoint, config, settings.tensor_parallel_size)
-    load_text_config(checkpoint, settings, config.vocab_size)
+    with using_hub_token(settings.hf_token):
+        load_text_config(checkpoint, settings, config.vocab_size)
     if is_local:
         weights = checkpoint.open_weights(settings.quantization)
         if ops:

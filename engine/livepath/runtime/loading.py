@@ -5,7 +5,7 @@ import logging
 from prometheus_client.registry import Collector
 
 from livepath.cache import BlockPool, StateManager, wanted_context
-from livepath.checkpoint import open_checkpoint
+from livepath.checkpoint import open_checkpoint, using_hub_token
 from livepath.config import EngineSettings
 from livepath.experts import ExpertStreaming, should_stream
 from livepath.graph import GraphCapturer
@@ -36,10 +36,11 @@ def load_engine(model_name: str, settings: EngineSettings, served_name: str | No
     for warning in settings.no_effect_warnings(BLOCK_TOKENS):
         _log.warning(warning)
     settings = with_checked_device(settings)
-    if settings.tensor_parallel_size == 1:
-        return _EngineBuilder(model_name, settings, None).engine(served_name or model_name)
-    with Leader(model_name, settings) as leader:
-        engine = _EngineBuilder(model_name, leader.settings, leader).engine(served_name or model_name)
+    with using_hub_token(settings.hf_token):
+        if settings.tensor_parallel_size == 1:
+            return _EngineBuilder(model_name, settings, None).engine(served_name or model_name)
+        with Leader(model_name, settings) as leader:
+            engine = _EngineBuilder(model_name, leader.settings, leader).engine(served_name or model_name)
     engine.metrics.registry.register(leader)
     return engine
 

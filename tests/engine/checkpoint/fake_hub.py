@@ -26,6 +26,8 @@ class StandInHub(http.server.ThreadingHTTPServer):
         self.outage = None  # a status for every request
         self.commit = "1" * 40
         self.sent = []
+        self.token = None  # if set, every repository is private
+        self.branches = {}  # the files of each branch other than main
 
     def publish(self, name, folder):
         files = (file for file in folder.rglob("*") if file.is_file())
@@ -55,6 +57,8 @@ class _Handler(http.server.BaseHTTPRequestHandler):
         hub = self.server
         if hub.outage:
             return hub.outage, {}, b""
+        if hub.token and self.headers["Authorization"] != f"Bearer {hub.token}":
+            return 401, {"X-Error-Code": "RepoNotFound"}, b""
         name = "/".join(path.removeprefix("/api/models").split("/")[1:3])
         files = hub.repositories.get(name, {})
         if path.startswith("/api/"):
@@ -64,9 +68,12 @@ class _Handler(http.server.BaseHTTPRequestHandler):
             tree = [{"type": "file", "path": each, "size": 1, "oid": "0"} for each in files]
             info = {"id": name, "siblings": [{"rfilename": each} for each in files]}
             return 200, {}, json.dumps(tree if route == "tree" else info).encode()
-        if (body := files.get(path.partition("/resolve/main/")[2])) is None:
+        branch, _, filename = path.partition("/resolve/")[2].partition("/")
+        files = files if branch == "main" else hub.branches.get(branch, {})
+        if (body := files.get(filename)) is None:
             return hub.absent_status, hub.absent_headers, b""
-        return 200, {"X-Repo-Commit": hub.commit, "ETag": hashlib.sha256(body).hexdigest()}, body
+        commit = hub.commit if branch == "main" else "b" * 40
+        return 200, {"X-Repo-Commit": commit, "ETag": hashlib.sha256(body).hexdigest()}, body
 
     def log_message(self, *arguments):
         pass

@@ -57,6 +57,27 @@ def test_a_missing_optional_file_and_a_stale_index(hub, tiny, expected, status, 
     assert answer("org/m") == answer("https://huggingface.co/org/m") == expected
 
 
+def test_a_token_opens_a_private_model_and_is_not_kept(hub, tiny, expected):
+    for name in ("org/m", "org/draft", "org/other"):
+        hub.publish(name, tiny)
+    hub.token = "hf_letmein"
+    draft = {"model": "org/draft", "num_speculative_tokens": 2}
+    assert answer("org/m", hf_token=hub.token, speculative_config=draft) == expected
+    with pytest.raises(ModelError, match="For a private one"):
+        LLM("org/other")
+
+
+def test_the_tokenizer_may_come_from_another_revision(hub, tiny):
+    files = hub.publish("org/m", tiny)
+    hub.branches["v2"] = files | {"tokenizer.json": files["tokenizer.json"].replace(b"<|pad|>", b"<new>")}
+
+    def tokens(**settings):
+        return LLM("org/m", **settings).generate("<new>", SamplingParams(max_tokens=1))[0].prompt_token_ids
+
+    assert tokens(tokenizer_revision="v2") == tokens(tokenizer="org/m", tokenizer_revision="v2") == [256]
+    assert tokens(tokenizer_revision="main") == tokens() != [256]
+
+
 def test_a_stale_index_in_a_folder(tiny, tmp_path, expected):
     (edited_copy(tiny, tmp_path) / "model.safetensors.index.json").write_bytes(STALE_INDEX)
     assert answer(tmp_path) == expected

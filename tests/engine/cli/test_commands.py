@@ -37,6 +37,14 @@ def test_every_setting_has_a_flag():
         assert f"--{field.name.replace('_', '-')} " in usage
 
 
+def test_the_help_is_grouped_with_the_common_flags_first():
+    common, *groups = run("serve", "--help").stdout.partition("Common options:\n")[2].split("\n\n")
+    assert all(flag in common for flag in ("--host", "--port", "--api-key", "--max-model-len", "--threads"))
+    assert common.count("\n  -") < 12
+    (parallel,) = (group for group in groups if group.startswith("Tensor parallelism:"))
+    assert all(flag in parallel for flag in ("--nnodes", "--headless"))
+
+
 def test_a_missing_folder(tmp_path):
     assert_one_message(run("serve", tmp_path / "absent", "--port", 0), "absent' was not found")
 

@@ -2,9 +2,12 @@
 
 import pytest
 
-from livepath import LLM
+from livepath import LLM, SamplingParams, StructuredOutputsParams
+from livepath.config import EngineSettings
 from livepath.errors import RequestError, SettingsError
+from tests.engine.checkpoint.test_fp8 import saved
 from tests.engine.cli.test_serve_flags import parsed, refusal
+from tests.engine.gguf_files import save_gguf
 from tests.engine.probes import scored
 
 
@@ -43,6 +46,42 @@ def test_a_flag_may_be_cut_short():
 )
 def test_a_value_that_would_change_the_answers_is_refused(flag):
     assert "can only be" in refusal("M", flag)
+
+
+def test_quantization_may_name_how_the_checkpoint_is_stored(tiny, tmp_path):
+    save_gguf(tiny, tmp_path / "a.gguf")
+    stored = {"fp8": saved("qwen3", tmp_path)[0], "gguf": tmp_path / "a.gguf"}
+    for name, model in stored.items():
+        assert parsed(f"M -q {name.upper()}")["quantization"] == name
+        assert (scored(model, quantization=name) == scored(model)).all()
+        for other in {tiny, *stored.values()} - {model}:
+            with pytest.raises(SettingsError, match=f"{name} needs a checkpoint that is stored that way"):
+                LLM(other, quantization=name)
+    assert "stored that way" in refusal(tiny, "--port=0", "--quantization=fp8")
+
+
+def test_the_config_of_structured_outputs(tiny, caplog):
+    config = parsed("M --structured-outputs-config.backend xgrammar")["structured_outputs_config"]
+    llm = LLM(tiny, structured_outputs_config=config | {"disable_any_whitespace": True})
+    assert "--structured-outputs-config.backend has no effect" in caplog.text
+    schema = StructuredOutputsParams(json={"properties": {"a": {"const": [1, 2]}}, "required": ["a"]})
+    outputs = llm.generate("a", SamplingParams(n=8, max_tokens=99, structured_outputs=schema))[0].outputs
+    assert {output.text for output in outputs} == {'{"a": [1, 2]}'}
+    assert EngineSettings(structured_outputs_config={"reasoning_parser": "qwen3"}).reasoning_parser == "qwen3"
+
+
+@pytest.mark.parametrize(
+    ("flags", "complaint"),
+    [
+        ("--structured-outputs-config.enable_in_reasoning true", "cannot set enable_in_reasoning"),
+        ("--structured-outputs-config.bakend x", "unknown key 'bakend'"),
+        ("--structured-outputs-config.reasoning_parser x", "(--reasoning-parser) must be one of"),
+        ("--structured-outputs-config.reasoning_parser qwen3 --reasoning-parser glm45", "disagree"),
+        ("--hf-token $HF_TOKEN", "(--hf-token) names a variable"),
+    ],
+)
+def test_what_a_card_s_flag_cannot_do_is_refused(flags, complaint):
+    assert complaint in refusal("M", *flags.split())
 
 
 def test_rope_flags_are_overrides(tiny):

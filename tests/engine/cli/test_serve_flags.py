@@ -121,7 +121,7 @@ def test_a_bad_config_file(tmp_path, text, complaint):
         (["--config", "a.yaml", "--config", "b.yaml"], "--config is given twice"),
         (["--allowed-origins", "localhost:3000"], "origins such as http://localhost:3000"),
         (["--allowed-origins", '["*"'], "not a JSON list"),
-        (["--heartbeat-interval", "nan"], "(--heartbeat-interval) must be from"),
+        (["--heartbeat-interval", "nan"], "(--heartbeat-interval) must be a number from"),
         (["--max-num-queued-reqs", "0"], "(--max-num-queued-reqs) must be an integer"),
         (["--config", "absent.yaml"], "Cannot read absent.yaml"),
         (["--api-key"], "requires an argument"),

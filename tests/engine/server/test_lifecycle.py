@@ -103,7 +103,7 @@ def test_the_config_file_and_the_environment_apply(server):
     assert httpx.get(f"{server.url}/v1/models").status_code == 401
     assert [model["id"] for model in server.http.get("/v1/models").json()["data"]] == ["première", "2"]
     assert server.http.post(RESPONSES, json={"input": "hi"}).json()["temperature"] == 0.25
-    assert "--disable-log-requests is ignored" in server.read_log()
+    assert "--disable-log-requests has no effect" in server.read_log()
     answer = server.http.post(CHAT, json={"messages": user("@xml"), "tools": WEATHER_TOOLS}).json()
     (call,) = answer["choices"][0]["message"]["tool_calls"]
     assert json.loads(call["function"]["arguments"]) == {"city": "02134", "days": "soon"}

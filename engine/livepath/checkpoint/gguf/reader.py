@@ -35,6 +35,7 @@ _MOST_DIVISORS = 4096
 
 class GgufCheckpoint(Checkpoint):
     config_name = generation_config_name = "GGUF metadata"
+    stored_as = ("gguf",)
 
     def __init__(self, name: str, first_file: Path) -> None:
         self._files = [first_file.with_name(part) for part in part_names(first_file.name)]
