@@ -9,6 +9,7 @@ from livepath.config.secrets import check_secret
 from livepath.errors import SettingsError
 
 LONGEST_TIMEOUT = 86_400
+MOST_CONNECTIONS = 1 << 20
 _seconds = partial(setting, bounds=(0.01, LONGEST_TIMEOUT), metavar="SECONDS")
 
 
@@ -81,7 +82,7 @@ class ConnectionSettings(Settings):
         1024, "Sequences running or waiting at which a new request gets 503.", bounds=(1, 1 << 30), size=True
     )
     max_connections: int = setting(
-        4096, "Most open connections. A lower ulimit -n reduces it.", bounds=(4, 1 << 20), size=True
+        4096, "Most open connections. A lower ulimit -n reduces it.", bounds=(4, MOST_CONNECTIONS), size=True
     )
     header_timeout: float = _seconds(10, "Seconds that a client has to send a request's headers.")
     body_timeout: float = _seconds(30, "Seconds that a request body may pause, or lag behind 1 KiB a second.")

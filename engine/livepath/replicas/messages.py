@@ -1,4 +1,4 @@
-"""What the front, the keeper and the replicas tell one another."""
+"""The messages between the proxy, the supervisor and the replicas."""
 
 from dataclasses import dataclass, field
 
@@ -6,12 +6,12 @@ from livepath.config import EngineSettings, ReplicaSettings, ServerSettings, Spe
 
 
 def replica_key(secret: str, caller: int) -> str:
-    """What stands for a user's API key between the front and a replica, which keeps callers apart by it."""
+    """The internal key that the proxy sends in place of a user's, so that prefix caches stay separate."""
     return f"{secret}-{caller}"
 
 
 @dataclass(frozen=True, kw_only=True)
-class Order:
+class DeploymentSpec:
     """What to deploy."""
 
     model: str | None
@@ -22,12 +22,12 @@ class Order:
     scale: ReplicaSettings
     gpus: int  # for each replica
     folder: str  # where relative paths start
-    home: str | None  # to put back, where Ray was given another
-    secret: str = field(repr=False)  # what the keys that a replica takes are made from
+    home: str | None  # the user's HOME, where a local Ray runs with another
+    secret: str = field(repr=False)  # the base of the internal keys
 
 
 @dataclass(frozen=True, kw_only=True)
-class Report:
+class ReplicaStatus:
     """A replica's state. With neither a port nor a failure, it is loading."""
 
     name: str  # a replacement has the same rank, and another name
@@ -40,8 +40,8 @@ class Report:
 
 
 @dataclass(frozen=True)
-class Roll:
+class StatusReport:
     """The replicas that answered. If it is complete, any other is gone; if not, it may only be slow."""
 
-    reports: list[Report]
+    replicas: list[ReplicaStatus]
     is_complete: bool

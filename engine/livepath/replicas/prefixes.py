@@ -1,4 +1,4 @@
-"""A request's prompt as a chain of hashes, which shows with no tokenizer whether two start alike."""
+"""Chained hashes of a prompt's text, which show without a tokenizer whether two prompts share a prefix."""
 
 from collections import OrderedDict
 from collections.abc import Iterator, Sequence
@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from livepath.errors import RequestError
 from livepath.server.wire import parse_object
 
-_PIECE = 64  # characters: about one block of the KV cache
-_MOST_PIECES = 2048
+_BLOCK_CHARACTERS = 64  # about one block of the KV cache
+_MOST_BLOCKS = 2048
 _MOST_REMEMBERED = 1 << 16
 # Of every dialect, in the order that a prompt has them.
 _FIELDS = ("tools", "system", "instructions", "messages", "input", "prompt")
@@ -16,7 +16,7 @@ _NOT_TEXT = frozenset({"role", "type", "id", "status", "cache_control", "signatu
 
 
 def prefix_hashes(body: bytes, max_depth: int, caller: int) -> list[int]:
-    """One hash for each whole piece, covering the caller, the salt and all the text before it.
+    """One hash for each whole block of text, covering the caller, the salt and all the text before it.
 
     A bad body has none; a replica refuses it.
     """
@@ -24,14 +24,14 @@ def prefix_hashes(body: bytes, max_depth: int, caller: int) -> list[int]:
         request = parse_object(body, max_depth)
     except RequestError:
         return []
-    texts, room = [], _PIECE * _MOST_PIECES
+    texts, room = [], _BLOCK_CHARACTERS * _MOST_BLOCKS
     for text in _texts([request.get(field) for field in _FIELDS]):
         texts.append(text[:room])
         if (room := room - len(text)) <= 0:
             break
     whole, hashes = "".join(texts), [hash((caller, str(request.get("cache_salt"))))]
-    for end in range(_PIECE, len(whole) + 1, _PIECE):
-        hashes.append(hash((hashes[-1], whole[end - _PIECE : end])))
+    for end in range(_BLOCK_CHARACTERS, len(whole) + 1, _BLOCK_CHARACTERS):
+        hashes.append(hash((hashes[-1], whole[end - _BLOCK_CHARACTERS : end])))
     return hashes[1:]
 
 
@@ -48,7 +48,7 @@ def _texts(value: object) -> Iterator[str]:
             yield from _texts(value[key])
 
 
-class Prefixes:
+class PrefixIndex:
     """The prefixes that one replica was sent most recently, and so probably still has in its cache."""
 
     def __init__(self) -> None:

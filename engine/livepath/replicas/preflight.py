@@ -1,17 +1,25 @@
-"""The refusals that need no Ray, made before it starts."""
+"""The checks that run before Ray starts, so that a mistake is reported at once."""
 
 import socket
+from importlib.metadata import version
 from importlib.util import find_spec
 
 from livepath.config import EngineSettings, ReplicaSettings, SpeechSettings
 from livepath.errors import SettingsError
 
 _SECONDS_TO_CONNECT = 5
+# Keep in step with pyproject.toml. What Ray listens on and contacts changes from one release to the next.
+TESTED_RAY_VERSIONS = ("2.61.0",)
 
 
 def check_ray(scale: ReplicaSettings) -> None:
     if not (find_spec("ray") and find_spec("aiohttp")):
         raise SettingsError("--replicas needs Ray Serve: pip install 'livepath[ray]'")
+    if (installed := version("ray")) not in TESTED_RAY_VERSIONS:
+        raise SettingsError(
+            f"--replicas supports Ray {' and '.join(TESTED_RAY_VERSIONS)}, but {installed} is installed: "
+            "pip install 'livepath[ray]'"
+        )
     if scale.ray_address not in (None, "auto"):
         try:  # Ray itself would try for many minutes
             socket.create_connection(scale.head(), _SECONDS_TO_CONNECT).close()
@@ -51,7 +59,7 @@ def check_model(model: str, settings: EngineSettings, is_local: bool, replicas: 
             require_memory(model, settings, ops, weights, streams, replicas)
 
 
-def gpus_for_each(engine: EngineSettings | None, speech: SpeechSettings | None) -> int:
+def gpus_per_replica(engine: EngineSettings | None, speech: SpeechSettings | None) -> int:
     from livepath.ops import chosen_device
 
     if engine and chosen_device(engine) == "cuda":

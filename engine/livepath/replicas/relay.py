@@ -1,4 +1,4 @@
-"""Passes one replica's response on to the client, and ends it properly if the replica is lost."""
+"""Relays a replica's response to the client, and ends it with an error if the replica is lost."""
 
 import json
 
@@ -29,15 +29,17 @@ class Relay:
         await self._begin(response)
         unsent = b""
         while piece := await response.content.readany():
-            frames, end, unsent = (unsent + piece).rpartition(_FRAME_END)  # an error could not follow half
+            frames, end, unsent = (unsent + piece).rpartition(
+                _FRAME_END
+            )  # an error must not follow half a frame
             if end:
                 await self._send({"type": "http.response.body", "body": frames + end, "more_body": True})
                 if b"data: " in frames:
                     self._first, self._last = self._first or frames, frames
         await self._send({"type": "http.response.body", "body": unsent})
 
-    async def break_off(self, error: LivepathError) -> None:
-        """With the frames that the dialect's own server sends on a failure."""
+    async def end_with_error(self, error: LivepathError) -> None:
+        """Ends a stream with the error frames of its API."""
         await self._send({"type": "http.response.body", "body": self._ending(error).encode()})
 
     async def _begin(self, response: aiohttp.ClientResponse) -> None:

@@ -2,21 +2,22 @@
 
 import logging
 import os
-import sys
 import threading
 import traceback
 from collections import deque
 from contextlib import suppress
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
+import grpc
+import psutil
 import ray
 from ray import serve
 
-from livepath.config.server import LONGEST_TIMEOUT
+from livepath.config.server import LONGEST_TIMEOUT, MOST_CONNECTIONS
 from livepath.errors import LivepathError
-from livepath.replicas.messages import Order, Report, replica_key
-from livepath.replicas.shares import share_of_machine
+from livepath.replicas.messages import DeploymentSpec, ReplicaStatus, replica_key
+from livepath.replicas.resources import share_of_machine
 from livepath.server.gc_freeze import gc_frozen
 from livepath.server.listener import bind, is_loopback, listen
 
@@ -27,37 +28,43 @@ _MOST_LINES = 10_000
 
 
 class Replica:
-    def __init__(self, order: Order, cpus: int) -> None:
-        if order.home:
-            os.environ["HOME"] = order.home
+    def __init__(self, spec: DeploymentSpec, cpus: int) -> None:
+        if spec.home:
+            os.environ["HOME"] = spec.home
         with suppress(OSError):  # another machine need not have it
-            os.chdir(order.folder)
+            os.chdir(spec.folder)
         context, here = serve.get_replica_context(), ray.get_runtime_context().get_node_id()
         (node,) = (node for node in ray.nodes() if node["NodeID"] == here)
-        self._state = Report(
+        self._state = ReplicaStatus(
             name=context.replica_tag, rank=context.rank.rank, pid=os.getpid(), host=node["NodeManagerAddress"]
         )
-        self._order = share_of_machine(order, self._state.rank, cpus, int(node["Resources"]["CPU"]))
+        self._spec = share_of_machine(spec, self._state.rank, cpus, int(node["Resources"]["CPU"]))
+        self._must_check_ports = spec.scale.ray_address is None
         if is_loopback(self._state.host):
             _keep_grpc_on_loopback()
-        self._lines = _Lines()
+        self._lines = _LogBuffer()
         self._app: FastAPI | None = None
-        self._has_told_failure = False
+        self._has_reported_failure = False
         # Loading may take minutes, and its log should be seen meanwhile.
-        threading.Thread(target=self._live, name="http", daemon=True).start()
+        threading.Thread(target=self._run, name="http", daemon=True).start()
 
-    async def report(self) -> Report:
-        self._has_told_failure = self._state.failure is not None
+    async def status(self) -> ReplicaStatus:
+        if self._must_check_ports:  # Ray Serve has opened its port by the time that it delivers a call
+            self._must_check_ports = False
+            if ports := _exposed_ports():
+                failure = f"Ray listens on port {ports[0]} of every interface, and not only on loopback."
+                self._state = replace(self._state, port=None, failure=failure)
+        self._has_reported_failure = self._state.failure is not None
         return replace(self._state, log=self._lines.take())
 
     async def check_health(self) -> None:
         """Ray Serve calls this, and replaces a replica for which it keeps raising."""
-        if self._has_told_failure:
+        if self._has_reported_failure:
             raise LivepathError(self._state.failure)
         if self._app and self._app.state.engine:
             self._app.state.engine.check_health()
 
-    def _live(self) -> None:
+    def _run(self) -> None:
         try:
             self._serve()
         except LivepathError as error:
@@ -71,11 +78,11 @@ class Replica:
         with gc_frozen():
             from livepath.server.running import DrainingServer
 
-            private = replace(
-                self._order.server, host=self._state.host, port=0, api_key=(self._order.secret,)
-            )
-            # The front times its clients. If a replica hung up on a slow one, the front would think it lost.
+            private = replace(self._spec.server, host=self._state.host, port=0, api_key=(self._spec.secret,))
+            # The proxy times its clients. If a replica hung up on a slow one, the proxy would think it lost.
             private = replace(private, write_timeout=LONGEST_TIMEOUT)
+            # The proxy's probes must get through even when all its clients are on this replica.
+            private = replace(private, max_connections=min(private.max_connections + 16, MOST_CONNECTIONS))
             self._app = self._load()
             http = DrainingServer(self._app, private)
             logging.getLogger("uvicorn.error").addHandler(self._lines)  # now that uvicorn has set its own
@@ -88,23 +95,36 @@ class Replica:
         from livepath.server.access import Access
         from livepath.server.assembly import load_app
 
-        order = self._order
-        server = replace(order.server, host=self._state.host, allowed_hosts=("*",), allowed_origins=())
-        app = load_app(order.model, order.speech_model, order.engine, order.speech, server)
+        spec = self._spec
+        server = replace(spec.server, host=self._state.host, allowed_hosts=("*",), allowed_origins=())
+        app = load_app(spec.model, spec.speech_model, spec.engine, spec.speech, server)
         if not server.api_key:  # added here, so that /openapi.json still says that users need no key
-            app.add_middleware(Access, settings=replace(server, api_key=(replica_key(order.secret, 0),)))
+            app.add_middleware(Access, settings=replace(server, api_key=(replica_key(spec.secret, 0),)))
         return app
 
 
 def _keep_grpc_on_loopback() -> None:
-    """Once a replica is made, Serve opens a port for it on every interface, and has no option for that."""
-    module = vars(sys.modules["ray.serve._private.replica"])
-    if add_port := module.get("add_port_to_grpc_server"):
-        module["add_port_to_grpc_server"] = lambda server, _: add_port(server, "127.0.0.1:0")
+    """Makes this process's gRPC servers listen on loopback where they ask for every interface.
+
+    After it has constructed a replica, Ray Serve opens such a port, and has no option for its address. This
+    wraps gRPC's public method. If the wrapper ever stops working, `Replica.status` finds the port and fails.
+    """
+    for server in grpc.aio.Server.__subclasses__():
+
+        def add_port(self: Any, address: str, add: Any = server.add_insecure_port) -> Any:
+            return add(self, address.replace("[::]:", "127.0.0.1:"))
+
+        server.add_insecure_port = add_port
 
 
-class _Lines(logging.Handler):
-    """Keeps this process's log for the front, which prints it."""
+def _exposed_ports() -> list[int]:
+    """The ports on which this process can be reached from other machines."""
+    listening = [each for each in psutil.Process().net_connections("tcp") if each.status == "LISTEN"]
+    return [each.laddr.port for each in listening if each.laddr.ip in ("0.0.0.0", "::")]
+
+
+class _LogBuffer(logging.Handler):
+    """Buffers this process's log lines until a status report carries them to the proxy."""
 
     def __init__(self) -> None:
         super().__init__()

@@ -18,10 +18,10 @@ from click.testing import CliRunner
 from livepath.cli.serve import serve
 from livepath.config import EngineSettings, ReplicaSettings, ServerSettings, SpeechSettings
 from livepath.errors import SettingsError
-from livepath.replicas import shares
-from livepath.replicas.fleet import Fleet
-from livepath.replicas.messages import Order, Report, Roll
+from livepath.replicas import preflight, resources
+from livepath.replicas.messages import DeploymentSpec, ReplicaStatus, StatusReport
 from livepath.replicas.prefixes import prefix_hashes
+from livepath.replicas.router import Router
 from livepath.runtime.loading import load_engine
 from tests.engine.probes import SCRIPTS
 from tests.engine.server.talking import user
@@ -30,8 +30,10 @@ STORY = "Once upon a time there was a server. " * 30
 
 
 @pytest.fixture
-def no_keeper(monkeypatch):
-    monkeypatch.setattr("livepath.replicas.serving.started_keeper", lambda _: pytest.fail("Ray was started"))
+def no_supervisor(monkeypatch):
+    monkeypatch.setattr(
+        "livepath.replicas.serving.started_supervisor", lambda _: pytest.fail("Ray was started")
+    )
 
 
 def refusal(*flags):
@@ -54,11 +56,11 @@ def refusal(*flags):
         ("--replicas 2 --memory-share 2", "--memory-share"),
     ],
 )
-def test_a_bad_flag_is_refused_by_name(no_keeper, flags, named):
+def test_a_bad_flag_is_refused_by_name(no_supervisor, flags, named):
     assert named in refusal(*flags.split())
 
 
-def test_a_taken_port_and_a_silent_address_are_refused(no_keeper):
+def test_a_taken_port_and_a_silent_address_are_refused(no_supervisor):
     with socket.create_server(("127.0.0.1", 0)) as taken, socket.socket() as silent:
         silent.bind(("127.0.0.1", 0))
         assert "already in use" in refusal("--replicas=2", "--port", taken.getsockname()[1])
@@ -67,13 +69,20 @@ def test_a_taken_port_and_a_silent_address_are_refused(no_keeper):
         )
 
 
-def test_without_ray_the_error_says_how_to_install_it(no_keeper, monkeypatch):
+def test_without_ray_the_error_says_how_to_install_it(no_supervisor, monkeypatch):
     monkeypatch.setitem(sys.modules, "ray", None)
     assert "pip install 'livepath[ray]'" in refusal("--replicas=2")
 
 
-def order(replicas, gpus=0, **engine):
-    return Order(
+def test_only_a_tested_version_of_ray_is_allowed(no_supervisor, monkeypatch):
+    (tested,) = preflight.TESTED_RAY_VERSIONS
+    assert f'"ray[serve]=={tested}"' in (Path(__file__).parents[3] / "pyproject.toml").read_text()
+    monkeypatch.setattr(preflight, "version", lambda _: "2.99.0")
+    assert f"supports Ray {tested}, but 2.99.0 is installed" in refusal("--replicas=2")
+
+
+def spec(replicas, gpus=0, **engine):
+    return DeploymentSpec(
         model="model",
         speech_model=None,
         engine=EngineSettings(**engine),
@@ -91,10 +100,12 @@ def order(replicas, gpus=0, **engine):
     ("replicas", "given", "threads"), [(2, None, 4), (3, None, 2), (9, None, 1), (2, 7, 7)]
 )
 def test_a_machine_is_shared_out(monkeypatch, replicas, given, threads):
-    monkeypatch.setattr(shares, "usable_cores", lambda: 8)
-    whole = order(replicas, threads=given, gpu_memory_utilization=0.9)
-    cpus = shares.local_cpus(whole)
-    engines = [shares.share_of_machine(whole, rank, cpus, cpus * replicas).engine for rank in range(replicas)]
+    monkeypatch.setattr(resources, "usable_cores", lambda: 8)
+    whole = spec(replicas, threads=given, gpu_memory_utilization=0.9)
+    cpus = resources.local_cpus(whole)
+    engines = [
+        resources.share_of_machine(whole, rank, cpus, cpus * replicas).engine for rank in range(replicas)
+    ]
     assert {engine.threads for engine in engines} == {threads}
     assert sum(engine.memory_share for engine in engines) == pytest.approx(1)
     assert sum(engine.gpu_memory_utilization for engine in engines) == pytest.approx(0.9)
@@ -113,12 +124,14 @@ def test_the_memory_share_sizes_the_cache(tiny, monkeypatch):
 
 
 def test_replicas_take_what_a_cluster_has_free():
-    free = [{"CPU": 6}, {"CPU": 6, "GPU": 2}, {}]
-    assert [shares.cluster_cpus(order(replicas), free) for replicas in (1, 2, 3, 12)] == [6, 6, 3, 1]
-    assert shares.cluster_cpus(order(2, gpus=1), free) == 3
-    for too_much in (order(13), order(3, threads=4), order(3, gpus=1)):
+    nodes, free = [{"CPU": 6}, {"CPU": 6, "GPU": 2}, {}], {"CPU": 12, "GPU": 2}
+    assert [resources.cluster_cpus(spec(replicas), nodes, free) for replicas in (1, 2, 3, 12)] == [6, 6, 3, 1]
+    assert resources.cluster_cpus(spec(2, gpus=1), nodes, free) == 3
+    assert resources.cluster_cpus(spec(2), nodes, {"CPU": 9}) == 4
+    assert resources.cluster_cpus(spec(2), nodes, {"CPU": 9}, lambda cpus: cpus <= 3) == 3
+    for too_much in (spec(13), spec(3, threads=4), spec(3, gpus=1)):
         with pytest.raises(SettingsError, match=r"--replicas \d+ do not fit"):
-            shares.cluster_cpus(too_much, free)
+            resources.cluster_cpus(too_much, nodes, free)
 
 
 def hashes(caller=0, **body):
@@ -138,19 +151,19 @@ def test_one_conversation_has_one_prefix_in_every_dialect():
     assert prefix_hashes(b"[" * 100_000, 64, 0) == hashes(prompt=None, messages=1.5) == []
 
 
-def report(name, rank):
-    return Report(name=name, rank=rank, pid=1, host="127.0.0.1", port=1)
+def status(name, rank):
+    return ReplicaStatus(name=name, rank=rank, pid=1, host="127.0.0.1", port=1)
 
 
 def test_a_quiet_replica_is_passed_over_and_a_replacement_has_no_prefixes():
-    fleet, story = Fleet(2), hashes(prompt=STORY)
-    fleet.update(Roll([report("a", 0), report("b", 1)], True))
-    assert [fleet.route(fleet.candidates(), story).rank for _ in range(3)] == [0, 0, 0]
-    fleet.update(Roll([report("b", 1)], False))
-    assert ([member.rank for member in fleet.candidates()], len(fleet.members)) == ([1], 2)
-    fleet.route(fleet.candidates(), story[:2])
-    fleet.update(Roll([report("c", 0), report("b", 1)], False))
-    assert fleet.route(fleet.candidates(), story).rank == 1
+    router, story = Router(2), hashes(prompt=STORY)
+    router.update(StatusReport([status("a", 0), status("b", 1)], True))
+    assert [router.route(router.candidates(), story).rank for _ in range(3)] == [0, 0, 0]
+    router.update(StatusReport([status("b", 1)], False))
+    assert ([upstream.rank for upstream in router.candidates()], len(router.upstreams)) == ([1], 2)
+    router.route(router.candidates(), story[:2])
+    router.update(StatusReport([status("c", 0), status("b", 1)], False))
+    assert router.route(router.candidates(), story).rank == 1
 
 
 @pytest.mark.parametrize(
@@ -160,13 +173,13 @@ def test_a_quiet_replica_is_passed_over_and_a_replacement_has_no_prefixes():
 )
 def test_one_system_prompt_holds_requests_together_only_while_that_pays(own_text, requests, loads):
     async def burst():
-        fleet = Fleet(2)
-        fleet.update(Roll([report("a", 0), report("b", 1)], True))
+        router = Router(2)
+        router.update(StatusReport([status("a", 0), status("b", 1)], True))
         async with AsyncExitStack() as answering:
             for number in range(requests):
                 prompt = hashes(system=STORY, messages=user(f"{number}: {STORY * own_text}"))
-                await answering.enter_async_context(fleet.route(fleet.candidates(), prompt).exchange())
-            return [member.load for member in fleet.members]
+                await answering.enter_async_context(router.route(router.candidates(), prompt).in_flight())
+            return [upstream.load for upstream in router.upstreams]
 
     assert asyncio.run(burst()) == loads
 

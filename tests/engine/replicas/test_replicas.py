@@ -20,7 +20,7 @@ from livepath.runtime.loading import load_engine
 from livepath.server.app import create_app
 from tests.engine.checkpoints import save_llama
 from tests.engine.probes import announced_url, eventually
-from tests.engine.replicas.island import PORT, island
+from tests.engine.replicas.netns import PORT, network_namespace
 from tests.engine.server.talking import (
     FRIEND,
     KEY,
@@ -50,16 +50,16 @@ def site(tmp_path_factory):
     )
     flags += " --shutdown-timeout 600"
     with (
-        island() as place,
-        place.starting("~/model", *flags.split(), env=os.environ | {"HOME": str(home)}) as server,
-        httpx.Client(base_url=place.url, headers={"x-api-key": KEY}, timeout=300) as http,
+        network_namespace() as netns,
+        netns.starting("~/model", *flags.split(), env=os.environ | {"HOME": str(home)}) as server,
+        httpx.Client(base_url=netns.url, headers={"x-api-key": KEY}, timeout=300) as http,
     ):
         eventually(
-            lambda: PORT in dict(map(reversed, place.listeners())) or server.process.poll() is not None
+            lambda: PORT in dict(map(reversed, netns.listeners())) or server.process.poll() is not None
         )
         loading = http.get("/health")
         announced_url(server.process, server.read_log)
-        yield SimpleNamespace(place=place, server=server, http=http, model=model, home=home, loading=loading)
+        yield SimpleNamespace(netns=netns, server=server, http=http, model=model, home=home, loading=loading)
 
 
 def count(site, name, **labels):
@@ -115,7 +115,7 @@ def test_two_replicas_share_the_requests(site):
     assert [count(site, "vllm:generation_tokens_total", engine=rank) - 5 for rank in "01"] == before
     assert count(site, "livepath:replicas_ready") == 2
     assert (site.loading.status_code, site.loading.headers["retry-after"]) == (503, "1")
-    assert httpx.get(f"{site.place.url}/metrics").status_code == 200  # by --public-metrics
+    assert httpx.get(f"{site.netns.url}/metrics").status_code == 200  # by --public-metrics
     eventually(lambda: "Replica 1: /v1/completions" in site.server.read_log())
 
 
@@ -246,10 +246,10 @@ def test_a_busy_replica_gives_way_and_the_queue_has_one_limit_and_hanging_up_abo
 
 
 def test_ray_stays_on_this_machine_and_out_of_home(site):
-    listeners = site.place.listeners()
+    listeners = site.netns.listeners()
     assert len(listeners) > 5
     assert [each for each in listeners if not each[0].is_loopback] == []
-    assert site.place.attempts_to_leave() == 0
+    assert site.netns.attempts_to_leave() == 0
     assert [path.name for path in site.home.iterdir()] == ["model"]
 
 
@@ -284,8 +284,8 @@ def test_when_a_replica_is_killed_under_load_the_other_answers_and_it_comes_back
 
 
 def test_a_signal_drains_and_a_second_ends_the_rest_and_nothing_is_left(site):
-    (keeper,) = psutil.Process(site.server.process.pid).children()
-    scratch = Path(keeper.cmdline()[-1])
+    (supervisor,) = psutil.Process(site.server.process.pid).children()
+    scratch = Path(supervisor.cmdline()[-1])
     assert scratch.stat().st_mode & 0o777 == 0o700
     assert list(scratch.glob("ray/session_*"))
     with endless(site, "a") as rest:
@@ -294,10 +294,10 @@ def test_a_signal_drains_and_a_second_ends_the_rest_and_nothing_is_left(site):
             site.server.process.send_signal(signal.SIGTERM)
             finite.read()
         assert frames(finite)[-1]["usage"]["completion_tokens"] == 1000
-        eventually(lambda: PORT not in [port for _, port in site.place.listeners()])
+        eventually(lambda: PORT not in [port for _, port in site.netns.listeners()])
         site.server.process.send_signal(signal.SIGTERM)
         assert events(rest())[-1]["error"]["message"] == "The server is shutting down."
     assert site.server.process.wait(120) == 0
-    assert site.place.processes() == []
+    assert site.netns.processes() == []
     assert not scratch.exists()
-    assert site.place.attempts_to_leave() == 0
+    assert site.netns.attempts_to_leave() == 0

@@ -45,9 +45,9 @@ def _throughput(ports: list[int], clients: int) -> float:
     return clients * _OUTPUT_TOKENS / (time.perf_counter() - start)
 
 
-def _seconds(front: psutil.Process) -> dict[str, float]:
-    spent = {"replicas": 0.0, "front": sum(front.cpu_times()[:2]), "Ray": 0.0}
-    for process in front.children(recursive=True):
+def _seconds(proxy: psutil.Process) -> dict[str, float]:
+    spent = {"replicas": 0.0, "proxy": sum(proxy.cpu_times()[:2]), "Ray": 0.0}
+    for process in proxy.children(recursive=True):
         with suppress(psutil.NoSuchProcess):
             is_replica = "ServeReplica" in " ".join(process.cmdline())
             spent["replicas" if is_replica else "Ray"] += sum(process.cpu_times()[:2])
@@ -60,20 +60,20 @@ def _seconds(front: psutil.Process) -> dict[str, float]:
 @click.option("--streams", default=16, help="At once, for each replica.")
 @click.option("--rounds", default=4)
 def main(model: str, replicas: int, streams: int, rounds: int) -> None:
-    """Prints a Markdown table of medians. Separate servers, with no front, are the ceiling."""
+    """Prints a Markdown table of medians. Separate servers, with no proxy, are the ceiling."""
     with ExitStack() as servers:
-        port, front = servers.enter_context(_serving(model, f"--replicas={replicas}"))
+        port, proxy = servers.enter_context(_serving(model, f"--replicas={replicas}"))
         plain = [servers.enter_context(_serving(model))[0] for _ in range(replicas)]
         total, spent = streams * replicas, defaultdict[str, float](float)
 
-        def through_front() -> float:
-            before, speed = _seconds(front), _throughput([port], total)
-            for part, now in _seconds(front).items():
+        def through_proxy() -> float:
+            before, speed = _seconds(proxy), _throughput([port], total)
+            for part, now in _seconds(proxy).items():
                 spent[part] += now - before[part]
             return speed
 
         sides: dict[str, Callable[[], float]] = {
-            f"{replicas} replicas, {total} streams": through_front,
+            f"{replicas} replicas, {total} streams": through_proxy,
             f"One server, {streams} streams": partial(_throughput, plain[:1], streams),
             f"One server, {total} streams": partial(_throughput, plain[:1], total),
             f"{replicas} separate servers, {total} streams": partial(_throughput, plain, total),

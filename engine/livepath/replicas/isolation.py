@@ -1,4 +1,4 @@
-"""Keeps a Ray that we start to this machine and to one scratch folder, and removes it afterwards."""
+"""Confines a local Ray to this machine and to one scratch folder, and removes it afterwards."""
 
 import os
 import secrets
@@ -58,9 +58,9 @@ def ray_environment(scratch: str, is_local: bool) -> dict[str, str]:
     }
 
 
-def clear_up(keeper: int, scratch: str) -> None:
-    """Kills what the keeper started, which is whatever is in its session or descends from something there."""
-    while started := _started_by(keeper):
+def clean_up(supervisor: int, scratch: str) -> None:
+    """Kills every process in the supervisor's session, and their descendants, and removes `scratch`."""
+    while started := _started_by(supervisor):
         for process in started:
             with suppress(psutil.Error):
                 process.kill()
@@ -68,11 +68,11 @@ def clear_up(keeper: int, scratch: str) -> None:
     shutil.rmtree(scratch, ignore_errors=True)
 
 
-def _started_by(keeper: int) -> set[psutil.Process]:
+def _started_by(supervisor: int) -> set[psutil.Process]:
     found: set[psutil.Process] = set()
     for process in psutil.process_iter():
         with suppress(psutil.Error, OSError):
-            if os.getsid(process.pid) == keeper and process.status() != psutil.STATUS_ZOMBIE:
+            if os.getsid(process.pid) == supervisor and process.status() != psutil.STATUS_ZOMBIE:
                 found |= {process, *process.children(recursive=True)}
     return {process for process in found if process.pid != os.getpid() and _is_alive(process)}
 

@@ -1,4 +1,4 @@
-"""A network namespace with nothing but loopback, so that whatever Ray tries, it reaches no other machine."""
+"""Network namespaces with no route out, so that whatever Ray tries, it reaches no other machine."""
 
 import ipaddress
 import os
@@ -20,13 +20,23 @@ from tests.engine.probes import SCRIPTS, announced_url
 PORT = 8000
 
 
-class Island:
+class NetworkNamespace:
     def __init__(self, pid, url, is_mapped):
         self.url = url  # leads to PORT inside
         self._net = Path(f"/proc/{pid}/net")
         self._pid = pid
         as_user = ["--user", "--preserve-credentials"] if is_mapped else []
         self._enter = ["nsenter", f"--target={pid}", "--net", *as_user]
+
+    def link(self, other, *addresses):
+        """Joins the two by a virtual cable named `cable`, with an address at each end and no gateway."""
+        self.ip(f"link add cable type veth peer name cable netns {other._pid}")
+        for end, address in zip((self, other), addresses, strict=True):
+            end.ip(f"address add {address}/24 dev cable")
+            end.ip("link set cable up")
+
+    def ip(self, arguments):
+        subprocess.run([*self._enter, "ip", *arguments.split()], check=True)
 
     def command(self, script, *arguments):
         return [*self._enter, SCRIPTS / script, *map(str, arguments)]
@@ -100,12 +110,14 @@ def _flags_that_isolate():
 
 
 @contextmanager
-def island():
+def network_namespace(beside=None):
+    """One made `beside` another shares its user namespace, so that the two can be linked."""
     flags, bridge = _flags_that_isolate(), Path(__file__).with_name("bridge.py")
+    unshare = [*beside._enter, "unshare", "--net"] if beside else ["unshare", *flags]
     with (
         socket.create_server(("127.0.0.1", 0)) as listener,
         subprocess.Popen(
-            ["unshare", *flags, sys.executable, "-P", bridge, str(listener.fileno()), str(PORT)],
+            [*unshare, sys.executable, "-P", bridge, str(listener.fileno()), str(PORT)],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             pass_fds=[listener.fileno()],
@@ -113,10 +125,10 @@ def island():
     ):
         assert holder.stdout.readline() == b"ready\n"
         assert os.readlink(f"/proc/{holder.pid}/ns/net") != os.readlink("/proc/self/ns/net")
-        place = Island(holder.pid, f"http://127.0.0.1:{listener.getsockname()[1]}", len(flags) > 1)
+        netns = NetworkNamespace(holder.pid, f"http://127.0.0.1:{listener.getsockname()[1]}", len(flags) > 1)
         try:
-            yield place
+            yield netns
         finally:
-            for process in place.processes():  # what a failed test left
+            for process in netns.processes():  # what a failed test left
                 with suppress(psutil.Error):
                     process.kill()

@@ -1,9 +1,10 @@
-"""The server that clients see. It checks access, and passes each request to a replica's own port.
+"""The reverse proxy that clients talk to. It checks access, and forwards each request to a replica's port.
 
-Through Ray Serve's proxy, each streamed chunk would be a Ray object, and its options are the whole cluster's.
+`docs/engine/replicas.md` says why it is used in place of Ray Serve's proxy.
 """
 
 import asyncio
+import logging
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext, suppress
 from functools import partial
@@ -17,33 +18,35 @@ from yarl import URL
 
 from livepath.config import ServerSettings
 from livepath.errors import LivepathError
-from livepath.replicas.fleet import Fleet, Member
-from livepath.replicas.merging import MergedMetrics
 from livepath.replicas.messages import replica_key
+from livepath.replicas.metrics import MergedMetrics
 from livepath.replicas.prefixes import prefix_hashes
 from livepath.replicas.relay import Relay
+from livepath.replicas.router import Router, Upstream
 from livepath.server.access import Access, caller_of
 from livepath.server.bodies import Bodies
 from livepath.server.errors import queue_full, unavailable
 from livepath.server.reply import client_of, error_response, while_connected
 from livepath.server.service import DIALECTS
 
+_log = logging.getLogger(__name__)
 _PASSED_HEADERS = ("host", "accept", "content-type")
 _SECONDS_TO_CONNECT = 10
-_SECONDS_TO_ASK = 10
+_SECONDS_TO_ANSWER = 10
+_SECONDS_BETWEEN_PROBES = 2
 _MOST_LOSSES = 2  # or a request that kills its replica would go on to kill them all
 _BYTES_HASHED_IN_LOOP = 16 << 10
 _LOST = (aiohttp.ClientError, TimeoutError)
 
 
-class Front:
-    def __init__(self, fleet: Fleet, settings: ServerSettings, secret: str, follows_prefixes: bool) -> None:
-        self._fleet = fleet
+class Proxy:
+    def __init__(self, router: Router, settings: ServerSettings, secret: str, follows_prefixes: bool) -> None:
+        self._router = router
         self._settings = settings
         self._secret = secret
         self._follows_prefixes = follows_prefixes
         self._bodies = Bodies(settings.max_request_bytes)
-        # Each of these asks every replica, and so takes a file for each.
+        # Each such request opens a connection to every replica, so only a few run at once.
         self._asking_health, self._asking_metrics = asyncio.Semaphore(2), asyncio.Semaphore(2)
         self._posts = 0
         self._closed_because: str | None = None
@@ -52,13 +55,17 @@ class Front:
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         async with aiohttp.ClientSession(
-            # Idle connections to replicas would take files that the limit on connections does not count.
+            # Idle connections to replicas would take descriptors that --max-connections does not count.
             connector=aiohttp.TCPConnector(limit=0, force_close=True),
             timeout=aiohttp.ClientTimeout(sock_connect=_SECONDS_TO_CONNECT),
             headers={"x-api-key": replica_key(self._secret, 0)},
             skip_auto_headers=["content-type"],
         ) as self._session:
-            yield
+            watchdog = asyncio.create_task(self._watch_for_freezes())
+            try:
+                yield
+            finally:
+                watchdog.cancel()
 
     def mount(self, app: FastAPI) -> None:
         app.router.default = self._answer
@@ -68,8 +75,28 @@ class Front:
     def close(self, reason: str) -> None:
         """Fails the requests in progress, and refuses any more."""
         self._closed_because = reason
-        for member in self._fleet.members:
-            member.interrupt()
+        for upstream in self._router.upstreams:
+            upstream.interrupt()
+
+    async def _watch_for_freezes(self) -> None:
+        """Probes every replica that has requests in flight. Ray Serve takes far longer to notice a freeze."""
+        while True:
+            await asyncio.sleep(_SECONDS_BETWEEN_PROBES)
+            await asyncio.gather(*(self._probe(each) for each in self._router.upstreams if each.load))
+
+    async def _probe(self, upstream: Upstream) -> None:
+        """Gives up a replica's requests if it sends no HTTP response, of any status, in time."""
+        try:
+            async with asyncio.timeout(_SECONDS_TO_ANSWER):
+                while True:
+                    with suppress(aiohttp.ClientError):
+                        async with self._session.head(_url(upstream, "/health")):
+                            return
+                    await asyncio.sleep(_SECONDS_BETWEEN_PROBES)
+        except TimeoutError:
+            _log.warning("Replica %d has not answered for %d seconds.", upstream.rank, _SECONDS_TO_ANSWER)
+            upstream.is_healthy = False
+            upstream.interrupt()
 
     async def _answer(self, scope: Scope, receive: Receive, send: Send) -> None:
         request = Request(scope, receive)
@@ -102,28 +129,28 @@ class Front:
             await self._forward(request, body, relay)
         except LivepathError as error:
             if relay.has_begun:
-                await relay.break_off(error)
+                await relay.end_with_error(error)
             else:
                 await error_response(path, error)(request.scope, request.receive, send)
         finally:
             self._posts -= is_post
 
     async def _forward(self, request: Request, body: bytes | None, relay: Relay) -> None:
-        """A replica keeps nothing of a request, so another may be tried until the client has had a byte."""
+        """Requests are stateless, so a failed one is retried elsewhere until its response has begun."""
         generates = body is not None and request.scope["path"] in DIALECTS
         caller = caller_of(request.scope)
         hashes = await self._hashes(body, caller) if body and generates and self._follows_prefixes else ()
-        tried: list[Member] = []
+        tried: list[Upstream] = []
         losses = 0
-        while not self._closed_because and (candidates := self._fleet.candidates(tried)):
-            member = self._fleet.route(candidates, hashes) if generates else _idlest(candidates)
-            tried.append(member)
+        while not self._closed_because and (candidates := self._router.candidates(tried)):
+            upstream = self._router.route(candidates, hashes) if generates else _idlest(candidates)
+            tried.append(upstream)
             try:
-                async with member.exchange(), self._request(member, request, body) as response:
-                    if response.status != 503 or not self._fleet.candidates(tried):
+                async with upstream.in_flight(), self._request(upstream, request, body) as response:
+                    if response.status != 503 or not self._router.candidates(tried):
                         return await relay.pass_on(response)
             except _LOST as error:
-                member.is_answering = False
+                upstream.is_healthy = False
                 losses += not isinstance(error, aiohttp.ClientConnectorError)
                 if relay.has_begun or losses == _MOST_LOSSES:
                     raise unavailable(self._closed_because or "This request's replica stopped.") from error
@@ -134,10 +161,12 @@ class Front:
         return hashes(body) if len(body) <= _BYTES_HASHED_IN_LOOP else await self._bodies.parse(body, hashes)
 
     def _request(
-        self, member: Member, request: Request, body: bytes | None
+        self, upstream: Upstream, request: Request, body: bytes | None
     ) -> AbstractAsyncContextManager[aiohttp.ClientResponse]:
         scope = request.scope
-        url = _url(member, "/" + scope["raw_path"].decode("latin-1").removeprefix("/"), scope["query_string"])
+        url = _url(
+            upstream, "/" + scope["raw_path"].decode("latin-1").removeprefix("/"), scope["query_string"]
+        )
         headers = {
             name: "".join(filter(str.isprintable, request.headers[name]))
             for name in _PASSED_HEADERS
@@ -148,8 +177,10 @@ class Front:
         return self._session.request(request.method, url, headers=headers, data=body, allow_redirects=False)
 
     async def _health(self) -> Response:
-        """Well if any replica is. It does not wait for the others, of which one may be hanging."""
-        asking = [asyncio.create_task(self._page(member, "/health")) for member in self._fleet.candidates()]
+        """200 as soon as any replica gives it, without waiting for the others, which may be frozen."""
+        asking = [
+            asyncio.create_task(self._page(upstream, "/health")) for upstream in self._router.candidates()
+        ]
         try:
             for answer in asyncio.as_completed(asking):
                 if await answer is not None and not self._closed_because:
@@ -160,15 +191,18 @@ class Front:
         raise self._no_replica()
 
     async def _metrics(self) -> Response:
-        members = self._fleet.candidates()
-        pages = await asyncio.gather(*(self._page(member, "/metrics") for member in members))
-        merged = MergedMetrics({each.rank: page for each, page in zip(members, pages, strict=True) if page})
-        text = await asyncio.to_thread(generate_latest, merged) + generate_latest(self._fleet.registry)
+        upstreams = self._router.candidates()
+        pages = await asyncio.gather(*(self._page(upstream, "/metrics") for upstream in upstreams))
+        merged = MergedMetrics({each.rank: page for each, page in zip(upstreams, pages, strict=True) if page})
+        text = await asyncio.to_thread(generate_latest, merged) + generate_latest(self._router.registry)
         return Response(text, media_type="text/plain; version=0.0.4")
 
-    async def _page(self, member: Member, path: str) -> str | None:
+    async def _page(self, upstream: Upstream, path: str) -> str | None:
         with suppress(*_LOST):
-            async with asyncio.timeout(_SECONDS_TO_ASK), self._session.get(_url(member, path)) as response:
+            async with (
+                asyncio.timeout(_SECONDS_TO_ANSWER),
+                self._session.get(_url(upstream, path)) as response,
+            ):
                 return await response.text() if response.ok else None
         return None
 
@@ -176,16 +210,16 @@ class Front:
         return unavailable(self._closed_because or "No replica can answer. Try again shortly.")
 
 
-def _idlest(members: Sequence[Member]) -> Member:
-    return min(members, key=lambda member: member.load)
+def _idlest(upstreams: Sequence[Upstream]) -> Upstream:
+    return min(upstreams, key=lambda upstream: upstream.load)
 
 
-def _url(member: Member, path: str, query: bytes = b"") -> URL:
-    host = f"[{member.host}]" if ":" in member.host else member.host
+def _url(upstream: Upstream, path: str, query: bytes = b"") -> URL:
+    host = f"[{upstream.host}]" if ":" in upstream.host else upstream.host
     return URL.build(
         scheme="http",
         host=host,
-        port=member.port,
+        port=upstream.port,
         path=path,
         query_string=query.decode("latin-1"),
         encoded=True,
