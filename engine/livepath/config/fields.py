@@ -85,7 +85,7 @@ class Settings:
 def _violation(value: Any, types: list[Any], spec: Spec) -> str | None:
     """What the value should have been, or None if it is valid."""
     if spec.choices:
-        return f"one of {', '.join(spec.choices)}" if len(spec.choices) > 1 else spec.choices[0]
+        return f"one of {', '.join(spec.choices)}"
     if spec.bounds:
         least, most = spec.bounds
         is_number = isinstance(value, Real if float in types else int) and not isinstance(value, bool)

@@ -32,7 +32,7 @@ class ParallelSettings(Settings):
         changes_answers=False,
     )
     distributed_executor_backend: str | None = setting(
-        None, "How ranks run. Only mp, a process each; use --nnodes for several hosts.", choices=("mp",)
+        None, "How ranks run. The only value is mp: each rank is a process."
     )
     distributed_timeout_seconds: int = setting(
         30, "Seconds of silence after which a rank counts as lost.", bounds=(1, 86_400)
@@ -52,6 +52,11 @@ class ParallelSettings(Settings):
             raise SettingsError(
                 f"{spellings('node_rank')} must be an integer from 0 to {self.nnodes - 1}, below --nnodes; "
                 f"got {self.node_rank}"
+            )
+        if self.distributed_executor_backend not in (None, "mp"):
+            raise SettingsError(
+                f"{spellings('distributed_executor_backend')} must be mp; got "
+                f"{self.distributed_executor_backend!r}. For several hosts, use --nnodes."
             )
         if self.master_addr in ("", "0.0.0.0", "::"):
             raise SettingsError(
