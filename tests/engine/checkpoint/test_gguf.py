@@ -44,7 +44,7 @@ def test_experts_of_mixed_types(moe, tmp_path):
 def test_a_type_with_no_kernel_is_expanded_with_one_warning(wide, tmp_path, caplog):
     file = tmp_path / "model.gguf"
     twin = save_gguf(wide, file, lambda name: "IQ3_S")
-    assert np.array_equal(scored(file), scored(twin))
+    assert np.array_equal(scored(file), scored(twin, dtype="bfloat16"))
     assert caplog.text.count("IQ3_S has no kernel") == 1
 
 

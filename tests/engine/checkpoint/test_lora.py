@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from copy import deepcopy
 from pathlib import Path
 
 import numpy as np
@@ -54,8 +55,9 @@ def _make(folder, base, options):
     from peft import LoraConfig, get_peft_model
 
     kind = class_of(json.loads((base / "config.json").read_text())["model_type"])
-    model = get_peft_model(kind.from_pretrained(base, dtype=torch.float32), LoraConfig(r=4, **options))
+    config = LoraConfig(r=4, **deepcopy(options))  # peft appends to the lists that it is given
     torch.manual_seed(1)
+    model = get_peft_model(kind.from_pretrained(base, dtype=torch.float32), config)
     with torch.no_grad():
         for parameter in (each for each in model.parameters() if each.requires_grad):
             parameter += torch.randn_like(parameter) * 0.05

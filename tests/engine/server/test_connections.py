@@ -37,8 +37,9 @@ def started(model, *flags, **options):
 
 @pytest.fixture(scope="module")
 def patient(long):
-    """It has the default time-outs, and the usual limit on files."""
-    with started(long, preexec_fn=limited(1024)) as server:
+    """It has the usual limit on files, and no time-out will free a connection for it."""
+    flags = [f"--{wait}-timeout=3600" for wait in ("header", "body", "write", "idle")]
+    with started(long, *flags, preexec_fn=limited(1024)) as server:
         yield server
 
 
@@ -58,7 +59,7 @@ def complete(server, body):
 def test_1100_stalled_connections_shut_nobody_out(patient, stall):
     with ExitStack() as crowd:
         first, *_ = [crowd.enter_context(connected(patient.url, STALLS[stall])) for _ in range(1100)]
-        assert httpx.get(f"{patient.url}/health", timeout=8).status_code == 200  # before any times out
+        assert httpx.get(f"{patient.url}/health", timeout=60).status_code == 200
         assert complete(patient, BRIEF).status_code == 200
         first.settimeout(1)
         until_closed(first)
