@@ -67,11 +67,11 @@ class Steps:
         for owner in self._owners:
             saved = self._cache.get(digest(owner, step))
             if saved and saved.startswith(inputs.encode()):
-                read, result = pickle.loads(memoryview(saved)[len(inputs) :])
+                read, kept = pickle.loads(memoryview(saved)[len(inputs) :])
                 if are_unchanged(self._project, read):
-                    return cast(T, result)
+                    return cast(T, kept)
         with recording(self._project) as read:
             result = job()
         if self._cache.is_writable:
             self.save(step, inputs.encode() + pickle.dumps((read, result), pickle.HIGHEST_PROTOCOL))
-        return cast(T, result)
+        return result
