@@ -1,12 +1,14 @@
 from livepath.checkpoint.base import Checkpoint, TokenizerFiles
 from livepath.checkpoint.blocks import QuantizedMatrix, Weight, as_floats
+from livepath.checkpoint.family import FamilyFormat
 from livepath.checkpoint.files import read_text
 from livepath.checkpoint.identity import FileIdentity
-from livepath.checkpoint.opening import open_checkpoint, open_tokenizer
+from livepath.checkpoint.opening import open_tokenizer, read_checkpoint
 from livepath.checkpoint.ranges import ExpertStack, FileRange, MatrixSpec, matrix_spec, nth_matrix
 from livepath.checkpoint.sharding import Axis, ShardRange
 from livepath.checkpoint.source import using_hub_token
 from livepath.checkpoint.weights import DRAFT_PREFIX, EMBEDDING_TENSORS, Weights
+from livepath.checkpoint.wrappers import Wrapper
 
 __all__ = [
     "DRAFT_PREFIX",
@@ -14,6 +16,7 @@ __all__ = [
     "Axis",
     "Checkpoint",
     "ExpertStack",
+    "FamilyFormat",
     "FileIdentity",
     "FileRange",
     "MatrixSpec",
@@ -22,11 +25,12 @@ __all__ = [
     "TokenizerFiles",
     "Weight",
     "Weights",
+    "Wrapper",
     "as_floats",
     "matrix_spec",
     "nth_matrix",
-    "open_checkpoint",
     "open_tokenizer",
+    "read_checkpoint",
     "read_text",
     "using_hub_token",
 ]

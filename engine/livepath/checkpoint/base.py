@@ -62,10 +62,8 @@ class Checkpoint(ABC):
         return {token for token in ids if isinstance(token, int)}
 
     def is_float16(self) -> bool:
-        """Whether its config says so. Gemma's activations overflow float16, whatever its files hold."""
-        config = (self.wrapper_config or {}) | {key: value for key, value in self.config.items() if value}
-        stated = config.get("dtype") or config.get("torch_dtype")
-        return stated == "float16" and not str(config.get("model_type")).startswith("gemma")
+        """Whether the model asks to be run in float16."""
+        return False
 
     def open_weights(self, quantization: str | None) -> Weights:
         if quantization in self.stored_as:

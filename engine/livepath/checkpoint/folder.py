@@ -1,8 +1,10 @@
 """A model in Hugging Face's format: JSON files beside safetensors."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from livepath.checkpoint.base import Checkpoint, TokenizerFiles
+from livepath.checkpoint.family import FamilyFormat
 from livepath.checkpoint.fp8 import is_fp8
 from livepath.checkpoint.layouts import canonical_tensors
 from livepath.checkpoint.lora import Adapter
@@ -18,14 +20,21 @@ class FolderCheckpoint(Checkpoint):
     config_name = "config.json"
     generation_config_name = "generation_config.json"
 
-    def __init__(self, name: str, source: Source, adapter: Adapter | None = None) -> None:
-        self._source, self._adapter = source, adapter
+    def __init__(
+        self, name: str, source: Source, families: Sequence[FamilyFormat] = (), adapter: Adapter | None = None
+    ) -> None:
+        self._source, self._families, self._adapter = source, families, adapter
         self._prefix = "model."  # as the files have it, once they are open
         if source.find(self.config_name) is None:
             raise ModelError(f"{name} has no config.json, so it is not a model in Hugging Face format.")
         config = source.read_object(self.config_name)
-        if inner := text_config(name, config):
-            self.wrapper_config, config = config, inner
+        wrappers = {
+            wrapper.model_type: (wrapper, family) for family in families for wrapper in family.wrappers
+        }
+        if str(config.get("model_type")) in wrappers:
+            wrapper, family = wrappers[config["model_type"]]
+            self.wrapper_config = config
+            config = text_config(name, config, wrapper) | {"model_type": family.model_type}
         self._fp8 = config.pop("quantization_config") if is_fp8(config.get("quantization_config")) else None
         if self._fp8:
             self.stored_as = ("fp8", str(self._fp8["quant_method"]).lower())
@@ -34,9 +43,20 @@ class FolderCheckpoint(Checkpoint):
             generation_config = adapter.source.read_object(self.generation_config_name) or generation_config
         super().__init__(name, config, generation_config)
 
+    @property
+    def _family(self) -> FamilyFormat:
+        """Looked up each time, because --hf-overrides may change the model_type."""
+        model_type = str(self.config.get("model_type"))
+        known = (family for family in self._families if family.model_type == model_type)
+        return next(known, FamilyFormat(model_type=model_type))
+
+    def is_float16(self) -> bool:
+        config = (self.wrapper_config or {}) | {key: value for key, value in self.config.items() if value}
+        stated = config.get("dtype") or config.get("torch_dtype")
+        return stated == "float16" and not self._family.overflows_float16
+
     def stored_name(self, name: str) -> str:
-        if self.config.get("model_type") != "granitemoe":
-            name = name.replace(".mlp.router.", ".mlp.gate.")
+        name = name.replace(".mlp.router.", f".mlp.{self._family.router_name}.")
         return self._prefix + name.removeprefix("model.") if name.startswith("model.") else name
 
     def files(self) -> list[Path]:
@@ -49,14 +69,17 @@ class FolderCheckpoint(Checkpoint):
         return read_tokenizer_files(self.name, self._source)
 
     def stored_tensors(self) -> dict[str, StoredTensor]:
+        family = self._family
+
         def is_wanted(label: str) -> bool:
-            return not is_in_tower(label, self.config.get("model_type"))
+            return not is_in_tower(label, family.wrappers)
 
         labelled = stored_tensors(self._source, is_wanted, self._fp8)
         self._prefix = next(
             (label.partition("layers.")[0] for label in labelled if "model.layers." in label), "model."
         )
         if self._adapter:
-            is_tied = self.config.get("tie_word_embeddings", self.config.get("model_type") == "gemma3_text")
+            is_tied = self.config.get("tie_word_embeddings", family.ties_embeddings)
             labelled = self._adapter.merged_into(labelled, is_wanted, bool(is_tied))
-        return canonical_tensors(labelled, self.config)
+        ignored = family.ignored_prefixes(labelled, self.config) if family.ignored_prefixes else ()
+        return canonical_tensors(labelled, ignored)

@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import cache, partial
-from typing import Any
 
 import numpy as np
 import torch
@@ -37,13 +36,12 @@ _ONE_EXPERT = re.compile(r"(.+\.experts\.)(\d{1,9})\.(\w+\.weight)")
 
 
 def canonical_tensors(
-    tensors: Mapping[str, StoredTensor], config: Mapping[str, Any]
+    tensors: Mapping[str, StoredTensor], ignored_prefixes: tuple[str, ...]
 ) -> dict[str, StoredTensor]:
     """From the tensors of safetensors files, by label."""
     neutral: dict[str, StoredTensor] = {}
-    drafts = _discarded_layers(tensors, config)
     for label, stored in tensors.items():
-        if not label.startswith(drafts):
+        if not label.startswith(ignored_prefixes):
             add_once(neutral, _renamed(text_name(label), stored))
     return _with_experts_stacked(neutral)
 
@@ -80,13 +78,6 @@ def cut_rows(stored: StoredTensor, sizes: Mapping[str, int]) -> Iterator[tuple[s
                 stored.label, (*stack, size, *columns), partial(read, run), stored.type, partial(locate, run)
             ),
         )
-
-
-def _discarded_layers(tensors: Mapping[str, StoredTensor], config: Mapping[str, Any]) -> tuple[str, ...]:
-    """GLM keeps a draft model as one more layer, which transformers ignores too."""
-    extra = f"model.layers.{config.get('num_hidden_layers', 47)}."
-    is_draft = config.get("num_nextn_predict_layers") or f"{extra}eh_proj.weight" in tensors
-    return (extra,) if config.get("model_type") == "glm4_moe_lite" and is_draft else ()
 
 
 def _renamed(name: str, stored: StoredTensor) -> Iterator[tuple[str, StoredTensor]]:

@@ -1,9 +1,12 @@
 """Tells the two kinds of checkpoint apart."""
 
+from collections.abc import Sequence
+
 from livepath.checkpoint.base import Checkpoint, TokenizerFiles
+from livepath.checkpoint.family import FamilyFormat
 from livepath.checkpoint.folder import FolderCheckpoint
 from livepath.checkpoint.gguf.location import default_gguf, named_gguf
-from livepath.checkpoint.gguf.reader import GgufCheckpoint
+from livepath.checkpoint.gguf.reader import GgufCheckpoint, gguf_tokenizer
 from livepath.checkpoint.lora import ADAPTER_CONFIG, Adapter
 from livepath.checkpoint.safetensors import has_weights
 from livepath.checkpoint.source import Folder, HubFolder, Source, local_path, locate
@@ -11,21 +14,21 @@ from livepath.checkpoint.tokenizer_files import has_tokenizer, read_tokenizer_fi
 from livepath.errors import ModelError
 
 
-def open_checkpoint(model: str, revision: str | None) -> Checkpoint:
+def read_checkpoint(model: str, revision: str | None, families: Sequence[FamilyFormat]) -> Checkpoint:
     if file := named_gguf(model, revision):
-        return GgufCheckpoint(model, file)
+        return GgufCheckpoint(model, file, families)
     source = locate(model, revision)
     has_config = source.find("config.json") is not None
     is_whole = has_config and has_weights(source)
     # Repositories of GGUF files often keep the original's config.json.
     if not is_whole and (file := default_gguf(source)):
-        return GgufCheckpoint(model, file)
+        return GgufCheckpoint(model, file, families)
     if source.find(ADAPTER_CONFIG):
         adapter = Adapter(model, source)
-        return FolderCheckpoint(model, _base_of(adapter, is_whole), adapter)
+        return FolderCheckpoint(model, _base_of(adapter, is_whole), families, adapter)
     if not has_config and isinstance(source, HubFolder) and source.repository.listing() is None:
         raise source.repository.not_found()
-    return FolderCheckpoint(model, source)
+    return FolderCheckpoint(model, source, families)
 
 
 def _base_of(adapter: Adapter, has_own_weights: bool) -> Source:
@@ -55,8 +58,8 @@ def open_tokenizer(name: str, revision: str | None) -> TokenizerFiles:
     if (path := local_path(name)) and path.suffix.lower() == ".json" and not path.is_dir():
         return read_tokenizer_files(name, Folder(path.parent), path.name)
     if file := named_gguf(name, revision):
-        return GgufCheckpoint(name, file).tokenizer_files()
+        return gguf_tokenizer(name, file)
     source = locate(name, revision)
     if not has_tokenizer(source) and (file := default_gguf(source)):
-        return GgufCheckpoint(name, file).tokenizer_files()
+        return gguf_tokenizer(name, file)
     return read_tokenizer_files(name, source)

@@ -1,5 +1,6 @@
 """Multimodal checkpoints, which hold a text model beside towers for images and sound."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,19 +9,11 @@ from livepath.errors import ModelError
 
 @dataclass(frozen=True)
 class Wrapper:
-    text_type: str
-    path: tuple[str, ...]  # the keys that lead to the text model's config
-    towers: tuple[str, ...]
+    model_type: str
+    towers: tuple[str, ...]  # the modules beside the text model, which are not loaded
+    path: tuple[str, ...] = ("text_config",)  # the keys that lead to the text model's config
 
 
-_OMNI_TOWERS = ("audio_tower", "visual", "talker", "code2wav")
-_WRAPPERS = {
-    "gemma3": Wrapper("gemma3_text", ("text_config",), ("vision_tower", "multi_modal_projector")),
-    "qwen3_5": Wrapper("qwen3_5_text", ("text_config",), ("visual",)),
-    "qwen3_5_moe": Wrapper("qwen3_5_moe_text", ("text_config",), ("visual",)),
-    "qwen3_omni_moe": Wrapper("qwen3_omni_moe_text", ("thinker_config", "text_config"), _OMNI_TOWERS),
-    "qwen3_omni_moe_thinker": Wrapper("qwen3_omni_moe_text", ("text_config",), _OMNI_TOWERS),
-}
 # transformers takes these from the outermost config that has them.
 _INHERITED = ("tie_word_embeddings", "eos_token_id", "quantization_config")
 # Where the text model's tensors are, on disk and in memory, in transformers' releases so far.
@@ -34,11 +27,8 @@ _TEXT_PREFIXES = {
 }
 
 
-def text_config(name: str, config: dict[str, Any]) -> dict[str, Any] | None:
-    """None if the config is a text model's already."""
-    wrapper = _WRAPPERS.get(str(config.get("model_type")))
-    if wrapper is None:
-        return None
+def text_config(name: str, config: dict[str, Any], wrapper: Wrapper) -> dict[str, Any]:
+    """Extracts the text model's config from the wrapper's."""
     inherited: dict[str, Any] = {}
     for key in wrapper.path:
         inherited = {each: config[each] for each in _INHERITED if config.get(each) is not None} | inherited
@@ -47,12 +37,12 @@ def text_config(name: str, config: dict[str, Any]) -> dict[str, Any] | None:
             raise ModelError(f"The config.json of {name} must have an object as its {key}.")
         config = inner
     own = {key: value for key, value in config.items() if key != "architectures"}
-    return own | inherited | {"model_type": wrapper.text_type}
+    return own | inherited
 
 
-def is_in_tower(label: str, text_type: object) -> bool:
+def is_in_tower(label: str, wrappers: Iterable[Wrapper]) -> bool:
     part = label.removeprefix("thinker.").removeprefix("model.").partition(".")[0]
-    return any(each.text_type == text_type and part in each.towers for each in _WRAPPERS.values())
+    return any(part in wrapper.towers for wrapper in wrappers)
 
 
 def text_name(label: str) -> str:

@@ -35,13 +35,13 @@ class Attention(TokenMixer):
         self._info = info
         queries, keys = (own.scaled(spec.head_dim) for own in loader.local_heads(spec.heads, spec.kv_heads))
         self._widths = [queries.size, keys.size, keys.size]
-        self._projection = self._load_projection(loader, queries, keys)
-        self._norms = [
+        self._qkv_proj = self._load_qkv_proj(loader, queries, keys)
+        self._qk_norms = [
             spec.head_norm(loader.at(name), spec.head_dim) for name in ("q_norm", "k_norm") if spec.head_norm
         ]
-        self.output = loader.row_parallel_linear("o_proj", spec.hidden, queries, spec.output_bias)
+        self.o_proj = loader.row_parallel_linear("o_proj", spec.hidden, queries, spec.output_bias)
 
-    def _load_projection(self, loader: Loader, queries: ShardRange, keys: ShardRange) -> Linear:
+    def _load_qkv_proj(self, loader: Loader, queries: ShardRange, keys: ShardRange) -> Linear:
         """Its outputs are the gates if there are any, then the queries, keys and values."""
         spec = self._spec
         outputs = {"q_proj": queries.scaled(1 + spec.is_gated), "k_proj": keys, "v_proj": keys}
@@ -54,8 +54,8 @@ class Attention(TokenMixer):
             [both[order], *others], None if bias is None else torch.cat([bias[order], bias[len(order) :]])
         )
 
-    def heads(self, x: Tensor, context: ForwardContext) -> Tensor:
-        spec, step, cache = self._spec, context.step, context.caches.attention[self._info.cache]
+    def forward(self, x: Tensor, context: ForwardContext) -> Tensor:
+        spec, step, cache = self._spec, context.step, context.caches.attention[self._info.cache_index]
         attention_metadata = context.attention_metadata.get(self._info.kind, step.tokens)
 
         def attend(queries: Tensor, keys: Tensor, values: Tensor, out: Tensor) -> None:
@@ -72,14 +72,14 @@ class Attention(TokenMixer):
     def store_kv(self, x: Tensor, context: ForwardContext) -> None:
         """Caches tokens that others will attend to."""
         _, _, keys, values = self._project(x, context)
-        context.caches.attention[self._info.cache].store(keys, values, context.step.tokens)
+        context.caches.attention[self._info.cache_index].store(keys, values, context.step.tokens)
 
     def _project(self, x: Tensor, context: ForwardContext) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        projected, gate_width = self._projection(x), self._widths[0] * self._spec.is_gated
+        projected, gate_width = self._qkv_proj(x), self._widths[0] * self._spec.is_gated
         queries, keys, values = projected[:, gate_width:].split(self._widths, 1)
-        for norm, part in zip(self._norms, (queries, keys), strict=False):
+        for norm, part in zip(self._qk_norms, (queries, keys), strict=False):
             norm(part, part)
-        cos_sin = context.angles(self._info.rotary)
-        turned = projected[:, gate_width : -values.shape[1]].unflatten(1, (-1, self._spec.head_dim))
-        self._ops.apply_rope(turned[..., : cos_sin.shape[1]], cos_sin)
+        cos_sin = context.cos_sin(self._info.rotary)
+        rotated = projected[:, gate_width : -values.shape[1]].unflatten(1, (-1, self._spec.head_dim))
+        self._ops.apply_rope(rotated[..., : cos_sin.shape[1]], cos_sin)
         return projected[:, : queries.shape[1]], queries, keys, values

@@ -16,22 +16,22 @@ class GatedDeltaNet(TokenMixer):
         self._info = info
         self._width = shape.value_heads * shape.value_dim
         outputs = {"z": self._width, "qkv": shape.channels, "b": shape.value_heads, "a": shape.value_heads}
-        self._projection = loader.linear({f"in_proj_{name}": rows for name, rows in outputs.items()}, hidden)
+        self._in_proj = loader.linear({f"in_proj_{name}": rows for name, rows in outputs.items()}, hidden)
         self._weights = DeltaWeights(
             taps=loader.ops.constant(loader.floats("conv1d.weight", shape.channels, shape.taps).T),
             decay_rates=loader.ops.constant(loader.floats("A_log", shape.value_heads).exp()),
             decay_biases=loader.ops.constant(loader.floats("dt_bias", shape.value_heads)),
         )
         self._norm = RmsNorm(loader.at("norm"), shape.value_dim, epsilon)
-        self.output = loader.linear({"out_proj": hidden}, self._width)
+        self.o_proj = loader.linear({"out_proj": hidden}, self._width)
 
-    def heads(self, x: Tensor, context: ForwardContext) -> Tensor:
-        step, state = context.step, context.caches.recurrent[self._info.cache]
+    def forward(self, x: Tensor, context: ForwardContext) -> Tensor:
+        step, state = context.step, context.caches.recurrent[self._info.cache_index]
 
         def advance(inputs: Tensor, out: Tensor) -> None:
             state.advance(inputs, self._weights, step.tokens, step.slots, out)
 
-        projected, recalled = self._projection(x), self._ops.empty(x.shape[0], self._width)
-        step.capturer.break_point(advance, projected[:, self._width :], recalled)
-        self._ops.gate(self._norm(recalled, recalled), projected[:, : self._width], "silu")
-        return recalled
+        projected, output = self._in_proj(x), self._ops.empty(x.shape[0], self._width)
+        step.capturer.break_point(advance, projected[:, self._width :], output)
+        self._ops.gate(self._norm(output, output), projected[:, : self._width], "silu")
+        return output

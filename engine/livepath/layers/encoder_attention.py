@@ -14,14 +14,14 @@ class EncoderAttention:
         (self._cache,) = ops.cache(CacheShape(1, heads, head_dim), blocks_for(rows))
         table = ops.indices([np.arange(blocks_for(rows))])
         sequences = ops.indices(np.zeros(rows))
-        self._in_order = AttentionMetadata(ops.indices(np.arange(rows)), sequences, table)
+        self._positions_in_order = AttentionMetadata(ops.indices(np.arange(rows)), sequences, table)
         # A query sees as far as its own position, so each is put at the last.
-        self._at_the_end = AttentionMetadata(sequences + rows - 1, sequences, table)
+        self._bidirectional = AttentionMetadata(sequences + rows - 1, sequences, table)
 
     def __call__(self, projected: Tensor) -> Tensor:
         """A row is a token's queries, keys and values."""
         queries, keys, values = projected.chunk(3, 1)
         attended = self._ops.empty(*queries.shape)
-        self._cache.store(keys, values, self._in_order)
-        self._cache.attend(queries, self._at_the_end, self._scale, attended)
+        self._cache.store(keys, values, self._positions_in_order)
+        self._cache.attend(queries, self._bidirectional, self._scale, attended)
         return attended

@@ -76,7 +76,7 @@ class Loader:
         )
         return RowParallelLinear(self.parallel, matrix, inputs, held)
 
-    def table(self, name: str, tokens: int, width: int) -> Linear:
+    def embedding(self, name: str, tokens: int, width: int) -> Linear:
         rows = self.linear({name: self.local_width(tokens)}, width)
         return (
             VocabParallelEmbedding(self.parallel, rows, self.parallel.widths(tokens), width)
@@ -84,27 +84,27 @@ class Loader:
             else rows
         )
 
-    def experts(self, count: int, width: int, hidden: int, chosen: int, route: Route) -> Experts:
+    def experts(self, count: int, width: int, hidden: int, top_k: int, route: Route) -> Experts:
         if self.parallel is not None:
-            return self._shared_experts(self.parallel, count, width, hidden)
+            return self._parallel_experts(self.parallel, count, width, hidden)
         shapes = _expert_shapes(width, hidden)
         if self.streaming is not None:
             stacks = [
                 self.weights.stack(f"{self.prefix}{name}.weight", count, *shape)
                 for name, shape in shapes.items()
             ]
-            return self.streaming.layer(self.prefix, stacks, chosen, route)
+            return self.streaming.layer(self.prefix, stacks, top_k, route)
         gate, up, down = (self.matrix(name, count, *shape) for name, shape in shapes.items())
         return self.ops.experts(gate, up, down, count)
 
-    def _shared_experts(self, parallel: TensorParallel, count: int, width: int, hidden: int) -> Experts:
-        own = parallel.blocks(width, self.weights.block(f"{self.prefix}down_proj.weight"))
-        if own.size == 0:
+    def _parallel_experts(self, parallel: TensorParallel, count: int, width: int, hidden: int) -> Experts:
+        local = parallel.blocks(width, self.weights.block(f"{self.prefix}down_proj.weight"))
+        if local.size == 0:
             for name, shape in _expert_shapes(width, hidden).items():
                 self.weights.skip(f"{self.prefix}{name}.weight", count, *shape)
             return ParallelExperts(parallel, None)
-        gate, up = (self.matrix(name, count, own, hidden) for name in ("gate_proj", "up_proj"))
-        down = self.matrix("down_proj", count, hidden, own)
+        gate, up = (self.matrix(name, count, local, hidden) for name in ("gate_proj", "up_proj"))
+        down = self.matrix("down_proj", count, hidden, local)
         return ParallelExperts(parallel, self.ops.experts(gate, up, down, count))
 
 

@@ -17,7 +17,7 @@ class LayerInfo:
 
     index: int
     kind: str  # as in transformers' `layer_types`
-    cache: int  # its entry among the caches of its kind
+    cache_index: int  # among the attention caches, or among the recurrent states
     rotary: RotaryEmbedding
 
 
@@ -33,17 +33,17 @@ class ForwardContext:
         self.attention_metadata = attention_metadata or {}
         self.step = step
         self.caches = caches
-        self._angles: dict[RotaryEmbedding, Tensor] = {}
+        self._cos_sin: dict[RotaryEmbedding, Tensor] = {}
 
-    def angles(self, rotary: RotaryEmbedding) -> Tensor:
-        if rotary not in self._angles:
-            self._angles[rotary] = rotary(self.step.tokens.positions)
-        return self._angles[rotary]
+    def cos_sin(self, rotary: RotaryEmbedding) -> Tensor:
+        if rotary not in self._cos_sin:
+            self._cos_sin[rotary] = rotary(self.step.tokens.positions)
+        return self._cos_sin[rotary]
 
 
 class TokenMixer(ABC):
-    output: Linear
+    o_proj: Linear
 
     @abstractmethod
-    def heads(self, x: Tensor, context: ForwardContext) -> Tensor:
+    def forward(self, x: Tensor, context: ForwardContext) -> Tensor:
         """What `output` takes, which is left to the caller so that it can add to the residual in one op."""

@@ -17,59 +17,59 @@ class GatedMlp(Mlp):
         self,
         loader: Loader,
         hidden: int,
-        width: int,
+        intermediate: int,
         bias: bool,
         activation: Literal["silu", "gelu"] = "silu",
     ) -> None:
-        own = loader.local_width(width)
-        outputs = {"gate_proj": own, "up_proj": own}
+        local = loader.local_width(intermediate)
+        outputs = {"gate_proj": local, "up_proj": local}
         gate, up = loader.matrices(outputs, hidden)
         gated = loader.ops.gelu_gated if activation == "gelu" else loader.ops.silu_gated
         self.gate_up_proj = gated(gate, up, loader.bias(outputs) if bias else None)
-        self.down_proj = loader.row_parallel_linear("down_proj", hidden, own, bias)
+        self.down_proj = loader.row_parallel_linear("down_proj", hidden, local, bias)
 
     def add_to(self, residual: Tensor, x: Tensor, scale: float) -> None:
         self.down_proj.add_to(residual, self.gate_up_proj(x), scale)
 
 
 class MixtureOfExperts(Mlp):
-    """Each token goes through `chosen` of the `count` experts, whose sum is multiplied by `gain`."""
+    """Routes each token to `top_k` experts, and scales their weighted sum by `routed_scale`."""
 
     def __init__(
         self,
         loader: Loader,
         hidden: int,
-        width: int,
-        count: int,
-        chosen: int,
+        intermediate: int,
+        num_experts: int,
+        top_k: int,
         router: RouterSpec | None = None,
-        gain: float = 1.0,
+        routed_scale: float = 1.0,
     ) -> None:
-        ops, logits = loader.ops, loader.linear({"router": count}, hidden)
+        ops, logits = loader.ops, loader.linear({"router": num_experts}, hidden)
 
         def route(x: Tensor) -> Routing:
-            return ops.route(logits(x), chosen, router or RouterSpec())
+            return ops.route(logits(x), top_k, router or RouterSpec())
 
         self._route = route
-        self._gain = gain
-        self._experts = loader.at("experts").experts(count, width, hidden, chosen, route)
+        self._routed_scale = routed_scale
+        self._experts = loader.at("experts").experts(num_experts, intermediate, hidden, top_k, route)
 
     def add_to(self, residual: Tensor, x: Tensor, scale: float) -> None:
-        self._experts.add_to(residual, x, self._route(x), scale * self._gain)
+        self._experts.add_to(residual, x, self._route(x), scale * self._routed_scale)
 
 
 class GatedSharedExpert(Mlp):
     """A shared expert whose share of each token is the sigmoid of one more projection."""
 
-    def __init__(self, loader: Loader, hidden: int, width: int) -> None:
+    def __init__(self, loader: Loader, hidden: int, intermediate: int) -> None:
         self._ops = loader.ops
-        self._mlp = GatedMlp(loader.at("shared_expert"), hidden, width, bias=False)
+        self._mlp = GatedMlp(loader.at("shared_expert"), hidden, intermediate, bias=False)
         self._gate = loader.linear({"shared_expert_gate": 1}, hidden)
 
     def add_to(self, residual: Tensor, x: Tensor, scale: float) -> None:
-        wide = self._mlp.gate_up_proj(x)
-        self._ops.gate(wide, self._gate(x), "sigmoid")
-        self._mlp.down_proj.add_to(residual, wide, scale)
+        activated = self._mlp.gate_up_proj(x)
+        self._ops.gate(activated, self._gate(x), "sigmoid")
+        self._mlp.down_proj.add_to(residual, activated, scale)
 
 
 class MlpSum(Mlp):

@@ -8,19 +8,19 @@ class RmsNorm:
 
     def __init__(self, loader: Loader, width: int, epsilon: float, offset: float = 0.0) -> None:
         self._ops = loader.ops
-        self._gain = loader.ops.constant(loader.floats("weight", width) + offset)
+        self._weight = loader.ops.constant(loader.floats("weight", width) + offset)
         self._epsilon = epsilon
 
     def __call__(self, x: Tensor, out: Tensor | None = None) -> Tensor:
-        return self._ops.rms_norm(x, self._gain, self._epsilon, out)
+        return self._ops.rms_norm(x, self._weight, self._epsilon, out)
 
 
 class LayerNorm:
     def __init__(self, loader: Loader, width: int) -> None:
         self._ops = loader.ops
-        self._gain, self._bias = (
+        self._weight, self._bias = (
             loader.ops.constant(loader.floats(name, width)) for name in ("weight", "bias")
         )
 
     def __call__(self, x: Tensor) -> Tensor:
-        return self._ops.layer_norm(x, self._gain, self._bias, 1e-5)
+        return self._ops.layer_norm(x, self._weight, self._bias, 1e-5)

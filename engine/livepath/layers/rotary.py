@@ -56,18 +56,20 @@ class RopeParameters(BaseModel):
 
     def frequencies(self, default_theta: float, head_dim: int, context: int) -> Tensor:
         theta = self.rope_theta or default_theta
-        plain = 1.0 / theta ** (torch.arange(0, head_dim, 2).float() / head_dim)
+        unscaled = 1.0 / theta ** (torch.arange(0, head_dim, 2).float() / head_dim)
         trained = self.original_max_position_embeddings or context
         # For each frequency, 1 slows it by the whole factor and 0 leaves it alone.
-        stretch: Tensor | float = 1.0 if self.rope_type == "linear" else 0.0
+        interpolation: Tensor | float = 1.0 if self.rope_type == "linear" else 0.0
         if self.rope_type == "llama3":
-            stretch = 1 - _ramp(trained * plain / math.tau, self.low_freq_factor, self.high_freq_factor)
+            interpolation = 1 - _ramp(
+                trained * unscaled / math.tau, self.low_freq_factor, self.high_freq_factor
+            )
         if self.rope_type == "yarn":
-            stretch = _yarn_stretch(self, theta, head_dim, trained)
-        scaled: Tensor = plain / self.factor * stretch + plain * (1 - stretch)
+            interpolation = _yarn_interpolation(self, theta, head_dim, trained)
+        scaled: Tensor = unscaled / self.factor * interpolation + unscaled * (1 - interpolation)
         return scaled / torch.tensor(self.divisors or 1.0)
 
-    def yarn_gain(self, strength: float) -> float:
+    def yarn_mscale(self, strength: float) -> float:
         """How much YaRN sharpens attention to make up for the stretch."""
         return 0.1 * strength * math.log(max(self.factor, 1.0)) + 1.0
 
@@ -77,8 +79,8 @@ class RopeParameters(BaseModel):
         if self.rope_type in ("linear", "yarn"):
             trained = {"original_max_position_embeddings": self.original_max_position_embeddings or context}
             return self.model_dump(exclude_defaults=True) | base | trained | {"factor": self.factor}
-        plain = RopeParameters().frequencies(base["rope_theta"], head_dim, context)
-        divisors = plain / self.frequencies(default_theta, head_dim, context)
+        unscaled = RopeParameters().frequencies(base["rope_theta"], head_dim, context)
+        divisors = unscaled / self.frequencies(default_theta, head_dim, context)
         return base | ({"divisors": divisors.tolist()} if (divisors != 1).any() else {})
 
 
@@ -98,20 +100,20 @@ def _ramp(values: Tensor, start: float, end: float) -> Tensor:
     return ((values - start) / (end - start or 0.001)).clamp(0, 1)
 
 
-def _yarn_stretch(rope: RopeParameters, theta: float, head_dim: int, trained: int) -> Tensor:
-    def dimension_turning(turns: float) -> float:
-        return head_dim * math.log(trained / (turns * math.tau)) / (2 * math.log(theta))
+def _yarn_interpolation(rope: RopeParameters, theta: float, head_dim: int, trained: int) -> Tensor:
+    def correction_dim(rotations: float) -> float:
+        return head_dim * math.log(trained / (rotations * math.tau)) / (2 * math.log(theta))
 
-    start, end = dimension_turning(rope.beta_fast or 32), dimension_turning(rope.beta_slow or 1)
+    start, end = correction_dim(rope.beta_fast or 32), correction_dim(rope.beta_slow or 1)
     if rope.truncate:
         start, end = math.floor(start), math.ceil(end)
     return _ramp(torch.arange(head_dim // 2).float(), max(start, 0), min(end, head_dim - 1))
 
 
 def _yarn_scale(rope: RopeParameters) -> float:
-    gain = rope.yarn_gain
+    mscale = rope.yarn_mscale
     if rope.attention_factor is not None:
         return rope.attention_factor
     if rope.mscale and rope.mscale_all_dim:
-        return rope.attn_factor * gain(rope.mscale) / gain(rope.mscale_all_dim)
-    return rope.attn_factor * gain(1.0)
+        return rope.attn_factor * mscale(rope.mscale) / mscale(rope.mscale_all_dim)
+    return rope.attn_factor * mscale(1.0)

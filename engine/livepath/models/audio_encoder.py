@@ -46,16 +46,16 @@ class GeluMlp:
     def __init__(self, loader: Loader, width: int, inner: int) -> None:
         self._ops = loader.ops
         self._norm = LayerNorm(loader.at("final_layer_norm"), width)
-        self._widen = loader.linear({"fc1": inner}, width, bias=True)
-        self._narrow = loader.linear({"fc2": width}, inner, bias=True)
+        self._fc1 = loader.linear({"fc1": inner}, width, bias=True)
+        self._fc2 = loader.linear({"fc2": width}, inner, bias=True)
 
     def forward(self, residual: Tensor) -> None:
-        wide = self._widen(self._norm(residual))
-        self._ops.gelu(wide)
-        self._narrow.add_to(residual, wide)
+        activated = self._fc1(self._norm(residual))
+        self._ops.gelu(activated)
+        self._fc2.add_to(residual, activated)
 
 
-class _Convolution:
+class _Conv1d:
     """Three taps and a GELU, as one product: each row is given its neighbours."""
 
     def __init__(self, loader: Loader, inputs: int, outputs: int, stride: int) -> None:
@@ -79,16 +79,16 @@ class _Convolution:
         return out
 
 
-class _Layer:
+class _EncoderLayer:
     def __init__(self, config: EncoderConfig, loader: Loader) -> None:
         width = config.hidden_size
         self._norm = LayerNorm(loader.at("self_attn_layer_norm"), width)
-        self._projection = projections(loader.at("self_attn"), "qkv", width)
-        self._output = loader.linear({"self_attn.out_proj": width}, width, bias=True)
+        self._qkv_proj = projections(loader.at("self_attn"), "qkv", width)
+        self._out_proj = loader.linear({"self_attn.out_proj": width}, width, bias=True)
         self._mlp = GeluMlp(loader, width, config.intermediate_size)
 
     def forward(self, residual: Tensor, attention: EncoderAttention) -> None:
-        self._output.add_to(residual, attention(self._projection(self._norm(residual))))
+        self._out_proj.add_to(residual, attention(self._qkv_proj(self._norm(residual))))
         self._mlp.forward(residual)
 
 
@@ -96,18 +96,18 @@ class AudioEncoder:
     def __init__(self, config: EncoderConfig, loader: Loader) -> None:
         width, heads, rows = config.hidden_size, config.num_attention_heads, config.max_source_positions
         self._ops = ops = loader.ops
-        self._first = _Convolution(loader.at("conv1"), config.num_mel_bins, width, stride=1)
-        self._second = _Convolution(loader.at("conv2"), width, width, stride=2)
+        self._conv1 = _Conv1d(loader.at("conv1"), config.num_mel_bins, width, stride=1)
+        self._conv2 = _Conv1d(loader.at("conv2"), width, width, stride=2)
         self._positions = ops.activations(loader.floats("embed_positions.weight", rows, width))
         self._layers = [
-            _Layer(config, loader.at(f"layers.{index}")) for index in range(config.num_hidden_layers)
+            _EncoderLayer(config, loader.at(f"layers.{index}")) for index in range(config.num_hidden_layers)
         ]
         self._norm = LayerNorm(loader.at("layer_norm"), width)
         self._attention = EncoderAttention(ops, heads, width // heads, rows)
 
     def __call__(self, mel: NDArray[np.float32]) -> Tensor:
         """Returns a row for every two frames of the log-mel spectrogram."""
-        residual = self._second(self._first(self._ops.activations(torch.from_numpy(mel))))
+        residual = self._conv2(self._conv1(self._ops.activations(torch.from_numpy(mel))))
         self._ops.add(residual, self._positions)
         for layer in self._layers:
             layer.forward(residual, self._attention)

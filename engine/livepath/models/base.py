@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, PositiveInt
 from torch import Tensor
 
+from livepath.checkpoint import FamilyFormat
 from livepath.graph import ForwardBatch, GraphRunner, SequenceInput
 from livepath.layers import Loader
 from livepath.ops import Caches, CacheShape, StateShape
@@ -80,6 +82,16 @@ class ModelConfig(BaseModel, ABC):
     def context_note(self) -> str | None:
         """Why `context_length` is less than the config states, if it is."""
         return None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Family(FamilyFormat):
+    """A family's entry in the registry: its config class, and how checkpoints store it."""
+
+    config: type[ModelConfig]
+    class_names: tuple[
+        str, ...
+    ] = ()  # the transformers classes that config.json may list as its architectures
 
 
 def require_enough_experts(chosen: int, available: int, source: str) -> None:

@@ -1,11 +1,17 @@
 """Gemma 3's text model: mostly windowed layers, and a norm after each block as well as before it."""
 
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 from pydantic import AliasChoices, AliasPath, Field, PositiveFloat, PositiveInt
 from torch import Tensor
 
+from livepath.checkpoint import Wrapper
+from livepath.checkpoint.gguf.architecture import Config, GgufArchitecture, plus_constant
+from livepath.checkpoint.gguf.metadata import GgufMetadata, rope_metadata
+from livepath.checkpoint.weights import StoredTensor
+from livepath.errors import ModelError
 from livepath.layers import (
     AttentionSpec,
     ForwardContext,
@@ -16,10 +22,13 @@ from livepath.layers import (
     RopeParameters,
     RotaryEmbedding,
 )
-from livepath.models.base import Model
+from livepath.models.base import Family, Model
 from livepath.models.llama import FULL, SLIDING, Layer, Llama, Scales
 from livepath.models.mistral import WindowedConfig
 from livepath.ops import Ops
+
+_PATTERN = "attention.sliding_window_pattern"
+_LAYERS_OF_27B = 62
 
 
 class Gemma3Config(WindowedConfig):
@@ -49,7 +58,7 @@ class Gemma3Config(WindowedConfig):
         default_factory=RopeParameters, validation_alias=AliasPath("rope_parameters", SLIDING)
     )
 
-    def slides(self, index: int) -> bool:
+    def has_sliding_window(self, index: int) -> bool:
         return (index + 1) % self.sliding_window_pattern != 0
 
     def scaled_context(self) -> int:
@@ -89,7 +98,12 @@ class Gemma3Config(WindowedConfig):
 class GemmaLayer:
     def __init__(self, config: Gemma3Config, loader: Loader, info: LayerInfo) -> None:
         self._ops = loader.ops
-        self._before_mixer, self._after_mixer, self._before_mlp, self._after_mlp = (
+        (
+            self._input_layernorm,
+            self._post_attention_layernorm,
+            self._pre_feedforward_layernorm,
+            self._post_feedforward_layernorm,
+        ) = (
             config.load_norm(loader.at(f"{name}_layernorm"), config.hidden_size)
             for name in ("input", "post_attention", "pre_feedforward", "post_feedforward")
         )
@@ -97,21 +111,102 @@ class GemmaLayer:
         self._mlp = GatedMlp(loader.at("mlp"), config.hidden_size, config.intermediate_size, False, "gelu")
 
     def forward(self, residual: Tensor, context: ForwardContext) -> None:
-        mixed = self._mixer.output(self._mixer.heads(self._before_mixer(residual), context))
-        self._ops.add(residual, self._after_mixer(mixed))
-        self._ops.add(
-            residual, self._after_mlp(self._mlp.down_proj(self._mlp.gate_up_proj(self._before_mlp(residual))))
-        )
+        attended = self._mixer.o_proj(self._mixer.forward(self._input_layernorm(residual), context))
+        self._ops.add(residual, self._post_attention_layernorm(attended))
+        activated = self._mlp.gate_up_proj(self._pre_feedforward_layernorm(residual))
+        self._ops.add(residual, self._post_feedforward_layernorm(self._mlp.down_proj(activated)))
 
 
 class Gemma(Llama):
     def __init__(self, config: Gemma3Config, loader: Loader) -> None:
         super().__init__(config, loader)
-        self._cap = config.final_logit_softcapping
+        self._softcap = config.final_logit_softcapping
 
     def logits(self, hidden: Tensor) -> Tensor:
         logits = super().logits(hidden)
-        if self._cap is not None:
+        if self._softcap is not None:
             for row in logits:  # one at a time, so that a row's rounding cannot depend on the batch
-                row.div_(self._cap).tanh_().mul_(self._cap)
+                row.div_(self._softcap).tanh_().mul_(self._softcap)
         return logits
+
+
+class Gemma3Gguf(GgufArchitecture):
+    config_keys: ClassVar[dict[str, str]] = GgufArchitecture.config_keys | {
+        "final_logit_softcapping": "final_logit_softcapping"
+    }
+    tensor_names: ClassVar[dict[str, str]] = GgufArchitecture.tensor_names | {
+        "post_attention_layernorm": "post_attention_norm",
+        "pre_feedforward_layernorm": "ffn_norm",
+        "post_feedforward_layernorm": "post_ffw_norm",
+    }
+
+    def read_config(self, file: GgufMetadata) -> dict[str, Any]:
+        config = super().read_config(file)
+        window = file.count("attention.sliding_window", 0)
+        period = 6 if file.is_list(_PATTERN) else file.count(_PATTERN, 6)
+        local = {"rope_type": "default", "rope_theta": file.get("rope.freq_base_swa") or 10000.0}
+        return config | {
+            "sliding_window": window or None,
+            "layer_types": file.layer_types(
+                "sliding_attention" if window else "full_attention", _PATTERN, period
+            ),
+            "rope_parameters": {"full_attention": config["rope_parameters"], "sliding_attention": local},
+            "query_pre_attn_scalar": _attention_scalar(config),
+            "final_logit_softcapping": config.get("final_logit_softcapping") or None,
+        }
+
+    def assumed_config(self, config: Config) -> dict[str, Any]:
+        return super().assumed_config(config) | {"query_pre_attn_scalar": _attention_scalar(config)}
+
+    def rope_metadata(self, rope: dict[str, Any]) -> dict[str, Any]:
+        local = rope_metadata(rope["sliding_attention"])
+        if len(local) > 1:
+            raise ModelError("GGUF has no place for this model's RoPE scaling in its sliding layers.")
+        return rope_metadata(rope["full_attention"]) | {"rope.freq_base_swa": local["rope.freq_base"]}
+
+    def window_metadata(self, config: Config) -> dict[str, Any]:
+        slides = [kind == "sliding_attention" for kind in config["layer_types"]]
+        if not any(slides):
+            return {}
+        period = [*slides, False].index(False) + 1
+        is_regular = slides == [(layer + 1) % period > 0 for layer in range(len(slides))]
+        return {
+            "attention.sliding_window": config["sliding_window"],
+            _PATTERN: period if is_regular else slides,
+        }
+
+    def from_gguf(
+        self, tensors: Mapping[str, StoredTensor], config: Config
+    ) -> Iterator[tuple[str, StoredTensor]]:
+        return _shift_norm_weights(tensors, -1)
+
+    def to_gguf(
+        self, tensors: Mapping[str, StoredTensor], config: Config
+    ) -> Iterator[tuple[str, StoredTensor]]:
+        return _shift_norm_weights(tensors, 1)
+
+
+def _attention_scalar(config: Config) -> int:
+    """No key holds it. llama.cpp knows the one model that differs by its depth."""
+    if config["num_hidden_layers"] == _LAYERS_OF_27B:
+        return int(config["hidden_size"] // (config["num_attention_heads"] or 1))
+    return int(config["head_dim"])
+
+
+def _shift_norm_weights(
+    tensors: Mapping[str, StoredTensor], shift: float
+) -> Iterator[tuple[str, StoredTensor]]:
+    return ((name, plus_constant(each, shift) if "norm" in name else each) for name, each in tensors.items())
+
+
+FAMILIES = (
+    Family(
+        model_type="gemma3_text",
+        config=Gemma3Config,
+        class_names=("Gemma3ForCausalLM",),
+        gguf=(Gemma3Gguf("gemma3"),),
+        wrappers=(Wrapper("gemma3", ("vision_tower", "multi_modal_projector")),),
+        ties_embeddings=True,
+        overflows_float16=True,
+    ),
+)

@@ -1,12 +1,13 @@
 """IBM's Granite 3: Llama with four multipliers, and in its MoE form with experts for an MLP."""
 
-from typing import Self
+from typing import Any, ClassVar, Self
 
 from pydantic import PositiveFloat, PositiveInt, model_validator
 
+from livepath.checkpoint.gguf.metadata import GgufMetadata
 from livepath.layers import Loader, MixtureOfExperts
-from livepath.models.base import require_enough_experts
-from livepath.models.llama import LlamaConfig, Scales
+from livepath.models.base import Family, require_enough_experts
+from livepath.models.llama import LlamaConfig, LlamaGguf, Scales
 
 
 class GraniteConfig(LlamaConfig):
@@ -37,3 +38,40 @@ class GraniteMoeConfig(GraniteConfig):
         return MixtureOfExperts(
             loader, self.hidden_size, self.intermediate_size, self.num_local_experts, self.num_experts_per_tok
         )
+
+
+class GraniteGguf(LlamaGguf):
+    config_keys: ClassVar[dict[str, str]] = LlamaGguf.config_keys | {
+        "num_local_experts": "expert_count",
+        "attention_multiplier": "attention.scale",
+        "embedding_multiplier": "embedding_scale",
+        "residual_multiplier": "residual_scale",
+        "logits_scaling": "logit_scale",
+    }
+
+    def read_config(self, file: GgufMetadata) -> dict[str, Any]:
+        # llama.cpp treats a multiplier of zero as absent.
+        config = {
+            key: value
+            for key, value in super().read_config(file).items()
+            if value or "_multiplier" not in key
+        }
+        config.setdefault("attention_multiplier", max(config["head_dim"], 1) ** -0.5)
+        return config
+
+
+FAMILIES = (
+    Family(
+        model_type="granite",
+        config=GraniteConfig,
+        class_names=("GraniteForCausalLM",),
+        gguf=(GraniteGguf("granite"),),
+    ),
+    Family(
+        model_type="granitemoe",
+        config=GraniteMoeConfig,
+        class_names=("GraniteMoeForCausalLM",),
+        gguf=(GraniteGguf("granitemoe"),),
+        router_name="router",
+    ),
+)

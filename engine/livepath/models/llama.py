@@ -1,10 +1,14 @@
 """Llama 1 to 3, SmolLM, TinyLlama and Yi. The other families override parts of this config."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from itertools import count
 from typing import Any, Literal, Protocol, Self
 
+import numpy as np
+import torch
+from numpy.typing import NDArray
 from pydantic import (
     AliasChoices,
     AliasPath,
@@ -17,6 +21,10 @@ from pydantic import (
 )
 from torch import Tensor
 
+from livepath.checkpoint.blocks import Weight, as_floats
+from livepath.checkpoint.gguf.architecture import Config, GgufArchitecture
+from livepath.checkpoint.gguf.metadata import GgufMetadata
+from livepath.checkpoint.weights import StoredTensor
 from livepath.graph import ForwardBatch
 from livepath.layers import (
     Attention,
@@ -31,7 +39,7 @@ from livepath.layers import (
     RotaryEmbedding,
     TokenMixer,
 )
-from livepath.models.base import Model, ModelConfig
+from livepath.models.base import Family, Model, ModelConfig
 from livepath.ops import Caches, CacheShape, Ops
 
 FULL, SLIDING, LINEAR = "full_attention", "sliding_attention", "linear_attention"
@@ -94,19 +102,22 @@ class LlamaConfig(ModelConfig):
     def _check_shapes(self) -> Self:
         if len(self.layer_kinds()) != self.num_hidden_layers:
             raise ValueError(f"layer_types must have num_hidden_layers ({self.num_hidden_layers}) entries")
-        turned = self.rotary_dim()
+        rotary_dim = self.rotary_dim()
         if self.num_attention_heads % self.cache_shape().kv_heads:
             raise ValueError("num_attention_heads must be a multiple of num_key_value_heads")
-        if turned % 2 or turned == 0:
-            raise ValueError(f"the head size that RoPE turns must be even and positive, not {turned}")
-        if not self.rotates_part() and (self.rope.partial_rotary_factor or self.partial_rotary_factor) != 1:
+        if rotary_dim % 2 or rotary_dim == 0:
+            raise ValueError(f"the head size that RoPE turns must be even and positive, not {rotary_dim}")
+        if (
+            not self.supports_partial_rope()
+            and (self.rope.partial_rotary_factor or self.partial_rotary_factor) != 1
+        ):
             raise ValueError("a partial_rotary_factor other than 1 is not supported for this family")
-        if self.rope.divisors and len(self.rope.divisors) != turned // 2:
-            raise ValueError(f"RoPE needs {turned // 2} divisors, not {len(self.rope.divisors)}")
+        if self.rope.divisors and len(self.rope.divisors) != rotary_dim // 2:
+            raise ValueError(f"RoPE needs {rotary_dim // 2} divisors, not {len(self.rope.divisors)}")
         return self
 
     @model_validator(mode="after")
-    def _imply_stretch(self) -> Self:
+    def _infer_yarn_factor(self) -> Self:
         rope = self.rope
         if rope.rope_type == "yarn" and "factor" not in rope.model_fields_set:
             rope.factor = self.max_position_embeddings / (
@@ -127,7 +138,7 @@ class LlamaConfig(ModelConfig):
     def rotary_dim(self) -> int:
         return self.cache_shape().head_dim
 
-    def rotates_part(self) -> bool:
+    def supports_partial_rope(self) -> bool:
         """Whether the family reads `partial_rotary_factor`."""
         return False
 
@@ -203,15 +214,18 @@ class Layer(Protocol):
 
 class LlamaLayer:
     def __init__(self, config: LlamaConfig, loader: Loader, info: LayerInfo) -> None:
-        self._mixer_norm = config.load_norm(loader.at("input_layernorm"), config.hidden_size)
+        self._input_layernorm = config.load_norm(loader.at("input_layernorm"), config.hidden_size)
         self.mixer = config.load_mixer(loader, info)
-        self._mlp_norm = config.load_norm(loader.at("post_attention_layernorm"), config.hidden_size)
+        self._post_attention_layernorm = config.load_norm(
+            loader.at("post_attention_layernorm"), config.hidden_size
+        )
         self._mlp = config.load_mlp(loader.at("mlp"), info.index)
         self._scale = config.scales().residual
 
     def forward(self, residual: Tensor, context: ForwardContext) -> None:
-        self.mixer.output.add_to(residual, self.mixer.heads(self._mixer_norm(residual), context), self._scale)
-        self._mlp.add_to(residual, self._mlp_norm(residual), self._scale)
+        attended = self.mixer.forward(self._input_layernorm(residual), context)
+        self.mixer.o_proj.add_to(residual, attended, self._scale)
+        self._mlp.add_to(residual, self._post_attention_layernorm(residual), self._scale)
 
 
 class Llama(Model):
@@ -220,7 +234,7 @@ class Llama(Model):
         tables = ["model.embed_tokens", "lm_head"]
         if config.tie_word_embeddings:
             tables = [name for name in tables if loader.has(name)] or tables
-        matrices = [loader.table(name, config.vocab_size, config.hidden_size) for name in tables]
+        matrices = [loader.embedding(name, config.vocab_size, config.hidden_size) for name in tables]
         self.embedding, self.head = matrices[0], matrices[-1]
         self._layers = [
             config.load_layer(loader.at(f"model.layers.{info.index}"), info)
@@ -236,22 +250,24 @@ class Llama(Model):
         self._taps = layers
 
     def forward(self, step: ForwardBatch, caches: Caches) -> Tensor:
-        residual, context = (
-            self.embedding.embed(step.token_ids, self._scales.embedding),
-            ForwardContext(step, caches),
-        )
+        context = ForwardContext(step, caches)
+        residual = self.embedding.embed(step.token_ids, self._scales.embedding)
         for first, given in step.embeddings.items():
             self._ops.copy(given[:, None], residual[first : first + len(given), None])
         output = self._ops.empty(residual.shape[0], self.width * (1 + len(self._taps)))
-        hidden, *tapped = output.split(self.width, 1)
-        for index, layer in enumerate([None, *self._layers], -1):
-            if layer is not None:
-                layer.forward(residual, context)
-            for tap, copy in zip(self._taps, tapped, strict=True):
-                if tap == index:
-                    self._ops.copy(residual[:, None], copy[:, None])
-        self._norm(residual, hidden)
+        self._copy_tap(-1, residual, output)
+        for index, layer in enumerate(self._layers):
+            layer.forward(residual, context)
+            self._copy_tap(index, residual, output)
+        self._norm(residual, output[:, : self.width])
         return output
+
+    def _copy_tap(self, layer: int, residual: Tensor, output: Tensor) -> None:
+        for column, tapped in enumerate(self._taps, start=1):
+            if tapped == layer:
+                self._ops.copy(
+                    residual[:, None], output[:, None, column * self.width : (column + 1) * self.width]
+                )
 
     def logits(self, hidden: Tensor) -> Tensor:
         return self.head(hidden[:, : self.width], self._scales.logits)
@@ -263,3 +279,51 @@ def layer_infos(config: LlamaConfig, ops: Ops) -> Iterator[LayerInfo]:
     attending, recurrent = count(), count()
     for index, kind in enumerate(kinds):
         yield LayerInfo(index, kind, next(recurrent if kind == LINEAR else attending), rotaries[kind])
+
+
+class LlamaGguf(GgufArchitecture):
+    """llama.cpp's `llama`, which reorders the rows of the query and key projections."""
+
+    def read_config(self, file: GgufMetadata) -> dict[str, Any]:
+        return super().read_config(file) | {"mlp_bias": file.has_tensor(".ffn_up.bias")}
+
+    def assumed_config(self, config: Config) -> dict[str, Any]:
+        return {}
+
+    def from_gguf(
+        self, tensors: Mapping[str, StoredTensor], config: Config
+    ) -> Iterator[tuple[str, StoredTensor]]:
+        return _permute_qk_rows(tensors, (-1, config["head_dim"] // 2, 2))
+
+    def to_gguf(
+        self, tensors: Mapping[str, StoredTensor], config: Config
+    ) -> Iterator[tuple[str, StoredTensor]]:
+        return _permute_qk_rows(tensors, (-1, 2, config["head_dim"] // 2))
+
+
+def _permute_qk_rows(
+    tensors: Mapping[str, StoredTensor], axes: tuple[int, ...]
+) -> Iterator[tuple[str, StoredTensor]]:
+    """The two outputs that RoPE turns together are side by side in GGUF, and half a head apart for us."""
+    for name, stored in tensors.items():
+        is_rotated = ".q_proj." in name or ".k_proj." in name
+        yield (
+            name,
+            replace(stored, read=partial(_transposed, stored, axes), locate=None) if is_rotated else stored,
+        )
+
+
+def _transposed(stored: StoredTensor, axes: tuple[int, ...]) -> Weight:
+    order: NDArray[np.intp] = np.arange(stored.shape[0]).reshape(axes).swapaxes(1, 2).flatten()
+    rows = stored.read()
+    return rows[order] if len(stored.shape) > 1 else as_floats(rows, torch.float32)[:, order]
+
+
+FAMILIES = (
+    Family(
+        model_type="llama",
+        config=LlamaConfig,
+        class_names=("LlamaForCausalLM", "LLaMAForCausalLM"),
+        gguf=(LlamaGguf("llama"),),
+    ),
+)

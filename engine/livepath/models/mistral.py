@@ -6,19 +6,22 @@ from typing import Literal
 from pydantic import PositiveInt
 
 from livepath.layers import AttentionSpec
-from livepath.models.llama import FULL, SLIDING, LlamaConfig
+from livepath.models.base import Family
+from livepath.models.llama import FULL, SLIDING, LlamaConfig, LlamaGguf
 
 
 class WindowedConfig(LlamaConfig):
     sliding_window: PositiveInt | None = 4096
     layer_types: list[Literal["full_attention", "sliding_attention"]] | None = None
 
-    def slides(self, index: int) -> bool:
+    def has_sliding_window(self, index: int) -> bool:
         """For a config that does not list its `layer_types`."""
         return self.sliding_window is not None
 
     def layer_kinds(self) -> list[str]:
-        implied = (SLIDING if self.slides(index) else FULL for index in range(self.num_hidden_layers))
+        implied = (
+            SLIDING if self.has_sliding_window(index) else FULL for index in range(self.num_hidden_layers)
+        )
         return list(self.layer_types or implied)
 
     def attention(self, kind: str) -> AttentionSpec:
@@ -28,3 +31,13 @@ class WindowedConfig(LlamaConfig):
 class MistralConfig(WindowedConfig):
     max_position_embeddings: PositiveInt = 131072
     num_key_value_heads: PositiveInt | None = 8
+
+
+FAMILIES = (
+    Family(
+        model_type="mistral",
+        config=MistralConfig,
+        class_names=("MistralForCausalLM",),
+        gguf=(LlamaGguf("llama"),),
+    ),
+)

@@ -1,12 +1,15 @@
 """Qwen2 and 2.5, Qwen3, Qwen3-MoE (Qwen3-Coder too), and the text model of Qwen3-Omni's thinker."""
 
 from dataclasses import replace
-from typing import Self
+from typing import Any, ClassVar, Self
 
 from pydantic import AliasChoices, Field, NonNegativeInt, PositiveInt, model_validator
 
+from livepath.checkpoint import Wrapper
+from livepath.checkpoint.gguf.architecture import Config, GgufArchitecture
+from livepath.checkpoint.gguf.metadata import GgufMetadata
 from livepath.layers import AttentionSpec, Loader, MixtureOfExperts, Mlp
-from livepath.models.base import require_enough_experts
+from livepath.models.base import Family, require_enough_experts
 from livepath.models.mistral import WindowedConfig
 from livepath.ops import RouterSpec
 
@@ -16,8 +19,10 @@ class QwenConfig(WindowedConfig):
     use_sliding_window: bool = False
     max_window_layers: NonNegativeInt = 28
 
-    def slides(self, index: int) -> bool:
-        return self.use_sliding_window and super().slides(index) and index >= self.max_window_layers
+    def has_sliding_window(self, index: int) -> bool:
+        return (
+            self.use_sliding_window and super().has_sliding_window(index) and index >= self.max_window_layers
+        )
 
 
 class Qwen2Config(QwenConfig):
@@ -46,7 +51,7 @@ class Qwen3MoeConfig(Qwen3Config):
         require_enough_experts(self.num_experts_per_tok, self.num_experts, "num_experts")
         return self
 
-    def slides(self, index: int) -> bool:
+    def has_sliding_window(self, index: int) -> bool:
         return self.use_sliding_window and self.sliding_window is not None
 
     def load_mlp(self, loader: Loader, index: int) -> Mlp:
@@ -67,3 +72,56 @@ class Qwen3OmniConfig(Qwen3MoeConfig):
     norm_topk_prob: bool = True
     use_sliding_window: bool = True
     sliding_window: PositiveInt | None = None
+
+
+class Qwen2Gguf(GgufArchitecture):
+    def assumed_config(self, config: Config) -> dict[str, Any]:
+        return {"head_dim": config["hidden_size"] // config["num_attention_heads"]}
+
+
+class Qwen3MoeGguf(GgufArchitecture):
+    config_keys: ClassVar[dict[str, str]] = GgufArchitecture.config_keys | {
+        "num_experts": "expert_count",
+        "moe_intermediate_size": "expert_feed_forward_length",
+    }
+
+    def read_config(self, file: GgufMetadata) -> dict[str, Any]:
+        return super().read_config(file) | {"norm_topk_prob": True}
+
+    def assumed_config(self, config: Config) -> dict[str, Any]:
+        return super().assumed_config(config) | {
+            "norm_topk_prob": True,
+            "mlp_only_layers": [],
+            "decoder_sparse_step": 1,
+        }
+
+
+_OMNI_TOWERS = ("audio_tower", "visual", "talker", "code2wav")
+
+
+FAMILIES = (
+    Family(
+        model_type="qwen2", config=Qwen2Config, class_names=("Qwen2ForCausalLM",), gguf=(Qwen2Gguf("qwen2"),)
+    ),
+    Family(
+        model_type="qwen3",
+        config=Qwen3Config,
+        class_names=("Qwen3ForCausalLM",),
+        gguf=(GgufArchitecture("qwen3"),),
+    ),
+    Family(
+        model_type="qwen3_moe",
+        config=Qwen3MoeConfig,
+        class_names=("Qwen3MoeForCausalLM",),
+        gguf=(Qwen3MoeGguf("qwen3moe"),),
+    ),
+    Family(
+        model_type="qwen3_omni_moe_text",
+        config=Qwen3OmniConfig,
+        gguf=(Qwen3MoeGguf("qwen3moe"), Qwen3MoeGguf("qwen3vlmoe")),
+        wrappers=(
+            Wrapper("qwen3_omni_moe", _OMNI_TOWERS, ("thinker_config", "text_config")),
+            Wrapper("qwen3_omni_moe_thinker", _OMNI_TOWERS),
+        ),
+    ),
+)

@@ -12,7 +12,7 @@ from livepath.audio import AudioSpec
 from livepath.graph import GraphRunner, SequenceInput
 from livepath.layers import Loader
 from livepath.models.audio_encoder import AudioEncoder, EncoderConfig, LastHeard
-from livepath.models.base import Model, MultimodalModel
+from livepath.models.base import Family, Model, MultimodalModel
 from livepath.models.llama import Llama, LlamaConfig
 from livepath.ops import Caches
 
@@ -72,8 +72,8 @@ class Voxtral(Llama, MultimodalModel):
         projector, width = towers.at("multi_modal_projector"), config.hidden_size
         self._row_width = config.audio_config.intermediate_size
         self._encoder = AudioEncoder(config.audio_config, towers.at("audio_tower"))
-        self._first = projector.linear({"linear_1": width}, self._row_width)
-        self._second = projector.linear({"linear_2": width}, width)
+        self._linear_1 = projector.linear({"linear_1": width}, self._row_width)
+        self._linear_2 = projector.linear({"linear_2": width}, width)
         self._hear = LastHeard(self.encode)
 
     def run(self, graph_runner: GraphRunner, spans: Sequence[SequenceInput], caches: Caches) -> Tensor:
@@ -89,6 +89,11 @@ class Voxtral(Llama, MultimodalModel):
         return span._replace(embeddings=embeddings)
 
     def encode(self, features: NDArray[np.float32]) -> Tensor:
-        projected = self._first(self._encoder(features).view(-1, self._row_width))
+        projected = self._linear_1(self._encoder(features).view(-1, self._row_width))
         self._ops.gelu(projected)
-        return self._second(projected)
+        return self._linear_2(projected)
+
+
+FAMILIES = (
+    Family(model_type="voxtral", config=VoxtralConfig, class_names=("VoxtralForConditionalGeneration",)),
+)

@@ -4,7 +4,7 @@ So the scheduler pages, batches, preempts and shares those keys and values like 
 """
 
 from collections.abc import Sequence
-from functools import cache as remembered
+from functools import cache as memoize
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -17,7 +17,7 @@ from livepath.cache import blocks_for
 from livepath.graph import ForwardBatch, GraphRunner, SequenceInput
 from livepath.layers import LayerNorm, Loader
 from livepath.models.audio_encoder import AudioEncoder, EncoderConfig, GeluMlp, LastHeard, projections
-from livepath.models.base import EncoderDecoderModel, Model, ModelConfig
+from livepath.models.base import EncoderDecoderModel, Family, Model, ModelConfig
 from livepath.ops import BLOCK_TOKENS, AttentionMetadata, Caches, CacheShape, LayerCache
 
 
@@ -70,34 +70,34 @@ class WhisperConfig(ModelConfig):
         return Whisper(self, loader)
 
 
-class _Layer:
+class _DecoderLayer:
     def __init__(self, config: WhisperConfig, loader: Loader) -> None:
         width = config.d_model
         self._ops = loader.ops
         self._scale = config.cache_shape().head_dim ** -0.5
-        self._own_norm = LayerNorm(loader.at("self_attn_layer_norm"), width)
-        self._own_projection = projections(loader.at("self_attn"), "qkv", width)
-        self._own_output = loader.linear({"self_attn.out_proj": width}, width, bias=True)
-        self._cross_norm = LayerNorm(loader.at("encoder_attn_layer_norm"), width)
-        self._cross_queries = projections(loader.at("encoder_attn"), "q", width)
-        self._cross_projection = projections(loader.at("encoder_attn"), "kv", width)
-        self._cross_output = loader.linear({"encoder_attn.out_proj": width}, width, bias=True)
+        self._self_attn_norm = LayerNorm(loader.at("self_attn_layer_norm"), width)
+        self._self_attn_qkv = projections(loader.at("self_attn"), "qkv", width)
+        self._self_attn_out = loader.linear({"self_attn.out_proj": width}, width, bias=True)
+        self._cross_attn_norm = LayerNorm(loader.at("encoder_attn_layer_norm"), width)
+        self._cross_attn_q = projections(loader.at("encoder_attn"), "q", width)
+        self._cross_attn_kv = projections(loader.at("encoder_attn"), "kv", width)
+        self._cross_attn_out = loader.linear({"encoder_attn.out_proj": width}, width, bias=True)
         self._mlp = GeluMlp(loader, width, config.decoder_ffn_dim)
 
     def store_cross_attention(self, encoded: Tensor, cache: LayerCache, places: AttentionMetadata) -> None:
-        keys, values = self._cross_projection(encoded).chunk(2, 1)
+        keys, values = self._cross_attn_kv(encoded).chunk(2, 1)
         cache.store(keys, values, places)
 
     def forward(
         self, residual: Tensor, cache: LayerCache, text: AttentionMetadata, audio: AttentionMetadata
     ) -> None:
-        queries, keys, values = self._own_projection(self._own_norm(residual)).chunk(3, 1)
+        queries, keys, values = self._self_attn_qkv(self._self_attn_norm(residual)).chunk(3, 1)
         attended = self._ops.empty(*queries.shape)
         cache.store(keys, values, text)
         cache.attend(queries, text, self._scale, attended)
-        self._own_output.add_to(residual, attended)
-        cache.attend(self._cross_queries(self._cross_norm(residual)), audio, self._scale, attended)
-        self._cross_output.add_to(residual, attended)
+        self._self_attn_out.add_to(residual, attended)
+        cache.attend(self._cross_attn_q(self._cross_attn_norm(residual)), audio, self._scale, attended)
+        self._cross_attn_out.add_to(residual, attended)
         self._mlp.forward(residual)
 
 
@@ -118,12 +118,12 @@ class Whisper(EncoderDecoderModel):
             [decoder.floats("embed_positions.weight", config.max_target_positions, width)]
         )
         self._layers = [
-            _Layer(config, decoder.at(f"layers.{index}")) for index in range(config.decoder_layers)
+            _DecoderLayer(config, decoder.at(f"layers.{index}")) for index in range(config.decoder_layers)
         ]
         self._norm = LayerNorm(decoder.at("layer_norm"), width)
         # A query sees as far as its own position, so each is put at the end of the audio. Graphs read these.
         ops, last = self._ops, config.max_source_positions - 1
-        self._at_the_end = remembered(lambda rows: ops.indices(np.full(rows, last)))
+        self._bidirectional = memoize(lambda rows: ops.indices(np.full(rows, last)))
 
     def run(self, graph_runner: GraphRunner, spans: Sequence[SequenceInput], caches: Caches) -> Tensor:
         """The driver sees only the text, counted from its own start. Rows of audio have no hidden state."""
@@ -165,7 +165,7 @@ class Whisper(EncoderDecoderModel):
             tokens.positions, tokens.sequences, tokens.block_tables[:, blocks_for(heard) :]
         )
         audio = AttentionMetadata(
-            self._at_the_end(len(tokens.positions)), tokens.sequences, tokens.block_tables
+            self._bidirectional(len(tokens.positions)), tokens.sequences, tokens.block_tables
         )
         residual = self._embedding.embed(step.token_ids)
         self._ops.add(residual, self._positions.embed(tokens.positions))
@@ -175,3 +175,8 @@ class Whisper(EncoderDecoderModel):
 
     def logits(self, hidden: Tensor) -> Tensor:
         return self._head(hidden)
+
+
+FAMILIES = (
+    Family(model_type="whisper", config=WhisperConfig, class_names=("WhisperForConditionalGeneration",)),
+)

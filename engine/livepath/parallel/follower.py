@@ -5,12 +5,12 @@ from functools import partial
 from typing import NoReturn
 
 from livepath.cache import blocks_for, size_cache, wanted_context
-from livepath.checkpoint import open_checkpoint, using_hub_token
+from livepath.checkpoint import using_hub_token
 from livepath.config import EngineSettings
 from livepath.errors import RankError, SettingsError
 from livepath.graph import GraphCapturer, GraphRunner, SequenceInput
 from livepath.layers import Loader, TensorParallel
-from livepath.models import read_config
+from livepath.models import open_checkpoint, read_config
 from livepath.ops import Caches, choose_ops, ops_for_checkpoint, require_memory
 from livepath.parallel.channel import Channel, Message
 from livepath.parallel.group import ProcessGroup

@@ -46,7 +46,7 @@ def require_divisible(checkpoint: Checkpoint, config: ModelConfig, size: int) ->
         kind = "has recurrent layers" if config.state_shape() else "is a model of audio"
         raise SettingsError(
             f"{flag} is for dense and MoE attention models, and {checkpoint.name} "
-            f"({family_of(checkpoint)}) {kind}. Use one rank, with more --threads."
+            f"({family_of(checkpoint).model_type}) {kind}. Use one rank, with more --threads."
         )
     heads, shape = config.num_attention_heads, config.cache_shape()
     kv_heads = heads if shape.latent_dim else shape.kv_heads

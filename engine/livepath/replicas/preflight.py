@@ -34,9 +34,9 @@ def check_model(model: str, settings: EngineSettings, is_local: bool, replicas: 
     import torch
 
     from livepath.cache import wanted_context
-    from livepath.checkpoint import open_checkpoint, using_hub_token
+    from livepath.checkpoint import using_hub_token
     from livepath.inputs.text_config import load_text_config
-    from livepath.models import read_config
+    from livepath.models import open_checkpoint, read_config
     from livepath.ops import choose_ops, chosen_device, require_memory
     from livepath.parallel.plan import require_divisible
 

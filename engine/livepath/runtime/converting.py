@@ -10,14 +10,13 @@ from pathlib import Path
 
 import torch
 
-from livepath.checkpoint import Checkpoint, Weights, open_checkpoint
-from livepath.checkpoint.gguf.architectures import ARCHITECTURES
+from livepath.checkpoint import Checkpoint, Weights
 from livepath.checkpoint.gguf.writer import write_gguf
 from livepath.config import EngineSettings
 from livepath.errors import ModelError, SettingsError
 from livepath.inputs.text_config import load_text_config
 from livepath.layers import Loader
-from livepath.models import ModelConfig, family_of, read_config
+from livepath.models import ModelConfig, family_of, open_checkpoint, read_config
 from livepath.ops.torch_ops import TorchOps
 
 
@@ -34,7 +33,7 @@ def convert(
         if target.exists() and any(file.exists() and file.samefile(target) for file in checkpoint.files()):
             raise SettingsError(f"-o {output} is a file of the model itself, and would be lost.")
         config = read_config(checkpoint)
-        if not any(family_of(checkpoint) in each.model_types for each in ARCHITECTURES):
+        if not family_of(checkpoint).gguf:
             raise ModelError(
                 f"{model} has no GGUF form. Round its weights as they load, with --quantization."
             )

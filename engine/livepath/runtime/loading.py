@@ -5,7 +5,7 @@ import logging
 from prometheus_client.registry import Collector
 
 from livepath.cache import BlockPool, StateManager, wanted_context
-from livepath.checkpoint import open_checkpoint, using_hub_token
+from livepath.checkpoint import using_hub_token
 from livepath.config import EngineSettings
 from livepath.experts import ExpertStreaming, should_stream
 from livepath.graph import GraphCapturer
@@ -13,7 +13,7 @@ from livepath.inputs.audio import load_audio_processor
 from livepath.inputs.processor import InputProcessor
 from livepath.inputs.text_config import load_text_config
 from livepath.layers import Loader
-from livepath.models import Model, read_config
+from livepath.models import Model, open_checkpoint, read_config
 from livepath.ops import (
     BLOCK_TOKENS,
     choose_ops,

@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from livepath.checkpoint import Checkpoint, Weights, open_checkpoint
+from livepath.checkpoint import Checkpoint, Weights
 from livepath.config import EngineSettings, SpeculationSettings, speculation_error
 from livepath.config.speculation import MOST_DRAFT_TOKENS
 from livepath.layers import Loader
-from livepath.models import Model, ModelConfig, read_config
+from livepath.models import Model, ModelConfig, open_checkpoint, read_config
 from livepath.models.llama import Llama, LlamaConfig
 from livepath.models.qwen import Qwen3OmniConfig
 from livepath.models.qwen3_5 import Qwen35Config

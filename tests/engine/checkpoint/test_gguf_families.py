@@ -6,8 +6,9 @@ import pytest
 import torch
 
 from livepath import LLM
-from livepath.checkpoint import as_floats, open_checkpoint
+from livepath.checkpoint import as_floats
 from livepath.errors import ModelError, RequestError
+from livepath.models import open_checkpoint
 from tests.engine.checkpoint.family_files import (
     GGUF_FAMILIES,
     OTHER_LAYOUTS,

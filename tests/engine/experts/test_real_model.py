@@ -6,8 +6,8 @@ from unittest import mock
 import numpy as np
 import pytest
 
-from livepath.checkpoint import open_checkpoint
 from livepath.experts import layer
+from livepath.models import open_checkpoint
 from tests.engine.experts.probes import SIMULATED, answers, counters, recorded_routing, simulated
 from tests.engine.probes import metric, open_llm
 

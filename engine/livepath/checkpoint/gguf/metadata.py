@@ -99,7 +99,7 @@ class GgufMetadata:
         return self.header.metadata.get(f"{self.architecture}.{key}")
 
 
-def rope_settings(rope: dict[str, Any], *written_elsewhere: str) -> dict[str, Any]:
+def rope_metadata(rope: dict[str, Any], *written_elsewhere: str) -> dict[str, Any]:
     """The reverse of `GgufMetadata.rope`."""
     for key in sorted(rope.keys() - ROPE_KEYS.keys() - {"attn_factor", *written_elsewhere}):
         if rope[key] not in (None, _USUAL_YARN.get(key)):

@@ -1,7 +1,7 @@
 """A GGUF model, whole or split, as the same description that a folder gives."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 
 from livepath.checkpoint.base import Checkpoint, TokenizerFiles
 from livepath.checkpoint.blocks import QuantizedMatrix, Weight, as_floats, is_readable
-from livepath.checkpoint.gguf.architectures import ARCHITECTURES, Architecture
+from livepath.checkpoint.family import FamilyFormat
+from livepath.checkpoint.gguf.architecture import GgufArchitecture
 from livepath.checkpoint.gguf.header import Header, TensorInfo, read_header
 from livepath.checkpoint.gguf.location import part_names
 from livepath.checkpoint.gguf.metadata import ROPE_KEYS, SAMPLING_KEYS, GgufMetadata
@@ -37,18 +38,18 @@ class GgufCheckpoint(Checkpoint):
     config_name = generation_config_name = "GGUF metadata"
     stored_as = ("gguf",)
 
-    def __init__(self, name: str, first_file: Path) -> None:
+    def __init__(self, name: str, first_file: Path, families: Sequence[FamilyFormat]) -> None:
         self._files = [first_file.with_name(part) for part in part_names(first_file.name)]
         header = _joined(self._files)
-        self._architecture = _architecture_of(name, header)
-        self._settings = GgufMetadata(self._architecture.name, header)
+        self._model_type, self._architecture = _architecture_of(name, header, families)
+        self._metadata = GgufMetadata(self._architecture.name, header)
         self._vocabulary = Vocabulary.of(name, header.metadata)
-        self._names = TensorNames(self._architecture.tensors, self._settings.layers())
+        self._names = TensorNames(self._architecture.tensor_names, self._metadata.layers())
         sampling = {ours: header.metadata.get(key) for ours, key in SAMPLING_KEYS.items()}
         super().__init__(name, self._config(), sampling | {"eos_token_id": self._vocabulary.end_ids()})
 
     def stored_name(self, name: str) -> str:
-        keys = self._architecture.keys | {
+        keys = self._architecture.config_keys | {
             "num_hidden_layers": "block_count",
             "head_dim": "attention.key_length",
         }
@@ -64,7 +65,7 @@ class GgufCheckpoint(Checkpoint):
     def stored_tensors(self) -> dict[str, StoredTensor]:
         """The config has been checked by now."""
         tensors: dict[str, StoredTensor] = {}
-        for label, info in self._settings.header.tensors.items():
+        for label, info in self._metadata.header.tensors.items():
             if label != ROPE_DIVISORS:
                 add_once(tensors, self._named(_stored(label, info)))
         return dict(self._architecture.from_gguf(tensors, self.config))
@@ -73,10 +74,10 @@ class GgufCheckpoint(Checkpoint):
         parts, is_draft = {stored.label: stored}, False
         if found := BLOCK.fullmatch(stored.label):
             block, (stem, _, kind) = int(found[2]), found[3].rpartition(".")
-            is_draft = self._settings.layers() <= block < self._settings.count("block_count")
+            is_draft = self._metadata.layers() <= block < self._metadata.count("block_count")
             if is_draft and not self._architecture.keeps_draft:
                 return
-            if sizes := self._architecture.fused(self.config, block).get(stem):
+            if sizes := self._architecture.fused_tensors(self.config, block).get(stem):
                 parts = dict(
                     cut_rows(stored, {f"{found[1]}{own}.{kind}": rows for own, rows in sizes.items()})
                 )
@@ -84,9 +85,10 @@ class GgufCheckpoint(Checkpoint):
             yield self._names.draft_from_gguf(label) if is_draft else self._names.from_gguf(label), part
 
     def _config(self) -> dict[str, Any]:
-        config = self._architecture.config(self._settings)
+        config: dict[str, Any] = {"model_type": self._model_type}
+        config |= self._architecture.read_config(self._metadata)
         config["vocab_size"] = len(self._vocabulary.tokens)
-        if info := self._settings.header.tensors.get(ROPE_DIVISORS):
+        if info := self._metadata.header.tensors.get(ROPE_DIVISORS):
             if len(info.shape) > 1 or info.shape[0] > _MOST_DIVISORS:
                 raise ModelError(f"Tensor {ROPE_DIVISORS} has the shape {list(info.shape)}.")
             divisors = as_floats(_rows(ROPE_DIVISORS, info), torch.float32)
@@ -94,7 +96,14 @@ class GgufCheckpoint(Checkpoint):
         return config
 
 
-def _architecture_of(name: str, header: Header) -> Architecture:
+def gguf_tokenizer(name: str, first_file: Path) -> TokenizerFiles:
+    return Vocabulary.of(name, read_header(first_file).metadata).files()
+
+
+def _architecture_of(
+    name: str, header: Header, families: Sequence[FamilyFormat]
+) -> tuple[str, GgufArchitecture]:
+    """Returns the model_type that the file is read as, and its architecture."""
     stated = header.metadata.get("general.architecture")
     if not isinstance(stated, str) or not stated.isprintable():
         raise ModelError(f"{name} has no general.architecture, so it is not a model.")
@@ -104,10 +113,11 @@ def _architecture_of(name: str, header: Header) -> Architecture:
         raise ModelError(f"{name} is a LoRA adapter, not a model. Merge it with llama-export-lora.")
     if stated == "clip":
         raise ModelError(f"{name} holds only a model's tower for images or sound. Name the file beside it.")
-    for architecture in ARCHITECTURES:
-        if architecture.name == stated:
-            return architecture
-    known = ", ".join(each.name for each in ARCHITECTURES)
+    for family in families:
+        for architecture in family.gguf:
+            if architecture.name == stated:
+                return family.model_type, architecture
+    known = ", ".join(dict.fromkeys(each.name for family in families for each in family.gguf))
     raise ModelError(f"{name} has the unsupported architecture {stated:.80}. Supported in GGUF: {known}.")
 
 

@@ -20,7 +20,8 @@ from numpy.typing import NDArray
 
 from livepath.checkpoint.base import Checkpoint
 from livepath.checkpoint.blocks import QuantizedMatrix, as_floats
-from livepath.checkpoint.gguf.architectures import ARCHITECTURES, Architecture
+from livepath.checkpoint.family import FamilyFormat
+from livepath.checkpoint.gguf.architecture import GgufArchitecture
 from livepath.checkpoint.gguf.metadata import SAMPLING_KEYS
 from livepath.checkpoint.gguf.names import ROPE_DIVISORS, TensorNames
 from livepath.checkpoint.gguf.vocabulary import PREFIX, TEMPLATE_KEY
@@ -34,21 +35,21 @@ _F32, _BF16 = GGMLQuantizationType.F32, GGMLQuantizationType.BF16
 def write_gguf(
     path: Path,
     checkpoint: Checkpoint,
-    family: str,
+    family: FamilyFormat,
     config: Mapping[str, Any],
     file_type: str,
     progress: Callable[[int, int], None],
 ) -> None:
     """`config` is the checkpoint's, checked and spelled out. `progress` gets the bytes done and in all."""
-    architecture = next(each for each in ARCHITECTURES if family in each.model_types)
-    names = TensorNames(architecture.tensors, config["num_hidden_layers"])
+    architecture = family.gguf[0]
+    names = TensorNames(architecture.tensor_names, config["num_hidden_layers"])
     tensors = {
         name: stored
         for name, stored in checkpoint.stored_tensors().items()
         if not name.startswith(DRAFT_PREFIX) or (architecture.keeps_draft and names.to_gguf(name) != name)
     }
     drafts = len({name.split(".")[2] for name in tensors if name.startswith("mtp.layers.")})
-    config = {**config, "model_type": family, "mtp_num_hidden_layers": drafts}
+    config = {**config, "model_type": family.model_type, "mtp_num_hidden_layers": drafts}
     metadata = _metadata(checkpoint, architecture, config, file_type)
     weights = Weights(
         dict(architecture.to_gguf(tensors, config)),
@@ -118,9 +119,9 @@ def _bytes_of(
 
 
 def _metadata(
-    checkpoint: Checkpoint, architecture: Architecture, config: Mapping[str, Any], file_type: str
+    checkpoint: Checkpoint, architecture: GgufArchitecture, config: Mapping[str, Any], file_type: str
 ) -> dict[str, Any]:
-    settings = architecture.settings(config) | {
+    settings = architecture.metadata(config) | {
         "vocab_size": config["vocab_size"],
         "block_count": config["num_hidden_layers"] + config["mtp_num_hidden_layers"],
         "nextn_predict_layers": config["mtp_num_hidden_layers"] or None,

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, TypeAlias
 import torch
 
 from livepath.checkpoint.blocks import as_floats
-from livepath.checkpoint.gguf.metadata import GgufMetadata, rope_settings
+from livepath.checkpoint.gguf.metadata import GgufMetadata, rope_metadata
 from livepath.checkpoint.gguf.names import LAYER_TENSORS
 from livepath.checkpoint.weights import StoredTensor
 from livepath.errors import ModelError
@@ -19,14 +19,16 @@ _REAL = ("epsilon", "scale", "softcapping")
 
 
 @dataclass(frozen=True)
-class Architecture:
-    """As it stands, this is Qwen3."""
+class GgufArchitecture:
+    """The mapping between a family's transformers checkpoint and one of llama.cpp's architectures.
 
-    name: str
-    model_types: tuple[str, ...]  # the families that are written so; a file is read as the first
+    This base class maps a plain decoder, such as Qwen3. A family overrides only what differs.
+    """
+
+    name: str  # the file's general.architecture
 
     # Config keys that GGUF holds unchanged, under these names.
-    keys: ClassVar[dict[str, str]] = {
+    config_keys: ClassVar[dict[str, str]] = {
         "max_position_embeddings": "context_length",
         "hidden_size": "embedding_length",
         "intermediate_size": "feed_forward_length",
@@ -35,18 +37,17 @@ class Architecture:
         "rms_norm_eps": "attention.layer_norm_rms_epsilon",
         "num_experts_per_tok": "expert_used_count",
     }
-    tensors: ClassVar[dict[str, str]] = LAYER_TENSORS
-    keeps_draft: ClassVar[bool] = False
+    tensor_names: ClassVar[dict[str, str]] = LAYER_TENSORS
+    keeps_draft: ClassVar[bool] = False  # whether the file's multi-token prediction layers are used
 
-    def config(self, file: GgufMetadata) -> dict[str, Any]:
+    def read_config(self, file: GgufMetadata) -> dict[str, Any]:
         """A file's settings, as transformers' config."""
-        stated = {ours: key for ours, key in self.keys.items() if file.get(key) is not None}
+        stated = {ours: key for ours, key in self.config_keys.items() if file.get(key) is not None}
         config = {
             ours: file.get(key) if key.endswith(_REAL) else file.count(key) for ours, key in stated.items()
         }
         heads = file.count("attention.head_count")
         return config | {
-            "model_type": self.model_types[0],
             "num_hidden_layers": file.layers(),
             "num_key_value_heads": config.get("num_key_value_heads") or heads,
             "head_dim": self.head_size(file),
@@ -69,29 +70,29 @@ class Architecture:
     def head_size_keys(self) -> tuple[str, ...]:
         return ("attention.key_length", "attention.value_length", "rope.dimension_count")
 
-    def settings(self, config: Config) -> dict[str, Any]:
+    def metadata(self, config: Config) -> dict[str, Any]:
         """The reverse of `config`, from a config that is checked and spelled out."""
-        for key, value in self.assumed(config).items():
+        for key, value in self.assumed_config(config).items():
             if config.get(key) not in (None, value):
                 raise ModelError(
                     f"GGUF has no place for this model's {key} of {config[key]!r:.60}: "
                     f"llama.cpp takes it to be {value!r:.60}."
                 )
         return (
-            {key: config.get(ours) for ours, key in self.keys.items()}
+            {key: config.get(ours) for ours, key in self.config_keys.items()}
             | dict.fromkeys(self.head_size_keys(), config.get("head_dim"))
-            | self.rope_settings(config["rope_parameters"])
-            | self.window_settings(config)
+            | self.rope_metadata(config["rope_parameters"])
+            | self.window_metadata(config)
         )
 
-    def assumed(self, config: Config) -> dict[str, Any]:
+    def assumed_config(self, config: Config) -> dict[str, Any]:
         """Config values that llama.cpp takes for granted, so that no other can be written."""
         return {"attention_bias": False, "mlp_bias": False}
 
-    def rope_settings(self, rope: dict[str, Any]) -> dict[str, Any]:
-        return rope_settings(rope, "divisors")
+    def rope_metadata(self, rope: dict[str, Any]) -> dict[str, Any]:
+        return rope_metadata(rope, "divisors")
 
-    def window_settings(self, config: Config) -> dict[str, Any]:
+    def window_metadata(self, config: Config) -> dict[str, Any]:
         """llama.cpp would ignore the window, which is the same only as long as the context fits in it."""
         slides = "sliding_attention" in (config.get("layer_types") or ["sliding_attention"])
         window = config.get("sliding_window") if slides else None
@@ -104,7 +105,7 @@ class Architecture:
         )
         return {"context_length": window}
 
-    def fused(self, config: Config, layer: int) -> dict[str, dict[str, int]]:
+    def fused_tensors(self, config: Config, layer: int) -> dict[str, dict[str, int]]:
         """Tensors that some files join: for each, the rows of each of its parts."""
         queries, keys = (
             config[f"num_{kind}_heads"] * config["head_dim"] for kind in ("attention", "key_value")
@@ -127,11 +128,11 @@ class Architecture:
         yield from tensors.items()
 
 
-def changed(stored: StoredTensor, change: Callable[[torch.Tensor], torch.Tensor]) -> StoredTensor:
+def mapped_values(stored: StoredTensor, change: Callable[[torch.Tensor], torch.Tensor]) -> StoredTensor:
     """With the same shape, and other values."""
     return StoredTensor(stored.label, stored.shape, lambda: change(as_floats(stored.read(), torch.float32)))
 
 
-def shifted(stored: StoredTensor, by: float) -> StoredTensor:
+def plus_constant(stored: StoredTensor, by: float) -> StoredTensor:
     """Where a norm's gain is one plus its weight, GGUF holds the gain."""
-    return changed(stored, lambda weight: weight + by)
+    return mapped_values(stored, lambda weight: weight + by)

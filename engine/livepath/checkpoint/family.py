@@ -1,0 +1,21 @@
+"""What the checkpoint readers need to know about a model family. Each family's file supplies it."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from livepath.checkpoint.gguf.architecture import Config, GgufArchitecture
+from livepath.checkpoint.weights import StoredTensor
+from livepath.checkpoint.wrappers import Wrapper
+
+
+@dataclass(frozen=True, kw_only=True)
+class FamilyFormat:
+    model_type: str  # as in config.json
+    # The family is written as the first. A file is read as the first family that lists its architecture.
+    gguf: tuple[GgufArchitecture, ...] = ()
+    wrappers: tuple[Wrapper, ...] = ()  # the multimodal models that contain this text model
+    ties_embeddings: bool = False  # when config.json does not say
+    overflows_float16: bool = False  # its activations do, whatever type its files hold
+    router_name: str = "gate"  # what error messages call the router of a mixture of experts
+    # Finds the prefixes of tensors that are in the files but are not part of the model.
+    ignored_prefixes: Callable[[Mapping[str, StoredTensor], Config], tuple[str, ...]] | None = None
