@@ -10,10 +10,10 @@ settings.load_profile("seeded")
 
 
 def pytest_addoption(parser):
-    parser.addoption("--card", action="store_true", help="Let the tests see this machine's CUDA devices.")
+    parser.addoption("--gpu", action="store_true", help="Let the tests see this machine's CUDA devices.")
 
 
 def pytest_configure(config):
-    # Otherwise `--device auto` would take the tests of the CPU's kernels to the card.
-    if not config.getoption("--card"):
+    # Otherwise `--device auto` would take the tests of the CPU's kernels to the GPU.
+    if not config.getoption("--gpu"):
         os.environ.update(CUDA_VISIBLE_DEVICES="", TRITON_INTERPRET="1")

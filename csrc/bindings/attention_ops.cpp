@@ -16,14 +16,14 @@ KvCache checked_cache(Array cache, KvFormat format, int head_dim) {
           padded(head_dim, format), block_bytes, cache.strides(0)};
 }
 
-TokenMap checked_tokens(Array positions, Array sequences, Array block_tables, int rows) {
+AttentionMetadata checked_tokens(Array positions, Array sequences, Array block_tables, int rows) {
   return {checked_vector<const int32_t>(positions, rows, "positions"),
           checked_vector<const int32_t>(sequences, rows, "sequences"),
           checked_matrix<const int32_t>(block_tables, "block_tables")};
 }
 
 // Checks each row's own block and, with `history`, every block before it.
-void require_blocks(const TokenMap& tokens, int rows, const KvCache& cache, bool history) {
+void require_blocks(const AttentionMetadata& tokens, int rows, const KvCache& cache, bool history) {
   int checked = 0;
   for (int row = 0; row < rows; ++row) {
     const int sequence = tokens.sequences[row];

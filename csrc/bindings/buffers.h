@@ -20,8 +20,8 @@ namespace py = pybind11;
 // Kernels index rows and columns with an int, and round them up.
 constexpr py::ssize_t kMaxExtent = py::ssize_t{1} << 30;
 
-inline void require(bool condition, const char* name, const char* complaint) {
-  if (!condition) throw std::invalid_argument(std::string(name) + " " + complaint);
+inline void require(bool condition, const char* name, const char* message) {
+  if (!condition) throw std::invalid_argument(std::string(name) + " " + message);
 }
 
 inline void require_index(int index, int limit, const char* name) {

@@ -1,4 +1,5 @@
-// Mixture of experts. Tokens choose their experts while a list runs, so a captured graph serves every choice.
+// Grouped GEMMs for mixtures of experts. Tokens are sorted by expert while the launch list runs, so one
+// captured graph serves every routing.
 #include <algorithm>
 
 #include "bindings/weights.h"
@@ -14,8 +15,7 @@ class Groups {
 
   size_t bytes() const { return ((size_t{2} * experts_ + 2 + choices_) * sizeof(int32_t) / kLine + 1) * kLine; }
 
-  // Choices of experts that have no slot are left out.
-  // A choice out of range is taken for the last expert: nothing can be refused once a list has begun.
+  // A choice out of range is clamped to the last expert, because a running list cannot report an error.
   void sort(const int32_t* chosen) const {
     const auto expert_of = [&](int choice) { return std::min<uint32_t>(chosen[choice], experts_ - 1); };
     std::fill_n(starts(), experts_ + 1, 0);

@@ -42,10 +42,10 @@ Launch delta_net(const DeltaShape& shape, Array x, Array taps, Array decay_rates
 
 Launch sample(Array logits, Array temperature, Array top_k, Array top_p, Array min_p, Array keys, Array out);
 
-// Tasks for rows that each cost about `width` operations: none too small to repay a hand-over.
+// The number of tasks for rows of about `width` operations each, such that each task is worth scheduling.
 inline int row_tasks(const Plan& plan, int rows, int width) {
-  constexpr int kWorthATask = 8192;
-  return larger(1, smaller(plan.threads, rows / ceil_div(kWorthATask, width)));
+  constexpr int kMinWorkPerTask = 8192;
+  return larger(1, smaller(plan.threads, rows / ceil_div(kMinWorkPerTask, width)));
 }
 
 // A launch that calls `body(kernels, row)` for each live row.

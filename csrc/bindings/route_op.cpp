@@ -1,4 +1,4 @@
-// Chooses each token's experts. `Router` in `ops/vocabulary.py` describes the rules.
+// Chooses each token's experts. `RouterSpec` in `ops/base.py` describes the rules.
 #include <algorithm>
 #include <cmath>
 
@@ -9,13 +9,13 @@ namespace {
 
 constexpr int kMaxExperts = 4096;
 
-struct Router {
+struct RouterSpec {
   bool is_sigmoid, renormalizes;
   int groups, kept_groups;
   const float* bias;  // or null
 };
 
-// The `count` largest, in order, and the first of any that tie.
+// Finds the `count` largest, in order. The lower index wins a tie.
 void find_largest(const float* values, int size, int count, int32_t* found) {
   int held = 0;
   for (int index = 0; index < size; ++index) {
@@ -28,30 +28,30 @@ void find_largest(const float* values, int size, int count, int32_t* found) {
   }
 }
 
-void drop_weak_groups(const Router& router, int experts, float* merits) {
-  const int size = experts / router.groups, judges = std::min(size, router.is_sigmoid ? 2 : 1);
-  float group_merits[kMaxExperts];
+void drop_weak_groups(const RouterSpec& router, int experts, float* selection_scores) {
+  const int size = experts / router.groups, ranked_by = std::min(size, router.is_sigmoid ? 2 : 1);
+  float group_scores[kMaxExperts];
   int32_t best[kMaxExperts];
   for (int group = 0; group < router.groups; ++group) {
-    const float* own = merits + group * size;
-    find_largest(own, size, judges, best);
-    group_merits[group] = own[best[0]] + (judges > 1 ? own[best[1]] : 0);
+    const float* own = selection_scores + group * size;
+    find_largest(own, size, ranked_by, best);
+    group_scores[group] = own[best[0]] + (ranked_by > 1 ? own[best[1]] : 0);
   }
-  find_largest(group_merits, router.groups, router.groups, best);
-  for (int rank = router.kept_groups; rank < router.groups; ++rank) std::fill_n(merits + best[rank] * size, size, -INFINITY);
+  find_largest(group_scores, router.groups, router.groups, best);
+  for (int rank = router.kept_groups; rank < router.groups; ++rank) std::fill_n(selection_scores + best[rank] * size, size, -INFINITY);
 }
 
-void route_row(const Router& router, const float* logits, int experts, int count, int32_t* chosen, float* weights) {
+void route_row(const RouterSpec& router, const float* logits, int experts, int count, int32_t* chosen, float* weights) {
   const float top = *std::max_element(logits, logits + experts);
   const auto score = [&](int expert) {
     return router.is_sigmoid ? 1 / (1 + std::exp(-logits[expert])) : std::exp(logits[expert] - top);
   };
-  float merits[kMaxExperts];
+  float selection_scores[kMaxExperts];
   for (int expert = 0; expert < experts; ++expert) {
-    merits[expert] = (router.is_sigmoid ? score(expert) : logits[expert]) + (router.bias ? router.bias[expert] : 0);
+    selection_scores[expert] = (router.is_sigmoid ? score(expert) : logits[expert]) + (router.bias ? router.bias[expert] : 0);
   }
-  if (router.kept_groups < router.groups) drop_weak_groups(router, experts, merits);
-  find_largest(merits, experts, count, chosen);
+  if (router.kept_groups < router.groups) drop_weak_groups(router, experts, selection_scores);
+  find_largest(selection_scores, experts, count, chosen);
 
   float mass = std::any_of(logits, logits + experts, [](float logit) { return std::isnan(logit); }) ? NAN : 0;
   for (int i = 0; i < count; ++i) weights[i] = score(chosen[i]);
@@ -75,7 +75,7 @@ Launch route(Array logits_array, bool is_sigmoid, bool renormalizes, int groups,
   require(logits.columns <= kMaxExperts, "logits", "has too many experts");
   require(chosen.rows == logits.rows && chosen.columns <= logits.columns, "experts", "has the wrong shape");
   require(kept_groups > 0 && kept_groups <= groups && logits.columns % groups == 0, "the groups", "do not suit the experts");
-  const Router router{is_sigmoid, renormalizes, groups, kept_groups,
+  const RouterSpec router{is_sigmoid, renormalizes, groups, kept_groups,
                       bias ? checked_vector<const float>(*bias, logits.columns, "bias") : nullptr};
   return for_each_row(logits.rows, logits.columns * chosen.columns,
                       hold({logits_array, bias ? py::object(*bias) : py::none(), chosen_array, weights_array}),

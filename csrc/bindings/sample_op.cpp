@@ -10,10 +10,10 @@ namespace {
 struct Distribution {
   const float* logits;
   int count;
-  float top, sharpness;
+  float top, inv_temp;
 
   // The logit whose probability is `ratio` times the top token's.
-  float logit_at(float ratio) const { return top + std::log(ratio) / sharpness; }
+  float logit_at(float ratio) const { return top + std::log(ratio) / inv_temp; }
 };
 
 float top_k_floor(const Distribution& row, int k, float* work) {
@@ -23,15 +23,15 @@ float top_k_floor(const Distribution& row, int k, float* work) {
 
 // The least logit of the likeliest tokens that together hold `top_p` of the mass above `floor`.
 float top_p_floor(const KernelSet& kernels, const Distribution& row, float top_p, float floor, float* work) {
-  const float mass = kernels.mass(row.logits, row.count, row.top, row.sharpness, floor);
-  // Tokens below this could not fill the tail even if every token were one of them.
-  const float hopeless = std::max(floor, row.logit_at((1.0f - top_p) * mass / row.count));
-  float* end = std::copy_if(row.logits, row.logits + row.count, work, [=](float logit) { return logit >= hopeless; });
+  const float mass = kernels.mass(row.logits, row.count, row.top, row.inv_temp, floor);
+  // Tokens below this are outside the top-p set: all of them together could not fill the tail.
+  const float negligible = std::max(floor, row.logit_at((1.0f - top_p) * mass / row.count));
+  float* end = std::copy_if(row.logits, row.logits + row.count, work, [=](float logit) { return logit >= negligible; });
   std::make_heap(work, end);
   float least = row.top;
   for (double held = 0.0; end != work && held < double{top_p} * mass; std::pop_heap(work, end--)) {
     least = work[0];
-    held += std::exp((least - row.top) * row.sharpness);
+    held += std::exp((least - row.top) * row.inv_temp);
   }
   return least;
 }
@@ -44,7 +44,7 @@ int sample_row(const KernelSet& kernels, const float* logits, int count, float t
   float floor = row.logit_at(min_p);
   if (top_k > 0 && top_k < count) floor = std::max(floor, top_k_floor(row, top_k, work));
   if (top_p < 1.0f) floor = top_p_floor(kernels, row, top_p, floor, work);
-  return kernels.draw(logits, count, top_token, row.sharpness, floor, key);
+  return kernels.draw(logits, count, top_token, row.inv_temp, floor, key);
 }
 
 }  // namespace

@@ -12,7 +12,7 @@ ptrdiff_t strip_bytes(Format format, int inputs);
 
 // `row` is as a GGUF file holds it, and `column` is its place in the strip.
 void pack_row(Format format, const uint8_t* row, int inputs, uint8_t* strip, int column);
-// The same for this many rows whose columns are neighbours in one panel, several times as fast.
+// Packs this many rows with adjacent columns in one panel, which is several times as fast.
 constexpr int kNeighbours = 4;
 void pack_neighbours(Format format, const uint8_t* first, ptrdiff_t stride, int inputs, uint8_t* strip, int column);
 void unpack_row(Format format, const uint8_t* strip, int column, int inputs, float* out);

@@ -1,7 +1,9 @@
-// Causal attention over the paged cache.
+// Causal flash attention over the paged KV cache.
 //
-// Positions are taken in spans that start at multiples of kSpan. Each span has its own softmax, and
-// spans merge in order, so a token's result is the same in a prefill chunk and in a decode step.
+// Positions are processed in spans that start at multiples of kSpan. Each span has its own softmax, and the
+// spans are merged in order (an online softmax), so the full row of scores is never stored. Fixed span
+// boundaries give batch invariance: a token's result is the same in a prefill chunk and in a decode step.
+// `Kv` is the cache's format, and supplies kMaxDim, store, score and mix.
 #pragma once
 
 #include "kernels/tile.h"
@@ -71,7 +73,7 @@ class Attention {
   struct Span {
     // The span's blocks, then the next span's. The last block repeats to fill it.
     const uint8_t* blocks[2 * kSpanBlocks];
-    int first_block, length;  // no query of the tile sees outside these
+    int first_block, length;  // no query of the tile attends outside these
   };
 
   static void attend_tile(const AttentionArgs& args, int kv_head, const int32_t* table, const Query* queries, int rows) {

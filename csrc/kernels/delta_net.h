@@ -13,7 +13,7 @@ class DeltaNet {
   using Floats = typename V::Floats;
 
  public:
-  // Stages a head of queries or keys at unit length, or a head of values with its strength and decay.
+  // Stages a head of queries or keys at unit length, or a head of values with its beta and decay.
   static void convolve(const DeltaArgs& args, int head, int rows, float* staged) {
     const DeltaShape shape = args.shape;
     const int value_head = head - 2 * shape.key_heads, past = shape.taps - 1;
@@ -73,7 +73,7 @@ class DeltaNet {
 
   struct Token {
     const float *query, *key, *value;
-    float strength, decay;
+    float beta, decay;
   };
 
   template <class Body>
@@ -116,7 +116,8 @@ class DeltaNet {
     out[1] = __builtin_expf(-args.decay_rates[head] * (time > 20 ? time : __builtin_log1pf(__builtin_expf(time))));
   }
 
-  // The state decays, moves what it recalls for the key towards the value, and answers the query.
+  // The delta rule: the state decays, its prediction for the key moves towards the value, and it is then
+  // applied to the query.
   static LIVEPATH_INLINE void advance(const float* from, float* to, Token token, int key_dim, int outputs, float* out) {
     Floats change[kVectors] = {}, answer[kVectors] = {};
     for (int i = 0; i < key_dim; ++i) {
@@ -126,10 +127,10 @@ class DeltaNet {
       }
     }
     LIVEPATH_UNROLL
-    for (int v = 0; v < kVectors; ++v) change[v] = (V::load(token.value + v * V::kLanes) - change[v] * token.decay) * token.strength;
+    for (int v = 0; v < kVectors; ++v) change[v] = (V::load(token.value + v * V::kLanes) - change[v] * token.decay) * token.beta;
     for (int i = 0; i < key_dim; ++i) {
       const Floats key = V::splat(token.key[i]), query = V::splat(token.query[i]);
-      // The next strip arrives from memory meanwhile.
+      // Prefetches the next strip meanwhile.
       for (int line = 0; line < kStrip; line += kPanel) __builtin_prefetch(from + (key_dim + i) * kStrip + line, 0, 2);
       LIVEPATH_UNROLL
       for (int v = 0; v < kVectors; ++v) {

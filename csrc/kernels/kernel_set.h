@@ -1,4 +1,4 @@
-// What the kernels take, and the tables of them that each instruction set fills in.
+// The kernels' argument structs, and the function tables that each instruction set fills in.
 #pragma once
 
 #include "kernels/formats.h"
@@ -57,8 +57,8 @@ struct KvCache {
   }
 };
 
-// Where each token of a step belongs. A negative sequence marks a padding row.
-struct TokenMap {
+// Each token's position and sequence, and the block tables. A negative sequence marks a padding row.
+struct AttentionMetadata {
   const int32_t* positions;
   const int32_t* sequences;
   Matrix<const int32_t> block_tables;
@@ -67,7 +67,7 @@ struct TokenMap {
 struct StoreKvArgs {
   Matrix<const float> keys, values;
   KvCache cache;
-  TokenMap tokens;
+  AttentionMetadata tokens;
   int head_dim;
 };
 
@@ -75,9 +75,9 @@ struct AttentionArgs {
   Matrix<const float> queries;
   Matrix<float> out;
   KvCache cache;
-  TokenMap tokens;
+  AttentionMetadata tokens;
   int head_dim, value_dim;
-  // A query sees up to its own position, from the start of a window that ends at its anchor.
+  // A query attends up to its own position, from the start of a window that ends at its anchor.
   const int32_t* anchors;
   int window;
   float scale;
@@ -93,13 +93,13 @@ struct DeltaShape {
   LIVEPATH_INLINE int history_floats() const { return round_up((taps - 1) * channels(), kPanel); }
   LIVEPATH_INLINE int matrix_floats() const { return key_dim * round_up(value_dim, kStrip); }
   LIVEPATH_INLINE int slot_floats() const { return history_floats() + value_heads * matrix_floats(); }
-  // What one head of one token takes between the two kernels.
+  // The number of floats that the convolution passes to the recurrence for one head of one token.
   LIVEPATH_INLINE int staged_floats() const { return round_up(larger(key_dim, value_dim), kStrip) + kPanel; }
 };
 
 struct DeltaArgs {
   DeltaShape shape;
-  Matrix<const float> x;     // queries, keys and values, then each value head's strength, then its decay
+  Matrix<const float> x;     // queries, keys and values, then each value head's beta, then its decay
   Matrix<const float> taps;  // [tap][channel], the oldest first
   const float *decay_rates, *decay_biases;
   Matrix<float> slots, out;
@@ -108,7 +108,7 @@ struct DeltaArgs {
   const int32_t *sequences, *sources, *targets, *saves;
 };
 
-// A product first packs each tile of its rows, and then multiplies strips by them all.
+// A GEMM first packs each tile of its input rows, and then multiplies every strip of weights by them.
 struct LinearKernels {
   int tile_rows;
   int chunk_bytes;  // of one packed row
@@ -139,10 +139,10 @@ struct FloatKernels {
 
   // The first largest logit, or -1 if any is NaN or the largest is not finite.
   int (*argmax)(const float* logits, int count);
-  // The sum of exp((logit - top) * sharpness) over the logits that reach `floor`.
-  float (*mass)(const float* logits, int count, float top, float sharpness, float floor);
-  // Draws from those same weights, with noise that depends only on `key` and the token.
-  int (*draw)(const float* logits, int count, int top_token, float sharpness, float floor, uint64_t key);
+  // The sum of exp((logit - top) * inv_temp) over the logits that reach `floor`.
+  float (*mass)(const float* logits, int count, float top, float inv_temp, float floor);
+  // Samples from those same weights by Gumbel-max, with noise that depends only on `key` and the token.
+  int (*draw)(const float* logits, int count, int top_token, float inv_temp, float floor, uint64_t key);
 };
 
 struct IntegerKernels {

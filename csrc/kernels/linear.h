@@ -1,4 +1,4 @@
-// Activations times a packed weight matrix, in any format.
+// The GEMM driver: activations times a packed weight matrix, in any format.
 //
 // `Product` supplies kTileRows, kChunkBytes, passes(rows), pack_chunk and multiply_tile<Rows>.
 #pragma once
@@ -7,7 +7,7 @@
 
 namespace livepath {
 
-// Asks for a run of memory a little at a time, so that it arrives while a tile computes.
+// Prefetches a range of memory a little at a time, so that it arrives while a tile computes.
 struct Prefetch {
   uintptr_t address;
   int step;
@@ -19,7 +19,7 @@ struct Prefetch {
   }
 };
 
-// Turns a tile's sums into outputs. Every format shares it.
+// The epilogue, which turns a tile's sums into outputs. Every format shares it.
 template <class Isa>
 class Finish {
   using V = Vector<Isa>;
@@ -93,11 +93,11 @@ class Linear {
   }
 
   static void multiply(const LinearArgs& shared, const void* packed, Range strips) {
-    const LinearArgs args = shared;  // a copy, which no store to `out` can be thought to change
+    const LinearArgs args = shared;  // a copy, so the compiler knows that `out` does not alias it
     const int chunks = args.weight.depth / kChunk, width = outputs_per_strip(args.epilogue);
     const Tiles tiles(args.rows);
     const int bytes = args.weight.strip_bytes, part = ceil_div(bytes, tiles.count);
-    // Only the first pass over a strip reads memory, so several share out fetching the next one.
+    // Only the first pass over a strip reads memory, so the passes share the prefetching of the next strip.
     const int lead = tiles.count == 1 && Product::passes(args.rows) == 1 ? Isa::kStreamLead : bytes;
     for (int at = 0; at < Isa::kStreamLead; at += kLine) __builtin_prefetch(args.weight.strip(strips.begin) + at, 0, 2);
     for (int strip = strips.begin; strip < strips.end; ++strip) {

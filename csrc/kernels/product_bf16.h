@@ -1,4 +1,4 @@
-// A tile of activations times a strip of bf16 weights.
+// The GEMM microkernel for bf16 weights: a tile of activations times a strip of weights.
 #pragma once
 
 #include "kernels/linear.h"

@@ -1,4 +1,4 @@
-// A tile of activations times a strip of float16 weights, which are widened exactly as they are read.
+// The GEMM microkernel for float16 weights, which are converted exactly as they are read.
 #pragma once
 
 #include "kernels/linear.h"

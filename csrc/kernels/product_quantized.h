@@ -1,7 +1,8 @@
-// A tile of activations times a strip of quantised weights: one template for every format and Isa.
+// The GEMM microkernel for quantised weights: one template for every format and instruction set.
 //
-// Activations are rounded to bytes, a chunk at a time. Each run's products are summed exactly as
-// integers, and runs are added in order, so a row's result never depends on the rows beside it.
+// Activations are quantised to int8, a chunk at a time. Each run's products are summed exactly as integers,
+// and runs are added in order. This gives batch invariance: a row's result never depends on the rows beside
+// it.
 //
 // Beyond what `vector.h` lists, `Isa` supplies kQuantizedRows, kIntegerSums, look_up,
 // and dot_bytes, which adds four products to each lane. One that cannot multiply signed bytes by

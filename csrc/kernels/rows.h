@@ -1,4 +1,4 @@
-// Kernels that treat each row alone.
+// Row-wise kernels: norms, activations and RoPE.
 #pragma once
 
 #include "kernels/vector.h"
@@ -63,7 +63,7 @@ class Rows {
     }
   }
 
-  // Rotary embedding: dimension i turns with dimension i + width / 2.
+  // RoPE: dimension i is rotated together with dimension i + width / 2.
   static void rotate(float* head, const float* cos_sin, int width) {
     const int half = width / 2;
     for (int i = 0; i < half; i += V::kLanes) {

@@ -1,7 +1,7 @@
-// The register tile behind every product of floats: bf16 layers, attention scores and values.
+// The register tile of every floating-point GEMM: bf16 layers, attention scores and attention values.
 //
-// Each lane sums one output over its inputs in order. The tile's shape decides only which sums are
-// in flight together, so a row's result never depends on the rows beside it.
+// Each lane sums one output over its inputs in order, and the tile's shape decides only which sums are in
+// flight together. This gives batch invariance: a row's result never depends on the rows beside it.
 #pragma once
 
 #include "kernels/vector.h"

@@ -99,7 +99,7 @@ void FileReader::serve() {
     queue_.pop_front();
     const bool has_more = !queue_.empty();
     lock.unlock();
-    if (has_more) wanted_.notify_one();  // here, because the caller has better things to do
+    if (has_more) wanted_.notify_one();  // readers wake each other, to spare the caller the system call
     const int error = read_fully(job.read);
     lock.lock();
     lanes_[job.lane].errors[job.index] = error;

@@ -26,10 +26,10 @@ class FileReader {
   FileReader(int threads, int lanes);
   ~FileReader();
 
-  // Waits first for what is left of the lane's last batch.
+  // Starts a batch of reads, after waiting for the rest of the lane's previous batch.
   void start(int lane, const std::vector<FileRead>& reads);
   bool is_done(int lane);
-  // For each read of the batch: 0, an errno or kEndedEarly.
+  // Waits for the batch, and returns 0, an errno or kEndedEarly for each of its reads.
   std::vector<int> wait(int lane);
   // Drops the reads that have not begun.
   void cancel(int lane);

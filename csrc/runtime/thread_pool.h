@@ -36,7 +36,7 @@ class ThreadPool {
   void stop();
 
   alignas(64) std::atomic<int> unclaimed_{0};
-  // These two stay put while any task of the phase is held.
+  // These two do not change while any thread holds a task of the phase.
   const Phase* phase_ = nullptr;
   const Phase* end_ = nullptr;
   alignas(64) std::atomic<int> unfinished_{0};

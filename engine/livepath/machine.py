@@ -11,7 +11,7 @@ import psutil
 
 
 def usable_cores() -> int:
-    """Physical cores, within the process's affinity and its container's CPU quota."""
+    """Counts the physical cores, within the process's affinity and its container's CPU quota."""
     limits = [psutil.cpu_count(logical=False) or os.cpu_count() or 1]
     if hasattr(os, "sched_getaffinity"):
         limits.append(len(os.sched_getaffinity(0)))
@@ -33,12 +33,12 @@ class MemoryLeft(NamedTuple):
 
 
 def available_memory(part: float = 1) -> int:
-    """Bytes that can be used without swapping or passing a limit, or that part of them."""
+    """Returns `part` of the bytes that can be used without swapping or passing a limit."""
     return int(part * min(left.size for left in (machine_memory_left(), process_memory_left()) if left))
 
 
 def machine_memory_left(with_swap: bool = False) -> MemoryLeft:
-    """What all the processes of this machine or container can still take."""
+    """Returns what all the processes of this machine or container can still allocate."""
     free = psutil.virtual_memory().available + (psutil.swap_memory().free if with_swap else 0)
     limits = [MemoryLeft(free, "the memory that is in use on this machine")]
     for group, limit in _memory_limits():
@@ -51,7 +51,7 @@ def machine_memory_left(with_swap: bool = False) -> MemoryLeft:
 
 
 def process_memory_left() -> MemoryLeft | None:
-    """What this process's ulimits let it still reserve. None if it has none."""
+    """Returns what this process's ulimits still allow, or None if it has none."""
     usage, limits = psutil.Process().memory_info(), []
     for flag, kind, field in (("-v", resource.RLIMIT_AS, "vms"), ("-d", resource.RLIMIT_DATA, "data")):
         limit, _ = resource.getrlimit(kind)
@@ -62,19 +62,19 @@ def process_memory_left() -> MemoryLeft | None:
 
 
 def private_memory() -> int:
-    """What this process holds apart from mapped files, which another one like it would hold again."""
+    """Returns this process's memory apart from mapped files, which a second such process would also need."""
     usage = psutil.Process().memory_info()
     return int(usage.rss - getattr(usage, "shared", 0))
 
 
 def in_units(size: int) -> str:
-    """As the flags for sizes take it, and rounded up."""
+    """Formats a size as the flags take it, such as 1.5GiB, rounded up."""
     power = min(max(size.bit_length() - 1, 10) // 10, 4)
     return f"{math.ceil(size * 10 / 1024**power) / 10:g}{' KMGT'[power]}iB"
 
 
 def memory_left_of_share(share: float) -> int:
-    """Bytes that this process can still take before it holds that share of the machine or container."""
+    """Returns the bytes that this process can allocate before it holds that share of the total memory."""
     total = min([psutil.virtual_memory().total, *(limit for _, limit in _memory_limits())])
     return max(0, min(int(share * total) - psutil.Process().memory_info().rss, available_memory()))
 
@@ -90,7 +90,7 @@ _MOUNT = Path("/sys/fs/cgroup")
 
 
 def _control_groups(controller: str) -> Iterator[Path]:
-    """The folders of this process's group and its ancestors, in cgroup v2 and v1."""
+    """Yields the folders of this process's cgroup and its ancestors, in cgroup v2 and v1."""
     for line in _words(_MEMBERSHIP):
         controllers, _, path = line.partition(":")[2].partition(":")
         if not controllers or controller in controllers.split(","):
@@ -106,5 +106,5 @@ def _words(path: Path) -> list[str]:
 
 
 def _numbers(path: Path) -> list[int]:
-    """Leaves out `max` and -1, which mean no limit."""
+    """Reads a file's numbers, without `max` and -1, which mean no limit."""
     return [int(word) for word in _words(path) if word.isdigit()]

@@ -1,3 +1,5 @@
+"""Reads models from safetensors folders, GGUF files and the Hub, and presents them all as a `Checkpoint`."""
+
 from livepath.checkpoint.base import Checkpoint, TokenizerFiles
 from livepath.checkpoint.blocks import QuantizedMatrix, Weight, as_floats
 from livepath.checkpoint.family import FamilyFormat

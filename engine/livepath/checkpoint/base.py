@@ -1,4 +1,4 @@
-"""Everything about a model that the rest of the engine needs, apart from how it was stored."""
+"""The interface to a stored model, whatever its file format."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -23,9 +23,12 @@ class TokenizerFiles:
 
 
 class Checkpoint(ABC):
-    """Its two configs have the keys of transformers' `config.json` and `generation_config.json`."""
+    """A stored model.
 
-    # What messages call them.
+    Its configs use the keys of transformers' `config.json` and `generation_config.json`.
+    """
+
+    # What error messages call the two configs.
     config_name: str
     generation_config_name: str
     # The config of the multimodal model that holds this text model, if one does.
@@ -39,7 +42,7 @@ class Checkpoint(ABC):
         self.generation_config = generation_config
 
     def config_as(self, schema: type[Schema]) -> Schema:
-        """The config as a family's own type. A null is a missing key, unless the type allows None."""
+        """Validates the config as `schema`. A null counts as a missing key, unless the field allows None."""
         optional = {
             key for key, field in schema.model_fields.items() if NoneType in get_args(field.annotation)
         }
@@ -56,7 +59,7 @@ class Checkpoint(ABC):
             raise ModelError(f"Cannot use the {self.config_name} of {self.name}: {detail}") from error
 
     def end_token_ids(self) -> set[int]:
-        """What either config calls the end: they often disagree, and a model may emit any of them."""
+        """Returns the end tokens of both configs. They often disagree, and a model may emit any of them."""
         listed = [config.get("eos_token_id") for config in (self.config, self.generation_config)]
         ids = [token for entry in listed for token in (entry if isinstance(entry, list) else [entry])]
         return {token for token in ids if isinstance(token, int)}
@@ -76,7 +79,7 @@ class Checkpoint(ABC):
         return Weights(self.stored_tensors(), self.config_name, self.stored_name, quantization)
 
     def stored_name(self, name: str) -> str:
-        """What its files call a setting or a tensor."""
+        """Returns what the checkpoint's own files call a setting or a tensor, for error messages."""
         return name
 
     @abstractmethod

@@ -48,7 +48,7 @@ def is_readable(kind: GGMLQuantizationType) -> bool:
 
 @dataclass(frozen=True)
 class ScaledFp8:
-    """No kernel reads this. It stays small until it is known what to expand it to."""
+    """An FP8 matrix with its scales. No kernel reads it, so it is converted when a back end loads it."""
 
     values: torch.Tensor
     scales: torch.Tensor  # for each row, one for every `columns` values
@@ -89,7 +89,7 @@ def as_floats(weight: Weight, dtype: torch.dtype) -> torch.Tensor:
 
 
 def stacked(parts: Sequence[Weight]) -> Weight:
-    """The rows of them all, one after another."""
+    """Concatenates the rows of the parts."""
     scaled = [part for part in parts if isinstance(part, ScaledFp8)]
     if len(scaled) == len(parts) and len({(part.columns, part.values.dtype) for part in scaled}) == 1:
         values, scales = (
@@ -103,7 +103,7 @@ def stacked(parts: Sequence[Weight]) -> Weight:
 
 
 def quantize(matrix: torch.Tensor | ScaledFp8, kind: GGMLQuantizationType) -> QuantizedMatrix | None:
-    """None if a value is not finite, or is too large for the type."""
+    """Quantises a matrix. Returns None if a value is not finite, or is too large for the type."""
     values, size = GGML_QUANT_SIZES[kind]
     data = np.empty((len(matrix), matrix.shape[1] // values * size), np.uint8)
     fits = all(

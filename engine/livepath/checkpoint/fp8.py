@@ -68,7 +68,7 @@ def _block_size(quantization: Mapping[str, Any]) -> tuple[int, int]:
 
 
 def _covered(matrix: StoredTensor, scales: StoredTensor, block: tuple[int, int]) -> tuple[int, int]:
-    """The rows and columns that share a scale. Blocks at the far edges may be smaller."""
+    """Returns how many rows and columns share a scale. Blocks at the far edges may be smaller."""
     *stack, rows, columns = matrix.shape
     grid = (*stack, math.ceil(rows / block[0]), math.ceil(columns / block[1]))
     if scales.shape == grid:
@@ -97,7 +97,7 @@ def _locate(
 def _scaled(
     matrix: StoredTensor, scales: StoredTensor, block: tuple[int, int], first: int, values: Weight
 ) -> ScaledFp8:
-    """`values` are the matrix's rows from `first` on."""
+    """Attaches their scales to `values`, which are the matrix's rows from `first` on."""
     *stack, rows, columns = matrix.shape
     grid = as_floats(scales.read(), torch.float32)
     grid = grid.reshape(math.prod(stack), -1, math.ceil(columns / block[1]))

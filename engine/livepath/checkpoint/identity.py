@@ -1,4 +1,4 @@
-"""What tells a file from another that takes its name, or from its own later contents."""
+"""A file's identity, which changes when the file is replaced or written to."""
 
 import os
 from typing import NamedTuple, Self

@@ -1,4 +1,4 @@
-"""Brings the ways that families name and arrange their tensors into one."""
+"""Converts the tensor names and arrangements of safetensors files to the ones that models load."""
 
 import re
 from collections import defaultdict
@@ -38,7 +38,7 @@ _ONE_EXPERT = re.compile(r"(.+\.experts\.)(\d{1,9})\.(\w+\.weight)")
 def canonical_tensors(
     tensors: Mapping[str, StoredTensor], ignored_prefixes: tuple[str, ...]
 ) -> dict[str, StoredTensor]:
-    """From the tensors of safetensors files, by label."""
+    """Renames the tensors, splits fused gate and up matrices, and stacks each layer's experts."""
     neutral: dict[str, StoredTensor] = {}
     for label, stored in tensors.items():
         if not label.startswith(ignored_prefixes):
@@ -49,11 +49,11 @@ def canonical_tensors(
 def add_once(tensors: dict[str, StoredTensor], more: Iterator[tuple[str, StoredTensor]]) -> None:
     for name, stored in more:
         if (first := tensors.setdefault(name, stored)) is not stored:
-            raise ModelError(f"The checkpoint's tensors {first.label} and {stored.label} have one place.")
+            raise ModelError(f"The checkpoint's tensors {first.label} and {stored.label} are duplicates.")
 
 
 def cut_rows(stored: StoredTensor, sizes: Mapping[str, int]) -> Iterator[tuple[str, StoredTensor]]:
-    """The named runs of a vector, of a matrix's rows, or of the rows of each matrix in a stack."""
+    """Splits a vector, a matrix, or each matrix of a stack into named ranges of rows."""
     stack, (length, *columns) = stored.shape[:-2], stored.shape[-2:] or (0,)
     if sum(sizes.values()) != length:
         raise ModelError(

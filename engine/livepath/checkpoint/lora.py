@@ -61,7 +61,7 @@ class Adapter:
     def merged_into(
         self, base: Mapping[str, StoredTensor], is_wanted: Callable[[str], bool], is_tied: bool
     ) -> dict[str, StoredTensor]:
-        """`base` is by label. Nothing is merged until it is read."""
+        """Returns the base model's tensors with the adapter applied. Each is merged when it is read."""
         tensors: dict[str, StoredTensor] = {}
         add_once(tensors, ((text_name(label), stored) for label, stored in base.items()))
         modules, replacements = self._read(self.source.fetch(_WEIGHTS), is_wanted)
@@ -89,7 +89,7 @@ class Adapter:
     def _read(
         self, path: Path, is_wanted: Callable[[str], bool]
     ) -> tuple[dict[str, dict[str, StoredTensor]], dict[str, StoredTensor]]:
-        """Each adapted module's parts, and the tensors that replace the model's."""
+        """Returns each adapted module's LoRA matrices, and the tensors that replace the model's."""
         modules: dict[str, dict[str, StoredTensor]] = defaultdict(dict)
         replacements = {}
         for label, stored in tensors_in(path, lambda label: is_wanted(label.removeprefix(_PREFIX))).items():

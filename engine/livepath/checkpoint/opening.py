@@ -1,4 +1,4 @@
-"""Tells the two kinds of checkpoint apart."""
+"""Decides whether a name refers to a GGUF file, a safetensors model or a LoRA adapter, and opens it."""
 
 from collections.abc import Sequence
 
@@ -32,9 +32,9 @@ def read_checkpoint(model: str, revision: str | None, families: Sequence[FamilyF
 
 
 def _base_of(adapter: Adapter, has_own_weights: bool) -> Source:
-    """As in transformers, a folder's own weights come first, and a repository's come last.
+    """Finds an adapter's base model. As in transformers, a folder's own weights come first.
 
-    The weights that are published beside an adapter often have it merged in already.
+    A repository's own weights come last, since those published beside an adapter often have it merged in.
     """
     name = adapter.config.base_model_name_or_path
     if has_own_weights and (isinstance(adapter.source, Folder) or name in (None, "", adapter.name)):
@@ -54,7 +54,7 @@ def _base_of(adapter: Adapter, has_own_weights: bool) -> Source:
 
 
 def open_tokenizer(name: str, revision: str | None) -> TokenizerFiles:
-    """From a model, a folder or repository that holds only a tokenizer, or the tokenizer's JSON file."""
+    """Opens the tokenizer of a model, of a folder or repository that holds only one, or of a JSON file."""
     if (path := local_path(name)) and path.suffix.lower() == ".json" and not path.is_dir():
         return read_tokenizer_files(name, Folder(path.parent), path.name)
     if file := named_gguf(name, revision):

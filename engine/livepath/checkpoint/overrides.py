@@ -15,7 +15,7 @@ def overridden(config: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[
 
 
 def flattened(overrides: Mapping[str, Any]) -> dict[str, Any]:
-    """With the keys of a nested text config at the top."""
+    """Moves the keys of a nested text config to the top level."""
     changes = dict(overrides)
     for key in _NESTS:
         if isinstance(changes.get(key), Mapping):
@@ -29,7 +29,7 @@ def did_you_mean(key: object, known: Iterable[str]) -> str:
 
 
 def _rope(config: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
-    """What the changes make of RoPE. Gemma has one for each kind of layer."""
+    """Returns the RoPE keys that result from the changes. Gemma has a set for each type of layer."""
     stated = _object(config.get("rope_parameters"))
     old = _object(stated.get("full_attention") or config.get("rope_scaling") or stated)
     new = changes.get("rope_scaling", changes.get("rope_parameters", old)) or {}

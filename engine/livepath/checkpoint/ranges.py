@@ -1,4 +1,4 @@
-"""Where a matrix lies in its file, for those that are read when they are needed."""
+"""The shapes of matrices and their byte ranges in a file, for weights that are read on demand."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ from livepath.checkpoint.identity import FileIdentity
 
 
 class FileRange(NamedTuple):
-    """A run of rows in a file, and what turns their bytes into a matrix. That may be a view of them."""
+    """Some rows of a matrix in a file, and a function that decodes their bytes, perhaps without a copy."""
 
     path: Path
     identity: FileIdentity  # when the file's header was read
@@ -27,12 +27,12 @@ class FileRange(NamedTuple):
         return self._replace(decode=lambda data: change(self.decode(data)))
 
 
-# From a first row and a number of rows, which stay within one matrix of a stack.
+# Takes a first row and a number of rows, which must lie within one matrix of a stack.
 RangeFinder: TypeAlias = Callable[[int, int], FileRange]
 
 
 class MatrixSpec(NamedTuple):
-    """All that decides how a back end lays a matrix out."""
+    """A matrix's type and shape, which decide how a back end lays it out."""
 
     type: GGMLQuantizationType | None  # None for floats
     outputs: int
@@ -41,7 +41,7 @@ class MatrixSpec(NamedTuple):
 
 
 def matrix_spec(weight: Weight, count: int = 1) -> MatrixSpec:
-    """Of each of the `count` matrices whose rows it holds."""
+    """Describes each of the `count` matrices whose rows `weight` holds."""
     kind = weight.type if isinstance(weight, QuantizedMatrix) else None
     is_float16 = isinstance(weight, torch.Tensor) and weight.dtype == torch.float16
     return MatrixSpec(kind, len(weight) // count, weight.shape[1], is_float16)
@@ -54,7 +54,7 @@ def nth_matrix(weight: Weight, index: int, count: int) -> Weight:
 
 @dataclass(frozen=True)
 class ExpertStack:
-    """One matrix of each of a layer's experts, left on disk."""
+    """One projection (gate, up or down) of all of a layer's experts, left on disk."""
 
     spec: MatrixSpec
     ranges: list[FileRange]

@@ -45,7 +45,7 @@ def has_weights(source: Source) -> bool:
 def stored_tensors(
     source: Source, is_wanted: Callable[[str], bool], fp8: Mapping[str, Any] | None
 ) -> dict[str, StoredTensor]:
-    """By label. `fp8` is the `quantization_config`, if it is of that kind."""
+    """Lists the tensors by their names in the files. `fp8` is the `quantization_config` of an FP8 model."""
     tensors: dict[str, StoredTensor] = {}
     for filename in _shard_names(source, is_wanted):
         tensors |= tensors_in(source.fetch(filename), is_wanted)
@@ -54,7 +54,7 @@ def stored_tensors(
 
 
 def tensors_in(path: Path, is_wanted: Callable[[str], bool]) -> dict[str, StoredTensor]:
-    """Those of one file, by label."""
+    """Lists the tensors of one file by name."""
     try:
         identity = FileIdentity.of(path.stat())
         # Unlike a mapping, pread does not keep a second copy of the weights resident.
@@ -87,7 +87,7 @@ def _read(path: Path, shard: safe_open, label: str) -> torch.Tensor:
 
 
 def _header(path: Path) -> tuple[int, dict[str, Any]]:
-    """Where the data starts, and each tensor's entry. The library has checked them, but hides the offsets."""
+    """Returns where the data starts, and each tensor's entry. The library checks offsets but hides them."""
     try:
         with path.open("rb") as file:
             size = int.from_bytes(file.read(8), "little")
@@ -153,7 +153,7 @@ def _shard_names(source: Source, is_wanted: Callable[[str], bool]) -> list[str]:
 
 
 def _entry_file(source: Source) -> str | None:
-    """The file of all the weights, or the index of their shards. The config may name it."""
+    """Finds the single weight file, or the index of the shards. The config may name it."""
     named = source.read_object("config.json").get("transformers_weights")
     if isinstance(named, str) and _stays_in_folder(named):
         return named

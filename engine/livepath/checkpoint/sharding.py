@@ -1,4 +1,4 @@
-"""One rank's share of a matrix, read without the rest."""
+"""Reads one tensor-parallel rank's shard of a matrix, without reading the rest."""
 
 import math
 from collections.abc import Sequence
@@ -14,7 +14,7 @@ from livepath.errors import ModelError
 
 
 class ShardRange(NamedTuple):
-    """The run from `start` to `stop` of an axis that is `whole` long."""
+    """The range from `start` to `stop` of an axis whose length is `whole`."""
 
     whole: int
     start: int
@@ -26,7 +26,7 @@ class ShardRange(NamedTuple):
 
     @classmethod
     def nth(cls, whole: int, index: int, parts: int, unit: int = 1) -> "ShardRange":
-        """As even as whole units allow, with the larger shares first."""
+        """Returns one of `parts` ranges, as equal as whole units allow, with the larger ones first."""
         each, spare = divmod(-(-whole // unit), parts)
         start, stop = (min(whole, unit * (each * at + min(at, spare))) for at in (index, index + 1))
         return cls(whole, start, stop)
@@ -43,7 +43,7 @@ class ShardRange(NamedTuple):
         return ShardRange(self.whole * width, self.start * width, self.stop * width)
 
     def aligned(self, unit: int) -> "ShardRange":
-        """The fewest whole units that cover it."""
+        """Returns the smallest range of whole units that covers this one."""
         return ShardRange(
             self.whole, self.start // unit * unit, min(self.whole, -(-self.stop // unit) * unit)
         )
@@ -53,7 +53,7 @@ Axis: TypeAlias = int | ShardRange
 
 
 def mapped(source: FileRange) -> Weight:
-    """Only the pages that are then touched are read."""
+    """Memory-maps the range, so that only the pages that are used are read."""
     try:
         return source.decode(np.asarray(np.memmap(source.path, np.uint8, "c", source.offset, source.size)))
     except (OSError, ValueError) as error:
@@ -61,7 +61,7 @@ def mapped(source: FileRange) -> Weight:
 
 
 def columns_of(weight: Weight, columns: ShardRange) -> Weight:
-    """Of a quantised matrix they must be whole blocks."""
+    """Selects columns of a matrix. For a quantised matrix they must be whole blocks."""
     if columns.size == columns.whole:
         return weight
     if isinstance(weight, QuantizedMatrix):

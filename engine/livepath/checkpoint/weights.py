@@ -1,4 +1,4 @@
-"""A model's tensors, under the names that transformers gives a text model's, read one at a time."""
+"""A model's tensors under transformers' names, read one at a time and quantised as they load."""
 
 import hashlib
 import math
@@ -17,17 +17,19 @@ from livepath.errors import ModelError
 
 EMBEDDING_TENSORS = ("model.embed_tokens.weight", "lm_head.weight")
 # Small matrices whose outputs steer everything else.
-_UNROUNDED = (".router.", ".shared_expert_gate.", ".in_proj_a.", ".in_proj_b.", ".conv1d.")
+_NEVER_QUANTIZED = (".router.", ".shared_expert_gate.", ".in_proj_a.", ".in_proj_b.", ".conv1d.")
 DRAFT_PREFIX = "mtp."
 
 
 @dataclass(frozen=True)
 class StoredTensor:
-    label: str  # what its file calls it
+    """A tensor that has not been read yet."""
+
+    label: str  # its name in its file
     shape: tuple[int, ...]
     read: Callable[[], Weight]  # with every axis but the last flattened into rows
-    type: GGMLQuantizationType | None = None  # if it is in blocks
-    locate: RangeFinder | None = None  # if its rows lie in the file as `read` gives them
+    type: GGMLQuantizationType | None = None  # None unless it is quantised
+    locate: RangeFinder | None = None  # None if `read` rearranges the file's rows
 
     def file_range(self, first_row: int, rows: int) -> FileRange:
         if self.locate is None:
@@ -35,7 +37,7 @@ class StoredTensor:
         return self.locate(first_row, rows)
 
     def read_shard(self, *shares: ShardRange) -> Weight:
-        """With a share for each axis of a matrix, or of a stack of them."""
+        """Reads a range of each axis of a matrix, or of a stack of matrices."""
         if all(share.size == share.whole for share in shares):
             return self.read()
         stack, rows, columns = (ShardRange.of(1), *shares)[-3:]
@@ -47,10 +49,10 @@ class StoredTensor:
 
 
 def stays_float32(name: str, shape: tuple[int, ...]) -> bool:
-    return len(shape) < 2 or any(part in name for part in _UNROUNDED)
+    return len(shape) < 2 or any(part in name for part in _NEVER_QUANTIZED)
 
 
-def _rounded(label: str, kind: GGMLQuantizationType | None, matrix: Weight) -> Weight:
+def _quantized(label: str, kind: GGMLQuantizationType | None, matrix: Weight) -> Weight:
     if kind is None or isinstance(matrix, QuantizedMatrix):
         return matrix
     if (blocks := quantize(matrix, kind)) is None:
@@ -83,26 +85,29 @@ class Weights:
         return self.floats(name, length)
 
     def floats(self, name: str, *shape: int) -> torch.Tensor:
-        """As float32, whatever the quantisation."""
+        """Reads a tensor as float32, whatever the quantisation."""
         return as_floats(self._take(name, shape).read(), torch.float32).reshape(shape)
 
     def matrix(self, name: str, *axes: Axis) -> Weight:
-        """Several of them, such as a layer's experts, come one after another as a single matrix."""
+        """Reads a matrix.
+
+        A stack of them, such as a layer's experts, comes as one matrix of all their rows.
+        """
         shares = [ShardRange.of(axis) for axis in axes]
         stored = self._take(name, shape := tuple(share.whole for share in shares))
-        return _rounded(stored.label, self.quantized_type(name, shape), stored.read_shard(*shares))
+        return _quantized(stored.label, self.quantized_type(name, shape), stored.read_shard(*shares))
 
     def skip(self, name: str, *shape: int) -> None:
-        """For a tensor that only other ranks hold."""
+        """Marks a tensor that only other ranks hold as used."""
         self._take(name, shape)
 
     def block(self, name: str) -> int:
-        """How many of a matrix's columns are quantised together."""
+        """Returns how many of a matrix's columns are quantised together."""
         kind = self.spec(name).type if name in self else None
         return 1 if kind is None else GGML_QUANT_SIZES[kind][0]
 
     def digest(self) -> str:
-        """Of every tensor's name, form and first row, which is enough to tell fine-tunes apart."""
+        """Hashes every tensor's name, shape, type and first row, which is enough to tell fine-tunes apart."""
         digest = hashlib.sha256()
         for name, stored in sorted(self._stored.items()):
             digest.update(f"{name} {stored.shape} {stored.type}".encode())
@@ -111,32 +116,35 @@ class Weights:
         return digest.hexdigest()[:16]
 
     def stack(self, name: str, count: int, rows: int, columns: int) -> ExpertStack:
-        """What `matrix` would give, as a place for each of the matrices."""
+        """Locates each matrix of a stack in its file, for streaming, instead of reading them."""
         shape, kind = (count, rows, columns), self.quantized_type(name, (count, rows, columns))
         stored = self._take(name, shape)
         first_row = stored.file_range(0, 1)
         sample = first_row.decode(np.zeros(first_row.size, np.uint8))  # refuses a type that cannot be read
         ranges = [stored.file_range(index * rows, rows) for index in range(count)]
         if kind is not None:
-            ranges = [source.then(partial(_rounded, stored.label, kind)) for source in ranges]
+            ranges = [source.then(partial(_quantized, stored.label, kind)) for source in ranges]
         is_float16 = kind is None and matrix_spec(sample).is_float16
         return ExpertStack(MatrixSpec(stored.type or kind, rows, columns, is_float16), ranges)
 
     def spec(self, name: str) -> MatrixSpec:
-        """Of what `matrix` would give, without reading it."""
+        """Describes the matrix that `matrix` would return, without reading it."""
         stored = self._stored[name]
         kind = stored.type or self.quantized_type(name, stored.shape)
         return MatrixSpec(kind, math.prod(stored.shape[:-1]), math.prod(stored.shape[-1:]))
 
     def quantized_type(self, name: str, shape: tuple[int, ...]) -> GGMLQuantizationType | None:
-        """Routers and token tables lose most by rounding, so they keep more bits."""
+        """Returns the type to quantise a tensor to.
+
+        Routers and embeddings are sensitive, and keep more bits.
+        """
         if self._type is None or stays_float32(name, shape):
             return None
         kind = GGMLQuantizationType.Q8_0 if name in EMBEDDING_TENSORS else self._type
         return None if shape[-1] % GGML_QUANT_SIZES[kind][0] else kind
 
     def reject_unused_tensors(self, spare: tuple[str, ...] = (DRAFT_PREFIX,)) -> None:
-        """An unused tensor means that the model would compute something else, unless it is `spare`."""
+        """Raises if a tensor was never loaded, unless it has a `spare` prefix: the model would be wrong."""
         unused = (stored.label for name, stored in self._stored.items() if not name.startswith(spare))
         if leftovers := sorted(unused):
             more = f" (and {len(leftovers) - 1} more)" if len(leftovers) > 1 else ""

@@ -1,4 +1,4 @@
-"""Multimodal checkpoints, which hold a text model beside towers for images and sound."""
+"""Extracts the text model from a multimodal checkpoint, which also holds encoders for images or audio."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -46,7 +46,7 @@ def is_in_tower(label: str, wrappers: Iterable[Wrapper]) -> bool:
 
 
 def text_name(label: str) -> str:
-    """What a text-only checkpoint would call a tensor."""
+    """Returns the name that a text-only checkpoint would give a tensor."""
     label = label.removeprefix("thinker.")
     prefix = next((prefix for prefix in _TEXT_PREFIXES if label.startswith(prefix)), None)
     return label if prefix is None else _TEXT_PREFIXES[prefix] + label.removeprefix(prefix)

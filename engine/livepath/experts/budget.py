@@ -18,7 +18,7 @@ _log = logging.getLogger(__name__)
 _HEADROOM = 128 << 20
 # The rest is left for the KV cache and for other programs.
 _SHARE_OF_MEMORY = 2 / 3
-# The reader's buffers get up to this share of the cache. If that is less than two, it has two anyway.
+# The reader's buffers get up to this share of the cache, but there are always at least two.
 _SHARE_FOR_BUFFERS = 1 / 16
 _MIN_BUFFERS, _MAX_BUFFERS = 2, 32
 
@@ -57,7 +57,7 @@ def should_stream(settings: EngineSettings, ops: Ops, weights: Weights) -> bool:
 
 
 def divide_budget(settings: EngineSettings, ops: Ops, layers: Sequence[LayerExperts]) -> CacheSize:
-    """Each form gets the slots for one token, and then the same share of its other experts."""
+    """Gives each shape of expert the slots for one token, and then an equal fraction of its other experts."""
     experts: Counter[ExpertSpecs] = Counter()
     fewest: Counter[ExpertSpecs] = Counter()
     for layer in layers:

@@ -19,17 +19,17 @@ from livepath.ops import NO_SLOT, ExpertSlots, ExpertSpecs
 
 @dataclass(frozen=True)
 class LayerExperts:
-    """A layer's experts, on disk."""
+    """Where one layer's experts are on disk."""
 
     first_key: int  # experts are numbered through the whole model
     specs: ExpertSpecs
     ranges: Sequence[Sequence[FileRange]]  # of each expert's gate, up and down
-    chosen: int  # by each token
+    chosen: int  # how many experts each token uses
 
 
 @dataclass(frozen=True)
 class SlotPool:
-    """Equal slots, for the layers whose experts have one form."""
+    """Slots of one size, shared by the layers whose experts have the same shape and type."""
 
     slots: ExpertSlots
     policy: SlotPolicy
@@ -59,7 +59,10 @@ class ExpertCache(StepListener):
     def find(
         self, layer: LayerExperts, pool: SlotPool, experts: Iterable[int], slots: NDArray[np.int32]
     ) -> list[int]:
-        """Notes in `slots` where those that are cached are. Begins to read the others, and returns them."""
+        """Writes the slots of the cached experts into `slots`.
+
+        Starts reading the others, and returns them.
+        """
         slots.fill(NO_SLOT)
         missing = []
         for expert in experts:
@@ -79,7 +82,10 @@ class ExpertCache(StepListener):
         return missing
 
     def prefetch(self, layer: LayerExperts, experts: Iterable[int]) -> None:
-        """Begins to read the first few that are not cached. They take no slot until they are chosen."""
+        """Starts reading the first few experts that are not cached.
+
+        They take no slot until they are chosen.
+        """
         policy = self.pools[layer.specs].policy
         # Buffers stay free for the experts that were not guessed, which may be needed first.
         for expert in islice(
@@ -92,9 +98,10 @@ class ExpertCache(StepListener):
     def fill(
         self, layer: LayerExperts, missing: list[int], slots: NDArray[np.int32], multiply: Callable[[], None]
     ) -> None:
-        """Gives the missing experts slots. `multiply` does the work of those that `slots` holds.
+        """Loads the missing experts into slots, while overlapping reads with computation.
 
-        It is called whenever there would be a wait, and the experts that came last are left for the caller.
+        Whenever it would have to wait, it calls `multiply` to run the experts that are in `slots` so far. The
+        caller runs those that arrive last.
         """
         policy = self.pools[layer.specs].policy
 

@@ -1,4 +1,4 @@
-"""What the cache did. Its output is right whether or not it works, so only these can tell."""
+"""The expert cache's metrics. The model's output is the same whether or not the cache works well."""
 
 import contextlib
 import sys
@@ -20,12 +20,12 @@ class ExpertCounters(Collector):
     steps: int = _counter("Forward passes that ended, drafts included")
     hits: int = _counter("Experts that a layer needed and found in their slots")
     misses: int = _counter("Experts that a layer needed and had to read")
-    evictions: int = _counter("Experts that gave their slots up")
+    evictions: int = _counter("Experts evicted from their slots")
     fills: int = _counter("Experts that were read whole and packed")
-    read_bytes: int = _counter("Their size on disk")
+    read_bytes: int = _counter("Bytes of experts read from disk")
     exhausted: int = _counter("Times that every slot was pinned")
-    advised: int = _counter("Reads begun on a guess at the next layer's experts")
-    advised_used: int = _counter("Guesses that were right")
+    advised: int = _counter("Experts prefetched for the next layer")
+    advised_used: int = _counter("Prefetched experts that were then used")
 
     def collect(self) -> Iterator[Metric]:
         for each in fields(self):
@@ -40,6 +40,6 @@ class ExpertCounters(Collector):
 
 
 def write_status(line: str) -> None:
-    """Not through logging, whose handlers are gone by the time of the last line."""
+    """Writes straight to stderr, because logging's handlers are gone by the time of the last line."""
     with contextlib.suppress(OSError, ValueError):  # nobody is listening any more
         sys.stderr.write(f"[expert-stream] {line}\n")

@@ -15,7 +15,7 @@ _SAMPLES, _SAMPLE_BYTES = 256, 16 * SECTOR
 
 
 class ExpertFile:
-    """It stays open, so renaming another file over it changes nothing. Writing into it does."""
+    """An open weight file. Renaming another file over it is harmless, but writing into it is detected."""
 
     def __init__(self, path: Path, identity: FileIdentity, direct: bool) -> None:
         """`identity` is the file's when its header was read, before the other weights were."""
@@ -30,7 +30,7 @@ class ExpertFile:
         self._status_changed, self._digest = status.st_ctime_ns, self._sampled_digest()
 
     def check_unchanged(self) -> None:
-        """Call it after a read: a write sets the file's times before it changes any byte."""
+        """Raises if the file has changed. Call it after a read, since a write sets the times first."""
         status = os.fstat(self.descriptor)
         identity = FileIdentity.of(status)
         if (identity, status.st_ctime_ns) == (self._identity, self._status_changed):
@@ -66,7 +66,7 @@ def _open_cached(path: Path) -> int:
 
 
 def _open_direct(path: Path) -> int | None:
-    """None if the system or the file system has no direct I/O. Some say so only at the first read."""
+    """Opens with O_DIRECT, or returns None if that is unsupported, which may show only at the first read."""
     with contextlib.ExitStack() as undo, contextlib.suppress(OSError, AttributeError):
         descriptor = os.open(path, os.O_RDONLY | os.O_DIRECT)
         undo.callback(os.close, descriptor)

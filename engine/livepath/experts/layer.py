@@ -29,7 +29,7 @@ class ExpertStreaming:
         self._layers: list[tuple[str, LayerExperts, Route]] = []
 
     def layer(self, name: str, stacks: Sequence[ExpertStack], chosen: int, route: Route) -> Experts:
-        """Layers come in the order in which they run."""
+        """Registers a layer's experts. Layers must be registered in the order in which they run."""
         ranges = list(zip(*(stack.ranges for stack in stacks), strict=True))
         first_key = sum(len(layer.ranges) for _, layer, _ in self._layers)
         layer = LayerExperts(first_key, ExpertSpecs(*(stack.spec for stack in stacks)), ranges, chosen)
@@ -37,7 +37,7 @@ class ExpertStreaming:
         return StreamedExperts(self, layer, len(self._layers) - 1)
 
     def next_layer_to_prefetch(self, index: int) -> tuple[LayerExperts, Route] | None:
-        """The next layer of the same forward pass, unless all of its experts can stay cached."""
+        """Returns the next layer of the same forward pass, unless all of its experts can stay cached."""
         if not self._settings.expert_prefetch or index + 1 == len(self._layers):
             return None
         (name, _, _), (next_name, layer, route) = self._layers[index : index + 2]
@@ -98,7 +98,7 @@ class StreamedExperts(Experts):
                 cache.fill(layer, missing, slots.host, multiply_so_far)
             slots.send(len(slots.host))
 
-        # The residual changes little in one layer, so the next router already picks much as it will.
+        # The residual changes little in one layer, so the next layer's router can predict its choices now.
         likely = following[1](x) if following else routing
         outputs = streaming.ops.empty(x.shape[0], layer.chosen * residual.shape[1])
         streaming.capturer.host_break(fetch, x, routing.experts, outputs, likely.experts)

@@ -1,4 +1,4 @@
-"""Which expert is in which slot. It sees no tensors and no files."""
+"""The expert cache's eviction policy. It handles no tensors and no files."""
 
 import heapq
 import math
@@ -16,12 +16,15 @@ class _Use:
     order: int = 0  # of the last use, among all uses
 
     def rank(self) -> tuple[float, int]:
-        """Scores all decay alike, so their order changes only when one is used, and then it rises."""
+        """Returns a sort key that stays valid as time passes, since all scores decay at the same rate."""
         return math.log(self.score) - self.step * _LOG_DECAY if self.score else -math.inf, self.order
 
 
 class SlotPolicy:
-    """Evicts the lowest decayed count of uses, and of equals the least recent. A use pins its slot."""
+    """Least frequently used (LFU) with decay, and least recently used among equals.
+
+    Using a slot pins it until the step ends.
+    """
 
     def __init__(self, slots: int) -> None:
         self._uses = [_Use() for _ in range(slots)]
@@ -40,14 +43,14 @@ class SlotPolicy:
         return len(self._uses) - len(self._pinned)
 
     def hit(self, key: int) -> int | None:
-        """The key's slot, if it has one."""
+        """Records a use of the key and returns its slot, or returns None if it has none."""
         if (slot := self._slots.get(key)) is not None:
             use = self._uses[slot]
             self._use(slot, use.score * _DECAY ** (self._step - use.step) + 1)
         return slot
 
     def admit(self, key: int) -> tuple[int, bool]:
-        """A slot for a new key, and whether another was evicted for it. One must be unpinned."""
+        """Returns a slot for a new key, and whether another key was evicted. Some slot must be unpinned."""
         slot = self._lowest()
         use = self._uses[slot]
         was_taken = self._slots.pop(use.key, None) is not None

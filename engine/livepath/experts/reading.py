@@ -17,7 +17,7 @@ _THREADS = 4
 
 
 def _sectors(source: FileRange) -> int:
-    """The bytes of the whole sectors that hold it."""
+    """Returns the size of the whole sectors that hold the range."""
     return -(-(source.offset % SECTOR + source.size) // SECTOR) * SECTOR
 
 
@@ -26,7 +26,7 @@ def buffer_bytes(experts: Iterable[Sequence[FileRange]]) -> int:
 
 
 class ExpertReader:
-    """Experts are read in the order asked for, as buffers fall free. Dropping one frees its buffer."""
+    """Reads experts in the order requested, as buffers become free. Dropping one frees its buffer."""
 
     def __init__(self, experts: Sequence[Sequence[FileRange]], buffers: int, direct: bool) -> None:
         identities = {source.path: source.identity for ranges in experts for source in ranges}
@@ -52,11 +52,11 @@ class ExpertReader:
         return [key for key, (buffer, _) in self._started.items() if key in keys and is_done(buffer)]
 
     def wait_for_one(self, keys: Container[int]) -> None:
-        """The first that was asked for has a buffer, as long as guesses do not hold them all."""
+        """Waits for the earliest of the keys. It has a buffer, since prefetches never hold them all."""
         self._native.wait(next(buffer for key, (buffer, _) in self._started.items() if key in keys))
 
     def matrices(self, key: int) -> list[Weight]:
-        """Those of an expert that has arrived. They last until it is dropped."""
+        """Returns the matrices of a completed read. They are valid until the expert is dropped."""
         buffer, ranges = self._started[key]
         matrices, at = [], 0
         for source, error in zip(ranges, self._native.wait(buffer), strict=True):

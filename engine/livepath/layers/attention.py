@@ -1,3 +1,5 @@
+"""Multi-head and grouped-query attention over the paged KV cache."""
+
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -22,7 +24,7 @@ class AttentionSpec:
     qkv_bias: bool
     output_bias: bool
     window: int | None
-    head_norm: Callable[[Loader, int], RmsNorm] | None = None  # for each query and key
+    head_norm: Callable[[Loader, int], RmsNorm] | None = None  # loads the norm of each query and key head
     is_gated: bool = False  # q_proj also gives each head a gate for its output
 
 
@@ -42,7 +44,7 @@ class Attention(TokenMixer):
         self.o_proj = loader.row_parallel_linear("o_proj", spec.hidden, queries, spec.output_bias)
 
     def _load_qkv_proj(self, loader: Loader, queries: ShardRange, keys: ShardRange) -> Linear:
-        """Its outputs are the gates if there are any, then the queries, keys and values."""
+        """Fuses the projections into one matrix, whose outputs are any gates, then q, k and v."""
         spec = self._spec
         outputs = {"q_proj": queries.scaled(1 + spec.is_gated), "k_proj": keys, "v_proj": keys}
         if not spec.is_gated:
@@ -70,7 +72,7 @@ class Attention(TokenMixer):
         return attended
 
     def store_kv(self, x: Tensor, context: ForwardContext) -> None:
-        """Caches tokens that others will attend to."""
+        """Writes the tokens' keys and values to the cache, without attending."""
         _, _, keys, values = self._project(x, context)
         context.caches.attention[self._info.cache_index].store(keys, values, context.step.tokens)
 

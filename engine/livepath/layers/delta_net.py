@@ -1,3 +1,5 @@
+"""The gated delta net, which is Qwen3.5's linear attention."""
+
 from torch import Tensor
 
 from livepath.layers.loader import Loader
@@ -7,7 +9,12 @@ from livepath.ops import DeltaWeights, StateShape
 
 
 class GatedDeltaNet(TokenMixer):
-    """Linear attention: a state of fixed size stands for all the earlier tokens."""
+    """A recurrent layer, which keeps a state of fixed size in place of a KV cache.
+
+    The queries, keys and values go through a short causal convolution. For each token, a head's state matrix
+    then decays and is corrected by the delta rule, so that it maps that token's key closer to its value. The
+    output is the state applied to the query.
+    """
 
     def __init__(
         self, loader: Loader, hidden: int, shape: StateShape, epsilon: float, info: LayerInfo

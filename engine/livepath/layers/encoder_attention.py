@@ -6,7 +6,7 @@ from livepath.ops import AttentionMetadata, CacheShape, Ops
 
 
 class EncoderAttention:
-    """Each of `rows` tokens attends to them all. Layers share it, since nothing outlasts a call."""
+    """Bidirectional attention over `rows` tokens. An encoder's layers share one, and its scratch cache."""
 
     def __init__(self, ops: Ops, heads: int, head_dim: int, rows: int) -> None:
         self._ops = ops
@@ -15,11 +15,11 @@ class EncoderAttention:
         table = ops.indices([np.arange(blocks_for(rows))])
         sequences = ops.indices(np.zeros(rows))
         self._positions_in_order = AttentionMetadata(ops.indices(np.arange(rows)), sequences, table)
-        # A query sees as far as its own position, so each is put at the last.
+        # The kernel is causal, so giving every query the last position makes it bidirectional.
         self._bidirectional = AttentionMetadata(sequences + rows - 1, sequences, table)
 
     def __call__(self, projected: Tensor) -> Tensor:
-        """A row is a token's queries, keys and values."""
+        """Attends, given each token's query, key and value side by side."""
         queries, keys, values = projected.chunk(3, 1)
         attended = self._ops.empty(*queries.shape)
         self._cache.store(keys, values, self._positions_in_order)

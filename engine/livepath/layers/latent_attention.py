@@ -1,7 +1,8 @@
-"""Multi-head latent attention, which caches one short vector for each token.
+"""Multi-head latent attention (MLA), which caches one low-rank vector for each token.
 
-No head's keys or values are ever expanded. Its key matrix is applied to the query instead, and its value
-matrix to the attended latent, in prefill and decode alike.
+The heads' keys and values are never expanded. Each head's key matrix is applied to its query instead, and its
+value matrix to the attended latent. This is known as weight absorption, and prefill uses it as well as
+decode.
 """
 
 from collections.abc import Callable
@@ -23,7 +24,7 @@ class LatentSpec:
     heads: int
     query_rank: int | None
     rank: int
-    nope_dim: int  # the part of a query that has no position
+    nope_dim: int  # the part of a query that RoPE does not rotate
     rotary_dim: int
     value_dim: int
     scale: float
@@ -89,7 +90,10 @@ def _load_queries(loader: Loader, spec: LatentSpec, heads: ShardRange) -> Callab
 
 
 def _head_matrices(loader: Loader, spec: LatentSpec, heads: ShardRange) -> tuple[Weight, Weight]:
-    """From each head's query to the latent, and from the latent to its value. GGUF stores just these."""
+    """Loads each head's matrices from query to latent and from latent to value.
+
+    GGUF stores these two directly. Safetensors files have them joined, as kv_b_proj.
+    """
     if loader.has("k_b_proj"):
         return (
             loader.matrix("k_b_proj", heads, spec.rank, spec.nope_dim),

@@ -1,4 +1,4 @@
-"""Takes a layer's tensors from the checkpoint and hands them to the back end."""
+"""Builds a model's layers from the checkpoint's tensors, in the back end's own layout."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -21,12 +21,14 @@ from livepath.ops import Experts, Linear, Ops
 
 @dataclass(frozen=True)
 class Loader:
+    """A view of the checkpoint under a name prefix. `at` returns the view for a submodule."""
+
     ops: Ops
     weights: Weights
     streaming: ExpertStreaming | None = None
     prefix: str = ""
     parallel: TensorParallel | None = (
-        None  # with several ranks; an axis that is a `ShardRange` is then read in part
+        None  # with several ranks, an axis given as a `ShardRange` is read only in part
     )
 
     def at(self, name: str) -> Self:
@@ -39,10 +41,12 @@ class Loader:
         return self.weights.floats(f"{self.prefix}{name}", *shape)
 
     def local_heads(self, heads: int, kv_heads: int) -> tuple[ShardRange, ShardRange]:
+        """Returns this rank's query heads and KV heads."""
         rank, size = (self.parallel.group.rank, self.parallel.group.size) if self.parallel else (0, 1)
         return partition_heads(heads, kv_heads, rank, size)
 
     def local_width(self, width: int) -> ShardRange:
+        """Returns this rank's part of a dimension that is split between the ranks."""
         return (
             self.parallel.widths(width)[self.parallel.group.rank] if self.parallel else ShardRange.of(width)
         )
@@ -62,11 +66,11 @@ class Loader:
         )
 
     def linear(self, outputs: Mapping[str, Axis], inputs: int, bias: bool = False) -> Linear:
-        """The named projections as one matrix, with their outputs side by side."""
+        """Fuses the named projections into one matrix. With `ShardRange` outputs it is column-parallel."""
         return self.ops.linear(self.matrices(outputs, inputs), self.bias(outputs) if bias else None)
 
     def row_parallel_linear(self, name: str, outputs: int, inputs: ShardRange, bias: bool) -> Linear:
-        """A projection of which each rank has some of the inputs, and gets all of the result."""
+        """Loads a projection whose inputs are split between the ranks, such as o_proj or down_proj."""
         if self.parallel is None:
             return self.linear({name: outputs}, inputs.whole, bias)
         held = inputs.aligned(self.weights.block(f"{self.prefix}{name}.weight"))
@@ -77,6 +81,7 @@ class Loader:
         return RowParallelLinear(self.parallel, matrix, inputs, held)
 
     def embedding(self, name: str, tokens: int, width: int) -> Linear:
+        """Loads a token embedding or an output head, split between the ranks by token."""
         rows = self.linear({name: self.local_width(tokens)}, width)
         return (
             VocabParallelEmbedding(self.parallel, rows, self.parallel.widths(tokens), width)
@@ -85,6 +90,7 @@ class Loader:
         )
 
     def experts(self, count: int, width: int, hidden: int, top_k: int, route: Route) -> Experts:
+        """Loads a layer's routed experts: split between the ranks, streamed from disk, or in memory."""
         if self.parallel is not None:
             return self._parallel_experts(self.parallel, count, width, hidden)
         shapes = _expert_shapes(width, hidden)

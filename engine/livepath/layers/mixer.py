@@ -1,4 +1,4 @@
-"""What the layers that mix tokens have in common: attention, latent attention and the delta net."""
+"""The interface of the layers that mix tokens: attention, latent attention and the gated delta net."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
@@ -13,7 +13,7 @@ from livepath.ops import AttentionMetadata, Caches, Linear
 
 @dataclass(frozen=True)
 class LayerInfo:
-    """Where a layer stands in its model."""
+    """A layer's position and type within its model."""
 
     index: int
     kind: str  # as in transformers' `layer_types`
@@ -22,7 +22,10 @@ class LayerInfo:
 
 
 class ForwardContext:
-    """What the layers of one forward pass share."""
+    """The inputs that all the layers of one forward pass share.
+
+    `attention_metadata` replaces the batch's causal metadata for some layer types, as a DSpark draft needs.
+    """
 
     def __init__(
         self,
@@ -36,6 +39,7 @@ class ForwardContext:
         self._cos_sin: dict[RotaryEmbedding, Tensor] = {}
 
     def cos_sin(self, rotary: RotaryEmbedding) -> Tensor:
+        """Returns the batch's RoPE cosines and sines, which are computed once for all layers."""
         if rotary not in self._cos_sin:
             self._cos_sin[rotary] = rotary(self.step.tokens.positions)
         return self._cos_sin[rotary]
@@ -46,4 +50,4 @@ class TokenMixer(ABC):
 
     @abstractmethod
     def forward(self, x: Tensor, context: ForwardContext) -> Tensor:
-        """What `output` takes, which is left to the caller so that it can add to the residual in one op."""
+        """Returns the heads' outputs. The caller applies `o_proj`, fused with the residual addition."""

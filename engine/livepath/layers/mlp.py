@@ -1,3 +1,5 @@
+"""Feed-forward blocks: the gated MLP, and mixtures of experts."""
+
 from abc import ABC, abstractmethod
 from typing import Literal
 
@@ -9,10 +11,13 @@ from livepath.ops import RouterSpec, Routing
 
 class Mlp(ABC):
     @abstractmethod
-    def add_to(self, residual: Tensor, x: Tensor, scale: float) -> None: ...
+    def add_to(self, residual: Tensor, x: Tensor, scale: float) -> None:
+        """Computes `residual += scale * mlp(x)` in place."""
 
 
 class GatedMlp(Mlp):
+    """`down_proj(activation(gate_proj(x)) * up_proj(x))`. `gate_up_proj` includes the activation."""
+
     def __init__(
         self,
         loader: Loader,
@@ -59,7 +64,7 @@ class MixtureOfExperts(Mlp):
 
 
 class GatedSharedExpert(Mlp):
-    """A shared expert whose share of each token is the sigmoid of one more projection."""
+    """A shared expert whose output is scaled, for each token, by a sigmoid gate."""
 
     def __init__(self, loader: Loader, hidden: int, intermediate: int) -> None:
         self._ops = loader.ops
@@ -73,6 +78,8 @@ class GatedSharedExpert(Mlp):
 
 
 class MlpSum(Mlp):
+    """The sum of several blocks, such as the routed experts and a shared expert."""
+
     def __init__(self, *parts: Mlp) -> None:
         self._parts = parts
 

@@ -4,7 +4,7 @@ from livepath.layers.loader import Loader
 
 
 class RmsNorm:
-    """The gain is `offset` plus the stored weight. An input several times as wide is that many heads."""
+    """RMSNorm with a gain of `offset + weight`. An input that holds several heads is normalised by head."""
 
     def __init__(self, loader: Loader, width: int, epsilon: float, offset: float = 0.0) -> None:
         self._ops = loader.ops

@@ -1,4 +1,4 @@
-"""Rotary position embeddings, and the ways that checkpoints stretch them to longer contexts."""
+"""Rotary position embeddings (RoPE), with linear, Llama 3 and YaRN scaling."""
 
 import math
 from typing import Any, Literal, Self
@@ -11,10 +11,12 @@ from livepath.ops import Ops
 
 
 class RopeParameters(BaseModel):
+    """The `rope_parameters` or `rope_scaling` object of a config.json."""
+
     model_config = ConfigDict(allow_inf_nan=False)
 
-    # "dynamic" changes nothing until past max_position_embeddings, where we stop.
-    # "mrope" differs only for images and sound.
+    # "dynamic" differs from "default" only past max_position_embeddings, where generation stops. "mrope"
+    # differs only for images and audio.
     rope_type: Literal["default", "dynamic", "mrope", "linear", "llama3", "yarn"] = Field(
         default="default", validation_alias=AliasChoices("rope_type", "type")
     )
@@ -58,7 +60,7 @@ class RopeParameters(BaseModel):
         theta = self.rope_theta or default_theta
         unscaled = 1.0 / theta ** (torch.arange(0, head_dim, 2).float() / head_dim)
         trained = self.original_max_position_embeddings or context
-        # For each frequency, 1 slows it by the whole factor and 0 leaves it alone.
+        # For each frequency, 1 divides it by the whole factor and 0 leaves it unchanged.
         interpolation: Tensor | float = 1.0 if self.rope_type == "linear" else 0.0
         if self.rope_type == "llama3":
             interpolation = 1 - _ramp(
@@ -70,11 +72,11 @@ class RopeParameters(BaseModel):
         return scaled / torch.tensor(self.divisors or 1.0)
 
     def yarn_mscale(self, strength: float) -> float:
-        """How much YaRN sharpens attention to make up for the stretch."""
+        """Returns YaRN's attention scale, which makes up for the interpolation."""
         return 0.1 * strength * math.log(max(self.factor, 1.0)) + 1.0
 
     def with_defaults(self, default_theta: float, head_dim: int, context: int) -> dict[str, Any]:
-        """With its base, and with only the kinds of scaling that GGUF has."""
+        """Returns the parameters with theta filled in, and only the kinds of scaling that GGUF has."""
         base = {"rope_theta": self.rope_theta or default_theta}
         if self.rope_type in ("linear", "yarn"):
             trained = {"original_max_position_embeddings": self.original_max_position_embeddings or context}
@@ -85,6 +87,8 @@ class RopeParameters(BaseModel):
 
 
 class RotaryEmbedding:
+    """Computes the cosines and sines of given positions, for `Ops.apply_rope`."""
+
     def __init__(
         self, ops: Ops, rope: RopeParameters, default_theta: float, head_dim: int, context: int
     ) -> None:

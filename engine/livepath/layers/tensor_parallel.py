@@ -1,4 +1,9 @@
-"""What one rank of several holds of each layer, and where it meets the others."""
+"""Tensor-parallel layers, as in Megatron-LM.
+
+The first projections of a block (q, k and v, or gate and up) are column-parallel: each rank computes some of
+their outputs, with no communication. The last (o_proj or down_proj) is row-parallel: each rank multiplies its
+own inputs, and an all-reduce adds the partial results. Embeddings and the head are split by token.
+"""
 
 from abc import ABC, abstractmethod
 from itertools import count
@@ -11,23 +16,23 @@ from livepath.checkpoint import ShardRange
 from livepath.graph import GraphCapturer
 from livepath.ops import Experts, Linear, Ops, Routing
 
-# Activations are rounded to bytes in runs of this many, so a cut between runs changes none of them.
+# Activations are quantised in groups of this many, so a split between groups changes no value.
 _QUANTIZATION_GROUP = 32
 
 
 class Collectives(ABC):
-    """Every rank makes the same calls, in the same order."""
+    """Communication between the ranks. Every rank must make the same calls in the same order."""
 
     rank: int
     size: int
 
     @abstractmethod
     def all_reduce(self, part: Tensor) -> None:
-        """Replaces it with the sum of all the ranks' parts."""
+        """Replaces `part` with its sum over all the ranks."""
 
     @abstractmethod
     def gather(self, part: Tensor, shares: list[ShardRange]) -> Tensor:
-        """On rank 0, all the ranks' columns side by side. The others get their own back."""
+        """Returns all the ranks' columns side by side on rank 0, and `part` itself on the others."""
 
     @abstractmethod
     def check_alive(self) -> None:
@@ -35,7 +40,11 @@ class Collectives(ABC):
 
 
 def partition_heads(heads: int, kv_heads: int, rank: int, size: int) -> tuple[ShardRange, ShardRange]:
-    """Whole KV heads with their query heads. If there are too few, each one's ranks divide its queries."""
+    """Returns a rank's query heads and KV heads.
+
+    A rank gets whole KV heads with their query heads. With more ranks than KV heads, each KV head is
+    replicated, and its query heads are divided.
+    """
     if size <= kv_heads:
         keys = ShardRange.nth(kv_heads, rank, size)
         return keys.scaled(heads // kv_heads), keys
@@ -47,11 +56,13 @@ def divides_heads(heads: int, kv_heads: int, size: int) -> bool:
 
 
 def array_view(tensor: Tensor) -> Any:
-    """To index and add in place. On a CPU, torch would wake OpenMP threads to spin beside ours."""
+    """Returns a NumPy view of a CPU tensor, since torch's own ops would wake OpenMP threads beside ours."""
     return tensor.numpy() if tensor.is_cpu and tensor.dtype != torch.bfloat16 else tensor
 
 
 class TensorParallel:
+    """One rank's view of the group: how dimensions are split, and all-reduces that a graph can replay."""
+
     def __init__(self, group: Collectives, ops: Ops, capturer: GraphCapturer) -> None:
         self.group = group
         self.ops = ops
@@ -68,7 +79,10 @@ class TensorParallel:
         ]
 
     def blocks(self, whole: int, block: int) -> ShardRange:
-        """It may be empty. The ranks take turns at the larger shares, so their memory stays even."""
+        """Returns this rank's whole quantisation blocks of a dimension, which may be none.
+
+        The ranks take turns at the larger parts, so that their memory stays even.
+        """
         turn = (self.group.rank + next(self._turns)) % self.group.size
         return self.widths(whole)[turn] if block == 1 else ShardRange.nth(whole, turn, self.group.size, block)
 
@@ -85,7 +99,11 @@ class TensorParallel:
 
 
 class RowParallelLinear(Linear):
-    """Each rank multiplies its `own` inputs. It holds more where they end inside a quantised block."""
+    """Multiplies this rank's `own` inputs, and all-reduces the result.
+
+    If `own` ends inside a quantisation block, the matrix holds the wider range `held`, and the input is
+    padded with zeros.
+    """
 
     def __init__(self, parallel: TensorParallel, matrix: Linear, own: ShardRange, held: ShardRange) -> None:
         self._parallel = parallel
@@ -103,11 +121,11 @@ class RowParallelLinear(Linear):
         self._parallel.ops.add(residual, self(x, scale))
 
     def embed(self, token_ids: Tensor, scale: float = 1.0) -> Tensor:
-        raise TypeError("a table of tokens is shared by its rows, not its inputs")
+        raise TypeError("a row-parallel matrix cannot be used as an embedding")
 
 
 class ParallelExperts(Experts):
-    """Each rank has a part of every expert's width, or none if there are fewer blocks than ranks."""
+    """Experts whose intermediate dimension is split. A rank has none if there are fewer blocks than ranks."""
 
     def __init__(self, parallel: TensorParallel, own: Experts | None) -> None:
         self._parallel = parallel
@@ -121,7 +139,7 @@ class ParallelExperts(Experts):
 
 
 class VocabParallelEmbedding(Linear):
-    """An embedding or a head, of which each rank holds some tokens' rows."""
+    """A token embedding or an output head, of which each rank holds the rows of some tokens."""
 
     def __init__(self, parallel: TensorParallel, rows: Linear, shares: list[ShardRange], width: int) -> None:
         self._parallel = parallel

@@ -1,4 +1,4 @@
-"""Whisper's encoder, which is Voxtral's too."""
+"""Whisper's audio encoder, which Voxtral uses too."""
 
 from collections.abc import Callable
 from functools import lru_cache
@@ -16,7 +16,7 @@ from livepath.ops import Linear
 
 
 class EncoderConfig(BaseModel):
-    """Under Voxtral's names, and with its defaults."""
+    """The encoder's sizes, under the names and with the defaults of Voxtral's `audio_config`."""
 
     hidden_size: PositiveInt = 1280
     intermediate_size: PositiveInt = 5120
@@ -34,7 +34,7 @@ class EncoderConfig(BaseModel):
 
 
 def projections(loader: Loader, names: str, width: int) -> Linear:
-    """Some of q, k and v, side by side. Keys have no bias."""
+    """Fuses some of the projections q, k and v into one matrix. The key projection has no bias."""
     biases = [
         torch.zeros(width) if name == "k" else loader.floats(f"{name}_proj.bias", width) for name in names
     ]
@@ -56,7 +56,7 @@ class GeluMlp:
 
 
 class _Conv1d:
-    """Three taps and a GELU, as one product: each row is given its neighbours."""
+    """A convolution of width 3 followed by GELU, computed as one GEMM over unfolded rows (im2col)."""
 
     def __init__(self, loader: Loader, inputs: int, outputs: int, stride: int) -> None:
         self._ops = loader.ops

@@ -1,4 +1,4 @@
-"""What the runtime needs from a model family."""
+"""The interface between the runtime and a model family."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -23,10 +23,11 @@ class Model(ABC):
 
     @abstractmethod
     def forward(self, step: ForwardBatch, caches: Caches) -> Tensor:
-        """Each token's final hidden state. It may be captured, so it computes only through `ops`."""
+        """Returns each token's final hidden state. It may be captured as a graph, so it uses only `ops`."""
 
     @abstractmethod
-    def logits(self, hidden: Tensor) -> Tensor: ...
+    def logits(self, hidden: Tensor) -> Tensor:
+        """Applies the output head to some rows of the hidden states."""
 
 
 class MultimodalModel(Model):
@@ -51,7 +52,7 @@ class EncoderDecoderModel(MultimodalModel):
 
 
 class ModelConfig(BaseModel, ABC):
-    """A family's keys in `config.json`."""
+    """A family's keys in `config.json`, with their checks. It also builds the model."""
 
     model_config = ConfigDict(allow_inf_nan=False)
 
@@ -66,21 +67,24 @@ class ModelConfig(BaseModel, ABC):
 
     @abstractmethod
     def with_defaults(self) -> dict[str, Any]:
-        """The same keys, with nothing left to this family's defaults."""
+        """Returns the config as a dictionary with every default filled in, for writing a GGUF file."""
 
     def state_shape(self) -> StateShape | None:
-        """None unless the family has recurrent layers."""
+        """Returns the shape of the recurrent state, or None if the family has no recurrent layers."""
         return None
 
     def preamble_tokens(self) -> int:
-        """Places at the start of every sequence that are not text, and do not count against its context."""
+        """Returns how many positions at the start of a sequence hold the encoder's output, and not text.
+
+        They take blocks of the cache, but do not count against the context length.
+        """
         return 0
 
     def context_length(self) -> int:
         return self.max_position_embeddings
 
     def context_note(self) -> str | None:
-        """Why `context_length` is less than the config states, if it is."""
+        """Explains why `context_length` is less than the config states, if it is."""
         return None
 
 

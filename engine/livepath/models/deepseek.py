@@ -138,7 +138,7 @@ class Glm4MoeLiteConfig(DeepseekV2Config):
     num_experts_per_tok: PositiveInt = 4
     routed_scaling_factor: PositiveFloat = 1.8
     norm_topk_prob: bool = True  # type: ignore[assignment]
-    # There is one way to route, whatever these say.
+    # GLM always routes by sigmoid scores, so these keys are ignored.
     scoring_func: Any = Field(None, exclude=True)
     topk_method: Any = Field(None, exclude=True)
 
@@ -171,6 +171,8 @@ class Glm4MoeLiteConfig(DeepseekV2Config):
 
 
 class Deepseek2Gguf(GgufArchitecture):
+    """llama.cpp's `deepseek2`, which covers both families. Only the router tells them apart."""
+
     config_keys: ClassVar[dict[str, str]] = GgufArchitecture.config_keys | {
         "kv_lora_rank": "attention.kv_lora_rank",
         "qk_rope_head_dim": "rope.dimension_count",
@@ -250,7 +252,7 @@ class Deepseek2Gguf(GgufArchitecture):
     def from_gguf(
         self, tensors: Mapping[str, StoredTensor], config: Config
     ) -> Iterator[tuple[str, StoredTensor]]:
-        """Some files have kv_b_proj and its two halves as well."""
+        """Drops k_b_proj and v_b_proj from files that also have kv_b_proj, which holds them both."""
         for name, stored in tensors.items():
             whole = name.replace(".k_b_proj.", ".kv_b_proj.").replace(".v_b_proj.", ".kv_b_proj.")
             if whole == name or whole not in tensors:
@@ -279,7 +281,7 @@ def _routing(file: GgufMetadata) -> dict[str, Any]:
     gating = file.count("expert_gating_func", 0)
     if gating not in (0, ExpertGatingFuncType.SOFTMAX, ExpertGatingFuncType.SIGMOID):
         raise ModelError(f"{file.architecture}.expert_gating_func {gating} is not supported.")
-    # The first files of GLM do not say.
+    # Early GLM files do not state their gating function.
     is_glm = gating == ExpertGatingFuncType.SIGMOID if gating else file.has_tensor(".exp_probs_b.bias")
     dense, groups = file.count("leading_dense_block_count", 0), file.count("expert_group_count", 1) or 1
     routing = {

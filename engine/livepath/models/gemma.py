@@ -1,4 +1,4 @@
-"""Gemma 3's text model: mostly windowed layers, and a norm after each block as well as before it."""
+"""Gemma 3's text model: mostly sliding-window layers, with a norm after each block as well as before it."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -62,7 +62,7 @@ class Gemma3Config(WindowedConfig):
         return (index + 1) % self.sliding_window_pattern != 0
 
     def scaled_context(self) -> int:
-        return self.max_position_embeddings  # already stretched
+        return self.max_position_embeddings  # it already includes the scaling
 
     def with_defaults(self) -> dict[str, Any]:
         keys = super().with_defaults()
@@ -187,7 +187,7 @@ class Gemma3Gguf(GgufArchitecture):
 
 
 def _attention_scalar(config: Config) -> int:
-    """No key holds it. llama.cpp knows the one model that differs by its depth."""
+    """GGUF has no key for query_pre_attn_scalar. llama.cpp recognises the one exception by its depth."""
     if config["num_hidden_layers"] == _LAYERS_OF_27B:
         return int(config["hidden_size"] // (config["num_attention_heads"] or 1))
     return int(config["head_dim"])

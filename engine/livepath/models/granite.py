@@ -1,4 +1,4 @@
-"""IBM's Granite 3: Llama with four multipliers, and in its MoE form with experts for an MLP."""
+"""IBM's Granite 3: Llama with four constant multipliers. Granite MoE also replaces the MLP with experts."""
 
 from typing import Any, ClassVar, Self
 

@@ -1,4 +1,8 @@
-"""Llama 1 to 3, SmolLM, TinyLlama and Yi. The other families override parts of this config."""
+"""Llama 1 to 3, SmolLM, TinyLlama and Yi.
+
+This is also the base of every other text family, which subclasses `LlamaConfig` and overrides the `load_*`
+methods for the blocks that differ.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -47,6 +51,8 @@ FULL, SLIDING, LINEAR = "full_attention", "sliding_attention", "linear_attention
 
 @dataclass(frozen=True)
 class Scales:
+    """Constant multipliers of the attention scores, the embeddings, each block's output and the logits."""
+
     attention: float
     embedding: float = 1.0
     residual: float = 1.0
@@ -54,7 +60,7 @@ class Scales:
 
 
 class DualChunkAttention(BaseModel):
-    """Qwen's way to reach a million tokens. We lack it, but within its first chunk it is plain attention."""
+    """Qwen's method for very long contexts. It is not supported, but equals plain attention in one chunk."""
 
     chunk_size: PositiveInt
     local_size: NonNegativeInt
@@ -139,7 +145,7 @@ class LlamaConfig(ModelConfig):
         return self.cache_shape().head_dim
 
     def supports_partial_rope(self) -> bool:
-        """Whether the family reads `partial_rotary_factor`."""
+        """Says whether the family reads `partial_rotary_factor`."""
         return False
 
     def context_length(self) -> int:
@@ -152,7 +158,7 @@ class LlamaConfig(ModelConfig):
         return "Longer sequences need the model's dual_chunk_attention_config, which is not supported."
 
     def scaled_context(self) -> int:
-        """The context after RoPE scaling."""
+        """Returns the context length after RoPE scaling."""
         rope, stated = self.rope, self.max_position_embeddings
         if rope.rope_type == "yarn":  # people add it to a config and leave the stated limit as it was
             return max(stated, int((rope.original_max_position_embeddings or 0) * rope.factor))
@@ -209,7 +215,8 @@ class LlamaConfig(ModelConfig):
 
 
 class Layer(Protocol):
-    def forward(self, residual: Tensor, context: ForwardContext) -> None: ...
+    def forward(self, residual: Tensor, context: ForwardContext) -> None:
+        """Adds the layer's output to the residual stream, in place."""
 
 
 class LlamaLayer:
@@ -246,7 +253,10 @@ class Llama(Model):
         self._taps: Sequence[int] = ()
 
     def tap(self, layers: Sequence[int]) -> None:
-        """Appends to each hidden state the residuals that these layers left. -1 is the embedding."""
+        """Makes `forward` append the residual stream after these layers to each hidden state, for DSpark.
+
+        Layer -1 is the embedding.
+        """
         self._taps = layers
 
     def forward(self, step: ForwardBatch, caches: Caches) -> Tensor:
@@ -304,7 +314,7 @@ class LlamaGguf(GgufArchitecture):
 def _permute_qk_rows(
     tensors: Mapping[str, StoredTensor], axes: tuple[int, ...]
 ) -> Iterator[tuple[str, StoredTensor]]:
-    """The two outputs that RoPE turns together are side by side in GGUF, and half a head apart for us."""
+    """Reorders rows for RoPE, whose pairs are adjacent in GGUF and half a head apart in transformers."""
     for name, stored in tensors.items():
         is_rotated = ".q_proj." in name or ".k_proj." in name
         yield (

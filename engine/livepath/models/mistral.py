@@ -1,4 +1,4 @@
-"""Mistral: Llama whose layers may see only a window of recent tokens."""
+"""Mistral: Llama with optional sliding-window attention. Qwen and Gemma build on `WindowedConfig` too."""
 
 from dataclasses import replace
 from typing import Literal
@@ -15,7 +15,7 @@ class WindowedConfig(LlamaConfig):
     layer_types: list[Literal["full_attention", "sliding_attention"]] | None = None
 
     def has_sliding_window(self, index: int) -> bool:
-        """For a config that does not list its `layer_types`."""
+        """Decides for a layer when the config does not list its `layer_types`."""
         return self.sliding_window is not None
 
     def layer_kinds(self) -> list[str]:

@@ -1,4 +1,4 @@
-"""Refuses the keys of `--hf-overrides` that nothing reads, which would otherwise be dropped in silence."""
+"""Rejects keys of `--hf-overrides` that the family does not read, which would otherwise be ignored."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any

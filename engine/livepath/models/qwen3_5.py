@@ -159,7 +159,7 @@ class Qwen35Gguf(GgufArchitecture):
             "linear_key_head_dim": file.count("ssm.state_size"),
             "linear_num_key_heads": file.count("ssm.group_count"),
             "linear_value_head_dim": file.count("ssm.inner_size") // (file.count("ssm.time_step_rank") or 1),
-            # Putting them back would mean moving the quantised columns of out_proj.
+            # The value heads stay in GGUF's order, since out_proj's quantised columns cannot be moved.
             "linear_value_heads_tiled": True,
             "mtp_num_hidden_layers": file.count("nextn_predict_layers", 0),
         }
@@ -172,7 +172,7 @@ class Qwen35Gguf(GgufArchitecture):
         recurrent = [kind == "linear_attention" for kind in config["layer_types"]]
         return super().metadata(config) | {
             "rope.dimension_count": rotated,
-            # Frequencies take turns over the three axes of an image. In text all three are the position.
+            # M-RoPE interleaves the frequencies over three axes. For text, all three are the position.
             "rope.dimension_sections": [len(range(axis, rotated // 2, 3)) for axis in range(3)] + [0],
             "ssm.inner_size": config["linear_num_value_heads"] * config["linear_value_head_dim"],
             "full_attention_interval": [*recurrent, False].index(False) + 1,
@@ -236,7 +236,7 @@ def _query_and_key_channels(config: Config) -> int:
 
 
 def _tiled(name: str, stored: StoredTensor, config: Config) -> Weight:
-    """GGUF has every key head's first value head, then every key head's second, and so on."""
+    """Reorders the value heads as GGUF has them: the first of every key head, then the second, and so on."""
     by_column = len(stored.shape) == 1 or ".out_proj." in name
     fixed = _query_and_key_channels(config) if ".in_proj_qkv." in name or ".conv1d." in name else 0
     order = np.arange(stored.shape[-1 if by_column else 0])

@@ -44,7 +44,7 @@ def family_of(checkpoint: Checkpoint) -> Family:
 
 
 def read_config(checkpoint: Checkpoint, overrides: Mapping[str, Any] | None = None) -> ModelConfig:
-    """`overrides` are those of `--hf-overrides`. They also replace the values in `checkpoint.config`."""
+    """Parses the checkpoint's config as its family's. `--hf-overrides` also change `checkpoint.config`."""
     original = checkpoint.config
     checkpoint.config = overridden(original, overrides or {})
     schema = family_of(checkpoint).config

@@ -16,7 +16,7 @@ from livepath.models.base import Family, Model, MultimodalModel
 from livepath.models.llama import Llama, LlamaConfig
 from livepath.ops import Caches
 
-# What transformers assumes of a `text_config`.
+# transformers' defaults for the `text_config`.
 _TEXT_DEFAULTS = {
     "vocab_size": 131072,
     "hidden_size": 3072,

@@ -1,6 +1,7 @@
-"""Whisper. A sequence starts with whole blocks of audio, which hold what the decoder attends across to.
+"""Whisper: an audio encoder, and a text decoder that reads it through cross-attention.
 
-So the scheduler pages, batches, preempts and shares those keys and values like any others.
+The cross-attention keys and values are stored in the first blocks of the sequence's own KV cache. The
+scheduler therefore pages, batches, preempts and shares them like any others.
 """
 
 from collections.abc import Sequence
@@ -84,9 +85,9 @@ class _DecoderLayer:
         self._cross_attn_out = loader.linear({"encoder_attn.out_proj": width}, width, bias=True)
         self._mlp = GeluMlp(loader, width, config.decoder_ffn_dim)
 
-    def store_cross_attention(self, encoded: Tensor, cache: LayerCache, places: AttentionMetadata) -> None:
+    def store_cross_attention(self, encoded: Tensor, cache: LayerCache, metadata: AttentionMetadata) -> None:
         keys, values = self._cross_attn_kv(encoded).chunk(2, 1)
-        cache.store(keys, values, places)
+        cache.store(keys, values, metadata)
 
     def forward(
         self, residual: Tensor, cache: LayerCache, text: AttentionMetadata, audio: AttentionMetadata
@@ -121,7 +122,8 @@ class Whisper(EncoderDecoderModel):
             _DecoderLayer(config, decoder.at(f"layers.{index}")) for index in range(config.decoder_layers)
         ]
         self._norm = LayerNorm(decoder.at("layer_norm"), width)
-        # A query sees as far as its own position, so each is put at the end of the audio. Graphs read these.
+        # The kernel is causal, so every cross-attention query gets the audio's last position. The tensors are
+        # kept because captured graphs read them.
         ops, last = self._ops, config.max_source_positions - 1
         self._bidirectional = memoize(lambda rows: ops.indices(np.full(rows, last)))
 

@@ -29,7 +29,7 @@ def choose_ops(settings: EngineSettings, gpu_dtype: torch.dtype | None = None) -
 
 
 def ops_for_checkpoint(checkpoint: Checkpoint, ops: Ops, settings: EngineSettings) -> Ops:
-    """`ops`, or a float16 back end in their place: a GPU has one type for all weights and activations."""
+    """Returns `ops`, or a float16 back end for a float16 model, since a GPU uses one type throughout."""
     if settings.dtype == "auto" and not isinstance(ops, NativeOps) and checkpoint.is_float16():
         return choose_ops(settings, torch.float16)
     return ops

@@ -1,4 +1,8 @@
-"""The ops that models are written against. Activations are `[tokens, width]` tensors."""
+"""The interface between models and back ends. Activations are `[tokens, width]` tensors.
+
+A model computes only through `Ops`, so it runs unchanged on the native CPU kernels, on torch and on CUDA. The
+native back end is batch invariant: a row's result does not depend on which other rows are in the batch.
+"""
 
 from abc import ABC, abstractmethod
 from collections import Counter
@@ -17,7 +21,7 @@ from livepath.ops.cache import CacheShape, LayerCache, LayerState, StateShape
 
 @dataclass(frozen=True)
 class SamplingBatch:
-    """How to sample each row of logits. The noise is a function of the row's key and the token."""
+    """The sampling parameters of each row of logits. The noise depends only on a row's key and the token."""
 
     temperature: NDArray[np.float32]  # 0 is greedy
     top_k: NDArray[np.int32]  # 0 keeps every token
@@ -26,7 +30,7 @@ class SamplingBatch:
     keys: NDArray[np.uint64]
 
 
-# Changes the logits of the row that it is told, in place.
+# Takes a row's index and its logits, and changes them in place.
 RowEdit = Callable[[int, NDArray[np.float32]], None]
 
 
@@ -38,11 +42,11 @@ class Linear(ABC):
 
     @abstractmethod
     def add_to(self, residual: Tensor, x: Tensor, scale: float = 1.0) -> None:
-        """`residual += self(x, scale)`."""
+        """Computes `residual += self(x, scale)` in one pass."""
 
     @abstractmethod
     def embed(self, token_ids: Tensor, scale: float = 1.0) -> Tensor:
-        """The matrix's own rows, so that a tied embedding needs no second copy."""
+        """Looks up rows of the matrix, so that a tied embedding needs no second copy."""
 
 
 # Multiplies each head of a `[tokens, heads, inputs]` view by its own matrix, into another such view.
@@ -51,14 +55,15 @@ HeadLinear = Callable[[Tensor, Tensor], None]
 
 @dataclass(frozen=True)
 class RouterSpec:
-    """How logits choose experts. Their scores are a softmax, or each one's sigmoid."""
+    """How a router's logits choose experts. The scores are their softmax, or their sigmoids."""
 
     is_sigmoid: bool = False
-    renormalizes: bool = True  # the chosen scores are made to sum to one
-    # Only the best groups of neighbours may be chosen from: by their top score, or top two sigmoids.
+    renormalizes: bool = True  # the chosen scores are scaled to sum to one
+    # Group-limited routing: experts are chosen only from the best groups of adjacent experts. A group is
+    # ranked by its top softmax score, or by the sum of its top two sigmoids.
     groups: int = 1
     kept_groups: int = 1
-    bias: Tensor | None = None  # added to sigmoids for choosing, and not for weighing
+    bias: Tensor | None = None  # affects which experts are chosen, but not their weights
 
 
 SOFTMAX_ROUTER = RouterSpec()
@@ -66,7 +71,7 @@ SOFTMAX_ROUTER = RouterSpec()
 
 @dataclass(frozen=True)
 class Routing:
-    """Each token's experts as int32, the likeliest first, and how much each counts."""
+    """Each token's chosen experts as int32, the best first, and their weights."""
 
     experts: Tensor
     weights: Tensor
@@ -87,25 +92,31 @@ class ExpertSpecs(NamedTuple):
 
 
 class ExpertSlots(ABC):
-    """Room for some experts of one form. Outputs are `[tokens, chosen * hidden]`, in routing order."""
+    """Memory for a number of experts of one shape.
+
+    Outputs are `[tokens, top_k * hidden]`, in routing order.
+    """
 
     @abstractmethod
     def commit(self) -> None:
-        """Takes the memory now, and not as slots are first filled."""
+        """Makes the memory resident now, rather than when each slot is first filled."""
 
     @abstractmethod
     def fill(self, experts: Mapping[int, Sequence[Weight]]) -> None:
-        """Each slot gets a gate, an up and a down."""
+        """Copies an expert's gate, up and down matrices into each of the given slots."""
 
     @abstractmethod
     def multiply(self, x: Tensor, experts: Tensor, slots: Tensor, outputs: Tensor) -> None:
-        """Expert `e` is in slot `slots[e]`. Where that is NO_SLOT, its outputs are left as they are."""
+        """Runs each token's experts. Expert `e` is in slot `slots[e]`, and is skipped if that is NO_SLOT."""
 
     @abstractmethod
-    def combine(self, residual: Tensor, outputs: Tensor, weights: Tensor, scale: float) -> None: ...
+    def combine(self, residual: Tensor, outputs: Tensor, weights: Tensor, scale: float) -> None:
+        """Adds the weighted sum of each token's outputs, times `scale`, to the residual."""
 
 
 class ResidentExperts(Experts):
+    """Experts that are all in memory."""
+
     def __init__(self, ops: "Ops", gate: Weight, up: Weight, down: Weight, count: int) -> None:
         matrices, self._ops = (gate, up, down), ops
         self._slots = ops.expert_slots(ExpertSpecs(*(matrix_spec(each, count) for each in matrices)), count)
@@ -124,9 +135,9 @@ Segment = Callable[[int], None]
 
 
 class Recorder(ABC):
-    """A back end's side of the graph capturer. Between `begin` and `end`, ops are kept and not run."""
+    """A back end's graph capture. Between `begin` and `end`, ops are recorded instead of run."""
 
-    keeps_torch_ops = False  # if not, one would be skipped on replay, so the capturer refuses it
+    keeps_torch_ops = False  # if not, a torch op would be skipped on replay, so capture rejects it
     skips_padding = True  # if not, eager steps are padded too, so that both run the very same kernels
 
     @abstractmethod
@@ -134,14 +145,14 @@ class Recorder(ABC):
 
     @abstractmethod
     def cut(self) -> Segment:
-        """Everything recorded since `begin` or the last cut."""
+        """Returns everything recorded since `begin` or the last cut."""
 
     @abstractmethod
     def end(self) -> None: ...
 
     @abstractmethod
     def unpinned(self, tensor: Tensor) -> Tensor:
-        """An alias that can be kept for replays without stopping later ops from reusing the memory."""
+        """Returns an alias that a graph can keep without stopping later ops from reusing the memory."""
 
 
 class InputBuffer:
@@ -152,14 +163,16 @@ class InputBuffer:
         self.device = torch.from_numpy(self.host)  # its address never changes
 
     def send(self, rows: int) -> None:
-        """Launches from here on see the first `rows`. Earlier ones, which may not have run yet, do not."""
+        """Makes the first `rows` visible to later launches. Launches already queued keep the old values."""
 
 
 class Ops(ABC):
+    """A back end: it holds the weights and the caches in its own layout, and runs every operation on them."""
+
     recorder: Recorder | None  # None where the back end cannot capture
     device = torch.device("cpu")
     is_asynchronous = False  # whether an op may return before it has run
-    weight_bytes: Counter[str]  # what the matrices so far take, by format
+    weight_bytes: Counter[str]  # the size of the matrices loaded so far, by format
 
     @property
     @abstractmethod
@@ -167,19 +180,19 @@ class Ops(ABC):
 
     @abstractmethod
     def linear(self, parts: Sequence[Weight], bias: Tensor | None = None) -> Linear:
-        """One matrix whose outputs are those of the `[outputs, inputs]` parts, side by side."""
+        """Builds one matrix from `[outputs, inputs]` parts, with their outputs side by side."""
 
     @abstractmethod
     def silu_gated(self, gate: Weight, up: Weight, bias: Tensor | None = None) -> Callable[[Tensor], Tensor]:
-        """`silu(gate(x)) * up(x)`. The bias is the gate's, then up's."""
+        """Builds `silu(gate(x)) * up(x)`. `bias` holds the gate's bias and then up's."""
 
     @abstractmethod
     def gelu_gated(self, gate: Weight, up: Weight, bias: Tensor | None = None) -> Callable[[Tensor], Tensor]:
-        """The same with GELU's tanh approximation."""
+        """Builds `gelu(gate(x)) * up(x)`, with the tanh approximation of GELU."""
 
     @abstractmethod
     def head_linear(self, weight: Weight, heads: int) -> HeadLinear:
-        """The weight holds the rows of each head's matrix, one after another."""
+        """Builds a batched product. `weight` holds the rows of each head's matrix, one after another."""
 
     def experts(self, gate: Weight, up: Weight, down: Weight, count: int) -> Experts:
         """Each matrix holds the rows of `count` experts, one after another."""
@@ -190,36 +203,39 @@ class Ops(ABC):
 
     @abstractmethod
     def expert_bytes(self, specs: ExpertSpecs) -> int:
-        """What one slot takes."""
+        """Returns the size of one expert's slot."""
 
     @abstractmethod
     def matrix_bytes(self, spec: MatrixSpec) -> int: ...
 
     @abstractmethod
     def route(self, logits: Tensor, count: int, router: RouterSpec = SOFTMAX_ROUTER) -> Routing:
-        """Each row's `count` best experts, the first of any that tie."""
+        """Chooses each row's `count` best experts. The lower index wins a tie."""
 
     @abstractmethod
     def constant(self, values: Tensor) -> Tensor:
-        """A small parameter, such as a norm's gain, as float32 on the device."""
+        """Places a small parameter, such as a norm's weight, on the device as float32."""
 
     @abstractmethod
     def activations(self, values: Tensor) -> Tensor:
-        """A copy of a matrix that came from elsewhere, as an op takes it."""
+        """Copies a host matrix to the device, in the type that ops take."""
 
     @abstractmethod
     def cache_block_bytes(self, shape: CacheShape) -> int: ...
 
     @abstractmethod
     def cache(self, shape: CacheShape, blocks: int) -> list[LayerCache]:
-        """Host memory is committed only as blocks are first written."""
+        """Allocates each layer's KV cache. Host memory becomes resident only as blocks are first written."""
 
     @abstractmethod
     def state_slot_bytes(self, shape: StateShape) -> int: ...
 
     @abstractmethod
     def states(self, shape: StateShape, slots: int) -> list[LayerState]:
-        """Host memory is committed only as slots are first written."""
+        """Allocates each layer's recurrent states.
+
+        Host memory becomes resident as slots are first written.
+        """
 
     @abstractmethod
     def empty(self, rows: int, width: int) -> Tensor: ...
@@ -229,7 +245,7 @@ class Ops(ABC):
 
     @abstractmethod
     def copy(self, x: Tensor, out: Tensor) -> None:
-        """Between views of `[tokens, heads, width]`."""
+        """Copies between two `[tokens, heads, width]` views."""
 
     @abstractmethod
     def add(self, residual: Tensor, x: Tensor) -> None: ...
@@ -240,32 +256,33 @@ class Ops(ABC):
 
     @abstractmethod
     def rms_norm(self, x: Tensor, gain: Tensor, epsilon: float, out: Tensor | None = None) -> Tensor:
-        """Each head that is as wide as the gain, on its own. `out` may be `x`."""
+        """Normalises each run of `len(gain)` values separately. `out` may be `x`."""
 
     @abstractmethod
     def layer_norm(self, x: Tensor, gain: Tensor, bias: Tensor, epsilon: float) -> Tensor: ...
 
     @abstractmethod
     def gelu(self, x: Tensor) -> None:
-        """The exact one, in place."""
+        """Applies the exact GELU in place."""
 
     @abstractmethod
     def rope_cos_sin(self, positions: Tensor, frequencies: Tensor, scale: float) -> Tensor:
-        """Each token's cosines, then its sines, times `scale`."""
+        """Returns each token's cosines and then its sines, times `scale`."""
 
     @abstractmethod
     def apply_rope(self, heads: Tensor, cos_sin: Tensor, interleaved: bool = False) -> None:
-        """Turns dimensions i and i + width / 2, or 2i and 2i + 1, in place. `heads` may be a 3-D view."""
+        """Rotates pairs of dimensions in place: i with i + width / 2, or 2i with 2i + 1 if `interleaved`."""
 
     @abstractmethod
     def draw(self, logits: Tensor, draws: SamplingBatch) -> Tensor:
-        """An int32 token for each row, left on the device. The logits may be there, or on the host.
+        """Samples an int32 token for each row, and leaves them on the device.
 
-        It is -1 where a logit is NaN or the largest is not finite.
+        The logits may be on the device or on the host. The token is -1 where a logit is NaN or the largest is
+        not finite.
         """
 
     def edit_on_host(self, logits: Tensor, rows: list[int], edit: RowEdit) -> Tensor:
-        """The logits as float32, once the host has edited those rows. It may overwrite them."""
+        """Applies `edit` to those rows on the host, and returns float32 logits. It may overwrite `logits`."""
         logits = logits.float()
         for row in rows:
             edit(row, logits.numpy()[row])
@@ -279,15 +296,15 @@ class Ops(ABC):
         return ids.tolist
 
     def indices(self, values: ArrayLike) -> Tensor:
-        """Positions, ids or a table, as int32 on the device."""
+        """Copies positions, ids or a block table to the device as int32."""
         return torch.from_numpy(np.array(values, np.int32))
 
     def device_memory_left(self) -> int | None:
-        """What caches may take of a device's own memory. None where they are in the host's."""
+        """Returns the GPU memory that is left for caches, or None if they are in the host's memory."""
         return None
 
     def failure(self) -> str | None:
-        """Why the device can never run another op, if that is so. It does not wait."""
+        """Returns why the device can never run another op, or None. It does not wait for the device."""
         return None
 
     def inputs(self, *shape: int) -> InputBuffer:

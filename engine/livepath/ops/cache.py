@@ -1,4 +1,4 @@
-"""What layers remember of earlier tokens: paged keys and values, or a recurrent state."""
+"""The interfaces of the paged KV cache and of recurrent states, and the metadata that their kernels take."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ NO_SLOT = -1
 
 @dataclass(frozen=True)
 class AttentionMetadata:
-    """Where each token of a step belongs, as int32 tensors on the device."""
+    """Each token's position and sequence, and the sequences' block tables, as int32 on the device."""
 
     positions: Tensor
     sequences: Tensor  # a row of `block_tables`, or PADDING
@@ -29,7 +29,7 @@ class CacheShape:
     layers: int
     kv_heads: int
     head_dim: int
-    latent_dim: int | None = None  # a value is this much of the start of its key, and takes no more room
+    latent_dim: int | None = None  # for latent attention: a value is this many leading dimensions of its key
 
 
 class LayerCache(ABC):
@@ -47,7 +47,7 @@ class LayerCache(ABC):
 
 @dataclass(frozen=True)
 class StateMetadata:
-    """Where a step's recurrent states are, as int32 tensors on the device."""
+    """The slots of a step's recurrent states, as int32 tensors on the device."""
 
     sources: Tensor  # for each sequence, where its state is before the step; NO_SLOT is a state of zeros
     targets: Tensor  # for each sequence, where its state goes
@@ -56,13 +56,15 @@ class StateMetadata:
 
 @dataclass(frozen=True)
 class StateShape:
+    """The sizes of a model's gated delta nets. `taps` is the width of their convolution."""
+
     layers: int
     key_heads: int
     value_heads: int
     key_dim: int
     value_dim: int
     taps: int
-    is_tiled: bool  # value heads take the key heads in rotation, and not several in a row each
+    is_tiled: bool  # value head v uses key head v % key_heads, as in GGUF
 
     @property
     def channels(self) -> int:
@@ -83,12 +85,15 @@ class LayerState(ABC):
     def advance(
         self, x: Tensor, weights: DeltaWeights, tokens: AttentionMetadata, slots: StateMetadata, out: Tensor
     ) -> None:
-        """A row of `x` is queries, keys and values, then each value head's strength, then its decay."""
+        """Runs the recurrence over the tokens.
+
+        A row of `x` is q, k and v, then each head's beta and decay.
+        """
 
 
 @dataclass(frozen=True)
 class Caches:
-    """Each list has an entry for every layer of its kind."""
+    """A model's caches, with an entry for each attention layer and for each recurrent layer."""
 
     attention: list[LayerCache]
     recurrent: list[LayerState]

@@ -1,4 +1,4 @@
-"""Refuses weights that cannot fit in memory, before any are read."""
+"""Checks that a model's weights fit in memory, before any are read."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,7 +11,7 @@ from livepath.ops.base import Ops
 
 
 def weight_sizes(ops: Ops, weights: Weights) -> dict[str, int]:
-    """The bytes that each tensor takes once it is loaded. An MTP draft is left out."""
+    """Returns the bytes that each tensor takes once it is loaded, without those of an MTP draft."""
     names = (name for name in weights.shapes() if not name.startswith(DRAFT_PREFIX))
     return {name: ops.matrix_bytes(weights.spec(name)) for name in names}
 
@@ -19,7 +19,10 @@ def weight_sizes(ops: Ops, weights: Weights) -> dict[str, int]:
 def require_memory(
     model: str, settings: EngineSettings, ops: Ops, weights: Weights, streams: bool = False, replicas: int = 0
 ) -> None:
-    """`streams` leaves the routed experts on disk. `replicas` counts processes that have yet to start."""
+    """Raises if the weights cannot fit.
+
+    `streams` leaves the routed experts on disk. `replicas` counts processes that have yet to start.
+    """
     sizes = weight_sizes(ops, weights)
     experts = sum(size for name, size in sizes.items() if ".experts." in name)
     sizes = {name: size for name, size in sizes.items() if not (streams and ".experts." in name)}
@@ -56,7 +59,11 @@ def require_memory(
 
 @contextmanager
 def explaining_memory_errors(model: str, ops: Ops) -> Iterator[None]:
-    """A ulimit also counts what threads and the allocator reserve, which cannot be known in advance."""
+    """Turns an allocation failure into advice.
+
+    `require_memory` cannot foresee every one, since a ulimit also counts what threads and the allocator
+    reserve.
+    """
     try:
         yield
     except (MemoryError, RuntimeError) as error:

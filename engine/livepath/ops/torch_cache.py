@@ -27,9 +27,9 @@ class TorchLayerCache(LayerCache):
 
     def store(self, keys: Tensor, values: Tensor, tokens: AttentionMetadata) -> None:
         for sequence, rows in _sequences(tokens):
-            places = _places(tokens.block_tables[sequence], tokens.positions[rows])
-            self._keys[places] = keys[rows].view(-1, *self._keys.shape[1:])
-            self._values[places] = values[rows].view(-1, *self._values.shape[1:])
+            slot_ids = _slot_ids(tokens.block_tables[sequence], tokens.positions[rows])
+            self._keys[slot_ids] = keys[rows].view(-1, *self._keys.shape[1:])
+            self._values[slot_ids] = values[rows].view(-1, *self._values.shape[1:])
 
     def attend(
         self, queries: Tensor, tokens: AttentionMetadata, scale: float, out: Tensor, window: int | None = None
@@ -39,12 +39,12 @@ class TorchLayerCache(LayerCache):
             ends = tokens.window_ends[rows, None]
             earliest = (ends + 1 - window).clamp(min=0) if window else torch.zeros_like(ends)
             history = torch.arange(int(earliest.min()), int(positions.max()) + 1)
-            places = _places(tokens.block_tables[sequence], history)
+            slot_ids = _slot_ids(tokens.block_tables[sequence], history)
             heads = queries[rows].unflatten(1, (-1, self._keys.shape[-1]))
             attended = functional.scaled_dot_product_attention(
                 heads.transpose(0, 1)[None],
-                self._keys[places].transpose(0, 1)[None],
-                self._values[places].transpose(0, 1)[None],
+                self._keys[slot_ids].transpose(0, 1)[None],
+                self._values[slot_ids].transpose(0, 1)[None],
                 attn_mask=((earliest <= history) & (history <= positions)).to(queries.device),
                 scale=scale,
                 enable_gqa=True,
@@ -68,14 +68,14 @@ class TorchLayerState(LayerState):
                 torch.zeros_like(kept[0]) if source == NO_SLOT else kept[source]
                 for kept in (self._inputs, self._matrices)
             )
-            fresh, strengths, decays = x[rows].float().split([shape.channels, *[shape.value_heads] * 2], 1)
+            fresh, betas, decays = x[rows].float().split([shape.channels, *[shape.value_heads] * 2], 1)
             inputs = torch.cat([inputs, fresh])
             queries, keys, values = self._heads((inputs.unfold(0, shape.taps, 1) * weights.taps.T).sum(2))
-            strengths = strengths.sigmoid()[..., None, None]
+            betas = betas.sigmoid()[..., None, None]
             decays = (-weights.decay_rates * functional.softplus(decays + weights.decay_biases)).exp()
             for index, save in enumerate(slots.saves[rows].tolist()):
                 matrix = matrix * decays[index, :, None, None]
-                matrix = matrix + keys[index].mT * strengths[index] * (values[index] - keys[index] @ matrix)
+                matrix = matrix + keys[index].mT * betas[index] * (values[index] - keys[index] @ matrix)
                 out[rows.start + index] = (queries[index] @ matrix).flatten()
                 if save != NO_SLOT:
                     self._inputs[save], self._matrices[save] = inputs[index + 1 : index + shape.taps], matrix
@@ -83,7 +83,7 @@ class TorchLayerState(LayerState):
             self._inputs[target], self._matrices[target] = inputs[len(fresh) :], matrix
 
     def _heads(self, convolved: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Queries, keys and values, as `[tokens, value head, 1, width]`."""
+        """Splits out queries, keys and values, as `[tokens, value head, 1, width]`."""
         shape = self._shape
         heads = torch.arange(shape.value_heads, device=convolved.device)
         shared = heads % shape.key_heads if shape.is_tiled else heads * shape.key_heads // shape.value_heads
@@ -94,7 +94,7 @@ class TorchLayerState(LayerState):
 
 
 def _sequences(tokens: AttentionMetadata) -> Iterator[tuple[int, slice]]:
-    """Each sequence, and its rows in the step."""
+    """Yields each sequence of the step, with its rows."""
     start = 0
     for sequence, members in groupby(tokens.sequences.tolist()):
         end = start + len(list(members))
@@ -103,5 +103,5 @@ def _sequences(tokens: AttentionMetadata) -> Iterator[tuple[int, slice]]:
         start = end
 
 
-def _places(table: Tensor, positions: Tensor) -> Tensor:
+def _slot_ids(table: Tensor, positions: Tensor) -> Tensor:
     return table[positions // BLOCK_TOKENS].long() * BLOCK_TOKENS + positions % BLOCK_TOKENS

@@ -54,8 +54,8 @@ class TorchExpertSlots(ExpertSlots):
 
     def fill(self, experts: Mapping[int, Sequence[Weight]]) -> None:
         for slot, matrices in experts.items():
-            for room, weight in zip((*self._gated[slot].chunk(2), self._down[slot]), matrices, strict=True):
-                room.copy_(as_floats(weight, room.dtype))
+            for target, weight in zip((*self._gated[slot].chunk(2), self._down[slot]), matrices, strict=True):
+                target.copy_(as_floats(weight, target.dtype))
 
     def multiply(self, x: Tensor, experts: Tensor, slots: Tensor, outputs: Tensor) -> None:
         for expert in experts.unique().tolist():
@@ -123,13 +123,15 @@ class TorchOps(Ops):
     def route(self, logits: Tensor, count: int, router: RouterSpec = SOFTMAX_ROUTER) -> Routing:
         logits = logits.float()
         scores = logits.sigmoid() if router.is_sigmoid else logits.softmax(1)
-        merits = (scores if router.is_sigmoid else logits) + (0 if router.bias is None else router.bias)
+        selection_scores = (scores if router.is_sigmoid else logits) + (
+            0 if router.bias is None else router.bias
+        )
         if router.kept_groups < router.groups:
-            groups = merits.unflatten(1, (router.groups, -1))
-            judges = groups.sort(descending=True).values[..., : 1 + router.is_sigmoid]
-            weak = judges.sum(2).argsort(descending=True, stable=True)[:, router.kept_groups :]
+            groups = selection_scores.unflatten(1, (router.groups, -1))
+            top_scores = groups.sort(descending=True).values[..., : 1 + router.is_sigmoid]
+            weak = top_scores.sum(2).argsort(descending=True, stable=True)[:, router.kept_groups :]
             groups.scatter_(1, weak[..., None].expand(-1, -1, groups.shape[2]), -math.inf)
-        experts = merits.argsort(descending=True, stable=True)[:, :count]
+        experts = selection_scores.argsort(descending=True, stable=True)[:, :count]
         weights = scores.gather(1, experts)
         if router.renormalizes:
             weights /= weights.sum(1, keepdim=True) + 1e-20
@@ -217,7 +219,7 @@ def _sample_row(logits: Tensor, draws: SamplingBatch, row: int) -> int:
         ordered, order = logits.sort(descending=True)
         held = weights[order].cumsum(0)
         weights[logits < ordered[int((held < float(draws.top_p[row]) * held[-1]).sum())]] = 0
-    # An exponential race: each token wins in proportion to its weight.
+    # Gumbel-max sampling: dividing by exponential noise is adding Gumbel noise to the log weights.
     delays = -np.log1p(-_uniform(int(draws.keys[row]), len(logits)))
     return int((weights.numpy() / delays).argmax())
 

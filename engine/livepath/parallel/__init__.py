@@ -1,4 +1,8 @@
-"""Tensor parallelism. Rank 0 leads from the engine's process, and each other rank is a worker process.
+"""The processes and communication behind tensor parallelism. The layers are in `layers.tensor_parallel`.
 
-Nothing is imported here, because a worker must answer its leader before torch has loaded.
+Rank 0 runs in the engine's process, as the `Leader`. Every other rank is a worker process that runs
+`run_follower`. Rank 0 sends commands to each worker over a `Channel`, and tensors travel through the
+`ProcessGroup`.
+
+Nothing is imported here, because a worker must answer rank 0 before torch has loaded.
 """

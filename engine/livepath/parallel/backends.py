@@ -23,7 +23,10 @@ _Store: Any = getattr(torch.distributed, "Store", object)  # some builds of torc
 
 
 class TorchStore(_Store):  # type: ignore[misc]
-    """Unlike torch's TCPStore, it needs no port, asks no DNS server about its clients, and notices a loss."""
+    """A torch.distributed store over the rendezvous store.
+
+    Unlike torch's TCPStore, it needs no port, makes no DNS queries, and notices when a rank is lost.
+    """
 
     def __init__(self, rendezvous: RendezvousStore, publish: Publish) -> None:
         super().__init__()
@@ -49,7 +52,10 @@ def gloo(rank: int, settings: EngineSettings, address: str, store: TorchStore) -
 
 
 def _gloo_device(address: str) -> Any:
-    """Its thread spins on a lock that a sender holds, so on waking it must not take that sender's core."""
+    """Creates gloo's I/O thread with a scheduling policy that does not preempt others.
+
+    That thread spins on a lock that the sender holds, so it must not take the sender's core when it wakes.
+    """
 
     def create() -> Any:
         with suppress(AttributeError, OSError):  # only Linux has this policy, which a new thread inherits
@@ -63,7 +69,7 @@ def _gloo_device(address: str) -> Any:
 def nccl(
     rank: int, settings: EngineSettings, address: str, rendezvous: RendezvousStore, publish: Publish
 ) -> Any:
-    """Its threads keep using their store, which therefore cannot be one in Python."""
+    """Creates an NCCL group. It needs a TCPStore, because its threads keep using the store from C++."""
     size, timeout = settings.tensor_parallel_size, _timeout(settings)
     if rank == 0:
         listener = listen(address, 0)  # left to bind its own socket, torch would take every address

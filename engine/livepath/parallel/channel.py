@@ -1,4 +1,4 @@
-"""The line between rank 0 and one worker: JSON messages, and a pulse that shows each end to be alive."""
+"""The control channel between rank 0 and one worker: length-prefixed JSON messages, and heartbeats."""
 
 import json
 import queue
@@ -24,7 +24,7 @@ def write(connection: socket.socket, message: Message) -> None:
 
 
 def read(connection: socket.socket, seconds: int) -> Message:
-    """Raises an OSError at the end, after that many seconds of silence, or for what is not a message."""
+    """Reads one message. Raises an OSError for a closed connection, a timeout or a malformed message."""
     length = int.from_bytes(read_bytes(connection, _LENGTH_BYTES, seconds))
     with suppress(ValueError, RecursionError):
         if length <= _MAX_MESSAGE_BYTES and isinstance(
@@ -38,7 +38,8 @@ def read_bytes(connection: socket.socket, count: int, seconds: int) -> bytes:
     data, poll = bytearray(), select.poll()
     poll.register(connection, select.POLLIN)
     while len(data) < count:
-        # In short waits and not by the clock, so that time for which this end was paused too does not count.
+        # Short waits are counted instead of reading a clock, so that time for which this process was paused
+        # does not count.
         if not any(poll.poll(1000 / _HEARTBEATS_PER_SECOND) for _ in range(seconds * _HEARTBEATS_PER_SECOND)):
             raise TimeoutError(f"it has been silent for {seconds} seconds (--distributed-timeout-seconds)")
         if not (more := connection.recv(count - len(data))):
@@ -48,9 +49,10 @@ def read_bytes(connection: socket.socket, count: int, seconds: int) -> bytes:
 
 
 class Channel:
-    """`on_end` is called once, from another thread, with the other end's last message or {"lost": why}.
+    """One end of the channel, with a thread that reads it and a thread that sends heartbeats.
 
-    Entries for the board go to `on_entries`, on that thread too.
+    The reading thread passes rendezvous entries to `on_entries`. It calls `on_end` once, with the other end's
+    last message or `{"lost": reason}`.
     """
 
     def __init__(
@@ -75,11 +77,11 @@ class Channel:
             write(self._connection, message)
 
     def receive(self) -> Message | None:
-        """None once it is closed."""
+        """Waits for the next message. Returns None once the channel is closed."""
         return None if self._closed.is_set() else self._inbox.get()
 
     def close(self, error: str | None) -> None:
-        """Tells the other end why, unless that would mean waiting for it."""
+        """Closes the channel, and sends the error to the other end unless that would block."""
         self._closed.set()
         self._inbox.put(None)
         if self._sending.acquire(timeout=1 / _HEARTBEATS_PER_SECOND):

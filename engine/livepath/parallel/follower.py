@@ -28,7 +28,7 @@ def run_follower(
     channel: Channel,
     rendezvous: RendezvousStore,
 ) -> NoReturn:
-    """It goes through the steps of `Leader`. The link's thread ends the process."""
+    """Mirrors the stages of `Leader`, and then obeys its commands. The channel's thread ends the process."""
 
     def ask(report: Message) -> Message:
         channel.send(report)
@@ -80,6 +80,6 @@ def run_follower(
 
 
 def _explain_failure(error: Exception) -> Exception:
-    """Most likely another rank has gone, and rank 0 should name that one and not this."""
+    """Waits before it reports, so that rank 0 names the rank that was really lost and not this one."""
     time.sleep(_SECONDS_FOR_RANK_0_TO_NOTICE)
     return RankError(f"It could not exchange a result with the other ranks: {error}")

@@ -1,4 +1,4 @@
-"""The collectives: a sum over the ranks, and the way to the head and back."""
+"""The collectives of tensor parallelism: all-reduce, gather and broadcast."""
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -17,7 +17,10 @@ from livepath.parallel.rendezvous import RendezvousStore
 
 
 class ProcessGroup(Collectives):
-    """The collectives of one rank. `check` raises if a rank is known to be lost."""
+    """One rank's end of the group: NCCL between GPUs, gloo on one host, or sockets between hosts.
+
+    `check` raises if a rank is known to be lost, and `explain_failure` turns a transport's error into ours.
+    """
 
     def __init__(
         self,
@@ -57,7 +60,8 @@ class ProcessGroup(Collectives):
             with self._collective():
                 self._backend.allreduce([part]).wait()
             return
-        # gloo's own all-reduce is slower for a few rows, and its order of addition depends on their number.
+        # Each rank adds all the parts in rank order, which is batch invariant. gloo's own all-reduce is
+        # slower for a few rows, and its order of addition depends on their number.
         parts = {other: self._ops.empty(*part.shape) for other in self._others}
         self._exchange(dict.fromkeys(self._others, part), parts)
         total, *rest = (array_view(parts.get(rank, part)) for rank in range(self.size))
@@ -78,14 +82,14 @@ class ProcessGroup(Collectives):
         return whole
 
     def broadcast(self, rows: Tensor) -> None:
-        """From rank 0."""
+        """Copies rank 0's rows to every other rank."""
         if self.rank:
             self._exchange({}, {0: rows})
         else:
             self._exchange(dict.fromkeys(self._others, rows.contiguous()), {})
 
     def abort(self) -> None:
-        """NCCL's kernels would otherwise wait on the device for a rank that has gone."""
+        """Aborts NCCL, whose kernels would otherwise wait forever for a lost rank."""
         if self._is_on_gpu and self._backend is not None:
             self._backend.abort()
 
@@ -94,7 +98,7 @@ class ProcessGroup(Collectives):
             if self._mesh:
                 self._mesh.exchange(sent, received)
                 return
-            begun = [self._backend.recv([room], other, 0) for other, room in received.items()]
+            begun = [self._backend.recv([target], other, 0) for other, target in received.items()]
             begun += [self._backend.send([rows], other, 0) for other, rows in sent.items()]
             for work in begun:
                 work.wait()

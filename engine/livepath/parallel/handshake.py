@@ -35,7 +35,7 @@ def _proof(secret: str, target: str, role: bytes, challenges: bytes) -> bytes:
 
 
 def connect(address: tuple[str, int], secret: str, target: str) -> socket.socket:
-    """A connection to `target`, which has proved itself. An OSError means that trying again may help."""
+    """Connects to `target`, and authenticates both ends. After an OSError, trying again may help."""
     connection = socket.create_connection(address, _SECONDS_TO_ANSWER)
     try:
         connection.settimeout(None)
@@ -63,7 +63,7 @@ class _Client:
 
 
 class Authenticator:
-    """Accepts connections for `target`. It hears many callers at once, so a silent one holds up no other."""
+    """Accepts connections for `target`. It serves many clients at once, so a silent one delays no other."""
 
     def __init__(self, listener: socket.socket, secret: str, target: str) -> None:
         self._listener = listener
@@ -83,7 +83,7 @@ class Authenticator:
         self._selector.close()
 
     def accept(self, seconds: float) -> tuple[socket.socket, str] | None:
-        """The next connection to prove itself within that time, and its host."""
+        """Returns the next connection that authenticates within that time, with its host."""
         deadline = time.monotonic() + seconds
         while (left := deadline - time.monotonic()) > 0:
             ready = {key.fileobj for key, _ in self._selector.select(left)}
@@ -105,7 +105,7 @@ class Authenticator:
             connection.sendall(_PROTOCOL + client.challenge)
 
     def _read_answer(self, connection: socket.socket, client: _Client) -> bool:
-        """Reads more of its answer. True once that has proved it."""
+        """Reads more of a client's answer. Returns True once the client has authenticated."""
         with suppress(OSError):
             more = connection.recv(2 * _SIZE - len(client.answer))
             client.answer += more

@@ -1,4 +1,4 @@
-"""Rank 0: it brings the workers through loading, and then has them repeat each of its steps."""
+"""Rank 0, which leads the workers through loading and then has them repeat each of its steps."""
 
 import logging
 import signal
@@ -30,13 +30,16 @@ _log = logging.getLogger(__name__)
 
 
 class Leader(Collector):
-    """Loading calls its steps in the order below. If it fails, the workers are ended."""
+    """Coordinates the ranks. Loading calls its methods in the order below, up to `await_ready`.
+
+    As a context manager, it shuts the workers down if loading fails.
+    """
 
     def __init__(self, model_name: str, settings: EngineSettings) -> None:
         if settings.node_rank:
             raise SettingsError(f"--node-rank {settings.node_rank} is only for `serve MODEL --headless`.")
         if settings.nnodes > 1:
-            settings.group_secret()  # so that a missing one is refused before the model is fetched
+            settings.group_secret()  # so that a missing secret is reported before the model is fetched
         self._model_name = model_name
         self.settings = bind_rank(settings, 0)
         self._workers = WorkerPool(settings)
@@ -50,13 +53,14 @@ class Leader(Collector):
             self._workers.shut_down(str(error) or "Rank 0 was interrupted.")
 
     def cache_shape(self, checkpoint: Checkpoint, config: ModelConfig) -> CacheShape:
-        """Rank 0's part of the cache."""
+        """Checks that the model can be split, and returns rank 0's part of the KV cache."""
         size = self.settings.tensor_parallel_size
         return local_cache_shape(require_divisible(checkpoint, config, size), 0, size)
 
     def init_group(
         self, ops: Ops, capturer: GraphCapturer, config: ModelConfig, weights: Weights
     ) -> TensorParallel:
+        """Starts the workers, checks that they have the same model and settings, and connects the ranks."""
         workers, ours = self._workers, fingerprint(self.settings, ops, config, weights)
         workers.start(self._model_name)
         for rank, theirs in workers.receive_all().items():
@@ -70,7 +74,7 @@ class Leader(Collector):
         return TensorParallel(group, ops, capturer)
 
     def await_weights(self, ops: Ops) -> None:
-        """So that every rank sizes its cache from the memory that all of them leave."""
+        """Waits until every rank has loaded, so that caches are sized from the memory that is really left."""
         workers = self._workers.receive_all().values()
         self._weight_bytes = [ops.weight_bytes.total(), *(loaded["weight_bytes"] for loaded in workers)]
         for rank, size in enumerate(self._weight_bytes):
@@ -78,9 +82,9 @@ class Leader(Collector):
         self._workers.broadcast({"all_loaded": True})
 
     def agree_on_cache(self, blocks: int, max_model_len: int, draft_tokens: int) -> tuple[int, int]:
-        """The cache that every rank has room for, and the context that fits in it."""
-        for rank, room in self._workers.receive_all().items():
-            blocks = min(blocks, room["blocks"])
+        """Returns the number of blocks that every rank has memory for, and the context that fits in them."""
+        for rank, offer in self._workers.receive_all().items():
+            blocks = min(blocks, offer["blocks"])
             if blocks * BLOCK_TOKENS < max_model_len:
                 max_model_len = blocks * BLOCK_TOKENS
                 _log.warning("The KV cache of rank %d shrinks max-model-len to %d.", rank, max_model_len)
@@ -122,7 +126,7 @@ class Leader(Collector):
 
     @contextmanager
     def _in_lockstep(self, command: Message) -> Iterator[None]:
-        """Once rank 0 has left a command half done, the ranks are out of step for good."""
+        """Sends a command to the workers. If rank 0 then fails, the ranks are out of step and must stop."""
         with _deferring_interrupts():
             try:
                 self._workers.broadcast(command)
@@ -136,7 +140,7 @@ class Leader(Collector):
 
 @contextmanager
 def _deferring_interrupts() -> Iterator[None]:
-    """Ctrl-C stops an answer in a chat or a notebook, and the model must be usable afterwards."""
+    """Delays Ctrl-C until the step ends, so that the model is still usable in a chat or a notebook."""
     handler = signal.getsignal(signal.SIGINT)
     if threading.current_thread() is not threading.main_thread() or not callable(handler):
         yield

@@ -25,7 +25,7 @@ _SECONDS_BETWEEN_CHECKS = 0.25
 
 
 class SocketMesh:
-    """`check` raises if a rank is known to be lost, which ends any wait."""
+    """A connection to every other rank. `check` raises if a rank is known to be lost, which ends any wait."""
 
     def __init__(self, rank: int, settings: EngineSettings, check: Callable[[], None]) -> None:
         self._rank = rank
@@ -35,7 +35,7 @@ class SocketMesh:
         self._peers: dict[int, socket.socket] = {}
 
     def connect(self, address: str, rendezvous: RendezvousStore, publish: Publish) -> None:
-        """Each rank calls those before it, and is called by those after it."""
+        """Connects to the lower ranks, and accepts connections from the higher ones."""
         secret, own = self._settings.group_secret(), f"rank {self._rank}"
         with listen(address, 0) as listener, Authenticator(listener, secret, own) as clients:
             publish({own: f"{address} {listener.getsockname()[1]}"})
@@ -77,7 +77,7 @@ class SocketMesh:
         raise TimeoutError(f"nothing arrived for {self._seconds} seconds")
 
     def _bytes_of(self, tensors: Mapping[int, Tensor]) -> dict[socket.socket, memoryview]:
-        """Views of the tensors' own memory, which must be contiguous."""
+        """Returns views of the tensors' memory, which must be contiguous."""
         return {
             self._peers[rank]: tensor.view(-1).view(torch.uint8).numpy().data
             for rank, tensor in tensors.items()

@@ -30,7 +30,10 @@ def authenticator(listener: socket.socket, settings: EngineSettings) -> Authenti
 def admit(
     clients: Authenticator, settings: EngineSettings, missing: set[int]
 ) -> tuple[int, socket.socket] | None:
-    """One of the missing ranks, if it connects soon. Only a caller that knows the secret is heard at all."""
+    """Returns one of the missing ranks, if it connects soon.
+
+    Only an authenticated client's message is read.
+    """
     if (accepted := clients.accept(0.2)) is None:
         return None
     connection, host = accepted
@@ -63,7 +66,7 @@ def join(settings: EngineSettings, rank: int) -> socket.socket:
 
 
 def connect_with_retries(address: tuple[str, int], secret: str, target: str, seconds: int) -> socket.socket:
-    """Keeps trying for that long, since `target` may not have started yet."""
+    """Keeps trying to connect for that long, since `target` may not have started yet."""
     deadline = time.monotonic() + seconds
     while True:
         try:

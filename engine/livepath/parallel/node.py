@@ -17,7 +17,7 @@ def run_node(model: str, settings: EngineSettings) -> None:
     """Returns when node 0 shuts down, and raises if any rank fails."""
     if settings.node_rank == 0:
         raise SettingsError("--headless is for the nodes after the first: give it --nnodes and --node-rank.")
-    settings.group_secret()  # so that a missing one is refused before anything is announced
+    settings.group_secret()  # so that a missing secret is reported before anything is logged
     _log.info("Joining node 0 at %s, port %d", settings.master_addr, settings.master_port)
     first = settings.node_rank * settings.ranks_per_node
     with ExitStack() as cleanup, selectors.DefaultSelector() as endings:

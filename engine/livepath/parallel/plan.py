@@ -1,4 +1,4 @@
-"""Which models and sizes can be shared, what each rank gets, and what the ranks must agree on."""
+"""Which models can be split between how many ranks, what each rank gets, and what they must agree on."""
 
 from dataclasses import replace
 from importlib.metadata import version
@@ -23,7 +23,7 @@ _WIDTHS = ("vocab_size", "intermediate_size", "moe_intermediate_size", "shared_e
 
 
 def bind_rank(settings: EngineSettings, rank: int) -> EngineSettings:
-    """Takes this rank's GPU, and gives its settings its share of the node's cores."""
+    """Selects this rank's GPU, and returns settings that give it its share of the node's cores."""
     ranks = settings.ranks_per_node
     if not distributed.is_available():
         raise SettingsError("--tensor-parallel-size needs a build of torch that has torch.distributed.")
@@ -72,7 +72,11 @@ def local_cache_shape(config: LlamaConfig, rank: int, size: int) -> CacheShape:
 
 
 def fingerprint(settings: EngineSettings, ops: Ops, config: ModelConfig, weights: Weights) -> Message:
-    """Even the kernels must match: each rank routes for itself, and other rounding could choose otherwise."""
+    """Returns everything that must be equal on all ranks.
+
+    That includes the kernels: each rank runs the routers itself, and different rounding could choose
+    different experts.
+    """
     flags = {
         f"flag --{name.replace('_', '-')}": str(getattr(settings, name)).lower() for name in SHARED_SETTINGS
     }

@@ -12,7 +12,7 @@ from livepath.config import EngineSettings
 from livepath.errors import RankError
 from livepath.parallel.channel import write
 
-# What ranks must have in common. With `_LOCAL_SETTINGS`, it is all that a worker is told of the settings.
+# Settings that must be equal on all ranks. A worker gets only these and `_LOCAL_SETTINGS`.
 SHARED_SETTINGS = (
     "tensor_parallel_size",
     "nnodes",
@@ -42,7 +42,10 @@ _LOCAL_SETTINGS = (
 
 
 class WorkerProcess:
-    """It takes `connection`, to rank 0. It ends when `lifeline` closes, and says on it why it ended."""
+    """Starts a worker, and hands it `connection` to rank 0.
+
+    The worker exits when the `lifeline` socket closes, and reports on it why it exited.
+    """
 
     def __init__(
         self, model: str, settings: EngineSettings, rank: int, address: str, connection: socket.socket
@@ -52,8 +55,8 @@ class WorkerProcess:
         shared = other_end.fileno(), connection.fileno()
         try:
             with other_end, connection:
-                # Ctrl-C does not reach a group of its own, and if that is orphaned while it is stopped,
-                # the system ends it.
+                # In a process group of its own, it does not get Ctrl-C. The system also ends that group if it
+                # is orphaned while it is stopped.
                 self._process = subprocess.Popen(
                     [sys.executable, "-P", "-m", "livepath.parallel.worker", *map(str, (rank, *shared))],
                     stdin=subprocess.DEVNULL,
@@ -65,13 +68,13 @@ class WorkerProcess:
         except OSError as error:
             raise RankError(f"Cannot start a process for rank {rank}: {error}") from error
         self.pid = self._process.pid
-        told = {name: getattr(settings, name) for name in (*SHARED_SETTINGS, *_LOCAL_SETTINGS)}
-        told |= {"dtype": settings.dtype, "hf_overrides": dict(settings.hf_overrides or {})}
+        forwarded = {name: getattr(settings, name) for name in (*SHARED_SETTINGS, *_LOCAL_SETTINGS)}
+        forwarded |= {"dtype": settings.dtype, "hf_overrides": dict(settings.hf_overrides or {})}
         with suppress(OSError):  # its loss is noticed in the usual way
-            write(self.lifeline, {"model": model, "settings": told, "address": address})
+            write(self.lifeline, {"model": model, "settings": forwarded, "address": address})
 
     def exit_reason(self) -> str | None:
-        """How it ended, if it has or is just about to."""
+        """Describes how the process ended, or returns None if it is still running half a second later."""
         with suppress(subprocess.TimeoutExpired):
             status = self._process.wait(0.5)
             return f"its process ended with {f'signal {-status}' if status < 0 else f'status {status}'}"

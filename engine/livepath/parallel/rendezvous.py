@@ -1,4 +1,4 @@
-"""Where ranks leave their addresses for each other. Each has a copy, which the links keep up to date."""
+"""The key-value store through which ranks exchange addresses. Each has a copy, updated over the channels."""
 
 import threading
 
@@ -20,7 +20,7 @@ class RendezvousStore:
         with self._changed:
             self._changed.wait_for(lambda: key in self._entries or self._is_closed)
             if self._is_closed:
-                raise RankError("A rank was lost while they were meeting.")
+                raise RankError("A rank was lost during the rendezvous.")
             return self._entries[key]
 
     def close(self) -> None:

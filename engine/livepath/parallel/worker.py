@@ -44,7 +44,7 @@ def main() -> None:
 
 
 def _exit(lifeline: socket.socket, last: Message) -> NoReturn:
-    """At once, because the main thread may be inside a kernel or a collective."""
+    """Exits without cleaning up, because the main thread may be inside a kernel or a collective."""
     error = f"Rank 0 was lost: {last['lost']}." if "lost" in last else last["end"]
     with suppress(OSError):
         write(lifeline, {"end": error})

@@ -1,4 +1,4 @@
-"""Rank 0's hold on the workers. The first failure of any of them ends them all."""
+"""Rank 0's connections to the workers. When any worker fails, all of them are shut down."""
 
 import logging
 import os
@@ -35,6 +35,7 @@ class WorkerPool:
         self.logs_failure = False  # until the model has loaded, whoever loads it reports one
 
     def start(self, model: str) -> None:
+        """Starts this node's workers, and waits for those of the other nodes to join."""
         settings = self._settings
         if settings.nnodes == 1:
             self._start_local(model)
@@ -51,13 +52,13 @@ class WorkerPool:
             channel.send(message)
 
     def publish(self, entries: dict[str, str]) -> None:
-        """On every rank's board."""
+        """Adds entries to every rank's rendezvous store."""
         for channel in list(self._channels.values()):
             channel.send({"entries": entries})
         self.rendezvous.add(entries)
 
     def receive_all(self) -> dict[int, Message]:
-        """The next message of each worker, by rank."""
+        """Waits for the next message of each worker, and returns them by rank."""
         messages = {rank: self._channels[rank].receive() or {} for rank in sorted(self._channels)}
         self.check_alive()
         return messages
@@ -67,7 +68,7 @@ class WorkerPool:
             raise RankError(self.failure)
 
     def explain_failure(self, error: Exception) -> RankError:
-        """A collective knows only that it failed. A link will soon say which rank did, and why."""
+        """Turns a failed collective into an error. It waits briefly for a channel to report the cause."""
         self._ended.wait(_SECONDS_TO_WAIT_FOR_CAUSE)
         self.shut_down(f"The ranks could not exchange a result within --distributed-timeout-seconds: {error}")
         return RankError(self.failure)

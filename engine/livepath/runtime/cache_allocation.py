@@ -1,4 +1,4 @@
-"""Divides the memory that the weights leave between the KV cache and recurrent states, and takes it."""
+"""Divides the memory that the weights leave between the KV cache and recurrent states, and allocates it."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -19,7 +19,7 @@ class CacheSizes:
 
 
 class CacheAllocator:
-    """What a block and a slot take, for a model and its drafter together."""
+    """Sizes the caches of a model and its draft model together, since they share block and slot numbers."""
 
     def __init__(
         self, ops: Ops, cache: CacheShape, state: StateShape | None, plan: SpeculationPlan | None

@@ -1,4 +1,4 @@
-"""Converts a model to a GGUF file, which appears whole or not at all."""
+"""Converts a model to a GGUF file, which is written atomically."""
 
 import math
 import os
@@ -52,14 +52,14 @@ def convert(
 
 
 def _check_tensors(checkpoint: Checkpoint, config: ModelConfig) -> None:
-    """Builds the model from tensors that have only shapes, which takes no memory."""
-    nowhere = torch.device("meta")
-    outlines = {
+    """Checks the tensors' names and shapes by building the model on torch's meta device."""
+    meta = torch.device("meta")
+    shapes_only = {
         name: replace(
-            each, read=partial(torch.empty, math.prod(each.shape[:-1]), *each.shape[-1:], device=nowhere)
+            each, read=partial(torch.empty, math.prod(each.shape[:-1]), *each.shape[-1:], device=meta)
         )
         for name, each in checkpoint.stored_tensors().items()
     }
-    weights = Weights(outlines, checkpoint.config_name, checkpoint.stored_name, None)
-    config.load(Loader(TorchOps(torch.float32, nowhere), weights))
+    weights = Weights(shapes_only, checkpoint.config_name, checkpoint.stored_name, None)
+    config.load(Loader(TorchOps(torch.float32, meta), weights))
     weights.reject_unused_tensors()

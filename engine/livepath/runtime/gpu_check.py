@@ -47,7 +47,7 @@ _STEPS = (18, 1, 1, 1)  # tokens in each; the prompt crosses into a second block
 
 
 def with_checked_device(settings: EngineSettings) -> EngineSettings:
-    """The same settings, with `auto` replaced by `cpu` if the GPU fails the check."""
+    """Returns the settings, with the device `auto` replaced by `cpu` if the GPU fails the check."""
     if settings.device != "auto" or not torch.cuda.is_available():
         return settings
     if chosen_device(settings) == "cuda" and (ops := choose_ops(settings)).device.type == "cuda":

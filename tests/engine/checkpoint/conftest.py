@@ -2,7 +2,7 @@ import threading
 
 import pytest
 
-from tests.engine.checkpoint.fake_hub import StandInHub
+from tests.engine.checkpoint.fake_hub import FakeHub
 
 
 @pytest.fixture
@@ -11,7 +11,7 @@ def hub(tmp_path_factory, monkeypatch):
     from huggingface_hub import constants, hf_api
 
     cache = tmp_path_factory.mktemp("home") / "hub"
-    server = StandInHub(cache)
+    server = FakeHub(cache)
     threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
     template = constants.HUGGINGFACE_CO_URL_TEMPLATE.replace(constants.ENDPOINT, server.url)
     monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)

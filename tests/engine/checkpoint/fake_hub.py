@@ -7,7 +7,7 @@ import os
 from urllib.parse import unquote, urlparse
 
 
-class StandInHub(http.server.ThreadingHTTPServer):
+class FakeHub(http.server.ThreadingHTTPServer):
     """As it starts, it is a bare mirror: it serves files of `main`, and says 404 to all else."""
 
     def __init__(self, cache):

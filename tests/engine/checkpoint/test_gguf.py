@@ -48,7 +48,7 @@ def test_a_type_with_no_kernel_is_expanded_with_one_warning(wide, tmp_path, capl
     assert caplog.text.count("IQ3_S has no kernel") == 1
 
 
-def test_biases_and_the_text_side(tmp_path):
+def test_biases_and_the_tokenizer(tmp_path):
     folder = save_llama(tmp_path / "folder", attention_bias=True, mlp_bias=True)
     save_gguf(folder, tmp_path / "Model.GGUF", lambda name: "BF16", {"general.sampling.temp": 0.5})
     ours, theirs = LLM(tmp_path / "Model.GGUF"), LLM(folder)

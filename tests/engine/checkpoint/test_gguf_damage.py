@@ -93,7 +93,7 @@ def test_a_tensor_that_cannot_be_run(small, tmp_path, label, data, kind, complai
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_a_count_offset_or_size_that_lies(file, tmp_path, after, skip, packed, complaint):
+def test_a_wrong_count_offset_or_size(file, tmp_path, after, skip, packed, complaint):
     data = bytearray(file.read_bytes())
     at = data.index(after) + len(after) + skip
     data[at : at + len(packed)] = packed

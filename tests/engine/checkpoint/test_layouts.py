@@ -90,7 +90,7 @@ _EXPERT = "model.layers.1.mlp.experts.{}.up_proj.weight"
         ("qwen3-moe", lambda weights: weights.pop(_EXPERT.format(7)), f"no tensor {_EXPERT.format(7)}"),
         ("qwen3-moe", adding(_EXPERT.format(3)), rf"{_EXPERT.format(3)} has shape \[4, 4\]"),
         ("qwen3-moe", adding(_EXPERT.format(8)), "no tensor model.layers.1.mlp.experts.8.down_proj"),
-        ("qwen3-moe", adding("model.layers.1.mlp.experts.down_proj"), "have one place"),
+        ("qwen3-moe", adding("model.layers.1.mlp.experts.down_proj"), "are duplicates"),
         (
             "qwen3-moe",
             lambda weights: weights.pop("model.layers.0.mlp.gate.weight"),

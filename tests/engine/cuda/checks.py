@@ -1,4 +1,4 @@
-"""What must hold of any model on the CUDA back end, interpreted or on a card."""
+"""What must hold of any model on the CUDA back end, interpreted or on a GPU."""
 
 import numpy as np
 

@@ -1,4 +1,4 @@
-"""Compiles the kernels with no card, just as the back end launches them for models of published sizes.
+"""Compiles the kernels with no GPU, just as the back end launches them for models of published sizes.
 
     python -m tests.engine.cuda.compiling [all [CAPABILITY]]
 

@@ -1,4 +1,4 @@
-"""A card that computes nothing, but is as strict as torch is about what is where, and notes every wait.
+"""A GPU that computes nothing, but is as strict as torch is about what is where, and notes every wait.
 
 Its tensors are host tensors with a mark. Kernels are not run and graphs replay nothing, so outputs mean
 nothing: the interpreter checks those, but to it the host and the device are one.
@@ -15,7 +15,7 @@ from torch.utils._pytree import tree_leaves, tree_map
 from livepath.ops.cuda import opening
 from livepath.runtime import gpu_check
 
-CARD, HOST = torch.device("cuda", 1), torch.device("cpu")
+GPU, HOST = torch.device("cuda", 1), torch.device("cpu")
 _READS = {"tolist", "item", "__bool__", "__int__", "__float__", "__index__", "nonzero", "unique"}
 
 
@@ -46,9 +46,9 @@ class FakeGpu(TorchFunctionMode):
         self._patches = monkeypatch = pytest.MonkeyPatch()
         stand_ins = {
             "is_available": lambda: True,
-            "current_device": lambda: CARD.index,
+            "current_device": lambda: GPU.index,
             "get_device_capability": lambda: (9, 0),
-            "get_device_properties": lambda _: SimpleNamespace(name="Hollow", multi_processor_count=132),
+            "get_device_properties": lambda _: SimpleNamespace(name="Fake GPU", multi_processor_count=132),
             "empty_cache": lambda: None,
             "memory_reserved": lambda _: self.held,
             "mem_get_info": lambda _: (self._unused - self.held, self._total),
@@ -99,7 +99,7 @@ class FakeGpu(TorchFunctionMode):
 
     def _launch(self, kernel, *arguments, grid, warmup, **constants):
         self._query()
-        assert all(_has(each, "on_card") for each in _tensors(arguments)), (
+        assert all(_has(each, "on_gpu") for each in _tensors(arguments)), (
             f"{kernel.__name__} got a host tensor"
         )
         assert min(grid) > 0 and max(grid[1:], default=0) < 65536
@@ -109,18 +109,18 @@ class FakeGpu(TorchFunctionMode):
         self._compiled.add(key)
 
     def _wait(self, name):
-        assert not self._is_capturing, f"{name} waits for the card during a capture"
+        assert not self._is_capturing, f"{name} waits for the GPU during a capture"
         self.waits.append(name)
 
     def __torch_function__(self, func, types, args=(), kwargs=None):
         kwargs, name = dict(kwargs or {}), func.__name__
         given = _tensors((args, kwargs))
-        is_there = [_has(each, "on_card") for each in given]
+        is_there = [_has(each, "on_gpu") for each in given]
         if name == "__get__" and any(is_there) and func.__self__.__name__ in ("device", "is_cuda"):
-            return CARD if func.__self__.__name__ == "device" else True
+            return GPU if func.__self__.__name__ == "device" else True
         devices = [torch.device(each) for each in tree_leaves((args, kwargs)) if _is_device(each)]
-        assert set(devices) <= {CARD, HOST, torch.device("meta")}
-        ends_there = CARD in devices if devices else any(is_there)
+        assert set(devices) <= {GPU, HOST, torch.device("meta")}
+        ends_there = GPU in devices if devices else any(is_there)
         if name in ("to", "cpu", "copy_"):
             source = is_there[name == "copy_"]
             ends_there = (
@@ -133,13 +133,13 @@ class FakeGpu(TorchFunctionMode):
         elif any(is_there):
             self._check(name, args, given, is_there)
         is_pinned = kwargs.pop("pin_memory", False)
-        args, kwargs = tree_map(lambda each: HOST if _is_card(each) else each, (args, kwargs))
+        args, kwargs = tree_map(lambda each: HOST if _is_gpu(each) else each, (args, kwargs))
         result = func(*args, **kwargs)
         for each in _tensors(result):
             if is_pinned:
                 each.untyped_storage().pinned = True
-            if ends_there and not _has(each, "on_card"):
-                each.untyped_storage().on_card = True
+            if ends_there and not _has(each, "on_gpu"):
+                each.untyped_storage().on_gpu = True
                 self.held += each.nbytes * (name == "zeros")
                 if "empty" in name:
                     each.zero_()
@@ -153,9 +153,9 @@ class FakeGpu(TorchFunctionMode):
             self._wait(name)
 
     def _check(self, name, args, given, is_there):
-        assert name not in ("numpy", "__array__"), "a card's tensor was given to NumPy"
+        assert name not in ("numpy", "__array__"), "a GPU's tensor was given to NumPy"
         strays = [each for each, there in zip(given, is_there, strict=True) if not there and each.dim()]
-        assert not strays, f"{name} mixes the host's tensors with the card's"
+        assert not strays, f"{name} mixes the host's tensors with the GPU's"
         indices = args[1] if name in ("__getitem__", "__setitem__") else ()
         indices = indices if isinstance(indices, tuple) else (indices,)
         if name in _READS or any(isinstance(each, list) for each in indices):
@@ -168,11 +168,11 @@ def _is_device(value):
     return isinstance(value, torch.device) or (isinstance(value, str) and value in ("cpu", "meta"))
 
 
-def _is_card(value):
-    return isinstance(value, torch.device) and value == CARD
+def _is_gpu(value):
+    return isinstance(value, torch.device) and value == GPU
 
 
 def _borrowed(address, device, size):
     """Other memory, because no pool keeps the first."""
-    assert device == CARD
-    return torch.zeros(size, dtype=torch.uint8, device=CARD).untyped_storage()
+    assert device == GPU
+    return torch.zeros(size, dtype=torch.uint8, device=GPU).untyped_storage()

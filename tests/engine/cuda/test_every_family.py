@@ -77,7 +77,7 @@ def test_replays_of_streamed_quantised_experts_equal_resident_runs(device, moe):
 
 @pytest.mark.usefixtures("insistent")
 @pytest.mark.parametrize("setup", ["mtp", "dspark", "draft"])
-def test_drafts_are_the_hosts(device, setup, monkeypatch):
+def test_drafts_equal_those_of_the_cpu(device, setup, monkeypatch):
     from livepath.speculation.proposer import Drafting
 
     (target, speculation), record, drafts = SETUPS[setup](), Drafting.record, []

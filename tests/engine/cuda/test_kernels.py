@@ -24,13 +24,13 @@ from livepath.ops.torch_ops import TorchOps
 
 REFERENCE = TorchOps(torch.float32, torch.device("cpu"))
 TYPES = [kind for kind in GGMLQuantizationType if GGML_QUANT_SIZES[kind][0] > 1 and is_readable(kind)]
-# Of the largest value. The interpreter truncates to bfloat16, where a card rounds.
+# Of the largest value. The interpreter truncates to bfloat16, where a GPU rounds.
 TOLERANCES = {"float32": 2e-5, "float16": 3e-3, "bfloat16": 2e-2}
 
 
 @pytest.fixture
 def open_ops(device):
-    """Under the interpreter too, tiles have a card's sizes, unless a test would take too long."""
+    """Under the interpreter too, tiles have a GPU's sizes, unless a test would take too long."""
 
     def opened(dtype="float32", programs=1, tile_growth=1):
         ops = choose_ops(EngineSettings(device=device, dtype=dtype))

@@ -1,4 +1,4 @@
-"""`--device cuda` and `auto` through `LLM`, on a card that checks where every tensor is."""
+"""`--device cuda` and `auto` through `LLM`, on a GPU that checks where every tensor is."""
 
 import gc
 import re
@@ -38,7 +38,7 @@ def gpu():
 
 
 @pytest.mark.parametrize("family", KINDS)
-def test_a_step_never_waits_for_the_card(gpu, family):
+def test_a_step_never_waits_for_the_gpu(gpu, family):
     folder = family_folder(family)
     with gpu:
         llm = LLM(folder, quantization="q8_0" if "qwen3" in family else None, **SMALL)
@@ -58,7 +58,7 @@ def test_what_is_done_on_the_host_gets_its_logits(gpu, tiny):
     assert len(results[0].outputs[0].logprobs) == 3 and gpu.waits
 
 
-def test_only_the_rows_with_penalties_visit_the_host(gpu, tiny):
+def test_only_the_rows_with_penalties_are_copied_to_the_host(gpu, tiny):
     sent, penalised = [], SamplingParams(max_tokens=4, ignore_eos=True, presence_penalty=1)
     with gpu:
         llm = LLM(tiny, **SMALL)
@@ -73,7 +73,7 @@ def test_only_the_rows_with_penalties_visit_the_host(gpu, tiny):
 
 @pytest.mark.usefixtures("insistent")
 @pytest.mark.parametrize("setup", ["mtp", "dspark", "draft"])
-def test_drafters_are_on_the_card(gpu, setup):
+def test_drafters_are_on_the_gpu(gpu, setup):
     target, speculation = SETUPS[setup]()
     with gpu:
         llm = LLM(target, speculative_config=speculation | {"num_speculative_tokens": 2}, **SMALL)
@@ -81,7 +81,7 @@ def test_drafters_are_on_the_card(gpu, setup):
     assert metric(llm, "vllm:spec_decode_num_drafts_total") and metric(llm, "livepath:graph_replays_total")
 
 
-def test_models_that_hear_are_on_the_card(gpu):
+def test_audio_models_are_on_the_gpu(gpu):
     folder, clip = voxtral_folder(), encoded(sweep(1))
     with gpu:
         voxtral, whisper = LLM(folder, **SMALL), LLM(WHISPER, dtype="float32", kv_cache_memory_bytes=32 << 20)
@@ -115,7 +115,7 @@ def test_a_failed_capture_leaves_the_stream_and_the_engine_usable(gpu, tiny, mon
     ("share", "others", "limit"),
     [(None, 0, 0.9), (0.7, 0, 0.7), (0.7, 0.2, 0.7), (None, 0.3, 0.7 - 1 / 64), (1, 0, 1 - 1 / 64)],
 )
-def test_the_caches_take_a_share_of_the_card_less_room_for_a_step(share, others, limit):
+def test_the_caches_take_a_share_of_the_gpu_less_room_for_a_step(share, others, limit):
     total, folder = 512 << 20, family_folder("qwen3.5")
     with FakeGpu(total, int(others * total)) as gpu:
         llm = LLM(folder, gpu_memory_utilization=share)
@@ -130,7 +130,7 @@ def test_a_recurrent_drafter_stays_within_the_share():
     assert 0.9 * total - gpu.held > (256 + 6) << 20  # the fixed part of a step's room, and some of the rest
 
 
-def test_a_card_that_cannot_run_a_kernel_is_refused_and_auto_does_without(gpu, tiny, monkeypatch, caplog):
+def test_a_gpu_that_cannot_run_a_kernel_is_refused_and_auto_does_without(gpu, tiny, monkeypatch, caplog):
     def fail(*_, **__):
         raise RuntimeError("Failed to find C compiler.")
 
@@ -143,21 +143,21 @@ def test_a_card_that_cannot_run_a_kernel_is_refused_and_auto_does_without(gpu, t
     assert "Failed to find C compiler" in caplog.text
 
 
-def test_auto_leaves_a_card_whose_logits_are_wrong_and_cuda_takes_it(tiny, caplog):
+def test_auto_leaves_a_gpu_whose_logits_are_wrong_and_cuda_takes_it(tiny, caplog):
     with FakeGpu(is_checked=True):
         assert "native" in LLM(tiny)._engine.description
-        assert "Hollow" in LLM(tiny, device="cuda", **SMALL)._engine.description
+        assert "Fake GPU" in LLM(tiny, device="cuda", **SMALL)._engine.description
     assert re.search(r"left unused, because its logits .* differ from the torch back end's by", caplog.text)
 
 
-def test_a_float16_model_stays_float16_on_the_card(gpu, tiny, tmp_path):
+def test_a_float16_model_stays_float16_on_the_gpu(gpu, tiny, tmp_path):
     folder = edited_copy(tiny, tmp_path, dtype="float16")
     with gpu:
         assert list(weight_bytes(LLM(folder, **SMALL))) == ["float16"]
         assert list(weight_bytes(LLM(folder, dtype="bfloat16", **SMALL))) == ["bfloat16"]
 
 
-def test_a_fault_of_the_card_is_the_engines_for_good(gpu, tiny):
+def test_a_gpu_fault_fails_the_engine_permanently(gpu, tiny):
     with gpu:
         llm = LLM(tiny, **SMALL)
         llm.generate(PROMPTS, SAMPLED)
@@ -165,10 +165,10 @@ def test_a_fault_of_the_card_is_the_engines_for_good(gpu, tiny):
         gpu.fault = "CUDA error: an illegal memory access was encountered\nFor debugging, ..."
         with pytest.raises(GenerationError):
             llm.generate(PROMPTS, SAMPLED)
-    assert re.fullmatch("Hollow has failed.*memory access was encountered", llm._engine.failure())
+    assert re.fullmatch("Fake GPU has failed.*memory access was encountered", llm._engine.failure())
 
 
-def test_a_full_card_is_named(tiny):
+def test_a_full_gpu_is_named(tiny):
     with FakeGpu(256 << 20), pytest.raises(SettingsError, match=r"utilization 0\.9 leaves"):
         LLM(tiny)
 

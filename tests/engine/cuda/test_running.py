@@ -86,9 +86,9 @@ def compiled(*arguments):
     assert done.returncode == 0, done.stderr
     found = [json.loads(line) for line in done.stdout.splitlines()]
     for each in found:
-        # 99 KiB is the least shared memory that a card since Ampere gives a program.
+        # 99 KiB is the least shared memory that a GPU since Ampere gives a program.
         assert each["cubin"] and each["shared"] <= 99 << 10 and not each["tf32"], each
-        # Beyond this the driver sets memory aside for every thread that the card could run: gigabytes.
+        # Beyond this the driver sets memory aside for every thread that the GPU could run: gigabytes.
         assert each["stack"] <= 1024, each
         assert each["tensor_cores"] or "'DOT': triton.language.bfloat16" not in each["constants"], each
     return found

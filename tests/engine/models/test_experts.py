@@ -28,7 +28,7 @@ def test_routing_replays_inside_one_segment(moe, instruction_set, quantization):
 
 
 @pytest.mark.parametrize("settings", [{}, {"quantization": "q8_0", "kv_cache_dtype": "q8_0"}], ids=str)
-def test_company_chunks_and_threads_change_nothing(moe, instruction_set, settings):
+def test_logits_are_invariant_to_batch_chunking_and_threads(moe, instruction_set, settings):
     def last(prompts, **own):
         llm = open_llm(moe, instruction_set=instruction_set, **settings, **own)
         return logprobs(llm.generate(prompts, every_logprob(5))[-1])

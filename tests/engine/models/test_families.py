@@ -78,7 +78,7 @@ def test_a_capture_and_three_replays_equal_eager(folder):
     assert metric(captured, "livepath:graph_breaks_registered_total") == 0
 
 
-def test_company_changes_nothing(folder):
+def test_batch_invariance(folder):
     prompts = [PROMPT[:50], PROMPT[:37] + random_prompt(9, seed=1), random_prompt(3, seed=2)]
     params = every_logprob(DECODE_STEPS, logprobs=5)
 

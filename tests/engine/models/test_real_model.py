@@ -81,7 +81,7 @@ def test_native_logprobs_are_as_close_to_float32_as_transformers_bfloat16(native
     assert our_error.max() <= their_error.max()
 
 
-def test_company_chunking_replay_and_a_prefix_hit_change_nothing(native):
+def test_logits_are_invariant_to_batch_chunking_replay_and_prefix_hits(native):
     prompt = " ".join(PROMPTS[:7]) * 2
     params = SamplingParams(seed=1, max_tokens=6, logprobs=20)
     alone = LLM(SMOL, enforce_eager=True).generate(prompt, params)[0]

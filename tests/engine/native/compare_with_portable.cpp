@@ -60,7 +60,7 @@ Floats attention(const KernelSet& set, KvFormat format, int group) {
   std::vector<int32_t> positions(rows), sequences(rows), table(32);
   for (int i = 0; i < rows; ++i) positions[i] = i;
   for (int i = 0; i < 32; ++i) table[i] = i * 7 % 32;
-  const TokenMap tokens{positions.data(), sequences.data(), {table.data(), 1, 32, 32}};
+  const AttentionMetadata tokens{positions.data(), sequences.data(), {table.data(), 1, 32, 32}};
   const Floats keys = random_floats(random, rows * dim), values = random_floats(random, rows * dim);
   const int width = group * dim;
   const Floats queries = random_floats(random, rows * width);

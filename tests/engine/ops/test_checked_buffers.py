@@ -45,7 +45,7 @@ def test_a_token_outside_the_table(ops, token):
         (0, 0, [-1, 0], "block -1"),
     ],
 )
-def test_a_place_outside_the_cache(ops, position, sequence, table, complaint):
+def test_a_position_outside_the_cache(ops, position, sequence, table, complaint):
     cache, x = ops.cache(CacheShape(1, 1, 16), 16)[0], torch.ones(1, 16)
     tokens = AttentionMetadata(integers([position]), integers([sequence]), integers([table]))
     with pytest.raises(IndexError, match=complaint):

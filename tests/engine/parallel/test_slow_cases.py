@@ -66,7 +66,7 @@ def test_nodes_with_other_weights_are_refused_on_both(tiny, tmp_path):
         assert "differ in the digest of the model's weights" in read_log()
 
 
-def test_three_ranks_do_not_depend_on_company_or_drafts(tmp_path):
+def test_three_ranks_are_invariant_to_the_batch_and_drafts(tmp_path):
     small = {"max_num_batched_tokens": 24, "spec_method": "ngram", "spec_tokens": 3}
     model = save_llama(tmp_path, **UNEVEN)
     llm = open_llm(model, tensor_parallel_size=3, **small)

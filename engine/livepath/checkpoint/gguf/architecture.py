@@ -1,4 +1,4 @@
-"""How one of llama.cpp's architectures stores a family: its keys, its names and its changes to tensors."""
+"""The base class of the families' GGUF mappings: metadata keys, tensor names and changes to tensors."""
 
 import logging
 from collections.abc import Callable, Iterator, Mapping
@@ -14,7 +14,7 @@ from livepath.checkpoint.weights import StoredTensor
 from livepath.errors import ModelError
 
 Config: TypeAlias = Mapping[str, Any]
-# The keys that are not whole numbers end in these.
+# Keys with these endings hold floats, and the others hold integers.
 _REAL = ("epsilon", "scale", "softcapping")
 
 
@@ -41,7 +41,7 @@ class GgufArchitecture:
     keeps_draft: ClassVar[bool] = False  # whether the file's multi-token prediction layers are used
 
     def read_config(self, file: GgufMetadata) -> dict[str, Any]:
-        """A file's settings, as transformers' config."""
+        """Converts a file's metadata to a transformers config."""
         stated = {ours: key for ours, key in self.config_keys.items() if file.get(key) is not None}
         config = {
             ours: file.get(key) if key.endswith(_REAL) else file.count(key) for ours, key in stated.items()
@@ -71,7 +71,10 @@ class GgufArchitecture:
         return ("attention.key_length", "attention.value_length", "rope.dimension_count")
 
     def metadata(self, config: Config) -> dict[str, Any]:
-        """The reverse of `config`, from a config that is checked and spelled out."""
+        """Converts a validated config, with its defaults filled in, to metadata.
+
+        It reverses `read_config`.
+        """
         for key, value in self.assumed_config(config).items():
             if config.get(key) not in (None, value):
                 raise ModelError(
@@ -86,14 +89,14 @@ class GgufArchitecture:
         )
 
     def assumed_config(self, config: Config) -> dict[str, Any]:
-        """Config values that llama.cpp takes for granted, so that no other can be written."""
+        """Returns config values that llama.cpp assumes. A model with other values cannot be written."""
         return {"attention_bias": False, "mlp_bias": False}
 
     def rope_metadata(self, rope: dict[str, Any]) -> dict[str, Any]:
         return rope_metadata(rope, "divisors")
 
     def window_metadata(self, config: Config) -> dict[str, Any]:
-        """llama.cpp would ignore the window, which is the same only as long as the context fits in it."""
+        """Limits the context to the sliding window, which llama.cpp ignores for this architecture."""
         slides = "sliding_attention" in (config.get("layer_types") or ["sliding_attention"])
         window = config.get("sliding_window") if slides else None
         if not window or window >= config["max_position_embeddings"]:
@@ -106,7 +109,7 @@ class GgufArchitecture:
         return {"context_length": window}
 
     def fused_tensors(self, config: Config, layer: int) -> dict[str, dict[str, int]]:
-        """Tensors that some files join: for each, the rows of each of its parts."""
+        """Returns the tensors that some files fuse, each with the number of rows of each of its parts."""
         queries, keys = (
             config[f"num_{kind}_heads"] * config["head_dim"] for kind in ("attention", "key_value")
         )
@@ -119,20 +122,21 @@ class GgufArchitecture:
     def from_gguf(
         self, tensors: Mapping[str, StoredTensor], config: Config
     ) -> Iterator[tuple[str, StoredTensor]]:
-        """Undoes what `to_gguf` does. Both take and give our names."""
+        """Undoes `to_gguf`. Both take and return tensors under transformers' names."""
         yield from tensors.items()
 
     def to_gguf(
         self, tensors: Mapping[str, StoredTensor], config: Config
     ) -> Iterator[tuple[str, StoredTensor]]:
+        """Changes the tensors that llama.cpp stores differently from transformers."""
         yield from tensors.items()
 
 
 def mapped_values(stored: StoredTensor, change: Callable[[torch.Tensor], torch.Tensor]) -> StoredTensor:
-    """With the same shape, and other values."""
+    """Returns a tensor of the same shape, whose values go through `change` when they are read."""
     return StoredTensor(stored.label, stored.shape, lambda: change(as_floats(stored.read(), torch.float32)))
 
 
 def plus_constant(stored: StoredTensor, by: float) -> StoredTensor:
-    """Where a norm's gain is one plus its weight, GGUF holds the gain."""
+    """Adds a constant, for norms whose gain is one plus their weight. GGUF stores the gain itself."""
     return mapped_values(stored, lambda weight: weight + by)

@@ -17,10 +17,10 @@ from numpy.typing import NDArray
 from livepath.checkpoint.identity import FileIdentity
 from livepath.errors import ModelError
 
-_MOST_HEADER_BYTES = 256 << 20
-_MOST_ENTRIES = 1 << 16  # of keys, and of tensors
-_MOST_ARRAY_ITEMS = 1 << 22  # in all arrays together
-_DEEPEST_NESTING = 8
+_MAX_HEADER_BYTES = 256 << 20
+_MAX_ENTRIES = 1 << 16  # of keys, and of tensors
+_MAX_ARRAY_ITEMS = 1 << 22  # in all arrays together
+_MAX_NESTING = 8
 _NUMBERS = {
     GGUFValueType[name].value: struct.Struct(f"<{code}")
     for name, code in {
@@ -41,7 +41,7 @@ _NUMBERS = {
 
 @dataclass(frozen=True)
 class TensorInfo:
-    """Where a tensor lies. Its shape is outermost first, as in torch."""
+    """A tensor's type, shape and offset. The shape is outermost first, as in torch."""
 
     path: Path
     identity: FileIdentity
@@ -55,7 +55,7 @@ class TensorInfo:
         return math.prod(self.shape) // values * size
 
     def rows(self) -> NDArray[np.uint8]:
-        """Mapped, so that it is packed straight from the page cache, and unmapped when it is dropped."""
+        """Memory-maps the tensor, so that it is packed straight from the page cache."""
         count = math.prod(self.shape[:-1])
         try:
             return np.asarray(np.memmap(self.path, np.uint8, "c", self.offset, (count, self.size // count)))
@@ -97,9 +97,9 @@ class _Parser:
                 f"The GGUF file {self._path} {what}; little-endian versions 2 and 3 are supported."
             )
         tensor_count, key_count = self._integer(8), self._integer(8)
-        if max(tensor_count, key_count) > _MOST_ENTRIES:
+        if max(tensor_count, key_count) > _MAX_ENTRIES:
             self._refuse(
-                f"it claims {tensor_count} tensors and {key_count} keys; the limit is {_MOST_ENTRIES}"
+                f"it claims {tensor_count} tensors and {key_count} keys; the limit is {_MAX_ENTRIES}"
             )
         metadata: dict[str, Any] = {}
         for _ in range(key_count):
@@ -127,7 +127,9 @@ class _Parser:
         return name, TensorInfo(self._path, self._identity, kind, shape, self._integer(8))
 
     def _placed(self, infos: list[tuple[str, TensorInfo]], alignment: object) -> dict[str, TensorInfo]:
-        """Offsets count from the aligned end of the header."""
+        """Checks the tensors' offsets, which count from the aligned end of the header, and makes them
+        absolute.
+        """
         if type(alignment) is not int or alignment <= 0 or alignment.bit_count() != 1:
             self._refuse(f"general.alignment is {alignment!r:.40}, not a power of two")
         start = end = self._position + -self._position % alignment
@@ -150,13 +152,13 @@ class _Parser:
             return self._numbers(key, kind, 1)[0]
         kind, count = self._integer(4), self._integer(8)
         self._array_items += count
-        if self._array_items > _MOST_ARRAY_ITEMS:
-            self._refuse(f"{key!r:.80} claims {count} items; the limit for all arrays is {_MOST_ARRAY_ITEMS}")
+        if self._array_items > _MAX_ARRAY_ITEMS:
+            self._refuse(f"{key!r:.80} claims {count} items; the limit for all arrays is {_MAX_ARRAY_ITEMS}")
         if kind == GGUFValueType.STRING:
             return self._strings(count)
         if kind == GGUFValueType.ARRAY:
-            if depth == _DEEPEST_NESTING:
-                self._refuse(f"{key!r:.80} has arrays nested more than {_DEEPEST_NESTING} deep")
+            if depth == _MAX_NESTING:
+                self._refuse(f"{key!r:.80} has arrays nested more than {_MAX_NESTING} deep")
             return [self._value(key, kind, depth + 1) for _ in range(count)]
         return self._numbers(key, kind, count)
 
@@ -171,13 +173,13 @@ class _Parser:
     def _strings(self, count: int) -> list[str]:
         """The same as `_string`, without the calls that would slow down a vocabulary."""
         read, strings = self._file.read, []
-        room = min(self._size, _MOST_HEADER_BYTES) - self._position
+        room = min(self._size, _MAX_HEADER_BYTES) - self._position
         for _ in range(count):
             length = int.from_bytes(read(8), "little")
             if (room := room - 8 - length) < 0:
                 break
             strings.append(read(length).decode(errors="replace"))
-        self._advance(min(self._size, _MOST_HEADER_BYTES) - self._position - room)
+        self._advance(min(self._size, _MAX_HEADER_BYTES) - self._position - room)
         return strings
 
     def _integer(self, size: int) -> int:
@@ -191,8 +193,8 @@ class _Parser:
         self._position += count
         if self._position > self._size:
             self._refuse(f"its header runs past its {self._size:,} bytes")
-        if self._position > _MOST_HEADER_BYTES:
-            self._refuse(f"its header is over the limit of {_MOST_HEADER_BYTES >> 20} MiB")
+        if self._position > _MAX_HEADER_BYTES:
+            self._refuse(f"its header is over the limit of {_MAX_HEADER_BYTES >> 20} MiB")
 
     def _refuse(self, cause: str) -> NoReturn:
         raise ModelError(f"The GGUF file {self._path} is truncated or damaged: {cause}.")

@@ -126,10 +126,10 @@ def _chosen(files: list[str], tag: str) -> list[str]:
 
 
 def _matches(names: list[str], tag: str) -> list[str]:
-    """Those that carry the type best: as the name's last word, as any word, or as the end of any word.
+    """Returns the names that match the type best: by their last word, by any word, or by a word's ending.
 
-    llama.cpp takes the first of them all. The ranking keeps it from taking BF16 for F16 when both exist,
-    and of equals the shortest name wins, so that UD-Q4_K_M is not taken for Q4_K_M.
+    llama.cpp takes the first match of any kind. The ranking avoids taking BF16 for F16 when both exist. Among
+    equals the shortest name wins, so that UD-Q4_K_M is not taken for Q4_K_M.
     """
     word = re.escape(tag)
     stems = {name: _PART.sub("", name) for name in names}

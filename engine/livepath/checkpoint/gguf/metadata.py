@@ -1,4 +1,4 @@
-"""A GGUF file's keys for its architecture, and what transformers calls those that all architectures share."""
+"""Reads a GGUF file's `<architecture>.*` keys, and maps the RoPE and sampling keys to transformers'."""
 
 import math
 from dataclasses import dataclass
@@ -38,14 +38,14 @@ class GgufMetadata:
     header: Header
 
     def get(self, key: str) -> Any:
-        """Some may be given for each layer, and can be run if the layers agree."""
+        """Returns a key's value. A list with the same value for every layer is reduced to that value."""
         value = self._raw(key)
         return (
             value[0] if isinstance(value, list) and value and value.count(value[0]) == len(value) else value
         )
 
     def count(self, key: str, default: int | None = None) -> int:
-        """A setting that others are worked out from, before the family has checked any."""
+        """Returns a key that must be a whole number, since others are derived from it before validation."""
         value = default if self.get(key) is None else self.get(key)
         if type(value) is not int or value < 0:
             problem = "Field required" if value is None else f"it must be a whole number, not {value!r:.40}"
@@ -53,11 +53,14 @@ class GgufMetadata:
         return value
 
     def layers(self) -> int:
-        """Without those of a draft model."""
+        """Counts the layers, without those of a draft model."""
         return self.count("block_count") - self.count("nextn_predict_layers", 0)
 
     def layer_types(self, other: str, flags_key: str, period: int) -> list[str]:
-        """`other` where the file flags a layer. If it flags none, only every `period`th attends in full."""
+        """Lists `other` for each flagged layer, and full attention for the rest.
+
+        If the file has no flags, every `period`th layer has full attention.
+        """
         layers = min(self.layers(), len(self.header.tensors))  # a wrong count must cost no memory
         flags = self._raw(flags_key)
         if not isinstance(flags, list):
@@ -100,7 +103,7 @@ class GgufMetadata:
 
 
 def rope_metadata(rope: dict[str, Any], *written_elsewhere: str) -> dict[str, Any]:
-    """The reverse of `GgufMetadata.rope`."""
+    """Converts RoPE parameters to metadata. It reverses `GgufMetadata.rope`."""
     for key in sorted(rope.keys() - ROPE_KEYS.keys() - {"attn_factor", *written_elsewhere}):
         if rope[key] not in (None, _USUAL_YARN.get(key)):
             raise ModelError(f"GGUF has no place for this model's RoPE setting {key}.")

@@ -35,7 +35,7 @@ BLOCK = re.compile(r"(blk\.(\d{1,9})\.)(.+)")
 
 
 class TensorNames:
-    """An unknown name is kept, and is then refused as a leftover."""
+    """Translates tensor names in both directions. An unknown name is kept, and later rejected as unused."""
 
     def __init__(self, layer_tensors: Mapping[str, str], layers: int) -> None:
         self._layers = layers
@@ -56,7 +56,7 @@ class TensorNames:
         return _translated(label, self._our_outside) or label
 
     def draft_from_gguf(self, label: str) -> str:
-        """For a tensor of a block that follows the model's own."""
+        """Translates the name of a tensor in an MTP block, which follows the model's own blocks."""
         _, block, inner = label.split(".", 2)
         layer = f"mtp.layers.{int(block) - self._layers}."
         return _translated(label, self._our_outside) or layer + (
@@ -65,6 +65,6 @@ class TensorNames:
 
 
 def _translated(name: str, table: Mapping[str, str]) -> str | None:
-    """A table's entry is a whole name, or one without its .weight or .bias."""
+    """Looks a name up, whole or without its .weight or .bias."""
     stem, _, kind = name.rpartition(".")
     return table.get(name) or (f"{table[stem]}.{kind}" if stem in table else None)

@@ -1,4 +1,4 @@
-"""How byte-level vocabularies split text before merging. GGUF stores only a name for each way."""
+"""The regular expressions that split text before byte-level BPE. GGUF stores only a name for each set."""
 
 from dataclasses import dataclass
 from typing import Any

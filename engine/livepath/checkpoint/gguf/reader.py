@@ -1,4 +1,4 @@
-"""A GGUF model, whole or split, as the same description that a folder gives."""
+"""Reads a GGUF model, in one file or split, as a `Checkpoint`."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -31,7 +31,7 @@ _FLOATS = {
     GGMLQuantizationType.BF16: torch.bfloat16,
     GGMLQuantizationType.F64: torch.float64,
 }
-_MOST_DIVISORS = 4096
+_MAX_DIVISORS = 4096
 
 
 class GgufCheckpoint(Checkpoint):
@@ -63,7 +63,7 @@ class GgufCheckpoint(Checkpoint):
         return self._vocabulary.files()
 
     def stored_tensors(self) -> dict[str, StoredTensor]:
-        """The config has been checked by now."""
+        """Lists the tensors under transformers' names. The config must have been validated first."""
         tensors: dict[str, StoredTensor] = {}
         for label, info in self._metadata.header.tensors.items():
             if label != ROPE_DIVISORS:
@@ -89,7 +89,7 @@ class GgufCheckpoint(Checkpoint):
         config |= self._architecture.read_config(self._metadata)
         config["vocab_size"] = len(self._vocabulary.tokens)
         if info := self._metadata.header.tensors.get(ROPE_DIVISORS):
-            if len(info.shape) > 1 or info.shape[0] > _MOST_DIVISORS:
+            if len(info.shape) > 1 or info.shape[0] > _MAX_DIVISORS:
                 raise ModelError(f"Tensor {ROPE_DIVISORS} has the shape {list(info.shape)}.")
             divisors = as_floats(_rows(ROPE_DIVISORS, info), torch.float32)
             config["rope_parameters"]["divisors"] = divisors[0].tolist()
@@ -122,7 +122,7 @@ def _architecture_of(
 
 
 def _joined(paths: list[Path]) -> Header:
-    """The first part's metadata, and every part's tensors."""
+    """Combines the first part's metadata with every part's tensors."""
     whole = Header({}, {})
     for index, path in enumerate(paths):
         if not path.is_file():

@@ -121,7 +121,7 @@ class Vocabulary(BaseModel):
         return {
             "pre_tokenizer": pre_tokenizer.definition(),
             "decoder": BYTE_LEVEL,
-            "post_processor": self._framing(pre_tokenizer.adds_bos),
+            "post_processor": self._post_processor(pre_tokenizer.adds_bos),
             "model": {
                 "type": "BPE",
                 "vocab": ids,
@@ -147,7 +147,7 @@ class Vocabulary(BaseModel):
         return {
             "normalizer": {"type": "Sequence", "normalizers": [*marks, _replacing(" ", SPACE)]},
             "decoder": {"type": "Sequence", "decoders": [*decoders, *strips]},
-            "post_processor": self._framing(True),
+            "post_processor": self._post_processor(True),
             "model": {
                 "type": "BPE",
                 "vocab": ids,
@@ -157,7 +157,7 @@ class Vocabulary(BaseModel):
             },
         }
 
-    def _framing(self, adds_bos_by_default: bool) -> dict[str, Any]:
+    def _post_processor(self, adds_bos_by_default: bool) -> dict[str, Any]:
         adds_bos = adds_bos_by_default if self.add_bos_token is None else self.add_bos_token
         wanted = {
             "bos": self.bos_token_id if adds_bos else None,

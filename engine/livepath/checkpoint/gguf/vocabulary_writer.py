@@ -1,4 +1,4 @@
-"""A `tokenizers` definition, as a GGUF vocabulary."""
+"""Converts a `tokenizers` definition to a GGUF vocabulary."""
 
 import json
 import re

@@ -40,7 +40,7 @@ def write_gguf(
     file_type: str,
     progress: Callable[[int, int], None],
 ) -> None:
-    """`config` is the checkpoint's, checked and spelled out. `progress` gets the bytes done and in all."""
+    """Writes the file. `config` has its defaults filled in, and `progress` gets the bytes done and in all."""
     architecture = family.gguf[0]
     names = TensorNames(architecture.tensor_names, config["num_hidden_layers"])
     tensors = {
@@ -102,7 +102,7 @@ def _type_of(weights: Weights, name: str, shape: tuple[int, ...]) -> GGMLQuantiz
 def _bytes_of(
     weights: Weights, name: str, shape: tuple[int, ...], kind: GGMLQuantizationType
 ) -> NDArray[np.uint8]:
-    """A row for each output."""
+    """Returns a tensor's bytes, with a row for each output."""
     rows = weights.vector(name, *shape)[:, None] if len(shape) == 1 else weights.matrix(name, *shape)
     if isinstance(rows, QuantizedMatrix):
         if rows.type != kind:

@@ -1,1 +1,1 @@
-"""The back end for NVIDIA cards. Importing `ops` imports Triton, so `opening` does that only when it must."""
+"""The back end for NVIDIA GPUs. Its `ops` module imports Triton, so `opening` imports it only on demand."""

@@ -1,4 +1,4 @@
-"""The KV cache on a device, and how attention's work is divided."""
+"""The KV cache on the GPU, and the tiling of its attention kernel."""
 
 import torch
 from torch import Tensor
@@ -9,11 +9,11 @@ from livepath.ops.cuda.kernels import attention
 from livepath.ops.cuda.tiles import MIN_DOT_SIZE, ceil_div, next_power_of_two, triton_type, with_stride
 
 _EVERY_POSITION = 1 << 30
-# A tile of queries, keys or values. Five of them fit the shared memory of any card since Ampere.
+# A tile of queries, keys or values. Five of them fit the shared memory of any GPU since Ampere.
 _TILE_BYTES = 16 << 10
-_LONGEST_TILE = 64
-_LONGEST_FLOAT32_TILE = 32  # with no tensor cores, a longer one spills its registers
-_MOST_SPLITS, _SHORTEST_SPLIT = 32, 128
+_MAX_TILE = 64
+_MAX_FLOAT32_TILE = 32  # with no tensor cores, a longer one spills its registers
+_MAX_SPLITS, _SHORTEST_SPLIT = 32, 128
 
 
 class CudaLayerCache(LayerCache):
@@ -48,14 +48,14 @@ class CudaLayerCache(LayerCache):
         device, shape, rows = self._device, self._shape, queries.shape[0]
         heads, value_dim = queries.shape[1] // shape.head_dim, shape.latent_dim or shape.head_dim
         group, dims = heads // shape.kv_heads, next_power_of_two(value_dim, MIN_DOT_SIZE)
-        longest = _LONGEST_FLOAT32_TILE if queries.dtype == torch.float32 else _LONGEST_TILE
+        longest = _MAX_FLOAT32_TILE if queries.dtype == torch.float32 else _MAX_TILE
         span = max(MIN_DOT_SIZE, min(_TILE_BYTES // (dims * queries.element_size()), longest))
-        span *= device.tile_growth if rows > _LONGEST_TILE else 1
+        span *= device.tile_growth if rows > _MAX_TILE else 1
         tile_heads = min(next_power_of_two(group), span)
         tile_tokens = min(span, next_power_of_two(rows * tile_heads, MIN_DOT_SIZE)) // tile_heads
         head_tiles = shape.kv_heads * ceil_div(group, tile_heads)
-        # With few tokens, only dividing each one's positions can keep the whole card busy.
-        splits = min(next_power_of_two(device.programs // (rows * head_tiles)), _MOST_SPLITS)
+        # With few tokens, only dividing each one's positions can keep the whole GPU busy.
+        splits = min(next_power_of_two(device.programs // (rows * head_tiles)), _MAX_SPLITS)
         parts = log_totals = out
         if splits > 1:
             parts = out.new_empty((rows, heads * splits * value_dim), dtype=torch.float32)

@@ -1,4 +1,4 @@
-"""All that the back end asks of a card, so that an interpreter can stand in for one."""
+"""The interface to a GPU, which Triton's interpreter also implements."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -16,19 +16,19 @@ Replay = Callable[[], None]
 
 
 class Device(ABC):
-    """Work runs in the order in which it was given, and perhaps later."""
+    """A device that runs work in the order given, perhaps asynchronously."""
 
     torch_device: torch.device
     name: str
     programs: int  # how many it takes to keep the device busy
-    tile_growth = 1  # a tile is this many times as large as one that fits a card's registers
+    tile_growth = 1  # a tile is this many times as large as one that fits a GPU's registers
 
     @abstractmethod
     def launch(self, kernel: Any, grid: tuple[int, ...], *arguments: Any, **constants: Any) -> None: ...
 
     @abstractmethod
     def dot_type(self, dtype: torch.dtype) -> torch.dtype:
-        """What a kernel converts values of `dtype` to before it multiplies matrices of them."""
+        """Returns the type that kernels convert `dtype` to before a matrix product."""
 
     @abstractmethod
     def zeros(self, *shape: int, dtype: torch.dtype) -> Tensor: ...
@@ -42,7 +42,7 @@ class Device(ABC):
 
     @abstractmethod
     def memory_left(self, share: float) -> int:
-        """What this engine can still take before it holds that share of the memory."""
+        """Returns the bytes that this engine can allocate before it holds that share of the memory."""
 
     @abstractmethod
     def capturing(self) -> AbstractContextManager[None]:

@@ -1,4 +1,4 @@
-"""Slots of experts on a device. Choices are grouped there, so one graph serves every routing."""
+"""Slots for experts on the GPU. Tokens are grouped by expert there, so one graph serves every routing."""
 
 from collections.abc import Mapping, Sequence
 
@@ -18,7 +18,7 @@ class CudaExpertSlots(ExpertSlots):
         self._matrices = [store.reserve(spec, count) for spec in specs]
 
     def commit(self) -> None:
-        """A card's memory is taken when it is reserved."""
+        """Does nothing, since GPU memory is resident as soon as it is allocated."""
 
     def fill(self, experts: Mapping[int, Sequence[Weight]]) -> None:
         for slot, weights in experts.items():

@@ -1,4 +1,4 @@
-"""An NVIDIA card: the only file that calls `torch.cuda`'s streams, graphs and pinned memory."""
+"""An NVIDIA GPU. No other file uses `torch.cuda`'s streams, graphs or pinned memory."""
 
 import gc
 from collections.abc import Callable, Iterator
@@ -18,7 +18,7 @@ _SHARE_FOR_THE_DRIVER = 1 / 64
 
 
 class Gpu(Device):
-    """The current one. Each thread has its own current card, so nothing here relies on that afterwards."""
+    """The GPU that is current when this is created. Later calls name it, since each thread has its own."""
 
     def __init__(self) -> None:
         self.torch_device = torch.device("cuda", torch.cuda.current_device())
@@ -90,7 +90,7 @@ class Gpu(Device):
 
     def begin_graph(self) -> None:
         self._graphs.append(torch.cuda.CUDAGraph())
-        # Other threads, such as NCCL's, may use the card meanwhile.
+        # Other threads, such as NCCL's, may use the GPU meanwhile.
         self._graphs[-1].capture_begin(pool=self._pool, capture_error_mode="thread_local")
         self._mark.zero_()  # torch warns of a graph that is empty
 

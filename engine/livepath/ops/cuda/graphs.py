@@ -1,4 +1,4 @@
-"""The graph capturer's segments as a device's graphs."""
+"""Records the segments of a forward pass as CUDA graphs."""
 
 from contextlib import ExitStack, suppress
 
@@ -34,7 +34,7 @@ class GraphRecorder(Recorder):
             self._device.end_graph()
 
     def unpinned(self, tensor: Tensor) -> Tensor:
-        """The graphs' pool keeps the memory."""
+        """Returns a tensor that borrows the memory, which the graphs' pool keeps mapped."""
         owned = tensor.untyped_storage()
         borrowed = torch._C._construct_storage_from_data_pointer(
             owned.data_ptr(), tensor.device, owned.nbytes()

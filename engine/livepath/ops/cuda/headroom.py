@@ -1,4 +1,4 @@
-"""What a step's activations take at their peak, reckoned from the matrices so that nothing need run."""
+"""Estimates the peak memory of a step's activations from the weights' shapes, with no profiling run."""
 
 from livepath.checkpoint import MatrixSpec
 from livepath.config import EngineSettings
@@ -9,7 +9,7 @@ _AUDIO_ROWS = 1500  # an encoder takes a whole window, however small a step is
 _SCORED_ROWS = 48
 # Tensors of the widest kind that are alive at once, eagerly and in the graphs' pool together.
 _COPIES = 6
-_MOST_CHOSEN = 16
+_MAX_TOP_K = 16
 _BYTES_TO_SORT = 48  # for each logit
 
 
@@ -29,7 +29,7 @@ class ActivationReserve:
         self.note_width(2 * inputs)  # a gate and its value, before they became the input
 
     def note_experts(self, gate: MatrixSpec, count: int) -> None:
-        self.note_width(min(count, _MOST_CHOSEN) * (gate.inputs + gate.outputs) // 2)
+        self.note_width(min(count, _MAX_TOP_K) * (gate.inputs + gate.outputs) // 2)
 
     @property
     def bytes(self) -> int:

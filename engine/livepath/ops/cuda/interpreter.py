@@ -1,4 +1,4 @@
-"""`--device triton-cpu`: the card's code on host tensors, under Triton's interpreter."""
+"""`--device triton-cpu`: the GPU back end on host tensors, under Triton's interpreter."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -61,7 +61,7 @@ class Interpreter(Device):
             self._tape = None
 
     def begin_graph(self) -> None:
-        """The tape is running already."""
+        """Does nothing, since the tape is already recording."""
 
     def end_graph(self) -> Replay:
         assert self._tape is not None
@@ -70,7 +70,7 @@ class Interpreter(Device):
 
 @cache
 def _patch_loop_bounds() -> None:
-    """Older Tritons, which CUDA builds of torch pin, take `int` of a vector of one. NumPy 2.4 refuses."""
+    """Older Tritons, which CUDA builds of torch pin, call `int` on a one-element array. NumPy 2.4 refuses."""
     from triton.runtime import interpreter
 
     patch = interpreter._patch_lang_tensor

@@ -1,4 +1,4 @@
-"""Products with one matrix: torch's for floats, and a kernel's for quantised blocks."""
+"""Matrix products on the GPU: torch's for float weights, and a Triton kernel for quantised ones."""
 
 from collections.abc import Sequence
 from itertools import groupby
@@ -15,7 +15,7 @@ from livepath.ops.cuda.tiles import ceil_div, with_stride
 
 
 class CudaLinear(Linear):
-    """Neighbouring parts of one type are one product."""
+    """A fused projection. Adjacent parts that have the same type are stored as one matrix."""
 
     def __init__(self, store: MatrixStore, parts: Sequence[Weight], bias: Tensor | None) -> None:
         self._store = store

@@ -47,7 +47,7 @@ _VALUES_AT_ONCE = 16 << 20
 
 @dataclass(frozen=True)
 class Matrix:
-    """The rows of one or more matrices of a form."""
+    """The rows of one or more matrices that have the same shape and type."""
 
     spec: MatrixSpec
     data: Tensor
@@ -60,7 +60,7 @@ class Matrix:
 
 
 class MatrixStore:
-    """Places matrices on a device, and counts what they take."""
+    """Allocates matrices on the device, and counts their bytes."""
 
     def __init__(self, device: Device, dtype: torch.dtype, bytes_by_format: Counter[str]) -> None:
         self.device = device
@@ -100,7 +100,7 @@ class MatrixStore:
             first_row += len(rows)
 
     def tiling(self, matrix: Matrix, tokens: int) -> dict[str, Any]:
-        """The constants of a product. Few tokens take narrow tiles, so that there are enough programs."""
+        """Returns a GEMM's constants. Few tokens get narrow tiles, so that there are enough programs."""
         spec, growth = matrix.spec, self.device.tile_growth
         tile_tokens, rows, depth = (16, 32, 128) if tokens <= 32 else (64, 64, 64)
         if self.dtype == torch.float32:

@@ -19,7 +19,7 @@ _NO_TRITON = "Triton is not installed. CUDA builds of torch bring it on Linux; o
 
 
 def chosen_device(settings: EngineSettings) -> str:
-    """`settings.device`, with `auto` decided."""
+    """Returns `settings.device`, with `auto` resolved to `cpu` or `cuda`."""
     if settings.device != "auto":
         return settings.device
     if settings.needs_cpu or not torch.cuda.is_available():
@@ -31,7 +31,7 @@ def chosen_device(settings: EngineSettings) -> str:
 
 
 def open_cuda_ops(settings: EngineSettings, dtype: torch.dtype) -> Ops | None:
-    """None if `auto` chose a card that turns out not to work."""
+    """Starts the back end. Returns None if `auto` chose a GPU that turns out not to work."""
     is_interpreted = settings.device == "triton-cpu"
     problem = _why_not_interpreted() if is_interpreted else _why_not_on_gpu(settings)
     if problem:
@@ -50,13 +50,13 @@ def open_cuda_ops(settings: EngineSettings, dtype: torch.dtype) -> Ops | None:
         if settings.device == "auto":
             _log.warning("The CUDA device is left unused, because it %s.", problem)
             return None
-        advice = "To do without the card, use --device cpu."
+        advice = "To run without the GPU, use --device cpu."
         raise SettingsError(f"The CUDA device {problem}. {advice}") from error
     return ops
 
 
 def _run_test_kernel(ops: Ops) -> None:
-    """One kernel, so that a machine that cannot run any says so before the weights load."""
+    """Runs one kernel, so that a machine that cannot run any fails before the weights load."""
     ones = np.ones(1, np.float32)
     draws = SamplingBatch(ones, np.zeros(1, np.int32), ones, ones, np.zeros(1, np.uint64))
     ops.sample(ops.empty(1, 16).zero_(), draws)
@@ -66,7 +66,7 @@ def _why_not_on_gpu(settings: EngineSettings) -> str | None:
     if not torch.cuda.is_available():
         return "torch finds no CUDA device" + ("" if torch.version.cuda else " (it was built without CUDA)")
     if not torch.version.cuda:
-        return "this build of torch is for another maker's cards"
+        return "this build of torch is for another maker's GPUs"
     if find_spec("triton") is None:
         return _NO_TRITON
     if _interprets():

@@ -1,4 +1,4 @@
-"""Triton kernels where a step's contents steer the work, and torch for the rest. No op waits for the card."""
+"""The CUDA back end: Triton kernels for data-dependent work, and torch for the rest. No op synchronises."""
 
 from collections.abc import Callable, Sequence
 
@@ -93,14 +93,14 @@ class CudaOps(TorchOps):
     def edit_on_host(self, logits: Tensor, rows: list[int], edit: RowEdit) -> Tensor:
         if logits.device != self.device:
             return super().edit_on_host(logits, rows, edit)
-        # Only these rows make the journey, or one request's grammar would slow a whole batch.
-        places = self._device.upload(rows, np.int64)
-        visiting = logits.index_select(0, places).float()
-        on_host = visiting.cpu()
+        # Only these rows are copied to the host, or one request's grammar would slow a whole batch.
+        indices = self._device.upload(rows, np.int64)
+        selected = logits.index_select(0, indices).float()
+        on_host = selected.cpu()
         for row, values in zip(rows, on_host.numpy(), strict=True):
             edit(row, values)
-        self._device.send(on_host, visiting)
-        return logits.float().index_copy_(0, places, visiting)
+        self._device.send(on_host, selected)
+        return logits.float().index_copy_(0, indices, selected)
 
     def draw(self, logits: Tensor, draws: SamplingBatch) -> Tensor:
         return draw(self._device, logits, draws)

@@ -1,4 +1,4 @@
-"""Draws tokens on a device, without waiting for it."""
+"""Samples tokens on the GPU, without synchronising with it."""
 
 import math
 
@@ -11,7 +11,7 @@ from livepath.ops.cuda.device import Device
 from livepath.ops.cuda.kernels.sampling import gumbel_argmax
 from livepath.ops.cuda.tiles import next_power_of_two, with_stride
 
-# Sorting takes many times the room of its logits, so it goes a few rows at a time.
+# Sorting needs many times the memory of its logits, so it goes a few rows at a time.
 SORTED_ROWS = 32
 
 
@@ -50,7 +50,7 @@ def draw(device: Device, logits: Tensor, draws: SamplingBatch) -> Tensor:
 def _raised_floors(
     shifted: Tensor, floors: Tensor, temperatures: Tensor, last: Tensor, top_p: Tensor
 ) -> Tensor:
-    """The lowest logit of each row that top-k and then top-p keep. Ties with it are kept too."""
+    """Returns each row's lowest logit that top-k and then top-p keep. Ties with it are kept too."""
     ordered = shifted.sort(descending=True).values
     floors = torch.maximum(floors[:, None], ordered.gather(1, last[:, None]))
     weights = (ordered / temperatures[:, None]).exp_().masked_fill_(ordered < floors, 0)

@@ -24,7 +24,7 @@ class CudaLayerState(LayerState):
         self, x: Tensor, weights: DeltaWeights, tokens: AttentionMetadata, slots: StateMetadata, out: Tensor
     ) -> None:
         device, shape, rows = self._device, self._shape, x.shape[0]
-        places = tokens.sequences, slots.sources, slots.targets, slots.saves, rows
+        metadata = tokens.sequences, slots.sources, slots.targets, slots.saves, rows
         convolved, columns = self._inputs.new_empty(rows, shape.channels), 128 * device.tile_growth
         device.launch(
             delta_net.convolve,
@@ -33,7 +33,7 @@ class CudaLayerState(LayerState):
             weights.taps,
             self._inputs,
             convolved,
-            *places,
+            *metadata,
             CHANNELS=shape.channels,
             TAPS=shape.taps,
             RING=next_power_of_two(shape.taps),
@@ -52,7 +52,7 @@ class CudaLayerState(LayerState):
             weights.decay_biases,
             self._matrices,
             *with_stride(out),
-            *places,
+            *metadata,
             shape.key_dim**-0.5,
             KEY_HEADS=shape.key_heads,
             VALUE_HEADS=shape.value_heads,

@@ -1,4 +1,4 @@
-"""The interpreter's graphs. As on a card, recording computes nothing, and a replay uses the same memory."""
+"""Imitates CUDA graphs for the interpreter: recording computes nothing, and a replay reuses the memory."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -13,7 +13,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from livepath.errors import CaptureError
 from livepath.ops.cuda.device import Replay
 
-# A card would have to stop and tell the host a value, or a shape that depends on one.
+# On a GPU, these would synchronise to read a value, or a shape that depends on one.
 _READS = frozenset({"tolist", "numpy", "cpu", "item", "__bool__", "__int__", "__float__", "__index__"})
 _WAITS = frozenset({torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape})
 

@@ -9,7 +9,7 @@ MIN_DOT_SIZE = 16
 
 
 def next_power_of_two(count: int, least: int = 1) -> int:
-    """The lowest power of two that is at least both."""
+    """Returns the lowest power of two that is at least `count` and at least `least`."""
     return 1 << (max(count, least) - 1).bit_length()
 
 

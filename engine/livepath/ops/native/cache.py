@@ -1,4 +1,4 @@
-"""The KV cache, in the layout that the attention kernel multiplies by directly."""
+"""The native back end's KV cache, in the layout that its attention kernel reads directly."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""Slots of packed experts, and their products."""
+"""The native back end's slots for experts, and the grouped GEMMs that run them."""
 
 import mmap
 from collections.abc import Mapping, Sequence
@@ -36,15 +36,15 @@ class NativeExpertSlots(ExpertSlots):
     def multiply(self, x: Tensor, experts: Tensor, slots: Tensor, outputs: Tensor) -> None:
         stream, down, (tokens, chosen) = self._stream, self._down, experts.shape
         lease = stream.empty(tokens, chosen * down.inputs)
-        inputs, choices, places = stream.array(x)[:, None], stream.array(experts), slots.numpy()
+        inputs, choices, slot_ids = stream.array(x)[:, None], stream.array(experts), slots.numpy()
         hidden, out = (stream.array(each).reshape(tokens, chosen, -1) for each in (lease, outputs))
         gated = (
-            _native.expert_linear(inputs, matrix.data, matrix.format, choices, places, epilogue, hidden)
+            _native.expert_linear(inputs, matrix.data, matrix.format, choices, slot_ids, epilogue, hidden)
             for matrix, epilogue in self._gated
         )
         store = _native.Epilogue.STORE
         stream.launch(
-            *gated, _native.expert_linear(hidden, down.data, down.format, choices, places, store, out)
+            *gated, _native.expert_linear(hidden, down.data, down.format, choices, slot_ids, store, out)
         )
 
     def combine(self, residual: Tensor, outputs: Tensor, weights: Tensor, scale: float) -> None:

@@ -1,4 +1,4 @@
-"""Products of activations and packed matrices."""
+"""Matrix products (GEMMs) of activations and packed weights."""
 
 from collections.abc import Sequence
 from itertools import groupby
@@ -25,7 +25,7 @@ def _multiply(
 
 
 class NativeLinear(Linear):
-    """Neighbouring parts of one format are one product."""
+    """A fused projection. Adjacent parts that have the same format are packed into one matrix."""
 
     def __init__(self, stream: Stream, packer: Packer, parts: Sequence[Weight], bias: Tensor | None) -> None:
         self._stream = stream

@@ -15,7 +15,7 @@ _CACHE_LINE = 64
 
 
 def reserve(size: int) -> NDArray[np.uint8]:
-    """Zeroed, page-aligned bytes. Large reservations ask for huge pages, which spare the TLB."""
+    """Maps zeroed, page-aligned memory. Large mappings ask for huge pages, which cause fewer TLB misses."""
     alignment = _HUGE_PAGE if size >= _HUGE_PAGE else 1
     try:
         mapping = mmap.mmap(-1, size + alignment - 1, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
@@ -30,7 +30,7 @@ def reserve(size: int) -> NDArray[np.uint8]:
 
 
 class WeightHeap:
-    """Lays weights end to end, so that matrices smaller than a huge page still share them."""
+    """A bump allocator for weights, so that matrices smaller than a huge page still share one."""
 
     _SLAB_BYTES = 256 << 20
 
@@ -46,9 +46,9 @@ class WeightHeap:
 
 
 class Arena:
-    """Activation buffers. One is reused once its tensor and all views of it are gone.
+    """A pool of activation buffers. A buffer is reused once its tensor and all views of it are gone.
 
-    So every layer works in the same few cache-warm buffers, and a step takes no page faults.
+    Every layer therefore works in the same few cache-warm buffers, and a step takes no page faults.
     """
 
     def __init__(self) -> None:
@@ -67,7 +67,7 @@ class Arena:
         return lease
 
     def unpinned(self, array: NDArray[Any]) -> NDArray[Any]:
-        """The same memory, kept mapped but not kept leased."""
+        """Returns a view of the same memory that does not keep its buffer from being reused."""
         address = array.ctypes.data
         for start, buffer in self._buffers:
             if start <= address < start + len(buffer):

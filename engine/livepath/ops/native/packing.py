@@ -1,4 +1,8 @@
-"""Lays weight matrices out for the native kernels, quantised ones still compressed."""
+"""Repacks weight matrices into the layout of the native kernels. Quantised ones stay quantised.
+
+Output rows are interleaved in strips of `_native.STRIP`, so that each vector lane accumulates a different
+output.
+"""
 
 import logging
 from collections import Counter
@@ -28,7 +32,8 @@ class Packed:
     bias: NDArray[np.float32] | None
 
 
-# An activation's epilogues: for gates beside their values, and for gates whose values are there already.
+# An activation's two GEMM epilogues: one for a matrix that interleaves gate and up, and one for a gate whose
+# up projection is already in the output.
 Activation = tuple[_native.Epilogue, _native.Epilogue]
 SILU = (_native.Epilogue.SILU_GATE, _native.Epilogue.SILU_OVER)
 GELU = (_native.Epilogue.GELU_GATE, _native.Epilogue.GELU_OVER)
@@ -54,7 +59,7 @@ class Layout:
 
     @classmethod
     def of(cls, parts: Sequence[MatrixSpec]) -> "Layout":
-        """With the parts side by side."""
+        """Lays the parts out side by side."""
         ends = np.cumsum([part.outputs for part in parts])
         return cls(
             format_of(parts[0]), parts[0].inputs, np.split(np.arange(ends[-1], dtype=np.int32), ends[:-1])
@@ -70,7 +75,7 @@ class Layout:
 
 
 def gated_layouts(gate: MatrixSpec, up: MatrixSpec) -> list[Layout]:
-    """One for both if they have one format, and otherwise up's and then the gate's."""
+    """Returns one interleaved layout if gate and up have the same format, or else up's and the gate's."""
     if format_of(gate) != format_of(up):
         return [Layout.of([up]), Layout.of([gate])]
     # Each strip holds a panel of gates beside the values they gate, so the activation is fused.
@@ -80,7 +85,7 @@ def gated_layouts(gate: MatrixSpec, up: MatrixSpec) -> list[Layout]:
 
 
 def gated_epilogues(products: int, activation: Activation) -> list[_native.Epilogue]:
-    """With these, the products of `gated_layouts` leave `activation(gate(x)) * up(x)` in their output."""
+    """Returns the epilogues with which `gated_layouts` compute `activation(gate(x)) * up(x)`."""
     beside, over = activation
     return [beside] if products == 1 else [_native.Epilogue.STORE, over]
 
@@ -93,7 +98,7 @@ class Packer:
         self.bytes_by_format: Counter[str] = Counter()
 
     def side_by_side(self, parts: Sequence[Weight], bias: Tensor | None, count: int = 1) -> Packed:
-        """The parts have one format, and each holds the rows of `count` matrices."""
+        """Packs parts that have one format. Each part holds the rows of `count` matrices."""
         (packed,) = self.reserve([Layout.of([matrix_spec(part, count) for part in parts])], bias, count)
         for index in range(count):
             self.fill([packed], {index: [nth_matrix(part, index, count) for part in parts]})
@@ -108,7 +113,7 @@ class Packer:
         return list(zip(products, gated_epilogues(len(products), activation), strict=True))
 
     def reserve(self, layouts: Sequence[Layout], bias: Tensor | None, count: int) -> list[Packed]:
-        """Room for `count` matrices of each layout. The bias is that of all their parts, in order."""
+        """Allocates `count` matrices of each layout. `bias` holds the biases of all their parts, in order."""
         reserved = []
         for layout in layouts:
             data = self._heap.zeros(count, layout.strips, layout.bytes // layout.strips)
@@ -124,12 +129,12 @@ class Packer:
 
     def fill(self, matrices: Sequence[Packed], contents: Mapping[int, Sequence[Weight]]) -> None:
         """For each index, packs the parts of all the layouts, in order, into their matrices of that index."""
-        rooms = [(matrix, columns) for matrix in matrices for columns in matrix.columns]
+        targets = [(matrix, columns) for matrix in matrices for columns in matrix.columns]
         launches = []
         for index, parts in contents.items():
-            for (matrix, columns), part in zip(rooms, parts, strict=True):
-                rows, room = self._bytes_of(part, matrix.format), matrix.data[index : index + 1]
-                launches.append(_native.pack_weight(rows, matrix.format, matrix.inputs, columns, room))
+            for (matrix, columns), part in zip(targets, parts, strict=True):
+                rows, target = self._bytes_of(part, matrix.format), matrix.data[index : index + 1]
+                launches.append(_native.pack_weight(rows, matrix.format, matrix.inputs, columns, target))
         self._stream.launch(*launches)
 
     def _bytes_of(self, weight: Weight, format: _native.Format) -> NDArray[np.uint8]:

@@ -16,10 +16,10 @@ class Precision:
         self._keeps_float16 = keeps_float16
 
     def of_matrix(self, weight: Weight) -> Weight:
-        """A tensor as float16 or bfloat16.
+        """Converts a float matrix to float16 or bfloat16.
 
-        It is bfloat16 if that is exact, since some processors multiply it faster. Many float16 and
-        float32 files were converted from bfloat16, and hold nothing else.
+        It chooses bfloat16 if that is exact, since some processors multiply it faster. Many float16 and
+        float32 files were converted from bfloat16.
         """
         if not isinstance(weight, Tensor) or weight.dtype == torch.bfloat16:
             return weight
@@ -28,7 +28,7 @@ class Precision:
         return as_floats(weight, torch.bfloat16)
 
     def of_experts(self, specs: ExpertSpecs) -> ExpertSpecs:
-        """Streamed experts are not seen until they are needed, so only their type decides."""
+        """Chooses by stored type alone, since streamed experts are not read until they are needed."""
         if self._keeps_float16:
             return specs
         return ExpertSpecs(*(spec._replace(is_float16=False) for spec in specs))

@@ -1,4 +1,4 @@
-"""Where native launches go: straight to the thread pool, or into a list that is being recorded."""
+"""The queue for native kernel launches. It runs them on the thread pool, or records them for a graph."""
 
 from functools import partial
 from typing import Any
@@ -35,7 +35,7 @@ class Stream(Recorder):
         return torch.from_numpy(arena.lease(rows, width, dtype))
 
     def array(self, tensor: Tensor) -> NDArray[Any]:
-        """A tensor as a kernel's argument."""
+        """Converts a tensor to the NumPy view that a kernel takes."""
         return tensor.numpy() if self._recorded is None else self._graph_arena.unpinned(tensor.numpy())
 
     def refuse_capture(self, op: str) -> None:

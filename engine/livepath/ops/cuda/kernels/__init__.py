@@ -1,1 +1,1 @@
-"""Triton source. A grid depends on shapes alone, and whatever a step changes is read from tensors."""
+"""Triton kernels. Grids depend only on shapes, so that a captured graph can replay any step."""

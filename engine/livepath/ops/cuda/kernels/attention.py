@@ -1,4 +1,9 @@
-"""Paged attention. A cache is `[blocks * PAGE, kv_heads * head_dim]`."""
+"""Flash attention over the paged cache, which is `[blocks * PAGE, kv_heads * head_dim]`.
+
+A program walks the keys a tile at a time with an online softmax, so the scores are never stored. When there
+are few queries, the positions are also split between programs and `merge` combines their results, as in flash
+decoding.
+"""
 
 import triton
 import triton.language as tl
@@ -19,11 +24,11 @@ def store(
     sequence = tl.load(sequences + token, token < rows, -1).to(tl.int64)
     position = tl.load(positions + token, sequence >= 0, 0)
     block = tl.load(tables + sequence * table_stride + position // PAGE, sequence >= 0, 0)
-    place = (block.to(tl.int64) * PAGE + position % PAGE) * WIDTH + column
+    offset = (block.to(tl.int64) * PAGE + position % PAGE) * WIDTH + column
     live = (sequence >= 0) & (column < WIDTH)
-    tl.store(key_cache + place, tl.load(keys + token * key_stride + column, live), live)
+    tl.store(key_cache + offset, tl.load(keys + token * key_stride + column, live), live)
     if HAS_VALUES:
-        tl.store(value_cache + place, tl.load(values + token * value_stride + column, live), live)
+        tl.store(value_cache + offset, tl.load(values + token * value_stride + column, live), live)
 
 
 @triton.jit(do_not_specialize=["rows", "window"])
@@ -65,35 +70,37 @@ def attend(
         table = tables + sequence.to(tl.int64) * table_stride
         top = tl.full([TOKENS * HEADS], -1e30, tl.float32)
         total = tl.full([TOKENS * HEADS], 0, tl.float32)
-        mixed = tl.full([TOKENS * HEADS, DIMS], 0, tl.float32)
+        accumulator = tl.full([TOKENS * HEADS, DIMS], 0, tl.float32)
         for at in range(start, end, SPAN):
             position = at + tl.arange(0, SPAN)
             block = tl.load(table + position // PAGE, position < end, 0).to(tl.int64)
-            place = (((block * PAGE + position % PAGE) * KV_HEADS + kv_head) * KEY_DIM)[:, None]
+            offset = (((block * PAGE + position % PAGE) * KV_HEADS + kv_head) * KEY_DIM)[:, None]
             exists = (position < end)[:, None]
-            key = tl.load(key_cache + place + dim, exists & (dim < VALUE_DIM), 0.0).to(DOT)
+            key = tl.load(key_cache + offset + dim, exists & (dim < VALUE_DIM), 0.0).to(DOT)
             scores = tl.dot(query, tl.trans(key), input_precision="ieee")
             if IS_LATENT:
-                key_extra = tl.load(key_cache + place + extra, exists & (extra < KEY_DIM), 0.0).to(DOT)
+                key_extra = tl.load(key_cache + offset + extra, exists & (extra < KEY_DIM), 0.0).to(DOT)
                 scores = tl.dot(query_extra, tl.trans(key_extra), scores, input_precision="ieee")
                 value = key
             else:
-                value = tl.load(value_cache + place + dim, exists & (dim < VALUE_DIM), 0.0).to(DOT)
+                value = tl.load(value_cache + offset + dim, exists & (dim < VALUE_DIM), 0.0).to(DOT)
             seen = (earliest[:, None] <= position[None, :]) & (position[None, :] <= latest[:, None])
             scores = tl.where(seen, scores * scale, float("-inf"))
             new_top = tl.maximum(top, tl.max(scores, 1))
-            weights, fade = tl.exp(scores - new_top[:, None]), tl.exp(top - new_top)
-            mixed = tl.dot(weights.to(DOT), value, mixed * fade[:, None], input_precision="ieee")
-            top, total = new_top, total * fade + tl.sum(weights, 1)
+            weights, rescale = tl.exp(scores - new_top[:, None]), tl.exp(top - new_top)
+            accumulator = tl.dot(
+                weights.to(DOT), value, accumulator * rescale[:, None], input_precision="ieee"
+            )
+            top, total = new_top, total * rescale + tl.sum(weights, 1)
 
-        total = tl.where(total == 0, 1.0, total)  # padding, or a share with nothing in sight
+        total = tl.where(total == 0, 1.0, total)  # padding, or a split with no visible keys
         if IS_SPLIT:
             part = (token * KV_HEADS * GROUP + head) * splits + split
             tl.store(log_totals + part, top + tl.log(total), mine)
             out_rows = out + part * VALUE_DIM
         else:
             out_rows = out + token * out_stride + head * VALUE_DIM
-        tl.store(out_rows[:, None] + dim, mixed / total[:, None], mine[:, None] & (dim < VALUE_DIM))
+        tl.store(out_rows[:, None] + dim, accumulator / total[:, None], mine[:, None] & (dim < VALUE_DIM))
 
 
 @triton.jit
@@ -105,5 +112,5 @@ def merge(
     logs = tl.load(log_totals + part)
     weights = tl.exp(logs - tl.max(logs))
     values = tl.load(parts + part[:, None] * VALUE_DIM + dim[None, :], dim[None, :] < VALUE_DIM, 0.0)
-    mixed = tl.sum(values * weights[:, None], 0) / tl.sum(weights)
-    tl.store(out + token * out_stride + head * VALUE_DIM + dim, mixed, dim < VALUE_DIM)
+    accumulator = tl.sum(values * weights[:, None], 0) / tl.sum(weights)
+    tl.store(out + token * out_stride + head * VALUE_DIM + dim, accumulator, dim < VALUE_DIM)

@@ -1,4 +1,4 @@
-"""GGUF's types whose codes are places in a table, which the `gguf` package supplies. See `formats`."""
+"""Dequantises the GGUF types whose codes index a table, which the `gguf` package supplies. See `formats`."""
 
 import triton
 import triton.language as tl

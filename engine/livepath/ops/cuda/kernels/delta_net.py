@@ -1,4 +1,4 @@
-"""The gated delta net. The programs of a sequence's first row go through all its rows, and the others end."""
+"""The gated delta net. The programs of a sequence's first row process all its rows; the others exit."""
 
 import triton
 import triton.language as tl
@@ -9,7 +9,7 @@ def convolve(
     x, x_stride, taps, states, out, sequences, sources, targets, saves, rows,
     CHANNELS: tl.constexpr, TAPS: tl.constexpr, RING: tl.constexpr, COLUMNS: tl.constexpr,
 ):  # fmt: skip
-    """A state is the last TAPS - 1 inputs. They are kept in a ring, so that nothing need shift."""
+    """Runs the causal convolution. Its state is the last TAPS - 1 inputs, kept in a ring buffer."""
     row = tl.program_id(0).to(tl.int64)
     sequence = tl.load(sequences + row)
     if (sequence >= 0) & (tl.load(sequences + row - 1, row > 0, -1) != sequence):
@@ -44,7 +44,7 @@ def recur(
     KEY_HEADS: tl.constexpr, VALUE_HEADS: tl.constexpr, KEY_DIM: tl.constexpr, VALUE_DIM: tl.constexpr,
     IS_TILED: tl.constexpr, HEADS: tl.constexpr, KEYS: tl.constexpr, VALUES: tl.constexpr,
 ):  # fmt: skip
-    """A program holds VALUES columns of HEADS heads' matrices."""
+    """Runs the delta rule. Each program holds VALUES columns of the state matrices of HEADS heads."""
     row = tl.program_id(0).to(tl.int64)
     sequence = tl.load(sequences + row)
     if (sequence >= 0) & (tl.load(sequences + row - 1, row > 0, -1) != sequence):
@@ -70,10 +70,10 @@ def recur(
             value = tl.load(inputs + 2 * key_width + value_column, is_value, 0.0)
             query *= tl.rsqrt(tl.sum(query * query, 1, keep_dims=True) + 1e-6) * query_scale
             key *= tl.rsqrt(tl.sum(key * key, 1, keep_dims=True) + 1e-6)
-            strength = 1 / (1 + tl.exp(-tl.load(gates, is_head, 0.0).to(tl.float32)))
+            beta = 1 / (1 + tl.exp(-tl.load(gates, is_head, 0.0).to(tl.float32)))
             decay = tl.load(gates + VALUE_HEADS, is_head, 0.0).to(tl.float32) + bias
             matrix *= tl.exp(-rate * (tl.maximum(decay, 0.0) + tl.log(1 + tl.exp(-tl.abs(decay)))))
-            matrix += key * (strength * (value - tl.sum(key * matrix, 1, keep_dims=True)))
+            matrix += key * (beta * (value - tl.sum(key * matrix, 1, keep_dims=True)))
             tl.store(
                 out + row * out_stride + value_column, tl.sum(query * matrix, 1, keep_dims=True), is_value
             )

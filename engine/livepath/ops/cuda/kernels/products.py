@@ -1,4 +1,4 @@
-"""Products with matrices as their files have them. DECODE is one of `formats`, or None for floats."""
+"""GEMMs that dequantise GGUF blocks as they load them. DECODE is a function of `formats`, or None."""
 
 import triton
 import triton.language as tl
@@ -8,7 +8,7 @@ import triton.language as tl
 def _weights(
     rows, at, table, INPUTS: tl.constexpr, DECODE: tl.constexpr, ROWS: tl.constexpr, DEPTH: tl.constexpr
 ):
-    """DEPTH columns of each row, from `at`. Those past the end are finite, and mean nothing."""
+    """Loads DEPTH columns of each row, from `at`. Columns past the end hold finite garbage."""
     if DECODE is None:
         column = at + tl.arange(0, DEPTH)[None, :]
         values = tl.load(rows[:, None] + column, column < INPUTS, 0.0)

@@ -1,4 +1,8 @@
-"""The exponential race that every back end samples by, with the same noise."""
+"""Gumbel-max sampling, with the same noise as the other back ends.
+
+Adding independent Gumbel noise to the scaled logits and taking the argmax samples from their softmax. The
+noise is a hash of the row's key and the token, so a row's token does not depend on the rest of the batch.
+"""
 
 import triton
 import triton.language as tl
@@ -6,7 +10,7 @@ import triton.language as tl
 
 @triton.jit
 def gumbel_argmax(logits, stride, floors, temperatures, keys, out, vocabulary, TOKENS: tl.constexpr):
-    """Among a row's tokens whose logits reach its floor. The lowest id wins a tie."""
+    """Samples among the tokens whose logits reach the row's floor. The lowest id wins a tie."""
     row = tl.program_id(0).to(tl.int64)
     floor, temperature = tl.load(floors + row), tl.load(temperatures + row)
     best, winners = tl.full([TOKENS], float("-inf"), tl.float32), tl.full([TOKENS], 0, tl.int32)
@@ -21,7 +25,8 @@ def gumbel_argmax(logits, stride, floors, temperatures, keys, out, vocabulary, T
                 bits = (bits ^ (bits >> 13)) * 0xC2B2AE35
                 bits ^= bits >> 16
             uniform = ((bits >> 1).to(tl.float32) + 0.5) * (0.5**31)
-            # Short delays win, and for those 1 - uniform would round the noise away.
+            # The Gumbel noise is -log(delay). Small delays decide the result, and for those 1 - uniform would
+            # round the noise away.
             series = uniform * (1 + uniform * (1 / 2 + uniform * (1 / 3 + uniform / 4)))
             delay = tl.where(uniform < 0.03, series, -tl.log(tl.maximum(1 - uniform, 0.5**32)))
             score = tl.where(score >= floor, score / temperature - tl.log(delay), float("-inf"))
