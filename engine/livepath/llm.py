@@ -5,7 +5,7 @@ import os
 import threading
 from collections.abc import Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,9 +16,12 @@ from livepath.config import EngineSettings
 from livepath.config.ignored import without_ignored
 from livepath.errors import RequestError
 from livepath.inputs.audio import Transcript, TranscriptionRequest
+from livepath.inputs.chat_template import Conversation
 from livepath.inputs.messages import Message
-from livepath.inputs.request import Prompt
-from livepath.outputs.results import RequestOutput, request_output
+from livepath.inputs.request import Prompt, Request
+from livepath.outputs.choice import Choice, choices_for
+from livepath.outputs.processor import run_choices
+from livepath.outputs.results import EmbeddingRequestOutput, RequestOutput, embedding_output, request_output
 from livepath.runtime.loading import load_engine
 from livepath.sampling.params import SamplingParams
 from livepath.text import Tokenizer
@@ -33,13 +36,6 @@ class Metric:
     name: str
     labels: dict[str, str]
     value: float
-
-
-@dataclass(frozen=True)
-class _Request:
-    prompt: Prompt
-    priority: int = 0
-    cache_salt: str | None = None
 
 
 class LLM:
@@ -60,18 +56,15 @@ class LLM:
         priority: Sequence[int] | None = None,
     ) -> list[RequestOutput]:
         """One result for each prompt, in order. `sampling_params` is shared, or one for each."""
-        batch: Any = prompts.tolist() if isinstance(prompts, np.ndarray) else prompts
-        if not isinstance(batch, list | tuple) or (batch and isinstance(batch[0], int | np.integer)):
-            batch = [batch]
+        batch = _as_list(prompts)
         if priority is not None and (not isinstance(priority, list | tuple) or len(priority) != len(batch)):
             raise RequestError("priority must be a list with an integer for each prompt.", "priority")
+        each = self._params_for(len(batch), sampling_params)
         requests = [
-            _Request(
-                self._prompt(prompt), place, prompt.get("cache_salt") if isinstance(prompt, Mapping) else None
-            )
-            for prompt, place in zip(batch, priority or [0] * len(batch), strict=True)
+            self._processor.request(self._prompt(prompt), params, urgency, _cache_salt(prompt))
+            for prompt, params, urgency in zip(batch, each, priority or [0] * len(batch), strict=True)
         ]
-        return self._run(requests, sampling_params, use_tqdm)
+        return self._generate(requests, use_tqdm)
 
     def chat(
         self,
@@ -90,20 +83,32 @@ class LLM:
         """Answers one conversation, or each of a list of them."""
         is_batch = isinstance(messages, list | tuple) and messages and isinstance(messages[0], list | tuple)
         conversations: Any = messages if is_batch else [messages]
-        prompts = [
-            self._processor.chat_prompt(
-                turns,
-                add_generation_prompt,
-                chat_template_kwargs,
-                tools=tools,
-                tool_choice=tool_choice,
-                parallel_tool_calls=parallel_tool_calls,
-                reasoning_effort=reasoning_effort,
-                continue_final_message=continue_final_message,
-            )
-            for turns in conversations
+        options = Conversation(
+            messages=[],
+            add_generation_prompt=add_generation_prompt,
+            continue_final_message=continue_final_message,
+            variables=chat_template_kwargs,
+            tools=tools,
+            tool_choice=tool_choice,
+            parallel_tool_calls=parallel_tool_calls,
+            reasoning_effort=reasoning_effort,
+        )
+        prompts = [self._processor.chat_prompt(replace(options, messages=turns)) for turns in conversations]
+        each = self._params_for(len(prompts), sampling_params)
+        return self._generate(list(map(self._processor.request, prompts, each)), use_tqdm)
+
+    def embed(
+        self, prompts: PromptInput | Sequence[PromptInput], *, use_tqdm: bool = True
+    ) -> list[EmbeddingRequestOutput]:
+        """One embedding for each prompt: its last token's final hidden state, scaled to unit length."""
+        requests = [
+            self._processor.pooling_request(self._prompt(prompt), _cache_salt(prompt))
+            for prompt in _as_list(prompts)
         ]
-        return self._run([_Request(prompt) for prompt in prompts], sampling_params, use_tqdm)
+        return [
+            embedding_output(str(next(self._request_ids)), choice)
+            for (choice,) in self._run(requests, use_tqdm)
+        ]
 
     def transcribe(
         self,
@@ -126,10 +131,9 @@ class LLM:
         transcription = self._processor.transcription(
             TranscriptionRequest(data, params, language, prompt, translate, timestamps)
         )
-        while sequence := transcription.next_sequence():
-            with self._running:
-                list(self._engine.run([sequence]))
-            transcription.read(sequence.everything())
+        while request := transcription.next_request():
+            ((choice,),) = self._run([request], show_progress=False)
+            transcription.read(choice.token_ids, choice.everything().text, is_last=True)
         return transcription.transcript
 
     def get_default_sampling_params(self) -> SamplingParams:
@@ -162,27 +166,41 @@ class LLM:
             "A prompt must be text, token ids, or a dict with prompt or prompt_token_ids.", "prompt"
         )
 
-    def _run(self, batch: list[_Request], params: ParamsInput, show_progress: bool) -> list[RequestOutput]:
-        prompts = [request.prompt for request in batch]
+    def _params_for(self, prompts: int, params: ParamsInput) -> Sequence[SamplingParams]:
         if params is None:
             params = self.get_default_sampling_params()
-        each: Sequence[Any] = params if isinstance(params, list | tuple) else [params] * len(prompts)
-        if len(each) != len(prompts) or not all(isinstance(entry, SamplingParams) for entry in each):
+        each: Sequence[Any] = params if isinstance(params, list | tuple) else [params] * prompts
+        if len(each) != prompts or not all(isinstance(entry, SamplingParams) for entry in each):
             raise RequestError(
-                f"sampling_params must be one SamplingParams, or one for each of the {len(prompts)} prompts."
+                f"sampling_params must be one SamplingParams, or one for each of the {prompts} prompts."
             )
-        # Every request is checked before any runs.
-        requests = [
-            self._processor.sequences(request.prompt, entry, request.priority, request.cache_salt)
-            for request, entry in zip(batch, each, strict=True)
-        ]
-        sequences = list(itertools.chain.from_iterable(requests))
-        hide = None if show_progress else True  # None shows the bar only on a terminal
-        progress = tqdm(total=len(sequences), desc="Generating", disable=hide)
-        with self._running, progress, closing(self._engine.run(sequences)) as updates:
-            for update in updates:
-                progress.update(update.finish_reason is not None)
+        return each
+
+    def _generate(self, requests: list[Request], show_progress: bool) -> list[RequestOutput]:
         return [
-            request_output(str(next(self._request_ids)), prompt, choices, self._processor.tokenizer)
-            for prompt, choices in zip(prompts, requests, strict=True)
+            request_output(str(next(self._request_ids)), choices, self._processor.tokenizer)
+            for choices in self._run(requests, show_progress)
         ]
+
+    def _run(self, requests: list[Request], show_progress: bool) -> list[list[Choice]]:
+        """Runs the requests to their ends, and returns the choices of each."""
+        by_request = [choices_for(request, self._processor.tokenizer) for request in requests]
+        choices = list(itertools.chain.from_iterable(by_request))
+        hide = None if show_progress else True  # None shows the bar only on a terminal
+        progress = tqdm(total=len(choices), desc="Processing prompts", disable=hide)
+        with self._running, progress, closing(run_choices(self._engine, choices)) as deltas:
+            for delta in deltas:
+                progress.update(delta.finish_reason is not None)
+        return by_request
+
+
+def _as_list(prompts: object) -> Sequence[object]:
+    """A single prompt becomes a list of one. A list of integers is a single prompt."""
+    batch = prompts.tolist() if isinstance(prompts, np.ndarray) else prompts
+    if not isinstance(batch, list | tuple) or (batch and isinstance(batch[0], int | np.integer)):
+        return [batch]
+    return batch
+
+
+def _cache_salt(prompt: object) -> str | None:
+    return prompt.get("cache_salt") if isinstance(prompt, Mapping) else None

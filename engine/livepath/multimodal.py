@@ -1,4 +1,4 @@
-"""Audio as a part of a prompt."""
+"""The part of a prompt that is not text."""
 
 import hashlib
 from dataclasses import dataclass
@@ -10,12 +10,18 @@ from numpy.typing import NDArray
 
 @dataclass(frozen=True, eq=False)
 class MultimodalItem:
-    """One window, at positions `start` to `end`."""
+    """One input of a model's encoder, such as a window of audio.
+
+    It fills the prompt's positions from `start` up to `end`, which hold placeholder tokens.
+    """
 
     start: int
     end: int
-    mel: NDArray[np.float32]
+    features: NDArray[np.float32]
 
     @cached_property
     def digest(self) -> bytes:
-        return hashlib.sha256(self.mel.data).digest()
+        return hashlib.sha256(self.features.data).digest()
+
+    def overlaps(self, start: int, end: int) -> bool:
+        return self.start < end and start < self.end

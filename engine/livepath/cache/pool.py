@@ -19,18 +19,18 @@ def extend_hashes(
     tokens: int,
     salt: bytes,
     overlap: int = 0,
-    sounds: Sequence[MultimodalItem] = (),
+    media: Sequence[MultimodalItem] = (),
 ) -> None:
     """Adds a hash for each whole block of the first `tokens`.
 
     Each covers the salt and earlier tokens too, and the `overlap` later ones that a block depends on.
-    Every sound has the same tokens, so the block that one starts in covers its content.
+    Placeholder tokens say nothing of a multimodal item, so the block that it starts in covers its content.
     """
     tokens = min(tokens, len(token_ids) - overlap)
     for start in range(len(hashes) * BLOCK_TOKENS, tokens - BLOCK_TOKENS + 1, BLOCK_TOKENS):
         block = array("i", token_ids[start : start + BLOCK_TOKENS + overlap]).tobytes()
         block += b"".join(
-            sound.digest for sound in sounds if start <= sound.start < start + BLOCK_TOKENS + overlap
+            item.digest for item in media if start <= item.start < start + BLOCK_TOKENS + overlap
         )
         hashes.append(hashlib.sha256((hashes[-1] if hashes else salt) + block).digest())
 

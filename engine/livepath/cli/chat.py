@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from livepath.inputs.messages import Message
     from livepath.outputs.answer import Answer
     from livepath.runtime.engine import Engine
-    from livepath.runtime.sequence import Sequence
+    from livepath.sampling.params import SamplingParams
 
 # A model's text must not be able to steer the terminal.
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
@@ -59,9 +59,7 @@ def chat(
         elif line:
             turns = [*history, {"role": "user", "content": line}]
             try:
-                answer = _print_answer(
-                    engine, engine.processor.sequences(engine.processor.chat_prompt(turns), params)
-                )
+                answer = _print_answer(engine, turns, params)
                 history = [
                     *turns,
                     {"role": "assistant", "content": answer.content, "reasoning": answer.reasoning or None},
@@ -83,9 +81,15 @@ def _read_line(prompt: str) -> str:
         raise RequestError(f"The input is not valid {error.encoding} text.") from error
 
 
-def _print_answer(engine: "Engine", sequences: "list[Sequence]") -> "Answer":
-    with contextlib.suppress(KeyboardInterrupt), contextlib.closing(engine.run(sequences)) as updates:
-        for update in updates:
-            click.echo(_CONTROL_CHARACTERS.sub("", update.text), nl=False)
+def _print_answer(engine: "Engine", turns: "list[Message]", params: "SamplingParams") -> "Answer":
+    from livepath.inputs.chat_template import Conversation
+    from livepath.outputs.choice import choices_for
+    from livepath.outputs.processor import run_choices
+
+    request = engine.processor.request(engine.processor.chat_prompt(Conversation(turns)), params)
+    choices = choices_for(request, engine.processor.tokenizer)
+    with contextlib.suppress(KeyboardInterrupt), contextlib.closing(run_choices(engine, choices)) as deltas:
+        for delta in deltas:
+            click.echo(_CONTROL_CHARACTERS.sub("", delta.text), nl=False)
     click.echo()
-    return sequences[0].answer()
+    return choices[0].answer()

@@ -3,28 +3,19 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 from torch import Tensor
 
 from livepath.graph.capture import GraphCapturer
-from livepath.multimodal import MultimodalItem
 from livepath.ops import NO_SLOT, PADDING, AttentionMetadata, Ops, StateMetadata
 
 
-class DeviceToken(int):
-    """A token that is `drawn[index]` on the device. Its value on the host is a stand-in, and wrong.
+class PendingToken(NamedTuple):
+    """A token that the last step sampled as `sampled[row]`, on the device. The host has not read it yet."""
 
-    It travels among a span's ids, so it reaches the capturer however a model rearranges the span.
-    """
-
-    drawn: Tensor
-    index: int
-
-    def __new__(cls, drawn: Tensor, index: int, stand_in: int) -> Self:
-        token = super().__new__(cls, stand_in)
-        token.drawn, token.index = drawn, index
-        return token
+    sampled: Tensor
+    row: int
 
 
 class StateSlots(NamedTuple):
@@ -38,12 +29,12 @@ class StateSlots(NamedTuple):
 class SequenceInput(NamedTuple):
     """One sequence's part of a step."""
 
-    token_ids: Sequence[int]  # the last may be a DeviceToken
+    token_ids: Sequence[int]
     first_position: int
     blocks: Sequence[int]
     slots: StateSlots | None = None
     embeddings: Mapping[int, Tensor] = {}  # rows that replace its tokens' own, by the first that they replace
-    sounds: Sequence[MultimodalItem] = ()  # all its sequence's, for a model that hears
+    pending: PendingToken | None = None  # replaces the last token id, which is then only a placeholder
 
 
 @dataclass(frozen=True)
@@ -99,15 +90,10 @@ class InputBuffers:
     def _refresh_from_device(self, spans: Sequence[SequenceInput]) -> None:
         """Overwrites the ids that the host could not know. They all come from the last step's draw."""
         ends = accumulate(len(span.token_ids) for span in spans)
-        awaited = {
-            end - 1: token
-            for span, end in zip(spans, ends, strict=True)
-            if isinstance(token := span.token_ids[-1], DeviceToken)
-        }
-        if awaited:
-            tokens = list(awaited.values())
-            picks = [token.index for token in tokens]
-            self._ops.copy_token_ids(tokens[0].drawn, picks, self._by_token[0].device, list(awaited))
+        pending = {end - 1: span.pending for span, end in zip(spans, ends, strict=True) if span.pending}
+        if pending:
+            sampled, rows = next(iter(pending.values())).sampled, [token.row for token in pending.values()]
+            self._ops.copy_token_ids(sampled, rows, self._by_token[0].device, list(pending))
             self._capturer.counters.device_refreshes += 1
 
     def step(self, rows: int) -> ForwardBatch:

@@ -33,16 +33,16 @@ _NO_PARAMETERS = {"type": "object", "properties": {}}
 
 @dataclass(frozen=True)
 class Conversation:
-    """As a client sent it: nothing has been checked yet."""
+    """Messages and tools in the shape of OpenAI's chat API, as a client sent them and not yet checked."""
 
     messages: Sequence[Message]
-    add_generation_prompt: bool
-    continue_final_message: bool
-    variables: Mapping[str, Any] | None
-    tools: Sequence[Mapping[str, Any]] | None
-    tool_choice: str | Mapping[str, Any] | None
-    parallel_tool_calls: bool
-    reasoning_effort: str | None
+    add_generation_prompt: bool = True
+    continue_final_message: bool = False
+    variables: Mapping[str, Any] | None = None
+    tools: Sequence[Mapping[str, Any]] | None = None
+    tool_choice: str | Mapping[str, Any] | None = None
+    parallel_tool_calls: bool = True
+    reasoning_effort: str | None = None
     add_special_tokens: bool = False  # the tokenizer's, beside those that the template writes
 
 

@@ -1,10 +1,10 @@
-"""Turns prompts and conversations into checked sequences. Any thread may call it."""
+"""Turns text, token ids and conversations into prompts, and prompts into checked requests."""
 
 import copy
 import hashlib
 import random
 import threading
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
@@ -16,13 +16,15 @@ from livepath.errors import ContextLengthError, RequestError
 from livepath.inputs.audio import AUDIO_PLACEHOLDER, AudioProcessor, Transcription, TranscriptionRequest
 from livepath.inputs.chat_template import Conversation
 from livepath.inputs.messages import Message, size_of
-from livepath.inputs.request import Prompt
+from livepath.inputs.request import Prompt, Request
 from livepath.inputs.structured_output import GrammarCompiler
 from livepath.inputs.text_config import TextConfig
 from livepath.inputs.token_limit import TokenLimit
-from livepath.runtime.sequence import Sequence
 from livepath.sampling.constraint import GrammarFilter, TokenFilter
 from livepath.sampling.params import SamplingParams
+from livepath.sampling.sampler import SamplingState
+from livepath.sampling.thinking import ThinkingBudget
+from livepath.text import AnswerStyle
 from livepath.text.tokenizer import Escaper
 
 NO_AUDIO = "This model does not take audio. Whisper and Voxtral do."
@@ -31,6 +33,8 @@ _LARGE_CONVERSATION = 1 << 19
 
 
 class InputProcessor:
+    """Any thread may call it, and it never touches the engine's state."""
+
     def __init__(
         self,
         text: TextConfig,
@@ -53,7 +57,7 @@ class InputProcessor:
         self._caller = 0
 
     def for_caller(self, caller: int) -> "InputProcessor":
-        """An processor whose requests share no cached prefix or compiled grammar with another caller's."""
+        """A processor whose requests share no cached prefix or compiled grammar with another caller's."""
         own = copy.copy(self)
         own._caller = caller
         return own
@@ -80,32 +84,8 @@ class InputProcessor:
             raise ContextLengthError(len(tokens), self.max_model_len, "prompt")
         return Prompt(self._checked_ids(tokens, "prompt"))
 
-    def chat_prompt(
-        self,
-        messages: list[Message],
-        add_generation_prompt: bool = True,
-        variables: Mapping[str, Any] | None = None,
-        *,
-        tools: list[Any] | None = None,
-        tool_choice: str | Mapping[str, Any] | None = None,
-        parallel_tool_calls: bool = True,
-        reasoning_effort: str | None = None,
-        continue_final_message: bool = False,
-        add_special_tokens: bool = False,
-        only_counts: bool = False,
-    ) -> Prompt:
-        """Messages and tools are in the shape of OpenAI's chat API."""
-        conversation = Conversation(
-            messages,
-            add_generation_prompt,
-            continue_final_message,
-            variables,
-            tools,
-            tool_choice,
-            parallel_tool_calls,
-            reasoning_effort,
-            add_special_tokens,
-        )
+    def chat_prompt(self, conversation: Conversation, only_counts: bool = False) -> Prompt:
+        messages = conversation.messages
         limit = TokenLimit(self.tokenizer, self.max_model_len, "messages", only_counts)
         render = partial(self._rendered, conversation, limit)
         return (
@@ -115,7 +95,11 @@ class InputProcessor:
         )
 
     def _rendered(
-        self, conversation: Conversation, limit: TokenLimit, messages: list[Message], audio_marker: str | None
+        self,
+        conversation: Conversation,
+        limit: TokenLimit,
+        messages: Sequence[Message],
+        audio_marker: str | None,
     ) -> Prompt:
         template, conversation = self._text.template, replace(conversation, messages=messages)
         if template is None:
@@ -141,53 +125,84 @@ class InputProcessor:
         if self.audio_processor is None:
             raise RequestError(NO_AUDIO)
         return self.audio_processor.transcribe(
-            request, lambda prompt, params, rules: self.sequences(prompt, params, rules=rules)[0]
+            request, lambda prompt, params, rules: self.request(prompt, params, token_filter=rules)
         )
 
-    def sequences(
+    def request(
         self,
         prompt: Prompt,
         params: SamplingParams,
         priority: int = 0,
         cache_salt: str | None = None,
-        rules: TokenFilter | None = None,
-    ) -> list[Sequence]:
-        """One sequence for each of the `n` choices."""
+        token_filter: TokenFilter | None = None,
+    ) -> Request:
+        """Checks a request to generate, compiles any grammar, and sets up a sampler for each choice."""
         params = replace(params)  # checks it again, and shields it from the caller's later changes
+        self._check_prompt(prompt, needs_room=params.max_tokens != 0)
+        if isinstance(priority, bool) or not isinstance(priority, Integral):
+            raise RequestError(f"priority must be an integer; got {priority!r:.40}", "priority")
+        self._check_limits(params)
+        self._checked_ids(params.logit_bias or (), "logit_bias")
+        self._checked_ids(params.stop_token_ids or (), "stop_token_ids")
+        salt = self._salt(cache_salt)
+        matcher = self._grammars.matcher(prompt.style, params.structured_outputs, salt)
+        ignores_end = params.ignore_eos and matcher is None  # nothing can follow the end of a grammar
+        stop_ids = frozenset(params.stop_token_ids or ()).union(() if ignores_end else self._text.end_ids)
+        seed = self._seeds.getrandbits(63) if params.seed is None else int(params.seed)
+
+        def sampler(choice: int) -> SamplingState:
+            seconds = self._settings.max_grammar_seconds
+            allowed = token_filter if matcher is None else GrammarFilter(matcher.deep_copy(), seconds)
+            budget = self._thinking_budget(params, prompt.style)
+            return SamplingState(params, seed + choice, prompt.token_ids, stop_ids, allowed, budget)
+
+        room = self.max_model_len - len(prompt.token_ids)
+        limits = (room, params.max_tokens, self._text.output_limit(params.max_tokens))
+        return Request(
+            prompt=prompt,
+            params=params,
+            samplers=[sampler(choice) for choice in range(params.n)],
+            stop_ids=stop_ids,
+            max_tokens=min(limit for limit in limits if limit is not None),
+            priority=int(priority),
+            cache_salt=salt,
+        )
+
+    def pooling_request(self, prompt: Prompt, cache_salt: str | None = None) -> Request:
+        """Checks a request for the prompt's embedding. Its one sampler is never used."""
+        self._check_prompt(prompt, needs_room=False)
+        params = SamplingParams()
+        return Request(
+            prompt=prompt,
+            params=params,
+            samplers=[SamplingState(params, 0, prompt.token_ids, set(), None)],
+            stop_ids=frozenset(),
+            max_tokens=0,
+            priority=0,
+            cache_salt=self._salt(cache_salt),
+            pools=True,
+        )
+
+    def _check_prompt(self, prompt: Prompt, needs_room: bool) -> None:
         if self.audio_processor:
             self.audio_processor.check(prompt)
         length = len(prompt.token_ids)
         if length == 0:
             raise RequestError("The prompt is empty: it must have at least one token.", "prompt")
-        if length + (params.max_tokens != 0) > self.max_model_len:
+        if length + needs_room > self.max_model_len:
             raise ContextLengthError(length, self.max_model_len, "prompt")
-        if isinstance(priority, bool) or not isinstance(priority, Integral):
-            raise RequestError(f"priority must be an integer; got {priority!r:.40}", "priority")
-        self._check_limits(params)
         self._checked_ids([max(prompt.token_ids)], "prompt")
-        self._checked_ids(params.logit_bias or (), "logit_bias")
-        self._checked_ids(params.stop_token_ids or (), "stop_token_ids")
-        salt = self._caller.to_bytes(8) + _hashed_salt(cache_salt)
-        matcher = self._grammars.matcher(prompt.style, params.structured_outputs, salt)
-        seconds = self._settings.max_grammar_seconds
-        longest_output = self._text.output_limit(params.max_tokens) or self.max_model_len
-        seed = self._seeds.getrandbits(63) if params.seed is None else int(params.seed)
-        return [
-            Sequence(
-                prompt.token_ids,
-                params,
-                seed + choice,
-                self._text.end_ids,
-                min(self.max_model_len, length + longest_output),
-                self.tokenizer,
-                style=prompt.style,
-                constraint=rules if matcher is None else GrammarFilter(matcher.deep_copy(), seconds),
-                priority=int(priority),
-                cache_salt=salt,
-                sounds=prompt.sounds,
-            )
-            for choice in range(params.n)
-        ]
+
+    def _salt(self, cache_salt: str | None) -> bytes:
+        return self._caller.to_bytes(8) + _hashed_salt(cache_salt)
+
+    def _thinking_budget(self, params: SamplingParams, style: AnswerStyle) -> ThinkingBudget | None:
+        tokens, layout, tokenizer = params.thinking_token_budget, style.reasoning, self.tokenizer
+        if tokens is None or tokens == -1 or layout is None:
+            return None
+        end_ids = tokenizer.encode(layout.end, add_special_tokens=False)
+        markers = (layout.start, layout.end)
+        return ThinkingBudget(tokens, markers, end_ids, tokenizer.token_bytes, style.starts_in_reasoning)
 
     def _check_limits(self, params: SamplingParams) -> None:
         settings, stops = self._settings, params.stop or ()

@@ -1,6 +1,10 @@
+"""A prompt once it is tokenised, and a request once it is checked."""
+
 from dataclasses import dataclass, field
 
 from livepath.multimodal import MultimodalItem
+from livepath.sampling.params import SamplingParams
+from livepath.sampling.sampler import SamplingState
 from livepath.text import AnswerStyle
 
 
@@ -9,4 +13,18 @@ class Prompt:
     token_ids: list[int]
     text: str | None = None
     style: AnswerStyle = field(default_factory=AnswerStyle)
-    sounds: tuple[MultimodalItem, ...] = ()
+    media: tuple[MultimodalItem, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Request:
+    """One prompt and what to do with it. Every route and every Python call gives the engine these."""
+
+    prompt: Prompt
+    params: SamplingParams
+    samplers: list[SamplingState]  # one for each of the `n` choices
+    stop_ids: frozenset[int]
+    max_tokens: int  # after the limits of the context and the generation config
+    priority: int  # lower goes first
+    cache_salt: bytes
+    pools: bool = False  # the result is the prompt's embedding, and no token is generated

@@ -1,7 +1,5 @@
 """Whisper's audio encoder, which Voxtral uses too."""
 
-from collections.abc import Callable
-from functools import lru_cache
 from typing import Literal, Self
 
 import numpy as np
@@ -11,7 +9,6 @@ from pydantic import BaseModel, Field, PositiveInt, model_validator
 from torch import Tensor
 
 from livepath.layers import EncoderAttention, LayerNorm, Loader
-from livepath.multimodal import MultimodalItem
 from livepath.ops import Linear
 
 
@@ -112,16 +109,3 @@ class AudioEncoder:
         for layer in self._layers:
             layer.forward(residual, self._attention)
         return self._norm(residual)
-
-
-class LastHeard:
-    """Keeps the last few windows' encodings, since a step may end in the middle of several prompts.
-
-    A window is known by its identity and not by its content, so no request is served from another's.
-    """
-
-    def __init__(self, encode: Callable[[NDArray[np.float32]], Tensor]) -> None:
-        self._encode = lru_cache(maxsize=4)(lambda sound: encode(sound.mel))
-
-    def __call__(self, sound: MultimodalItem) -> Tensor:
-        return self._encode(sound)

@@ -11,16 +11,12 @@ from pydantic import BaseModel, ConfigDict, PositiveInt
 from torch import Tensor
 
 from livepath.checkpoint import FamilyFormat
-from livepath.graph import ForwardBatch, GraphRunner, SequenceInput
+from livepath.graph import ForwardBatch
 from livepath.layers import Loader
 from livepath.ops import Caches, CacheShape, StateShape
 
 
 class Model(ABC):
-    def run(self, graph_runner: GraphRunner, spans: Sequence[SequenceInput], caches: Caches) -> Tensor:
-        """A step, by way of the driver of `forward`. A model that hears encodes its sounds first."""
-        return graph_runner.run(spans)
-
     @abstractmethod
     def forward(self, step: ForwardBatch, caches: Caches) -> Tensor:
         """Returns each token's final hidden state. It may be captured as a graph, so it uses only `ops`."""
@@ -28,6 +24,10 @@ class Model(ABC):
     @abstractmethod
     def logits(self, hidden: Tensor) -> Tensor:
         """Applies the output head to some rows of the hidden states."""
+
+    def final_hidden(self, hidden: Tensor) -> Tensor:
+        """The last layer's states in the output of `forward`, without any that were added for a drafter."""
+        return hidden
 
 
 class MultimodalModel(Model):

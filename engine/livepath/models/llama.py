@@ -279,8 +279,11 @@ class Llama(Model):
                     residual[:, None], output[:, None, column * self.width : (column + 1) * self.width]
                 )
 
+    def final_hidden(self, hidden: Tensor) -> Tensor:
+        return hidden[:, : self.width]
+
     def logits(self, hidden: Tensor) -> Tensor:
-        return self.head(hidden[:, : self.width], self._scales.logits)
+        return self.head(self.final_hidden(hidden), self._scales.logits)
 
 
 def layer_infos(config: LlamaConfig, ops: Ops) -> Iterator[LayerInfo]:

@@ -1,6 +1,5 @@
 """Voxtral: a Llama whose audio tokens take their embeddings from Whisper's encoder."""
 
-from collections.abc import Sequence
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -9,12 +8,10 @@ from pydantic import NonNegativeInt, model_validator
 from torch import Tensor
 
 from livepath.audio import AudioSpec
-from livepath.graph import GraphRunner, SequenceInput
 from livepath.layers import Loader
-from livepath.models.audio_encoder import AudioEncoder, EncoderConfig, LastHeard
+from livepath.models.audio_encoder import AudioEncoder, EncoderConfig
 from livepath.models.base import Family, Model, MultimodalModel
 from livepath.models.llama import Llama, LlamaConfig
-from livepath.ops import Caches
 
 # transformers' defaults for the `text_config`.
 _TEXT_DEFAULTS = {
@@ -74,19 +71,6 @@ class Voxtral(Llama, MultimodalModel):
         self._encoder = AudioEncoder(config.audio_config, towers.at("audio_tower"))
         self._linear_1 = projector.linear({"linear_1": width}, self._row_width)
         self._linear_2 = projector.linear({"linear_2": width}, width)
-        self._hear = LastHeard(self.encode)
-
-    def run(self, graph_runner: GraphRunner, spans: Sequence[SequenceInput], caches: Caches) -> Tensor:
-        return graph_runner.run([self._with_embeddings(span) if span.sounds else span for span in spans])
-
-    def _with_embeddings(self, span: SequenceInput) -> SequenceInput:
-        start, end = span.first_position, span.first_position + len(span.token_ids)
-        embeddings = {
-            max(sound.start - start, 0): self._hear(sound)[max(start - sound.start, 0) : end - sound.start]
-            for sound in span.sounds
-            if sound.start < end and start < sound.end
-        }
-        return span._replace(embeddings=embeddings)
 
     def encode(self, features: NDArray[np.float32]) -> Tensor:
         projected = self._linear_1(self._encoder(features).view(-1, self._row_width))

@@ -15,9 +15,9 @@ from torch import Tensor
 
 from livepath.audio import AudioSpec
 from livepath.cache import blocks_for
-from livepath.graph import ForwardBatch, GraphRunner, SequenceInput
+from livepath.graph import ForwardBatch
 from livepath.layers import LayerNorm, Loader
-from livepath.models.audio_encoder import AudioEncoder, EncoderConfig, GeluMlp, LastHeard, projections
+from livepath.models.audio_encoder import AudioEncoder, EncoderConfig, GeluMlp, projections
 from livepath.models.base import EncoderDecoderModel, Family, Model, ModelConfig
 from livepath.ops import BLOCK_TOKENS, AttentionMetadata, Caches, CacheShape, LayerCache
 
@@ -108,7 +108,6 @@ class Whisper(EncoderDecoderModel):
         self._config = config
         self._ops = loader.ops
         self._encoder = AudioEncoder(config.encoder(), loader.at("model.encoder"))
-        self._hear = LastHeard(self.encode)
         self._embedding = decoder.linear({"embed_tokens": config.vocab_size}, width)
         self._head = (
             loader.linear({"proj_out": config.vocab_size}, width)
@@ -126,29 +125,6 @@ class Whisper(EncoderDecoderModel):
         # kept because captured graphs read them.
         ops, last = self._ops, config.max_source_positions - 1
         self._bidirectional = memoize(lambda rows: ops.indices(np.full(rows, last)))
-
-    def run(self, graph_runner: GraphRunner, spans: Sequence[SequenceInput], caches: Caches) -> Tensor:
-        """The driver sees only the text, counted from its own start. Rows of audio have no hidden state."""
-        preamble, texts, ends, rows = self._config.preamble_tokens(), [], [], 0
-        for span in spans:
-            rows += len(span.token_ids)
-            if heard := max(preamble - span.first_position, 0):
-                self._listen(span, caches)
-            if token_ids := span.token_ids[heard:]:
-                texts.append(SequenceInput(token_ids, span.first_position + heard - preamble, span.blocks))
-                ends.append(rows)
-        lengths = [len(span.token_ids) for span in texts]
-        if sum(lengths) == rows:
-            return graph_runner.run(texts)
-        hidden = self._ops.empty(rows, self._config.d_model)
-        for part, end in zip(graph_runner.run(texts).split(lengths) if texts else (), ends, strict=True):
-            self._ops.copy(part[:, None], hidden[end - len(part) : end, None])
-        return hidden
-
-    def _listen(self, span: SequenceInput, caches: Caches) -> None:
-        (sound,), start = span.sounds, span.first_position
-        if len(encoded := self._hear(sound)[start : start + len(span.token_ids)]):
-            self.store_cross_attention(encoded, start, span.blocks, caches)
 
     def encode(self, features: NDArray[np.float32]) -> Tensor:
         return self._encoder(features)

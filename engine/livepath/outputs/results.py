@@ -2,9 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from livepath.inputs.request import Prompt
 from livepath.outputs.answer import ToolCall
-from livepath.runtime.sequence import Sequence
+from livepath.outputs.choice import Choice
 from livepath.sampling.logprobs import TokenScore
 from livepath.text import Tokenizer
 
@@ -42,44 +41,66 @@ class RequestOutput:
     finished: bool = True
 
 
-def request_output(
-    request_id: str, prompt: Prompt, choices: list[Sequence], tokenizer: Tokenizer
-) -> RequestOutput:
+@dataclass
+class EmbeddingOutput:
+    embedding: list[float]
+
+
+@dataclass
+class EmbeddingRequestOutput:
+    request_id: str
+    outputs: EmbeddingOutput
+    prompt_token_ids: list[int]
+    num_cached_tokens: int
+    finished: bool = True
+
+
+def request_output(request_id: str, choices: list[Choice], tokenizer: Tokenizer) -> RequestOutput:
     first = choices[0]
     return RequestOutput(
         request_id,
-        prompt.text,
-        prompt.token_ids,
+        first.prompt.text,
+        first.prompt.token_ids,
         prompt_logprobs(first, tokenizer),
         [_completion(index, choice, tokenizer) for index, choice in enumerate(choices)],
-        first.cached_tokens or 0,
+        first.sequence.cached_tokens or 0,
     )
 
 
-def prompt_logprobs(sequence: Sequence, tokenizer: Tokenizer) -> list[dict[int, Logprob] | None] | None:
-    if sequence.params.prompt_logprobs is None:
+def embedding_output(request_id: str, choice: Choice) -> EmbeddingRequestOutput:
+    assert choice.embedding is not None
+    return EmbeddingRequestOutput(
+        request_id,
+        EmbeddingOutput(choice.embedding),
+        choice.prompt.token_ids,
+        choice.sequence.cached_tokens or 0,
+    )
+
+
+def prompt_logprobs(choice: Choice, tokenizer: Tokenizer) -> list[dict[int, Logprob] | None] | None:
+    if choice.params.prompt_logprobs is None:
         return None
-    scored = zip(sequence.prompt_ids[1:], sequence.prompt_scores, strict=True)
+    scored = zip(choice.prompt.token_ids[1:], choice.prompt_scores, strict=True)
     return [None, *(_by_token(token, score, tokenizer) for token, score in scored)]
 
 
-def _completion(index: int, sequence: Sequence, tokenizer: Tokenizer) -> CompletionOutput:
-    output, logprobs, total = sequence.everything(), None, None
-    if sequence.params.logprobs is not None:
+def _completion(index: int, choice: Choice, tokenizer: Tokenizer) -> CompletionOutput:
+    output, logprobs, total = choice.everything(), None, None
+    if choice.params.logprobs is not None:
         logprobs = [
             _by_token(token, score, tokenizer)
             for token, score in zip(output.token_ids, output.scores, strict=True)
         ]
         total = sum(score.logprob for score in output.scores)
-    answer = sequence.answer()
+    answer = choice.answer()
     return CompletionOutput(
         index,
         output.text,
         output.token_ids,
         total,
         logprobs,
-        sequence.finish_reason,
-        sequence.stop_reason,
+        choice.finish_reason,
+        choice.stop_reason,
         answer.content,
         answer.reasoning,
         answer.calls,

@@ -101,7 +101,7 @@ class Leader(Collector):
 
     def running(self, spans: Sequence[SequenceInput]) -> AbstractContextManager[None]:
         """Has the workers run the forward pass that rank 0 runs inside this context."""
-        inputs = [(list(map(int, span.token_ids)), span.first_position, list(span.blocks)) for span in spans]
+        inputs = [(list(span.token_ids), span.first_position, list(span.blocks)) for span in spans]
         return self._in_lockstep({"spans": inputs})
 
     @contextmanager

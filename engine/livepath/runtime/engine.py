@@ -1,9 +1,8 @@
-"""The step loop: plan, run, and give each sequence what the step produced. One thread drives it."""
+"""The step loop: plan a step, run it, and report what each sequence gained. It deals in tokens only."""
 
 import logging
 from collections.abc import Generator, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from functools import reduce
 
 import torch
 
@@ -11,7 +10,7 @@ from livepath.errors import GenerationError, LivepathError
 from livepath.inputs.processor import InputProcessor
 from livepath.runtime.activity_log import ActivityLog
 from livepath.runtime.metrics import Metrics
-from livepath.runtime.runner import InFlight, Outcome, Runner, Sampled
+from livepath.runtime.runner import ChunkResult, Runner, Step
 from livepath.runtime.scheduler import ScheduledSequence, Scheduler
 from livepath.runtime.sequence import Sequence, Update
 from livepath.sampling.params import SamplingParams
@@ -21,6 +20,8 @@ _log = logging.getLogger(__name__)
 
 
 class Engine:
+    """One model with its scheduler. One thread runs the steps, but any may use `processor` and `failure`."""
+
     def __init__(
         self,
         name: str,
@@ -36,7 +37,7 @@ class Engine:
         self._scheduler = scheduler
         self._runner = runner
         self._is_asynchronous = is_asynchronous
-        self._uncollected: Sampled | None = None
+        self._uncollected: Step | None = None
         self.metrics = Metrics(name, scheduler, runner.capturer.counters, weight_bytes)
         most_drafts = runner.speculator.most_tokens if runner.speculator else 0
         self._speculation_metrics = SpeculationMetrics(self.metrics.registry, name, most_drafts)
@@ -53,7 +54,7 @@ class Engine:
         self._scheduler.add(sequence for sequence in sequences if sequence.finish_reason is None)
 
     def pause(self, sequences: Iterable[Sequence]) -> None:
-        """Frees the sequences' room, as a preemption does, and leaves them out until they are added again."""
+        """Frees the sequences' blocks, as a preemption does, and leaves them out until they are added again."""
         for sequence in sequences:
             self._scheduler.remove(sequence)
 
@@ -61,17 +62,16 @@ class Engine:
         """Frees whichever of the sequences have not finished."""
         for sequence in sequences:
             self._scheduler.remove(sequence)
-            if sequence.finish_reason is None:
-                self.metrics.observe(sequence.end("abort"))
+            sequence.finish_reason = sequence.finish_reason or "abort"
 
     def run(self, sequences: list[Sequence]) -> Generator[Update, None, None]:
-        """Steps until the sequences finish. A failure is raised, and leaving early aborts them."""
+        """Steps until the sequences finish, and makes no text. It raises failures, and aborts if closed."""
         try:
             self.add(sequences)
             while self.has_work:
                 for update in self.step():
-                    if update.sequence.error is not None:
-                        raise update.sequence.error
+                    if update.error is not None:
+                        raise update.error
                     yield update
         finally:
             self.abort(sequences)
@@ -79,13 +79,15 @@ class Engine:
     def prompt_logits(self, token_ids: list[int]) -> torch.Tensor:
         """The logits after each token, computed as a prompt's would be. Nothing else may be running."""
         params = SamplingParams(max_tokens=0, prompt_logprobs=0)
-        (sequence,) = self.processor.sequences(self.processor.token_prompt(token_ids), params)
+        (sequence,) = Sequence.for_request(
+            self.processor.request(self.processor.token_prompt(token_ids), params)
+        )
         self.add([sequence])
         pieces = []
         try:
             while sequence.computed < len(token_ids):
                 (chunk,) = self._scheduler.plan()
-                pieces.append(self._runner.every_logit(self._runner.submit([chunk])))
+                pieces.append(self._runner.all_logits(self._runner.submit([chunk])))
                 self._scheduler.complete(chunk, chunk.end)
         finally:
             self._scheduler.remove(sequence)
@@ -96,15 +98,14 @@ class Engine:
         if not chunks and self._uncollected is None and self.has_work:
             raise GenerationError("The scheduler has work, but can run none of it.")
         updates: list[Update] = []
-        with _failing_alone(chunks, updates):
+        with _isolating_failure(chunks, updates):
             if self._is_asynchronous:
-                self._step_ahead(chunks, updates)
+                self._step_async(chunks, updates)
             else:
-                self._step_through(chunks, updates)
+                self._step_sync(chunks, updates)
         for update in updates:
             if update.finish_reason is not None:
                 self._scheduler.remove(update.sequence)
-            self.metrics.observe(update)
         if any(update.finish_reason == "error" for update in updates):
             self._runner.check_device()
         return updates
@@ -113,21 +114,21 @@ class Engine:
         """Why the engine can never run again, or None. Any thread may ask."""
         return self._runner.failure()
 
-    def _step_through(self, chunks: list[ScheduledSequence], updates: list[Update]) -> None:
+    def _step_sync(self, chunks: list[ScheduledSequence], updates: list[Update]) -> None:
         step = self._runner.submit(chunks)
-        outcomes = self._runner.collect(self._runner.sample(step))
-        for chunk, outcome in zip(chunks, outcomes, strict=True):
-            update = _apply(chunk, outcome)
+        self._runner.sample(step)
+        for result in self._runner.collect(step):
+            chunk, update = result.chunk, _apply(result)
             updates += [update] if update else []
-            if chunk.sequence.error is None:
+            if chunk.sequence.finish_reason != "error":
                 accepted = max(len(update.token_ids) - 1, 0) if update else 0
                 self._scheduler.complete(chunk, chunk.end + accepted)
                 chunk.sequence.drafting.record(len(chunk.drafts), accepted)
                 self._speculation_metrics.observe(len(chunk.drafts), accepted)
         if speculator := self._runner.speculator:
-            self._runner.draft(self._progress(speculator, step, outcomes))
+            self._runner.draft(self._progress(speculator, step))
 
-    def _step_ahead(self, chunks: list[ScheduledSequence], updates: list[Update]) -> None:
+    def _step_async(self, chunks: list[ScheduledSequence], updates: list[Update]) -> None:
         """Submits this step before waiting for the last, so that the device always has one to run."""
         try:
             step = self._runner.submit(chunks) if chunks else None
@@ -135,30 +136,32 @@ class Engine:
             self._collect_last(updates)
         if step is None:
             return
-        self._uncollected = self._runner.sample(step)
+        self._runner.sample(step)
+        self._uncollected = step
         for chunk in chunks:
             if chunk.sequence.finish_reason is None:
                 self._scheduler.complete(chunk, chunk.end)
-        for sequence, token in self._uncollected.device_tokens():
-            if sequence.generated + 1 < sequence.max_tokens:
-                sequence.awaited = token
+        for sequence, token in step.pending_tokens():
+            if sequence.generated + 1 < sequence.request.max_tokens:
+                sequence.pending = token
 
     def _collect_last(self, updates: list[Update]) -> None:
         step, self._uncollected = self._uncollected, None
         if step is None:
             return
-        with _failing_alone(step.chunks, updates):
-            for chunk, outcome in zip(step.chunks, self._runner.collect(step), strict=True):
-                chunk.sequence.awaited = None
-                if chunk.sequence.finish_reason is None and (update := _apply(chunk, outcome)):
+        with _isolating_failure([result.chunk for result in step.results], updates):
+            for result in self._runner.collect(step):
+                result.chunk.sequence.pending = None
+                if result.chunk.sequence.finish_reason is None and (update := _apply(result)):
                     updates.append(update)
 
-    def _progress(self, speculator: Speculator, step: InFlight, outcomes: list[Outcome]) -> list[Progress]:
-        """Finished sequences are in it too: later prompts may reuse what the proposer caches for them."""
+    def _progress(self, speculator: Speculator, step: Step) -> list[Progress]:
+        """What the proposer is told. It includes finished sequences, whose blocks later prompts may reuse."""
         batch, scheduler = [], self._scheduler
-        for chunk, outcome in zip(step.chunks, outcomes, strict=True):
+        for result in step.results:
+            chunk = result.chunk
             sequence, kept = chunk.sequence, chunk.sequence.computed
-            if sequence.error is not None:
+            if sequence.finish_reason == "error":
                 continue
             wanted = 0
             if chunk.is_final and sequence.finish_reason is None:
@@ -166,7 +169,7 @@ class Engine:
                 wanted = speculator.wanted(sequence.drafting, kept, allowed, len(scheduler.running))
                 if wanted and not scheduler.extend(sequence, speculator.proposer.reach(wanted)):
                     wanted = 0
-            hidden = step.hidden[outcome.first_row : outcome.first_row + kept - chunk.start]
+            hidden = step.hidden[result.rows.start : result.rows.start + kept - chunk.start]
             batch.append(
                 Progress(
                     sequence.drafting,
@@ -184,31 +187,32 @@ class Engine:
 
 
 @contextmanager
-def _failing_alone(chunks: list[ScheduledSequence], updates: list[Update]) -> Iterator[None]:
+def _isolating_failure(chunks: list[ScheduledSequence], updates: list[Update]) -> Iterator[None]:
     """An error ends the sequences in this step, and the others go on."""
     try:
         yield
     except Exception as error:
         is_explained = isinstance(error, LivepathError)
         _log.error("A step failed: %s", error, exc_info=not is_explained)
-        failure = error if is_explained else GenerationError(f"A step failed: {error!r}")
-        unfinished = (chunk.sequence for chunk in chunks if chunk.sequence.finish_reason is None)
-        updates += [sequence.end("error", failure) for sequence in unfinished]
+        failure = error if is_explained else GenerationError.caused_by("A step", error)
+        for sequence in (chunk.sequence for chunk in chunks if chunk.sequence.finish_reason is None):
+            sequence.finish_reason = "error"
+            updates.append(Update(sequence, finish_reason="error", error=failure))
 
 
-def _apply(chunk: ScheduledSequence, outcome: Outcome) -> Update | None:
-    sequence, verdict = chunk.sequence, outcome.verdict
-    sequence.prompt_scores += outcome.prompt_scores
-    updates: list[Update] = []
-    try:
-        for token in verdict.tokens:
-            if sequence.finish_reason is None:  # what follows an end is dropped
-                updates.append(sequence.append(*token))
-    except Exception as error:  # it ends this sequence alone
-        _log.exception("A sequence failed")
-        verdict.error = GenerationError(f"Reading the output failed: {error!r}")
+def _apply(result: ChunkResult) -> Update | None:
+    """Adds a step's result to its sequence. Returns None if there is nothing to report."""
+    sequence, verdict = result.chunk.sequence, result.verdict
+    update = Update(sequence, prompt_scores=result.prompt_scores, embedding=result.embedding)
+    sequence.scored += len(result.prompt_scores)
+    for token_id, score in verdict.tokens:
+        if sequence.finish_reason is None:  # accepted drafts may go past the end
+            sequence.append(token_id)
+            update.token_ids.append(token_id)
+            update.scores += [score] if score else []
     if verdict.error is not None and sequence.finish_reason is None:
-        updates.append(sequence.end("error", verdict.error))
-    elif chunk.is_final and not updates:
-        updates.append(sequence.end("length"))
-    return reduce(Update.then, updates) if updates else None
+        sequence.finish_reason, update.error = "error", verdict.error
+    elif result.chunk.is_final and not update.token_ids:
+        sequence.finish_reason = "stop" if sequence.request.pools else "length"
+    update.finish_reason = sequence.finish_reason
+    return update if update.token_ids or update.prompt_scores or update.finish_reason else None

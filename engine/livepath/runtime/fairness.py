@@ -1,6 +1,6 @@
 """The order in which requests get room in the batch, and which sequences give theirs up.
 
-A request is the sequences that were added together: all the choices of all its prompts. Each sequence has a
+A `SequenceGroup` is the sequences of one client request: all the choices of all its prompts. Each one has a
 `Claim` on a place in the batch and on cache blocks. Claims compare by priority, and then by how many of the
 request's other sequences are running already. So every request's first sequence comes before any request's
 second, and a waiting sequence may preempt those whose claims are weaker than its own.
@@ -21,7 +21,7 @@ from typing import NamedTuple
 from livepath.runtime.sequence import Sequence
 
 PATIENCE = 32
-_ticket = attrgetter("ticket")
+_arrival = attrgetter("arrival")
 
 
 class Claim(NamedTuple):
@@ -36,7 +36,7 @@ class SequenceGroup:
     priority: int
     arrival: int
     turn: int  # its place in line, which it loses each time that one of its sequences is served
-    waiting: list[Sequence] = field(default_factory=list)  # both lists are in the order of their tickets
+    waiting: list[Sequence] = field(default_factory=list)  # both lists are in the order of arrival
     running: list[Sequence] = field(default_factory=list)
     prefilling: Sequence | None = None  # a request's prompts are computed one after another
     overtaken: int = 0  # steps, since its last token, in which it got nothing and a later request started
@@ -54,7 +54,7 @@ class GroupQueue:
         self._places_by_priority = batch_size - batch_size // 8
         self._clock = itertools.count()
         self._promoted: SequenceGroup | None = None
-        self.requests: dict[SequenceGroup, None] = {}  # in the order of arrival
+        self.groups: dict[SequenceGroup, None] = {}  # in the order of arrival
         self.waiting: dict[Sequence, SequenceGroup] = {}
         self.running: dict[Sequence, SequenceGroup] = {}
 
@@ -63,58 +63,60 @@ class GroupQueue:
         arrival = next(self._clock)
         by_priority: dict[int, SequenceGroup] = {}
         for sequence in sequences:
-            if (request := by_priority.get(sequence.priority)) is None:
-                request = by_priority[sequence.priority] = SequenceGroup(sequence.priority, arrival, arrival)
-                self.requests[request] = None
-            sequence.ticket = next(self._clock)
-            request.waiting.append(sequence)
-            self.waiting[sequence] = request
+            if (group := by_priority.get(sequence.request.priority)) is None:
+                group = by_priority[sequence.request.priority] = SequenceGroup(
+                    sequence.request.priority, arrival, arrival
+                )
+                self.groups[group] = None
+            sequence.arrival = next(self._clock)
+            group.waiting.append(sequence)
+            self.waiting[sequence] = group
 
     def start(self, sequence: Sequence) -> None:
-        request = self.running[sequence] = self._take_out(sequence)
-        insort(request.running, sequence, key=_ticket)
-        request.prefilling = sequence
+        group = self.running[sequence] = self._take_out(sequence)
+        insort(group.running, sequence, key=_arrival)
+        group.prefilling = sequence
 
-    def end_prefill(self, request: SequenceGroup) -> None:
-        request.prefilling = None
-        if request.waiting:
-            request.turn = next(self._clock)
+    def end_prefill(self, group: SequenceGroup) -> None:
+        group.prefilling = None
+        if group.waiting:
+            group.turn = next(self._clock)
 
     def preempt(self, sequence: Sequence) -> None:
-        request = self.waiting[sequence] = self._take_out(sequence)
-        insort(request.waiting, sequence, key=_ticket)
+        group = self.waiting[sequence] = self._take_out(sequence)
+        insort(group.waiting, sequence, key=_arrival)
 
     def remove(self, sequence: Sequence) -> None:
         if sequence not in self.waiting and sequence not in self.running:
             return
-        request = self._take_out(sequence)
-        request.turn = next(self._clock)
-        if request is self._promoted:
+        group = self._take_out(sequence)
+        group.turn = next(self._clock)
+        if group is self._promoted:
             self._promoted = None
-        if not (request.waiting or request.running):
-            del self.requests[request]
+        if not (group.waiting or group.running):
+            del self.groups[group]
 
-    def next_claim(self, request: SequenceGroup) -> Claim:
+    def next_claim(self, group: SequenceGroup) -> Claim:
         """The claim of the sequence that it is prefilling, or else of the next one that it would start."""
-        return self._claim(request, len(request.running) - (request.prefilling is not None))
+        return self._claim(group, len(group.running) - (group.prefilling is not None))
 
     def weakest(self) -> Sequence:
         """The running sequence that should be the first to give up its blocks."""
         return self._weakest_first()[0][1]
 
-    def preemptible_for(self, request: SequenceGroup) -> list[Sequence]:
+    def preemptible_for(self, group: SequenceGroup) -> list[Sequence]:
         """The running sequences that must make room for its next prompt, the weakest first."""
-        own = self.next_claim(request)
+        own = self.next_claim(group)
         return [
             sequence
             for claim, sequence in self._weakest_first()
             if claim > own
             # A promotion makes up for being overtaken, and does not stop a request that was there before.
-            and (own.priority > -math.inf or claim.siblings or sequence.ticket > request.arrival)
+            and (own.priority > -math.inf or claim.siblings or sequence.arrival > group.arrival)
         ]
 
     def preemptible_for_blocks(
-        self, request: SequenceGroup, weaker: list[Sequence], blocks: int
+        self, group: SequenceGroup, weaker: list[Sequence], blocks: int
     ) -> list[Sequence]:
         """Those of the `weaker` sequences that must also give up their part of a cache of this many `blocks`.
 
@@ -124,7 +126,7 @@ class GroupQueue:
         within_half: set[Sequence] = set()
         for other in {self.running[sequence] for sequence in weaker}:
             held: set[int] = set()
-            for sequence in other.running if other.priority <= self.next_claim(request).priority else ():
+            for sequence in other.running if other.priority <= self.next_claim(group).priority else ():
                 held.update(sequence.blocks)
                 if len(held) > blocks // 2:
                     break
@@ -135,37 +137,37 @@ class GroupQueue:
         """Counts who was overtaken by the requests that `started` a sequence, and promotes one if need be."""
         if not started:
             return
-        most_urgent = min(request.priority for request in started)
-        for request in self.requests:
-            if request in served:
+        most_urgent = min(group.priority for group in started)
+        for group in self.groups:
+            if group in served:
                 continue
-            if any(other.turn > request.turn and other.arrival != request.arrival for other in started):
-                request.overtaken += 1
+            if any(other.turn > group.turn and other.arrival != group.arrival for other in started):
+                group.overtaken += 1
             # Among equals, the line's own order is enough.
-            if self._promoted is None and request.overtaken >= PATIENCE and request.priority > most_urgent:
-                self._promoted = request
+            if self._promoted is None and group.overtaken >= PATIENCE and group.priority > most_urgent:
+                self._promoted = group
 
-    def _claim(self, request: SequenceGroup, siblings: int) -> Claim:
-        if request is self._promoted and siblings == 0:
+    def _claim(self, group: SequenceGroup, siblings: int) -> Claim:
+        if group is self._promoted and siblings == 0:
             return Claim(-math.inf, 0)
-        return Claim(request.priority if siblings < self._places_by_priority else math.inf, siblings)
+        return Claim(group.priority if siblings < self._places_by_priority else math.inf, siblings)
 
     def _weakest_first(self) -> list[tuple[Claim, Sequence]]:
         """Of equal claims, the later one has had less work done."""
         claims = [
-            (self._claim(request, siblings), sequence)
-            for request in set(self.running.values())
-            for siblings, sequence in enumerate(request.running)
+            (self._claim(group, siblings), sequence)
+            for group in set(self.running.values())
+            for siblings, sequence in enumerate(group.running)
         ]
-        return sorted(claims, key=lambda entry: (entry[0], entry[1].ticket), reverse=True)
+        return sorted(claims, key=lambda entry: (entry[0], entry[1].arrival), reverse=True)
 
     def _take_out(self, sequence: Sequence) -> SequenceGroup:
-        if request := self.running.pop(sequence, None):
-            sequences = request.running
+        if group := self.running.pop(sequence, None):
+            sequences = group.running
         else:
-            request = self.waiting.pop(sequence)
-            sequences = request.waiting
-        del sequences[bisect_left(sequences, sequence.ticket, key=_ticket)]
-        if request.prefilling is sequence:
-            request.prefilling = None
-        return request
+            group = self.waiting.pop(sequence)
+            sequences = group.waiting
+        del sequences[bisect_left(sequences, sequence.arrival, key=_arrival)]
+        if group.prefilling is sequence:
+            group.prefilling = None
+        return group

@@ -10,6 +10,7 @@ from livepath.config import EngineSettings
 from livepath.experts import ExpertStreaming, should_stream
 from livepath.graph import GraphCapturer
 from livepath.inputs.audio import load_audio_processor
+from livepath.inputs.encoder_cache import EncoderCache
 from livepath.inputs.processor import InputProcessor
 from livepath.inputs.text_config import load_text_config
 from livepath.layers import Loader
@@ -76,15 +77,26 @@ class _EngineBuilder:
             self._leader.await_ready()
         states = StateManager(sizes.slots, settings.enable_prefix_caching) if sizes.slots else None
         is_asynchronous = settings.uses_async_scheduling(ops.is_asynchronous)
+        encoder_cache = EncoderCache()
         engine = Engine(
             name,
             self._description(sizes, is_asynchronous),
             InputProcessor(
                 self._text, settings, self._config.vocab_size, sizes.max_model_len, self._audio_processor
             ),
-            Scheduler(settings, BlockPool(sizes.blocks), states, plan.reads_next_token if plan else 0),
+            Scheduler(
+                settings, BlockPool(sizes.blocks), encoder_cache, states, plan.reads_next_token if plan else 0
+            ),
             Runner(
-                ops, model, caches, settings, sizes.max_model_len, self._capturer, speculator, self._leader
+                ops,
+                model,
+                caches,
+                encoder_cache,
+                settings,
+                sizes.max_model_len,
+                self._capturer,
+                speculator,
+                self._leader,
             ),
             ops.weight_bytes,
             is_asynchronous,

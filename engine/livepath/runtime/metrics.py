@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Metric
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
@@ -9,11 +10,21 @@ from prometheus_client.registry import Collector
 
 from livepath.graph import GraphCounters, GraphMode
 from livepath.runtime.scheduler import Scheduler
-from livepath.runtime.sequence import Sequence, Update
+from livepath.runtime.sequence import FinishReason, Sequence
 
 _LABELS = ("model_name", "engine")
 _SECONDS = (0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 20, 40, 80, 160, 640)
 _TOKENS = tuple(digit * 10**power for power in range(6) for digit in (1, 2, 5))
+
+
+@dataclass
+class SequenceStats:
+    """The progress of one sequence as its caller has seen it. Times are those of `time.monotonic`."""
+
+    arrived_at: float = field(default_factory=time.monotonic)
+    first_token_at: float | None = None
+    last_token_at: float | None = None
+    tokens: int = 0
 
 
 class Metrics:
@@ -58,34 +69,37 @@ class Metrics:
             reason: ended.labels(*labels, reason) for reason in ("stop", "length", "abort", "error")
         }
 
-    def observe(self, update: Update) -> None:
-        sequence, now = update.sequence, time.monotonic()
-        is_first = sequence.generated == len(update.token_ids)
-        if update.token_ids:
-            self._generation_tokens.inc(len(update.token_ids))
-            (self._first_token if is_first else self._between_tokens).observe(now - sequence.last_token_at)
-            sequence.last_token_at = now
-        if is_first and (update.token_ids or update.finish_reason == "length"):
+    def observe(
+        self, sequence: Sequence, stats: SequenceStats, tokens: int, reason: FinishReason | None, now: float
+    ) -> None:
+        """Counts new tokens and the sequence's end, in the metrics and in `stats`."""
+        if not stats.tokens and (tokens or reason in ("stop", "length")):
             self._prompt_tokens.inc(len(sequence.prompt_ids))
-        if update.finish_reason is not None:
-            self._ended[update.finish_reason].inc()
-            self._observe_end(sequence, sequence.finished_at or now)
+        if tokens:
+            self._generation_tokens.inc(tokens)
+            latency = self._between_tokens if stats.tokens else self._first_token
+            latency.observe(now - (stats.last_token_at or stats.arrived_at))
+            stats.first_token_at, stats.last_token_at = stats.first_token_at or now, now
+            stats.tokens += tokens
+        if reason is not None:
+            self._ended[reason].inc()
+            self._observe_end(sequence, stats, now)
 
-    def _observe_end(self, sequence: Sequence, finished: float) -> None:
+    def _observe_end(self, sequence: Sequence, stats: SequenceStats, finished: float) -> None:
         """A sequence that was aborted counts only in the phases that it got through."""
-        scheduled, first_token = sequence.scheduled_at, sequence.first_token_at
-        self._whole_request.observe(finished - sequence.arrived_at)
+        scheduled, first_token = sequence.scheduled_at, stats.first_token_at
+        self._whole_request.observe(finished - stats.arrived_at)
         self._prompt_length.observe(len(sequence.prompt_ids))
-        self._output_length.observe(sequence.generated)
+        self._output_length.observe(stats.tokens)
         if scheduled is None:
             return
-        self._queued.observe(scheduled - sequence.arrived_at)
+        self._queued.observe(scheduled - stats.arrived_at)
         if first_token is None:
             return
         self._prefilling.observe(first_token - scheduled)
         self._decoding.observe(finished - first_token)
-        if sequence.generated > 1:
-            self._per_token.observe((finished - first_token) / (sequence.generated - 1))
+        if stats.tokens > 1:
+            self._per_token.observe((finished - first_token) / (stats.tokens - 1))
 
 
 class _Snapshot(Collector):
@@ -144,6 +158,8 @@ class _Snapshot(Collector):
             yield CounterMetricFamily(f"livepath:graph_{name}", meaning, count)
         slots = scheduler.states.pool.in_use if scheduler.states else 0
         yield GaugeMetricFamily("livepath:state_slots_in_use", "Slots of recurrent state in use", slots)
+        encoded = scheduler.encoder_cache.misses
+        yield CounterMetricFamily("livepath:encoder_runs", "Multimodal items that were encoded", encoded)
         scopes = CounterMetricFamily("livepath:graph_scopes", "Captures begun", labels=["mode"])
         for mode in GraphMode:
             scopes.add_metric([mode.value], graph.scopes[mode])

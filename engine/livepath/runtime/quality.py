@@ -7,6 +7,7 @@ import torch
 
 from livepath.errors import GenerationError, SettingsError
 from livepath.runtime.engine import Engine
+from livepath.runtime.sequence import Sequence
 from livepath.sampling.params import SamplingParams
 
 PASSAGE_TOKENS = 256
@@ -44,7 +45,7 @@ def passages_of(reference: Engine, text: str | None) -> list[list[int]]:
         params = SamplingParams(
             seed=seed, top_p=0.9, max_tokens=length - len(prompt.token_ids), ignore_eos=True
         )
-        sequences += processor.sequences(prompt, params)
+        sequences += Sequence.for_request(processor.request(prompt, params))
     for _ in reference.run(sequences):
         pass
     return [sequence.token_ids for sequence in sequences]

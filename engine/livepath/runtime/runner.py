@@ -1,19 +1,27 @@
-"""Runs a planned step on the model: `submit` and `sample` launch its work, and `collect` waits for it."""
+"""Runs a planned step on the model. `submit` and `sample` launch its work, and `collect` waits for it.
+
+A sequence whose last token is in the step gets either a sampled token or, if its request pools, an embedding.
+"""
 
 from collections.abc import Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import accumulate, pairwise
 
+import torch
 from torch import Tensor
 
 from livepath.cache import blocks_for
 from livepath.config import EngineSettings
 from livepath.errors import GenerationError
-from livepath.graph import DeviceToken, GraphCapturer, GraphRunner, SequenceInput
+from livepath.graph import GraphCapturer, GraphRunner, PendingToken, SequenceInput
+from livepath.inputs.encoder_cache import EncoderCache
 from livepath.models import Model
+from livepath.models.base import MultimodalModel
 from livepath.ops import Caches, Ops
 from livepath.parallel.leader import Leader
+from livepath.runtime.encoder_runner import EncoderRunner
 from livepath.runtime.scheduler import ScheduledSequence
 from livepath.runtime.sequence import Sequence
 from livepath.sampling.logprobs import TokenScore, score_token
@@ -22,37 +30,33 @@ from livepath.speculation import Candidate, Progress, Speculator, Verdict, Verif
 
 # Logits for a whole prompt would take gigabytes, so it is scored this many rows at a time.
 _SCORED_ROWS = 48
-
-
-@dataclass(frozen=True)
-class InFlight:
-    chunks: list[ScheduledSequence]
-    hidden: Tensor
+_PLACEHOLDER_ID = 0  # what the host writes in place of a pending token
 
 
 @dataclass
-class Outcome:
-    """What a step gave one chunk. A chunk that is not its sequence's final one gets no token."""
+class ChunkResult:
+    """What a step gave one scheduled sequence. Only a final chunk gets tokens or an embedding."""
 
-    first_row: int
+    chunk: ScheduledSequence
+    rows: range  # its part of the step's hidden states
     prompt_scores: list[TokenScore] = field(default_factory=list)
     verdict: Verdict = field(default_factory=Verdict)
+    embedding: list[float] | None = None
 
 
-@dataclass(frozen=True)
-class Sampled:
-    """A step whose tokens are being drawn, for the chunks at these `places`."""
+@dataclass
+class Step:
+    """A step that has been submitted. `Runner.sample` and `Runner.collect` fill in its results."""
 
-    chunks: list[ScheduledSequence]
-    outcomes: list[Outcome]
-    places: list[int]
-    verification: Verification | None
+    results: list[ChunkResult]
+    hidden: Tensor
+    sampled: list[ChunkResult] = field(default_factory=list)  # in the order of `verification`
+    verification: Verification | None = None
 
-    def device_tokens(self) -> Iterator[tuple[Sequence, DeviceToken]]:
+    def pending_tokens(self) -> Iterator[tuple[Sequence, PendingToken]]:
         if self.verification is not None:
-            for index, place in enumerate(self.places):
-                sequence = self.chunks[place].sequence
-                yield sequence, DeviceToken(self.verification.first.ids, index, sequence.token_ids[-1])
+            for row, result in enumerate(self.sampled):
+                yield result.chunk.sequence, PendingToken(self.verification.first.ids, row)
 
 
 class Runner:
@@ -61,69 +65,73 @@ class Runner:
         ops: Ops,
         model: Model,
         caches: Caches,
+        encoder_cache: EncoderCache,
         settings: EngineSettings,
         max_model_len: int,
         capturer: GraphCapturer,
         speculator: Speculator | None,
-        leader: Leader | None = None,
+        leader: Leader | None,
     ) -> None:
         self._ops = ops
         self._model = model
-        self._caches = caches
         self._leader = leader
         self._device_failure: str | None = None
         self.capturer = capturer
         self.speculator = speculator
+        self._encoder = (
+            EncoderRunner(model, caches, encoder_cache) if isinstance(model, MultimodalModel) else None
+        )
         self._graph_runner = GraphRunner(
             ops,
             partial(model.forward, caches=caches),
-            self.capturer,
+            capturer,
             max_tokens=settings.max_num_batched_tokens,
             max_sequences=settings.max_num_seqs,
             max_blocks=blocks_for(max_model_len),
             decode_tokens=1 + (speculator.most_tokens if speculator else 0),
         )
 
-    def submit(self, chunks: list[ScheduledSequence]) -> InFlight:
-        spans = [
-            SequenceInput(
-                sequence.ids(start, end) + drafts, start, sequence.blocks, slots, sounds=sequence.sounds
-            )
-            for sequence, start, end, _, drafts, slots in chunks
-        ]
-        with self._leader.running(spans) if self._leader else nullcontext():
-            return InFlight(chunks, self._model.run(self._graph_runner, spans, self._caches))
+    def submit(self, chunks: list[ScheduledSequence]) -> Step:
+        """Launches the forward pass, after the encoder if any chunk has media."""
+        inputs = [_input_for(chunk) for chunk in chunks]
+        if self._encoder:
+            inputs = self._encoder.prepare(inputs, [chunk.sequence.request.prompt.media for chunk in chunks])
+        bounds = pairwise(accumulate((len(each.token_ids) for each in inputs), initial=0))
+        results = [ChunkResult(chunk, range(*rows)) for chunk, rows in zip(chunks, bounds, strict=True)]
+        if not (inputs := [each for each in inputs if each.token_ids]):  # the encoder had all the work
+            return Step(results, torch.empty(0))
+        with self._leader.running(inputs) if self._leader else nullcontext():
+            return Step(results, self._graph_runner.run(inputs))
 
-    def sample(self, step: InFlight) -> Sampled:
-        """Every earlier step must have been collected, since penalties and grammars need its tokens."""
-        outcomes, places, candidates = [], [], []
+    def sample(self, step: Step) -> None:
+        """Launches sampling. Earlier steps must be collected: penalties and grammars need their tokens."""
+        candidates = []
         rows: list[int] = []
-        row = 0
-        for place, chunk in enumerate(step.chunks):
-            sequence = chunk.sequence
-            outcomes.append(outcome := Outcome(row))
-            row += chunk.rows
+        for result in step.results:
+            chunk, sequence = result.chunk, result.chunk.sequence
             if sequence.finish_reason is not None:  # the step before ended it, after this one was submitted
                 continue
-            if sequence.scores_prompt:
-                try:
-                    outcome.prompt_scores = self._score_prompt(chunk, step.hidden[outcome.first_row :])
-                except GenerationError as error:
-                    outcome.verdict.error = error
-            if chunk.is_final and sequence.max_tokens > 0 and outcome.verdict.error is None:
-                places.append(place)
+            try:
+                if sequence.scores_prompt:
+                    result.prompt_scores = self._score_prompt(chunk, step.hidden[result.rows.start :])
+                if chunk.is_final and sequence.request.pools:
+                    result.embedding = self._pool(step.hidden, result.rows)
+            except GenerationError as error:
+                result.verdict.error = error
+            if chunk.is_final and sequence.request.max_tokens > 0 and result.verdict.error is None:
+                step.sampled.append(result)
                 candidates.append(Candidate(sequence.sampling, chunk.drafts))
-                rows += range(row - 1 - len(chunk.drafts), row)
-        if not candidates:
-            return Sampled(step.chunks, outcomes, places, None)
-        logits = self._logits(self._ops.take_rows(step.hidden, rows))
-        return Sampled(step.chunks, outcomes, places, Verification(self._ops, logits, candidates))
+                rows += result.rows[-1 - len(chunk.drafts) :]
+        if candidates:
+            logits = self._logits(self._ops.take_rows(step.hidden, rows))
+            step.verification = Verification(self._ops, logits, candidates)
 
-    def collect(self, step: Sampled) -> list[Outcome]:
+    def collect(self, step: Step) -> list[ChunkResult]:
+        """Waits for the sampled tokens."""
         if step.verification is not None:
-            for place, verdict in zip(step.places, step.verification.verdicts(), strict=True):
-                step.outcomes[place].verdict = verdict
-        return step.outcomes
+            for result, verdict in zip(step.sampled, step.verification.verdicts(), strict=True):
+                result.verdict = verdict
+        return step.results
 
     def draft(self, batch: list[Progress]) -> None:
         if self.speculator is not None and batch:
@@ -137,21 +145,36 @@ class Runner:
         """Why the model can never run again, or None. Any thread may ask."""
         return self._device_failure or (self._leader.failure() if self._leader else None)
 
+    def all_logits(self, step: Step) -> Tensor:
+        return self._logits(step.hidden).float().cpu()
+
     def _logits(self, hidden: Tensor) -> Tensor:
         with self._leader.computing_logits(hidden) if self._leader else nullcontext():
             return self._model.logits(hidden)
 
-    def every_logit(self, step: InFlight) -> Tensor:
-        return self._logits(step.hidden).float().cpu()
+    def _pool(self, hidden: Tensor, rows: range) -> list[float]:
+        """Last-token pooling: the last token's final hidden state, scaled to unit length."""
+        state = self._model.final_hidden(self._ops.take_rows(hidden, rows[-1:]))[0].float().cpu()
+        if not state.isfinite().all():
+            raise GenerationError("The model produced hidden states that are not finite.")
+        return torch.nn.functional.normalize(state, dim=0).tolist()
 
     def _score_prompt(self, chunk: ScheduledSequence, hidden: Tensor) -> list[TokenScore]:
         """Scores the prompt tokens that this chunk predicts, except any scored before a preemption."""
         sequence = chunk.sequence
+        alternatives = sequence.request.params.prompt_logprobs or 0
         end = min(chunk.end, len(sequence.prompt_ids) - 1)
         scores = []
-        for first in range(max(chunk.start, len(sequence.prompt_scores)), end, _SCORED_ROWS):
+        for first in range(max(chunk.start, sequence.scored), end, _SCORED_ROWS):
             last = min(first + _SCORED_ROWS, end)
             logits = self._logits(hidden[first - chunk.start : last - chunk.start])
             for row, token in enumerate(sequence.prompt_ids[first + 1 : last + 1]):
-                scores.append(score_token(host_row(logits, row), token, sequence.params.prompt_logprobs or 0))
+                scores.append(score_token(host_row(logits, row), token, alternatives))
         return scores
+
+
+def _input_for(chunk: ScheduledSequence) -> SequenceInput:
+    sequence = chunk.sequence
+    pending = sequence.pending if chunk.is_final else None
+    token_ids = sequence.token_ids[chunk.start : chunk.end] + ([_PLACEHOLDER_ID] if pending else chunk.drafts)
+    return SequenceInput(token_ids, chunk.start, sequence.blocks, chunk.slots, pending=pending)

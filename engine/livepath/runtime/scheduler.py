@@ -11,6 +11,10 @@ Prompts of one length are thus computed one after another, which gives earlier f
 split would. Anything left starts more choices of running prompts. A waiting sequence starts only when it
 is given tokens, so it finds all that is cached by then.
 
+Running a multimodal encoder is costly however few of an item's tokens the step takes. So a step has an
+encoder budget too, as large as its token budget. Each item that is not in the encoder cache uses up its own
+length. Once the budget is spent, prompts stop before their next such item.
+
 `fairness` says whose turn it is, and who is preempted when the batch or the cache is full.
 """
 
@@ -24,6 +28,8 @@ from typing import NamedTuple
 from livepath.cache import BlockPool, Hold, StateManager, blocks_for, extend_hashes
 from livepath.config import EngineSettings
 from livepath.graph import StateSlots
+from livepath.inputs.encoder_cache import EncoderCache
+from livepath.multimodal import MultimodalItem
 from livepath.ops import BLOCK_TOKENS
 from livepath.runtime.fairness import PATIENCE, GroupQueue, SequenceGroup
 from livepath.runtime.sequence import Sequence
@@ -69,10 +75,13 @@ class SchedulerCounters:
 
 
 @dataclass
-class _Step:
+class _Plan:
     """A step while it is being planned."""
 
     budget: int  # the tokens that are left to give out
+    encoder_budget: int
+    encoding: set[MultimodalItem] = field(default_factory=set)
+    awaiting_encoder: set[SequenceGroup] = field(default_factory=set)
     tokens: dict[Sequence, int] = field(default_factory=dict)
     started: set[SequenceGroup] = field(default_factory=set)
     # Once a sequence has found no room, those that come after it may be kept from taking what it waits for.
@@ -88,17 +97,17 @@ class Scheduler:
         self,
         settings: EngineSettings,
         pool: BlockPool,
+        encoder_cache: EncoderCache,
         states: StateManager | None = None,
         hash_overlap: int = 0,
     ) -> None:
         self._settings = settings
         self.pool = pool
+        self.encoder_cache = encoder_cache
         self.states = states  # only a model with recurrent layers has them
         self._hash_overlap = hash_overlap
         self._holds: dict[Sequence, Hold] = {}
-        self._blocks_found: dict[
-            Sequence, int
-        ] = {}  # how much of a waiting prompt has been seen in the cache
+        self._blocks_found: dict[Sequence, int] = {}  # cached blocks of each waiting prompt, so far
         # Each running sequence needs a token of every step, and a newcomer needs one too.
         self._batch_size = max(1, min(settings.max_num_seqs, settings.max_num_batched_tokens - 1))
         self._queue = GroupQueue(self._batch_size)
@@ -117,15 +126,15 @@ class Scheduler:
         self._queue.remove(sequence)
 
     def plan(self) -> list[ScheduledSequence]:
-        step = _Step(self._settings.max_num_batched_tokens)
-        self._plan_decodes(step)
-        for_prompts = step.budget
-        self._plan_prompts(step, self._by_turn, leave=for_prompts // 2)
-        self._plan_prompts(step, self._by_priority_and_length, leave=for_prompts // 8)
-        self._plan_prompts(step, self._by_length, leave=0)
-        self._start_other_choices(step)
-        self._queue.record_step(step.started, {self._queue.running[sequence] for sequence in step.tokens})
-        return [self._chunk(sequence, tokens) for sequence, tokens in step.tokens.items()]
+        plan = _Plan(self._settings.max_num_batched_tokens, self._settings.max_num_batched_tokens)
+        self._plan_decodes(plan)
+        for_prompts = plan.budget
+        self._plan_prompts(plan, self._by_turn, leave=for_prompts // 2)
+        self._plan_prompts(plan, self._by_priority_and_length, leave=for_prompts // 8)
+        self._plan_prompts(plan, self._by_length, leave=0)
+        self._start_other_choices(plan)
+        self._queue.record_step(plan.started, {self._queue.running[sequence] for sequence in plan.tokens})
+        return [self._chunk(sequence, tokens) for sequence, tokens in plan.tokens.items()]
 
     def complete(self, chunk: ScheduledSequence, kept: int) -> None:
         """Records that `kept` tokens are in the cache, and offers the blocks they filled to later prompts."""
@@ -145,7 +154,7 @@ class Scheduler:
     def draft_allowance(self, sequence: Sequence) -> int:
         """The most drafts that it could use, and that leave the others a token each."""
         share = self._settings.max_num_batched_tokens // len(self.running)
-        return min(share, sequence.max_tokens - sequence.generated) - 1
+        return min(share, sequence.request.max_tokens - sequence.generated) - 1
 
     def extend(self, sequence: Sequence, ahead: int) -> bool:
         """Finds blocks for its tokens and `ahead` more, if there are enough to spare."""
@@ -154,96 +163,111 @@ class Scheduler:
         sequence.blocks += blocks or []
         return blocks is not None
 
-    def _plan_decodes(self, step: _Step) -> None:
-        share = max(1, step.budget // max(1, len(self.running) + bool(self.waiting)))
-        for sequence, request in list(self._queue.running.items()):
+    def _plan_decodes(self, plan: _Plan) -> None:
+        share = max(1, plan.budget // max(1, len(self.running) + bool(self.waiting)))
+        for sequence, group in list(self._queue.running.items()):
             # If all of it is computed, a step in flight will end it.
-            is_decoding = sequence is not request.prefilling and sequence.computed < sequence.length
-            if is_decoding and self._grow(sequence, step):
-                step.give(sequence, min(share, 1 + len(sequence.drafting.tokens)))
+            is_decoding = sequence is not group.prefilling and sequence.computed < sequence.length
+            if is_decoding and self._grow(sequence, plan):
+                plan.give(sequence, min(share, 1 + len(sequence.drafting.tokens)))
 
-    def _grow(self, sequence: Sequence, step: _Step) -> bool:
+    def _grow(self, sequence: Sequence, plan: _Plan) -> bool:
         """Finds a block for the newest token. False if the sequence itself has been preempted."""
         while sequence in self.running and not self.extend(sequence, 0):
-            self._preempt(self._queue.weakest(), step)
+            self._preempt(self._queue.weakest(), plan)
         return sequence in self.running
 
     def _plan_prompts(
-        self, step: _Step, order: Callable[[SequenceGroup, _Step], tuple[float, ...]], leave: int
+        self, plan: _Plan, order: Callable[[SequenceGroup, _Plan], tuple[float, ...]], leave: int
     ) -> None:
         """One round: gives tokens to prompts in this order, until the budget is down to `leave`."""
-        if step.budget <= leave:
+        if plan.budget <= leave:
             return
-        requests = list(self._queue.requests)
-        line = [
-            (order(each, step), place) for place, each in enumerate(requests) if self._may_run(each, step)
-        ]
+        groups = list(self._queue.groups)
+        line = [(order(each, plan), place) for place, each in enumerate(groups) if self._may_run(each, plan)]
         heapq.heapify(line)
         has_room = True
-        while line and step.budget > leave:
+        while line and plan.budget > leave:
             _, place = heapq.heappop(line)
-            request = requests[place]
-            if request.prefilling is None and has_room and self._may_run(request, step):
-                has_room = self._admit(request, step)
-            if request.prefilling:
-                self._give_to_prompt(request, step, step.budget - leave)
-                if self._may_run(request, step):
-                    heapq.heappush(line, (order(request, step), place))
+            group = groups[place]
+            if group.prefilling is None and has_room and self._may_run(group, plan):
+                has_room = self._admit(group, plan)
+            if group.prefilling:
+                self._give_to_prompt(group, plan, plan.budget - leave)
+                if self._may_run(group, plan):
+                    heapq.heappush(line, (order(group, plan), place))
 
-    def _start_other_choices(self, step: _Step) -> None:
+    def _start_other_choices(self, plan: _Plan) -> None:
         """A choice whose prompt is in the cache already needs few blocks, so nothing holds it back."""
-        for request in dict.fromkeys(self._queue.running.values()):
-            while step.budget > 0 and len(self.running) < self._batch_size and request.shares_a_prompt:
-                if not self._admit(request, step) or request.prefilling is None:
+        for group in dict.fromkeys(self._queue.running.values()):
+            while plan.budget > 0 and len(self.running) < self._batch_size and group.shares_a_prompt:
+                if not self._admit(group, plan) or group.prefilling is None:
                     break
-                self._give_to_prompt(request, step, step.budget)
+                self._give_to_prompt(group, plan, plan.budget)
 
-    def _give_to_prompt(self, request: SequenceGroup, step: _Step, most: int) -> None:
-        if sequence := request.prefilling:
-            step.give(sequence, min(self._tokens_left(request, step), most))
-            if self._tokens_left(request, step) == 0:
-                self._queue.end_prefill(request)
+    def _give_to_prompt(self, group: SequenceGroup, plan: _Plan, most: int) -> None:
+        if sequence := group.prefilling:
+            wanted = min(self._tokens_left(group, plan), most)
+            if tokens := self._within_encoder_budget(sequence, wanted, plan):
+                plan.give(sequence, tokens)
+            if tokens < wanted:
+                plan.awaiting_encoder.add(group)
+            if self._tokens_left(group, plan) == 0:
+                self._queue.end_prefill(group)
 
-    def _by_turn(self, request: SequenceGroup, step: _Step) -> tuple[float, ...]:
-        return *self._queue.next_claim(request), request.turn
+    def _within_encoder_budget(self, sequence: Sequence, tokens: int, plan: _Plan) -> int:
+        """How many of its next `tokens` can be computed. It reserves the encoder for their items."""
+        start = sequence.computed + plan.tokens.get(sequence, 0)
+        for item in sequence.request.prompt.media:
+            if item.overlaps(start, start + tokens) and not (
+                item in self.encoder_cache or item in plan.encoding
+            ):
+                if plan.encoder_budget <= 0:
+                    return max(item.start - start, 0)
+                plan.encoding.add(item)
+                plan.encoder_budget -= item.end - item.start
+        return tokens
 
-    def _by_priority_and_length(self, request: SequenceGroup, step: _Step) -> tuple[float, ...]:
-        return *self._queue.next_claim(request), self._tokens_left(request, step), request.turn
+    def _by_turn(self, group: SequenceGroup, plan: _Plan) -> tuple[float, ...]:
+        return *self._queue.next_claim(group), group.turn
 
-    def _by_length(self, request: SequenceGroup, step: _Step) -> tuple[float, ...]:
-        return self._queue.next_claim(request).siblings, self._tokens_left(request, step), request.turn
+    def _by_priority_and_length(self, group: SequenceGroup, plan: _Plan) -> tuple[float, ...]:
+        return *self._queue.next_claim(group), self._tokens_left(group, plan), group.turn
 
-    def _may_run(self, request: SequenceGroup, step: _Step) -> bool:
+    def _by_length(self, group: SequenceGroup, plan: _Plan) -> tuple[float, ...]:
+        return self._queue.next_claim(group).siblings, self._tokens_left(group, plan), group.turn
+
+    def _may_run(self, group: SequenceGroup, plan: _Plan) -> bool:
         """Whether it has a prompt that is running, or one that may try to start."""
-        if request.prefilling or not request.waiting:
-            return request.prefilling is not None
-        return self._queue.next_claim(request).priority <= step.may_start_up_to
+        if group.prefilling or not group.waiting:
+            return group.prefilling is not None and group not in plan.awaiting_encoder
+        return self._queue.next_claim(group).priority <= plan.may_start_up_to
 
-    def _tokens_left(self, request: SequenceGroup, step: _Step) -> int:
+    def _tokens_left(self, group: SequenceGroup, plan: _Plan) -> int:
         """What its next prompt will still have to compute after this step. A cached prefix is not counted."""
-        if sequence := request.prefilling:
-            return sequence.length - sequence.computed - step.tokens.get(sequence, 0)
-        sequence = request.waiting[0]
+        if sequence := group.prefilling:
+            return sequence.length - sequence.computed - plan.tokens.get(sequence, 0)
+        sequence = group.waiting[0]
         found = self._blocks_found.get(sequence, 0)
         found += len(self.pool.cached_prefix(self._reusable_hashes(sequence)[found:]))
         self._blocks_found[sequence] = found
         return sequence.length - found * BLOCK_TOKENS
 
-    def _admit(self, request: SequenceGroup, step: _Step) -> bool:
+    def _admit(self, group: SequenceGroup, plan: _Plan) -> bool:
         """Starts its first waiting sequence, unless that had better wait. False if there is no room."""
-        sequence = request.waiting[0]
-        if sequence.awaited is not None:  # it was preempted just now, and its prefix has no hash yet
+        sequence = group.waiting[0]
+        if sequence.pending is not None:  # it was preempted just now, and its prefix has no hash yet
             return False
         hashes = self._reusable_hashes(sequence)
         cached = self.pool.cached_prefix(hashes)
-        if len(cached) < len(hashes) and self._is_being_computed(len(cached), hashes[len(cached)], step):
+        if len(cached) < len(hashes) and self._is_being_computed(len(cached), hashes[len(cached)], plan):
             return True
-        if not (self._reserve(sequence, cached) or self._make_room(request, cached, step)):
-            self._hold_back_others(request, step)
+        if not (self._reserve(sequence, cached) or self._make_room(group, cached, plan)):
+            self._hold_back_others(group, plan)
             return False
         self._queue.start(sequence)
         self._blocks_found.pop(sequence, None)
-        step.started.add(request)
+        plan.started.add(group)
         if sequence.cached_tokens is None:
             sequence.cached_tokens = sequence.computed
             sequence.scheduled_at = time.monotonic()
@@ -251,7 +275,7 @@ class Scheduler:
             self.counters.prefix_hits += sequence.computed
         return True
 
-    def _hold_back_others(self, request: SequenceGroup, step: _Step) -> None:
+    def _hold_back_others(self, group: SequenceGroup, plan: _Plan) -> None:
         """Keeps less urgent requests from taking the room that this one waits for.
 
         Smaller prompts of its own priority may use blocks that are too few for it. That stops when it has
@@ -259,29 +283,29 @@ class Scheduler:
         """
         lets_equals_by = (
             len(self.running) < self._batch_size
-            and request.overtaken < PATIENCE
-            and request.waiting[0].scheduled_at is None
+            and group.overtaken < PATIENCE
+            and group.waiting[0].scheduled_at is None
         )
-        priority = max(request.priority, self._queue.next_claim(request).priority)
-        step.may_start_up_to = min(step.may_start_up_to, priority if lets_equals_by else priority - 1)
+        priority = max(group.priority, self._queue.next_claim(group).priority)
+        plan.may_start_up_to = min(plan.may_start_up_to, priority if lets_equals_by else priority - 1)
 
-    def _is_being_computed(self, block: int, digest: bytes, step: _Step) -> bool:
+    def _is_being_computed(self, block: int, digest: bytes, plan: _Plan) -> bool:
         """Whether a long prompt in this step has yet to cache the block. Waiting for it saves the work."""
         return any(
             sequence is self._queue.running[sequence].prefilling
             and sequence.computed < (block + 1) * BLOCK_TOKENS
             and sequence.block_hashes[block : block + 1] == [digest]
-            for sequence in step.tokens
+            for sequence in plan.tokens
         )
 
-    def _make_room(self, request: SequenceGroup, cached: list[int], step: _Step) -> bool:
+    def _make_room(self, group: SequenceGroup, cached: list[int], plan: _Plan) -> bool:
         """Preempts sequences until its next one is reserved, or none if that would not be enough."""
-        sequence, weaker = request.waiting[0], self._queue.preemptible_for(request)
+        sequence, weaker = group.waiting[0], self._queue.preemptible_for(group)
         if not weaker:
             return False
         reused = self._reusable_blocks(sequence, cached)
         if not self.pool.fits(blocks_for(sequence.length) - reused, cached[:reused]):
-            weaker = self._queue.preemptible_for_blocks(request, weaker, self.pool.capacity)
+            weaker = self._queue.preemptible_for_blocks(group, weaker, self.pool.capacity)
         staying = set(self.running).difference(weaker)
         kept = set(cached[:reused]).union(*(each.blocks for each in staying))
         if len(kept) + blocks_for(sequence.length) - reused > self.pool.capacity:
@@ -290,7 +314,7 @@ class Scheduler:
         if self.states and not self.states.pool.fits(1 + bool(reused) - len(weaker), ()):
             return False
         for victim in weaker:
-            self._preempt(victim, step)
+            self._preempt(victim, plan)
             if self._reserve(sequence, cached):
                 return True
         return False
@@ -310,8 +334,8 @@ class Scheduler:
         sequence.computed = reused * BLOCK_TOKENS
         return True
 
-    def _preempt(self, sequence: Sequence, step: _Step) -> None:
-        step.budget += step.tokens.pop(sequence, 0)
+    def _preempt(self, sequence: Sequence, plan: _Plan) -> None:
+        plan.budget += plan.tokens.pop(sequence, 0)
         self._release(sequence)
         self._queue.preempt(sequence)
         self.counters.preemptions += 1
@@ -347,8 +371,8 @@ class Scheduler:
             sequence.block_hashes,
             sequence.token_ids,
             tokens,
-            sequence.cache_salt,
+            sequence.request.cache_salt,
             self._hash_overlap,
-            sequence.sounds,
+            sequence.request.prompt.media,
         )
         return sequence.block_hashes[: tokens // BLOCK_TOKENS]

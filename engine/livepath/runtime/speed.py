@@ -38,4 +38,7 @@ class SpeedTest:
         prompts = (
             self._random.choices(range(processor.vocab_size), k=prompt_tokens) for _ in range(sequences)
         )
-        return [processor.sequences(processor.token_prompt(prompt), params)[0] for prompt in prompts]
+        return [
+            Sequence.for_request(processor.request(processor.token_prompt(each), params))[0]
+            for each in prompts
+        ]

@@ -30,7 +30,7 @@ from livepath.server.page import page_response
 from livepath.server.reply import Reply, error_response, json_response
 from livepath.server.service import DIALECTS, NO_EMBEDDINGS, Service
 from livepath.server.speech import SpeechBody, SpeechWorker
-from livepath.server.transcriptions import TRANSCRIBING, TranscriptAnswer, TranscriptionBody
+from livepath.server.transcriptions import TRANSCRIBING, TranscriptionBody, TranscriptWriter
 from livepath.server.wire import Json
 
 _Body = TypeVar("_Body", bound=Body)
@@ -154,7 +154,7 @@ def _text_posts(
 
     def transcribe(body: TranscriptionBody, caller: int) -> Response:
         service = services[caller]
-        answer = TranscriptAnswer(body, service.names.resolve(body.model), service.processor)
+        answer = TranscriptWriter(body, service.names.resolve(body.model), service.processor)
         return Reply(thread, answer, body.stream, service.settings)
 
     for path, dialect in DIALECTS.items():

@@ -4,9 +4,10 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from livepath.errors import LivepathError, RequestError
+from livepath.outputs.choice import Choice
+from livepath.outputs.processor import OutputProcessor
 from livepath.runtime.engine import Engine
-from livepath.runtime.sequence import Sequence
-from livepath.server.dialects.answer import Answer, new_id
+from livepath.server.dialects.writer import ReplyWriter, new_id
 from livepath.server.errors import error_body, explained, openai_error, status_of
 from livepath.server.service import DIALECTS, NO_EMBEDDINGS, Service
 from livepath.server.wire import Json, check_size, parse_object, to_json
@@ -20,7 +21,7 @@ class Record:
     id: str
     custom_id: object = None
     url: str | None = None
-    answer: Answer | None = None
+    writer: ReplyWriter | None = None
     unfinished: int = 0
     text: str | None = None  # the line to write, once there is one
     failure: str | None = None
@@ -40,7 +41,7 @@ class Record:
         self.text = to_json(
             {"id": self.id, "custom_id": self.custom_id, "response": response, "error": error}
         )
-        self.answer = None
+        self.writer = None
 
 
 class Batch:
@@ -49,10 +50,11 @@ class Batch:
     ) -> None:
         """Each line comes with its number and its record's id. The engine holds about `ahead` sequences."""
         self._engine = engine
+        self._outputs = OutputProcessor(engine.metrics, engine.abort)
         self._service = service
         self._lines = iter(lines)
         self._ahead = ahead
-        self._record_of: dict[Sequence, Record] = {}
+        self._record_of: dict[Choice, Record] = {}
 
     def run(self) -> Iterator[Record]:
         """Each record as soon as it is finished."""
@@ -62,23 +64,23 @@ class Batch:
                     yield record
             if not self._record_of:
                 return
-            for update in self._engine.step():
-                if update.finish_reason and (finished := self._note_end(update.sequence)):
+            for delta in self._outputs.process(self._engine.step()):
+                if delta.finish_reason and (finished := self._note_end(delta.choice)):
                     yield finished
 
     def _start(self, number: int, line: bytes, record_id: str) -> Record:
         record = Record(number, record_id)
         try:
-            record.answer = self._prepare(record, line)
+            record.writer = self._prepare(record, line)
         except Exception as error:
             record.fail(explained(error))
             return record
-        record.unfinished = len(record.answer.sequences)
-        self._record_of |= dict.fromkeys(record.answer.sequences, record)
-        self._engine.add(record.answer.sequences)
+        record.unfinished = len(record.writer.choices)
+        self._record_of |= dict.fromkeys(record.writer.choices, record)
+        self._engine.add(self._outputs.add(record.writer.choices))
         return record
 
-    def _prepare(self, record: Record, line: bytes) -> Answer:
+    def _prepare(self, record: Record, line: bytes) -> ReplyWriter:
         settings = self._service.settings
         check_size(len(line), settings.max_request_bytes, "line")
         entry = parse_object(line, settings.max_json_depth + 1, "line")
@@ -96,20 +98,20 @@ class Batch:
         record.url = url
         return self._service.prepare(self._service.read(DIALECTS[url], body))
 
-    def _note_end(self, sequence: Sequence) -> Record | None:
-        """The sequence's record, if that finished it."""
-        record = self._record_of.pop(sequence, None)
-        if record is None or record.answer is None:
+    def _note_end(self, choice: Choice) -> Record | None:
+        """The choice's record, if that finished it."""
+        record = self._record_of.pop(choice, None)
+        if record is None or record.writer is None:
             return None
         record.unfinished -= 1
-        siblings = record.answer.sequences
+        siblings = record.writer.choices
         try:
-            if sequence.error:
-                raise sequence.error
+            if choice.error:
+                raise choice.error
             if not record.unfinished:
-                record.succeed(record.answer.whole())
+                record.succeed(record.writer.whole())
         except Exception as error:
-            self._engine.abort(siblings)
+            self._outputs.abort(siblings)
             for sibling in siblings:
                 self._record_of.pop(sibling, None)
             record.fail(explained(error))

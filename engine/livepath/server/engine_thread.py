@@ -1,4 +1,4 @@
-"""Runs the step loop on a thread of its own, and passes its updates to the event loop."""
+"""Runs the step loop on a thread of its own. Its updates become text on the event loop."""
 
 import asyncio
 import logging
@@ -9,37 +9,39 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 from livepath.config import ServerSettings
+from livepath.outputs.choice import Choice, Delta
+from livepath.outputs.processor import OutputProcessor
 from livepath.runtime.engine import Engine
 from livepath.runtime.sequence import Sequence, Update
 from livepath.server.errors import HttpError, queue_full, unavailable
 
 _log = logging.getLogger(__name__)
 _SECONDS_FOR_LAST_STEP = 10  # a stalled one must not keep the process alive
-_MOST_UNSENT_UPDATES = 2048
-_UPDATES_IN_A_WRITE = 256
+_MOST_UNSENT_DELTAS = 2048
+_DELTAS_IN_A_WRITE = 256
 
 
 class Feed:
-    """One request's updates, on their way from the engine to its reply."""
+    """One request's deltas, on their way from the engine to its reply."""
 
     def __init__(self, streams: bool) -> None:
-        self.sequences: list[Sequence] = []
+        self.choices: list[Choice] = []
         self.unfinished = 0
         self.error: Exception | None = None
         self.on_caught_up: Callable[[], None] | None = None  # set while its sequences are paused
         self._is_awaited = False
         self._streams = streams
-        self._updates: list[Update] = []
+        self._deltas: list[Delta] = []
         self._news = asyncio.Event()
 
-    def put(self, update: Update) -> None:
+    def put(self, delta: Delta) -> None:
         if self.error:  # or a request with other choices still running would never see it
             return
-        if update.finish_reason == "error":
-            self.fail(update.sequence.error)
-        elif self._streams or update.finish_reason:
-            self.unfinished -= update.finish_reason is not None
-            self._updates.append(update)
+        if delta.finish_reason == "error":
+            self.fail(delta.choice.error)
+        elif self._streams or delta.finish_reason:
+            self.unfinished -= delta.finish_reason is not None
+            self._deltas.append(delta)
             self._news.set()
 
     def fail(self, error: Exception | None) -> None:
@@ -51,27 +53,27 @@ class Feed:
 
     @property
     def is_over(self) -> bool:
-        return not (self.unfinished or self._updates)
+        return not (self.unfinished or self._deltas)
 
     @property
     def is_backed_up(self) -> bool:
         """Whether its reply is held up by the client, has much more to send, and is still generating."""
-        return len(self._updates) > _MOST_UNSENT_UPDATES and not (self._is_awaited or self.on_caught_up)
+        return len(self._deltas) > _MOST_UNSENT_DELTAS and not (self._is_awaited or self.on_caught_up)
 
-    async def take(self) -> list[Update]:
+    async def take(self) -> list[Delta]:
         """Waits for news, and returns the oldest of it. A failure is raised after what came before it."""
-        if not (self.error or self._updates):
+        if not (self.error or self._deltas):
             self._is_awaited = True
             await self._news.wait()
             self._is_awaited = False
         self._news.clear()
-        updates, self._updates = self._updates[:_UPDATES_IN_A_WRITE], self._updates[_UPDATES_IN_A_WRITE:]
-        if self.error and not updates:
+        deltas, self._deltas = self._deltas[:_DELTAS_IN_A_WRITE], self._deltas[_DELTAS_IN_A_WRITE:]
+        if self.error and not deltas:
             raise self.error
-        if self.on_caught_up and not self._updates:
+        if self.on_caught_up and not self._deltas:
             self.on_caught_up()
             self.on_caught_up = None
-        return updates
+        return deltas
 
 
 class EngineThread:
@@ -81,7 +83,8 @@ class EngineThread:
         self._commands: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
         self._step_began_at: float | None = None
         # Only the event loop touches these.
-        self._feeds: dict[Sequence, Feed] = {}  # of the sequences that have not finished
+        self._outputs = OutputProcessor(engine.metrics, self._release)
+        self._feeds: dict[Choice, Feed] = {}  # of the choices that have not finished
         self._open_feeds: set[Feed] = set()
         self._preparing = 0
         self._closed_because: str | None = None
@@ -116,25 +119,24 @@ class EngineThread:
             self._preparing -= 1
 
     @contextmanager
-    def generating(self, sequences: list[Sequence], streams: bool) -> Iterator[Feed]:
-        """Queues the sequences. Leaving the block aborts any that have not finished."""
-        self._check_room(len(sequences), 0)
-        self.extend(feed := Feed(streams), sequences)
+    def generating(self, choices: list[Choice], streams: bool) -> Iterator[Feed]:
+        """Queues the choices. Leaving the block aborts any that have not finished."""
+        self._check_room(len(choices), 0)
+        self.extend(feed := Feed(streams), choices)
         self._open_feeds.add(feed)
         try:
             yield feed
         finally:
             self._open_feeds.remove(feed)
-            if left := [sequence for sequence in feed.sequences if self._feeds.pop(sequence, None)]:
-                self._commands.put(lambda: self._engine.abort(left))
+            self._outputs.abort([choice for choice in feed.choices if self._feeds.pop(choice, None)])
 
-    def extend(self, feed: Feed, sequences: list[Sequence]) -> None:
+    def extend(self, feed: Feed, choices: list[Choice]) -> None:
         self._check_open()
-        added = list(sequences)
-        feed.sequences += added
-        feed.unfinished += len(added)
-        self._feeds |= dict.fromkeys(added, feed)
-        self._commands.put(lambda: self._engine.add(added))
+        feed.choices += choices
+        feed.unfinished += len(choices)
+        self._feeds |= dict.fromkeys(choices, feed)
+        sequences = self._outputs.add(choices)
+        self._commands.put(lambda: self._engine.add(sequences))
 
     def close(self, reason: str) -> None:
         """Fails the requests in progress, and refuses any more."""
@@ -175,16 +177,17 @@ class EngineThread:
             loop.call_soon_threadsafe(self.close, "The engine has stopped; the server's log says why.")
 
     def _deliver(self, updates: list[Update]) -> None:
-        for update in updates:
-            if feed := self._feeds.get(update.sequence):
-                feed.put(update)
-                if update.finish_reason:
-                    del self._feeds[update.sequence]
-                if feed.is_backed_up:
-                    self._pause(feed)
+        for delta in self._outputs.process(updates):
+            feed = self._feeds.pop(delta.choice) if delta.finish_reason else self._feeds[delta.choice]
+            feed.put(delta)
+            if feed.is_backed_up:
+                self._pause(feed)
+
+    def _release(self, sequences: list[Sequence]) -> None:
+        self._commands.put(lambda: self._engine.abort(sequences))
 
     def _pause(self, feed: Feed) -> None:
-        """Stops generating for a slow reader, and gives its room to others, until it has caught up."""
-        left = [sequence for sequence in feed.sequences if sequence in self._feeds]
+        """Stops generating for a slow reader, and gives its blocks to others, until it has caught up."""
+        left = [choice.sequence for choice in feed.choices if choice in self._feeds]
         self._commands.put(lambda: self._engine.pause(left))
         feed.on_caught_up = lambda: self._commands.put(lambda: self._engine.add(left))

@@ -10,7 +10,7 @@ from starlette.types import Receive, Scope, Send
 
 from livepath.config import ServerSettings
 from livepath.errors import LivepathError
-from livepath.server.dialects.answer import Answer
+from livepath.server.dialects.writer import ReplyWriter
 from livepath.server.engine_thread import EngineThread, Feed
 from livepath.server.errors import error_body, error_headers, explained, status_of
 from livepath.server.refusals import log_refusal
@@ -49,10 +49,12 @@ def client_of(scope: Scope) -> str:
 
 
 class Reply(Response):
-    def __init__(self, engine: EngineThread, answer: Answer, streams: bool, settings: ServerSettings) -> None:
+    def __init__(
+        self, engine: EngineThread, writer: ReplyWriter, streams: bool, settings: ServerSettings
+    ) -> None:
         super().__init__()
         self._engine = engine
-        self._answer = answer
+        self._writer = writer
         self._streams = streams
         self._settings = settings
         self._last_sent_at = self._began_at = time.monotonic()
@@ -64,7 +66,7 @@ class Reply(Response):
 
     async def _respond(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
-            with self._engine.generating(self._answer.sequences, self._streams) as feed:
+            with self._engine.generating(self._writer.choices, self._streams) as feed:
                 if self._streams:
                     await send({"type": "http.response.start", "status": 200, "headers": _STREAM_HEADERS})
                     await self._stream(feed, send)
@@ -73,33 +75,33 @@ class Reply(Response):
                     await feed.take()
                     await self._go_on(feed)
             # Not in Starlette's threads, where it would wait behind every request that is being prepared.
-            content, media_type = await asyncio.to_thread(self._answer.document)
+            content, media_type = await asyncio.to_thread(self._writer.document)
             response = Response(content, media_type=media_type)
         except Exception as error:
             response = error_response(scope["path"], explained(error))
         await response(scope, receive, send)
 
     async def _stream(self, feed: Feed, send: Send) -> None:
-        answer = self._answer
+        writer = self._writer
         clock = asyncio.create_task(self._wake_in_silence(feed))
         try:
-            await self._send(answer.opening(), send)
+            await self._send(writer.opening(), send)
             while not feed.is_over:
-                await self._send((frame for each in await feed.take() for frame in answer.frames(each)), send)
+                await self._send((frame for each in await feed.take() for frame in writer.frames(each)), send)
                 await self._go_on(feed)
                 if self._until_heartbeat() <= 0:
-                    await self._send(answer.heartbeat(), send)
-            ending = "".join(answer.closing())
+                    await self._send(writer.heartbeat(), send)
+            ending = "".join(writer.closing())
         except Exception as error:  # the status has gone, and a stream that merely stopped would look whole
-            ending = "".join(answer.failure(explained(error)))
+            ending = "".join(writer.failure(explained(error)))
         finally:
             clock.cancel()
         await send({"type": "http.response.body", "body": ending.encode()})
 
     async def _go_on(self, feed: Feed) -> None:
         # In a thread, because the next window of audio has to be decoded.
-        if feed.is_over and (sequels := await asyncio.to_thread(self._answer.sequels)):
-            self._engine.extend(feed, sequels)
+        if feed.is_over and (follow_ups := await asyncio.to_thread(self._writer.follow_ups)):
+            self._engine.extend(feed, follow_ups)
 
     async def _send(self, frames: Iterable[str], send: Send) -> None:
         if text := "".join(frames):
@@ -117,11 +119,11 @@ class Reply(Response):
             await asyncio.sleep(seconds)
 
     def _log_request(self, path: str) -> None:
-        answer = self._answer
-        endings = sorted({sequence.finish_reason or "abort" for sequence in answer.sequences})
+        writer = self._writer
+        endings = sorted({choice.finish_reason or "abort" for choice in writer.choices})
         _log.info(
             "%s %s: %d tokens in, %d out, %s, %.2f s",
-            *(path, answer.id, answer.prompt_tokens, answer.output_tokens),
+            *(path, writer.id, writer.prompt_tokens, writer.output_tokens),
             *(", ".join(endings), time.monotonic() - self._began_at),
         )
 

@@ -1,4 +1,4 @@
-"""From a request's JSON to sequences that are ready to run. It blocks, and any thread may call it."""
+"""From a request's JSON to choices that are ready to run. It blocks, and any thread may call it."""
 
 from collections.abc import Mapping
 from typing import TypeVar
@@ -6,13 +6,14 @@ from typing import TypeVar
 from livepath.config import ServerSettings
 from livepath.errors import RequestError
 from livepath.inputs.processor import InputProcessor
-from livepath.server.dialects.answer import Answer, Generation
+from livepath.outputs.choice import choices_for
 from livepath.server.dialects.chat import ChatBody
 from livepath.server.dialects.completions import CompletionBody
 from livepath.server.dialects.messages import MessagesBody
 from livepath.server.dialects.request import GenerationBody
 from livepath.server.dialects.responses import ResponsesBody
 from livepath.server.dialects.shapes import Body
+from livepath.server.dialects.writer import Generation, ReplyWriter
 from livepath.server.names import Names
 from livepath.server.wire import Json
 
@@ -38,25 +39,24 @@ class Service:
         self.names.resolve(body.model)
         return body
 
-    def prepare(self, body: GenerationBody) -> Answer:
+    def prepare(self, body: GenerationBody) -> ReplyWriter:
         try:
-            return body.answer(self._generation(body))
+            return body.writer(self._generation(body))
         except RequestError as error:
             error.param = body.spelling(error.param)
             raise
 
     def _generation(self, body: GenerationBody) -> Generation:
-        job, processor, most = body.job(), self.processor, self.settings.max_request_sequences
-        params = processor.params(**job.sampling)
-        if len(job.inputs) * params.n > most:
+        processor, most = self.processor, self.settings.max_request_sequences
+        params = processor.params(**body.sampling())
+        if body.prompt_count() * params.n > most:
             message = f"The number of prompts times n must be at most {most} (--max-request-sequences)."
-            raise RequestError(message, "prompt" if len(job.inputs) > 1 else "n")
-        prompts = job.prompts(processor)
+            raise RequestError(message, "prompt" if body.prompt_count() > 1 else "n")
         choices = [
-            processor.sequences(prompt, params, priority=body.priority, cache_salt=body.cache_salt)
-            for prompt in prompts
+            choices_for(
+                processor.request(prompt, params, body.priority, body.cache_salt), processor.tokenizer
+            )
+            for prompt in body.prompts(processor)
         ]
         reports_cache = self.settings.enable_prompt_tokens_details
-        return Generation(
-            self.names.resolve(body.model), prompts, choices, processor.tokenizer, reports_cache
-        )
+        return Generation(self.names.resolve(body.model), choices, processor.tokenizer, reports_cache)

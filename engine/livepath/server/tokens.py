@@ -47,7 +47,7 @@ def tokenize(body: TokenizeBody, processor: InputProcessor) -> Json:
     if (body.prompt is None) == (not body.messages):
         raise RequestError("Give either prompt or messages.", "prompt")
     if body.prompt is None:
-        tokens = processor.chat_prompt(**vars(body.conversation()), only_counts=True).token_ids
+        tokens = processor.chat_prompt(body.conversation(), only_counts=True).token_ids
     else:
         tokens = processor.text_prompt(
             body.prompt, body.add_special_tokens is not False, only_counts=True
@@ -75,9 +75,7 @@ def detokenize(body: DetokenizeBody, processor: InputProcessor) -> Json:
 
 
 def count_tokens(body: CountBody, processor: InputProcessor) -> Json:
-    return {
-        "input_tokens": len(processor.chat_prompt(**vars(body.conversation()), only_counts=True).token_ids)
-    }
+    return {"input_tokens": len(processor.chat_prompt(body.conversation(), only_counts=True).token_ids)}
 
 
 def tokenizer_info(processor: InputProcessor) -> Json:

@@ -11,11 +11,11 @@ from pydantic import Field
 from livepath.errors import LivepathError, RequestError
 from livepath.inputs.audio import Transcript, TranscriptionRequest
 from livepath.inputs.processor import InputProcessor
-from livepath.runtime.sequence import Sequence, Update
+from livepath.outputs.choice import Choice, Delta, choices_for
 from livepath.sampling.params import SamplingParams
-from livepath.server.dialects.answer import Answer, Generation
 from livepath.server.dialects.request import SamplingFields
 from livepath.server.dialects.shapes import Body
+from livepath.server.dialects.writer import Generation, ReplyWriter
 from livepath.server.errors import openai_error
 from livepath.server.form import parse_form
 from livepath.server.wire import Json, data_frame
@@ -35,7 +35,7 @@ class TranscriptionBody(Body):
         "use_beam_search": ("false", "False"),
     }
 
-    file: bytes = Field(description="WAV, FLAC, MP3 or Ogg.")
+    file: bytes = Field(description="An audio file, such as WAV, FLAC, MP3, Ogg, WebM or M4A.")
     language: str | None = Field(None, description="A code such as en. Unset means that it is detected.")
     prompt: str | None = Field(None, description="Text whose spelling and style Whisper should follow.")
     response_format: Literal["json", "text", "verbose_json", "srt", "vtt"] = "json"
@@ -68,11 +68,11 @@ TRANSCRIBING: Mapping[str, type[TranscriptionBody]] = {
 }
 
 
-class TranscriptAnswer(Answer):
+class TranscriptWriter(ReplyWriter):
     """Each frame has OpenAI's fields, and vLLM's beside them."""
 
     def __init__(self, body: TranscriptionBody, model: str, processor: InputProcessor) -> None:
-        super().__init__(Generation(model, [], [], processor.tokenizer, False), "transcribe-")
+        super().__init__(Generation(model, [], processor.tokenizer, False), "transcribe-")
         timestamps = body.response_format not in ("json", "text")
         if body.stream and timestamps:
             raise RequestError(
@@ -85,16 +85,17 @@ class TranscriptAnswer(Answer):
         self._transcription = processor.transcription(
             TranscriptionRequest(body.file, params, body.language, body.prompt, body.translates, timestamps)
         )
-        self.sequels()
+        self.follow_ups()
 
-    def sequels(self) -> list[Sequence]:
-        if self.sequences and not self._body.stream:
-            self._transcription.read(self.sequences[-1].everything())
-        if (sequence := self._transcription.next_sequence()) is None:
+    def follow_ups(self) -> list[Choice]:
+        if self.choices and not self._body.stream:
+            self._read(self.choices[-1].everything())
+        if (request := self._transcription.next_request()) is None:
             return []
-        self.sequences.append(sequence)
-        self.prompt_tokens += len(sequence.prompt_ids)
-        return [sequence]
+        choices = choices_for(request, self.generation.tokenizer)
+        self.choices += choices
+        self.prompt_tokens += len(request.prompt.token_ids)
+        return choices
 
     def document(self) -> tuple[str, str]:
         transcript, format = self._transcription.transcript, self._body.response_format
@@ -111,8 +112,8 @@ class TranscriptAnswer(Answer):
         task = "translate" if self._body.translates else "transcribe"
         return {"task": task} | vars(transcript) | {"segments": segments} | usage
 
-    def frames(self, update: Update) -> Iterable[str]:
-        if text := self._transcription.read(update):
+    def frames(self, delta: Delta) -> Iterable[str]:
+        if text := self._read(delta):
             yield self._frame({"type": "transcript.text.delta", "delta": text}, text, None)
 
     def heartbeat(self) -> Iterable[str]:
@@ -127,11 +128,14 @@ class TranscriptAnswer(Answer):
             "total_tokens": read + written,
         }
         done = {"type": "transcript.text.done", "text": self._transcription.transcript.text, "usage": usage}
-        yield self._frame(done, "", self.sequences[-1].finish_reason)
+        yield self._frame(done, "", self.choices[-1].finish_reason)
         yield "data: [DONE]\n\n"
 
     def failure(self, error: LivepathError) -> Iterable[str]:
         yield data_frame(openai_error(error))
+
+    def _read(self, delta: Delta) -> str:
+        return self._transcription.read(delta.token_ids, delta.text, delta.finish_reason is not None)
 
     def _frame(self, event: Json, text: str, finish_reason: str | None) -> str:
         kind = "translation.chunk" if self._body.translates else "transcription.chunk"

@@ -56,8 +56,8 @@ def test_a_chat_has_the_reference_tokens_and_logits(voxtral, in_float32, name):
 @pytest.mark.parametrize("name", TRANSCRIPTIONS)
 def test_a_transcription_has_the_reference_tokens_and_logits(in_float32, name, monkeypatch):
     (data, language), (token_ids, expected) = TRANSCRIPTIONS[name], reference(name)
-    ran, run = [], in_float32._engine.run
-    monkeypatch.setattr(in_float32._engine, "run", lambda sequences: run(ran.extend(sequences) or sequences))
+    ran, add = [], in_float32._engine.add
+    monkeypatch.setattr(in_float32._engine, "add", lambda sequences: add(ran.extend(sequences) or sequences))
     in_float32.transcribe(data, language=language, max_tokens=1)
     assert ran[0].token_ids == [*token_ids, expected.argmax()]
 

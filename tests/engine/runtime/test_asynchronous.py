@@ -1,4 +1,4 @@
-"""Asynchronous scheduling: a step is submitted while the host holds only stand-ins for its token ids."""
+"""Asynchronous scheduling: a step is submitted while the host holds only placeholders for its token ids."""
 
 import httpx
 import numpy as np
@@ -8,7 +8,6 @@ from hypothesis import strategies as st
 
 from livepath import SamplingParams, StructuredOutputsParams
 from livepath.errors import GenerationError
-from livepath.graph import DeviceToken
 from livepath.runtime import runner
 from tests.engine.checkpoints import random_prompt
 from tests.engine.families import FAMILIES, PROMPT, family_folder
@@ -18,35 +17,29 @@ from tests.engine.runtime.test_company import BLOCK_BYTES
 FROM_DEVICE = "livepath:graph_device_refreshes_total"
 
 
-@pytest.fixture
-def wrong_host_ids(monkeypatch):
-    """Each stand-in is a valid token, and certainly not the one that was drawn."""
-    monkeypatch.setattr(
-        runner, "DeviceToken", lambda drawn, index, _: DeviceToken(drawn, index, 1 + (int(drawn[index]) == 1))
-    )
-
-
 @pytest.fixture(scope="module")
 def plain(tiny):
     return open_llm(tiny, enforce_eager=True, enable_prefix_caching=False)
 
 
 @pytest.mark.parametrize("name", FAMILIES)
-def test_no_family_replays_the_hosts_ids(name, wrong_host_ids):
+def test_no_family_replays_the_hosts_ids(name):
     prompts, params = [PROMPT[:29], PROMPT[40:43]], every_logprob(7, temperature=1, seed=3)
     ahead, in_turn = (open_llm(family_folder(name), async_scheduling=is_on) for is_on in (True, False))
     for actual, expected in zip(*(llm.generate(prompts, params) for llm in (ahead, in_turn)), strict=True):
         assert np.array_equal(logprobs(actual), logprobs(expected))
+    assert any(actual.outputs[0].token_ids[:-1]), "the placeholder, 0, must be a wrong id somewhere"
     assert metric(ahead, "livepath:graph_replays_total") == 5
     assert metric(ahead, "livepath:graph_host_refreshes_total") == 7
     assert (metric(ahead, FROM_DEVICE), metric(in_turn, FROM_DEVICE)) == (6, 0)
 
 
 @pytest.mark.parametrize("how", [{"enforce_eager": True}, {"dtype": "float32"}])
-def test_nor_does_an_eager_step_read_them(tiny, wrong_host_ids, how):
+def test_nor_does_an_eager_step_read_them(tiny, how):
     ahead, in_turn = (open_llm(tiny, async_scheduling=is_on, **how) for is_on in (True, False))
     actual, expected = (llm.generate([random_prompt(9)], every_logprob(6))[0] for llm in (ahead, in_turn))
     assert np.array_equal(logprobs(actual), logprobs(expected))
+    assert any(actual.outputs[0].token_ids[:-1]), "the placeholder, 0, must be a wrong id somewhere"
     assert metric(ahead, FROM_DEVICE) == 5
 
 

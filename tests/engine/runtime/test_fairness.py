@@ -10,6 +10,7 @@ from livepath import SamplingParams
 from livepath.config import EngineSettings
 from livepath.runtime.fairness import PATIENCE
 from livepath.runtime.loading import load_engine
+from livepath.runtime.sequence import Sequence
 from tests.engine.checkpoints import random_prompt, save_llama
 from tests.engine.families import family_folder
 from tests.engine.probes import block_bytes
@@ -37,7 +38,9 @@ def ask(engine, *prompts, tokens=1, n=1, priority=0):
     sequences = [
         sequence
         for prompt in prompts
-        for sequence in processor.sequences(processor.token_prompt(prompt), params, priority)
+        for sequence in Sequence.for_request(
+            processor.request(processor.token_prompt(prompt), params, priority)
+        )
     ]
     engine.add(sequences)
     return sequences

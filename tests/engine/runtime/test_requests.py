@@ -5,25 +5,24 @@ import pytest
 from livepath import LLM, SamplingParams
 from livepath.config import EngineSettings
 from livepath.errors import ContextLengthError, GenerationError, RequestError
+from livepath.outputs.choice import choices_for
+from livepath.outputs.processor import OutputProcessor
 from livepath.runtime.loading import load_engine
 from tests.engine.checkpoints import random_prompt
 from tests.engine.probes import metric
 from tests.engine.runtime.test_company import BLOCK_BYTES
 
 
-def queued(engine, seed, tokens, priority=0):
-    prompt = engine.processor.token_prompt(random_prompt(20, seed))
-    (sequence,) = engine.processor.sequences(
-        prompt, SamplingParams(max_tokens=tokens, ignore_eos=True), priority
-    )
-    engine.add([sequence])
-    return sequence
+def choice_of(engine, seed, tokens, priority=0):
+    processor, params = engine.processor, SamplingParams(max_tokens=tokens, ignore_eos=True)
+    request = processor.request(processor.token_prompt(random_prompt(20, seed)), params, priority)
+    return choices_for(request, processor.tokenizer)[0]
 
 
-def finished(engine):
+def finish_order(engine, outputs):
     order = []
     while engine.has_work:
-        order += [update.sequence for update in engine.step() if update.finish_reason]
+        order += [delta.choice for delta in outputs.process(engine.step()) if delta.finish_reason]
     return order
 
 
@@ -36,12 +35,16 @@ def test_a_lower_priority_number_runs_first(tiny):
 
 def test_the_least_urgent_sequence_is_the_one_preempted(tiny):
     engine = load_engine(str(tiny), EngineSettings(kv_cache_memory_bytes=5 * BLOCK_BYTES))
-    earlier = queued(engine, 1, 50, priority=1)
-    engine.step()
-    urgent = queued(engine, 2, 50)
-    assert finished(engine) == [urgent, earlier]
-    assert earlier.arrived_at < earlier.scheduled_at < earlier.first_token_at < urgent.scheduled_at
-    assert urgent.first_token_at < urgent.finished_at < earlier.finished_at
+    outputs = OutputProcessor(engine.metrics, engine.abort)
+    engine.add(outputs.add([earlier := choice_of(engine, 1, 50, priority=1)]))
+    outputs.process(engine.step())
+    engine.add(outputs.add([urgent := choice_of(engine, 2, 50)]))
+    assert finish_order(engine, outputs) == [urgent, earlier]
+    first, second = earlier.stats, urgent.stats
+    assert (
+        first.arrived_at < earlier.sequence.scheduled_at < first.first_token_at < urgent.sequence.scheduled_at
+    )
+    assert second.first_token_at < second.last_token_at < first.last_token_at
 
 
 def test_a_prefix_is_shared_only_under_the_same_salt(llm):
@@ -55,10 +58,13 @@ def test_a_prefix_is_shared_only_under_the_same_salt(llm):
 
 def test_a_failure_in_one_sequence_s_text_ends_only_that_one(tiny):
     engine = load_engine(str(tiny), EngineSettings())
-    broken, sound = queued(engine, 1, 5), queued(engine, 2, 5)
-    broken.spelling = None
-    assert finished(engine) == [broken, sound]
-    assert isinstance(broken.error, GenerationError) and sound.generated == 5
+    outputs = OutputProcessor(engine.metrics, engine.abort)
+    broken, other = choice_of(engine, 1, 5), choice_of(engine, 2, 5)
+    broken.token_bytes = None
+    engine.add(outputs.add([broken, other]))
+    assert finish_order(engine, outputs) == [broken, other]
+    assert isinstance(broken.error, GenerationError) and len(other.token_ids) == 5
+    assert broken.sequence.generated == 1
 
 
 def test_an_overlong_prompt_is_refused_with_its_length_and_a_long_answer_clamped(tiny):

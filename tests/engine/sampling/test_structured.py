@@ -11,6 +11,8 @@ import pytest
 from livepath import LLM, SamplingParams, StructuredOutputsParams
 from livepath.config import EngineSettings
 from livepath.errors import GenerationError, RequestError
+from livepath.outputs.choice import choices_for
+from livepath.outputs.processor import OutputProcessor
 from livepath.runtime.loading import load_engine
 from tests.engine.checkpoints import END, SMOL
 from tests.engine.scripts import saying
@@ -187,11 +189,14 @@ def test_a_grammar_that_fails_midway_fails_alone(tiny):
     engine = load_engine(str(tiny), EngineSettings(threads=1))
     prompt = engine.processor.text_prompt("a")
     dead_end = {"grammar": 'start: "ab" endless\nendless: endless "c"'}
-    (failing,) = engine.processor.sequences(prompt, constrained(dead_end))
-    (other,) = engine.processor.sequences(prompt, constrained({"regex": "a{9}"}))
-    engine.add([failing, other])
+    failing, other = (
+        choices_for(engine.processor.request(prompt, constrained(form)), engine.processor.tokenizer)[0]
+        for form in (dead_end, {"regex": "a{9}"})
+    )
+    processor = OutputProcessor(engine.metrics, engine.abort)
+    engine.add(processor.add([failing, other]))
     while engine.has_work:
-        engine.step()
+        processor.process(engine.step())
     assert isinstance(failing.error, RequestError) and "grammar" in str(failing.error)
     assert (other.answer().content, other.finish_reason) == ("a" * 9, "stop")
 

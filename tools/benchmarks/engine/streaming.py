@@ -26,6 +26,7 @@ from livepath.machine import usable_cores
 from livepath.ops.native.memory import reserve
 from livepath.ops.native.packing import packed_bytes
 from livepath.runtime.loading import load_engine
+from livepath.runtime.sequence import Sequence
 from livepath.runtime.speed import SpeedTest
 from livepath.sampling.params import SamplingParams
 
@@ -68,7 +69,9 @@ class Subject:
         processor, topic = self.engine.processor, _TOPICS[self._requests % len(_TOPICS)]
         params = SamplingParams(seed=self._requests, max_tokens=_TOKENS + 4, ignore_eos=True)
         updates = self.engine.run(
-            processor.sequences(processor.text_prompt(f"An essay on {topic}.\n\n"), params)
+            Sequence.for_request(
+                processor.request(processor.text_prompt(f"An essay on {topic}.\n\n"), params)
+            )
         )
         self._requests += 1
         for _ in range(4):  # the prompt, and the steps that capture

@@ -1,24 +1,23 @@
-"""What every model that hears has in common. Any thread may call it."""
+"""What the audio models have in common: decoding a file, and transcribing it."""
 
 import importlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
 from livepath.audio import AudioSpec, Spectrogram
 from livepath.config import EngineSettings
 from livepath.errors import ModelError, RequestError
 from livepath.inputs.messages import Message
-from livepath.inputs.request import Prompt
-from livepath.runtime.sequence import Sequence, Update
+from livepath.inputs.request import Prompt, Request
 from livepath.sampling.constraint import TokenFilter
 from livepath.sampling.params import SamplingParams
 from livepath.text import Tokenizer
 
-Start = Callable[[Prompt, SamplingParams, TokenFilter | None], Sequence]
+MakeRequest = Callable[[Prompt, SamplingParams, TokenFilter | None], Request]
 AUDIO_PLACEHOLDER = -1
 # Renders and tokenises a conversation, with AUDIO_PLACEHOLDER wherever the given marker is.
-Render = Callable[[list[Message], str | None], Prompt]
+Render = Callable[[Sequence[Message], str | None], Prompt]
 
 
 @dataclass(frozen=True)
@@ -55,54 +54,56 @@ class Transcript:
 
 
 class Transcription(ABC):
-    """A file's sequences run in turn. Each one's updates are read before the next is asked for."""
+    """Transcribes one file as a series of requests. Each one's output is read before the next is made."""
 
     def __init__(self, audio: Spectrogram, language: str | None) -> None:
         self.transcript = Transcript(audio.seconds, language)
 
     @abstractmethod
-    def next_sequence(self) -> Sequence | None: ...
+    def next_request(self) -> Request | None: ...
 
-    def read(self, update: Update) -> str:
-        """The text that it adds to the transcript."""
-        text = self._settled_text(update)
+    def read(self, token_ids: list[int], text: str, is_last: bool) -> str:
+        """Takes in output of the current request, and returns the text that it adds to the transcript."""
+        text = self._final_text(token_ids, text, is_last)
         text = text if self.transcript.text else text.lstrip()
         self.transcript.text += text
         return text
 
     @abstractmethod
-    def _settled_text(self, update: Update) -> str: ...
+    def _final_text(self, token_ids: list[int], text: str, is_last: bool) -> str: ...
 
 
 class AudioProcessor(ABC):
+    """Builds the prompts of one family of audio models. Any thread may call it."""
+
     def __init__(self, audio_spec: AudioSpec, tokenizer: Tokenizer, settings: EngineSettings) -> None:
         try:
             for library in ("av", "soxr", "python_multipart"):
                 importlib.import_module(library)
         except (ImportError, OSError) as error:
             raise ModelError(
-                f"This model hears audio, which needs a library that is missing ({error}). "
+                f"This model takes audio, which needs a library that is missing ({error}). "
                 "Install it with: pip install 'livepath[audio]'"
             ) from error
         self.audio_spec = audio_spec
         self.tokenizer = tokenizer
         self._settings = settings
 
-    def transcribe(self, request: TranscriptionRequest, start: Start) -> Transcription:
+    def transcribe(self, request: TranscriptionRequest, make_request: MakeRequest) -> Transcription:
         for name, value in (("language", request.language), ("prompt", request.prompt)):
             if not isinstance(value, str | None):
                 raise RequestError(f"{name} must be text; got {value!r:.40}", name)
         # As in en-US or pt_BR.
         language = (request.language or "").strip().lower().replace("_", "-").partition("-")[0]
         return self._transcription(
-            replace(request, language=None if language in ("", "auto") else language), start
+            replace(request, language=None if language in ("", "auto") else language), make_request
         )
 
     @abstractmethod
-    def _transcription(self, request: TranscriptionRequest, start: Start) -> Transcription: ...
+    def _transcription(self, request: TranscriptionRequest, make_request: MakeRequest) -> Transcription: ...
 
     @abstractmethod
-    def chat_prompt(self, messages: list[Message], render: Render) -> Prompt: ...
+    def chat_prompt(self, messages: Sequence[Message], render: Render) -> Prompt: ...
 
     def check(self, prompt: Prompt) -> None:  # noqa: B027
         """Refuses a prompt that the model cannot continue."""

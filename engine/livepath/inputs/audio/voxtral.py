@@ -3,7 +3,7 @@
 import base64
 import re
 import secrets
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import groupby
 from typing import Any
@@ -14,31 +14,30 @@ from livepath.errors import RequestError
 from livepath.inputs.audio.base import (
     AUDIO_PLACEHOLDER,
     AudioProcessor,
+    MakeRequest,
     Render,
-    Start,
     Transcription,
     TranscriptionRequest,
     added_id,
 )
 from livepath.inputs.messages import Message, text_of
-from livepath.inputs.request import Prompt
+from livepath.inputs.request import Prompt, Request
 from livepath.multimodal import MultimodalItem
-from livepath.runtime.sequence import Sequence, Update
 from livepath.text import Tokenizer
 
 _AUDIO_PARTS = ("input_audio", "audio_url")
 
 
 class _WholeTranscription(Transcription):
-    def __init__(self, audio: Spectrogram, language: str | None, sequence: Sequence) -> None:
+    def __init__(self, audio: Spectrogram, language: str | None, request: Request) -> None:
         super().__init__(audio, language)
-        self._sequences = iter([sequence])
+        self._requests = iter([request])
 
-    def next_sequence(self) -> Sequence | None:
-        return next(self._sequences, None)
+    def next_request(self) -> Request | None:
+        return next(self._requests, None)
 
-    def _settled_text(self, update: Update) -> str:
-        return update.text
+    def _final_text(self, token_ids: list[int], text: str, is_last: bool) -> str:
+        return text
 
 
 class VoxtralProcessor(AudioProcessor):
@@ -46,7 +45,7 @@ class VoxtralProcessor(AudioProcessor):
         super().__init__(audio_spec, tokenizer, settings)
         self._begin_audio = added_id(tokenizer, "[BEGIN_AUDIO]")
 
-    def _transcription(self, request: TranscriptionRequest, start: Start) -> Transcription:
+    def _transcription(self, request: TranscriptionRequest, make_request: MakeRequest) -> Transcription:
         for is_asked, what, param in (
             (request.prompt, "take a prompt here; give it one in a chat", "prompt"),
             (request.translates, "translate here; ask it to in a chat", None),
@@ -62,10 +61,10 @@ class VoxtralProcessor(AudioProcessor):
         opening = [added_id(tokenizer, "<s>"), added_id(tokenizer, "[INST]"), AUDIO_PLACEHOLDER]
         language = tokenizer.encode(f"lang:{request.language}", False) if request.language else []
         closing = [added_id(tokenizer, "[/INST]"), *language, added_id(tokenizer, "[TRANSCRIBE]")]
-        prompt = self._with_sounds(Prompt(opening + closing), [audio])
-        return _WholeTranscription(audio, request.language, start(prompt, request.params, None))
+        prompt = self._with_media(Prompt(opening + closing), [audio])
+        return _WholeTranscription(audio, request.language, make_request(prompt, request.params, None))
 
-    def chat_prompt(self, messages: list[Message], render: Render) -> Prompt:
+    def chat_prompt(self, messages: Sequence[Message], render: Render) -> Prompt:
         """The template sees each clip as a marker in its message's text."""
         if not isinstance(messages, list | tuple):
             return render(messages, None)
@@ -90,22 +89,22 @@ class VoxtralProcessor(AudioProcessor):
             raise RequestError(
                 "The chat template leaves out or repeats a message that has audio.", "messages"
             )
-        return self._with_sounds(replace(prompt, text=(prompt.text or "").replace(marker, "[AUDIO]")), clips)
+        return self._with_media(replace(prompt, text=(prompt.text or "").replace(marker, "[AUDIO]")), clips)
 
-    def _with_sounds(self, prompt: Prompt, clips: list[Spectrogram]) -> Prompt:
+    def _with_media(self, prompt: Prompt, clips: list[Spectrogram]) -> Prompt:
         audio_spec, remaining = self.audio_spec, iter(clips)
         token_ids: list[int] = []
-        sounds = []
+        media = []
         for token in prompt.token_ids:
             token_ids.append(self._begin_audio if token == AUDIO_PLACEHOLDER else token)
             if token == AUDIO_PLACEHOLDER:
                 clip = next(remaining)
                 for frame in range(0, clip.padded_frames, audio_spec.frames):
-                    sounds.append(
+                    media.append(
                         MultimodalItem(len(token_ids), len(token_ids) + audio_spec.tokens, clip.window(frame))
                     )
                     token_ids += [audio_spec.token_id] * audio_spec.tokens
-        return replace(prompt, token_ids=token_ids, sounds=tuple(sounds))
+        return replace(prompt, token_ids=token_ids, media=tuple(media))
 
 
 def _is_from_user(message: object) -> bool:

@@ -1,7 +1,8 @@
 """Whisper hears a window at a time. In long audio, each starts where the last whole segment ended."""
 
+import codecs
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NoReturn
 
@@ -13,19 +14,17 @@ from livepath.config import EngineSettings
 from livepath.errors import ModelError, RequestError, SettingsError
 from livepath.inputs.audio.base import (
     AudioProcessor,
+    MakeRequest,
     Render,
     Segment,
-    Start,
     Transcription,
     TranscriptionRequest,
 )
 from livepath.inputs.audio.whisper_rules import Defaults, Vocabulary, WindowRules
 from livepath.inputs.messages import Message
-from livepath.inputs.request import Prompt
+from livepath.inputs.request import Prompt, Request
 from livepath.models.whisper import WhisperConfig
 from livepath.multimodal import MultimodalItem
-from livepath.outputs.detokenizer import Detokenizer
-from livepath.runtime.sequence import Sequence, Update
 from livepath.text import Tokenizer
 
 _FRAMES_PER_TIMESTAMP = 2
@@ -54,14 +53,14 @@ class WhisperProcessor(AudioProcessor):
         trained_for = (defaults.language or "").strip("<|>")
         self._language = trained_for if trained_for in self.vocabulary.languages else None
 
-    def chat_prompt(self, messages: list[Message], render: Render) -> Prompt:
+    def chat_prompt(self, messages: Sequence[Message], render: Render) -> Prompt:
         _refuse_text()
 
     def check(self, prompt: Prompt) -> None:
-        if not prompt.sounds:
+        if not prompt.media:
             _refuse_text()
 
-    def _transcription(self, request: TranscriptionRequest, start: Start) -> Transcription:
+    def _transcription(self, request: TranscriptionRequest, make_request: MakeRequest) -> Transcription:
         languages = self.vocabulary.languages
         if request.language and request.language not in (languages or ["en"]):
             known = ", ".join(sorted(languages or ["en"]))
@@ -73,7 +72,7 @@ class WhisperProcessor(AudioProcessor):
             token_ids = self.tokenizer.encode_template(escaper.escape(f" {text}"), escaper)
             before = [self.vocabulary.previous, *token_ids[-self._longest_prompt :]]
         audio = self._spectrogram(request.audio, 0, "file", whole_windows=False)
-        return _Windows(self, audio, request, before, start)
+        return _Windows(self, audio, request, before, make_request)
 
 
 def _refuse_text() -> NoReturn:
@@ -87,7 +86,7 @@ class _Windows(Transcription):
         audio: Spectrogram,
         request: TranscriptionRequest,
         before: list[int],
-        start: Start,
+        make_request: MakeRequest,
     ) -> None:
         super().__init__(audio, request.language)
         self._audio_spec, self._words, self._tokenizer = (
@@ -97,13 +96,13 @@ class _Windows(Transcription):
         )
         self._request = request
         self._before = before
-        self._start = start
+        self._make_request = make_request
         self._audio, self._frames = audio, audio.frames
         self._timestamps = request.timestamps or self._frames > self._audio_spec.frames
         self._seek = 0  # the frame that the window starts at
-        self._detokenizer = Detokenizer()
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
 
-    def next_sequence(self) -> Sequence | None:
+    def next_request(self) -> Request | None:
         if self._seek >= self._frames:
             return None
         # Silence tells nothing of the language, so it is not listened to unless there is nothing else.
@@ -117,14 +116,14 @@ class _Windows(Transcription):
         self._told = 0
         if params.max_tokens is not None:
             params = replace(params, max_tokens=params.max_tokens + len(self._rules.preamble))
-        sound = MultimodalItem(0, audio_spec.tokens, self._audio.window(self._seek))
+        item = MultimodalItem(0, audio_spec.tokens, self._audio.window(self._seek))
         token_ids = [
             *[audio_spec.token_id] * audio_spec.tokens,
             *([] if self._only_detects else self._before),
             words.start,
         ]
         params = replace(params, max_tokens=1) if self._only_detects else params
-        return self._start(Prompt(token_ids, sounds=(sound,)), params, self._rules)
+        return self._make_request(Prompt(token_ids, media=(item,)), params, self._rules)
 
     def _preamble(self) -> list[list[int]]:
         words, language = self._words, self.transcript.language
@@ -132,9 +131,9 @@ class _Windows(Transcription):
         task = [spoken, [words.translate if self._request.translates else words.transcribe]] if spoken else []
         return task + ([] if self._timestamps else [[words.no_timestamps]])
 
-    def _settled_text(self, update: Update) -> str:
-        words, rules, is_last = self._words, self._rules, update.finish_reason is not None
-        self._tokens += update.token_ids
+    def _final_text(self, token_ids: list[int], text: str, is_last: bool) -> str:
+        words, rules = self._words, self._rules
+        self._tokens += token_ids
         if self.transcript.language is None:
             self.transcript.language = next(
                 code for code, token in words.languages.items() if token == self._tokens[0]
@@ -149,7 +148,7 @@ class _Windows(Transcription):
         segments = list(self._segments(said))
         # Text after the last whole segment is heard again in the next window.
         settled = segments[-1].stop if segments else len(said)
-        text = self._detokenizer.feed(self._spelling(said[self._told : settled]), last=is_last)
+        text = self._decoder.decode(self._spelling(said[self._told : settled]), is_last)
         self._told = settled
         if is_last:
             self._finish_window(said, segments)

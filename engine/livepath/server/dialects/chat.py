@@ -8,15 +8,17 @@ from pydantic import Field, WithJsonSchema
 
 from livepath.errors import RequestError
 from livepath.inputs.chat_template import Conversation
+from livepath.inputs.processor import InputProcessor
+from livepath.inputs.request import Prompt
 from livepath.outputs.answer import CallArguments, CallStart, Content, Reasoning
-from livepath.runtime.sequence import Sequence, Update
-from livepath.server.dialects.answer import Generation
-from livepath.server.dialects.choices import Choices, ChoicesBody
-from livepath.server.dialects.request import Job, function_call
+from livepath.outputs.choice import Choice, Delta
+from livepath.server.dialects.choices import ChoicesBody, ChoicesWriter
+from livepath.server.dialects.request import function_call
 from livepath.server.dialects.shapes import Many
 from livepath.server.dialects.synonyms import Fields
 from livepath.server.dialects.templating import TemplateFields
 from livepath.server.dialects.unsupported import REASONING_APART
+from livepath.server.dialects.writer import Generation
 from livepath.server.wire import Json
 
 
@@ -82,27 +84,29 @@ class ChatBody(ChoicesBody, ConversationFields):
             fields.data.pop("max_tokens", None)
         super().read_synonyms(fields)
 
-    def job(self) -> Job:
+    def prompts(self, processor: InputProcessor) -> list[Prompt]:
+        return [processor.chat_prompt(self.conversation())]
+
+    def sampling(self) -> Json:
         if self.top_logprobs and not self.logprobs:
             raise RequestError("top_logprobs needs logprobs to be true.", "top_logprobs")
-        sampling = self.sampling(
+        return self._sampling_with(
             n=self.n,
             max_tokens=self.max_tokens,
             logprobs=self.top_logprobs if self.logprobs else None,
             prompt_logprobs=self.prompt_logprobs,
         )
-        return Job([self.conversation()], sampling)
 
-    def answer(self, generation: Generation) -> "Chat":
-        for name in REASONING_APART if generation.prompts[0].style.reasoning else ():
+    def writer(self, generation: Generation) -> "ChatWriter":
+        for name in REASONING_APART if generation.choices[0][0].prompt.style.reasoning else ():
             if getattr(self, name) not in REASONING_APART[name]:
                 raise RequestError(
                     f"{name} cannot put the reasoning into the content; it is returned apart.", name
                 )
-        return Chat(self, generation)
+        return ChatWriter(self, generation)
 
 
-class Chat(Choices):
+class ChatWriter(ChoicesWriter):
     id_prefix = "chatcmpl-"
     whole_object = "chat.completion"
     chunk_object = "chat.completion.chunk"
@@ -110,13 +114,13 @@ class Chat(Choices):
     def __init__(self, body: ChatBody, generation: Generation) -> None:
         super().__init__(body, generation)
         self._shows_reasoning = body.include_reasoning
-        self._started: set[Sequence] = set()
+        self._started: set[Choice] = set()
 
     def about_prompt(self) -> Json:
-        return self.prompt_fields(self.sequences[0])
+        return self.prompt_fields(self.choices[0])
 
-    def choice(self, sequence: Sequence) -> Json:
-        answer, everything = sequence.answer(), sequence.everything()
+    def whole_choice(self, choice: Choice) -> Json:
+        answer, everything = choice.answer(), choice.everything()
         message: Json = {
             "role": "assistant",
             "content": answer.content,
@@ -129,25 +133,25 @@ class Chat(Choices):
             ]
         return {"message": message, "logprobs": self._logprobs(everything), **self.ending(everything)}
 
-    def deltas(self, update: Update) -> Iterator[Json]:
-        pieces = [piece for piece in _pieces(update) if self._shows_reasoning or "reasoning" not in piece]
-        if update.sequence not in self._started:
-            self._started.add(update.sequence)
+    def chunks(self, delta: Delta) -> Iterator[Json]:
+        pieces = [piece for piece in _pieces(delta) if self._shows_reasoning or "reasoning" not in piece]
+        if delta.choice not in self._started:
+            self._started.add(delta.choice)
             yield {"delta": {"role": "assistant", "content": ""}, "logprobs": None, "finish_reason": None}
         for piece in pieces[:-1]:
             yield {"delta": piece, "logprobs": None, "finish_reason": None}
-        logprobs, ending = self._logprobs(update), self.ending(update)
+        logprobs, ending = self._logprobs(delta), self.ending(delta)
         if pieces or logprobs or any(ending.values()):
             yield {"delta": pieces[-1] if pieces else {"content": ""}, "logprobs": logprobs, **ending}
 
-    def _logprobs(self, update: Update) -> Json | None:
-        if update.sequence.params.logprobs is None:
+    def _logprobs(self, delta: Delta) -> Json | None:
+        if delta.choice.params.logprobs is None:
             return None
-        return {"content": self.scored_tokens(update.token_ids, update.scores)}
+        return {"content": self.scored_tokens(delta.token_ids, delta.scores)}
 
 
-def _pieces(update: Update) -> Iterator[Json]:
-    for event in update.events:
+def _pieces(delta: Delta) -> Iterator[Json]:
+    for event in delta.events:
         match event:
             case Content():
                 yield {"content": event.text}

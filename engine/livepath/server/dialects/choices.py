@@ -7,11 +7,11 @@ from dataclasses import asdict
 from pydantic import Field
 
 from livepath.errors import LivepathError
+from livepath.outputs.choice import Choice, Delta
 from livepath.outputs.results import prompt_logprobs
-from livepath.runtime.sequence import Sequence, Update
-from livepath.server.dialects.answer import Answer, Generation
 from livepath.server.dialects.request import GenerationBody
 from livepath.server.dialects.shapes import Shape
+from livepath.server.dialects.writer import Generation, ReplyWriter
 from livepath.server.errors import openai_error
 from livepath.server.wire import Json, data_frame
 
@@ -34,7 +34,7 @@ class ChoicesBody(GenerationBody):
     return_tokens_as_token_ids: bool = False
 
 
-class Choices(Answer):
+class ChoicesWriter(ReplyWriter):
     id_prefix: str
     whole_object: str
     chunk_object: str
@@ -42,32 +42,32 @@ class Choices(Answer):
     def __init__(self, body: ChoicesBody, generation: Generation) -> None:
         super().__init__(generation, self.id_prefix)
         self._body = body
-        self._index_of = {sequence: index for index, sequence in enumerate(self.sequences)}
+        self._index_of = {choice: index for index, choice in enumerate(self.choices)}
         self._counts_always = body.stream_options.include_usage and body.stream_options.continuous_usage_stats
-        # The sequences run ahead of the stream, so it keeps its own count.
+        # The choices run ahead of the stream, so it keeps its own count.
         self._streamed_tokens = 0
         self._has_begun = False
 
     @abstractmethod
-    def choice(self, sequence: Sequence) -> Json:
+    def whole_choice(self, choice: Choice) -> Json:
         """A finished choice."""
 
     @abstractmethod
-    def deltas(self, update: Update) -> Iterable[Json]:
-        """The streamed pieces of a choice that one update gives."""
+    def chunks(self, delta: Delta) -> Iterable[Json]:
+        """The streamed pieces of a choice that one delta gives."""
 
     def about_prompt(self) -> Json:
         """Fields that go beside the choices, in the whole reply or the first chunk."""
         return {}
 
     def whole(self) -> Json:
-        choices = [{"index": index, **self.choice(sequence)} for sequence, index in self._index_of.items()]
+        choices = [{"index": index, **self.whole_choice(choice)} for choice, index in self._index_of.items()]
         return self._envelope(self.whole_object, choices) | {"usage": self._usage()} | self.about_prompt()
 
-    def frames(self, update: Update) -> Iterator[str]:
-        self._streamed_tokens += len(update.token_ids)
-        for delta in self.deltas(update):
-            chunk = self._envelope(self.chunk_object, [{"index": self._index_of[update.sequence], **delta}])
+    def frames(self, delta: Delta) -> Iterator[str]:
+        self._streamed_tokens += len(delta.token_ids)
+        for piece in self.chunks(delta):
+            chunk = self._envelope(self.chunk_object, [{"index": self._index_of[delta.choice], **piece}])
             if not self._has_begun:
                 chunk |= self.about_prompt()
                 self._has_begun = True
@@ -91,21 +91,21 @@ class Choices(Answer):
             f"token_id:{token_id}" if self._body.return_tokens_as_token_ids else super().token_name(token_id)
         )
 
-    def ending(self, update: Update) -> Json:
+    def ending(self, delta: Delta) -> Json:
         ending: Json = {"finish_reason": None, "stop_reason": None}
-        if update.finish_reason:
-            ending["finish_reason"] = "tool_calls" if update.sequence.called_tools else update.finish_reason
-            ending["stop_reason"] = update.sequence.stop_reason
+        if delta.finish_reason:
+            ending["finish_reason"] = "tool_calls" if delta.choice.called_tools else delta.finish_reason
+            ending["stop_reason"] = delta.choice.stop_reason
         if self._body.return_token_ids:
-            ending["token_ids"] = update.token_ids
+            ending["token_ids"] = delta.token_ids
         return ending
 
-    def prompt_fields(self, sequence: Sequence) -> Json:
-        fields: Json = {"prompt_token_ids": sequence.prompt_ids} if self._body.return_token_ids else {}
+    def prompt_fields(self, choice: Choice) -> Json:
+        fields: Json = {"prompt_token_ids": choice.prompt.token_ids} if self._body.return_token_ids else {}
         if self._body.prompt_logprobs is not None:
             fields["prompt_logprobs"] = [
                 position and {token: asdict(entry) for token, entry in position.items()}
-                for position in prompt_logprobs(sequence, self.generation.tokenizer) or ()
+                for position in prompt_logprobs(choice, self.generation.tokenizer) or ()
             ]
         return fields
 

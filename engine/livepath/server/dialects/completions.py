@@ -6,14 +6,15 @@ from typing import ClassVar, cast
 from pydantic import Field, StrictInt
 
 from livepath.errors import RequestError
+from livepath.inputs.processor import InputProcessor
+from livepath.inputs.request import Prompt
+from livepath.outputs.choice import Choice, Delta
 from livepath.outputs.detokenizer import Detokenizer
-from livepath.runtime.sequence import Sequence, Update
 from livepath.sampling.logprobs import TokenScore
-from livepath.server.dialects.answer import Generation
-from livepath.server.dialects.choices import Choices, ChoicesBody
-from livepath.server.dialects.request import Job
+from livepath.server.dialects.choices import ChoicesBody, ChoicesWriter
 from livepath.server.dialects.shapes import Many
 from livepath.server.dialects.unsupported import REASONING_APART, UNSUPPORTED, Unsupported
+from livepath.server.dialects.writer import Generation
 from livepath.server.wire import Json
 
 
@@ -30,22 +31,37 @@ class CompletionBody(ChoicesBody):
     logprobs: int | None = Field(None, description="The number of alternatives beside each token.")
     add_special_tokens: bool = True
 
-    def job(self) -> Job:
+    def prompts(self, processor: InputProcessor) -> list[Prompt]:
+        """The longest is tokenised first, so that little work is wasted if it does not fit."""
+        made = {
+            index: processor.text_prompt(given, self.add_special_tokens)
+            if isinstance(given, str)
+            else processor.token_prompt(given)
+            for index, given in sorted(enumerate(self._listed()), key=lambda each: -len(each[1]))
+        }
+        return [made[index] for index in range(len(made))]
+
+    def prompt_count(self) -> int:
+        return len(self._listed())
+
+    def sampling(self) -> Json:
         if self.thinking_token_budget not in (None, -1):
             raise RequestError(
                 "thinking_token_budget needs a chat, whose reasoning is known.", "thinking_token_budget"
             )
-        sampling = self.sampling(n=self.n, logprobs=self.logprobs, prompt_logprobs=self.prompt_logprobs)
+        sampling = self._sampling_with(n=self.n, logprobs=self.logprobs, prompt_logprobs=self.prompt_logprobs)
         if self.max_tokens is not None:
             sampling["max_tokens"] = self.max_tokens
         if self.echo and (self.logprobs is not None or self.max_tokens == 0):
             sampling["prompt_logprobs"] = self.prompt_logprobs or self.logprobs or 0
-        is_several = isinstance(self.prompt, list) and self.prompt and not isinstance(self.prompt[0], int)
-        prompts = cast(list[str | list[int]], self.prompt if is_several else [self.prompt])
-        return Job(prompts, sampling, self.add_special_tokens)
+        return sampling
 
-    def answer(self, generation: Generation) -> "Completions":
-        return Completions(self, generation)
+    def _listed(self) -> list[str | list[int]]:
+        is_several = isinstance(self.prompt, list) and self.prompt and not isinstance(self.prompt[0], int)
+        return cast(list[str | list[int]], self.prompt if is_several else [self.prompt])
+
+    def writer(self, generation: Generation) -> "CompletionWriter":
+        return CompletionWriter(self, generation)
 
 
 class _Offsets:
@@ -75,40 +91,41 @@ def _as_written(spellings: Iterable[bytes], text: bytes) -> Iterator[bytes]:
         yield spelling
 
 
-class Completions(Choices):
+class CompletionWriter(ChoicesWriter):
     id_prefix = "cmpl-"
     whole_object = chunk_object = "text_completion"
 
     def __init__(self, body: CompletionBody, generation: Generation) -> None:
         super().__init__(body, generation)
-        self._echoes: dict[Sequence, str] = {}
+        self._echoes: dict[Choice, str] = {}
         if body.echo:
-            for prompt, choices in zip(generation.prompts, generation.choices, strict=True):
+            for choices in generation.choices:
+                prompt = choices[0].prompt
                 text = prompt.text or generation.tokenizer.decode(prompt.token_ids)
                 self._echoes |= dict.fromkeys(choices, text)
-        self._offsets: dict[Sequence, _Offsets] = {}
+        self._offsets: dict[Choice, _Offsets] = {}
 
-    def choice(self, sequence: Sequence) -> Json:
-        return next(self.deltas(sequence.everything()))
+    def whole_choice(self, choice: Choice) -> Json:
+        return next(self.chunks(choice.everything()))
 
-    def deltas(self, update: Update) -> Iterator[Json]:
-        sequence = update.sequence
-        is_first = sequence not in self._offsets
-        echo = self._echoes.pop(sequence, None)
-        offsets = self._offsets.setdefault(sequence, _Offsets())
+    def chunks(self, delta: Delta) -> Iterator[Json]:
+        choice = delta.choice
+        is_first = choice not in self._offsets
+        echo = self._echoes.pop(choice, None)
+        offsets = self._offsets.setdefault(choice, _Offsets())
         logprobs: Json | None = None
-        if sequence.params.logprobs is not None:
+        if choice.params.logprobs is not None:
             logprobs = {"tokens": [], "token_logprobs": [], "top_logprobs": [], "text_offset": []}
             if echo is not None:
-                tokens, scores = sequence.prompt_ids, [None, *sequence.prompt_scores]
+                tokens, scores = choice.prompt.token_ids, [None, *choice.prompt_scores]
                 spellings = _as_written(map(self.generation.tokenizer.token_bytes, tokens), echo.encode())
                 for token, score, spelling in zip(tokens, scores, spellings, strict=True):
                     self._list_token(logprobs, token, score, offsets.advance(spelling))
                 offsets.restart_at(len(echo))
-            for token, score in zip(update.token_ids, update.scores, strict=True):
-                self._list_token(logprobs, token, score, offsets.advance(sequence.spelling(token)))
-        choice = {"text": (echo or "") + update.text, "logprobs": logprobs, **self.ending(update)}
-        yield choice | self.prompt_fields(sequence) if is_first else choice
+            for token, score in zip(delta.token_ids, delta.scores, strict=True):
+                self._list_token(logprobs, token, score, offsets.advance(choice.token_bytes(token)))
+        piece = {"text": (echo or "") + delta.text, "logprobs": logprobs, **self.ending(delta)}
+        yield piece | self.prompt_fields(choice) if is_first else piece
 
     def _list_token(self, logprobs: Json, token: int, score: TokenScore | None, offset: int) -> None:
         top: Json | None = None

@@ -6,8 +6,8 @@ from pydantic_core import from_json
 
 from livepath.errors import LivepathError
 from livepath.outputs.answer import CallArguments, CallEnd, CallStart, Content, Reasoning
-from livepath.runtime.sequence import Update
-from livepath.server.dialects.answer import Answer, Generation
+from livepath.outputs.choice import Delta
+from livepath.server.dialects.writer import Generation, ReplyWriter
 from livepath.server.errors import anthropic_error
 from livepath.server.wire import Json, event_frame, is_finite
 
@@ -15,18 +15,18 @@ from livepath.server.wire import Json, event_frame, is_finite
 _SIGNATURE = "livepath"
 
 
-class MessageBlocks(Answer):
+class MessagesWriter(ReplyWriter):
     def __init__(self, generation: Generation) -> None:
         super().__init__(generation, "msg_")
-        (self._sequence,) = self.sequences
+        (self._choice,) = self.choices
         self._has_begun = False
         self._index = -1
         self._open: str | None = None  # the type of the block that is being streamed
 
     def whole(self) -> Json:
-        calls = self._sequence.answer().calls
+        calls = self._choice.answer().calls
         blocks: list[Json] = []
-        for event in self._sequence.everything().events:
+        for event in self._choice.everything().events:
             match event:
                 case Content():
                     blocks.append(_text(event.text))
@@ -36,9 +36,9 @@ class MessageBlocks(Answer):
                     blocks.append(_tool_use(event, _parsed(calls[event.index].arguments)))
         return self._message(blocks or [_text("")], self.output_tokens) | self._ending()
 
-    def frames(self, update: Update) -> Iterator[str]:
+    def frames(self, delta: Delta) -> Iterator[str]:
         yield from self._begin()
-        for event in update.events:
+        for event in delta.events:
             match event:
                 case Content():
                     yield from self._enter(_text(""))
@@ -104,12 +104,12 @@ class MessageBlocks(Answer):
         }
 
     def _ending(self) -> Json:
-        sequence = self._sequence
-        if sequence.called_tools:
+        choice = self._choice
+        if choice.called_tools:
             return {"stop_reason": "tool_use", "stop_sequence": None}
-        if isinstance(sequence.stop_reason, str):
-            return {"stop_reason": "stop_sequence", "stop_sequence": sequence.stop_reason}
-        reason = "max_tokens" if sequence.finish_reason == "length" else "end_turn"
+        if isinstance(choice.stop_reason, str):
+            return {"stop_reason": "stop_sequence", "stop_sequence": choice.stop_reason}
+        reason = "max_tokens" if choice.finish_reason == "length" else "end_turn"
         return {"stop_reason": reason, "stop_sequence": None}
 
     def _usage(self, output_tokens: int) -> Json:

@@ -11,13 +11,15 @@ from livepath.errors import RequestError
 from livepath.inputs.chat_template import Conversation
 from livepath.inputs.history import join_user_turns
 from livepath.inputs.messages import placeholder
-from livepath.server.dialects.answer import Generation
+from livepath.inputs.processor import InputProcessor
+from livepath.inputs.request import Prompt
 from livepath.server.dialects.constraints import Format
-from livepath.server.dialects.message_blocks import MessageBlocks
-from livepath.server.dialects.request import GenerationBody, Job, function_call, function_tool
+from livepath.server.dialects.message_blocks import MessagesWriter
+from livepath.server.dialects.request import GenerationBody, function_call, function_tool
 from livepath.server.dialects.shapes import Many, OwnMessage, Shape
 from livepath.server.dialects.templating import TemplateFields
 from livepath.server.dialects.unsupported import UNSUPPORTED, Unsupported
+from livepath.server.dialects.writer import Generation
 from livepath.server.wire import Json
 
 # Claude Code starts its system prompt with this line. It keeps changing, and so would miss the cache.
@@ -215,8 +217,11 @@ class MessagesBody(GenerationBody, CountBody):
         own = {"output_config": self.output_config.format, "output_format": self.output_format}
         return super().formats() | own
 
-    def job(self) -> Job:
-        return Job([self.conversation()], self.sampling(max_tokens=self.max_tokens))
+    def prompts(self, processor: InputProcessor) -> list[Prompt]:
+        return [processor.chat_prompt(self.conversation())]
 
-    def answer(self, generation: Generation) -> MessageBlocks:
-        return MessageBlocks(generation)
+    def sampling(self) -> Json:
+        return self._sampling_with(max_tokens=self.max_tokens)
+
+    def writer(self, generation: Generation) -> MessagesWriter:
+        return MessagesWriter(generation)

@@ -1,44 +1,19 @@
-"""The one request that every dialect is translated into, and the fields that they all accept."""
+"""The fields that every dialect accepts, and what each must provide to be run."""
 
 from abc import abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar
 
 from pydantic import Field
 
-from livepath.inputs.chat_template import Conversation
 from livepath.inputs.processor import InputProcessor
 from livepath.inputs.request import Prompt
-from livepath.server.dialects.answer import Answer, Generation
 from livepath.server.dialects.constraints import ConstraintFields
 from livepath.server.dialects.shapes import Body, Many, Shape
 from livepath.server.dialects.synonyms import Fields, read_sampling, read_token_limit
 from livepath.server.dialects.unsupported import UNSUPPORTED, Unsupported
+from livepath.server.dialects.writer import Generation, ReplyWriter
 from livepath.server.wire import Json
-
-
-@dataclass(frozen=True)
-class Job:
-    """What to continue, and how."""
-
-    inputs: list[Conversation] | list[str | list[int]]
-    sampling: Json  # arguments of `SamplingParams`
-    add_special_tokens: bool = True
-
-    def prompts(self, processor: InputProcessor) -> list[Prompt]:
-        """The longest is tokenised first, so that little work is wasted if it does not fit."""
-        sizes = [0 if isinstance(entry, Conversation) else len(entry) for entry in self.inputs]
-        order = sorted(range(len(sizes)), key=sizes.__getitem__, reverse=True)
-        made = {index: self._prompt(self.inputs[index], processor) for index in order}
-        return [made[index] for index in range(len(sizes))]
-
-    def _prompt(self, entry: Conversation | str | list[int], processor: InputProcessor) -> Prompt:
-        if isinstance(entry, Conversation):
-            return processor.chat_prompt(**vars(entry))
-        if isinstance(entry, str):
-            return processor.text_prompt(entry, self.add_special_tokens)
-        return processor.token_prompt(entry)
 
 
 def function_tool(name: str, description: str | None, parameters: Json | None, strict: bool = False) -> Json:
@@ -96,12 +71,19 @@ class GenerationBody(SamplingFields, ConstraintFields, Body):
         read_token_limit(fields, cls.spellings.get("max_tokens", "max_tokens"))
 
     @abstractmethod
-    def job(self) -> Job: ...
+    def prompts(self, processor: InputProcessor) -> list[Prompt]: ...
+
+    def prompt_count(self) -> int:
+        return 1
 
     @abstractmethod
-    def answer(self, generation: Generation) -> Answer: ...
+    def sampling(self) -> Json:
+        """The arguments of `SamplingParams`."""
 
-    def sampling(self, **own: Any) -> Json:
+    @abstractmethod
+    def writer(self, generation: Generation) -> ReplyWriter: ...
+
+    def _sampling_with(self, **own: Any) -> Json:
         """The shared fields that were given, and the dialect's own."""
         given = self.model_dump(include=set(SamplingFields.model_fields), exclude_none=True)
         if self.stop_sequences:

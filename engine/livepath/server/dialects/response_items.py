@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 
 from livepath.errors import LivepathError
 from livepath.outputs.answer import CallArguments, CallEnd, CallStart, Content, Reasoning
-from livepath.runtime.sequence import Update
-from livepath.server.dialects.answer import Answer, Generation, new_id
+from livepath.outputs.choice import Delta
 from livepath.server.dialects.response_tools import OfferedTool, custom_input, flat_name
+from livepath.server.dialects.writer import Generation, ReplyWriter, new_id
 from livepath.server.wire import Json, event_frame
 
 
@@ -52,10 +52,10 @@ class _Item:
         return item | {"content": [self.part()] if self.pieces else []}
 
 
-class ResponseItems(Answer):
+class ResponsesWriter(ReplyWriter):
     def __init__(self, generation: Generation, tools: list[OfferedTool], repeated: Json) -> None:
         super().__init__(generation, "resp_")
-        (self._sequence,) = self.sequences
+        (self._choice,) = self.choices
         self._tools = {flat_name(offered.namespace, offered.tool.name): offered for offered in tools}
         self._repeated = repeated  # the request's fields that a response repeats
         self._numbers = itertools.count()
@@ -65,7 +65,7 @@ class ResponseItems(Answer):
         self._tokens_seen = 0
 
     def whole(self) -> Json:
-        for _ in itertools.chain(self.frames(self._sequence.everything()), self._finish()):
+        for _ in itertools.chain(self.frames(self._choice.everything()), self._finish()):
             pass
         return self._final()
 
@@ -73,12 +73,12 @@ class ResponseItems(Answer):
         yield self._event("created", response=self._response("in_progress"))
         yield from self.heartbeat()
 
-    def frames(self, update: Update) -> Iterator[str]:
-        if update.scores:
-            thought = max(0, self._sequence.reasoning_tokens - self._tokens_seen)
-            self._unclaimed += self.scored_tokens(update.token_ids[thought:], update.scores[thought:])
-            self._tokens_seen += len(update.token_ids)
-        for event in update.events:
+    def frames(self, delta: Delta) -> Iterator[str]:
+        if delta.scores:
+            thought = max(0, self._choice.reasoning_tokens - self._tokens_seen)
+            self._unclaimed += self.scored_tokens(delta.token_ids[thought:], delta.scores[thought:])
+            self._tokens_seen += len(delta.token_ids)
+        for event in delta.events:
             match event:
                 case Content():
                     yield from self._enter(_MESSAGE, role="assistant")
@@ -156,7 +156,7 @@ class ResponseItems(Answer):
             yield from self._enter(_MESSAGE, role="assistant")
             self._items[0].pieces.append("")
         self._items[-1].logprobs += self._unclaimed
-        yield from self._leave(self._sequence.finish_reason != "length")
+        yield from self._leave(self._choice.finish_reason != "length")
 
     def _item_event(self, name: str, /, **fields: object) -> str:
         item = self._items[-1]
@@ -168,7 +168,7 @@ class ResponseItems(Answer):
         return event_frame({"type": f"response.{name}", "sequence_number": next(self._numbers), **fields})
 
     def _final(self) -> Json:
-        if self._sequence.finish_reason == "length":
+        if self._choice.finish_reason == "length":
             return self._ended("incomplete") | {"incomplete_details": {"reason": "max_output_tokens"}}
         return self._ended("completed")
 
@@ -196,7 +196,7 @@ class ResponseItems(Answer):
             "previous_response_id": None,
             "store": False,
             "truncation": "disabled",
-            "temperature": self._sequence.params.temperature,
-            "top_p": self._sequence.params.top_p,
+            "temperature": self._choice.params.temperature,
+            "top_p": self._choice.params.top_p,
             **self._repeated,
         }

@@ -7,13 +7,15 @@ from pydantic import BeforeValidator, Field
 
 from livepath.inputs.history import join_user_turns
 from livepath.inputs.messages import with_placeholders
-from livepath.server.dialects.answer import Generation
+from livepath.inputs.processor import InputProcessor
+from livepath.inputs.request import Prompt
 from livepath.server.dialects.constraints import Format
-from livepath.server.dialects.request import GenerationBody, Job, function_call, function_tool
-from livepath.server.dialects.response_items import ResponseItems
+from livepath.server.dialects.request import GenerationBody, function_call, function_tool
+from livepath.server.dialects.response_items import ResponsesWriter
 from livepath.server.dialects.response_tools import ResponsesTool, flat_name, offered_tools
 from livepath.server.dialects.shapes import Many, OwnMessage, Shape
 from livepath.server.dialects.templating import TemplateFields
+from livepath.server.dialects.writer import Generation
 from livepath.server.wire import Json
 
 
@@ -118,7 +120,7 @@ class ResponsesBody(GenerationBody, TemplateFields):
     def formats(self) -> dict[str, Format | None]:
         return super().formats() | {"text": self.text.format}
 
-    def job(self) -> Job:
+    def prompts(self, processor: InputProcessor) -> list[Prompt]:
         choice = self.tool_choice
         conversation = self.templated(
             join_user_turns(self._turns(), after="user"),
@@ -127,11 +129,14 @@ class ResponsesBody(GenerationBody, TemplateFields):
             if isinstance(choice, str)
             else function_tool(flat_name(choice.namespace, choice.name), None, None),
         )
+        return [processor.chat_prompt(conversation)]
+
+    def sampling(self) -> Json:
         wants_scores = self.top_logprobs or "message.output_text.logprobs" in self.include
         logprobs = self.top_logprobs if wants_scores else None
-        return Job([conversation], self.sampling(max_tokens=self.max_output_tokens, logprobs=logprobs))
+        return self._sampling_with(max_tokens=self.max_output_tokens, logprobs=logprobs)
 
-    def answer(self, generation: Generation) -> ResponseItems:
+    def writer(self, generation: Generation) -> ResponsesWriter:
         repeated = self.model_dump(
             include={"instructions", "max_output_tokens", "parallel_tool_calls", "metadata", "reasoning"}
         )
@@ -139,7 +144,7 @@ class ResponsesBody(GenerationBody, TemplateFields):
         repeated |= self.model_dump(
             include={"tools", "tool_choice", "text"}, by_alias=True, exclude_unset=True
         )
-        return ResponseItems(generation, list(offered_tools(self.tools)), repeated)
+        return ResponsesWriter(generation, list(offered_tools(self.tools)), repeated)
 
     def _turns(self) -> list[Json]:
         turns: list[Json] = [{"role": "system", "content": self.instructions}] if self.instructions else []

@@ -1,4 +1,4 @@
-"""A request's sequences, and how a dialect writes their updates."""
+"""The base of each dialect's reply writer, which turns choices into JSON or server-sent events."""
 
 import time
 import uuid
@@ -7,8 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from livepath.errors import LivepathError
-from livepath.inputs.request import Prompt
-from livepath.runtime.sequence import Sequence, Update
+from livepath.outputs.choice import Choice, Delta
 from livepath.sampling.logprobs import TokenScore
 from livepath.server.wire import Json, to_json
 from livepath.text import Tokenizer
@@ -16,22 +15,23 @@ from livepath.text import Tokenizer
 
 @dataclass(frozen=True)
 class Generation:
+    """The choices of one HTTP request, and what a writer needs to describe them."""
+
     model: str
-    prompts: list[Prompt]
-    choices: list[list[Sequence]]  # for each prompt
+    choices: list[list[Choice]]  # for each prompt
     tokenizer: Tokenizer
     reports_cache: bool
 
 
-class Answer(ABC):
+class ReplyWriter(ABC):
     """`whole` gives the finished answer. The other methods give a stream's frames, which may be none."""
 
     def __init__(self, generation: Generation, id_prefix: str) -> None:
         self.generation = generation
-        self.sequences = [sequence for choices in generation.choices for sequence in choices]
+        self.choices = [choice for choices in generation.choices for choice in choices]
         self.id = new_id(id_prefix)
         self.created = int(time.time())
-        self.prompt_tokens = sum(len(prompt.token_ids) for prompt in generation.prompts)
+        self.prompt_tokens = sum(len(choices[0].prompt.token_ids) for choices in generation.choices)
 
     @abstractmethod
     def whole(self) -> Json: ...
@@ -40,15 +40,15 @@ class Answer(ABC):
         """The finished answer as it is sent, and its media type."""
         return to_json(self.whole()), "application/json"
 
-    def sequels(self) -> list[Sequence]:
-        """More to run, now that all its sequences have finished. They join `sequences`."""
+    def follow_ups(self) -> list[Choice]:
+        """More choices to run, now that all the earlier ones have finished. They join `choices`."""
         return []
 
     def opening(self) -> Iterable[str]:
         return ()
 
     @abstractmethod
-    def frames(self, update: Update) -> Iterable[str]: ...
+    def frames(self, delta: Delta) -> Iterable[str]: ...
 
     @abstractmethod
     def heartbeat(self) -> Iterable[str]: ...
@@ -62,16 +62,16 @@ class Answer(ABC):
 
     @property
     def cached_tokens(self) -> int:
-        cached = sum(choices[0].cached_tokens or 0 for choices in self.generation.choices)
+        cached = sum(choices[0].sequence.cached_tokens or 0 for choices in self.generation.choices)
         return cached if self.generation.reports_cache else 0
 
     @property
     def output_tokens(self) -> int:
-        return sum(sequence.generated for sequence in self.sequences)
+        return sum(len(choice.token_ids) for choice in self.choices)
 
     @property
     def reasoning_tokens(self) -> int:
-        return sum(sequence.reasoning_tokens for sequence in self.sequences)
+        return sum(choice.reasoning_tokens for choice in self.choices)
 
     def token_name(self, token_id: int) -> str:
         return self.generation.tokenizer.token_text(token_id)
