@@ -39,13 +39,6 @@ class ContextLengthError(RequestError):
 class GenerationError(LivepathError):
     """A valid request failed while it ran."""
 
-    @staticmethod
-    def caused_by(activity: str, cause: Exception) -> "GenerationError":
-        """Wraps an unexpected exception. A server shows its text to no client, since it may name a file."""
-        error = GenerationError(f"{activity} failed: {cause!r}")
-        error.__cause__ = cause
-        return error
-
 
 class GrammarError(GenerationError, RequestError):
     """A request's own schema or grammar failed while it ran, so sending it again will not help."""

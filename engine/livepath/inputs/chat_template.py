@@ -70,15 +70,14 @@ class ChatTemplate:
             _log.warning("%s Until then, only completions will work.", _IGNORES_MESSAGES)
         self._calls = choose_format(CALL_FORMATS, settings.tool_call_parser, source) or HERMES
         self._reasoning = choose_format(REASONING_FORMATS, settings.reasoning_parser, source)
-        self._log_formats(is_guess=choose_format(CALL_FORMATS, settings.tool_call_parser, source) is None)
 
-    def _log_formats(self, is_guess: bool) -> None:
+    def describe_formats(self) -> str:
         calls = _format_name(self._calls.names, self._settings.tool_call_parser, "--tool-call-parser")
-        if is_guess:
+        if choose_format(CALL_FORMATS, self._settings.tool_call_parser, self.source) is None:
             calls = f"{self._calls.names[0]} (the default, as the chat template shows no known format)"
         names = self._reasoning.names if self._reasoning else ("none",)
         reasoning = _format_name(names, self._settings.reasoning_parser, "--reasoning-parser")
-        _log.info("Tool call format: %s. Reasoning format: %s.", calls, reasoning)
+        return f"Tool call format: {calls}. Reasoning format: {reasoning}."
 
     def render(self, conversation: Conversation, escape: Escape) -> tuple[str, AnswerStyle]:
         tools = read_tools(conversation.tools)

@@ -51,7 +51,7 @@ class InputProcessor:
         self._large_conversation = threading.Lock()
         self.tokenizer = text.tokenizer
         self.special_tokens = text.special_tokens
-        self.chat_template = text.template.source if text.template else None
+        self.chat_template = text.template
         self.vocab_size = vocab_size
         self.max_model_len = max_model_len
         self._caller = 0

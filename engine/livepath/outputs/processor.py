@@ -75,5 +75,5 @@ def _advance(choice: Choice, update: Update) -> Delta:
         return choice.advance(update)
     except Exception as error:  # it ends this choice alone
         _log.exception("Reading an output failed")
-        choice.finish_reason, choice.error = "error", GenerationError.caused_by("Reading the output", error)
+        choice.finish_reason, choice.error = "error", GenerationError(f"Reading the output failed: {error!r}")
         return Delta(choice, finish_reason="error")

@@ -65,7 +65,7 @@ class Engine:
             sequence.finish_reason = sequence.finish_reason or "abort"
 
     def run(self, sequences: list[Sequence]) -> Generator[Update, None, None]:
-        """Steps until the sequences finish, and makes no text. It raises failures, and aborts if closed."""
+        """Steps until the sequences finish, with no text. It raises failures, and aborts if closed."""
         try:
             self.add(sequences)
             while self.has_work:
@@ -194,7 +194,7 @@ def _isolating_failure(chunks: list[ScheduledSequence], updates: list[Update]) -
     except Exception as error:
         is_explained = isinstance(error, LivepathError)
         _log.error("A step failed: %s", error, exc_info=not is_explained)
-        failure = error if is_explained else GenerationError.caused_by("A step", error)
+        failure = error if is_explained else GenerationError(f"A step failed: {error!r}")
         for sequence in (chunk.sequence for chunk in chunks if chunk.sequence.finish_reason is None):
             sequence.finish_reason = "error"
             updates.append(Update(sequence, finish_reason="error", error=failure))

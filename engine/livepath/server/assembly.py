@@ -28,4 +28,6 @@ def load_app(
     for source, loaded in ((model, engine), (speech_model, speech)):
         if loaded:
             _log.info("Loaded %s: %s", source, loaded.description)
+    if engine and (template := engine.processor.chat_template):
+        _log.info(template.describe_formats())
     return app

@@ -81,7 +81,7 @@ def count_tokens(body: CountBody, processor: InputProcessor) -> Json:
 def tokenizer_info(processor: InputProcessor) -> Json:
     return {
         **processor.special_tokens,
-        "chat_template": processor.chat_template,
+        "chat_template": processor.chat_template and processor.chat_template.source,
         "model_max_length": processor.max_model_len,
         "vocab_size": processor.vocab_size,
     }
