@@ -23,7 +23,14 @@ _SAMPLING_KEYS = (
     "presence_penalty",
     "frequency_penalty",
 )
-_OTHER_KEYS = ("do_sample", "max_new_tokens", "eos_token_id", "stop_strings", "suppress_tokens")
+_OTHER_KEYS = (
+    "do_sample",
+    "max_new_tokens",
+    "min_new_tokens",
+    "eos_token_id",
+    "stop_strings",
+    "suppress_tokens",
+)
 _WITHOUT_EFFECT = ("bos_token_id", "pad_token_id", "use_cache", "transformers_version", "_from_model_config")
 # Options of transformers that we lack, each with the value that turns it off. Null does too.
 _UNSUPPORTED: dict[str, object] = {
@@ -35,7 +42,6 @@ _UNSUPPORTED: dict[str, object] = {
     "top_h": None,
     "epsilon_cutoff": 0,
     "eta_cutoff": 0,
-    "min_new_tokens": 0,
     "min_length": 0,
     "no_repeat_ngram_size": 0,
     "encoder_no_repeat_ngram_size": 0,
@@ -136,6 +142,10 @@ def _sampling(config: Mapping[str, Any]) -> dict[str, Any]:
             raise RequestError("suppress_tokens must be a list of token ids", "suppress_tokens")
         sampling["logit_bias"] = dict.fromkeys(suppressed, _BANNED)
     SamplingParams(**sampling, max_tokens=config.get("max_new_tokens"))
+    if (least := config.get("min_new_tokens")) is not None:
+        if type(least) is not int or not 0 <= least < 2**31:
+            raise RequestError(f"min_new_tokens must be an integer of at least 0; got {least!r:.40}")
+        sampling["min_tokens"] = least
     return sampling
 
 

@@ -68,6 +68,9 @@ class InputProcessor:
         if "logit_bias" in defaults and given.get("logit_bias") is not None:
             # The default bias holds the model's suppressed tokens.
             given["logit_bias"] = {**defaults["logit_bias"], **given["logit_bias"]}
+        most = given.get("max_tokens", SamplingParams.max_tokens)
+        if "min_tokens" in defaults and isinstance(most, int):  # a default must not make a request invalid
+            given.setdefault("min_tokens", max(0, min(defaults["min_tokens"], most)))
         return SamplingParams(**defaults | given)
 
     def text_prompt(self, text: str, add_special_tokens: bool = True, only_counts: bool = False) -> Prompt:

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from livepath.errors import GenerationError
-from livepath.music.arms import Arm
 from livepath.music.depth import DepthDecoder
 from livepath.music.language import GuidedPair, LanguageModel
+from livepath.music.placement import Stage
 from livepath.music.profile import Profile
 
 CODE_IDS = range(151675, 151675 + 16384)
@@ -20,8 +20,8 @@ _TOP_K = 50
 
 
 def compose(
-    language: Arm[LanguageModel],
-    depth: Arm[DepthDecoder],
+    language: Stage[LanguageModel],
+    depth: Stage[DepthDecoder],
     prompts: tuple[list[int], list[int]],
     most: int,
     generator: torch.Generator,
@@ -29,7 +29,7 @@ def compose(
     on_chunk: Callable[[], None],
 ) -> Iterator[Tensor]:
     """Each frame's hidden states, as `[codebook, width]`, until the song ends or there are `most`."""
-    pair = GuidedPair(language.stage(), prompts, most)
+    pair = GuidedPair(language.module(), prompts, most)
     for chunk in pair.chunks():
         on_chunk()
         with profile.timing("ar.prefill"):
@@ -41,9 +41,9 @@ def compose(
             token = _choose_coarse(logits, generator)
         if token == _END_ID:
             return
-        hidden, coarse = state.float().cpu(), language.stage().embed(token).float().cpu()
+        hidden, coarse = state.float().cpu(), language.module().embed(token).float().cpu()
         with profile.timing(depth.bucket):
-            finer = depth.stage()(hidden, coarse, choose_finer)
+            finer = depth.module()(hidden, coarse, choose_finer)
         if index > 0:  # the first frame only answers the prompt's last token
             yield torch.cat([hidden[:1], finer.states])
         if index < most:

@@ -1,4 +1,4 @@
-"""Where a synthesizer's time goes. Equal audio cannot show which arm ran, and these buckets can."""
+"""Where a synthesizer's time goes. Equal audio cannot show which back end ran, and these buckets can."""
 
 import time
 from collections.abc import Iterator
@@ -40,9 +40,11 @@ class Profile(Collector):
         return "\n".join([f"{'bucket':<22}{'calls':>8}{'seconds':>12}{'share':>8}", *rows])
 
     def collect(self) -> Iterator[Metric]:
-        calls = CounterMetricFamily("livepath:speech_calls", "Calls of each stage's arm", labels=["bucket"])
+        calls = CounterMetricFamily(
+            "livepath:speech_calls", "Calls of each stage, by back end", labels=["bucket"]
+        )
         seconds = CounterMetricFamily(
-            "livepath:speech_seconds", "Time in each stage's arm", labels=["bucket"]
+            "livepath:speech_seconds", "Time in each stage, by back end", labels=["bucket"]
         )
         for name, bucket in self.buckets().items():
             calls.add_metric([name], bucket.calls)

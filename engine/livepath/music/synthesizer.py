@@ -15,13 +15,13 @@ from torch import Tensor
 from livepath.checkpoint import using_hub_token
 from livepath.config import SpeechSettings
 from livepath.errors import Cancelled, GenerationError, RequestError
-from livepath.music.arms import Arm, find_device, select_depth_arm, select_dit_arm, select_language_arm
 from livepath.music.condition import ConditionEncoder
 from livepath.music.depth import DepthDecoder
 from livepath.music.dit import Dit
 from livepath.music.files import MusicFiles
 from livepath.music.frames import compose
 from livepath.music.language import LanguageModel
+from livepath.music.placement import Stage, place_depth, place_dit, place_language
 from livepath.music.profile import Profile
 from livepath.music.prompt import prompt_pair
 from livepath.music.request import MusicRequest
@@ -29,6 +29,7 @@ from livepath.music.song import Progress, Song
 from livepath.music.vocoder import Vocoder
 from livepath.music.windows import Window, cropped, denoise, window_frames
 from livepath.ops import choose_ops
+from livepath.ops.backends import choose_speech_ops
 from livepath.ops.torch_ops import TorchOps
 
 _MOST_FRAMES = 9000
@@ -50,7 +51,7 @@ class Synthesizer:
 
     def __init__(self, model: str | os.PathLike[str], **settings: Any) -> None:
         chosen = SpeechSettings.from_keywords(settings)
-        device, host = find_device(chosen), choose_ops(chosen.cpu_settings())
+        device, host = choose_speech_ops(chosen), choose_ops(chosen.cpu_settings())
         if chosen.threads is not None:
             torch.set_num_threads(chosen.threads)
         with using_hub_token(chosen.hf_token):
@@ -60,19 +61,19 @@ class Synthesizer:
         self._running = threading.Lock()
 
         rounding = chosen.quantization
-        language = Arm(partial(files.language.load, LanguageModel, rounding), host, "ar.lm_host")
-        depth = Arm(partial(files.depth.load, DepthDecoder, rounding), host, "ar.depth_host")
-        dit = Arm(partial(files.dit.load, Dit, None), host, "denoise.dit_host")
-        language = select_language_arm(language, device, profile)
-        depth = select_depth_arm(depth, device, profile)
-        dit = select_dit_arm(dit, device, profile)
+        language = Stage(partial(files.language.load, LanguageModel, rounding), host, "ar.lm_host")
+        depth = Stage(partial(files.depth.load, DepthDecoder, rounding), host, "ar.depth_host")
+        dit = Stage(partial(files.dit.load, Dit, None), host, "denoise.dit_host")
+        language = place_language(language, device, profile)
+        depth = place_depth(depth, device, profile)
+        dit = place_dit(dit, device, profile)
         self._language, self._depth, self._dit = language, depth, dit
         with profile.timing("load"):
-            plain = TorchOps(torch.float32, device.place if device else torch.device("cpu"))
+            plain = TorchOps(torch.float32, device.device if device else torch.device("cpu"))
             self._condition = files.condition.load(ConditionEncoder, None, plain)
             self._vocoder = files.vocoder.load(Vocoder, None, plain)
-            for arm in (language, depth, dit):
-                arm.stage()
+            for stage in (language, depth, dit):
+                stage.module()
         self.description = depth.ops.description
 
     def synthesize(
@@ -142,7 +143,7 @@ class Synthesizer:
 
         def velocity(latents: Tensor, time: float, condition: Tensor) -> Tensor:
             with self.profile.timing(self._dit.bucket):
-                result = self._dit.stage()(latents, time, condition)
+                result = self._dit.module()(latents, time, condition)
             report(Progress("rendering", next(passes), total))
             return result
 
@@ -150,7 +151,7 @@ class Synthesizer:
         for span in spans:
             with self.profile.timing("acoustic.condition"):
                 condition = self._condition(frames[span])
-            noise = torch.randn(self._dit.stage().config.in_channels, len(condition), generator=generator).T
+            noise = torch.randn(self._dit.module().config.in_channels, len(condition), generator=generator).T
             window = denoise(velocity, Window(noise, condition), window, steps, guidance)
             with self.profile.timing("vocoder"):
                 samples = self._vocoder(window.latents)

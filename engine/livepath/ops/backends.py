@@ -3,7 +3,7 @@
 import torch
 
 from livepath.checkpoint import Checkpoint
-from livepath.config import DTYPES, EngineSettings
+from livepath.config import DTYPES, EngineSettings, SpeechSettings
 from livepath.errors import SettingsError
 from livepath.machine import usable_cores
 from livepath.ops.base import Ops
@@ -26,6 +26,19 @@ def choose_ops(settings: EngineSettings, gpu_dtype: torch.dtype | None = None) -
     if settings.threads is not None:
         torch.set_num_threads(settings.threads)
     return TorchOps(dtype, torch.device("cpu"))
+
+
+def choose_speech_ops(settings: SpeechSettings) -> TorchOps | None:
+    """The back end for `--speech-device`, or None if the music model stays on the CPU's own."""
+    if (name := settings.torch_device()) is None:
+        return None
+    device = torch.device(name)
+    if device.type == "cuda" and (device.index or 0) >= (count := torch.cuda.device_count()):
+        raise SettingsError(
+            f"--speech-device {settings.speech_device} asks for the device {name}, but torch finds "
+            f"{count or 'no'} CUDA device{'s' * (count != 1)}. Use --speech-device host."
+        )
+    return TorchOps(getattr(torch, DTYPES[settings.dtype]), device)
 
 
 def ops_for_checkpoint(checkpoint: Checkpoint, ops: Ops, settings: EngineSettings) -> Ops:

@@ -6,7 +6,7 @@ import aiohttp
 from starlette.types import Send
 
 from livepath.errors import LivepathError
-from livepath.server.errors import error_body
+from livepath.server.errors import client_message, error_body
 from livepath.server.wire import data_frame, event_frame
 
 _OWN_HEADERS = (b"date", b"connection", b"keep-alive", b"transfer-encoding")
@@ -53,7 +53,7 @@ class Relay:
         if self._path == "/v1/messages":
             return event_frame(body)
         if self._path == "/v1/responses" and self._first:
-            problem = {"code": "server_error", "message": str(error)}
+            problem = {"code": "server_error", "message": client_message(error)}
             response = json.loads(_data(self._first)[0])["response"] | {"status": "failed", "error": problem}
             number = json.loads(_data(self._last)[-1])["sequence_number"] + 1
             return event_frame({"type": "response.failed", "sequence_number": number, "response": response})

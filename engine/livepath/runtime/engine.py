@@ -54,7 +54,7 @@ class Engine:
         self._scheduler.add(sequence for sequence in sequences if sequence.finish_reason is None)
 
     def pause(self, sequences: Iterable[Sequence]) -> None:
-        """Frees the sequences' blocks, as a preemption does, and leaves them out until they are added again."""
+        """Frees the sequences' blocks, as preemption does, and leaves them out until they are added again."""
         for sequence in sequences:
             self._scheduler.remove(sequence)
 

@@ -13,7 +13,8 @@ from livepath.outputs.choice import Choice, Delta
 from livepath.outputs.processor import OutputProcessor
 from livepath.runtime.engine import Engine
 from livepath.runtime.sequence import Sequence, Update
-from livepath.server.errors import HttpError, queue_full, unavailable
+from livepath.server.errors import HttpError, unavailable
+from livepath.server.worker import ModelWorker
 
 _log = logging.getLogger(__name__)
 _SECONDS_FOR_LAST_STEP = 10  # a stalled one must not keep the process alive
@@ -21,7 +22,7 @@ _MOST_UNSENT_DELTAS = 2048
 _DELTAS_IN_A_WRITE = 256
 
 
-class Feed:
+class DeltaQueue:
     """One request's deltas, on their way from the engine to its reply."""
 
     def __init__(self, streams: bool) -> None:
@@ -32,7 +33,7 @@ class Feed:
         self._is_awaited = False
         self._streams = streams
         self._deltas: list[Delta] = []
-        self._news = asyncio.Event()
+        self._ready = asyncio.Event()
 
     def put(self, delta: Delta) -> None:
         if self.error:  # or a request with other choices still running would never see it
@@ -42,14 +43,14 @@ class Feed:
         elif self._streams or delta.finish_reason:
             self.unfinished -= delta.finish_reason is not None
             self._deltas.append(delta)
-            self._news.set()
+            self._ready.set()
 
     def fail(self, error: Exception | None) -> None:
         self.error = self.error or error
-        self._news.set()
+        self._ready.set()
 
     def wake(self) -> None:
-        self._news.set()
+        self._ready.set()
 
     @property
     def is_over(self) -> bool:
@@ -61,12 +62,12 @@ class Feed:
         return len(self._deltas) > _MOST_UNSENT_DELTAS and not (self._is_awaited or self.on_caught_up)
 
     async def take(self) -> list[Delta]:
-        """Waits for news, and returns the oldest of it. A failure is raised after what came before it."""
+        """Waits for deltas, and returns the oldest. A failure is raised after those that came before it."""
         if not (self.error or self._deltas):
             self._is_awaited = True
-            await self._news.wait()
+            await self._ready.wait()
             self._is_awaited = False
-        self._news.clear()
+        self._ready.clear()
         deltas, self._deltas = self._deltas[:_DELTAS_IN_A_WRITE], self._deltas[_DELTAS_IN_A_WRITE:]
         if self.error and not deltas:
             raise self.error
@@ -76,18 +77,17 @@ class Feed:
         return deltas
 
 
-class EngineThread:
+class EngineThread(ModelWorker):
     def __init__(self, engine: Engine, settings: ServerSettings) -> None:
+        super().__init__(settings)
         self._engine = engine
-        self._settings = settings
         self._commands: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
         self._step_began_at: float | None = None
         # Only the event loop touches these.
         self._outputs = OutputProcessor(engine.metrics, self._release)
-        self._feeds: dict[Choice, Feed] = {}  # of the choices that have not finished
-        self._open_feeds: set[Feed] = set()
+        self._feeds: dict[Choice, DeltaQueue] = {}  # of the choices that have not finished
+        self._open_feeds: set[DeltaQueue] = set()
         self._preparing = 0
-        self._closed_because: str | None = None
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -111,7 +111,7 @@ class EngineThread:
     @contextmanager
     def preparing(self) -> Iterator[None]:
         """Holds a place in the queue while a request is read and tokenised."""
-        self._check_room(1, self._preparing)
+        self._admit(self._preparing + self._queued(1))
         self._preparing += 1
         try:
             yield
@@ -119,10 +119,10 @@ class EngineThread:
             self._preparing -= 1
 
     @contextmanager
-    def generating(self, choices: list[Choice], streams: bool) -> Iterator[Feed]:
+    def generating(self, choices: list[Choice], streams: bool) -> Iterator[DeltaQueue]:
         """Queues the choices. Leaving the block aborts any that have not finished."""
-        self._check_room(len(choices), 0)
-        self.extend(feed := Feed(streams), choices)
+        self._admit(self._queued(len(choices)))
+        self.extend(feed := DeltaQueue(streams), choices)
         self._open_feeds.add(feed)
         try:
             yield feed
@@ -130,7 +130,7 @@ class EngineThread:
             self._open_feeds.remove(feed)
             self._outputs.abort([choice for choice in feed.choices if self._feeds.pop(choice, None)])
 
-    def extend(self, feed: Feed, choices: list[Choice]) -> None:
+    def extend(self, feed: DeltaQueue, choices: list[Choice]) -> None:
         self._check_open()
         feed.choices += choices
         feed.unfinished += len(choices)
@@ -138,22 +138,18 @@ class EngineThread:
         sequences = self._outputs.add(choices)
         self._commands.put(lambda: self._engine.add(sequences))
 
-    def close(self, reason: str) -> None:
-        """Fails the requests in progress, and refuses any more."""
-        self._closed_because = reason
+    def _fail_requests(self, error: HttpError) -> None:
         for feed in self._feeds.values():
-            feed.fail(unavailable(reason))
+            feed.fail(error)
 
     def _check_open(self) -> None:
-        if reason := self._closed_because or self._engine.failure():
+        super()._check_open()
+        if reason := self._engine.failure():
             raise unavailable(reason)
 
-    def _check_room(self, sequences: int, preparing: int) -> None:
-        """No request counts for more than twice the newcomer's `sequences`, so none can shut others out."""
-        self._check_open()
-        taken = preparing + sum(min(feed.unfinished, 2 * sequences) for feed in self._open_feeds)
-        if taken >= self._settings.max_num_queued_reqs:
-            raise queue_full(taken)
+    def _queued(self, choices: int) -> int:
+        """No request counts for more than twice the newcomer's `choices`, so none can shut others out."""
+        return sum(min(feed.unfinished, 2 * choices) for feed in self._open_feeds)
 
     def _serve(self, loop: asyncio.AbstractEventLoop) -> None:
         activity = self._engine.activity_log(self._settings.log_stats_interval)
@@ -186,7 +182,7 @@ class EngineThread:
     def _release(self, sequences: list[Sequence]) -> None:
         self._commands.put(lambda: self._engine.abort(sequences))
 
-    def _pause(self, feed: Feed) -> None:
+    def _pause(self, feed: DeltaQueue) -> None:
         """Stops generating for a slow reader, and gives its blocks to others, until it has caught up."""
         left = [choice.sequence for choice in feed.choices if choice in self._feeds]
         self._commands.put(lambda: self._engine.pause(left))

@@ -44,6 +44,12 @@ def explained(error: Exception) -> LivepathError:
     return GenerationError(UNEXPLAINED)
 
 
+def client_message(error: LivepathError) -> str:
+    """The error's text, unless it is the server's own failure and may hold a path on the server."""
+    message = str(error)
+    return UNEXPLAINED if status_of(error) >= 500 and ("/" in message or "\\" in message) else message
+
+
 def status_of(error: LivepathError) -> int:
     if isinstance(error, HttpError):
         return error.status
@@ -69,11 +75,11 @@ def raw_response(path: str, error: LivepathError) -> bytes:
 def openai_error(error: LivepathError) -> dict[str, Any]:
     kind = "invalid_request_error" if status_of(error) < 500 else "server_error"
     param, code = (error.param, error.code) if isinstance(error, RequestError) else (None, None)
-    return {"error": {"message": str(error), "type": kind, "param": param, "code": code}}
+    return {"error": {"message": client_message(error), "type": kind, "param": param, "code": code}}
 
 
 def anthropic_error(error: LivepathError) -> dict[str, Any]:
-    message = str(error)
+    message = client_message(error)
     if isinstance(error, ContextLengthError):  # agents match these words, and then compact their history
         most = min(error.limit, error.tokens - 1)  # a prompt that fills the context is too long as well
         message = f"prompt is too long: {error.tokens} tokens > {most} maximum"

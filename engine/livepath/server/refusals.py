@@ -40,7 +40,7 @@ def log_refusal(client: str, method: str, path: str, error: LivepathError) -> No
     if path == "/health":  # its 503 is an answer, and is asked for every few seconds
         return
     status, cause = status_of(error), str(error)
-    if not isinstance(error, HttpError) and (own := _OWN_WORDS.match(cause)):
+    if status == 400 and not isinstance(error, HttpError) and (own := _OWN_WORDS.match(cause)):
         cause = own[0]
     verb = "Failed" if status == 500 else "Refused"
     _limited.warn(

@@ -11,7 +11,7 @@ from starlette.types import Receive, Scope, Send
 from livepath.config import ServerSettings
 from livepath.errors import LivepathError
 from livepath.server.dialects.writer import ReplyWriter
-from livepath.server.engine_thread import EngineThread, Feed
+from livepath.server.engine_thread import DeltaQueue, EngineThread
 from livepath.server.errors import error_body, error_headers, explained, status_of
 from livepath.server.refusals import log_refusal
 from livepath.server.wire import to_json
@@ -81,7 +81,7 @@ class Reply(Response):
             response = error_response(scope["path"], explained(error))
         await response(scope, receive, send)
 
-    async def _stream(self, feed: Feed, send: Send) -> None:
+    async def _stream(self, feed: DeltaQueue, send: Send) -> None:
         writer = self._writer
         clock = asyncio.create_task(self._wake_in_silence(feed))
         try:
@@ -98,7 +98,7 @@ class Reply(Response):
             clock.cancel()
         await send({"type": "http.response.body", "body": ending.encode()})
 
-    async def _go_on(self, feed: Feed) -> None:
+    async def _go_on(self, feed: DeltaQueue) -> None:
         # In a thread, because the next window of audio has to be decoded.
         if feed.is_over and (follow_ups := await asyncio.to_thread(self._writer.follow_ups)):
             self._engine.extend(feed, follow_ups)
@@ -111,7 +111,7 @@ class Reply(Response):
     def _until_heartbeat(self) -> float:
         return self._last_sent_at + self._settings.heartbeat_interval - time.monotonic()
 
-    async def _wake_in_silence(self, feed: Feed) -> None:
+    async def _wake_in_silence(self, feed: DeltaQueue) -> None:
         while True:
             if (seconds := self._until_heartbeat()) <= 0:
                 feed.wake()

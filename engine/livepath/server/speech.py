@@ -15,10 +15,11 @@ from livepath.config import ServerSettings, SpeechSettings
 from livepath.music.request import MusicRequest
 from livepath.server.dialects.request import SamplingFields
 from livepath.server.dialects.shapes import Body
-from livepath.server.errors import explained, queue_full, unavailable
+from livepath.server.errors import HttpError, explained
 from livepath.server.names import Names
 from livepath.server.reply import error_response, while_connected
 from livepath.server.wire import Json
+from livepath.server.worker import ModelWorker
 
 if TYPE_CHECKING:
     from livepath.music.song import Song
@@ -65,20 +66,19 @@ def _respelled(data: Json) -> Json:
     return {name: given[alias] for alias, name in _ALIASES.items() if alias in given} | given
 
 
-class SpeechWorker:
+class SpeechWorker(ModelWorker):
     def __init__(
         self, model: str, names: tuple[str, ...], speech: SpeechSettings, settings: ServerSettings
     ) -> None:
         from livepath.music.synthesizer import Synthesizer
 
+        super().__init__(settings)
         self.names = Names(model, names, None)
         self._synthesizer = synthesizer = Synthesizer(model, **vars(speech))
         self.description = synthesizer.description
-        self._settings = settings
         self._thread = ThreadPoolExecutor(1, "speech")
         # Only the event loop touches these.
         self._jobs: dict[threading.Event, asyncio.Future[Song]] = {}
-        self._closed_because: str | None = None
         self.registry = CollectorRegistry()
         self.registry.register(synthesizer.profile)
         songs = Gauge("livepath:speech_requests", "Songs being made or waiting", registry=self.registry)
@@ -90,10 +90,7 @@ class SpeechWorker:
         return _SongReply(self, self._synthesizer.prepare(request))
 
     async def song(self, job: "Job") -> "Song":
-        if self._closed_because:
-            raise unavailable(self._closed_because)
-        if len(self._jobs) >= self._settings.max_num_queued_reqs:
-            raise queue_full(len(self._jobs))
+        self._admit(len(self._jobs))
         cancel = threading.Event()
         self._jobs[cancel] = asyncio.wrap_future(
             self._thread.submit(self._synthesizer.run, job, None, cancel)
@@ -104,12 +101,10 @@ class SpeechWorker:
             cancel.set()
             del self._jobs[cancel]
 
-    def close(self, reason: str) -> None:
-        """Fails the requests in progress, and refuses any more."""
-        self._closed_because = reason
+    def _fail_requests(self, error: HttpError) -> None:
         for result in self._jobs.values():
             if not result.done():
-                result.set_exception(unavailable(reason))
+                result.set_exception(error)
 
 
 class _SongReply(Response):

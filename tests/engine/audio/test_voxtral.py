@@ -198,3 +198,26 @@ def test_the_sdk_transcribes_and_chats(voxtral):
         assert (
             chat.choices[0].message.content == voxtral.chat(CHATS["one"], every_logprob(5))[0].outputs[0].text
         )
+
+
+def test_a_window_is_encoded_once_however_it_is_chunked():
+    llm = open_voxtral(max_num_batched_tokens=16)
+    llm.chat([user(SHORT, QUESTION)], every_logprob(1, n=3))
+    assert metric(llm, "livepath:encoder_runs_total") == 1
+
+
+def test_a_step_keeps_to_its_encoder_budget(monkeypatch):
+    """The budget is one window, so the step that encodes it cannot begin the next with its spare tokens."""
+    config = json.loads((voxtral_folder() / "config.json").read_text())["audio_config"]
+    window = config["max_source_positions"] * config["hidden_size"] // config["intermediate_size"]
+    chats = [[user(SHORT, QUESTION)], [user(OTHER, QUESTION)], [user(LONG, QUESTION)]]
+    expected = [logprobs(result) for result in open_voxtral().chat(chats, every_logprob(2))]
+
+    llm, counts = open_voxtral(max_num_batched_tokens=window), [0]
+    step = llm._engine.step
+    monkeypatch.setattr(
+        llm._engine, "step", lambda: [step(), counts.append(metric(llm, "livepath:encoder_runs_total"))][0]
+    )
+    actual = [logprobs(result) for result in llm.chat(chats, every_logprob(2))]
+    assert np.array_equal(actual, expected)
+    assert np.diff(counts).max() == 1 and counts[-1] >= 4

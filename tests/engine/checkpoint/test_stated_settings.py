@@ -58,6 +58,21 @@ def test_stop_strings_suppressed_tokens_and_the_default_length(tiny, tmp_path):
         assert len(result.outputs[0].token_ids) == length
 
 
+def test_min_new_tokens_is_the_default_of_min_tokens(tiny, tmp_path):
+    (first,) = LLM(tiny).generate("a", SamplingParams(temperature=0, max_tokens=1))[0].outputs[0].token_ids
+
+    def generated(least):
+        stated = {"do_sample": False, "eos_token_id": first, "min_new_tokens": least}
+        llm = LLM(edited_copy(tiny, tmp_path / str(least), GENERATION, **stated))
+        return llm.generate("a")[0].outputs[0].token_ids
+
+    assert generated(0) == [first]
+    assert generated(1)[0] != first
+    assert len(generated(99)) == 16, "the default max_tokens wins over a larger default minimum"
+    with pytest.raises(ModelError, match="min_new_tokens must be an integer"):
+        generated(-1)
+
+
 @pytest.mark.parametrize(("key", "on", "off"), [("num_beams", 4, 1), ("no_repeat_ngram_size", 3, 0)])
 def test_an_unsupported_way_to_decode_is_refused_until_it_is_overridden(tiny, tmp_path, key, on, off):
     LLM(edited_copy(tiny, tmp_path / "off", GENERATION, **{key: off}))

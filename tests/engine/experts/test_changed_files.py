@@ -3,6 +3,7 @@
 import os
 import shutil
 
+import httpx
 import numpy as np
 import pytest
 
@@ -11,7 +12,8 @@ from livepath.experts import files, layer
 from tests.engine.checkpoints import copy_with_weights
 from tests.engine.experts.probes import answers, streamed
 from tests.engine.gguf_files import written
-from tests.engine.probes import open_llm
+from tests.engine.probes import announced_url, open_llm, starting
+from tests.engine.server.talking import ROUTES, saying
 
 
 @pytest.fixture(scope="module")
@@ -70,3 +72,17 @@ def test_a_file_that_is_replaced_while_the_model_loads_is_refused(copies, monkey
     monkeypatch.setattr(layer, "divide_budget", lambda *given: [os.replace(other, file), divide(*given)][1])
     with pytest.raises(ModelError, match="changed while the model was loading"):
         open_llm(model, expert_cache="3MiB")
+
+
+def test_no_client_is_shown_the_path_of_a_changed_file(moe, models, tmp_path):
+    folder = shutil.copytree(moe, tmp_path / "private folder")
+    flags = ["--expert-cache=3MiB", "--served-model-name=m", "--port=0", "--threads=1"]
+    with starting("serve", folder, *flags) as (process, read_log):
+        url = announced_url(process, read_log)
+        shutil.copyfile(models["safetensors"][1], folder / "model.safetensors")
+        for route in ROUTES:
+            for stream in (False, True):
+                response = httpx.post(url + route, json=saying(route, "Hello", 4, stream=stream), timeout=60)
+                assert response.status_code == (200 if stream else 500)
+                assert "its log says why" in response.text and "private" not in response.text
+        assert f"{folder}/model.safetensors: the file has" in read_log()

@@ -1,7 +1,11 @@
 """What one request adds to `/metrics`, under vLLM's names."""
 
+import re
+
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
+
+from tests.engine.probes import eventually
 
 
 def samples(http):
@@ -27,3 +31,20 @@ def test_a_request_is_counted_and_its_phases_add_up(http):
     assert min(phases) > 0
     assert sum(phases) == pytest.approx(gained["e2e_request_latency_seconds_sum"])
     assert gained["request_time_per_output_token_seconds_sum"] == pytest.approx(phases[2] / 10)
+
+
+def test_a_stop_string_frees_the_engine(http):
+    def total(name):
+        return sum(sample.value for sample in samples(http) if sample.name == f"vllm:{name}")
+
+    def steps():
+        return float(
+            re.search(r"^livepath:graph_host_refreshes_total (.+)", http.get("/metrics").text, re.M)[1]
+        )
+
+    before, longest = steps(), 20_000
+    body = {"prompt": "@endless", "max_tokens": longest, "stop": "again again", "logprobs": 0}
+    answer = http.post("/v1/completions", json=body).json()
+    assert answer["usage"]["completion_tokens"] == len(answer["choices"][0]["logprobs"]["tokens"]) == 2
+    eventually(lambda: total("num_requests_running") == total("kv_cache_usage_perc") == 0)
+    assert steps() - before < longest / 10

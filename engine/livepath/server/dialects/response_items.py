@@ -9,6 +9,7 @@ from livepath.outputs.answer import CallArguments, CallEnd, CallStart, Content, 
 from livepath.outputs.choice import Delta
 from livepath.server.dialects.response_tools import OfferedTool, custom_input, flat_name
 from livepath.server.dialects.writer import Generation, ReplyWriter, new_id
+from livepath.server.errors import client_message
 from livepath.server.wire import Json, event_frame
 
 
@@ -104,7 +105,7 @@ class ResponsesWriter(ReplyWriter):
 
     def failure(self, error: LivepathError) -> Iterator[str]:
         yield from self._leave(False)
-        problem = {"code": "server_error", "message": str(error)}
+        problem = {"code": "server_error", "message": client_message(error)}
         yield self._event("failed", response=self._ended("failed") | {"error": problem})
 
     def _enter_call(self, call: CallStart) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""Which arm ran, as the profile tells it: the audio is the same on each."""
+"""Which back end ran, as the profile tells it: the audio is the same on each."""
 
 import numpy as np
 import pytest
@@ -27,11 +27,11 @@ def calls_in_two_songs(device):
 
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("stage", STAGES)
-def test_a_device_stages_once_and_the_host_arm_never_runs(stage, device):
-    (staging, arm, each), calls = STAGES[stage], calls_in_two_songs(device)
+def test_a_device_stages_once_and_the_host_never_runs(stage, device):
+    (staging, bucket, each), calls = STAGES[stage], calls_in_two_songs(device)
     assert calls.get(staging) == 1
-    assert calls.get(f"{arm}_device") == 2 * each
-    assert f"{arm}_host" not in calls
+    assert calls.get(f"{bucket}_device") == 2 * each
+    assert f"{bucket}_host" not in calls
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -45,7 +45,7 @@ def test_a_device_makes_the_audio_of_diffusers(device):
 
 def test_the_host_stages_nothing():
     calls = calls_in_two_songs("0")
-    assert all(calls[f"{arm}_host"] == 2 * each for _, arm, each in STAGES.values())
+    assert all(calls[f"{bucket}_host"] == 2 * each for _, bucket, each in STAGES.values())
     assert not [name for name in calls if name.endswith(("_staging", "_device"))]
 
 
