@@ -29,11 +29,12 @@ FAULTS = {
     ".agents/pin.md": "```parity-pin\nvllm_commit = latest\n```\n",
     "tests/pool_checks.py": "def test_it():\n    pass\n",
 }
+DEAD = ["unreached-code", "unreached-guard"]
 RULES = ["unreached-guard", "owed-no-owner", "stale-anchor", "unknown-state", "bad-pin", "unregistered-test"]
 
 
 def test_each_part_says_how_much_it_checked(shop):
-    result = shop.write({SPEC: DEBT}).run("check")
+    result = shop.write({SPEC: DEBT}).run("check", "--all")
     assert result.exit_code == 0
     lines = {line.split()[0]: " ".join(line.split()[1:]) for line in result.stdout.splitlines() if line}
     assert lines["reachability"] == "passed 2 functions"
@@ -44,12 +45,12 @@ def test_each_part_says_how_much_it_checked(shop):
 
 def test_every_part_runs_and_each_can_be_switched_off(shop):
     shop.write(FAULTS)
-    assert (rules(shop.json("check")), shop.run("check").exit_code) == (RULES, 1)
+    assert (rules(shop.json("check")), shop.run("check").exit_code) == ([*DEAD, *RULES[1:]], 1)
     for name, rule in zip(PARTS, RULES, strict=False):
-        assert rules(shop.json("check", "--only", name)) == [rule]
+        assert rules(shop.json("check", "--only", name)) == (DEAD if name == "reachability" else [rule])
         report = shop.json("check", "--skip", name)
         assert (rule in rules(report), part(report, name)["status"]) == (False, "off")
-    assert rules(shop.write({SETTINGS: f"skip = {PARTS[1:]}"}).json("check")) == RULES[:1]
+    assert rules(shop.write({SETTINGS: f"skip = {PARTS[1:]}"}).json("check")) == DEAD
 
 
 def test_a_fault_that_two_parts_meet_is_reported_once(shop):
@@ -88,11 +89,11 @@ def test_a_wrong_setting_is_named_with_its_line(shop, files, place):
 def test_sarif_and_annotations_give_paths_from_the_top_of_the_checkout(shop, command):
     shop.git("init", "--quiet", "..")
     result = shop.run(command, "--format", "sarif")
-    (alert,) = json.loads(result.stdout)["runs"][0]["results"]
+    *_, alert = json.loads(result.stdout)["runs"][0]["results"]
     place = alert["locations"][0]["physicalLocation"]
     assert (result.exit_code, alert["ruleId"]) == (1, "unreached-guard")
     assert (place["artifactLocation"]["uri"], place["region"]["startLine"]) == ("repo/app/cache.py", 2)
-    assert "1 finding, 1 failing" in result.stderr
+    assert ", 1 failing" in result.stderr
     assert shop.run(command, "--format", "github").stdout.startswith("::error file=repo/app/cache.py,line=2,")
 
 
@@ -103,7 +104,7 @@ def test_json_is_the_same_from_run_to_run(shop):
 
     shop.write(FAULTS)
     first = output("1")
-    assert (json.loads(first)["schema"], rules(json.loads(first))) == (1, RULES)
+    assert (json.loads(first)["schema"], rules(json.loads(first))) == (1, [*DEAD, *RULES[1:]])
     assert output("2") == first
 
 
@@ -113,9 +114,10 @@ def test_since_reports_only_what_got_worse(shop):
     for path in ("app/cache.py", ".agents/specs/KV-MOVED.md", ".agents/matrix.md"):
         (shop.root / path).write_text("\n\n" + (shop.root / path).read_text())
     result = shop.run("check", "--since", "main")
-    assert (result.exit_code, result.stdout.count("1 from before")) == (0, len(RULES))
+    assert (result.exit_code, result.stdout.count(" from before")) == (0, len(RULES))
     shop.write({"app/more.py": TRIM, ".agents/notes.md": "`app/cache.py::gone`"})
     assert found(shop.json("check", "--since", "main")) == [
+        ("unreached-code", "app/more.py", 1),
         ("unreached-guard", "app/more.py", 2),
         ("stale-anchor", ".agents/notes.md", 1),
     ]
@@ -133,7 +135,7 @@ def test_since_reports_only_what_got_worse(shop):
 )
 def test_since_sees_harm_to_files_that_the_change_left_alone(shop, before, change, rule):
     shop.commit("Start", before)
-    assert rules(shop.write(change).json("check", "--since", "main")) == [rule]
+    assert rules(shop.write(change).json("check", "--since", "main")) == (DEAD if rule in DEAD else [rule])
 
 
 def test_since_forgives_an_old_row_that_was_reworded(shop):
@@ -156,7 +158,8 @@ def test_since_works_below_the_top_of_the_checkout(shop):
     shop.write(FAULTS).git("add", "--all")
     shop.git("commit", "--quiet", "--message", "Start")
     assert found(shop.write({"app/more.py": TRIM}).json("check", "--since", "HEAD")) == [
-        ("unreached-guard", "app/more.py", 2)
+        ("unreached-code", "app/more.py", 1),
+        ("unreached-guard", "app/more.py", 2),
     ]
 
 

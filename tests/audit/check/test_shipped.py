@@ -36,13 +36,24 @@ def step(tmp_path):
     return run
 
 
+def test_the_workflow_fails_only_what_is_new_and_annotates_it(shop, step):
+    base = shop.commit("Start")
+    grown = shop.commit("Grow", {"app/more.py": TRIM})
+    assert step("Check", BASE=base, OPTIONS="--skip gates")[0] == 1
+    shop.commit("Add a note", {"note.txt": ""})
+    # A push with no usable earlier commit, as after a forced one, is judged by its last commit.
+    for before in (grown, "0" * 40, "1" * 40):
+        assert step("Check", BASE=before, OPTIONS="")[0] == 0
+    assert step("Check", BASE="", OPTIONS="")[0] == 1
+
+
 def test_the_workflow_uploads_findings_and_never_an_incomplete_run(shop, step, tmp_path):
     base = shop.commit("Start")
     shop.commit("Grow", {"app/more.py": TRIM})
-    for since, alerts in ((base, 1), ("", 2)):
-        assert step("Check", BASE=since, OPTIONS="--skip gates") == (1, "complete=true\n")
+    for since, alerts in ((base, 2), ("", 4)):
+        assert step("Write SARIF", BASE=since, OPTIONS="") == (0, "complete=true\n")
         assert len(json.loads((tmp_path / "audit.sarif").read_text())["runs"][0]["results"]) == alerts
-    assert step("Check", BASE="", OPTIONS="--no-discover") == (3, "")
+    assert step("Write SARIF", BASE="", OPTIONS="--no-discover") == (0, "")
 
 
 def test_the_workflow_takes_a_pull_request_as_text(checkout, step):

@@ -64,7 +64,7 @@ def test_since_reports_only_what_the_change_made_worse(repo):
     repo.app("# Every line moves.\n" + GUARDED)
     assert repo.run("reachability", "--since", "HEAD").exit_code == 0
     repo.app(GUARDED.replace("main(): old()", "main(): pass"))
-    assert [each["symbol"] for each in repo.report("--since", "HEAD")["findings"]] == ["app.cli.old"]
+    assert {each["symbol"] for each in repo.report("--since", "HEAD")["findings"]} == {"app.cli.old"}
     assert "'nowhere' is not a revision" in repo.run("reachability", "--since", "nowhere").stderr
 
 

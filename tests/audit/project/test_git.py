@@ -21,7 +21,9 @@ def checkout(repo, monkeypatch):
 
 def new_findings(checkout, folder=None):
     report = checkout.report(str(folder or checkout.root), "--since", "HEAD")
-    return [each["symbol"].rpartition(".")[2] for each in report["findings"]]
+    return [
+        each["symbol"].rpartition(".")[2] for each in report["findings"] if each["rule"] == "unreached-guard"
+    ]
 
 
 def test_files_with_odd_names_are_listed_and_read(checkout):

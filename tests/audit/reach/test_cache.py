@@ -124,7 +124,8 @@ def test_runs_at_once_on_one_store_each_give_their_own_report(repo):
 @pytest.mark.parametrize(
     ("edit", "solves"),
     [
-        ({"app/util.py": "def used(): pass  # A remark.\n\n# And another.\n"}, 0),
+        ({}, 0),
+        ({"app/util.py": "def used(): pass  # A comment may be a waiver.\n"}, 1),
         ({"app/util.py": "# This moves the code.\ndef used(): pass\n"}, 1),
         ({"pyproject.toml": '[project.scripts]\napp = "app.util:used"\n'}, 1),
         ({".agents/audit.toml": "library = true\n"}, 1),

@@ -95,6 +95,7 @@ def test_json_has_the_contracts_shape(four):
         "certainty": "exact",
         "requires": ["--draft-model"],
         "public": True,
+        "end_line": 6,
     }
     guard = report["guards"][0]
     assert (guard["kind"], guard["line"], guard["requires"]) == ("scope", 5, ["--draft-model"])
@@ -103,7 +104,7 @@ def test_json_has_the_contracts_shape(four):
         ("app.engine.Engine.step", "app/engine.py", 15),
         ("app.draft.Head.step", "app/draft.py", 5),
     ]
-    assert [(each["rule"], each["line"]) for each in report["findings"]] == [
+    assert [(each["rule"], each["line"]) for each in four.findings("unreached-guard")] == [
         ("unreached-guard", line) for line in (4, 8, 12)
     ]
     assert not any(symbol["path"].startswith("tests/") for symbol in report["symbols"])

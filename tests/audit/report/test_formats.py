@@ -45,7 +45,7 @@ def sarif(repo):
 
 
 def test_sarif_has_each_finding_with_its_rule_place_and_chain(sarif):
-    result = sarif["results"][1]
+    result = sarif["results"][3]
     place = result["locations"][0]["physicalLocation"]
     assert (result["ruleId"], result["level"]) == ("unreached-guard", "error")
     assert sarif["tool"]["driver"]["rules"][result["ruleIndex"]]["id"] == "unreached-guard"
@@ -55,7 +55,7 @@ def test_sarif_has_each_finding_with_its_rule_place_and_chain(sarif):
 
 
 def test_sarif_escapes_paths_links_and_placeholders(sarif):
-    result = sarif["results"][0]
+    result = sarif["results"][1]
     uri = result["locations"][0]["physicalLocation"]["artifactLocation"]["uri"]
     assert uri == "a%2Cb%3Ac%20%2541%20%3Cimg%20src%3Dx%20onerror%3Dalert%281%29%3E.cpp"
     assert r"\[a\](b) {{0}}" in result["message"]["text"]
@@ -75,7 +75,8 @@ def test_a_fingerprint_survives_an_edit_above_it(repo, sarif):
 
 
 def test_annotations_are_one_escaped_line_each(repo):
-    first, second, skipped = rendered(repo.write(TREE), "github").splitlines()
+    first, second, *warnings, skipped = rendered(repo.write(TREE), "github").splitlines()
+    assert [each.startswith("::warning ") for each in warnings] == [True, True]
     assert first.startswith("::error file=a%2Cb%3Ac %2541 <img src=x onerror=alert(1)>.cpp,line=1,title=")
     assert "100%25" in first
     assert second == (

@@ -162,10 +162,10 @@ def test_check_since_includes_the_review(branch):
     branch.write({"tests/test_close.py": LOOSE, "app/more.py": TRIM.replace("pages < 0", "not pages")})
     report = branch.json("check", *SINCE)
     assert (rules(report), part(report, "review")["status"]) == (
-        ["unreached-guard", "relaxed-gate"],
+        ["unreached-code", "unreached-guard", "relaxed-gate"],
         "failed",
     )
-    assert rules(branch.json("check", *SINCE, "--skip", "review")) == ["unreached-guard"]
+    assert rules(branch.json("check", *SINCE, "--skip", "review")) == ["unreached-code", "unreached-guard"]
     assert part(branch.json("check"), "review")["status"] == "nothing-to-check"
 
 

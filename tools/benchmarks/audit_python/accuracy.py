@@ -89,7 +89,7 @@ def _symbols(tree: Path, settings: str) -> dict[Position, dict[str, Any]]:
     done = subprocess.run(
         (*AUDIT, "reachability", str(tree), "--format", "json", "--no-cache"), capture_output=True, text=True
     )
-    if done.returncode > 1 or not done.stdout:
+    if done.returncode == 2 or not done.stdout:
         raise click.ClickException(f"the audit failed on {tree}: {done.stderr}")
     return {(each["path"], each["line"]): each for each in json.loads(done.stdout)["symbols"]}
 

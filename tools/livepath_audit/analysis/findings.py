@@ -14,7 +14,9 @@ _GUARD_NOUNS = {"refusal": "refusal", "scope": "scope guard", "call": "guard cal
 def build_report(analysis: Analysis, is_owed: Callable[[GuardEntry], bool]) -> Report:
     project = analysis.project
     symbols = [
-        SymbolEntry(n.name, n.path, n.line, n.language, *analysis.judge(n, analysis.label(n)), n.public)
+        SymbolEntry(
+            n.name, n.path, n.line, n.language, *analysis.judge(n, analysis.label(n)), n.public, n.end_line
+        )
         for n in analysis.symbols
     ]
     guards = []

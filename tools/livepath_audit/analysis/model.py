@@ -40,6 +40,7 @@ class SymbolEntry:
     certainty: Certainty
     requires: list[str]
     public: bool
+    end_line: int
 
 
 @dataclass(slots=True)
@@ -64,6 +65,33 @@ class Finding:
     symbol: str
     # Whether it sets exit 1.
     fails: bool = False
+    # For a cluster of dead code: its functions, heads first, and their length together.
+    members: list[str] = field(default_factory=list)
+    lines: int = 0
+
+
+@dataclass(slots=True)
+class Waived:
+    """A waiver that excused something."""
+
+    rule: str
+    path: str
+    line: int
+    reason: str
+    # Whether the change under `--since` brought it.
+    new: bool = False
+
+
+@dataclass(slots=True)
+class MissingRoot:
+    """Why some code that looks dead is not reported. `add` is a line for the settings, or empty."""
+
+    path: str
+    message: str
+    add: str
+
+    def __str__(self) -> str:
+        return self.message + (f". If so, add this to the audit's settings: {self.add}" if self.add else "")
 
 
 @dataclass(slots=True)
@@ -91,3 +119,9 @@ class Report:
     blind_spots: list[BlindSpot] = field(default_factory=list)
     # Sentences for the reader, such as that `--library` was assumed.
     notes: list[str] = field(default_factory=list)
+    waived: list[Waived] = field(default_factory=list)
+    missing_roots: list[MissingRoot] = field(default_factory=list)
+
+    @property
+    def exit_code(self) -> int:
+        return 1 if any(each.fails for each in self.findings) else 3 if self.missing_roots else 0

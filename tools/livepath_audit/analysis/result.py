@@ -8,6 +8,7 @@ from livepath_audit.analysis.model import VERDICTS, Certainty, Hop, SymbolEntry,
 from livepath_audit.analysis.solver import Label, Solution
 from livepath_audit.project.roles import Role
 from livepath_audit.project.tree import Project
+from livepath_audit.syntax.registry import language_of
 
 # A longer chain keeps its root and this many last hops.
 _MOST_HOPS = 100
@@ -107,6 +108,23 @@ class Analysis:
         if label.doubt:
             hops[-1].certainty, hops[-1].doubt = "possible", label.doubt
         return hops[::-1]
+
+    def last_call(self, node: Node) -> Hop:
+        """The call that ends the best chain to a live function. For a root, that is the function itself."""
+        label = self.label(node)
+        while label and isinstance(label.step, Edge):
+            caller = owner(label.step.source)
+            if caller.kind not in ("type", "junction"):
+                return Hop(caller.name, caller.path, label.step.line)
+            label = label.previous
+        return Hop(node.name, node.path, node.line)
+
+    @cached_property
+    def unread(self) -> dict[str, str]:
+        """The source files of which nothing could be read, each with the cause."""
+        skipped = {path: cause for path, cause in self.project.skipped if language_of(path)}
+        read = {node.path for node in self.facts.nodes} if skipped else set()
+        return {path: cause for path, cause in skipped.items() if path not in read}
 
     def _start_of(self, label: Label) -> Label:
         """The first step of a chain. Remembered, so that a long chain is walked only once."""

@@ -47,22 +47,30 @@ def analysis_at(project: Project, cache: Cache, progress: Progress, commit: str)
 
 def keep_changes(report: Report, before: Report) -> None:
     """Drop the guards and findings that were there before. Lines shift and files move, so neither counts."""
-    report.guards = _new(report.guards, before.guards, lambda g: (g.kind, g.text, g.verdict))
-    report.findings = _new(report.findings, before.findings, lambda f: (f.rule, _gist(f)))
+    known = {(each.path, each.name) for each in before.symbols}
+    report.guards = _new(report.guards, before.guards, known, lambda g: (g.kind, g.text, g.verdict))
+    report.findings = _new(report.findings, before.findings, known, lambda f: (f.rule, _gist(f)))
 
 
 def _gist(finding: Finding) -> tuple[str, ...]:
     return tuple(re.split(r"\.|::", quoted)[-1] for quoted in re.findall(r"`(.*?)`", finding.message))
 
 
-def _new(now: list[Item], before: list[Item], gist: Callable[[Item], Hashable]) -> list[Item]:
+def _new(
+    now: list[Item], before: list[Item], known: set[tuple[str, str]], gist: Callable[[Item], Hashable]
+) -> list[Item]:
+    """`known` has the functions of the base. They have not moved, so a namesake cannot stand in for one."""
+
     def in_place(item: Item) -> Hashable:
         return item.path, item.symbol, gist(item)
 
     def anywhere(item: Item) -> Hashable:
         return re.split(r"\.|::", item.symbol)[-1], gist(item)
 
-    return cancel(now, before, in_place, anywhere)[0]
+    now, before = cancel(now, before, in_place)
+    moved = [item for item in now if (item.path, item.symbol) not in known]
+    cancelled = set(map(id, moved)) - set(map(id, cancel(moved, before, anywhere)[0]))
+    return [item for item in now if id(item) not in cancelled]
 
 
 def cancel(now: list[T], before: list[T], *keys: Callable[[T], Hashable]) -> tuple[list[T], list[T]]:

@@ -5,9 +5,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-from livepath_audit.analysis.findings import build_report
 from livepath_audit.analysis.indexing import Progress
-from livepath_audit.analysis.model import Finding, Report, Skipped
+from livepath_audit.analysis.model import Finding, Report, Skipped, Waived
 from livepath_audit.analysis.program import analyse, require_roots
 from livepath_audit.analysis.result import Analysis
 from livepath_audit.analysis.store import Cache
@@ -21,6 +20,7 @@ from livepath_audit.records.matrix import Matrices, load_matrices
 from livepath_audit.records.naming import Naming
 from livepath_audit.records.owed import Owed, OwedRow, load_owed
 from livepath_audit.records.pins import Pins, load_pins
+from livepath_audit.records.reports import Reporter
 from livepath_audit.review.change import Change
 
 _MESSAGE_END = 300
@@ -37,6 +37,9 @@ class Outcome:
     notes: list[str] = field(default_factory=list)
     # Why the part, or some of it, could not be checked. This is never a pass.
     could_not_check: list[str] = field(default_factory=list)
+    waived: list[Waived] = field(default_factory=list)
+    # How many findings were left out because the base of `--since` has them too.
+    preexisting: int = 0
 
 
 def finding(rule: str, path: str, line: int, message: str, subject: str, fails: bool = True) -> Finding:
@@ -63,6 +66,8 @@ class Context:
     since: str | None = None
     # An earlier commit, where today's patterns and entries may not match yet.
     is_earlier: bool = False
+    # What the reader should know about how the tree and its settings were taken.
+    notes: list[str] = field(default_factory=list)
     issue_lists: tuple[Path, ...] = ()
     upstream: Repository | None = None
     # A message to check in place of those of the commits.
@@ -116,14 +121,18 @@ class Context:
         return Naming(self.analysis, self.library, self.open_rows)
 
     @cached_property
+    def reporter(self) -> Reporter:
+        return Reporter(self.analysis, self.cache, self.progress, self.naming)
+
+    @cached_property
     def report(self) -> Report:
-        return build_report(self.analysis, self.naming.covers)
+        return self.reporter.whole()
 
     def change(self) -> Change:
         """What differs from the base of `--since`."""
         assert self.repository and self.since
-        solved = vars(self).get("report")
-        return Change(self.project, self.repository, self.since, self.cache, self.progress, solved)
+        solve = (lambda: self.report) if "_analysis" in vars(self) else None
+        return Change(self.project, self.repository, self.since, self.cache, self.progress, solve)
 
     def skipped(self) -> list[Skipped]:
         causes = {**self.library.skipped, **self.library.resolver.unreadable, **dict(self.project.skipped)}
@@ -138,5 +147,7 @@ class Part:
     run: Callable[[Context], Outcome]
     # It checks the change itself, so `--since` does not run it again at the base.
     reads_history: bool = False
+    # It compares with the base and applies waivers by itself.
+    is_self_contained: bool = False
     # It runs the audited code: last, on the main thread, and never at the base.
     runs_code: bool = False

@@ -6,8 +6,9 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
 
-from livepath_audit.analysis.model import Finding, Report, Skipped
-from livepath_audit.analysis.since import cancel, keep_changes, project_at
+from livepath_audit.analysis.model import Finding, Skipped, Waived
+from livepath_audit.analysis.since import cancel, project_at
+from livepath_audit.analysis.waivers import Waivers, mark_new
 from livepath_audit.check.anchors import check_anchors
 from livepath_audit.check.commits import check_append_only, check_commits
 from livepath_audit.check.gates import check_gates
@@ -28,17 +29,24 @@ def check_review(context: Context) -> Outcome:
     if context.since is None:
         return Outcome(0, "changed file", notes=["there is no change to review without --since"])
     result = review(context.change())
-    outcome = Outcome(result.files, "changed file", result.findings)
-    outcome.notes += [f"findings waived with a reason: {len(result.waived)}"] if result.waived else []
+    outcome = Outcome(result.files, "changed file", result.findings, waived=result.waived)
     unread = [f"{each.path}: {each.cause}" for each in result.skipped]
     (outcome.notes if result.verdict else outcome.could_not_check).extend(unread)
     return outcome
 
 
 def check_reachability(context: Context) -> Outcome:
-    report = context.report
-    notes = [f"guards: {len(report.guards)}; roots: {len(report.roots)}", *report.notes]
-    return Outcome(len(report.symbols) or len(report.roots), "function", list(report.findings), notes)
+    whole = report = context.report
+    if context.since and (whole.findings or whole.missing_roots):
+        report = context.reporter.since(context.since)
+    notes = [f"guards: {len(whole.guards)}; roots: {len(whole.roots)}", *report.notes]
+    notes += [
+        str(each) for each in whole.missing_roots if each not in report.missing_roots and not report.findings
+    ]
+    outcome = Outcome(len(report.symbols) or len(report.roots), "function", list(report.findings), notes)
+    outcome.could_not_check += map(str, report.missing_roots)
+    outcome.waived, outcome.preexisting = report.waived, max(0, len(whole.findings) - len(report.findings))
+    return outcome
 
 
 def check_unowed_guards(context: Context) -> Outcome:
@@ -46,11 +54,13 @@ def check_unowed_guards(context: Context) -> Outcome:
         return Outcome(0, "guard", notes=["there is no source file to compare the rows with"])
     findings = [each for each in context.report.findings if each.rule == "unreached-guard"]
     unowed = [replace(each, message=f"{each.message}, and no open row names it") for each in findings]
-    return Outcome(len(context.report.symbols), "function", unowed)
+    report = context.report
+    waived = [each for each in report.waived if each.rule == "unreached-guard"]
+    return Outcome(len(report.symbols), "function", unowed, [], list(map(str, report.missing_roots)), waived)
 
 
 PARTS = (
-    Part("reachability", check_reachability),
+    Part("reachability", check_reachability, is_self_contained=True),
     Part("owed", check_owed),
     Part("anchors", check_anchors),
     Part("matrices", check_matrices),
@@ -58,7 +68,7 @@ PARTS = (
     Part("tests", check_tests),
     Part("commits", check_commits, reads_history=True),
     Part("append-only", check_append_only, reads_history=True),
-    Part("review", check_review, reads_history=True),
+    Part("review", check_review, is_self_contained=True),
     Part("gates", check_gates, runs_code=True),
 )
 OWED_PARTS = (Part("owed", check_owed), Part("reachability", check_unowed_guards))
@@ -86,6 +96,13 @@ class Results:
     parts: list[PartResult]
     findings: list[Finding]
     skipped: list[Skipped]
+    waived: list[Waived]
+    # Sentences about the run as a whole.
+    notes: list[str]
+
+    @property
+    def has_checked(self) -> bool:
+        return any(part.status not in ("off", "nothing-to-check") for part in self.parts)
 
     @property
     def exit_code(self) -> int:
@@ -100,7 +117,6 @@ class CheckRun:
         """`parts` lists all the parts. Those that are never passed to `add` are reported as off."""
         self._context, self._parts = context, parts
         self._outcomes: dict[str, Outcome] = {}
-        self._preexisting = Counter[str]()
         self._caught = Counter[str]()
 
     def count(self, finished: FinishedScenario) -> None:
@@ -111,7 +127,8 @@ class CheckRun:
         """Runs these parts, and runs them again at the base if they have findings to compare."""
         outcomes = {part: _outcome(part, self._context) for part in parts}
         self._outcomes.update({part.name: outcome for part, outcome in outcomes.items()})
-        compared = [p for p in parts if outcomes[p].findings and not (p.reads_history or p.runs_code)]
+        compared = [p for p in parts if outcomes[p].findings and not p.is_self_contained]
+        compared = [part for part in compared if not (part.reads_history or part.runs_code)]
         if compared and self._context.since:
             with _context_at(self._context, self._context.since) as base:
                 for part in compared:
@@ -122,15 +139,10 @@ class CheckRun:
     def _keep_new(self, part: Part, outcome: Outcome, base: Context) -> None:
         before: list[Finding] = []
         with suppress(AuditError):  # If the base cannot be checked, every finding is new.
-            before = part.run(base).findings
+            before = _outcome(part, base).findings
         count = len(outcome.findings)
-        if part.run is check_reachability:
-            report = Report([], [], [], outcome.findings, [])
-            keep_changes(report, Report([], [], [], before, []))
-            outcome.findings = report.findings
-        else:
-            outcome.findings = _new(outcome.findings, before, self._renames())
-        self._preexisting[part.name] = count - len(outcome.findings)
+        outcome.findings = _new(outcome.findings, before, self._renames())
+        outcome.preexisting = count - len(outcome.findings)
 
     def _renames(self) -> dict[str, str]:
         repository, since = self._context.repository, self._context.since
@@ -148,9 +160,20 @@ class CheckRun:
             status = "passed" if outcome.checked else "nothing-to-check"
             status = "could-not-check" if outcome.could_not_check else status
             status = "failed" if any(each.fails for each in own) else status
-            counts = outcome.checked, outcome.noun, len(own), self._preexisting[part.name]
+            counts = outcome.checked, outcome.noun, len(own), outcome.preexisting
             parts.append(PartResult(part.name, status, *counts, outcome.notes, outcome.could_not_check))
-        return Results(self._context.since, parts, findings, self._context.skipped())
+        context = self._context
+        return Results(context.since, parts, findings, context.skipped(), self._waived(), context.notes)
+
+    def _waived(self) -> list[Waived]:
+        """Each waiver once, although two parts may have used it."""
+        repository, since = self._context.repository, self._context.since
+        waived: dict[Hashable, Waived] = {}
+        for name, outcome in self._outcomes.items():
+            if repository and since and name != "review":
+                mark_new(outcome.waived, repository, since)
+            waived |= {(each.path, each.line, each.rule): each for each in outcome.waived}
+        return list(waived.values())
 
 
 def _unreported(findings: list[Finding], reported: list[Finding]) -> list[Finding]:
@@ -166,9 +189,14 @@ def _unreported(findings: list[Finding], reported: list[Finding]) -> list[Findin
 
 def _outcome(part: Part, context: Context) -> Outcome:
     try:
-        return part.run(context)
+        outcome = part.run(context)
     except CannotCheck as error:
         return Outcome(0, "", could_not_check=[str(error)])
+    if not part.is_self_contained:
+        waivers = Waivers(context.project)
+        outcome.findings = waivers.unexcused(outcome.findings)
+        outcome.waived += waivers.used
+    return outcome
 
 
 @contextmanager

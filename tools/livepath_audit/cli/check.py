@@ -101,6 +101,7 @@ def with_progress(context: Context, job: Callable[[], T]) -> T:
 )
 @jobs_option
 @click.option("--stale-only", is_flag=True, help="Run only the gates with no fresh stored evidence.")
+@click.option("--all", "everything", is_flag=True, help="Also list idle parts, doubts and old waivers.")
 @format_option("text", "json", *FINDING_FORMATS)
 def check(
     since: str | None,
@@ -111,6 +112,7 @@ def check(
     message: Path | None,
     jobs: int,
     stale_only: bool,
+    everything: bool,
     form: str,
     output: Path | None,
     **options: Any,
@@ -130,7 +132,8 @@ def check(
         with_progress(context, lambda: checks.add([part for part in parts if not part.runs_code]))
         checks.add([part for part in parts if part.runs_code])
         results = checks.results()
-    _emit_findings(form, output, context.project.root, results, render_check(results), fields_of(results))
+    text = render_check(results, everything)
+    _emit_findings(form, output, context.project.root, results, text, fields_of(results))
 
 
 @click.command()
@@ -147,7 +150,14 @@ def owed(issues: tuple[Path, ...], form: str, output: Path | None, **options: An
         results, rows = checks.results(), context.owed.rows
     fields = {"rows": list(map(row_fields, rows)), "findings": results.findings, "skipped": results.skipped}
     text = render_owed(rows, results)
-    _emit_findings(form, output, context.project.root, results, text, {**fields, "parts": results.parts})
+    _emit_findings(
+        form,
+        output,
+        context.project.root,
+        results,
+        text,
+        {**fields, "parts": results.parts, "waived": results.waived},
+    )
 
 
 def _emit_findings(

@@ -15,6 +15,7 @@ from livepath_audit.project.text import read_named
 OWN_FILE = ".agents/audit.toml"
 RULES = (
     "unreached-guard",
+    "unreached-code",
     "unproven-guard",
     "unpassed-parameter",
     "unselectable-branch",

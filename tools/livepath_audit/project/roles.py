@@ -20,6 +20,13 @@ _FOLDERS = {
 _TEST_FILE = re.compile(r"(test[_-].*|.*[_-](unit)?tests?|tests|conftest)\.\w+")
 _NATIVE_BENCHMARK = re.compile(r".*[_-](bench|benchmark|perftest)\.(c|cc|cpp|cxx|cu)")
 _BUILD_SCRIPTS = frozenset({"setup.py", "noxfile.py"})
+_FOREIGN_FOLDER = re.compile(r"(?i)(?:^|/)(?:third[_-]?party|3rd[_-]?party|_?vendor(?:ed)?|testdata)/")
+_GENERATED = re.compile(r"(?im)^\W*(?:@generated|.{0,60}\bgenerated\b.{0,100}\bdo not (?:edit|modify))")
+
+
+def is_foreign(path: str, text: str) -> bool:
+    """Whether a file is vendored or generated. Such code is not reviewed, and may well be unused."""
+    return bool(_FOREIGN_FOLDER.search(path) or _GENERATED.search(text[:600]))
 
 
 def conventional_role(path: str) -> Role:

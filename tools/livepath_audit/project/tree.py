@@ -10,6 +10,7 @@ from pathspec import GitIgnoreSpec
 
 from livepath_audit.errors import SourceError
 from livepath_audit.project.config import Config
+from livepath_audit.project.paths import parents
 from livepath_audit.project.roles import Role, conventional_role
 from livepath_audit.project.text import decode
 
@@ -41,6 +42,12 @@ class Project:
     copy_of: Path | None = None
     # Told of every file that is read, with its content or the reason why there is none.
     on_read: Callable[[str, bytes], object] = lambda path, data: None
+
+    def is_in_submodule(self, path: str) -> bool:
+        """Whether a file belongs to another repository, which is checked out inside this one."""
+        root = self.copy_of or self.root
+        is_nested = any((root / folder / ".git").exists() for folder in parents(path)[:-1])
+        return is_nested and any((folder / ".git").exists() for folder in (root, *root.resolve().parents))
 
     def role(self, path: str) -> Role:
         if path not in self._roles:

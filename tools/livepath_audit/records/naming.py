@@ -6,17 +6,11 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from livepath_audit.analysis.facts import Node, Stage
-from livepath_audit.analysis.findings import build_report
-from livepath_audit.analysis.indexing import Progress
-from livepath_audit.analysis.model import GuardEntry, Report
+from livepath_audit.analysis.model import GuardEntry
 from livepath_audit.analysis.result import Analysis
-from livepath_audit.analysis.reuse import Steps, digest
-from livepath_audit.analysis.since import analysis_at
-from livepath_audit.analysis.store import Cache
-from livepath_audit.project.tree import Project
 from livepath_audit.records.anchors import Anchor
 from livepath_audit.records.library import Library
-from livepath_audit.records.owed import OwedRow, load_owed
+from livepath_audit.records.owed import OwedRow
 from livepath_audit.syntax.model import Definition
 from livepath_audit.syntax.names import last_part, name_parts
 from livepath_audit.syntax.registry import language_of
@@ -134,19 +128,3 @@ class Naming:
 def _dotted(name: str) -> str:
     """The name with a dot around each part, so that a substring is made of whole parts."""
     return f".{'.'.join(name_parts(name))}."
-
-
-def report_of(analysis: Analysis, strict: bool = True) -> Report:
-    """The reachability report, in which a guard that an open Owed row names is not a finding."""
-    library = Library(analysis.project, strict)
-    return build_report(analysis, Naming(analysis, library, load_owed(library).open_rows).covers)
-
-
-def report_at(project: Project, cache: Cache, progress: Progress, commit: str) -> Report:
-    """The report of an earlier commit. It is stored, as a branch is compared with one base many times."""
-
-    def solve() -> Report:
-        with analysis_at(project, cache, progress, commit) as analysis:
-            return report_of(analysis, strict=False) if analysis else Report([], [], [], [], [])
-
-    return Steps(project, cache).reuse("report of the base", digest(commit, project.config), solve)

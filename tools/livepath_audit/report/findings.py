@@ -18,6 +18,7 @@ FINDING_FORMATS = ("sarif", "github")
 _SCHEMA = "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json"
 _DESCRIPTIONS = {
     "unreached-guard": "A guard that only tests reach, or nothing does",
+    "unreached-code": "Code that only tests reach, or nothing does",
     "unproven-guard": "A guard that production only possibly reaches",
     "unpassed-parameter": "A parameter that production always leaves at its default",
     "unselectable-branch": "A branch behind a setting that production cannot turn on",

@@ -12,7 +12,17 @@ from livepath_audit.check.run import PartResult, Results
 from livepath_audit.check.status import RowStatus
 from livepath_audit.check.sync import SymbolChange, Sync, SyncCommit
 from livepath_audit.records.owed import OwedRow
-from livepath_audit.report.text import count, finding_line, finding_total, paragraphs, printable
+from livepath_audit.report.text import (
+    count,
+    finding_line,
+    finding_total,
+    paragraphs,
+    printable,
+    titled,
+    waiver_lines,
+    waiver_total,
+    worth_reading,
+)
 
 _COLOURS = {
     "passed": "green",
@@ -23,12 +33,15 @@ _COLOURS = {
 }
 
 
-def render_check(results: Results) -> str:
+def render_check(results: Results, everything: bool) -> str:
+    """The summary, then what to act on. `everything` adds idle parts, doubts and old waivers."""
     since = [f"Only what is new since {results.since[:12]} is reported."] if results.since else []
-    parts = [line for part in results.parts if part.status != "off" for line in _part(part)]
+    idle = ("off",) if everything or not results.has_checked else ("off", "nothing-to-check")
+    parts = [line for part in results.parts if part.status not in idle for line in _part(part)]
     if off := [part.name for part in results.parts if part.status == "off"]:
         parts.append(f"switched off: {', '.join(off)}")
-    return paragraphs(*_details(results), parts, [*since, _total(results)])
+    summary = [_total(results, everything), *since, *map(printable, results.notes)]
+    return paragraphs(summary, parts, *_details(results, everything))
 
 
 def render_owed(rows: list[OwedRow], results: Results) -> str:
@@ -42,7 +55,7 @@ def render_owed(rows: list[OwedRow], results: Results) -> str:
         f"{states[s]} {s}" for s in ("open", "closed", "ambiguous")
     )
     remarks = [printable(line) for part in results.parts for line in _remarks(part)]
-    return paragraphs(listing, *_details(results), [tally, *remarks, _total(results)])
+    return paragraphs(listing, *_details(results, True), [tally, *remarks, _total(results, True)])
 
 
 def row_fields(row: OwedRow) -> dict[str, Any]:
@@ -63,9 +76,12 @@ def _brief(text: str) -> str:
     return shorten(text[:400], 100, placeholder=" ...") if " " in text[:90] else text[:100]
 
 
-def _details(results: Results) -> list[list[str]]:
-    skipped = [printable(f"skipped {each.path}: {each.cause}") for each in results.skipped]
-    return [skipped, [finding_line(each) for each in sorted(results.findings, key=lambda each: each.fails)]]
+def _details(results: Results, everything: bool) -> list[list[str]]:
+    return [
+        list(map(finding_line, worth_reading(results.findings, everything))),
+        titled("Waived", waiver_lines(results.waived, everything)),
+        [printable(f"skipped {each.path}: {each.cause}") for each in results.skipped],
+    ]
 
 
 def _part(part: PartResult) -> Iterator[str]:
@@ -81,8 +97,8 @@ def _remarks(part: PartResult) -> list[str]:
     return [*part.notes, *(f"could not check: {cause}" for cause in part.could_not_check)]
 
 
-def _total(results: Results) -> str:
-    line = finding_total(results.findings)
+def _total(results: Results, everything: bool) -> str:
+    line = finding_total(worth_reading(results.findings, everything)) + waiver_total(results.waived)
     if results.exit_code == 3:
         incomplete = any(part.could_not_check for part in results.parts)
         line += "; not a pass, because " + (

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from livepath_audit.analysis.model import VERDICTS, Finding, GuardEntry, Hop, Report, SymbolEntry
+from livepath_audit.analysis.model import VERDICTS, Finding, GuardEntry, Hop, Report, SymbolEntry, Waived
 
 if TYPE_CHECKING:
     from livepath_audit.analysis.graph import GraphEdge
@@ -24,20 +24,40 @@ def printable(text: str) -> str:
     return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
-def render_report(report: Report, every_function: bool) -> str:
+def render_report(report: Report, everything: bool) -> str:
+    """The summary, then what to act on. `everything` adds each function and guard, and each doubt."""
     roots = [f"{root.name} ({root.kind})" for root in report.roots]
+    findings = worth_reading(report.findings, everything)
+    guards = _worst_last(report.guards) if everything else []
     return paragraphs(
-        [printable(f"Roots: {_some(roots)}")],
-        titled("Functions", [_row(each, each.name) for each in report.symbols] if every_function else []),
-        titled("Guards", [_row(each, f"{each.symbol}: {each.text}") for each in _worst_last(report.guards)]),
-        titled("Findings", list(map(finding_line, sorted(report.findings, key=lambda f: f.fails)))),
+        [*_summary(report, findings), printable(f"Roots: {_some(roots)}"), *map(printable, report.notes)],
+        titled("Could not check", [printable(str(each)) for each in report.missing_roots]),
+        titled("Findings", list(map(finding_line, findings))),
+        titled("Waived", waiver_lines(report.waived, everything)),
+        titled("Functions", [_row(each, each.name) for each in report.symbols] if everything else []),
+        titled("Guards", [_row(each, f"{each.symbol}: {each.text}") for each in guards]),
         titled(
             "Blind spots: seen running, but missed by the graph",
             [printable(f"{spot.path}:{spot.line}  {spot.name}") for spot in report.blind_spots],
         ),
         titled("Skipped", [printable(f"{each.path}: {each.cause}") for each in report.skipped]),
-        [*_summary(report), *map(printable, report.notes)],
     )
+
+
+def worth_reading(findings: Sequence[Finding], everything: bool) -> list[Finding]:
+    """Failing findings first, and the largest first. A doubt that fails nothing is shown only on request."""
+    shown = (each for each in findings if everything or each.fails or each.rule != "unproven-guard")
+    return sorted(shown, key=lambda each: (not each.fails, -each.lines))
+
+
+def waiver_lines(waived: Sequence[Waived], everything: bool) -> list[str]:
+    shown = (each for each in waived if each.new or everything)
+    return [printable(f"{each.path}:{each.line}: {each.rule}: {each.reason}") for each in shown]
+
+
+def waiver_total(waived: Sequence[Waived]) -> str:
+    new = sum(each.new for each in waived)
+    return f"; {count(len(waived), 'waiver')}" + (f", {new} new" if new else "") if waived else ""
 
 
 def titled(title: str, rows: list[str]) -> list[str]:
@@ -81,12 +101,13 @@ def tally(entries: Sequence[SymbolEntry | GuardEntry], noun: str) -> str:
     return printable(f"{count(len(entries), noun)}: {', '.join(parts)}")
 
 
-def _summary(report: Report) -> Iterator[str]:
+def _summary(report: Report, findings: list[Finding]) -> Iterator[str]:
+    line = finding_total(findings) + waiver_total(report.waived)
+    line += f"; {count(len(report.skipped), 'file')} skipped" if report.skipped else ""
+    line += "; not a pass, because not everything could be checked" if report.exit_code == 3 else ""
+    yield click.style(line, fg="red" if report.exit_code else "green", bold=True)
     yield tally(report.symbols, "function")
     yield tally(report.guards, "guard")
-    failing, line = any(finding.fails for finding in report.findings), finding_total(report.findings)
-    line += f"; {count(len(report.skipped), 'file')} skipped" if report.skipped else ""
-    yield click.style(line, fg="red" if failing else "green", bold=True)
 
 
 def render_explanations(explanations: list[Explanation]) -> str:

@@ -1,21 +1,24 @@
 """What differs between a commit and the working tree, file by file and function by function."""
 
 import os
-import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from livepath_audit.analysis.indexing import Progress
 from livepath_audit.analysis.model import Report, Skipped
+from livepath_audit.analysis.program import Program
 from livepath_audit.analysis.since import cancel
 from livepath_audit.analysis.store import Cache
 from livepath_audit.errors import SourceError
+from livepath_audit.mutation.gates import GATES_FOLDER
 from livepath_audit.project.git import Repository
-from livepath_audit.project.roles import Role
+from livepath_audit.project.manifests import is_manifest
+from livepath_audit.project.roles import Role, is_foreign
 from livepath_audit.project.tree import Project
+from livepath_audit.records.reports import Baseline, Reporter, baseline_at
 from livepath_audit.review.index import Index, read_source
 from livepath_audit.review.model import Detector, Hit, hit_at
 from livepath_audit.review.pairing import Pair, pair_up
@@ -24,10 +27,7 @@ from livepath_audit.syntax.comments import find_comments
 from livepath_audit.syntax.model import ParsedFile, TextFile
 from livepath_audit.syntax.registry import language_of, open_file
 from livepath_audit.syntax.tree import Function, Node, Source
-
-_FOREIGN_FOLDER = re.compile(r"(?i)(?:^|/)(?:third[_-]?party|3rd[_-]?party|_?vendor(?:ed)?|testdata)/")
-_WAIVER = re.compile(r"(?i)audit:\s*(?:allow|ignore|waive)")
-_GENERATED = re.compile(r"(?im)^\W*(?:@generated|.{0,60}\bgenerated\b.{0,100}\bdo not (?:edit|modify))")
+from livepath_audit.syntax.waivers import MAY_WAIVE
 
 
 @dataclass(eq=False)
@@ -59,18 +59,13 @@ class File:
 
     def newly_waived(self) -> Iterator[Function]:
         """The functions that gained a waiver comment."""
-        if self.old and self.new and _WAIVER.search(self.new.text):
+        if self.old and self.new and MAY_WAIVE.search(self.new.text):
             known = Counter(each.text for each in find_comments(self.old.text, self.path))
             comments = find_comments(self.new.text, self.path)
             gained = Counter(each.text for each in comments) - known
             for comment in comments:
-                if comment.text in gained and _WAIVER.search(comment.text):
+                if comment.text in gained and MAY_WAIVE.search(comment.text):
                     yield self.new.function_at(comment.last + comment.stands_alone)
-
-
-def is_foreign(path: str, text: str) -> bool:
-    """Whether a file is vendored or generated. Such code is not reviewed."""
-    return bool(_FOREIGN_FOLDER.search(path) or _GENERATED.search(text[:600]))
 
 
 class Change:
@@ -83,11 +78,11 @@ class Change:
         base: str,
         cache: Cache,
         progress: Progress,
-        solved: Report | None = None,
+        solve: Callable[[], Report] | None = None,
     ) -> None:
-        """`solved` is the working tree's reachability report, if there is one already."""
+        """`solve` gives the working tree's reachability report, if the caller has begun one."""
         self.project, self.repository, self.base = project, repository, base
-        self.cache, self.progress, self.solved = cache, progress, solved
+        self.cache, self.progress, self._solve = cache, progress, solve
         self.skipped: list[Skipped] = []
         is_excluded = project.config.matcher("exclude", *project.config.exclude)
         paths = [path for path in repository.touched(base) if not is_excluded(path)]
@@ -143,6 +138,33 @@ class Change:
     @cached_property
     def _foreign(self) -> set[str]:
         return {file.path for file in self.files if is_foreign(file.path, file.new_text or file.old_text)}
+
+    @cached_property
+    def may_rewire(self) -> bool:
+        """Whether it can change a verdict. If not, the rules do without the call graph."""
+        for file in self.files:
+            is_setup = is_manifest(file.path) and not file.path.startswith(GATES_FOLDER)
+            is_read = bool(file.old or file.new) or is_setup
+            if is_read and not file.is_cosmetic and self.project.role(file.path) is not Role.TEST:
+                return True
+        return False
+
+    @cached_property
+    def report(self) -> Report:
+        """The working tree's reachability report."""
+        if self._solve:
+            return self._solve()
+        # Linking adds to the project's skipped files, so it gets a copy.
+        program = Program(
+            replace(self.project, skipped=list(self.project.skipped)), self.cache, self.progress
+        )
+        return program.remembered(
+            "report", lambda: Reporter(program.analysis(), self.cache, self.progress).whole()
+        )
+
+    @cached_property
+    def baseline(self) -> Baseline:
+        return baseline_at(self.project, self.cache, self.progress, self.base)
 
     @cached_property
     def index(self) -> Index:

@@ -7,7 +7,6 @@ from typing import TypeAlias
 from livepath_audit.syntax.native.nodes import one_line
 from livepath_audit.syntax.tree import Function, Node
 
-RELAXED = "relaxed-gate"
 # The node at fault, the problem and the repair.
 Fault: TypeAlias = tuple[Node, str, str]
 Detector: TypeAlias = Callable[[Function], Iterable[Fault]]

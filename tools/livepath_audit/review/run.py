@@ -4,10 +4,10 @@ from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from livepath_audit.analysis.model import Finding, Skipped
+from livepath_audit.analysis.model import Finding, Skipped, Waived
 from livepath_audit.errors import CannotCheck
 from livepath_audit.review.change import Change
-from livepath_audit.review.model import RELAXED, Hit, RuleResult
+from livepath_audit.review.model import Hit, RuleResult
 from livepath_audit.review.rules import (
     complexity,
     duplicates,
@@ -23,6 +23,7 @@ from livepath_audit.review.rules import (
 from livepath_audit.review.waivers import Waivers
 from livepath_audit.syntax.registry import language_of
 from livepath_audit.syntax.tree import MODULE
+from livepath_audit.syntax.waivers import RELAXED
 
 
 @dataclass(frozen=True)
@@ -59,14 +60,6 @@ class Checked:
     findings: int
     waived: int
     could_not_check: list[str]
-
-
-@dataclass(slots=True)
-class Waived:
-    rule: str
-    path: str
-    line: int
-    reason: str
 
 
 @dataclass(slots=True)
@@ -125,7 +118,7 @@ def _record(result: Review, rule: Rule, examined: RuleResult, waivers: Waivers) 
         reason = waivers.reason_for(rule.name, hit)
         if hit.is_new and reason:
             checked.waived += 1
-            result.waived.append(Waived(rule.name, hit.path, hit.line, reason))
+            result.waived.append(Waived(rule.name, hit.path, hit.line, reason, new=True))
         elif hit.is_new:
             checked.findings += 1
             result.findings.append(_finding(rule, hit))

@@ -6,16 +6,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from livepath_audit.analysis.since import cancel
+from livepath_audit.project.config import RULES
+from livepath_audit.project.tables import suggestion
 from livepath_audit.review.change import Change, File
-from livepath_audit.review.model import RELAXED, Hit
+from livepath_audit.review.model import Hit
 from livepath_audit.review.reasons import gives_reason, only_describes
 from livepath_audit.review.rules.relaxed.gate_files import SETTINGS
 from livepath_audit.syntax.comments import Comment, find_comments
+from livepath_audit.syntax.waivers import RELAXED, waivers_in
 
-_MARKER = re.compile(
-    r"(?:^|(?:#|//)\s*)(?:(?i:audit:\s*(?:allow|ignore|waive))[\s(\[]*(?P<rules>[\w-]*(?:\s*,\s*[a-z]+-[\w-]+)*)[)\]]?"
-    r"|PIN\(\d{4}-\d\d-\d\d\))[\s:,\u2013\u2014-]*(?P<reason>.*)"
-)
 _ADMITS_RELAXING = re.compile(
     r"(?i)\b(?:remov|delet|drop|skip|disabl|relax|loosen)\w*.{0,60}\b(?:test|assert)"
 )
@@ -27,10 +26,15 @@ _RULES_ON_CURRENT_CODE = (
     "swallowed-error",
     "silent-default",
 )
+# The review does not run these, so it cannot tell whether their waivers are needed.
+_RULES_OF_OTHER_PARTS = re.compile(
+    "|".join(RULES) + r"|(?:owed|gate|commit|row)-[a-z-]+|append-only|bad-pin|broken-link|duplicate-row"
+    r"|issue-not-owed|malformed-record|stale-anchor|unknown-state|unregistered-test|untested-change"
+)
 
 
 @dataclass(eq=False)
-class Waiver:
+class Remark:
     """An `audit: allow` or `PIN(...)` comment.
 
     A plain comment is one too, with no rule, because it can give the reason for relaxing a gate.
@@ -65,22 +69,16 @@ class Waiver:
         return any(s.path == self.path and comment.line <= s.last and s.first <= last for s in hit.spans)
 
 
-def _waivers_in(path: str, comment: Comment) -> Iterator[Waiver]:
-    markers = [(at, found) for at, row in enumerate(comment.rows) if (found := _MARKER.search(row))]
-    for at, found in markers:
-        below = comment.rows[at + 1 : min([each for each, _ in markers if each > at], default=None)]
-        reason = " ".join(" ".join([found["reason"], *below]).split())
-        for rule in (RELAXED if found["rules"] is None else found["rules"]).split(","):
-            yield Waiver(path, comment, comment.line + at, rule.strip().lower(), reason)
-    if not markers:
-        yield from (Waiver(path, comment, comment.line, None, row) for row in comment.rows)
+def _remarks_in(path: str, comment: Comment) -> list[Remark]:
+    waivers = [Remark(path, comment, each.line, each.rule, each.reason) for each in waivers_in(path, comment)]
+    return waivers or [Remark(path, comment, comment.line, None, row) for row in comment.rows]
 
 
-def _waivers_of(file: File, is_old: bool) -> list[Waiver]:
+def _waivers_of(file: File, is_old: bool) -> list[Remark]:
     source, text = (file.old, file.old_text) if is_old else (file.new, file.new_text)
     if not (source or SETTINGS.search(file.path) or text.startswith("#!")):
         return []
-    return [each for comment in find_comments(text, file.path) for each in _waivers_in(file.path, comment)]
+    return [each for comment in find_comments(text, file.path) for each in _remarks_in(file.path, comment)]
 
 
 class Waivers:
@@ -90,7 +88,7 @@ class Waivers:
         now = [each for file in files for each in _waivers_of(file, is_old=False)]
         before = [each for file in files for each in _waivers_of(file, is_old=True)]
         new = set(cancel(now, before, lambda e: (e.path, e.rule, e.reason), lambda e: (e.rule, e.reason))[0])
-        self._by_rule: dict[tuple[str, str | None], list[Waiver]] = defaultdict(list)
+        self._by_rule: dict[tuple[str, str | None], list[Remark]] = defaultdict(list)
         for remark in now:
             remark.is_new = remark in new
             if remark.rule is not None or remark.is_new:
@@ -118,7 +116,7 @@ class Waivers:
 
     def _reason_in_commits(self, hit: Hit) -> str:
         for message in self._messages_about(hit.path):
-            waivers = _waivers_in("", Comment(1, 1, message.split("\n"), True))
+            waivers = _remarks_in("", Comment(1, 1, message.split("\n"), True))
             if waiver := next((each for each in waivers if each.rule == RELAXED and each.reason), None):
                 return waiver.reason
             is_about = _mentions(message, hit) or _ADMITS_RELAXING.search(message)
@@ -149,10 +147,13 @@ class Waivers:
             )
             if waiver.is_used or not (waiver.is_new or was_reviewed):
                 continue
-            if waiver.rule not in rules:
+            is_foreign = waiver.rule not in rules and _RULES_OF_OTHER_PARTS.fullmatch(waiver.rule or "")
+            if is_foreign and waiver.reason:
+                continue
+            if waiver.rule not in rules and not is_foreign:
                 problem, repair = (
                     "this waiver names no rule" + (f" (`{waiver.rule}`)" if waiver.rule else ""),
-                    f"Name one of {', '.join(rules)}",
+                    f"Name the finding's rule; {suggestion(waiver.rule or '', [*rules, *RULES])}",
                 )
             elif not waiver.reason:
                 problem, repair = (

@@ -3,8 +3,8 @@
 import re
 from itertools import islice
 
-from livepath_audit.project.roles import Role
-from livepath_audit.review.change import Change, is_foreign
+from livepath_audit.project.roles import Role, is_foreign
+from livepath_audit.review.change import Change
 from livepath_audit.review.model import Hit, RuleResult, hit_on
 from livepath_audit.review.pairing import Pair
 from livepath_audit.review.shapes import canonical_form, fingerprint, skeleton

@@ -5,13 +5,9 @@ from collections.abc import Hashable
 from dataclasses import replace
 
 from livepath_audit.analysis.model import Finding, Report
-from livepath_audit.analysis.program import Program
 from livepath_audit.analysis.since import cancel
-from livepath_audit.mutation.gates import GATES_FOLDER
-from livepath_audit.project.manifests import is_manifest
-from livepath_audit.project.roles import Role
-from livepath_audit.records.naming import report_at, report_of
-from livepath_audit.review.change import Change, File
+from livepath_audit.analysis.waivers import mark_new
+from livepath_audit.review.change import Change
 from livepath_audit.review.model import Hit, RuleResult, Span
 from livepath_audit.syntax.tree import Function
 
@@ -19,9 +15,9 @@ _REPAIR = "Call it from production, remove it, or name it in an Owed row"
 
 
 def check(change: Change) -> RuleResult:
-    if not any(_may_rewire(change, file) for file in change.files):
+    if not change.may_rewire:
         return RuleResult(0, [])
-    report = change.solved or _report(change)
+    report = change.report
     dead = [each for each in _dead(report) if change.is_own(each.path)]
     owners = _GuardOwners(change)
     new = _newly_dead(dead, owners, change)
@@ -32,31 +28,26 @@ def check(change: Change) -> RuleResult:
             spans.append(Span(each.path, function.first, function.line))
         problem = f"{each.message}, and not owed"
         hits.append(Hit(each.path, each.line, problem, _REPAIR, each.symbol, spans, is_new=id(each) in new))
-    return RuleResult(len(report.guards), hits, [f"{each.path}: {each.cause}" for each in report.skipped])
+    unchecked = [*(f"{each.path}: {each.cause}" for each in report.skipped), *map(str, report.missing_roots)]
+    return RuleResult(len(report.guards), hits + _waived(change), unchecked)
 
 
-def _report(change: Change) -> Report:
-    # Linking adds to the project's skipped files, so it gets a copy.
-    project = replace(change.project, skipped=list(change.project.skipped))
-    program = Program(project, change.cache, change.progress)
-    return program.remembered("report", lambda: report_of(program.analysis()))
+def _waived(change: Change) -> list[Hit]:
+    """The report has left out the waived guards. A hit at each waiver lets the review count it too."""
+    changed = {file.path for file in change.files if change.is_own(file.path)}
+    own = [replace(e) for e in change.report.waived if e.rule == "unreached-guard" and e.path in changed]
+    mark_new(own, change.repository, change.base)
+    return [Hit(e.path, e.line, "", "", "", [Span(e.path, e.line, e.line)], is_new=e.new) for e in own]
 
 
 def _newly_dead(dead: list[Finding], owners: "_GuardOwners", change: Change) -> set[int]:
     """The `id` of each finding that the change caused. The base is solved only if the diff cannot tell."""
     new = {id(each) for each in dead if owners.was_written_now(each)}
     now = [(owners.owner(each, is_old=False), each) for each in dead if id(each) not in new]
-    at_base = _dead(report_at(change.project, change.cache, change.progress, change.base)) if now else []
+    at_base = _dead(change.baseline.report) if now else []
     before = [(owners.owner(each, is_old=True), each) for each in at_base]
     now, _ = cancel(now, before, lambda e: (e[0], _text(e[1])), lambda e: e[0], lambda e: _text(e[1]))
     return new | {id(each) for _, each in now}
-
-
-def _may_rewire(change: Change, file: File) -> bool:
-    is_read = bool(file.old or file.new) or (
-        is_manifest(file.path) and not file.path.startswith(GATES_FOLDER)
-    )
-    return is_read and not file.is_cosmetic and change.project.role(file.path) is not Role.TEST
 
 
 def _dead(report: Report) -> list[Finding]:

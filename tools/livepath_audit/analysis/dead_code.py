@@ -1,0 +1,196 @@
+"""The functions, classes and files that can be shown to be dead, and the calls between them."""
+
+from __future__ import annotations
+
+import hashlib
+import posixpath
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Literal
+
+from livepath_audit.analysis.facts import Edge, Node, Stage, owner
+from livepath_audit.analysis.result import Analysis
+from livepath_audit.analysis.survey import ClassOutline, Survey
+from livepath_audit.errors import SourceError
+from livepath_audit.project.roles import Role, is_foreign
+from livepath_audit.syntax.names import last_part
+
+if TYPE_CHECKING:
+    import networkx as nx
+
+# The interpreter, a debugger or a library may call these on any object.
+_PROTOCOL_METHOD = re.compile(r"__(?!init__|call__)\w+__")
+# Servers and frameworks read such files by a name that they are given outside the tree.
+SETTINGS_FILE = re.compile(r"(?i)settings|conf|version|(?:^|/)__\w+__\.py$")
+
+
+@dataclass(slots=True, eq=False)
+class Unit:
+    """A dead function, or a dead class or file that has no function."""
+
+    kind: Literal["function", "class", "file"]
+    name: str
+    # The name without its module, which survives a move to another file.
+    local_name: str
+    path: str
+    line: int
+    end_line: int
+    # A digest of its text below the first line, which survives a renaming.
+    body: bytes = b""
+    node: Node | None = field(default=None, repr=False)
+
+
+class DeadCode:
+    def __init__(self, analysis: Analysis, surveys: dict[str, Survey]) -> None:
+        self.analysis, self.surveys, self.project = analysis, surveys, analysis.project
+        self.modules: dict[str, Node] = {}
+        self.loaded: set[str] = set()
+        for node in analysis.facts.nodes:
+            if node.kind == "module" and node.language == "python":
+                self.modules.setdefault(node.path, node)
+                self.loaded.update([node.path] if self.is_live(node) else [])
+        self.functions: dict[str, list[Node]] = defaultdict(list)
+        for node in analysis.symbols:
+            self.functions[node.path].append(node)
+        self._texts: dict[str, list[str]] = {}
+        self._dead_classes: dict[str, list[ClassOutline]] = {}
+
+    def is_live(self, node: Node) -> bool:
+        return self.analysis.stage(node.copy_of or node) <= Stage.OPT_IN
+
+    def is_dead_file(self, path: str) -> bool:
+        return path not in self.loaded and not any(map(self.is_live, self.functions.get(path, ())))
+
+    def lines(self, path: str) -> list[str]:
+        if path not in self._texts:
+            self._texts[path] = []
+            with suppress(SourceError):
+                self._texts[path] = self.project.read_text(path).split("\n")
+        return self._texts[path]
+
+    @cached_property
+    def units(self) -> list[Unit]:
+        """In source order."""
+        units = []
+        for path in sorted({*self.functions, *self.surveys}):
+            is_shipped = self.project.role(path) is Role.PRODUCTION or path in self.loaded
+            found = list(self._units_in(path)) if is_shipped and not self._is_loose_script(path) else []
+            if found and not self._is_foreign(path):
+                units += sorted(found, key=lambda each: each.line)
+        for unit in units:
+            text = "".join("".join(self.lines(unit.path)[unit.line : unit.end_line]).split())
+            unit.body = hashlib.sha256((text or unit.name).encode(errors="replace")).digest()
+        return units
+
+    def _is_foreign(self, path: str) -> bool:
+        return self.project.is_in_submodule(path) or is_foreign(path, "\n".join(self.lines(path)[:20]))
+
+    def _is_loose_script(self, path: str) -> bool:
+        """Anybody may run a script that is outside every package, so it cannot be shown to be dead."""
+        is_script = path in self.surveys and self.surveys[path].is_script and path not in self.loaded
+        return is_script and not self._is_in_package(path)
+
+    def _is_in_package(self, path: str) -> bool:
+        return posixpath.join(posixpath.dirname(path), "__init__.py") in self.surveys
+
+    def _units_in(self, path: str) -> Iterator[Unit]:
+        survey, functions = self.surveys.get(path) or Survey(), self.functions.get(path, [])
+        module = self.modules.get(path)
+        prefix = f"{module.name}." if module else ""
+        for node in functions:
+            if not (self.is_live(node) or node.line in survey.declarations or self._is_hook(node, survey)):
+                local_name = node.name.removeprefix(prefix)
+                yield Unit("function", node.name, local_name, path, node.line, node.end_line, node=node)
+        if module is None or self.project.library:  # A library's users may name any class or file.
+            return
+        for each in survey.classes:
+            if each.is_inert and not self._is_named(each.name) and not self._inside(path, each):
+                yield Unit("class", prefix + each.name, each.name, path, each.line, each.end_line)
+        stem = posixpath.basename(path).partition(".")[0]
+        is_data = not (functions or survey.classes or path in self.loaded or SETTINGS_FILE.search(path))
+        if is_data and self._is_in_package(path) and not self._is_named(stem) and any(self.lines(path)):
+            yield Unit("file", module.name, stem, path, 1, module.end_line, node=module)
+
+    def _is_hook(self, node: Node, survey: Survey) -> bool:
+        """Whether it is an empty default that live code overrides, or a special method of a live class."""
+        name = last_part(node.name)
+        if node.line in survey.empty_methods and name in self._live_names:
+            return self.dead_class_at(node.path, node.line) is None or self._is_subclassed(node)
+        is_special = node.language == "python" and _PROTOCOL_METHOD.fullmatch(name)
+        return bool(is_special) and node.path in self.loaded and not self.dead_class_at(node.path, node.line)
+
+    def _is_subclassed(self, method: Node) -> bool:
+        return method.path in self.loaded and self._is_named(method.name.rpartition(".")[0])
+
+    @cached_property
+    def _live_names(self) -> set[str]:
+        return {last_part(node.name) for node in self.analysis.symbols if self.is_live(node)}
+
+    def _is_named(self, name: str) -> bool:
+        return name.rpartition(".")[2] in self._mentions
+
+    @cached_property
+    def _mentions(self) -> set[str]:
+        return set().union(*(words for s in self.surveys.values() for words in (s.names, s.attributes)))
+
+    def _inside(self, path: str, outline: ClassOutline) -> list[Node]:
+        return [n for n in self.functions.get(path, ()) if outline.line <= n.line <= outline.end_line]
+
+    @cached_property
+    def _built(self) -> set[str]:
+        types = (each for each in self.analysis.solution.labels if type(each) is Node and each.kind == "type")
+        return {each.name for each in types if self.is_live(each)}
+
+    def dead_class_at(self, path: str, line: int) -> ClassOutline | None:
+        """The outermost class around a line that production neither builds nor runs a method of."""
+        if path not in self._dead_classes:
+            classes = self.surveys[path].classes if path in self.surveys and path in self.modules else []
+            self._dead_classes[path] = [
+                each
+                for each in classes
+                if f"{self.modules[path].name}.{each.name}" not in self._built
+                and (each.is_inert or path not in self.loaded or not self._is_named(each.name))
+                and not any(map(self.is_live, self._inside(path, each)))
+            ]
+        return next((each for each in self._dead_classes[path] if each.line <= line <= each.end_line), None)
+
+    @cached_property
+    def edges_into(self) -> dict[Node, list[Edge]]:
+        """The edges that lead to each dead node."""
+        edges = defaultdict(list)
+        labels = self.analysis.solution.labels
+        for edge in self.analysis.facts.edges:
+            label = labels.get(edge.target)
+            if (label is None or label.rank[0] > Stage.OPT_IN) and not self.is_live(edge.target):
+                edges[edge.target.copy_of or edge.target].append(edge)
+        return edges
+
+    @cached_property
+    def graph(self) -> nx.DiGraph[Node]:
+        """The resolved calls between dead nodes outside tests. A function also leads to those inside it."""
+        import networkx as nx  # A tree with no dead code does without it.
+
+        graph: nx.DiGraph[Node] = nx.DiGraph()
+        around: list[Node] = []
+        for node in (unit.node for unit in self.units if unit.node):
+            graph.add_node(node)
+            around = [n for n in around if n.path == node.path and n.line < node.line <= n.end_line]
+            graph.add_edges_from((each, node) for each in around[-1:])
+            around.append(node)
+        for target, edges in self.edges_into.items():
+            for source in (owner(edge.source) for edge in edges if not edge.doubt):
+                if not self.is_live(source) and self.project.role(source.path) is not Role.TEST:
+                    graph.add_edge(source.copy_of or source, target)
+        return graph
+
+    def reached_from(self, starts: Iterable[Node]) -> set[Node]:
+        """The starts, and the dead nodes that they lead to."""
+        import networkx as nx
+
+        reached = set(starts)
+        sources = [each for each in reached if each in self.graph]
+        return reached.union(*nx.bfs_layers(self.graph, sources)) if sources else reached

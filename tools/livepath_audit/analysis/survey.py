@@ -1,0 +1,160 @@
+"""What the findings need to know of a Python file besides its call graph. It is cached by content."""
+
+import ast
+import re
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+from livepath_audit.analysis.indexing import Progress, Sources
+from livepath_audit.analysis.store import Cache
+from livepath_audit.project.roles import Role
+from livepath_audit.project.tree import Project
+from livepath_audit.syntax.python.nodes import dotted_name, last_name, nested_statements
+from livepath_audit.syntax.python.parsing import parse_tree
+from livepath_audit.syntax.registry import PYTHON, language_of
+
+_Function = ast.FunctionDef | ast.AsyncFunctionDef
+# Deriving from one of these, or being decorated by one, registers a class nowhere.
+_INERT = re.compile(
+    r"object|\w*(Error|Exception|Warning|Enum)|NamedTuple|TypedDict|BaseModel|Generic|str|int"
+    r"|dataclass|define|frozen|final|unique"
+)
+_APPLICATIONS = frozenset(
+    {"FastAPI", "Starlette", "Flask", "Quart", "Sanic", "Litestar", "Chalice", "Bottle", "Celery"}
+    | {"get_wsgi_application", "get_asgi_application", "FunctionApp", "FastMCP", "Dash", "Mangum"}
+)
+
+
+class ClassOutline(NamedTuple):
+    name: str
+    line: int
+    end_line: int
+    # Whether only code that spells its name can use it.
+    is_inert: bool
+
+
+@dataclass(slots=True)
+class Survey:
+    classes: list[ClassOutline] = field(default_factory=list)
+    # The lines of functions that only declare an interface, and of other methods that do nothing.
+    declarations: set[int] = field(default_factory=set)
+    empty_methods: set[int] = field(default_factory=set)
+    # The first part of each absolute import.
+    packages: set[str] = field(default_factory=set)
+    # The globals and functions that hold or make a framework's application object.
+    applications: list[str] = field(default_factory=list)
+    is_script: bool = False
+    # The attributes that it loads and the words of its short strings; then its other names and imports.
+    attributes: set[str] = field(default_factory=set)
+    names: set[str] = field(default_factory=set)
+
+
+def survey_tree(project: Project, cache: Cache, progress: Progress) -> dict[str, Survey]:
+    """The Python files that are not tests, and that can be parsed."""
+    paths = [p for p in project.files if language_of(p) is PYTHON and project.role(p) is not Role.TEST]
+    sources = Sources(replace(project, files=paths), cache, lambda *_: progress("Surveying", 0, 0), survey)
+    return {path: each for path, each in sources.parse(list(sources.keys)).items() if type(each) is Survey}
+
+
+def survey(path: str, data: bytes) -> Survey:
+    tree, found = parse_tree(data)[0], Survey()
+    _add_definitions(found, tree, None, "", False)
+    for statement in tree.body:
+        found.is_script |= _runs_something(statement)
+        nodes = list(ast.walk(statement))
+        _add_mentions(found, nodes)
+        if any(type(each) is ast.Call and last_name(each) in _APPLICATIONS for each in nodes):
+            found.applications.append(_bound_name(statement))
+    return found
+
+
+def _add_definitions(
+    found: Survey, scope: ast.AST, owner: ast.ClassDef | None, prefix: str, is_typing: bool
+) -> None:
+    for node in nested_statements(scope):
+        if isinstance(node, ast.ClassDef):
+            used = [*map(_unsubscripted, node.bases), *map(last_name, node.decorator_list)]
+            is_inert = all(map(_INERT.fullmatch, used)) and not (node.keywords or owner or is_typing)
+            end = node.end_lineno or node.lineno
+            found.classes.append(ClassOutline(prefix + node.name, node.lineno, end, is_inert))
+            _add_definitions(found, node, node, f"{prefix}{node.name}.", is_typing)
+        elif isinstance(node, _Function):
+            if is_typing or _is_declaration(node, owner):
+                found.declarations.add(node.lineno)
+            elif owner and all(isinstance(each, ast.Pass | ast.Return) for each in _code(node)):
+                found.empty_methods.add(node.lineno)
+            _add_definitions(found, node, None, f"{prefix}{node.name}.", is_typing)
+        elif isinstance(node, ast.If) and last_name(node.test) == "TYPE_CHECKING":
+            _add_definitions(found, ast.Module(node.body, []), owner, prefix, True)
+            _add_definitions(found, ast.Module(node.orelse, []), owner, prefix, is_typing)
+        else:
+            _add_definitions(found, node, owner, prefix, is_typing)
+
+
+def _unsubscripted(base: ast.expr) -> str:
+    return last_name(base.value if isinstance(base, ast.Subscript) else base)
+
+
+def _code(function: _Function) -> list[ast.stmt]:
+    """Its statements, without the docstring and `...`. A `return` of something computed does not count."""
+    code = [s for s in function.body if not (isinstance(s, ast.Expr) and isinstance(s.value, ast.Constant))]
+    return [
+        ast.Expr(s.value)
+        if isinstance(s, ast.Return) and s.value and type(s.value) is not ast.Constant
+        else s
+        for s in code
+    ]
+
+
+def _is_declaration(function: _Function, owner: ast.ClassDef | None) -> bool:
+    marks = map(last_name, function.decorator_list)
+    if any(each == "overload" or each.startswith("abstract") for each in marks):
+        return True
+    match _code(function):
+        case [] if owner:
+            return True
+        case [ast.Pass()] if owner:
+            return "Protocol" in map(_unsubscripted, owner.bases)
+        case [ast.Raise(exc=error)] if owner and error:
+            return last_name(error) == "NotImplementedError"
+    return False
+
+
+def _runs_something(statement: ast.stmt) -> bool:
+    """Whether a top-level statement is a `__main__` test, a call or a loop."""
+    if isinstance(statement, ast.If):
+        return isinstance(statement.test, ast.Compare) and dotted_name(statement.test.left) == "__name__"
+    is_call = isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Call)
+    return is_call or isinstance(statement, ast.For | ast.While | ast.With)
+
+
+def _bound_name(statement: ast.stmt) -> str:
+    match statement:
+        case ast.Assign(targets=[ast.Name(name)]) | ast.AnnAssign(target=ast.Name(name)):
+            return name
+        case ast.FunctionDef(name) | ast.AsyncFunctionDef(name):
+            return name
+    return ""
+
+
+def _add_mentions(found: Survey, nodes: list[ast.AST]) -> None:
+    for node in nodes:
+        if type(node) is ast.Name:
+            if type(node.ctx) is ast.Load:
+                found.names.add(node.id)
+        elif type(node) is ast.Attribute:
+            if type(node.ctx) is ast.Load:
+                found.attributes.add(node.attr)
+        elif type(node) is ast.Constant:
+            if type(node.value) is str and len(node.value) < 200:
+                # A flag's own spelling is no mention of the attribute that it fills.
+                found.attributes.update(() if node.value.startswith("-") else re.findall(r"\w+", node.value))
+        elif type(node) is ast.MatchClass:
+            found.attributes.update(node.kwd_attrs)
+        elif type(node) is ast.Import:
+            found.packages.update(each.name.partition(".")[0] for each in node.names)
+            found.names.update(part for each in node.names for part in each.name.split("."))
+        elif type(node) is ast.ImportFrom:
+            parts = (node.module or "").split(".")
+            found.packages.update(() if node.level else parts[:1])
+            found.names.update(parts, (each.name for each in node.names))

@@ -1,0 +1,123 @@
+"""The whole reachability report: verdicts and dead code, less what is owed, waived or there from before."""
+
+from dataclasses import dataclass, field, replace
+
+from livepath_audit.analysis import clusters
+from livepath_audit.analysis.dead_code import DeadCode, Unit
+from livepath_audit.analysis.findings import build_report
+from livepath_audit.analysis.indexing import Progress
+from livepath_audit.analysis.missing_roots import Doubt, find_doubts
+from livepath_audit.analysis.model import Finding, Hop, Report
+from livepath_audit.analysis.result import Analysis
+from livepath_audit.analysis.reuse import Steps, digest
+from livepath_audit.analysis.since import analysis_at, cancel, keep_changes
+from livepath_audit.analysis.store import Cache
+from livepath_audit.analysis.survey import survey_tree
+from livepath_audit.analysis.waivers import Waivers
+from livepath_audit.project.tree import Project
+from livepath_audit.records.library import Library
+from livepath_audit.records.naming import Naming
+from livepath_audit.records.owed import load_owed
+
+# These fail whenever they are new.
+_FAIL_WHEN_NEW = (clusters.RULE, "unused-setting")
+
+
+@dataclass
+class Baseline:
+    """What a change is compared with. It holds no facts, so it is small enough to store."""
+
+    report: Report = field(default_factory=lambda: Report([], [], [], [], []))
+    dead: list[Unit] = field(default_factory=list)
+    last_calls: dict[tuple[str, str], Hop] = field(default_factory=dict)
+    # The packages of which most looked dead.
+    rootless: set[str] = field(default_factory=set)
+
+
+class Reporter:
+    def __init__(
+        self, analysis: Analysis, cache: Cache, progress: Progress, naming: Naming | None = None
+    ) -> None:
+        project = analysis.project
+        if naming is None:
+            library = Library(project, strict=project.copy_of is None)
+            naming = Naming(analysis, library, load_owed(library).open_rows)
+        self._analysis, self._cache, self._progress = analysis, cache, progress
+        self._dead = DeadCode(analysis, survey_tree(project, cache, progress))
+        waivers = Waivers(project)
+        self._units, waived_code = self._unexcused(naming, waivers)
+        self._doubts = find_doubts(self._dead, self._units)
+        self._report = build_report(analysis, naming.covers)
+        self._report.findings = waivers.unexcused(
+            each
+            for each in self._report.findings
+            if not (each.rule == "unreached-guard" and (each.path, each.symbol) in waived_code)
+        )
+        self._report.waived = waivers.used
+
+    def _unexcused(self, naming: Naming, waivers: Waivers) -> tuple[list[Unit], set[tuple[str, str]]]:
+        """The dead code that is left, and the waived functions. Excusing a head excuses its cluster."""
+        units, reached_from = self._dead.units, self._dead.reached_from
+        owed = {each for each in units if naming.is_owed(each.path, each.line)}
+        waived = {each for each in units if waivers.excuses(clusters.RULE, each.path, each.line)}
+        if not (owed or waived):
+            return units, set()
+        below_waived = reached_from(each.node for each in waived if each.node)
+        excused = below_waived | reached_from(each.node for each in owed if each.node)
+        left = [each for each in units if not (each.node in excused or each in owed or each in waived)]
+        return left, {(each.path, each.name) for each in below_waived}
+
+    def whole(self) -> Report:
+        return self._finished(replace(self._report), self._units, self._doubts, None)
+
+    def since(self, commit: str) -> Report:
+        """Only what is new or worse."""
+        report, project = replace(self._report), self._analysis.project
+        base = baseline_at(project, self._cache, self._progress, commit)
+        keep_changes(report, base.report)
+        orphaned = [each for each in self._units if (each.path, each.name) in base.last_calls]
+        others = [each for each in self._units if (each.path, each.name) not in base.last_calls]
+        added, _ = cancel(
+            others, base.dead, lambda u: (u.path, u.name), lambda u: u.local_name, lambda u: u.body
+        )
+        # If a package had its roots before, it is the change that has left most of it dead.
+        doubts = [each for each in self._doubts if each.package is None or each.package in base.rootless]
+        return self._finished(report, orphaned + added, doubts, base)
+
+    def _finished(
+        self, report: Report, units: list[Unit], doubts: list[Doubt], base: Baseline | None
+    ) -> Report:
+        """Adds the clusters, and puts each probably missing root in the place of its findings."""
+        causes: set[int] = set()
+
+        def is_shown(item: Unit | Finding) -> bool:
+            cause = next((at for at, each in enumerate(doubts) if each.covers(item.path, item.line)), None)
+            causes.update(() if cause is None else [cause])
+            return cause is None
+
+        findings = [each for each in report.findings if each.rule != "unreached-guard" or is_shown(each)]
+        shown, last_calls = list(filter(is_shown, units)), base.last_calls if base else {}
+        findings += clusters.cluster_findings(self._dead, shown, last_calls)
+        failing = {*self._analysis.project.config.fail_on, *(_FAIL_WHEN_NEW if base else ())}
+        findings.sort(key=lambda each: (each.path, each.line, each.rule, each.message))
+        report.findings = [replace(each, fails=each.fails or each.rule in failing) for each in findings]
+        report.missing_roots = [doubts[at].root for at in sorted(causes)]
+        report.notes = list(report.notes)
+        return report
+
+    def baseline(self) -> Baseline:
+        dead = [replace(each, node=None) for each in self._units]
+        rootless = {each.package for each in self._doubts if each.package is not None}
+        live = filter(self._dead.is_live, self._analysis.symbols)
+        last_calls = {(node.path, node.name): self._analysis.last_call(node) for node in live}
+        return Baseline(self._report, dead, last_calls, rootless)
+
+
+def baseline_at(project: Project, cache: Cache, progress: Progress, commit: str) -> Baseline:
+    """An earlier commit's results. They are stored, as a branch is compared with one base many times."""
+
+    def solve() -> Baseline:
+        with analysis_at(project, cache, progress, commit) as analysis:
+            return Reporter(analysis, cache, progress).baseline() if analysis else Baseline()
+
+    return Steps(project, cache).reuse("report of the base", digest(commit, project.config), solve)
