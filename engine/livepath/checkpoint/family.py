@@ -1,10 +1,9 @@
 """What the checkpoint readers need to know about a model family. Each family's file supplies it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 
-from livepath.checkpoint.gguf.architecture import Config, GgufArchitecture
-from livepath.checkpoint.weights import StoredTensor
+from livepath.checkpoint.gguf.architecture import Config, GgufArchitecture, Tensors
 from livepath.checkpoint.wrappers import Wrapper
 
 
@@ -18,4 +17,4 @@ class FamilyFormat:
     overflows_float16: bool = False  # its activations do, whatever type its files hold
     router_name: str = "gate"  # what error messages call the router of a mixture of experts
     # Finds the prefixes of tensors that are in the files but are not part of the model.
-    ignored_prefixes: Callable[[Mapping[str, StoredTensor], Config], tuple[str, ...]] | None = None
+    ignored_prefixes: Callable[[Tensors, Config], tuple[str, ...]] | None = None

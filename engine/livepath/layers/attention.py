@@ -49,6 +49,7 @@ class Attention(TokenMixer):
         outputs = {"q_proj": queries.scaled(1 + spec.is_gated), "k_proj": keys, "v_proj": keys}
         if not spec.is_gated:
             return loader.linear(outputs, spec.hidden, spec.qkv_bias)
+        # q_proj holds each head's query and then its gate. This puts all the gates before all the queries.
         order = np.arange(2 * queries.size).reshape(-1, 2, spec.head_dim).swapaxes(0, 1)[::-1].flatten()
         both, *others = loader.matrices(outputs, spec.hidden)
         bias = loader.bias(outputs) if spec.qkv_bias else None
@@ -57,16 +58,17 @@ class Attention(TokenMixer):
         )
 
     def forward(self, x: Tensor, context: ForwardContext) -> Tensor:
-        spec, step, cache = self._spec, context.step, context.caches.attention[self._info.cache_index]
-        attention_metadata = context.attention_metadata.get(self._info.kind, step.tokens)
+        spec, batch, cache = self._spec, context.batch, context.caches.attention[self._info.cache_index]
+        metadata = context.attention_metadata.get(self._info.kind, batch.tokens)
 
         def attend(queries: Tensor, keys: Tensor, values: Tensor, out: Tensor) -> None:
-            cache.store(keys, values, step.tokens)
-            cache.attend(queries, attention_metadata, spec.scale, out, spec.window)
+            cache.store(keys, values, batch.tokens)
+            cache.attend(queries, metadata, spec.scale, out, spec.window)
 
         gates, queries, keys, values = self._project(x, context)
         attended = self._ops.empty(*queries.shape)
-        step.capturer.break_point(attend, queries, keys, values, attended)
+        # A piecewise graph is cut here, and runs attention from Python between its segments.
+        batch.capturer.break_point(attend, queries, keys, values, attended)
         if spec.is_gated:
             self._ops.gate(attended, gates, "sigmoid")
         return attended
@@ -74,9 +76,10 @@ class Attention(TokenMixer):
     def store_kv(self, x: Tensor, context: ForwardContext) -> None:
         """Writes the tokens' keys and values to the cache, without attending."""
         _, _, keys, values = self._project(x, context)
-        context.caches.attention[self._info.cache_index].store(keys, values, context.step.tokens)
+        context.caches.attention[self._info.cache_index].store(keys, values, context.batch.tokens)
 
     def _project(self, x: Tensor, context: ForwardContext) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """Returns the gates (if the layer has any), queries, keys and values, after the norms and RoPE."""
         projected, gate_width = self._qkv_proj(x), self._widths[0] * self._spec.is_gated
         queries, keys, values = projected[:, gate_width:].split(self._widths, 1)
         for norm, part in zip(self._qk_norms, (queries, keys), strict=False):

@@ -33,12 +33,12 @@ class GatedDeltaNet(TokenMixer):
         self.o_proj = loader.linear({"out_proj": hidden}, self._width)
 
     def forward(self, x: Tensor, context: ForwardContext) -> Tensor:
-        step, state = context.step, context.caches.recurrent[self._info.cache_index]
+        batch, state = context.batch, context.caches.recurrent[self._info.cache_index]
 
         def advance(inputs: Tensor, out: Tensor) -> None:
-            state.advance(inputs, self._weights, step.tokens, step.slots, out)
+            state.advance(inputs, self._weights, batch.tokens, batch.slots, out)
 
         projected, output = self._in_proj(x), self._ops.empty(x.shape[0], self._width)
-        step.capturer.break_point(advance, projected[:, self._width :], output)
+        batch.capturer.break_point(advance, projected[:, self._width :], output)
         self._ops.gate(self._norm(output, output), projected[:, : self._width], "silu")
         return output

@@ -53,12 +53,12 @@ class LatentAttention(TokenMixer):
         )
 
     def forward(self, x: Tensor, context: ForwardContext) -> Tensor:
-        ops, spec, step = self._ops, self._spec, context.step
+        ops, spec, batch = self._ops, self._spec, context.batch
         cache, cos_sin = context.caches.attention[self._info.cache_index], context.cos_sin(self._info.rotary)
 
         def attend(queries: Tensor, keys: Tensor, out: Tensor) -> None:
-            cache.store(keys, keys[:, : spec.rank], step.tokens)
-            cache.attend(queries, step.tokens, spec.scale, out)
+            cache.store(keys, keys[:, : spec.rank], batch.tokens)
+            cache.attend(queries, batch.tokens, spec.scale, out)
 
         def per_head(rows: Tensor) -> Tensor:
             return rows.view(rows.shape[0], self._heads, -1)
@@ -74,7 +74,7 @@ class LatentAttention(TokenMixer):
         )
         self._to_latent(nope, per_head(queries)[..., : spec.rank])
         ops.copy(rotated, per_head(queries)[..., spec.rank :])
-        step.capturer.break_point(attend, queries, keys, attended)
+        batch.capturer.break_point(attend, queries, keys, attended)
         self._from_latent(per_head(attended), per_head(values))
         return values
 

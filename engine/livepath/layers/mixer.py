@@ -29,19 +29,19 @@ class ForwardContext:
 
     def __init__(
         self,
-        step: ForwardBatch,
+        batch: ForwardBatch,
         caches: Caches,
         attention_metadata: Mapping[str, AttentionMetadata] | None = None,
     ) -> None:
         self.attention_metadata = attention_metadata or {}
-        self.step = step
+        self.batch = batch
         self.caches = caches
         self._cos_sin: dict[RotaryEmbedding, Tensor] = {}
 
     def cos_sin(self, rotary: RotaryEmbedding) -> Tensor:
         """Returns the batch's RoPE cosines and sines, which are computed once for all layers."""
         if rotary not in self._cos_sin:
-            self._cos_sin[rotary] = rotary(self.step.tokens.positions)
+            self._cos_sin[rotary] = rotary(self.batch.tokens.positions)
         return self._cos_sin[rotary]
 
 

@@ -18,7 +18,7 @@ from livepath.ops import Caches, CacheShape, StateShape
 
 class Model(ABC):
     @abstractmethod
-    def forward(self, step: ForwardBatch, caches: Caches) -> Tensor:
+    def forward(self, batch: ForwardBatch, caches: Caches) -> Tensor:
         """Returns each token's final hidden state. It may be captured as a graph, so it uses only `ops`."""
 
     @abstractmethod

@@ -1,6 +1,5 @@
 """DeepSeek-V2 and GLM4-MoE-Lite (GLM-4.7-Flash): latent attention, with routed and shared experts."""
 
-from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar, Literal, Self
@@ -10,7 +9,7 @@ from gguf import ExpertGatingFuncType
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from livepath.checkpoint.blocks import as_floats
-from livepath.checkpoint.gguf.architecture import Config, GgufArchitecture
+from livepath.checkpoint.gguf.architecture import Config, GgufArchitecture, NamedTensors, Tensors
 from livepath.checkpoint.gguf.metadata import ATTN_FACTOR, GgufMetadata, rope_metadata
 from livepath.checkpoint.layouts import cut_rows
 from livepath.checkpoint.weights import StoredTensor
@@ -249,18 +248,14 @@ class Deepseek2Gguf(GgufArchitecture):
             raise ModelError("GGUF has no place for this model's YaRN, unless mscale equals mscale_all_dim.")
         return rope_metadata(rope, "mscale", "mscale_all_dim") | {_YARN_SLOPE: rope["mscale"] / 10}
 
-    def from_gguf(
-        self, tensors: Mapping[str, StoredTensor], config: Config
-    ) -> Iterator[tuple[str, StoredTensor]]:
+    def from_gguf(self, tensors: Tensors, config: Config) -> NamedTensors:
         """Drops k_b_proj and v_b_proj from files that also have kv_b_proj, which holds them both."""
         for name, stored in tensors.items():
             whole = name.replace(".k_b_proj.", ".kv_b_proj.").replace(".v_b_proj.", ".kv_b_proj.")
             if whole == name or whole not in tensors:
                 yield name, stored
 
-    def to_gguf(
-        self, tensors: Mapping[str, StoredTensor], config: Config
-    ) -> Iterator[tuple[str, StoredTensor]]:
+    def to_gguf(self, tensors: Tensors, config: Config) -> NamedTensors:
         for name, stored in tensors.items():
             if ".kv_b_proj." not in name:
                 yield name, stored
@@ -312,7 +307,7 @@ def _transposed(stack: StoredTensor) -> torch.Tensor:
     return as_floats(stack.read(), torch.float32).reshape(stack.shape).mT.flatten(0, 1)
 
 
-def _glm_draft_layer(tensors: Mapping[str, StoredTensor], config: Config) -> tuple[str, ...]:
+def _glm_draft_layer(tensors: Tensors, config: Config) -> tuple[str, ...]:
     """GLM stores a draft model as one more layer, which transformers ignores too."""
     extra = f"model.layers.{config.get('num_hidden_layers', 47)}."
     is_draft = config.get("num_nextn_predict_layers") or f"{extra}eh_proj.weight" in tensors

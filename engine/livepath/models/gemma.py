@@ -1,6 +1,5 @@
 """Gemma 3's text model: mostly sliding-window layers, with a norm after each block as well as before it."""
 
-from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any, ClassVar, Literal
 
@@ -8,9 +7,14 @@ from pydantic import AliasChoices, AliasPath, Field, PositiveFloat, PositiveInt
 from torch import Tensor
 
 from livepath.checkpoint import Wrapper
-from livepath.checkpoint.gguf.architecture import Config, GgufArchitecture, plus_constant
+from livepath.checkpoint.gguf.architecture import (
+    Config,
+    GgufArchitecture,
+    NamedTensors,
+    Tensors,
+    plus_constant,
+)
 from livepath.checkpoint.gguf.metadata import GgufMetadata, rope_metadata
-from livepath.checkpoint.weights import StoredTensor
 from livepath.errors import ModelError
 from livepath.layers import (
     AttentionSpec,
@@ -175,14 +179,10 @@ class Gemma3Gguf(GgufArchitecture):
             _PATTERN: period if is_regular else slides,
         }
 
-    def from_gguf(
-        self, tensors: Mapping[str, StoredTensor], config: Config
-    ) -> Iterator[tuple[str, StoredTensor]]:
+    def from_gguf(self, tensors: Tensors, config: Config) -> NamedTensors:
         return _shift_norm_weights(tensors, -1)
 
-    def to_gguf(
-        self, tensors: Mapping[str, StoredTensor], config: Config
-    ) -> Iterator[tuple[str, StoredTensor]]:
+    def to_gguf(self, tensors: Tensors, config: Config) -> NamedTensors:
         return _shift_norm_weights(tensors, 1)
 
 
@@ -193,9 +193,7 @@ def _attention_scalar(config: Config) -> int:
     return int(config["head_dim"])
 
 
-def _shift_norm_weights(
-    tensors: Mapping[str, StoredTensor], shift: float
-) -> Iterator[tuple[str, StoredTensor]]:
+def _shift_norm_weights(tensors: Tensors, shift: float) -> NamedTensors:
     return ((name, plus_constant(each, shift) if "norm" in name else each) for name, each in tensors.items())
 
 

@@ -4,7 +4,7 @@ This is also the base of every other text family, which subclasses `LlamaConfig`
 methods for the blocks that differ.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import count
@@ -26,7 +26,7 @@ from pydantic import (
 from torch import Tensor
 
 from livepath.checkpoint.blocks import Weight, as_floats
-from livepath.checkpoint.gguf.architecture import Config, GgufArchitecture
+from livepath.checkpoint.gguf.architecture import Config, GgufArchitecture, NamedTensors, Tensors
 from livepath.checkpoint.gguf.metadata import GgufMetadata
 from livepath.checkpoint.weights import StoredTensor
 from livepath.graph import ForwardBatch
@@ -112,7 +112,7 @@ class LlamaConfig(ModelConfig):
         if self.num_attention_heads % self.cache_shape().kv_heads:
             raise ValueError("num_attention_heads must be a multiple of num_key_value_heads")
         if rotary_dim % 2 or rotary_dim == 0:
-            raise ValueError(f"the head size that RoPE turns must be even and positive, not {rotary_dim}")
+            raise ValueError(f"the head size that RoPE rotates must be even and positive, not {rotary_dim}")
         if (
             not self.supports_partial_rope()
             and (self.rope.partial_rotary_factor or self.partial_rotary_factor) != 1
@@ -132,6 +132,7 @@ class LlamaConfig(ModelConfig):
         return self
 
     def layer_kinds(self) -> list[str]:
+        """Returns each layer's type, as in transformers' `layer_types`: FULL, SLIDING or LINEAR."""
         return [FULL] * self.num_hidden_layers
 
     def cache_shape(self) -> CacheShape:
@@ -259,10 +260,11 @@ class Llama(Model):
         """
         self._taps = layers
 
-    def forward(self, step: ForwardBatch, caches: Caches) -> Tensor:
-        context = ForwardContext(step, caches)
-        residual = self.embedding.embed(step.token_ids, self._scales.embedding)
-        for first, given in step.embeddings.items():
+    def forward(self, batch: ForwardBatch, caches: Caches) -> Tensor:
+        context = ForwardContext(batch, caches)
+        residual = self.embedding.embed(batch.token_ids, self._scales.embedding)
+        # A multimodal encoder's output replaces the embeddings of its placeholder tokens.
+        for first, given in batch.embeddings.items():
             self._ops.copy(given[:, None], residual[first : first + len(given), None])
         output = self._ops.empty(residual.shape[0], self.width * (1 + len(self._taps)))
         self._copy_tap(-1, residual, output)
@@ -303,20 +305,14 @@ class LlamaGguf(GgufArchitecture):
     def assumed_config(self, config: Config) -> dict[str, Any]:
         return {}
 
-    def from_gguf(
-        self, tensors: Mapping[str, StoredTensor], config: Config
-    ) -> Iterator[tuple[str, StoredTensor]]:
+    def from_gguf(self, tensors: Tensors, config: Config) -> NamedTensors:
         return _permute_qk_rows(tensors, (-1, config["head_dim"] // 2, 2))
 
-    def to_gguf(
-        self, tensors: Mapping[str, StoredTensor], config: Config
-    ) -> Iterator[tuple[str, StoredTensor]]:
+    def to_gguf(self, tensors: Tensors, config: Config) -> NamedTensors:
         return _permute_qk_rows(tensors, (-1, 2, config["head_dim"] // 2))
 
 
-def _permute_qk_rows(
-    tensors: Mapping[str, StoredTensor], axes: tuple[int, ...]
-) -> Iterator[tuple[str, StoredTensor]]:
+def _permute_qk_rows(tensors: Tensors, axes: tuple[int, ...]) -> NamedTensors:
     """Reorders rows for RoPE, whose pairs are adjacent in GGUF and half a head apart in transformers."""
     for name, stored in tensors.items():
         is_rotated = ".q_proj." in name or ".k_proj." in name

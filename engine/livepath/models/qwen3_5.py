@@ -1,6 +1,5 @@
 """Qwen3.5 and 3.6, dense and MoE: gated delta nets, with attention in every few layers."""
 
-from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar, Literal, Self
@@ -11,7 +10,14 @@ from pydantic import AliasChoices, Field, NonNegativeInt, PositiveInt, model_val
 
 from livepath.checkpoint import Wrapper
 from livepath.checkpoint.blocks import Weight, as_floats
-from livepath.checkpoint.gguf.architecture import Config, GgufArchitecture, mapped_values, plus_constant
+from livepath.checkpoint.gguf.architecture import (
+    Config,
+    GgufArchitecture,
+    NamedTensors,
+    Tensors,
+    mapped_values,
+    plus_constant,
+)
 from livepath.checkpoint.gguf.metadata import GgufMetadata, rope_metadata
 from livepath.checkpoint.weights import StoredTensor
 from livepath.layers import (
@@ -198,9 +204,7 @@ class Qwen35Gguf(GgufArchitecture):
             "ssm_beta_alpha": {"ssm_beta": heads, "ssm_alpha": heads},
         }
 
-    def from_gguf(
-        self, tensors: Mapping[str, StoredTensor], config: Config
-    ) -> Iterator[tuple[str, StoredTensor]]:
+    def from_gguf(self, tensors: Tensors, config: Config) -> NamedTensors:
         for name, stored in tensors.items():
             if name.endswith(".shared_expert_gate.weight"):
                 yield name, replace(stored, shape=(1, *stored.shape)[-2:])
@@ -209,9 +213,7 @@ class Qwen35Gguf(GgufArchitecture):
             else:
                 yield name, plus_constant(stored, -1) if _adds_one(name) else stored
 
-    def to_gguf(
-        self, tensors: Mapping[str, StoredTensor], config: Config
-    ) -> Iterator[tuple[str, StoredTensor]]:
+    def to_gguf(self, tensors: Tensors, config: Config) -> NamedTensors:
         for name, stored in tensors.items():
             if (
                 ".linear_attn." in name

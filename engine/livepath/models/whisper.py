@@ -137,15 +137,15 @@ class Whisper(EncoderDecoderModel):
         for layer, cache in zip(self._layers, caches.attention, strict=True):
             layer.store_cross_attention(encoded, cache, metadata)
 
-    def forward(self, step: ForwardBatch, caches: Caches) -> Tensor:
-        tokens, heard = step.tokens, self._config.max_source_positions
+    def forward(self, batch: ForwardBatch, caches: Caches) -> Tensor:
+        tokens, audio_length = batch.tokens, self._config.max_source_positions
         text = AttentionMetadata(
-            tokens.positions, tokens.sequences, tokens.block_tables[:, blocks_for(heard) :]
+            tokens.positions, tokens.sequences, tokens.block_tables[:, blocks_for(audio_length) :]
         )
         audio = AttentionMetadata(
             self._bidirectional(len(tokens.positions)), tokens.sequences, tokens.block_tables
         )
-        residual = self._embedding.embed(step.token_ids)
+        residual = self._embedding.embed(batch.token_ids)
         self._ops.add(residual, self._positions.embed(tokens.positions))
         for layer, cache in zip(self._layers, caches.attention, strict=True):
             layer.forward(residual, cache, text, audio)

@@ -1,10 +1,10 @@
-"""Lets two ranks prove to each other that they know the group's secret, without sending it.
+"""Mutual challenge-response authentication: two ranks prove that they know the secret, without sending it.
 
-    listener -> caller    the protocol's name, and a random challenge
-    caller -> listener    its own challenge, and an HMAC of both
-    listener -> caller    another HMAC of both, or zeros if the caller's was wrong
+    listener -> client    the protocol's name, and a random challenge
+    client -> listener    its own challenge, and an HMAC of both
+    listener -> client    another HMAC of both, or zeros if the client's was wrong
 
-The caller proves itself first, so a stranger who connects gets nothing to test guesses against. Each proof
+The client proves itself first, so a stranger who connects gets nothing to test guesses against. Each proof
 also covers what is being joined, so it is of no use anywhere else. Nothing is parsed before it is checked.
 """
 

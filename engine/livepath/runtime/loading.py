@@ -47,7 +47,7 @@ def load_engine(model_name: str, settings: EngineSettings, served_name: str | No
 
 
 class _EngineBuilder:
-    """Making one checks all that can be checked without the weights."""
+    """The constructor makes every check that needs no weights. `engine` then loads and assembles."""
 
     def __init__(self, model_name: str, settings: EngineSettings, leader: Leader | None) -> None:
         self._settings, self._leader = settings, leader

@@ -63,7 +63,7 @@ class Dspark:
         return joined
 
     def forward(self, context: ForwardContext) -> Tensor:
-        residual = self._embedding.embed(context.step.token_ids)
+        residual = self._embedding.embed(context.batch.token_ids)
         for layer in self._layers:
             layer.forward(residual, context)
         return self._norm(residual)

@@ -14,6 +14,8 @@ from livepath.checkpoint.weights import StoredTensor
 from livepath.errors import ModelError
 
 Config: TypeAlias = Mapping[str, Any]
+Tensors: TypeAlias = Mapping[str, StoredTensor]
+NamedTensors: TypeAlias = Iterator[tuple[str, StoredTensor]]
 # Keys with these endings hold floats, and the others hold integers.
 _REAL = ("epsilon", "scale", "softcapping")
 
@@ -119,15 +121,11 @@ class GgufArchitecture:
             "ffn_gate_up_exps": {"ffn_gate_exps": width, "ffn_up_exps": width},
         }
 
-    def from_gguf(
-        self, tensors: Mapping[str, StoredTensor], config: Config
-    ) -> Iterator[tuple[str, StoredTensor]]:
+    def from_gguf(self, tensors: Tensors, config: Config) -> NamedTensors:
         """Undoes `to_gguf`. Both take and return tensors under transformers' names."""
         yield from tensors.items()
 
-    def to_gguf(
-        self, tensors: Mapping[str, StoredTensor], config: Config
-    ) -> Iterator[tuple[str, StoredTensor]]:
+    def to_gguf(self, tensors: Tensors, config: Config) -> NamedTensors:
         """Changes the tensors that llama.cpp stores differently from transformers."""
         yield from tensors.items()
 
