@@ -50,7 +50,7 @@ def test_the_text_has_three_sections_a_repair_and_counts(branch):
         1,
     )
     assert "test_close.py:2: relaxed-gate: a tolerance was widened from 1e-06 to 0.001" in must_fix[1]
-    assert "PIN(YYYY-MM-DD)" in must_fix[1]
+    assert "audit: allow relaxed-gate" in must_fix[1]
     assert "ci.sh:1: lost-exit-status" in others[1]
     assert "relaxed-gate 1 earlier test, 1 finding" in [" ".join(line.split()) for line in checked]
     assert verdict[0].startswith("MUST_FIX: 1 to fix and 1 non-blocking, in 2 files")

@@ -31,7 +31,8 @@ def project_at(root: Path, config: Config, commit: str) -> Iterator[Project]:
         folder.mkdir(exist_ok=True)
         with Repository(root) as repository:
             repository.export(commit, folder, config.max_file_bytes)
-        yield replace(open_project(folder, config, strict=False), copy_of=root)
+        config = replace(config, entry=tuple(dict.fromkeys(config.entry + config.earlier_entry)))
+        yield replace(open_project(folder, config, strict=False, is_export=True), copy_of=root)
 
 
 @contextmanager

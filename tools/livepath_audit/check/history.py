@@ -162,7 +162,7 @@ class _HistoryWalker:
         """The function's verdict in the commit that the folder holds."""
         if not self._mentions:
             return VerdictState("absent")
-        project = open_project(self._folder, self._context.project.config, strict=False)
+        project = open_project(self._folder, self._context.project.config, strict=False, is_export=True)
         gc.collect()  # Collection is off during a run, and each commit leaves a whole graph behind.
         try:
             analysis = Context(project, self._context.cache, lambda *_: None, is_earlier=True).analysis

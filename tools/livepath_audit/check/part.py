@@ -14,6 +14,7 @@ from livepath_audit.errors import CannotCheck
 from livepath_audit.mutation.gates import Gate, load_gates
 from livepath_audit.mutation.model import FinishedScenario
 from livepath_audit.project.git import Repository
+from livepath_audit.project.roles import Role
 from livepath_audit.project.tree import Project
 from livepath_audit.records.library import Library, Malformed
 from livepath_audit.records.matrix import Matrices, load_matrices
@@ -22,6 +23,7 @@ from livepath_audit.records.owed import Owed, OwedRow, load_owed
 from livepath_audit.records.pins import Pins, load_pins
 from livepath_audit.records.reports import Reporter
 from livepath_audit.review.change import Change
+from livepath_audit.review.unread import unread_source
 
 _MESSAGE_END = 300
 
@@ -128,6 +130,14 @@ class Context:
     def report(self) -> Report:
         return self.reporter.whole()
 
+    def unread(self) -> list[Skipped]:
+        """The source that the verdicts leave out: what changed, or without `--since` all of production."""
+        if self.since:
+            return unread_source(self.change)
+        role = self.project.role
+        return [Skipped(*each) for each in self.analysis.unread.items() if role(each[0]) is Role.PRODUCTION]
+
+    @cached_property
     def change(self) -> Change:
         """What differs from the base of `--since`."""
         assert self.repository and self.since

@@ -17,22 +17,30 @@ from livepath_audit.check.owed import check_owed, paid_in_this_run
 from livepath_audit.check.part import Context, Outcome, Part
 from livepath_audit.check.pins import check_pins
 from livepath_audit.check.registration import check_tests
+from livepath_audit.check.scope import enclosing_project
 from livepath_audit.errors import AuditError, CannotCheck
 from livepath_audit.mutation.model import CAUGHT, FinishedScenario
 from livepath_audit.review.run import review
 from livepath_audit.syntax.registry import language_of
 
 _MOST_COMPARED = 20
+_MOST_NAMED = 5
 
 
 def check_review(context: Context) -> Outcome:
     if context.since is None:
         return Outcome(0, "changed file", notes=["there is no change to review without --since"])
-    result = review(context.change())
+    result = review(context.change)
     outcome = Outcome(result.files, "changed file", result.findings, waived=result.waived)
-    unread = [f"{each.path}: {each.cause}" for each in result.skipped]
-    (outcome.notes if result.verdict else outcome.could_not_check).extend(unread)
+    outcome.notes += [f"{each.path}: {each.cause}" for each in result.skipped if each not in result.unread]
+    outcome.could_not_check += _unread(result.unread)
     return outcome
+
+
+def _unread(files: list[Skipped]) -> list[str]:
+    lines = [f"{each.path}: {each.cause}" for each in files[:_MOST_NAMED]]
+    lines += [f"{len(files) - _MOST_NAMED} more files"] if len(files) > _MOST_NAMED else []
+    return [*lines[:-1], *(f"{each}. To pass without, use the `exclude` setting" for each in lines[-1:])]
 
 
 def check_reachability(context: Context) -> Outcome:
@@ -44,7 +52,14 @@ def check_reachability(context: Context) -> Outcome:
         str(each) for each in whole.missing_roots if each not in report.missing_roots and not report.findings
     ]
     outcome = Outcome(len(report.symbols) or len(report.roots), "function", list(report.findings), notes)
-    outcome.could_not_check += map(str, report.missing_roots)
+    outcome.could_not_check += [*map(str, report.missing_roots), *_unread(context.unread())]
+    if outer := enclosing_project(context.project.root):
+        cause = (
+            f"this is only a part of the project in {outer}, whose roots, settings and gates were not read"
+        )
+        # Whoever names the roots means to check the folder by itself.
+        config = context.project.config
+        (notes if config.entry or config.library else outcome.could_not_check).append(cause)
     outcome.waived, outcome.preexisting = report.waived, max(0, len(whole.findings) - len(report.findings))
     return outcome
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -11,6 +12,7 @@ from livepath_audit.analysis.indexing import Progress
 from livepath_audit.check.history import verdict_history
 from livepath_audit.check.part import Context
 from livepath_audit.check.run import OWED_PARTS, PARTS, CheckRun, Results
+from livepath_audit.check.scope import notes_on_change
 from livepath_audit.check.status import row_statuses
 from livepath_audit.check.sync import upstream_changes
 from livepath_audit.cli.common import (
@@ -43,6 +45,7 @@ from livepath_audit.report.text import printable
 from livepath_audit.review import affected as reaching
 from livepath_audit.review.run import Review
 from livepath_audit.review.run import review as review_change
+from livepath_audit.review.settings import SettingsChange
 
 T = TypeVar("T")
 _PART = click.Choice([part.name for part in PARTS], case_sensitive=False)
@@ -59,15 +62,24 @@ _since_option = click.option(
 
 @contextmanager
 def open_context(
-    request: Request, since: str | None = None, upstream: Path | None = None
+    request: Request, since: str | None = None, upstream: Path | None = None, judges_change: bool = True
 ) -> Iterator[Context]:
-    """Opens the tree, and its repository if it has one. `--since` needs one."""
+    """Opens the tree, and its repository if it has one. `--since` needs one.
+
+    With `judges_change`, the settings are those that judge the change since then, and not simply today's.
+    """
     with ExitStack() as stack:
-        context = Context(open_project(request.path, request.config()), request.cache(), _silent)
+        repository, base, notes = None, None, []
         with suppress(UsageError) if since is None else ExitStack():
-            context.repository = stack.enter_context(Repository(request.path))
-        if context.repository and since is not None:
-            context.since = context.repository.merge_base(since)
+            repository = stack.enter_context(Repository(request.path))
+        if repository and since is not None:
+            base = repository.merge_base(since)
+            if judges_change:
+                settings = SettingsChange(request.path, repository, base)
+                request = replace(request, settings=settings.config)
+                notes = [*settings.notes, *notes_on_change(repository, base)]
+        project = open_project(request.path, request.config())
+        context = Context(project, request.cache(), _silent, repository, base, notes=notes)
         if upstream:
             context.upstream = stack.enter_context(Repository(upstream))
         yield context
@@ -183,7 +195,7 @@ def _emit_findings(
 def review(since: str, form: str, output: Path | None, **options: Any) -> None:
     """Review a change: MUST_FIX (exit 1) or CLEAN, with the same answer every time."""
     with open_context(Request(**options), since) as context:
-        result = with_progress(context, lambda: review_change(context.change()))
+        result = with_progress(context, lambda: review_change(context.change))
     text = render_markdown(result) if form == "markdown" else render_review(result)
     _emit_findings(form, output, context.project.root, result, text, fields_of(result))
 
@@ -196,7 +208,7 @@ def review(since: str, form: str, output: Path | None, **options: Any) -> None:
 def affected(since: str, form: str, output: Path | None, **options: Any) -> None:
     """List the tests and gates that a change can reach, or all of them when unsure."""
     with open_context(Request(**options), since) as context:
-        result = with_progress(context, lambda: reaching.affected(context.change()))
+        result = with_progress(context, lambda: reaching.affected(context.change))
     emit(render_json(fields_of(result)) if form == "json" else render_affected(result), output)
 
 
@@ -239,7 +251,7 @@ def history(
     symbol: str, since: str | None, max_commits: int, form: str, output: Path | None, **options: Any
 ) -> None:
     """List the commits in which a function's verdict changed."""
-    with open_context(Request(**options), since) as context:
+    with open_context(Request(**options), since, judges_change=False) as context:
         # Where there is none, opening it again raises the reason.
         repository = context.repository or Repository(context.project.root)
         found = with_progress(context, lambda: verdict_history(context, repository, symbol, max_commits))

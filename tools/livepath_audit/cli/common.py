@@ -81,11 +81,15 @@ class Request:
     no_discover: bool = False
     library: bool = False
 
+    # The settings to use in place of those in the tree, as for a change that its base judges.
+    settings: Config | None = None
+
     def config(self) -> Config:
-        saved = load_config(self.path)
+        saved = self.settings or load_config(self.path)
         return replace(
             saved,
             entry=tuple(map(self._relative, saved.entry + self.entry)),
+            earlier_entry=tuple(map(self._relative, saved.earlier_entry)),
             tests=saved.tests + self.tests,
             exclude=saved.exclude + self.exclude,
             discover=saved.discover and not self.no_discover,

@@ -1,5 +1,6 @@
 """`audit reachability`."""
 
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -39,7 +40,14 @@ def reachability(
     """Give every function and guard under PATH its verdict."""
     request = Request(**options)
     trace = read_trace(observed) if observed else None
-    base = None if since is None else Repository(request.path).merge_base(since)
+    base, notes = None, []
+    if since is not None:
+        from livepath_audit.review.settings import SettingsChange  # Other runs start sooner without it.
+
+        with Repository(request.path) as repository:
+            base = repository.merge_base(since)
+            settings = SettingsChange(request.path, repository, base)
+        request, notes = replace(request, settings=settings.config), settings.notes
 
     def render(program: Program, progress: Progress) -> tuple[int, str]:
         analysis = program.analysis()
@@ -50,6 +58,7 @@ def reachability(
         if base:
             with Repository(request.path) as repository:
                 mark_new(report.waived, repository, base)
+            report.notes += notes
             report.notes.append(
                 f"Only guards and findings that are new or changed since {base[:12]} are shown."
             )

@@ -40,12 +40,16 @@ class Gate:
 
 def load_gates(root: Path) -> list[Gate]:
     folder = root / GATES_FOLDER
-    files = sorted(folder.iterdir()) if folder.is_dir() else []
-    return [_read(file) for file in files if file.suffix.lower() == ".toml" and not file.name.startswith(".")]
+    files = sorted(folder.rglob("*")) if folder.is_dir() else []
+    return [
+        _read(root, file)
+        for file in files
+        if file.suffix.lower() == ".toml" and not file.name.startswith(".")
+    ]
 
 
-def _read(file: Path) -> Gate:
-    path = f"{GATES_FOLDER}/{file.name}"
+def _read(root: Path, file: Path) -> Gate:
+    path = file.relative_to(root).as_posix()
     if file.is_file() and file.stat().st_size > _MOST_BYTES:
         raise UsageError(f"{path}: a gate file may have at most {_MOST_BYTES:,} bytes")
     return parse_gate(path, read_named(file, path))

@@ -13,6 +13,7 @@ from livepath_audit.project.tables import SettingsTable, parse_toml, suggestion
 from livepath_audit.project.text import read_named
 
 OWN_FILE = ".agents/audit.toml"
+SETTINGS_FILES = ("pyproject.toml", OWN_FILE)
 RULES = (
     "unreached-guard",
     "unreached-code",
@@ -72,6 +73,8 @@ class Config:
     append_only: tuple[str, ...] = ()
     # What `audit mutate` links to instead of copying.
     scratch_links: tuple[str, ...] = ()
+    # No setting: under `--since`, the entries of the base, which are roots there.
+    earlier_entry: tuple[str, ...] = ()
     # Where each (key, value) was written, for error messages. The rest came from the command line.
     origins: dict[tuple[str, str], str] = field(default_factory=dict)
 
@@ -96,13 +99,18 @@ class Config:
 
 
 _DEFAULTS: dict[str, Any] = {
-    each.name.replace("_", "-"): each.default for each in fields(Config) if each.name != "origins"
+    each.name.replace("_", "-"): each.default
+    for each in fields(Config)
+    if each.name not in ("origins", "earlier_entry")
 }
 _AUDIT_TABLE = re.compile(r"^\s*\[\s*tool\s*\.\s*audit\b", re.MULTILINE)
 
 
 def load_config(root: Path) -> Config:
-    found = find_settings(root)
+    return config_from(find_settings(root))
+
+
+def config_from(found: list[tuple[str, str, Any]]) -> Config:
     if len(found) > 1:
         raise UsageError(f"settings are in both pyproject.toml and {OWN_FILE}; keep one of them")
     return _validated(*found[0]) if found else Config()
@@ -110,11 +118,13 @@ def load_config(root: Path) -> Config:
 
 def find_settings(root: Path) -> list[tuple[str, str, Any]]:
     """The name, text and settings table of each file that configures the audit."""
+    present = (name for name in SETTINGS_FILES if (root / name).is_file())
+    return settings_in({name: read_named(root / name, name) for name in present})
+
+
+def settings_in(texts: dict[str, str]) -> list[tuple[str, str, Any]]:
     found = []
-    for name in ("pyproject.toml", OWN_FILE):
-        if not (root / name).is_file():
-            continue
-        text = read_named(root / name, name)
+    for name, text in texts.items():
         try:
             document = parse_toml(text)
         except SourceError as error:

@@ -178,6 +178,21 @@ class Repository:
         untracked = _git(self.folder, "ls-files", "-z", "--others", "--exclude-standard")
         return sorted({path for path in f"{tracked}\0{untracked}".split("\0") if path})
 
+    def tracked(self) -> list[str]:
+        return _git(self.folder, "ls-files", "-z").split("\0")[:-1]
+
+    def uncommitted(self) -> list[str]:
+        """The paths in which the working tree differs from HEAD."""
+        listing = ("--porcelain", "-z", "--no-renames", "--untracked-files=normal", "--", ".")
+        rows = (self._query("status", *listing) or "").split("\0")[:-1]
+        return sorted({row[3:].removeprefix(self._prefix) or "." for row in rows})
+
+    def moved_submodules(self, commit: str) -> list[str]:
+        """The submodules that are at another commit than a commit records for them."""
+        fields = (self._query("diff-index", "-z", "--relative", commit, "--") or "").split("\0")
+        rows = zip(fields[::2], fields[1::2], strict=False)
+        return [path for details, path in rows if details.split()[1] == _SUBMODULE]
+
     def read(self, commit: str, path: str) -> bytes | None:
         """A file's content at a commit, or None if it has no such file."""
         name = f"{commit}:{self._prefix}{path}"
@@ -250,6 +265,13 @@ def checkout_of(folder: Path) -> Path:
         _git(folder, "check-ignore", "--quiet", ".", GIT_LITERAL_PATHSPECS="0")
         return folder
     return top
+
+
+def tracked_despite_ignores(folder: Path) -> list[str]:
+    """The files that git tracks although an ignore file names them. There are none outside a checkout."""
+    with suppress(GitError):
+        return _git(folder, "ls-files", "-z", "--cached", "--ignored", "--exclude-standard").split("\0")[:-1]
+    return []
 
 
 def path_in_checkout(folder: Path) -> str:

@@ -1,8 +1,11 @@
 """The files of the audited tree."""
 
 import os
+import re
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import Protocol
 
@@ -10,6 +13,7 @@ from pathspec import GitIgnoreSpec
 
 from livepath_audit.errors import SourceError
 from livepath_audit.project.config import Config
+from livepath_audit.project.git import tracked_despite_ignores
 from livepath_audit.project.paths import parents
 from livepath_audit.project.roles import Role, conventional_role
 from livepath_audit.project.text import decode
@@ -85,10 +89,13 @@ class Project:
         return decode(self.read_bytes(path))
 
 
-def open_project(root: Path, config: Config, strict: bool = True) -> Project:
-    """List the tree. With `strict`, a pattern that matches no file is an error."""
+def open_project(root: Path, config: Config, strict: bool = True, is_export: bool = False) -> Project:
+    """List the tree. With `strict`, a pattern that matches no file is an error.
+
+    An export of a commit holds only tracked files, so `.gitignore` leaves out none of them.
+    """
     skipped: list[tuple[str, str]] = []
-    files = sorted(_walk(root, skipped))
+    files = sorted(_walk(root, skipped, is_export))
 
     kept = set(files)
     for pattern in config.exclude:
@@ -109,8 +116,17 @@ def _is_on_disk(root: Path, pattern: str) -> bool:
     return bool(stem.strip(".")) and "**" not in stem and any(root.glob(stem))
 
 
-def _walk(root: Path, skipped: list[tuple[str, str]]) -> Iterator[str]:
+def _walk(root: Path, skipped: list[tuple[str, str]], is_export: bool) -> Iterator[str]:
     real_root = root.resolve()
+
+    @cache
+    def tracked() -> set[str]:
+        paths = tracked_despite_ignores(root)
+        return {*paths, *(f"{folder}/" for path in paths for folder in parents(path))}
+
+    def is_ignored(path: str) -> bool:
+        return _ignored(path, ignores) and path not in tracked()
+
     pending: list[tuple[str, tuple[tuple[str, GitIgnoreSpec], ...]]] = [("", ())]
     while pending:
         folder, ignores = pending.pop()
@@ -121,18 +137,25 @@ def _walk(root: Path, skipped: list[tuple[str, str]]) -> Iterator[str]:
             skipped.append((folder.rstrip("/") or ".", error.strerror or str(error)))
             continue
         names = {entry.name for entry in entries}
-        if folder and names & _MARKERS:
+        if folder and (names & _MARKERS or (".git" in names and _is_second_worktree(root, folder))):
             continue
-        if ".gitignore" in names:
+        if ".gitignore" in names and not is_export:
             ignores = (*ignores, (folder, _read_ignores(root / folder / ".gitignore")))
         for entry in entries:
             path = folder + entry.name
             if entry.is_dir(follow_symlinks=False):
                 hidden = entry.name.startswith(".") and entry.name != ".agents"
                 if not (hidden or entry.name in _NEVER_SOURCE or _is_build_copy(entry, names)):
-                    pending += [] if _ignored(path + "/", ignores) else [(path + "/", ignores)]
-            elif not _ignored(path, ignores) and _is_own_file(entry, real_root):
+                    pending += [] if is_ignored(path + "/") else [(path + "/", ignores)]
+            elif not is_ignored(path) and _is_own_file(entry, real_root):
                 yield path
+
+
+def _is_second_worktree(root: Path, folder: str) -> bool:
+    """`git worktree add` can put another copy of the whole project inside it."""
+    with suppress(OSError):
+        return re.search(rb"[/\\]worktrees[/\\][^/\\]+$", (root / folder / ".git").read_bytes()) is not None
+    return False
 
 
 def _is_build_copy(folder: os.DirEntry[str], siblings: set[str]) -> bool:

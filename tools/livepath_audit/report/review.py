@@ -27,7 +27,7 @@ def _sections(review: Review) -> list[tuple[str, list[Finding]]]:
 def _summary(review: Review) -> str:
     must, others = (len(findings) for _, findings in _sections(review))
     if review.verdict is None:
-        return "not a pass, because no changed source file could be read"
+        return f"not a pass, because {count(len(review.unread), 'changed source file')} could not be read"
     files = count(review.files, "file")
     return f"{must} to fix and {others} non-blocking, in {files} changed since {review.since[:12]}"
 

@@ -84,6 +84,8 @@ class Change:
         self.project, self.repository, self.base = project, repository, base
         self.cache, self.progress, self._solve = cache, progress, solve
         self.skipped: list[Skipped] = []
+        # Changed files that the project's listing leaves out.
+        self.unlisted: list[str] = []
         is_excluded = project.config.matcher("exclude", *project.config.exclude)
         paths = [path for path in repository.touched(base) if not is_excluded(path)]
         self._at_base, self._listed = repository.files(base), set(project.files)
@@ -102,6 +104,7 @@ class Change:
         exists = os.path.isfile(on_disk) and not on_disk.is_symlink()
         # The project leaves out environments and build trees, and also hidden folders, where CI steps live.
         if exists and path not in self._listed and (language_of(path) or not path.startswith(".")):
+            self.unlisted.append(path)
             return None
         try:
             after = self.project.read_bytes(path) if exists else None

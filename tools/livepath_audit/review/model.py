@@ -36,6 +36,8 @@ class Hit:
     subjects: tuple[str, ...] = ()
     # Removed code has no line, so a waiver anywhere in its file counts.
     waivable_anywhere: bool = False
+    # A plain comment or a commit message is not enough.
+    needs_waiver: bool = False
 
 
 @dataclass(slots=True)

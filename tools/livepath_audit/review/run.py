@@ -20,8 +20,8 @@ from livepath_audit.review.rules import (
     silence,
     vacuous,
 )
+from livepath_audit.review.unread import unread_source
 from livepath_audit.review.waivers import Waivers
-from livepath_audit.syntax.registry import language_of
 from livepath_audit.syntax.tree import MODULE
 from livepath_audit.syntax.waivers import RELAXED
 
@@ -66,7 +66,7 @@ class Checked:
 class Review:
     """The result of `audit review`. The field names are the JSON keys."""
 
-    # None when nothing was found, but the changed source could not be read.
+    # None when nothing was found, but some changed source could not be read.
     verdict: str | None
     since: str
     files: int
@@ -74,6 +74,8 @@ class Review:
     checked: list[Checked] = field(default_factory=list)
     waived: list[Waived] = field(default_factory=list)
     skipped: list[Skipped] = field(default_factory=list)
+    # The changed source that could not be read. It is under `skipped` too.
+    unread: list[Skipped] = field(default_factory=list)
 
     @property
     def exit_code(self) -> int:
@@ -82,6 +84,8 @@ class Review:
 
 def review(change: Change) -> Review:
     result = Review("CLEAN", change.base, len(change.files), skipped=[*change.skipped, *_left_out(change)])
+    result.unread = unread_source(change)
+    result.skipped += [each for each in result.unread if each not in change.skipped]
     waivers = Waivers(change)
     for rule in RULES:
         try:
@@ -94,9 +98,7 @@ def review(change: Change) -> Review:
     result.findings.sort(key=lambda each: (not each.fails, each.path, each.line, each.rule, each.message))
     if any(each.fails for each in result.findings):
         result.verdict = "MUST_FIX"
-    elif any(language_of(each.path) for each in change.skipped) and not any(
-        f.old or f.new for f in change.files
-    ):
+    elif result.unread:
         result.verdict = None
     return result
 

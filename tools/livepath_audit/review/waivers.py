@@ -108,7 +108,7 @@ class Waivers:
             waiver.is_used = True
         if chosen:
             return chosen[0].reason
-        if rule != RELAXED:
+        if rule != RELAXED or hit.needs_waiver:
             return ""
         return next(
             (each.comment.text for each in remarks if each.explains(hit)), ""

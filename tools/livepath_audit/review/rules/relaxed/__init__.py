@@ -2,7 +2,14 @@
 
 from livepath_audit.review.change import Change
 from livepath_audit.review.model import RuleResult
-from livepath_audit.review.rules.relaxed import assertions, gate_files, removed_tests, skips, tolerances
+from livepath_audit.review.rules.relaxed import (
+    assertions,
+    gate_files,
+    removed_tests,
+    selection,
+    skips,
+    tolerances,
+)
 from livepath_audit.review.rules.relaxed.losses import CheckChanges
 
 
@@ -14,10 +21,12 @@ def check(change: Change) -> RuleResult:
         *assertions.removed(change, check_changes),
         *skips.added(change),
         *gate_files.relaxed(change),
+        *selection.narrowed_runner(change),
+        *selection.loosened_settings(change),
     ]
     for hit in hits:
         place = "a comment there" if (change.project.root / hit.path).exists() else "the commit message"
-        hit.repair += f", or give the reason and its evidence in {place}: `PIN(YYYY-MM-DD): why`"
+        hit.repair += f", or give the reason and its evidence in {place}: `audit: allow relaxed-gate: WHY`"
     tests = [
         each for each in (*(pair.old for pair in change.pairs), *change.removed) if each and each.is_test
     ]

@@ -3,12 +3,16 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import astuple
+from contextlib import suppress
+from dataclasses import astuple, replace
 from pathlib import PurePosixPath
 
 from livepath_audit.errors import UsageError
 from livepath_audit.mutation import model
-from livepath_audit.mutation.gates import GATES_FOLDER, Gate, parse_gate
+from livepath_audit.mutation.edits import describe
+from livepath_audit.mutation.edits.files import WorkingTree
+from livepath_audit.mutation.gates import GATES_FOLDER, Gate, Mutation, parse_gate
+from livepath_audit.mutation.run import gate_scenarios
 from livepath_audit.review.change import Change, File
 from livepath_audit.review.model import Hit, Span
 from livepath_audit.syntax.comments import without_comments
@@ -23,6 +27,9 @@ _LIMIT = re.compile(
 )
 _EXCLUSION = re.compile(
     r"--deselect[= ]\S+|pytest\b.*?(--ignore(?:-glob)?[= ]\S+)|\bDISABLED\s+(?:TRUE|ON|1)\b"
+)
+_TEXT_TOOL = re.compile(
+    r"[\s!(]*(?:[ef]?grep|rg|ag|test|\[+|diff|cmp|cat|sed|awk|wc|head|tail|git|\w+sum|cd|echo|exit|true)(?:\s|$)"
 )
 
 
@@ -61,10 +68,32 @@ def _gate(change: Change, file: File, moved: set[model.Change]) -> Iterator[Hit]
         problem = f"the gate {row} lost a control"
     elif len(new.needs) > len(old.needs):
         problem = f"the gate {row} has a new need, so fewer machines run it"
+    elif swapped := _swapped(change, old, new, moved):
+        problem = f"the gate {row} no longer makes a mutation that still applies: {describe(swapped)}"
+    elif any(map(_only_reads_text, new.mutations)) and not any(map(_only_reads_text, old.mutations)):
+        problem = f"the gate {row} now only reads the source, so it goes red whatever the tests notice"
     else:
         return
     span = Span(file.path, 1, file.new_text.count("\n") + 1)
     yield Hit(file.path, 1, problem, "Restore it", row, [span], subjects=(row,), waivable_anywhere=True)
+
+
+def _swapped(change: Change, old: Gate, new: Gate, moved: set[model.Change]) -> model.Change | None:
+    """A mutation that gave way to another, although the code that it names is still there."""
+    tree = WorkingTree(change.project.root.resolve())
+    kept = moved | {each.change for each in new.mutations}
+    for mutation in (each for each in old.mutations if each.change not in kept):
+        with suppress(UsageError):
+            # One mutation can be spelt in several ways.
+            was = gate_scenarios(tree, replace(old, mutations=(mutation,)))[0].mutants
+            if all(each.mutants != was for each in gate_scenarios(tree, new)):
+                return mutation.change
+    return None
+
+
+def _only_reads_text(mutation: Mutation) -> bool:
+    commands = re.split(r"&&|\|\|?|[;\n]", re.sub(r"'[^']*'|\"[^\"]*\"", "", mutation.command))
+    return all(_TEXT_TOOL.match(each) for each in commands if each.strip())
 
 
 def _matches(pattern: re.Pattern[str], text: str, path: str) -> list[tuple[int, re.Match[str]]]:

@@ -1,0 +1,68 @@
+"""The changed source that the audit cannot read, and so cannot pass."""
+
+from collections.abc import Iterator
+from pathlib import PurePosixPath
+
+from livepath_audit.analysis.model import Skipped
+from livepath_audit.review.change import Change
+from livepath_audit.syntax.registry import language_of
+
+# Programming languages that the audit does not read. Shell, markup, styles and data are not among them.
+_OTHER_LANGUAGES = {
+    "JavaScript": ".js .jsx .mjs .cjs .vue .svelte",
+    "TypeScript": ".ts .tsx .mts .cts",
+    "Go": ".go",
+    "Java": ".java",
+    "Kotlin": ".kt",
+    "Scala": ".scala",
+    "Groovy": ".groovy",
+    "Clojure": ".clj .cljs",
+    "C#": ".cs",
+    "F#": ".fs",
+    "Swift": ".swift",
+    "Objective-C": ".m .mm",
+    "Ruby": ".rb",
+    "PHP": ".php",
+    "Perl": ".pl .pm",
+    "Lua": ".lua",
+    "R": ".r",
+    "Julia": ".jl",
+    "Dart": ".dart",
+    "Elixir": ".ex .exs",
+    "Erlang": ".erl",
+    "Haskell": ".hs",
+    "OCaml": ".ml",
+    "Zig": ".zig",
+    "Nim": ".nim",
+    "Fortran": ".f .f90",
+    "Cython": ".pyx",
+    "Mojo": ".mojo",
+    "Solidity": ".sol",
+}
+_BY_SUFFIX = {suffix: name for name, suffixes in _OTHER_LANGUAGES.items() for suffix in suffixes.split()}
+
+
+def unread_source(change: Change) -> list[Skipped]:
+    return sorted(_unread(change), key=lambda each: each.path)
+
+
+def _unread(change: Change) -> Iterator[Skipped]:
+    for each in change.skipped:
+        if language_of(each.path) or _other_language(each.path):
+            yield each
+    for file in change.files:
+        if file.after and (name := _other_language(file.path)):
+            yield Skipped(file.path, f"the audit does not read {name}")
+    # Source in an environment or a build tree is the project's own only if git tracks it.
+    hidden = [path for path in change.unlisted if language_of(path) and not _is_tooling(path)]
+    for path in set(hidden).intersection(change.repository.tracked() if hidden else ()):
+        yield Skipped(path, "its folder is taken for an environment or a build tree")
+
+
+def _other_language(path: str) -> str | None:
+    return None if _is_tooling(path) else _BY_SUFFIX.get(PurePosixPath(path).suffix.lower())
+
+
+def _is_tooling(path: str) -> bool:
+    """Hidden files and folders configure tools, and are no part of the product."""
+    return any(part.startswith(".") for part in path.split("/"))
