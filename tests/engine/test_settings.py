@@ -9,7 +9,7 @@ import pytest
 from livepath import LLM, SamplingParams
 from livepath.errors import RequestError, SettingsError
 from tests.engine.checkpoints import edited_copy, random_prompt
-from tests.engine.runtime.test_company import BLOCK_BYTES
+from tests.engine.runtime.test_batch_invariance import BLOCK_BYTES
 
 
 def test_another_tokenizer_with_its_template(tiny, tmp_path):

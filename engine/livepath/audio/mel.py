@@ -30,13 +30,13 @@ def sample_frames(blocks: Iterable[NDArray[np.float32]]) -> Iterator[NDArray[np.
 
 
 def peak_amplitudes(frames: NDArray[np.float32]) -> NDArray[np.float32]:
-    """Of the `HOP` samples from the centre of each frame, so that each sample counts once."""
+    """The peak of the `HOP` samples from the centre of each frame, so that each sample counts once."""
     peaks: NDArray[np.float32] = np.abs(frames[:, _WINDOW // 2 : _WINDOW // 2 + HOP]).max(1)
     return peaks
 
 
 def log_mel(frames: NDArray[np.float32], bins: int) -> NDArray[np.float32]:
-    """`[frames, bins]`, before it is normalised."""
+    """The log-mel spectrogram as `[frames, bins]`, before it is normalised."""
     mel = np.zeros((bins, len(frames)), np.float32)
     if frames.any():  # a short clip's window is mostly padding
         spectrum = np.fft.rfft(frames * _TAPER)

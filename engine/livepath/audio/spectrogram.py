@@ -51,7 +51,7 @@ class Spectrogram:
 
     @property
     def frames(self) -> int:
-        """Without the padding."""
+        """The number of frames, without the padding."""
         return max(1, self._samples // HOP)
 
     @property
@@ -59,7 +59,7 @@ class Spectrogram:
         return len(self._is_audible)
 
     def is_silent(self, start: int) -> bool:
-        """Whether the window that begins at this frame is."""
+        """Whether the window that begins at this frame is silent."""
         return not self._is_audible[start : start + self._window_frames].any()
 
     def window(self, start: int) -> NDArray[np.float32]:

@@ -1,10 +1,10 @@
 from livepath.cache.pool import BlockPool, blocks_for, extend_hashes
 from livepath.cache.sizing import size_cache, size_states, wanted_context
-from livepath.cache.states import Hold, StateManager
+from livepath.cache.states import StateLease, StateManager
 
 __all__ = [
     "BlockPool",
-    "Hold",
+    "StateLease",
     "StateManager",
     "blocks_for",
     "extend_hashes",

@@ -1,4 +1,9 @@
-"""Which cache blocks are in use, free, or kept because a later prompt may start the same way."""
+"""The block allocator of the paged KV cache, with prefix caching.
+
+A full block is published under a hash that is chained over every token before it. When its last user releases
+it, it keeps its contents, so a later prompt with the same prefix can use it. Such idle blocks are evicted in
+least-recently-used order.
+"""
 
 import hashlib
 from array import array
@@ -36,6 +41,8 @@ def extend_hashes(
 
 
 class BlockPool:
+    """Counts the references to each block. It holds block numbers only, and no tensors."""
+
     def __init__(self, capacity: int) -> None:
         self.capacity = capacity
         self._touched = 0  # blocks from here on have never been used, and take no memory
@@ -61,7 +68,9 @@ class BlockPool:
         return self.in_use + fresh + sum(block in self._idle for block in cached) <= self.capacity
 
     def acquire(self, fresh: int, cached: Sequence[int] = ()) -> list[int] | None:
-        """The `cached` blocks and `fresh` more, or None, with nothing changed, if they do not fit."""
+        """Returns the `cached` blocks and `fresh` new ones, or None, with nothing changed, if they do not
+        fit.
+        """
         if not self.fits(fresh, cached):
             return None
         for block in cached:
@@ -71,7 +80,7 @@ class BlockPool:
         return blocks
 
     def publish(self, block: int, digest: bytes) -> bool:
-        """Offers a full, computed block to later prompts. False if they have its like already."""
+        """Offers a full, computed block to later prompts. Returns False if its hash is taken already."""
         if digest in self._block_of:
             return False
         self._block_of[digest] = block
@@ -79,7 +88,7 @@ class BlockPool:
         return True
 
     def forget(self, digest: bytes) -> None:
-        """Takes an offer back, if it still stands."""
+        """Withdraws a published block, unless it has been evicted already."""
         if (block := self._block_of.pop(digest, None)) is not None:
             del self._hash_of[block]
             if block in self._idle:

@@ -9,7 +9,7 @@ from livepath.machine import available_memory, memory_left_of_share
 from livepath.ops import BLOCK_TOKENS
 
 _log = logging.getLogger(__name__)
-_MOST_BLOCKS = 1 << 26
+_MAX_BLOCKS = 1 << 26
 _SLOTS_PER_SEQUENCE = 8
 
 
@@ -43,7 +43,7 @@ def size_states(settings: EngineSettings, slot_bytes: int, on_device: int | None
             f"One recurrent state takes more than {budget:,} bytes. "
             f"Set --state-cache-memory-bytes to at least {slot_bytes}."
         )
-    return min(budget // slot_bytes, _MOST_BLOCKS)
+    return min(budget // slot_bytes, _MAX_BLOCKS)
 
 
 def size_cache(
@@ -53,7 +53,7 @@ def size_cache(
     state_bytes: int = 0,
     on_device: int | None = None,
 ) -> tuple[int, int]:
-    """The number of blocks, and `context` or as much of it as they hold. `on_device` is a card's room."""
+    """The number of blocks, and `context` or as much as they hold. `on_device` is free GPU memory."""
     share, ranks = settings.gpu_memory_utilization, settings.ranks_per_node
     budget = settings.kv_cache_memory_bytes or (
         available_memory(settings.memory_share) // 4 // ranks
@@ -65,7 +65,7 @@ def size_cache(
             settings.gpu_memory_fraction,
             settings.kv_cache_memory_bytes or max(0, on_device - state_bytes),
         )
-    blocks = min(budget // block_bytes, _MOST_BLOCKS)
+    blocks = min(budget // block_bytes, _MAX_BLOCKS)
     fits = blocks * BLOCK_TOKENS
     if fits >= context:
         return blocks, context

@@ -13,8 +13,8 @@ from livepath.ops import BLOCK_TOKENS, NO_SLOT
 
 
 @dataclass
-class Hold:
-    """One running sequence's slots."""
+class StateLease:
+    """The slots that one running sequence holds."""
 
     own: int
     source: int  # where its state is now: in `own`, in a saved copy, or nowhere yet
@@ -25,6 +25,8 @@ class Hold:
 
 
 class StateManager:
+    """Allocates the slots of recurrent state, and chooses where to save copies for prefix caching."""
+
     def __init__(self, slots: int, saves_copies: bool) -> None:
         self.pool = BlockPool(slots)
         self._saves_copies = saves_copies
@@ -33,16 +35,16 @@ class StateManager:
         """How many of these blocks the deepest saved state covers."""
         return next((count for count in range(len(hashes), 0, -1) if self._saved([hashes[count - 1]])), 0)
 
-    def hold(self, resumed: Sequence[bytes], shared: int, length: int) -> Hold | None:
+    def hold(self, resumed: Sequence[bytes], shared: int, length: int) -> StateLease | None:
         """Slots for a sequence whose first `shared` blocks were seen before. None if there is no room."""
         slots = self.pool.acquire(1, self._saved(resumed))
         if slots is None:
             return None
         wanted = (count for count in _likely_branches(shared, length) if count > len(resumed))
         marks = {count * BLOCK_TOKENS for count in islice(wanted, max(3, self.pool.capacity // 4))}
-        return Hold(slots[-1], slots[0] if resumed else NO_SLOT, length, marks)
+        return StateLease(slots[-1], slots[0] if resumed else NO_SLOT, length, marks)
 
-    def plan(self, hold: Hold, start: int, end: int, drafts: int, leave: int) -> tuple[StateSlots, int]:
+    def plan(self, hold: StateLease, start: int, end: int, drafts: int, leave: int) -> tuple[StateSlots, int]:
         """A step's slots, and how many drafts after `end` it could take back.
 
         Copies are made only while that leaves `leave` slots for others.
@@ -60,7 +62,7 @@ class StateManager:
                 save(length)
         return StateSlots(hold.source, hold.own, hold.saves), drafts
 
-    def complete(self, hold: Hold, kept: int, hashes: Sequence[bytes]) -> None:
+    def complete(self, hold: StateLease, kept: int, hashes: Sequence[bytes]) -> None:
         """Offers later prompts the copies that were made of the first `kept` tokens."""
         for length, slot in sorted(hold.saves.items()):
             count, within = divmod(length, BLOCK_TOKENS)
@@ -71,13 +73,13 @@ class StateManager:
                     self.pool.forget(hold.latest)
                 hold.latest = hashes[count - 1]
 
-    def move_to(self, hold: Hold, slot: int) -> None:
+    def move_to(self, hold: StateLease, slot: int) -> None:
         """Ends a step. The sequence goes on from `slot`, and lets go of its other copies."""
         copies = [hold.source, *(copy for _, copy in sorted(hold.saves.items(), reverse=True))]
         self.pool.release([copy for copy in copies if copy not in (slot, hold.own, NO_SLOT)])
         hold.source, hold.saves = slot, {}
 
-    def release(self, hold: Hold) -> None:
+    def release(self, hold: StateLease) -> None:
         self.move_to(hold, hold.own)
         self.pool.release([hold.own])
 

@@ -1,4 +1,4 @@
-"""The capturer: records a forward pass as segments of launches, with Python between them."""
+"""Graph capture: records a forward pass as segments of kernel launches, with Python between them."""
 
 from abc import ABC, abstractmethod
 from collections import Counter
@@ -21,7 +21,7 @@ class GraphMode(StrEnum):
 
 @dataclass
 class GraphCounters:
-    """Equal logits cannot show which path ran. These can."""
+    """Counts captures and replays for `/metrics`, since the logits cannot show which path ran."""
 
     scopes: Counter[GraphMode] = field(default_factory=Counter)
     segments_captured: int = 0
@@ -56,7 +56,7 @@ class StepListener(ABC):
 
 
 class GraphCapturer:
-    """Without a recorder the capturer is inert: it captures nothing, and every op runs at once."""
+    """Captures and replays graphs. Without a recorder it captures nothing, and every op runs at once."""
 
     def __init__(self, recorder: Recorder | None) -> None:
         self._recorder = recorder
@@ -68,7 +68,7 @@ class GraphCapturer:
 
     @contextmanager
     def step(self, live_rows: int | None = None) -> Iterator[None]:
-        """The guard around each forward pass. What a listener holds for a step, it lets go when this ends."""
+        """Wraps each forward pass. When it ends, listeners release whatever they held for it."""
         if self._is_in_step:
             raise GenerationError("steps cannot nest")
         self._is_in_step, self._live_rows = True, live_rows
@@ -80,7 +80,7 @@ class GraphCapturer:
                 listener.end_step()
 
     def capture(self, forward: Callable[[], Tensor], mode: GraphMode) -> Graph | None:
-        """Records `forward` without running its ops. None means inert; a failure always raises."""
+        """Records `forward` without running its ops. Returns None if there is no recorder."""
         if self._recorder is None:
             return None
         if self._scope is not None:

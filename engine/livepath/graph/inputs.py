@@ -1,4 +1,4 @@
-"""What changes from step to step, in buffers that stay put so that one graph serves every step."""
+"""The inputs of a forward pass, in buffers at fixed addresses so that one graph serves every step."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -39,16 +39,18 @@ class SequenceInput(NamedTuple):
 
 @dataclass(frozen=True)
 class ForwardBatch:
-    """What a model's forward pass is given."""
+    """What a model's forward pass is each."""
 
     token_ids: Tensor
     tokens: AttentionMetadata
     capturer: GraphCapturer
     slots: StateMetadata
-    embeddings: Mapping[int, Tensor] = field(default_factory=dict)  # as in a span
+    embeddings: Mapping[int, Tensor] = field(default_factory=dict)  # as in a SequenceInput
 
 
 class InputBuffers:
+    """Flattens the sequences of a step into the token ids, positions and block tables that kernels read."""
+
     def __init__(
         self, ops: Ops, capturer: GraphCapturer, max_tokens: int, max_sequences: int, max_blocks: int
     ) -> None:
@@ -60,15 +62,15 @@ class InputBuffers:
             ops.inputs(max_sequences),
         ]
 
-    def refresh(self, spans: Sequence[SequenceInput], padded_rows: int) -> None:
-        self._refresh_from_host(spans, padded_rows)
-        self._refresh_from_device(spans)
+    def refresh(self, inputs: Sequence[SequenceInput], padded_rows: int) -> None:
+        self._refresh_from_host(inputs, padded_rows)
+        self._refresh_from_device(inputs)
 
-    def _refresh_from_host(self, spans: Sequence[SequenceInput], padded_rows: int) -> None:
+    def _refresh_from_host(self, inputs: Sequence[SequenceInput], padded_rows: int) -> None:
         ids, positions, sequences, saves = (buffer.host for buffer in self._by_token)
         block_tables, sources, targets = (buffer.host for buffer in self._by_sequence)
         row = 0
-        for index, (token_ids, first_position, blocks, slots, *_) in enumerate(spans):
+        for index, (token_ids, first_position, blocks, slots, *_) in enumerate(inputs):
             end = row + len(token_ids)
             ids[row:end] = token_ids
             positions[row:end] = range(first_position, first_position + len(token_ids))
@@ -84,13 +86,13 @@ class InputBuffers:
         for buffer in self._by_token:
             buffer.send(padded_rows)
         for buffer in self._by_sequence:
-            buffer.send(len(spans))
+            buffer.send(len(inputs))
         self._capturer.counters.host_refreshes += 1
 
-    def _refresh_from_device(self, spans: Sequence[SequenceInput]) -> None:
-        """Overwrites the ids that the host could not know. They all come from the last step's draw."""
-        ends = accumulate(len(span.token_ids) for span in spans)
-        pending = {end - 1: span.pending for span, end in zip(spans, ends, strict=True) if span.pending}
+    def _refresh_from_device(self, inputs: Sequence[SequenceInput]) -> None:
+        """Overwrites the ids that the host could not know. They were all sampled by the last step."""
+        ends = accumulate(len(each.token_ids) for each in inputs)
+        pending = {end - 1: each.pending for each, end in zip(inputs, ends, strict=True) if each.pending}
         if pending:
             sampled, rows = next(iter(pending.values())).sampled, [token.row for token in pending.values()]
             self._ops.copy_token_ids(sampled, rows, self._by_token[0].device, list(pending))

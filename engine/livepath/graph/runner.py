@@ -1,4 +1,9 @@
-"""The one driver for every model: a shape runs cold once, is captured next, and replays after that."""
+"""Runs a model's forward pass, from a captured graph where that is faster.
+
+The token count is padded to one of a few sizes. Each size runs eagerly the first time, is captured the second
+time, and is replayed after that. On a GPU the graphs are CUDA graphs; on the CPU they are lists of kernel
+launches. Every model and every drafter runs through this class.
+"""
 
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
@@ -19,7 +24,11 @@ def capture_sizes(largest: int) -> list[int]:
 
 
 class GraphRunner:
-    """A step is captured whole if no sequence has more than `decode_tokens` in it. Embeddings run eagerly."""
+    """Chooses between a full graph, a piecewise graph and an eager run for each step.
+
+    A step gets a full graph if no sequence has more than `decode_tokens` in it. A step with given embeddings
+    always runs eagerly.
+    """
 
     def __init__(
         self,
@@ -42,36 +51,36 @@ class GraphRunner:
         }
         self._graphs: dict[tuple[GraphMode, int], Graph | None] = {}
 
-    def run(self, spans: Sequence[SequenceInput]) -> Tensor:
-        """The final hidden state of each token, valid until the next run."""
-        lengths = [len(span.token_ids) for span in spans]
+    def run(self, inputs: Sequence[SequenceInput]) -> Tensor:
+        """Returns the final hidden state of each token. The tensor is valid until the next run."""
+        lengths = [len(each.token_ids) for each in inputs]
         rows, mode = (
             sum(lengths),
             GraphMode.FULL if max(lengths) <= self._decode_tokens else GraphMode.PIECEWISE,
         )
         sizes = self._sizes[mode]
-        if rows <= sizes[-1] and not any(span.embeddings for span in spans):
+        if rows <= sizes[-1] and not any(each.embeddings for each in inputs):
             padded_rows = sizes[bisect_left(sizes, rows)]
             if graph := self._graph(mode, padded_rows):
-                self._inputs.refresh(spans, padded_rows)
+                self._inputs.refresh(inputs, padded_rows)
                 with self._capturer.step():
                     return self._capturer.replay(graph, rows)
             if self._pads_eager_steps:
-                return self.run_eagerly(spans, padded_rows - rows)
-        return self.run_eagerly(spans)
+                return self.run_eagerly(inputs, padded_rows - rows)
+        return self.run_eagerly(inputs)
 
-    def run_eagerly(self, spans: Sequence[SequenceInput], padding: int = 0) -> Tensor:
+    def run_eagerly(self, inputs: Sequence[SequenceInput], padding: int = 0) -> Tensor:
         rows = 0
         embeddings: dict[int, Tensor] = {}
-        for span in spans:
-            embeddings |= {rows + first: given for first, given in span.embeddings.items()}
-            rows += len(span.token_ids)
-        self._inputs.refresh(spans, rows + padding)
+        for each in inputs:
+            embeddings |= {rows + first: values for first, values in each.embeddings.items()}
+            rows += len(each.token_ids)
+        self._inputs.refresh(inputs, rows + padding)
         with self._capturer.step(rows):
             return self._forward(replace(self._inputs.step(rows + padding), embeddings=embeddings))[:rows]
 
     def _graph(self, mode: GraphMode, rows: int) -> Graph | None:
-        """None when the step must run eagerly: the shape is new, or the capturer is inert."""
+        """Returns None if the step must run eagerly: its size is new, or nothing can be captured."""
         key = (mode, rows)
         if key not in self._graphs:
             self._graphs[key] = None

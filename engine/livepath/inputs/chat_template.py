@@ -133,7 +133,7 @@ class ChatTemplate:
                         "documents",
                     )
 
-    def surely_shown(self, conversation: Conversation) -> str:
+    def minimal_text(self, conversation: Conversation) -> str:
         """Text that has no more tokens than the rendered conversation, and is much cheaper to make."""
         if not self._traits.shows_every_turn:
             return ""

@@ -110,7 +110,7 @@ class InputProcessor:
         is_large = size_of([messages, conversation.tools, conversation.variables]) > _LARGE_CONVERSATION
         with self._large_conversation if is_large else nullcontext():
             if is_large:
-                limit.check(template.surely_shown(conversation))
+                limit.check(template.minimal_text(conversation))
             escaper = self.tokenizer.escaper()
             escaped, style = template.render(conversation, escaper.escape)
             text = escaper.restore(escaped)

@@ -1,6 +1,6 @@
 """Runs templates and tries out grammars in child processes.
 
-Both are programs from strangers. A single expression in either can take hours, exhaust memory or overflow
+Both are untrusted programs. A single expression in either can take hours, exhaust memory or overflow
 the stack, and only a process can be stopped in the middle of one.
 """
 
@@ -16,19 +16,21 @@ from typing import Any
 from livepath.errors import GenerationError
 from livepath.inputs import sandbox_worker
 
-_MOST_WORKERS = 4
+_MAX_WORKERS = 4
 
 
 class JobFailed(Exception):
+    """A template or grammar failed, or went over its limit of time or memory."""
+
     pass
 
 
 class Sandbox:
-    """Any thread may call it. Workers start when first needed, and are kept."""
+    """A pool of worker processes, which start when first needed and are kept. Any thread may call it."""
 
     def __init__(self) -> None:
         self._idle: list[_Worker] = []
-        self._places = threading.Semaphore(_MOST_WORKERS)
+        self._places = threading.Semaphore(_MAX_WORKERS)
 
     def run(self, job: str, seconds: float, **arguments: Any) -> str:
         """The result of one of `sandbox_worker.JOBS`, given that much processor time."""

@@ -17,14 +17,14 @@ from jinja2.ext import Extension, loopcontrols
 from jinja2.parser import Parser
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
-_MOST_MEMORY = 2 << 30
-_MOST_CHARACTERS = 64 << 20
+_MAX_MEMORY = 2 << 30
+_MAX_CHARACTERS = 64 << 20
 # Less than the engine's threads have, so that a grammar which compiles here cannot overflow theirs.
 _STACK_BYTES = 2 << 20
 
 
 def template_environment() -> jinja2.Environment:
-    """As transformers sets it up."""
+    """The Jinja environment for chat templates, set up as in transformers."""
     environment = ImmutableSandboxedEnvironment(
         trim_blocks=True, lstrip_blocks=True, extensions=[loopcontrols, _GenerationTag]
     )
@@ -63,8 +63,8 @@ def _render(source: str, variables: dict[str, Any]) -> str:
     for piece in _compiled(source).generate(variables):
         pieces.append(piece)
         length += len(piece)
-        if length > _MOST_CHARACTERS:
-            _refuse(f"it wrote more than {_MOST_CHARACTERS:,} characters")
+        if length > _MAX_CHARACTERS:
+            _refuse(f"it wrote more than {_MAX_CHARACTERS:,} characters")
     return "".join(pieces)
 
 
@@ -96,7 +96,7 @@ def _answer_requests() -> None:
 def main() -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     with suppress(ValueError, OSError):  # macOS has no such limit
-        resource.setrlimit(resource.RLIMIT_AS, (_MOST_MEMORY, _MOST_MEMORY))
+        resource.setrlimit(resource.RLIMIT_AS, (_MAX_MEMORY, _MAX_MEMORY))
     threading.stack_size(_STACK_BYTES)
     threading.Thread(target=_answer_requests).start()
 

@@ -30,7 +30,7 @@ Part = tuple[str, Any]  # json, regex, lark or gbnf, and what `compile_grammar` 
 
 
 class GrammarCompiler:
-    """Any thread may call it."""
+    """Compiles grammars in the sandbox, and caches the recent ones. Any thread may call it."""
 
     def __init__(
         self,

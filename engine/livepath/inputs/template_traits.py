@@ -1,4 +1,4 @@
-"""Finds out what a template can show, by rendering small conversations with it. Each is tried once."""
+"""Finds out what a chat template can show, by rendering small probe conversations, each once."""
 
 import json
 from collections.abc import Callable
@@ -62,7 +62,7 @@ class TemplateTraits:
 
     @cached_property
     def shows_later_system(self) -> bool:
-        """Where it stands, that is: some templates move it to the top."""
+        """Whether a later system message is shown in its place. Some templates move it to the top."""
         turns = [_turn("user", "Hello"), _turn("assistant", "probe_reply"), _turn("system", "probe_rule")]
         return "probe_rule" in self._text([*turns, _turn("user", "Again")]).partition("probe_reply")[2]
 
@@ -79,7 +79,7 @@ class TemplateTraits:
 
     @cached_property
     def shows_bare_tools(self) -> bool:
-        """Those with no description and no parameters."""
+        """Whether it shows tools that have no description and no parameters."""
         return "probe_tool" in self._text([_turn("user", "Hello")], [_BARE_TOOL])
 
     @cached_property
@@ -123,7 +123,7 @@ class TemplateTraits:
 
     @cached_property
     def _takes_probes(self) -> bool:
-        """It does not if it insists on a variable, say, that only requests have."""
+        """Whether any probe renders. None does if, say, the template needs a variable from the request."""
         return self._try({**self.absent, "messages": [_turn("user", "Hello")]}) is not None
 
     def _try(self, variables: dict[str, Any]) -> str | None:

@@ -1,4 +1,4 @@
-"""The parts of a checkpoint that deal with text. They load, or fail, before the weights do."""
+"""A checkpoint's tokenizer, chat template and generation defaults, which load before its weights."""
 
 from dataclasses import dataclass
 from pathlib import Path

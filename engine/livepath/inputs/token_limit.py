@@ -14,7 +14,10 @@ ALWAYS_COUNTED_CHARACTERS = 1 << 20
 
 @dataclass(frozen=True)
 class TokenLimit:
-    """With `only_counts`, the tokens are not for the model, and a text of moderate size always passes."""
+    """The limit for one prompt.
+
+    With `only_counts`, the tokens are not for the model, and a text of moderate size always passes.
+    """
 
     tokenizer: Tokenizer
     context: int

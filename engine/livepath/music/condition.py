@@ -27,7 +27,7 @@ class ConditionConfig(BaseModel):
 
 
 class ConditionEncoder:
-    """It is small, so it is plain torch on the host."""
+    """Projects and resamples the hidden states. It is small, so it is plain torch."""
 
     def __init__(self, config: ConditionConfig, loader: Loader) -> None:
         self.config = config
@@ -37,7 +37,7 @@ class ConditionEncoder:
         self._bias = loader.floats("proj.bias", config.out_dim)
 
     def mix(self, states: Tensor) -> Tensor:
-        """One frame's states as one, which is all that need be kept of it."""
+        """Combines one frame's hidden states into one, which is all that need be kept of the frame."""
         return self._shares @ states
 
     def __call__(self, mixed: Tensor) -> Tensor:

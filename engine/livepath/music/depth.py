@@ -33,7 +33,7 @@ class DepthConfig(BaseModel):
 
 
 class Depths(NamedTuple):
-    """Float32, on the host."""
+    """What the depth decoder made for one frame, in float32 on the host."""
 
     states: Tensor  # the prompted sequence's, for each finer codebook
     embeddings: Tensor  # of the codes that were chosen
@@ -61,7 +61,7 @@ class _Layer:
 
 
 class DepthDecoder:
-    """Its rows come in pairs: the prompted sequence, and the one that it is guided away from."""
+    """Its rows come in pairs for classifier-free guidance: the conditional and the unconditional sequence."""
 
     def __init__(self, config: DepthConfig, loader: Loader) -> None:
         width, heads, finer = config.hidden_size, config.num_attention_heads, config.num_codebooks - 1

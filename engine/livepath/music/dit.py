@@ -1,4 +1,4 @@
-"""The diffusion transformer, which says which way noisy latents should move."""
+"""The diffusion transformer (DiT), which predicts the velocity of noisy latents for flow matching."""
 
 import math
 from typing import Self

@@ -1,4 +1,4 @@
-"""Composes a song frame by frame. Draws have diffusers' order and shapes, so seeds agree with it."""
+"""Generates a song's frames. Random numbers are drawn as in diffusers, so that seeds agree with it."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -60,7 +60,7 @@ def guided(conditional: Tensor, unconditional: Tensor, strength: float) -> Tenso
 
 
 def _choose_coarse(logits: Tensor, generator: torch.Generator) -> int:
-    """Among the codes that the prompted sequence itself finds likeliest, and the end."""
+    """Samples among the top-k codes of the conditional sequence, and the end token."""
     allowed = torch.cat([torch.tensor([_END_ID]), torch.arange(CODE_IDS.start, CODE_IDS.stop)])
     conditional, unconditional = logits[:, allowed]
     scores = guided(conditional, unconditional, _GUIDANCE).masked_fill(_is_weak(conditional), -math.inf)

@@ -1,4 +1,4 @@
-"""Where a synthesizer's time goes. Equal audio cannot show which back end ran, and these buckets can."""
+"""Times each stage of a synthesizer by back end, since the audio cannot show which one ran."""
 
 import time
 from collections.abc import Iterator
@@ -27,7 +27,7 @@ class Profile(Collector):
         self._buckets[name] = Bucket(calls + 1, seconds + time.perf_counter() - began)
 
     def buckets(self) -> dict[str, Bucket]:
-        """Those that have been used, in the order of their first use."""
+        """The buckets that have been used, in the order of their first use."""
         return self._buckets.copy()
 
     def report(self) -> str:

@@ -20,7 +20,7 @@ _DEEPEST_BOLD = 8
 
 
 def prompt_pair(tokenizer: Tokenizer, lyrics: str, description: str) -> tuple[list[int], list[int]]:
-    """The prompt, and one as long that says nothing, to guide away from."""
+    """The conditional prompt, and an unconditional one of the same length for classifier-free guidance."""
     escaper = tokenizer.escaper()
     caption, sung = (
         escaper.escape(_caption(_as_typed(description))),

@@ -8,7 +8,7 @@ from livepath.errors import RequestError
 
 # Far more than the 5,000 tokens that a prompt may have.
 _LONGEST_TEXT = 200_000
-_MOST_STEPS = 1000
+_MAX_STEPS = 1000
 _STRONGEST_GUIDANCE = 100
 
 
@@ -26,8 +26,8 @@ class MusicRequest:
         _check_text("description", self.description)
         if not (_is(Real, self.audio_duration) and 0 < self.audio_duration < math.inf):
             raise _refusal("audio_duration", "a positive number of seconds", self.audio_duration)
-        if not (_is(Integral, self.num_inference_steps) and 1 <= self.num_inference_steps <= _MOST_STEPS):
-            raise _refusal("num_inference_steps", f"from 1 to {_MOST_STEPS}", self.num_inference_steps)
+        if not (_is(Integral, self.num_inference_steps) and 1 <= self.num_inference_steps <= _MAX_STEPS):
+            raise _refusal("num_inference_steps", f"from 1 to {_MAX_STEPS}", self.num_inference_steps)
         if not (_is(Real, self.guidance_scale) and 0 <= self.guidance_scale <= _STRONGEST_GUIDANCE):
             raise _refusal("guidance_scale", f"from 0 to {_STRONGEST_GUIDANCE}", self.guidance_scale)
         if self.seed is not None and not (_is(Integral, self.seed) and -(1 << 63) <= self.seed < 1 << 64):

@@ -1,4 +1,4 @@
-"""Finished audio, and how a job is getting on."""
+"""A finished song, and the progress of one that is being made."""
 
 import io
 import os

@@ -32,7 +32,7 @@ from livepath.ops import choose_ops
 from livepath.ops.backends import choose_speech_ops
 from livepath.ops.torch_ops import TorchOps
 
-_MOST_FRAMES = 9000
+_MAX_FRAMES = 9000
 
 Report = Callable[[Progress], None]
 
@@ -94,7 +94,7 @@ class Synthesizer:
 
     def prepare(self, request: MusicRequest) -> Job:
         rate = self._condition.config.frame_rate
-        frames = int(min(request.audio_duration * rate, _MOST_FRAMES))
+        frames = int(min(request.audio_duration * rate, _MAX_FRAMES))
         if frames == 0:
             raise RequestError(
                 f"audio_duration must be at least one frame, {1 / rate:g} seconds.", "audio_duration"
@@ -102,7 +102,7 @@ class Synthesizer:
         return Job(request, prompt_pair(self._tokenizer, request.lyrics, request.description), frames)
 
     def run(self, job: Job, on_progress: Report | None, cancel: threading.Event | None) -> Song:
-        """Jobs take turns."""
+        """Makes the song. Calls from several threads run one at a time."""
 
         def report(progress: Progress) -> None:
             if cancel is not None and cancel.is_set():

@@ -1,4 +1,4 @@
-"""What a model's text turns out to say: as events while it streams, and whole."""
+"""A model's parsed answer: as events while it streams, and as a whole at the end."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace

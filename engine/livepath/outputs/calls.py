@@ -23,7 +23,7 @@ _JSON_SPELLINGS = {"True": "true", "False": "false", "None": "null"}
 
 
 class NotACall(Exception):
-    """What the reader has read since it last settled is ordinary text."""
+    """What the reader has read since it last committed is ordinary text."""
 
 
 class CallReader:
@@ -50,7 +50,7 @@ class CallReader:
         else:
             yield from self._named()
         yield from reader.skip_each((*layout.end, *layout.after))
-        reader.settle()
+        reader.commit()
 
     def _object(self, is_bare: bool) -> Waiting[None]:
         """`{"name": ..., "arguments": ...}`, in either order."""
@@ -83,7 +83,7 @@ class CallReader:
             if name is None:
                 raise NotACall
             self._whole_call(name, arguments or "{}")
-        reader.settle()
+        reader.commit()
 
     def _named(self) -> Waiting[None]:
         """A name, and then its arguments."""
@@ -112,7 +112,7 @@ class CallReader:
         self._events.start_call(name)
         yield from self._json(self._events.add_arguments)
         self._events.end_call()
-        self._reader.settle()
+        self._reader.commit()
 
     def _whole_arguments(self) -> Waiting[str]:
         if (yield from self._reader.skip("null")):
@@ -160,7 +160,7 @@ class CallReader:
         reader, add = self._reader, self._events.add_arguments
         parameters = self._tools[name].parameters if name in self._tools else {}
         self._events.start_call(name)
-        reader.settle()
+        reader.commit()
         add("{")
         separator = ""
         try:
@@ -192,7 +192,7 @@ class CallReader:
             pieces: list[str] = []
             yield from reader.until(ends, pieces.append)
             add(_coerced("".join(pieces), types))
-        reader.settle()
+        reader.commit()
 
 
 def _quoted(text: str) -> str:

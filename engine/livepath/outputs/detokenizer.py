@@ -1,4 +1,4 @@
-"""Turns a stream of tokens into text, holding back only what may be part of a stop string."""
+"""Incremental detokenising: it holds back only text that may be part of a character or a stop string."""
 
 import codecs
 from collections.abc import Sequence

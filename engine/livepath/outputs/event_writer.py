@@ -28,11 +28,11 @@ class EventWriter:
         self._space.clear()
         self._skips_space = True
 
-    def reason(self, text: str) -> None:
+    def add_reasoning(self, text: str) -> None:
         if text := self._without_last_space(text):
             self._events.append(Reasoning(text))
 
-    def say(self, text: str) -> None:
+    def add_content(self, text: str) -> None:
         text = self._without_last_space(text)
         if text := text + (self._held_space() if self._keeps_space else ""):
             self._events.append(Content(text))

@@ -9,6 +9,8 @@ from livepath.text.formats import CallFormat, ReasoningFormat
 
 
 class AnswerParser:
+    """The tool-call and reasoning parser of one choice. `feed` takes text, and returns events."""
+
     def __init__(self, style: AnswerStyle, is_structured: bool = False) -> None:
         """A marker inside structured output is part of that output, so there only the start can hold one."""
         self._style = style
@@ -39,14 +41,14 @@ class AnswerParser:
         reader, events = self._reader, self._events
         if not (yield from reader.skip(layout.start)) and not self.is_reasoning:
             return ()
-        reader.settle()
+        reader.commit()
         events.start_section()
         self.is_reasoning = True
-        yield from reader.until([layout.end], events.reason)
+        yield from reader.until([layout.end], events.add_reasoning)
         self.is_reasoning = False
         events.start_section()
         yield from reader.skip_each(layout.around_answer[:1])
-        reader.settle()
+        reader.commit()
         return () if self._is_structured else layout.around_answer[1:]
 
     def _content(self, closers: tuple[str, ...]) -> Waiting[None]:
@@ -55,11 +57,11 @@ class AnswerParser:
         if layout is not None:
             yield from self._leading_calls(layout)
             openers = () if self._is_structured and not self._style.must_call else layout.openers
-        self._events.say(reader.settle())
-        while marker := (yield from reader.until(openers + closers, self._events.say)):
+        self._events.add_content(reader.commit())
+        while marker := (yield from reader.until(openers + closers, self._events.add_content)):
             if layout is not None and marker in openers:
                 yield from self._calls(layout)
-            reader.settle()
+            reader.commit()
 
     def _leading_calls(self, layout: CallFormat) -> Waiting[None]:
         for opener in layout.openers:
@@ -74,4 +76,4 @@ class AnswerParser:
         try:
             yield from CallReader(layout, self._style.tools, self._reader, self._events).read(is_bare)
         except NotACall:
-            self._events.say(self._reader.settle())
+            self._events.add_content(self._reader.commit())

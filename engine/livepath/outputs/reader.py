@@ -28,8 +28,11 @@ class Reader:
         # What is left unread is never longer than a marker, so this copy keeps the cost linear.
         self._text, self._at, self._ended = self._text[self._at :] + text, 0, last
 
-    def settle(self) -> str:
-        """Everything read since the last call, so that text which proves not to be markup is not lost."""
+    def commit(self) -> str:
+        """Returns and forgets all that was read since the last call.
+
+        A parser that finds that this was not markup after all can still pass it on as text.
+        """
         text = "".join(self._pending)
         self._pending.clear()
         return text
@@ -92,7 +95,7 @@ class Reader:
 
     def _pass_on(self, length: int, sink: Sink) -> None:
         sink(self.take(length))
-        self.settle()
+        self.commit()
 
     def _is_partly(self, marker: str) -> bool:
         return len(self._text) - self._at < len(marker) and marker.startswith(self._text[self._at :])

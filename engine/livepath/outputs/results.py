@@ -1,4 +1,4 @@
-"""Finished requests, in the shape of vLLM's results."""
+"""The results of the Python API, in the shape of vLLM's."""
 
 from dataclasses import dataclass, field
 

@@ -13,7 +13,7 @@ _LONG_PREFILL_SECONDS = 10
 
 
 class ActivityLog:
-    """The thread that runs the steps calls it."""
+    """Sums up the steps of each interval. Only the thread that runs the steps may call it."""
 
     def __init__(self, scheduler: Scheduler, interval: float) -> None:
         self._scheduler = scheduler

@@ -14,7 +14,7 @@ from livepath.runtime.runner import ChunkResult, Runner, Step
 from livepath.runtime.scheduler import ScheduledSequence, Scheduler
 from livepath.runtime.sequence import Sequence, Update
 from livepath.sampling.params import SamplingParams
-from livepath.speculation import Progress, SpeculationMetrics, Speculator
+from livepath.speculation import DraftInput, SpeculationMetrics, Speculator
 
 _log = logging.getLogger(__name__)
 
@@ -39,8 +39,8 @@ class Engine:
         self._is_asynchronous = is_asynchronous
         self._uncollected: Step | None = None
         self.metrics = Metrics(name, scheduler, runner.capturer.counters, weight_bytes)
-        most_drafts = runner.speculator.most_tokens if runner.speculator else 0
-        self._speculation_metrics = SpeculationMetrics(self.metrics.registry, name, most_drafts)
+        max_drafts = runner.speculator.max_drafts if runner.speculator else 0
+        self._speculation_metrics = SpeculationMetrics(self.metrics.registry, name, max_drafts)
 
     @property
     def has_work(self) -> bool:
@@ -155,7 +155,7 @@ class Engine:
                 if result.chunk.sequence.finish_reason is None and (update := _apply(result)):
                     updates.append(update)
 
-    def _progress(self, speculator: Speculator, step: Step) -> list[Progress]:
+    def _progress(self, speculator: Speculator, step: Step) -> list[DraftInput]:
         """What the proposer is told. It includes finished sequences, whose blocks later prompts may reuse."""
         batch, scheduler = [], self._scheduler
         for result in step.results:
@@ -171,7 +171,7 @@ class Engine:
                     wanted = 0
             hidden = step.hidden[result.rows.start : result.rows.start + kept - chunk.start]
             batch.append(
-                Progress(
+                DraftInput(
                     sequence.drafting,
                     sequence.sampling,
                     sequence.token_ids,

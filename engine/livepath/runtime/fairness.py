@@ -25,7 +25,7 @@ _arrival = attrgetter("arrival")
 
 
 class Claim(NamedTuple):
-    """The lower one is the stronger."""
+    """A sequence's right to a place in the batch and to cache blocks. A lower claim is stronger."""
 
     priority: float
     siblings: int
@@ -33,6 +33,8 @@ class Claim(NamedTuple):
 
 @dataclass(eq=False)
 class SequenceGroup:
+    """The sequences of one client request, which share their turns."""
+
     priority: int
     arrival: int
     turn: int  # its place in line, which it loses each time that one of its sequences is served
@@ -50,6 +52,8 @@ class SequenceGroup:
 
 
 class GroupQueue:
+    """The waiting and running sequences, by group."""
+
     def __init__(self, batch_size: int) -> None:
         self._places_by_priority = batch_size - batch_size // 8
         self._clock = itertools.count()

@@ -1,4 +1,4 @@
-"""How far a quantised model's predictions are from the original's."""
+"""Measures the KL divergence of a quantised model's predictions from the original's."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass

@@ -26,7 +26,7 @@ from livepath.runtime.scheduler import ScheduledSequence
 from livepath.runtime.sequence import Sequence
 from livepath.sampling.logprobs import TokenScore, score_token
 from livepath.sampling.sampler import host_row
-from livepath.speculation import Candidate, Progress, Speculator, Verdict, Verification
+from livepath.speculation import Candidate, DraftInput, Speculator, Verdict, Verification
 
 # Logits for a whole prompt would take gigabytes, so it is scored this many rows at a time.
 _SCORED_ROWS = 48
@@ -60,6 +60,8 @@ class Step:
 
 
 class Runner:
+    """The model runner: it turns scheduled sequences into tensors, and the model's output into tokens."""
+
     def __init__(
         self,
         ops: Ops,
@@ -88,7 +90,7 @@ class Runner:
             max_tokens=settings.max_num_batched_tokens,
             max_sequences=settings.max_num_seqs,
             max_blocks=blocks_for(max_model_len),
-            decode_tokens=1 + (speculator.most_tokens if speculator else 0),
+            decode_tokens=1 + (speculator.max_drafts if speculator else 0),
         )
 
     def submit(self, chunks: list[ScheduledSequence]) -> Step:
@@ -133,7 +135,7 @@ class Runner:
                 result.verdict = verdict
         return step.results
 
-    def draft(self, batch: list[Progress]) -> None:
+    def draft(self, batch: list[DraftInput]) -> None:
         if self.speculator is not None and batch:
             self.speculator.proposer.propose(batch)
 

@@ -1,10 +1,10 @@
 """Decides which tokens each step computes. It counts tokens and blocks, and sees no tensors.
 
-Every decoding sequence gets its next token first. The rest of the step's budget goes to prompts, in three
-rounds, each of which hands on what it does not use:
+This is continuous batching with chunked prefill. Every decoding sequence gets its next token first. The rest
+of the step's token budget goes to prompts, in three rounds, each of which hands on what it does not use:
 
 1. Half goes to the requests in the order of their turns, so that a long prompt always advances.
-2. Three eighths go to the shortest prompts of the most urgent requests, so that they wait out no long one.
+2. Three eighths go to the shortest prompts of the most urgent requests, so that no long one delays them.
 3. An eighth goes to the shortest prompts of any priority.
 
 Prompts of one length are thus computed one after another, which gives earlier first tokens than an equal
@@ -25,7 +25,7 @@ from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from livepath.cache import BlockPool, Hold, StateManager, blocks_for, extend_hashes
+from livepath.cache import BlockPool, StateLease, StateManager, blocks_for, extend_hashes
 from livepath.config import EngineSettings
 from livepath.graph import StateSlots
 from livepath.inputs.encoder_cache import EncoderCache
@@ -33,13 +33,14 @@ from livepath.multimodal import MultimodalItem
 from livepath.ops import BLOCK_TOKENS
 from livepath.runtime.fairness import PATIENCE, GroupQueue, SequenceGroup
 from livepath.runtime.sequence import Sequence
-from livepath.speculation import Drafting
+from livepath.speculation import DraftState
 
 
 class ScheduledSequence(NamedTuple):
-    """Positions `start` to `end` of a sequence: one new token, or a piece of a prompt.
+    """Positions `start` to `end` of a sequence in one step: a new token, or a chunk of a prompt.
 
-    Drafts follow the newest token, and are computed in the hope that they are the next ones.
+    Any drafts follow the newest token, and are verified in the same step. `is_final` says that the chunk
+    reaches the sequence's last token.
     """
 
     sequence: Sequence
@@ -54,9 +55,9 @@ class ScheduledSequence(NamedTuple):
         return self.end - self.start + len(self.drafts)
 
     def slots_for(self, kept: int) -> StateSlots | None:
-        """The one rollback: the slots as if the step had stopped after `kept` tokens.
+        """Rolls back rejected drafts: returns the slots as if the step had stopped after `kept` tokens.
 
-        Keys and values need none, since later steps write over them.
+        Keys and values need no rollback, since later steps write over them.
         """
         if self.slots is None or kept == self.end + len(self.drafts):
             return self.slots
@@ -93,6 +94,8 @@ class _Plan:
 
 
 class Scheduler:
+    """`plan` chooses the next step, and `complete` records what a step computed."""
+
     def __init__(
         self,
         settings: EngineSettings,
@@ -106,7 +109,7 @@ class Scheduler:
         self.encoder_cache = encoder_cache
         self.states = states  # only a model with recurrent layers has them
         self._hash_overlap = hash_overlap
-        self._holds: dict[Sequence, Hold] = {}
+        self._leases: dict[Sequence, StateLease] = {}
         self._blocks_found: dict[Sequence, int] = {}  # cached blocks of each waiting prompt, so far
         # Each running sequence needs a token of every step, and a newcomer needs one too.
         self._batch_size = max(1, min(settings.max_num_seqs, settings.max_num_batched_tokens - 1))
@@ -148,11 +151,11 @@ class Scheduler:
             for index in range(chunk.start // BLOCK_TOKENS, len(hashes)):
                 self.pool.publish(sequence.blocks[index], hashes[index])
         if self.states and (slots := chunk.slots_for(kept)):
-            self.states.complete(self._holds[sequence], kept, sequence.block_hashes)
-            self.states.move_to(self._holds[sequence], slots.target)
+            self.states.complete(self._leases[sequence], kept, sequence.block_hashes)
+            self.states.move_to(self._leases[sequence], slots.target)
 
     def draft_allowance(self, sequence: Sequence) -> int:
-        """The most drafts that it could use, and that leave the others a token each."""
+        """The most drafts that a sequence could use while leaving a token for each of the others."""
         share = self._settings.max_num_batched_tokens // len(self.running)
         return min(share, sequence.request.max_tokens - sequence.generated) - 1
 
@@ -329,7 +332,7 @@ class Scheduler:
             hold = self.states.hold(hashes[:reused], len(cached), len(sequence.token_ids))
             if hold is None:
                 return False
-            self._holds[sequence] = hold
+            self._leases[sequence] = hold
         sequence.blocks = self.pool.acquire(fresh, cached[:reused]) or []
         sequence.computed = reused * BLOCK_TOKENS
         return True
@@ -342,16 +345,16 @@ class Scheduler:
 
     def _release(self, sequence: Sequence) -> None:
         self.pool.release(sequence.blocks)
-        sequence.blocks, sequence.computed, sequence.drafting = [], 0, Drafting()
+        sequence.blocks, sequence.computed, sequence.drafting = [], 0, DraftState()
         if self.states:
-            self.states.release(self._holds.pop(sequence))
+            self.states.release(self._leases.pop(sequence))
 
     def _chunk(self, sequence: Sequence, budget: int) -> ScheduledSequence:
         start, end = sequence.computed, min(sequence.length, sequence.computed + budget)
         drafts, slots = sequence.drafting.tokens[: budget - (end - start)], None
         if self.states:
             leave = 1 if self.waiting else 0  # the next sequence's own slot comes before any copy
-            slots, count = self.states.plan(self._holds[sequence], start, end, len(drafts), leave)
+            slots, count = self.states.plan(self._leases[sequence], start, end, len(drafts), leave)
             drafts = drafts[:count]
         return ScheduledSequence(sequence, start, end, end == sequence.length, drafts, slots)
 

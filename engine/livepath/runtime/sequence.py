@@ -8,7 +8,7 @@ from livepath.graph import PendingToken
 from livepath.inputs.request import Request
 from livepath.sampling.logprobs import TokenScore
 from livepath.sampling.sampler import SamplingState
-from livepath.speculation import Drafting
+from livepath.speculation import DraftState
 
 FinishReason = Literal["stop", "length", "abort", "error"]
 
@@ -32,7 +32,7 @@ class Sequence:
         self.block_hashes: list[bytes] = []
         self.cached_tokens: int | None = None  # how much of the prompt was a prefix hit
         self.scheduled_at: float | None = None
-        self.drafting = Drafting()
+        self.drafting = DraftState()
 
     @classmethod
     def for_request(cls, request: Request) -> list[Self]:

@@ -1,4 +1,4 @@
-"""Keeps one sequence's tokens within a grammar, or other rules."""
+"""Constrained decoding: masks the tokens that a grammar, or another set of rules, forbids."""
 
 import time
 from abc import ABC, abstractmethod
@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 
 
 class TokenFilter(ABC):
+    """Follows one sequence's tokens, and says which may come next."""
+
     @abstractmethod
     def accept(self, token: int) -> None: ...
 
@@ -23,8 +25,8 @@ class TokenFilter(ABC):
 
 
 class GrammarFilter(TokenFilter):
-    def __init__(self, matcher: "LLMatcher", most_seconds: float) -> None:
-        self._most_seconds = most_seconds
+    def __init__(self, matcher: "LLMatcher", max_seconds: float) -> None:
+        self._max_seconds = max_seconds
         self._matcher = matcher
 
     def accept(self, token: int) -> None:
@@ -33,7 +35,7 @@ class GrammarFilter(TokenFilter):
     def allowed(self, logits: NDArray[np.float32]) -> NDArray[np.bool_]:
         started = time.thread_time()
         mask = np.frombuffer(self._matcher.compute_bitmask(), np.uint8)
-        if time.thread_time() - started > self._most_seconds:  # every other sequence waits meanwhile
+        if time.thread_time() - started > self._max_seconds:  # every other sequence waits meanwhile
             raise GrammarError("one token took longer than --max-grammar-seconds")
         allowed = np.unpackbits(mask, count=len(logits), bitorder="little").view(np.bool_)
         if self._matcher.is_error() or not allowed.any():

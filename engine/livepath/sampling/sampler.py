@@ -1,4 +1,10 @@
-"""Turns logits into tokens. A draw depends on the seed and the position, never on the batch."""
+"""Turns logits into tokens.
+
+Logit processors run first, on the host: bias, penalties, grammars and minimum length. They are in
+`SamplingState.adjust`. The back end then applies temperature, top-k, top-p and min-p, and samples with the
+Gumbel-max trick: it adds Gumbel noise to the logits and takes the largest. The noise is a hash of the seed,
+the position and the token, so a sample never depends on the batch.
+"""
 
 import hashlib
 from collections import Counter, deque
@@ -18,7 +24,7 @@ from livepath.sampling.params import SamplingParams
 from livepath.sampling.thinking import ThinkingBudget
 
 # Below this a temperature is greedy for every purpose, and dividing by it could overflow.
-_COLDEST = 1e-5
+_MIN_TEMPERATURE = 1e-5
 
 
 class SamplingState:
@@ -61,12 +67,14 @@ class SamplingState:
         return int.from_bytes(hashlib.blake2b(message, digest_size=8).digest(), "little")
 
     def adjusts_logits(self) -> bool:
+        """Whether `adjust` must be called. If not, the logits stay on the device."""
         params = self.params
         penalised = params.repetition_penalty != 1 or params.presence_penalty or params.frequency_penalty
         is_steered = self._constraint or self._budget
         return bool(penalised or is_steered or params.logit_bias or self._generated < params.min_tokens)
 
     def adjust(self, logits: NDArray[np.float32]) -> None:
+        """Applies the logit processors to one row, in place."""
         params = self.params
         if params.logit_bias:
             logits[list(params.logit_bias)] += np.array(list(params.logit_bias.values()), np.float32)
@@ -102,11 +110,13 @@ def host_row(logits: Tensor, row: int) -> NDArray[np.float32]:
     return logits[row].to("cpu", torch.float32).numpy()
 
 
-def draws_for(states: Sequence[SamplingState], ahead: int = 0) -> SamplingBatch:
-    """How each sequence samples its next token, or one that is `ahead` places later."""
+def sampling_batch(states: Sequence[SamplingState], ahead: int = 0) -> SamplingBatch:
+    """The parameters for each sequence's next token, or for the one `ahead` positions later."""
     params = [state.params for state in states]
     return SamplingBatch(
-        temperature=np.array([p.temperature if p.temperature >= _COLDEST else 0 for p in params], np.float32),
+        temperature=np.array(
+            [p.temperature if p.temperature >= _MIN_TEMPERATURE else 0 for p in params], np.float32
+        ),
         top_k=np.array([max(p.top_k, 0) for p in params], np.int32),
         top_p=np.array([p.top_p for p in params], np.float32),
         min_p=np.array([p.min_p for p in params], np.float32),
@@ -115,7 +125,7 @@ def draws_for(states: Sequence[SamplingState], ahead: int = 0) -> SamplingBatch:
 
 
 class Sample:
-    """A draw for each row of `logits`, which it may overwrite. The tokens are in `ids`, on the device."""
+    """Samples a token from each row of `logits`, which it may overwrite. `ids` stays on the device."""
 
     def __init__(self, ops: Ops, logits: Tensor, states: Sequence[SamplingState]) -> None:
         self._states = states
@@ -124,7 +134,7 @@ class Sample:
         if rows := [row for row, state in enumerate(states) if state.adjusts_logits()]:
             logits = ops.edit_on_host(logits, rows, self._adjust)
         self._logits = logits
-        self.ids = ops.draw(logits, draws_for(states))
+        self.ids = ops.draw(logits, sampling_batch(states))
         self._arrival = ops.fetch(self.ids)
 
     def results(self) -> list[tuple[int, TokenScore | None] | GenerationError]:

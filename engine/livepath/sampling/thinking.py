@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 
 class ThinkingBudget:
-    """It follows the tokens as they are drawn, which under speculation is before the answer's parser does."""
+    """Counts reasoning tokens as they are sampled, and forces the end marker when the budget is spent."""
 
     def __init__(
         self,

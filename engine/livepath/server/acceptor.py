@@ -22,7 +22,7 @@ from livepath.server.reply import error_response
 
 _log = logging.getLogger(__name__)
 _SPARE_FILES = 128  # for templates' processes, streamed experts and late imports
-_MOST_RESERVED = 64
+_MAX_RESERVED = 64
 _FEWEST_CONNECTIONS = 4
 _SECONDS_OF_GRACE = 0.25  # a client that has only just connected is not yet a slow one
 # Left to itself, the system would keep megabytes for each slow reader, and hide that it is still reading.
@@ -47,13 +47,13 @@ def _connection_limit(settings: ServerSettings, files_each: int) -> int:
 
 
 class Acceptor:
-    """It is also the ASGI app that stands before `app`, to count the requests in progress."""
+    """Accepts connections. It is also the ASGI app before `app`, where it counts the requests in progress."""
 
     def __init__(self, app: ASGIApp, settings: ServerSettings, files_each: int) -> None:
         self._app = app
         self._settings = settings
         self._limit = limit = _connection_limit(settings, files_each)
-        self._most_requests = limit - min(_MOST_RESERVED, limit // 4)
+        self._most_requests = limit - min(_MAX_RESERVED, limit // 4)
         self._requests = 0
         self._opening: set[asyncio.Task[object]] = set()
         self.connections: set[Connection] = set()  # each adds and removes itself

@@ -26,7 +26,7 @@ def caller_of(scope: Scope) -> int:
 
 
 class Access:
-    """Browsers are checked first, and the key last, so that a page can read why its key was refused."""
+    """Middleware that checks the host, the origin and then the key, so a page can read why its key failed."""
 
     def __init__(self, app: ASGIApp, settings: ServerSettings) -> None:
         self._origins = [origin.lower().removesuffix("/") for origin in settings.allowed_origins]

@@ -15,7 +15,7 @@ from livepath.server.wire import check_size
 
 _SMALL_BYTES = 256 << 10  # a body of this size is never refused or kept waiting because of others
 _TRIMMED_BYTES = 2 << 20
-_MOST_HELD = 16  # times the largest body
+_MAX_HELD = 16  # times the largest body
 # Parsing a body takes several times its size, and the allocator keeps much of that for the thread.
 _THREADS_FOR_LARGE = 2
 
@@ -56,9 +56,9 @@ class Bodies:
         return await asyncio.wrap_future(self._parsers.submit(parse, body))
 
     def _check_room(self) -> None:
-        if self._held > _MOST_HELD * self._largest:
+        if self._held > _MAX_HELD * self._largest:
             message = (
-                f"Large requests already hold {_MOST_HELD} times --max-request-bytes of the server's memory. "
+                f"Large requests already hold {_MAX_HELD} times --max-request-bytes of the server's memory. "
                 "Try again shortly."
             )
             raise HttpError(503, message, code="too_many_large_requests")

@@ -18,7 +18,7 @@ from livepath.server.worker import ModelWorker
 
 _log = logging.getLogger(__name__)
 _SECONDS_FOR_LAST_STEP = 10  # a stalled one must not keep the process alive
-_MOST_UNSENT_DELTAS = 2048
+_MAX_UNSENT_DELTAS = 2048
 _DELTAS_IN_A_WRITE = 256
 
 
@@ -59,7 +59,7 @@ class DeltaQueue:
     @property
     def is_backed_up(self) -> bool:
         """Whether its reply is held up by the client, has much more to send, and is still generating."""
-        return len(self._deltas) > _MOST_UNSENT_DELTAS and not (self._is_awaited or self.on_caught_up)
+        return len(self._deltas) > _MAX_UNSENT_DELTAS and not (self._is_awaited or self.on_caught_up)
 
     async def take(self) -> list[Delta]:
         """Waits for deltas, and returns the oldest. A failure is raised after those that came before it."""
@@ -78,6 +78,8 @@ class DeltaQueue:
 
 
 class EngineThread(ModelWorker):
+    """The link between the event loop and the engine. Commands go in by a queue, and updates come back."""
+
     def __init__(self, engine: Engine, settings: ServerSettings) -> None:
         super().__init__(settings)
         self._engine = engine

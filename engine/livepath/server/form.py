@@ -8,7 +8,7 @@ from livepath.server.wire import Json
 if TYPE_CHECKING:
     from python_multipart.multipart import Field, File
 
-_MOST_PARTS = 100
+_MAX_PARTS = 100
 _BYTES_AT_ONCE = 1 << 16
 
 
@@ -26,8 +26,8 @@ def parse_form(data: bytes, content_type: str) -> tuple[Json, dict[str, bytes]]:
         parser = create_form_parser(headers, parts.append, parts.append, {"MAX_MEMORY_FILE_SIZE": len(data)})
         for start in range(0, len(data), _BYTES_AT_ONCE):
             parser.write(data[start : start + _BYTES_AT_ONCE])
-            if len(parts) > _MOST_PARTS:
-                raise ValueError(f"it has more than {_MOST_PARTS} parts")
+            if len(parts) > _MAX_PARTS:
+                raise ValueError(f"it has more than {_MAX_PARTS} parts")
         parser.finalize()
         for part in parts:
             name = (part.field_name or b"").decode()

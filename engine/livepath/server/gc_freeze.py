@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 @contextmanager
 def gc_frozen() -> Iterator[None]:
-    """Nothing is collected in the block, and what it made is never looked at again."""
+    """Pauses the garbage collector in the block, and then exempts all existing objects from collection."""
     gc.disable()
     try:
         yield

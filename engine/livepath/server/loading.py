@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from livepath.server.errors import HttpError, raw_response
 from livepath.server.refusals import log_refusal
 
-_MOST_CONNECTIONS = 128  # the loading model needs files too
+_MAX_CONNECTIONS = 128  # the loading model needs files too
 _SECONDS_TO_WAIT = 5
 _READ_BYTES = 1 << 16
 
@@ -59,7 +59,7 @@ class _Refuser:
                 self._close(connection)
 
     def _accept(self) -> None:
-        if len(self._clients) == _MOST_CONNECTIONS:
+        if len(self._clients) == _MAX_CONNECTIONS:
             self._close(next(iter(self._clients)))
         with suppress(OSError):  # the client has gone
             connection, (host, *_) = self._listener.accept()

@@ -9,7 +9,7 @@ from livepath.errors import LivepathError
 from livepath.server.errors import HttpError, status_of
 
 _log = logging.getLogger(__name__)
-_MOST_LINES = 100  # of one kind in a period, so that a flood neither fills the disk nor hides other kinds
+_MAX_LINES = 100  # of one kind in a period, so that a flood neither fills the disk nor hides other kinds
 _PERIOD_SECONDS = 60
 _LONGEST_LINE = 500
 # Messages quote a request only after a colon, after "; got", or in quotes. "field: " may come first.
@@ -23,13 +23,13 @@ class _LimitedLog:
 
     def warn(self, kind: object, line: str) -> None:
         if (now := time.monotonic()) - self._period_began_at > _PERIOD_SECONDS:
-            if left_out := sum(max(0, count - _MOST_LINES) for count in self._counts.values()):
+            if left_out := sum(max(0, count - _MAX_LINES) for count in self._counts.values()):
                 _log.warning("%d earlier refusals were left out of this log.", left_out)
             self._counts.clear()
             self._period_began_at = now
         self._counts[kind] += 1
-        if self._counts[kind] <= _MOST_LINES:
-            more = " More like this are left out for up to a minute." * (self._counts[kind] == _MOST_LINES)
+        if self._counts[kind] <= _MAX_LINES:
+            more = " More like this are left out for up to a minute." * (self._counts[kind] == _MAX_LINES)
             _log.warning("%s%s", _escaped(line[:_LONGEST_LINE]), more)
 
 

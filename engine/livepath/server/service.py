@@ -1,4 +1,4 @@
-"""From a request's JSON to choices that are ready to run. It blocks, and any thread may call it."""
+"""Turns a request's JSON into choices that are ready to run, and the writer of their reply."""
 
 from collections.abc import Mapping
 from typing import TypeVar
@@ -29,6 +29,8 @@ NO_EMBEDDINGS = "This server generates text, and does not compute embeddings."
 
 
 class Service:
+    """The generation routes of one model, for one API key. It blocks, and any thread may call it."""
+
     def __init__(self, processor: InputProcessor, model: str, settings: ServerSettings) -> None:
         self.processor = processor
         self.settings = settings

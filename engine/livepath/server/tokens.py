@@ -13,8 +13,8 @@ from livepath.server.dialects.synonyms import Fields
 from livepath.server.dialects.unsupported import UNSUPPORTED, Unsupported
 from livepath.server.wire import Json
 
-_MOST_DECODED_TOKENS = 1 << 20
-_MOST_DECODED_BYTES = 32 << 20
+_MAX_DECODED_TOKENS = 1 << 20
+_MAX_DECODED_BYTES = 32 << 20
 
 
 class TokenizeBody(ConversationFields):
@@ -62,15 +62,15 @@ def tokenize(body: TokenizeBody, processor: InputProcessor) -> Json:
 
 
 def detokenize(body: DetokenizeBody, processor: InputProcessor) -> Json:
-    most = max(_MOST_DECODED_TOKENS, processor.max_model_len)
+    most = max(_MAX_DECODED_TOKENS, processor.max_model_len)
     if len(body.tokens) > most:
         raise RequestError(f"tokens may hold at most {most} ids.", "tokens")
     if not 0 <= min(body.tokens, default=0) <= max(body.tokens, default=0) < processor.vocab_size:
         raise RequestError(
             f"tokens has an id outside the vocabulary of 0 to {processor.vocab_size - 1}.", "tokens"
         )
-    if sum(len(processor.tokenizer.token_bytes(token)) for token in body.tokens) > _MOST_DECODED_BYTES:
-        raise RequestError(f"tokens may stand for at most {_MOST_DECODED_BYTES} bytes of text.", "tokens")
+    if sum(len(processor.tokenizer.token_bytes(token)) for token in body.tokens) > _MAX_DECODED_BYTES:
+        raise RequestError(f"tokens may stand for at most {_MAX_DECODED_BYTES} bytes of text.", "tokens")
     return {"prompt": processor.tokenizer.decode(body.tokens, body.skip_special_tokens)}
 
 

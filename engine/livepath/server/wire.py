@@ -11,8 +11,8 @@ from livepath.server.errors import HttpError
 Json = dict[str, Any]
 
 # A few bytes of JSON become a whole Python object, so a body's size alone would allow gigabytes.
-_MOST_CONTAINERS = 100_000
-_MOST_VALUES = 2_000_000
+_MAX_CONTAINERS = 100_000
+_MAX_VALUES = 2_000_000
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{},'))
 
 # ASCII escapes can carry any text that a client sent, lone surrogates included.
@@ -66,10 +66,10 @@ def _check_structure(data: bytes, max_depth: int, what: str) -> None:
     marks = marks[~np.logical_xor.accumulate(marks == ord('"'))]
     opens = (marks == ord("[")) | (marks == ord("{"))
     closes = (marks == ord("]")) | (marks == ord("}"))
-    changes = opens[opens | closes][: 2 * _MOST_CONTAINERS] * 2 - 1
+    changes = opens[opens | closes][: 2 * _MAX_CONTAINERS] * 2 - 1
     if changes.cumsum().max(initial=0) > max_depth:
         raise RequestError(f"The {what} is nested more than {max_depth} levels deep (--max-json-depth).")
-    if np.count_nonzero(opens) > _MOST_CONTAINERS:
-        raise RequestError(f"The {what} has more than {_MOST_CONTAINERS:,} lists and objects.")
-    if np.count_nonzero(marks == ord(",")) >= _MOST_VALUES:
-        raise RequestError(f"The {what} has more than {_MOST_VALUES:,} values.")
+    if np.count_nonzero(opens) > _MAX_CONTAINERS:
+        raise RequestError(f"The {what} has more than {_MAX_CONTAINERS:,} lists and objects.")
+    if np.count_nonzero(marks == ord(",")) >= _MAX_VALUES:
+        raise RequestError(f"The {what} has more than {_MAX_VALUES:,} values.")

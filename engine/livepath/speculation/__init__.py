@@ -1,14 +1,14 @@
 from livepath.speculation.loading import ProposerFactory, SpeculationPlan, plan_speculation
 from livepath.speculation.metrics import SpeculationMetrics
 from livepath.speculation.policy import Speculator
-from livepath.speculation.proposer import DraftContext, Drafting, Progress
+from livepath.speculation.proposer import DraftContext, DraftInput, DraftState
 from livepath.speculation.verifier import Candidate, Verdict, Verification
 
 __all__ = [
     "Candidate",
     "DraftContext",
-    "Drafting",
-    "Progress",
+    "DraftInput",
+    "DraftState",
     "ProposerFactory",
     "SpeculationMetrics",
     "SpeculationPlan",

@@ -7,7 +7,7 @@ from itertools import accumulate
 from livepath.graph import SequenceInput, StateSlots
 from livepath.models import Model, ModelConfig
 from livepath.ops import BLOCK_TOKENS, Caches
-from livepath.speculation.proposer import DraftContext, Progress, Proposer, extend_drafts
+from livepath.speculation.proposer import DraftContext, DraftInput, Proposer, extend_drafts
 
 
 class DraftModelProposer(Proposer):
@@ -29,7 +29,7 @@ class DraftModelProposer(Proposer):
         caches = Caches(context.ops.cache(config.cache_shape(), context.blocks), states)
         self._graph_runner = context.graph_runner(partial(model.forward, caches=caches))
 
-    def propose(self, batch: Sequence[Progress]) -> None:
+    def propose(self, batch: Sequence[DraftInput]) -> None:
         for progress in batch:
             if progress.drafting.seen is None:
                 progress.drafting.seen = progress.start
@@ -54,17 +54,17 @@ class DraftModelProposer(Proposer):
             spans = [_next_span(active[index], spans[index].slots) for index in unfinished]
             active = [active[index] for index in unfinished]
 
-    def _unseen(self, progress: Progress, end: int, slots: StateSlots | None) -> SequenceInput:
+    def _unseen(self, progress: DraftInput, end: int, slots: StateSlots | None) -> SequenceInput:
         start, progress.drafting.seen = progress.drafting.seen or 0, progress.end
         token_ids = [min(token, self._vocabulary - 1) for token in progress.token_ids[start:end]]
         return SequenceInput(token_ids, start, progress.blocks, slots)
 
 
-def _lags_a_block(progress: Progress) -> bool:
+def _lags_a_block(progress: DraftInput) -> bool:
     return (progress.drafting.seen or 0) // BLOCK_TOKENS < progress.end // BLOCK_TOKENS
 
 
-def _next_span(progress: Progress, slots: StateSlots | None) -> SequenceInput:
+def _next_span(progress: DraftInput, slots: StateSlots | None) -> SequenceInput:
     drafts = progress.drafting.tokens
     in_place = StateSlots(slots.target, slots.target, {}) if slots else None
     return SequenceInput(drafts[-1:], progress.end + len(drafts), progress.blocks, in_place)

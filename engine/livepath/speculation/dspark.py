@@ -17,7 +17,7 @@ from livepath.layers import Attention, ForwardContext, Loader
 from livepath.models.llama import FULL, SLIDING, Llama, LlamaLayer, layer_infos
 from livepath.ops import AttentionMetadata, Caches
 from livepath.speculation.dspark_config import DsparkConfig
-from livepath.speculation.proposer import DraftContext, FeatureBuffer, Progress, Proposer, extend_drafts
+from livepath.speculation.proposer import DraftContext, DraftInput, FeatureBuffer, Proposer, extend_drafts
 
 
 class Dspark:
@@ -112,7 +112,7 @@ class DsparkProposer(Proposer):
         # The slots see each other, so there are always as many, however few are wanted.
         return max(wanted, self._slots - 1)
 
-    def propose(self, batch: Sequence[Progress]) -> None:
+    def propose(self, batch: Sequence[DraftInput]) -> None:
         self._features.fill([each.hidden[:, -self._model.feature_width :] for each in batch])
         self._remember.run(
             [SequenceInput(each.token_ids[each.start : each.end], each.start, each.blocks) for each in batch]
@@ -128,7 +128,7 @@ class DsparkProposer(Proposer):
             unfinished = extend_drafts(self._ops, corrected, active)
             active, rows = [active[index] for index in unfinished], [rows[index] + 1 for index in unfinished]
 
-    def _block_logits(self, batch: Sequence[Progress]) -> Tensor:
+    def _block_logits(self, batch: Sequence[DraftInput]) -> Tensor:
         """The block's keys and values lie where the next step's real ones will replace them."""
         masks = [self._model.config.mask_token_id] * (self._slots - 1)
         anchors = np.repeat([each.end for each in batch], self._slots)

@@ -31,6 +31,8 @@ _UNUSED_BY_DSPARK = ("t2d", "confidence_head.", "verifier_")
 
 @dataclass(frozen=True, kw_only=True)
 class SpeculationPlan:
+    """A checked method of speculation: what its caches need, and how to load its proposer."""
+
     method: str
     tokens: int
     load: Callable[[Model, Loader], ProposerFactory]

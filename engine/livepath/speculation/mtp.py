@@ -14,7 +14,7 @@ from livepath.graph import ForwardBatch, SequenceInput
 from livepath.layers import ForwardContext, LayerInfo, Loader
 from livepath.models.llama import FULL, Llama, LlamaConfig
 from livepath.ops import Caches, CacheShape
-from livepath.speculation.proposer import DraftContext, FeatureBuffer, Progress, Proposer, extend_drafts
+from livepath.speculation.proposer import DraftContext, DraftInput, FeatureBuffer, Proposer, extend_drafts
 
 
 def mtp_cache_shape(config: LlamaConfig) -> CacheShape:
@@ -53,7 +53,7 @@ class MtpProposer(Proposer):
             lambda step: layer.forward(step, self._hidden.rows_for(step), caches)
         )
 
-    def propose(self, batch: Sequence[Progress]) -> None:
+    def propose(self, batch: Sequence[DraftInput]) -> None:
         # Rows that were drafted before are written again, now from the target's real states.
         active = [each for each in batch if len(each.token_ids) > each.start + 1]
         spans = [

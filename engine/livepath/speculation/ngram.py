@@ -1,9 +1,9 @@
-"""Guesses that the sequence goes on as it did the last time that it ended this way."""
+"""Prompt lookup decoding: finds the sequence's last n-gram earlier in it, and drafts what followed."""
 
 from collections.abc import Sequence
 from itertools import cycle, islice
 
-from livepath.speculation.proposer import Progress, Proposer
+from livepath.speculation.proposer import DraftInput, Proposer
 
 
 class NgramProposer(Proposer):
@@ -11,7 +11,7 @@ class NgramProposer(Proposer):
         self._shortest = shortest
         self._longest = longest
 
-    def propose(self, batch: Sequence[Progress]) -> None:
+    def propose(self, batch: Sequence[DraftInput]) -> None:
         for progress in batch:
             if progress.wanted:
                 drafting = progress.drafting

@@ -1,6 +1,6 @@
-"""What proposers are given, and what they share.
+"""The interface of a proposer, which makes the drafts in speculative decoding.
 
-A draft's cache has the same blocks and slots as the target's, and a sequence uses the same numbers in both.
+A drafter's cache has the same blocks and slots as the target's, and a sequence uses the same numbers in both.
 So each sequence has its own draft history, and preemption and prefix caching need nothing more.
 """
 
@@ -13,17 +13,17 @@ from torch import Tensor
 from livepath.config import EngineSettings
 from livepath.graph import ForwardBatch, GraphCapturer, GraphRunner, StateSlots
 from livepath.ops import BLOCK_TOKENS, Ops
-from livepath.sampling.sampler import SamplingState, draws_for
+from livepath.sampling.sampler import SamplingState, sampling_batch
 
-_MEMORY = 0.8  # what each verification leaves of the counts before it
+_DECAY = 0.8  # what each verification leaves of the counts before it
 
 
 @dataclass
-class Drafting:
+class DraftState:
     """What speculation keeps about one sequence while it runs."""
 
     tokens: list[int] = field(default_factory=list)  # for the next step to verify
-    # Decayed counts of drafts, which start hopeful.
+    # Decayed counts of drafts, which start optimistic.
     accepted: float = 0.92
     tried: float = 1.0
     rest: int = 0  # steps since a draft was last verified
@@ -31,19 +31,19 @@ class Drafting:
     text: str = ""  # its tokens as characters, for searching
 
     def record(self, drafted: int, accepted: int) -> None:
-        """Counts a step's verdict. Drafts after the first wrong one were never put to the test."""
+        """Updates the acceptance rate. Drafts after the first rejected one do not count as tried."""
         self.tokens = []
         self.rest = 0 if drafted else self.rest + 1
         if drafted:
-            self.accepted = self.accepted * _MEMORY + accepted
-            self.tried = self.tried * _MEMORY + min(accepted + 1, drafted)
+            self.accepted = self.accepted * _DECAY + accepted
+            self.tried = self.tried * _DECAY + min(accepted + 1, drafted)
 
 
 @dataclass
-class Progress:
+class DraftInput:
     """What a step did for one sequence: the target has now computed positions `start` to `end`."""
 
-    drafting: Drafting
+    drafting: DraftState
     sampling: SamplingState
     token_ids: Sequence[int]  # with any token that the step gave
     start: int
@@ -86,7 +86,7 @@ class DraftContext:
 
 class Proposer(ABC):
     @abstractmethod
-    def propose(self, batch: Sequence[Progress]) -> None:
+    def propose(self, batch: Sequence[DraftInput]) -> None:
         """Takes in the step, and adds to each sequence's `drafting.tokens`."""
 
     def reach(self, wanted: int) -> int:
@@ -94,12 +94,13 @@ class Proposer(ABC):
         return wanted
 
 
-def extend_drafts(ops: Ops, logits: Tensor, batch: Sequence[Progress]) -> list[int]:
-    """Gives each sequence one more draft, and returns the places in `batch` of those that want another.
+def extend_drafts(ops: Ops, logits: Tensor, batch: Sequence[DraftInput]) -> list[int]:
+    """Adds a draft to each sequence, and returns the indices in `batch` of those that want another.
 
-    It draws with the noise that the target will have at that position, so the two agree when they sample too.
+    It samples with the noise that the target will use at that position, so the two tend to agree even when
+    they are not greedy.
     """
-    draws = draws_for([each.sampling for each in batch], ahead=len(batch[0].drafting.tokens))
+    draws = sampling_batch([each.sampling for each in batch], ahead=len(batch[0].drafting.tokens))
     unfinished = []
     for index, token in enumerate(ops.sample(logits, draws)):
         if token >= 0:  # logits that are not finite end the draft, and not the request

@@ -1,6 +1,8 @@
-"""The one verifier. A draft is kept only where it equals the target's own sample, so output never changes.
+"""Verifies the drafts of speculative decoding.
 
-A sample depends on the seed and the position alone. Plain decoding is the case of no drafts.
+The target samples each drafted position just as plain decoding would, since a sample depends only on the
+logits, the seed and the position. A draft is accepted if it equals that sample, and the first mismatch ends
+the step. So speculation never changes the output. Plain decoding is the case with no drafts.
 """
 
 from collections.abc import Sequence
@@ -23,44 +25,44 @@ class Candidate(NamedTuple):
 
 @dataclass
 class Verdict:
-    """The drafts that were right and then one more token, unless an error came first."""
+    """The accepted drafts and then one more token, unless an error came first."""
 
     tokens: list[tuple[int, TokenScore | None]] = field(default_factory=list)
     error: Exception | None = None
 
 
-_Trial = tuple[int, Candidate, Verdict]  # with the row of logits to sample
+_Position = tuple[int, Candidate, Verdict]  # with the row of logits to sample
 
 
 class Verification:
-    """Each candidate has a row of `logits` for its newest token, and one for each draft."""
+    """Samples one step. Each candidate has a row of `logits` for its newest token, and one for each draft."""
 
     def __init__(self, ops: Ops, logits: Tensor, candidates: Sequence[Candidate]) -> None:
         self._ops = ops
         self._logits = logits
         self._verdicts = [Verdict() for _ in candidates]
         rows = accumulate((1 + len(candidate.drafts) for candidate in candidates), initial=0)
-        self._trials = list(zip(rows, candidates, self._verdicts, strict=False))
-        self.first = self._sample(self._trials)  # each candidate's next token, whatever its drafts
+        self._positions = list(zip(rows, candidates, self._verdicts, strict=False))
+        self.first = self._sample(self._positions)  # each candidate's next token, whatever its drafts
 
     def verdicts(self) -> list[Verdict]:
         # Position by position, because penalties and grammars depend on the token before.
-        trials = _judge(self._trials, self.first)
-        while trials:
-            trials = _judge(trials, self._sample(trials))
+        positions = _verify(self._positions, self.first)
+        while positions:
+            positions = _verify(positions, self._sample(positions))
         return self._verdicts
 
-    def _sample(self, trials: list[_Trial]) -> Sample:
+    def _sample(self, positions: list[_Position]) -> Sample:
         logits = self._logits
-        if len(trials) < len(logits):
-            logits = self._ops.take_rows(logits, [row for row, _, _ in trials])
-        return Sample(self._ops, logits, [candidate.sampling for _, candidate, _ in trials])
+        if len(positions) < len(logits):
+            logits = self._ops.take_rows(logits, [row for row, _, _ in positions])
+        return Sample(self._ops, logits, [candidate.sampling for _, candidate, _ in positions])
 
 
-def _judge(trials: list[_Trial], sample: Sample) -> list[_Trial]:
-    """Gives each verdict its token, and returns the next trials of those whose draft was right."""
+def _verify(positions: list[_Position], sample: Sample) -> list[_Position]:
+    """Adds a token to each verdict, and returns the next position of those whose draft was accepted."""
     following = []
-    for (row, candidate, verdict), result in zip(trials, sample.results(), strict=True):
+    for (row, candidate, verdict), result in zip(positions, sample.results(), strict=True):
         if isinstance(result, GenerationError):
             verdict.error = result
             continue

@@ -19,7 +19,7 @@ from functools import cache
 from livepath.structured.gbnf import Character, Choice, Node, Repeat, Sequence, Token
 
 # The construction can be exponential. Past this, the parser takes every character, which is slow but right.
-_MOST_STEPS = 200_000
+_MAX_STEPS = 200_000
 
 Joint = tuple[Node, int]  # a sequence or a repetition, and the index of the child that comes next
 
@@ -78,7 +78,7 @@ class _Graph:
                 if following not in seen:
                     seen.add(following)
                     states.append(following)
-            if self._steps > _MOST_STEPS:
+            if self._steps > _MAX_STEPS:
                 return None
         return ties
 

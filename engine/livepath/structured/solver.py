@@ -26,8 +26,8 @@ from livepath.structured.violations import violations
 if TYPE_CHECKING:
     from jsonschema.protocols import Validator
 
-_MOST_CASES = 4096
-_MOST_LISTED_INTEGERS = 1000
+_MAX_CASES = 4096
+_MAX_LISTED_INTEGERS = 1000
 _FEW_VALUES: dict[str, list[object]] = {"null": [None], "boolean": [True, False]}
 
 Key = tuple[int, ...]
@@ -49,7 +49,7 @@ class _Case:
 
 
 class Solver:
-    """Schemas are remembered by identity, so they must outlive it."""
+    """Expands schemas into disjunctive normal form. It caches them by identity, so they must outlive it."""
 
     def __init__(self, definitions: dict[str, Schema]) -> None:
         self._definitions = definitions
@@ -60,7 +60,7 @@ class Solver:
         self._impossible: dict[Key, bool] = {}
 
     def key(self, schemas: list[Schema]) -> Key:
-        """It is the same for all references to the same definitions."""
+        """A cache key that is the same for all references to the same definitions."""
         return tuple(dict.fromkeys(id(self._target(schema)) for schema in schemas))
 
     def solutions(self, schemas: list[Schema]) -> list[Shape | Listed]:
@@ -103,8 +103,8 @@ class Solver:
 
     def _all_of(self, schemas: list[Schema]) -> list[_Case]:
         factors = [self._cases_of(each) for each in {id(self._target(s)): s for s in schemas}.values()]
-        if prod(map(len, factors)) > max([_MOST_CASES, *map(len, factors)]):
-            raise ValueError(f"its alternatives have more than {_MOST_CASES:,} combinations")
+        if prod(map(len, factors)) > max([_MAX_CASES, *map(len, factors)]):
+            raise ValueError(f"its alternatives have more than {_MAX_CASES:,} combinations")
         return [
             _Case(
                 tuple(chain.from_iterable(case.parts for case in cases)),
@@ -126,14 +126,14 @@ class Solver:
             integers = shape.integers()
             if shape.type in _FEW_VALUES:
                 yield from self._listed(_FEW_VALUES[shape.type], case.excluded)
-            elif case.excluded and integers and not integers[_MOST_LISTED_INTEGERS:]:
+            elif case.excluded and integers and not integers[_MAX_LISTED_INTEGERS:]:
                 values = (value for value in integers if all(self._fits(value, part) for part in parts))
                 yield from self._listed(list(values), case.excluded)
             elif not _is_empty(shape, self._has_no_solution):
                 shapes = [shape.closed()]
                 for other in chain.from_iterable(map(self._cases_of, case.excluded)):
                     shapes = [narrower for wider in shapes for narrower in self._without(wider, other)]
-                    if len(shapes) > _MOST_CASES:
+                    if len(shapes) > _MAX_CASES:
                         raise Unenforceable("the branches of its oneOf, not or if overlap in too many ways")
                 yield from shapes
 

@@ -11,7 +11,7 @@ from livepath import LLM, SamplingParams, machine
 from livepath.errors import RequestError, SettingsError
 from tests.engine.checkpoints import edited_copy, random_prompt
 from tests.engine.probes import run
-from tests.engine.runtime.test_company import BLOCK_BYTES
+from tests.engine.runtime.test_batch_invariance import BLOCK_BYTES
 
 ONE_TOKEN = SamplingParams(max_tokens=1)
 

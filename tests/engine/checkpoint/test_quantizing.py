@@ -16,7 +16,7 @@ from livepath.errors import ModelError, RequestError, SettingsError
 from tests.engine.checkpoints import SMOL, copy_with_weights, edited_copy, random_prompt
 from tests.engine.gguf_files import livepath, save_gguf, written
 from tests.engine.probes import SCRIPTS, eventually, mean_kl, median_kl, open_llm, scored, table, weight_bytes
-from tests.engine.runtime.test_company import BLOCK_BYTES
+from tests.engine.runtime.test_batch_invariance import BLOCK_BYTES
 
 
 @pytest.mark.parametrize("kind", ["q8_0", "Q4_0"])

@@ -6,6 +6,7 @@ import pytest
 
 from livepath import LLM, SamplingParams
 from livepath.ops import CacheShape
+from livepath.speculation import DraftState
 from tests.engine.audio.clips import SENTENCE, spoken
 from tests.engine.audio.transcripts import WHISPER
 from tests.engine.audio.voxtrals import CHATS, reference, voxtral_folder
@@ -78,11 +79,10 @@ def test_replays_of_streamed_quantised_experts_equal_resident_runs(device, moe):
 @pytest.mark.usefixtures("insistent")
 @pytest.mark.parametrize("setup", ["mtp", "dspark", "draft"])
 def test_drafts_equal_those_of_the_cpu(device, setup, monkeypatch):
-    from livepath.speculation.proposer import Drafting
 
-    (target, speculation), record, drafts = SETUPS[setup](), Drafting.record, []
+    (target, speculation), record, drafts = SETUPS[setup](), DraftState.record, []
     monkeypatch.setattr(
-        Drafting, "record", lambda self, *n: (drafts[-1].append(self.tokens), record(self, *n))
+        DraftState, "record", lambda self, *n: (drafts[-1].append(self.tokens), record(self, *n))
     )
     settings = {"speculative_config": speculation | {"num_speculative_tokens": 2}, "dtype": "float32"}
     for place in ("cpu", device):

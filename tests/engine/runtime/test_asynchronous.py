@@ -12,7 +12,7 @@ from livepath.runtime import runner
 from tests.engine.checkpoints import random_prompt
 from tests.engine.families import FAMILIES, PROMPT, family_folder
 from tests.engine.probes import block_bytes, every_logprob, logprobs, metric, open_llm, served_metric, serving
-from tests.engine.runtime.test_company import BLOCK_BYTES
+from tests.engine.runtime.test_batch_invariance import BLOCK_BYTES
 
 FROM_DEVICE = "livepath:graph_device_refreshes_total"
 

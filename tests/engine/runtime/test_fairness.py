@@ -14,7 +14,7 @@ from livepath.runtime.sequence import Sequence
 from tests.engine.checkpoints import random_prompt, save_llama
 from tests.engine.families import family_folder
 from tests.engine.probes import block_bytes
-from tests.engine.runtime.test_company import BLOCK_BYTES
+from tests.engine.runtime.test_batch_invariance import BLOCK_BYTES
 
 BUDGET = EngineSettings.max_num_batched_tokens
 ENDLESS = 10_000

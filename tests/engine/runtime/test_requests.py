@@ -10,7 +10,7 @@ from livepath.outputs.processor import OutputProcessor
 from livepath.runtime.loading import load_engine
 from tests.engine.checkpoints import random_prompt
 from tests.engine.probes import metric
-from tests.engine.runtime.test_company import BLOCK_BYTES
+from tests.engine.runtime.test_batch_invariance import BLOCK_BYTES
 
 
 def choice_of(engine, seed, tokens, priority=0):

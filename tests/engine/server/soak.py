@@ -40,7 +40,7 @@ from tests.engine.server.talking import (
 _OPENINGS = ["", "You answer in one line. " * 2, "Here is a long passage that many requests share. " * 3]
 _VARYING = re.compile(r'"(\w*id|created\w*)":("[^"]*"|\d+)')
 _CHOICE = re.compile(r'"choices":\[\{"index":(\d+)')
-_MOST_GROWTH_MIB = 4
+_MAX_GROWTH_MIB = 4
 _FILES, _MEMORY = 1024, 2 << 30
 # Otherwise glibc keeps up to 64 MiB of freed memory for a thread, or none, which would hide a leak.
 _STEADY_ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(1 << 20)}
@@ -205,4 +205,4 @@ if __name__ == "__main__":
         found = soak(save_llama(Path(folder)), **vars(parser.parse_args()))
     print(*(f"{name}: {value}" for name, value in found.items()), sep="\n")
     sizes = found["resident MiB after each round"]
-    assert sizes[-1] - sizes[len(sizes) // 2 - 1] <= _MOST_GROWTH_MIB, "memory grew in the second half"
+    assert sizes[-1] - sizes[len(sizes) // 2 - 1] <= _MAX_GROWTH_MIB, "memory grew in the second half"

@@ -9,7 +9,7 @@ from livepath.speculation import policy
 @pytest.fixture
 def insistent(monkeypatch):
     """Random drafts are seldom right, so left to itself the engine would soon stop making them."""
-    monkeypatch.setattr(policy, "_HIGHEST_BAR", 1e-300)
+    monkeypatch.setattr(policy, "_MAX_THRESHOLD", 1e-300)
 
 
 @pytest.fixture
@@ -26,7 +26,7 @@ def inject(monkeypatch, insistent):
                 known = len(progress.token_ids)
                 truth = next(each for each in truths if each[:known] == progress.token_ids)
                 ahead = (truth[known:] + [0] * progress.wanted)[: progress.wanted]
-                wrong = next(turns) % (runner.speculator.most_tokens + 1)
+                wrong = next(turns) % (runner.speculator.max_drafts + 1)
                 progress.drafting.tokens = [
                     (token + (place == wrong)) % 256 for place, token in enumerate(ahead)
                 ]

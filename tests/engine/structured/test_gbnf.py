@@ -110,9 +110,9 @@ def random_expression(chance, depth):
     return f"({left}){suffix}", repeated
 
 
-@pytest.mark.parametrize(("most_steps", "count"), [(lexemes._MOST_STEPS, 200), (0, 30)])
+@pytest.mark.parametrize(("most_steps", "count"), [(lexemes._MAX_STEPS, 200), (0, 30)])
 def test_random_grammars_accept_exactly_their_short_texts(monkeypatch, most_steps, count):
-    monkeypatch.setattr(lexemes, "_MOST_STEPS", most_steps)
+    monkeypatch.setattr(lexemes, "_MAX_STEPS", most_steps)
     chance = random.Random(0)
     for _ in range(count):
         rules = {name: random_expression(chance, depth) for name, depth in [("root", 3), ("x", 2), ("y", 1)]}

@@ -1,4 +1,4 @@
-"""Audio on its way into prompts, and transcripts on their way out."""
+"""Builds prompts from audio, and transcripts from the tokens that they generate."""
 
 from livepath.checkpoint import Checkpoint
 from livepath.config import EngineSettings
@@ -29,7 +29,7 @@ __all__ = [
 def load_audio_processor(
     checkpoint: Checkpoint, config: ModelConfig, tokenizer: Tokenizer, settings: EngineSettings
 ) -> AudioProcessor | None:
-    """Before the weights, so that a missing library or token fails at once."""
+    """Returns None for a text model. It runs before the weights load, so that it fails early."""
     if isinstance(config, WhisperConfig):
         return WhisperProcessor(config, checkpoint, tokenizer, settings)
     return (

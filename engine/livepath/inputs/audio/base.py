@@ -32,7 +32,7 @@ class TranscriptionRequest:
 
 @dataclass(frozen=True)
 class Segment:
-    """Under the names of OpenAI's API. The last three are of the whole window that it came from."""
+    """A timed piece of a transcript, with OpenAI's field names. The last three describe its whole window."""
 
     seek: int
     start: float
@@ -122,7 +122,7 @@ class AudioProcessor(ABC):
 
 
 def added_id(tokenizer: Tokenizer, *names: str) -> int:
-    """Of the first name that the tokenizer has."""
+    """The id of the first of these added tokens that the tokenizer has."""
     for name in names:
         if (found := tokenizer.added_id(name)) is not None:
             return found

@@ -1,4 +1,8 @@
-"""Whisper hears a window at a time. In long audio, each starts where the last whole segment ended."""
+"""Whisper's sequential long-form transcription.
+
+Each window of audio is one request. The next window starts where the last complete segment ended, as told by
+the timestamps that the model generates.
+"""
 
 import codecs
 import zlib
@@ -89,7 +93,7 @@ class _Windows(Transcription):
         make_request: MakeRequest,
     ) -> None:
         super().__init__(audio, request.language)
-        self._audio_spec, self._words, self._tokenizer = (
+        self._audio_spec, self._vocabulary, self._tokenizer = (
             audio_processor.audio_spec,
             audio_processor.vocabulary,
             audio_processor.tokenizer,
@@ -105,71 +109,75 @@ class _Windows(Transcription):
     def next_request(self) -> Request | None:
         if self._seek >= self._frames:
             return None
-        # Silence tells nothing of the language, so it is not listened to unless there is nothing else.
+        # Silence tells nothing of the language, so it is skipped unless there is nothing else.
         while self._audio.is_silent(self._seek) and self._seek + self._audio_spec.frames < self._frames:
             self._seek += self._audio_spec.frames
-        audio_spec, words, params = self._audio_spec, self._words, self._request.params
+        audio_spec, vocabulary, params = self._audio_spec, self._vocabulary, self._request.params
         # A prompt would sway the guess at the language, so that is made first and without it.
         self._only_detects = bool(self._before) and self.transcript.language is None
-        self._rules = WindowRules(words, self._preamble(), self._timestamps)
+        self._rules = WindowRules(vocabulary, self._preamble(), self._timestamps)
         self._tokens: list[int] = []
-        self._told = 0
+        self._emitted = 0
         if params.max_tokens is not None:
             params = replace(params, max_tokens=params.max_tokens + len(self._rules.preamble))
         item = MultimodalItem(0, audio_spec.tokens, self._audio.window(self._seek))
         token_ids = [
             *[audio_spec.token_id] * audio_spec.tokens,
             *([] if self._only_detects else self._before),
-            words.start,
+            vocabulary.start,
         ]
         params = replace(params, max_tokens=1) if self._only_detects else params
         return self._make_request(Prompt(token_ids, media=(item,)), params, self._rules)
 
     def _preamble(self) -> list[list[int]]:
-        words, language = self._words, self.transcript.language
-        spoken = [token for code, token in words.languages.items() if language in (None, code)]
-        task = [spoken, [words.translate if self._request.translates else words.transcribe]] if spoken else []
-        return task + ([] if self._timestamps else [[words.no_timestamps]])
+        vocabulary, language = self._vocabulary, self.transcript.language
+        spoken = [token for code, token in vocabulary.languages.items() if language in (None, code)]
+        task = (
+            [spoken, [vocabulary.translate if self._request.translates else vocabulary.transcribe]]
+            if spoken
+            else []
+        )
+        return task + ([] if self._timestamps else [[vocabulary.no_timestamps]])
 
     def _final_text(self, token_ids: list[int], text: str, is_last: bool) -> str:
-        words, rules = self._words, self._rules
+        vocabulary, rules = self._vocabulary, self._rules
         self._tokens += token_ids
         if self.transcript.language is None:
             self.transcript.language = next(
-                code for code, token in words.languages.items() if token == self._tokens[0]
+                code for code, token in vocabulary.languages.items() if token == self._tokens[0]
             )
-        is_mute = self._audio.is_silent(self._seek)
-        may_be_silent = is_mute or rules.no_speech_prob > _NO_SPEECH_ABOVE
+        is_silent = self._audio.is_silent(self._seek)
+        may_be_silent = is_silent or rules.no_speech_prob > _NO_SPEECH_ABOVE
         if self._only_detects or (may_be_silent and not is_last):
             return ""
-        said = [token for token in self._tokens[len(rules.preamble) :] if token != words.end]
-        if is_mute or (may_be_silent and rules.avg_logprob < _UNSURE_BELOW):
-            said = []
-        segments = list(self._segments(said))
-        # Text after the last whole segment is heard again in the next window.
-        settled = segments[-1].stop if segments else len(said)
-        text = self._decoder.decode(self._spelling(said[self._told : settled]), is_last)
-        self._told = settled
+        spoken_ids = [token for token in self._tokens[len(rules.preamble) :] if token != vocabulary.end]
+        if is_silent or (may_be_silent and rules.avg_logprob < _UNSURE_BELOW):
+            spoken_ids = []
+        segments = list(self._segments(spoken_ids))
+        # Text after the last whole segment is transcribed again in the next window.
+        settled = segments[-1].stop if segments else len(spoken_ids)
+        text = self._decoder.decode(self._spelling(spoken_ids[self._emitted : settled]), is_last)
+        self._emitted = settled
         if is_last:
-            self._finish_window(said, segments)
+            self._finish_window(spoken_ids, segments)
         return text
 
-    def _segments(self, said: list[int]) -> Iterator[slice]:
+    def _segments(self, spoken_ids: list[int]) -> Iterator[slice]:
         """Those that a timestamp has closed."""
-        start, zero = 0, self._words.time_zero
-        for index in range(1, len(said) if self._timestamps else 0):
-            if said[index] >= zero > said[index - 1]:
+        start, zero = 0, self._vocabulary.time_zero
+        for index in range(1, len(spoken_ids) if self._timestamps else 0):
+            if spoken_ids[index] >= zero > spoken_ids[index - 1]:
                 yield slice(start, start := index + 1)
 
-    def _finish_window(self, said: list[int], segments: list[slice]) -> None:
+    def _finish_window(self, spoken_ids: list[int], segments: list[slice]) -> None:
         def frame(token: int) -> int:
-            return self._seek + max(token - self._words.time_zero, 0) * _FRAMES_PER_TIMESTAMP
+            return self._seek + max(token - self._vocabulary.time_zero, 0) * _FRAMES_PER_TIMESTAMP
 
         def seconds(frames: int) -> float:
             return min(frames * HOP / SAMPLE_RATE, self.transcript.duration)
 
-        end, whole = self._seek + self._audio_spec.frames, self._spelling(said)
-        pieces = [(said[each], frame(said[each][-1])) for each in segments] or [(said, end)]
+        end, whole = self._seek + self._audio_spec.frames, self._spelling(spoken_ids)
+        pieces = [(spoken_ids[each], frame(spoken_ids[each][-1])) for each in segments] or [(spoken_ids, end)]
         self.transcript.segments += [
             Segment(
                 self._seek,
@@ -185,8 +193,10 @@ class _Windows(Transcription):
             for tokens, until in pieces
             if self._spelling(tokens).strip()
         ]
-        is_cut_off = segments and segments[-1].stop < len(said)
+        is_cut_off = segments and segments[-1].stop < len(spoken_ids)
         self._seek = pieces[-1][1] if is_cut_off else end
 
     def _spelling(self, tokens: list[int]) -> bytes:
-        return b"".join(self._tokenizer.token_bytes(token) for token in tokens if token < self._words.end)
+        return b"".join(
+            self._tokenizer.token_bytes(token) for token in tokens if token < self._vocabulary.end
+        )

@@ -69,33 +69,37 @@ class WindowRules(TokenFilter):
         self._tokens.append(token)
 
     def allowed(self, logits: NDArray[np.float32]) -> NDArray[np.bool_]:
-        words, step = self.vocabulary, len(self._tokens)
+        vocabulary, step = self.vocabulary, len(self._tokens)
         if step == 0:
-            self.no_speech_prob = math.exp(logits[words.no_speech] - _log_sum(logits))
+            self.no_speech_prob = math.exp(logits[vocabulary.no_speech] - _log_sum(logits))
         allowed = np.full(len(logits), step >= len(self.preamble))
         if step < len(self.preamble):
             allowed[self.preamble[step][logits[self.preamble[step]].argmax()]] = True
             return allowed
-        said = self._tokens[len(self.preamble) :]
-        allowed[words.suppressed if said else words.suppressed + words.suppressed_first] = False
+        spoken_ids = self._tokens[len(self.preamble) :]
+        allowed[
+            vocabulary.suppressed if spoken_ids else vocabulary.suppressed + vocabulary.suppressed_first
+        ] = False
         if self.timestamps:
-            self._keep_time(allowed, logits, said)
+            self._keep_time(allowed, logits, spoken_ids)
         self._logprobs = logits - _log_sum(logits[allowed])
         return allowed
 
-    def _keep_time(self, allowed: NDArray[np.bool_], logits: NDArray[np.float32], said: list[int]) -> None:
+    def _keep_time(
+        self, allowed: NDArray[np.bool_], logits: NDArray[np.float32], spoken_ids: list[int]
+    ) -> None:
         """Text lies between two timestamps, and time never runs backwards."""
-        words, zero = self.vocabulary, self.vocabulary.time_zero
-        allowed[words.no_timestamps] = False
-        latest = max(said, default=zero)
-        if not said:
-            allowed[:zero] = allowed[words.latest_start + 1 :] = False
-        elif said[-1] < zero:
+        vocabulary, zero = self.vocabulary, self.vocabulary.time_zero
+        allowed[vocabulary.no_timestamps] = False
+        latest = max(spoken_ids, default=zero)
+        if not spoken_ids:
+            allowed[:zero] = allowed[vocabulary.latest_start + 1 :] = False
+        elif spoken_ids[-1] < zero:
             allowed[zero : latest + 1] = False
-        elif len(said) == 1 or said[-2] >= zero:  # a segment has just opened
+        elif len(spoken_ids) == 1 or spoken_ids[-2] >= zero:  # a segment has just opened
             allowed[zero:] = False
         else:
-            allowed[: words.end] = allowed[zero:latest] = False
+            allowed[: vocabulary.end] = allowed[zero:latest] = False
         # Timestamps split their likelihood many ways, so they compete with text as one.
         if _log_sum(logits[zero:][allowed[zero:]]) > logits[:zero][allowed[:zero]].max(initial=-math.inf):
             allowed[:zero] = False

@@ -53,6 +53,8 @@ class SamplingFields(Shape):
 
 
 class GenerationBody(SamplingFields, ConstraintFields, Body):
+    """The body of a route that generates. A dialect gives its `prompts`, `sampling` and `writer`."""
+
     unsupported: ClassVar[Unsupported] = UNSUPPORTED
     # The dialect's name for each of the engine's fields, where they differ.
     spellings: ClassVar[Mapping[str, str]] = {}

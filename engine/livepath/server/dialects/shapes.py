@@ -15,6 +15,8 @@ Many = Annotated[list[_Item], Field(fail_fast=True)]  # a million bad items make
 
 
 class Shape(BaseModel):
+    """A JSON object in a request."""
+
     @model_validator(mode="before")
     @classmethod
     def _without_nulls(cls, data: object) -> object:
@@ -36,6 +38,8 @@ class OwnMessage(Shape):
 
 
 class Body(Shape):
+    """The body of a route's request."""
+
     media_type: ClassVar[str] = "application/json"
     unsupported: ClassVar[Unsupported] = {}
     _origins: dict[str, str] = PrivateAttr(default_factory=dict)

@@ -24,7 +24,7 @@ class Generation:
 
 
 class ReplyWriter(ABC):
-    """`whole` gives the finished answer. The other methods give a stream's frames, which may be none."""
+    """Writes one reply: complete with `whole`, or as a stream with `opening`, `frames` and `closing`."""
 
     def __init__(self, generation: Generation, id_prefix: str) -> None:
         self.generation = generation
