@@ -53,6 +53,21 @@ class Label(NamedTuple):
         return self.rank[1]
 
 
+class _Defaults(dict[Slot, Values]):
+    """What slots hold under the default settings, also those that only opt-in code assigns, if just once."""
+
+    def __init__(self, values: dict[Slot, Values], stores: dict[Slot, list[Store]]) -> None:
+        super().__init__(values)
+        self._stores, self.evaluate = stores, Evaluator(self, settings_free=False)
+
+    def get(self, slot: Slot, default: Values = NOTHING) -> Values:  # type: ignore[override]
+        is_local = slot not in self and slot.kind in ("variable", "result")
+        if is_local and len(stores := self._stores.get(slot, [])) == 1:
+            self[slot] = NOTHING  # Ends a cycle.
+            self[slot] = self.evaluate(stores[0].value)
+        return super().get(slot, default)
+
+
 class Solution:
     def __init__(self, facts: Facts) -> None:
         self.labels: dict[Place, Label] = {}
@@ -123,7 +138,7 @@ class Solution:
 
     def _free_the_settings(self, stores: list[Store]) -> None:
         self._stage = Stage.OPT_IN
-        self._by_default = Evaluator(dict(self._values), settings_free=False)
+        self._by_default = _Defaults(self._values, self.stores_into).evaluate
         self._evaluate = Evaluator(self._values, settings_free=True)
         self._stale_stores += (store for store in stores if type(store.value) in (Setting, Apply))
         self._stale_branches.update(self._shut)

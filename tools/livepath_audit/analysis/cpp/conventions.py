@@ -46,6 +46,8 @@ RESULT_TYPES = {
 COMPARISONS = words("strcmp strncmp strcasecmp strncasecmp _stricmp stricmp wcscmp memcmp")
 SYMBOL_LOOKUP = re.compile(r"(?i)dlv?sym|proc_?addr|(?:get|load|find|lookup)_?sym")
 EXPORT_MACRO = re.compile(r"\b[A-Z]\w*_(?:API|EXPORT)\b")
+# An attribute, pragma or macro that lets another file's definition replace a function.
+WEAK = re.compile(r"(?:\b|_)(?:weak|WEAK)(?:\b|_(?!ptr))")
 ENVIRONMENT = words("getenv secure_getenv _wgetenv")
 
 # What templates outside the tree call on the types that they are given.
@@ -56,6 +58,12 @@ MEMBER_HOOKS = words(
     " return_value yield_value unhandled_exception await_transform overflow underflow uflow sync xsputn"
     " xsgetn seekoff seekpos"
 )
+# What inserters and adaptors such as `std::stack` call on a class that has a `value_type`.
+CONTAINER_HOOKS = words(
+    "push_back push_front insert emplace_back pop_back pop_front front back empty size data swap clear reserve"
+)
+# Functions of `std` that call the member of the same name.
+MEMBER_CALLERS = words("size ssize data empty")
 FREE_HOOKS = re.compile(
     r"swap|begin|end|get|(?:to|from)_[a-z]*(?:json|yaml|toml|xml)|hash_value|format_as|serialize|save|load"
     r"|PrintTo|Absl\w+|tag_invoke|make_error_(?:code|condition)|intrusive_ptr_\w+|qHash|validate"

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 
-from livepath_audit.analysis.cpp.conventions import EXPORT_MACRO
+from livepath_audit.analysis.cpp.conventions import EXPORT_MACRO, WEAK
 from livepath_audit.analysis.cpp.model import Context, Data, Declared, Function, Scope, Type, signature
 from livepath_audit.analysis.cpp.names import Names
 from livepath_audit.analysis.facts import UNKNOWN, Const, Node, Term
@@ -219,6 +219,9 @@ class Collector:
         line = file.parsed.line(last_name(declarator.name or syntax))
         if is_header(file.path) and EXPORT_MACRO.search(file.parsed.expanded.original[line - 1]):
             words.add("exported")
+        first = min(line, file.parsed.line(syntax))
+        if WEAK.search(" ".join(file.parsed.expanded.original[max(first - 2, 0) : line])):
+            words.add("weak")
         shown = name
         if name.startswith(BLOCK):
             macro, arguments = block_macro(name)

@@ -277,7 +277,8 @@ def closest_definitions(functions: list[Function], file: File) -> list[Function]
         by_signature[each.node.name, *each.spelling].append(each)
     found = []
     for twins in by_signature.values():
-        twins = nearest(twins, file, lambda each: each.context.file)
+        if not any("weak" in each.specifiers for each in twins):  # Else the linker chooses among them.
+            twins = nearest(twins, file, lambda each: each.context.file)
         if file.role is not Role.PRODUCTION:
             best = max(shared_folders(each.node.path, file.path) for each in twins)
             beside = {each for each in twins if shared_folders(each.node.path, file.path) == best}

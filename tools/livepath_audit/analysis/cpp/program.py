@@ -289,6 +289,8 @@ class Program:
         foreign = [base for each in with_bases for base in each.foreign_bases]
         if name in conventions.MEMBER_HOOKS and _follows_protocol(record, name, bool(foreign)):
             return _BY_TEMPLATE
+        if name in conventions.CONTAINER_HOOKS and any("value_type" in each.aliases for each in with_bases):
+            return _BY_TEMPLATE
         if not foreign or any(name in base.functions for base in with_bases[1:]):
             return ""
         parameters = {

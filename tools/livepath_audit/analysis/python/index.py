@@ -7,6 +7,8 @@ from collections.abc import Iterable, Mapping
 from functools import cached_property
 from typing import Any, TypeAlias
 
+from msgspec.structs import replace
+
 from livepath_audit.analysis.python.engine.entities import Entity
 from livepath_audit.analysis.python.hierarchy import DYNAMIC_BASE, Class, linearised
 from livepath_audit.analysis.python.library import Library
@@ -255,6 +257,37 @@ class Index:
         first, *rest = name.split(".")
         return self.resolve(module, [Reference("global", first, tuple(rest))])
 
+    def types_named(self, module: Module, name: str, with_arguments: bool = False) -> list[Meaning]:
+        """Like `dotted`, but a type alias, which may be imported, stands for its alternatives."""
+        first, *rest = name.split(".")
+        pending = [(module, Reference("global", first, tuple(rest)))]
+        found: list[Meaning] = []
+        for home, reference in pending:
+            owner, binding = self._named_binding(home, reference)
+            parts = binding.union or binding.references if binding else ()
+            parts += binding.type_arguments if binding and with_arguments else ()
+            pending += [(owner, each) for each in parts if (owner, each) not in pending]
+            found += () if parts else self.resolve(home, [reference])
+        return list(dict.fromkeys(found))
+
+    def _named_binding(self, module: Module, reference: Reference) -> tuple[Module, Binding | None]:
+        """The global variable that a reference names as a whole, and its module."""
+        if reference.kind == "global" and not reference.attributes:
+            name, holders = reference.name, list[Meaning]([module])
+        elif reference.kind in ("global", "module") and reference.attributes:
+            name = reference.attributes[-1]
+            holders = self.resolve(module, [replace(reference, attributes=reference.attributes[:-1])])
+        else:
+            return module, None
+        if (
+            len(holders) != 1
+            or not isinstance(owner := holders[0], Module)
+            or self.modules.child(owner, name)
+        ):
+            return module, None
+        owner = owner if self.binding(owner, name) else self.star_source(owner, name) or owner
+        return owner, self.binding(owner, name)
+
     def resolve(self, module: Module, references: Iterable[Reference]) -> list[Meaning]:
         meanings: list[Meaning] = []
         for reference in references:
@@ -281,7 +314,8 @@ class Index:
 
     def _attribute(self, base: Meaning, name: str) -> list[Meaning]:
         if isinstance(base, Module):
-            return self.member(base, name) or [f"{base.name}.{name}"]
+            computed: list[Meaning] = [None] if self.defines(base, "__getattr__") else []
+            return self.member(base, name) or [f"{base.name}.{name}", *computed]
         if isinstance(base, Class):
             nested = [each for each in base.references(name) if each.kind == "class" and not each.attributes]
             return [self.class_at(base.home, nested[-1].name) if nested else None]

@@ -268,6 +268,15 @@ class Narrow(_Instruction):
 
 
 @final
+class MatchArgument(_Instruction):
+    """What the sub-pattern at `position` of `case Class(a, b)` is matched against."""
+
+    subject: int
+    classes: int
+    position: int
+
+
+@final
 class Opaque(_Instruction):
     """A value of which nothing is known."""
 
@@ -326,6 +335,7 @@ Op: TypeAlias = (
     (Const | Parameter | Merge | Global | Outer | Import | ImportFrom | Attribute | Call | Item | Iterate)
     | (Build | Choose | Test | Operate | Format | MakeFunction | MakeClass | Decorate | Enter | Take | Typed)
     | (Narrow | Opaque | SetAttribute | SetItem | SetGlobal | SetOuter | Delete | Raise | Extend)
+    | MatchArgument
 )
 _OpT = TypeVar("_OpT", bound=Op)
 

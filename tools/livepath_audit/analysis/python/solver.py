@@ -25,7 +25,7 @@ from livepath_audit.analysis.python.flow import (
 )
 from livepath_audit.analysis.python.flow import globals as globals_
 from livepath_audit.analysis.python.flow.state import Frame, Phase, Program, Site, Sweep, phase_at, start_of
-from livepath_audit.analysis.python.flow.values import External
+from livepath_audit.analysis.python.flow.values import TEXT, External
 from livepath_audit.analysis.python.frameworks import FRAMEWORKS
 from livepath_audit.analysis.python.modules import Module, checksums
 from livepath_audit.analysis.python.roots.testing import add_test_roots
@@ -165,9 +165,8 @@ class Solver(SettingsFlow):
             task()
         for hook in ("__getattr__", "__dir__") if is_module else ():
             if self.index.defines(frame.module, hook):
-                escapes.call_implicitly(
-                    self, frame.body, hook, False, globals_.value_of(self, frame.module, hook)
-                )
+                site = frame.site_at(1, f"Python may call {hook}").derive(TEXT)
+                self.call(globals_.value_of(self, frame.module, hook), site)
         if self.stage is Stage.UNREACHED:
             self.at_sweep(Sweep.BODIES, self._start_unreached)
 

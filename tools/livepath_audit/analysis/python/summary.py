@@ -5,6 +5,7 @@ Every run loads the summaries of all files, but the instructions only of those t
 
 from __future__ import annotations
 
+from itertools import islice
 from typing import Literal
 
 from msgspec.structs import replace
@@ -15,6 +16,7 @@ from livepath_audit.analysis.python.ir import Annotation, ClassDef, Code, Record
 
 # Among the attributes of a reference, this stands for a call.
 CALLED = "()"
+_MOST_ALIAS_PARTS = 1000
 
 
 class Header(Entity, frozen=True, array_like=True, omit_defaults=True):
@@ -55,6 +57,8 @@ class Binding(Record, frozen=True):
     is_imported: bool = False
     # Its alternatives, if it is a union of types.
     union: tuple[Reference, ...] = ()
+    # The types that it is built from in any other way, as `Item` in `list[Item]`.
+    type_arguments: tuple[Reference, ...] = ()
 
 
 class ClassSummary(Record, frozen=True):
@@ -189,22 +193,34 @@ class _Reader:
         else:
             is_certain = type(op) in (ir.MakeFunction, ir.MakeClass, ir.Const)
         is_certain = is_certain and len(sources) == len(found) == 1
-        return Binding(found, is_certain, tuple(decorators), is_imported, self._union(sources))
+        return Binding(found, is_certain, tuple(decorators), is_imported, *self._alias(sources))
 
-    def _union(self, sources: list[ir.Source]) -> tuple[Reference, ...]:
-        """`Shape = Circle | Square`."""
-        body, pending = self._unit.body, [each.register for each in sources]
-        alternatives, is_union = list[int](), False
-        while pending and len(alternatives) < 200:
-            op = body.ops[register := pending.pop()]
+    def _alias(self, sources: list[ir.Source]) -> tuple[tuple[Reference, ...], tuple[Reference, ...]]:
+        """The alternatives and the type arguments of `Shape = Annotated[Circle | list[Square], ...]`."""
+        body, pending = self._unit.body, [(each.register, False) for each in sources]
+        alternatives, arguments, is_union = list[Reference](), list[Reference](), False
+        for register, is_argument in islice(pending, _MOST_ALIAS_PARTS):
+            op = body.ops[register]
             if type(op) is ir.Operate and op.operator == "|":
-                pending += op.operands
-                is_union = True
+                pending += ((each, is_argument) for each in op.operands)
+                is_union |= not is_argument
             elif type(op) is ir.Typed or type(op) is ir.Take:
-                pending.append(op.value)
+                pending.append((op.value, is_argument))
+            elif type(op) is ir.Item:
+                generic = self.read(body, op.container)
+                name = "".join((each.name, *each.attributes)[-1] for each in generic[:1])
+                key = body.ops[op.key]
+                parts = key.elements if type(key) is ir.Build else (op.key,)
+                wraps = name in ("Annotated", "Union", "Optional")
+                parts = parts[:1] if name == "Annotated" else parts
+                pending += ((each, is_argument or not wraps) for each in parts)
+                is_union |= wraps and not is_argument
+                (arguments if is_argument else alternatives).extend(() if wraps else generic)
+            elif type(op) is ir.Const and type(op.value) is str and register != sources[0].register:
+                (arguments if is_argument else alternatives).append(Reference("global", op.value))
             else:
-                alternatives.append(register)
-        return tuple(each for r in alternatives for each in self.read(body, r)) if is_union else ()
+                (arguments if is_argument else alternatives).extend(self.read(body, register))
+        return tuple(alternatives) if is_union else (), tuple(arguments)
 
     def class_summary(self, definition: ClassDef, code: Code) -> ClassSummary:
         members = {

@@ -19,6 +19,7 @@ from collections.abc import Mapping
 from livepath_audit.analysis.facts import Facts, Node
 from livepath_audit.analysis.native import terms
 from livepath_audit.analysis.native.graph import Graph
+from livepath_audit.analysis.rust import pyo3, templates
 from livepath_audit.analysis.rust.attributes import Build, feature_setting
 from livepath_audit.analysis.rust.program import Program
 from livepath_audit.analysis.rust.roots import Roots
@@ -60,6 +61,8 @@ def link(units: Mapping[str, str], project: Project, facts: Facts) -> None:
     program.resolve_pending()
     walk_bodies(program)
     Roots(program).add()
+    pyo3.add_exports(program)
+    templates.add_calls(program)
     program.finish()
     graph.finish()
     _call_other_languages(program)

@@ -56,6 +56,7 @@ class Collector:
         # True while tests run: the value of `cfg(test)`.
         self.testing = Slot("cfg(test)", "variable", "", 0)
         self.modules: dict[str, Module] = {}
+        self.inline_modules: list[tuple[Module, list[Attribute]]] = []
         self.new_modules: list[Module] = []
         self.functions: list[Function] = []
         self.globals: list[Global] = []
@@ -170,6 +171,7 @@ class Collector:
         if body := field(syntax, "body"):
             module = self.new_module(f"{outer.name}::{name}", outer, outer.target)
             self._declare(syntax, module, context, None)
+            self.inline_modules.append((module, attributes))
             folder = posixpath.join(context.folder, paths[0] if paths else name)
             self.collect(parts(body), context._replace(module=module, folder=folder))
             return

@@ -13,6 +13,7 @@ from livepath_audit.analysis.rust.builders import declared_options
 from livepath_audit.analysis.rust.items import Collector
 from livepath_audit.analysis.rust.model import (
     Alias,
+    Context,
     Function,
     Global,
     Impl,
@@ -24,6 +25,7 @@ from livepath_audit.analysis.rust.model import (
     trait_of,
 )
 from livepath_audit.analysis.rust.names import Names, records_in
+from livepath_audit.project.manifests.cargo import Package
 from livepath_audit.syntax.native.nodes import field, part, parts, text
 from livepath_audit.syntax.rust.items import segments
 
@@ -48,7 +50,7 @@ class Program:
         self._fields: dict[str, list[Variable]] = defaultdict(list)
         self.records_named: dict[str, list[Record]] = defaultdict(list)
         self.options = declared_options(sources.values())
-        self._by_name: dict[tuple[str, bool, bool], Node] = {}
+        self._by_name: dict[str, dict[tuple[Package, bool, bool], Node]] = defaultdict(dict)
         facts.facts.stores += [
             Store(self.collector.testing, terms.FALSE, facts.start),
             Store(self.collector.testing, terms.TRUE, facts.start, Stage.TEST_ONLY),
@@ -141,15 +143,17 @@ class Program:
             return self.graph.with_any_arguments(function, function.dispatch)
         return self.graph.unknown_call(function)
 
-    def methods_named(self, name: str, foreign: bool = False, dotted: bool = False) -> Node | None:
+    def methods_named(
+        self, name: str, caller: Context, foreign: bool = False, dotted: bool = False
+    ) -> Node | None:
         """Leads to each associated function of this name.
 
         With `foreign`, only to those on types from outside the tree. With `dotted`, only to methods.
         """
-        key = (name, foreign, dotted)
-        if key not in self._by_name and any(each.owner for each in self.functions_named.get(name, ())):
-            self._by_name[key] = self.graph.node(name, "", 0)
-        return self._by_name.get(key)
+        key, junctions = (caller.module.target.package, foreign, dotted), self._by_name[name]
+        if key not in junctions and any(each.owner for each in self.functions_named.get(name, ())):
+            junctions[key] = self.graph.node(name, "", 0)
+        return junctions.get(key)
 
     def overwritten(self, record: Record) -> Node:
         """Reached when a value is made out of sight."""
@@ -176,13 +180,19 @@ class Program:
                 if function.body and function.dispatch:
                     doubt = "an implementation that a macro writes may leave it in force"
                     self.graph.edge(function.dispatch, function.entry, function.node.line, doubt)
-                    keys = product([function.name], (False, True), (False, True))
-                    for junction in filter(None, map(self._by_name.get, keys)):
+                    for junction in self._by_name[function.name].values():
                         self.graph.hidden_call(junction, function, doubt)
-        for (name, foreign, dotted), junction in self._by_name.items():
-            for function in (each for each in self.functions_named[name] if each.receiver or not dotted):
-                for needs in _needs_by_name(function, foreign):
-                    self.graph.hidden_call(junction, function, BY_NAME, needs)
+        for name, junctions in self._by_name.items():
+            for ((caller, foreign, dotted), junction), function in product(
+                junctions.items(), self.functions_named[name]
+            ):
+                # Only a trait can lead into a package that the caller does not depend on.
+                is_visible = (
+                    trait_of(function) or function.context.module.target.package not in caller.unrelated
+                )
+                if is_visible and (function.receiver or not dotted):
+                    for needs in _needs_by_name(function, foreign):
+                        self.graph.hidden_call(junction, function, BY_NAME, needs)
 
     def _implemented_by_macros(self) -> list[Record]:
         bodies = [text(each) for definitions in self.collector.macros.values() for each in definitions]

@@ -24,7 +24,7 @@ from livepath_audit.analysis.rust.program import Program
 from livepath_audit.analysis.rust.walk.body import new_walk
 from livepath_audit.project.roles import Role
 from livepath_audit.syntax.native.closure import reachable
-from livepath_audit.syntax.native.nodes import text
+from livepath_audit.syntax.native.nodes import field, text
 from livepath_audit.syntax.rust.grammar import parse_code
 
 _EXPORTED = re.compile(r"no_mangle|export_name|unsafe|proc_macro\w*|py\w+|wasm_bindgen|napi")
@@ -98,7 +98,9 @@ class Roots:
             walk = new_walk(self.program, context, self._start_of(context, context.line(syntax)))
             walk.mention(code, syntax, "a macro outside any function names it")
         for item in self.program.globals:
-            if registrar(item.attributes):
+            # A constant with no name or no value is there to be evaluated, by the compiler.
+            is_assertion = item.variable.name.endswith("::_") or text(field(item.syntax, "type")) == "()"
+            if is_assertion or registrar(item.attributes):
                 start = self._start_of(item.context, item.variable.line)
                 self.graph.edge(start, self.graph.contents(item.variable), item.variable.line)
         for record in self.program.records:

@@ -31,6 +31,8 @@ class Package:
     enabled: set[str] = field(default_factory=set)
     # The name that code uses for a dependency, to the dependency's own name.
     renamed: dict[str, str] = field(default_factory=dict)
+    # The packages of the tree that it does not depend on, not even through others or for its tests.
+    unrelated: "set[Package]" = field(default_factory=set, repr=False)
 
 
 @dataclass(slots=True)
@@ -64,7 +66,26 @@ def read_packages(project: Files, skipped: list[tuple[str, str]]) -> list[Packag
             name = value_at(manifest, "package", "name") or posixpath.basename(folder) or "crate"
             packages.append(Package(identifier(name), folder, manifest))
     _enable_features(packages, shared)
+    _find_unrelated(packages, shared)
     return packages
+
+
+def _find_unrelated(packages: list[Package], shared: dict[str, Any]) -> None:
+    direct: dict[str, set[str]] = defaultdict(set)
+    for package in packages:
+        for table in (package.manifest, *table_at(package.manifest, "target").values()):
+            for kind in ("dependencies", "dev-dependencies", "build-dependencies"):
+                for alias, entry in table_at(table, kind).items():
+                    name = value_at(entry, "package") or value_at(shared, alias, "package") or alias
+                    direct[package.name].add(identifier(name))
+    # Of a manifest that could not be read, neither the name nor the dependencies are known.
+    known = [package for package in packages if value_at(package.manifest, "package", "name")]
+    for package in known:
+        reached, pending = {package.name}, [package.name]
+        for name in pending:
+            pending += direct[name] - reached
+            reached |= direct[name]
+        package.unrelated = {each for each in known if each.name not in reached}
 
 
 def targets_of(packages: list[Package], sources: Collection[str]) -> list[Target]:

@@ -52,6 +52,9 @@ def call(walk: Walk, name: str, types: list[Type | None], arguments: list[Argume
             for variable in first.variables:
                 walk.store(variable, values.zero(first.type))
         return first
+    if name in conventions.MEMBER_CALLERS and first and (measured := class_of(first.type)):
+        for member in walk.members(measured, "size" if name == "ssize" else name):
+            walk.reach(member.entry, at)
     if name in conventions.ENVIRONMENT and (variable_name := terms.content_of(_term(arguments, 0))):
         return values.of(Setting(variable_name, terms.NULL), values.TEXT)
     flag = walk.flag_among(*(each.term for each in arguments))

@@ -103,6 +103,11 @@ def bind_names(walk: Walk, declarator: Declarator, kind: Type | None, at: Syntax
     if record := class_of(kind):
         walk.read([each.variable for each in record.fields], at)
         objects.overwrite(walk, kind, at)
+        for getter in walk.members(record, "get"):  # A tuple-like class is unpacked with `get<I>()`.
+            if not getter.signature:
+                walk.reach(getter.entry, at)
+    elif not kinds and (getters := walk.program.methods_named("get")):
+        walk.reach(getters, at)
     for index, name in enumerate(parts(declarator.name)):
         walk.declare(text(name), kinds[index] if index < len(kinds) else None, UNKNOWN)
 

@@ -22,7 +22,7 @@ from livepath_audit.analysis.python.flow import (
 )
 from livepath_audit.analysis.python.flow import globals as globals_
 from livepath_audit.analysis.python.flow.classes import call_special, class_of
-from livepath_audit.analysis.python.flow.state import PROGRAM, Flow, Site, when_marked
+from livepath_audit.analysis.python.flow.state import PROGRAM, Flow, Site, home_of, when_marked
 from livepath_audit.analysis.python.flow.values import (
     CONTEXT,
     DATA,
@@ -44,7 +44,7 @@ from livepath_audit.analysis.python.flow.values import (
     Super,
     TypeOf,
 )
-from livepath_audit.analysis.python.hierarchy import Class
+from livepath_audit.analysis.python.hierarchy import DYNAMIC_BASE, Class
 from livepath_audit.analysis.python.modules import Module
 
 _NAMES = frozenset({"__name__", "__qualname__", "__module__", "__doc__", "__file__"})
@@ -122,6 +122,7 @@ def _of_module(value: ModuleObject, name: str, site: Site) -> Values:
         return DATA
     others = [globals_.value_of(flow, module, name) if name in index.assigned else None]
     if index.defines(module, "__getattr__"):
+        reflection.mention(flow, home_of(name), name)  # The hook is given the name as a string.
         others.append(calls.call(globals_.value_of(flow, module, "__getattr__"), site.derive(TEXT)))
     escapes.match_by_name(name, site)
     return flow.union(*others, External(f"{module.name}.{name}"))
@@ -145,6 +146,8 @@ def _of_instance(instance: Instance, name: str, site: Site) -> Values:
     if name == "__dict__":
         return reflection.fields_of(flow, instance)
     view = classes.view(flow, instance, name)
+    if DYNAMIC_BASE in instance.cls.outside:  # Its computed base has escaped, and may define the name.
+        escapes.match_by_name(name, site)
     if name in instance.cls.known.lists_fields and instance.cls.is_layer:
         reflection.fields_of(flow, instance)
     if name not in flow.index.descriptor_names and not instance.cls.definer("__getattr__"):

@@ -77,7 +77,7 @@ def _call(value: AbstractValue, site: Site) -> Values:
         return call(callee, merged)
     if isinstance(value, Container) and value.kind == "layers" and site.depth < 4:
         return call(containers.elements(flow, value), site.derive(*site.args, keywords=site.keywords))
-    if isinstance(value, Container) and value.kind == "dict":
+    if isinstance(value, Container) and value.kind in ("dict", "type"):
         return None  # It only shares a variable with the real callee.
     flow.escape(value)
     return flow.call_unknown(site)

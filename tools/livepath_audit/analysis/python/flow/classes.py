@@ -9,6 +9,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from livepath_audit.analysis.facts import Stage
+from livepath_audit.analysis.python import ir
 from livepath_audit.analysis.python.engine.entities import UNKNOWN, AbstractValue, Home
 from livepath_audit.analysis.python.engine.partition import (
     NARROW,
@@ -26,12 +27,16 @@ from livepath_audit.analysis.python.flow.values import (
     Descriptor,
     Function,
     Instance,
+    Note,
     Returns,
     TypeOf,
     subtypes,
 )
 from livepath_audit.analysis.python.hierarchy import Class
 from livepath_audit.analysis.python.places import OWN_LINE, Token
+
+# Every pair of them is joined.
+_MOST_COMBINED = 40
 
 
 @dataclass(slots=True)
@@ -75,6 +80,16 @@ def member(flow: Flow, cls: Class, name: str) -> Values:
     for each in found:
         flow.into(each, target)
     return target
+
+
+@shared
+def match_arguments(flow: Flow, cls: Class) -> Values:
+    """A note of the attributes that a class pattern reads by position, or UNKNOWN."""
+    definition, code = flow.definitions[cls.key]
+    if not (sources := definition.members.get("__match_args__")):
+        return Note(tuple(cls.record_fields())) if cls.is_record else UNKNOWN
+    listed = code.ops[sources[-1].register]
+    return Note(tuple(map(str, code.literals(listed.elements)))) if type(listed) is ir.Build else UNKNOWN
 
 
 def has_field(flow: Flow, cls: Class, name: str) -> bool:
@@ -141,6 +156,21 @@ def borrow(flow: Flow, function: Function, cls: Class) -> None:
     ):
         flow.add_edge(cls, owner, OWN_LINE)
         _admit(flow, owner, cls)
+
+
+def combine(flow: Flow, bases: Values) -> None:
+    """A class is made at run time from some of these, so the `self` of each may have the others' members."""
+    seen: list[Class] = []
+
+    def add(base: ClassObject) -> None:
+        for other in seen[:_MOST_COMBINED]:
+            for first, second in ((base.cls, other), (other, base.cls)):
+                for ancestor in (each for each in first.mro if each not in second.lineage):
+                    _admit(flow, ancestor, second)
+                    _add_tail(flow, ancestor, tuple(each for each in second.mro if each not in first.lineage))
+        seen.append(base.cls)
+
+    flow.each_of(bases, ClassObject, add)
 
 
 def view(flow: Flow, instance: Instance, name: str) -> PointsToSet:

@@ -161,6 +161,8 @@ def _elements(value: AbstractValue, site: Site, position: int | None) -> Values:
 
 def item(value: AbstractValue, key: int, site: Site, is_slice: bool) -> Values:
     flow = site.flow
+    if isinstance(value, Container) and value.kind == "type":
+        return value
     if isinstance(value, Container):
         return holding(site.frame, elements(flow, value)) if is_slice else select(value, key, site)
     if isinstance(value, Instance):
@@ -171,7 +173,12 @@ def item(value: AbstractValue, key: int, site: Site, is_slice: bool) -> Values:
             return Instance(value.cls)
         return flow.union(value, classes.call_class_hook(value.cls, "__class_getitem__", site))
     if isinstance(value, External):
-        return value if value.name.startswith(("typing.", "builtins.", "collections.")) else UNKNOWN
+        is_generic = value.name.startswith(("typing.", "typing_extensions.", "builtins.", "collections."))
+        # A library that is given `list[Item]` can build an `Item`.
+        return flow.union(value, holding(site.frame, site.frame.held[key], "type")) if is_generic else UNKNOWN
+    if isinstance(value, Function):  # `kernel[grid](...)`, as Triton and Numba launch one
+        flow.escape(site.frame.held[key])
+        return value
     return DATA if value is DATA or value is TEXT else UNKNOWN
 
 

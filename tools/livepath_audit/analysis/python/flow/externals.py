@@ -41,6 +41,7 @@ from livepath_audit.analysis.python.flow.values import (
 )
 from livepath_audit.analysis.python.library import Library
 
+MAKES_CLASS = ("builtins.type", "types.new_class", "abc.ABCMeta", "dataclasses.make_dataclass")
 _LOADS_LIBRARY = re.compile(r"ctypes\.(?:\w*DLL|\w*dll\.LoadLibrary)|numpy\.ctypeslib\.load_library")
 
 
@@ -52,6 +53,8 @@ def call(callee: External, site: Site, of_framework: Callable[[str], Handler | N
         handler = program.handlers[callee] = found or _handler(program.index.known, callee.name)
     if program.project.config.guards:
         calls.check_guard(callee.name, site)
+    if callee.name.rpartition(".")[2] in program.index.known.renderers:
+        loading.render_template(site)
     return handler(site)
 
 
@@ -126,6 +129,7 @@ def _standard(known: Library, dotted: str, name: str) -> Handler | None:
         return partial(_pick, name)
     table: dict[str, Handler] = {
         "builtins.super": _super,
+        **dict.fromkeys(MAKES_CLASS, _new_class),
         "builtins.type": _type,
         "builtins.object.__new__": _new,
         "builtins.enumerate": _enumerate,
@@ -320,6 +324,12 @@ def _super_of(cls: AbstractValue, receiver: Inner) -> Values:
 def _type(site: Site) -> Values:
     if len(site.args) == 1:
         return site.flow.map(site.args[0], classes.class_of)
+    return _new_class(site)
+
+
+def _new_class(site: Site) -> Values:
+    """`type(name, bases, members)` and its relatives."""
+    classes.combine(site.flow, iterate(site.keyword("bases") or site.arg(1), site))
     return leave(site, trusted=False, foreign=True)
 
 

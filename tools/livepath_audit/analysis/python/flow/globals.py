@@ -72,7 +72,11 @@ def import_module(level: int, dotted: str, site: Site) -> AbstractValue:
 def execute_import(op: ir.Import | ir.ImportFrom, site: Site) -> Values:
     module = import_module(op.level, op.module, site)
     if type(op) is ir.ImportFrom:
-        member = site.flow.load(module, op.name, site)
+        own = site.frame.module
+        is_own = module == ModuleObject(own) and site.frame.code.kind == "module"
+        # `from . import _core` in `__init__.py`, with no such file, names a compiled extension.
+        is_compiled = is_own and op.name in site.flow.program.native_modules
+        member = External(f"{own.name}.{op.name}") if is_compiled else site.flow.load(module, op.name, site)
         native.on_import(member, site)
         return member
     return (

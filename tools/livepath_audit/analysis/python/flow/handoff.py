@@ -11,6 +11,7 @@ from livepath_audit.analysis.python import ir, stdlib
 from livepath_audit.analysis.python.engine.entities import UNKNOWN, AbstractValue, Marker, constant
 from livepath_audit.analysis.python.engine.partition import PointsToSet, Values, rule
 from livepath_audit.analysis.python.flow import classes, containers, escapes, native, types
+from livepath_audit.analysis.python.flow import globals as globals_
 from livepath_audit.analysis.python.flow.escapes import HANDED_ON, ON_CREATION
 from livepath_audit.analysis.python.flow.state import Flow, Site, mark
 from livepath_audit.analysis.python.flow.values import (
@@ -174,6 +175,25 @@ def _call_dunders(flow: Flow, cls: Class) -> None:
 def _call_hooks(flow: Flow, cls: Class, base: str) -> None:
     for name, doubt in hooks_of(flow, cls, base):
         escapes.hook(flow, cls, name, cls, doubt)
+        if not (cls.home.is_outlined or flow.index.methods(cls, name) or stdlib.is_standard(base)):
+            _read_option(flow, cls, name, doubt)
+
+
+def _read_option(flow: Flow, cls: Class, name: str, doubt: str) -> None:
+    """A library's base class uses what a class attribute holds, and all of an inner class such as `Meta`."""
+    line = flow.definitions[cls.key][0].line
+    site = Site(flow, globals_.module_frame(flow), 0, line, doubt=doubt, origin=cls)
+    flow.each(classes.member(flow, cls, name), lambda each: hand_over(each, site, False, foreign=True))
+    for inner in flow.index.class_member(cls, name):
+        if isinstance(inner, Class) and inner.key.startswith(f"{cls.key}."):
+            for ancestor in inner.mro:
+                _read_options(flow, ancestor, doubt)
+
+
+@rule
+def _read_options(flow: Flow, cls: Class, doubt: str) -> None:
+    for name in cls.members() if not cls.home.is_outlined else ():
+        _read_option(flow, cls, name, doubt)
 
 
 def hooks_of(flow: Flow, cls: Class, base: str) -> Iterator[tuple[str, str]]:

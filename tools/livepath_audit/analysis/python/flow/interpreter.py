@@ -36,6 +36,7 @@ from livepath_audit.analysis.python.flow.values import (
     Function,
     Instance,
     ModuleObject,
+    Note,
     subtypes,
 )
 from livepath_audit.analysis.python.hierarchy import DYNAMIC_BASE, Class
@@ -245,6 +246,7 @@ def _make_class(frame: Frame, op: ir.MakeClass) -> Values:
             cls.home, references(flow.unit, frame.code, register)
         ):
             flow.escape(frame.held[register])
+            classes.combine(flow, flow.union(ClassObject(cls), frame.held[register]))
     for ancestor in (*cls.mro[1:], *(cls.metaclass.mro if cls.metaclass else ())):
         flow.into(ClassObject(cls), classes.descendants(flow, ancestor))
     classes.call_class_hook(cls, "__init_subclass__", site, after=1)
@@ -325,6 +327,25 @@ def _narrow(frame: Frame, op: ir.Narrow) -> Values:
     )
 
 
+def _match_argument(frame: Frame, op: ir.MatchArgument) -> Values:
+    flow, site, subject = frame.flow, frame.site(op), frame.held[op.subject]
+
+    def read(names: AbstractValue) -> Values:
+        if not isinstance(names, Note):  # A computed `__match_args__` may name any field.
+            return flow.map(subject, partial(reflection.fields_of, flow))
+        return flow.union(
+            *(attributes.load_all(subject, name, site) for name in names.item[op.position :][:1])
+        )
+
+    def argument(cls: AbstractValue) -> Values:
+        if isinstance(cls, ClassObject):
+            return flow.map(classes.match_arguments(flow, cls.cls.definer("__match_args__") or cls.cls), read)
+        is_builtin = isinstance(cls, External) and cls.name.startswith("builtins.")
+        return subject if is_builtin else UNKNOWN  # `case str(text)` binds the subject itself.
+
+    return flow.map(frame.held[op.classes], argument)
+
+
 def _set_attribute(frame: Frame, op: ir.SetAttribute) -> Values:
     site, value = frame.site(op), frame.held[op.value]
     frame.flow.each(
@@ -399,6 +420,7 @@ STEPS: dict[type, Step] = {
     ir.Take: _take,
     ir.Typed: _typed,
     ir.Narrow: _narrow,
+    ir.MatchArgument: _match_argument,
     ir.Opaque: lambda frame, op: UNKNOWN,
     ir.SetAttribute: _set_attribute,
     ir.SetItem: _set_item,

@@ -9,7 +9,7 @@ what it names of theirs is called with unknown arguments. Branches and settings 
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from livepath_audit.analysis.facts import Stage
@@ -346,7 +346,9 @@ class Outline:
                 if owner and not op.arguments
                 else UNKNOWN
             )
-        if name == "builtins.getattr" and len(op.arguments) > 1:
+        if name in externals.MAKES_CLASS and len(op.arguments) > 1:
+            self._reflect(_Named(tuple(self._classes_among(op.arguments[1:2]))), "*")
+        elif name == "builtins.getattr" and len(op.arguments) > 1:
             names = patterns(frame, op.arguments[1])
             if "*" not in "".join(names):
                 for each in names:
@@ -375,11 +377,23 @@ class Outline:
     def _passed(self, op: ir.Call, is_foreign: bool) -> Values:
         """A foreign library may call the methods of a class or an object that it is given."""
         registers = [*op.arguments, *(register for _, register in op.keywords)] if is_foreign else []
-        for register in filter(None, registers):  # Register 0 is `self`.
+        for cls in self._classes_among(filter(None, registers)):  # Register 0 is `self`.
+            handoff.expose(self._flow, cls)
+        return UNKNOWN
+
+    def _classes_among(self, registers: Iterable[int]) -> Iterator[Class]:
+        for register in registers:
             if type(given := self._frame.code.ops[register]) is ir.Build:
-                registers += given.elements
-            for cls in _classes(self._frame.held[register]):
-                handoff.expose(self._flow, cls)
+                yield from self._classes_among(filter(None, given.elements))
+            yield from _classes(self._frame.held[register])
+
+    def _operate(self, op: ir.Operate) -> Values:
+        for operand in op.operands if op.operator == "|" and self._frame.code.kind == "module" else ():
+            self._hand_on(self._frame.held[operand])  # It may be a union of types.
+        return UNKNOWN
+
+    def _match_argument(self, op: ir.MatchArgument) -> Values:
+        self._reflect(self._frame.held[op.classes], "*")
         return UNKNOWN
 
     def _item(self, op: ir.Item) -> Values:
@@ -455,6 +469,9 @@ class Outline:
         is_listed = cls.bases and "__subclasses__" in index.used_attributes
         if is_registered or is_listed or self._module.role is Role.TEST:
             flow.add_edge(frame.body, cls, frame.line, HANDED_ON)
+        options = (each.register for sources in definition.members.values() for each in sources)
+        for held in () if all(map(stdlib.is_standard, cls.outside)) else self._classes_among(options):
+            handoff.expose(flow, held)
         self._add_members(cls)
         return _Named((cls,))
 
@@ -505,6 +522,8 @@ _STEPS: dict[type, Any] = {
     ir.Attribute: lambda self, op: self._member(self._frame.held[op.receiver], op.name, HANDED_ON),
     ir.Call: Outline._call,
     ir.Item: Outline._item,
+    ir.Operate: Outline._operate,
+    ir.MatchArgument: Outline._match_argument,
     ir.MakeFunction: Outline._make_function,
     ir.MakeClass: Outline._make_class,
     ir.Decorate: Outline._decorate,

@@ -86,11 +86,11 @@ def mention_strings(frame: Frame) -> None:
             loading.mention(text, frame)
         for name in re.split(r"[.:]", text)[-2:] if is_dotted else (text,):
             if name in flow.index.member_names:
-                _mention(flow, home_of(name), name)
+                mention(flow, home_of(name), name)
 
 
 @rule
-def _mention(flow: Flow, home: Home, name: str) -> None:
+def mention(flow: Flow, home: Home, name: str) -> None:
     flow.into(DATA, _is_mentioned(flow, home, name))
     when_marked(
         flow, PROGRAM, "any name is read", lambda: flow.add_edge(_ANY_NAME, escapes.junction(flow, name), 0)

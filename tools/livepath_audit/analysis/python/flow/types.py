@@ -56,9 +56,8 @@ def _resolve(flow: Flow, annotation: Annotation) -> tuple[AbstractValue, ...]:
 def _meanings(flow: Flow, annotation: Annotation, module: Module) -> list[Meaning]:
     if annotation.name == "|":
         return []
-    if (alias := flow.index.binding(module, annotation.name)) and alias.union:
-        return [each if isinstance(each, Class) else None for each in flow.index.resolve(module, alias.union)]
-    return flow.index.dotted(module, annotation.name)
+    found = flow.index.types_named(module, annotation.name)
+    return found if len(found) == 1 else [each if isinstance(each, Class) else None for each in found]
 
 
 def _is_structural(cls: Class) -> bool:
@@ -98,5 +97,6 @@ def classes_in(flow: Flow, annotation: Annotation | None, module: Module) -> lis
     """Every class of the tree that an annotation in that module mentions."""
     if annotation is None:
         return []
-    found = [m for m in _meanings(flow, annotation, module) if isinstance(m, Class) and not _is_structural(m)]
+    named = flow.index.types_named(module, annotation.name, True) if annotation.name != "|" else []
+    found = [each for each in named if isinstance(each, Class) and not _is_structural(each)]
     return found + [cls for each in annotation.arguments for cls in classes_in(flow, each, module)]

@@ -9,7 +9,7 @@ from livepath_audit.analysis.python.library import Base, Library, words
 
 _FIELDS = ("pydantic.Field", "pydantic.PrivateAttr")
 
-_HOOKS = words("model_post_init settings_customise_sources")
+_HOOKS = words("model_post_init settings_customise_sources Config model_config")
 _VALIDATORS = words(
     "field_serializer field_validator model_serializer model_validator root_validator validator"
 )

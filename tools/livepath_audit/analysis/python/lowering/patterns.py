@@ -27,12 +27,12 @@ def lower_pattern(scope: Scope, node: ast.pattern, subject: int) -> int | None:
             else None
         )
     if isinstance(node, ast.MatchClass):
-        subject = scope.emit(ir.Narrow(scope.arm, subject, lower(scope, node.cls)), line)
+        classes = lower(scope, node.cls)
+        subject = scope.emit(ir.Narrow(scope.arm, subject, classes), line)
         for name, each in zip(node.kwd_attrs, node.kwd_patterns, strict=True):
             lower_pattern(scope, each, scope.emit(ir.Attribute(scope.arm, subject, name), line))
-        for each in node.patterns:
-            lower_pattern(scope, each, scope.emit(ir.Iterate(scope.arm, subject, 0), line))
-            lower_pattern(scope, each, scope.emit(ir.Iterate(scope.arm, subject, None), line))
+        for at, each in enumerate(node.patterns):
+            lower_pattern(scope, each, scope.emit(ir.MatchArgument(scope.arm, subject, classes, at), line))
     elif isinstance(node, ast.MatchSequence):
         for each in node.patterns:
             whole = isinstance(each, ast.MatchStar)

@@ -21,12 +21,16 @@ _MODULE_PREFIX = re.compile(r"((?:\w+\.){2,8}\w*)(?:%s)?")
 _TEMPLATE_TAG = re.compile(
     r"\{[{%](.{1,500}?)[%}]\}|<%(.{1,500}?)%>|\$\{(.{1,500}?)\}|\{\w*(\.[\w.]+)[^{}]{0,40}\}", re.DOTALL
 )
+# `item.name`, and the quoted names of `item["name"]`, `map(attribute="name")` or `dictsort:"name"`.
+_TEMPLATE_ATTRIBUTE = re.compile(r"""(?:\.|(?:\[|attr\w*[(=]|groupby\(|sort\w*:)\s*["'])([^\W\d]\w*)""")
+# An override of Hydra's or jsonargparse's, such as `+model._target_=app.Model`.
+_OVERRIDE = re.compile(r"(?:_target_|class_path)\s*[=:]\s*([\w.]+)")
 
 
 def template_names(text: str) -> list[str]:
     """The attributes that a Jinja, Django, Mako or `str.format` template may read."""
     tags = (" ".join(groups) for groups in _TEMPLATE_TAG.findall(text))
-    return [name for tag in tags for name in re.findall(r"\.([^\W\d]\w*)", tag)]
+    return [name for tag in tags for name in _TEMPLATE_ATTRIBUTE.findall(tag)]
 
 
 def storable(text: str) -> str:
@@ -113,6 +117,8 @@ class Scope:
             value = storable(value)
             if "{" in value and "." in value:
                 self.code.template_names += tuple(template_names(value))
+            if "_target_" in value or "class_path" in value:
+                self.strings.update(dict.fromkeys(_OVERRIDE.findall(value)))
             if len(value) > 200:
                 return self.emit(ir.Format(self.arm, ()), 0)
             if _COULD_NAME_CODE.fullmatch(value):

@@ -4,6 +4,7 @@ Each private function lowers one type of statement, and returns True if control 
 """
 
 import ast
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -99,6 +100,10 @@ def _annotated(scope: Scope, node: ast.AnnAssign) -> None:
         value = lower_value(scope, node.value)
         typed = value if scope.in_class else scope.emit(ir.Typed(scope.arm, value, declared), node.lineno)
         assign(scope, target, typed)
+
+
+def _type_alias(scope: Scope, node: Any) -> None:
+    assign(scope, node.name, lower_value(scope, node.value))
 
 
 def _augmented(scope: Scope, node: ast.AugAssign) -> None:
@@ -393,3 +398,5 @@ _LOWERERS: dict[type, Callable[[Scope, Any], bool | None]] = {
     **dict.fromkeys((ast.With, ast.AsyncWith), _with),
     **dict.fromkeys((ast.Global, ast.Nonlocal), _declare),
 }
+if sys.version_info >= (3, 12):
+    _LOWERERS[ast.TypeAlias] = _type_alias

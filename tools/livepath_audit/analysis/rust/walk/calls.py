@@ -109,7 +109,7 @@ def _method_call(walk: Walk, syntax: Syntax, callee: Syntax, arguments: list[Syn
     is_known = kind and kind.name[0] != "?"
     is_foreign = bool(kind and is_known and not kind.record and kind.name not in walk.program.records_named)
     is_derived = bool(kind and kind.record and name in ("clone", "to_string", "eq", "cmp", "into", "fmt"))
-    if junction := walk.program.methods_named(name, is_foreign or is_derived, dotted=True):
+    if junction := walk.program.methods_named(name, walk.context, is_foreign or is_derived, dotted=True):
         walk.reach(junction, member)
         if any(each.receiver == "&mut self" for each in walk.program.functions_named[name]):
             walk.escape(receiver)

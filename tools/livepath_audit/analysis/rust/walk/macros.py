@@ -48,7 +48,9 @@ def macro(walk: Walk, syntax: Syntax, expected: Type | None) -> Value:
     if given is None or not (is_plain or name in ("stringify", "concat", "env", "include_str")):
         # Other macros may write to what they are given, or take a method's name.
         walk.mention(code, syntax, f"the macro {name}! is given its name")
-    if name in ("write", "writeln") and (writers := walk.program.methods_named("write_fmt", dotted=True)):
+    if name in ("write", "writeln") and (
+        writers := walk.program.methods_named("write_fmt", walk.context, dotted=True)
+    ):
         walk.reach(writers, syntax)
     if name == "vec" and not definitions:
         listed = Type("Vec", None, (common_type(given or []),))

@@ -47,7 +47,7 @@ def resolve(walk: Walk, syntax: Syntax) -> tuple[list[Item], str]:
         is_outside = holder and holder.name[0] != "?" and path[0] not in ("crate", "super")
         is_outside = is_outside and not walk.program.records_named.get(path[-2])
         foreign = bool(imported[0] in _STANDARD or is_outside or (holder and holder.record))
-        if methods := walk.program.methods_named(path[-1], foreign):
+        if methods := walk.program.methods_named(path[-1], walk.context, foreign):
             walk.reach(methods, syntax)
     is_own = imported[0] in ("crate", "self", "super") or bool(walk.names.lookup(imported[:1], walk.context))
     return walk.namesakes(path[-1]) if is_own and not (holder and holder.record) else [], BY_NAME

@@ -11,6 +11,9 @@ from livepath_audit.analysis.rust.walk.values import literal, of
 from livepath_audit.syntax.native.nodes import WORD, Syntax, field, parts, text
 from livepath_audit.syntax.rust.items import segments
 
+# Wrappers of axum and actix whose one field has the type of their argument.
+_EXTRACTORS = ("State", "Extension", "Json", "Form", "Path", "Query")
+
 
 def matches(walk: Walk, pattern: Syntax | None, value: Value) -> Term:
     """Declare a pattern's names, and give the test under which it matches."""
@@ -75,6 +78,9 @@ def _record_pattern(walk: Walk, pattern: Syntax, inner: list[Syntax], value: Val
             wraps = value.type and value.type.name in ("Option", "Result") and not value.type.record
             held = value.type.argument(path[-1] == "Err") if wraps and value.type else None
             tests.append(matches(walk, target, of(kind=held)))
+            continue
+        if not found and path[-1] in _EXTRACTORS and value.type and value.type.name == "?wrapper":
+            tests.append(matches(walk, target, of(kind=value.type.argument())))
             continue
         member = record.fields.get(name) if record else None
         variables = (member.variable,) if member else walk.program.fields_named(name)

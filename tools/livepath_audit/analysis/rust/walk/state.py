@@ -105,7 +105,7 @@ class Walk(Flow[Type]):
             for holder in self.names.lookup(path[:-1], self.context) if len(path) > 1 and not mark else ():
                 self.use(holder.type if isinstance(holder, Record) else None, at)
             if not found and not local and path[0] not in ("std", "core", "alloc"):
-                if methods := self.program.methods_named(name, dotted=mark == "."):
+                if methods := self.program.methods_named(name, self.context, dotted=mark == "."):
                     self.reach(methods, at)
                 found = [] if mark == "." else self.namesakes(name)
             self.assume_used(found, at, doubt or ("" if self.names.lookup(path, self.context) else BY_NAME))
@@ -114,7 +114,7 @@ class Walk(Flow[Type]):
         """A rule such as `avx::$name` looks its argument up somewhere else."""
         for name in dict.fromkeys(WORD.findall(arguments)) if "::$" in text(definition) else ():
             self.assume_used(self.namesakes(name), at, BY_NAME)
-            if methods := self.program.methods_named(name):
+            if methods := self.program.methods_named(name, self.context):
                 self.reach(methods, at)
 
     def namesakes(self, name: str) -> list[Item]:
