@@ -60,7 +60,7 @@ MEMBER_HOOKS = words(
 )
 # What inserters and adaptors such as `std::stack` call on a class that has a `value_type`.
 CONTAINER_HOOKS = words(
-    "push_back push_front insert emplace_back pop_back pop_front front back empty size data swap clear reserve"
+    "push_back push_front insert emplace_back pop_back pop_front front back empty size data swap clear"
 )
 # Functions of `std` that call the member of the same name.
 MEMBER_CALLERS = words("size ssize data empty")
