@@ -2,7 +2,7 @@
 
 
 class LivepathError(Exception):
-    pass
+    """The base of every such failure."""
 
 
 class SettingsError(LivepathError, ValueError):
@@ -52,8 +52,8 @@ class RankError(LivepathError):
 
 
 class Cancelled(LivepathError):
-    """Whoever asked for a long job no longer wants it."""
+    """The caller cancelled a long job, such as a song."""
 
 
 class CaptureError(LivepathError):
-    """A forward pass could not be recorded, so it computed nothing."""
+    """A forward pass could not be captured as a graph, so it computed nothing."""

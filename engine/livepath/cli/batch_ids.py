@@ -14,7 +14,7 @@ _MODEL_FILES = (".safetensors", ".gguf", ".json", ".jinja", ".model", ".bin")
 
 
 def record_ids(lines: Iterable[tuple[int, bytes]], model: str, settings: EngineSettings) -> dict[int, str]:
-    """By line number. An id hashes the model, the settings and the line, wherever in the file that is."""
+    """Each line's id, by line number. It hashes the model, the settings and the line's text."""
     given = {
         each.name: getattr(settings, each.name)
         for each in fields(settings)
@@ -32,7 +32,7 @@ def record_ids(lines: Iterable[tuple[int, bytes]], model: str, settings: EngineS
 
 
 def reseeded(settings: EngineSettings, earlier_records: int) -> EngineSettings:
-    """With the same seed, a resumed run would repeat the samples of the run before it."""
+    """Settings with a new seed for a resumed run, which would otherwise repeat the earlier run's samples."""
     if not earlier_records:
         return settings
     digest = hashlib.sha256(b"%d %d" % (settings.seed, earlier_records)).digest()
@@ -40,7 +40,7 @@ def reseeded(settings: EngineSettings, earlier_records: int) -> EngineSettings:
 
 
 def _identity(value: object) -> object:
-    """A setting that names a file or a folder stands for what is there now."""
+    """The value itself or, if it names a file or a folder, the paths, sizes and times of the files."""
     if not isinstance(value, str | Path) or not os.path.exists(value):
         return value
     path = Path(value).resolve()

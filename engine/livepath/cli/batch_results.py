@@ -1,4 +1,4 @@
-"""Where the records of `livepath generate` go. They finish in any order, and are written in the requests'."""
+"""The output of `livepath generate`. Records finish in any order, and are written in the input's order."""
 
 import fcntl
 import json
@@ -18,6 +18,8 @@ from livepath.cli.output_file import opened, reporting_write_errors
 
 
 class Results(ABC):
+    """A destination for records: a stream, or a file with a journal from which a run can resume."""
+
     # How many records earlier runs have left.
     earlier_records = 0
 
@@ -86,7 +88,7 @@ class _Stream(Results):
         pass
 
     def write_waiting(self) -> None:
-        """After an interruption, the records that finished behind an unfinished one."""
+        """Writes, after an interruption, the records that finished behind an unfinished one."""
         self._file.writelines(self._waiting[each] for each in self._unwritten if each in self._waiting)
         self._file.flush()
 
@@ -145,7 +147,7 @@ class _Journal(Results):
 
 
 def _id_of_success(line: bytes) -> str | None:
-    """A request that failed is tried again, as is one whose record is damaged."""
+    """The id of a successful record. A failed or damaged one gives None, so its request is retried."""
     try:
         match json.loads(line):
             case {"id": str(record_id), "error": None}:

@@ -76,16 +76,16 @@ def _print_quality(model: str, settings: EngineSettings, reference: str | None, 
     settings = replace(settings, device=chosen_device(settings))  # the reference runs there too
     if settings.device == "cuda" and settings.kv_cache_memory_bytes is None:
         settings = replace(settings, kv_cache_memory_bytes=1 << 30)  # or the first would fill the card
-    unrounded = replace(settings, quantization=None, kv_cache_dtype="auto")
-    if not reference and settings == unrounded:
+    unquantized = replace(settings, quantization=None, kv_cache_dtype="auto")
+    if not reference and settings == unquantized:
         raise SettingsError(_NOTHING_TO_COMPARE)
     if settings.nnodes > 1:
         raise SettingsError("--quality loads two models, so it cannot go with --nnodes.")
     engine = load_engine(model, settings)
     original = (
-        load_engine(reference, replace(unrounded, revision=None))
+        load_engine(reference, replace(unquantized, revision=None))
         if reference
-        else load_engine(model, unrounded)
+        else load_engine(model, unquantized)
     )
     if original.processor.vocab_size != engine.processor.vocab_size:
         raise SettingsError("The reference has another vocabulary, so it is not the same model.")

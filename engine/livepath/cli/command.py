@@ -27,9 +27,11 @@ class Command(click.Command):
         }
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        return super().parse_args(ctx, self.respelled(ctx, [_with_dashes(argument) for argument in args]))
+        return super().parse_args(
+            ctx, self.normalise_args(ctx, [_with_dashes(argument) for argument in args])
+        )
 
-    def respelled(self, ctx: click.Context, args: list[str]) -> list[str]:
+    def normalise_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         """The arguments in the form that click parses. A subclass accepts more forms by overriding this."""
         return args
 

@@ -77,7 +77,7 @@ def _defaults(
 
 
 def _misreading(node: "yaml.Node", setting: str) -> str | None:
-    """How YAML reads a value other than as its writer meant, if it does."""
+    """Describes the problem if YAML reads a value other than as its author probably meant it."""
     is_protection = setting in _PROTECTIONS
     entries = node.value if node.tag == f"{_STANDARD_TAG}seq" and isinstance(node.value, list) else [node]
     if setting == "api_key" and not entries:

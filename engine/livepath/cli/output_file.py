@@ -9,7 +9,7 @@ import click
 
 
 def check_output(source: BinaryIO | None, name: str) -> None:
-    """Before the model loads, and without touching what is there."""
+    """Checks the output path before the model loads, without touching an existing file."""
     if name == "-":
         return
     if source and os.path.isfile(name) and os.path.samestat(os.fstat(source.fileno()), os.stat(name)):

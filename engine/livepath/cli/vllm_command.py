@@ -21,7 +21,9 @@ config_option = click.option(
 
 
 class VllmCommand(Command):
-    def respelled(self, ctx: click.Context, args: list[str]) -> list[str]:
+    """Rewrites such a command line into the form that click parses."""
+
+    def normalise_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         options = {flag: each for each in self.params if isinstance(each, click.Option) for flag in each.opts}
         entries: _Entries = []  # each flag and its value; a positional has no flag
         extras: list[int] = []  # the entries that are a flag's second value, or a later one
@@ -59,7 +61,7 @@ class VllmCommand(Command):
         return [*models, *flags]
 
     def _refuse_missing_values(self, entries: _Entries) -> None:
-        """In `--api-key $UNSET --port 80`, the next flag would otherwise become the key."""
+        """Refuses a flag as a value. In `--api-key $UNSET --port 80`, `--port` would become the key."""
         flags = {
             flag for each in self.params for flag in (*each.opts, *each.secondary_opts) if flag[0] == "-"
         }
@@ -71,7 +73,7 @@ class VllmCommand(Command):
 
 
 def _config_path(entries: _Entries) -> Path | None:
-    """A file that was silently passed over could be the one with the API key."""
+    """The `--config` file. A second one is refused, since the ignored file might hold the API key."""
     paths = [value for flag, value in entries if flag == "--config" and value is not None]
     if len(paths) > 1:
         raise click.UsageError("--config is given twice, and only one file can be read.")
@@ -81,7 +83,7 @@ def _config_path(entries: _Entries) -> Path | None:
 
 
 def _in_full(flag: str, options: dict[str, click.Option]) -> str:
-    """vLLM takes any unambiguous start of a flag, and model cards have some, such as `--tensor-parallel`."""
+    """Expands an abbreviated flag, such as `--tensor-parallel`, as vLLM does."""
     known = [
         "--model",
         "--help",

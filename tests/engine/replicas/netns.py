@@ -33,6 +33,7 @@ class NetworkNamespace:
         self.ip(f"link add cable type veth peer name cable netns {other._pid}")
         for end, address in zip((self, other), addresses, strict=True):
             end.ip(f"address add {address}/24 dev cable")
+            end.ip("link set cable addrgenmode none")  # IPv6's own discovery would count as trying to leave
             end.ip("link set cable up")
 
     def ip(self, arguments):
