@@ -79,14 +79,14 @@ class DeadCode:
         for path in sorted({*self.functions, *self.surveys}):
             is_shipped = self.project.role(path) is Role.PRODUCTION or path in self.loaded
             found = list(self._units_in(path)) if is_shipped and not self._is_loose_script(path) else []
-            if found and not self._is_foreign(path):
+            if found and not self.is_foreign(path):
                 units += sorted(found, key=lambda each: each.line)
         for unit in units:
             text = "".join("".join(self.lines(unit.path)[unit.line : unit.end_line]).split())
             unit.body = hashlib.sha256((text or unit.name).encode(errors="replace")).digest()
         return units
 
-    def _is_foreign(self, path: str) -> bool:
+    def is_foreign(self, path: str) -> bool:
         return self.project.is_in_submodule(path) or is_foreign(path, "\n".join(self.lines(path)[:20]))
 
     def _is_loose_script(self, path: str) -> bool:

@@ -5,6 +5,7 @@ import re
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+from livepath_audit.analysis.declared_settings import Declared, Kind, declared_in, handed_over
 from livepath_audit.analysis.indexing import Progress, Sources
 from livepath_audit.analysis.store import Cache
 from livepath_audit.project.roles import Role
@@ -47,6 +48,8 @@ class Survey:
     # The attributes that it loads and the words of its short strings; then its other names and imports.
     attributes: set[str] = field(default_factory=set)
     names: set[str] = field(default_factory=set)
+    settings: list[Declared] = field(default_factory=list)
+    handed_over: set[tuple[Kind, str]] = field(default_factory=set)
 
 
 def survey_tree(project: Project, cache: Cache, progress: Progress) -> dict[str, Survey]:
@@ -63,6 +66,8 @@ def survey(path: str, data: bytes) -> Survey:
         found.is_script |= _runs_something(statement)
         nodes = list(ast.walk(statement))
         _add_mentions(found, nodes)
+        found.settings += declared_in(statement, nodes)
+        found.handed_over.update(handed_over(nodes))
         if any(type(each) is ast.Call and last_name(each) in _APPLICATIONS for each in nodes):
             found.applications.append(_bound_name(statement))
     return found
@@ -137,7 +142,17 @@ def _bound_name(statement: ast.stmt) -> str:
     return ""
 
 
+def _words_in(text: str) -> list[str]:
+    """The names that a string may stand for: a key, a dotted path or a flag, or the fields of a format."""
+    if " " in text.strip():
+        return re.findall(r"(?<=[{.\[(])\w+", text)
+    return re.findall(r"\w+", text.lstrip("-").replace("-", "_"))
+
+
 def _add_mentions(found: Survey, nodes: list[ast.AST]) -> None:
+    # The strings that declare an option are no mention of the attribute that it fills.
+    options = (each for each in nodes if type(each) is ast.Call and last_name(each) == "add_argument")
+    declaring = {part for each in options for part in ast.walk(each)}
     for node in nodes:
         if type(node) is ast.Name:
             if type(node.ctx) is ast.Load:
@@ -147,8 +162,9 @@ def _add_mentions(found: Survey, nodes: list[ast.AST]) -> None:
                 found.attributes.add(node.attr)
         elif type(node) is ast.Constant:
             if type(node.value) is str and len(node.value) < 200:
-                # A flag's own spelling is no mention of the attribute that it fills.
-                found.attributes.update(() if node.value.startswith("-") else re.findall(r"\w+", node.value))
+                found.attributes.update(() if node in declaring else _words_in(node.value))
+        elif type(node) is ast.AugAssign:
+            found.attributes.add(last_name(node.target))
         elif type(node) is ast.MatchClass:
             found.attributes.update(node.kwd_attrs)
         elif type(node) is ast.Import:

@@ -17,6 +17,7 @@ SETTINGS_FILES = ("pyproject.toml", OWN_FILE)
 RULES = (
     "unreached-guard",
     "unreached-code",
+    "unused-setting",
     "unproven-guard",
     "unpassed-parameter",
     "unselectable-branch",

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 
-from livepath_audit.analysis import clusters
+from livepath_audit.analysis import clusters, unused_settings
 from livepath_audit.analysis.dead_code import DeadCode, Unit
 from livepath_audit.analysis.findings import build_report
 from livepath_audit.analysis.indexing import Progress
@@ -20,7 +20,7 @@ from livepath_audit.records.naming import Naming
 from livepath_audit.records.owed import load_owed
 
 # These fail whenever they are new.
-_FAIL_WHEN_NEW = (clusters.RULE, "unused-setting")
+_FAIL_WHEN_NEW = (clusters.RULE, unused_settings.RULE)
 
 
 @dataclass
@@ -48,6 +48,8 @@ class Reporter:
         self._units, waived_code = self._unexcused(naming, waivers)
         self._doubts = find_doubts(self._dead, self._units)
         self._report = build_report(analysis, naming.covers)
+        unused = unused_settings.unused_settings(self._dead)
+        self._report.findings += [each for each in unused if not naming.is_owed(each.path, each.line)]
         self._report.findings = waivers.unexcused(
             each
             for each in self._report.findings
@@ -96,6 +98,8 @@ class Reporter:
             return cause is None
 
         findings = [each for each in report.findings if each.rule != "unreached-guard" or is_shown(each)]
+        if any(each.regions for each in self._doubts):  # A setting's reader may be in the code in doubt.
+            findings = [each for each in findings if each.rule != unused_settings.RULE]
         shown, last_calls = list(filter(is_shown, units)), base.last_calls if base else {}
         findings += clusters.cluster_findings(self._dead, shown, last_calls)
         failing = {*self._analysis.project.config.fail_on, *(_FAIL_WHEN_NEW if base else ())}

@@ -19,6 +19,7 @@ _SCHEMA = "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sa
 _DESCRIPTIONS = {
     "unreached-guard": "A guard that only tests reach, or nothing does",
     "unreached-code": "Code that only tests reach, or nothing does",
+    "unused-setting": "A setting that is accepted and never read",
     "unproven-guard": "A guard that production only possibly reaches",
     "unpassed-parameter": "A parameter that production always leaves at its default",
     "unselectable-branch": "A branch behind a setting that production cannot turn on",

@@ -1,14 +1,14 @@
 """What differs between a commit and the working tree, file by file and function by function."""
 
 import os
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 from livepath_audit.analysis.indexing import Progress
-from livepath_audit.analysis.model import Report, Skipped
+from livepath_audit.analysis.model import VERDICTS, Report, Skipped, SymbolEntry
 from livepath_audit.analysis.program import Program
 from livepath_audit.analysis.since import cancel
 from livepath_audit.analysis.store import Cache
@@ -164,6 +164,26 @@ class Change:
         return program.remembered(
             "report", lambda: Reporter(program.analysis(), self.cache, self.progress).whole()
         )
+
+    def symbol(self, function: Function) -> SymbolEntry | None:
+        """The verdict of a function of the working tree."""
+        own = self._symbols.get(function.file.path, ())
+        return next((each for each in own if function.first <= each.line <= function.last), None)
+
+    def is_live(self, function: Function) -> bool:
+        """Whether a user can reach it. A file's own code counts unless all its functions are dead."""
+        if function is function.file.module:
+            own = self._symbols.get(function.file.path, [])
+            is_shipped = self.project.role(function.file.path) is Role.PRODUCTION
+            return is_shipped and (not own or any(each.verdict in VERDICTS[:2] for each in own))
+        return (symbol := self.symbol(function)) is not None and symbol.verdict in VERDICTS[:2]
+
+    @cached_property
+    def _symbols(self) -> dict[str, list[SymbolEntry]]:
+        by_path = defaultdict(list)
+        for symbol in self.report.symbols:
+            by_path[symbol.path].append(symbol)
+        return by_path
 
     @cached_property
     def baseline(self) -> Baseline:

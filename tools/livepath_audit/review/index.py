@@ -11,6 +11,7 @@ from livepath_audit.errors import SourceError
 from livepath_audit.project.roles import Role, conventional_role
 from livepath_audit.project.tree import Project
 from livepath_audit.review.limits import names_used_as_limits
+from livepath_audit.review.placeholders import is_placeholder
 from livepath_audit.review.shapes import fingerprint
 from livepath_audit.review.values import fields_read
 from livepath_audit.syntax.model import ParsedFile, TextFile
@@ -28,6 +29,8 @@ class Summary:
     # The position of each function in its file, by fingerprint.
     shapes: dict[bytes, list[int]] = field(default_factory=dict)
     defined: set[str] = field(default_factory=set)
+    # The positions of the functions that stand in for work not yet done.
+    placeholders: list[int] = field(default_factory=list)
     fields_read: set[str] = field(default_factory=set)
     # Whether each constant that a test compares with is an upper limit.
     limits: dict[str, bool] = field(default_factory=dict)
@@ -53,6 +56,7 @@ def summarise(path: str, data: bytes) -> Summary:
         if position:
             summary.shapes.setdefault(fingerprint(function), []).append(position)
             summary.defined.add(function.short_name)
+            summary.placeholders += [position] * is_placeholder(function)
         if function.is_test_code:
             summary.limits |= names_used_as_limits(function)
     return summary
@@ -72,6 +76,7 @@ class Index:
         self.fields_read: set[str] = set()
         self.limits: dict[str, bool] = {}
         self._shapes: dict[bytes, list[tuple[str, int]]] = defaultdict(list)
+        self._placeholders: list[tuple[str, int]] = []
         self._defining: dict[str, list[str]] = defaultdict(list)
         sources = Sources(wanted, cache, progress, summarise)
         self.unreadable += sources.unreadable
@@ -81,6 +86,7 @@ class Index:
                 continue
             self.fields_read |= summary.fields_read
             self.limits |= summary.limits
+            self._placeholders += [(path, position) for position in summary.placeholders]
             for shape, positions in summary.shapes.items():
                 self._shapes[shape] += [(path, position) for position in positions]
             for name in summary.defined:
@@ -98,6 +104,9 @@ class Index:
             for found in self._functions(path)[position : position + 1]:
                 if found is not function and found.file.language == function.file.language:
                     yield found
+
+    def placeholders(self) -> list[Function]:
+        return [each for path, at in self._placeholders for each in self._functions(path)[at : at + 1]]
 
     def defines(self, name: str) -> bool:
         return name in self._defining

@@ -14,10 +14,12 @@ from livepath_audit.review.rules import (
     evidence,
     guards,
     idle_fields,
+    lost_guards,
     nan,
     relaxed,
     shell,
     silence,
+    stubs,
     vacuous,
 )
 from livepath_audit.review.unread import unread_source
@@ -41,6 +43,8 @@ RULES = (
     Rule(RELAXED, relaxed.check, "earlier test", must_fix=True),
     Rule("test-cannot-fail", vacuous.check, "new test", must_fix=True),
     Rule("unreached-guard", guards.check, "guard", must_fix=True),
+    Rule("guard-lost", lost_guards.check, "function", must_fix=True),
+    Rule("stub-in-production", stubs.check, "function", must_fix=True),
     Rule("complexity", complexity.check, "function"),
     Rule("swallowed-error", silence.check_swallowed, "function"),
     Rule("silent-default", silence.check_defaults, "function"),

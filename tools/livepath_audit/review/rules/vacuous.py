@@ -5,6 +5,7 @@ import re
 from livepath_audit.review.change import Change
 from livepath_audit.review.checks import checks_of, names_checker
 from livepath_audit.review.index import Index
+from livepath_audit.review.mocks import tests_only_mocks
 from livepath_audit.review.model import RuleResult, Span, hit_on, quoted
 from livepath_audit.review.vacuity import why_failure_is_ignored, why_it_cannot_fail
 from livepath_audit.review.values import DataFlow, words
@@ -35,7 +36,12 @@ def check(change: Change) -> RuleResult:
     examined = RuleResult(sum(pair.old is None for pair in tests), [])
     for pair in tests:
         test = pair.new
-        if (problem := _why_test_cannot_fail(test)) and not _Helpers(change.index).check_for(test):
+        problem = _why_test_cannot_fail(test)
+        if problem and _Helpers(change.index).check_for(test):
+            problem = ""
+        if not problem and tests_only_mocks(test):
+            problem = "exercises only its own mock, so no fault in the code can fail it"
+        if problem:
             hit = hit_on(test, f"{test.name} {problem}", _REPAIR)
             hit.spans, hit.is_new = [Span(hit.path, test.first, test.last)], pair.old is None
             examined.hits.append(hit)

@@ -1,0 +1,211 @@
+"""`guard-lost`, `stub-in-production`, `unused-setting`, and tests of nothing but a mock."""
+
+import textwrap
+
+import pytest
+
+from tests.audit.records.support import rules
+
+CLI = """import argparse
+from app.core import place, refund
+
+def main():
+    parser = argparse.ArgumentParser()
+    parser.add_argument("wanted", type=int)
+    args = parser.parse_args()
+    print(place(args.wanted, int(input())), refund(args.wanted))
+"""
+CORE = """import os, sys, lib
+
+def check_stock(wanted, stock):
+    if wanted > stock:
+        raise ValueError("out of stock")
+
+def place(wanted, stock):
+    check_stock(wanted, stock)
+    return stock - wanted
+
+def refund(count):
+    check_stock(count, 100)
+    if count < 0:
+        raise ValueError("negative")
+    return count * 5
+
+def later(count):
+    return 0  # TODO: ask the carrier
+"""
+CALL, RESULT = "    check_stock(wanted, stock)\n", "    return stock - wanted\n"
+REFUSAL = '    if count < 0:\n        raise ValueError("negative")\n'
+TRY = "    try:\n        check_stock(wanted, stock)\n"
+
+
+@pytest.fixture
+def store(checkout):
+    checkout.app(CLI, {"app/core.py": CORE}).commit("Start")
+    return checkout
+
+
+def failing(repo):
+    report = repo.json("check", "--since", "main")
+    return [each["rule"] for each in report["findings"] if each["fails"]]
+
+
+def edited(store, old, new):
+    assert old in CORE
+    return store.write({"app/core.py": CORE.replace(old, new)})
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        (REFUSAL, ""),
+        (CALL, ""),
+        (CALL, TRY + "    except ValueError:\n        pass\n"),
+        (CALL, TRY + "    except Exception as error:\n        print(error)\n"),
+        (CALL, f"    with lib.suppress(ValueError):\n    {CALL}"),
+        (CALL, f'    if os.environ.get("STRICT"):\n    {CALL}'),
+        ("if count < 0", 'if count < 0 and not os.getenv("LAX")'),
+    ],
+)
+def test_a_guard_that_is_deleted_swallowed_or_optional_is_lost(store, old, new):
+    assert failing(edited(store, old, new)) == ["guard-lost"]
+    core = (store.root / "app/core.py").read_text()
+    name = "def place" if old == CALL else "def refund"
+    waived = core.replace(name, f"# audit: allow guard-lost: the database refuses it now\n{name}")
+    assert rules(store.write({"app/core.py": waived}).json("check", "--since", "main")) in (
+        [],
+        ["swallowed-error"],
+    )
+
+
+@pytest.mark.parametrize(
+    "guard", [REFUSAL.replace("if ", "if strict and "), "    if strict:\n" + textwrap.indent(REFUSAL, "    ")]
+)
+def test_a_guard_behind_a_new_flag_is_lost(store, guard):
+    flag = '    parser.add_argument("--strict", action="store_true")\n    args ='
+    cli = CLI.replace("    args =", flag).replace("refund(args.wanted", "refund(args.wanted, args.strict")
+    core = CORE.replace("refund(count)", "refund(count, strict)").replace(REFUSAL, guard)
+    assert failing(store.write({"app/cli.py": cli, "app/core.py": core})) == ["guard-lost"]
+
+
+def test_a_guard_behind_a_switch_that_is_set_elsewhere_is_lost(store):
+    core = CORE.replace(CALL, f"    if STRICT:\n    {CALL}").replace("    check_stock(count, 100)\n", "")
+    store.commit("Check once", {"app/core.py": CORE.replace("    check_stock(count, 100)\n", "")})
+    assert failing(store.write({"app/core.py": core + 'STRICT = os.getenv("STRICT")\n'})) == ["guard-lost"]
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("count < 0", "count <= 0"),
+        (REFUSAL, "    lib.validate(count)\n"),
+        (REFUSAL, "    if count < 0:\n        return 0\n"),
+        (CALL, TRY + "    except ValueError:\n        return 0\n"),
+        (CALL, TRY + "        lib.ship()\n    except ValueError:\n        pass\n"),
+        (CALL, TRY + "    except KeyError:\n        pass\n"),
+        (
+            RESULT,
+            f'    if os.environ.get("BULK"):\n        check_stock(wanted, 9)\n        lib.ship()\n{RESULT}',
+        ),
+        (
+            f"{REFUSAL}    return count * 5\n",
+            f"    return cents(count)\n\ndef cents(n):\n{REFUSAL.replace('count', 'n')}    return n * 5\n",
+        ),
+    ],
+)
+def test_a_guard_that_is_reworded_moved_or_acted_on_is_not_lost(store, old, new):
+    assert failing(edited(store, old, new)) == []
+
+
+def test_a_guard_may_go_with_its_feature(store):
+    core = CORE[: CORE.index("def refund")] + CORE[CORE.index("def later") :]
+    cli = CLI.replace(", refund(args.wanted)", "").replace(", refund", "")
+    assert failing(store.write({"app/cli.py": cli, "app/core.py": core})) == []
+
+
+@pytest.mark.parametrize(
+    ("body", "is_stub"),
+    [
+        ("return 0  # TODO: real score", True),
+        ('"""Placeholder."""\n    return []', True),
+        ("raise NotImplementedError", True),
+        ("return 0", False),
+        ("return n * 2  # TODO: tune the factor", False),
+    ],
+)
+def test_a_placeholder_that_production_reaches_fails(store, body, is_stub):
+    edited(store, RESULT, f"    return stock - score(wanted)\n\ndef score(n):\n    {body}\n")
+    assert failing(store) == ["stub-in-production"] * is_stub
+
+
+def test_an_old_placeholder_fails_when_it_is_wired_in_and_not_again(store):
+    assert failing(edited(store, RESULT, "    return stock - later(wanted)\n")) == ["stub-in-production"]
+    store.commit("Wire it in")
+    assert failing(edited(store, RESULT, "    return stock + later(wanted)\n")) == []
+
+
+@pytest.mark.parametrize(
+    ("condition", "asks"),
+    [
+        ('"PYTEST_CURRENT_TEST" in os.environ', True),
+        ('"pytest" in sys.modules', True),
+        ('os.getenv("APP_TESTING")', True),
+        ('os.getenv("LATEST")', False),
+        ('"pytest" in lib.tools()', False),
+    ],
+)
+def test_production_may_not_ask_whether_tests_are_running(store, condition, asks):
+    edited(store, RESULT, f"    if {condition}:\n        return 42\n{RESULT}")
+    assert failing(store) == ["stub-in-production"] * asks
+
+
+FLAG = '    parser.add_argument("--dry-run", action="store_true")\n    args ='
+CONFIG = """from dataclasses import asdict, dataclass
+
+@dataclass
+class Config:
+    limit: int = 9
+
+config = Config()
+"""
+COMMAND = "import click\n\n@click.command()\n@click.option('--size')\ndef run(size):\n    print(1)\n\nrun()\n"
+
+
+@pytest.mark.parametrize(
+    ("unread", "reader"),
+    [
+        (CLI.replace("    args =", FLAG), "    print(args.dry_run)\n"),
+        (CLI.replace("    args =", FLAG), "    print(vars(args))\n"),
+        (CLI.replace("    args =", FLAG), "    argparse.launch(args)\n"),
+        (CONFIG + CLI, "    print(config.limit)\n"),
+        (CONFIG + CLI, "    print(asdict(config))\n"),
+        (f"import os\nDEPTH = int(os.environ.get('APP_DEPTH', 1))\n{CLI}", "    print(DEPTH)\n"),
+    ],
+)
+def test_a_setting_must_have_a_reader(store, unread, reader):
+    assert failing(store.write({"app/cli.py": unread})) == ["unused-setting"]
+    assert store.run("check").exit_code == 0
+    assert failing(store.write({"app/cli.py": unread + reader})) == []
+
+
+def test_a_commands_option_must_be_used(store):
+    assert failing(store.write({"app/cli.py": CLI + COMMAND})) == ["unused-setting"]
+    assert failing(store.write({"app/cli.py": CLI + COMMAND.replace("print(1", "print(size")})) == []
+
+
+@pytest.mark.parametrize(
+    ("body", "is_idle"),
+    [
+        ("pay = Mock(return_value=5)\nassert pay() == 5", True),
+        ("till = Mock()\ntill.ring(1)\ntill.ring.assert_called_once_with(1)", True),
+        ('with patch("app.core.place", return_value=7):\n    assert core.place(1, 2) == 7', True),
+        ('with patch("app.core.check_stock"):\n    assert core.place(3, 2) == -1', False),
+        ('with patch("app.core.place", return_value=7):\n    assert place(1, 2) == 1', False),
+        ("stock = Mock(return_value=5)\nassert place(1, stock()) == 4", False),
+        ("pay = Mock(wraps=place)\nassert pay(1, 2) == 1", False),
+    ],
+)
+def test_a_test_of_nothing_but_its_own_mock_cannot_fail(store, body, is_idle):
+    imports = "from unittest.mock import Mock, patch\nfrom app import core\nfrom app.core import place\n"
+    store.write({"tests/test_pay.py": f"{imports}\ndef test_pay():\n{textwrap.indent(body, '    ')}\n"})
+    assert failing(store) == ["test-cannot-fail"] * is_idle
