@@ -169,6 +169,15 @@ def test_random_edits_of_a_random_program(repo, seed):
     assert len(reports) > 4
 
 
+def test_a_folder_becomes_a_repository_of_its_own(repo):
+    repo.app("import app.other.part\ndef main(): pass", {"app/other/part.py": "def unused(): pass"})
+    reports = []
+    for folder in ("app/other/.git", ".git"):
+        reports.append(assert_same_as_cold(repo, "reachability", "--format", "json").stdout)
+        (repo.root / folder).mkdir()
+    assert assert_same_as_cold(repo, "reachability", "--format", "json").stdout not in reports
+
+
 @pytest.mark.parametrize("seed", SEEDS)
 def test_lines_removed_from_a_known_program_and_put_back(repo, seed):
     chance = random.Random(seed)

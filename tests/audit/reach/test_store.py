@@ -53,10 +53,17 @@ def test_a_killed_run_leaves_the_old_entry_and_is_cleaned_up(cache, tmp_path):
         "os.replace = lambda *_: os._exit(9); Cache(pathlib.Path(sys.argv[1])).put('a', b'later')"
     )
     assert subprocess.run([sys.executable, "-c", killed, tmp_path / "cache"]).returncode == 9
-    (left,) = (cache.folder / "tmp").iterdir()
+    (left,) = (cache.folder / "tmp").glob("unfinished-*")
     os.utime(left, (0, 0))
     assert Cache(tmp_path / "cache").get("a") == b"first"
     assert not left.exists()
+
+
+def test_entries_that_were_unused_for_a_month_are_removed(cache, tmp_path):
+    for name in ("a", "tmp/swept"):
+        os.utime(cache.folder / name, (0, 0))
+    later = Cache(tmp_path / "cache")
+    assert (later.get("a"), later.get("b")) == (None, b"second")
 
 
 def test_concurrent_runs_never_read_a_mixture(cache, tmp_path):

@@ -301,3 +301,15 @@ def test_why_finds_the_abstract_method_at_which_a_chain_starts(repo):
     """
     repo.write({"Cargo.toml": '[package]\nname = "bytes"\nversion = "1.0.0"\n', "src/lib.rs": source})
     assert repo.json("why", "bytes::Buf::advance")["verdict"] == "production"
+
+
+def test_values_that_contradict_an_annotation_stay_live_and_leave_room_for_those_that_fit(repo):
+    names = [*(f"Misfit{number}" for number in range(50)), "Job", "Nightly"]
+    classes = "".join(f"class {name}:\n    def run(self): pass\n" for name in names)
+    calls = "".join(f"    start({name}())\n" for name in names)
+    source = f"{classes}def start(job: Job): job.run()\ndef main():\n{calls}"
+    report = repo.app(source.replace("class Nightly", "class Nightly(Job)")).report()
+    runs = {each["name"].split(".")[-2]: each for each in report["symbols"] if each["name"].endswith(".run")}
+    assert {name: each["verdict"] for name, each in runs.items()} == dict.fromkeys(names, "production")
+    exact = {name for name, each in runs.items() if each["certainty"] == "exact"}
+    assert exact == {"Misfit0", "Misfit1", "Job", "Nightly"}

@@ -133,7 +133,10 @@ class Program:
         content = hashlib.sha256(self._packed or b"")
         for rows in self._linked.rows:
             content.update(rows)
-        return digest(content.digest(), self._inputs)
+        # A report leaves out the dead code of nested repositories, which the list of files does not show.
+        one_in_each_folder = {path.rpartition("/")[0]: path for path in self._sources.keys}
+        nested = list(filter(self.project.is_in_submodule, one_in_each_folder.values()))
+        return digest(content.digest(), self._inputs, nested)
 
     def remembered(self, name: str, job: Callable[[], T]) -> T:
         """What a job gave when it last saw the same facts, and the same content in the files that it read."""

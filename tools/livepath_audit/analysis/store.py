@@ -82,7 +82,7 @@ def _signing_key(file: Path) -> bytes:
 
 
 def _remove_stale(folder: Path, own: Path) -> None:
-    """Other versions' entries that were unused for a month, and what killed runs left behind."""
+    """Entries that were unused for a month, and what killed runs left behind."""
     now = time.time()
     for version in folder.glob("v-" + "[0-9a-f]" * 16):
         if version.stat().st_mtime < now - 30 * _DAY:
@@ -90,6 +90,14 @@ def _remove_stale(folder: Path, own: Path) -> None:
     for unfinished in (own / "tmp").glob("unfinished-*"):
         if unfinished.stat().st_mtime < now - _DAY:
             unfinished.unlink()
+    # Each edit, and each new place of a tree, leaves entries behind. Listing them is slow, so do it daily.
+    swept = own / "tmp" / "swept"
+    if not swept.exists() or swept.stat().st_mtime < now - _DAY:
+        swept.touch()
+        for entry in own.iterdir():
+            status = entry.stat()
+            if entry.name not in ("key", "tmp") and max(status.st_atime, status.st_mtime) < now - 30 * _DAY:
+                entry.unlink()
 
 
 @cache

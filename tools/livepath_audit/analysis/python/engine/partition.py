@@ -49,6 +49,25 @@ _RUN, _SUBSCRIBE, _ESCAPE, _ASK = range(4)
 _ABSENT: Any = object()
 
 
+class Expected:
+    """What a type annotation, or a framework, says that one set holds."""
+
+    __slots__ = ("_stand_ins", "is_believed")
+
+    def __init__(self, *stand_ins: AbstractValue) -> None:
+        self._stand_ins = stand_ins
+        # False once a value has been turned away, which need not be what the annotation promised.
+        self.is_believed = True
+
+    def stand_ins(self) -> tuple[AbstractValue, ...]:
+        """What UNKNOWN is here. They include UNKNOWN if the annotation says too little."""
+        return self._stand_ins
+
+    def refuses(self, value: AbstractValue) -> bool:
+        """Whether a new value contradicts it, and too many have done so before."""
+        return False
+
+
 class PointsToSet:
     """The values that a variable, parameter, field or result can hold. It only grows."""
 
@@ -57,17 +76,18 @@ class PointsToSet:
     def __init__(self, limit: int = NARROW) -> None:
         # Each value, with the stage in which it arrived.
         self.values: dict[AbstractValue, Stage] = {}
-        self.listeners: list[PointsToSet | Callable[[AbstractValue], object]] = []
+        self.listeners: list[PointsToSet | _Mapping | Callable[[AbstractValue], object]] = []
         self.limit = limit
         self.escapes = False
-        # What a type annotation says that UNKNOWN is here.
-        self.declared: Callable[[], tuple[AbstractValue, ...]] | None = None
+        self.declared: Expected | None = None
         # Set if this mirrors a set of another partition.
         self.remote: _Channel | None = None
 
 
 # What a register holds: one certain value, a set of them, or nothing of interest.
 Values: TypeAlias = AbstractValue | PointsToSet | None
+# A step of `Partition.map`, with the set that takes its results. A closure would be five times the size.
+_Mapping: TypeAlias = tuple[Callable[[AbstractValue], Values], PointsToSet]
 
 
 class _Channel:
@@ -81,7 +101,8 @@ class _Channel:
 
     def __call__(self, value: AbstractValue) -> None:
         sender = self.sender
-        sender.outbox[self.receiver].append((self.address, sender.codec.id_of(value)))
+        number = sender.codec.ids.get(value) or sender.codec.id_of(value)
+        sender.outbox[self.receiver].append((self.address, number))
 
     def put(self, value: AbstractValue) -> None:
         if self.sent is None:
@@ -136,12 +157,14 @@ class Partition(ABC):
             if source is not target:
                 self.each(source, target.remote.put)
         elif type(source) is PointsToSet:
-            if source is not target:
-                if source.remote is not None and not source.listeners:
+            listeners = source.listeners
+            if source is not target and not (listeners and listeners[-1] is target):
+                if source.remote is not None and not listeners:
                     source.remote.request(_SUBSCRIBE)
-                source.listeners.append(target)
+                listeners.append(target)
                 for value in source.values:
-                    self._queue.append((target, value))
+                    if value not in target.values:
+                        self._queue.append((target, value))
         elif source is not None and source not in target.values:
             self._queue.append((target, source))  # type: ignore[arg-type]
 
@@ -164,7 +187,11 @@ class Partition(ABC):
         if type(source) is not PointsToSet:
             return None if source is None else step(source)  # type: ignore[arg-type]
         result = PointsToSet(limit)
-        self.each(source, lambda value: self.into(step(value), result))
+        if source.remote is not None and not source.listeners:
+            source.remote.request(_SUBSCRIBE)
+        source.listeners.append((step, result))
+        for value in source.values:
+            self.into(step(value), result)
         return result
 
     def union(self, *sources: Values) -> Values:
@@ -252,14 +279,19 @@ class Partition(ABC):
             values = target.values
             if value in values:
                 continue
+            declared = target.declared
             if value is UNKNOWN:
-                if target.declared is not None and UNKNOWN not in (instead := target.declared()):
+                if declared and declared.is_believed and UNKNOWN not in (instead := declared.stand_ins()):
                     queue.extend((target, each) for each in instead if each not in values)
                     continue
-            elif len(values) >= _FEW and type(value) is not Marker and self._is_full(target, value):
+            elif type(value) is not Marker and (
+                (len(values) >= _FEW and self._is_full(target, value))
+                or (declared and declared.refuses(value))
+            ):
                 self.on_overflow(value)
                 if UNKNOWN not in values:
-                    target.declared = None  # What overflowed need not be what the annotation promised.
+                    if declared:
+                        declared.is_believed = False
                     queue.append((target, UNKNOWN))
                 continue
             values[value] = stage
@@ -269,6 +301,8 @@ class Partition(ABC):
                 if type(listener) is PointsToSet:
                     if value not in listener.values:
                         queue.append((listener, value))
+                elif type(listener) is tuple:
+                    self.into(listener[0](value), listener[1])
                 else:
                     listener(value)  # type: ignore[operator]
 

@@ -173,9 +173,15 @@ def combine(flow: Flow, bases: Values) -> None:
     flow.each_of(bases, ClassObject, add)
 
 
-def view(flow: Flow, instance: Instance, name: str) -> PointsToSet:
+def view(flow: Flow, instance: Instance, name: str) -> Values:
     """Everything that an attribute of an instance can be, with descriptors not yet applied."""
-    return _view(flow, instance.cls, instance.exact, name)
+    cls = instance.cls
+    if not instance.exact or cls.declarer(name):
+        return _view(flow, cls, instance.exact, name)
+    # Where values are mixed, most receivers lack the attribute. The index can tell that without a message.
+    loose = loose_field(flow, name) if name in flow.index.assigned else None
+    missing = _missing(flow, cls, name)
+    return loose if missing is None else flow.union(loose, missing)
 
 
 @shared
@@ -219,19 +225,27 @@ def _link(flow: Flow, cls: Class, name: str, target: PointsToSet) -> None:
         if flow.first_time(definer, target):
             flow.into(bound_member(flow, definer, name), target)
     elif not declarers:
-        _link_missing(flow, cls, name, target)
+        flow.into(_missing(flow, cls, name), target)
 
 
-def _link_missing(flow: Flow, cls: Class, name: str, target: PointsToSet) -> None:
-    if name[:2] != "__" and (fallback := cls.definer("__getattr__")):
-        inner = flow.export(bound_member(flow, fallback, "__getattr__"), Token(flow.home, None, fallback))
-        flow.into(Descriptor("missing", inner), target)
+def _missing(flow: Flow, cls: Class, name: str) -> Values:
+    """An attribute that no class of the tree declares for an instance."""
+    found: Values = None
     if cls.is_layer and name == "__call__":
-        flow.into(view(flow, Instance(cls), cls.forward), target)
+        found = view(flow, Instance(cls), cls.forward)
     elif (cls.is_layer and name in cls.known.returns_self) or name in cls.known.copiers:
-        flow.into(Returns(Instance(cls)), target)
+        found = Returns(Instance(cls))
     elif cls.inherits_state:
-        flow.into(UNKNOWN, target)
+        found = UNKNOWN
+    if name[:2] != "__" and (fallback := cls.definer("__getattr__")):
+        return flow.union(_fallback(flow, fallback), found)
+    return found
+
+
+@shared
+def _fallback(flow: Flow, cls: Class) -> Values:
+    inner = flow.export(bound_member(flow, cls, "__getattr__"), Token(flow.home, None, cls))
+    return Descriptor("missing", inner)
 
 
 @shared

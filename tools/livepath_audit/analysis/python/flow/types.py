@@ -4,15 +4,26 @@ from __future__ import annotations
 
 from livepath_audit.analysis.python import stdlib
 from livepath_audit.analysis.python.engine.entities import UNKNOWN, AbstractValue
-from livepath_audit.analysis.python.engine.partition import PointsToSet, memoised
+from livepath_audit.analysis.python.engine.partition import Expected, PointsToSet, memoised
 from livepath_audit.analysis.python.flow import containers, native
 from livepath_audit.analysis.python.flow.state import Flow
-from livepath_audit.analysis.python.flow.values import DATA, FOREIGN, NAMESPACE, Container, External, subtypes
+from livepath_audit.analysis.python.flow.values import (
+    DATA,
+    FOREIGN,
+    NAMESPACE,
+    Container,
+    External,
+    Function,
+    Instance,
+    subtypes,
+)
 from livepath_audit.analysis.python.hierarchy import Class
 from livepath_audit.analysis.python.index import Meaning
 from livepath_audit.analysis.python.ir import NONE_TYPE, Annotation
 from livepath_audit.analysis.python.modules import Module
 from livepath_audit.analysis.python.places import Token
+
+_MOST_MISFITS = 2
 
 
 def is_data(flow: Flow, annotation: Annotation | None) -> bool:
@@ -28,8 +39,49 @@ def declared(flow: Flow, annotation: Annotation | None, limit: int) -> PointsToS
     """A new set for something of this module, in which the annotation takes the place of UNKNOWN."""
     target = PointsToSet(limit)
     if annotation is not None:
-        target.declared = lambda: _values(flow, annotation)
+        target.declared = _Declared(flow, annotation)
     return target
+
+
+class _Declared(Expected):
+    """Generic helpers merge unrelated values, which then flood typed code that can never receive them.
+
+    Annotations also lie, as when a test passes a fake. So the first few misfits are followed like any other
+    value, and the rest escape as from a full set.
+    """
+
+    __slots__ = ("_annotation", "_flow", "_misfits")
+
+    def __init__(self, flow: Flow, annotation: Annotation) -> None:
+        super().__init__()
+        self._flow, self._annotation, self._misfits = flow, annotation, 0
+
+    def stand_ins(self) -> tuple[AbstractValue, ...]:
+        self._stand_ins = self._stand_ins or _values(self._flow, self._annotation)
+        return self._stand_ins
+
+    def refuses(self, value: AbstractValue) -> bool:
+        for each in self._stand_ins or self.stand_ins():
+            if each is UNKNOWN or _may_be(value, each):
+                return False
+        self._misfits += 1
+        return self._misfits > _MOST_MISFITS
+
+
+def _may_be(value: AbstractValue, stand_in: AbstractValue) -> bool:
+    """Whether a value can be of the type that another stands for."""
+    if type(value) is Instance:
+        if type(stand_in) is not Instance:
+            return value.cls.inherits_state and not value.cls.is_record
+        wanted = stand_in.cls
+        return (
+            wanted in value.cls.lineage
+            or wanted.is_protocol
+            or (not value.exact and value.cls in wanted.lineage)
+        )
+    if type(value) is Container:
+        return type(stand_in) is Container
+    return type(value) is not Function
 
 
 def _values(flow: Flow, annotation: Annotation) -> tuple[AbstractValue, ...]:

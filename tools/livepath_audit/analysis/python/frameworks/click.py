@@ -4,7 +4,7 @@ from functools import partial
 
 from livepath_audit.analysis.python import ir
 from livepath_audit.analysis.python.engine.entities import AbstractValue
-from livepath_audit.analysis.python.engine.partition import Values, rule, values_of
+from livepath_audit.analysis.python.engine.partition import Expected, Values, rule, values_of
 from livepath_audit.analysis.python.flow import classes, escapes, handoff
 from livepath_audit.analysis.python.flow.state import Flow, Frame, Handler, Site, when_marked
 from livepath_audit.analysis.python.flow.values import CONTEXT, ClassObject, External, Function, Model
@@ -71,9 +71,9 @@ class Click(Framework):
         if not frame.params or code.takes_self:
             return
         if "pass_context" in code.decorators:
-            frame.params[0].declared = lambda: (CONTEXT,)
+            frame.params[0].declared = Expected(CONTEXT)
         elif "pass_obj" in code.decorators and "obj" in flow.index.assigned:
-            frame.params[0].declared = tuple
+            frame.params[0].declared = Expected()
             flow.into(classes.loose_field(flow, "obj"), frame.params[0])
 
     def command_option(self, flow: SettingsFlow, site: Site) -> tuple[str, Term]:
