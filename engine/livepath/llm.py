@@ -133,7 +133,7 @@ class LLM:
         )
         while request := transcription.next_request():
             ((choice,),) = self._run([request], show_progress=False)
-            transcription.read(choice.token_ids, choice.everything().text, is_last=True)
+            transcription.read(choice.token_ids, choice.as_delta().text, is_last=True)
         return transcription.transcript
 
     def get_default_sampling_params(self) -> SamplingParams:

@@ -34,13 +34,13 @@ def save_marked(folder):
 
 @contextmanager
 def saying(llm, text):
-    script, adjust = llm.get_tokenizer().encode(text), SamplingState.adjust
+    script, process_logits = llm.get_tokenizer().encode(text), SamplingState.process_logits
 
     def steered(state, logits):
         logits[script[state._generated] if state._generated < len(script) else END] += 1000
-        adjust(state, logits)
+        process_logits(state, logits)
 
-    with patch.multiple(SamplingState, adjust=steered, adjusts_logits=lambda _: True):
+    with patch.multiple(SamplingState, process_logits=steered, has_logit_processors=lambda _: True):
         yield
 
 

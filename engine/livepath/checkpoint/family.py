@@ -10,11 +10,11 @@ from livepath.checkpoint.wrappers import Wrapper
 @dataclass(frozen=True, kw_only=True)
 class FamilyFormat:
     model_type: str  # as in config.json
-    # The family is written as the first. A file is read as the first family that lists its architecture.
+    # `gguf[0]` is used for writing. On reading, the first registered family with the architecture wins.
     gguf: tuple[GgufArchitecture, ...] = ()
     wrappers: tuple[Wrapper, ...] = ()  # the multimodal models that contain this text model
     ties_embeddings: bool = False  # when config.json does not say
-    overflows_float16: bool = False  # its activations do, whatever type its files hold
+    overflows_float16: bool = False  # its activations are too large for float16
     router_name: str = "gate"  # what error messages call the router of a mixture of experts
     # Finds the prefixes of tensors that are in the files but are not part of the model.
     ignored_prefixes: Callable[[Tensors, Config], tuple[str, ...]] | None = None

@@ -14,7 +14,7 @@ from livepath.config.ignored import IGNORED_BY_SERVER
 from livepath.parallel.node import run_node
 from livepath.server.gc_freeze import gc_frozen
 from livepath.server.listener import bind, listen
-from livepath.server.loading import answering_503
+from livepath.server.while_loading import answering_503
 
 _log = logging.getLogger(__name__)
 
@@ -77,8 +77,8 @@ def _serve_alone(
     with bind(server) as listener:
         url = listen(listener, server)
         with answering_503(listener), gc_frozen():
-            from livepath.server.assembly import load_app
-            from livepath.server.running import DrainingServer
+            from livepath.server.draining import DrainingServer
+            from livepath.server.load_app import load_app
 
             http = DrainingServer(load_app(model, speech_model, settings, music, server), server)
         with http.capture_signals():  # from before the announcement, which is when a signal may come

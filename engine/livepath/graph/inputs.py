@@ -39,12 +39,12 @@ class SequenceInput(NamedTuple):
 
 @dataclass(frozen=True)
 class ForwardBatch:
-    """What a model's forward pass is each."""
+    """The inputs of one forward pass."""
 
     token_ids: Tensor
-    tokens: AttentionMetadata
+    attention_metadata: AttentionMetadata
     capturer: GraphCapturer
-    slots: StateMetadata
+    state_metadata: StateMetadata
     embeddings: Mapping[int, Tensor] = field(default_factory=dict)  # as in a SequenceInput
 
 
@@ -101,5 +101,5 @@ class InputBuffers:
     def step(self, rows: int) -> ForwardBatch:
         token_ids, positions, sequences, saves = (buffer.device[:rows] for buffer in self._by_token)
         tables, sources, targets = (buffer.device for buffer in self._by_sequence)
-        tokens = AttentionMetadata(positions, sequences, tables)
-        return ForwardBatch(token_ids, tokens, self._capturer, StateMetadata(sources, targets, saves))
+        attention = AttentionMetadata(positions, sequences, tables)
+        return ForwardBatch(token_ids, attention, self._capturer, StateMetadata(sources, targets, saves))

@@ -33,7 +33,7 @@ _LARGE_CONVERSATION = 1 << 19
 
 
 class InputProcessor:
-    """Any thread may call it, and it never touches the engine's state."""
+    """Tokenises prompts and validates requests. Any thread may call it, since it shares no engine state."""
 
     def __init__(
         self,
@@ -73,11 +73,11 @@ class InputProcessor:
             given.setdefault("min_tokens", max(0, min(defaults["min_tokens"], most)))
         return SamplingParams(**defaults | given)
 
-    def text_prompt(self, text: str, add_special_tokens: bool = True, only_counts: bool = False) -> Prompt:
-        """With `only_counts`, the prompt will not be run, and may be longer than the context."""
-        limit = TokenLimit(self.tokenizer, self.max_model_len, "prompt", only_counts)
+    def text_prompt(self, text: str, add_special_tokens: bool = True, count_only: bool = False) -> Prompt:
+        """With `count_only`, the prompt will not be run, and may be longer than the context."""
+        limit = TokenLimit(self.tokenizer, self.max_model_len, "prompt", count_only)
         token_ids = limit.collect(self.tokenizer.encode_lazily(text, add_special_tokens), len(text))
-        if len(token_ids) > self.max_model_len and not only_counts:  # before the rest of a list is tokenised
+        if len(token_ids) > self.max_model_len and not count_only:  # before the rest of a list is tokenised
             raise ContextLengthError(len(token_ids), self.max_model_len, "prompt")
         return Prompt(token_ids, text)
 
@@ -87,9 +87,9 @@ class InputProcessor:
             raise ContextLengthError(len(tokens), self.max_model_len, "prompt")
         return Prompt(self._checked_ids(tokens, "prompt"))
 
-    def chat_prompt(self, conversation: Conversation, only_counts: bool = False) -> Prompt:
+    def chat_prompt(self, conversation: Conversation, count_only: bool = False) -> Prompt:
         messages = conversation.messages
-        limit = TokenLimit(self.tokenizer, self.max_model_len, "messages", only_counts)
+        limit = TokenLimit(self.tokenizer, self.max_model_len, "messages", count_only)
         render = partial(self._rendered, conversation, limit)
         return (
             self.audio_processor.chat_prompt(messages, render)
@@ -164,7 +164,7 @@ class InputProcessor:
         return Request(
             prompt=prompt,
             params=params,
-            samplers=[sampler(choice) for choice in range(params.n)],
+            sampling_states=[sampler(choice) for choice in range(params.n)],
             stop_ids=stop_ids,
             max_tokens=min(limit for limit in limits if limit is not None),
             priority=int(priority),
@@ -178,12 +178,12 @@ class InputProcessor:
         return Request(
             prompt=prompt,
             params=params,
-            samplers=[SamplingState(params, 0, prompt.token_ids, set(), None)],
+            sampling_states=[SamplingState(params, 0, prompt.token_ids, set(), None)],
             stop_ids=frozenset(),
             max_tokens=0,
             priority=0,
             cache_salt=self._salt(cache_salt),
-            pools=True,
+            is_pooling=True,
         )
 
     def _check_prompt(self, prompt: Prompt, needs_room: bool) -> None:
@@ -257,5 +257,5 @@ def _hashed_salt(salt: object) -> bytes:
         return b""
     if not isinstance(salt, str) or not salt:
         raise RequestError("cache_salt must be a string of at least one character.", "cache_salt")
-    # Not the hash that blocks use, so that no salt can stand in for the start of someone's prompt.
+    # Blocks use SHA-256, so with BLAKE2b no crafted salt can equal the hash of someone's prefix.
     return hashlib.blake2b(salt.encode(errors="surrogatepass"), digest_size=32).digest()

@@ -22,9 +22,9 @@ class Request:
 
     prompt: Prompt
     params: SamplingParams
-    samplers: list[SamplingState]  # one for each of the `n` choices
+    sampling_states: list[SamplingState]  # one for each of the `n` choices
     stop_ids: frozenset[int]
     max_tokens: int  # after the limits of the context and the generation config
     priority: int  # lower goes first
     cache_salt: bytes
-    pools: bool = False  # the result is the prompt's embedding, and no token is generated
+    is_pooling: bool = False  # the result is the prompt's embedding, and no token is generated

@@ -16,17 +16,17 @@ ALWAYS_COUNTED_CHARACTERS = 1 << 20
 class TokenLimit:
     """The limit for one prompt.
 
-    With `only_counts`, the tokens are not for the model, and a text of moderate size always passes.
+    With `count_only`, the tokens are not for the model, and a text of moderate size always passes.
     """
 
     tokenizer: Tokenizer
     context: int
     param: str
-    only_counts: bool = False
+    count_only: bool = False
 
     def collect(self, parts: Iterable[list[int]], characters: int) -> list[int]:
         """Joins the lazily made tokens of a text that has this many characters."""
-        if self.only_counts and characters <= ALWAYS_COUNTED_CHARACTERS:
+        if self.count_only and characters <= ALWAYS_COUNTED_CHARACTERS:
             return [token for part in parts for token in part]
         most = self.context + _MARGIN_TOKENS
         if characters > most and (least := characters // self.tokenizer.longest_token) > most:

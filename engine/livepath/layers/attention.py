@@ -59,10 +59,10 @@ class Attention(TokenMixer):
 
     def forward(self, x: Tensor, context: ForwardContext) -> Tensor:
         spec, batch, cache = self._spec, context.batch, context.caches.attention[self._info.cache_index]
-        metadata = context.attention_metadata.get(self._info.kind, batch.tokens)
+        metadata = context.attention_metadata.get(self._info.kind, batch.attention_metadata)
 
         def attend(queries: Tensor, keys: Tensor, values: Tensor, out: Tensor) -> None:
-            cache.store(keys, values, batch.tokens)
+            cache.store(keys, values, batch.attention_metadata)
             cache.attend(queries, metadata, spec.scale, out, spec.window)
 
         gates, queries, keys, values = self._project(x, context)
@@ -76,7 +76,7 @@ class Attention(TokenMixer):
     def store_kv(self, x: Tensor, context: ForwardContext) -> None:
         """Writes the tokens' keys and values to the cache, without attending."""
         _, _, keys, values = self._project(x, context)
-        context.caches.attention[self._info.cache_index].store(keys, values, context.batch.tokens)
+        context.caches.attention[self._info.cache_index].store(keys, values, context.batch.attention_metadata)
 
     def _project(self, x: Tensor, context: ForwardContext) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """Returns the gates (if the layer has any), queries, keys and values, after the norms and RoPE."""

@@ -36,7 +36,7 @@ class GatedDeltaNet(TokenMixer):
         batch, state = context.batch, context.caches.recurrent[self._info.cache_index]
 
         def advance(inputs: Tensor, out: Tensor) -> None:
-            state.advance(inputs, self._weights, batch.tokens, batch.slots, out)
+            state.advance(inputs, self._weights, batch.attention_metadata, batch.state_metadata, out)
 
         projected, output = self._in_proj(x), self._ops.empty(x.shape[0], self._width)
         batch.capturer.break_point(advance, projected[:, self._width :], output)

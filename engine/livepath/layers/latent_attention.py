@@ -57,8 +57,8 @@ class LatentAttention(TokenMixer):
         cache, cos_sin = context.caches.attention[self._info.cache_index], context.cos_sin(self._info.rotary)
 
         def attend(queries: Tensor, keys: Tensor, out: Tensor) -> None:
-            cache.store(keys, keys[:, : spec.rank], batch.tokens)
-            cache.attend(queries, batch.tokens, spec.scale, out)
+            cache.store(keys, keys[:, : spec.rank], batch.attention_metadata)
+            cache.attend(queries, batch.attention_metadata, spec.scale, out)
 
         def per_head(rows: Tensor) -> Tensor:
             return rows.view(rows.shape[0], self._heads, -1)

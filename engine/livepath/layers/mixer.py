@@ -41,7 +41,7 @@ class ForwardContext:
     def cos_sin(self, rotary: RotaryEmbedding) -> Tensor:
         """Returns the batch's RoPE cosines and sines, which are computed once for all layers."""
         if rotary not in self._cos_sin:
-            self._cos_sin[rotary] = rotary(self.batch.tokens.positions)
+            self._cos_sin[rotary] = rotary(self.batch.attention_metadata.positions)
         return self._cos_sin[rotary]
 
 

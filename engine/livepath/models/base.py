@@ -93,7 +93,7 @@ class Family(FamilyFormat):
     """A family's entry in the registry: its config class, and how checkpoints store it."""
 
     config: type[ModelConfig]
-    class_names: tuple[
+    architectures: tuple[
         str, ...
     ] = ()  # the transformers classes that config.json may list as its architectures
 

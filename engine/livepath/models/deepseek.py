@@ -318,13 +318,13 @@ FAMILIES = (
     Family(
         model_type="deepseek_v2",
         config=DeepseekV2Config,
-        class_names=("DeepseekV2ForCausalLM",),
+        architectures=("DeepseekV2ForCausalLM",),
         gguf=(Deepseek2Gguf("deepseek2"),),
     ),
     Family(
         model_type="glm4_moe_lite",
         config=Glm4MoeLiteConfig,
-        class_names=("Glm4MoeLiteForCausalLM",),
+        architectures=("Glm4MoeLiteForCausalLM",),
         gguf=(Deepseek2Gguf("deepseek2"),),
         ignored_prefixes=_glm_draft_layer,
     ),

@@ -79,8 +79,8 @@ class Gemma3Config(WindowedConfig):
     def scales(self) -> Scales:
         return Scales(attention=self.query_pre_attn_scalar**-0.5, embedding=self.hidden_size**0.5)
 
-    def attention(self, kind: str) -> AttentionSpec:
-        return replace(super().attention(kind), head_norm=self.load_norm)
+    def attention_spec(self, kind: str) -> AttentionSpec:
+        return replace(super().attention_spec(kind), head_norm=self.load_norm)
 
     def load_rotary(self, ops: Ops, kind: str) -> RotaryEmbedding:
         if kind == FULL:
@@ -201,7 +201,7 @@ FAMILIES = (
     Family(
         model_type="gemma3_text",
         config=Gemma3Config,
-        class_names=("Gemma3ForCausalLM",),
+        architectures=("Gemma3ForCausalLM",),
         gguf=(Gemma3Gguf("gemma3"),),
         wrappers=(Wrapper("gemma3", ("vision_tower", "multi_modal_projector")),),
         ties_embeddings=True,

@@ -64,13 +64,13 @@ FAMILIES = (
     Family(
         model_type="granite",
         config=GraniteConfig,
-        class_names=("GraniteForCausalLM",),
+        architectures=("GraniteForCausalLM",),
         gguf=(GraniteGguf("granite"),),
     ),
     Family(
         model_type="granitemoe",
         config=GraniteMoeConfig,
-        class_names=("GraniteMoeForCausalLM",),
+        architectures=("GraniteMoeForCausalLM",),
         gguf=(GraniteGguf("granitemoe"),),
         router_name="router",
     ),

@@ -106,7 +106,7 @@ class LlamaConfig(ModelConfig):
 
     @model_validator(mode="after")
     def _check_shapes(self) -> Self:
-        if len(self.layer_kinds()) != self.num_hidden_layers:
+        if len(self.resolved_layer_types()) != self.num_hidden_layers:
             raise ValueError(f"layer_types must have num_hidden_layers ({self.num_hidden_layers}) entries")
         rotary_dim = self.rotary_dim()
         if self.num_attention_heads % self.cache_shape().kv_heads:
@@ -131,13 +131,15 @@ class LlamaConfig(ModelConfig):
             )
         return self
 
-    def layer_kinds(self) -> list[str]:
+    def resolved_layer_types(self) -> list[str]:
         """Returns each layer's type, as in transformers' `layer_types`: FULL, SLIDING or LINEAR."""
         return [FULL] * self.num_hidden_layers
 
     def cache_shape(self) -> CacheShape:
         heads = self.num_attention_heads
-        layers = max(1, sum(kind != LINEAR for kind in self.layer_kinds()))  # a block cannot be empty
+        layers = max(
+            1, sum(kind != LINEAR for kind in self.resolved_layer_types())
+        )  # a block cannot be empty
         return CacheShape(
             layers, self.num_key_value_heads or heads, self.head_dim or self.hidden_size // heads
         )
@@ -172,7 +174,7 @@ class LlamaConfig(ModelConfig):
             "max_position_embeddings": stated,
             "num_key_value_heads": shape.kv_heads,
             "head_dim": shape.head_dim,
-            "layer_types": self.layer_kinds(),
+            "layer_types": self.resolved_layer_types(),
             "rope_parameters": self.rope.with_defaults(
                 self.rope_theta, self.rotary_dim(), self.max_position_embeddings
             ),
@@ -181,7 +183,7 @@ class LlamaConfig(ModelConfig):
     def scales(self) -> Scales:
         return Scales(attention=self.cache_shape().head_dim ** -0.5)
 
-    def attention(self, kind: str) -> AttentionSpec:
+    def attention_spec(self, kind: str) -> AttentionSpec:
         shape = self.cache_shape()
         return AttentionSpec(
             hidden=self.hidden_size,
@@ -203,7 +205,7 @@ class LlamaConfig(ModelConfig):
         return RmsNorm(loader, width, self.rms_norm_eps)
 
     def load_mixer(self, loader: Loader, info: LayerInfo) -> TokenMixer:
-        return Attention(loader.at("self_attn"), self.attention(info.kind), info)
+        return Attention(loader.at("self_attn"), self.attention_spec(info.kind), info)
 
     def load_mlp(self, loader: Loader, index: int) -> Mlp:
         return GatedMlp(loader, self.hidden_size, self.intermediate_size, self.mlp_bias)
@@ -289,7 +291,7 @@ class Llama(Model):
 
 
 def layer_infos(config: LlamaConfig, ops: Ops) -> Iterator[LayerInfo]:
-    kinds = config.layer_kinds()
+    kinds = config.resolved_layer_types()
     rotaries = {kind: config.load_rotary(ops, kind) for kind in set(kinds)}
     attending, recurrent = count(), count()
     for index, kind in enumerate(kinds):
@@ -332,7 +334,7 @@ FAMILIES = (
     Family(
         model_type="llama",
         config=LlamaConfig,
-        class_names=("LlamaForCausalLM", "LLaMAForCausalLM"),
+        architectures=("LlamaForCausalLM", "LLaMAForCausalLM"),
         gguf=(LlamaGguf("llama"),),
     ),
 )

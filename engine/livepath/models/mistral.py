@@ -18,14 +18,14 @@ class WindowedConfig(LlamaConfig):
         """Decides for a layer when the config does not list its `layer_types`."""
         return self.sliding_window is not None
 
-    def layer_kinds(self) -> list[str]:
+    def resolved_layer_types(self) -> list[str]:
         implied = (
             SLIDING if self.has_sliding_window(index) else FULL for index in range(self.num_hidden_layers)
         )
         return list(self.layer_types or implied)
 
-    def attention(self, kind: str) -> AttentionSpec:
-        return replace(super().attention(kind), window=self.sliding_window if kind == SLIDING else None)
+    def attention_spec(self, kind: str) -> AttentionSpec:
+        return replace(super().attention_spec(kind), window=self.sliding_window if kind == SLIDING else None)
 
 
 class MistralConfig(WindowedConfig):
@@ -37,7 +37,7 @@ FAMILIES = (
     Family(
         model_type="mistral",
         config=MistralConfig,
-        class_names=("MistralForCausalLM",),
+        architectures=("MistralForCausalLM",),
         gguf=(LlamaGguf("llama"),),
     ),
 )

@@ -26,15 +26,15 @@ class QwenConfig(WindowedConfig):
 
 
 class Qwen2Config(QwenConfig):
-    def attention(self, kind: str) -> AttentionSpec:
-        return replace(super().attention(kind), qkv_bias=True, output_bias=False)
+    def attention_spec(self, kind: str) -> AttentionSpec:
+        return replace(super().attention_spec(kind), qkv_bias=True, output_bias=False)
 
 
 class Qwen3Config(QwenConfig):
     head_dim: PositiveInt | None = 128
 
-    def attention(self, kind: str) -> AttentionSpec:
-        return replace(super().attention(kind), head_norm=self.load_norm)
+    def attention_spec(self, kind: str) -> AttentionSpec:
+        return replace(super().attention_spec(kind), head_norm=self.load_norm)
 
 
 class Qwen3MoeConfig(Qwen3Config):
@@ -101,18 +101,21 @@ _OMNI_TOWERS = ("audio_tower", "visual", "talker", "code2wav")
 
 FAMILIES = (
     Family(
-        model_type="qwen2", config=Qwen2Config, class_names=("Qwen2ForCausalLM",), gguf=(Qwen2Gguf("qwen2"),)
+        model_type="qwen2",
+        config=Qwen2Config,
+        architectures=("Qwen2ForCausalLM",),
+        gguf=(Qwen2Gguf("qwen2"),),
     ),
     Family(
         model_type="qwen3",
         config=Qwen3Config,
-        class_names=("Qwen3ForCausalLM",),
+        architectures=("Qwen3ForCausalLM",),
         gguf=(GgufArchitecture("qwen3"),),
     ),
     Family(
         model_type="qwen3_moe",
         config=Qwen3MoeConfig,
-        class_names=("Qwen3MoeForCausalLM",),
+        architectures=("Qwen3MoeForCausalLM",),
         gguf=(Qwen3MoeGguf("qwen3moe"),),
     ),
     Family(

@@ -58,7 +58,7 @@ class Qwen35Config(LlamaConfig):
             raise ValueError("linear_num_value_heads must be a multiple of linear_num_key_heads")
         return self
 
-    def layer_kinds(self) -> list[str]:
+    def resolved_layer_types(self) -> list[str]:
         numbers = range(1, self.num_hidden_layers + 1)
         return list(
             self.layer_types
@@ -66,11 +66,11 @@ class Qwen35Config(LlamaConfig):
         )
 
     def state_shape(self) -> StateShape | None:
-        return self._delta_net() if LINEAR in self.layer_kinds() else None
+        return self._delta_net() if LINEAR in self.resolved_layer_types() else None
 
     def _delta_net(self) -> StateShape:
         return StateShape(
-            layers=self.layer_kinds().count(LINEAR),
+            layers=self.resolved_layer_types().count(LINEAR),
             key_heads=self.linear_num_key_heads,
             value_heads=self.linear_num_value_heads,
             key_dim=self.linear_key_head_dim,
@@ -90,8 +90,8 @@ class Qwen35Config(LlamaConfig):
         keys["rope_parameters"]["partial_rotary_factor"] = self.rotary_dim() / keys["head_dim"]
         return keys
 
-    def attention(self, kind: str) -> AttentionSpec:
-        return replace(super().attention(kind), head_norm=self.load_norm, is_gated=True)
+    def attention_spec(self, kind: str) -> AttentionSpec:
+        return replace(super().attention_spec(kind), head_norm=self.load_norm, is_gated=True)
 
     def load_norm(self, loader: Loader, width: int) -> RmsNorm:
         return RmsNorm(loader, width, self.rms_norm_eps, offset=1)
@@ -252,14 +252,14 @@ FAMILIES = (
     Family(
         model_type="qwen3_5_text",
         config=Qwen35Config,
-        class_names=("Qwen3_5ForCausalLM",),
+        architectures=("Qwen3_5ForCausalLM",),
         gguf=(Qwen35Gguf("qwen35"),),
         wrappers=(Wrapper("qwen3_5", ("visual",)),),
     ),
     Family(
         model_type="qwen3_5_moe_text",
         config=Qwen35MoeConfig,
-        class_names=("Qwen3_5MoeForCausalLM",),
+        architectures=("Qwen3_5MoeForCausalLM",),
         gguf=(Qwen35Gguf("qwen35moe"),),
         wrappers=(Wrapper("qwen3_5_moe", ("visual",)),),
     ),

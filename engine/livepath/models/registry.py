@@ -32,7 +32,7 @@ def family_of(checkpoint: Checkpoint) -> Family:
     """Finds the family by `model_type` and `architectures`, which must agree if both are given."""
     listed = checkpoint.config.get("architectures")
     class_name = str(listed[0]) if isinstance(listed, list) and listed else None
-    by_class = next((family.model_type for family in FAMILIES if class_name in family.class_names), None)
+    by_class = next((family.model_type for family in FAMILIES if class_name in family.architectures), None)
     model_type = checkpoint.config.get("model_type") or by_class
     for family in FAMILIES:
         if family.model_type == model_type and (not class_name or by_class == model_type):

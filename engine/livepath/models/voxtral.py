@@ -79,5 +79,5 @@ class Voxtral(Llama, MultimodalModel):
 
 
 FAMILIES = (
-    Family(model_type="voxtral", config=VoxtralConfig, class_names=("VoxtralForConditionalGeneration",)),
+    Family(model_type="voxtral", config=VoxtralConfig, architectures=("VoxtralForConditionalGeneration",)),
 )

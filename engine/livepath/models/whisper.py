@@ -138,7 +138,7 @@ class Whisper(EncoderDecoderModel):
             layer.store_cross_attention(encoded, cache, metadata)
 
     def forward(self, batch: ForwardBatch, caches: Caches) -> Tensor:
-        tokens, audio_length = batch.tokens, self._config.max_source_positions
+        tokens, audio_length = batch.attention_metadata, self._config.max_source_positions
         text = AttentionMetadata(
             tokens.positions, tokens.sequences, tokens.block_tables[:, blocks_for(audio_length) :]
         )
@@ -156,5 +156,5 @@ class Whisper(EncoderDecoderModel):
 
 
 FAMILIES = (
-    Family(model_type="whisper", config=WhisperConfig, class_names=("WhisperForConditionalGeneration",)),
+    Family(model_type="whisper", config=WhisperConfig, architectures=("WhisperForConditionalGeneration",)),
 )

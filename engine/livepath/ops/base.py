@@ -274,7 +274,7 @@ class Ops(ABC):
         """Rotates pairs of dimensions in place: i with i + width / 2, or 2i with 2i + 1 if `interleaved`."""
 
     @abstractmethod
-    def draw(self, logits: Tensor, draws: SamplingBatch) -> Tensor:
+    def sample(self, logits: Tensor, params: SamplingBatch) -> Tensor:
         """Samples an int32 token for each row, and leaves them on the device.
 
         The logits may be on the device or on the host. The token is -1 where a logit is NaN or the largest is
@@ -288,8 +288,8 @@ class Ops(ABC):
             edit(row, logits.numpy()[row])
         return logits
 
-    def sample(self, logits: Tensor, draws: SamplingBatch) -> list[int]:
-        return self.fetch(self.draw(logits, draws))()
+    def sample_to_host(self, logits: Tensor, params: SamplingBatch) -> list[int]:
+        return self.fetch(self.sample(logits, params))()
 
     def fetch(self, ids: Tensor) -> Callable[[], list[int]]:
         """Starts a copy to the host. Calling the result waits for that copy, and for no later launch."""

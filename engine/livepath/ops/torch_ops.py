@@ -200,27 +200,27 @@ class TorchOps(Ops):
         low, high = (heads[..., ::2], heads[..., 1::2]) if interleaved else heads.chunk(2, dim=2)
         low[:], high[:] = low * cos - high * sin, high * cos + low * sin
 
-    def draw(self, logits: Tensor, draws: SamplingBatch) -> Tensor:
-        tokens = [_sample_row(row, draws, index) for index, row in enumerate(logits.float().cpu())]
+    def sample(self, logits: Tensor, params: SamplingBatch) -> Tensor:
+        tokens = [_sample_row(row, params, index) for index, row in enumerate(logits.float().cpu())]
         return torch.tensor(tokens, dtype=torch.int32)
 
 
-def _sample_row(logits: Tensor, draws: SamplingBatch, row: int) -> int:
+def _sample_row(logits: Tensor, params: SamplingBatch, row: int) -> int:
     top = float(logits.max())
     if not math.isfinite(top):
         return -1
-    if draws.temperature[row] == 0:
+    if params.temperature[row] == 0:
         return int(logits.argmax())
-    weights = ((logits.double() - top) / float(draws.temperature[row])).exp()
-    weights[weights < float(draws.min_p[row])] = 0
-    if 0 < draws.top_k[row] < len(logits):
-        weights[logits < logits.topk(int(draws.top_k[row])).values[-1]] = 0
-    if draws.top_p[row] < 1:
+    weights = ((logits.double() - top) / float(params.temperature[row])).exp()
+    weights[weights < float(params.min_p[row])] = 0
+    if 0 < params.top_k[row] < len(logits):
+        weights[logits < logits.topk(int(params.top_k[row])).values[-1]] = 0
+    if params.top_p[row] < 1:
         ordered, order = logits.sort(descending=True)
         held = weights[order].cumsum(0)
-        weights[logits < ordered[int((held < float(draws.top_p[row]) * held[-1]).sum())]] = 0
+        weights[logits < ordered[int((held < float(params.top_p[row]) * held[-1]).sum())]] = 0
     # Gumbel-max sampling: dividing by exponential noise is adding Gumbel noise to the log weights.
-    delays = -np.log1p(-_uniform(int(draws.keys[row]), len(logits)))
+    delays = -np.log1p(-_uniform(int(params.keys[row]), len(logits)))
     return int((weights.numpy() / delays).argmax())
 
 

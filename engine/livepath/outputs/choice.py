@@ -83,7 +83,7 @@ class Choice:
             return b""
         return self._tokenizer.token_bytes(token_id)
 
-    def everything(self) -> Delta:
+    def as_delta(self) -> Delta:
         """All the deltas so far, as one."""
         text, events = "".join(self._pieces), joined(self._events)
         return Delta(self, self.token_ids, text, self._scores, events, self.finish_reason)

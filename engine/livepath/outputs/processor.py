@@ -14,7 +14,7 @@ _log = logging.getLogger(__name__)
 
 
 class OutputProcessor:
-    """One thread uses it: the event loop in a server, and otherwise the caller's.
+    """Turns the engine's updates into deltas, on the event loop in a server or else on the caller's thread.
 
     `release` must get `Engine.abort` called for some sequences, on the thread that runs the steps.
     """

@@ -85,7 +85,7 @@ def prompt_logprobs(choice: Choice, tokenizer: Tokenizer) -> list[dict[int, Logp
 
 
 def _completion(index: int, choice: Choice, tokenizer: Tokenizer) -> CompletionOutput:
-    output, logprobs, total = choice.everything(), None, None
+    output, logprobs, total = choice.as_delta(), None, None
     if choice.params.logprobs is not None:
         logprobs = [
             _by_token(token, score, tokenizer)

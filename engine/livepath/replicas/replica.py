@@ -76,7 +76,7 @@ class Replica:
 
     def _serve(self) -> None:
         with gc_frozen():
-            from livepath.server.running import DrainingServer
+            from livepath.server.draining import DrainingServer
 
             private = replace(self._spec.server, host=self._state.host, port=0, api_key=(self._spec.secret,))
             # The proxy times its clients. If a replica hung up on a slow one, the proxy would think it lost.
@@ -93,7 +93,7 @@ class Replica:
 
     def _load(self) -> "FastAPI":
         from livepath.server.access import Access
-        from livepath.server.assembly import load_app
+        from livepath.server.load_app import load_app
 
         spec = self._spec
         server = replace(spec.server, host=self._state.host, allowed_hosts=("*",), allowed_origins=())

@@ -19,7 +19,7 @@ from livepath.replicas.preflight import check_model, check_ray, gpus_per_replica
 from livepath.replicas.router import Router
 from livepath.replicas.supervisor_client import SupervisorClient, started_supervisor
 from livepath.server.listener import bind, listen
-from livepath.server.loading import answering_503
+from livepath.server.while_loading import answering_503
 
 if TYPE_CHECKING:
     from fastapi import FastAPI
@@ -93,7 +93,7 @@ class _ProxyServer:
         from fastapi import FastAPI
 
         from livepath.replicas.proxy import Proxy
-        from livepath.server.running import DrainingServer
+        from livepath.server.draining import DrainingServer
 
         self._supervisor = supervisor
         self._router = router

@@ -11,7 +11,7 @@ from livepath.inputs.processor import InputProcessor
 from livepath.runtime.activity_log import ActivityLog
 from livepath.runtime.metrics import Metrics
 from livepath.runtime.runner import ChunkResult, Runner, Step
-from livepath.runtime.scheduler import ScheduledSequence, Scheduler
+from livepath.runtime.scheduler import ScheduledChunk, Scheduler
 from livepath.runtime.sequence import Sequence, Update
 from livepath.sampling.params import SamplingParams
 from livepath.speculation import DraftInput, SpeculationMetrics, Speculator
@@ -114,7 +114,7 @@ class Engine:
         """Why the engine can never run again, or None. Any thread may ask."""
         return self._runner.failure()
 
-    def _step_sync(self, chunks: list[ScheduledSequence], updates: list[Update]) -> None:
+    def _step_sync(self, chunks: list[ScheduledChunk], updates: list[Update]) -> None:
         step = self._runner.submit(chunks)
         self._runner.sample(step)
         for result in self._runner.collect(step):
@@ -126,9 +126,9 @@ class Engine:
                 chunk.sequence.drafting.record(len(chunk.drafts), accepted)
                 self._speculation_metrics.observe(len(chunk.drafts), accepted)
         if speculator := self._runner.speculator:
-            self._runner.draft(self._progress(speculator, step))
+            self._runner.draft(self._draft_inputs(speculator, step))
 
-    def _step_async(self, chunks: list[ScheduledSequence], updates: list[Update]) -> None:
+    def _step_async(self, chunks: list[ScheduledChunk], updates: list[Update]) -> None:
         """Submits this step before waiting for the last, so that the device always has one to run."""
         try:
             step = self._runner.submit(chunks) if chunks else None
@@ -155,7 +155,7 @@ class Engine:
                 if result.chunk.sequence.finish_reason is None and (update := _apply(result)):
                     updates.append(update)
 
-    def _progress(self, speculator: Speculator, step: Step) -> list[DraftInput]:
+    def _draft_inputs(self, speculator: Speculator, step: Step) -> list[DraftInput]:
         """What the proposer is told. It includes finished sequences, whose blocks later prompts may reuse."""
         batch, scheduler = [], self._scheduler
         for result in step.results:
@@ -173,7 +173,7 @@ class Engine:
             batch.append(
                 DraftInput(
                     sequence.drafting,
-                    sequence.sampling,
+                    sequence.sampling_state,
                     sequence.token_ids,
                     chunk.start,
                     kept,
@@ -187,7 +187,7 @@ class Engine:
 
 
 @contextmanager
-def _isolating_failure(chunks: list[ScheduledSequence], updates: list[Update]) -> Iterator[None]:
+def _isolating_failure(chunks: list[ScheduledChunk], updates: list[Update]) -> Iterator[None]:
     """An error ends the sequences in this step, and the others go on."""
     try:
         yield
@@ -213,6 +213,6 @@ def _apply(result: ChunkResult) -> Update | None:
     if verdict.error is not None and sequence.finish_reason is None:
         sequence.finish_reason, update.error = "error", verdict.error
     elif result.chunk.is_final and not update.token_ids:
-        sequence.finish_reason = "stop" if sequence.request.pools else "length"
+        sequence.finish_reason = "stop" if sequence.request.is_pooling else "length"
     update.finish_reason = sequence.finish_reason
     return update if update.token_ids or update.prompt_scores or update.finish_reason else None

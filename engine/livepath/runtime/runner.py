@@ -22,7 +22,7 @@ from livepath.models.base import MultimodalModel
 from livepath.ops import Caches, Ops
 from livepath.parallel.leader import Leader
 from livepath.runtime.encoder_runner import EncoderRunner
-from livepath.runtime.scheduler import ScheduledSequence
+from livepath.runtime.scheduler import ScheduledChunk
 from livepath.runtime.sequence import Sequence
 from livepath.sampling.logprobs import TokenScore, score_token
 from livepath.sampling.sampler import host_row
@@ -37,7 +37,7 @@ _PLACEHOLDER_ID = 0  # what the host writes in place of a pending token
 class ChunkResult:
     """What a step gave one scheduled sequence. Only a final chunk gets tokens or an embedding."""
 
-    chunk: ScheduledSequence
+    chunk: ScheduledChunk
     rows: range  # its part of the step's hidden states
     prompt_scores: list[TokenScore] = field(default_factory=list)
     verdict: Verdict = field(default_factory=Verdict)
@@ -93,7 +93,7 @@ class Runner:
             decode_tokens=1 + (speculator.max_drafts if speculator else 0),
         )
 
-    def submit(self, chunks: list[ScheduledSequence]) -> Step:
+    def submit(self, chunks: list[ScheduledChunk]) -> Step:
         """Launches the forward pass, after the encoder if any chunk has media."""
         inputs = [_input_for(chunk) for chunk in chunks]
         if self._encoder:
@@ -116,16 +116,17 @@ class Runner:
             try:
                 if sequence.scores_prompt:
                     result.prompt_scores = self._score_prompt(chunk, step.hidden[result.rows.start :])
-                if chunk.is_final and sequence.request.pools:
+                if chunk.is_final and sequence.request.is_pooling:
                     result.embedding = self._pool(step.hidden, result.rows)
             except GenerationError as error:
                 result.verdict.error = error
             if chunk.is_final and sequence.request.max_tokens > 0 and result.verdict.error is None:
                 step.sampled.append(result)
-                candidates.append(Candidate(sequence.sampling, chunk.drafts))
+                candidates.append(Candidate(sequence.sampling_state, chunk.drafts))
                 rows += result.rows[-1 - len(chunk.drafts) :]
         if candidates:
             logits = self._logits(self._ops.take_rows(step.hidden, rows))
+            # Plain decoding is verification with no drafts.
             step.verification = Verification(self._ops, logits, candidates)
 
     def collect(self, step: Step) -> list[ChunkResult]:
@@ -161,7 +162,7 @@ class Runner:
             raise GenerationError("The model produced hidden states that are not finite.")
         return torch.nn.functional.normalize(state, dim=0).tolist()
 
-    def _score_prompt(self, chunk: ScheduledSequence, hidden: Tensor) -> list[TokenScore]:
+    def _score_prompt(self, chunk: ScheduledChunk, hidden: Tensor) -> list[TokenScore]:
         """Scores the prompt tokens that this chunk predicts, except any scored before a preemption."""
         sequence = chunk.sequence
         alternatives = sequence.request.params.prompt_logprobs or 0
@@ -175,7 +176,7 @@ class Runner:
         return scores
 
 
-def _input_for(chunk: ScheduledSequence) -> SequenceInput:
+def _input_for(chunk: ScheduledChunk) -> SequenceInput:
     sequence = chunk.sequence
     pending = sequence.pending if chunk.is_final else None
     token_ids = sequence.token_ids[chunk.start : chunk.end] + ([_PLACEHOLDER_ID] if pending else chunk.drafts)

@@ -36,7 +36,7 @@ from livepath.runtime.sequence import Sequence
 from livepath.speculation import DraftState
 
 
-class ScheduledSequence(NamedTuple):
+class ScheduledChunk(NamedTuple):
     """Positions `start` to `end` of a sequence in one step: a new token, or a chunk of a prompt.
 
     Any drafts follow the newest token, and are verified in the same step. `is_final` says that the chunk
@@ -128,7 +128,7 @@ class Scheduler:
         self._blocks_found.pop(sequence, None)
         self._queue.remove(sequence)
 
-    def plan(self) -> list[ScheduledSequence]:
+    def plan(self) -> list[ScheduledChunk]:
         plan = _Plan(self._settings.max_num_batched_tokens, self._settings.max_num_batched_tokens)
         self._plan_decodes(plan)
         for_prompts = plan.budget
@@ -139,7 +139,7 @@ class Scheduler:
         self._queue.record_step(plan.started, {self._queue.running[sequence] for sequence in plan.tokens})
         return [self._chunk(sequence, tokens) for sequence, tokens in plan.tokens.items()]
 
-    def complete(self, chunk: ScheduledSequence, kept: int) -> None:
+    def complete(self, chunk: ScheduledChunk, kept: int) -> None:
         """Records that `kept` tokens are in the cache, and offers the blocks they filled to later prompts."""
         sequence = chunk.sequence
         sequence.computed = kept
@@ -349,14 +349,14 @@ class Scheduler:
         if self.states:
             self.states.release(self._leases.pop(sequence))
 
-    def _chunk(self, sequence: Sequence, budget: int) -> ScheduledSequence:
+    def _chunk(self, sequence: Sequence, budget: int) -> ScheduledChunk:
         start, end = sequence.computed, min(sequence.length, sequence.computed + budget)
         drafts, slots = sequence.drafting.tokens[: budget - (end - start)], None
         if self.states:
             leave = 1 if self.waiting else 0  # the next sequence's own slot comes before any copy
             slots, count = self.states.plan(self._leases[sequence], start, end, len(drafts), leave)
             drafts = drafts[:count]
-        return ScheduledSequence(sequence, start, end, end == sequence.length, drafts, slots)
+        return ScheduledChunk(sequence, start, end, end == sequence.length, drafts, slots)
 
     def _reuses(self, sequence: Sequence) -> bool:
         return self._settings.enable_prefix_caching and not sequence.scores_prompt

@@ -14,11 +14,11 @@ FinishReason = Literal["stop", "length", "abort", "error"]
 
 
 class Sequence:
-    """Only the thread that runs the steps changes it. Others learn of its progress from `Update`s."""
+    """One choice's tokens and cache blocks. Only the engine's thread changes it; others get `Update`s."""
 
-    def __init__(self, request: Request, sampling: SamplingState) -> None:
+    def __init__(self, request: Request, sampling_state: SamplingState) -> None:
         self.request = request
-        self.sampling = sampling
+        self.sampling_state = sampling_state
         self.prompt_ids = request.prompt.token_ids
         self.token_ids = list(self.prompt_ids)
         self.pending: PendingToken | None = None  # the next token, sampled but still on the device
@@ -37,7 +37,7 @@ class Sequence:
     @classmethod
     def for_request(cls, request: Request) -> list[Self]:
         """Makes a sequence for each of the request's choices."""
-        return [cls(request, sampling) for sampling in request.samplers]
+        return [cls(request, state) for state in request.sampling_states]
 
     @property
     def generated(self) -> int:

@@ -1,9 +1,9 @@
 """Turns logits into tokens.
 
 Logit processors run first, on the host: bias, penalties, grammars and minimum length. They are in
-`SamplingState.adjust`. The back end then applies temperature, top-k, top-p and min-p, and samples with the
-Gumbel-max trick: it adds Gumbel noise to the logits and takes the largest. The noise is a hash of the seed,
-the position and the token, so a sample never depends on the batch.
+`SamplingState.process_logits`. The back end then applies temperature, top-k, top-p and min-p, and samples
+with the Gumbel-max trick: it adds Gumbel noise to the logits and takes the largest. The noise is a hash of
+the seed, the position and the token, so a sample never depends on the batch.
 """
 
 import hashlib
@@ -66,14 +66,14 @@ class SamplingState:
         message = f"{self._seed} {self._prompt_length + self._generated + ahead}".encode()
         return int.from_bytes(hashlib.blake2b(message, digest_size=8).digest(), "little")
 
-    def adjusts_logits(self) -> bool:
-        """Whether `adjust` must be called. If not, the logits stay on the device."""
+    def has_logit_processors(self) -> bool:
+        """Whether `process_logits` must be called. If not, the logits stay on the device."""
         params = self.params
         penalised = params.repetition_penalty != 1 or params.presence_penalty or params.frequency_penalty
         is_steered = self._constraint or self._budget
         return bool(penalised or is_steered or params.logit_bias or self._generated < params.min_tokens)
 
-    def adjust(self, logits: NDArray[np.float32]) -> None:
+    def process_logits(self, logits: NDArray[np.float32]) -> None:
         """Applies the logit processors to one row, in place."""
         params = self.params
         if params.logit_bias:
@@ -103,7 +103,8 @@ class SamplingState:
         # A grammar that can only end does so, whatever min_tokens says.
         if self._generated < self.params.min_tokens and allowed.sum() > allowed[self._stop_ids].sum():
             allowed[self._stop_ids] = False
-        logits += np.where(allowed, np.float32(0), np.float32(-np.inf))  # adding keeps a NaN in sight
+        # The mask is added, so that a NaN logit survives and is reported.
+        logits += np.where(allowed, np.float32(0), np.float32(-np.inf))
 
 
 def host_row(logits: Tensor, row: int) -> NDArray[np.float32]:
@@ -124,30 +125,31 @@ def sampling_batch(states: Sequence[SamplingState], ahead: int = 0) -> SamplingB
     )
 
 
-class Sample:
+class PendingSamples:
     """Samples a token from each row of `logits`, which it may overwrite. `ids` stays on the device."""
 
     def __init__(self, ops: Ops, logits: Tensor, states: Sequence[SamplingState]) -> None:
         self._states = states
         self._raw: dict[int, NDArray[np.float32]] = {}
         self._failures: dict[int, GenerationError] = {}
-        if rows := [row for row, state in enumerate(states) if state.adjusts_logits()]:
-            logits = ops.edit_on_host(logits, rows, self._adjust)
+        if rows := [row for row, state in enumerate(states) if state.has_logit_processors()]:
+            logits = ops.edit_on_host(logits, rows, self._process_logits)
         self._logits = logits
-        self.ids = ops.draw(logits, sampling_batch(states))
-        self._arrival = ops.fetch(self.ids)
+        self.ids = ops.sample(logits, sampling_batch(states))
+        self._wait_for_ids = ops.fetch(self.ids)
 
     def results(self) -> list[tuple[int, TokenScore | None] | GenerationError]:
         """Waits for each row's token and score, or why that row alone failed."""
         return [
-            self._failures.get(row) or self._scored(row, token) for row, token in enumerate(self._arrival())
+            self._failures.get(row) or self._scored(row, token)
+            for row, token in enumerate(self._wait_for_ids())
         ]
 
-    def _adjust(self, row: int, logits: NDArray[np.float32]) -> None:
+    def _process_logits(self, row: int, logits: NDArray[np.float32]) -> None:
         if self._states[row].params.logprobs is not None:
             self._raw[row] = logits.copy()
         try:
-            self._states[row].adjust(logits)
+            self._states[row].process_logits(logits)
         except GenerationError as error:
             self._failures[row] = error
 

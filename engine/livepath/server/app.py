@@ -19,9 +19,9 @@ from livepath.runtime.engine import Engine
 from livepath.server import tokens
 from livepath.server.access import Access, caller_of
 from livepath.server.bodies import Bodies
+from livepath.server.dialects.base import Body
 from livepath.server.dialects.messages import CountBody
 from livepath.server.dialects.request import GenerationBody
-from livepath.server.dialects.shapes import Body
 from livepath.server.engine_thread import EngineThread
 from livepath.server.errors import UNEXPLAINED, HttpError
 from livepath.server.names import served_name
@@ -39,10 +39,10 @@ _Body = TypeVar("_Body", bound=Body)
 def create_app(
     engine: Engine | None, model: str, settings: ServerSettings, speech: SpeechWorker | None = None
 ) -> FastAPI:
-    """It serves an engine's text, or songs, or both."""
+    """Builds the app for a text model, a music model or both."""
     thread = EngineThread(engine, settings) if engine else None
     bodies = Bodies(settings.max_request_bytes)
-    shapes: dict[str, type[Body]] = {}
+    body_types: dict[str, type[Body]] = {}
     cards: dict[str, Json] = {}
     registries: list[CollectorRegistry] = []
 
@@ -59,12 +59,15 @@ def create_app(
     _explain_errors(app)
 
     def post(
-        path: str, shape: type[_Body], respond: Callable[[_Body, int], Response], queue: EngineThread | None
+        path: str,
+        body_type: type[_Body],
+        respond: Callable[[_Body, int], Response],
+        queue: EngineThread | None,
     ) -> None:
-        """Parsing, templates, tokenising and grammars all run off the event loop."""
+        """Registers a POST route whose body is parsed and handled on a worker thread."""
 
         def handle(content_type: str, caller: int, data: bytes) -> Response:
-            return respond(shape.parse(data, content_type, settings.max_json_depth), caller)
+            return respond(body_type.parse(data, content_type, settings.max_json_depth), caller)
 
         async def route(request: Request) -> Response:
             content_type, caller = request.headers.get("content-type", ""), caller_of(request.scope)
@@ -72,14 +75,14 @@ def create_app(
                 with queue.preparing() if queue else nullcontext():
                     return await bodies.parse(data, partial(handle, content_type, caller))
 
-        shapes[path] = shape
+        body_types[path] = body_type
         app.add_api_route(path, route, methods=["POST"], name=path.removeprefix("/v1").strip("/"))
 
     if engine and thread:
         callers = range(max(1, len(settings.api_key)))
         services = [Service(engine.processor.for_caller(caller), model, settings) for caller in callers]
-        for path, shape, respond in _text_posts(services, thread):
-            post(path, shape, respond, thread)
+        for path, body_type, respond in _engine_routes(services, thread):
+            post(path, body_type, respond, thread)
         cards |= services[0].names.cards
         registries.append(engine.metrics.registry)
 
@@ -98,7 +101,7 @@ def create_app(
         _refuse(
             app, "/v1/audio/speech", "This server has no speech model. Start it with --speech-model.", 404
         )
-    for path in TRANSCRIBING.keys() - shapes.keys():
+    for path in TRANSCRIBING.keys() - body_types.keys():
         _refuse(app, path, NO_AUDIO)
     _refuse(app, "/v1/embeddings", NO_EMBEDDINGS)
 
@@ -127,7 +130,7 @@ def create_app(
 
     @app.get("/openapi.json", include_in_schema=False)
     async def openapi() -> Response:
-        return json_response(describe(app, shapes, bool(settings.api_key)))
+        return json_response(describe(app, body_types, bool(settings.api_key)))
 
     @app.head("/", include_in_schema=False)
     @app.get("/", response_class=HTMLResponse)
@@ -137,7 +140,7 @@ def create_app(
     return app
 
 
-def _text_posts(
+def _engine_routes(
     services: list[Service], thread: EngineThread
 ) -> Iterator[tuple[str, type[Body], Callable[[Any, int], Response]]]:
     """The routes of a language model. Each API key has its own service, and so its own cached prefixes."""
@@ -147,7 +150,7 @@ def _text_posts(
         service.names.resolve(body.model)
         return Reply(thread, service.prepare(body), body.stream, service.settings)
 
-    def from_text(read: Callable[[_Body, InputProcessor], Json], body: _Body, caller: int) -> Response:
+    def without_model(read: Callable[[_Body, InputProcessor], Json], body: _Body, caller: int) -> Response:
         service = services[caller]
         service.names.resolve(body.model)
         return json_response(read(body, service.processor))
@@ -161,9 +164,9 @@ def _text_posts(
         yield path, dialect, generate
     for path, form in TRANSCRIBING.items() if services[0].processor.audio_processor else ():
         yield path, form, transcribe
-    yield "/v1/messages/count_tokens", CountBody, partial(from_text, tokens.count_tokens)
-    yield "/tokenize", tokens.TokenizeBody, partial(from_text, tokens.tokenize)
-    yield "/detokenize", tokens.DetokenizeBody, partial(from_text, tokens.detokenize)
+    yield "/v1/messages/count_tokens", CountBody, partial(without_model, tokens.count_tokens)
+    yield "/tokenize", tokens.TokenizeBody, partial(without_model, tokens.tokenize)
+    yield "/detokenize", tokens.DetokenizeBody, partial(without_model, tokens.detokenize)
 
 
 def _refuse(app: FastAPI, path: str, reason: str, status: int = 400) -> None:

@@ -109,7 +109,7 @@ class Batch:
             if choice.error:
                 raise choice.error
             if not record.unfinished:
-                record.succeed(record.writer.whole())
+                record.succeed(record.writer.response_json())
         except Exception as error:
             self._outputs.abort(siblings)
             for sibling in siblings:

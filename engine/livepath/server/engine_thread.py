@@ -25,13 +25,13 @@ _DELTAS_IN_A_WRITE = 256
 class DeltaQueue:
     """One request's deltas, on their way from the engine to its reply."""
 
-    def __init__(self, streams: bool) -> None:
+    def __init__(self, is_streaming: bool) -> None:
         self.choices: list[Choice] = []
         self.unfinished = 0
         self.error: Exception | None = None
         self.on_caught_up: Callable[[], None] | None = None  # set while its sequences are paused
         self._is_awaited = False
-        self._streams = streams
+        self._is_streaming = is_streaming
         self._deltas: list[Delta] = []
         self._ready = asyncio.Event()
 
@@ -40,7 +40,7 @@ class DeltaQueue:
             return
         if delta.finish_reason == "error":
             self.fail(delta.choice.error)
-        elif self._streams or delta.finish_reason:
+        elif self._is_streaming or delta.finish_reason:
             self.unfinished -= delta.finish_reason is not None
             self._deltas.append(delta)
             self._ready.set()
@@ -87,8 +87,8 @@ class EngineThread(ModelWorker):
         self._step_began_at: float | None = None
         # Only the event loop touches these.
         self._outputs = OutputProcessor(engine.metrics, self._release)
-        self._feeds: dict[Choice, DeltaQueue] = {}  # of the choices that have not finished
-        self._open_feeds: set[DeltaQueue] = set()
+        self._queues: dict[Choice, DeltaQueue] = {}  # of the choices that have not finished
+        self._open_queues: set[DeltaQueue] = set()
         self._preparing = 0
 
     @contextmanager
@@ -121,28 +121,28 @@ class EngineThread(ModelWorker):
             self._preparing -= 1
 
     @contextmanager
-    def generating(self, choices: list[Choice], streams: bool) -> Iterator[DeltaQueue]:
+    def generating(self, choices: list[Choice], is_streaming: bool) -> Iterator[DeltaQueue]:
         """Queues the choices. Leaving the block aborts any that have not finished."""
         self._admit(self._queued(len(choices)))
-        self.extend(feed := DeltaQueue(streams), choices)
-        self._open_feeds.add(feed)
+        self.extend(output := DeltaQueue(is_streaming), choices)
+        self._open_queues.add(output)
         try:
-            yield feed
+            yield output
         finally:
-            self._open_feeds.remove(feed)
-            self._outputs.abort([choice for choice in feed.choices if self._feeds.pop(choice, None)])
+            self._open_queues.remove(output)
+            self._outputs.abort([choice for choice in output.choices if self._queues.pop(choice, None)])
 
-    def extend(self, feed: DeltaQueue, choices: list[Choice]) -> None:
+    def extend(self, output: DeltaQueue, choices: list[Choice]) -> None:
         self._check_open()
-        feed.choices += choices
-        feed.unfinished += len(choices)
-        self._feeds |= dict.fromkeys(choices, feed)
+        output.choices += choices
+        output.unfinished += len(choices)
+        self._queues |= dict.fromkeys(choices, output)
         sequences = self._outputs.add(choices)
         self._commands.put(lambda: self._engine.add(sequences))
 
     def _fail_requests(self, error: HttpError) -> None:
-        for feed in self._feeds.values():
-            feed.fail(error)
+        for output in self._queues.values():
+            output.fail(error)
 
     def _check_open(self) -> None:
         super()._check_open()
@@ -150,8 +150,11 @@ class EngineThread(ModelWorker):
             raise unavailable(reason)
 
     def _queued(self, choices: int) -> int:
-        """No request counts for more than twice the newcomer's `choices`, so none can shut others out."""
-        return sum(min(feed.unfinished, 2 * choices) for feed in self._open_feeds)
+        """Returns the queue's length, for admitting a request with this many choices.
+
+        Each open request counts for at most twice as many, so one with a large `n` cannot fill the queue.
+        """
+        return sum(min(output.unfinished, 2 * choices) for output in self._open_queues)
 
     def _serve(self, loop: asyncio.AbstractEventLoop) -> None:
         activity = self._engine.activity_log(self._settings.log_stats_interval)
@@ -176,16 +179,16 @@ class EngineThread(ModelWorker):
 
     def _deliver(self, updates: list[Update]) -> None:
         for delta in self._outputs.process(updates):
-            feed = self._feeds.pop(delta.choice) if delta.finish_reason else self._feeds[delta.choice]
-            feed.put(delta)
-            if feed.is_backed_up:
-                self._pause(feed)
+            output = self._queues.pop(delta.choice) if delta.finish_reason else self._queues[delta.choice]
+            output.put(delta)
+            if output.is_backed_up:
+                self._pause(output)
 
     def _release(self, sequences: list[Sequence]) -> None:
         self._commands.put(lambda: self._engine.abort(sequences))
 
-    def _pause(self, feed: DeltaQueue) -> None:
+    def _pause(self, output: DeltaQueue) -> None:
         """Stops generating for a slow reader, and gives its blocks to others, until it has caught up."""
-        left = [choice.sequence for choice in feed.choices if choice in self._feeds]
+        left = [choice.sequence for choice in output.choices if choice in self._queues]
         self._commands.put(lambda: self._engine.pause(left))
-        feed.on_caught_up = lambda: self._commands.put(lambda: self._engine.add(left))
+        output.on_caught_up = lambda: self._commands.put(lambda: self._engine.add(left))

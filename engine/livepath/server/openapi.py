@@ -1,11 +1,11 @@
-"""The OpenAPI document. Routes read their own bodies, off the event loop, so it is told of their shapes."""
+"""The OpenAPI document. Routes read their own bodies, off the event loop, so their types are added here."""
 
 from collections.abc import Mapping
 
 from fastapi import FastAPI
 from pydantic.json_schema import models_json_schema
 
-from livepath.server.dialects.shapes import Body
+from livepath.server.dialects.base import Body
 from livepath.server.speech import SpeechBody
 from livepath.server.wire import Json
 
@@ -39,10 +39,11 @@ _EXAMPLES: Mapping[str, Json] = {
 }
 
 
-def describe(app: FastAPI, shapes: Mapping[str, type[Body]], needs_key: bool) -> Json:
+def describe(app: FastAPI, body_types: Mapping[str, type[Body]], needs_key: bool) -> Json:
     document = app.openapi()
     references, schemas = models_json_schema(
-        [(shape, "validation") for shape in shapes.values()], ref_template="#/components/schemas/{model}"
+        [(body_type, "validation") for body_type in body_types.values()],
+        ref_template="#/components/schemas/{model}",
     )
     document["components"] = {"schemas": schemas["$defs"] | {"Error": _ERROR}, "securitySchemes": _KEYS}
     document["security"] = [{name: []} for name in _KEYS] if needs_key else []
@@ -54,11 +55,11 @@ def describe(app: FastAPI, shapes: Mapping[str, type[Body]], needs_key: bool) ->
             responses |= {
                 status: {"description": why, "content": refusal} for status, why in _REFUSALS.items()
             }
-            if shape := shapes.get(path):
-                content = {"schema": references[shape, "validation"], "example": _EXAMPLES.get(path, {})}
-                operation["requestBody"] = {"required": True, "content": {shape.media_type: content}}
-                if "stream" in shape.model_fields:
+            if body_type := body_types.get(path):
+                content = {"schema": references[body_type, "validation"], "example": _EXAMPLES.get(path, {})}
+                operation["requestBody"] = {"required": True, "content": {body_type.media_type: content}}
+                if "stream" in body_type.model_fields:
                     responses["200"]["content"]["text/event-stream"] = {}
-                if shape is SpeechBody:
+                if body_type is SpeechBody:
                     responses["200"]["content"] = {"audio/wav": {}}
     return document

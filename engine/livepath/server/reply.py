@@ -50,12 +50,12 @@ def client_of(scope: Scope) -> str:
 
 class Reply(Response):
     def __init__(
-        self, engine: EngineThread, writer: ReplyWriter, streams: bool, settings: ServerSettings
+        self, engine: EngineThread, writer: ReplyWriter, is_streaming: bool, settings: ServerSettings
     ) -> None:
         super().__init__()
         self._engine = engine
         self._writer = writer
-        self._streams = streams
+        self._is_streaming = is_streaming
         self._settings = settings
         self._last_sent_at = self._began_at = time.monotonic()
 
@@ -66,42 +66,44 @@ class Reply(Response):
 
     async def _respond(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
-            with self._engine.generating(self._writer.choices, self._streams) as feed:
-                if self._streams:
+            with self._engine.generating(self._writer.choices, self._is_streaming) as output:
+                if self._is_streaming:
                     await send({"type": "http.response.start", "status": 200, "headers": _STREAM_HEADERS})
-                    await self._stream(feed, send)
+                    await self._stream(output, send)
                     return
-                while not feed.is_over:
-                    await feed.take()
-                    await self._go_on(feed)
-            # Not in Starlette's threads, where it would wait behind every request that is being prepared.
-            content, media_type = await asyncio.to_thread(self._writer.document)
+                while not output.is_over:
+                    await output.take()
+                    await self._queue_follow_ups(output)
+            # Use asyncio's thread pool, because Starlette's may be busy tokenising other requests.
+            content, media_type = await asyncio.to_thread(self._writer.response_body)
             response = Response(content, media_type=media_type)
         except Exception as error:
             response = error_response(scope["path"], explained(error))
         await response(scope, receive, send)
 
-    async def _stream(self, feed: DeltaQueue, send: Send) -> None:
+    async def _stream(self, output: DeltaQueue, send: Send) -> None:
         writer = self._writer
-        clock = asyncio.create_task(self._wake_in_silence(feed))
+        clock = asyncio.create_task(self._wake_in_silence(output))
         try:
-            await self._send(writer.opening(), send)
-            while not feed.is_over:
-                await self._send((frame for each in await feed.take() for frame in writer.frames(each)), send)
-                await self._go_on(feed)
+            await self._send(writer.start_events(), send)
+            while not output.is_over:
+                await self._send(
+                    (frame for each in await output.take() for frame in writer.delta_events(each)), send
+                )
+                await self._queue_follow_ups(output)
                 if self._until_heartbeat() <= 0:
                     await self._send(writer.heartbeat(), send)
-            ending = "".join(writer.closing())
-        except Exception as error:  # the status has gone, and a stream that merely stopped would look whole
+            ending = "".join(writer.end_events())
+        except Exception as error:  # the 200 is already sent, so report the error as an event
             ending = "".join(writer.failure(explained(error)))
         finally:
             clock.cancel()
         await send({"type": "http.response.body", "body": ending.encode()})
 
-    async def _go_on(self, feed: DeltaQueue) -> None:
+    async def _queue_follow_ups(self, output: DeltaQueue) -> None:
         # In a thread, because the next window of audio has to be decoded.
-        if feed.is_over and (follow_ups := await asyncio.to_thread(self._writer.follow_ups)):
-            self._engine.extend(feed, follow_ups)
+        if output.is_over and (follow_ups := await asyncio.to_thread(self._writer.follow_ups)):
+            self._engine.extend(output, follow_ups)
 
     async def _send(self, frames: Iterable[str], send: Send) -> None:
         if text := "".join(frames):
@@ -111,10 +113,10 @@ class Reply(Response):
     def _until_heartbeat(self) -> float:
         return self._last_sent_at + self._settings.heartbeat_interval - time.monotonic()
 
-    async def _wake_in_silence(self, feed: DeltaQueue) -> None:
+    async def _wake_in_silence(self, output: DeltaQueue) -> None:
         while True:
             if (seconds := self._until_heartbeat()) <= 0:
-                feed.wake()
+                output.wake()
                 seconds = self._settings.heartbeat_interval
             await asyncio.sleep(seconds)
 

@@ -7,12 +7,12 @@ from livepath.config import ServerSettings
 from livepath.errors import RequestError
 from livepath.inputs.processor import InputProcessor
 from livepath.outputs.choice import choices_for
+from livepath.server.dialects.base import Body
 from livepath.server.dialects.chat import ChatBody
 from livepath.server.dialects.completions import CompletionBody
 from livepath.server.dialects.messages import MessagesBody
 from livepath.server.dialects.request import GenerationBody
 from livepath.server.dialects.responses import ResponsesBody
-from livepath.server.dialects.shapes import Body
 from livepath.server.dialects.writer import Generation, ReplyWriter
 from livepath.server.names import Names
 from livepath.server.wire import Json
@@ -45,12 +45,12 @@ class Service:
         try:
             return body.writer(self._generation(body))
         except RequestError as error:
-            error.param = body.spelling(error.param)
+            error.param = body.client_field_name(error.param)
             raise
 
     def _generation(self, body: GenerationBody) -> Generation:
         processor, most = self.processor, self.settings.max_request_sequences
-        params = processor.params(**body.sampling())
+        params = processor.params(**body.sampling_kwargs())
         if body.prompt_count() * params.n > most:
             message = f"The number of prompts times n must be at most {most} (--max-request-sequences)."
             raise RequestError(message, "prompt" if body.prompt_count() > 1 else "n")

@@ -13,8 +13,8 @@ from starlette.types import Receive, Scope, Send
 
 from livepath.config import ServerSettings, SpeechSettings
 from livepath.music.request import MusicRequest
+from livepath.server.dialects.base import Body
 from livepath.server.dialects.request import SamplingFields
-from livepath.server.dialects.shapes import Body
 from livepath.server.errors import HttpError, explained
 from livepath.server.names import Names
 from livepath.server.reply import error_response, while_connected

@@ -6,9 +6,9 @@ from pydantic import Field, StrictInt
 
 from livepath.errors import RequestError
 from livepath.inputs.processor import InputProcessor
+from livepath.server.dialects.base import Body, FailFastList
 from livepath.server.dialects.chat import ConversationFields, Message
 from livepath.server.dialects.messages import CountBody
-from livepath.server.dialects.shapes import Body, Many
 from livepath.server.dialects.synonyms import Fields
 from livepath.server.dialects.unsupported import UNSUPPORTED, Unsupported
 from livepath.server.wire import Json
@@ -21,7 +21,7 @@ class TokenizeBody(ConversationFields):
     """Either `prompt`, or `messages` with the other fields of a chat."""
 
     prompt: str | None = None
-    messages: Many[Message] = Field(default_factory=list)
+    messages: FailFastList[Message] = Field(default_factory=list)
     return_token_strs: bool = False
 
     unsupported: ClassVar[Unsupported] = {
@@ -39,7 +39,7 @@ class TokenizeBody(ConversationFields):
 
 
 class DetokenizeBody(Body):
-    tokens: Many[StrictInt]
+    tokens: FailFastList[StrictInt]
     skip_special_tokens: bool = False
 
 
@@ -47,10 +47,10 @@ def tokenize(body: TokenizeBody, processor: InputProcessor) -> Json:
     if (body.prompt is None) == (not body.messages):
         raise RequestError("Give either prompt or messages.", "prompt")
     if body.prompt is None:
-        tokens = processor.chat_prompt(body.conversation(), only_counts=True).token_ids
+        tokens = processor.chat_prompt(body.conversation(), count_only=True).token_ids
     else:
         tokens = processor.text_prompt(
-            body.prompt, body.add_special_tokens is not False, only_counts=True
+            body.prompt, body.add_special_tokens is not False, count_only=True
         ).token_ids
     names = list(map(processor.tokenizer.token_text, tokens)) if body.return_token_strs else None
     return {
@@ -75,7 +75,7 @@ def detokenize(body: DetokenizeBody, processor: InputProcessor) -> Json:
 
 
 def count_tokens(body: CountBody, processor: InputProcessor) -> Json:
-    return {"input_tokens": len(processor.chat_prompt(body.conversation(), only_counts=True).token_ids)}
+    return {"input_tokens": len(processor.chat_prompt(body.conversation(), count_only=True).token_ids)}
 
 
 def tokenizer_info(processor: InputProcessor) -> Json:

@@ -13,8 +13,8 @@ from livepath.inputs.audio import Transcript, TranscriptionRequest
 from livepath.inputs.processor import InputProcessor
 from livepath.outputs.choice import Choice, Delta, choices_for
 from livepath.sampling.params import SamplingParams
+from livepath.server.dialects.base import Body
 from livepath.server.dialects.request import SamplingFields
-from livepath.server.dialects.shapes import Body
 from livepath.server.dialects.writer import Generation, ReplyWriter
 from livepath.server.errors import openai_error
 from livepath.server.form import parse_form
@@ -89,7 +89,7 @@ class TranscriptWriter(ReplyWriter):
 
     def follow_ups(self) -> list[Choice]:
         if self.choices and not self._body.stream:
-            self._read(self.choices[-1].everything())
+            self._read(self.choices[-1].as_delta())
         if (request := self._transcription.next_request()) is None:
             return []
         choices = choices_for(request, self.generation.tokenizer)
@@ -97,13 +97,13 @@ class TranscriptWriter(ReplyWriter):
         self.prompt_tokens += len(request.prompt.token_ids)
         return choices
 
-    def document(self) -> tuple[str, str]:
+    def response_body(self) -> tuple[str, str]:
         transcript, format = self._transcription.transcript, self._body.response_format
         if format in ("srt", "vtt"):
             return "".join(_subtitles(transcript, is_vtt=format == "vtt")), "text/plain"
-        return (transcript.text, "text/plain") if format == "text" else super().document()
+        return (transcript.text, "text/plain") if format == "text" else super().response_body()
 
-    def whole(self) -> Json:
+    def response_json(self) -> Json:
         transcript, format = self._transcription.transcript, self._body.response_format
         usage = {"usage": {"type": "duration", "seconds": math.ceil(transcript.duration)}}
         if format == "json":
@@ -112,14 +112,14 @@ class TranscriptWriter(ReplyWriter):
         task = "translate" if self._body.translates else "transcribe"
         return {"task": task} | vars(transcript) | {"segments": segments} | usage
 
-    def frames(self, delta: Delta) -> Iterable[str]:
+    def delta_events(self, delta: Delta) -> Iterable[str]:
         if text := self._read(delta):
             yield self._frame({"type": "transcript.text.delta", "delta": text}, text, None)
 
     def heartbeat(self) -> Iterable[str]:
         yield ": heartbeat\n\n"
 
-    def closing(self) -> Iterable[str]:
+    def end_events(self) -> Iterable[str]:
         read, written = self.prompt_tokens, self.output_tokens
         usage = {
             "type": "tokens",

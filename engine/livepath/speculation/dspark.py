@@ -140,7 +140,7 @@ class DsparkProposer(Proposer):
 
     def _attention_metadata(self, step: ForwardBatch) -> dict[str, AttentionMetadata]:
         anchors, ends = (each.device[: step.token_ids.shape[0]] for each in self._limits)
-        causal = replace(step.tokens, anchors=anchors)
+        causal = replace(step.attention_metadata, anchors=anchors)
         whole_block = replace(causal, positions=ends)
         return {
             FULL: whole_block,

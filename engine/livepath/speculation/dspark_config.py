@@ -47,7 +47,7 @@ class DsparkConfig(Qwen3Config):
     dspark_draft_topk: PositiveInt | None = None
     sliding_window_non_causal: bool = False
 
-    def attention(self, kind: str) -> AttentionSpec:
+    def attention_spec(self, kind: str) -> AttentionSpec:
         """A window here is counted back from the anchor, and does not include it."""
-        spec = super().attention(kind)
+        spec = super().attention_spec(kind)
         return replace(spec, window=spec.window and spec.window + 1)

@@ -44,7 +44,7 @@ class DraftInput:
     """What a step did for one sequence: the target has now computed positions `start` to `end`."""
 
     drafting: DraftState
-    sampling: SamplingState
+    sampling_state: SamplingState
     token_ids: Sequence[int]  # with any token that the step gave
     start: int
     end: int
@@ -100,9 +100,9 @@ def extend_drafts(ops: Ops, logits: Tensor, batch: Sequence[DraftInput]) -> list
     It samples with the noise that the target will use at that position, so the two tend to agree even when
     they are not greedy.
     """
-    draws = sampling_batch([each.sampling for each in batch], ahead=len(batch[0].drafting.tokens))
+    params = sampling_batch([each.sampling_state for each in batch], ahead=len(batch[0].drafting.tokens))
     unfinished = []
-    for index, token in enumerate(ops.sample(logits, draws)):
+    for index, token in enumerate(ops.sample_to_host(logits, params)):
         if token >= 0:  # logits that are not finite end the draft, and not the request
             batch[index].drafting.tokens.append(token)
             if len(batch[index].drafting.tokens) < batch[index].wanted:

@@ -15,11 +15,11 @@ from torch import Tensor
 from livepath.errors import GenerationError
 from livepath.ops import Ops
 from livepath.sampling.logprobs import TokenScore
-from livepath.sampling.sampler import Sample, SamplingState
+from livepath.sampling.sampler import PendingSamples, SamplingState
 
 
 class Candidate(NamedTuple):
-    sampling: SamplingState
+    sampling_state: SamplingState
     drafts: Sequence[int]
 
 
@@ -52,14 +52,14 @@ class Verification:
             positions = _verify(positions, self._sample(positions))
         return self._verdicts
 
-    def _sample(self, positions: list[_Position]) -> Sample:
+    def _sample(self, positions: list[_Position]) -> PendingSamples:
         logits = self._logits
         if len(positions) < len(logits):
             logits = self._ops.take_rows(logits, [row for row, _, _ in positions])
-        return Sample(self._ops, logits, [candidate.sampling for _, candidate, _ in positions])
+        return PendingSamples(self._ops, logits, [candidate.sampling_state for _, candidate, _ in positions])
 
 
-def _verify(positions: list[_Position], sample: Sample) -> list[_Position]:
+def _verify(positions: list[_Position], sample: PendingSamples) -> list[_Position]:
     """Adds a token to each verdict, and returns the next position of those whose draft was accepted."""
     following = []
     for (row, candidate, verdict), result in zip(positions, sample.results(), strict=True):
@@ -68,7 +68,7 @@ def _verify(positions: list[_Position], sample: Sample) -> list[_Position]:
             continue
         depth = len(verdict.tokens)
         verdict.tokens.append(result)
-        candidate.sampling.accept(result[0])
+        candidate.sampling_state.accept(result[0])
         if depth < len(candidate.drafts) and result[0] == candidate.drafts[depth]:
             following.append((row + 1, candidate, verdict))
     return following

@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain, product
 from math import prod
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from livepath.structured.probing import patterns_conflict
 from livepath.structured.schema_reader import Json, Schema
@@ -209,7 +209,7 @@ class Solver:
         kept = [value for value in values if not any(self._fits(value, other) for other in excluded)]
         return [Listed(kept)] if kept else []
 
-    def _fits(self, value: object, schema: Schema) -> bool:
+    def _fits(self, value: Any, schema: Schema) -> bool:
         # These two cases are most of the calls, and much quicker than validating.
         if isinstance(schema, dict) and "enum" in schema and value not in schema["enum"]:
             return False

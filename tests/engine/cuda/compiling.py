@@ -103,7 +103,7 @@ def each_once(ops):
     quantised(ops, "Q4_K").embed(ops.indices([0]))
     experts(ops, 1, None)
     ones = np.ones(1, np.float32)
-    ops.draw(
+    ops.sample(
         ops.empty(1, 151936), SamplingBatch(ones, np.zeros(1, np.int32), ones, ones, np.ones(1, np.uint64))
     )
 

@@ -214,7 +214,7 @@ def test_draws_are_those_of_the_torch_back_end(open_ops):
         random.choice([0, 0, 0.05, 1], rows).astype(np.float32),
         random.integers(1 << 64, size=rows, dtype=np.uint64),
     )
-    expected = REFERENCE.sample(logits, draws)
+    expected = REFERENCE.sample_to_host(logits, draws)
     assert expected[:3] == [-1] * 3 and expected[4] == 304
     assert (torch.tensor(expected) != logits.argmax(1)).sum() > 10
-    assert ops.sample(ops.activations(logits), draws) == expected
+    assert ops.sample_to_host(ops.activations(logits), draws) == expected

@@ -179,7 +179,7 @@ def test_sample(ops, vocabulary, temperature, top_k, top_p, min_p):
     logits = torch.randn(8, vocabulary) * 3
     logits[:, 1::5] = -torch.inf
     how = draws(8, temperature, top_k, top_p, min_p)
-    assert ops.sample(logits, how) == REFERENCE.sample(logits, how)
+    assert ops.sample_to_host(logits, how) == REFERENCE.sample_to_host(logits, how)
 
 
 @pytest.mark.parametrize(
@@ -196,7 +196,7 @@ def test_sample(ops, vocabulary, temperature, top_k, top_p, min_p):
 def test_samples_follow_the_distribution(ops, how, weights):
     rows = 40_000
     logits = torch.tensor([8.0, 4, 2, 1, 1]).log().repeat(rows, 1)
-    counts = np.bincount(ops.sample(logits, draws(rows, **how)), minlength=5)
+    counts = np.bincount(ops.sample_to_host(logits, draws(rows, **how)), minlength=5)
     expected = rows * np.array(weights) / sum(weights)
     assert (abs(counts - expected) <= 4 * np.sqrt(expected)).all()
 
@@ -206,4 +206,4 @@ def test_a_row_that_is_not_finite_gives_no_token(ops, temperature):
     logits = torch.zeros(4, 37)
     logits[0, 36], logits[1, 3], logits[2], logits[3, 20] = torch.nan, torch.inf, -torch.inf, 99
     for backend in (ops, REFERENCE):
-        assert backend.sample(logits, draws(4, temperature)) == [-1, -1, -1, 20]
+        assert backend.sample_to_host(logits, draws(4, temperature)) == [-1, -1, -1, 20]

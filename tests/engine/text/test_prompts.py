@@ -47,7 +47,7 @@ def test_offsets_leave_out_the_bos_and_space_that_a_tokenizer_adds(llama2_style)
     body = CompletionBody.read({"prompt": "a a a", "echo": True, "logprobs": 0, "max_tokens": 1})
     answer = Service(engine.processor, "m", ServerSettings()).prepare(body)
     list(run_choices(engine, answer.choices))
-    assert answer.whole()["choices"][0]["logprobs"]["text_offset"] == [0, 0, 1, 3, 5]
+    assert answer.response_json()["choices"][0]["logprobs"]["text_offset"] == [0, 0, 1, 3, 5]
 
 
 def test_exactly_one_bos(llama2_style):

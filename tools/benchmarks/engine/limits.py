@@ -5,7 +5,7 @@ import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
-from livepath.checkpoint.gguf.container import read_header
+from livepath.checkpoint.gguf.header import read_header
 
 
 @dataclass(frozen=True)

@@ -20,9 +20,9 @@ import psutil
 from benchmarks.engine.bench import GRANITE, Bench, interleaved
 from benchmarks.engine.random_models import QWEN35, write_random_model
 from benchmarks.engine.serving import peak_and_weights, peak_memory, running_server
-from livepath.checkpoint import open_checkpoint
 from livepath.config import EngineSettings
 from livepath.machine import usable_cores
+from livepath.models import open_checkpoint
 from livepath.ops.native.memory import reserve
 from livepath.ops.native.packing import packed_bytes
 from livepath.runtime.loading import load_engine
@@ -100,7 +100,7 @@ def _experts_of(model: object) -> tuple[int, int]:
         for name, each in open_checkpoint(str(model), None).stored_tensors().items()
         if ".experts." in name
     ]
-    sizes = [stack.place(0, stack.shape[1]).size for stack in stacks]
+    sizes = [stack.file_range(0, stack.shape[1]).size for stack in stacks]
     return sum(sizes) * stacks[0].shape[0], min(sizes)
 
 
@@ -157,7 +157,7 @@ def memory_rows(bench: Bench, file: Path, rounds: int) -> Iterator[str]:
     for label, model in ((file.name, file), ("Granite's safetensors", GRANITE)):
         weights, size = open_checkpoint(str(model), None).open_weights(None), _experts_of(model)[0] // 3
         names = [name for name, shape in weights.shapes().items() if len(shape) == 2]
-        dense = sum(packed_bytes(weights.form(name)) for name in names)
+        dense = sum(packed_bytes(weights.spec(name)) for name in names)
         peak, _ = peak_and_weights(bench, model, f"--expert-cache={size}")
         beyond = f"{(peak - dense - size) / _MIB:.0f} MiB beyond the dense weights and the cache"
         yield f"| Peak memory, {label} | {peak / _MIB:.0f} MiB, {beyond}, with the KV of 528 tokens |"

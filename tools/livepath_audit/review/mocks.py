@@ -27,9 +27,9 @@ def tests_only_mocks(test: Function) -> bool:
             return node.text in mocks or node.text in _HARMLESS - {"self"} or node.text.endswith("Error")
         return (bool(node.dotted) and is_mocked(node)) or all(map(is_inert, node.children))
 
-    for target, *values in (each.children for each in test.find("assign")):
-        if target.kind == "name" and all(is_mocked(each) or is_inert(each) for each in values):
-            mocks.add(target.text)
+    for variable, *values in (each.children for each in test.find("assign")):
+        if variable.kind == "name" and all(is_mocked(each) or is_inert(each) for each in values):
+            mocks.add(variable.text)
     # A mock that wraps real code, or is given it as a side effect, runs that code.
     has_real_effect = any(
         node.text in ("wraps", "side_effect", "new") for node in test.find("keyword", "member")

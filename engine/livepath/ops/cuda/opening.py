@@ -58,8 +58,8 @@ def open_cuda_ops(settings: EngineSettings, dtype: torch.dtype) -> Ops | None:
 def _run_test_kernel(ops: Ops) -> None:
     """Runs one kernel, so that a machine that cannot run any fails before the weights load."""
     ones = np.ones(1, np.float32)
-    draws = SamplingBatch(ones, np.zeros(1, np.int32), ones, ones, np.zeros(1, np.uint64))
-    ops.sample(ops.empty(1, 16).zero_(), draws)
+    params = SamplingBatch(ones, np.zeros(1, np.int32), ones, ones, np.zeros(1, np.uint64))
+    ops.sample_to_host(ops.empty(1, 16).zero_(), params)
 
 
 def _why_not_on_gpu(settings: EngineSettings) -> str | None:

@@ -26,7 +26,7 @@ from livepath.ops.cuda.graphs import GraphRecorder
 from livepath.ops.cuda.headroom import ActivationReserve
 from livepath.ops.cuda.linear import CudaLinear
 from livepath.ops.cuda.matrices import MatrixStore
-from livepath.ops.cuda.sampling import draw
+from livepath.ops.cuda.sampling import sample
 from livepath.ops.cuda.state import CudaLayerState
 from livepath.ops.torch_ops import TorchOps
 
@@ -102,8 +102,8 @@ class CudaOps(TorchOps):
         self._device.send(on_host, selected)
         return logits.float().index_copy_(0, indices, selected)
 
-    def draw(self, logits: Tensor, draws: SamplingBatch) -> Tensor:
-        return draw(self._device, logits, draws)
+    def sample(self, logits: Tensor, params: SamplingBatch) -> Tensor:
+        return sample(self._device, logits, params)
 
     def fetch(self, ids: Tensor) -> Callable[[], list[int]]:
         return self._device.fetch(ids)

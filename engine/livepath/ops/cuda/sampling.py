@@ -15,18 +15,18 @@ from livepath.ops.cuda.tiles import next_power_of_two, with_stride
 SORTED_ROWS = 32
 
 
-def draw(device: Device, logits: Tensor, draws: SamplingBatch) -> Tensor:
+def sample(device: Device, logits: Tensor, params: SamplingBatch) -> Tensor:
     if logits.device != device.torch_device:  # a drafter may have widened them on the host
         logits = device.upload(logits.float().numpy(), np.float32)
     (rows, vocabulary), top = logits.shape, logits.amax(1, keepdim=True).float()
     shifted = logits - top
     with np.errstate(divide="ignore", invalid="ignore"):
-        least = np.where(draws.min_p > 0, np.log(draws.min_p) * draws.temperature, -np.inf)
+        least = np.where(params.min_p > 0, np.log(params.min_p) * params.temperature, -np.inf)
     floors, temperatures, top_p = (
-        device.upload(each, np.float32) for each in (least, draws.temperature, draws.top_p)
+        device.upload(each, np.float32) for each in (least, params.temperature, params.top_p)
     )
-    top_k = np.where(draws.top_k > 0, np.minimum(draws.top_k, vocabulary), vocabulary)
-    is_cut = (draws.temperature > 0) & ((top_k < vocabulary) | (draws.top_p < 1))
+    top_k = np.where(params.top_k > 0, np.minimum(params.top_k, vocabulary), vocabulary)
+    is_cut = (params.temperature > 0) & ((top_k < vocabulary) | (params.top_p < 1))
     for start in range(0, rows, SORTED_ROWS):
         if is_cut[part := slice(start, start + SORTED_ROWS)].any():
             last = device.upload(top_k[part] - 1, np.int64)
@@ -38,7 +38,7 @@ def draw(device: Device, logits: Tensor, draws: SamplingBatch) -> Tensor:
         *with_stride(shifted),
         floors,
         temperatures,
-        device.upload(draws.keys.view(np.int32), np.int32),
+        device.upload(params.keys.view(np.int32), np.int32),
         tokens,
         vocabulary,
         TOKENS=min(next_power_of_two(vocabulary), 4096 * device.tile_growth),

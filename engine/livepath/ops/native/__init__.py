@@ -161,12 +161,12 @@ class NativeOps(Ops):
         stream, heads = self._stream, heads.view(heads.shape[0], -1, cos_sin.shape[1])
         stream.launch(_native.rotate(stream.array(heads), stream.array(cos_sin), interleaved))
 
-    def draw(self, logits: Tensor, draws: SamplingBatch) -> Tensor:
+    def sample(self, logits: Tensor, params: SamplingBatch) -> Tensor:
         self._stream.refuse_capture("draw")
         out = np.empty(logits.shape[0], np.int32)
         self._stream.launch(
             _native.sample(
-                logits.numpy(), draws.temperature, draws.top_k, draws.top_p, draws.min_p, draws.keys, out
+                logits.numpy(), params.temperature, params.top_k, params.top_p, params.min_p, params.keys, out
             )
         )
         return torch.from_numpy(out)

@@ -12,12 +12,12 @@ from livepath.inputs.processor import InputProcessor
 from livepath.inputs.request import Prompt
 from livepath.outputs.answer import CallArguments, CallStart, Content, Reasoning
 from livepath.outputs.choice import Choice, Delta
+from livepath.server.dialects.base import FailFastList
 from livepath.server.dialects.choices import ChoicesBody, ChoicesWriter
 from livepath.server.dialects.request import function_call
-from livepath.server.dialects.shapes import Many
 from livepath.server.dialects.synonyms import Fields
 from livepath.server.dialects.templating import TemplateFields
-from livepath.server.dialects.unsupported import REASONING_APART
+from livepath.server.dialects.unsupported import SEPARATE_REASONING_FIELDS
 from livepath.server.dialects.writer import Generation
 from livepath.server.wire import Json
 
@@ -54,8 +54,8 @@ Tool = Annotated[Json, WithJsonSchema(_TOOL)]
 
 
 class ConversationFields(TemplateFields):
-    messages: Many[Message]
-    tools: Many[Tool] = Field(default_factory=list)
+    messages: FailFastList[Message]
+    tools: FailFastList[Tool] = Field(default_factory=list)
     tool_choice: Literal["none", "auto", "required"] | Tool | None = None
 
     def conversation(self) -> Conversation:
@@ -67,7 +67,7 @@ class ConversationFields(TemplateFields):
 
 
 class ChatBody(ChoicesBody, ConversationFields):
-    spellings: ClassVar[Mapping[str, str]] = {"prompt": "messages", "logprobs": "top_logprobs"}
+    field_names: ClassVar[Mapping[str, str]] = {"prompt": "messages", "logprobs": "top_logprobs"}
 
     max_completion_tokens: int | None = Field(None, description="Wins over max_tokens.")
     logprobs: bool = False
@@ -87,7 +87,7 @@ class ChatBody(ChoicesBody, ConversationFields):
     def prompts(self, processor: InputProcessor) -> list[Prompt]:
         return [processor.chat_prompt(self.conversation())]
 
-    def sampling(self) -> Json:
+    def sampling_kwargs(self) -> Json:
         if self.top_logprobs and not self.logprobs:
             raise RequestError("top_logprobs needs logprobs to be true.", "top_logprobs")
         return self._sampling_with(
@@ -98,8 +98,8 @@ class ChatBody(ChoicesBody, ConversationFields):
         )
 
     def writer(self, generation: Generation) -> "ChatWriter":
-        for name in REASONING_APART if generation.choices[0][0].prompt.style.reasoning else ():
-            if getattr(self, name) not in REASONING_APART[name]:
+        for name in SEPARATE_REASONING_FIELDS if generation.choices[0][0].prompt.style.reasoning else ():
+            if getattr(self, name) not in SEPARATE_REASONING_FIELDS[name]:
                 raise RequestError(
                     f"{name} cannot put the reasoning into the content; it is returned apart.", name
                 )
@@ -120,7 +120,7 @@ class ChatWriter(ChoicesWriter):
         return self.prompt_fields(self.choices[0])
 
     def whole_choice(self, choice: Choice) -> Json:
-        answer, everything = choice.answer(), choice.everything()
+        answer, everything = choice.answer(), choice.as_delta()
         message: Json = {
             "role": "assistant",
             "content": answer.content,

@@ -9,8 +9,8 @@ from pydantic import Field
 from livepath.errors import LivepathError
 from livepath.outputs.choice import Choice, Delta
 from livepath.outputs.results import prompt_logprobs
+from livepath.server.dialects.base import RequestModel
 from livepath.server.dialects.request import GenerationBody
-from livepath.server.dialects.shapes import Shape
 from livepath.server.dialects.writer import Generation, ReplyWriter
 from livepath.server.errors import openai_error
 from livepath.server.wire import Json, data_frame
@@ -18,7 +18,7 @@ from livepath.server.wire import Json, data_frame
 _DONE = "data: [DONE]\n\n"
 
 
-class StreamOptions(Shape):
+class StreamOptions(RequestModel):
     include_usage: bool = Field(default=False, description="Adds a last chunk, with usage and no choices.")
     continuous_usage_stats: bool = Field(
         default=False, description="With include_usage: usage in every chunk."
@@ -60,11 +60,11 @@ class ChoicesWriter(ReplyWriter):
         """Fields that go beside the choices, in the whole reply or the first chunk."""
         return {}
 
-    def whole(self) -> Json:
+    def response_json(self) -> Json:
         choices = [{"index": index, **self.whole_choice(choice)} for choice, index in self._index_of.items()]
         return self._envelope(self.whole_object, choices) | {"usage": self._usage()} | self.about_prompt()
 
-    def frames(self, delta: Delta) -> Iterator[str]:
+    def delta_events(self, delta: Delta) -> Iterator[str]:
         self._streamed_tokens += len(delta.token_ids)
         for piece in self.chunks(delta):
             chunk = self._envelope(self.chunk_object, [{"index": self._index_of[delta.choice], **piece}])
@@ -78,7 +78,7 @@ class ChoicesWriter(ReplyWriter):
     def heartbeat(self) -> Iterator[str]:
         yield ": heartbeat\n\n"  # a chunk with no token would pass for the first one
 
-    def closing(self) -> Iterator[str]:
+    def end_events(self) -> Iterator[str]:
         if self._body.stream_options.include_usage:
             yield data_frame(self._envelope(self.chunk_object, []) | {"usage": self._usage()})
         yield _DONE

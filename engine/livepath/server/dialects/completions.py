@@ -11,9 +11,9 @@ from livepath.inputs.request import Prompt
 from livepath.outputs.choice import Choice, Delta
 from livepath.outputs.detokenizer import Detokenizer
 from livepath.sampling.logprobs import TokenScore
+from livepath.server.dialects.base import FailFastList
 from livepath.server.dialects.choices import ChoicesBody, ChoicesWriter
-from livepath.server.dialects.shapes import Many
-from livepath.server.dialects.unsupported import REASONING_APART, UNSUPPORTED, Unsupported
+from livepath.server.dialects.unsupported import SEPARATE_REASONING_FIELDS, UNSUPPORTED, Unsupported
 from livepath.server.dialects.writer import Generation
 from livepath.server.wire import Json
 
@@ -21,10 +21,10 @@ from livepath.server.wire import Json
 class CompletionBody(ChoicesBody):
     # A completion's text is never taken apart.
     unsupported: ClassVar[Unsupported] = {
-        name: UNSUPPORTED[name] for name in UNSUPPORTED if name not in REASONING_APART
+        name: UNSUPPORTED[name] for name in UNSUPPORTED if name not in SEPARATE_REASONING_FIELDS
     }
 
-    prompt: str | Many[StrictInt] | Many[str | Many[StrictInt]] = Field(
+    prompt: str | FailFastList[StrictInt] | FailFastList[str | FailFastList[StrictInt]] = Field(
         description="Text, token ids, or a list of either."
     )
     echo: bool = Field(False, description="Repeats the prompt, and scores it if logprobs is set.")
@@ -44,7 +44,7 @@ class CompletionBody(ChoicesBody):
     def prompt_count(self) -> int:
         return len(self._listed())
 
-    def sampling(self) -> Json:
+    def sampling_kwargs(self) -> Json:
         if self.thinking_token_budget not in (None, -1):
             raise RequestError(
                 "thinking_token_budget needs a chat, whose reasoning is known.", "thinking_token_budget"
@@ -106,7 +106,7 @@ class CompletionWriter(ChoicesWriter):
         self._offsets: dict[Choice, _Offsets] = {}
 
     def whole_choice(self, choice: Choice) -> Json:
-        return next(self.chunks(choice.everything()))
+        return next(self.chunks(choice.as_delta()))
 
     def chunks(self, delta: Delta) -> Iterator[Json]:
         choice = delta.choice

@@ -6,17 +6,17 @@ from pydantic import Field
 
 from livepath.errors import RequestError
 from livepath.sampling.params import StructuredOutputsParams
-from livepath.server.dialects.shapes import Many, Shape
+from livepath.server.dialects.base import FailFastList, RequestModel
 from livepath.server.wire import Json
 
 
-class StructuredOutputs(Shape):
+class StructuredOutputs(RequestModel):
     """Exactly one of `json`, `json_object`, `regex`, `choice` and `grammar`."""
 
     json_: Json | str | None = Field(None, alias="json", description="A JSON schema.")
     json_object: bool | None = None
     regex: str | None = None
-    choice: Many[str] | None = None
+    choice: FailFastList[str] | None = None
     grammar: str | None = Field(None, description="GBNF or Lark.")
     structural_tag: Any = Field(None, description="Refused.")
     whitespace_pattern: str | None = None
@@ -24,7 +24,7 @@ class StructuredOutputs(Shape):
     disable_additional_properties: bool | None = None
 
 
-class NamedSchema(Shape):
+class NamedSchema(RequestModel):
     schema_: Json | None = Field(None, alias="schema", description="A JSON schema.")
 
 
@@ -43,12 +43,12 @@ class Format(NamedSchema, extra="allow"):
         return {"json_object": True} if schema is None else {"json": schema}
 
 
-class ConstraintFields(Shape):
+class ConstraintFields(RequestModel):
     response_format: Format | None = None
     structured_outputs: StructuredOutputs | None = None
     guided_json: Json | str | None = None
     guided_regex: str | None = None
-    guided_choice: Many[str] | None = None
+    guided_choice: FailFastList[str] | None = None
     guided_grammar: str | None = None
     guided_whitespace_pattern: str | None = None
     json_schema: Json | str | None = Field(None, description="llama-server's and SGLang's name.")

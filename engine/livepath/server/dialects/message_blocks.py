@@ -23,10 +23,10 @@ class MessagesWriter(ReplyWriter):
         self._index = -1
         self._open: str | None = None  # the type of the block that is being streamed
 
-    def whole(self) -> Json:
+    def response_json(self) -> Json:
         calls = self._choice.answer().calls
         blocks: list[Json] = []
-        for event in self._choice.everything().events:
+        for event in self._choice.as_delta().events:
             match event:
                 case Content():
                     blocks.append(_text(event.text))
@@ -36,7 +36,7 @@ class MessagesWriter(ReplyWriter):
                     blocks.append(_tool_use(event, _parsed(calls[event.index].arguments)))
         return self._message(blocks or [_text("")], self.output_tokens) | self._ending()
 
-    def frames(self, delta: Delta) -> Iterator[str]:
+    def delta_events(self, delta: Delta) -> Iterator[str]:
         yield from self._begin()
         for event in delta.events:
             match event:
@@ -57,7 +57,7 @@ class MessagesWriter(ReplyWriter):
         yield from self._begin()
         yield event_frame({"type": "ping"})
 
-    def closing(self) -> Iterator[str]:
+    def end_events(self) -> Iterator[str]:
         if self._index < 0:
             yield from self._enter(_text(""))
         yield from self._leave()

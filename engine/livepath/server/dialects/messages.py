@@ -13,10 +13,10 @@ from livepath.inputs.history import join_user_turns
 from livepath.inputs.messages import placeholder
 from livepath.inputs.processor import InputProcessor
 from livepath.inputs.request import Prompt
+from livepath.server.dialects.base import FailFastList, NonChatMessage, RequestModel
 from livepath.server.dialects.constraints import Format
 from livepath.server.dialects.message_blocks import MessagesWriter
 from livepath.server.dialects.request import GenerationBody, function_call, function_tool
-from livepath.server.dialects.shapes import Many, OwnMessage, Shape
 from livepath.server.dialects.templating import TemplateFields
 from livepath.server.dialects.unsupported import UNSUPPORTED, Unsupported
 from livepath.server.dialects.writer import Generation
@@ -26,17 +26,17 @@ from livepath.server.wire import Json
 _BILLING_LINE = re.compile(r"^x-anthropic-billing-header:.*\n*", re.MULTILINE)
 
 
-class TextBlock(Shape):
+class TextBlock(RequestModel):
     type: Literal["text"]
     text: str
 
 
-class TextSource(Shape):
+class TextSource(RequestModel):
     type: Literal["text"]
     data: str
 
 
-class DocumentBlock(Shape):
+class DocumentBlock(RequestModel):
     type: Literal["document"]
     source: TextSource
     title: str = ""
@@ -47,35 +47,35 @@ class DocumentBlock(Shape):
         return "\n".join(filter(None, [self.title, self.context, self.source.data]))
 
 
-class SearchResultBlock(Shape):
+class SearchResultBlock(RequestModel):
     type: Literal["search_result"]
     title: str = ""
     source: str = ""
-    content: Many[TextBlock]
+    content: FailFastList[TextBlock]
 
     @property
     def text(self) -> str:
         return "\n".join(filter(None, [self.title, self.source, *(block.text for block in self.content)]))
 
 
-class ToolReferenceBlock(Shape):
+class ToolReferenceBlock(RequestModel):
     type: Literal["tool_reference"]
     text: str = Field(alias="tool_name")
 
 
-class ThinkingBlock(Shape):
+class ThinkingBlock(RequestModel):
     type: Literal["thinking", "redacted_thinking"]
     thinking: str = ""
 
 
-class ToolUseBlock(Shape):
+class ToolUseBlock(RequestModel):
     type: Literal["tool_use"]
     id: str
     name: str
     input: Json = Field(default_factory=dict)
 
 
-class HostedBlock(Shape):
+class HostedBlock(RequestModel):
     """Another server's use of one of its own tools. It is skipped, as those tools are."""
 
     type: Literal["server_tool_use", "web_search_tool_result", "web_fetch_tool_result"]
@@ -96,10 +96,12 @@ def _as_text(block: object) -> object:
     return block
 
 
-class ToolResultBlock(Shape):
+class ToolResultBlock(RequestModel):
     type: Literal["tool_result"]
     tool_use_id: str
-    content: str | Many[Annotated[_Textual, Field(discriminator="type"), BeforeValidator(_as_text)]] = ""
+    content: (
+        str | FailFastList[Annotated[_Textual, Field(discriminator="type"), BeforeValidator(_as_text)]]
+    ) = ""
     is_error: bool = False
 
     def turn(self) -> Json:
@@ -114,9 +116,9 @@ _Block = Annotated[
 ]
 
 
-class Message(OwnMessage):
+class Message(NonChatMessage):
     role: Literal["user", "assistant", "system"]
-    content: str | Many[_Block]
+    content: str | FailFastList[_Block]
 
     def turns(self) -> Iterator[Json]:
         """Tool results are turns of their own, which come before the rest of their message."""
@@ -140,7 +142,7 @@ class Message(OwnMessage):
             }
 
 
-class MessagesTool(Shape):
+class MessagesTool(RequestModel):
     type: str = Field("custom", description="Any other type is one of Anthropic's own tools, and is skipped.")
     name: str = ""
     description: str | None = None
@@ -148,7 +150,7 @@ class MessagesTool(Shape):
     strict: bool = False
 
 
-class MessagesToolChoice(Shape):
+class MessagesToolChoice(RequestModel):
     type: Literal["auto", "any", "tool", "none"] = "auto"
     name: str = ""
     disable_parallel_tool_use: bool = False
@@ -159,12 +161,12 @@ class MessagesToolChoice(Shape):
         return "required" if self.type == "any" else self.type
 
 
-class Thinking(Shape):
+class Thinking(RequestModel):
     type: str = Field(description="disabled turns reasoning off, and any other type turns it on.")
     budget_tokens: int | None = Field(None, description="Most tokens of reasoning.")
 
 
-class OutputConfig(Shape):
+class OutputConfig(RequestModel):
     effort: str | None = None
     format: Format | None = None
 
@@ -172,9 +174,9 @@ class OutputConfig(Shape):
 class CountBody(TemplateFields):
     unsupported: ClassVar[Unsupported] = {name: UNSUPPORTED[name] for name in ("instructions", "mcp_servers")}
 
-    messages: Many[Message]
-    system: str | Many[TextBlock] = ""
-    tools: Many[MessagesTool] = Field(default_factory=list)
+    messages: FailFastList[Message]
+    system: str | FailFastList[TextBlock] = ""
+    tools: FailFastList[MessagesTool] = Field(default_factory=list)
     tool_choice: MessagesToolChoice = MessagesToolChoice()
     thinking: Thinking | None = None
     output_config: OutputConfig = OutputConfig()
@@ -220,7 +222,7 @@ class MessagesBody(GenerationBody, CountBody):
     def prompts(self, processor: InputProcessor) -> list[Prompt]:
         return [processor.chat_prompt(self.conversation())]
 
-    def sampling(self) -> Json:
+    def sampling_kwargs(self) -> Json:
         return self._sampling_with(max_tokens=self.max_tokens)
 
     def writer(self, generation: Generation) -> MessagesWriter:

@@ -8,8 +8,8 @@ from pydantic import Field
 
 from livepath.inputs.processor import InputProcessor
 from livepath.inputs.request import Prompt
+from livepath.server.dialects.base import Body, FailFastList, RequestModel
 from livepath.server.dialects.constraints import ConstraintFields
-from livepath.server.dialects.shapes import Body, Many, Shape
 from livepath.server.dialects.synonyms import Fields, read_sampling, read_token_limit
 from livepath.server.dialects.unsupported import UNSUPPORTED, Unsupported
 from livepath.server.dialects.writer import Generation, ReplyWriter
@@ -28,7 +28,7 @@ def function_call(call_id: str, name: str, arguments: str | Json) -> Json:
     return {"id": call_id, "type": "function", "function": {"name": name, "arguments": arguments}}
 
 
-class SamplingFields(Shape):
+class SamplingFields(RequestModel):
     """These go to `SamplingParams` under the same names, and it checks their ranges."""
 
     temperature: float | None = Field(None, description="0 is greedy. Unset means the model's default.")
@@ -44,8 +44,8 @@ class SamplingFields(Shape):
         None, description="From token id to an amount from -100 to 100."
     )
     min_tokens: int | None = None
-    stop: str | Many[str] | None = None
-    stop_token_ids: Many[int] | None = None
+    stop: str | FailFastList[str] | None = None
+    stop_token_ids: FailFastList[int] | None = None
     include_stop_str_in_output: bool | None = None
     ignore_eos: bool | None = None
     skip_special_tokens: bool | None = None
@@ -57,9 +57,9 @@ class GenerationBody(SamplingFields, ConstraintFields, Body):
 
     unsupported: ClassVar[Unsupported] = UNSUPPORTED
     # The dialect's name for each of the engine's fields, where they differ.
-    spellings: ClassVar[Mapping[str, str]] = {}
+    field_names: ClassVar[Mapping[str, str]] = {}
 
-    stop_sequences: Many[str] = Field([], description="More stop strings.")
+    stop_sequences: FailFastList[str] = Field([], description="More stop strings.")
     stream: bool = Field(False, description="Answer with server-sent events.")
     priority: int = Field(0, ge=-(2**63), lt=2**63, description="Lower runs first.")
     cache_salt: str | None = Field(
@@ -70,7 +70,7 @@ class GenerationBody(SamplingFields, ConstraintFields, Body):
     def read_synonyms(cls, fields: Fields) -> None:
         super().read_synonyms(fields)
         read_sampling(fields)
-        read_token_limit(fields, cls.spellings.get("max_tokens", "max_tokens"))
+        read_token_limit(fields, cls.field_names.get("max_tokens", "max_tokens"))
 
     @abstractmethod
     def prompts(self, processor: InputProcessor) -> list[Prompt]: ...
@@ -79,23 +79,23 @@ class GenerationBody(SamplingFields, ConstraintFields, Body):
         return 1
 
     @abstractmethod
-    def sampling(self) -> Json:
-        """The arguments of `SamplingParams`."""
+    def sampling_kwargs(self) -> Json:
+        """Returns the arguments of `SamplingParams`. Build them with `_sampling_with`."""
 
     @abstractmethod
     def writer(self, generation: Generation) -> ReplyWriter: ...
 
     def _sampling_with(self, **own: Any) -> Json:
-        """The shared fields that were given, and the dialect's own."""
+        """Adds the sampling fields and constraints that all dialects share to the dialect's own."""
         given = self.model_dump(include=set(SamplingFields.model_fields), exclude_none=True)
         if self.stop_sequences:
             stops = [self.stop] if isinstance(self.stop, str) else self.stop or []
             given["stop"] = list(dict.fromkeys([*stops, *self.stop_sequences]))
         return given | own | {"structured_outputs": self.constraint()}
 
-    def spelling(self, param: str | None) -> str | None:
-        """The field of this body that an error of the engine's is about."""
+    def client_field_name(self, param: str | None) -> str | None:
+        """Returns the client's name for the parameter that an engine error is about."""
         if param == "structured_outputs":
             return next(iter(self.constraints()), param)
-        name = self.spellings.get(param or "", param)
+        name = self.field_names.get(param or "", param)
         return self._origins.get(name or "", name)

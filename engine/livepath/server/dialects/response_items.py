@@ -65,16 +65,16 @@ class ResponsesWriter(ReplyWriter):
         self._unclaimed: list[Json] = []  # tokens whose text has not come yet
         self._tokens_seen = 0
 
-    def whole(self) -> Json:
-        for _ in itertools.chain(self.frames(self._choice.everything()), self._finish()):
+    def response_json(self) -> Json:
+        for _ in itertools.chain(self.delta_events(self._choice.as_delta()), self._finish()):
             pass
         return self._final()
 
-    def opening(self) -> Iterator[str]:
+    def start_events(self) -> Iterator[str]:
         yield self._event("created", response=self._response("in_progress"))
         yield from self.heartbeat()
 
-    def frames(self, delta: Delta) -> Iterator[str]:
+    def delta_events(self, delta: Delta) -> Iterator[str]:
         if delta.scores:
             thought = max(0, self._choice.reasoning_tokens - self._tokens_seen)
             self._unclaimed += self.scored_tokens(delta.token_ids[thought:], delta.scores[thought:])
@@ -98,7 +98,7 @@ class ResponsesWriter(ReplyWriter):
         # An event, because Codex takes a stream of comments for a dead one.
         yield self._event("in_progress", response=self._response("in_progress"))
 
-    def closing(self) -> Iterator[str]:
+    def end_events(self) -> Iterator[str]:
         yield from self._finish()
         response = self._final()
         yield self._event(response["status"], response=response)

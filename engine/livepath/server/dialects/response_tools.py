@@ -6,21 +6,21 @@ from dataclasses import dataclass
 from pydantic import Field
 from pydantic_core import from_json
 
+from livepath.server.dialects.base import FailFastList, RequestModel
 from livepath.server.dialects.request import function_tool
-from livepath.server.dialects.shapes import Many, Shape
 from livepath.server.wire import Json
 
 # A custom tool takes free text, so the model sees a function with one string.
 _CUSTOM_PARAMETERS = {"type": "object", "properties": {"input": {"type": "string"}}, "required": ["input"]}
 
 
-class CustomFormat(Shape, extra="allow"):
+class CustomFormat(RequestModel, extra="allow"):
     definition: str | None = Field(
         None, description="A grammar, which is shown to the model but not enforced."
     )
 
 
-class MemberTool(Shape, extra="allow"):
+class MemberTool(RequestModel, extra="allow"):
     type: str = Field(description="function, custom or namespace. Hosted tools are skipped.")
     name: str = ""
     description: str | None = None
@@ -30,7 +30,7 @@ class MemberTool(Shape, extra="allow"):
 
 
 class ResponsesTool(MemberTool):
-    tools: Many[MemberTool] = Field([], description="The members of a namespace.")
+    tools: FailFastList[MemberTool] = Field([], description="The members of a namespace.")
 
 
 @dataclass(frozen=True)

@@ -9,46 +9,46 @@ from livepath.inputs.history import join_user_turns
 from livepath.inputs.messages import with_placeholders
 from livepath.inputs.processor import InputProcessor
 from livepath.inputs.request import Prompt
+from livepath.server.dialects.base import FailFastList, NonChatMessage, RequestModel
 from livepath.server.dialects.constraints import Format
 from livepath.server.dialects.request import GenerationBody, function_call, function_tool
 from livepath.server.dialects.response_items import ResponsesWriter
 from livepath.server.dialects.response_tools import ResponsesTool, flat_name, offered_tools
-from livepath.server.dialects.shapes import Many, OwnMessage, Shape
 from livepath.server.dialects.templating import TemplateFields
 from livepath.server.dialects.writer import Generation
 from livepath.server.wire import Json
 
 
-class TextPart(Shape):
+class TextPart(RequestModel):
     type: Literal["input_text", "output_text", "text", "reasoning_text", "summary_text"]
     text: str
 
 
-class RefusalPart(Shape):
+class RefusalPart(RequestModel):
     type: Literal["refusal"]
     text: str = Field(alias="refusal")
 
 
-_Text = str | Many[Annotated[TextPart | RefusalPart, Field(discriminator="type")]]
+_Text = str | FailFastList[Annotated[TextPart | RefusalPart, Field(discriminator="type")]]
 
 
 def _joined(text: _Text) -> str:
     return text if isinstance(text, str) else "\n".join(part.text for part in text)
 
 
-class MessageItem(OwnMessage):
+class MessageItem(NonChatMessage):
     type: Literal["message"] = "message"
     role: Literal["system", "developer", "user", "assistant"]
     content: _Text = ""
 
 
-class ReasoningItem(Shape):
+class ReasoningItem(RequestModel):
     type: Literal["reasoning"]
     content: _Text = ""
     summary: _Text = ""
 
 
-class CallItem(Shape):
+class CallItem(RequestModel):
     type: Literal["function_call", "custom_tool_call"]
     call_id: str
     name: str
@@ -61,13 +61,13 @@ class CallItem(Shape):
         return function_call(self.call_id, flat_name(self.namespace, self.name), arguments)
 
 
-class OutputItem(Shape):
+class OutputItem(RequestModel):
     type: Literal["function_call_output", "custom_tool_call_output"]
     call_id: str
     output: Annotated[_Text, BeforeValidator(with_placeholders)] = ""
 
 
-class HostedCallItem(Shape):
+class HostedCallItem(RequestModel):
     """Another server's call to one of its own tools. It is skipped, as those tools are."""
 
     type: Literal["web_search_call", "file_search_call", "code_interpreter_call", "image_generation_call"]
@@ -84,36 +84,38 @@ _Item = Annotated[
 ]
 
 
-class NamedTool(Shape):
+class NamedTool(RequestModel):
     type: Literal["function", "custom"]
     name: str
     namespace: str | None = None
 
 
-class TextOptions(Shape, extra="allow"):
+class TextOptions(RequestModel, extra="allow"):
     format: Format | None = None
 
 
-class ReasoningOptions(Shape):
+class ReasoningOptions(RequestModel):
     effort: str | None = None
 
 
 class ResponsesBody(GenerationBody, TemplateFields):
-    spellings: ClassVar[Mapping[str, str]] = {
+    field_names: ClassVar[Mapping[str, str]] = {
         "messages": "input",
         "prompt": "input",
         "max_tokens": "max_output_tokens",
         "logprobs": "top_logprobs",
     }
 
-    input: str | Many[_Item]
+    input: str | FailFastList[_Item]
     instructions: str | None = None
     max_output_tokens: int | None = None
-    tools: Many[ResponsesTool] = Field(default_factory=list)
+    tools: FailFastList[ResponsesTool] = Field(default_factory=list)
     tool_choice: Literal["none", "auto", "required"] | NamedTool = "auto"
     text: TextOptions = TextOptions()
     reasoning: ReasoningOptions = ReasoningOptions()
-    include: Many[str] = Field([], description="message.output_text.logprobs asks for log-probabilities.")
+    include: FailFastList[str] = Field(
+        [], description="message.output_text.logprobs asks for log-probabilities."
+    )
     top_logprobs: int = 0
     metadata: Json = Field({}, description="Repeated in the response.")
 
@@ -131,7 +133,7 @@ class ResponsesBody(GenerationBody, TemplateFields):
         )
         return [processor.chat_prompt(conversation)]
 
-    def sampling(self) -> Json:
+    def sampling_kwargs(self) -> Json:
         wants_scores = self.top_logprobs or "message.output_text.logprobs" in self.include
         logprobs = self.top_logprobs if wants_scores else None
         return self._sampling_with(max_tokens=self.max_output_tokens, logprobs=logprobs)

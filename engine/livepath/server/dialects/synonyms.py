@@ -3,7 +3,7 @@
 from livepath.errors import RequestError
 from livepath.server.wire import Json
 
-# Ollama's options, and what clients' libraries would have moved to the top, in a body written by hand.
+# Objects whose keys are read as top-level fields: Ollama's options, and the SDKs' `extra_body`.
 _WRAPPERS = ("extra_body", "options", "sampling_params")
 _SAMPLING = {
     "repetition_penalty": ("repeat_penalty", "rep_pen"),
@@ -73,7 +73,7 @@ def _logit_bias(bias: object) -> object:
 
 
 def read_token_limit(fields: Fields, own_name: str) -> None:
-    """Of several limits, the lowest keeps to them all."""
+    """Uses the lowest token limit, if several are given."""
     limits = {
         name: fields.data[name] for name in (*_TOKEN_LIMITS, *_OPEN_TOKEN_LIMITS) if name in fields.data
     }

@@ -6,7 +6,7 @@ from pydantic import Field
 
 from livepath.inputs.chat_template import Conversation
 from livepath.inputs.messages import Message
-from livepath.server.dialects.shapes import Body, Many
+from livepath.server.dialects.base import Body, FailFastList
 from livepath.server.dialects.synonyms import Fields, read_reasoning
 from livepath.server.wire import Json
 
@@ -17,7 +17,9 @@ class TemplateFields(Body):
     enable_thinking: bool | None = None
     verbosity: str | None = Field(None, description="A variable for the chat template.")
     chat_template_kwargs: Json = Field({}, description="Variables for the chat template.")
-    documents: Many[Json] | None = Field(None, description="For templates that answer from documents.")
+    documents: FailFastList[Json] | None = Field(
+        None, description="For templates that answer from documents."
+    )
     add_generation_prompt: bool = True
     continue_final_message: bool = False
     add_special_tokens: bool | None = Field(

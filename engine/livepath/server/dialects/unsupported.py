@@ -58,7 +58,7 @@ _SGLANG: Unsupported = {
     "watermark": (*_OFF, {"enabled": False}),
 }
 _OLLAMA: Unsupported = dict.fromkeys(["images", "template", "raw"], _OFF)
-# transformers' names, which several servers and front ends pass on.
+# The names of transformers and text-generation-webui, which several front ends pass on.
 _TRANSFORMERS: Unsupported = {
     **dict.fromkeys(["no_repeat_ngram_size", "penalty_alpha", "epsilon_cutoff", "eta_cutoff"], _OFF),
     **dict.fromkeys(["top_a", "smoothing_factor", "dynamic_temperature", "ban_eos_token"], _OFF),
@@ -80,7 +80,7 @@ _ANTHROPIC: Unsupported = dict.fromkeys(
     ["system", "output_config", "output_format", "mcp_servers", "thread", "resumption"], _EMPTY
 )
 # llama-server and SGLang can leave reasoning in the content. To a model that has none, that changes nothing.
-REASONING_APART: Unsupported = {
+SEPARATE_REASONING_FIELDS: Unsupported = {
     "reasoning_format": ("auto", "deepseek", "parsed"),
     "separate_reasoning": (True,),
 }
@@ -93,5 +93,5 @@ UNSUPPORTED: Unsupported = {
     **_TRANSFORMERS,
     **_OPENAI,
     **_ANTHROPIC,
-    **REASONING_APART,
+    **SEPARATE_REASONING_FIELDS,
 }

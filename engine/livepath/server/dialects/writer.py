@@ -24,7 +24,7 @@ class Generation:
 
 
 class ReplyWriter(ABC):
-    """Writes one reply: complete with `whole`, or as a stream with `opening`, `frames` and `closing`."""
+    """Writes one reply: whole with `response_json`, or as a stream with the `*_events` methods."""
 
     def __init__(self, generation: Generation, id_prefix: str) -> None:
         self.generation = generation
@@ -34,31 +34,31 @@ class ReplyWriter(ABC):
         self.prompt_tokens = sum(len(choices[0].prompt.token_ids) for choices in generation.choices)
 
     @abstractmethod
-    def whole(self) -> Json: ...
+    def response_json(self) -> Json: ...
 
-    def document(self) -> tuple[str, str]:
+    def response_body(self) -> tuple[str, str]:
         """The finished answer as it is sent, and its media type."""
-        return to_json(self.whole()), "application/json"
+        return to_json(self.response_json()), "application/json"
 
     def follow_ups(self) -> list[Choice]:
         """More choices to run, now that all the earlier ones have finished. They join `choices`."""
         return []
 
-    def opening(self) -> Iterable[str]:
+    def start_events(self) -> Iterable[str]:
         return ()
 
     @abstractmethod
-    def frames(self, delta: Delta) -> Iterable[str]: ...
+    def delta_events(self, delta: Delta) -> Iterable[str]: ...
 
     @abstractmethod
     def heartbeat(self) -> Iterable[str]: ...
 
     @abstractmethod
-    def closing(self) -> Iterable[str]: ...
+    def end_events(self) -> Iterable[str]: ...
 
     @abstractmethod
     def failure(self, error: LivepathError) -> Iterable[str]:
-        """Ends the stream in place of `closing`."""
+        """Ends the stream in place of `end_events`."""
 
     @property
     def cached_tokens(self) -> int:
@@ -83,8 +83,8 @@ class ReplyWriter(ABC):
         ]
 
     def _scored(self, token_id: int, logprob: float) -> Json:
-        spelling = list(self.generation.tokenizer.token_bytes(token_id))
-        return {"token": self.token_name(token_id), "logprob": logprob, "bytes": spelling}
+        token_bytes = list(self.generation.tokenizer.token_bytes(token_id))
+        return {"token": self.token_name(token_id), "logprob": logprob, "bytes": token_bytes}
 
 
 def new_id(prefix: str) -> str:

@@ -48,7 +48,7 @@ class Writer:
         """Move the edges that were found since the last call out of the partition."""
         id_of, place, edges = self._id, self._place, self._flow.edges
         batch = [
-            (place(source), id_of(target), line, doubt, needs and tuple(map(place, needs)), int(stage))
+            (place(source), id_of(target), line, doubt, tuple(map(place, needs)) if needs else (), int(stage))
             for source, target, line, doubt, needs, stage in edges
         ]
         self._edges += [_packed(batch)] if batch else []

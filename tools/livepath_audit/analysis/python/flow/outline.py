@@ -463,8 +463,9 @@ class Outline:
         for register in (*definition.bases, definition.metaclass):
             if register is not None and (register == definition.metaclass or DYNAMIC_BASE in cls.outside):
                 self._hand_on(frame.held[register])
-        for needed in (*cls.bases, body_of(self._module)):
-            flow.add_edge(cls, needed, OWN_LINE)
+        for base in cls.bases:
+            flow.add_edge(cls, base, OWN_LINE)
+        flow.add_edge(cls, body_of(self._module), OWN_LINE)
         is_registered = cls.is_enum or cls.metaclass or cls.definer("__init_subclass__", after=1)
         is_listed = cls.bases and "__subclasses__" in index.used_attributes
         if is_registered or is_listed or self._module.role is Role.TEST:

@@ -11,10 +11,10 @@ from livepath.server.dialects.unsupported import Unsupported
 from livepath.server.wire import Json, is_finite, parse_object
 
 _Item = TypeVar("_Item")
-Many = Annotated[list[_Item], Field(fail_fast=True)]  # a million bad items make one error
+FailFastList = Annotated[list[_Item], Field(fail_fast=True)]  # a million bad items make one error
 
 
-class Shape(BaseModel):
+class RequestModel(BaseModel):
     """A JSON object in a request."""
 
     @model_validator(mode="before")
@@ -25,8 +25,8 @@ class Shape(BaseModel):
         return data
 
 
-class OwnMessage(Shape):
-    """A message of a dialect that has its own way to give calls and media, and would lose the chat API's."""
+class NonChatMessage(RequestModel):
+    """A message of Responses or Messages. It refuses Chat's tool calls and media, which would be dropped."""
 
     @model_validator(mode="before")
     @classmethod
@@ -37,7 +37,7 @@ class OwnMessage(Shape):
         return data
 
 
-class Body(Shape):
+class Body(RequestModel):
     """The body of a route's request."""
 
     media_type: ClassVar[str] = "application/json"
