@@ -1,5 +1,7 @@
 """The failures that are explained to the user in one message, with no traceback."""
 
+from pathlib import Path
+
 
 class LivepathError(Exception):
     """The base of every such failure."""
@@ -38,6 +40,14 @@ class ContextLengthError(RequestError):
 
 class GenerationError(LivepathError):
     """A valid request failed while it ran."""
+
+
+class WeightFileError(GenerationError):
+    """A file of weights could not be read in the middle of a request. The message holds its `path`."""
+
+    def __init__(self, message: str, path: Path) -> None:
+        super().__init__(message)
+        self.path = path
 
 
 class GrammarError(GenerationError, RequestError):

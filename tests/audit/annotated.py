@@ -61,7 +61,7 @@ def mismatches(repo, files, options):
             at = guard["path"], guard["line"]
             found[at].append(f"{guard['kind']} {_mark(guard, wanted[at].rpartition(';')[2])}")
     for finding in report["findings"]:
-        if not finding["rule"].endswith("-guard"):
+        if not finding["rule"].endswith(("-guard", "unreached-code")):  # The verdicts already say these.
             found[finding["path"], finding["line"]].append(finding["rule"])
     return {
         f"{at[0]}:{at[1]}: {line.strip()}": "; ".join(found[at])

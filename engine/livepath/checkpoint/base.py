@@ -78,9 +78,9 @@ class Checkpoint(ABC):
             )
         return Weights(self.stored_tensors(), self.config_name, self.stored_name, quantization)
 
+    @abstractmethod
     def stored_name(self, name: str) -> str:
         """Returns what the checkpoint's own files call a setting or a tensor, for error messages."""
-        return name
 
     @abstractmethod
     def files(self) -> list[Path]: ...

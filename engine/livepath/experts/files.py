@@ -8,7 +8,7 @@ import weakref
 from pathlib import Path
 
 from livepath.checkpoint import FileIdentity
-from livepath.errors import GenerationError, ModelError
+from livepath.errors import ModelError, WeightFileError
 
 SECTOR = 4096  # direct I/O takes offsets, sizes and addresses that are multiples of this
 _SAMPLES, _SAMPLE_BYTES = 256, 16 * SECTOR
@@ -40,9 +40,10 @@ class ExpertFile:
         may_be_same = identity == self._identity or identity.size <= _SAMPLES * _SAMPLE_BYTES
         if not may_be_same or self._sampled_digest() != self._digest:
             change = "been cut short" if identity.size < self._identity.size else "changed"
-            raise GenerationError(
+            raise WeightFileError(
                 f"Cannot read an expert's weights of {self._path}: the file has {change} since the model was "
-                "loaded, so they may be another model's. Load the model again."
+                "loaded, so they may be another model's. Load the model again.",
+                self._path,
             )
         self._identity, self._status_changed = identity, status.st_ctime_ns
 

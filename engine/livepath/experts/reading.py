@@ -10,7 +10,7 @@ import numpy as np
 
 from livepath import _native
 from livepath.checkpoint import FileRange, Weight
-from livepath.errors import GenerationError
+from livepath.errors import WeightFileError
 from livepath.experts.files import SECTOR, ExpertFile
 
 _THREADS = 4
@@ -93,8 +93,9 @@ class ExpertReader:
             self._native.start(buffer, pieces)
 
 
-def _failure(source: FileRange, error: int) -> GenerationError:
+def _failure(source: FileRange, error: int) -> WeightFileError:
     cause = os.strerror(error) if error > 0 else "the file ends before them, so it has been cut short"
-    return GenerationError(
-        f"Cannot read an expert's {source.size:,} bytes at byte {source.offset:,} of {source.path}: {cause}."
+    return WeightFileError(
+        f"Cannot read an expert's {source.size:,} bytes at byte {source.offset:,} of {source.path}: {cause}.",
+        source.path,
     )

@@ -5,7 +5,7 @@ import logging
 from http import HTTPStatus
 from typing import Any
 
-from livepath.errors import ContextLengthError, GenerationError, LivepathError, RequestError
+from livepath.errors import ContextLengthError, GenerationError, LivepathError, RequestError, WeightFileError
 
 _log = logging.getLogger(__name__)
 UNEXPLAINED = "The server failed on this request; its log says why."
@@ -47,6 +47,8 @@ def explained(error: Exception) -> LivepathError:
 def client_message(error: LivepathError) -> str:
     """The error's text, unless it is the server's own failure and may hold a path on the server."""
     message = str(error)
+    if isinstance(error, WeightFileError):
+        return message.replace(str(error.path), error.path.name)
     return UNEXPLAINED if status_of(error) >= 500 and ("/" in message or "\\" in message) else message
 
 

@@ -163,7 +163,7 @@ def test_random_edits_of_a_random_program(repo, seed):
         first = program.random.choice([("reachability",), *commands])
         assert_same_as_cold(repo, *first, "--format", "json")
         report = assert_same_as_cold(repo, "reachability", "--format", "json")
-        reports.add(report.stdout if report.exit_code in (0, 1) else "")
+        reports.add(report.stdout if report.exit_code != 2 else "")
         for each in [action, *program.random.sample(ACTIONS, program.random.choice([0, 0, 2]))]:
             program.edit(each)
     assert len(reports) > 4

@@ -33,7 +33,7 @@ def test_reachability_why_and_graph(shop):
         "shop::place": "production",
         "shop::refund": "unreached",
     }
-    assert found(shop.report()) == [("unreached-guard", "shop.toy", 9)]
+    assert found(shop.report()) == [("unreached-code", "shop.toy", 8), ("unreached-guard", "shop.toy", 9)]
     chain = shop.json("why", "shop.toy::check_stock")["chain"]
     assert [hop["symbol"] for hop in chain] == ["shop", "shop::place", "shop::check_stock"]
     assert len(shop.json("graph")["edges"]) == 2

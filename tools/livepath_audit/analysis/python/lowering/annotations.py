@@ -37,8 +37,12 @@ def _tree(node: ast.expr) -> Annotation:
 
 
 def metadata(node: ast.expr | None) -> list[ast.expr]:
-    """The calls in `Annotated[T, ...]`, which frameworks do run."""
-    if type(node) is ast.Subscript and last_name(node.value) == "Annotated":
-        arguments = node.slice.elts[1:] if isinstance(node.slice, ast.Tuple) else []
-        return [argument for argument in arguments if isinstance(argument, ast.Call)]
-    return []
+    """The calls in `Annotated[T, ...]` at any depth of an annotation, which frameworks do run."""
+    if type(node) is ast.BinOp:
+        return metadata(node.left) + metadata(node.right)
+    if type(node) is not ast.Subscript:
+        return []
+    arguments = node.slice.elts if isinstance(node.slice, ast.Tuple) else [node.slice]
+    own = arguments[1:] if last_name(node.value) == "Annotated" else []
+    inner = [call for each in arguments for call in metadata(each)]
+    return [*inner, *(each for each in own if isinstance(each, ast.Call))]

@@ -22,7 +22,7 @@ from livepath_audit.analysis.python.flow.values import (
 )
 from livepath_audit.analysis.python.hierarchy import Class
 from livepath_audit.analysis.python.modules import Module
-from livepath_audit.analysis.python.places import Place, body_of
+from livepath_audit.analysis.python.places import Body, Place, body_of
 from livepath_audit.analysis.python.settings import arguments, options
 from livepath_audit.analysis.python.settings.algebra import (
     NO_VALUE,
@@ -49,6 +49,7 @@ from livepath_audit.analysis.python.settings.state import (
 )
 
 # A record with such a name that is filled from data holds settings. Any other holds input.
+_FIELD_MAKERS = ("field", "Field", "ib")
 _CONFIGURATION = re.compile(r"(Config|Configuration|Conf|Cfg|Settings|Options|Opts|Prefs|Preferences|Flags)$")
 _MOST_CLASSES = 24
 
@@ -366,11 +367,29 @@ def _field_default(flow: SettingsFlow, definer: Class, name: str) -> Term | None
         flow.definitions[definer.key][0].members[name][-1].register,
     )
     site = frame.sites.get(register)
-    if site and site.call and site.callee_name in ("field", "Field", "ib"):
+    if site and site.call and site.callee_name in _FIELD_MAKERS:
         if isinstance(factory := site.keyword("default_factory"), Function):
             return returned_by(flow, factory.body)
         given = dict(site.call.keywords).get("default", site.call.arguments[0] if site.args else None)
         if given is None or frame.code.literals((given,)) == [ir.ELLIPSIS]:
             return None
         register = given
+    elif site and len(site.targets) == 1 and isinstance(helper := next(iter(site.targets)), Function):
+        position, parameter = _default_parameter(flow, helper.body)
+        if parameter:
+            return arguments.passed(flow, site, parameter, position, None) or UNKNOWN
     return flow.term(frame, register)
+
+
+@query((None, ""))
+def _default_parameter(flow: SettingsFlow, helper: Body) -> tuple[int | None, str]:
+    """The position and name of `value` in a helper that ends with `return field(default=value)`."""
+    code = flow.codes[helper.header.key][0]
+    made = code.ops[code.returns[0].register] if len(code.returns) == 1 and not code.owner else None
+    if type(made) is ir.Call and code.callee_name(made) in _FIELD_MAKERS:
+        register = dict(made.keywords).get("default", next(iter(made.arguments), None))
+        op = None if register is None else code.ops[register]
+        if type(op := code.ops[op.value] if type(op) is ir.Take else op) is ir.Parameter:
+            parameter = code.params[op.position]
+            return op.position if parameter.kind == "positional" else None, parameter.name
+    return None, ""
