@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from livepath.cli.command import Command
-from livepath.cli.options import engine_options
+from livepath.cli.options import engine_options, settings_from_flags
 from livepath.config import EngineSettings
 from livepath.errors import SettingsError
 
@@ -56,7 +56,7 @@ def bench(
     **options: Any,
 ) -> None:
     """Print MODEL's prefill and decode speed at 1, 8 and 32 sequences."""
-    settings = EngineSettings(**options)
+    settings = settings_from_flags(EngineSettings, options)
     if quality:
         _print_quality(model, settings, reference, text)
     elif reference or text:
@@ -75,7 +75,7 @@ def _print_quality(model: str, settings: EngineSettings, reference: str | None, 
     settings = with_checked_device(settings)
     settings = replace(settings, device=chosen_device(settings))  # the reference runs there too
     if settings.device == "cuda" and settings.kv_cache_memory_bytes is None:
-        settings = replace(settings, kv_cache_memory_bytes=1 << 30)  # or the first would fill the card
+        settings = replace(settings, kv_cache_memory_bytes=1 << 30)  # or the first would fill the GPU
     unquantized = replace(settings, quantization=None, kv_cache_dtype="auto")
     if not reference and settings == unquantized:
         raise SettingsError(_NOTHING_TO_COMPARE)

@@ -9,7 +9,7 @@ import click
 from click.core import ParameterSource
 
 from livepath.cli.command import Command
-from livepath.cli.options import engine_options
+from livepath.cli.options import engine_options, settings_from_flags
 from livepath.config import EngineSettings
 from livepath.errors import GenerationError, RequestError
 
@@ -37,7 +37,7 @@ def chat(
     """Talk to MODEL in the terminal. /clear starts again, Ctrl-C stops an answer, Ctrl-D or /exit leaves."""
     if click.get_current_context().get_parameter_source("expert_log_steps") is ParameterSource.DEFAULT:
         options["expert_log_steps"] = 0  # the lines would land in the middle of an answer
-    settings = EngineSettings(**options)
+    settings = settings_from_flags(EngineSettings, options)
     from livepath.runtime.loading import load_engine
 
     engine = load_engine(model, settings)

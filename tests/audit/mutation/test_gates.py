@@ -74,7 +74,7 @@ def test_shards_share_out_the_mutations(shop):
 
 @pytest.fixture
 def gpu(tmp_path, monkeypatch):
-    """A stand-in for nvidia-smi, which finds a card or does not."""
+    """A stand-in for nvidia-smi, which finds a GPU or does not."""
     tool = tmp_path / "bin/nvidia-smi"
     tool.parent.mkdir()
     monkeypatch.setenv("PATH", f"{tool.parent}{os.pathsep}{os.environ['PATH']}")

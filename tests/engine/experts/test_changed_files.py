@@ -84,5 +84,7 @@ def test_no_client_is_shown_the_path_of_a_changed_file(moe, models, tmp_path):
             for stream in (False, True):
                 response = httpx.post(url + route, json=saying(route, "Hello", 4, stream=stream), timeout=60)
                 assert response.status_code == (200 if stream else 500)
-                assert "of model.safetensors: the file has" in response.text and "private" not in response.text
+                assert (
+                    "of model.safetensors: the file has" in response.text and "private" not in response.text
+                )
         assert f"{folder}/model.safetensors: the file has" in read_log()

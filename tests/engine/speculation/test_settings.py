@@ -135,10 +135,10 @@ def test_a_server_streams_what_it_drafts():
         assert served_metric(url, "vllm:spec_decode_num_accepted_tokens_total") > 15
 
 
-def test_the_audit_names_the_flag_that_the_proposers_need():
+def test_the_audit_names_the_setting_that_the_proposers_need():
     result = run(
         "audit", "why", "livepath.speculation.mtp.MtpProposer.propose", cwd=Path(__file__).parents[3]
     )
     verdict = result.stdout.partition("\n")[0]
     assert "is opt-in" in verdict
-    assert "--speculative-config" in verdict
+    assert "EngineSettings.speculative_config" in verdict

@@ -1,4 +1,4 @@
-"""`python -m benchmarks.engine.cuda`: tokens a second on a card, beside transformers' `generate`."""
+"""`python -m benchmarks.engine.cuda`: tokens a second on a GPU, beside transformers' `generate`."""
 
 import time
 from collections.abc import Callable
@@ -37,7 +37,7 @@ def _theirs(model: Any, prompts: Prompts, tokens: int) -> Prompts:
 
 
 def _rate(generate: Callable[[], Prompts]) -> float:
-    """Both return lists, so the card has finished when the clock stops."""
+    """Both return lists, so the GPU has finished when the clock stops."""
     began = time.perf_counter()
     return sum(map(len, generate())) / (time.perf_counter() - began)
 
