@@ -60,6 +60,21 @@ def dead(repo, *options):
     return {each["symbol"]: each for each in findings if each["rule"] == "unreached-code"}
 
 
+@pytest.mark.parametrize(
+    ("added", "cause"),
+    [
+        ("async def check():\n    print(1)\ncheck()\n", "never awaits or iterates the result (app/cli.py:7)"),
+        (
+            "import fastapi\n@fastapi.APIRouter().get('/')\ndef check():\n    print(1)\n",
+            "a router or group that production never includes (app/cli.py:6)",
+        ),
+    ],
+)
+def test_a_call_or_registration_that_runs_nothing_is_given_as_the_cause(till, added, cause):
+    till.write({"app/cli.py": CLI + added})
+    assert cause in dead(till, "--since", "main")["app.cli.check"]["message"]
+
+
 def test_a_feature_that_is_tested_and_never_wired_in_fails(till):
     test = "from app.coupons import Book\n\ndef test_it():\n    assert Book().apply(600) == 100\n"
     till.write({"app/coupons.py": COUPONS, "tests/test_coupons.py": test})

@@ -92,6 +92,8 @@ def _cause(dead: DeadCode, heads: list[Unit], last_calls: LastCalls) -> str:
     earlier = next(filter(None, (last_calls.get((each.path, each.name)) for each in heads)), None)
     if earlier and any(earlier.symbol == each.name for each in heads):
         return "it was a root until this change"
+    if obstacle := _obstacle(dead, heads):
+        return obstacle
     if earlier and not (live and live[0].name == earlier.symbol):
         place = f"{earlier.path}:{earlier.line} at the base"
         return f"this change removed its last call, from {earlier.symbol} ({place})"
@@ -106,6 +108,16 @@ def _cause(dead: DeadCode, heads: list[Unit], last_calls: LastCalls) -> str:
             return f"production does not reach its caller, {caller.name} ({caller.path}:{line})"
     is_unloaded = heads[0].path in dead.modules and heads[0].path not in dead.loaded
     return "production never imports its file" if is_unloaded else "nothing in production uses it"
+
+
+def _obstacle(dead: DeadCode, heads: list[Unit]) -> str:
+    """Why a call or a registration that production makes does not run its target."""
+    edges = (edge for head in heads if head.node for edge in dead.edges_into.get(head.node, ()))
+    for edge in (each for each in edges if dead.is_live(owner(each.source))):
+        for need in map(owner, edge.needs):
+            if need.obstacle and not dead.is_live(need):
+                return f"{need.obstacle} ({owner(edge.source).path}:{edge.line})"
+    return ""
 
 
 def _callers(dead: DeadCode, node: Node) -> list[tuple[Node, int]]:

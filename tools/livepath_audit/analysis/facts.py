@@ -44,6 +44,8 @@ class Node:
     public: bool = False
     # A copy analysed for one context only. The original takes the best verdict of its copies.
     copy_of: Node | None = None
+    # For a junction that edges need: why their targets do not run, if it is not reached.
+    obstacle: str = ""
 
 
 @dataclass(slots=True, eq=False)

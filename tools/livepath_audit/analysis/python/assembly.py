@@ -36,7 +36,8 @@ class Rows(NamedTuple):
     path: str
     # (id, name, line, end line, kind, the original if it is a copy)
     nodes: list[tuple[int, str, int, int, Any, int]]
-    junctions: list[int]
+    # (id, obstacle)
+    junctions: list[tuple[int, str]]
     # (id, parent, test, line, whether somebody wrote it). Parents come first.
     branches: list[tuple[int, int, int, int, bool]]
     # (id, name, kind, line, default, function)
@@ -129,9 +130,9 @@ def _add_places(parts: list[Rows], known: dict[int, Any], facts: Facts) -> None:
             )
             if kind not in ("type", "junction"):
                 facts.nodes.append(node)
-    for number in (number for part in parts for number in part.junctions):
+    for number, obstacle in (row for part in parts for row in part.junctions):
         if number not in known:
-            known[number] = Node("*", "", 0, 0, "python", "junction")
+            known[number] = Node("*", "", 0, 0, "python", "junction", obstacle=obstacle)
     for number, parent, _, line, written in (row for part in parts for row in part.branches):
         known[number] = Branch(known[parent], UNKNOWN, line, written)
 

@@ -154,6 +154,8 @@ class Call(_Instruction):
     # (name, register). The name is STAR for `*args` and all after it, and DOUBLE_STAR for `**kwargs`.
     keywords: tuple[tuple[str, int], ...]
     method: str | None
+    # Whether its result is dropped, only tested for truth, or kept in a variable that nothing reads.
+    is_discarded: bool = False
 
 
 @final

@@ -50,6 +50,10 @@ class Library:
     record_decorators: Names = _NONE
     # Methods, of any object, that register what they decorate or are given, and later call it.
     registering: Names = _NONE
+    # Dotted names of routers, whose callbacks run only once they are included, and their methods that
+    # register a callback or include another router.
+    routers: Names = _NONE
+    router_methods: Names = _NONE
     # Functions and methods that call one of their arguments with those after it.
     forwarding: Names = _NONE
     # Functions that only look at their arguments.

@@ -47,6 +47,8 @@ class Junction(Entity, frozen=True):
 
     home: Home
     name: object
+    # For one that edges need: what a report says of their targets while it is not reached.
+    obstacle: str = ""
 
 
 class NativeSymbol(Entity, frozen=True):

@@ -23,7 +23,7 @@ class Writer:
         self._flow, self._id = flow, flow.codec.id_of
         self._nodes: list[tuple[int, str, int, int, str, int]] = []
         self._edges: list[bytes] = []
-        self._junctions: dict[int, None] = {}
+        self._junctions: dict[int, str] = {}
         self._terms: dict[int, tuple[int, str, Any, tuple[int, ...]]] = {}
 
     def write_nodes(self) -> None:
@@ -57,7 +57,7 @@ class Writer:
     def _place(self, place: Any) -> int:
         number = self._id(place)
         if type(place) is Junction:
-            self._junctions[number] = None
+            self._junctions[number] = place.obstacle
         return number
 
     def _term(self, term: Term | None) -> int:
@@ -120,7 +120,7 @@ class Writer:
             matched=list(flow.matched),
             outlined=outlined,
         )
-        rows = rows._replace(junctions=list(self._junctions), terms=list(self._terms.values()))
+        rows = rows._replace(junctions=list(self._junctions.items()), terms=list(self._terms.values()))
         return _packed(tuple(rows))
 
     def _branches(self) -> Iterator[tuple[int, int, int, int, bool]]:

@@ -17,6 +17,9 @@ from livepath_audit.analysis.python.ir import Annotation, ClassDef, Code, Record
 # Among the attributes of a reference, this stands for a call.
 CALLED = "()"
 _MOST_ALIAS_PARTS = 1000
+_LONGEST_REGISTRAR = 60
+# Any other decorator may drive the coroutine or the generator itself.
+_KEEP_LAZY = frozenset({"staticmethod", "classmethod", "override", "contextmanager", "asynccontextmanager"})
 
 
 class Header(Entity, frozen=True, array_like=True, omit_defaults=True):
@@ -33,6 +36,10 @@ class Header(Entity, frozen=True, array_like=True, omit_defaults=True):
     always_refuses: bool = False
     is_generic: bool = False
     is_manager: bool = False
+    # Whether a call only makes a coroutine or a generator, and runs none of the body.
+    is_lazy: bool = False
+    # Whether it, or a function inside it, stores one parameter under a key, as a registry's decorator does.
+    registers: bool = False
 
 
 class Reference(Record, frozen=True):
@@ -108,7 +115,15 @@ def header_of(code: Code) -> Header:
         code.ends_by_refusing and not code.returns and is_plain,
         any(name.startswith("singledispatch") for name in code.decorators),
         not is_plain and any(name.endswith("contextmanager") for name in code.decorators),
+        (code.is_async or not is_plain) and _KEEP_LAZY.issuperset(code.decorators),
+        bool(code.params) and any(map(_stores_parameter, (code, *code.functions))),
     )
+
+
+def _stores_parameter(code: Code) -> bool:
+    stores = code.find(ir.SetItem) if len(code.ops) <= _LONGEST_REGISTRAR else ()
+    values = (code.ops[each.value] for each in stores)
+    return any(type(code.ops[op.value] if type(op) is ir.Take else op) is ir.Parameter for op in values)
 
 
 def summarise(unit: Unit) -> Summary:

@@ -16,6 +16,7 @@ it calls one of the abstract methods of `Flow`.
     containers, types           storage in lists and dicts; annotations
     functions, classes, globals parameters and results; members and subtypes; importing
     native, escapes, handoff    what leaves the analysis, and how it is found again
+    routers                     what is registered on a router that may never be included
     collections, calls          operations on containers; calling
     loading, reflection         imports and attributes by computed names
     attributes, externals       attribute access; the standard library

@@ -19,6 +19,7 @@ from livepath_audit.analysis.python.flow import (
     loading,
     native,
     reflection,
+    routers,
 )
 from livepath_audit.analysis.python.flow import globals as globals_
 from livepath_audit.analysis.python.flow.classes import call_special, class_of
@@ -41,6 +42,7 @@ from livepath_audit.analysis.python.flow.values import (
     ModuleObject,
     Partial,
     Returns,
+    Router,
     Super,
     TypeOf,
 )
@@ -254,6 +256,8 @@ def _of_other(value: AbstractValue, name: str, site: Site) -> Values:
     flow = site.flow
     if (known := flow.framework_attribute(value, name, site)) is not None:
         return known
+    if isinstance(value, Router):
+        return routers.attribute(value, name, site) or UNKNOWN
     if value is NAMESPACE:
         return reflection.fields_of(flow, value) if name == "__dict__" else UNKNOWN
     if isinstance(value, Function):
@@ -335,7 +339,15 @@ def _call_unknown(receiver: AbstractValue, name: str, site: Site) -> Values:
 
 def format_text(site: Site) -> Values:
     """A format string may name attributes of its arguments."""
-    when_marked(site.flow, PROGRAM, "has literal templates", partial(use_as_data, site))
+    when_marked(site.flow, PROGRAM, "has literal templates", partial(show, site))
+    return DATA
+
+
+def show(site: Site) -> Values:
+    """The arguments are logged or formatted. That may read an object's attributes, but calls no function."""
+    flow = site.flow
+    for argument in site.arguments():
+        flow.each(argument, lambda each: None if isinstance(each, Function) else flow.escape(each))
     return DATA
 
 

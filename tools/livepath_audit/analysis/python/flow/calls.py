@@ -31,7 +31,9 @@ from livepath_audit.analysis.python.flow.values import (
     Returns,
     TypeOf,
 )
-from livepath_audit.analysis.python.places import Body, Place
+from livepath_audit.analysis.python.places import Body, Junction, Place
+
+_NEVER_STARTED = Junction(PROGRAM, "never", "production calls it, but never awaits or iterates the result")
 
 
 def call(callee: Values, site: Site) -> Values:
@@ -104,19 +106,30 @@ def _invoke(function: Function, site: Site) -> Values:
         escapes.call_from_outside(flow, body, True)
         flow.into(site.keyword("obj"), classes.loose_field(flow, "obj"))
         return flow.call_unknown(site)
+    if header.is_lazy and site.call and site.call.is_discarded:
+        flow.add_edge(site.place, body, site.line, site.doubt or function.doubt, (_NEVER_STARTED,))
+        return None
     shift = function.receiver is not None
     args = [function.receiver, *site.args] if shift else site.args
     if header.takes_self and not shift and args:
         flow.each_of(args[0], Instance, lambda each: classes.borrow(flow, function, each.cls))
-    wants_copy = site.decorating or (header.builds_closures and (caller.code.kind == "module" or depth > 0))
-    if wants_copy and depth < 3:
+    may_copy = (header.builds_closures or header.registers) and (caller.code.kind == "module" or depth > 0)
+    if (site.decorating or may_copy) and depth < 3:
         decorated = target.body.header.key if isinstance(target := site.arg(0), Function) else ""
-        copy = functions.copy_for(flow, body, caller.token((header.key, decorated)), depth + 1)
+        literals = _literal_arguments(site, shift) if header.registers else ()
+        copy = functions.copy_for(flow, body, caller.token((header.key, decorated, literals)), depth + 1)
         result = flow.map(copy, lambda each: _bind(function, each.body, args, site))  # type: ignore[attr-defined]
     else:
         result = _bind(function, body, args, site)
     # A function that only hands an argument back gives each caller its own.
     return args[header.returned] if shift <= header.returned < len(args) else result
+
+
+def _literal_arguments(site: Site, shift: int) -> tuple[tuple[int | str, object], ...]:
+    """The arguments that are literals, each with the position or the name of its parameter."""
+    given = [*enumerate(site.call.arguments, shift), *site.call.keywords] if site.call else []
+    keys = ((where, containers.stored_key(site.frame, register)) for where, register in given)
+    return tuple((where, key) for where, key in keys if isinstance(key, str))
 
 
 def _bind(function: Function, body: Body, args: list[Values], site: Site) -> Values:

@@ -7,7 +7,7 @@ from typing import Any
 
 from livepath_audit.analysis.python import ir
 from livepath_audit.analysis.python.engine.entities import UNKNOWN, AbstractValue
-from livepath_audit.analysis.python.engine.partition import WIDE, Values, shared, values_of
+from livepath_audit.analysis.python.engine.partition import WIDE, PointsToSet, Values, shared, values_of
 from livepath_audit.analysis.python.flow import classes
 from livepath_audit.analysis.python.flow.classes import call_special
 from livepath_audit.analysis.python.flow.containers import (
@@ -18,6 +18,7 @@ from livepath_audit.analysis.python.flow.containers import (
     keys,
     literal_key,
     put,
+    registered,
     tuple_of,
     unkeyed,
 )
@@ -31,6 +32,7 @@ from livepath_audit.analysis.python.flow.values import (
     External,
     Function,
     Instance,
+    Router,
     TableEntry,
 )
 
@@ -93,9 +95,9 @@ def _write(flow: Flow, container: Container, key: Any, value: Values) -> None:
 
 
 def select(table: Container, key: int, site: Site) -> Values:
-    """`table[key]`. A function or class from a literal table is called only if the key can be its own."""
+    """`table[key]`. A function or class under a literal key is called only if the key can be its own."""
     flow, literal = site.flow, literal_key(site.frame, key)
-    if literal is not ANY_KEY or not table.initial:
+    if literal is not ANY_KEY or table.initial is None:
         return at(flow, table, literal)
 
     def gate(entry: AbstractValue) -> AbstractValue:
@@ -105,7 +107,11 @@ def select(table: Container, key: int, site: Site) -> Values:
         flow.selections.append(Selection(place, site.place, site, key, table, entry.keys))
         return flow.taken(entry.value, place, site.line)
 
-    return flow.map(_entries(flow, table), gate, WIDE)
+    if table.initial:
+        return flow.map(_entries(flow, table), gate, WIDE)
+    flow.into(unkeyed(flow, table), found := PointsToSet(WIDE))
+    flow.into(flow.map(registered(flow, table), gate, WIDE), found)
+    return found
 
 
 @shared
@@ -139,6 +145,8 @@ def _elements(value: AbstractValue, site: Site, position: int | None) -> Values:
         return value
     if isinstance(value, ClassObject) and value.cls.is_enum:
         return Instance(value.cls)
+    if isinstance(value, Router):
+        flow.escape(value)
     if not isinstance(value, Instance):
         return UNKNOWN
     cls = value.cls
@@ -308,6 +316,6 @@ def combine(value: AbstractValue, operator: str, site: Site, made: list[Containe
             made.append(holding(site.frame, None))
         put(site.flow, made[0], ANY_KEY, elements(site.flow, value))
         return made[0]
-    if isinstance(value, ClassObject | Function):
+    if isinstance(value, ClassObject | Function | Router):
         return value
     return DATA if value is DATA or value is TEXT or value is NAMESPACE else UNKNOWN

@@ -34,6 +34,7 @@ from livepath_audit.analysis.python.flow.values import (
     ModuleObject,
     Partial,
     Returns,
+    Router,
     TypeOf,
 )
 from livepath_audit.analysis.python.hierarchy import Class
@@ -60,6 +61,8 @@ def escape(flow: Flow, value: AbstractValue) -> None:
         escape(flow, value.instance)
     elif isinstance(value, Listed):
         flow.on_listed(value)
+    elif isinstance(value, Router):
+        flow.add_edge(value.made_at, value.included, OWN_LINE)
     elif isinstance(value, Partial | Descriptor | Returns) and flow.first_time(escape, value):
         if isinstance(value, Partial):
             parts = [*value.arguments, *(each for _, each in value.keywords)]

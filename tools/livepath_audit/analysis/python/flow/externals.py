@@ -19,6 +19,7 @@ from livepath_audit.analysis.python.flow import (
     loading,
     native,
     reflection,
+    routers,
 )
 from livepath_audit.analysis.python.flow.classes import call_special
 from livepath_audit.analysis.python.flow.collections import iterate
@@ -42,6 +43,7 @@ from livepath_audit.analysis.python.flow.values import (
 from livepath_audit.analysis.python.library import Library
 
 MAKES_CLASS = ("builtins.type", "types.new_class", "abc.ABCMeta", "dataclasses.make_dataclass")
+_LOGGER = re.compile(r"(?i)(\w*_|get)?log(ger)?")
 _LOADS_LIBRARY = re.compile(r"ctypes\.(?:\w*DLL|\w*dll\.LoadLibrary)|numpy\.ctypeslib\.load_library")
 
 
@@ -87,6 +89,10 @@ def _handler(known: Library, dotted: str) -> Handler:
     top, name = dotted.partition(".")[0], dotted.rpartition(".")[2]
     if name in stdlib.DESCRIPTORS:
         return partial(_descriptor, stdlib.DESCRIPTORS[name])
+    if dotted in known.routers:
+        return routers.make
+    if name in stdlib.LOGGING_METHODS and top in ("logging", "loguru"):
+        return attributes.show
     if name in known.transparent:
         return transparent
     if dotted in known.returns_first:
@@ -166,8 +172,13 @@ def call_unknown(site: Site) -> Values:
         return flow.map(site.args[0], enter) or UNKNOWN
     if name in known.renderers:
         loading.render_template(site)
-    if name in stdlib.LOGGING_METHODS and name not in flow.index.member_names:
-        return attributes.format_text(site) if name == "format" else UNKNOWN
+    if name in stdlib.LOGGING_METHODS and _receiver_name(site) != "opt":  # loguru's `opt(lazy=True)` calls
+        if name not in flow.index.member_names:
+            return attributes.format_text(site) if name == "format" else UNKNOWN
+        if _LOGGER.fullmatch(_receiver_name(site)):
+            return attributes.show(site)
+    if name == "print" and _receiver_name(site).endswith("onsole"):
+        return attributes.show(site)
     if name in known.forwarding and len(site.args) > (name in stdlib.FORWARDS_SECOND):
         _forward(name, site)
         if name not in flow.index.member_names:
@@ -175,6 +186,15 @@ def call_unknown(site: Site) -> Values:
     if name in stdlib.POOL_MAPS and len(site.args) > 1:
         return leave(site, trusted=True)
     return leave(site, name in known.registering, foreign=name.startswith("register"))
+
+
+def _receiver_name(site: Site) -> str:
+    """The last name in the expression whose method is called."""
+    code = site.frame.code
+    op = code.ops[site.call.callee] if site.call else None
+    if isinstance(op, ir.Call):
+        return code.callee_name(op)
+    return op.name if isinstance(op, ir.Global | ir.Attribute | ir.ImportFrom) else ""
 
 
 def _harmless(site: Site) -> Values:

@@ -22,6 +22,7 @@ from livepath_audit.analysis.python.flow.values import (
     Instance,
     Model,
     Partial,
+    Router,
 )
 from livepath_audit.analysis.python.hierarchy import DYNAMIC_BASE, Class, is_dunder
 from livepath_audit.analysis.python.places import OWN_LINE, Body, Place
@@ -69,6 +70,8 @@ def hand_over(value: AbstractValue, site: Site, trusted: bool, foreign: bool = F
     flow = site.flow
     if isinstance(value, Function | ClassObject | Descriptor):
         escapes.enter(flow, value, site.place, site.line, site.doubt or ("" if trusted else HANDED_ON))
+    elif isinstance(value, Router):
+        flow.add_edge(site.place, value.included, site.line)
     else:
         is_wrapper = isinstance(value, Container | Partial) and (trusted or foreign) and site.depth < 3
         if is_wrapper and flow.first_time(value, site.frame, site.line):

@@ -358,7 +358,7 @@ def _set_item(frame: Frame, op: ir.SetItem) -> Values:
     flow, site, index, value = frame.flow, frame.site(op), frame.held[op.key], frame.held[op.value]
     if holder := namespace(frame, op.container):
         flow.each(holder[0], partial(calls.open_fields, flow))
-    key = containers.literal_key(frame, op.key)
+    key = containers.stored_key(frame, op.key)
     flow.each(
         frame.held[op.container],
         lambda target: collections.set_item(target, key, index, value, site, op.value),

@@ -40,6 +40,7 @@ from livepath_audit.analysis.python.flow.values import (
     Instance,
     Listed,
     ModuleObject,
+    Router,
     Super,
     TypeOf,
     subtypes,
@@ -230,6 +231,8 @@ def _match_unknown(value: AbstractValue, glob: str, site: Site) -> None:
     flow = site.flow
     if value is NAMESPACE:
         fields_of(flow, value)
+    elif isinstance(value, Router):
+        flow.escape(value)
     elif isinstance(value, External | Function | Container) or not flow.first_time(site, glob):
         return
     elif glob.strip("*_"):

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Literal, TypeAlias
 from livepath_audit.analysis.python.engine.entities import AbstractValue, marker
 from livepath_audit.analysis.python.hierarchy import Class
 from livepath_audit.analysis.python.modules import Module
-from livepath_audit.analysis.python.places import Body, Place, Token
+from livepath_audit.analysis.python.places import Body, Junction, Place, Token
 
 FOREIGN = marker("an object of a class from outside the tree, whose attributes are unknown")
 DATA = marker("a number, string, path or tensor")
@@ -104,7 +104,7 @@ class Container(AbstractValue, frozen=True):
 
 
 class TableEntry(AbstractValue, frozen=True):
-    """A function or class in a literal table, with the keys that it stands under."""
+    """A function or class in a table, with the keys that it stands under."""
 
     value: Function | ClassObject
     keys: tuple[Any, ...]
@@ -128,6 +128,14 @@ class Model(AbstractValue, frozen=True):
 
     effect: Any
     subject: Any = None
+
+
+class Router(AbstractValue, frozen=True):
+    """A library's router, blueprint or command group."""
+
+    made_at: Place
+    # Reached once an application includes it.
+    included: Junction
 
 
 class Guess(AbstractValue, frozen=True):

@@ -8,4 +8,6 @@ class Aiohttp(Framework):
     library = Library(
         trusted_packages=words("aiohttp"),
         registering=words("get post put patch delete head route add_route"),
+        routers=words("aiohttp.web.RouteTableDef"),
+        router_methods=words("get post put patch delete head route view"),
     )

@@ -11,8 +11,8 @@ from livepath_audit.analysis.python.flow.values import CONTEXT, ClassObject, Ext
 from livepath_audit.analysis.python.frameworks.interface import Framework
 from livepath_audit.analysis.python.library import Base, Library, words
 from livepath_audit.analysis.python.places import Body, Token
-from livepath_audit.analysis.python.settings.algebra import TRUE, UNKNOWN, Setting, Slot, Term, const
-from livepath_audit.analysis.python.settings.options import Declaration
+from livepath_audit.analysis.python.settings.algebra import TRUE, UNKNOWN, Const, Setting, Slot, Term, const
+from livepath_audit.analysis.python.settings.options import Declaration, among
 from livepath_audit.analysis.python.settings.state import SettingsFlow, is_spelt
 
 _PACKAGES = ("click", "rich_click", "cloup", "asyncclick")
@@ -38,6 +38,8 @@ class Click(Framework):
         bases=(Base(r"click\..*", _HOOKS),),
         transparent=words("pass_context pass_obj"),
         registering=words("command group add_command"),
+        routers=words("click.Group"),
+        router_methods=words("command add_command"),
         harmless=words("echo secho"),
     )
 
@@ -92,9 +94,17 @@ class Click(Framework):
         if variable := option.text("envvar"):
             default = Setting(variable, default)
         is_on = (default.constant if isinstance(default, Slot) else default) == TRUE
-        return destination, Setting(
-            pair.partition("/")[2].strip() if pair and is_on else option.flag, default
-        )
+        setting = Setting(pair.partition("/")[2].strip() if pair and is_on else option.flag, default)
+        return destination, setting if variable else among(_choices(option), setting)
+
+
+def _choices(option: Declaration) -> list[Const]:
+    kind = option.frame.sites.get(option.keywords.get("type", -1))
+    if not (kind and kind.call and kind.args) or {"multiple", "nargs"} & option.keywords.keys():
+        return []
+    return (
+        option.choices(kind.call.arguments[0]) if kind.callee_name == "Choice" and not kind.keywords else []
+    )
 
 
 def _is_callable(values: Values) -> bool:

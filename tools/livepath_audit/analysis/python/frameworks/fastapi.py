@@ -17,7 +17,12 @@ class FastApi(Framework):
         registering=words(
             "get post put patch delete head options route api_route websocket middleware "
             "exception_handler on_event add_api_route add_route add_middleware add_exception_handler "
-            "add_event_handler add_task"
+            "add_event_handler add_task include_router"
+        ),
+        routers=words("fastapi.APIRouter fastapi.routing.APIRouter"),
+        router_methods=words(
+            "get post put patch delete head options trace route api_route websocket websocket_route "
+            "on_event add_api_route add_route add_api_websocket_route add_event_handler include_router"
         ),
         forwarding=words("run_in_threadpool add_task"),
         application_types=words("ASGIApp ASGIApplication ASGI3Application"),

@@ -16,7 +16,9 @@ from livepath_audit.analysis.python.settings.state import SettingsFlow
 class Typer(Framework):
     library = Library(
         trusted_packages=words("typer"),
-        registering=words("command callback"),
+        registering=words("command callback add_typer"),
+        routers=words("typer.Typer typer.main.Typer"),
+        router_methods=words("command callback add_typer"),
     )
 
     def function(self, dotted: str) -> Handler | None:

@@ -280,7 +280,8 @@ def _unary(scope: Scope, node: ast.UnaryOp) -> int:
     if negative and isinstance(operand, ast.Constant) and isinstance(operand.value, int | float):
         return scope.constant(-operand.value)
     if isinstance(node.op, ast.Not):
-        return scope.emit(ir.Test(scope.arm, "not", (lower(scope, operand),)), node.lineno)
+        tested = scope.discard(operand, lower(scope, operand))
+        return scope.emit(ir.Test(scope.arm, "not", (tested,)), node.lineno)
     return scope.emit(ir.Operate(scope.arm, "-" if negative else "~", (lower(scope, operand),)), node.lineno)
 
 

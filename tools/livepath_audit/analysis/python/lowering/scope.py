@@ -87,6 +87,9 @@ class Scope:
         self.member_name = code.name.rpartition(".")[2] if "." in code.name else ""
         self.deferred: list[Deferred] = []
         self.strings: dict[str, None] = {}
+        # The names that it or a nested body reads, and the calls whose results it assigns to each name.
+        self.names_read: set[str] = set()
+        self.results: list[tuple[str, ast.expr, int]] = []
         self._merges: dict[str, int] = {}
         self._shared: dict[Hashable, int] = {}
         self.new_arm(0, True, code.line, False)
@@ -106,6 +109,12 @@ class Scope:
 
     def defer(self, code: Code, statements: list[ast.stmt]) -> None:
         self.deferred.append(Deferred(code, statements, self.shadows, self.mangler))
+
+    def discard(self, node: ast.expr, register: int) -> int:
+        """Nothing awaits, iterates or keeps the value of this expression."""
+        if type(node) is ast.Call and type(op := self.ops[register]) is ir.Call:
+            op.is_discarded = True
+        return register
 
     def opaque(self) -> int:
         return self.shared(ir.Opaque, ir.Opaque(self.arm), 0)
@@ -182,6 +191,7 @@ class Scope:
                 self.known[name] = Binding(value, self.loop)
 
     def read(self, name: str, line: int) -> int:
+        self.names_read.add(name)
         if name == "TYPE_CHECKING":
             return self.constant(False)
         if name in self.shadows:
@@ -233,6 +243,9 @@ class Scope:
         self.code.strings = tuple(self.strings)
         if self.code.kind in ("module", "script"):
             return
+        for name, node, register in () if self.names_read & {"locals", "vars", "eval"} else self.results:
+            if name in self.assigned and name not in self.names_read and name not in self._merges:
+                self.discard(node, register)
         for name, register in self._merges.items():
             if name in self.assigned:
                 self.ops[register] = ir.Merge(0, tuple(self.assigned[name]))

@@ -53,7 +53,7 @@ def _expression(scope: Scope, node: ast.Expr) -> bool:
     if isinstance(value, ast.Call) and isinstance(value.func, ast.Attribute) and _is_all(value.func.value):
         _export(scope, value.args[0] if value.args else value)
     else:
-        lower(scope, value)
+        scope.discard(value, lower(scope, value))
     return never_returns(node)
 
 
@@ -82,6 +82,8 @@ def _assign(scope: Scope, node: ast.Assign) -> None:
         if name and name == dotted_name(added.left) and isinstance(first, ast.Name | ast.Attribute):
             return _augmented(scope, ast.copy_location(ast.AugAssign(first, added.op, added.right), node))
     value = lower_value(scope, node.value)
+    if type(added) is ast.Call and type(first) is ast.Name and len(node.targets) == 1 and not scope.in_class:
+        scope.results.append((first.id, added, value))
     for target in node.targets:
         assign(scope, target, value)
 
@@ -166,7 +168,7 @@ def _refusal(
 
 def _assert(scope: Scope, node: ast.Assert) -> None:
     _refusal(scope, node, node.end_lineno, excerpt("assert ", node.test))
-    _narrow(scope, node.test, lower(scope, node.test))
+    _narrow(scope, node.test, scope.discard(node.test, lower(scope, node.test)))
     if node.msg:
         lower(scope, node.msg)
 
@@ -193,7 +195,7 @@ def _if(scope: Scope, node: ast.If) -> bool:
         return _script(scope, node)
     if last_name(node.test) == "TYPE_CHECKING" and not isinstance(node.test, ast.Call):
         return _for_typing(scope, node)
-    test = lower(scope, node.test)
+    test = scope.discard(node.test, lower(scope, node.test))
     refusing = refusing_arm(node)
     if refusing:
         _refusal(scope, node, node.body[-1].end_lineno, excerpt("if ", node.test))

@@ -16,6 +16,7 @@ from livepath_audit.analysis.python.flow.values import (
     External,
     Function,
     Instance,
+    Router,
 )
 from livepath_audit.analysis.python.hierarchy import Class, is_dunder
 from livepath_audit.analysis.python.index import Index, Meaning
@@ -122,6 +123,8 @@ def _publish(flow: Flow, origin: Place, doubt: str, follow: bool, value: Abstrac
             _publish_function(flow, value.body, follow)
     elif isinstance(value, External):
         native.publish(flow, value.name, origin, doubt)
+    elif isinstance(value, Router):
+        flow.escape(value)
     elif isinstance(value, Descriptor):
         publish(flow, flow.inside(value.inner), origin, doubt, follow)
     elif isinstance(value, Container):

@@ -46,7 +46,8 @@ def _list_if_decidable(flow: SettingsFlow, frame: Frame, arm: int) -> None:
 
 
 def _test_selection(flow: SettingsFlow, selection: Selection) -> None:
-    if not arguments.changes_of(flow, selection.table):
+    # A registry's entries were labelled as they were added, and a literal table's only when it was made.
+    if not selection.table.initial or not arguments.changes_of(flow, selection.table):
         flow.tests[selection.place] = apply(
             "in", flow.term(selection.site.frame, selection.key), const(selection.keys)
         )

@@ -12,11 +12,13 @@ from livepath_audit.analysis.python.engine.partition import gather, query, rule,
 from livepath_audit.analysis.python.flow.patterns import patterns
 from livepath_audit.analysis.python.flow.state import PROGRAM, Frame, Site, home_of, marked
 from livepath_audit.analysis.python.flow.values import ClassObject, External
-from livepath_audit.analysis.python.places import Token
+from livepath_audit.analysis.python.places import Token, body_of
 from livepath_audit.analysis.python.settings.algebra import (
     FALSE,
+    NO_VALUE,
     NONE,
     UNKNOWN,
+    Apply,
     Const,
     Setting,
     Slot,
@@ -44,6 +46,9 @@ _AMBIENT = re.compile(
     r"|PYTHON\w+|SSH_\w+|CI|GITHUB_\w+|\w+_PROXY|_",
     re.IGNORECASE,
 )
+_OF_RUNNER = re.compile(r"PYTEST_(CURRENT_TEST|VERSION|XDIST_\w+)")
+# With more, the solver would only know that the value is present.
+_MOST_CHOICES = 5
 _ACTION_DEFAULTS = {"store_true": False, "store_false": True}
 
 
@@ -81,7 +86,7 @@ class Declaration:
         """A parser converts a default that is text, so then only the type knows the value."""
         term = self.term("default")
         known = literal(term) if term else None
-        converted = isinstance(known, Const) and isinstance(known.value, str) and not self._keeps_text()
+        converted = isinstance(known, Const) and isinstance(known.value, str) and not self.keeps_text()
         if converted and known and isinstance(kind := self.frame.held[self.keywords["type"]], External):
             return apply(kind.name.removeprefix("builtins."), known)
         listed = self.frame.code.ops[self.keywords["default"]] if term else None
@@ -89,7 +94,16 @@ class Declaration:
             return const(())
         return UNKNOWN if converted else term
 
-    def _keeps_text(self) -> bool:
+    def choices(self, register: int | None) -> list[Const]:
+        """The strings of a literal sequence, or nothing if it may hold anything else."""
+        code = self.frame.code
+        listed = None if register is None else code.ops[register]
+        if type(listed) is not ir.Build or listed.kind == "dict" or len(listed.elements) > _MOST_CHOICES:
+            return []
+        texts = [const(each) for each in code.literals(listed.elements) if isinstance(each, str)]
+        return texts if len(texts) == len(listed.elements) else []
+
+    def keeps_text(self) -> bool:
         if "type" not in self.keywords:
             return True
         register = self.keywords["type"]
@@ -119,6 +133,8 @@ def publish_options(flow: SettingsFlow) -> None:
     publish_words(flow, "invoked keyword", flow.invoked_keywords)
     publish_words(flow, "passed flag", (flag for frame in shipped for flag in _passed_flags(frame)))
     publish_keys(flow, shipped)
+    if shipped and any(name.startswith("pytest_") for name in flow.unit.bindings):
+        publish_words(flow, "hooks into", ["pytest"])
     publish_words(flow, "word", (word for frame in shipped for word in _words(frame)))
 
 
@@ -203,16 +219,26 @@ def _parser_value(flow: SettingsFlow, site: Site, name: str) -> Term:
     is_required = option.may_be_true("required") or (
         group and Declaration(flow, group).may_be_true("required")
     )
-    if not option.flag or is_required or {ir.STAR, ir.DOUBLE_STAR} & option.keywords.keys():
+    if {ir.STAR, ir.DOUBLE_STAR} & option.keywords.keys():
         return UNKNOWN
-    if is_spelt(flow, "passed flag", option.flag):
+    is_plain = not {"action", "nargs", "const"} & option.keywords.keys() and option.keeps_text()
+    choices = option.choices(option.keywords.get("choices")) if is_plain else []
+    if option.may_be_true("required") or not option.flag:
+        return either(choices)
+    if is_required or is_spelt(flow, "passed flag", option.flag):
         return UNKNOWN
     action = option.text("action") or ""
     is_own_action = "action" in option.keywords and not (action or type(site.keyword("action")) is External)
     if is_own_action and "default" not in option.keywords:
         return UNKNOWN
     implied = const(_ACTION_DEFAULTS.get(action) if method == "add_argument" else None)
-    return Setting(option.flag, option.default() or implied)
+    return among(choices, Setting(option.flag, option.default() or implied))
+
+
+def among(choices: list[Const], setting: Setting) -> Term:
+    """A setting that is its default or one of its choices. With no choices, it may be anything."""
+    chosen = (apply("if", apply("==", setting, each), each, NO_VALUE) for each in choices)
+    return either([setting.default, *chosen]) if choices and setting.default is not UNKNOWN else setting
 
 
 def _options_of(flow: SettingsFlow, frame: Frame) -> list[tuple[str, Term]]:
@@ -247,7 +273,7 @@ def flags_for(flow: SettingsFlow, name: str) -> list[Term]:
     options = gather(
         lambda token: _command_option(flow, token), published(flow, home_of(name), ("command option", name))
     )
-    return [option[1] for option in options if option and isinstance(option[1], Setting)]
+    return [option[1] for option in options if option and isinstance(option[1], Setting | Apply)]
 
 
 @query(("", UNKNOWN))
@@ -257,7 +283,9 @@ def _command_option(flow: SettingsFlow, token: Token) -> tuple[str, Term] | None
 
 
 def is_set(flow: SettingsFlow, frame: Frame, name: int, mapping: int) -> Term | None:
-    """`name in os.environ`, or `"--flag" in sys.argv`."""
+    """`name in os.environ`, `"pytest" in sys.modules` or `"--flag" in sys.argv`."""
+    if frame.held[mapping] == External("sys.modules") and frame.code.literals((name,)) == ["pytest"]:
+        return None if _may_run_under_tests(flow) else _set_by_tests(flow, FALSE)
     if frame.held[mapping] == External("os.environ"):
         return apply("bool", environment_variable(flow, flow.term(frame, name), FALSE))
     if frame.held[mapping] == External("sys.argv") and type(flag := frame.code.ops[name]) is ir.Const:
@@ -271,4 +299,22 @@ def environment_variable(flow: SettingsFlow, name: Term | None, default: Term) -
         return UNKNOWN
     if _AMBIENT.fullmatch(known.value) or is_spelt(flow, "key", known.value):
         return UNKNOWN  # The program may set it itself, for its children or for later.
+    if _OF_RUNNER.fullmatch(known.value) and not _may_run_under_tests(flow):
+        return _set_by_tests(flow, default)
     return Setting(known.value, default)
+
+
+def _may_run_under_tests(flow: SettingsFlow) -> bool:
+    """Whether the product's users may run it from their own tests, as a library or a plug-in."""
+    return flow.program.project.library or is_spelt(flow, "hooks into", "pytest")
+
+
+def _set_by_tests(flow: SettingsFlow, default: Term) -> Term:
+    """What is `default` in production, and anything once tests run."""
+
+    def fill(slot: Slot) -> None:
+        flow.add_store(slot, default, body_of(flow.module))
+        flow.add_store(slot, UNKNOWN, body_of(flow.module), Stage.TEST_ONLY)
+
+    details = SlotDetails("what a test runner sets", "variable", 1)
+    return flow.slot(Slot(flow.home, ("test runner", default)), details, fill)
