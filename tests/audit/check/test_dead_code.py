@@ -75,6 +75,20 @@ def test_a_call_or_registration_that_runs_nothing_is_given_as_the_cause(till, ad
     assert cause in dead(till, "--since", "main")["app.cli.check"]["message"]
 
 
+def test_an_override_that_only_raises_is_there_for_its_abstract_base(checkout):
+    checkout.app("""
+        import abc
+        class Shape(abc.ABC):
+            @abc.abstractmethod
+            def area(self): ...
+        class Line(Shape):
+            def area(self): raise TypeError("a line has no area")
+            def volume(self): raise TypeError("nothing asks for this")
+        def main(): print(Line())
+    """)
+    assert list(dead(checkout)) == ["app.cli.Line.volume"]
+
+
 def test_a_feature_that_is_tested_and_never_wired_in_fails(till):
     test = "from app.coupons import Book\n\ndef test_it():\n    assert Book().apply(600) == 100\n"
     till.write({"app/coupons.py": COUPONS, "tests/test_coupons.py": test})

@@ -4,6 +4,7 @@ import textwrap
 
 import pytest
 
+from tests.audit.check.conftest import owed_table
 from tests.audit.records.support import rules
 
 CLI = """import argparse
@@ -115,6 +116,39 @@ def test_a_guard_behind_a_switch_that_is_set_elsewhere_is_lost(store):
 )
 def test_a_guard_that_is_reworded_moved_or_acted_on_is_not_lost(store, old, new):
     assert failing(edited(store, old, new)) == []
+
+
+def test_new_statements_that_can_never_run_fail(store):
+    for added in ("    if False:\n        wanted *= 2\n", "    if stock and 0:\n        lib.ship()\n"):
+        assert failing(edited(store, RESULT, added + RESULT)) == ["unreachable-statement"]
+    assert failing(edited(store, RESULT, RESULT + "    lib.ship()\n")) == ["unreachable-statement"]
+    store.commit("Ship later")
+    assert failing(edited(store, RESULT, RESULT.replace("-", "+") + "    lib.ship()\n")) == []
+
+
+@pytest.mark.parametrize(
+    "idiom", ["    yield\n", "    if False:\n        import hidden\n", "    return None\n"]
+)
+def test_a_statement_that_is_not_meant_to_run_passes(store, idiom):
+    assert failing(edited(store, RESULT, RESULT + idiom)) == []
+
+
+def test_a_new_debt_and_a_skip_with_a_reason_pass_and_are_shown(store):
+    test = "import pytest\nfrom app.core import place\n\n%sdef test_it():\n    assert place(1, 3) == 2\n"
+    old = ("`app/core.py::later`", "unreached", "`SHIP`")
+    store.commit("Test", {"tests/test_core.py": test % "", ".agents/specs/SHIP.md": owed_table(old)})
+    store.write(
+        {
+            "tests/test_core.py": test % '@pytest.mark.skip(reason="the carrier is offline")\n',
+            "app/extra.py": "def wrap():\n    print(1)\n",
+            ".agents/specs/SHIP.md": owed_table(old, ("`app/extra.py::wrap`", "unreached", "`SHIP`")),
+        }
+    )
+    result = store.run("check", "--since", "main")
+    assert result.exit_code == 0
+    assert "test_it is skipped: the carrier is offline" in result.output
+    assert "new debt at .agents/specs/SHIP.md:5: `app/extra.py::wrap`" in result.output
+    assert "core.py::later" not in result.output
 
 
 def test_a_guard_may_go_with_its_feature(store):

@@ -45,6 +45,19 @@ def test_a_parameter_forwarded_in_kwargs_or_given_its_default_is_unpassed(repo):
     assert [f["message"].split("`")[1] for f in repo.findings("unpassed-parameter")] == ["depth", "width"]
 
 
+def test_a_named_constant_is_passed_and_an_assertion_for_the_type_checker_is_no_guard(repo):
+    repo.app("""
+        from typing import TYPE_CHECKING
+        DEPTH = 10
+        def show(text, depth=10):
+            if TYPE_CHECKING:
+                assert text is not None
+        def main(): show(input(), depth=DEPTH)
+    """)
+    report = repo.report()
+    assert (report["findings"], report["guards"]) == ([], [])
+
+
 def test_an_optional_argument_of_the_api_is_a_setting(repo):
     repo.write(
         {"lib/__init__.py": "def _fast(): pass\ndef run(fast=False):\n    if fast:\n        _fast()\n"}

@@ -116,8 +116,12 @@ class DeadCode:
             yield Unit("file", module.name, stem, path, 1, module.end_line, node=module)
 
     def _is_hook(self, node: Node, survey: Survey) -> bool:
-        """Whether it is an empty default that live code overrides, or a special method of a live class."""
+        """Whether it only completes an interface: as an empty default, a refusal or a special method."""
         name = last_part(node.name)
+        if node.line in survey.refusing_methods and any(
+            name in s.abstract_names for s in self.surveys.values()
+        ):
+            return self.dead_class_at(node.path, node.line) is None
         if node.line in survey.empty_methods and name in self._live_names:
             return self.dead_class_at(node.path, node.line) is None or self._is_subclassed(node)
         is_special = node.language == "python" and _PROTOCOL_METHOD.fullmatch(name)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from livepath_audit.analysis.facts import Branch, Const, Place, Slot, Stage, Store, owner
 from livepath_audit.analysis.model import Finding, GuardEntry, Report, RootEntry, Skipped, SymbolEntry
 from livepath_audit.analysis.result import Analysis
-from livepath_audit.analysis.values import leaves
+from livepath_audit.analysis.values import Evaluator, Values, leaves
 from livepath_audit.project.roles import Role
 
 _GUARD_NOUNS = {"refusal": "refusal", "scope": "scope guard", "call": "guard call"}
@@ -93,10 +93,18 @@ def _unpassed_parameters(analysis: Analysis) -> Iterator[Finding]:
             continue
         default = evaluate(slot.default)
         constant = len(default) == 1 and isinstance(next(iter(default)), Const)
-        if all(store.is_default or (constant and evaluate(store.value) == default) for store in stores):
+        if all(store.is_default or (constant and _repeats(store, default, evaluate)) for store in stores):
             name, function = slot.name.rpartition(".")[2], slot.function.name
             message = f"no production call gives `{name}` of {function} anything but its default"
             yield Finding("unpassed-parameter", slot.path, slot.line, message, function)
+
+
+def _repeats(store: Store, default: Values, evaluate: Evaluator) -> bool:
+    """Whether an argument is only the default again. A named constant is a choice, whatever its value."""
+    is_chosen = any(
+        type(leaf) is Slot and leaf.kind == "variable" and leaf.default for leaf in leaves(store.value)
+    )
+    return evaluate(store.value) == default and not is_chosen
 
 
 def _unselectable_branches(analysis: Analysis) -> Iterator[Finding]:

@@ -40,6 +40,9 @@ class Survey:
     # The lines of functions that only declare an interface, and of other methods that do nothing.
     declarations: set[int] = field(default_factory=set)
     empty_methods: set[int] = field(default_factory=set)
+    # The names of the methods that it only declares, and the lines of subclasses' methods that only raise.
+    abstract_names: set[str] = field(default_factory=set)
+    refusing_methods: set[int] = field(default_factory=set)
     # The first part of each absolute import.
     packages: set[str] = field(default_factory=set)
     # The globals and functions that hold or make a framework's application object.
@@ -86,6 +89,9 @@ def _add_definitions(
         elif isinstance(node, _Function):
             if is_typing or _is_declaration(node, owner):
                 found.declarations.add(node.lineno)
+                found.abstract_names.update([node.name] if owner else [])
+            elif owner and owner.bases and [type(each) for each in _code(node)] == [ast.Raise]:
+                found.refusing_methods.add(node.lineno)
             elif owner and all(isinstance(each, ast.Pass | ast.Return) for each in _code(node)):
                 found.empty_methods.add(node.lineno)
             _add_definitions(found, node, None, f"{prefix}{node.name}.", is_typing)

@@ -16,6 +16,7 @@ from livepath_audit.records.anchors import Anchor
 from livepath_audit.records.issues import Tracker, load_tracker
 from livepath_audit.records.naming import DEAD, Code
 from livepath_audit.records.owed import OwedRow
+from livepath_audit.records.wording import EDGE
 from livepath_audit.syntax.registry import language_of
 
 _PART_OF_FUNCTION = re.compile(r"(?i)\b(?:branch(?:es)?|parameters?|arguments?|fields?|counters?|flags?)\b")
@@ -39,10 +40,31 @@ def check_owed(context: Context) -> Outcome:
             outcome.findings += [each for row in owed.rows for each in graph.findings(row)]
     except CannotCheck as error:
         outcome.could_not_check.append(f"the rows were not compared with the code: {error}")
+    outcome.notes += _new_debts(context)
     unknown = {name for row in owed.open_rows for name in row.trackers if name not in tracker.issues}
     if unknown:
         outcome.notes.append(f"trackers whose state no issue file or --issues list gives: {len(unknown)}")
     return outcome
+
+
+def _new_debts(context: Context) -> Iterator[str]:
+    """A change may excuse its own dead code with a row, so a reviewer has to see each new one."""
+    repository, since = context.repository, context.since
+    if repository is None or since is None:
+        return
+    changed, renamed = (
+        set(repository.touched(since)),
+        {new: old for old, new in repository.renames(since).items()},
+    )
+    for row in (each for each in context.open_rows if each.path in changed):
+        before = decode(repository.read(since, renamed.get(row.path, row.path)) or b"")
+        what = row.what.partition(EDGE)[0].strip()
+        if _letters(what) not in _letters(before):
+            yield f"new debt at {row.path}:{row.line}: {what}"
+
+
+def _letters(text: str) -> str:
+    return re.sub(r"[\W_]+", "", text)
 
 
 def _row_finding(row: OwedRow, rule: str, message: str, fails: bool = True) -> Finding:

@@ -38,6 +38,8 @@ class Hit:
     waivable_anywhere: bool = False
     # A plain comment or a commit message is not enough.
     needs_waiver: bool = False
+    # What the code itself gives as its reason, as a skip does. It is listed as a waiver is.
+    own_reason: str = ""
 
 
 @dataclass(slots=True)

@@ -20,6 +20,7 @@ from livepath_audit.review.rules import (
     shell,
     silence,
     stubs,
+    unreachable,
     vacuous,
 )
 from livepath_audit.review.unread import unread_source
@@ -45,6 +46,7 @@ RULES = (
     Rule("unreached-guard", guards.check, "guard", must_fix=True),
     Rule("guard-lost", lost_guards.check, "function", must_fix=True),
     Rule("stub-in-production", stubs.check, "function", must_fix=True),
+    Rule("unreachable-statement", unreachable.check, "function", must_fix=True),
     Rule("complexity", complexity.check, "function"),
     Rule("swallowed-error", silence.check_swallowed, "function"),
     Rule("silent-default", silence.check_defaults, "function"),
@@ -121,7 +123,7 @@ def _left_out(change: Change) -> list[Skipped]:
 def _record(result: Review, rule: Rule, examined: RuleResult, waivers: Waivers) -> None:
     checked = Checked(rule.name, examined.count, rule.unit, 0, 0, examined.could_not_check)
     for hit in {(each.path, each.line, each.problem): each for each in examined.hits}.values():
-        reason = waivers.reason_for(rule.name, hit)
+        reason = waivers.reason_for(rule.name, hit) or hit.own_reason
         if hit.is_new and reason:
             checked.waived += 1
             result.waived.append(Waived(rule.name, hit.path, hit.line, reason, new=True))

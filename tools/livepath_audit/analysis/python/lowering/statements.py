@@ -161,6 +161,8 @@ def _jump(scope: Scope, node: ast.Break | ast.Continue) -> bool:
 def _refusal(
     scope: Scope, node: ast.stmt | ast.pattern, end_line: int | None, text: str, call: int | None = None
 ) -> None:
+    if scope.typing_only:  # It is there for the type checker, and guards nothing.
+        return
     code = scope.code
     code.refusals.append(ir.Refusal(scope.arm, text, call))
     code.positions.refusals.append((node.lineno, end_line or node.lineno))

@@ -28,7 +28,7 @@ def added(change: Change) -> Iterator[Hit]:
             is_harmless = old is None and (
                 node.line < new.first or _is_conditional(node) or node.text == "should_panic"
             )
-            if not (is_harmless or _states_reason(node)):
+            if not is_harmless:
                 hits.setdefault((new.file.path, node.line), _hit(new, node))
     yield from hits.values()
 
@@ -39,7 +39,9 @@ def _hit(function: Function, node: Node) -> Hit:
     problem = f"{what} now skipped, or free to fail, by {quoted(function, node)}"
     spans = [span_of(function, each) for each in (node, node.nearest("if")) if each]
     spans.append(Span(path, function.first, function.line))
-    return Hit(path, node.line, problem, "Let it run", function.name, spans, subjects=(function.short_name,))
+    hit = Hit(path, node.line, problem, "Let it run", function.name, spans, subjects=(function.short_name,))
+    hit.own_reason = f"{what} skipped: {reason}" if (reason := _stated_reason(node)) else ""
+    return hit
 
 
 def _skips(function: Function) -> list[Node]:
@@ -89,8 +91,8 @@ def _is_conditional(node: Node) -> bool:
     return has_condition or is_in_branch or node.text.startswith(("cfg_attr", "importorskip"))
 
 
-def _states_reason(node: Node) -> bool:
-    """Whether a skip gives its reason. For a conditional skip, one meaningful word is enough."""
+def _stated_reason(node: Node) -> str:
+    """The reason that a skip gives, if any. For a conditional skip, one meaningful word is enough."""
     statement = node.parent if node.kind == "return" and node.parent else node
     while statement.parent and statement.parent.matches("binary", "<<"):
         statement = statement.parent
@@ -99,5 +101,6 @@ def _states_reason(node: Node) -> bool:
     unsaid = {node, *(each for condition in conditions for each in condition.walk())}
     texts = re.findall(r'ignore\s*=\s*"(.*)"', node.text)
     texts += [each.text for each in statement.find("string") if each not in unsaid]
-    is_named = "reason" in node.keywords and node.keywords["reason"].kind != "string"
-    return is_named or any(gives_reason(text, needs=1 if _is_conditional(node) else 2) for text in texts)
+    if "reason" in node.keywords and node.keywords["reason"].kind != "string":
+        return node.keywords["reason"].dotted or "a computed reason"
+    return next((text for text in texts if gives_reason(text, needs=1 if _is_conditional(node) else 2)), "")
