@@ -105,7 +105,7 @@ class DeadCode:
             if not (self.is_live(node) or node.line in survey.declarations or self._is_hook(node, survey)):
                 local_name = node.name.removeprefix(prefix)
                 yield Unit("function", node.name, local_name, path, node.line, node.end_line, node=node)
-        if module is None or self.project.library:  # A library's users may name any class or file.
+        if module is None or self.project.is_library(path):  # A library's users may name any class or file.
             return
         for each in survey.classes:
             if each.is_inert and not self._is_named(each.name) and not self._inside(path, each):

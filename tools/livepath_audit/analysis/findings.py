@@ -56,6 +56,8 @@ def _notes(analysis: Analysis, symbols: list[SymbolEntry]) -> Iterator[str]:
     yield from analysis.facts.notes
     if project.library and not project.config.library:
         yield "No script or main was found, so --library is assumed: the public API is the root."
+    if libraries := [folder or "the top folder" for folder, is_one in project.packages.items() if is_one]:
+        yield f"No program was found in {', '.join(libraries)}, so the public API is a root there."
     exported = sum(each.public and each.verdict in ("test-only", "unreached") for each in symbols)
     if exported and not project.library:
         yield f"{exported} of the test-only and unreached functions are public; --library makes them roots."

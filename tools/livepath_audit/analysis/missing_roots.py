@@ -114,7 +114,7 @@ def _dead_packages(dead: DeadCode, units: list[Unit]) -> Iterator[Doubt]:
         nodes = [each.node for each in own if each.node and each.kind == "function"]
         paths = list(dict.fromkeys(each.path for each in own))
         unloaded = list(filter(dead.is_dead_file, paths))
-        is_api = not dead.project.library and 2 * sum(each.public for each in nodes) > len(nodes)
+        is_api = not dead.project.is_library(paths[0]) and 2 * sum(each.public for each in nodes) > len(nodes)
         if len(nodes) < max(_FEWEST_DEAD, live[package] + 1) or len(paths) < 2 or not (unloaded or is_api):
             continue
         share = f"{len(nodes)} of the {len(nodes) + live[package]} functions in {package or 'the top folder'}"

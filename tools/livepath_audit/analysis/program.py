@@ -18,6 +18,7 @@ from livepath_audit.analysis.reuse import Steps, digest
 from livepath_audit.analysis.solver import Solution
 from livepath_audit.analysis.store import Cache
 from livepath_audit.errors import CannotCheck, SourceError, UsageError
+from livepath_audit.project.manifests.launches import Launch, find_launches
 from livepath_audit.project.roles import Role
 from livepath_audit.project.tree import Project
 from livepath_audit.syntax.registry import LANGUAGES, PYTHON, Language, language_of
@@ -54,17 +55,29 @@ class Program:
         }
         self._others = [each for each in LANGUAGES if each is not PYTHON and self._paths[each]]
         tree = _tree_digest(project)
-        python = digest(tree, [sources.keys[path] for path in self._paths[PYTHON]])
+        # Editing Python does not read the deployment files again, and most edits to those link nothing.
+        self._launches: list[Launch] = []
+        if config.discover and self._paths[PYTHON]:
+            self._launches = self._steps.reuse("launches", tree, lambda: find_launches(project))
+        python = digest(tree, self._launches, [sources.keys[path] for path in self._paths[PYTHON]])
         others = digest(tree, [sources.keys[path] for each in self._others for path in self._paths[each]])
         reuse = self._steps.reuse
-        if assume_library and config.discover and not config.entry and not project.library:
-            has_roots = reuse("Python's roots", python, self._has_python_roots)
-            project.library = not (has_roots or reuse("other roots", others, self._has_other_roots))
+        if assume_library and config.discover and not project.library:
+            has_program, packages = reuse("Python's packages", python, self._judge_packages)
+            if config.entry or config.entry_decorators or config.entry_bases:
+                # Whoever names the roots has said what the top folder is.
+                project.packages = {**packages, "": False}
+            elif has_program or reuse("other roots", others, self._has_other_roots):
+                project.packages = packages
+            else:
+                project.library = True
         self._packed, exports, skipped, roles = reuse(
             "other languages", digest(others, project.library), self._link_others
         )
         self._linked, python_roles = reuse(
-            "Python", digest(python, project.library, exports), lambda: self._link_python(exports)
+            "Python",
+            digest(python, project.library, project.packages, exports),
+            lambda: self._link_python(exports),
         )
         for path, role in {**roles, **python_roles}.items():
             project.set_role(path, role)
@@ -74,7 +87,15 @@ class Program:
         if not self._linked.has_files and self._packed is None:
             shown = _shown(project.root)
             raise CannotCheck(f"no source file to read under {shown}{_first_skipped(project)}")
-        self._inputs = tree, project.library, project.skipped, roles, python_roles, self._linked.matched
+        self._inputs = (
+            tree,
+            project.library,
+            project.packages,
+            project.skipped,
+            roles,
+            python_roles,
+            self._linked.matched,
+        )
 
     def _roles(self, languages: list[Language]) -> dict[str, Role]:
         """Linking overrules the conventions for some files, and a reused result must do so too."""
@@ -110,12 +131,11 @@ class Program:
     def _linker(self) -> Linker:
         from livepath_audit.analysis.python.linker import Linker  # Many runs do without it.
 
-        return Linker(
-            self._paths[PYTHON], self._sources, self.project, self._steps.load("Python's partitions")
-        )
+        saved = self._steps.load("Python's partitions")
+        return Linker(self._paths[PYTHON], self._sources, self.project, self._launches, saved)
 
-    def _has_python_roots(self) -> bool:
-        return bool(self._paths[PYTHON]) and self._linker.has_roots()
+    def _judge_packages(self) -> tuple[bool, dict[str, bool]]:
+        return self._linker.judge_packages() if self._paths[PYTHON] else (False, {})
 
     def _link_python(self, exports: list[tuple[str, str]]) -> tuple[Linked, dict[str, Role]]:
         if not self._paths[PYTHON]:
@@ -166,13 +186,15 @@ def _tree_digest(project: Project) -> str:
     for file in project.metadata_beside():
         with suppress(OSError):
             metadata.append(file.read_bytes())
-    return digest(root.name, packages, metadata, project.config, project.files)
+    return digest(root.name, packages, metadata, project.config, project.files, project.ci_files())
 
 
 def require_matches(project: Project, facts: Facts) -> None:
     config = project.config
     for key, specs, wanted in (
         ("entry", config.entry, "file or function"),
+        ("entry-decorators", config.entry_decorators, "decorator"),
+        ("entry-bases", config.entry_bases, "base class"),
         ("guards", config.guards, "call"),
     ):
         for spec in specs:

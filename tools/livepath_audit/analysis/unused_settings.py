@@ -24,6 +24,7 @@ def unused_settings(dead: DeadCode) -> Iterator[Finding]:
         return
     loaded = {path: survey for path, survey in dead.surveys.items() if path in dead.loaded}
     declared = [(path, each) for path, survey in loaded.items() for each in survey.settings]
+    declared = [(path, each) for path, each in declared if not project.is_library(path)]
     if not declared:
         return
     attributes = set().union(*(each.attributes for each in loaded.values()))

@@ -47,6 +47,8 @@ _CHOICES = {
 @dataclass(frozen=True)
 class Config:
     entry: tuple[str, ...] = ()
+    entry_decorators: tuple[str, ...] = ()
+    entry_bases: tuple[str, ...] = ()
     tests: tuple[str, ...] = ()
     exclude: tuple[str, ...] = ()
     guards: tuple[str, ...] = ()

@@ -18,6 +18,7 @@ _FOLDERS = {
     **dict.fromkeys(("bench", "benches", "benchmark", "benchmarks", "doc", "docs", "fuzz"), Role.SUPPORT),
 }
 _TEST_FILE = re.compile(r"(test[_-].*|.*[_-](unit)?tests?|tests|conftest)\.\w+")
+_TEST_FOLDER = re.compile(r"tests[_-].+|.+[_-]tests|e2e")
 _NATIVE_BENCHMARK = re.compile(r".*[_-](bench|benchmark|perftest)\.(c|cc|cpp|cxx|cu)")
 _BUILD_SCRIPTS = frozenset({"setup.py", "noxfile.py"})
 _FOREIGN_FOLDER = re.compile(r"(?i)(?:^|/)(?:third[_-]?party|3rd[_-]?party|_?vendor(?:ed)?|testdata)/")
@@ -33,7 +34,7 @@ def conventional_role(path: str) -> Role:
     """The role that a path has by the usual naming conventions."""
     *folders, name = path.lower().split("/")
     roles = [_FOLDERS[folder] for folder in folders if folder in _FOLDERS]
-    if Role.TEST in roles or _TEST_FILE.fullmatch(name):
+    if Role.TEST in roles or _TEST_FILE.fullmatch(name) or any(map(_TEST_FOLDER.fullmatch, folders)):
         return Role.TEST
     if roles:
         return roles[0]

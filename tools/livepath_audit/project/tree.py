@@ -21,6 +21,7 @@ from livepath_audit.project.text import decode
 _NEVER_SOURCE = frozenset({"__pycache__", "node_modules", "site-packages", "dist-packages"})
 # A folder that holds one of these is an environment, a build tree or a cache, whatever its name.
 _MARKERS = frozenset({"pyvenv.cfg", "conda-meta", "CMakeCache.txt", "CACHEDIR.TAG"})
+_CI_FOLDERS = (".github", ".gitea", ".forgejo", ".gitlab", ".circleci", ".buildkite", ".ci", ".platform")
 
 
 class Files(Protocol):
@@ -46,6 +47,18 @@ class Project:
     copy_of: Path | None = None
     # Told of every file that is read, with its content or the reason why there is none.
     on_read: Callable[[str, bytes], object] = lambda path, data: None
+    # For the folder of each Python package of a workspace, whether its own evidence makes it a library.
+    packages: dict[str, bool] = field(default_factory=dict)
+
+    def is_library(self, path: str) -> bool:
+        """Whether the public API of a Python file is a root."""
+        return self.library or next((self.packages[f] for f in parents(path) if f in self.packages), False)
+
+    def ci_files(self) -> list[str]:
+        """The jobs in hidden folders, which `files` leaves out."""
+        found = (file for folder in _CI_FOLDERS for file in self.root.glob(f"{folder}/**/*"))
+        paths = (file.relative_to(self.root).as_posix() for file in found if file.is_file())
+        return sorted(path for path in paths if path.endswith((".yml", ".yaml", ".sh")))
 
     def is_in_submodule(self, path: str) -> bool:
         """Whether a file belongs to another repository, which is checked out inside this one."""

@@ -13,7 +13,10 @@ from livepath_audit.project.git import Repository
 from livepath_audit.project.text import decode
 from livepath_audit.syntax.waivers import RELAXED, find_waivers
 
-_LOOSER_WITH_MORE = ("exclude", "tests", "entry", "skip", "archives", "upstream_paths")
+_LOOSER_WITH_MORE = (
+    *("exclude", "tests", "entry", "entry_decorators", "entry_bases"),
+    *("skip", "archives", "upstream_paths"),
+)
 _LOOSER_WITH_FEWER = (
     *("fail_on", "guards", "append_only", "spec_sections", "row_rules"),
     *("commit_rules", "commit_markers", "trailers"),
@@ -115,7 +118,7 @@ def _added(key: str, was: tuple[str, ...], now: tuple[str, ...]) -> Iterator[str
         kin = (
             e for e in gone if _split(e)[1] == name or (key == "entry" and scope and _split(e)[0] == scope)
         )
-        if (earlier := next(kin, None)) and "*" not in name:
+        if (earlier := next(kin, None)) and "*" not in item:
             gone.remove(earlier)
         else:
             yield item

@@ -97,6 +97,15 @@ class Class:
         return [base for base in map(self.known.base, self.outside) if base]
 
     @cached_property
+    def is_frameworks(self) -> bool:
+        """Whether a framework's base class is known to use it."""
+        return any(base.calls is not None for base in self._known_bases)
+
+    @cached_property
+    def is_stored(self) -> bool:
+        return any(base.is_stored for base in self._known_bases)
+
+    @cached_property
     def forward(self) -> str:
         """If it is a layer, the method that its base class runs when an instance is called."""
         return next((base.forward for base in self._known_bases if base.forward), "")

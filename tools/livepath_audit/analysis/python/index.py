@@ -51,6 +51,7 @@ class Index:
         self.skipped: list[tuple[str, str]] = []
         files = [(module, module.summary) for module in self.modules.by_path.values() if module.summary]
         shipped = [(module, summary) for module, summary in files if module.role is Role.PRODUCTION]
+        self.shipped = [module for module, _ in shipped]
 
         def names(kind: str, among: list[tuple[Module, Summary]]) -> NameSet:
             return NameSet(reads, (name for _, summary in among for name in summary.names[kind]))
@@ -92,6 +93,7 @@ class Index:
             reads, (f"common {name}" for name, count in declared.items() if count > 1)
         )
         self.protocols = [cls for cls in self.classes.values() if cls.is_protocol]
+        self.stored = [cls for cls in self.classes.values() if cls.is_stored]
         bases = {
             base for cls in self.classes.values() for base in cls.outside if not base.startswith("builtins.")
         }
@@ -157,6 +159,22 @@ class Index:
         """Whether production code names the module in an import statement."""
         return f"imported {module.key}" in self._imported
 
+    def users_of(self, package: str) -> list[Module]:
+        """The production modules that import a package from outside the tree. Only discovery may ask."""
+        return [
+            module
+            for module in self._importers.get(package, ())
+            if self.modules.find_file(module, 0, package) is None
+        ]
+
+    @cached_property
+    def _importers(self) -> dict[str, dict[Module, None]]:
+        found: dict[str, dict[Module, None]] = defaultdict(dict)
+        for module in self.shipped:
+            for level, name in module.summary.imports if module.summary else ():
+                found["" if level else name.partition(".")[0]][module] = None
+        return found
+
     def all_member_names(self) -> list[str]:
         self.reads.keys.add("all member names")
         return self._sorted_member_names
@@ -172,6 +190,11 @@ class Index:
     def all_protocols(self) -> list[Class]:
         self.reads.keys.add("all protocols")
         return self.protocols
+
+    def stored_classes(self, name: str) -> list[Class]:
+        """The database models with this name."""
+        self.reads.keys.add(f"stored {name}")
+        return [cls for cls in self.stored if cls.short_name == name]
 
     def class_at(self, module: Module, key: str) -> Class:
         self.reads.keys.add(f"{module.key}:{key}")
@@ -294,7 +317,8 @@ class Index:
             found = self._start(module, reference)
             for name in reference.attributes:
                 if name == CALLED:
-                    found = ["collections.namedtuple()"] if found == ["collections.namedtuple"] else [None]
+                    is_known = len(found) == 1 and found[0] in self.known.made_by_calls
+                    found = [f"{found[0]}()" if is_known else None]
                 else:
                     found = [each for base in found for each in self._attribute(base, name)]
             meanings += found

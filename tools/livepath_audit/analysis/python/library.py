@@ -25,6 +25,46 @@ class Base:
     is_model: bool = False
     # For layers, which are callable objects that hold other layers: the method that a call runs.
     forward: str = ""
+    # Set for a framework's class, which also uses what a subclass's attributes hold, and the methods that a
+    # string names. These are regular expressions for the methods that it calls, and for those that it may.
+    calls: str | None = None
+    may_call: str = ""
+    # Whether its instances are rows of a database.
+    is_stored: bool = False
+
+
+def framework_base(
+    pattern: str,
+    calls: str,
+    may_call: str = r"(get|has|is)_\w+",
+    is_complete: bool = True,
+    is_stored: bool = False,
+    forward: str = "",
+) -> Base:
+    """`calls` is regular expressions, parted by spaces. Unless it is complete, any public method may run."""
+    may_call = may_call if is_complete else "[^_].*"
+    return Base(pattern, _NONE, False, forward, "|".join(calls.split()), may_call, is_stored)
+
+
+@dataclass(frozen=True)
+class Convention:
+    """Files that a framework's own command loads, although nothing imports them."""
+
+    # The framework's top-level package. Production code must import it somewhere, unless this is empty.
+    package: str
+    # A regular expression for the end of the file's path, from the start of a folder's or its own name.
+    path: str = ".*"
+    # One for something that the file must import, by its dotted name, and one for a global that it must bind.
+    imports: str = ""
+    binds: str = ""
+    # One for the globals that the framework calls or builds.
+    uses: str = ""
+    # Whether the file only counts if no other imports it.
+    is_top: bool = False
+    # Whether it is run as `__main__`.
+    is_script: bool = False
+    # Whether such a file makes its package an application.
+    is_program: bool = True
 
 
 @dataclass(frozen=True)
@@ -33,6 +73,8 @@ class Library:
 
     # Top-level packages that surely call the functions they are given. Any other only possibly does.
     trusted_packages: Names = _NONE
+    # Top-level packages that surely call them too, and may also use any object that they are given.
+    calling_packages: Names = _NONE
     # Top-level packages whose functions return plain data.
     data_packages: Names = _NONE
     # Top-level packages whose classes are modelled as standard ones are, and whose functions give data.
@@ -46,6 +88,10 @@ class Library:
     plugin_methods: Names = _NONE
     # Decorators that neither call nor keep the function.
     transparent: Names = _NONE
+    # Functions that use their arguments, and give such a decorator.
+    decorator_factories: Names = _NONE
+    # Dotted names of the functions whose result is a base class, or has one as an attribute.
+    made_by_calls: Names = _NONE
     # Class decorators that make a constructor from the annotations.
     record_decorators: Names = _NONE
     # Methods, of any object, that register what they decorate or are given, and later call it.
@@ -91,7 +137,13 @@ class Library:
         return frozenset(base.forward for base in self.bases if base.forward)
 
     def base(self, dotted: str) -> Base | None:
-        return next((base for base in self.bases if re.fullmatch(base.pattern, dotted)), None)
+        if dotted not in self._found:
+            self._found[dotted] = next((b for b in self.bases if re.fullmatch(b.pattern, dotted)), None)
+        return self._found[dotted]
+
+    @cached_property
+    def _found(self) -> dict[str, Base | None]:
+        return {}
 
     def trusts(self, dotted: str) -> bool:
         return dotted.partition(".")[0] in self.trusted_packages

@@ -29,12 +29,15 @@ from livepath_audit.analysis.python.index import Index
 from livepath_audit.analysis.python.ir import Unit
 from livepath_audit.analysis.python.modules import Module, checksums
 from livepath_audit.analysis.python.places import NativeSymbol
-from livepath_audit.analysis.python.roots import api, production
+from livepath_audit.analysis.python.roots import api, discovery, production
+from livepath_audit.analysis.python.roots.packages import Packages
 from livepath_audit.analysis.python.settings.state import WORDS
 from livepath_audit.analysis.python.solver import Solver
+from livepath_audit.analysis.python.starts import Start
 from livepath_audit.analysis.python.summary import Summary
 from livepath_audit.analysis.reuse import are_unchanged, recording
 from livepath_audit.errors import SourceError
+from livepath_audit.project.manifests.launches import Launch
 from livepath_audit.project.roles import Role
 from livepath_audit.project.tree import Project
 
@@ -69,7 +72,14 @@ class _State(Struct):
 
 
 class Linker:
-    def __init__(self, paths: list[str], sources: Sources, project: Project, saved: bytes | None) -> None:
+    def __init__(
+        self,
+        paths: list[str],
+        sources: Sources,
+        project: Project,
+        launches: list[Launch],
+        saved: bytes | None,
+    ) -> None:
         self._sources, self._project = sources, project
         old: _State = pickle.loads(saved) if saved else _State({})
         self._old = old
@@ -85,19 +95,24 @@ class Linker:
             path: _decode_summary(data) for path, (_, data) in self._files.items() if isinstance(data, bytes)
         }
         self._index = Index(summaries, project, KNOWN)
+        self._packages, self._linked = Packages(self._index, project), Linked()
+        self._starts = self._find_starts(launches)
 
-    def has_roots(self) -> bool:
-        return bool(production.discover(self._index, self._project, []))
+    def judge_packages(self) -> tuple[bool, dict[str, bool]]:
+        """Whether there is any program, and for the folder of each package, whether it is a library."""
+        return any(each.is_program for each in self._starts), self._packages.judge(self._starts)
 
     def link(self, exports: list[tuple[str, str]]) -> tuple[Linked, bytes]:
         """`exports` are those of the other languages. Returns the result, and the state for the next run."""
         index, project, old = self._index, self._project, self._old
         failures = [(path, cause) for path, (_, cause) in self._files.items() if isinstance(cause, str)]
-        linked = Linked(bool(index.modules.by_path), skipped=[*failures, *index.skipped])
-        starts = self._starts(linked)
+        linked, starts = self._linked, self._starts
+        linked.has_files = bool(index.modules.by_path)
+        linked.skipped += [*failures, *index.skipped]
         program = self._program(exports)
         if program.is_large:
-            first = [each.module for each in starts] + (api.public_modules(index) if project.library else [])
+            public = [each for each in api.public_modules(index) if project.is_library(each.path)]
+            first = list(dict.fromkeys([*(each.module for each in starts), *public]))
             index.outline_beyond(first, project.config.max_flow_lines // 8)
         modules = list(index.modules.root.walk())
         for module in modules:
@@ -105,7 +120,15 @@ class Linker:
         homes = {home.id: home for home in (_ROOTS, PROGRAM, DATA_FILES, WORDS, *NAME_HOMES, *modules)}
         source_roots = sorted(index.modules.source_roots)
         environment = ascii(
-            (project.config, project.library, exports, source_roots, program.is_large, program.has_tests)
+            (
+                project.config,
+                project.library,
+                project.packages,
+                exports,
+                source_roots,
+                program.is_large,
+                program.has_tests,
+            )
         )
         snapshot = changes.snapshot(index)
         if environment != old.environment or old.reruns > _MOST_RERUNS * len(homes):
@@ -145,13 +168,21 @@ class Linker:
         )
         return linked, pickle.dumps(state, pickle.HIGHEST_PROTOCOL)
 
-    def _starts(self, linked: Linked) -> list[production.Start]:
-        project = self._project
-        starts = production.discover(self._index, project, linked.skipped) if project.config.discover else []
-        for spec in project.config.entry:
-            if start := production.find_entry(self._index, spec):
-                linked.matched.append(spec)
-                starts.append(start)
+    def _find_starts(self, launches: list[Launch]) -> list[Start]:
+        index, project, config = self._index, self._project, self._project.config
+        starts = []
+        if config.discover:
+            starts = discovery.discover(index, project, self._packages, launches, self._linked.skipped)
+        for specs, find in (
+            (config.entry, discovery.find_entries),
+            (config.entry_decorators, discovery.find_decorated),
+            (config.entry_bases, discovery.find_subclasses),
+        ):
+            for spec in specs:
+                starts += (found := find(index, spec))
+                self._linked.matched += [spec] if found else []
+        for start in starts:
+            if start.kind not in ("script", "entry-point"):
                 start.module.role = Role.PRODUCTION
                 project.set_role(start.module.path, Role.PRODUCTION)
         return starts

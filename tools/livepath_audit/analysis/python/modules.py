@@ -12,7 +12,7 @@ from posixpath import commonpath
 
 from livepath_audit.analysis.python.engine.entities import Home, text_id
 from livepath_audit.analysis.python.summary import Summary
-from livepath_audit.project.roles import Role
+from livepath_audit.project.roles import Role, conventional_role
 from livepath_audit.project.tree import Project
 
 MANIFESTS = ("pyproject.toml", "setup.py", "setup.cfg")
@@ -86,6 +86,28 @@ class Modules:
         )
         self._importable = {module.name: module for module in self.root.walk() if module.has_file}
         self._found: dict[tuple[Module, Role, tuple[str, ...]], Module | None] = {}
+        self._ship_imported_folders(project)
+
+    def _ship_imported_folders(self, project: Project) -> None:
+        """A package that is called `docs` or `benchmarks` is production if production uses it."""
+        pending = [module for module in self.by_path.values() if module.role is Role.PRODUCTION]
+        folders = [each for each in self.root.walk() if each.role is Role.SUPPORT and each.children]
+        # Django's settings name an application in a string.
+        used = [each for each in folders if each.is_package and {"apps", "urls"} & each.children.keys()]
+        while folders and (pending or used):
+            importer = pending.pop() if pending else self.root
+            imports = importer.summary.imports if importer.summary else ()
+            used += filter(None, (self.find(importer, *each)[0] for each in imports))
+            while used:
+                folder = used.pop()
+                while folder.parent and folder.parent.role is Role.SUPPORT:
+                    folder = folder.parent
+                # With `conf.py` it is Sphinx's, and a script has only borrowed something.
+                if folder.role is Role.SUPPORT and folder.children and "conf" not in folder.children:
+                    for module in (each for each in folder.walk() if each.role is Role.SUPPORT):
+                        module.role = Role.PRODUCTION
+                        project.set_role(module.path, Role.PRODUCTION)
+                        pending.append(module)
 
     def _add(self, path: str, summary: Summary, role: Role) -> None:
         parts = path.rpartition(".")[0].split("/")
@@ -93,7 +115,8 @@ class Modules:
         module = self.root
         for part in parts[:-1] if is_package else parts:
             if part not in module.children:
-                module.children[part] = Module(f"{module.stem}/{part}".lstrip("/"), module, role)
+                stem = f"{module.stem}/{part}".lstrip("/")
+                module.children[part] = Module(stem, module, conventional_role(f"{stem}/_"))
             module = module.children[part]
         if module.has_file and module.parent:  # `a.py` beside `a/`: the package wins the name.
             hidden = Module(module.stem, module.parent, module.role, f" hidden {module.path}")

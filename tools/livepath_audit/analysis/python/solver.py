@@ -27,6 +27,7 @@ from livepath_audit.analysis.python.flow import globals as globals_
 from livepath_audit.analysis.python.flow.state import Frame, Phase, Program, Site, Sweep, phase_at, start_of
 from livepath_audit.analysis.python.flow.values import TEXT, External
 from livepath_audit.analysis.python.frameworks import FRAMEWORKS
+from livepath_audit.analysis.python.hierarchy import Class
 from livepath_audit.analysis.python.modules import Module, checksums
 from livepath_audit.analysis.python.roots.testing import add_test_roots
 from livepath_audit.analysis.python.settings import counters, expressions, options
@@ -43,7 +44,6 @@ class Solver(SettingsFlow):
     # The ways from the lower layers to the higher ones. `Flow` says what each does.
     on_escape = escapes.escape
     on_overflow = escapes.overflow
-    on_build = handoff.on_build
     on_listed = reflection.use_listed
     reach = outline.reach
     term = expressions.term
@@ -170,6 +170,11 @@ class Solver(SettingsFlow):
         if self.stage is Stage.UNREACHED:
             self.at_sweep(Sweep.BODIES, self._start_unreached)
 
+    def on_build(self, cls: Class) -> None:
+        handoff.on_build(self, cls)
+        for ancestor in cls.mro if cls.is_frameworks else ():
+            reflection.offer_by_name(self, ancestor)
+
     def on_open(self, frame: Frame) -> None:
         for framework in FRAMEWORKS:
             framework.inject(frame)
@@ -178,7 +183,7 @@ class Solver(SettingsFlow):
         return externals.call(callee, site, lambda name: _first(each.function(name) for each in FRAMEWORKS))
 
     def call_unknown(self, site: Site) -> Values:
-        name = site.call.method if site.call else None
+        name = site.method
         modelled = _first(each.method(name, site) for each in FRAMEWORKS) if name else None
         return externals.call_unknown(site) if modelled is None else modelled
 

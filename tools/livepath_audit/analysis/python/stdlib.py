@@ -19,6 +19,7 @@ LIBRARY = Library(
         "dataclass_transform deprecated coroutine singledispatch singledispatchmethod "
         "recursive_repr"
     ),
+    made_by_calls=words("collections.namedtuple"),
     record_decorators=words("dataclass"),
     registering=words(
         "add_done_callback add_signal_handler add_argument add_option sub subn add_reader add_writer"

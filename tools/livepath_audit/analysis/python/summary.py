@@ -151,15 +151,17 @@ def _names(unit: Unit) -> dict[str, list[str]]:
                 type(code.ops[each.register]) not in (ir.MakeFunction, ir.Const, ir.Build) for each in sources
             ):
                 descriptors[name] = None
-    defined = [code.name for code, _ in unit.functions] + [each.name for each, _ in unit.classes]
+    definitions: list[Code | ClassDef] = [each for each, _ in unit.functions]
+    definitions += (each for each, _ in unit.classes)
     incremented = (code.ops[each.register] for code in unit.bodies() for each in code.increments)
     return {
         "members": list(members),
         "descriptors": list(descriptors),
-        "callables": list(dict.fromkeys(name.rpartition(".")[2] for name in defined)),
+        "callables": list(dict.fromkeys(each.name.rpartition(".")[2] for each in definitions)),
         "assigned": list(unit.assigned),
         "used": list(unit.used_attributes),
         "super_calls": list(unit.super_calls),
+        "decorated": [f"{decorator} {each.name}" for each in definitions for decorator in each.decorators],
         "counters": [op.name for op in incremented if isinstance(op, ir.Global | ir.Attribute)],
     }
 

@@ -81,12 +81,16 @@ def load(value: AbstractValue, name: str, site: Site) -> Values:
     if isinstance(value, Guess):
         return load_all(flow.inside(value.members), name, site)
     if isinstance(value, ClassObject):
-        return _of_class(value, name, site)
+        return flow.union(_of_class(value, name, site), _of_stored(value, value.cls, name, site))
     if isinstance(value, Super):
         return _applied(classes.super_view(flow, value.cls, name), flow.inside(value.receiver), name, site)
     if isinstance(value, TypeOf):
-        return _of_type(value, name, site)
+        return flow.union(_of_type(value, name, site), _of_stored(value, value.instance.cls, name, site))
     return flow.union(_loose(flow, name), _of_other(value, name, site))
+
+
+def _of_stored(value: AbstractValue, cls: Class, name: str, site: Site) -> Values:
+    return site.flow.framework_attribute(value, name, site) if cls.is_stored else None
 
 
 def _may_be_outlined(value: AbstractValue) -> bool:
@@ -229,7 +233,7 @@ def _missing_on_class(reference: ClassObject, name: str, site: Site) -> Values:
         return Returns(Instance(cls))
     if cls.inherits_state and name[:2] != "__" and not cls.is_enum:
         # An inherited class method, such as `Function.apply`, may well build it.
-        handoff.hand_over(reference, site, trusted=name == "apply")
+        handoff.hand_over(reference, site, trusted=name in ("apply", "as_view") or cls.is_frameworks)
     return UNKNOWN
 
 

@@ -32,8 +32,10 @@ from livepath_audit.analysis.python.flow.values import (
     External,
     Function,
     Instance,
+    Query,
     Router,
     TableEntry,
+    subtypes,
 )
 
 _MOST_ENTRIES = 64
@@ -148,7 +150,7 @@ def _elements(value: AbstractValue, site: Site, position: int | None) -> Values:
     if isinstance(value, Router):
         flow.escape(value)
     if not isinstance(value, Instance):
-        return UNKNOWN
+        return subtypes(value.cls) if isinstance(value, Query) else UNKNOWN
     cls = value.cls
     if cls.is_record and not cls.is_model and cls.inherits_state:
         names = list(cls.record_fields())

@@ -95,6 +95,8 @@ def _handler(known: Library, dotted: str) -> Handler:
         return attributes.show
     if name in known.transparent:
         return transparent
+    if name in known.decorator_factories:
+        return _decorator_factory
     if dotted in known.returns_first:
         return partial(_first, name)
     if (stdlib.is_standard(dotted) or top in known.tensor_packages) and (
@@ -114,6 +116,8 @@ def _general(known: Library, dotted: str, top: str, name: str) -> Handler:
     if top in known.data_packages or (top in known.tensor_packages and name.islower()):
         return attributes.use_as_data
     is_class = name[:1].isupper() and not dotted.startswith(("typing.", "unittest.mock.", "types."))
+    if top in known.calling_packages:
+        return partial(leave, trusted=True, foreign=True)
     return partial(
         _construct if is_class else leave,
         trusted=trusted,
@@ -163,7 +167,7 @@ def _standard(known: Library, dotted: str, name: str) -> Handler | None:
 
 def call_unknown(site: Site) -> Values:
     """A callee of which at most the method's name is known."""
-    flow, name = site.flow, site.call.method if site.call else None
+    flow, name = site.flow, site.method
     if name is None:
         return leave(site, trusted=False)
     known = flow.index.known
@@ -211,6 +215,14 @@ def transparent(site: Site) -> Values:
         flow.escape(value)
     given = None if site.callee_name == "wraps" else flow.map(site.arg(0), _if_callable)
     return given if isinstance(given, AbstractValue) else flow.union(given, IDENTITY)
+
+
+def _decorator_factory(site: Site) -> Values:
+    """`@permission_required("edit")`, which may also be written without the call."""
+    if site.decorating:
+        return site.arg(0)
+    leave(site, trusted=True, foreign=True)
+    return IDENTITY
 
 
 def _if_callable(value: AbstractValue) -> Values:

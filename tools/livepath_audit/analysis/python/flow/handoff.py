@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -25,6 +26,7 @@ from livepath_audit.analysis.python.flow.values import (
     Router,
 )
 from livepath_audit.analysis.python.hierarchy import DYNAMIC_BASE, Class, is_dunder
+from livepath_audit.analysis.python.library import Base
 from livepath_audit.analysis.python.places import OWN_LINE, Body, Place
 
 # Dunder methods whose every use is followed, unless the object escapes.
@@ -81,7 +83,7 @@ def hand_over(value: AbstractValue, site: Site, trusted: bool, foreign: bool = F
     if isinstance(value, Instance | ClassObject):
         if foreign:
             expose(flow, value.cls)
-        elif trusted and (definer := value.cls.definer("__call__")):
+        if trusted and (definer := value.cls.definer("__call__")):
             escapes.hook(flow, definer, "__call__", site.place, "")
 
 
@@ -92,6 +94,8 @@ def _wrapped(flow: Flow, value: Any) -> Values:
 @rule
 def expose(flow: Flow, cls: Class) -> None:
     """A library gets an object. Public methods that only their namesakes name can only be there for it."""
+    if cls.is_frameworks:  # What its framework calls is known.
+        return
     if cls.home.is_outlined:  # Each ancestor offers its own methods, once for all its subclasses.
         for base in cls.bases:
             expose(flow, base)
@@ -186,7 +190,7 @@ def _read_option(flow: Flow, cls: Class, name: str, doubt: str) -> None:
     """A library's base class uses what a class attribute holds, and all of an inner class such as `Meta`."""
     line = flow.definitions[cls.key][0].line
     site = Site(flow, globals_.module_frame(flow), 0, line, doubt=doubt, origin=cls)
-    flow.each(classes.member(flow, cls, name), lambda each: hand_over(each, site, False, foreign=True))
+    flow.each(classes.member(flow, cls, name), lambda each: hand_over(each, site, not doubt, foreign=True))
     for inner in flow.index.class_member(cls, name):
         if isinstance(inner, Class) and inner.key.startswith(f"{cls.key}."):
             for ancestor in inner.mro:
@@ -202,6 +206,9 @@ def _read_options(flow: Flow, cls: Class, doubt: str) -> None:
 def hooks_of(flow: Flow, cls: Class, base: str) -> Iterator[tuple[str, str]]:
     """The methods of a class that a base outside the tree calls, each with the doubt about that."""
     modelled = cls.known.base(base)
+    if modelled and modelled.calls is not None:
+        yield from _framework_hooks(flow, cls, base, modelled)
+        return
     known = (modelled.hooks, ()) if modelled else stdlib.hooks_of(base)
     guess = "a computed base class may call it" if base == DYNAMIC_BASE else f"{base} may call it"
     for name in cls.members():
@@ -213,6 +220,15 @@ def hooks_of(flow: Flow, cls: Class, base: str) -> Iterator[tuple[str, str]]:
             yield name, ""
         elif not is_private and name in stdlib.names_used_by(base):
             yield name, guess
+
+
+def _framework_hooks(flow: Flow, cls: Class, base: str, model: Base) -> Iterator[tuple[str, str]]:
+    for name in (name for name in cls.members() if not is_dunder(name)):
+        is_method = flow.index.methods(cls, name)
+        if re.fullmatch(model.calls or "", name) or not (is_method or name[0] == "_"):
+            yield name, ""
+        elif cls.home.is_outlined or re.fullmatch(model.may_call, name) or name in flow.index.super_calls:
+            yield name, f"{base} may call it"
 
 
 def _looks_like_hook(flow: Flow, name: str, base: str) -> bool:

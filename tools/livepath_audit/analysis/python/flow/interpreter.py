@@ -279,6 +279,8 @@ def _decorate(frame: Frame, op: ir.Decorate) -> Values:
     site = frame.sites[len(frame.held)] = Site(
         frame.flow, frame, op.arm, frame.line, [target], decorating=True
     )
+    if type(decorator := frame.code.ops[op.decorator]) is ir.Attribute:
+        site.decorator = decorator.name
     return calls.decorate(frame.held[op.decorator], target, site)
 
 

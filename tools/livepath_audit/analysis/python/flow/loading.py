@@ -27,7 +27,6 @@ from livepath_audit.analysis.python.flow.values import ModuleObject, Note
 from livepath_audit.analysis.python.lowering.scope import template_names
 from livepath_audit.analysis.python.modules import MANIFESTS, Module
 from livepath_audit.analysis.python.places import Junction
-from livepath_audit.analysis.python.summary import key_of
 from livepath_audit.errors import SourceError
 from livepath_audit.project.roles import Role
 
@@ -38,7 +37,12 @@ _IMPORTS = ("importlib.import_module", "builtins.__import__", "importlib.__impor
 _LISTS_FILES = frozenset({"listdir", "scandir", "glob", "rglob", "iterdir", "walk", "iter_modules"})
 _LISTS_MODULES = frozenset({"iter_modules", "walk_packages"})
 _LOADER = re.compile(r"import|(^|_)modules?($|_)|plugin|entry_points")
-_LOADS_NAMES = (".instantiate", ".dictConfig", ".fileConfig", ".import_string", ".locate", ".resolve_name")
+_LOADS_NAMES = (
+    *(".instantiate", ".dictConfig", ".fileConfig", ".import_string", ".locate", ".resolve_name"),
+    *("hydra.utils.call", "hydra.utils.get_class", "hydra.utils.get_method", ".LightningCLI"),
+)
+# What Hydra and jsonargparse surely build.
+_TARGET = re.compile(r"""(?m)^[ \t-]*(?:_target_|class_path):\s*["']?([\w.]+)""")
 _DATA_SUFFIXES = (".yaml", ".yml", ".json", ".toml", ".ini", ".cfg", ".conf")
 _DOTTED_NAME = re.compile(r"(?<![\w./-])[^\W\d]\w*+(?:[.:]\w++){1,8}+(?![/-])")
 _LOADS_FILES = ("importlib.util.spec_from_file_location", "runpy.run_path", "imp.load_source")
@@ -132,7 +136,11 @@ def _load_configured(site: Site) -> Values:
     """A name that could be anything may come from a data file of the tree."""
     flow = site.flow
     if flow.first_time(_load_configured):
-        flow.each_of(_configured_names(flow, DATA_FILES), Note, lambda name: mention(name.item, site.frame))
+        flow.each_of(
+            _configured_names(flow, DATA_FILES),
+            Note,
+            lambda name: mention(name.item[0], site.frame, name.item[1]),
+        )
     return handoff.leave(site, trusted=False)
 
 
@@ -151,10 +159,11 @@ def _configured_names(flow: Flow, home: Home) -> PointsToSet:
         for path in project.files
         if path.lower().endswith(_DATA_SUFFIXES) and not path.endswith(MANIFESTS)
     ]
-    texts = _texts(flow, [path for path in paths if project.role(path) is Role.PRODUCTION])
+    texts = list(_texts(flow, [path for path in paths if project.role(path) is Role.PRODUCTION]))
+    targets = {name for text in texts for name in _TARGET.findall(text)}
     for name in sorted({name for text in texts for name in _DOTTED_NAME.findall(text)}):
         if name.endswith(".py") or flow.index.modules.is_top(re.split("[.:]", name)[0]):
-            flow.into(Note(name), found)
+            flow.into(Note((name, "" if name in targets else _NAMED)), found)
     return found
 
 
@@ -243,23 +252,15 @@ def _list(package: Module, site: Site, is_deep: bool) -> None:
             _load_and_show(each, site, _LISTED)
 
 
-def discover(names: re.Pattern[str], site: Site, doubt: str) -> list[Module]:
-    """A framework imports the modules with such names, and may build the classes that they define."""
-    modules = site.flow.index.modules.importable()
-    found = [each for name, each in modules.items() if each.role is Role.PRODUCTION and names.fullmatch(name)]
-    for module in found:
-        _load_and_show(module, site, doubt)
-        _build_classes(site.flow, module, doubt)
-    return found
-
-
-@rule
-def _build_classes(flow: Flow, module: Module, doubt: str) -> None:
-    body = globals_.module_frame(flow).body
-    for definition in flow.unit.body.classes:
-        cls = flow.index.class_at(module, key_of(definition))
-        if cls.inherits_state:
-            escapes.build_from_outside(flow, cls, body, definition.line, doubt)
+def import_matching(glob: str, site: Site, doubt: str = _COMPUTED) -> None:
+    """A framework imports the modules with such names. A glob such as `*.tasks` also matches at the top."""
+    if "*" not in glob:
+        globals_.import_module(0, glob, site)
+    elif glob.strip("*."):
+        matches = matcher(glob).fullmatch
+        for name, module in site.flow.index.modules.importable().items():
+            if module.role is Role.PRODUCTION and (matches(name) or matches(f".{name}")):
+                _load_and_show(module, site, doubt)
 
 
 def _load_file(site: Site) -> Values:
@@ -289,9 +290,9 @@ def _run_file(name: str, site: Site) -> None:
                 _run_as_main(module, site)
 
 
-def mention(text: str, frame: Frame) -> None:
+def mention(text: str, frame: Frame, doubt: str = _NAMED) -> None:
     """A literal such as `"app.plugins.Loader"` or `"app.main:app"` may be loaded by anyone."""
-    flow, site = frame.flow, frame.site_at(frame.code.line, _NAMED)
+    flow, site = frame.flow, frame.site_at(frame.code.line, doubt)
     if frame.module.role is Role.TEST:  # There it is what `mock.patch` replaces.
         return
     if text.endswith("*"):
@@ -310,7 +311,7 @@ def mention(text: str, frame: Frame) -> None:
         found: Values = globals_.load(flow, module, site) if flow.index.defines(module, rest[0]) else None
         for name in rest:
             found = flow.map(found, partial(flow.load, name=name, site=site))
-        flow.each(found, lambda each: handoff.hand_over(each, site, trusted=False, foreign=True))
+        flow.each(found, lambda each: handoff.hand_over(each, site, trusted=not doubt, foreign=True))
     elif any(op.value == "-m" for op in frame.code.find(ir.Const)):
         globals_.load(flow, module)
         _run_as_main(module, site)

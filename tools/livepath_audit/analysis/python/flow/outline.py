@@ -484,7 +484,7 @@ class Outline:
                 continue
             if name in special:
                 reach(flow, found, cls, OWN_LINE, f"Python or a library may call {name}")
-            elif flow.program.project.library and name[0] != "_":
+            elif flow.program.project.is_library(self._module.path) and name[0] != "_":
                 reach(flow, found, cls, OWN_LINE, "on an object that the public API may give out")
             if name not in CONSTRUCTORS:
                 reach(flow, found, junction_of(name), 0, f"matched by the name {name}")

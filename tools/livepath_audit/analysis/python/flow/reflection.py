@@ -98,6 +98,15 @@ def mention(flow: Flow, home: Home, name: str) -> None:
     )
 
 
+@rule
+def offer_by_name(flow: Flow, cls: Class) -> None:
+    """A framework calls the methods that its options name, as in `list_display = ["total"]`."""
+    own = flow.unit.body.strings
+    for name in cls.members():
+        call = partial(escapes.hook, flow, cls, name, cls, "" if name in own else "named in a string")
+        flow.each(_is_mentioned(flow, home_of(name), name), lambda _, call=call: call())  # type: ignore[misc]
+
+
 @shared
 def _is_mentioned(flow: Flow, home: Home, name: str) -> PointsToSet:
     """Holds something once reached code has this member's name as a literal."""

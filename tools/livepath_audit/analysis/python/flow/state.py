@@ -180,6 +180,13 @@ class Site(Struct, eq=False, gc=False):
     depth: int = 0
     # Where its edges start, if not in its frame.
     origin: Place | None = None
+    # For a decorator such as `@app.task`, the attribute.
+    decorator: str = ""
+
+    @property
+    def method(self) -> str | None:
+        """The name of the method that it calls, if it is written as one."""
+        return self.call.method if self.call else self.decorator or None
 
     @property
     def place(self) -> Place:
@@ -387,6 +394,10 @@ class Flow(Partition):
     def definitions(self) -> dict[str, tuple[ClassDef, Code]]:
         """Each class statement by its key, with the body that holds it."""
         return {key_of(definition): (definition, code) for definition, code in self.unit.classes}
+
+    def imports(self, *packages: str) -> bool:
+        """Whether this module imports any of these top-level packages."""
+        return any(not level and name.partition(".")[0] in packages for level, name in self.unit.imports)
 
     def add_edge(
         self,

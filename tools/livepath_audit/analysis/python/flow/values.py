@@ -138,6 +138,12 @@ class Router(AbstractValue, frozen=True):
     included: Junction
 
 
+class Query(AbstractValue, frozen=True):
+    """A database query, whose rows are instances of a model."""
+
+    cls: Class
+
+
 class Guess(AbstractValue, frozen=True):
     """What a name that could be anything finds. Calling it counts, but handing it on does not."""
 

@@ -8,6 +8,8 @@ from operator import or_
 
 from livepath_audit.analysis.python import stdlib
 from livepath_audit.analysis.python.frameworks.aiohttp import Aiohttp
+from livepath_audit.analysis.python.frameworks.airflow import Airflow
+from livepath_audit.analysis.python.frameworks.alembic import Alembic
 from livepath_audit.analysis.python.frameworks.anyio import AnyIo
 from livepath_audit.analysis.python.frameworks.argparse import Argparse
 from livepath_audit.analysis.python.frameworks.attrs import Attrs
@@ -16,12 +18,17 @@ from livepath_audit.analysis.python.frameworks.click import Click
 from livepath_audit.analysis.python.frameworks.django import Django
 from livepath_audit.analysis.python.frameworks.fastapi import FastApi
 from livepath_audit.analysis.python.frameworks.flask import Flask
+from livepath_audit.analysis.python.frameworks.hydra import Hydra
 from livepath_audit.analysis.python.frameworks.interface import Framework
 from livepath_audit.analysis.python.frameworks.jinja import Jinja
+from livepath_audit.analysis.python.frameworks.lightning import Lightning
 from livepath_audit.analysis.python.frameworks.numpy import NumPy
+from livepath_audit.analysis.python.frameworks.orm import Orm
 from livepath_audit.analysis.python.frameworks.pydantic import Pydantic
 from livepath_audit.analysis.python.frameworks.pytest import Pytest
+from livepath_audit.analysis.python.frameworks.servers import Servers
 from livepath_audit.analysis.python.frameworks.singledispatch import SingleDispatch
+from livepath_audit.analysis.python.frameworks.streamlit import Streamlit
 from livepath_audit.analysis.python.frameworks.torch import Torch
 from livepath_audit.analysis.python.frameworks.tqdm import Tqdm
 from livepath_audit.analysis.python.frameworks.typer import Typer
@@ -31,6 +38,8 @@ FRAMEWORKS: list[Framework] = [
     SingleDispatch(),
     Argparse(),
     Aiohttp(),
+    Airflow(),
+    Alembic(),
     AnyIo(),
     Attrs(),
     Celery(),
@@ -38,10 +47,15 @@ FRAMEWORKS: list[Framework] = [
     Django(),
     FastApi(),
     Flask(),
+    Hydra(),
     Jinja(),
+    Lightning(),
     NumPy(),
+    Orm(),
     Pydantic(),
     Pytest(),
+    Servers(),
+    Streamlit(),
     Torch(),
     Tqdm(),
     Typer(),

@@ -1,7 +1,7 @@
 """Flask."""
 
 from livepath_audit.analysis.python.frameworks.interface import Framework
-from livepath_audit.analysis.python.library import Library, words
+from livepath_audit.analysis.python.library import Library, framework_base, words
 
 
 class Flask(Framework):
@@ -9,7 +9,24 @@ class Flask(Framework):
         trusted_packages=words("flask"),
         registering=words(
             "get post put patch delete route errorhandler before_request after_request teardown_request "
-            "add_url_rule register_blueprint"
+            "add_url_rule app_errorhandler register_error_handler before_app_request after_app_request "
+            "teardown_appcontext teardown_app_request context_processor app_context_processor url_defaults "
+            "shell_context_processor template_filter app_template_filter template_global app_template_global "
+            "url_value_preprocessor user_loader request_loader unauthorized_handler add_resource "
+            "register_blueprint"
+        ),
+        bases=(
+            framework_base(
+                r"flask\.views\.\w+|flask_rest\w+\.(.*\.)?Resource",
+                "get post put patch delete head dispatch_request",
+                r"options",
+            ),
+            framework_base(
+                r"(flask_wtf|wtforms)\.(.*\.)?\w*Form",
+                r"validate(_\w+)? filter_\w+",
+                "process|populate_obj|is_submitted",
+            ),
+            framework_base(r"flask_login\.(.*\.)?\w+Mixin", "get_id is_(active|authenticated|anonymous)", ""),
         ),
         routers=words("flask.Blueprint flask.blueprints.Blueprint flask.cli.AppGroup quart.Blueprint"),
         router_methods=words(

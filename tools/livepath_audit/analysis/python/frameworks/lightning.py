@@ -1,0 +1,24 @@
+"""PyTorch Lightning, whose trainer calls the hooks of modules, data modules and callbacks."""
+
+from livepath_audit.analysis.python.frameworks.interface import Framework
+from livepath_audit.analysis.python.library import Library, framework_base, words
+
+_PACKAGE = r"(lightning|pytorch_lightning)\.(.*\.)?"
+_HOOKS = (
+    r"on_\w+ setup teardown prepare_data (train|val|test|predict)_dataloader (load_)?state_dict "
+    r"(training|validation|test|predict)_(step|step_end|epoch_end) configure_\w+ backward "
+    "optimizer_(step|zero_grad) lr_scheduler_step transfer_batch_to_device train"
+)
+
+
+class Lightning(Framework):
+    library = Library(
+        calling_packages=words("lightning pytorch_lightning"),
+        transparent=words("rank_zero_only"),
+        bases=(
+            framework_base(_PACKAGE + "LightningModule", _HOOKS, forward="forward"),
+            framework_base(_PACKAGE + "(LightningDataModule|Callback)", _HOOKS),
+            framework_base(_PACKAGE + r"\w+", _HOOKS + " add_arguments_to_parser", is_complete=False),
+            framework_base(r"torchmetrics\..*", "update compute reset", is_complete=False),
+        ),
+    )

@@ -1,0 +1,26 @@
+"""The files in which servers and serverless hosts look for an application when they are given no name."""
+
+from collections.abc import Iterator
+
+from livepath_audit.analysis.python.frameworks.interface import Framework
+from livepath_audit.analysis.python.library import Convention
+
+_APPLICATION = "app|application|create_app|make_app"
+_USUAL_FILE = r"(main|app|api|application|server|index|function_app)\.py"
+_PACKAGES = ("fastapi", "starlette", "flask", "quart", "sanic", "litestar", "falcon", "chalice", "azure")
+
+
+def _usual_places(package: str) -> Iterator[Convention]:
+    yield Convention(package, _USUAL_FILE, binds=_APPLICATION, uses=_APPLICATION, is_top=True)
+    made_here = rf"{package}\.(FastAPI|Starlette|Flask|Quart|Sanic|Litestar)"
+    yield Convention(package, rf"{_USUAL_FILE}|__init__\.py", made_here, _APPLICATION, _APPLICATION)
+
+
+class Servers(Framework):
+    conventions = (
+        Convention("", r"(\w+_)?[aw]sgi\.py", binds="app|application", uses="app|application"),
+        Convention("", r"gunicorn[._]conf(ig)?\.py", uses=r"(on|when|pre|post|worker|child)_\w+"),
+        Convention("", binds="lambda_handler", uses="lambda_handler", is_top=True),
+        Convention("functions_framework", r"main\.py", imports="functions_framework"),
+        *(each for package in _PACKAGES for each in _usual_places(package)),
+    )
