@@ -63,7 +63,8 @@ class Program:
         others = digest(tree, [sources.keys[path] for each in self._others for path in self._paths[each]])
         reuse = self._steps.reuse
         if assume_library and config.discover and not project.library:
-            has_program, packages = reuse("Python's packages", python, self._judge_packages)
+            has_program, packages, starts = reuse("Python's packages", python, self._judge_packages)
+            python = digest(python, starts)  # Linking does not read the manifests again.
             if config.entry or config.entry_decorators or config.entry_bases:
                 # Whoever names the roots has said what the top folder is.
                 project.packages = {**packages, "": False}
@@ -134,8 +135,8 @@ class Program:
         saved = self._steps.load("Python's partitions")
         return Linker(self._paths[PYTHON], self._sources, self.project, self._launches, saved)
 
-    def _judge_packages(self) -> tuple[bool, dict[str, bool]]:
-        return self._linker.judge_packages() if self._paths[PYTHON] else (False, {})
+    def _judge_packages(self) -> tuple[bool, dict[str, bool], str]:
+        return self._linker.judge_packages() if self._paths[PYTHON] else (False, {}, "")
 
     def _link_python(self, exports: list[tuple[str, str]]) -> tuple[Linked, dict[str, Role]]:
         if not self._paths[PYTHON]:

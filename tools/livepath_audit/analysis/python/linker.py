@@ -35,7 +35,7 @@ from livepath_audit.analysis.python.settings.state import WORDS
 from livepath_audit.analysis.python.solver import Solver
 from livepath_audit.analysis.python.starts import Start
 from livepath_audit.analysis.python.summary import Summary
-from livepath_audit.analysis.reuse import are_unchanged, recording
+from livepath_audit.analysis.reuse import are_unchanged, digest, recording
 from livepath_audit.errors import SourceError
 from livepath_audit.project.manifests.launches import Launch
 from livepath_audit.project.roles import Role
@@ -98,9 +98,10 @@ class Linker:
         self._packages, self._linked = Packages(self._index, project), Linked()
         self._starts = self._find_starts(launches)
 
-    def judge_packages(self) -> tuple[bool, dict[str, bool]]:
-        """Whether there is any program, and for the folder of each package, whether it is a library."""
-        return any(each.is_program for each in self._starts), self._packages.judge(self._starts)
+    def judge_packages(self) -> tuple[bool, dict[str, bool], str]:
+        """Whether there is any program, which packages are libraries, and a digest of what was discovered."""
+        found = digest([(each.module.path, *each[1:]) for each in self._starts], self._linked.skipped)
+        return any(each.is_program for each in self._starts), self._packages.judge(self._starts), found
 
     def link(self, exports: list[tuple[str, str]]) -> tuple[Linked, bytes]:
         """`exports` are those of the other languages. Returns the result, and the state for the next run."""
