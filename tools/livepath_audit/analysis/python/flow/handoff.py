@@ -31,6 +31,11 @@ from livepath_audit.analysis.python.places import OWN_LINE, Body, Place
 
 # Dunder methods whose every use is followed, unless the object escapes.
 _FOLLOWED = frozenset({"__call__", "__enter__", "__exit__", "__aenter__", "__aexit__"})
+# How libraries name the methods that they look for on an object: with one word, or with such a part.
+_HOOK_NAME = re.compile(
+    r"^[^_]*$|^(on|before|after|pre|post|process|handle|visit|leave|depart|get|set|is|has|to|as|from|do|validate"
+    r"|resolve|pytest)_|(^|_)(hook|callback|handler|listener|start(ed)?|begin|end|done|received|made|lost)(_|$)"
+)
 
 
 def effect(function: Callable[[Any, Site], Values]) -> Callable[[Any, Site], Values]:
@@ -101,9 +106,16 @@ def expose(flow: Flow, cls: Class) -> None:
             expose(flow, base)
     doubt = "its object is passed to a library"
     members = dict.fromkeys(cls.members(), cls) if cls.home.is_outlined else cls.all_members()
-    for name, definer in members.items():
-        is_named = name in flow.index.used_attributes and name not in flow.index.super_calls
-        if name[0] != "_" and (not is_named or name in cls.known.plugin_methods):
+    public = {name: definer for name, definer in members.items() if name[0] != "_"}
+    named = {
+        name for name in public if name in flow.index.used_attributes and name not in flow.index.super_calls
+    }
+    methods = [name for name, definer in public.items() if flow.index.methods(definer, name)]
+    # A class whose methods the tree mostly calls itself was not written for the library.
+    is_own = not cls.home.is_outlined and 2 * len(named.intersection(methods)) > len(methods)
+    for name, definer in public.items():
+        is_offered = name not in named and not (is_own and name in methods and not _HOOK_NAME.search(name))
+        if is_offered or name in cls.known.plugin_methods:
             if cls.home.is_outlined:
                 flow.reach(flow.index.methods(definer, name), cls, OWN_LINE, doubt)
             else:

@@ -14,6 +14,9 @@ from livepath_audit.analysis.python.modules import Module
 _ANY = ["*"]
 _MOST = 64
 _OTHER_TESTS = {"isfunction", "isroutine", "callable", "Callable", "FunctionType", "hasattr", "startswith"}
+_MEMBER_TESTS = {"callable", "isinstance", "issubclass", "isfunction", "ismethod", "isclass", "hasattr"}
+_AFFIXES: dict[str | None, str] = {"startswith": "%s*", "endswith": "*%s"}
+_SPLITS = ("split", "rsplit", "partition", "rpartition")
 _PLACEHOLDER = re.compile(r"%(\(\w+\))?[sdr]|\{[^{}]*\}")
 
 
@@ -23,8 +26,8 @@ def patterns(frame: Frame, register: int, with_defaults: bool = False) -> list[s
     return list(dict.fromkeys(re.sub(r"\*+", "*", each) for each in found)) or _ANY
 
 
-def required_prefixes(frame: Frame, arm: int, register: int) -> list[str]:
-    """Patterns for a name that has passed `name.startswith(...)`, here or in its comprehension."""
+def required_affixes(frame: Frame, arm: int, register: int) -> list[str]:
+    """Patterns for a name that has passed `startswith` or `endswith`, here or in its comprehension."""
     ops, arms = frame.code.ops, frame.code.arms
     while type(op := ops[register]) is ir.Take:
         register = op.value
@@ -33,16 +36,90 @@ def required_prefixes(frame: Frame, arm: int, register: int) -> list[str]:
         # Its filters are tested after its variable is bound and before the list is made.
         arm = next((at for at, each in enumerate(arms) if at and register < each.test < op.iterable), 0)
     while arm:
-        test, truth, arm = ops[arms[arm].test], arms[arm].truth, arms[arm].parent
-        while type(test) is ir.Test and test.operator == "not":
-            test, truth = ops[test.operands[0]], not truth
-        if type(test) is not ir.Call or test.method != "startswith" or not test.arguments:
-            continue
-        if truth and test.callee == register:
-            given = ops[test.arguments[0]]
-            options = given.elements if type(given) is ir.Build else test.arguments[:1]
-            return [f"{pattern.rstrip('*')}*" for each in options for pattern in patterns(frame, each)]
+        if found := _affixes(frame, arms[arm].test, arms[arm].truth, register):
+            return found
+        arm = arms[arm].parent
     return []
+
+
+def _affixes(frame: Frame, test: int, truth: bool, name: int) -> list[str]:
+    """The patterns that a name fits if a test has this truth."""
+    ops = frame.code.ops
+    match op := ops[test]:
+        case ir.Test(operator="not"):
+            return _affixes(frame, op.operands[0], not truth, name)
+        case ir.Choose() if op.operator == ("and" if truth else "or"):
+            return next(filter(None, (_affixes(frame, each, truth, name) for each in op.operands)), [])
+        case ir.Call() if truth and op.method in _AFFIXES and op.arguments and op.callee == name:
+            given = ops[op.arguments[0]]
+            options = given.elements if type(given) is ir.Build else op.arguments[:1]
+            return [_AFFIXES[op.method] % text for each in options for text in patterns(frame, each)]
+    return []
+
+
+def listed_names(frame: Frame, line: int) -> list[str]:
+    """Patterns for the members that `for name, member in LISTING` uses, if it tests their names first."""
+    code, ops = frame.code, frame.code.ops
+    listings = [
+        at for at, op in enumerate(ops) if code.positions.ops[at] == line and _lists_members(code, op)
+    ]
+    pairs = [at for at, op in enumerate(ops) if type(op) is ir.Iterate and op.iterable in listings]
+    parts = [at for at, op in enumerate(ops) if type(op) is ir.Iterate and op.iterable in pairs]
+    if len(listings) != 1 or len(parts) != 2:
+        return _ANY
+    name, member = parts
+    if member in (code.yields or ()) or any(each.register == member for each in code.returns):
+        return _ANY
+    found = []
+    for at, op in enumerate(ops):
+        is_test = type(op) is ir.Call and code.callee_name(op) in _MEMBER_TESTS
+        if member in _values_used(op) and not is_test:
+            # A comprehension is built outside the arms of its own filters.
+            filters = (n for n, arm in enumerate(code.arms) if member < arm.test < at)
+            arm = max(filters, default=0) if type(op) is ir.Build and not op.ordered else op.arm
+            found += required_affixes(frame, arm, name) or _ANY
+    return found or _ANY
+
+
+def _lists_members(code: Code, op: ir.Op) -> bool:
+    if type(op) is not ir.Call or op.method != "items":
+        return type(op) is ir.Call and code.callee_name(op) == "getmembers"
+    mapping = code.ops[op.callee]
+    if type(mapping) is ir.Call:
+        return code.callee_name(mapping) in ("vars", "globals")
+    return type(mapping) is ir.Attribute and mapping.name == "__dict__"
+
+
+def _values_used(op: ir.Op) -> tuple[int, ...]:
+    """The registers whose values an instruction may call, keep or hand on."""
+    match op:
+        case ir.Call():
+            return op.callee, *op.arguments, *(register for _, register in op.keywords)
+        case ir.Build():
+            return (*op.elements, *(op.keys or ()))
+        case ir.Merge() | ir.Choose():
+            return op.options
+        case ir.Attribute():
+            return (op.receiver,)
+        case ir.Decorate():
+            return op.decorator, op.target
+        case ir.SetItem() | ir.SetAttribute() | ir.SetGlobal() | ir.SetOuter() | ir.Typed() | ir.Narrow():
+            return () if op.value is None else (op.value,)
+    return ()
+
+
+def is_end_of_path(code: Code, register: int) -> bool:
+    """Whether a name was unpacked together with the whole name of a module that the body imports."""
+
+    def unpacked_from(register: int) -> int | None:
+        return (
+            op.iterable if type(op := code.ops[register]) is ir.Iterate and op.position is not None else None
+        )
+
+    imports = (op for op in code.find(ir.Call) if code.callee_name(op) in ("import_module", "__import__"))
+    path = unpacked_from(register)
+    is_split = path is not None and type(split := code.ops[path]) is ir.Call and split.method in _SPLITS
+    return is_split and any(op.arguments and unpacked_from(op.arguments[0]) == path for op in imports)
 
 
 def _is_comprehension(built: ir.Build) -> bool:

@@ -12,10 +12,12 @@ from livepath_audit.analysis.python.engine.entities import UNKNOWN, AbstractValu
 from livepath_audit.analysis.python.engine.partition import UNLIMITED, WIDE, PointsToSet, Values, rule, shared
 from livepath_audit.analysis.python.flow import calls, classes, containers, escapes, handoff, loading, types
 from livepath_audit.analysis.python.flow.patterns import (
+    is_end_of_path,
+    listed_names,
     matcher,
     name_listing,
     patterns,
-    required_prefixes,
+    required_affixes,
     wants_classes,
 )
 from livepath_audit.analysis.python.flow.state import (
@@ -127,7 +129,7 @@ def lookup(source: Values, name_register: int, site: Site) -> Values:
         flow.escape(source)  # A proxy: the attribute that was missed is matched by name.
         return UNKNOWN
     if globs == ["*"]:
-        globs = required_prefixes(frame, site.arm, name_register) or globs
+        globs = required_affixes(frame, site.arm, name_register) or globs
     for glob in globs:
         if "*" in glob:
             flow.each(source, partial(_match, glob, frame.held[name_register], site, result))
@@ -165,6 +167,8 @@ def _match(
     is_module = isinstance(holder, ModuleObject)
     exported = flow.index.exported(holder.module) if isinstance(holder, ModuleObject) else None
     only_classes = is_module and listing and wants_classes(code)
+    # A user may choose one of the tree's classes by its dotted path. A function's is spelt in the tree.
+    is_path = is_module and site.call and any(is_end_of_path(code, each) for each in site.call.arguments[1:2])
 
     def take(member: str, weak: bool) -> None:
         if (member, weak) not in taken:
@@ -174,7 +178,7 @@ def _match(
             )
 
     def keep(found: AbstractValue, weak: bool) -> None:
-        if only_classes and isinstance(found, Function):
+        if (only_classes or (weak and is_path)) and isinstance(found, Function):
             return
         if weak and isinstance(found, Function | ClassObject):
             flow.into(found, flow.inside(any_member.members))  # type: ignore[arg-type]
@@ -189,7 +193,10 @@ def _match(
         elif member[:2] != "__":
             # A name that comes from a table is a literal somewhere. One from outside could be any.
             flow.each(_is_mentioned(flow, home_of(member), member), lambda _: take(member, weak=False))
-            flow.each(name, lambda each: None if each is TEXT else take(member, weak=True))
+            # Only the program itself builds the name of a private member.
+            is_private = member[0] == "_" and glob[0] != "_"
+            never = (TEXT, UNKNOWN) if is_private else (TEXT,)
+            flow.each(name, lambda each: None if each in never else take(member, weak=True))
 
     _each_name(flow, holder, offer)
     if isinstance(holder, Instance) and holder.cls.inherits_state:
@@ -298,8 +305,10 @@ def members_of(subject: AbstractValue, site: Site) -> Values:
     def keep(member: AbstractValue) -> Values:
         return None if only_classes and isinstance(member, Function) else guessed(member, site, REFLECTED)
 
+    wanted = [matcher(glob) for glob in listed_names(site.frame, site.line)]
+
     def add(name: str) -> None:
-        if name[:2] != "__":
+        if name[:2] != "__" and any(each.fullmatch(name) for each in wanted):
             containers.put(flow, members, name, flow.map(flow.load(subject, name, guess), keep))
 
     _each_name(flow, holder, add)
