@@ -44,6 +44,13 @@ class StateManager:
         marks = {count * BLOCK_TOKENS for count in islice(wanted, max(3, self.pool.capacity // 4))}
         return StateLease(slots[-1], slots[0] if resumed else NO_SLOT, length, marks)
 
+    def resume_from_own(self, hold: StateLease, digest: bytes) -> None:
+        """Its own slot has been given the state after a block. If there is a spare, others may use it too."""
+        self.move_to(hold, hold.own)
+        if not self._saved([digest]) and (spare := self.pool.acquire(1)):
+            self.pool.publish(hold.own, digest)
+            hold.own = spare[0]
+
     def plan(self, hold: StateLease, start: int, end: int, drafts: int, leave: int) -> tuple[StateSlots, int]:
         """A step's slots, and how many drafts after `end` it could take back.
 

@@ -33,6 +33,8 @@ class Checkpoint(ABC):
     generation_config_name: str
     # The config of the multimodal model that holds this text model, if one does.
     wrapper_config: dict[str, Any] | None = None
+    # The `quantization_config` of an FP8 model.
+    fp8_config: dict[str, Any] | None = None
     # The values of --quantization that describe how its files are stored.
     stored_as: tuple[str, ...] = ()
 
@@ -84,6 +86,10 @@ class Checkpoint(ABC):
 
     @abstractmethod
     def files(self) -> list[Path]: ...
+
+    @abstractmethod
+    def weight_files(self) -> list[Path]:
+        """Returns the files that, with the configs, decide every weight. They are downloaded if need be."""
 
     @abstractmethod
     def tokenizer_files(self) -> TokenizerFiles: ...

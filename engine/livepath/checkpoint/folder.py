@@ -8,7 +8,7 @@ from livepath.checkpoint.family import FamilyFormat
 from livepath.checkpoint.fp8 import is_fp8
 from livepath.checkpoint.layouts import canonical_tensors
 from livepath.checkpoint.lora import Adapter
-from livepath.checkpoint.safetensors import stored_tensors
+from livepath.checkpoint.safetensors import shard_files, stored_tensors
 from livepath.checkpoint.source import Source
 from livepath.checkpoint.tokenizer_files import has_tokenizer, read_tokenizer_files
 from livepath.checkpoint.weights import StoredTensor
@@ -35,9 +35,9 @@ class FolderCheckpoint(Checkpoint):
             wrapper, family = wrappers[config["model_type"]]
             self.wrapper_config = config
             config = text_config(name, config, wrapper) | {"model_type": family.model_type}
-        self._fp8 = config.pop("quantization_config") if is_fp8(config.get("quantization_config")) else None
-        if self._fp8:
-            self.stored_as = ("fp8", str(self._fp8["quant_method"]).lower())
+        if is_fp8(config.get("quantization_config")):
+            self.fp8_config = fp8 = config.pop("quantization_config")
+            self.stored_as = ("fp8", str(fp8["quant_method"]).lower())
         generation_config = source.read_object(self.generation_config_name)
         if adapter:
             generation_config = adapter.source.read_object(self.generation_config_name) or generation_config
@@ -63,18 +63,17 @@ class FolderCheckpoint(Checkpoint):
         files = self._source.local_files() + (self._adapter.source.local_files() if self._adapter else [])
         return [file for file in files if file.suffix.lower() != ".gguf"]
 
+    def weight_files(self) -> list[Path]:
+        return shard_files(self._source, self._is_wanted) + (self._adapter.files() if self._adapter else [])
+
     def tokenizer_files(self) -> TokenizerFiles:
         if self._adapter and has_tokenizer(self._adapter.source):
             return read_tokenizer_files(self.name, self._adapter.source)
         return read_tokenizer_files(self.name, self._source)
 
     def stored_tensors(self) -> dict[str, StoredTensor]:
-        family = self._family
-
-        def is_wanted(label: str) -> bool:
-            return not is_in_tower(label, family.wrappers)
-
-        labelled = stored_tensors(self._source, is_wanted, self._fp8)
+        family, is_wanted = self._family, self._is_wanted
+        labelled = stored_tensors(self._source, is_wanted, self.fp8_config)
         self._prefix = next(
             (label.partition("layers.")[0] for label in labelled if "model.layers." in label), "model."
         )
@@ -83,3 +82,6 @@ class FolderCheckpoint(Checkpoint):
             labelled = self._adapter.merged_into(labelled, is_wanted, bool(is_tied))
         ignored = family.ignored_prefixes(labelled, self.config) if family.ignored_prefixes else ()
         return canonical_tensors(labelled, ignored)
+
+    def _is_wanted(self, label: str) -> bool:
+        return not is_in_tower(label, self._family.wrappers)

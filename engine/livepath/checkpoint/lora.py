@@ -58,6 +58,9 @@ class Adapter:
                 f"Save it again with peft, which writes {_WEIGHTS}."
             )
 
+    def files(self) -> list[Path]:
+        return [self.source.fetch(name) for name in (ADAPTER_CONFIG, _WEIGHTS)]
+
     def merged_into(
         self, base: Mapping[str, StoredTensor], is_wanted: Callable[[str], bool], is_tied: bool
     ) -> dict[str, StoredTensor]:

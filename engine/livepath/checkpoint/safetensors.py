@@ -42,13 +42,17 @@ def has_weights(source: Source) -> bool:
     return bool(_entry_file(source) or _unindexed(source))
 
 
+def shard_files(source: Source, is_wanted: Callable[[str], bool]) -> list[Path]:
+    return [source.fetch(filename) for filename in _shard_names(source, is_wanted)]
+
+
 def stored_tensors(
     source: Source, is_wanted: Callable[[str], bool], fp8: Mapping[str, Any] | None
 ) -> dict[str, StoredTensor]:
     """Lists the tensors by their names in the files. `fp8` is the `quantization_config` of an FP8 model."""
     tensors: dict[str, StoredTensor] = {}
-    for filename in _shard_names(source, is_wanted):
-        tensors |= tensors_in(source.fetch(filename), is_wanted)
+    for path in shard_files(source, is_wanted):
+        tensors |= tensors_in(path, is_wanted)
     joined = tensors if fp8 is None else with_scales(tensors, fp8)
     return {label: _checked(each) for label, each in joined.items()}
 

@@ -56,7 +56,8 @@ def bench(
     **options: Any,
 ) -> None:
     """Print MODEL's prefill and decode speed at 1, 8 and 32 sequences."""
-    settings = settings_from_flags(EngineSettings, options)
+    # Every run has the same prompts, which a cache on disk would find.
+    settings = settings_from_flags(EngineSettings, options | {"prompt_cache_dir": None})
     if quality:
         _print_quality(model, settings, reference, text)
     elif reference or text:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from livepath.config.fields import Settings, setting, spellings
 from livepath.config.model import IGNORED_STRUCTURED_KEYS, ChatSettings, ModelSettings
 from livepath.config.parallel import ParallelSettings
-from livepath.config.resources import CapacitySettings, ComputeSettings, ExpertSettings, LimitSettings
+from livepath.config.resources import DTYPES, CapacitySettings, ComputeSettings, ExpertSettings, LimitSettings
 from livepath.config.speculation import SpeculationFlags
 from livepath.errors import SettingsError
 
@@ -47,6 +47,22 @@ class EngineSettings(
         if self.tensor_parallel_size > 1 and speculation and speculation.method != "ngram":
             method = speculation.method or "a draft model"
             raise SettingsError(f"{refusal} speculation by {method}. Of the methods, only ngram can.")
+        if self.prompt_cache_dir is not None:
+            self._check_prompt_cache()
+
+    def _check_prompt_cache(self) -> None:
+        name = spellings("prompt_cache_dir")
+        if not str(self.prompt_cache_dir).strip():
+            raise SettingsError(f"{name} must name a folder.")
+        native_only = "it needs the native CPU kernels, which give the same bits in any batch"
+        for is_given, flag, reason in (
+            (not self.enable_prefix_caching, "--no-enable-prefix-caching", "it stores the prefix cache"),
+            (self.tensor_parallel_size > 1, "--tensor-parallel-size", "each rank holds part of a block"),
+            (self.device not in ("auto", "cpu"), f"--device {self.device}", native_only),
+            (DTYPES[self.dtype] != "bfloat16", f"--dtype {self.dtype}", native_only),
+        ):
+            if is_given:
+                raise SettingsError(f"{name} cannot go with {flag}: {reason}.")
 
     def uses_async_scheduling(self, by_default: bool) -> bool:
         """Speculation and tensor parallelism rule it out: they need each token before the next step."""
@@ -56,7 +72,8 @@ class EngineSettings(
     @property
     def needs_cpu(self) -> bool:
         """Whether a setting was given that a GPU cannot honour."""
-        return self.kv_cache_dtype == "q8_0" or self.instruction_set != "auto" or bool(self.cpu_offload_gb)
+        is_native = self.kv_cache_dtype == "q8_0" or self.instruction_set != "auto"
+        return is_native or bool(self.cpu_offload_gb or self.prompt_cache_dir)
 
     def no_effect_warnings(self, block_tokens: int) -> Iterator[str]:
         """A warning for each setting that was given and changes nothing."""

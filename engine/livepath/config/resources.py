@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 
 from livepath.config.fields import Settings, parse_size, setting, spellings
 from livepath.errors import SettingsError
@@ -115,6 +116,19 @@ class CapacitySettings(Settings):
         bounds=(0.001, 1),
     )
     enable_prefix_caching: bool = _tuning(True, "Reuse the KV cache of prompts that share a prefix.")
+    prompt_cache_dir: str | Path | None = setting(
+        None,
+        "Private folder that keeps the prefix cache on disk, so that it outlasts a restart.",
+        metavar="DIR",
+        changes_answers=False,
+    )
+    prompt_cache_max_bytes: int = _tuning(
+        10 << 30,
+        "Size limit of --prompt-cache-dir, in bytes.",
+        bounds=(1, 1 << 50),
+        shown_default="10GiB",
+        size=True,
+    )
     async_scheduling: bool | None = _tuning(
         None, "Schedule the next step while the current one runs.", shown_default="on with a GPU"
     )

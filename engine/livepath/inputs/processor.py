@@ -54,12 +54,12 @@ class InputProcessor:
         self.chat_template = text.template
         self.vocab_size = vocab_size
         self.max_model_len = max_model_len
-        self._caller = 0
+        self._key_salt = _hashed_key("")
 
-    def for_caller(self, caller: int) -> "InputProcessor":
+    def for_caller(self, api_key: str) -> "InputProcessor":
         """A processor whose requests share no cached prefix or compiled grammar with another caller's."""
         own = copy.copy(self)
-        own._caller = caller
+        own._key_salt = _hashed_key(api_key)
         return own
 
     def params(self, **given: Any) -> SamplingParams:
@@ -197,7 +197,7 @@ class InputProcessor:
         self._checked_ids([max(prompt.token_ids)], "prompt")
 
     def _salt(self, cache_salt: str | None) -> bytes:
-        return self._caller.to_bytes(8) + _hashed_salt(cache_salt)
+        return self._key_salt + _hashed_salt(cache_salt)
 
     def _thinking_budget(self, params: SamplingParams, style: AnswerStyle) -> ThinkingBudget | None:
         tokens, layout, tokenizer = params.thinking_token_budget, style.reasoning, self.tokenizer
@@ -250,6 +250,11 @@ class InputProcessor:
                 )
             token_ids.append(int(token))
         return token_ids
+
+
+def _hashed_key(api_key: str) -> bytes:
+    """The key itself names a caller, since after a restart its place among the keys may be another's."""
+    return hashlib.blake2b(api_key.encode(), digest_size=32, person=b"api key").digest()
 
 
 def _hashed_salt(salt: object) -> bytes:

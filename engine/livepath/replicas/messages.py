@@ -1,5 +1,6 @@
 """The messages between the proxy, the supervisor and the replicas."""
 
+import hashlib
 from dataclasses import dataclass, field
 
 from livepath.config import EngineSettings, ReplicaSettings, ServerSettings, SpeechSettings
@@ -8,6 +9,11 @@ from livepath.config import EngineSettings, ReplicaSettings, ServerSettings, Spe
 def replica_key(secret: str, caller: int) -> str:
     """The internal key that the proxy sends in place of a user's, so that prefix caches stay separate."""
     return f"{secret}-{caller}"
+
+
+def key_digest(api_key: str) -> str:
+    """Names a user's key in the prompt cache. Ray stores it, so the hash is a slow one."""
+    return hashlib.pbkdf2_hmac("sha256", api_key.encode(), b"livepath prompt cache", 200_000).hex()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,6 +30,7 @@ class DeploymentSpec:
     folder: str  # where relative paths start
     home: str | None  # the user's HOME, where a local Ray runs with another
     secret: str = field(repr=False)  # the base of the internal keys
+    key_digests: tuple[str, ...] = field(default=(), repr=False)  # only with a prompt cache on disk
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -97,7 +97,7 @@ class Replica:
 
         spec = self._spec
         server = replace(spec.server, host=self._state.host, allowed_hosts=("*",), allowed_origins=())
-        app = load_app(spec.model, spec.speech_model, spec.engine, spec.speech, server)
+        app = load_app(spec.model, spec.speech_model, spec.engine, spec.speech, server, spec.key_digests)
         if not server.api_key:  # added here, so that /openapi.json still says that users need no key
             app.add_middleware(Access, settings=replace(server, api_key=(replica_key(spec.secret, 0),)))
         return app

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 
 from livepath.config import EngineSettings, ReplicaSettings, ServerSettings, SpeechSettings
 from livepath.errors import LivepathError
-from livepath.replicas.messages import DeploymentSpec, replica_key
+from livepath.replicas.messages import DeploymentSpec, key_digest, replica_key
 from livepath.replicas.preflight import check_model, check_ray, gpus_per_replica
 from livepath.replicas.router import Router
 from livepath.replicas.supervisor_client import SupervisorClient, started_supervisor
@@ -58,6 +58,7 @@ def serve_replicas(
                     folder=os.getcwd(),
                     home=os.path.expanduser("~") if is_local else None,
                     secret=secret,
+                    key_digests=tuple(map(key_digest, server.api_key)) if engine.prompt_cache_dir else (),
                 )
                 supervisor.deploy(spec)
                 _log.info("Starting %d replicas on %s", scale.replicas, scale.ray_address or "a local Ray")

@@ -1,10 +1,11 @@
 """Builds an engine from a model's name and the settings, doing the cheapest checks first."""
 
 import logging
+from collections.abc import Callable
 
 from prometheus_client.registry import Collector
 
-from livepath.cache import BlockPool, StateManager, wanted_context
+from livepath.cache import BlockPool, DiskStore, StateManager, wanted_context
 from livepath.checkpoint import using_hub_token
 from livepath.config import EngineSettings
 from livepath.experts import ExpertStreaming, should_stream
@@ -17,20 +18,25 @@ from livepath.layers import Loader
 from livepath.models import Model, open_checkpoint, read_config
 from livepath.ops import (
     BLOCK_TOKENS,
+    Caches,
     choose_ops,
     explaining_memory_errors,
     ops_for_checkpoint,
     require_memory,
 )
+from livepath.ops.native import NativeOps
 from livepath.parallel.leader import Leader
 from livepath.runtime.cache_allocation import CacheAllocator, CacheSizes
 from livepath.runtime.engine import Engine
+from livepath.runtime.fingerprint import Fingerprint
 from livepath.runtime.gpu_check import with_checked_device
+from livepath.runtime.prompt_cache import PromptCache
 from livepath.runtime.runner import Runner
 from livepath.runtime.scheduler import Scheduler
 from livepath.speculation import DraftContext, ProposerFactory, Speculator, plan_speculation
 
 _log = logging.getLogger(__name__)
+_PromptCacheFactory = Callable[[list[Caches], BlockPool, StateManager | None], PromptCache]
 
 
 def load_engine(model_name: str, settings: EngineSettings, served_name: str | None = None) -> Engine:
@@ -69,6 +75,7 @@ class _EngineBuilder:
 
     def engine(self, name: str) -> Engine:
         settings, ops, plan = self._settings, self._ops, self._plan
+        build_prompt_cache = self._open_prompt_cache()
         with explaining_memory_errors(self._checkpoint.name, ops):
             model, build_proposer, expert_counters = self._load_weights()
         sizes = self._size_caches()
@@ -77,7 +84,9 @@ class _EngineBuilder:
             self._leader.await_ready()
         states = StateManager(sizes.slots, settings.enable_prefix_caching) if sizes.slots else None
         is_asynchronous = settings.uses_async_scheduling(ops.is_asynchronous)
-        encoder_cache = EncoderCache()
+        encoder_cache, pool = EncoderCache(), BlockPool(sizes.blocks)
+        every_cache = [caches, speculator.proposer.caches] if speculator else [caches]
+        prompt_cache = build_prompt_cache(every_cache, pool, states) if build_prompt_cache else None
         engine = Engine(
             name,
             self._description(sizes, is_asynchronous),
@@ -85,7 +94,7 @@ class _EngineBuilder:
                 self._text, settings, self._config.vocab_size, sizes.max_model_len, self._audio_processor
             ),
             Scheduler(
-                settings, BlockPool(sizes.blocks), encoder_cache, states, plan.reads_next_token if plan else 0
+                settings, pool, encoder_cache, states, plan.reads_next_token if plan else 0, prompt_cache
             ),
             Runner(
                 ops,
@@ -101,9 +110,19 @@ class _EngineBuilder:
             ops.weight_bytes,
             is_asynchronous,
         )
-        if expert_counters:
-            engine.metrics.registry.register(expert_counters)
+        for counters in filter(None, (expert_counters, prompt_cache)):
+            engine.metrics.registry.register(counters)
         return engine
+
+    def _open_prompt_cache(self) -> _PromptCacheFactory | None:
+        """Checks the folder and hashes the weights before they load. The rest needs the caches."""
+        settings, ops = self._settings, self._ops
+        if settings.prompt_cache_dir is None:
+            return None
+        assert isinstance(ops, NativeOps)
+        store = DiskStore(settings.prompt_cache_dir, settings.prompt_cache_max_bytes)
+        fingerprint = Fingerprint(store, self._checkpoint, self._plan, ops, settings)
+        return lambda caches, pool, states: PromptCache(store, fingerprint.digest(), caches, pool, states)
 
     def _load_weights(self) -> tuple[Model, ProposerFactory | None, Collector | None]:
         settings, ops, capturer, leader = self._settings, self._ops, self._capturer, self._leader
@@ -146,6 +165,7 @@ class _EngineBuilder:
             f"KV cache of up to {sizes.blocks * BLOCK_TOKENS} tokens",
             sizes.slots and f"up to {sizes.slots} recurrent states",
             plan and f"{plan.method} drafts of up to {plan.tokens} tokens",
+            self._settings.prompt_cache_dir and f"prompt cache in {self._settings.prompt_cache_dir}",
             is_asynchronous and "asynchronous scheduling",
         ]
         return "; ".join(str(fact) for fact in facts if fact)

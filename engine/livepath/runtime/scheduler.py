@@ -32,6 +32,7 @@ from livepath.inputs.encoder_cache import EncoderCache
 from livepath.multimodal import MultimodalItem
 from livepath.ops import BLOCK_TOKENS
 from livepath.runtime.fairness import PATIENCE, GroupQueue, SequenceGroup
+from livepath.runtime.prompt_cache import PromptCache
 from livepath.runtime.sequence import Sequence
 from livepath.speculation import DraftState
 
@@ -103,12 +104,14 @@ class Scheduler:
         encoder_cache: EncoderCache,
         states: StateManager | None = None,
         hash_overlap: int = 0,
+        prompt_cache: PromptCache | None = None,
     ) -> None:
         self._settings = settings
         self.pool = pool
         self.encoder_cache = encoder_cache
         self.states = states  # only a model with recurrent layers has them
         self._hash_overlap = hash_overlap
+        self._prompt_cache = prompt_cache
         self._leases: dict[Sequence, StateLease] = {}
         self._blocks_found: dict[Sequence, int] = {}  # cached blocks of each waiting prompt, so far
         # Each running sequence needs a token of every step, and a newcomer needs one too.
@@ -129,6 +132,8 @@ class Scheduler:
         self._queue.remove(sequence)
 
     def plan(self) -> list[ScheduledChunk]:
+        if self._prompt_cache:
+            self._prompt_cache.save_progress(self.running)
         plan = _Plan(self._settings.max_num_batched_tokens, self._settings.max_num_batched_tokens)
         self._plan_decodes(plan)
         for_prompts = plan.budget
@@ -324,17 +329,20 @@ class Scheduler:
 
     def _reserve(self, sequence: Sequence, cached: list[int]) -> bool:
         """Gives a sequence its blocks and its state, or nothing."""
-        hashes, reused = sequence.block_hashes, self._reusable_blocks(sequence, cached)
+        hashes, reused = self._reusable_hashes(sequence), self._reusable_blocks(sequence, cached)
         fresh = blocks_for(len(sequence.token_ids)) - reused
         if len(self.running) >= self._batch_size or not self.pool.fits(fresh, cached[:reused]):
             return False
+        seen = self._prompt_cache.stored_blocks(hashes, len(cached)) if self._prompt_cache else len(cached)
         if self.states:
-            hold = self.states.hold(hashes[:reused], len(cached), len(sequence.token_ids))
+            hold = self.states.hold(hashes[:reused], seen, len(sequence.token_ids))
             if hold is None:
                 return False
             self._leases[sequence] = hold
         sequence.blocks = self.pool.acquire(fresh, cached[:reused]) or []
         sequence.computed = reused * BLOCK_TOKENS
+        if self._prompt_cache:
+            self._prompt_cache.restore(sequence, hashes[:seen], self._leases.get(sequence))
         return True
 
     def _preempt(self, sequence: Sequence, plan: _Plan) -> None:
@@ -344,6 +352,8 @@ class Scheduler:
         self.counters.preemptions += 1
 
     def _release(self, sequence: Sequence) -> None:
+        if self._prompt_cache:
+            self._prompt_cache.save_all(sequence)
         self.pool.release(sequence.blocks)
         sequence.blocks, sequence.computed, sequence.drafting = [], 0, DraftState()
         if self.states:

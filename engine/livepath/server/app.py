@@ -37,9 +37,16 @@ _Body = TypeVar("_Body", bound=Body)
 
 
 def create_app(
-    engine: Engine | None, model: str, settings: ServerSettings, speech: SpeechWorker | None = None
+    engine: Engine | None,
+    model: str,
+    settings: ServerSettings,
+    speech: SpeechWorker | None = None,
+    key_digests: tuple[str, ...] = (),
 ) -> FastAPI:
-    """Builds the app for a text model, a music model or both."""
+    """Builds the app for a text model, a music model or both.
+
+    A replica's own keys change at each start, so `key_digests` then stand for its users' keys.
+    """
     thread = EngineThread(engine, settings) if engine else None
     bodies = Bodies(settings.max_request_bytes)
     body_types: dict[str, type[Body]] = {}
@@ -79,7 +86,7 @@ def create_app(
         app.add_api_route(path, route, methods=["POST"], name=path.removeprefix("/v1").strip("/"))
 
     if engine and thread:
-        callers = range(max(1, len(settings.api_key)))
+        callers = key_digests or settings.api_key or ("",)
         services = [Service(engine.processor.for_caller(caller), model, settings) for caller in callers]
         for path, body_type, respond in _engine_routes(services, thread):
             post(path, body_type, respond, thread)

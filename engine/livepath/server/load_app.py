@@ -18,13 +18,14 @@ def load_app(
     settings: EngineSettings,
     music: SpeechSettings,
     server: ServerSettings,
+    key_digests: tuple[str, ...] = (),
 ) -> FastAPI:
     first = model or speech_model or ""
     # First, so that the KV cache is sized from the memory that it leaves.
     aliases = server.served_model_name if model is None else ()
     speech = SpeechWorker(speech_model, aliases, music, server) if speech_model else None
     engine = None if model is None else load_engine(model, settings, server.name_for(first))
-    app = create_app(engine, first, server, speech)
+    app = create_app(engine, first, server, speech, key_digests)
     for source, loaded in ((model, engine), (speech_model, speech)):
         if loaded:
             _log.info("Loaded %s: %s", source, loaded.description)

@@ -26,8 +26,8 @@ class DraftModelProposer(Proposer):
             else []
         )
         self._is_recurrent = bool(states)
-        caches = Caches(context.ops.cache(config.cache_shape(), context.blocks), states)
-        self._graph_runner = context.graph_runner(partial(model.forward, caches=caches))
+        self.caches = Caches(context.ops.cache(config.cache_shape(), context.blocks), states)
+        self._graph_runner = context.graph_runner(partial(model.forward, caches=self.caches))
 
     def propose(self, batch: Sequence[DraftInput]) -> None:
         for progress in batch:

@@ -98,14 +98,14 @@ class DsparkProposer(Proposer):
         self._ops, self._model = context.ops, model
         self._first_slot = int(not model.config.sample_from_anchor)
         self._slots = context.draft_tokens + self._first_slot
-        self._caches = Caches(context.ops.cache(model.config.cache_shape(), context.blocks), [])
+        self.caches = Caches(context.ops.cache(model.config.cache_shape(), context.blocks), [])
         self._features = FeatureBuffer(context.ops, context.max_rows, model.feature_width)
         self._limits = [context.ops.inputs(context.max_rows) for _ in range(2)]  # anchors, and blocks' ends
         self._remember = context.graph_runner(
-            lambda step: model.store_kv(self._features.rows_for(step), ForwardContext(step, self._caches))
+            lambda step: model.store_kv(self._features.rows_for(step), ForwardContext(step, self.caches))
         )
         self._draft = context.graph_runner(
-            lambda step: model.forward(ForwardContext(step, self._caches, self._attention_metadata(step)))
+            lambda step: model.forward(ForwardContext(step, self.caches, self._attention_metadata(step)))
         )
 
     def reach(self, wanted: int) -> int:

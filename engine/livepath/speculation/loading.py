@@ -36,6 +36,7 @@ class SpeculationPlan:
     method: str
     tokens: int
     load: Callable[[Model, Loader], ProposerFactory]
+    checkpoint: Checkpoint | None = None  # the drafter's, if that is not the target's
     cache: CacheShape | None = None
     state: StateShape | None = None
     context: int | None = None
@@ -161,6 +162,7 @@ def _plan_draft_model(
         method="draft_model",
         tokens=_draft_tokens(settings, draft.config.get("n_predict"), 4),
         load=load,
+        checkpoint=draft,
         cache=config.cache_shape(),
         state=config.state_shape(),
         context=config.context_length(),
@@ -204,6 +206,7 @@ def _plan_dspark(settings: SpeculationSettings, draft: Checkpoint, target: Model
         method="dspark",
         tokens=tokens,
         load=load,
+        checkpoint=draft,
         cache=config.cache_shape(),
         context=config.context_length(),
         draft_cost=0.05,

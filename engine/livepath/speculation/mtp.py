@@ -48,9 +48,9 @@ class MtpProposer(Proposer):
         self._ops, self._config, self._trunk = context.ops, config, trunk
         self._context = context.max_model_len
         self._hidden = FeatureBuffer(context.ops, context.max_rows, config.hidden_size)
-        caches = Caches(context.ops.cache(mtp_cache_shape(config), context.blocks), [])
+        self.caches = Caches(context.ops.cache(mtp_cache_shape(config), context.blocks), [])
         self._graph_runner = context.graph_runner(
-            lambda step: layer.forward(step, self._hidden.rows_for(step), caches)
+            lambda step: layer.forward(step, self._hidden.rows_for(step), self.caches)
         )
 
     def propose(self, batch: Sequence[DraftInput]) -> None:

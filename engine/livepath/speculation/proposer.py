@@ -12,7 +12,7 @@ from torch import Tensor
 
 from livepath.config import EngineSettings
 from livepath.graph import ForwardBatch, GraphCapturer, GraphRunner, StateSlots
-from livepath.ops import BLOCK_TOKENS, Ops
+from livepath.ops import BLOCK_TOKENS, Caches, Ops
 from livepath.sampling.sampler import SamplingState, sampling_batch
 
 _DECAY = 0.8  # what each verification leaves of the counts before it
@@ -85,6 +85,8 @@ class DraftContext:
 
 
 class Proposer(ABC):
+    caches = Caches([], [])  # the drafter's own
+
     @abstractmethod
     def propose(self, batch: Sequence[DraftInput]) -> None:
         """Takes in the step, and adds to each sequence's `drafting.tokens`."""

@@ -95,6 +95,27 @@ def test_a_cluster_is_left_as_it_was_found(netns, tiny):
         eventually(lambda: sorted(each["name"] for each in ask("actors")) == actors)
 
 
+def test_a_prompt_cache_follows_each_key_across_a_restart(netns, tiny, tmp_path):
+    flags = (
+        tiny,
+        "--replicas=1",
+        "--prompt-cache-dir",
+        tmp_path,
+        "--enable-prompt-tokens-details",
+        "--api-key",
+    )
+
+    def cached_tokens(key):
+        body = {"prompt": list(range(1, 41)), "max_tokens": 1}
+        reply = httpx.post(f"{netns.url}/v1/completions", json=body, headers={"x-api-key": key}, timeout=120)
+        return reply.json()["usage"]["prompt_tokens_details"]["cached_tokens"]
+
+    with netns.serving(*flags, "alice"):
+        assert cached_tokens("alice") == 0
+    with netns.serving(*flags, "bob", "alice"):
+        assert [cached_tokens(key) for key in ("bob", "alice")] == [0, 32]
+
+
 def test_a_bad_model_is_refused_before_ray_starts(netns, tmp_path):
     result = netns.run("livepath", "serve", tmp_path, "--replicas=2")
     assert netns.processes() == []

@@ -10,7 +10,12 @@ from benchmarks.engine.limits import measure_limits
 from livepath import _native
 from livepath.machine import usable_cores
 
-_SERVING = {"launch": serving.launch_rows, "memory": serving.memory_rows, "http": serving.http_rows}
+_SERVING = {
+    "launch": serving.launch_rows,
+    "restart": serving.restart_rows,
+    "memory": serving.memory_rows,
+    "http": serving.http_rows,
+}
 _PARTS = (*speed.PLANS, *_SERVING, "speculation", "quality")
 
 

@@ -15,6 +15,7 @@ from functools import partial
 from operator import truediv
 from pathlib import Path
 from statistics import median
+from tempfile import TemporaryDirectory
 
 import httpx
 import psutil
@@ -98,6 +99,42 @@ def launch_rows(bench: Bench, rounds: int) -> Iterator[str]:
         ratio = median(map(truediv, own, theirs))
         beside = f"{ratio:.2f}x OpenVINO's {median(theirs):.2f} s"
         yield f"| Launch to first token, {label} | {median(own):.2f} s, {beside} |"
+
+
+def _first_token(bench: Bench, prompt: list[int], folder: str) -> tuple[float, object]:
+    """The seconds that a new server takes over the prompt, and its answer with log-probabilities."""
+    body = {"prompt": prompt, "max_tokens": 1, "temperature": 0, "logprobs": 20}
+    with (
+        running_server(bench, bench.file(SMOL, "Q8_0"), "--prompt-cache-dir", folder) as (port, _),
+        httpx.Client(timeout=600) as client,
+    ):
+        start = time.perf_counter()
+        reply = client.post(f"http://127.0.0.1:{port}/v1/completions", json=body)
+        return time.perf_counter() - start, reply.json()["choices"]
+
+
+def _drop_from_page_cache(folder: str) -> None:
+    for path in filter(Path.is_file, Path(folder).rglob("*")):
+        with path.open("rb") as file:
+            os.fsync(file.fileno())
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def restart_rows(bench: Bench, rounds: int) -> Iterator[str]:
+    results = []
+    for _ in range(rounds):
+        prompt = random.choices(range(100, 49_000), k=4000)
+        with TemporaryDirectory(dir=bench.home) as folder:
+            starts = [_first_token(bench, prompt, folder) for _ in range(2)]
+            _drop_from_page_cache(folder)
+            starts.append(_first_token(bench, prompt, folder))
+        if any(answer != starts[0][1] for _, answer in starts):
+            raise RuntimeError("The prompt cache changed the answer.")
+        results.append([seconds for seconds, _ in starts])
+    prefill, *restarts = zip(*results, strict=True)
+    for label, own in zip(("in the page cache", "read from the disk"), restarts, strict=True):
+        share = f"{median(map(truediv, own, prefill)):.1%} of its prefill's {median(prefill):.1f} s"
+        yield f"| A prompt of 4,000 tokens after a restart, {label} | {median(own):.2f} s, {share} |"
 
 
 def peak_memory(pid: int) -> int:

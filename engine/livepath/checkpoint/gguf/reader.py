@@ -59,6 +59,9 @@ class GgufCheckpoint(Checkpoint):
     def files(self) -> list[Path]:
         return self._files
 
+    def weight_files(self) -> list[Path]:
+        return self._files
+
     def tokenizer_files(self) -> TokenizerFiles:
         return self._vocabulary.files()
 

@@ -1,6 +1,7 @@
 """The tuned CPU back end: 16-bit or quantised weights and cache, and float32 activations."""
 
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Literal
 
 import numpy as np
@@ -32,6 +33,8 @@ from livepath.ops.native.stream import Stream
 
 
 class NativeOps(Ops):
+    library = Path(_native.__file__)
+
     def __init__(
         self, threads: int, instruction_set: str, quantized_cache: bool = False, keeps_float16: bool = True
     ) -> None:
@@ -45,6 +48,7 @@ class NativeOps(Ops):
         self._packer = Packer(self._stream)
         self._precision = Precision(keeps_float16)
         self._instruction_set, self._threads, self._quantized_cache = chosen, threads, quantized_cache
+        self.numerics = chosen, quantized_cache, keeps_float16  # the choices that change a result's bits
         self.recorder = self._stream
         self.weight_bytes = self._packer.bytes_by_format
 

@@ -24,6 +24,11 @@ class NativeLayerCache(LayerCache):
         self._shape = shape
         self._format = format
 
+    def block_memory(self, block: int) -> NDArray[np.uint8]:
+        """A view of one block, with a row for each head."""
+        group, within = divmod(block, _native.BLOCK_GROUP)
+        return self._blocks[group, :, within]
+
     def store(self, keys: Tensor, values: Tensor, tokens: AttentionMetadata) -> None:
         stream = self._stream
         stream.launch(

@@ -17,6 +17,9 @@ class NativeLayerState(LayerState):
         self._shape = shape
         self._slots = slots
 
+    def slot_memory(self, slot: int) -> NDArray[np.uint8]:
+        return self._slots[slot, :].view(np.uint8)
+
     def advance(
         self, x: Tensor, weights: DeltaWeights, tokens: AttentionMetadata, slots: StateMetadata, out: Tensor
     ) -> None:
