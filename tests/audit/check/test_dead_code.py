@@ -89,6 +89,27 @@ def test_an_override_that_only_raises_is_there_for_its_abstract_base(checkout):
     assert list(dead(checkout)) == ["app.cli.Line.volume"]
 
 
+@pytest.mark.parametrize(
+    ("call", "is_wired"),
+    [("print(limit(1))", False), ("limit(int(input()))", True), ("limit('jobs.csv')", True)],
+)
+@pytest.mark.parametrize("script", ["scripts/try/__main__.py", "app/limit.py"])
+def test_trying_a_function_on_literals_does_not_wire_it_in(checkout, script, call, is_wired):
+    run = "if __name__ == '__main__':\n    %s\n"
+    checkout.commit("Start", {"app/__init__.py": "", "app/cli.py": MAIN + run % "main()"})
+    files = {
+        script: f"from app.limit import limit\n{call}\n",
+        "app/limit.py": "def limit(n):\n    print(n)\n",
+    }
+    files["app/limit.py"] += run % call if script == "app/limit.py" else ""
+    assert list(dead(checkout.write(files), "--since", "main")) == ([] if is_wired else ["app.limit.limit"])
+
+
+def test_helpers_that_are_shipped_for_tests_are_no_finding(till):
+    till.write({"app/testing/orders.py": "def check(order):\n    assert order > 0\n"})
+    assert checked(till, "--since", "main")[1]["findings"] == []
+
+
 def test_a_feature_that_is_tested_and_never_wired_in_fails(till):
     test = "from app.coupons import Book\n\ndef test_it():\n    assert Book().apply(600) == 100\n"
     till.write({"app/coupons.py": COUPONS, "tests/test_coupons.py": test})

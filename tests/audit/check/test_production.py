@@ -100,6 +100,7 @@ def test_a_guard_behind_a_switch_that_is_set_elsewhere_is_lost(store):
     [
         ("count < 0", "count <= 0"),
         (REFUSAL, "    lib.validate(count)\n"),
+        (f"{REFUSAL}    return count * 5\n", "    if count >= 0:\n        return count * 5\n"),
         (REFUSAL, "    if count < 0:\n        return 0\n"),
         (CALL, TRY + "    except ValueError:\n        return 0\n"),
         (CALL, TRY + "        lib.ship()\n    except ValueError:\n        pass\n"),

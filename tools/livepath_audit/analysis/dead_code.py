@@ -16,7 +16,7 @@ from livepath_audit.analysis.facts import Edge, Node, Stage, owner
 from livepath_audit.analysis.result import Analysis
 from livepath_audit.analysis.survey import ClassOutline, Survey
 from livepath_audit.errors import SourceError
-from livepath_audit.project.roles import Role, is_foreign
+from livepath_audit.project.roles import TEST_SUPPORT, Role, is_foreign
 from livepath_audit.syntax.names import last_part
 
 if TYPE_CHECKING:
@@ -77,7 +77,8 @@ class DeadCode:
         """In source order."""
         units = []
         for path in sorted({*self.functions, *self.surveys}):
-            is_shipped = self.project.role(path) is Role.PRODUCTION or path in self.loaded
+            is_shipped = self.project.role(path) is Role.PRODUCTION and not TEST_SUPPORT.search(path)
+            is_shipped |= path in self.loaded
             found = list(self._units_in(path)) if is_shipped and not self._is_loose_script(path) else []
             if found and not self.is_foreign(path):
                 units += sorted(found, key=lambda each: each.line)

@@ -19,6 +19,8 @@ _FOLDERS = {
 }
 _TEST_FILE = re.compile(r"(test[_-].*|.*[_-](unit)?tests?|tests|conftest)\.\w+")
 _TEST_FOLDER = re.compile(r"tests[_-].+|.+[_-]tests|e2e")
+# Code that is shipped for tests to use: the project's own, and those of its users.
+TEST_SUPPORT = re.compile(r"(?:^|/)(?:testing|test_?(?:utils?|helpers|support))(?:/|\.py$)")
 _NATIVE_BENCHMARK = re.compile(r".*[_-](bench|benchmark|perftest)\.(c|cc|cpp|cxx|cu)")
 _BUILD_SCRIPTS = frozenset({"setup.py", "noxfile.py"})
 _FOREIGN_FOLDER = re.compile(r"(?i)(?:^|/)(?:third[_-]?party|3rd[_-]?party|_?vendor(?:ed)?|testdata)/")

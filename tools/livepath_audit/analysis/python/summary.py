@@ -5,6 +5,7 @@ Every run loads the summaries of all files, but the instructions only of those t
 
 from __future__ import annotations
 
+import re
 from itertools import islice
 from typing import Literal
 
@@ -17,6 +18,9 @@ from livepath_audit.analysis.python.ir import Annotation, ClassDef, Code, Record
 # Among the attributes of a reference, this stands for a call.
 CALLED = "()"
 _MOST_ALIAS_PARTS = 1000
+_STARTS_WORK = re.compile(
+    r"main|run|serve|start|launch|train|work|load|import|export|migrate|seed|sync|build|generate"
+)
 _LONGEST_REGISTRAR = 60
 # Any other decorator may drive the coroutine or the generator itself.
 _KEEP_LAZY = frozenset({"staticmethod", "classmethod", "override", "contextmanager", "asynccontextmanager"})
@@ -92,6 +96,8 @@ class Summary(Record, frozen=True):
     fixtures: dict[str, list[str]]
     # Its part of each set of names that the index keeps for the whole program.
     names: dict[str, list[str]]
+    # Whether running it only tries some functions on literals, as in `check_limit(1)`.
+    is_trial: bool
 
 
 def key_of(definition: Code | ClassDef) -> str:
@@ -139,7 +145,20 @@ def summarise(unit: Unit) -> Summary:
         unit.exported,
         _fixtures(unit),
         _names(unit),
+        all(map(_is_trial, unit.scripts or [body])),
     )
+
+
+def _is_trial(script: Code) -> bool:
+    calls = [op for op in script.find(ir.Call) if script.callee_name(op) not in ("print", "pprint")]
+    for call in calls:
+        literals = script.literals(call.arguments)
+        is_start = _STARTS_WORK.search(script.callee_name(call)) or any(
+            "." in str(each) for each in literals if type(each) is str
+        )
+        if call.method or call.keywords or is_start or not 0 < len(literals) == len(call.arguments):
+            return False
+    return bool(calls)
 
 
 def _names(unit: Unit) -> dict[str, list[str]]:

@@ -103,11 +103,14 @@ class _Guards:
         may_replace = any(names_checker(each.text) for each in fresh) or any(map(_refusals, callees))
         if gained or may_replace or len(new.marks) > len(old.marks):
             return
-        conditions = {each.children[0].key for each in new.find("if")}
+        conditions = {each.children[0].key: each.children[0] for each in new.find("if")}
+        earlier = {each.children[0].key for each in old.find("if")}
+        written = {_subject_of(each) for key, each in conditions.items() if key not in earlier}
         for guard in lost:
             subjects = {name for each in guard.arguments for name in each.names}
             subjects = subjects if guard.kind == "call" else _variables(guard.children[0])
-            is_moot = not subjects <= new.names | set(new.parameters) or _condition(guard).key in conditions
+            is_kept = _condition(guard).key in conditions or _subject_of(_condition(guard)) in written
+            is_moot = is_kept or not subjects <= new.names | set(new.parameters)
             if not (is_moot or self._is_reported_as_dead(guard, new)):
                 line = min(new.line + guard.line - old.line, new.last)
                 problem = f"{new.name} no longer has the guard {quoted(old, guard)}"
@@ -183,6 +186,15 @@ class _Guards:
                 ):
                     return ", ".join(now.requires) or "a setting"
         return ""
+
+
+def _subject_of(condition: Node) -> str:
+    """Equal for a condition and its opposite, since `if not user: raise` may become `if user: ...`."""
+    if condition.kind == "not":
+        return _subject_of(condition.children[0])
+    if condition.kind == "compare":
+        return " ".join(each.key for each in condition.children)
+    return condition.key
 
 
 def _variables(condition: Node) -> set[str]:

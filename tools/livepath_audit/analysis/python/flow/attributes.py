@@ -351,7 +351,9 @@ def show(site: Site) -> Values:
     """The arguments are logged or formatted. That may read an object's attributes, but calls no function."""
     flow = site.flow
     for argument in site.arguments():
-        flow.each(argument, lambda each: None if isinstance(each, Function) else flow.escape(each))
+        flow.each(
+            argument, lambda each: None if isinstance(each, Function | ClassObject) else flow.escape(each)
+        )
     return DATA
 
 

@@ -92,6 +92,24 @@ def match_arguments(flow: Flow, cls: Class) -> Values:
     return Note(tuple(map(str, code.literals(listed.elements)))) if type(listed) is ir.Build else UNKNOWN
 
 
+def literal_attribute(flow: Flow, cls: Class, name: str) -> Values:
+    """A note of the string that an attribute of a class always is, or UNKNOWN."""
+    if name in flow.index.assigned or cls.metaclass or cls.home.is_outlined:
+        return UNKNOWN
+    if name == "__name__":
+        return Note(cls.short_name.rpartition(".")[2])
+    definer = cls.definer(name)
+    return _literal_member(flow, definer, name) if definer and not definer.home.is_outlined else UNKNOWN
+
+
+@shared
+def _literal_member(flow: Flow, cls: Class, name: str) -> Values:
+    definition, code = flow.definitions[cls.key]
+    sources = definition.members[name]
+    literals = code.literals((sources[0].register,)) if len(sources) == 1 else []
+    return Note(literals[0]) if literals and isinstance(literals[0], str) else UNKNOWN
+
+
 def has_field(flow: Flow, cls: Class, name: str) -> bool:
     """Whether anything assigns a name that the class declares. Most names are only methods."""
     return cls.has_field(name) or name in flow.index.assigned

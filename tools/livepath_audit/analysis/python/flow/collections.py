@@ -19,6 +19,7 @@ from livepath_audit.analysis.python.flow.containers import (
     literal_key,
     put,
     registered,
+    stored_key,
     tuple_of,
     unkeyed,
 )
@@ -297,7 +298,7 @@ def call_method(container: Container, name: str, site: Site) -> Values:
 def _take(table: Container, name: str, site: Site) -> Values:
     key = site.call.arguments[0] if site.call and site.args else None
     if name == "setdefault":
-        literal = ANY_KEY if key is None else literal_key(site.frame, key)
+        literal = ANY_KEY if key is None else stored_key(site.frame, key)
         set_item(table, literal, site.arg(0), site.arg(1), site, None)
     return site.flow.union(
         elements(site.flow, table) if key is None else select(table, key, site), site.arg(1)
@@ -319,5 +320,5 @@ def combine(value: AbstractValue, operator: str, site: Site, made: list[Containe
         put(site.flow, made[0], ANY_KEY, elements(site.flow, value))
         return made[0]
     if isinstance(value, ClassObject | Function | Router):
-        return value
+        return DATA if operator == "%" else value
     return DATA if value is DATA or value is TEXT or value is NAMESPACE else UNKNOWN

@@ -266,6 +266,8 @@ def _zip(site: Site) -> Values:
 
 
 def _map(site: Site) -> Values:
+    if site.call and site.call.is_discarded:  # It is lazy, and calls nothing until it is iterated.
+        return None
     spread: list[tuple[str, Values]] = [(ir.STAR, iterate(starred(site), site))] if site.keywords else []
     inner = site.derive(*(iterate(each, site) for each in site.args[1:]), keywords=spread)
     return holding(site.frame, calls.call(site.arg(0), inner))

@@ -252,6 +252,8 @@ def _make_class(frame: Frame, op: ir.MakeClass) -> Values:
     classes.call_class_hook(cls, "__init_subclass__", site, after=1)
     if cls.metaclass:
         _run_metaclass(cls, cls.metaclass, site)
+    if any(base.endswith(("Extension", "Plugin")) for base in cls.outside) and not cls.is_frameworks:
+        escapes.build_from_outside(flow, cls, site.place, site.line, "its base class may register it")
     if cls.is_enum:
         escapes.build_from_outside(flow, cls, site.place, site.line, "", "enumerated")
         for name in definition.members:
@@ -360,12 +362,27 @@ def _set_item(frame: Frame, op: ir.SetItem) -> Values:
     flow, site, index, value = frame.flow, frame.site(op), frame.held[op.key], frame.held[op.value]
     if holder := namespace(frame, op.container):
         flow.each(holder[0], partial(calls.open_fields, flow))
-    key = containers.stored_key(frame, op.key)
-    flow.each(
-        frame.held[op.container],
-        lambda target: collections.set_item(target, key, index, value, site, op.value),
-    )
+
+    def store(key: Any, stored: Values) -> None:
+        targets = frame.held[op.container]
+        flow.each(targets, lambda target: collections.set_item(target, key, index, stored, site, op.value))
+
+    def store_by_own_name(name: str, stored: AbstractValue) -> None:
+        key = (
+            classes.literal_attribute(flow, stored.cls, name) if isinstance(stored, ClassObject) else UNKNOWN
+        )
+        flow.each(key, lambda each: store(each.item if type(each) is Note else containers.ANY_KEY, stored))
+
+    key, stored = (frame.code.ops[_untaken(frame, each)] for each in (op.key, op.value))
+    if type(key) is ir.Attribute and type(stored) is ir.Parameter and key.receiver == stored.position:
+        flow.each(value, partial(store_by_own_name, key.name))  # `REGISTRY[cls.name] = cls`
+    else:
+        store(containers.stored_key(frame, op.key), value)
     return None
+
+
+def _untaken(frame: Frame, register: int) -> int:
+    return op.value if type(op := frame.code.ops[register]) is ir.Take else register
 
 
 def _delete(frame: Frame, op: ir.Delete) -> Values:

@@ -52,6 +52,13 @@ def _expression(scope: Scope, node: ast.Expr) -> bool:
         return False
     if isinstance(value, ast.Call) and isinstance(value.func, ast.Attribute) and _is_all(value.func.value):
         _export(scope, value.args[0] if value.args else value)
+    elif type(value) is ast.GeneratorExp:  # Nothing iterates it, so only its first iterable is evaluated.
+        outer, first = scope.arm, value.generators[0]
+        lower(scope, first.iter)
+        scope.arm = scope.new_arm(scope.constant(False), True, node.lineno, False)
+        clauses = [ast.comprehension(first.target, ast.Constant(None), first.ifs, 0), *value.generators[1:]]
+        lower(scope, ast.copy_location(ast.GeneratorExp(value.elt, clauses), value))
+        scope.arm = outer
     else:
         scope.discard(value, lower(scope, value))
     return never_returns(node)

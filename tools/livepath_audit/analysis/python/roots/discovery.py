@@ -34,11 +34,15 @@ def discover(
     found = list(_declared(index, project, skipped))
     # Where a package declares its scripts, a `__main__` test in it is only a developer's convenience.
     declaring = {packages.folder_of(start.module.path) for start in found if start.kind == "script"}
+    trials = []
     for module in index.shipped:
         assert module.summary is not None
         folder = packages.folder_of(module.path)
         is_declared = folder in declaring or (declaring and not packages.is_distributed(folder))
-        if module.path.rpartition("/")[2] == "__main__.py":
+        is_main = module.path.rpartition("/")[2] == "__main__.py"
+        if module.summary.is_trial and (is_main or module.summary.has_scripts):
+            trials.append(Start(module, "", "main"))
+        elif is_main:
             found.append(Start(module, "", "main"))
         elif module.summary.has_scripts and not is_declared:
             found.append(Start(module, "", "main", packages.is_program(module)))
@@ -46,7 +50,8 @@ def discover(
     found += (start for launch in launches for start in _launched(index, packages, finder, launch))
     for start in (start for framework in FRAMEWORKS for start in framework.starts(index, project)):
         found.append(start._replace(is_program=start.is_program and packages.is_served(start.module)))
-    return list(dict.fromkeys(found))
+    # Trying a function out wires nothing in, unless that is all that the project ever runs.
+    return list(dict.fromkeys(found or trials))
 
 
 def _declared(index: Index, project: Project, skipped: list[tuple[str, str]]) -> Iterator[Start]:
