@@ -77,3 +77,27 @@ def test_tests_and_exclude_change_a_files_part(repo):
     assert repo.verdicts()["app.cli.spare"] == "unreached"
     assert repo.verdicts("--tests", "qa/**")["app.cli.spare"] == "test-only"
     assert "qa.smoke.test_it" not in repo.verdicts("--exclude", "qa")
+
+
+@pytest.mark.parametrize(
+    ("gathered", "verdict"), [("", "unreached"), ("from lm.model import spare", "production")]
+)
+def test_a_training_script_makes_an_application_of_a_package_that_gathers_no_api(repo, gathered, verdict):
+    repo.write(
+        {
+            "pyproject.toml": '[project]\nname = "lm"\nversion = "1"\n',
+            "lm/__init__.py": gathered,
+            "lm/model.py": "def fit(): pass\ndef spare(): pass\n",
+            "scripts/base_train.py": "from lm.model import fit\nif __name__ == '__main__':\n    fit()\n",
+        }
+    )
+    assert repo.verdicts()["lm.model.spare"] == verdict
+
+
+def test_a_file_that_parses_the_command_line_as_it_loads_is_a_script(repo):
+    script = "import argparse\nfrom lm.model import fit\nfit(argparse.ArgumentParser().parse_args())\n"
+    notes = "import sys\nassert sys.argv[1]\nprint(sys.argv)\n"
+    model = "def fit(args): pass\ndef spare(): pass\n"
+    repo.write({"lm/__init__.py": "", "lm/model.py": model, "scripts/rl.py": script, "dev/notes.py": notes})
+    assert repo.verdicts() == {"lm.model.fit": "production", "lm.model.spare": "unreached"}
+    assert repo.findings("unreached-guard") == []

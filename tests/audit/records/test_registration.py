@@ -65,6 +65,11 @@ def test_registered_tests_are_counted(repo):
     assert (report["findings"], part(report, "tests")["checked"]) == ([], 5)
 
 
+def test_a_test_that_uses_fixtures_is_not_one(repo):
+    test = f"import pytest\n@pytest.mark.usefixtures('pool')\n{TEST}"
+    assert found(check(repo.write({"tests/test_pool.py": test}), "tests")) == []
+
+
 def test_python_tests_that_pytest_never_collects(repo):
     files = {
         "tests/pool_checks.py": TEST,

@@ -77,9 +77,8 @@ class DeadCode:
         """In source order."""
         units = []
         for path in sorted({*self.functions, *self.surveys}):
-            is_shipped = self.project.role(path) is Role.PRODUCTION and not TEST_SUPPORT.search(path)
-            is_shipped |= path in self.loaded
-            found = list(self._units_in(path)) if is_shipped and not self._is_loose_script(path) else []
+            is_shipped = self.project.role(path) is Role.PRODUCTION or path in self.loaded
+            found = list(self._units_in(path)) if is_shipped and not self.is_for_others(path) else []
             if found and not self.is_foreign(path):
                 units += sorted(found, key=lambda each: each.line)
         for unit in units:
@@ -90,10 +89,10 @@ class DeadCode:
     def is_foreign(self, path: str) -> bool:
         return self.project.is_in_submodule(path) or is_foreign(path, "\n".join(self.lines(path)[:20]))
 
-    def _is_loose_script(self, path: str) -> bool:
-        """Anybody may run a script that is outside every package, so it cannot be shown to be dead."""
-        is_script = path in self.surveys and self.surveys[path].is_script and path not in self.loaded
-        return is_script and not self._is_in_package(path)
+    def is_for_others(self, path: str) -> bool:
+        """Whether production has no need to load it: a script outside every package, or helpers for tests."""
+        is_script = path in self.surveys and self.surveys[path].is_script and not self._is_in_package(path)
+        return path not in self.loaded and (is_script or bool(TEST_SUPPORT.search(path)))
 
     def _is_in_package(self, path: str) -> bool:
         return posixpath.join(posixpath.dirname(path), "__init__.py") in self.surveys

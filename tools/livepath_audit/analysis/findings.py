@@ -6,7 +6,7 @@ from livepath_audit.analysis.facts import Branch, Const, Place, Slot, Stage, Sto
 from livepath_audit.analysis.model import Finding, GuardEntry, Report, RootEntry, Skipped, SymbolEntry
 from livepath_audit.analysis.result import Analysis
 from livepath_audit.analysis.values import Evaluator, Values, leaves
-from livepath_audit.project.roles import TEST_SUPPORT, Role
+from livepath_audit.project.roles import Role
 
 _GUARD_NOUNS = {"refusal": "refusal", "scope": "scope guard", "call": "guard call"}
 
@@ -67,7 +67,7 @@ def _guard_findings(guards: list[GuardEntry], is_owed: Callable[[GuardEntry], bo
     for guard in guards:
         what = f"the {_GUARD_NOUNS[guard.kind]} `{guard.text}` in {guard.symbol}"
         if guard.verdict in ("test-only", "unreached"):
-            if not (is_owed(guard) or TEST_SUPPORT.search(guard.path)):
+            if not is_owed(guard):
                 message = f"{what} is {guard.verdict}"
                 yield Finding("unreached-guard", guard.path, guard.line, message, guard.symbol)
         elif guard.certainty == "possible":

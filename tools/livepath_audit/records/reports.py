@@ -53,7 +53,8 @@ class Reporter:
         self._report.findings = waivers.unexcused(
             each
             for each in self._report.findings
-            if not (each.rule == "unreached-guard" and (each.path, each.symbol) in waived_code)
+            if each.rule != "unreached-guard"
+            or not ((each.path, each.symbol) in waived_code or self._dead.is_for_others(each.path))
         )
         self._report.waived = waivers.used
 

@@ -85,6 +85,7 @@ class ClassSummary(Record, frozen=True):
 
 class Summary(Record, frozen=True):
     lines: int
+    # Whether it has a `__main__` test, or parses the command line as it loads.
     has_scripts: bool
     bindings: dict[str, Binding]
     classes: list[ClassSummary]
@@ -137,7 +138,7 @@ def summarise(unit: Unit) -> Summary:
     stars = (op for register in unit.stars if type(op := body.ops[register]) is ir.Import)
     return Summary(
         body.end_line,
-        bool(unit.scripts),
+        bool(unit.scripts) or "parse_args" in body.callee_names(),
         {name: reader.binding(sources) for name, sources in unit.bindings.items()},
         [reader.class_summary(definition, code) for definition, code in unit.classes],
         [(op.level, op.module) for op in stars],

@@ -92,7 +92,7 @@ def _tests(node: ast.AST, is_collected: IsCollected) -> list[Test]:
     tests = []
     for child in _statements(node):
         if isinstance(child, _FUNCTIONS) and is_collected("python_functions", child.name):
-            if not any("fixture" in last_name(each) for each in child.decorator_list):
+            if not any(last_name(each).endswith("fixture") for each in child.decorator_list):
                 tests.append(Test(child.name, child.lineno, _markers(child)))
         elif isinstance(child, ast.ClassDef):
             methods = []

@@ -32,6 +32,11 @@ class Packages:
                 with suppress(SourceError):
                     if _NAMES_PACKAGE.search(text := project.read_text(f"{folder}/{name}".lstrip("/"))):
                         self._manifests[folder] = self._manifests.get(folder, "") + text
+        self._with_api = {
+            self.folder_of(each.path)
+            for each in index.shipped
+            if each.is_package and each.summary and each.summary.bindings
+        }
 
     def folder_of(self, path: str) -> str:
         return next((folder for folder in parents(path) if folder in self._manifests), "")
@@ -49,7 +54,9 @@ class Packages:
         *folders, name = script.stem.removeprefix(folder).split("/")
         if not self.is_distributed(folder):
             return not _CHORE.fullmatch(name) or self._is_flat
-        is_chore = _CHORE.fullmatch(name) or not _TOOL_FOLDERS.isdisjoint(folders)
+        # Research code keeps its programs in `scripts`, beside a package that gathers no API.
+        is_tool = not _TOOL_FOLDERS.isdisjoint(folders) and (self._is_flat or folder in self._with_api)
+        is_chore = _CHORE.fullmatch(name) or is_tool
         return (
             not is_chore and self.is_served(script) and bool(self._is_flat or _PROGRAM_NAME.fullmatch(name))
         )
