@@ -161,3 +161,34 @@ def test_a_docs_package_that_production_imports_is_production(repo):
 
 def test_a_folder_with_tests_in_its_name_holds_tests(repo):
     assert _verdicts(repo, {"tests_e2e/steps.py": "from shop.jobs import work\nwork()"})[0] == "test-only"
+
+
+RUNS = "from shop.jobs import work\n"
+
+
+@pytest.mark.parametrize(
+    ("path", "text", "verdict"),
+    [
+        ("shop/__main__.py", RUNS + "work()", "production"),
+        ("scripts/try/__main__.py", RUNS + "work()", "unreached"),
+        ("shop/scripts/reset.py", RUNS + "if __name__ == '__main__':\n    work()", "production"),
+    ],
+)
+def test_beside_declared_commands_only_a_packages_scripts_are_roots(repo, path, text, verdict):
+    assert _verdicts(repo, {path: text})[0] == verdict
+
+
+@pytest.mark.parametrize(
+    ("path", "text"), [("fill.py", RUNS + "work()"), ("shop/fill.py", RUNS + "if __name__ == '__main__':\n    work()")]
+)
+def test_without_declared_commands_a_script_is_a_root(repo, path, text):
+    repo.write({"pyproject.toml": '[project]\nname = "shop"', "shop/__init__.py": "", path: text})
+    repo.write({"shop/jobs.py": "def work(event=None): pass", "shop/__main__.py": ""})
+    assert repo.verdicts()["shop.jobs.work"] == "production"
+
+
+@pytest.mark.parametrize(("api", "verdict"), [("", "unreached"), ("from words.text import count", "production")])
+def test_a_training_script_makes_an_application_of_a_package_without_an_api(repo, api, verdict):
+    repo.write({**LIBRARY, "words/__init__.py": api, "words/text.py": "def count(): pass"})
+    repo.write({"scripts/base_train.py": "import words.text", "run.sh": "python -m scripts.base_train"})
+    assert repo.verdicts()["words.text.count"] == verdict

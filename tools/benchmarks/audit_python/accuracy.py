@@ -67,7 +67,7 @@ def _trace(environment: Path, commands: list[str]) -> set[tuple[str, int, str]]:
     return {(each["path"].rpartition("site-packages/")[2], each["line"], each["name"]) for each in functions}
 
 
-def _definitions(tree: Path) -> dict[tuple[str, int, str], Position]:
+def definitions_in(tree: Path) -> dict[tuple[str, int, str], Position]:
     """From how a trace or vulture names a function to where its `def` is. This does not use the audit."""
     found = {}
     for file in tree.rglob("*.py"):
@@ -83,7 +83,7 @@ def _definitions(tree: Path) -> dict[tuple[str, int, str], Position]:
     return found
 
 
-def _symbols(tree: Path, settings: str) -> dict[Position, dict[str, Any]]:
+def symbols_in(tree: Path, settings: str) -> dict[Position, dict[str, Any]]:
     (tree / ".agents").mkdir(exist_ok=True)
     (tree / ".agents/audit.toml").write_text(settings)
     done = subprocess.run(
@@ -99,7 +99,7 @@ def _vulture(environment: Path, tree: Path) -> set[Position]:
     output = subprocess.run(
         (environment / "bin/vulture", "."), cwd=tree, capture_output=True, text=True
     ).stdout
-    definitions, found = _definitions(tree), set()
+    definitions, found = definitions_in(tree), set()
     unused_classes: dict[str, set[str]] = defaultdict(set)
     for path, line, kind, name in re.findall(r"^(.+?):(\d+): unused (\w+) '(\w+)'", output, re.MULTILINE):
         if (path, int(line), name) in definitions:
@@ -125,7 +125,7 @@ def _prepare(environment: Path, program: dict[str, Any], seed: int) -> Path:
     shutil.rmtree(folder, ignore_errors=True)
     plain, with_dead_code = folder / "plain", folder / "planted"
     _copy_installed(environment, program, plain)
-    definitions = _definitions(plain)
+    definitions = definitions_in(plain)
     by_default, with_flags = (
         {definitions[each] for each in _trace(environment, commands) if each in definitions}
         for commands in (program["default"], program["flags"])
@@ -146,7 +146,7 @@ def _prepare(environment: Path, program: dict[str, Any], seed: int) -> Path:
 
 def measure(folder: Path, settings: str) -> Score:
     score, known = Score(), json.loads((folder / "known.json").read_text())
-    symbols = _symbols(folder / "plain", settings)
+    symbols = symbols_in(folder / "plain", settings)
     score.counts.update(functions=len(symbols), ran=len(known["ran"]), planted=len(known["planted"]))
     score.counts.update(vulture_wrong=known["vulture_wrong"], vulture_found=known["vulture_found"])
     score.counts["dead"] = sum(each["verdict"] in DEAD for each in symbols.values())
@@ -160,7 +160,7 @@ def measure(folder: Path, settings: str) -> Score:
             score.counts["wrong_opt_in"] += 1
             score.mistakes.append(f"ran by default, but needs {symbol['requires']}: {symbol['name']}")
 
-    symbols = _symbols(folder / "planted", settings)
+    symbols = symbols_in(folder / "planted", settings)
     for path, line, kind in known["planted"]:
         symbol = symbols[path, line]
         found = symbol["verdict"] in DEAD

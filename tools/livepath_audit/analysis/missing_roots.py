@@ -16,13 +16,14 @@ from livepath_audit.syntax.registry import language_of
 
 # A command of these frameworks loads files that nothing imports.
 _LOADERS = frozenset(
-    {"alembic", "airflow", "streamlit", "scrapy", "locust", "dagster", "prefect", "luigi", "chainlit"}
-    | {"functions_framework", "aws_lambda_powertools", "invoke", "fabric", "nox", "hatchling"}
+    {"scrapy", "locust", "dagster", "prefect", "luigi", "chainlit", "kedro", "metaflow", "modal"}
+    | {"aws_lambda_powertools", "invoke", "fabric", "nox", "hatchling"}
 )
-# These start from an application object, or from settings.
+# These start from an application object, from settings, or from files that their models know.
 _SERVERS = frozenset(
     {"fastapi", "starlette", "flask", "quart", "sanic", "litestar", "chalice", "bottle", "falcon", "django"}
-    | {"celery", "dramatiq", "huey", "hydra", "gradio", "dash"}
+    | {"celery", "dramatiq", "huey", "hydra", "gradio", "dash", "alembic", "airflow", "streamlit"}
+    | {"functions_framework", "rq", "arq", "faststream"}
 )
 # With fewer dead functions than this, a list of them is as quick to read as a guess about roots.
 _FEWEST_DEAD = 12

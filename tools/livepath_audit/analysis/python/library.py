@@ -92,6 +92,8 @@ class Library:
     decorator_factories: Names = _NONE
     # Dotted names of the functions whose result is a base class, or has one as an attribute.
     made_by_calls: Names = _NONE
+    # Objects that stand for one of the tree's own, such as the user who is logged in.
+    proxies: Names = _NONE
     # Class decorators that make a constructor from the annotations.
     record_decorators: Names = _NONE
     # Methods, of any object, that register what they decorate or are given, and later call it.

@@ -87,6 +87,8 @@ class Summary(Record, frozen=True):
     lines: int
     # Whether it has a `__main__` test, or parses the command line as it loads.
     has_scripts: bool
+    # Whether its top level calls a function only for the effect, as a script with no `__main__` test does.
+    acts_on_import: bool
     bindings: dict[str, Binding]
     classes: list[ClassSummary]
     # (level, dotted name) of each star import, and of everything that it imports, members included.
@@ -139,6 +141,7 @@ def summarise(unit: Unit) -> Summary:
     return Summary(
         body.end_line,
         bool(unit.scripts) or "parse_args" in body.callee_names(),
+        _acts_on_import(unit),
         {name: reader.binding(sources) for name, sources in unit.bindings.items()},
         [reader.class_summary(definition, code) for definition, code in unit.classes],
         [(op.level, op.module) for op in stars],
@@ -160,6 +163,20 @@ def _is_trial(script: Code) -> bool:
         if call.method or call.keywords or is_start or not 0 < len(literals) == len(call.arguments):
             return False
     return bool(calls)
+
+
+def _acts_on_import(unit: Unit) -> bool:
+    body = unit.body
+    kept = {source.register for sources in unit.bindings.values() for source in sources}
+    kept |= {op.decorator for op in body.find(ir.Decorate)} | {op.value for op in body.find(ir.Typed)}
+    own = (ir.MakeFunction, ir.Decorate, ir.ImportFrom)
+    return any(
+        type(op) is ir.Call
+        and at not in kept
+        and not op.method
+        and (type(body.ops[op.callee]) in own or body.callee_name(op) == "print")
+        for at, op in enumerate(body.ops)
+    )
 
 
 def _names(unit: Unit) -> dict[str, list[str]]:

@@ -23,6 +23,7 @@ from livepath_audit.analysis.rust.names import records_in
 from livepath_audit.analysis.rust.program import Program
 from livepath_audit.analysis.rust.walk.body import new_walk
 from livepath_audit.project.roles import Role
+from livepath_audit.project.tables import value_at
 from livepath_audit.syntax.native.closure import reachable
 from livepath_audit.syntax.native.nodes import field, text
 from livepath_audit.syntax.rust.grammar import parse_code
@@ -40,6 +41,14 @@ def _doctests(source: str) -> str:
     return "\n".join(code for marks, _, code in blocks if re.fullmatch(built, marks))
 
 
+def _is_published(crate: Module) -> bool:
+    """Whether a crate of a workspace is a library in its own right. A registry asks for a description."""
+    package = crate.target.package
+    is_listed = value_at(package.manifest, "package", "publish") is not False
+    has_description = value_at(package.manifest, "package", "description") is not None
+    return bool(package.folder) and is_listed and has_description and not package.has_binary
+
+
 class Roots:
     """Adds the roots. To expose an item is to make it API, which outside code may use in any way."""
 
@@ -53,7 +62,11 @@ class Roots:
                 self._discover(function)
         self._add_mentions()
         self._add_doctests()
-        for item in self._public(list(self.program.names.libraries.values())):
+        libraries = list(self.program.names.libraries.values())
+        published = [each for each in libraries if self.project.config.discover and _is_published(each)]
+        for item in self._public(published):
+            self._expose(item, "api")
+        for item in self._public(libraries):
             if isinstance(item, Function):
                 item.node.public = True
             if self.project.library:

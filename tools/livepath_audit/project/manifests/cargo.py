@@ -27,6 +27,7 @@ class Package:
     name: str
     folder: str
     manifest: dict[str, Any]
+    has_binary: bool = False
     # The features that a default build turns on.
     enabled: set[str] = field(default_factory=set)
     # The name that code uses for a dependency, to the dependency's own name.
@@ -97,6 +98,8 @@ def targets_of(packages: list[Package], sources: Collection[str]) -> list[Target
                 folder, name = posixpath.split(stem)
                 candidates[folder][path] = identifier(name)
     targets = [each for package in packages for each in _targets(package, candidates) if each.path in sources]
+    for each in targets:
+        each.package.has_binary |= each.role is Role.PRODUCTION and not each.is_library
     return sorted(targets, key=lambda each: (not each.is_library, each.role is not Role.PRODUCTION))
 
 

@@ -33,7 +33,7 @@ _SERVER = re.compile(
     r"|celery|dramatiq|huey_consumer(?:\.py)?|arq|taskiq|faust|faststream|locust|modal|bentoml"
 )
 # The settings and options whose value is a module or an application, and those that name a function.
-_APPLICATION_KEY = re.compile(r"(?i)(?:flask|quart|celery|uvicorn)_app|app_module|module|wsgi(?:-file)?")
+_APPLICATION_KEY = re.compile(r"(?i)(?:flask|quart|celery|uvicorn)_app|app_module|wsgi(?:-file)?")
 _TARGET_OPTIONS = ("", "-A", "--app", "-c", "--config", "-f", "-w", "--file", "-k", "--worker-class")
 _HANDLER_KEY = re.compile(r"(?i)handler|app_function|cmd|command")
 _BEFORE_PROGRAM = re.compile(r"(?i)cmd|command|entry(?:point)?|run|exec\w*|script|web|worker|\w+_file|&&|\*")
@@ -44,9 +44,13 @@ _WORD = re.compile(r"[^\s\"'`,=\[\]();\\]+")
 # These stand between a program and its arguments.
 _FILLERS = ("-", ":", "args:")
 _VARIABLE = re.compile(r"\$\{(\w+)(?::?[-=]([^{}]*))?\}|\$(\w+)")
-_MAY_LAUNCH = re.compile(rf"(?i)python|\.py\b|\w:[a-z_]|handler|entry_point|_app\b|module|{_SERVER.pattern}")
+_MAY_LAUNCH = re.compile(rf"(?i)python|\.py\b|\w:[a-z_]|handler|entry_point|_app\b|_module|{_SERVER.pattern}")
 _CI_FILE = re.compile(r"(?i)(?:^|/)\.(?!platform|ebextensions)[\w-]+/|gitlab-ci|travis|pipelines")
 _DEPLOYMENT = re.compile(r"(?i)(?:docker|container|proc)file|compose|\.service|supervisor|^(?:fly|app)\.")
+# The entry points of pyproject.toml have a reader of their own, and its linters' settings start nothing.
+_TASK_TABLE = re.compile(
+    r"(?ms)^\[+tool\.(?:fastapi|poe|pdm|hatch|pixi|taskipy|rye|tox|vercel)\b.*?(?=^\[|\Z)"
+)
 _CODE_BLOCK = re.compile(r"(?ms)^[ \t]*```.*?^[ \t]*```|^(?: {3,}|\t)[^\n]*|`[^`\n]+`")
 # How far after a program its target may stand, and how many values of a variable are tried.
 _MOST_ARGUMENTS, _MOST_VALUES = 40, 20
@@ -86,13 +90,15 @@ def _launches_in(path: str, text: str) -> Iterator[Launch]:
     elif not _MAY_LAUNCH.search(text) or "\0" in text:
         return
     elif posixpath.basename(path).lower().startswith("readme"):
-        yield from _scan(_words("\n".join(_CODE_BLOCK.findall(text))))
+        yield from (each for block in _CODE_BLOCK.findall(text) for each in _scan(_words(block)))
     elif (not is_yaml(path) or _CI_FILE.search(path)) and (scripts := scripts_in(path, text)):
         for script in (each for each in scripts if each.is_enabled and each.text):
             yield from _in_shell(script)
     else:
-        if path.endswith("pyproject.toml"):  # Its entry points have a reader of their own.
-            text = "".join(re.findall(r"(?ms)^\[tool\.(?!audit|poetry|flit).*?(?=^\[|\Z)", text))
+        if path.endswith("pyproject.toml"):
+            text = "".join(_TASK_TABLE.findall(text))
+        elif "uwsgi" in text.lower():
+            text = re.sub(r"(?m)^\s*module\b", "wsgi", text)
         yield from _scan(_words(text))
         for name in re.findall(r"""(?:\bentry_point\s*=\s*"|--entry-point[= ]|--target[= ])(\w+)""", text):
             yield Launch("application", "main", name)  # A Google Cloud function.

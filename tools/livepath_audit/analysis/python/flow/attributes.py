@@ -70,6 +70,8 @@ def load(value: AbstractValue, name: str, site: Site) -> Values:
         stays_data = value is DATA and name not in flow.index.member_names
         return DATA if stays_data or name in _NAMES else UNKNOWN
     if isinstance(value, External):
+        if value.name.rpartition(".")[2] in flow.index.known.proxies:
+            return flow.union(load(UNKNOWN, name, site), flow.framework_attribute(value, name, site))
         if value.name.count(".") > 7:  # A loop such as `node = node.parent`.
             return UNKNOWN
         native.on_read(member := External(f"{value.name}.{name}"), site)

@@ -235,10 +235,12 @@ def hooks_of(flow: Flow, cls: Class, base: str) -> Iterator[tuple[str, str]]:
 
 
 def _framework_hooks(flow: Flow, cls: Class, base: str, model: Base) -> Iterator[tuple[str, str]]:
-    for name in (name for name in cls.members() if not is_dunder(name)):
+    for name in cls.members():
         is_method = flow.index.methods(cls, name)
         if re.fullmatch(model.calls or "", name) or not (is_method or name[0] == "_"):
             yield name, ""
+        elif is_dunder(name):
+            continue
         elif cls.home.is_outlined or re.fullmatch(model.may_call, name) or name in flow.index.super_calls:
             yield name, f"{base} may call it"
 

@@ -254,6 +254,8 @@ def _make_class(frame: Frame, op: ir.MakeClass) -> Values:
         _run_metaclass(cls, cls.metaclass, site)
     if any(base.endswith(("Extension", "Plugin")) for base in cls.outside) and not cls.is_frameworks:
         escapes.build_from_outside(flow, cls, site.place, site.line, "its base class may register it")
+    if cls.is_stored:  # A relation can lead to its rows without naming it.
+        escapes.build_from_outside(flow, cls, site.place, site.line, "the ORM may build it")
     if cls.is_enum:
         escapes.build_from_outside(flow, cls, site.place, site.line, "", "enumerated")
         for name in definition.members:

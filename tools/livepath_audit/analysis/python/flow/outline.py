@@ -466,7 +466,9 @@ class Outline:
         for base in cls.bases:
             flow.add_edge(cls, base, OWN_LINE)
         flow.add_edge(cls, body_of(self._module), OWN_LINE)
-        is_registered = cls.is_enum or cls.metaclass or cls.definer("__init_subclass__", after=1)
+        is_registered = (
+            cls.is_enum or cls.is_stored or cls.metaclass or cls.definer("__init_subclass__", after=1)
+        )
         is_listed = cls.bases and "__subclasses__" in index.used_attributes
         if is_registered or is_listed or self._module.role is Role.TEST:
             flow.add_edge(frame.body, cls, frame.line, HANDED_ON)

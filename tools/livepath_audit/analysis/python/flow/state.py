@@ -396,8 +396,9 @@ class Flow(Partition):
         return {key_of(definition): (definition, code) for definition, code in self.unit.classes}
 
     def imports(self, *packages: str) -> bool:
-        """Whether this module imports any of these top-level packages."""
-        return any(not level and name.partition(".")[0] in packages for level, name in self.unit.imports)
+        """Whether this module imports any of these packages, or something in one."""
+        prefixes = tuple(f"{each}." for each in packages)
+        return any(not level and f"{name}.".startswith(prefixes) for level, name in self.unit.imports)
 
     def add_edge(
         self,

@@ -24,6 +24,7 @@ from livepath_audit.analysis.python.frameworks.jinja import Jinja
 from livepath_audit.analysis.python.frameworks.lightning import Lightning
 from livepath_audit.analysis.python.frameworks.numpy import NumPy
 from livepath_audit.analysis.python.frameworks.orm import Orm
+from livepath_audit.analysis.python.frameworks.pluggy import Pluggy
 from livepath_audit.analysis.python.frameworks.pydantic import Pydantic
 from livepath_audit.analysis.python.frameworks.pytest import Pytest
 from livepath_audit.analysis.python.frameworks.servers import Servers
@@ -52,6 +53,7 @@ FRAMEWORKS: list[Framework] = [
     Lightning(),
     NumPy(),
     Orm(),
+    Pluggy(),
     Pydantic(),
     Pytest(),
     Servers(),

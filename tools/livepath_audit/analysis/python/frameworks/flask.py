@@ -1,5 +1,11 @@
 """Flask."""
 
+from livepath_audit.analysis.python.engine.entities import AbstractValue
+from livepath_audit.analysis.python.engine.partition import Values
+from livepath_audit.analysis.python.flow import attributes
+from livepath_audit.analysis.python.flow.state import Site
+from livepath_audit.analysis.python.flow.values import External
+from livepath_audit.analysis.python.frameworks import orm
 from livepath_audit.analysis.python.frameworks.interface import Framework
 from livepath_audit.analysis.python.library import Library, framework_base, words
 
@@ -13,7 +19,7 @@ class Flask(Framework):
             "teardown_appcontext teardown_app_request context_processor app_context_processor url_defaults "
             "shell_context_processor template_filter app_template_filter template_global app_template_global "
             "url_value_preprocessor user_loader request_loader unauthorized_handler add_resource "
-            "register_blueprint"
+            "register_blueprint verify_password verify_token error_handler localeselector"
         ),
         bases=(
             framework_base(
@@ -36,5 +42,11 @@ class Flask(Framework):
             "url_value_preprocessor app_template_filter app_template_global app_template_test record "
             "record_once command"
         ),
+        proxies=words("current_user current_app g"),
         renderers=words("render_template render_template_string stream_template"),
     )
+
+    def attribute(self, value: AbstractValue, name: str, site: Site) -> Values:
+        if isinstance(value, External) and value.name.endswith(".current_user"):
+            return attributes.load_all(orm.users(site), name, site)
+        return None

@@ -86,6 +86,11 @@ def query(source: Values, site: Site) -> Values:
     return site.flow.map(source, over)
 
 
+def users(site: Site) -> Values:
+    """Whoever is logged in."""
+    return site.flow.union(*map(subtypes, site.flow.index.stored_classes("User")))
+
+
 def row(queries: Values, site: Site) -> Values:
     return site.flow.map(queries, lambda each: subtypes(each.cls) if isinstance(each, Query) else None)
 

@@ -18,7 +18,10 @@ _VALIDATORS = words(
 class Pydantic(Framework):
     library = Library(
         trusted_packages=words("pydantic"),
-        bases=(Base(r"pydantic.*(Model|BaseSettings)", _HOOKS, is_model=True),),
+        bases=(
+            Base(r"pydantic.*(Model|BaseSettings)", _HOOKS, is_model=True),
+            Base(r"sqlmodel\.SQLModel", _HOOKS, is_model=True, is_stored=True),
+        ),
         transparent=words("computed_field"),
         copiers=words("model_copy"),
         parsers=words(

@@ -19,7 +19,7 @@ def _usual_places(package: str) -> Iterator[Convention]:
 class Servers(Framework):
     conventions = (
         Convention("", r"(\w+_)?[aw]sgi\.py", binds="app|application", uses="app|application"),
-        Convention("", r"gunicorn[._]conf(ig)?\.py", uses=r"(on|when|pre|post|worker|child)_\w+"),
+        Convention("", r"gunicorn([._]conf(ig)?)?\.py", uses=r"(on|when|pre|post|worker|child)_\w+"),
         Convention("", binds="lambda_handler", uses="lambda_handler", is_top=True),
         Convention("functions_framework", r"main\.py", imports="functions_framework"),
         *(each for package in _PACKAGES for each in _usual_places(package)),

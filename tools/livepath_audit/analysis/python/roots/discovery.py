@@ -16,7 +16,7 @@ from livepath_audit.analysis.python.roots.packages import Packages
 from livepath_audit.analysis.python.starts import Start
 from livepath_audit.project.manifests.launches import Launch
 from livepath_audit.project.manifests.python import entry_points
-from livepath_audit.project.paths import joined, parents
+from livepath_audit.project.paths import is_within, joined, parents
 from livepath_audit.project.roles import Role
 from livepath_audit.project.tree import Project
 from livepath_audit.syntax.python.parsing import parse_tree
@@ -32,26 +32,38 @@ def discover(
     index: Index, project: Project, packages: Packages, launches: list[Launch], skipped: list[tuple[str, str]]
 ) -> list[Start]:
     found = list(_declared(index, project, skipped))
-    # Where a package declares its scripts, a `__main__` test in it is only a developer's convenience.
-    declaring = {packages.folder_of(start.module.path) for start in found if start.kind == "script"}
-    trials = []
-    for module in index.shipped:
-        assert module.summary is not None
-        folder = packages.folder_of(module.path)
-        is_declared = folder in declaring or (declaring and not packages.is_distributed(folder))
-        is_main = module.path.rpartition("/")[2] == "__main__.py"
-        if module.summary.is_trial and (is_main or module.summary.has_scripts):
-            trials.append(Start(module, "", "main"))
-        elif is_main:
-            found.append(Start(module, "", "main"))
-        elif module.summary.has_scripts and not is_declared:
-            found.append(Start(module, "", "main", packages.is_program(module)))
+    scripts = list(_scripts(index, packages, [start.module for start in found if start.kind == "script"]))
+    found += (each for each in scripts if not (each.module.summary and each.module.summary.is_trial))
     finder = _Finder(index)
     found += (start for launch in launches for start in _launched(index, packages, finder, launch))
     for start in (start for framework in FRAMEWORKS for start in framework.starts(index, project)):
         found.append(start._replace(is_program=start.is_program and packages.is_served(start.module)))
     # Trying a function out wires nothing in, unless that is all that the project ever runs.
-    return list(dict.fromkeys(found or trials))
+    return list(dict.fromkeys(found or scripts))
+
+
+def _scripts(index: Index, packages: Packages, declared: list[Module]) -> Iterator[Start]:
+    """The files that are meant to be run. Where a package declares its commands, fewer are taken to be."""
+    declaring = {packages.folder_of(module.path) for module in declared}
+    for module in index.shipped:
+        assert module.summary is not None
+        folder, (parent, name) = packages.folder_of(module.path), posixpath.split(module.path)
+        is_declared = folder in declaring or (declaring and not packages.is_distributed(folder))
+        is_loose = not (module.is_package or module.inside_package)
+        if name == "__main__.py":
+            if not (is_declared and is_loose) or any(is_within(each.path, parent) for each in declared):
+                yield Start(module, "", "main")
+        elif is_declared:
+            if (
+                module.summary.has_scripts
+                and not is_loose
+                and posixpath.basename(parent) in ("scripts", "bin")
+            ):
+                yield Start(module, "", "main")
+        elif module.summary.has_scripts:
+            yield Start(module, "", "main", packages.is_program(module))
+        elif is_loose and module.summary.acts_on_import and not index.is_imported(module):
+            yield Start(module, "", "main", is_program=False)
 
 
 def _declared(index: Index, project: Project, skipped: list[tuple[str, str]]) -> Iterator[Start]:

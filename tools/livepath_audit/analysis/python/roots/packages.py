@@ -32,10 +32,12 @@ class Packages:
                 with suppress(SourceError):
                     if _NAMES_PACKAGE.search(text := project.read_text(f"{folder}/{name}".lstrip("/"))):
                         self._manifests[folder] = self._manifests.get(folder, "") + text
+        # Those with a top package whose `__init__.py` offers more than a version.
         self._with_api = {
             self.folder_of(each.path)
             for each in index.shipped
-            if each.is_package and each.summary and each.summary.bindings
+            if each.is_package and not each.inside_package
+            if any(name[0] != "_" for name in index.global_names(each))
         }
 
     def folder_of(self, path: str) -> str:

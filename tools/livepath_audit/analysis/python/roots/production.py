@@ -4,14 +4,12 @@ from __future__ import annotations
 
 from functools import partial
 
-from livepath_audit.analysis.python import ir
-from livepath_audit.analysis.python.engine.entities import UNKNOWN
+from livepath_audit.analysis.python.engine.entities import UNKNOWN, AbstractValue
 from livepath_audit.analysis.python.engine.partition import Values, rule
 from livepath_audit.analysis.python.flow import attributes, escapes, handoff, loading
 from livepath_audit.analysis.python.flow import globals as globals_
 from livepath_audit.analysis.python.flow.state import PROGRAM, Flow, Site, mark
-from livepath_audit.analysis.python.flow.values import ModuleObject
-from livepath_audit.analysis.python.ir import Unit
+from livepath_audit.analysis.python.flow.values import ClassObject, ModuleObject
 from livepath_audit.analysis.python.modules import Module
 from livepath_audit.analysis.python.places import Body, Junction, body_of
 from livepath_audit.analysis.python.roots import api
@@ -25,7 +23,7 @@ def add_roots(flow: Flow, starts: list[Start]) -> None:
         if kind in ("server", "framework"):
             _load(flow, module, attribute, kind, doubt)
         else:
-            _start(flow, module, attribute, kind)
+            _start(flow, module, attribute, kind, bool(module.summary and module.summary.acts_on_import))
         if kind == "entry-point":
             flow.into(ModuleObject(module), loading.modules_that(flow, PROGRAM, "are entry points"))
     for module in api.public_modules(flow.index):
@@ -80,15 +78,19 @@ def _load(flow: Flow, module: Module, attribute: str, kind: str, doubt: str) -> 
     flow.add_edge(launcher, frame.body, 1, doubt)
     site = Site(flow, frame, 0, 1, origin=frame.body)
 
-    def use() -> None:
-        flow.each(_value(attribute, site), lambda each: handoff.hand_over(each, site, True, foreign=True))
+    def use(value: AbstractValue) -> None:
+        handoff.hand_over(value, site, trusted=True, foreign=True)
+        if isinstance(value, ClassObject):  # Such as a middleware, or a back end for logging in.
+            for name in sorted(flow.index.known.plugin_methods):
+                if definer := value.cls.definer(name):
+                    escapes.hook(flow, definer, name, frame.body, "")
 
     if attribute:
-        frame.when_run(use)
+        frame.when_run(lambda: flow.each(_value(attribute, site), use))
 
 
 @rule
-def _start(flow: Flow, module: Module, attribute: str, kind: str) -> None:
+def _start(flow: Flow, module: Module, attribute: str, kind: str, is_script: bool) -> None:
     if attribute:
         site = _launch(flow)
         site.frame.when_run(partial(_start_at, attribute, kind, site))
@@ -97,7 +99,7 @@ def _start(flow: Flow, module: Module, attribute: str, kind: str) -> None:
     for body in [frame.body for frame in frames] or [body_of(module)]:
         flow.add_root(body, kind)
     # The host of a plug-in looks up what it wants.
-    if kind == "entry-point" or (kind == "entry" and not frames and not _calls_own_code(flow.unit)):
+    if kind == "entry-point" or (kind == "entry" and not frames and not is_script):
         _offer(flow, api.exported_names(flow.index, module), kind)
 
 
@@ -120,15 +122,3 @@ def _start_at(attribute: str, kind: str, site: Site) -> None:
         api.publish(flow, value, site.place, follow=kind != "entry")
         if kind == "entry-point":
             flow.escape(value)
-
-
-def _calls_own_code(unit: Unit) -> bool:
-    """Whether a file is a script with no `__main__` test, rather than a set of definitions."""
-    body = unit.body
-    kept = {source.register for sources in unit.bindings.values() for source in sources}
-    kept |= {op.decorator for op in body.find(ir.Decorate)} | {op.value for op in body.find(ir.Typed)}
-    own = (ir.MakeFunction, ir.Decorate, ir.ImportFrom)
-    return any(
-        type(op) is ir.Call and at not in kept and not op.method and type(body.ops[op.callee]) in own
-        for at, op in enumerate(body.ops)
-    )

@@ -60,8 +60,9 @@ class Django(Framework):
         return {"include": _include, "autodiscover_modules": _autodiscover}.get(name)
 
     def method(self, name: str, site: Site) -> Values:
-        is_own = name in _REGISTERS and site.flow.imports("django", "rest_framework")
-        return _leave(site) if is_own and (name != "filter" or site.args) else None
+        # Anywhere but in a library of template tags, `filter` is a query's.
+        packages = ("django.template",) if name == "filter" else ("django", "rest_framework")
+        return _leave(site) if name in _REGISTERS and site.flow.imports(*packages) else None
 
     def attribute(self, value: AbstractValue, name: str, site: Site) -> Values:
         return (

@@ -6,6 +6,7 @@ _HTTP = "get post put patch delete head options trace dispatch setup as_view "
 _MODEL = (
     "save save_base delete clean clean_fields full_clean validate_unique validate_constraints from_db check "
     "refresh_from_db get_absolute_url natural_key get_deferred_fields unique_error_message asave adelete "
+    "__str__ "
 )
 _USER = (
     "get_(username|full_name|short_name|session_auth_hash|(all|user|group)_permissions) is_(active|staff) "
@@ -63,7 +64,7 @@ BASES = (
         "render get_context value_from_datadict format_value decompress build_attrs create_option",
         is_complete=False,
     ),
-    framework_base(r"django\.contrib\.admin\..*", _ADMIN, is_complete=False),
+    framework_base(r"django\.contrib\.(\w+\.)?admin\..*", _ADMIN, is_complete=False),
     framework_base(r"django\.utils\.deprecation\.MiddlewareMixin", r"process_\w+"),
     framework_base(r"django\.template\..*Node", "render", is_complete=False),
     framework_base(
