@@ -94,11 +94,11 @@ def test_an_application_is_found_by_its_place_or_its_command(repo, path, launche
 
 CONVENTIONS = {
     "shop/hooks/paid.py": (
-        "from host import Plugin, on\n"
+        "from host import Action, on\n"
         "def run(): pass\n"
         "@on.event('paid')\n"
         "def notify(): pass\n"
-        "class Base(Plugin): pass\n"
+        "class Base(Action): pass\n"
         "class Mailer(Base):\n"
         "    def send(self): pass\n"
     )
@@ -111,7 +111,7 @@ CONVENTIONS = {
         ('entry = ["shop/hooks/*.py::run"]', "run"),
         ('entry = ["shop.hooks.*:ru*"]', "run"),
         ('entry-decorators = ["on.event"]', "notify"),
-        ('entry-bases = ["host.Plugin"]', "Mailer.send"),
+        ('entry-bases = ["host.Action"]', "Mailer.send"),
     ],
 )
 def test_a_project_can_declare_its_own_conventions(repo, setting, live):
@@ -179,7 +179,8 @@ def test_beside_declared_commands_only_a_packages_scripts_are_roots(repo, path, 
 
 
 @pytest.mark.parametrize(
-    ("path", "text"), [("fill.py", RUNS + "work()"), ("shop/fill.py", RUNS + "if __name__ == '__main__':\n    work()")]
+    ("path", "text"),
+    [("fill.py", RUNS + "work()"), ("shop/fill.py", RUNS + "if __name__ == '__main__':\n    work()")],
 )
 def test_without_declared_commands_a_script_is_a_root(repo, path, text):
     repo.write({"pyproject.toml": '[project]\nname = "shop"', "shop/__init__.py": "", path: text})
@@ -187,7 +188,9 @@ def test_without_declared_commands_a_script_is_a_root(repo, path, text):
     assert repo.verdicts()["shop.jobs.work"] == "production"
 
 
-@pytest.mark.parametrize(("api", "verdict"), [("", "unreached"), ("from words.text import count", "production")])
+@pytest.mark.parametrize(
+    ("api", "verdict"), [("", "unreached"), ("from words.text import count", "production")]
+)
 def test_a_training_script_makes_an_application_of_a_package_without_an_api(repo, api, verdict):
     repo.write({**LIBRARY, "words/__init__.py": api, "words/text.py": "def count(): pass"})
     repo.write({"scripts/base_train.py": "import words.text", "run.sh": "python -m scripts.base_train"})
