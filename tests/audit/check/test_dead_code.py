@@ -105,6 +105,12 @@ def test_trying_a_function_on_literals_does_not_wire_it_in(checkout, script, cal
     assert list(dead(checkout.write(files), "--since", "main")) == ([] if is_wired else ["app.limit.limit"])
 
 
+def test_a_class_that_is_only_imported_is_dead(till):
+    cli = f"from app.kinds import Order, Refund, Stock as Store\n{CLI}print(Order, Store)\n"
+    kinds = "".join(f"class {name}:\n    size = 1\n" for name in ("Order", "Refund", "Stock"))
+    assert list(dead(till.write({"app/cli.py": cli, "app/kinds.py": kinds}))) == ["app.kinds.Refund"]
+
+
 def test_helpers_that_are_shipped_for_tests_are_no_finding(till):
     till.write({"app/testing/orders.py": "def check(order):\n    assert order > 0\n"})
     assert checked(till, "--since", "main")[1]["findings"] == []

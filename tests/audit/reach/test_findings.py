@@ -58,6 +58,13 @@ def test_a_named_constant_is_passed_and_an_assertion_for_the_type_checker_is_no_
     assert (report["findings"], report["guards"]) == ([], [])
 
 
+def test_a_tests_fake_makes_no_scope_guard_of_a_librarys_manager(repo):
+    fake = "class Fake:\n    def __enter__(self): pass\n    def __exit__(self, *error): pass\n"
+    test = f"from app.cli import save\n{fake}def test_it(): save(Fake())\n"
+    cli = "import lib\ndef save(store):\n    with store: pass\ndef main(): save(lib.connect())"
+    assert repo.app(cli, {"tests/test_save.py": test}).report()["guards"] == []
+
+
 def test_an_optional_argument_of_the_api_is_a_setting(repo):
     repo.write(
         {"lib/__init__.py": "def _fast(): pass\ndef run(fast=False):\n    if fast:\n        _fast()\n"}

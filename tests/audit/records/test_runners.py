@@ -30,6 +30,8 @@ RUNS = {
     "gitlab template": {".gitlab-ci.yml": f".base:\n  script: [{RUN}]\nsoak:\n  extends: .base\n"},
     "merged anchor": {".gitlab-ci.yml": f".base: &base\n  script: [{RUN}]\nsoak:\n  <<: *base\n"},
     "compose": {"compose.yaml": "services:\n  soak:\n    command: [pytest, slow]\n"},
+    "image": {"Dockerfile.test": 'FROM python\nENTRYPOINT ["pytest", "-q"]\nCMD ["slow/"]\n'},
+    "image build": {"ci/Dockerfile": f"FROM python\nRUN --network=none pip check && \\\n  {RUN}\n"},
     "variable": script('PYTEST="python3 -m pytest"\nSUITE=slow\n$PYTEST "$ROOT/$SUITE"'),
     "loop": script("for file in slow/test_*.py; do python $file; done"),
     "function": script('suite() { pytest -q "$@"; }\nsuite slow'),

@@ -56,6 +56,8 @@ def _wiring_calls(tree: Path) -> Iterator[tuple[Path, ast.Call, str]]:
 
 
 def _callee(call: ast.Call) -> str:
+    if ast.unparse(call.func).startswith("super()."):  # An override's call of its base wires nothing in.
+        return ""
     return getattr(call.func, "attr", None) or getattr(call.func, "id", "")
 
 
@@ -73,7 +75,7 @@ def _as_merged(tree: Path, commits: list[str], counts: Counter[str]) -> None:
         counts.update({"commits": 1, f"exit {status}": 1, "findings": len(findings)})
         for each in findings:
             click.echo(f"{commit[:8]} {each['path']}:{each['line']}: {each['rule']}: {each['message']}")
-        for cause in unchecked:
+        for cause in unchecked[:1]:
             click.echo(f"{commit[:8]} could not check: {cause}")
 
 

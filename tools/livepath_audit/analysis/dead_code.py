@@ -112,8 +112,11 @@ class DeadCode:
                 yield Unit("class", prefix + each.name, each.name, path, each.line, each.end_line)
         stem = posixpath.basename(path).partition(".")[0]
         is_data = not (functions or survey.classes or path in self.loaded or SETTINGS_FILE.search(path))
-        if is_data and self._is_in_package(path) and not self._is_named(stem) and any(self.lines(path)):
+        if is_data and self._is_in_package(path) and not self._is_imported(stem) and any(self.lines(path)):
             yield Unit("file", module.name, stem, path, 1, module.end_line, node=module)
+
+    def _is_imported(self, stem: str) -> bool:
+        return self._is_named(stem) or any(stem in each.imported for each in self.surveys.values())
 
     def _is_hook(self, node: Node, survey: Survey) -> bool:
         """Whether it only completes an interface: as an empty default, a refusal or a special method."""

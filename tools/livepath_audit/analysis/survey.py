@@ -51,6 +51,8 @@ class Survey:
     # The attributes that it loads and the words of its short strings; then its other names and imports.
     attributes: set[str] = field(default_factory=set)
     names: set[str] = field(default_factory=set)
+    # What it takes with `from`. That uses a file, but not yet a class.
+    imported: set[str] = field(default_factory=set)
     settings: list[Declared] = field(default_factory=list)
     handed_over: set[tuple[Kind, str]] = field(default_factory=set)
 
@@ -179,4 +181,5 @@ def _add_mentions(found: Survey, nodes: list[ast.AST]) -> None:
         elif type(node) is ast.ImportFrom:
             parts = (node.module or "").split(".")
             found.packages.update(() if node.level else parts[:1])
-            found.names.update(parts, (each.name for each in node.names))
+            found.names.update(parts, (each.name for each in node.names if each.asname))
+            found.imported.update(each.name for each in node.names)

@@ -13,7 +13,13 @@ from contextlib import suppress
 from functools import cache, cached_property
 
 from livepath_audit.errors import SourceError
-from livepath_audit.project.manifests.scripts import is_makefile, is_yaml, scripts_in
+from livepath_audit.project.manifests.scripts import (
+    dockerfile_scripts,
+    is_dockerfile,
+    is_makefile,
+    is_yaml,
+    scripts_in,
+)
 from livepath_audit.project.manifests.shell import Script
 from livepath_audit.project.manifests.tasks import TASK_FILE, tasks_in
 from livepath_audit.project.paths import joined, parents
@@ -143,11 +149,12 @@ class Runners:
         files = (file for pattern in _CI_FILES for file in project.root.glob(pattern) if file.is_file())
         hidden = {file.relative_to(project.root).as_posix() for file in files}
         for path in sorted(hidden.union(path for path in project.files if not is_fixture(path))):
-            if not (TASK_FILE.search(path) or _MAY_HOLD_SHELL.search(path)):
+            if not (TASK_FILE.search(path) or _MAY_HOLD_SHELL.search(path) or is_dockerfile(path)):
                 continue
             try:
                 text, parse = project.read_text(path), self._library.python_tree
                 scripts = tasks_in(path, text, parse) if TASK_FILE.search(path) else scripts_in(path, text)
+                scripts += dockerfile_scripts(text) if is_dockerfile(path) else []
                 if [script.block for script in scripts]:
                     yield path, scripts
             except SourceError as error:

@@ -84,6 +84,8 @@ def _can_own(owner: Function, copy: Function, change: Change) -> bool:
         return (
             copy.is_test == owner.is_test and _texts(copy) == _texts(owner) and _marks(copy) == _marks(owner)
         )
+    if copy.is_test_code and not copy.parameters and _texts(copy) != _texts(owner):
+        return False  # It is another case, as a test is.
     return _own_types(owner) == _own_types(copy) and not _is_another_version(owner, copy)
 
 
@@ -143,6 +145,8 @@ def _repeated_before(copy: Pair, owner_pair: Pair | None, owner: Function) -> bo
     earlier = owner_pair.old if owner_pair else owner
     if copy.old is None or earlier is None:
         return False
+    if owner_pair and owner_pair.is_edited:  # Two old functions that get the same edit are no new copy.
+        return True
     return fingerprint(copy.old) == fingerprint(earlier) or skeleton(copy.old.body) == skeleton(copy.new.body)
 
 

@@ -31,7 +31,9 @@ from livepath_audit.analysis.python.flow.values import (
     Returns,
     TypeOf,
 )
-from livepath_audit.analysis.python.places import Body, Junction, Place
+from livepath_audit.analysis.python.hierarchy import Class
+from livepath_audit.analysis.python.places import Body, Junction
+from livepath_audit.project.roles import Role
 
 _NEVER_STARTED = Junction(PROGRAM, "never", "production calls it, but never awaits or iterates the result")
 
@@ -290,7 +292,9 @@ def enter(manager: AbstractValue, site: Site, text: str, is_async: bool) -> Valu
     return call_special(manager, opens, site)
 
 
-def _scope_guard(site: Site, text: str, manager: Place) -> None:
+def _scope_guard(site: Site, text: str, manager: Body | Class) -> None:
+    if manager.home.role is Role.TEST and site.frame.module.role is not Role.TEST:
+        return  # A test's fake stands in for a library's manager.
     site.flow.guards.append(("scope", site.place, site.line, site.line, text, (manager,), site.flow.stage))
 
 

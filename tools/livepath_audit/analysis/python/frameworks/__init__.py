@@ -31,6 +31,7 @@ from livepath_audit.analysis.python.frameworks.servers import Servers
 from livepath_audit.analysis.python.frameworks.singledispatch import SingleDispatch
 from livepath_audit.analysis.python.frameworks.streamlit import Streamlit
 from livepath_audit.analysis.python.frameworks.torch import Torch
+from livepath_audit.analysis.python.frameworks.tornado import Tornado
 from livepath_audit.analysis.python.frameworks.tqdm import Tqdm
 from livepath_audit.analysis.python.frameworks.typer import Typer
 from livepath_audit.analysis.python.library import Library
@@ -59,6 +60,7 @@ FRAMEWORKS: list[Framework] = [
     Servers(),
     Streamlit(),
     Torch(),
+    Tornado(),
     Tqdm(),
     Typer(),
 ]
