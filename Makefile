@@ -104,11 +104,11 @@ build/sanitized/.built: $(NATIVE_SOURCES)
 	@touch $@
 
 ARM_SOURCES := tests/engine/native/compare_with_portable.cpp $(wildcard csrc/formats/*.cpp) \
-	$(addprefix csrc/isa/,dispatch.cpp neon.cpp portable.cpp)
+	$(addprefix csrc/isa/,amx_emulated.cpp dispatch.cpp neon.cpp neon_i8mm.cpp portable.cpp)
 build/arm/compare_with_portable: $(ARM_SOURCES:%.cpp=build/arm/%.o)
 	aarch64-linux-gnu-g++ -static $^ -o $@
 
 build/arm/%.o: %.cpp $(filter %.h,$(NATIVE_SOURCES))
 	@mkdir -p $(@D)
-	aarch64-linux-gnu-g++ -std=c++17 -O3 -march=armv8.2-a+dotprod -ffp-contract=off -Wall -Wextra -Wshadow -Werror \
-		-Icsrc -c $< -o $@
+	aarch64-linux-gnu-g++ -std=c++17 -O3 -march=armv8.2-a+dotprod$(if $(findstring i8mm,$@),+i8mm) -ffp-contract=off \
+		-Wall -Wextra -Wshadow -Werror -DLIVEPATH_HAS_neon_i8mm -Icsrc -c $< -o $@

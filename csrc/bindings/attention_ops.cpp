@@ -92,11 +92,11 @@ Launch attend(Array queries, Array cache, KvFormat format, Array positions, Arra
     }
     // Enough tasks to even out unequal lengths, each with enough rows to fill its tiles.
     const AttentionKernels* kernels = &plan.kernels.attention(args.cache);
-    const int heads = args.cache.heads;
-    const int height = larger(1, smaller(kernels->tile_rows, rows / ceil_div(8 * plan.threads, heads)));
+    const int heads = args.cache.heads, group = args.queries.columns / args.head_dim / heads;
+    const int height = larger(1, smaller(kernels->band_queries / group, rows / ceil_div(8 * plan.threads, heads)));
     const int bands = ceil_div(rows, height);
     // With fewer of those than threads, the query heads that share a KV head are divided too.
-    const int group = args.queries.columns / args.head_dim / heads, parts = larger(1, smaller(group, plan.threads / (heads * bands)));
+    const int parts = larger(1, smaller(group, plan.threads / (heads * bands)));
     plan.add(heads * parts * bands, [=](int task) {
       const int first = (bands - 1 - task % bands) * height;  // a prompt's last rows cost most
       kernels->attend(args, task / bands / parts, share(group, parts, task / bands % parts), {first, smaller(first + height, rows)});

@@ -84,8 +84,8 @@ Launch expert_linear(Array x, Array packed, Format format, Array chosen_array, A
       ++placed;
     }
     if (placed == 0) return;
-    const LinearKernels* kernels = &plan.kernels.linear(format);
-    const size_t row_bytes = packed_row_bytes(*kernels, whole.weight);
+    const KernelSet* set = &plan.kernels;
+    const size_t row_bytes = packed_row_bytes(set->linear(format, rows), whole.weight);
     const Groups groups(&plan.scratch, slots, experts, rows * count);
     plan.scratch.reserve(groups.bytes() + row_bytes * rows * count);
     plan.add(1, [=](int) { groups.sort(chosen); });
@@ -93,14 +93,15 @@ Launch expert_linear(Array x, Array packed, Format format, Array chosen_array, A
     const int most_busy = smaller(placed, rows * count);
     plan.add(most_busy, [=](int index) {
       groups.with_expert(index, whole, row_bytes, [&](const LinearArgs& args, void* rows_packed) {
-        kernels->pack_rows(args, {0, ceil_div(args.rows, kernels->tile_rows)}, rows_packed);
+        const LinearKernels& kernels = set->linear(format, args.rows);
+        kernels.pack_rows(args, {0, ceil_div(args.rows, kernels.tile_rows)}, rows_packed);
       });
     });
     // Experts get unequal numbers of rows, so each thread should have several tasks to even that out.
     const int parts = smaller(whole.weight.strips, ceil_div(4 * plan.threads, smaller(placed, count)));
     plan.add(most_busy * parts, [=](int task) {
       groups.with_expert(task / parts, whole, row_bytes, [&](const LinearArgs& args, const void* rows_packed) {
-        kernels->multiply(args, rows_packed, share(args.weight.strips, parts, task % parts));
+        set->linear(format, args.rows).multiply(args, rows_packed, share(args.weight.strips, parts, task % parts));
       });
     });
   };

@@ -15,7 +15,7 @@ Launch linear(Array x, Array packed, Format format, const std::optional<py::arra
   require_outputs(whole);
 
   const auto plan_rows = [whole](Plan& plan, int rows) {
-    const LinearKernels* kernels = &plan.kernels.linear(whole.weight.format);
+    const LinearKernels* kernels = &plan.kernels.linear(whole.weight.format, rows);
     Scratch* scratch = &plan.scratch;
     LinearArgs args = whole;
     args.rows = rows;
@@ -37,7 +37,7 @@ Launch head_linear(Array x_array, Array packed, Format format, Array out_array) 
   require_outputs(first);
 
   const auto plan_rows = [=](Plan& plan, int rows) {
-    const LinearKernels* kernels = &plan.kernels.linear(format);
+    const LinearKernels* kernels = &plan.kernels.linear(format, rows);
     Scratch* scratch = &plan.scratch;
     const size_t head_bytes = rows * packed_row_bytes(*kernels, first.weight);
     scratch->reserve(x.count * head_bytes);

@@ -50,6 +50,7 @@ PYBIND11_MODULE(_native, module) {
       .def("cancel", &Reader::cancel);
 
   module.def("quantize", &quantize);
+  module.def("set_codebook", &set_codebook);
   module.def("pack_weight", &pack_weight);
   module.def("embed", &embed);
   module.def("linear", &linear);

@@ -11,6 +11,7 @@ namespace livepath {
 using Array = const py::array&;
 
 bool quantize(Array values, Format format, Array blocks);
+void set_codebook(Format format, Array values);
 Launch pack_weight(Array source, Format format, int inputs, Array columns, Array packed);
 Launch embed(Array token_ids, Array packed, Format format, float scale, Array out);
 Launch linear(Array x, Array packed, Format format, const std::optional<py::array>& bias, float scale, Epilogue epilogue,

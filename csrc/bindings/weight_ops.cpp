@@ -17,6 +17,14 @@ bool quantize(Array values_array, Format format, Array blocks_array) {
   return true;
 }
 
+void set_codebook(Format format, Array values_array) {
+  require_index(static_cast<int>(format), kQuantizedFormats, "format");
+  const Codebook& codebook = coding_of(format).codebook;
+  require(codebook.width > 0, "format", "has no codebook");
+  const auto* values = checked_vector<const int8_t>(values_array, codebook.width << codebook.index_bits, "codebook");
+  require(load_codebook(format, values), "codebook", "has a value that the format cannot hold");
+}
+
 Launch pack_weight(Array source_array, Format format, int inputs, Array columns_array, Array packed) {
   const PackedWeight weight = checked_weight(packed, format, inputs);
   const auto source = checked_matrix<const uint8_t>(source_array, "weight");

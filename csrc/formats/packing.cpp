@@ -1,20 +1,21 @@
 #include "formats/packing.h"
 
+#include <algorithm>
+#include <cmath>
 #include <cstring>
 
 #include "formats/blocks.h"
 #include "formats/half.h"
 
 namespace livepath {
+
+uint32_t codebook_entries[kQuantizedFormats][1 << 12];
+
 namespace {
 
 ptrdiff_t bf16_at(int input, int column) { return ((ptrdiff_t{input} / 2 * kStrip + column) * 2 + input % 2) * sizeof(bf16); }
 
 ptrdiff_t f16_at(int input, int column) { return (ptrdiff_t{input} * kStrip + column) * sizeof(uint16_t); }
-
-int lines_at(const Coding& coding, int chunk, int column) {
-  return coding.chunk_at(chunk) + column / kPanel * coding.bits * kLine + column % kPanel * 4;
-}
 
 template <int Rows>
 struct WordsOf {
@@ -68,18 +69,21 @@ struct Packing {
     if constexpr (kPlane.width == 1) {
       write(lines, single_bits(block + kPlane.at, stride));
     } else if constexpr (kBits > 0) {
-      constexpr int kWords = kPlane.width / 4, kCodes = kPlane.width * 8 / kBits;
-      for (int first = 0; first < kCoding.group; first += kCodes, block += kPlane.width) {
-        Words words[kWords];
+      // It is read at least 16 bytes at a time, which may be more than one width.
+      constexpr int kBytes = larger(kPlane.width, 16), kCodes = kBytes * 8 / kBits;
+      constexpr int kWords = kPlane.width / 4, kWidthQuads = kWords * 8 / kBits;
+      for (int first = 0; first < kCoding.group; first += kCodes, block += kBytes) {
+        Words words[kBytes / 4];
         LIVEPATH_UNROLL
-        for (int i = 0; i < kWords; i += 4) transpose(block + kPlane.at + 4 * i, stride, words + i);
+        for (int i = 0; i < kBytes / 4; i += 4) transpose(block + kPlane.at + 4 * i, stride, words + i);
         LIVEPATH_UNROLL
-        for (int chunk = 0; chunk < kCodes / kChunk; ++chunk, lines += 2 * kCoding.bits * kLine) {
+        for (int chunk = 0; chunk < kCodes / kChunk; ++chunk, lines += 2 * kCoding.panel_bytes()) {
           Words packed[kBits] = {};
           LIVEPATH_UNROLL
           for (int quad = 0; quad < kQuads; ++quad) {
             const int index = chunk * kQuads + quad;
-            packed[line_of(quad, kBits)] |= (words[index % kWords] >> index / kWords * kBits & mask_of(kBits)) << shift_of(quad, kBits);
+            const Words codes = words[index / kWidthQuads * kWords + index % kWords] >> index % kWidthQuads / kWords * kBits;
+            packed[line_of(quad, kBits)] |= (codes & mask_of(kBits)) << shift_of(quad, kBits);
           }
           LIVEPATH_UNROLL
           for (int line = 0; line < kBits; ++line) write(lines + line * kLine, packed[line]);
@@ -92,13 +96,34 @@ struct Packing {
   static LIVEPATH_INLINE void header(const uint8_t* block, uint8_t* group, int column) {
     constexpr Coding kCoding = coding_of(F);
     const Scales scales = read_scales<F>(block);
-    write(group + 2 * column, scales.scale);
+    if (kCoding.has_halves()) write(group + 2 * column, scales.scale);
     if (kCoding.has_minimum) write(group + kLine + 2 * column, scales.minimum);
+    if (kCoding.scaling == Scaling::kHalf || kCoding.scaling == Scaling::kOdd) return;
     LIVEPATH_UNROLL
-    for (int run = 0; run < (kCoding.has_factors() ? kCoding.group / kCoding.run : 0); ++run) {
+    for (int run = 0; run < kCoding.group / kCoding.run; ++run) {
       uint8_t* factors = group + kCoding.factors_at(run) + column;
       factors[0] = scales.scale_factors[run];
-      if (kCoding.has_minimum && !kCoding.has_nibble_factors()) factors[kStrip] = scales.minimum_factors[run];
+      if (kCoding.has_minimum && kCoding.scaling == Scaling::kBytes) factors[kStrip] = scales.minimum_factors[run];
+    }
+  }
+
+  // One row's indices, signs and factors.
+  template <Format F>
+  static LIVEPATH_INLINE void indices(const uint8_t* block, uint8_t* group, int column) {
+    constexpr Coding kCoding = coding_of(F);
+    constexpr Codebook kCodebook = kCoding.codebook;
+    const int lane = column % kPanel;
+    for (int chunk = 0; chunk < kCoding.group / kChunk; ++chunk) {
+      const IndexedChunk own = read_indexed<F>(block, chunk);
+      uint8_t* panel = group + kCoding.panel_at(chunk, column);
+      for (int i = 0; i < kCodebook.entries_in_chunk(); i += 4) std::memcpy(panel + i * kPanel + 4 * lane, own.low + i, 4);
+      for (int i = 0; i < kCodebook.high_bytes(); ++i) panel[kCodebook.high_at() + i * kPanel + lane] = own.high >> 8 * i;
+      if (kCodebook.has_signs) {
+        write(panel + kCodebook.signs_at() + 4 * lane, Packing<1>::single_bits(reinterpret_cast<const uint8_t*>(&own.signs), 0));
+      }
+      const int run = chunk * kChunk / kCoding.run;
+      uint8_t& factors = group[kCoding.factors_at(run) + column];
+      factors = run % 2 ? factors | own.factors << 4 : own.factors;
     }
   }
 
@@ -128,9 +153,13 @@ struct Packing {
     for (int i = 0; i < inputs; i += kCoding.group, block += kCoding.file_bytes, group += kCoding.group_bytes()) {
       ahead.template step<kCoding.file_bytes, kCoding.group_bytes()>();
       for (int row = 0; row < Rows; ++row) header<F>(block + row * stride, group, column + row);
-      uint8_t* lines = group + lines_at(kCoding, 0, column);
-      plane<F, false>(block, stride, lines);
-      plane<F, true>(block, stride, lines + kCoding.low_bits() * kLine);
+      if constexpr (kCoding.codebook.width) {
+        for (int row = 0; row < Rows; ++row) indices<F>(block + row * stride, group, column + row);
+      } else {
+        uint8_t* lines = group + kCoding.panel_at(0, column) + column % kPanel * 4;
+        plane<F, false>(block, stride, lines);
+        plane<F, true>(block, stride, lines + kCoding.low_bits() * kLine);
+      }
     }
   }
 
@@ -169,28 +198,69 @@ struct Packing {
   }
 };
 
+int place_in_entry(int code) { return code % 4 * 8 + code / 4 * 4; }
+
 int field_of(const uint8_t* lines, int width, int input) {
   return lines[line_of(input / 4, width) * kLine + input % 4] >> shift_of(input / 4, width) & ((1 << width) - 1);
 }
 
-void unpack_run(const Coding& coding, const uint8_t* group, int run, int column, float* out) {
-  float scale = from_half(read<uint16_t>(group + 2 * column));
-  float minimum = coding.has_minimum ? from_half(read<uint16_t>(group + kLine + 2 * column)) : 0;
-  if (coding.has_factors()) {
-    const uint8_t* factors = group + coding.factors_at(run) + column;
-    scale *= coding.has_nibble_factors() ? *factors & 15 : static_cast<int8_t>(*factors);
-    if (coding.has_minimum) minimum *= coding.has_nibble_factors() ? *factors >> 4 : factors[kStrip];
+int code_of(Format format, const uint8_t* panel, int lane, int input) {
+  const Coding& coding = coding_of(format);
+  const Codebook& codebook = coding.codebook;
+  const uint8_t* lines = panel + 4 * lane;
+  if (!codebook.width) {
+    const int low = coding.low_bits(), high = coding.high_bits();
+    return field_of(lines, low, input) | (high ? field_of(lines + low * kLine, high, input) << low : 0);
   }
-  const int low = coding.low_bits(), first = run * coding.run;
-  const uint8_t* lines = group + lines_at(coding, first / kChunk, column);
+  const int entry = input / codebook.width, bits = codebook.high_bits();
+  int index = field_of(lines, 8, entry);
+  if (bits) index |= (panel[codebook.high_at() + entry * bits / 8 * kPanel + lane] >> entry * bits % 8 & ((1 << bits) - 1)) << 8;
+  const int code = codebook_entries[static_cast<int>(format)][index] >> place_in_entry(input % codebook.width) & 15;
+  return code | (codebook.has_signs ? field_of(lines + codebook.signs_at(), 1, input) << 3 : 0);
+}
+
+// What multiplies a run's fp16 scale, or stands in its place.
+float factor_of(const Coding& coding, uint8_t byte, int run) {
+  switch (coding.scaling) {
+    case Scaling::kBytes: return static_cast<int8_t>(byte);
+    case Scaling::kNibbles: return byte & 15;
+    case Scaling::kOdd: return (2 * (byte >> run % 2 * 4 & 15) + 1) * coding.codebook.unit;
+    case Scaling::kE8M0: return std::ldexp(1.0f, byte - 128);
+    case Scaling::kE4M3: return byte < 8 ? std::ldexp(1.0f * byte, -10) : std::ldexp(8.0f + byte % 8, byte / 8 - 11);
+    default: return 1;
+  }
+}
+
+void unpack_run(Format format, const uint8_t* group, int run, int column, float* out) {
+  const Coding& coding = coding_of(format);
+  const uint8_t* factors = group + coding.factors_at(run) + column;
+  const float scale = (coding.has_halves() ? from_half(read<uint16_t>(group + 2 * column)) : 1) * factor_of(coding, *factors, run);
+  float minimum = coding.has_minimum ? from_half(read<uint16_t>(group + kLine + 2 * column)) : 0;
+  if (coding.has_minimum && coding.scaling != Scaling::kHalf) minimum *= coding.scaling == Scaling::kNibbles ? *factors >> 4 : factors[kStrip];
+  const int first = run * coding.run;
   for (int i = first; i < first + coding.run; ++i) {
-    int code = field_of(lines, low, i % kChunk);
-    if (coding.high_bits()) code |= field_of(lines + low * kLine, coding.high_bits(), i % kChunk) << low;
-    out[i] = scale * (coding.has_table ? kCodeTable[code] : static_cast<int8_t>(code) - coding.offset) + minimum;
+    const int code = code_of(format, group + coding.panel_at(first / kChunk, column), column % kPanel, i % kChunk);
+    out[i] = scale * (coding.has_table() ? kTables[static_cast<int>(coding.table)].of[code] : static_cast<int8_t>(code) - coding.offset) + minimum;
   }
 }
 
 }  // namespace
+
+bool load_codebook(Format format, const int8_t* values) {
+  const Coding& coding = coding_of(format);
+  const int8_t* table = kTables[static_cast<int>(coding.table)].of;
+  const int8_t* end = table + (coding.codebook.has_signs ? 8 : 16);
+  for (int index = 0; index < 1 << coding.codebook.index_bits; ++index) {
+    uint32_t entry = 0;
+    for (int i = 0; i < coding.codebook.width; ++i) {
+      const int8_t* found = std::find(table, end, *values++);
+      if (found == end) return false;
+      entry |= static_cast<uint32_t>(found - table) << place_in_entry(i);
+    }
+    codebook_entries[static_cast<int>(format)][index] = entry;
+  }
+  return true;
+}
 
 int input_step(Format format) { return is_quantized(format) ? coding_of(format).group : 1; }
 
@@ -222,7 +292,7 @@ void unpack_row(Format format, const uint8_t* strip, int column, int inputs, flo
   }
   const Coding& coding = coding_of(format);
   for (int i = 0; i < inputs; i += coding.group, strip += coding.group_bytes()) {
-    for (int run = 0; run < coding.group / coding.run; ++run) unpack_run(coding, strip, run, column, out + i);
+    for (int run = 0; run < coding.group / coding.run; ++run) unpack_run(format, strip, run, column, out + i);
   }
 }
 

@@ -5,6 +5,10 @@
 
 namespace livepath {
 
+// A format with a codebook needs this before it is used. `values` are [entry][weight], without their signs if
+// the format has those. False if one of them is not in the format's table.
+bool load_codebook(Format format, const int8_t* values);
+
 // The number of inputs must be a multiple of this.
 int input_step(Format format);
 ptrdiff_t file_row_bytes(Format format, int inputs);

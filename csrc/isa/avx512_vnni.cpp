@@ -1,24 +1,7 @@
-#include "isa/avx512.h"
+#include "isa/avx512_vnni.h"
 
 namespace livepath {
-namespace {
 
-struct Avx512Vnni : Avx512 {
-  static constexpr int kQuantizedRows = 6;
-  static constexpr int kIntegerSums = 12;
-  static constexpr int kSignedBias = 128;
-  static constexpr bool kSumsPairs = false;
-
-  static LIVEPATH_INLINE Words look_up(const int8_t* table, Words codes) {
-    return (Words)_mm512_shuffle_epi8(_mm512_maskz_broadcast_i32x4(kEveryLane, read<__m128i>(table)), (__m512i)codes);
-  }
-  static LIVEPATH_INLINE Words dot_bytes(Words sums, Words weights, Words x) {
-    return (Words)_mm512_dpbusd_epi32((__m512i)sums, (__m512i)weights, (__m512i)x);
-  }
-};
-
-}  // namespace
-
-const IntegerKernels kAvx512VnniIntegers = integer_kernels<Avx512Vnni>();
+const IntegerKernels kAvx512VnniIntegers = integer_kernels<Avx512Vnni>(QuantizedFormats{});
 
 }  // namespace livepath

@@ -6,6 +6,7 @@
 namespace livepath {
 
 extern const FloatKernels kAvx512Bf16Floats, kAvx512Floats, kAvx2Floats, kNeonFloats, kPortableFloats;
-extern const IntegerKernels kAvx512VnniIntegers, kAvx2Integers, kNeonIntegers, kPortableIntegers;
+extern const IntegerKernels kAvx512VnniIntegers, kAvxVnniIntegers, kAvx2Integers, kNeonI8mmIntegers, kNeonIntegers, kPortableIntegers;
+extern const AmxKernels kAmxKernels, kEmulatedAmxKernels;
 
 }  // namespace livepath

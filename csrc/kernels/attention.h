@@ -3,7 +3,9 @@
 // Positions are processed in spans that start at multiples of kSpan. Each span has its own softmax, and the
 // spans are merged in order (an online softmax), so the full row of scores is never stored. Fixed span
 // boundaries give batch invariance: a token's result is the same in a prefill chunk and in a decode step.
-// `Kv` is the cache's format, and supplies kMaxDim, store, score and mix.
+//
+// Queries go through each span in a band of several tiles, so that a long context is read from memory once
+// for the band. `Kv` is the cache's format, and supplies kMaxDim, store, score and mix.
 #pragma once
 
 #include "kernels/tile.h"
@@ -11,16 +13,68 @@
 namespace livepath {
 
 constexpr int kSpan = 256;
+constexpr int kSpanBlocks = kSpan / kBlockTokens;
 
-// `Kv` is the cache's format, and supplies kMaxDim, store, score and mix.
+struct Span {
+  // The span's blocks, then the next span's. The last block repeats to fill it.
+  const uint8_t* blocks[2 * kSpanBlocks];
+  int first_block, length;  // no query of the tile attends outside these
+};
+
+// A tile's two products on the vector units: queries times keys, and weights times values.
 template <class Isa, class Kv>
+class AttentionProducts {
+  using Operand = typename Vector<Isa>::Operand;
+  static constexpr int kWidestTile = 4;
+
+ public:
+  static LIVEPATH_INLINE void score(int rows, const KvCache& cache, const Span& span, const Operand* queries, float* scores) {
+    with_row_count<Isa::kTileRows>(rows, [&](auto height) { score_rows<decltype(height)::value>(cache, span, queries, scores); });
+  }
+
+  static LIVEPATH_INLINE void mix(int rows, const KvCache& cache, const Span& span, const Operand* weights, int width, float* mixed) {
+    with_row_count<Isa::kTileRows>(rows, [&](auto height) { mix_rows<decltype(height)::value>(cache, span, weights, width, mixed); });
+  }
+
+ private:
+  template <int Rows>
+  static __attribute__((noinline)) void score_rows(const KvCache& cache, const Span& span, const Operand* queries, float* scores) {
+    constexpr int kPanels = panels_for<Isa>(Rows, kWidestTile);
+    for (int block = span.first_block / kPanels * kPanels; block * kBlockTokens < span.length; block += kPanels) {
+      Kv::template score<Rows, kPanels>(cache, span.blocks + block, queries, scores + block * kBlockTokens);
+    }
+  }
+
+  template <int Rows>
+  static __attribute__((noinline)) void mix_rows(const KvCache& cache, const Span& span, const Operand* weights, int width, float* mixed) {
+    constexpr int kPanels = panels_for<Isa>(Rows, kWidestTile);
+    int dim = 0;
+    for (; dim + kPanels * kPanel <= width; dim += kPanels * kPanel) {
+      mix_panels<Rows, kPanels>(cache, span, weights, dim, mixed);
+    }
+    for (; dim < width; dim += kPanel) mix_panels<Rows, 1>(cache, span, weights, dim, mixed);
+  }
+
+  template <int Rows, int Panels>
+  static LIVEPATH_INLINE void mix_panels(const KvCache& cache, const Span& span, const Operand* weights, int dim, float* mixed) {
+    Tile<Isa, Rows, Panels> tile;
+    for (int first = span.first_block * kBlockTokens; first < span.length; first += kBlockTokens) {
+      const uint8_t* const* block = span.blocks + first / kBlockTokens;
+      Kv::mix(cache, block[0], block[kSpanBlocks], smaller(kBlockTokens, span.length - first), dim, weights + first, tile);
+    }
+    tile.store(mixed + dim, Kv::kMaxDim);
+  }
+};
+
+template <class Isa, class Kv, class Products = AttentionProducts<Isa, Kv>>
 class Attention {
   using V = Vector<Isa>;
   using Floats = typename V::Floats;
   using Operand = typename V::Operand;
+  static constexpr int kBand = larger(1, 96 * kMaxHeadDim / Kv::kMaxDim / Isa::kTileRows) * Isa::kTileRows;
 
  public:
-  static constexpr AttentionKernels kernels() { return {Isa::kTileRows, store_kv, attend}; }
+  static constexpr AttentionKernels kernels() { return {kBand, store_kv, attend}; }
 
  private:
   static void store_kv(const StoreKvArgs& args, int head, int rows) {
@@ -38,91 +92,91 @@ class Attention {
   static void attend(const AttentionArgs& args, int kv_head, Range members, Range rows) {
     const int first_head = args.queries.columns / args.head_dim / args.cache.heads * kv_head + members.begin;
     const int group = members.end - members.begin;
+    if constexpr (kHasAmx<Isa>) Isa::Amx::configure(Products::kAmxDepth);
     for (int first = rows.begin, end; first < rows.end; first = end) {
       const int sequence = args.tokens.sequences[first];
       for (end = first + 1; end < rows.end && args.tokens.sequences[end] == sequence;) ++end;
       if (sequence < 0) continue;
-      const int count = (end - first) * group, tiles = ceil_div(count, Isa::kTileRows);
-      for (int tile = 0; tile < tiles; ++tile) {
-        const Range own = share(count, tiles, tile);
-        Query queries[Isa::kTileRows];
+      const int count = (end - first) * group, bands = ceil_div(count, kBand);
+      for (int band = 0; band < bands; ++band) {
+        const Range own = share(count, bands, band);
+        Query queries[kBand];
         for (int i = own.begin; i < own.end; ++i) {
           const int row = first + i / group, head = first_head + i % group, length = args.tokens.positions[row] + 1;
           queries[i - own.begin] = {args.queries[row] + head * args.head_dim, args.out[row] + head * args.value_dim,
-                                    {larger(args.anchors[row] + 1 - args.window, 0), length}};
+                                    {larger(args.anchors[row] + 1 - args.window, 0), length}, {-__builtin_inff(), 0.0f}};
         }
-        attend_tile(args, kv_head, args.tokens.block_tables[sequence], queries, own.end - own.begin);
+        attend_band(args, kv_head, args.tokens.block_tables[sequence], queries, own.end - own.begin);
       }
     }
+    if constexpr (kHasAmx<Isa>) Isa::Amx::release();
   }
-
-  static constexpr int kSpanBlocks = kSpan / kBlockTokens;
-  static constexpr int kWidestTile = 4;
-
-  struct Query {
-    const float* in;
-    float* out;
-    Range visible;
-  };
 
   // A softmax over some positions: the top score, and the sum of exp(score - top).
   struct Softmax {
     float top, mass;
   };
 
-  struct Span {
-    // The span's blocks, then the next span's. The last block repeats to fill it.
-    const uint8_t* blocks[2 * kSpanBlocks];
-    int first_block, length;  // no query of the tile attends outside these
+  struct Query {
+    const float* in;
+    float* out;
+    Range visible;
+    Softmax so_far;
   };
 
-  static void attend_tile(const AttentionArgs& args, int kv_head, const int32_t* table, const Query* queries, int rows) {
-    const int dim = args.cache.padded_dim, mixed_dim = round_up(args.value_dim, kPanel);
-    alignas(64) Operand packed[Isa::kTileRows][Kv::kMaxDim], weights[Isa::kTileRows][kSpan];
-    alignas(64) float scores[Isa::kTileRows][kSpan], mixed[Isa::kTileRows][Kv::kMaxDim], sums[Isa::kTileRows][Kv::kMaxDim];
-    Softmax whole[Isa::kTileRows], part[Isa::kTileRows];
+  static LIVEPATH_INLINE Range visible_to_any(const Query* queries, int count) {
+    Range all = queries[0].visible;
+    for (int i = 1; i < count; ++i) all = {smaller(all.begin, queries[i].visible.begin), larger(all.end, queries[i].visible.end)};
+    return all;
+  }
 
-    int earliest = queries[0].visible.begin, longest = 0;
-    for (int row = 0; row < rows; ++row) {
-      earliest = smaller(earliest, queries[row].visible.begin);
-      longest = larger(longest, queries[row].visible.end);
-      whole[row] = {-__builtin_inff(), 0.0f};
-      for (int i = 0; i < dim; i += V::kLanes) {
+  static void attend_band(const AttentionArgs& args, int kv_head, const int32_t* table, Query* queries, int count) {
+    alignas(64) Operand packed[kBand + Isa::kTileRows][Kv::kMaxDim];  // AMX reads whole tiles
+    alignas(64) float sums[kBand][Kv::kMaxDim];
+    for (int row = 0; row < count; ++row) {
+      for (int i = 0; i < args.cache.padded_dim; i += V::kLanes) {
         V::store_operands(packed[row] + i, V::load_upto(queries[row].in + i, args.head_dim - i));
         V::store(sums[row] + i, Floats{});
       }
     }
-    for (int start = earliest - earliest % kSpan; start < longest; start += kSpan) {
-      const auto seen_by = [&](int row) {
-        return Range{larger(queries[row].visible.begin - start, 0), smaller(queries[row].visible.end - start, kSpan)};
-      };
+    const Range visible = visible_to_any(queries, count);
+    const int tiles = ceil_div(count, Isa::kTileRows);
+    for (int start = visible.begin - visible.begin % kSpan; start < visible.end; start += kSpan) {
       Span span;
-      span.first_block = larger(earliest - start, 0) / kBlockTokens;
-      span.length = smaller(kSpan, longest - start);
       for (int i = 0; i < 2 * kSpanBlocks; ++i) {
-        span.blocks[i] = args.cache.block(table[smaller(start / kBlockTokens + i, (longest - 1) / kBlockTokens)], kv_head);
+        span.blocks[i] = args.cache.block(table[smaller(start / kBlockTokens + i, (visible.end - 1) / kBlockTokens)], kv_head);
       }
-      with_row_count<Isa::kTileRows>(rows, [&](auto height) { score<decltype(height)::value>(args.cache, span, packed[0], scores[0]); });
-      for (int row = 0; row < rows; ++row) {
-        part[row] = weigh(scores[row], seen_by(row), span.length, args.scale, weights[row]);
-      }
-      with_row_count<Isa::kTileRows>(rows, [&](auto height) { mix<decltype(height)::value>(args.cache, span, weights[0], mixed_dim, mixed[0]); });
-      for (int row = 0; row < rows; ++row) {
-        if (seen_by(row).begin < seen_by(row).end) merge(whole[row], sums[row], part[row], mixed[row], mixed_dim);
+      for (int tile = 0; tile < tiles; ++tile) {
+        const Range own = share(count, tiles, tile);
+        attend_tile(args, span, start, queries + own.begin, own.end - own.begin, packed + own.begin, sums + own.begin);
       }
     }
-    for (int row = 0; row < rows; ++row) {
+    for (int row = 0; row < count; ++row) {
       for (int i = 0; i < args.value_dim; i += V::kLanes) {
-        V::store_upto(queries[row].out + i, args.value_dim - i, V::load(sums[row] + i) / whole[row].mass);
+        V::store_upto(queries[row].out + i, args.value_dim - i, V::load(sums[row] + i) / queries[row].so_far.mass);
       }
     }
   }
 
-  template <int Rows>
-  static __attribute__((noinline)) void score(const KvCache& cache, const Span& span, const Operand* queries, float* scores) {
-    constexpr int kPanels = panels_for<Isa>(Rows, kWidestTile);
-    for (int block = span.first_block / kPanels * kPanels; block * kBlockTokens < span.length; block += kPanels) {
-      Kv::template score<Rows, kPanels>(cache, span.blocks + block, queries, scores + block * kBlockTokens);
+  // Adds the span at `start` to the `sums` of one tile's queries.
+  static void attend_tile(const AttentionArgs& args, Span& span, int start, Query* queries, int rows,
+                          const Operand (*packed)[Kv::kMaxDim], float (*sums)[Kv::kMaxDim]) {
+    const auto in_span = [&](Range all) { return Range{larger(all.begin - start, 0), smaller(all.end - start, kSpan)}; };
+    const Range visible = in_span(visible_to_any(queries, rows));
+    if (visible.begin >= visible.end) return;
+    span.first_block = visible.begin / kBlockTokens;
+    span.length = visible.end;
+
+    const int width = round_up(args.value_dim, kPanel), weighed = kHasAmx<Isa> ? round_up(span.length, kBlockTokens) : span.length;
+    alignas(64) Operand weights[Isa::kTileRows][kSpan];
+    alignas(64) float scores[Isa::kTileRows][kSpan], mixed[Isa::kTileRows][Kv::kMaxDim];
+    Softmax parts[Isa::kTileRows];
+    Products::score(rows, args.cache, span, packed[0], scores[0]);
+    for (int row = 0; row < rows; ++row) parts[row] = weigh(scores[row], in_span(queries[row].visible), weighed, args.scale, weights[row]);
+    Products::mix(rows, args.cache, span, weights[0], width, mixed[0]);
+    for (int row = 0; row < rows; ++row) {
+      const Range own = in_span(queries[row].visible);
+      if (own.begin < own.end) merge(queries[row].so_far, sums[row], parts[row], mixed[row], width);
     }
   }
 
@@ -142,26 +196,6 @@ class Attention {
     }
     for (int i = end; i < span_length; i += V::kLanes) V::store_operands(weights + i, Floats{});
     return {top * scale, V::sum_of(mass)};
-  }
-
-  template <int Rows>
-  static __attribute__((noinline)) void mix(const KvCache& cache, const Span& span, const Operand* weights, int width, float* mixed) {
-    constexpr int kPanels = panels_for<Isa>(Rows, kWidestTile);
-    int dim = 0;
-    for (; dim + kPanels * kPanel <= width; dim += kPanels * kPanel) {
-      mix_panels<Rows, kPanels>(cache, span, weights, dim, mixed);
-    }
-    for (; dim < width; dim += kPanel) mix_panels<Rows, 1>(cache, span, weights, dim, mixed);
-  }
-
-  template <int Rows, int Panels>
-  static LIVEPATH_INLINE void mix_panels(const KvCache& cache, const Span& span, const Operand* weights, int dim, float* mixed) {
-    Tile<Isa, Rows, Panels> tile;
-    for (int first = span.first_block * kBlockTokens; first < span.length; first += kBlockTokens) {
-      const uint8_t* const* block = span.blocks + first / kBlockTokens;
-      Kv::mix(cache, block[0], block[kSpanBlocks], smaller(kBlockTokens, span.length - first), dim, weights + first, tile);
-    }
-    tile.store(mixed + dim, Kv::kMaxDim);
   }
 
   static LIVEPATH_INLINE void merge(Softmax& whole, float* sums, Softmax part, const float* mixed, int dim) {

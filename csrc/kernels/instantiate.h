@@ -3,6 +3,7 @@
 
 #include <utility>
 
+#include "kernels/attention_amx.h"
 #include "kernels/delta_net.h"
 #include "kernels/kv_bf16.h"
 #include "kernels/kv_latent.h"
@@ -38,14 +39,18 @@ constexpr FloatKernels float_kernels() {
   return set;
 }
 
+using QuantizedFormats = std::make_integer_sequence<int, kQuantizedFormats>;
+
 template <class Isa, int... Formats>
 constexpr IntegerKernels integer_kernels(std::integer_sequence<int, Formats...>) {
   return {{Linear<Isa, QuantizedProduct<Isa, static_cast<Format>(Formats)>>::kernels()...}};
 }
 
-template <class Isa>
-constexpr IntegerKernels integer_kernels() {
-  return integer_kernels<Isa>(std::make_integer_sequence<int, kQuantizedFormats>{});
+template <class Isa, int... Formats>
+constexpr AmxKernels amx_kernels(std::integer_sequence<int, Formats...>) {
+  return {Linear<Isa, AmxBf16Product<Isa>>::kernels(),
+          {Linear<Isa, AmxQuantizedProduct<Isa, static_cast<Format>(Formats)>>::kernels()...},
+          Attention<Isa, Bf16Kv<Isa>, AmxAttentionProducts<Isa>>::kernels()};
 }
 
 }  // namespace livepath

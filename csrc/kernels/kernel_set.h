@@ -117,7 +117,7 @@ struct LinearKernels {
 };
 
 struct AttentionKernels {
-  int tile_rows;
+  int band_queries;  // how many queries share each pass over the cache
   void (*store_kv)(const StoreKvArgs& args, int head, int rows);
   void (*attend)(const AttentionArgs& args, int kv_head, Range members, Range rows);
 };
@@ -149,13 +149,26 @@ struct IntegerKernels {
   LinearKernels quantized_linear[kQuantizedFormats];
 };
 
+// What an instruction set with AMX uses in place of its vector kernels.
+struct AmxKernels {
+  LinearKernels bf16_linear, quantized_linear[kQuantizedFormats];
+  AttentionKernels bf16_attention;
+};
+
 struct KernelSet : FloatKernels, IntegerKernels {
-  LIVEPATH_INLINE const LinearKernels& linear(Format format) const {
-    if (is_quantized(format)) return quantized_linear[static_cast<int>(format)];
-    return format == Format::BF16 ? bf16_linear : f16_linear;
+  // With fewer rows, too much of each AMX tile is empty for a quantised product to gain.
+  static constexpr int kLeastAmxRows = 24;
+  const AmxKernels* amx = nullptr;
+
+  // The kernels of one format have the same `chunk_bytes`, whatever the rows.
+  LIVEPATH_INLINE const LinearKernels& linear(Format format, int rows) const {
+    if (format == Format::F16) return f16_linear;
+    if (format == Format::BF16) return amx ? amx->bf16_linear : bf16_linear;
+    return (amx && rows >= kLeastAmxRows ? amx->quantized_linear : quantized_linear)[static_cast<int>(format)];
   }
   LIVEPATH_INLINE const AttentionKernels& attention(const KvCache& cache) const {
-    return cache.format == KvFormat::kBf16 ? bf16_attention : cache.format == KvFormat::kQ8 ? q8_attention : latent_attention;
+    if (cache.format == KvFormat::kBf16) return amx ? amx->bf16_attention : bf16_attention;
+    return cache.format == KvFormat::kQ8 ? q8_attention : latent_attention;
   }
 };
 

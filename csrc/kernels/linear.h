@@ -1,6 +1,7 @@
 // The GEMM driver: activations times a packed weight matrix, in any format.
 //
-// `Product` supplies kTileRows, kChunkBytes, passes(rows), pack_chunk and multiply_tile<Rows>.
+// `Product` supplies kTileRows, kChunkBytes, passes(rows), pack_chunk and multiply_tile<Rows>. One for AMX
+// takes the rows as an argument instead, and supplies kAmxDepth.
 #pragma once
 
 #include "kernels/tile.h"
@@ -92,34 +93,51 @@ class Linear {
     }
   }
 
+  // Packed rows that overflow the L2 cache are multiplied by several strips at a time, and so read less often.
+  static LIVEPATH_INLINE int strips_together(const LinearArgs& args) {
+    constexpr ptrdiff_t kCacheShare = kHasAmx<Isa> ? 512 << 10 : 256 << 10;
+    const ptrdiff_t packed_bytes = ptrdiff_t{args.rows} * args.weight.depth / kChunk * Product::kChunkBytes;
+    return packed_bytes > 2 * kCacheShare ? larger(1, smaller(4, kCacheShare / args.weight.strip_bytes)) : 1;
+  }
+
   static void multiply(const LinearArgs& shared, const void* packed, Range strips) {
     const LinearArgs args = shared;  // a copy, so the compiler knows that `out` does not alias it
-    const int chunks = args.weight.depth / kChunk, width = outputs_per_strip(args.epilogue);
     const Tiles tiles(args.rows);
-    const int bytes = args.weight.strip_bytes, part = ceil_div(bytes, tiles.count);
-    // Only the first pass over a strip reads memory, so the passes share the prefetching of the next strip.
-    const int lead = tiles.count == 1 && Product::passes(args.rows) == 1 ? Isa::kStreamLead : bytes;
+    const int bytes = args.weight.strip_bytes, part = ceil_div(bytes, tiles.count), together = strips_together(args);
+    // Only the first pass over a strip reads memory, so the passes share the prefetching of a later strip.
+    const int lead = tiles.count == 1 && Product::passes(args.rows) == 1 ? Isa::kStreamLead : together * bytes;
     for (int at = 0; at < Isa::kStreamLead; at += kLine) __builtin_prefetch(args.weight.strip(strips.begin) + at, 0, 2);
-    for (int strip = strips.begin; strip < strips.end; ++strip) {
-      const uint8_t* weights = args.weight.strip(strip);
+    if constexpr (kHasAmx<Isa>) Isa::Amx::configure(Product::kAmxDepth);
+    for (int first = strips.begin; first < strips.end; first += together) {
       for (int tile = 0; tile < tiles.count; ++tile) {
-        const Range rows = tiles[tile];
-        const int height = rows.end - rows.begin;
-        float* out[Product::kTileRows];
-        for (int row = 0; row < height; ++row) {
-          out[row] = args.output(rows.begin + row) + strip * width;
-          __builtin_prefetch(out[row], 1);
-          __builtin_prefetch(out[row] + width - 1, 1);
+        for (int strip = first; strip < smaller(first + together, strips.end); ++strip) {
+          const Prefetch ahead{reinterpret_cast<uintptr_t>(args.weight.strip(strip)) + lead + ptrdiff_t{tile} * part, part};
+          multiply_tile(args, packed, tiles[tile], strip, ahead);
         }
-        const uint8_t* x = static_cast<const uint8_t*>(packed) + ptrdiff_t{rows.begin} * chunks * Product::kChunkBytes;
-        const Prefetch ahead{reinterpret_cast<uintptr_t>(weights) + lead + ptrdiff_t{tile} * part, part};
-        alignas(64) float sums[Product::kTileRows * kStrip];
-        with_row_count<Product::kTileRows>(height, [&](auto count) {
-          Product::template multiply_tile<decltype(count)::value>(x, weights, chunks, ahead, sums);
-        });
-        Finish<Isa>::tile(args, strip, sums, out, height);
       }
     }
+    if constexpr (kHasAmx<Isa>) Isa::Amx::release();
+  }
+
+  static LIVEPATH_INLINE void multiply_tile(const LinearArgs& args, const void* packed, Range rows, int strip, Prefetch ahead) {
+    const int chunks = args.weight.depth / kChunk, width = outputs_per_strip(args.epilogue), height = rows.end - rows.begin;
+    float* out[Product::kTileRows];
+    for (int row = 0; row < height; ++row) {
+      out[row] = args.output(rows.begin + row) + strip * width;
+      __builtin_prefetch(out[row], 1);
+      __builtin_prefetch(out[row] + width - 1, 1);
+    }
+    const uint8_t* x = static_cast<const uint8_t*>(packed) + ptrdiff_t{rows.begin} * chunks * Product::kChunkBytes;
+    const uint8_t* weights = args.weight.strip(strip);
+    alignas(64) float sums[Product::kTileRows * kStrip];
+    if constexpr (kHasAmx<Isa>) {
+      Product::multiply_tile(height, x, weights, chunks, ahead, sums);
+    } else {
+      with_row_count<Product::kTileRows>(height, [&](auto count) {
+        Product::template multiply_tile<decltype(count)::value>(x, weights, chunks, ahead, sums);
+      });
+    }
+    Finish<Isa>::tile(args, strip, sums, out, height);
   }
 };
 

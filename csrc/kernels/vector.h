@@ -3,7 +3,7 @@
 // `Isa` supplies: Floats and Words (float and uint32 vectors), kLanes, kRegisters, kTileRows,
 // kStreamLead (how many bytes ahead to fetch weights), fma, any, load_halves, which widens a float16
 // for each lane, and load_bytes and store_bytes, which widen and narrow a signed byte for each lane.
-// One with a bf16 dot product sets kDotsPairs and supplies dot and narrow.
+// One with a bf16 dot product sets kDotsPairs and supplies narrow, and either dot or Amx.
 #pragma once
 
 #include <type_traits>
@@ -16,6 +16,11 @@ template <class Lane, size_t Bytes>
 struct Half {
   typedef Lane Type __attribute__((vector_size(Bytes / 2)));
 };
+
+template <class Isa, class = void>
+constexpr bool kHasAmx = false;
+template <class Isa>
+constexpr bool kHasAmx<Isa, std::void_t<typename Isa::Amx>> = true;
 
 template <class Isa>
 struct Vector {

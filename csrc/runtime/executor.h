@@ -17,7 +17,8 @@ namespace livepath {
 class Scratch {
  public:
   void reserve(size_t bytes) {
-    if (bytes > lines_.size() * sizeof(Line)) lines_ = std::vector<Line>(bytes / sizeof(Line) + 1);
+    const size_t lines = bytes / sizeof(Line) + 16;  // an AMX tile may read 15 rows past the last
+    if (lines > lines_.size()) lines_ = std::vector<Line>(lines);
   }
   void* data() { return lines_.data(); }
 

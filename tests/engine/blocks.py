@@ -17,9 +17,12 @@ SCALES_AT = {
     "Q6_K": [208],
     "IQ4_NL": [0],
     "IQ4_XS": [0],
+    **{name: [0] for name in ("IQ3_S", "IQ3_XXS", "IQ2_S", "IQ2_XS", "IQ2_XXS", "IQ1_S")},
 }
-NATIVE_TYPES = list(SCALES_AT)
-SCALES_AT["IQ3_S"] = [0]
+# These have other scales: the bytes that hold them, the bits that are kept, and what is then added.
+OTHER_SCALES = {"MXFP4": ([0], 3, 119), "NVFP4": ([0, 1, 2, 3], 31, 0), "IQ1_M": ([55], 0x8F, 0x10)}
+NATIVE_TYPES = [*SCALES_AT, *OTHER_SCALES]
+SCALES_AT["TQ2_0"] = [64]
 
 
 def random_blocks(name, rows, inputs, seed=0, fill=None):
@@ -27,6 +30,12 @@ def random_blocks(name, rows, inputs, seed=0, fill=None):
     kind, random = GGMLQuantizationType[name], np.random.default_rng(seed)
     values, size = GGML_QUANT_SIZES[kind]
     blocks = random.integers(256, size=(rows * inputs // values, size), dtype=np.uint8)
+    if name in OTHER_SCALES:
+        at, kept, added = OTHER_SCALES[name]
+        if fill is not None:
+            blocks[:, np.setdiff1d(range(size), at)] = fill
+        blocks[:, at] = (blocks[:, at] & kept) + added
+        return blocks.reshape(rows, -1)
 
     def set_scales(typical):
         for at in SCALES_AT[name]:

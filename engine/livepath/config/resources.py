@@ -16,7 +16,10 @@ DTYPES = {
     "float32": "float32",
     "float": "float32",
 }
-INSTRUCTION_SETS = ("auto", "avx512_bf16", "avx512_vnni", "avx512", "avx2", "neon", "portable")
+INSTRUCTION_SETS = (
+    *("auto", "amx", "avx512_bf16", "avx512_vnni", "avx512", "avx_vnni", "avx2"),
+    *("neon_i8mm", "neon", "portable", "amx_emulated"),
+)
 QUANTIZATIONS = ("q8_0", "q4_0")
 # With one of these, --quantization only states how the checkpoint is stored.
 STORED_FORMATS = ("fp8", "compressed-tensors", "gguf")

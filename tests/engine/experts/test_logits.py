@@ -55,7 +55,7 @@ def test_threads_change_nothing_and_the_rest_of_a_step_replays(moe):
 
 
 def test_blocks_stay_quantised_and_layers_may_differ(moe, tmp_path):
-    kinds = {"0.ffn_down": "Q6_K", "1.ffn_gate": "Q5_0", "1.ffn_down": "IQ3_S"}
+    kinds = {"0.ffn_down": "Q6_K", "1.ffn_gate": "Q5_0", "1.ffn_down": "TQ2_0", "0.ffn_gate": "IQ2_S"}
     save_gguf(moe, tmp_path / "model.gguf", lambda label: kinds.get(label[4:14], "Q4_K"))
     assert weight_bytes(assert_streams(tmp_path / "model.gguf"))["Q6_K"] == 3 * 256 * 210
 

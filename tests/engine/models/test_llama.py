@@ -6,7 +6,7 @@ import torch
 from transformers import AutoModelForCausalLM
 
 from tests.engine.checkpoints import GRANITE, edited_copy, random_prompt, save_llama
-from tests.engine.probes import every_logprob, open_llm, table
+from tests.engine.probes import every_logprob, open_llm, scored, table
 
 LLAMA3 = {
     "factor": 8.0,
@@ -77,3 +77,11 @@ def test_rope_as_older_configs_spell_it(tiny, tmp_path):
     token_ids, actual = ours(folder, dtype="float32")
     assert np.abs(actual - theirs(folder, token_ids)).max() < 1e-4
     assert np.abs(actual - theirs(tiny, token_ids)).max() > 0.1
+
+
+def test_amx_changes_the_rounding_of_bfloat16_products_alone(tiny):
+    def both(**settings):
+        return [scored(tiny, instruction_set=name, **settings) for name in ("amx_emulated", "portable")]
+
+    assert not np.array_equal(*both())
+    assert np.array_equal(*both(quantization="q4_0", kv_cache_dtype="q8_0"))

@@ -44,7 +44,7 @@ Floats product(const KernelSet& set, Format format, int rows) {
   const PackedWeight packed{weight.data(), format, 2, round_up(inputs, kChunk), strip_bytes(format, inputs)};
   const LinearArgs args{{x.data(), rows, inputs, inputs}, packed, bias.data(), 0.5f, {out.data(), rows, outputs, outputs},
                         rows % 2 ? Epilogue::kAdd : Epilogue::kSiluOver, rows, nullptr, 1};
-  const LinearKernels& kernels = set.linear(format);
+  const LinearKernels& kernels = set.linear(format, rows);
   Floats scratch(rows * packed.depth / kChunk * kernels.chunk_bytes);
   kernels.pack_rows(args, {0, ceil_div(rows, kernels.tile_rows)}, scratch.data());
   kernels.multiply(args, scratch.data(), {0, 2});
@@ -107,6 +107,11 @@ Floats row_kernels(const KernelSet& set, int width) {
 int main(int, char** arguments) {
   const KernelSet tested = kernels_for(arguments[1]), portable = kernels_for("portable");
   int cases = 0, failures = 0;
+  std::mt19937 random(0);
+  for (int format = 0; format < kQuantizedFormats; ++format) {
+    const uint32_t codes = kCodings[format].codebook.width == 4 ? 0x07070707 : 0x77777777;
+    for (uint32_t& entry : codebook_entries[format]) entry = random() & codes;
+  }
   const auto compare = [&](const char* name, auto run, auto... how) {
     const Floats actual = run(tested, how...), expected = run(portable, how...);
     float largest = 0;

@@ -19,10 +19,11 @@ def output_of(*command, env=None):
 
 
 @pytest.mark.neon
-def test_neon_kernels_agree_with_the_portable_ones():
+@pytest.mark.parametrize("name", ["neon", "neon_i8mm"])
+def test_neon_kernels_agree_with_the_portable_ones(name):
     program = "build/arm/compare_with_portable"
     output_of("make", "--jobs", "2", program)
-    output_of("qemu-aarch64", "-cpu", "max", program, "neon")
+    output_of("qemu-aarch64", "-cpu", "max", program, name)
 
 
 @pytest.mark.sanitizers

@@ -28,14 +28,21 @@ def assert_close(actual, expected, tolerance):
     torch.testing.assert_close(actual, expected, atol=tolerance, rtol=tolerance)
 
 
+def rounds_activations(ops):
+    """Whether its products take bfloat16 on both sides."""
+    return "avx512_bf16" in ops.description or "amx" in ops.description
+
+
 def test_the_instruction_sets_are_those_that_torch_detects():
     expected = {"AVX512": ["avx512", "avx2", "portable"], "AVX2": ["avx2", "portable"]}
     sets = _native.instruction_sets()
-    assert [name for name in sets if not name.startswith("avx512_")] == expected.get(
+    assert [name for name in sets if name in ("avx512", "avx2", "portable")] == expected.get(
         torch.backends.cpu.get_cpu_capability(), ["portable"]
     )
     assert ("avx512_bf16" in sets) == torch.cpu._is_avx512_bf16_supported()
     assert ("avx512_vnni" in sets) == torch.cpu._is_vnni_supported()
+    assert (sets[0] == "amx") == (torch.cpu._is_amx_tile_supported() and torch.cpu._init_amx())
+    assert sets[-2:] == ["portable", "amx_emulated"]
 
 
 @given(rows=st.integers(1, 40), inputs=st.integers(1, 150), outputs=st.integers(1, 130), biased=st.booleans())
@@ -128,7 +135,7 @@ def test_attention(ops, lengths, kv_heads, group, head_dim):
     shape = CacheShape(2, kv_heads, head_dim)
     inputs = [exact(len(positions), heads * head_dim) for heads in (kv_heads * group, kv_heads, kv_heads)]
     # Attention weights are rounded to bf16 (one part in 256) only where the hardware multiplies it.
-    tolerance = 2**-7 if "avx512_bf16" in ops.description else 2e-5
+    tolerance = 2**-7 if rounds_activations(ops) else 2e-5
     assert_close(attend(ops, shape, *inputs, tokens), attend(REFERENCE, shape, *inputs, tokens), tolerance)
 
 

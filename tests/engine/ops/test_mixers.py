@@ -16,7 +16,7 @@ from livepath.ops import (
     StateMetadata,
     StateShape,
 )
-from tests.engine.ops.test_kernels import REFERENCE, assert_close, exact, integers
+from tests.engine.ops.test_kernels import REFERENCE, assert_close, exact, integers, rounds_activations
 
 
 def one_sequence(length):
@@ -43,7 +43,7 @@ def test_a_window(ops, length, window, group):
     shape, tokens = CacheShape(1, 2, 24), one_sequence(length)
     inputs = [exact(length, heads * 24) for heads in (2 * group, 2, 2)]
     actual = attend(ops, shape, *inputs, tokens, window)
-    tolerance = 2**-7 if "avx512_bf16" in ops.description else 2e-5
+    tolerance = 2**-7 if rounds_activations(ops) else 2e-5
     assert_close(actual, attend(REFERENCE, shape, *inputs, tokens, window), tolerance)
 
     cache, last = ops.cache(shape, tokens.block_tables.numel())[0], torch.zeros_like(actual[-1:])

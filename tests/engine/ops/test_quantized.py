@@ -41,7 +41,7 @@ def assert_product(actual, x, matrix, tolerance=1e-6):
 
 @pytest.mark.parametrize("name", NATIVE_TYPES)
 @settings(max_examples=12)
-@given(rows=st.integers(1, 20), blocks=st.integers(1, 3), outputs=st.integers(1, 100))
+@given(rows=st.integers(1, 40), blocks=st.integers(1, 3), outputs=st.integers(1, 100))
 def test_a_product_equals_that_of_the_dequantised_weights(ops, name, rows, blocks, outputs):
     inputs = blocks * gguf.GGML_QUANT_SIZES[Type[name]][0]
     matrix, x = weight(name, outputs, inputs, seed=rows), whole_bytes(rows, inputs)
@@ -52,16 +52,16 @@ def test_a_product_equals_that_of_the_dequantised_weights(ops, name, rows, block
 
 @pytest.mark.parametrize("name", NATIVE_TYPES)
 def test_a_row_is_the_same_in_every_tile(ops, name):
-    linear, x = ops.linear([weight(name, 70, 512)]), torch.randn(14, 512)
+    linear, x = ops.linear([weight(name, 70, 512)]), torch.randn(49, 512)
     alone = torch.cat([linear(row[None]) for row in x])
     assert alone.isfinite().all()
-    for rows in range(2, 15):
+    for rows in (*range(2, 15), 24, 32, 33, 49):  # AMX takes over from 24
         assert torch.equal(linear(x[:rows]), alone[:rows])
 
 
 @pytest.mark.parametrize("name", NATIVE_TYPES)
 def test_the_largest_codes_do_not_saturate(ops, name):
-    x = torch.tensor([[127.0] * 256, [-127.0] * 256, [127.0, -127.0] * 128])
+    x = torch.tensor([[127.0] * 256, [-127.0] * 256, [127.0, -127.0] * 128]).repeat(8, 1)
     for fill in (0x00, 0x7F, 0x80, 0xFF):
         matrix = weight(name, 33, 256, fill=fill)
         assert_product(ops.linear([matrix])(x), x, floats(matrix))

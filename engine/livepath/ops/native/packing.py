@@ -8,9 +8,11 @@ import logging
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 import torch
+from gguf import quants
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -43,6 +45,18 @@ def format_of(spec: MatrixSpec) -> _native.Format:
     if spec.is_float16:
         return _native.Format.F16
     return _native.Format.__members__.get("" if spec.type is None else spec.type.name, _native.Format.BF16)
+
+
+@cache
+def _load_codebook(format: _native.Format) -> None:
+    """Gives the kernels the codebook of an IQ1, IQ2 or IQ3 type, which the `gguf` package supplies."""
+    if format.name.startswith(("IQ1", "IQ2", "IQ3")):
+        kind = getattr(quants, format.name)
+        kind.init_grid()
+        values = kind.grid.reshape(-1)
+        if format.name.startswith("IQ1"):  # in eighths, and shifted up or down by the index's top bit
+            values = np.concatenate([8 * values + 1, 8 * values - 1])
+        _native.set_codebook(format, values.astype(np.int8))
 
 
 def packed_bytes(spec: MatrixSpec) -> int:
@@ -116,6 +130,7 @@ class Packer:
         """Allocates `count` matrices of each layout. `bias` holds the biases of all their parts, in order."""
         reserved = []
         for layout in layouts:
+            _load_codebook(layout.format)
             data = self._heap.zeros(count, layout.strips, layout.bytes // layout.strips)
             name = str(_FLOATS.get(layout.format.name, layout.format.name)).removeprefix("torch.")
             self.bytes_by_format[name] += data.nbytes

@@ -1,0 +1,26 @@
+#pragma once
+
+#include "isa/avx512.h"
+
+namespace livepath {
+namespace {
+
+struct Avx512Vnni : Avx512 {
+  static constexpr int kQuantizedRows = 6;
+  static constexpr int kIntegerSums = 12;
+  static constexpr int kSignedBias = 128;
+  static constexpr ByteProduct kByteProduct = ByteProduct::kDots;
+
+  static LIVEPATH_INLINE Words look_up(const int8_t* table, Words codes) {
+    return (Words)_mm512_shuffle_epi8(_mm512_maskz_broadcast_i32x4(kEveryLane, read<__m128i>(table)), (__m512i)codes);
+  }
+  static LIVEPATH_INLINE Words gather(const uint32_t* table, Words at) {
+    return (Words)_mm512_mask_i32gather_epi32(_mm512_setzero_si512(), kEveryLane, (__m512i)at, table, 4);
+  }
+  static LIVEPATH_INLINE Words dot_bytes(Words sums, Words weights, Words x) {
+    return (Words)_mm512_dpbusd_epi32((__m512i)sums, (__m512i)weights, (__m512i)x);
+  }
+};
+
+}  // namespace
+}  // namespace livepath
