@@ -9,13 +9,20 @@
 
 namespace livepath {
 
-uint32_t codebook_entries[kQuantizedFormats][1 << 12];
+alignas(64) uint16_t codebook_entries[kQuantizedFormats][(1 << 11) + 2 * kPanel];
 
 namespace {
 
 ptrdiff_t bf16_at(int input, int column) { return ((ptrdiff_t{input} / 2 * kStrip + column) * 2 + input % 2) * sizeof(bf16); }
 
 ptrdiff_t f16_at(int input, int column) { return (ptrdiff_t{input} * kStrip + column) * sizeof(uint16_t); }
+
+// Exchanges the bits in `mask` with those `distance` above them.
+template <class Bits>
+LIVEPATH_INLINE Bits swapped(Bits bits, int distance, uint32_t mask) {
+  const Bits differing = (bits ^ bits >> distance) & mask;
+  return bits ^ (differing | differing << distance);
+}
 
 template <int Rows>
 struct WordsOf {
@@ -50,14 +57,7 @@ struct Packing {
   static LIVEPATH_INLINE Words single_bits(const uint8_t* from, ptrdiff_t stride) {
     Words bits;
     for (int row = 0; row < Rows; ++row) bits[row] = read<uint32_t>(from + row * stride);
-    const auto swap = [&](int distance, uint32_t mask) {
-      const Words differing = (bits ^ bits >> distance) & mask;
-      bits ^= differing | differing << distance;
-    };
-    swap(3, 0x0a0a0a0a);
-    swap(6, 0x00cc00cc);
-    swap(12, 0x0000f0f0);
-    swap(8, 0x0000ff00);
+    bits = swapped(swapped(swapped(swapped(bits, 3, 0x0a0a0a0a), 6, 0x00cc00cc), 12, 0x0000f0f0), 8, 0x0000ff00);
     return bits;
   }
 
@@ -112,15 +112,22 @@ struct Packing {
   static LIVEPATH_INLINE void indices(const uint8_t* block, uint8_t* group, int column) {
     constexpr Coding kCoding = coding_of(F);
     constexpr Codebook kCodebook = kCoding.codebook;
+    constexpr int kEntries = kCodebook.entries_in_chunk();
     const int lane = column % kPanel;
     for (int chunk = 0; chunk < kCoding.group / kChunk; ++chunk) {
       const IndexedChunk own = read_indexed<F>(block, chunk);
       uint8_t* panel = group + kCoding.panel_at(chunk, column);
-      for (int i = 0; i < kCodebook.entries_in_chunk(); i += 4) std::memcpy(panel + i * kPanel + 4 * lane, own.low + i, 4);
-      for (int i = 0; i < kCodebook.high_bytes(); ++i) panel[kCodebook.high_at() + i * kPanel + lane] = own.high >> 8 * i;
-      if (kCodebook.has_signs) {
-        write(panel + kCodebook.signs_at() + 4 * lane, Packing<1>::single_bits(reinterpret_cast<const uint8_t*>(&own.signs), 0));
+      uint32_t high = 0;
+      LIVEPATH_UNROLL
+      for (int entry = 0; entry < kEntries; ++entry) {
+        panel[kCodebook.low_place(entry) / 4 * kLine + 4 * lane + kCodebook.low_place(entry) % 4] = own.low[entry];
+        high |= (own.high >> entry * kCodebook.high_bits() & ((1 << kCodebook.high_bits()) - 1)) << kCodebook.high_place(entry);
       }
+      for (int i = 0; i < kCodebook.high_bytes(); ++i) panel[kCodebook.high_at() + i * kPanel + lane] = high >> 8 * i;
+      // Each sign moves to where a 1-bit plane has the input's place.
+      const uint32_t signs = kCodebook.width == 4 ? swapped(swapped(own.signs, 12, 0x0000f0f0), 6, 0x00cc00cc)
+                                                  : swapped(swapped(own.signs, 8, 0x0000ff00), 4, 0x00f000f0);
+      if (kCodebook.has_signs) write(panel + kCodebook.signs_at() + 4 * lane, signs);
       const int run = chunk * kChunk / kCoding.run;
       uint8_t& factors = group[kCoding.factors_at(run) + column];
       factors = run % 2 ? factors | own.factors << 4 : own.factors;
@@ -198,8 +205,6 @@ struct Packing {
   }
 };
 
-int place_in_entry(int code) { return code % 4 * 8 + code / 4 * 4; }
-
 int field_of(const uint8_t* lines, int width, int input) {
   return lines[line_of(input / 4, width) * kLine + input % 4] >> shift_of(input / 4, width) & ((1 << width) - 1);
 }
@@ -212,11 +217,12 @@ int code_of(Format format, const uint8_t* panel, int lane, int input) {
     const int low = coding.low_bits(), high = coding.high_bits();
     return field_of(lines, low, input) | (high ? field_of(lines + low * kLine, high, input) << low : 0);
   }
-  const int entry = input / codebook.width, bits = codebook.high_bits();
-  int index = field_of(lines, 8, entry);
-  if (bits) index |= (panel[codebook.high_at() + entry * bits / 8 * kPanel + lane] >> entry * bits % 8 & ((1 << bits) - 1)) << 8;
-  const int code = codebook_entries[static_cast<int>(format)][index] >> place_in_entry(input % codebook.width) & 15;
-  return code | (codebook.has_signs ? field_of(lines + codebook.signs_at(), 1, input) << 3 : 0);
+  const int entry = input / codebook.width, place = codebook.high_place(entry);
+  const int high = codebook.high_bits() ? panel[codebook.high_at() + place / 8 * kPanel + lane] >> place % 8 : 0;
+  const int index = (field_of(lines, 8, codebook.low_place(entry)) | high << 8) & ((1 << codebook.index_bits) - 1);
+  const int sign = codebook.has_signs ? field_of(lines + codebook.signs_at(), 1, codebook.place_of(input)) : high >> 3 & 1;
+  const int codes = codebook_entries[static_cast<int>(format)][index] >> input % codebook.width * codebook.code_bits();
+  return (codes & ((1 << codebook.code_bits()) - 1)) | sign << 3;
 }
 
 // What multiplies a run's fp16 scale, or stands in its place.
@@ -249,13 +255,13 @@ void unpack_run(Format format, const uint8_t* group, int run, int column, float*
 bool load_codebook(Format format, const int8_t* values) {
   const Coding& coding = coding_of(format);
   const int8_t* table = kTables[static_cast<int>(coding.table)].of;
-  const int8_t* end = table + (coding.codebook.has_signs ? 8 : 16);
+  const int8_t* end = table + smaller(8, 1 << coding.codebook.code_bits());
   for (int index = 0; index < 1 << coding.codebook.index_bits; ++index) {
-    uint32_t entry = 0;
+    int entry = 0;
     for (int i = 0; i < coding.codebook.width; ++i) {
       const int8_t* found = std::find(table, end, *values++);
       if (found == end) return false;
-      entry |= static_cast<uint32_t>(found - table) << place_in_entry(i);
+      entry |= (found - table) << i * coding.codebook.code_bits();
     }
     codebook_entries[static_cast<int>(format)][index] = entry;
   }
@@ -270,7 +276,7 @@ ptrdiff_t file_row_bytes(Format format, int inputs) {
 
 ptrdiff_t strip_bytes(Format format, int inputs) {
   if (!is_quantized(format)) return ptrdiff_t{round_up(inputs, kChunk)} * kStrip * 2;
-  return ptrdiff_t{inputs} / input_step(format) * coding_of(format).group_bytes();
+  return ptrdiff_t{inputs} / input_step(format) * coding_of(format).group_bytes() + output_scale_bytes(format);
 }
 
 void pack_row(Format format, const uint8_t* row, int inputs, uint8_t* strip, int column) {
@@ -293,6 +299,9 @@ void unpack_row(Format format, const uint8_t* strip, int column, int inputs, flo
   const Coding& coding = coding_of(format);
   for (int i = 0; i < inputs; i += coding.group, strip += coding.group_bytes()) {
     for (int run = 0; run < coding.group / coding.run; ++run) unpack_run(format, strip, run, column, out + i);
+  }
+  if (output_scale_bytes(format)) {
+    for (int i = 0; i < inputs; ++i) out[i] *= read<float>(strip + column * sizeof(float));
   }
 }
 

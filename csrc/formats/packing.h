@@ -5,8 +5,8 @@
 
 namespace livepath {
 
-// A format with a codebook needs this before it is used. `values` are [entry][weight], without their signs if
-// the format has those. False if one of them is not in the format's table.
+// A format with a codebook needs this before it is used. `values` are [entry][weight], for codes whose bit 3
+// is clear. False if one of them is not in the format's table.
 bool load_codebook(Format format, const int8_t* values);
 
 // The number of inputs must be a multiple of this.

@@ -30,14 +30,15 @@ struct Avx2 {
   static constexpr int kQuantizedRows = 5;
   static constexpr int kIntegerSums = 10;
   static constexpr int kSignedBias = 0;
+  static constexpr int kPermutedBits = 0;
   static constexpr ByteProduct kByteProduct = ByteProduct::kPairs;
 
   static LIVEPATH_INLINE Floats load_halves(const void* from) { return _mm256_cvtph_ps(read<__m128i>(from)); }
   static LIVEPATH_INLINE Words look_up(const int8_t* table, Words codes) {
     return (Words)_mm256_shuffle_epi8(_mm256_broadcastsi128_si256(read<__m128i>(table)), (__m256i)codes);
   }
-  static LIVEPATH_INLINE Words gather(const uint32_t* table, Words at) {
-    return (Words)_mm256_i32gather_epi32(reinterpret_cast<const int*>(table), (__m256i)at, 4);
+  static LIVEPATH_INLINE Words gather(const uint16_t* table, Words at) {
+    return (Words)_mm256_i32gather_epi32(reinterpret_cast<const int*>(table), (__m256i)at, 2);
   }
   static LIVEPATH_INLINE Words pairs(Words codes, Words x) { return (Words)_mm256_maddubs_epi16((__m256i)codes, (__m256i)x); }
   static LIVEPATH_INLINE Words add_pairs(Words a, Words b) { return in_turn((Words)_mm256_add_epi16((__m256i)a, (__m256i)b)); }

@@ -31,13 +31,14 @@ struct Neon {
   static constexpr int kQuantizedRows = 4;
   static constexpr int kIntegerSums = 16;
   static constexpr int kSignedBias = 0;
+  static constexpr int kPermutedBits = 0;
   static constexpr ByteProduct kByteProduct = ByteProduct::kDots;
 
   static LIVEPATH_INLINE Floats load_halves(const void* from) { return vcvt_f32_f16(read<float16x4_t>(from)); }
   static LIVEPATH_INLINE Words look_up(const int8_t* table, Words codes) {
     return (Words)vqtbl1q_s8(vld1q_s8(table), (uint8x16_t)codes);
   }
-  static LIVEPATH_INLINE Words gather(const uint32_t* table, Words at) { return Words{table[at[0]], table[at[1]], table[at[2]], table[at[3]]}; }
+  static LIVEPATH_INLINE Words gather(const uint16_t* table, Words at) { return Words{table[at[0]], table[at[1]], table[at[2]], table[at[3]]}; }
   static LIVEPATH_INLINE Words dot_bytes(Words sums, Words weights, Words x) {
     return (Words)vdotq_s32((int32x4_t)sums, (int8x16_t)weights, (int8x16_t)x);
   }

@@ -30,6 +30,7 @@ struct Portable {
   static constexpr int kQuantizedRows = 2;
   static constexpr int kIntegerSums = 2;
   static constexpr int kSignedBias = 0;
+  static constexpr int kPermutedBits = 0;
   static constexpr ByteProduct kByteProduct = ByteProduct::kDots;
 
   static __attribute__((noinline)) Floats load_halves(const uint8_t* from) {
@@ -43,7 +44,7 @@ struct Portable {
     for (uint8_t& byte : bytes) byte = table[byte];
     return read<Words>(bytes);
   }
-  static LIVEPATH_INLINE Words gather(const uint32_t* table, Words at) { return Words{table[at[0]], table[at[1]], table[at[2]], table[at[3]]}; }
+  static LIVEPATH_INLINE Words gather(const uint16_t* table, Words at) { return Words{table[at[0]], table[at[1]], table[at[2]], table[at[3]]}; }
   // Inputs are never -128, so two products fit in 16 bits.
   static LIVEPATH_INLINE Words dot_bytes(Words sums, Words weights, Words x) {
     const Words pairs = (Words)((Unsigned)(low(weights) * low(x)) + (Unsigned)(high(weights) * high(x)));

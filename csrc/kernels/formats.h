@@ -9,8 +9,11 @@
 //   chunk:  [panel][plane][line][16 outputs][4 inputs]. The planes hold a code's low and high bits.
 //           One that is w bits wide has w lines, and each line holds 8 / w quads of inputs.
 //
-// A format with a codebook stores no codes, but an index for every 4 or 8 of them. Each panel of its chunks
-// has lines of the indices' low bytes, a 1-bit plane of signs, and the indices' high bits as [byte][16 outputs].
+// An NVFP4 strip ends with a float for each output, which holds its tensor's scale.
+//
+// A format with a codebook stores an index for every 4 or 8 codes. Each panel of its chunks has lines of the
+// indices' low bytes, a 1-bit plane of signs, and the indices' high bits as [byte][16 outputs]. Indices are
+// looked up in pairs, so both parts hold the even ones in their low halves, and the odd ones in their high halves.
 #pragma once
 
 #include "kernels/basics.h"
@@ -51,20 +54,34 @@ static constexpr CodeValues kTables[] = {
     {{1, 3, 5, 7, 9, 11, 13, 15, -1, -3, -5, -7, -9, -11, -13, -15}},
     {{4, 12, 20, 28, 36, 44, 52, 62, -4, -12, -20, -28, -36, -44, -52, -62}},
     {{8, 25, 43, 0, 0, 0, 0, 0, -8, -25, -43}},
-    {{-9, -7, -1, 1, 7, 9}},
+    {{-7, 1, 9, 0, 0, 0, 0, 0, -9, -1, 7}},
 };
 
+// Each entry has 16 bits, which hold its codes from the lowest bits up.
 struct Codebook {
   int width;  // codes in an entry, or 0 if there is no codebook
   int index_bits;
-  bool has_signs;  // which are the top bits of the codes
+  bool has_signs;  // A sign is bit 3 of a code. Without them, each index has one more bit, which all its codes get.
   float unit;      // multiplies every scale
 
+  LIVEPATH_INLINE constexpr int code_bits() const { return 16 / width; }
   LIVEPATH_INLINE constexpr int entries_in_chunk() const { return kChunk / width; }
-  LIVEPATH_INLINE constexpr int high_bits() const { return index_bits - 8; }
-  LIVEPATH_INLINE constexpr int high_bytes() const { return ceil_div(entries_in_chunk() * high_bits(), 8); }
+  LIVEPATH_INLINE constexpr int high_bits() const { return index_bits + !has_signs - 8; }
+  LIVEPATH_INLINE constexpr int half_of_high_bits() const { return entries_in_chunk() / 2 * high_bits(); }
+  LIVEPATH_INLINE constexpr int high_bytes() const { return ceil_div(2 * half_of_high_bits(), 8); }
   LIVEPATH_INLINE constexpr int signs_at() const { return entries_in_chunk() * kPanel; }
   LIVEPATH_INLINE constexpr int high_at() const { return signs_at() + has_signs * kLine; }
+
+  // Where an index's low byte and high bits are, among those of its chunk.
+  LIVEPATH_INLINE constexpr int low_place(int entry) const { return entry / 4 * 4 + entry % 2 * 2 + entry / 2 % 2; }
+  LIVEPATH_INLINE constexpr int high_place(int entry) const { return entry % 2 * half_of_high_bits() + entry / 2 * high_bits(); }
+
+  // A pair of entries is a word, and a quad is one code from each of its bytes. So the inputs are reordered.
+  LIVEPATH_INLINE constexpr int pair_quads() const { return width / 2; }
+  LIVEPATH_INLINE constexpr int place_of(int input) const {
+    const int within = input % (2 * width);
+    return input - within + within % pair_quads() * 4 + within / pair_quads();
+  }
 };
 
 struct Coding {
@@ -117,20 +134,21 @@ static constexpr Coding kCodings[kQuantizedFormats] = {
     {"IQ2_S", 4, 0, 16, 256, 82, Scaling::kOdd, false, Table::kIq2, {8, 10, true, 0.125f}},
     {"IQ2_XS", 4, 0, 16, 256, 74, Scaling::kOdd, false, Table::kIq2, {8, 9, true, 0.125f}},
     {"IQ2_XXS", 4, 0, 32, 256, 66, Scaling::kOdd, false, Table::kIq2, {8, 8, true, 0.125f}},
-    {"IQ1_S", 4, 0, 32, 256, 50, Scaling::kOdd, false, Table::kIq1, {8, 12, false, 0.125f}},
-    {"IQ1_M", 4, 0, 16, 256, 56, Scaling::kOdd, false, Table::kIq1, {8, 12, false, 0.125f}},
+    {"IQ1_S", 4, 0, 32, 256, 50, Scaling::kOdd, false, Table::kIq1, {8, 11, false, 0.125f}},
+    {"IQ1_M", 4, 0, 16, 256, 56, Scaling::kOdd, false, Table::kIq1, {8, 11, false, 0.125f}},
 };
 
 static constexpr const Coding& coding_of(Format format) { return kCodings[static_cast<int>(format)]; }
 
-// Each entry is a word whose bytes hold four codes in their low halves, and any others in their high halves.
-// `load_codebook` fills them.
-extern uint32_t codebook_entries[kQuantizedFormats][1 << 12];
+// `load_codebook` fills these. A gather may read one entry too far.
+extern uint16_t codebook_entries[kQuantizedFormats][(1 << 11) + 2 * kPanel];
 
 // Where a quad of inputs lies in a plane that is `width` bits wide.
 static constexpr int line_of(int quad, int width) { return quad * width / 8; }
 static constexpr int shift_of(int quad, int width) { return quad * width % 8; }
 static constexpr uint32_t mask_of(int width) { return 0x01010101u * ((1u << width) - 1); }
+
+static constexpr int output_scale_bytes(Format format) { return format == Format::NVFP4 ? kStrip * sizeof(float) : 0; }
 
 struct PackedWeight {
   const uint8_t* data;
@@ -139,6 +157,7 @@ struct PackedWeight {
   ptrdiff_t strip_bytes;
 
   LIVEPATH_INLINE const uint8_t* strip(int index) const { return data + index * strip_bytes; }
+  LIVEPATH_INLINE const uint8_t* output_scales(int index) const { return strip(index + 1) - output_scale_bytes(format); }
 };
 
 }  // namespace livepath

@@ -27,6 +27,10 @@ class Finish {
   using Floats = typename V::Floats;
 
  public:
+  static __attribute__((noinline)) void scale_outputs(const uint8_t* scales, float* sums, int rows) {
+    for (int i = 0; i < rows * kStrip; i += V::kLanes) V::store(sums + i, V::load(sums + i) * V::load(scales + i % kStrip * sizeof(float)));
+  }
+
   static __attribute__((noinline)) void tile(const LinearArgs& args, int strip, const float* sums, float* const* out, int rows) {
     if (args.epilogue == Epilogue::kStore) columns<Epilogue::kStore>(args, strip, sums, out, rows);
     if (args.epilogue == Epilogue::kAdd) columns<Epilogue::kAdd>(args, strip, sums, out, rows);
@@ -137,6 +141,7 @@ class Linear {
         Product::template multiply_tile<decltype(count)::value>(x, weights, chunks, ahead, sums);
       });
     }
+    if (output_scale_bytes(args.weight.format)) Finish<Isa>::scale_outputs(args.weight.output_scales(strip), sums, height);
     Finish<Isa>::tile(args, strip, sums, out, height);
   }
 };

@@ -1,6 +1,7 @@
 // The two operands of a quantised GEMM: activations rounded to int8, and packed weights read into registers.
 //
-// Beyond what `vector.h` lists, `Isa` supplies look_up, which replaces each byte with one of 16, and gather.
+// Beyond what `vector.h` lists, `Isa` supplies look_up, which replaces each byte with one of 16, and gather,
+// which reads 16 bits or more for each lane. With kPermutedBits, `permute` does that for both halves of a lane.
 // One that cannot multiply signed bytes by signed bytes sets kSignedBias, which is added to the weights.
 #pragma once
 
@@ -42,6 +43,12 @@ struct QuantizedChunk {
         runs[run].start = static_cast<int32_t>(V::sum_of(sums) * -kOffset);
       }
     }
+    if constexpr (kCoding.codebook.width) {
+      int8_t in_order[kChunk];
+      __builtin_memcpy(in_order, codes, kChunk);
+      LIVEPATH_UNROLL
+      for (int i = 0; i < kChunk; ++i) codes[kCoding.codebook.place_of(i)] = in_order[i];
+    }
   }
 };
 
@@ -59,7 +66,7 @@ class WeightBytes {
     lane_ = column % kPanel;
   }
 
-  // Quads must be read in order, since two can share an entry of a codebook.
+  // Quads must be read in order, since several share a pair of a codebook's entries.
   LIVEPATH_INLINE Words next(int quad) {
     Words codes;
     if constexpr (kCodebook.width) {
@@ -92,23 +99,33 @@ class WeightBytes {
   }
 
   LIVEPATH_INLINE Words from_codebook(int quad) {
-    constexpr int kEntryQuads = kCodebook.width / 4, kHigh = kCodebook.high_bits();
-    if (quad % kEntryQuads == 0) {
-      const int entry = quad / kEntryQuads;
-      Words index = line(entry / 4 * kLine) >> entry % 4 * 8 & 0xff;
-      if constexpr (kHigh > 0) {
-        const Words high = Isa::load_bytes(panel_ + kCodebook.high_at() + entry * kHigh / 8 * kPanel + lane_);
-        index |= high << (8 - entry * kHigh % 8) & ((1 << kHigh) - 1) << 8;
-      }
-      entry_ = Isa::gather(codebook_entries[static_cast<int>(F)], index);
+    if (quad % kCodebook.pair_quads() == 0) look_up_pair(quad / kCodebook.pair_quads());
+    const Words codes = entries_ >> quad % kCodebook.pair_quads() * kCodebook.code_bits() & mask_of(kCodebook.code_bits());
+    return codes | ((kCodebook.has_signs ? moved_down(line(kCodebook.signs_at()), quad - 3) : shifts_) & mask_of(1) << 3);
+  }
+
+  LIVEPATH_INLINE void look_up_pair(int pair) {
+    constexpr uint32_t kBoth = 0x10001, kHalf = (1 << kCodebook.half_of_high_bits()) - 1;
+    Words indices = line(pair / 2 * kLine) >> pair % 2 * 8 & 0xff * kBoth;
+    if constexpr (kCodebook.high_bits() > 0) {
+      const uint8_t* bytes = panel_ + kCodebook.high_at() + lane_;
+      const Words even = Isa::load_bytes(bytes);
+      const Words odd = kCodebook.high_bytes() == 2 ? Isa::load_bytes(bytes + kPanel) : even >> kCodebook.half_of_high_bits();
+      const Words high = ((even & kHalf) | (odd & kHalf) << 16) << (8 - pair * kCodebook.high_bits());
+      indices |= high & ((1 << kCodebook.index_bits) - 0x100) * kBoth;
+      if constexpr (!kCodebook.has_signs) shifts_ = (high & 0x0800 * kBoth) | (high & 0x0800 * kBoth) >> 8;
     }
-    const Words codes = kEntryQuads == 1 ? entry_ : entry_ >> quad % kEntryQuads * 4 & mask_of(4);
-    return kCodebook.has_signs ? codes | (moved_down(line(kCodebook.signs_at()), quad - 3) & mask_of(1) << 3) : codes;
+    const uint16_t* table = codebook_entries[static_cast<int>(F)];
+    if constexpr (kCodebook.index_bits <= Isa::kPermutedBits) {
+      entries_ = Isa::template permute<kCodebook.index_bits>(table, indices);
+    } else {
+      entries_ = (Isa::gather(table, indices & 0xffff) & 0xffff) | Isa::gather(table, indices >> 16) << 16;
+    }
   }
 
   const uint8_t* panel_;
   int lane_;
-  Words entry_;
+  Words entries_, shifts_;
 };
 
 // One run's scales and minimums for a register of outputs.

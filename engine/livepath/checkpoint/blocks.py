@@ -20,6 +20,7 @@ _VALUES_AT_ONCE = 1 << 19
 class QuantizedMatrix:
     type: GGMLQuantizationType
     data: NDArray[np.uint8]  # a row of blocks for each output
+    row_scales: NDArray[np.float32] | None = None  # only NVFP4 has them
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -27,13 +28,16 @@ class QuantizedMatrix:
         return len(self.data), self.data.shape[1] // size * values
 
     def expanded(self) -> torch.Tensor:
-        return torch.from_numpy(dequantize(self.data, self.type))
+        values = dequantize(self.data, self.type)
+        return torch.from_numpy(values if self.row_scales is None else values * self.row_scales[:, None])
 
     def __len__(self) -> int:
         return len(self.data)
 
     def __getitem__(self, rows: slice | NDArray[np.intp]) -> "QuantizedMatrix":
-        return QuantizedMatrix(self.type, self.data[rows])
+        return QuantizedMatrix(
+            self.type, self.data[rows], None if self.row_scales is None else self.row_scales[rows]
+        )
 
 
 @cache

@@ -67,7 +67,7 @@ def columns_of(weight: Weight, columns: ShardRange) -> Weight:
     if isinstance(weight, QuantizedMatrix):
         values, size = GGML_QUANT_SIZES[weight.type]
         run = slice(columns.start // values * size, columns.stop // values * size)
-        return QuantizedMatrix(weight.type, np.ascontiguousarray(weight.data[:, run]))
+        return QuantizedMatrix(weight.type, np.ascontiguousarray(weight.data[:, run]), weight.row_scales)
     if isinstance(weight, ScaledFp8):
         step = math.gcd(weight.columns, columns.start)
         scales = weight.scales.repeat_interleave(weight.columns // step, 1)
@@ -80,8 +80,8 @@ def joined(parts: Sequence[Weight]) -> Weight:
     blocks = [part for part in parts if isinstance(part, QuantizedMatrix)]
     if len(parts) == 1:
         return parts[0]
-    return (
-        QuantizedMatrix(blocks[0].type, np.concatenate([each.data for each in blocks]))
-        if blocks
-        else stacked(parts)
-    )
+    if not blocks:
+        return stacked(parts)
+    scales = [each.row_scales for each in blocks if each.row_scales is not None]
+    data = np.concatenate([each.data for each in blocks])
+    return QuantizedMatrix(blocks[0].type, data, np.concatenate(scales) if scales else None)

@@ -10,7 +10,7 @@ import pytest
 from livepath import LLM, SamplingParams
 from livepath.errors import ModelError
 from tests.engine.blocks import NATIVE_TYPES
-from tests.engine.checkpoints import END, edited_copy, save_llama
+from tests.engine.checkpoints import END, copy_with_weights, edited_copy, save_llama
 from tests.engine.gguf_files import save_gguf, written
 from tests.engine.probes import mean_kl, median_kl, open_llm, scored, weight_bytes
 
@@ -29,7 +29,36 @@ def test_each_type_stays_compressed(wide, tmp_path, kind):
     # Only the activations' rounding is left. Another model's weights give more than 1.
     assert mean_kl(scored(twin, dtype="float32"), scored(llm)) < 0.01
     assert list(weight_bytes(llm)) == [kind]
-    assert weight_bytes(llm)[kind] < (1.12 if kind == "IQ2_XS" else 1.1) * file.stat().st_size
+    assert weight_bytes(llm)[kind] < (1.12 if kind in ("IQ2_XS", "NVFP4") else 1.1) * file.stat().st_size
+
+
+def test_nvfp4_tensors_are_multiplied_by_their_scales(moe, tmp_path):
+    by_expert = np.linspace(0.4, 1.3, json.loads((moe / "config.json").read_text())["num_local_experts"])
+    scales = {"attn_k": [0.3], "attn_v": [1.7], "ffn_up_exps": by_expert}
+
+    def add_scales(tensors):
+        for name, values in scales.items():
+            for kind in ("scale", "input_scale"):
+                tensors[f"blk.0.{name}.{kind}"] = (np.float32(values), gguf.GGMLQuantizationType.F32)
+
+    def apply_scales(weights):
+        weights["model.layers.0.self_attn.k_proj.weight"] *= 0.3
+        weights["model.layers.0.self_attn.v_proj.weight"] *= 1.7
+        for up, scale in zip(
+            weights["model.layers.0.block_sparse_moe.input_linear.weight"], by_expert, strict=True
+        ):
+            up[len(up) // 2 :] *= scale
+
+    file = tmp_path / "model.gguf"
+    unscaled = save_gguf(moe, file, lambda name: "NVFP4", edit=add_scales)
+    twin, llm = copy_with_weights(unscaled, tmp_path / "twin", apply_scales), open_llm(file)
+    assert_same_model(file, twin)
+    assert (
+        median_kl(scored(twin, dtype="float32"), scored(llm))
+        < 0.01
+        < median_kl(scored(unscaled), scored(llm))
+    )
+    assert "NVFP4" in weight_bytes(llm)
 
 
 def test_experts_of_mixed_types(moe, tmp_path):

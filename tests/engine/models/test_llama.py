@@ -79,9 +79,9 @@ def test_rope_as_older_configs_spell_it(tiny, tmp_path):
     assert np.abs(actual - theirs(tiny, token_ids)).max() > 0.1
 
 
-def test_amx_changes_the_rounding_of_bfloat16_products_alone(tiny):
+def test_amx_changes_the_rounding_of_bfloat16_products_alone(wide):
     def both(**settings):
-        return [scored(tiny, instruction_set=name, **settings) for name in ("amx_emulated", "portable")]
+        return [scored(wide, instruction_set=name, **settings) for name in ("amx_emulated", "portable")]
 
     assert not np.array_equal(*both())
     assert np.array_equal(*both(quantization="q4_0", kv_cache_dtype="q8_0"))

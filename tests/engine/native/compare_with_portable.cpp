@@ -26,6 +26,7 @@ std::vector<uint8_t> random_weight(std::mt19937& random, Format format, int inpu
   Floats values(inputs);
   for (int output = 0; output < strips * kStrip; ++output) {
     uint8_t* strip = packed.data() + output / kStrip * strip_bytes(format, inputs);
+    if (format == Format::NVFP4) write(strip + strip_bytes(format, inputs) - output_scale_bytes(format) + output % kStrip * 4, 1e-3f * output);
     do {
       for (size_t i = 0; i < row.size(); ++i) row[i] = !is_quantized(format) && i % 2 ? (random() & 0x83) | 0x3c : random();
       pack_row(format, row.data(), inputs, strip, output % kStrip);
@@ -109,8 +110,7 @@ int main(int, char** arguments) {
   int cases = 0, failures = 0;
   std::mt19937 random(0);
   for (int format = 0; format < kQuantizedFormats; ++format) {
-    const uint32_t codes = kCodings[format].codebook.width == 4 ? 0x07070707 : 0x77777777;
-    for (uint32_t& entry : codebook_entries[format]) entry = random() & codes;
+    for (uint16_t& entry : codebook_entries[format]) entry = random() & 0x7777;
   }
   const auto compare = [&](const char* name, auto run, auto... how) {
     const Floats actual = run(tested, how...), expected = run(portable, how...);

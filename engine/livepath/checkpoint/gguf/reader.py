@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -68,9 +69,9 @@ class GgufCheckpoint(Checkpoint):
     def stored_tensors(self) -> dict[str, StoredTensor]:
         """Lists the tensors under transformers' names. The config must have been validated first."""
         tensors: dict[str, StoredTensor] = {}
-        for label, info in self._metadata.header.tensors.items():
-            if label != ROPE_DIVISORS:
-                add_once(tensors, self._named(_stored(label, info)))
+        for stored in _with_tensor_scales(self._metadata.header.tensors):
+            if stored.label != ROPE_DIVISORS:
+                add_once(tensors, self._named(stored))
         return dict(self._architecture.from_gguf(tensors, self.config))
 
     def _named(self, stored: StoredTensor) -> Iterator[tuple[str, StoredTensor]]:
@@ -142,6 +143,25 @@ def _joined(paths: list[Path]) -> Header:
         whole.tensors.update(part.tensors)
         whole.metadata.update({} if index else part.metadata)
     return whole
+
+
+def _with_tensor_scales(infos: dict[str, TensorInfo]) -> Iterator[StoredTensor]:
+    """Joins each NVFP4 matrix to its `.scale`. Its `.input_scale` serves only FP4 activations."""
+    tensors = {label: _stored(label, info) for label, info in infos.items()}
+    for label, stored in list(tensors.items()):
+        if stored.type is GGMLQuantizationType.NVFP4 and label.endswith(".weight"):
+            tensors.pop(label.removesuffix("weight") + "input_scale", None)
+            if scale := tensors.pop(label.removesuffix("weight") + "scale", None):
+                if scale.type is not None or scale.shape not in ((1,), stored.shape[:-2]):
+                    raise ModelError(f"Tensor {scale.label} must hold one float, or one for each expert.")
+                tensors[label] = replace(stored, read=partial(_scaled, stored, scale), locate=None)
+    return iter(tensors.values())
+
+
+def _scaled(stored: StoredTensor, scale: StoredTensor) -> Weight:
+    matrix, scales = stored.read(), as_floats(scale.read(), torch.float32).numpy().ravel()
+    assert isinstance(matrix, QuantizedMatrix)
+    return replace(matrix, row_scales=scales.repeat(len(matrix) // len(scales)))
 
 
 def _stored(label: str, info: TensorInfo) -> StoredTensor:

@@ -93,6 +93,8 @@ class MatrixStore:
         step = max(1, _VALUES_AT_ONCE // matrix.spec.inputs)
         for piece in (part[start : start + step] for part in parts for start in range(0, len(part), step)):
             if isinstance(piece, QuantizedMatrix):
+                if piece.row_scales is not None:
+                    raise ModelError("NVFP4 tensors with a .scale have no CUDA kernel. Use --device cpu.")
                 rows = torch.from_numpy(np.require(piece.data, requirements="W"))
             else:
                 rows = as_floats(piece, self.dtype)

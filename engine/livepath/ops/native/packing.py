@@ -54,9 +54,18 @@ def _load_codebook(format: _native.Format) -> None:
         kind = getattr(quants, format.name)
         kind.init_grid()
         values = kind.grid.reshape(-1)
-        if format.name.startswith("IQ1"):  # in eighths, and shifted up or down by the index's top bit
-            values = np.concatenate([8 * values + 1, 8 * values - 1])
+        if format.name.startswith(
+            "IQ1"
+        ):  # The kernels count in eighths, and these weights are shifted by one.
+            values = 8 * values + 1
         _native.set_codebook(format, values.astype(np.int8))
+
+
+def _write_row_scales(weight: Weight, columns: NDArray[np.int32], strips: NDArray[np.uint8]) -> None:
+    """An NVFP4 strip ends with a float for each output, which multiplies it."""
+    scales = weight.row_scales if isinstance(weight, QuantizedMatrix) else None
+    ends = strips.view(np.float32)[:, -_native.STRIP :]
+    ends[np.divmod(columns, _native.STRIP)] = 1 if scales is None else scales
 
 
 def packed_bytes(spec: MatrixSpec) -> int:
@@ -149,6 +158,8 @@ class Packer:
         for index, parts in contents.items():
             for (matrix, columns), part in zip(targets, parts, strict=True):
                 rows, target = self._bytes_of(part, matrix.format), matrix.data[index : index + 1]
+                if matrix.format == _native.Format.NVFP4:
+                    _write_row_scales(part, columns, target[0])
                 launches.append(_native.pack_weight(rows, matrix.format, matrix.inputs, columns, target))
         self._stream.launch(*launches)
 
