@@ -15,6 +15,7 @@ LOOSER = [
     'tests = ["app/more.py"]',
     'entry = ["app.more:more"]',
     "library = true",
+    'entry = ["app/m*.py"]',
     'skip = ["reachability"]',
 ]
 GATE = 'command = "pytest tests"\n[[mutations]]\ncaller = "app/cli.py::main"\ncallee = "trim"\n'
@@ -66,6 +67,15 @@ def test_the_first_settings_relax_nothing_and_do_not_judge_their_own_change(shop
 def test_a_stricter_setting_applies_at_once(wired):
     wired.commit("Exclude", {"app/more.py": "", **with_line(LOOSER[0])})
     assert rules(wired.write(DEAD | with_line("")).json("check", *SINCE)) == ["unreached-code"]
+
+
+@pytest.mark.parametrize("line", ['entry-decorators = ["cache"]', 'entry-bases = ["abc.ABC"]'])
+def test_a_new_convention_waits_for_its_reason(wired, line):
+    more = "import abc, functools\nclass More(abc.ABC):\n"
+    more += "    @functools.cache\n    def plus(self, n):\n        return n\n"
+    wired.write({"app/more.py": more} | with_line(line))
+    assert rules(wired.json("check", *SINCE)) == ["unreached-code", "relaxed-gate"]
+    assert rules(wired.write(with_line(f"{WAIVER}\n{line}")).json("check", *SINCE)) == []
 
 
 def test_an_entry_may_follow_its_function_but_not_leave_it_behind(wired):

@@ -51,6 +51,7 @@ STARTS_NOTHING = {
     "a disabled step": (".github/workflows/a.yml", _job("{if: false, run: python shop/jobs.py}")),
     "an example's file": ("examples/Dockerfile", "CMD python -m shop.jobs"),
     "another package": ("Procfile", "web: python -m jobs"),
+    "a plan": ("roadmap.yaml", "next: shop.jobs:work"),
     "an unused import": ("report.ipynb", _notebook("from shop.jobs import work")),
     "a broken notebook": ("report.ipynb", "{"),
 }

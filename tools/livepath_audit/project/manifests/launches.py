@@ -35,6 +35,7 @@ _SERVER = re.compile(
 # The settings and options whose value is a module or an application, and those that name a function.
 _APPLICATION_KEY = re.compile(r"(?i)(?:flask|quart|celery|uvicorn)_app|app_module|wsgi(?:-file)?")
 _TARGET_OPTIONS = ("", "-A", "--app", "-c", "--config", "-f", "-w", "--file", "-k", "--worker-class")
+_OBJECT_KEY = re.compile(r"(?i)app|entry|handler|factory|call|sgi|module|serv|script|run|agent|graph|^use$")
 _HANDLER_KEY = re.compile(r"(?i)handler|app_function|cmd|command")
 _BEFORE_PROGRAM = re.compile(r"(?i)cmd|command|entry(?:point)?|run|exec\w*|script|web|worker|\w+_file|&&|\*")
 _NAME = r"[^\W\d][\w.]*"
@@ -163,7 +164,8 @@ def _scan(words: Words) -> Iterator[Launch]:
         elif _SERVER.fullmatch(name):
             yield from _served(words[at + 1 : at + _MOST_ARGUMENTS])
         elif match := _OBJECT.fullmatch(word):
-            yield Launch("application", match[1], match[2])
+            if _OBJECT_KEY.search(before):
+                yield Launch("application", match[1], match[2])
         elif _APPLICATION_KEY.fullmatch(before):
             yield Launch("application", word)
         elif word.endswith(".py"):
@@ -192,6 +194,8 @@ def _served(arguments: Words) -> Iterator[Launch]:
     """A module that a server is given without an attribute, and its file of settings and hooks."""
     for before, word in zip(["", *arguments], arguments, strict=False):
         name = word.removeprefix("python:")
+        if match := _OBJECT.fullmatch(name):
+            yield Launch("application", match[1], match[2])
         if name.endswith(".py"):
             is_target = before in _TARGET_OPTIONS or before in ("run", "dev", "deploy", "serve")
         else:
