@@ -60,6 +60,8 @@ class Index:
         self.member_names, self.descriptor_names = names("members", files), names("descriptors", files)
         self.callable_names = names("callables", files)
         self.member_names.names.update(name for module, _ in files for name in module.children)
+        # What a class body of production annotates, or assigns the result of a call.
+        self.field_names = names("fields", shipped)
         # Names that are assigned as attributes of something other than `self`.
         self.assigned = names("assigned", files)
         # What production code reads as attributes, calls on `super()`, and increments.

@@ -142,7 +142,7 @@ class Modules:
                 module.name = f"{above.name}.{own}"
             else:
                 module.name = own
-            if not module.inside_package:
+            if not module.inside_package or _is_on_path(module, above):
                 self._tops[own].append(module)
 
     def child(self, module: Module, name: str) -> Module | None:
@@ -223,3 +223,14 @@ class Modules:
             return max(candidates, key=closeness) if len(candidates) > 1 else candidates[0]
         runs_alone = not importer.inside_package or (importer.summary and importer.summary.has_scripts)
         return sibling if runs_alone and sibling is not importer else None
+
+
+def _is_on_path(module: Module, package: Module) -> bool:
+    """Whether a framework's projects put this package's folder on `sys.path`, despite its `__init__.py`."""
+    name = package.stem.rpartition("/")[2]
+    is_django_app = name == "apps" and bool({"models", "apps", "views"} & module.children.keys())
+    is_airflows = name in ("dags", "plugins") and bool(package.parent and "dags" in package.parent.children)
+    is_django_project = "manage" in package.children and any(
+        "settings" in each.children for each in package.children.values()
+    )
+    return is_django_app or is_airflows or is_django_project

@@ -181,7 +181,12 @@ def _acts_on_import(unit: Unit) -> bool:
 
 def _names(unit: Unit) -> dict[str, list[str]]:
     members, descriptors = dict.fromkeys([*unit.bindings, *unit.assigned]), dict[str, None]()
+    fields = dict[str, None]()
     for definition, code in unit.classes:
+        made = (
+            n for n, sources in definition.members.items() if type(code.ops[sources[0].register]) is ir.Call
+        )
+        fields.update(dict.fromkeys([*definition.annotations, *made]))
         members.update(dict.fromkeys([*definition.members, *definition.annotations, *definition.fields]))
         for name, sources in definition.members.items():
             if any(
@@ -193,6 +198,7 @@ def _names(unit: Unit) -> dict[str, list[str]]:
     incremented = (code.ops[each.register] for code in unit.bodies() for each in code.increments)
     return {
         "members": list(members),
+        "fields": list(fields),
         "descriptors": list(descriptors),
         "callables": list(dict.fromkeys(each.name.rpartition(".")[2] for each in definitions)),
         "assigned": list(unit.assigned),

@@ -241,7 +241,13 @@ def _framework_hooks(flow: Flow, cls: Class, base: str, model: Base) -> Iterator
             yield name, ""
         elif is_dunder(name):
             continue
-        elif cls.home.is_outlined or re.fullmatch(model.may_call, name) or name in flow.index.super_calls:
+        elif (
+            cls.home.is_outlined
+            or re.fullmatch(model.may_call, name)
+            or name in flow.index.super_calls
+            # A schema's field reads its namesake on a row. Elsewhere, a property may stand for an option.
+            or name in (flow.index.field_names if model.is_stored else flow.index.descriptor_names)
+        ):
             yield name, f"{base} may call it"
 
 

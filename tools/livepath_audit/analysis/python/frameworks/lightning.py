@@ -9,6 +9,7 @@ _HOOKS = (
     r"(training|validation|test|predict)_(step|step_end|epoch_end) configure_\w+ backward "
     "optimizer_(step|zero_grad) lr_scheduler_step transfer_batch_to_device train"
 )
+_RARER = r"(get|set)_\w+|_\w+_state_dict|\w*toggle_optimizer|clip_gradients|extra_repr|_apply|forward"
 
 
 class Lightning(Framework):
@@ -16,7 +17,7 @@ class Lightning(Framework):
         calling_packages=words("lightning pytorch_lightning"),
         transparent=words("rank_zero_only"),
         bases=(
-            framework_base(_PACKAGE + "LightningModule", _HOOKS, forward="forward"),
+            framework_base(_PACKAGE + "LightningModule", _HOOKS, _RARER, forward="forward"),
             framework_base(_PACKAGE + "(LightningDataModule|Callback)", _HOOKS),
             framework_base(_PACKAGE + r"\w+", _HOOKS + " add_arguments_to_parser", is_complete=False),
             framework_base(r"torchmetrics\..*", "update compute reset", is_complete=False),

@@ -1,7 +1,10 @@
-"""The files in which servers and serverless hosts look for an application when they are given no name."""
+"""Servers and serverless hosts: where they look for an application, and how code names one for them."""
 
 from collections.abc import Iterator
 
+from livepath_audit.analysis.python.engine.partition import Values
+from livepath_audit.analysis.python.flow import handoff, loading
+from livepath_audit.analysis.python.flow.state import Handler, Site
 from livepath_audit.analysis.python.frameworks.interface import Framework
 from livepath_audit.analysis.python.library import Convention
 
@@ -24,3 +27,15 @@ class Servers(Framework):
         Convention("functions_framework", r"main\.py", imports="functions_framework"),
         *(each for package in _PACKAGES for each in _usual_places(package)),
     )
+
+    def function(self, dotted: str) -> Handler | None:
+        return _serve if dotted in ("uvicorn.run", "uvicorn.Config", "granian.Granian") else None
+
+
+def _serve(site: Site) -> Values:
+    """The application may be given as `"shop.main:app"`."""
+    if site.call:
+        given = (*site.call.arguments[:1], *(at for key, at in site.call.keywords if key == "app"))
+        for name in site.frame.code.literals(given):
+            loading.mention(str(name), site.frame, doubt="")
+    return handoff.leave(site, trusted=True)

@@ -80,11 +80,18 @@ def _load(flow: Flow, module: Module, attribute: str, kind: str, doubt: str) -> 
 
     def use(value: AbstractValue) -> None:
         handoff.hand_over(value, site, trusted=True, foreign=True)
-        if isinstance(value, ClassObject):  # Such as a middleware, or a back end for logging in.
-            for name in sorted(flow.index.known.plugin_methods):
-                if definer := value.cls.definer(name):
-                    escapes.hook(flow, definer, name, frame.body, "")
+        # A plain class, such as a middleware or a password validator, is there only for the framework.
+        if isinstance(value, ClassObject) and not value.cls.is_frameworks:
+            for name, definer in value.cls.all_members().items():
+                is_known = name in flow.index.known.plugin_methods
+                if name[0] != "_":
+                    escapes.hook(
+                        flow, definer, name, frame.body, "" if is_known else "a framework may call it"
+                    )
 
+    if attribute and module.is_outlined:
+        methods = api.functions_of(flow.index, meanings_of(flow.index, module, attribute))
+        flow.reach(methods, frame.body, 1, "a framework may call it")
     if attribute:
         frame.when_run(lambda: flow.each(_value(attribute, site), use))
 

@@ -43,7 +43,10 @@ class Django(Framework):
             "method_decorator permission_classes authentication_classes renderer_classes parser_classes "
             "throttle_classes extend_schema swagger_auto_schema"
         ),
-        renderers=words("render render_to_string get_template as_view"),
+        # Django's own views render the project's templates too.
+        renderers=words(
+            "render render_to_string get_template as_view get_wsgi_application execute_from_command_line"
+        ),
     )
 
     def starts(self, index: Index, project: Project) -> Iterator[Start]:

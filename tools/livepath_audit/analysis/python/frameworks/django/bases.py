@@ -75,7 +75,7 @@ BASES = (
     framework_base(
         r"rest_framework\.(views|viewsets|generics|mixins)\..*",
         _HTTP + _API_VIEW,
-        r"(get|check)_\w+|\w+ed_\w+",
+        r"(get|check|perform|determine)_\w+|throttled|http_method_not_allowed",
     ),
     framework_base(
         r"rest_framework\.(serializers|fields|relations)\..*",
