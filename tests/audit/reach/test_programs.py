@@ -84,3 +84,9 @@ def test_more_handlers_than_a_variable_holds_all_stay_live(repo):
     lookup = "    def find(self, node): return getattr(self, type(node).__name__.upper())\n"
     repo.app(f"class Checker:\n{lookup}{handlers}def main(): Checker().find(input())()")
     assert set(repo.verdicts().values()) == {"production"}
+
+
+def test_a_dotted_path_from_outside_may_choose_a_class_of_the_tree(repo):
+    files = _files("dead: a dotted path from outside does not revive a module")
+    files["app/stores.py"] += "class Chosen:\n    def __init__(self): pass\n"
+    assert repo.app("", files).verdicts()["app.stores.Chosen.__init__"] == "production"

@@ -102,6 +102,11 @@ class Class:
         return any(base.calls is not None for base in self._known_bases)
 
     @cached_property
+    def may_register_itself(self) -> bool:
+        """Whether it extends a library's class of a kind that often keeps a list of its subclasses."""
+        return not self.is_frameworks and any(base.endswith(("Extension", "Plugin")) for base in self.outside)
+
+    @cached_property
     def is_stored(self) -> bool:
         return any(base.is_stored for base in self._known_bases)
 

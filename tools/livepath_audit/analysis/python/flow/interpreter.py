@@ -252,7 +252,7 @@ def _make_class(frame: Frame, op: ir.MakeClass) -> Values:
     classes.call_class_hook(cls, "__init_subclass__", site, after=1)
     if cls.metaclass:
         _run_metaclass(cls, cls.metaclass, site)
-    if any(base.endswith(("Extension", "Plugin")) for base in cls.outside) and not cls.is_frameworks:
+    if cls.may_register_itself:
         escapes.build_from_outside(flow, cls, site.place, site.line, "its base class may register it")
     if cls.is_stored:  # A relation can lead to its rows without naming it.
         escapes.build_from_outside(flow, cls, site.place, site.line, "the ORM may build it")

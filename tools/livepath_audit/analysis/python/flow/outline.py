@@ -470,7 +470,7 @@ class Outline:
             cls.is_enum or cls.is_stored or cls.metaclass or cls.definer("__init_subclass__", after=1)
         )
         is_listed = cls.bases and "__subclasses__" in index.used_attributes
-        if is_registered or is_listed or self._module.role is Role.TEST:
+        if is_registered or cls.may_register_itself or is_listed or self._module.role is Role.TEST:
             flow.add_edge(frame.body, cls, frame.line, HANDED_ON)
         options = (each.register for sources in definition.members.values() for each in sources)
         for held in () if all(map(stdlib.is_standard, cls.outside)) else self._classes_among(options):
