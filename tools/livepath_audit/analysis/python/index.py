@@ -353,6 +353,11 @@ class Index:
     def methods(self, cls: Class, name: str) -> list[Body]:
         return [each for each in self.class_member(cls, name) if isinstance(each, Body)]
 
+    def has_rows(self, cls: Class) -> bool:
+        """Whether a relation can lead to a model's rows. One with only methods has none of its own."""
+        names = [*cls.members(), *cls.annotations()] if cls.is_stored else []
+        return not all(self.methods(cls, name) for name in names)
+
     def is_enum_member(self, cls: Class, name: str) -> bool:
         return name[0] != "_" and cls.defines(name) and not self.methods(cls, name)
 

@@ -235,6 +235,7 @@ def hooks_of(flow: Flow, cls: Class, base: str) -> Iterator[tuple[str, str]]:
 
 
 def _framework_hooks(flow: Flow, cls: Class, base: str, model: Base) -> Iterator[tuple[str, str]]:
+    overrides = flow.unit.super_calls if cls.home is flow.home else flow.index.super_calls
     for name in cls.members():
         is_method = flow.index.methods(cls, name)
         if re.fullmatch(model.calls or "", name) or not (is_method or name[0] == "_"):
@@ -244,7 +245,7 @@ def _framework_hooks(flow: Flow, cls: Class, base: str, model: Base) -> Iterator
         elif (
             cls.home.is_outlined
             or re.fullmatch(model.may_call, name)
-            or name in flow.index.super_calls
+            or name in overrides
             # A schema's field reads its namesake on a row. Elsewhere, a property may stand for an option.
             or name in (flow.index.field_names if model.is_stored else flow.index.descriptor_names)
         ):

@@ -254,7 +254,7 @@ def _make_class(frame: Frame, op: ir.MakeClass) -> Values:
         _run_metaclass(cls, cls.metaclass, site)
     if cls.may_register_itself:
         escapes.build_from_outside(flow, cls, site.place, site.line, "its base class may register it")
-    if cls.is_stored:  # A relation can lead to its rows without naming it.
+    if flow.index.has_rows(cls):
         escapes.build_from_outside(flow, cls, site.place, site.line, "the ORM may build it")
     if cls.is_enum:
         escapes.build_from_outside(flow, cls, site.place, site.line, "", "enumerated")

@@ -34,6 +34,7 @@ from livepath_audit.analysis.python.frameworks.torch import Torch
 from livepath_audit.analysis.python.frameworks.tornado import Tornado
 from livepath_audit.analysis.python.frameworks.tqdm import Tqdm
 from livepath_audit.analysis.python.frameworks.typer import Typer
+from livepath_audit.analysis.python.frameworks.wagtail import Wagtail
 from livepath_audit.analysis.python.library import Library
 
 FRAMEWORKS: list[Framework] = [
@@ -63,6 +64,7 @@ FRAMEWORKS: list[Framework] = [
     Tornado(),
     Tqdm(),
     Typer(),
+    Wagtail(),
 ]
 # All that is known by name.
 KNOWN: Library = reduce(or_, (each.library for each in FRAMEWORKS), stdlib.LIBRARY)

@@ -4,8 +4,10 @@ from functools import partial
 
 from livepath_audit.analysis.python import ir
 from livepath_audit.analysis.python.engine.entities import UNKNOWN
-from livepath_audit.analysis.python.flow import functions
-from livepath_audit.analysis.python.flow.state import Frame
+from livepath_audit.analysis.python.engine.partition import Values
+from livepath_audit.analysis.python.flow import functions, handoff, types
+from livepath_audit.analysis.python.flow.state import Frame, Handler, Site
+from livepath_audit.analysis.python.flow.values import ClassObject
 from livepath_audit.analysis.python.frameworks.interface import Framework
 from livepath_audit.analysis.python.library import Library, words
 
@@ -26,8 +28,14 @@ class FastApi(Framework):
         ),
         forwarding=words("run_in_threadpool add_task"),
         application_types=words("ASGIApp ASGIApplication ASGI3Application"),
+        loaders=words("Depends"),
         renderers=words("TemplateResponse"),
     )
+
+    def function(self, dotted: str) -> Handler | None:
+        return (
+            _depends if dotted in ("fastapi.Depends", "fastapi.params.Depends", "fastapi.Security") else None
+        )
 
     def inject(self, frame: Frame) -> None:
         """A parameter whose default is `Depends(provider)` gets what the provider gives."""
@@ -37,3 +45,19 @@ class FastApi(Framework):
             if site and site.callee_name == "Depends":
                 provided = flow.call(site.arg(0), site.derive(keywords=[(ir.DOUBLE_STAR, UNKNOWN)]))
                 flow.into(flow.map(provided, partial(functions.yielded, flow)), target)
+
+
+def _depends(site: Site) -> Values:
+    """With no provider, it builds the class that it annotates."""
+    flow, code = site.flow, site.frame.code
+    if site.arguments() == []:
+        for function in code.functions:
+            for param, line in zip(function.params, function.positions.params, strict=True):
+                is_own = line == site.line if param.default is None else code.ops[param.default] is site.call
+                for cls in types.classes_in(flow, param.annotation, flow.module) if is_own else ():
+                    handoff.hand_over(ClassObject(cls), site, trusted=True)
+        for alias in code.find(ir.Build):  # The key of `Annotated[Page, Depends()]`.
+            if any(code.ops[each] is site.call for each in alias.elements[1:]):
+                annotated = site.frame.held[alias.elements[0]]
+                flow.each_of(annotated, ClassObject, lambda each: handoff.hand_over(each, site, trusted=True))
+    return handoff.leave(site, trusted=True)

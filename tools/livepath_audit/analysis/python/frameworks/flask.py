@@ -19,7 +19,7 @@ class Flask(Framework):
             "teardown_appcontext teardown_app_request context_processor app_context_processor url_defaults "
             "shell_context_processor template_filter app_template_filter template_global app_template_global "
             "url_value_preprocessor user_loader request_loader unauthorized_handler add_resource "
-            "register_blueprint verify_password verify_token error_handler localeselector"
+            "register_blueprint verify_password verify_token error_handler localeselector as_view"
         ),
         bases=(
             framework_base(
@@ -31,6 +31,9 @@ class Flask(Framework):
                 r"(flask_wtf|wtforms)\.(.*\.)?\w*Form",
                 r"validate(_\w+)? filter_\w+",
                 "process|populate_obj|is_submitted",
+            ),
+            framework_base(
+                r"wtforms\..*Field", "process_(data|formdata) (pre|post)_validate _value", is_complete=False
             ),
             framework_base(r"flask_login\.(.*\.)?\w+Mixin", "get_id is_(active|authenticated|anonymous)", ""),
         ),

@@ -4,10 +4,11 @@ from livepath_audit.analysis.python.frameworks.interface import Framework
 from livepath_audit.analysis.python.library import Library, framework_base, words
 
 _PACKAGE = r"(lightning|pytorch_lightning)\.(.*\.)?"
-_HOOKS = (
-    r"on_\w+ setup teardown prepare_data (train|val|test|predict)_dataloader (load_)?state_dict "
-    r"(training|validation|test|predict)_(step|step_end|epoch_end) configure_\w+ backward "
-    "optimizer_(step|zero_grad) lr_scheduler_step transfer_batch_to_device train"
+_ANY = r"on_\w+ setup teardown (load_)?state_dict "
+_DATA = _ANY + "prepare_data (train|val|test|predict)_dataloader transfer_batch_to_device "
+_HOOKS = _DATA + (
+    r"(training|validation|test|predict)_(step|step_end|epoch_end) configure_\w+ backward train "
+    "optimizer_(step|zero_grad) lr_scheduler_step"
 )
 _RARER = r"(get|set)_\w+|_\w+_state_dict|\w*toggle_optimizer|clip_gradients|extra_repr|_apply|forward"
 
@@ -18,7 +19,8 @@ class Lightning(Framework):
         transparent=words("rank_zero_only"),
         bases=(
             framework_base(_PACKAGE + "LightningModule", _HOOKS, _RARER, forward="forward"),
-            framework_base(_PACKAGE + "(LightningDataModule|Callback)", _HOOKS),
+            framework_base(_PACKAGE + "LightningDataModule", _DATA),
+            framework_base(_PACKAGE + "Callback", _ANY),
             framework_base(_PACKAGE + r"\w+", _HOOKS + " add_arguments_to_parser", is_complete=False),
             framework_base(r"torchmetrics\..*", "update compute reset", is_complete=False),
         ),

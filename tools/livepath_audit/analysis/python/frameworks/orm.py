@@ -50,6 +50,8 @@ class Orm(Framework):
     )
 
     def function(self, dotted: str) -> Handler | None:
+        if dotted.startswith("sqlalchemy.") and dotted.endswith(".relationship"):
+            return related
         if dotted.startswith(("sqlalchemy.", "sqlmodel.")) and dotted.endswith(".select"):
             return lambda site: site.flow.union(handoff.leave(site, True), query(site.arg(0), site))
         return None
@@ -89,6 +91,16 @@ def query(source: Values, site: Site) -> Values:
 def users(site: Site) -> Values:
     """Whoever is logged in."""
     return site.flow.union(*map(subtypes, site.flow.index.stored_classes("User")))
+
+
+def related(site: Site) -> Values:
+    """On an instance, a relation gives an instance of the other model, which a string may name."""
+    flow, call = site.flow, site.call
+    given = [*call.arguments[:1], *(at for key, at in call.keywords if key == "to")] if call else []
+    names = (str(each).rpartition(".")[2] for each in site.frame.code.literals(tuple(given)))
+    named = (ClassObject(cls) for name in names for cls in flow.index.stored_classes(name))
+    found = row(query(flow.union(site.arg(0), site.keyword("to"), *named), site), site)
+    return flow.union(handoff.leave(site, trusted=True), found)
 
 
 def row(queries: Values, site: Site) -> Values:

@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from functools import partial
 
-from livepath_audit.analysis.python.engine.entities import UNKNOWN, AbstractValue
+from livepath_audit.analysis.python.engine.entities import AbstractValue
 from livepath_audit.analysis.python.engine.partition import Values
 from livepath_audit.analysis.python.flow import handoff, loading
 from livepath_audit.analysis.python.flow.patterns import patterns
 from livepath_audit.analysis.python.flow.state import Handler, Site
-from livepath_audit.analysis.python.flow.values import ClassObject, TypeOf, subtypes
+from livepath_audit.analysis.python.flow.values import ClassObject, TypeOf
 from livepath_audit.analysis.python.frameworks import orm
 from livepath_audit.analysis.python.frameworks.django import apps, bases
 from livepath_audit.analysis.python.frameworks.interface import Framework
@@ -57,14 +57,14 @@ class Django(Framework):
         if not dotted.startswith(("django.", "rest_framework.")):
             return None
         if name in ("ForeignKey", "OneToOneField", "GenericForeignKey"):
-            return _related
+            return orm.related
         if name in ("get_object_or_404", "aget_object_or_404"):
             return lambda site: site.flow.union(_leave(site), orm.row(orm.query(site.arg(0), site), site))
         return {"include": _include, "autodiscover_modules": _autodiscover}.get(name)
 
     def method(self, name: str, site: Site) -> Values:
         # Anywhere but in a library of template tags, `filter` is a query's.
-        packages = ("django.template",) if name == "filter" else ("django", "rest_framework")
+        packages = ("django.template",) if name == "filter" else ("django", "rest_framework", "wagtail")
         return _leave(site) if name in _REGISTERS and site.flow.imports(*packages) else None
 
     def attribute(self, value: AbstractValue, name: str, site: Site) -> Values:
@@ -90,13 +90,3 @@ def _autodiscover(site: Site) -> Values:
     for name in _first_text(site):
         loading.import_matching(f"*.{name}", site)
     return _leave(site)
-
-
-def _related(site: Site) -> Values:
-    """On an instance, a relation gives an instance of the other model."""
-    flow, target = site.flow, site.arg(0) or site.keyword("to")
-    found = [orm.row(orm.query(target, site), site)]
-    for name in _first_text(site):
-        found += map(subtypes, flow.index.stored_classes(name.rpartition(".")[2]))
-    _leave(site)
-    return flow.union(UNKNOWN, *found)

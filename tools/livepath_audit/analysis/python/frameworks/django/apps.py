@@ -150,5 +150,12 @@ def _built(index: Index, module: Module, name: str) -> list[str]:
     assert module.summary is not None
     is_registered = name in ("", "admin", "tasks") or name.startswith("templatetags.")
     classes = (index.class_at(module, each.key) for each in module.summary.classes if "." not in each.name)
-    built = (cls.short_name for cls in classes if not all(map(stdlib.is_standard, cls.outside)))
+    built = (
+        cls.short_name
+        for cls in classes
+        if (index.has_rows(cls) if cls.is_stored else not all(map(stdlib.is_standard, cls.outside)))
+    )
+    if name == "apps":  # Django picks a class that names the app, or that is the default.
+        own = [each for each in module.summary.classes if {"name", "default"} & each.members.keys()]
+        return ["", *(each.name for each in own or module.summary.classes if "." not in each.name)]
     return [""] if is_registered else ["", *built]
