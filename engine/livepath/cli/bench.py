@@ -58,6 +58,8 @@ def bench(
     """Print MODEL's prefill and decode speed at 1, 8 and 32 sequences."""
     # Every run has the same prompts, which a cache on disk would find.
     settings = settings_from_flags(EngineSettings, options | {"prompt_cache_dir": None})
+    if not settings.chooses_speculation:  # random prompts get repetitive answers, which would flatter drafts
+        settings = replace(settings, spec_method="none")
     if quality:
         _print_quality(model, settings, reference, text)
     elif reference or text:

@@ -9,7 +9,7 @@ from typing import Any, Self
 from livepath.config.fields import Settings, setting
 from livepath.errors import SettingsError
 
-METHODS = ("ngram", "draft_model", "mtp", "dspark")
+METHODS = ("ngram", "draft_model", "mtp", "dspark", "none")
 MOST_DRAFT_TOKENS = 64
 _ALIASES = {"qwen3_5_mtp": "mtp", "qwen3_next_mtp": "mtp", "ngram_gpu": "ngram"}
 
@@ -53,8 +53,8 @@ class SpeculationSettings:
             raise speculation_error(f"method must be one of {', '.join(METHODS)}; got {self.method!r:.80}")
         if self.method in ("draft_model", "dspark") and not self.model:
             raise speculation_error(f"the method {self.method} needs a model")
-        if self.method == "ngram" and self.model is not None:
-            raise speculation_error("the method ngram takes no model")
+        if self.method in ("ngram", "none") and self.model is not None:
+            raise speculation_error(f"the method {self.method} takes no model")
         if self.quantization not in (None, "q8_0", "q4_0"):
             raise speculation_error(f"quantization must be q8_0 or q4_0; got {self.quantization!r:.80}")
         for key, text in (("model", self.model), ("revision", self.revision)):
@@ -77,15 +77,22 @@ class SpeculationFlags(Settings):
     heading = "Speculative decoding"
 
     speculative_config: Mapping[str, Any] | None = setting(
-        None, 'Turn on speculative decoding, as in {"method": "ngram"}.', aliases=("-sc",)
+        None, 'How to draft tokens, as in {"method": "ngram"}.', aliases=("-sc",)
     )
-    spec_method: str | None = setting(None, f"Drafting method: {', '.join(METHODS)}.")
+    spec_method: str | None = setting(
+        None, f"Drafting method: {', '.join(METHODS)}.", shown_default="ngram, where it is nearly free"
+    )
     spec_model: str | Path | None = setting(None, "Hub name or folder of the draft model.")
     spec_tokens: int | None = setting(None, "Number of tokens to draft in each step.")
 
+    @property
+    def chooses_speculation(self) -> bool:
+        """If not, the engine drafts with n-grams where they are nearly free."""
+        return bool(self.speculative_config or self.spec_method or self.spec_model or self.spec_tokens)
+
     def speculation(self) -> SpeculationSettings | None:
-        """`--speculative-config` merged with the three flags that each set one of its keys."""
-        if not (self.speculative_config or self.spec_method or self.spec_model or self.spec_tokens):
+        """What was asked for: `--speculative-config`, with the three flags that each set one of its keys."""
+        if not self.chooses_speculation:
             return None
         keys = dict(self.speculative_config or {})
         flags = {
@@ -96,4 +103,5 @@ class SpeculationFlags(Settings):
         for key, value in flags.items():
             if value is not None and keys.setdefault(key, value) != value:
                 raise speculation_error(f"{key} is {keys[key]!r}, but a --spec flag says {value!r}")
-        return SpeculationSettings.parse(keys)
+        speculation = SpeculationSettings.parse(keys)
+        return None if speculation.method == "none" else speculation

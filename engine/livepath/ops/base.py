@@ -172,6 +172,7 @@ class Ops(ABC):
     recorder: Recorder | None  # None where the back end cannot capture
     device = torch.device("cpu")
     is_asynchronous = False  # whether an op may return before it has run
+    has_cheap_drafts = False  # whether a few more rows cost a decode step little, and change no other's bits
     weight_bytes: Counter[str]  # the size of the matrices loaded so far, by format
 
     @property

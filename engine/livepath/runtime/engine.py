@@ -125,7 +125,8 @@ class Engine:
                 self._scheduler.complete(chunk, chunk.end + accepted)
                 chunk.sequence.drafting.record(len(chunk.drafts), accepted)
                 self._speculation_metrics.observe(len(chunk.drafts), accepted)
-        if speculator := self._runner.speculator:
+        speculator = self._runner.speculator
+        if speculator and len(self._scheduler.running) <= speculator.max_running:
             self._runner.draft(self._draft_inputs(speculator, step))
 
     def _step_async(self, chunks: list[ScheduledChunk], updates: list[Update]) -> None:
@@ -158,6 +159,7 @@ class Engine:
     def _draft_inputs(self, speculator: Speculator, step: Step) -> list[DraftInput]:
         """What the proposer is told. It includes finished sequences, whose blocks later prompts may reuse."""
         batch, scheduler = [], self._scheduler
+        threshold = speculator.threshold(len(scheduler.running))
         for result in step.results:
             chunk = result.chunk
             sequence, kept = chunk.sequence, chunk.sequence.computed
@@ -166,7 +168,7 @@ class Engine:
             wanted = 0
             if chunk.is_final and sequence.finish_reason is None:
                 allowed = scheduler.draft_allowance(sequence)
-                wanted = speculator.wanted(sequence.drafting, kept, allowed, len(scheduler.running))
+                wanted = speculator.wanted(sequence.drafting, kept, allowed, threshold)
                 if wanted and not scheduler.extend(sequence, speculator.proposer.reach(wanted)):
                     wanted = 0
             hidden = step.hidden[result.rows.start : result.rows.start + kept - chunk.start]
@@ -181,6 +183,7 @@ class Engine:
                     sequence.blocks,
                     chunk.slots_for(kept),
                     wanted,
+                    threshold,
                 )
             )
         return batch

@@ -33,7 +33,13 @@ from livepath.runtime.gpu_check import with_checked_device
 from livepath.runtime.prompt_cache import PromptCache
 from livepath.runtime.runner import Runner
 from livepath.runtime.scheduler import Scheduler
-from livepath.speculation import DraftContext, ProposerFactory, Speculator, plan_speculation
+from livepath.speculation import (
+    DraftContext,
+    ProposerFactory,
+    Speculator,
+    plan_default_speculation,
+    plan_speculation,
+)
 
 _log = logging.getLogger(__name__)
 _PromptCacheFactory = Callable[[list[Caches], BlockPool, StateManager | None], PromptCache]
@@ -74,11 +80,11 @@ class _EngineBuilder:
         self._capturer = GraphCapturer(None if settings.enforce_eager else ops.recorder)
 
     def engine(self, name: str) -> Engine:
-        settings, ops, plan = self._settings, self._ops, self._plan
+        settings, ops = self._settings, self._ops
         build_prompt_cache = self._open_prompt_cache()
         with explaining_memory_errors(self._checkpoint.name, ops):
             model, build_proposer, expert_counters = self._load_weights()
-        sizes = self._size_caches()
+        plan, sizes = self._plan, self._size_caches()
         caches, speculator = self._allocator.allocate(sizes), self._speculator(build_proposer, sizes)
         if self._leader:
             self._leader.await_ready()
@@ -89,7 +95,7 @@ class _EngineBuilder:
         prompt_cache = build_prompt_cache(every_cache, pool, states) if build_prompt_cache else None
         engine = Engine(
             name,
-            self._description(sizes, is_asynchronous),
+            self._description(sizes, speculator.max_drafts if speculator else 0, is_asynchronous),
             InputProcessor(
                 self._text, settings, self._config.vocab_size, sizes.max_model_len, self._audio_processor
             ),
@@ -134,11 +140,20 @@ class _EngineBuilder:
         parallel = leader.init_group(ops, capturer, self._config, weights) if leader else None
         loader = Loader(ops, weights, streaming, parallel=parallel)
         model = self._config.load(loader)
+        if streaming is None and self._drafts_by_default():  # a wrong draft would read experts from disk
+            self._plan = plan_default_speculation()
         build_proposer = self._plan.load(model, loader) if self._plan else None
         weights.reject_unused_tensors()
         if leader:
             leader.await_weights(ops)
         return model, build_proposer, streaming.cache.counters if streaming else None
+
+    def _drafts_by_default(self) -> bool:
+        """Only where drafts change no bits, turn nothing off, and cost little even when they are wrong."""
+        settings, ops = self._settings, self._ops
+        if settings.chooses_speculation or settings.uses_async_scheduling(ops.is_asynchronous):
+            return False
+        return ops.has_cheap_drafts and settings.nnodes == 1 and self._audio_processor is None
 
     def _size_caches(self) -> CacheSizes:
         sizes = self._allocator.choose_sizes(self._settings, self._context)
@@ -156,7 +171,7 @@ class _EngineBuilder:
             context = DraftContext(self._ops, self._capturer, self._settings, *limits)
             return self._plan.speculator(build, context, self._config)
 
-    def _description(self, sizes: CacheSizes, is_asynchronous: bool) -> str:
+    def _description(self, sizes: CacheSizes, max_drafts: int, is_asynchronous: bool) -> str:
         plan = self._plan
         facts = [
             self._ops.description,
@@ -164,7 +179,7 @@ class _EngineBuilder:
             f"context of {sizes.max_model_len} tokens",
             f"KV cache of up to {sizes.blocks * BLOCK_TOKENS} tokens",
             sizes.slots and f"up to {sizes.slots} recurrent states",
-            plan and f"{plan.method} drafts of up to {plan.tokens} tokens",
+            plan and max_drafts and f"{plan.method} drafts of up to {max_drafts} tokens",
             self._settings.prompt_cache_dir and f"prompt cache in {self._settings.prompt_cache_dir}",
             is_asynchronous and "asynchronous scheduling",
         ]

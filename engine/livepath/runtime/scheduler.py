@@ -177,7 +177,8 @@ class Scheduler:
             # If all of it is computed, a step in flight will end it.
             is_decoding = sequence is not group.prefilling and sequence.computed < sequence.length
             if is_decoding and self._grow(sequence, plan):
-                plan.give(sequence, min(share, 1 + len(sequence.drafting.tokens)))
+                drafts = min(share - 1, len(sequence.drafting.tokens))
+                plan.give(sequence, 1 + (drafts if drafts and self.extend(sequence, drafts) else 0))
 
     def _grow(self, sequence: Sequence, plan: _Plan) -> bool:
         """Finds a block for the newest token. False if the sequence itself has been preempted."""

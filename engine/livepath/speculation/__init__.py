@@ -1,4 +1,9 @@
-from livepath.speculation.loading import ProposerFactory, SpeculationPlan, plan_speculation
+from livepath.speculation.loading import (
+    ProposerFactory,
+    SpeculationPlan,
+    plan_default_speculation,
+    plan_speculation,
+)
 from livepath.speculation.metrics import SpeculationMetrics
 from livepath.speculation.policy import Speculator
 from livepath.speculation.proposer import DraftContext, DraftInput, DraftState
@@ -15,5 +20,6 @@ __all__ = [
     "Speculator",
     "Verdict",
     "Verification",
+    "plan_default_speculation",
     "plan_speculation",
 ]

@@ -1,5 +1,6 @@
 """Checks a speculative config against its target before any weights load, and then builds the proposer."""
 
+import math
 import os
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -27,6 +28,8 @@ from livepath.text import Tokenizer
 # Weights load before the caches are sized, and the proposer is built after.
 ProposerFactory = Callable[[DraftContext], Proposer]
 _UNUSED_BY_DSPARK = ("t2d", "confidence_head.", "verifier_")
+# In a larger batch a draft costs nearly as much as a token, and even looking for one would show.
+_DEFAULT_MAX_RUNNING = 8
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,16 +45,20 @@ class SpeculationPlan:
     context: int | None = None
     reads_next_token: bool = False  # what it caches at a position depends on the token after
     draft_cost: float = 0.0  # of one token, as a share of the target's step
+    is_default: bool = False  # nobody asked for it, so it must cost next to nothing
 
     def speculator(self, build: ProposerFactory, context: DraftContext, target: ModelConfig) -> Speculator:
         # A mixture of experts reads more weights for each token in the step.
         row_cost = 0.4 if hasattr(target, "num_experts_per_tok") else 0.2
+        # Each drafted token borrows a state slot, which may evict a state that a later prompt could use.
+        spare_slots = context.slots // 8 if self.is_default and context.slots else self.tokens
         return Speculator(
             build(context),
-            self.tokens,
+            min(self.tokens, spare_slots),
             min(self.context or context.max_model_len, context.max_model_len),
             row_cost,
             self.draft_cost,
+            _DEFAULT_MAX_RUNNING if self.is_default else math.inf,
         )
 
 
@@ -60,6 +67,10 @@ def plan_speculation(
 ) -> SpeculationPlan:
     plan = _plan(settings, target, config)
     return replace(plan, context=min(filter(None, (plan.context, settings.max_model_len)), default=None))
+
+
+def plan_default_speculation() -> SpeculationPlan:
+    return replace(_plan_ngram(SpeculationSettings(method="ngram")), is_default=True)
 
 
 def _plan(settings: SpeculationSettings, target: Checkpoint, config: ModelConfig) -> SpeculationPlan:

@@ -52,6 +52,7 @@ class DraftInput:
     blocks: Sequence[int]
     slots: StateSlots | None
     wanted: int  # how many drafts to make, at most
+    threshold: float  # how likely a draft must be to repay its cost
 
 
 @dataclass(frozen=True)
@@ -92,7 +93,7 @@ class Proposer(ABC):
         """Takes in the step, and adds to each sequence's `drafting.tokens`."""
 
     def reach(self, wanted: int) -> int:
-        """How many positions after the newest token it needs blocks for."""
+        """How many positions after the newest token it needs blocks for, in order to draft."""
         return wanted
 
 

@@ -31,7 +31,7 @@ def speculating(setup, **settings):
 
 
 def plain(setup, prompts, params):
-    return open_llm(SETUPS[setup]()[0]).generate(prompts, params)
+    return open_llm(SETUPS[setup]()[0], spec_method="none").generate(prompts, params)
 
 
 def assert_same(actual, expected):
@@ -121,14 +121,16 @@ def test_a_grammar_holds_through_drafts_that_break_it(inject):
 def test_a_model_agrees_with_all_its_own_drafts(family, params):
     folder = family_folder(family)
     llm = open_llm(folder, speculative_config={"method": "draft_model", "model": folder})
-    assert_same(llm.generate(PROMPTS, params), open_llm(folder).generate(PROMPTS, params))
+    assert_same(llm.generate(PROMPTS, params), open_llm(folder, spec_method="none").generate(PROMPTS, params))
     assert spec_metric(llm, "accepted_tokens") == spec_metric(llm, "draft_tokens") > 90
 
 
 def test_drafting_stops_at_the_end_of_the_drafters_context():
     folder = family_folder("qwen3")
     llm = open_llm(folder, speculative_config={"model": family_folder("qwen3", max_position_embeddings=50)})
-    assert_same(llm.generate(PROMPTS[0], GREEDY), open_llm(folder).generate(PROMPTS[0], GREEDY))
+    assert_same(
+        llm.generate(PROMPTS[0], GREEDY), open_llm(folder, spec_method="none").generate(PROMPTS[0], GREEDY)
+    )
     assert 0 < spec_metric(llm, "draft_tokens") < 10
 
 

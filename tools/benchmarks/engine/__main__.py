@@ -54,8 +54,9 @@ def main(parts: tuple[str, ...], threads: int, rounds: int, home: Path, chart_fi
             click.echo(line)
     if "speculation" in parts:
         click.echo(f"\n{speculation.HEADING}")
-        for line in speculation.speculation_rows(bench, rounds):
-            click.echo(line)
+        for table in (speculation.speculation_rows, speculation.default_cost_rows):
+            for line in table(bench, rounds):
+                click.echo(line)
     if "quality" in parts:
         click.echo(f"\n{quality.HEADING}")
         for line in quality.quality_rows(bench):

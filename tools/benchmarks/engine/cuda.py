@@ -62,7 +62,9 @@ def main(
     """Print a Markdown table of medians, prefill included, from rounds in which the two take turns."""
     transformers.logging.set_verbosity_error()
     try:
-        llm = LLM(name, device=device, gpu_memory_utilization=0.5, enable_prefix_caching=False)
+        llm = LLM(
+            name, device=device, gpu_memory_utilization=0.5, enable_prefix_caching=False, spec_method="none"
+        )
     except LivepathError as error:
         raise click.ClickException(str(error)) from error
     peer: Any = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.bfloat16)

@@ -18,7 +18,10 @@ def _round(test: SpeedTest) -> tuple[float, float, float]:
 def main(model: str) -> None:
     tests = [
         SpeedTest(
-            load_engine(model, EngineSettings(tensor_parallel_size=ranks, threads=threads, device="cpu"))
+            load_engine(
+                model,
+                EngineSettings(tensor_parallel_size=ranks, threads=threads, device="cpu", spec_method="none"),
+            )
         )
         for ranks, threads in _ARMS
     ]

@@ -54,7 +54,7 @@ class Engine:
     def __init__(self, model: str) -> None:
         from livepath.server.load_app import load_app
 
-        settings = EngineSettings(threads=1, memory_share=0.1)
+        settings = EngineSettings(threads=1, memory_share=0.1, spec_method="none")
         self._app = load_app(model, None, settings, SpeechSettings(), ServerSettings(allowed_hosts=("*",)))
 
     def __serve_build_asgi_app__(self) -> FastAPI:
@@ -106,6 +106,7 @@ def _serving(side: str, model: str, port: int) -> Iterator[psutil.Process]:
     command = [sys.executable, "-c", f"from benchmarks.engine.ray_proxy import run_on_serve; {call}"]
     if side == _LIVEPATH:
         flags = f"--port={port} --replicas={_REPLICAS} --threads=1 --memory-share=0.2 --disable-log-stats"
+        flags += " --spec-method=none"
         command, environment = [str(SCRIPTS / "livepath"), "serve", model, *flags.split()], dict(os.environ)
     log = os.path.join(scratch, "log")
     with open(log, "w") as output, open(log) as lines:

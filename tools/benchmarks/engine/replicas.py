@@ -23,7 +23,15 @@ _OUTPUT_TOKENS = 16
 
 @contextmanager
 def _serving(model: str, *flags: str) -> Iterator[tuple[int, psutil.Process]]:
-    command = [str(SCRIPTS / "livepath"), "serve", model, "--port=0", "--threads=1", *flags]
+    command = [
+        str(SCRIPTS / "livepath"),
+        "serve",
+        model,
+        "--port=0",
+        "--threads=1",
+        "--spec-method=none",
+        *flags,
+    ]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
         try:
             assert process.stderr

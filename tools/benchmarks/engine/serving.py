@@ -35,6 +35,7 @@ def running_server(bench: Bench, model: object, *flags: object) -> Iterator[tupl
         str(model),
         "--port=0",
         "--device=cpu",
+        "--spec-method=none",
         f"--threads={bench.threads}",
         *map(str, flags),
     ]

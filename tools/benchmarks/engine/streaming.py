@@ -52,6 +52,7 @@ class Subject:
             str(file),
             EngineSettings(
                 device="cpu",
+                spec_method="none",
                 threads=bench.threads,
                 enable_prefix_caching=False,
                 expert_log_steps=0,

@@ -28,7 +28,9 @@ class Livepath:
         from livepath.runtime.loading import load_engine
         from livepath.runtime.speed import SpeedTest
 
-        self._engine = load_engine(model, EngineSettings(threads=threads, max_model_len=4096, device="cpu"))
+        self._engine = load_engine(
+            model, EngineSettings(threads=threads, max_model_len=4096, device="cpu", spec_method="none")
+        )
         self._test = SpeedTest(self._engine)
 
     def prefill(self, tokens: int) -> float:

@@ -49,6 +49,7 @@ class NativeOps(Ops):
         self._precision = Precision(keeps_float16)
         self._instruction_set, self._threads, self._quantized_cache = chosen, threads, quantized_cache
         self.numerics = chosen, quantized_cache, keeps_float16  # the choices that change a result's bits
+        self.has_cheap_drafts = chosen != "portable"  # which is limited by arithmetic even for one row
         self.recorder = self._stream
         self.weight_bytes = self._packer.bytes_by_format
 
