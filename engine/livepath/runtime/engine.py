@@ -171,7 +171,6 @@ class Engine:
                 wanted = speculator.wanted(sequence.drafting, kept, allowed, threshold)
                 if wanted and not scheduler.extend(sequence, speculator.proposer.reach(wanted)):
                     wanted = 0
-            hidden = step.hidden[result.rows.start : result.rows.start + kept - chunk.start]
             batch.append(
                 DraftInput(
                     sequence.drafting,
@@ -179,7 +178,8 @@ class Engine:
                     sequence.token_ids,
                     chunk.start,
                     kept,
-                    hidden,
+                    step.hidden,
+                    result.rows.start,
                     sequence.blocks,
                     chunk.slots_for(kept),
                     wanted,

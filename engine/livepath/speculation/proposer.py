@@ -48,11 +48,17 @@ class DraftInput:
     token_ids: Sequence[int]  # with any token that the step gave
     start: int
     end: int
-    hidden: Tensor  # the target's, for those positions; the next replay of any graph overwrites it
+    step_hidden: Tensor  # the target's, for the whole step; the next replay of any graph overwrites it
+    first_row: int
     blocks: Sequence[int]
     slots: StateSlots | None
     wanted: int  # how many drafts to make, at most
     threshold: float  # how likely a draft must be to repay its cost
+
+    @property
+    def hidden(self) -> Tensor:
+        """The rows of those positions. N-grams never ask, and so are spared a call to torch."""
+        return self.step_hidden[self.first_row : self.first_row + self.end - self.start]
 
 
 @dataclass(frozen=True)
