@@ -70,6 +70,10 @@ class Checkpoint(ABC):
         """Whether the model asks to be run in float16."""
         return False
 
+    def is_downloaded(self) -> bool:
+        """Whether the weights seem to be on this machine already, so that opening them is quick."""
+        return True
+
     def open_weights(self, quantization: str | None) -> Weights:
         if quantization in self.stored_as:
             quantization = None

@@ -55,6 +55,9 @@ class FolderCheckpoint(Checkpoint):
         stated = config.get("dtype") or config.get("torch_dtype")
         return stated == "float16" and not self._family.overflows_float16
 
+    def is_downloaded(self) -> bool:
+        return any(self._source.fetch(self.config_name).parent.glob("*.safetensors"))
+
     def stored_name(self, name: str) -> str:
         name = name.replace(".mlp.router.", f".mlp.{self._family.router_name}.")
         return self._prefix + name.removeprefix("model.") if name.startswith("model.") else name

@@ -9,9 +9,11 @@ import click
 from click.core import ParameterSource
 
 from livepath.cli.command import Command
+from livepath.cli.imports import import_libraries
 from livepath.cli.options import engine_options, settings_from_flags
 from livepath.config import EngineSettings
 from livepath.errors import GenerationError, RequestError
+from livepath.server.gc_freeze import gc_frozen
 
 if TYPE_CHECKING:
     from livepath.inputs.messages import Message
@@ -38,9 +40,11 @@ def chat(
     if click.get_current_context().get_parameter_source("expert_log_steps") is ParameterSource.DEFAULT:
         options["expert_log_steps"] = 0  # the lines would land in the middle of an answer
     settings = settings_from_flags(EngineSettings, options)
-    from livepath.runtime.loading import load_engine
+    with gc_frozen():
+        import_libraries("pydantic.main", "jinja2")
+        from livepath.runtime.loading import load_engine
 
-    engine = load_engine(model, settings)
+        engine = load_engine(model, settings)
     params = engine.processor.params(
         max_tokens=max_tokens, **({} if temperature is None else {"temperature": temperature})
     )

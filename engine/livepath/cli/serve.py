@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from livepath.cli.command import GroupedOption
+from livepath.cli.imports import import_libraries
 from livepath.cli.options import engine_options, ignored_options, options_for, settings_from_flags
 from livepath.cli.vllm_command import VllmCommand, config_option
 from livepath.config import STORED_FORMATS, EngineSettings, ReplicaSettings, ServerSettings, SpeechSettings
@@ -77,6 +78,7 @@ def _serve_alone(
     with bind(server) as listener:
         url = listen(listener, server)
         with answering_503(listener), gc_frozen():
+            import_libraries("fastapi", "uvicorn")
             from livepath.server.draining import DrainingServer
             from livepath.server.load_app import load_app
 

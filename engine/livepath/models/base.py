@@ -54,7 +54,8 @@ class EncoderDecoderModel(MultimodalModel):
 class ModelConfig(BaseModel, ABC):
     """A family's keys in `config.json`, with their checks. It also builds the model."""
 
-    model_config = ConfigDict(allow_inf_nan=False)
+    # A launch reads one family's config, so the others' validators are never built.
+    model_config = ConfigDict(allow_inf_nan=False, defer_build=True)
 
     vocab_size: PositiveInt
     max_position_embeddings: PositiveInt = 2048

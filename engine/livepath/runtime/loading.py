@@ -15,6 +15,7 @@ from livepath.inputs.encoder_cache import EncoderCache
 from livepath.inputs.processor import InputProcessor
 from livepath.inputs.text_config import load_text_config
 from livepath.layers import Loader
+from livepath.machine import available_memory, process_memory_left
 from livepath.models import Model, open_checkpoint, read_config
 from livepath.ops import (
     BLOCK_TOKENS,
@@ -23,6 +24,7 @@ from livepath.ops import (
     explaining_memory_errors,
     ops_for_checkpoint,
     require_memory,
+    weight_sizes,
 )
 from livepath.ops.native import NativeOps
 from livepath.parallel.leader import Leader
@@ -75,6 +77,7 @@ class _EngineBuilder:
         self._plan = None if speculation is None else plan_speculation(speculation, checkpoint, config)
         cache_shape = leader.cache_shape(checkpoint, config) if leader else config.cache_shape()
         self._allocator = CacheAllocator(ops, cache_shape, config.state_shape(), self._plan)
+        self._commit_memory_early()
         self._text = load_text_config(checkpoint, settings, config.vocab_size)
         self._audio_processor = load_audio_processor(checkpoint, config, self._text.tokenizer, settings)
         self._capturer = GraphCapturer(None if settings.enforce_eager else ops.recorder)
@@ -119,6 +122,16 @@ class _EngineBuilder:
         for counters in filter(None, (expert_counters, prompt_cache)):
             engine.metrics.registry.register(counters)
         return engine
+
+    def _commit_memory_early(self) -> None:
+        """Has the weights' memory committed while the tokenizer loads, which keeps only one core busy."""
+        settings, ops = self._settings, self._ops
+        is_whole = not (self._leader or settings.expert_cache_bytes)
+        if isinstance(ops, NativeOps) and is_whole and self._checkpoint.is_downloaded():
+            size = sum(weight_sizes(ops, self._checkpoint.open_weights(settings.quantization)).values())
+            # Only with plenty to spare, since the later checks of what fits will see this memory as taken.
+            if process_memory_left() is None and size < available_memory(settings.memory_share) // 8:
+                ops.expect_weights(size)
 
     def _open_prompt_cache(self) -> _PromptCacheFactory | None:
         """Checks the folder and hashes the weights before they load. The rest needs the caches."""

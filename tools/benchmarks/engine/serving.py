@@ -9,7 +9,7 @@ import re
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from operator import truediv
@@ -89,16 +89,24 @@ def _worker_launch(bench: Bench, engine: str) -> float:
         return time.perf_counter() - start
 
 
+def _bare_torch() -> float:
+    start = time.perf_counter()
+    subprocess.run([sys.executable, "-c", "import torch"], check=True)
+    return time.perf_counter() - start
+
+
 def launch_rows(bench: Bench, rounds: int) -> Iterator[str]:
     compileall.compile_dir(Path(livepath.__file__).parent, quiet=1)  # as pip does when it installs
-    launches = [
+    launches: list[Callable[[], float]] = [
+        _bare_torch,
         partial(_our_launch, bench),
         *(partial(_worker_launch, bench, name) for name in ("Livepath", "OpenVINO")),
     ]
-    served, ours, theirs = (own[1:] for own in interleaved(list(launches), rounds + 1))
+    bare, served, ours, theirs = (own[1:] for own in interleaved(launches, rounds + 1))
     for label, own in (("`serve`", served), ("in process", ours)):
         ratio = median(map(truediv, own, theirs))
-        beside = f"{ratio:.2f}x OpenVINO's {median(theirs):.2f} s"
+        beside = f"{ratio:.2f}x OpenVINO's {median(theirs):.2f} s, "
+        beside += f"{median(map(truediv, own, bare)):.2f}x a bare `import torch`"
         yield f"| Launch to first token, {label} | {median(own):.2f} s, {beside} |"
 
 

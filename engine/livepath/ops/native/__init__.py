@@ -60,6 +60,9 @@ class NativeOps(Ops):
         threads = f"{self._threads} thread{'s' * (self._threads > 1)}"
         return f"native {self._instruction_set} kernels, {formats}{cache}, {threads}"
 
+    def expect_weights(self, size: int) -> None:
+        self._packer._heap.expect(size)
+
     def linear(self, parts: Sequence[Weight], bias: Tensor | None = None) -> Linear:
         parts = [self._precision.of_matrix(part) for part in parts]
         return NativeLinear(self._stream, self._packer, parts, bias)

@@ -1,8 +1,12 @@
 """Memory for the native back end: reserved in large pieces, and committed when first touched."""
 
 import contextlib
+import ctypes
 import math
 import mmap
+import os
+import sys
+import threading
 import weakref
 from collections import defaultdict
 from typing import Any
@@ -12,6 +16,7 @@ from numpy.typing import NDArray
 
 _HUGE_PAGE = 2 << 20
 _CACHE_LINE = 64
+_MADV_POPULATE_WRITE = 23  # since Linux 5.14
 
 
 def reserve(size: int) -> NDArray[np.uint8]:
@@ -29,6 +34,17 @@ def reserve(size: int) -> NDArray[np.uint8]:
     return memory[start : start + size]
 
 
+def _commit(memory: NDArray[np.uint8]) -> None:
+    """Makes pages resident without writing to them, so another thread may be filling them meanwhile."""
+    madvise = ctypes.CDLL(None).madvise  # unlike `mmap.madvise`, it releases the GIL
+    madvise.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
+    address = memory.ctypes.data
+    # A page at a time, because the process can map nothing else during a call.
+    for start in range(0, len(memory) - _HUGE_PAGE + 1, _HUGE_PAGE):
+        if madvise(address + start, _HUGE_PAGE, _MADV_POPULATE_WRITE):
+            return
+
+
 class WeightHeap:
     """A bump allocator for weights, so that matrices smaller than a huge page still share one."""
 
@@ -36,6 +52,13 @@ class WeightHeap:
 
     def __init__(self) -> None:
         self._unused: NDArray[np.uint8] = np.empty(0, np.uint8)
+
+    def expect(self, size: int) -> None:
+        """Commits memory for the coming weights on another core. That takes longer than packing them."""
+        # Pages go to the NUMA node that commits them, and one node's bandwidth is not the machine's.
+        if sys.platform == "linux" and not os.path.exists("/sys/devices/system/node/node1"):
+            self._unused = reserve(size + self._SLAB_BYTES)  # with room in case the size is a little short
+            threading.Thread(target=_commit, args=[self._unused[:size]], name="commit", daemon=True).start()
 
     def zeros(self, *shape: int) -> NDArray[np.uint8]:
         size = math.prod(shape)
