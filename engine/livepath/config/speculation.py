@@ -88,11 +88,11 @@ class SpeculationFlags(Settings):
     @property
     def chooses_speculation(self) -> bool:
         """If not, the engine drafts with n-grams where they are nearly free."""
-        return bool(self.speculative_config or self.spec_method or self.spec_model or self.spec_tokens)
+        return bool(self.speculative_config or self.spec_method or self.speculation())
 
     def speculation(self) -> SpeculationSettings | None:
         """What was asked for: `--speculative-config`, with the three flags that each set one of its keys."""
-        if not self.chooses_speculation:
+        if not (self.speculative_config or self.spec_method or self.spec_model or self.spec_tokens):
             return None
         keys = dict(self.speculative_config or {})
         flags = {

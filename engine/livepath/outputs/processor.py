@@ -31,7 +31,7 @@ class OutputProcessor:
 
     def process(self, updates: list[Update]) -> list[Delta]:
         deltas, stopped = [], []
-        for update in updates:
+        for update in (part for whole in updates for part in _token_by_token(whole)):
             if (choice := self._unfinished.get(update.sequence)) is None:
                 continue  # the engine had run ahead of its end
             delta = _advance(choice, update)
@@ -68,6 +68,19 @@ def run_choices(engine: Engine, choices: list[Choice]) -> Generator[Delta, None,
                 yield delta
     finally:
         outputs.abort(choices)
+
+
+def _token_by_token(update: Update) -> list[Update]:
+    """Splits up accepted drafts, so that a stream has the same events with and without them."""
+    if len(update.token_ids) < 2:
+        return [update]
+    parts = [
+        Update(update.sequence, [token], update.scores[index : index + 1], made_at=update.made_at)
+        for index, token in enumerate(update.token_ids)
+    ]
+    parts[0].prompt_scores = update.prompt_scores
+    parts[-1].finish_reason, parts[-1].error = update.finish_reason, update.error
+    return parts
 
 
 def _advance(choice: Choice, update: Update) -> Delta:

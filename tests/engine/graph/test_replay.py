@@ -11,6 +11,12 @@ from tests.engine.probes import every_logprob, logprobs, metric, open_llm
 LAYERS = 2
 
 
+@pytest.fixture
+def llm(tiny):
+    """Without drafts, each decode step has one row for each sequence, so its graph is known."""
+    return open_llm(tiny, spec_method="none")
+
+
 def counters(llm):
     return {
         "full": metric(llm, "livepath:graph_scopes_total", mode="full"),
@@ -32,7 +38,7 @@ def assert_same(graphed, eager, prompts, params):
 
 @pytest.mark.parametrize("sequences", [1, 3, 8, 11])
 def test_decode_replays_in_full_mode(tiny, instruction_set, sequences):
-    graphed = open_llm(tiny, instruction_set=instruction_set)
+    graphed = open_llm(tiny, instruction_set=instruction_set, spec_method="none")
     eager = open_llm(tiny, instruction_set=instruction_set, enforce_eager=True)
     # After the prefill: a cold step, a capture that then replays, and three more replays.
     assert_same(graphed, eager, [random_prompt(13 + i, i) for i in range(sequences)], every_logprob(6))

@@ -65,7 +65,7 @@ def test_quantized_logits_are_close(folder):
 
 
 def test_a_capture_and_three_replays_equal_eager(folder):
-    eager, captured = open_llm(folder, enforce_eager=True), open_llm(folder)
+    eager, captured = open_llm(folder, enforce_eager=True), open_llm(folder, spec_method="none")
     # The prefill and the first decode step are cold. The next is captured and then runs, as three more do.
     expected, actual = (
         logprobs(llm.generate([PROMPT[:29]], every_logprob(6))[0]) for llm in (eager, captured)
@@ -87,10 +87,10 @@ def test_batch_invariance(folder):
         assert all(np.isfinite(output.cumulative_logprob) for output in outputs)
         return [output.logprobs for output in outputs]
 
-    lonely = open_llm(folder, enable_prefix_caching=False, threads=1)
+    lonely = open_llm(folder, enable_prefix_caching=False, threads=1, spec_method="none")
     alone = [scores(lonely, [prompt])[0] for prompt in prompts]
 
-    chunked = open_llm(folder, max_num_batched_tokens=7, threads=3)
+    chunked = open_llm(folder, max_num_batched_tokens=7, threads=3, spec_method="none")
     assert scores(chunked, prompts) == alone
     assert metric(chunked, "livepath:graph_breaks_registered_total") > 0
 

@@ -11,7 +11,7 @@ UNEVEN = {"num_key_value_heads": 3, "attention_bias": True, "mlp_bias": True}
 
 def test_two_ranks_agree_with_one_and_replay_between_collectives(tmp_path):
     model = save_llama(tmp_path, **UNEVEN)
-    one, two = open_llm(model), open_llm(model, tensor_parallel_size=2)
+    one, two = open_llm(model), open_llm(model, tensor_parallel_size=2, spec_method="none")
     assert np.abs(prompt_and_answer(two) - prompt_and_answer(one)).max() < NATIVE_BOUND
     for rank in "01":
         share = metric(two, "livepath:rank_weight_bytes", rank=rank) / metric(one, "livepath:weight_bytes")

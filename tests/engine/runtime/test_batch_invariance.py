@@ -17,7 +17,12 @@ OTHERS = [random_prompt(length, length) for length in (1, 17, 90, 301)]
 @pytest.fixture(scope="module")
 def check(tiny, instruction_set):
     alone = open_llm(
-        tiny, instruction_set=instruction_set, enforce_eager=True, threads=1, max_num_batched_tokens=1024
+        tiny,
+        instruction_set=instruction_set,
+        enforce_eager=True,
+        threads=1,
+        max_num_batched_tokens=1024,
+        spec_method="none",
     )
     expected = logprobs(alone.generate([PROMPT], PARAMS)[0])
 
@@ -40,7 +45,7 @@ def test_in_a_batch(check):
 
 @pytest.mark.parametrize("chunk", [1, 7, 33, 256])
 def test_chunked(check, chunk):
-    llm, _ = check(max_num_batched_tokens=chunk, enforce_eager=True)
+    llm, _ = check(max_num_batched_tokens=chunk, enforce_eager=True, spec_method="none")
     steps = metric(llm, "livepath:graph_break_points_reached_total") / 2
     assert steps == -(-len(PROMPT) // chunk) + 39
 
@@ -69,7 +74,7 @@ def test_after_preemption(check, caching):
 
 @pytest.fixture(scope="module")
 def quiet(tiny):
-    return open_llm(tiny, enforce_eager=True, enable_prefix_caching=False)
+    return open_llm(tiny, enforce_eager=True, enable_prefix_caching=False, spec_method="none")
 
 
 @settings(max_examples=40)
