@@ -56,10 +56,10 @@ def bench(
     **options: Any,
 ) -> None:
     """Print MODEL's prefill and decode speed at 1, 8 and 32 sequences."""
-    # Every run has the same prompts, which a cache on disk would find.
-    settings = settings_from_flags(EngineSettings, options | {"prompt_cache_dir": None})
-    if not settings.chooses_speculation:  # random prompts get repetitive answers, which would flatter drafts
-        settings = replace(settings, spec_method="none")
+    options["prompt_cache_dir"] = None  # every run has the same prompts, which it would find
+    if not settings_from_flags(EngineSettings, options).chooses_speculation:
+        options["spec_method"] = "none"  # random prompts get repetitive answers, which would flatter drafts
+    settings = settings_from_flags(EngineSettings, options)
     if quality:
         _print_quality(model, settings, reference, text)
     elif reference or text:
