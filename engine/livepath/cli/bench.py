@@ -57,8 +57,6 @@ def bench(
 ) -> None:
     """Print MODEL's prefill and decode speed at 1, 8 and 32 sequences."""
     options["prompt_cache_dir"] = None  # every run has the same prompts, which it would find
-    if not settings_from_flags(EngineSettings, options).chooses_speculation:
-        options["spec_method"] = "none"  # random prompts get repetitive answers, which would flatter drafts
     settings = settings_from_flags(EngineSettings, options)
     if quality:
         _print_quality(model, settings, reference, text)
@@ -108,7 +106,8 @@ def _print_speed(
     from livepath.runtime.loading import load_engine
     from livepath.runtime.speed import SpeedTest
 
-    engine = load_engine(model, settings)
+    # Random prompts get repetitive answers, which would flatter drafts.
+    engine = load_engine(model, settings, drafts_by_default=False)
     context = engine.processor.max_model_len
     if context < _DECODE_PROMPT_TOKENS + 2:
         raise SettingsError(f"A context of {context} tokens is too short to time; raise --max-model-len.")

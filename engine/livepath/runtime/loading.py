@@ -47,15 +47,20 @@ _log = logging.getLogger(__name__)
 _PromptCacheFactory = Callable[[list[Caches], BlockPool, StateManager | None], PromptCache]
 
 
-def load_engine(model_name: str, settings: EngineSettings, served_name: str | None = None) -> Engine:
+def load_engine(
+    model_name: str, settings: EngineSettings, served_name: str | None = None, drafts_by_default: bool = True
+) -> Engine:
     for warning in settings.no_effect_warnings(BLOCK_TOKENS):
         _log.warning(warning)
     settings = with_checked_device(settings)
     with using_hub_token(settings.hf_token):
         if settings.tensor_parallel_size == 1:
-            return _EngineBuilder(model_name, settings, None).engine(served_name or model_name)
+            return _EngineBuilder(model_name, settings, None, drafts_by_default).engine(
+                served_name or model_name
+            )
         with Leader(model_name, settings) as leader:
-            engine = _EngineBuilder(model_name, leader.settings, leader).engine(served_name or model_name)
+            builder = _EngineBuilder(model_name, leader.settings, leader, drafts_by_default)
+            engine = builder.engine(served_name or model_name)
     engine.metrics.registry.register(leader)
     return engine
 
@@ -63,8 +68,11 @@ def load_engine(model_name: str, settings: EngineSettings, served_name: str | No
 class _EngineBuilder:
     """The constructor makes every check that needs no weights. `engine` then loads and assembles."""
 
-    def __init__(self, model_name: str, settings: EngineSettings, leader: Leader | None) -> None:
+    def __init__(
+        self, model_name: str, settings: EngineSettings, leader: Leader | None, drafts_by_default: bool
+    ) -> None:
         self._settings, self._leader = settings, leader
+        self._wants_default_drafts = drafts_by_default and not settings.chooses_speculation
         ops = choose_ops(settings)
         self._checkpoint = checkpoint = open_checkpoint(model_name, settings.revision)
         self._ops = ops = ops_for_checkpoint(checkpoint, ops, settings)
@@ -164,7 +172,7 @@ class _EngineBuilder:
     def _drafts_by_default(self) -> bool:
         """Only where drafts change no bits, turn nothing off, and cost little even when they are wrong."""
         settings, ops = self._settings, self._ops
-        if settings.chooses_speculation or settings.uses_async_scheduling(ops.is_asynchronous):
+        if not self._wants_default_drafts or settings.uses_async_scheduling(ops.is_asynchronous):
             return False
         return ops.has_cheap_drafts and settings.nnodes == 1 and self._audio_processor is None
 

@@ -31,6 +31,8 @@ from livepath.ops.native.precision import Precision
 from livepath.ops.native.state import reserve_states, slot_bytes
 from livepath.ops.native.stream import Stream
 
+_LIMITED_BY_ARITHMETIC = ("portable", "amx_emulated")  # even for one row, where the others wait for memory
+
 
 class NativeOps(Ops):
     library = Path(_native.__file__)
@@ -49,7 +51,7 @@ class NativeOps(Ops):
         self._precision = Precision(keeps_float16)
         self._instruction_set, self._threads, self._quantized_cache = chosen, threads, quantized_cache
         self.numerics = chosen, quantized_cache, keeps_float16  # the choices that change a result's bits
-        self.has_cheap_drafts = chosen != "portable"  # which is limited by arithmetic even for one row
+        self.has_cheap_drafts = chosen not in _LIMITED_BY_ARITHMETIC
         self.recorder = self._stream
         self.weight_bytes = self._packer.bytes_by_format
 
