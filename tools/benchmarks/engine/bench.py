@@ -11,9 +11,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from benchmarks.engine.random_models import DEEPSEEK, QWEN35, write_random_model
+from benchmarks.engine.random_models import DEEPSEEK, DENSE, QWEN35, write_random_model
 
 SMOL = "HuggingFaceTB/SmolLM2-360M-Instruct"
+LARGER_SMOL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 GRANITE = "ibm-granite/granite-3.1-1b-a400m-instruct"
 SCRIPTS = Path(sys.executable).parent
 _PEERS = ("torch==2.13.0", "llama-cpp-python", "openvino-genai", "optimum-intel")
@@ -33,8 +34,8 @@ class Bench:
         path = self.home / f"{model.partition('/')[2]}-{kind}.gguf"
         if path.exists():
             return path
-        if model in (QWEN35, DEEPSEEK):
-            write_random_model(model, Path(f"{path}.part"))
+        if model in (QWEN35, DEEPSEEK, DENSE):
+            write_random_model(model, Path(f"{path}.part"), file_type=kind)
             os.replace(f"{path}.part", path)
         elif "_K" in kind:
             with self.engine("llama.cpp", model, "BF16") as ask:

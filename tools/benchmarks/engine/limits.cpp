@@ -10,6 +10,8 @@
 #include <vector>
 
 #include <sys/mman.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #if defined(__x86_64__)
 #include <immintrin.h>
@@ -74,6 +76,27 @@ double peak(int threads, int products) {
   });
 }
 
+// AMX's peak on bf16, which is half of that on bytes. It is 0 without AMX.
+double tile_peak([[maybe_unused]] int threads) {
+#if defined(__AMX_BF16__)
+  constexpr int kSteps = 2'000'000, kRequestPermission = 0x1023, kTileData = 18;
+  if (syscall(SYS_arch_prctl, kRequestPermission, kTileData) != 0) return 0;
+  return best_rate(threads, 2.0 * 16 * 16 * 32 * 4 * kSteps * threads, [](int) {
+    alignas(64) uint8_t config[64] = {1};
+    for (int tile = 0; tile < 8; ++tile) config[16 + 2 * tile] = 64, config[48 + tile] = 16;
+    asm volatile("ldtilecfg %0" : : "m"(config));
+    for (int step = 0; step < kSteps; ++step) {
+      _tile_dpbf16ps(0, 4, 6);
+      _tile_dpbf16ps(1, 4, 7);
+      _tile_dpbf16ps(2, 5, 6);
+      _tile_dpbf16ps(3, 5, 7);
+    }
+  });
+#else
+  return 0;
+#endif
+}
+
 double bandwidth(int threads) {
   const size_t each = (size_t{1} << 30) / threads / 4096 * 4096, lead = 4096;
   char* memory = static_cast<char*>(std::aligned_alloc(2 << 20, (size_t{1} << 30) + (2 << 20)));
@@ -94,5 +117,7 @@ double bandwidth(int threads) {
 
 int main(int, char** arguments) {
   const int threads = std::atoi(arguments[1]);
-  std::printf("%g %g %g\n", bandwidth(threads), peak<Floats, multiply>(threads, kFloatProducts), peak<Ints, dot>(threads, sizeof(Ints)));
+  const double tiles = tile_peak(threads);
+  std::printf("%g %g %g\n", bandwidth(threads), std::max(tiles, peak<Floats, multiply>(threads, kFloatProducts)),
+              std::max(2 * tiles, peak<Ints, dot>(threads, sizeof(Ints))));
 }

@@ -1,4 +1,4 @@
-"""A few layers of published models, at full width, as GGUF files of random weights of Q4_K_M's types."""
+"""A few layers of published models, at full width, as GGUF files of random weights."""
 
 import math
 from collections.abc import Iterator
@@ -13,12 +13,13 @@ from tokenizers.pre_tokenizers import ByteLevel
 
 QWEN35 = "random/Qwen3.5-35B-A3B-4-layers"
 DEEPSEEK = "random/DeepSeek-V2-Lite-5-layers"
+DENSE = "random/SmolLM2-1.7B-8-layers"
 
 _HIDDEN = 2048
 # With the whole vocabulary, the head would be most of so few layers' work.
 _TOKENS = 49_152
 # Where each type's block keeps its float16 scales.
-_SCALES_AT = {"Q4_K": (0, 2), "Q6_K": (208,), "Q5_0": (0,), "Q8_0": (0,)}
+_SCALES_AT = {"Q4_K": (0, 2), "Q6_K": (208,), "Q5_0": (0,), "Q8_0": (0,), "IQ3_S": (0,), "IQ2_S": (0,)}
 _DISTINCT_BLOCKS = 65_521  # a prime, so that no two rows are alike
 
 Tensors = Iterator[tuple[str, tuple[int, ...], str]]
@@ -61,6 +62,12 @@ def _deepseek_layer(layer: int) -> Tensors:
     yield "ffn_gate_inp.weight", (64, _HIDDEN), "F32"
     yield from _mlp(layer, "_exps", 64, 1408)
     yield from _mlp(layer, "_shexp", 2816)
+
+
+def _dense_layer(layer: int) -> Tensors:
+    yield from ((f"attn_{kind}.weight", (_HIDDEN, _HIDDEN), "Q4_K") for kind in ("q", "k", "v", "output"))
+    yield "ffn_norm.weight", (_HIDDEN,), "F32"
+    yield from _mlp(layer, "", 8192)
 
 
 def _mlp(layer: int, suffix: str, *shape: int) -> Tensors:
@@ -111,6 +118,12 @@ _DEEPSEEK_KEYS = {
     "expert_shared_count": 2,
     "expert_feed_forward_length": 1408,
 }
+_DENSE_KEYS = {
+    "block_count": 8,
+    "context_length": 8192,
+    "feed_forward_length": 8192,
+    "attention.head_count": 32,
+}
 _SHARED_KEYS = {
     "embedding_length": _HIDDEN,
     "attention.head_count": 16,
@@ -120,10 +133,12 @@ _SHARED_KEYS = {
 _MODELS: dict[str, tuple[str, dict[str, Any], Any]] = {
     QWEN35: ("qwen35moe", _QWEN35_KEYS, _qwen35_layer),
     DEEPSEEK: ("deepseek2", _DEEPSEEK_KEYS, _deepseek_layer),
+    DENSE: ("llama", _DENSE_KEYS, _dense_layer),
 }
 
 
-def write_random_model(model: str, path: Path, layers: int | None = None) -> None:
+def write_random_model(model: str, path: Path, layers: int | None = None, file_type: str = "Q4_K_M") -> None:
+    """With any other type than Q4_K_M's mixture, every matrix has that one."""
     architecture, keys, layer_tensors = _MODELS[model]
     keys = keys | {"block_count": layers or keys["block_count"]}
     tensors: list[tuple[str, tuple[int, ...], str]] = [
@@ -134,6 +149,8 @@ def write_random_model(model: str, path: Path, layers: int | None = None) -> Non
     for layer in range(keys["block_count"]):
         own = [("attn_norm.weight", (_HIDDEN,), "F32"), *layer_tensors(layer)]
         tensors += [(f"blk.{layer}.{name}", shape, kind) for name, shape, kind in own]
+    if file_type != "Q4_K_M":
+        tensors = [(name, shape, kind if kind == "F32" else file_type) for name, shape, kind in tensors]
 
     with closing(gguf.GGUFWriter(path, architecture)) as writer:
         for key, value in (_SHARED_KEYS | keys).items():
@@ -170,6 +187,9 @@ def _random_data(random: np.random.Generator, name: str, shape: tuple[int, ...],
                 np.array([-scale, scale], np.float16), (len(blocks), 1)
             ).view(np.uint8)
 
-    set_scales(1)
-    set_scales(spread / gguf.dequantize(blocks[:1000], raw).std())
+    if kind == "MXFP4":  # Its scale is an exponent, and its codes stand for values of about 6.
+        blocks[:, 0] = 128 + round(math.log2(spread / 6))
+    else:
+        set_scales(1)
+        set_scales(spread / gguf.dequantize(blocks[:1000], raw).std())
     return np.resize(blocks, (math.prod(shape) // values, size))

@@ -7,26 +7,40 @@ from functools import partial
 from operator import truediv
 from statistics import median
 
-from benchmarks.engine.bench import GRANITE, SMOL, Bench, interleaved
+from benchmarks.engine.bench import GRANITE, LARGER_SMOL, SMOL, Bench, interleaved
 from benchmarks.engine.limits import Limits
-from benchmarks.engine.random_models import DEEPSEEK, QWEN35
+from benchmarks.engine.random_models import DEEPSEEK, DENSE, QWEN35
 
 _OUTPUT_TOKENS = 32
 _WORK: dict[str, tuple[str, int] | tuple[str, int, int, int]] = {
     "prefill 512": ("prefill", 512),
     **{f"decode x{count}": ("decode", count, 16, _OUTPUT_TOKENS) for count in (1, 8, 32)},
     "decode x1 at 2,048": ("decode", 1, 2048, _OUTPUT_TOKENS),
+    "prefill 8,000": ("prefill", 8000),
 }
 # For each file, its work and the peers to run it on.
 PLANS: dict[str, tuple[str, str, Mapping[str, tuple[str, ...]]]] = {
-    "bf16": (SMOL, "BF16", dict.fromkeys(["prefill 512", "decode x1"], ("llama.cpp", "transformers"))),
+    "bf16": (SMOL, "BF16", dict.fromkeys(list(_WORK)[:4], ("llama.cpp", "transformers"))),
     "q8_0": (SMOL, "Q8_0", dict.fromkeys(list(_WORK)[:4], ("llama.cpp", "OpenVINO"))),
     "q4_0": (SMOL, "Q4_0", dict.fromkeys([*list(_WORK)[:3], "decode x1 at 2,048"], ("llama.cpp",))),
+    "long": (SMOL, "Q8_0", {"prefill 8,000": ("llama.cpp",)}),
+    "1.7b-bf16": (LARGER_SMOL, "BF16", dict.fromkeys(list(_WORK)[:2], ("llama.cpp", "transformers"))),
+    "1.7b-q8_0": (LARGER_SMOL, "Q8_0", dict.fromkeys(list(_WORK)[:4], ("llama.cpp", "OpenVINO"))),
+    **{
+        kind.lower(): (DENSE, kind, dict.fromkeys(list(_WORK)[:2], ("llama.cpp",)))
+        for kind in ("MXFP4", "IQ3_S", "IQ2_S")
+    },
     "moe": (GRANITE, "Q4_K_M", dict.fromkeys(list(_WORK)[:3], ("llama.cpp",))),
     "qwen3.5": (QWEN35, "Q4_K_M", dict.fromkeys(list(_WORK)[:3], ("llama.cpp",))),
     "deepseek": (DEEPSEEK, "Q4_K_M", dict.fromkeys(list(_WORK)[:3], ("llama.cpp",))),
 }
-_TITLES = {GRANITE: "Granite ", QWEN35: "Qwen3.5-MoE ", DEEPSEEK: "DeepSeek-V2 "}
+_TITLES = {
+    LARGER_SMOL: "1.7B ",
+    DENSE: "Dense ",
+    GRANITE: "Granite ",
+    QWEN35: "Qwen3.5-MoE ",
+    DEEPSEEK: "DeepSeek-V2 ",
+}
 PEERS = ("llama.cpp", "OpenVINO", "transformers")
 HEADING = (
     f"| Tokens per second | Livepath | Of the limit | {' | '.join(PEERS)} |\n{'|---' * (3 + len(PEERS))}|"

@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 
 _VOCABULARY = 49_000  # below that of every model that is timed
+_BATCH = 2048  # the most tokens that llama.cpp takes in one call
 
 
 def _prompts(count: int, tokens: int) -> list[list[int]]:
@@ -29,7 +30,7 @@ class Livepath:
         from livepath.runtime.speed import SpeedTest
 
         self._engine = load_engine(
-            model, EngineSettings(threads=threads, max_model_len=4096, device="cpu", spec_method="none")
+            model, EngineSettings(threads=threads, max_model_len=8192, device="cpu", spec_method="none")
         )
         self._test = SpeedTest(self._engine)
 
@@ -52,13 +53,14 @@ class LlamaCpp:
         api.llama_backend_init()
         self._model = api.llama_model_load_from_file(model.encode(), api.llama_model_default_params())
         self._threads = threads
-        self._batch = api.llama_batch_init(2048, 0, 1)
+        self._batch = api.llama_batch_init(_BATCH, 0, 1)
         self._contexts: dict[tuple[int, int], Any] = {}
 
     def prefill(self, tokens: int) -> float:
         context = self._context(1, tokens, keep=0)
         start = time.perf_counter()
-        self._run(context, _prompts(1, tokens), 0)
+        for first in range(0, tokens, _BATCH):
+            self._run(context, _prompts(1, min(_BATCH, tokens - first)), first)
         return tokens / (time.perf_counter() - start)
 
     def decode(self, sequences: int, depth: int, tokens: int) -> float:
