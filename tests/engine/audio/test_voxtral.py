@@ -207,14 +207,16 @@ def test_a_window_is_encoded_once_however_it_is_chunked():
 
 
 def test_a_step_keeps_to_its_encoder_budget(monkeypatch):
-    """The budget is one window, so the step that encodes it cannot begin the next with its spare tokens."""
+    """The budget is one window, so a step that is shared between two prompts encodes for only one."""
     config = json.loads((voxtral_folder() / "config.json").read_text())["audio_config"]
     window = config["max_source_positions"] * config["hidden_size"] // config["intermediate_size"]
-    chats = [[user(SHORT, QUESTION)], [user(OTHER, QUESTION)], [user(LONG, QUESTION)]]
+    chats = [[user(LONG, QUESTION)], [user(SHORT, QUESTION)], [user(OTHER, QUESTION)]]
     expected = [logprobs(result) for result in open_voxtral().chat(chats, every_logprob(2))]
 
     llm, counts = open_voxtral(max_num_batched_tokens=window), [0]
-    step = llm._engine.step
+    step, add = llm._engine.step, llm._engine.add
+    # As separate requests, as a server would queue them. The prompts of one call are computed in turn.
+    monkeypatch.setattr(llm._engine, "add", lambda sequences: [add([each]) for each in sequences])
     monkeypatch.setattr(
         llm._engine, "step", lambda: [step(), counts.append(metric(llm, "livepath:encoder_runs_total"))][0]
     )
