@@ -48,7 +48,7 @@ def _entries(index: Index) -> Iterator[tuple[str, Hashable]]:
         yield f"{module.key}:{key}", cls.id
         if below := cls.subclasses():
             yield f"{module.key}:{key} subclasses", hash(tuple(each.id for each in below))
-    yield from ((f"stored {cls.short_name}", cls.id) for cls in index.stored)
+    yield from ((f"stored {cls.short_name.lower()}", cls.id) for cls in index.stored)
     for name, providers in index.fixtures.items():
         yield f"fixture {name}", tuple((module.id, key) for module, key in providers)
     yield "all protocols", tuple(cls.id for cls in index.protocols)

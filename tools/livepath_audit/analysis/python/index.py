@@ -194,9 +194,9 @@ class Index:
         return self.protocols
 
     def stored_classes(self, name: str) -> list[Class]:
-        """The database models with this name."""
-        self.reads.keys.add(f"stored {name}")
-        return [cls for cls in self.stored if cls.short_name == name]
+        """The database models with this name, in any case."""
+        self.reads.keys.add(f"stored {name.lower()}")
+        return [cls for cls in self.stored if cls.short_name.lower() == name.lower()]
 
     def class_at(self, module: Module, key: str) -> Class:
         self.reads.keys.add(f"{module.key}:{key}")

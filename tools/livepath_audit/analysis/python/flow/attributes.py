@@ -60,7 +60,12 @@ def load(value: AbstractValue, name: str, site: Site) -> Values:
     if flow.program.is_large and _may_be_outlined(value):
         escapes.match_by_name(name, site)
     if type(value) is Instance:
-        return _of_instance(value, name, site)
+        found = _of_instance(value, name, site)
+        return (
+            flow.union(found, flow.framework_attribute(value, name, site))
+            if value.cls.is_frameworks
+            else found
+        )
     if value is UNKNOWN or value is DATA or value is TEXT:
         if value is not UNKNOWN and name in stdlib.DATA_ATTRIBUTES:
             return DATA

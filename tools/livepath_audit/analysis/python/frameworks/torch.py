@@ -1,6 +1,6 @@
 """PyTorch and Triton."""
 
-from livepath_audit.analysis.python.engine.entities import AbstractValue
+from livepath_audit.analysis.python.engine.entities import UNKNOWN, AbstractValue
 from livepath_audit.analysis.python.engine.partition import Values
 from livepath_audit.analysis.python.flow import containers, externals
 from livepath_audit.analysis.python.flow.state import Handler, Site
@@ -40,6 +40,14 @@ class Torch(Framework):
 
     def function(self, dotted: str) -> Handler | None:
         return _sequential if dotted == "torch.nn.Sequential" else None
+
+    def attribute(self, value: AbstractValue, name: str, site: Site) -> Values:
+        """The layers of a `ModuleDict` are its attributes too."""
+        is_used = "ModuleDict" in site.flow.unit.used_attributes and not hasattr(dict, name)
+        if is_used and isinstance(value, Container) and value.kind == "dict":
+            site.flow.escape(value)  # The name may be one of its methods.
+            return site.flow.union(containers.at(site.flow, value, name), UNKNOWN)
+        return None
 
 
 def _sequential(site: Site) -> Values:

@@ -3,15 +3,17 @@
 from collections.abc import Iterator
 from functools import partial
 
+from livepath_audit.analysis.python import ir
 from livepath_audit.analysis.python.engine.entities import AbstractValue
 from livepath_audit.analysis.python.engine.partition import Values
-from livepath_audit.analysis.python.flow import handoff, loading
+from livepath_audit.analysis.python.flow import classes, handoff, loading
 from livepath_audit.analysis.python.flow.patterns import patterns
 from livepath_audit.analysis.python.flow.state import Handler, Site
-from livepath_audit.analysis.python.flow.values import ClassObject, TypeOf
+from livepath_audit.analysis.python.flow.values import ClassObject, Instance, Query, Returns, TypeOf
 from livepath_audit.analysis.python.frameworks import orm
 from livepath_audit.analysis.python.frameworks.django import apps, bases
 from livepath_audit.analysis.python.frameworks.interface import Framework
+from livepath_audit.analysis.python.hierarchy import Class
 from livepath_audit.analysis.python.index import Index
 from livepath_audit.analysis.python.library import Library, words
 from livepath_audit.analysis.python.starts import Start
@@ -23,7 +25,7 @@ _MANAGERS = words("objects _default_manager _base_manager all_objects")
 
 class Django(Framework):
     library = Library(
-        calling_packages=words("django rest_framework channels ninja"),
+        calling_packages=words("django rest_framework channels ninja rules"),
         bases=bases.BASES,
         loaders=words("autodiscover_modules"),
         plugin_methods=words(
@@ -68,6 +70,8 @@ class Django(Framework):
         return _leave(site) if name in _REGISTERS and site.flow.imports(*packages) else None
 
     def attribute(self, value: AbstractValue, name: str, site: Site) -> Values:
+        if isinstance(value, Instance):
+            return _rows_of(value.cls, name, site)
         return (
             orm.query(value, site) if name in _MANAGERS and isinstance(value, ClassObject | TypeOf) else None
         )
@@ -76,8 +80,25 @@ class Django(Framework):
 _leave = partial(handoff.leave, trusted=True, foreign=True)
 
 
+def _rows_of(cls: Class, name: str, site: Site) -> Values:
+    """A model's reverse relation, or what a generic view finds by its `model` or `queryset`."""
+    flow = site.flow
+    if cls.is_stored and name.endswith("_set"):
+        return flow.union(*map(Query, flow.index.stored_classes(name.removesuffix("_set"))))
+    if name not in ("object", "object_list", "get_object", "get_queryset") or cls.definer(name):
+        return None
+    options = ((cls.definer(option), option) for option in ("model", "queryset"))
+    rows = orm.query(flow.union(*(classes.member(flow, owner, key) for owner, key in options if owner)), site)
+    found = orm.row(rows, site) if name.endswith("object") else rows
+    return flow.map(found, Returns) if name.startswith("get_") else found
+
+
 def _first_text(site: Site) -> list[str]:
-    return patterns(site.frame, site.call.arguments[0]) if site.call and site.call.arguments else []
+    """What the first argument may be, or its first element, as in `include(("shop.urls", "shop"))`."""
+    if not (site.call and site.call.arguments):
+        return []
+    given = site.frame.code.ops[first := site.call.arguments[0]]
+    return patterns(site.frame, given.elements[0] if type(given) is ir.Build and given.elements else first)
 
 
 def _include(site: Site) -> Values:

@@ -45,8 +45,13 @@ BASES = (
         "get_queryset get_by_natural_key create_superuser delete update create bulk_create",
         r"a?(get|all|filter|exclude|count|exists|iterator|order_by|bulk_update|\w+_or_create)|create_user",
     ),
-    framework_base(r"django\.apps\.(config\.)?AppConfig", "ready"),
+    framework_base(r"django\.apps\.(config\.)?AppConfig", "ready", "get_models?|import_models"),
     framework_base(r"django\.db\.migrations\.(migration\.)?Migration", "apply unapply mutate_state"),
+    framework_base(
+        r"django\.core\.management\.(base\.)?BaseCommand",
+        "handle add_arguments execute create_parser run_from_argv",
+        "check|check_migrations|get_version|get_check_kwargs|print_help|add_base_argument",
+    ),
     framework_base(
         r"django\.core\.management\..*Command",
         "handle handle_label handle_app_config add_arguments execute create_parser run_from_argv",
