@@ -152,6 +152,23 @@ def test_a_new_debt_and_a_skip_with_a_reason_pass_and_are_shown(store):
     assert "core.py::later" not in result.output
 
 
+@pytest.mark.parametrize(
+    ("subject", "deletes", "expected"),
+    [
+        ("Remove shipping", True, []),
+        ("Remove shipping", False, ["relaxed-gate"]),
+        ("Tidy", True, ["relaxed-gate"]),
+    ],
+)
+def test_checks_may_go_with_a_feature_that_a_commit_removes(store, subject, deletes, expected):
+    test = "from app.core import place\n\ndef test_it():\n    assert place(1, 3) == 2\n"
+    store.commit("Test", {"tests/test_core.py": test + "    assert place(2, 9) > 5\n"})
+    store.git("checkout", "--quiet", "-b", "work")
+    core = CORE[: CORE.index("def later")] if deletes else CORE
+    store.commit(subject, {"tests/test_core.py": test, "app/core.py": core})
+    assert failing(store) == expected
+
+
 def test_a_guard_may_go_with_its_feature(store):
     core = CORE[: CORE.index("def refund")] + CORE[CORE.index("def later") :]
     cli = CLI.replace(", refund(args.wanted)", "").replace(", refund", "")

@@ -112,7 +112,7 @@ def expose(flow: Flow, cls: Class) -> None:
     }
     methods = [name for name, definer in public.items() if flow.index.methods(definer, name)]
     # A class whose methods the tree mostly calls itself was not written for the library.
-    is_own = not cls.home.is_outlined and 2 * len(named.intersection(methods)) > len(methods)
+    is_own = not cls.home.is_outlined and (cls.is_enum or 2 * len(named.intersection(methods)) > len(methods))
     for name, definer in public.items():
         is_offered = name not in named and not (is_own and name in methods and not _HOOK_NAME.search(name))
         if is_offered or name in cls.known.plugin_methods:

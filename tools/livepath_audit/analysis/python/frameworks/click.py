@@ -35,7 +35,7 @@ COMPUTED = frozenset({"callback", "prompt", "cls", "flag_value", ir.DOUBLE_STAR,
 class Click(Framework):
     library = Library(
         trusted_packages=words("click rich_click"),
-        bases=(Base(r"click\..*", _HOOKS),),
+        bases=(Base(r"(click|typer\.core)\..*", _HOOKS),),
         transparent=words("pass_context pass_obj"),
         registering=words("command group add_command"),
         routers=words("click.Group"),

@@ -13,6 +13,7 @@ _HOOKS = words(
     "_load_from_state_dict _save_to_state_dict named_parameters named_buffers named_modules "
     "named_children"
 )
+_OPTIMIZER_HOOKS = words("step zero_grad state_dict load_state_dict add_param_group")
 
 
 class Torch(Framework):
@@ -22,6 +23,7 @@ class Torch(Framework):
         bases=(
             Base(r"torch\.nn\..*Parameter", _HOOKS),
             Base(r"torch\.nn\..*", _HOOKS, forward="forward"),
+            Base(r"torch\.optim\.(optimizer\.)?Optimizer", _OPTIMIZER_HOOKS),
             Base(r"torch\.autograd\..*", words("forward backward setup_context jvp vmap")),
         ),
         certain_hooks=words("__torch_dispatch__ __torch_function__"),
