@@ -17,7 +17,8 @@ linux_only = pytest.mark.skipif(sys.platform != "linux", reason="it uses Linux's
 
 def test_serve_leaves_out_the_libraries_of_ggufs_converter(tiny, tmp_path):
     (tmp_path / "mistral_common.py").write_text("raise SystemExit('mistral_common was imported')")
-    with starting("serve", tiny, "--port=0", env=os.environ | {"PYTHONPATH": str(tmp_path)}) as started:
+    path = os.pathsep.join(filter(None, (os.environ.get("PYTHONPATH"), str(tmp_path))))
+    with starting("serve", tiny, "--port=0", env=os.environ | {"PYTHONPATH": path}) as started:
         assert announced_url(*started)
 
 
