@@ -89,25 +89,23 @@ class Modules:
         self._ship_imported_folders(project)
 
     def _ship_imported_folders(self, project: Project) -> None:
-        """A package that is called `docs` or `benchmarks` is production if production uses it."""
-        pending = [module for module in self.by_path.values() if module.role is Role.PRODUCTION]
-        folders = [each for each in self.root.walk() if each.role is Role.SUPPORT and each.children]
-        # Django's settings name an application in a string.
-        used = [each for each in folders if each.is_package and {"apps", "urls"} & each.children.keys()]
-        while folders and (pending or used):
-            importer = pending.pop() if pending else self.root
+        """A package that is called `docs` or `examples` is production if production imports from it."""
+        roles = (Role.SUPPORT, Role.EXAMPLE)
+        if not any(each.role in roles and each.children for each in self.root.walk()):
+            return
+        shipped = [module for module in self.by_path.values() if module.role is Role.PRODUCTION]
+        for importer in shipped:
             imports = importer.summary.imports if importer.summary else ()
-            used += filter(None, (self.find(importer, *each)[0] for each in imports))
-            while used:
-                folder = used.pop()
-                while folder.parent and folder.parent.role is Role.SUPPORT:
+            for folder in filter(None, (self.find(importer, *each)[0] for each in imports)):
+                while folder.parent and folder.parent.role in roles:
                     folder = folder.parent
-                # With `conf.py` it is Sphinx's, and a script has only borrowed something.
-                if folder.role is Role.SUPPORT and folder.children and "conf" not in folder.children:
-                    for module in (each for each in folder.walk() if each.role is Role.SUPPORT):
+                # A script may only be borrowing from an example, or from Sphinx's folder.
+                is_borrowed = folder.role is Role.EXAMPLE or "conf" in folder.children
+                if folder.role in roles and folder.children and (importer.inside_package or not is_borrowed):
+                    for module in (each for each in folder.walk() if each.role in roles):
                         module.role = Role.PRODUCTION
                         project.set_role(module.path, Role.PRODUCTION)
-                        pending.append(module)
+                        shipped.append(module)
 
     def _add(self, path: str, summary: Summary, role: Role) -> None:
         parts = path.rpartition(".")[0].split("/")

@@ -245,6 +245,7 @@ def _framework_hooks(flow: Flow, cls: Class, base: str, model: Base) -> Iterator
         elif (
             cls.home.is_outlined
             or re.fullmatch(model.may_call, name)
+            or (re.fullmatch(model.may_call, name.lstrip("_")) and _looks_like_hook(flow, name, base))
             or name in overrides
             # A schema's field reads its namesake on a row. Elsewhere, a property may stand for an option.
             or name in (flow.index.field_names if model.is_stored else flow.index.descriptor_names)

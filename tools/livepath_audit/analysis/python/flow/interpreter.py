@@ -37,6 +37,7 @@ from livepath_audit.analysis.python.flow.values import (
     Instance,
     ModuleObject,
     Note,
+    Partial,
     subtypes,
 )
 from livepath_audit.analysis.python.hierarchy import DYNAMIC_BASE, Class
@@ -218,6 +219,8 @@ def _operate(frame: Frame, op: ir.Operate) -> Values:
     site, result, made = frame.site(op), PointsToSet(), list[Container]()
 
     def operate(side: int, value: AbstractValue) -> None:
+        if _is_composable(value):
+            handoff.hand_over(value, site, trusted=False, foreign=True)
         if type(value) is not Instance:
             flow.into(collections.combine(value, operator, site, made), result)
         elif len(operands) == 1:
@@ -231,6 +234,12 @@ def _operate(frame: Frame, op: ir.Operate) -> Values:
     for side, operand in enumerate(operands[:2]):
         flow.each(operand, partial(operate, side))
     return result
+
+
+def _is_composable(value: AbstractValue) -> bool:
+    """Whether an operator can only be a library's, as in `IsAuthenticated & IsOwner` or `prompt | parse`."""
+    is_hook = type(value) is ClassObject and value.cls.is_frameworks and not value.cls.is_stored
+    return is_hook or type(value) is Partial or (type(value) is Function and value.receiver is None)
 
 
 def _make_function(frame: Frame, op: ir.MakeFunction) -> Values:

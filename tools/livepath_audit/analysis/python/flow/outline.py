@@ -388,8 +388,8 @@ class Outline:
             yield from _classes(self._frame.held[register])
 
     def _operate(self, op: ir.Operate) -> Values:
-        for operand in op.operands if op.operator == "|" and self._frame.code.kind == "module" else ():
-            self._hand_on(self._frame.held[operand])  # It may be a union of types.
+        for operand in op.operands if op.operator in ("|", "&") else ():
+            self._hand_on(self._frame.held[operand])  # A union of types, or a library's combination.
         return UNKNOWN
 
     def _match_argument(self, op: ir.MatchArgument) -> Values:

@@ -73,7 +73,7 @@ def _named_in(index: Index, settings: Module, tree: ast.Module) -> Iterator[tupl
     for node in ast.walk(tree):
         if isinstance(node, ast.Constant) and re.fullmatch(r"\w+(?:\.\w+)*", str(node.value)):
             module, rest = index.modules.find(settings, 0, str(node.value))
-            if module is None or module.role is not Role.PRODUCTION or len(rest) > 2:
+            if module is None or module.role is Role.TEST or len(rest) > 2:
                 continue
             is_word = "." not in str(node.value) and not module.children and not _is_urls(module)
             if not is_word and (not rest or index.defines(module, rest[0])):
@@ -134,7 +134,7 @@ def _possible_apps(users: list[Module]) -> Iterator[Module]:
 
 
 def _app_starts(index: Index, app: Module, doubt: str) -> Iterator[Start]:
-    for module in (each for each in app.walk() if each.summary and each.role is Role.PRODUCTION):
+    for module in (each for each in app.walk() if each.summary and each.role in (Role.PRODUCTION, app.role)):
         name = module.stem.removeprefix(app.stem).strip("/").replace("/", ".")
         is_model = name.startswith("models.") and index.is_imported(module)
         if not name or is_model or _LOADED.fullmatch(name):
