@@ -42,9 +42,9 @@ def test_a_stop_string_frees_the_engine(http):
             re.search(r"^livepath:graph_host_refreshes_total (.+)", http.get("/metrics").text, re.M)[1]
         )
 
-    before, longest = steps(), 48_000  # 4,000 steps, if each accepts 11 drafts
+    before, longest = steps(), 22_000  # over 1,800 steps, if each accepts 11 drafts
     body = {"prompt": "@endless", "max_tokens": longest, "stop": "again again", "logprobs": 0}
     answer = http.post("/v1/completions", json=body).json()
     assert answer["usage"]["completion_tokens"] == len(answer["choices"][0]["logprobs"]["tokens"]) == 2
     eventually(lambda: total("num_requests_running") == total("kv_cache_usage_perc") == 0)
-    assert steps() - before < 2000
+    assert steps() - before < 1500
