@@ -169,6 +169,19 @@ def test_checks_may_go_with_a_feature_that_a_commit_removes(store, subject, dele
     assert failing(store) == expected
 
 
+def test_an_unrelated_script_is_no_reader_of_a_setting(checkout):
+    run = "import argparse\nif __name__ == '__main__':\n    parser = argparse.ArgumentParser()\n"
+    flag = "    parser.add_argument('--output')\n    args = parser.parse_args()\n"
+    checkout.write(
+        {
+            "app/__init__.py": "",
+            "app/main.py": run + flag,
+            "dev/soak.py": f"{run}{flag}    print(args.output)\n",
+        }
+    )
+    assert [each["path"] for each in checkout.findings("unused-setting")] == ["app/main.py"]
+
+
 def test_a_guard_may_go_with_its_feature(store):
     core = CORE[: CORE.index("def refund")] + CORE[CORE.index("def later") :]
     cli = CLI.replace(", refund(args.wanted)", "").replace(", refund", "")

@@ -94,6 +94,11 @@ class DeadCode:
         is_script = path in self.surveys and self.surveys[path].is_script and not self._is_in_package(path)
         return path not in self.loaded and (is_script or bool(TEST_SUPPORT.search(path)))
 
+    def stands_alone(self, path: str) -> bool:
+        """Whether it is a script outside every package that no file names."""
+        stem = posixpath.basename(path).removesuffix(".py")
+        return self.surveys[path].is_script and not (self._is_in_package(path) or self._is_imported(stem))
+
     def _is_in_package(self, path: str) -> bool:
         return posixpath.join(posixpath.dirname(path), "__init__.py") in self.surveys
 

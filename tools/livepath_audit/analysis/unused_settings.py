@@ -27,7 +27,12 @@ def unused_settings(dead: DeadCode) -> Iterator[Finding]:
     declared = [(path, each) for path, each in declared if not project.is_library(path)]
     if not declared:
         return
-    attributes = set().union(*(each.attributes for each in loaded.values()))
+    # A script that imports nothing of the tree, and that nothing imports, can read only its own settings.
+    tops = {part for path in dead.surveys for part in path.removesuffix(".py").split("/")}
+    alone = {
+        path for path, each in loaded.items() if each.packages.isdisjoint(tops) and dead.stands_alone(path)
+    }
+    attributes = set().union(*(each.attributes for path, each in loaded.items() if path not in alone))
     names = set().union(*(each.names for each in loaded.values()))
     own = {last_part(node.name.removesuffix(".__init__")) for node in dead.analysis.symbols}
     own |= {each.name for survey in loaded.values() for each in survey.classes}
@@ -38,6 +43,8 @@ def unused_settings(dead: DeadCode) -> Iterator[Finding]:
     def is_unread(path: str, setting: Declared) -> bool:
         if not setting.read_as:
             return True
+        if setting.read_as in loaded[path].attributes:
+            return False
         if setting.kind == "environment variable":
             return not (
                 SETTINGS_FILE.search(path) or setting.read_as in names or setting.read_as in attributes

@@ -129,6 +129,7 @@ def _invoke(function: Function, site: Site) -> Values:
 
 def _literal_arguments(site: Site, shift: int) -> tuple[tuple[int | str, object], ...]:
     """The arguments that are literals, each with the position or the name of its parameter."""
+    given: list[tuple[int | str, int]]
     given = [*enumerate(site.call.arguments, shift), *site.call.keywords] if site.call else []
     keys = ((where, containers.stored_key(site.frame, register)) for where, register in given)
     return tuple((where, key) for where, key in keys if isinstance(key, str))
