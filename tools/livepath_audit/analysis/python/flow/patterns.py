@@ -137,6 +137,8 @@ def wants_classes(code: Code) -> bool:
     """Whether a body that lists a module's members tests them for being classes, and for nothing else."""
     names = {op.name for op in code.ops if isinstance(op, ir.Global | ir.Attribute | ir.ImportFrom)}
     names |= code.callee_names()
+    if "__bases__" in code.strings:  # Its `hasattr` asks whether a member is a class.
+        names = names - {"hasattr"} | {"isclass"}
     return bool(names & {"isclass", "issubclass"}) and not names & _OTHER_TESTS
 
 

@@ -22,6 +22,7 @@ from livepath_audit.analysis.python.frameworks.hydra import Hydra
 from livepath_audit.analysis.python.frameworks.interface import Framework
 from livepath_audit.analysis.python.frameworks.jinja import Jinja
 from livepath_audit.analysis.python.frameworks.lightning import Lightning
+from livepath_audit.analysis.python.frameworks.marshmallow import Marshmallow
 from livepath_audit.analysis.python.frameworks.numpy import NumPy
 from livepath_audit.analysis.python.frameworks.orm import Orm
 from livepath_audit.analysis.python.frameworks.pluggy import Pluggy
@@ -53,6 +54,7 @@ FRAMEWORKS: list[Framework] = [
     Hydra(),
     Jinja(),
     Lightning(),
+    Marshmallow(),
     NumPy(),
     Orm(),
     Pluggy(),

@@ -24,7 +24,7 @@ _MANY = words(
 )
 # The methods of a session that are given a model or a statement.
 _RUNS = words("query execute exec scalars scalar get get_or_404 first_or_404 paginate")
-_PACKAGES = ("sqlalchemy", "flask_sqlalchemy", "sqlmodel")
+_PACKAGES = ("sqlalchemy", "flask_sqlalchemy", "sqlmodel", "alchemical")
 
 
 class Orm(Framework):
@@ -36,7 +36,8 @@ class Orm(Framework):
         ),
         bases=(
             framework_base(
-                r"flask_sqlalchemy\.SQLAlchemy\(\)\.Model|sqlalchemy\..*(declarative_base\(\)|DeclarativeBase)",
+                r"(flask_sqlalchemy\.SQLAlchemy\(\)|alchemical)\.Model"
+                r"|sqlalchemy\..*(declarative_base\(\)|DeclarativeBase)",
                 "",
                 "",
                 is_stored=True,
