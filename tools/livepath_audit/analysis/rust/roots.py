@@ -64,9 +64,9 @@ class Roots:
         self._add_doctests()
         libraries = list(self.program.names.libraries.values())
         published = [each for each in libraries if self.project.config.discover and _is_published(each)]
-        for item in self._public(published):
+        for item in self._public([*published]):
             self._expose(item, "api")
-        for item in self._public(libraries):
+        for item in self._public([*libraries]):
             if isinstance(item, Function):
                 item.node.public = True
             if self.project.library:

@@ -35,7 +35,9 @@ def starts(index: Index, project: Project) -> Iterator[Start]:
     # A reusable app has no settings of its own.
     is_computed = not settings
     for module in settings:
-        values = [name for name in index.global_names(module) if name[0].isupper()]
+        values = [name for name in index.global_names(module) if name.isupper()]
+        # Settings may also be the attributes of a class, as with django-configurations.
+        values += (cls.short_name for cls in _classes_in(index, module) if cls.inherits_state)
         yield from (Start(module, name, "framework") for name in ["", *values])
         with suppress(SourceError):
             tree = parse_tree(project.read_bytes(module.path))[0]
@@ -143,19 +145,26 @@ def _app_starts(index: Index, app: Module, doubt: str) -> Iterator[Start]:
             )
 
 
+def _classes_in(index: Index, module: Module) -> list[Class]:
+    summaries = module.summary.classes if module.summary else []
+    return [index.class_at(module, each.key) for each in summaries if "." not in each.name]
+
+
 def _built(index: Index, module: Module, name: str) -> list[str]:
     """The module itself, and the classes that Django makes instances of. Admin classes are registered."""
+    classes = _classes_in(index, module)
     if name.startswith("management."):
         return ["", "Command"] if index.defines(module, "Command") else [""]
-    assert module.summary is not None
-    is_registered = name in ("", "admin", "tasks") or name.startswith("templatetags.")
-    classes = (index.class_at(module, each.key) for each in module.summary.classes if "." not in each.name)
-    built = (
-        cls.short_name
-        for cls in classes
-        if (index.has_rows(cls) if cls.is_stored else not all(map(stdlib.is_standard, cls.outside)))
-    )
-    if name == "apps":  # Django picks a class that names the app, or that is the default.
-        own = [each for each in module.summary.classes if {"name", "default"} & each.members.keys()]
-        return ["", *(each.name for each in own or module.summary.classes if "." not in each.name)]
-    return [""] if is_registered else ["", *built]
+    if name in ("", "admin", "tasks") or name.startswith("templatetags."):
+        classes = []
+    elif name == "apps":  # Django picks a class that names the app, or that is the default.
+        classes = [cls for cls in classes if cls.defines("name") or cls.defines("default")] or classes
+    else:
+        classes = [cls for cls in classes if _is_registered(index, cls)]
+    return ["", *(cls.short_name for cls in classes)]
+
+
+def _is_registered(index: Index, cls: Class) -> bool:
+    if cls.is_stored:
+        return index.has_rows(cls)
+    return not all(stdlib.is_standard(base) or base.endswith(("Manager", "QuerySet")) for base in cls.outside)
