@@ -62,7 +62,7 @@ class AmxModel {
 
   // Where this fails, the processor would raise an invalid-opcode fault.
   static void require(bool condition) {
-    if (!condition) std::abort();
+    if (!condition) std::abort();  // audit: allow unproven-guard: the kernels call this class through a template parameter
   }
   static Row* tile(int index) {
     require(state_.is_configured);

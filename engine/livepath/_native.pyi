@@ -39,6 +39,7 @@ class DeltaShape:
 class Format(Enum):
     """The others have the names of their GGUF types."""
 
+    NVFP4 = 13
     BF16 = 21
     F16 = 22
 
