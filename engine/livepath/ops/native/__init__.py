@@ -63,7 +63,7 @@ class NativeOps(Ops):
         return f"native {self._instruction_set} kernels, {formats}{cache}, {threads}"
 
     def expect_weights(self, size: int) -> None:
-        self._packer._heap.expect(size)
+        self._packer.heap.expect(size)
 
     def linear(self, parts: Sequence[Weight], bias: Tensor | None = None) -> Linear:
         parts = [self._precision.of_matrix(part) for part in parts]

@@ -116,7 +116,7 @@ def gated_epilogues(products: int, activation: Activation) -> list[_native.Epilo
 class Packer:
     def __init__(self, stream: Stream) -> None:
         self._stream = stream
-        self._heap = WeightHeap()
+        self.heap = WeightHeap()
         self._expanded: set[str] = set()
         self.bytes_by_format: Counter[str] = Counter()
 
@@ -140,7 +140,7 @@ class Packer:
         reserved = []
         for layout in layouts:
             _load_codebook(layout.format)
-            data = self._heap.zeros(count, layout.strips, layout.bytes // layout.strips)
+            data = self.heap.zeros(count, layout.strips, layout.bytes // layout.strips)
             name = str(_FLOATS.get(layout.format.name, layout.format.name)).removeprefix("torch.")
             self.bytes_by_format[name] += data.nbytes
             spread_bias = None
