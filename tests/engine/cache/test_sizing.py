@@ -2,6 +2,7 @@ import json
 import os
 import re
 import resource
+import subprocess
 from functools import partial
 
 import psutil
@@ -139,3 +140,10 @@ def test_a_block_is_reused_only_after_the_same_prefix(tiny):
     llm, shared = LLM(tiny), random_prompt(17, 9)
     llm.generate([random_prompt(16, 1) + shared, random_prompt(17, 2)], ONE_TOKEN)
     assert llm.generate([random_prompt(16, 2) + shared], ONE_TOKEN)[0].num_cached_tokens == 16
+
+
+def test_a_process_with_several_large_caches_can_still_fork(tiny):
+    half = psutil.virtual_memory().total // 2
+    engines = [LLM(tiny, kv_cache_memory_bytes=half, threads=1) for _ in range(4)]
+    assert subprocess.run(["true"], preexec_fn=os.getpid).returncode == 0  # That argument forces a fork.
+    assert all(each.generate("a", ONE_TOKEN) for each in engines)

@@ -26,11 +26,12 @@ def reserve(size: int) -> NDArray[np.uint8]:
         mapping = mmap.mmap(-1, size + alignment - 1, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
     except OSError as error:
         raise MemoryError(f"cannot reserve {size:,} bytes: {error.strerror}") from error
-    if alignment > 1 and hasattr(mmap, "MADV_HUGEPAGE"):
-        with contextlib.suppress(OSError):  # a kernel built without them refuses
-            mapping.madvise(mmap.MADV_HUGEPAGE)
     memory = np.frombuffer(mapping, np.uint8)
     start = -memory.ctypes.data % alignment
+    if alignment > 1 and hasattr(mmap, "MADV_HUGEPAGE"):
+        # Leaving out the end keeps Linux from merging mappings, and it cannot fork one larger than memory.
+        with contextlib.suppress(OSError):  # a kernel built without huge pages refuses
+            mapping.madvise(mmap.MADV_HUGEPAGE, 0, len(mapping) - 2 * mmap.PAGESIZE)
     return memory[start : start + size]
 
 
