@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <vector>
 
 #include "formats/blocks.h"
 #include "formats/half.h"
@@ -251,6 +252,12 @@ void unpack_run(Format format, const uint8_t* group, int run, int column, float*
 }
 
 }  // namespace
+
+uint8_t* thread_buffer(size_t bytes) {
+  thread_local std::vector<uint8_t> buffer;
+  buffer.resize(std::max(buffer.size(), bytes + kLine));
+  return buffer.data() + -reinterpret_cast<uintptr_t>(buffer.data()) % kLine;
+}
 
 bool load_codebook(Format format, const int8_t* values) {
   const Coding& coding = coding_of(format);

@@ -1,7 +1,8 @@
 // The GEMM driver: activations times a packed weight matrix, in any format.
 //
 // `Product` supplies kTileRows, kChunkBytes, passes(rows), pack_chunk and multiply_tile<Rows>. One for AMX
-// takes the rows as an argument instead, and supplies kAmxDepth.
+// takes the rows as an argument instead, and supplies kAmxDepth. One whose weights are slow to decode sets
+// kExpandsStrips, and supplies expand_strip and multiply_expanded.
 #pragma once
 
 #include "kernels/tile.h"
@@ -19,6 +20,11 @@ struct Prefetch {
     address += step;
   }
 };
+
+template <class Product, class = void>
+constexpr bool kExpandsStrips = false;
+template <class Product>
+constexpr bool kExpandsStrips<Product, std::enable_if_t<Product::kExpandsStrips>> = true;
 
 // The epilogue, which turns a tile's sums into outputs. Every format shares it.
 template <class Isa>
@@ -107,23 +113,30 @@ class Linear {
   static void multiply(const LinearArgs& shared, const void* packed, Range strips) {
     const LinearArgs args = shared;  // a copy, so the compiler knows that `out` does not alias it
     const Tiles tiles(args.rows);
-    const int bytes = args.weight.strip_bytes, part = ceil_div(bytes, tiles.count), together = strips_together(args);
+    // From this many rows, no tile is more than one row short.
+    const bool expands = kExpandsStrips<Product> && args.rows >= Product::kTileRows * Product::kTileRows;
+    uint8_t* expanded = expands ? thread_buffer(size_t{kStrip} * args.weight.depth) : nullptr;
+    const int bytes = args.weight.strip_bytes, part = ceil_div(bytes, tiles.count), together = expands ? 1 : strips_together(args);
     // Only the first pass over a strip reads memory, so the passes share the prefetching of a later strip.
     const int lead = tiles.count == 1 && Product::passes(args.rows) == 1 ? Isa::kStreamLead : together * bytes;
     for (int at = 0; at < Isa::kStreamLead; at += kLine) __builtin_prefetch(args.weight.strip(strips.begin) + at, 0, 2);
     if constexpr (kHasAmx<Isa>) Isa::Amx::configure(Product::kAmxDepth);
     for (int first = strips.begin; first < strips.end; first += together) {
+      if constexpr (kExpandsStrips<Product>) {
+        if (expands) Product::expand_strip(args.weight.strip(first), args.weight.depth / kChunk, expanded);
+      }
       for (int tile = 0; tile < tiles.count; ++tile) {
         for (int strip = first; strip < smaller(first + together, strips.end); ++strip) {
           const Prefetch ahead{reinterpret_cast<uintptr_t>(args.weight.strip(strip)) + lead + ptrdiff_t{tile} * part, part};
-          multiply_tile(args, packed, tiles[tile], strip, ahead);
+          multiply_tile(args, packed, tiles[tile], strip, expanded, ahead);
         }
       }
     }
     if constexpr (kHasAmx<Isa>) Isa::Amx::release();
   }
 
-  static LIVEPATH_INLINE void multiply_tile(const LinearArgs& args, const void* packed, Range rows, int strip, Prefetch ahead) {
+  static LIVEPATH_INLINE void multiply_tile(const LinearArgs& args, const void* packed, Range rows, int strip,
+                                            const uint8_t* expanded, Prefetch ahead) {
     const int chunks = args.weight.depth / kChunk, width = outputs_per_strip(args.epilogue), height = rows.end - rows.begin;
     float* out[Product::kTileRows];
     for (int row = 0; row < height; ++row) {
@@ -136,6 +149,8 @@ class Linear {
     alignas(64) float sums[Product::kTileRows * kStrip];
     if constexpr (kHasAmx<Isa>) {
       Product::multiply_tile(height, x, weights, chunks, ahead, sums);
+    } else if (expanded) {
+      if constexpr (kExpandsStrips<Product>) Product::multiply_expanded(height, x, weights, expanded, chunks, ahead, sums);
     } else {
       with_row_count<Product::kTileRows>(height, [&](auto count) {
         Product::template multiply_tile<decltype(count)::value>(x, weights, chunks, ahead, sums);

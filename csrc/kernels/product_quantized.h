@@ -25,14 +25,15 @@ class QuantizedProduct {
   using Floats = typename V::Floats;
   using Words = typename V::Words;
   using Chunk = QuantizedChunk<Isa, F>;
-  using Weights = WeightBytes<Isa, F>;
   static constexpr Coding kCoding = coding_of(F);
   static constexpr int kRunQuads = kQuads / Chunk::kRuns;
+  static constexpr int kGroupChunks = kCoding.group / kChunk;
   static constexpr int kStripVectors = kStrip / V::kLanes;
 
  public:
   static constexpr int kTileRows = Isa::kQuantizedRows;
   static constexpr int kChunkBytes = sizeof(Chunk);
+  static constexpr bool kExpandsStrips = kCoding.codebook.width > 0;
 
   static constexpr int passes(int rows) {
     int count = 1;
@@ -42,23 +43,47 @@ class QuantizedProduct {
 
   static LIVEPATH_INLINE void pack_chunk(const float* x, int count, void* out) { static_cast<Chunk*>(out)->pack(x, count); }
 
-  template <int Rows>
+  // Decodes a strip once for many tiles, as [quad][32 outputs][4 inputs].
+  static void expand_strip(const uint8_t* strip, int chunks, uint8_t* out) {
+    for (int chunk = 0; chunk < chunks; ++chunk, out += kChunk * kStrip) {
+      for (int column = 0; column < kStrip; column += V::kLanes) {
+        WeightBytes<Isa, F> weights;
+        weights.start(strip + chunk / kGroupChunks * kCoding.group_bytes(), chunk % kGroupChunks, column);
+        LIVEPATH_UNROLL
+        for (int quad = 0; quad < kQuads; ++quad) V::store(out + 4 * (quad * kStrip + column), weights.next(quad));
+      }
+    }
+  }
+
+  // `rows` is kTileRows, or one fewer.
+  static LIVEPATH_INLINE void multiply_expanded(int rows, const void* packed, const uint8_t* strip, const uint8_t* expanded,
+                                                int chunks, Prefetch whole, float* out) {
+    if (rows == kTileRows) return multiply_tile<kTileRows, true>(packed, strip, chunks, whole, out, expanded);
+    multiply_tile<kTileRows - 1, true>(packed, strip, chunks, whole, out, expanded);
+  }
+
+  template <int Rows, bool IsExpanded = false>
   static __attribute__((noinline)) void multiply_tile(const void* packed, const uint8_t* strip, int chunks, Prefetch whole,
-                                                      float* out) {
-    constexpr int kVectors = kStripVectors / passes(Rows), kGroupChunks = kCoding.group / kChunk;
+                                                      float* out, const uint8_t* expanded = nullptr) {
+    constexpr int kVectors = kStripVectors / passes(Rows);
     constexpr int kFetches = ceil_div(kCoding.group_bytes(), kLine * kGroupChunks * passes(Rows));
     Prefetch ahead = whole.in_steps(chunks * passes(Rows) * kFetches);
     for (int column = 0; column < kStrip; column += kVectors * V::kLanes) {
       Floats sums[Rows][kVectors] = {};
       const Chunk* x = static_cast<const Chunk*>(packed);
       const Chunk* end = x + ptrdiff_t{chunks} * Rows;
+      const uint8_t* bytes = expanded;
       for (const uint8_t* group = strip; x < end; group += kCoding.group_bytes()) {
 #pragma GCC unroll 1
         for (int chunk = 0; chunk < kGroupChunks; ++chunk, x += Rows) {
           LIVEPATH_UNROLL
           for (int fetch = 0; fetch < kFetches; ++fetch) ahead.next();
+          std::conditional_t<IsExpanded, ExpandedBytes, WeightBytes<Isa, F>> weights[kVectors];
           LIVEPATH_UNROLL
-          for (int run = 0; run < Chunk::kRuns; ++run) add_run(x, group, chunk, run, column, sums);
+          for (int v = 0; v < kVectors; ++v) weights[v].start(IsExpanded ? bytes : group, chunk, column + v * V::kLanes);
+          LIVEPATH_UNROLL
+          for (int run = 0; run < Chunk::kRuns; ++run) add_run(x, weights, group, chunk, run, column, sums);
+          if constexpr (IsExpanded) bytes += kChunk * kStrip;
         }
       }
       LIVEPATH_UNROLL
@@ -70,6 +95,14 @@ class QuantizedProduct {
   }
 
  private:
+  // Reads a chunk of what `expand_strip` wrote.
+  struct ExpandedBytes {
+    const uint8_t* first;
+
+    LIVEPATH_INLINE void start(const uint8_t* chunk, int, int column) { first = chunk + 4 * column; }
+    LIVEPATH_INLINE Words next(int quad) const { return V::template load<Words>(first + 4 * quad * kStrip); }
+  };
+
   // How many quads' 16-bit pairs can be added without overflow, or 0 to add them as 32 bits.
   static constexpr int paired_quads() {
     if (Isa::kByteProduct != ByteProduct::kPairs || kCoding.is_signed()) return 0;
@@ -80,12 +113,9 @@ class QuantizedProduct {
     return Words{} + static_cast<uint32_t>(Chunk::kOffset ? x.runs[run].start : 0);
   }
 
-  template <int Rows, int Vectors>
-  static LIVEPATH_INLINE void add_run(const Chunk* x, const uint8_t* group, int chunk, int run, int column,
+  template <int Rows, int Vectors, class Weights>
+  static LIVEPATH_INLINE void add_run(const Chunk* x, Weights* weights, const uint8_t* group, int chunk, int run, int column,
                                       Floats (&sums)[Rows][Vectors]) {
-    Weights weights[Vectors];
-    LIVEPATH_UNROLL
-    for (int v = 0; v < Vectors; ++v) weights[v].start(group, chunk, column + v * V::kLanes);
     Words dots[Rows][Vectors];
     if constexpr (Isa::kByteProduct == ByteProduct::kMatrices && Rows % 2 == 0) {
       dot_by_matrices(x, weights, run, dots);
@@ -100,7 +130,7 @@ class QuantizedProduct {
     }
   }
 
-  template <int Rows, int Vectors>
+  template <int Rows, int Vectors, class Weights>
   static LIVEPATH_INLINE void dot_by_quads(const Chunk* x, Weights* reader, int run, Words (&dots)[Rows][Vectors]) {
     constexpr int kPaired = paired_quads();
     Words pairs[Rows][Vectors];
@@ -128,7 +158,7 @@ class QuantizedProduct {
   }
 
   // Until `split_rows`, each of two rows' registers holds half of the outputs for both.
-  template <int Rows, int Vectors>
+  template <int Rows, int Vectors, class Weights>
   static LIVEPATH_INLINE void dot_by_matrices(const Chunk* x, Weights* reader, int run, Words (&dots)[Rows][Vectors]) {
     LIVEPATH_UNROLL
     for (int v = 0; v < Vectors; ++v) {

@@ -52,10 +52,10 @@ def test_a_product_equals_that_of_the_dequantised_weights(ops, name, rows, block
 
 @pytest.mark.parametrize("name", NATIVE_TYPES)
 def test_a_row_is_the_same_in_every_tile(ops, name):
-    linear, x = ops.linear([weight(name, 70, 512)]), torch.randn(49, 512)
+    linear, x = ops.linear([weight(name, 70, 512)]), torch.randn(65, 512)
     alone = torch.cat([linear(row[None]) for row in x])
     assert alone.isfinite().all()
-    for rows in (*range(2, 15), 24, 32, 33, 49):  # AMX takes over from 24
+    for rows in (*range(2, 15), 24, 25, 26, 33, 36, 37, 65):  # Other kernels take over at 24, 25 and 36.
         assert torch.equal(linear(x[:rows]), alone[:rows])
 
 
