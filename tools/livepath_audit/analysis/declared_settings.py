@@ -102,8 +102,8 @@ def _fields(cls: ast.ClassDef) -> Iterator[Declared]:
     bases = set(map(last_name, cls.bases))
     is_record = bool(bases) or bool(cls.decorator_list)
     is_named = _SETTINGS_CLASS.fullmatch(cls.name) and is_record and bases <= _PLAIN_BASES | {"BaseModel"}
-    dumps_itself = any("self" in map(last_name, read_whole(each)) for each in ast.walk(cls))
-    if (is_named or "BaseSettings" in bases) and not dumps_itself:
+    dumps_of_itself = ("self" in map(last_name, read_whole(each)) for each in ast.walk(cls))
+    if (is_named or "BaseSettings" in bases) and not any(dumps_of_itself):
         for field in (each for each in cls.body if isinstance(each, ast.AnnAssign)):
             name = dotted_name(field.target)
             is_field = "ClassVar" not in ast.unparse(field.annotation) and name != "model_config"
@@ -139,7 +139,11 @@ def handed_over(nodes: list[ast.AST]) -> Iterator[tuple[Kind, str]]:
     for node in nodes:
         if type(node) is ast.Call or type(node) is ast.Attribute:
             whole = [(each, "*") for each in read_whole(node)]
-            if type(node) is ast.Call and (callee := last_name(node)) not in _ONLY_SHOWS | {"getattr"}:
+            if (
+                type(node) is ast.Call
+                and (callee := last_name(node)) not in _ONLY_SHOWS
+                and callee != "getattr"
+            ):
                 given = (*node.args, *(each.value for each in node.keywords if each.arg))
                 whole += [(each, callee) for each in given]
             for value, callee in whole:

@@ -24,6 +24,7 @@ _APPLICATIONS = frozenset(
     {"FastAPI", "Starlette", "Flask", "Quart", "Sanic", "Litestar", "Chalice", "Bottle", "Celery"}
     | {"get_wsgi_application", "get_asgi_application", "FunctionApp", "FastMCP", "Dash", "Mangum"}
 )
+_LEAVES = (ast.Name, ast.Constant)
 
 
 class ClassOutline(NamedTuple):
@@ -69,13 +70,27 @@ def survey(path: str, data: bytes) -> Survey:
     _add_definitions(found, tree, None, "", False)
     for statement in tree.body:
         found.is_script |= _runs_something(statement)
-        nodes = list(ast.walk(statement))
+        nodes = _nodes_in(statement)
         _add_mentions(found, nodes)
+        nodes = [each for each in nodes if type(each) not in _LEAVES]
         found.settings += declared_in(statement, nodes)
         found.handed_over.update(handed_over(nodes))
         if any(type(each) is ast.Call and last_name(each) in _APPLICATIONS for each in nodes):
             found.applications.append(_bound_name(statement))
     return found
+
+
+def _nodes_in(statement: ast.stmt) -> list[ast.AST]:
+    """As `ast.walk` without contexts and operators, which is much quicker."""
+    nodes: list[ast.AST] = [statement]
+    for node in nodes:
+        if type(node) not in _LEAVES:
+            for value in node.__dict__.values():
+                if type(value) is list:
+                    nodes += [each for each in value if isinstance(each, ast.AST)]
+                elif type(value) is not int and isinstance(value, ast.AST) and value._fields:
+                    nodes.append(value)
+    return nodes
 
 
 def _add_definitions(
