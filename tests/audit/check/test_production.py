@@ -152,21 +152,13 @@ def test_a_new_debt_and_a_skip_with_a_reason_pass_and_are_shown(store):
     assert "core.py::later" not in result.output
 
 
-@pytest.mark.parametrize(
-    ("subject", "deletes", "expected"),
-    [
-        ("Remove shipping", True, []),
-        ("Remove shipping", False, ["relaxed-gate"]),
-        ("Tidy", True, ["relaxed-gate"]),
-    ],
-)
-def test_checks_may_go_with_a_feature_that_a_commit_removes(store, subject, deletes, expected):
+def test_deleting_other_code_excuses_no_removed_check(store):
     test = "from app.core import place\n\ndef test_it():\n    assert place(1, 3) == 2\n"
     store.commit("Test", {"tests/test_core.py": test + "    assert place(2, 9) > 5\n"})
     store.git("checkout", "--quiet", "-b", "work")
-    core = CORE[: CORE.index("def later")] if deletes else CORE
-    store.commit(subject, {"tests/test_core.py": test, "app/core.py": core})
-    assert failing(store) == expected
+    core = CORE[: CORE.index("def later")]
+    store.commit("Remove shipping", {"tests/test_core.py": test, "app/core.py": core})
+    assert failing(store) == ["relaxed-gate"]
 
 
 def test_an_unrelated_script_is_no_reader_of_a_setting(checkout):
