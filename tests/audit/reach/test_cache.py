@@ -1,5 +1,6 @@
 """What a rerun takes from the cache, and what it does again."""
 
+import ast
 import json
 import subprocess
 import sys
@@ -16,8 +17,8 @@ from livepath_audit.analysis.python.solver import Solver
 def parsed(repo, monkeypatch):
     """The paths that were parsed since the cache was filled."""
     repo.app("from app.util import used\ndef main(): used()", {"app/util.py": "def used(): pass\n"}).report()
-    paths, parse = [], lowering.parse
-    monkeypatch.setattr(lowering, "parse", lambda path, source: paths.append(path) or parse(path, source))
+    paths, lower = [], lowering.lower
+    monkeypatch.setattr(lowering, "lower", lambda file: paths.append(file.path) or lower(file))
     return paths
 
 
@@ -25,6 +26,14 @@ def test_a_rerun_parses_only_the_edited_file(repo, parsed):
     repo.write({"app/cli.py": "def main(): pass\n"})
     assert repo.verdicts()["app.util.used"] == "unreached"
     assert parsed == ["app/cli.py"]
+
+
+def test_a_cold_report_parses_each_file_once(repo, monkeypatch):
+    repo.app("def main(): pass", {"app/util.py": "class Unused: pass\n"})
+    texts, parse = [], ast.parse
+    monkeypatch.setattr(ast, "parse", lambda text, *rest: texts.append(text) or parse(text, *rest))
+    assert [each["symbol"] for each in repo.report("--no-cache")["findings"]] == ["app.util.Unused"]
+    assert texts.count("class Unused: pass\n") == 1
 
 
 def test_no_cache_parses_everything_and_gives_the_same_report(repo, parsed):
@@ -125,7 +134,7 @@ def test_runs_at_once_on_one_store_each_give_their_own_report(repo):
     ("edit", "solves"),
     [
         ({}, 0),
-        ({"app/util.py": "def used(): pass  # A comment may be a waiver.\n"}, 1),
+        ({"app/util.py": "def used(): pass  # No finding is near this comment.\n"}, 0),
         ({"app/util.py": "# This moves the code.\ndef used(): pass\n"}, 1),
         ({"pyproject.toml": '[project.scripts]\napp = "app.util:used"\n'}, 1),
         ({".agents/audit.toml": "library = true\n"}, 1),
@@ -155,3 +164,13 @@ def test_c_is_linked_again_only_if_a_file_that_it_reads_has_changed(repo, monkey
     report = repo.write(edit).report()
     assert len(linked) == links
     assert report == repo.report("--no-cache")
+
+
+@pytest.mark.parametrize(
+    "edited",
+    ["class Idle: pass  # audit: allow unreached-code: the host builds it\n", "class Idle(Plugin): pass\n"],
+)
+def test_a_stored_report_does_not_hide_an_edit_that_changes_no_call(repo, edited):
+    repo.app("import app.util\ndef main(): pass", {"app/util.py": "class Idle: pass\n"})
+    assert [each["rule"] for each in repo.report()["findings"]] == ["unreached-code"]
+    assert repo.write({"app/util.py": edited}).report()["findings"] == []

@@ -5,7 +5,8 @@ import pickle
 import pytest
 
 from livepath_audit.analysis.python import ir
-from livepath_audit.analysis.python.lowering import parse
+from livepath_audit.analysis.python.lowering import lower
+from livepath_audit.syntax.python import File
 
 SOURCE = """\
 import os
@@ -25,7 +26,7 @@ if __name__ == "__main__":
 
 
 def bodies(source):
-    unit = parse("shop.py", source.encode())
+    unit = lower(File("shop.py", source.encode()))
     # The text tells 1 from True.
     return {code.id: repr((code.ops, code.arms, code.returns, code.refusals)) for code in unit.bodies()}
 
@@ -55,7 +56,7 @@ def test_an_edit_changes_only_the_bodies_that_it_touches(old, new, expected):
 
 def test_a_stored_unit_loads_whole():
     odd = r'ODD = [..., 1j, 2**70, 99999999999999999999999, b"\xff", 1e999, "\ud800", f"\udfff{os}"]'
-    unit = parse("shop.py", (SOURCE + odd).encode())
+    unit = lower(File("shop.py", (SOURCE + odd).encode()))
     loaded = pickle.loads(pickle.dumps(unit))
     for ours, theirs in zip(unit.bodies(), loaded.bodies(), strict=True):
         assert (ours.ops, ours.positions, ours.params) == (theirs.ops, theirs.positions, theirs.params)

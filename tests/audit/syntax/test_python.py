@@ -2,7 +2,7 @@
 
 import pytest
 
-from livepath_audit.analysis.python.lowering import parse
+from livepath_audit.analysis.python.lowering import lower
 from livepath_audit.errors import SourceError
 from livepath_audit.syntax.python import File
 
@@ -63,7 +63,7 @@ def test_definitions_come_in_source_order_with_numbered_namesakes():
 
 
 def test_reachability_has_the_same_functions():
-    lowered = {(code.id, code.name) for code, _ in parse("shop.py", SHOP.encode()).functions}
+    lowered = {(code.id, code.name) for code, _ in lower(File("shop.py", SHOP.encode())).functions}
     assert lowered == {(each.id, each.name) for each in read(SHOP).definitions if each.kind == "function"}
 
 

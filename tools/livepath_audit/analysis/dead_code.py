@@ -12,6 +12,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Literal
 
+from msgspec import msgpack
+
 from livepath_audit.analysis.facts import Edge, Node, Stage, owner
 from livepath_audit.analysis.result import Analysis
 from livepath_audit.analysis.survey import ClassOutline, Survey
@@ -45,8 +47,14 @@ class Unit:
 
 
 class DeadCode:
-    def __init__(self, analysis: Analysis, surveys: dict[str, Survey]) -> None:
-        self.analysis, self.surveys, self.project = analysis, surveys, analysis.project
+    def __init__(self, analysis: Analysis) -> None:
+        self.analysis, self.project = analysis, analysis.project
+        # The Python files that are not tests, and that could be parsed.
+        self.surveys = {
+            path: msgpack.decode(packed, type=Survey)
+            for path, packed in analysis.facts.surveys.items()
+            if self.project.role(path) is not Role.TEST
+        }
         self.modules: dict[str, Node] = {}
         self.loaded: set[str] = set()
         for node in analysis.facts.nodes:

@@ -3,6 +3,7 @@
 import ast
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Literal, NamedTuple
 
 from livepath_audit.syntax.python.nodes import dotted_name, last_name
@@ -11,7 +12,9 @@ _SETTINGS_CLASS = re.compile(r"\w*(?:Config|Configuration|Settings|Options)")
 _PLAIN_BASES = {"BaseSettings", "NamedTuple", "Struct", "object"}
 _HOLDS_FLAGS = re.compile(r"(?i)(?:\w+_)?(?:args|arguments|opts?|options|flags|namespace|ns|parse_args)")
 _HOLDS_FIELDS = re.compile(r"(?i)\w*(?:conf|config|cfg|settings|options|opts)")
-_READS_ALL = {"vars", "asdict", "astuple", "fields", "model_dump", "model_dump_json", "dict", "_asdict"}
+READS_ALL = frozenset(
+    {"vars", "asdict", "astuple", "fields", "model_dump", "model_dump_json", "dict", "_asdict", "__dict__"}
+)
 _ONLY_SHOWS = {"print", "debug", "info", "warning", "error", "repr", "str", "isinstance", "len", "hasattr"}
 _PLAIN_ACTIONS = (None, "store", "store_true", "store_false", "store_const", "append", "count", "extend")
 _KEPT_ON_PURPOSE = re.compile(
@@ -33,7 +36,7 @@ class Declared(NamedTuple):
 
 
 def declared_in(statement: ast.stmt, nodes: list[ast.AST]) -> Iterator[Declared]:
-    """`nodes` is all that a top-level statement holds."""
+    """`nodes` has the calls and definitions of a top-level statement."""
     if found := _from_environment(statement):
         yield Declared("environment variable", *found, statement.lineno)
     for node in nodes:
@@ -126,28 +129,32 @@ def _from_environment(statement: ast.stmt) -> tuple[str, str] | None:
 def read_whole(node: ast.AST) -> list[ast.expr]:
     """The objects of which an expression may read any attribute."""
     if type(node) is ast.Attribute:
-        return [node.value] if node.attr == "__dict__" or node.attr in _READS_ALL else []
+        return [node.value] if node.attr in READS_ALL else []
     if type(node) is ast.Call and node.args:
         name = last_name(node)
         is_computed = name == "getattr" and not _strings(node.args[1:2])
-        return node.args[:1] if is_computed or name in _READS_ALL else []
+        return node.args[:1] if is_computed or name in READS_ALL else []
     return []
 
 
-def handed_over(nodes: list[ast.AST]) -> Iterator[tuple[Kind, str]]:
+def handed_over(nodes: list[ast.AST]) -> set[tuple[Kind, str]]:
     """Where parsed flags or a config object go whole: the callee's name, or "*" for reflection."""
+    found: set[tuple[Kind, str]] = set()
     for node in nodes:
-        if type(node) is ast.Call or type(node) is ast.Attribute:
-            whole = [(each, "*") for each in read_whole(node)]
-            if (
-                type(node) is ast.Call
-                and (callee := last_name(node)) not in _ONLY_SHOWS
-                and callee != "getattr"
-            ):
-                given = (*node.args, *(each.value for each in node.keywords if each.arg))
-                whole += [(each, callee) for each in given]
-            for value, callee in whole:
-                if _HOLDS_FLAGS.fullmatch(name := last_name(value)) and not callee.startswith("parse_"):
-                    yield "flag", callee
-                if _HOLDS_FIELDS.fullmatch(name) and callee == "*":
-                    yield "config field", callee
+        for name in map(last_name, read_whole(node)):
+            found.update([("flag", "*")] if _holds_flags(name) else [])
+            found.update([("config field", "*")] if _HOLDS_FIELDS.fullmatch(name) else [])
+        if type(node) is ast.Call:
+            for given in (*node.args, *[each.value for each in node.keywords if each.arg]):
+                if _holds_flags(last_name(given)):
+                    found.add(("flag", last_name(node)))
+    return {
+        (kind, callee)
+        for kind, callee in found
+        if not (callee in _ONLY_SHOWS or callee == "getattr" or callee.startswith("parse_"))
+    }
+
+
+@lru_cache(maxsize=4096)
+def _holds_flags(name: str) -> bool:
+    return bool(_HOLDS_FLAGS.fullmatch(name))

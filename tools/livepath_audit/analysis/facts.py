@@ -214,5 +214,7 @@ class Facts:
     matched: set[str] = field(default_factory=set)
     # (path, cause) of a manifest or other side file that could not be used.
     skipped: list[tuple[str, str]] = field(default_factory=list)
+    # The packed `Survey` of each Python file.
+    surveys: dict[str, bytes] = field(default_factory=dict)
     # Sentences for the reader of the report.
     notes: list[str] = field(default_factory=list)

@@ -152,7 +152,7 @@ class Program:
     def _digest(self) -> str:
         """Of the facts themselves, so an edit that changes no code and moves none leaves it as it is."""
         content = hashlib.sha256(self._packed or b"")
-        for rows in self._linked.rows:
+        for rows in (*self._linked.rows, *self._linked.surveys.values()):
             content.update(rows)
         # A report leaves out the dead code of nested repositories, which the list of files does not show.
         one_in_each_folder = {path.rpartition("/")[0]: path for path in self._sources.keys}

@@ -1,18 +1,13 @@
-"""What the findings need to know of a Python file besides its call graph. It is cached by content."""
+"""What the findings need to know of a Python file besides its call graph. The front end parses it."""
 
 import ast
 import re
-from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any, NamedTuple
 
-from livepath_audit.analysis.declared_settings import Declared, Kind, declared_in, handed_over
-from livepath_audit.analysis.indexing import Progress, Sources
-from livepath_audit.analysis.store import Cache
-from livepath_audit.project.roles import Role
-from livepath_audit.project.tree import Project
-from livepath_audit.syntax.python.nodes import dotted_name, last_name, nested_statements
-from livepath_audit.syntax.python.parsing import parse_tree
-from livepath_audit.syntax.registry import PYTHON, language_of
+from livepath_audit.analysis.declared_settings import READS_ALL, Declared, Kind, declared_in, handed_over
+from livepath_audit.syntax.python.nodes import COMPOUND, dotted_name, last_name, nested_statements
 
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
 # Deriving from one of these, or being decorated by one, registers a class nowhere.
@@ -24,7 +19,10 @@ _APPLICATIONS = frozenset(
     {"FastAPI", "Starlette", "Flask", "Quart", "Sanic", "Litestar", "Chalice", "Bottle", "Celery"}
     | {"get_wsgi_application", "get_asgi_application", "FunctionApp", "FastMCP", "Dash", "Mangum"}
 )
-_LEAVES = (ast.Name, ast.Constant)
+# The fields that hold no node, or only a context or an operator.
+_FLAT_FIELDS = {"ctx", "op", "ops", "type_comment", "conversion", "simple", "is_async", "level", "arg"}
+_STATEMENTS = frozenset({ast.AugAssign, ast.MatchClass, ast.Import, ast.ImportFrom})
+_DEFINITIONS = frozenset({ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef})
 
 
 class ClassOutline(NamedTuple):
@@ -58,39 +56,63 @@ class Survey:
     handed_over: set[tuple[Kind, str]] = field(default_factory=set)
 
 
-def survey_tree(project: Project, cache: Cache, progress: Progress) -> dict[str, Survey]:
-    """The Python files that are not tests, and that can be parsed."""
-    paths = [p for p in project.files if language_of(p) is PYTHON and project.role(p) is not Role.TEST]
-    sources = Sources(replace(project, files=paths), cache, lambda *_: progress("Surveying", 0, 0), survey)
-    return {path: each for path, each in sources.parse(list(sources.keys)).items() if type(each) is Survey}
-
-
-def survey(path: str, data: bytes) -> Survey:
-    tree, found = parse_tree(data)[0], Survey()
+def survey(tree: ast.Module) -> Survey:
+    found, strings = Survey(), set[str]()
     _add_definitions(found, tree, None, "", False)
     for statement in tree.body:
         found.is_script |= _runs_something(statement)
-        nodes = _nodes_in(statement)
-        _add_mentions(found, nodes)
-        nodes = [each for each in nodes if type(each) not in _LEAVES]
+        nodes = _scan(found, statement, strings)
         found.settings += declared_in(statement, nodes)
         found.handed_over.update(handed_over(nodes))
         if any(type(each) is ast.Call and last_name(each) in _APPLICATIONS for each in nodes):
             found.applications.append(_bound_name(statement))
+    found.attributes.update(word for text in strings for word in _words_in(text))
     return found
 
 
-def _nodes_in(statement: ast.stmt) -> list[ast.AST]:
-    """As `ast.walk` without contexts and operators, which is much quicker."""
-    nodes: list[ast.AST] = [statement]
+def _scan(found: Survey, statement: ast.stmt, strings: set[str]) -> list[ast.AST]:
+    """Notes what a statement mentions, and returns its calls, definitions and reads of whole objects.
+
+    This visits every node of the tree, so the commonest kinds are spelled out.
+    """
+    nodes: list[Any] = [statement]
+    notable: list[ast.AST] = []
+    # The strings that declare an option are no mention of the attribute that it fills.
+    declaring: set[ast.AST] = set()
     for node in nodes:
-        if type(node) not in _LEAVES:
-            for value in node.__dict__.values():
-                if type(value) is list:
-                    nodes += [each for each in value if isinstance(each, ast.AST)]
-                elif type(value) is not int and isinstance(value, ast.AST) and value._fields:
+        if (kind := type(node)) is ast.Name:
+            if type(node.ctx) is ast.Load:
+                found.names.add(node.id)
+        elif kind is ast.Attribute:
+            nodes.append(node.value)
+            if type(node.ctx) is ast.Load:
+                found.attributes.add(node.attr)
+            if node.attr in READS_ALL:
+                notable.append(node)
+        elif kind is ast.Constant:
+            if type(node.value) is str and len(node.value) < 200 and node not in declaring:
+                strings.add(node.value)
+        elif kind is ast.Call:
+            notable.append(node)
+            nodes += (node.func, *node.args, *[each.value for each in node.keywords])
+            if last_name(node) == "add_argument":
+                declaring.update(ast.walk(node))
+        else:
+            if kind in _DEFINITIONS:
+                notable.append(node)
+            elif kind in _STATEMENTS:
+                _add_mentions(found, node)
+            for name in _child_fields(kind):
+                if type(value := getattr(node, name)) is list:
+                    nodes += value
+                elif value is not None:
                     nodes.append(value)
-    return nodes
+    return notable
+
+
+@cache
+def _child_fields(kind: type) -> list[str]:
+    return [name for name in getattr(kind, "_fields", ()) if name not in _FLAT_FIELDS]
 
 
 def _add_definitions(
@@ -115,7 +137,7 @@ def _add_definitions(
         elif isinstance(node, ast.If) and last_name(node.test) == "TYPE_CHECKING":
             _add_definitions(found, ast.Module(node.body, []), owner, prefix, True)
             _add_definitions(found, ast.Module(node.orelse, []), owner, prefix, is_typing)
-        else:
+        elif type(node) in COMPOUND:
             _add_definitions(found, node, owner, prefix, is_typing)
 
 
@@ -172,29 +194,16 @@ def _words_in(text: str) -> list[str]:
     return re.findall(r"\w+", text.lstrip("-").replace("-", "_"))
 
 
-def _add_mentions(found: Survey, nodes: list[ast.AST]) -> None:
-    # The strings that declare an option are no mention of the attribute that it fills.
-    options = (each for each in nodes if type(each) is ast.Call and last_name(each) == "add_argument")
-    declaring = {part for each in options for part in ast.walk(each)}
-    for node in nodes:
-        if type(node) is ast.Name:
-            if type(node.ctx) is ast.Load:
-                found.names.add(node.id)
-        elif type(node) is ast.Attribute:
-            if type(node.ctx) is ast.Load:
-                found.attributes.add(node.attr)
-        elif type(node) is ast.Constant:
-            if type(node.value) is str and len(node.value) < 200:
-                found.attributes.update(() if node in declaring else _words_in(node.value))
-        elif type(node) is ast.AugAssign:
-            found.attributes.add(last_name(node.target))
-        elif type(node) is ast.MatchClass:
-            found.attributes.update(node.kwd_attrs)
-        elif type(node) is ast.Import:
-            found.packages.update(each.name.partition(".")[0] for each in node.names)
-            found.names.update(part for each in node.names for part in each.name.split("."))
-        elif type(node) is ast.ImportFrom:
-            parts = (node.module or "").split(".")
-            found.packages.update(() if node.level else parts[:1])
-            found.names.update(parts, (each.name for each in node.names if each.asname))
-            found.imported.update(each.name for each in node.names)
+def _add_mentions(found: Survey, node: ast.AST) -> None:
+    if type(node) is ast.AugAssign:
+        found.attributes.add(last_name(node.target))
+    elif type(node) is ast.MatchClass:
+        found.attributes.update(node.kwd_attrs)
+    elif type(node) is ast.Import:
+        found.packages.update(each.name.partition(".")[0] for each in node.names)
+        found.names.update(part for each in node.names for part in each.name.split("."))
+    elif type(node) is ast.ImportFrom:
+        parts = (node.module or "").split(".")
+        found.packages.update(() if node.level else parts[:1])
+        found.names.update(parts, (each.name for each in node.names if each.asname))
+        found.imported.update(each.name for each in node.names)

@@ -12,7 +12,6 @@ from livepath_audit.analysis.result import Analysis
 from livepath_audit.analysis.reuse import Steps, digest
 from livepath_audit.analysis.since import analysis_at, cancel, keep_changes
 from livepath_audit.analysis.store import Cache
-from livepath_audit.analysis.survey import survey_tree
 from livepath_audit.analysis.waivers import Waivers
 from livepath_audit.project.tree import Project
 from livepath_audit.records.library import Library
@@ -43,7 +42,7 @@ class Reporter:
             library = Library(project, strict=project.copy_of is None)
             naming = Naming(analysis, library, load_owed(library).open_rows)
         self._analysis, self._cache, self._progress = analysis, cache, progress
-        self._dead = DeadCode(analysis, survey_tree(project, cache, progress))
+        self._dead = DeadCode(analysis)
         waivers = Waivers(project)
         self._units, waived_code = self._unexcused(naming, waivers)
         self._doubts = find_doubts(self._dead, self._units)

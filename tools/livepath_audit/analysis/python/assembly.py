@@ -68,10 +68,13 @@ class Linked:
     # The id under which the rows know each of `Facts.exports`.
     exports: list[int] = field(default_factory=list)
     matched: list[str] = field(default_factory=list)
+    # The packed `Survey` of each file.
+    surveys: dict[str, bytes] = field(default_factory=dict)
     skipped: list[tuple[str, str]] = field(default_factory=list)
 
 
 def assemble(linked: Linked, facts: Facts) -> None:
+    facts.surveys = linked.surveys
     parts = [Rows(*marshal.loads(each)) for each in linked.rows]
     known: dict[int, Any] = {
         0: None,

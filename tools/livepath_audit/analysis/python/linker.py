@@ -61,6 +61,7 @@ class _State(Struct):
 
     # For each file, the key of its content, and its summary or the reason why it has none.
     files: dict[str, tuple[str, bytes | str]]
+    surveys: dict[str, bytes] = field(default_factory=dict)
     # All that a partition can read without noting it. If this changes, everything runs again.
     environment: str = ""
     snapshot: changes.Snapshot | None = None
@@ -86,7 +87,9 @@ class Linker:
         self._files = {path: old.files.get(path, ("", "")) for path in paths}
         self._edited = [path for path in paths if self._files[path][0] != sources.keys[path]]
         self._parsed = sources.parse(self._edited)
+        self._surveys = {path: old.surveys.get(path, b"") for path in paths}
         for path, parsed in self._parsed.items():
+            self._surveys[path] = b"" if isinstance(parsed, SourceError) else parsed.survey
             self._files[path] = (
                 sources.keys[path],
                 str(parsed) if isinstance(parsed, SourceError) else parsed.summary,
@@ -110,6 +113,7 @@ class Linker:
         linked, starts = self._linked, self._starts
         linked.has_files = bool(index.modules.by_path)
         linked.skipped += [*failures, *index.skipped]
+        linked.surveys = {path: packed for path, packed in self._surveys.items() if packed}
         program = self._program(exports)
         if program.is_large:
             public = [each for each in api.public_modules(index) if project.is_library(each.path)]
@@ -160,6 +164,7 @@ class Linker:
         linked.exports = [codec.id_of(NativeSymbol(number)) for number in range(len(exports))]
         state = _State(
             self._files,
+            self._surveys,
             environment,
             snapshot,
             {number: kept[number] for number in homes},

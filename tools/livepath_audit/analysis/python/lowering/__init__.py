@@ -17,11 +17,10 @@ from livepath_audit.syntax.python import File
 _DECLARATIONS = [re.compile(rf"{keyword}[ \t]+((?:[\w, \t]|\\\n)+)") for keyword in ("global", "nonlocal")]
 
 
-def parse(path: str, source: bytes) -> ir.Unit:
-    file = File(path, source)
+def lower(file: File) -> ir.Unit:
     statements = file.parsed.tree.body
     last_line = (statements[-1].end_lineno or 1) if statements else 1
-    unit = ir.Unit(ir.Code(path, "", "module", ir.Positions(1, last_line)))
+    unit = ir.Unit(ir.Code(file.path, "", "module", ir.Positions(1, last_line)))
     declared = " ".join(names for pattern in _DECLARATIONS for names in pattern.findall(file.text))
     scope = Scope(unit, unit.body, None, frozenset(re.findall(r"\w+", declared)), file)
     lower_block(scope, statements)
