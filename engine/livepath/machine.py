@@ -1,5 +1,6 @@
 """How many cores and how much memory this process may use."""
 
+import ctypes
 import math
 import os
 import resource
@@ -65,6 +66,12 @@ def private_memory() -> int:
     """Returns this process's memory apart from mapped files, which a second such process would also need."""
     usage = psutil.Process().memory_info()
     return int(usage.rss - getattr(usage, "shared", 0))
+
+
+def return_freed_memory() -> None:
+    """Gives the system what the allocator has freed, which glibc would otherwise keep."""
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
 
 
 def in_units(size: int) -> str:

@@ -16,6 +16,7 @@ _MOST_BYTES = 1 << 20
 _STANDARD_TAG = "tag:yaml.org,2002:"
 # Leaving one of these blank must not turn its protection off.
 _PROTECTIONS = ("api_key", "allowed_hosts", "distributed_secret")
+_LISTS = ("model", "models")
 
 
 def read_config(path: Path, command: click.Command) -> dict[str, Any]:
@@ -52,9 +53,16 @@ def _defaults(
     defaults: dict[str, Any] = {}
     seen: set[str] = set()
     for key, node in pairs:
-        name = str(key.value).lower().replace("_", "-").lstrip("-")
+        name = _flag(key)
         where = f"{path}, line {key.start_mark.line + 1}: {name:.60}"
         parameter = parameters.get(name)
+        is_list = name == "models" or (name == "model" and node.tag.endswith(":seq"))
+        if is_list and "more_models" in parameters:
+            if "model" in seen:
+                raise click.ClickException(f"{where}: give either model or models, once")
+            seen.add("model")
+            defaults["models"] = _entries(path, where, node, command)
+            continue
         if parameter is None or parameter.name is None or name == "config":
             raise click.ClickException(f"{where} is not a flag of this command")
         if parameter.name in seen:
@@ -74,6 +82,31 @@ def _defaults(
             raise click.ClickException(f"{where} has a value of the wrong kind") from error
         defaults[parameter.name] = value
     return defaults
+
+
+def _entries(path: Path, where: str, listing: "yaml.Node", command: click.Command) -> list[dict[str, Any]]:
+    """Reads the list of models. Each is a name, or a mapping with `model` and its own flags."""
+    if not listing.tag.endswith(":seq") or not listing.value:
+        raise click.ClickException(f"{where} must be a list, with a line such as `- model: NAME` for each")
+    entries = []
+    for node in listing.value:
+        where = f"{path}, line {node.start_mark.line + 1}"
+        if node.tag.endswith(":map"):
+            if any(_flag(key) in _LISTS and value.tag.endswith(":seq") for key, value in node.value):
+                raise click.ClickException(f"{where}: an entry of models is for one model")
+            entry = _defaults(path, node.value, command)
+        elif problem := _misreading(node, "model"):
+            raise click.ClickException(f"{where}: the model {problem}")
+        else:
+            entry = {"model": node.value} if isinstance(node.value, str) and node.tag[-5:] != ":null" else {}
+        if not entry.get("model"):
+            raise click.ClickException(f"{where}: an entry of models needs a model, as in `- model: NAME`")
+        entries.append(entry | {"where": where})
+    return entries
+
+
+def _flag(key: "yaml.Node") -> str:
+    return str(key.value).lower().replace("_", "-").lstrip("-")
 
 
 def _misreading(node: "yaml.Node", setting: str) -> str | None:

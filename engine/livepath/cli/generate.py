@@ -65,12 +65,14 @@ def generate(model: str, input_file: BinaryIO, output_file: str, **options: Any)
 
         from livepath.runtime.loading import load_engine
         from livepath.server.batch import Batch
+        from livepath.server.names import Names
         from livepath.server.service import Service
 
         engine = load_engine(model, reseeded(settings, results.earlier_records))
         lines = numbered_lines(input_file, server.max_request_bytes)
         requests = ((number, line, pending[number]) for number, line in lines if number in pending)
-        batch = Batch(engine, Service(engine.processor, model, server), requests, 2 * settings.max_num_seqs)
+        service = Service(engine.processor, Names(model, server.served_model_name), server)
+        batch = Batch(engine, service, requests, 2 * settings.max_num_seqs)
         # As Ctrl-C, so that what has finished is written. Under `nohup`, a hang-up stays ignored.
         for number in (signal.SIGTERM, signal.SIGHUP):
             if signal.getsignal(number) == signal.SIG_DFL:

@@ -2,15 +2,24 @@
 
 import logging
 import os
+from dataclasses import replace
 from typing import Any
 
 import click
 
 from livepath.cli.command import GroupedOption
 from livepath.cli.imports import import_libraries
+from livepath.cli.listing import listed_models
 from livepath.cli.options import engine_options, ignored_options, options_for, settings_from_flags
 from livepath.cli.vllm_command import VllmCommand, config_option
-from livepath.config import STORED_FORMATS, EngineSettings, ReplicaSettings, ServerSettings, SpeechSettings
+from livepath.config import (
+    STORED_FORMATS,
+    EngineSettings,
+    ListedModel,
+    ReplicaSettings,
+    ServerSettings,
+    SpeechSettings,
+)
 from livepath.config.ignored import IGNORED_BY_SERVER
 from livepath.parallel.node import run_node
 from livepath.server.gc_freeze import gc_frozen
@@ -22,6 +31,7 @@ _log = logging.getLogger(__name__)
 
 @click.command(cls=VllmCommand)
 @click.argument("model", required=False)
+@click.argument("more_models", nargs=-1, metavar="[MODEL]...")
 @options_for(ServerSettings)
 @ignored_options(IGNORED_BY_SERVER)
 @engine_options
@@ -43,35 +53,43 @@ _log = logging.getLogger(__name__)
 @options_for(SpeechSettings, "speech_device")
 @config_option
 @click.version_option(package_name="livepath")
-def serve(model: str | None, speech_model: str | None, headless: bool, **options: Any) -> None:
-    """Serve MODEL on OpenAI's and Anthropic's APIs, with a chat page at /.
+def serve(
+    model: str | None, more_models: tuple[str, ...], speech_model: str | None, headless: bool, **options: Any
+) -> None:
+    """Serve MODEL on OpenAI's, Anthropic's and Ollama's APIs, with a chat page at /.
 
     MODEL is a Hub name, a folder of safetensors, FILE.gguf, or org/repo:Q4_K_M.
-    With --speech-model it may be left out.
+    With --speech-model it may be left out. Several share the port, and each loads on first use.
     """
-    model, speech_model, first = _models(model, speech_model)
+    sources, speech_model = _apart_from_music([] if model is None else [model, *more_models], speech_model)
     scale = _replica_settings(options)
-    server, settings = (
-        settings_from_flags(ServerSettings, options),
-        settings_from_flags(EngineSettings, options),
-    )
-    _check_layout(settings, scale, headless, has_text=model is not None)
+    server = settings_from_flags(ServerSettings, options)
+    models = listed_models(click.get_current_context(), sources, server, options)
+    if not models and speech_model is None:
+        raise click.UsageError("Missing argument 'MODEL'.")
+    if server.loads_on_demand(len(models)) and (scale or headless):
+        flag = "--replicas" if scale else "--headless"
+        raise click.UsageError(f"{flag} cannot go with several models or --memory-budget.")
+    settings = models[0].settings if models else settings_from_flags(EngineSettings, options)
+    _check_layout(settings, scale, headless, has_text=bool(models))
+    first = models[0].source if models else None
     if headless:
-        return run_node(first, settings)
-    music = _speech_settings(speech_model, options, is_alone=model is None)
+        return run_node(first or speech_model or "", settings)
+    music = _speech_settings(speech_model, options, is_alone=not models)
+    name = ", ".join(each.names[0] for each in models) or server.names_for(speech_model or "")[0]
     if scale:
         from livepath.replicas.serving import serve_replicas
 
-        serve_replicas(server.name_for(first), model, speech_model, settings, music, server, scale)
+        server = replace(server, served_model_name=models[0].names) if models else server
+        serve_replicas(name, first, speech_model, settings, music, server, scale)
     else:
-        _serve_alone(server.name_for(first), model, speech_model, settings, music, server)
+        _serve_alone(name, models, speech_model, music, server)
 
 
 def _serve_alone(
     name: str,
-    model: str | None,
+    models: list[ListedModel],
     speech_model: str | None,
-    settings: EngineSettings,
     music: SpeechSettings,
     server: ServerSettings,
 ) -> None:
@@ -82,19 +100,21 @@ def _serve_alone(
             from livepath.server.draining import DrainingServer
             from livepath.server.load_app import load_app
 
-            http = DrainingServer(load_app(model, speech_model, settings, music, server), server)
+            app = load_app(models, speech_model, music, server)
+            http = DrainingServer(app, server)
         with http.capture_signals():  # from before the announcement, which is when a signal may come
             _log.info("Serving %s at %s", name, url)
             http.run([listener])
+    if any(model.is_loading for model in app.state.registry.models):
+        os._exit(0)  # a load cannot be interrupted, and torch aborts if Python shuts down around it
 
 
-def _models(model: str | None, speech_model: str | None) -> tuple[str | None, str | None, str]:
-    """The language model, the music model, and the first of them that there is."""
-    if model and not speech_model and os.path.isdir(os.path.join(model, "rvq_depth_decoder")):
-        model, speech_model = None, model
-    if (first := speech_model if model is None else model) is None:
-        raise click.UsageError("Missing argument 'MODEL'.")
-    return model, speech_model, first
+def _apart_from_music(sources: list[str], speech_model: str | None) -> tuple[list[str], str | None]:
+    """A folder that holds the music model need not be given with --speech-model."""
+    for source in () if speech_model else sources:
+        if os.path.isdir(os.path.join(source, "rvq_depth_decoder")):
+            return [other for other in sources if other != source], source
+    return sources, speech_model
 
 
 def _check_layout(

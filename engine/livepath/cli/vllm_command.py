@@ -47,7 +47,9 @@ class VllmCommand(Command):
         self._refuse_missing_values(entries)
         if config := _config_path(entries):
             ctx.default_map = read_config(config, self)
-        has_model = given.keys() & {"", "--model", "--speech-model"} or "model" in (ctx.default_map or {})
+        has_model = given.keys() & {"", "--model", "--speech-model"} or {"model", "models"} & {
+            *(ctx.default_map or ())
+        }
         if extras and not has_model:  # as in `serve --served-model-name NAME MODEL`
             entries[extras[-1]] = ("", entries[extras[-1]][1])
         objects = {flag for flag, option in options.items() if isinstance(option.type, JsonObject)}

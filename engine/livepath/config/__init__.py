@@ -1,6 +1,7 @@
 """Every setting. `fields.py` says how one is declared, and `docs/engine/settings.md` lists them."""
 
 from livepath.config.engine import EngineSettings
+from livepath.config.listing import ListedModel
 from livepath.config.model import REASONING_PARSERS, TOOL_CALL_PARSERS
 from livepath.config.replicas import ReplicaSettings
 from livepath.config.resources import DTYPES, QUANTIZATIONS, STORED_FORMATS
@@ -15,6 +16,7 @@ __all__ = [
     "STORED_FORMATS",
     "TOOL_CALL_PARSERS",
     "EngineSettings",
+    "ListedModel",
     "ReplicaSettings",
     "RequestSettings",
     "ServerSettings",

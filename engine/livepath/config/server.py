@@ -70,8 +70,25 @@ class RequestSettings(Settings):
     )
     enable_prompt_tokens_details: bool = setting(True, "Report each prompt's cached tokens in its usage.")
 
-    def name_for(self, model: str) -> str:
-        return self.served_model_name[0] if self.served_model_name else model
+    def names_for(self, model: str) -> tuple[str, ...]:
+        return self.served_model_name or (model,)
+
+
+@dataclass(frozen=True, kw_only=True)
+class BudgetSettings(Settings):
+    heading = "Several models"
+
+    memory_budget: int | None = setting(
+        None,
+        "Bytes that the loaded models and their caches may take together. Idle ones are unloaded to fit.",
+        bounds=(1, 1 << 50),
+        shown_default="80% of available memory",
+        size=True,
+    )
+
+    def loads_on_demand(self, models: int) -> bool:
+        """Otherwise the one model loads at the start, and stays."""
+        return models > 1 or bool(models and self.memory_budget)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -106,5 +123,5 @@ class LogSettings(Settings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class ServerSettings(AccessSettings, RequestSettings, ConnectionSettings, LogSettings):
+class ServerSettings(AccessSettings, RequestSettings, BudgetSettings, ConnectionSettings, LogSettings):
     pass

@@ -71,6 +71,10 @@ class ChatTemplate:
         self._calls = choose_format(CALL_FORMATS, settings.tool_call_parser, source) or HERMES
         self._reasoning = choose_format(REASONING_FORMATS, settings.reasoning_parser, source)
 
+    @property
+    def has_reasoning(self) -> bool:
+        return self._reasoning is not None
+
     def describe_formats(self) -> str:
         calls = _format_name(self._calls.names, self._settings.tool_call_parser, "--tool-call-parser")
         if choose_format(CALL_FORMATS, self._settings.tool_call_parser, self.source) is None:

@@ -14,6 +14,7 @@ import psutil
 import ray
 from ray import serve
 
+from livepath.config import ListedModel
 from livepath.config.server import LONGEST_TIMEOUT, MOST_CONNECTIONS
 from livepath.errors import LivepathError
 from livepath.replicas.messages import DeploymentSpec, ReplicaStatus, replica_key
@@ -61,8 +62,8 @@ class Replica:
         """Ray Serve calls this, and replaces a replica for which it keeps raising."""
         if self._has_reported_failure:
             raise LivepathError(self._state.failure)
-        if self._app and self._app.state.engine:
-            self._app.state.engine.check_health()
+        if self._app:
+            self._app.state.registry.check_health()
 
     def _run(self) -> None:
         try:
@@ -97,7 +98,8 @@ class Replica:
 
         spec = self._spec
         server = replace(spec.server, host=self._state.host, allowed_hosts=("*",), allowed_origins=())
-        app = load_app(spec.model, spec.speech_model, spec.engine, spec.speech, server, spec.key_digests)
+        models = [ListedModel(spec.model, server.names_for(spec.model), spec.engine)] if spec.model else []
+        app = load_app(models, spec.speech_model, spec.speech, server, spec.key_digests)
         if not server.api_key:  # added here, so that /openapi.json still says that users need no key
             app.add_middleware(Access, settings=replace(server, api_key=(replica_key(spec.secret, 0),)))
         return app

@@ -25,22 +25,22 @@ class CacheAllocator:
         self, ops: Ops, cache: CacheShape, state: StateShape | None, plan: SpeculationPlan | None
     ) -> None:
         self._ops, self._cache, self._state = ops, cache, state
-        self._block_bytes = sum(ops.cache_block_bytes(each) for each in (cache, plan and plan.cache) if each)
+        self.block_bytes = sum(ops.cache_block_bytes(each) for each in (cache, plan and plan.cache) if each)
         self._draft_slot_bytes = ops.state_slot_bytes(plan.state) if plan and plan.state else 0
-        self._slot_bytes = (ops.state_slot_bytes(state) if state else 0) + self._draft_slot_bytes
+        self.slot_bytes = (ops.state_slot_bytes(state) if state else 0) + self._draft_slot_bytes
 
     def choose_sizes(self, settings: EngineSettings, context: int) -> CacheSizes:
         on_device = self._ops.device_memory_left()
-        slots = size_states(settings, self._slot_bytes, on_device) if self._state else 0
+        slots = size_states(settings, self.slot_bytes, on_device) if self._state else 0
         if on_device:  # a recurrent drafter also has a spare state for each sequence
             on_device -= min(slots, settings.max_num_seqs) * self._draft_slot_bytes
-        state_bytes = slots * self._slot_bytes
-        blocks, max_model_len = size_cache(settings, self._block_bytes, context, state_bytes, on_device)
+        state_bytes = slots * self.slot_bytes
+        blocks, max_model_len = size_cache(settings, self.block_bytes, context, state_bytes, on_device)
         return CacheSizes(blocks, slots, max_model_len)
 
     def allocate(self, sizes: CacheSizes) -> Caches:
         with _explaining_failure(
-            "recurrent states", sizes.slots * self._slot_bytes, "--state-cache-memory-bytes"
+            "recurrent states", sizes.slots * self.slot_bytes, "--state-cache-memory-bytes"
         ):
             recurrent = self._ops.states(self._state, sizes.slots) if self._state else []
         with self.explaining_allocation_failure(sizes):
@@ -48,7 +48,7 @@ class CacheAllocator:
 
     @contextmanager
     def explaining_allocation_failure(self, sizes: CacheSizes) -> Iterator[None]:
-        with _explaining_failure("a KV cache", sizes.blocks * self._block_bytes, "--kv-cache-memory-bytes"):
+        with _explaining_failure("a KV cache", sizes.blocks * self.block_bytes, "--kv-cache-memory-bytes"):
             yield
 
 

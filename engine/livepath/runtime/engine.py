@@ -10,6 +10,7 @@ from livepath.errors import GenerationError, LivepathError
 from livepath.inputs.processor import InputProcessor
 from livepath.runtime.activity_log import ActivityLog
 from livepath.runtime.metrics import Metrics
+from livepath.runtime.model_info import ModelInfo
 from livepath.runtime.runner import ChunkResult, Runner, Step
 from livepath.runtime.scheduler import ScheduledChunk, Scheduler
 from livepath.runtime.sequence import Sequence, Update
@@ -26,6 +27,7 @@ class Engine:
         self,
         name: str,
         description: str,
+        info: ModelInfo,
         processor: InputProcessor,
         scheduler: Scheduler,
         runner: Runner,
@@ -33,6 +35,7 @@ class Engine:
         is_asynchronous: bool = False,
     ) -> None:
         self.description = description
+        self.info = info
         self.processor = processor
         self._scheduler = scheduler
         self._runner = runner

@@ -2,11 +2,12 @@
 
 import logging
 from collections.abc import Callable
+from dataclasses import replace
 
 from prometheus_client.registry import Collector
 
 from livepath.cache import BlockPool, DiskStore, StateManager, wanted_context
-from livepath.checkpoint import using_hub_token
+from livepath.checkpoint import Weights, using_hub_token
 from livepath.config import EngineSettings
 from livepath.experts import ExpertStreaming, should_stream
 from livepath.graph import GraphCapturer
@@ -32,6 +33,7 @@ from livepath.runtime.cache_allocation import CacheAllocator, CacheSizes
 from livepath.runtime.engine import Engine
 from livepath.runtime.fingerprint import Fingerprint
 from livepath.runtime.gpu_check import with_checked_device
+from livepath.runtime.model_info import Capability, ModelInfo
 from livepath.runtime.prompt_cache import PromptCache
 from livepath.runtime.runner import Runner
 from livepath.runtime.scheduler import Scheduler
@@ -65,11 +67,23 @@ def load_engine(
     return engine
 
 
+def describe_model(model_name: str, settings: EngineSettings) -> ModelInfo:
+    """Makes the checks that need no weights. It downloads the weights, but reads only their shapes."""
+    with using_hub_token(settings.hf_token):
+        builder = _EngineBuilder(model_name, settings, None, drafts_by_default=False, will_load=False)
+        return builder.info(builder.open_weights())
+
+
 class _EngineBuilder:
     """The constructor makes every check that needs no weights. `engine` then loads and assembles."""
 
     def __init__(
-        self, model_name: str, settings: EngineSettings, leader: Leader | None, drafts_by_default: bool
+        self,
+        model_name: str,
+        settings: EngineSettings,
+        leader: Leader | None,
+        drafts_by_default: bool,
+        will_load: bool = True,
     ) -> None:
         self._settings, self._leader = settings, leader
         self._wants_default_drafts = drafts_by_default and not settings.chooses_speculation
@@ -85,16 +99,43 @@ class _EngineBuilder:
         self._plan = None if speculation is None else plan_speculation(speculation, checkpoint, config)
         cache_shape = leader.cache_shape(checkpoint, config) if leader else config.cache_shape()
         self._allocator = CacheAllocator(ops, cache_shape, config.state_shape(), self._plan)
-        self._commit_memory_early()
+        if will_load:
+            self._commit_memory_early()
         self._text = load_text_config(checkpoint, settings, config.vocab_size)
         self._audio_processor = load_audio_processor(checkpoint, config, self._text.tokenizer, settings)
         self._capturer = GraphCapturer(None if settings.enforce_eager else ops.recorder)
+
+    def open_weights(self) -> Weights:
+        return self._checkpoint.open_weights(self._settings.quantization)
+
+    def info(self, weights: Weights) -> ModelInfo:
+        sizes, template = weight_sizes(self._ops, weights), self._text.template
+        generates = not self._config.preamble_tokens()  # an encoder-decoder model takes only audio
+        capabilities: dict[Capability, object] = {
+            "completion": generates,
+            "chat": generates and template,
+            "tools": generates and template,
+            "thinking": generates and template and template.has_reasoning,
+            "transcription": self._audio_processor,
+        }
+        return ModelInfo(
+            capabilities=tuple(name for name, has in capabilities.items() if has),
+            context=self._context,
+            own_context=self._config.context_length(),
+            vocab_size=self._config.vocab_size,
+            weight_bytes=sum(sizes.values()),
+            expert_bytes=sum(size for name, size in sizes.items() if ".experts." in name),
+            block_bytes=self._allocator.block_bytes,
+            slot_bytes=self._allocator.slot_bytes,
+        )
 
     def engine(self, name: str) -> Engine:
         settings, ops = self._settings, self._ops
         build_prompt_cache = self._open_prompt_cache()
         with explaining_memory_errors(self._checkpoint.name, ops):
-            model, build_proposer, expert_counters = self._load_weights()
+            weights = self.open_weights()
+            info = self.info(weights)
+            model, build_proposer, expert_counters = self._load_weights(weights)
         plan, sizes = self._plan, self._size_caches()
         caches, speculator = self._allocator.allocate(sizes), self._speculator(build_proposer, sizes)
         if self._leader:
@@ -107,6 +148,11 @@ class _EngineBuilder:
         engine = Engine(
             name,
             self._description(sizes, speculator.max_drafts if speculator else 0, is_asynchronous),
+            replace(
+                info,
+                context=sizes.max_model_len,
+                weight_bytes=max(info.weight_bytes, ops.weight_bytes.total()),  # with any drafter's
+            ),
             InputProcessor(
                 self._text, settings, self._config.vocab_size, sizes.max_model_len, self._audio_processor
             ),
@@ -136,7 +182,7 @@ class _EngineBuilder:
         settings, ops = self._settings, self._ops
         is_whole = not (self._leader or settings.expert_cache_bytes)
         if isinstance(ops, NativeOps) and is_whole and self._checkpoint.is_downloaded():
-            size = sum(weight_sizes(ops, self._checkpoint.open_weights(settings.quantization)).values())
+            size = sum(weight_sizes(ops, self.open_weights()).values())
             # Only with plenty to spare, since the later checks of what fits will see this memory as taken.
             if process_memory_left() is None and size < available_memory(settings.memory_share) // 8:
                 ops.expect_weights(size)
@@ -151,9 +197,8 @@ class _EngineBuilder:
         fingerprint = Fingerprint(store, self._checkpoint, self._plan, ops, settings)
         return lambda caches, pool, states: PromptCache(store, fingerprint.digest(), caches, pool, states)
 
-    def _load_weights(self) -> tuple[Model, ProposerFactory | None, Collector | None]:
+    def _load_weights(self, weights: Weights) -> tuple[Model, ProposerFactory | None, Collector | None]:
         settings, ops, capturer, leader = self._settings, self._ops, self._capturer, self._leader
-        weights = self._checkpoint.open_weights(settings.quantization)
         streaming = (
             ExpertStreaming(ops, capturer, settings) if should_stream(settings, ops, weights) else None
         )

@@ -1,135 +1,125 @@
 """The HTTP routes."""
 
-from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import asynccontextmanager, nullcontext
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
 from functools import partial
 from importlib.metadata import version
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from fastapi import FastAPI, Request, Response
 from fastapi.responses import HTMLResponse, PlainTextResponse
-from prometheus_client import CollectorRegistry, generate_latest
+from prometheus_client import generate_latest
+from prometheus_client.registry import Collector
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from livepath.config import ServerSettings
 from livepath.errors import GenerationError, LivepathError
-from livepath.inputs.processor import NO_AUDIO, InputProcessor
-from livepath.runtime.engine import Engine
+from livepath.inputs.processor import NO_AUDIO
 from livepath.server import tokens
-from livepath.server.access import Access, caller_of
+from livepath.server.access import Access
 from livepath.server.bodies import Bodies
 from livepath.server.dialects.base import Body
-from livepath.server.dialects.messages import CountBody
-from livepath.server.dialects.request import GenerationBody
-from livepath.server.engine_thread import EngineThread
 from livepath.server.errors import UNEXPLAINED, HttpError
+from livepath.server.model_metrics import ModelMetrics
+from livepath.server.model_routes import Dispatcher, model_routes
 from livepath.server.names import served_name
 from livepath.server.openapi import describe
 from livepath.server.page import page_response
-from livepath.server.reply import Reply, error_response, json_response
-from livepath.server.service import DIALECTS, NO_EMBEDDINGS, Service
+from livepath.server.registry import Registry
+from livepath.server.reply import error_response, json_response
+from livepath.server.service import DIALECTS, NO_EMBEDDINGS
 from livepath.server.speech import SpeechBody, SpeechWorker
-from livepath.server.transcriptions import TRANSCRIBING, TranscriptionBody, TranscriptWriter
 from livepath.server.wire import Json
 
 _Body = TypeVar("_Body", bound=Body)
 
 
-def create_app(
-    engine: Engine | None,
-    model: str,
-    settings: ServerSettings,
-    speech: SpeechWorker | None = None,
-    key_digests: tuple[str, ...] = (),
-) -> FastAPI:
-    """Builds the app for a text model, a music model or both.
-
-    A replica's own keys change at each start, so `key_digests` then stand for its users' keys.
-    """
-    thread = EngineThread(engine, settings) if engine else None
+def create_app(registry: Registry, settings: ServerSettings, speech: SpeechWorker | None) -> FastAPI:
+    """Builds the app for the registry's models, a music model or both."""
     bodies = Bodies(settings.max_request_bytes)
+    dispatcher = Dispatcher(registry, bodies, settings)
     body_types: dict[str, type[Body]] = {}
-    cards: dict[str, Json] = {}
-    registries: list[CollectorRegistry] = []
 
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
-        with thread.running() if thread else nullcontext():
+        with registry.running():
             yield
 
     # With no `openapi_url` there are no documentation pages, which would load scripts from elsewhere.
     app = FastAPI(title="Livepath", version=version("livepath"), lifespan=lifespan, openapi_url=None)
-    app.state.engine = thread
-    app.state.workers = [worker for worker in (thread, speech) if worker]
+    app.state.registry = registry
+    app.state.workers = [worker for worker in (registry, speech) if worker]
     app.add_middleware(Access, settings=settings)
     _explain_errors(app)
 
-    def post(
-        path: str,
-        body_type: type[_Body],
-        respond: Callable[[_Body, int], Response],
-        queue: EngineThread | None,
-    ) -> None:
-        """Registers a POST route whose body is parsed and handled on a worker thread."""
-
-        def handle(content_type: str, caller: int, data: bytes) -> Response:
-            return respond(body_type.parse(data, content_type, settings.max_json_depth), caller)
-
+    def post(path: str, body_type: type[Body], answer: Callable[[Request], Awaitable[Response]]) -> None:
         async def route(request: Request) -> Response:
-            content_type, caller = request.headers.get("content-type", ""), caller_of(request.scope)
-            async with bodies.holding(request) as data:
-                with queue.preparing() if queue else nullcontext():
-                    return await bodies.parse(data, partial(handle, content_type, caller))
+            return await answer(request)
 
         body_types[path] = body_type
         app.add_api_route(path, route, methods=["POST"], name=path.removeprefix("/v1").strip("/"))
 
-    if engine and thread:
-        callers = key_digests or settings.api_key or ("",)
-        services = [Service(engine.processor.for_caller(caller), model, settings) for caller in callers]
-        for path, body_type, respond in _engine_routes(services, thread):
-            post(path, body_type, respond, thread)
-        cards |= services[0].names.cards
-        registries.append(engine.metrics.registry)
+    def post_without_model(path: str, body_type: type[_Body], respond: Callable[[_Body], Response]) -> None:
+        """Registers a POST route that loads no model. Its body is parsed and handled on a worker thread."""
 
-        @app.get("/tokenizer_info")
-        async def tokenizer_info() -> Response:
-            return json_response(tokens.tokenizer_info(engine.processor))
+        async def answer(request: Request) -> Response:
+            content_type, depth = request.headers.get("content-type", ""), settings.max_json_depth
+            async with bodies.holding(request) as data:
+                return await bodies.parse(
+                    data, lambda data: respond(body_type.parse(data, content_type, depth))
+                )
 
-    else:
-        for path in DIALECTS:
-            _refuse(app, path, "This server has only a --speech-model, which answers at /v1/audio/speech.")
+        post(path, body_type, answer)
+
+    # A model whose files could not be read may yet turn out to take audio.
+    takes_audio = any(model.can("transcription") or not model.info for model in registry.models)
+    for each in model_routes():
+        if each.needs == "transcription" and not takes_audio:
+            _refuse(app, each.path, NO_AUDIO)
+        elif registry.models:
+            post(each.path, each.body_type, partial(dispatcher.answer, each))
+        elif each.path in DIALECTS:
+            _refuse(
+                app, each.path, "This server has only a --speech-model, which answers at /v1/audio/speech."
+            )
     if speech:
-        post("/v1/audio/speech", SpeechBody, lambda body, _: speech.reply(body), None)
-        cards |= speech.names.cards
-        registries.append(speech.registry)
+        post_without_model("/v1/audio/speech", SpeechBody, speech.reply)
     else:
         _refuse(
             app, "/v1/audio/speech", "This server has no speech model. Start it with --speech-model.", 404
         )
-    for path in TRANSCRIBING.keys() - body_types.keys():
-        _refuse(app, path, NO_AUDIO)
     _refuse(app, "/v1/embeddings", NO_EMBEDDINGS)
+
+    if registry.models:
+
+        @app.get("/tokenizer_info")
+        async def tokenizer_info(model: str | None = None) -> Response:
+            with await registry.lease(registry.find(model, "completion")) as lease:
+                return json_response(tokens.tokenizer_info(lease.loaded.engine.processor))
+
+    def cards() -> dict[str, Json]:
+        listed = {name: card for model in registry.models for name, card in model.cards().items()}
+        return listed | (speech.names.cards if speech else {})
 
     @app.get("/v1/models")
     async def models() -> Response:
-        return json_response({"object": "list", "data": list(cards.values())})
+        return json_response({"object": "list", "data": list(cards().values())})
 
     @app.get("/v1/models/{name:path}")
     async def one_model(name: str) -> Response:
-        return json_response(cards[served_name(name, cards)])
+        return json_response(cards()[served_name(name, cards())])
 
     @app.head("/health", include_in_schema=False)
     @app.get("/health", response_class=Response)
     async def health() -> Response:
-        if thread:
-            thread.check_health()
+        registry.check_health()
         return Response()
 
     @app.get("/metrics", response_class=PlainTextResponse)
     async def metrics() -> Response:
-        return Response(b"".join(map(generate_latest, registries)), media_type="text/plain; version=0.0.4")
+        collectors: list[Collector] = [ModelMetrics(registry), *([speech.registry] if speech else [])]
+        return Response(b"".join(map(generate_latest, collectors)), media_type="text/plain; version=0.0.4")
 
     @app.get("/version")
     async def server_version() -> Response:
@@ -145,35 +135,6 @@ def create_app(
         return page_response(200)
 
     return app
-
-
-def _engine_routes(
-    services: list[Service], thread: EngineThread
-) -> Iterator[tuple[str, type[Body], Callable[[Any, int], Response]]]:
-    """The routes of a language model. Each API key has its own service, and so its own cached prefixes."""
-
-    def generate(body: GenerationBody, caller: int) -> Response:
-        service = services[caller]
-        service.names.resolve(body.model)
-        return Reply(thread, service.prepare(body), body.stream, service.settings)
-
-    def without_model(read: Callable[[_Body, InputProcessor], Json], body: _Body, caller: int) -> Response:
-        service = services[caller]
-        service.names.resolve(body.model)
-        return json_response(read(body, service.processor))
-
-    def transcribe(body: TranscriptionBody, caller: int) -> Response:
-        service = services[caller]
-        answer = TranscriptWriter(body, service.names.resolve(body.model), service.processor)
-        return Reply(thread, answer, body.stream, service.settings)
-
-    for path, dialect in DIALECTS.items():
-        yield path, dialect, generate
-    for path, form in TRANSCRIBING.items() if services[0].processor.audio_processor else ():
-        yield path, form, transcribe
-    yield "/v1/messages/count_tokens", CountBody, partial(without_model, tokens.count_tokens)
-    yield "/tokenize", tokens.TokenizeBody, partial(without_model, tokens.tokenize)
-    yield "/detokenize", tokens.DetokenizeBody, partial(without_model, tokens.detokenize)
 
 
 def _refuse(app: FastAPI, path: str, reason: str, status: int = 400) -> None:

@@ -1,7 +1,6 @@
 """Reads request bodies, and bounds the memory that all of them take together."""
 
 import asyncio
-import ctypes
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
@@ -10,6 +9,7 @@ from typing import TypeVar
 from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
 
+from livepath.machine import return_freed_memory
 from livepath.server.errors import HttpError
 from livepath.server.wire import check_size
 
@@ -47,7 +47,7 @@ class Bodies:
         finally:
             self._held -= counted
             if counted > _TRIMMED_BYTES:  # a little later, when its callers have let go of it too
-                asyncio.get_running_loop().call_later(1, self._parsers.submit, _return_freed_memory)
+                asyncio.get_running_loop().call_later(1, self._parsers.submit, return_freed_memory)
 
     async def parse(self, body: bytes, parse: Callable[[bytes], _Result]) -> _Result:
         """Runs off the event loop. Large bodies wait for threads of their own, and hold up no small one."""
@@ -62,9 +62,3 @@ class Bodies:
                 "Try again shortly."
             )
             raise HttpError(503, message, code="too_many_large_requests")
-
-
-def _return_freed_memory() -> None:
-    """glibc would otherwise keep all that a burst of large bodies took."""
-    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
-        trim(0)

@@ -91,17 +91,22 @@ class EngineThread(ModelWorker):
         self._open_queues: set[DeltaQueue] = set()
         self._preparing = 0
 
-    @contextmanager
-    def running(self) -> Iterator[None]:
-        thread = threading.Thread(
+    def start(self) -> None:
+        self._thread = threading.Thread(
             target=self._serve, args=[asyncio.get_running_loop()], name="engine", daemon=True
         )
-        thread.start()
-        try:
-            yield
-        finally:
-            self._commands.put(None)
-            thread.join(_SECONDS_FOR_LAST_STEP)
+        self._thread.start()
+
+    def stop(self) -> None:
+        """Asks the thread to end after its step. `join` waits for that."""
+        self._commands.put(None)
+
+    def join(self) -> None:
+        self._thread.join(_SECONDS_FOR_LAST_STEP)
+
+    @property
+    def has_failed(self) -> bool:
+        return bool(self._closed_because or self._engine.failure())
 
     def check_health(self) -> None:
         self._check_open()

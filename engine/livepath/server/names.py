@@ -1,20 +1,20 @@
 """What requests may call a model, and how `/v1/models` describes it."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Collection
 
 from livepath.server.errors import HttpError
 from livepath.server.wire import Json
 
 
 class Names:
-    def __init__(self, root: str, names: tuple[str, ...], max_model_len: int | None) -> None:
+    def __init__(self, root: str, names: tuple[str, ...]) -> None:
         card = {
             "object": "model",
             "created": int(time.time()),
             "owned_by": "livepath",
             "root": root,
-            "max_model_len": max_model_len,
+            "max_model_len": None,
         }
         self.cards: dict[str, Json] = {name: {"id": name} | card for name in names or (root,)}
 
@@ -22,7 +22,7 @@ class Names:
         return served_name(asked, self.cards)
 
 
-def served_name(asked: str | None, names: Iterable[str]) -> str:
+def served_name(asked: str | None, names: Collection[str]) -> str:
     if asked and asked not in names:
         message = f"The model {asked!r:.200} does not exist. This server has {', '.join(names)}."
         raise HttpError(404, message, "model", "model_not_found")

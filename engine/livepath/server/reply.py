@@ -3,8 +3,10 @@
 import asyncio
 import logging
 import time
-from collections.abc import Coroutine, Iterable
+from collections.abc import Awaitable, Coroutine, Iterable
+from typing import Any, TypeVar
 
+from starlette.requests import ClientDisconnect
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
@@ -17,6 +19,7 @@ from livepath.server.refusals import log_refusal
 from livepath.server.wire import to_json
 
 _log = logging.getLogger(__name__)
+_Result = TypeVar("_Result")
 _STREAM_HEADERS = (
     (b"content-type", b"text/event-stream; charset=utf-8"),
     (b"cache-control", b"no-cache"),
@@ -137,7 +140,22 @@ async def while_connected(receive: Receive, respond: Coroutine[None, None, None]
         answering.add_done_callback(lambda _: watching.cancel())
 
 
-async def _cancel_on_disconnect(receive: Receive, answering: asyncio.Task[None]) -> None:
+async def unless_disconnected(receive: Receive, result: Awaitable[_Result]) -> _Result:
+    """Awaits the result, but cancels it and raises if the client hangs up. The body must have been read."""
+    task = asyncio.current_task()
+    assert task
+    watching = asyncio.create_task(_cancel_on_disconnect(receive, task))
+    try:
+        return await result
+    except asyncio.CancelledError:
+        if watching.done() and not task.uncancel():
+            raise ClientDisconnect from None
+        raise
+    finally:
+        watching.cancel()
+
+
+async def _cancel_on_disconnect(receive: Receive, answering: asyncio.Task[Any]) -> None:
     while (await receive())["type"] != "http.disconnect":
         pass
     answering.cancel()

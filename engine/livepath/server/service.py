@@ -31,10 +31,10 @@ NO_EMBEDDINGS = "This server generates text, and does not compute embeddings."
 class Service:
     """The generation routes of one model, for one API key. It blocks, and any thread may call it."""
 
-    def __init__(self, processor: InputProcessor, model: str, settings: ServerSettings) -> None:
+    def __init__(self, processor: InputProcessor, names: Names, settings: ServerSettings) -> None:
         self.processor = processor
         self.settings = settings
-        self.names = Names(model, settings.served_model_name, processor.max_model_len)
+        self.names = names
 
     def read(self, shape: type[_Body], data: Json) -> _Body:
         body = shape.read(data)

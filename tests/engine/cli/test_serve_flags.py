@@ -136,3 +136,31 @@ def test_a_key_in_the_environment_that_is_no_key(monkeypatch, key):
     monkeypatch.setenv("VLLM_API_KEY", key)
     assert "VLLM_API_KEY" in refusal("M")
     assert parsed("M --api-key pa$$word")["api_key"] == ("pa$$word",)
+
+
+@pytest.mark.parametrize(
+    ("text", "complaint"),
+    [
+        ("models: a", "line 1: models must be a list"),
+        ("models: []", "models must be a list"),
+        ("models: [a, b]\nmodel: c", "line 2: model is given twice"),
+        ("model: c\nmodels: [a, b]", "line 2: models: give either model or models"),
+        ("models:\n- a\n- max-model-len: 5", "line 3: an entry of models needs a model"),
+        ("models:\n- a\n-", "an entry of models needs a model"),
+        ("models:\n- a\n- ${B}", "line 3: the model names a variable"),
+        ("models:\n- models: [a]", "an entry of models is for one model"),
+        ("models:\n- a\n- {model: b, port: 1}", "line 3: port is for the whole server"),
+        ("models:\n- a\n- {model: b, threads: 1}", "threads is for the whole server"),
+        ("models:\n- a\n- {model: b, prot: 1}", "line 3: prot is not a flag"),
+        ("models:\n- a\n- {model: b, max-model-len: x}", "line 3: max-model-len: 'x' is not a whole number"),
+        ("models:\n- a\n- {model: b, max-num-seqs: 0}", "line 3: max_num_seqs (--max-num-seqs) must be"),
+        ("model: [a, a]", "Two models are called a"),
+        ("models: [a, b]\nserved-model-name: c", "takes one name for each"),
+        ("models: [a, b]\nreplicas: 2", "--replicas cannot go with several models"),
+        ("models: [a, b]\ntensor-parallel-size: 2", "--tensor-parallel-size cannot go with several models"),
+        ("models: [a, b]\ndevice: cuda", "--device cuda cannot go with several models"),
+    ],
+)
+def test_a_bad_list_of_models(tmp_path, text, complaint):
+    (tmp_path / "serve.yaml").write_text(text)
+    assert complaint in refusal("--config", tmp_path / "serve.yaml")

@@ -15,9 +15,8 @@ import pytest
 from fastapi.testclient import TestClient
 from prometheus_client.parser import text_string_to_metric_families
 
-from livepath.config import EngineSettings, ServerSettings
-from livepath.runtime.loading import load_engine
-from livepath.server.app import create_app
+from livepath.config import EngineSettings, ListedModel, ServerSettings, SpeechSettings
+from livepath.server.load_app import load_app
 from tests.engine.checkpoints import save_llama
 from tests.engine.probes import announced_url, eventually
 from tests.engine.replicas.netns import PORT, network_namespace
@@ -119,11 +118,12 @@ def test_two_replicas_share_the_requests(site):
     eventually(lambda: "Replica 1: /v1/completions" in site.server.read_log())
 
 
-def test_every_route_answers_as_a_single_server_does(site):
+def test_every_route_answers_as_a_single_server_does(site, monkeypatch):
     settings = ServerSettings(
         served_model_name=("tiny",), api_key=(KEY,), allowed_origins=(FRIEND,), max_request_bytes=1 << 20
     )
-    engine = load_engine(str(site.model), EngineSettings(max_model_len=500_000, threads=1))
+    monkeypatch.setenv("HOME", str(site.model.parent))
+    listed = ListedModel("~/model", ("tiny",), EngineSettings(max_model_len=500_000, threads=1))
     asked = [("POST", route, {"json": saying(route, "Hello", 9, **GREEDY)}) for route in ROUTES]
     asked += [("POST", route, {"content": b"{broken"}) for route in ROUTES]
     asked += [("POST", route, {"json": {}, "headers": {"x-api-key": "wrong"}}) for route in ROUTES]
@@ -155,7 +155,7 @@ def test_every_route_answers_as_a_single_server_does(site):
             return response.status_code, headers, response.text
         return response.status_code, headers | {"content-length": ""}, steady(response.json())
 
-    app = create_app(engine, "~/model", settings)
+    app = load_app([listed], None, SpeechSettings(), settings)
     with TestClient(app, "http://localhost", headers={"x-api-key": KEY}, follow_redirects=False) as single:
         for method, path, options in asked:
             ours, theirs = (client.request(method, path, **options) for client in (site.http, single))

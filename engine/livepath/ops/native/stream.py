@@ -1,7 +1,9 @@
 """The queue for native kernel launches. It runs them on the thread pool, or records them for a graph."""
 
+from collections.abc import Callable
+from contextvars import ContextVar
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -14,11 +16,31 @@ from livepath.ops.base import Recorder, Segment
 from livepath.ops.native.memory import Arena
 
 _EVERY_ROW = 2**31 - 1
+_Result = TypeVar("_Result")
+_Executors = dict[tuple[int, str], _native.Executor]
+_shared: ContextVar[_Executors] = ContextVar("shared_executors")
+
+
+class SharedThreadPool:
+    """Gives the models that load through `run` one pool of threads, on which their launches take turns."""
+
+    def __init__(self) -> None:
+        self._executors: _Executors = {}
+
+    def run(self, load: Callable[[], _Result]) -> _Result:
+        previous = _shared.set(self._executors)
+        try:
+            return load()
+        finally:
+            _shared.reset(previous)
 
 
 class Stream(Recorder):
     def __init__(self, threads: int, instruction_set: str) -> None:
-        self._executor = _native.Executor(threads, instruction_set)
+        executors = _shared.get({})
+        if (threads, instruction_set) not in executors:
+            executors[threads, instruction_set] = _native.Executor(threads, instruction_set)
+        self._executor = executors[threads, instruction_set]
         self._recorded: list[_native.Launch] | None = None
         self._eager_arena = Arena()
         # Graphs share one arena, so a graph's output lasts until the next replay of any graph.

@@ -1,0 +1,19 @@
+"""What is known of a model before its weights are read."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+# Ollama's words, where it has one. A model with `completion` generates text, and with `chat` has a template.
+Capability = Literal["completion", "chat", "tools", "thinking", "transcription"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelInfo:
+    capabilities: tuple[Capability, ...]
+    context: int  # as the settings leave it, with any positions that hold an encoder's output
+    own_context: int  # the most that --max-model-len may be
+    vocab_size: int
+    weight_bytes: int  # in memory
+    expert_bytes: int  # the part of them that can be streamed from disk
+    block_bytes: int  # of the KV cache
+    slot_bytes: int  # of one recurrent state, or 0 if it has none

@@ -1,0 +1,127 @@
+"""The POST routes that need a model. Each finds it by name, and holds it until the reply has been sent."""
+
+from collections.abc import Callable, Iterator
+from contextlib import AsyncExitStack
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, TypeVar
+
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.types import Receive, Scope, Send
+
+from livepath.config import ServerSettings
+from livepath.errors import RequestError
+from livepath.inputs.processor import NO_AUDIO, InputProcessor
+from livepath.runtime.model_info import Capability
+from livepath.server import tokens
+from livepath.server.access import caller_of
+from livepath.server.bodies import Bodies
+from livepath.server.dialects.base import Body
+from livepath.server.dialects.messages import CountBody
+from livepath.server.dialects.request import GenerationBody
+from livepath.server.engine_thread import EngineThread
+from livepath.server.registry import Lease, Registry
+from livepath.server.reply import Reply, json_response, unless_disconnected
+from livepath.server.served_model import ServedModel
+from livepath.server.service import DIALECTS, Service
+from livepath.server.transcriptions import TRANSCRIBING, TranscriptionBody, TranscriptWriter
+from livepath.server.wire import Json
+
+_Body = TypeVar("_Body", bound=Body)
+_LACKS: dict[Capability, str] = {
+    "completion": "This model does not generate text from a prompt.",
+    "transcription": NO_AUDIO,
+}
+
+
+@dataclass(frozen=True)
+class ModelRoute:
+    path: str
+    body_type: type[Body]
+    respond: Callable[[Any, Service, EngineThread], Response]  # it blocks, and runs on a worker thread
+    needs: Capability | None  # a request that names no model goes to the first that has this
+
+
+def model_routes() -> Iterator[ModelRoute]:
+    for path, dialect in DIALECTS.items():
+        yield ModelRoute(path, dialect, _generate, "completion")
+    for path, form in TRANSCRIBING.items():
+        yield ModelRoute(path, form, _transcribe, "transcription")
+    yield ModelRoute(
+        "/v1/messages/count_tokens", CountBody, partial(_read, tokens.count_tokens), "completion"
+    )
+    yield ModelRoute("/tokenize", tokens.TokenizeBody, partial(_read, tokens.tokenize), None)
+    yield ModelRoute("/detokenize", tokens.DetokenizeBody, partial(_read, tokens.detokenize), None)
+
+
+def _generate(body: GenerationBody, service: Service, thread: EngineThread) -> Response:
+    return Reply(thread, service.prepare(body), body.stream, service.settings)
+
+
+def _transcribe(body: TranscriptionBody, service: Service, thread: EngineThread) -> Response:
+    answer = TranscriptWriter(body, service.names.resolve(body.model), service.processor)
+    return Reply(thread, answer, body.stream, service.settings)
+
+
+def _read(
+    read: Callable[[_Body, InputProcessor], Json], body: _Body, service: Service, thread: EngineThread
+) -> Response:
+    return json_response(read(body, service.processor))
+
+
+class Dispatcher:
+    """Takes a request from its bytes to the reply of its model."""
+
+    def __init__(self, registry: Registry, bodies: Bodies, settings: ServerSettings) -> None:
+        self._registry = registry
+        self._bodies = bodies
+        self._settings = settings
+
+    async def answer(self, route: ModelRoute, request: Request) -> Response:
+        content_type, depth = request.headers.get("content-type", ""), self._settings.max_json_depth
+        parse = partial(route.body_type.parse, content_type=content_type, max_depth=depth)
+        async with AsyncExitStack() as held:
+            async with self._bodies.holding(request) as data:
+                lease = held.enter_context(await self._lease(route, request, data, parse))
+                service, thread = lease.loaded.services[caller_of(request.scope)], lease.loaded.thread
+
+                def handle(data: bytes) -> Response:
+                    body = parse(data)
+                    service.names.resolve(body.model)
+                    return route.respond(body, service, thread)
+
+                with thread.preparing():
+                    response = await self._bodies.parse(data, handle)
+            return _Holding(response, held.pop_all())
+
+    async def _lease(
+        self, route: ModelRoute, request: Request, data: bytes, parse: Callable[[bytes], Body]
+    ) -> Lease:
+        registry = self._registry
+        if registry.budget is None:
+            return await registry.lease(registry.models[0])
+        # The body is parsed again later, since it takes several times its size while it is kept.
+        name = await self._bodies.parse(data, lambda data: parse(data).model)
+        model = registry.find(name, route.needs)
+        self._check_able(model, route.needs)
+        return await unless_disconnected(request.receive, registry.lease(model))
+
+    def _check_able(self, model: ServedModel, needs: Capability | None) -> None:
+        """Refuses before a load, which might unload another model for nothing."""
+        if needs and model.info and not model.can(needs):
+            able = ", ".join(each.name for each in self._registry.models if each.can(needs))
+            raise RequestError(_LACKS[needs] + f" Here, use {able}." * bool(able), "model")
+
+
+class _Holding(Response):
+    """A response that keeps its model loaded until it has been sent."""
+
+    def __init__(self, response: Response, held: AsyncExitStack) -> None:
+        super().__init__()
+        self._response = response
+        self._held = held
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async with self._held:
+            await self._response(scope, receive, send)
