@@ -22,6 +22,12 @@ AttentionMetadata checked_tokens(Array positions, Array sequences, Array block_t
           checked_matrix<const int32_t>(block_tables, "block_tables")};
 }
 
+const AttentionKernels* kernels_for(const Plan& plan, const KvCache& cache) {
+  const AttentionKernels& kernels = plan.kernels.attention(cache);
+  require(kernels.attend != nullptr, "the cache's format", "has no kernel in this instruction set");
+  return &kernels;
+}
+
 // Checks each row's own block and, with `history`, every block before it.
 void require_blocks(const AttentionMetadata& tokens, int rows, const KvCache& cache, bool history) {
   int checked = 0;
@@ -61,7 +67,7 @@ Launch store_kv(Array keys, Array values, Array cache, KvFormat format, Array po
   const auto plan_rows = [args](Plan& plan, int rows) {
     require_blocks(args.tokens, rows, args.cache, false);
     // Neighbouring tokens share words of the cache, so threads divide the heads and not the rows.
-    const AttentionKernels* kernels = &plan.kernels.attention(args.cache);
+    const AttentionKernels* kernels = kernels_for(plan, args.cache);
     plan.add_ranges(args.cache.heads, row_tasks(plan, rows, 4 * args.keys.columns), [=](Range heads) {
       for (int head = heads.begin; head < heads.end; ++head) kernels->store_kv(args, head, rows);
     });
@@ -91,7 +97,7 @@ Launch attend(Array queries, Array cache, KvFormat format, Array positions, Arra
       if (args.tokens.sequences[row] >= 0) require_index(args.anchors[row], args.tokens.positions[row] + 1, "anchor");
     }
     // Enough tasks to even out unequal lengths, each with enough rows to fill its tiles.
-    const AttentionKernels* kernels = &plan.kernels.attention(args.cache);
+    const AttentionKernels* kernels = kernels_for(plan, args.cache);
     const int heads = args.cache.heads, group = args.queries.columns / args.head_dim / heads;
     const int height = larger(1, smaller(kernels->band_queries / group, rows / ceil_div(8 * plan.threads, heads)));
     const int bands = ceil_div(rows, height);

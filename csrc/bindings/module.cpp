@@ -21,7 +21,11 @@ PYBIND11_MODULE(_native, module) {
       .value("SILU_OVER", Epilogue::kSiluOver)
       .value("GELU_GATE", Epilogue::kGeluGate)
       .value("GELU_OVER", Epilogue::kGeluOver);
-  py::enum_<KvFormat>(module, "KvFormat").value("BF16", KvFormat::kBf16).value("Q8", KvFormat::kQ8).value("LATENT", KvFormat::kLatent);
+  py::enum_<KvFormat>(module, "KvFormat")
+      .value("BF16", KvFormat::kBf16)
+      .value("INT16", KvFormat::kInt16)
+      .value("Q8", KvFormat::kQ8)
+      .value("LATENT", KvFormat::kLatent);
   py::class_<DeltaShape>(module, "DeltaShape").def(py::init(&delta_shape)).def("slot_floats", [](const DeltaShape& shape) {
     return shape.slot_floats();
   });

@@ -48,6 +48,9 @@ struct Avx2 {
     const __m256i signs = (__m256i)weights;
     return in_turn(sums + widen_pairs(pairs((Words)_mm256_abs_epi8(signs), (Words)_mm256_sign_epi8((__m256i)x, signs))));
   }
+  static LIVEPATH_INLINE Words dot_shorts(Words sums, Words a, Words b) {
+    return in_turn(sums + (Words)_mm256_madd_epi16((__m256i)a, (__m256i)b));
+  }
 
  private:
   // Left free to reorder integer sums, the compiler makes every product first and spills them.

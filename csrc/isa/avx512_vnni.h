@@ -32,6 +32,9 @@ struct Avx512Vnni : Avx512 {
   static LIVEPATH_INLINE Words dot_bytes(Words sums, Words weights, Words x) {
     return (Words)_mm512_dpbusd_epi32((__m512i)sums, (__m512i)weights, (__m512i)x);
   }
+  static LIVEPATH_INLINE Words dot_shorts(Words sums, Words a, Words b) {
+    return (Words)_mm512_dpwssd_epi32((__m512i)sums, (__m512i)a, (__m512i)b);
+  }
 };
 
 }  // namespace

@@ -11,10 +11,13 @@ struct AvxVnni : Avx2 {
   static LIVEPATH_INLINE Words dot_bytes(Words sums, Words weights, Words x) {
     return (Words)_mm256_dpbusd_avx_epi32((__m256i)sums, (__m256i)weights, (__m256i)x);
   }
+  static LIVEPATH_INLINE Words dot_shorts(Words sums, Words a, Words b) {
+    return (Words)_mm256_dpwssd_avx_epi32((__m256i)sums, (__m256i)a, (__m256i)b);
+  }
 };
 
 }  // namespace
 
-const IntegerKernels kAvxVnniIntegers = integer_kernels<AvxVnni>(QuantizedFormats{});
+const IntegerKernels kAvxVnniIntegers = integer_kernels<AvxVnni>(QuantizedFormats{}, int16_attention<AvxVnni>());
 
 }  // namespace livepath

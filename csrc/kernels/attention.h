@@ -8,18 +8,10 @@
 // for the band. `Kv` is the cache's format, and supplies kMaxDim, store, score and mix.
 #pragma once
 
+#include "kernels/softmax.h"
 #include "kernels/tile.h"
 
 namespace livepath {
-
-constexpr int kSpan = 256;
-constexpr int kSpanBlocks = kSpan / kBlockTokens;
-
-struct Span {
-  // The span's blocks, then the next span's. The last block repeats to fill it.
-  const uint8_t* blocks[2 * kSpanBlocks];
-  int first_block, length;  // no query of the tile attends outside these
-};
 
 // A tile's two products on the vector units: queries times keys, and weights times values.
 template <class Isa, class Kv>
@@ -66,11 +58,11 @@ class AttentionProducts {
   }
 };
 
-template <class Isa, class Kv, class Products = AttentionProducts<Isa, Kv>>
+template <class Isa, class Kv, class Products = AttentionProducts<Isa, Kv>, class SpanSoftmax = FloatSoftmax<Isa>>
 class Attention {
   using V = Vector<Isa>;
   using Floats = typename V::Floats;
-  using Operand = typename V::Operand;
+  using Operand = typename SpanSoftmax::Operand;
   static constexpr int kBand = larger(1, 96 * kMaxHeadDim / Kv::kMaxDim / Isa::kTileRows) * Isa::kTileRows;
 
  public:
@@ -104,7 +96,7 @@ class Attention {
         for (int i = own.begin; i < own.end; ++i) {
           const int row = first + i / group, head = first_head + i % group, length = args.tokens.positions[row] + 1;
           queries[i - own.begin] = {args.queries[row] + head * args.head_dim, args.out[row] + head * args.value_dim,
-                                    {larger(args.anchors[row] + 1 - args.window, 0), length}, {-__builtin_inff(), 0.0f}};
+                                    {larger(args.anchors[row] + 1 - args.window, 0), length}, args.scale, {-__builtin_inff(), 0.0f}};
         }
         attend_band(args, kv_head, args.tokens.block_tables[sequence], queries, own.end - own.begin);
       }
@@ -112,15 +104,11 @@ class Attention {
     if constexpr (kHasAmx<Isa>) Isa::Amx::release();
   }
 
-  // A softmax over some positions: the top score, and the sum of exp(score - top).
-  struct Softmax {
-    float top, mass;
-  };
-
   struct Query {
     const float* in;
     float* out;
     Range visible;
+    float scale;
     Softmax so_far;
   };
 
@@ -134,10 +122,8 @@ class Attention {
     alignas(64) Operand packed[kBand + Isa::kTileRows][Kv::kMaxDim];  // AMX reads whole tiles
     alignas(64) float sums[kBand][Kv::kMaxDim];
     for (int row = 0; row < count; ++row) {
-      for (int i = 0; i < args.cache.padded_dim; i += V::kLanes) {
-        V::store_operands(packed[row] + i, V::load_upto(queries[row].in + i, args.head_dim - i));
-        V::store(sums[row] + i, Floats{});
-      }
+      queries[row].scale *= SpanSoftmax::pack_query(queries[row].in, args.head_dim, args.cache.padded_dim, packed[row]);
+      for (int i = 0; i < args.cache.padded_dim; i += V::kLanes) V::store(sums[row] + i, Floats{});
     }
     const Range visible = visible_to_any(queries, count);
     const int tiles = ceil_div(count, Isa::kTileRows);
@@ -167,42 +153,28 @@ class Attention {
     span.first_block = visible.begin / kBlockTokens;
     span.length = visible.end;
 
-    const int width = round_up(args.value_dim, kPanel), weighed = kHasAmx<Isa> ? round_up(span.length, kBlockTokens) : span.length;
+    const int width = round_up(args.value_dim, kPanel);
     alignas(64) Operand weights[Isa::kTileRows][kSpan];
     alignas(64) float scores[Isa::kTileRows][kSpan], mixed[Isa::kTileRows][Kv::kMaxDim];
-    Softmax parts[Isa::kTileRows];
-    Products::score(rows, args.cache, span, packed[0], scores[0]);
-    for (int row = 0; row < rows; ++row) parts[row] = weigh(scores[row], in_span(queries[row].visible), weighed, args.scale, weights[row]);
-    Products::mix(rows, args.cache, span, weights[0], width, mixed[0]);
+    SpanRow parts[Isa::kTileRows];
     for (int row = 0; row < rows; ++row) {
       const Range own = in_span(queries[row].visible);
-      if (own.begin < own.end) merge(queries[row].so_far, sums[row], parts[row], mixed[row], width);
+      parts[row] = {own.begin < own.end ? own : Range{0, 0}, queries[row].scale, {}};
     }
-  }
-
-  // Turns the `visible` scores into weights, and gives the rest of the span a weight of zero.
-  static LIVEPATH_INLINE Softmax weigh(float* scores, Range visible, int span_length, float scale, Operand* weights) {
-    if (visible.begin >= visible.end) visible = {0, 0};
-    const int end = round_up(visible.end, V::kLanes);
-    for (int i = 0; i < visible.begin; ++i) scores[i] = -__builtin_inff();
-    for (int i = visible.end; i < end; ++i) scores[i] = -__builtin_inff();
-    Floats tops = V::splat(-__builtin_inff()), mass{};
-    for (int i = 0; i < end; i += V::kLanes) tops = V::max(tops, V::load(scores + i));
-    const float top = V::max_of(tops);
-    for (int i = 0; i < end; i += V::kLanes) {
-      const Floats weight = V::exp((V::load(scores + i) - top) * scale);
-      mass += weight;
-      V::store_operands(weights + i, weight);
+    SpanSoftmax softmax;
+    Products::score(rows, args.cache, span, packed[0], scores[0]);
+    softmax.weigh(span, rows, parts, scores, weights);
+    Products::mix(rows, args.cache, span, weights[0], width, mixed[0]);
+    for (int row = 0; row < rows; ++row) {
+      if (parts[row].visible.end == 0) continue;
+      const Softmax whole = queries[row].so_far, part = parts[row].softmax;
+      const float top = whole.top > part.top ? whole.top : part.top;
+      const Floats keep = V::exp(V::splat(whole.top - top)), take = V::exp(V::splat(part.top - top));
+      for (int i = 0; i < width; i += V::kLanes) {
+        V::store(sums[row] + i, Isa::fma(V::load(sums[row] + i), keep, softmax.weighted_sum(row, mixed[row] + i) * take));
+      }
+      queries[row].so_far = {top, whole.mass * keep[0] + part.mass * take[0]};
     }
-    for (int i = end; i < span_length; i += V::kLanes) V::store_operands(weights + i, Floats{});
-    return {top * scale, V::sum_of(mass)};
-  }
-
-  static LIVEPATH_INLINE void merge(Softmax& whole, float* sums, Softmax part, const float* mixed, int dim) {
-    const float top = whole.top > part.top ? whole.top : part.top;
-    const Floats keep = V::exp(V::splat(whole.top - top)), take = V::exp(V::splat(part.top - top));
-    for (int i = 0; i < dim; i += V::kLanes) V::store(sums + i, Isa::fma(V::load(sums + i), keep, V::load(mixed + i) * take));
-    whole = {top, whole.mass * keep[0] + part.mass * take[0]};
   }
 };
 

@@ -6,6 +6,7 @@
 #include "kernels/attention_amx.h"
 #include "kernels/delta_net.h"
 #include "kernels/kv_bf16.h"
+#include "kernels/kv_int16.h"
 #include "kernels/kv_latent.h"
 #include "kernels/kv_q8.h"
 #include "kernels/product_bf16.h"
@@ -41,9 +42,14 @@ constexpr FloatKernels float_kernels() {
 
 using QuantizedFormats = std::make_integer_sequence<int, kQuantizedFormats>;
 
+template <class Isa>
+constexpr AttentionKernels int16_attention() {
+  return Attention<Isa, Int16Kv<Isa>, AttentionProducts<Int16Pairs<Isa>, Int16Kv<Isa>>, Int16Softmax<Isa>>::kernels();
+}
+
 template <class Isa, int... Formats>
-constexpr IntegerKernels integer_kernels(std::integer_sequence<int, Formats...>) {
-  return {{Linear<Isa, QuantizedProduct<Isa, static_cast<Format>(Formats)>>::kernels()...}};
+constexpr IntegerKernels integer_kernels(std::integer_sequence<int, Formats...>, AttentionKernels attention = {}) {
+  return {{Linear<Isa, QuantizedProduct<Isa, static_cast<Format>(Formats)>>::kernels()...}, attention};
 }
 
 template <class Isa, int... Formats>

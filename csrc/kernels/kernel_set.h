@@ -43,7 +43,7 @@ struct LinearArgs {
   LIVEPATH_INLINE float* output(int row) const { return out[picks ? picks[row] : row]; }
 };
 
-enum class KvFormat { kBf16, kQ8, kLatent };
+enum class KvFormat { kBf16, kInt16, kQ8, kLatent };
 
 // One layer's cache, in bytes. Each format's `kv_*.h` says what a block holds.
 struct KvCache {
@@ -147,6 +147,7 @@ struct FloatKernels {
 
 struct IntegerKernels {
   LinearKernels quantized_linear[kQuantizedFormats];
+  AttentionKernels int16_attention;  // null without a product of int16 pairs
 };
 
 // What an instruction set with AMX uses in place of its vector kernels.
@@ -168,6 +169,7 @@ struct KernelSet : FloatKernels, IntegerKernels {
   }
   LIVEPATH_INLINE const AttentionKernels& attention(const KvCache& cache) const {
     if (cache.format == KvFormat::kBf16) return amx ? amx->bf16_attention : bf16_attention;
+    if (cache.format == KvFormat::kInt16) return int16_attention;
     return cache.format == KvFormat::kQ8 ? q8_attention : latent_attention;
   }
 };

@@ -27,8 +27,9 @@ class Epilogue(Enum):
 
 class KvFormat(Enum):
     BF16 = 0
-    Q8 = 1
-    LATENT = 2
+    INT16 = 1
+    Q8 = 2
+    LATENT = 3
 
 class DeltaShape:
     def __init__(

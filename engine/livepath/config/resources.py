@@ -56,7 +56,7 @@ class ComputeSettings(Settings):
     )
     kv_cache_dtype: str = setting(
         "auto",
-        "Type of the KV cache. auto follows --dtype; q8_0 holds nearly twice as many tokens.",
+        "Type of the KV cache. auto is the fastest as fine as --dtype; q8_0 holds nearly twice the tokens.",
         choices=("auto", "bfloat16", "float16", "q8_0"),
     )
     instruction_set: str = setting(

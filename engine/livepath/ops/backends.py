@@ -22,7 +22,7 @@ def choose_ops(settings: EngineSettings, gpu_dtype: torch.dtype | None = None) -
         return ops
     if dtype == torch.bfloat16:
         threads = settings.threads or usable_cores()
-        return NativeOps(threads, settings.instruction_set, quantized_cache, keeps_float16=is_auto)
+        return NativeOps(threads, settings.instruction_set, settings.kv_cache_dtype.lower(), is_auto)
     if settings.threads is not None:
         torch.set_num_threads(settings.threads)
     return TorchOps(dtype, torch.device("cpu"))

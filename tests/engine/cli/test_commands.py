@@ -10,7 +10,7 @@ import threading
 
 import pytest
 
-from livepath import LLM, SamplingParams
+from livepath import LLM, SamplingParams, _native
 from livepath.config import EngineSettings, ServerSettings
 from tests.engine.checkpoints import SMOL, edited_copy
 from tests.engine.probes import run
@@ -109,6 +109,14 @@ def test_chat_goes_on_after_an_overlong_line(tiny):
     )
     assert_one_message(result, "maximum context length is 100 tokens")
     assert result.stdout.endswith("\n")
+
+
+def test_the_native_kernels_are_the_default_with_their_fastest_cache(tiny):
+    assert f"native {_native.instruction_sets()[0]} kernels" in LLM(tiny)._engine.description
+    for name in _native.instruction_sets():
+        described = LLM(tiny, instruction_set=name)._engine.description
+        assert ("int16 cache" in described) == (name in ("avx512_vnni", "avx_vnni", "avx2"))
+        assert "int16" not in LLM(tiny, instruction_set=name, kv_cache_dtype="bfloat16")._engine.description
 
 
 def test_bench_prints_both_speeds_at_each_batch_size(tiny):

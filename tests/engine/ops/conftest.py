@@ -6,7 +6,7 @@ from livepath.ops.native import NativeOps
 
 @pytest.fixture(scope="module")
 def ops(instruction_set):
-    return NativeOps(3, instruction_set)
+    return NativeOps(3, instruction_set, "bfloat16")
 
 
 @pytest.fixture(autouse=True)

@@ -155,7 +155,7 @@ def rounded_to_bytes(x, head_dim):
 )
 @example(length=600, kv_heads=2, group=3, head_dim=64)
 def test_attention_over_a_q8_cache(instruction_set, length, kv_heads, group, head_dim):
-    ops, shape = NativeOps(3, instruction_set, quantized_cache=True), CacheShape(2, kv_heads, head_dim)
+    ops, shape = NativeOps(3, instruction_set, "q8_0"), CacheShape(2, kv_heads, head_dim)
     table = torch.randperm(length // BLOCK_TOKENS + 1).int()[None]
     tokens = AttentionMetadata(integers(range(length)), integers([0] * length), table)
     queries, *stored = (
@@ -163,6 +163,55 @@ def test_attention_over_a_q8_cache(instruction_set, length, kv_heads, group, hea
     )
     expected = attend(REFERENCE, shape, queries, *(rounded_to_bytes(x, head_dim) for x in stored), tokens)
     assert_close(attend(ops, shape, queries, *stored, tokens), expected, 2e-5)
+
+
+@pytest.fixture(
+    scope="module", params=sorted({"avx512_vnni", "avx_vnni", "avx2"} & {*_native.instruction_sets()})
+)
+def int16_ops(request):
+    ops = NativeOps(3, request.param)
+    assert "int16 cache" in ops.description
+    return ops
+
+
+def one_sequence(length):
+    table = torch.randperm(length // BLOCK_TOKENS + 1).int()[None]
+    return AttentionMetadata(integers(range(length)), integers([0] * length), table)
+
+
+@given(
+    length=st.integers(2, 70),
+    group=st.sampled_from([1, 3, 13]),
+    head_dim=st.sampled_from([16, 24, 64, 80, 100, 256]),
+    size=st.sampled_from([1e-6, 1, 1e6]),
+)
+@example(length=700, group=3, head_dim=64, size=1)
+def test_an_int16_cache_is_nearer_to_float32_than_a_bfloat16_one(int16_ops, length, group, head_dim, size):
+    shape, tokens = CacheShape(2, 2, head_dim), one_sequence(length)
+    queries, keys, values = (torch.randn(length, heads * head_dim) for heads in (2 * group, 2, 2))
+    queries, keys, values = 2 * queries / size, keys * size, values * size * torch.randn(length, 1).exp()
+    expected = attend(REFERENCE, shape, queries, keys, values, tokens)
+    rounded = attend(REFERENCE, shape, queries, keys.bfloat16().float(), values.bfloat16().float(), tokens)
+    actual = attend(int16_ops, shape, queries, keys, values, tokens)
+    assert actual.isfinite().all()
+    assert (actual - expected).norm() < (rounded - expected).norm() / 2
+
+
+@pytest.mark.parametrize("size", [1.0, 1.49, 1.5, 1.51, 1.99])
+@pytest.mark.parametrize("head_dim", [2, 256])
+def test_int16_sums_do_not_overflow_when_every_product_is_largest(int16_ops, size, head_dim):
+    same = torch.full((600, head_dim), size)
+    actual = attend(int16_ops, CacheShape(1, 1, head_dim), same, same, -4095 * same, one_sequence(600))
+    torch.testing.assert_close(actual, -4095 * same, atol=0, rtol=5e-4)
+
+
+@pytest.mark.parametrize("bad", [torch.nan, torch.inf, -torch.inf])
+@pytest.mark.parametrize("part", range(3), ids=["query", "key", "value"])
+def test_an_int16_cache_does_not_hide_what_is_not_finite(int16_ops, part, bad):
+    inputs = torch.randn(3, 40, 64)
+    inputs[part, 20, 50] = bad
+    actual = attend(int16_ops, CacheShape(1, 1, 64), *inputs, one_sequence(40))
+    assert actual[:20].isfinite().all() and actual[20].isnan().all()
 
 
 def draws(rows, temperature=1.0, top_k=0, top_p=1.0, min_p=0.0):

@@ -23,7 +23,7 @@ from livepath.ops.base import (
     SamplingBatch,
 )
 from livepath.ops.cache import CacheShape, LayerCache, LayerState, StateShape
-from livepath.ops.native.cache import block_bytes, reserve_cache
+from livepath.ops.native.cache import block_bytes, cache_format, reserve_cache
 from livepath.ops.native.experts import NativeExpertSlots, expert_layouts
 from livepath.ops.native.linear import NativeGated, NativeHeadLinear, NativeLinear
 from livepath.ops.native.packing import GELU, SILU, Packer, packed_bytes
@@ -32,13 +32,14 @@ from livepath.ops.native.state import reserve_states, slot_bytes
 from livepath.ops.native.stream import Stream
 
 _LIMITED_BY_ARITHMETIC = ("portable", "amx_emulated")  # even for one row, where the others wait for memory
+_CACHE_NOTES = {_native.KvFormat.INT16: ", int16 cache", _native.KvFormat.Q8: ", q8_0 cache"}
 
 
 class NativeOps(Ops):
     library = Path(_native.__file__)
 
     def __init__(
-        self, threads: int, instruction_set: str, quantized_cache: bool = False, keeps_float16: bool = True
+        self, threads: int, instruction_set: str, cache_dtype: str = "auto", keeps_float16: bool = True
     ) -> None:
         available = _native.instruction_sets()
         chosen = available[0] if instruction_set == "auto" else instruction_set
@@ -49,8 +50,9 @@ class NativeOps(Ops):
         self._stream = Stream(threads, chosen)
         self._packer = Packer(self._stream)
         self._precision = Precision(keeps_float16)
-        self._instruction_set, self._threads, self._quantized_cache = chosen, threads, quantized_cache
-        self.numerics = chosen, quantized_cache, keeps_float16  # the choices that change a result's bits
+        self._instruction_set, self._threads = chosen, threads
+        self._cache_format = cache_format(cache_dtype, chosen)
+        self.numerics = chosen, self._cache_format.name, keeps_float16  # whatever changes a result's bits
         self.has_cheap_drafts = chosen not in _LIMITED_BY_ARITHMETIC
         self.recorder = self._stream
         self.weight_bytes = self._packer.bytes_by_format
@@ -58,7 +60,7 @@ class NativeOps(Ops):
     @property
     def description(self) -> str:
         formats = " + ".join(name for name, _ in self.weight_bytes.most_common())
-        cache = ", q8_0 cache" * self._quantized_cache
+        cache = _CACHE_NOTES.get(self._cache_format, "")
         threads = f"{self._threads} thread{'s' * (self._threads > 1)}"
         return f"native {self._instruction_set} kernels, {formats}{cache}, {threads}"
 
@@ -116,10 +118,10 @@ class NativeOps(Ops):
         return out
 
     def cache_block_bytes(self, shape: CacheShape) -> int:
-        return block_bytes(shape, self._quantized_cache)
+        return block_bytes(shape, self._cache_format)
 
     def cache(self, shape: CacheShape, blocks: int) -> list[LayerCache]:
-        return reserve_cache(self._stream, shape, blocks, self._quantized_cache)
+        return reserve_cache(self._stream, shape, blocks, self._cache_format)
 
     def state_slot_bytes(self, shape: StateShape) -> int:
         return slot_bytes(shape)

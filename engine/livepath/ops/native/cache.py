@@ -13,6 +13,7 @@ from livepath.ops.native.memory import reserve
 from livepath.ops.native.stream import Stream
 
 _EVERY_POSITION = 2**31 - 1
+_FASTER_ON_INT16 = ("avx512_vnni", "avx_vnni", "avx2")
 
 
 class NativeLayerCache(LayerCache):
@@ -61,29 +62,39 @@ def _arrays(tokens: AttentionMetadata) -> tuple[NDArray[Any], NDArray[Any], NDAr
     return tokens.positions.numpy(), tokens.sequences.numpy(), tokens.block_tables.numpy()
 
 
-def _format_for(shape: CacheShape, is_quantized: bool) -> _native.KvFormat:
+def cache_format(dtype: str, instruction_set: str) -> _native.KvFormat:
+    """Resolves `--kv-cache-dtype`. Both 16-bit formats have the same size."""
+    if dtype == "q8_0":
+        return _native.KvFormat.Q8
+    is_int16 = dtype == "auto" and instruction_set in _FASTER_ON_INT16
+    return _native.KvFormat.INT16 if is_int16 else _native.KvFormat.BF16
+
+
+def _format_for(shape: CacheShape, format: _native.KvFormat) -> _native.KvFormat:
     if not shape.latent_dim:
-        return _native.KvFormat.Q8 if is_quantized else _native.KvFormat.BF16
-    if is_quantized:
+        return format
+    if format == _native.KvFormat.Q8:
         raise SettingsError("--kv-cache-dtype q8_0 does not apply to latent attention, whose cache is small.")
     return _native.KvFormat.LATENT
 
 
-def block_bytes(shape: CacheShape, is_quantized: bool) -> int:
+def block_bytes(shape: CacheShape, format: _native.KvFormat) -> int:
     widest = _native.MAX_LATENT_DIM if shape.latent_dim else _native.MAX_HEAD_DIM
     if shape.head_dim > widest:
         raise ModelError(
             f"The native kernels take heads of up to {widest} dimensions, "
             f"and this model's have {shape.head_dim}. Use --dtype float32."
         )
-    head_bytes = _native.kv_block_bytes(shape.head_dim, _format_for(shape, is_quantized))
+    head_bytes = _native.kv_block_bytes(shape.head_dim, _format_for(shape, format))
     return shape.layers * shape.kv_heads * head_bytes
 
 
-def reserve_cache(stream: Stream, shape: CacheShape, blocks: int, is_quantized: bool) -> list[LayerCache]:
+def reserve_cache(
+    stream: Stream, shape: CacheShape, blocks: int, format: _native.KvFormat
+) -> list[LayerCache]:
     # Groups of blocks come first, so that low block numbers touch only the start of the memory.
     groups = -(-blocks // _native.BLOCK_GROUP)
-    memory = reserve(groups * _native.BLOCK_GROUP * block_bytes(shape, is_quantized))
+    memory = reserve(groups * _native.BLOCK_GROUP * block_bytes(shape, format))
     layers = memory.reshape(groups, shape.layers, shape.kv_heads, _native.BLOCK_GROUP, -1)
-    format = _format_for(shape, is_quantized)
+    format = _format_for(shape, format)
     return [NativeLayerCache(stream, layers[:, layer], shape, format) for layer in range(shape.layers)]
