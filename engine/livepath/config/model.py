@@ -71,6 +71,12 @@ class ChatSettings(Settings):
     reasoning_parser: str = setting(
         "auto", "Format of the model's reasoning. auto follows the chat template.", choices=REASONING_PARSERS
     )
+    reasoning_budget: int = setting(
+        -1,
+        "Most tokens of reasoning in a request that sets no budget. -1 is no limit, and 0 ends it at once.",
+        bounds=(-1, 1 << 30),
+        metavar="TOKENS",
+    )
     structured_outputs_config: Mapping[str, Any] | None = setting(
         None, "vLLM's options for structured output, such as disable_any_whitespace."
     )

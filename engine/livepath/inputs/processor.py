@@ -15,6 +15,7 @@ from livepath.config import EngineSettings
 from livepath.errors import ContextLengthError, RequestError
 from livepath.inputs.audio import AUDIO_PLACEHOLDER, AudioProcessor, Transcription, TranscriptionRequest
 from livepath.inputs.chat_template import Conversation
+from livepath.inputs.infill import NO_INFILL, Infill, find_infill
 from livepath.inputs.messages import Message, size_of
 from livepath.inputs.request import Prompt, Request
 from livepath.inputs.structured_output import GrammarCompiler
@@ -47,6 +48,7 @@ class InputProcessor:
         self._text = text
         self._settings = settings
         self._grammars = GrammarCompiler(text.tokenizer, vocab_size, text.end_ids, settings, text.sandbox)
+        self._infill = find_infill(text.tokenizer, max_model_len)
         self._seeds = random.Random(settings.seed)
         self._large_conversation = threading.Lock()
         self.tokenizer = text.tokenizer
@@ -86,6 +88,12 @@ class InputProcessor:
         if len(tokens) > self.max_model_len:
             raise ContextLengthError(len(tokens), self.max_model_len, "prompt")
         return Prompt(self._checked_ids(tokens, "prompt"))
+
+    def infill(self, param: str) -> Infill:
+        """The maker of fill-in-the-middle prompts. `param` is the field that asks for one."""
+        if self._infill is None:
+            raise RequestError(NO_INFILL, param)
+        return self._infill
 
     def chat_prompt(self, conversation: Conversation, count_only: bool = False) -> Prompt:
         messages = conversation.messages
@@ -150,7 +158,8 @@ class InputProcessor:
         salt = self._salt(cache_salt)
         matcher = self._grammars.matcher(prompt.style, params.structured_outputs, salt)
         ignores_end = params.ignore_eos and matcher is None  # nothing can follow the end of a grammar
-        stop_ids = frozenset(params.stop_token_ids or ()).union(() if ignores_end else self._text.end_ids)
+        end_ids = self._text.end_ids | prompt.stop_ids
+        stop_ids = frozenset(params.stop_token_ids or ()).union(() if ignores_end else end_ids)
         seed = self._seeds.getrandbits(63) if params.seed is None else int(params.seed)
 
         def sampler(choice: int) -> SamplingState:
@@ -201,7 +210,8 @@ class InputProcessor:
 
     def _thinking_budget(self, params: SamplingParams, style: AnswerStyle) -> ThinkingBudget | None:
         tokens, layout, tokenizer = params.thinking_token_budget, style.reasoning, self.tokenizer
-        if tokens is None or tokens == -1 or layout is None:
+        tokens = self._settings.reasoning_budget if tokens is None else tokens
+        if tokens == -1 or layout is None:
             return None
         end_ids = tokenizer.encode(layout.end, add_special_tokens=False)
         markers = (layout.start, layout.end)

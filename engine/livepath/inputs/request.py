@@ -14,6 +14,7 @@ class Prompt:
     text: str | None = None
     style: AnswerStyle = field(default_factory=AnswerStyle)
     media: tuple[MultimodalItem, ...] = ()
+    stop_ids: frozenset[int] = frozenset()  # they end its answer, beside the model's end tokens
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

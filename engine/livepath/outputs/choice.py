@@ -1,5 +1,6 @@
 """One choice of a request as its caller sees it: text, reasoning, tool calls and log-probabilities."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from livepath.inputs.request import Request
@@ -41,6 +42,8 @@ class Choice:
         self._marker_ids = {tokenizer.added_id(marker) for marker in self.prompt.style.markers}
         self._parser = AnswerParser(self.prompt.style, is_structured=params.structured_outputs is not None)
         self._detokenizer = Detokenizer(params.stop or (), params.include_stop_str_in_output)
+        # A dialect's own rule for stopping. Given each new text, it may say how much of that ends the choice.
+        self.length_to_keep: Callable[[str], int | None] | None = None
 
         self.token_ids: list[int] = []
         self.prompt_scores: list[TokenScore] = []  # from the second token on
@@ -99,7 +102,9 @@ class Choice:
         may_stop = len(self.token_ids) > params.min_tokens
         text = self._detokenizer.feed(self.token_bytes(token_id), may_stop, is_last)
         matched = self._detokenizer.matched
-        delta.events += self._parse(text, is_last or matched is not None)
+        kept = self.length_to_keep(text) if self.length_to_keep else None
+        text = text[:kept]
+        delta.events += self._parse(text, is_last or matched is not None or kept is not None)
         delta.text += text
         delta.token_ids.append(token_id)
         if matched is not None:
@@ -107,7 +112,7 @@ class Choice:
         elif is_stop:
             self.finish_reason = "stop"
             self.stop_reason = token_id if token_id in (params.stop_token_ids or ()) else None
-        elif self._parser.has_enough_calls:
+        elif self._parser.has_enough_calls or kept is not None:
             self.finish_reason = "stop"
 
     def _parse(self, text: str, last: bool) -> list[Event]:

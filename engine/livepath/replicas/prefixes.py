@@ -10,7 +10,7 @@ _BLOCK_CHARACTERS = 64  # about one block of the KV cache
 _MOST_BLOCKS = 2048
 _MOST_REMEMBERED = 1 << 16
 # Of every dialect, in the order that a prompt has them.
-_FIELDS = ("tools", "system", "instructions", "messages", "input", "prompt")
+_FIELDS = ("tools", "system", "instructions", "messages", "input", "input_extra", "input_prefix", "prompt")
 # These differ between dialects, or between turns, where the prompt does not.
 _NOT_TEXT = frozenset({"role", "type", "id", "status", "cache_control", "signature", "annotations"})
 

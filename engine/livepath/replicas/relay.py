@@ -7,10 +7,10 @@ from starlette.types import Send
 
 from livepath.errors import LivepathError
 from livepath.server.errors import client_message, error_body
-from livepath.server.wire import data_frame, event_frame
+from livepath.server.wire import NDJSON, data_frame, event_frame, json_line
 
 _OWN_HEADERS = (b"date", b"connection", b"keep-alive", b"transfer-encoding")
-_FRAME_END = b"\n\n"
+_FRAME_ENDS = {"text/event-stream": b"\n\n", NDJSON: b"\n"}
 
 
 class Relay:
@@ -21,7 +21,7 @@ class Relay:
         self._first = self._last = b""  # of the pieces that had events
 
     async def pass_on(self, response: aiohttp.ClientResponse) -> None:
-        if response.content_type != "text/event-stream":
+        if (frame_end := _FRAME_ENDS.get(response.content_type)) is None:
             body = await response.read()  # all of it first, so that another replica could still answer
             await self._begin(response)
             await self._send({"type": "http.response.body", "body": body})
@@ -29,9 +29,8 @@ class Relay:
         await self._begin(response)
         unsent = b""
         while piece := await response.content.readany():
-            frames, end, unsent = (unsent + piece).rpartition(
-                _FRAME_END
-            )  # an error must not follow half a frame
+            # An error must not follow half a frame.
+            frames, end, unsent = (unsent + piece).rpartition(frame_end)
             if end:
                 await self._send({"type": "http.response.body", "body": frames + end, "more_body": True})
                 if b"data: " in frames:
@@ -50,6 +49,8 @@ class Relay:
 
     def _ending(self, error: LivepathError) -> str:
         body = error_body(self._path, error)
+        if self._path.startswith("/api/"):
+            return json_line(body)
         if self._path == "/v1/messages":
             return event_frame(body)
         if self._path == "/v1/responses" and self._first:

@@ -1,6 +1,7 @@
 """Builds an engine from a model's name and the settings, doing the cheapest checks first."""
 
 import logging
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -13,11 +14,12 @@ from livepath.experts import ExpertStreaming, should_stream
 from livepath.graph import GraphCapturer
 from livepath.inputs.audio import load_audio_processor
 from livepath.inputs.encoder_cache import EncoderCache
+from livepath.inputs.infill import find_infill
 from livepath.inputs.processor import InputProcessor
 from livepath.inputs.text_config import load_text_config
 from livepath.layers import Loader
 from livepath.machine import available_memory, process_memory_left
-from livepath.models import Model, open_checkpoint, read_config
+from livepath.models import Model, family_of, open_checkpoint, read_config
 from livepath.ops import (
     BLOCK_TOKENS,
     Caches,
@@ -46,6 +48,7 @@ from livepath.speculation import (
 )
 
 _log = logging.getLogger(__name__)
+_FLOAT_NAMES = {"bfloat16": "BF16", "float16": "F16", "half": "F16", "float32": "F32", "float": "F32"}
 _PromptCacheFactory = Callable[[list[Caches], BlockPool, StateManager | None], PromptCache]
 
 
@@ -116,10 +119,22 @@ class _EngineBuilder:
             "chat": generates and template,
             "tools": generates and template,
             "thinking": generates and template and template.has_reasoning,
+            "insert": generates and find_infill(self._text.tokenizer, self._context),
             "transcription": self._audio_processor,
         }
+        floats = _FLOAT_NAMES.get(self._settings.dtype, "F16" if self._checkpoint.is_float16() else "BF16")
+        by_type: Counter[str] = Counter()
+        for spec in map(weights.spec, sizes):
+            by_type[spec.type.name if spec.type else floats] += spec.outputs * spec.inputs
         return ModelInfo(
             capabilities=tuple(name for name, has in capabilities.items() if has),
+            architecture=family_of(self._checkpoint).model_type,
+            file_format="gguf" if "gguf" in self._checkpoint.stored_as else "safetensors",
+            weight_type=max(by_type, key=by_type.__getitem__, default=floats),
+            parameters=by_type.total(),
+            hidden_size=getattr(self._config, "hidden_size", None),
+            chat_template=template.source if template else None,
+            is_on_gpu=self._ops.device_memory_left() is not None,
             context=self._context,
             own_context=self._config.context_length(),
             vocab_size=self._config.vocab_size,

@@ -4,12 +4,20 @@ from dataclasses import dataclass
 from typing import Literal
 
 # Ollama's words, where it has one. A model with `completion` generates text, and with `chat` has a template.
-Capability = Literal["completion", "chat", "tools", "thinking", "transcription"]
+# One with `insert` fills in the middle.
+Capability = Literal["completion", "chat", "tools", "thinking", "insert", "transcription"]
 
 
 @dataclass(frozen=True, kw_only=True)
 class ModelInfo:
     capabilities: tuple[Capability, ...]
+    architecture: str
+    file_format: str
+    weight_type: str  # the one that holds the most weights, as GGUF names it
+    parameters: int
+    hidden_size: int | None
+    chat_template: str | None
+    is_on_gpu: bool
     context: int  # as the settings leave it, with any positions that hold an encoder's output
     own_context: int  # the most that --max-model-len may be
     vocab_size: int

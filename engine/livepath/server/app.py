@@ -16,7 +16,7 @@ from starlette.requests import ClientDisconnect
 from livepath.config import ServerSettings
 from livepath.errors import GenerationError, LivepathError
 from livepath.inputs.processor import NO_AUDIO
-from livepath.server import tokens
+from livepath.server import ollama_models, tokens
 from livepath.server.access import Access
 from livepath.server.bodies import Bodies
 from livepath.server.dialects.base import Body
@@ -92,6 +92,8 @@ def create_app(registry: Registry, settings: ServerSettings, speech: SpeechWorke
     _refuse(app, "/v1/embeddings", NO_EMBEDDINGS)
 
     if registry.models:
+        for path, describe_one in (("/api/show", ollama_models.show), ("/api/pull", ollama_models.pull)):
+            post_without_model(path, ollama_models.NamedBody, partial(_describing, describe_one, registry))
 
         @app.get("/tokenizer_info")
         async def tokenizer_info(model: str | None = None) -> Response:
@@ -109,6 +111,22 @@ def create_app(registry: Registry, settings: ServerSettings, speech: SpeechWorke
     @app.get("/v1/models/{name:path}")
     async def one_model(name: str) -> Response:
         return json_response(cards()[served_name(name, cards())])
+
+    @app.head("/api/tags", include_in_schema=False)
+    @app.get("/api/tags")
+    async def ollama_tags() -> Response:
+        return json_response(ollama_models.tags(registry))
+
+    @app.get("/api/ps")
+    async def ollama_running() -> Response:
+        return json_response(ollama_models.running(registry))
+
+    @app.get("/api/version")
+    async def ollama_version() -> Response:
+        return json_response({"version": ollama_models.OLLAMA_VERSION})
+
+    for action in ("create", "copy", "push", "delete"):
+        _refuse(app, f"/api/{action}", ollama_models.FIXED_LIST)
 
     @app.head("/health", include_in_schema=False)
     @app.get("/health", response_class=Response)
@@ -137,8 +155,12 @@ def create_app(registry: Registry, settings: ServerSettings, speech: SpeechWorke
     return app
 
 
+def _describing(describe: Callable[[Registry, _Body], Json], registry: Registry, body: _Body) -> Response:
+    return json_response(describe(registry, body))
+
+
 def _refuse(app: FastAPI, path: str, reason: str, status: int = 400) -> None:
-    @app.post(path, include_in_schema=False)
+    @app.api_route(path, methods=["DELETE" if path == "/api/delete" else "POST"], include_in_schema=False)
     async def refuse() -> Response:
         raise HttpError(status, reason)
 

@@ -1,4 +1,4 @@
-"""Every failure as a status and an error object, in OpenAI's shape or Anthropic's."""
+"""Every failure as a status and an error object, in the shape of OpenAI, Anthropic or Ollama."""
 
 import json
 import logging
@@ -63,6 +63,8 @@ def error_headers(error: LivepathError) -> dict[str, str]:
 
 
 def error_body(path: str, error: LivepathError) -> dict[str, Any]:
+    if path.startswith("/api/"):
+        return ollama_error(error)
     return anthropic_error(error) if path.startswith("/v1/messages") else openai_error(error)
 
 
@@ -78,6 +80,10 @@ def openai_error(error: LivepathError) -> dict[str, Any]:
     kind = "invalid_request_error" if status_of(error) < 500 else "server_error"
     param, code = (error.param, error.code) if isinstance(error, RequestError) else (None, None)
     return {"error": {"message": client_message(error), "type": kind, "param": param, "code": code}}
+
+
+def ollama_error(error: LivepathError) -> dict[str, Any]:
+    return {"error": client_message(error)}
 
 
 def anthropic_error(error: LivepathError) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """The POST routes that need a model. Each finds it by name, and holds it until the reply has been sent."""
 
+import time
 from collections.abc import Callable, Iterator
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
@@ -12,16 +13,19 @@ from starlette.types import Receive, Scope, Send
 
 from livepath.config import ServerSettings
 from livepath.errors import RequestError
+from livepath.inputs.infill import NO_INFILL
 from livepath.inputs.processor import NO_AUDIO, InputProcessor
 from livepath.runtime.model_info import Capability
 from livepath.server import tokens
 from livepath.server.access import caller_of
 from livepath.server.bodies import Bodies
 from livepath.server.dialects.base import Body
+from livepath.server.dialects.infill import InfillBody
+from livepath.server.dialects.keep_alive import KeepAliveFields
 from livepath.server.dialects.messages import CountBody
 from livepath.server.dialects.request import GenerationBody
 from livepath.server.engine_thread import EngineThread
-from livepath.server.registry import Lease, Registry
+from livepath.server.registry import Registry
 from livepath.server.reply import Reply, json_response, unless_disconnected
 from livepath.server.served_model import ServedModel
 from livepath.server.service import DIALECTS, Service
@@ -31,6 +35,7 @@ from livepath.server.wire import Json
 _Body = TypeVar("_Body", bound=Body)
 _LACKS: dict[Capability, str] = {
     "completion": "This model does not generate text from a prompt.",
+    "insert": NO_INFILL,
     "transcription": NO_AUDIO,
 }
 
@@ -45,7 +50,7 @@ class ModelRoute:
 
 def model_routes() -> Iterator[ModelRoute]:
     for path, dialect in DIALECTS.items():
-        yield ModelRoute(path, dialect, _generate, "completion")
+        yield ModelRoute(path, dialect, _generate, "insert" if dialect is InfillBody else "completion")
     for path, form in TRANSCRIBING.items():
         yield ModelRoute(path, form, _transcribe, "transcription")
     yield ModelRoute(
@@ -70,6 +75,32 @@ def _read(
     return json_response(read(body, service.processor))
 
 
+def _respond(
+    route: ModelRoute, body: Body, service: Service, thread: EngineThread, waited: float
+) -> Response:
+    name = service.names.resolve(body.model)
+    if isinstance(body, KeepAliveFields):
+        body.record_wait(waited)
+        if reply := body.reply_if_empty():
+            return json_response({"model": name} | reply)
+    return route.respond(body, service, thread)
+
+
+@dataclass(frozen=True)
+class _Wish:
+    """What a body says about its model."""
+
+    name: str | None = None
+    keep_alive: float | None = None
+    empty_reply: Json | None = None  # if it only loads or unloads the model
+
+    @classmethod
+    def of(cls, body: Body) -> "_Wish":
+        if isinstance(body, KeepAliveFields):
+            return cls(body.model, body.keep_alive, body.reply_if_empty())
+        return cls(body.model)
+
+
 class Dispatcher:
     """Takes a request from its bytes to the reply of its model."""
 
@@ -81,31 +112,30 @@ class Dispatcher:
     async def answer(self, route: ModelRoute, request: Request) -> Response:
         content_type, depth = request.headers.get("content-type", ""), self._settings.max_json_depth
         parse = partial(route.body_type.parse, content_type=content_type, max_depth=depth)
+        registry = self._registry
         async with AsyncExitStack() as held:
             async with self._bodies.holding(request) as data:
-                lease = held.enter_context(await self._lease(route, request, data, parse))
+                model, wish = registry.models[0], _Wish()
+                if registry.budget is not None:
+                    # The body is parsed again later, since it takes several times its size while it is kept.
+                    wish = await self._bodies.parse(data, lambda data: _Wish.of(parse(data)))
+                    model = registry.find(wish.name, route.needs)
+                    if wish.empty_reply is None:
+                        self._check_able(model, route.needs)
+                    elif wish.keep_alive == 0:
+                        registry.keep(model, 0)
+                        return json_response({"model": model.names.resolve(wish.name)} | wish.empty_reply)
+                asked_at = time.monotonic()
+                lease = held.enter_context(await unless_disconnected(request.receive, registry.lease(model)))
+                if wish.keep_alive is not None:
+                    registry.keep(model, wish.keep_alive)
                 service, thread = lease.loaded.services[caller_of(request.scope)], lease.loaded.thread
-
-                def handle(data: bytes) -> Response:
-                    body = parse(data)
-                    service.names.resolve(body.model)
-                    return route.respond(body, service, thread)
-
+                waited = time.monotonic() - asked_at
                 with thread.preparing():
-                    response = await self._bodies.parse(data, handle)
+                    response = await self._bodies.parse(
+                        data, lambda data: _respond(route, parse(data), service, thread, waited)
+                    )
             return _Holding(response, held.pop_all())
-
-    async def _lease(
-        self, route: ModelRoute, request: Request, data: bytes, parse: Callable[[bytes], Body]
-    ) -> Lease:
-        registry = self._registry
-        if registry.budget is None:
-            return await registry.lease(registry.models[0])
-        # The body is parsed again later, since it takes several times its size while it is kept.
-        name = await self._bodies.parse(data, lambda data: parse(data).model)
-        model = registry.find(name, route.needs)
-        self._check_able(model, route.needs)
-        return await unless_disconnected(request.receive, registry.lease(model))
 
     def _check_able(self, model: ServedModel, needs: Capability | None) -> None:
         """Refuses before a load, which might unload another model for nothing."""

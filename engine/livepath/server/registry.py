@@ -5,10 +5,11 @@ for the request that has waited longest, while the others go on serving. Idle mo
 with the least recently used. If that is not enough, a busy one takes no new requests until it has finished
 its own. Those wait for its next turn, so no model starves.
 
-Only the event loop calls these methods, except for `check_health`.
+Only the event loop calls these methods, except for `find` and `check_health`.
 """
 
 import asyncio
+import math
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -53,6 +54,7 @@ class Registry(ModelWorker):
         self._by_name = {name: model for model in models for name in model.names.cards}
         self._threads = SharedThreadPool()
         self._job: asyncio.Task[None] | None = None  # the loading or unloading that is under way
+        self._timer: asyncio.TimerHandle | None = None
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -91,6 +93,12 @@ class Registry(ModelWorker):
             self._advance()
             raise
 
+    def keep(self, model: ServedModel, seconds: float) -> None:
+        """Has a loaded model unloaded once it has been idle for that long."""
+        if model.loaded:
+            model.keep_alive = seconds
+            self._advance()
+
     def check_health(self) -> None:
         """One model's failure leaves the server healthy. A stall does not, since they share their threads."""
         self._check_open()
@@ -128,10 +136,17 @@ class Registry(ModelWorker):
                 _let_in(model)
         if self._job or self._closed_because:
             return
+        self._set_timer()
         if idle := {model: reason for model, reason in spent.items() if not model.users}:
             self._start(idle, None)
         elif wanted and not any(model.users for model in leaving):
             self._start(dict.fromkeys(leaving, f"{wanted.name} needs the memory"), wanted)
+
+    def _set_timer(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+        if (seconds := min(model.seconds_left for model in self.models)) < math.inf:
+            self._timer = asyncio.get_running_loop().call_later(max(0.01, seconds), self._advance)
 
     def _in_the_way_of(self, wanted: ServedModel) -> list[ServedModel]:
         """The loaded models that must go for `wanted` to fit, and none until its size is known."""
@@ -184,7 +199,7 @@ def _why_spent(model: ServedModel) -> str | None:
     """Why a loaded model should be unloaded although nothing needs its memory, if it should."""
     if model.loaded and model.loaded.thread.has_failed:
         return "its engine has stopped"
-    return None
+    return "its keep_alive has passed" if model.seconds_left <= 0 else None
 
 
 def _let_in(model: ServedModel) -> None:

@@ -1,4 +1,4 @@
-"""Sends one request's answer, whole or as server-sent events, for as long as its client is there."""
+"""Sends one request's answer, whole or as a stream, for as long as its client is there."""
 
 import asyncio
 import logging
@@ -21,7 +21,6 @@ from livepath.server.wire import to_json
 _log = logging.getLogger(__name__)
 _Result = TypeVar("_Result")
 _STREAM_HEADERS = (
-    (b"content-type", b"text/event-stream; charset=utf-8"),
     (b"cache-control", b"no-cache"),
     (b"x-accel-buffering", b"no"),  # or nginx holds the events back
 )
@@ -71,7 +70,8 @@ class Reply(Response):
         try:
             with self._engine.generating(self._writer.choices, self._is_streaming) as output:
                 if self._is_streaming:
-                    await send({"type": "http.response.start", "status": 200, "headers": _STREAM_HEADERS})
+                    headers = ((b"content-type", self._writer.stream_type.encode()), *_STREAM_HEADERS)
+                    await send({"type": "http.response.start", "status": 200, "headers": headers})
                     await self._stream(output, send)
                     return
                 while not output.is_over:

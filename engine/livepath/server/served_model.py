@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import logging
+import math
 import time
 import weakref
 from dataclasses import replace
@@ -57,6 +58,7 @@ class ServedModel:
         self.waiting: dict[asyncio.Future[LoadedModel], float] = {}  # requests, and when each came
         self.users = 0  # the requests in progress
         self.used_at = 0.0
+        self.keep_alive = math.inf  # the seconds for which it stays loaded once it is idle
         self.loads = self.unloads = self.failures = 0
 
     @property
@@ -68,6 +70,13 @@ class ServedModel:
     @property
     def size(self) -> int:
         return self.allotment.size if self.allotment else 0
+
+    @property
+    def seconds_left(self) -> float:
+        """How much longer it stays loaded if nothing uses it, or needs its memory."""
+        if self.loaded and not (self.users or self.waiting):
+            return self.keep_alive - (time.monotonic() - self.used_at)
+        return math.inf
 
     def can(self, capability: Capability) -> bool:
         return self.info is not None and capability in self.info.capabilities
@@ -109,6 +118,7 @@ class ServedModel:
         assert self.loaded
         self.loaded.thread.stop()
         self._freed, self.loaded = weakref.ref(self.loaded.engine), None
+        self.keep_alive = math.inf
         self.unloads += 1
         _log.info("Unloading %s, which had up to %s: %s.", self.name, in_units(self.size), reason)
 

@@ -10,7 +10,9 @@ from livepath.outputs.choice import choices_for
 from livepath.server.dialects.base import Body
 from livepath.server.dialects.chat import ChatBody
 from livepath.server.dialects.completions import CompletionBody
+from livepath.server.dialects.infill import InfillBody
 from livepath.server.dialects.messages import MessagesBody
+from livepath.server.dialects.ollama import OllamaChatBody, OllamaGenerateBody
 from livepath.server.dialects.request import GenerationBody
 from livepath.server.dialects.responses import ResponsesBody
 from livepath.server.dialects.writer import Generation, ReplyWriter
@@ -24,6 +26,9 @@ DIALECTS: Mapping[str, type[GenerationBody]] = {
     "/v1/completions": CompletionBody,
     "/v1/responses": ResponsesBody,
     "/v1/messages": MessagesBody,
+    "/api/chat": OllamaChatBody,
+    "/api/generate": OllamaGenerateBody,
+    "/infill": InfillBody,
 }
 NO_EMBEDDINGS = "This server generates text, and does not compute embeddings."
 

@@ -9,6 +9,7 @@ from livepath.errors import RequestError
 from livepath.server.errors import HttpError
 
 Json = dict[str, Any]
+NDJSON = "application/x-ndjson"
 
 # A few bytes of JSON become a whole Python object, so a body's size alone would allow gigabytes.
 _MAX_CONTAINERS = 100_000
@@ -25,6 +26,10 @@ def data_frame(body: Json) -> str:
 
 def event_frame(body: Json) -> str:
     return f"event: {body['type']}\ndata: {to_json(body)}\n\n"
+
+
+def json_line(body: Json) -> str:
+    return f"{to_json(body)}\n"
 
 
 def check_size(size: int, limit: int, what: str) -> None:

@@ -143,6 +143,7 @@ def test_every_route_answers_as_a_single_server_does(site, monkeypatch):
         ("OPTIONS", ROUTES[0], {"headers": {"origin": FRIEND, "access-control-request-method": "POST"}}),
         ("POST", "/tokenize", {"json": {"prompt": "é"}}),
         ("POST", "/v1/messages/count_tokens", {"json": {"messages": user("Hi")}}),
+        ("POST", "/api/show", {"json": {"model": "other"}}),
         ("POST", "/v1/embeddings", {}),
         ("POST", "/v1/audio/speech", {}),
         ("POST", ROUTES[1], {"json": {"prompt": "a", "model": "other"}}),
@@ -160,6 +161,12 @@ def test_every_route_answers_as_a_single_server_does(site, monkeypatch):
         for method, path, options in asked:
             ours, theirs = (client.request(method, path, **options) for client in (site.http, single))
             assert seen(ours) == seen(theirs), (method, path)
+        body = {"prompt": "Hello", "options": {"num_predict": 30, **GREEDY}}
+        ours, theirs = (
+            [json.loads(line)["response"] for line in client.post("/api/generate", json=body).iter_lines()]
+            for client in (site.http, single)
+        )
+        assert ours == theirs != []
         for route in ROUTES:
             body = saying(route, "Hello", 30, stream=True, **GREEDY)
             ours, theirs = (client.post(route, json=body) for client in (site.http, single))

@@ -8,6 +8,9 @@ from safetensors.torch import save_file
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors
 
 BOS, START, END, OTHER_END, SILENCE = SPECIAL = ["<|bos|>", "<|start|>", "<|end|>", "<|eot|>", "<|hush|>"]
+FIM_PREFIX, FIM_SUFFIX, FIM_MIDDLE, FIM_PAD = FIM = [
+    f"<|fim_{word}|>" for word in ("prefix", "suffix", "middle", "pad")
+]
 MARKDOWN = [
     "# Rivers\n\nSome are **long**, some *slow*, and `<b>` is code.\n\n",
     "1. Nile\n   - Blue\n   - White\n2. [Amazon](https://example.com/a_(b))\n\n> Still waters\n\n",
@@ -37,6 +40,7 @@ SCRIPTS = [
     ["@endless", " again", " again"],
     ["@silent", SILENCE, SILENCE],
     ["@nan"],
+    [FIM_MIDDLE, "total = a + b", "\n    return total", "\n\nprint", "(1)", FIM_PAD, "never"],
 ]
 UNCUED = ["Hello", " there.", END]
 TEMPLATE = """{{ bos_token }}
@@ -54,7 +58,7 @@ Call one in <tool_call> tags: {{ tools | tojson }}<|end|>{% endif %}
 {%- if enable_thinking %}<think>
 {%- elif messages[-1].content.startswith('@') %}{{ messages[-1].content }}{% endif %}
 {%- endif %}"""
-_WIDTH = 64
+_WIDTH = 96
 
 
 def _byte_names():
@@ -71,6 +75,7 @@ def save_scripted(folder):
     tokenizer.add_special_tokens(SPECIAL)
     pieces = dict.fromkeys(piece for script in (*SCRIPTS, UNCUED) for piece in script)
     tokenizer.add_tokens([piece for piece in pieces if isinstance(piece, str) and piece not in SPECIAL])
+    tokenizer.add_tokens(FIM)  # they are not special in Qwen's vocabulary either
     tokenizer.post_processor = processors.TemplateProcessing(f"{BOS} $A", special_tokens=[(BOS, 256)])
     tokenizer.save(str(folder / "tokenizer.json"))
 

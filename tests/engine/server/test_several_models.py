@@ -1,10 +1,12 @@
 """Several models on one port, with memory for two of them."""
 
 import json
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 import httpx
+import ollama
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -152,6 +154,28 @@ def test_a_busy_model_is_never_unloaded_and_nobody_starves(server):
             assert "c" in loaded(server)
 
 
+def test_ollama_s_clients_load_and_unload(server):
+    client = ollama.Client(server.url)
+
+    def running():
+        return {model.name for model in client.ps().models}
+
+    use(server, "a", "b")
+    before = server.process.memory_info().rss
+    for name in NAMES:  # `c` is not loaded just to be unloaded
+        assert client.generate(name, keep_alive=0).done_reason == "unload"
+    eventually(lambda: not running(), 10)
+    eventually(lambda: before - server.process.memory_info().rss > 1.8 * WEIGHT_BYTES, 10)
+    assert client.show("c").modelinfo["general.parameter_count"] > WEIGHT_BYTES / 2.1
+    assert (client.chat("c", keep_alive=-1).done_reason, running()) == ("load", {"c"})
+    reply = client.generate("a", "Hi", keep_alive="1h30m", options={"num_predict": 1})
+    assert 10**6 < reply.load_duration < reply.total_duration
+    (expiry,) = (model.expires_at.timestamp() for model in client.ps().models if model.name == "a")
+    assert expiry == pytest.approx(time.time() + 5400, abs=60)
+    client.generate("a", keep_alive="50ms")
+    eventually(lambda: running() == {"c"}, 10)
+
+
 def test_metrics_are_one_page_labelled_by_model(server):
     use(server, "a", "b")
     families = list(text_string_to_metric_families(server.http.get("/metrics").text))
@@ -170,7 +194,12 @@ def test_a_small_soak(server):
 
 
 def test_models_on_the_command_line(tiny, scripted):
-    with serving("serve", tiny, scripted, "--threads=1") as url:
+    with serving("serve", tiny, scripted, "--threads=1", "--reasoning-budget=1") as url:
+        for fields, reasoning in (({}, "Six by"), ({"thinking_token_budget": -1}, "Six by seven.")):
+            body = saying(CHAT, "@think", model=str(scripted), **fields)
+            assert httpx.post(url + CHAT, json=body).json()["choices"][0]["message"]["reasoning"] == reasoning
+        gap = {"input_prefix": "", "input_suffix": ""}  # it goes to the first model that can fill one
+        assert httpx.post(f"{url}/infill", json=gap).json()["model"] == str(scripted)
         reply = httpx.post(url + CHAT, json=saying(CHAT, "@fox", model=str(scripted)), timeout=60).json()
         assert reply["choices"][0]["message"]["content"] == "The quick brown fox jumps"
         info = httpx.get(f"{url}/tokenizer_info", params={"model": str(tiny)}, timeout=60).json()

@@ -30,16 +30,24 @@ class CompletionBody(ChoicesBody):
     echo: bool = Field(False, description="Repeats the prompt, and scores it if logprobs is set.")
     logprobs: int | None = Field(None, description="The number of alternatives beside each token.")
     add_special_tokens: bool = True
+    suffix: str = Field("", description="The text after the gap, for a model that fills in the middle.")
 
     def prompts(self, processor: InputProcessor) -> list[Prompt]:
         """The longest is tokenised first, so that little work is wasted if it does not fit."""
         made = {
-            index: processor.text_prompt(given, self.add_special_tokens)
-            if isinstance(given, str)
-            else processor.token_prompt(given)
+            index: self._prompt(given, processor)
             for index, given in sorted(enumerate(self._listed()), key=lambda each: -len(each[1]))
         }
         return [made[index] for index in range(len(made))]
+
+    def _prompt(self, given: str | list[int], processor: InputProcessor) -> Prompt:
+        if self.suffix:
+            if self.echo or not isinstance(given, str):
+                raise RequestError("suffix needs a prompt of text, and cannot go with echo.", "suffix")
+            return processor.infill("suffix").prompt(given, self.suffix)
+        if isinstance(given, str):
+            return processor.text_prompt(given, self.add_special_tokens)
+        return processor.token_prompt(given)
 
     def prompt_count(self) -> int:
         return len(self._listed())

@@ -26,6 +26,8 @@ class Generation:
 class ReplyWriter(ABC):
     """Writes one reply: whole with `response_json`, or as a stream with the `*_events` methods."""
 
+    stream_type = "text/event-stream; charset=utf-8"
+
     def __init__(self, generation: Generation, id_prefix: str) -> None:
         self.generation = generation
         self.choices = [choice for choices in generation.choices for choice in choices]
@@ -72,6 +74,13 @@ class ReplyWriter(ABC):
     @property
     def reasoning_tokens(self) -> int:
         return sum(choice.reasoning_tokens for choice in self.choices)
+
+    def durations(self) -> tuple[float, float]:
+        """The seconds of the first choice's prefill, and of its decoding. Clients divide by them."""
+        choice = self.choices[0]
+        began = choice.sequence.scheduled_at or choice.stats.arrived_at
+        first = choice.stats.first_token_at or began
+        return max(1e-6, first - began), max(1e-6, (choice.stats.last_token_at or first) - first)
 
     def token_name(self, token_id: int) -> str:
         return self.generation.tokenizer.token_text(token_id)
