@@ -272,3 +272,15 @@ def test_the_first_screen_has_the_summary_and_then_the_largest_finding(till):
         assert text.startswith("2 findings, 2 failing\n")
         assert text.index("app/coupons.py:1") < text.index("app/a.py:1")
     assert ["pins" in till.run("check", *options).stdout for options in ((), ("--all",))] == [False, True]
+
+
+def test_a_class_that_only_a_deployment_file_names_is_not_dead(checkout):
+    files = {"app/jobs.py": "class WorkerSettings:\n    functions = []\n"}
+    checkout.app("def main(): pass", {**files, "Procfile": "worker: arq app.jobs.WorkerSettings\n"})
+    assert checkout.json("reachability")["findings"] == []
+
+
+def test_an_environment_variable_that_another_file_reads_is_not_unused(checkout):
+    read = 'import os\nwait = os.getenv("SHOP_WAIT")\n'
+    checkout.app('import os, app.old\ndef main(): print(os.getenv("SHOP_WAIT"))', {"app/old.py": read})
+    assert checkout.json("reachability")["findings"] == []

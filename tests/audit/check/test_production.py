@@ -266,3 +266,29 @@ def test_a_test_of_nothing_but_its_own_mock_cannot_fail(store, body, is_idle):
     imports = "from unittest.mock import Mock, patch\nfrom app import core\nfrom app.core import place\n"
     store.write({"tests/test_pay.py": f"{imports}\ndef test_pay():\n{textwrap.indent(body, '    ')}\n"})
     assert failing(store) == ["test-cannot-fail"] * is_idle
+
+
+@pytest.mark.parametrize(
+    ("test", "others", "fails"),
+    [
+        ("#ifdef SHOP_NEW_LIMITS", {}, True),
+        ("#  if defined(USE_LIMITS) // soon", {}, True),
+        ("#if LIMITS_ENABLED", {}, True),
+        ("#ifdef SHOP_NEW_LIMITS", {"Makefile": "CXXFLAGS = -DSHOP_NEW_LIMITS\n"}, False),
+        ("#ifdef SHOP_NEW_LIMITS", {"config.h.in": "#cmakedefine SHOP_NEW_LIMITS\n"}, False),
+        ("#ifdef SHOP_NEW_LIMITS // audit: allow unreachable-statement: the packager sets it", {}, False),
+        ("#ifndef SHOP_NEW_LIMITS", {}, False),
+        ("#ifdef SHOP_OLD_SWITCH", {}, False),
+        ("#ifdef _WIN32", {}, False),
+        ("#ifdef SO_REUSEPORT", {}, False),
+        ("#ifdef OPENSSL_IS_BORINGSSL", {}, False),
+    ],
+)
+def test_new_code_under_a_macro_that_nothing_defines_fails(checkout, test, others, fails):
+    start = "#include <openssl/ssl.h>\n#ifdef SHOP_OLD_SWITCH\n#endif\n"
+    checkout.write({"main.cpp": start + "int main() {\n  return getchar();\n}\n"}).commit("Start")
+    changed = (
+        f"void note() {{ puts(0); }}\nint main() {{\n{test}\n  note();\n#endif\n  return getchar();\n}}\n"
+    )
+    checkout.write({"main.cpp": start + changed, **others})
+    assert failing(checkout) == ["unreachable-statement"] * fails

@@ -121,7 +121,8 @@ class DeadCode:
         if module is None or self.project.is_library(path):  # A library's users may name any class or file.
             return
         for each in survey.classes:
-            if each.is_inert and not self._is_named(each.name) and not self._inside(path, each):
+            is_used = self._is_named(each.name) or prefix + each.name in self._built
+            if each.is_inert and not is_used and not self._inside(path, each):
                 yield Unit("class", prefix + each.name, each.name, path, each.line, each.end_line)
         stem = posixpath.basename(path).partition(".")[0]
         is_data = not (functions or survey.classes or path in self.loaded or SETTINGS_FILE.search(path))

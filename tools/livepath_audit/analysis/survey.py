@@ -111,7 +111,7 @@ def _scan(found: Survey, statement: ast.stmt, strings: set[str]) -> list[ast.AST
 
 
 @cache
-def _child_fields(kind: type) -> list[str]:
+def _child_fields(kind: Any) -> list[str]:
     return [name for name in getattr(kind, "_fields", ()) if name not in _FLAT_FIELDS]
 
 

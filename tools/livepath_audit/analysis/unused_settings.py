@@ -46,7 +46,8 @@ def unused_settings(dead: DeadCode) -> Iterator[Finding]:
         if setting.read_as in loaded[path].attributes:
             return False
         if setting.kind == "environment variable":
-            return not (
+            others = (each for other, each in loaded.items() if other != path)
+            return not any(setting.name in each.attributes for each in others) and not (
                 SETTINGS_FILE.search(path) or setting.read_as in names or setting.read_as in attributes
             )
         is_used = not setting.owner or setting.owner in names or setting.owner in attributes

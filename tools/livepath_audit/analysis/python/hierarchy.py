@@ -110,6 +110,16 @@ class Class:
     def is_stored(self) -> bool:
         return any(base.is_stored for base in self._known_bases)
 
+    @property
+    def validates_itself(self) -> bool:
+        """Whether a library calls its methods where an annotation names it."""
+        is_converter = any(base.endswith(("Converter", "Transformer")) for base in self.outside)
+        return is_converter or any(map(self.definer, sorted(self.known.type_hooks)))
+
+    @cached_property
+    def reads_fields(self) -> bool:
+        return any(base.reads_fields for base in self._known_bases)
+
     @cached_property
     def forward(self) -> str:
         """If it is a layer, the method that its base class runs when an instance is called."""

@@ -59,6 +59,7 @@ class Index:
         # Names that some class or module has; those that may run code when read; those of definitions.
         self.member_names, self.descriptor_names = names("members", files), names("descriptors", files)
         self.callable_names = names("callables", files)
+        self.property_names = names("properties", shipped)
         self.member_names.names.update(name for module, _ in files for name in module.children)
         # What a class body of production annotates, or assigns the result of a call.
         self.field_names = names("fields", shipped)

@@ -31,6 +31,8 @@ class Base:
     may_call: str = ""
     # Whether its instances are rows of a database.
     is_stored: bool = False
+    # Whether each of its fields reads the attribute of that name on the object that it serialises.
+    reads_fields: bool = False
 
 
 def framework_base(
@@ -40,10 +42,11 @@ def framework_base(
     is_complete: bool = True,
     is_stored: bool = False,
     forward: str = "",
+    reads_fields: bool = False,
 ) -> Base:
     """`calls` is regular expressions, parted by spaces. Unless it is complete, any public method may run."""
     may_call = may_call if is_complete else "[^_].*"
-    return Base(pattern, _NONE, False, forward, "|".join(calls.split()), may_call, is_stored)
+    return Base(pattern, _NONE, False, forward, "|".join(calls.split()), may_call, is_stored, reads_fields)
 
 
 @dataclass(frozen=True)
@@ -86,6 +89,10 @@ class Library:
     certain_hooks: Names = _NONE
     # Methods that it calls on an object which it is given, even where the tree calls namesakes too.
     plugin_methods: Names = _NONE
+    # Keywords whose string names an attribute that the library reads on the tree's objects.
+    attribute_keywords: Names = _NONE
+    # Methods by which a class that is named in a model's annotation takes part in validating it.
+    type_hooks: Names = _NONE
     # Decorators that neither call nor keep the function.
     transparent: Names = _NONE
     # Functions that use their arguments, and give such a decorator.
@@ -118,6 +125,7 @@ class Library:
     # Methods that render a template, which may read any attribute that a template file names.
     renderers: Names = _NONE
     # Functions and methods that import modules or declare options. Even an outlined body follows them.
+    # A function may also be given by its dotted name.
     loaders: Names = _NONE
     # Inherited methods of a layer that return the layer itself.
     returns_self: Names = _NONE

@@ -131,6 +131,7 @@ class Linker:
                 project.packages,
                 exports,
                 source_roots,
+                sorted(index.modules.script_folders),
                 program.is_large,
                 program.has_tests,
             )

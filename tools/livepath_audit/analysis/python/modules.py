@@ -84,6 +84,12 @@ class Modules:
         self._name_all(
             project, {name for each in summaries.values() for level, name in each.imports if not level}
         )
+        # The packages whose folder is on `sys.path` when one of their scripts runs.
+        self.script_folders = {
+            each.parent.stem
+            for each in self.by_path.values()
+            if each.parent and each.inside_package and each.role is Role.PRODUCTION and _imports_sibling(each)
+        }
         self._importable = {module.name: module for module in self.root.walk() if module.has_file}
         self._found: dict[tuple[Module, Role, tuple[str, ...]], Module | None] = {}
         self._ship_imported_folders(project)
@@ -220,7 +226,21 @@ class Modules:
         if candidates:
             return max(candidates, key=closeness) if len(candidates) > 1 else candidates[0]
         runs_alone = not importer.inside_package or (importer.summary and importer.summary.has_scripts)
-        return sibling if runs_alone and sibling is not importer else None
+        if runs_alone and sibling and sibling is not importer:
+            return sibling
+        while folder and folder.stem not in self.script_folders:
+            folder = folder.parent
+        return found if folder and (found := folder.children.get(name)) is not importer else None
+
+
+def _imports_sibling(script: Module) -> bool:
+    """Whether a script in a package counts on its own folder being on `sys.path`."""
+    assert script.summary is not None and script.parent is not None
+    if not script.summary.has_scripts or any(level for level, _ in script.summary.imports):
+        return False
+    tops = {name.partition(".")[0] for level, name in script.summary.imports if not level}
+    own = {script.stem.rpartition("/")[2], script.parent.stem.rpartition("/")[2], *sys.stdlib_module_names}
+    return not (tops - own).isdisjoint(script.parent.children)
 
 
 def _is_on_path(module: Module, package: Module) -> bool:

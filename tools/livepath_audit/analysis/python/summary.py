@@ -201,6 +201,11 @@ def _names(unit: Unit) -> dict[str, list[str]]:
         "fields": list(fields),
         "descriptors": list(descriptors),
         "callables": list(dict.fromkeys(each.name.rpartition(".")[2] for each in definitions)),
+        "properties": [
+            each.name.rpartition(".")[2]
+            for each, _ in unit.functions
+            if any(name.endswith("property") for name in each.decorators)
+        ],
         "assigned": list(unit.assigned),
         "used": list(unit.used_attributes),
         "super_calls": list(unit.super_calls),

@@ -7,10 +7,11 @@ _MANIFEST = re.compile(
 )
 # A name without a suffix covers Dockerfile, Procfile, Makefile, crontab and the scripts in `bin`.
 _LAUNCHER = re.compile(
-    r"(?i)\.(?:ya?ml|sh|bash|mk|bat|ps1|sbatch|slurm|ipynb|ini|toml|conf|service|cron|tf|dockerfile)"
+    r"(?i)\.(?:ya?ml|sh|bash|mk|bat|ps1|sbatch|slurm|ipynb|ini|toml|conf|service|cron|env|tf|dockerfile)"
     r"(?:\.(?:j2|in|tpl|tmpl|template|example|sample))?$"
     r"|(?:^|/)(?:[\w-]+|(?:dockerfile|containerfile|procfile|makefile|\.env|\.flaskenv)[\w.-]*"
-    r"|readme\.(?:md|rst)|(?:package|app|vercel|railway|langgraph|zappa_settings|[\w.-]*task-?def[\w-]*)\.json)$"
+    r"|readme\.(?:md|rst)|docs?/.*\.(?:md|rst)|[\w.-]+\.py[.-](?:j2|in|tpl|tmpl|template|example|sample|dist)"
+    r"|(?:config|openapi|swagger|logging|package|app|vercel|railway|langgraph|zappa_settings|[\w.-]*task-?def[\w-]*)\.json)$"
 )
 
 

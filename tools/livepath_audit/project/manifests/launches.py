@@ -35,7 +35,9 @@ _SERVER = re.compile(
 # The settings and options whose value is a module or an application, and those that name a function.
 _APPLICATION_KEY = re.compile(r"(?i)(?:flask|quart|celery|uvicorn)_app|app_module|wsgi(?:-file)?")
 _TARGET_OPTIONS = ("", "-A", "--app", "-c", "--config", "-f", "-w", "--file", "-k", "--worker-class")
-_OBJECT_KEY = re.compile(r"(?i)app|entry|handler|factory|call|sgi|module|serv|script|run|agent|graph|^use$")
+_OBJECT_KEY = re.compile(
+    r"(?i)app|entry|handler|factory|call|sgi|module|serv|script|run|agent|graph|predict|train|^use$"
+)
 _HANDLER_KEY = re.compile(r"(?i)handler|app_function|cmd|command")
 _BEFORE_PROGRAM = re.compile(r"(?i)cmd|command|entry(?:point)?|run|exec\w*|script|web|worker|\w+_file|&&|\*")
 _NAME = r"[^\W\d][\w.]*"
@@ -45,12 +47,22 @@ _WORD = re.compile(r"[^\s\"'`,=\[\]();\\]+")
 # These stand between a program and its arguments.
 _FILLERS = ("-", ":", "args:")
 _VARIABLE = re.compile(r"\$\{(\w+)(?::?[-=]([^{}]*))?\}|\$(\w+)")
-_MAY_LAUNCH = re.compile(rf"(?i)python|\.py\b|\w:[a-z_]|handler|entry_point|_app\b|_module|{_SERVER.pattern}")
+_MAY_LAUNCH = re.compile(
+    rf"(?i)python|\.py\b|\w:[a-z_]|handler|\.(?-i:[A-Z])|formatters|operationId|entry_point|_app\b|_module|{_SERVER.pattern}"
+)
 _CI_FILE = re.compile(r"(?i)(?:^|/)\.(?!platform|ebextensions)[\w-]+/|gitlab-ci|travis|pipelines")
 _DEPLOYMENT = re.compile(r"(?i)(?:docker|container|proc)file|compose|\.service|supervisor|^(?:fly|app)\.")
 # The entry points of pyproject.toml have a reader of their own, and its linters' settings start nothing.
 _TASK_TABLE = re.compile(
     r"(?ms)^\[+tool\.(?:fastapi|poe|pdm|hatch|pixi|taskipy|rye|tox|vercel)\b.*?(?=^\[|\Z)"
+)
+_GUIDE = re.compile(r"(?i)(?:^|/)(?:readme[^/]*|docs?/.*\.(?:md|rst))$")
+_PYTHON_TEMPLATE = re.compile(r"\.py[.-]\w+$")
+_QUOTED_NAME = re.compile(r"""["'](\w+(?:\.\w+)+)["']""")
+_LOGGING_CLASS = re.compile(r"""(?m)^[ \t"']*(?:\(\)|class)["' ]*[:=]["' ]*(\w+(?:\.\w+)+)""")
+# An environment variable whose value is a class, as in `STORAGE_BACKEND=shop.stores.Bucket`.
+_CLASS_SETTING = re.compile(
+    r"""(?m)^[^#\n]{0,20}?\b[A-Z][A-Z\d_]++["' ]*[:=]["' ]*((?:\w+\.)+[A-Z]\w*)["' ]*\r?$"""
 )
 _CODE_BLOCK = re.compile(r"(?ms)^[ \t]*```.*?^[ \t]*```|^(?: {3,}|\t)[^\n]*|`[^`\n]+`")
 # How far after a program its target may stand, and how many values of a variable are tried.
@@ -75,7 +87,10 @@ def find_launches(project: Project) -> list[Launch]:
     found: dict[Launch, None] = {}
     for path in [*filter(is_launcher, project.files), *project.ci_files()]:
         folder, name = posixpath.split(path)
-        if project.role(posixpath.join(folder, "_")) is Role.PRODUCTION and ".agents/" not in path:
+        role = project.role(posixpath.join(folder, "_"))
+        if (
+            role is Role.PRODUCTION or (role is Role.SUPPORT and _GUIDE.search(path))
+        ) and ".agents/" not in path:
             is_deployed = bool(_DEPLOYMENT.search(name)) and not _CI_FILE.search(path)
             with suppress(SourceError):
                 for each in _launches_in(path, project.read_text(path)):
@@ -88,9 +103,14 @@ def _launches_in(path: str, text: str) -> Iterator[Launch]:
         code = notebooks.code_of(text) if path.endswith(".ipynb") else text
         yield from _uses(code)
         yield from _scan(_words("\n".join(re.findall(r"(?m)^\s*(?:!|(?=%run))(.*)", code))))
+    elif _PYTHON_TEMPLATE.search(path):
+        yield from _uses(text)
+        yield from _named(_QUOTED_NAME.findall(text))
+    elif path.endswith("config.json"):  # Transformers loads the classes of a model's `auto_map`.
+        yield from _named(_QUOTED_NAME.findall("".join(re.findall(r'"auto_map"\s*:[^}]*', text))))
     elif not _MAY_LAUNCH.search(text) or "\0" in text:
         return
-    elif posixpath.basename(path).lower().startswith("readme"):
+    elif _GUIDE.search(path):
         yield from (each for block in _CODE_BLOCK.findall(text) for each in _scan(_words(block)))
     elif (not is_yaml(path) or _CI_FILE.search(path)) and (scripts := scripts_in(path, text)):
         for script in (each for each in scripts if each.is_enabled and each.text):
@@ -101,12 +121,29 @@ def _launches_in(path: str, text: str) -> Iterator[Launch]:
         elif "uwsgi" in text.lower():
             text = re.sub(r"(?m)^\s*module\b", "wsgi", text)
         yield from _scan(_words(text))
+        yield from _operations(text)
+        yield from _named(_CLASS_SETTING.findall(text))
+        yield from _named(_LOGGING_CLASS.findall(text) if "formatters" in text else [])
         for name in re.findall(r"""(?:\bentry_point\s*=\s*"|--entry-point[= ]|--target[= ])(\w+)""", text):
             yield Launch("application", "main", name)  # A Google Cloud function.
 
 
 def _uses(code: str) -> Iterator[Launch]:
     return (Launch("uses", module, name) for module, name in notebooks.imported_names(code))
+
+
+def _named(dotted_names: list[str]) -> Iterator[Launch]:
+    parts = (each.rpartition(".") for each in dotted_names)
+    return (Launch("uses", module, name) for module, _, name in parts)
+
+
+def _operations(specification: str) -> Iterator[Launch]:
+    """The handlers that Connexion takes from an OpenAPI file. Any controller may hold any operation."""
+    controllers = set(re.findall(r"router-controller\W+([\w.]+)", specification))
+    for name in re.findall(r"operationId\W+([\w.]+)", specification):
+        module, _, function = name.rpartition(".")
+        for each in [module] if module else sorted(controllers)[:_MOST_VALUES]:
+            yield Launch("application", each, function)
 
 
 def _words(text: str) -> Words:

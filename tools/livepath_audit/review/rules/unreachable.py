@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from livepath_audit.review.change import Change, introduced
 from livepath_audit.review.model import Fault, RuleResult, quoted
+from livepath_audit.review.rules import undefined_macros
 from livepath_audit.syntax.tree import Function, Node
 
 _REPAIR = "Let it run, or delete it"
@@ -16,7 +17,7 @@ def check(change: Change) -> RuleResult:
         found = [] if function.is_test_code or function.is_misread else list(_unreachable(function))
         return found if found and (function not in current or change.is_live(function)) else []
 
-    return RuleResult(len(change.reviewed), introduced(change, faults))
+    return RuleResult(len(change.reviewed), [*introduced(change, faults), *undefined_macros.hits(change)])
 
 
 def _unreachable(function: Function) -> Iterator[Fault]:

@@ -90,6 +90,8 @@ def load(value: AbstractValue, name: str, site: Site) -> Values:
     if isinstance(value, ClassObject):
         return flow.union(_of_class(value, name, site), _of_stored(value, value.cls, name, site))
     if isinstance(value, Super):
+        if value.cls.inherits_state and name[:2] != "__" and not value.cls.definer(name, after=1):
+            flow.each_of(flow.inside(value.receiver), ClassObject, lambda each: _inherited(each, name, site))
         return _applied(classes.super_view(flow, value.cls, name), flow.inside(value.receiver), name, site)
     if isinstance(value, TypeOf):
         return flow.union(_of_type(value, name, site), _of_stored(value, value.instance.cls, name, site))
@@ -238,10 +240,15 @@ def _missing_on_class(reference: ClassObject, name: str, site: Site) -> Values:
     if cls.is_model and name in cls.known.parsers:
         escapes.build_from_outside(flow, cls, site.place, site.line, site.doubt, "parsed")
         return Returns(Instance(cls))
-    if cls.inherits_state and name[:2] != "__" and not cls.is_enum:
-        # An inherited class method, such as `Function.apply`, may well build it.
-        handoff.hand_over(reference, site, trusted=name in ("apply", "as_view") or cls.is_frameworks)
+    if cls.inherits_state and name[:2] != "__":
+        _inherited(reference, name, site)
     return UNKNOWN
+
+
+def _inherited(reference: ClassObject, name: str, site: Site) -> None:
+    """A library's class method, such as `Function.apply`, may well build the class that inherits it."""
+    if not (cls := reference.cls).is_enum:
+        handoff.hand_over(reference, site, trusted=name in ("apply", "as_view") or cls.is_frameworks)
 
 
 def _of_type(value: TypeOf, name: str, site: Site) -> Values:
@@ -276,6 +283,8 @@ def _of_other(value: AbstractValue, name: str, site: Site) -> Values:
             return value
         if name in ("__get__", "__self__"):
             return Returns(value) if name == "__get__" else value.receiver
+        if name == "__code__" and "FunctionType" in site.frame.code.callee_names():  # A copy is made.
+            handoff.hand_over(value, site, trusted=False)
         if value.is_command:  # A command object, whose methods and fields lead to its function.
             handoff.hand_over(value, site, trusted=False)
     elif isinstance(value, Descriptor):

@@ -196,6 +196,8 @@ def _open(frame: Frame) -> None:
             if cls.is_model:
                 line = frame.code.positions.params[position]
                 build_from_outside(flow, cls, frame.body, line, HANDED_ON, "parsed")
+            elif cls.validates_itself:
+                build_from_outside(flow, cls, frame.body, frame.code.positions.params[position], HANDED_ON)
 
 
 def build_from_outside(
@@ -234,6 +236,8 @@ def _build_field(flow: Flow, owner: Class, name: str, builder: Class, how: str) 
     for nested in types.classes_in(flow, owner.annotations()[name], owner.home):
         if nested.is_record:
             build_from_outside(flow, nested, builder, OWN_LINE, "", how)
+        elif nested.validates_itself:
+            build_from_outside(flow, nested, builder, OWN_LINE, "")
 
 
 def hook(flow: Flow, definer: Class, name: str, place: Place, doubt: str) -> None:

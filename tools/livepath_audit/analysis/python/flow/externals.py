@@ -25,7 +25,7 @@ from livepath_audit.analysis.python.flow.classes import call_special
 from livepath_audit.analysis.python.flow.collections import iterate
 from livepath_audit.analysis.python.flow.containers import holding
 from livepath_audit.analysis.python.flow.handoff import leave
-from livepath_audit.analysis.python.flow.state import Handler, Program, Site
+from livepath_audit.analysis.python.flow.state import Flow, Handler, Program, Site
 from livepath_audit.analysis.python.flow.values import (
     DATA,
     FOREIGN,
@@ -44,6 +44,11 @@ from livepath_audit.analysis.python.library import Library
 
 MAKES_CLASS = ("builtins.type", "types.new_class", "abc.ABCMeta", "dataclasses.make_dataclass")
 _LOGGER = re.compile(r"(?i)(\w*_|get)?log(ger)?")
+# Methods by which a library's object takes another, whose hooks it will call.
+_TAKES_PLUGIN = re.compile(
+    r"add_?(?!task|argument)\w+|subscribe|attach|install|mount|use|schedule|from_object"
+    r"|set_?\w*(?i:handler|listener|callback|delegate)s?"
+)
 _LOADS_LIBRARY = re.compile(r"ctypes\.(?:\w*DLL|\w*dll\.LoadLibrary)|numpy\.ctypeslib\.load_library")
 
 
@@ -189,7 +194,13 @@ def call_unknown(site: Site) -> Values:
             return UNKNOWN
     if name in stdlib.POOL_MAPS and len(site.args) > 1:
         return leave(site, trusted=True)
-    return leave(site, name in known.registering, foreign=name.startswith("register"))
+    return leave(site, name in known.registering, foreign=takes_plugin(flow, name))
+
+
+def takes_plugin(flow: Flow, method: str) -> bool:
+    if not _TAKES_PLUGIN.fullmatch(method):
+        return method.startswith("register")
+    return method not in flow.index.member_names or method in flow.index.super_calls
 
 
 def _receiver_name(site: Site) -> str:

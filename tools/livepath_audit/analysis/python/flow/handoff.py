@@ -33,7 +33,7 @@ from livepath_audit.analysis.python.places import OWN_LINE, Body, Place
 _FOLLOWED = frozenset({"__call__", "__enter__", "__exit__", "__aenter__", "__aexit__"})
 # How libraries name the methods that they look for on an object: with one word, or with such a part.
 _HOOK_NAME = re.compile(
-    r"^[^_]*$|^(on|before|after|pre|post|process|handle|visit|leave|depart|get|set|is|has|to|as|from|do|validate"
+    r"^[^_]*$|^[A-Z_]+$|^(on|before|after|pre|post|process|handle|visit|leave|depart|get|set|is|has|to|as|from|do|validate"
     r"|resolve|pytest)_|(^|_)(hook|callback|handler|listener|start(ed)?|begin|end|done|received|made|lost)(_|$)"
 )
 
@@ -49,6 +49,9 @@ def leave(site: Site, trusted: bool, foreign: bool = False) -> Values:
     What decorates a function still stands for that function.
     """
     flow = site.flow
+    foreign = foreign or (site.decorating and not trusted)
+    if foreign:
+        _read_named_attributes(site)
     for argument in site.arguments():
         if type(argument) is PointsToSet and not (trusted or foreign or site.decorating):
             flow.escape(argument)
@@ -58,6 +61,14 @@ def leave(site: Site, trusted: bool, foreign: bool = False) -> Values:
         flow.each_of(site.arg(0), Function, lambda each: mark(flow, each.body, "unknown decorator"))
         return site.arg(0)
     return Model(register_callback, False) if trusted and _makes_decorator(site) else UNKNOWN
+
+
+def _read_named_attributes(site: Site) -> None:
+    """As in a serializer's `CharField(source="owner.name")`."""
+    keywords, naming = site.call.keywords if site.call else (), site.flow.index.known.attribute_keywords
+    for text in site.frame.code.literals(tuple(at for key, at in keywords if key in naming)):
+        for name in str(text).split("."):
+            escapes.match_by_name(name, site)
 
 
 def _makes_decorator(site: Site) -> bool:
@@ -173,6 +184,8 @@ def on_build(flow: Flow, cls: Class) -> None:
         _call_dunders(flow, ancestor)
     if cls.inherits_state:
         escapes.make_visible(flow, cls)
+    for ancestor in cls.mro if cls.reads_fields else ():
+        read_namesakes(flow, ancestor)
     for base in cls.outside:
         native.publish(flow, base, cls, "a Python subclass inherits it")
         if not stdlib.is_inert(base):
@@ -180,6 +193,14 @@ def on_build(flow: Flow, cls: Class) -> None:
                 flow.escape(Instance(cls))
             for ancestor in cls.mro:
                 _call_hooks(flow, ancestor, base)
+
+
+@rule
+def read_namesakes(flow: Flow, schema: Class) -> None:
+    """A schema's field may be filled from a property of any object that has left the tree."""
+    for name in schema.names():
+        if name in flow.index.property_names and not flow.index.methods(schema, name):
+            flow.add_edge(schema, escapes.junction(flow, name), OWN_LINE)
 
 
 @rule

@@ -24,6 +24,8 @@ from livepath_audit.analysis.python.flow.state import (
     when_marked,
 )
 from livepath_audit.analysis.python.flow.values import ModuleObject, Note
+from livepath_audit.analysis.python.hierarchy import Class
+from livepath_audit.analysis.python.library import words
 from livepath_audit.analysis.python.lowering.scope import template_names
 from livepath_audit.analysis.python.modules import MANIFESTS, Module
 from livepath_audit.analysis.python.places import Junction
@@ -45,6 +47,10 @@ _LOADS_NAMES = (
 _TARGET = re.compile(r"""(?m)^[ \t-]*(?:_target_|class_path):\s*["']?([\w.]+)""")
 _DATA_SUFFIXES = (".yaml", ".yml", ".json", ".toml", ".ini", ".cfg", ".conf")
 _DOTTED_NAME = re.compile(r"(?<![\w./-])[^\W\d]\w*+(?:[.:]\w++){1,8}+(?![/-])")
+_STARTS_PROCESS = words(
+    "system run call check_call check_output Popen create_subprocess_exec create_subprocess_shell execvp "
+    "BashOperator PyTorch SparkSubmitOperator Page switch_page"
+)
 _LOADS_FILES = ("importlib.util.spec_from_file_location", "runpy.run_path", "imp.load_source")
 # The key that a partition notes when it reads the names or the contents of files that are not Python.
 OTHER_FILES = "other files"
@@ -63,6 +69,8 @@ def handler(dotted: str) -> Handler | None:
         return _load_file
     if dotted.endswith(_LOADS_NAMES):
         return _load_configured
+    if dotted in ("pkgutil.iter_modules", "pkgutil.walk_packages"):
+        return _list_given
     if dotted.startswith("sys.meta_path."):
         return _add_finder
     if dotted == "sys.modules.get":
@@ -135,6 +143,9 @@ def _add_finder(site: Site) -> Values:
 def _load_configured(site: Site) -> Values:
     """A name that could be anything may come from a data file of the tree."""
     flow = site.flow
+    for glob in patterns(site.frame, site.call.arguments[0]) if site.call and site.call.arguments else ():
+        if glob.endswith(".*") and glob.count("*") == 1:
+            _load_any_class(glob[:-2], site)
     if flow.first_time(_load_configured):
         flow.each_of(
             _configured_names(flow, DATA_FILES),
@@ -142,6 +153,15 @@ def _load_configured(site: Site) -> Values:
             lambda name: mention(name.item[0], site.frame, name.item[1]),
         )
     return handoff.leave(site, trusted=False)
+
+
+def _load_any_class(dotted: str, site: Site) -> None:
+    """`get_class(f"app.models.{name}")` may give any class that the module has."""
+    index = site.flow.index
+    module = index.modules.find_file(site.frame.module, 0, dotted)
+    for name in index.global_names(module) if module else ():
+        if module and any(isinstance(each, Class) for each in index.member(module, name)):
+            mention(f"{dotted}.{name}", site.frame)
 
 
 def _texts(flow: Flow, paths: list[str]) -> Iterator[str]:
@@ -235,6 +255,17 @@ def on_location(module: Module, name: str, frame: Frame) -> None:
     package = module if module.is_package or not module.has_file else module.parent
     if lists and package:
         _list(package, frame.site_at(code.line), is_deep=bool(called & {"walk", "walk_packages", "rglob"}))
+    elif module.is_package and module.inside_package:  # It may hand its folder to a helper that lists it.
+        flow.into(ModuleObject(module), modules_that(flow, PROGRAM, "are named packages"))
+
+
+def _list_given(site: Site) -> Values:
+    """A helper that lists the folder which it is given."""
+    code = site.frame.code
+    names = {op.name for op in code.ops if isinstance(op, ir.Global | ir.Attribute)}
+    if code.params and names.isdisjoint(("__file__", "__path__")):
+        on_unknown_path(site)
+    return handoff.leave(site, trusted=True)
 
 
 def on_unknown_path(site: Site) -> None:
@@ -281,9 +312,14 @@ def _load_prefixed(prefix: str, site: Site) -> None:
                 _load_and_show(module, site, _NAMED)
 
 
+def _starts_process(code: ir.Code) -> bool:
+    return not _STARTS_PROCESS.isdisjoint(code.callee_names())
+
+
 def _run_file(name: str, site: Site) -> None:
-    """A script of the tree that is named where `sys.executable` is used may be run in a child process."""
-    if any(op.name == "executable" for op in site.frame.code.find(ir.Attribute)):
+    """A script of the tree may be run in a child process, if it is named where one is started."""
+    code = site.frame.code
+    if any(op.name == "executable" for op in code.find(ir.Attribute)) or _starts_process(code):
         modules = site.flow.index.modules
         for module in modules.below(modules.root):
             if f"/{module.path}".endswith(f"/{name}") and module.role is site.frame.module.role:
@@ -298,8 +334,17 @@ def mention(text: str, frame: Frame, doubt: str = _NAMED) -> None:
     if text.endswith("*"):
         _load_prefixed(text[:-1], site)
         return
+    if text.startswith("*"):
+        ending, _, attribute = text[1:].partition(":")
+        for name in (each for each in flow.index.modules.importable() if each.endswith(ending)):
+            mention(f"{name}:{attribute}", frame, doubt)
+        return
     if text.endswith(".py"):
         _run_file(text, site)
+    if is_run := text.startswith("-m "):
+        if not _starts_process(frame.code):
+            return
+        text = text[3:]
     dotted = text.replace(":", ".")
     level = len(dotted) - len(dotted.lstrip("."))
     module, rest = flow.index.modules.find(frame.module, level, dotted[level:])
@@ -312,7 +357,7 @@ def mention(text: str, frame: Frame, doubt: str = _NAMED) -> None:
         for name in rest:
             found = flow.map(found, partial(flow.load, name=name, site=site))
         flow.each(found, lambda each: handoff.hand_over(each, site, trusted=not doubt, foreign=True))
-    elif any(op.value == "-m" for op in frame.code.find(ir.Const)):
+    elif is_run or any(op.value == "-m" for op in frame.code.find(ir.Const)):
         globals_.load(flow, module)
         _run_as_main(module, site)
     else:

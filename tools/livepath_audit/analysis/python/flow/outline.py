@@ -182,10 +182,9 @@ class Outline:
             # Whoever calls it has imported its module, if only lazily.
             flow.add_edge(frame.body, frame.outer.body, code.line)
         for param in code.params if code.decorators else ():
-            if param.annotation and param.annotation.name not in stdlib.TEXT_TYPES and not code.takes_self:
-                models = [
-                    each for each in types.classes_in(flow, param.annotation, self._module) if each.is_model
-                ]
+            if param.annotation and param.annotation.name not in stdlib.TEXT_TYPES:
+                named = types.classes_in(flow, param.annotation, self._module)
+                models = [each for each in named if each.is_model or each.validates_itself]
                 reach(flow, models, frame.body, code.line, HANDED_ON)
         calls.add_refusals(frame)
         reflection.mention_strings(frame)
@@ -317,9 +316,10 @@ class Outline:
         if op.method:
             if op.method in self._modelled and type(callee) is not External:
                 flow.call_unknown(self._site(op))
+            self._passed(op, externals.takes_plugin(flow, op.method))
             if callee is UNKNOWN:
                 self._uses.setdefault(op.method, self._frame.line)
-                return self._passed(op, op.method.startswith("register"))
+                return UNKNOWN
             callee = self._member(callee, op.method, "")
         if type(callee) is External:
             return self._call_outside(callee, op)
@@ -363,9 +363,10 @@ class Outline:
         elif name == "inspect.getmembers" and op.arguments:
             self._reflect(frame.held[op.arguments[0]], "*")
         if name not in flow.program.is_special:
-            is_loader = name.rpartition(".")[2] in self._modelled
+            is_loader = name in self._modelled or name.rpartition(".")[2] in self._modelled
             flow.program.is_special[name] = is_loader or bool(externals.special_handler(flow.program, name))
         if flow.program.is_special[name]:
+            self._passed(op, name.rpartition(".")[2] in self._index.known.loaders)
             return self._lost(flow.call_external(callee, self._site(op)))
         if self._has_guards:
             self._check_guard(name, op)
@@ -503,7 +504,10 @@ class Outline:
                 for field in cls.annotations().values()
                 for each in types.classes_in(flow, field, cls.home)
             )
-            reach(flow, [each for each in named if each.is_record], cls, OWN_LINE, "named in an annotation")
+            built = [each for each in named if each.is_record or each.validates_itself]
+            reach(flow, built, cls, OWN_LINE, "named in an annotation")
+        for ancestor in cls.mro if cls.reads_fields else ():
+            handoff.read_namesakes(flow, ancestor)
 
 
 def _classes(value: Values) -> list[Class]:

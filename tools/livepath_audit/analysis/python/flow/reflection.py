@@ -87,7 +87,7 @@ def mention_strings(frame: Frame) -> None:
         is_dotted = "." in text or ":" in text
         if is_dotted:
             loading.mention(text, frame)
-        for name in re.split(r"[.:]", text)[-2:] if is_dotted else (text,):
+        for name in re.split(r"[.:]", text) if is_dotted else (text,):
             if name in flow.index.member_names:
                 mention(flow, home_of(name), name)
 
@@ -279,6 +279,11 @@ def _list_plugins(flow: Flow, token: Token, listing: str) -> None:
         if not (listing == "dir" and flow.index.is_imported(plugin.module)):
             _match("*", UNKNOWN, flow.sites[token], found := PointsToSet(WIDE), plugin, listing)
             flow.escape(found)
+            return
+        site = replace(flow.sites[token], doubt=REFLECTED, targets={})
+        for name in flow.index.global_names(plugin.module):  # A decorator may mark what the listing wants.
+            if (binding := flow.index.binding(plugin.module, name)) and binding.decorators:
+                flow.escape(flow.map(flow.load(plugin, name, site), lambda v: guessed(v, site, REFLECTED)))
 
     if flow.first_time(_list_plugins, listing, None) and any(map(loading.calls_loader, flow.unit.bodies())):
         flow.each_of(loading.modules_that(flow, PROGRAM, "are plug-ins"), ModuleObject, list_members)

@@ -17,7 +17,9 @@ from livepath_audit.analysis.python.frameworks.celery import Celery
 from livepath_audit.analysis.python.frameworks.click import Click
 from livepath_audit.analysis.python.frameworks.django import Django
 from livepath_audit.analysis.python.frameworks.fastapi import FastApi
+from livepath_audit.analysis.python.frameworks.fire import Fire
 from livepath_audit.analysis.python.frameworks.flask import Flask
+from livepath_audit.analysis.python.frameworks.hosts import Hosts
 from livepath_audit.analysis.python.frameworks.hydra import Hydra
 from livepath_audit.analysis.python.frameworks.interface import Framework
 from livepath_audit.analysis.python.frameworks.jinja import Jinja
@@ -25,6 +27,7 @@ from livepath_audit.analysis.python.frameworks.lightning import Lightning
 from livepath_audit.analysis.python.frameworks.marshmallow import Marshmallow
 from livepath_audit.analysis.python.frameworks.numpy import NumPy
 from livepath_audit.analysis.python.frameworks.orm import Orm
+from livepath_audit.analysis.python.frameworks.pickle import Pickle
 from livepath_audit.analysis.python.frameworks.pluggy import Pluggy
 from livepath_audit.analysis.python.frameworks.pydantic import Pydantic
 from livepath_audit.analysis.python.frameworks.pytest import Pytest
@@ -50,13 +53,16 @@ FRAMEWORKS: list[Framework] = [
     Click(),
     Django(),
     FastApi(),
+    Fire(),
     Flask(),
+    Hosts(),
     Hydra(),
     Jinja(),
     Lightning(),
     Marshmallow(),
     NumPy(),
     Orm(),
+    Pickle(),
     Pluggy(),
     Pydantic(),
     Pytest(),

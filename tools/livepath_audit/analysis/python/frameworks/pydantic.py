@@ -11,7 +11,8 @@ _FIELDS = ("pydantic.Field", "pydantic.PrivateAttr")
 
 _HOOKS = words("model_post_init settings_customise_sources Config model_config")
 _VALIDATORS = words(
-    "field_serializer field_validator model_serializer model_validator root_validator validator"
+    "field_serializer field_validator model_serializer model_validator root_validator validator "
+    "computed_field"
 )
 
 
@@ -19,10 +20,10 @@ class Pydantic(Framework):
     library = Library(
         trusted_packages=words("pydantic"),
         bases=(
-            Base(r"pydantic.*(Model|BaseSettings)", _HOOKS, is_model=True),
+            Base(r"pydantic.*(Model|BaseSettings)", _HOOKS, is_model=True, reads_fields=True),
             Base(r"sqlmodel\.SQLModel", _HOOKS, is_model=True, is_stored=True),
         ),
-        transparent=words("computed_field"),
+        type_hooks=words("__get_pydantic_core_schema__ __get_validators__"),
         copiers=words("model_copy"),
         parsers=words(
             "model_validate model_validate_json model_validate_strings parse_obj parse_raw parse_file"

@@ -6,7 +6,7 @@ from livepath_audit.analysis.python.engine.partition import Values
 from livepath_audit.analysis.python.flow import handoff, loading
 from livepath_audit.analysis.python.flow.state import Handler, Site
 from livepath_audit.analysis.python.frameworks.interface import Framework
-from livepath_audit.analysis.python.library import Convention
+from livepath_audit.analysis.python.library import Convention, Library, framework_base, words
 
 _APPLICATION = "app|application|create_app|make_app"
 _USUAL_FILE = r"(main|app|api|application|server|index|function_app)\.py"
@@ -20,8 +20,12 @@ def _usual_places(package: str) -> Iterator[Convention]:
 
 
 class Servers(Framework):
+    library = Library(
+        calling_packages=words("litestar falcon sanic quart"),
+        bases=(framework_base(r"litestar\.(.*\.)?Controller", "", ""),),
+    )
     conventions = (
-        Convention("", r"(\w+_)?[aw]sgi\.py", binds="app|application", uses="app|application"),
+        Convention("", r"(\w+_)?[aw]sgi\.py", binds=_APPLICATION, uses=_APPLICATION),
         Convention("", r"gunicorn([._]conf(ig)?)?\.py", uses=r"(on|when|pre|post|worker|child)_\w+"),
         Convention("", binds="lambda_handler", uses="lambda_handler", is_top=True),
         Convention("functions_framework", r"main\.py", imports="functions_framework"),

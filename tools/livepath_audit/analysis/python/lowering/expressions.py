@@ -289,6 +289,7 @@ def _formatted(scope: Scope, node: ast.JoinedStr) -> int:
     parts: list[str | int] = []
     if len(node.values) > 1:
         scope.note_prefix(node.values[0])
+        scope.note_suffix(node.values[-1])
     for part in node.values:
         if isinstance(part, ast.FormattedValue):
             parts.append(lower(scope, part.value))
@@ -296,6 +297,7 @@ def _formatted(scope: Scope, node: ast.JoinedStr) -> int:
                 lower(scope, part.format_spec)
         elif isinstance(part, ast.Constant):
             parts.append(storable(str(part.value)[:100]))
+            scope.note_command(storable(str(part.value)))
     return scope.emit(ir.Format(scope.arm, tuple(parts)), node.lineno)
 
 

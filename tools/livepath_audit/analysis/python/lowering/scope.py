@@ -18,6 +18,7 @@ from livepath_audit.syntax.python import File
 
 _COULD_NAME_CODE = re.compile(r"[\w.][\w.:/-]*")
 _MODULE_PREFIX = re.compile(r"((?:\w+\.){2,8}\w*)(?:%s)?")
+_OBJECT_SUFFIX = re.compile(r"(?:\.\w+){1,8}:\w+")
 _TEMPLATE_TAG = re.compile(
     r"\{[{%](.{1,500}?)[%}]\}|<%(.{1,500}?)%>|\$\{(.{1,500}?)\}|\{\w*(\.[\w.]+)[^{}]{0,40}\}", re.DOTALL
 )
@@ -25,6 +26,7 @@ _TEMPLATE_TAG = re.compile(
 _TEMPLATE_ATTRIBUTE = re.compile(r"""(?:\.|(?:\[|attr\w*[(=]|groupby\(|sort\w*:)\s*["'])([^\W\d]\w*)""")
 # An override of Hydra's or jsonargparse's, such as `+model._target_=app.Model`.
 _OVERRIDE = re.compile(r"(?:_target_|class_path)\s*[=:]\s*([\w.]+)")
+_COMMAND = re.compile(r"\b(?:python[\d.]*|torchrun) +(?:-[^m ]\S* +){0,9}(-m [\w.]+|[\w./-]+\.py\b)")
 
 
 def template_names(text: str) -> list[str]:
@@ -128,6 +130,7 @@ class Scope:
                 self.code.template_names += tuple(template_names(value))
             if "_target_" in value or "class_path" in value:
                 self.strings.update(dict.fromkeys(_OVERRIDE.findall(value)))
+            self.note_command(value)
             if len(value) > 200:
                 return self.emit(ir.Format(self.arm, ()), 0)
             if _COULD_NAME_CODE.fullmatch(value):
@@ -143,6 +146,11 @@ class Scope:
             self._shared[key] = self.emit(ir.Const(0, value), 0)
         return self._shared[key]
 
+    def note_command(self, text: str) -> None:
+        """`"python -m app.cleanup --all"` names a module to run, and `"python job.py"` a file."""
+        if " " in text and ("python" in text or "torchrun" in text):
+            self.strings.update(dict.fromkeys(_COMMAND.findall(text[:2000])))
+
     def note_prefix(self, node: ast.expr) -> None:
         """`"app.plugins." + name` may name any module that starts so."""
         if (
@@ -151,6 +159,11 @@ class Scope:
             and (match := _MODULE_PREFIX.fullmatch(node.value))
         ):
             self.strings[f"{match[1]}*"] = None
+
+    def note_suffix(self, node: ast.expr) -> None:
+        """`f"{package}.health:app"` may name that object of any module that ends so."""
+        if type(node) is ast.Constant and _OBJECT_SUFFIX.fullmatch(str(node.value)):
+            self.strings[f"*{node.value!s}"] = None
 
     def new_arm(self, test: int, truth: bool, line: int, written: bool) -> int:
         self.code.arms.append(ir.Arm(self.arm, test, truth, written))

@@ -26,6 +26,9 @@ _SERVED = re.compile(
     r"app|application|api|celery|create_app|make_app|on_(starting|reload|exit)|when_ready"
     r"|(pre|post)_(fork|exec|request|worker_init)|worker_(int|abort|exit)|child_exit|nworkers_changed"
 )
+_PROGRAM = re.compile(r"((pre)?train|finetune|eval(uate)?|server?|worker|daemon|manage)(_\w+)?")
+_TRIAL = re.compile(r"(?:^|_)(?:try|demo|example|scratch|te?mp|debug|test|smoke|play(?:ground)?)(?:_|$)")
+_ARGUMENT_PARSERS = frozenset({"argparse", "click", "typer", "fire", "hydra", "tyro", "absl"})
 
 
 def discover(
@@ -54,16 +57,27 @@ def _scripts(index: Index, packages: Packages, declared: list[Module]) -> Iterat
             if not (is_declared and is_loose) or any(is_within(each.path, parent) for each in declared):
                 yield Start(module, "", "main")
         elif is_declared:
-            if (
-                module.summary.has_scripts
-                and not is_loose
-                and posixpath.basename(parent) in ("scripts", "bin")
-            ):
+            is_shipped_tool = not is_loose and posixpath.basename(parent) in ("scripts", "bin")
+            if module.summary.has_scripts and is_shipped_tool:
                 yield Start(module, "", "main")
+            elif module.summary.has_scripts and _is_second_program(module, is_loose):
+                yield Start(module, "", "main", False, "nothing was found that runs this script")
         elif module.summary.has_scripts:
             yield Start(module, "", "main", packages.is_program(module))
         elif is_loose and module.summary.acts_on_import and not index.is_imported(module):
             yield Start(module, "", "main", is_program=False)
+
+
+def _is_second_program(script: Module, is_loose: bool) -> bool:
+    """Whether a script beside a declared command is more than somebody's way of trying code out."""
+    assert script.summary is not None
+    *_, folder, name = f"/{script.stem}".split("/")
+    if _PROGRAM.fullmatch(name):
+        return True
+    has_command_line = "main" in script.summary.bindings or any(
+        imported.partition(".")[0] in _ARGUMENT_PARSERS for _, imported in script.summary.imports
+    )
+    return is_loose and folder in ("scripts", "tools", "bin") and has_command_line and not _TRIAL.search(name)
 
 
 def _declared(index: Index, project: Project, skipped: list[tuple[str, str]]) -> Iterator[Start]:

@@ -22,6 +22,8 @@ def add_roots(flow: Flow, starts: list[Start]) -> None:
     for module, attribute, kind, _, doubt in starts:
         if kind in ("server", "framework"):
             _load(flow, module, attribute, kind, doubt)
+        elif doubt:
+            _may_run(flow, module, doubt)
         else:
             _start(flow, module, attribute, kind, bool(module.summary and module.summary.acts_on_import))
         if kind == "entry-point":
@@ -94,6 +96,13 @@ def _load(flow: Flow, module: Module, attribute: str, kind: str, doubt: str) -> 
         flow.reach(methods, frame.body, 1, "a framework may call it")
     if attribute:
         frame.when_run(lambda: flow.each(_value(attribute, site), use))
+
+
+@rule
+def _may_run(flow: Flow, module: Module, doubt: str) -> None:
+    flow.add_root(launcher := launcher_of(module), "main")
+    for body in [frame.body for frame in globals_.script_frames(flow)] or [body_of(module)]:
+        flow.add_edge(launcher, body, 1, doubt)
 
 
 @rule

@@ -32,6 +32,7 @@ class Django(Framework):
             "authenticate get_user has_perm process_view process_exception process_template_response "
             "db_for_read db_for_write allow_relation allow_migrate to_python to_url"
         ),
+        attribute_keywords=words("source accessor slug_field"),
         certain_hooks=words("dispatch"),
         # A view that has one of these still needs a URL.
         transparent=words(

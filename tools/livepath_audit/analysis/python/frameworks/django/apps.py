@@ -18,13 +18,13 @@ from livepath_audit.syntax.python.parsing import parse_tree
 
 # The modules of an app that Django imports, and then those that popular packages do.
 _LOADED = re.compile(
-    r"apps|admin|models|(migrations|templatetags)\.\w+|management(\.commands\.[^_]\w*)?"
+    r"apps|admin|models|(migrations|templatetags)\.[^.]+|management(\.commands\.[^_][^.]*)?"
     r"|tasks|wagtail_hooks|search_indexes|documents|translation|rules|cron|components(\.\w+)*"
     r"|dynamic_preferences_registry|cms_(apps|plugins|menus|toolbars|config|wizards)|jobs\.\w+\.\w+"
 )
 _APP_PARTS = frozenset({"apps", "admin", "models", "migrations", "templatetags", "management"})
 # What Django reads from a module that a setting names, such as the root URLconf.
-_READ = re.compile(r"handler\d+|urlpatterns|SessionStore|DatabaseWrapper")
+_READ = re.compile(r"handler\d+|urlpatterns|SessionStore")
 _NOT_LISTED = "INSTALLED_APPS is computed, and may hold its app"
 
 
@@ -48,6 +48,8 @@ def starts(index: Index, project: Project) -> Iterator[Start]:
                 if named.has_file:
                     names = [attribute, *filter(_READ.fullmatch, index.global_names(named))]
                     yield from (Start(named, name, "framework") for name in names)
+                if (base := named.children.get("base")) and index.defines(base, "DatabaseWrapper"):
+                    yield Start(base, "DatabaseWrapper", "framework")
     for app in installed:
         yield from _app_starts(index, app, "")
     for app in _possible_apps(users) if is_computed else ():

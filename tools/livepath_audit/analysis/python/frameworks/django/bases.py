@@ -87,6 +87,7 @@ BASES = (
         r"create update save validate(_\w+)? to_representation to_internal_value run_validation is_valid "
         r"get_\w+",
         r"(build|run|include|use)_\w+|data|errors|fields|bind|many_init|choices|display_value",
+        reads_fields=True,
     ),
     framework_base(
         r"rest_framework\.(permissions|authentication|throttling|filters|pagination|renderers|parsers)\..*",
