@@ -12,8 +12,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from livepath.config import ServerSettings
 from livepath.server.errors import HttpError
 from livepath.server.listener import is_loopback
-from livepath.server.page import page_response
-from livepath.server.reply import error_response
+from livepath.server.reply import error_response, page_response
 
 # Names that no stranger's DNS server can answer for. Containers reach their host by the second.
 _LOCAL_NAMES = ("localhost", "host.docker.internal")

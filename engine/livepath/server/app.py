@@ -25,9 +25,8 @@ from livepath.server.model_metrics import ModelMetrics
 from livepath.server.model_routes import Dispatcher, model_routes
 from livepath.server.names import served_name
 from livepath.server.openapi import describe
-from livepath.server.page import page_response
 from livepath.server.registry import Registry
-from livepath.server.reply import error_response, json_response
+from livepath.server.reply import error_response, json_response, page_response
 from livepath.server.service import DIALECTS, NO_EMBEDDINGS
 from livepath.server.speech import SpeechBody, SpeechWorker
 from livepath.server.wire import Json

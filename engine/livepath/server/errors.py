@@ -68,12 +68,16 @@ def error_body(path: str, error: LivepathError) -> dict[str, Any]:
     return anthropic_error(error) if path.startswith("/v1/messages") else openai_error(error)
 
 
-def raw_response(path: str, error: LivepathError) -> bytes:
-    """A whole HTTP response, for a connection that no app is answering and that is about to close."""
-    body, status = json.dumps(error_body(path, error)), HTTPStatus(status_of(error))
-    headers = {"Content-Type": "application/json", "Content-Length": len(body), "Connection": "close"}
-    lines = "".join(f"{name}: {value}\r\n" for name, value in (headers | error_headers(error)).items())
-    return f"HTTP/1.1 {status.value} {status.phrase}\r\n{lines}\r\n{body}".encode()
+def raw_response(path: str, error: LivepathError, page: tuple[str, dict[str, str]] | None = None) -> bytes:
+    """A whole HTTP response, for a connection that no app is answering and that is about to close.
+
+    A `page`, with its headers, takes the place of the error object.
+    """
+    text, headers = page or (json.dumps(error_body(path, error)), {"Content-Type": "application/json"})
+    body, status = text.encode(), HTTPStatus(status_of(error))
+    headers = headers | {"Content-Length": str(len(body)), "Connection": "close"} | error_headers(error)
+    lines = "".join(f"{name}: {value}\r\n" for name, value in headers.items())
+    return f"HTTP/1.1 {status.value} {status.phrase}\r\n{lines}\r\n".encode() + body
 
 
 def openai_error(error: LivepathError) -> dict[str, Any]:

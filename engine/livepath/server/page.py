@@ -1,35 +1,32 @@
-"""The chat page, put together from the files in `page_files/` as one document that may load nothing else."""
+"""The chat page, put together from the files in `page_files/` as one document that may load nothing else.
+
+It uses the standard library alone, so the page can be shown while the model loads.
+"""
 
 import base64
 import hashlib
 from functools import cache
 from importlib.resources import files
 
-from starlette.responses import HTMLResponse
-
-
-def page_response(status: int) -> HTMLResponse:
-    document, policy = _assembled()
-    headers = {
-        "Content-Security-Policy": policy,
-        "Referrer-Policy": "same-origin",
-        "Cache-Control": "no-cache",
-    }
-    if status == 401:
-        headers["WWW-Authenticate"] = "Bearer"
-    return HTMLResponse(document, status, headers)
+_SCRIPTS = ("dom.js", "markdown.js", "storage.js", "client.js", "turn.js", "chat.js")
 
 
 @cache
-def _assembled() -> tuple[str, str]:
-    style, script = _read("style.css"), _read("markdown.js") + _read("chat.js")
+def chat_page() -> tuple[str, dict[str, str]]:
+    """The document, and the headers that go with it."""
+    style, script = _read("style.css"), "".join(map(_read, _SCRIPTS))
     document = _read("index.html").replace("<style></style>", f"<style>{style}</style>")
     document = document.replace("<script></script>", f'<script type="module">{script}</script>')
     policy = (
         f"default-src 'none'; script-src {_hash(script)}; style-src {_hash(style)}; connect-src 'self'; "
         "img-src data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
     )
-    return document, policy
+    return document, {
+        "Content-Type": "text/html; charset=utf-8",
+        "Content-Security-Policy": policy,
+        "Referrer-Policy": "same-origin",
+        "Cache-Control": "no-cache",
+    }
 
 
 def _read(name: str) -> str:

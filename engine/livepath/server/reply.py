@@ -15,6 +15,7 @@ from livepath.errors import LivepathError
 from livepath.server.dialects.writer import ReplyWriter
 from livepath.server.engine_thread import DeltaQueue, EngineThread
 from livepath.server.errors import error_body, error_headers, explained, status_of
+from livepath.server.page import chat_page
 from livepath.server.refusals import log_refusal
 from livepath.server.wire import to_json
 
@@ -28,6 +29,11 @@ _STREAM_HEADERS = (
 
 def json_response(body: object) -> Response:
     return Response(to_json(body), media_type="application/json")
+
+
+def page_response(status: int) -> Response:
+    document, headers = chat_page()
+    return Response(document, status, headers | ({"WWW-Authenticate": "Bearer"} if status == 401 else {}))
 
 
 def error_response(path: str, error: LivepathError) -> Response:

@@ -9,11 +9,13 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
 from livepath.server.errors import HttpError, raw_response
+from livepath.server.page import chat_page
 from livepath.server.refusals import log_refusal
 
 _MAX_CONNECTIONS = 128  # the loading model needs files too
 _SECONDS_TO_WAIT = 5
 _READ_BYTES = 1 << 16
+_SEND_BYTES = 1 << 17  # room for the page, which is sent without waiting
 
 
 @contextmanager
@@ -84,7 +86,10 @@ def _read_and_answer(connection: socket.socket, client: _Client) -> bool:
             method, _, rest = data.decode("latin-1").partition(" ")
             path = rest.partition(" ")[0].partition("?")[0]
             log_refusal(client.host, method, path, _loading())
-            connection.send(raw_response(path, _loading()))
+            # A browser gets the chat page, which holds nothing of this server's, and waits for the model.
+            is_browser = (method, path) == ("GET", "/") and "text/html" in rest
+            connection.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SEND_BYTES)
+            connection.send(raw_response(path, _loading(), chat_page() if is_browser else None))
             connection.shutdown(socket.SHUT_WR)
     except OSError:
         return False
