@@ -189,10 +189,8 @@ class Registry(ModelWorker):
         except Exception as error:
             model.fail(error)
             _refuse_waiting(model, model.recent_failure() or error)
-            return False
-        finally:
-            model.is_loading = False
-        return True
+        model.is_loading = False  # not if this is cancelled at shutdown, since the thread goes on
+        return model.allotment is not None
 
 
 def _why_spent(model: ServedModel) -> str | None:

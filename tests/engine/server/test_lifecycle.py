@@ -71,7 +71,7 @@ def server(scripted, tmp_path_factory):
         with ExitStack() as silent:  # more than it has files for
             for _ in range(300):
                 silent.enter_context(connected(f"http://127.0.0.1:{port}"))
-            early = answers()
+            early = [*answers(), http.get("/", headers={"Accept": "text/html"})]
         (folder / "template").write_text(
             json.loads((scripted / "tokenizer_config.json").read_text())["chat_template"]
         )
@@ -89,7 +89,8 @@ def streaming(server, route, cue, **fields):
 
 
 def test_it_answers_503_while_it_loads(server):
-    health, messages = server.early
+    health, messages, page = server.early
+    assert (page.status_code, page.text) == (503, server.http.get("/").text)
     assert (health.status_code, health.headers["retry-after"], health.json()["error"]["code"]) == (
         503,
         "1",

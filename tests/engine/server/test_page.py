@@ -254,11 +254,12 @@ def test_a_full_context_offers_a_way_on(page):
     expect(page.get_by_role("alert")).to_have_text(
         "This chat no longer fits in the model's context of 100,000 tokens."
     )
-    with asking(page) as sent:
-        click(page, "Go on without the earliest turns")
-    assert sent == ["@fox"]
+    click(page, "Go on without the earliest turns")
     expect(page.locator(".answer").last).to_have_text(FOX)
+    say(page, "a" * 110_000)  # leaving out more cannot help this one, so no more is left out
+    expect(page.get_by_role("alert")).to_contain_text("This question")
     expect(page.locator(".cut + .turn .user")).to_have_text("@fox")
+    assert say(page, "Hi") == ["@fox", FOX, "Hi"]
 
 
 def test_it_waits_for_the_models_and_offers_those_that_chat(browser, scripted, tmp_path):

@@ -4,13 +4,18 @@ import json
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from types import SimpleNamespace
 
 import httpx
 import ollama
 import pytest
+from fastapi.testclient import TestClient
 from prometheus_client.parser import text_string_to_metric_families
 
 from livepath import LLM, SamplingParams
+from livepath.config import EngineSettings, ListedModel, ServerSettings, SpeechSettings
+from livepath.runtime.engine import Engine
+from livepath.server.load_app import load_app
 from tests.engine.checkpoints import edited_copy
 from tests.engine.probes import eventually, run, served_metric, serving
 from tests.engine.server.soak_models import (
@@ -191,6 +196,30 @@ def test_a_small_soak(server):
     outcomes, resident = soak(server, rounds=3, requests=16, clients=6)
     assert outcomes.keys() == {200, "hung up"}
     assert resident[-1] - resident[0] < 20 * MIB
+
+
+def in_process(budget, **folders):
+    models = [ListedModel(str(path), (name,), EngineSettings(threads=1)) for name, path in folders.items()]
+    app = load_app(models, None, SpeechSettings(), ServerSettings(memory_budget=budget))
+    return TestClient(app, "http://localhost")
+
+
+def test_an_engine_that_stops_is_loaded_again(tiny, monkeypatch):
+    def status(name):
+        return http.post(COMPLETIONS, json=saying(COMPLETIONS, "Hi", 1, model=name)).status_code
+
+    with in_process(None, a=tiny, b=tiny) as http:
+        with monkeypatch.context() as broken:
+            broken.setattr(Engine, "step", lambda _: 1 / 0)
+            assert status("a") == 503
+        assert (http.get("/health").status_code, status("b"), status("a")) == (200, 200, 200)
+
+
+def test_experts_that_do_not_fit_the_budget_are_streamed(moe):
+    alone = LLM(moe, threads=1).generate("Hello", SamplingParams(max_tokens=6, **GREEDY))[0].outputs[0].text
+    with in_process(38 * MIB, moe=moe) as http:
+        assert answer(SimpleNamespace(http=http), "moe") == alone
+        assert "livepath:expert_steps_total" in http.get("/metrics").text
 
 
 def test_models_on_the_command_line(tiny, scripted):

@@ -13,6 +13,12 @@ const contextOf = (name) => models.get(name)?.max_model_len ?? Infinity;
 const draftName = (chat) => `draft:${chat.turns.length ? chat.id : ""}`;
 const readSettings = () => Object.fromEntries(SETTINGS.map((id) => [id, byId(id).value]));
 
+// A Hub name or a path by its last part, unless another model's ends the same way.
+function shortName(name) {
+  const lastPart = (each) => each?.split("/").findLast(Boolean);
+  return [...models.keys()].filter((each) => lastPart(each) === lastPart(name)).length > 1 ? name : lastPart(name);
+}
+
 function showProblem(message) {
   byId("problem").textContent = message;
   byId("problem").hidden = !message;
@@ -72,7 +78,8 @@ function drawChat() {
 
 function drawModels() {
   const wanted = [byId("model").value, current.turns.at(-1)?.model, load("model")].find((name) => models.has(name));
-  const option = ({ id, status }) => element("option", [status.value === "failed" ? `${id} (failed)` : id], { value: id });
+  const option = ({ id, status }) =>
+    element("option", [shortName(id), status.value === "failed" ? " (failed)" : ""], { value: id, title: id });
   const options = [...models.values()].map(option);
   updateChildren(byId("model"), options);
   byId("model").value = wanted ?? [...models.values()].find((card) => card.status.value !== "failed")?.id;
@@ -196,7 +203,7 @@ function recordFailure(chat, turn, error) {
   if (!turn.answer) turn.ending = "";
   if (error.code === "context_length_exceeded") {
     const context = `the model's context of ${contextOf(turn.model).toLocaleString("en")} tokens`;
-    turn.isChatTooLong = historyOf(chat).length > 0;
+    turn.isChatTooLong = !chat.maySkip && historyOf(chat).length > 0;
     turn.error = turn.isChatTooLong
       ? `This chat no longer fits in ${context}.`
       : `This question, with any system prompt, does not fit in ${context}. Edit it to make it shorter.`;

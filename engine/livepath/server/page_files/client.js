@@ -77,13 +77,18 @@ function skipOlderHalf(chat) {
 // Writes the answer to a chat's last question into its turn, and calls `onProgress` as it grows.
 async function streamAnswer(chat, settings, signal, onProgress) {
   const turn = chat.turns.at(-1);
+  const { skipped } = chat;
   let response;
   while (!response) {
     try {
       response = await ask("v1/chat/completions", { method: "POST", body: requestFor(chat, settings), signal });
     } catch (error) {
-      if (error.code !== "context_length_exceeded" || !chat.skipped || !historyOf(chat).length) throw error;
-      skipOlderHalf(chat);
+      if (error.code === "context_length_exceeded" && chat.maySkip && historyOf(chat).length) {
+        skipOlderHalf(chat);
+      } else {
+        chat.skipped = skipped;
+        throw error;
+      }
     }
   }
   let first = null;

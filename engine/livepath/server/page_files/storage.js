@@ -26,7 +26,7 @@ function save(name, value, area = "localStorage") {
 function newChat() {
   const id = crypto.getRandomValues(new Uint32Array(2)).join("-");
   // The model is not sent the first `skipped` turns, once the user has allowed that.
-  return { id, turns: [], skipped: 0, changedAt: Date.now() };
+  return { id, turns: [], skipped: 0, maySkip: false, changedAt: Date.now() };
 }
 
 function loadChat(id) {

@@ -48,7 +48,7 @@ class TurnView {
     updateChildren(this.#answer, renderMarkdown(answer));
     const wait = models.get(model)?.status.value === "loaded" ? "Reading…" : "Loading the model…";
     const facts = [
-      models.size > 1 && model,
+      models.size > 1 && shortName(model),
       tokens && `${tokens} ${tokens === 1 ? "token" : "tokens"}`,
       speed > 0 && Number.isFinite(speed) && `${speed.toFixed(1)} tokens/s`,
       this.#isRunning ? !tokens && wait : ENDINGS[ending],
@@ -62,7 +62,7 @@ class TurnView {
     const box = element("div", [element("p", [turn.error], { role: "alert" })], { className: "failure" });
     if (turn.isChatTooLong && turn === chat.turns.at(-1)) {
       const goOn = () => {
-        skipOlderHalf(chat);
+        chat.maySkip = true;
         askAgain(chat, turn, turn.question);
       };
       const move = () => {
