@@ -10,24 +10,20 @@ Only the event loop calls these methods, except for `find` and `check_health`.
 
 import asyncio
 import math
-import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future
 from contextlib import contextmanager
-from typing import TypeVar
 
 from livepath.config import ServerSettings
 from livepath.machine import available_memory
 from livepath.ops.native.stream import SharedThreadPool
 from livepath.runtime.model_info import Capability
 from livepath.server.errors import HttpError, unavailable
+from livepath.server.loader_thread import LoaderThread
 from livepath.server.memory_budget import choose_to_unload
 from livepath.server.names import served_name
 from livepath.server.served_model import LoadedModel, ServedModel
 from livepath.server.worker import ModelWorker
-
-_Result = TypeVar("_Result")
 
 
 class Lease:
@@ -53,6 +49,7 @@ class Registry(ModelWorker):
         self.budget = budget
         self._by_name = {name: model for model in models for name in model.names.cards}
         self._threads = SharedThreadPool()
+        self._loader = LoaderThread()
         self._job: asyncio.Task[None] | None = None  # the loading or unloading that is under way
         self._timer: asyncio.TimerHandle | None = None
 
@@ -169,9 +166,9 @@ class Registry(ModelWorker):
     async def _swap(self, retired: list[ServedModel], wanted: ServedModel | None) -> None:
         try:
             for model in retired:
-                await _in_background(model.free)
+                await self._loader.run(model.free)
             if wanted and not await self._load(wanted):
-                await _in_background(wanted.free)
+                await self._loader.run(wanted.free)
         finally:
             self._job = None
         self._advance()
@@ -180,9 +177,9 @@ class Registry(ModelWorker):
         """Returns whether it worked. A model whose size is unknown is only described, and loads next."""
         try:
             if model.allotment is None:
-                await _in_background(lambda: model.describe(self.budget or 0))
+                await self._loader.run(lambda: model.describe(self.budget or 0))
             else:
-                model.loaded = await _in_background(lambda: self._threads.run(model.load))
+                model.loaded = await self._loader.run(lambda: self._threads.run(model.load))
                 model.loaded.thread.start()
                 model.used_at = time.monotonic()
                 _let_in(model)  # at once, so that it serves them before it can be asked to leave
@@ -216,18 +213,3 @@ def _refuse_waiting(model: ServedModel, error: Exception) -> None:
 def _take_waiting(model: ServedModel) -> list[asyncio.Future[LoadedModel]]:
     waiting, model.waiting = model.waiting, {}
     return [ready for ready in waiting if not ready.cancelled()]
-
-
-async def _in_background(work: Callable[[], _Result]) -> _Result:
-    """As `asyncio.to_thread`, except that the process can exit in the middle of the work."""
-    result: Future[_Result] = Future()
-
-    def run() -> None:
-        if result.set_running_or_notify_cancel():
-            try:
-                result.set_result(work())
-            except Exception as error:
-                result.set_exception(error)
-
-    threading.Thread(target=run, name="loader", daemon=True).start()
-    return await asyncio.wrap_future(result)

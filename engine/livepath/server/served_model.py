@@ -106,6 +106,7 @@ class ServedModel:
         if self.allotment and self.info:  # a drafter's weights are known only now
             more = max(0, engine.info.weight_bytes - self.info.weight_bytes)
             self.allotment = replace(self.allotment, size=self.size + more)
+            return_freed_memory()  # the copies that packing made
         self.info, self.failure = engine.info, None
         self.loads += 1
         _log.info("Loaded %s: %s", self.source, engine.description)
