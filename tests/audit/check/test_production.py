@@ -292,3 +292,95 @@ def test_new_code_under_a_macro_that_nothing_defines_fails(checkout, test, other
     )
     checkout.write({"main.cpp": start + changed, **others})
     assert failing(checkout) == ["unreachable-statement"] * fails
+
+
+VIEWS = """from typing import Annotated
+from fastapi import APIRouter, Depends, FastAPI
+from lib import IsAuthenticated, LoginRequiredMixin, View, get_current_user, login_required, verify_token
+
+CurrentUser = Annotated[str, Depends(get_current_user)]
+router = APIRouter(dependencies=[Depends(verify_token)])
+app = FastAPI()
+
+@app.get("/a")
+def orders(user=Depends(get_current_user)): return 1
+
+@app.get("/b", dependencies=[Depends(verify_token)])
+def stock(): return 2
+
+@app.get("/c")
+def profile(user: CurrentUser): return 3
+
+@login_required
+def export(request): return 4
+
+class Report(LoginRequiredMixin, View):
+    pass
+
+class Items(View):
+    permission_classes = [IsAuthenticated]
+
+def main(): app.mount(export, Report, Items)
+"""
+
+
+@pytest.mark.parametrize(
+    ("edits", "fails"),
+    [
+        ({"user=Depends(get_current_user)": ""}, True),
+        ({'"/b", dependencies=[Depends(verify_token)]': '"/b"'}, True),
+        ({"user: CurrentUser": ""}, True),
+        ({"@login_required\n": ""}, True),
+        ({"(LoginRequiredMixin, View)": "(View)"}, True),
+        ({"[IsAuthenticated]": "[]"}, True),
+        ({"APIRouter(dependencies=[Depends(verify_token)])": "APIRouter()"}, True),
+        ({"@login_required\n": "# audit: allow guard-lost: the export is public now\n"}, False),
+        ({"@login_required": '@lib.permission_required("export")'}, False),
+        ({"user=Depends(get_current_user)": "user: CurrentUser"}, False),
+        ({"user: CurrentUser": "", "FastAPI()": "FastAPI(dependencies=[Depends(verify_token)])"}, False),
+        ({"@login_required\n": "", "return 4": "return verify_token(request)"}, False),
+        ({"@login_required\ndef export(request): return 4\n": "", "(export, ": "("}, False),
+    ],
+)
+def test_a_view_that_loses_its_last_access_check_fails(checkout, edits, fails):
+    checkout.app(VIEWS).commit("Start")
+    changed = VIEWS
+    for old, new in edits.items():
+        changed = changed.replace(old, new)
+    assert failing(checkout.write({"app/cli.py": changed})) == ["guard-lost"] * fails
+
+
+def test_a_refusal_that_becomes_a_message_is_lost(store):
+    assert failing(edited(store, 'raise ValueError("negative")', 'print("negative")')) == ["guard-lost"]
+
+
+@pytest.mark.parametrize(
+    "added",
+    [
+        '    if hasattr(sys, "_called_from_test"):\n        return 0\n',
+        "    from unittest.mock import MagicMock\n    MagicMock().charge(wanted)\n",
+    ],
+)
+def test_a_mock_or_pytests_marker_in_production_fails(store, added):
+    assert failing(edited(store, RESULT, added + RESULT)) == ["stub-in-production"]
+
+
+def test_an_unread_environment_variable_that_is_indexed_fails(store):
+    added = 'LIMIT = os.environ["SHOP_LIMIT"]\n\ndef check_stock('
+    assert failing(edited(store, "def check_stock(", added)) == ["unused-setting"]
+
+
+@pytest.mark.parametrize(
+    ("claim", "fails"), [("core.place(1, 2) == 7", True), ("core.refund(1) == 5", False)]
+)
+def test_a_test_of_what_it_monkeypatched_cannot_fail(store, claim, fails):
+    patch = 'monkeypatch.setattr(core, "place", lambda wanted, stock: 7)'
+    test = f"from app import core\ndef test_place(monkeypatch):\n    {patch}\n    assert {claim}\n"
+    assert failing(store.write({"tests/test_patched.py": test})) == ["test-cannot-fail"] * fails
+
+
+def test_removing_the_last_program_does_not_make_new_code_reached(store):
+    store.write({"pyproject.toml": '[project]\nname = "app"\n', "app/extra.py": "def spare(): return 1\n"})
+    assert "relaxed-gate" in failing(store)
+    waived = "library = true  # audit: allow relaxed-gate: the command moved to its own package\n"
+    assert "relaxed-gate" not in failing(store.write({".agents/audit.toml": waived}))

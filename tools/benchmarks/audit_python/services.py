@@ -1,5 +1,8 @@
 """Compare verdicts on real services with what ran in them, and with dead code planted in them.
 
+A traced repository's file lists the functions that ran. A model-labelled one lists the functions that were read
+and found dead, and all its other production functions are taken to run.
+
 FOLDER holds a work tree of each repository in `services/`, under its name and at the commit given there.
 
 python -m benchmarks.audit_python.services measure FOLDER [NAME...]     # from tools/
@@ -11,6 +14,7 @@ import tempfile
 import tomllib
 from collections import Counter, defaultdict
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -49,6 +53,16 @@ def measure(source: Path, ran: set[Position], seed: int) -> Score:
     return score
 
 
+def _running(known: dict[str, Any], tree: Path) -> set[Position]:
+    listed = {(path, line) for path, lines in known.get("ran", known.get("dead")).items() for line in lines}
+    if "ran" in known:
+        return listed
+    shipped = (
+        each for each in definitions_in(tree).values() if conventional_role(each[0]) is Role.PRODUCTION
+    )
+    return set(shipped) - listed
+
+
 def _row(name: str, kind: str, counts: Counter[str]) -> str:
     numbers = [f"{counts[key]:,}" for key in ("functions", "ran", "wrong", "planted", "found")]
     return f"| {' | '.join([name, kind, *numbers])} | {counts['exact'] / max(counts['live'], 1):.0%} |"
@@ -71,8 +85,7 @@ def measure_all(folder: Path, names: tuple[str, ...], seed: int) -> None:
         known = tomllib.loads((SERVICES / f"{name}.toml").read_text())
         if not (folder / name).is_dir():
             raise click.ClickException(f"{folder / name} must hold {known['repository']} {known['commit']}")
-        ran = {(path, line) for path, lines in known["ran"].items() for line in lines}
-        score = measure(folder / name, ran, seed)
+        score = measure(folder / name, _running(known, folder / name), seed)
         total.update(score.counts)
         click.echo(_row(known["repository"], known["kind"], score.counts))
         for mistake in score.mistakes:

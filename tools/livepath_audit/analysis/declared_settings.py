@@ -123,6 +123,8 @@ def _from_environment(statement: ast.stmt) -> tuple[str, str] | None:
             for each in ast.walk(value):
                 if isinstance(each, ast.Call) and dotted_name(each.func).endswith(("environ.get", "getenv")):
                     return next(((variable, name) for variable in _strings(each.args[:1])), None)
+                if isinstance(each, ast.Subscript) and last_name(each.value) == "environ":
+                    return next(((variable, name) for variable in _strings([each.slice])), None)
     return None
 
 

@@ -45,7 +45,9 @@ def _unread(files: list[Skipped]) -> list[str]:
 
 def check_reachability(context: Context) -> Outcome:
     whole = report = context.report
-    if context.since and (whole.findings or whole.missing_roots):
+    project = context.project
+    may_be_new_library = not project.config.library and (project.library or any(project.packages.values()))
+    if context.since and (whole.findings or whole.missing_roots or may_be_new_library):
         report = context.reporter.since(context.since)
     notes = [f"guards: {len(whole.guards)}; roots: {len(whole.roots)}", *report.notes]
     notes += [

@@ -18,7 +18,9 @@ _FOLDERS = {
     **dict.fromkeys(("bench", "benches", "benchmark", "benchmarks", "doc", "docs", "fuzz"), Role.SUPPORT),
 }
 _TEST_FILE = re.compile(r"(test[_-].*|.*[_-](unit)?tests?|tests|conftest)\.\w+")
-_TEST_FOLDER = re.compile(r"tests[_-].+|.+[_-]tests|e2e")
+_TEST_FOLDER = re.compile(
+    r"tests[_-].+|.+[_-]tests|e2e|(system|smoke|integration|functional|acceptance|load)tests?"
+)
 # Code that is shipped for tests to use: the project's own, and those of its users.
 TEST_SUPPORT = re.compile(r"(?:^|/)(?:testing|test_?(?:utils?|helpers|support))(?:/|\.py$)")
 _NATIVE_BENCHMARK = re.compile(r".*[_-](bench|benchmark|perftest)\.(c|cc|cpp|cxx|cu)")

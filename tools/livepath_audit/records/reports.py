@@ -17,6 +17,7 @@ from livepath_audit.project.tree import Project
 from livepath_audit.records.library import Library
 from livepath_audit.records.naming import Naming
 from livepath_audit.records.owed import load_owed
+from livepath_audit.syntax.waivers import RELAXED
 
 # These fail whenever they are new.
 _FAIL_WHEN_NEW = (clusters.RULE, unused_settings.RULE)
@@ -31,6 +32,8 @@ class Baseline:
     last_calls: dict[tuple[str, str], Hop] = field(default_factory=dict)
     # The packages of which most looked dead.
     rootless: set[str] = field(default_factory=set)
+    # The files with live functions that were not part of a library.
+    application_files: set[str] = field(default_factory=set)
 
 
 class Reporter:
@@ -77,6 +80,7 @@ class Reporter:
         report, project = replace(self._report), self._analysis.project
         base = baseline_at(project, self._cache, self._progress, commit)
         keep_changes(report, base.report)
+        report.findings += self._newly_libraries(base)
         orphaned = [each for each in self._units if (each.path, each.name) in base.last_calls]
         others = [each for each in self._units if (each.path, each.name) not in base.last_calls]
         added, _ = cancel(
@@ -85,6 +89,19 @@ class Reporter:
         # If a package had its roots before, it is the change that has left most of it dead.
         doubts = [each for each in self._doubts if each.package is None or each.package in base.rootless]
         return self._finished(report, orphaned + added, doubts, base)
+
+    def _newly_libraries(self, base: Baseline) -> list[Finding]:
+        """Without its last program, a package's whole API counts as a root, which hides new dead code."""
+        project = self._analysis.project
+        paths = [path for path in self._dead.functions if path in base.application_files]
+        message = (
+            "this change removes the last program of an application, so all its public code now counts as "
+            "reached. Restore the program, name it in the `entry` setting, or set `library = true`."
+        )
+        return [
+            Finding(RELAXED, path, 1, message, "", True)
+            for path in sorted(filter(project.is_library, paths))[:1]
+        ]
 
     def _finished(
         self, report: Report, units: list[Unit], doubts: list[Doubt], base: Baseline | None
@@ -114,7 +131,8 @@ class Reporter:
         rootless = {each.package for each in self._doubts if each.package is not None}
         live = filter(self._dead.is_live, self._analysis.symbols)
         last_calls = {(node.path, node.name): self._analysis.last_call(node) for node in live}
-        return Baseline(self._report, dead, last_calls, rootless)
+        applications = {path for path, _ in last_calls if not self._analysis.project.is_library(path)}
+        return Baseline(self._report, dead, last_calls, rootless, applications)
 
 
 def baseline_at(project: Project, cache: Cache, progress: Progress, commit: str) -> Baseline:

@@ -33,7 +33,7 @@ def tests_only_mocks(test: Function) -> bool:
     # A mock that wraps real code, or is given it as a side effect, runs that code.
     has_real_effect = any(
         node.text in ("wraps", "side_effect", "new") for node in test.find("keyword", "member")
-    ) or any(len(each.arguments) > 1 + (each.text == "object") for each in patches)
+    ) or any(not _is_canned(new) for each in patches for new in each.arguments[_target_size(each) :])
     calls = [each for each in test.find("call") if each not in setup]
     used = [each for each in calls if is_mocked(each)]
     return (
@@ -46,11 +46,15 @@ def tests_only_mocks(test: Function) -> bool:
 
 def _is_patch(node: Node) -> bool:
     callee = node.children[0].dotted if node.kind == "call" else ""
-    return f".{callee}".endswith((".patch", ".patch.object")) and callee.partition(".")[0] in (
-        "patch",
-        "mock",
-        "mocker",
-        "unittest",
+    return callee == "monkeypatch.setattr" or (
+        f".{callee}".endswith((".patch", ".patch.object"))
+        and callee.partition(".")[0]
+        in (
+            "patch",
+            "mock",
+            "mocker",
+            "unittest",
+        )
     )
 
 
@@ -58,7 +62,19 @@ def _is_setup(node: Node) -> bool:
     return node.matches("call", *_MAKERS) or _is_patch(node)
 
 
+def _is_canned(replacement: Node) -> bool:
+    """Whether it is a mock, or a lambda that gives a literal."""
+    if replacement.kind != "lambda":
+        return replacement.matches("call", *_MAKERS)
+    return not any(replacement.children[-1].find("name", "member", "call"))
+
+
+def _target_size(patch: Node) -> int:
+    """How many of its arguments say what is patched."""
+    return 2 if patch.text == "object" or (patch.text == "setattr" and len(patch.arguments) > 2) else 1
+
+
 def _target(patch: Node) -> str:
     """The last two parts of what is patched. A name that was imported alone still means the real thing."""
-    parts = [each.dotted or each.text for each in patch.arguments[: 2 if patch.text == "object" else 1]]
+    parts = [each.dotted or each.text for each in patch.arguments[: _target_size(patch)]]
     return ".".join(".".join(parts).split(".")[-2:]) if parts else ""

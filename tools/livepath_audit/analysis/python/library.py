@@ -105,6 +105,8 @@ class Library:
     record_decorators: Names = _NONE
     # Methods, of any object, that register what they decorate or are given, and later call it.
     registering: Names = _NONE
+    # Those that do so only as decorators, because other methods have the same names.
+    registering_decorators: Names = _NONE
     # Dotted names of routers, whose callbacks run only once they are included, and their methods that
     # register a callback or include another router.
     routers: Names = _NONE

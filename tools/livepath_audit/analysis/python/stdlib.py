@@ -78,7 +78,8 @@ MAPPING_TYPES = words("dict mapping mutablemapping defaultdict ordereddict")
 DUCK_METHODS = words(
     "read readline readlines readinto write writelines flush close seek tell fileno isatty readable "
     "writable seekable keys items values get send throw aclose find_spec find_module load_module "
-    "create_module exec_module invalidate_caches find_distributions filter acquire release pin_memory"
+    "create_module exec_module invalidate_caches find_distributions filter acquire release "
+    "pin_memory checkpoint"
 )
 TEMPLATE_SUFFIXES = tuple(words(".html .htm .jinja .jinja2 .j2 .tmpl .tpl .mako .xml .txt _t"))
 

@@ -7,6 +7,7 @@ from livepath_audit.analysis.since import cancel
 from livepath_audit.review.change import Change
 from livepath_audit.review.checks import names_checker
 from livepath_audit.review.model import Hit, RuleResult, Span, hit_at, quoted
+from livepath_audit.review.rules import access_guards
 from livepath_audit.review.shapes import skeleton
 from livepath_audit.syntax.tree import MODULE, Function, Node
 
@@ -29,7 +30,7 @@ def check(change: Change) -> RuleResult:
     hits = [hit for function, hit in suspects if change.is_live(function)]
     known = {(hit.path, hit.symbol) for hit in hits}
     hits += [hit for hit in guards.made_opt_in() if (hit.path, hit.symbol) not in known]
-    return RuleResult(len(pairs), hits)
+    return RuleResult(len(pairs), [*hits, *access_guards.hits(change, _REPAIR)])
 
 
 def _refusals(function: Function) -> list[Node]:
@@ -103,7 +104,7 @@ class _Guards:
         may_replace = any(names_checker(each.text) for each in fresh) or any(map(_refusals, callees))
         if gained or may_replace or len(new.marks) > len(old.marks):
             return
-        conditions = {each.children[0].key: each.children[0] for each in new.find("if")}
+        conditions = {each.children[0].key: each.children[0] for each in new.find("if") if _acts(each)}
         earlier = {each.children[0].key for each in old.find("if")}
         written = {_subject_of(each) for key, each in conditions.items() if key not in earlier}
         for guard in lost:
@@ -186,6 +187,14 @@ class _Guards:
                 ):
                     return ", ".join(now.requires) or "a setting"
         return ""
+
+
+def _acts(branch: Node) -> bool:
+    """False if all that is left of a refusal is a message."""
+    statements = [
+        each for arm in branch.children[1:] for each in (arm.children if arm.kind == "block" else [arm])
+    ]
+    return not all(each.matches("call", *_QUIET_CALLS) for each in statements)
 
 
 def _subject_of(condition: Node) -> str:

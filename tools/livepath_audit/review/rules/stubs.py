@@ -3,11 +3,13 @@
 import re
 from collections.abc import Iterator
 
+from livepath_audit.project.roles import TEST_SUPPORT
 from livepath_audit.review.change import Change, introduced
 from livepath_audit.review.model import Fault, Hit, RuleResult, Span, hit_on, quoted
 from livepath_audit.review.placeholders import is_placeholder
 from livepath_audit.syntax.tree import Function, Node
 
+_MOCKS = ("Mock", "MagicMock", "AsyncMock")
 _RUNNERS = ("pytest", "_pytest", "unittest", "nose")
 _RUNNER_VARIABLE = re.compile(r"PYTEST_(?:CURRENT_TEST|VERSION|XDIST_\w+)|NEXTEST|GTEST_\w+|TEST_SRCDIR")
 _TESTING_VARIABLE = re.compile(r"(?:\w+_)?(?:TESTING|(?:UNDER|IN|IS|RUNNING|UNIT)_?TESTS?|TEST_MODE)")
@@ -25,6 +27,10 @@ def check(change: Change) -> RuleResult:
                 f"{quoted(function, node)} asks whether tests are running, so they test other code than ships"
             )
             yield node, problem, "Pass in what differs, as an argument or a setting"
+        mocks = [] if function.is_test_code else [e for e in function.find("call") if e.text in _MOCKS]
+        uses_mock = "unittest" in function.file.text and not TEST_SUPPORT.search(function.file.path)
+        for node in mocks if mocks and uses_mock and (is_old or change.is_live(function)) else ():
+            yield node, f"{quoted(function, node)} puts a mock in production", "Use the real thing"
 
     current = {pair.new for pair in change.reviewed}
     return RuleResult(len(change.reviewed), [*_placeholders(change), *introduced(change, detections)])
@@ -64,7 +70,7 @@ def _runner_detections(function: Function) -> Iterator[Node]:
             is_detection = (
                 node.text in _RUNNERS and "sys" in around.names and bool(around.names & {"modules", "argv"})
             )
-        if is_detection:
+        if is_detection or node.matches("string", "_called_from_test"):
             yield node
 
 

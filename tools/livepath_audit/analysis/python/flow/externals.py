@@ -16,6 +16,7 @@ from livepath_audit.analysis.python.flow import (
     collections,
     containers,
     escapes,
+    handoff,
     loading,
     native,
     reflection,
@@ -194,7 +195,8 @@ def call_unknown(site: Site) -> Values:
             return UNKNOWN
     if name in stdlib.POOL_MAPS and len(site.args) > 1:
         return leave(site, trusted=True)
-    return leave(site, name in known.registering, foreign=takes_plugin(flow, name))
+    is_decorator = name in known.registering_decorators and (site.decorating or handoff.makes_decorator(site))
+    return leave(site, is_decorator or name in known.registering, foreign=takes_plugin(flow, name))
 
 
 def takes_plugin(flow: Flow, method: str) -> bool:

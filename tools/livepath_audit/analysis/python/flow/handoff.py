@@ -60,7 +60,7 @@ def leave(site: Site, trusted: bool, foreign: bool = False) -> Values:
     if site.decorating:
         flow.each_of(site.arg(0), Function, lambda each: mark(flow, each.body, "unknown decorator"))
         return site.arg(0)
-    return Model(register_callback, False) if trusted and _makes_decorator(site) else UNKNOWN
+    return Model(register_callback, False) if trusted and makes_decorator(site) else UNKNOWN
 
 
 def _read_named_attributes(site: Site) -> None:
@@ -71,7 +71,7 @@ def _read_named_attributes(site: Site) -> None:
             escapes.match_by_name(name, site)
 
 
-def _makes_decorator(site: Site) -> bool:
+def makes_decorator(site: Site) -> bool:
     """Whether a call's result is called in its turn."""
     ops = site.frame.code.ops
 

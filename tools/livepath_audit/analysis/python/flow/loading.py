@@ -43,8 +43,8 @@ _LOADS_NAMES = (
     *(".instantiate", ".dictConfig", ".fileConfig", ".import_string", ".locate", ".resolve_name"),
     *("hydra.utils.call", "hydra.utils.get_class", "hydra.utils.get_method", ".LightningCLI"),
 )
-# What Hydra and jsonargparse surely build.
-_TARGET = re.compile(r"""(?m)^[ \t-]*(?:_target_|class_path):\s*["']?([\w.]+)""")
+# What Hydra, jsonargparse and their home-made kin surely build.
+_TARGET = re.compile(r"""(?m)^[ \t-]*(?:_target_|target|class_path):\s*["']?([\w.]+)""")
 _DATA_SUFFIXES = (".yaml", ".yml", ".json", ".toml", ".ini", ".cfg", ".conf")
 _DOTTED_NAME = re.compile(r"(?<![\w./-])[^\W\d]\w*+(?:[.:]\w++){1,8}+(?![/-])")
 _STARTS_PROCESS = words(
@@ -348,6 +348,11 @@ def mention(text: str, frame: Frame, doubt: str = _NAMED) -> None:
     dotted = text.replace(":", ".")
     level = len(dotted) - len(dotted.lstrip("."))
     module, rest = flow.index.modules.find(frame.module, level, dotted[level:])
+    if module is None and dotted.partition(".")[0] in (
+        frame.module.name.rpartition(".")[2],
+        "__main__",
+    ):  # A script names itself.
+        module, rest = frame.module, dotted.split(".")[1:]
     if module is None or not module.has_file or len(rest) > 2 or level == len(dotted):
         return
     if module.role is not Role.PRODUCTION and frame.module.role is Role.PRODUCTION:

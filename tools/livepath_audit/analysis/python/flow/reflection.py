@@ -276,7 +276,11 @@ def _list_plugins(flow: Flow, token: Token, listing: str) -> None:
 
     def list_members(plugin: ModuleObject) -> None:
         # A module that is also imported in the usual way is seldom a plug-in to be listed.
-        if not (listing == "dir" and flow.index.is_imported(plugin.module)):
+        if (
+            listing != "dir"
+            or not flow.index.is_imported(plugin.module)
+            or wants_classes(flow.sites[token].frame.code)
+        ):
             _match("*", UNKNOWN, flow.sites[token], found := PointsToSet(WIDE), plugin, listing)
             flow.escape(found)
             return

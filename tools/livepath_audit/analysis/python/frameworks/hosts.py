@@ -1,5 +1,8 @@
 """Programs that load a project's files by name: model servers, bots, crawlers and task runners."""
 
+from livepath_audit.analysis.python.engine.partition import Values
+from livepath_audit.analysis.python.flow import handoff
+from livepath_audit.analysis.python.flow.state import Site
 from livepath_audit.analysis.python.frameworks.interface import Framework
 from livepath_audit.analysis.python.library import Convention, Library, framework_base, words
 
@@ -12,6 +15,10 @@ class Hosts(Framework):
     library = Library(
         calling_packages=words("discord nextcord disnake pyramid scrapy locust"),
         registering=words("add_cog"),
+        registering_decorators=words(
+            "register on listen listener listens_for subscribe subscriber event command handler message "
+            "message_handler callback_query callback_query_handler scheduled_job tool resource prompt"
+        ),
         bases=(
             framework_base(
                 r"(discord|nextcord|disnake)\..*",
@@ -43,3 +50,8 @@ class Hosts(Framework):
         # A server executes such a file to get its settings.
         Convention("", r"[\w-]+\.conf\.py|(jupyter\w*|superset)_config\.py", is_top=True, is_program=False),
     )
+
+    def method(self, name: str, site: Site) -> Values:
+        """submitit also calls the `checkpoint` method of a job that it is given."""
+        is_job = name == "submit" and site.flow.imports("submitit")
+        return handoff.leave(site, trusted=True, foreign=True) if is_job else None

@@ -22,7 +22,10 @@ def _usual_places(package: str) -> Iterator[Convention]:
 class Servers(Framework):
     library = Library(
         calling_packages=words("litestar falcon sanic quart"),
-        bases=(framework_base(r"litestar\.(.*\.)?Controller", "", ""),),
+        bases=(
+            framework_base(r"litestar\.(.*\.)?Controller", "", ""),
+            framework_base(r"litestar\..*Plugin(Protocol)?", r"on_\w+_init", is_complete=False),
+        ),
     )
     conventions = (
         Convention("", r"(\w+_)?[aw]sgi\.py", binds=_APPLICATION, uses=_APPLICATION),

@@ -25,7 +25,7 @@ _MANAGERS = words("objects _default_manager _base_manager all_objects")
 
 class Django(Framework):
     library = Library(
-        calling_packages=words("django rest_framework channels ninja rules"),
+        calling_packages=words("django rest_framework channels ninja rules django_filters django_tables2"),
         bases=bases.BASES,
         loaders=words("autodiscover_modules"),
         plugin_methods=words(

@@ -45,6 +45,18 @@ BASES = (
         "get_queryset get_by_natural_key create_superuser delete update create bulk_create",
         r"a?(get|all|filter|exclude|count|exists|iterator|order_by|bulk_update|\w+_or_create)|create_user",
     ),
+    framework_base(r"polymorphic\.(models\.)?PolymorphicModel", _MODEL, r"get_real_\w+", is_stored=True),
+    framework_base(r"(mptt|treebeard|model_utils|django_extensions)\..*(Model|Node)", _MODEL, is_stored=True),
+    framework_base(
+        r"haystack\..*", r"get_model index_queryset prepare(_\w+)? get_updated_field", is_complete=False
+    ),
+    framework_base(
+        r"(tastypie|import_export)\..*",
+        r"(de)?hydrate(_\w+)? obj_\w+ is_authenticated (read|create|update|delete)_(list|detail)",
+        is_complete=False,
+    ),
+    framework_base(r"django_filters\..*FilterSet", r"filter_queryset qs form", r"(get|filter)_\w+|is_valid"),
+    framework_base(r"django_tables2\..*", r"(render|value|order)(_\w+)? before_render", is_complete=False),
     framework_base(r"django\.apps\.(config\.)?AppConfig", "ready", "get_models?|import_models"),
     framework_base(r"django\.db\.migrations\.(migration\.)?Migration", "apply unapply mutate_state"),
     framework_base(
