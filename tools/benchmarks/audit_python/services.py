@@ -1,7 +1,7 @@
 """Compare verdicts on real services with what ran in them, and with dead code planted in them.
 
-A traced repository's file lists the functions that ran. A model-labelled one may list those that were read and
-found dead, and then all its other production functions are taken to run.
+A traced repository's file lists the functions that ran. A model-labelled one may list those that were read
+and found dead, and then all its other production functions are taken to run.
 
 FOLDER holds a work tree of each repository in `services/`, under its name and at the commit given there.
 

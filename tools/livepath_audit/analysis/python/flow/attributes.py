@@ -402,7 +402,9 @@ def store(target: AbstractValue, name: str, value: Values, site: Site, register:
     else:
         flow.into(value, classes.loose_field(flow, name))
         is_followed = target is CONTEXT or isinstance(target, Instance | ClassObject | Function)
-        if name not in flow.index.assigned or not is_followed:
+        # A decorated function may stand for a library's object, which reads what the tree never does.
+        is_for_library = isinstance(target, Function) and name not in flow.index.used_attributes
+        if name not in flow.index.assigned or not is_followed or is_for_library:
             trusted = isinstance(target, External) and site.flow.index.known.trusts(target.name)
             flow.each(value, lambda each: handoff.hand_over(each, site, trusted))
     flow.note_write(holder, name, site, register)

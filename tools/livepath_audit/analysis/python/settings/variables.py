@@ -99,6 +99,8 @@ def _of_subtypes(flow: SettingsFlow, cls: Class, name: str, of_type: bool) -> Te
 def global_name(flow: SettingsFlow, module: Module, name: str) -> Term:
     if not module.has_file or module.is_outlined or name in flow.index.outlined_writes:
         return UNKNOWN
+    if flow.index.modules.child(module, name):  # Importing a submodule binds its name too.
+        return UNKNOWN
     frame, sources = flow.frames[body_of(module)], flow.unit.bindings.get(name)
     if source := flow.index.star_source(module, name):
         return UNKNOWN if sources else global_name(flow, source, name)
