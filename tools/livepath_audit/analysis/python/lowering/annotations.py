@@ -5,7 +5,7 @@ import ast
 from livepath_audit.analysis.python.ir import NONE_TYPE, Annotation
 from livepath_audit.syntax.python.nodes import dotted_name, last_name
 
-_WRAPPERS = frozenset({"Annotated", "Final", "Required", "NotRequired", "InitVar"})
+_WRAPPERS = frozenset({"Annotated", "Final", "Required", "NotRequired", "InitVar", "FromDishka", "Inject"})
 
 
 def annotation(node: ast.expr | None) -> Annotation | None:

@@ -71,13 +71,14 @@ def _scripts(index: Index, packages: Packages, declared: list[Module]) -> Iterat
 def _is_second_program(script: Module, is_loose: bool) -> bool:
     """Whether a script beside a declared command is more than somebody's way of trying code out."""
     assert script.summary is not None
-    *_, folder, name = f"/{script.stem}".split("/")
+    *folders, name = script.stem.split("/")
     if _PROGRAM.fullmatch(name):
         return True
     has_command_line = "main" in script.summary.bindings or any(
         imported.partition(".")[0] in _ARGUMENT_PARSERS for _, imported in script.summary.imports
     )
-    return is_loose and folder in ("scripts", "tools", "bin") and has_command_line and not _TRIAL.search(name)
+    is_tool = not {"scripts", "tools", "bin"}.isdisjoint(folders if is_loose else folders[:1])
+    return is_tool and has_command_line and not _TRIAL.search(name)
 
 
 def _declared(index: Index, project: Project, skipped: list[tuple[str, str]]) -> Iterator[Start]:
