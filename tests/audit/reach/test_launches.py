@@ -153,6 +153,15 @@ def test_each_package_of_a_workspace_is_judged_by_itself(repo):
     assert "No program was found in libs/words" in repo.run("reachability").stdout
 
 
+def test_a_script_beside_a_librarys_package_is_not_part_of_its_api(repo):
+    script = 'def fit(): pass\ndef spare(): pass\nif __name__ == "__main__":\n    fit()\n'
+    assert repo.write({**LIBRARY, "scripts/tune.py": script}).verdicts() == {
+        "words.count": "production",
+        "scripts.tune.fit": "production",
+        "scripts.tune.spare": "unreached",
+    }
+
+
 def test_a_docs_package_that_production_imports_is_production(repo):
     docs = {"app/docs/__init__.py": "", "app/docs/pdf.py": "def render(): pass"}
     docs["app/docs/load.py"] = "def load(): __import__('app.docs.' + input()).render()"

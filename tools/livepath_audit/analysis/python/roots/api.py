@@ -56,6 +56,7 @@ def public_modules(index: Index) -> list[Module]:
     gathers: dict[Module | None, bool] = {None: False}
     exported: set[object] = set()
     found = []
+    has_packages = any(each.is_package for each in index.shipped)
     for module in index.modules.root.walk():
         names = exported_names(index, module) if module.is_package else []
         meanings = [meaning for name in names for meaning in index.member(module, name)]
@@ -68,10 +69,16 @@ def public_modules(index: Index) -> list[Module]:
             continue
         hidden = any(part[:1] == "_" or not part.isidentifier() for part in module.name.split("."))
         is_internal = gathers[module.parent] and index.is_imported(module) and not has_list
-        if module in exported or not (hidden or is_internal):
+        if module in exported or not (hidden or is_internal or (has_packages and _is_loose_script(module))):
             found.append(module)
             exported.update(meaning for meaning in meanings if isinstance(meaning, Module))
     return found
+
+
+def _is_loose_script(module: Module) -> bool:
+    """Whether it is a script in a folder such as `scripts`, which is not installed with the packages."""
+    is_in_folder = "." in module.name and not (module.inside_package or module.is_package)
+    return is_in_folder and module.summary is not None and module.summary.has_scripts
 
 
 def _imports_own(package: Module) -> bool:
