@@ -79,6 +79,17 @@ def test_outlining_a_large_tree_calls_no_running_code_dead(repo, title, lines):
     assert worse == {}
 
 
+def test_long_files_do_not_push_a_short_one_out_of_the_full_analysis(repo):
+    files = {f"app/long{number}.py": "pass\n" * 900 for number in range(10)}
+    imports = "".join(f"import app.long{number}\n" for number in range(10))
+    files["app/limit.py"] = (
+        "ENABLED = False\ndef check(): pass\ndef run():\n    if ENABLED:\n        check()\n"
+    )
+    files[".agents/audit.toml"] = "max-flow-lines = 8000"
+    repo.app(f"{imports}from app.limit import run\ndef main(): run()", files)
+    assert repo.verdicts()["app.limit.check"] == "unreached"
+
+
 def test_more_handlers_than_a_variable_holds_all_stay_live(repo):
     handlers = "".join(f"    def H{number}(self): pass\n" for number in range(500))
     lookup = "    def find(self, node): return getattr(self, type(node).__name__.upper())\n"

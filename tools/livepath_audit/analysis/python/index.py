@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Mapping
 from functools import cached_property
 from typing import Any, TypeAlias
@@ -119,16 +119,15 @@ class Index:
             # Rounded, so that a small edit seldom moves the boundary.
             return (module.summary.lines // 64 + 1) * 64 + sum(follow(each.home) for each in related)
 
-        queue, seen = list(starts), set(starts)
-        for module in queue:
-            if budget <= 0:
-                break
-            budget -= follow(module)
+        # A few huge files must not crowd out all the rest, so they wait until nothing else is left.
+        queue, huge, seen, most_lines = deque(starts), deque[Module](), set(starts), budget // 20
+        while budget > 0 and (queue or huge):
+            budget -= follow(module := (queue or huge).popleft())
             imports = module.summary.imports if module.summary else ()
             for found in (module.parent, *(self.modules.find(module, *each)[0] for each in imports)):
                 if found and found not in seen:
                     seen.add(found)
-                    queue.append(found)
+                    (huge if found.summary and found.summary.lines > most_lines else queue).append(found)
         for module in self.modules.by_path.values():
             if module.summary and module not in followed:
                 module.is_outlined = True
