@@ -34,7 +34,7 @@ class SpeculationSettings:
     draft_tensor_parallel_size: int | None = None
 
     @classmethod
-    def parse(cls, given: Mapping[str, Any]) -> Self:
+    def from_json(cls, given: Mapping[str, Any]) -> Self:
         known = [field.name for field in fields(cls)]
         if unknown := sorted(set(given) - set(known)):
             raise speculation_error(f"unknown key {unknown[0]!r}. The keys are: {', '.join(known)}.")
@@ -103,5 +103,5 @@ class SpeculationFlags(Settings):
         for key, value in flags.items():
             if value is not None and keys.setdefault(key, value) != value:
                 raise speculation_error(f"{key} is {keys[key]!r}, but a --spec flag says {value!r}")
-        speculation = SpeculationSettings.parse(keys)
+        speculation = SpeculationSettings.from_json(keys)
         return None if speculation.method == "none" else speculation

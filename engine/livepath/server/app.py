@@ -111,21 +111,7 @@ def create_app(registry: Registry, settings: ServerSettings, speech: SpeechWorke
     async def one_model(name: str) -> Response:
         return json_response(cards()[served_name(name, cards())])
 
-    @app.head("/api/tags", include_in_schema=False)
-    @app.get("/api/tags")
-    async def ollama_tags() -> Response:
-        return json_response(ollama_models.tags(registry))
-
-    @app.get("/api/ps")
-    async def ollama_running() -> Response:
-        return json_response(ollama_models.running(registry))
-
-    @app.get("/api/version")
-    async def ollama_version() -> Response:
-        return json_response({"version": ollama_models.OLLAMA_VERSION})
-
-    for action in ("create", "copy", "push", "delete"):
-        _refuse(app, f"/api/{action}", ollama_models.FIXED_LIST)
+    _add_ollama_routes(app, registry)
 
     @app.head("/health", include_in_schema=False)
     @app.get("/health", response_class=Response)
@@ -152,6 +138,24 @@ def create_app(registry: Registry, settings: ServerSettings, speech: SpeechWorke
         return page_response(200)
 
     return app
+
+
+def _add_ollama_routes(app: FastAPI, registry: Registry) -> None:
+    @app.head("/api/tags", include_in_schema=False)
+    @app.get("/api/tags")
+    async def ollama_tags() -> Response:
+        return json_response(ollama_models.tags(registry))
+
+    @app.get("/api/ps")
+    async def ollama_running() -> Response:
+        return json_response(ollama_models.running(registry))
+
+    @app.get("/api/version")
+    async def ollama_version() -> Response:
+        return json_response({"version": ollama_models.OLLAMA_VERSION})
+
+    for action in ("create", "copy", "push", "delete"):
+        _refuse(app, f"/api/{action}", ollama_models.FIXED_LIST)
 
 
 def _describing(describe: Callable[[Registry, _Body], Json], registry: Registry, body: _Body) -> Response:

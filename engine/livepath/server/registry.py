@@ -125,19 +125,26 @@ class Registry(ModelWorker):
     def _advance(self) -> None:
         """Lets waiting requests in, and starts the next load or unload. It runs after every change."""
         spent = {model: reason for model in self.models if (reason := _why_spent(model))}
-        absent = [model for model in self.models if model.waiting and not model.loaded]
-        wanted = min(absent, key=lambda model: min(model.waiting.values()), default=None)
+        wanted = self._next_to_load()
         leaving = self._in_the_way_of(wanted) if wanted and not self._job else []
         for model in self.models:
             if model not in spent and model not in leaving:
                 _let_in(model)
-        if self._job or self._closed_because:
-            return
-        self._set_timer()
+        if not (self._job or self._closed_because):
+            self._set_timer()
+            self._start_next(spent, leaving, wanted)
+
+    def _start_next(
+        self, spent: dict[ServedModel, str], leaving: list[ServedModel], wanted: ServedModel | None
+    ) -> None:
         if idle := {model: reason for model, reason in spent.items() if not model.users}:
             self._start(idle, None)
         elif wanted and not any(model.users for model in leaving):
             self._start(dict.fromkeys(leaving, f"{wanted.name} needs the memory"), wanted)
+
+    def _next_to_load(self) -> ServedModel | None:
+        absent = [model for model in self.models if model.waiting and not model.loaded]
+        return min(absent, key=lambda model: min(model.waiting.values()), default=None)
 
     def _set_timer(self) -> None:
         if self._timer:

@@ -24,7 +24,7 @@ from livepath.server.wire import Json
 _log = logging.getLogger(__name__)
 # A failure is remembered for this long, so that a client's retries do not keep unloading other models.
 _SECONDS_BEFORE_RETRY = 5
-_SECONDS_TO_BE_FREED = 60  # a step that began for an aborted request may still be running
+_SECONDS_TO_BE_FREED = 2
 
 
 class LoadedModel:
@@ -45,7 +45,7 @@ class ServedModel:
         self._listed = listed
         self._settings = settings
         self._callers = callers
-        self._freed: weakref.ref[Engine] | None = None
+        self._retired: LoadedModel | None = None
         self._failed_at = 0.0
         self.source = listed.source
         self.name = listed.names[0]
@@ -118,19 +118,22 @@ class ServedModel:
         """Takes an idle model out of service. `free` must follow."""
         assert self.loaded
         self.loaded.thread.stop()
-        self._freed, self.loaded = weakref.ref(self.loaded.engine), None
+        self._retired, self.loaded = self.loaded, None
         self.keep_alive = math.inf
         self.unloads += 1
         _log.info("Unloading %s, which had up to %s: %s.", self.name, in_units(self.size), reason)
 
     def free(self) -> None:
         """Returns a retired engine's memory to the system, once its last reply has let go of it."""
-        began = time.monotonic()
-        while self._freed and self._freed() and (waited := time.monotonic() - began) < _SECONDS_TO_BE_FREED:
-            time.sleep(max(0.005, waited / 4))
-            gc.collect()
-        if self._freed and self._freed():
-            _log.warning("The memory of %s is still in use.", self.name)
+        if self._retired:
+            self._retired.thread.join()
+            engine, self._retired = weakref.ref(self._retired.engine), None
+            began = time.monotonic()
+            while engine() and (waited := time.monotonic() - began) < _SECONDS_TO_BE_FREED:
+                time.sleep(max(0.005, waited / 4))
+                gc.collect()
+            if engine():
+                _log.warning("The memory of %s is still in use.", self.name)
         gc.collect()  # what the engine's finalisers held, or what a failed load has left
         return_freed_memory()
 

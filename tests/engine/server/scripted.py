@@ -59,6 +59,7 @@ Call one in <tool_call> tags: {{ tools | tojson }}<|end|>{% endif %}
 {%- elif messages[-1].content.startswith('@') %}{{ messages[-1].content }}{% endif %}
 {%- endif %}"""
 _WIDTH = 96
+_GAIN = 48 / _WIDTH**0.5  # so that a scripted token's logit is 48
 
 
 def _byte_names():
@@ -85,11 +86,11 @@ def save_scripted(folder):
     # A scripted token is embedded on an axis of its own, and all the others on the first.
     size = tokenizer.get_vocab_size()
     embedding, head = torch.zeros(size, _WIDTH), torch.zeros(size, _WIDTH)
-    embedding[:, 0], head[token(UNCUED[0]), 0] = 1, 6
+    embedding[:, 0], head[token(UNCUED[0]), 0] = 1, _GAIN
     for axis, (piece, following) in enumerate(
         (pair for each in (*SCRIPTS, UNCUED) for pair in pairwise(each)), 1
     ):
-        embedding[token(piece)], head[token(following), axis] = torch.eye(_WIDTH)[axis], 6
+        embedding[token(piece)], head[token(following), axis] = torch.eye(_WIDTH)[axis], _GAIN
     embedding[token("@nan")] = torch.nan
 
     weights = {"model.embed_tokens": embedding, "lm_head": head, "model.norm": torch.ones(_WIDTH)}

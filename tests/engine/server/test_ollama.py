@@ -6,6 +6,7 @@ import httpx
 import ollama
 import pytest
 
+from livepath.server.dialects.ollama import with_call_ids
 from tests.engine.server.talking import KEY, SIZE, WEATHER_TOOLS, user
 
 FOX = "The quick brown fox jumps"
@@ -80,6 +81,19 @@ def test_a_tool_call_and_its_result(client, http):
     assert after.prompt_eval_count == prompt_of(
         http, "/v1/chat/completions", messages=history, tools=WEATHER_TOOLS
     )
+
+
+def test_each_result_is_paired_with_its_call():
+    calls = [{"function": {"name": name, "arguments": {}}} for name in "aba"]
+    results = [{"role": "tool", "tool_name": name} for name in ("b", "a", None)]
+    asking, *answers = with_call_ids([{"role": "Assistant", "tool_calls": calls}, *results])
+    first, second, third = (call["id"] for call in asking["tool_calls"])
+    assert [(each["name"], each["tool_call_id"]) for each in answers] == [
+        ("b", second),
+        ("a", first),
+        ("a", third),
+    ]
+    assert len({first, second, third}) == 3
 
 
 def test_a_call_that_is_cut_short_comes_as_text(client):

@@ -160,6 +160,12 @@ def test_it_streams_through_a_double_click_shows_its_speed_and_stops(page, recit
     eventually(lambda: reciter.read_log().count("abort") == aborts + 1, 30)
 
 
+def test_it_remembers_the_conversation_and_shows_reasoning(page):
+    say(page, "@think")
+    assert page.locator("details div").text_content() == "Six by seven."
+    assert say(page, "Why?") == ["@think", "It is 42.", "Why?"]
+
+
 def test_a_reload_keeps_the_chat_the_settings_and_the_draft(page):
     click(page, "Settings")
     page.get_by_label("System prompt").fill("Be brief.")

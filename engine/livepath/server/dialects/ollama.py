@@ -3,6 +3,7 @@
 import json
 import time
 from abc import abstractmethod
+from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -80,7 +81,7 @@ class OllamaChatBody(OllamaBody, ConversationFields):
         return not self.messages
 
     def prompts(self, processor: InputProcessor) -> list[Prompt]:
-        turns = _with_call_ids(self.messages)
+        turns = with_call_ids(self.messages)
         conversation = self.templated(turns, self.tools, self.tool_choice)
         last = turns[-1] if turns else {}
         if last.get("role") == "assistant" and last.get("content") and not last.get("tool_calls"):
@@ -98,33 +99,35 @@ class OllamaChatBody(OllamaBody, ConversationFields):
         return {"message": message}
 
 
-def _with_call_ids(messages: list[Json]) -> list[Json]:
+def with_call_ids(messages: list[Json]) -> list[Json]:
     """Calls need no ids here, and a result names its tool. Templates pair the two by id."""
     turns: list[Json] = []
-    unanswered: dict[str, list[str]] = {}  # the last message's calls, by tool, with the first at the end
+    unanswered: dict[str, deque[str]] = {}
     for number, message in enumerate(messages):
         turn: Json = message | {"role": str(message.get("role")).lower()}
-        if isinstance(calls := turn.get("tool_calls"), list) and all(
-            isinstance(each, dict) for each in calls
-        ):
+        calls = turn.get("tool_calls")
+        if isinstance(calls, list) and all(isinstance(call, dict) for call in calls):
             turn["tool_calls"] = [
                 call | {"id": call.get("id") or f"call_{number}_{index}"} for index, call in enumerate(calls)
             ]
-            unanswered = {}
-            for call in turn["tool_calls"]:
-                name = call["function"].get("name") if isinstance(call.get("function"), dict) else None
-                unanswered.setdefault(str(name), []).append(str(call["id"]))
-            for ids in unanswered.values():
-                ids.reverse()
+            unanswered = _ids_by_tool(turn["tool_calls"])
         if turn["role"] == "tool" and (name := turn.get("tool_name") or next(iter(unanswered), None)):
             turn["name"] = name = str(name)
-            if ids := unanswered.get(name, []):
-                turn["tool_call_id"] = turn.get("tool_call_id") or ids[-1]
-                ids.pop()
+            if ids := unanswered.get(name):
+                turn["tool_call_id"] = turn.get("tool_call_id") or ids[0]
+                ids.popleft()
             if not ids:
                 unanswered.pop(name, None)
         turns.append(turn)
     return turns
+
+
+def _ids_by_tool(calls: list[Json]) -> dict[str, deque[str]]:
+    ids: dict[str, deque[str]] = {}
+    for call in calls:
+        name = call["function"].get("name") if isinstance(call.get("function"), dict) else None
+        ids.setdefault(str(name), deque()).append(str(call["id"]))
+    return ids
 
 
 class OllamaGenerateBody(OllamaBody):
