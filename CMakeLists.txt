@@ -15,6 +15,7 @@ set(bindings
   csrc/bindings/delta_op.cpp
   csrc/bindings/expert_ops.cpp
   csrc/bindings/linear_op.cpp
+  csrc/bindings/low_rank_op.cpp
   csrc/bindings/module.cpp
   csrc/bindings/route_op.cpp
   csrc/bindings/row_ops.cpp

@@ -21,6 +21,11 @@ PYBIND11_MODULE(_native, module) {
       .value("SILU_OVER", Epilogue::kSiluOver)
       .value("GELU_GATE", Epilogue::kGeluGate)
       .value("GELU_OVER", Epilogue::kGeluOver);
+  py::enum_<Activation>(module, "Activation")
+      .value("SIGMOID", Activation::kSigmoid)
+      .value("SILU", Activation::kSilu)
+      .value("GELU", Activation::kGelu)
+      .value("GELU_TANH", Activation::kGeluTanh);
   py::enum_<KvFormat>(module, "KvFormat")
       .value("BF16", KvFormat::kBf16)
       .value("INT16", KvFormat::kInt16)
@@ -59,6 +64,7 @@ PYBIND11_MODULE(_native, module) {
   module.def("embed", &embed);
   module.def("linear", &linear);
   module.def("head_linear", &head_linear);
+  module.def("low_rank", &low_rank);
   module.def("route", &route);
   module.def("expert_linear", &expert_linear);
   module.def("add_weighted", &add_weighted);

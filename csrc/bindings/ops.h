@@ -2,6 +2,7 @@
 #pragma once
 
 #include <optional>
+#include <tuple>
 
 #include "bindings/buffers.h"
 #include "runtime/executor.h"
@@ -17,6 +18,9 @@ Launch embed(Array token_ids, Array packed, Format format, float scale, Array ou
 Launch linear(Array x, Array packed, Format format, const std::optional<py::array>& bias, float scale, Epilogue epilogue,
               Array out);
 Launch head_linear(Array x, Array packed, Format format, Array out);
+// An adapter's number, its first output and how many it has, its rank, its scale, and its packed matrices.
+using LowRankPart = std::tuple<int, int, int, int, float, py::array>;
+Launch low_rank(Array x, Array adapters, const std::vector<LowRankPart>& parts, float scale, Array out);
 
 Launch route(Array logits, bool is_sigmoid, bool renormalizes, int groups, int kept_groups,
              const std::optional<py::array>& bias, Array chosen, Array weights);
@@ -28,7 +32,7 @@ Launch layer_norm(Array x, Array gain, Array bias, float epsilon, Array out);
 Launch gelu(Array x);
 Launch rotary_angles(Array positions, Array frequencies, float scale, Array out);
 Launch rotate(Array heads, Array cos_sin, bool pairs_neighbours);
-Launch gate(Array gates, bool is_silu, Array out);
+Launch gate(Array gates, Activation activation, Array out);
 Launch add(Array x, Array out);
 Launch copy(Array x, Array out);
 

@@ -70,12 +70,12 @@ Launch rotate(Array heads_array, Array cos_sin_array, bool pairs_neighbours) {
   return for_each_row(cos_sin.rows, heads.count * width, hold({heads_array, cos_sin_array}), body);
 }
 
-Launch gate(Array gates_array, bool is_silu, Array out_array) {
+Launch gate(Array gates_array, Activation activation, Array out_array) {
   const auto gates = checked_matrix<const float>(gates_array, "gates");
   const auto out = checked_matrix<float>(out_array, "out");
   require(gates.rows == out.rows && (gates.columns == out.columns || gates.columns == 1), "gates", "has the wrong shape");
   return for_each_row(out.rows, out.columns, hold({gates_array, out_array}), [=](const KernelSet& kernels, int row) {
-    kernels.gate(gates[row], gates.columns == 1, is_silu, out.columns, out[row]);
+    kernels.gate(gates[row], gates.columns == 1, activation, out.columns, out[row]);
   });
 }
 

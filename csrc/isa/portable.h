@@ -33,9 +33,9 @@ struct Portable {
   static constexpr int kPermutedBits = 0;
   static constexpr ByteProduct kByteProduct = ByteProduct::kDots;
 
-  static __attribute__((noinline)) Floats load_halves(const uint8_t* from) {
+  static __attribute__((noinline)) Floats load_halves(const void* from) {
     Floats values{};
-    for (int lane = 0; lane < kLanes; ++lane) values[lane] = from_half(read<uint16_t>(from + 2 * lane));
+    for (int lane = 0; lane < kLanes; ++lane) values[lane] = from_half(read<uint16_t>(static_cast<const uint8_t*>(from) + 2 * lane));
     return values;
   }
   static __attribute__((noinline)) Words look_up(const int8_t* table, Words codes) {

@@ -9,6 +9,7 @@
 #include "kernels/kv_int16.h"
 #include "kernels/kv_latent.h"
 #include "kernels/kv_q8.h"
+#include "kernels/low_rank.h"
 #include "kernels/product_bf16.h"
 #include "kernels/product_f16.h"
 #include "kernels/product_quantized.h"
@@ -33,6 +34,7 @@ constexpr FloatKernels float_kernels() {
   set.gelu = Rows<Isa>::gelu;
   set.rotate = Rows<Isa>::rotate;
   set.gate = Rows<Isa>::gate;
+  set.add_low_rank = LowRank<Isa>::add;
   set.add_scaled = Rows<Isa>::add_scaled;
   set.argmax = Sampling<Isa>::argmax;
   set.mass = Sampling<Isa>::mass;

@@ -43,6 +43,19 @@ struct LinearArgs {
   LIVEPATH_INLINE float* output(int row) const { return out[picks ? picks[row] : row]; }
 };
 
+// What multiplies a value, given its gate. kGelu is exact, and kGeluTanh is the usual approximation.
+enum class Activation { kSigmoid, kSilu, kGelu, kGeluTanh };
+
+constexpr int kMaxRank = 1024;
+constexpr int kRankStep = 4, kOutputStep = 64;  // of a LoRA update's packed matrices
+
+// One LoRA adapter's change to a range of a product's outputs. `low_rank.h` has the layout.
+struct LowRankUpdate {
+  const uint16_t* weights;
+  int rank, inputs, first_output, outputs;
+  float scale;
+};
+
 enum class KvFormat { kBf16, kInt16, kQ8, kLatent };
 
 // One layer's cache, in bytes. Each format's `kv_*.h` says what a block holds.
@@ -134,7 +147,8 @@ struct FloatKernels {
   void (*layer_norm)(const float* x, const float* gain, const float* bias, float epsilon, int width, float* out);
   void (*gelu)(float* x, int width);
   void (*rotate)(float* head, const float* cos_sin, int width);
-  void (*gate)(const float* gates, bool is_shared, bool is_silu, int width, float* out);
+  void (*gate)(const float* gates, bool is_shared, Activation activation, int width, float* out);
+  void (*add_low_rank)(const LowRankUpdate& update, float scale, const float* const* x, float* const* out, int rows);
   void (*add_scaled)(const float* x, float scale, int width, float* out);
 
   // The first largest logit, or -1 if any is NaN or the largest is not finite.

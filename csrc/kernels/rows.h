@@ -33,18 +33,8 @@ class Rows {
     add_scaled(bias, 1, width, out);
   }
 
-  // The exact GELU, in place. The normal distribution's tail is Abramowitz and Stegun's 26.2.17, good to 1e-7.
   static void gelu(float* x, int width) {
-    for (int i = 0; i < width; i += V::kLanes) {
-      const Floats value = V::load_upto(x + i, width - i), size = V::max(value, -value);
-      const Floats t = 1.0f / Isa::fma(size, V::splat(0.2316419f), V::splat(1.0f));
-      Floats series = Isa::fma(t, V::splat(1.330274429f), V::splat(-1.821255978f));
-      series = Isa::fma(t, series, V::splat(1.781477937f));
-      series = Isa::fma(t, series, V::splat(-0.356563782f));
-      series = Isa::fma(t, series, V::splat(0.319381530f));
-      const Floats tail = V::exp(value * value * -0.5f) * series * (t * 0.3989422804f);
-      V::store_upto(x + i, width - i, V::max(value, Floats{}) - size * tail);
-    }
+    for (int i = 0; i < width; i += V::kLanes) V::store_upto(x + i, width - i, V::exact_gelu(V::load_upto(x + i, width - i)));
   }
 
   static void add_scaled(const float* x, float scale, int width, float* out) {
@@ -54,12 +44,17 @@ class Rows {
     }
   }
 
-  // Multiplies `out` by the sigmoid or SiLU of its gates, or of one gate that all its values share.
-  static void gate(const float* gates, bool is_shared, bool is_silu, int width, float* out) {
+  // Multiplies `out` by the activation of its gates, or of one gate that all its values share. SiLU and
+  // GELU give the bits of the products' own epilogues.
+  static void gate(const float* gates, bool is_shared, Activation activation, int width, float* out) {
     for (int i = 0; i < width; i += V::kLanes) {
       const int left = width - i;
       const Floats own = is_shared ? V::splat(*gates) : V::load_upto(gates + i, left), value = V::load_upto(out + i, left);
-      V::store_upto(out + i, left, V::times_sigmoid(is_silu ? value * own : value, own));
+      V::store_upto(out + i, left,
+                    activation == Activation::kSigmoid ? V::times_sigmoid(value, own)
+                    : activation == Activation::kSilu  ? V::silu(own) * value
+                    : activation == Activation::kGelu  ? V::exact_gelu(own) * value
+                                                       : V::gelu(own) * value);
     }
   }
 

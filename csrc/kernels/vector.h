@@ -144,6 +144,16 @@ struct Vector {
 
   static LIVEPATH_INLINE Floats silu(Floats x) { return times_sigmoid(x, x); }
 
+  // The normal distribution's tail is Abramowitz and Stegun's 26.2.17, good to 1e-7.
+  static LIVEPATH_INLINE Floats exact_gelu(Floats x) {
+    const Floats size = max(x, -x), t = 1.0f / Isa::fma(size, splat(0.2316419f), splat(1.0f));
+    Floats series = Isa::fma(t, splat(1.330274429f), splat(-1.821255978f));
+    series = Isa::fma(t, series, splat(1.781477937f));
+    series = Isa::fma(t, series, splat(-0.356563782f));
+    series = Isa::fma(t, series, splat(0.319381530f));
+    return max(x, Floats{}) - size * (exp(x * x * -0.5f) * series * (t * 0.3989422804f));
+  }
+
   // The tanh approximation, since (1 + tanh(y)) / 2 is sigmoid(2y).
   static LIVEPATH_INLINE Floats gelu(Floats x) {
     return times_sigmoid(x, x * Isa::fma(x * x, splat(0.0713548163f), splat(1.5957691216f)));

@@ -25,6 +25,12 @@ class Epilogue(Enum):
     GELU_GATE = 4
     GELU_OVER = 5
 
+class Activation(Enum):
+    SIGMOID = 0
+    SILU = 1
+    GELU = 2
+    GELU_TANH = 3
+
 class KvFormat(Enum):
     BF16 = 0
     INT16 = 1
@@ -82,6 +88,16 @@ def linear(
     /,
 ) -> Launch: ...
 def head_linear(x: _Array, packed: _Array, format: Format, out: _Array, /) -> Launch: ...
+def low_rank(
+    x: NDArray[Any],
+    adapters: NDArray[Any],
+    parts: list[tuple[int, int, int, int, float, NDArray[Any]]],
+    scale: float,
+    out: NDArray[Any],
+    /,
+) -> Launch:
+    """Adds each row's LoRA updates. A part is an adapter, first output, outputs, rank, scale and weights."""
+
 def route(
     logits: _Array,
     is_sigmoid: bool,
@@ -109,7 +125,7 @@ def layer_norm(x: _Array, gain: _Array, bias: _Array, epsilon: float, out: _Arra
 def gelu(x: _Array, /) -> Launch: ...
 def rotary_angles(positions: _Array, frequencies: _Array, scale: float, out: _Array, /) -> Launch: ...
 def rotate(heads: _Array, cos_sin: _Array, pairs_neighbours: bool, /) -> Launch: ...
-def gate(gates: _Array, is_silu: bool, out: _Array, /) -> Launch: ...
+def gate(gates: _Array, activation: Activation, out: _Array, /) -> Launch: ...
 def add(x: _Array, out: _Array, /) -> Launch: ...
 def copy(x: _Array, out: _Array, /) -> Launch: ...
 def store_kv(

@@ -3,7 +3,7 @@
 import itertools
 import os
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -18,10 +18,20 @@ from livepath.errors import RequestError
 from livepath.inputs.audio import Transcript, TranscriptionRequest
 from livepath.inputs.chat_template import Conversation
 from livepath.inputs.messages import Message
+from livepath.inputs.pooling import InputOptions
+from livepath.inputs.processor import InputProcessor
 from livepath.inputs.request import Prompt, Request
 from livepath.outputs.choice import Choice, choices_for
+from livepath.outputs.pooling import Embeddings, Scores
 from livepath.outputs.processor import run_choices
-from livepath.outputs.results import EmbeddingRequestOutput, RequestOutput, embedding_output, request_output
+from livepath.outputs.results import (
+    EmbeddingRequestOutput,
+    RequestOutput,
+    ScoringRequestOutput,
+    embedding_output,
+    request_output,
+    scoring_output,
+)
 from livepath.runtime.loading import load_engine
 from livepath.sampling.params import SamplingParams
 from livepath.text import Tokenizer
@@ -29,6 +39,8 @@ from livepath.text import Tokenizer
 # Text, token ids, {"prompt": text} or {"prompt_token_ids": ids}.
 PromptInput = str | Sequence[int] | Mapping[str, Any]
 ParamsInput = SamplingParams | Sequence[SamplingParams] | None
+# The name of one of `lora_modules`, or None for the model itself.
+AdapterInput = str | Sequence[str | None] | None
 
 
 @dataclass(frozen=True)
@@ -54,15 +66,22 @@ class LLM:
         *,
         use_tqdm: bool = True,
         priority: Sequence[int] | None = None,
+        lora_request: AdapterInput = None,
     ) -> list[RequestOutput]:
-        """One result for each prompt, in order. `sampling_params` is shared, or one for each."""
+        """One result for each prompt, in order. `sampling_params` and `lora_request` are shared, or lists."""
         batch = _as_list(prompts)
         if priority is not None and (not isinstance(priority, list | tuple) or len(priority) != len(batch)):
             raise RequestError("priority must be a list with an integer for each prompt.", "priority")
         each = self._params_for(len(batch), sampling_params)
         requests = [
-            self._processor.request(self._prompt(prompt), params, urgency, _cache_salt(prompt))
-            for prompt, params, urgency in zip(batch, each, priority or [0] * len(batch), strict=True)
+            processor.request(self._prompt(prompt), params, urgency, _cache_salt(prompt))
+            for processor, prompt, params, urgency in zip(
+                self._processors_for(len(batch), lora_request),
+                batch,
+                each,
+                priority or [0] * len(batch),
+                strict=True,
+            )
         ]
         return self._generate(requests, use_tqdm)
 
@@ -79,6 +98,7 @@ class LLM:
         tool_choice: str | Mapping[str, Any] | None = None,
         parallel_tool_calls: bool = True,
         reasoning_effort: str | None = None,
+        lora_request: AdapterInput = None,
     ) -> list[RequestOutput]:
         """Answers one conversation, or each of a list of them."""
         is_batch = isinstance(messages, list | tuple) and messages and isinstance(messages[0], list | tuple)
@@ -95,19 +115,59 @@ class LLM:
         )
         prompts = [self._processor.chat_prompt(replace(options, messages=turns)) for turns in conversations]
         each = self._params_for(len(prompts), sampling_params)
-        return self._generate(list(map(self._processor.request, prompts, each)), use_tqdm)
+        processors = self._processors_for(len(prompts), lora_request)
+        return self._generate(list(map(InputProcessor.request, processors, prompts, each)), use_tqdm)
 
     def embed(
-        self, prompts: PromptInput | Sequence[PromptInput], *, use_tqdm: bool = True
+        self,
+        prompts: PromptInput | Sequence[PromptInput],
+        *,
+        use_tqdm: bool = True,
+        truncate_prompt_tokens: int | None = None,
+        dimensions: int | None = None,
+        normalize: bool | None = None,
+        prompt_name: str | None = None,
+        lora_request: str | None = None,
     ) -> list[EmbeddingRequestOutput]:
-        """One embedding for each prompt: its last token's final hidden state, scaled to unit length."""
-        requests = [
-            self._processor.pooling_request(self._prompt(prompt), _cache_salt(prompt))
-            for prompt in _as_list(prompts)
-        ]
+        """One embedding for each prompt. A generative model gives its last token's final hidden state."""
+        processor = self._processor.for_adapter(lora_request)
+        options = InputOptions(truncate_to=truncate_prompt_tokens, prompt_name=prompt_name)
+        make, inputs = processor.pooling_prompts(options, "prompt"), []
+        for prompt in _as_list(prompts):
+            given = _text_or_ids(prompt)
+            own = (
+                make.text(given)
+                if isinstance(given, str)
+                else make.tokens(processor.checked_ids(given, "prompt"))
+            )
+            inputs.append((own, _cache_salt(prompt)))
+        embeddings = Embeddings(processor, inputs, dimensions, normalize)
+        self._run(embeddings.choices, use_tqdm)
         return [
-            embedding_output(str(next(self._request_ids)), choice)
-            for (choice,) in self._run(requests, use_tqdm)
+            embedding_output(str(next(self._request_ids)), choice, vector.tolist())
+            for choice, vector in zip(embeddings.choices, embeddings.vectors(), strict=True)
+        ]
+
+    def score(
+        self,
+        queries: str | Sequence[str],
+        documents: str | Sequence[str],
+        /,
+        *,
+        use_tqdm: bool = True,
+        truncate_prompt_tokens: int | None = None,
+        use_activation: bool | None = None,
+        instruction: str | None = None,
+        lora_request: str | None = None,
+    ) -> list[ScoringRequestOutput]:
+        """How relevant each document is to the one query, or to the query that has the same index."""
+        options = InputOptions(truncate_to=truncate_prompt_tokens, instruction=instruction)
+        processor = self._processor.for_adapter(lora_request)
+        scores = Scores(processor, _texts(queries), _texts(documents), options, use_activation)
+        self._run(scores.choices, use_tqdm)
+        return [
+            scoring_output(str(next(self._request_ids)), choice, score)
+            for choice, score in zip(scores.of_documents, scores.scores(), strict=True)
         ]
 
     def transcribe(
@@ -132,7 +192,8 @@ class LLM:
             TranscriptionRequest(data, params, language, prompt, translate, timestamps)
         )
         while request := transcription.next_request():
-            ((choice,),) = self._run([request], show_progress=False)
+            (choice,) = choices_for(request, self._processor.tokenizer)
+            self._run([choice], show_progress=False)
             transcription.read(choice.token_ids, choice.as_delta().text, is_last=True)
         return transcription.transcript
 
@@ -152,19 +213,20 @@ class LLM:
         ]
 
     def _prompt(self, prompt: object) -> Prompt:
-        if isinstance(prompt, Mapping):
-            for key, value in prompt.items():
-                is_empty = value is None or (isinstance(value, Mapping) and not value)
-                if key not in ("prompt", "prompt_token_ids", "cache_salt") and not is_empty:
-                    raise RequestError(f"A prompt cannot have {key!r:.40}; only text is supported.", "prompt")
-            prompt = prompt.get("prompt_token_ids", prompt.get("prompt"))
-        if isinstance(prompt, str):
-            return self._processor.text_prompt(prompt)
-        if isinstance(prompt, list | tuple | range | np.ndarray):
-            return self._processor.token_prompt(prompt)
-        raise RequestError(
-            "A prompt must be text, token ids, or a dict with prompt or prompt_token_ids.", "prompt"
+        given = _text_or_ids(prompt)
+        return (
+            self._processor.text_prompt(given)
+            if isinstance(given, str)
+            else self._processor.token_prompt(given)
         )
+
+    def _processors_for(self, prompts: int, adapters: AdapterInput) -> list[InputProcessor]:
+        each: Sequence[Any] = adapters if isinstance(adapters, list | tuple) else [adapters] * prompts
+        if len(each) != prompts:
+            raise RequestError(
+                f"lora_request must be an adapter's name, or one for each of the {prompts} prompts."
+            )
+        return list(map(self._processor.for_adapter, each))
 
     def _params_for(self, prompts: int, params: ParamsInput) -> Sequence[SamplingParams]:
         if params is None:
@@ -177,21 +239,17 @@ class LLM:
         return each
 
     def _generate(self, requests: list[Request], show_progress: bool) -> list[RequestOutput]:
-        return [
-            request_output(str(next(self._request_ids)), choices, self._processor.tokenizer)
-            for choices in self._run(requests, show_progress)
-        ]
+        tokenizer = self._processor.tokenizer
+        by_request = [choices_for(request, tokenizer) for request in requests]
+        self._run(list(itertools.chain.from_iterable(by_request)), show_progress)
+        return [request_output(str(next(self._request_ids)), choices, tokenizer) for choices in by_request]
 
-    def _run(self, requests: list[Request], show_progress: bool) -> list[list[Choice]]:
-        """Runs the requests to their ends, and returns the choices of each."""
-        by_request = [choices_for(request, self._processor.tokenizer) for request in requests]
-        choices = list(itertools.chain.from_iterable(by_request))
+    def _run(self, choices: list[Choice], show_progress: bool) -> None:
         hide = None if show_progress else True  # None shows the bar only on a terminal
         progress = tqdm(total=len(choices), desc="Processing prompts", disable=hide)
         with self._running, progress, closing(run_choices(self._engine, choices)) as deltas:
             for delta in deltas:
                 progress.update(delta.finish_reason is not None)
-        return by_request
 
 
 def _as_list(prompts: object) -> Sequence[object]:
@@ -200,6 +258,27 @@ def _as_list(prompts: object) -> Sequence[object]:
     if not isinstance(batch, list | tuple) or (batch and isinstance(batch[0], int | np.integer)):
         return [batch]
     return batch
+
+
+def _text_or_ids(prompt: object) -> str | Iterable[object]:
+    if isinstance(prompt, Mapping):
+        for key, value in prompt.items():
+            is_empty = value is None or (isinstance(value, Mapping) and not value)
+            if key not in ("prompt", "prompt_token_ids", "cache_salt") and not is_empty:
+                raise RequestError(f"A prompt cannot have {key!r:.40}; only text is supported.", "prompt")
+        prompt = prompt.get("prompt_token_ids", prompt.get("prompt"))
+    if isinstance(prompt, str | list | tuple | range | np.ndarray):
+        return prompt
+    raise RequestError(
+        "A prompt must be text, token ids, or a dict with prompt or prompt_token_ids.", "prompt"
+    )
+
+
+def _texts(given: object) -> Sequence[str]:
+    texts = [given] if isinstance(given, str) else given
+    if not isinstance(texts, list | tuple) or not all(isinstance(each, str) for each in texts):
+        raise RequestError(f"Queries and documents must be a text or a list of texts; got {given!r:.80}")
+    return texts
 
 
 def _cache_salt(prompt: object) -> str | None:

@@ -1,11 +1,14 @@
 """Reads models from safetensors folders, GGUF files and the Hub, and presents them all as a `Checkpoint`."""
 
+from livepath.checkpoint.adapters import SwitchableAdapter, open_adapter
 from livepath.checkpoint.base import Checkpoint, TokenizerFiles
 from livepath.checkpoint.blocks import QuantizedMatrix, Weight, as_floats
 from livepath.checkpoint.family import FamilyFormat
 from livepath.checkpoint.files import read_text
+from livepath.checkpoint.folder import module_weights
 from livepath.checkpoint.identity import FileIdentity
 from livepath.checkpoint.opening import open_tokenizer, read_checkpoint
+from livepath.checkpoint.pooling import HeadModule, Mode, PoolingSpec, Task
 from livepath.checkpoint.ranges import ExpertStack, FileRange, MatrixSpec, matrix_spec, nth_matrix
 from livepath.checkpoint.sharding import Axis, ShardRange
 from livepath.checkpoint.source import using_hub_token
@@ -21,16 +24,23 @@ __all__ = [
     "FamilyFormat",
     "FileIdentity",
     "FileRange",
+    "HeadModule",
     "MatrixSpec",
+    "Mode",
+    "PoolingSpec",
     "QuantizedMatrix",
     "ShardRange",
+    "SwitchableAdapter",
+    "Task",
     "TokenizerFiles",
     "Weight",
     "Weights",
     "Wrapper",
     "as_floats",
     "matrix_spec",
+    "module_weights",
     "nth_matrix",
+    "open_adapter",
     "open_tokenizer",
     "read_checkpoint",
     "read_text",

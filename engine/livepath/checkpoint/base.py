@@ -8,6 +8,7 @@ from typing import Any, TypeVar, get_args
 
 from pydantic import BaseModel, ValidationError
 
+from livepath.checkpoint.pooling import PoolingSpec
 from livepath.checkpoint.weights import StoredTensor, Weights
 from livepath.config import STORED_FORMATS
 from livepath.errors import ModelError, SettingsError
@@ -87,6 +88,10 @@ class Checkpoint(ABC):
     @abstractmethod
     def stored_name(self, name: str) -> str:
         """Returns what the checkpoint's own files call a setting or a tensor, for error messages."""
+
+    @abstractmethod
+    def pooling(self) -> PoolingSpec:
+        """Returns what its files say about embedding or reranking."""
 
     @abstractmethod
     def files(self) -> list[Path]: ...

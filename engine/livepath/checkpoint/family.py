@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from livepath.checkpoint.gguf.architecture import Config, GgufArchitecture, Tensors
-from livepath.checkpoint.wrappers import Wrapper
+from livepath.checkpoint.wrappers import Wrapper, text_name
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -18,3 +18,6 @@ class FamilyFormat:
     router_name: str = "gate"  # what error messages call the router of a mixture of experts
     # Finds the prefixes of tensors that are in the files but are not part of the model.
     ignored_prefixes: Callable[[Tensors, Config], tuple[str, ...]] | None = None
+    # Converts a tensor's name in a safetensors file, or in an adapter, to the one that the model loads.
+    tensor_name: Callable[[str], str] = text_name
+    spare_prefixes: tuple[str, ...] = ()  # of tensors that only some of the family's tasks use

@@ -8,11 +8,12 @@ from livepath.checkpoint.family import FamilyFormat
 from livepath.checkpoint.fp8 import is_fp8
 from livepath.checkpoint.layouts import canonical_tensors
 from livepath.checkpoint.lora import Adapter
+from livepath.checkpoint.pooling import PoolingSpec, read_pooling
 from livepath.checkpoint.safetensors import shard_files, stored_tensors
 from livepath.checkpoint.source import Source
 from livepath.checkpoint.tokenizer_files import has_tokenizer, read_tokenizer_files
-from livepath.checkpoint.weights import StoredTensor
-from livepath.checkpoint.wrappers import is_in_tower, text_config
+from livepath.checkpoint.weights import StoredTensor, Weights
+from livepath.checkpoint.wrappers import HEADLESS_PREFIXES, is_in_tower, text_config, text_name
 from livepath.errors import ModelError
 
 
@@ -62,6 +63,13 @@ class FolderCheckpoint(Checkpoint):
         name = name.replace(".mlp.router.", f".mlp.{self._family.router_name}.")
         return self._prefix + name.removeprefix("model.") if name.startswith("model.") else name
 
+    def pooling(self) -> PoolingSpec:
+        # sentence-transformers saves its own files beside an adapter.
+        has_own = self._adapter is not None and self._adapter.source.has("modules.json")
+        return read_pooling(
+            self.name, self._adapter.source if self._adapter and has_own else self._source, self.config
+        )
+
     def files(self) -> list[Path]:
         files = self._source.local_files() + (self._adapter.source.local_files() if self._adapter else [])
         return [file for file in files if file.suffix.lower() != ".gguf"]
@@ -80,11 +88,20 @@ class FolderCheckpoint(Checkpoint):
         self._prefix = next(
             (label.partition("layers.")[0] for label in labelled if "model.layers." in label), "model."
         )
+        if family.tensor_name is not text_name:
+            labelled = {family.tensor_name(label): stored for label, stored in labelled.items()}
+        elif labelled and all(label.startswith(HEADLESS_PREFIXES) for label in labelled):
+            labelled, self._prefix = {f"model.{label}": stored for label, stored in labelled.items()}, ""
         if self._adapter:
             is_tied = self.config.get("tie_word_embeddings", family.ties_embeddings)
-            labelled = self._adapter.merged_into(labelled, is_wanted, bool(is_tied))
+            labelled = self._adapter.merged_into(labelled, family, bool(is_tied))
         ignored = family.ignored_prefixes(labelled, self.config) if family.ignored_prefixes else ()
         return canonical_tensors(labelled, ignored)
 
     def _is_wanted(self, label: str) -> bool:
         return not is_in_tower(label, self._family.wrappers)
+
+
+def module_weights(folder: Source) -> Weights:
+    """The weights of one of a sentence-transformers folder's own modules."""
+    return Weights(stored_tensors(folder, lambda label: True, None), "its module's config.json", str, None)

@@ -46,6 +46,12 @@ def canonical_tensors(
     return _with_experts_stacked(neutral)
 
 
+def canonical_name(name: str) -> str:
+    """The name that a model loads a tensor by, unless it is split in two."""
+    layer, inner = found.groups() if (found := _IN_LAYER.fullmatch(name)) else ("", name)
+    return layer + names[0] if len(names := _RENAMED.get(inner, ())) == 1 else name
+
+
 def add_once(tensors: dict[str, StoredTensor], more: Iterator[tuple[str, StoredTensor]]) -> None:
     for name, stored in more:
         if (first := tensors.setdefault(name, stored)) is not stored:

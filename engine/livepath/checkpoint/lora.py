@@ -1,4 +1,4 @@
-"""Merges a LoRA adapter into a model's tensors as they are read.
+"""Reads a LoRA adapter that peft saved, and merges it into a model's tensors as they are read.
 
 For each module that it adapts, peft saves two thin matrices, and the merged weight is `W + scale * B @ A`.
 DoRA then rescales each output to a length that it saves too. Any other tensor in the file replaces the
@@ -7,27 +7,36 @@ model's own. Each row of the result needs only the same row of `W`, so merged ex
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from livepath.checkpoint.blocks import Weight, as_floats
-from livepath.checkpoint.layouts import add_once
+from livepath.checkpoint.family import FamilyFormat
+from livepath.checkpoint.layouts import add_once, canonical_name
 from livepath.checkpoint.lora_config import LoraConfig
 from livepath.checkpoint.safetensors import tensors_in
 from livepath.checkpoint.source import Source
 from livepath.checkpoint.weights import EMBEDDING_TENSORS, StoredTensor
-from livepath.checkpoint.wrappers import text_name
+from livepath.checkpoint.wrappers import HEADLESS_PREFIXES, is_in_tower, text_name
 from livepath.errors import ModelError
 
 ADAPTER_CONFIG = "adapter_config.json"
 _WEIGHTS = "adapter_model.safetensors"
 _PREFIX = "base_model.model."
 _PART = re.compile(r"(.+)\.lora_(A|B|embedding_A|embedding_B|magnitude_vector)(?:\.weight|(\.bias))?")
+
+
+class LowRankPair(NamedTuple):
+    """`b @ a` is added to a matrix. The scale is in `b`."""
+
+    a: Tensor
+    b: Tensor
 
 
 @dataclass(frozen=True)
@@ -61,14 +70,30 @@ class Adapter:
     def files(self) -> list[Path]:
         return [self.source.fetch(name) for name in (ADAPTER_CONFIG, _WEIGHTS)]
 
+    def pairs(self, family: FamilyFormat) -> dict[str, LowRankPair]:
+        """Each module's matrices. It refuses an adapter that does anything but add their product."""
+        modules, replacements = self._read(family)
+        if replacements or self.config.use_dora:
+            raise not_switchable(self.name, f"replaces {min(replacements)}" if replacements else "uses DoRA")
+        pairs = {}
+        for module, parts in modules.items():
+            if parts.keys() != {"A", "B"}:
+                raise not_switchable(self.name, f"has lora_{', lora_'.join(sorted(parts))} for {module}")
+            rank = self.config.rank(module)
+            a = self._floats(parts["A"], (rank, *parts["A"].shape[-1:]))
+            b = self._floats(parts["B"], (*parts["B"].shape[:1], rank))
+            name = canonical_name(_name(family, f"{module}.weight")).removesuffix(".weight")
+            pairs[name] = LowRankPair(a, b * self.config.scale(module))
+        return pairs
+
     def merged_into(
-        self, base: Mapping[str, StoredTensor], is_wanted: Callable[[str], bool], is_tied: bool
+        self, base: Mapping[str, StoredTensor], family: FamilyFormat, is_tied: bool
     ) -> dict[str, StoredTensor]:
         """Returns the base model's tensors with the adapter applied. Each is merged when it is read."""
         tensors: dict[str, StoredTensor] = {}
         add_once(tensors, ((text_name(label), stored) for label, stored in base.items()))
-        modules, replacements = self._read(self.source.fetch(_WEIGHTS), is_wanted)
-        changed = {*replacements, *(text_name(f"{module}.weight") for module in modules)}
+        modules, replacements = self._read(family)
+        changed = {*replacements, *(_name(family, f"{module}.weight") for module in modules)}
         table = next((tensors[name] for name in EMBEDDING_TENSORS if name in tensors), None)
         if is_tied and table and changed.intersection(EMBEDDING_TENSORS):
             # An adapter changes the embedding and the head separately, even if they began as one matrix.
@@ -79,28 +104,32 @@ class Adapter:
             self._require(name, tensors, stored)
             tensors[name] = stored
         for module, parts in modules.items():
-            name = text_name(f"{module}.weight")
+            name = _name(family, f"{module}.weight")
             self._require(name, tensors, next(iter(parts.values())))
             tensors[name] = _updated(tensors[name], self._update(module, parts, tensors[name]))
             if bias := parts.get("B.bias"):
-                name = text_name(f"{module}.bias")
+                name = _name(family, f"{module}.bias")
                 self._require(name, tensors, bias)
                 offsets = self._floats(bias, tensors[name].shape) * self.config.scale(module)
                 tensors[name] = _shifted(tensors[name], offsets)
         return tensors
 
     def _read(
-        self, path: Path, is_wanted: Callable[[str], bool]
+        self, family: FamilyFormat
     ) -> tuple[dict[str, dict[str, StoredTensor]], dict[str, StoredTensor]]:
         """Returns each adapted module's LoRA matrices, and the tensors that replace the model's."""
         modules: dict[str, dict[str, StoredTensor]] = defaultdict(dict)
         replacements = {}
-        for label, stored in tensors_in(path, lambda label: is_wanted(label.removeprefix(_PREFIX))).items():
+        tensors = tensors_in(
+            self.source.fetch(_WEIGHTS),
+            lambda label: not is_in_tower(label.removeprefix(_PREFIX), family.wrappers),
+        )
+        for label, stored in tensors.items():
             name = label.removeprefix(_PREFIX)
             if found := _PART.fullmatch(name):
                 modules[found[1]][found[2] + (found[3] or "")] = stored
             else:
-                replacements[text_name(name.replace(".base_layer.", "."))] = stored
+                replacements[_name(family, name.replace(".base_layer.", "."))] = stored
         return modules, replacements
 
     def _update(self, module: str, parts: Mapping[str, StoredTensor], matrix: StoredTensor) -> _Update:
@@ -134,6 +163,17 @@ class Adapter:
             )
 
 
+def not_switchable(adapter: str, reason: str) -> ModelError:
+    return ModelError(
+        f"The adapter {adapter} {reason}, so requests cannot switch it on and off. "
+        "Serve it as a model of its own, which merges it into its base."
+    )
+
+
+def _name(family: FamilyFormat, label: str) -> str:
+    return family.tensor_name(f"model.{label}" if label.startswith(HEADLESS_PREFIXES) else label)
+
+
 def _updated(matrix: StoredTensor, update: _Update) -> StoredTensor:
     needs_every_row = update.lengths is not None and update.lengths_axis == 0
     return replace(
@@ -147,3 +187,17 @@ def _updated(matrix: StoredTensor, update: _Update) -> StoredTensor:
 
 def _shifted(bias: StoredTensor, offsets: Tensor) -> StoredTensor:
     return replace(bias, read=lambda: as_floats(bias.read(), torch.float32) + offsets, locate=None)
+
+
+def with_pairs_merged(
+    adapter: str, tensors: Mapping[str, StoredTensor], pairs: Mapping[str, LowRankPair]
+) -> dict[str, StoredTensor]:
+    merged = dict(tensors)
+    for module, (a, b) in pairs.items():
+        matrix = merged.get(name := f"{module}.weight")
+        if matrix is None or matrix.shape != (len(b), a.shape[1]) or name in EMBEDDING_TENSORS:
+            raise ModelError(
+                f"The adapter {adapter} changes {module}, which its base model lacks in that shape."
+            )
+        merged[name] = _updated(matrix, _Update(b, a, None, 1))
+    return merged

@@ -1,34 +1,68 @@
 """Decides whether a name refers to a GGUF file, a safetensors model or a LoRA adapter, and opens it."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 from livepath.checkpoint.base import Checkpoint, TokenizerFiles
 from livepath.checkpoint.family import FamilyFormat
 from livepath.checkpoint.folder import FolderCheckpoint
+from livepath.checkpoint.gguf.adapter import GgufAdapter
 from livepath.checkpoint.gguf.location import default_gguf, named_gguf
-from livepath.checkpoint.gguf.reader import GgufCheckpoint, gguf_tokenizer
-from livepath.checkpoint.lora import ADAPTER_CONFIG, Adapter
+from livepath.checkpoint.gguf.reader import GgufCheckpoint, IsAnAdapter, gguf_tokenizer
+from livepath.checkpoint.lora import ADAPTER_CONFIG, Adapter, with_pairs_merged
 from livepath.checkpoint.safetensors import has_weights
 from livepath.checkpoint.source import Folder, HubFolder, Source, local_path, locate
 from livepath.checkpoint.tokenizer_files import has_tokenizer, read_tokenizer_files
+from livepath.checkpoint.weights import StoredTensor
 from livepath.errors import ModelError
 
 
 def read_checkpoint(model: str, revision: str | None, families: Sequence[FamilyFormat]) -> Checkpoint:
     if file := named_gguf(model, revision):
-        return GgufCheckpoint(model, file, families)
+        return _read_gguf(model, file, families)
     source = locate(model, revision)
     has_config = source.find("config.json") is not None
     is_whole = has_config and has_weights(source)
     # Repositories of GGUF files often keep the original's config.json.
     if not is_whole and (file := default_gguf(source)):
-        return GgufCheckpoint(model, file, families)
+        return _read_gguf(model, file, families)
     if source.find(ADAPTER_CONFIG):
         adapter = Adapter(model, source)
         return FolderCheckpoint(model, _base_of(adapter, is_whole), families, adapter)
     if not has_config and isinstance(source, HubFolder) and source.repository.listing() is None:
         raise source.repository.not_found()
     return FolderCheckpoint(model, source, families)
+
+
+def _read_gguf(model: str, file: Path, families: Sequence[FamilyFormat]) -> Checkpoint:
+    try:
+        return GgufCheckpoint(model, file, families)
+    except IsAnAdapter:
+        adapter = GgufAdapter(model, file)
+    return _WithGgufAdapter(adapter, locate(adapter.base_model(), None), families)
+
+
+class _WithGgufAdapter(FolderCheckpoint):
+    """A safetensors model, with a GGUF adapter merged into it."""
+
+    def __init__(self, adapter: GgufAdapter, base: Source, families: Sequence[FamilyFormat]) -> None:
+        super().__init__(adapter.name, base, families)
+        self._gguf_adapter = adapter
+
+    def files(self) -> list[Path]:
+        return [*super().files(), self._gguf_adapter.file]
+
+    def weight_files(self) -> list[Path]:
+        return [*super().weight_files(), self._gguf_adapter.file]
+
+    def stored_tensors(self) -> dict[str, StoredTensor]:
+        head_dim = (
+            self.config.get("head_dim") or self.config["hidden_size"] // self.config["num_attention_heads"]
+        )
+        pairs = self._gguf_adapter.pairs(self._family, self.config | {"head_dim": head_dim})
+        if any(".linear_attn." in module for module in pairs):  # GGUF orders those heads differently
+            raise ModelError(f"Serve the adapter {self.name} with --lora-modules, over a GGUF model.")
+        return with_pairs_merged(self.name, super().stored_tensors(), pairs)
 
 
 def _base_of(adapter: Adapter, has_own_weights: bool) -> Source:

@@ -7,6 +7,7 @@ from typing import Any
 from tokenizers import AddedToken, Tokenizer, decoders, models, normalizers, pre_tokenizers
 
 from livepath.checkpoint.base import TokenizerFiles
+from livepath.checkpoint.encoder_tokenizers import bert_frame, word_piece
 from livepath.checkpoint.files import read_text
 from livepath.checkpoint.gguf.pre_tokenizers import PRE_TOKENIZERS
 from livepath.checkpoint.mistral_format import SPECIAL_TOKENS, mistral_template
@@ -32,6 +33,8 @@ def read_tokenizer_files(name: str, source: Source, filename: str = "tokenizer.j
         return replace(tekken, chat_template=_template(source, config) or tekken.chat_template)
     elif str(config.get("tokenizer_class")).startswith(_BYTE_LEVEL_CLASSES) and source.find("vocab.json"):
         text = _byte_level_definition(name, source, config)
+    elif vocabulary := source.find("vocab.txt"):
+        text = _word_piece_definition(name, read_text(vocabulary), config)
     else:
         raise ModelError(f"{name} has no tokenizer.json. Save its tokenizer there with transformers.")
     text, template, special = (
@@ -67,6 +70,21 @@ def _byte_level_definition(name: str, source: Source, config: dict[str, Any]) ->
     tokenizer.normalizer = normalizers.NFC()
     pre_tokenizer = next(each for each in PRE_TOKENIZERS if "qwen2" in each.names)
     return json.dumps(json.loads(tokenizer.to_str()) | {"pre_tokenizer": pre_tokenizer.definition()})
+
+
+def _word_piece_definition(name: str, vocabulary: str, config: dict[str, Any]) -> str:
+    """From the vocab.txt of an older BERT model, which has a token on each line."""
+    ids = {token: index for index, token in enumerate(vocabulary.removesuffix("\n").split("\n"))}
+    special = {f"{role}_token": f"[{role.upper()}]" for role in ("unk", "cls", "sep", "pad", "mask")}
+    special |= _special_tokens(config)
+    unknown, first, separator = (special[f"{role}_token"] for role in ("unk", "cls", "sep"))
+    if missing := {unknown, first, separator} - ids.keys():
+        raise ModelError(f"The vocab.txt of {name} has no {min(missing)} token.")
+    definition = word_piece(ids, unknown, config.get("do_lower_case", True), config.get("strip_accents"))
+    flags = dict.fromkeys(_TOKEN_FLAGS, False) | {"special": True}
+    added = [{"id": ids[token], "content": token, **flags} for token in special.values() if token in ids]
+    frame = bert_frame((first, ids[first]), (separator, ids[separator]))
+    return json.dumps({"added_tokens": added, "post_processor": frame, **definition})
 
 
 def _with_added_tokens(definition: str, config: dict[str, Any]) -> str:

@@ -140,7 +140,11 @@ class Weights:
         """
         if self._type is None or stays_float32(name, shape):
             return None
-        kind = GGMLQuantizationType.Q8_0 if name in EMBEDDING_TENSORS else self._type
+        kind = (
+            GGMLQuantizationType.Q8_0
+            if name in EMBEDDING_TENSORS or name.startswith("embeddings.")
+            else self._type
+        )
         return None if shape[-1] % GGML_QUANT_SIZES[kind][0] else kind
 
     def reject_unused_tensors(self, spare: tuple[str, ...] = (DRAFT_PREFIX,)) -> None:

@@ -26,6 +26,9 @@ _TEXT_PREFIXES = {
     "model.mtp.": "mtp.",
 }
 
+# A model that was saved without its head, as embedding models are, has no "model." before these.
+HEADLESS_PREFIXES = ("embed_tokens.", "layers.", "norm.")
+
 
 def text_config(name: str, config: dict[str, Any], wrapper: Wrapper) -> dict[str, Any]:
     """Extracts the text model's config from the wrapper's."""

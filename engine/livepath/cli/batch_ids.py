@@ -20,6 +20,7 @@ def record_ids(lines: Iterable[tuple[int, bytes]], model: str, settings: EngineS
         for each in fields(settings)
         if spec_of(each).changes_answers and getattr(settings, each.name) != each.default
     }
+    given |= {f"adapter {name}": source for name, source in settings.adapter_sources.items()}
     run = [(name, _identity(value)) for name, value in sorted((given | {"model": model}).items())]
     run_digest = hashlib.sha256(repr(run).encode()).digest()
     copies: Counter[bytes] = Counter()

@@ -71,7 +71,9 @@ def generate(model: str, input_file: BinaryIO, output_file: str, **options: Any)
         engine = load_engine(model, reseeded(settings, results.earlier_records))
         lines = numbered_lines(input_file, server.max_request_bytes)
         requests = ((number, line, pending[number]) for number, line in lines if number in pending)
-        service = Service(engine.processor, Names(model, server.served_model_name), server)
+        service = Service(
+            engine.processor, Names(model, server.served_model_name, settings.adapter_sources), server
+        )
         batch = Batch(engine, service, requests, 2 * settings.max_num_seqs)
         # As Ctrl-C, so that what has finished is written. Under `nohup`, a hang-up stays ignored.
         for number in (signal.SIGTERM, signal.SIGHUP):

@@ -8,6 +8,7 @@ from livepath.config.model import IGNORED_STRUCTURED_KEYS, ChatSettings, ModelSe
 from livepath.config.parallel import ParallelSettings
 from livepath.config.resources import DTYPES, CapacitySettings, ComputeSettings, ExpertSettings, LimitSettings
 from livepath.config.speculation import SpeculationFlags
+from livepath.config.tasks import AdapterSettings, PoolingSettings
 from livepath.errors import SettingsError
 
 
@@ -30,6 +31,8 @@ class EngineSettings(
     CapacitySettings,
     ModelSettings,
     ChatSettings,
+    PoolingSettings,
+    AdapterSettings,
     SpeculationFlags,
     ExpertSettings,
     ParallelSettings,
@@ -44,6 +47,8 @@ class EngineSettings(
         refusal = f"{spellings('tensor_parallel_size')} of {self.tensor_parallel_size} cannot go with"
         if self.tensor_parallel_size > 1 and self.expert_cache_bytes:
             raise SettingsError(f"{refusal} --expert-cache: each rank holds its part of every expert.")
+        if self.tensor_parallel_size > 1 and self.lora_modules:
+            raise SettingsError(f"{refusal} --lora-modules. To merge one adapter, serve it as the model.")
         if self.tensor_parallel_size > 1 and speculation and speculation.method != "ngram":
             method = speculation.method or "a draft model"
             raise SettingsError(f"{refusal} speculation by {method}. Of the methods, only ngram can.")

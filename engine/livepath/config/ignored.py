@@ -29,7 +29,6 @@ def _group(reason: str, values: str = "", switches: str = "") -> dict[str, Ignor
 _FILES = "the model's own config, tokenizer and weights are always read"
 _KERNELS = "it tunes vLLM's own kernels"
 _GRAPH_SIZES = Ignored("it tunes vLLM's own CUDA graphs", is_list=True)
-_GENERATES = Ignored("the model generates text", harmless=("auto", "generate"))
 _ONE_STAGE = Ignored("a model is shared only with --tensor-parallel-size", harmless=("1",))
 _STATES = Ignored("recurrent states are always float32", harmless=("auto", "float32"))
 
@@ -62,6 +61,11 @@ IGNORED: Mapping[str, Ignored] = {
         "prefills always share a step",
         "long_prefill_token_threshold max_num_partial_prefills max_long_partial_prefills",
     ),
+    **_group(
+        "every adapter stays in memory, and any of them may share a batch",
+        "max_loras max_lora_rank max_cpu_loras lora_dtype",
+        "fully_sharded_loras",
+    ),
     **_group("a repository's code is never run", "code_revision"),
     **_group("models are kept in the Hub's cache, which HF_HUB_CACHE moves", "download_dir"),
     "compilation_config": Ignored(_KERNELS, aliases=("-cc",)),
@@ -75,8 +79,6 @@ IGNORED: Mapping[str, Ignored] = {
     "load_format": Ignored(
         _FILES, harmless=("auto", "hf", "safetensors", "fastsafetensors", "gguf", "mistral")
     ),
-    "task": _GENERATES,
-    "runner": _GENERATES,
     "pipeline_parallel_size": replace(_ONE_STAGE, aliases=("-pp",)),
     "decode_context_parallel_size": replace(_ONE_STAGE, aliases=("-dcp",)),
     "mamba_ssm_cache_dtype": _STATES,

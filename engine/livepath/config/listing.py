@@ -22,7 +22,13 @@ class ListedModel:
 
 def check_listing(models: Sequence[ListedModel]) -> None:
     """Refuses what cannot be served by models that load on demand."""
-    for name, count in Counter(name for model in models for name in set(model.names)).items():
+    adapters = Counter(name for model in models for name in model.settings.adapter_sources)
+    for name, count in adapters.items():
+        if count > 1:
+            raise SettingsError(
+                f"Two models have the adapter {name}. Give lora-modules to one of them, in --config."
+            )
+    for name, count in (Counter(name for model in models for name in set(model.names)) + adapters).items():
         if count > 1:
             raise SettingsError(f"Two models are called {name}. Give each its own served-model-name.")
     for settings in (model.settings for model in models):

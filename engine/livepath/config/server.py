@@ -68,6 +68,9 @@ class RequestSettings(Settings):
     max_request_sequences: int = setting(
         1024, "Most sequences in one request: its prompts times n.", bounds=(1, 1 << 30), size=True
     )
+    max_pooling_inputs: int = setting(
+        2048, "Most texts in one request to embed, score or rerank.", bounds=(1, 1 << 30), size=True
+    )
     enable_prompt_tokens_details: bool = setting(True, "Report each prompt's cached tokens in its usage.")
 
     def names_for(self, model: str) -> tuple[str, ...]:

@@ -35,6 +35,7 @@ class SequenceInput(NamedTuple):
     slots: StateSlots | None = None
     embeddings: Mapping[int, Tensor] = {}  # rows that replace its tokens' own, by the first that they replace
     pending: PendingToken | None = None  # replaces the last token id, which is then only a placeholder
+    token_types: Sequence[int] = ()  # for an encoder: which text of a pair each token is in
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,7 @@ class ForwardBatch:
     capturer: GraphCapturer
     state_metadata: StateMetadata
     embeddings: Mapping[int, Tensor] = field(default_factory=dict)  # as in a SequenceInput
+    sequences: Sequence[SequenceInput] = ()  # only in an eager step
 
 
 class InputBuffers:

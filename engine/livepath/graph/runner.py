@@ -77,7 +77,8 @@ class GraphRunner:
             rows += len(each.token_ids)
         self._inputs.refresh(inputs, rows + padding)
         with self._capturer.step(rows):
-            return self._forward(replace(self._inputs.step(rows + padding), embeddings=embeddings))[:rows]
+            batch = replace(self._inputs.step(rows + padding), embeddings=embeddings, sequences=inputs)
+            return self._forward(batch)[:rows]
 
     def _graph(self, mode: GraphMode, rows: int) -> Graph | None:
         """Returns None if the step must run eagerly: its size is new, or nothing can be captured."""

@@ -4,19 +4,21 @@ import copy
 import hashlib
 import random
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from numbers import Integral
 from typing import Any
 
+from livepath.checkpoint import PoolingSpec
 from livepath.config import EngineSettings
 from livepath.errors import ContextLengthError, RequestError
 from livepath.inputs.audio import AUDIO_PLACEHOLDER, AudioProcessor, Transcription, TranscriptionRequest
 from livepath.inputs.chat_template import Conversation
 from livepath.inputs.infill import NO_INFILL, Infill, find_infill
 from livepath.inputs.messages import Message, size_of
+from livepath.inputs.pooling import InputOptions, PoolingPrompts
 from livepath.inputs.request import Prompt, Request
 from livepath.inputs.structured_output import GrammarCompiler
 from livepath.inputs.text_config import TextConfig
@@ -43,7 +45,15 @@ class InputProcessor:
         vocab_size: int,
         max_model_len: int,
         audio_processor: AudioProcessor | None,
+        pooling: PoolingSpec,
+        embedding_size: int,
+        adapter_digests: Mapping[str, bytes],
     ) -> None:
+        self.pooling = pooling
+        self.embedding_size = embedding_size
+        self.adapter_names = tuple(adapter_digests)
+        self._adapter_digests = adapter_digests
+        self._adapter: str | None = None
         self.audio_processor = audio_processor
         self._text = text
         self._settings = settings
@@ -62,6 +72,17 @@ class InputProcessor:
         """A processor whose requests share no cached prefix or compiled grammar with another caller's."""
         own = copy.copy(self)
         own._key_salt = _hashed_key(api_key)
+        return own
+
+    def for_adapter(self, name: str | None) -> "InputProcessor":
+        """A processor whose requests use that LoRA adapter, or with None the model itself."""
+        if name is not None and name not in self.adapter_names:
+            known = ", ".join(self.adapter_names) or "none"
+            raise RequestError(
+                f"There is no adapter {name!r:.80}. lora_modules names: {known}.", "lora_request"
+            )
+        own = copy.copy(self)
+        own._adapter = name
         return own
 
     def params(self, **given: Any) -> SamplingParams:
@@ -87,7 +108,7 @@ class InputProcessor:
         tokens = list(token_ids)
         if len(tokens) > self.max_model_len:
             raise ContextLengthError(len(tokens), self.max_model_len, "prompt")
-        return Prompt(self._checked_ids(tokens, "prompt"))
+        return Prompt(self.checked_ids(tokens, "prompt"))
 
     def infill(self, param: str) -> Infill:
         """The maker of fill-in-the-middle prompts. `param` is the field that asks for one."""
@@ -96,6 +117,7 @@ class InputProcessor:
         return self._infill
 
     def chat_prompt(self, conversation: Conversation, count_only: bool = False) -> Prompt:
+        self._check_generates()
         messages = conversation.messages
         limit = TokenLimit(self.tokenizer, self.max_model_len, "messages", count_only)
         render = partial(self._rendered, conversation, limit)
@@ -148,13 +170,14 @@ class InputProcessor:
         token_filter: TokenFilter | None = None,
     ) -> Request:
         """Checks a request to generate, compiles any grammar, and sets up a sampler for each choice."""
+        self._check_generates()
         params = replace(params)  # checks it again, and shields it from the caller's later changes
         self._check_prompt(prompt, needs_room=params.max_tokens != 0)
         if isinstance(priority, bool) or not isinstance(priority, Integral):
             raise RequestError(f"priority must be an integer; got {priority!r:.40}", "priority")
         self._check_limits(params)
-        self._checked_ids(params.logit_bias or (), "logit_bias")
-        self._checked_ids(params.stop_token_ids or (), "stop_token_ids")
+        self.checked_ids(params.logit_bias or (), "logit_bias")
+        self.checked_ids(params.stop_token_ids or (), "stop_token_ids")
         salt = self._salt(cache_salt)
         matcher = self._grammars.matcher(prompt.style, params.structured_outputs, salt)
         ignores_end = params.ignore_eos and matcher is None  # nothing can follow the end of a grammar
@@ -177,11 +200,15 @@ class InputProcessor:
             stop_ids=stop_ids,
             max_tokens=min(limit for limit in limits if limit is not None),
             priority=int(priority),
-            cache_salt=salt,
+            cache_salt=salt + self._adapter_digests.get(self._adapter or "", b""),
+            adapter=self._adapter_index,
         )
 
-    def pooling_request(self, prompt: Prompt, cache_salt: str | None = None) -> Request:
-        """Checks a request for the prompt's embedding. Its one sampler is never used."""
+    def pooling_prompts(self, options: InputOptions, param: str) -> PoolingPrompts:
+        return PoolingPrompts(self.tokenizer, self.pooling, self.max_model_len, options, param)
+
+    def pooling_request(self, prompt: Prompt, cache_salt: str | None = None, priority: int = 0) -> Request:
+        """Checks a request for the prompt's embedding or score. Its one sampler is never used."""
         self._check_prompt(prompt, needs_room=False)
         params = SamplingParams()
         return Request(
@@ -190,10 +217,20 @@ class InputProcessor:
             sampling_states=[SamplingState(params, 0, prompt.token_ids, set(), None)],
             stop_ids=frozenset(),
             max_tokens=0,
-            priority=0,
-            cache_salt=self._salt(cache_salt),
+            priority=priority,
+            cache_salt=self._salt(cache_salt) + self._adapter_digests.get(self._adapter or "", b""),
             is_pooling=True,
+            adapter=self._adapter_index,
         )
+
+    @property
+    def _adapter_index(self) -> int | None:
+        return None if self._adapter is None else self.adapter_names.index(self._adapter)
+
+    def _check_generates(self) -> None:
+        if task := self.pooling.task:
+            use = "/v1/embeddings or LLM.embed" if task == "embedding" else "/v1/rerank, /score or LLM.score"
+            raise RequestError(f"This model does not generate text. Use it through {use}.", "model")
 
     def _check_prompt(self, prompt: Prompt, needs_room: bool) -> None:
         if self.audio_processor:
@@ -203,7 +240,7 @@ class InputProcessor:
             raise RequestError("The prompt is empty: it must have at least one token.", "prompt")
         if length + needs_room > self.max_model_len:
             raise ContextLengthError(length, self.max_model_len, "prompt")
-        self._checked_ids([max(prompt.token_ids)], "prompt")
+        self.checked_ids([max(prompt.token_ids)], "prompt")
 
     def _salt(self, cache_salt: str | None) -> bytes:
         return self._key_salt + _hashed_salt(cache_salt)
@@ -245,7 +282,7 @@ class InputProcessor:
                     f"{name} must be from 0 to {settings.max_logprobs} (--max-logprobs); got {asked}", name
                 )
 
-    def _checked_ids(self, tokens: Iterable[object], param: str) -> list[int]:
+    def checked_ids(self, tokens: Iterable[object], param: str) -> list[int]:
         token_ids = []
         for token in tokens:
             if (

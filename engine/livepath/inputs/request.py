@@ -1,5 +1,6 @@
 """A prompt once it is tokenised, and a request once it is checked."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from livepath.multimodal import MultimodalItem
@@ -14,6 +15,8 @@ class Prompt:
     text: str | None = None
     style: AnswerStyle = field(default_factory=AnswerStyle)
     media: tuple[MultimodalItem, ...] = ()
+    token_types: Sequence[int] = ()  # which text of a pair each token is in, if the model asks
+    unpooled_tokens: int = 0  # at its start, which its embedding leaves out
     stop_ids: frozenset[int] = frozenset()  # they end its answer, beside the model's end tokens
 
 
@@ -28,4 +31,5 @@ class Request:
     max_tokens: int  # after the limits of the context and the generation config
     priority: int  # lower goes first
     cache_salt: bytes
-    is_pooling: bool = False  # the result is the prompt's embedding, and no token is generated
+    is_pooling: bool = False  # the result is an embedding or a score, and no token is generated
+    adapter: int | None = None  # its place among the model's LoRA adapters

@@ -1,6 +1,6 @@
 from livepath.layers.attention import Attention, AttentionSpec
 from livepath.layers.delta_net import GatedDeltaNet
-from livepath.layers.encoder_attention import EncoderAttention
+from livepath.layers.encoder_attention import EncoderAttention, PackedAttention
 from livepath.layers.latent_attention import LatentAttention, LatentSpec
 from livepath.layers.loader import Loader
 from livepath.layers.mixer import ForwardContext, LayerInfo, TokenMixer
@@ -32,6 +32,7 @@ __all__ = [
     "MixtureOfExperts",
     "Mlp",
     "MlpSum",
+    "PackedAttention",
     "RmsNorm",
     "RopeParameters",
     "RotaryEmbedding",

@@ -53,9 +53,10 @@ class Attention(TokenMixer):
         order = np.arange(2 * queries.size).reshape(-1, 2, spec.head_dim).swapaxes(0, 1)[::-1].flatten()
         both, *others = loader.matrices(outputs, spec.hidden)
         bias = loader.bias(outputs) if spec.qkv_bias else None
-        return self._ops.linear(
+        fused = self._ops.linear(
             [both[order], *others], None if bias is None else torch.cat([bias[order], bias[len(order) :]])
         )
+        return loader.adapted(fused, outputs, spec.hidden, order)
 
     def forward(self, x: Tensor, context: ForwardContext) -> Tensor:
         spec, batch, cache = self._spec, context.batch, context.caches.attention[self._info.cache_index]

@@ -1,8 +1,11 @@
+from dataclasses import replace
+
 import numpy as np
 from torch import Tensor
 
 from livepath.cache import blocks_for
-from livepath.ops import AttentionMetadata, CacheShape, Ops
+from livepath.graph import ForwardBatch
+from livepath.ops import AttentionMetadata, CacheShape, LayerCache, Ops
 
 
 class EncoderAttention:
@@ -24,4 +27,32 @@ class EncoderAttention:
         attended = self._ops.empty(*queries.shape)
         self._cache.store(keys, values, self._positions_in_order)
         self._cache.attend(queries, self._bidirectional, self._scale, attended)
+        return attended
+
+
+class PackedAttention:
+    """Bidirectional attention within each of a step's sequences, which must all be whole.
+
+    The kernel is causal, so each query is given the position of the last token that it may see.
+    """
+
+    def __init__(self, ops: Ops, batch: ForwardBatch, cache: LayerCache) -> None:
+        self._ops, self._cache, self._tokens = ops, cache, batch.attention_metadata
+        lengths = [len(each.token_ids) for each in batch.sequences]
+        self._positions = np.concatenate([np.arange(length) for length in lengths])
+        self._last_positions = np.repeat(lengths, lengths) - 1
+        self._metadata: dict[int | None, AttentionMetadata] = {}
+
+    def __call__(self, projected: Tensor, scale: float, reach: int | None = None) -> Tensor:
+        """Attends, given each token's query, key and value. `reach` limits how far it sees on each side."""
+        if reach not in self._metadata:
+            last = self._last_positions
+            ends = self._ops.indices(last if reach is None else np.minimum(last, self._positions + reach))
+            self._metadata[reach] = replace(self._tokens, positions=ends, anchors=self._tokens.positions)
+        queries, keys, values = projected.chunk(3, 1)
+        attended = self._ops.empty(*queries.shape)
+        self._cache.store(keys, values, self._tokens)
+        self._cache.attend(
+            queries, self._metadata[reach], scale, attended, None if reach is None else reach + 1
+        )
         return attended

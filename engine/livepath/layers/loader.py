@@ -4,11 +4,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Self
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from livepath.checkpoint import Axis, ShardRange, Weight, Weights
 from livepath.experts import ExpertStreaming, Route
+from livepath.layers.lora import Adapters
 from livepath.layers.tensor_parallel import (
     ParallelExperts,
     RowParallelLinear,
@@ -30,6 +33,7 @@ class Loader:
     parallel: TensorParallel | None = (
         None  # with several ranks, an axis given as a `ShardRange` is read only in part
     )
+    adapters: Adapters | None = None
 
     def at(self, name: str) -> Self:
         return replace(self, prefix=f"{self.prefix}{name}.")
@@ -67,7 +71,20 @@ class Loader:
 
     def linear(self, outputs: Mapping[str, Axis], inputs: int, bias: bool = False) -> Linear:
         """Fuses the named projections into one matrix. With `ShardRange` outputs it is column-parallel."""
-        return self.ops.linear(self.matrices(outputs, inputs), self.bias(outputs) if bias else None)
+        fused = self.ops.linear(self.matrices(outputs, inputs), self.bias(outputs) if bias else None)
+        return self.adapted(fused, outputs, inputs)
+
+    def is_adapted(self, outputs: Mapping[str, Axis]) -> bool:
+        return self.adapters is not None and self.adapters.changes(self.prefix + name for name in outputs)
+
+    def adapted(
+        self, fused: Linear, outputs: Mapping[str, Axis], inputs: int, order: NDArray[np.intp] | None = None
+    ) -> Linear:
+        """Adds any LoRA adapters of the named projections. `order` is that of the first one's rows."""
+        if self.adapters is None:
+            return fused
+        modules = {self.prefix + name: ShardRange.of(rows).whole for name, rows in outputs.items()}
+        return self.adapters.applied_to(fused, modules, inputs, order)
 
     def row_parallel_linear(self, name: str, outputs: int, inputs: ShardRange, bias: bool) -> Linear:
         """Loads a projection whose inputs are split between the ranks, such as o_proj or down_proj."""
@@ -82,7 +99,7 @@ class Loader:
 
     def embedding(self, name: str, tokens: int, width: int) -> Linear:
         """Loads a token embedding or an output head, split between the ranks by token."""
-        rows = self.linear({name: self.local_width(tokens)}, width)
+        rows = self.ops.linear([self.matrix(name, self.local_width(tokens), width)])
         return (
             VocabParallelEmbedding(self.parallel, rows, self.parallel.widths(tokens), width)
             if self.parallel

@@ -1,12 +1,14 @@
 """Feed-forward blocks: the gated MLP, and mixtures of experts."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
+from functools import partial
 from typing import Literal
 
 from torch import Tensor
 
 from livepath.layers.loader import Loader
-from livepath.ops import RouterSpec, Routing
+from livepath.ops import Activation, Linear, Ops, RouterSpec, Routing
 
 
 class Mlp(ABC):
@@ -28,13 +30,28 @@ class GatedMlp(Mlp):
     ) -> None:
         local = loader.local_width(intermediate)
         outputs = {"gate_proj": local, "up_proj": local}
-        gate, up = loader.matrices(outputs, hidden)
-        gated = loader.ops.gelu_gated if activation == "gelu" else loader.ops.silu_gated
-        self.gate_up_proj = gated(gate, up, loader.bias(outputs) if bias else None)
+        self.gate_up_proj: Callable[[Tensor], Tensor]
+        if loader.is_adapted(
+            outputs
+        ):  # an adapter's updates come before the activation, so that is not fused
+            both = loader.linear(outputs, hidden, bias)
+            self.gate_up_proj = partial(
+                _gated, loader.ops, both, "gelu_tanh" if activation == "gelu" else "silu"
+            )
+        else:
+            gate, up = loader.matrices(outputs, hidden)
+            gated = loader.ops.gelu_gated if activation == "gelu" else loader.ops.silu_gated
+            self.gate_up_proj = gated(gate, up, loader.bias(outputs) if bias else None)
         self.down_proj = loader.row_parallel_linear("down_proj", hidden, local, bias)
 
     def add_to(self, residual: Tensor, x: Tensor, scale: float) -> None:
         self.down_proj.add_to(residual, self.gate_up_proj(x), scale)
+
+
+def _gated(ops: Ops, both: Linear, activation: Activation, x: Tensor) -> Tensor:
+    gates, values = both(x).chunk(2, 1)
+    ops.gate(values, gates, activation)
+    return values
 
 
 class MixtureOfExperts(Mlp):

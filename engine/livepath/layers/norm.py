@@ -1,3 +1,4 @@
+import torch
 from torch import Tensor
 
 from livepath.layers.loader import Loader
@@ -16,11 +17,11 @@ class RmsNorm:
 
 
 class LayerNorm:
-    def __init__(self, loader: Loader, width: int) -> None:
+    def __init__(self, loader: Loader, width: int, epsilon: float = 1e-5, bias: bool = True) -> None:
         self._ops = loader.ops
-        self._weight, self._bias = (
-            loader.ops.constant(loader.floats(name, width)) for name in ("weight", "bias")
-        )
+        self._weight = loader.ops.constant(loader.floats("weight", width))
+        self._bias = loader.ops.constant(loader.floats("bias", width) if bias else torch.zeros(width))
+        self._epsilon = epsilon
 
     def __call__(self, x: Tensor) -> Tensor:
-        return self._ops.layer_norm(x, self._weight, self._bias, 1e-5)
+        return self._ops.layer_norm(x, self._weight, self._bias, self._epsilon)

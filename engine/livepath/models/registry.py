@@ -1,12 +1,25 @@
 """The list of model families, and the way from a checkpoint to its family's config."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
 from livepath.checkpoint import Checkpoint, read_checkpoint
 from livepath.checkpoint.overrides import overridden
 from livepath.errors import ModelError
-from livepath.models import deepseek, gemma, granite, llama, mistral, qwen, qwen3_5, voxtral, whisper
+from livepath.models import (
+    bert,
+    deepseek,
+    gemma,
+    granite,
+    llama,
+    mistral,
+    modernbert,
+    qwen,
+    qwen3_5,
+    voxtral,
+    whisper,
+)
 from livepath.models.base import Family, ModelConfig
 from livepath.models.overrides import reject_unknown_overrides
 
@@ -20,6 +33,8 @@ FAMILIES = (
     *deepseek.FAMILIES,
     *voxtral.FAMILIES,
     *whisper.FAMILIES,
+    *bert.FAMILIES,
+    *modernbert.FAMILIES,
 )
 
 
@@ -32,7 +47,9 @@ def family_of(checkpoint: Checkpoint) -> Family:
     """Finds the family by `model_type` and `architectures`, which must agree if both are given."""
     listed = checkpoint.config.get("architectures")
     class_name = str(listed[0]) if isinstance(listed, list) and listed else None
-    by_class = next((family.model_type for family in FAMILIES if class_name in family.architectures), None)
+    # A model that embeds or reranks is a generative one without its head, or with another.
+    names = {class_name, re.sub("(Model|ForSequenceClassification)$", "ForCausalLM", class_name or "")}
+    by_class = next((family.model_type for family in FAMILIES if names & {*family.architectures}), None)
     model_type = checkpoint.config.get("model_type") or by_class
     for family in FAMILIES:
         if family.model_type == model_type and (not class_name or by_class == model_type):

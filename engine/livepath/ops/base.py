@@ -53,6 +53,22 @@ class Linear(ABC):
 HeadLinear = Callable[[Tensor, Tensor], None]
 
 
+Activation = Literal["sigmoid", "silu", "gelu", "gelu_tanh"]
+
+
+class LowRankUpdate(NamedTuple):
+    """A LoRA adapter adds `b @ a @ x` to a product's outputs, from `first_output` on."""
+
+    adapter: int
+    first_output: int
+    a: Tensor
+    b: Tensor
+
+
+# Takes `out`, `x`, each row's adapter as int32, and a scale. A row with no such adapter is left alone.
+LowRankOp = Callable[[Tensor, Tensor, Tensor, float], None]
+
+
 @dataclass(frozen=True)
 class RouterSpec:
     """How a router's logits choose experts. The scores are their softmax, or their sigmoids."""
@@ -195,6 +211,10 @@ class Ops(ABC):
     def head_linear(self, weight: Weight, heads: int) -> HeadLinear:
         """Builds a batched product. `weight` holds the rows of each head's matrix, one after another."""
 
+    @abstractmethod
+    def low_rank(self, updates: Sequence[LowRankUpdate]) -> LowRankOp:
+        """Builds an op that adds, in place, the updates of each row's own adapter."""
+
     def experts(self, gate: Weight, up: Weight, down: Weight, count: int) -> Experts:
         """Each matrix holds the rows of `count` experts, one after another."""
         return ResidentExperts(self, gate, up, down, count)
@@ -252,7 +272,7 @@ class Ops(ABC):
     def add(self, residual: Tensor, x: Tensor) -> None: ...
 
     @abstractmethod
-    def gate(self, x: Tensor, gates: Tensor, activation: Literal["sigmoid", "silu"]) -> None:
+    def gate(self, x: Tensor, gates: Tensor, activation: Activation) -> None:
         """`x *= activation(gates)`, with a gate for each value or one for each token."""
 
     @abstractmethod

@@ -4,7 +4,6 @@ import math
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Literal
 
 import numpy as np
 import torch
@@ -15,10 +14,13 @@ from torch.nn import functional
 from livepath.checkpoint import MatrixSpec, Weight, as_floats
 from livepath.ops.base import (
     SOFTMAX_ROUTER,
+    Activation,
     ExpertSlots,
     ExpertSpecs,
     HeadLinear,
     Linear,
+    LowRankOp,
+    LowRankUpdate,
     Ops,
     RouterSpec,
     Routing,
@@ -26,6 +28,13 @@ from livepath.ops.base import (
 )
 from livepath.ops.cache import BLOCK_TOKENS, NO_SLOT, CacheShape, LayerCache, LayerState, StateShape
 from livepath.ops.torch_cache import TorchLayerCache, TorchLayerState
+
+_ACTIVATIONS: Mapping[Activation, Callable[[Tensor], Tensor]] = {
+    "sigmoid": torch.sigmoid,
+    "silu": functional.silu,
+    "gelu": functional.gelu,
+    "gelu_tanh": partial(functional.gelu, approximate="tanh"),
+}
 
 
 class TorchLinear(Linear):
@@ -98,7 +107,7 @@ class TorchOps(Ops):
         return partial(_gated, self.linear([gate, up], bias), functional.silu)
 
     def gelu_gated(self, gate: Weight, up: Weight, bias: Tensor | None = None) -> Callable[[Tensor], Tensor]:
-        return partial(_gated, self.linear([gate, up], bias), partial(functional.gelu, approximate="tanh"))
+        return partial(_gated, self.linear([gate, up], bias), _ACTIVATIONS["gelu_tanh"])
 
     def head_linear(self, weight: Weight, heads: int) -> HeadLinear:
         matrices = self._matrix([weight]).unflatten(0, (heads, -1))
@@ -107,6 +116,17 @@ class TorchOps(Ops):
             out.copy_(torch.einsum("thi,hoi->tho", x, matrices))
 
         return multiply
+
+    def low_rank(self, updates: Sequence[LowRankUpdate]) -> LowRankOp:
+        placed = [each._replace(a=self._matrix([each.a]), b=self._matrix([each.b])) for each in updates]
+
+        # Every adapter runs on every row, so that the host need not read the rows' adapters.
+        def add(out: Tensor, x: Tensor, adapters: Tensor, scale: float) -> None:
+            for adapter, first, a, b in placed:
+                hidden = functional.linear(x, a).where((adapters == adapter)[:, None], 0)
+                out[:, first : first + len(b)] += functional.linear(hidden, b) * scale
+
+        return add
 
     def expert_slots(self, specs: ExpertSpecs, count: int) -> ExpertSlots:
         width, hidden = specs.gate.outputs, specs.gate.inputs
@@ -177,8 +197,8 @@ class TorchOps(Ops):
     def add(self, residual: Tensor, x: Tensor) -> None:
         residual += x
 
-    def gate(self, x: Tensor, gates: Tensor, activation: Literal["sigmoid", "silu"]) -> None:
-        x *= functional.silu(gates) if activation == "silu" else gates.sigmoid()
+    def gate(self, x: Tensor, gates: Tensor, activation: Activation) -> None:
+        x *= _ACTIVATIONS[activation](gates)
 
     def rms_norm(self, x: Tensor, gain: Tensor, epsilon: float, out: Tensor | None = None) -> Tensor:
         normed = functional.rms_norm(x.float().unflatten(1, (-1, len(gain))), gain.shape, gain, epsilon)

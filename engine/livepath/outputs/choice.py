@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from livepath.inputs.request import Request
+from livepath.layers.pooling import Floats
 from livepath.outputs.answer import Answer, Event, answer_of, joined
 from livepath.outputs.detokenizer import Detokenizer
 from livepath.outputs.parser import AnswerParser
@@ -47,7 +48,7 @@ class Choice:
 
         self.token_ids: list[int] = []
         self.prompt_scores: list[TokenScore] = []  # from the second token on
-        self.embedding: list[float] | None = None
+        self.pooled: Floats | None = None
         self._scores: list[TokenScore] = []
         self._pieces: list[str] = []
         self._events: list[Event] = []
@@ -66,7 +67,7 @@ class Choice:
         """Takes in the update's tokens, up to the one that ends the choice."""
         delta = Delta(self)
         self.prompt_scores += update.prompt_scores
-        self.embedding = update.embedding
+        self.pooled = update.pooled
         for token_id in update.token_ids:
             if self.finish_reason is None:
                 self._append(token_id, delta)

@@ -55,6 +55,20 @@ class EmbeddingRequestOutput:
     finished: bool = True
 
 
+@dataclass
+class ScoringOutput:
+    score: float
+
+
+@dataclass
+class ScoringRequestOutput:
+    request_id: str
+    outputs: ScoringOutput
+    prompt_token_ids: list[int]
+    num_cached_tokens: int
+    finished: bool = True
+
+
 def request_output(request_id: str, choices: list[Choice], tokenizer: Tokenizer) -> RequestOutput:
     first = choices[0]
     return RequestOutput(
@@ -67,14 +81,14 @@ def request_output(request_id: str, choices: list[Choice], tokenizer: Tokenizer)
     )
 
 
-def embedding_output(request_id: str, choice: Choice) -> EmbeddingRequestOutput:
-    assert choice.embedding is not None
-    return EmbeddingRequestOutput(
-        request_id,
-        EmbeddingOutput(choice.embedding),
-        choice.prompt.token_ids,
-        choice.sequence.cached_tokens or 0,
-    )
+def embedding_output(request_id: str, choice: Choice, embedding: list[float]) -> EmbeddingRequestOutput:
+    cached = choice.sequence.cached_tokens or 0
+    return EmbeddingRequestOutput(request_id, EmbeddingOutput(embedding), choice.prompt.token_ids, cached)
+
+
+def scoring_output(request_id: str, choice: Choice, score: float) -> ScoringRequestOutput:
+    cached = choice.sequence.cached_tokens or 0
+    return ScoringRequestOutput(request_id, ScoringOutput(score), choice.prompt.token_ids, cached)
 
 
 def prompt_logprobs(choice: Choice, tokenizer: Tokenizer) -> list[dict[int, Logprob] | None] | None:

@@ -18,6 +18,7 @@ from livepath.inputs.text_config import load_text_config
 from livepath.layers import Loader
 from livepath.models import ModelConfig, family_of, open_checkpoint, read_config
 from livepath.ops.torch_ops import TorchOps
+from livepath.runtime.pooling import plan_pooling
 
 
 def convert(
@@ -33,7 +34,7 @@ def convert(
         if target.exists() and any(file.exists() and file.samefile(target) for file in checkpoint.files()):
             raise SettingsError(f"-o {output} is a file of the model itself, and would be lost.")
         config = read_config(checkpoint)
-        if not family_of(checkpoint).gguf:
+        if not family_of(checkpoint).gguf or plan_pooling(checkpoint, config, EngineSettings()).task:
             raise ModelError(
                 f"{model} has no GGUF form. Round its weights as they load, with --quantization."
             )

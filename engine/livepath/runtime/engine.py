@@ -209,7 +209,7 @@ def _isolating_failure(chunks: list[ScheduledChunk], updates: list[Update]) -> I
 def _apply(result: ChunkResult) -> Update | None:
     """Adds a step's result to its sequence. Returns None if there is nothing to report."""
     sequence, verdict = result.chunk.sequence, result.verdict
-    update = Update(sequence, prompt_scores=result.prompt_scores, embedding=result.embedding)
+    update = Update(sequence, prompt_scores=result.prompt_scores, pooled=result.pooled)
     sequence.scored += len(result.prompt_scores)
     for token_id, score in verdict.tokens:
         if sequence.finish_reason is None:  # accepted drafts may go past the end

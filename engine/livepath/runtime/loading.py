@@ -7,8 +7,8 @@ from dataclasses import replace
 
 from prometheus_client.registry import Collector
 
-from livepath.cache import BlockPool, DiskStore, StateManager, wanted_context
-from livepath.checkpoint import Weights, using_hub_token
+from livepath.cache import BlockPool, DiskStore, StateManager, blocks_for, wanted_context
+from livepath.checkpoint import DRAFT_PREFIX, Weights, using_hub_token
 from livepath.config import EngineSettings
 from livepath.experts import ExpertStreaming, should_stream
 from livepath.graph import GraphCapturer
@@ -18,8 +18,9 @@ from livepath.inputs.infill import find_infill
 from livepath.inputs.processor import InputProcessor
 from livepath.inputs.text_config import load_text_config
 from livepath.layers import Loader
+from livepath.layers.lora import Adapters
 from livepath.machine import available_memory, process_memory_left
-from livepath.models import Model, family_of, open_checkpoint, read_config
+from livepath.models import family_of, open_checkpoint, read_config
 from livepath.ops import (
     BLOCK_TOKENS,
     Caches,
@@ -31,14 +32,22 @@ from livepath.ops import (
 )
 from livepath.ops.native import NativeOps
 from livepath.parallel.leader import Leader
+from livepath.runtime.adapters import open_adapters
 from livepath.runtime.cache_allocation import CacheAllocator, CacheSizes
 from livepath.runtime.engine import Engine
 from livepath.runtime.fingerprint import Fingerprint
 from livepath.runtime.gpu_check import with_checked_device
 from livepath.runtime.model_info import Capability, ModelInfo
+from livepath.runtime.pooling import (
+    check_reranking_prompt,
+    embedding_size,
+    load_pooler,
+    needs_whole_prompts,
+    plan_pooling,
+)
 from livepath.runtime.prompt_cache import PromptCache
-from livepath.runtime.runner import Runner
-from livepath.runtime.scheduler import Scheduler
+from livepath.runtime.runner import LoadedWeights, Runner
+from livepath.runtime.scheduler import Scheduler, WholePromptScheduler
 from livepath.speculation import (
     DraftContext,
     ProposerFactory,
@@ -49,6 +58,7 @@ from livepath.speculation import (
 
 _log = logging.getLogger(__name__)
 _FLOAT_NAMES = {"bfloat16": "BF16", "float16": "F16", "half": "F16", "float32": "F32", "float": "F32"}
+_ACTIVATIONS_PER_WIDTH = 64  # bytes for each token and each hidden dimension, in a step
 _PromptCacheFactory = Callable[[list[Caches], BlockPool, StateManager | None], PromptCache]
 
 
@@ -94,11 +104,19 @@ class _EngineBuilder:
         self._checkpoint = checkpoint = open_checkpoint(model_name, settings.revision)
         self._ops = ops = ops_for_checkpoint(checkpoint, ops, settings)
         self._config = config = read_config(checkpoint, settings.hf_overrides)
+        self._pooling = pooling = plan_pooling(checkpoint, config, settings)
+        self._reads_whole_prompts = needs_whole_prompts(config, pooling)
+        if self._reads_whole_prompts:
+            self._settings = settings = replace(
+                settings, enable_prefix_caching=False, prompt_cache_dir=None, async_scheduling=False
+            )
+        self._own_context = config.context_length()
+        if pooling.max_length and settings.max_model_len is None:
+            self._own_context = min(self._own_context, pooling.max_length)
         self._context = (
-            wanted_context(settings, config.context_length(), config.context_note())
-            + config.preamble_tokens()
+            wanted_context(settings, self._own_context, config.context_note()) + config.preamble_tokens()
         )
-        speculation = settings.speculation()
+        speculation = None if pooling.task else settings.speculation()
         self._plan = None if speculation is None else plan_speculation(speculation, checkpoint, config)
         cache_shape = leader.cache_shape(checkpoint, config) if leader else config.cache_shape()
         self._allocator = CacheAllocator(ops, cache_shape, config.state_shape(), self._plan)
@@ -106,6 +124,8 @@ class _EngineBuilder:
             self._commit_memory_early()
         self._text = load_text_config(checkpoint, settings, config.vocab_size)
         self._audio_processor = load_audio_processor(checkpoint, config, self._text.tokenizer, settings)
+        check_reranking_prompt(checkpoint, pooling, self._text)
+        self._adapters = open_adapters(checkpoint, config, settings, self._audio_processor is not None)
         self._capturer = GraphCapturer(None if settings.enforce_eager else ops.recorder)
 
     def open_weights(self) -> Weights:
@@ -113,7 +133,8 @@ class _EngineBuilder:
 
     def info(self, weights: Weights) -> ModelInfo:
         sizes, template = weight_sizes(self._ops, weights), self._text.template
-        generates = not self._config.preamble_tokens()  # an encoder-decoder model takes only audio
+        task = self._pooling.task
+        generates = not (task or self._config.preamble_tokens())  # an encoder-decoder model takes only audio
         capabilities: dict[Capability, object] = {
             "completion": generates,
             "chat": generates and template,
@@ -121,6 +142,8 @@ class _EngineBuilder:
             "thinking": generates and template and template.has_reasoning,
             "insert": generates and find_infill(self._text.tokenizer, self._context),
             "transcription": self._audio_processor,
+            "embedding": task == "embedding",
+            "rerank": task == "rerank",
         }
         floats = _FLOAT_NAMES.get(self._settings.dtype, "F16" if self._checkpoint.is_float16() else "BF16")
         by_type: Counter[str] = Counter()
@@ -136,11 +159,12 @@ class _EngineBuilder:
             chat_template=template.source if template else None,
             is_on_gpu=self._ops.device_memory_left() is not None,
             context=self._context,
-            own_context=self._config.context_length(),
+            own_context=self._own_context,
             vocab_size=self._config.vocab_size,
-            weight_bytes=sum(sizes.values()),
+            weight_bytes=sum(sizes.values()) + 2 * sum(each.parameters for each in self._adapters),
             expert_bytes=sum(size for name, size in sizes.items() if ".experts." in name),
-            block_bytes=self._allocator.block_bytes,
+            block_bytes=0 if self._reads_whole_prompts else self._allocator.block_bytes,
+            step_bytes=self._whole_step_bytes() if self._reads_whole_prompts else 0,
             slot_bytes=self._allocator.slot_bytes,
         )
 
@@ -150,7 +174,7 @@ class _EngineBuilder:
         with explaining_memory_errors(self._checkpoint.name, ops):
             weights = self.open_weights()
             info = self.info(weights)
-            model, build_proposer, expert_counters = self._load_weights(weights)
+            loaded, build_proposer, expert_counters = self._load_weights(weights)
         plan, sizes = self._plan, self._size_caches()
         caches, speculator = self._allocator.allocate(sizes), self._speculator(build_proposer, sizes)
         if self._leader:
@@ -169,17 +193,25 @@ class _EngineBuilder:
                 weight_bytes=max(info.weight_bytes, ops.weight_bytes.total()),  # with any drafter's
             ),
             InputProcessor(
-                self._text, settings, self._config.vocab_size, sizes.max_model_len, self._audio_processor
+                self._text,
+                settings,
+                self._config.vocab_size,
+                sizes.max_model_len,
+                self._audio_processor,
+                self._pooling,
+                embedding_size(self._config, self._pooling),
+                {each.name: each.digest for each in self._adapters},
             ),
-            Scheduler(
+            (WholePromptScheduler if self._reads_whole_prompts else Scheduler)(
                 settings, pool, encoder_cache, states, plan.reads_next_token if plan else 0, prompt_cache
             ),
             Runner(
                 ops,
-                model,
+                loaded,
                 caches,
                 encoder_cache,
                 settings,
+                self._step_tokens,
                 sizes.max_model_len,
                 self._capturer,
                 speculator,
@@ -191,6 +223,16 @@ class _EngineBuilder:
         for counters in filter(None, (expert_counters, prompt_cache)):
             engine.metrics.registry.register(counters)
         return engine
+
+    @property
+    def _step_tokens(self) -> int:
+        """The most tokens in one step."""
+        return max(self._settings.max_num_batched_tokens, self._context * self._reads_whole_prompts)
+
+    def _whole_step_bytes(self) -> int:
+        """An estimate of the activations and the cache of the longest step."""
+        activations = _ACTIVATIONS_PER_WIDTH * getattr(self._config, "hidden_size", 0) * self._step_tokens
+        return activations + blocks_for(self._step_tokens) * self._allocator.block_bytes
 
     def _commit_memory_early(self) -> None:
         """Has the weights' memory committed while the tokenizer loads, which keeps only one core busy."""
@@ -212,31 +254,50 @@ class _EngineBuilder:
         fingerprint = Fingerprint(store, self._checkpoint, self._plan, ops, settings)
         return lambda caches, pool, states: PromptCache(store, fingerprint.digest(), caches, pool, states)
 
-    def _load_weights(self, weights: Weights) -> tuple[Model, ProposerFactory | None, Collector | None]:
+    def _load_weights(
+        self, weights: Weights
+    ) -> tuple[LoadedWeights, ProposerFactory | None, Collector | None]:
         settings, ops, capturer, leader = self._settings, self._ops, self._capturer, self._leader
         streaming = (
             ExpertStreaming(ops, capturer, settings) if should_stream(settings, ops, weights) else None
         )
         require_memory(self._checkpoint.name, settings, ops, weights, streams=streaming is not None)
         parallel = leader.init_group(ops, capturer, self._config, weights) if leader else None
-        loader = Loader(ops, weights, streaming, parallel=parallel)
+        adapters = Adapters(ops, self._adapters, self._step_tokens) if self._adapters else None
+        loader = Loader(ops, weights, streaming, parallel=parallel, adapters=adapters)
         model = self._config.load(loader)
+        pooler = load_pooler(self._pooling, self._config, model, loader, self._text)
         if streaming is None and self._drafts_by_default():  # a wrong draft would read experts from disk
             self._plan = plan_default_speculation()
         build_proposer = self._plan.load(model, loader) if self._plan else None
-        weights.reject_unused_tensors()
+        weights.reject_unused_tensors((DRAFT_PREFIX, *family_of(self._checkpoint).spare_prefixes))
+        if adapters:
+            adapters.reject_unused()
         if leader:
             leader.await_weights(ops)
-        return model, build_proposer, streaming.cache.counters if streaming else None
+        return (
+            LoadedWeights(model, pooler, adapters),
+            build_proposer,
+            streaming.cache.counters if streaming else None,
+        )
 
     def _drafts_by_default(self) -> bool:
         """Only where drafts change no bits, turn nothing off, and cost little even when they are wrong."""
         settings, ops = self._settings, self._ops
-        if not self._wants_default_drafts or settings.uses_async_scheduling(ops.is_asynchronous):
+        if (
+            self._pooling.task
+            or not self._wants_default_drafts
+            or settings.uses_async_scheduling(ops.is_asynchronous)
+        ):
             return False
         return ops.has_cheap_drafts and settings.nnodes == 1 and self._audio_processor is None
 
     def _size_caches(self) -> CacheSizes:
+        if self._reads_whole_prompts:  # no block outlasts its step
+            slots = self._settings.max_num_seqs if self._config.state_shape() else 0
+            return CacheSizes(
+                blocks_for(self._step_tokens) + self._settings.max_num_seqs, slots, self._context
+            )
         sizes = self._allocator.choose_sizes(self._settings, self._context)
         if self._leader is None:
             return sizes
@@ -258,7 +319,9 @@ class _EngineBuilder:
             self._ops.description,
             self._leader and f"{self._settings.tensor_parallel_size} tensor-parallel ranks",
             f"context of {sizes.max_model_len} tokens",
-            f"KV cache of up to {sizes.blocks * BLOCK_TOKENS} tokens",
+            self._pooling.task and f"{self._pooling.task} model",
+            self._adapters and f"LoRA adapters {', '.join(each.name for each in self._adapters)}",
+            not self._reads_whole_prompts and f"KV cache of up to {sizes.blocks * BLOCK_TOKENS} tokens",
             sizes.slots and f"up to {sizes.slots} recurrent states",
             plan and max_drafts and f"{plan.method} drafts of up to {max_drafts} tokens",
             self._settings.prompt_cache_dir and f"prompt cache in {self._settings.prompt_cache_dir}",

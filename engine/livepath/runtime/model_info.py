@@ -5,7 +5,9 @@ from typing import Literal
 
 # Ollama's words, where it has one. A model with `completion` generates text, and with `chat` has a template.
 # One with `insert` fills in the middle.
-Capability = Literal["completion", "chat", "tools", "thinking", "insert", "transcription"]
+Capability = Literal[
+    "completion", "chat", "tools", "thinking", "insert", "transcription", "embedding", "rerank"
+]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,4 +26,11 @@ class ModelInfo:
     weight_bytes: int  # in memory
     expert_bytes: int  # the part of them that can be streamed from disk
     block_bytes: int  # of the KV cache
+    step_bytes: int  # what a model that reads whole prompts needs for its longest, in place of a cache
     slot_bytes: int  # of one recurrent state, or 0 if it has none
+
+    def serves(self, capability: Capability) -> bool:
+        """An embedding model can rerank too, by the cosine of two embeddings."""
+        return capability in self.capabilities or (
+            capability == "rerank" and "embedding" in self.capabilities
+        )

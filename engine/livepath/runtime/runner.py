@@ -8,6 +8,7 @@ from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import accumulate, pairwise
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -17,8 +18,11 @@ from livepath.config import EngineSettings
 from livepath.errors import GenerationError
 from livepath.graph import GraphCapturer, GraphRunner, PendingToken, SequenceInput
 from livepath.inputs.encoder_cache import EncoderCache
+from livepath.layers.lora import Adapters
+from livepath.layers.pooling import Floats, Pooler
 from livepath.models import Model
 from livepath.models.base import MultimodalModel
+from livepath.models.encoder import Encoder
 from livepath.ops import Caches, Ops
 from livepath.parallel.leader import Leader
 from livepath.runtime.encoder_runner import EncoderRunner
@@ -41,7 +45,7 @@ class ChunkResult:
     rows: range  # its part of the step's hidden states
     prompt_scores: list[TokenScore] = field(default_factory=list)
     verdict: Verdict = field(default_factory=Verdict)
-    embedding: list[float] | None = None
+    pooled: Floats | None = None
 
 
 @dataclass
@@ -59,23 +63,31 @@ class Step:
                 yield result.chunk.sequence, PendingToken(self.verification.first.ids, row)
 
 
+class LoadedWeights(NamedTuple):
+    model: Model
+    pooler: Pooler
+    adapters: Adapters | None
+
+
 class Runner:
     """The model runner: it turns scheduled sequences into tensors, and the model's output into tokens."""
 
     def __init__(
         self,
         ops: Ops,
-        model: Model,
+        loaded: LoadedWeights,
         caches: Caches,
         encoder_cache: EncoderCache,
         settings: EngineSettings,
+        max_tokens: int,
         max_model_len: int,
         capturer: GraphCapturer,
         speculator: Speculator | None,
         leader: Leader | None,
     ) -> None:
         self._ops = ops
-        self._model = model
+        self._model = model = loaded.model
+        self._pooler, self._adapters = loaded.pooler, loaded.adapters
         self._leader = leader
         self._device_failure: str | None = None
         self.capturer = capturer
@@ -87,7 +99,7 @@ class Runner:
             ops,
             partial(model.forward, caches=caches),
             capturer,
-            max_tokens=settings.max_num_batched_tokens,
+            max_tokens=max_tokens,
             max_sequences=settings.max_num_seqs,
             max_blocks=blocks_for(max_model_len),
             decode_tokens=1 + (speculator.max_drafts if speculator else 0),
@@ -102,6 +114,10 @@ class Runner:
         results = [ChunkResult(chunk, range(*rows)) for chunk, rows in zip(chunks, bounds, strict=True)]
         if not (inputs := [each for each in inputs if each.token_ids]):  # the encoder had all the work
             return Step(results, torch.empty(0))
+        if self._adapters:
+            self._adapters.select((chunk.sequence.request.adapter, chunk.rows) for chunk in chunks)
+        if isinstance(self._model, Encoder):
+            return Step(results, self._graph_runner.run_eagerly(inputs))
         with self._leader.running(inputs) if self._leader else nullcontext():
             return Step(results, self._graph_runner.run(inputs))
 
@@ -117,7 +133,7 @@ class Runner:
                 if sequence.scores_prompt:
                     result.prompt_scores = self._score_prompt(chunk, step.hidden[result.rows.start :])
                 if chunk.is_final and sequence.request.is_pooling:
-                    result.embedding = self._pool(step.hidden, result.rows)
+                    result.pooled = self._pool(step.hidden, result)
             except GenerationError as error:
                 result.verdict.error = error
             if chunk.is_final and sequence.request.max_tokens > 0 and result.verdict.error is None:
@@ -155,12 +171,12 @@ class Runner:
         with self._leader.computing_logits(hidden) if self._leader else nullcontext():
             return self._model.logits(hidden)
 
-    def _pool(self, hidden: Tensor, rows: range) -> list[float]:
-        """Last-token pooling: the last token's final hidden state, scaled to unit length."""
-        state = self._model.final_hidden(self._ops.take_rows(hidden, rows[-1:]))[0].float().cpu()
-        if not state.isfinite().all():
-            raise GenerationError("The model produced hidden states that are not finite.")
-        return torch.nn.functional.normalize(state, dim=0).tolist()
+    def _pool(self, hidden: Tensor, result: ChunkResult) -> Floats:
+        """A chunk is a whole prompt, unless only the last token is pooled."""
+        states = self._model.final_hidden(hidden[result.rows.start : result.rows.stop])
+        return self._pooler(
+            states.float().cpu().numpy(), result.chunk.sequence.request.prompt.unpooled_tokens
+        )
 
     def _score_prompt(self, chunk: ScheduledChunk, hidden: Tensor) -> list[TokenScore]:
         """Scores the prompt tokens that this chunk predicts, except any scored before a preemption."""
@@ -180,4 +196,7 @@ def _input_for(chunk: ScheduledChunk) -> SequenceInput:
     sequence = chunk.sequence
     pending = sequence.pending if chunk.is_final else None
     token_ids = sequence.token_ids[chunk.start : chunk.end] + ([_PLACEHOLDER_ID] if pending else chunk.drafts)
-    return SequenceInput(token_ids, chunk.start, sequence.blocks, chunk.slots, pending=pending)
+    types = sequence.request.prompt.token_types
+    return SequenceInput(
+        token_ids, chunk.start, sequence.blocks, chunk.slots, pending=pending, token_types=types
+    )

@@ -274,6 +274,10 @@ class Scheduler:
         if not (self._reserve(sequence, cached) or self._make_room(group, cached, plan)):
             self._hold_back_others(group, plan)
             return False
+        self._start(sequence, group, plan)
+        return True
+
+    def _start(self, sequence: Sequence, group: SequenceGroup, plan: _Plan) -> None:
         self._queue.start(sequence)
         self._blocks_found.pop(sequence, None)
         plan.started.add(group)
@@ -282,7 +286,6 @@ class Scheduler:
             sequence.scheduled_at = time.monotonic()
             self.counters.prefix_queries += len(sequence.token_ids) if self._reuses(sequence) else 0
             self.counters.prefix_hits += sequence.computed
-        return True
 
     def _hold_back_others(self, group: SequenceGroup, plan: _Plan) -> None:
         """Keeps less urgent requests from taking the room that this one waits for.
@@ -390,3 +393,27 @@ class Scheduler:
             sequence.request.prompt.media,
         )
         return sequence.block_hashes[: tokens // BLOCK_TOKENS]
+
+
+class WholePromptScheduler(Scheduler):
+    """For a model that must read a prompt in one step, as an encoder must. It has nothing to decode.
+
+    Requests take turns, one prompt at a time. A prompt that is longer than the budget has a step to itself.
+    """
+
+    def plan(self) -> list[ScheduledChunk]:
+        plan, groups = _Plan(self._settings.max_num_batched_tokens, 0), list(self._queue.groups)
+        line = [(self._by_turn(group, plan), place) for place, group in enumerate(groups) if group.waiting]
+        heapq.heapify(line)
+        while line:
+            _, place = heapq.heappop(line)
+            group, sequence = groups[place], groups[place].waiting[0]
+            if (plan.tokens and sequence.length > plan.budget) or not self._reserve(sequence, []):
+                break
+            self._start(sequence, group, plan)
+            plan.give(sequence, sequence.length)
+            self._queue.end_prefill(group)
+            if group.waiting:
+                heapq.heappush(line, (self._by_turn(group, plan), place))
+        self._queue.record_step(plan.started, plan.started)
+        return [self._chunk(sequence, tokens) for sequence, tokens in plan.tokens.items()]

@@ -6,6 +6,7 @@ from typing import Literal, Self
 
 from livepath.graph import PendingToken
 from livepath.inputs.request import Request
+from livepath.layers.pooling import Floats
 from livepath.sampling.logprobs import TokenScore
 from livepath.sampling.sampler import SamplingState
 from livepath.speculation import DraftState
@@ -68,7 +69,7 @@ class Update:
     token_ids: list[int] = field(default_factory=list)
     scores: list[TokenScore] = field(default_factory=list)  # one for each token, if logprobs were asked for
     prompt_scores: list[TokenScore] = field(default_factory=list)
-    embedding: list[float] | None = None
+    pooled: Floats | None = None  # an embedding before it is normalised, or a reranker's logit
     finish_reason: FinishReason | None = None
     error: Exception | None = None
     made_at: float = field(default_factory=time.monotonic)

@@ -20,6 +20,7 @@ from livepath.server import ollama_models, tokens
 from livepath.server.access import Access
 from livepath.server.bodies import Bodies
 from livepath.server.dialects.base import Body
+from livepath.server.dialects.pooling import POOLING
 from livepath.server.errors import UNEXPLAINED, HttpError
 from livepath.server.model_metrics import ModelMetrics
 from livepath.server.model_routes import Dispatcher, model_routes
@@ -27,7 +28,7 @@ from livepath.server.names import served_name
 from livepath.server.openapi import describe
 from livepath.server.registry import Registry
 from livepath.server.reply import error_response, json_response, page_response
-from livepath.server.service import DIALECTS, NO_EMBEDDINGS
+from livepath.server.service import DIALECTS
 from livepath.server.speech import SpeechBody, SpeechWorker
 from livepath.server.wire import Json
 
@@ -78,7 +79,7 @@ def create_app(registry: Registry, settings: ServerSettings, speech: SpeechWorke
             _refuse(app, each.path, NO_AUDIO)
         elif registry.models:
             post(each.path, each.body_type, partial(dispatcher.answer, each))
-        elif each.path in DIALECTS:
+        elif each.path in (*DIALECTS, *POOLING):
             _refuse(
                 app, each.path, "This server has only a --speech-model, which answers at /v1/audio/speech."
             )
@@ -88,7 +89,6 @@ def create_app(registry: Registry, settings: ServerSettings, speech: SpeechWorke
         _refuse(
             app, "/v1/audio/speech", "This server has no speech model. Start it with --speech-model.", 404
         )
-    _refuse(app, "/v1/embeddings", NO_EMBEDDINGS)
 
     if registry.models:
         for path, describe_one in (("/api/show", ollama_models.show), ("/api/pull", ollama_models.pull)):

@@ -7,10 +7,13 @@ from livepath.errors import LivepathError, RequestError
 from livepath.outputs.choice import Choice
 from livepath.outputs.processor import OutputProcessor
 from livepath.runtime.engine import Engine
-from livepath.server.dialects.writer import ReplyWriter, new_id
+from livepath.server.dialects.pooling import POOLING
+from livepath.server.dialects.writer import Writer, new_id
 from livepath.server.errors import error_body, explained, openai_error, status_of
-from livepath.server.service import DIALECTS, NO_EMBEDDINGS, Service
+from livepath.server.service import DIALECTS, Service
 from livepath.server.wire import Json, check_size, parse_object, to_json
+
+_ROUTES = (*DIALECTS, *POOLING)
 
 
 @dataclass
@@ -21,7 +24,7 @@ class Record:
     id: str
     custom_id: object = None
     url: str | None = None
-    writer: ReplyWriter | None = None
+    writer: Writer | None = None
     unfinished: int = 0
     text: str | None = None  # the line to write, once there is one
     failure: str | None = None
@@ -80,7 +83,7 @@ class Batch:
         self._engine.add(self._outputs.add(record.writer.choices))
         return record
 
-    def _prepare(self, record: Record, line: bytes) -> ReplyWriter:
+    def _prepare(self, record: Record, line: bytes) -> Writer:
         settings = self._service.settings
         check_size(len(line), settings.max_request_bytes, "line")
         entry = parse_object(line, settings.max_json_depth + 1, "line")
@@ -89,13 +92,16 @@ class Batch:
         record.custom_id, url, body = entry["custom_id"], _route_of(entry.get("url")), entry.get("body")
         if str(entry.get("method") or "POST").upper() != "POST":
             raise RequestError("method must be POST.")
-        if url == "/v1/embeddings":
-            raise RequestError(NO_EMBEDDINGS)
-        if not isinstance(url, str) or url not in DIALECTS:
-            raise RequestError(f"url must be one of {', '.join(DIALECTS)}; got {url!r:.100}.")
+        if not isinstance(url, str) or url not in _ROUTES:
+            raise RequestError(f"url must be one of {', '.join(_ROUTES)}; got {url!r:.100}.")
         if not isinstance(body, dict):
             raise RequestError("body must be a JSON object.")
         record.url = url
+        if url in POOLING:
+            pooling = self._service.read(POOLING[url], body)
+            if not pooling.input_count():
+                raise RequestError("There are no texts in this request.")
+            return self._service.prepare_pooling(pooling)
         return self._service.prepare(self._service.read(DIALECTS[url], body))
 
     def _note_end(self, choice: Choice) -> Record | None:
@@ -123,4 +129,4 @@ def _route_of(url: object) -> object:
     if not isinstance(url, str):
         return url
     route = "/v1/" + url.partition("?")[0].strip("/").removeprefix("v1/")
-    return route if route in (*DIALECTS, "/v1/embeddings") else url
+    return route if route in _ROUTES else url

@@ -40,7 +40,7 @@ def total_budget(server: ServerSettings, settings: EngineSettings) -> int:
 
 def allot(info: ModelInfo, settings: EngineSettings, budget: int) -> Allotment:
     """Sizes the caches that the settings leave open. Raises if the model would not fit even alone."""
-    size = info.weight_bytes + _BASE_BYTES + _BYTES_PER_TOKEN * info.vocab_size
+    size = info.weight_bytes + info.step_bytes + _BASE_BYTES + _BYTES_PER_TOKEN * info.vocab_size
     experts = settings.expert_cache_bytes
     if experts is None and info.expert_bytes and size > budget - budget // 8:
         experts = max(1, (budget - (size - info.expert_bytes)) * 2 // 3)

@@ -15,6 +15,7 @@ from livepath.config import ServerSettings
 from livepath.errors import RequestError
 from livepath.inputs.infill import NO_INFILL
 from livepath.inputs.processor import NO_AUDIO, InputProcessor
+from livepath.outputs.pooling import NOT_A_RERANKER, NOT_AN_EMBEDDER
 from livepath.runtime.model_info import Capability
 from livepath.server import tokens
 from livepath.server.access import caller_of
@@ -23,6 +24,7 @@ from livepath.server.dialects.base import Body
 from livepath.server.dialects.infill import InfillBody
 from livepath.server.dialects.keep_alive import KeepAliveFields
 from livepath.server.dialects.messages import CountBody
+from livepath.server.dialects.pooling import POOLING, PoolingBody
 from livepath.server.dialects.request import GenerationBody
 from livepath.server.engine_thread import EngineThread
 from livepath.server.registry import Registry
@@ -37,6 +39,8 @@ _LACKS: dict[Capability, str] = {
     "completion": "This model does not generate text from a prompt.",
     "insert": NO_INFILL,
     "transcription": NO_AUDIO,
+    "embedding": NOT_AN_EMBEDDER,
+    "rerank": NOT_A_RERANKER,
 }
 
 
@@ -51,6 +55,8 @@ class ModelRoute:
 def model_routes() -> Iterator[ModelRoute]:
     for path, dialect in DIALECTS.items():
         yield ModelRoute(path, dialect, _generate, "insert" if dialect is InfillBody else "completion")
+    for path, body_type in POOLING.items():
+        yield ModelRoute(path, body_type, _pool, body_type.needs)
     for path, form in TRANSCRIBING.items():
         yield ModelRoute(path, form, _transcribe, "transcription")
     yield ModelRoute(
@@ -62,6 +68,10 @@ def model_routes() -> Iterator[ModelRoute]:
 
 def _generate(body: GenerationBody, service: Service, thread: EngineThread) -> Response:
     return Reply(thread, service.prepare(body), body.stream, service.settings)
+
+
+def _pool(body: PoolingBody, service: Service, thread: EngineThread) -> Response:
+    return Reply(thread, service.prepare_pooling(body), False, service.settings)
 
 
 def _transcribe(body: TranscriptionBody, service: Service, thread: EngineThread) -> Response:
@@ -139,7 +149,7 @@ class Dispatcher:
 
     def _check_able(self, model: ServedModel, needs: Capability | None) -> None:
         """Refuses before a load, which might unload another model for nothing."""
-        if needs and model.info and not model.can(needs):
+        if needs and model.info and not model.info.serves(needs):
             able = ", ".join(each.name for each in self._registry.models if each.can(needs))
             raise RequestError(_LACKS[needs] + f" Here, use {able}." * bool(able), "model")
 

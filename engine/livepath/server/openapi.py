@@ -29,6 +29,9 @@ _KEYS = {
     "x-api-key": {"type": "apiKey", "in": "header", "name": "x-api-key"},
 }
 _HELLO = [{"role": "user", "content": "Name three rivers."}]
+_TEXTS: Json = {"input": ["The Nile", "Paris"]}
+_SCORED: Json = {"queries": "Name a river.", "documents": _TEXTS["input"]}
+_RERANKED: Json = {"query": "Name a river.", "documents": _TEXTS["input"]}
 _EXAMPLES: Mapping[str, Json] = {
     "/v1/chat/completions": {"messages": _HELLO, "max_tokens": 20},
     "/v1/completions": {"prompt": "Three rivers:", "max_tokens": 20},
@@ -41,6 +44,10 @@ _EXAMPLES: Mapping[str, Json] = {
     "/api/show": {"model": ""},
     "/api/pull": {"model": ""},
     "/infill": {"input_prefix": "def add(a, b):\n", "input_suffix": "\nprint(add(1, 2))", "n_predict": 20},
+    **dict.fromkeys(("/v1/embeddings", "/api/embed"), _TEXTS),
+    "/api/embeddings": {"prompt": "The Nile"},
+    **dict.fromkeys(("/score", "/v1/score"), _SCORED),
+    **dict.fromkeys(("/rerank", "/v1/rerank", "/v2/rerank"), _RERANKED),
     "/tokenize": {"prompt": "Three rivers"},
     "/detokenize": {"tokens": [100, 101]},
 }

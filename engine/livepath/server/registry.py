@@ -69,6 +69,9 @@ class Registry(ModelWorker):
         if name:
             return self._by_name[served_name(name, self._by_name)]
         able = [model for model in self.models if capability is None or model.can(capability)]
+        able = able or [
+            model for model in self.models if capability and model.info and model.info.serves(capability)
+        ]
         return min(able or self.models, key=lambda model: model.status == "failed")
 
     async def lease(self, model: ServedModel) -> Lease:

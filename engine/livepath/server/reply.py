@@ -12,7 +12,7 @@ from starlette.types import Receive, Scope, Send
 
 from livepath.config import ServerSettings
 from livepath.errors import LivepathError
-from livepath.server.dialects.writer import ReplyWriter
+from livepath.server.dialects.writer import ReplyWriter, Writer
 from livepath.server.engine_thread import DeltaQueue, EngineThread
 from livepath.server.errors import error_body, error_headers, explained, status_of
 from livepath.server.page import chat_page
@@ -58,7 +58,7 @@ def client_of(scope: Scope) -> str:
 
 class Reply(Response):
     def __init__(
-        self, engine: EngineThread, writer: ReplyWriter, is_streaming: bool, settings: ServerSettings
+        self, engine: EngineThread, writer: Writer, is_streaming: bool, settings: ServerSettings
     ) -> None:
         super().__init__()
         self._engine = engine
@@ -75,10 +75,10 @@ class Reply(Response):
     async def _respond(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
             with self._engine.generating(self._writer.choices, self._is_streaming) as output:
-                if self._is_streaming:
+                if self._is_streaming and isinstance(self._writer, ReplyWriter):
                     headers = ((b"content-type", self._writer.stream_type.encode()), *_STREAM_HEADERS)
                     await send({"type": "http.response.start", "status": 200, "headers": headers})
-                    await self._stream(output, send)
+                    await self._stream(self._writer, output, send)
                     return
                 while not output.is_over:
                     await output.take()
@@ -90,8 +90,7 @@ class Reply(Response):
             response = error_response(scope["path"], explained(error))
         await response(scope, receive, send)
 
-    async def _stream(self, output: DeltaQueue, send: Send) -> None:
-        writer = self._writer
+    async def _stream(self, writer: ReplyWriter, output: DeltaQueue, send: Send) -> None:
         clock = asyncio.create_task(self._wake_in_silence(output))
         try:
             await self._send(writer.start_events(), send)

@@ -49,7 +49,7 @@ class ServedModel:
         self._failed_at = 0.0
         self.source = listed.source
         self.name = listed.names[0]
-        self.names = Names(listed.source, listed.names)
+        self.names = Names(listed.source, listed.names, listed.settings.adapter_sources)
         self.info: ModelInfo | None = None  # None if its files have never been readable
         self.allotment: Allotment | None = None  # None until it is described, and again after a failure
         self.loaded: LoadedModel | None = None

@@ -13,9 +13,10 @@ from livepath.server.dialects.completions import CompletionBody
 from livepath.server.dialects.infill import InfillBody
 from livepath.server.dialects.messages import MessagesBody
 from livepath.server.dialects.ollama import OllamaChatBody, OllamaGenerateBody
+from livepath.server.dialects.pooling import PoolingBody
 from livepath.server.dialects.request import GenerationBody
 from livepath.server.dialects.responses import ResponsesBody
-from livepath.server.dialects.writer import Generation, ReplyWriter
+from livepath.server.dialects.writer import Generation, ReplyWriter, Writer
 from livepath.server.names import Names
 from livepath.server.wire import Json
 
@@ -30,11 +31,10 @@ DIALECTS: Mapping[str, type[GenerationBody]] = {
     "/api/generate": OllamaGenerateBody,
     "/infill": InfillBody,
 }
-NO_EMBEDDINGS = "This server generates text, and does not compute embeddings."
 
 
 class Service:
-    """The generation routes of one model, for one API key. It blocks, and any thread may call it."""
+    """The routes of one model, for one API key. It blocks, and any thread may call it."""
 
     def __init__(self, processor: InputProcessor, names: Names, settings: ServerSettings) -> None:
         self.processor = processor
@@ -53,8 +53,17 @@ class Service:
             error.param = body.client_field_name(error.param)
             raise
 
+    def prepare_pooling(self, body: PoolingBody) -> Writer:
+        if body.input_count() > (most := self.settings.max_pooling_inputs):
+            raise RequestError(f"A request may have at most {most} texts (--max-pooling-inputs).", "input")
+        return body.writer(self._processor_for(body), self.names.resolve(body.model))
+
+    def _processor_for(self, body: Body) -> InputProcessor:
+        is_adapter = body.model in self.processor.adapter_names
+        return self.processor.for_adapter(body.model) if is_adapter else self.processor
+
     def _generation(self, body: GenerationBody) -> Generation:
-        processor, most = self.processor, self.settings.max_request_sequences
+        processor, most = self._processor_for(body), self.settings.max_request_sequences
         params = processor.params(**body.sampling_kwargs())
         if body.prompt_count() * params.n > most:
             message = f"The number of prompts times n must be at most {most} (--max-request-sequences)."

@@ -73,7 +73,7 @@ class SpeechWorker(ModelWorker):
         from livepath.music.synthesizer import Synthesizer
 
         super().__init__(settings)
-        self.names = Names(model, names)
+        self.names = Names(model, names, {})
         self._synthesizer = synthesizer = Synthesizer(model, **vars(speech))
         self.description = synthesizer.description
         self._thread = ThreadPoolExecutor(1, "speech")

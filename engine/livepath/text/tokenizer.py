@@ -7,6 +7,7 @@ import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import nullcontext
 from functools import cached_property, partial
+from typing import NamedTuple
 
 import tokenizers
 
@@ -55,6 +56,24 @@ class Escaper:
         name = f"{self._nonce}{self._ids[found[0]]}."
         self._hidden[name] = found[0]
         return name
+
+
+class PairFrame(NamedTuple):
+    """The special tokens of a pair of texts, with a None for each text, and the token type of each entry."""
+
+    tokens: list[int | None]
+    types: list[int]
+
+    @property
+    def size(self) -> int:
+        return len(self.tokens) - 2
+
+    def around(self, first: list[int], second: list[int]) -> tuple[list[int], list[int]]:
+        """Returns the pair's token ids and their types."""
+        texts = iter((first, second))
+        parts = [next(texts) if token is None else [token] for token in self.tokens]
+        types = [kind for kind, part in zip(self.types, parts, strict=True) for _ in part]
+        return [token for part in parts for token in part], types
 
 
 class Tokenizer:
@@ -132,6 +151,15 @@ class Tokenizer:
         framed = self._tokenizer.encode("a")
         own = [index for index, sequence in enumerate(framed.sequence_ids) if sequence is not None]
         return (framed.ids[: own[0]], framed.ids[own[-1] + 1 :]) if own else (framed.ids, [])
+
+    @cached_property
+    def pair_frame(self) -> PairFrame:
+        framed, frame = self._tokenizer.encode("a", "a"), PairFrame([], [])
+        for index, text in enumerate(framed.sequence_ids):
+            if text is None or text not in framed.sequence_ids[:index]:
+                frame.tokens.append(framed.ids[index] if text is None else None)
+                frame.types.append(framed.type_ids[index])
+        return frame
 
     def token_id(self, name: str) -> int | None:
         token: int | None = self._tokenizer.token_to_id(name)

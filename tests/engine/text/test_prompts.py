@@ -46,7 +46,7 @@ def llama2_style(tiny, tmp_path_factory):
 def test_offsets_leave_out_the_bos_and_space_that_a_tokenizer_adds(llama2_style):
     engine = llama2_style._engine
     body = CompletionBody.read({"prompt": "a a a", "echo": True, "logprobs": 0, "max_tokens": 1})
-    answer = Service(engine.processor, Names("m", ()), ServerSettings()).prepare(body)
+    answer = Service(engine.processor, Names("m", (), {}), ServerSettings()).prepare(body)
     list(run_choices(engine, answer.choices))
     assert answer.response_json()["choices"][0]["logprobs"]["text_offset"] == [0, 0, 1, 3, 5]
 

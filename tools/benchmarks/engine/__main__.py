@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from benchmarks.engine import chart, quality, serving, speculation, speed
+from benchmarks.engine import adapters, chart, embeddings, quality, serving, speculation, speed
 from benchmarks.engine.bench import Bench
 from benchmarks.engine.limits import measure_limits
 from livepath import _native
@@ -16,7 +16,7 @@ _SERVING = {
     "memory": serving.memory_rows,
     "http": serving.http_rows,
 }
-_PARTS = (*speed.PLANS, *_SERVING, "speculation", "quality")
+_PARTS = (*speed.PLANS, *_SERVING, "speculation", "embeddings", "adapters", "quality")
 
 
 @click.command(context_settings={"show_default": True})
@@ -57,6 +57,10 @@ def main(parts: tuple[str, ...], threads: int, rounds: int, home: Path, chart_fi
         for table in (speculation.speculation_rows, speculation.default_cost_rows):
             for line in table(bench, rounds):
                 click.echo(line)
+    if "embeddings" in parts:
+        click.echo("\n".join(["", embeddings.HEADING, *embeddings.embedding_rows(bench, rounds)]))
+    if "adapters" in parts:
+        click.echo("\n".join(["", adapters.HEADING, *adapters.adapter_rows(bench, rounds)]))
     if "quality" in parts:
         click.echo(f"\n{quality.HEADING}")
         for line in quality.quality_rows(bench):

@@ -6,7 +6,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,7 +17,7 @@ SMOL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 LARGER_SMOL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 GRANITE = "ibm-granite/granite-3.1-1b-a400m-instruct"
 SCRIPTS = Path(sys.executable).parent
-_PEERS = ("torch==2.13.0", "llama-cpp-python", "openvino-genai", "optimum-intel")
+_PEERS = ("torch==2.13.0", "llama-cpp-python", "openvino-genai", "optimum-intel", "onnxruntime")
 # OpenVINO's tools send no telemetry when they take this for a CI machine.
 _QUIET = {"CI": "true", "DO_NOT_TRACK": "1", "HF_HUB_DISABLE_PROGRESS_BARS": "1"}
 
@@ -47,16 +47,15 @@ class Bench:
             )
         return path
 
+    def engine(self, name: str, model: str, kind: str) -> AbstractContextManager[Ask]:
+        if name == "transformers":
+            return self.worker(name, model)
+        return self.worker(name, self._int8(model) if name == "OpenVINO" else self.file(model, kind))
+
     @contextmanager
-    def engine(self, name: str, model: str, kind: str) -> Iterator[Ask]:
-        python = self._peers() / "python" if name in ("llama.cpp", "OpenVINO") else Path(sys.executable)
-        source = (
-            model
-            if name == "transformers"
-            else self._int8(model)
-            if name == "OpenVINO"
-            else self.file(model, kind)
-        )
+    def worker(self, name: str, source: str | Path) -> Iterator[Ask]:
+        is_peer = name in ("llama.cpp", "OpenVINO", "ONNX Runtime")
+        python = self._peers() / "python" if is_peer else Path(sys.executable)
         command = [
             str(each)
             for each in (python, "-P", Path(__file__).with_name("worker.py"), name, source, self.threads)

@@ -156,7 +156,75 @@ class Transformers(_Generating):
         self._model.generate(ids, attention_mask=mask, max_new_tokens=tokens, do_sample=False)
 
 
-ENGINES = {"Livepath": Livepath, "llama.cpp": LlamaCpp, "OpenVINO": OpenVino, "transformers": Transformers}
+class _Embedder:
+    """Its speed includes tokenising. With a `batch` of 1, each text is a call of its own."""
+
+    def embed(self, texts: list[str], batch: int) -> Any:
+        return np.array(self._embed(texts, batch)).tolist()
+
+    def speed(self, texts: list[str], batch: int) -> float:
+        start = time.perf_counter()
+        for call in [[text] for text in texts] if batch == 1 else [texts]:
+            self._embed(call, batch)
+        return len(texts) / (time.perf_counter() - start)
+
+    def _embed(self, texts: list[str], batch: int) -> Any:
+        raise NotImplementedError
+
+
+class LivepathEmbedder(_Embedder):
+    def __init__(self, model: str, threads: int) -> None:
+        self._llm = import_module("livepath").LLM(model, threads=threads, device="cpu")
+
+    def _embed(self, texts: list[str], batch: int) -> Any:
+        return [each.outputs.embedding for each in self._llm.embed(texts, use_tqdm=False)]
+
+
+class SentenceTransformers(_Embedder):
+    def __init__(self, model: str, threads: int) -> None:
+        import_module("torch").set_num_threads(threads)
+        self._model = import_module("sentence_transformers").SentenceTransformer(model, device="cpu")
+
+    def _embed(self, texts: list[str], batch: int) -> Any:
+        return self._model.encode(texts, batch_size=batch, show_progress_bar=False)
+
+
+class OnnxRuntime(_Embedder):
+    """In float32, on batches of texts that are sorted by length, as sentence-transformers sorts them."""
+
+    def __init__(self, model: str, threads: int) -> None:
+        runtime, download = import_module("onnxruntime"), import_module("huggingface_hub").hf_hub_download
+        options = runtime.SessionOptions()
+        options.intra_op_num_threads = threads
+        self._session = runtime.InferenceSession(download(model, "onnx/model.onnx"), options)
+        self._tokenizer = import_module("tokenizers").Tokenizer.from_file(download(model, "tokenizer.json"))
+        self._tokenizer.enable_padding()
+        self._tokenizer.no_truncation()
+
+    def _embed(self, texts: list[str], batch: int) -> Any:
+        order, vectors = np.argsort([len(text) for text in texts]), []
+        for first in range(0, len(texts), batch):
+            encoded = self._tokenizer.encode_batch([texts[index] for index in order[first : first + batch]])
+            ids, mask = (
+                np.array([getattr(each, name) for each in encoded]) for name in ("ids", "attention_mask")
+            )
+            states = self._session.run(
+                None, {"input_ids": ids, "attention_mask": mask, "token_type_ids": 0 * ids}
+            )[0]
+            sums = (states * mask[..., None].astype(np.float32)).sum(1)
+            vectors.append(sums / np.linalg.norm(sums, axis=1, keepdims=True))
+        return np.concatenate(vectors)[order.argsort()]
+
+
+ENGINES = {
+    "Livepath": Livepath,
+    "llama.cpp": LlamaCpp,
+    "OpenVINO": OpenVino,
+    "transformers": Transformers,
+    "Livepath embedder": LivepathEmbedder,
+    "sentence-transformers": SentenceTransformers,
+    "ONNX Runtime": OnnxRuntime,
+}
 
 if __name__ == "__main__":
     # The engines print as they please, so results go by the original stream and the rest to stderr.

@@ -41,6 +41,7 @@ PRE_TOKENIZERS = (
     PreTokenizer(
         ("gpt-2", "phi-2", "olmo", "mpt", "jais", "trillion", "granite-docling", "mellum"), (_GPT2,)
     ),
+    PreTokenizer(("modern-bert", "roberta-bpe"), (_GPT2,)),
     PreTokenizer(
         ("smollm", "refact", "starcoder", "command-r", "codeshell", "exaone", "minerva-7b"), (r"\p{N}", _GPT2)
     ),

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from gguf import GGMLQuantizationType
+from gguf import GGMLQuantizationType, PoolingType
 from numpy.typing import NDArray
 
 from livepath.checkpoint.base import Checkpoint, TokenizerFiles
@@ -22,6 +22,7 @@ from livepath.checkpoint.gguf.metadata import ROPE_KEYS, SAMPLING_KEYS, GgufMeta
 from livepath.checkpoint.gguf.names import BLOCK, ROPE_DIVISORS, TensorNames
 from livepath.checkpoint.gguf.vocabulary import Vocabulary
 from livepath.checkpoint.layouts import add_once, cut_rows
+from livepath.checkpoint.pooling import Mode, PoolingSpec
 from livepath.checkpoint.ranges import FileRange, floats_of
 from livepath.checkpoint.weights import StoredTensor
 from livepath.errors import ModelError
@@ -32,7 +33,12 @@ _FLOATS = {
     GGMLQuantizationType.BF16: torch.bfloat16,
     GGMLQuantizationType.F64: torch.float64,
 }
+_MODES: dict[int, Mode] = {PoolingType.MEAN: "mean", PoolingType.CLS: "cls", PoolingType.LAST: "lasttoken"}
 _MAX_DIVISORS = 4096
+
+
+class IsAnAdapter(Exception):
+    """The GGUF file that was opened as a model holds a LoRA adapter."""
 
 
 class GgufCheckpoint(Checkpoint):
@@ -56,6 +62,12 @@ class GgufCheckpoint(Checkpoint):
         }
         key = keys.get(name) or ROPE_KEYS.get(name.rpartition(".")[2])
         return f"{self._architecture.name}.{key}" if key else self._names.to_gguf(name)
+
+    def pooling(self) -> PoolingSpec:
+        kind = self._metadata.count("pooling_type", 0)
+        if kind == PoolingType.RANK:
+            return PoolingSpec(task="rerank")
+        return PoolingSpec(task="embedding", modes=(_MODES[kind],)) if kind in _MODES else PoolingSpec()
 
     def files(self) -> list[Path]:
         return self._files
@@ -114,7 +126,7 @@ def _architecture_of(
     if stated == "llama" and header.metadata.get("llama.expert_count"):
         stated = "mixtral"
     if header.metadata.get("general.type") == "adapter":
-        raise ModelError(f"{name} is a LoRA adapter, not a model. Merge it with llama-export-lora.")
+        raise IsAnAdapter
     if stated == "clip":
         raise ModelError(f"{name} holds only a model's tower for images or sound. Name the file beside it.")
     for family in families:
@@ -147,7 +159,7 @@ def _joined(paths: list[Path]) -> Header:
 
 def _with_tensor_scales(infos: dict[str, TensorInfo]) -> Iterator[StoredTensor]:
     """Joins each NVFP4 matrix to its `.scale`. Its `.input_scale` serves only FP4 activations."""
-    tensors = {label: _stored(label, info) for label, info in infos.items()}
+    tensors = {label: stored_tensor(label, info) for label, info in infos.items()}
     for label, stored in list(tensors.items()):
         if stored.type is GGMLQuantizationType.NVFP4 and label.endswith(".weight"):
             tensors.pop(label.removesuffix("weight") + "input_scale", None)
@@ -164,7 +176,7 @@ def _scaled(stored: StoredTensor, scale: StoredTensor) -> Weight:
     return replace(matrix, row_scales=scales.repeat(len(matrix) // len(scales)))
 
 
-def _stored(label: str, info: TensorInfo) -> StoredTensor:
+def stored_tensor(label: str, info: TensorInfo) -> StoredTensor:
     row_bytes = info.size // math.prod(info.shape[:-1])
 
     def locate(first: int, rows: int) -> FileRange:

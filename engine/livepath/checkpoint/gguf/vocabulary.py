@@ -1,12 +1,14 @@
 """A GGUF file's vocabulary, as a definition for the `tokenizers` library."""
 
 import json
+from collections.abc import Iterator
 from typing import Annotated, Any, Self
 
 from gguf import TokenType
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, ValidationError
 
 from livepath.checkpoint.base import TokenizerFiles
+from livepath.checkpoint.encoder_tokenizers import bert_frame, roberta_frame, unigram, word_piece
 from livepath.checkpoint.gguf.pre_tokenizers import BYTE_LEVEL, PRE_TOKENIZERS
 from livepath.errors import ModelError
 
@@ -49,6 +51,12 @@ class Vocabulary(BaseModel):
     eom_token_id: NonNegativeInt | None = None
     unknown_token_id: NonNegativeInt | None = None
     padding_token_id: NonNegativeInt | None = None
+    cls_token_id: NonNegativeInt | None = None
+    seperator_token_id: NonNegativeInt | None = None  # as GGUF spells it
+    precompiled_charsmap: Annotated[list[Annotated[int, Field(ge=0, le=255)]], Field(fail_fast=True)] = []
+    is_nfc: bool | None = Field(None, validation_alias="normalizer.nfc")
+    lowercases: bool = Field(True, validation_alias="normalizer.lowercase")
+    strips_accents: bool | None = Field(None, validation_alias="normalizer.strip_accents")
     add_bos_token: bool | None = None
     add_eos_token: bool = False
     add_space_prefix: bool = True
@@ -78,11 +86,19 @@ class Vocabulary(BaseModel):
         for key, values in (("token_type", self.token_type), ("scores", self.scores)):
             if values and len(values) != len(self.tokens):
                 raise ModelError(f"{PREFIX}{key} has {len(values)} entries for {len(self.tokens)} tokens.")
-        if self.model not in ("gpt2", "llama"):
-            raise ModelError(f"The GGUF tokenizer {self.model!r:.40} is not supported; gpt2 and llama are.")
+        kinds = {
+            "gpt2": self._byte_level,
+            "llama": self._sentencepiece,
+            "bert": self._word_piece,
+            "t5": self._unigram,
+        }
+        if self.model not in kinds:
+            raise ModelError(
+                f"The GGUF tokenizer {self.model!r:.40} is not supported; {', '.join(kinds)} are."
+            )
         # The first of any tokens that are spelled alike is the one that text gives.
         ids = {token: index for index, token, kind in reversed(self._typed()) if kind != TokenType.UNUSED}
-        definition = self._byte_level(ids) if self.model == "gpt2" else self._sentencepiece(ids)
+        definition = kinds[self.model](ids)
         flags = dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized"), False)
         definition["added_tokens"] = [
             {"id": index, "content": token, "special": kind != TokenType.USER_DEFINED, **flags}
@@ -118,10 +134,15 @@ class Vocabulary(BaseModel):
         merges = [
             (left, right) for left, _, right in halves if left in ids and right in ids and left + right in ids
         ]
+        frame = {"modern-bert": bert_frame, "roberta-bpe": roberta_frame}.get(self.pre)
+        is_nfc = self.pre == "modern-bert" if self.is_nfc is None else self.is_nfc
         return {
+            "normalizer": {"type": "NFC"} if is_nfc else None,
             "pre_tokenizer": pre_tokenizer.definition(),
             "decoder": BYTE_LEVEL,
-            "post_processor": self._post_processor(pre_tokenizer.adds_bos),
+            "post_processor": frame(*self._ends(ids))
+            if frame
+            else self._post_processor(pre_tokenizer.adds_bos),
             "model": {
                 "type": "BPE",
                 "vocab": ids,
@@ -156,6 +177,35 @@ class Vocabulary(BaseModel):
                 "unk_token": unknown if unknown in ids else None,
             },
         }
+
+    def _word_piece(self, ids: dict[str, int]) -> dict[str, Any]:
+        """GGUF marks the pieces that start a word, where WordPiece marks those that continue one."""
+        added = {token for _, token, kind in self._typed() if kind in _ADDED}
+        pieces = {
+            token if token in added else token[1:] if token.startswith(SPACE) else f"##{token}": index
+            for token, index in ids.items()
+        }
+        unknown = self._text_of(self.unknown_token_id) or "[UNK]"
+        definition = word_piece(pieces, unknown, self.lowercases, self.strips_accents)
+        return definition | {"post_processor": bert_frame(*self._ends(ids))}
+
+    def _unigram(self, ids: dict[str, int]) -> dict[str, Any]:
+        pieces = list(zip(self.tokens, self.scores or [0.0] * len(self.tokens), strict=True))
+        definition = unigram(pieces, self.unknown_token_id, bytes(self.precompiled_charsmap))
+        return definition | {"post_processor": roberta_frame(*self._ends(ids))}
+
+    def _ends(self, ids: dict[str, int]) -> Iterator[tuple[str, int]]:
+        """The tokens that open and close an encoder's text. Files name them in several ways."""
+        for stated, usual in (
+            ((self.cls_token_id, self.bos_token_id), "[CLS]"),
+            ((self.seperator_token_id, self.eos_token_id), "[SEP]"),
+        ):
+            token = next(filter(None, map(self._text_of, stated)), usual)
+            if token not in ids:
+                raise ModelError(
+                    f"The GGUF vocabulary has no {usual} token, and names no other in its place."
+                )
+            yield token, ids[token]
 
     def _post_processor(self, adds_bos_by_default: bool) -> dict[str, Any]:
         adds_bos = adds_bos_by_default if self.add_bos_token is None else self.add_bos_token

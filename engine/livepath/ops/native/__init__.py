@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Literal
 
 import numpy as np
 import torch
@@ -13,10 +12,13 @@ from livepath.checkpoint import MatrixSpec, Weight
 from livepath.errors import SettingsError
 from livepath.ops.base import (
     SOFTMAX_ROUTER,
+    Activation,
     ExpertSlots,
     ExpertSpecs,
     HeadLinear,
     Linear,
+    LowRankOp,
+    LowRankUpdate,
     Ops,
     RouterSpec,
     Routing,
@@ -26,6 +28,7 @@ from livepath.ops.cache import CacheShape, LayerCache, LayerState, StateShape
 from livepath.ops.native.cache import block_bytes, cache_format, reserve_cache
 from livepath.ops.native.experts import NativeExpertSlots, expert_layouts
 from livepath.ops.native.linear import NativeGated, NativeHeadLinear, NativeLinear
+from livepath.ops.native.low_rank import NativeLowRank
 from livepath.ops.native.packing import GELU, SILU, Packer, packed_bytes
 from livepath.ops.native.precision import Precision
 from livepath.ops.native.state import reserve_states, slot_bytes
@@ -81,6 +84,9 @@ class NativeOps(Ops):
 
     def head_linear(self, weight: Weight, heads: int) -> HeadLinear:
         return NativeHeadLinear(self._stream, self._packer, self._precision.of_matrix(weight), heads)
+
+    def low_rank(self, updates: Sequence[LowRankUpdate]) -> LowRankOp:
+        return NativeLowRank(self._stream, self._packer, updates)
 
     def expert_slots(self, specs: ExpertSpecs, count: int) -> ExpertSlots:
         return NativeExpertSlots(self._stream, self._packer, self._precision.of_experts(specs), count)
@@ -145,9 +151,13 @@ class NativeOps(Ops):
     def add(self, residual: Tensor, x: Tensor) -> None:
         self._stream.launch(_native.add(self._stream.array(x), self._stream.array(residual)))
 
-    def gate(self, x: Tensor, gates: Tensor, activation: Literal["sigmoid", "silu"]) -> None:
+    def gate(self, x: Tensor, gates: Tensor, activation: Activation) -> None:
         stream = self._stream
-        stream.launch(_native.gate(stream.array(gates), activation == "silu", stream.array(x)))
+        stream.launch(
+            _native.gate(
+                stream.array(gates), _native.Activation.__members__[activation.upper()], stream.array(x)
+            )
+        )
 
     def rms_norm(self, x: Tensor, gain: Tensor, epsilon: float, out: Tensor | None = None) -> Tensor:
         stream, out = self._stream, self.empty(*x.shape) if out is None else out

@@ -23,17 +23,14 @@ class Generation:
     reports_cache: bool
 
 
-class ReplyWriter(ABC):
-    """Writes one reply: whole with `response_json`, or as a stream with the `*_events` methods."""
+class Writer(ABC):
+    """Writes one reply, whole, once its choices have finished."""
 
-    stream_type = "text/event-stream; charset=utf-8"
-
-    def __init__(self, generation: Generation, id_prefix: str) -> None:
-        self.generation = generation
-        self.choices = [choice for choices in generation.choices for choice in choices]
+    def __init__(self, by_prompt: list[list[Choice]], id_prefix: str) -> None:
+        self.choices = [choice for choices in by_prompt for choice in choices]
         self.id = new_id(id_prefix)
         self.created = int(time.time())
-        self.prompt_tokens = sum(len(choices[0].prompt.token_ids) for choices in generation.choices)
+        self.prompt_tokens = sum(len(choices[0].prompt.token_ids) for choices in by_prompt)
 
     @abstractmethod
     def response_json(self) -> Json: ...
@@ -45,6 +42,20 @@ class ReplyWriter(ABC):
     def follow_ups(self) -> list[Choice]:
         """More choices to run, now that all the earlier ones have finished. They join `choices`."""
         return []
+
+    @property
+    def output_tokens(self) -> int:
+        return sum(len(choice.token_ids) for choice in self.choices)
+
+
+class ReplyWriter(Writer):
+    """Writes generated text: whole with `response_json`, or as a stream with the `*_events` methods."""
+
+    stream_type = "text/event-stream; charset=utf-8"
+
+    def __init__(self, generation: Generation, id_prefix: str) -> None:
+        super().__init__(generation.choices, id_prefix)
+        self.generation = generation
 
     def start_events(self) -> Iterable[str]:
         return ()
@@ -66,10 +77,6 @@ class ReplyWriter(ABC):
     def cached_tokens(self) -> int:
         cached = sum(choices[0].sequence.cached_tokens or 0 for choices in self.generation.choices)
         return cached if self.generation.reports_cache else 0
-
-    @property
-    def output_tokens(self) -> int:
-        return sum(len(choice.token_ids) for choice in self.choices)
 
     @property
     def reasoning_tokens(self) -> int:

@@ -6,7 +6,7 @@ import torch
 from transformers import AutoModel
 
 from livepath import LLM
-from livepath.errors import ContextLengthError, GenerationError, RequestError
+from livepath.errors import GenerationError, RequestError
 from tests.engine.checkpoints import copy_with_weights, random_prompt
 from tests.engine.families import PROMPT, family_folder
 from tests.engine.probes import metric
@@ -46,7 +46,7 @@ def test_it_depends_on_no_batch_chunk_or_cached_prefix(tiny, settings):
 def test_a_prompt_may_fill_the_context_but_not_exceed_it_or_be_empty(tiny):
     llm = LLM(tiny, max_model_len=32)
     assert llm.embed("a" * 32)[0].prompt_token_ids == llm.get_tokenizer().encode("a" * 32)
-    with pytest.raises(ContextLengthError):
+    with pytest.raises(RequestError, match="maximum context length"):
         llm.embed(random_prompt(33))
     with pytest.raises(RequestError, match="empty"):
         llm.embed("")
