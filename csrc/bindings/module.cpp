@@ -36,7 +36,7 @@ PYBIND11_MODULE(_native, module) {
   });
 
   py::enum_<Format> formats(module, "Format");
-  formats.value("BF16", Format::BF16).value("F16", Format::F16);
+  formats.value("BF16", Format::BF16).value("F16", Format::F16).value("I16", Format::I16);
   for (int index = 0; index < kQuantizedFormats; ++index) formats.value(kCodings[index].name, static_cast<Format>(index));
   module.def("strip_bytes", [](Format format, int inputs) {
     require_format(format, inputs);

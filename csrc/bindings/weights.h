@@ -27,6 +27,7 @@ inline void require_outputs(const LinearArgs& args) {
 }
 
 inline size_t packed_row_bytes(const LinearKernels& kernels, const PackedWeight& weight) {
+  require(kernels.multiply != nullptr, "the weights' format", "has no kernel in this instruction set");
   return size_t{1} * weight.depth / kChunk * kernels.chunk_bytes;
 }
 

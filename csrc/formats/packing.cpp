@@ -197,7 +197,7 @@ struct Packing {
   template <int Index = 0>
   static void any(Format format, const uint8_t* first, ptrdiff_t stride, int inputs, uint8_t* strip, int column) {
     if constexpr (Index == kQuantizedFormats) {
-      (format == Format::BF16 ? floats<Format::BF16> : floats<Format::F16>)(first, stride, inputs, strip, column);
+      (format == Format::F16 ? floats<Format::F16> : floats<Format::BF16>)(first, stride, inputs, strip, column);
     } else if (format == static_cast<Format>(Index)) {
       blocks<static_cast<Format>(Index)>(first, stride, inputs, strip, column);
     } else {
@@ -282,7 +282,7 @@ ptrdiff_t file_row_bytes(Format format, int inputs) {
 }
 
 ptrdiff_t strip_bytes(Format format, int inputs) {
-  if (!is_quantized(format)) return ptrdiff_t{round_up(inputs, kChunk)} * kStrip * 2;
+  if (!is_quantized(format)) return ptrdiff_t{round_up(inputs, kChunk)} * kStrip * 2 + output_scale_bytes(format);
   return ptrdiff_t{inputs} / input_step(format) * coding_of(format).group_bytes() + output_scale_bytes(format);
 }
 
@@ -297,6 +297,11 @@ void pack_neighbours(Format format, const uint8_t* first, ptrdiff_t stride, int 
 void unpack_row(Format format, const uint8_t* strip, int column, int inputs, float* out) {
   if (format == Format::BF16) {
     for (int i = 0; i < inputs; ++i) write(out + i, uint32_t{read<bf16>(strip + bf16_at(i, column))} << 16);
+    return;
+  }
+  if (format == Format::I16) {
+    const float scale = read<float>(strip + strip_bytes(format, inputs) - output_scale_bytes(format) + column * sizeof(float));
+    for (int i = 0; i < inputs; ++i) out[i] = read<int16_t>(strip + bf16_at(i, column)) * scale;
     return;
   }
   if (format == Format::F16) {

@@ -2,6 +2,6 @@
 
 namespace livepath {
 
-const IntegerKernels kAvx512VnniIntegers = integer_kernels<Avx512Vnni>(QuantizedFormats{}, int16_attention<Avx512Vnni>());
+const IntegerKernels kAvx512VnniIntegers = integer_kernels<Avx512Vnni>(QuantizedFormats{}, int16_kernels<Avx512Vnni>());
 
 }  // namespace livepath

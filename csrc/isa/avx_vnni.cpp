@@ -18,6 +18,6 @@ struct AvxVnni : Avx2 {
 
 }  // namespace
 
-const IntegerKernels kAvxVnniIntegers = integer_kernels<AvxVnni>(QuantizedFormats{}, int16_attention<AvxVnni>());
+const IntegerKernels kAvxVnniIntegers = integer_kernels<AvxVnni>(QuantizedFormats{}, int16_kernels<AvxVnni>());
 
 }  // namespace livepath

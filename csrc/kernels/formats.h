@@ -1,6 +1,7 @@
 // The weight formats, and how a strip of each lies in memory.
 //
-// A bf16 strip is [input pair][32 outputs][2], and a float16 strip is [input][32 outputs].
+// A bf16 strip is [input pair][32 outputs][2], and a float16 strip is [input][32 outputs]. An int16 strip is
+// laid out as a bf16 one, and ends with each output's scale as a float.
 //
 // A quantised weight is scale * (code - offset) + minimum, exactly as in its GGUF block. Its strip
 // is a run of groups, each a header and then its chunks:
@@ -22,10 +23,10 @@ namespace livepath {
 
 enum class Format {
   Q8_0, Q4_0, Q4_1, Q5_0, Q5_1, Q2_K, Q3_K, Q4_K, Q5_K, Q6_K, IQ4_NL, IQ4_XS, MXFP4, NVFP4,
-  IQ3_S, IQ3_XXS, IQ2_S, IQ2_XS, IQ2_XXS, IQ1_S, IQ1_M, BF16, F16
+  IQ3_S, IQ3_XXS, IQ2_S, IQ2_XS, IQ2_XXS, IQ1_S, IQ1_M, BF16, F16, I16
 };
 constexpr int kQuantizedFormats = static_cast<int>(Format::BF16);
-constexpr int kFormats = static_cast<int>(Format::F16) + 1;
+constexpr int kFormats = static_cast<int>(Format::I16) + 1;
 
 static constexpr bool is_quantized(Format format) { return static_cast<int>(format) < kQuantizedFormats; }
 
@@ -151,7 +152,9 @@ static constexpr int line_of(int quad, int width) { return quad * width / 8; }
 static constexpr int shift_of(int quad, int width) { return quad * width % 8; }
 static constexpr uint32_t mask_of(int width) { return 0x01010101u * ((1u << width) - 1); }
 
-static constexpr int output_scale_bytes(Format format) { return format == Format::NVFP4 ? kStrip * sizeof(float) : 0; }
+static constexpr int output_scale_bytes(Format format) {
+  return format == Format::NVFP4 || format == Format::I16 ? kStrip * sizeof(float) : 0;
+}
 
 struct PackedWeight {
   const uint8_t* data;

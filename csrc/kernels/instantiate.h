@@ -12,6 +12,7 @@
 #include "kernels/low_rank.h"
 #include "kernels/product_bf16.h"
 #include "kernels/product_f16.h"
+#include "kernels/product_int16.h"
 #include "kernels/product_quantized.h"
 #include "kernels/rows.h"
 #include "kernels/sampling.h"
@@ -45,13 +46,14 @@ constexpr FloatKernels float_kernels() {
 using QuantizedFormats = std::make_integer_sequence<int, kQuantizedFormats>;
 
 template <class Isa>
-constexpr AttentionKernels int16_attention() {
-  return Attention<Isa, Int16Kv<Isa>, AttentionProducts<Int16Pairs<Isa>, Int16Kv<Isa>>, Int16Softmax<Isa>>::kernels();
+constexpr Int16Kernels int16_kernels() {
+  return {Linear<Isa, Int16Product<Isa>>::kernels(),
+          Attention<Isa, Int16Kv<Isa>, AttentionProducts<Int16Pairs<Isa>, Int16Kv<Isa>>, Int16Softmax<Isa>>::kernels()};
 }
 
 template <class Isa, int... Formats>
-constexpr IntegerKernels integer_kernels(std::integer_sequence<int, Formats...>, AttentionKernels attention = {}) {
-  return {{Linear<Isa, QuantizedProduct<Isa, static_cast<Format>(Formats)>>::kernels()...}, attention};
+constexpr IntegerKernels integer_kernels(std::integer_sequence<int, Formats...>, Int16Kernels int16 = {}) {
+  return {{Linear<Isa, QuantizedProduct<Isa, static_cast<Format>(Formats)>>::kernels()...}, int16};
 }
 
 template <class Isa, int... Formats>

@@ -159,9 +159,15 @@ struct FloatKernels {
   int (*draw)(const float* logits, int count, int top_token, float inv_temp, float floor, uint64_t key);
 };
 
+// Null in an instruction set that has no product of int16 pairs.
+struct Int16Kernels {
+  LinearKernels linear;
+  AttentionKernels attention;
+};
+
 struct IntegerKernels {
   LinearKernels quantized_linear[kQuantizedFormats];
-  AttentionKernels int16_attention;  // null without a product of int16 pairs
+  Int16Kernels int16;
 };
 
 // What an instruction set with AMX uses in place of its vector kernels.
@@ -177,13 +183,14 @@ struct KernelSet : FloatKernels, IntegerKernels {
 
   // The kernels of one format have the same `chunk_bytes`, whatever the rows.
   LIVEPATH_INLINE const LinearKernels& linear(Format format, int rows) const {
+    if (format == Format::I16) return int16.linear;
     if (format == Format::F16) return f16_linear;
     if (format == Format::BF16) return amx ? amx->bf16_linear : bf16_linear;
     return (amx && rows >= kLeastAmxRows ? amx->quantized_linear : quantized_linear)[static_cast<int>(format)];
   }
   LIVEPATH_INLINE const AttentionKernels& attention(const KvCache& cache) const {
     if (cache.format == KvFormat::kBf16) return amx ? amx->bf16_attention : bf16_attention;
-    if (cache.format == KvFormat::kInt16) return int16_attention;
+    if (cache.format == KvFormat::kInt16) return int16.attention;
     return cache.format == KvFormat::kQ8 ? q8_attention : latent_attention;
   }
 };

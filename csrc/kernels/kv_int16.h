@@ -8,54 +8,45 @@
 // are scaled to a Euclidean length under 2^15, and a span's 256 values of one dimension are each under 2^12.
 #pragma once
 
+#include "kernels/int16.h"
 #include "kernels/kv_bf16.h"
 
 namespace livepath {
-
-// Lets `Tile` multiply pairs of int16. Its sums are then int32.
-template <class Isa>
-struct Int16Pairs : Isa {
-  using Words = typename Isa::Words;
-  using Floats = Words;
-  static constexpr bool kDotsPairs = true;
-
-  static LIVEPATH_INLINE Words dot(Words a, Words b, Words sums) { return Isa::dot_shorts(sums, a, b); }
-};
 
 template <class Isa>
 class Int16Kv : public Bf16Kv<Int16Pairs<Isa>> {
   using V = Vector<Isa>;
   using Floats = typename V::Floats;
   using Words = typename V::Words;
+  using Ints = typename V::Ints;
+  static constexpr float kLargestValue = 4095;
   static constexpr int kExponentPairs = 4;
   static constexpr int kLeastExponent = 127 - 50;  // so that a scale's square does not underflow
 
  public:
-  static constexpr float kLongest = 32700, kLargestValue = 4095;  // with room for rounding
-
   static LIVEPATH_INLINE void store(const KvCache& cache, uint8_t* block, int slot, const float* key, const float* value, int dim) {
-    float largest = 0;
-    for (int i = 0; i < dim; i += kChunk) {
-      Floats unused[kChunk / V::kLanes];
-      const float own = V::load_chunk(value + i, dim - i, unused);
-      if (own > largest || own != own) largest = own;
+    Ints tops{};  // as integers, which put a NaN above every number
+    for (int i = 0; i < dim; i += V::kLanes) {
+      const Ints sizes = (Ints)V::load_upto(value + i, dim - i) & 0x7fffffff;
+      tops = tops > sizes ? tops : sizes;
     }
-    const uint32_t exponents = exponent_for(length_of(key, dim) / kLongest) | exponent_for(largest / kLargestValue) << 16;
-    const Floats key_scale = scales_of(Words{} + exponents), value_scale = scales_of(Words{} + (exponents >> 16));
+    const int32_t top = V::max_of(tops);
+    const uint32_t exponents = exponent_for(Int16<Isa>::scale_for(key, dim)) | exponent_for(read<float>(&top) * (1 / kLargestValue)) << 16;
+    const float key_inverse = 1 / scales_of(Words{} + exponents)[0], value_inverse = 1 / scales_of(Words{} + (exponents >> 16))[0];
     uint16_t* keys = reinterpret_cast<uint16_t*>(block);
     uint16_t* pair = keys + cache.padded_dim * kBlockTokens + slot / 2 * cache.padded_dim * 2;
     for (int i = 0; i < cache.padded_dim; i += V::kLanes) {
-      const Floats exact = V::load_upto(key + i, dim - i) / key_scale;
-      Words codes = V::nearest(exact);
-      for (int lane = 0; lane < V::kLanes && i + lane < 2 * kExponentPairs; ++lane) {
-        const uint32_t bits = exponents >> (lane % 2 * 16 + (i + lane) / 2 * 2) & 3;
-        codes[lane] = V::nearest(V::splat((exact[lane] - bits) / 4))[0] * 4 + bits;
-      }
-      for (int lane = 0; lane < V::kLanes; lane += 2) {
-        write(keys + (i + lane) * kBlockTokens + slot * 2, uint32_t{(codes[lane] & 0xffff) | codes[lane + 1] << 16});
-      }
-      codes = V::nearest(V::load_upto(value + i, dim - i) / value_scale);
-      V::store(pair + i * 2, slot % 2 ? (V::template load<Words>(pair + i * 2) & 0xffff) | codes << 16 : codes & 0xffff);
+      // A code that carries two bits of the exponents is the nearest integer that ends in them.
+      const Words dims = V::lane_numbers() + i;
+      const auto carries = dims < 2 * kExponentPairs;
+      const Words bits = (exponents >> ((dims & 1) * 16 + (dims & 6))) & 3;
+      const Floats exact = V::load_upto(key + i, dim - i) * key_inverse;
+      const Words codes = carries ? V::nearest((exact - V::to_floats(bits)) * 0.25f) * 4 + bits : V::nearest(exact);
+      uint32_t pairs[V::kLanes / 2];
+      V::store(pairs, __builtin_convertvector(codes, typename Half<uint16_t, sizeof(Words)>::Type));
+      for (int lane = 0; lane < V::kLanes; lane += 2) write(keys + (i + lane) * kBlockTokens + slot * 2, pairs[lane / 2]);
+      const Words own = V::nearest(V::load_upto(value + i, dim - i) * value_inverse);
+      V::store(pair + i * 2, slot % 2 ? (V::template load<Words>(pair + i * 2) & 0xffff) | own << 16 : own & 0xffff);
     }
   }
 
@@ -68,12 +59,6 @@ class Int16Kv : public Bf16Kv<Int16Pairs<Isa>> {
     }
     V::store(of_keys, scales_of(exponents));
     V::store(of_values, scales_of(exponents >> 16));
-  }
-
-  static LIVEPATH_INLINE float length_of(const float* x, int dim) {
-    Floats squares{};
-    for (int i = 0; i < dim; i += V::kLanes) squares += V::load_upto(x + i, dim - i) * V::load_upto(x + i, dim - i);
-    return __builtin_sqrtf(V::sum_of(squares));
   }
 
  private:
@@ -93,14 +78,13 @@ class Int16Softmax {
   using Floats = typename V::Floats;
   using Words = typename V::Words;
   using Kv = Int16Kv<Isa>;
-  using Shorts = typename Half<uint16_t, sizeof(Words)>::Type;
 
  public:
   using Operand = uint16_t;
 
   static LIVEPATH_INLINE float pack_query(const float* query, int dim, int padded_dim, Operand* packed) {
-    const float scale = (Kv::length_of(query, dim) + 1e-15f) / Kv::kLongest;
-    for (int i = 0; i < padded_dim; i += V::kLanes) store_codes(packed + i, V::load_upto(query + i, dim - i), 1 / scale);
+    const float scale = Int16<Isa>::scale_for(query, dim);
+    for (int i = 0; i < padded_dim; i += V::kLanes) Int16<Isa>::store_codes(packed + i, V::load_upto(query + i, dim - i), 1 / scale);
     return scale;
   }
 
@@ -116,12 +100,12 @@ class Int16Softmax {
     for (int row = 0; row < rows; ++row) {
       const Sums sums = exponentiate(scores[row], all, tops[row], parts[row].scale, value_scales);
       parts[row].softmax = {tops[row] * parts[row].scale, sums.mass};
-      weight_scales_[row] = __builtin_sqrtf(sums.squares) * (1 / Kv::kLongest);
+      weight_scales_[row] = __builtin_sqrtf(sums.squares) * (1 / Int16<Isa>::kLongest);
       inverses[row] = 1 / weight_scales_[row];
     }
     for (int row = 0; row < rows; ++row) {
 #pragma GCC unroll 4
-      for (int i = all.begin; i < all.end; i += V::kLanes) store_codes(weights[row] + i, V::load(scores[row] + i), inverses[row]);
+      for (int i = all.begin; i < all.end; i += V::kLanes) Int16<Isa>::store_codes(weights[row] + i, V::load(scores[row] + i), inverses[row]);
     }
   }
 
@@ -175,15 +159,8 @@ class Int16Softmax {
   }
 
   static LIVEPATH_INLINE Floats masked(Floats scores, int first, Range visible) {
-    typename V::Ints positions;
-    for (int lane = 0; lane < V::kLanes; ++lane) positions[lane] = lane;
-    positions += first;
+    const auto positions = (typename V::Ints)V::lane_numbers() + first;
     return (positions >= visible.begin) & (positions < visible.end) ? scores : V::splat(-__builtin_inff());
-  }
-
-  // Adding 1.5 * 2^23 leaves the nearest integer in the low bits.
-  static LIVEPATH_INLINE void store_codes(Operand* to, Floats x, float inverse) {
-    V::store(to, __builtin_convertvector((Words)Isa::fma(x, V::splat(inverse), V::splat(12582912.0f)), Shorts));
   }
 
   float weight_scales_[Isa::kTileRows];

@@ -2,7 +2,8 @@
 //
 // `Product` supplies kTileRows, kChunkBytes, passes(rows), pack_chunk and multiply_tile<Rows>. One for AMX
 // takes the rows as an argument instead, and supplies kAmxDepth. One whose weights are slow to decode sets
-// kExpandsStrips, and supplies expand_strip and multiply_expanded.
+// kExpandsStrips, and supplies expand_strip and multiply_expanded. One that scales each row as a whole
+// sets kPacksWholeRows, and supplies pack_row in place of pack_chunk.
 #pragma once
 
 #include "kernels/tile.h"
@@ -25,6 +26,11 @@ template <class Product, class = void>
 constexpr bool kExpandsStrips = false;
 template <class Product>
 constexpr bool kExpandsStrips<Product, std::enable_if_t<Product::kExpandsStrips>> = true;
+
+template <class Product, class = void>
+constexpr bool kPacksWholeRows = false;
+template <class Product>
+constexpr bool kPacksWholeRows<Product, std::enable_if_t<Product::kPacksWholeRows>> = true;
 
 // The epilogue, which turns a tile's sums into outputs. Every format shares it.
 template <class Isa>
@@ -95,9 +101,13 @@ class Linear {
       uint8_t* out = static_cast<uint8_t*>(packed) + ptrdiff_t{rows.begin} * chunks * Product::kChunkBytes;
       for (int row = 0; row < height; ++row) {
         const float* x = args.input(rows.begin + row);
-        for (int chunk = 0; chunk < chunks; ++chunk) {
-          Product::pack_chunk(x + chunk * kChunk, inputs - chunk * kChunk,
-                              out + (ptrdiff_t{chunk} * height + row) * Product::kChunkBytes);
+        if constexpr (kPacksWholeRows<Product>) {
+          Product::pack_row(x, inputs, out + row * Product::kChunkBytes, height * Product::kChunkBytes);
+        } else {
+          for (int chunk = 0; chunk < chunks; ++chunk) {
+            Product::pack_chunk(x + chunk * kChunk, inputs - chunk * kChunk,
+                                out + (ptrdiff_t{chunk} * height + row) * Product::kChunkBytes);
+          }
         }
       }
     }

@@ -33,6 +33,11 @@ struct Vector {
 
   static LIVEPATH_INLINE Floats splat(float value) { return value - Floats{}; }
 
+  static LIVEPATH_INLINE Words lane_numbers() {
+    static constexpr uint32_t kNumbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    return read<Words>(kNumbers);
+  }
+
   template <class T = Floats>
   static LIVEPATH_INLINE T load(const void* from) {
     return read<T>(from);

@@ -49,6 +49,7 @@ class Format(Enum):
     NVFP4 = 13
     BF16 = 21
     F16 = 22
+    I16 = 23
 
 class Launch: ...
 

@@ -110,6 +110,8 @@ class _EngineBuilder:
             self._settings = settings = replace(
                 settings, enable_prefix_caching=False, prompt_cache_dir=None, async_scheduling=False
             )
+        if pooling.task and isinstance(ops, NativeOps) and settings.dtype == "auto":
+            ops.round_weights_to_int16()  # such a model is limited by arithmetic, and never by memory
         self._own_context = config.context_length()
         if pooling.max_length and settings.max_model_len is None:
             self._own_context = min(self._own_context, pooling.max_length)

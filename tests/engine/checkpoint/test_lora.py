@@ -48,10 +48,10 @@ def adapter_folder(name):
     """The adapter alone, with peft's logits."""
     family, options = ADAPTERS[name]
     base = family_folder(family)
-    return kept(lambda folder: _make(folder, base, options), Path(__file__), str(base), options)
+    return kept(lambda folder: make_adapter(folder, base, options), Path(__file__), str(base), options)
 
 
-def _make(folder, base, options):
+def make_adapter(folder, base, options):
     from peft import LoraConfig, get_peft_model
 
     kind = class_of(json.loads((base / "config.json").read_text())["model_type"])

@@ -7,7 +7,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from livepath import _native
-from livepath.ops import BLOCK_TOKENS, PADDING, AttentionMetadata, CacheShape, SamplingBatch
+from livepath.ops import BLOCK_TOKENS, PADDING, AttentionMetadata, CacheShape, LowRankUpdate, SamplingBatch
 from livepath.ops.native import NativeOps
 from livepath.ops.torch_ops import TorchOps
 
@@ -82,6 +82,31 @@ def test_rms_norm(ops, rows, width):
 def test_layer_norm(ops, rows, width):
     x, (gain, bias) = torch.randn(rows, width) * 30 + 9, torch.randn(2, width)
     assert_close(ops.layer_norm(x, gain, bias, 0.01), REFERENCE.layer_norm(x, gain, bias, 0.01), 1e-5)
+
+
+@given(
+    rows=st.integers(1, 70), inputs=st.integers(1, 150), outputs=st.integers(1, 130), rank=st.integers(1, 21)
+)
+def test_low_rank(ops, rows, inputs, outputs, rank):
+    updates = [
+        LowRankUpdate(adapter, first, torch.randn(rank, inputs) * 1e6, torch.randn(outputs, rank) * 1e-8)
+        for adapter, first in ((0, 0), (0, outputs), (2, outputs))
+    ]
+    x, adapters = torch.randn(rows, inputs), torch.randint(-1, 3, (rows,), dtype=torch.int32)
+    actual = torch.randn(rows, 2 * outputs)
+    expected = actual.clone()
+    ops.low_rank(updates)(actual, x, adapters, 0.5)
+    REFERENCE.low_rank(updates)(expected, x, adapters, 0.5)
+    assert_close(actual, expected, 2e-5 * (rank * inputs) ** 0.5)  # float16 has 11 bits
+
+
+@pytest.mark.parametrize("activation", ["sigmoid", "silu", "gelu", "gelu_tanh"])
+def test_gate(ops, activation):
+    actual, gates = torch.randn(5, 37), torch.randn(5, 37) * 4
+    expected = actual.clone()
+    ops.gate(actual, gates, activation)
+    REFERENCE.gate(expected, gates, activation)
+    assert_close(actual, expected, 2e-6)
 
 
 def test_gelu(ops):
@@ -170,8 +195,38 @@ def test_attention_over_a_q8_cache(instruction_set, length, kv_heads, group, hea
 )
 def int16_ops(request):
     ops = NativeOps(3, request.param)
+    ops.round_weights_to_int16()
     assert "int16 cache" in ops.description
     return ops
+
+
+@given(rows=st.integers(1, 40), inputs=st.integers(1, 150), outputs=st.integers(1, 130))
+@example(rows=301, inputs=2560, outputs=200)
+def test_int16_weights(int16_ops, rows, inputs, outputs):
+    x, weight, bias = (
+        torch.randn(rows, inputs) * torch.randn(rows, 1).exp(),
+        exact(outputs, inputs),
+        exact(outputs),
+    )
+    linear = int16_ops.linear([weight], bias)
+    assert set(int16_ops.weight_bytes) == {"int16"}
+    # A code is off by at most a half, and such errors add up like a random walk.
+    bound = 6e-5 * x.norm(dim=1)[:, None] * weight.norm(dim=1) + 1e-6
+    actual = linear(x).clone()
+    assert ((actual - REFERENCE.linear([weight], bias)(x)).abs() < bound).all()
+    assert torch.equal(linear(x[-1:]), actual[-1:])
+    assert_close(linear.embed(integers(range(outputs))), weight, 2e-3)
+
+
+def test_int16_weights_neither_overflow_nor_hide_a_nan(int16_ops):
+    weight = torch.randn(8, 16_384).sign()
+    torch.testing.assert_close(
+        int16_ops.linear([weight])(-weight).diagonal(), torch.full([8], -16_384.0), atol=0, rtol=4e-3
+    )
+    x = torch.ones(3, 16_384)
+    x[0, 5], x[1, 5], weight[2, 9] = torch.nan, torch.inf, torch.nan
+    is_finite = int16_ops.linear([weight])(x).isfinite()
+    assert not is_finite[:2].any() and is_finite[2].tolist() == [index != 2 for index in range(8)]
 
 
 def one_sequence(length):

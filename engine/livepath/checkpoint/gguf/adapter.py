@@ -14,6 +14,8 @@ from livepath.checkpoint.gguf.reader import stored_tensor
 from livepath.checkpoint.lora import LowRankPair
 from livepath.errors import ModelError
 
+_HUB = "https://huggingface.co/"
+
 
 class GgufAdapter:
     def __init__(self, name: str, file: Path) -> None:
@@ -30,14 +32,14 @@ class GgufAdapter:
             raise ModelError(f"The adapter {name} has an adapter.lora.alpha of {self._alpha!r:.40}.")
 
     def base_model(self) -> str:
-        """The Hub address of the model that it was trained on, which the converter takes from its card."""
+        """The Hub name of the model that it was trained on, which the converter takes from its card."""
         address = self._header.metadata.get("general.base_model.0.repo_url")
-        if not isinstance(address, str) or not address.startswith("https://huggingface.co/"):
+        if not isinstance(address, str) or not address.startswith(_HUB):
             raise ModelError(
                 f"{self.name} is a LoRA adapter that does not name its base model. "
                 f"Serve the base, with --lora-modules NAME={self.name}."
             )
-        return address
+        return address.removeprefix(_HUB)
 
     def pairs(self, family: FamilyFormat, config: Config) -> dict[str, LowRankPair]:
         """Each module's matrices, under transformers' names. `config` is the model's, with its defaults."""

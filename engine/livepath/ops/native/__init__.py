@@ -25,7 +25,7 @@ from livepath.ops.base import (
     SamplingBatch,
 )
 from livepath.ops.cache import CacheShape, LayerCache, LayerState, StateShape
-from livepath.ops.native.cache import block_bytes, cache_format, reserve_cache
+from livepath.ops.native.cache import FASTER_ON_INT16, block_bytes, cache_format, reserve_cache
 from livepath.ops.native.experts import NativeExpertSlots, expert_layouts
 from livepath.ops.native.linear import NativeGated, NativeHeadLinear, NativeLinear
 from livepath.ops.native.low_rank import NativeLowRank
@@ -35,6 +35,7 @@ from livepath.ops.native.state import reserve_states, slot_bytes
 from livepath.ops.native.stream import Stream
 
 _LIMITED_BY_ARITHMETIC = ("portable", "amx_emulated")  # even for one row, where the others wait for memory
+_FASTER_ON_BFLOAT16 = ("amx", "avx512_bf16")  # and on int16 than on float16
 _CACHE_NOTES = {_native.KvFormat.INT16: ", int16 cache", _native.KvFormat.Q8: ", q8_0 cache"}
 
 
@@ -69,6 +70,13 @@ class NativeOps(Ops):
 
     def expect_weights(self, size: int) -> None:
         self._packer.heap.expect(size)
+
+    def round_weights_to_int16(self) -> None:
+        """Has later float matrices rounded to int16, where this processor multiplies that faster."""
+        if self._instruction_set in FASTER_ON_INT16:
+            self._packer.as_int16 = (_native.Format.F16, _native.Format.BF16)
+        elif self._instruction_set in _FASTER_ON_BFLOAT16:
+            self._packer.as_int16 = (_native.Format.F16,)
 
     def linear(self, parts: Sequence[Weight], bias: Tensor | None = None) -> Linear:
         parts = [self._precision.of_matrix(part) for part in parts]

@@ -13,7 +13,7 @@ from livepath.ops.native.memory import reserve
 from livepath.ops.native.stream import Stream
 
 _EVERY_POSITION = 2**31 - 1
-_FASTER_ON_INT16 = ("avx512_vnni", "avx_vnni", "avx2")
+FASTER_ON_INT16 = ("avx512_vnni", "avx_vnni", "avx2")
 
 
 class NativeLayerCache(LayerCache):
@@ -66,7 +66,7 @@ def cache_format(dtype: str, instruction_set: str) -> _native.KvFormat:
     """Resolves `--kv-cache-dtype`. Both 16-bit formats have the same size."""
     if dtype == "q8_0":
         return _native.KvFormat.Q8
-    is_int16 = dtype == "auto" and instruction_set in _FASTER_ON_INT16
+    is_int16 = dtype == "auto" and instruction_set in FASTER_ON_INT16
     return _native.KvFormat.INT16 if is_int16 else _native.KvFormat.BF16
 
 

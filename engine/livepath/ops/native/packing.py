@@ -6,8 +6,8 @@ output.
 
 import logging
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Container, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cache
 
 import numpy as np
@@ -19,10 +19,12 @@ from torch import Tensor
 from livepath import _native
 from livepath.checkpoint import MatrixSpec, QuantizedMatrix, Weight, as_floats, matrix_spec, nth_matrix
 from livepath.ops.native.memory import WeightHeap
+from livepath.ops.native.precision import rounded_to_int16
 from livepath.ops.native.stream import Stream
 
 _log = logging.getLogger(__name__)
 _FLOATS = {"BF16": torch.bfloat16, "F16": torch.float16}
+_NAMES = {"BF16": "bfloat16", "F16": "float16", "I16": "int16"}
 
 
 @dataclass(frozen=True)
@@ -61,9 +63,10 @@ def _load_codebook(format: _native.Format) -> None:
         _native.set_codebook(format, values.astype(np.int8))
 
 
-def _write_row_scales(weight: Weight, columns: NDArray[np.int32], strips: NDArray[np.uint8]) -> None:
-    """An NVFP4 strip ends with a float for each output, which multiplies it."""
-    scales = weight.row_scales if isinstance(weight, QuantizedMatrix) else None
+def _write_row_scales(
+    scales: NDArray[np.float32] | None, columns: NDArray[np.int32], strips: NDArray[np.uint8]
+) -> None:
+    """An NVFP4 or int16 strip ends with a float for each output, which multiplies it."""
     ends = strips.view(np.float32)[:, -_native.STRIP :]
     ends[np.divmod(columns, _native.STRIP)] = 1 if scales is None else scales
 
@@ -117,12 +120,15 @@ class Packer:
     def __init__(self, stream: Stream) -> None:
         self._stream = stream
         self.heap = WeightHeap()
+        self.as_int16: Container[_native.Format] = ()  # the float formats that are rounded to int16
         self._expanded: set[str] = set()
         self.bytes_by_format: Counter[str] = Counter()
 
     def side_by_side(self, parts: Sequence[Weight], bias: Tensor | None, count: int = 1) -> Packed:
         """Packs parts that have one format. Each part holds the rows of `count` matrices."""
-        (packed,) = self.reserve([Layout.of([matrix_spec(part, count) for part in parts])], bias, count)
+        (packed,) = self.reserve(
+            self._rounded([Layout.of([matrix_spec(part, count) for part in parts])]), bias, count
+        )
         for index in range(count):
             self.fill([packed], {index: [nth_matrix(part, index, count) for part in parts]})
         return packed
@@ -131,7 +137,9 @@ class Packer:
         self, gate: Weight, up: Weight, bias: Tensor | None, activation: Activation
     ) -> list[tuple[Packed, _native.Epilogue]]:
         ups_first = None if bias is None else bias.roll(len(up))
-        products = self.reserve(gated_layouts(matrix_spec(gate), matrix_spec(up)), ups_first, 1)
+        products = self.reserve(
+            self._rounded(gated_layouts(matrix_spec(gate), matrix_spec(up))), ups_first, 1
+        )
         self.fill(products, {0: [up, gate]})
         return list(zip(products, gated_epilogues(len(products), activation), strict=True))
 
@@ -141,7 +149,7 @@ class Packer:
         for layout in layouts:
             _load_codebook(layout.format)
             data = self.heap.zeros(count, layout.strips, layout.bytes // layout.strips)
-            name = str(_FLOATS.get(layout.format.name, layout.format.name)).removeprefix("torch.")
+            name = _NAMES.get(layout.format.name, layout.format.name)
             self.bytes_by_format[name] += data.nbytes
             spread_bias = None
             if bias is not None:
@@ -157,11 +165,22 @@ class Packer:
         launches = []
         for index, parts in contents.items():
             for (matrix, columns), part in zip(targets, parts, strict=True):
-                rows, target = self._bytes_of(part, matrix.format), matrix.data[index : index + 1]
-                if matrix.format == _native.Format.NVFP4:
-                    _write_row_scales(part, columns, target[0])
+                target = matrix.data[index : index + 1]
+                if matrix.format == _native.Format.I16:
+                    rows, scales = rounded_to_int16(part)
+                    _write_row_scales(scales, columns, target[0])
+                else:
+                    rows = self._bytes_of(part, matrix.format)
+                if isinstance(part, QuantizedMatrix) and matrix.format == _native.Format.NVFP4:
+                    _write_row_scales(part.row_scales, columns, target[0])
                 launches.append(_native.pack_weight(rows, matrix.format, matrix.inputs, columns, target))
         self._stream.launch(*launches)
+
+    def _rounded(self, layouts: Sequence[Layout]) -> list[Layout]:
+        return [
+            replace(each, format=_native.Format.I16) if each.format in self.as_int16 else each
+            for each in layouts
+        ]
 
     def _bytes_of(self, weight: Weight, format: _native.Format) -> NDArray[np.uint8]:
         if isinstance(weight, QuantizedMatrix):

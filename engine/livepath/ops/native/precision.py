@@ -1,6 +1,8 @@
 """Chooses between the kernels' two 16-bit formats, so that a matrix loses as few bits as it can."""
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from livepath.checkpoint import Weight, as_floats
@@ -32,6 +34,17 @@ class Precision:
         if self._keeps_float16:
             return specs
         return ExpertSpecs(*(spec._replace(is_float16=False) for spec in specs))
+
+
+def rounded_to_int16(weight: Weight) -> tuple[NDArray[np.uint8], NDArray[np.float32]]:
+    """Returns each row's codes and its scale, within the bounds that `product_int16.h` relies on."""
+    codes, scales = torch.empty(len(weight), weight.shape[1], dtype=torch.int16), torch.empty(len(weight))
+    step = max(1, _VALUES_AT_ONCE // weight.shape[1])
+    for rows in (slice(first, first + step) for first in range(0, len(weight), step)):
+        piece = as_floats(weight[rows], torch.float32)
+        scales[rows] = torch.maximum(piece.norm(dim=1) / 65_000, piece.abs().amax(1) / 32_767) + 1e-30
+        codes[rows] = (piece / scales[rows, None]).round_()
+    return codes.view(torch.uint8).numpy(), scales.numpy()
 
 
 def _is_bfloat16(matrix: Tensor) -> bool:
