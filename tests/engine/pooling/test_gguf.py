@@ -107,7 +107,7 @@ class TestConverter:
         downloaded(MULTILINGUAL, folder, "sentencepiece.bpe.model")
         if kind == "AutoModel":
             assert_same_model(
-                converted(folder, tmp_path / "out.gguf"), folder, texts=[*TEXTS, "Ｆｕｌｌ  width\tñ"]
+                converted(folder, tmp_path / "out.gguf"), folder, texts=[*TEXTS, "\uff26\uff55ll  width\tñ"]
             )
         else:
             np.testing.assert_allclose(

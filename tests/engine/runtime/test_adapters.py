@@ -147,7 +147,7 @@ def test_gguf_adapters_and_quantised_weights(wide, tmp_path):
 
 def test_a_gguf_adapter_finds_its_base(wide, tmp_path, monkeypatch):
     folder = adapter(wide, **ALL)
-    with pytest.raises(ModelError, match="does not name its base model.*--lora-modules"):
+    with pytest.raises(ModelError, match=r"does not name its base model.*--lora-modules"):
         LLM(as_gguf(folder, tmp_path / "nameless.gguf"))
     named = as_gguf(
         folder, tmp_path / "a.gguf", **{"general.base_model.0.repo_url": "https://huggingface.co/org/base"}

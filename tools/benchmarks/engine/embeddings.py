@@ -18,7 +18,11 @@ _WORDS = (
     "the library will close on Monday for repairs to its roof and heating, and books that are due during the "
     "closure may be returned to the box beside the main door without a fine."
 )
-HEADING = "| Texts per second | Livepath | sentence-transformers | ONNX Runtime | Least cosine |\n|---|---|---|---|---|"
+HEADING = (
+    "| Texts per second | Livepath | sentence-transformers | ONNX Runtime | Least cosine |\n"
+    + "|---" * 5
+    + "|"
+)
 
 
 def embedding_rows(bench: Bench, rounds: int) -> Iterator[str]:
