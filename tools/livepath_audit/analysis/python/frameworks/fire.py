@@ -1,4 +1,4 @@
-"""Python Fire, which makes a command of each public member of what it is given."""
+"""Python Fire, which makes a command of each public member of what it is given, and its kin."""
 
 from functools import partial
 
@@ -12,7 +12,7 @@ from livepath_audit.analysis.python.library import Library, words
 
 
 class Fire(Framework):
-    library = Library(loaders=words("Fire"))
+    library = Library(loaders=words("Fire"), calling_packages=words("jsonargparse tyro defopt argh absl"))
 
     def function(self, dotted: str) -> Handler | None:
         return _fire if dotted in ("fire.Fire", "fire.core.Fire") else None

@@ -28,7 +28,7 @@ _SERVED = re.compile(
 )
 _PROGRAM = re.compile(r"((pre)?train|finetune|eval(uate)?|server?|worker|daemon|manage)(_\w+)?")
 _TRIAL = re.compile(r"(?:^|_)(?:try|demo|example|scratch|te?mp|debug|test|smoke|play(?:ground)?)(?:_|$)")
-_ARGUMENT_PARSERS = frozenset({"argparse", "click", "typer", "fire", "hydra", "tyro", "absl"})
+_ARGUMENT_PARSERS = frozenset({"argparse", "click", "rich_click", "typer", "fire", "hydra", "tyro", "absl"})
 
 
 def discover(
