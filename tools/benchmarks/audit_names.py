@@ -19,8 +19,8 @@ from livepath_audit.analysis.facts import Guard, Node, owner
 from livepath_audit.analysis.graph import call_graph
 from livepath_audit.analysis.why import code_nodes, named_nodes
 from livepath_audit.check.part import Context
-from livepath_audit.cli.check import open_context
 from livepath_audit.cli.common import Request, run
+from livepath_audit.cli.context import open_context
 from livepath_audit.errors import AuditError, SourceError
 from livepath_audit.mutation.edits import mutants_of
 from livepath_audit.mutation.edits.files import WorkingTree

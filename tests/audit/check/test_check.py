@@ -135,7 +135,9 @@ def test_since_reports_only_what_got_worse(shop):
 )
 def test_since_sees_harm_to_files_that_the_change_left_alone(shop, before, change, rule):
     shop.commit("Start", before)
-    assert rules(shop.write(change).json("check", "--since", "main")) == (DEAD if rule in DEAD else [rule])
+    assert rules(shop.write(change).json("check", "--since", "main", "--skip", "gates")) == (
+        DEAD if rule in DEAD else [rule]
+    )
 
 
 def test_since_forgives_an_old_row_that_was_reworded(shop):

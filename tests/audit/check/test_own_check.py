@@ -39,23 +39,23 @@ def outcome(repo, *options):
 @pytest.mark.parametrize("line", LOOSER)
 def test_a_looser_setting_waits_for_its_reason(wired, line):
     wired.write(DEAD | with_line(f"{line}  # The plug-in host loads it by name."))
-    assert rules(wired.json("check", *SINCE)) == ["unreached-code", "relaxed-gate"]
+    assert rules(wired.json("check", *SINCE, "--skip", "gates")) == ["unreached-code", "relaxed-gate"]
     assert wired.run("reachability", *SINCE).exit_code == 1
-    report = wired.write(with_line(f"{WAIVER}\n{line}")).json("check", *SINCE)
+    report = wired.write(with_line(f"{WAIVER}\n{line}")).json("check", *SINCE, "--skip", "gates")
     assert (rules(report), [each["new"] for each in report["waived"]]) == ([], [True])
 
 
 @pytest.mark.parametrize("settings", [{SETTINGS: ""}, with_line("max-flow-lines = 5")])
 def test_a_dropped_rule_or_a_lower_limit_is_a_relaxation(wired, settings):
     wired.write({"app/cache.py": TRIM.replace("(pages)", "(pages, hard=False)"), **settings})
-    findings = wired.json("check", *SINCE)["findings"]
+    findings = wired.json("check", *SINCE, "--skip", "gates")["findings"]
     assert [each["rule"] for each in findings if each["fails"]] == ["unpassed-parameter", "relaxed-gate"]
 
 
 def test_an_old_reason_excuses_no_new_item(wired):
     wired.commit("Exclude", {"old.py": MAIN, **with_line(f'{WAIVER}\nexclude = ["old.py"]')})
     wired.write(DEAD | with_line(f'{WAIVER}\nexclude = ["old.py", "app/more.py"]'))
-    assert rules(wired.json("check", *SINCE)) == ["unreached-code", "relaxed-gate"]
+    assert rules(wired.json("check", *SINCE, "--skip", "gates")) == ["unreached-code", "relaxed-gate"]
 
 
 def test_the_first_settings_relax_nothing_and_do_not_judge_their_own_change(shop):
@@ -66,7 +66,9 @@ def test_the_first_settings_relax_nothing_and_do_not_judge_their_own_change(shop
 
 def test_a_stricter_setting_applies_at_once(wired):
     wired.commit("Exclude", {"app/more.py": "", **with_line(LOOSER[0])})
-    assert rules(wired.write(DEAD | with_line("")).json("check", *SINCE)) == ["unreached-code"]
+    assert rules(wired.write(DEAD | with_line("")).json("check", *SINCE, "--skip", "gates")) == [
+        "unreached-code"
+    ]
 
 
 @pytest.mark.parametrize("line", ['entry-decorators = ["cache"]', 'entry-bases = ["abc.ABC"]'])
@@ -74,13 +76,13 @@ def test_a_new_convention_waits_for_its_reason(wired, line):
     more = "import abc, functools\nclass More(abc.ABC):\n"
     more += "    @functools.cache\n    def plus(self, n):\n        return n\n"
     wired.write({"app/more.py": more} | with_line(line))
-    assert rules(wired.json("check", *SINCE)) == ["unreached-code", "relaxed-gate"]
-    assert rules(wired.write(with_line(f"{WAIVER}\n{line}")).json("check", *SINCE)) == []
+    assert rules(wired.json("check", *SINCE, "--skip", "gates")) == ["unreached-code", "relaxed-gate"]
+    assert rules(wired.write(with_line(f"{WAIVER}\n{line}")).json("check", *SINCE, "--skip", "gates")) == []
 
 
 def test_an_entry_may_follow_its_function_but_not_leave_it_behind(wired):
     wired.commit("Add a root", DEAD | with_line(LOOSER[2]))
-    assert rules(wired.write(with_line("")).json("check", *SINCE)) == ["unreached-code"]
+    assert rules(wired.write(with_line("")).json("check", *SINCE, "--skip", "gates")) == ["unreached-code"]
     wired.write({"app/more.py": "def plus(n):\n    return n + 1\n", **with_line('entry = ["app.more:plus"]')})
     assert outcome(wired, *SINCE)[0] == 0
 

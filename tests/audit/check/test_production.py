@@ -47,7 +47,7 @@ def store(checkout):
 
 
 def failing(repo):
-    report = repo.json("check", "--since", "main")
+    report = repo.json("check", "--since", "main", "--skip", "gates")
     return [each["rule"] for each in report["findings"] if each["fails"]]
 
 
@@ -73,7 +73,9 @@ def test_a_guard_that_is_deleted_swallowed_or_optional_is_lost(store, old, new):
     core = (store.root / "app/core.py").read_text()
     name = "def place" if old == CALL else "def refund"
     waived = core.replace(name, f"# audit: allow guard-lost: the database refuses it now\n{name}")
-    assert rules(store.write({"app/core.py": waived}).json("check", "--since", "main")) in (
+    assert rules(
+        store.write({"app/core.py": waived}).json("check", "--since", "main", "--skip", "gates")
+    ) in (
         [],
         ["swallowed-error"],
     )
@@ -145,7 +147,7 @@ def test_a_new_debt_and_a_skip_with_a_reason_pass_and_are_shown(store):
             ".agents/specs/SHIP.md": owed_table(old, ("`app/extra.py::wrap`", "unreached", "`SHIP`")),
         }
     )
-    result = store.run("check", "--since", "main")
+    result = store.run("check", "--since", "main", "--skip", "gates")
     assert result.exit_code == 0
     assert "test_it is skipped: the carrier is offline" in result.output
     assert "new debt at .agents/specs/SHIP.md:5: `app/extra.py::wrap`" in result.output

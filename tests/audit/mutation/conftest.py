@@ -104,6 +104,12 @@ def mutate(repo):
     return mutate
 
 
+def results(shop, *arguments, exit_code=0):
+    done = shop.run("mutate", "--format", "json", *arguments)
+    assert done.exit_code == exit_code, done.output
+    return json.loads(done.stdout)["results"]
+
+
 def is_running(pid):
     try:
         os.kill(pid, 0)

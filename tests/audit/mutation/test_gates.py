@@ -5,7 +5,7 @@ import os
 
 import pytest
 
-from tests.audit.mutation.conftest import PYTEST, PYTHON, VERIFY, commit, snapshot
+from tests.audit.mutation.conftest import PYTHON, VERIFY, results, snapshot
 
 GATE = ".agents/gates/STOCK.toml"
 CALL = '[[mutations]]\ncaller = "shop/orders.py::place"\ncallee = "check_stock"\n'
@@ -15,12 +15,6 @@ TOKEN = '[[mutations]]\nreplace = "shop/rules.py::check_stock"\nold = ">"\nnew =
 
 def gate(*mutations, command=VERIFY, head=""):
     return f"command = '{command}'\n{head}\n" + "\n".join(mutations)
-
-
-def results(shop, *arguments, exit_code=0):
-    done = shop.run("mutate", "--format", "json", *arguments)
-    assert done.exit_code == exit_code, done.output
-    return json.loads(done.stdout)["results"]
 
 
 def outcomes(shop, *arguments, exit_code=0):
@@ -47,12 +41,12 @@ def test_no_gate_is_not_a_pass(shop):
 def test_one_baseline_for_each_command(shop, tmp_path, jobs):
     shop.write({GATE: gate(CALL, GUARD, TOKEN, command=f"echo >> {tmp_path}/runs; {VERIFY}")})
     assert outcomes(shop, "--jobs", jobs) == [("STOCK", "red")] * 3
-    assert len((tmp_path / "runs").read_text()) == 1 + 3
+    assert len((tmp_path / "runs").read_text()) == 1 + 3 * 3  # Each catch is confirmed by two more runs.
 
 
 def test_jobs_run_at_the_same_time(shop, tmp_path):
     meet = (
-        f"touch {tmp_path}/at-$$; until [ $(ls {tmp_path} | grep -c at-) = 2 ]; do sleep 0.02; done; exit 1"
+        f"touch {tmp_path}/at-$$; until [ $(ls {tmp_path} | grep -c at-) -ge 2 ]; do sleep 0.02; done; exit 1"
     )
     shop.write({GATE: gate(CALL, GUARD, command=f"{VERIFY} || {{ {meet}; }}")})
     assert outcomes(shop, "-j", "2") == [("STOCK", "red")] * 2
@@ -185,8 +179,9 @@ def test_check_may_rerun_only_what_is_stale(shop, tmp_path):
     runs = tmp_path / "runs"
     shop.write({GATE: gate(CALL, command=f"echo >> {runs}; {VERIFY}")})
     results(shop, "--record")
-    assert checked(shop, "--stale-only", exit_code=0) == ("passed", 1, [])
-    assert len(runs.read_text()) == 2
+    assert checked(shop, "--stale-only", exit_code=0) == ("passed", 0, [])
+    assert "0 mutations, 1 more trusted from stored evidence" in shop.run("check", "--stale-only").stdout
+    assert len(runs.read_text()) == 1 + 3
     shop.write({"verify.py": "import shop.orders\n"})
     assert checked(shop, "--stale-only", exit_code=1) == ("failed", 1, ["gate-green"])
 
@@ -197,35 +192,3 @@ def test_a_survivor_is_an_annotation_on_its_line(shop):
         "::error file=shop/orders.py,line=5,title=gate-green::"
         in shop.run("mutate", "--format=github").stdout
     )
-
-
-@pytest.fixture
-def newly_wired(shop):
-    """Since the last commit, `place` has gained its call to the rule, and another to old code."""
-    script = '[project]\nname = "shop"\n[project.scripts]\nshop = "shop.orders:place"\n'
-    orders = "from shop.rules import check_stock\n\n\ndef log():\n    pass\n\n\n"
-    orders += "def place(wanted, stock):\n    log()\n"
-    shop.write({"pyproject.toml": script, "shop/orders.py": orders + "    return stock - wanted\n"})
-    commit()
-    return shop.write(
-        {"shop/orders.py": orders + "    check_stock(wanted, stock)\n    log()\n    return stock - wanted\n"}
-    )
-
-
-def test_since_deletes_new_wiring_and_picks_the_tests_that_reach_it(newly_wired):
-    (result,) = results(newly_wired, "--since", "HEAD")
-    assert (result["outcome"], result["line"]) == ("red", 10)
-    assert result["command"].endswith(
-        " tests/test_rule.py::test_arithmetic tests/test_wiring.py::test_refusal"
-    )
-    (weak,) = results(newly_wired, "--since", "HEAD", "--", f"{PYTEST} tests/test_rule.py", exit_code=1)
-    assert weak["outcome"] == "green"
-
-
-def test_since_falls_back_on_tests_that_the_graph_cannot_see(newly_wired):
-    hidden = (
-        f"import subprocess\n\n\ndef test_it():\n    subprocess.run({VERIFY!r}, shell=True, check=True)\n"
-    )
-    newly_wired.write({"tests/test_wiring.py": hidden})
-    (result,) = results(newly_wired, "--since", "HEAD")
-    assert (result["outcome"], result["failing_tests"]) == ("red", ["tests/test_wiring.py::test_it"])

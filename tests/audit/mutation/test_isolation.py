@@ -6,8 +6,11 @@ import signal
 import subprocess
 import sys
 import sysconfig
+import tempfile
 import time
 import venv
+import zipfile
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -168,3 +171,70 @@ def test_a_killed_audit_leaves_nothing_behind(shop, tmp_path, stop):
         os.killpg(audit.pid, stop)
     wait_for(lambda: not is_running(int(pid_file.read_text())) and not any(temporary.iterdir()))
     assert snapshot(shop.root) == before
+
+
+INSTALL = (
+    "import sysconfig, pathlib; pathlib.Path(sysconfig.get_path('purelib'), 'shop.pth').write_text('{}')"
+)
+
+
+@pytest.mark.parametrize("place", ["inside", "linked", "active"])
+def test_what_a_command_installs_stays_out_of_the_environment(shop, mutate, tmp_path, monkeypatch, place):
+    environment = shop.root / ".venv" if place == "inside" else tmp_path / "outside"
+    venv.create(environment, symlinks=True)
+    if place == "linked":
+        (shop.root / ".venv").symlink_to(environment)
+    monkeypatch.setenv("PATH", f"{environment / 'bin'}{os.pathsep}{os.environ['PATH']}")
+    python, before = "python" if place == "active" else ".venv/bin/python", snapshot(environment)
+    command = f'{python} -c "{INSTALL.format("$PWD")}" && cp verify.py tests && {python} tests/verify.py'
+    assert mutate(*THE_CALL, command=command)["outcome"] == "red"
+    assert snapshot(environment) == before
+
+
+def test_pip_installs_elsewhere_from_an_environment_that_has_no_shadow(shop, mutate, tmp_path):
+    environment, wheel = tmp_path / "outside", tmp_path / "extra-1-py3-none-any.whl"
+    venv.create(environment, symlinks=True)
+    Path(sysconfig.get_path("purelib", "venv", {"base": environment}), "pip.pth").write_text(
+        str(Path(find_spec("pip").origin).parents[1])
+    )
+    with zipfile.ZipFile(wheel, "w") as archive:
+        archive.writestr("extra.py", "")
+        archive.writestr("extra-1.dist-info/METADATA", "Metadata-Version: 2.1\nName: extra\nVersion: 1\n")
+        archive.writestr("extra-1.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n")
+        archive.writestr("extra-1.dist-info/RECORD", "")
+    python, before = f"{environment}/bin/python", snapshot(environment)
+    time.sleep(1.1)  # An environment that is newer than the run is taken for the run's own.
+    install = f"{python} -m pip install -q --no-index {wheel}"
+    shop.write({"test.sh": f"{python} -c 'import extra' || {install}\n{python} -c 'import extra, verify'\n"})
+    assert mutate(*THE_CALL, command="sh test.sh")["outcome"] == "red"
+    assert snapshot(environment) == before
+
+
+@pytest.mark.parametrize("way", ["config", "variable", "link"])
+def test_cargo_builds_in_the_copy(repo, mutate, tmp_path, monkeypatch, way):
+    (shared := tmp_path / "shared").mkdir()
+    crate = "fn check() {}\npub fn place() {\n    check();\n}\n#[test]\nfn it() { place() }\n"
+    repo.write({"Cargo.toml": '[package]\nname = "shop"\nversion = "0.1.0"\n', "src/lib.rs": crate})
+    if way == "config":
+        repo.write({".cargo/config.toml": f'[build]\ntarget-dir = "{shared}"\n'})
+    elif way == "variable":
+        monkeypatch.setenv("CARGO_BUILD_TARGET_DIR", str(shared))
+    else:
+        (repo.root / "target").symlink_to(shared)
+    assert mutate("--call", "src/lib.rs:3", command="cargo test --lib absent")["outcome"] == "vacuous"
+    assert snapshot(shared) == {}
+
+
+def test_a_temporary_folder_inside_the_project(shop, mutate, monkeypatch):
+    (shop.root / "tmp").mkdir()
+    monkeypatch.setenv("TMPDIR", str(shop.root / "tmp"))
+    monkeypatch.setattr(tempfile, "tempdir", None)
+    assert mutate(*THE_CALL, command=f"mktemp && {VERIFY}")["outcome"] == "red"
+
+
+def test_a_test_cannot_write_in_the_tree_by_its_full_path(shop, mutate):
+    shop.write({"dev.db": "precious", ".env": f"sqlite:///{shop.root}/dev.db"})
+    shop.write({"by_setting.py": "open(open('.env').read()[10:], 'w').write('wiped')\nimport verify\n"})
+    shop.write({"by_name.py": f"open({str(shop.root / 'dev.db')!r}, 'w').write('wiped')\nimport verify\n"})
+    assert mutate(*THE_CALL, command=f"{PYTHON} by_setting.py")["outcome"] == "red"
+    assert mutate(*THE_CALL, command=f"{PYTHON} by_name.py")["outcome"] == "baseline-red"

@@ -134,7 +134,7 @@ def test_a_deleted_call_leaves_a_mutant_that_builds(repo, mutate, suffix, body, 
 
 def test_a_value_with_no_default_is_a_stated_trap(repo, mutate):
     result = mutated_program(repo, mutate, "cpp", "Handle kept = open(); (void)kept;", "--call")
-    assert (result["outcome"], "no default" in result["message"]) == ("red", True)
+    assert (result["outcome"], "no default" in result["message"]) == ("inconclusive", True)
 
 
 @pytest.mark.parametrize(

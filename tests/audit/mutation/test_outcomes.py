@@ -38,7 +38,7 @@ def test_controls(shop, mutate):
 
 def test_timeout(shop, mutate):
     hang = ("--replace", "shop/orders.py:5", "check_stock(wanted, stock)", "while True: print('x' * 1000)")
-    result = mutate(*hang, command=VERIFY)
+    result = mutate(*hang, "--timeout", "3", command=VERIFY)
     assert (result["outcome"], result["mutant"]["timed_out"]) == ("timeout", True)
 
 

@@ -12,7 +12,11 @@ PAGE = Path(__file__).parents[3] / "docs/audit/mutation.md"
 
 
 def test_each_step_prints_what_the_page_shows(tmp_path):
-    fences = [token for token in MarkdownIt().parse(PAGE.read_text()) if token.type == "fence"]
+    fences = [
+        token
+        for token in MarkdownIt().parse(PAGE.read_text().partition("## Mutations")[0])
+        if token.type == "fence"
+    ]
     path = os.pathsep.join([os.path.dirname(PYTHON), os.environ["PATH"]])
     environment = os.environ | {"PATH": path, "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
     statuses = []

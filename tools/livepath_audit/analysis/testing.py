@@ -28,6 +28,16 @@ class Callers:
             pending += callers
         return reached
 
+    def distances(self, target: Node) -> dict[Node, int]:
+        """Everything from which the target can be reached, with the fewest edges on the way."""
+        distances = {_original(target): 0}
+        for node in (pending := [_original(target)]):
+            for caller in self._callers.get(node, ()):
+                if caller not in distances:
+                    distances[caller] = distances[node] + 1
+                    pending.append(caller)
+        return distances
+
 
 def _original(node: Node) -> Node:
     return node.copy_of or node

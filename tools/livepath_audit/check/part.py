@@ -42,6 +42,10 @@ class Outcome:
     waived: list[Waived] = field(default_factory=list)
     # How many findings were left out because the base of `--since` has them too.
     preexisting: int = 0
+    # How many more were not run, because stored evidence stood in for them.
+    trusted: int = 0
+    # It passes although it counted nothing, as when a change has nothing to mutate.
+    has_looked: bool = False
 
 
 def finding(rule: str, path: str, line: int, message: str, subject: str, fails: bool = True) -> Finding:
@@ -77,6 +81,8 @@ class Context:
     # How the gates run: mutations at once, whether fresh evidence stands in for a run, and who is told.
     jobs: int = 1
     stale_only: bool = False
+    # Seconds for the mutations of the change, in place of the setting.
+    budget: float | None = None
     on_mutation: Callable[[FinishedScenario], None] = lambda finished: None
 
     @cached_property

@@ -105,6 +105,8 @@ class PartResult:
     preexisting: int
     notes: list[str]
     could_not_check: list[str]
+    # Mutations that did not run, because stored evidence stood in for them. `checked` leaves them out.
+    trusted: int = 0
 
 
 @dataclass(slots=True)
@@ -174,11 +176,14 @@ class CheckRun:
                 continue
             own = _unreported(outcome.findings, findings)
             findings += sorted(own, key=lambda each: (each.path, each.line))
-            status = "passed" if outcome.checked else "nothing-to-check"
+            status = (
+                "passed" if outcome.checked or outcome.trusted or outcome.has_looked else "nothing-to-check"
+            )
             status = "could-not-check" if outcome.could_not_check else status
             status = "failed" if any(each.fails for each in own) else status
             counts = outcome.checked, outcome.noun, len(own), outcome.preexisting
-            parts.append(PartResult(part.name, status, *counts, outcome.notes, outcome.could_not_check))
+            remarks = outcome.notes, outcome.could_not_check
+            parts.append(PartResult(part.name, status, *counts, *remarks, outcome.trusted))
         context = self._context
         return Results(context.since, parts, findings, context.skipped(), self._waived(), context.notes)
 

@@ -1,18 +1,12 @@
 """The commands on a project's records and changes: `check`, `owed`, `review`, `affected` and the others."""
 
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 
-from livepath_audit.analysis.indexing import Progress
 from livepath_audit.check.history import verdict_history
-from livepath_audit.check.part import Context
 from livepath_audit.check.run import OWED_PARTS, PARTS, CheckRun, Results
-from livepath_audit.check.scope import notes_on_change
 from livepath_audit.check.status import row_statuses
 from livepath_audit.check.sync import upstream_changes
 from livepath_audit.cli.common import (
@@ -21,15 +15,14 @@ from livepath_audit.cli.common import (
     Request,
     emit,
     format_option,
-    run,
     static_root_options,
     tree_options,
 )
-from livepath_audit.cli.mutate import jobs_option, show_progress
-from livepath_audit.errors import CannotCheck, UsageError
+from livepath_audit.cli.context import open_context, with_progress
+from livepath_audit.cli.mutate import budget_option, jobs_option, show_progress
+from livepath_audit.errors import CannotCheck
 from livepath_audit.mutation.model import FinishedScenario
 from livepath_audit.project.git import Repository
-from livepath_audit.project.tree import open_project
 from livepath_audit.report.findings import FINDING_FORMATS, render_findings
 from livepath_audit.report.json import fields_of, render_json
 from livepath_audit.report.records import (
@@ -45,9 +38,7 @@ from livepath_audit.report.text import printable
 from livepath_audit.review import affected as reaching
 from livepath_audit.review.run import Review
 from livepath_audit.review.run import review as review_change
-from livepath_audit.review.settings import SettingsChange
 
-T = TypeVar("T")
 _PART = click.Choice([part.name for part in PARTS], case_sensitive=False)
 _issues_option = click.option(
     "--issues",
@@ -58,46 +49,6 @@ _issues_option = click.option(
 _since_option = click.option(
     "--since", metavar="REV", required=True, help="Compare the working tree with its merge base with REV."
 )
-
-
-@contextmanager
-def open_context(
-    request: Request, since: str | None = None, upstream: Path | None = None, judges_change: bool = True
-) -> Iterator[Context]:
-    """Opens the tree, and its repository if it has one. `--since` needs one.
-
-    With `judges_change`, the settings are those that judge the change since then, and not simply today's.
-    """
-    with ExitStack() as stack:
-        repository, base, notes = None, None, []
-        with suppress(UsageError) if since is None else ExitStack():
-            repository = stack.enter_context(Repository(request.path))
-        if repository and since is not None:
-            base = repository.merge_base(since)
-            if judges_change:
-                settings = SettingsChange(request.path, repository, base)
-                request = replace(request, settings=settings.config)
-                notes = [*settings.notes, *notes_on_change(repository, base)]
-        project = open_project(request.path, request.config())
-        context = Context(project, request.cache(), _silent, repository, base, notes=notes)
-        if upstream:
-            context.upstream = stack.enter_context(Repository(upstream))
-        yield context
-
-
-def _silent(step: str, done: int, total: int) -> None:
-    """Ignores progress while no display is open."""
-
-
-def with_progress(context: Context, job: Callable[[], T]) -> T:
-    def watched(progress: Progress) -> T:
-        context.progress = progress
-        try:
-            return job()
-        finally:
-            context.progress = _silent
-
-    return run(watched)
 
 
 @click.command()
@@ -112,6 +63,7 @@ def with_progress(context: Context, job: Callable[[], T]) -> T:
     "--message", type=FILE, help="Check this message, such as a pull request's, and not the commits'."
 )
 @jobs_option
+@budget_option
 @click.option("--stale-only", is_flag=True, help="Run only the gates with no fresh stored evidence.")
 @click.option("--all", "everything", is_flag=True, help="Also list idle parts, doubts and old waivers.")
 @format_option("text", "json", *FINDING_FORMATS)
@@ -123,6 +75,7 @@ def check(
     upstream: Path | None,
     message: Path | None,
     jobs: int,
+    budget: float | None,
     stale_only: bool,
     everything: bool,
     form: str,
@@ -141,6 +94,7 @@ def check(
             checks.count(finished)
 
         context.jobs, context.stale_only, context.on_mutation = jobs, stale_only, on_mutation
+        context.budget = budget
         with_progress(context, lambda: checks.add([part for part in parts if not part.runs_code]))
         checks.add([part for part in parts if part.runs_code])
         results = checks.results()

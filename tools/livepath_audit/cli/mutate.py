@@ -11,12 +11,11 @@ from typing import Any
 
 import click
 
-from livepath_audit.analysis.indexing import Progress
-from livepath_audit.analysis.since import analysis_at
 from livepath_audit.analysis.why import code_nodes, find_nodes
-from livepath_audit.check.gates import UnmetGate, outcome_findings, unmet_gates
-from livepath_audit.check.wiring import Wiring, derive_scenarios
+from livepath_audit.check.diff import DiffPlan
+from livepath_audit.check.gates import UnmetGate, notes_on_derived, outcome_findings, plan_change, unmet_gates
 from livepath_audit.cli.common import Request, emit, format_option, output_option, run
+from livepath_audit.cli.context import open_context, with_progress
 from livepath_audit.errors import CannotCheck, UsageError
 from livepath_audit.mutation import evidence
 from livepath_audit.mutation.edits.files import WorkingTree, inside
@@ -36,8 +35,9 @@ from livepath_audit.mutation.model import (
     Site,
 )
 from livepath_audit.mutation.run import MutationRun, gate_scenarios, make_scenario
+from livepath_audit.mutation.toolchains.base import Suite
 from livepath_audit.project.config import load_config
-from livepath_audit.project.git import Repository, checkout_of
+from livepath_audit.project.git import checkout_of
 from livepath_audit.project.tree import open_project
 from livepath_audit.records.library import Library
 from livepath_audit.records.owed import OwedRow, load_owed
@@ -51,12 +51,19 @@ _AD_HOC_GATE = "ad-hoc"
 jobs_option = click.option(
     "-j", "--jobs", type=click.IntRange(1, 256), default=1, show_default=True, help="Mutations at once."
 )
+budget_option = click.option(
+    "--budget",
+    type=click.FloatRange(0, min_open=True),
+    metavar="SECONDS",
+    help="Time for the mutations of --since. The default is the mutation-seconds setting, or 600.",
+)
 
 
 def show_progress(finished: FinishedScenario) -> None:
     """Prints one line for a mutation that was caught, and all the details for any other."""
     text = render_scenario(finished)
-    click.echo(text.partition("\n")[0] if finished.result.outcome in CAUGHT else text, err=True)
+    is_brief = finished.result.outcome in (*CAUGHT, "not-run") or (finished.subject and not finished.output)
+    click.echo(text.partition("\n")[0] if is_brief else text, err=True)
 
 
 class _WithCommand(click.Command):
@@ -88,9 +95,10 @@ class _WithCommand(click.Command):
 @click.option("--patch", multiple=True, metavar="FILE", help="Apply a unified diff.")
 @click.option("--build", metavar="CMD", help="Run this before each run of COMMAND.")
 @click.option("--control", multiple=True, metavar="CMD", help="This must stay green. Repeatable.")
-@click.option("--since", metavar="REV", help="Also delete each call that has wired code in since REV.")
+@click.option("--since", metavar="REV", help="Also mutate what has changed since the merge base with REV.")
 @click.option("--shard", metavar="K/N", help="Run the Kth of N shares of the mutations.")
 @jobs_option
+@budget_option
 @click.option(
     "--timeout", type=click.FloatRange(0, min_open=True), help="Seconds, instead of 5 x baseline + 5."
 )
@@ -105,6 +113,7 @@ def mutate(
     since: str | None,
     shard: str | None,
     jobs: int,
+    budget: float | None,
     timeout: float | None,
     record: bool,
     output: Path | None,
@@ -119,6 +128,7 @@ def mutate(
     here, machine = Path.cwd().resolve(), describe_machine()
     gates: list[Gate] = []
     unmet: list[UnmetGate] = []
+    plan = DiffPlan()
     if any(mutations.values()):
         root = checkout_of(here)
         changes = _changes(root, **mutations)
@@ -142,11 +152,13 @@ def mutate(
         runnable = [gate for gate in gates if all(each.gate is not gate for each in unmet)]
         tree = WorkingTree(root)
         scenarios = [scenario for gate in runnable for scenario in gate_scenarios(tree, gate)]
-        scenarios += _scenarios_since(root, since, command, build) if since else []
+        plan = _plan_since(root, since, command, build) if since else plan
     scenarios = _shard(scenarios, shard, whole_gates=record) if shard else scenarios
+    plan = plan.share(*_parse_shard(shard)) if shard else plan
+    config = load_config(root)
 
     mutation_run = MutationRun(
-        root, here.relative_to(root).as_posix(), load_config(root).scratch_links, machine, jobs, timeout
+        root, here.relative_to(root).as_posix(), config.scratch_links, machine, jobs, timeout
     )
     is_live = form == "text" and output is None
 
@@ -155,13 +167,20 @@ def mutate(
             click.echo(render_scenario(finished), err=not is_live)
 
     ran = mutation_run.run(scenarios, show)
-    skipped = [finished for each in unmet for finished in each.results()]
-    results = ran + skipped
     if record:
         _record(root, ran, gates)
+    derived = plan.run(mutation_run, budget or config.mutation_seconds, show)
+    ran += derived.finished
+    skipped = [finished for each in unmet for finished in each.results()]
+    results = ran + skipped
+    for note in notes_on_derived(plan, derived) if since else ():
+        click.echo(f"audit: {printable(note)}", err=True)
+    for cause in plan.could_not_check:
+        click.echo(f"audit: could not check: {printable(cause)}", err=True)
+    trusted = sum(len(each.gate.mutations) for each in unmet if each.is_trusted)
     if form == "text":
         rest = "".join(f"{render_scenario(each)}\n" for each in (skipped if is_live else results))
-        emit(rest + render_totals(results) if results else "", output)
+        emit(rest + render_totals(results, trusted) if results else "", output)
     elif form == "json":
         emit(render_json({"results": [each.result for each in results]}), output)
     else:
@@ -169,9 +188,9 @@ def mutate(
 
     if any(each.result.outcome in FINDINGS for each in ran) or any(not each.is_excused for each in unmet):
         raise SystemExit(1)
-    if not ran:
-        raise CannotCheck(f"no mutation ran: {_why_nothing_ran(gates, unmet, since, shard)}")
-    if any(each.result.outcome not in CAUGHT for each in ran):
+    if not ran and not since:
+        raise CannotCheck(f"no mutation ran: {_why_nothing_ran(gates, unmet, shard)}")
+    if plan.could_not_check or any(each.result.outcome not in CAUGHT for each in ran):
         raise SystemExit(3)
 
 
@@ -243,34 +262,29 @@ def _owed_rows(root: Path) -> list[OwedRow]:
     return load_owed(Library(open_project(root, load_config(root)))).open_rows
 
 
-def _scenarios_since(root: Path, since: str, command: str, build: str | None) -> list[Scenario]:
-    base, request = Repository(root).merge_base(since), Request(root)
+def _plan_since(root: Path, since: str, command: str, build: str | None) -> DiffPlan:
+    if build and not command:
+        raise UsageError("--build needs a test command after --")
+    with open_context(Request(root), since) as context:
+        suite = Suite(command, build) if command else None
+        return with_progress(context, lambda: plan_change(context, suite, skips_dead_code=False))
 
-    def job(progress: Progress) -> Wiring:
-        now = request.analyse(progress)
-        with analysis_at(now.project, request.cache(), progress, base) as before:
-            return derive_scenarios(now, before, base, command, build)
 
-    wiring = run(job)
-    for note in wiring.left_out:
-        click.echo(f"audit: {printable(note)}", err=True)
-    return wiring.scenarios
+def _parse_shard(shard: str) -> tuple[int, int]:
+    found = re.fullmatch(r"(\d{1,6})/(\d{1,6})", shard.strip())
+    if not found or not 1 <= int(found[1]) <= int(found[2]):
+        raise UsageError(f"--shard takes K/N with K from 1 to N, not {shard!r}")
+    return int(found[1]) - 1, int(found[2])
 
 
 def _shard(scenarios: list[Scenario], shard: str, whole_gates: bool) -> list[Scenario]:
     """The scenarios of shard K of N. With `whole_gates` no gate is split, as its evidence is one file."""
-    found = re.fullmatch(r"(\d{1,6})/(\d{1,6})", shard.strip())
-    if not found or not 1 <= int(found[1]) <= int(found[2]):
-        raise UsageError(f"--shard takes K/N with K from 1 to N, not {shard!r}")
+    own, shards = _parse_shard(shard)
     rows = list(dict.fromkeys(scenario.gate for scenario in scenarios))
     turns = [
         rows.index(scenario.gate) if whole_gates else number for number, scenario in enumerate(scenarios)
     ]
-    return [
-        scenario
-        for scenario, turn in zip(scenarios, turns, strict=True)
-        if turn % int(found[2]) == int(found[1]) - 1
-    ]
+    return [scenario for scenario, turn in zip(scenarios, turns, strict=True) if turn % shards == own]
 
 
 def _record(root: Path, results: list[FinishedScenario], gates: list[Gate]) -> None:
@@ -282,11 +296,9 @@ def _record(root: Path, results: list[FinishedScenario], gates: list[Gate]) -> N
         click.echo(f"audit: wrote {printable(path)}", err=True)
 
 
-def _why_nothing_ran(gates: list[Gate], unmet: Sequence[object], since: str | None, shard: str | None) -> str:
+def _why_nothing_ran(gates: list[Gate], unmet: Sequence[object], shard: str | None) -> str:
     if shard:
         return f"shard {shard} is empty"
     if gates and unmet:
         return "this machine lacks what the gates need"
-    if since:
-        return f"no gate is declared, and no call has wired code in since {since}"
     return f"{GATES_FOLDER} declares no gate. Name a mutation instead, such as --call FILE:LINE -- COMMAND"

@@ -14,7 +14,9 @@ from livepath_audit.errors import CannotCheck
 from livepath_audit.project.git import share_history
 
 MOST_BYTES = 4 << 30
-_ENVIRONMENTS = frozenset({"pyvenv.cfg", "conda-meta"})
+# Such a file may give the tests a path into the tree, such as that of a database.
+_SETTINGS_FILE = re.compile(r"(?:^|/)\.env[^/]*$|\.(?:env|ini|cfg|conf|toml|ya?ml|json|properties)$")
+_MOST_SETTINGS_BYTES = 1 << 18
 _BUILD_FOLDERS = frozenset({"CMakeCache.txt", "build.ninja", "config.status"})
 _LEFT_OUT = frozenset({".git", "__pycache__", ".hypothesis", ".tox", ".nox"})
 
@@ -29,6 +31,8 @@ class SourceTree:
     symlinks: list[str] = field(default_factory=list)
     # Linked to instead of copied: virtual environments, node_modules, and the `scratch-links` setting.
     shared: list[str] = field(default_factory=list)
+    # Those of `shared` that are virtual environments. The copy links to a shadow of each.
+    environments: list[str] = field(default_factory=list)
     # A configured build names its sources by absolute path.
     build_folders: list[str] = field(default_factory=list)
 
@@ -38,7 +42,9 @@ class SourceTree:
         spellings = {str(self.root), _logical(self.root)}
         start = "|".join(map(re.escape, sorted(spellings, key=len, reverse=True)))
         return re.sub(
-            rf"(?:(?<![\w./-])|(?<=-[A-Z]))(?:{start})(?![\w.-]|{shared})", lambda _: str(copy), text
+            rf"(?:(?<![\w./-])|(?<=-[A-Z])|(?<=://)|(?<=:///))(?:{start})(?![\w.-]|{shared})",
+            lambda _: str(copy),
+            text,
         )
 
 
@@ -48,7 +54,7 @@ def _logical(root: Path) -> str:
     return str(next((folder for folder in (here, *here.parents) if folder.resolve() == root), root))
 
 
-def list_tree(root: Path, links: Sequence[str], scratch: Path) -> SourceTree:
+def list_tree(root: Path, links: Sequence[str]) -> SourceTree:
     """Decides what to copy, what to link and what to leave out. Raises CannotCheck if it is too large."""
     tree, is_linked = SourceTree(root), GitIgnoreSpec.from_lines(links).match_file
     sizes: Counter[str] = Counter()
@@ -57,8 +63,9 @@ def list_tree(root: Path, links: Sequence[str], scratch: Path) -> SourceTree:
         folder = pending.pop()
         entries = list(_entries(root / folder))
         names = {entry.name for entry in entries}
-        if folder and names & _ENVIRONMENTS:
+        if folder and names & {"pyvenv.cfg", "conda-meta"}:
             tree.shared.append(folder.rstrip("/"))
+            tree.environments += [folder.rstrip("/")] if "pyvenv.cfg" in names else []
             continue
         if folder and "CACHEDIR.TAG" in names:
             continue
@@ -67,9 +74,9 @@ def list_tree(root: Path, links: Sequence[str], scratch: Path) -> SourceTree:
             tree.build_folders.append(folder)
         for entry in entries:
             path = folder + entry.name
-            if entry.name in _LEFT_OUT or entry.path == str(scratch):
+            if entry.name in _LEFT_OUT:
                 continue
-            if entry.is_symlink():
+            if entry.is_symlink() and not _is_written_through(root, entry):
                 tree.symlinks.append(path)
             elif entry.name == "node_modules" or is_linked(path + "/" * entry.is_dir()):
                 tree.shared.append(path)
@@ -86,6 +93,15 @@ def list_tree(root: Path, links: Sequence[str], scratch: Path) -> SourceTree:
     return tree
 
 
+def _is_written_through(root: Path, link: os.DirEntry[str]) -> bool:
+    """Whether a link leads to an environment or a build folder outside the tree. It counts as a folder."""
+    target = Path(os.path.realpath(link.path))
+    if not link.is_dir() or target.is_relative_to(root) or root.is_relative_to(target):
+        return False
+    marks = ("pyvenv.cfg", "CACHEDIR.TAG", *_BUILD_FOLDERS)
+    return link.name in ("target", "build") or any(os.path.exists(target / name) for name in marks)
+
+
 def _entries(folder: Path) -> Iterator[os.DirEntry[str]]:
     try:
         with os.scandir(folder) as listing:
@@ -99,7 +115,7 @@ def copy_tree(tree: SourceTree, copy: Path) -> None:
         (copy / folder).mkdir(parents=True, exist_ok=True)
     for path in tree.files:
         copy_file(tree, path, copy)
-    for path in tree.shared:
+    for path in set(tree.shared) - set(tree.environments):
         (copy / path).symlink_to(tree.root / path)
     for path in tree.symlinks:
         target = Path(os.path.realpath(tree.root / path))
@@ -117,7 +133,10 @@ def copy_file(tree: SourceTree, path: str, copy: Path) -> None:
         shutil.copy2(source, target)
     except FileNotFoundError:
         return  # it was deleted after the tree was listed
-    if path.startswith(tuple(tree.build_folders)) or path in ("CMakeCache.txt", "build.ninja"):
+    is_built = path.startswith(tuple(tree.build_folders)) or path in ("CMakeCache.txt", "build.ninja")
+    # A root as short as `/app` may as well be the start of a URL's path.
+    is_setting = _SETTINGS_FILE.search(path) and (len(tree.root.parts) > 2 or ".env" in path)
+    if is_built or (is_setting and os.path.getsize(target) < _MOST_SETTINGS_BYTES):
         data, times = Path(target).read_bytes(), os.stat(source)
         if b"\0" in data:
             os.utime(target, (1, 1))  # so it is built again: it may load libraries from the original

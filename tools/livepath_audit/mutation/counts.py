@@ -22,7 +22,7 @@ _FAILING = (
     r"^(?:FAIL|ERROR): \w+ \((\S+)\)",  # unittest
     r'^File ".*", line \S+, in (\S+)\nFailed example',  # Python's doctest
     r"^\s+\d+ - (.+?) \((?!Skipped|Disabled)[^()]*\)",  # ctest
-    r"^test (.+) \.\.\. FAILED$",  # cargo
+    r"^test (.+?)(?: - should panic)? \.\.\. FAILED$",  # cargo
     r"^(\S+) --- FAILED$",  # cargo --quiet
     r"^\[  FAILED  \] (\S+\.[^\s,]+)",  # GoogleTest
     r"^TEST CASE:\s+(.+)\n(?:(?!={20}).*\n)*?.*ERROR",  # doctest

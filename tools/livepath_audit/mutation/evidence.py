@@ -4,19 +4,26 @@ import hashlib
 import json
 import os
 import re
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Collection, Iterable, Sequence
+from contextlib import nullcontext, suppress
 from dataclasses import asdict
 from pathlib import Path, PurePosixPath
-from typing import Literal
+from typing import Any, Literal, NamedTuple
 
-from livepath_audit.errors import UsageError
-from livepath_audit.mutation.gates import Gate
-from livepath_audit.mutation.model import CAUGHT, Change, FinishedScenario, Patch, Revert
+import msgspec
+
+from livepath_audit.errors import AuditError, UsageError
+from livepath_audit.mutation.edits.files import inside
+from livepath_audit.mutation.gates import Gate, Mutation
+from livepath_audit.mutation.model import CAUGHT, Change, FinishedScenario, Patch, Result, Revert, Run
+from livepath_audit.mutation.toolchains import TOOLCHAINS
 from livepath_audit.project.config import glob_matcher
+from livepath_audit.project.git import Repository
+from livepath_audit.project.roles import Role, conventional_role
 from livepath_audit.project.text import read_named
 
 EVIDENCE_FOLDER = ".agents/evidence"
+_NOT_COLLECTED = ("build", "dist", "node_modules", "venv", "target")
 
 
 def content_hash(data: bytes | None) -> str | None:
@@ -28,12 +35,16 @@ def record(root: Path, row: str, finished: Sequence[FinishedScenario], gate: Gat
     """Writes one row's evidence, and returns its path."""
     paths = _declared(root, gate) if gate else set()
     paths |= {path for each in finished for path in each.result.hashes}
-    paths |= _named_by((each.result.command for each in finished), root)
-    if not (gate and gate.covers):
-        paths |= {path for each in finished for path in each.imported}
+    commands = {text for each in finished for text in (each.result.command, each.result.build or "")}
+    paths |= _named_by(commands, root) | _runner_files(commands, root)
+    # `covers` stands in for the product's files, but never for the tests and what they read.
+    used = {path for each in finished for path in each.imported | each.read}
+    paths |= {path for path in used if not (gate and gate.covers) or conventional_role(path) is Role.TEST}
+    paths = {path for path in paths - _ignored(root, used) if not path.startswith(f"{EVIDENCE_FOLDER}/")}
     document = {
         "schema": 1,
         "gate": row,
+        "covers_runner": True,
         "covers": {path: _hash_of(root, path) for path in sorted(paths)},
         "results": [asdict(each.result) for each in finished],
     }
@@ -48,13 +59,122 @@ def record(root: Path, row: str, finished: Sequence[FinishedScenario], gate: Gat
     return f"{EVIDENCE_FOLDER}/{file.name}"
 
 
+class Evidence(NamedTuple):
+    state: Literal["fresh", "stale", "missing"]
+    # Why it is stale.
+    reason: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.state}: {self.reason}" if self.reason else self.state
+
+
+def judge_evidence(root: Path, gate: Gate) -> Evidence:
+    """Evidence is fresh if it shows a catch of every mutation, and nothing that it rests on has changed."""
+    if (document := _stored(root, gate)) is None:
+        return Evidence("missing")
+    root, covers, results = root.resolve(), document["covers"], document["results"]
+    changed = [path for path in covers if _hash_of(root, path) != covers[path]]
+    needed = _declared(root, gate) | {inside(root, _file_of(each.change)) for each in gate.mutations}
+    commands = {text for each in gate.mutations for text in (each.command, each.build or "")}
+    runner = _runner_files(commands, root) - covers.keys()
+    # Earlier versions did not record the runner's files, so git has to say whether they have changed since.
+    changed += sorted(runner if document.get("covers_runner") else _changed_since_stored(root, gate, runner))
+    if changed:
+        return Evidence("stale", f"{changed[0]} has changed")
+    if omitted := sorted(
+        (needed | _named_by((each.command for each in gate.mutations), root)) - covers.keys()
+    ):
+        return Evidence("stale", f"it does not cover {omitted[0]}")
+    if len(results) != len(gate.mutations):
+        return Evidence("stale", "it does not have one result for each mutation")
+    for number, (result, mutation) in enumerate(zip(results, gate.mutations, strict=True), 1):
+        if flaw := _flaw(root, result, mutation, covers):
+            return Evidence("stale", f"its result {number} {flaw}")
+    return Evidence("fresh")
+
+
 def evidence_state(root: Path, gate: Gate) -> Literal["fresh", "stale", "missing"]:
-    """Evidence is fresh if it caught every mutation of the gate, and no file that it covers has changed."""
-    if (stored := _stored(root, gate)) is None:
-        return "missing"
-    covers, caught = stored
-    is_complete = caught == [True] * len(gate.mutations) and _declared(root, gate) <= covers.keys()
-    return "fresh" if is_complete and all(_hash_of(root, p) == covers[p] for p in covers) else "stale"
+    return judge_evidence(root, gate).state
+
+
+def _flaw(root: Path, stored: dict[str, Any], mutation: Mutation, covers: dict[str, str | None]) -> str:
+    """Why a stored result does not show that the mutation was caught. Empty if it does."""
+    try:
+        result = msgspec.convert(stored, Result)
+    except msgspec.ValidationError:
+        return "is incomplete"
+    before, after = result.baseline, result.mutant
+    # Earlier versions took a mutant that only stops the program for a catch, and said so.
+    if result.outcome not in CAUGHT or "red shows only" in result.message:
+        return "is no catch"
+    if result.command != mutation.command or len(result.controls) != len(mutation.controls):
+        return "is for another command"
+    hashes = result.hashes.items()
+    is_named = isinstance(mutation.change, Patch) or inside(root, _file_of(mutation.change)) in result.hashes
+    if not (hashes and is_named) or any(
+        path not in covers or each.get("original") != covers[path] or each.get("mutant") == covers[path]
+        for path, each in hashes
+    ):
+        return "is not for the mutated file as it is now"
+    passing = [before, *(run for each in result.controls for run in (each.baseline, each.mutant))]
+    if not (before and after and all(map(_has_passed, passing))) or result.loaded is False:
+        return "contradicts its own statuses"
+    a_test_failed = after.failing_tests or (
+        after.tests.failed if after.tests else not before.tests or (after.exit_status or 0) > 128
+    )
+    is_caught = after.timed_out if result.outcome == "timeout" else after.exit_status and a_test_failed
+    return "" if is_caught and not after.build_status else "contradicts its own statuses"
+
+
+def _has_passed(run: Run | None) -> bool:
+    return (
+        run is not None
+        and run.exit_status == 0
+        and (run.tests is None or bool(run.tests.passed and not run.tests.failed))
+    )
+
+
+def _runner_files(commands: Collection[str], root: Path) -> set[str]:
+    """The files that configure the commands' test runners, in or above the folders of their tests."""
+    words = {word.strip("'\"").partition("::")[0] for text in commands for word in text.split()}
+    programs = {each.rpartition("/")[2].replace("py.test", "pytest") for each in words}
+    names = {
+        name for each in TOOLCHAINS.values() if programs & set(each.RUNNERS) for name in each.RUNNER_FILES
+    }
+    names |= {"Makefile", "makefile", "GNUmakefile"} if "make" in programs else set()
+    named = [
+        each for each in words if re.fullmatch(r"[\w./-]+", each) and each[0] not in "/-" and ".." not in each
+    ]
+    places = [PurePosixPath(each) for each in named if "bin/" not in each and os.path.exists(root / each)]
+    folders = {"", *(str(folder) for each in places for folder in (each, *each.parents))}
+    found = {str(PurePosixPath(folder, name)) for folder in folders for name in names}
+    # A run of a whole folder also loads the fixtures that lie below it.
+    for top in [each for each in places if (root / each).is_dir()] or [PurePosixPath()] * (not places):
+        for folder, inner, files in os.walk(root / top) if "conftest.py" in names else ():
+            inner[:] = (
+                [] if "pyvenv.cfg" in files else [e for e in inner if e[0] != "." and e not in _NOT_COLLECTED]
+            )
+            found.add(Path(folder, "conftest.py").relative_to(root).as_posix())
+    return {path for path in found if os.path.isfile(root / path)}
+
+
+def _changed_since_stored(root: Path, gate: Gate, paths: set[str]) -> set[str]:
+    """Those that differ from the commit of a gate's evidence, or from HEAD if that is not committed yet."""
+    with suppress(AuditError), Repository(root) if paths else nullcontext() as repository:
+        if repository and (commit := repository.last_change(f"{EVIDENCE_FOLDER}/{gate.row}.json")):
+            return {
+                path for path in paths if content_hash(repository.read(commit, path)) != _hash_of(root, path)
+            }
+    return set()
+
+
+def _ignored(root: Path, paths: set[str]) -> set[str]:
+    """Those of the data files that git ignores, which another checkout would not have."""
+    with suppress(AuditError), Repository(root) as repository:
+        if repository.commit_id("HEAD"):
+            known = {*repository.tracked(), *repository.touched("HEAD")}
+            return {path for path in paths - known if not path.endswith(".py")}
+    return set()
 
 
 def covered(root: Path, gate: Gate, paths: list[str]) -> list[str]:
@@ -64,7 +184,7 @@ def covered(root: Path, gate: Gate, paths: list[str]) -> list[str]:
         words = f"{mutation.command} {mutation.build or ''}".replace("::", " ").split()
         named |= {str(PurePosixPath(each.strip("'\""))) for each in (_file_of(mutation.change), *words)}
     with suppress(UsageError):  # A damaged record is refused when its state is asked for.
-        named.update(stored[0] if (stored := _stored(root, gate)) else ())
+        named.update(stored["covers"] if (stored := _stored(root, gate)) else ())
     patterns = [glob_matcher("/" + pattern.removeprefix("./")) for pattern in gate.covers]
     return [path for path in paths if path in named or any(matches(path) for matches in patterns)]
 
@@ -73,14 +193,15 @@ def _file_of(change: Change) -> str:
     return change.path if isinstance(change, Patch | Revert) else change.site.path
 
 
-def _stored(root: Path, gate: Gate) -> tuple[dict[str, str | None], list[bool]] | None:
-    """The hash of each file that a gate's evidence covers, and whether each mutation was caught."""
+def _stored(root: Path, gate: Gate) -> dict[str, Any] | None:
+    """A gate's evidence, with at least its `covers` and the `outcome` of each of its `results`."""
     path = f"{EVIDENCE_FOLDER}/{gate.row}.json"
     if not (root / path).is_file():
         return None
     try:
         document = json.loads(read_named(root / path, path))
-        return dict(document["covers"]), [result["outcome"] in CAUGHT for result in document["results"]]
+        results = [{**result, "outcome": result["outcome"]} for result in document["results"]]
+        return {**document, "covers": dict(document["covers"]), "results": results}
     except json.JSONDecodeError as error:
         raise UsageError(f"{path}:{error.lineno}: {error.msg}") from error
     except (KeyError, TypeError, ValueError, RecursionError) as error:

@@ -11,15 +11,17 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from livepath_audit.errors import SourceError
-from livepath_audit.mutation.child.hook import with_probes
+from livepath_audit.mutation.child.probes import add_first, add_probes, add_queries
 from livepath_audit.mutation.counts import failed_to_build
 from livepath_audit.mutation.edits import changed_lines
-from livepath_audit.mutation.model import Edit
-from livepath_audit.mutation.runner import Observation
+from livepath_audit.mutation.model import Edit, Mutant
 from livepath_audit.mutation.scratch import ScratchCopy
+from livepath_audit.mutation.trial import Observation
 from livepath_audit.syntax.registry import PYTHON, language_of, parse_file
+from livepath_audit.syntax.rewrites import Answers
 
 Rerun = Callable[[tuple[Edit, ...]], Observation]
+MAKE_MARK = "__import__('os').makedirs({!r}, exist_ok=True)"
 
 
 @dataclass(frozen=True)
@@ -62,12 +64,22 @@ def _probed(edit: Edit, marks: Path, loading: bool, line: bool) -> bytes | None:
 
 def _probed_python(data: bytes, lines: list[int], ran: str, loaded: str) -> bytes:
     """Places the probes as the import hook does, for a process that the hook could not watch."""
-    mark = "__import__('os').makedirs({!r}, exist_ok=True)".format
-    tree = with_probes(data, lines, mark(ran))
-    futures = [at + 1 for at, each in enumerate(tree.body) if getattr(each, "module", "") == "__future__"]
-    first = max(futures, default=int(ast.get_docstring(tree) is not None))
-    tree.body.insert(first, ast.parse(mark(loaded)).body[0])
+    tree = ast.parse(data)
+    add_probes(tree, [(line, -1, MAKE_MARK.format(ran)) for line in lines])
+    add_first(tree, MAKE_MARK.format(loaded))
     return ast.unparse(tree).encode()
+
+
+def answers_from_script(scratch: ScratchCopy, mutant: Mutant, rerun: Rerun) -> Answers:
+    """Traces a file that the hook does not load, such as a script, by writing the probes into it."""
+    edit = mutant.edits[0]
+    try:
+        tree = ast.parse(edit.before or b"")
+    except SyntaxError:
+        return {}
+    add_queries(tree, [(number, *query) for number, query in enumerate(mutant.queries)], scratch.recorder)
+    values = rerun((replace(edit, after=ast.unparse(tree).encode()),)).values
+    return {query: values[number] for number, query in enumerate(mutant.queries)}
 
 
 @dataclass(frozen=True)
@@ -113,9 +125,7 @@ def _from_hook(
     """What the import hook saw in the command's Python processes. None if that does not settle it."""
     ran = observed.events["ran"]
     loaded = [edit for edit in edits if _is_among(edit, ran, scratch)]
-    other = next(
-        (path for edit in edits for path in sorted(ran) if _is_other_copy(edit, path, scratch)), None
-    )
+    other = next((path for edit in edits for path in sorted(ran) if is_other_copy(edit, path, scratch)), None)
     if other and (observed.passed or not loaded):
         return LoadCheck(False, doubt=f"The command ran another copy of the code: {other}")
     if observed.events["line"] or (loaded and not observed.passed):
@@ -142,7 +152,7 @@ def _is_among(edit: Edit, ran: set[str], scratch: ScratchCopy) -> bool:
     )
 
 
-def _is_other_copy(edit: Edit, path: str, scratch: ScratchCopy) -> bool:
+def is_other_copy(edit: Edit, path: str, scratch: ScratchCopy) -> bool:
     """Whether `path` is this module, or its package, from somewhere else."""
     file = scratch.root / edit.path
     top = file

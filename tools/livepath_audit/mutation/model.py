@@ -1,10 +1,23 @@
 """What is mutated, and what came of it. The fields of `Result` and its parts are the JSON keys."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
+from livepath_audit.syntax.rewrites import Answers, Excerpt, Query, StandIn
+
 Outcome: TypeAlias = Literal[
-    "red", "green", "control-red", "timeout", "broken", "baseline-red", "vacuous", "not-loaded", "not-run"
+    "red",
+    "green",
+    "control-red",
+    "timeout",
+    "broken",
+    "baseline-red",
+    "vacuous",
+    "not-loaded",
+    "not-run",
+    "inconclusive",
+    "flaky",
 ]
 CAUGHT: tuple[Outcome, ...] = ("red", "timeout")
 FINDINGS: tuple[Outcome, ...] = ("green", "control-red")
@@ -70,6 +83,32 @@ class Mutant:
 
     edits: tuple[Edit, ...]
     caveat: str = ""
+    # These three are those of its Rewrite.
+    stand_in: StandIn = field(default="exact", compare=False)
+    is_rival: bool = field(default=False, compare=False)
+    queries: tuple[Query, ...] = field(default=(), compare=False)
+    excerpt: Excerpt | None = field(default=None, compare=False)
+    # The number that turns it on, if the scenario has a build with switches.
+    switch: int | None = None
+
+
+@dataclass(frozen=True)
+class Derived:
+    """What the trace of a change has shown about one of its mutations."""
+
+    function: str
+    # Which test to write, if it survives.
+    advice: str
+    # The command as the report shows it.
+    command: str
+    # The selections of tests to try in turn, where None is the whole command.
+    rounds: tuple[tuple[str, ...] | None, ...] = (None,)
+    # Whether the trace has shown that the command runs this copy of the code.
+    is_traced: bool = False
+    # Whether its line may run before the tests start.
+    runs_early: bool = True
+    # The files with every switch in them, which one build serves.
+    switched: tuple[Edit, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -84,13 +123,14 @@ class Scenario:
     command: str
     build: str | None = None
     controls: tuple[str, ...] = ()
-    # Tried if `command`, a selection of its tests, does not catch the mutant.
-    whole_suite: str | None = None
+    # Gives better mutants, once the baseline has answered the queries of these.
+    refit: Callable[[Answers], tuple[Mutant, ...]] | None = None
+    # Set if it was derived from a change, and not named by the user.
+    derived: Derived | None = None
 
     def unrun_result(self) -> "Result":
-        return Result(
-            self.gate, "not-run", self.description, self.path, self.line, "", self.command, self.build
-        )
+        command = self.derived.command if self.derived else self.command
+        return Result(self.gate, "not-run", self.description, self.path, self.line, "", command, self.build)
 
 
 @dataclass(slots=True)
@@ -160,3 +200,9 @@ class FinishedScenario:
     result: Result
     output: str = ""
     imported: frozenset[str] = frozenset()
+    # The other files that the baseline read, such as its fixtures' data.
+    read: frozenset[str] = frozenset()
+    # No mutant could be made that builds and runs, so the tests are not to blame.
+    is_unviable: bool = False
+    # For a mutation of a change, the function that it is in.
+    subject: str = ""

@@ -1,14 +1,19 @@
-"""Runs one scenario: the baseline, the mutant and the controls, and then decides the outcome."""
+"""Runs one scenario: the baseline, the mutant and the controls, and then decides the outcome.
 
-import ast
+A failure is a catch only if a test failed, the stand-in did not crash it, and that test passes without the
+mutation and fails again with it. Under plain pytest all of this is first tried in forks of one waiting
+process. Whatever those leave in doubt is settled by running the command itself.
+"""
+
 import re
-import warnings
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
+from livepath_audit.mutation.child.recorder import OUTSIDE_TESTS
 from livepath_audit.mutation.counts import failed_to_build
-from livepath_audit.mutation.edits import diff_of
+from livepath_audit.mutation.crashes import UNNAMED, tests_that_noticed
+from livepath_audit.mutation.edits import changed_lines, diff_of
 from livepath_audit.mutation.evidence import content_hash
-from livepath_audit.mutation.load_check import check_loading
+from livepath_audit.mutation.load_check import LoadCheck, answers_from_script, check_loading
 from livepath_audit.mutation.model import (
     CAUGHT,
     Control,
@@ -19,85 +24,273 @@ from livepath_audit.mutation.model import (
     Outcome,
     Scenario,
 )
-from livepath_audit.mutation.runner import CommandRunner, Observation
+from livepath_audit.mutation.reasons import (
+    a_test_failed,
+    syntax_error,
+    why_it_crashed,
+    why_it_survived,
+    why_unusable,
+    why_vacuous,
+)
+from livepath_audit.mutation.runner import CommandRunner
 from livepath_audit.mutation.scratch import ScratchCopy
+from livepath_audit.mutation.toolchains import narrowed
+from livepath_audit.mutation.toolchains.python import is_plain_pytest
+from livepath_audit.mutation.trial import Observation, Trial
 from livepath_audit.syntax.registry import PYTHON, language_of
 
-_SKIPPED_STATUS = 77
-_PYTEST_FOUND_NOTHING = 5
+# How many failing tests are rerun alone, before the whole command is.
+_MOST_RERUN = 2
+# A kernel that is compiled from its source text runs the mutant, whatever the module was loaded from.
+_READS_OWN_SOURCE = re.compile(rb"\b\w?jit\b|getsource")
+
+
+def builder_of(paths: list[str], build: str | None, command: str) -> str:
+    """What may leave a binary in the copy. Scenarios with the same answer can share one."""
+    return build or ("" if all(language_of(path) is PYTHON for path in paths) else command)
+
+
+def ask_baselines(scenario: Scenario, runner: CommandRunner) -> None:
+    """Tells the baselines what to trace for this scenario."""
+    mutant = scenario.mutants[0]
+    for query in mutant.queries:
+        runner.watches[scenario.command].ask(scenario.path, query)
+    for command in filter(is_plain_pytest, (scenario.command, *scenario.controls)):
+        for line in _original_lines(mutant) if mutant.excerpt else ():
+            runner.watches[command].probe(scenario.path, line)
+
+
+def _original_lines(mutant: Mutant) -> list[int]:
+    edit = mutant.edits[0]
+    return changed_lines(Edit(edit.path, edit.after, edit.before))
 
 
 def run_scenario(scenario: Scenario, runner: CommandRunner, machine: Machine) -> FinishedScenario:
-    is_python = all(language_of(edit.path) is PYTHON for edit in scenario.mutants[0].edits)
-    with runner.scratch(scenario.build or ("" if is_python else scenario.command)) as scratch:
-        finished = _ScenarioRun(scenario, runner, scratch, machine).run()
-    if scenario.whole_suite and finished.result.outcome not in CAUGHT:
-        # The graph cannot see a test that starts the program as a process.
-        return run_scenario(
-            replace(scenario, command=scenario.whole_suite, whole_suite=None), runner, machine
-        )
-    return finished
+    builder = builder_of([edit.path for edit in scenario.mutants[0].edits], scenario.build, scenario.command)
+    with runner.scratch(builder, (scenario.command, *scenario.controls)) as scratch:
+        return _ScenarioRun(scenario, runner, scratch, machine).run()
+
+
+@dataclass(frozen=True)
+class _Verdict:
+    """What one mutant came to."""
+
+    outcome: Outcome
+    message: str
+    mutant: Mutant
+    observed: Observation | None = None
+    check: LoadCheck | None = None
+    # The run whose output explains the outcome.
+    shown: Observation | None = None
+    is_unviable: bool = False
+
+
+class _InDoubt(Exception):
+    """Forks cannot settle it."""
 
 
 class _ScenarioRun:
     def __init__(
         self, scenario: Scenario, runner: CommandRunner, scratch: ScratchCopy, machine: Machine
     ) -> None:
-        self._scenario = scenario
-        self._runner = runner
-        self._scratch = scratch
+        self._scenario, self._derived = scenario, scenario.derived
+        self._runner, self._scratch = runner, scratch
         self._baseline = runner.baseline(scratch, scenario.build, scenario.command)
+        self._controls: list[Observation] = []
+        self._is_forked = False
         self._result = scenario.unrun_result()
         self._result.baseline, self._result.machine = self._baseline.run, machine
 
     def run(self) -> FinishedScenario:
-        scenario, result = self._scenario, self._result
-        self._record_diff(scenario.mutants[0])
-        if stopped := self._check_baseline(self._baseline, "The command"):
-            return stopped
-        controls = []
+        scenario, first = self._scenario, self._scenario.mutants[0]
+        if unusable := why_unusable(self._baseline, "The command"):
+            return self._finish(_Verdict(*unusable, first, shown=self._baseline))
         for command in scenario.controls:
-            controls.append(self._runner.baseline(self._scratch, scenario.build, command))
-            result.controls.append(Control(command, controls[-1].run))
-            if stopped := self._check_baseline(controls[-1], f"The control `{command}`"):
-                return stopped
-        first_failure = None
-        for mutant in scenario.mutants:
-            self._record_diff(mutant)
-            if error := _syntax_error(mutant):
-                return self._finish("broken", f"The mutant is not valid Python: {error}")
-            with self._scratch.mutated(mutant.edits):
-                observed = self._runner.run(self._scratch, scenario.build, scenario.command, self._baseline)
-                result.mutant, result.failing_tests = observed.run, observed.run.failing_tests
-                if self._is_broken(observed, mutant):
-                    first_failure = first_failure or observed
-                    continue
-                failed_control = self._run_controls(controls) if not observed.passed else None
-            return self._classify(mutant, observed, failed_control)
-        return self._finish(
-            "broken", "The mutant did not build, import or collect, so no test judged it.", first_failure
+            self._controls.append(self._runner.baseline(self._scratch, scenario.build, command))
+            self._result.controls.append(Control(command, self._controls[-1].run))
+            if unusable := why_unusable(self._controls[-1], f"The control `{command}`"):
+                return self._finish(_Verdict(*unusable, first, shown=self._controls[-1]))
+        return self._finish(self._best_verdict(self._mutants()))
+
+    def _mutants(self) -> tuple[Mutant, ...]:
+        scenario, watch = self._scenario, self._runner.watches[self._scenario.command]
+        if not (scenario.refit and scenario.mutants[0].queries):
+            return scenario.mutants
+        answers = watch.answers(scenario.path, self._baseline)
+        if not any(map(answers.get, scenario.mutants[0].queries)) and self._baseline.events["unwatched"]:
+            answers = answers_from_script(self._scratch, scenario.mutants[0], self._rerun)
+        return scenario.refit(answers)
+
+    def _best_verdict(self, mutants: tuple[Mutant, ...]) -> _Verdict:
+        """The first mutant that builds and runs decides, except that a catch must hold for its rivals too."""
+        kept: _Verdict | None = None
+        for mutant in mutants:
+            is_caught = kept is not None and kept.outcome in CAUGHT
+            has_crashed = kept is not None and kept.outcome == "inconclusive"
+            if (is_caught and not mutant.is_rival) or (
+                has_crashed and mutant.stand_in in ("unknown", "trap")
+            ):
+                continue
+            verdict = self._judge(mutant)
+            if not verdict.is_unviable and verdict.outcome not in CAUGHT:
+                return verdict
+            if not is_caught and (kept is None or verdict.outcome != "broken"):
+                kept = verdict
+        assert kept is not None
+        return kept
+
+    def _judge(self, mutant: Mutant) -> _Verdict:
+        if self._can_fork(mutant, self._scenario.command, self._baseline):
+            try:
+                self._is_forked = True
+                verdict = self._verdict_on(mutant)
+                if verdict.outcome == "flaky" or (verdict.check and verdict.check.line_ran):
+                    return verdict
+            except _InDoubt:
+                pass
+            finally:
+                self._is_forked = False
+        if error := syntax_error(mutant):
+            return _Verdict("broken", f"The mutant is not valid Python: {error}", mutant, is_unviable=True)
+        return self._verdict_on(mutant)
+
+    def _can_fork(self, mutant: Mutant, command: str, baseline: Observation) -> bool:
+        """A swap comes too late for a line that has run before the tests."""
+        if not (mutant.excerpt and baseline.can_fork):
+            return False
+        return not (
+            self._derived.runs_early if self._derived else OUTSIDE_TESTS in self._reaching(command, baseline)
         )
 
-    def _record_diff(self, mutant: Mutant) -> None:
-        self._result.diff = diff_of(mutant)
-        self._result.hashes = {
-            edit.path: {"original": content_hash(edit.before), "mutant": content_hash(edit.after)}
-            for edit in mutant.edits
+    def _reaching(self, command: str, baseline: Observation) -> set[str]:
+        """The tests that ran the mutated lines in a command's baseline."""
+        probes, path = self._runner.watches[command].probes, self._scenario.path
+        numbers = (probes.get((path, line, -1)) for line in _original_lines(self._scenario.mutants[0]))
+        return {
+            test
+            for number in numbers
+            for test in ([OUTSIDE_TESTS] if number is None else baseline.hits[number])
         }
 
-    def _check_baseline(self, observed: Observation, subject: str) -> FinishedScenario | None:
-        """The final result if this baseline is unusable, and otherwise None."""
-        if observed.build_failed:
-            return self._finish("baseline-red", "The build failed before any mutation.", observed)
-        if reason := _why_vacuous(observed):
-            return self._finish("vacuous", f"{subject} checks nothing: {reason}.", observed)
-        if not observed.passed:
-            return self._finish("baseline-red", f"{subject} failed before any mutation.", observed)
-        if observed.run.tests and observed.run.tests.failed:
-            return self._finish(
-                "baseline-red", f"{subject} exits 0, but tests failed before any mutation.", observed
+    def _verdict_on(self, mutant: Mutant) -> _Verdict:
+        line_ran = False
+        for tests in self._rounds():
+            trial = replace(self._with(mutant), tests=tests)
+            if self._derived:
+                trial = replace(
+                    trial, stop_at="assertion" if mutant.stand_in in ("neutral", "unknown") else "failure"
+                )
+            observed = self._run(trial)
+            line_ran |= bool(observed.events["line"])
+            if not observed.passed:
+                break
+        if self._is_broken(observed, mutant):
+            message = "The mutant did not build, import or collect, so no test judged it."
+            return _Verdict("broken", message, mutant, observed, shown=observed, is_unviable=True)
+        has_failed = not observed.passed and a_test_failed(observed, self._baseline)
+        failed_control = self._run_controls(mutant) if has_failed else None
+        if reason := why_vacuous(observed):
+            message = f"With the mutation the command checks nothing: {reason}."
+            return _Verdict("vacuous", message, mutant, observed, shown=observed)
+        if not (observed.passed or has_failed or (self._derived and observed.run.tests)):
+            message = "The command fails with the mutation, but no test does. Take other checks out of it."
+            return _Verdict("inconclusive", message, mutant, observed, shown=observed)
+        check = self._check_loading(mutant, observed, line_ran)
+        if check.doubt:
+            return _Verdict(
+                "not-loaded", check.doubt.replace(f"{self._scratch.root}/", ""), mutant, observed, check
             )
-        return None
+        if not has_failed:
+            return _Verdict("green", why_it_survived(check, observed), mutant, observed, check)
+        if failed_control:
+            message = f"The control `{failed_control[0].command}` failed too."
+            return _Verdict("control-red", message, mutant, observed, check, failed_control[1])
+        noticed = tests_that_noticed(mutant, observed, self._baseline, str(self._scratch.root))
+        if not noticed:
+            return _Verdict("inconclusive", why_it_crashed(mutant), mutant, observed, check, observed, True)
+        return _Verdict(*self._confirm(trial, observed, noticed), mutant, observed, check)
+
+    def _rounds(self) -> tuple[tuple[str, ...] | None, ...]:
+        if self._derived:
+            return self._derived.rounds
+        if not self._is_forked:
+            return (None,)
+        reaching = self._reaching(self._scenario.command, self._baseline)
+        return (tuple(sorted(self._baseline.ended, key=lambda test: test not in reaching)),)
+
+    def _with(self, mutant: Mutant) -> Trial:
+        if self._derived and mutant.switch is not None:
+            return Trial(self._derived.switched, mutant, is_switched=True)
+        return Trial(mutant.edits, mutant)
+
+    def _run(self, trial: Trial) -> Observation:
+        scenario = self._scenario
+        if not self._is_forked:
+            return self._runner.run(self._scratch, scenario.build, scenario.command, trial, self._baseline)
+        observed = self._runner.run_forked(self._scratch, scenario.command, trial, self._baseline)
+        if observed is None:
+            raise _InDoubt
+        return observed
+
+    def _rerun(self, edits: tuple[Edit, ...]) -> Observation:
+        return self._run(Trial(edits))
+
+    def _check_loading(self, mutant: Mutant, observed: Observation, line_ran: bool) -> LoadCheck:
+        if self._is_forked:
+            # Only the command itself can show that it passes, with whatever it does after its tests.
+            if observed.passed and not (self._derived and line_ran):
+                raise _InDoubt
+            return LoadCheck(True, line_ran or None)
+        if self._derived and self._derived.is_traced:
+            return LoadCheck(True, True)
+        return check_loading(self._scratch, mutant.edits, observed, self._baseline, self._rerun)
+
+    def _confirm(self, trial: Trial, observed: Observation, noticed: list[str]) -> tuple[Outcome, str]:
+        """Reruns one failing test without the mutation and then with it. Failing that, reruns them all."""
+        assert trial.mutant
+        can_select = self._baseline.ended or narrowed(self._scenario.command, noticed[:1])
+        alone = [(test,) for test in noticed[:_MOST_RERUN] if test != UNNAMED and can_select]
+        original = Trial(trial.edits if trial.is_switched else (), is_switched=trial.is_switched)
+        decoy = (
+            Trial(trial.edits, trial.mutant, is_decoy=True) if self._has_decoy(trial, observed) else original
+        )
+        for tests in dict.fromkeys([*alone, trial.tests]):
+            without = self._run(replace(decoy, tests=tests))
+            if not without.passed and self._is_forked:
+                raise _InDoubt
+            if not without.passed and decoy is not original:
+                is_blind = bool(without.events["unwatched"])
+                if (without := self._run(replace(original, tests=tests))).passed and not is_blind:
+                    return (
+                        "inconclusive",
+                        "The command objects to the mutant's text, as a linter would.",
+                    )
+            if not without.passed:
+                flaw = "fails without the mutation too, when it is run again"
+                continue
+            again = self._run(replace(trial, tests=tests))
+            failing = tests_that_noticed(trial.mutant, again, self._baseline, str(self._scratch.root))
+            if (
+                not again.passed
+                and set(failing) & {*noticed, UNNAMED}
+                and a_test_failed(again, self._baseline)
+            ):
+                if observed.run.timed_out:
+                    return "timeout", "The command hung with the mutation, and was stopped."
+                return "red", f"The command fails with the mutation. {trial.mutant.caveat}".strip()
+            flaw = "passes with the mutation on a second run"
+        if self._is_forked and not again.passed:
+            raise _InDoubt
+        return "flaky", f"{noticed[0] or 'The command'} {flaw}."
+
+    def _has_decoy(self, trial: Trial, observed: Observation) -> bool:
+        """Whether the hook loaded every mutated file, and so can load the original in its place."""
+        return not observed.events["unwatched"] and all(
+            str(self._scratch.root / edit.path) in observed.events["probed"]
+            and edit.before is not None
+            and not _READS_OWN_SOURCE.search(edit.before)
+            for edit in trial.edits
+        )
 
     def _is_broken(self, observed: Observation, mutant: Mutant) -> bool:
         """Whether the mutant failed to build, import or collect, so that no test got to run on it."""
@@ -116,106 +309,45 @@ class _ScenarioRun:
         if newly_failed and not optional:
             return True
         # A failing test may quote a compiler, so the output counts only if no test got as far as failing.
-        a_test_failed = any(
+        has_failed = any(
             not name.endswith(".py") and "_FailedTest" not in name for name in observed.run.failing_tests
         )
-        if a_test_failed or failed_to_build(self._baseline.output):
+        if has_failed or failed_to_build(self._baseline.output):
             return False
         return failed_to_build(observed.output)
 
-    def _run_controls(self, baselines: list[Observation]) -> tuple[Control, Observation] | None:
+    def _run_controls(self, mutant: Mutant) -> tuple[Control, Observation] | None:
         """The first control that fails with the mutation, if any does."""
-        for control, baseline in zip(self._result.controls, baselines, strict=True):
-            observed = self._runner.run(self._scratch, None, control.command, baseline)
+        for control, baseline in zip(self._result.controls, self._controls, strict=True):
+            trial, observed = self._with(mutant), None
+            if self._can_fork(mutant, control.command, baseline):
+                observed = self._runner.run_forked(self._scratch, control.command, trial, baseline)
+            if observed is None or not observed.passed:
+                observed = self._runner.run(self._scratch, None, control.command, trial, baseline)
             control.mutant = observed.run
             if not observed.passed:
                 return control, observed
         return None
 
-    def _classify(
-        self, mutant: Mutant, observed: Observation, failed_control: tuple[Control, Observation] | None
-    ) -> FinishedScenario:
-        if reason := _why_vacuous(observed):
-            return self._finish(
-                "vacuous", f"With the mutation the command checks nothing: {reason}.", observed
-            )
-        check = check_loading(self._scratch, mutant.edits, observed, self._baseline, self._rerun)
-        self._result.loaded, self._result.line_ran = check.loaded, check.line_ran
-        if check.doubt:
-            return self._finish("not-loaded", check.doubt.replace(f"{self._scratch.root}/", ""))
-        if observed.passed:
-            return self._finish("green", _why_it_survived(check.loaded, check.line_ran, observed))
-        if failed_control:
-            return self._finish(
-                "control-red", f"The control `{failed_control[0].command}` failed too.", failed_control[1]
-            )
-        if observed.run.timed_out:
-            return self._finish("timeout", "The command hung with the mutation, and was stopped.")
-        return self._finish("red", f"The command fails with the mutation. {mutant.caveat}".strip())
-
-    def _rerun(self, edits: tuple[Edit, ...]) -> Observation:
-        with self._scratch.mutated(edits):
-            return self._runner.run(
-                self._scratch, self._scenario.build, self._scenario.command, self._baseline
-            )
-
-    def _finish(
-        self, outcome: Outcome, message: str, observed: Observation | None = None
-    ) -> FinishedScenario:
-        self._result.outcome, self._result.message = outcome, message
-        return FinishedScenario(self._result, observed.output if observed else "", self._baseline.imported)
-
-
-def _why_vacuous(observed: Observation) -> str:
-    """Why the run checked nothing. Empty if it checked something."""
-    run, tests = observed.run, observed.run.tests
-    if run.exit_status == _SKIPPED_STATUS:
-        return "it exits 77, which means skipped"
-    if run.timed_out or (tests and tests.failed):
-        return ""
-    found_nothing = run.exit_status == _PYTEST_FOUND_NOTHING and "pytest" in " ".join(observed.events["ran"])
-    says_so = observed.passed or re.search(
-        r"No tests (were found|ran)|NO TESTS RAN|no tests to run", observed.output
-    )
-    if found_nothing or (
-        tests and tests.passed == 0 and (says_so or run.exit_status == _PYTEST_FOUND_NOTHING)
-    ):
-        return "every test was skipped" if tests and tests.skipped else "it selects no test"
-    return "its tests make no assertion" if observed.passed and tests and tests.assertions == 0 else ""
-
-
-def _why_it_survived(loaded: bool, line_ran: bool | None, observed: Observation) -> str:
-    if observed.run.tests and observed.run.tests.failed:
-        return "The mutant survived: tests failed, but the command loses their exit status."
-    if not loaded:
-        return "The mutant survived, and its line never ran: the command never imports that file."
-    if line_ran is None:
-        return "The mutant survived."
-    return (
-        "The mutant survived: its line ran, and no test noticed."
-        if line_ran
-        else "The mutant survived, and its line never ran."
-    )
-
-
-def _syntax_error(mutant: Mutant) -> str:
-    """Blamed on the mutation only if this interpreter can parse the original."""
-    for edit in mutant.edits:
-        if (
-            language_of(edit.path) is PYTHON
-            and not _error_text(edit.before)
-            and (error := _error_text(edit.after))
-        ):
-            return f"{edit.path}:{error}"
-    return ""
-
-
-def _error_text(source: bytes | None) -> str:
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            compile(source or b"", "<mutant>", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)
-    except SyntaxError as error:
-        return f"{error.lineno}: {error.msg}"
-    except (ValueError, RecursionError) as error:
-        return f"1: {error}"
-    return ""
+    def _finish(self, verdict: _Verdict) -> FinishedScenario:
+        result, baseline = self._result, self._baseline
+        result.outcome, result.message, result.diff = (
+            verdict.outcome,
+            verdict.message,
+            diff_of(verdict.mutant),
+        )
+        result.hashes = {
+            edit.path: {"original": content_hash(edit.before), "mutant": content_hash(edit.after)}
+            for edit in verdict.mutant.edits
+        }
+        if verdict.observed:
+            result.mutant, result.failing_tests = verdict.observed.run, verdict.observed.run.failing_tests
+        if verdict.check:
+            result.loaded, result.line_ran = verdict.check.loaded, verdict.check.line_ran
+        if self._derived and verdict.outcome == "green":
+            result.message += f" {self._derived.advice}"
+        output = verdict.shown.output if verdict.shown else ""
+        subject = self._derived.function if self._derived else ""
+        return FinishedScenario(
+            result, output, baseline.imported, baseline.read, verdict.is_unviable, subject
+        )

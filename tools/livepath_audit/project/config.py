@@ -76,6 +76,10 @@ class Config:
     append_only: tuple[str, ...] = ()
     # What `audit mutate` links to instead of copying.
     scratch_links: tuple[str, ...] = ()
+    # How a change's mutations are tested, in place of what the project's files suggest, and for how long.
+    test_command: str = ""
+    test_build: str = ""
+    mutation_seconds: int = 600
     # No setting: under `--since`, the entries of the base, which are roots there.
     earlier_entry: tuple[str, ...] = ()
     # Where each (key, value) was written, for error messages. The rest came from the command line.
@@ -156,7 +160,7 @@ def _validated(name: str, text: str, written: Any) -> Config:
             value, origin = table.texts(key), f"{name}:{table.line(key)}: {key}"
             origins.update({(key, item): origin for item in value})
         elif type(value) is not expected or (expected is int and value <= 0):
-            wanted = "true or false" if expected is bool else "a positive whole number"
+            wanted = {bool: "true or false", str: "a string"}.get(expected, "a positive whole number")
             table.refuse(f"{key} must be {wanted}", key)
         for choice in value if key in _CHOICES else ():
             if choice not in _CHOICES[key]:

@@ -178,6 +178,11 @@ class Repository:
         untracked = _git(self.folder, "ls-files", "-z", "--others", "--exclude-standard")
         return sorted({path for path in f"{tracked}\0{untracked}".split("\0") if path})
 
+    def last_change(self, path: str) -> str | None:
+        """The commit that gave a file its content, or HEAD if no commit has yet."""
+        commit = None if path in self.touched("HEAD") else self._query("log", "-1", "--format=%H", "--", path)
+        return (commit or "").strip() or self.commit_id("HEAD")
+
     def tracked(self) -> list[str]:
         return _git(self.folder, "ls-files", "-z").split("\0")[:-1]
 

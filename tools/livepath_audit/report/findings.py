@@ -20,6 +20,7 @@ _DESCRIPTIONS = {
     "unreached-guard": "A guard that only tests reach, or nothing does",
     "unreached-code": "Code that only tests reach, or nothing does",
     "unused-setting": "A setting that is accepted and never read",
+    "untested-change": "New or changed code that no test depends on",
     "unproven-guard": "A guard that production only possibly reaches",
     "unpassed-parameter": "A parameter that production always leaves at its default",
     "unselectable-branch": "A branch behind a setting that production cannot turn on",

@@ -33,10 +33,11 @@ def render_scenario(finished: FinishedScenario) -> str:
     return "\n".join([heading, *(f"    {printable(row.expandtabs())}" for row in details)]) + "\n"
 
 
-def render_totals(results: Sequence[FinishedScenario]) -> str:
+def render_totals(results: Sequence[FinishedScenario], trusted: int) -> str:
     outcomes = Counter(finished.result.outcome for finished in results)
     listed = ", ".join(f"{number} {outcome}" for outcome, number in outcomes.most_common())
-    return f"{count(len(results), 'mutation')}: {listed}\n"
+    evidence = f" ({trusted} trusted from stored evidence)" if trusted else ""
+    return f"{count(len(results), 'mutation')}: {listed}{evidence}\n"
 
 
 def _describe_run(run: Run) -> str:

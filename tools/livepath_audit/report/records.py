@@ -86,6 +86,7 @@ def _details(results: Results, everything: bool) -> list[list[str]]:
 
 def _part(part: PartResult) -> Iterator[str]:
     amounts = [count(part.checked, part.unit)] if part.unit else []
+    amounts += [f"{part.trusted} more trusted from stored evidence"] if part.trusted else []
     amounts += [count(part.findings, "finding")] if part.findings else []
     amounts += [f"{part.preexisting} from before"] if part.preexisting else []
     status = click.style(f"{part.status.replace('-', ' '):<18}", fg=_COLOURS.get(part.status))

@@ -9,19 +9,23 @@ import hashlib
 import re
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, ClassVar, Literal, TypeAlias
 
 from livepath_audit.project.text import decode
 from livepath_audit.project.tree import Files as Files
+from livepath_audit.syntax.rewrites import Answers, Excerpt, Switch, is_incidental
+from livepath_audit.syntax.rewrites import Rewrite as Rewrite
+from livepath_audit.syntax.rewrites import Splice as Splice
 from livepath_audit.syntax.tree import Function, Idioms
 
 DefinitionKind: TypeAlias = Literal["function", "type", "namespace", "variable", "field", "macro"]
 # An `exit` is a conditional that may leave early without refusing, such as `if done: return`.
 # An `object` is a local that later code uses. It is a scope guard only if its type has a destructor.
 GuardKind: TypeAlias = Literal["refusal", "scope", "call", "exit", "object"]
+TargetKind: TypeAlias = Literal["guard", "branch", "call", "effect", "statement"]
 
 
 @dataclass(slots=True, frozen=True)
@@ -88,21 +92,40 @@ class Guard:
 
 
 @dataclass(slots=True, frozen=True)
-class Splice:
-    """New text for the bytes from `start` to `end` of `ParsedFile.source`."""
+class Target:
+    """A piece of code that the tests should depend on, once a change has added or edited it."""
 
-    start: int
-    end: int
-    text: str
+    kind: TargetKind
+    span: Span
+    # Its code without layout. A target whose key was there before the change is not new.
+    key: str
+    # What the mutation does, such as "disable the guard `n > 100`".
+    mutation: str
+    # What a test must do in order to notice, such as "make `n > 100` true, and expect the refusal".
+    advice: str
+    # The statement that has to run if the mutation is to make any difference.
+    trigger: Span
+    # The ways to mutate it. A plain statement has none: it only has to run.
+    rewrites: Callable[[Answers], list[Rewrite]] = field(default=lambda answers: [], compare=False)
+    # Set for a call that is a target only if it enters the project's own code.
+    callee: str = ""
+    # For a condition, the key that it would have as an operand of a longer one.
+    key_as_operand: str = ""
 
 
 @dataclass(slots=True, frozen=True)
-class Rewrite:
-    """One way to mutate a file. A splice that lies inside another is dropped."""
+class Instrumented:
+    text: str
+    # The numbers of the probes and switches that could be placed.
+    placed: frozenset[int]
+    # The number that each added line belongs to, so that a compiler's error can be blamed on it.
+    lines: Mapping[int, int] = field(default_factory=dict)
 
-    splices: tuple[Splice, ...]
-    # A sentence for the user, if this mutant shows less than the one that was asked for.
-    caveat: str = ""
+
+def quoted(code: str) -> str:
+    """Code as a message shows it: on one short line, between backticks."""
+    line = " ".join(code[:1000].split())
+    return f"`{line if len(line) <= 70 else line[:67] + '...'}`"
 
 
 class Ids:
@@ -195,6 +218,38 @@ class ParsedFile(TextFile, ABC):
     @abstractmethod
     def disable_guards(self, guards: Sequence[Guard]) -> list[Rewrite]:
         """The ways to disable all of these guards, best first."""
+
+    def knowing(self, answers: Answers) -> ParsedFile:
+        """This file, choosing its stand-ins by the answers to the queries of its earlier rewrites."""
+        return self
+
+    def targets(self) -> Iterable[Target]:
+        """What `--since` mutates where it is new. A language adds its branches and side effects to these."""
+        for guard in self.guards:
+            if guard.is_evident:
+                yield self._target("guard", guard.span, "disable the guard", self.disable_guards([guard]))
+        for call in self.calls:
+            if not is_incidental(call.callee):
+                yield self._target("call", call.span, "delete the call", self.delete_calls([call]))
+
+    def _target(self, kind: TargetKind, span: Span, verb: str, rewrites: list[Rewrite]) -> Target:
+        code = self.code(span)
+        key, advice = " ".join(self.normalize(code)), f"depend on {quoted(code)}"
+        return Target(kind, span, key, f"{verb} {quoted(code)}", advice, span, lambda answers: rewrites)
+
+    def instrumented(
+        self, probes: Mapping[int, Span], switches: Mapping[int, Sequence[Switch]], marks: str
+    ) -> Instrumented | None:
+        """The text with probes and switches, both known by their numbers. None if the language has neither.
+
+        When a probed statement runs, it makes the folder `MARKS/hit NUMBER TEST`, where the test's name may
+        be empty. A mutation is on while `MARKS/switch NUMBER` exists.
+        """
+        return None
+
+    def excerpt(self, mutant: ParsedFile) -> Excerpt | None:
+        """The one function in which the mutant differs, if a running process can swap it in."""
+        return None
 
     def functions(self, in_tests: bool) -> list[Function]:
         """The trees that review's rules read: the code outside all functions, then each function.

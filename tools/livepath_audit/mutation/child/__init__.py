@@ -1,1 +1,1 @@
-"""Programs that run in other processes. They import only the standard library."""
+"""Programs that run in other processes. They import only the standard library, each other and pytest."""

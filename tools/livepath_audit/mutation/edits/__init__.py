@@ -1,7 +1,10 @@
 """Turns a described change into new file contents. Nothing here writes in the tree."""
 
 import difflib
+import re
+from contextlib import suppress
 from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path
 
 from livepath_audit.errors import SourceError, UsageError
@@ -20,6 +23,9 @@ from livepath_audit.mutation.model import (
 )
 from livepath_audit.project.text import decode
 from livepath_audit.syntax.model import ParsedFile, TextFile
+from livepath_audit.syntax.rewrites import Answers, Rewrite
+
+_CONTEXT = 3
 
 
 def describe(change: Change) -> str:
@@ -36,7 +42,7 @@ def describe(change: Change) -> str:
             return f"apply {Path(file).name}"
 
 
-def mutants_of(tree: WorkingTree, change: Change) -> tuple[Mutant, ...]:
+def mutants_of(tree: WorkingTree, change: Change, answers: Answers | None = None) -> tuple[Mutant, ...]:
     """The ways to make the change, best first. There are several only where a type is unknown."""
     if isinstance(change, Revert):
         mutants = [revert(tree.root, change)]
@@ -44,7 +50,7 @@ def mutants_of(tree: WorkingTree, change: Change) -> tuple[Mutant, ...]:
         mutants = [patch(tree.root, change)]
     else:
         try:
-            mutants = _edit_site(tree, change)
+            mutants = _edit_site(tree, change, answers)
         except SourceError as error:
             raise UsageError(f"{change.site.path}: {error}") from error
         except RecursionError as error:
@@ -55,7 +61,9 @@ def mutants_of(tree: WorkingTree, change: Change) -> tuple[Mutant, ...]:
     return tuple(mutants)
 
 
-def _edit_site(tree: WorkingTree, change: DeleteCall | DisableGuard | Replace) -> list[Mutant]:
+def _edit_site(
+    tree: WorkingTree, change: DeleteCall | DisableGuard | Replace, answers: Answers | None
+) -> list[Mutant]:
     site, file = change.site, tree.open(change.site.path)
     if site.line is not None and site.line > len(file.lines):
         raise UsageError(f"{site}: the file has only {len(file.lines)} lines")
@@ -63,13 +71,23 @@ def _edit_site(tree: WorkingTree, change: DeleteCall | DisableGuard | Replace) -
         definitions = find_definitions(_parsed(file), site, tree) if site.symbol else []
         regions = [(each.span.line, each.span.end_line) for each in definitions]
         splice = find_text(file, change, regions or [(site.line or 1, site.line or len(file.lines))])
-        return [Mutant((apply_splices(file, [splice]),))]
-    file = _parsed(file)
+        # Leaving code out, or fixing a condition, invents no value.
+        is_exact = change.new in change.old or change.new.strip().lower() in ("true", "false")
+        return [mutant_from(file, Rewrite((splice,), stand_in="exact" if is_exact else "text"))]
+    file = _parsed(file).knowing(answers) if answers else _parsed(file)
     if isinstance(change, DeleteCall):
         rewrites = delete_calls(file, change, tree)
     else:
         rewrites = disable_guards(file, change, tree)
-    return [Mutant((apply_splices(file, each.splices),), each.caveat) for each in rewrites]
+    return [mutant_from(file, each) for each in rewrites]
+
+
+def mutant_from(file: TextFile, rewrite: Rewrite) -> Mutant:
+    edit, excerpt = apply_splices(file, rewrite.splices), None
+    if isinstance(file, ParsedFile):
+        with suppress(SourceError):  # Text can be replaced in a file that does not parse.
+            excerpt = file.excerpt(type(file)(file.path, edit.after or b""))
+    return Mutant((edit,), rewrite.caveat, rewrite.stand_in, rewrite.is_rival, rewrite.queries, excerpt)
 
 
 def _parsed(file: TextFile) -> ParsedFile:
@@ -85,19 +103,40 @@ def diff_of(mutant: Mutant) -> str:
     for edit in mutant.edits:
         old = "/dev/null" if edit.before is None else f"a/{edit.path}"
         new = "/dev/null" if edit.after is None else f"b/{edit.path}"
-        rows += difflib.unified_diff(_lines(edit.before), _lines(edit.after), old, new, lineterm="")
+        skipped, before, after = _differing(edit, _CONTEXT)
+        for row in difflib.unified_diff(before, after, old, new, lineterm="", n=_CONTEXT):
+            rows.append(_shifted(row, skipped) if row.startswith("@@") else row)
     return "".join(f"{row}\n" for row in rows)
 
 
+def _shifted(header: str, lines: int) -> str:
+    return re.sub(r"(?<=[-+])\d+", lambda start: str(int(start[0]) + lines), header)
+
+
+@lru_cache(maxsize=64)
 def changed_lines(edit: Edit) -> list[int]:
     """Lines of the new text that differ. A deletion is marked by the line before it."""
-    matcher = difflib.SequenceMatcher(None, _lines(edit.before), _lines(edit.after))
+    skipped, before, after = _differing(edit, 0)
     spans = (
-        range(start + 1, end + 1) or [max(start, 1)]
-        for tag, _, _, start, end in matcher.get_opcodes()
+        range(skipped + start + 1, skipped + end + 1) or [max(skipped + start, 1)]
+        for tag, _, _, start, end in difflib.SequenceMatcher(None, before, after).get_opcodes()
         if tag != "equal"
     )
     return [line for span in spans for line in span]
+
+
+def _differing(edit: Edit, context: int) -> tuple[int, list[str], list[str]]:
+    """How many equal lines were cut from the start, and both texts without their equal ends."""
+    before, after = _lines(edit.before), _lines(edit.after)
+    head = _equal_start(before, after)
+    tail = max(0, _equal_start(before[head:][::-1], after[head:][::-1]) - context)
+    head = max(0, head - context)
+    return head, before[head : len(before) - tail], after[head : len(after) - tail]
+
+
+def _equal_start(first: list[str], second: list[str]) -> int:
+    differing = (at for at, (one, other) in enumerate(zip(first, second, strict=False)) if one != other)
+    return next(differing, min(len(first), len(second)))
 
 
 def _lines(data: bytes | None) -> list[str]:

@@ -23,7 +23,7 @@ def apply_splices(file: TextFile, splices: Iterable[Splice]) -> Edit:
         return line_starts[before.count(b"\n")] + len(before.rpartition(b"\n")[2].decode())
 
     pieces, done = [], 0
-    for splice in sorted(splices, key=lambda each: (each.start, -each.end)):
+    for splice in sorted(splices, key=lambda each: (each.start, each.start < each.end, -each.end)):
         if (start := position(splice.start)) >= done:
             pieces += [saved[done:start], _LINE_END.sub(newline, splice.text)]
             done = position(splice.end)
@@ -31,6 +31,10 @@ def apply_splices(file: TextFile, splices: Iterable[Splice]) -> Edit:
         return Edit(file.path, file.data, mark + "".join([*pieces, saved[done:]]).encode(encoding))
     except UnicodeError as error:
         raise UsageError(f"{file.path} is not UTF-8, so the new text cannot be written in it") from error
+
+
+def with_text(file: TextFile, text: str) -> Edit:
+    return apply_splices(file, [Splice(0, len(file.source), text)])
 
 
 def find_text(file: TextFile, change: Replace, regions: list[tuple[int, int]]) -> Splice:

@@ -19,14 +19,13 @@ from livepath_audit.syntax.cpp.preprocessor import Preprocessor, SourceTree
 from livepath_audit.syntax.cpp.refusals import Refusals
 from livepath_audit.syntax.cpp.review_tree import read_functions
 from livepath_audit.syntax.cpp.source import Unit, digest, masked, traced
+from livepath_audit.syntax.cpp.templates import CppTemplates
 from livepath_audit.syntax.model import Call, Definition, Files, Guard
 from livepath_audit.syntax.native.file import NativeFile, new_guard, per_project
-from livepath_audit.syntax.native.mutants import CallSite, Templates, Variant, without_calls
+from livepath_audit.syntax.native.mutants import CallSite, Templates, Tree, Variant, without_check
 from livepath_audit.syntax.native.nodes import WORD, Syntax, field, read_source, text, walk
 from livepath_audit.syntax.tree import Function, Idioms
 
-_C_DEFAULTS = ("(0 ? ({0}) : (__typeof__({0})){{0}})",)
-_CPP_DEFAULTS = ("(false ? ({0}) : decltype({0})())", "(false ? ({0}) : *new (__typeof__({0}))())")
 _DIRECTIVE = re.compile(rb"(?:[^\n\\]|\\.?)*+", re.DOTALL)
 _USING = re.compile(r"\busing\s+(?:namespace\s+)?([\w:]+)")
 # A probe calls mkdir under a name of our own, so that no header is needed and none conflicts.
@@ -38,6 +37,30 @@ extern int audit_mark(const char*, unsigned) __asm__(AUDIT_SYMBOL(__USER_LABEL_P
 #endif
 #line 1
 """
+# Each probe and switch asks the system once, and leaves errno as it was.
+_SWITCHES = """#ifndef AUDIT_{key}
+#define AUDIT_{key}
+#define AUDIT_TEXT_{key}(name) #name
+#define AUDIT_NAME_{key}(prefix, name) AUDIT_TEXT_{key}(prefix) name
+extern int audit_mkdir_{key}(const char*, unsigned) __asm__(AUDIT_NAME_{key}(__USER_LABEL_PREFIX__, "mkdir"));
+extern int audit_access_{key}(const char*, int) __asm__(AUDIT_NAME_{key}(__USER_LABEL_PREFIX__, "access"));
+#ifdef __APPLE__
+extern int* audit_errno_{key}(void) __asm__("___error");
+#else
+extern int* audit_errno_{key}(void) __asm__("__errno_location");
+#endif
+__attribute__((unused)) static int audit_{key}(int number, const char* mark, int is_probe) {{
+  static int known[{count}];
+  if (!known[number]) {{
+    int before = *audit_errno_{key}();
+    known[number] = (is_probe ? audit_mkdir_{key}(mark, 0700) : audit_access_{key}(mark, 0)) ? 1 : 2;
+    *audit_errno_{key}() = before;
+  }}
+  return known[number] == 1;
+}}
+#endif
+"""
+_NO_LIBRARY = re.compile(r"\b(?:constexpr|consteval|__device__|__global__)\b")
 _LOAD_PROBE = """
 #ifndef AUDIT_LOADED_{key}
 #define AUDIT_LOADED_{key}
@@ -140,7 +163,7 @@ class File(NativeFile):
             is_check = CHECK_MACRO.fullmatch(call.callee.rpartition(":")[2])
             if site.node.type != "declaration" and (site.statement or is_check):
                 span = self.span_of(site.tree, site.statement or site.node)
-                variants = without_calls([site], self.templates)
+                variants = without_check(site, self.templates)
                 found[span.start, "call"] = new_guard("refusal" if is_check else "call", span, variants)
         for tree in (self._written, *self._other_arms):
             found |= {(each.span.start, node.type): each for node, each in self._guards_in(tree)}
@@ -196,10 +219,7 @@ class File(NativeFile):
 
     @cached_property
     def templates(self) -> Templates:
-        # A header may be C, so C's spelling is tried after C++'s.
-        may_be_c = is_c(self.path) or self.path.lower().endswith(".h")
-        defaults = (() if is_c(self.path) else _CPP_DEFAULTS) + (_C_DEFAULTS if may_be_c else ())
-        return Templates(guards.NEVER, defaults, "(0 ? ({0}) : ({1}))", "(__builtin_trap(), {0})")
+        return CppTemplates(is_c(self.path) or self.path.lower().endswith(".h"), not is_c(self.path))
 
     def functions(self, in_tests: bool) -> list[Function]:
         parsed = Preprocessor({}, None).parse(self.path, unexpanded(self._unit.code))
@@ -212,6 +232,25 @@ class File(NativeFile):
         probed = self.with_statement(self._written, self._written.root, lines, mark(ran))
         ending = _LOAD_PROBE.format(key=self.probe_key, mark=mark(loaded)) if loaded else ""
         return _PROBE_DECLARATION + probed + ending
+
+    def function_bodies(self) -> tuple[Tree, list[tuple[Syntax, bool]]]:
+        bodies = []
+        for function in walk(self._written.root, ("function_definition",)):
+            if (body := field(function, "body")) and not body.has_error:
+                header = self.source[
+                    self.span_of(self._written, function).start : self.span_of(self._written, body).start
+                ]
+                bodies.append((body, not _NO_LIBRARY.search(header.decode())))
+        return self._written, bodies
+
+    def probe(self, mark: str, number: int) -> str:
+        return f"audit_{self.probe_key}({number}, {json.dumps(mark, ensure_ascii=False)}, 1);"
+
+    def is_off(self, mark: str, number: int) -> str:
+        return f"audit_{self.probe_key}({number}, {json.dumps(mark, ensure_ascii=False)}, 0)"
+
+    def instrumented_header(self, highest: int) -> str:
+        return _SWITCHES.format(key=self.probe_key, count=highest + 1)
 
     def outer_scopes(self, project: Files) -> set[str]:
         """Also the namespaces that a `using` opens, in this file or in one that it includes."""

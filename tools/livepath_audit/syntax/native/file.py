@@ -4,7 +4,7 @@ import hashlib
 import re
 from abc import abstractmethod
 from bisect import bisect_right
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, wraps
 from typing import TypeVar
@@ -17,12 +17,17 @@ from livepath_audit.syntax.model import (
     Guard,
     GuardKind,
     Ids,
+    Instrumented,
     ParsedFile,
     Rewrite,
     Span,
+    Target,
 )
-from livepath_audit.syntax.native.mutants import Templates, Tree, Variant, combined, spliced, without_calls
-from livepath_audit.syntax.native.nodes import WORD, Syntax, field, parts, text
+from livepath_audit.syntax.native.mutants import Templates, Tree, Variant, combined, spliced
+from livepath_audit.syntax.native.nodes import WORD, Syntax, arms_of, field, first_part, parts, text, walk
+from livepath_audit.syntax.native.stand_ins import IFS, Passing, StandIns
+from livepath_audit.syntax.native.targets import BLOCKS, Insertion, Targets, instrument
+from livepath_audit.syntax.rewrites import KEEP, Switch
 
 T = TypeVar("T")
 Item = TypeVar("Item", Definition, Call, Guard)
@@ -30,6 +35,9 @@ Owned = TypeVar("Owned", Call, Guard)
 
 LAMBDA = "<lambda>"
 _BLOCKS = ("compound_statement", "block")
+# What stands between the start of an assertion and the condition that must hold.
+_ASSERTS = re.compile(r"(?![\w:]*(?i:_eq|_ne|_if|_on|_false|_not|_error|_matches))[\w:]+!?\s*\(\s*")
+_RETURNS_A_RESULT = re.compile(r"\breturn\s+(?!(?:false|nullptr|NULL|None|std::nullopt)\b)[^;}]+;?\s*\}?$")
 
 
 def per_project(build: Callable[[Files], T]) -> Callable[[Files], T]:
@@ -64,6 +72,22 @@ class NativeFile(ParsedFile):
     @abstractmethod
     def templates(self) -> Templates: ...
 
+    @abstractmethod
+    def function_bodies(self) -> tuple[Tree, list[tuple[Syntax, bool]]]:
+        """The file as it is written, and each function's body, with whether it may call the C library."""
+
+    @abstractmethod
+    def probe(self, mark: str, number: int) -> str:
+        """A statement that makes the folder `mark`, and another that ends in the test's name if it can."""
+
+    @abstractmethod
+    def is_off(self, mark: str, number: int) -> str:
+        """A condition that is true unless `mark` exists."""
+
+    @abstractmethod
+    def instrumented_header(self, highest: int) -> str:
+        """What probes and switches need at the top of the file. `highest` is the highest of their numbers."""
+
     @cached_property
     def definitions(self) -> Sequence[Definition]:
         ids = Ids(self.path)
@@ -89,7 +113,53 @@ class NativeFile(ParsedFile):
             yield replace(item, id=next_id(owner), owner=owner)
 
     def delete_calls(self, calls: Sequence[Call]) -> list[Rewrite]:
-        return combined([without_calls([each.node for each in calls], self.templates)])
+        stand_ins = StandIns(self.templates, self._passing)
+        return combined([stand_ins.of(each.node, each.callee) for each in calls])
+
+    @cached_property
+    def _guards_by_start(self) -> dict[int, Guard]:
+        return {each.span.start: each for each in self.guards if each.kind in ("refusal", "exit")}
+
+    def _passing(self, tree: Tree, condition: Syntax) -> Passing | None:
+        holder = condition.parent
+        if holder and holder.type in ("arguments", "argument_list") and condition == first_part(holder):
+            start = self.span_of(tree, condition).start
+            before = (self.source[at:start] for at in self._guards_by_start if 0 < start - at < 100)
+            return Passing(True) if any(_ASSERTS.fullmatch(each.decode()) for each in before) else None
+        if holder is None or holder.type not in IFS or condition != field(holder, "condition"):
+            return None
+        guard, arm = self._guards_by_start.get(self.span_of(tree, holder).start), arms_of(holder)[0]
+        if guard is None or arm is None:
+            return None
+        is_shortcut = guard.kind == "exit" and bool(_RETURNS_A_RESULT.search(tree.code(arm)[-200:]))
+        return Passing(guard.span.end != self.span_of(tree, arm).end, is_shortcut)
+
+    def targets(self) -> Iterable[Target]:
+        tree, bodies = self.function_bodies()
+        targets = Targets(self, tree)
+        return [each for body, _ in bodies for each in targets.of_statement(body)]
+
+    def instrumented(
+        self, probes: Mapping[int, Span], switches: Mapping[int, Sequence[Switch]], marks: str
+    ) -> Instrumented:
+        tree, bodies = self.function_bodies()
+        able = [body for body, is_ordinary in bodies if is_ordinary]
+        spans = [self.span_of(tree, body) for body in able]
+        blocks = (block for body in able for block in walk(body, BLOCKS))
+        in_blocks = {self.span_of(tree, each) for block in blocks for each in parts(block)}
+        insertions = []
+        for number, span in probes.items():
+            probe = self.probe(f"{marks}/hit {number} ", number)
+            around = (probe, "") if span in in_blocks else (f"{{ {probe}", "}")
+            insertions.append(Insertion(number, Switch(span.start, span.end, *around)))
+        for number, group in switches.items():
+            is_off = self.is_off(f"{marks}/switch {number}", number)
+            for start, end, *texts in group:
+                insertions.append(
+                    Insertion(number, Switch(start, end, *(e.replace(KEEP, is_off) for e in texts)))
+                )
+        inside = [each for each in insertions if any(s.start < each.switch.start < s.end for s in spans)]
+        return instrument(self.source, self.instrumented_header(max([0, *probes, *switches])), inside)
 
     def disable_guards(self, guards: Sequence[Guard]) -> list[Rewrite]:
         return combined([each.node for each in guards])

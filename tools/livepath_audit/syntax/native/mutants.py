@@ -6,16 +6,15 @@ and the build decides which one fits.
 """
 
 import re
+from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple, Protocol
 
-from livepath_audit.syntax.model import Rewrite, Splice
-from livepath_audit.syntax.native.nodes import Syntax, field, parts, text
+from livepath_audit.syntax.native.nodes import Syntax, parts
+from livepath_audit.syntax.rewrites import KEEP, Rewrite, Splice, StandIn, Switch, least_faithful
 
-_NO_DEFAULT = (
-    "The call's value has no default, so the mutant stops there; red shows only that a test reaches it."
-)
+NO_DEFAULT = "The call's value has no default, so the mutant stops there."
 STILL_USED = "The object is used later, so the mutant keeps it and only skips its destructor."
 _LEAVES = re.compile(
     r"\b(return|throw|goto|break|continue|abort|exit|_Exit|terminate|Err)\b|\b(panic|bail|unreachable)!"
@@ -44,6 +43,8 @@ class Edit(NamedTuple):
     start: int
     end: int
     rewrite: Callable[[str], str]
+    # The text before and after the code, if the edit can also be made as a switch.
+    around: tuple[str, str] | None = None
 
 
 class Variant(NamedTuple):
@@ -51,17 +52,43 @@ class Variant(NamedTuple):
 
     edits: Sequence[Edit]
     caveat: str = ""
+    stand_in: StandIn = "exact"
+    is_rival: bool = False
 
 
-class Templates(NamedTuple):
-    """A language's code for a deleted call. `{0}` is the code that is deleted."""
+class Templates(ABC):
+    """A language's code for a mutation. In each template, `{0}` is the code that is mutated."""
 
+    # What KEEP becomes in a mutant that is always on.
+    never: str
+    # Skips a statement.
     statement: str
-    # Each gives a default value in place of the call's.
-    defaults: tuple[str, ...]
-    # Gives `{1}`, one of the call's own inputs.
-    passthrough: str
     trap: str
+    # Whether the language converts values silently, so that an input of another type may do.
+    converts = False
+
+    @abstractmethod
+    def choice(self, call: Syntax) -> str:
+        """Gives `{value}` in place of the call."""
+
+    @abstractmethod
+    def passed(self, call: Syntax, code: str, value: str) -> list[str]:
+        """The ways to give a value in place of the call's. They build only if it has the right type."""
+
+    @abstractmethod
+    def defaults(self, call: Syntax, code: str) -> list[str]:
+        """The ways to write the default of the call's type."""
+
+    @abstractmethod
+    def ones(self, code: str) -> list[str]:
+        """The ways to write the number one in the call's type."""
+
+    def forced(self, condition: Syntax, truth: bool, evaluated: bool) -> str:
+        """Gives a condition a fixed truth, with or without running its code first."""
+        operands = ["({0})", f"!{KEEP}" if truth else KEEP]
+        code = (" || " if truth else " && ").join(operands if evaluated else reversed(operands))
+        is_operand = condition.parent and condition.parent.type in ("binary_expression", "unary_expression")
+        return f"({code})" if is_operand else code
 
 
 class CallSite(NamedTuple):
@@ -84,41 +111,26 @@ def may_leave(tree: Tree, arm: Syntax | None) -> bool:
     return not _COMPOUND.match(last) and bool(_LEAVES.search(last))
 
 
-def without_calls(calls: Sequence[CallSite], templates: Templates) -> list[Variant]:
-    """The ways to delete all of these calls, best first."""
-    statements = [edit(call.tree, call.statement, templates.statement) for call in calls if call.statement]
-    used = [call for call in calls if not call.statement]
-    if not used:
-        return [Variant(statements)]
-
-    def variant(rewrites: Iterable[Callable[[str], str]], caveat: str = "") -> Variant:
-        edits = (Edit(c.tree, c.start, c.end, rewrite) for c, rewrite in zip(used, rewrites, strict=True))
-        return Variant([*statements, *edits], caveat)
-
-    def passing(value: str) -> Callable[[str], str]:
-        return lambda code: templates.passthrough.format(code, value)
-
-    variants = [variant([default.format] * len(used)) for default in templates.defaults]
-    inputs = [_inputs(call) for call in used]
-    if all(inputs):
-        # `x = clamp(x)` is best left as x. Otherwise the first input may at least have the right type.
-        targets = [_assigned_to(call) for call in used]
-        chosen = [target if target in own else own[0] for target, own in zip(targets, inputs, strict=True)]
-        variants.insert(0 if chosen == targets else len(variants), variant(map(passing, chosen)))
-    return [*variants, variant([templates.trap.format] * len(used), _NO_DEFAULT)]
+def wrap(tree: Tree, start: int, end: int, template: str, templates: Templates) -> Edit:
+    """An edit whose template keeps the code behind the condition KEEP, so that it can also be a switch."""
+    prefix, _, suffix = template.format("\0").partition("\0")
+    before, after = (each.replace(KEEP, templates.never) for each in (prefix, suffix))
+    return Edit(tree, start, end, lambda code: before + code + after, (prefix, suffix))
 
 
-def _inputs(call: CallSite) -> list[str]:
-    """The arguments, and then the receiver."""
-    callee = field(call.node, "function")
-    is_method = callee is not None and callee.type == "field_expression"
-    receiver = field(callee, "value") or field(callee, "argument") if is_method else None
-    return [call.tree.code(each) for each in (*parts(field(call.node, "arguments")), receiver) if each]
+def without_check(call: CallSite, templates: Templates) -> list[Variant]:
+    """The ways to delete a call that is a guard, best first. Its value, if it has one, means nothing."""
+    if call.statement:
+        return [Variant([wrap(call.tree, *call.statement.byte_range, templates.statement, templates)])]
+    values = templates.defaults(call.node, call.tree.code(call.node))
+    choices = [with_value(templates.choice(call.node), each) for each in values]
+    variants = [Variant([wrap(call.tree, call.start, call.end, each, templates)]) for each in choices]
+    trap = wrap(call.tree, call.start, call.end, templates.trap, templates)
+    return [*variants, Variant([trap], NO_DEFAULT, "trap")]
 
 
-def _assigned_to(call: CallSite) -> str:
-    parent = call.node.parent
-    return text(field(parent, "left") or field(parent, "pattern"))
+def with_value(template: str, value: str) -> str:
+    return template.replace("{value}", value.replace("{", "{{").replace("}", "}}"))
 
 
 def combined(choices: Sequence[Sequence[Variant]]) -> list[Rewrite]:
@@ -129,8 +141,18 @@ def combined(choices: Sequence[Sequence[Variant]]) -> list[Rewrite]:
         by_tree: dict[Tree, list[Edit]] = defaultdict(list)
         for each in (each for variant in variants for each in variant.edits):
             by_tree[each.tree].append(each)
-        splices = tuple(splice for tree, edits in by_tree.items() for splice in tree.splices(edits))
-        rewrites.append(Rewrite(splices, " ".join(dict.fromkeys(v.caveat for v in variants if v.caveat))))
+        splices = tuple(splice for tree, group in by_tree.items() for splice in tree.splices(group))
+        edits = [each for group in by_tree.values() for each in group]
+        switches = tuple(Switch(*e.tree.locate(e.start, e.end), *e.around) for e in edits if e.around)
+        rewrites.append(
+            Rewrite(
+                splices,
+                " ".join(dict.fromkeys(each.caveat for each in variants if each.caveat)),
+                least_faithful([each.stand_in for each in variants]),
+                any(each.is_rival for each in variants),
+                switches=switches if len(switches) == len(edits) else (),
+            )
+        )
     return rewrites
 
 

@@ -7,16 +7,21 @@ the same two modules, so whatever it prints can be cited and mutated.
 import ast
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from copy import copy
 from dataclasses import replace
 from functools import cached_property
+from types import MappingProxyType
 
-from livepath_audit.syntax.model import Call, Definition, Files, Guard, Ids, ParsedFile, Rewrite, Span
+from livepath_audit.syntax.model import Call, Definition, Files, Guard, Ids, ParsedFile, Rewrite, Span, Target
 from livepath_audit.syntax.python import review_tree
 from livepath_audit.syntax.python.definitions import Named, ScopeNode, is_in_body, name_scopes, variables
-from livepath_audit.syntax.python.edits import Editor
+from livepath_audit.syntax.python.edits import Editor, excerpt_of
 from livepath_audit.syntax.python.guards import candidates
 from livepath_audit.syntax.python.nodes import flattened, has_docstring
 from livepath_audit.syntax.python.parsing import Parsed, declared_encoding, parse_quietly, parse_text
+from livepath_audit.syntax.python.stand_ins import Source
+from livepath_audit.syntax.python.targets import Targets
+from livepath_audit.syntax.rewrites import Answers, Excerpt, together
 from livepath_audit.syntax.tree import Function, Idioms
 
 
@@ -27,6 +32,7 @@ class File(ParsedFile):
     )
     IDIOMS = Idioms(is_compiled=False, assertions_raise=True, has_fixtures=True, is_finite="math.isfinite")
     TEXT_PREFERS_EVIDENT_GUARDS = False
+    _answers: Answers = MappingProxyType({})
 
     @property
     def encoding(self) -> str:
@@ -120,16 +126,27 @@ class File(ParsedFile):
         ]
 
     @cached_property
-    def _editor(self) -> Editor:
-        parents = {child: node for node in ast.walk(self.parsed.tree) for child in ast.iter_child_nodes(node)}
-        return Editor(self.parsed, self.source, parents)
+    def _tree(self) -> Source:
+        return Source(self.parsed, self.source)
 
     def delete_calls(self, calls: Sequence[Call]) -> list[Rewrite]:
-        return [Rewrite(tuple(self._editor.delete_call(call.node) for call in calls))]
+        editor = Editor(self._tree, self._answers)
+        return together([editor.delete_call(call.node) for call in calls])
 
     def disable_guards(self, guards: Sequence[Guard]) -> list[Rewrite]:
-        splices = (splice for guard in guards for splice in self._editor.disable_guard(guard.node))
-        return [Rewrite(tuple(dict.fromkeys(splices)))]
+        editor = Editor(self._tree, self._answers)
+        return together([editor.disable_guard(guard.node) for guard in guards])
+
+    def knowing(self, answers: Answers) -> ParsedFile:
+        file = copy(self)
+        file._answers = answers
+        return file
+
+    def targets(self) -> Iterable[Target]:
+        return Targets(self._tree, self.lines).within(self.parsed.tree)
+
+    def excerpt(self, mutant: ParsedFile) -> Excerpt | None:
+        return excerpt_of(self.parsed.tree, self.lines, mutant.lines)
 
     def functions(self, in_tests: bool) -> list[Function]:
         return review_tree.functions(self.parsed.tree, self.text, in_tests)

@@ -1,67 +1,69 @@
-"""The new text for deleting a call or disabling a guard."""
+"""The new text for deleting a call or disabling a guard, and the excerpt that a mutant is swapped in by."""
 
 import ast
-from collections.abc import Iterator, Mapping
 
-from livepath_audit.syntax.model import Splice
 from livepath_audit.syntax.python.guards import Candidate
-from livepath_audit.syntax.python.parsing import Located, Parsed
+from livepath_audit.syntax.python.nodes import first_line, nested_statements
+from livepath_audit.syntax.python.stand_ins import FUNCTIONS, Source, StandIns
+from livepath_audit.syntax.rewrites import Answers, Excerpt, Rewrite, together
 
 _NO_SCOPE = '__import__("contextlib").nullcontext()'
 _NO_DECORATOR = "(lambda function: function)"
 
 
 class Editor:
-    def __init__(self, parsed: Parsed, source: bytes, parents: Mapping[ast.AST, ast.AST]) -> None:
-        self._parsed, self._source, self._parents = parsed, source, parents
+    def __init__(self, source: Source, answers: Answers) -> None:
+        self._source, self._stand_ins = source, StandIns(source, answers)
 
-    def delete_call(self, call: ast.expr) -> Splice:
+    def delete_call(self, call: ast.expr) -> list[Rewrite]:
         """The call is gone, and the code around it does as little as it can."""
-        node = awaited if isinstance(awaited := self._parents[call], ast.Await) else call
-        parent = self._parents[node]
+        node = awaited if isinstance(awaited := self._source.parents[call], ast.Await) else call
+        parent = self._source.parents[node]
         if isinstance(parent, ast.Expr | ast.Raise):
-            return self._replace(parent, "pass")
-        return self._replace(node, self._stand_in(call, node, parent))
+            return [Rewrite((self._source.replace(parent, "pass"),))]
+        if isinstance(parent, ast.withitem) or node in getattr(parent, "decorator_list", ()):
+            return [self._without_scope(node)]
+        return self._stand_ins.of(call, node)
 
-    def disable_guard(self, guard: Candidate) -> Iterator[Splice]:
+    def disable_guard(self, guard: Candidate) -> list[Rewrite]:
+        edits = []
         for target in guard.targets:
             if isinstance(target, ast.stmt):
-                yield self._replace(target, "pass")
+                edits.append(Rewrite((self._source.replace(target, "pass"),)))
             elif guard.leaves_when is None:
-                is_decorator = isinstance(self._parents[target], ast.FunctionDef | ast.AsyncFunctionDef)
-                yield self._replace(target, _NO_DECORATOR if is_decorator else _NO_SCOPE)
-            else:  # The condition is still evaluated, because it may bind a name.
-                verdict = "and False" if guard.leaves_when else "or True"
-                yield self._replace(target, f"(({self._code(target)}) {verdict})")
+                edits.append(self._without_scope(target))
+            else:
+                edits.append(Rewrite((self._source.forced(target, not guard.leaves_when),)))
+        return together([[each] for each in edits])
 
-    def _stand_in(self, call: ast.expr, node: ast.expr, parent: ast.AST) -> str:
-        """A value that suits the place where `node` stands."""
-        match parent:
-            case ast.withitem():
-                return _NO_SCOPE
-            case ast.FunctionDef() | ast.AsyncFunctionDef() | ast.ClassDef() if node in parent.decorator_list:
-                return _NO_DECORATOR
-            case ast.keyword(arg=None):
-                return "{}"
-            case ast.Dict() if (None, node) in zip(parent.keys, parent.values, strict=True):
-                return "{}"
-            case ast.For() | ast.comprehension(is_async=0) if parent.iter is node:
-                return "()"
-            case ast.YieldFrom() | ast.Starred():
-                return "()"
-            case ast.Assign(targets=[target, *_]) if isinstance(call, ast.Call):
-                # `x = clamp(x)` and `x = x.strip()` leave x as it was.
-                given = [*call.args, *(each.value for each in call.keywords)]
-                given += [call.func.value] if isinstance(call.func, ast.Attribute) else []
-                given = [each.value if isinstance(each, ast.Starred) else each for each in given]
-                if self._code(target) in map(self._code, given):
-                    return f"({self._code(target)})"
-        return "(None)"
+    def _without_scope(self, node: ast.expr) -> Rewrite:
+        parent = self._source.parents[node]
+        if isinstance(parent, ast.withitem):
+            return self._stand_ins.entered(parent)
+        is_decorator = node in getattr(parent, "decorator_list", ())
+        return Rewrite((self._source.replace(node, _NO_DECORATOR if is_decorator else _NO_SCOPE),))
 
-    def _code(self, node: Located) -> str:
-        span = self._parsed.span(node)
-        return self._source[span.start : span.end].decode()
 
-    def _replace(self, node: Located, text: str) -> Splice:
-        span = self._parsed.span(node)
-        return Splice(span.start, span.end, text)
+def excerpt_of(tree: ast.Module, before: list[str], after: list[str]) -> Excerpt | None:
+    """The outermost function whose body holds all the lines that differ, as it is after the mutation.
+
+    Only a one-line header is kept of each statement around it, so it compiles far faster than the file.
+    """
+    shrunk_by = len(before) - len(after)
+    first = next((at for at, (old, new) in enumerate(zip(before, after, strict=False), 1) if old != new), 0)
+    if shrunk_by < 0 or not first:
+        return None
+    lines = [""] * len(before)
+    node: ast.AST = tree
+    while not isinstance(node, FUNCTIONS):
+        inner = (each for each in nested_statements(node) if isinstance(each, ast.stmt))
+        found = next((each for each in inner if each.lineno <= first <= (each.end_lineno or 0)), None)
+        if found is None:
+            return None
+        node, header = found, f"class {found.name}:" if isinstance(found, ast.ClassDef) else "if 1:"
+        lines[found.lineno - 1] = before[found.lineno - 1][: found.col_offset] + header
+    start, end = first_line(node), node.end_lineno or node.lineno
+    if first < first_line(node.body[0]) or first == node.lineno or before[end:] != after[end - shrunk_by :]:
+        return None
+    lines[start - 1 : end] = after[start - 1 : end - shrunk_by]
+    return Excerpt("\n".join(lines[: end - shrunk_by]) + "\n", start, end, shrunk_by)

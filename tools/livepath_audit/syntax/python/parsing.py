@@ -13,7 +13,7 @@ from livepath_audit.syntax.model import Span
 from livepath_audit.syntax.python.downgrade import Rewritten, downgrade
 
 _CODING = re.compile(rb"(?:[ \t\f]*(?:#.*)?\r?\n)?[ \t\f]*#.*?coding[:=][ \t]*([-\w.]+)")
-Located = ast.stmt | ast.expr | ast.pattern
+Located = ast.stmt | ast.expr | ast.pattern | ast.keyword
 
 
 @dataclass

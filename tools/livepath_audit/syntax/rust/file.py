@@ -17,10 +17,11 @@ from livepath_audit.syntax.native.mutants import (
     CallSite,
     Edit,
     Templates,
+    Tree,
     Variant,
     edit,
     may_leave,
-    without_calls,
+    without_check,
 )
 from livepath_audit.syntax.native.nodes import WORD, Syntax, arms_of, field, part, parts, text, walk
 from livepath_audit.syntax.registry import RUST, language_of
@@ -33,21 +34,27 @@ from livepath_audit.syntax.rust.grammar import (
 )
 from livepath_audit.syntax.rust.items import DEFINITIONS, item_name, segments, wrapped_items
 from livepath_audit.syntax.rust.review_tree import read_functions
+from livepath_audit.syntax.rust.templates import RustTemplates
 from livepath_audit.syntax.tree import Function, Idioms
 
-_TEMPLATES = Templates(
-    guards.NEVER,
-    (
-        "(if false {{ {0} }} else {{ Default::default() }})",
-        "(if false {{ {0} }} else {{ Ok(Default::default()) }})",
-    ),
-    "(if false {{ {0} }} else {{ {1} }})",
-    "({{ if true {{ panic!() }} {0} }})",
-)
+_TEMPLATES = RustTemplates()
 _CLOSURES = ("closure_expression", "async_block")
 _MOST_NESTED_MACROS = 50
 _MOVES_MODULES = re.compile(rb"\binclude!|#\[[^\]]{0,200}\bpath\s*=")
 _MARK = "{{ extern crate std as audit_std; let _ = audit_std::fs::create_dir({folder}); }}"
+# A test runs in a thread that has its name, so each thread leaves its marks once.
+_PROBE = (
+    "{ extern crate std as audit_std; audit_std::thread_local!(static SEEN: () = { "
+    'let _ = audit_std::fs::create_dir(audit_std::format!("{}{}", MARK, '
+    'audit_std::thread::current().name().filter(|name| name.len() < 200).unwrap_or(""))); }); '
+    "let _ = SEEN.try_with(|_| ()); }"
+)
+_IS_OFF = (
+    "({ extern crate std as audit_std; static ON: audit_std::sync::OnceLock<bool> = "
+    "audit_std::sync::OnceLock::new(); "
+    "!*ON.get_or_init(|| audit_std::path::Path::new(MARK).exists()) })"
+)
+_FOR_ANOTHER_SYSTEM = re.compile(r"cfg\((?!not\().*\b(?:windows|macos|wasm\w*)\b|cfg\(not\(unix")
 _LOAD_PROBE = """
 #[used]
 #[cfg_attr(target_vendor = "apple", unsafe(link_section = "__DATA,__mod_init_func"))]
@@ -238,6 +245,23 @@ class File(NativeFile):
         ending = _LOAD_PROBE.format(key=self.probe_key, mark=mark(loaded)) if loaded else ""
         return self.with_statement(_Tree(self.source), self._root, lines, mark(ran)) + ending
 
+    def function_bodies(self) -> tuple[Tree, list[tuple[Syntax, bool]]]:
+        tree, bodies = self._nodes[0][0], []
+        for function in walk(self._root, ("function_item",)):
+            attributes = self.source[_first_attribute(function).start_byte : function.start_byte].decode()
+            if (body := field(function, "body")) and not _FOR_ANOTHER_SYSTEM.search(attributes):
+                bodies.append((body, "const" not in text(part(function, "function_modifiers"))))
+        return tree, bodies
+
+    def probe(self, mark: str, number: int) -> str:
+        return _PROBE.replace("MARK", json.dumps(mark, ensure_ascii=False))
+
+    def is_off(self, mark: str, number: int) -> str:
+        return _IS_OFF.replace("MARK", json.dumps(mark, ensure_ascii=False))
+
+    def instrumented_header(self, highest: int) -> str:
+        return "#![allow(unused, unused_extern_crates, unused_qualifications)] "
+
     def outer_scopes(self, project: Files) -> set[str]:
         return {*map(identifier, super().outer_scopes(project)), *_crates_and_moved_modules(project)}
 
@@ -251,7 +275,7 @@ def _first_attribute(item: Syntax) -> Syntax:
 
 def _without_call(site: CallSite, wraps_work: bool) -> list[Variant]:
     caveat = "The macro is deleted with its arguments, so red may show only that a test needs their work."
-    variants = without_calls([site], _TEMPLATES)
+    variants = without_check(site, _TEMPLATES)
     if wraps_work and site.statement:  # The macro may be what returns from the function.
         variants += guards.without_arm(site.tree, site.statement, must_leave=True)
     return [each._replace(caveat=each.caveat or caveat) for each in variants] if wraps_work else variants

@@ -25,7 +25,7 @@ _PASS_ON = frozenset(
 _DEFAULTS = ("Default::default()", "Ok(Default::default())")
 _ABORT = "extern crate std as audit_std; audit_std::process::abort()"
 _RETURNS = "Later code needs a value, so the mutant returns a default in place of the refusal."
-_STOPS = "Later code needs a value, so the mutant stops at the guard; red shows only that a test reaches it."
+_STOPS = "Later code needs a value, so the mutant stops at the guard."
 
 
 def refuses(arm: Syntax | None) -> bool:
@@ -70,7 +70,10 @@ def without_arm(tree: Tree, arm: Syntax, must_leave: bool = False) -> list[Varia
     values += [*((f"return {each}", _RETURNS) for each in reversed(_DEFAULTS)), (_ABORT, _STOPS)]
     kept = "{0}" if arm.type == "block" else "{{ {0} }}"
     layout = "{{ if false %s else {{ %s }} }}"
-    return [Variant([edit(tree, arm, layout % (kept, value))], caveat) for value, caveat in values]
+    return [
+        Variant([edit(tree, arm, layout % (kept, value))], caveat, "trap" if value == _ABORT else "neutral")
+        for value, caveat in values
+    ]
 
 
 def without_drop(tree: Tree, declaration: Syntax) -> list[Variant]:
@@ -82,4 +85,4 @@ def without_drop(tree: Tree, declaration: Syntax) -> list[Variant]:
     # Code that moves the object rejects the wrapper.
     stop = "({{ if true {{ " + _ABORT + " }} {0} }})"
     stopping = [edit(tree, node, stop) for node in [field(declaration, "value")] if node]
-    return [Variant(edits, STILL_USED), Variant(stopping, _STOPS)]
+    return [Variant(edits, STILL_USED), Variant(stopping, _STOPS, "trap")]

@@ -1,0 +1,1 @@
+"""Measures the mutations of a change on real commits."""

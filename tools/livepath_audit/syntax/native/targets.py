@@ -1,0 +1,251 @@
+"""The guards, branches, calls and side effects of compiled code, as `--since` mutates them.
+
+Each mutant is written as a switch where it can be, so that one build holds them all.
+"""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple, Protocol
+
+from livepath_audit.syntax.model import Call, Guard, Instrumented, Span, Target, TargetKind, quoted
+from livepath_audit.syntax.native.mutants import Templates, Tree, Variant, combined, wrap
+from livepath_audit.syntax.native.nodes import Syntax, arms_of, field, first_part, parts, text, walk
+from livepath_audit.syntax.native.stand_ins import IFS, operator
+from livepath_audit.syntax.rewrites import Rewrite, Switch, is_incidental
+
+BLOCKS = ("compound_statement", "block", "case_statement")
+_CALLS = ("call_expression", "macro_invocation")
+_NEVER_MEANT_TO_RUN = re.compile(
+    r"(?:unreachable|unimplemented|todo)!|(?:__builtin_|std::)unreachable|\(void\)"
+)
+_ENDS_PROGRAM = re.compile(r"(?:\w+::)*(?:exit|_exit|_Exit|abort|terminate|panic|bail)\b")
+_FIXED = re.compile(r"\bcfg!|\bsizeof\b")
+_PROTECTS = re.compile(r"(?i)lock|guard|scope|transaction")
+_BUILDS_A_VALUE = re.compile(r"[A-Z]\w*|new|from|into|default|clone|len|size|(?:as|to)_\w+")
+
+
+class File(Protocol):
+    @property
+    def calls(self) -> Sequence[Call]: ...
+
+    @property
+    def guards(self) -> Sequence[Guard]: ...
+
+    @property
+    def templates(self) -> Templates: ...
+
+    def span_of(self, tree: Tree, first: Syntax, last: Syntax | None = None) -> Span: ...
+
+    def delete_calls(self, calls: Sequence[Call]) -> list[Rewrite]: ...
+
+    def disable_guards(self, guards: Sequence[Guard]) -> list[Rewrite]: ...
+
+    @classmethod
+    def normalize(cls, code: str) -> tuple[str, ...]: ...
+
+
+class Targets:
+    def __init__(self, file: File, tree: Tree) -> None:
+        self._file, self._tree = file, tree
+        self._guards = {each.span.start: each for each in reversed(file.guards)}
+        self._calls = {each.node.node: each for each in file.calls if each.node.tree is tree}
+
+    def of_statement(self, node: Syntax) -> Iterator[Target]:
+        """A statement's own targets, and those of the statements inside it."""
+        if self._is_left_out(node):
+            return
+        if node.type in BLOCKS:
+            for each in parts(node):
+                yield from self.of_statement(each) if each != field(node, "value") else ()
+            return
+        code, guard = quoted(self._tree.code(node)), self._guards.get(self._span(node).start)
+        if guard and guard.kind == "scope" and _PROTECTS.search(code):
+            rewrites = self._file.disable_guards([guard])
+            yield self._target("guard", node, "", f"delete {code}", f"depend on {code}", node, rewrites)
+        elif _is_effect(node):
+            kind: TargetKind = "guard" if guard and guard.kind == "refusal" else "effect"
+            advice = (
+                f"break {code}, and expect the refusal" if kind == "guard" else f"check the effect of {code}"
+            )
+            rewrites = self._wrapped(node, self._file.templates.statement)
+            yield self._target(kind, node, "", f"delete {code}", advice, node, rewrites)
+        if not any(walk(node, (*BLOCKS, *IFS, "match_block"))):
+            yield self._target("statement", node, "", f"run {code}", f"run {code}", node, [])
+        yield from self._within(node, node)
+
+    def _within(self, node: Syntax, statement: Syntax) -> Iterator[Target]:
+        if node.type in (*IFS, "conditional_expression"):
+            yield from self._conditional(node, statement)
+        elif (call := self._calls.get(node)) and not call.node.statement and node.type == "call_expression":
+            name = re.findall(r"\w+", re.sub(r"<.*>", "", call.callee)) or [""]
+            if not _BUILDS_A_VALUE.fullmatch(name[-1]) or (
+                name[-1][0].isupper() and self._file.templates.converts
+            ):
+                yield self._call(call, name[-1], statement)
+        for each in parts(node):
+            is_arm = node.type == "match_arm" and each == field(node, "value")
+            if (
+                is_arm
+                or each.type in BLOCKS
+                or (each.type.endswith("_statement") and node.type != "init_statement")
+            ):
+                yield from self.of_statement(each)
+            else:
+                yield from self._within(each, statement)
+
+    def _is_left_out(self, node: Syntax) -> bool:
+        inner = first_part(node) if node.type == "expression_statement" else node
+        before = node.prev_named_sibling
+        if inner is None or node.type.startswith(
+            ("preproc_", "attribute", "use_", "using_", "empty", "break")
+        ):
+            return True
+        if node.type.endswith(("_item", "_definition")) or (before and before.type == "attribute_item"):
+            return True
+        if inner.type in BLOCKS:
+            return all(map(self._is_left_out, parts(inner)))
+        if inner.type in IFS:
+            return bool(_FIXED.search(text(field(inner, "condition")))) or all(
+                self._is_left_out(arm) for arm in arms_of(inner) if arm
+            )
+        while (
+            inner.type == "binary_expression" and operator(inner) == "<<" and (left := field(inner, "left"))
+        ):
+            inner = left
+        name = text(field(inner, "function") or field(inner, "macro") or inner)[:200]
+        is_called = inner.type in _CALLS or inner != first_part(node)
+        return bool(_NEVER_MEANT_TO_RUN.match(text(inner)[:40])) or (
+            is_called and (inner.type in _CALLS or "<<" in text(node)) and is_incidental(name)
+        )
+
+    def _conditional(self, node: Syntax, statement: Syntax) -> Iterator[Target]:
+        test, guard = condition_of(node), self._guards.get(self._span(node).start)
+        arms = arms_of(node) if node.type in IFS else (field(node, "consequence"), field(node, "alternative"))
+        if test is None or any(each.type == "constexpr" for each in node.children):
+            return
+        code = quoted(self._tree.code(test))
+        for truth, arm in zip((True, False), arms, strict=True):
+            if arm is None or arm.type in IFS or self._is_left_out(arm):
+                continue
+            refuses = bool(guard and guard.kind == "refusal" and guard.span.end == self._span(arm).end)
+            if not any(walk(test, ("let_condition", "declaration"))):
+                rewrites = self._wrapped(test, self._file.templates.forced(test, not truth, evaluated=True))
+            elif arms[1] is None:  # The arm needs what the condition binds, so it is the arm that goes.
+                rewrites = self._wrapped(arm, "{{ " + self._file.templates.statement + " }}")
+            else:
+                continue
+            steps = [
+                each for each in (parts(arm) if arm.type in BLOCKS else [arm]) if not self._is_left_out(each)
+            ]
+            body = "" if refuses else " ".join(self._key(e) for e in steps if not any(walk(e, BLOCKS)))
+            verb = "disable the guard" if refuses else f"never take the {'branch' if truth else 'else of'}"
+            wanted = "expect the refusal" if refuses else "check what that branch does"
+            target = self._target(
+                "guard" if refuses else "branch",
+                test,
+                f"{truth} {body}",
+                f"{verb} {code}",
+                f"make {code} {str(truth).lower()}, and {wanted}",
+                steps[0] if node.type in IFS else statement,
+                rewrites,
+            )
+            yield replace(target, key_as_operand=f"branch {self._key(test)} operand")
+        yield from self._operands(test, statement)
+
+    def _operands(self, test: Syntax, statement: Syntax) -> Iterator[Target]:
+        """Each operand of `&&` and `||` is a condition of its own."""
+        if test.type == "parenthesized_expression" or operator(test) == "!":
+            yield from self._operands(parts(test)[-1], statement)
+        for operand in parts(test) if operator(test) in ("&&", "||") else ():
+            if operator(operand) != operator(test):
+                code, truth = quoted(self._tree.code(operand)), operator(test) == "&&"
+                advice = f"let {code} alone decide the condition, by making it {str(not truth).lower()}"
+                rewrites = self._wrapped(operand, self._file.templates.forced(operand, truth, evaluated=True))
+                yield self._target(
+                    "branch", operand, "operand", f"ignore {code}", advice, statement, rewrites
+                )
+            yield from self._operands(operand, statement)
+
+    def _call(self, call: Call, name: str, statement: Syntax) -> Target:
+        mutation = f"delete the call to `{name}`"
+        advice = f"use an input for which `{name}` makes a difference, and check the result"
+        trigger = self._span(statement)
+        return Target(
+            "call",
+            call.span,
+            f"call {name}",
+            mutation,
+            advice,
+            trigger,
+            lambda _: self._file.delete_calls([call]),
+            name,
+        )
+
+    def _wrapped(self, node: Syntax, template: str) -> list[Rewrite]:
+        return combined([[Variant([wrap(self._tree, *node.byte_range, template, self._file.templates)])]])
+
+    def _span(self, node: Syntax) -> Span:
+        return self._file.span_of(self._tree, node)
+
+    def _key(self, node: Syntax) -> str:
+        return " ".join(self._file.normalize(self._tree.code(node))).replace(", )", ")").replace(" )", ")")
+
+    def _target(
+        self,
+        kind: TargetKind,
+        node: Syntax,
+        detail: str,
+        mutation: str,
+        advice: str,
+        trigger: Syntax,
+        rewrites: list[Rewrite],
+    ) -> Target:
+        key = f"{kind} {self._key(node)} {detail}"
+        return Target(kind, self._span(node), key, mutation, advice, self._span(trigger), lambda _: rewrites)
+
+
+def condition_of(conditional: Syntax) -> Syntax | None:
+    test = field(conditional, "condition")
+    return field(test, "value") if test and test.type == "condition_clause" else test
+
+
+def _is_effect(statement: Syntax) -> bool:
+    """Whether it is a call whose value nothing uses, or a store to anything but a plain variable."""
+    inner = first_part(statement) if statement.type == "expression_statement" else None
+    while inner and inner.type in ("try_expression", "await_expression"):
+        inner = first_part(inner)
+    if inner is None or _ENDS_PROGRAM.match(text(inner)[:40]):
+        return False
+    if inner.type == "assignment_expression" and operator(inner) in ("", "="):
+        target = field(inner, "left")
+        # By a common convention, a C++ member ends in an underscore or starts with `m_`.
+        return bool(target and (target.type != "identifier" or re.search(r"^m_|_$", text(target))))
+    return inner.type in (*_CALLS, "assignment_expression", "compound_assignment_expr", "update_expression")
+
+
+class Insertion(NamedTuple):
+    number: int
+    switch: Switch
+
+
+def instrument(source: bytes, header: str, insertions: list[Insertion]) -> Instrumented:
+    """Puts each prefix and suffix on a line of its own, so that an error there can be traced to its number.
+
+    Of two insertions around the same code, the earlier in the list is the outer one.
+    """
+    events = []
+    for at, (number, switch) in enumerate(insertions):
+        events.append(((switch.start, 1, -switch.end, at), switch.prefix, number))
+        events.append(((switch.end, 0, -switch.start, -at), switch.suffix, number))
+    pieces, done, line = [header], 0, header.count("\n") + 1
+    lines: dict[int, int] = {}
+    for (offset, *_), added, number in sorted(events):
+        if added:
+            between = source[done:offset].decode()
+            first = line + between.count("\n") + 1
+            line, done = first + added.count("\n") + 1, offset
+            lines |= dict.fromkeys(range(first, line), number)
+            pieces += [between, f"\n{added}\n"]
+    placed = frozenset(number for number, _ in insertions)
+    return Instrumented("".join([*pieces, source[done:].decode()]), placed, lines)
