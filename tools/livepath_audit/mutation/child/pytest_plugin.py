@@ -24,6 +24,11 @@ if TYPE_CHECKING:
 _MOST_CRASHES = 10
 
 
+class _Clock:
+    # Bound here, where freezegun does not look for it.
+    now = staticmethod(time.perf_counter)
+
+
 class Plugin:
     def __init__(self, recorder: Recorder, compiled: Callable[[str, str], CodeType]) -> None:
         self._recorder, self._compiled = recorder, compiled
@@ -89,9 +94,9 @@ class Plugin:
     def pytest_runtest_protocol(self, item: Any) -> Iterator[None]:
         self._recorder.enter(item.nodeid)
         self._recorder.note("begun", item.nodeid)
-        self._outcome, started = "passed", _now()
+        self._outcome, started = "passed", _Clock.now()
         yield
-        self._recorder.note_fields("ended", item.nodeid, self._outcome, _now() - started, started)
+        self._recorder.note_fields("ended", item.nodeid, self._outcome, _Clock.now() - started, started)
         self._recorder.enter(SHARED)
         if self._is_done:
             item.session.shouldfail = "the mutant is caught"
@@ -134,8 +139,3 @@ class Plugin:
         self._is_done = stop_at == "failure" or (
             stop_at == "assertion" and (is_assertion or self._failures >= _MOST_CRASHES)
         )
-
-
-def _now(clock: Callable[[], float] = time.perf_counter) -> float:
-    """The clock is bound now, because a test may freeze time."""
-    return clock()

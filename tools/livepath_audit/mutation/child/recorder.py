@@ -18,6 +18,7 @@ SHARED = ""
 _MOST_ANSWERS = 200
 
 
+# audit: allow unreached-code: the probes that probes.py writes as text call its methods
 class Recorder:
     """Probes call it, through a built-in name. Each event is logged once, as its kind and a text."""
 
