@@ -10,12 +10,15 @@ from livepath.speculation import DraftState
 from tests.engine.audio.clips import SENTENCE, spoken
 from tests.engine.audio.transcripts import WHISPER
 from tests.engine.audio.voxtrals import CHATS, reference, voxtral_folder
+from tests.engine.checkpoint.test_lora import adapter_folder
 from tests.engine.checkpoints import GRANITE, MOE, save_llama
 from tests.engine.cuda import test_kernels
 from tests.engine.cuda.checks import SMALL, assert_near_the_host, assert_replays_equal_eager, prompts_of
 from tests.engine.cuda.test_kernels import open_ops  # noqa: F401
 from tests.engine.cuda.test_running import compiled
 from tests.engine.families import FAMILIES, PROMPT, family_folder, prompt_logits
+from tests.engine.pooling.models import TEXTS, embedder, embeddings
+from tests.engine.pooling.models import expected as expected_embeddings
 from tests.engine.probes import (
     every_logprob,
     logprobs,
@@ -143,3 +146,21 @@ def test_serving_with_ids_that_stay_on_the_device(device, tiny, monkeypatch):
 
 def test_every_variant_compiles():
     assert len(compiled("all")) > 100
+
+
+@pytest.mark.parametrize("name", ["bert", "modernbert"])
+def test_encoders(device, name):
+    llm = LLM(embedder(name), device=device, dtype="float32")
+    np.testing.assert_allclose(embeddings(llm, TEXTS[:3]), expected_embeddings(embedder(name))[:3], atol=1e-4)
+
+
+def test_adapters_in_one_batch(device):
+    settings = {"lora_modules": {"a": adapter_folder("plain")}, "dtype": "float32", **SMALL}
+    ours, hosts = (
+        open_llm(family_folder("qwen3"), device=each, **settings).generate(
+            prompts_of(14, 3), every_logprob(4), lora_request=["a", None]
+        )
+        for each in (device, "cpu")
+    )
+    for one, other in zip(ours, hosts, strict=True):
+        assert np.abs(logprobs(one) - logprobs(other)).max() < 1e-4

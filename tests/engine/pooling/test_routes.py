@@ -10,9 +10,19 @@ import openai
 import pytest
 
 from livepath import LLM
+from livepath.server.dialects.pooling import POOLING
 from tests.engine.checkpoints import save_llama
 from tests.engine.gguf_files import livepath
-from tests.engine.pooling.models import CONTEXT, QUERY, TEXTS, embedder, embeddings, reranker, scores
+from tests.engine.pooling.models import (
+    CONTEXT,
+    QUERY,
+    TEXTS,
+    embedder,
+    embeddings,
+    expected,
+    reranker,
+    scores,
+)
 from tests.engine.probes import serving
 
 TOO_LONG = "a" * CONTEXT
@@ -70,6 +80,13 @@ def test_ollamas_client(url, llm):
         client.embed("embedder", TOO_LONG, truncate=False)
     assert client.embed("embedder", []).embeddings == []
     assert client.show("embedder").capabilities == ["embedding"]
+
+
+def test_the_examples_of_the_openapi_document(url, post):
+    paths = httpx.get(f"{url}/openapi.json").json()["paths"]
+    for path in POOLING:
+        example = paths[path]["post"]["requestBody"]["content"]["application/json"]["example"]
+        assert post(path, **example).status_code == 200
 
 
 def test_prompts_and_truncation(post, llm):
@@ -151,8 +168,11 @@ def test_a_batch_file(tmp_path, llm):
         json.dumps({"custom_id": index, "url": url, "body": body}) for index, (url, body) in enumerate(bodies)
     ]
     (tmp_path / "in.jsonl").write_text("\n".join(lines))
-    livepath("generate", embedder("bert"), "-i", tmp_path / "in.jsonl", "-o", tmp_path / "out.jsonl")
+    files = ["-i", tmp_path / "in.jsonl", "-o", tmp_path / "out.jsonl"]
+    livepath("generate", embedder("bert"), *files, "--max-num-batched-tokens=290")
     replies = [json.loads(line)["response"] for line in (tmp_path / "out.jsonl").read_text().splitlines()]
     assert [each["status_code"] for each in replies] == [200, 200, 400, 400, 400]
-    assert np.array_equal([each["embedding"] for each in replies[0]["body"]["data"]], embeddings(llm))
+    vectors = [each["embedding"] for each in replies[0]["body"]["data"]]
+    assert np.array_equal(vectors, embeddings(llm))
+    np.testing.assert_allclose(vectors, expected(embedder("bert")), atol=2e-3)
     assert replies[1]["body"]["results"][0]["relevance_score"] == scores(llm).max()

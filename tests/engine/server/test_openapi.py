@@ -2,6 +2,7 @@
 
 import jsonschema
 
+from livepath.server.dialects.pooling import POOLING
 from tests.engine.server.talking import ROUTES
 
 
@@ -16,7 +17,9 @@ def test_each_example_fits_its_schema_and_is_served(http):
     for path, body in bodies.items():
         validator = jsonschema.Draft202012Validator(body["schema"] | {"components": document["components"]})
         assert validator.is_valid(body["example"])
-        assert http.post(path, json=body["example"]).status_code == 200
+        reply = http.post(path, json=body["example"])
+        # This model neither embeds nor scores. The tests of pooling post those examples to ones that do.
+        assert "This model does not" in reply.text if path in POOLING else reply.status_code == 200
         wrong = dict.fromkeys(body["example"], 1.5)
         assert not validator.is_valid(wrong)
         assert http.post(path, json=wrong).status_code == 400
