@@ -7,6 +7,7 @@ from torch.nn import functional
 
 from livepath.checkpoint import Checkpoint, HeadModule, Mode, PoolingSpec, Task, module_weights
 from livepath.config import EngineSettings
+from livepath.config.tasks import WantedTask
 from livepath.errors import ModelError, SettingsError
 from livepath.inputs.pooling import JUDGE_PROMPT
 from livepath.inputs.text_config import TextConfig
@@ -16,14 +17,20 @@ from livepath.models import Model, ModelConfig
 from livepath.models.encoder import EncoderConfig
 from livepath.models.llama import Llama, LlamaConfig
 
+_GENERATIVE = PoolingSpec(modes=("lasttoken",))
 _MODES: dict[str, Mode] = {"cls": "cls", "mean": "mean", "last": "lasttoken"}
 
 
 def plan_pooling(checkpoint: Checkpoint, config: ModelConfig, settings: EngineSettings) -> PoolingSpec:
     """Completes what the checkpoint says of its pooling. A generative model pools its last token."""
-    stated, is_encoder = checkpoint.pooling(), isinstance(config, EncoderConfig)
-    if (task := _task(checkpoint, is_encoder, stated, settings)) is None:
-        return PoolingSpec(modes=("lasttoken",))
+    is_encoder, wanted = isinstance(config, EncoderConfig), settings.wanted_task
+    if wanted == "generate":
+        if is_encoder:
+            raise SettingsError(f"{checkpoint.name} is an encoder, and cannot generate text.")
+        return _GENERATIVE
+    stated = checkpoint.pooling()
+    if (task := _task(checkpoint, is_encoder, stated, wanted)) is None:
+        return _GENERATIVE
     if not (is_encoder or isinstance(config, LlamaConfig)):
         raise ModelError(f"{checkpoint.name} is not a text model, so it cannot embed or rerank.")
     if settings.tensor_parallel_size > 1:
@@ -88,26 +95,22 @@ def load_pooler(
     return Pooler(spec.modes, head)
 
 
-def _task(
-    checkpoint: Checkpoint, is_encoder: bool, stated: PoolingSpec, settings: EngineSettings
-) -> Task | None:
-    # Qwen3-Reranker's files are those of a chat model, so only its name tells. llama.cpp goes by that too.
-    is_reranker = _is_classifier(checkpoint) or "qwen3-reranker" in str(PurePath(checkpoint.name)).lower()
+def _task(checkpoint: Checkpoint, is_encoder: bool, stated: PoolingSpec, wanted: WantedTask) -> Task | None:
+    is_reranker = _is_classifier(checkpoint) or _is_named_qwen3_reranker(checkpoint)
     own: Task | None = "rerank" if is_reranker else stated.task or ("embedding" if is_encoder else None)
-    match settings.wanted_task:
-        case "generate" if is_encoder:
-            raise SettingsError(f"{checkpoint.name} is an encoder, and cannot generate text.")
-        case "generate":
-            return None
-        case "pooling":
-            return own or "embedding"
-        case "embed" if is_reranker:
-            raise SettingsError(f"{checkpoint.name} is a reranker, and gives no embeddings.")
-        case "embed":
-            return "embedding"
-        case "score":  # an embedding model scores a pair by the cosine of its two embeddings
-            return own or "rerank"
-    return own
+    if wanted == "embed" and is_reranker:
+        raise SettingsError(f"{checkpoint.name} is a reranker, and gives no embeddings.")
+    if wanted == "embed" or (wanted == "pooling" and not own):
+        return "embedding"
+    # An embedding model scores a pair by the cosine of its two embeddings.
+    return "rerank" if wanted == "score" and not own else own
+
+
+def _is_named_qwen3_reranker(checkpoint: Checkpoint) -> bool:
+    """Its files are those of a chat model, so only its name tells. llama.cpp's converter goes by that too."""
+    path = PurePath(checkpoint.name)
+    name = path.parent.parent.name if path.parent.name == "snapshots" else path.name  # in the Hub's cache
+    return checkpoint.config.get("model_type") == "qwen3" and "qwen3-reranker" in name.lower()
 
 
 def _hidden_size(config: ModelConfig) -> int:

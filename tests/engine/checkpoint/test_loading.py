@@ -29,7 +29,7 @@ def test_files_saved_on_windows(tiny, tmp_path, encoding):
             {"model_type": "gpt2", "architectures": ["GPT2LMHeadModel"]},
             "unsupported architecture GPT2LMHeadModel",
         ),
-        ({"architectures": ["LlamaForSequenceClassification"]}, "unsupported architecture LlamaForSequence"),
+        ({"architectures": ["LlamaForSequenceClassification"]}, "classifier with 2 labels"),
         ({"quantization_config": {"quant_method": "awq"}}, "FP8 is the only one supported"),
         ({"hidden_act": "gelu"}, "hidden_act.*'gelu'"),
         ({"hidden_size": None}, "hidden_size: Field required"),

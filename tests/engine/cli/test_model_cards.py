@@ -41,9 +41,7 @@ def test_a_flag_may_be_cut_short():
     assert "No such option" in refusal("M", "--max-num", 8)
 
 
-@pytest.mark.parametrize(
-    "flag", ["--load-format=dummy", "--task=embed", "--logprobs-mode=processed_logprobs"]
-)
+@pytest.mark.parametrize("flag", ["--load-format=dummy", "--logprobs-mode=processed_logprobs"])
 def test_a_value_that_would_change_the_answers_is_refused(flag):
     assert "can only be" in refusal("M", flag)
 

@@ -23,7 +23,7 @@ PLANS: dict[str, tuple[str, str, Mapping[str, tuple[str, ...]]]] = {
     "bf16": (SMOL, "BF16", dict.fromkeys(list(_WORK)[:4], ("llama.cpp", "transformers"))),
     "q8_0": (SMOL, "Q8_0", dict.fromkeys(list(_WORK)[:4], ("llama.cpp", "OpenVINO"))),
     "q4_0": (SMOL, "Q4_0", dict.fromkeys([*list(_WORK)[:3], "decode x1 at 2,048"], ("llama.cpp",))),
-    "long": (SMOL, "Q8_0", {"prefill 8,000": ("llama.cpp",)}),
+    "long": (SMOL, "Q8_0", {"prefill 512": (), "prefill 8,000": ("llama.cpp",)}),
     "1.7b-bf16": (LARGER_SMOL, "BF16", dict.fromkeys(list(_WORK)[:2], ("llama.cpp", "transformers"))),
     "1.7b-q8_0": (LARGER_SMOL, "Q8_0", dict.fromkeys(list(_WORK)[:4], ("llama.cpp", "OpenVINO"))),
     **{

@@ -39,9 +39,20 @@ class PreTokenizer:
 BYTE_LEVEL = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": False, "use_regex": False}
 PRE_TOKENIZERS = (
     PreTokenizer(
-        ("gpt-2", "phi-2", "olmo", "mpt", "jais", "trillion", "granite-docling", "mellum"), (_GPT2,)
+        (
+            "gpt-2",
+            "phi-2",
+            "olmo",
+            "mpt",
+            "jais",
+            "trillion",
+            "granite-docling",
+            "mellum",
+            "modern-bert",
+            "roberta-bpe",
+        ),
+        (_GPT2,),
     ),
-    PreTokenizer(("modern-bert", "roberta-bpe"), (_GPT2,)),
     PreTokenizer(
         ("smollm", "refact", "starcoder", "command-r", "codeshell", "exaone", "minerva-7b"), (r"\p{N}", _GPT2)
     ),
