@@ -386,3 +386,13 @@ def test_removing_the_last_program_does_not_make_new_code_reached(store):
     assert "relaxed-gate" in failing(store)
     waived = "library = true  # audit: allow relaxed-gate: the command moved to its own package\n"
     assert "relaxed-gate" not in failing(store.write({".agents/audit.toml": waived}))
+
+
+@pytest.mark.parametrize("is_deleted", [True, False])
+def test_the_test_of_a_decorator_may_go_only_with_the_decorator(store, is_deleted):
+    test = "def test_twice():\n    @repeat\n    def one(): return 1\n    assert one() == [1, 1]\n"
+    decorator = "def repeat(function):\n    return lambda: [function(), function()]\n"
+    store.write({"app/loops.py": decorator, "tests/test_loops.py": "from app.loops import repeat\n" + test})
+    store.commit("Repeat")
+    store.write({"tests/test_loops.py": "", "app/loops.py": "" if is_deleted else decorator})
+    assert failing(store) == ([] if is_deleted else ["relaxed-gate"])

@@ -61,6 +61,11 @@ class CheckChanges:
             self._flows[function] = DataFlow(function)
         flow = self._flows[function]
         mentioned = {word for each in flow.backward_slice(node) for word in WORD.findall(each.text)}
+        if node is function.body:  # The tree leaves out the decorators of nested functions.
+            lines = function.file.lines[function.line : function.last]
+            mentioned.update(
+                WORD.findall(" ".join(e.partition("(")[0] for e in lines if e.lstrip()[:1] == "@"))
+            )
         return not self._removed_words.isdisjoint(mentioned - flow.variables)
 
     @cached_property
