@@ -76,7 +76,10 @@ def _named_call(walk: Walk, syntax: Syntax, callee: Syntax, listed: Syntax | Non
                 walk.reach(walk.graph.unknown_call(function), syntax, "looked up by its name at run time")
     doubt = ""
     if not any(each.record for each in functions[:1]) and path[0] != "std":
+        is_unresolved = not functions and len(path) > 1 and path[0] != ""
         functions, doubt = _with_other_namespaces(walk, path, functions, arguments)
+        if is_unresolved and functions:  # What comes before the `::` may be a class as well as a namespace.
+            _by_name(walk, name, arguments, syntax)
     _note_guard(walk, syntax, "::".join(path), functions)
     if functions:
         walk.instantiate(types, syntax)
