@@ -85,3 +85,37 @@ def test_what_ran_on_import_is_mutated_too(shop, mutate):
         }
     )
     assert mutate("--call", "table.py:2", command=f"{PYTEST} test_table.py")["outcome"] == "green"
+
+
+FIXTURES = """
+import pytest
+from shop.orders import place
+
+@pytest.fixture(scope="module")
+def costly():
+    open({log!r}, "a").write("up ")
+    yield
+    open({log!r}, "a").write("down ")
+
+@pytest.fixture(scope="module")
+def outcome():
+    try:
+        return place(2, 1)
+    except ValueError:
+        return "refused"
+
+def test_it(costly, outcome):
+    assert outcome == "refused"
+"""
+
+
+def test_confirming_keeps_the_fixtures_that_the_mutant_did_not_touch(shop, mutate, tmp_path):
+    shop.write({"tests/test_wiring.py": FIXTURES.format(log=str(tmp_path / "log"))})
+    assert mutate(*THE_CALL, command=PYTEST)["outcome"] == "red"
+    assert (tmp_path / "log").read_text() == "up down " * 2
+
+
+def test_a_swapped_function_keeps_its_future_imports(shop, mutate):
+    source = "from __future__ import annotations\ndef f():\n    print()\n    def g(x: Absent): pass\n"
+    shop.write({"lazy.py": source, "test_lazy.py": "from lazy import f\ndef test_it():\n    f()\n"})
+    assert mutate("--call", "lazy.py:3", command=f"{PYTEST} test_lazy.py")["outcome"] == "green"

@@ -203,7 +203,6 @@ def test_pip_installs_elsewhere_from_an_environment_that_has_no_shadow(shop, mut
         archive.writestr("extra-1.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n")
         archive.writestr("extra-1.dist-info/RECORD", "")
     python, before = f"{environment}/bin/python", snapshot(environment)
-    time.sleep(1.1)  # An environment that is newer than the run is taken for the run's own.
     install = f"{python} -m pip install -q --no-index {wheel}"
     shop.write({"test.sh": f"{python} -c 'import extra' || {install}\n{python} -c 'import extra, verify'\n"})
     assert mutate(*THE_CALL, command="sh test.sh")["outcome"] == "red"

@@ -22,6 +22,7 @@ def is_environment(folder: Path) -> bool:
 
 def outside_environments(root: Path, commands: Iterable[str]) -> list[Path]:
     """The environments outside the tree that a command may use: active, on the PATH, named by it, or ours."""
+    commands = [re.sub(r"~/|\$\{?HOME\}?/", lambda _: os.path.expanduser("~/"), each) for each in commands]
     named = [each for command in commands for each in re.findall(r"(?<![\w.])(/[^\s'\":=]+)/bin\b", command)]
     on_path = (os.path.dirname(each.rstrip("/")) for each in os.environ.get("PATH", "").split(os.pathsep))
     paths = map(Path, (*(os.environ.get(name, "") for name in _VARIABLES), *on_path, *named, sys.prefix))

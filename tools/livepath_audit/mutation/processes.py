@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from livepath_audit.errors import CannotCheck
+from livepath_audit.mutation.child.forking import AGAIN, END, FORK
 
 _SUPERVISOR = [sys.executable, "-I", "-S", "-B", str(Path(__file__).parent / "child" / "supervisor.py")]
 _KEPT_OUTPUT = 4 << 20
@@ -112,7 +113,9 @@ class ForkServer:
         for pipe in pipes:
             os.mkfifo(pipe)
         self._requests, self._replies = (os.open(pipe, os.O_RDWR) for pipe in pipes)
-        self._unread = b""
+        self._unread, self._child = b"", 0
+        # Whether the last fork is waiting after a failure, so that the next run is in that process too.
+        self.is_paused = False
         self._shell = shell()
 
     def wait_until_ready(self, limit: float | None) -> ProcessResult | None:
@@ -124,18 +127,29 @@ class ForkServer:
 
     def run(self, limit: float | None, limit_of: Callable[[str], float] | None = None) -> ProcessResult:
         """One run of the current plan. `limit_of` gives each test a time limit of its own."""
-        started, child, status = time.monotonic(), 0, None
-        os.write(self._requests, b"\n")
+        return self._exchange(AGAIN if self.is_paused else FORK, limit, limit_of)
+
+    def end_pause(self) -> None:
+        """Lets a fork that has kept its fixtures tear them down."""
+        if self.is_paused:
+            self._exchange(END, _PATIENCE, None)
+
+    def _exchange(
+        self, request: bytes, limit: float | None, limit_of: Callable[[str], float] | None
+    ) -> ProcessResult:
+        started, status, self.is_paused = time.monotonic(), None, False
+        self._child = 0 if request == FORK else self._child
+        os.write(self._requests, request)
         while reply := self._next_reply(limit):
             kind, _, value = reply.partition(" ")
-            if kind == "exit":
-                status = int(value)
+            if kind in ("exit", "paused"):
+                status, self.is_paused = int(value), kind == "paused"
                 break
-            child = int(value) if kind == "pid" else child
+            self._child = int(value) if kind == "pid" else self._child
             limit = limit_of(value) if kind == "test" and limit_of else limit
-        if status is None and child:
+        if status is None and self._child:
             with suppress(ProcessLookupError):
-                os.killpg(child, signal.SIGKILL)
+                os.killpg(self._child, signal.SIGKILL)
             while not (self._next_reply(_PATIENCE) or "exit").startswith("exit"):
                 pass
         status = self._shell.status if status is None else status

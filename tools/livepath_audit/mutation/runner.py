@@ -159,7 +159,8 @@ class CommandRunner:
 
         scratch.prepare(replace(trial, edits=_padded(trial)), is_forked=True)
         done = server.run(self._within_budget(limit), limit_of)
-        scratch.restore_files()
+        if not server.is_paused:
+            scratch.restore_files()
         if not server.is_alive:
             self._servers[scratch].pop(command).close()
         self._check_budget(done)
@@ -172,6 +173,14 @@ class CommandRunner:
         if done.status and not failing:
             return None
         return replace(seen, run=Run(None, done.status, done.status is None, tests, failing))
+
+    def end_pause(self, scratch: ScratchCopy) -> bool:
+        """Ends the fork that has waited since a failure, so that the next run is a new one. False if none."""
+        paused = [server for server in self._servers[scratch].values() if server.is_paused]
+        for server in paused:
+            server.end_pause()
+            scratch.restore_files()
+        return bool(paused)
 
     def run(
         self,

@@ -41,6 +41,8 @@ from livepath_audit.syntax.registry import PYTHON, language_of
 
 # How many failing tests are rerun alone, before the whole command is.
 _MOST_RERUN = 2
+_READS_TEXT = "The command objects to the mutant's text, as a linter would."
+_PASSES_AGAIN = "passes with the mutation on a second run"
 # A kernel that is compiled from its source text runs the mutant, whatever the module was loaded from.
 _READS_OWN_SOURCE = re.compile(rb"\b\w?jit\b|getsource")
 
@@ -150,6 +152,7 @@ class _ScenarioRun:
                 pass
             finally:
                 self._is_forked = False
+                self._runner.end_pause(self._scratch)
         if error := syntax_error(mutant):
             return _Verdict("broken", f"The mutant is not valid Python: {error}", mutant, is_unviable=True)
         return self._verdict_on(mutant)
@@ -188,7 +191,6 @@ class _ScenarioRun:
             message = "The mutant did not build, import or collect, so no test judged it."
             return _Verdict("broken", message, mutant, observed, shown=observed, is_unviable=True)
         has_failed = not observed.passed and a_test_failed(observed, self._baseline)
-        failed_control = self._run_controls(mutant) if has_failed else None
         if reason := why_vacuous(observed):
             message = f"With the mutation the command checks nothing: {reason}."
             return _Verdict("vacuous", message, mutant, observed, shown=observed)
@@ -202,13 +204,15 @@ class _ScenarioRun:
             )
         if not has_failed:
             return _Verdict("green", why_it_survived(check, observed), mutant, observed, check)
-        if failed_control:
+        noticed = tests_that_noticed(mutant, observed, self._baseline, str(self._scratch.root))
+        confirmed = self._confirm(trial, observed, noticed) if noticed else None
+        self._runner.end_pause(self._scratch)
+        if failed_control := self._run_controls(mutant):
             message = f"The control `{failed_control[0].command}` failed too."
             return _Verdict("control-red", message, mutant, observed, check, failed_control[1])
-        noticed = tests_that_noticed(mutant, observed, self._baseline, str(self._scratch.root))
-        if not noticed:
+        if confirmed is None:
             return _Verdict("inconclusive", why_it_crashed(mutant), mutant, observed, check, observed, True)
-        return _Verdict(*self._confirm(trial, observed, noticed), mutant, observed, check)
+        return _Verdict(*confirmed, mutant, observed, check)
 
     def _rounds(self) -> tuple[tuple[str, ...] | None, ...]:
         if self._derived:
@@ -250,38 +254,49 @@ class _ScenarioRun:
         assert trial.mutant
         can_select = self._baseline.ended or narrowed(self._scenario.command, noticed[:1])
         alone = [(test,) for test in noticed[:_MOST_RERUN] if test != UNNAMED and can_select]
-        original = Trial(trial.edits if trial.is_switched else (), is_switched=trial.is_switched)
-        decoy = (
-            Trial(trial.edits, trial.mutant, is_decoy=True) if self._has_decoy(trial, observed) else original
-        )
-        for tests in dict.fromkeys([*alone, trial.tests]):
-            without = self._run(replace(decoy, tests=tests))
-            if not without.passed and self._is_forked:
-                raise _InDoubt
-            if not without.passed and decoy is not original:
-                is_blind = bool(without.events["unwatched"])
-                if (without := self._run(replace(original, tests=tests))).passed and not is_blind:
-                    return (
-                        "inconclusive",
-                        "The command objects to the mutant's text, as a linter would.",
-                    )
-            if not without.passed:
-                flaw = "fails without the mutation too, when it is run again"
-                continue
-            again = self._run(replace(trial, tests=tests))
-            failing = tests_that_noticed(trial.mutant, again, self._baseline, str(self._scratch.root))
-            if (
-                not again.passed
-                and set(failing) & {*noticed, UNNAMED}
-                and a_test_failed(again, self._baseline)
-            ):
-                if observed.run.timed_out:
-                    return "timeout", "The command hung with the mutation, and was stopped."
+        flaw = ""
+        for tests in [*alone, trial.tests]:
+            rerun = replace(trial, tests=tests)
+            # Once a rerun has gone wrong, one that goes right may be luck too.
+            flaw = self._rerun_twice(rerun, observed, noticed) or (
+                flaw and self._rerun_twice(rerun, observed, noticed)
+            )
+            if flaw == _READS_TEXT:
+                return "inconclusive", flaw
+            if not flaw and observed.run.timed_out:
+                return "timeout", "The command hung with the mutation, and was stopped."
+            if not flaw:
                 return "red", f"The command fails with the mutation. {trial.mutant.caveat}".strip()
-            flaw = "passes with the mutation on a second run"
-        if self._is_forked and not again.passed:
+            # What a passing run left in a cache may hide the mutant, so the next try is in a new process.
+            self._runner.end_pause(self._scratch)
+        if self._is_forked and flaw != _PASSES_AGAIN:
             raise _InDoubt
         return "flaky", f"{noticed[0] or 'The command'} {flaw}."
+
+    def _rerun_twice(self, trial: Trial, first: Observation, noticed: list[str]) -> str:
+        """Runs tests without the mutation and with it. Says what went wrong, if anything did."""
+        assert trial.mutant
+        original = (
+            replace(trial, mutant=None) if trial.is_switched else replace(trial, edits=(), is_decoy=True)
+        )
+        decoy = replace(trial, is_decoy=True) if self._has_decoy(trial, first) else original
+        without = self._run(decoy)
+        if not without.passed and self._runner.end_pause(self._scratch):  # The mutant may have left damage.
+            without = self._run(decoy)
+        if not without.passed and self._is_forked:
+            raise _InDoubt
+        if not without.passed and decoy is not original:
+            is_blind = bool(without.events["unwatched"])
+            if (without := self._run(original)).passed and not is_blind:
+                return _READS_TEXT
+        if not without.passed:
+            return "fails without the mutation too, when it is run again"
+        if (again := self._run(trial)).passed:
+            return _PASSES_AGAIN
+        failing = tests_that_noticed(trial.mutant, again, self._baseline, str(self._scratch.root))
+        is_same = set(failing) & {*noticed, UNNAMED} and a_test_failed(again, self._baseline)
+        is_unrelated = first.events["line"] and not (again.events["line"] or again.events["unwatched"])
+        return "" if is_same and not is_unrelated else "fails in another way on a second run"
 
     def _has_decoy(self, trial: Trial, observed: Observation) -> bool:
         """Whether the hook loaded every mutated file, and so can load the original in its place."""
@@ -322,6 +337,7 @@ class _ScenarioRun:
             trial, observed = self._with(mutant), None
             if self._can_fork(mutant, control.command, baseline):
                 observed = self._runner.run_forked(self._scratch, control.command, trial, baseline)
+                self._runner.end_pause(self._scratch)
             if observed is None or not observed.passed:
                 observed = self._runner.run(self._scratch, None, control.command, trial, baseline)
             control.mutant = observed.run

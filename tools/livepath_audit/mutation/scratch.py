@@ -28,6 +28,8 @@ _BUILD_MARKERS = frozenset(
 )
 # What tox and nox make is theirs to keep up to date, and too large to compare after each run.
 _UNWATCHED = (".git", "__pycache__", ".tox", ".nox")
+# A file's time may lag the clock by this many seconds.
+_CLOCK_TICK = 0.02
 _START_HOOK = """import sys
 forbidden, sys.dont_write_bytecode = sys.dont_write_bytecode, False
 from {name}.hook import start
@@ -59,6 +61,9 @@ class ScratchCopy:
         self._moved = {
             str(name): str(new) for old, new in self._shadows.items() for name in (old.resolve(), old)
         }
+        for old, new in list(self._moved.items()):
+            if old.startswith(home := os.path.expanduser("~/")):
+                self._moved |= {name + old.removeprefix(home): new for name in ("~/", "$HOME/", "${HOME}/")}
         for toolchain in TOOLCHAINS.values():
             outputs = toolchain.build_folders(tree.root, " ".join(commands))
             self._moved |= dict.fromkeys(outputs, str(self.root / "target"))
@@ -130,15 +135,16 @@ class ScratchCopy:
         if mutant and mutant.switch is not None:
             (self.marks / f"switch {mutant.switch}").mkdir()
         swap = None
-        if is_forked and mutant and mutant.excerpt and not trial.is_decoy:
+        if is_forked and mutant and mutant.excerpt:
             swap = {"path": str(self.root / mutant.edits[0].path), **mutant.excerpt._asdict()}
+            swap["is_on"] = not trial.is_decoy
         plan = {
             "original": os.path.join(self._tree.root, ""),
             "scratch": os.path.join(self.root, ""),
             "shared": [os.path.join(self._tree.root, path, "") for path in self._tree.shared],
             "installed": str(self._installed),
             "temporary": str(self.folder / "tmp"),
-            "since": self._since - 1,
+            "since": self._since - _CLOCK_TICK,
             "log": str(self.marks / "python"),
             "files": self._probes(trial, is_forked),
             "is_baseline": trial.watch is not None,

@@ -80,6 +80,8 @@ class Excerpt(NamedTuple):
 
     # The function and the headers around it, on the lines that they have in the file.
     code: str
+    # The same before the mutation.
+    original: str
     first_line: int
     last_line: int
     # How many lines shorter the mutation made the function.

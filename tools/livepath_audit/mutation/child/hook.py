@@ -168,6 +168,7 @@ class Watcher:
                 if event != "os.mkdir" or not os.path.isdir(arguments[0]):
                     self._protect(arguments[at])
         elif event == "subprocess.Popen":
+            self.recorder.exposures += 1
             program, words, _, environment = arguments
             search_path = (os.environ if environment is None else environment).get("PYTHONPATH") or ""
             isolated = (

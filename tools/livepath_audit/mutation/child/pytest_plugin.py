@@ -35,6 +35,10 @@ class Plugin:
         self._failures = 0
         self._is_done = False
         self._outcome = "passed"
+        self._session: Any = None
+        self._is_forked = self._stops_at_once = False
+        # The shared fixtures that hold something of the mutant's, and so must be set up again for each run.
+        self._affected_fixtures: list[tuple[Any, Any]] = []
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_cmdline_main(self, config: Any) -> Iterator[None]:
@@ -73,22 +77,36 @@ class Plugin:
             and is_plain
             and not (session.testsfailed or config.option.collectonly)
         ):
-            serve(self._recorder, self._compiled, lambda on_test: self._run_selected(session, on_test))
+            self._session, self._stops_at_once = session, config.option.maxfail == 1
+            serve(self._recorder, self._compiled, self)
 
-    def _run_selected(self, session: Any, on_test: Callable[[str], None]) -> int:
-        """Runs tests in a forked process, which then ends without finishing the session."""
-        session.config.option.tbstyle = "native"  # The other styles parse the source of every frame.
+    def run(self, on_test: Callable[[str], None]) -> int:
+        """Runs tests in a forked process, which never finishes the session."""
+        self._is_forked, self._is_done, self._failures = True, False, 0
+        # The other styles parse the source of every frame, and a limit on failures tears down the fixtures.
+        vars(self._session.config.option).update(tbstyle="native", maxfail=0)
         sys.settrace(None)  # Nobody will read its coverage.
         os.environ["PYTEST_DEBUG_TEMPROOT"] = self._recorder.plan["temporary"]
-        items = self._selected(session.items)
-        for item, following in zip(items, [*items[1:], None]):  # noqa: B905 (it has no `strict` in 3.8)
+        for fixture, request in reversed(self._affected_fixtures):
+            fixture.finish(request)
+        for item in self._selected(self._session.items):
             on_test(item.nodeid)
-            item.config.hook.pytest_runtest_protocol(item=item, nextitem=following)
-            if self._is_done or (session.shouldfail and not self._recorder.plan["stop_at"]):
-                state = session._setupstate
-                state.teardown_all() if hasattr(state, "teardown_all") else state.teardown_exact(None)
+            self._tear_down(item)
+            item.config.hook.pytest_runtest_protocol(item=item, nextitem=item.parent)
+            if self._is_done:
                 break
         return int(self._failures > 0)
+
+    def finish(self) -> None:
+        self._tear_down(None)
+
+    def _tear_down(self, following: Any) -> None:
+        """Ends the fixtures that the next test does not share."""
+        state = self._session._setupstate
+        if hasattr(state, "teardown_all"):  # before pytest 7
+            state._teardown_towards(following.listchain() if following else [])
+        else:
+            state.teardown_exact(following)
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtest_protocol(self, item: Any) -> Iterator[None]:
@@ -98,15 +116,17 @@ class Plugin:
         yield
         self._recorder.note_fields("ended", item.nodeid, self._outcome, _Clock.now() - started, started)
         self._recorder.enter(SHARED)
-        if self._is_done:
+        if self._is_done and not self._is_forked:
             item.session.shouldfail = "the mutant is caught"
 
     @pytest.hookimpl(hookwrapper=True)
-    def pytest_fixture_setup(self, fixturedef: Any) -> Iterator[None]:
-        test = self._recorder.test
+    def pytest_fixture_setup(self, fixturedef: Any, request: Any) -> Iterator[None]:
+        test, exposures = self._recorder.test, self._recorder.exposures
         self._recorder.enter(test if fixturedef.scope == "function" else SHARED)
         yield
         self._recorder.enter(test)
+        if self._is_forked and fixturedef.scope != "function" and self._recorder.exposures != exposures:
+            self._affected_fixtures.append((fixturedef, request))
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtest_makereport(self, item: Any, call: Any) -> Any:
@@ -135,7 +155,9 @@ class Plugin:
             "NoneType" in text,
             self._failures,
         )
-        stop_at = self._recorder.plan["stop_at"]
+        stop_at = self._recorder.plan["stop_at"] or (
+            "failure" if self._stops_at_once and self._is_forked else ""
+        )
         self._is_done = stop_at == "failure" or (
             stop_at == "assertion" and (is_assertion or self._failures >= _MOST_CRASHES)
         )

@@ -26,6 +26,8 @@ class Recorder:
         self.folder, self.name = folder, name
         self.plan: dict[str, Any] = {}
         self.test = os.environ.get(name, OUTSIDE_TESTS)
+        # How often the mutated line has run, or a process that may run it has started.
+        self.exposures = 0
         self._noted: set[tuple[str, str]] = set()
         self._hits: set[tuple[int, str]] = set()
         self._inputs: dict[tuple[int, int], dict[int, Any]] = {}
@@ -60,6 +62,7 @@ class Recorder:
         self.note(event, self._dumps(fields))
 
     def line(self) -> None:
+        self.exposures += 1
         self.note("line", "")
 
     def hit(self, number: int) -> None:

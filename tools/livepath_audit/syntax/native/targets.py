@@ -12,7 +12,7 @@ from livepath_audit.syntax.model import Call, Guard, Instrumented, Span, Target,
 from livepath_audit.syntax.native.mutants import Templates, Tree, Variant, combined, wrap
 from livepath_audit.syntax.native.nodes import Syntax, arms_of, field, first_part, parts, text, walk
 from livepath_audit.syntax.native.stand_ins import IFS, operator
-from livepath_audit.syntax.rewrites import Rewrite, Switch, is_incidental
+from livepath_audit.syntax.rewrites import KEEP, Rewrite, Switch, is_incidental
 
 BLOCKS = ("compound_statement", "block", "case_statement")
 _CALLS = ("call_expression", "macro_invocation")
@@ -55,6 +55,8 @@ class Targets:
         """A statement's own targets, and those of the statements inside it."""
         if self._is_left_out(node):
             return
+        if node.type in ("case_statement", "let_declaration"):
+            yield from self._refusal(node, field(node, "alternative") or node)
         if node.type in BLOCKS:
             for each in parts(node):
                 yield from self.of_statement(each) if each != field(node, "value") else ()
@@ -77,6 +79,8 @@ class Targets:
     def _within(self, node: Syntax, statement: Syntax) -> Iterator[Target]:
         if node.type in (*IFS, "conditional_expression"):
             yield from self._conditional(node, statement)
+        elif node.type == "match_arm":
+            yield from self._match_arm(node)
         elif (call := self._calls.get(node)) and not call.node.statement and node.type == "call_expression":
             name = re.findall(r"\w+", re.sub(r"<.*>", "", call.callee)) or [""]
             if not _BUILDS_A_VALUE.fullmatch(name[-1]) or (
@@ -135,9 +139,7 @@ class Targets:
                 rewrites = self._wrapped(arm, "{{ " + self._file.templates.statement + " }}")
             else:
                 continue
-            steps = [
-                each for each in (parts(arm) if arm.type in BLOCKS else [arm]) if not self._is_left_out(each)
-            ]
+            steps = self._steps(arm)
             body = "" if refuses else " ".join(self._key(e) for e in steps if not any(walk(e, BLOCKS)))
             verb = "disable the guard" if refuses else f"never take the {'branch' if truth else 'else of'}"
             wanted = "expect the refusal" if refuses else "check what that branch does"
@@ -152,6 +154,42 @@ class Targets:
             )
             yield replace(target, key_as_operand=f"branch {self._key(test)} operand")
         yield from self._operands(test, statement)
+
+    def _match_arm(self, arm: Syntax) -> Iterator[Target]:
+        """An arm can be skipped only if a later one takes everything."""
+        pattern, value = field(arm, "pattern"), field(arm, "value")
+        if pattern is None or value is None or self._is_left_out(value):
+            return
+        test, last = field(pattern, "condition"), parts(arm.parent)[-1]
+        if test and not any(walk(test, ("let_condition",))):
+            rewrites = self._wrapped(test, self._file.templates.forced(test, False, evaluated=True))
+        elif (
+            not test
+            and arm != last
+            and text(field(last, "pattern")) == "_"
+            and not self._is_left_out(field(last, "value") or last)
+        ):
+            rewrites = self._wrapped(pattern, f"{{0}} if {KEEP}")
+        else:
+            yield from self._refusal(arm, value)
+            return
+        code, steps = quoted(self._tree.code(pattern)), self._steps(value)
+        body = " ".join(self._key(each) for each in steps if not any(walk(each, BLOCKS)))
+        advice = f"give a value that matches {code}, and check what that arm does"
+        yield self._target("branch", pattern, body, f"never match {code}", advice, steps[0], rewrites)
+
+    def _refusal(self, node: Syntax, arm: Syntax) -> Iterator[Target]:
+        """A refusal that a pattern or a `case` selects."""
+        guard = self._guards.get(self._span(node).start)
+        if guard and guard.kind == "refusal" and (steps := self._steps(arm)):
+            code, rewrites = quoted(self._tree.code(node)), self._file.disable_guards([guard])
+            advice = f"reach the refusal in {code}, and expect it"
+            yield self._target("guard", node, "", f"disable the guard {code}", advice, steps[0], rewrites)
+
+    def _steps(self, arm: Syntax) -> list[Syntax]:
+        """The statements of an arm that matter."""
+        inner = [each for each in parts(arm) if each != field(arm, "value")] if arm.type in BLOCKS else [arm]
+        return [each for each in inner if not self._is_left_out(each)]
 
     def _operands(self, test: Syntax, statement: Syntax) -> Iterator[Target]:
         """Each operand of `&&` and `||` is a condition of its own."""

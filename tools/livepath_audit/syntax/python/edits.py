@@ -54,6 +54,9 @@ def excerpt_of(tree: ast.Module, before: list[str], after: list[str]) -> Excerpt
     if shrunk_by < 0 or not first:
         return None
     lines = [""] * len(before)
+    lines[0] = "; ".join(
+        ast.unparse(each) for each in tree.body if getattr(each, "module", "") == "__future__"
+    )
     node: ast.AST = tree
     while not isinstance(node, FUNCTIONS):
         inner = (each for each in nested_statements(node) if isinstance(each, ast.stmt))
@@ -65,5 +68,8 @@ def excerpt_of(tree: ast.Module, before: list[str], after: list[str]) -> Excerpt
     start, end = first_line(node), node.end_lineno or node.lineno
     if first < first_line(node.body[0]) or first == node.lineno or before[end:] != after[end - shrunk_by :]:
         return None
-    lines[start - 1 : end] = after[start - 1 : end - shrunk_by]
-    return Excerpt("\n".join(lines[: end - shrunk_by]) + "\n", start, end, shrunk_by)
+    code, original = (
+        [*lines[: start - 1], *each, ""]
+        for each in (after[start - 1 : end - shrunk_by], before[start - 1 : end])
+    )
+    return Excerpt("\n".join(code), "\n".join(original), start, end, shrunk_by)

@@ -38,6 +38,8 @@ class Targets:
                 continue
             if isinstance(statement, ast.stmt):
                 yield from self._of_statement(statement, in_function)
+            elif steps := [each for each in statement.body if not self._is_left_out(each)]:
+                yield from self._clause(statement, steps)
             yield from self.within(statement, in_function or isinstance(statement, FUNCTIONS))
 
     def _is_left_out(self, node: ast.AST) -> bool:
@@ -124,6 +126,29 @@ class Targets:
             target = self._target(kind, node.test, detail, f"{verb} {test}", advice, arm[0], _only(splice))
             yield replace(target, key_as_operand=f"branch {_key(node.test)} operand")
         yield from self._operands(node.test, node)
+
+    def _clause(self, clause: ast.match_case | ast.ExceptHandler, steps: list[ast.stmt]) -> Iterator[Target]:
+        body = "; ".join(_key(each) for each in steps if not nested_statements(each))
+        head: Located
+        if isinstance(clause, ast.match_case):
+            head, word, end = clause.pattern, "case", self._source.parsed.span(clause.pattern).end
+            if (
+                self._lines[(head.end_lineno or 1) - 1]
+                .encode()[head.end_col_offset :]
+                .lstrip()
+                .startswith(b")")
+            ):
+                return  # The guard would have to go after its brackets.
+            splice = (
+                self._source.forced(clause.guard, False) if clause.guard else Splice(end, end, " if False")
+            )
+        elif clause.type and ast.unparse(steps[-1]) != "raise":
+            head, word, splice = clause.type, "except", self._source.replace(clause.type, "()")
+        else:
+            return
+        code = quoted(f"{word} {self._source.code(head)}")
+        advice = f"reach {code}, and check what it does"
+        yield self._target("branch", head, body, f"never enter {code}", advice, steps[0], _only(splice))
 
     def _operands(self, test: ast.expr, statement: ast.stmt) -> Iterator[Target]:
         """Each operand of `and` and `or` is a condition of its own."""
