@@ -54,7 +54,9 @@ def measure(source: Path, ran: set[Position], seed: int) -> Score:
 
 
 def _running(known: dict[str, Any], tree: Path) -> set[Position]:
-    listed = {(path, line) for path, lines in known.get("ran", known.get("dead")).items() for line in lines}
+    listed = {
+        (path, line) for path, lines in known["ran" if "ran" in known else "dead"].items() for line in lines
+    }
     if "ran" in known:
         return listed
     shipped = (

@@ -102,7 +102,7 @@ def _scan(found: Survey, statement: ast.stmt, strings: set[str]) -> list[ast.AST
                 notable.append(node)
             elif kind in _STATEMENTS:
                 _add_mentions(found, node)
-            for name in _child_fields(kind):
+            for name in _child_fields(node.__class__):
                 if type(value := getattr(node, name)) is list:
                     nodes += value
                 elif value is not None:

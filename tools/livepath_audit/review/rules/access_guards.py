@@ -6,7 +6,7 @@ It is known by its name. Swapping one for another loses nothing, and neither doe
 
 import ast
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from livepath_audit.review.change import Change
@@ -103,7 +103,7 @@ def _dependencies(function: _Function) -> list[ast.AST]:
     return [*defaults, *annotations] if function.decorator_list else []
 
 
-def _checks_in(nodes: list[ast.AST] | list[ast.expr]) -> set[str]:
+def _checks_in(nodes: Sequence[ast.AST]) -> set[str]:
     parts = (each for node in nodes for each in ast.walk(node) if isinstance(each, ast.Name | ast.Attribute))
     plain = {name: name.lower().replace("_", "") for name in map(last_name, parts)}
     return {name for name, text in plain.items() if _ACCESS.fullmatch(text) and not _OPENS.search(text)}
