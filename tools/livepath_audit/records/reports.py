@@ -93,6 +93,8 @@ class Reporter:
     def _newly_libraries(self, base: Baseline) -> list[Finding]:
         """Without its last program, a package's whole API counts as a root, which hides new dead code."""
         project = self._analysis.project
+        if self._analysis.unread:  # The program may be in a file that could not be read, which is reported.
+            return []
         paths = [path for path in self._dead.functions if path in base.application_files]
         message = (
             "this change removes the last program of an application, so all its public code now counts as "
