@@ -94,7 +94,12 @@ Floats row_kernels(const KernelSet& set, int width) {
   Floats out(width);
   set.rms_norm(x.data(), other.data(), 0.01f, width, out.data());
   set.rotate(out.data(), other.data(), width);
-  set.gate(x.data(), false, true, width, out.data());
+  set.gate(x.data(), false, Activation::kSilu, width, out.data());
+  std::vector<uint16_t> halves(8 * (round_up(width, kPanel) + round_up(width, kOutputStep)));
+  for (uint16_t& half : halves) half = (random() & 0x83ff) | 0x2c00;  // about 0.1, of either sign
+  const float* inputs[] = {x.data()};
+  float* outputs[] = {out.data()};
+  set.add_low_rank({halves.data(), 8, width, 0, width, 0.5f}, 1, inputs, outputs, 1);
   set.gelu(out.data(), width);
   set.layer_norm(out.data(), x.data(), other.data(), 0.01f, width, out.data());
   set.add_scaled(x.data(), 0.3f, width, out.data());

@@ -27,7 +27,7 @@ _PARTS = (*speed.PLANS, *_SERVING, "speculation", "embeddings", "adapters", "qua
     "--home",
     type=click.Path(file_okay=False, path_type=Path),
     default=Path.home() / ".cache/livepath-bench",
-    help="Where the peers and about 10 GB of models are kept.",
+    help="Where the peers and about 20 GB of models are kept.",
 )
 @click.option("--chart", "chart_file", type=click.Path(path_type=Path), help="Draw the speeds in this file.")
 def main(parts: tuple[str, ...], threads: int, rounds: int, home: Path, chart_file: Path | None) -> None:

@@ -32,7 +32,7 @@ from ray.serve.request_router import FIFOMixin, RequestRouter
 
 from benchmarks.engine.bench import SCRIPTS
 from benchmarks.engine.serving import stream
-from livepath.config import EngineSettings, ServerSettings, SpeechSettings
+from livepath.config import EngineSettings, ListedModel, ServerSettings, SpeechSettings
 from livepath.replicas.isolation import make_scratch, ray_environment
 
 _REPLICAS, _PORT = 2, 8100
@@ -55,7 +55,12 @@ class Engine:
         from livepath.server.load_app import load_app
 
         settings = EngineSettings(threads=1, memory_share=0.1, spec_method="none")
-        self._app = load_app(model, None, settings, SpeechSettings(), ServerSettings(allowed_hosts=("*",)))
+        self._app = load_app(
+            [ListedModel(model, (model,), settings)],
+            None,
+            SpeechSettings(),
+            ServerSettings(allowed_hosts=("*",)),
+        )
 
     def __serve_build_asgi_app__(self) -> FastAPI:
         return self._app
