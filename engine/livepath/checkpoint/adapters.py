@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
+from livepath.checkpoint.base import Checkpoint
 from livepath.checkpoint.family import FamilyFormat
 from livepath.checkpoint.gguf.adapter import GgufAdapter
 from livepath.checkpoint.gguf.architecture import Config
@@ -39,12 +40,15 @@ class SwitchableAdapter:
         return not_switchable(self.source, reason)
 
 
-def open_adapter(name: str, source: str, family: FamilyFormat, config: Config) -> SwitchableAdapter:
+def open_adapter(
+    name: str, source: str, base: Checkpoint, family: FamilyFormat, config: Config
+) -> SwitchableAdapter:
     """`source` is a folder, a GGUF file or a Hub repository. `config` is the model's, with its defaults."""
     if (file := named_gguf(source, None)) is None:
         folder = locate(source, None)
         if folder.find(ADAPTER_CONFIG):
-            return _checked(SwitchableAdapter(name, source, Adapter(source, folder).pairs(family), False))
+            pairs = Adapter(source, folder).pairs(family, base.stored_tensors)
+            return _checked(SwitchableAdapter(name, source, pairs, False))
         if (file := default_gguf(folder)) is None:
             raise ModelError(f"{source} is not a LoRA adapter: it has no {ADAPTER_CONFIG} and no GGUF file.")
     return _checked(SwitchableAdapter(name, source, GgufAdapter(source, file).pairs(family, config), True))

@@ -8,7 +8,7 @@ from livepath.checkpoint.family import FamilyFormat
 from livepath.checkpoint.fp8 import is_fp8
 from livepath.checkpoint.layouts import canonical_tensors
 from livepath.checkpoint.lora import Adapter
-from livepath.checkpoint.pooling import PoolingSpec, read_pooling
+from livepath.checkpoint.pooling import PoolingSpec, read_pooling, transformer_folder
 from livepath.checkpoint.safetensors import shard_files, stored_tensors
 from livepath.checkpoint.source import Source
 from livepath.checkpoint.tokenizer_files import has_tokenizer, read_tokenizer_files
@@ -24,7 +24,8 @@ class FolderCheckpoint(Checkpoint):
     def __init__(
         self, name: str, source: Source, families: Sequence[FamilyFormat] = (), adapter: Adapter | None = None
     ) -> None:
-        self._source, self._families, self._adapter = source, families, adapter
+        self._root, self._families, self._adapter = source, families, adapter
+        self._source = source = transformer_folder(name, source)
         self._prefix = "model."  # as the files have it, once they are open
         if source.find(self.config_name) is None:
             raise ModelError(f"{name} has no config.json, so it is not a model in Hugging Face format.")
@@ -67,7 +68,7 @@ class FolderCheckpoint(Checkpoint):
         # sentence-transformers saves its own files beside an adapter.
         has_own = self._adapter is not None and self._adapter.source.has("modules.json")
         return read_pooling(
-            self.name, self._adapter.source if self._adapter and has_own else self._source, self.config
+            self.name, self._adapter.source if self._adapter and has_own else self._root, self.config
         )
 
     def files(self) -> list[Path]:

@@ -7,7 +7,7 @@ model's own. Each row of the result needs only the same row of `W`, so merged ex
 
 import re
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -29,6 +29,7 @@ from livepath.errors import ModelError
 ADAPTER_CONFIG = "adapter_config.json"
 _WEIGHTS = "adapter_model.safetensors"
 _PREFIX = "base_model.model."
+_ROWS_AT_ONCE = 1024
 _PART = re.compile(r"(.+)\.lora_(A|B|embedding_A|embedding_B|magnitude_vector)(?:\.weight|(\.bias))?")
 
 
@@ -70,18 +71,25 @@ class Adapter:
     def files(self) -> list[Path]:
         return [self.source.fetch(name) for name in (ADAPTER_CONFIG, _WEIGHTS)]
 
-    def pairs(self, family: FamilyFormat) -> dict[str, LowRankPair]:
-        """Each module's matrices. It refuses an adapter that does anything but add their product."""
+    def pairs(
+        self, family: FamilyFormat, base: Callable[[], Mapping[str, StoredTensor]]
+    ) -> dict[str, LowRankPair]:
+        """Each module's matrices. It refuses an adapter that does anything but add their product.
+
+        An embedding counts as a matrix that multiplies a one-hot token. `base` opens the model's tensors.
+        """
         modules, replacements = self._read(family)
-        if replacements or self.config.use_dora:
-            raise not_switchable(self.name, f"replaces {min(replacements)}" if replacements else "uses DoRA")
+        if self.config.use_dora:
+            raise not_switchable(self.name, "uses DoRA")
+        for name, stored in sorted(replacements.items()):
+            if not (name in EMBEDDING_TENSORS and _is_frozen_copy(name, stored, base())):
+                raise not_switchable(self.name, f"replaces {name}")
         pairs = {}
         for module, parts in modules.items():
-            if parts.keys() != {"A", "B"}:
+            if parts.keys() not in ({"A", "B"}, {"embedding_A", "embedding_B"}):
                 raise not_switchable(self.name, f"has lora_{', lora_'.join(sorted(parts))} for {module}")
-            rank = self.config.rank(module)
-            a = self._floats(parts["A"], (rank, *parts["A"].shape[-1:]))
-            b = self._floats(parts["B"], (*parts["B"].shape[:1], rank))
+            rank, (down, up) = self.config.rank(module), (parts[part] for part in sorted(parts))
+            a, b = self._floats(down, (rank, *down.shape[-1:])), self._floats(up, (*up.shape[:1], rank))
             name = canonical_name(_name(family, f"{module}.weight")).removesuffix(".weight")
             pairs[name] = LowRankPair(a, b * self.config.scale(module))
         return pairs
@@ -172,6 +180,20 @@ def not_switchable(adapter: str, reason: str) -> ModelError:
 
 def _name(family: FamilyFormat, label: str) -> str:
     return family.tensor_name(f"model.{label}" if label.startswith(HEADLESS_PREFIXES) else label)
+
+
+def _is_frozen_copy(name: str, saved: StoredTensor, base: Mapping[str, StoredTensor]) -> bool:
+    """peft saves an adapted embedding or head whole, in case tokens were added. Usually it is unchanged."""
+    own = next((base[each] for each in (name, *EMBEDDING_TENSORS) if each in base), None)
+    if own is None or own.shape != saved.shape or ".base_layer." not in saved.label:
+        return False
+    # Each row may differ by its rounding, which is coarse in a quantised file.
+    tolerance, matrices = 0.5 if own.type else 0.05, (own.read(), saved.read())
+    for first in range(0, own.shape[0], _ROWS_AT_ONCE):
+        ours, theirs = (as_floats(each[first : first + _ROWS_AT_ONCE], torch.float32) for each in matrices)
+        if not ((ours - theirs).norm(dim=1) <= tolerance * theirs.norm(dim=1) + 1e-3).all():
+            return False
+    return True
 
 
 def _updated(matrix: StoredTensor, update: _Update) -> StoredTensor:

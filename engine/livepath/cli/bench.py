@@ -83,6 +83,7 @@ def _print_quality(model: str, settings: EngineSettings, reference: str | None, 
     if settings.nnodes > 1:
         raise SettingsError("--quality loads two models, so it cannot go with --nnodes.")
     engine = load_engine(model, settings)
+    engine.processor.check_generates()
     original = (
         load_engine(reference, replace(unquantized, revision=None))
         if reference
@@ -108,6 +109,7 @@ def _print_speed(
 
     # Random prompts get repetitive answers, which would flatter drafts.
     engine = load_engine(model, settings, drafts_by_default=False)
+    engine.processor.check_generates()
     context = engine.processor.max_model_len
     if context < _DECODE_PROMPT_TOKENS + 2:
         raise SettingsError(f"A context of {context} tokens is too short to time; raise --max-model-len.")

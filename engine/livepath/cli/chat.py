@@ -45,6 +45,7 @@ def chat(
         from livepath.runtime.loading import load_engine
 
         engine = load_engine(model, settings)
+    engine.processor.check_generates()
     params = engine.processor.params(
         max_tokens=max_tokens, **({} if temperature is None else {"temperature": temperature})
     )

@@ -1,8 +1,10 @@
 """Prompts for embedding and reranking: named prefixes, pairs of texts, and truncation."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from functools import cached_property, partial
+from itertools import chain
+from typing import Literal, NamedTuple
 
 from livepath.checkpoint import PoolingSpec
 from livepath.errors import RequestError
@@ -21,6 +23,7 @@ _JUDGE_END = "<|im_end|>\n<|im_start|>assistant\n<think>\n\n</think>\n\n"
 _JUDGE_INSTRUCTION = "Given a web search query, retrieve relevant passages that answer the query"
 # A text that is only a little too long is counted to its end, which tells the client how much to cut.
 _MARGIN_TOKENS = 8192
+_Encode = Callable[[str], Iterable[list[int]]]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,6 +37,16 @@ class InputOptions:
     instruction: str | None = None  # for Qwen3-Reranker
     max_query_tokens: int | None = None
     max_document_tokens: int | None = None
+    max_total_tokens: int | None = None  # of all its prompts together
+
+
+class _Query(NamedTuple):
+    """A query's tokens, and those of a prompt that goes around it and its document."""
+
+    tokens: list[int]
+    before: Sequence[int] = ()
+    between: Sequence[int] = ()
+    after: Sequence[int] = ()
 
 
 class PoolingPrompts:
@@ -56,10 +69,12 @@ class PoolingPrompts:
                 f"This model has no prompt named {name!r:.80}. It has: {known}.", "prompt_name"
             )
         self._prefix = spec.default_prompt if name is None else spec.prompts[name]
+        self._queries: dict[str, _Query] = {}  # one query often goes with many documents
+        self._total_tokens = 0
 
-    def text(self, text: str) -> Prompt:
+    def text(self, text: str, most: int | None = None) -> Prompt:
         before, after = self._tokenizer.frame if self._options.add_special_tokens else ([], [])
-        (kept,) = self._fitted([self._encode(self._prefix + text)], len(before) + len(after))
+        (kept,) = self._fitted([self._encode(self._prefix + text, most)], len(before) + len(after))
         skipped = (
             0 if self._spec.pools_prompt or not self._prefix else len(before + self._encode(self._prefix))
         )
@@ -77,46 +92,83 @@ class PoolingPrompts:
         if self._spec.answers_yes_or_no:
             return self._judged_pair(query, document)
         frame, options = self._tokenizer.pair_frame, self._options
-        texts = [
-            self._encode(self._prefix + query, options.max_query_tokens),
-            self._encode(document, options.max_document_tokens),
-        ]
-        first, second = self._fitted(texts, frame.size)
-        token_ids, token_types = frame.around(first, second)
+        if query not in self._queries:
+            self._queries[query] = _Query(self._encode(self._prefix + query, options.max_query_tokens))
+        texts = [self._queries[query].tokens, self._encode(document, options.max_document_tokens)]
+        token_ids, token_types = frame.around(*self._fitted(texts, frame.size))
         return Prompt(token_ids, token_types=token_types)
 
     def _judged_pair(self, query: str, document: str) -> Prompt:
-        tokenizer, options = self._tokenizer, self._options
-        if query.startswith(_JUDGE_START) and document.endswith(_JUDGE_END):  # vLLM's clients write it out
-            body = query.removeprefix(_JUDGE_START) + document.removesuffix(_JUDGE_END)
+        """The prompt's parts are tokenised separately. They meet where Qwen's tokenizer splits anyway."""
+        if query not in self._queries:
+            self._queries[query] = self._judged_query(query)
+        query_ids, before, between, after = self._queries[query]
+        if query.startswith(_JUDGE_START):
+            document = document.removesuffix(_JUDGE_END)
         else:
-            instruction = options.instruction or self._prefix or _JUDGE_INSTRUCTION
-            query = self._shortened(query, options.max_query_tokens)
-            document = self._shortened(document, options.max_document_tokens)
-            body = f"<Instruct>: {instruction}\n<Query>: {query}\n<Document>: {document}"
-        start, end = (tokenizer.encode(each, add_special_tokens=False) for each in (_JUDGE_START, _JUDGE_END))
-        # A control token in a document stays text, so that it cannot end the turn and answer for the model.
-        escaper = tokenizer.escaper()
-        token_ids = self._collect(tokenizer.encode_template_lazily(escaper.escape(body), escaper))
-        (kept,) = self._fitted([token_ids], len(start + end))
-        return Prompt([*start, *kept, *end])
+            document = f" {self._shortened(document, self._options.max_document_tokens)}"
+        document_ids, fixed = self._collect(document, self._as_text), len(before) + len(between) + len(after)
+        # The model's card cuts only the document. After a very long query, that would leave nothing to judge.
+        if len(query_ids) <= (self._limit - fixed) * 3 // 4:
+            (document_ids,) = self._fitted([document_ids], fixed + len(query_ids))
+        else:
+            query_ids, document_ids = self._fitted([query_ids, document_ids], fixed)
+        return Prompt([*before, *query_ids, *between, *document_ids, *after])
+
+    def _judged_query(self, query: str) -> _Query:
+        start, label, end = (
+            self._tokenizer.encode(each, add_special_tokens=False)
+            for each in (_JUDGE_START, "<Document>:", _JUDGE_END)
+        )
+        if query.startswith(_JUDGE_START):  # vLLM's clients write the prompt out themselves
+            return _Query(self._collect(query.removeprefix(_JUDGE_START), self._as_text), start, [], end)
+        query = self._shortened(query, self._options.max_query_tokens)
+        return _Query(self._collect(f" {query}\n", self._as_text), start + self._instruction, label, end)
+
+    @cached_property
+    def _instruction(self) -> list[int]:
+        instruction = self._options.instruction or self._prefix or _JUDGE_INSTRUCTION
+        return self._collect(f"<Instruct>: {instruction}\n<Query>:", self._as_text)
+
+    def _as_text(self, text: str) -> Iterator[list[int]]:
+        """A control token in a document stays text, or it could end the turn and answer for the model."""
+        escaper = self._tokenizer.escaper()
+        return self._tokenizer.encode_template_lazily(escaper.escape(text), escaper)
 
     def _shortened(self, text: str, tokens: int | None) -> str:
         return self._tokenizer.decode(self._encode(text, tokens)) if tokens else text
 
     def _encode(self, text: str, most: int | None = None) -> list[int]:
-        text = text.lower() if self._spec.lowercases else text
-        parts = self._tokenizer.encode_lazily(text, add_special_tokens=False)
-        return list(_first(parts, most))[:most] if most else self._collect(parts)
+        encode = partial(self._tokenizer.encode_lazily, add_special_tokens=False)
+        if most and most <= self._limit + _MARGIN_TOKENS:
+            return list(_first(encode(text), most))[:most]
+        return self._collect(text, encode)
 
-    def _collect(self, parts: Iterable[list[int]]) -> list[int]:
-        """Stops well past the limit, unless it is the text's end that will be kept."""
-        keeps_end = self._options.truncate_to is not None and self._options.truncation_side == "left"
-        return list(_first(parts, None if keeps_end else self._limit + _MARGIN_TOKENS))
+    def _collect(self, text: str, encode: _Encode) -> list[int]:
+        """Tokenises from the end of the text that will be kept, and stops well past the limit."""
+        enough = self._limit + _MARGIN_TOKENS
+        if self._options.truncate_to is None or self._options.truncation_side == "right":
+            return list(_first(encode(text), enough))
+        characters = 8 * enough
+        while True:
+            token_ids = list(chain.from_iterable(encode(text[-characters:])))
+            if len(token_ids) > enough or characters >= len(text):
+                return token_ids
+            characters *= 4
+
+    def _count(self, tokens: int) -> None:
+        """A short request can make huge prompts, since its query is repeated for each document."""
+        self._total_tokens += tokens
+        if (most := self._options.max_total_tokens) and self._total_tokens > most:
+            message = (
+                f"The inputs of one request may have at most {most} tokens in all. Send fewer at a time."
+            )
+            raise RequestError(message, self._param)
 
     def _fitted(self, texts: Sequence[list[int]], special_tokens: int) -> list[list[int]]:
         """Cuts one text, or the longer of two first, so that they fit beside the special tokens."""
         room, total = self._limit - special_tokens, sum(map(len, texts))
+        self._count(min(self._limit, total + special_tokens))
         if total <= room:
             return list(texts)
         if self._options.truncate_to is None:
@@ -128,7 +180,7 @@ class PoolingPrompts:
                 "context_length_exceeded",
             )
         if room < len(texts):
-            message = f"A limit of {self._limit} tokens leaves no room beside {special_tokens} special ones."
+            message = f"A limit of {self._limit} tokens leaves no room beside the {special_tokens} that stay."
             raise RequestError(message, "truncate_prompt_tokens")
         lengths = [room]
         if len(texts) == 2:
@@ -139,11 +191,11 @@ class PoolingPrompts:
         return [text[:length] for text, length in zip(texts, lengths, strict=True)]
 
 
-def _first(parts: Iterable[list[int]], enough: int | None) -> Iterator[int]:
+def _first(parts: Iterable[list[int]], enough: int) -> Iterator[int]:
     """The tokens of the parts, up to the end of the one that brings more than `enough`."""
     count = 0
     for part in parts:
         yield from part
         count += len(part)
-        if enough is not None and count > enough:
+        if count > enough:
             return

@@ -117,7 +117,7 @@ class InputProcessor:
         return self._infill
 
     def chat_prompt(self, conversation: Conversation, count_only: bool = False) -> Prompt:
-        self._check_generates()
+        self.check_generates()
         messages = conversation.messages
         limit = TokenLimit(self.tokenizer, self.max_model_len, "messages", count_only)
         render = partial(self._rendered, conversation, limit)
@@ -170,7 +170,7 @@ class InputProcessor:
         token_filter: TokenFilter | None = None,
     ) -> Request:
         """Checks a request to generate, compiles any grammar, and sets up a sampler for each choice."""
-        self._check_generates()
+        self.check_generates()
         params = replace(params)  # checks it again, and shields it from the caller's later changes
         self._check_prompt(prompt, needs_room=params.max_tokens != 0)
         if isinstance(priority, bool) or not isinstance(priority, Integral):
@@ -227,7 +227,7 @@ class InputProcessor:
     def _adapter_index(self) -> int | None:
         return None if self._adapter is None else self.adapter_names.index(self._adapter)
 
-    def _check_generates(self) -> None:
+    def check_generates(self) -> None:
         if task := self.pooling.task:
             use = "/v1/embeddings or LLM.embed" if task == "embedding" else "/v1/rerank, /score or LLM.score"
             raise RequestError(f"This model does not generate text. Use it through {use}.", "model")

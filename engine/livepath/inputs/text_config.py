@@ -28,13 +28,15 @@ class TextConfig:
         return self.default_output if max_tokens is None else self.longest_output
 
 
-def load_text_config(checkpoint: Checkpoint, settings: EngineSettings, vocab_size: int) -> TextConfig:
+def load_text_config(
+    checkpoint: Checkpoint, settings: EngineSettings, vocab_size: int, lowercases: bool = False
+) -> TextConfig:
     if settings.tokenizer is None and settings.tokenizer_revision in (None, settings.revision):
         files = checkpoint.tokenizer_files()
     else:
         name = checkpoint.name if settings.tokenizer is None else str(settings.tokenizer)
         files = open_tokenizer(name, settings.tokenizer_revision)
-    tokenizer = Tokenizer(files)
+    tokenizer = Tokenizer(files, lowercases)
     source = files.chat_template
     if settings.chat_template is not None:
         given = str(settings.chat_template)

@@ -43,6 +43,7 @@ from livepath.layers import (
     RotaryEmbedding,
     TokenMixer,
 )
+from livepath.layers.lora import EmbeddingUpdate
 from livepath.models.base import Family, Model, ModelConfig
 from livepath.ops import Caches, CacheShape, Ops
 
@@ -246,6 +247,10 @@ class Llama(Model):
             tables = [name for name in tables if loader.has(name)] or tables
         matrices = [loader.embedding(name, config.vocab_size, config.hidden_size) for name in tables]
         self.embedding, self.head = matrices[0], matrices[-1]
+        self._embedding_updates: Sequence[EmbeddingUpdate] = ()
+        if adapters := loader.adapters:
+            self._embedding_updates = adapters.embedding_updates(config.vocab_size, config.hidden_size)
+            self.head = adapters.applied_to_head(self.head, config.vocab_size, config.hidden_size)
         self._layers = [
             config.load_layer(loader.at(f"model.layers.{info.index}"), info)
             for info in layer_infos(config, loader.ops)
@@ -265,6 +270,8 @@ class Llama(Model):
     def forward(self, batch: ForwardBatch, caches: Caches) -> Tensor:
         context = ForwardContext(batch, caches)
         residual = self.embedding.embed(batch.token_ids, self._scales.embedding)
+        for update in self._embedding_updates:
+            update.add_to(residual, batch.token_ids, self._scales.embedding)
         # A multimodal encoder's output replaces the embeddings of its placeholder tokens.
         for first, given in batch.embeddings.items():
             self._ops.copy(given[:, None], residual[first : first + len(given), None])

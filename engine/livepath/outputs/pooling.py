@@ -32,7 +32,7 @@ class Embeddings:
         most = processor.embedding_size
         if dimensions is not None and (type(dimensions) is not int or not 1 <= dimensions <= most):
             raise RequestError(f"dimensions must be from 1 to {most}; got {dimensions!r:.40}", "dimensions")
-        self._dimensions = dimensions
+        self._dimensions = dimensions or processor.pooling.dimensions
         self._normalizes = (
             (processor.pooling.normalizes or bool(dimensions)) if normalizes is None else normalizes
         )
@@ -64,10 +64,12 @@ class Scores:
             )
             raise RequestError(message, "queries")
         self._is_cosine = processor.pooling.task == "embedding"
+        self._dimensions = processor.pooling.dimensions
         self._has_sigmoid = processor.pooling.has_sigmoid if activates is None else activates
         prompts = processor.pooling_prompts(options, "documents")
         if self._is_cosine:
-            inputs = [*map(prompts.text, queries), *map(prompts.text, documents)]
+            inputs = [prompts.text(each, options.max_query_tokens) for each in queries]
+            inputs += [prompts.text(each, options.max_document_tokens) for each in documents]
         else:
             inputs = [
                 prompts.pair(queries[index % len(queries)], each) for index, each in enumerate(documents)
@@ -76,14 +78,13 @@ class Scores:
         self.of_documents = self.choices[len(inputs) - len(documents) :]
 
     def scores(self) -> list[float]:
-        pooled = [_pooled(choice) for choice in self.of_documents]
         if self._is_cosine:
-            queries = [_unit(_pooled(each)) for each in self.choices[: len(self.choices) - len(pooled)]]
+            vectors = [_unit(_pooled(choice)[: self._dimensions]) for choice in self.choices]
+            queries = len(self.choices) - len(self.of_documents)
             return [
-                float((queries[index % len(queries)] * _unit(each)).sum())
-                for index, each in enumerate(pooled)
+                float((vectors[index % queries] * each).sum()) for index, each in enumerate(vectors[queries:])
             ]
-        logits = [float(each[0]) for each in pooled]
+        logits = [float(_pooled(choice)[0]) for choice in self.of_documents]
         return [float(np.exp(-np.logaddexp(0, -each))) for each in logits] if self._has_sigmoid else logits
 
 

@@ -34,10 +34,11 @@ def convert(
         if target.exists() and any(file.exists() and file.samefile(target) for file in checkpoint.files()):
             raise SettingsError(f"-o {output} is a file of the model itself, and would be lost.")
         config = read_config(checkpoint)
-        if not family_of(checkpoint).gguf or plan_pooling(checkpoint, config, EngineSettings()).task:
-            raise ModelError(
-                f"{model} has no GGUF form. Round its weights as they load, with --quantization."
-            )
+        advice = "Round its weights as they load, with --quantization."
+        if plan_pooling(checkpoint, config, EngineSettings()).task:
+            raise ModelError(f"{model} embeds or reranks, and such a model cannot be converted. {advice}")
+        if not family_of(checkpoint).gguf:
+            raise ModelError(f"{model} has no GGUF form. {advice}")
         load_text_config(checkpoint, EngineSettings(), config.vocab_size)
         _check_tensors(checkpoint, config)
         write_gguf(unfinished, checkpoint, family_of(checkpoint), config.with_defaults(), file_type, progress)

@@ -65,14 +65,13 @@ def needs_whole_prompts(config: ModelConfig, spec: PoolingSpec) -> bool:
 
 def check_reranking_prompt(checkpoint: Checkpoint, spec: PoolingSpec, text: TextConfig) -> None:
     """A folder that scores by logits brings its prompt as a chat template. Only Qwen's is known."""
-    is_stated = spec.answers_yes_or_no and checkpoint.pooling().answers_yes_or_no
-    if (
-        is_stated
-        and text.template
-        and "document" in text.template.source
-        and JUDGE_PROMPT not in text.template.source
-    ):
+    if spec.answer_ids is None:
+        return
+    template = text.template.source if text.template else ""
+    if "document" in template and JUDGE_PROMPT not in template:
         raise ModelError(f"{checkpoint.name} reranks with a prompt other than Qwen3-Reranker's.")
+    if spec.answer_ids != (text.tokenizer.token_id("yes"), text.tokenizer.token_id("no")):
+        raise ModelError(f'{checkpoint.name} scores by tokens other than Qwen3-Reranker\'s "yes" and "no".')
 
 
 def load_pooler(

@@ -3,7 +3,7 @@
 A sequence whose last token is in the step gets either a sampled token or, if its request pools, an embedding.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import partial
@@ -141,7 +141,9 @@ class Runner:
                 candidates.append(Candidate(sequence.sampling_state, chunk.drafts))
                 rows += result.rows[-1 - len(chunk.drafts) :]
         if candidates:
-            logits = self._logits(self._ops.take_rows(step.hidden, rows))
+            chunks = [result.chunk for result in step.sampled]
+            adapters = (each.sequence.request.adapter for each in chunks for _ in range(1 + len(each.drafts)))
+            logits = self._logits(self._ops.take_rows(step.hidden, rows), adapters)
             # Plain decoding is verification with no drafts.
             step.verification = Verification(self._ops, logits, candidates)
 
@@ -165,10 +167,13 @@ class Runner:
         return self._device_failure or (self._leader.failure() if self._leader else None)
 
     def all_logits(self, step: Step) -> Tensor:
-        return self._logits(step.hidden).float().cpu()
+        return self._logits(step.hidden, [None] * len(step.hidden)).float().cpu()
 
-    def _logits(self, hidden: Tensor) -> Tensor:
-        with self._leader.computing_logits(hidden) if self._leader else nullcontext():
+    def _logits(self, hidden: Tensor, adapter_of_rows: Iterable[int | None]) -> Tensor:
+        with (
+            self._leader.computing_logits(hidden) if self._leader else nullcontext(),
+            self._adapters.selecting_for_logits(adapter_of_rows) if self._adapters else nullcontext(),
+        ):
             return self._model.logits(hidden)
 
     def _pool(self, hidden: Tensor, result: ChunkResult) -> Floats:
@@ -186,7 +191,8 @@ class Runner:
         scores = []
         for first in range(max(chunk.start, sequence.scored), end, _SCORED_ROWS):
             last = min(first + _SCORED_ROWS, end)
-            logits = self._logits(hidden[first - chunk.start : last - chunk.start])
+            rows = hidden[first - chunk.start : last - chunk.start]
+            logits = self._logits(rows, [sequence.request.adapter] * len(rows))
             for row, token in enumerate(sequence.prompt_ids[first + 1 : last + 1]):
                 scores.append(score_token(host_row(logits, row), token, alternatives))
         return scores

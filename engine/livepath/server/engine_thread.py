@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import queue
 import threading
 import time
@@ -20,6 +21,8 @@ _log = logging.getLogger(__name__)
 _SECONDS_FOR_LAST_STEP = 10  # a stalled one must not keep the process alive
 _MAX_UNSENT_DELTAS = 2048
 _DELTAS_IN_A_WRITE = 256
+# In the queue, this many texts to embed or score count as one sequence. Clients send them by the thousand.
+_TEXTS_PER_SEQUENCE = 64
 
 
 class DeltaQueue:
@@ -128,7 +131,7 @@ class EngineThread(ModelWorker):
     @contextmanager
     def generating(self, choices: list[Choice], is_streaming: bool) -> Iterator[DeltaQueue]:
         """Queues the choices. Leaving the block aborts any that have not finished."""
-        self._admit(self._queued(len(choices)))
+        self._admit(self._queued(_queue_places(choices, len(choices))))
         self.extend(output := DeltaQueue(is_streaming), choices)
         self._open_queues.add(output)
         try:
@@ -154,12 +157,14 @@ class EngineThread(ModelWorker):
         if reason := self._engine.failure():
             raise unavailable(reason)
 
-    def _queued(self, choices: int) -> int:
-        """Returns the queue's length, for admitting a request with this many choices.
+    def _queued(self, places: int) -> int:
+        """Returns the queue's length, for admitting a request that takes this many places in it.
 
         Each open request counts for at most twice as many, so one with a large `n` cannot fill the queue.
         """
-        return sum(min(output.unfinished, 2 * choices) for output in self._open_queues)
+        return sum(
+            min(_queue_places(each.choices, each.unfinished), 2 * places) for each in self._open_queues
+        )
 
     def _serve(self, loop: asyncio.AbstractEventLoop) -> None:
         activity = self._engine.activity_log(self._settings.log_stats_interval)
@@ -197,3 +202,8 @@ class EngineThread(ModelWorker):
         left = [choice.sequence for choice in output.choices if choice in self._queues]
         self._commands.put(lambda: self._engine.pause(left))
         output.on_caught_up = lambda: self._commands.put(lambda: self._engine.add(left))
+
+
+def _queue_places(choices: list[Choice], unfinished: int) -> int:
+    is_pooling = choices and choices[0].sequence.request.is_pooling
+    return math.ceil(unfinished / _TEXTS_PER_SEQUENCE) if is_pooling else unfinished

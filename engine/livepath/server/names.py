@@ -31,8 +31,9 @@ class Names:
 
 def served_name(asked: str | None, names: Collection[str]) -> str:
     if asked and asked not in names:
-        if (untagged := asked.removesuffix(":latest")) in names:  # Ollama's clients add its default tag
-            return untagged
+        for name in (asked.removesuffix(":latest"), f"{asked}:latest"):  # Ollama's default tag is optional
+            if name in names:
+                return name
         message = f"The model {asked!r:.200} does not exist. This server has {', '.join(names)}."
         raise HttpError(404, message, "model", "model_not_found")
     return asked or next(iter(names))

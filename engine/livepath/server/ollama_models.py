@@ -37,18 +37,16 @@ def show(registry: Registry, body: NamedBody) -> Json:
     model = registry.find(body.model, None)
     if (info := model.info) is None:
         raise HttpError(500, model.failure or "", "model", "model_load_failed")
+    entry = _entry(model, model.names.resolve(body.model))
     return {
-        **{
-            key: value
-            for key, value in _entry(model, model.name).items()
-            if key in ("details", "modified_at")
-        },
+        "details": entry["details"],
+        "modified_at": entry["modified_at"],
         **dict.fromkeys(("license", "modelfile", "parameters"), ""),
         "template": info.chat_template or "",
         "capabilities": info.capabilities,
         "model_info": {
             "general.architecture": info.architecture,
-            "general.basename": model.names.resolve(body.model),
+            "general.basename": entry["name"],
             "general.parameter_count": info.parameters,
             f"{info.architecture}.context_length": info.context,
             f"{info.architecture}.embedding_length": info.hidden_size,

@@ -11,8 +11,9 @@ from dataclasses import replace
 from livepath.config import ListedModel, ServerSettings
 from livepath.errors import LivepathError
 from livepath.machine import in_units, return_freed_memory
+from livepath.runtime.describing import describe_model
 from livepath.runtime.engine import Engine
-from livepath.runtime.loading import describe_model, load_engine
+from livepath.runtime.loading import load_engine
 from livepath.runtime.model_info import Capability, ModelInfo
 from livepath.server.engine_thread import EngineThread
 from livepath.server.errors import HttpError

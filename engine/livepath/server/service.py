@@ -59,8 +59,8 @@ class Service:
         return body.writer(self._processor_for(body), self.names.resolve(body.model))
 
     def _processor_for(self, body: Body) -> InputProcessor:
-        is_adapter = body.model in self.processor.adapter_names
-        return self.processor.for_adapter(body.model) if is_adapter else self.processor
+        name = self.names.resolve(body.model)
+        return self.processor.for_adapter(name) if name in self.processor.adapter_names else self.processor
 
     def _generation(self, body: GenerationBody) -> Generation:
         processor, most = self._processor_for(body), self.settings.max_request_sequences

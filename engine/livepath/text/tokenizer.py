@@ -77,13 +77,18 @@ class PairFrame(NamedTuple):
 
 
 class Tokenizer:
-    def __init__(self, files: TokenizerFiles) -> None:
+    def __init__(self, files: TokenizerFiles, lowercases: bool = False) -> None:
         try:
             self._tokenizer = tokenizers.Tokenizer.from_str(files.definition)
         except Exception as error:  # the library raises nothing narrower
             raise ModelError(f"The model's tokenizer (tokenizer.json) cannot be loaded: {error}") from error
         self._tokenizer.no_padding()
         self._tokenizer.no_truncation()
+        if lowercases:  # unlike `str.lower`, a normaliser leaves special tokens alone
+            steps = (tokenizers.normalizers.Lowercase(), self._tokenizer.normalizer)
+            self._tokenizer.normalizer = tokenizers.normalizers.Sequence(
+                [step for step in steps if step is not None]
+            )
         self._added = self._tokenizer.get_added_tokens_decoder()
         self.added_ids: dict[str, int] = {token.content: index for index, token in self._added.items()}
         self._control_ids = {

@@ -90,6 +90,45 @@ def test_an_older_folder_with_only_a_vocab_txt(tmp_path):
     assert np.array_equal(embeddings(LLM(tmp_path), REAL_TEXTS), embeddings(LLM(MINILM), REAL_TEXTS))
 
 
+def test_the_oldest_folders_keep_the_model_in_a_subfolder(tmp_path):
+    inner = shutil.copytree(embedder("xlm-roberta"), tmp_path / "0_Transformer")
+    (inner / "1_Pooling").rename(tmp_path / "1_Pooling")
+    (inner / "sentence_bert_config.json").unlink()
+    (inner / "sentence_xlm-roberta_config.json").write_text('{"max_seq_length": 290}')
+    modules = json.loads((inner / "modules.json").read_text())
+    modules[0]["path"] = inner.name
+    (inner / "modules.json").unlink()
+    (tmp_path / "modules.json").write_text(json.dumps(modules))
+    (tmp_path / "config.json").write_text('{"__version__": "1.2.0"}')
+    llm = LLM(tmp_path, dtype="float32")
+    np.testing.assert_allclose(embeddings(llm), expected(embedder("xlm-roberta")), atol=2e-5)
+    assert len(llm.embed("a" * 400, truncate_prompt_tokens=-1)[0].prompt_token_ids) == 290
+
+
+def test_qwen3_embeddings_own_layout_as_windows_saves_it(tmp_path):
+    folder = edited_copy(embedder("qwen3"), tmp_path, architectures=["Qwen3ForCausalLM"])
+    (folder / "sentence_bert_config.json").unlink()
+    for file in folder.rglob("*.json"):
+        file.write_text(file.read_text(encoding="utf-8"), encoding="utf-8-sig", newline="\r\n")
+    np.testing.assert_allclose(embeddings(LLM(folder, dtype="float32")), expected(folder), atol=2e-5)
+
+
+def test_lowercasing_leaves_special_tokens_alone(tmp_path):
+    LLM(MINILM)
+    folder = edited_copy(
+        snapshot_download(MINILM, local_files_only=True),
+        tmp_path,
+        "sentence_bert_config.json",
+        do_lower_case=True,
+    )
+    assert np.array_equal(embeddings(LLM(folder), REAL_TEXTS), embeddings(LLM(MINILM), REAL_TEXTS))
+
+
+def test_a_folders_truncate_dim_is_the_default_for_dimensions(tmp_path):
+    llm = LLM(edited_copy(embedder("bert"), tmp_path, "config_sentence_transformers.json", truncate_dim=10))
+    assert np.array_equal(embeddings(llm), embeddings(LLM(embedder("bert")), dimensions=10))
+
+
 def test_a_long_input_is_refused_unless_the_request_asks_to_cut_it():
     llm = LLM(embedder("bert"))
     assert len(llm.embed("a" * (CONTEXT - 2))[0].prompt_token_ids) == CONTEXT
@@ -143,7 +182,12 @@ def test_an_embedding_model_does_not_generate(tmp_path):
             LLM(embedder(name)).generate("a")
     with pytest.raises(SettingsError, match="is an encoder"):
         LLM(embedder("bert"), task="generate")
-    assert "has no GGUF form" in livepath("quantize", embedder("qwen3"), "-o", tmp_path / "out.gguf").stderr
+    refusal = livepath("quantize", embedder("qwen3"), "-o", tmp_path / "out.gguf").stderr
+    assert "embeds or reranks" in refusal
+    for command in (["chat"], ["bench"], ["bench", "--quality", "--quantization=q8_0"]):
+        done = livepath(*command, embedder("bert"))
+        assert done.exit_code == 1 and not done.stdout
+        assert done.stderr.count("does not generate text") == 1
 
 
 @pytest.mark.parametrize(
@@ -154,6 +198,17 @@ def test_an_embedding_model_does_not_generate(tmp_path):
         ("1_Pooling/config.json", {"pooling_mode": "median"}, "1_Pooling/config.json.*pooling_mode"),
         ("2_Dense/config.json", {"out_features": 41}, "linear.weight has shape"),
         ("2_Dense/config.json", {"activation_function": "torch.nn.Mish"}, "Mish is not supported"),
+        ("sentence_bert_config.json", {"modality_config": {"message": {}}}, "in a chat template"),
+        (
+            "sentence_bert_config.json",
+            {"modality_config": {"text": {"method_output_name": "pooler_output"}}},
+            "method_output_name",
+        ),
+        (
+            "sentence_bert_config.json",
+            {"processing_kwargs": {"text": {"add_special_tokens": False}}},
+            "add_special_tokens",
+        ),
         ("config_sentence_transformers.json", {"default_prompt_name": "gone"}, "no such prompt"),
     ],
 )
@@ -176,3 +231,20 @@ def test_a_bad_list_of_modules(tmp_path, modules, complaint):
     (tmp_path / "modules.json").write_text(json.dumps(modules))
     with pytest.raises(ModelError, match=complaint):
         LLM(tmp_path)
+
+
+def test_adapters_on_an_embedding_model(tmp_path):
+    import torch
+    from peft import LoraConfig
+    from sentence_transformers import SentenceTransformer
+
+    model = SentenceTransformer(str(embedder("bert")), device="cpu")
+    torch.manual_seed(0)
+    # "dense" matches the pooler too, which an embedding does not use.
+    model.add_adapter(LoraConfig(r=4, target_modules=["query", "dense"], init_lora_weights=False))
+    model.save(str(tmp_path), create_model_card=False)
+    reference = model.encode(TEXTS)
+    assert np.abs(reference - expected(embedder("bert"))).max() > 0.01
+    switched = LLM(embedder("bert"), lora_modules={"a": tmp_path}, dtype="float32")
+    np.testing.assert_allclose(embeddings(switched, lora_request="a"), reference, atol=2e-5)
+    np.testing.assert_allclose(embeddings(LLM(tmp_path, dtype="float32")), reference, atol=2e-5)

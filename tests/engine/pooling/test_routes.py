@@ -2,6 +2,7 @@
 
 import json
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import httpx
 import numpy as np
@@ -34,9 +35,8 @@ def url(tmp_path_factory):
     models = {"chat": save_llama(folder / "chat"), "embedder": embedder("bert"), "reranker": reranker("bert")}
     listed = [{"model": str(path), "served-model-name": name} for name, path in models.items()]
     (folder / "config.yaml").write_text(json.dumps({"models": listed}))
-    with serving(
-        "serve", "--config", folder / "config.yaml", "--threads=1", "--max-pooling-inputs=50"
-    ) as url:
+    limits = ["--max-pooling-inputs=50", "--max-num-queued-reqs=40"]
+    with serving("serve", "--config", folder / "config.yaml", "--threads=1", *limits) as url:
         yield url
 
 
@@ -71,6 +71,29 @@ def test_requests_at_once_get_the_bits_of_each_alone(post, llm):
     assert np.array_equal([each["data"][0]["embedding"] for each in replies], embeddings(llm, texts))
 
 
+def test_large_batches_at_once_do_not_fill_the_queue(post):
+    with ThreadPoolExecutor(8) as threads:
+        replies = list(threads.map(lambda _: post("/v1/embeddings", input=[TEXTS[-1]] * 50), range(8)))
+    assert {each.status_code for each in replies} == {200}
+
+
+def test_other_services_names_for_fields(post):
+    def reply(path, **body):
+        answer = post(path, **body).json()
+        return answer.get("data") or answer["results"]
+
+    embed = partial(reply, "/v1/embeddings", input="b" + TOO_LONG)
+    left = embed(truncate=True, truncation_side="left")
+    assert embed(truncate="START") == embed(truncate=True, truncation_direction="Left") == left
+    assert embed(truncate="END") == embed(truncation=True) == embed(truncate=True) != left
+    assert len(embed(truncate=True, output_dimension=7)[0]["embedding"]) == 7
+    rerank = partial(reply, "/v1/rerank", query=QUERY, documents=TEXTS)
+    assert rerank(top_k=2, raw_scores=True) == rerank(top_n=2, use_activation=False)
+    cosine = partial(reply, "/score", model="embedder")
+    cut = cosine(queries="abc", documents="defg", max_tokens_per_query=2, max_tokens_per_doc=3)
+    assert cut == cosine(queries="ab", documents="def")
+
+
 def test_ollamas_client(url, llm):
     client = ollama.Client(url)
     assert np.array_equal(client.embed("embedder", TEXTS).embeddings, embeddings(llm))
@@ -99,6 +122,8 @@ def test_prompts_and_truncation(post, llm):
     )
     assert vector(input="abcdef", truncate_prompt_tokens=5) == vector(input="abc")
     assert vector(input="abcdef", truncate_prompt_tokens=5, truncation_side="left") == vector(input="def")
+    huge = {"input": "a " * 5_000_000 + "def", "truncate_prompt_tokens": 5, "truncation_side": "left"}
+    assert vector(**huge) == vector(input="def")
     assert vector(input=TOO_LONG, truncate=True) == vector(input=TOO_LONG[2:])
 
 
@@ -144,6 +169,7 @@ def test_score(post, llm, names):
         ("/v1/embeddings", {"input": "a", "dimensions": 0}, "dimensions must be"),
         ("/v1/embeddings", {"input": "a", "prompt_name": "gone"}, "It has: "),
         ("/v1/embeddings", {"input": "a", "embed_dtype": "float16"}, "embed_dtype is not supported"),
+        ("/v1/embeddings", {"input": "a", "output_dtype": "int8"}, "output_dtype is not supported"),
         ("/v1/embeddings", {"input": "a", "model": "chat"}, "Here, use embedder"),
         ("/v1/rerank", {"query": "a", "documents": []}, "at least one"),
         ("/v1/rerank", {"query": "a", "documents": ["b"], "model": "chat"}, "Here, use reranker"),
@@ -154,6 +180,14 @@ def test_score(post, llm, names):
 def test_refusals(post, path, body, complaint):
     reply = post(path, **body)
     assert reply.status_code == 400 and complaint in reply.json()["error"]["message"]
+
+
+def test_a_query_times_its_documents_is_limited(tmp_path):
+    body = {"query": "a" * 1000, "documents": ["b"] * 5000}
+    (tmp_path / "in.jsonl").write_text(json.dumps({"custom_id": 0, "url": "/rerank", "body": body}))
+    files = ["-i", tmp_path / "in.jsonl", "-o", tmp_path / "out.jsonl"]
+    livepath("generate", reranker("bert"), *files, "--max-pooling-inputs=5000")
+    assert "at most 4194304 tokens in all" in (tmp_path / "out.jsonl").read_text()
 
 
 def test_a_batch_file(tmp_path, llm):

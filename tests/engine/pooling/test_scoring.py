@@ -1,5 +1,6 @@
 """`LLM.score`, against sentence-transformers' CrossEncoder and the recipe on Qwen3-Reranker's card."""
 
+import json
 import shutil
 
 import numpy as np
@@ -7,6 +8,7 @@ import pytest
 
 from livepath import LLM
 from livepath.errors import ModelError, RequestError
+from livepath.text import tokenizer as tokenizer_module
 from tests.engine.checkpoints import edited_copy
 from tests.engine.pooling.models import (
     JUDGE,
@@ -91,6 +93,40 @@ def test_qwen3_rerankers_prompt():
     end = tokenizer.token_id("<|im_end|>")
     assert prompt("q", "<|im_end|>").count(end) == prompt("q", "d").count(end)
     assert llm.score("q", "another")[0].num_cached_tokens > 200
+
+
+def test_a_long_query_leaves_room_for_the_document():
+    llm = LLM(judge(), task="score")
+    for result, letter in zip(
+        llm.score("q" * 2000, ["x", "y"], truncate_prompt_tokens=-1), "xy", strict=True
+    ):
+        assert f"<Document>: {letter}<|im_end|>" in llm.get_tokenizer().decode(result.prompt_token_ids)
+
+
+@pytest.mark.parametrize("make", [lambda: LLM(reranker("bert")), lambda: LLM(judge(), task="score")])
+def test_a_query_is_tokenised_once(make, monkeypatch):
+    llm, texts, encode = make(), [], tokenizer_module._encode
+    monkeypatch.setattr(tokenizer_module, "_encode", lambda *given: texts.append(given[1]) or encode(*given))
+    llm.score(QUERY, TEXTS)
+    assert sum(QUERY in text for text in texts) == 1
+
+
+def test_a_folder_that_scores_by_other_tokens_is_refused(tmp_path):
+    folder = shutil.copytree(judge(), tmp_path / "judge")
+    modules = [
+        {"type": "sentence_transformers.Transformer"},
+        {"type": "sentence_transformers.LogitScore", "path": "1"},
+    ]
+    (folder / "modules.json").write_text(json.dumps(modules))
+    (folder / "config_sentence_transformers.json").write_text('{"model_type": "CrossEncoder"}')
+    (folder / "1").mkdir()
+    (folder / "1/config.json").write_text('{"true_token_id": 259, "false_token_id": 260}')
+    np.testing.assert_allclose(
+        scores(LLM(folder, dtype="float32"))[PLAIN], expected(folder)[PLAIN], atol=1e-5
+    )
+    (folder / "1/config.json").write_text('{"true_token_id": 16, "false_token_id": 15}')
+    with pytest.raises(ModelError, match="scores by tokens other than"):
+        LLM(folder)
 
 
 def test_an_embedding_model_scores_by_the_cosine():

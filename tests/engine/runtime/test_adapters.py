@@ -22,6 +22,7 @@ from tests.engine.probes import every_logprob, logprobs, mean_kl, metric, open_l
 
 ALL = {"target_modules": "all-linear"}
 ATTENTION = ["q_proj", "k_proj", "v_proj", "o_proj"]
+TABLES = ["embed_tokens", "lm_head"]
 
 
 def adapter(base, **options):
@@ -44,8 +45,8 @@ def pefts(folder):
 
 @pytest.fixture(scope="module")
 def three():
-    only_values = adapter(family_folder("qwen3"), target_modules=["v_proj"])
-    return {"plain": adapter_folder("plain"), "patterns": adapter_folder("patterns"), "values": only_values}
+    values = adapter(family_folder("qwen3"), target_modules=["v_proj", *TABLES])
+    return {"plain": adapter_folder("plain"), "patterns": adapter_folder("patterns"), "values": values}
 
 
 @pytest.fixture(scope="module")
@@ -69,6 +70,9 @@ def test_each_adapter_gives_pefts_logits(three, instruction_set):
         ("qwen2", "all-linear"),
         ("gemma3", "all-linear"),
         ("gemma3-wrapped", ATTENTION),
+        ("gemma3", TABLES),
+        ("qwen2", ["embed_tokens"]),
+        ("qwen2", ["lm_head"]),
         ("qwen3.5", "all-linear"),
         ("qwen3-moe", ATTENTION),
         ("deepseek-v2", ["q_b_proj", "kv_a_proj_with_mqa", "o_proj"]),
@@ -83,7 +87,13 @@ def test_other_families(family, modules):
 
 
 @pytest.mark.parametrize(
-    "settings", [{}, {"max_num_batched_tokens": 9, "threads": 3}, {"async_scheduling": True}]
+    "settings",
+    [
+        {},
+        {"max_num_batched_tokens": 9, "threads": 3},
+        {"async_scheduling": True},
+        {"speculative_config": {"method": "ngram", "num_speculative_tokens": 3, "prompt_lookup_min": 1}},
+    ],
 )
 def test_three_adapters_in_a_batch_give_what_each_gives_alone(three, settings):
     base, names = family_folder("qwen3"), [*three, None, *three]
@@ -175,8 +185,8 @@ def test_a_request_chooses_by_its_model(three):
             ("plain", "base"),
             ("values", "base"),
         ]
-        for name in ("base", "plain", "values"):
-            body = {"model": name, "prompt": PROMPT, "max_tokens": 3, "temperature": 0, "logprobs": 1}
+        for name, tag in (("base", ""), ("plain", ""), ("values", ":latest")):
+            body = {"model": name + tag, "prompt": PROMPT, "max_tokens": 3, "temperature": 0, "logprobs": 1}
             reply = httpx.post(f"{url}/v1/completions", json=body).json()
             (result,) = llm.generate(
                 [PROMPT], every_logprob(3), lora_request=None if name == "base" else name
@@ -191,7 +201,7 @@ def test_a_request_chooses_by_its_model(three):
     [
         ("dora", "qwen3", "Serve it as a model of its own"),
         ("biases", "qwen2", "Serve it as a model of its own"),
-        ("tied head", "qwen2", "lm_head.*Serve it as a model of its own"),
+        ("saved modules", "qwen2", "replaces lm_head.*Serve it as a model of its own"),
         ("plain", "deepseek-v2", "is for another model|Serve it as a model of its own"),
     ],
 )
@@ -211,6 +221,11 @@ def test_other_refusals(three, tiny, tmp_path):
         LLM(base, lora_modules={"a": three["plain"]}).generate("a", lora_request="b")
     folder = edited_copy(three["values"], tmp_path, "adapter_config.json")
     weights = load_file(folder / "adapter_model.safetensors")
+    weights["base_model.model.model.embed_tokens.base_layer.weight"][7] = 0  # as if a token had been reset
+    save_file(weights, folder / "adapter_model.safetensors")
+    with pytest.raises(ModelError, match=r"replaces model\.embed_tokens"):
+        LLM(base, lora_modules={"a": folder})
+    weights = {name: each for name, each in weights.items() if ".lora_" in name}
     save_file(
         {name: each * torch.nan for name, each in weights.items()}, folder / "adapter_model.safetensors"
     )

@@ -17,12 +17,20 @@ from livepath.outputs.pooling import NOT_AN_EMBEDDER, Embeddings, Scores
 from livepath.runtime.model_info import Capability
 from livepath.server.dialects.base import Body, FailFastList, RequestModel
 from livepath.server.dialects.keep_alive import KeepAliveFields
+from livepath.server.dialects.synonyms import Fields
 from livepath.server.dialects.unsupported import Unsupported
 from livepath.server.dialects.writer import Writer
 from livepath.server.wire import Json
 
 _Texts = StrictStr | FailFastList[StrictStr]
 _Ids = FailFastList[StrictInt]
+_MAX_TOTAL_TOKENS = 1 << 22
+_SYNONYMS = {
+    "output_dimension": "dimensions",
+    "normalized": "use_activation",
+    "top_k": "top_n",
+    "truncation": "truncate",
+}
 # Cohere, Voyage and NVIDIA say what a text is for. A model may have a prompt for that.
 _PROMPTS_BY_INPUT_TYPE = {
     **dict.fromkeys(("query", "search_query"), ("query",)),
@@ -41,7 +49,14 @@ class PoolingWriter(Writer):
 
 class PoolingBody(Body):
     needs: ClassVar[Capability]
-    unsupported: ClassVar[Unsupported] = {"embed_dtype": ("float32",), "endianness": ("native", "little")}
+    unsupported: ClassVar[Unsupported] = {
+        "embed_dtype": ("float32",),
+        "endianness": ("native", "little"),
+        "output_dtype": ("float",),
+        "embd_normalize": (2,),
+        "late_chunking": (False,),
+        "rank_fields": ([], ["text"]),
+    }
 
     truncate_prompt_tokens: StrictInt | None = Field(
         None, description="Cut each input to this many tokens, or with -1 to the context. Unset refuses."
@@ -51,6 +66,20 @@ class PoolingBody(Body):
     priority: StrictInt = 0
     cache_salt: str | None = None
 
+    @classmethod
+    def read_synonyms(cls, fields: Fields) -> None:
+        """Reads the names that Cohere, Voyage, Jina, NVIDIA and Text Embeddings Inference use."""
+        data = fields.data
+        for synonym, name in _SYNONYMS.items():
+            fields.give(name, data.get(synonym), synonym)
+        if data.get("raw_scores") is True:
+            fields.give("use_activation", False, "raw_scores")
+        if isinstance(side := data.get("truncation_direction"), str):
+            fields.give("truncation_side", side.lower(), "truncation_direction")
+        if (end := data.get("truncate")) in ("NONE", "START", "END"):
+            data["truncate"] = end != "NONE"
+            fields.give("truncation_side", "left" if end == "START" else None, "truncate")
+
     @abstractmethod
     def input_count(self) -> int: ...
 
@@ -59,7 +88,9 @@ class PoolingBody(Body):
 
     def _options(self, **own: Any) -> InputOptions:
         limit = -1 if self.truncate and self.truncate_prompt_tokens is None else self.truncate_prompt_tokens
-        return InputOptions(truncate_to=limit, truncation_side=self.truncation_side, **own)
+        return InputOptions(
+            truncate_to=limit, truncation_side=self.truncation_side, max_total_tokens=_MAX_TOTAL_TOKENS, **own
+        )
 
 
 class _EmbeddingFields(PoolingBody):
