@@ -74,7 +74,10 @@ def test_real_models(model):
     from sentence_transformers import SentenceTransformer
 
     reference = SentenceTransformer(model, device="cpu").encode(REAL_TEXTS)
-    assert cosines(embeddings(LLM(model), REAL_TEXTS), reference).min() > 0.99999
+    llm = LLM(model)
+    # A processor that multiplies bfloat16 rounds attention to that.
+    least = 0.99999 if "int16 cache" in llm._engine.description else 0.9999
+    assert cosines(embeddings(llm, REAL_TEXTS), reference).min() > least
     quantized = LLM(model, quantization="q8_0")
     assert cosines(embeddings(quantized, REAL_TEXTS), reference).mean() > 0.999
     assert weight_bytes(quantized)["Q8_0"] > 20e6
