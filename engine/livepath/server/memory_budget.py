@@ -60,7 +60,8 @@ def allot(info: ModelInfo, settings: EngineSettings, budget: int) -> Allotment:
         cache = max(one_context, min(share, budget - size))
     else:
         cache = max(info.block_bytes, min(share, budget - size))
-    cache = settings.kv_cache_memory_bytes or cache
+    if info.block_bytes:  # an encoder has no such cache, whatever the other models are given
+        cache = settings.kv_cache_memory_bytes or cache
     size += cache
     if size > budget:
         raise SettingsError(

@@ -24,7 +24,7 @@ from tests.engine.pooling.models import (
     reranker,
     scores,
 )
-from tests.engine.probes import serving
+from tests.engine.probes import served_metric, serving
 
 TOO_LONG = "a" * CONTEXT
 
@@ -35,7 +35,7 @@ def url(tmp_path_factory):
     models = {"chat": save_llama(folder / "chat"), "embedder": embedder("bert"), "reranker": reranker("bert")}
     listed = [{"model": str(path), "served-model-name": name} for name, path in models.items()]
     (folder / "config.yaml").write_text(json.dumps({"models": listed}))
-    limits = ["--max-pooling-inputs=50", "--max-num-queued-reqs=40"]
+    limits = ["--max-pooling-inputs=50", "--max-num-queued-reqs=40", "--kv-cache-memory-bytes=256MiB"]
     with serving("serve", "--config", folder / "config.yaml", "--threads=1", *limits) as url:
         yield url
 
@@ -75,6 +75,11 @@ def test_large_batches_at_once_do_not_fill_the_queue(post):
     with ThreadPoolExecutor(8) as threads:
         replies = list(threads.map(lambda _: post("/v1/embeddings", input=[TEXTS[-1]] * 50), range(8)))
     assert {each.status_code for each in replies} == {200}
+
+
+def test_an_encoder_counts_for_no_kv_cache(url):
+    size = partial(served_metric, url, "livepath:model_memory_bytes")
+    assert size(model_name="embedder") < 256 << 20 < size(model_name="chat")
 
 
 def test_other_services_names_for_fields(post):

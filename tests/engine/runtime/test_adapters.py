@@ -7,11 +7,12 @@ from pathlib import Path
 import gguf
 import httpx
 import numpy as np
+import ollama
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
-from livepath import LLM
+from livepath import LLM, SamplingParams
 from livepath.errors import ModelError, RequestError, SettingsError
 from tests.engine.checkpoint.family_files import as_logprobs
 from tests.engine.checkpoint.test_lora import adapter_folder, make_adapter
@@ -92,7 +93,6 @@ def test_other_families(family, modules):
         {},
         {"max_num_batched_tokens": 9, "threads": 3},
         {"async_scheduling": True},
-        {"speculative_config": {"method": "ngram", "num_speculative_tokens": 3, "prompt_lookup_min": 1}},
     ],
 )
 def test_three_adapters_in_a_batch_give_what_each_gives_alone(three, settings):
@@ -110,6 +110,20 @@ def test_three_adapters_in_a_batch_give_what_each_gives_alone(three, settings):
         )
     assert {each.num_cached_tokens for each in results} == {32}
     assert metric(llm, "livepath:graph_replays_total") > 0
+
+
+def test_drafts_are_verified_with_each_sequences_adapter(three):
+    base, names = family_folder("qwen3"), ["values", None, "plain"]
+    params = SamplingParams(temperature=0, max_tokens=20, ignore_eos=True)
+    drafting = LLM(
+        base, lora_modules=three, speculative_config={"model": str(base), "num_speculative_tokens": 3}
+    )
+    plain, drafted = (
+        [each.outputs[0].token_ids for each in llm.generate([PROMPT] * 3, params, lora_request=names)]
+        for llm in (LLM(base, lora_modules=three), drafting)
+    )
+    assert drafted == plain
+    assert metric(drafting, "vllm:spec_decode_num_accepted_tokens_total") > 0
 
 
 def test_a_prefix_on_disk_belongs_to_the_adapters_weights_and_not_to_its_name(three, tmp_path):
@@ -165,6 +179,23 @@ def test_a_gguf_adapter_finds_its_base(wide, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     shutil.copytree(wide, "org/base")  # a folder of that name comes before the Hub
     assert np.abs(scored(open_llm(named, dtype="float32"), None) - pefts(folder)).max() < 2e-4
+
+
+def test_adapters_among_several_models(three, tiny, tmp_path):
+    entry = {"model": str(family_folder("qwen3")), "served-model-name": "base:latest"}
+    listed = [str(tiny), entry | {"lora-modules": [f"values={three['values']}"]}]
+    (tmp_path / "config.yaml").write_text(json.dumps({"models": listed}))
+    with serving("serve", "--config", tmp_path / "config.yaml", "--threads=1") as url:
+        client = ollama.Client(url)
+        assert [each.model for each in client.list().models] == [str(tiny), "base:latest", "values"]
+        assert client.show("values:latest").details.parent_model == "base:latest"
+        base, adapted, tagged = (
+            client.generate(
+                name, "abc", raw=True, logprobs=True, options={"num_predict": 2, "seed": 0}
+            ).logprobs
+            for name in ("base", "values", "values:latest")
+        )
+        assert base != adapted == tagged
 
 
 def test_a_request_chooses_by_its_model(three):
