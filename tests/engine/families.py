@@ -101,6 +101,12 @@ FAMILIES = {
     "qwen3-moe-mixed": ("qwen3_moe", _GROUPED | _EXPERTS | {"num_hidden_layers": 3, "mlp_only_layers": [1]}),
     "mistral": ("mistral", _GROUPED | {"sliding_window": None}),
     "mistral-window": ("mistral", _GROUPED | {"sliding_window": WINDOW}),
+    "mixtral": ("mixtral", _GROUPED | {"num_local_experts": 5, "num_experts_per_tok": 2}),
+    "smollm3": ("smollm3", _COMMON | {"num_key_value_heads": 2, "hidden_size": 128, "num_hidden_layers": 4}),
+    "qwen3-next": (
+        "qwen3_next",
+        _QWEN35_MOE | {"rope_parameters": _COMMON["rope_parameters"] | {"partial_rotary_factor": 0.25}},
+    ),
     "gemma3": ("gemma3_text", _GEMMA),
     "gemma3-wrapped": (
         "gemma3",
@@ -204,7 +210,7 @@ def _make(folder, model_type, config):
 def _random(name, tensor, model_type):
     noise = torch.randn_like(tensor)
     if "norm" in name:
-        adds_one = model_type.startswith(("gemma3", "qwen3_5")) and "linear_attn" not in name
+        adds_one = model_type.startswith(("gemma3", "qwen3_5", "qwen3_next")) and "linear_attn" not in name
         return noise * 0.12 + (not adds_one)
     if name.endswith("A_log"):  # from heads that forget in a few tokens to ones that take hundreds
         return noise * 1.5 - 2.5

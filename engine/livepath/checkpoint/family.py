@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from livepath.checkpoint.gguf.architecture import Config, GgufArchitecture, Tensors
+from livepath.checkpoint.gguf.architecture import Config, GgufArchitecture, NamedTensors, Tensors
 from livepath.checkpoint.wrappers import Wrapper, text_name
 
 
@@ -21,3 +21,5 @@ class FamilyFormat:
     # Converts a tensor's name in a safetensors file, or in an adapter, to the one that the model loads.
     tensor_name: Callable[[str], str] = text_name
     spare_prefixes: tuple[str, ...] = ()  # of tensors that only some of the family's tasks use
+    # Splits or reorders the tensors of safetensors files, once they have the names that the model loads.
+    rearranged: Callable[[Tensors, Config], NamedTensors] | None = None

@@ -97,7 +97,8 @@ class FolderCheckpoint(Checkpoint):
             is_tied = self.config.get("tie_word_embeddings", family.ties_embeddings)
             labelled = self._adapter.merged_into(labelled, family, bool(is_tied))
         ignored = family.ignored_prefixes(labelled, self.config) if family.ignored_prefixes else ()
-        return canonical_tensors(labelled, ignored)
+        tensors = canonical_tensors(labelled, ignored)
+        return dict(family.rearranged(tensors, self.config)) if family.rearranged else tensors
 
     def _is_wanted(self, label: str) -> bool:
         return not is_in_tower(label, self._family.wrappers)

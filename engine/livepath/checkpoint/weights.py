@@ -17,7 +17,14 @@ from livepath.errors import ModelError
 
 EMBEDDING_TENSORS = ("model.embed_tokens.weight", "lm_head.weight")
 # Small matrices whose outputs steer everything else.
-_NEVER_QUANTIZED = (".router.", ".shared_expert_gate.", ".in_proj_a.", ".in_proj_b.", ".conv1d.")
+_NEVER_QUANTIZED = (
+    ".router.",
+    ".shared_expert_gate.",
+    ".in_proj_a.",
+    ".in_proj_b.",
+    ".in_proj_ba.",
+    ".conv1d.",
+)
 DRAFT_PREFIX = "mtp."
 
 

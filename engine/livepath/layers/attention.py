@@ -25,6 +25,7 @@ class AttentionSpec:
     output_bias: bool
     window: int | None
     head_norm: Callable[[Loader, int], RmsNorm] | None = None  # loads the norm of each query and key head
+    has_rope: bool = True
     is_gated: bool = False  # q_proj also gives each head a gate for its output
 
 
@@ -85,7 +86,8 @@ class Attention(TokenMixer):
         queries, keys, values = projected[:, gate_width:].split(self._widths, 1)
         for norm, part in zip(self._qk_norms, (queries, keys), strict=False):
             norm(part, part)
-        cos_sin = context.cos_sin(self._info.rotary)
-        rotated = projected[:, gate_width : -values.shape[1]].unflatten(1, (-1, self._spec.head_dim))
-        self._ops.apply_rope(rotated[..., : cos_sin.shape[1]], cos_sin)
+        if self._spec.has_rope:
+            cos_sin = context.cos_sin(self._info.rotary)
+            rotated = projected[:, gate_width : -values.shape[1]].unflatten(1, (-1, self._spec.head_dim))
+            self._ops.apply_rope(rotated[..., : cos_sin.shape[1]], cos_sin)
         return projected[:, : queries.shape[1]], queries, keys, values

@@ -78,6 +78,13 @@ class DualChunkAttention(BaseModel):
         return min(first_chunk, self.original_max_position_embeddings or first_chunk)
 
 
+def default_rope_theta(default: float) -> Any:
+    """People add rope_scaling to a config that keeps its base under rope_parameters, so that is read too."""
+    return Field(
+        default, gt=1, validation_alias=AliasChoices("rope_theta", AliasPath("rope_parameters", "rope_theta"))
+    )
+
+
 class LlamaConfig(ModelConfig):
     hidden_size: PositiveInt
     intermediate_size: PositiveInt
@@ -87,10 +94,7 @@ class LlamaConfig(ModelConfig):
     head_dim: PositiveInt | None = None
     hidden_act: Literal["silu", "swish"] = "silu"
     rms_norm_eps: NonNegativeFloat = 1e-6
-    # People add rope_scaling to a config that keeps its base under rope_parameters.
-    rope_theta: float = Field(
-        10000.0, gt=1, validation_alias=AliasChoices("rope_theta", AliasPath("rope_parameters", "rope_theta"))
-    )
+    rope_theta: float = default_rope_theta(10000.0)
     rope: RopeParameters = Field(
         default_factory=RopeParameters, validation_alias=AliasChoices("rope_scaling", "rope_parameters")
     )

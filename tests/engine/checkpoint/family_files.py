@@ -11,6 +11,9 @@ from tests.engine.probes import every_logprob, open_llm, table
 # A family for each of llama.cpp's architectures, and for each of its routers.
 GGUF_FAMILIES = [
     "mistral",
+    "mixtral",
+    "smollm3",
+    "qwen3-next",
     "qwen2",
     "qwen3",
     "qwen3-moe",

@@ -34,7 +34,6 @@ def file(small, tmp_path_factory):
     ("keys", "complaint"),
     [
         ({"general.architecture": "mamba"}, "unsupported architecture mamba"),
-        ({"general.architecture": "llama", "llama.expert_count": 8}, "unsupported architecture mixtral"),
         ({"general.alignment": 24}, "not a power of two"),
         ({"{}.block_count": None}, "GGUF metadata.*granitemoe.block_count: Field required"),
         ({"{}.block_count": 2**31 - 1}, "block_count: Input should be less than"),

@@ -62,11 +62,22 @@ def assert_has_logits(file, logits):
 
 
 @pytest.mark.parametrize(
-    "name", ["mistral", "qwen3-moe", "gemma3", "qwen3.5", "deepseek-v2-lite", "glm4-moe-lite"]
+    "name",
+    [
+        "mistral",
+        "mixtral",
+        "smollm3",
+        "qwen3-next",
+        "qwen3-moe",
+        "gemma3",
+        "qwen3.5",
+        "deepseek-v2-lite",
+        "glm4-moe-lite",
+    ],
 )
 def test_a_converted_family_equals_transformers(name, tmp_path):
     source = family_folder(name, vocab_size=SMOL_TOKENS)
-    flags = ["--no-mtp"] * (name == "qwen3.5")  # transformers saves no draft
+    flags = ["--no-mtp"] * (name in ("qwen3.5", "qwen3-next"))  # transformers saves no draft
     folder = with_smol_tokenizer(source, tmp_path / "model")
     if name == "glm4-moe-lite":  # the published config has this key, which transformers does not save
         folder = edited_copy(folder, tmp_path / "glm", first_k_dense_replace=1)

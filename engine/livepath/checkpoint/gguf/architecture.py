@@ -8,6 +8,7 @@ from typing import Any, ClassVar, TypeAlias
 import torch
 
 from livepath.checkpoint.blocks import as_floats
+from livepath.checkpoint.gguf.header import Header
 from livepath.checkpoint.gguf.metadata import GgufMetadata, rope_metadata
 from livepath.checkpoint.gguf.names import LAYER_TENSORS
 from livepath.checkpoint.weights import StoredTensor
@@ -41,6 +42,12 @@ class GgufArchitecture:
     }
     tensor_names: ClassVar[dict[str, str]] = LAYER_TENSORS
     keeps_draft: ClassVar[bool] = False  # whether the file's multi-token prediction layers are used
+
+    def describes(self, header: Header) -> bool:
+        """Whether a file is of this architecture. One that is called `llama` and has experts is Mixtral."""
+        return header.metadata.get("general.architecture") == self.name and not header.metadata.get(
+            "llama.expert_count"
+        )
 
     def read_config(self, file: GgufMetadata) -> dict[str, Any]:
         """Converts a file's metadata to a transformers config."""

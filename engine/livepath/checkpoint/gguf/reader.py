@@ -123,15 +123,13 @@ def _architecture_of(
     stated = header.metadata.get("general.architecture")
     if not isinstance(stated, str) or not stated.isprintable():
         raise ModelError(f"{name} has no general.architecture, so it is not a model.")
-    if stated == "llama" and header.metadata.get("llama.expert_count"):
-        stated = "mixtral"
     if header.metadata.get("general.type") == "adapter":
         raise IsAnAdapter
     if stated == "clip":
         raise ModelError(f"{name} holds only a model's tower for images or sound. Name the file beside it.")
     for family in families:
         for architecture in family.gguf:
-            if architecture.name == stated:
+            if architecture.describes(header):
                 return family.model_type, architecture
     known = ", ".join(dict.fromkeys(each.name for family in families for each in family.gguf))
     raise ModelError(f"{name} has the unsupported architecture {stated:.80}. Supported in GGUF: {known}.")
