@@ -135,7 +135,7 @@ def check_anchors(context: Context) -> Outcome:
     }
     # An anchor in an append-only file cannot be corrected, so it is not checked.
     logs = set(library.matching("append-only", context.project.config.append_only, may_be_gone=True))
-    for anchor, ownership in _citations(context):
+    for anchor, ownership in citations(context):
         is_mention = anchor.is_file and (ownership == "prose" or not anchor.is_link)
         if is_mention or anchor.source in logs or _place(anchor) in excused:
             continue
@@ -166,7 +166,7 @@ def _top_folder_and_suffix(path: str) -> tuple[str, str]:
     return path.partition("/")[0], posixpath.splitext(path)[1]
 
 
-def _citations(context: Context) -> Iterator[tuple[Anchor, Ownership]]:
+def citations(context: Context) -> Iterator[tuple[Anchor, Ownership]]:
     """Every anchor in the project's Markdown and records."""
     library = context.library
     kinds = {_top_folder_and_suffix(path) for path in context.project.files}

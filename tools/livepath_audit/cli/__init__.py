@@ -27,6 +27,10 @@ def _import_commands(name: str | None) -> list[click.Command]:
         from livepath_audit.cli.mutate import mutate
 
         commands += [mutate]
+    if name in (None, "fix"):
+        from livepath_audit.cli.fix import fix
+
+        commands += [fix]
     if name in (None, "trace"):
         from livepath_audit.cli.trace import trace
 

@@ -45,24 +45,24 @@ class Reporter:
             library = Library(project, strict=project.copy_of is None)
             naming = Naming(analysis, library, load_owed(library).open_rows)
         self._analysis, self._cache, self._progress = analysis, cache, progress
-        self._dead = DeadCode(analysis)
+        self.dead = DeadCode(analysis)
         waivers = Waivers(project)
-        self._units, waived_code = self._unexcused(naming, waivers)
-        self._doubts = find_doubts(self._dead, self._units)
+        self.units, waived_code = self._unexcused(naming, waivers)
+        self._doubts = find_doubts(self.dead, self.units)
         self._report = build_report(analysis, naming.covers)
-        unused = unused_settings.unused_settings(self._dead)
+        unused = unused_settings.unused_settings(self.dead)
         self._report.findings += [each for each in unused if not naming.is_owed(each.path, each.line)]
         self._report.findings = waivers.unexcused(
             each
             for each in self._report.findings
             if each.rule != "unreached-guard"
-            or not ((each.path, each.symbol) in waived_code or self._dead.is_for_others(each.path))
+            or not ((each.path, each.symbol) in waived_code or self.dead.is_for_others(each.path))
         )
         self._report.waived = waivers.used
 
     def _unexcused(self, naming: Naming, waivers: Waivers) -> tuple[list[Unit], set[tuple[str, str]]]:
         """The dead code that is left, and the waived functions. Excusing a head excuses its cluster."""
-        units, reached_from = self._dead.units, self._dead.reached_from
+        units, reached_from = self.dead.units, self.dead.reached_from
         owed = {each for each in units if naming.is_owed(each.path, each.line)}
         waived = {each for each in units if waivers.excuses(clusters.RULE, each.path, each.line)}
         if not (owed or waived):
@@ -73,7 +73,7 @@ class Reporter:
         return left, {(each.path, each.name) for each in below_waived}
 
     def whole(self) -> Report:
-        return self._finished(replace(self._report), self._units, self._doubts, None)
+        return self._finished(replace(self._report), self.units, self._doubts, None)
 
     def since(self, commit: str) -> Report:
         """Only what is new or worse."""
@@ -81,8 +81,8 @@ class Reporter:
         base = baseline_at(project, self._cache, self._progress, commit)
         keep_changes(report, base.report)
         report.findings += self._newly_libraries(base)
-        orphaned = [each for each in self._units if (each.path, each.name) in base.last_calls]
-        others = [each for each in self._units if (each.path, each.name) not in base.last_calls]
+        orphaned = [each for each in self.units if (each.path, each.name) in base.last_calls]
+        others = [each for each in self.units if (each.path, each.name) not in base.last_calls]
         added, _ = cancel(
             others, base.dead, lambda u: (u.path, u.name), lambda u: u.local_name, lambda u: u.body
         )
@@ -95,7 +95,7 @@ class Reporter:
         project = self._analysis.project
         if self._analysis.unread:  # The program may be in a file that could not be read, which is reported.
             return []
-        paths = [path for path in self._dead.functions if path in base.application_files]
+        paths = [path for path in self.dead.functions if path in base.application_files]
         message = (
             "this change removes the last program of an application, so all its public code now counts as "
             "reached. Restore the program, name it in the `entry` setting, or set `library = true`."
@@ -120,7 +120,7 @@ class Reporter:
         if any(each.regions for each in self._doubts):  # A setting's reader may be in the code in doubt.
             findings = [each for each in findings if each.rule != unused_settings.RULE]
         shown, last_calls = list(filter(is_shown, units)), base.last_calls if base else {}
-        findings += clusters.cluster_findings(self._dead, shown, last_calls)
+        findings += clusters.cluster_findings(self.dead, shown, last_calls)
         failing = {*self._analysis.project.config.fail_on, *(_FAIL_WHEN_NEW if base else ())}
         findings.sort(key=lambda each: (each.path, each.line, each.rule, each.message))
         report.findings = [replace(each, fails=each.fails or each.rule in failing) for each in findings]
@@ -129,9 +129,9 @@ class Reporter:
         return report
 
     def baseline(self) -> Baseline:
-        dead = [replace(each, node=None) for each in self._units]
+        dead = [replace(each, node=None) for each in self.units]
         rootless = {each.package for each in self._doubts if each.package is not None}
-        live = filter(self._dead.is_live, self._analysis.symbols)
+        live = filter(self.dead.is_live, self._analysis.symbols)
         last_calls = {(node.path, node.name): self._analysis.last_call(node) for node in live}
         applications = {path for path, _ in last_calls if not self._analysis.project.is_library(path)}
         return Baseline(self._report, dead, last_calls, rootless, applications)

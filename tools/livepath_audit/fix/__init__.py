@@ -1,0 +1,1 @@
+"""`audit fix`: removes dead code, together with what only it used."""
