@@ -184,6 +184,13 @@ def test_a_library_keeps_its_api(repo):
     assert fixed(repo) == {"lib/__init__.py": "def api():\n    pass\n\nclass Shape:\n    pass\n"}
 
 
+def test_a_program_that_is_also_a_library_keeps_its_api(repo):
+    repo.app(
+        MAIN + "def load():\n    return 1\n", {"README.md": "```python\nfrom app.cli import main\n```\n"}
+    )
+    assert "offered as a library" in reasons(repo)["app.cli.load"]
+
+
 def test_nothing_goes_while_a_root_may_be_missing(repo):
     web = "from fastapi import FastAPI\napi = FastAPI()\n\ndef view():\n    return 1\n"
     result = repo.app(MAIN + "def spare():\n    return 1\n", {"app/web.py": web}).run("fix")

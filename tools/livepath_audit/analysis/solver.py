@@ -91,6 +91,7 @@ class Solution:
         self._stale_stores: deque[Store] = deque()
         self._stale_branches: dict[Branch, None] = {}
         self._index(facts)
+        self._production_roots = {root.node for root in facts.roots if root.role is Role.PRODUCTION}
 
         self._run(root for root in facts.roots if root.role is Role.PRODUCTION)
         self._free_the_settings(facts.stores)
@@ -105,6 +106,30 @@ class Solution:
     def stage(self, place: Place) -> Stage:
         label = self.labels.get(place)
         return label.stage if label else Stage.UNREACHED
+
+    def lost_without(self, removed: Node) -> set[Node]:
+        """The live nodes to which every way in production leads through one function, or needs it."""
+        live = {place for place, label in self.labels.items() if label.rank[0] <= Stage.OPT_IN}
+        left = {p for p in live if type(p) is not Node or (p.copy_of or p) is not removed}
+        unreached = left - self._production_roots
+        pending = list(left - unreached)
+        reached = set(pending)
+        for place in pending:
+            for item in (*self._inside.get(place, ()), *self._needed_by.get(place, ())):
+                target = item.target if isinstance(item, Edge) else item
+                if target in unreached and (
+                    not isinstance(item, Edge)
+                    or (
+                        item.stage <= Stage.OPT_IN
+                        and item.source in reached
+                        and reached.issuperset(item.needs)
+                    )
+                ):
+                    unreached.remove(target)
+                    reached.add(target)
+                    pending.append(target)
+        lost, kept = ({p.copy_of or p for p in each if isinstance(p, Node)} for each in (unreached, reached))
+        return lost - kept
 
     def _index(self, facts: Facts) -> None:
         for edge in facts.edges:

@@ -10,6 +10,7 @@ from livepath_audit.analysis.facts import Branch, Edge, Facts, Node, Place, Stag
 from livepath_audit.analysis.model import VERDICTS, Certainty, Hop, Verdict
 from livepath_audit.analysis.result import Analysis
 from livepath_audit.analysis.solver import Label
+from livepath_audit.analysis.wiring import Location, dead_without, nearest_live_caller
 from livepath_audit.errors import UsageError
 from livepath_audit.syntax.names import FileNames, NameIndex, ends_with, name_parts, split_file
 from livepath_audit.syntax.registry import parse_file
@@ -37,6 +38,10 @@ class Explanation:
     requires: list[str]
     chain: list[Hop]
     callers: list[Caller]
+    # For a live function, what production would no longer reach without it.
+    would_be_dead: list[Location]
+    # For dead code, the live code that is the likeliest caller.
+    wire_in: Location | None
 
 
 def explain(analysis: Analysis, target: str) -> list[Explanation]:
@@ -144,7 +149,17 @@ def _explained(analysis: Analysis, place: Place, line: int, label: Label | None)
         else:
             callers = _callers(analysis, node.copy_of or node)
     verdict = analysis.judge(place, label)
-    return Explanation(node.name, node.path, line, *verdict, analysis.chain(node, line, label), callers)
+    is_live = label is not None and label.stage <= Stage.OPT_IN
+    lost = dead_without(analysis, node) if is_live and place is node and line == node.line else []
+    chain, wire_in = analysis.chain(node, line, label), None if is_live else _wire_in(analysis, node, callers)
+    return Explanation(node.name, node.path, line, *verdict, chain, callers, lost, wire_in)
+
+
+def _wire_in(analysis: Analysis, node: Node, callers: list[Caller]) -> Location | None:
+    """A call that live code already has is nearer than any new one."""
+    for each in (each for each in callers if each.verdict in VERDICTS[:2]):
+        return Location(each.symbol, each.path, each.line, f"the call is there, but {each.reason}")
+    return nearest_live_caller(analysis, node.copy_of or node)
 
 
 def _callers(analysis: Analysis, start: Node) -> list[Caller]:

@@ -4,6 +4,7 @@ from typing import Any
 
 import click
 
+from livepath_audit import VERSION
 from livepath_audit.errors import AuditError
 from livepath_audit.report.text import printable
 
@@ -19,10 +20,22 @@ def _import_commands(name: str | None) -> list[click.Command]:
         from livepath_audit.cli.reachability import reachability
 
         commands += [reachability]
-    if name in (None, "why", "graph", "init"):
-        from livepath_audit.cli.queries import graph, init, why
+    if name in (None, "why", "graph"):
+        from livepath_audit.cli.queries import graph, why
 
-        commands += [why, graph, init]
+        commands += [why, graph]
+    if name in (None, "init"):
+        from livepath_audit.cli.init import init
+
+        commands += [init]
+    if name in (None, "hook"):
+        from livepath_audit.cli.hook import hook
+
+        commands += [hook]
+    if name in (None, "mcp"):
+        from livepath_audit.cli.mcp import mcp
+
+        commands += [mcp]
     if name in (None, "mutate"):
         from livepath_audit.cli.mutate import mutate
 
@@ -59,6 +72,7 @@ class _LazyGroup(click.Group):
 
 
 @click.group("audit", cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(VERSION, prog_name="audit", message="%(prog)s %(version)s")
 def main() -> None:
     """Say whether production, an opt-in setting, only a test, or nothing reaches your code.
 

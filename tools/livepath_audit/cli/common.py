@@ -5,7 +5,7 @@ import os
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -120,12 +120,12 @@ class Request:
         return self.program(progress).analysis()
 
 
-def run(job: Callable[[Progress], T]) -> T:
+def run(job: Callable[[Progress], T], is_quiet: bool = False) -> T:
     """Runs an analysis with a progress display, a deep stack and no garbage collection."""
     # The graph is millions of objects that live to the end, so collecting only costs time.
     gc.disable()
     try:
-        with _progress() as progress:
+        with nullcontext(lambda *_: None) if is_quiet else _progress() as progress:
             return with_deep_stack(lambda: job(progress))
     finally:
         gc.freeze()

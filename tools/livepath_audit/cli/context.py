@@ -11,7 +11,8 @@ from livepath_audit.check.part import Context
 from livepath_audit.check.scope import notes_on_change
 from livepath_audit.cli.common import Request, run
 from livepath_audit.errors import UsageError
-from livepath_audit.project.git import Repository
+from livepath_audit.project.config import find_settings
+from livepath_audit.project.git import Repository, checkout_of
 from livepath_audit.project.tree import open_project
 from livepath_audit.review.settings import SettingsChange
 
@@ -41,6 +42,13 @@ def open_context(
         if upstream:
             context.upstream = stack.enter_context(Repository(upstream))
         yield context
+
+
+def project_around(folder: Path) -> Path:
+    """The nearest folder at or above this one that has the audit's settings, or else the checkout's top."""
+    top = checkout_of(folder := folder.resolve())
+    inside = (each for each in (folder, *folder.parents) if each.is_relative_to(top))
+    return next((each for each in inside if find_settings(each)), top)
 
 
 def _silent(step: str, done: int, total: int) -> None:

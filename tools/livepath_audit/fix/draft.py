@@ -18,7 +18,7 @@ from livepath_audit.syntax.registry import open_file
 WORD = re.compile(r"[^\W\d]\w*")
 # A name in one of these files runs nothing.
 _PROSE = re.compile(
-    r"(?i)\.(md|markdown|rst|adoc|po|pot|css|scss|svg|map|lock|log|csv|tsv|patch|diff)$|(?<!lists)\.txt$"
+    r"(?i)\.(md|markdown|rst|adoc|asciidoc|po|pot|css|scss|svg|map|lock|log|csv|tsv|patch|diff)$|(?<!lists)\.txt$"
     r"|[.-](min\.js|lock\.json)$|(^|/)(licen[cs]e|copying|notice|authors|change(s|log)|readme|\.git\w+)$"
 )
 

@@ -1,10 +1,14 @@
 """Says what keeps a Python definition in place, and removes it with the imports and exports of its name."""
 
 import ast
+import posixpath
+import re
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import cached_property
 
 from livepath_audit.analysis.dead_code import DeadCode
+from livepath_audit.analysis.missing_roots import package_of
 from livepath_audit.fix.draft import Draft, module_name
 from livepath_audit.fix.pieces import Going, Obstacle, Piece
 from livepath_audit.fix.python_edits import Edits, without_names
@@ -35,6 +39,8 @@ class PythonRemover:
         assert file
         nodes = _nodes_of(file, piece)
         if self._dead.project.role(piece.path) is not Role.TEST:
+            if self._may_be_api(piece):
+                yield Obstacle("its package is also offered as a library", is_doubt=True)
             for node in nodes:
                 if registrar := self._modules.registrar(node):
                     yield Obstacle(f"{registrar} may register it", is_doubt=True)
@@ -44,6 +50,30 @@ class PythonRemover:
             yield from self._member_obstacles(piece, going)
         else:
             yield from _global_obstacles(self._modules, piece.path, piece.word, going)
+
+    def _may_be_api(self, piece: Piece) -> bool:
+        """A package with a program is judged as an application, although others may import it too."""
+        package = package_of(self._dead, piece.path)
+        is_private = any(each.startswith("_") for each in piece.definitions[0].name.split("."))
+        if is_private or f"{package}/__init__.py" not in self._dead.surveys:
+            return False
+        name, folder = posixpath.basename(package), posixpath.dirname(package).removesuffix("src").rstrip("/")
+        example = rf"(?m)^[\s>]*(?:from|import) {re.escape(name)}\b|:: Software Development :: Libraries"
+        return any(
+            re.search(example, self._draft.open(path).text)
+            for path in self._descriptions
+            if posixpath.dirname(path) in (folder, "")
+        )
+
+    @cached_property
+    def _descriptions(self) -> list[str]:
+        pattern = r"(?i)(^|/)(readme(\.\w+)?|pyproject\.toml|setup\.(py|cfg))$"
+        return [path for path in self._draft.files if re.search(pattern, path) and self._dead.lines(path)]
+
+    def _is_in_dead_code(self, path: str, line: int) -> bool:
+        """The call graph knows little of the objects that dead code is given."""
+        around = (each for each in self._dead.functions.get(path, ()) if each.line <= line <= each.end_line)
+        return not all(map(self._dead.is_live, around))
 
     def _member_obstacles(self, piece: Piece, going: Going) -> Iterator[Obstacle]:
         word = piece.word
@@ -59,7 +89,9 @@ class PythonRemover:
             lines = [
                 line
                 for line, receiver in found.attributes.get(word, ())
-                if not has_namesake or receiver == scope.rpartition(".")[2]
+                if not has_namesake
+                or receiver == scope.rpartition(".")[2]
+                or self._is_in_dead_code(path, line)
             ]
             if path == piece.path:
                 own = [

@@ -26,7 +26,7 @@ def write(draft: Draft) -> None:
     written: list[Edit] = []
     try:
         for edit in (each for each in edits if each.after is not None):
-            staged[edit] = _stage(root, edit.path, edit.after or b"")
+            staged[edit] = _stage(root / edit.path, edit.after or b"")
         _require_unchanged(draft, root)
         with _uninterrupted():
             for edit in edits:
@@ -37,7 +37,7 @@ def write(draft: Draft) -> None:
                 written.append(edit)
     except OSError as error:
         for edit in written:
-            os.replace(_stage(root, edit.path, edit.before or b""), root / edit.path)
+            replace_file(root / edit.path, edit.before or b"")
         raise CannotCheck(f"nothing was changed, because a file could not be written: {error}") from error
     finally:
         for file in staged.values():
@@ -59,9 +59,12 @@ def _require_unchanged(draft: Draft, root: Path) -> None:
         )
 
 
-def _stage(root: Path, path: str, data: bytes) -> Path:
+def replace_file(target: Path, data: bytes) -> None:
+    os.replace(_stage(target, data), target)
+
+
+def _stage(target: Path, data: bytes) -> Path:
     """A complete copy of the new content, from which one rename puts it in place."""
-    target = root / path
     with tempfile.NamedTemporaryFile(prefix=".audit-fix-", dir=_staging_folder(target), delete=False) as file:
         try:
             file.write(data)

@@ -115,6 +115,12 @@ class Repository:
     def common_ancestor(self, first: str, second: str) -> str | None:
         return self._query("merge-base", first, second)
 
+    def main_branch(self) -> str:
+        """What a change here will be merged into: the remote's main branch, the local one, or else HEAD."""
+        default = self._query("symbolic-ref", "--quiet", "--short", "refs/remotes/origin/HEAD")
+        names = filter(None, [default, "origin/main", "origin/master", "main", "master"])
+        return next((each for each in names if self.common_ancestor(each, "HEAD")), "HEAD")
+
     def merge_base(self, revision: str) -> str:
         """The commit that `--since REVISION` compares with."""
         if base := self.common_ancestor(self.require(revision, "--since"), "HEAD"):
@@ -270,6 +276,15 @@ def checkout_of(folder: Path) -> Path:
         _git(folder, "check-ignore", "--quiet", ".", GIT_LITERAL_PATHSPECS="0")
         return folder
     return top
+
+
+def hooks_folder(checkout: Path) -> Path | None:
+    """None outside a checkout, and where `core.hooksPath` names hooks that are not this clone's own."""
+    with suppress(GitError):
+        answer = _git(checkout, "rev-parse", "--git-common-dir", "--git-path", "hooks")
+        common, hooks = ((checkout / each).resolve() for each in answer.split("\n"))
+        return hooks if hooks.parent == common else None
+    return None
 
 
 def tracked_despite_ignores(folder: Path) -> list[str]:

@@ -4,13 +4,24 @@ import base64
 import hashlib
 import html
 import json
+import shlex
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cache, partial
 from importlib import resources
 from string import Template
 from typing import Any
 
-from livepath_audit.analysis.model import Hop, Report
+from livepath_audit.analysis.model import VERDICTS, Finding, Hop, Report, SymbolEntry
 from livepath_audit.analysis.result import Analysis
-from livepath_audit.report.text import printable, tally
+from livepath_audit.errors import SourceError
+from livepath_audit.project.tree import Project
+from livepath_audit.report.text import finding_total, is_unproven, printable, tally, worth_reading
+from livepath_audit.syntax.registry import PYTHON, language_of
+
+# How much source a finding shows.
+_LINES_BEFORE, _MOST_LINES, _MOST_COLUMNS = 3, 24, 200
 
 
 class _Tables:
@@ -45,33 +56,52 @@ def render_html(report: Report, analysis: Analysis) -> str:
     tables = _Tables()
 
     def judged(entry: Any, name: str, detail: str, chain: list[Hop]) -> dict[str, Any]:
-        verdict = {"verdict": entry.verdict, "certainty": entry.certainty, "requires": entry.requires}
+        shown = "unproven" if is_unproven(entry) else entry.verdict
+        verdict = {"verdict": shown, "certainty": entry.certainty, "requires": entry.requires}
         return tables.row(name, detail, entry.path, entry.line, **verdict, chain=tables.chain(chain))
 
     guards = {(guard.path, guard.line): guard for guard in report.guards}
+    dead = {each.name: each for each in report.symbols if each.verdict in VERDICTS[2:]}
+    read = cache(partial(_lines_of, analysis.project))
     findings = []
-    for each in sorted(report.findings, key=lambda each: not each.fails):
+    for each in worth_reading(report.findings, everything=False):
         guard = guards.get((each.path, each.line)) if each.rule.endswith("-guard") else None
-        more = {"verdict": guard.verdict, "chain": tables.chain(guard.chain)} if guard else {}
+        head = next((dead[name] for name in each.members if name in dead), None)
+        more: dict[str, Any] = {"chain": tables.chain(guard.chain)} if guard else {}
+        if judged_as := guard or head:
+            more["verdict"] = "unproven" if is_unproven(judged_as) else judged_as.verdict
+        first = max(1, each.line - (0 if each.members else _LINES_BEFORE))
+        last = head.end_line if head and head.path == each.path else each.line + _LINES_BEFORE
+        lines = read(each.path)[first - 1 : min(last, first + _MOST_LINES)]
+        more["source"] = [first, [tables.string(line.expandtabs(4)[:_MOST_COLUMNS]) for line in lines]]
+        more["commands"] = [list(map(tables.string, pair)) for pair in _commands(each, head)]
+        more["members"] = list(map(tables.string, each.members))
         findings.append(tables.row(each.rule, each.message, each.path, each.line, fails=each.fails, **more))
     views = {
+        "Findings": findings,
         "Guards": [judged(each, each.symbol, each.text, each.chain) for each in report.guards],
         "Functions": [
             judged(each, each.name, "public" * each.public, analysis.chain_of(each))
             for each in report.symbols
         ],
-        "Findings": findings,
         "Roots": [tables.row(each.name, each.kind, each.path, each.line) for each in report.roots],
         "Blind spots": [tables.row(each.name, "", each.path, each.line) for each in report.blind_spots],
         "Skipped": [tables.row(each.path, each.cause, each.path, 0) for each in report.skipped],
     }
     data = {
-        "summary": [tally(report.guards, "guard"), tally(report.symbols, "function"), *report.notes],
+        "summary": [
+            finding_total(worth_reading(report.findings, everything=False)),
+            *(f"Not a pass: {printable(str(each))}" for each in report.missing_roots),
+            tally(report.symbols, "function"),
+            tally(report.guards, "guard"),
+            *report.notes,
+        ],
+        "files": [[tables.string(path), *sizes] for path, sizes in _lines_by_verdict(report.symbols).items()],
         "views": views,
         "strings": list(map(printable, tables.strings)),
         "hops": list(tables.hops),
     }
-    script, style = _asset("page.js"), _asset("page.css")
+    script, style = _asset("treemap.js") + _asset("page.js"), _asset("page.css")
     return Template(_asset("page.html")).substitute(
         title=html.escape(printable(analysis.project.root.resolve().name))
         .encode("ascii", "xmlcharrefreplace")
@@ -81,6 +111,32 @@ def render_html(report: Report, analysis: Analysis) -> str:
         script=script,
         data=json.dumps(data, separators=(",", ":")).replace("<", "\\u003c"),
     )
+
+
+def _lines_of(project: Project, path: str) -> list[str]:
+    with suppress(SourceError):
+        return project.read_text(path).split("\n")
+    return []
+
+
+def _commands(finding: Finding, head: SymbolEntry | None) -> Iterator[tuple[str, str]]:
+    """What to run next, each with what it does."""
+    if head or not finding.members:
+        place = f"{head.path}:{head.line}" if head else f"{finding.path}:{finding.line}"
+        yield "See who calls it, and where to wire it in", f"audit why {shlex.quote(place)}"
+    if finding.members:
+        yield "Print a patch that removes it", f"audit fix {shlex.quote(finding.symbol)}"
+    marker = "#" if language_of(finding.path) is PYTHON else "//"
+    yield "Or keep it, with this comment above it", f"{marker} audit: allow {finding.rule}: REASON"
+
+
+def _lines_by_verdict(symbols: list[SymbolEntry]) -> dict[str, list[int]]:
+    """For each file, how many lines have each verdict. A nested function's lines count as its own."""
+    verdicts: dict[str, dict[int, str]] = defaultdict(dict)
+    for each in sorted(symbols, key=lambda each: each.line):
+        verdicts[each.path] |= dict.fromkeys(range(each.line, each.end_line + 1), each.verdict)
+    counts = {path: Counter(lines.values()) for path, lines in sorted(verdicts.items())}
+    return {path: [own[verdict] for verdict in VERDICTS] for path, own in counts.items()}
 
 
 def _asset(name: str) -> str:

@@ -84,10 +84,14 @@ def count(number: int, noun: str) -> str:
     return f"{number} {noun}{'' if number == 1 else 's'}"
 
 
+def is_unproven(entry: SymbolEntry | GuardEntry) -> bool:
+    """A guard that production only possibly reaches is not counted as reached."""
+    return isinstance(entry, GuardEntry) and entry.certainty == "possible" and entry.verdict in VERDICTS[:2]
+
+
 def tally(entries: Sequence[SymbolEntry | GuardEntry], noun: str) -> str:
     """Counts the verdicts, as in "4 guards: 0 production, 1 opt-in (--draft-model), 3 test-only"."""
-    doubtful = VERDICTS[:2] if noun == "guard" else ()
-    counted = [each for each in entries if not (each.certainty == "possible" and each.verdict in doubtful)]
+    counted = [each for each in entries if not is_unproven(each)]
     unproven = len(entries) - len(counted)
     totals = Counter(entry.verdict for entry in counted)
     settings = sorted({name for entry in counted for name in entry.requires})
@@ -129,6 +133,14 @@ def _explanation(answer: Explanation) -> Iterator[str]:
             yield f"  and {len(callers) - _MOST_CALLERS} more, which --format json lists"
     if answer.verdict == "unreached" and not answer.callers:
         yield "Nothing calls it."
+    if lost := answer.would_be_dead:
+        yield f"Without it, {count(len(lost), 'more function')} would be dead:"
+        yield from (printable(f"  {each.path}:{each.line}  {each.symbol}") for each in lost[:_MOST_CALLERS])
+        if len(lost) > _MOST_CALLERS:
+            yield f"  and {len(lost) - _MOST_CALLERS} more, which --format json lists"
+    if place := answer.wire_in:
+        yield "The nearest place to wire it in:"
+        yield printable(f"  {place.path}:{place.line}  {place.symbol}: {place.reason}")
 
 
 def _chain(hops: list[Hop]) -> Iterator[str]:
@@ -153,6 +165,13 @@ def finding_line(finding: Finding) -> str:
     place = printable(f"{finding.path}:{finding.line}: ") if finding.path else ""
     rule = click.style(finding.rule, fg="red" if finding.fails else "yellow")
     return f"{place}{rule}: {printable(finding.message)}"
+
+
+def brief_findings(findings: Sequence[Finding], most: int) -> list[str]:
+    """The few lines that a coding agent gets."""
+    shown = worth_reading(findings, everything=False)
+    more = [f"and {len(shown) - most} more, which `audit check` lists"] if shown[most:] else []
+    return [*map(finding_line, shown[:most]), *more]
 
 
 def finding_total(findings: Sequence[Finding]) -> str:

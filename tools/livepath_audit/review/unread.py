@@ -48,10 +48,10 @@ def unread_source(change: Change) -> list[Skipped]:
 
 def _unread(change: Change) -> Iterator[Skipped]:
     for each in change.skipped:
-        if language_of(each.path) or _other_language(each.path):
+        if language_of(each.path) or other_language(each.path):
             yield each
     for file in change.files:
-        if file.after and (name := _other_language(file.path)):
+        if file.after and (name := other_language(file.path)):
             yield Skipped(file.path, f"the audit does not read {name}")
     # Source in an environment or a build tree is the project's own only if git tracks it.
     hidden = [path for path in change.unlisted if language_of(path) and not _is_tooling(path)]
@@ -59,7 +59,7 @@ def _unread(change: Change) -> Iterator[Skipped]:
         yield Skipped(path, "its folder is taken for an environment or a build tree")
 
 
-def _other_language(path: str) -> str | None:
+def other_language(path: str) -> str | None:
     return None if _is_tooling(path) else _BY_SUFFIX.get(PurePosixPath(path).suffix.lower())
 
 

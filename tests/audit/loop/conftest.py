@@ -1,0 +1,1 @@
+from tests.audit.check.conftest import checkout, shop  # noqa: F401
