@@ -24,6 +24,11 @@ _MARKED = re.compile(
     r"|\b\w*(?:_API|EXPORT\w*)\b"
 )
 _PROTOTYPE = r"(?m)^[ \t]*(?!return\b|else\b)\w[\w:<>,*& \t]*?[\s*&]NAME\s*\([^;{}]*\)\s*;"
+_RUST_PRIVATE = re.compile(r"(?:#\[derive[^]]*\]\s*)?(?:const|static|struct|enum|type)\s")
+# An object of a class may have a constructor with effects.
+_C_PRIVATE = re.compile(
+    r"(?:static (?:const )?(?:int|char|bool|long|size_t)\b|(?:static )?constexpr )[^(,]*(?:=[^(]*)?$"
+)
 _SCAFFOLDING = re.compile(
     r"(?m)^\s*#\s*(?:include\b.*|pragma\s+once|endif)\s*$|#\s*ifndef\s+(\w+)\s+#\s*define\s+\1\b"
     r"|\busing\s+namespace\s[^;]*;|\bnamespace\s*[\w:]*\s*\{|\}|^\s*use\s[^;]*;"
@@ -202,12 +207,7 @@ class NativeRemover:
         spans = []
         for each in _definitions(file):
             code, word = file.code(each.span), _last(each)
-            if is_rust:
-                is_private = re.match(r"(?:#\[derive[^]]*\]\s*)?(?:const|static|struct|enum|type)\s", code)
-            else:
-                is_private = (
-                    re.fullmatch(r"(?:static|constexpr)\s[^(,]*(?:=[^(]*)?", code) and "." not in each.name
-                )
+            is_private = (_RUST_PRIVATE if is_rust else _C_PRIVATE).match(code) and "." not in each.name
             is_unused = (
                 is_private
                 and each.kind in ("variable", "type")

@@ -41,7 +41,7 @@ class Edits:
                 else:
                     gone.remove(block[-1])
                     replaced[block[-1]] = "pass"
-        definitions, others, splices = [], [], []
+        definitions, others, splices = list[tuple[int, int]](), list[tuple[int, int]](), []
         for node in gone:
             start, end = self._span(node)
             if self._rest_of_line(end).startswith(b";"):

@@ -118,7 +118,7 @@ class Modules:
 
     @cached_property
     def _by_name(self) -> dict[str, list[str]]:
-        paths = defaultdict(list)
+        paths: dict[str, list[str]] = defaultdict(list)
         for path in self.draft.files:
             paths[module_name(path)] += [path] if path.endswith(".py") else []
         return paths
