@@ -125,7 +125,7 @@ def test_all_lists_functions_without_guards(four):
 def test_why_shows_the_chain(four):
     result = four.run("why", "Head.step")
     assert result.exit_code == 0
-    assert [line.split() for line in result.stdout.splitlines()[1:]] == [
+    assert [line.split() for line in result.stdout.partition("Without it")[0].splitlines()[1:]] == [
         ["app/cli.py:9", "app.cli.main"],
         ["app/engine.py:15", "app.engine.Engine.step"],
         ["app/draft.py:4", "app.draft.Head.step"],
