@@ -1,8 +1,15 @@
+import importlib
+
 import pytest
 
 from livepath import _native
 from tests.engine.checkpoints import MOE, WIDE, save_llama
 from tests.engine.probes import open_llm
+
+
+def pytest_collection_finish(session):
+    # Nearly every test needs it. `audit mutate` forks after collection, so its mutants then share one import.
+    importlib.import_module("transformers.models.llama.modeling_llama")
 
 
 @pytest.fixture(scope="session")
