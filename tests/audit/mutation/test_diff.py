@@ -128,6 +128,30 @@ def test_only_the_tests_that_reach_a_mutant_run(newly_wired, tmp_path):
     ]
 
 
+def test_the_whole_change_is_mutated_from_a_subfolder(newly_wired, monkeypatch):
+    monkeypatch.chdir("tests")
+    assert outcomes(results(newly_wired, *SINCE)) == [(5, "red")]
+
+
+CLAUSES = """
+    def place(wanted, stock):
+        match wanted:
+            case 0:
+                return stock
+        try:
+            return stock // (wanted - 1)
+        except ZeroDivisionError:
+            return 0
+"""
+
+
+def test_cases_and_handlers_are_branches(base):
+    test = "from shop.orders import place\ndef test_it():\n    place(0, 5)\n    assert place(1, 5) == 0\n"
+    base.write({"shop/orders.py": CLAUSES, "test_it.py": test})
+    found = results(base, *SINCE, "--", f"{PYTEST} test_it.py", exit_code=1)
+    assert outcomes(found) == [(3, "green"), (7, "red")]
+
+
 UNSEEN = {
     "process": f"def test_it():\n    subprocess.run({VERIFY!r}, shell=True, check=True)\n",
     "no variables": f"def test_it():\n    subprocess.run({VERIFY!r}, shell=True, check=True, env={{}})\n",

@@ -31,6 +31,8 @@ CASES = [
     ("off, name = split(x); return 50 - off", "split", "'bob'", "'vip'"),
     ("return list(visible(x))", "visible", "['bob']", "['eve']"),
     ("return [each for each in x if allowed(each)]", "allowed", "['bob']", "['eve']"),
+    ("return [each for each in x if is_member(each)]", "is_member", "['bob']", "['vip']"),
+    ("return [why for each in x if (why := problem(each))]", "problem", "['bob']", "['eve']"),
     ("async def g(): return 50 - await bonus(x)\n return asyncio.run(g())", "bonus", "'bob'", "'vip'"),
     ("if not allowed(x): raise KeyError\n return 1", "allowed", "'bob'", "'eve'"),
     ("if x == 'ann' or not allowed(x): raise KeyError\n return 1", "allowed", "'ann'", "'eve'"),

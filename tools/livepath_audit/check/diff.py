@@ -29,6 +29,8 @@ from livepath_audit.syntax.tree import Function
 RULE = "untested-change"
 _KEEPS_RESULTS = re.compile(r"(?i)cache|memo[^r]|lazy|singleton|\bglobal |_instance\b|\bonce|\bstatic ")
 _MOST_CACHING_CALLS = 2
+# Build scripts and database migrations, which no test is expected to check.
+_RUNS_AT_DEPLOYMENT = re.compile(r"(?:^|/)(?:build\.rs$|migrations/|alembic/)")
 
 
 @dataclass
@@ -56,12 +58,12 @@ class DiffPlan:
 
 
 def plan_diff(
-    change: Change, analysis: Analysis | None, suite: Suite | None, skips_dead_code: Callable[[], bool]
+    change: Change, analysis: Analysis | None, given: Suite, skips_dead_code: Callable[[], bool]
 ) -> DiffPlan:
-    """`suite` replaces the project's own. `check` skips dead code, which it reports or excuses as such."""
+    """What `given` names replaces the project's own. `check` skips dead code, which it reports as such."""
     project, graph = change.project, _Graph(analysis)
     root, config, waivers = project.root.resolve(), project.config, Waivers(project)
-    suite = suite or (Suite(config.test_command, config.test_build or None) if config.test_command else None)
+    command, build = given.command or config.test_command, given.build or config.test_build or None
     plan = DiffPlan(
         changed_tests=[each.path for each in change.files if project.role(each.path) is Role.TEST]
     )
@@ -76,8 +78,8 @@ def plan_diff(
             subjects[file.path].append(graph.subject(file, target, function, node))
     plan.waived, missing = waivers.used, []
     for path, own in subjects.items():
-        if found := suite or toolchain_of(path).find_suite(root, path):
-            plan.suites[found] += own
+        if found := Suite(command) if command else toolchain_of(path).find_suite(root, path):
+            plan.suites[replace(found, build=build or found.build)] += own
         else:
             missing.append(path)
     if missing:
@@ -111,6 +113,8 @@ def _new_targets(
             or file.is_cosmetic
             or not change.is_own(file.path)
         ):
+            continue
+        if _RUNS_AT_DEPLOYMENT.search(file.path):
             continue
         with suppress(SourceError, RecursionError):
             for _, function, target in _targets_of(file, tree, is_new=False):

@@ -117,14 +117,10 @@ def check_gates(context: Context) -> Outcome:
     mutation_run = MutationRun(root, ".", context.project.config.scratch_links, machine, context.jobs)
     results = mutation_run.run(scenarios, context.on_mutation)
     if context.since:
-        plan = plan_change(context, None, skips_dead_code=True)
-        budget = context.budget or context.project.config.mutation_seconds
-        derived = plan.run(mutation_run, budget, context.on_mutation)
-        results += derived.finished
-        outcome.notes += notes_on_derived(plan, derived)
-        outcome.has_looked = not plan.dead
-        outcome.could_not_check += plan.could_not_check
-        outcome.waived += plan.waived
+        try:
+            results += _mutate_change(context, mutation_run, outcome)
+        except CannotCheck as error:  # What the gates found still stands.
+            outcome.could_not_check.append(str(error))
     outcome.checked += sum(each.result.outcome != "not-run" for each in results)
     outcome.findings += outcome_findings([each for each in results if each.result.outcome in FINDINGS], [])
     outcome.could_not_check += [
@@ -133,7 +129,18 @@ def check_gates(context: Context) -> Outcome:
     return outcome
 
 
-def plan_change(context: Context, suite: Suite | None, skips_dead_code: bool) -> DiffPlan:
+def _mutate_change(context: Context, mutation_run: MutationRun, outcome: Outcome) -> list[FinishedScenario]:
+    plan = plan_change(context, Suite(""), skips_dead_code=True)
+    budget = context.budget or context.project.config.mutation_seconds
+    derived = plan.run(mutation_run, budget, context.on_mutation)
+    outcome.notes += notes_on_derived(plan, derived)
+    outcome.has_looked = not plan.dead
+    outcome.could_not_check += plan.could_not_check
+    outcome.waived += plan.waived
+    return derived.finished
+
+
+def plan_change(context: Context, suite: Suite, skips_dead_code: bool) -> DiffPlan:
     def is_surely_dead() -> bool:
         with suppress(CannotCheck):
             return skips_dead_code and not context.report.missing_roots

@@ -14,6 +14,7 @@ import click
 from livepath_audit.analysis.why import code_nodes, find_nodes
 from livepath_audit.check.diff import DiffPlan
 from livepath_audit.check.gates import UnmetGate, notes_on_derived, outcome_findings, plan_change, unmet_gates
+from livepath_audit.check.scope import enclosing_project
 from livepath_audit.cli.common import Request, emit, format_option, output_option, run
 from livepath_audit.cli.context import open_context, with_progress
 from livepath_audit.errors import CannotCheck, UsageError
@@ -147,6 +148,8 @@ def mutate(
         if control or (not since and (command or build)):
             raise UsageError("say what to mutate, with --call, --guard, --revert, --replace or --patch")
         root = here = _project_of(here)
+        if since:  # From a folder inside a project, the rest of the change must not be missed.
+            root = here = enclosing_project(root) or root
         gates = _select_gates(load_gates(root), rows)
         unmet = unmet_gates(root, gates, machine, lambda: _owed_rows(root))
         runnable = [gate for gate in gates if all(each.gate is not gate for each in unmet)]
@@ -263,10 +266,8 @@ def _owed_rows(root: Path) -> list[OwedRow]:
 
 
 def _plan_since(root: Path, since: str, command: str, build: str | None) -> DiffPlan:
-    if build and not command:
-        raise UsageError("--build needs a test command after --")
     with open_context(Request(root), since) as context:
-        suite = Suite(command, build) if command else None
+        suite = Suite(command, build)
         return with_progress(context, lambda: plan_change(context, suite, skips_dead_code=False))
 
 

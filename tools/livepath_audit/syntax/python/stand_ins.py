@@ -143,6 +143,8 @@ class StandIns:
         if any(isinstance(each, ast.NamedExpr) for each in ast.walk(operand)):
             # Later code uses the value, so the call gets a stand-in and the test of it is overruled.
             value = self._as_value(call, node, seen, inputs)[0]
+            if isinstance(holder, ast.comprehension):  # It collects the values, and without them gets none.
+                return [value]
             span = self._source.parsed.span(operand)
             start, end = span.start, span.end
             overruled = (
@@ -152,11 +154,16 @@ class StandIns:
             return [replace(value, splices=(overruled[0], *value.splices, overruled[1]))]
         if passed and not is_direct:
             return [self._value(node, self._source.code(passed), "argument")]
-        if operand is node and _is_shortcut(holder) and grants(last_name(call)):
+        if (
+            operand is node
+            and isinstance(holder, ast.If)
+            and _is_shortcut(holder)
+            and grants(last_name(call))
+        ):
             truth = True
         rewrites = [self._value(operand, str(truth), "exact")]
         if operand is node and truth and _is_shortcut(holder) and not grants(last_name(call)):
-            # `if not is_member(user): return 0` may as well be the feature itself as a refusal.
+            # Without `is_member`, `if not is_member(user): return 0` may return zero for everyone.
             rewrites.append(self._value(operand, "False", "neutral", is_rival=True))
         elif passed and operand is not node and seen[0].type not in _NUMBERS:
             rewrites.append(self._value(node, self._source.code(passed), "argument", is_rival=True))
@@ -312,7 +319,12 @@ def _by_type(seen: Sequence[Returned], inputs: list[ast.expr]) -> tuple[ast.expr
 
 
 def _is_shortcut(holder: ast.AST) -> bool:
-    """Whether an `if` returns early with an ordinary result, and not with an error or with nothing."""
+    """Whether it may as well be the feature itself as a refusal.
+
+    So may a filter, which can pick out faults, and an `if` that returns early with an ordinary result.
+    """
+    if isinstance(holder, ast.comprehension):
+        return True
     if not isinstance(holder, ast.If) or refuses(holder.body) or not isinstance(holder.body[-1], ast.Return):
         return False
     result = holder.body[-1].value
