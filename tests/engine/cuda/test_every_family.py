@@ -29,6 +29,7 @@ from tests.engine.probes import (
     serving,
     weight_bytes,
 )
+from tests.engine.runtime.test_adapters import TABLES, adapter
 from tests.engine.speculation.conftest import insistent  # noqa: F401
 from tests.engine.speculation.test_output import SETUPS
 
@@ -155,10 +156,11 @@ def test_encoders(device, name):
 
 
 def test_adapters_in_one_batch(device):
-    settings = {"lora_modules": {"a": adapter_folder("plain")}, "dtype": "float32", **SMALL}
+    tables = adapter(family_folder("qwen3"), target_modules=["v_proj", *TABLES])
+    settings = {"lora_modules": {"a": adapter_folder("plain"), "b": tables}, "dtype": "float32", **SMALL}
     ours, hosts = (
         open_llm(family_folder("qwen3"), device=each, **settings).generate(
-            prompts_of(14, 3), every_logprob(4), lora_request=["a", None]
+            prompts_of(14, 3, 5), every_logprob(4), lora_request=["a", None, "b"]
         )
         for each in (device, "cpu")
     )

@@ -65,13 +65,18 @@ def test_each_adapter_gives_pefts_logits(three, instruction_set):
     assert np.array_equal(scored(native, None), scored(open_llm(base, instruction_set=instruction_set), None))
 
 
+def test_the_embedding_and_the_head():
+    """Gemma scales the one, and ties it to the other."""
+    folder = adapter(base := family_folder("gemma3"), target_modules=TABLES)
+    assert mean_kl(pefts(folder), scored(open_llm(base, lora_modules={"a": folder}), "a")) < 1e-3
+
+
 @pytest.mark.parametrize(
     ("family", "modules"),
     [
         ("qwen2", "all-linear"),
         ("gemma3", "all-linear"),
         ("gemma3-wrapped", ATTENTION),
-        ("gemma3", TABLES),
         ("qwen2", ["embed_tokens"]),
         ("qwen2", ["lm_head"]),
         ("qwen3.5", "all-linear"),
