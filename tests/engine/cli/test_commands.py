@@ -34,7 +34,7 @@ def test_help_imports_no_torch(command):
 def test_every_setting_has_a_flag():
     usage = run("serve", "--help").stdout
     for field in (*dataclasses.fields(EngineSettings), *dataclasses.fields(ServerSettings)):
-        assert f"--{field.name.replace('_', '-')} " in usage
+        assert f"--{field.name.replace('_', '-')} " in usage.replace(",", " ")
 
 
 def test_the_help_is_grouped_with_the_common_flags_first():
