@@ -226,6 +226,25 @@ def test_what_cannot_be_shown_to_be_dead_passes(till, files):
     assert dead(till.write(files)) == {}
 
 
+@pytest.mark.parametrize("path", ["app/book.py", "app/vendor/book.py"])
+def test_a_change_cannot_mark_its_own_code_as_foreign(till, path):
+    exit_code, report = checked(till.write({path: "    # @generated" + COUPONS}), "--since", "main")
+    assert (exit_code, [each["path"] for each in report["findings"]]) == (1, [path])
+    till.commit("Generate it")
+    more = {path: "    # @generated" + COUPONS + PRICES, "app/vendor/six.py": PRICES}
+    assert list(dead(till.write(more), "--since", "main")) == (
+        [] if "vendor" in path else ["app.vendor.six.total"]
+    )
+
+
+def test_files_that_look_like_plugins_fail_when_their_import_is_removed(till):
+    jobs = {f"app/jobs/job{n}.py": f"def run():\n    print({n})\n" for n in range(3)}
+    wiring = "from app.jobs import job0, job1, job2\nfor job in (job0, job1, job2):\n    job.run()\n"
+    till.write({**jobs, "app/cli.py": CLI + wiring}).commit("Add jobs")
+    exit_code, report = checked(till.write({"app/cli.py": CLI}), "--since", "main")
+    assert (exit_code, [each["path"] for each in report["findings"]]) == (1, list(jobs))
+
+
 def test_an_owed_head_excuses_its_cluster_until_the_row_goes(till):
     unwired = PRICES.replace("return rounded(cents)", "return cents")
     debt = owed_table(("`app/prices.py::rounded`", "unreached", "`KV-TRIM`"))

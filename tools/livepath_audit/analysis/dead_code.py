@@ -6,7 +6,7 @@ import hashlib
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Literal
 from msgspec import msgpack
 
 from livepath_audit.analysis.facts import Edge, Node, Stage, owner
+from livepath_audit.analysis.python.starts import LOOKS_LIKE_PLUGIN
 from livepath_audit.analysis.result import Analysis
 from livepath_audit.analysis.survey import ClassOutline, Survey
 from livepath_audit.errors import SourceError
@@ -47,8 +48,9 @@ class Unit:
 
 
 class DeadCode:
-    def __init__(self, analysis: Analysis) -> None:
-        self.analysis, self.project = analysis, analysis.project
+    def __init__(self, analysis: Analysis, own: Collection[str] = ()) -> None:
+        """The files in `own` are judged even if they look vendored or generated."""
+        self.analysis, self.project, self._own = analysis, analysis.project, own
         # The Python files that are not tests, and that could be parsed.
         self.surveys = {
             path: msgpack.decode(packed, type=Survey)
@@ -95,7 +97,28 @@ class DeadCode:
         return units
 
     def is_foreign(self, path: str) -> bool:
-        return self.project.is_in_submodule(path) or is_foreign(path, "\n".join(self.lines(path)[:20]))
+        return self.project.is_in_submodule(path) or (path not in self._own and self._looks_foreign(path))
+
+    def _looks_foreign(self, path: str) -> bool:
+        return is_foreign(path, "\n".join(self.lines(path)[:20]))
+
+    def foreign_files(self) -> set[str]:
+        """The vendored and generated files outside tests and submodules."""
+        paths = (each for each in {*self.functions, *self.surveys} if not self.project.is_in_submodule(each))
+        return set(filter(self._looks_foreign, paths))
+
+    def guessed_files(self) -> set[str]:
+        """The files that only a guess loads, for looking like plug-ins."""
+        steps = {
+            path: label.step for path in self.loaded if (label := self.analysis.label(self.modules[path]))
+        }
+        return {
+            path for path, step in steps.items() if type(step) is Edge and step.doubt == LOOKS_LIKE_PLUGIN
+        }
+
+    def surely_loaded(self) -> set[str]:
+        labels = {path: self.analysis.label(self.modules[path]) for path in self.loaded}
+        return {path for path, label in labels.items() if label and not label.rank[1]}
 
     def is_for_others(self, path: str) -> bool:
         """Whether production has no need to load it: a script outside every package, or helpers for tests."""

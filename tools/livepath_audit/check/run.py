@@ -47,7 +47,9 @@ def check_reachability(context: Context) -> Outcome:
     whole = report = context.report
     project = context.project
     may_be_new_library = not project.config.library and (project.library or any(project.packages.values()))
-    if context.since and (whole.findings or whole.missing_roots or may_be_new_library):
+    if context.since and (
+        whole.findings or whole.missing_roots or may_be_new_library or context.reporter.has_exempt_code()
+    ):
         report = context.reporter.since(context.since)
     notes = [f"guards: {len(whole.guards)}; roots: {len(whole.roots)}", *report.notes]
     notes += [

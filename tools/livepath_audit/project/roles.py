@@ -34,6 +34,12 @@ def is_foreign(path: str, text: str) -> bool:
     return bool(_FOREIGN_FOLDER.search(path) or _GENERATED.search(text[:600]))
 
 
+def vendor_folder(path: str) -> str:
+    """The folder of vendored code that holds a file, with its final slash, or ""."""
+    found = _FOREIGN_FOLDER.search(path)
+    return path[: found.end()] if found else ""
+
+
 def conventional_role(path: str) -> Role:
     """The role that a path has by the usual naming conventions."""
     *folders, name = path.lower().split("/")

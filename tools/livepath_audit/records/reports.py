@@ -1,6 +1,8 @@
 """The whole reachability report: verdicts and dead code, less what is owed, waived or there from before."""
 
+from copy import copy
 from dataclasses import dataclass, field, replace
+from posixpath import basename
 
 from livepath_audit.analysis import clusters, unused_settings
 from livepath_audit.analysis.dead_code import DeadCode, Unit
@@ -13,6 +15,7 @@ from livepath_audit.analysis.reuse import Steps, digest
 from livepath_audit.analysis.since import analysis_at, cancel, keep_changes
 from livepath_audit.analysis.store import Cache
 from livepath_audit.analysis.waivers import Waivers
+from livepath_audit.project.roles import vendor_folder
 from livepath_audit.project.tree import Project
 from livepath_audit.records.library import Library
 from livepath_audit.records.naming import Naming
@@ -21,6 +24,10 @@ from livepath_audit.syntax.waivers import RELAXED
 
 # These fail whenever they are new.
 _FAIL_WHEN_NEW = (clusters.RULE, unused_settings.RULE)
+_NEWLY_FOREIGN = (
+    "Code that this change marks as generated, or vendors in a new folder, is checked like any other. "
+    "To leave it out, add it to the `exclude` setting with a waiver."
+)
 
 
 @dataclass
@@ -34,6 +41,9 @@ class Baseline:
     rootless: set[str] = field(default_factory=set)
     # The files with live functions that were not part of a library.
     application_files: set[str] = field(default_factory=set)
+    # The vendored and generated files, and the Python files that production surely loaded.
+    foreign: set[str] = field(default_factory=set)
+    loaded: set[str] = field(default_factory=set)
 
 
 class Reporter:
@@ -45,8 +55,12 @@ class Reporter:
             library = Library(project, strict=project.copy_of is None)
             naming = Naming(analysis, library, load_owed(library).open_rows)
         self._analysis, self._cache, self._progress = analysis, cache, progress
-        self.dead = DeadCode(analysis)
-        waivers = Waivers(project)
+        self._naming = naming
+        self._judge(DeadCode(analysis))
+
+    def _judge(self, dead: DeadCode) -> None:
+        self.dead, analysis, naming = dead, self._analysis, self._naming
+        waivers = Waivers(analysis.project)
         self.units, waived_code = self._unexcused(naming, waivers)
         self._doubts = find_doubts(self.dead, self.units)
         self._report = build_report(analysis, naming.covers)
@@ -77,10 +91,30 @@ class Reporter:
 
     def since(self, commit: str) -> Report:
         """Only what is new or worse."""
-        report, project = replace(self._report), self._analysis.project
-        base = baseline_at(project, self._cache, self._progress, commit)
+        base = baseline_at(self._analysis.project, self._cache, self._progress, commit)
+        if not (marked := self._newly_foreign(base)):
+            return self._compared_with(base)
+        strict = copy(self)
+        strict._judge(DeadCode(self._analysis, own=marked))
+        report = strict._compared_with(base)
+        if any(each.path in marked for each in report.findings):
+            report.notes.append(_NEWLY_FOREIGN)
+        return report
+
+    def has_exempt_code(self) -> bool:
+        """Whether some code has no finding only because of an exemption, which may be new."""
+        return bool(self.dead.foreign_files() or self.dead.guessed_files())
+
+    def _newly_foreign(self, base: Baseline) -> set[str]:
+        """A change cannot exempt itself, so a mark or a vendor's folder counts only if the base had it."""
+        now, folders = self.dead.foreign_files(), set(map(vendor_folder, base.foreign)) - {""}
+        moved = set(map(basename, base.foreign - now))
+        return {p for p in now - base.foreign if vendor_folder(p) not in folders and basename(p) not in moved}
+
+    def _compared_with(self, base: Baseline) -> Report:
+        report = replace(self._report)
         keep_changes(report, base.report)
-        report.findings += self._newly_libraries(base)
+        report.findings += [*self._newly_libraries(base), *self._newly_guessed(base)]
         orphaned = [each for each in self.units if (each.path, each.name) in base.last_calls]
         others = [each for each in self.units if (each.path, each.name) not in base.last_calls]
         added, _ = cancel(
@@ -89,6 +123,16 @@ class Reporter:
         # If a package had its roots before, it is the change that has left most of it dead.
         doubts = [each for each in self._doubts if each.package is None or each.package in base.rootless]
         return self._finished(report, orphaned + added, doubts, base)
+
+    def _newly_guessed(self, base: Baseline) -> list[Finding]:
+        """A guess that something outside the tree loads a file must not hide that its import is gone."""
+        message = (
+            "this change removed the last import of {}. Import it again, delete it, or name it in the "
+            "`entry` setting if something outside the project loads it."
+        )
+        paths = sorted(self.dead.guessed_files() & base.loaded)
+        found = (Finding(clusters.RULE, path, 1, message.format(path), "", True) for path in paths)
+        return Waivers(self._analysis.project).unexcused(found)
 
     def _newly_libraries(self, base: Baseline) -> list[Finding]:
         """Without its last program, a package's whole API counts as a root, which hides new dead code."""
@@ -134,7 +178,8 @@ class Reporter:
         live = filter(self.dead.is_live, self._analysis.symbols)
         last_calls = {(node.path, node.name): self._analysis.last_call(node) for node in live}
         applications = {path for path, _ in last_calls if not self._analysis.project.is_library(path)}
-        return Baseline(self._report, dead, last_calls, rootless, applications)
+        foreign, loaded = self.dead.foreign_files(), self.dead.surely_loaded()
+        return Baseline(self._report, dead, last_calls, rootless, applications, foreign, loaded)
 
 
 def baseline_at(project: Project, cache: Cache, progress: Progress, commit: str) -> Baseline:

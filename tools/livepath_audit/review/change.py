@@ -16,7 +16,7 @@ from livepath_audit.errors import SourceError
 from livepath_audit.mutation.gates import GATES_FOLDER
 from livepath_audit.project.git import Repository
 from livepath_audit.project.manifests import is_manifest
-from livepath_audit.project.roles import Role, is_foreign
+from livepath_audit.project.roles import Role, is_foreign, vendor_folder
 from livepath_audit.project.tree import Project
 from livepath_audit.records.reports import Baseline, Reporter, baseline_at
 from livepath_audit.review.index import Index, read_source
@@ -140,7 +140,16 @@ class Change:
 
     @cached_property
     def _foreign(self) -> set[str]:
-        return {file.path for file in self.files if is_foreign(file.path, file.new_text or file.old_text)}
+        """A change cannot exempt itself, so a mark or a vendor's folder counts only if the base had it."""
+        folders = set(map(vendor_folder, self._at_base)) - {""}
+        return {
+            file.path
+            for file in self.files
+            if is_foreign(file.path, file.new_text or file.old_text)
+            and (
+                vendor_folder(file.path) in folders or (file.before and is_foreign(file.path, file.old_text))
+            )
+        }
 
     @cached_property
     def may_rewire(self) -> bool:

@@ -68,6 +68,8 @@ class Index:
         # What production code reads as attributes, calls on `super()`, and increments.
         self.used_attributes, self.super_calls = names("used", shipped), names("super_calls", shipped)
         self.counter_names = names("counters", shipped)
+        applications = sum(len(summary.names["applications"]) for _, summary in shipped)
+        self._traits = NameSet(reads, ["several applications"] if applications > 1 else [])
         found = (
             self.modules.find(module, *each)[0] for module, summary in shipped for each in summary.imports
         )
@@ -160,6 +162,9 @@ class Index:
     def is_imported(self, module: Module) -> bool:
         """Whether production code names the module in an import statement."""
         return f"imported {module.key}" in self._imported
+
+    def has_several_applications(self) -> bool:
+        return "several applications" in self._traits
 
     def users_of(self, package: str) -> list[Module]:
         """The production modules that import a package from outside the tree. Only discovery may ask."""

@@ -111,6 +111,8 @@ class Library:
     # register a callback or include another router.
     routers: Names = _NONE
     router_methods: Names = _NONE
+    # Dotted names of applications. Where a project has several, they are treated as routers.
+    applications: Names = _NONE
     # Functions and methods that call one of their arguments with those after it.
     forwarding: Names = _NONE
     # Functions that only look at their arguments.

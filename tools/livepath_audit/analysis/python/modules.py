@@ -215,12 +215,19 @@ class Modules:
                 return module.is_package
             return near or module.role is Role.PRODUCTION or importer.role is not Role.PRODUCTION
 
-        def closeness(module: Module) -> tuple[bool, bool, int, int]:
+        def closeness(module: Module) -> tuple[bool, bool, bool, int, int]:
             shared = len(PurePosixPath(commonpath([module.stem, importer.stem])).parts)
             complete = len(parts) == 1 or parts[1] in module.children
             # A test folder often mirrors the name of the package that it tests.
             mirror = module.role is not Role.PRODUCTION and module is not sibling
-            return complete, module.has_file and not mirror, shared, -len(module.stem)
+            # `from common import model` means a folder with that file, even one with no `__init__.py`.
+            imports = importer.summary.imports if importer.summary else ()
+            wanted = [
+                each.split(".")[1] for level, each in imports if not level and each.startswith(f"{name}.")
+            ]
+            self._reads.keys.update(f"import {each}" for each in wanted)
+            has_wanted = not mirror and not module.children.keys().isdisjoint(wanted)
+            return complete, has_wanted, module.has_file and not mirror, shared, -len(module.stem)
 
         candidates = list(filter(eligible, self._tops.get(name, ())))
         if candidates:

@@ -5,10 +5,12 @@ from typing import Literal, NamedTuple, TypeAlias
 from livepath_audit.analysis.python.modules import Module
 
 # A `script` is declared by a manifest, a `command` is run by another file, and a `server` takes an
-# application or a handler from a module. A `framework` loads one by its conventions.
+# application or a handler from a module. A `framework` loads one by its conventions. A `guess` is code
+# that something outside the tree may load.
 Kind: TypeAlias = Literal[
-    "script", "entry-point", "main", "entry", "command", "server", "framework", "notebook"
+    "script", "entry-point", "main", "entry", "command", "server", "framework", "notebook", "guess"
 ]
+LOOKS_LIKE_PLUGIN = "nothing imports it or the files like it, so a host may load them"
 
 
 class Start(NamedTuple):

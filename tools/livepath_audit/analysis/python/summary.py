@@ -22,6 +22,7 @@ _STARTS_WORK = re.compile(
     r"main|run|serve|start|launch|train|work|load|import|export|migrate|seed|sync|build|generate"
 )
 _LONGEST_REGISTRAR = 60
+_WEB_PACKAGES = frozenset({"fastapi", "starlette", "flask", "quart"})
 # Any other decorator may drive the coroutine or the generator itself.
 _KEEP_LAZY = frozenset({"staticmethod", "classmethod", "override", "contextmanager", "asynccontextmanager"})
 
@@ -206,12 +207,29 @@ def _names(unit: Unit) -> dict[str, list[str]]:
             for each, _ in unit.functions
             if any(name.endswith("property") for name in each.decorators)
         ],
+        "applications": _applications(unit),
+        "loadable": _loadable(unit),
         "assigned": list(unit.assigned),
         "used": list(unit.used_attributes),
         "super_calls": list(unit.super_calls),
         "decorated": [f"{decorator} {each.name}" for each in definitions for decorator in each.decorators],
         "counters": [op.name for op in incremented if isinstance(op, ir.Global | ir.Attribute)],
     }
+
+
+def _loadable(unit: Unit) -> list[str]:
+    """The words in its strings that may name a module: in a dotted name, or beside an import by name."""
+    imports = "import_module" in unit.used_attributes or (0, "importlib.import_module") in unit.imports
+    texts = (text for code in unit.bodies() for text in code.strings if imports or "." in text)
+    return list(dict.fromkeys(word for text in texts for word in re.split("[.:/]", text)))
+
+
+def _applications(unit: Unit) -> list[str]:
+    """The class of each web application that it makes."""
+    if _WEB_PACKAGES.isdisjoint(name.partition(".")[0] for _, name in unit.imports):
+        return []
+    called = (code.callee_name(op) for code in unit.bodies() for op in code.find(ir.Call))
+    return [name for name in called if name.lower() in _WEB_PACKAGES and name[0].isupper()]
 
 
 def _fixtures(unit: Unit) -> dict[str, list[str]]:

@@ -64,15 +64,28 @@ _LOGGING_CLASS = re.compile(r"""(?m)^[ \t"']*(?:\(\)|class)["' ]*[:=]["' ]*(\w+(
 _CLASS_SETTING = re.compile(
     r"""(?m)^[^#\n]{0,20}?\b[A-Z][A-Z\d_]++["' ]*[:=]["' ]*((?:\w+\.)+[A-Z]\w*)["' ]*\r?$"""
 )
+# A setting or a list's item whose whole value is a dotted name, as in `cleanup: shop.jobs.clean`.
+_DOTTED_VALUE = re.compile(
+    r"""(?m)^[ \t]*+(?:- ++)?(?:["']?[\w.-]++["']? *+[:=] *+)?"""
+    r"""["']?((?:\w++\.)*\w++[.:]\w++)["']?,?[ \t\r]*+(?:#.*)?$"""
+)
+_CONFIGURATION = re.compile(r"(?i)(?:conf|cfg|setting|param|recipe).*\.(?:ya?ml|toml)$|\.(?:ini|cfg|conf)$")
+# These name code only to document it, or to exempt it from a check.
+_OF_DEVELOPERS = re.compile(
+    r"(?i)(?:^|/)(?:\.|pyproject|setup\.|tox|mypy|ruff|pytest|mkdocs|_quarto)|baseline"
+)
 _CODE_BLOCK = re.compile(r"(?ms)^[ \t]*```.*?^[ \t]*```|^(?: {3,}|\t)[^\n]*|`[^`\n]+`")
 # How far after a program its target may stand, and how many values of a variable are tried.
 _MOST_ARGUMENTS, _MOST_VALUES = 40, 20
 
 
 class Launch(NamedTuple):
-    """`script` runs as `__main__`, a server takes an `application`, and a notebook `uses` a name."""
+    """`script` runs as `__main__`, a server takes an `application`, and a notebook `uses` a name.
 
-    how: Literal["script", "application", "uses"]
+    A name is `configured` if it is the value of a setting, whose reader is not known.
+    """
+
+    how: Literal["script", "application", "uses", "configured"]
     # A dotted name or the path of a file. `*` stands for a part that is computed.
     target: str
     attribute: str = ""
@@ -93,7 +106,8 @@ def find_launches(project: Project) -> list[Launch]:
         ) and ".agents/" not in path:
             is_deployed = bool(_DEPLOYMENT.search(name)) and not _CI_FILE.search(path)
             with suppress(SourceError):
-                for each in _launches_in(path, project.read_text(path)):
+                text = project.read_text(path)
+                for each in (*_launches_in(path, text), *_configured(path, text)):
                     found[each._replace(folder=joined(folder, each.folder), is_deployed=is_deployed)] = None
     return list(found)
 
@@ -126,6 +140,14 @@ def _launches_in(path: str, text: str) -> Iterator[Launch]:
         yield from _named(_LOGGING_CLASS.findall(text) if "formatters" in text else [])
         for name in re.findall(r"""(?:\bentry_point\s*=\s*"|--entry-point[= ]|--target[= ])(\w+)""", text):
             yield Launch("application", "main", name)  # A Google Cloud function.
+
+
+def _configured(path: str, text: str) -> Iterator[Launch]:
+    names = _CLASS_SETTING.findall(text) if not _GUIDE.search(path) else []
+    if _CONFIGURATION.search(path) and not _OF_DEVELOPERS.search(path):
+        names += _DOTTED_VALUE.findall(text)
+    parts = (each.replace(":", ".").rpartition(".") for each in names)
+    return (Launch("configured", module, name) for module, _, name in parts)
 
 
 def _uses(code: str) -> Iterator[Launch]:

@@ -80,10 +80,14 @@ def load(value: AbstractValue, name: str, site: Site) -> Values:
         if value.name.count(".") > 7:  # A loop such as `node = node.parent`.
             return UNKNOWN
         native.on_read(member := External(f"{value.name}.{name}"), site)
-        return member
+        return flow.union(member, _loose(flow, name)) if _may_hold_state(value, flow) else member
     if isinstance(value, ModuleObject):
         return _of_module(value, name, site)
     if name in _NAMES:
+        if name == "__module__" and isinstance(value, ClassObject) and site.frame.code.kind == "module":
+            handoff.hand_over(
+                value, site, trusted=False, foreign=True
+            )  # Its dotted path goes into a setting.
         return DATA
     if isinstance(value, Guess):
         return load_all(flow.inside(value.members), name, site)
@@ -96,6 +100,12 @@ def load(value: AbstractValue, name: str, site: Site) -> Values:
     if isinstance(value, TypeOf):
         return flow.union(_of_type(value, name, site), _of_stored(value, value.instance.cls, name, site))
     return flow.union(_loose(flow, name), _of_other(value, name, site))
+
+
+def _may_hold_state(value: External, flow: Flow) -> bool:
+    """Whether the tree may keep things in it, as in a library's `request.app.state`."""
+    top, _, rest = value.name.partition(".")
+    return bool(rest) and not (stdlib.is_standard(top) or top in flow.index.known.tensor_packages)
 
 
 def _of_stored(value: AbstractValue, cls: Class, name: str, site: Site) -> Values:
@@ -161,7 +171,8 @@ def _of_instance(instance: Instance, name: str, site: Site) -> Values:
     if name == "__dict__":
         return reflection.fields_of(flow, instance)
     view = classes.view(flow, instance, name)
-    if DYNAMIC_BASE in instance.cls.outside:  # Its computed base has escaped, and may define the name.
+    # Its computed base, or the class that it changes into, has escaped and may define the name.
+    if DYNAMIC_BASE in instance.cls.outside or instance.cls.declarer("__class__"):
         escapes.match_by_name(name, site)
     if name in instance.cls.known.lists_fields and instance.cls.is_layer:
         reflection.fields_of(flow, instance)
@@ -386,6 +397,8 @@ def use_as_data(site: Site) -> Values:
 def store(target: AbstractValue, name: str, value: Values, site: Site, register: int | None) -> None:
     """`target.name = value`. `register` holds the value in the site's frame, where that is known."""
     flow, holder = site.flow, None
+    if name == "__class__":
+        flow.each_of(value, ClassObject, partial(_become, site))
     if isinstance(target, TypeOf):
         target = ClassObject(target.instance.cls)
     if isinstance(target, ModuleObject):
@@ -412,6 +425,15 @@ def store(target: AbstractValue, name: str, value: Values, site: Site, register:
         _assigned_on_instance(target, name, value, site)
     elif target is UNKNOWN and name in flow.index.descriptor_names:
         escapes.match_by_name(name, site)
+
+
+def _become(site: Site, new: ClassObject) -> None:
+    """An object changes its class, so a call on the old class may run a method of the new one."""
+    flow, doubt = site.flow, "an object is changed into its class"
+    handoff.hand_over(new, site, trusted=False)
+    for name, definer in new.cls.all_members().items():
+        if name in flow.index.used_attributes:
+            escapes.hook(flow, definer, name, new.cls, doubt)
 
 
 @rule

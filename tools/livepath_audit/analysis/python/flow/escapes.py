@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from functools import partial
 
+from livepath_audit.analysis.python import stdlib
 from livepath_audit.analysis.python.engine.entities import UNKNOWN, AbstractValue, Home
 from livepath_audit.analysis.python.engine.partition import PointsToSet, Values, rule, shared
 from livepath_audit.analysis.python.flow import classes, containers, functions, types
@@ -196,8 +197,21 @@ def _open(frame: Frame) -> None:
             if cls.is_model:
                 line = frame.code.positions.params[position]
                 build_from_outside(flow, cls, frame.body, line, HANDED_ON, "parsed")
-            elif cls.validates_itself:
+            elif cls.validates_itself or may_be_schema(cls):
                 build_from_outside(flow, cls, frame.body, frame.code.positions.params[position], HANDED_ON)
+
+
+def may_be_schema(cls: Class) -> bool:
+    """Whether it declares fields for a library of which nothing is known, which may build it from them."""
+    is_unknown = (not (stdlib.is_standard(base) or cls.known.base(base)) for base in cls.outside)
+    return any(each.annotations() for each in cls.mro) and any(is_unknown)
+
+
+@rule
+def _build_declared(flow: Flow, schema: Class) -> None:
+    for annotation in schema.annotations().values():
+        for nested in filter(may_be_schema, types.classes_in(flow, annotation, schema.home)):
+            build_from_outside(flow, nested, schema, OWN_LINE, "named in a schema's annotation")
 
 
 def build_from_outside(
@@ -220,6 +234,9 @@ def construct_outside(flow: Flow, cls: Class, how: str) -> None:
             hook(flow, definer, name, cls, "")
     if cls.is_record:
         build_fields(flow, cls)
+    elif may_be_schema(cls):
+        for ancestor in cls.mro:
+            _build_declared(flow, ancestor)
 
 
 @rule

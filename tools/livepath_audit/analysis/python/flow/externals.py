@@ -97,6 +97,8 @@ def _handler(known: Library, dotted: str) -> Handler:
         return partial(_descriptor, stdlib.DESCRIPTORS[name])
     if dotted in known.routers:
         return routers.make
+    if dotted in known.applications:
+        return routers.make_application
     if name in stdlib.LOGGING_METHODS and top in ("logging", "loguru"):
         return attributes.show
     if name in known.transparent:
@@ -330,9 +332,10 @@ def _push(site: Site) -> Values:
 def _thread(site: Site) -> Values:
     target = site.keyword("target") or site.keyword("function") or site.arg(1)
     spread = [(ir.STAR, site.keyword("args") or site.arg(2)), (ir.DOUBLE_STAR, site.keyword("kwargs"))]
+    thread, target = routers.make_thread(target, site)
     calls.call(target, site.derive(keywords=[each for each in spread if each[1]]))
     site.flow.escape(site.keyword(ir.DOUBLE_STAR))
-    return UNKNOWN
+    return thread
 
 
 def _forward(name: str, site: Site) -> Values:

@@ -184,7 +184,11 @@ class Outline:
         for param in code.params if code.decorators else ():
             if param.annotation and param.annotation.name not in stdlib.TEXT_TYPES:
                 named = types.classes_in(flow, param.annotation, self._module)
-                models = [each for each in named if each.is_model or each.validates_itself]
+                models = [
+                    each
+                    for each in named
+                    if each.is_model or each.validates_itself or escapes.may_be_schema(each)
+                ]
                 reach(flow, models, frame.body, code.line, HANDED_ON)
         calls.add_refusals(frame)
         reflection.mention_strings(frame)
@@ -455,6 +459,9 @@ class Outline:
     def _set_attribute(self, op: ir.SetAttribute) -> Values:
         if op.name in self._index.descriptor_names:  # It may run a setter.
             self._uses.setdefault(op.name, self._frame.line)
+        for cls in self._classes_among([op.value]) if op.name == "__class__" else ():
+            for name, definer in cls.all_members().items():
+                self._flow.reach(self._index.methods(definer, name), cls, OWN_LINE, HANDED_ON)
         return UNKNOWN
 
     def _make_class(self, op: ir.MakeClass) -> Values:
@@ -498,13 +505,19 @@ class Outline:
                 if not any(ancestor in each.lineage for each in heirs):
                     for name, doubt in handoff.hooks_of(flow, ancestor, base):
                         reach(flow, index.methods(ancestor, name), cls, OWN_LINE, doubt)
-        if cls.is_record:  # Parsing one builds the records that its fields declare.
+        if cls.is_record or escapes.may_be_schema(
+            cls
+        ):  # Parsing one builds the records that its fields declare.
             named = (
                 each
                 for field in cls.annotations().values()
                 for each in types.classes_in(flow, field, cls.home)
             )
-            built = [each for each in named if each.is_record or each.validates_itself]
+            built = [
+                each
+                for each in named
+                if each.is_record or each.validates_itself or escapes.may_be_schema(each)
+            ]
             reach(flow, built, cls, OWN_LINE, "named in an annotation")
         for ancestor in cls.mro if cls.reads_fields else ():
             handoff.read_namesakes(flow, ancestor)

@@ -131,11 +131,12 @@ class Model(AbstractValue, frozen=True):
 
 
 class Router(AbstractValue, frozen=True):
-    """A library's router, blueprint or command group."""
+    """A library's router, blueprint, command group, application or thread, which holds code to run later."""
 
     made_at: Place
-    # Reached once an application includes it.
+    # Reached once it is included, served or started.
     included: Junction
+    is_thread: bool = False
 
 
 class Query(AbstractValue, frozen=True):

@@ -22,9 +22,11 @@ class FastApi(Framework):
             "add_event_handler add_task include_router"
         ),
         routers=words("fastapi.APIRouter fastapi.routing.APIRouter"),
+        applications=words("fastapi.FastAPI starlette.applications.Starlette"),
         router_methods=words(
             "get post put patch delete head options trace route api_route websocket websocket_route "
-            "on_event add_api_route add_route add_api_websocket_route add_event_handler include_router"
+            "on_event add_api_route add_route add_api_websocket_route add_event_handler include_router "
+            "middleware add_middleware exception_handler add_exception_handler"
         ),
         forwarding=words("run_in_threadpool add_task"),
         application_types=words("ASGIApp ASGIApplication ASGI3Application"),

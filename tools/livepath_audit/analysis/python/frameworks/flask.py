@@ -38,6 +38,7 @@ class Flask(Framework):
             framework_base(r"flask_login\.(.*\.)?\w+Mixin", "get_id is_(active|authenticated|anonymous)", ""),
         ),
         routers=words("flask.Blueprint flask.blueprints.Blueprint flask.cli.AppGroup quart.Blueprint"),
+        applications=words("flask.Flask quart.Quart"),
         router_methods=words(
             "get post put patch delete route add_url_rule register_blueprint errorhandler app_errorhandler "
             "register_error_handler before_request after_request teardown_request before_app_request "

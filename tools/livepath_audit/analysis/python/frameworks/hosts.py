@@ -13,7 +13,9 @@ _SAGEMAKER = "(model|input|predict|output|transform)_fn"
 
 class Hosts(Framework):
     library = Library(
-        calling_packages=words("discord nextcord disnake pyramid scrapy locust dishka dependency_injector"),
+        calling_packages=words(
+            "discord nextcord disnake pyramid scrapy locust dishka dependency_injector rq huey dramatiq"
+        ),
         registering=words("add_cog"),
         registering_decorators=words(
             "register on listen listener listens_for subscribe subscriber event command handler message "

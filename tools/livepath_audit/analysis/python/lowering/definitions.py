@@ -104,10 +104,12 @@ def drop_redefined(bindings: dict[str, list[Source]], code: Code, calls_matter: 
     def is_def(source: Source) -> bool:
         return type(code.ops[source.register]) is ir.MakeFunction
 
+    # An `Opaque` marks the start of an `except` clause, whose definitions are only alternatives.
+    barriers = (ir.Opaque, ir.Call, ir.Decorate) if calls_matter else (ir.Opaque,)
     for sources in bindings.values():
         if len(sources) > 1 and is_def(last := sources[-1]):
             start = last.register
-            while start and not (calls_matter and type(code.ops[start - 1]) in (ir.Call, ir.Decorate)):
+            while start and type(code.ops[start - 1]) not in barriers:
                 start -= 1
             replaced = {s for s in sources[:-1] if s.register >= start and s.arm == last.arm and is_def(s)}
             sources[:] = [source for source in sources if source not in replaced]

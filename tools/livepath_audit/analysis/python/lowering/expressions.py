@@ -42,6 +42,7 @@ _COMPARISONS: dict[type, str] = {
 _KINDS: dict[type, str] = {ast.List: "list", ast.Tuple: "tuple", ast.Set: "set"}
 # Calls that assign attributes which they are given by name.
 _ASSIGNING = frozenset({"setattr", "__setattr__", "object", "patch", "ensure_object", "set_defaults"})
+_ADDING = frozenset({"append", "add", "extend"})
 # Results that cannot be a function or class that was just named.
 _NEVER_TAKEN = frozenset(
     {ir.Const, ir.Parameter, ir.Call, ir.Build, ir.Iterate, ir.Item, ir.Operate, ir.Take, ir.Test}
@@ -137,9 +138,18 @@ def _call(scope: Scope, node: ast.Call) -> int:
         return scope.emit(
             ir.Typed(scope.arm, lower_value(scope, node.args[1]), annotation(node.args[0])), line
         )
+    if name == "len" and type(function) is ast.Name and [type(each) for each in node.args] == [ast.Name]:
+        callee = lower(scope, function)
+        with scope.without_using(dotted_name(node.args[0])):
+            return scope.emit(ir.Call(scope.arm, callee, (lower_value(scope, node.args[0]),), (), None), line)
+    collection = ""
     if type(function) is ast.Attribute:
         method, line = scope.mangled(name) if "__" in name else name, function.end_lineno or line
-        callee = lower(scope, function.value)
+        if name in _ADDING and type(function.value) is ast.Name and function.value.id not in scope.shadows:
+            with scope.without_using(collection := function.value.id):
+                callee = lower(scope, function.value)
+        else:
+            callee = lower(scope, function.value)
         scope.unit.used_attributes[method] = None
         if method == scope.member_name and callee:
             scope.unit.super_calls[method] = None
@@ -157,6 +167,9 @@ def _call(scope: Scope, node: ast.Call) -> int:
             arguments.append(lower_value(scope, argument))
     for keyword in node.keywords:
         keywords.append((keyword.arg or ir.DOUBLE_STAR, lower_value(scope, keyword.value)))
+    # `extend` iterates a call's result, but not the elements of a display.
+    if collection and arguments and not (name == "extend" and type(node.args[0]) is ast.Call):
+        scope.appended.append((collection, node.args[0], arguments[0]))
     if name in _ASSIGNING:
         _note_assigned(scope, name, node)
     return scope.emit(ir.Call(scope.arm, callee, tuple(arguments), tuple(keywords), method), line)

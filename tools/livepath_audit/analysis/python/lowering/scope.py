@@ -8,7 +8,8 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
 
 from msgspec import Struct
 
@@ -38,6 +39,17 @@ def template_names(text: str) -> list[str]:
 def storable(text: str) -> str:
     """The text with its lone surrogates escaped, because the store holds UTF-8."""
     return text if text.isascii() else text.encode(errors="backslashreplace").decode()
+
+
+def _parts(node: ast.expr) -> list[ast.expr] | None:
+    """The values that a display or a comprehension collects."""
+    if isinstance(node, ast.List | ast.Tuple | ast.Set):
+        return node.elts
+    if isinstance(node, ast.Dict):
+        return [value for key, value in zip(node.keys, node.values, strict=True) if key]
+    if isinstance(node, ast.DictComp):
+        return [node.value]
+    return [node.elt] if isinstance(node, ast.ListComp | ast.SetComp) else None
 
 
 class Binding(Struct, gc=False):
@@ -89,9 +101,11 @@ class Scope:
         self.member_name = code.name.rpartition(".")[2] if "." in code.name else ""
         self.deferred: list[Deferred] = []
         self.strings: dict[str, None] = {}
-        # The names that it or a nested body reads, and the calls whose results it assigns to each name.
+        # The names whose values it or a nested body uses, and the expressions that it assigns to each name.
         self.names_read: set[str] = set()
         self.results: list[tuple[str, ast.expr, int]] = []
+        # What it adds to the collection that a name holds.
+        self.appended: list[tuple[str, ast.expr, int]] = []
         self._merges: dict[str, int] = {}
         self._shared: dict[Hashable, int] = {}
         self.new_arm(0, True, code.line, False)
@@ -114,9 +128,22 @@ class Scope:
 
     def discard(self, node: ast.expr, register: int) -> int:
         """Nothing awaits, iterates or keeps the value of this expression."""
-        if type(node) is ast.Call and type(op := self.ops[register]) is ir.Call:
+        op = self.ops[register]
+        op = self.ops[op.value] if type(op) is ir.Typed else op
+        if type(node) is ast.Call and type(op) is ir.Call:
             op.is_discarded = True
+        elif type(op) is ir.Build and (parts := _parts(node)):
+            for part, element in zip(parts, op.elements, strict=True):
+                self.discard(part, element)
         return register
+
+    @contextmanager
+    def without_using(self, name: str) -> Iterator[None]:
+        """Reading the name here does nothing with what it holds, as in `len(name)`."""
+        was_read = name in self.names_read
+        yield
+        if not was_read:
+            self.names_read.discard(name)
 
     def opaque(self) -> int:
         return self.shared(ir.Opaque, ir.Opaque(self.arm), 0)
@@ -242,6 +269,7 @@ class Scope:
             if name in scope.globals or scope.code.kind in ("module", "script"):
                 return None
             if name in scope.assigned:
+                scope.names_read.add(name)
                 return depth, scope._merge_of(name, scope.code.line)
             inner, scope, depth = scope, scope.parent, depth + 1
         return None
@@ -251,14 +279,25 @@ class Scope:
         for name in self.log[since:]:
             self.known.pop(name, None)
 
+    def _discard_unread(self) -> None:
+        made = {(name, at) for name, node, at in self.results if _parts(node) is not None}
+        # A collection that came from elsewhere has other readers.
+        appended = [
+            each
+            for each in self.appended
+            if all((each[0], source.register) in made for source in self.assigned.get(each[0], ()))
+        ]
+        for name, node, register in (*self.results, *appended):
+            if name in self.assigned and name not in self.names_read:
+                self.discard(node, register)
+
     def resolve_names(self) -> None:
         """Fill in the placeholders, once the nested bodies have said which names they capture."""
         self.code.strings = tuple(self.strings)
         if self.code.kind in ("module", "script"):
             return
-        for name, node, register in () if self.names_read & {"locals", "vars", "eval"} else self.results:
-            if name in self.assigned and name not in self.names_read and name not in self._merges:
-                self.discard(node, register)
+        if not self.names_read & {"locals", "vars", "eval"}:
+            self._discard_unread()
         for name, register in self._merges.items():
             if name in self.assigned:
                 self.ops[register] = ir.Merge(0, tuple(self.assigned[name]))

@@ -89,7 +89,7 @@ def _assign(scope: Scope, node: ast.Assign) -> None:
         if name and name == dotted_name(added.left) and isinstance(first, ast.Name | ast.Attribute):
             return _augmented(scope, ast.copy_location(ast.AugAssign(first, added.op, added.right), node))
     value = lower_value(scope, node.value)
-    if type(added) is ast.Call and type(first) is ast.Name and len(node.targets) == 1 and not scope.in_class:
+    if type(first) is ast.Name and len(node.targets) == 1 and not scope.in_class:
         scope.results.append((first.id, added, value))
     for target in node.targets:
         assign(scope, target, value)
@@ -108,6 +108,8 @@ def _annotated(scope: Scope, node: ast.AnnAssign) -> None:
     if node.value:
         value = lower_value(scope, node.value)
         typed = value if scope.in_class else scope.emit(ir.Typed(scope.arm, value, declared), node.lineno)
+        if type(target) is ast.Name and not scope.in_class:
+            scope.results.append((target.id, node.value, typed))
         assign(scope, target, typed)
 
 
@@ -307,6 +309,7 @@ def _try(scope: Scope, node: ast.Try | ast.TryStar) -> bool:
     changes = len(scope.log)
     ended = _maybe(scope, [*node.body, *node.orelse], changes)
     for handler in node.handlers:
+        scope.emit(ir.Opaque(scope.arm), handler.lineno)
         classes = lower(scope, handler.type) if handler.type else None
         if handler.name and classes is not None:
             scope.write(

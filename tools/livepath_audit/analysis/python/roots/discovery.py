@@ -4,16 +4,20 @@ from __future__ import annotations
 
 import posixpath
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 from fnmatch import fnmatchcase
 
 from livepath_audit.analysis.python.frameworks import FRAMEWORKS
 from livepath_audit.analysis.python.hierarchy import Class
 from livepath_audit.analysis.python.index import Index, Meaning
 from livepath_audit.analysis.python.modules import Module
+from livepath_audit.analysis.python.places import Body
+from livepath_audit.analysis.python.roots.guesses import guess, guess_starts
 from livepath_audit.analysis.python.roots.packages import Packages
 from livepath_audit.analysis.python.starts import Start
+from livepath_audit.errors import SourceError
 from livepath_audit.project.manifests.launches import Launch
 from livepath_audit.project.manifests.python import entry_points
 from livepath_audit.project.paths import is_within, joined, parents
@@ -28,6 +32,7 @@ _SERVED = re.compile(
 )
 _PROGRAM = re.compile(r"((pre)?train|finetune|eval(uate)?|server?|worker|daemon|manage)(_\w+)?")
 _TRIAL = re.compile(r"(?:^|_)(?:try|demo|example|scratch|te?mp|debug|test|smoke|play(?:ground)?)(?:_|$)")
+_FEWEST_SCRIPTS = 3
 _ARGUMENT_PARSERS = frozenset({"argparse", "click", "rich_click", "typer", "fire", "hydra", "tyro", "absl"})
 
 
@@ -35,19 +40,25 @@ def discover(
     index: Index, project: Project, packages: Packages, launches: list[Launch], skipped: list[tuple[str, str]]
 ) -> list[Start]:
     found = list(_declared(index, project, skipped))
-    scripts = list(_scripts(index, packages, [start.module for start in found if start.kind == "script"]))
+    scripts = list(
+        _scripts(index, project, packages, [start.module for start in found if start.kind == "script"])
+    )
     found += (each for each in scripts if not (each.module.summary and each.module.summary.is_trial))
     finder = _Finder(index)
-    found += (start for launch in launches for start in _launched(index, packages, finder, launch))
+    launched = [start for launch in launches for start in _launched(index, packages, finder, launch)]
+    found += (each for each in launched if each.kind != "guess")
     for start in (start for framework in FRAMEWORKS for start in framework.starts(index, project)):
         found.append(start._replace(is_program=start.is_program and packages.is_served(start.module)))
     # Trying a function out wires nothing in, unless that is all that the project ever runs.
-    return list(dict.fromkeys(found or scripts))
+    found = found or scripts
+    configured = [each for each in launched if each.kind == "guess"]
+    return list(dict.fromkeys([*found, *guess_starts(index, found, configured)] if found else []))
 
 
-def _scripts(index: Index, packages: Packages, declared: list[Module]) -> Iterator[Start]:
+def _scripts(index: Index, project: Project, packages: Packages, declared: list[Module]) -> Iterator[Start]:
     """The files that are meant to be run. Where a package declares its commands, fewer are taken to be."""
     declaring = {packages.folder_of(module.path) for module in declared}
+    of_scripts = _folders_of_scripts(index) - {posixpath.dirname(module.path) for module in declared}
     for module in index.shipped:
         assert module.summary is not None
         folder, (parent, name) = packages.folder_of(module.path), posixpath.split(module.path)
@@ -60,7 +71,7 @@ def _scripts(index: Index, packages: Packages, declared: list[Module]) -> Iterat
             is_shipped_tool = not is_loose and posixpath.basename(parent) in ("scripts", "bin")
             if module.summary.has_scripts and is_shipped_tool:
                 yield Start(module, "", "main")
-            elif module.summary.has_scripts and _is_second_program(module, is_loose):
+            elif _is_second_program(index, project, module, parent in of_scripts):
                 yield Start(module, "", "main", False, "nothing was found that runs this script")
         elif module.summary.has_scripts:
             yield Start(module, "", "main", packages.is_program(module))
@@ -68,17 +79,34 @@ def _scripts(index: Index, packages: Packages, declared: list[Module]) -> Iterat
             yield Start(module, "", "main", is_program=False)
 
 
-def _is_second_program(script: Module, is_loose: bool) -> bool:
-    """Whether a script beside a declared command is more than somebody's way of trying code out."""
-    assert script.summary is not None
-    *folders, name = script.stem.split("/")
-    if _PROGRAM.fullmatch(name):
+def _folders_of_scripts(index: Index) -> set[str]:
+    """Those in which several files, and most, are scripts that nothing imports."""
+    files = [each for each in index.shipped if not each.is_package]
+    scripts = (m for m in files if m.summary and m.summary.has_scripts and not index.is_imported(m))
+    in_all, counts = (Counter(posixpath.dirname(each.path) for each in some) for some in (files, scripts))
+    return {folder for folder, count in counts.items() if count >= max(_FEWEST_SCRIPTS, in_all[folder] / 2)}
+
+
+def _is_second_program(index: Index, project: Project, script: Module, is_among_scripts: bool) -> bool:
+    """Whether a file beside a declared command is more than somebody's way of trying code out."""
+    summary, (*folders, name) = script.summary, script.stem.split("/")
+    assert summary is not None
+    if summary.has_scripts and _PROGRAM.fullmatch(name):
         return True
-    has_command_line = "main" in script.summary.bindings or any(
-        imported.partition(".")[0] in _ARGUMENT_PARSERS for _, imported in script.summary.imports
-    )
+    is_loose = not (script.is_package or script.inside_package)
     is_tool = not {"scripts", "tools", "bin"}.isdisjoint(folders if is_loose else folders[:1])
-    return is_tool and has_command_line and not _TRIAL.search(name)
+    reads_arguments = "argv" in summary.names["used"]
+    if _TRIAL.search(name) or not (summary.has_scripts or (is_tool and reads_arguments)):
+        return False
+    reads_arguments |= any(each.partition(".")[0] in _ARGUMENT_PARSERS for _, each in summary.imports)
+    if is_tool and (reads_arguments or "main" in summary.bindings):
+        return True
+    if index.is_imported(script):
+        return False
+    with suppress(SourceError):
+        if is_loose and project.read_text(script.path).startswith("#!"):
+            return True
+    return (is_loose and reads_arguments) or is_among_scripts
 
 
 def _declared(index: Index, project: Project, skipped: list[tuple[str, str]]) -> Iterator[Start]:
@@ -150,6 +178,9 @@ def _launched(index: Index, packages: Packages, finder: _Finder, launch: Launch)
             continue
         if launch.how == "script":
             yield Start(module, "", "command", launch.is_deployed or packages.is_program(module))
+        elif launch.how == "configured":
+            if first and any(isinstance(each, Body | Class) for each in index.member(module, first)):
+                yield guess(module, first, "a configuration file names it")
         elif launch.how == "uses":
             yield Start(module, first, "notebook", False)
         elif name:

@@ -22,6 +22,8 @@ def add_roots(flow: Flow, starts: list[Start]) -> None:
     for module, attribute, kind, _, doubt in starts:
         if kind in ("server", "framework"):
             _load(flow, module, attribute, kind, doubt)
+        elif kind == "guess":
+            _may_load(flow, module, attribute, doubt)
         elif doubt:
             _may_run(flow, module, doubt)
         else:
@@ -96,6 +98,20 @@ def _load(flow: Flow, module: Module, attribute: str, kind: str, doubt: str) -> 
         flow.reach(methods, frame.body, 1, "a framework may call it")
     if attribute:
         frame.when_run(lambda: flow.each(_value(attribute, site), use))
+
+
+@rule
+def _may_load(flow: Flow, module: Module, attribute: str, doubt: str) -> None:
+    frame, launcher = globals_.module_frame(flow), Junction(module, ("guess", attribute))
+    flow.add_root(launcher, "guess")
+    flow.add_edge(launcher, frame.body, 1, doubt)
+    site = Site(flow, frame, 0, 1, doubt=doubt, origin=launcher)
+    use = partial(handoff.hand_over, site=site, trusted=False, foreign=True)
+    if module.is_outlined:
+        flow.reach(
+            api.functions_of(flow.index, meanings_of(flow.index, module, attribute)), launcher, 1, doubt
+        )
+    frame.when_run(lambda: flow.each(_value(attribute, site), use))
 
 
 @rule
