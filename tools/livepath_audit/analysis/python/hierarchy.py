@@ -163,6 +163,10 @@ class Class:
         self._reads.keys.add(name)
         return name in self._summary.annotations or name in self._summary.fields
 
+    def only_annotates(self, name: str) -> bool:
+        self._reads.keys.add(name)
+        return name in self._summary.annotations and name not in self._summary.fields
+
     def definer(self, name: str, after: int = 0) -> Class | None:
         """The first class in its method resolution order that defines the name."""
         self._reads.keys.add(name)

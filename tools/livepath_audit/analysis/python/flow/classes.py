@@ -244,6 +244,11 @@ def _link(flow: Flow, cls: Class, name: str, target: PointsToSet) -> None:
             flow.into(bound_member(flow, definer, name), target)
     elif not declarers:
         flow.into(_missing(flow, cls, name), target)
+    elif cls.inherits_state and not cls.is_record:
+        # A bare annotation may describe what a library's base provides, such as a model's reverse relation.
+        for each in declarers:
+            if each.only_annotates(name):
+                flow.into(UNKNOWN, field_of(flow, each, name))
 
 
 def _missing(flow: Flow, cls: Class, name: str) -> Values:
