@@ -27,7 +27,7 @@ def guess_starts(index: Index, starts: list[Start], configured: list[Start]) -> 
     idle = [each for each in index.shipped if each not in started and not index.is_imported(each)]
     yield from configured
     yield from _alternatives(index, configured, idle)
-    yield from _plugins(index, idle)
+    yield from _plugins(index, started)
     for module in (each for each in index.shipped if each not in started and _is_overlay(index, each)):
         doubt = "its relative imports lead out of the tree, so it is copied into another package"
         yield from (guess(module, name, doubt) for name in _definitions(module))
@@ -54,18 +54,31 @@ def _alternatives(index: Index, configured: list[Start], idle: list[Module]) -> 
                 yield guess(module, name, "a setting names another class with the same base")
 
 
-def _plugins(index: Index, idle: list[Module]) -> Iterator[Start]:
-    """The files of a folder that all define one name, while none that defines it is imported or named."""
+def _plugins(index: Index, started: set[Module]) -> Iterator[Start]:
+    """The files of a folder that all define one name, while no other file imports or names any of them."""
     definers = defaultdict(list)
     for module in index.shipped:
         for name in _definitions(module) if module.summary and not module.summary.has_scripts else ():
             definers[posixpath.dirname(module.path), name].append(module)
     # Where strings name some of them, the loader is in the tree, and has left the others out.
     named = {word for each in index.shipped if each.summary for word in each.summary.names["loadable"]}
-    unused = {each for each in idle if posixpath.basename(each.stem) not in named}
     for (_, name), modules in definers.items():
-        if len(modules) >= _FEWEST_PLUGINS and unused.issuperset(modules):
+        is_used = any(each in started or posixpath.basename(each.stem) in named for each in modules)
+        if len(modules) >= _FEWEST_PLUGINS and not is_used and not _imported_by_others(index, modules):
             yield from (guess(module, name, LOOKS_LIKE_PLUGIN) for module in modules)
+
+
+def _imported_by_others(index: Index, group: list[Module]) -> bool:
+    """Plug-ins may borrow from each other. If most of a group is imported, it is no such group."""
+    imported = set(filter(index.is_imported, group))
+    if not imported or 2 * len(imported) > len(group):
+        return bool(imported)
+    return any(
+        index.modules.find(other, *each)[0] in imported
+        for other in index.shipped
+        if other.summary and other not in group
+        for each in other.summary.imports
+    )
 
 
 def _is_overlay(index: Index, module: Module) -> bool:
