@@ -202,6 +202,13 @@ CRATE = """
         sold.push(wanted);
         Ok(wanted - rebate(wanted))
     }
+    pub struct Till;
+    impl std::fmt::Debug for Till {
+        fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result { f.write_str("Till") }
+    }
+    pub fn code(n: i32) -> i32 { match n { #[cfg(windows)] 0 => 1, _ => n } }
+    #[test]
+    fn codes() { assert_eq!(code(0), 0); }
     #[test]
     fn too_many() { assert!(place(100, &mut vec![]).is_err()); }
     #[test]

@@ -80,6 +80,8 @@ class Targets:
         if node.type in (*IFS, "conditional_expression"):
             yield from self._conditional(node, statement)
         elif node.type == "match_arm":
+            if any(each.type == "attribute_item" and "cfg" in text(each) for each in parts(node)):
+                return  # It may be for another system.
             yield from self._match_arm(node)
         elif (call := self._calls.get(node)) and not call.node.statement and node.type == "call_expression":
             name = re.findall(r"\w+", re.sub(r"<.*>", "", call.callee)) or [""]

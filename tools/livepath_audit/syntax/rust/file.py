@@ -249,7 +249,9 @@ class File(NativeFile):
         tree, bodies = self._nodes[0][0], []
         for function in walk(self._root, ("function_item",)):
             attributes = self.source[_first_attribute(function).start_byte : function.start_byte].decode()
-            if (body := field(function, "body")) and not _FOR_ANOTHER_SYSTEM.search(attributes):
+            trait = text(field(function.parent.parent if function.parent else None, "trait"))
+            is_left_out = _FOR_ANOTHER_SYSTEM.search(attributes) or trait.endswith("Debug")
+            if (body := field(function, "body")) and not is_left_out:
                 bodies.append((body, "const" not in text(part(function, "function_modifiers"))))
         return tree, bodies
 
