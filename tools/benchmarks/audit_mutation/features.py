@@ -72,11 +72,11 @@ def main(clones: Path, environment: Path, only: tuple[str, ...]) -> None:
         )
         for each in findings:
             place = f"{checkout.commit} {each['path']}:{each['line']}"
-            counts.update(survivors=1, gaps=place not in LISTED["not-gaps"])
+            counts.update(survivors=1, gaps=int(place not in LISTED["not-gaps"]))
             click.echo(f"  {place}: {each['message']}")
         for remark in (*part["notes"], *part["could_not_check"], *withheld_part["could_not_check"]):
             click.echo(f"  ({remark[:300]})")
-        counts.update(commits=1, mutations=part["checked"], seconds=round(seconds), passed=status == 0)
+        counts.update(commits=1, mutations=part["checked"], seconds=round(seconds), passed=int(status == 0))
         counts["failed without their tests"] += withheld == 1
     for name, counts in (*totals.items(), ("all", sum(totals.values(), Counter()))):
         click.echo(f"{name}: {dict(counts)}")
