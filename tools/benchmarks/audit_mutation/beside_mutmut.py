@@ -28,7 +28,7 @@ from livepath_audit.mutation.run import MutationRun
 
 def _functions(source: str) -> dict[str, str]:
     """The code of each function and method, by the name that mutmut gives it."""
-    found = {}
+    found: dict[str, str] = {}
     for node in ast.parse(source).body:
         members = node.body if isinstance(node, ast.ClassDef) else [node]
         prefix = f"xǁ{node.name}ǁ" if isinstance(node, ast.ClassDef) else "x_"
@@ -71,7 +71,7 @@ def _time_mutmut(checkout: Checkout, variables: dict[str, str]) -> dict[str, flo
     changed = "".join(f"\n  {each}" for each in checkout.changed_files() if each.startswith(package))
     with (checkout.root / "setup.cfg").open("a") as settings:
         settings.write(f"\n[mutmut]\nsource_paths={package}\nonly_mutate={changed}\nalso_copy=pytest.ini\n")
-    command = (checkout.environment / "bin" / "mutmut", "run", "--max-children", "1", *names)
+    command = [str(checkout.environment / "bin" / "mutmut"), "run", "--max-children", "1", *names]
     # The audit does not measure coverage in its mutants' runs either.
     variables = variables | {"PYTEST_ADDOPTS": f"{variables['PYTEST_ADDOPTS']} --no-cov"}
     started = time.monotonic()
@@ -98,8 +98,8 @@ def main(clones: Path, environment: Path, only: tuple[str, ...]) -> None:
         for tool, own in figures.items() if figures["mutmut"] else ():
             totals[tool].update(own)
             click.echo(f"{checkout.name} {checkout.commit} {tool}: {_described(own or {})}")
-    for tool, own in totals.items():
-        click.echo(f"all {tool}: {_described(dict(own))}")
+    for tool, total in totals.items():
+        click.echo(f"all {tool}: {_described(dict(total))}")
 
 
 def _described(figures: dict[str, float]) -> str:
