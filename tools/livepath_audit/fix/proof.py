@@ -73,6 +73,7 @@ def _require_own_copy(draft: Draft, scratch: ScratchCopy, seen: Observation) -> 
 def _require_pass(suite: Suite, baseline: Observation) -> None:
     if not baseline.passed:
         tail = " | ".join(filter(None, map(str.strip, baseline.output.splitlines()[-_SHOWN_LINES:])))
+        tail = ", ".join(baseline.run.failing_tests[:3]) or tail
         command = suite.build if baseline.build_failed else suite.command
         raise CannotCheck(f"nothing was written, because `{command}` fails before any removal: {tail}")
     if baseline.run.tests and not baseline.run.tests.passed and not suite.build:
