@@ -38,6 +38,7 @@ def main() -> None:
         done = subprocess.run(command, cwd=options.clone, input=b"{}", capture_output=True)
         assert done.returncode == status, done.stderr
         seconds.setdefault(label, []).append(time.monotonic() - started)
+        print(f"{label}: {seconds[label][-1]:.2f} s", file=sys.stderr)
 
     async def ask() -> None:
         arguments = [*_AUDIT, "mcp", str(options.clone)]
