@@ -49,7 +49,7 @@ def test_without_passing_tests_nothing_is_written(repo, options, cause):
     assert cause in result.stderr
 
 
-@pytest.mark.parametrize("path", ["app/cli.py", "app/new.py"])
+@pytest.mark.parametrize("path", ["app/cli.py", "app/new.py", "jobs.yaml"])
 def test_an_edit_made_meanwhile_stops_it(app, tmp_path, path):
     (script := tmp_path / "edit.sh").write_text(f"echo 'spare()' >> {shlex.quote(str(app.root / path))}")
     result = app.run("fix", "--apply", "--test-command", f"sh {script}")
@@ -77,3 +77,11 @@ def test_killed_while_writing_it_leaves_whole_files_and_nothing_else(repo, tmp_p
     assert done.returncode == -9
     written = {"app/cli.py": ("from app import more\n" + MAIN).encode()} if survivals else {}
     assert files(repo) == before | written
+
+
+def test_the_proof_never_writes_through_a_link(repo):
+    repo.app(MAIN + SPARE, {".agents/audit.toml": 'scratch-links = ["app/"]\n'})
+    before = files(repo)
+    answer = repo.json("fix", "--apply", "--test-command", "! grep -q spare app/cli.py && exit 1 || true")
+    assert files(repo) == before
+    assert "scratch-links" in answer["kept"][0]["detail"]

@@ -302,3 +302,42 @@ def test_rust_functions_go_with_their_imports_modules_and_tests(repo):
         "    let _: BTreeMap<u8, u8> = BTreeMap::new();\n}\n",
         "src/old.rs": None,
     }
+
+
+USES_ELSEWHERE = {
+    "mail/reset.txt": "Dear {{ user.spare() }}",
+    "docs/api.rst": ".. autofunction:: app.cli.spare\n",
+    "docs/guide.md": "```\n>>> spare()\n```\n",
+    ".github/scripts/release.py": "from app.cli import spare\nspare()\n",
+    ".hooks/run": "python -c 'import app.cli; app.cli.spare()'\n",
+    "large.ipynb": '{"cells": [{"source": ["spare()"], "outputs": ["' + "0" * 3000 + '"]}]}',
+    "tests/test_cli.py": "import os\nos.system(\"python -c 'from app.cli import spare'\")\n",
+}
+
+
+@pytest.mark.parametrize("path", USES_ELSEWHERE)
+def test_a_use_that_the_analysis_does_not_read_keeps_it(repo, path):
+    others = {path: USES_ELSEWHERE[path], ".agents/audit.toml": "max-file-bytes = 2000\n"}
+    repo.app(MAIN + "def spare():\n    return 1\n", others)
+    subprocess.run("git init -q && git add .", shell=True, check=True)
+    assert repo.json("fix")["patch"] == ""
+
+
+def test_a_name_in_a_sentence_keeps_nothing(repo):
+    cli = 'def main():\n    """Unlike spare(), it prints."""\n    print("no spare parts")\n'
+    repo.app(cli + "def spare():\n    return 1\n", {"NOTES.md": "Call `spare()` one day.\n"})
+    assert fixed(repo) == {"app/cli.py": cli}
+
+
+def test_a_file_with_a_second_name_is_left_alone(repo):
+    cli = "from app import alias, real\ndef main():\n    real.used(), alias.other()\n"
+    repo.app(cli, {"app/real.py": "def used():\n    return 1\ndef other():\n    return 2\n"})
+    (repo.root / "app/alias.py").symlink_to("real.py")
+    assert repo.json("fix")["patch"] == ""
+
+
+def test_an_import_whose_module_calls_a_namesake_of_a_builtin_stays(repo):
+    cli = "from app import defaults\n" + MAIN
+    others = {"app/defaults.py": "import store\nstore.set('mode', 1)\nSIZE = 2\n"}
+    repo.app(cli + "def spare():\n    return defaults.SIZE\n", others)
+    assert fixed(repo) == {"app/cli.py": cli}

@@ -52,3 +52,10 @@ def test_what_the_agent_cannot_mend_is_told_to_the_user(unwired, options):
     result = stop(STOP, *options)
     assert result.exit_code == 0
     assert json.loads(result.stdout)["systemMessage"].startswith("audit could not check")
+
+
+def test_the_user_hears_of_a_waiver_that_the_agent_wrote(unwired):
+    unwired.write({"app/new.py": "def feature():  # audit: allow unreached-code: for later\n    return 1\n"})
+    result = stop()
+    assert result.exit_code == 0
+    assert "app/new.py:1 newly waives unreached-code: for later" in json.loads(result.stdout)["systemMessage"]

@@ -37,14 +37,43 @@ def test_it_says_what_it_found_and_merges_with_what_is_there(shop):
     assert files(shop) == written
 
 
-def test_the_next_commit_is_gated(checkout):
+@pytest.mark.parametrize(
+    ("step", "is_ours"),
+    [
+        ("uses: rustsec/audit-check@v2", False),
+        ("uses: acme/ci/.github/workflows/audit.yml@v1", False),
+        ("name: Security audit check", False),
+        ("run: cargo audit check", False),
+        ("run: pip install . && audit check --since main", True),
+        ('run: |\n      "$AUDIT" check', True),
+        ("uses: acme/livepath/.github/workflows/audit.yml@v1", True),
+    ],
+)
+def test_another_tools_audit_is_not_taken_for_ours(repo, step, is_ours):
+    repo.app(MAIN, {".github/workflows/ci.yml": f"steps:\n  - {step}\n"})
+    assert (".github/workflows/audit.yml" in repo.json("init", "--ci")["written"]) is not is_ours
+
+
+def test_each_project_of_a_checkout_gets_its_own_hooks(checkout):
+    checkout.commit("Start", {f"{name}/main.py": "if __name__ == '__main__':\n    pass\n" for name in "ab"})
+    first, second, again = (checkout.json("init", name, "--ci", "--hooks")["written"] for name in "abb")
+    assert (len(first), len(second), again) == (5, 5, [])
+
+
+@pytest.mark.parametrize("theirs", ["", "#!/bin/sh\necho linted\nexit 0\n"])
+def test_the_next_commit_is_gated(checkout, theirs):
     checkout.app(MAIN).commit("Start")
+    hook = checkout.root / ".git/hooks/pre-commit"
+    if theirs:
+        hook.write_text(theirs)
+        hook.chmod(0o755)
     checkout.run("init", "--ci", "--hooks")
     checkout.commit("Adopt the audit")
     checkout.write({"app/new.py": "def feature():\n    return 1\n"}).git("add", ".")
     refused = subprocess.run(["git", "commit", "-m", "Add"], capture_output=True, text=True)
     assert "app/new.py:1: unreached-code" in refused.stderr
     assert refused.returncode == 1
+    assert hook.read_text().endswith(theirs.partition("\n")[2])
 
 
 @pytest.mark.parametrize("name", [".claude/settings.json", ".pre-commit-config.yaml"])

@@ -28,6 +28,7 @@ def test_every_tool_answers_and_follows_edits(shop):
                 e.name: e.annotations.read_only_hint for e in (await client.list_tools()).tools
             }
             answers["dead"], answers["unknown"] = await ask("dead_code"), await ask("why", symbol="nothing")
+            assert await ask("dead_code", path=str(shop.root / "app")) == answers["dead"]
             answers["whole"] = await ask("check")
             shop.write({"app/cli.py": WIRED})
             answers["why"], answers["live"] = await ask("why", symbol="trim"), await ask("dead_code")

@@ -253,3 +253,10 @@ def test_compiled_code_is_built_with_switches(repo, files, path, source):
         True,
     )
     assert "one" in found[2]["command"] and "too_many" not in found[2]["command"]
+
+
+def test_a_change_in_a_linked_folder_is_never_edited(newly_wired):
+    newly_wired.write({".agents/audit.toml": "scratch-links = ['shop/']\n"})
+    before = snapshot(newly_wired.root)
+    assert outcomes(results(newly_wired, *SINCE, exit_code=3)) == [(5, "not-run")]
+    assert snapshot(newly_wired.root) == before

@@ -81,7 +81,7 @@ def fix(
         except OSError as error:
             raise UsageError(f"-o {output}: {error.strerror}") from error
     if is_applied and edits:
-        write(result.draft)
+        write(result.draft, (each.name for each in result.removed))
     if form == "json":
         fields = {
             "applied": is_applied,

@@ -60,8 +60,8 @@ def hook(path: Path | None, since: str | None, mutate: bool) -> None:
     failing = [each for each in results.findings if each.fails] if results else []
     repeats = _count_repeats(root, event, failing)
     if not failing:
-        for cause in [each for part in results.parts for each in part.could_not_check][:1] if results else ():
-            _tell_the_user(f"audit could not check everything: {cause}")
+        if results and (caveats := _caveats(results)):
+            _tell_the_user(*caveats)
         return
     total, lines = count(len(failing), "finding"), brief_findings(failing, _MOST_FINDINGS)
     if event.get("stop_hook_active") or event.get("loop_count") or repeats > _MOST_REPEATS:
@@ -103,6 +103,16 @@ def _check(root: Path, since: str | None, mutate: bool) -> Results | None:
             context.gates = []  # The declared gates are left to CI.
             checks.add([each for each in PARTS if each.run is check_gates])
         return checks.results()
+
+
+def _caveats(results: Results) -> list[str]:
+    """What the user should know of a pass. An agent can write a waiver as easily as it can mend a finding."""
+    causes = [each for part in results.parts for each in part.could_not_check]
+    waivers = [each for each in results.waived if each.new]
+    return [
+        *(f"audit could not check everything: {each}" for each in causes[:1]),
+        *(f"audit: {e.path}:{e.line} newly waives {e.rule}: {e.reason}" for e in waivers[:_MOST_FINDINGS]),
+    ]
 
 
 def _count_repeats(root: Path, event: dict[str, Any], findings: list[Finding]) -> int:

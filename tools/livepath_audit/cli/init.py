@@ -90,7 +90,7 @@ def init(path: Path, ci: bool, hooks: bool, package: str | None, form: str) -> N
         files += [*adoption.commit_hooks(), *adoption.stop_hooks()]
         if not any(file.name == "pre-commit" for file, _ in files):
             notes.append(
-                "Git's own pre-commit hook was left as it is. `pre-commit install` adds the audit to it."
+                "Git's pre-commit hook was not changed. Add `audit check --since HEAD --skip gates` to it."
             )
         if not shutil.which("audit"):
             notes.append("The hooks call `audit`, so put it on the PATH.")

@@ -1,5 +1,7 @@
 """`audit mcp`: a Model Context Protocol server on standard input and output."""
 
+import os
+import subprocess
 import sys
 import threading
 from collections.abc import Callable
@@ -112,7 +114,7 @@ def _server(request: Request, resident: Resident) -> "MCPServer":
         words += ["--", command] if command else []
         # In a process of its own, which ends with all that it started if the call is cancelled.
         program = [sys.executable, "-P", "-m", "livepath_audit", "mutate", *words]
-        done = await anyio.run_process(program, cwd=request.path, check=False)
+        done = await anyio.run_process(program, cwd=request.path, stdin=subprocess.DEVNULL, check=False)
         text = (done.stdout + done.stderr).decode(errors="replace")
         verdict = {0: "Passed", 1: "Failed", 3: "Could not check"}.get(done.returncode)
         if verdict is None:
@@ -135,7 +137,8 @@ def _main_branch(root: Path) -> str:
 
 
 def _dead_code(context: Context, path: str) -> str:
-    report, path = context.report, path.removeprefix("./").rstrip("/.")
+    root = context.project.root.resolve()
+    report, path = context.report, os.path.relpath((root / path).resolve(), root).removesuffix(".")
     if path and not any(f"{each}/".startswith(f"{path}/") for each in context.project.files):
         raise UsageError(f"{path} is not among the audited files")
     found = [each for each in report.findings if each.rule == "unreached-code"]

@@ -12,7 +12,6 @@ from livepath_audit.analysis.indexing import with_deep_stack
 from livepath_audit.analysis.reuse import are_unchanged, recording
 from livepath_audit.check.part import Context
 from livepath_audit.cli.common import Request
-from livepath_audit.errors import AuditError
 from livepath_audit.project.tree import open_project
 
 T = TypeVar("T")
@@ -67,7 +66,7 @@ class Resident:
             pause = max(_QUICKEST_POLL, (time.monotonic() - started) / _POLLING_SHARE)
             if stamps != seen:
                 seen = stamps
-                with suppress(AuditError, OSError):  # The next question gets the same error.
+                with suppress(Exception):  # The next question gets the same error, and the watch goes on.
                     self.ask(lambda context: context.analysis)
             elif self._has_garbage:
                 with self._lock:

@@ -1,5 +1,6 @@
 """The tree as it would be after some edits. It is held in memory, and nothing is written."""
 
+import os
 import posixpath
 import re
 from collections import defaultdict
@@ -7,13 +8,18 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from pathlib import Path
 
-from livepath_audit.errors import SourceError, UsageError
+from pathspec import GitIgnoreSpec
+
+from livepath_audit.errors import AuditError, SourceError, UsageError
 from livepath_audit.mutation.edits.splicing import apply_splices
 from livepath_audit.mutation.model import Edit
+from livepath_audit.project.git import Repository
+from livepath_audit.project.paths import parents
 from livepath_audit.project.tree import Project, open_project
 from livepath_audit.syntax.model import ParsedFile, Splice, TextFile
-from livepath_audit.syntax.registry import open_file
+from livepath_audit.syntax.registry import language_of, open_file
 
 WORD = re.compile(r"[^\W\d]\w*")
 # A name in one of these files runs nothing.
@@ -21,6 +27,13 @@ _PROSE = re.compile(
     r"(?i)\.(md|markdown|rst|adoc|asciidoc|po|pot|css|scss|svg|map|lock|log|csv|tsv|patch|diff)$|(?<!lists)\.txt$"
     r"|[.-](min\.js|lock\.json)$|(^|/)(licen[cs]e|copying|notice|authors|change(s|log)|readme|\.git\w+)$"
 )
+_DOCUMENT = re.compile(r"(?i)\.(md|markdown|rst|adoc|txt)$")
+# What does run in a document: template tags, doctests, imports in examples, and Sphinx's or MkDocs' listings.
+_CODE_IN_PROSE = re.compile(
+    r"\{[{%][^{}]*[%}]\}|^[ \t]*(?:>>> |\.\.\. |from \S+ import |\.\. auto\w+:: |::: ).*", re.MULTILINE
+)
+# Code that is too large to analyse is still searched for names. A notebook is large because of its pictures.
+_MOST_SEARCHED_BYTES = 1 << 28
 
 
 @dataclass
@@ -33,7 +46,7 @@ class _EditedProject(Project):
         data = self.edited[path] if path in self.edited else self.originals.read(path)
         if data is None:
             raise SourceError("no such file")
-        return data
+        return data if len(data) <= self.config.max_file_bytes else super()._read(path)
 
 
 class Originals:
@@ -44,15 +57,39 @@ class Originals:
         self.contents: dict[str, bytes] = {}
         # Code that the audit is told to leave out can still call what looks dead.
         self.paths = self.list_again()
+        self._unlimited = replace(
+            project, config=replace(project.config, max_file_bytes=_MOST_SEARCHED_BYTES)
+        )
         self._opened: dict[tuple[str, bytes], TextFile] = {}
 
     def list_again(self) -> list[str]:
         whole = open_project(self.project.root, replace(self.project.config, exclude=()), strict=False)
-        return [*whole.files, *whole.ci_files()]
+        hidden = (path for path in self._known_to_git() if re.search(r"(^|/)\.[^/]*/", path))
+        files = (path for path in hidden if os.path.isfile(self.project.root / path))
+        return list(dict.fromkeys([*whole.files, *whole.ci_files(), *files]))
+
+    def _known_to_git(self) -> list[str]:
+        """Unlike the project's listing, this has links and what lies in hidden folders."""
+        with suppress(AuditError), Repository(self.project.root) as repository:
+            return [
+                *repository.tracked(),
+                *(repository.touched("HEAD") if repository.commit_id("HEAD") else ()),
+            ]
+        return []
+
+    @cached_property
+    def links(self) -> dict[Path, str]:
+        """A symbolic link for each place that one leads to."""
+        root = self.project.root
+        folders = {"", *(each for path in self.project.files for each in parents(path))}
+        entries = (entry for folder in sorted(folders) for entry in os.scandir(root / folder))
+        links = (entry.path for entry in entries if entry.is_symlink())
+        return {Path(os.path.realpath(each)): os.path.relpath(each, root) for each in links}
 
     def read(self, path: str) -> bytes:
         if path not in self.contents:
-            self.contents[path] = self.project.read_bytes(path)
+            is_code = language_of(path) or path.endswith(".ipynb")
+            self.contents[path] = (self._unlimited if is_code else self.project).read_bytes(path)
         return self.contents[path]
 
     def open(self, path: str, data: bytes) -> TextFile:
@@ -64,16 +101,24 @@ class Originals:
     def paths_by_word(self) -> Mapping[str, list[str]]:
         paths = defaultdict(list)
         for path in self.paths:
-            with suppress(SourceError):
-                if not _PROSE.search(path) and "\0" not in (text := self._text(path)):
-                    for word in set(WORD.findall(text)):
-                        paths[word].append(path)
+            for word in self.words_in(path):
+                paths[word].append(path)
         return paths
 
-    def _text(self, path: str) -> str:
-        data = self.read(path)
+    def words_in(self, path: str) -> set[str]:
+        """The words of a file that may be names of code."""
+        is_prose = _PROSE.search(path)
+        if is_prose and not _DOCUMENT.search(path):
+            return set()
+        try:
+            data = self.read(path)
+        except SourceError:
+            return set()
         is_binary = b"\0" in data[:2000] and not data.startswith((b"\xff\xfe", b"\xfe\xff"))
-        return "\0" if is_binary else self.open(path, data).text
+        if is_binary or "\0" in (text := self.open(path, data).text):
+            return set()
+        text = " ".join(_CODE_IN_PROSE.findall(text)) if is_prose else text
+        return set(WORD.findall(text))
 
 
 class Draft:
@@ -117,6 +162,11 @@ class Draft:
             return f"{path} is a link to a file outside the tree"
         if path not in self._audited or project.is_in_submodule(path):
             return f"{path} is not among the audited files"
+        file_path = project.root.resolve() / path
+        if link := next(filter(None, map(self.originals.links.get, (file_path, *file_path.parents))), None):
+            return f"{path} can be reached under another name, through the link {link}"
+        if GitIgnoreSpec.from_lines(project.config.scratch_links).match_file(path):
+            return f"{path} is under the scratch-links setting, so an edit to it cannot be tested"
         file = self.open(path)
         with suppress(UsageError):
             if apply_splices(file, []).after == file.data:

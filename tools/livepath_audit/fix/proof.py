@@ -7,6 +7,7 @@ from livepath_audit.errors import CannotCheck
 from livepath_audit.fix.draft import Draft
 from livepath_audit.mutation.load_check import is_other_copy
 from livepath_audit.mutation.machine import describe_machine
+from livepath_audit.mutation.reasons import why_vacuous
 from livepath_audit.mutation.run import MutationRun
 from livepath_audit.mutation.runner import CommandRunner
 from livepath_audit.mutation.scratch import ScratchCopy
@@ -51,6 +52,8 @@ class Proof:
             _require_own_copy(draft, scratch, seen)
             if seen.build_failed:
                 return "the build fails without it"
+            if why_vacuous(seen) and not why_vacuous(baseline):
+                return "no test would be left to show that the rest still works"
             if not seen.passed:
                 failing = "".join(f", as {each} does" for each in seen.run.failing_tests[:1])
                 return (

@@ -27,9 +27,13 @@ _INERT_BASE = re.compile(
     r"|str|int|float|bytes|dict|list|set|tuple"
 )
 _PURE_CALL = re.compile(
-    r"compile|getLogger|frozenset|set|dict|list|tuple|range|len|str|int|float|object|defaultdict|Path"
-    r"|TypeVar|ParamSpec|NewType|namedtuple|timedelta|Decimal|field|Field|auto"
+    # A method with the name of a built-in, as in `settings.set(...)` or `model.compile()`, may do anything.
+    r"(re\.)?compile|frozenset|set|dict|list|tuple|range|len|str|int|float|object|(dataclasses\.)?field"
+    r"|(enum\.)?auto|(\w+\.)?(getLogger|defaultdict|Path|TypeVar|ParamSpec|NewType|namedtuple|timedelta"
+    r"|Decimal|Field)"
 )
+# In a longer string, these may be code: a script for `python -c`, or `app.main:create` in a command.
+_CODE_IN_STRING = re.compile(r"\bimport +[\w, .()]+|\b\w+\(|\b\w+(?:[.:]\w+)+")
 # Importing one of these changes the process.
 _ACTIVE_MODULES = frozenset(
     {
@@ -73,8 +77,11 @@ def mentions_in(file: File) -> Mentions:
                 items = [each for each in statement.value.elts if isinstance(each, ast.Constant)]
                 found.exports[statement] = {str(each.value) for each in items}
                 unread.update(items)
+    docstrings = set[ast.AST]()
     for node in ast.walk(file.parsed.tree):
-        if isinstance(node, ast.Name):
+        if isinstance(node, ast.Expr):
+            docstrings.add(node.value)
+        elif isinstance(node, ast.Name):
             found.names[node.id].append(node.lineno)
         elif isinstance(node, ast.Attribute):
             found.attributes[node.attr].append((node.lineno, last_name(node.value) or ""))
@@ -87,7 +94,8 @@ def mentions_in(file: File) -> Mentions:
             found.defined[node.name].append(node.lineno)
         elif isinstance(node, ast.Constant) and isinstance(node.value, str) and node not in unread:
             is_code = not re.search(r"\w\s+\w", node.value) or re.search(r">>>|\{[{%]", node.value)
-            for word in set(WORD.findall(node.value)) if is_code else ():
+            fragments = [] if is_code or node in docstrings else _CODE_IN_STRING.findall(node.value)
+            for word in set(WORD.findall(node.value if is_code else " ".join(fragments))):
                 found.strings[word].append((node.lineno, node.value))
     return found
 
@@ -247,7 +255,7 @@ class Modules:
 
 def is_pure(value: ast.expr | None) -> bool:
     calls = (each for each in ast.walk(value) if isinstance(each, ast.Call)) if value else ()
-    return all(_PURE_CALL.fullmatch(last_name(each.func) or "") for each in calls)
+    return all(_PURE_CALL.fullmatch(ast.unparse(each.func)) for each in calls)
 
 
 def _only_wraps(decorator: ast.stmt, is_factory: bool) -> bool:

@@ -4,12 +4,12 @@ import os
 import shutil
 import signal
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from livepath_audit.errors import CannotCheck
-from livepath_audit.fix.draft import Draft
+from livepath_audit.fix.draft import WORD, Draft, Originals
 from livepath_audit.mutation.edits.files import read
 from livepath_audit.mutation.model import Edit
 from livepath_audit.project.git import checkout_of
@@ -17,7 +17,8 @@ from livepath_audit.project.roles import Role
 from livepath_audit.syntax.registry import language_of
 
 
-def write(draft: Draft) -> None:
+def write(draft: Draft, removed: Iterable[str]) -> None:
+    """`removed` has the names of what the draft removes."""
     project = draft.originals.project
     root = project.root.resolve()
     # Tests go first and deletions last, so that an interrupted run is likely to leave a tree that works.
@@ -27,7 +28,8 @@ def write(draft: Draft) -> None:
     try:
         for edit in (each for each in edits if each.after is not None):
             staged[edit] = _stage(root / edit.path, edit.after or b"")
-        _require_unchanged(draft, root)
+        _require_unchanged(draft, root, removed)
+        modes = {edit: (root / edit.path).stat().st_mode for edit in edits}
         with _uninterrupted():
             for edit in edits:
                 if edit in staged:
@@ -38,16 +40,25 @@ def write(draft: Draft) -> None:
     except OSError as error:
         for edit in written:
             replace_file(root / edit.path, edit.before or b"")
+            (root / edit.path).chmod(modes[edit])
         raise CannotCheck(f"nothing was changed, because a file could not be written: {error}") from error
     finally:
         for file in staged.values():
             file.unlink(missing_ok=True)
 
 
-def _require_unchanged(draft: Draft, root: Path) -> None:
-    """Any source file may have gained a call, so a change to any of them stops the whole fix."""
-    originals = draft.originals
-    changed = [path for path in set(originals.list_again()) ^ set(originals.paths) if language_of(path)]
+def _require_unchanged(draft: Draft, root: Path, removed: Iterable[str]) -> None:
+    """Any source file may have gained a call, and any other file a name. Either stops the whole fix."""
+    originals, now = draft.originals, Originals(draft.originals.project)
+    names = {word for name in removed for word in WORD.findall(name)[-1:]}
+    changed = [path for path in set(now.paths) ^ set(originals.paths) if language_of(path)]
+    changed += [
+        path
+        for path in now.paths
+        if names and not language_of(path)
+        for name in names & now.words_in(path)
+        if path not in originals.paths_by_word.get(name, ())
+    ]
     changed += [
         path
         for path, data in originals.contents.items()

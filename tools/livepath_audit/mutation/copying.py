@@ -36,6 +36,9 @@ class SourceTree:
     # A configured build names its sources by absolute path.
     build_folders: list[str] = field(default_factory=list)
 
+    def is_shared(self, path: str) -> bool:
+        return any(f"{path}/".startswith(f"{each}/") for each in self.shared)
+
     def redirect_paths(self, text: str, copy: Path) -> str:
         """The text with paths into the tree pointing into the copy."""
         shared = "|".join(re.escape(f"/{path}") + r"(?![\w.-])" for path in self.shared) or "(?!)"

@@ -52,7 +52,12 @@ class DerivedRun:
         for suite, subjects in suites.items():
             with self.run.runner([suite.command, suite.build or ""]) as runner:
                 runner.deadline = deadline
-                self._run_suite(runner, suite, subjects, results, take)
+                linked = {e.file.path: e for e in reversed(subjects) if runner.tree.is_shared(e.file.path)}
+                for path, subject in linked.items():
+                    message = f"{path} is under the scratch-links setting, so it cannot be mutated."
+                    take(self._unrun(suite, subject, "not-run", message))
+                if copied := [each for each in subjects if each.file.path not in linked]:
+                    self._run_suite(runner, suite, copied, results, take)
         for finished in results.set_aside if not results.finished else ():
             results.finished.append(finished)
             report(finished)

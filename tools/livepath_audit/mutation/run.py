@@ -82,9 +82,8 @@ class MutationRun:
         self, runner: CommandRunner, scenarios: Sequence[Scenario], report: Report
     ) -> list[FinishedScenario]:
         """Runs the scenarios, and reports each result as soon as all before it have finished."""
-        shared = tuple(f"{path}/" for path in runner.tree.shared)
         for path in (edit.path for scenario in scenarios for edit in scenario.mutants[0].edits):
-            if f"{path}/".startswith(shared):
+            if runner.tree.is_shared(path):
                 raise UsageError(f"{path} is linked to and not copied, so it cannot be mutated")
         queue = _Queue(scenarios)
         futures: list[Future[FinishedScenario]] = [Future() for _ in scenarios]

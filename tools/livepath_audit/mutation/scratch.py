@@ -11,6 +11,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from livepath_audit.errors import CannotCheck
 from livepath_audit.mutation.copying import SourceTree, copy_file, copy_tree
 from livepath_audit.mutation.edits import changed_lines
 from livepath_audit.mutation.environments import active_conda, has_installs, make_shadow, outside_environments
@@ -199,6 +200,8 @@ class ScratchCopy:
 
     def _write(self, path: str, data: bytes | None) -> None:
         file = self.root / path
+        if not file.parent.resolve().is_relative_to(self.root.resolve()):
+            raise CannotCheck(f"{path} is linked to and not copied, so it cannot be edited in the copy")
         for cached in file.parent.glob("__pycache__/*.pyc"):
             if cached.name.startswith(f"{file.stem}."):
                 cached.unlink()
