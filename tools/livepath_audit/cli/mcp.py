@@ -81,7 +81,7 @@ def _server(request: Request, resident: Resident) -> "MCPServer":
     @server.tool(annotations=reads, structured_output=False)
     def check(since: str | None = None) -> str:
         """Run every static check. With `since`, a git revision such as HEAD, report only what is new."""
-        return answer(lambda: resident.alone(lambda: _check(request, since)))
+        return answer(lambda: resident.check(since, _check))
 
     @server.tool(annotations=reads, structured_output=False)
     def affected(since: str | None = None) -> str:
@@ -152,11 +152,10 @@ def _could_not_check(causes: list[str]) -> list[str]:
     return [printable(f"Could not check: {each}") for each in causes[:5]]
 
 
-def _check(request: Request, since: str | None) -> str:
-    with open_context(request, since) as context:
-        checks, skip = CheckRun(context, PARTS), context.project.config.skip
-        checks.add([part for part in PARTS if not part.runs_code and part.name not in skip])
-        results = checks.results()
+def _check(context: Context) -> str:
+    checks, skip = CheckRun(context, PARTS), context.project.config.skip
+    checks.add([part for part in PARTS if not part.runs_code and part.name not in skip])
+    results = checks.results()
     verdict = {0: "Passed", 1: "Failed", 3: "Not a pass"}[results.exit_code]
     unchecked = _could_not_check([each for part in results.parts for each in part.could_not_check])
     total = f"{verdict}: {finding_total(results.findings)}. No test was run; `mutate` does that."

@@ -6,12 +6,15 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from typing import TypeVar
 
 from livepath_audit.analysis.indexing import with_deep_stack
 from livepath_audit.analysis.reuse import are_unchanged, recording
 from livepath_audit.check.part import Context
 from livepath_audit.cli.common import Request
+from livepath_audit.cli.context import open_context
+from livepath_audit.errors import CannotCheck
 from livepath_audit.project.tree import open_project
 
 T = TypeVar("T")
@@ -24,6 +27,8 @@ class Resident:
     def __init__(self, request: Request) -> None:
         self._request, self._lock = request, threading.Lock()
         self._context: Context | None = None
+        # The lists of files, and the settings, that the context was made from.
+        self._tree: object = None
         # The digest of each file that the context has read.
         self._read: dict[str, bytes] = {}
         self._watched: list[str] = []
@@ -40,15 +45,28 @@ class Resident:
             self._has_garbage = True
             return with_deep_stack(job)
 
+    def check(self, since: str | None, question: Callable[[Context], T]) -> T:
+        """Answers with the repository and the records opened afresh. Only the analysis comes from memory."""
+
+        def with_analysis_of(kept: Context) -> T:
+            self._has_garbage = True
+            with open_context(self._request, since) as context:
+                # The base's settings judge a change, and they may differ from today's.
+                if replace(context.project.config, earlier_entry=()) == kept.project.config:
+                    with suppress(CannotCheck):
+                        analysis = kept.analysis  # Linking completes the project, so it comes first.
+                        context.project = replace(kept.project, config=context.project.config)
+                        context._analysis = replace(analysis, project=context.project)
+                return question(context)
+
+        return self.ask(with_analysis_of)
+
     def _answer(self, question: Callable[[Context], T]) -> T:
         project, context = open_project(self._request.path, self._request.config()), self._context
-        is_same_tree = context and (context.project.files, context.project.config) == (
-            project.files,
-            project.config,
-        )
-        if not (context and is_same_tree and are_unchanged(project, self._read)):
+        tree = project.files, project.ci_files(), project.config
+        if not (context and tree == self._tree and are_unchanged(project, self._read)):
             context = self._context = Context(project, self._request.cache(), lambda *_: None)
-            self._read, self._has_garbage = {}, True
+            self._tree, self._read, self._has_garbage = tree, {}, True
         with recording(context.project) as read:
             try:
                 return question(context)

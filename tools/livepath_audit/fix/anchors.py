@@ -25,7 +25,7 @@ def repair_anchors(context: Context, draft: Draft, stale_ones: bool) -> list[tup
     stale = {(each.path, each.line, each.symbol) for each in findings}
     logs = context.library.matching("append-only", context.project.config.append_only, may_be_gone=True)
     before, after = context.library.resolver, Resolver(draft)
-    splices, repaired = defaultdict(list), []
+    splices, repaired = defaultdict[str, list[Splice]](list), []
     for anchor in dict.fromkeys(anchor for anchor, _ in citations(context)):
         if anchor.pin or anchor.upstream or anchor.source in logs or anchor.source in draft.edited:
             continue

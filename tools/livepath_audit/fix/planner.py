@@ -48,7 +48,8 @@ class Planner:
         if own := [each for each in self.units if each.path == symbol.removeprefix("./")]:
             return own
         wanted, found = name_parts(name), defaultdict(list)
-        for each in [*self.units, *filter(self._dead.is_live, self._analysis.symbols)]:
+        known: list[Unit | Node] = [*self.units, *filter(self._dead.is_live, self._analysis.symbols)]
+        for each in known:
             parts = name_parts(each.name)
             length = next((n for n in range(len(parts), 0, -1) if ends_with(parts[:n], wanted)), 0)
             if length and file in ("", each.path):
@@ -248,7 +249,7 @@ class Planner:
         for edge in self._analysis.facts.edges:
             source = owner(edge.source)
             edges[source.copy_of or source].append(edge)
-        found = {}
+        found: dict[Piece, set[Node]] = {}
         for test in (n for nodes in self._functions.values() for n in nodes if n not in self._symbols):
             subjects, seen = set(), [test]
             for node in seen:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import pickle
 from array import array
 from collections import defaultdict
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -126,7 +127,8 @@ class Linker:
         source_roots = sorted(index.modules.source_roots)
         environment = ascii(
             (
-                project.config,
+                # These differ under `--since` and when a setting moves, and linking reads neither.
+                replace(project.config, earlier_entry=(), origins={}),
                 project.library,
                 project.packages,
                 exports,
