@@ -341,3 +341,8 @@ def test_an_import_whose_module_calls_a_namesake_of_a_builtin_stays(repo):
     others = {"app/defaults.py": "import store\nstore.set('mode', 1)\nSIZE = 2\n"}
     repo.app(cli + "def spare():\n    return defaults.SIZE\n", others)
     assert fixed(repo) == {"app/cli.py": cli}
+
+
+def test_each_overload_is_listed_at_its_own_line(repo):
+    repo.write({"main.cpp": "int pad(int) { return 1; }\nint pad(char) { return 2; }\nint main() {}\n"})
+    assert [each["line"] for each in repo.json("fix")["removed"]] == [1, 2]

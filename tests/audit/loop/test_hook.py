@@ -59,3 +59,8 @@ def test_the_user_hears_of_a_waiver_that_the_agent_wrote(unwired):
     result = stop()
     assert result.exit_code == 0
     assert "app/new.py:1 newly waives unreached-code: for later" in json.loads(result.stdout)["systemMessage"]
+
+
+def test_before_the_first_commit_it_says_so(checkout):
+    checkout.app(MAIN)
+    assert "no commit yet" in json.loads(stop().stdout)["systemMessage"]

@@ -16,7 +16,7 @@ from mcp.client.stdio import stdio_client
 _AUDIT = ["-P", "-m", "livepath_audit"]
 _REPEATS = 3
 # How long an agent is taken to think between an edit and its next question, in seconds.
-_PAUSE = 3
+_PAUSE = 5
 
 
 def main() -> None:
@@ -45,13 +45,14 @@ def main() -> None:
         server = StdioServerParameters(command=sys.executable, args=arguments, env=dict(os.environ))
         async with Client(stdio_client(server)) as client:
             await client.call_tool("dead_code", {})
-            for pause in (0, _PAUSE) * _REPEATS:
+            for tool, pause in (("why", 0), ("why", _PAUSE), ("check", _PAUSE)) * _REPEATS:
                 await anyio.sleep(1)
                 name = edit()
+                question = {"symbol": name} if tool == "why" else {"since": "HEAD"}
                 await anyio.sleep(pause)
                 started = time.monotonic()
-                assert not (await client.call_tool("why", {"symbol": name})).is_error
-                seconds.setdefault(f"why, {pause} s after an edit", []).append(time.monotonic() - started)
+                assert not (await client.call_tool(tool, question)).is_error
+                seconds.setdefault(f"{tool}, {pause} s after an edit", []).append(time.monotonic() - started)
 
     with tempfile.TemporaryDirectory() as cache:
         os.environ["XDG_CACHE_HOME"] = cache

@@ -19,7 +19,7 @@ from livepath_audit.check.gates import check_gates
 from livepath_audit.check.run import PARTS, CheckRun, Results
 from livepath_audit.cli.common import Request, run
 from livepath_audit.cli.context import open_context, project_around
-from livepath_audit.errors import AuditError
+from livepath_audit.errors import AuditError, CannotCheck
 from livepath_audit.project.git import Repository
 from livepath_audit.project.text import decode
 from livepath_audit.report.text import brief_findings, count, printable
@@ -92,6 +92,8 @@ def _working_folder(event: dict[str, Any]) -> Path:
 def _check(root: Path, since: str | None, mutate: bool) -> Results | None:
     """None if nothing has changed."""
     with Repository(root) as repository:
+        if not repository.commit_id("HEAD"):
+            raise CannotCheck("there is no commit yet to compare the change with")
         since = since or repository.main_branch()
         if not repository.touched(repository.merge_base(since)):
             return None

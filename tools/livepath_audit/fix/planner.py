@@ -89,7 +89,7 @@ class Planner:
                 if not any(_is_inside(piece, other) for other in going.by_path[piece.path]):
                     is_named = piece.name in named or any(each.name in named for each in piece.nodes)
                     obstacles = (e for e in self._obstacles(piece, going) if not (e.is_doubt and is_named))
-                    if obstacle := next(obstacles, None):
+                    if obstacle := _firmest(obstacles):
                         held[piece] = obstacle.reason + "; name it to remove it" * obstacle.is_doubt
             if not held:
                 outermost = [
@@ -276,6 +276,14 @@ class Planner:
 
     def _code(self, node: Node | Piece) -> str:
         return "\n".join(self._dead.lines(node.path)[node.line - 1 : node.end_line])
+
+
+def _firmest(obstacles: Iterator[Obstacle]) -> Obstacle | None:
+    """A doubt comes last, so that nobody is told to name what would stay all the same."""
+    first = next(obstacles, None)
+    return (
+        next((each for each in obstacles if not each.is_doubt), first) if first and first.is_doubt else first
+    )
 
 
 def _is_inside(piece: Piece, other: Piece) -> bool:

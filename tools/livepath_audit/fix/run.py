@@ -54,7 +54,10 @@ class Fixer:
         named = [unit for symbol in symbols for unit in planner.find(symbol)]
         self._named = {each.name for each in named}
         self._wanted = {each.name for each in planner.with_callees(named)}
-        self._lines = {(each.path, each.name): each.line for each in planner.units}
+        # Where each dead unit was before any removal. Overloads share a name.
+        self._lines: dict[tuple[str, str], list[int]] = {}
+        for each in planner.units:
+            self._lines.setdefault((each.path, each.name), []).append(each.line)
 
     def _analyse(self, draft: Draft) -> Context:
         key = frozenset(draft.edited.items())
@@ -97,7 +100,9 @@ class Fixer:
         return Fix(draft, removed, kept, repaired, any(each.name in self._named for each in kept))
 
     def _entry(self, name: str, path: str, line: int, detail: str = "") -> Entry:
-        return Entry(name, path, self._lines.get((path, name), line), detail)
+        lines = self._lines.get((path, name), [line])
+        # Removals only move code up.
+        return Entry(name, path, min((each for each in lines if each >= line), default=lines[-1]), detail)
 
     def _is_wanted(self, planner: Planner, unit: Unit) -> bool:
         if not self._named:
