@@ -62,5 +62,5 @@ def test_the_user_hears_of_a_waiver_that_the_agent_wrote(unwired):
 
 
 def test_before_the_first_commit_it_says_so(checkout):
-    checkout.app(MAIN)
+    checkout.app(MAIN).git("init", "--quiet")
     assert "no commit yet" in json.loads(stop().stdout)["systemMessage"]
