@@ -5,6 +5,7 @@ import json
 import pytest
 from click.testing import CliRunner
 
+from livepath_audit.analysis.python.linker import Linker
 from livepath_audit.cli import main
 from tests.audit.check.conftest import MAIN
 
@@ -64,3 +65,18 @@ def test_the_user_hears_of_a_waiver_that_the_agent_wrote(unwired):
 def test_before_the_first_commit_it_says_so(checkout):
     checkout.app(MAIN).git("init", "--quiet")
     assert "no commit yet" in json.loads(stop().stdout)["systemMessage"]
+
+
+def test_the_main_branch_may_be_called_trunk(unwired):
+    unwired.git("branch", "--move", "trunk")
+    unwired.git("switch", "--quiet", "--create", "work")
+    unwired.commit("Add a feature")
+    assert stop().exit_code == 2
+
+
+def test_it_shares_the_stored_analysis_with_the_other_commands(checkout, monkeypatch):
+    checkout.app(MAIN, {".agents/audit.toml": 'entry = ["app.cli:main"]\n'}).commit("Start")
+    checkout.write({"app/new.py": "def feature():\n    return 1\n"})
+    assert stop().exit_code == 2
+    monkeypatch.delattr(Linker, "link")
+    assert checkout.verdicts()["app.new.feature"] == "unreached"

@@ -16,6 +16,8 @@ def clamp(low, value): return max(low, value)
 def extras(user): return ["gift"] if user == "vip" else []
 def split(user): return (10, "vip") if user == "vip" else (0, "")
 def visible(users): return (each for each in users if each != "eve")
+def limit(): return 3
+def lookup(user): return user != "eve"
 async def bonus(user): return discount(user)
 @contextlib.contextmanager
 def sandbox(items): yield list(items)
@@ -43,6 +45,13 @@ CASES = [
     ("if (why := problem(x)): raise KeyError(why)\n return 1", "problem", "'bob'", "'eve'"),
     ("why = problem(x)\n if why is not None: raise KeyError(why)\n return 1", "problem", "'bob'", "'eve'"),
     ("if not is_member(x): return 0\n return 10", "is_member", "'bob'", "'vip'"),
+    ("ok = lookup(x) and x != 'ann'\n if not ok: raise KeyError\n return 1", "lookup", "'bob'", "'eve'"),
+    ("ok = x == 'ann' or lookup(x)\n if not ok: return None\n return 1", "lookup", "'bob'", "'eve'"),
+    ("bad = not lookup(x)\n if bad: raise KeyError\n return 1", "lookup", "'bob'", "'eve'"),
+    ("return x != 'ann' and lookup(x)", "lookup", "'bob'", "'eve'"),
+    ("def can_read(): return lookup(x)\n return can_read()", "lookup", "'bob'", "'eve'"),
+    ("return min(x, limit())", "limit", "2", "9"),
+    ("return x[: limit()]", "limit", "'bob'", "'mallory'"),
     ("with sandbox(x) as own: own.append(1)\n return x if x else 'untouched'", "sandbox", None, "[]"),
 ]
 

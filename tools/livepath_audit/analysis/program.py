@@ -6,6 +6,7 @@ import hashlib
 import pickle
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -187,7 +188,9 @@ def _tree_digest(project: Project) -> str:
     for file in project.metadata_beside():
         with suppress(OSError):
             metadata.append(file.read_bytes())
-    return digest(root.name, packages, metadata, project.config, project.files, project.ci_files())
+    # These differ under `--since` and when a setting moves, and linking reads neither.
+    config = replace(project.config, earlier_entry=(), origins={})
+    return digest(root.name, packages, metadata, config, project.files, project.ci_files())
 
 
 def require_matches(project: Project, facts: Facts) -> None:

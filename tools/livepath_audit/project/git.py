@@ -118,7 +118,8 @@ class Repository:
     def main_branch(self) -> str:
         """What a change here will be merged into: the remote's main branch, the local one, or else HEAD."""
         default = self._query("symbolic-ref", "--quiet", "--short", "refs/remotes/origin/HEAD")
-        names = filter(None, [default, "origin/main", "origin/master", "main", "master"])
+        usual = ("origin/main", "origin/master", "main", "master")
+        names = filter(None, [default, *usual, "origin/trunk", "origin/develop", "trunk", "develop"])
         return next((each for each in names if self.common_ancestor(each, "HEAD")), "HEAD")
 
     def merge_base(self, revision: str) -> str:

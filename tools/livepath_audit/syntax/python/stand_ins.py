@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
+from typing import TypeGuard
 
 from livepath_audit.syntax.python.guards import candidates, refuses
 from livepath_audit.syntax.python.nodes import last_name
@@ -112,8 +113,11 @@ class StandIns:
         if kept and (kept not in inputs or all(inputs.index(kept) in each.same_type for each in seen)):
             rewrites = [self._value(node, self._source.code(kept), "exact")]
         else:
-            rewrites = self._in_condition(call, node, seen, inputs) or self._as_value(
-                call, node, seen, inputs
+            rewrites = (
+                self._in_condition(call, node, seen, inputs)
+                or self._in_verdict(node, seen)
+                or self._as_bound(node, seen, inputs)
+                or self._as_value(call, node, seen, inputs)
             )
         return [replace(each, queries=(query,)) for each in rewrites]
 
@@ -169,6 +173,31 @@ class StandIns:
             rewrites.append(self._value(node, self._source.code(passed), "argument", is_rival=True))
         return rewrites
 
+    def _in_verdict(self, node: ast.expr, seen: Sequence[Returned]) -> list[Rewrite]:
+        """For a truth that `and`, `or` or `not` combines into a value, as in `ok = owns(u) and paid(u)`."""
+        top, is_negated, identity = node, False, None
+        while isinstance(parent := self._parents[top], ast.BoolOp) or _is_not(parent):
+            if isinstance(parent, ast.BoolOp) and identity is None:
+                identity = isinstance(parent.op, ast.And) != is_negated
+            top, is_negated = parent, is_negated != _is_not(parent)
+        if top is node or not all(each.type == "bool" for each in seen):
+            return []
+        refusals = (self._operand(use) for use in self._uses(top) if use is not top)
+        passing = next((truth for _, truth, _ in refusals if truth is not None), None)
+        truth = identity if passing is None else passing != is_negated
+        return [] if truth is None or not seen else [self._value(node, str(truth), "exact")]
+
+    def _as_bound(self, node: ast.expr, seen: Sequence[Returned], inputs: list[ast.expr]) -> list[Rewrite]:
+        """Without a limit there is no limit, whereas zero would cut off everything."""
+        match parent := self._parents[node]:
+            case ast.Slice():
+                return [self._value(node, "None", "exact")]
+            case ast.Call(func=ast.Name(id="min" | "max"), args=[first, second], keywords=[]):
+                other = second if first is node else first
+                if not (isinstance(other, ast.Constant | ast.Starred) or _by_type(seen, inputs)[0]):
+                    return [self._value(parent, self._source.code(other), "exact")]
+        return []
+
     def _operand(self, node: ast.expr) -> tuple[ast.expr, bool | None, ast.AST | None]:
         """The operand of a condition that holds the node, and what holds that condition, if any does.
 
@@ -205,6 +234,9 @@ class StandIns:
     def _booleans(self, call: ast.expr, node: ast.expr) -> list[Rewrite]:
         """The second truth is tried if the first makes the program crash or hang."""
         first = grants(last_name(call))
+        if isinstance(self._parents[node], ast.Return):  # The caller's name says as much of what it returns.
+            caller = next(each for each in self._source.around(node) if isinstance(each, FUNCTIONS))
+            first = first or grants(caller.name)
         return [self._value(node, str(truth), "neutral") for truth in (first, not first)]
 
     def _as_value(
@@ -289,6 +321,10 @@ class StandIns:
         alike = {each.arg for each in arguments if _type_name(each.annotation) == name}
         same = tuple(at for at, each in enumerate(inputs) if isinstance(each, ast.Name) and each.id in alike)
         return [Returned(name, _NEUTRAL.get(name, ""), same, ())]
+
+
+def _is_not(node: ast.AST) -> TypeGuard[ast.UnaryOp]:
+    return isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.Not)
 
 
 def _type_name(annotation: ast.expr | None) -> str:
