@@ -7,6 +7,7 @@ from functools import cache
 from pathlib import Path
 from unittest.mock import MagicMock
 
+import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
@@ -118,9 +119,10 @@ def native_dspark(folder, **changes):
 @cache
 @torch.no_grad()
 def _dspark(variant):
-    for only_for_training in ("datasets", "hs_connectors"):
-        sys.modules.setdefault(only_for_training, MagicMock(__spec__=sys.__spec__))
-    from speculators.models.dspark import DSparkDraftModel, DSparkSpeculatorConfig
+    with pytest.MonkeyPatch.context() as patch:  # other libraries would take these stand-ins for real
+        for only_for_training in ("datasets", "hs_connectors"):
+            patch.setitem(sys.modules, only_for_training, MagicMock(__spec__=sys.__spec__))
+        from speculators.models.dspark import DSparkDraftModel, DSparkSpeculatorConfig
     from transformers import Qwen3Config
 
     options = dict(DSPARKS[variant])
