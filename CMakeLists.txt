@@ -12,7 +12,6 @@ find_package(Threads REQUIRED)
 
 set(bindings
   csrc/bindings/attention_ops.cpp
-  csrc/bindings/delta_op.cpp
   csrc/bindings/expert_ops.cpp
   csrc/bindings/linear_op.cpp
   csrc/bindings/low_rank_op.cpp
@@ -20,6 +19,7 @@ set(bindings
   csrc/bindings/route_op.cpp
   csrc/bindings/row_ops.cpp
   csrc/bindings/sample_op.cpp
+  csrc/bindings/state_ops.cpp
   csrc/bindings/weight_ops.cpp)
 # NO_EXTRAS: link-time optimisation would mix code built for different instruction sets.
 pybind11_add_module(_native NO_EXTRAS

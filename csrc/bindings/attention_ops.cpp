@@ -76,7 +76,7 @@ Launch store_kv(Array keys, Array values, Array cache, KvFormat format, Array po
 }
 
 Launch attend(Array queries, Array cache, KvFormat format, Array positions, Array sequences, Array block_tables,
-              Array anchors, int head_dim, int value_dim, int window, float scale, Array out) {
+              Array anchors, int head_dim, int value_dim, int window, float scale, OptionalArray sinks, Array out) {
   AttentionArgs args{};
   args.queries = checked_matrix<const float>(queries, "queries");
   args.cache = checked_cache(cache, format, head_dim);
@@ -88,6 +88,7 @@ Launch attend(Array queries, Array cache, KvFormat format, Array positions, Arra
   args.anchors = checked_vector<const int32_t>(anchors, args.queries.rows, "anchors");
   args.window = window;
   args.scale = scale;
+  args.sinks = optional_vector(sinks, args.queries.columns / head_dim, "sinks");
   require(args.queries.columns % (int64_t{head_dim} * args.cache.heads) == 0, "queries", "do not divide among the KV heads");
   require(scale > 0.0f && window > 0, "the scale or the window", "is not positive");
 
@@ -108,7 +109,7 @@ Launch attend(Array queries, Array cache, KvFormat format, Array positions, Arra
       kernels->attend(args, task / bands / parts, share(group, parts, task / bands % parts), {first, smaller(first + height, rows)});
     });
   };
-  return {args.queries.rows, plan_rows, hold({queries, cache, positions, sequences, block_tables, anchors, out})};
+  return {args.queries.rows, plan_rows, hold({queries, cache, positions, sequences, block_tables, anchors, py::cast(sinks), out})};
 }
 
 }  // namespace livepath

@@ -3,9 +3,11 @@
 
 #include <pybind11/numpy.h>
 #include <pybind11/pybind11.h>
+#include <pybind11/stl.h>
 
 #include <initializer_list>
 #include <memory>
+#include <optional>
 #include <stdexcept>
 #include <string>
 #include <type_traits>
@@ -53,6 +55,10 @@ T* checked_vector(const py::array& array, py::ssize_t length, const char* name) 
   T* data = checked_data<T>(array, 1, 0, name);
   require(array.shape(0) == length, name, "has the wrong length");
   return data;
+}
+
+inline const float* optional_vector(const std::optional<py::array>& array, py::ssize_t length, const char* name) {
+  return array ? checked_vector<const float>(*array, length, name) : nullptr;
 }
 
 template <class T>

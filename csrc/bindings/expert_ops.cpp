@@ -36,6 +36,7 @@ class Groups {
     if (index >= busy_count()) return;
     const int expert = busy()[index], start = starts()[expert];
     args.weight.data += ptrdiff_t{slots_[expert]} * args.weight.strips * args.weight.strip_bytes;
+    if (args.bias) args.bias += ptrdiff_t{expert} * args.weight.strips * kStrip;
     args.rows = starts()[expert + 1] - start;
     args.picks = picks() + start;
     body(args, static_cast<uint8_t*>(scratch_->data()) + bytes() + start * row_bytes);
@@ -62,14 +63,17 @@ Matrix<T> checked_copies(Array array, int tokens, const char* name) {
 
 }  // namespace
 
-Launch expert_linear(Array x, Array packed, Format format, Array chosen_array, Array slots_array, Epilogue epilogue, Array out) {
+Launch expert_linear(Array x, Array packed, Format format, OptionalArray biases, Array chosen_array, Array slots_array,
+                     Epilogue epilogue, float limit, float alpha, Array out) {
   const auto* slots = checked_data<const int32_t>(slots_array, 1, 0, "slots");
   const auto* chosen = checked_data<const int32_t>(chosen_array, 2, 0, "experts");
   const int tokens = chosen_array.shape(0), count = chosen_array.shape(1);
   LinearArgs whole{};
   whole.x = checked_copies<const float>(x, tokens, "x");
   whole.weight = checked_weight(packed, format, whole.x.columns);
+  whole.bias = optional_vector(biases, slots_array.shape(0) * whole.weight.strips * kStrip, "biases");
   whole.scale = 1;
+  whole.clamp = {limit, alpha};
   whole.out = checked_copies<float>(out, tokens, "out");
   whole.epilogue = epilogue;
   require(out.shape(1) == count && (x.shape(1) == count || x.shape(1) == 1), "x or out", "does not match the choices");
@@ -105,7 +109,7 @@ Launch expert_linear(Array x, Array packed, Format format, Array chosen_array, A
       });
     });
   };
-  return {tokens, plan_rows, hold({x, packed, chosen_array, slots_array, out})};
+  return {tokens, plan_rows, hold({x, packed, py::cast(biases), chosen_array, slots_array, out})};
 }
 
 Launch add_weighted(Array parts_array, Array weights_array, float scale, Array residual_array) {

@@ -2,12 +2,12 @@
 
 namespace livepath {
 
-Launch linear(Array x, Array packed, Format format, const std::optional<py::array>& bias, float scale, Epilogue epilogue,
+Launch linear(Array x, Array packed, Format format, OptionalArray bias, float scale, Epilogue epilogue,
               Array out) {
   LinearArgs whole{};
   whole.x = checked_matrix<const float>(x, "x");
   whole.weight = checked_weight(packed, format, whole.x.columns);
-  whole.bias = bias ? checked_vector<const float>(*bias, whole.weight.strips * kStrip, "bias") : nullptr;
+  whole.bias = optional_vector(bias, whole.weight.strips * kStrip, "bias");
   whole.scale = scale;
   whole.out = checked_matrix<float>(out, "out");
   whole.epilogue = epilogue;
@@ -26,7 +26,7 @@ Launch linear(Array x, Array packed, Format format, const std::optional<py::arra
     const int tasks = plan.threads * smaller(8, ceil_div(rows, 16));
     plan.add_ranges(args.weight.strips, tasks, [=](Range strips) { kernels->multiply(args, scratch->data(), strips); });
   };
-  return {whole.x.rows, plan_rows, hold({x, packed, bias ? py::object(*bias) : py::none(), out})};
+  return {whole.x.rows, plan_rows, hold({x, packed, py::cast(bias), out})};
 }
 
 Launch head_linear(Array x_array, Array packed, Format format, Array out_array) {

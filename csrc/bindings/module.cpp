@@ -1,5 +1,3 @@
-#include <pybind11/stl.h>
-
 #include "bindings/reader.h"
 #include "bindings/weights.h"
 #include "isa/dispatch.h"
@@ -20,7 +18,9 @@ PYBIND11_MODULE(_native, module) {
       .value("SILU_GATE", Epilogue::kSiluGate)
       .value("SILU_OVER", Epilogue::kSiluOver)
       .value("GELU_GATE", Epilogue::kGeluGate)
-      .value("GELU_OVER", Epilogue::kGeluOver);
+      .value("GELU_OVER", Epilogue::kGeluOver)
+      .value("CLAMPED_GATE", Epilogue::kClampedGate)
+      .value("CLAMPED_OVER", Epilogue::kClampedOver);
   py::enum_<Activation>(module, "Activation")
       .value("SIGMOID", Activation::kSigmoid)
       .value("SILU", Activation::kSilu)
@@ -74,11 +74,16 @@ PYBIND11_MODULE(_native, module) {
   module.def("rotary_angles", &rotary_angles);
   module.def("rotate", &rotate);
   module.def("gate", &gate);
+  module.def("soft_cap", &soft_cap);
+  module.def("scale", &scale);
+  module.def("scale_by_position", &scale_by_position);
+  module.def("clear", &clear);
   module.def("add", &add);
   module.def("copy", &copy);
   module.def("store_kv", &store_kv);
   module.def("attend", &attend);
   module.def("delta_net", &delta_net);
+  module.def("short_convolution", &short_convolution);
   module.def("sample", &sample);
 }
 

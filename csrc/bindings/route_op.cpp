@@ -12,7 +12,7 @@ constexpr int kMaxExperts = 4096;
 struct RouterSpec {
   bool is_sigmoid, renormalizes;
   int groups, kept_groups;
-  const float* bias;  // or null
+  const float *bias, *scales;  // or null
 };
 
 // Finds the `count` largest, in order. The lower index wins a tie.
@@ -62,23 +62,23 @@ void route_row(const RouterSpec& router, const float* logits, int experts, int c
   } else {
     for (int expert = 0; expert < experts; ++expert) mass += score(expert);
   }
-  for (int i = 0; i < count; ++i) weights[i] /= mass + 1e-20f;
+  for (int i = 0; i < count; ++i) weights[i] = weights[i] / (mass + 1e-20f) * (router.scales ? router.scales[chosen[i]] : 1);
 }
 
 }  // namespace
 
-Launch route(Array logits_array, bool is_sigmoid, bool renormalizes, int groups, int kept_groups,
-             const std::optional<py::array>& bias, Array chosen_array, Array weights_array) {
+Launch route(Array logits_array, bool is_sigmoid, bool renormalizes, int groups, int kept_groups, OptionalArray bias,
+             OptionalArray scales, Array chosen_array, Array weights_array) {
   const auto logits = checked_matrix<const float>(logits_array, "logits");
   const auto chosen = checked_matrix<int32_t>(chosen_array, "experts");
   const auto weights = checked_matrix<float>(weights_array, chosen.rows, chosen.columns, "weights");
   require(logits.columns <= kMaxExperts, "logits", "has too many experts");
   require(chosen.rows == logits.rows && chosen.columns <= logits.columns, "experts", "has the wrong shape");
   require(kept_groups > 0 && kept_groups <= groups && logits.columns % groups == 0, "the groups", "do not suit the experts");
-  const RouterSpec router{is_sigmoid, renormalizes, groups, kept_groups,
-                      bias ? checked_vector<const float>(*bias, logits.columns, "bias") : nullptr};
+  const RouterSpec router{is_sigmoid, renormalizes, groups, kept_groups, optional_vector(bias, logits.columns, "bias"),
+                          optional_vector(scales, logits.columns, "scales")};
   return for_each_row(logits.rows, logits.columns * chosen.columns,
-                      hold({logits_array, bias ? py::object(*bias) : py::none(), chosen_array, weights_array}),
+                      hold({logits_array, py::cast(bias), py::cast(scales), chosen_array, weights_array}),
                       [=](const KernelSet&, int row) {
                         route_row(router, logits[row], logits.columns, chosen.columns, chosen[row], weights[row]);
                       });

@@ -14,6 +14,10 @@ void rotate_neighbours(float* head, const float* cos_sin, int width) {
   }
 }
 
+void multiply_by(float factor, float* x, int width) {
+  for (int i = 0; i < width; ++i) x[i] *= factor;
+}
+
 }  // namespace
 
 Launch rms_norm(Array x_array, Array gain_array, float epsilon, Array out_array) {
@@ -77,6 +81,31 @@ Launch gate(Array gates_array, Activation activation, Array out_array) {
   return for_each_row(out.rows, out.columns, hold({gates_array, out_array}), [=](const KernelSet& kernels, int row) {
     kernels.gate(gates[row], gates.columns == 1, activation, out.columns, out[row]);
   });
+}
+
+Launch soft_cap(Array x_array, float cap) {
+  const auto x = checked_matrix<float>(x_array, "x");
+  require(cap > 0, "the cap", "is not positive");
+  return for_each_row(x.rows, x.columns, hold({x_array}), [=](const KernelSet& kernels, int row) { kernels.soft_cap(x[row], cap, x.columns); });
+}
+
+Launch scale(Array x_array, float factor) {
+  const auto x = checked_matrix<float>(x_array, "x");
+  return for_each_row(x.rows, x.columns, hold({x_array}), [=](const KernelSet&, int row) { multiply_by(factor, x[row], x.columns); });
+}
+
+Launch scale_by_position(Array x_array, Array positions_array, float strength, int period) {
+  const auto x = checked_matrix<float>(x_array, "x");
+  const auto* positions = checked_vector<const int32_t>(positions_array, x.rows, "positions");
+  require(period > 0, "the period", "is not positive");
+  return for_each_row(x.rows, x.columns, hold({x_array, positions_array}), [=](const KernelSet&, int row) {
+    multiply_by(1 + strength * std::log1p(static_cast<float>(positions[row] / period)), x[row], x.columns);
+  });
+}
+
+Launch clear(Array x_array) {
+  const auto x = checked_matrix<float>(x_array, "x");
+  return for_each_row(x.rows, x.columns, hold({x_array}), [=](const KernelSet&, int row) { std::fill_n(x[row], x.columns, 0.0f); });
 }
 
 Launch add(Array x_array, Array out_array) {

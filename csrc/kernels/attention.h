@@ -5,7 +5,7 @@
 // boundaries give batch invariance: a token's result is the same in a prefill chunk and in a decode step.
 //
 // Queries go through each span in a band of several tiles, so that a long context is read from memory once
-// for the band. `Kv` is the cache's format, and supplies kMaxDim, store, score and mix.
+// for the band. `Kv` is the cache's format, and supplies kStride, kBandQueries, store, score and mix.
 #pragma once
 
 #include "kernels/softmax.h"
@@ -54,7 +54,7 @@ class AttentionProducts {
       const uint8_t* const* block = span.blocks + first / kBlockTokens;
       Kv::mix(cache, block[0], block[kSpanBlocks], smaller(kBlockTokens, span.length - first), dim, weights + first, tile);
     }
-    tile.store(mixed + dim, Kv::kMaxDim);
+    tile.store(mixed + dim, Kv::kStride);
   }
 };
 
@@ -63,7 +63,7 @@ class Attention {
   using V = Vector<Isa>;
   using Floats = typename V::Floats;
   using Operand = typename SpanSoftmax::Operand;
-  static constexpr int kBand = larger(1, 96 * kMaxHeadDim / Kv::kMaxDim / Isa::kTileRows) * Isa::kTileRows;
+  static constexpr int kBand = larger(1, Kv::kBandQueries / Isa::kTileRows) * Isa::kTileRows;
 
  public:
   static constexpr AttentionKernels kernels() { return {kBand, store_kv, attend}; }
@@ -84,6 +84,7 @@ class Attention {
   static void attend(const AttentionArgs& args, int kv_head, Range members, Range rows) {
     const int first_head = args.queries.columns / args.head_dim / args.cache.heads * kv_head + members.begin;
     const int group = members.end - members.begin;
+    Query queries[kBand] = {};
     if constexpr (kHasAmx<Isa>) Isa::Amx::configure(Products::kAmxDepth);
     for (int first = rows.begin, end; first < rows.end; first = end) {
       const int sequence = args.tokens.sequences[first];
@@ -92,11 +93,11 @@ class Attention {
       const int count = (end - first) * group, bands = ceil_div(count, kBand);
       for (int band = 0; band < bands; ++band) {
         const Range own = share(count, bands, band);
-        Query queries[kBand];
         for (int i = own.begin; i < own.end; ++i) {
           const int row = first + i / group, head = first_head + i % group, length = args.tokens.positions[row] + 1;
+          const Softmax start = args.sinks ? Softmax{args.sinks[head], 1.0f} : Softmax{-__builtin_inff(), 0.0f};
           queries[i - own.begin] = {args.queries[row] + head * args.head_dim, args.out[row] + head * args.value_dim,
-                                    {larger(args.anchors[row] + 1 - args.window, 0), length}, args.scale, {-__builtin_inff(), 0.0f}};
+                                    {larger(args.anchors[row] + 1 - args.window, 0), length}, args.scale, start};
         }
         attend_band(args, kv_head, args.tokens.block_tables[sequence], queries, own.end - own.begin);
       }
@@ -112,6 +113,12 @@ class Attention {
     Softmax so_far;
   };
 
+  // Too large for the stack that some systems give a thread.
+  struct Band {
+    Operand packed[kBand + Isa::kTileRows][Kv::kStride];  // AMX reads whole tiles
+    float sums[kBand][Kv::kStride];
+  };
+
   static LIVEPATH_INLINE Range visible_to_any(const Query* queries, int count) {
     Range all = queries[0].visible;
     for (int i = 1; i < count; ++i) all = {smaller(all.begin, queries[i].visible.begin), larger(all.end, queries[i].visible.end)};
@@ -119,8 +126,7 @@ class Attention {
   }
 
   static void attend_band(const AttentionArgs& args, int kv_head, const int32_t* table, Query* queries, int count) {
-    alignas(64) Operand packed[kBand + Isa::kTileRows][Kv::kMaxDim];  // AMX reads whole tiles
-    alignas(64) float sums[kBand][Kv::kMaxDim];
+    auto& [packed, sums] = *reinterpret_cast<Band*>(thread_buffer(sizeof(Band)));
     for (int row = 0; row < count; ++row) {
       queries[row].scale *= SpanSoftmax::pack_query(queries[row].in, args.head_dim, args.cache.padded_dim, packed[row]);
       for (int i = 0; i < args.cache.padded_dim; i += V::kLanes) V::store(sums[row] + i, Floats{});
@@ -146,7 +152,7 @@ class Attention {
 
   // Adds the span at `start` to the `sums` of one tile's queries.
   static void attend_tile(const AttentionArgs& args, Span& span, int start, Query* queries, int rows,
-                          const Operand (*packed)[Kv::kMaxDim], float (*sums)[Kv::kMaxDim]) {
+                          const Operand (*packed)[Kv::kStride], float (*sums)[Kv::kStride]) {
     const auto in_span = [&](Range all) { return Range{larger(all.begin - start, 0), smaller(all.end - start, kSpan)}; };
     const Range visible = in_span(visible_to_any(queries, rows));
     if (visible.begin >= visible.end) return;
@@ -155,7 +161,7 @@ class Attention {
 
     const int width = round_up(args.value_dim, kPanel);
     alignas(64) Operand weights[Isa::kTileRows][kSpan];
-    alignas(64) float scores[Isa::kTileRows][kSpan], mixed[Isa::kTileRows][Kv::kMaxDim];
+    alignas(64) float scores[Isa::kTileRows][kSpan], mixed[Isa::kTileRows][Kv::kStride];
     SpanRow parts[Isa::kTileRows];
     for (int row = 0; row < rows; ++row) {
       const Range own = in_span(queries[row].visible);

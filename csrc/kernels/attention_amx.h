@@ -21,7 +21,7 @@ struct AmxAttentionProducts {
       for (int dim = 0, at = 0; dim < cache.padded_dim; dim += kPanel, at += kLines * kLine) {
         prefetch(left + key_bytes + at);
         prefetch(right + key_bytes + at);
-        sums.add(queries + dim, kMaxHeadDim * sizeof(bf16), left + at, right + at, kLine);
+        sums.add(queries + dim, kHeadStride * sizeof(bf16), left + at, right + at, kLine);
       }
       sums.store(scores + block * kBlockTokens, kSpan);
     }
@@ -51,7 +51,7 @@ struct AmxAttentionProducts {
         }
         sums.add(x, kSpan * sizeof(bf16), written[0], written[1], kLine);
       }
-      sums.store(mixed + dim, kMaxHeadDim);
+      sums.store(mixed + dim, kHeadStride);
     }
   }
 

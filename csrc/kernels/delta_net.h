@@ -19,8 +19,8 @@ class DeltaNet {
     const int value_head = head - 2 * shape.key_heads, past = shape.taps - 1;
     const int dim = value_head < 0 ? shape.key_dim : shape.value_dim;
     const int column = value_head < 0 ? head * dim : 2 * shape.key_heads * shape.key_dim + value_head * dim;
-    for_each_sequence(args, rows, [&](int sequence, Range own) {
-      float history[kMaxTaps - 1][kMaxHeadDim];
+    args.for_each_sequence(rows, [&](int sequence, Range own) {
+      float history[kMaxTaps - 1][kMaxStateDim];
       for (int tap = 0; tap < past; ++tap) load_or_zero(args, sequence, tap * shape.channels() + column, dim, history[tap]);
       for (int row = own.begin; row < own.end; ++row) {
         const float* inputs[kMaxTaps];
@@ -50,9 +50,9 @@ class DeltaNet {
     const int key_head = shape.is_tiled ? head % shape.key_heads : head / (shape.value_heads / shape.key_heads);
     const int strip_floats = shape.key_dim * kStrip;
     const auto at = [&](int index, int row) { return staged + (ptrdiff_t{index} * rows + row) * shape.staged_floats(); };
-    for_each_sequence(args, rows, [&](int sequence, Range own) {
+    args.for_each_sequence(rows, [&](int sequence, Range own) {
       for (int column = 0; column < shape.value_dim; column += kStrip) {
-        alignas(64) float working[kMaxHeadDim * kStrip];
+        alignas(64) float working[kMaxStateDim * kStrip];
         const int offset = shape.history_floats() + head * shape.matrix_floats() + column * shape.key_dim;
         const float* from = args.sources[sequence] < 0 ? working : args.slots[args.sources[sequence]] + offset;
         if (from == working) __builtin_memset(working, 0, strip_floats * sizeof(float));
@@ -75,15 +75,6 @@ class DeltaNet {
     const float *query, *key, *value;
     float beta, decay;
   };
-
-  template <class Body>
-  static LIVEPATH_INLINE void for_each_sequence(const DeltaArgs& args, int rows, Body body) {
-    for (int first = 0, end; first < rows; first = end) {
-      const int sequence = args.sequences[first];
-      for (end = first + 1; end < rows && args.sequences[end] == sequence;) ++end;
-      if (sequence >= 0) body(sequence, Range{first, end});
-    }
-  }
 
   static LIVEPATH_INLINE void load_or_zero(const DeltaArgs& args, int sequence, int offset, int count, float* out) {
     const int slot = args.sources[sequence];

@@ -144,7 +144,7 @@ static constexpr const Coding& coding_of(Format format) { return kCodings[static
 // `load_codebook` fills these. A gather may read one entry too far.
 extern uint16_t codebook_entries[kQuantizedFormats][(1 << 11) + 2 * kPanel];
 
-// The calling thread's own memory for an expanded strip, aligned to a line. The next call reuses it.
+// The calling thread's own memory for an expanded strip or a band of queries, aligned to a line. The next call reuses it.
 uint8_t* thread_buffer(size_t bytes);
 
 // Where a quad of inputs lies in a plane that is `width` bits wide.

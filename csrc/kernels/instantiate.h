@@ -16,6 +16,7 @@
 #include "kernels/product_quantized.h"
 #include "kernels/rows.h"
 #include "kernels/sampling.h"
+#include "kernels/short_convolution.h"
 
 namespace livepath {
 
@@ -30,9 +31,11 @@ constexpr FloatKernels float_kernels() {
   set.latent_attention = Attention<Unrounded, LatentKv<Unrounded>>::kernels();
   set.convolve = DeltaNet<Isa>::convolve;
   set.delta_rule = DeltaNet<Isa>::delta_rule;
+  set.short_convolution = ShortConvolution<Isa>::run;
   set.rms_norm = Rows<Isa>::rms_norm;
   set.layer_norm = Rows<Isa>::layer_norm;
   set.gelu = Rows<Isa>::gelu;
+  set.soft_cap = Rows<Isa>::soft_cap;
   set.rotate = Rows<Isa>::rotate;
   set.gate = Rows<Isa>::gate;
   set.add_low_rank = LowRank<Isa>::add;

@@ -9,8 +9,11 @@ namespace livepath {
 constexpr int kBlockTokens = kPanel;
 // One head's consecutive blocks lie together in groups of this many, so reading them streams.
 constexpr int kBlockGroup = 16;
-constexpr int kMaxHeadDim = 256;
+constexpr int kMaxHeadDim = 512;
+// The distance between a tile's queries. With a power of two, they would all compete for the same cache sets.
+constexpr int kHeadStride = kMaxHeadDim + kChunk;
 constexpr int kMaxLatentDim = 640;
+constexpr int kMaxStateDim = 256;
 constexpr int kMaxTaps = 8;
 
 enum class Epilogue {
@@ -20,11 +23,18 @@ enum class Epilogue {
   kSiluOver,  // the product is the gates, and the values are in `out` already
   kGeluGate,
   kGeluOver,
+  kClampedGate,
+  kClampedOver,
 };
 
 static constexpr int outputs_per_strip(Epilogue epilogue) {
-  return epilogue == Epilogue::kSiluGate || epilogue == Epilogue::kGeluGate ? kPanel : kStrip;
+  return epilogue == Epilogue::kSiluGate || epilogue == Epilogue::kGeluGate || epilogue == Epilogue::kClampedGate ? kPanel : kStrip;
 }
+
+// gpt-oss's activation: (value + 1) * gate * sigmoid(alpha * gate), with both clamped by `limit`.
+struct ClampedSwiglu {
+  float limit, alpha;
+};
 
 struct LinearArgs {
   Matrix<const float> x;
@@ -38,6 +48,7 @@ struct LinearArgs {
   int rows;
   const int32_t* picks;
   int fan_out;
+  ClampedSwiglu clamp = {};
 
   LIVEPATH_INLINE const float* input(int row) const { return x[picks ? picks[row] / fan_out : row]; }
   LIVEPATH_INLINE float* output(int row) const { return out[picks ? picks[row] : row]; }
@@ -94,6 +105,7 @@ struct AttentionArgs {
   const int32_t* anchors;
   int window;
   float scale;
+  const float* sinks = nullptr;  // for each query head, a score that joins only the softmax's denominator
 };
 
 struct DeltaShape {
@@ -110,15 +122,39 @@ struct DeltaShape {
   LIVEPATH_INLINE int staged_floats() const { return round_up(larger(key_dim, value_dim), kStrip) + kPanel; }
 };
 
-struct DeltaArgs {
+// A sequence's state comes from one slot, or is zero if that is negative, and ends in another or the
+// same. A row with a slot in `saves` leaves a copy there.
+struct StateSlots {
+  Matrix<float> slots;
+  const int32_t *sequences, *sources, *targets, *saves;
+
+  // Calls `body` with each sequence of the step and its rows.
+  template <class Body>
+  LIVEPATH_INLINE void for_each_sequence(int rows, Body body) const {
+    for (int first = 0, end; first < rows; first = end) {
+      const int sequence = sequences[first];
+      for (end = first + 1; end < rows && sequences[end] == sequence;) ++end;
+      if (sequence >= 0) body(sequence, Range{first, end});
+    }
+  }
+};
+
+struct DeltaArgs : StateSlots {
   DeltaShape shape;
   Matrix<const float> x;     // queries, keys and values, then each value head's beta, then its decay
   Matrix<const float> taps;  // [tap][channel], the oldest first
   const float *decay_rates, *decay_biases;
-  Matrix<float> slots, out;
-  // A sequence's state comes from one slot, or is zero if that is negative, and ends in another or the
-  // same. A row with a slot in `saves` leaves a copy there.
-  const int32_t *sequences, *sources, *targets, *saves;
+  Matrix<float> out;
+};
+
+constexpr int kConvolutionPiece = 256;  // channels
+
+// A slot holds the convolution's last inputs, as [tap][channel].
+struct ConvolutionArgs : StateSlots {
+  Matrix<const float> x;     // the inputs' gates, the outputs' gates, and then the inputs
+  Matrix<const float> taps;  // [tap][channel], the oldest first
+  const float* bias;
+  Matrix<float> out;
 };
 
 // A GEMM first packs each tile of its input rows, and then multiplies every strip of weights by them.
@@ -142,10 +178,12 @@ struct FloatKernels {
   // `staged` is [head][row][staged_floats].
   void (*convolve)(const DeltaArgs& args, int head, int rows, float* staged);
   void (*delta_rule)(const DeltaArgs& args, int value_head, int rows, const float* staged);
+  void (*short_convolution)(const ConvolutionArgs& args, int first_channel, int rows);
 
   void (*rms_norm)(const float* x, const float* gain, float epsilon, int width, float* out);
   void (*layer_norm)(const float* x, const float* gain, const float* bias, float epsilon, int width, float* out);
   void (*gelu)(float* x, int width);
+  void (*soft_cap)(float* x, float cap, int width);
   void (*rotate)(float* head, const float* cos_sin, int width);
   void (*gate)(const float* gates, bool is_shared, Activation activation, int width, float* out);
   void (*add_low_rank)(const LowRankUpdate& update, float scale, const float* const* x, float* const* out, int rows);

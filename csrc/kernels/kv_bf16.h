@@ -13,7 +13,7 @@ class Bf16Kv {
   using Operand = typename V::Operand;
 
  public:
-  static constexpr int kMaxDim = kMaxHeadDim;
+  static constexpr int kStride = kHeadStride, kBandQueries = 96;
 
   static LIVEPATH_INLINE void store(const KvCache& cache, uint8_t* block, int slot, const float* key_in,
                                     const float* value_in, int dim) {
@@ -44,7 +44,7 @@ class Bf16Kv {
     for (int panel = 0; panel < Panels; ++panel) keys[panel] = reinterpret_cast<const bf16*>(blocks[panel]);
     for (int i = 0; i < cache.padded_dim; i += 2) {
       for (int panel = 0; panel < Panels; ++panel) __builtin_prefetch(keys[panel] + (cache.padded_dim + i) * kPanel, 0, 2);
-      tile.template add_pair<kMaxHeadDim>(queries + i, keys, i * kPanel);
+      tile.template add_pair<kStride>(queries + i, keys, i * kPanel);
     }
     tile.store(scores, kSpan);
   }

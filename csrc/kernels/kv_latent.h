@@ -14,7 +14,7 @@ class LatentKv {
   static_assert(!Isa::kDotsPairs, "a word holds two tokens, whose scores are separate sums");
 
  public:
-  static constexpr int kMaxDim = kMaxLatentDim;
+  static constexpr int kStride = kMaxLatentDim, kBandQueries = 38;
 
   static LIVEPATH_INLINE void store(const KvCache& cache, uint8_t* block, int slot, const float* key, const float*, int dim) {
     Bf16Kv<Isa>::store_values(cache, reinterpret_cast<bf16*>(block), slot, key, dim);
@@ -31,7 +31,7 @@ class LatentKv {
         const Words both = V::template load<Words>(pair + i * 2);
         LIVEPATH_UNROLL
         for (int row = 0; row < Rows; ++row) {
-          const Floats query = V::load(queries + row * kMaxDim + i);
+          const Floats query = V::load(queries + row * kStride + i);
           even[row] = Isa::fma((Floats)(both << 16), query, even[row]);
           odd[row] = Isa::fma((Floats)(both & 0xffff0000u), query, odd[row]);
         }

@@ -16,7 +16,7 @@ class Q8Kv {
   static_assert(!Isa::kDotsPairs, "a byte times its scale is not a bf16");
 
  public:
-  static constexpr int kMaxDim = kMaxHeadDim;
+  static constexpr int kStride = kHeadStride, kBandQueries = 96;
 
   static LIVEPATH_INLINE void store(const KvCache& cache, uint8_t* block, int slot, const float* key, const float* value,
                                     int dim) {
@@ -45,7 +45,7 @@ class Q8Kv {
           const Words codes = Isa::load_bytes(blocks[v / kPerPanel] + i * kBlockTokens + v % kPerPanel * V::kLanes);
           keys[v] = V::to_floats(codes) * V::load(scales + v * V::kLanes);
         }
-        tile.template add_one<kMaxHeadDim>(queries + i, keys);
+        tile.template add_one<kStride>(queries + i, keys);
       }
     }
     tile.store(scores, kSpan);

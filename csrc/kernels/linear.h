@@ -50,6 +50,8 @@ class Finish {
     if (args.epilogue == Epilogue::kSiluOver) columns<Epilogue::kSiluOver>(args, strip, sums, out, rows);
     if (args.epilogue == Epilogue::kGeluGate) columns<Epilogue::kGeluGate>(args, strip, sums, out, rows);
     if (args.epilogue == Epilogue::kGeluOver) columns<Epilogue::kGeluOver>(args, strip, sums, out, rows);
+    if (args.epilogue == Epilogue::kClampedGate) columns<Epilogue::kClampedGate>(args, strip, sums, out, rows);
+    if (args.epilogue == Epilogue::kClampedOver) columns<Epilogue::kClampedOver>(args, strip, sums, out, rows);
   }
 
  private:
@@ -64,14 +66,24 @@ class Finish {
       for (int row = 0; row < rows; ++row) {
         const float* own = sums + row * kStrip + i;
         Floats value = (V::load(own) + bias) * scale;
-        if constexpr (E == Epilogue::kSiluGate || E == Epilogue::kSiluOver) value = V::silu(value);
-        if constexpr (E == Epilogue::kGeluGate || E == Epilogue::kGeluOver) value = V::gelu(value);
-        if constexpr (kWidth == kPanel) value *= (V::load(own + kPanel) + gated_bias) * scale;
-        if constexpr (E == Epilogue::kSiluOver || E == Epilogue::kGeluOver) value *= V::load_upto(out[row] + i, count - i);
-        if constexpr (E == Epilogue::kAdd) value += V::load_upto(out[row] + i, count - i);
+        if constexpr (E != Epilogue::kStore) {
+          const Floats other = kWidth == kPanel ? (V::load(own + kPanel) + gated_bias) * scale : V::load_upto(out[row] + i, count - i);
+          if constexpr (E == Epilogue::kAdd) value += other;
+          if constexpr (E == Epilogue::kSiluGate || E == Epilogue::kSiluOver) value = V::silu(value) * other;
+          if constexpr (E == Epilogue::kGeluGate || E == Epilogue::kGeluOver) value = V::gelu(value) * other;
+          if constexpr (E == Epilogue::kClampedGate || E == Epilogue::kClampedOver) value = clamped_swiglu(args.clamp, value, other);
+        }
         V::store_upto(out[row] + i, count - i, value);
       }
     }
+  }
+
+  // The comparisons are written so that a NaN passes through.
+  static LIVEPATH_INLINE Floats clamped_swiglu(ClampedSwiglu clamp, Floats gate, Floats value) {
+    const Floats limit = V::splat(clamp.limit);
+    gate = gate > limit ? limit : gate;
+    value = V::max(-limit, value > limit ? limit : value);
+    return V::times_sigmoid(gate, gate * clamp.alpha) * (value + 1.0f);
   }
 };
 

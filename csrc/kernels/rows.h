@@ -37,6 +37,15 @@ class Rows {
     for (int i = 0; i < width; i += V::kLanes) V::store_upto(x + i, width - i, V::exact_gelu(V::load_upto(x + i, width - i)));
   }
 
+  // cap * tanh(x / cap), where tanh(y) is (1 - e^-2y) / (1 + e^-2y) and is odd.
+  static void soft_cap(float* x, float cap, int width) {
+    for (int i = 0; i < width; i += V::kLanes) {
+      const Floats value = V::load_upto(x + i, width - i), decay = V::exp(V::max(value, -value) * (-2 / cap));
+      const Floats size = (1.0f - decay) / (1.0f + decay) * cap;
+      V::store_upto(x + i, width - i, value < 0.0f ? -size : size);
+    }
+  }
+
   static void add_scaled(const float* x, float scale, int width, float* out) {
     for (int i = 0; i < width; i += V::kLanes) {
       const int left = width - i;

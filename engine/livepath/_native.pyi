@@ -24,6 +24,8 @@ class Epilogue(Enum):
     SILU_OVER = 3
     GELU_GATE = 4
     GELU_OVER = 5
+    CLAMPED_GATE = 6
+    CLAMPED_OVER = 7
 
 class Activation(Enum):
     SIGMOID = 0
@@ -106,6 +108,7 @@ def route(
     groups: int,
     kept_groups: int,
     bias: _Array | None,
+    scales: _Array | None,
     experts: _Array,
     weights: _Array,
     /,
@@ -114,9 +117,12 @@ def expert_linear(
     x: _Array,
     packed: _Array,
     format: Format,
+    biases: _Array | None,
     experts: _Array,
     slots: _Array,
     epilogue: Epilogue,
+    limit: float,
+    alpha: float,
     out: _Array,
     /,
 ) -> Launch: ...
@@ -127,6 +133,10 @@ def gelu(x: _Array, /) -> Launch: ...
 def rotary_angles(positions: _Array, frequencies: _Array, scale: float, out: _Array, /) -> Launch: ...
 def rotate(heads: _Array, cos_sin: _Array, pairs_neighbours: bool, /) -> Launch: ...
 def gate(gates: _Array, activation: Activation, out: _Array, /) -> Launch: ...
+def soft_cap(x: _Array, cap: float, /) -> Launch: ...
+def scale(x: _Array, factor: float, /) -> Launch: ...
+def scale_by_position(x: _Array, positions: _Array, strength: float, period: int, /) -> Launch: ...
+def clear(x: _Array, /) -> Launch: ...
 def add(x: _Array, out: _Array, /) -> Launch: ...
 def copy(x: _Array, out: _Array, /) -> Launch: ...
 def store_kv(
@@ -151,6 +161,7 @@ def attend(
     value_dim: int,
     window: int,
     scale: float,
+    sinks: _Array | None,
     out: _Array,
     /,
 ) -> Launch: ...
@@ -160,6 +171,18 @@ def delta_net(
     taps: _Array,
     decay_rates: _Array,
     decay_biases: _Array,
+    slots: _Array,
+    sequences: _Array,
+    sources: _Array,
+    targets: _Array,
+    saves: _Array,
+    out: _Array,
+    /,
+) -> Launch: ...
+def short_convolution(
+    x: _Array,
+    taps: _Array,
+    bias: _Array,
     slots: _Array,
     sequences: _Array,
     sources: _Array,

@@ -76,6 +76,43 @@ _DEEPSEEK = _LATENT | {"first_k_dense_replace": 1}
 _GROUPS = {"n_group": 4, "topk_group": 2}
 _OMNI = _GROUPED | _EXPERTS
 _OMNI["rope_parameters"] = _COMMON["rope_parameters"] | {"mrope_section": [6, 5, 5], "interleaved": True}
+_GEMMA4 = _GROUPED | {
+    "num_hidden_layers": 4,
+    "layer_types": ["sliding_attention", "full_attention"] * 2,
+    "sliding_window": WINDOW,
+    "global_head_dim": 64,
+    "final_logit_softcapping": 3.0,
+    "pad_token_id": 256,
+    "rope_parameters": {
+        "full_attention": {"rope_type": "proportional", "rope_theta": 50000.0, "partial_rotary_factor": 0.25},
+        "sliding_attention": {"rope_type": "default", "rope_theta": 5000.0},
+    },
+}
+_GEMMA4_SMALL = _GEMMA4 | {
+    "num_hidden_layers": 6,
+    "layer_types": ["sliding_attention", "full_attention"] * 3,
+    "num_kv_shared_layers": 2,
+    "use_double_wide_mlp": True,
+    "hidden_size_per_layer_input": 32,
+    "vocab_size_per_layer_input": VOCABULARY,
+}
+_GEMMA4_LARGE = _GEMMA4 | {"attention_k_eq_v": True, "num_global_key_value_heads": 1}
+_GEMMA4_MOE = _GEMMA4_LARGE | {"hidden_size_per_layer_input": 0, "enable_moe_block": True}
+_GEMMA4_MOE |= {"num_experts": 8, "top_k_experts": 3, "moe_intermediate_size": 32}
+# PROMPT goes past the trained lengths of these two.
+_PHI = _COMMON | {"hidden_size": 128, "num_key_value_heads": 2, "original_max_position_embeddings": 32}
+_PHI["rope_parameters"] = {
+    "rope_type": "longrope",
+    "rope_theta": 5000.0,
+    "partial_rotary_factor": 0.75,
+    "short_factor": [1 + index / 8 for index in range(12)],
+    "long_factor": [1.0 + index for index in range(12)],
+}
+_MINISTRAL = _GROUPED | {"model_type": "ministral3"}
+_MINISTRAL["rope_parameters"] = _YARN | {"factor": 32.0, "original_max_position_embeddings": 32}
+_MINISTRAL["rope_parameters"] |= {"mscale": 1.0, "mscale_all_dim": 1.0, "llama_4_scaling_beta": 0.4}
+_LFM2 = _COMMON | {"hidden_size": 128, "num_key_value_heads": 2, "num_hidden_layers": 3}
+_LFM2 |= {"layer_types": ["conv", "conv", "full_attention"]}
 
 _TOWER = {"hidden_size": 16, "intermediate_size": 16}
 _SIGLIP = _TOWER | {"num_hidden_layers": 1, "num_attention_heads": 2, "image_size": 28, "patch_size": 14}
@@ -121,6 +158,25 @@ FAMILIES = {
             "mm_tokens_per_image": 4,
         },
     ),
+    "gemma4": ("gemma4_text", _GEMMA4_SMALL),
+    "gemma4-moe-wrapped": (
+        "gemma4",
+        {"text_config": _GEMMA4_MOE, "vision_config": None, "audio_config": None},
+    ),
+    "gemma4-unified": ("gemma4_unified_text", _GEMMA4_LARGE | {"global_head_dim": 512}),
+    "gpt-oss": (
+        "gpt_oss",
+        _GROUPED
+        | {"num_local_experts": 6, "num_experts_per_tok": 2, "sliding_window": WINDOW}
+        | {"rope_parameters": _YARN | {"truncate": False}},
+    ),
+    "phi3": ("phi3", _PHI),
+    "ministral3-wrapped": (
+        "mistral3",
+        {"text_config": _MINISTRAL, "vision_config": _SIGLIP | {"head_dim": 8}},
+    ),
+    "lfm2": ("lfm2", _LFM2 | {"block_multiple_of": 32, "intermediate_size": 120}),
+    "lfm2-moe": ("lfm2_moe", _LFM2 | _EXPERTS | {"num_dense_layers": 1}),
     "qwen3.5": ("qwen3_5_text", _QWEN35 | {"tie_word_embeddings": True}),
     "qwen3.5-wrapped": (
         "qwen3_5",
@@ -149,6 +205,8 @@ FAMILIES = {
 }
 _MULTIMODAL = {
     "gemma3": "Gemma3ForConditionalGeneration",
+    "gemma4": "Gemma4ForConditionalGeneration",
+    "mistral3": "Mistral3ForConditionalGeneration",
     "qwen3_5": "Qwen3_5ForConditionalGeneration",
     "qwen3_5_moe": "Qwen3_5MoeForConditionalGeneration",
     "qwen3_omni_moe_thinker": "Qwen3OmniMoeThinkerForConditionalGeneration",
@@ -209,9 +267,15 @@ def _make(folder, model_type, config):
 
 def _random(name, tensor, model_type):
     noise = torch.randn_like(tensor)
-    if "norm" in name:
+    if model_type.startswith("gemma4") and "q_norm" in name:  # it stands in for the scale of the scores
+        return (noise * 0.12 + 1) * len(tensor) ** -0.5
+    if name.endswith(("sinks", "gate_up_proj_bias")):  # large enough to reach gpt-oss's clamps
+        return noise * 3
+    if "norm" in name or name.endswith(("scale", "layer_scalar")):
         adds_one = model_type.startswith(("gemma3", "qwen3_5", "qwen3_next")) and "linear_attn" not in name
         return noise * 0.12 + (not adds_one)
     if name.endswith("A_log"):  # from heads that forget in a few tokens to ones that take hundreds
         return noise * 1.5 - 2.5
-    return noise * (0.4 if name.endswith(("dt_bias", "conv1d.weight", "mlp.gate.weight")) else 0.12)
+    return noise * (
+        0.4 if name.endswith(("dt_bias", "conv1d.weight", "conv.conv.weight", ".gate.weight")) else 0.12
+    )

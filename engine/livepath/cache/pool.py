@@ -56,6 +56,9 @@ class BlockPool:
     def in_use(self) -> int:
         return len(self._users)
 
+    def __contains__(self, digest: bytes) -> bool:
+        return digest in self._block_of
+
     def cached_prefix(self, hashes: Iterable[bytes]) -> list[int]:
         blocks = []
         for digest in hashes:
@@ -95,7 +98,7 @@ class BlockPool:
                 del self._idle[block]
                 self._blank.append(block)
 
-    def release(self, blocks: Sequence[int]) -> None:
+    def release(self, blocks: Sequence[int], evict_first: bool = False) -> None:
         # Last block first: a prefix's tail is useless once its head is evicted.
         for block in reversed(blocks):
             self._users[block] -= 1
@@ -103,6 +106,7 @@ class BlockPool:
                 del self._users[block]
                 if block in self._hash_of:
                     self._idle[block] = None
+                    self._idle.move_to_end(block, last=not evict_first)
                 else:
                     self._blank.append(block)
 

@@ -1,16 +1,41 @@
 """How many blocks the KV cache gets, and the longest sequence that it can therefore hold."""
 
 import logging
+from bisect import bisect_left
+from typing import NamedTuple, Self
 
 from livepath.cache.pool import blocks_for
+from livepath.cache.windows import window_span
 from livepath.config import EngineSettings
 from livepath.errors import SettingsError
 from livepath.machine import available_memory, memory_left_of_share
-from livepath.ops import BLOCK_TOKENS
+from livepath.ops import BLOCK_TOKENS, CacheLayout, Ops
 
 _log = logging.getLogger(__name__)
 _MAX_BLOCKS = 1 << 26
 _SLOTS_PER_SEQUENCE = 8
+
+
+class BlockSizes(NamedTuple):
+    """The bytes of one block in the full layers, and in those that slide a `window`."""
+
+    full: int
+    sliding: int = 0
+    window: int | None = None
+
+    @classmethod
+    def of(cls, ops: Ops, layout: CacheLayout) -> Self:
+        sliding = ops.cache_block_bytes(layout.sliding) if layout.sliding else 0
+        return cls(ops.cache_block_bytes(layout.full), sliding, layout.window)
+
+    @property
+    def total(self) -> int:
+        return self.full + self.sliding
+
+
+class BlockCounts(NamedTuple):
+    full: int
+    sliding: int | None = None  # None if the sliding layers keep every position, in the same blocks
 
 
 def wanted_context(settings: EngineSettings, trained_context: int, note: str | None = None) -> int:
@@ -46,14 +71,42 @@ def size_states(settings: EngineSettings, slot_bytes: int, on_device: int | None
     return min(budget // slot_bytes, _MAX_BLOCKS)
 
 
+def divide_budget(settings: EngineSettings, budget: int, sizes: BlockSizes, context: int) -> BlockCounts:
+    """Divides the KV cache between the full layers and the sliding ones.
+
+    Short sequences need as many blocks of one kind as of the other, and long ones few of the sliding kind.
+    So those get at most half of the budget, which is within a factor of two of the best for any lengths.
+    """
+    even, whole = min(budget // sizes.total, _MAX_BLOCKS), blocks_for(context)
+    if sizes.window is None or sizes.window >= context:
+        return BlockCounts(even)
+    span = window_span(sizes.window)
+    if even < span:
+        return BlockCounts(even, even)
+    if sizes.full == 0:  # such blocks take no memory, and only carry the hashes of prefixes
+        return BlockCounts(min(max(even, whole * -(-even // span)), _MAX_BLOCKS), even)
+    for_windows = budget // 2
+    if settings.max_model_len == context:
+        for_windows = min(for_windows, budget - whole * sizes.full)
+    sliding = max(span, min(even, for_windows // sizes.sliding))
+    return BlockCounts(min((budget - sliding * sizes.sliding) // sizes.full, _MAX_BLOCKS), sliding)
+
+
+def context_bytes(settings: EngineSettings, sizes: BlockSizes, context: int) -> int:
+    """The size of a KV cache that holds one whole context."""
+    whole = blocks_for(context)
+    budgets = range(whole * sizes.total)
+    return bisect_left(budgets, whole, key=lambda each: divide_budget(settings, each, sizes, context).full)
+
+
 def size_cache(
     settings: EngineSettings,
-    block_bytes: int,
+    sizes: BlockSizes,
     context: int,
     state_bytes: int = 0,
     on_device: int | None = None,
-) -> tuple[int, int]:
-    """The number of blocks, and `context` or as much as they hold. `on_device` is free GPU memory."""
+) -> tuple[BlockCounts, int]:
+    """The numbers of blocks, and `context` or as much as they hold. `on_device` is free GPU memory."""
     share, ranks = settings.gpu_memory_utilization, settings.ranks_per_node
     budget = settings.kv_cache_memory_bytes or (
         available_memory(settings.memory_share) // 4 // ranks
@@ -65,16 +118,16 @@ def size_cache(
             settings.gpu_memory_fraction,
             settings.kv_cache_memory_bytes or max(0, on_device - state_bytes),
         )
-    blocks = min(budget // block_bytes, _MAX_BLOCKS)
-    fits = blocks * BLOCK_TOKENS
+    blocks = divide_budget(settings, budget, sizes, context)
+    fits = blocks.full * BLOCK_TOKENS
     if fits >= context:
         return blocks, context
     holds = f"The KV cache of {budget:,} bytes holds {fits} tokens"
     if share is not None and settings.kv_cache_memory_bytes is None:
         holds = f"--gpu-memory-utilization {share} leaves a KV cache of {fits} tokens"
-    if blocks == 0:
-        raise SettingsError(f"{holds}. Set --kv-cache-memory-bytes to at least {block_bytes}.")
-    needed = blocks_for(context) * block_bytes
+    if fits == 0:
+        raise SettingsError(f"{holds}. Set --kv-cache-memory-bytes to at least {sizes.total}.")
+    needed = context_bytes(settings, sizes, context)
     if settings.max_model_len == context:
         raise SettingsError(
             f"{holds}, fewer than --max-model-len {context}. "

@@ -12,12 +12,11 @@ from livepath.checkpoint.pooling import HeadModule, Mode, PoolingSpec, Task
 from livepath.checkpoint.ranges import ExpertStack, FileRange, MatrixSpec, matrix_spec, nth_matrix
 from livepath.checkpoint.sharding import Axis, ShardRange
 from livepath.checkpoint.source import using_hub_token
-from livepath.checkpoint.weights import DRAFT_PREFIX, EMBEDDING_TENSORS, Weights
+from livepath.checkpoint.weights import DRAFT_PREFIX, Weights, is_token_table
 from livepath.checkpoint.wrappers import Wrapper
 
 __all__ = [
     "DRAFT_PREFIX",
-    "EMBEDDING_TENSORS",
     "Axis",
     "Checkpoint",
     "ExpertStack",
@@ -37,6 +36,7 @@ __all__ = [
     "Weights",
     "Wrapper",
     "as_floats",
+    "is_token_table",
     "matrix_spec",
     "module_weights",
     "nth_matrix",

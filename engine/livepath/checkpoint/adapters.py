@@ -1,17 +1,21 @@
 """Opens a LoRA adapter, from peft or GGUF, as pairs of thin matrices that are not merged into the model."""
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
+import torch
+
 from livepath.checkpoint.base import Checkpoint
+from livepath.checkpoint.blocks import as_floats
 from livepath.checkpoint.family import FamilyFormat
 from livepath.checkpoint.gguf.adapter import GgufAdapter
-from livepath.checkpoint.gguf.architecture import Config
+from livepath.checkpoint.gguf.architecture import Config, NamedTensors, Tensors
 from livepath.checkpoint.gguf.location import default_gguf, named_gguf
 from livepath.checkpoint.lora import ADAPTER_CONFIG, Adapter, LowRankPair, not_switchable
 from livepath.checkpoint.source import locate
+from livepath.checkpoint.weights import StoredTensor
 from livepath.errors import ModelError
 
 MAX_RANK = 1024
@@ -48,10 +52,25 @@ def open_adapter(
         folder = locate(source, None)
         if folder.find(ADAPTER_CONFIG):
             pairs = Adapter(source, folder).pairs(family, base.stored_tensors)
+            if family.rearranged:
+                pairs = _rearranged(pairs, family.rearranged, config)
             return _checked(SwitchableAdapter(name, source, pairs, False))
         if (file := default_gguf(folder)) is None:
             raise ModelError(f"{source} is not a LoRA adapter: it has no {ADAPTER_CONFIG} and no GGUF file.")
     return _checked(SwitchableAdapter(name, source, GgufAdapter(source, file).pairs(family, config), True))
+
+
+def _rearranged(
+    pairs: Mapping[str, LowRankPair], rearrange: Callable[[Tensors, Config], NamedTensors], config: Config
+) -> dict[str, LowRankPair]:
+    """B has the rows of the matrix that it changes, so it is split as a fused projection is."""
+    ups = {
+        f"{module}.weight": StoredTensor(module, tuple(b.shape), b.clone) for module, (_, b) in pairs.items()
+    }
+    return {
+        name.removesuffix(".weight"): LowRankPair(pairs[b.label].a, as_floats(b.read(), torch.float32))
+        for name, b in rearrange(ups, config)
+    }
 
 
 def _checked(adapter: SwitchableAdapter) -> SwitchableAdapter:

@@ -30,13 +30,23 @@ class FolderCheckpoint(Checkpoint):
         if source.find(self.config_name) is None:
             raise ModelError(f"{name} has no config.json, so it is not a model in Hugging Face format.")
         config = source.read_object(self.config_name)
-        wrappers = {
-            wrapper.model_type: (wrapper, family) for family in families for wrapper in family.wrappers
+        wrapped = {
+            family.model_type: wrapper
+            for family in families
+            for wrapper in family.wrappers
+            if wrapper.model_type == config.get("model_type")
         }
-        if str(config.get("model_type")) in wrappers:
-            wrapper, family = wrappers[config["model_type"]]
-            self.wrapper_config = config
-            config = text_config(name, config, wrapper) | {"model_type": family.model_type}
+        if wrapped:
+            self.wrapper_config, (usual, wrapper) = config, next(iter(wrapped.items()))
+            config = text_config(name, config, wrapper)
+            if len(wrapped) == 1 or not config.get("model_type"):  # otherwise the text config chooses
+                config["model_type"] = usual
+        if (
+            isinstance(stored := config.get("quantization_config"), dict)
+            and stored.get("quant_method") == "mxfp4"
+        ):
+            del config["quantization_config"]
+            self.stored_as = ("mxfp4",)
         if is_fp8(config.get("quantization_config")):
             self.fp8_config = fp8 = config.pop("quantization_config")
             self.stored_as = ("fp8", str(fp8["quant_method"]).lower())

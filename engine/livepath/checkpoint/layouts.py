@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, partial
 
@@ -11,6 +11,7 @@ import torch
 
 from livepath.checkpoint.blocks import Weight, as_floats, stacked
 from livepath.checkpoint.ranges import FileRange
+from livepath.checkpoint.sharding import joined
 from livepath.checkpoint.weights import StoredTensor
 from livepath.checkpoint.wrappers import text_name
 from livepath.errors import ModelError
@@ -86,12 +87,18 @@ def cut_rows(stored: StoredTensor, sizes: Mapping[str, int]) -> Iterator[tuple[s
         )
 
 
+def joined_rows(parts: Sequence[StoredTensor]) -> StoredTensor:
+    """Reverses `cut_rows`, for matrices."""
+    shape = (sum(part.shape[0] for part in parts), parts[0].shape[1])
+    return StoredTensor(parts[0].label, shape, lambda: joined([part.read() for part in parts]), parts[0].type)
+
+
 def _renamed(name: str, stored: StoredTensor) -> Iterator[tuple[str, StoredTensor]]:
     layer, inner = found.groups() if (found := _IN_LAYER.fullmatch(name)) else ("", name)
     names = [layer + each for each in _RENAMED.get(inner, (inner,))]
     if len(names) > 1:
         return cut_rows(stored, dict.fromkeys(names, sum(stored.shape[-2:-1]) // 2))
-    if inner == "linear_attn.conv1d.weight" and stored.shape[1:-1] == (1,):
+    if inner.endswith(".conv1d.weight") and stored.shape[1:-1] == (1,):
         stored = replace(stored, shape=stored.shape[::2])
     return ((each, stored) for each in names)
 

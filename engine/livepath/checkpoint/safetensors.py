@@ -14,12 +14,14 @@ from livepath.checkpoint.blocks import Weight
 from livepath.checkpoint.files import read_object
 from livepath.checkpoint.fp8 import with_scales
 from livepath.checkpoint.identity import FileIdentity
+from livepath.checkpoint.mxfp4 import with_mxfp4_joined
 from livepath.checkpoint.ranges import FileRange, floats_of
 from livepath.checkpoint.source import Source
 from livepath.checkpoint.weights import StoredTensor
 from livepath.errors import ModelError
 
-_FLOATS = {
+_DTYPES = {
+    "U8": torch.uint8,
     "BF16": torch.bfloat16,
     "F16": torch.float16,
     "F32": torch.float32,
@@ -53,7 +55,7 @@ def stored_tensors(
     tensors: dict[str, StoredTensor] = {}
     for path in shard_files(source, is_wanted):
         tensors |= tensors_in(path, is_wanted)
-    joined = tensors if fp8 is None else with_scales(tensors, fp8)
+    joined = with_mxfp4_joined(tensors) if fp8 is None else with_scales(tensors, fp8)
     return {label: _checked(each) for label, each in joined.items()}
 
 
@@ -85,7 +87,7 @@ def _read(path: Path, shard: safe_open, label: str) -> torch.Tensor:
         raise _damaged(path, error) from error
     if label == "d2t":  # a draft's token offsets, which float32 holds exactly
         tensor = tensor.float()
-    if not tensor.is_floating_point():
+    if not tensor.is_floating_point() and not _is_mxfp4_part(label, tensor.dtype):
         raise _not_floats(label, tensor.dtype)
     return tensor.flatten(0, -2) if tensor.ndim > 1 else tensor.reshape(1, -1)
 
@@ -110,15 +112,23 @@ def _locate(
 ) -> FileRange:
     start, entries = header()
     entry = entries[label]
-    if (dtype := _FLOATS.get(entry["dtype"])) is None:
+    if (dtype := _DTYPES.get(entry["dtype"])) is None or not (
+        dtype.is_floating_point or _is_mxfp4_part(label, dtype)
+    ):
         raise _not_floats(label, entry["dtype"])
     row_bytes = entry["shape"][-1] * dtype.itemsize
     offset = start + entry["data_offsets"][0] + first * row_bytes
     return FileRange(path, identity, offset, rows * row_bytes, partial(floats_of, dtype=dtype, rows=rows))
 
 
+def _is_mxfp4_part(label: str, dtype: torch.dtype) -> bool:
+    return dtype == torch.uint8 and label.endswith(("_blocks", "_scales"))
+
+
 def _not_floats(label: str, dtype: object) -> ModelError:
-    return ModelError(f"Tensor {label} is {dtype}; of quantised safetensors, only FP8 is supported.")
+    return ModelError(
+        f"Tensor {label} is {dtype}; of quantised safetensors, only FP8 and MXFP4 are supported."
+    )
 
 
 def _checked(stored: StoredTensor) -> StoredTensor:

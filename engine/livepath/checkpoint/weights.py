@@ -55,8 +55,12 @@ class StoredTensor:
         return joined([columns_of(mapped(self.locate(first, rows.size)), columns) for first in firsts])
 
 
+def is_token_table(name: str) -> bool:
+    return name in (*EMBEDDING_TENSORS, "model.embed_tokens_per_layer.weight")
+
+
 def stays_float32(name: str, shape: tuple[int, ...]) -> bool:
-    return len(shape) < 2 or any(part in name for part in _NEVER_QUANTIZED)
+    return len(shape) < 2 or name.endswith(".bias") or any(part in name for part in _NEVER_QUANTIZED)
 
 
 def _quantized(label: str, kind: GGMLQuantizationType | None, matrix: Weight) -> Weight:
@@ -149,7 +153,7 @@ class Weights:
             return None
         kind = (
             GGMLQuantizationType.Q8_0
-            if name in EMBEDDING_TENSORS or name.startswith("embeddings.")
+            if is_token_table(name) or name.startswith("embeddings.")
             else self._type
         )
         return None if shape[-1] % GGML_QUANT_SIZES[kind][0] else kind

@@ -14,7 +14,7 @@ from livepath.experts.policy import SlotPolicy
 from livepath.experts.reading import ExpertReader
 from livepath.graph import GraphCapturer
 from livepath.machine import in_units
-from livepath.ops import Experts, ExpertSpecs, Ops, Routing
+from livepath.ops import ExpertOptions, Experts, ExpertSpecs, Ops, Routing
 
 Route = Callable[[Tensor], Routing]
 
@@ -28,13 +28,15 @@ class ExpertStreaming:
         self._settings = settings
         self._layers: list[tuple[str, LayerExperts, Route]] = []
 
-    def layer(self, name: str, stacks: Sequence[ExpertStack], chosen: int, route: Route) -> Experts:
+    def layer(
+        self, name: str, stacks: Sequence[ExpertStack], chosen: int, route: Route, options: ExpertOptions
+    ) -> Experts:
         """Registers a layer's experts. Layers must be registered in the order in which they run."""
         ranges = list(zip(*(stack.ranges for stack in stacks), strict=True))
         first_key = sum(len(layer.ranges) for _, layer, _ in self._layers)
         layer = LayerExperts(first_key, ExpertSpecs(*(stack.spec for stack in stacks)), ranges, chosen)
         self._layers.append((name, layer, route))
-        return StreamedExperts(self, layer, len(self._layers) - 1)
+        return StreamedExperts(self, layer, len(self._layers) - 1, options)
 
     def next_layer_to_prefetch(self, index: int) -> tuple[LayerExperts, Route] | None:
         """Returns the next layer of the same forward pass, unless all of its experts can stay cached."""
@@ -73,8 +75,11 @@ class ExpertStreaming:
 
 
 class StreamedExperts(Experts):
-    def __init__(self, streaming: ExpertStreaming, layer: LayerExperts, index: int) -> None:
+    def __init__(
+        self, streaming: ExpertStreaming, layer: LayerExperts, index: int, options: ExpertOptions
+    ) -> None:
         self._streaming = streaming
+        self._options = options
         self._layer = layer
         self._index = index
         # Kernels read this as they run, so one graph serves every placement.
@@ -88,7 +93,7 @@ class StreamedExperts(Experts):
         def fetch(rows: int, x: Tensor, chosen: Tensor, outputs: Tensor, likely: Tensor) -> None:
             def multiply_so_far() -> None:
                 slots.send(len(slots.host))
-                pool.slots.multiply(x[:rows], chosen[:rows], slots.device, outputs[:rows])
+                pool.slots.multiply(x[:rows], chosen[:rows], slots.device, outputs[:rows], self._options)
 
             needed = sorted(set(chosen.cpu().numpy()[:rows].ravel().tolist()))
             missing = cache.find(layer, pool, needed, slots.host)
@@ -102,5 +107,5 @@ class StreamedExperts(Experts):
         likely = following[1](x) if following else routing
         outputs = streaming.ops.empty(x.shape[0], layer.chosen * residual.shape[1])
         streaming.capturer.host_break(fetch, x, routing.experts, outputs, likely.experts)
-        pool.slots.multiply(x, routing.experts, slots.device, outputs)
+        pool.slots.multiply(x, routing.experts, slots.device, outputs, self._options)
         pool.slots.combine(residual, outputs, routing.weights, scale)

@@ -1,7 +1,7 @@
 """The inputs of a forward pass, in buffers at fixed addresses so that one graph serves every step."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -36,6 +36,8 @@ class SequenceInput(NamedTuple):
     embeddings: Mapping[int, Tensor] = {}  # rows that replace its tokens' own, by the first that they replace
     pending: PendingToken | None = None  # replaces the last token id, which is then only a placeholder
     token_types: Sequence[int] = ()  # for an encoder: which text of a pair each token is in
+    window_blocks: Sequence[int] = ()  # those of the sliding layers, if they have a pool of their own
+    needed_rows: int | None = None  # how many of its last tokens' hidden states will be read, if not all
 
 
 @dataclass(frozen=True)
@@ -44,19 +46,50 @@ class ForwardBatch:
 
     token_ids: Tensor
     attention_metadata: AttentionMetadata
+    window_metadata: AttentionMetadata  # for sliding layers
     capturer: GraphCapturer
     state_metadata: StateMetadata
     embeddings: Mapping[int, Tensor] = field(default_factory=dict)  # as in a SequenceInput
     sequences: Sequence[SequenceInput] = ()  # only in an eager step
+    may_skip_rows: bool = False  # whether the model may leave out the hidden states that are not needed
+
+    def needed_runs(self) -> list[range]:
+        """The rows of each sequence whose hidden states will be read."""
+        ends = accumulate(len(each.token_ids) for each in self.sequences)
+        counts = (
+            len(each.token_ids) if each.needed_rows is None else each.needed_rows for each in self.sequences
+        )
+        return [range(end - count, end) for end, count in zip(ends, counts, strict=True)]
+
+    def narrowed(self, ops: Ops) -> "ForwardBatch":
+        """The batch of only the needed rows, for attention layers that have nothing to add to the cache."""
+        places = [
+            (each.first_position + len(each.token_ids) - run.stop + row, index)
+            for index, (each, run) in enumerate(zip(self.sequences, self.needed_runs(), strict=True))
+            for row in run
+        ]
+        positions, sequences = (ops.indices(each) for each in zip(*places, strict=True))
+        full, sliding = (
+            replace(each, positions=positions, sequences=sequences)
+            for each in (self.attention_metadata, self.window_metadata)
+        )
+        return replace(self, attention_metadata=full, window_metadata=sliding)
 
 
 class InputBuffers:
     """Flattens the sequences of a step into the token ids, positions and block tables that kernels read."""
 
     def __init__(
-        self, ops: Ops, capturer: GraphCapturer, max_tokens: int, max_sequences: int, max_blocks: int
+        self,
+        ops: Ops,
+        capturer: GraphCapturer,
+        max_tokens: int,
+        max_sequences: int,
+        max_blocks: int,
+        has_window_pool: bool,
     ) -> None:
         self._ops, self._capturer = ops, capturer
+        self._window_tables = ops.inputs(max_sequences, max_blocks) if has_window_pool else None
         self._by_token = [ops.inputs(max_tokens) for _ in range(4)]
         self._by_sequence = [
             ops.inputs(max_sequences, max_blocks),
@@ -89,6 +122,10 @@ class InputBuffers:
             buffer.send(padded_rows)
         for buffer in self._by_sequence:
             buffer.send(len(inputs))
+        if self._window_tables is not None:
+            for index, each in enumerate(inputs):
+                self._window_tables.host[index, : len(each.window_blocks)] = each.window_blocks
+            self._window_tables.send(len(inputs))
         self._capturer.counters.host_refreshes += 1
 
     def _refresh_from_device(self, inputs: Sequence[SequenceInput]) -> None:
@@ -104,4 +141,9 @@ class InputBuffers:
         token_ids, positions, sequences, saves = (buffer.device[:rows] for buffer in self._by_token)
         tables, sources, targets = (buffer.device for buffer in self._by_sequence)
         attention = AttentionMetadata(positions, sequences, tables)
-        return ForwardBatch(token_ids, attention, self._capturer, StateMetadata(sources, targets, saves))
+        sliding = (
+            replace(attention, block_tables=self._window_tables.device) if self._window_tables else attention
+        )
+        return ForwardBatch(
+            token_ids, attention, sliding, self._capturer, StateMetadata(sources, targets, saves)
+        )

@@ -39,12 +39,13 @@ class GraphRunner:
         max_sequences: int,
         max_blocks: int,
         decode_tokens: int = 1,
+        has_window_pool: bool = False,
     ) -> None:
         self._decode_tokens = decode_tokens
         self._forward = forward
         self._capturer = capturer
         self._pads_eager_steps = ops.recorder is not None and not ops.recorder.skips_padding
-        self._inputs = InputBuffers(ops, capturer, max_tokens, max_sequences, max_blocks)
+        self._inputs = InputBuffers(ops, capturer, max_tokens, max_sequences, max_blocks, has_window_pool)
         self._sizes = {
             GraphMode.FULL: capture_sizes(min(max_sequences * decode_tokens, max_tokens)),
             GraphMode.PIECEWISE: capture_sizes(min(_PIECEWISE_TOKENS, max_tokens)),
@@ -52,7 +53,7 @@ class GraphRunner:
         self._graphs: dict[tuple[GraphMode, int], Graph | None] = {}
 
     def run(self, inputs: Sequence[SequenceInput]) -> Tensor:
-        """Returns the final hidden state of each token. The tensor is valid until the next run."""
+        """Returns the final hidden state of each needed token. The tensor is valid until the next run."""
         lengths = [len(each.token_ids) for each in inputs]
         rows, mode = (
             sum(lengths),
@@ -67,9 +68,11 @@ class GraphRunner:
                     return self._capturer.replay(graph, rows)
             if self._pads_eager_steps:
                 return self.run_eagerly(inputs, padded_rows - rows)
-        return self.run_eagerly(inputs)
+        return self.run_eagerly(inputs, may_skip_rows=True)
 
-    def run_eagerly(self, inputs: Sequence[SequenceInput], padding: int = 0) -> Tensor:
+    def run_eagerly(
+        self, inputs: Sequence[SequenceInput], padding: int = 0, may_skip_rows: bool = False
+    ) -> Tensor:
         rows = 0
         embeddings: dict[int, Tensor] = {}
         for each in inputs:
@@ -77,7 +80,12 @@ class GraphRunner:
             rows += len(each.token_ids)
         self._inputs.refresh(inputs, rows + padding)
         with self._capturer.step(rows):
-            batch = replace(self._inputs.step(rows + padding), embeddings=embeddings, sequences=inputs)
+            batch = replace(
+                self._inputs.step(rows + padding),
+                embeddings=embeddings,
+                sequences=inputs,
+                may_skip_rows=may_skip_rows,
+            )
             return self._forward(batch)[:rows]
 
     def _graph(self, mode: GraphMode, rows: int) -> Graph | None:

@@ -1,12 +1,13 @@
-from livepath.layers.attention import Attention, AttentionSpec
+from livepath.layers.attention import Attention, AttentionSpec, QueryGain
 from livepath.layers.delta_net import GatedDeltaNet
 from livepath.layers.encoder_attention import EncoderAttention, PackedAttention
 from livepath.layers.latent_attention import LatentAttention, LatentSpec
-from livepath.layers.loader import Loader
+from livepath.layers.loader import Loader, MoeSpec
 from livepath.layers.mixer import ForwardContext, LayerInfo, TokenMixer
 from livepath.layers.mlp import GatedMlp, GatedSharedExpert, MixtureOfExperts, Mlp, MlpSum
 from livepath.layers.norm import LayerNorm, RmsNorm
 from livepath.layers.rotary import RopeParameters, RotaryEmbedding
+from livepath.layers.short_convolution import ShortConvolution
 from livepath.layers.tensor_parallel import (
     Collectives,
     TensorParallel,
@@ -32,10 +33,13 @@ __all__ = [
     "MixtureOfExperts",
     "Mlp",
     "MlpSum",
+    "MoeSpec",
     "PackedAttention",
+    "QueryGain",
     "RmsNorm",
     "RopeParameters",
     "RotaryEmbedding",
+    "ShortConvolution",
     "TensorParallel",
     "TokenMixer",
     "array_view",

@@ -5,7 +5,7 @@ from torch import Tensor
 from livepath.layers.loader import Loader
 from livepath.layers.mixer import ForwardContext, LayerInfo, TokenMixer
 from livepath.layers.norm import RmsNorm
-from livepath.ops import DeltaWeights, StateShape
+from livepath.ops import DeltaShape, DeltaWeights
 
 
 class GatedDeltaNet(TokenMixer):
@@ -17,7 +17,7 @@ class GatedDeltaNet(TokenMixer):
     """
 
     def __init__(
-        self, loader: Loader, hidden: int, shape: StateShape, epsilon: float, info: LayerInfo
+        self, loader: Loader, hidden: int, shape: DeltaShape, epsilon: float, info: LayerInfo
     ) -> None:
         self._ops = loader.ops
         self._info = info
@@ -33,12 +33,7 @@ class GatedDeltaNet(TokenMixer):
         self.o_proj = loader.linear({"out_proj": hidden}, self._width)
 
     def forward(self, x: Tensor, context: ForwardContext) -> Tensor:
-        batch, state = context.batch, context.caches.recurrent[self._info.cache_index]
-
-        def advance(inputs: Tensor, out: Tensor) -> None:
-            state.advance(inputs, self._weights, batch.attention_metadata, batch.state_metadata, out)
-
         projected, output = self._in_proj(x), self._ops.empty(x.shape[0], self._width)
-        batch.capturer.break_point(advance, projected[:, self._width :], output)
+        context.advance_state(self._info, self._weights, projected[:, self._width :], output)
         self._ops.gate(self._norm(output, output), projected[:, : self._width], "silu")
         return output

@@ -9,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from livepath.checkpoint import Axis, ShardRange, Weight, Weights
+from livepath.checkpoint import Axis, MatrixSpec, ShardRange, Weight, Weights, matrix_spec
 from livepath.experts import ExpertStreaming, Route
 from livepath.layers.lora import Adapters
 from livepath.layers.tensor_parallel import (
@@ -19,7 +19,19 @@ from livepath.layers.tensor_parallel import (
     VocabParallelEmbedding,
     partition_heads,
 )
-from livepath.ops import Experts, Linear, Ops
+from livepath.ops import ExpertActivation, ExpertOptions, Experts, ExpertSpecs, Linear, Ops
+
+
+@dataclass(frozen=True)
+class MoeSpec:
+    """A mixture of experts, which sends each token to `top_k` of its gated MLPs."""
+
+    hidden: int
+    intermediate: int
+    experts: int
+    top_k: int
+    activation: ExpertActivation = "silu"
+    bias: bool = False  # of the router and of each expert
 
 
 @dataclass(frozen=True)
@@ -106,29 +118,41 @@ class Loader:
             else rows
         )
 
-    def experts(self, count: int, width: int, hidden: int, top_k: int, route: Route) -> Experts:
+    def experts(self, spec: MoeSpec, route: Route) -> Experts:
         """Loads a layer's routed experts: split between the ranks, streamed from disk, or in memory."""
-        if self.parallel is not None:
-            return self._parallel_experts(self.parallel, count, width, hidden)
-        shapes = _expert_shapes(width, hidden)
+        count, local = spec.experts, ShardRange.of(spec.intermediate)
+        shapes = _expert_shapes(spec.intermediate, spec.hidden)
+        biases = [self.floats(f"{name}.bias", count, rows) for name, (rows, _) in shapes.items() if spec.bias]
         if self.streaming is not None:
             stacks = [
                 self.weights.stack(f"{self.prefix}{name}.weight", count, *shape)
                 for name, shape in shapes.items()
             ]
-            return self.streaming.layer(self.prefix, stacks, top_k, route)
-        gate, up, down = (self.matrix(name, count, *shape) for name, shape in shapes.items())
-        return self.ops.experts(gate, up, down, count)
+            options = self._expert_options(spec, [stack.spec for stack in stacks], biases, local)
+            return self.streaming.layer(self.prefix, stacks, spec.top_k, route, options)
+        if self.parallel is not None:
+            local = self.parallel.blocks(local.whole, self.weights.block(f"{self.prefix}down_proj.weight"))
+            if local.size == 0:
+                for name, shape in shapes.items():
+                    self.weights.skip(f"{self.prefix}{name}.weight", count, *shape)
+                return ParallelExperts(self.parallel, None)
+        gate, up = (self.matrix(name, count, local, spec.hidden) for name in ("gate_proj", "up_proj"))
+        down = self.matrix("down_proj", count, spec.hidden, local)
+        options = self._expert_options(
+            spec, [matrix_spec(each, count) for each in (gate, up, down)], biases, local
+        )
+        own = self.ops.experts(gate, up, down, count, options)
+        return own if self.parallel is None else ParallelExperts(self.parallel, own)
 
-    def _parallel_experts(self, parallel: TensorParallel, count: int, width: int, hidden: int) -> Experts:
-        local = parallel.blocks(width, self.weights.block(f"{self.prefix}down_proj.weight"))
-        if local.size == 0:
-            for name, shape in _expert_shapes(width, hidden).items():
-                self.weights.skip(f"{self.prefix}{name}.weight", count, *shape)
-            return ParallelExperts(parallel, None)
-        gate, up = (self.matrix(name, count, local, hidden) for name in ("gate_proj", "up_proj"))
-        down = self.matrix("down_proj", count, hidden, local)
-        return ParallelExperts(parallel, self.ops.experts(gate, up, down, count))
+    def _expert_options(
+        self, spec: MoeSpec, matrices: list[MatrixSpec], biases: list[Tensor], local: ShardRange
+    ) -> ExpertOptions:
+        if not biases:
+            return ExpertOptions(spec.activation)
+        gate, up, down = biases
+        # The ranks' outputs are summed, so only one of them adds the last bias.
+        own = gate[:, local.indices], up[:, local.indices], down * (local.start == 0)
+        return ExpertOptions(spec.activation, self.ops.expert_biases(ExpertSpecs(*matrices), *own))
 
 
 def _expert_shapes(width: int, hidden: int) -> dict[str, tuple[int, int]]:

@@ -1,4 +1,4 @@
-"""The interface of the layers that mix tokens: attention, latent attention and the gated delta net."""
+"""The interface of the layers that mix tokens: attention, latent attention and the recurrent layers."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
@@ -8,7 +8,7 @@ from torch import Tensor
 
 from livepath.graph import ForwardBatch
 from livepath.layers.rotary import RotaryEmbedding
-from livepath.ops import AttentionMetadata, Caches, Linear
+from livepath.ops import AttentionMetadata, Caches, Linear, Ops
 
 
 @dataclass(frozen=True)
@@ -17,7 +17,7 @@ class LayerInfo:
 
     index: int
     kind: str  # as in transformers' `layer_types`
-    cache_index: int  # among the attention caches, or among the recurrent states
+    cache_index: int  # among the caches or states of its kind
     rotary: RotaryEmbedding
 
 
@@ -25,6 +25,7 @@ class ForwardContext:
     """The inputs that all the layers of one forward pass share.
 
     `attention_metadata` replaces the batch's causal metadata for some layer types, as a DSpark draft needs.
+    `layer_inputs` has a row for each token, in a model that gives each layer an input of its own.
     """
 
     def __init__(
@@ -32,7 +33,9 @@ class ForwardContext:
         batch: ForwardBatch,
         caches: Caches,
         attention_metadata: Mapping[str, AttentionMetadata] | None = None,
+        layer_inputs: Tensor | None = None,
     ) -> None:
+        self.layer_inputs = layer_inputs
         self.attention_metadata = attention_metadata or {}
         self.batch = batch
         self.caches = caches
@@ -43,6 +46,20 @@ class ForwardContext:
         if rotary not in self._cos_sin:
             self._cos_sin[rotary] = rotary(self.batch.attention_metadata.positions)
         return self._cos_sin[rotary]
+
+    def narrowed(self, ops: Ops, rows: list[int]) -> "ForwardContext":
+        """The context of the batch's needed rows, which are `rows`."""
+        inputs = None if self.layer_inputs is None else ops.take_rows(self.layer_inputs, rows)
+        return ForwardContext(self.batch.narrowed(ops), self.caches, layer_inputs=inputs)
+
+    def advance_state(self, info: LayerInfo, weights: object, x: Tensor, out: Tensor) -> None:
+        """Runs a recurrent layer over the batch."""
+        batch, state = self.batch, self.caches.recurrent[info.cache_index]
+
+        def advance(x: Tensor, out: Tensor) -> None:
+            state.advance(x, weights, batch.attention_metadata, batch.state_metadata, out)
+
+        batch.capturer.break_point(advance, x, out)
 
 
 class TokenMixer(ABC):

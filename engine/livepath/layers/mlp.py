@@ -7,7 +7,7 @@ from typing import Literal
 
 from torch import Tensor
 
-from livepath.layers.loader import Loader
+from livepath.layers.loader import Loader, MoeSpec
 from livepath.ops import Activation, Linear, Ops, RouterSpec, Routing
 
 
@@ -58,26 +58,23 @@ class MixtureOfExperts(Mlp):
     """Routes each token to `top_k` experts, and scales their weighted sum by `routed_scale`."""
 
     def __init__(
-        self,
-        loader: Loader,
-        hidden: int,
-        intermediate: int,
-        num_experts: int,
-        top_k: int,
-        router: RouterSpec | None = None,
-        routed_scale: float = 1.0,
+        self, loader: Loader, spec: MoeSpec, router: RouterSpec | None = None, routed_scale: float = 1.0
     ) -> None:
-        ops, logits = loader.ops, loader.linear({"router": num_experts}, hidden)
+        ops, logits = loader.ops, loader.linear({"router": spec.experts}, spec.hidden, spec.bias)
 
         def route(x: Tensor) -> Routing:
-            return ops.route(logits(x), top_k, router or RouterSpec())
+            return ops.route(logits(x), spec.top_k, router or RouterSpec())
 
         self._route = route
         self._routed_scale = routed_scale
-        self._experts = loader.at("experts").experts(num_experts, intermediate, hidden, top_k, route)
+        self._experts = loader.at("experts").experts(spec, route)
 
     def add_to(self, residual: Tensor, x: Tensor, scale: float) -> None:
         self._experts.add_to(residual, x, self._route(x), scale * self._routed_scale)
+
+    def add_routed_by(self, residual: Tensor, x: Tensor, router_input: Tensor) -> None:
+        """For a model whose router has an input of its own."""
+        self._experts.add_to(residual, x, self._route(router_input), self._routed_scale)
 
 
 class GatedSharedExpert(Mlp):

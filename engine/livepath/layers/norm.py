@@ -7,9 +7,12 @@ from livepath.layers.loader import Loader
 class RmsNorm:
     """RMSNorm with a gain of `offset + weight`. An input that holds several heads is normalised by head."""
 
-    def __init__(self, loader: Loader, width: int, epsilon: float, offset: float = 0.0) -> None:
+    def __init__(
+        self, loader: Loader, width: int, epsilon: float, offset: float = 0.0, gain: Tensor | None = None
+    ) -> None:
+        """A given `gain` is used in place of the checkpoint's weight."""
         self._ops = loader.ops
-        self._weight = loader.ops.constant(loader.floats("weight", width) + offset)
+        self._weight = loader.ops.constant(loader.floats("weight", width) + offset if gain is None else gain)
         self._epsilon = epsilon
 
     def __call__(self, x: Tensor, out: Tensor | None = None) -> Tensor:

@@ -1,4 +1,4 @@
-"""Rotary position embeddings (RoPE), with linear, Llama 3 and YaRN scaling."""
+"""Rotary position embeddings (RoPE), with linear, Llama 3, YaRN and LongRoPE scaling."""
 
 import math
 from typing import Any, Literal, Self
@@ -9,6 +9,8 @@ from torch import Tensor
 
 from livepath.ops import Ops
 
+_STOPPED = 1e30  # the divisor with which GGUF turns a frequency off
+
 
 class RopeParameters(BaseModel):
     """The `rope_parameters` or `rope_scaling` object of a config.json."""
@@ -16,16 +18,18 @@ class RopeParameters(BaseModel):
     model_config = ConfigDict(allow_inf_nan=False)
 
     # "dynamic" differs from "default" only past max_position_embeddings, where generation stops. "mrope"
-    # differs only for images and audio.
-    rope_type: Literal["default", "dynamic", "mrope", "linear", "llama3", "yarn"] = Field(
-        default="default", validation_alias=AliasChoices("rope_type", "type")
-    )
+    # differs only for images and audio. "proportional" is "linear" with only the highest frequencies kept.
+    rope_type: Literal[
+        "default", "dynamic", "mrope", "linear", "llama3", "yarn", "longrope", "proportional"
+    ] = Field(default="default", validation_alias=AliasChoices("rope_type", "type"))
     rope_theta: float | None = Field(default=None, gt=1)
     factor: PositiveFloat = 1.0
     original_max_position_embeddings: PositiveInt | None = None
     low_freq_factor: PositiveFloat = 1.0
     high_freq_factor: PositiveFloat = 4.0
-    attention_factor: PositiveFloat | None = None  # replaces YaRN's scale of the cosines and sines
+    attention_factor: PositiveFloat | None = (
+        None  # replaces YaRN's or LongRoPE's scale of the cosines and sines
+    )
     attn_factor: PositiveFloat = 1.0  # multiplies that scale, as in vLLM
     beta_fast: PositiveFloat | None = None
     beta_slow: PositiveFloat | None = None
@@ -40,6 +44,12 @@ class RopeParameters(BaseModel):
     alpha: float = Field(default=1.0, ge=1, le=1)
     # What each frequency is divided by, which is how GGUF stores llama3's scaling.
     divisors: list[PositiveFloat] | None = None
+    # LongRoPE's divisors, for a context within original_max_position_embeddings and for a longer one.
+    short_factor: list[PositiveFloat] | None = None
+    long_factor: list[PositiveFloat] | None = None
+    short_mscale: None = None
+    long_mscale: None = None
+    uses_long_factor: bool = Field(default=True, exclude=True)
 
     @model_validator(mode="before")
     @classmethod
@@ -54,6 +64,8 @@ class RopeParameters(BaseModel):
     def _check_type(self) -> Self:
         if self.factor != 1 and "rope_type" not in self.model_fields_set:
             raise ValueError('a factor needs a rope_type, such as "yarn" or "linear"')
+        if self.rope_type == "longrope" and not (self.short_factor and self.long_factor):
+            raise ValueError("longrope needs a short_factor and a long_factor")
         return self
 
     def frequencies(self, default_theta: float, head_dim: int, context: int) -> Tensor:
@@ -61,7 +73,7 @@ class RopeParameters(BaseModel):
         unscaled = 1.0 / theta ** (torch.arange(0, head_dim, 2).float() / head_dim)
         trained = self.original_max_position_embeddings or context
         # For each frequency, 1 divides it by the whole factor and 0 leaves it unchanged.
-        interpolation: Tensor | float = 1.0 if self.rope_type == "linear" else 0.0
+        interpolation: Tensor | float = 1.0 if self.rope_type in ("linear", "proportional") else 0.0
         if self.rope_type == "llama3":
             interpolation = 1 - _ramp(
                 trained * unscaled / math.tau, self.low_freq_factor, self.high_freq_factor
@@ -69,20 +81,40 @@ class RopeParameters(BaseModel):
         if self.rope_type == "yarn":
             interpolation = _yarn_interpolation(self, theta, head_dim, trained)
         scaled: Tensor = unscaled / self.factor * interpolation + unscaled * (1 - interpolation)
+        if self.rope_type == "proportional":
+            scaled[int((self.partial_rotary_factor or 1) * head_dim // 2) :] = 0
+        if self.rope_type == "longrope":
+            return scaled / torch.tensor(self.long_factor if self.uses_long_factor else self.short_factor)
         return scaled / torch.tensor(self.divisors or 1.0)
 
     def yarn_mscale(self, strength: float) -> float:
         """Returns YaRN's attention scale, which makes up for the interpolation."""
         return 0.1 * strength * math.log(max(self.factor, 1.0)) + 1.0
 
+    def scale(self) -> float:
+        """Returns what the cosines and sines are multiplied by."""
+        if self.rope_type not in ("yarn", "longrope"):
+            return 1.0
+        if self.attention_factor is not None:
+            return self.attention_factor
+        if self.rope_type == "longrope":
+            trained = max(self.original_max_position_embeddings or 0, 2)
+            return math.sqrt(1 + math.log(max(self.factor, 1.0)) / math.log(trained))
+        if self.mscale and self.mscale_all_dim:
+            return self.attn_factor * self.yarn_mscale(self.mscale) / self.yarn_mscale(self.mscale_all_dim)
+        return self.attn_factor * self.yarn_mscale(1.0)
+
     def with_defaults(self, default_theta: float, head_dim: int, context: int) -> dict[str, Any]:
         """Returns the parameters with theta filled in, and only the kinds of scaling that GGUF has."""
         base = {"rope_theta": self.rope_theta or default_theta}
+        if self.rope_type == "longrope":
+            kept = {"rope_type", "original_max_position_embeddings", "short_factor", "long_factor"}
+            return self.model_dump(include=kept) | base | {"attention_factor": self.scale()}
         if self.rope_type in ("linear", "yarn"):
             trained = {"original_max_position_embeddings": self.original_max_position_embeddings or context}
             return self.model_dump(exclude_defaults=True) | base | trained | {"factor": self.factor}
         unscaled = RopeParameters().frequencies(base["rope_theta"], head_dim, context)
-        divisors = unscaled / self.frequencies(default_theta, head_dim, context)
+        divisors = (unscaled / self.frequencies(default_theta, head_dim, context)).clamp(max=_STOPPED)
         return base | ({"divisors": divisors.tolist()} if (divisors != 1).any() else {})
 
 
@@ -94,7 +126,7 @@ class RotaryEmbedding:
     ) -> None:
         self._ops = ops
         self._frequencies = ops.constant(rope.frequencies(default_theta, head_dim, context))
-        self._scale = _yarn_scale(rope) if rope.rope_type == "yarn" else 1.0
+        self._scale = rope.scale()
 
     def __call__(self, positions: Tensor) -> Tensor:
         return self._ops.rope_cos_sin(positions, self._frequencies, self._scale)
@@ -112,12 +144,3 @@ def _yarn_interpolation(rope: RopeParameters, theta: float, head_dim: int, train
     if rope.truncate:
         start, end = math.floor(start), math.ceil(end)
     return _ramp(torch.arange(head_dim // 2).float(), max(start, 0), min(end, head_dim - 1))
-
-
-def _yarn_scale(rope: RopeParameters) -> float:
-    mscale = rope.yarn_mscale
-    if rope.attention_factor is not None:
-        return rope.attention_factor
-    if rope.mscale and rope.mscale_all_dim:
-        return rope.attn_factor * mscale(rope.mscale) / mscale(rope.mscale_all_dim)
-    return rope.attn_factor * mscale(1.0)

@@ -86,13 +86,6 @@ class TensorParallel:
         turn = (self.group.rank + next(self._turns)) % self.group.size
         return self.widths(whole)[turn] if block == 1 else ShardRange.nth(whole, turn, self.group.size, block)
 
-    def zeros(self, rows: int, width: int) -> Tensor:
-        def clear(live_rows: int, out: Tensor) -> None:
-            array_view(out)[:live_rows] = 0
-
-        self.capturer.host_break(clear, zeros := self.ops.empty(rows, width))
-        return zeros
-
     def all_reduce(self, part: Tensor) -> Tensor:
         self.capturer.host_break(lambda live_rows, kept: self.group.all_reduce(kept[:live_rows]), part)
         return part
@@ -113,7 +106,7 @@ class RowParallelLinear(Linear):
 
     def __call__(self, x: Tensor, scale: float = 1.0) -> Tensor:
         if x.shape[1] < self._width:
-            own, x = x, self._parallel.zeros(x.shape[0], self._width)
+            own, x = x, self._parallel.ops.zeros(x.shape[0], self._width)
             self._parallel.ops.copy(own[:, None], x[:, None, self._own])
         return self._parallel.all_reduce(self._matrix(x, scale))
 
@@ -132,7 +125,7 @@ class ParallelExperts(Experts):
         self._own = own
 
     def add_to(self, residual: Tensor, x: Tensor, routing: Routing, scale: float) -> None:
-        part = self._parallel.zeros(*residual.shape)
+        part = self._parallel.ops.zeros(*residual.shape)
         if self._own is not None:
             self._own.add_to(part, x, routing, scale)
         self._parallel.ops.add(residual, self._parallel.all_reduce(part))
@@ -157,10 +150,10 @@ class VocabParallelEmbedding(Linear):
         parallel, own = self._parallel, self._shares[self._parallel.group.rank]
 
         def look_up(live_rows: int, ids: Tensor, out: Tensor) -> None:
-            layer_infos, out = ids[:live_rows] - own.start, out[:live_rows]
-            nearest = layer_infos.clamp(0, own.size - 1)
+            local_ids, out = ids[:live_rows] - own.start, out[:live_rows]
+            nearest = local_ids.clamp(0, own.size - 1)
             array_view(out)[:] = array_view(self._rows.embed(nearest, scale))
-            array_view(out)[array_view(nearest != layer_infos)] = 0
+            array_view(out)[array_view(nearest != local_ids)] = 0
             parallel.group.all_reduce(out)
 
         parallel.capturer.host_break(

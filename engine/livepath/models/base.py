@@ -13,7 +13,7 @@ from torch import Tensor
 from livepath.checkpoint import FamilyFormat
 from livepath.graph import ForwardBatch
 from livepath.layers import Loader
-from livepath.ops import Caches, CacheShape, StateShape
+from livepath.ops import CacheLayout, Caches, CacheShape, StateShape
 
 
 class Model(ABC):
@@ -61,7 +61,8 @@ class ModelConfig(BaseModel, ABC):
     max_position_embeddings: PositiveInt = 2048
 
     @abstractmethod
-    def cache_shape(self) -> CacheShape: ...
+    def cache_shape(self) -> CacheShape:
+        """Returns the shape of the KV cache, as if no layer had a sliding window."""
 
     @abstractmethod
     def load(self, loader: Loader) -> Model: ...
@@ -69,6 +70,12 @@ class ModelConfig(BaseModel, ABC):
     @abstractmethod
     def with_defaults(self) -> dict[str, Any]:
         """Returns the config as a dictionary with every default filled in, for writing a GGUF file."""
+
+    def cache_layout(self) -> CacheLayout:
+        return CacheLayout(self.cache_shape())
+
+    def fit_to(self, context: int) -> None:
+        """Settles anything that depends on the context length that is served."""
 
     def state_shape(self) -> StateShape | None:
         """Returns the shape of the recurrent state, or None if the family has no recurrent layers."""

@@ -10,7 +10,7 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, Pos
 
 from livepath.checkpoint.blocks import as_floats
 from livepath.checkpoint.gguf.architecture import Config, GgufArchitecture, NamedTensors, Tensors
-from livepath.checkpoint.gguf.metadata import ATTN_FACTOR, GgufMetadata, rope_metadata
+from livepath.checkpoint.gguf.metadata import ATTN_FACTOR, YARN_SLOPE, GgufMetadata, rope_metadata
 from livepath.checkpoint.layouts import cut_rows
 from livepath.checkpoint.weights import StoredTensor
 from livepath.errors import ModelError
@@ -23,6 +23,7 @@ from livepath.layers import (
     MixtureOfExperts,
     Mlp,
     MlpSum,
+    MoeSpec,
     TokenMixer,
 )
 from livepath.models.base import Family, require_enough_experts
@@ -30,7 +31,6 @@ from livepath.models.llama import LlamaConfig, Scales
 from livepath.ops import CacheShape, RouterSpec
 
 _GLM = "glm4_moe_lite"
-_YARN_SLOPE = "rope.scaling.yarn_log_multiplier"  # a tenth of mscale_all_dim
 
 
 class DeepseekV2Config(LlamaConfig):
@@ -111,10 +111,7 @@ class DeepseekV2Config(LlamaConfig):
         hidden, width = self.hidden_size, self.moe_intermediate_size
         routed = MixtureOfExperts(
             loader,
-            hidden,
-            width,
-            self.n_routed_experts,
-            self.num_experts_per_tok,
+            MoeSpec(hidden, width, self.n_routed_experts, self.num_experts_per_tok),
             self.load_router(loader.at("router")),
             self.routed_scaling_factor,
         )
@@ -203,7 +200,7 @@ class Deepseek2Gguf(GgufArchitecture):
             file.count(f"attention.{kind}_length_mla", 0) or file.count(f"attention.{kind}_length")
             for kind in ("key", "value")
         )
-        if isinstance(slope := file.get(_YARN_SLOPE), float) and slope:
+        if isinstance(slope := file.get(YARN_SLOPE), float) and slope:
             config["rope_parameters"] |= dict.fromkeys(("mscale", "mscale_all_dim"), round(slope * 10, 6))
         config |= _routing(file)
         return config | {
@@ -246,7 +243,7 @@ class Deepseek2Gguf(GgufArchitecture):
             raise ModelError("GGUF has no place for this model's RoPE setting attn_factor.")
         if not rope.get("mscale") or rope["mscale"] != rope.get("mscale_all_dim"):
             raise ModelError("GGUF has no place for this model's YaRN, unless mscale equals mscale_all_dim.")
-        return rope_metadata(rope, "mscale", "mscale_all_dim") | {_YARN_SLOPE: rope["mscale"] / 10}
+        return rope_metadata(rope, "mscale", "mscale_all_dim") | {YARN_SLOPE: rope["mscale"] / 10}
 
     def from_gguf(self, tensors: Tensors, config: Config) -> NamedTensors:
         """Drops k_b_proj and v_b_proj from files that also have kv_b_proj, which holds them both."""

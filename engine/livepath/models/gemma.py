@@ -31,7 +31,7 @@ from livepath.models.llama import FULL, SLIDING, Layer, Llama, Scales
 from livepath.models.mistral import WindowedConfig
 from livepath.ops import Ops
 
-_PATTERN = "attention.sliding_window_pattern"
+WINDOW_PATTERN = "attention.sliding_window_pattern"
 _LAYERS_OF_27B = 62
 
 
@@ -71,7 +71,7 @@ class Gemma3Config(WindowedConfig):
     def with_defaults(self) -> dict[str, Any]:
         keys = super().with_defaults()
         local = self.local_rope.with_defaults(
-            self.rope_local_base_freq, self.rotary_dim(), self.scaled_context()
+            self.rope_local_base_freq, self.shape_of(SLIDING).head_dim, self.scaled_context()
         )
         del keys["local_rope"]
         return keys | {"rope_parameters": {FULL: keys["rope_parameters"], SLIDING: local}}
@@ -86,11 +86,18 @@ class Gemma3Config(WindowedConfig):
         if kind == FULL:
             return super().load_rotary(ops, kind)
         return RotaryEmbedding(
-            ops, self.local_rope, self.rope_local_base_freq, self.rotary_dim(), self.scaled_context()
+            ops,
+            self.local_rope,
+            self.rope_local_base_freq,
+            self.shape_of(SLIDING).head_dim,
+            self.scaled_context(),
         )
 
     def load_norm(self, loader: Loader, width: int) -> RmsNorm:
         return RmsNorm(loader, width, self.rms_norm_eps, offset=1)
+
+    def load_mlp(self, loader: Loader, index: int) -> GatedMlp:
+        return GatedMlp(loader, self.hidden_size, self.intermediate_size, False, "gelu")
 
     def load_layer(self, loader: Loader, info: LayerInfo) -> Layer:
         return GemmaLayer(self, loader, info)
@@ -103,7 +110,7 @@ class GemmaLayer:
     def __init__(self, config: Gemma3Config, loader: Loader, info: LayerInfo) -> None:
         self._ops = loader.ops
         (
-            self._input_layernorm,
+            self.input_layernorm,
             self._post_attention_layernorm,
             self._pre_feedforward_layernorm,
             self._post_feedforward_layernorm,
@@ -111,14 +118,16 @@ class GemmaLayer:
             config.load_norm(loader.at(f"{name}_layernorm"), config.hidden_size)
             for name in ("input", "post_attention", "pre_feedforward", "post_feedforward")
         )
-        self._mixer = config.load_mixer(loader, info)
-        self._mlp = GatedMlp(loader.at("mlp"), config.hidden_size, config.intermediate_size, False, "gelu")
+        self.mixer = config.load_mixer(loader, info)
+        self._mlp = config.load_mlp(loader.at("mlp"), info.index)
 
     def forward(self, residual: Tensor, context: ForwardContext) -> None:
-        attended = self._mixer.o_proj(self._mixer.forward(self._input_layernorm(residual), context))
+        attended = self.mixer.o_proj(self.mixer.forward(self.input_layernorm(residual), context))
         self._ops.add(residual, self._post_attention_layernorm(attended))
-        activated = self._mlp.gate_up_proj(self._pre_feedforward_layernorm(residual))
-        self._ops.add(residual, self._post_feedforward_layernorm(self._mlp.down_proj(activated)))
+        self._ops.add(residual, self._post_feedforward_layernorm(self._feed_forward(residual)))
+
+    def _feed_forward(self, residual: Tensor) -> Tensor:
+        return self._mlp.down_proj(self._mlp.gate_up_proj(self._pre_feedforward_layernorm(residual)))
 
 
 class Gemma(Llama):
@@ -129,8 +138,7 @@ class Gemma(Llama):
     def logits(self, hidden: Tensor) -> Tensor:
         logits = super().logits(hidden)
         if self._softcap is not None:
-            for row in logits:  # one at a time, so that a row's rounding cannot depend on the batch
-                row.div_(self._softcap).tanh_().mul_(self._softcap)
+            self._ops.soft_cap(logits, self._softcap)
         return logits
 
 
@@ -147,12 +155,12 @@ class Gemma3Gguf(GgufArchitecture):
     def read_config(self, file: GgufMetadata) -> dict[str, Any]:
         config = super().read_config(file)
         window = file.count("attention.sliding_window", 0)
-        period = 6 if file.is_list(_PATTERN) else file.count(_PATTERN, 6)
+        period = 6 if file.is_list(WINDOW_PATTERN) else file.count(WINDOW_PATTERN, 6)
         local = {"rope_type": "default", "rope_theta": file.get("rope.freq_base_swa") or 10000.0}
         return config | {
             "sliding_window": window or None,
             "layer_types": file.layer_types(
-                "sliding_attention" if window else "full_attention", _PATTERN, period
+                "sliding_attention" if window else "full_attention", WINDOW_PATTERN, period
             ),
             "rope_parameters": {"full_attention": config["rope_parameters"], "sliding_attention": local},
             "query_pre_attn_scalar": _attention_scalar(config),
@@ -163,10 +171,7 @@ class Gemma3Gguf(GgufArchitecture):
         return super().assumed_config(config) | {"query_pre_attn_scalar": _attention_scalar(config)}
 
     def rope_metadata(self, rope: dict[str, Any]) -> dict[str, Any]:
-        local = rope_metadata(rope["sliding_attention"])
-        if len(local) > 1:
-            raise ModelError("GGUF has no place for this model's RoPE scaling in its sliding layers.")
-        return rope_metadata(rope["full_attention"]) | {"rope.freq_base_swa": local["rope.freq_base"]}
+        return rope_metadata(rope["full_attention"]) | sliding_rope_metadata(rope)
 
     def window_metadata(self, config: Config) -> dict[str, Any]:
         slides = [kind == "sliding_attention" for kind in config["layer_types"]]
@@ -176,7 +181,7 @@ class Gemma3Gguf(GgufArchitecture):
         is_regular = slides == [(layer + 1) % period > 0 for layer in range(len(slides))]
         return {
             "attention.sliding_window": config["sliding_window"],
-            _PATTERN: period if is_regular else slides,
+            WINDOW_PATTERN: period if is_regular else slides,
         }
 
     def from_gguf(self, tensors: Tensors, config: Config) -> NamedTensors:
@@ -184,6 +189,13 @@ class Gemma3Gguf(GgufArchitecture):
 
     def to_gguf(self, tensors: Tensors, config: Config) -> NamedTensors:
         return _shift_norm_weights(tensors, 1)
+
+
+def sliding_rope_metadata(rope: dict[str, Any]) -> dict[str, Any]:
+    local = rope_metadata(rope["sliding_attention"])
+    if len(local) > 1:
+        raise ModelError("GGUF has no place for this model's RoPE scaling in its sliding layers.")
+    return {"rope.freq_base_swa": local["rope.freq_base"]}
 
 
 def _attention_scalar(config: Config) -> int:

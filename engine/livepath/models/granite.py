@@ -5,7 +5,7 @@ from typing import Any, ClassVar, Self
 from pydantic import PositiveFloat, PositiveInt, model_validator
 
 from livepath.checkpoint.gguf.metadata import GgufMetadata
-from livepath.layers import Loader, MixtureOfExperts
+from livepath.layers import Loader, MixtureOfExperts, MoeSpec
 from livepath.models.base import Family, require_enough_experts
 from livepath.models.llama import LlamaConfig, LlamaGguf, Scales
 
@@ -36,7 +36,10 @@ class GraniteMoeConfig(GraniteConfig):
 
     def load_mlp(self, loader: Loader, index: int) -> MixtureOfExperts:
         return MixtureOfExperts(
-            loader, self.hidden_size, self.intermediate_size, self.num_local_experts, self.num_experts_per_tok
+            loader,
+            MoeSpec(
+                self.hidden_size, self.intermediate_size, self.num_local_experts, self.num_experts_per_tok
+            ),
         )
 
 

@@ -4,6 +4,7 @@ This is also the base of every other text family, which subclasses `LlamaConfig`
 methods for the blocks that differ.
 """
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -114,23 +115,21 @@ class LlamaConfig(ModelConfig):
         if len(self.resolved_layer_types()) != self.num_hidden_layers:
             raise ValueError(f"layer_types must have num_hidden_layers ({self.num_hidden_layers}) entries")
         rotary_dim = self.rotary_dim()
-        if self.num_attention_heads % self.cache_shape().kv_heads:
+        if any(self.num_attention_heads % self.shape_of(kind).kv_heads for kind in (FULL, SLIDING)):
             raise ValueError("num_attention_heads must be a multiple of num_key_value_heads")
         if rotary_dim % 2 or rotary_dim == 0:
             raise ValueError(f"the head size that RoPE rotates must be even and positive, not {rotary_dim}")
-        if (
-            not self.supports_partial_rope()
-            and (self.rope.partial_rotary_factor or self.partial_rotary_factor) != 1
-        ):
+        if self._rotated_share() != 1 and not self.supports_partial_rope():
             raise ValueError("a partial_rotary_factor other than 1 is not supported for this family")
-        if self.rope.divisors and len(self.rope.divisors) != rotary_dim // 2:
-            raise ValueError(f"RoPE needs {rotary_dim // 2} divisors, not {len(self.rope.divisors)}")
+        for name in ("divisors", "short_factor", "long_factor"):
+            if (values := getattr(self.rope, name)) and len(values) != rotary_dim // 2:
+                raise ValueError(f"RoPE needs {rotary_dim // 2} {name}, not {len(values)}")
         return self
 
     @model_validator(mode="after")
-    def _infer_yarn_factor(self) -> Self:
+    def _infer_rope_factor(self) -> Self:
         rope = self.rope
-        if rope.rope_type == "yarn" and "factor" not in rope.model_fields_set:
+        if rope.rope_type in ("yarn", "longrope") and "factor" not in rope.model_fields_set:
             rope.factor = self.max_position_embeddings / (
                 rope.original_max_position_embeddings or self.max_position_embeddings
             )
@@ -149,8 +148,27 @@ class LlamaConfig(ModelConfig):
             layers, self.num_key_value_heads or heads, self.head_dim or self.hidden_size // heads
         )
 
+    def shape_of(self, kind: str) -> CacheShape:
+        """Returns a shape that has the KV heads and the head size of one type of layer."""
+        return self.cache_shape()
+
+    def cache_indices(self) -> list[int]:
+        """Returns each layer's place among the caches or the states of its type."""
+        counters: defaultdict[str, Iterator[int]] = defaultdict(count)
+        return [next(counters[kind]) for kind in self.resolved_layer_types()]
+
     def rotary_dim(self) -> int:
-        return self.cache_shape().head_dim
+        return int(self.cache_shape().head_dim * self._rotated_share())
+
+    def _rotated_share(self) -> float:
+        if self.rope.rope_type == "proportional":  # it pairs dimensions across the whole head
+            return 1
+        return self.rope.partial_rotary_factor or self.partial_rotary_factor
+
+    def fit_to(self, context: int) -> None:
+        """LongRoPE's divisors are chosen once, as in vLLM and llama.cpp, so cached prefixes stay valid."""
+        trained = self.rope.original_max_position_embeddings or self.max_position_embeddings
+        self.rope.uses_long_factor = context > trained
 
     def supports_partial_rope(self) -> bool:
         """Says whether the family reads `partial_rotary_factor`."""
@@ -189,7 +207,7 @@ class LlamaConfig(ModelConfig):
         return Scales(attention=self.cache_shape().head_dim ** -0.5)
 
     def attention_spec(self, kind: str) -> AttentionSpec:
-        shape = self.cache_shape()
+        shape = self.shape_of(kind)
         return AttentionSpec(
             hidden=self.hidden_size,
             heads=self.num_attention_heads,
@@ -223,13 +241,16 @@ class LlamaConfig(ModelConfig):
 
 
 class Layer(Protocol):
+    input_layernorm: RmsNorm
+    mixer: TokenMixer
+
     def forward(self, residual: Tensor, context: ForwardContext) -> None:
         """Adds the layer's output to the residual stream, in place."""
 
 
 class LlamaLayer:
     def __init__(self, config: LlamaConfig, loader: Loader, info: LayerInfo) -> None:
-        self._input_layernorm = config.load_norm(loader.at("input_layernorm"), config.hidden_size)
+        self.input_layernorm = config.load_norm(loader.at("input_layernorm"), config.hidden_size)
         self.mixer = config.load_mixer(loader, info)
         self._post_attention_layernorm = config.load_norm(
             loader.at("post_attention_layernorm"), config.hidden_size
@@ -238,7 +259,7 @@ class LlamaLayer:
         self._scale = config.scales().residual
 
     def forward(self, residual: Tensor, context: ForwardContext) -> None:
-        attended = self.mixer.forward(self._input_layernorm(residual), context)
+        attended = self.mixer.forward(self.input_layernorm(residual), context)
         self.mixer.o_proj.add_to(residual, attended, self._scale)
         self._mlp.add_to(residual, self._post_attention_layernorm(residual), self._scale)
 
@@ -263,6 +284,8 @@ class Llama(Model):
         self._norm = config.load_norm(loader.at("model.norm"), config.hidden_size)
         self._ops, self.width = loader.ops, config.hidden_size
         self._taps: Sequence[int] = ()
+        # Once this layer has cached a prompt's keys and values, only the rows that give logits need go on.
+        self._last_writer = None if adapters else _last_cache_writer(self._layers)
 
     def tap(self, layers: Sequence[int]) -> None:
         """Makes `forward` append the residual stream after these layers to each hidden state, for DSpark.
@@ -272,20 +295,45 @@ class Llama(Model):
         self._taps = layers
 
     def forward(self, batch: ForwardBatch, caches: Caches) -> Tensor:
-        context = ForwardContext(batch, caches)
+        residual = self._embed(batch)
+        context = ForwardContext(batch, caches, layer_inputs=self._layer_inputs(batch, residual))
+        output = self._ops.empty(residual.shape[0], self.width * (1 + len(self._taps)))
+        skips_rows = batch.may_skip_rows and sum(map(len, batch.needed_runs())) < len(residual)
+        self._copy_tap(-1, residual, output)
+        for index, layer in enumerate(self._layers):
+            if skips_rows and index == self._last_writer:
+                self._finish_needed_rows(self._layers[index:], residual, context, output)
+                return output
+            layer.forward(residual, context)
+            self._copy_tap(index, residual, output)
+        self._norm(residual, output[:, : self.width])
+        return output
+
+    def _embed(self, batch: ForwardBatch) -> Tensor:
         residual = self.embedding.embed(batch.token_ids, self._scales.embedding)
         for update in self._embedding_updates:
             update.add_to(residual, batch.token_ids, self._scales.embedding)
         # A multimodal encoder's output replaces the embeddings of its placeholder tokens.
         for first, given in batch.embeddings.items():
             self._ops.copy(given[:, None], residual[first : first + len(given), None])
-        output = self._ops.empty(residual.shape[0], self.width * (1 + len(self._taps)))
-        self._copy_tap(-1, residual, output)
-        for index, layer in enumerate(self._layers):
-            layer.forward(residual, context)
-            self._copy_tap(index, residual, output)
-        self._norm(residual, output[:, : self.width])
-        return output
+        return residual
+
+    def _layer_inputs(self, batch: ForwardBatch, embedded: Tensor) -> Tensor | None:
+        return None
+
+    def _finish_needed_rows(
+        self, layers: Sequence[Layer], residual: Tensor, context: ForwardContext, output: Tensor
+    ) -> None:
+        """Caches every row in the first of `layers`, and then runs them all on the needed rows alone."""
+        assert isinstance(layers[0].mixer, Attention)
+        layers[0].mixer.store_kv(layers[0].input_layernorm(residual), context)
+        runs = [run for run in context.batch.needed_runs() if run]
+        if rows := [row for run in runs for row in run]:
+            residual, context = self._ops.take_rows(residual, rows), context.narrowed(self._ops, rows)
+            for layer in layers:
+                layer.forward(residual, context)
+            for run, own in zip(runs, residual.split(list(map(len, runs))), strict=True):
+                self._norm(own, output[run.start : run.stop, : self.width])
 
     def _copy_tap(self, layer: int, residual: Tensor, output: Tensor) -> None:
         for column, tapped in enumerate(self._taps, start=1):
@@ -301,12 +349,21 @@ class Llama(Model):
         return self.head(self.final_hidden(hidden), self._scales.logits)
 
 
+def _last_cache_writer(layers: Sequence[Layer]) -> int | None:
+    """Finds the last layer that keeps anything of a token, if that is plain attention."""
+    for index, layer in reversed(list(enumerate(layers))):
+        if not isinstance(layer.mixer, Attention):
+            break
+        if layer.mixer.writes_cache:
+            return index
+    return None
+
+
 def layer_infos(config: LlamaConfig, ops: Ops) -> Iterator[LayerInfo]:
     kinds = config.resolved_layer_types()
     rotaries = {kind: config.load_rotary(ops, kind) for kind in set(kinds)}
-    attending, recurrent = count(), count()
-    for index, kind in enumerate(kinds):
-        yield LayerInfo(index, kind, next(recurrent if kind == LINEAR else attending), rotaries[kind])
+    for index, (kind, cache_index) in enumerate(zip(kinds, config.cache_indices(), strict=True)):
+        yield LayerInfo(index, kind, cache_index, rotaries[kind])
 
 
 class LlamaGguf(GgufArchitecture):

@@ -5,9 +5,14 @@ from typing import Literal
 
 from pydantic import PositiveInt
 
+from livepath.checkpoint import Wrapper
 from livepath.layers import AttentionSpec
 from livepath.models.base import Family
 from livepath.models.llama import FULL, SLIDING, LlamaConfig, LlamaGguf
+from livepath.ops import CacheLayout
+
+# Mistral Small 3.1 and later, and Ministral 3, wrap their text models in this.
+MISTRAL3 = Wrapper("mistral3", ("vision_tower", "multi_modal_projector"))
 
 
 class WindowedConfig(LlamaConfig):
@@ -22,7 +27,13 @@ class WindowedConfig(LlamaConfig):
         implied = (
             SLIDING if self.has_sliding_window(index) else FULL for index in range(self.num_hidden_layers)
         )
-        return list(self.layer_types or implied)
+        return [kind if self.sliding_window else FULL for kind in self.layer_types or implied]
+
+    def cache_layout(self) -> CacheLayout:
+        kinds = self.resolved_layer_types()
+        caches = [kind for kind, _ in set(zip(kinds, self.cache_indices(), strict=True))]
+        full, sliding = (replace(self.shape_of(kind), layers=caches.count(kind)) for kind in (FULL, SLIDING))
+        return CacheLayout(full, sliding, self.sliding_window) if sliding.layers else CacheLayout(full)
 
     def attention_spec(self, kind: str) -> AttentionSpec:
         return replace(super().attention_spec(kind), window=self.sliding_window if kind == SLIDING else None)
@@ -39,5 +50,6 @@ FAMILIES = (
         config=MistralConfig,
         architectures=("MistralForCausalLM",),
         gguf=(LlamaGguf("llama"),),
+        wrappers=(MISTRAL3,),
     ),
 )

@@ -7,7 +7,7 @@ from pydantic import AliasChoices, Field, NonNegativeFloat, PositiveInt, model_v
 
 from livepath.checkpoint.gguf.header import Header
 from livepath.checkpoint.wrappers import text_name
-from livepath.layers import Loader, MixtureOfExperts, Mlp
+from livepath.layers import Loader, MixtureOfExperts, Mlp, MoeSpec
 from livepath.models.base import Family, require_enough_experts
 from livepath.models.llama import LlamaGguf, default_rope_theta
 from livepath.models.mistral import MistralConfig
@@ -31,7 +31,10 @@ class MixtralConfig(MistralConfig):
 
     def load_mlp(self, loader: Loader, index: int) -> Mlp:
         return MixtureOfExperts(
-            loader, self.hidden_size, self.intermediate_size, self.num_local_experts, self.num_experts_per_tok
+            loader,
+            MoeSpec(
+                self.hidden_size, self.intermediate_size, self.num_local_experts, self.num_experts_per_tok
+            ),
         )
 
 

@@ -8,7 +8,7 @@ from pydantic import AliasChoices, Field, NonNegativeInt, PositiveInt, model_val
 from livepath.checkpoint import Wrapper
 from livepath.checkpoint.gguf.architecture import Config, GgufArchitecture
 from livepath.checkpoint.gguf.metadata import GgufMetadata
-from livepath.layers import AttentionSpec, Loader, MixtureOfExperts, Mlp
+from livepath.layers import AttentionSpec, Loader, MixtureOfExperts, Mlp, MoeSpec
 from livepath.models.base import Family, require_enough_experts
 from livepath.models.mistral import WindowedConfig
 from livepath.ops import RouterSpec
@@ -57,14 +57,10 @@ class Qwen3MoeConfig(Qwen3Config):
     def load_mlp(self, loader: Loader, index: int) -> Mlp:
         if index in self.mlp_only_layers or (index + 1) % self.decoder_sparse_step:
             return super().load_mlp(loader, index)
-        return MixtureOfExperts(
-            loader,
-            self.hidden_size,
-            self.moe_intermediate_size,
-            self.num_experts,
-            self.num_experts_per_tok,
-            RouterSpec(renormalizes=self.norm_topk_prob),
+        spec = MoeSpec(
+            self.hidden_size, self.moe_intermediate_size, self.num_experts, self.num_experts_per_tok
         )
+        return MixtureOfExperts(loader, spec, RouterSpec(renormalizes=self.norm_topk_prob))
 
 
 class Qwen3OmniConfig(Qwen3MoeConfig):

@@ -29,12 +29,13 @@ from livepath.layers import (
     MixtureOfExperts,
     Mlp,
     MlpSum,
+    MoeSpec,
     RmsNorm,
     TokenMixer,
 )
 from livepath.models.base import Family, require_enough_experts
 from livepath.models.llama import FULL, LINEAR, LlamaConfig
-from livepath.ops import StateShape
+from livepath.ops import DeltaShape
 
 
 class Qwen35Config(LlamaConfig):
@@ -65,11 +66,11 @@ class Qwen35Config(LlamaConfig):
             or (LINEAR if number % self.full_attention_interval else FULL for number in numbers)
         )
 
-    def state_shape(self) -> StateShape | None:
+    def state_shape(self) -> DeltaShape | None:
         return self._delta_net() if LINEAR in self.resolved_layer_types() else None
 
-    def _delta_net(self) -> StateShape:
-        return StateShape(
+    def _delta_net(self) -> DeltaShape:
+        return DeltaShape(
             layers=self.resolved_layer_types().count(LINEAR),
             key_heads=self.linear_num_key_heads,
             value_heads=self.linear_num_value_heads,
@@ -81,9 +82,6 @@ class Qwen35Config(LlamaConfig):
 
     def supports_partial_rope(self) -> bool:
         return True
-
-    def rotary_dim(self) -> int:
-        return int(super().rotary_dim() * (self.rope.partial_rotary_factor or self.partial_rotary_factor))
 
     def with_defaults(self) -> dict[str, Any]:
         keys = super().with_defaults()
@@ -121,7 +119,8 @@ class Qwen35MoeConfig(Qwen35Config):
         hidden = self.hidden_size
         return MlpSum(
             MixtureOfExperts(
-                loader, hidden, self.moe_intermediate_size, self.num_experts, self.num_experts_per_tok
+                loader,
+                MoeSpec(hidden, self.moe_intermediate_size, self.num_experts, self.num_experts_per_tok),
             ),
             GatedSharedExpert(loader, hidden, self.shared_expert_intermediate_size),
         )
@@ -157,7 +156,7 @@ class Qwen35Gguf(GgufArchitecture):
 
     def read_config(self, file: GgufMetadata) -> dict[str, Any]:
         config = super().read_config(file)
-        rotated = file.count("rope.dimension_count", config["head_dim"]) / (config["head_dim"] or 1)
+        rotated = file.rotated_share(config["head_dim"])
         period = file.count("full_attention_interval", 4)
         return config | {
             "rope_parameters": config["rope_parameters"] | {"partial_rotary_factor": rotated},

@@ -11,11 +11,16 @@ from livepath.models import (
     bert,
     deepseek,
     gemma,
+    gemma4,
+    gpt_oss,
     granite,
+    lfm2,
     llama,
+    ministral,
     mistral,
     mixtral,
     modernbert,
+    phi,
     qwen,
     qwen3_5,
     qwen3_next,
@@ -29,6 +34,7 @@ from livepath.models.overrides import reject_unknown_overrides
 FAMILIES = (
     *llama.FAMILIES,
     *mistral.FAMILIES,
+    *ministral.FAMILIES,
     *mixtral.FAMILIES,
     *smollm3.FAMILIES,
     *granite.FAMILIES,
@@ -36,6 +42,10 @@ FAMILIES = (
     *qwen3_5.FAMILIES,
     *qwen3_next.FAMILIES,
     *gemma.FAMILIES,
+    *gemma4.FAMILIES,
+    *gpt_oss.FAMILIES,
+    *phi.FAMILIES,
+    *lfm2.FAMILIES,
     *deepseek.FAMILIES,
     *voxtral.FAMILIES,
     *whisper.FAMILIES,
@@ -74,7 +84,7 @@ def read_config(checkpoint: Checkpoint, overrides: Mapping[str, Any] | None = No
     reject_unknown_overrides(schema, original, overrides or {})
     if checkpoint.config.get("quantization_config"):
         raise ModelError(
-            f"{checkpoint.name} has a quantization_config, and FP8 is the only one supported. "
+            f"{checkpoint.name} has a quantization_config, and only FP8 and MXFP4 are supported. "
             "Use a GGUF file, or the original model with --quantization."
         )
     return checkpoint.config_as(schema)

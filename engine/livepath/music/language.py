@@ -10,7 +10,6 @@ from livepath.cache import blocks_for
 from livepath.graph import GraphCapturer, GraphRunner, SequenceInput
 from livepath.layers import Loader
 from livepath.models.llama import Llama, LlamaConfig
-from livepath.ops import Caches
 
 _CHUNK_TOKENS = 128
 
@@ -35,7 +34,7 @@ class GuidedPair:
         self._length = 0
         each = blocks_for(len(prompts[0]) + frames)
         self._blocks = range(each), range(each, 2 * each)
-        caches = Caches(language.ops.cache(language.config.cache_shape(), 2 * each), [])
+        caches = language.ops.caches(language.config.cache_layout(), 2 * each)
         # A frame is given as an embedding, and steps that have those are never captured.
         self._graph_runner = GraphRunner(
             self._ops,

@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import torch
@@ -16,7 +16,7 @@ from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
 from livepath.checkpoint import MatrixSpec, Weight, matrix_spec, nth_matrix
-from livepath.ops.cache import CacheShape, LayerCache, LayerState, StateShape
+from livepath.ops.cache import CacheLayout, Caches, CacheShape, LayerCache, LayerState, StateShape
 
 
 @dataclass(frozen=True)
@@ -80,6 +80,7 @@ class RouterSpec:
     groups: int = 1
     kept_groups: int = 1
     bias: Tensor | None = None  # affects which experts are chosen, but not their weights
+    scales: Tensor | None = None  # multiplies each chosen expert's final weight
 
 
 SOFTMAX_ROUTER = RouterSpec()
@@ -107,6 +108,26 @@ class ExpertSpecs(NamedTuple):
     down: MatrixSpec
 
 
+class ClampedSwiglu(NamedTuple):
+    """gpt-oss's activation: `(up + 1) * gate * sigmoid(alpha * gate)`, after both are clamped by `limit`."""
+
+    limit: float
+    alpha: float
+
+
+ExpertActivation = Literal["silu", "gelu_tanh"] | ClampedSwiglu
+
+
+class ExpertOptions(NamedTuple):
+    """What one layer's experts have beside their matrices."""
+
+    activation: ExpertActivation = "silu"
+    biases: Sequence[Tensor] = ()  # from `Ops.expert_biases`
+
+
+PLAIN_EXPERTS = ExpertOptions()
+
+
 class ExpertSlots(ABC):
     """Memory for a number of experts of one shape.
 
@@ -122,7 +143,9 @@ class ExpertSlots(ABC):
         """Copies an expert's gate, up and down matrices into each of the given slots."""
 
     @abstractmethod
-    def multiply(self, x: Tensor, experts: Tensor, slots: Tensor, outputs: Tensor) -> None:
+    def multiply(
+        self, x: Tensor, experts: Tensor, slots: Tensor, outputs: Tensor, options: ExpertOptions
+    ) -> None:
         """Runs each token's experts. Expert `e` is in slot `slots[e]`, and is skipped if that is NO_SLOT."""
 
     @abstractmethod
@@ -133,8 +156,10 @@ class ExpertSlots(ABC):
 class ResidentExperts(Experts):
     """Experts that are all in memory."""
 
-    def __init__(self, ops: "Ops", gate: Weight, up: Weight, down: Weight, count: int) -> None:
-        matrices, self._ops = (gate, up, down), ops
+    def __init__(
+        self, ops: "Ops", gate: Weight, up: Weight, down: Weight, count: int, options: ExpertOptions
+    ) -> None:
+        matrices, self._ops, self._options = (gate, up, down), ops, options
         self._slots = ops.expert_slots(ExpertSpecs(*(matrix_spec(each, count) for each in matrices)), count)
         self._own_slots = ops.indices(np.arange(count))
         for slot in range(count):
@@ -142,7 +167,7 @@ class ResidentExperts(Experts):
 
     def add_to(self, residual: Tensor, x: Tensor, routing: Routing, scale: float) -> None:
         outputs = self._ops.empty(x.shape[0], routing.experts.shape[1] * residual.shape[1])
-        self._slots.multiply(x, routing.experts, self._own_slots, outputs)
+        self._slots.multiply(x, routing.experts, self._own_slots, outputs, self._options)
         self._slots.combine(residual, outputs, routing.weights, scale)
 
 
@@ -215,9 +240,15 @@ class Ops(ABC):
     def low_rank(self, updates: Sequence[LowRankUpdate]) -> LowRankOp:
         """Builds an op that adds, in place, the updates of each row's own adapter."""
 
-    def experts(self, gate: Weight, up: Weight, down: Weight, count: int) -> Experts:
+    def experts(
+        self, gate: Weight, up: Weight, down: Weight, count: int, options: ExpertOptions = PLAIN_EXPERTS
+    ) -> Experts:
         """Each matrix holds the rows of `count` experts, one after another."""
-        return ResidentExperts(self, gate, up, down, count)
+        return ResidentExperts(self, gate, up, down, count, options)
+
+    @abstractmethod
+    def expert_biases(self, specs: ExpertSpecs, gate: Tensor, up: Tensor, down: Tensor) -> list[Tensor]:
+        """Lays out a layer's biases, which have a row for each expert. They are never streamed."""
 
     @abstractmethod
     def expert_slots(self, specs: ExpertSpecs, count: int) -> ExpertSlots: ...
@@ -248,11 +279,16 @@ class Ops(ABC):
     def cache(self, shape: CacheShape, blocks: int) -> list[LayerCache]:
         """Allocates each layer's KV cache. Host memory becomes resident only as blocks are first written."""
 
+    def caches(self, layout: CacheLayout, blocks: int, window_blocks: int | None = None) -> Caches:
+        """Allocates a model's KV caches. Without `window_blocks`, sliding layers have as many as the rest."""
+        full = self.cache(layout.full, blocks) if layout.full.layers else []
+        return Caches(full, [], self.cache(layout.sliding, window_blocks or blocks) if layout.sliding else [])
+
     @abstractmethod
     def state_slot_bytes(self, shape: StateShape) -> int: ...
 
     @abstractmethod
-    def states(self, shape: StateShape, slots: int) -> list[LayerState]:
+    def states(self, shape: StateShape, slots: int) -> list[LayerState[Any]]:
         """Allocates each layer's recurrent states.
 
         Host memory becomes resident as slots are first written.
@@ -260,6 +296,9 @@ class Ops(ABC):
 
     @abstractmethod
     def empty(self, rows: int, width: int) -> Tensor: ...
+
+    @abstractmethod
+    def zeros(self, rows: int, width: int) -> Tensor: ...
 
     @abstractmethod
     def take_rows(self, x: Tensor, rows: Sequence[int]) -> Tensor: ...
@@ -270,6 +309,18 @@ class Ops(ABC):
 
     @abstractmethod
     def add(self, residual: Tensor, x: Tensor) -> None: ...
+
+    @abstractmethod
+    def scale(self, x: Tensor, factor: Tensor) -> None:
+        """Multiplies `x` by a `constant` that has one value."""
+
+    @abstractmethod
+    def scale_by_position(self, x: Tensor, positions: Tensor, strength: float, period: int) -> None:
+        """`x *= 1 + strength * ln(1 + position // period)`, for each token."""
+
+    @abstractmethod
+    def soft_cap(self, x: Tensor, cap: float) -> None:
+        """Replaces `x` with `cap * tanh(x / cap)`."""
 
     @abstractmethod
     def gate(self, x: Tensor, gates: Tensor, activation: Activation) -> None:

@@ -1,13 +1,16 @@
 """The interfaces of the paged KV cache and of recurrent states, and the metadata that their kernels take."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any, Generic, TypeVar
 
 from torch import Tensor
 
 BLOCK_TOKENS = 16
 PADDING = -1
 NO_SLOT = -1
+
+_Weights = TypeVar("_Weights")
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,15 @@ class CacheShape:
     latent_dim: int | None = None  # for latent attention: a value is this many leading dimensions of its key
 
 
+@dataclass(frozen=True)
+class CacheLayout:
+    """A model's KV caches: of the layers that attend to every position, and of those that slide a window."""
+
+    full: CacheShape
+    sliding: CacheShape | None = None
+    window: int | None = None
+
+
 class LayerCache(ABC):
     """One layer's keys and values, in blocks of BLOCK_TOKENS."""
 
@@ -40,9 +52,18 @@ class LayerCache(ABC):
 
     @abstractmethod
     def attend(
-        self, queries: Tensor, tokens: AttentionMetadata, scale: float, out: Tensor, window: int | None = None
+        self,
+        queries: Tensor,
+        tokens: AttentionMetadata,
+        scale: float,
+        out: Tensor,
+        window: int | None = None,
+        sinks: Tensor | None = None,
     ) -> None:
-        """Each query attends to its own position and those before it, or to the last `window` of them."""
+        """Each query attends to its own position and those before it, or to the last `window` of them.
+
+        A head's sink is one more score in its softmax, and has no value.
+        """
 
 
 @dataclass(frozen=True)
@@ -55,7 +76,7 @@ class StateMetadata:
 
 
 @dataclass(frozen=True)
-class StateShape:
+class DeltaShape:
     """The sizes of a model's gated delta nets. `taps` is the width of their convolution."""
 
     layers: int
@@ -78,22 +99,42 @@ class DeltaWeights:
     decay_biases: Tensor
 
 
-class LayerState(ABC):
-    """One gated-delta-net layer's state, in a slot for each sequence or saved position."""
+@dataclass(frozen=True)
+class ConvolutionShape:
+    """The sizes of a model's gated short convolutions."""
+
+    layers: int
+    channels: int
+    taps: int
+
+
+@dataclass(frozen=True)
+class ConvolutionWeights:
+    taps: Tensor  # [tap, channel], the oldest first
+    bias: Tensor
+
+
+StateShape = DeltaShape | ConvolutionShape
+
+
+class LayerState(ABC, Generic[_Weights]):
+    """One recurrent layer's state, in a slot for each sequence or saved position."""
 
     @abstractmethod
     def advance(
-        self, x: Tensor, weights: DeltaWeights, tokens: AttentionMetadata, slots: StateMetadata, out: Tensor
+        self, x: Tensor, weights: _Weights, tokens: AttentionMetadata, slots: StateMetadata, out: Tensor
     ) -> None:
         """Runs the recurrence over the tokens.
 
-        A row of `x` is q, k and v, then each head's beta and decay.
+        For a delta net, a row of `x` is q, k and v, then each head's beta and decay. For a convolution it is
+        B, C and the input, and the output is `C * conv(B * input)`.
         """
 
 
 @dataclass(frozen=True)
 class Caches:
-    """A model's caches, with an entry for each attention layer and for each recurrent layer."""
+    """A model's caches, with an entry for each layer of each kind."""
 
     attention: list[LayerCache]
-    recurrent: list[LayerState]
+    recurrent: list[LayerState[Any]] = field(default_factory=list)
+    sliding: list[LayerCache] = field(default_factory=list)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from livepath.checkpoint import DRAFT_PREFIX, EMBEDDING_TENSORS, Weights
+from livepath.checkpoint import DRAFT_PREFIX, Weights, is_token_table
 from livepath.config import EngineSettings
 from livepath.errors import SettingsError
 from livepath.machine import in_units, machine_memory_left, private_memory, process_memory_left
@@ -37,7 +37,7 @@ def require_memory(
             )
         return
     # A matrix is in memory twice while it is packed. The token tables load first, when there is room.
-    largest = max((size for name, size in sizes.items() if name not in EMBEDDING_TENSORS), default=0)
+    largest = max((size for name, size in sizes.items() if not is_token_table(name)), default=0)
     each_rank += largest // settings.tensor_parallel_size
     if (left := process_memory_left()) and each_rank > left.size:
         raise SettingsError(

@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,6 +16,9 @@ from livepath.checkpoint import MatrixSpec, Weight, as_floats
 from livepath.ops.base import (
     SOFTMAX_ROUTER,
     Activation,
+    ClampedSwiglu,
+    ExpertActivation,
+    ExpertOptions,
     ExpertSlots,
     ExpertSpecs,
     HeadLinear,
@@ -26,8 +30,17 @@ from livepath.ops.base import (
     Routing,
     SamplingBatch,
 )
-from livepath.ops.cache import BLOCK_TOKENS, NO_SLOT, CacheShape, LayerCache, LayerState, StateShape
-from livepath.ops.torch_cache import TorchLayerCache, TorchLayerState
+from livepath.ops.cache import (
+    BLOCK_TOKENS,
+    NO_SLOT,
+    CacheShape,
+    ConvolutionShape,
+    LayerCache,
+    LayerState,
+    StateShape,
+)
+from livepath.ops.torch_cache import TorchLayerCache
+from livepath.ops.torch_state import TorchConvolutionState, TorchDeltaState
 
 _ACTIVATIONS: Mapping[Activation, Callable[[Tensor], Tensor]] = {
     "sigmoid": torch.sigmoid,
@@ -66,16 +79,27 @@ class TorchExpertSlots(ExpertSlots):
             for target, weight in zip((*self._gated[slot].chunk(2), self._down[slot]), matrices, strict=True):
                 target.copy_(as_floats(weight, target.dtype))
 
-    def multiply(self, x: Tensor, experts: Tensor, slots: Tensor, outputs: Tensor) -> None:
+    def multiply(
+        self, x: Tensor, experts: Tensor, slots: Tensor, outputs: Tensor, options: ExpertOptions
+    ) -> None:
         for expert in experts.unique().tolist():
             if (slot := int(slots[expert])) != NO_SLOT:
                 rows, ranks = torch.where(experts == expert)
+                gate, up, down = [each[expert].to(x) for each in options.biases] or x.new_zeros(3)
                 gates, values = functional.linear(x[rows], self._gated[slot]).chunk(2, dim=1)
-                output = functional.linear(functional.silu(gates) * values, self._down[slot])
+                hidden = activated(options.activation, gates + gate, values + up)
+                output = functional.linear(hidden, self._down[slot]) + down
                 outputs.view(*experts.shape, -1)[rows, ranks] = output
 
     def combine(self, residual: Tensor, outputs: Tensor, weights: Tensor, scale: float) -> None:
         residual += (outputs.view(*weights.shape, -1) * weights[..., None]).sum(1) * scale
+
+
+def activated(activation: ExpertActivation, gates: Tensor, values: Tensor) -> Tensor:
+    if not isinstance(activation, ClampedSwiglu):
+        return _ACTIVATIONS[activation](gates) * values
+    limit, gates = activation.limit, gates.clamp(max=activation.limit)
+    return (values.clamp(-limit, limit) + 1) * gates * (gates * activation.alpha).sigmoid()
 
 
 def _gated(both: Linear, activation: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
@@ -134,6 +158,9 @@ class TorchOps(Ops):
         self.weight_bytes[str(self._dtype).removeprefix("torch.")] += gated.nbytes + down.nbytes
         return TorchExpertSlots(gated.view(count, -1, hidden), down.view(count, -1, width))
 
+    def expert_biases(self, specs: ExpertSpecs, gate: Tensor, up: Tensor, down: Tensor) -> list[Tensor]:
+        return [self.constant(each) for each in (gate, up, down)]
+
     def expert_bytes(self, specs: ExpertSpecs) -> int:
         return sum(map(self.matrix_bytes, specs))
 
@@ -155,6 +182,8 @@ class TorchOps(Ops):
         weights = scores.gather(1, experts)
         if router.renormalizes:
             weights /= weights.sum(1, keepdim=True) + 1e-20
+        if router.scales is not None:
+            weights *= router.scales[experts]
         return Routing(experts.int(), weights.to(self._dtype))
 
     def constant(self, values: Tensor) -> Tensor:
@@ -179,14 +208,21 @@ class TorchOps(Ops):
         ]
 
     def state_slot_bytes(self, shape: StateShape) -> int:
-        matrices = shape.value_heads * shape.key_dim * shape.value_dim
-        return shape.layers * ((shape.taps - 1) * shape.channels + matrices) * torch.float32.itemsize
+        floats = max(1, shape.taps - 1) * shape.channels
+        if not isinstance(shape, ConvolutionShape):
+            floats += shape.value_heads * shape.key_dim * shape.value_dim
+        return shape.layers * floats * torch.float32.itemsize
 
-    def states(self, shape: StateShape, slots: int) -> list[LayerState]:
-        return [TorchLayerState(shape, slots, self.device) for _ in range(shape.layers)]
+    def states(self, shape: StateShape, slots: int) -> list[LayerState[Any]]:
+        if isinstance(shape, ConvolutionShape):
+            return [TorchConvolutionState(shape, slots, self.device) for _ in range(shape.layers)]
+        return [TorchDeltaState(shape, slots, self.device) for _ in range(shape.layers)]
 
     def empty(self, rows: int, width: int) -> Tensor:
         return torch.empty(rows, width, dtype=self._dtype, device=self.device)
+
+    def zeros(self, rows: int, width: int) -> Tensor:
+        return self.empty(rows, width).zero_()
 
     def take_rows(self, x: Tensor, rows: Sequence[int]) -> Tensor:
         return x[list(rows)]
@@ -196,6 +232,15 @@ class TorchOps(Ops):
 
     def add(self, residual: Tensor, x: Tensor) -> None:
         residual += x
+
+    def scale(self, x: Tensor, factor: Tensor) -> None:
+        x *= factor
+
+    def scale_by_position(self, x: Tensor, positions: Tensor, strength: float, period: int) -> None:
+        x *= 1 + strength * (positions // period).to(x.device, torch.float32).log1p()[:, None]
+
+    def soft_cap(self, x: Tensor, cap: float) -> None:
+        x.copy_(x.float().div_(cap).tanh_().mul_(cap))
 
     def gate(self, x: Tensor, gates: Tensor, activation: Activation) -> None:
         x *= _ACTIVATIONS[activation](gates)

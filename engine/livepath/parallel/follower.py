@@ -4,17 +4,17 @@ import time
 from functools import partial
 from typing import NoReturn
 
-from livepath.cache import blocks_for, size_cache, wanted_context
+from livepath.cache import BlockCounts, BlockSizes, blocks_for, size_cache, wanted_context
 from livepath.checkpoint import using_hub_token
 from livepath.config import EngineSettings
 from livepath.errors import RankError, SettingsError
 from livepath.graph import GraphCapturer, GraphRunner, SequenceInput
 from livepath.layers import Loader, TensorParallel
 from livepath.models import open_checkpoint, read_config
-from livepath.ops import Caches, choose_ops, ops_for_checkpoint, require_memory
+from livepath.ops import choose_ops, ops_for_checkpoint, require_memory
 from livepath.parallel.channel import Channel, Message
 from livepath.parallel.group import ProcessGroup
-from livepath.parallel.plan import bind_rank, fingerprint, local_cache_shape, require_divisible
+from livepath.parallel.plan import bind_rank, fingerprint, local_cache_layout, require_divisible
 from livepath.parallel.rendezvous import RendezvousStore
 
 _SECONDS_FOR_RANK_0_TO_NOTICE = 1.5
@@ -42,6 +42,7 @@ def run_follower(
         checkpoint, read_config(checkpoint, settings.hf_overrides), settings.tensor_parallel_size
     )
     context = wanted_context(settings, config.context_length())
+    config.fit_to(context)
     weights = checkpoint.open_weights(settings.quantization)
     require_memory(model_name, settings, ops, weights)
 
@@ -52,11 +53,12 @@ def run_follower(
     model = config.load(Loader(ops, weights, parallel=TensorParallel(group, ops, capturer)))
     ask({"weight_bytes": ops.weight_bytes.total()})
 
-    shape = local_cache_shape(config, rank, group.size)
-    blocks, _ = size_cache(settings, ops.cache_block_bytes(shape), context, 0, ops.device_memory_left())
-    sizes = ask({"blocks": blocks})
+    layout = local_cache_layout(config, rank, group.size)
+    offer, _ = size_cache(settings, BlockSizes.of(ops, layout), context, 0, ops.device_memory_left())
+    sizes = ask({"blocks": list(offer)})
+    blocks = BlockCounts(*sizes["blocks"])
     try:
-        caches = Caches(ops.cache(shape, sizes["blocks"]), [])
+        caches = ops.caches(layout, *blocks)
     except (MemoryError, RuntimeError) as error:
         raise SettingsError("There is no room for its KV cache. Lower --kv-cache-memory-bytes.") from error
     graph_runner = GraphRunner(
@@ -67,13 +69,14 @@ def run_follower(
         max_sequences=settings.max_num_seqs,
         max_blocks=blocks_for(sizes["max_model_len"]),
         decode_tokens=1 + sizes["draft_tokens"],
+        has_window_pool=blocks.sliding is not None,
     )
     channel.send({"ready": True})
 
     while True:
         command = channel.receive() or {}
         if "spans" in command:
-            graph_runner.run([SequenceInput(*span) for span in command["spans"]])
+            graph_runner.run([SequenceInput(**span) for span in command["spans"]])
         else:
             group.broadcast(hidden := ops.empty(*command["logits"]))
             model.logits(hidden)

@@ -14,19 +14,21 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.registry import Collector
 from torch import Tensor
 
+from livepath.cache import BlockCounts
 from livepath.checkpoint import Checkpoint, Weights
 from livepath.config import EngineSettings
 from livepath.errors import RankError, SettingsError
 from livepath.graph import GraphCapturer, SequenceInput
 from livepath.layers import TensorParallel
 from livepath.models import ModelConfig
-from livepath.ops import BLOCK_TOKENS, CacheShape, Ops
+from livepath.ops import BLOCK_TOKENS, CacheLayout, Ops
 from livepath.parallel.channel import Message
 from livepath.parallel.group import ProcessGroup
-from livepath.parallel.plan import bind_rank, fingerprint, local_cache_shape, require_divisible, require_same
+from livepath.parallel.plan import bind_rank, fingerprint, local_cache_layout, require_divisible, require_same
 from livepath.parallel.worker_pool import WorkerPool
 
 _log = logging.getLogger(__name__)
+_SENT_TO_WORKERS = ("token_ids", "first_position", "blocks", "window_blocks", "needed_rows")
 
 
 class Leader(Collector):
@@ -52,10 +54,10 @@ class Leader(Collector):
         if error is not None:
             self._workers.shut_down(str(error) or "Rank 0 was interrupted.")
 
-    def cache_shape(self, checkpoint: Checkpoint, config: ModelConfig) -> CacheShape:
+    def cache_layout(self, checkpoint: Checkpoint, config: ModelConfig) -> CacheLayout:
         """Checks that the model can be split, and returns rank 0's part of the KV cache."""
         size = self.settings.tensor_parallel_size
-        return local_cache_shape(require_divisible(checkpoint, config, size), 0, size)
+        return local_cache_layout(require_divisible(checkpoint, config, size), 0, size)
 
     def init_group(
         self, ops: Ops, capturer: GraphCapturer, config: ModelConfig, weights: Weights
@@ -81,15 +83,18 @@ class Leader(Collector):
             _log.info("Rank %d holds %s bytes of weights (%.0f%%)", rank, f"{size:,}", self._percent(size))
         self._workers.broadcast({"all_loaded": True})
 
-    def agree_on_cache(self, blocks: int, max_model_len: int, draft_tokens: int) -> tuple[int, int]:
-        """Returns the number of blocks that every rank has memory for, and the context that fits in them."""
+    def agree_on_cache(
+        self, blocks: BlockCounts, max_model_len: int, draft_tokens: int
+    ) -> tuple[BlockCounts, int]:
+        """Returns the numbers of blocks that every rank has memory for, and the context that fits in them."""
         for rank, offer in self._workers.receive_all().items():
-            blocks = min(blocks, offer["blocks"])
-            if blocks * BLOCK_TOKENS < max_model_len:
-                max_model_len = blocks * BLOCK_TOKENS
+            full, sliding = offer["blocks"]
+            blocks = BlockCounts(min(blocks.full, full), blocks.sliding and min(blocks.sliding, sliding))
+            if blocks.full * BLOCK_TOKENS < max_model_len:
+                max_model_len = blocks.full * BLOCK_TOKENS
                 _log.warning("The KV cache of rank %d shrinks max-model-len to %d.", rank, max_model_len)
         self._workers.broadcast(
-            {"blocks": blocks, "max_model_len": max_model_len, "draft_tokens": draft_tokens}
+            {"blocks": list(blocks), "max_model_len": max_model_len, "draft_tokens": draft_tokens}
         )
         return blocks, max_model_len
 
@@ -101,7 +106,7 @@ class Leader(Collector):
 
     def running(self, spans: Sequence[SequenceInput]) -> AbstractContextManager[None]:
         """Has the workers run the forward pass that rank 0 runs inside this context."""
-        inputs = [(list(span.token_ids), span.first_position, list(span.blocks)) for span in spans]
+        inputs = [{name: getattr(span, name) for name in _SENT_TO_WORKERS} for span in spans]
         return self._in_lockstep({"spans": inputs})
 
     @contextmanager

@@ -15,7 +15,7 @@ from livepath.models import ModelConfig
 from livepath.models.llama import LlamaConfig
 from livepath.models.registry import family_of
 from livepath.models.voxtral import VoxtralConfig
-from livepath.ops import CacheShape, Ops, chosen_device
+from livepath.ops import CacheLayout, CacheShape, Ops, chosen_device
 from livepath.parallel.channel import Message
 from livepath.parallel.process import SHARED_SETTINGS
 
@@ -48,10 +48,18 @@ def require_divisible(checkpoint: Checkpoint, config: ModelConfig, size: int) ->
             f"{flag} is for dense and MoE attention models, and {checkpoint.name} "
             f"({family_of(checkpoint).model_type}) {kind}. Use one rank, with more --threads."
         )
-    heads, shape = config.num_attention_heads, config.cache_shape()
-    kv_heads = heads if shape.latent_dim else shape.kv_heads
-    if not divides_heads(heads, kv_heads, size):
-        sizes = ", ".join(str(each) for each in range(1, heads + 1) if divides_heads(heads, kv_heads, each))
+    heads, layout = config.num_attention_heads, config.cache_layout()
+    shapes = filter(None, (layout.full, layout.sliding))
+    kv_counts = sorted({heads if shape.latent_dim else shape.kv_heads for shape in shapes})
+
+    def divides(ranks: int) -> bool:
+        return all(divides_heads(heads, count, ranks) for count in kv_counts)
+
+    if not divides(size):
+        sizes, kv_heads = (
+            ", ".join(map(str, filter(divides, range(1, heads + 1)))),
+            " or ".join(map(str, kv_counts)),
+        )
         raise SettingsError(
             f"{flag} does not divide the {heads} attention heads and {kv_heads} KV heads of "
             f"{checkpoint.name}. The sizes that do are {sizes}."
@@ -62,13 +70,13 @@ def require_divisible(checkpoint: Checkpoint, config: ModelConfig, size: int) ->
     return config
 
 
-def local_cache_shape(config: LlamaConfig, rank: int, size: int) -> CacheShape:
-    shape = config.cache_shape()
-    if shape.latent_dim:
-        return shape
-    return replace(
-        shape, kv_heads=partition_heads(config.num_attention_heads, shape.kv_heads, rank, size)[1].size
-    )
+def local_cache_layout(config: LlamaConfig, rank: int, size: int) -> CacheLayout:
+    def local(shape: CacheShape) -> CacheShape:
+        _, kv_heads = partition_heads(config.num_attention_heads, shape.kv_heads, rank, size)
+        return shape if shape.latent_dim else replace(shape, kv_heads=kv_heads.size)
+
+    layout = config.cache_layout()
+    return replace(layout, full=local(layout.full), sliding=layout.sliding and local(layout.sliding))
 
 
 def fingerprint(settings: EngineSettings, ops: Ops, config: ModelConfig, weights: Weights) -> Message:

@@ -4,6 +4,7 @@ from livepath.checkpoint import Checkpoint, PoolingSpec, SwitchableAdapter, open
 from livepath.config import EngineSettings
 from livepath.errors import ModelError, SettingsError
 from livepath.models import ModelConfig, family_of
+from livepath.ops import DeltaShape
 
 
 def open_adapters(
@@ -24,7 +25,7 @@ def open_adapters(
         if pooling.answers_yes_or_no and "lm_head" in adapter.pairs:
             raise adapter.not_switchable("changes a reranker's lm_head")
     state = config.state_shape()
-    for adapter in adapters if state and state.key_heads != state.value_heads else ():
+    for adapter in adapters if isinstance(state, DeltaShape) and state.key_heads != state.value_heads else ():
         if adapter.is_gguf != ("gguf" in checkpoint.stored_as) and any(
             ".linear_attn." in each for each in adapter.pairs
         ):

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from livepath.cache import blocks_for
+from livepath.cache import blocks_for, context_bytes
 from livepath.checkpoint import Weights, using_hub_token
 from livepath.config import EngineSettings
 from livepath.inputs.infill import find_infill
@@ -28,6 +28,7 @@ def model_info(model: OpenedModel, weights: Weights) -> ModelInfo:
     by_type: Counter[str] = Counter()
     for spec in map(weights.spec, sizes):
         by_type[spec.type.name if spec.type else floats] += spec.outputs * spec.inputs
+    blocks = model.allocator.block_sizes
     return ModelInfo(
         capabilities=_capabilities(model),
         architecture=family_of(checkpoint).model_type,
@@ -42,7 +43,10 @@ def model_info(model: OpenedModel, weights: Weights) -> ModelInfo:
         vocab_size=model.config.vocab_size,
         weight_bytes=sum(sizes.values()) + 2 * sum(each.parameters for each in model.adapters),
         expert_bytes=sum(size for name, size in sizes.items() if ".experts." in name),
-        block_bytes=0 if model.reads_whole_prompts else model.allocator.block_bytes,
+        block_bytes=0 if model.reads_whole_prompts else blocks.total,
+        context_bytes=0
+        if model.reads_whole_prompts
+        else context_bytes(model.settings, blocks, model.context),
         step_bytes=_longest_step_bytes(model) if model.reads_whole_prompts else 0,
         slot_bytes=model.allocator.slot_bytes,
     )
@@ -67,4 +71,4 @@ def _capabilities(model: OpenedModel) -> tuple[Capability, ...]:
 def _longest_step_bytes(model: OpenedModel) -> int:
     """An estimate of its activations and its cache."""
     activations = _ACTIVATIONS_PER_WIDTH * getattr(model.config, "hidden_size", 0) * model.step_tokens
-    return activations + blocks_for(model.step_tokens) * model.allocator.block_bytes
+    return activations + blocks_for(model.step_tokens) * model.allocator.block_sizes.total

@@ -13,7 +13,7 @@ strongest claim of all until it finishes. Only one request is promoted at a time
 import itertools
 import math
 from bisect import bisect_left, insort
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 from operator import attrgetter
 from typing import NamedTuple
@@ -120,7 +120,11 @@ class GroupQueue:
         ]
 
     def preemptible_for_blocks(
-        self, group: SequenceGroup, weaker: list[Sequence], blocks: int
+        self,
+        group: SequenceGroup,
+        weaker: list[Sequence],
+        blocks: int,
+        held_by: Callable[[Sequence], list[int]],
     ) -> list[Sequence]:
         """Those of the `weaker` sequences that must also give up their part of a cache of this many `blocks`.
 
@@ -131,7 +135,7 @@ class GroupQueue:
         for other in {self.running[sequence] for sequence in weaker}:
             held: set[int] = set()
             for sequence in other.running if other.priority <= self.next_claim(group).priority else ():
-                held.update(sequence.blocks)
+                held.update(held_by(sequence))
                 if len(held) > blocks // 2:
                     break
                 within_half.add(sequence)

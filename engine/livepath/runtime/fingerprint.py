@@ -17,6 +17,7 @@ from livepath.cache import DiskStore
 from livepath.checkpoint import Checkpoint
 from livepath.config import EngineSettings
 from livepath.errors import ModelError
+from livepath.models import ModelConfig
 from livepath.ops.native import NativeOps
 from livepath.speculation import SpeculationPlan
 
@@ -35,6 +36,7 @@ class Fingerprint:
         self,
         store: DiskStore,
         checkpoint: Checkpoint,
+        config: ModelConfig,
         plan: SpeculationPlan | None,
         ops: NativeOps,
         settings: EngineSettings,
@@ -43,6 +45,7 @@ class Fingerprint:
         self._versions: dict[Path, Sequence[int]] = {}
         self._facts = {
             "model": self._of_model(checkpoint, settings.quantization),
+            "config": repr(config),  # with what the context length decides
             "back end": ops.numerics,
             "code": _code_digest(ops.library),
             # These compute RoPE's frequencies, merge adapters and convert weights.

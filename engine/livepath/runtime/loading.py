@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from prometheus_client.registry import Collector
 
-from livepath.cache import BlockPool, DiskStore, StateManager, blocks_for
+from livepath.cache import BlockCounts, BlockPool, DiskStore, StateManager, WindowManager, blocks_for
 from livepath.checkpoint import DRAFT_PREFIX, Weights, using_hub_token
 from livepath.config import EngineSettings
 from livepath.experts import ExpertStreaming, should_stream
@@ -45,7 +45,9 @@ from livepath.speculation import (
 )
 
 _log = logging.getLogger(__name__)
-_PromptCacheFactory = Callable[[list[Caches], BlockPool, StateManager | None], PromptCache]
+_PromptCacheFactory = Callable[
+    [list[Caches], BlockPool, StateManager | None, WindowManager | None], PromptCache
+]
 
 
 def load_engine(
@@ -89,9 +91,11 @@ class _EngineBuilder:
             self._leader.await_ready()
         states = StateManager(sizes.slots, settings.enable_prefix_caching) if sizes.slots else None
         is_asynchronous = settings.uses_async_scheduling(ops.is_asynchronous)
-        encoder_cache, pool = EncoderCache(), BlockPool(sizes.blocks)
+        encoder_cache, pool = EncoderCache(), BlockPool(sizes.blocks.full)
+        window = opened.allocator.block_sizes.window
+        windows = WindowManager(sizes.blocks.sliding, window) if window and sizes.blocks.sliding else None
         every_cache = [caches, speculator.proposer.caches] if speculator else [caches]
-        prompt_cache = build_prompt_cache(every_cache, pool, states) if build_prompt_cache else None
+        prompt_cache = build_prompt_cache(every_cache, pool, states, windows) if build_prompt_cache else None
         engine = Engine(
             name,
             self._description(sizes, speculator.max_drafts if speculator else 0, is_asynchronous),
@@ -102,7 +106,13 @@ class _EngineBuilder:
             ),
             self._input_processor(sizes.max_model_len),
             (WholePromptScheduler if opened.reads_whole_prompts else Scheduler)(
-                settings, pool, encoder_cache, states, plan.reads_next_token if plan else 0, prompt_cache
+                settings,
+                pool,
+                encoder_cache,
+                states,
+                plan.reads_next_token if plan else 0,
+                prompt_cache,
+                windows,
             ),
             Runner(
                 ops,
@@ -115,6 +125,7 @@ class _EngineBuilder:
                 self._capturer,
                 speculator,
                 self._leader,
+                windows is not None,
             ),
             ops.weight_bytes,
             is_asynchronous,
@@ -143,8 +154,10 @@ class _EngineBuilder:
             return None
         assert isinstance(ops, NativeOps)
         store = DiskStore(settings.prompt_cache_dir, settings.prompt_cache_max_bytes)
-        fingerprint = Fingerprint(store, self._opened.checkpoint, self._plan, ops, settings)
-        return lambda caches, pool, states: PromptCache(store, fingerprint.digest(), caches, pool, states)
+        fingerprint = Fingerprint(
+            store, self._opened.checkpoint, self._opened.config, self._plan, ops, settings
+        )
+        return lambda *parts: PromptCache(store, fingerprint.digest(), *parts)
 
     def _load_weights(
         self, weights: Weights
@@ -190,7 +203,9 @@ class _EngineBuilder:
         if opened.reads_whole_prompts:  # no block outlasts its step
             slots = self._settings.max_num_seqs if opened.config.state_shape() else 0
             return CacheSizes(
-                blocks_for(opened.step_tokens) + self._settings.max_num_seqs, slots, opened.context
+                BlockCounts(blocks_for(opened.step_tokens) + self._settings.max_num_seqs),
+                slots,
+                opened.context,
             )
         sizes = opened.allocator.choose_sizes(self._settings, opened.context)
         if self._leader is None:
@@ -202,7 +217,7 @@ class _EngineBuilder:
     def _speculator(self, build: ProposerFactory | None, sizes: CacheSizes) -> Speculator | None:
         if self._plan is None or build is None:
             return None
-        limits = sizes.blocks, sizes.slots, sizes.max_model_len, self._plan.tokens
+        limits = sizes.blocks.full, sizes.slots, sizes.max_model_len, self._plan.tokens
         with self._opened.allocator.explaining_allocation_failure(sizes):
             context = DraftContext(self._ops, self._capturer, self._settings, *limits)
             return self._plan.speculator(build, context, self._opened.config)
@@ -215,7 +230,8 @@ class _EngineBuilder:
             f"context of {sizes.max_model_len} tokens",
             opened.pooling.task and f"{opened.pooling.task} model",
             opened.adapters and f"LoRA adapters {', '.join(each.name for each in opened.adapters)}",
-            not opened.reads_whole_prompts and f"KV cache of up to {sizes.blocks * BLOCK_TOKENS} tokens",
+            not opened.reads_whole_prompts and f"KV cache of up to {sizes.blocks.full * BLOCK_TOKENS} tokens",
+            sizes.blocks.sliding and f"{sizes.blocks.sliding * BLOCK_TOKENS} tokens in sliding windows",
             sizes.slots and f"up to {sizes.slots} recurrent states",
             plan and max_drafts and f"{plan.method} drafts of up to {max_drafts} tokens",
             self._settings.prompt_cache_dir and f"prompt cache in {self._settings.prompt_cache_dir}",

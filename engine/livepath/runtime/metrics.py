@@ -111,7 +111,7 @@ class _Snapshot(Collector):
         self._graph = graph
 
     def collect(self) -> Iterator[Metric]:
-        scheduler, pool, graph = self._scheduler, self._scheduler.pool, self._graph
+        scheduler, graph = self._scheduler, self._graph
         for kind, name, meaning, value in (
             (GaugeMetricFamily, "num_requests_running", "Sequences in the batch", len(scheduler.running)),
             (GaugeMetricFamily, "num_requests_waiting", "Sequences in the queue", len(scheduler.waiting)),
@@ -119,7 +119,7 @@ class _Snapshot(Collector):
                 GaugeMetricFamily,
                 "kv_cache_usage_perc",
                 "Share of blocks in use, 0 to 1",
-                pool.in_use / pool.capacity,
+                scheduler.cache_usage,
             ),
             (
                 CounterMetricFamily,

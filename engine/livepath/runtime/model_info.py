@@ -26,6 +26,7 @@ class ModelInfo:
     weight_bytes: int  # in memory
     expert_bytes: int  # the part of them that can be streamed from disk
     block_bytes: int  # of the KV cache
+    context_bytes: int  # of a KV cache that holds one whole context
     step_bytes: int  # what a model that reads whole prompts needs for its longest, in place of a cache
     slot_bytes: int  # of one recurrent state, or 0 if it has none
 

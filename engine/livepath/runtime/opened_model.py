@@ -43,11 +43,13 @@ class OpenedModel:
         self.context = (
             wanted_context(settings, self.own_context, config.context_note()) + config.preamble_tokens()
         )
+        config.fit_to(self.context)
 
-        wanted = None if pooling.task else settings.speculation()
-        self.speculation = None if wanted is None else plan_speculation(wanted, checkpoint, config)
-        cache_shape = leader.cache_shape(checkpoint, config) if leader else config.cache_shape()
-        self.allocator = CacheAllocator(ops, cache_shape, config.state_shape(), self.speculation)
+        self.speculation = None
+        if (wanted := settings.speculation()) is not None and not pooling.task:
+            self.speculation = plan_speculation(wanted, checkpoint, config)
+        layout = leader.cache_layout(checkpoint, config) if leader else config.cache_layout()
+        self.allocator = CacheAllocator(ops, layout, config.state_shape(), self.speculation)
         if will_load and not leader:
             self._commit_memory_early()
 

@@ -15,11 +15,11 @@ from prometheus_client import Metric
 from prometheus_client.core import CounterMetricFamily
 from prometheus_client.registry import Collector
 
-from livepath.cache import BlockPool, DiskStore, StateLease, StateManager
+from livepath.cache import BlockPool, DiskStore, StateLease, StateManager, WindowManager
 from livepath.errors import SettingsError
-from livepath.ops import BLOCK_TOKENS, Caches
+from livepath.ops import BLOCK_TOKENS, Caches, LayerCache
 from livepath.ops.native.cache import NativeLayerCache
-from livepath.ops.native.state import NativeLayerState
+from livepath.ops.native.state import NativeSlots
 from livepath.runtime.sequence import Sequence
 
 # Each block counts as used this many nanoseconds before its parent, so a prefix is evicted from its end.
@@ -77,6 +77,10 @@ class _Entries:
         return hashlib.sha256(self._prefix + digest).digest()
 
 
+def _blocks_of(layers: list[LayerCache]) -> list[Callable[[int], NDArray[np.uint8]]]:
+    return [layer.block_memory for layer in layers if isinstance(layer, NativeLayerCache)]
+
+
 class PromptCache(Collector):
     """The scheduler calls it between steps, when all that is published has been computed by every model."""
 
@@ -87,19 +91,31 @@ class PromptCache(Collector):
         caches: list[Caches],
         pool: BlockPool,
         states: StateManager | None,
+        windows: WindowManager | None,
     ) -> None:
-        self._store, self._pool, self._state_manager = store, pool, states
-        layers = [layer for each in caches for layer in (*each.attention, *each.recurrent)]
-        blocks = [layer.block_memory for layer in layers if isinstance(layer, NativeLayerCache)]
-        slots = [layer.slot_memory for layer in layers if isinstance(layer, NativeLayerState)]
-        self._blocks = _Entries(store, fingerprint + b"block", pool, list(blocks))
+        """`caches` are the model's, and then any drafter's."""
+        self._store, self._pool, self._state_manager, self._window_manager = store, pool, states, windows
+        sliding = caches[0].sliding if windows else []
+        full = [
+            layer for each in caches for layer in (*each.attention, *each.sliding) if layer not in sliding
+        ]
+        slots = [
+            layer.slot_memory for each in caches for layer in each.recurrent if isinstance(layer, NativeSlots)
+        ]
+        self._blocks = _Entries(
+            store, fingerprint + (b"full" if windows else b"block"), pool, _blocks_of(full)
+        )
+        self._windows = (
+            _Entries(store, fingerprint + b"window", windows.pool, _blocks_of(sliding)) if windows else None
+        )
         self._states = states and _Entries(store, fingerprint + b"state", states.pool, list(slots))
-        least = 2 * (self._blocks.size + (self._states.size if self._states else 0))
+        block_bytes = self._blocks.size + (self._windows.size if self._windows else 0)
+        least = 2 * (block_bytes + (self._states.size if self._states else 0))
         if store.limit < least:
             raise SettingsError(
                 f"--prompt-cache-max-bytes is too small for this model. Give at least {least}."
             )
-        self._most_blocks = store.limit // max(1, self._blocks.size)
+        self._most_blocks = store.limit // max(1, block_bytes)
         self._progress: dict[Sequence, tuple[int, int]] = {}  # its blocks saved, and when it started
         self._restored_tokens = 0
 
@@ -120,6 +136,11 @@ class PromptCache(Collector):
                 end -= 1
             if end > start:
                 self._state_manager.resume_from_own(lease, hashes[end - 1])
+        if self._windows and self._window_manager and sequence.window:
+            windows, on_disk = self._window_manager, self._windows
+            end = windows.resumable(hashes[:end], lambda digest: digest in windows.pool or digest in on_disk)
+            if end <= start or not windows.skip_to(sequence.window, hashes[:end], on_disk.load):
+                end = start
         for index in range(start, end):
             self._pool.publish(sequence.blocks[index], hashes[index])
         sequence.computed = end * BLOCK_TOKENS
@@ -149,7 +170,8 @@ class PromptCache(Collector):
         hashes = sequence.block_hashes
         end = min(sequence.computed // BLOCK_TOKENS, len(hashes), self._most_blocks)
         times = {index: used_at - index * _AGE_PER_BLOCK for index in range(start, end)}
-        self._blocks.save({hashes[index]: moment for index, moment in times.items()})
+        for entries in filter(None, (self._blocks, self._windows)):
+            entries.save({hashes[index]: moment for index, moment in times.items()})
         if self._states:  # the deepest first, in case the disk falls behind
             deepest_first = (index for index in reversed(times) if index < states_up_to)
             self._states.save({hashes[index]: times[index] - _AGE_PER_BLOCK // 2 for index in deepest_first})

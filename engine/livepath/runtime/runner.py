@@ -84,6 +84,7 @@ class Runner:
         capturer: GraphCapturer,
         speculator: Speculator | None,
         leader: Leader | None,
+        has_window_pool: bool,
     ) -> None:
         self._ops = ops
         self._model = model = loaded.model
@@ -103,11 +104,13 @@ class Runner:
             max_sequences=settings.max_num_seqs,
             max_blocks=blocks_for(max_model_len),
             decode_tokens=1 + (speculator.max_drafts if speculator else 0),
+            has_window_pool=has_window_pool,
         )
 
     def submit(self, chunks: list[ScheduledChunk]) -> Step:
         """Launches the forward pass, after the encoder if any chunk has media."""
-        inputs = [_input_for(chunk) for chunk in chunks]
+        reads_every_row = self.speculator is not None and self.speculator.proposer.reads_hidden
+        inputs = [_input_for(chunk, reads_every_row) for chunk in chunks]
         if self._encoder:
             inputs = self._encoder.prepare(inputs, [chunk.sequence.request.prompt.media for chunk in chunks])
         bounds = pairwise(accumulate((len(each.token_ids) for each in inputs), initial=0))
@@ -198,11 +201,18 @@ class Runner:
         return scores
 
 
-def _input_for(chunk: ScheduledChunk) -> SequenceInput:
+def _input_for(chunk: ScheduledChunk, reads_every_row: bool) -> SequenceInput:
     sequence = chunk.sequence
     pending = sequence.pending if chunk.is_final else None
     token_ids = sequence.token_ids[chunk.start : chunk.end] + ([_PLACEHOLDER_ID] if pending else chunk.drafts)
-    types = sequence.request.prompt.token_types
+    reads_every_row = reads_every_row or sequence.scores_prompt or sequence.request.is_pooling
     return SequenceInput(
-        token_ids, chunk.start, sequence.blocks, chunk.slots, pending=pending, token_types=types
+        token_ids,
+        chunk.start,
+        sequence.blocks,
+        chunk.slots,
+        pending=pending,
+        token_types=sequence.request.prompt.token_types,
+        window_blocks=sequence.window.table if sequence.window else (),
+        needed_rows=None if reads_every_row else chunk.is_final + len(chunk.drafts),
     )

@@ -25,7 +25,7 @@ from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from livepath.cache import BlockPool, StateLease, StateManager, blocks_for, extend_hashes
+from livepath.cache import BlockPool, StateLease, StateManager, WindowManager, blocks_for, extend_hashes
 from livepath.config import EngineSettings
 from livepath.graph import StateSlots
 from livepath.inputs.encoder_cache import EncoderCache
@@ -76,6 +76,21 @@ class SchedulerCounters:
     prefilled_tokens: int = 0
 
 
+class _Demand(NamedTuple):
+    """What a sequence needs from one pool of blocks in order to start."""
+
+    pool: BlockPool
+    fresh: int
+    cached: list[int]
+    held_by: Callable[[Sequence], list[int]]
+
+    def fits(self) -> bool:
+        return self.pool.fits(self.fresh, self.cached)
+
+    def would_fit_beside(self, sequences: Iterable[Sequence]) -> bool:
+        return len(set(self.cached).union(*map(self.held_by, sequences))) + self.fresh <= self.pool.capacity
+
+
 @dataclass
 class _Plan:
     """A step while it is being planned."""
@@ -83,7 +98,7 @@ class _Plan:
     budget: int  # the tokens that are left to give out
     encoder_budget: int
     encoding: set[MultimodalItem] = field(default_factory=set)
-    awaiting_encoder: set[SequenceGroup] = field(default_factory=set)
+    stalled: set[SequenceGroup] = field(default_factory=set)  # waiting for the encoder, or for window blocks
     tokens: dict[Sequence, int] = field(default_factory=dict)
     started: set[SequenceGroup] = field(default_factory=set)
     # Once a sequence has found no room, those that come after it may be kept from taking what it waits for.
@@ -105,11 +120,13 @@ class Scheduler:
         states: StateManager | None = None,
         hash_overlap: int = 0,
         prompt_cache: PromptCache | None = None,
+        windows: WindowManager | None = None,
     ) -> None:
         self._settings = settings
         self.pool = pool
         self.encoder_cache = encoder_cache
         self.states = states  # only a model with recurrent layers has them
+        self._windows = windows  # and only one with sliding layers has these; none has both
         self._hash_overlap = hash_overlap
         self._prompt_cache = prompt_cache
         self._leases: dict[Sequence, StateLease] = {}
@@ -120,6 +137,12 @@ class Scheduler:
         self.waiting: Collection[Sequence] = self._queue.waiting
         self.running: Collection[Sequence] = self._queue.running
         self.counters = SchedulerCounters()
+
+    @property
+    def cache_usage(self) -> float:
+        """The share of blocks in use, in the fuller pool."""
+        pools = [self.pool, self._windows.pool] if self._windows else [self.pool]
+        return max(pool.in_use / pool.capacity for pool in pools)
 
     def add(self, sequences: Iterable[Sequence]) -> None:
         """Queues one request. Steps are shared between requests, however many sequences each has."""
@@ -155,6 +178,10 @@ class Scheduler:
             hashes = self._hashes(sequence, kept)
             for index in range(chunk.start // BLOCK_TOKENS, len(hashes)):
                 self.pool.publish(sequence.blocks[index], hashes[index])
+                if self._windows and sequence.window:
+                    self._windows.pool.publish(sequence.window.table[index], hashes[index])
+        if self._windows and sequence.window:
+            self._windows.slide(sequence.window, kept)
         if self.states and (slots := chunk.slots_for(kept)):
             self.states.complete(self._leases[sequence], kept, sequence.block_hashes)
             self.states.move_to(self._leases[sequence], slots.target)
@@ -175,14 +202,21 @@ class Scheduler:
         share = max(1, plan.budget // max(1, len(self.running) + bool(self.waiting)))
         for sequence, group in list(self._queue.running.items()):
             # If all of it is computed, a step in flight will end it.
-            is_decoding = sequence is not group.prefilling and sequence.computed < sequence.length
-            if is_decoding and self._grow(sequence, plan):
+            if (
+                sequence.computed < sequence.length
+                and self._grow(sequence, plan)
+                and sequence is not group.prefilling
+            ):
                 drafts = min(share - 1, len(sequence.drafting.tokens))
-                plan.give(sequence, 1 + (drafts if drafts and self.extend(sequence, drafts) else 0))
+                plan.give(sequence, 1)
+                if drafts and self.extend(sequence, drafts):
+                    plan.give(sequence, self._within_window_pool(sequence, drafts, plan))
 
     def _grow(self, sequence: Sequence, plan: _Plan) -> bool:
-        """Finds a block for the newest token. False if the sequence itself has been preempted."""
-        while sequence in self.running and not self.extend(sequence, 0):
+        """Finds a block for the next token. False if the sequence itself has been preempted."""
+        while sequence in self.running and not (
+            self.extend(sequence, 0) and self._within_window_pool(sequence, 1, plan)
+        ):
             self._preempt(self._queue.weakest(), plan)
         return sequence in self.running
 
@@ -217,12 +251,20 @@ class Scheduler:
     def _give_to_prompt(self, group: SequenceGroup, plan: _Plan, most: int) -> None:
         if sequence := group.prefilling:
             wanted = min(self._tokens_left(group, plan), most)
-            if tokens := self._within_encoder_budget(sequence, wanted, plan):
+            has_blocks = self._within_window_pool(sequence, wanted, plan)
+            if tokens := self._within_encoder_budget(sequence, has_blocks, plan):
                 plan.give(sequence, tokens)
             if tokens < wanted:
-                plan.awaiting_encoder.add(group)
+                plan.stalled.add(group)
             if self._tokens_left(group, plan) == 0:
                 self._queue.end_prefill(group)
+
+    def _within_window_pool(self, sequence: Sequence, tokens: int, plan: _Plan) -> int:
+        """How many of its next `tokens` can be computed. It takes blocks for them in the sliding layers."""
+        if not (self._windows and sequence.window):
+            return tokens
+        start = sequence.computed + plan.tokens.get(sequence, 0)
+        return self._windows.cover(sequence.window, start + tokens) - start
 
     def _within_encoder_budget(self, sequence: Sequence, tokens: int, plan: _Plan) -> int:
         """How many of its next `tokens` can be computed. It reserves the encoder for their items."""
@@ -249,7 +291,7 @@ class Scheduler:
     def _may_run(self, group: SequenceGroup, plan: _Plan) -> bool:
         """Whether it has a prompt that is running, or one that may try to start."""
         if group.prefilling or not group.waiting:
-            return group.prefilling is not None and group not in plan.awaiting_encoder
+            return group.prefilling is not None and group not in plan.stalled
         return self._queue.next_claim(group).priority <= plan.may_start_up_to
 
     def _tokens_left(self, group: SequenceGroup, plan: _Plan) -> int:
@@ -316,11 +358,11 @@ class Scheduler:
         if not weaker:
             return False
         reused = self._reusable_blocks(sequence, cached)
-        if not self.pool.fits(blocks_for(sequence.length) - reused, cached[:reused]):
-            weaker = self._queue.preemptible_for_blocks(group, weaker, self.pool.capacity)
+        demands = self._demands(sequence, cached[:reused])
+        if short := next((each for each in demands if not each.fits()), None):
+            weaker = self._queue.preemptible_for_blocks(group, weaker, short.pool.capacity, short.held_by)
         staying = set(self.running).difference(weaker)
-        kept = set(cached[:reused]).union(*(each.blocks for each in staying))
-        if len(kept) + blocks_for(sequence.length) - reused > self.pool.capacity:
+        if not all(each.would_fit_beside(staying) for each in demands):
             return False
         # It needs a slot of its own, and one for the saved state that it resumes from.
         if self.states and not self.states.pool.fits(1 + bool(reused) - len(weaker), ()):
@@ -334,8 +376,8 @@ class Scheduler:
     def _reserve(self, sequence: Sequence, cached: list[int]) -> bool:
         """Gives a sequence its blocks and its state, or nothing."""
         hashes, reused = self._reusable_hashes(sequence), self._reusable_blocks(sequence, cached)
-        fresh = blocks_for(len(sequence.token_ids)) - reused
-        if len(self.running) >= self._batch_size or not self.pool.fits(fresh, cached[:reused]):
+        demands = self._demands(sequence, cached[:reused])
+        if len(self.running) >= self._batch_size or not all(each.fits() for each in demands):
             return False
         seen = self._prompt_cache.stored_blocks(hashes, len(cached)) if self._prompt_cache else len(cached)
         if self.states:
@@ -343,11 +385,28 @@ class Scheduler:
             if hold is None:
                 return False
             self._leases[sequence] = hold
-        sequence.blocks = self.pool.acquire(fresh, cached[:reused]) or []
+        if self._windows:
+            sequence.window = self._windows.hold(hashes[:reused], seen, len(sequence.token_ids))
+        sequence.blocks = self.pool.acquire(demands[0].fresh, cached[:reused]) or []
         sequence.computed = reused * BLOCK_TOKENS
         if self._prompt_cache:
             self._prompt_cache.restore(sequence, hashes[:seen], self._leases.get(sequence))
+        if self._windows and sequence.window:
+            self._windows.cover_window(sequence.window, sequence.length)
         return True
+
+    def _demands(self, sequence: Sequence, reused: list[int]) -> list[_Demand]:
+        demands = [
+            _Demand(self.pool, blocks_for(sequence.length) - len(reused), reused, lambda each: each.blocks)
+        ]
+        if self._windows:
+            fresh, cached = self._windows.demand(sequence.block_hashes[: len(reused)], sequence.length)
+            demands.append(
+                _Demand(
+                    self._windows.pool, fresh, cached, lambda each: each.window.held if each.window else []
+                )
+            )
+        return demands
 
     def _preempt(self, sequence: Sequence, plan: _Plan) -> None:
         plan.budget += plan.tokens.pop(sequence, 0)
@@ -359,7 +418,9 @@ class Scheduler:
         if self._prompt_cache:
             self._prompt_cache.save_all(sequence)
         self.pool.release(sequence.blocks)
-        sequence.blocks, sequence.computed, sequence.drafting = [], 0, DraftState()
+        if self._windows and sequence.window:
+            self._windows.release(sequence.window)
+        sequence.blocks, sequence.window, sequence.computed, sequence.drafting = [], None, 0, DraftState()
         if self.states:
             self.states.release(self._leases.pop(sequence))
 
@@ -380,7 +441,11 @@ class Scheduler:
         return self._hashes(sequence, len(sequence.token_ids) - 1) if self._reuses(sequence) else []
 
     def _reusable_blocks(self, sequence: Sequence, cached: list[int]) -> int:
-        """A model with recurrent layers can skip cached blocks only up to a saved state."""
+        """Cached blocks can be skipped only up to a saved recurrent state, or to a cached window."""
+        if self._windows:
+            return self._windows.resumable(
+                sequence.block_hashes[: len(cached)], self._windows.pool.__contains__
+            )
         return self.states.resumable(sequence.block_hashes[: len(cached)]) if self.states else len(cached)
 
     def _hashes(self, sequence: Sequence, tokens: int) -> list[bytes]:

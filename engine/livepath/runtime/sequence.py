@@ -4,6 +4,7 @@ import time
 from dataclasses import dataclass, field
 from typing import Literal, Self
 
+from livepath.cache import WindowLease
 from livepath.graph import PendingToken
 from livepath.inputs.request import Request
 from livepath.layers.pooling import Floats
@@ -30,6 +31,7 @@ class Sequence:
         self.arrival = -1  # its place in the order of arrival
         self.computed = 0  # tokens whose keys and values are in the cache
         self.blocks: list[int] = []
+        self.window: WindowLease | None = None  # its blocks in the sliding layers, if those have a pool
         self.block_hashes: list[bytes] = []
         self.cached_tokens: int | None = None  # how much of the prompt was a prefix hit
         self.scheduled_at: float | None = None

@@ -8,7 +8,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
-from livepath.cache.pool import blocks_for
 from livepath.config import EngineSettings, ServerSettings
 from livepath.errors import SettingsError
 from livepath.machine import available_memory, in_units, memory_left_of_share
@@ -54,7 +53,7 @@ def allot(info: ModelInfo, settings: EngineSettings, budget: int) -> Allotment:
         size += states
 
     # An eighth of the budget, or up to a quarter if one full context needs that.
-    one_context = blocks_for(info.context) * info.block_bytes
+    one_context = info.context_bytes
     share = min(max(budget // 8, one_context), budget // 4, one_context * settings.max_num_seqs)
     if settings.max_model_len:
         cache = max(one_context, min(share, budget - size))

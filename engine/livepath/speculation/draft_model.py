@@ -1,12 +1,13 @@
 """Drafts with a smaller model that has the same vocabulary."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import accumulate
 
 from livepath.graph import SequenceInput, StateSlots
 from livepath.models import Model, ModelConfig
-from livepath.ops import BLOCK_TOKENS, Caches
+from livepath.ops import BLOCK_TOKENS
 from livepath.speculation.proposer import DraftContext, DraftInput, Proposer, extend_drafts
 
 
@@ -26,7 +27,7 @@ class DraftModelProposer(Proposer):
             else []
         )
         self._is_recurrent = bool(states)
-        self.caches = Caches(context.ops.cache(config.cache_shape(), context.blocks), states)
+        self.caches = replace(context.ops.caches(config.cache_layout(), context.blocks), recurrent=states)
         self._graph_runner = context.graph_runner(partial(model.forward, caches=self.caches))
 
     def propose(self, batch: Sequence[DraftInput]) -> None:

@@ -15,7 +15,7 @@ from livepath.errors import ModelError
 from livepath.graph import ForwardBatch, SequenceInput
 from livepath.layers import Attention, ForwardContext, Loader
 from livepath.models.llama import FULL, SLIDING, Llama, LlamaLayer, layer_infos
-from livepath.ops import AttentionMetadata, Caches
+from livepath.ops import AttentionMetadata
 from livepath.speculation.dspark_config import DsparkConfig
 from livepath.speculation.proposer import DraftContext, DraftInput, FeatureBuffer, Proposer, extend_drafts
 
@@ -94,11 +94,13 @@ def _target_ids(loader: Loader, vocabulary: int, target_vocabulary: int) -> NDAr
 
 
 class DsparkProposer(Proposer):
+    reads_hidden = True
+
     def __init__(self, context: DraftContext, model: Dspark) -> None:
         self._ops, self._model = context.ops, model
         self._first_slot = int(not model.config.sample_from_anchor)
         self._slots = context.draft_tokens + self._first_slot
-        self.caches = Caches(context.ops.cache(model.config.cache_shape(), context.blocks), [])
+        self.caches = context.ops.caches(model.config.cache_layout(), context.blocks)
         self._features = FeatureBuffer(context.ops, context.max_rows, model.feature_width)
         self._limits = [context.ops.inputs(context.max_rows) for _ in range(2)]  # anchors, and blocks' ends
         self._remember = context.graph_runner(

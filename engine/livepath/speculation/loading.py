@@ -15,7 +15,7 @@ from livepath.models import Model, ModelConfig, open_checkpoint, read_config
 from livepath.models.llama import Llama, LlamaConfig
 from livepath.models.qwen import Qwen3OmniConfig
 from livepath.models.qwen3_5 import Qwen35Config
-from livepath.ops import CacheShape, StateShape, require_memory
+from livepath.ops import CacheLayout, StateShape, require_memory
 from livepath.speculation.draft_model import DraftModelProposer
 from livepath.speculation.dspark import Dspark, DsparkProposer
 from livepath.speculation.dspark_config import DsparkConfig, flattened, is_dspark
@@ -40,7 +40,7 @@ class SpeculationPlan:
     tokens: int
     load: Callable[[Model, Loader], ProposerFactory]
     checkpoint: Checkpoint | None = None  # the drafter's, if that is not the target's
-    cache: CacheShape | None = None
+    cache: CacheLayout | None = None
     state: StateShape | None = None
     context: int | None = None
     reads_next_token: bool = False  # what it caches at a position depends on the token after
@@ -49,7 +49,7 @@ class SpeculationPlan:
 
     def speculator(self, build: ProposerFactory, context: DraftContext, target: ModelConfig) -> Speculator:
         # A mixture of experts reads more weights for each token in the step.
-        row_cost = 0.4 if hasattr(target, "num_experts_per_tok") else 0.2
+        row_cost = 0.4 if getattr(target, "num_experts_per_tok", None) else 0.2
         # Each drafted token borrows a state slot, which may evict a state that a later prompt could use.
         spare_slots = context.slots // 8 if self.is_default and context.slots else self.tokens
         return Speculator(
@@ -133,7 +133,7 @@ def _plan_mtp(settings: SpeculationSettings, target: Checkpoint, config: ModelCo
         method="mtp",
         tokens=tokens,
         load=load,
-        cache=mtp_cache_shape(config),
+        cache=CacheLayout(mtp_cache_shape(config)),
         reads_next_token=True,
         draft_cost=0.1,
     )
@@ -174,7 +174,7 @@ def _plan_draft_model(
         tokens=_draft_tokens(settings, draft.config.get("n_predict"), 4),
         load=load,
         checkpoint=draft,
-        cache=config.cache_shape(),
+        cache=config.cache_layout(),
         state=config.state_shape(),
         context=config.context_length(),
         draft_cost=_size(config) / _size(target_config) * (0.5 if settings.quantization else 1),
@@ -218,7 +218,7 @@ def _plan_dspark(settings: SpeculationSettings, draft: Checkpoint, target: Model
         tokens=tokens,
         load=load,
         checkpoint=draft,
-        cache=config.cache_shape(),
+        cache=config.cache_layout(),
         context=config.context_length(),
         draft_cost=0.05,
     )

@@ -44,11 +44,13 @@ class MtpLayer:
 
 
 class MtpProposer(Proposer):
+    reads_hidden = True
+
     def __init__(self, context: DraftContext, config: LlamaConfig, trunk: Llama, layer: MtpLayer) -> None:
         self._ops, self._config, self._trunk = context.ops, config, trunk
         self._context = context.max_model_len
         self._hidden = FeatureBuffer(context.ops, context.max_rows, config.hidden_size)
-        self.caches = Caches(context.ops.cache(mtp_cache_shape(config), context.blocks), [])
+        self.caches = Caches(context.ops.cache(mtp_cache_shape(config), context.blocks))
         self._graph_runner = context.graph_runner(
             lambda step: layer.forward(step, self._hidden.rows_for(step), self.caches)
         )

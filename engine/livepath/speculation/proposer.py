@@ -92,7 +92,8 @@ class DraftContext:
 
 
 class Proposer(ABC):
-    caches = Caches([], [])  # the drafter's own
+    caches = Caches([])  # the drafter's own
+    reads_hidden = False  # whether it needs the target's hidden state of every token
 
     @abstractmethod
     def propose(self, batch: Sequence[DraftInput]) -> None:

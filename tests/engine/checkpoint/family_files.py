@@ -19,6 +19,13 @@ GGUF_FAMILIES = [
     "qwen3-moe",
     "omni",
     "gemma3",
+    "gemma4",
+    "gemma4-moe-wrapped",
+    "gpt-oss",
+    "phi3",
+    "ministral3-wrapped",
+    "lfm2",
+    "lfm2-moe",
     "qwen3.5",
     "qwen3.5-moe-wrapped",
     "deepseek-v2-lite",
@@ -97,6 +104,7 @@ def as_vision_model(keys, tensors):
 OTHER_LAYOUTS = [
     ("qwen2", fused_attention),
     ("qwen3.5-moe", fused_experts),
+    ("gemma4-moe-wrapped", fused_experts),
     ("deepseek-v2-lite", whole_latent_matrix),
     ("omni", as_vision_model),
 ]

@@ -24,11 +24,12 @@ from livepath.config import EngineSettings
 from livepath.ops import (
     AttentionMetadata,
     CacheShape,
+    DeltaShape,
     DeltaWeights,
+    ExpertOptions,
     ExpertSpecs,
     SamplingBatch,
     StateMetadata,
-    StateShape,
 )
 from livepath.ops.cuda.gpu import Gpu
 from livepath.ops.cuda.interpreter import Interpreter
@@ -93,12 +94,14 @@ def quantised(ops, name, inputs=2048):
 def experts(ops, rows, kind):
     slots = ops.expert_slots(ExpertSpecs(*[MatrixSpec(kind, 512, 2048)] * 2, MatrixSpec(kind, 2048, 512)), 1)
     chosen = ops.indices(np.zeros((rows, 8)))
-    slots.multiply(ops.empty(rows, 2048), chosen, ops.indices(np.zeros(128)), ops.empty(rows, 8 * 2048))
+    slots.multiply(
+        ops.empty(rows, 2048), chosen, ops.indices(np.zeros(128)), ops.empty(rows, 8 * 2048), ExpertOptions()
+    )
 
 
 def each_once(ops):
     attention(ops, 1, 32, CacheShape(1, 8, 128))
-    delta_net(ops, StateShape(1, 16, 32, 128, 128, 4, is_tiled=False))
+    delta_net(ops, DeltaShape(1, 16, 32, 128, 128, 4, is_tiled=False))
     quantised(ops, "Q8_0")(ops.empty(1, 2048))
     quantised(ops, "Q4_K").embed(ops.indices([0]))
     experts(ops, 1, None)
@@ -124,7 +127,7 @@ def variants(ops):
         quantised(ops, "Q6_K")(ops.empty(rows, 2048))
         quantised(ops, "Q8_0", 160)(ops.empty(rows, 160))
         experts(ops, rows, None)
-    delta_net(ops, StateShape(1, 2, 6, 32, 48, 3, is_tiled=True))
+    delta_net(ops, DeltaShape(1, 2, 6, 32, 48, 3, is_tiled=True))
 
 
 def main(everything=False, capability="90"):

@@ -13,11 +13,15 @@ from livepath.ops import (
     PADDING,
     AttentionMetadata,
     CacheShape,
+    ClampedSwiglu,
+    ConvolutionShape,
+    ConvolutionWeights,
+    DeltaShape,
     DeltaWeights,
+    ExpertOptions,
     ExpertSpecs,
     SamplingBatch,
     StateMetadata,
-    StateShape,
     choose_ops,
 )
 from livepath.ops.torch_ops import TorchOps
@@ -97,12 +101,18 @@ def test_grouped_experts(open_ops, tokens, kind, dtype):
     matrices = gates, noise(4 * width, 64), noise(4 * 64, width)
     specs = ExpertSpecs(MatrixSpec(kind, width, 64), MatrixSpec(None, width, 64), MatrixSpec(None, 64, width))
     chosen, totals = [[3, token % 3][:: (-1) ** token] for token in range(tokens)], []
+    biases = noise(5, width), noise(5, width), noise(5, 64)
     for each in (ops, REFERENCE):
+        clamped = ExpertOptions(ClampedSwiglu(1.0, 1.7), each.expert_biases(specs, *biases))
         slots, outputs = each.expert_slots(specs, 4), each.activations(torch.ones(tokens, 128))
         for slot in range(4):
             slots.fill({slot: [m[slot * len(m) // 4 : (slot + 1) * len(m) // 4] for m in matrices]})
         slots.multiply(
-            each.activations(x), each.indices(chosen), each.indices([2, NO_SLOT, 3, 0, 1]), outputs
+            each.activations(x),
+            each.indices(chosen),
+            each.indices([2, NO_SLOT, 3, 0, 1]),
+            outputs,
+            clamped if tokens == 70 else ExpertOptions(),
         )
         totals.append(each.activations(x))
         slots.combine(totals[-1], outputs, each.activations(weights), 0.5)
@@ -143,7 +153,8 @@ def attended(ops, case, anchored):
         step = AttentionMetadata(step.positions, step.sequences, tables, step.positions - 9)
     queries = ops.activations(noise(len(step.positions), heads * shape.head_dim + 8))[:, 8:]
     out = ops.empty(len(queries), heads * (shape.latent_dim or shape.head_dim)).fill_(torch.nan)
-    cache.attend(queries, step, shape.head_dim**-0.5, out, window)
+    sinks = ops.constant(noise(heads) * 3) if window else None
+    cache.attend(queries, step, shape.head_dim**-0.5, out, window, sinks)
     return out[:-2]
 
 
@@ -174,25 +185,31 @@ def test_a_long_context_is_divided_among_programs(open_ops, monkeypatch):
 @pytest.mark.parametrize(
     ("shape", "dtype"),
     [
-        (StateShape(1, 2, 6, 12, 20, 4, is_tiled=False), "float32"),
-        (StateShape(1, 2, 4, 16, 16, 3, is_tiled=True), "bfloat16"),
-        (StateShape(1, 1, 1, 128, 40, 2, is_tiled=False), "float32"),
+        (DeltaShape(1, 2, 6, 12, 20, 4, is_tiled=False), "float32"),
+        (DeltaShape(1, 2, 4, 16, 16, 3, is_tiled=True), "bfloat16"),
+        (DeltaShape(1, 1, 1, 128, 40, 2, is_tiled=False), "float32"),
+        (ConvolutionShape(1, 50, 3), "float32"),
     ],
 )
-def test_the_delta_net_and_its_saved_states(open_ops, shape, dtype):
+def test_recurrent_layers_and_their_saved_states(open_ops, shape, dtype):
     def advanced(ops):
         torch.manual_seed(1)
-        heads, (state,), outs = shape.value_heads, ops.states(shape, 5), []
-        taps, rates, biases = noise(shape.channels, shape.taps).T, noise(heads).exp() / 4, noise(heads)
-        weights = DeltaWeights(*map(ops.constant, (taps, rates, biases)))
+        (state,), outs, taps = ops.states(shape, 5), [], ops.constant(noise(shape.channels, shape.taps).T)
+        if isinstance(shape, ConvolutionShape):
+            weights = ConvolutionWeights(taps, ops.constant(noise(shape.channels)))
+            inputs, outputs = 3 * shape.channels, shape.channels
+        else:
+            heads = shape.value_heads
+            weights = DeltaWeights(taps, ops.constant(noise(heads).exp() / 4), ops.constant(noise(heads)))
+            inputs, outputs = shape.channels + 2 * heads, heads * shape.value_dim
         # The second step goes on in place, from a save in the middle, and from one after a first token.
         for sequences, *slots in (
             ([0, 0, 0, 0, 0, 1, 1, PADDING], [NO_SLOT] * 2, [0, 1], [-1, -1, 2, -1, -1, 3, -1, 0]),
             ([0, 1, 1, 2, PADDING], [0, 2, 3], [0, 4, 1], [NO_SLOT] * 5),
             ([0, 1, 2, PADDING], [0, 4, 2], [0, 4, 1], [NO_SLOT] * 4),
         ):
-            x = ops.activations(noise(len(sequences), 8 + shape.channels + 2 * heads))[:, 8:]
-            out, rows = ops.empty(len(x), heads * shape.value_dim), ops.indices(sequences)
+            x = ops.activations(noise(len(sequences), 8 + inputs))[:, 8:]
+            out, rows = ops.empty(len(x), outputs), ops.indices(sequences)
             state.advance(
                 x, weights, AttentionMetadata(rows, rows, rows), StateMetadata(*map(ops.indices, slots)), out
             )

@@ -15,7 +15,17 @@ from tests.engine.probes import every_logprob, logprobs, metric, open_llm, weigh
 from tests.engine.speculation.conftest import inject, insistent  # noqa: F401  (fixtures)
 from tests.engine.speculation.drafts import with_mtp
 
-FAMILIES = ["mixtral", "qwen3-moe", "qwen3.5-moe-wrapped", "deepseek-v2", "glm4-moe-lite", "omni"]
+FAMILIES = [
+    "mixtral",
+    "qwen3-moe",
+    "qwen3.5-moe-wrapped",
+    "deepseek-v2",
+    "glm4-moe-lite",
+    "omni",
+    "gemma4-moe-wrapped",
+    "gpt-oss",
+    "lfm2-moe",
+]
 
 
 def assert_streams(model, **settings):

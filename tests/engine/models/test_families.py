@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 
+from livepath.graph import ForwardBatch
 from tests.engine.checkpoints import edited_copy, random_prompt
 from tests.engine.families import FAMILIES, PROMPT, family_folder, prompt_logits, reference_logits
 from tests.engine.probes import (
@@ -79,7 +80,7 @@ def test_a_capture_and_three_replays_equal_eager(folder):
 
 
 def test_batch_invariance(folder):
-    prompts = [PROMPT[:50], PROMPT[:37] + random_prompt(9, seed=1), random_prompt(3, seed=2)]
+    prompts = [PROMPT[:50], PROMPT[:37] + random_prompt(9, seed=1), *(random_prompt(n, n) for n in (3, 5))]
     params = every_logprob(DECODE_STEPS, logprobs=5)
 
     def scores(llm, prompts):
@@ -116,6 +117,11 @@ def test_an_image_is_refused_by_name(name):
         ("gemma3", {"final_logit_softcapping": 2.0}),
         ("glm4-moe-lite", {"rope_interleave": False, "norm_topk_prob": False, "attention_bias": True}),
         ("qwen3.5", {"attention_bias": True}),
+        ("gpt-oss", {"swiglu_limit": 0.8, "swiglu_alpha": 1.1}),
+        ("lfm2", {"conv_bias": True, "conv_L_cache": 4, "block_ffn_dim_multiplier": 1.5}),
+        ("lfm2-moe", {"use_expert_bias": False, "norm_topk_prob": False, "routed_scaling_factor": 1.5}),
+        ("phi3", {"sliding_window": 20}),
+        ("ministral3-wrapped", {"text_config": FAMILIES["mistral"][1] | {"model_type": "mistral"}}),
         ("qwen3", {"rope_parameters": YARN | {"factor": None, "rope_theta": 5000.0}}),
         ("qwen3-moe", {"decoder_sparse_step": 2, "use_sliding_window": True, "sliding_window": 9}),
     ],
@@ -143,6 +149,29 @@ def test_an_override_of_rope_equals_the_same_edit_of_the_config(tmp_path, name, 
     expected = scored(edited_copy(folder, tmp_path, **config))
     assert np.array_equal(scored(folder, hf_overrides=overrides), expected)
     assert not np.array_equal(scored(folder), expected)
+
+
+def test_longrope_takes_its_short_factors_for_a_short_context():
+    folder = family_folder("phi3")
+    expected = log_softmax(reference_logits(folder, random_prompt(30)))[:-1]
+    assert np.abs(scored(folder, 30, dtype="float32", max_model_len=32) - expected).max() < 1e-4
+    assert np.abs(scored(folder, 30, dtype="float32", max_model_len=33) - expected).max() > 0.01
+
+
+def test_a_long_prompt_skips_rows_that_give_no_logits(folder, monkeypatch):
+    """Asking for the prompt's log-probabilities makes every row go through every layer."""
+    narrowed, steps = ForwardBatch.narrowed, []
+    monkeypatch.setattr(ForwardBatch, "narrowed", lambda *given: steps.append(1) or narrowed(*given))
+    llm = open_llm(folder, enable_prefix_caching=False, max_num_batched_tokens=75)
+    prompts = [PROMPT, PROMPT[:9], PROMPT[:70]]
+    whole = [logprobs(each) for each in llm.generate(prompts, every_logprob(3, prompt_logprobs=0))]
+    assert not steps
+    assert np.array_equal([logprobs(each) for each in llm.generate(prompts, every_logprob(3))], whole)
+    config = json.loads((folder / "config.json").read_text())
+    assert bool(steps) != (
+        "kv_lora_rank" in config
+        or "linear_attention" in config.get("text_config", config).get("layer_types", [])[-1:]
+    )
 
 
 def test_scaling_added_to_a_config_keeps_its_base(tmp_path):

@@ -43,8 +43,9 @@ Floats product(const KernelSet& set, Format format, int rows) {
   const Floats x = random_floats(random, rows * inputs), bias = random_floats(random, 2 * kStrip);
   Floats out = random_floats(random, rows * outputs);
   const PackedWeight packed{weight.data(), format, 2, round_up(inputs, kChunk), strip_bytes(format, inputs)};
+  const Epilogue epilogues[] = {Epilogue::kAdd, Epilogue::kSiluOver, Epilogue::kClampedOver};
   const LinearArgs args{{x.data(), rows, inputs, inputs}, packed, bias.data(), 0.5f, {out.data(), rows, outputs, outputs},
-                        rows % 2 ? Epilogue::kAdd : Epilogue::kSiluOver, rows, nullptr, 1};
+                        epilogues[rows % 3], rows, nullptr, 1, {2, 1.7f}};
   const LinearKernels& kernels = set.linear(format, rows);
   Floats scratch(rows * packed.depth / kChunk * kernels.chunk_bytes);
   kernels.pack_rows(args, {0, ceil_div(rows, kernels.tile_rows)}, scratch.data());
@@ -68,7 +69,7 @@ Floats attention(const KernelSet& set, KvFormat format, int group) {
   Floats out(rows * width);
   set.attention(cache).store_kv({{keys.data(), rows, dim, dim}, {values.data(), rows, dim, dim}, cache, tokens, dim}, 0, rows);
   const AttentionArgs args{{queries.data(), rows, width, width}, {out.data(), rows, width, width}, cache, tokens, dim, value_dim,
-                           positions.data(), window, 0.1f};
+                           positions.data(), window, 0.1f, group % 3 ? nullptr : keys.data()};
   for (int row = 0; row < rows; ++row) set.attention(cache).attend(args, 0, {0, group}, {row, row + 1});
   return out;
 }
@@ -80,11 +81,12 @@ Floats delta_net(const KernelSet& set, int rows) {
   const Floats x = random_floats(random, rows * width), taps = random_floats(random, shape.taps * shape.channels()), rates{0.1f, 2};
   Floats slot = random_floats(random, shape.slot_floats()), staged(shape.heads() * rows * shape.staged_floats()), out(rows * outputs);
   const std::vector<int32_t> zeros(rows), no_saves(rows, -1);
-  const DeltaArgs args{shape, {x.data(), rows, width, width}, {taps.data(), shape.taps, shape.channels(), shape.channels()},
-                       rates.data(), rates.data(), {slot.data(), 1, shape.slot_floats(), 0}, {out.data(), rows, outputs, outputs},
-                       zeros.data(), zeros.data(), zeros.data(), no_saves.data()};
+  const StateSlots slots{{slot.data(), 1, shape.slot_floats(), 0}, zeros.data(), zeros.data(), zeros.data(), no_saves.data()};
+  const DeltaArgs args{slots, shape, {x.data(), rows, width, width}, {taps.data(), shape.taps, shape.channels(), shape.channels()},
+                       rates.data(), rates.data(), {out.data(), rows, outputs, outputs}};
   for (int head = 0; head < shape.heads(); ++head) set.convolve(args, head, rows, staged.data());
   for (int head = 0; head < shape.value_heads; ++head) set.delta_rule(args, head, rows, staged.data());
+  set.short_convolution({slots, args.x, args.taps, taps.data(), {out.data(), rows, 30, outputs}}, 0, rows);
   return out;
 }
 
@@ -101,6 +103,7 @@ Floats row_kernels(const KernelSet& set, int width) {
   float* outputs[] = {out.data()};
   set.add_low_rank({halves.data(), 8, width, 0, width, 0.5f}, 1, inputs, outputs, 1);
   set.gelu(out.data(), width);
+  set.soft_cap(out.data(), 0.7f, width);
   set.layer_norm(out.data(), x.data(), other.data(), 0.01f, width, out.data());
   set.add_scaled(x.data(), 0.3f, width, out.data());
   const int top = set.argmax(x.data(), width);

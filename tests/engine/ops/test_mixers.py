@@ -5,16 +5,22 @@ import torch
 from hypothesis import example, given
 from hypothesis import strategies as st
 
+from livepath.checkpoint import matrix_spec
 from livepath.ops import (
     BLOCK_TOKENS,
     NO_SLOT,
     PADDING,
     AttentionMetadata,
     CacheShape,
+    ClampedSwiglu,
+    ConvolutionShape,
+    ConvolutionWeights,
+    DeltaShape,
     DeltaWeights,
+    ExpertOptions,
+    ExpertSpecs,
     RouterSpec,
     StateMetadata,
-    StateShape,
 )
 from tests.engine.ops.test_kernels import REFERENCE, assert_close, exact, integers, rounds_activations
 
@@ -27,11 +33,11 @@ def one_sequence(length):
     )
 
 
-def attend(ops, shape, queries, keys, values, tokens, window=None):
+def attend(ops, shape, queries, keys, values, tokens, window=None, sinks=None):
     cache = ops.cache(shape, tokens.block_tables.numel())[0]
     out = torch.zeros(len(queries), queries.shape[1] // shape.head_dim * (shape.latent_dim or shape.head_dim))
     cache.store(keys, values, tokens)
-    cache.attend(queries, tokens, shape.head_dim**-0.5, out, window)
+    cache.attend(queries, tokens, shape.head_dim**-0.5, out, window, sinks)
     return out
 
 
@@ -67,6 +73,15 @@ def test_latent_attention(ops, length, heads, rank, rotary):
     assert_close(attend(ops, *inputs), attend(REFERENCE, *inputs), 2e-5)
 
 
+@pytest.mark.parametrize(("length", "head_dim", "window"), [(5, 24, None), (600, 64, 300), (270, 512, None)])
+def test_sinks_and_wide_heads(ops, length, head_dim, window):
+    shape, tokens, sinks = CacheShape(1, 2, head_dim), one_sequence(length), torch.randn(6) * 3 + 3
+    inputs = [exact(length, heads * head_dim) for heads in (6, 2, 2)]
+    actual = attend(ops, shape, *inputs, tokens, window, sinks)
+    tolerance = 2**-7 if rounds_activations(ops) else 2e-5
+    assert_close(actual, attend(REFERENCE, shape, *inputs, tokens, window, sinks), tolerance)
+
+
 def test_a_latent_is_cached_once(ops):
     assert ops.cache_block_bytes(CacheShape(3, 1, 576, 512)) == 3 * BLOCK_TOKENS * 576 * 2
 
@@ -86,7 +101,10 @@ def advance(backend, shape, weights, x, steps):
     """Each step is its rows' sequences, each sequence's source and target, and each row's save."""
     state, out, start = (
         backend.states(shape, 4)[-1],
-        torch.zeros(len(x), shape.value_heads * shape.value_dim),
+        torch.zeros(
+            len(x),
+            shape.channels if isinstance(shape, ConvolutionShape) else shape.value_heads * shape.value_dim,
+        ),
         0,
     )
     for sequences, *slots in steps:
@@ -108,11 +126,23 @@ def advance(backend, shape, weights, x, steps):
     is_tiled=st.booleans(),
 )
 def test_the_delta_net(ops, key_heads, sharing, key_dim, value_dim, taps, is_tiled):
-    shape = StateShape(2, key_heads, key_heads * sharing, key_dim, value_dim, taps, is_tiled)
+    shape = DeltaShape(2, key_heads, key_heads * sharing, key_dim, value_dim, taps, is_tiled)
     weights = DeltaWeights(
         torch.randn(taps, shape.channels), torch.rand(shape.value_heads), torch.randn(shape.value_heads)
     )
     x = torch.randn(14, shape.channels + 2 * shape.value_heads)
+    assert_advances_as_torch_does(ops, shape, weights, x)
+
+
+@given(channels=st.sampled_from([1, 30, 256, 600]), taps=st.sampled_from([1, 3, 8]))
+def test_the_short_convolution(ops, channels, taps):
+    weights = ConvolutionWeights(torch.randn(taps, channels), torch.randn(channels))
+    assert_advances_as_torch_does(
+        ops, ConvolutionShape(2, channels, taps), weights, torch.randn(14, 3 * channels)
+    )
+
+
+def assert_advances_as_torch_does(ops, shape, weights, x):
     x[10:13] = x[2:5]
     steps = [
         ([0] * 5 + [1, PADDING], [NO_SLOT, NO_SLOT], [2, 0], [NO_SLOT, 3, *[NO_SLOT] * 5]),
@@ -126,7 +156,7 @@ def test_the_delta_net(ops, key_heads, sharing, key_dim, value_dim, taps, is_til
 
 @pytest.mark.parametrize(("source", "target", "save"), [(4, 0, 0), (0, 4, 0), (0, NO_SLOT, 0), (0, 0, 4)])
 def test_a_slot_outside_the_states(ops, source, target, save):
-    shape, weights = StateShape(1, 1, 1, 2, 2, 1, False), DeltaWeights(torch.ones(1, 6), *torch.ones(2, 1))
+    shape, weights = DeltaShape(1, 1, 1, 2, 2, 1, False), DeltaWeights(torch.ones(1, 6), *torch.ones(2, 1))
     with pytest.raises(IndexError, match="state slot"):
         advance(ops, shape, weights, torch.ones(1, 8), [([0], [source], [target], [save])])
 
@@ -138,7 +168,13 @@ def test_a_slot_outside_the_states(ops, source, target, save):
     count=st.integers(1, 8),
 )
 def test_routers(ops, is_sigmoid, renormalizes, groups, count):
-    router = RouterSpec(is_sigmoid, renormalizes, *groups, bias=torch.randn(24) / 4 if is_sigmoid else None)
+    router = RouterSpec(
+        is_sigmoid,
+        renormalizes,
+        *groups,
+        bias=torch.randn(24) / 4 if is_sigmoid else None,
+        scales=torch.rand(24),
+    )
     logits = torch.randn(9, 24)
     actual, expected = (backend.route(logits, count, router) for backend in (ops, REFERENCE))
     assert torch.equal(actual.experts, expected.experts)
@@ -151,3 +187,32 @@ def test_gelu(ops):
     x = torch.cat([torch.linspace(-8, 8, 99), torch.tensor([-1e30, 1e30])])[:, None].bfloat16().float()
     gelu = ops.gelu_gated(torch.ones(1, 1), torch.zeros(1, 1), torch.tensor([0.0, 1.0]))
     assert_close(gelu(x), torch.nn.functional.gelu(x.double(), approximate="tanh").float(), 1e-6)
+
+
+@pytest.mark.parametrize("activation", ["gelu_tanh", ClampedSwiglu(1.5, 1.702)], ids=str)
+@pytest.mark.parametrize("up_type", [torch.bfloat16, torch.float16], ids=["fused", "apart"])
+def test_experts_with_biases_and_other_activations(ops, activation, up_type):
+    matrices = exact(5 * 40, 24), exact(5 * 40, 24).to(up_type), exact(5 * 24, 40) / 8
+    biases, specs = (
+        [torch.randn(5, rows) for rows in (40, 40, 24)],
+        ExpertSpecs(*(matrix_spec(each, 5) for each in matrices)),
+    )
+    x, logits, (actual, expected) = exact(9, 24) / 4, torch.randn(9, 5), torch.zeros(2, 9, 24)
+    for backend, out in ((ops, actual), (REFERENCE, expected)):
+        options = ExpertOptions(activation, backend.expert_biases(specs, *biases))
+        backend.experts(*matrices, 5, options).add_to(out, x, backend.route(logits, 2), 1.0)
+    assert_close(actual, expected, 2**-7 if rounds_activations(ops) else 1e-4)
+
+
+def test_scalings_of_rows(ops):
+    x, positions = torch.randn(4, 37) * torch.tensor([[1e-3], [1], [30], [1e30]]), integers([0, 9, 10, 95])
+    actual, expected = x.clone(), x.clone()
+    for backend, out in ((ops, actual), (REFERENCE, expected)):
+        backend.soft_cap(out, 20.0)
+        backend.scale(out, torch.tensor([0.25]))
+        backend.scale_by_position(out, positions, 0.3, 10)
+    assert_close(actual, expected, 1e-6)
+    actual[0, 3] = torch.nan
+    ops.soft_cap(actual, 20.0)
+    assert actual.isnan().sum() == 1
+    assert not ops.zeros(4, 37).any()

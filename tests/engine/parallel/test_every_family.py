@@ -22,7 +22,7 @@ def end_workers():
 
 
 def attending(names):
-    return [name for name in names if not name.startswith(("qwen3.5", "qwen3-next"))]
+    return [name for name in names if not name.startswith(("qwen3.5", "qwen3-next", "lfm2"))]
 
 
 @pytest.mark.parametrize("name", attending(FAMILIES))

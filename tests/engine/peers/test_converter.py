@@ -14,14 +14,16 @@ import torch
 from huggingface_hub import hf_hub_download
 
 from livepath import LLM, SamplingParams
+from livepath.checkpoint import open_tokenizer
+from tests.engine.checkpoint.test_mxfp4 import save_mxfp4
 from tests.engine.checkpoints import SMOL, edited_copy, save_llama
-from tests.engine.families import PROMPT, family_folder, prompt_logits, reference_logits
+from tests.engine.families import FAMILIES, PROMPT, family_folder, prompt_logits, reference_logits
 from tests.engine.peers.install import llama_cpp_sources
 from tests.engine.probes import serving
 
 pytestmark = [pytest.mark.slow, pytest.mark.llama_cpp]
 
-SMOL_TOKENS, QWEN_TOKENS = 49152, 151936
+SMOL_TOKENS, QWEN_TOKENS, GEMMA_TOKENS = 49152, 151936, 262144
 GLM_TOKENS = {"<repo_name>": "[gMASK]", "<reponame>": "<|user|>", "<file_sep>": "<|observation|>"}
 YARN_SCALE = 1 + 0.1 * np.log(4)
 YARN = {"rope_type": "yarn", "rope_theta": 5000.0, "factor": 4.0, "original_max_position_embeddings": 256}
@@ -70,13 +72,19 @@ def assert_has_logits(file, logits):
         "qwen3-next",
         "qwen3-moe",
         "gemma3",
+        "gpt-oss",
+        "phi3",
+        "ministral3-wrapped",
+        "lfm2",
+        "lfm2-moe",
         "qwen3.5",
         "deepseek-v2-lite",
         "glm4-moe-lite",
     ],
 )
 def test_a_converted_family_equals_transformers(name, tmp_path):
-    source = family_folder(name, vocab_size=SMOL_TOKENS)
+    text, size = FAMILIES[name][1].get("text_config"), {"vocab_size": SMOL_TOKENS}
+    source = family_folder(name, **{"text_config": text | size} if text else size)
     flags = ["--no-mtp"] * (name in ("qwen3.5", "qwen3-next"))  # transformers saves no draft
     folder = with_smol_tokenizer(source, tmp_path / "model")
     if name == "glm4-moe-lite":  # the published config has this key, which transformers does not save
@@ -93,6 +101,27 @@ def test_converted_qwen2_with_its_own_vocabulary(tmp_path):
     (folder / "vocab.json").write_text(json.dumps({token: index for index, token in enumerate(tokens)}))
     (folder / "merges.txt").write_text("\n".join(merges), encoding="utf-8")
     assert_has_logits(converted(folder, tmp_path / "a.gguf"), prompt_logits(source))
+
+
+@pytest.mark.parametrize("name", ["gemma4", "gemma4-moe-wrapped"])
+def test_converted_gemma4_with_its_own_vocabulary(name, tmp_path):
+    config, sizes = (
+        FAMILIES[name][1],
+        {"vocab_size": GEMMA_TOKENS, "vocab_size_per_layer_input": GEMMA_TOKENS},
+    )
+    source = family_folder(
+        name, **{"text_config": config["text_config"] | sizes} if "text_config" in config else sizes
+    )
+    folder = shutil.copytree(source, tmp_path / "model", ignore=shutil.ignore_patterns("tokenizer*"))
+    (folder / "tokenizer.json").write_text(open_tokenizer(str(vocabulary_file("gemma-4")), None).definition)
+    (folder / "tokenizer_config.json").write_text(json.dumps({"tokenizer_class": "PreTrainedTokenizerFast"}))
+    assert_has_logits(converted(folder, tmp_path / "a.gguf"), prompt_logits(source))
+
+
+def test_converted_mxfp4(tmp_path):
+    model, twin = save_mxfp4(family_folder("gpt-oss", vocab_size=SMOL_TOKENS), tmp_path)
+    file = converted(with_smol_tokenizer(model, tmp_path / "named"), tmp_path / "a.gguf")
+    assert_has_logits(file, reference_logits(twin, PROMPT))
 
 
 def test_a_converted_attn_factor_multiplies_yarns_scale(tmp_path):
@@ -121,7 +150,8 @@ def test_a_converted_real_model_chats_as_its_folder_does(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "name", ["llama-spm", "llama-bpe", "qwen2", "qwen35", "deepseek-coder", "deepseek-llm"]
+    "name",
+    ["llama-spm", "llama-bpe", "qwen2", "qwen35", "deepseek-coder", "deepseek-llm", "phi-3", "gemma-4"],
 )
 def test_a_real_vocabulary_gives_the_tokens_of_its_own_tokenizer(name, tmp_path):
     file = vocabulary_file(name)

@@ -1,6 +1,7 @@
 """Reads a GGUF file's `<architecture>.*` keys, and maps the RoPE and sampling keys to transformers'."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -30,6 +31,7 @@ _YARN_KEYS = {
 _USUAL_YARN = {"beta_fast": 32, "beta_slow": 1, "truncate": True}
 # llama.cpp multiplies YaRN's scale by this.
 ATTN_FACTOR = "rope.scaling.attn_factor"
+YARN_SLOPE = "rope.scaling.yarn_log_multiplier"  # mscale_all_dim, or for DeepSeek a tenth of it
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,22 @@ class GgufMetadata:
             problem = "Field required" if value is None else f"it must be a whole number, not {value!r:.40}"
             raise ModelError(f"Cannot use the GGUF metadata: {self.architecture}.{key}: {problem}")
         return value
+
+    def counts(self, key: str) -> list[int]:
+        """Returns a whole number for each layer, from a key that holds one for all or a list."""
+        layers, values = max(1, min(self.layers(), len(self.header.tensors))), self.get(key)
+        if not isinstance(values, list):
+            return [self.count(key)] * layers
+        if len(values) < layers or any(type(value) is not int or value < 0 for value in values):
+            raise ModelError(
+                f"Cannot use the GGUF metadata: {self.architecture}.{key}: "
+                "it must have a whole number for each layer"
+            )
+        return values[:layers]
+
+    def rotated_share(self, head_dim: int) -> float:
+        """Returns `partial_rotary_factor`."""
+        return self.count("rope.dimension_count", head_dim) / (head_dim or 1)
 
     def layers(self) -> int:
         """Counts the layers, without those of a draft model."""
@@ -81,7 +99,9 @@ class GgufMetadata:
             rope["rope_type"] = "default"
         elif rope["rope_type"] is None and rope["factor"]:
             rope["rope_type"] = "linear"
-        if rope["rope_type"] == "yarn":
+        if self.has_tensor("rope_factors_long.weight"):
+            rope |= {"rope_type": "longrope", "attention_factor": self.get(ATTN_FACTOR) or 1.0}
+        elif rope["rope_type"] == "yarn":
             rope["attn_factor"] = self.get(ATTN_FACTOR) or self._yarn_multiplier(rope["factor"])
         elif self.get(ATTN_FACTOR) not in (None, 1):
             raise ModelError(f"{self.architecture}.{ATTN_FACTOR} is not supported without YaRN.")
@@ -100,6 +120,12 @@ class GgufMetadata:
 
     def _raw(self, key: str) -> Any:
         return self.header.metadata.get(f"{self.architecture}.{key}")
+
+
+def full_rope(config: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns the RoPE parameters of the layers that have no window, which `ROPE_TENSORS` belong to."""
+    rope: dict[str, Any] = config["rope_parameters"].get("full_attention", config["rope_parameters"])
+    return rope
 
 
 def rope_metadata(rope: dict[str, Any], *written_elsewhere: str) -> dict[str, Any]:

@@ -3,7 +3,12 @@
 import re
 from collections.abc import Mapping
 
-ROPE_DIVISORS = "rope_freqs.weight"
+# These hold lists of RoPE's parameters, and no weights.
+ROPE_TENSORS = {
+    "rope_freqs.weight": "divisors",
+    "rope_factors_long.weight": "long_factor",
+    "rope_factors_short.weight": "short_factor",
+}
 
 _MODEL_TENSORS = {"model.embed_tokens": "token_embd", "model.norm": "output_norm", "lm_head": "output"}
 # GGUF keeps these in the draft model's first layer.
@@ -37,10 +42,14 @@ BLOCK = re.compile(r"(blk\.(\d{1,9})\.)(.+)")
 class TensorNames:
     """Translates tensor names in both directions. An unknown name is kept, and later rejected as unused."""
 
-    def __init__(self, layer_tensors: Mapping[str, str], layers: int) -> None:
+    def __init__(self, names: Mapping[str, str], layers: int) -> None:
+        """`names` are those within a layer, except for any that start with `model.`."""
         self._layers = layers
-        self._in_layer = layer_tensors
-        self._outside = _MODEL_TENSORS | {ours: f"blk.{layers}.{own}" for ours, own in _DRAFT_TENSORS.items()}
+        outside = {ours: own for ours, own in names.items() if ours.startswith("model.")}
+        self._in_layer = {ours: own for ours, own in names.items() if ours not in outside}
+        self._outside = (
+            _MODEL_TENSORS | outside | {ours: f"blk.{layers}.{own}" for ours, own in _DRAFT_TENSORS.items()}
+        )
         self._our_in_layer = {own: ours for ours, own in self._in_layer.items()}
         self._our_outside = {own: ours for ours, own in self._outside.items()}
 

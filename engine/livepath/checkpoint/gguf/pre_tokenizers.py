@@ -56,7 +56,9 @@ PRE_TOKENIZERS = (
     PreTokenizer(
         ("smollm", "refact", "starcoder", "command-r", "codeshell", "exaone", "minerva-7b"), (r"\p{N}", _GPT2)
     ),
-    PreTokenizer(("llama-bpe", "llama3", "llama-v3", "falcon3"), (_words(r"\p{N}{1,3}"),), True, True),
+    PreTokenizer(
+        ("llama-bpe", "llama3", "llama-v3", "falcon3", "lfm2"), (_words(r"\p{N}{1,3}"),), True, True
+    ),
     PreTokenizer(("glm4", "glm5"), (_words(r"\p{N}{1,3}"),), True),
     PreTokenizer(("dbrx", "smaug-bpe", "chatglm-bpe"), (_words(r"\p{N}{1,3}"),)),
     PreTokenizer(("qwen2", "deepseek-r1-qwen", "stablelm2"), (_words(r"\p{N}"),)),
@@ -68,6 +70,14 @@ PRE_TOKENIZERS = (
             rf"| ?[^\s\p{{L}}\p{{N}}]+[\r\n/]*|{_SPACES}",
         ),
         True,
+        True,
+    ),
+    PreTokenizer(
+        ("gpt-4o", "llama4"),
+        (
+            rf"{_LEAD}{_UPPER}*{_LOWER}+{_CONTRACTIONS}?|{_LEAD}{_UPPER}+{_LOWER}*{_CONTRACTIONS}?|\p{{N}}{{1,3}}"
+            rf"| ?[^\s\p{{L}}\p{{N}}]+[\r\n/]*|{_SPACES}",
+        ),
         True,
     ),
     PreTokenizer(("deepseek-coder",), (r"[\r\n]", r"\s?\p{L}+", r"\s?\p{P}+", _CJK, r"\p{N}")),

@@ -18,8 +18,8 @@ from livepath.checkpoint.family import FamilyFormat
 from livepath.checkpoint.gguf.architecture import GgufArchitecture
 from livepath.checkpoint.gguf.header import Header, TensorInfo, read_header
 from livepath.checkpoint.gguf.location import part_names
-from livepath.checkpoint.gguf.metadata import ROPE_KEYS, SAMPLING_KEYS, GgufMetadata
-from livepath.checkpoint.gguf.names import BLOCK, ROPE_DIVISORS, TensorNames
+from livepath.checkpoint.gguf.metadata import ROPE_KEYS, SAMPLING_KEYS, GgufMetadata, full_rope
+from livepath.checkpoint.gguf.names import BLOCK, ROPE_TENSORS, TensorNames
 from livepath.checkpoint.gguf.vocabulary import Vocabulary
 from livepath.checkpoint.layouts import add_once, cut_rows
 from livepath.checkpoint.pooling import Mode, PoolingSpec
@@ -82,7 +82,7 @@ class GgufCheckpoint(Checkpoint):
         """Lists the tensors under transformers' names. The config must have been validated first."""
         tensors: dict[str, StoredTensor] = {}
         for stored in _with_tensor_scales(self._metadata.header.tensors):
-            if stored.label != ROPE_DIVISORS:
+            if stored.label not in ROPE_TENSORS:
                 add_once(tensors, self._named(stored))
         return dict(self._architecture.from_gguf(tensors, self.config))
 
@@ -104,11 +104,11 @@ class GgufCheckpoint(Checkpoint):
         config: dict[str, Any] = {"model_type": self._model_type}
         config |= self._architecture.read_config(self._metadata)
         config["vocab_size"] = len(self._vocabulary.tokens)
-        if info := self._metadata.header.tensors.get(ROPE_DIVISORS):
-            if len(info.shape) > 1 or info.shape[0] > _MAX_DIVISORS:
-                raise ModelError(f"Tensor {ROPE_DIVISORS} has the shape {list(info.shape)}.")
-            divisors = as_floats(_rows(ROPE_DIVISORS, info), torch.float32)
-            config["rope_parameters"]["divisors"] = divisors[0].tolist()
+        for label, key in ROPE_TENSORS.items():
+            if info := self._metadata.header.tensors.get(label):
+                if len(info.shape) > 1 or info.shape[0] > _MAX_DIVISORS:
+                    raise ModelError(f"Tensor {label} has the shape {list(info.shape)}.")
+                full_rope(config)[key] = as_floats(_rows(label, info), torch.float32)[0].tolist()
         return config
 
 

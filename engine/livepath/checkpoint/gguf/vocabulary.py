@@ -24,12 +24,20 @@ _ENDINGS = (
     "<|endoftext|>",
     "<|end|>",
     "<end_of_turn>",
+    "<turn|>",
+    "<|tool_response>",
+    "<|return|>",
+    "<|call|>",
     "<eos>",
     "<EOT>",
     "<\uff5cend\u2581of\u2581sentence\uff5c>",
 )
 # Qwen and Gemma have this as ordinary text, for the HTML tag, so it ends a turn only as a control token.
 _SENTENCEPIECE_END = "</s>"
+# In gpt-oss's format, which has these two, <|end|> only closes one message of a turn.
+_HARMONY_ENDINGS, _MESSAGE_END = {"<|return|>", "<|call|>"}, "<|end|>"
+# Phi-3's other special tokens swallow the white space after them.
+_KEEP_THEIR_SPACE = ("<unk>", "<s>", "<|endoftext|>")
 _ADDED = (TokenType.CONTROL, TokenType.USER_DEFINED, TokenType.UNKNOWN)
 _LONGEST_MERGED = 256
 
@@ -61,26 +69,32 @@ class Vocabulary(BaseModel):
     add_eos_token: bool = False
     add_space_prefix: bool = True
     chat_template: str | None = None
+    architecture: Any = Field(None, exclude=True)
 
     @classmethod
     def of(cls, name: str, metadata: dict[str, Any]) -> Self:
         keys = {key.removeprefix(PREFIX): value for key, value in metadata.items() if key.startswith(PREFIX)}
         try:
-            return cls.model_validate(keys | {"chat_template": metadata.get(TEMPLATE_KEY)})
+            others = {"chat_template": TEMPLATE_KEY, "architecture": "general.architecture"}
+            return cls.model_validate(keys | {ours: metadata.get(key) for ours, key in others.items()})
         except ValidationError as error:
             problem = error.errors()[0]
             raise ModelError(f"Cannot use {PREFIX}{problem['loc'][0]} of {name}: {problem['msg']}") from error
 
     def end_ids(self) -> list[int]:
-        named = [
-            index
+        named = {
+            index: token
             for index, token, kind in self._typed()
             if (kind in _ADDED and token in _ENDINGS)
             or (kind, token) == (TokenType.CONTROL, _SENTENCEPIECE_END)
-        ]
+        }
+        is_harmony = _HARMONY_ENDINGS.issubset(named.values())
+        stated = (self.eos_token_id, self.eot_token_id, self.eom_token_id)
         return [
-            each for each in (self.eos_token_id, self.eot_token_id, self.eom_token_id) if each is not None
-        ] + named
+            each
+            for each in (*stated, *named)
+            if each is not None and not (is_harmony and named.get(each) == _MESSAGE_END)
+        ]
 
     def files(self) -> TokenizerFiles:
         for key, values in (("token_type", self.token_type), ("scores", self.scores)):
@@ -89,6 +103,7 @@ class Vocabulary(BaseModel):
         kinds = {
             "gpt2": self._byte_level,
             "llama": self._sentencepiece,
+            "gemma4": self._listed_merges,
             "bert": self._word_piece,
             "t5": self._unigram,
         }
@@ -99,9 +114,11 @@ class Vocabulary(BaseModel):
         # The first of any tokens that are spelled alike is the one that text gives.
         ids = {token: index for index, token, kind in reversed(self._typed()) if kind != TokenType.UNUSED}
         definition = kinds[self.model](ids)
-        flags = dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized"), False)
+        flags = dict.fromkeys(("single_word", "lstrip", "normalized"), False)
+        strips = (self.architecture, self.model) == ("phi3", "llama")
         definition["added_tokens"] = [
             {"id": index, "content": token, "special": kind != TokenType.USER_DEFINED, **flags}
+            | {"rstrip": strips and token not in _KEEP_THEIR_SPACE}
             for index, token, kind in self._typed()
             if kind in _ADDED and token and ids[token] == index
         ]
@@ -130,10 +147,6 @@ class Vocabulary(BaseModel):
         if pre_tokenizer is None:
             known = ", ".join(name for each in PRE_TOKENIZERS for name in each.names)
             raise ModelError(f"The GGUF pre-tokenizer {self.pre!r:.40} is not supported. These are: {known}.")
-        halves = (merge.partition(" ") for merge in self.merges)
-        merges = [
-            (left, right) for left, _, right in halves if left in ids and right in ids and left + right in ids
-        ]
         frame = {"modern-bert": bert_frame, "roberta-bpe": roberta_frame}.get(self.pre)
         is_nfc = self.pre == "modern-bert" if self.is_nfc is None else self.is_nfc
         return {
@@ -146,10 +159,20 @@ class Vocabulary(BaseModel):
             "model": {
                 "type": "BPE",
                 "vocab": ids,
-                "merges": merges,
+                "merges": self._usable_merges(ids),
                 "ignore_merges": pre_tokenizer.prefers_whole_words,
             },
         }
+
+    def _usable_merges(self, ids: dict[str, int]) -> list[tuple[str, str]]:
+        halves = (merge.partition(" ") for merge in self.merges)
+        return [
+            (left, right) for left, _, right in halves if left in ids and right in ids and left + right in ids
+        ]
+
+    def _listed_merges(self, ids: dict[str, int]) -> dict[str, Any]:
+        """Gemma 4 marks spaces as SentencePiece does, but has merges in place of scores."""
+        return self._with_marked_spaces(ids, self._usable_merges(ids))
 
     def _sentencepiece(self, ids: dict[str, int]) -> dict[str, Any]:
         """SentencePiece joins the neighbours that make the best-scoring token. Merges can say the same."""
@@ -161,6 +184,9 @@ class Vocabulary(BaseModel):
             for cut in range(1, len(token))
             if token[:cut] in ids and token[cut:] in ids
         ]
+        return self._with_marked_spaces(ids, merges)
+
+    def _with_marked_spaces(self, ids: dict[str, int], merges: list[tuple[str, str]]) -> dict[str, Any]:
         marks = [{"type": "Prepend", "prepend": SPACE}] * self.add_space_prefix
         decoders = [_replacing(SPACE, " "), {"type": "ByteFallback"}, {"type": "Fuse"}]
         strips = [{"type": "Strip", "content": " ", "start": 1, "stop": 0}] * self.add_space_prefix

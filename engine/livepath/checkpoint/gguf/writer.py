@@ -22,8 +22,8 @@ from livepath.checkpoint.base import Checkpoint
 from livepath.checkpoint.blocks import QuantizedMatrix, as_floats
 from livepath.checkpoint.family import FamilyFormat
 from livepath.checkpoint.gguf.architecture import GgufArchitecture
-from livepath.checkpoint.gguf.metadata import SAMPLING_KEYS
-from livepath.checkpoint.gguf.names import ROPE_DIVISORS, TensorNames
+from livepath.checkpoint.gguf.metadata import SAMPLING_KEYS, full_rope
+from livepath.checkpoint.gguf.names import ROPE_TENSORS, TensorNames
 from livepath.checkpoint.gguf.vocabulary import PREFIX, TEMPLATE_KEY
 from livepath.checkpoint.gguf.vocabulary_writer import vocabulary_of
 from livepath.checkpoint.weights import DRAFT_PREFIX, Weights, stays_float32
@@ -64,7 +64,8 @@ def write_gguf(
         name: math.prod(shapes[name]) * GGML_QUANT_SIZES[kind][1] // GGML_QUANT_SIZES[kind][0]
         for name, kind in types.items()
     }
-    divisors = np.array(config["rope_parameters"].get("divisors", []), np.float32)
+    rope = full_rope(config)
+    divisors = {label: np.array(rope[key], np.float32) for label, key in ROPE_TENSORS.items() if key in rope}
 
     with closing(GGUFWriter(path, architecture.name)) as writer:
         for key, value in metadata.items():
@@ -72,16 +73,16 @@ def write_gguf(
             writer.add_key_value(
                 key, value, GGUFValueType.UINT32 if is_count else GGUFValueType.get_type(value)
             )
-        if divisors.size:
-            writer.add_tensor_info(ROPE_DIVISORS, divisors.shape, divisors.dtype, divisors.nbytes)
+        for label, values in divisors.items():
+            writer.add_tensor_info(label, values.shape, values.dtype, values.nbytes)
         for name, shape in shapes.items():
             label = names.to_gguf(_tied_name(name, shapes))
             writer.add_tensor_info(label, shape, np.dtype(np.float32), sizes[name], types[name])
         writer.write_header_to_file()
         writer.write_kv_data_to_file()
         writer.write_ti_data_to_file()
-        if divisors.size:
-            writer.write_tensor_data(divisors)
+        for values in divisors.values():
+            writer.write_tensor_data(values)
         done, total = 0, sum(sizes.values())
         for name, shape in shapes.items():
             writer.write_tensor_data(_bytes_of(weights, name, shape, types[name]))
@@ -95,7 +96,9 @@ def _tied_name(name: str, shapes: Mapping[str, object]) -> str:
 
 
 def _type_of(weights: Weights, name: str, shape: tuple[int, ...]) -> GGMLQuantizationType:
-    """llama.cpp wants vectors and routers as float32."""
+    """llama.cpp wants vectors and routers as float32. Matrices that were trained in MXFP4 stay so."""
+    if weights.spec(name).type is GGMLQuantizationType.MXFP4:
+        return GGMLQuantizationType.MXFP4
     return weights.quantized_type(name, shape) or (_F32 if stays_float32(name, shape) else _BF16)
 
 

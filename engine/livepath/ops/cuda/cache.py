@@ -43,7 +43,13 @@ class CudaLayerCache(LayerCache):
         )
 
     def attend(
-        self, queries: Tensor, tokens: AttentionMetadata, scale: float, out: Tensor, window: int | None = None
+        self,
+        queries: Tensor,
+        tokens: AttentionMetadata,
+        scale: float,
+        out: Tensor,
+        window: int | None = None,
+        sinks: Tensor | None = None,
     ) -> None:
         device, shape, rows = self._device, self._shape, queries.shape[0]
         heads, value_dim = queries.shape[1] // shape.head_dim, shape.latent_dim or shape.head_dim
@@ -75,6 +81,7 @@ class CudaLayerCache(LayerCache):
             rows,
             min(window or _EVERY_POSITION, _EVERY_POSITION),
             float(scale),
+            queries if sinks is None else sinks,
             KV_HEADS=shape.kv_heads,
             GROUP=group,
             KEY_DIM=shape.head_dim,
@@ -88,6 +95,7 @@ class CudaLayerCache(LayerCache):
             SPAN=span,
             DIMS=dims,
             EXTRA=next_power_of_two(shape.head_dim - value_dim, MIN_DOT_SIZE),
+            HAS_SINKS=sinks is not None,
             num_stages=2 if span * dims * queries.element_size() <= _TILE_BYTES else 1,
         )
         if splits > 1:

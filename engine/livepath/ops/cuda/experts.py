@@ -6,10 +6,11 @@ import torch
 from torch import Tensor
 
 from livepath.checkpoint import Weight
-from livepath.ops.base import ExpertSlots, ExpertSpecs
+from livepath.ops.base import ExpertOptions, ExpertSlots, ExpertSpecs
 from livepath.ops.cuda.kernels import products
 from livepath.ops.cuda.matrices import MatrixStore
 from livepath.ops.cuda.tiles import ceil_div, with_stride
+from livepath.ops.torch_ops import activated
 
 
 class CudaExpertSlots(ExpertSlots):
@@ -25,17 +26,16 @@ class CudaExpertSlots(ExpertSlots):
             for matrix, weight in zip(self._matrices, weights, strict=True):
                 self._store.fill(matrix, slot * matrix.spec.outputs, [weight])
 
-    def multiply(self, x: Tensor, experts: Tensor, slots: Tensor, outputs: Tensor) -> None:
-        (gate, up, down), (tokens, chosen), count = self._matrices, experts.shape, slots.shape[0]
+    def multiply(
+        self, x: Tensor, experts: Tensor, slots: Tensor, outputs: Tensor, options: ExpertOptions
+    ) -> None:
+        (tokens, chosen), count = experts.shape, slots.shape[0]
         ordered, order = experts.flatten().sort(stable=True)
         each = torch.arange(count + 1, dtype=ordered.dtype, device=ordered.device)
         bounds = torch.searchsorted(ordered, each, out_int32=True)
-        hidden = x.new_empty(tokens * chosen, up.spec.outputs)
-        for matrix, inputs, out in (
-            (up, x, hidden),
-            (gate, x, hidden),
-            (down, hidden, outputs.view(tokens * chosen, -1)),
-        ):
+
+        def product(index: int, inputs: Tensor, out: Tensor) -> None:
+            matrix = self._matrices[index]
             tiling = self._store.tiling(matrix, 2 * tokens * chosen // count)  # for a popular expert
             self._store.device.launch(
                 products.multiply_experts,
@@ -47,10 +47,16 @@ class CudaExpertSlots(ExpertSlots):
                 bounds,
                 slots,
                 matrix.spec.outputs,
-                CHOICES_PER_ROW=1 if matrix is down else chosen,
-                IS_GATE=matrix is gate,
+                options.biases[index] if options.biases else out,
+                CHOICES_PER_ROW=chosen if inputs is x else 1,
+                HAS_BIASES=bool(options.biases),
                 **tiling,
             )
+
+        gates, values = x.new_empty(2, tokens * chosen, self._matrices[0].spec.outputs)
+        product(0, x, gates)
+        product(1, x, values)
+        product(2, activated(options.activation, gates, values), outputs.view(tokens * chosen, -1))
 
     def combine(self, residual: Tensor, outputs: Tensor, weights: Tensor, scale: float) -> None:
         residual.add_(torch.bmm(weights[:, None], outputs.view(*weights.shape, -1))[:, 0], alpha=scale)

@@ -1,6 +1,7 @@
 """The CUDA back end: Triton kernels for data-dependent work, and torch for the rest. No op synchronises."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -18,7 +19,7 @@ from livepath.ops.base import (
     RowEdit,
     SamplingBatch,
 )
-from livepath.ops.cache import CacheShape, LayerCache, LayerState, StateShape
+from livepath.ops.cache import CacheShape, ConvolutionShape, LayerCache, LayerState, StateShape
 from livepath.ops.cuda.cache import reserve_cache
 from livepath.ops.cuda.device import Device, DeviceInputs
 from livepath.ops.cuda.experts import CudaExpertSlots
@@ -27,7 +28,7 @@ from livepath.ops.cuda.headroom import ActivationReserve
 from livepath.ops.cuda.linear import CudaLinear
 from livepath.ops.cuda.matrices import MatrixStore
 from livepath.ops.cuda.sampling import sample
-from livepath.ops.cuda.state import CudaLayerState
+from livepath.ops.cuda.state import CudaConvolutionState, CudaDeltaState
 from livepath.ops.torch_ops import TorchOps
 
 
@@ -74,8 +75,10 @@ class CudaOps(TorchOps):
     def cache(self, shape: CacheShape, blocks: int) -> list[LayerCache]:
         return reserve_cache(self._device, shape, blocks, self._dtype)
 
-    def states(self, shape: StateShape, slots: int) -> list[LayerState]:
-        return [CudaLayerState(self._device, shape, slots) for _ in range(shape.layers)]
+    def states(self, shape: StateShape, slots: int) -> list[LayerState[Any]]:
+        if isinstance(shape, ConvolutionShape):
+            return [CudaConvolutionState(self._device, shape, slots) for _ in range(shape.layers)]
+        return [CudaDeltaState(self._device, shape, slots) for _ in range(shape.layers)]
 
     def indices(self, values: ArrayLike) -> Tensor:
         return self._device.upload(values, np.int32)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -26,7 +27,7 @@ from livepath.ops.base import (
 )
 from livepath.ops.cache import CacheShape, LayerCache, LayerState, StateShape
 from livepath.ops.native.cache import FASTER_ON_INT16, block_bytes, cache_format, reserve_cache
-from livepath.ops.native.experts import NativeExpertSlots, expert_layouts
+from livepath.ops.native.experts import NativeExpertSlots, expert_layouts, packed_biases
 from livepath.ops.native.linear import NativeGated, NativeHeadLinear, NativeLinear
 from livepath.ops.native.low_rank import NativeLowRank
 from livepath.ops.native.packing import GELU, SILU, Packer, packed_bytes
@@ -99,6 +100,9 @@ class NativeOps(Ops):
     def expert_slots(self, specs: ExpertSpecs, count: int) -> ExpertSlots:
         return NativeExpertSlots(self._stream, self._packer, self._precision.of_experts(specs), count)
 
+    def expert_biases(self, specs: ExpertSpecs, gate: Tensor, up: Tensor, down: Tensor) -> list[Tensor]:
+        return packed_biases(self._precision.of_experts(specs), gate, up, down)
+
     def expert_bytes(self, specs: ExpertSpecs) -> int:
         return sum(layout.bytes for layout in expert_layouts(self._precision.of_experts(specs)))
 
@@ -116,6 +120,7 @@ class NativeOps(Ops):
                 router.groups,
                 router.kept_groups,
                 None if router.bias is None else router.bias.numpy(),
+                None if router.scales is None else router.scales.numpy(),
                 stream.array(routing.experts),
                 stream.array(routing.weights),
             )
@@ -140,11 +145,15 @@ class NativeOps(Ops):
     def state_slot_bytes(self, shape: StateShape) -> int:
         return slot_bytes(shape)
 
-    def states(self, shape: StateShape, slots: int) -> list[LayerState]:
+    def states(self, shape: StateShape, slots: int) -> list[LayerState[Any]]:
         return reserve_states(self._stream, shape, slots)
 
     def empty(self, rows: int, width: int) -> Tensor:
         return self._stream.empty(rows, width)
+
+    def zeros(self, rows: int, width: int) -> Tensor:
+        self._stream.launch(_native.clear(self._stream.array(out := self.empty(rows, width))))
+        return out
 
     def take_rows(self, x: Tensor, rows: Sequence[int]) -> Tensor:
         self._stream.refuse_capture("take_rows")
@@ -158,6 +167,17 @@ class NativeOps(Ops):
 
     def add(self, residual: Tensor, x: Tensor) -> None:
         self._stream.launch(_native.add(self._stream.array(x), self._stream.array(residual)))
+
+    def scale(self, x: Tensor, factor: Tensor) -> None:
+        self._stream.launch(_native.scale(self._stream.array(x), factor.numpy().item()))
+
+    def scale_by_position(self, x: Tensor, positions: Tensor, strength: float, period: int) -> None:
+        self._stream.launch(
+            _native.scale_by_position(self._stream.array(x), positions.numpy(), strength, period)
+        )
+
+    def soft_cap(self, x: Tensor, cap: float) -> None:
+        self._stream.launch(_native.soft_cap(self._stream.array(x), cap))
 
     def gate(self, x: Tensor, gates: Tensor, activation: Activation) -> None:
         stream = self._stream

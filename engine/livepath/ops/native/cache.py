@@ -39,7 +39,13 @@ class NativeLayerCache(LayerCache):
         )
 
     def attend(
-        self, queries: Tensor, tokens: AttentionMetadata, scale: float, out: Tensor, window: int | None = None
+        self,
+        queries: Tensor,
+        tokens: AttentionMetadata,
+        scale: float,
+        out: Tensor,
+        window: int | None = None,
+        sinks: Tensor | None = None,
     ) -> None:
         stream, shape = self._stream, self._shape
         stream.launch(
@@ -53,6 +59,7 @@ class NativeLayerCache(LayerCache):
                 shape.latent_dim or shape.head_dim,
                 min(window or _EVERY_POSITION, _EVERY_POSITION),
                 scale,
+                None if sinks is None else sinks.numpy(),
                 stream.array(out),
             )
         )

@@ -41,6 +41,7 @@ class Packed:
 Activation = tuple[_native.Epilogue, _native.Epilogue]
 SILU = (_native.Epilogue.SILU_GATE, _native.Epilogue.SILU_OVER)
 GELU = (_native.Epilogue.GELU_GATE, _native.Epilogue.GELU_OVER)
+CLAMPED = (_native.Epilogue.CLAMPED_GATE, _native.Epilogue.CLAMPED_OVER)
 
 
 def format_of(spec: MatrixSpec) -> _native.Format:
@@ -99,6 +100,13 @@ class Layout:
     def bytes(self) -> int:
         return self.strips * _native.strip_bytes(self.format, self.inputs)
 
+    def take_bias(self, biases: Tensor) -> tuple[NDArray[np.float32], Tensor]:
+        """Puts the first biases of the last axis in the order of its columns. Also returns the others."""
+        columns = np.concatenate(self.columns)
+        spread = np.zeros((*biases.shape[:-1], self.strips * _native.STRIP), np.float32)
+        spread[..., columns] = biases[..., : len(columns)].float().numpy()
+        return spread, biases[..., len(columns) :]
+
 
 def gated_layouts(gate: MatrixSpec, up: MatrixSpec) -> list[Layout]:
     """Returns one interleaved layout if gate and up have the same format, or else up's and the gate's."""
@@ -153,9 +161,7 @@ class Packer:
             self.bytes_by_format[name] += data.nbytes
             spread_bias = None
             if bias is not None:
-                columns = np.concatenate(layout.columns)
-                spread_bias = np.zeros(layout.strips * _native.STRIP, np.float32)
-                spread_bias[columns], bias = bias[: len(columns)].float().numpy(), bias[len(columns) :]
+                spread_bias, bias = layout.take_bias(bias)
             reserved.append(Packed(data, layout.format, layout.inputs, layout.columns, spread_bias))
         return reserved
 

@@ -34,10 +34,11 @@ def store(
 @triton.jit(do_not_specialize=["rows", "window"])
 def attend(
     queries, query_stride, key_cache, value_cache, out, out_stride, log_totals,
-    positions, window_ends, sequences, tables, table_stride, rows, window, scale,
+    positions, window_ends, sequences, tables, table_stride, rows, window, scale, sinks,
     KV_HEADS: tl.constexpr, GROUP: tl.constexpr, KEY_DIM: tl.constexpr, VALUE_DIM: tl.constexpr,
     IS_LATENT: tl.constexpr, IS_SPLIT: tl.constexpr, SHORTEST_SPLIT: tl.constexpr, DOT: tl.constexpr,
     TOKENS: tl.constexpr, HEADS: tl.constexpr, SPAN: tl.constexpr, DIMS: tl.constexpr, EXTRA: tl.constexpr,
+    HAS_SINKS: tl.constexpr,
 ):  # fmt: skip
     """A program takes HEADS heads that share keys, for up to TOKENS neighbours of one sequence.
 
@@ -70,6 +71,9 @@ def attend(
         table = tables + sequence.to(tl.int64) * table_stride
         top = tl.full([TOKENS * HEADS], -1e30, tl.float32)
         total = tl.full([TOKENS * HEADS], 0, tl.float32)
+        if HAS_SINKS:  # only the first split counts them
+            top = tl.where(split == 0, tl.load(sinks + head, live, -1e30), top)
+            total = tl.where(top > -1e30, 1.0, total)
         accumulator = tl.full([TOKENS * HEADS, DIMS], 0, tl.float32)
         for at in range(start, end, SPAN):
             position = at + tl.arange(0, SPAN)

@@ -8,6 +8,7 @@ import triton.language as tl
 def convolve(
     x, x_stride, taps, states, out, sequences, sources, targets, saves, rows,
     CHANNELS: tl.constexpr, TAPS: tl.constexpr, RING: tl.constexpr, COLUMNS: tl.constexpr,
+    HAS_SILU: tl.constexpr,
 ):  # fmt: skip
     """Runs the causal convolution. Its state is the last TAPS - 1 inputs, kept in a ring buffer."""
     row = tl.program_id(0).to(tl.int64)
@@ -26,7 +27,9 @@ def convolve(
             fresh = tl.load(x + row * x_stride + channel, channel < CHANNELS, 0.0).to(tl.float32)
             ring = tl.where(tap == TAPS - 1, fresh, ring)
             summed = tl.sum(ring * tl.load(taps + tap * CHANNELS + channel, exists, 0.0), 0)[None, :]
-            tl.store(out + row * CHANNELS + channel, summed / (1 + tl.exp(-summed)), channel < CHANNELS)
+            if HAS_SILU:
+                summed /= 1 + tl.exp(-summed)
+            tl.store(out + row * CHANNELS + channel, summed, channel < CHANNELS)
             tap = (tap + TAPS - 1) % TAPS
             save = tl.load(saves + row).to(tl.int64)
             if save >= 0:

@@ -50,15 +50,12 @@ def multiply(
 
 @triton.jit
 def multiply_experts(
-    x, x_stride, matrices, row_stride, table, out, order, bounds, slots, outputs,
-    CHOICES_PER_ROW: tl.constexpr, IS_GATE: tl.constexpr,
+    x, x_stride, matrices, row_stride, table, out, order, bounds, slots, outputs, biases,
+    CHOICES_PER_ROW: tl.constexpr, HAS_BIASES: tl.constexpr,
     INPUTS: tl.constexpr, DECODE: tl.constexpr, DOT: tl.constexpr,
     TOKENS: tl.constexpr, ROWS: tl.constexpr, DEPTH: tl.constexpr,
 ):  # fmt: skip
-    """Expert `e` takes the choices `order[bounds[e] : bounds[e + 1]]`, each of which has a row of `out`.
-
-    A gate's SiLU multiplies what is there already.
-    """
+    """Expert `e` takes the choices `order[bounds[e] : bounds[e + 1]]`, each of which has a row of `out`."""
     expert = tl.program_id(1)
     start, end, slot = tl.load(bounds + expert), tl.load(bounds + expert + 1), tl.load(slots + expert)
     if (slot >= 0) & (start < end):
@@ -71,8 +68,8 @@ def multiply_experts(
             total = _product(x_rows, index < end, rows, table, INPUTS, DECODE, DOT, TOKENS, ROWS, DEPTH)
             cells = out + choice[:, None] * outputs + row[None, :]
             is_cell = (index < end)[:, None] & (row < outputs)[None, :]
-            if IS_GATE:
-                total *= tl.load(cells, is_cell, 0.0).to(tl.float32) / (1 + tl.exp(-total))
+            if HAS_BIASES:
+                total += tl.load(biases + expert * outputs + row, row < outputs, 0.0)[None, :]
             tl.store(cells, total, is_cell)
 
 
