@@ -38,9 +38,9 @@ install: .venv/.installed
 		sed 's/livepath.cli.main import main/livepath.cli.serve import serve as main/' $(BIN)/livepath > $(BIN)/serve && \
 		chmod +x $(BIN)/serve; }
 
-# Each is COMMAND:PACKAGE. The tests open the chat page, transcribe synthesised speech, and mutate C++ and Rust.
+# Each is COMMAND:PACKAGE. The tests open the chat page, transcribe synthesised speech, and mutate compiled code and JavaScript.
 programs:
-	@.ci/install-programs chromium:chromium espeak-ng:espeak-ng cmake:cmake cargo:cargo git:git ip:iproute2 unshare:util-linux
+	@.ci/install-programs chromium:chromium espeak-ng:espeak-ng cmake:cmake cargo:cargo go:golang-go node:nodejs npm:npm git:git ip:iproute2 unshare:util-linux
 
 test: programs lint
 	$(BIN)/pytest --numprocesses $(JOBS) --dist loadfile $(ARGS)

@@ -116,7 +116,7 @@ def test_a_narrower_runner_or_a_weaker_gate_is_a_relaxation(wired, files, is_rel
     [
         {"app/more.py": "def broken(:\n"},
         {"app/cli.py": f"<<<<<<< HEAD\n{WIRED}=======\n>>>>>>> other\n"},
-        {"web/limit.ts": "export const limit = 1;\n"},
+        {"web/Limit.java": "class Limit {}\n"},
         {"app/more/CACHEDIR.TAG": "", "app/more/more.py": TRIM},
     ],
 )
@@ -129,8 +129,8 @@ def test_changed_source_that_was_not_read_is_no_pass(wired, files):
 
 
 def test_excluded_source_scripts_and_data_need_no_reading(wired):
-    wired.commit("Exclude", {"web/a.ts": "", "old.py": "print 1\n", **with_line('exclude = ["web/"]')})
-    wired.write({"web/a.ts": "1", "run.sh": "ls\n", "a.css": "a {}", "a.json": "{}", ".eslintrc.js": "1"})
+    wired.commit("Exclude", {"web/A.java": "", "old.py": "print 1\n", **with_line('exclude = ["web/"]')})
+    wired.write({"web/A.java": "1", "run.sh": "ls\n", "a.css": "a {}", "a.json": "{}", ".eslintrc.js": "1"})
     assert (outcome(wired, *SINCE)[0], outcome(wired)[0]) == (0, 3)
 
 

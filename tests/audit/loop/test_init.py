@@ -18,9 +18,11 @@ PRE_COMMIT = b"# Ours.\r\nrepos:\r\n- repo: a  # pinned\r\n  hooks: [{id: b}]\r\
 def test_it_says_what_it_found_and_merges_with_what_is_there(shop):
     theirs = {"model": "é", "hooks": {"Stop": [{"hooks": [{"type": "command", "command": "lint"}]}]}}
     shop.write({".pre-commit-config.yaml": PRE_COMMIT, ".claude/settings.json": json.dumps(theirs)})
-    shop.commit("Start", {".github/workflows/audit.yml": "name: Licences\n", ".gemini/a": "", "ui/a.ts": ""})
+    shop.commit(
+        "Start", {".github/workflows/audit.yml": "name: Licences\n", ".gemini/a": "", "ui/A.java": ""}
+    )
     answer = shop.json("init", "--ci", "--hooks", "--package", "./audit.whl")
-    assert (answer["roots"], answer["unread"]) == (["app.cli.main"], ["1 file of TypeScript"])
+    assert (answer["roots"], answer["unread"]) == (["app.cli.main"], ["1 file of Java"])
     assert "pytest" in answer["test_commands"][0]
     written = files(shop)
     kept, _, rest = written[".pre-commit-config.yaml"].partition(b"- repo: local\r\n")

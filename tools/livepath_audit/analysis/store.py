@@ -107,7 +107,7 @@ def _version() -> str:
     for folder, subfolders, names in os.walk(Path(__file__).parents[1]):
         subfolders[:] = sorted(set(subfolders) - {"__pycache__"})
         for name in sorted(names):
-            if name.endswith(".py"):
+            if name.endswith((".py", ".toml")):
                 digest.update(Path(folder, name).read_bytes())
     # The name of a distribution's folder has its version, and `importlib.metadata` is slow to import.
     for library in ("msgspec", "tree_sitter"):

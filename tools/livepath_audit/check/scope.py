@@ -5,7 +5,16 @@ from pathlib import Path
 
 from livepath_audit.project.git import Repository, path_in_checkout
 
-_PROJECT_FILES = (".agents", "pyproject.toml", "setup.py", "setup.cfg", "Cargo.toml", "CMakeLists.txt")
+_PROJECT_FILES = (
+    ".agents",
+    "pyproject.toml",
+    "setup.py",
+    "setup.cfg",
+    "Cargo.toml",
+    "CMakeLists.txt",
+    "package.json",
+    "go.mod",
+)
 _MOST_NAMED = 3
 
 

@@ -104,5 +104,6 @@ def fix(
 
 def _is_project(folder: str) -> bool:
     return any(
-        Path(folder, name).exists() for name in (".git", "pyproject.toml", "Cargo.toml", "CMakeLists.txt")
+        Path(folder, name).exists()
+        for name in (".git", "pyproject.toml", "Cargo.toml", "CMakeLists.txt", "package.json", "go.mod")
     )

@@ -4,12 +4,10 @@ import posixpath
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import suppress
-from functools import lru_cache
 
 from livepath_audit.analysis.dead_code import DeadCode
-from livepath_audit.errors import SourceError
 from livepath_audit.fix.draft import WORD, Draft, lines_with, module_name, without_file_names
+from livepath_audit.fix.mentions import code_of, definitions_of, last_name
 from livepath_audit.fix.pieces import Going, Obstacle, Piece, cut
 from livepath_audit.fix.rust_uses import drop_uses, loose_uses, uses_in
 from livepath_audit.syntax.model import Definition, ParsedFile, Splice
@@ -33,28 +31,6 @@ _SCAFFOLDING = re.compile(
     r"(?m)^\s*#\s*(?:include\b.*|pragma\s+once|endif)\s*$|#\s*ifndef\s+(\w+)\s+#\s*define\s+\1\b"
     r"|\busing\s+namespace\s[^;]*;|\bnamespace\s*[\w:]*\s*\{|\}|^\s*use\s[^;]*;"
 )
-
-
-@lru_cache(maxsize=4096)
-def code_of(file: ParsedFile) -> str:
-    """The text with its comments, and the strings that are sentences, blanked out."""
-
-    def blank(found: re.Match[str]) -> str:
-        is_prose = found["comment"] is not None or (" " in found[0] and "{" not in found[0])
-        is_doctest = found[0].startswith(("///", "//!")) and re.search(r"\w\(.*;|\buse \w+::", found[0])
-        return re.sub(r"[^\n]", " ", found[0]) if is_prose and not is_doctest else found[0]
-
-    return re.sub(file.COMMENTS_AND_STRINGS, blank, file.text, flags=re.DOTALL)
-
-
-def _definitions(file: ParsedFile) -> list[Definition]:
-    with suppress(SourceError):
-        return list(file.definitions)
-    return []
-
-
-def _last(definition: Definition) -> str:
-    return definition.name.rpartition(".")[2]
 
 
 def _whole(file: ParsedFile, definition: Definition) -> tuple[int, int]:
@@ -82,8 +58,8 @@ class NativeRemover:
         namesakes = [
             (each, definition)
             for each in self._files(self._draft, word)
-            for definition in _definitions(each)
-            if _last(definition) == word and not going.holds(each.path, definition.span.line)
+            for definition in definitions_of(each)
+            if last_name(definition) == word and not going.holds(each.path, definition.span.line)
             if definition.kind != "function" or definition.has_body
         ]
         if declarations and any(
@@ -126,7 +102,7 @@ class NativeRemover:
                     yield Obstacle(f"#[{name}] may register it", is_doubt=True)
             if any(each.public for each in piece.nodes):
                 yield Obstacle("other crates can call it", is_doubt=True)
-            for outer in _definitions(file):
+            for outer in definitions_of(file):
                 is_around = outer.kind == "type" and outer.span.start < definition.span.start < outer.span.end
                 header = re.sub(r"//.*", "", file.code(outer.span)).partition("{")[0] if is_around else ""
                 if re.search(r"\btrait\b|\bfor\b(?!\s*<)", header):
@@ -152,11 +128,13 @@ class NativeRemover:
         name, is_static = piece.definitions[0].name, _is_static(home, piece)
         prototype = re.compile(_PROTOTYPE.replace("NAME", re.escape(piece.word)).encode())
         for file in [home] if is_static else self._files(self._draft, piece.word):
-            definitions = _definitions(file)
+            definitions = definitions_of(file)
             if file is not home and any(each.name == name and each.has_body for each in definitions):
                 continue
             own = [
-                e for e in definitions if e.kind == "function" and not e.has_body and _last(e) == piece.word
+                e
+                for e in definitions
+                if e.kind == "function" and not e.has_body and last_name(e) == piece.word
             ]
             spans = [_whole(file, each) for each in own if f".{each.name}".endswith(f".{name}")]
             # The parser lists the prototypes of headers and classes only.
@@ -184,7 +162,9 @@ class NativeRemover:
         touched = dict.fromkeys(spans)
         for piece in pieces:
             files = list(self._files(draft, piece.word))
-            is_gone = not any(_last(each) == piece.word for file in files for each in _definitions(file))
+            is_gone = not any(
+                last_name(each) == piece.word for file in files for each in definitions_of(file)
+            )
             scopes = {module_name(piece.path), *piece.definitions[0].name.split(".")[:-1]}
             for file in files:
                 uses = [e for e in uses_in(file) if e.name == piece.word and (is_gone or e.parent in scopes)]
@@ -203,10 +183,10 @@ class NativeRemover:
         earlier = self._draft.parsed(file.path)
         before, now = code_of(earlier), code_of(file)
         is_rust = language_of(file.path) is RUST
-        filled = {e.name for e in _definitions(earlier) if not _is_hollow(earlier, e)}
+        filled = {e.name for e in definitions_of(earlier) if not _is_hollow(earlier, e)}
         spans = []
-        for each in _definitions(file):
-            code, word = file.code(each.span), _last(each)
+        for each in definitions_of(file):
+            code, word = file.code(each.span), last_name(each)
             is_private = (_RUST_PRIVATE if is_rust else _C_PRIVATE).match(code) and "." not in each.name
             is_unused = (
                 is_private
@@ -228,7 +208,7 @@ class NativeRemover:
     def _was_filled(self, earlier: ParsedFile, file: ParsedFile, definition: Definition) -> bool:
         if file.code(definition.span) in earlier.text:
             return False
-        return definition.kind == "type" or len(lines_with(_last(definition), code_of(file))) == 1
+        return definition.kind == "type" or len(lines_with(last_name(definition), code_of(file))) == 1
 
     def _delete_if_unneeded(self, draft: Draft, path: str) -> None:
         """Deletes an empty file, if every reference to it can be taken out too."""

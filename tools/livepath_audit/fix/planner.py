@@ -16,17 +16,21 @@ from livepath_audit.check.anchors import citations
 from livepath_audit.check.part import Context
 from livepath_audit.errors import SourceError, UsageError
 from livepath_audit.fix.draft import WORD, Draft
+from livepath_audit.fix.go import GoRemover
+from livepath_audit.fix.javascript import JavaScriptRemover
 from livepath_audit.fix.native import NativeRemover
 from livepath_audit.fix.pieces import Going, Obstacle, Piece, Remover
 from livepath_audit.fix.python import PythonRemover
 from livepath_audit.project.roles import Role
 from livepath_audit.syntax.model import Definition
 from livepath_audit.syntax.names import ends_with, last_part, name_parts, split_file
-from livepath_audit.syntax.registry import PYTHON, language_of
+from livepath_audit.syntax.registry import GO, JAVASCRIPT, PYTHON, language_of
 
-_CONSTRUCTOR = re.compile(r"__init__|__post_init__|new|default")
+_CONSTRUCTOR = re.compile(r"__init__|__post_init__|new|default|constructor")
 # Such a test may run live code that the call graph does not show.
-_RUNS_A_PROGRAM = re.compile(r"\b(subprocess|system|popen|runpy|Command|CliRunner|client)\b")
+_RUNS_A_PROGRAM = re.compile(
+    r"\b(subprocess|system|popen|runpy|Command|CliRunner|client|spawn\w*|exec(?:File|Sync|a)\w*|fetch)\b"
+)
 
 
 class Planner:
@@ -34,6 +38,7 @@ class Planner:
         self._draft, self._context = draft, context
         self._analysis, self._dead = context.analysis, context.reporter.dead
         self._python, self._native = PythonRemover(draft, self._dead), NativeRemover(draft, self._dead)
+        self._javascript, self._go = JavaScriptRemover(draft), GoRemover(draft)
         # The dead code that is neither owed nor waived.
         self.units = context.reporter.units
         self._pieces: dict[tuple[str, str], Piece] = {}
@@ -105,12 +110,14 @@ class Planner:
 
     def remove(self, pieces: list[Piece]) -> Draft:
         draft = self._draft.copy()
-        for remover in (self._python, self._native):
+        for remover in (self._python, self._native, self._javascript, self._go):
             remover.remove([each for each in pieces if self._remover(each) is remover], draft)
         return draft
 
     def _remover(self, piece: Piece) -> Remover:
-        return self._python if language_of(piece.path) is PYTHON else self._native
+        if (language := language_of(piece.path)) is PYTHON:
+            return self._python
+        return self._javascript if language is JAVASCRIPT else self._go if language is GO else self._native
 
     def _is_whole_or_nothing(self, piece: Piece) -> bool:
         """A class that stays although production never builds it is not stripped of its methods."""

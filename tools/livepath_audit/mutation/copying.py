@@ -119,7 +119,10 @@ def copy_tree(tree: SourceTree, copy: Path) -> None:
     for path in tree.files:
         copy_file(tree, path, copy)
     for path in set(tree.shared) - set(tree.environments):
-        (copy / path).symlink_to(tree.root / path)
+        if os.path.basename(path) == "node_modules" and (tree.root / path).is_dir():
+            _link_packages(tree, path, copy)
+        else:
+            (copy / path).symlink_to(tree.root / path)
     for path in tree.symlinks:
         target = Path(os.path.realpath(tree.root / path))
         (copy / path).symlink_to(
@@ -128,6 +131,20 @@ def copy_tree(tree: SourceTree, copy: Path) -> None:
     # Builds and tests ask git for versions and file lists.
     if (tree.root / ".git").exists():
         share_history(tree.root, copy)
+
+
+def _link_packages(tree: SourceTree, folder: str, copy: Path) -> None:
+    """One link for each package, so that those of the workspace are the copy's, and caches stay in it."""
+    (copy / folder).mkdir()
+    for entry in _entries(tree.root / folder):
+        path, target = f"{folder}/{entry.name}", Path(os.path.realpath(entry.path))
+        is_own = (
+            target.is_relative_to(tree.root) and "node_modules" not in target.relative_to(tree.root).parts
+        )
+        if entry.name.startswith(("@", ".bin")) and entry.is_dir(follow_symlinks=False):
+            _link_packages(tree, path, copy)
+        elif not entry.name.startswith((".cache", ".vite", ".tmp")):
+            (copy / path).symlink_to(copy / target.relative_to(tree.root) if is_own else target)
 
 
 def copy_file(tree: SourceTree, path: str, copy: Path) -> None:

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from xml.etree import ElementTree
 
+from livepath_audit.mutation import script_counts
 from livepath_audit.mutation.model import Counts
 
 _COLOUR = re.compile(r"\x1b[\[(][0-9;]*[A-Za-z]")
@@ -16,6 +17,7 @@ _NOT_BUILT = (
     r"^[!_]+ (Interrupted: \d+ errors? during collection|ERROR collecting )",  # pytest
     r"^(ImportError|ModuleNotFoundError)\b",
     r"^ERROR: \S+ \(unittest\.loader\._FailedTest",
+    *script_counts.NOT_BUILT,
 )
 _FAILING = (
     r"^(?:FAILED|ERROR) (\S+\.\w+(?:::[^\s\[]+(?:\[.*?\])?)?)(?: - .*)?$",  # pytest
@@ -26,6 +28,7 @@ _FAILING = (
     r"^(\S+) --- FAILED$",  # cargo --quiet
     r"^\[  FAILED  \] (\S+\.[^\s,]+)",  # GoogleTest
     r"^TEST CASE:\s+(.+)\n(?:(?!={20}).*\n)*?.*ERROR",  # doctest
+    *script_counts.FAILING,
 )
 
 
@@ -40,7 +43,8 @@ def failed_to_build(output: str) -> bool:
 
 
 def failing_tests(output: str) -> list[str]:
-    return sorted({name for pattern in _FAILING for name in re.findall(pattern, output, re.MULTILINE)})
+    names = {name for pattern in _FAILING for name in re.findall(pattern, output, re.MULTILINE)}
+    return sorted(names.union(script_counts.failing_in_mocha(output)))
 
 
 def read_counts(output: str) -> Counts | None:
@@ -48,7 +52,16 @@ def read_counts(output: str) -> Counts | None:
 
     ctest's summary already covers the programs that it ran, so it is used alone.
     """
-    readers = (_pytest, _unittest, _python_doctest, _cargo, _doctest, _googletest, _catch2)
+    readers = (
+        _pytest,
+        _unittest,
+        _python_doctest,
+        _cargo,
+        _doctest,
+        _googletest,
+        _catch2,
+        *script_counts.READERS,
+    )
     found = [each] if (each := _ctest(output)) else [each for reader in readers if (each := reader(output))]
     if total := _summed([[each.passed, each.failed, each.skipped] for each in found]):
         rows = _numbers(r"^(?:\[doctest\] )?assertions: +(\d+)|^All tests passed \((\d+) assertions?", output)

@@ -16,8 +16,9 @@ from livepath_audit.mutation.counts import failed_to_build
 from livepath_audit.mutation.edits import changed_lines
 from livepath_audit.mutation.model import Edit, Mutant
 from livepath_audit.mutation.scratch import ScratchCopy
+from livepath_audit.mutation.toolchains import toolchain_of
 from livepath_audit.mutation.trial import Observation
-from livepath_audit.syntax.registry import PYTHON, language_of, parse_file
+from livepath_audit.syntax.registry import JAVASCRIPT, PYTHON, language_of, parse_file
 from livepath_audit.syntax.rewrites import Answers
 
 Rerun = Callable[[tuple[Edit, ...]], Observation]
@@ -108,9 +109,11 @@ def check_loading(
             continue
         if probed.events["line"] or probed.events["loaded"]:
             return LoadCheck(True, bool(probed.events["line"]) if probe.marks_line else None)
-        if probe.marks_loading and not is_data:
+        # A browser leaves no mark, so a script whose mutant fails a test is given the last check too.
+        is_in_browser = not observed.passed and all(language_of(edit.path) is JAVASCRIPT for edit in edits)
+        if probe.marks_loading and not (is_data or is_in_browser):
             return LoadCheck(False, doubt=_why_not_loaded(edits, observed))
-        line_ran = False if probe.marks_line else None
+        line_ran = False if probe.marks_line and not is_in_browser else None
         break
     if rerun(made_invalid(edits)).passed:
         return LoadCheck(
@@ -177,6 +180,8 @@ def _why_not_loaded(edits: tuple[Edit, ...], observed: Observation) -> str:
     path = edits[0].path
     if language_of(path) is PYTHON:
         return f"No process ran this copy of {path}. The command may be using an installed one."
+    if not toolchain_of(path).LEAVES_BINARIES:
+        return f"No test loads this copy of {path}. If the tests run a built one, is --build missing?"
     if not observed.rebuilt:
         return (
             f"Nothing was rebuilt, so the binary is stale or {path} is not in the build. Is --build missing?"

@@ -54,7 +54,7 @@ def why_vacuous(observed: Observation) -> str:
         return ""
     found_nothing = run.exit_status == _PYTEST_FOUND_NOTHING and "pytest" in " ".join(observed.events["ran"])
     says_so = observed.passed or re.search(
-        r"No tests (were found|ran)|NO TESTS RAN|no tests to run", observed.output
+        r"No tests (were found|found|ran)|No test files found|NO TESTS RAN|no tests to run", observed.output
     )
     if found_nothing or (
         tests and tests.passed == 0 and (says_so or run.exit_status == _PYTEST_FOUND_NOTHING)

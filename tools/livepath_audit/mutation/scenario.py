@@ -325,7 +325,7 @@ class _ScenarioRun:
             return True
         # A failing test may quote a compiler, so the output counts only if no test got as far as failing.
         has_failed = any(
-            not name.endswith(".py") and "_FailedTest" not in name for name in observed.run.failing_tests
+            not language_of(name) and "_FailedTest" not in name for name in observed.run.failing_tests
         )
         if has_failed or failed_to_build(self._baseline.output):
             return False

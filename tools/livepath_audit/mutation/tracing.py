@@ -17,7 +17,7 @@ from livepath_audit.mutation.load_check import MAKE_MARK, is_other_copy
 from livepath_audit.mutation.model import Edit
 from livepath_audit.mutation.runner import CommandRunner
 from livepath_audit.mutation.scratch import MARKS, ScratchCopy
-from livepath_audit.mutation.toolchains import TOOLCHAINS
+from livepath_audit.mutation.toolchains import TOOLCHAINS, toolchain_of
 from livepath_audit.mutation.toolchains.base import Suite
 from livepath_audit.mutation.trial import Observation, Trial
 from livepath_audit.syntax.model import Instrumented, ParsedFile, Target
@@ -25,9 +25,10 @@ from livepath_audit.syntax.registry import PYTHON, language_of
 from livepath_audit.syntax.rewrites import Rewrite
 
 _MOST_BUILDS = 12
-# Where rustc, and where gcc or clang, place an error.
+# Where rustc, where gcc or clang, and where Go place an error.
 _ERROR_PLACE = re.compile(
-    r"^error.*\n(?:.*\n)??\s*--> (.+?):(\d+):|^(.+?):(\d+):\d+: (?:fatal )?error", re.MULTILINE
+    r"^error.*\n(?:.*\n)??\s*--> (.+?):(\d+):|^(.+?):(\d+):\d+: (?:fatal )?error|^(\S+\.go):(\d+):",
+    re.MULTILINE,
 )
 
 
@@ -143,7 +144,8 @@ class Trace:
             trial = Trial(edits, watch=self._watch, is_switched=True)
             observed = self._runner.run(self._scratch, self._suite.build, self._suite.command, trial)
             seconds = max(seconds, observed.seconds)
-            if observed.passed and observed.rebuilt:
+            is_built = observed.rebuilt or not any(toolchain_of(each.path).LEAVES_BINARIES for each in files)
+            if observed.passed and is_built:
                 self.switched, self._placed = (
                     edits,
                     frozenset().union(*(each.placed for each in files.values())),

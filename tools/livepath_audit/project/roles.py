@@ -24,8 +24,19 @@ _TEST_FOLDER = re.compile(
 # Code that is shipped for tests to use: the project's own, and those of its users.
 TEST_SUPPORT = re.compile(r"(?:^|/)(?:testing|test_?(?:utils?|helpers|support))(?:/|\.py$)")
 _NATIVE_BENCHMARK = re.compile(r".*[_-](bench|benchmark|perftest)\.(c|cc|cpp|cxx|cu)")
+_SCRIPT = r"\.(?:[cm]?[jt]sx?|vue|svelte)$"
+_SCRIPT_TEST = re.compile(
+    rf"(?:[._-](?:test|spec|cy|e2e|test-d)|(?:^|/)(?:test|setup-?tests?|(?:vitest|jest)[.-]setup)"
+    rf"|(?:^|/)(?:__(?:test|mocks|fixtures)__|cypress|playwright|spec|fixtures)/.*){_SCRIPT}"
+)
+_SCRIPT_EXAMPLE = re.compile(rf"\.stor(?:y|ies){_SCRIPT}")
+_SCRIPT_SUPPORT = re.compile(
+    rf"(?:\.bench|(?:^|/)(?:\.[^/]+|gulpfile[.\w]*|(?:grunt|plop|jake|danger)file)){_SCRIPT}"
+)
 _BUILD_SCRIPTS = frozenset({"setup.py", "noxfile.py"})
-_FOREIGN_FOLDER = re.compile(r"(?i)(?:^|/)(?:third[_-]?party|3rd[_-]?party|_?vendor(?:ed)?|testdata)/")
+_FOREIGN_FOLDER = re.compile(
+    r"(?i)(?:^|/)(?:third[_-]?party|3rd[_-]?party|_?vendor(?:ed)?|testdata)/|[.-]min\.js$"
+)
 _GENERATED = re.compile(r"(?im)^\W*(?:@generated|.{0,60}\bgenerated\b.{0,100}\bdo not (?:edit|modify))")
 
 
@@ -37,7 +48,7 @@ def is_foreign(path: str, text: str) -> bool:
 def vendor_folder(path: str) -> str:
     """The folder of vendored code that holds a file, with its final slash, or ""."""
     found = _FOREIGN_FOLDER.search(path)
-    return path[: found.end()] if found else ""
+    return path[: found.end()] if found and found[0].endswith("/") else ""
 
 
 def conventional_role(path: str) -> Role:
@@ -46,8 +57,12 @@ def conventional_role(path: str) -> Role:
     roles = [_FOLDERS[folder] for folder in folders if folder in _FOLDERS]
     if Role.TEST in roles or _TEST_FILE.fullmatch(name) or any(map(_TEST_FOLDER.fullmatch, folders)):
         return Role.TEST
+    if _SCRIPT_TEST.search(path.lower()):
+        return Role.TEST
     if roles:
         return roles[0]
-    if path in _BUILD_SCRIPTS or _NATIVE_BENCHMARK.fullmatch(name):
+    if _SCRIPT_EXAMPLE.search(name):
+        return Role.EXAMPLE
+    if path in _BUILD_SCRIPTS or _SCRIPT_SUPPORT.search(name) or _NATIVE_BENCHMARK.fullmatch(name):
         return Role.SUPPORT
     return Role.PRODUCTION

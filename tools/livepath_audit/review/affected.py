@@ -30,8 +30,10 @@ from livepath_audit.syntax.registry import language_of
 _STARTS_PROGRAM = re.compile(
     r"\bsubprocess\.\w+\(|\b(?:Popen|popen|check_output|check_call|create_subprocess_\w+|run_path|run_module"
     r"|system|exec[lv]\w?|posix_spawnp?|cargo_bin|runpytest\w*)\s*\(|\bCommand::new\b|\bCARGO_BIN_EXE_"
+    r"|\bexec\.Command|child_process|\bexeca\b|@playwright/|\bcy\.visit\("
 )
 _TEST_MACRO = re.compile(r'\s*[A-Z_]+\s*\(\s*(?:(?:\w+\s*,\s*)?"((?:[^"\\]|\\.)*)"|(\w+)\s*(?:,\s*(\w+))?)')
+_TITLE = re.compile(r"""\(\s*(["'`])(.*?)\1\s*,""")
 _PROSE = re.compile(
     r"(?i)\.(?:md|markdown|rst|adoc|png|jpe?g|svg|gif)$|(?:^|/)(?:licen[cs]e|notice|authors|readme|changelog)[^/]*$"
 )
@@ -93,6 +95,11 @@ class Graph:
     def describe(self, test: Node) -> Test:
         if test.language == "python":
             selector = pytest_id(test) or test.path
+        elif test.language == "go":
+            selector = test.name.rpartition(".")[2]
+        elif test.language.endswith("script"):
+            title = _TITLE.search("\n".join(self._lines[test.path][test.line - 1 : test.end_line]))
+            selector = title[2] if title else ""
         elif test.language == "rust":
             selector = "" if test.kind == "module" else test.name.partition("::")[2]
         else:

@@ -9,9 +9,6 @@ from livepath_audit.syntax.registry import language_of
 
 # Programming languages that the audit does not read. Shell, markup, styles and data are not among them.
 _OTHER_LANGUAGES = {
-    "JavaScript": ".js .jsx .mjs .cjs .vue .svelte",
-    "TypeScript": ".ts .tsx .mts .cts",
-    "Go": ".go",
     "Java": ".java",
     "Kotlin": ".kt",
     "Scala": ".scala",

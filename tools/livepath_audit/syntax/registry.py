@@ -39,6 +39,14 @@ CPP = Language(
     CPP_HEADERS,
 )
 RUST = Language("rust", "livepath_audit.syntax.rust", "livepath_audit.analysis.rust", (".rs",))
+# TypeScript, and the components of Vue, Svelte and Astro, import JavaScript and are linked with it.
+JAVASCRIPT = Language(
+    "javascript",
+    "livepath_audit.syntax.javascript",
+    "livepath_audit.analysis.javascript",
+    (".js", ".jsx", ".mjs", ".cjs", ".ts", ".tsx", ".mts", ".cts", ".vue", ".svelte", ".astro"),
+)
+GO = Language("go", "livepath_audit.syntax.go", "livepath_audit.analysis.go", (".go",))
 PYTHON = Language(
     "python",
     "livepath_audit.syntax.python",
@@ -48,7 +56,7 @@ PYTHON = Language(
 )
 
 # In link order. Python comes last, because it calls what the others export.
-LANGUAGES = [CPP, RUST, PYTHON]
+LANGUAGES = [CPP, RUST, JAVASCRIPT, GO, PYTHON]
 
 
 def language_of(path: str, *, fragments: bool = False) -> Language | None:

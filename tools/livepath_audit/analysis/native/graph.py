@@ -1,4 +1,4 @@
-"""Variables, functions and types as both languages model them, and the facts that join them."""
+"""Variables, functions and types as the languages model them, and the facts that join them."""
 
 from __future__ import annotations
 
@@ -19,6 +19,7 @@ from livepath_audit.analysis.facts import (
     Place,
     Root,
     Slot,
+    Stage,
     Store,
     Term,
 )
@@ -80,7 +81,7 @@ class Value(Generic[T]):
 
 @dataclass(eq=False, kw_only=True)
 class Callee(Generic[T]):
-    """What a call needs to know of a function, in either language."""
+    """What a call needs to know of a function, in any language."""
 
     name: str
     node: Node
@@ -105,6 +106,8 @@ class Graph:
 
     def __init__(self, language: str, project: Project, facts: Facts) -> None:
         self.language, self.project, self.facts = language, project, facts
+        # A linker that follows production before the tests says here whose code it is following.
+        self.stage = Stage.PRODUCTION
         # Every root reaches this, and it leads to the code that runs before `main`.
         self.start = self.node("<start>", "", 0)
         self._edges: set[tuple[Place, Node, int, str, tuple[Place, ...]]] = set()
@@ -125,7 +128,7 @@ class Graph:
         key = (source, target, 0 if target.kind == "type" else line, doubt, needs)
         if key not in self._edges:
             self._edges.add(key)
-            self.facts.edges.append(Edge(source, target, line, doubt, needs))
+            self.facts.edges.append(Edge(source, target, line, doubt, needs, self.stage))
 
     def store(self, variable: Variable[Any], value: Term, place: Place, is_default: bool = False) -> None:
         """Reaching the place writes the value to the variable, if its writes are followed at all."""

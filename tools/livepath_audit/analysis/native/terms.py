@@ -31,6 +31,11 @@ def flag_in(term: Term) -> str | None:
     return match[1] if match else None
 
 
+def flag_spelt(term: Term) -> str | None:
+    """As `flag_in`, for a language whose strings are plain constants, and false when they are empty."""
+    return flag_in(string(term.value)) if isinstance(term, Const) and isinstance(term.value, str) else None
+
+
 def names_setting(term: Term) -> bool:
     """Whether a string reads like the name of a flag or of an environment variable."""
     return bool(flag_in(term) or _ENVIRONMENT_NAME.fullmatch(content_of(term) or ""))
@@ -72,6 +77,10 @@ def any_of(*terms: Term) -> Term:
     has_long = any(_flag_tested(term).startswith("--") for term in terms)
     kept = [term for term in terms if term != FALSE and not (has_long and len(_flag_tested(term)) == 2)]
     return _connect("or", kept) or FALSE
+
+
+def are_flags(*terms: Term) -> bool:
+    return all(map(_flag_tested, terms))
 
 
 def _flag_tested(term: Term) -> str:

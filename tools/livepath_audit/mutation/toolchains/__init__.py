@@ -4,11 +4,19 @@ from collections.abc import Sequence
 
 from livepath_audit.mutation.toolchains.base import Toolchain
 from livepath_audit.mutation.toolchains.cpp import CppToolchain
+from livepath_audit.mutation.toolchains.go import GoToolchain
+from livepath_audit.mutation.toolchains.javascript import JavaScriptToolchain
 from livepath_audit.mutation.toolchains.python import PythonToolchain
 from livepath_audit.mutation.toolchains.rust import RustToolchain
 from livepath_audit.syntax.registry import language_of
 
-TOOLCHAINS = {"python": PythonToolchain(), "rust": RustToolchain(), "cpp": CppToolchain()}
+TOOLCHAINS = {
+    "python": PythonToolchain(),
+    "rust": RustToolchain(),
+    "cpp": CppToolchain(),
+    "javascript": JavaScriptToolchain(),
+    "go": GoToolchain(),
+}
 
 
 def toolchain_of(path: str) -> Toolchain:

@@ -28,6 +28,8 @@ class Toolchain:
     RUNNERS: tuple[str, ...] = ()
     # Whether a probe can tell which test is running. If not, a trace runs the tests one by one.
     PROBES_NAME_TESTS = False
+    # Whether a build leaves binaries in the tree. If not, nothing shows that a mutant was built.
+    LEAVES_BINARIES = True
     # The variables that say where its tools install things, each with a folder of the copy's own to use.
     INSTALLS_TO: tuple[tuple[str, str], ...] = ()
 

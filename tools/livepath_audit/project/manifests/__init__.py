@@ -4,6 +4,7 @@ import re
 
 _MANIFEST = re.compile(
     r"\.(?:toml|cfg|cmake)$|(?:^|/)(?:CMakeLists\.txt|entry_points\.txt|setup\.py|\.gitignore)$"
+    r"|(?:^|/)(?:[jt]sconfig[\w.-]*\.json|index\.html|go\.mod|go\.work)$"
 )
 # A name without a suffix covers Dockerfile, Procfile, Makefile, crontab and the scripts in `bin`.
 _LAUNCHER = re.compile(

@@ -8,7 +8,23 @@ from livepath_audit.project.manifests.shell import Block, Command, Options, Pipe
 
 ASSIGNMENT = re.compile(r"(\w+)\+?=(.*)", re.DOTALL)
 SHELLS = ("sh", "bash", "zsh", "dash")
-TEST_RUNNERS = frozenset({"pytest", "ctest", "cargo", "make", "tox", "nox", "unittest"})
+TEST_RUNNERS = frozenset(
+    {
+        "pytest",
+        "ctest",
+        "cargo",
+        "make",
+        "tox",
+        "nox",
+        "unittest",
+        "go",
+        "npm",
+        "npx",
+        "vitest",
+        "jest",
+        "mocha",
+    }
+)
 NEVER_FAILS = frozenset(
     {"true", ":", "echo", "printf", "pwd", "date", "sleep", "export", "set", "cd", "ls", "cat", "tee"}
     | {"head", "tail", "sort", "wc", "tr", "cut", "sed", "less"}

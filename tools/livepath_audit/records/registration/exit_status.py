@@ -15,6 +15,9 @@ _ONLY_LISTS = {
     "pytest": {"--collect-only", "--co", "--fixtures"},
     "ctest": {"-N", "--show-only"},
     "cargo": {"--no-run", "--list"},
+    "go": {"-list"},
+    "jest": {"--listTests"},
+    "mocha": {"--dry-run"},
     "make": {"-n", "--dry-run", "-i", "--ignore-errors"},
 }
 

@@ -7,7 +7,7 @@ from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, wraps
-from typing import TypeVar
+from typing import ClassVar, TypeVar
 
 from livepath_audit.errors import SourceError
 from livepath_audit.syntax.model import (
@@ -23,10 +23,22 @@ from livepath_audit.syntax.model import (
     Span,
     Target,
 )
+from livepath_audit.syntax.native.insertions import Insertion, instrument
 from livepath_audit.syntax.native.mutants import Templates, Tree, Variant, combined, spliced
-from livepath_audit.syntax.native.nodes import WORD, Syntax, arms_of, field, first_part, parts, text, walk
+from livepath_audit.syntax.native.nodes import (
+    BLOCKS,
+    CASES,
+    WORD,
+    Syntax,
+    arms_of,
+    field,
+    first_part,
+    parts,
+    text,
+    walk,
+)
 from livepath_audit.syntax.native.stand_ins import IFS, Passing, StandIns
-from livepath_audit.syntax.native.targets import BLOCKS, Insertion, Targets, instrument
+from livepath_audit.syntax.native.targets import Targets
 from livepath_audit.syntax.rewrites import KEEP, Switch
 
 T = TypeVar("T")
@@ -34,10 +46,11 @@ Item = TypeVar("Item", Definition, Call, Guard)
 Owned = TypeVar("Owned", Call, Guard)
 
 LAMBDA = "<lambda>"
-_BLOCKS = ("compound_statement", "block")
 # What stands between the start of an assertion and the condition that must hold.
 _ASSERTS = re.compile(r"(?![\w:]*(?i:_eq|_ne|_if|_on|_false|_not|_error|_matches))[\w:]+!?\s*\(\s*")
-_RETURNS_A_RESULT = re.compile(r"\breturn\s+(?!(?:false|nullptr|NULL|None|std::nullopt)\b)[^;}]+;?\s*\}?$")
+_RETURNS_A_RESULT = re.compile(
+    r"\breturn\s+(?!(?:false|nullptr|NULL|None|null|undefined|std::nullopt)\b)[^;}]+;?\s*\}?$"
+)
 
 
 def per_project(build: Callable[[Files], T]) -> Callable[[Files], T]:
@@ -58,6 +71,8 @@ class NativeFile(ParsedFile):
 
     The `node` of a call is a `CallSite`. That of a guard is the list of its `Variant`s.
     """
+
+    TARGETS: ClassVar[type[Targets]] = Targets
 
     @abstractmethod
     def find_definitions(self) -> Iterable[Definition]: ...
@@ -80,13 +95,13 @@ class NativeFile(ParsedFile):
     def probe(self, mark: str, number: int) -> str:
         """A statement that makes the folder `mark`, and another that ends in the test's name if it can."""
 
-    @abstractmethod
     def is_off(self, mark: str, number: int) -> str:
-        """A condition that is true unless `mark` exists."""
+        """A condition that is true unless `mark` exists. A language that has none gets no switches."""
+        return ""
 
-    @abstractmethod
     def instrumented_header(self, highest: int) -> str:
         """What probes and switches need at the top of the file. `highest` is the highest of their numbers."""
+        return ""
 
     @cached_property
     def definitions(self) -> Sequence[Definition]:
@@ -113,8 +128,18 @@ class NativeFile(ParsedFile):
             yield replace(item, id=next_id(owner), owner=owner)
 
     def delete_calls(self, calls: Sequence[Call]) -> list[Rewrite]:
-        stand_ins = StandIns(self.templates, self._passing)
-        return combined([stand_ins.of(each.node, each.callee) for each in calls])
+        return self.rewrites([self.without_call(each) for each in calls])
+
+    def rewrites(self, choices: Sequence[Sequence[Variant]]) -> list[Rewrite]:
+        """The ways to make several mutations at once, given the variants of each."""
+        return combined(choices)
+
+    def without_call(self, call: Call) -> list[Variant]:
+        """The ways to delete one call, best first."""
+        return self.stand_ins(self.templates, call)
+
+    def stand_ins(self, templates: Templates, call: Call) -> list[Variant]:
+        return StandIns(templates, self._passing).of(call.node, call.callee)
 
     @cached_property
     def _guards_by_start(self) -> dict[int, Guard]:
@@ -136,7 +161,7 @@ class NativeFile(ParsedFile):
 
     def targets(self) -> Iterable[Target]:
         tree, bodies = self.function_bodies()
-        targets = Targets(self, tree)
+        targets = self.TARGETS(self, tree)
         return [each for body, _ in bodies for each in targets.of_statement(body)]
 
     def instrumented(
@@ -145,7 +170,7 @@ class NativeFile(ParsedFile):
         tree, bodies = self.function_bodies()
         able = [body for body, is_ordinary in bodies if is_ordinary]
         spans = [self.span_of(tree, body) for body in able]
-        blocks = (block for body in able for block in walk(body, BLOCKS))
+        blocks = (block for body in able for block in walk(body, (*BLOCKS, *CASES)))
         in_blocks = {self.span_of(tree, each) for block in blocks for each in parts(block)}
         insertions = []
         for number, span in probes.items():
@@ -154,15 +179,19 @@ class NativeFile(ParsedFile):
             insertions.append(Insertion(number, Switch(span.start, span.end, *around)))
         for number, group in switches.items():
             is_off = self.is_off(f"{marks}/switch {number}", number)
-            for start, end, *texts in group:
+            for start, end, *texts in group if is_off else ():
                 insertions.append(
                     Insertion(number, Switch(start, end, *(e.replace(KEEP, is_off) for e in texts)))
                 )
-        inside = [each for each in insertions if any(s.start < each.switch.start < s.end for s in spans)]
-        return instrument(self.source, self.instrumented_header(max([0, *probes, *switches])), inside)
+        inside = [each for each in insertions if any(s.start <= each.switch.start < s.end for s in spans)]
+        return self.with_insertions(inside, max([0, *probes, *switches]))
+
+    def with_insertions(self, insertions: list[Insertion], highest: int) -> Instrumented:
+        """The text with its probes and switches. `highest` is the highest of their numbers."""
+        return instrument(self.source, self.instrumented_header(highest), insertions)
 
     def disable_guards(self, guards: Sequence[Guard]) -> list[Rewrite]:
-        return combined([each.node for each in guards])
+        return self.rewrites([each.node for each in guards])
 
     @cached_property
     def _line_starts(self) -> list[int]:
@@ -185,7 +214,7 @@ class NativeFile(ParsedFile):
         block = declaration.parent
         declared = field(declaration, "declarator") or field(declaration, "pattern")
         name = re.search(r"\b(?!mut\b)\w+", text(declared))
-        if block is None or block.type not in _BLOCKS or name is None:
+        if block is None or block.type not in BLOCKS or name is None:
             return False
         if block not in self._last_mentions:
             mentions = {word: each.start_byte for each in parts(block) for word in WORD.findall(text(each))}
@@ -209,11 +238,11 @@ class NativeFile(ParsedFile):
             node, is_statement = pending.pop()
             if not (span := self.span_of(tree, node)).holds_line(line):
                 continue
-            if is_statement and node.type != "case_statement":
+            if is_statement and node.type not in (*CASES, "statement_list"):
                 found = span.start
                 if span.line == line:
                     break
-            holds_statements, label = node.type in (*_BLOCKS, "case_statement"), field(node, "value")
+            holds_statements, label = node.type in (*BLOCKS, *CASES), field(node, "value")
             pending += ((each, holds_statements and each != label) for each in reversed(parts(node)))
         return found
 

@@ -8,10 +8,11 @@ and the build decides which one fits.
 import re
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
-from livepath_audit.syntax.native.nodes import Syntax, parts
+from livepath_audit.syntax.native.nodes import Syntax, statements
 from livepath_audit.syntax.rewrites import KEEP, Rewrite, Splice, StandIn, Switch, least_faithful
 
 NO_DEFAULT = "The call's value has no default, so the mutant stops there."
@@ -47,6 +48,27 @@ class Edit(NamedTuple):
     around: tuple[str, str] | None = None
 
 
+@dataclass(eq=False)
+class PlainTree:
+    """A tree that was parsed from the file's own text, or from a stretch of it such as a macro's tokens."""
+
+    source: bytes
+    # What to add to the tree's offsets to get those of the file.
+    shift: int = 0
+    depth: int = 0
+
+    def locate(self, start: int, end: int) -> tuple[int, int]:
+        return start + self.shift, end + self.shift
+
+    def code(self, node: Syntax) -> str:
+        return self.source[slice(*self.locate(*node.byte_range))].decode()
+
+    def splices(self, edits: Sequence[Edit]) -> Iterator[Splice]:
+        for each in edits:
+            start, end = self.locate(each.start, each.end)
+            yield Splice(start, end, each.rewrite(self.source[start:end].decode()))
+
+
 class Variant(NamedTuple):
     """One way to make a mutation, with a sentence for the user if it shows less than was asked."""
 
@@ -66,6 +88,8 @@ class Templates(ABC):
     trap: str
     # Whether the language converts values silently, so that an input of another type may do.
     converts = False
+    # Whether a build rejects a stand-in of the wrong type. If not, an input is only a guess at the value.
+    checks_types = True
 
     @abstractmethod
     def choice(self, call: Syntax) -> str:
@@ -106,8 +130,7 @@ def edit(tree: Tree, node: Syntax, template: str) -> Edit:
 
 def may_leave(tree: Tree, arm: Syntax | None) -> bool:
     """Whether the last statement of an `if`'s arm reads like a jump, a return or a failure."""
-    statements = parts(arm) if arm and arm.type in ("compound_statement", "block") else [arm]
-    last = tree.code(statements[-1]) if statements and statements[-1] else ""
+    last = "".join(tree.code(each) for each in statements(arm)[-1:])
     return not _COMPOUND.match(last) and bool(_LEAVES.search(last))
 
 

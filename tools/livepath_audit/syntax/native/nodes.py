@@ -13,6 +13,9 @@ from livepath_audit.project.text import decode
 Syntax: TypeAlias = tree_sitter.Node
 
 MOST_NESTING = 1000
+# What holds statements, in any of the grammars. In a case, they follow the label in its `value` field.
+BLOCKS = ("compound_statement", "block", "statement_block", "statement_list", "program")
+CASES = ("case_statement", "switch_case", "switch_default")
 WORD = re.compile(r"\b[^\W\d]\w*")
 _BRACKET = re.compile(r"[(){}\[\]]")
 _MOST_QUOTED = 100
@@ -51,7 +54,18 @@ def first_part(node: Syntax | None) -> Syntax | None:
 
 def arms_of(conditional: Syntax) -> tuple[Syntax | None, Syntax | None]:
     """The code that an `if` runs when its condition is true, and when it is false."""
-    return field(conditional, "consequence"), first_part(field(conditional, "alternative"))
+    otherwise = field(conditional, "alternative")
+    is_wrapped = otherwise is not None and otherwise.type == "else_clause"
+    return field(conditional, "consequence"), first_part(otherwise) if is_wrapped else otherwise
+
+
+def statements(arm: Syntax | None) -> list[Syntax]:
+    """The statements of a block or a case, or else the one statement that stands in place of a block."""
+    if arm is None or arm.type not in (*BLOCKS, *CASES):
+        return [arm] if arm else []
+    label = field(arm, "value")
+    inner = [each for each in parts(arm) if each != label]
+    return parts(inner[0]) if len(inner) == 1 and inner[0].type == "statement_list" else inner
 
 
 def part(node: Syntax | None, kind: str) -> Syntax | None:

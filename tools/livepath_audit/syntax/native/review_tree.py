@@ -1,4 +1,4 @@
-"""What C++ and Rust share on their way from tree-sitter to the tree that review's rules read."""
+"""What the languages share on their way from tree-sitter to the tree that review's rules read."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
@@ -7,13 +7,14 @@ from livepath_audit.syntax.assertions import interpret
 from livepath_audit.syntax.native.nodes import Syntax, field, parts, text
 from livepath_audit.syntax.tree import MODULE, Function, Node, call
 
-_LOGIC = {"&&": "and", "and": "and", "||": "or", "or": "or"}
+_LOGIC = {"&&": "and", "and": "and", "||": "or", "or": "or", "??": "or"}
 _COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
+_SPELLINGS = {**_LOGIC, "===": "==", "!==": "!="}
 _WRAPPERS = ("expression_statement", "parenthesized_expression", "else_clause")
 
 
 class NativeReader(ABC):
-    """Converts the syntax that both languages have. A subclass converts the rest, in `own`."""
+    """Converts the syntax that they all have. A subclass converts the rest, in `own`."""
 
     def __init__(self, in_tests: bool) -> None:
         self.in_tests = in_tests
@@ -60,16 +61,17 @@ class NativeReader(ABC):
                 call(self.fields(syntax, "function")[0], self.nodes(parts(field(syntax, "arguments"))))
             )
         if kind == "binary_expression":
-            sort = "logic" if operator in _LOGIC else "compare" if operator in _COMPARISONS else "binary"
-            return Node(sort, _LOGIC.get(operator, operator), line, *self.fields(syntax, "left", "right"))
-        if kind in ("assignment_expression", "compound_assignment_expr"):
+            spelt = _SPELLINGS.get(operator, operator)
+            sort = "logic" if operator in _LOGIC else "compare" if spelt in _COMPARISONS else "binary"
+            return Node(sort, spelt, line, *self.fields(syntax, "left", "right"))
+        if kind in ("assignment_expression", "compound_assignment_expr", "augmented_assignment_expression"):
             return Node("assign", operator or "=", line, *self.fields(syntax, "left", "right"))
         if kind == "unary_expression":
             sort = {"!": "not", "not": "not", "-": "negative", "~": "not"}.get(syntax.children[0].type, "")
             operand = self.node(parts(syntax)[-1])
             return Node(sort, "", line, operand) if sort else operand
-        if kind == "field_expression":
-            name = field(syntax, "field")
+        if kind in ("field_expression", "member_expression", "selector_expression"):
+            name = field(syntax, "field") or field(syntax, "property")
             return Node("member", text(field(name, "name") or name), line, self.node(parts(syntax)[0]))
         if kind in ("if_statement", "if_expression"):
             arms = (field(syntax, name) for name in ("consequence", "alternative"))

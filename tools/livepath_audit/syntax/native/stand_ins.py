@@ -19,13 +19,20 @@ from livepath_audit.syntax.native.mutants import (
     with_value,
     wrap,
 )
-from livepath_audit.syntax.native.nodes import Syntax, field, parts, text, walk
+from livepath_audit.syntax.native.nodes import BLOCKS, Syntax, field, parts, text, walk
 from livepath_audit.syntax.rewrites import StandIn, grants
 
 IFS = ("if_statement", "if_expression")
-_BLOCKS = ("compound_statement", "block")
 _BRACKETS = ("parenthesized_expression", "condition_clause")
-_LITERAL = re.compile(r".*literal|true|false|null|nullptr|self|this|(?:closure|lambda)_expression")
+_LITERAL = re.compile(
+    r".*literal|true|false|null|nullptr|nil|undefined|number|string|self|this|arrow_function"
+    r"|(?:closure|lambda|function)_expression"
+)
+_METHODS = ("field_expression", "member_expression", "selector_expression")
+_BINDINGS = (
+    *("let_declaration", "init_declarator", "assignment_expression", "variable_declarator"),
+    *("short_var_declaration", "assignment_statement"),
+)
 _MOST_INPUTS = 3
 
 
@@ -82,7 +89,10 @@ class StandIns:
         variants = [value(target, "exact")] if target in inputs else []
         if not is_verdict or uses == [call.node]:
             for each in inputs[:_MOST_INPUTS]:
-                variants += [value(passed, "argument") for passed in templates.passed(call.node, code, each)]
+                variants += [
+                    value(passed, "argument") if templates.checks_types else value(passed, "neutral", True)
+                    for passed in templates.passed(call.node, code, each)
+                ]
         if grants(callee):
             variants += [value(each, "neutral") for each in templates.passed(call.node, code, "true")[:1]]
         # A discount has the type of the price that it is computed from, and its absence is zero.
@@ -113,7 +123,7 @@ class StandIns:
                 has_binding = any(walk(operand, ("assignment_expression", "let_condition", "declaration")))
                 truth = passing._replace(truth=passing.truth != is_negated)
                 return None if has_binding else Operand(operand, truth, top)
-            if (parent := top.parent) is None or parent.type in _BLOCKS or parent.type in IFS:
+            if (parent := top.parent) is None or parent.type in BLOCKS or parent.type in IFS:
                 return None
             if operator(parent) in ("!", "not"):
                 is_negated = not is_negated
@@ -139,21 +149,26 @@ def _holds(outer: Syntax | None, inner: Syntax) -> bool:
 def _inputs(call: CallSite) -> list[str]:
     """The receiver and the arguments that could be passed through. A literal is an option, and no input."""
     callee = field(call.node, "function")
-    is_method = callee is not None and callee.type == "field_expression"
-    receiver = field(callee, "value") or field(callee, "argument") if is_method else None
+    receiver = parts(callee)[0] if callee is not None and callee.type in _METHODS else None
     given = (receiver, *parts(field(call.node, "arguments")))
     return [call.tree.code(each) for each in given if each and not _LITERAL.fullmatch(each.type)]
 
 
 def _uses(call: Syntax) -> list[Syntax]:
     """The later mentions of the variable that gets the value, or else the call itself."""
-    holder = call.parent.parent if call.parent and call.parent.type == "try_expression" else call.parent
-    name = field(holder, "pattern") or field(holder, "declarator") or field(holder, "left")
-    if holder is None or holder.type not in ("let_declaration", "init_declarator", "assignment_expression"):
+    holder = call.parent
+    while holder and holder.type in ("try_expression", "await_expression", "expression_list"):
+        holder = holder.parent
+    if holder is None or holder.type not in _BINDINGS:
         return [call]
-    while holder.parent and holder.parent.type not in _BLOCKS:
+    name = next(
+        filter(None, (field(holder, each) for each in ("pattern", "declarator", "left", "name"))), None
+    )
+    while holder.parent and holder.parent.type not in BLOCKS:
         holder = holder.parent
     wanted = re.findall(r"\w+", text(name))[-1:]
+    if name and name.type == "expression_list":  # Go's `err` and `ok` are soon given other values.
+        wanted = [each for each in map(text, parts(name)[:1]) if not re.fullmatch(r"(?i)_|ok|\w*err", each)]
     later = (each for each in parts(holder.parent) if each.start_byte >= holder.end_byte)
     return [found for each in later for found in walk(each, ("identifier",)) if [text(found)] == wanted]
 

@@ -1,4 +1,4 @@
-"""The guards, branches, calls and side effects of compiled code, as `--since` mutates them.
+"""The guards, branches, calls and side effects of a tree-sitter tree, as `--since` mutates them.
 
 Each mutant is written as a switch where it can be, so that one build holds them all.
 """
@@ -6,20 +6,37 @@ Each mutant is written as a switch where it can be, so that one build holds them
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
-from livepath_audit.syntax.model import Call, Guard, Instrumented, Span, Target, TargetKind, quoted
-from livepath_audit.syntax.native.mutants import Templates, Tree, Variant, combined, wrap
-from livepath_audit.syntax.native.nodes import Syntax, arms_of, field, first_part, parts, text, walk
+from livepath_audit.syntax.model import Call, Guard, Span, Target, TargetKind, quoted
+from livepath_audit.syntax.native.mutants import Templates, Tree, Variant, wrap
+from livepath_audit.syntax.native.nodes import (
+    BLOCKS,
+    CASES,
+    Syntax,
+    arms_of,
+    field,
+    first_part,
+    parts,
+    statements,
+    text,
+    walk,
+)
 from livepath_audit.syntax.native.stand_ins import IFS, operator
-from livepath_audit.syntax.rewrites import KEEP, Rewrite, Switch, is_incidental
+from livepath_audit.syntax.rewrites import KEEP, Rewrite, is_incidental
 
-BLOCKS = ("compound_statement", "block", "case_statement")
+_HOLDERS = (*BLOCKS, *CASES)
 _CALLS = ("call_expression", "macro_invocation")
+_ASSIGNMENTS = (
+    "assignment_expression",
+    "compound_assignment_expr",
+    "augmented_assignment_expression",
+    "update_expression",
+)
 _NEVER_MEANT_TO_RUN = re.compile(
     r"(?:unreachable|unimplemented|todo)!|(?:__builtin_|std::)unreachable|\(void\)"
 )
-_ENDS_PROGRAM = re.compile(r"(?:\w+::)*(?:exit|_exit|_Exit|abort|terminate|panic|bail)\b")
+_ENDS_PROGRAM = re.compile(r"(?:\w+::|process\.|os\.)*(?:exit|Exit|_exit|_Exit|abort|terminate|panic|bail)\b")
 _FIXED = re.compile(r"\bcfg!|\bsizeof\b")
 _PROTECTS = re.compile(r"(?i)lock|guard|scope|transaction")
 _BUILDS_A_VALUE = re.compile(r"[A-Z]\w*|new|from|into|default|clone|len|size|(?:as|to)_\w+")
@@ -41,11 +58,15 @@ class File(Protocol):
 
     def disable_guards(self, guards: Sequence[Guard]) -> list[Rewrite]: ...
 
+    def rewrites(self, choices: Sequence[Sequence[Variant]]) -> list[Rewrite]: ...
+
     @classmethod
     def normalize(cls, code: str) -> tuple[str, ...]: ...
 
 
 class Targets:
+    """A language whose statements differ from those of C++ and Rust overrides the `is_` methods."""
+
     def __init__(self, file: File, tree: Tree) -> None:
         self._file, self._tree = file, tree
         self._guards = {each.span.start: each for each in reversed(file.guards)}
@@ -53,11 +74,11 @@ class Targets:
 
     def of_statement(self, node: Syntax) -> Iterator[Target]:
         """A statement's own targets, and those of the statements inside it."""
-        if self._is_left_out(node):
+        if self.is_left_out(node):
             return
-        if node.type in ("case_statement", "let_declaration"):
+        if node.type in (*CASES, "let_declaration"):
             yield from self._refusal(node, field(node, "alternative") or node)
-        if node.type in BLOCKS:
+        if node.type in _HOLDERS:
             for each in parts(node):
                 yield from self.of_statement(each) if each != field(node, "value") else ()
             return
@@ -65,20 +86,22 @@ class Targets:
         if guard and guard.kind == "scope" and _PROTECTS.search(code):
             rewrites = self._file.disable_guards([guard])
             yield self._target("guard", node, "", f"delete {code}", f"depend on {code}", node, rewrites)
-        elif _is_effect(node):
+        elif self.is_effect(node):
             kind: TargetKind = "guard" if guard and guard.kind == "refusal" else "effect"
             advice = (
                 f"break {code}, and expect the refusal" if kind == "guard" else f"check the effect of {code}"
             )
             rewrites = self._wrapped(node, self._file.templates.statement)
             yield self._target(kind, node, "", f"delete {code}", advice, node, rewrites)
-        if not any(walk(node, (*BLOCKS, *IFS, "match_block"))):
+        if not any(walk(node, (*_HOLDERS, *IFS, "match_block"))):
             yield self._target("statement", node, "", f"run {code}", f"run {code}", node, [])
         yield from self._within(node, node)
 
     def _within(self, node: Syntax, statement: Syntax) -> Iterator[Target]:
-        if node.type in (*IFS, "conditional_expression"):
+        if node.type in (*IFS, "conditional_expression", "ternary_expression"):
             yield from self._conditional(node, statement)
+        elif node.type in ("expression_case", "type_case", "default_case"):
+            yield from self._refusal(node, parts(node)[-1] if parts(node) else None)
         elif node.type == "match_arm":
             if any(each.type == "attribute_item" and "cfg" in text(each) for each in parts(node)):
                 return  # It may be for another system.
@@ -91,16 +114,30 @@ class Targets:
                 yield self._call(call, name[-1], statement)
         for each in parts(node):
             is_arm = node.type == "match_arm" and each == field(node, "value")
-            if (
-                is_arm
-                or each.type in BLOCKS
-                or (each.type.endswith("_statement") and node.type != "init_statement")
-            ):
+            if is_arm or each.type in _HOLDERS or self.is_statement(each, node):
                 yield from self.of_statement(each)
             else:
                 yield from self._within(each, statement)
 
-    def _is_left_out(self, node: Syntax) -> bool:
+    def is_statement(self, node: Syntax, parent: Syntax) -> bool:
+        """Whether a block could stand in its place."""
+        return node.type.endswith("_statement") and parent.type != "init_statement"
+
+    def is_effect(self, statement: Syntax) -> bool:
+        """Whether it is a call whose value nothing uses, or a store to anything but a plain variable."""
+        inner = first_part(statement) if statement.type == "expression_statement" else None
+        while inner and inner.type in ("try_expression", "await_expression"):
+            inner = first_part(inner)
+        if inner is None or _ENDS_PROGRAM.match(text(inner)[:40]):
+            return False
+        if inner.type == "assignment_expression" and operator(inner) in ("", "="):
+            target = field(inner, "left")
+            # By a common convention, a C++ member ends in an underscore or starts with `m_`.
+            return bool(target and (target.type != "identifier" or re.search(r"^m_|_$", text(target))))
+        return inner.type in (*_CALLS, *_ASSIGNMENTS)
+
+    def is_left_out(self, node: Syntax) -> bool:
+        """Whether no test need notice a statement: it only declares or logs, or is never meant to run."""
         inner = first_part(node) if node.type == "expression_statement" else node
         before = node.prev_named_sibling
         if inner is None or node.type.startswith(
@@ -109,11 +146,11 @@ class Targets:
             return True
         if node.type.endswith(("_item", "_definition")) or (before and before.type == "attribute_item"):
             return True
-        if inner.type in BLOCKS:
-            return all(map(self._is_left_out, parts(inner)))
+        if inner.type in _HOLDERS:
+            return all(map(self.is_left_out, parts(inner)))
         if inner.type in IFS:
             return bool(_FIXED.search(text(field(inner, "condition")))) or all(
-                self._is_left_out(arm) for arm in arms_of(inner) if arm
+                self.is_left_out(arm) for arm in arms_of(inner) if arm
             )
         while (
             inner.type == "binary_expression" and operator(inner) == "<<" and (left := field(inner, "left"))
@@ -132,7 +169,7 @@ class Targets:
             return
         code = quoted(self._tree.code(test))
         for truth, arm in zip((True, False), arms, strict=True):
-            if arm is None or arm.type in IFS or self._is_left_out(arm):
+            if arm is None or arm.type in IFS or self.is_left_out(arm):
                 continue
             refuses = bool(guard and guard.kind == "refusal" and guard.span.end == self._span(arm).end)
             if not any(walk(test, ("let_condition", "declaration"))):
@@ -142,7 +179,7 @@ class Targets:
             else:
                 continue
             steps = self._steps(arm)
-            body = "" if refuses else " ".join(self._key(e) for e in steps if not any(walk(e, BLOCKS)))
+            body = "" if refuses else " ".join(self._key(e) for e in steps if not any(walk(e, _HOLDERS)))
             verb = "disable the guard" if refuses else f"never take the {'branch' if truth else 'else of'}"
             wanted = "expect the refusal" if refuses else "check what that branch does"
             target = self._target(
@@ -160,7 +197,7 @@ class Targets:
     def _match_arm(self, arm: Syntax) -> Iterator[Target]:
         """An arm can be skipped only if a later one takes everything."""
         pattern, value = field(arm, "pattern"), field(arm, "value")
-        if pattern is None or value is None or self._is_left_out(value):
+        if pattern is None or value is None or self.is_left_out(value):
             return
         test, last = field(pattern, "condition"), parts(arm.parent)[-1]
         if test and not any(walk(test, ("let_condition",))):
@@ -169,18 +206,18 @@ class Targets:
             not test
             and arm != last
             and text(field(last, "pattern")) == "_"
-            and not self._is_left_out(field(last, "value") or last)
+            and not self.is_left_out(field(last, "value") or last)
         ):
             rewrites = self._wrapped(pattern, f"{{0}} if {KEEP}")
         else:
             yield from self._refusal(arm, value)
             return
         code, steps = quoted(self._tree.code(pattern)), self._steps(value)
-        body = " ".join(self._key(each) for each in steps if not any(walk(each, BLOCKS)))
+        body = " ".join(self._key(each) for each in steps if not any(walk(each, _HOLDERS)))
         advice = f"give a value that matches {code}, and check what that arm does"
         yield self._target("branch", pattern, body, f"never match {code}", advice, steps[0], rewrites)
 
-    def _refusal(self, node: Syntax, arm: Syntax) -> Iterator[Target]:
+    def _refusal(self, node: Syntax, arm: Syntax | None) -> Iterator[Target]:
         """A refusal that a pattern or a `case` selects."""
         guard = self._guards.get(self._span(node).start)
         if guard and guard.kind == "refusal" and (steps := self._steps(arm)):
@@ -188,10 +225,9 @@ class Targets:
             advice = f"reach the refusal in {code}, and expect it"
             yield self._target("guard", node, "", f"disable the guard {code}", advice, steps[0], rewrites)
 
-    def _steps(self, arm: Syntax) -> list[Syntax]:
+    def _steps(self, arm: Syntax | None) -> list[Syntax]:
         """The statements of an arm that matter."""
-        inner = [each for each in parts(arm) if each != field(arm, "value")] if arm.type in BLOCKS else [arm]
-        return [each for each in inner if not self._is_left_out(each)]
+        return [each for each in statements(arm) if not self.is_left_out(each)]
 
     def _operands(self, test: Syntax, statement: Syntax) -> Iterator[Target]:
         """Each operand of `&&` and `||` is a condition of its own."""
@@ -223,7 +259,9 @@ class Targets:
         )
 
     def _wrapped(self, node: Syntax, template: str) -> list[Rewrite]:
-        return combined([[Variant([wrap(self._tree, *node.byte_range, template, self._file.templates)])]])
+        return self._file.rewrites(
+            [[Variant([wrap(self._tree, *node.byte_range, template, self._file.templates)])]]
+        )
 
     def _span(self, node: Syntax) -> Span:
         return self._file.span_of(self._tree, node)
@@ -247,45 +285,6 @@ class Targets:
 
 def condition_of(conditional: Syntax) -> Syntax | None:
     test = field(conditional, "condition")
+    if test and test.type == "parenthesized_expression" and conditional.type == "if_statement":
+        return first_part(test)
     return field(test, "value") if test and test.type == "condition_clause" else test
-
-
-def _is_effect(statement: Syntax) -> bool:
-    """Whether it is a call whose value nothing uses, or a store to anything but a plain variable."""
-    inner = first_part(statement) if statement.type == "expression_statement" else None
-    while inner and inner.type in ("try_expression", "await_expression"):
-        inner = first_part(inner)
-    if inner is None or _ENDS_PROGRAM.match(text(inner)[:40]):
-        return False
-    if inner.type == "assignment_expression" and operator(inner) in ("", "="):
-        target = field(inner, "left")
-        # By a common convention, a C++ member ends in an underscore or starts with `m_`.
-        return bool(target and (target.type != "identifier" or re.search(r"^m_|_$", text(target))))
-    return inner.type in (*_CALLS, "assignment_expression", "compound_assignment_expr", "update_expression")
-
-
-class Insertion(NamedTuple):
-    number: int
-    switch: Switch
-
-
-def instrument(source: bytes, header: str, insertions: list[Insertion]) -> Instrumented:
-    """Puts each prefix and suffix on a line of its own, so that an error there can be traced to its number.
-
-    Of two insertions around the same code, the earlier in the list is the outer one.
-    """
-    events = []
-    for at, (number, switch) in enumerate(insertions):
-        events.append(((switch.start, 1, -switch.end, at), switch.prefix, number))
-        events.append(((switch.end, 0, -switch.start, -at), switch.suffix, number))
-    pieces, done, line = [header], 0, header.count("\n") + 1
-    lines: dict[int, int] = {}
-    for (offset, *_), added, number in sorted(events):
-        if added:
-            between = source[done:offset].decode()
-            first = line + between.count("\n") + 1
-            line, done = first + added.count("\n") + 1, offset
-            lines |= dict.fromkeys(range(first, line), number)
-            pieces += [between, f"\n{added}\n"]
-    placed = frozenset(number for number, _ in insertions)
-    return Instrumented("".join([*pieces, source[done:].decode()]), placed, lines)

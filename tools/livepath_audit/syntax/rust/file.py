@@ -5,17 +5,16 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
 
 from livepath_audit.errors import SourceError
 from livepath_audit.project.manifests.cargo import identifier, read_packages, targets_of
-from livepath_audit.syntax.model import Call, Definition, Files, Guard, Splice
+from livepath_audit.syntax.model import Call, Definition, Files, Guard
 from livepath_audit.syntax.native.file import LAMBDA, NativeFile, new_guard, per_project
 from livepath_audit.syntax.native.mutants import (
     CallSite,
-    Edit,
+    PlainTree,
     Templates,
     Tree,
     Variant,
@@ -63,27 +62,6 @@ static AUDIT_LOADED_{key}: extern "C" fn() = {{ extern "C" fn loaded() {mark} lo
 """
 
 
-@dataclass(eq=False)
-class _Tree:
-    """The file's tree, or one that was parsed from the tokens of a macro call."""
-
-    source: bytes
-    # What to add to the tree's offsets to get those of the file.
-    shift: int = 0
-    depth: int = 0
-
-    def locate(self, start: int, end: int) -> tuple[int, int]:
-        return start + self.shift, end + self.shift
-
-    def code(self, node: Syntax) -> str:
-        return self.source[slice(*self.locate(*node.byte_range))].decode()
-
-    def splices(self, edits: Sequence[Edit]) -> Iterator[Splice]:
-        for each in edits:
-            start, end = self.locate(each.start, each.end)
-            yield Splice(start, end, each.rewrite(self.source[start:end].decode()))
-
-
 def _rust_files(project: Files) -> Iterator[tuple[str, bytes]]:
     for path in (path for path in project.files if language_of(path) is RUST):
         with suppress(SourceError):
@@ -121,9 +99,9 @@ class File(NativeFile):
         return parse_code(checked_source(self.data))
 
     @cached_property
-    def _nodes(self) -> list[tuple[_Tree, Syntax, str]]:
+    def _nodes(self) -> list[tuple[PlainTree, Syntax, str]]:
         """Each node in source order, with its tree and the dotted name of the definition around it."""
-        found, pending = [], [(_Tree(self.source), self._root, "")]
+        found, pending = [], [(PlainTree(self.source), self._root, "")]
         while pending:
             found.append(pending.pop())
             tree, node, scope = found[-1]
@@ -135,12 +113,12 @@ class File(NativeFile):
             pending += ((*each, scope) for each in reversed(inner))
         return found
 
-    def _inside_macro(self, tree: _Tree, macro: Syntax) -> list[tuple[_Tree, Syntax]]:
+    def _inside_macro(self, tree: PlainTree, macro: Syntax) -> list[tuple[PlainTree, Syntax]]:
         fragments, tokens = wrapped_items(macro)[0], part(macro, "token_tree")
         if not fragments and tokens and (arguments := macro_arguments(tokens)):
             fragments = [arguments]
         return [
-            (_Tree(self.source, tree.shift + each.shift, tree.depth + 1), node)
+            (PlainTree(self.source, tree.shift + each.shift, tree.depth + 1), node)
             for each in fragments
             for node in each.root.named_children
         ]
@@ -164,7 +142,7 @@ class File(NativeFile):
             elif node.type == "token_tree":
                 yield from (self._call(site.node, site) for site in _sites_in_tokens(tree, node))
 
-    def _site(self, tree: _Tree, call: Syntax) -> CallSite:
+    def _site(self, tree: PlainTree, call: Syntax) -> CallSite:
         whole = call.parent if call.parent and call.parent.type == "await_expression" else call
         holder = call.parent
         while holder and holder.type in ("try_expression", "await_expression"):
@@ -210,14 +188,14 @@ class File(NativeFile):
                 wraps_work = is_check and not guards.CHECKS.fullmatch(macro)
                 yield new_guard("refusal" if is_check else "call", span, _without_call(site, wraps_work))
 
-    def _conditional(self, tree: _Tree, node: Syntax) -> Iterator[Guard]:
+    def _conditional(self, tree: PlainTree, node: Syntax) -> Iterator[Guard]:
         arms = [arm for arm in arms_of(node) if arm]
         refusing = [arm for arm in arms if guards.refuses(arm)]
         for arm in (refusing or [arm for arm in arms if may_leave(tree, arm)])[:1]:
             variants = guards.without_conditional(tree, node, arm)
             yield new_guard("refusal" if refusing else "exit", self.span_of(tree, node, arm), variants, True)
 
-    def _let(self, tree: _Tree, node: Syntax) -> Iterator[Guard]:
+    def _let(self, tree: PlainTree, node: Syntax) -> Iterator[Guard]:
         span, otherwise = self.span_of(tree, node), field(node, "alternative")
         if otherwise and guards.refuses(otherwise):
             yield new_guard("refusal", span, guards.without_arm(tree, otherwise, must_leave=True))
@@ -243,7 +221,7 @@ class File(NativeFile):
             return _MARK.format(folder=json.dumps(folder, ensure_ascii=False))
 
         ending = _LOAD_PROBE.format(key=self.probe_key, mark=mark(loaded)) if loaded else ""
-        return self.with_statement(_Tree(self.source), self._root, lines, mark(ran)) + ending
+        return self.with_statement(PlainTree(self.source), self._root, lines, mark(ran)) + ending
 
     def function_bodies(self) -> tuple[Tree, list[tuple[Syntax, bool]]]:
         tree, bodies = self._nodes[0][0], []
@@ -283,7 +261,7 @@ def _without_call(site: CallSite, wraps_work: bool) -> list[Variant]:
     return [each._replace(caveat=each.caveat or caveat) for each in variants] if wraps_work else variants
 
 
-def _sites_in_tokens(tree: _Tree, holder: Syntax) -> Iterator[CallSite]:
+def _sites_in_tokens(tree: PlainTree, holder: Syntax) -> Iterator[CallSite]:
     """In tokens that do not parse, a call is a name before a bracket, with any path or receiver before it."""
     tokens = holder.children
     for at, (name, arguments) in enumerate(pairwise(tokens)):

@@ -11,7 +11,10 @@ from livepath_audit.syntax.tree import LITERALS, MODULE, Function, Node
 
 _CONDITIONAL_MARKS = ("skipif", "skipIf", "skipUnless", "xfail")
 _MARKS = ("skip", "expectedFailure", *_CONDITIONAL_MARKS)
-_CALL = re.compile(r"(?:\w+\.)?(?:skipTest|SkipTest)|GTEST_SKIP|SKIP|pytest\.(?:skip|xfail|importorskip)")
+_CALL = re.compile(
+    r"(?:\w+\.)?(?:skipTest|SkipTest)|GTEST_SKIP|SKIP|pytest\.(?:skip|xfail|importorskip)"
+    r"|(?:t|tb)\.Skip(?:f|Now)?|(?:t|this|ctx|context|test)\.(?:skip|todo|fixme)"
+)
 _ATTRIBUTE = re.compile(r"ignore\b|should_panic$|cfg_attr\(.*,\s*ignore\b|cfg\((?:any\(\)|false|FALSE)\)")
 _HIDING_TAG = re.compile(r"\[(?:\.|!hide|!mayfail|!shouldfail)|doctest::(?:skip|may_fail|should_fail)")
 

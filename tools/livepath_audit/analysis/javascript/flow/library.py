@@ -1,0 +1,300 @@
+"""What the standard library and the modelled packages do with their arguments."""
+
+import re
+from dataclasses import replace
+from functools import partial
+
+from livepath_audit.analysis.facts import UNKNOWN
+from livepath_audit.analysis.javascript.flow.calls import Calls
+from livepath_audit.analysis.javascript.flow.escapes import NOT_FOLLOWED
+from livepath_audit.analysis.javascript.flow.settings import Settings
+from livepath_audit.analysis.javascript.flow.values import (
+    ANY_KEY,
+    ANYTHING,
+    OUTSIDE,
+    PACKAGE,
+    PRIMITIVE,
+    SOME_PRIMITIVE,
+    At,
+    Call,
+    Function,
+    Kind,
+    Level,
+    Obj,
+    Outside,
+    Ref,
+    Value,
+    fixed,
+    primitive,
+    vague,
+)
+from livepath_audit.analysis.javascript.models import Model, model_of
+from livepath_audit.analysis.native.graph import Graph
+from livepath_audit.syntax.native.nodes import words
+
+# The globals and Node modules whose members have a meaning here. Those of the first kind only compute.
+_ONLY_COMPUTE = words("console Math Number String Boolean Date RegExp Symbol parseInt parseFloat path assert")
+_NAMESPACES = _ONLY_COMPUTE | words(
+    "Object Array Promise JSON Reflect Map Set WeakMap WeakSet process util Bun"
+)
+WINDOWS = words("window globalThis self global")
+_ENVIRONMENTS = ("process.env", "import.meta.env", "Bun.env")
+_LOOKS_ONLY = words(
+    "Object.keys Object.hasOwn Object.is Object.isFrozen Object.getOwnPropertyNames Array.isArray "
+    "Reflect.has Reflect.ownKeys util.inspect util.format util.isDeepStrictEqual JSON.stringify"
+)
+_RETURN_FIRST = words(
+    "Object.freeze Object.seal Object.preventExtensions Promise.resolve Promise.all util.deprecate"
+)
+# An outside function with such a name stores or sends what it is given, and calls no method of it.
+_ONLY_KEEPS = re.compile(
+    r"push|unshift|add|set|set(?!Prototype)[A-Z]\w*|splice|concat|has|includes|indexOf|delete|get|map|flatMap|filter"
+    r"|forEach|find\w*|reduce|some|every|sort|emit|on|once|addEventListener|dispatch|resolve|reject|next|cb|callback"
+    r"|done|json|send|render|status|write|save|insert|update|remove|persist|log|info|warn|error|debug|trace"
+    r"|assign|use[A-Z]\w*|createContext|ref|reactive|provide|validate|\w*Error|\w*Exception|all\w*"
+)
+_ADDS = words("push unshift add set splice fill with toSpliced")
+_PICKS = words("pop shift at get find findLast")
+_KEEPS = words("filter slice sort toSorted reverse toReversed splice fill with toSpliced add set toArray")
+_COMPUTES = words(
+    "join includes has indexOf lastIndexOf some every findIndex findLastIndex forEach delete clear "
+    "push unshift toString hasOwnProperty"
+)
+_VISITS = words("find findLast filter some every findIndex findLastIndex forEach map flatMap sort toSorted")
+_DERIVES = words("map flatMap flat concat keys values entries reduce reduceRight")
+
+
+class Library(Calls):
+    def __init__(self, graph: Graph) -> None:
+        super().__init__(graph)
+        self.settings = Settings(graph)
+        # The top-level names of classic scripts, which all the scripts of a page share.
+        self.window = Obj("module", "window", "", 0)
+        self.script_names: set[str] = set()
+
+    def global_named(self, name: str) -> Value:
+        if name in self.script_names:
+            return vague(self.field(self.window, name))
+        if name in _NAMESPACES or name in WINDOWS:
+            return fixed(Outside(name))
+        model = model_of(f"global:{name}")
+        return fixed(Outside(name, model)) if model else ANYTHING
+
+    def package(self, specifier: str) -> Value:
+        """What an import from outside the tree gives."""
+        name = specifier.removeprefix("node:").removesuffix("/strict")
+        if name in ("process", "util", "path", "assert"):
+            return fixed(Outside(name))
+        model = model_of(name)
+        return fixed(Outside("default", model) if model else PACKAGE)
+
+    def outside_member(self, outside: Outside, name: str, at: At) -> Value:
+        own = outside.name
+        if outside is PRIMITIVE:
+            return SOME_PRIMITIVE
+        if own in _ENVIRONMENTS and name != ANY_KEY:
+            return primitive(self.settings.variable(name))
+        if own.startswith("<options") and (term := self.settings.option(own, name)) is not None:
+            return Value(ANYTHING.cell, term)
+        if own in WINDOWS and not outside.model:
+            return self.global_named(name)
+        if (own in _NAMESPACES or own == "import.meta") and not outside.model:
+            return fixed(outside if name == "default" else Outside(f"{own}.{name}"))
+        if outside is not PACKAGE and own != "default":
+            self.name_is_used(name, at)
+        if outside.model:
+            if name in outside.model.options:
+                return fixed(Outside("<options>"))
+            return fixed(Outside(name if name in outside.model.names else "", outside.model))
+        return fixed(outside) if own.startswith("<options") and name == "values" else ANYTHING
+
+    def call_outside(self, outside: Outside, call: Call) -> None:
+        result = (
+            self._modelled(outside, outside.model, call) if outside.model else self._standard(outside, call)
+        )
+        if result is None:
+            is_kept = call.is_element or outside is PRIMITIVE or _ONLY_KEEPS.fullmatch(call.name)
+            for each in call.given:
+                self.escape(each, call.at, Level.KEPT if is_kept else Level.GIVEN)
+            result = fixed(Outside("", outside.model)) if outside.model else ANYTHING
+            result = SOME_PRIMITIVE if outside is PRIMITIVE else result
+            if outside.name == "<options>" or call.name in ("opts", "optsWithGlobals", "parseArgs"):
+                result = fixed(Outside("<options>"))
+        self.assign(call.result, vague(result), call.at)
+
+    def _modelled(self, outside: Outside, model: Model, call: Call) -> Value | None:
+        name, first, at = outside.name, call.argument(0), call.at
+        if name in model.builds:
+            return self._holder(model, call, call.given)
+        if name in model.parses:
+            self._escape_all(call.given, at)
+            return fixed(Outside("<options of any name>"))
+        if name in model.actions:
+            for each in call.given:
+                self.watch(each, partial(self._run_action, at))
+            return fixed(Outside("", model))
+        if name in model.wraps or name in model.computes or name in model.loads:
+            # The second argument of a hook lists what it depends on.
+            self._escape_all([] if name.startswith("use") else call.given[1:], at)
+            result = first if name in model.wraps else self.call_back(first, [], at)
+            return (
+                self.union([result, self.load(result, "default", at)], UNKNOWN)
+                if name in model.loads
+                else result
+            )
+        return None
+
+    def _run_action(self, at: At, ref: Ref) -> None:
+        if isinstance(ref.thing, Function):
+            options = fixed(Outside("<options>"))
+            self.invoke(Call(at, "", [], self.variable(), more=options), None, ref)
+        else:
+            self.escape_ref(at, Level.GIVEN, "", ref)
+
+    def _holder(self, model: Model, call: Call, held: list[Value]) -> Value:
+        holder = self._made(call, "holder")
+        holder.model = model
+        for each in held:
+            self.hold(holder, each, call.at)
+        return fixed(holder)
+
+    def _made(self, call: Call, kind: Kind) -> Obj:
+        """One object for each call, so that a loop makes no endless series of them."""
+        if kind not in call.made:
+            call.made[kind] = self.new_object(kind, call.at)
+        return call.made[kind]
+
+    def _escape_all(self, values: list[Value], at: At) -> None:
+        for each in values:
+            self.escape(each, at, Level.KEPT)
+
+    def _collected(self, call: Call, items: Value, kind: Kind = "array") -> Value:
+        made = self._made(call, kind)
+        self.watch(items, self.field(made, ANY_KEY).cell)
+        if kind == "map" and made.pairs is None:
+            made.pairs = replace(made, kind="array", parents={}, gates={}, field_watchers=[])
+        return fixed(made)
+
+    def _standard(self, outside: Outside, call: Call) -> Value | None:
+        name, first, at = outside.name, call.argument(0), call.at
+        if name in _LOOKS_ONLY or name.partition(".")[0] in _ONLY_COMPUTE:
+            takes_callback = (
+                name in ("JSON.stringify", "assert.throws", "assert.rejects") or "doesNot" in name
+            )
+            self._escape_all(call.given[name == "JSON.stringify" :] if takes_callback else [], at)
+            return SOME_PRIMITIVE
+        if name in _RETURN_FIRST:
+            return self.union([first, SOME_PRIMITIVE], UNKNOWN)
+        match name:
+            case "Set" | "WeakSet" | "Array.from":
+                items = self.elements(first, at)
+                mapped = self.call_back(call.argument(1), [items, SOME_PRIMITIVE], at)
+                return self._collected(call, self.union([items, mapped], UNKNOWN))
+            case "Map" | "WeakMap" | "Object.fromEntries":
+                items = self.elements(self.elements(first, at), at)
+                return self._collected(call, items, "plain" if "." in name else "map")
+            case "Object.values":
+                return self._collected(call, self.load_any(first, at))
+            case "Object.entries":
+                items = self.union([self.load_any(first, at), SOME_PRIMITIVE], UNKNOWN)
+                return self._collected(call, self.array_of(items, at))
+            case "Object.assign" | "Object.setPrototypeOf":
+                self.watch(first, partial(self._copy_into, call))
+                return first
+            case "Object.create" if len(call.given) == 1:
+                self.watch(first, lambda each: self.inherit(self._made(call, "prototype"), each, at))
+                return fixed(self._made(call, "prototype"))
+            case "util.inherits":
+                self.put(first, "super_", call.argument(1), at)
+                self.put(
+                    self.load(first, "prototype", at),
+                    "__proto__",
+                    self.load(call.argument(1), "prototype", at),
+                    at,
+                )
+                return SOME_PRIMITIVE
+            case "Promise":
+                resolver = self._made(call, "resolver")
+                self.call_back(first, [fixed(resolver), ANYTHING], at)
+                return self.union([self.field(resolver, ANY_KEY), SOME_PRIMITIVE], UNKNOWN)
+            case "Object.defineProperty" | "Object.defineProperties":
+                self._escape_all(call.given[1:], at)
+                self.watch(first, partial(self._open_up, call))
+                return first
+        return None
+
+    def _copy_into(self, call: Call, target: Ref) -> None:
+        for source in call.given[1:]:
+            if isinstance(obj := target.thing, Obj) and obj.kind != "holder":
+                self.watch(source, partial(self.inherit, obj, at=call.at, is_hidden=False))
+            else:
+                self.escape(source, call.at, Level.KEPT)
+
+    def _open_up(self, call: Call, target: Ref) -> None:
+        """A descriptor is not followed, so the property that it defines may hold anything."""
+        key = getattr(call.argument(1).term, "value", None)
+        self.put(fixed(target.thing), key if isinstance(key, str) else ANY_KEY, ANYTHING, call.at)
+        self.escape_ref(call.at, Level.KEPT, "", target)
+
+    def call_builtin(self, receiver: Ref, call: Call) -> bool:
+        obj, name, at = receiver.thing, call.name, call.at
+        assert isinstance(obj, Obj)
+        if isinstance(obj, Function) and name in ("call", "apply", "bind") and name not in obj.initialised:
+            result = self._call_indirectly(obj, receiver, call)
+        elif isinstance(obj, Function) and name == "toString":  # Its text is sent somewhere to be run.
+            self.escape_ref(at, Level.KEPT, NOT_FOLLOWED, receiver)
+            return False
+        elif obj.kind in ("array", "map") and name in _ADDS | _PICKS | _KEEPS | _COMPUTES | _DERIVES:
+            result = self._call_collection(obj, call)
+        elif obj.kind == "holder" and obj.model and name in obj.model.registers:
+            for each in call.given:
+                self.hold(obj, each, at)
+            result = fixed(obj)
+        elif obj.kind == "holder" and obj.model and name in obj.model.builds:
+            result = self._holder(obj.model, call, [fixed(obj), *call.given])
+        elif obj.kind == "holder" or (obj.kind == "array" and name in ("next", "return")):
+            self.escape_ref(at, Level.GIVEN if obj.kind == "holder" else Level.KEPT, "", receiver)
+            self.invoke(call, None, Ref(OUTSIDE))
+            return True
+        else:
+            return False
+        call.is_first(obj)
+        self.assign(call.result, vague(result), at)
+        return True
+
+    def _call_indirectly(self, function: Function, ref: Ref, call: Call) -> Value:
+        at, this = call.at, call.argument(0)
+        if not function.this.cell.is_fixed:
+            self.watch(this, function.this.cell)
+        if call.name == "bind":
+            # Bound arguments shift those of later calls, so such a function counts as called from here.
+            if call.given[1:]:
+                self._escape_all(call.given[1:], at)
+                self.escape_ref(at, Level.KEPT, "", ref)
+            bound = self.variable()
+            self.add(bound.cell, Ref(OUTSIDE) if call.given[1:] else ref)
+            return bound
+        more = self.elements(call.argument(1), at) if call.name == "apply" else call.more
+        inner = Call(at, "", call.arguments[1:] if call.name == "call" else [], self.variable(), more)
+        self.invoke(inner, None, ref)
+        return inner.result
+
+    def _call_collection(self, obj: Obj, call: Call) -> Value:
+        name, at, items, first = call.name, call.at, self.field(obj, ANY_KEY), call.argument(0)
+        for each in call.given if name in _ADDS else ():
+            self.watch(each, items.cell)
+        if name in ("reduce", "reduceRight"):
+            total = self.variable()
+            self.watch(call.argument(1) if call.given[1:] else items, total.cell)
+            self.watch(self.call_back(first, [total, items, SOME_PRIMITIVE, fixed(obj)], at), total.cell)
+            return total
+        second = items if obj.kind == "map" or "ort" in name else SOME_PRIMITIVE
+        mapped = self.call_back(first, [items, second, fixed(obj)], at) if name in _VISITS else items
+        if name in ("flatMap", "flat", "concat"):
+            nested = self.union([mapped, *(call.given if name == "concat" else ())], UNKNOWN)
+            return self._collected(call, self.union([nested, self.elements(nested, at)], UNKNOWN))
+        if name == "entries":
+            return self._collected(call, self.array_of(self.union([items, SOME_PRIMITIVE], UNKNOWN), at))
+        if name in _DERIVES:
+            return self._collected(call, mapped)
+        return items if name in _PICKS else fixed(obj) if name in _KEEPS else SOME_PRIMITIVE

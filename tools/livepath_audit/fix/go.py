@@ -1,0 +1,98 @@
+"""Removes Go functions, and then the imports, types and files that only they needed."""
+
+import posixpath
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+
+from livepath_audit.fix.draft import Draft, lines_with
+from livepath_audit.fix.mentions import code_of, definitions_of, last_name
+from livepath_audit.fix.pieces import Going, Obstacle, Piece, cut
+from livepath_audit.syntax.go.file import File
+from livepath_audit.syntax.go.grammar import bare, imports_in, usual_name
+from livepath_audit.syntax.native.nodes import parts
+
+
+class GoRemover:
+    def __init__(self, draft: Draft) -> None:
+        self._draft = draft
+
+    def obstacles(self, piece: Piece, going: Going) -> Iterator[Obstacle]:
+        draft, word = self._draft, piece.word
+        owner = piece.definitions[0].name.rpartition(".")[0]
+        files = [file for path in draft.having(word) if isinstance(file := draft.open(path), File)]
+        namesakes = [
+            each
+            for file in files
+            for each in definitions_of(file)
+            if last_name(each) == word and not going.holds(file.path, each.span.line)
+        ]
+        if owner and self._may_implement(owner, any(not each.has_body for each in namesakes), going):
+            yield Obstacle(f"{owner} may need it to implement an interface")
+        for path in draft.having(word):
+            file = draft.open(path)
+            if not isinstance(file, File):
+                lines = lines_with(word, file.text) if word != "init" else []
+                yield from (
+                    Obstacle(f"{path}:{line} may refer to it by name", is_doubt=True) for line in lines
+                )
+            # Where something else has the name, only the call graph and the compiler can tell them apart.
+            elif not namesakes:
+                lines = [line for line in lines_with(word, code_of(file)) if not going.holds(path, line)]
+                yield from (Obstacle(f"{path}:{line} names it") for line in lines)
+
+    def _may_implement(self, owner: str, is_required: bool, going: Going) -> bool:
+        """Whether the type is asserted to fit an interface, or is used where one requires the method."""
+        for path in self._draft.having(owner):
+            if isinstance(file := self._draft.open(path), File):
+                for line in (
+                    each for each in lines_with(owner, code_of(file)) if not going.holds(path, each)
+                ):
+                    code = file.lines[line - 1]
+                    is_declaration = re.match(rf"(?:type\s|\t){owner}\b[^=(]*$|func \(", code)
+                    if re.search(r"(?:^var|^\t) *_ +[\w.]+", code) or (is_required and not is_declaration):
+                        return True
+        return False
+
+    def remove(self, pieces: list[Piece], draft: Draft) -> None:
+        spans: dict[str, set[tuple[int, int]]] = defaultdict(set)
+        for piece in pieces:
+            spans[piece.path].update((each.span.start, each.span.end) for each in piece.definitions)
+        for path, own in spans.items():
+            draft.splice(path, cut(draft.open(path), own))
+        for path in spans:
+            draft.splice(path, cut(draft.open(path), self._unused_types(draft, path)))
+            draft.splice(path, cut(draft.open(path), (), self._unused_imports(draft, path)))
+            file, folder = draft.parsed(path), posixpath.dirname(path)
+            is_empty = (
+                re.fullmatch(r"\s*package\s+\w+\s*", bare(file.text)) and "// Package " not in file.text
+            )
+            has_others = any(
+                p != path and p.endswith(".go") and posixpath.dirname(p) == folder for p in draft.files
+            )
+            is_imported = any(
+                f'/{folder}"' in draft.open(p).text for p in draft.having(posixpath.basename(folder))
+            )
+            if is_empty and (has_others or not is_imported):
+                draft.delete(path)
+
+    def _unused_types(self, draft: Draft, path: str) -> Iterator[tuple[int, int]]:
+        file, before = draft.parsed(path), code_of(self._draft.parsed(path))
+        for each in definitions_of(file):
+            is_last = len(lines_with(each.name, code_of(file))) == 1 < len(lines_with(each.name, before))
+            if each.kind == "type" and "." not in each.name and is_last and draft.having(each.name) == [path]:
+                yield each.span.start, each.span.end
+
+    def _unused_imports(self, draft: Draft, path: str) -> Iterator[tuple[int, int]]:
+        """Go refuses to compile a file that has one."""
+        file, before = draft.parsed(path), bare(self._draft.parsed(path).text)
+        assert isinstance(file, File)
+        now, unused = bare(file.text), []
+        for alias, imported, spec in imports_in(file.root):
+            used = re.compile(rf"(?<![\w.]){re.escape(alias or usual_name(imported))}\.")
+            unused += [spec] if used.search(before) and not used.search(now) else []
+        for spec in unused:
+            group = spec.parent
+            is_whole = group and all(each in unused for each in parts(group))
+            whole = group.parent if group and group.type == "import_spec_list" else group
+            yield (whole if is_whole and whole else spec).byte_range

@@ -1,0 +1,163 @@
+"""Go as the tree that review's rules read. A refusal and `t.Fatal` are read as a `raise`."""
+
+import re
+
+from livepath_audit.syntax.assertions import NEAR
+from livepath_audit.syntax.go import guards
+from livepath_audit.syntax.go.grammar import CASES, DECLARED, TEST, listed, names_of, own_name, string_of
+from livepath_audit.syntax.native.nodes import Syntax, arms_of, field, first_part, parts, statements, text
+from livepath_audit.syntax.native.review_tree import NativeReader
+from livepath_audit.syntax.tree import Function, Node, call
+
+_CONSTANTS = {"true": "true", "false": "false", "nil": "none"}
+_TRANSPARENT = (
+    "literal_element",
+    "variadic_argument",
+    "go_statement",
+    "var_declaration",
+    "const_declaration",
+)
+_FAILS = re.compile(r"(?:t|tb|b|f)\.(?:Error|Fatal|Fail)\w*|panic|log\.(?:Fatal|Panic)\w*|os\.Exit")
+_RELATIONS = {
+    "Equal": "==",
+    "EqualValues": "==",
+    "Exactly": "==",
+    "NotEqual": "!=",
+    "Less": "<",
+    "Greater": ">",
+}
+_RELATIONS |= {"LessOrEqual": "<=", "GreaterOrEqual": ">="}
+
+
+def read_functions(root: Syntax, in_tests: bool) -> list[Function]:
+    reader = _Reader(in_tests)
+    rest = [
+        each for each in parts(root) if each.type not in (*DECLARED, "package_clause", "import_declaration")
+    ]
+    outside = reader.nodes(rest)
+    for each in parts(root):
+        if each.type in DECLARED and field(each, "body"):
+            reader.define(each)
+    return reader.with_module(root, outside)
+
+
+class _Reader(NativeReader):
+    def define(self, syntax: Syntax) -> None:
+        name, at = own_name(syntax) or ("", syntax)
+        inputs = [*listed(field(syntax, "receiver")), *listed(field(syntax, "parameters"))]
+        self.types = {text(each): text(kind) for each, kind in inputs if each} | {
+            "return": text(field(syntax, "result"))
+        }
+        function = Function(
+            name,
+            self.line(at),
+            self.line(syntax),
+            syntax.end_point[0] + 1,
+            self.block(field(syntax, "body"), self.line(at)),
+            [text(each) for each, _ in inputs if each],
+            types=self.types,
+            is_test=self.in_tests and bool(TEST.fullmatch(text(at))),
+            is_test_code=self.in_tests,
+            is_constructor=name.startswith(("New", "new")),
+            is_misread=syntax.has_error,
+        )
+        self.functions.append(function)
+
+    def own(self, syntax: Syntax, line: int) -> Node | None:
+        kind = syntax.type
+        if kind.endswith("identifier") or kind == "iota":
+            return Node("name", text(syntax), line)
+        if kind in _CONSTANTS:
+            return Node("constant", _CONSTANTS[kind], line)
+        if kind in ("int_literal", "float_literal"):
+            return Node("number", text(syntax).replace("_", ""), line)
+        if (content := text(syntax) if kind == "rune_literal" else string_of(syntax)) is not None:
+            return Node("string", content, line)
+        if kind in (*_TRANSPARENT, "expression_list"):
+            inner = self.nodes(parts(syntax))
+            return inner[0] if len(inner) == 1 else Node("list", "tuple", line, *inner)
+        if kind == "call_expression":
+            return self._call(syntax, line)
+        if kind == "index_expression":
+            return Node("index", "", line, *self.nodes(parts(syntax)))
+        if kind == "func_literal":
+            names = self.nodes(each for each, _ in listed(field(syntax, "parameters")))
+            return Node("lambda", "", line, Node("list", "tuple", line, *names), *self.fields(syntax, "body"))
+        if kind in ("composite_literal", "literal_value"):
+            items = self.nodes(parts(field(syntax, "body") or syntax))
+            is_record = any(each.kind == "keyword" for each in items)
+            return Node(
+                "record" if is_record else "list",
+                text(field(syntax, "type")) if is_record else "list",
+                line,
+                *items,
+            )
+        if kind == "keyed_element":
+            return Node("keyword", text(parts(syntax)[0]), line, self.node(parts(syntax)[-1]))
+        return self._statement(syntax, line)
+
+    def _statement(self, syntax: Syntax, line: int) -> Node | None:
+        kind, body = syntax.type, field(syntax, "body")
+        if kind in ("block", "statement_list"):
+            return Node(
+                "block", "", line, *(node for each in statements(syntax) for node in self._steps(each))
+            )
+        if kind in ("short_var_declaration", "assignment_statement"):
+            return Node(
+                "assign", text(field(syntax, "operator")) or "=", line, *self.fields(syntax, "left", "right")
+            )
+        if kind in ("var_spec", "const_spec") and (names := self.nodes(names_of(syntax))):
+            self.types[names[0].text] = text(field(syntax, "type"))
+            values = self.fields(syntax, "value")
+            return Node("assign" if values else "declare", "=", line, names[0], *values)
+        if kind == "if_statement":
+            return self._conditional(syntax, line)
+        if kind == "for_statement" and (head := first_part(syntax)):
+            if head.type == "range_clause":
+                target = self.fields(head, "left") or [Node("name", "_", line)]
+                return Node("loop", "for", line, *target, *self.fields(head, "right"), self.block(body, line))
+            return Node(
+                "loop", "while", line, *self.nodes([head] if head != body else []), self.block(body, line)
+            )
+        if kind in CASES:
+            inner = parts(syntax)
+            steps = inner.pop() if inner and inner[-1].type == "statement_list" else None
+            return Node(
+                "case", "", line, Node("list", "tuple", line, *self.nodes(inner)), self.block(steps, line)
+            )
+        return None
+
+    def _steps(self, statement: Syntax) -> list[Node]:
+        """What an `if` declares before its condition is read as a statement of its own."""
+        start = field(statement, "initializer") if statement.type == "if_statement" else None
+        return self.nodes([start, statement])
+
+    def _conditional(self, syntax: Syntax, line: int) -> Node:
+        refusing, arms = guards.refusing_arm(syntax), []
+        for arm in filter(None, arms_of(syntax)):
+            steps = [node for each in statements(arm) for node in self._steps(each)]
+            if arm == refusing and steps[-1].kind != "raise":
+                steps[-1] = Node("raise", "", steps[-1].line, steps[-1])
+            arms.append(Node("block", "", self.line(arm), *steps))
+        return Node("if", "", line, *self.fields(syntax, "condition"), *arms)
+
+    def _call(self, syntax: Syntax, line: int) -> Node:
+        node = call(self.fields(syntax, "function")[0], self.nodes(parts(field(syntax, "arguments"))))
+        callee, given = node.children[0].dotted, node.arguments
+        if _FAILS.fullmatch(callee) and not (callee == "os.Exit" and given and given[0].text == "0"):
+            return Node("raise", "", line, node)
+        takes_test = any(each.matches("name", "t", "tb") for each in given)
+        is_subtest = callee == "t.Run" and given and given[-1].kind != "lambda"
+        is_suite = (
+            re.fullmatch(r"(?:s|suite|is|assert|require)\.[A-Z]\w*", callee)
+            or "Require" in node.children[0].names
+        )
+        if not (self.in_tests and ((takes_test and node.receiver) or is_subtest or is_suite)):
+            return node
+        # A package that is given the test, such as testify, is there to fail it.
+        operands, name = given[takes_test:], node.text.removesuffix("f")
+        if name in _RELATIONS and len(operands) > 1:
+            return Node("assert", name, line, Node("compare", _RELATIONS[name], line, *operands[:2]))
+        if name in ("InDelta", "InEpsilon"):
+            return Node("assert", name, line, call(Node("name", NEAR, line), operands))
+        return Node("assert", name, line, operands[0] if name == "True" and operands else node)

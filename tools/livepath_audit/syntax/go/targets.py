@@ -1,0 +1,40 @@
+"""Which of Go's statements `--since` mutates."""
+
+import re
+
+from livepath_audit.syntax.go.guards import tests_an_error
+from livepath_audit.syntax.native.nodes import Syntax, field, parts, statements, text
+from livepath_audit.syntax.native.targets import Targets
+
+_ONLY_DECLARES = ("type_declaration", "const_declaration", "fallthrough_statement", "label_name")
+# Only a race or a leak would show the loss of one of these.
+_TIDIES = re.compile(r"(?:defer )?[\w.]+\.(?:R?Lock|R?Unlock|Close|Stop)\(\)$|defer cancel\(\)|_ = ")
+
+
+class GoTargets(Targets):
+    def is_statement(self, node: Syntax, parent: Syntax) -> bool:
+        return node.type == "if_statement" and parent.type == "if_statement"
+
+    def is_effect(self, statement: Syntax) -> bool:
+        if statement.type == "assignment_statement":
+            is_plain = all(each.type == "identifier" for each in parts(field(statement, "left")))
+            return not is_plain or text(field(statement, "operator")) != "="
+        is_action = statement.type in ("inc_statement", "dec_statement", "send_statement", "go_statement")
+        return is_action or super().is_effect(statement)
+
+    def is_left_out(self, node: Syntax) -> bool:
+        """No test need make each call fail, in order to see its error passed on."""
+        if (
+            node.type == "if_statement"
+            and (start := field(node, "initializer"))
+            and not self.is_left_out(start)
+        ):
+            return False
+        is_passed_on = (
+            node.type == "block" and node.parent and tests_an_error(field(node.parent, "condition"))
+        )
+        if is_passed_on and node == field(node.parent, "consequence") and len(statements(node)) <= 2:
+            return True
+        return (
+            node.type in _ONLY_DECLARES or bool(_TIDIES.match(text(node)[:100])) or super().is_left_out(node)
+        )
