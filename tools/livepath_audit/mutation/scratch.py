@@ -29,8 +29,6 @@ _BUILD_MARKERS = frozenset(
 )
 # What tox and nox make is theirs to keep up to date, and too large to compare after each run.
 _UNWATCHED = (".git", "__pycache__", ".tox", ".nox")
-# A file's time may lag the clock by this many seconds.
-_CLOCK_TICK = 0.02
 _START_HOOK = """import sys
 forbidden, sys.dont_write_bytecode = sys.dont_write_bytecode, False
 from {name}.hook import start
@@ -145,7 +143,7 @@ class ScratchCopy:
             "shared": [os.path.join(self._tree.root, path, "") for path in self._tree.shared],
             "installed": str(self._installed),
             "temporary": str(self.folder / "tmp"),
-            "since": self._since - _CLOCK_TICK,
+            "since": self._since,
             "log": str(self.marks / "python"),
             "files": self._probes(trial, is_forked),
             "is_baseline": trial.watch is not None,
