@@ -59,7 +59,7 @@ def complete(server, body):
 def test_1100_stalled_connections_shut_nobody_out(patient, stall):
     with ExitStack() as crowd:
         first, *_ = [crowd.enter_context(connected(patient.url, STALLS[stall])) for _ in range(1100)]
-        assert httpx.get(f"{patient.url}/health", timeout=60).status_code == 200
+        assert httpx.get(f"{patient.url}/health", timeout=15).status_code == 200
         assert complete(patient, BRIEF).status_code == 200
         first.settimeout(1)
         until_closed(first)

@@ -45,6 +45,8 @@ class Header(Entity, frozen=True, array_like=True, omit_defaults=True):
     is_lazy: bool = False
     # Whether it, or a function inside it, stores one parameter under a key, as a registry's decorator does.
     registers: bool = False
+    # The position of the parameter that it calls to make its only result, as a generic factory does, or -1.
+    instantiates: int = -1
 
 
 class Reference(Record, frozen=True):
@@ -127,7 +129,15 @@ def header_of(code: Code) -> Header:
         not is_plain and any(name.endswith("contextmanager") for name in code.decorators),
         (code.is_async or not is_plain) and _KEEP_LAZY.issuperset(code.decorators),
         bool(code.params) and any(map(_stores_parameter, (code, *code.functions))),
+        _instantiated_parameter(code) if is_plain and not code.is_async else -1,
     )
+
+
+def _instantiated_parameter(code: Code) -> int:
+    made = code.ops[code.returns[0].register] if len(code.returns) == 1 else None
+    if type(made) is not ir.Call or made.method is not None or made.callee >= len(code.params):
+        return -1
+    return made.callee if code.params[made.callee].kind == "positional" else -1
 
 
 def _stores_parameter(code: Code) -> bool:

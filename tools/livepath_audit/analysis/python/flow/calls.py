@@ -123,8 +123,21 @@ def _invoke(function: Function, site: Site) -> Values:
         result = flow.map(copy, lambda each: _bind(function, each.body, args, site))  # type: ignore[attr-defined]
     else:
         result = _bind(function, body, args, site)
+    if shift <= header.instantiates < len(args):
+        return flow.map(
+            args[header.instantiates], lambda maker: flow.map(result, partial(_if_made_by, maker))
+        )
     # A function that only hands an argument back gives each caller its own.
     return args[header.returned] if shift <= header.returned < len(args) else result
+
+
+def _if_made_by(maker: AbstractValue, value: AbstractValue) -> Values:
+    """Keeps the objects that a factory makes for its other callers out of this one's result."""
+    if type(maker) is not ClassObject or type(value) is not Instance:
+        return value
+    cls = maker.cls
+    is_related = cls in value.cls.lineage or value.cls in cls.lineage
+    return value if is_related or cls.metaclass or cls.definer("__new__") else None
 
 
 def _literal_arguments(site: Site, shift: int) -> tuple[tuple[int | str, object], ...]:

@@ -22,7 +22,7 @@ from livepath_audit.analysis.python.flow.values import (
 )
 from livepath_audit.analysis.python.hierarchy import Class
 from livepath_audit.analysis.python.modules import Module
-from livepath_audit.analysis.python.places import Body, Place, body_of
+from livepath_audit.analysis.python.places import Body, body_of
 from livepath_audit.analysis.python.settings import arguments, options
 from livepath_audit.analysis.python.settings.algebra import (
     NO_VALUE,
@@ -48,8 +48,10 @@ from livepath_audit.analysis.python.settings.state import (
     users_of,
 )
 
-# A record with such a name that is filled from data holds settings. Any other holds input.
 _FIELD_MAKERS = ("field", "Field", "ib")
+# An escaped object may be the unknown one that is assigned attributes by computed names.
+_ANY_IS_OPEN = "unknown objects are open"
+# A record with such a name that is filled from data holds settings. Any other holds input.
 _CONFIGURATION = re.compile(r"(Config|Configuration|Conf|Cfg|Settings|Options|Opts|Prefs|Preferences|Flags)$")
 _MOST_CLASSES = 24
 
@@ -113,8 +115,8 @@ def global_name(flow: SettingsFlow, module: Module, name: str) -> Term:
     label, line = f"{module.name}.{name}", frame.code.positions.ops[sources[0].register]
 
     def fill(slot: Slot) -> None:
-        if (module, "escaped") in flow.marks:
-            _store_if_any_is_open(flow, slot, frame.body)
+        if (module, "escaped") in flow.marks and (stage := marked(flow, PROGRAM, _ANY_IS_OPEN)) is not None:
+            flow.add_store(slot, UNKNOWN, frame.body, stage)
         for each in sources:
             flow.assign(slot, frame, each.arm, each.register)
         store_writes(flow, slot, [module, None], name)
@@ -131,12 +133,6 @@ def _constant(frame: Frame, register: int) -> Const | None:
     if type(op) is ir.Typed:
         return _constant(frame, op.value)
     return const(op.value) if type(op) is ir.Const and not isinstance(op.value, bytes) else None
-
-
-def _store_if_any_is_open(flow: SettingsFlow, slot: Slot, place: Place) -> None:
-    """An escaped object may be the unknown one that is assigned attributes by computed names."""
-    if (stage := marked(flow, PROGRAM, "unknown objects are open")) is not None:
-        flow.add_store(slot, UNKNOWN, place, stage)
 
 
 def _opened(flow: SettingsFlow, cls: Class) -> Stage | None:
@@ -232,9 +228,8 @@ def _field(flow: SettingsFlow, declarer: Class, cls: Class, name: str) -> Term:
         elif definer:
             flow.add_store(slot, _of_class(flow, cls, name), cls)
         store_writes(flow, slot, [*cls.mro, None], name)
-        if is_visible:
-            _store_if_any_is_open(flow, slot, cls)
-        if (opened := _opened(flow, cls)) is not None:
+        stages = (_opened(flow, cls), marked(flow, PROGRAM, _ANY_IS_OPEN) if is_visible else None)
+        if (opened := min((stage for stage in stages if stage is not None), default=None)) is not None:
             is_setting = flow.slots[slot].default and _only_users_set(flow, cls, name)
             flow.add_store(slot, Setting(label, NO_VALUE) if is_setting else UNKNOWN, cls, opened)
         if is_api and name[0] != "_" and not is_field:
