@@ -155,7 +155,8 @@ def test_a_converted_real_model_chats_as_its_folder_does(tmp_path):
 )
 def test_a_real_vocabulary_gives_the_tokens_of_its_own_tokenizer(name, tmp_path):
     file = vocabulary_file(name)
-    texts = file.with_suffix(".gguf.inp").read_bytes().decode().split("\n__ggml_vocab_test__\n")[:-1]
+    between = "\n__ggml_vocab_test__\n"
+    texts = file.with_suffix(".gguf.inp").read_bytes().decode().removesuffix(between).split(between)
     lines = file.with_suffix(".gguf.out").read_text().splitlines()
     assert len(texts) > 40
     model = save_llama(tmp_path, vocab_size=1 << 18, hidden_size=12)

@@ -13,7 +13,7 @@ from tests.engine.checkpoint.family_files import (
     prompt_logprobs,
     with_draft,
 )
-from tests.engine.families import PROMPT, family_folder
+from tests.engine.families import FAMILIES, PROMPT, family_folder
 from tests.engine.gguf_files import written
 from tests.engine.peers.install import llama_cpp_folder
 from tests.engine.probes import median_kl
@@ -21,7 +21,13 @@ from tests.engine.probes import median_kl
 pytestmark = [pytest.mark.slow, pytest.mark.llama_cpp]
 
 # llama.cpp's GELU is a table of float16.
-BOUNDS = {"gemma3": 0.005}
+BOUNDS = dict.fromkeys(("gemma3", "gemma4", "gemma4-moe-wrapped"), 0.005)
+
+
+def comparable(name):
+    """llama.cpp rounds the ends of YaRN's ramp whatever a file says, so gpt-oss is told to as well."""
+    rope = FAMILIES[name][1].get("rope_parameters", {})
+    return family_folder(name, **{"rope_parameters": rope | {"truncate": True}} if "truncate" in rope else {})
 
 
 def llama_cpp(file):
@@ -38,20 +44,20 @@ def assert_agree(file, bound=1e-4):
 
 @pytest.mark.parametrize("name", GGUF_FAMILIES)
 def test_float32(name, tmp_path):
-    assert_agree(float32_file(family_folder(name), tmp_path), BOUNDS.get(name, 1e-4))
+    assert_agree(float32_file(comparable(name), tmp_path), BOUNDS.get(name, 1e-4))
 
 
 @pytest.mark.parametrize("kind", ["q8_0", "q4_0"])
 @pytest.mark.parametrize("name", GGUF_FAMILIES)
 def test_quantised_on_the_native_kernels(name, kind, tmp_path):
     """Each engine rounds activations in its own way. Another model's weights give about 1."""
-    file = written(family_folder(name), tmp_path / "a.gguf", kind)
+    file = written(comparable(name), tmp_path / "a.gguf", kind)
     assert median_kl(llama_cpp(file), prompt_logprobs(file, dtype="auto")) < 0.005
 
 
 @pytest.mark.parametrize(("name", "edit"), OTHER_LAYOUTS)
 def test_other_layouts(name, edit, tmp_path):
-    assert_agree(float32_file(family_folder(name), tmp_path, edit))
+    assert_agree(float32_file(family_folder(name), tmp_path, edit), BOUNDS.get(name, 1e-4))
 
 
 def test_yarn(tmp_path):
