@@ -22,6 +22,7 @@ from livepath.inputs.pooling import InputOptions
 from livepath.inputs.processor import InputProcessor
 from livepath.inputs.request import Prompt, Request
 from livepath.outputs.choice import Choice, choices_for
+from livepath.outputs.format_check import report_formats
 from livepath.outputs.pooling import Embeddings, Scores
 from livepath.outputs.processor import run_choices
 from livepath.outputs.results import (
@@ -56,6 +57,7 @@ class LLM:
     def __init__(self, model: str | os.PathLike[str], **settings: Any) -> None:
         self._engine = load_engine(os.fspath(model), EngineSettings.from_keywords(without_ignored(settings)))
         self._processor = self._engine.processor
+        report_formats(self._processor.chat_template)
         self._request_ids = itertools.count()
         self._running = threading.Lock()
 

@@ -19,12 +19,14 @@ def deepseek(text):
 
 
 SPECIAL = ["[TOOL_CALLS]", "[ARGS]", "[THINK]", "[/THINK]", "<|tool_call|>", "<|python_tag|>"]
-ADDED = ["<tool_call>", "</tool_call>", deepseek("(calls begin)"), deepseek("(call begin)")]
+SPECIAL += ["<|start|>", "<|channel|>", "<|constrain|>", "<|message|>", "<|end|>", "<|return|>", "<|call|>"]
+SPECIAL += ["<|tool_call>", '<|"|>', "<|tool_response>", "<|channel>", "<channel|>", "<|tool_call_start|>"]
+ADDED = ["<tool_call|>", "<tool_call>", "</tool_call>", deepseek("(calls begin)"), deepseek("(call begin)")]
 
 
 def save_marked(folder):
     """As in real vocabularies, some markers are control tokens, some plain tokens, and the rest are spelt."""
-    save_llama(folder, vocab_size=272)
+    save_llama(folder, vocab_size=288)
     tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
     tokenizer.add_special_tokens(SPECIAL)
     tokenizer.add_tokens([AddedToken(text, normalized=False) for text in ADDED])
@@ -32,9 +34,13 @@ def save_marked(folder):
     return folder
 
 
-@contextmanager
 def saying(llm, text):
-    script, process_logits = llm.get_tokenizer().encode(text), SamplingState.process_logits
+    return saying_tokens(llm.get_tokenizer().encode(text))
+
+
+@contextmanager
+def saying_tokens(script):
+    process_logits = SamplingState.process_logits
 
     def steered(state, logits):
         logits[script[state._generated] if state._generated < len(script) else END] += 1000
@@ -118,6 +124,25 @@ FAMILIES = {
         ),
     ),
     "granite": Family("<|tool_call|>[{{ f | tojson }}]", f"<|tool_call|>[{_FIRST}, {_SECOND}]"),
+    "gemma": Family(
+        "<|tool_call>call:{{ f.name }}{{ '{' }}{% for k in f.arguments %}"
+        '{{ k }}:<|"|>{{ f.arguments[k] }}<|"|>,{% endfor %}}<tool_call|>',
+        '<|tool_call>call:weather{zip:<|"|>02134<|"|>,days:3}<tool_call|><|tool_call>call:now{}<tool_call|>',
+    ),
+    "lfm": Family(
+        '<|tool_call_start|>[{{ f.name }}({% for k in f.arguments %}{{ k }}="{{ f.arguments[k] }}",'
+        "{% endfor %})]<|tool_call_end|>",
+        '<|tool_call_start|>[weather(zip="02134", days=3), now()]<|tool_call_end|>',
+    ),
+    "phi": Family(
+        "{# <|/tool|> #}<|tool_call|>[{{ f | tojson }}]", f"<|tool_call|>[{_FIRST}, {_SECOND}]<|/tool_call|>"
+    ),
+    "minimax": Family(
+        '<minimax:tool_call><invoke name="{{ f.name }}">{{ f.arguments | tojson }}</invoke>',
+        '<minimax:tool_call>\n<invoke name="weather">\n<parameter name="zip">02134</parameter>\n'
+        '<parameter name="days">3</parameter>\n</invoke>\n<invoke name="now">\n</invoke>\n'
+        "</minimax:tool_call>",
+    ),
 }
 TOOLS = [tool("weather", zip={"type": "string"}, days={"type": "integer"}), tool("now")]
 # The variable `tail` ends the prompt.

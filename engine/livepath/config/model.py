@@ -13,8 +13,23 @@ from livepath.errors import SettingsError
 TOOL_CALL_PARSERS = (
     *("auto", "hermes", "qwen3_coder", "qwen3_xml", "llama3_json", "llama4_json", "mistral"),
     *("deepseek_v3", "deepseek_v31", "glm45", "glm47", "granite", "granite4"),
+    *("openai", "gemma4", "lfm2", "pythonic", "phi4_mini_json", "functionary", "minicpm5", "nemotron_json"),
+    *("deepseek_v32", "deepseek_v4", "minimax", "minimax_m2", "jamba", "kimi_k2", "seed_oss", "step3p5"),
+    *("cohere_command3", "cohere_command4"),
 )
-REASONING_PARSERS = ("auto", "none", "qwen3", "deepseek_r1", "deepseek_v3", "glm45", "mistral", "granite")
+REASONING_PARSERS = (
+    *("auto", "none", "qwen3", "deepseek_r1", "deepseek_v3", "glm45", "mistral", "granite", "openai_gptoss"),
+    *(
+        "gemma4",
+        "apriel",
+        "kimi_k2",
+        "minimax_m2",
+        "seed_oss",
+        "step3p5",
+        "cohere_command3",
+        "cohere_command4",
+    ),
+)
 # Keys of --structured-outputs-config that change nothing here, and keys that are refused unless they are off.
 IGNORED_STRUCTURED_KEYS = ("backend", "disable_fallback", "disable_additional_properties")
 _UNSUPPORTED_STRUCTURED_KEYS = ("enable_in_reasoning", "reasoning_parser_plugin")

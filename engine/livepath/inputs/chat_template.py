@@ -18,7 +18,9 @@ from livepath.inputs.sandbox import JobFailed, Sandbox
 from livepath.inputs.sandbox_worker import template_environment
 from livepath.inputs.template_traits import TemplateTraits
 from livepath.text import AnswerStyle
-from livepath.text.formats import CALL_FORMATS, HERMES, REASONING_FORMATS, choose_format
+from livepath.text.formats import REASONING_FORMATS
+from livepath.text.harmony import MESSAGE
+from livepath.text.model_formats import ModelFormats
 from livepath.text.tokenizer import Escape
 from livepath.text.tools import read_choice, read_tools
 
@@ -68,20 +70,16 @@ class ChatTemplate:
             if settings.chat_template is not None:
                 raise SettingsError(_IGNORES_MESSAGES)
             _log.warning("%s Until then, only completions will work.", _IGNORES_MESSAGES)
-        self._calls = choose_format(CALL_FORMATS, settings.tool_call_parser, source) or HERMES
-        self._reasoning = choose_format(REASONING_FORMATS, settings.reasoning_parser, source)
+        self.formats = ModelFormats(source, settings.tool_call_parser, settings.reasoning_parser)
+        self._calls, self._reasoning = self.formats.calls, self.formats.reasoning
 
     @property
     def has_reasoning(self) -> bool:
         return self._reasoning is not None
 
-    def describe_formats(self) -> str:
-        calls = _format_name(self._calls.names, self._settings.tool_call_parser, "--tool-call-parser")
-        if choose_format(CALL_FORMATS, self._settings.tool_call_parser, self.source) is None:
-            calls = f"{self._calls.names[0]} (the default, as the chat template shows no known format)"
-        names = self._reasoning.names if self._reasoning else ("none",)
-        reasoning = _format_name(names, self._settings.reasoning_parser, "--reasoning-parser")
-        return f"Tool call format: {calls}. Reasoning format: {reasoning}."
+    @property
+    def traits(self) -> TemplateTraits:
+        return self._traits
 
     def render(self, conversation: Conversation, escape: Escape) -> tuple[str, AnswerStyle]:
         tools = read_tools(conversation.tools)
@@ -93,14 +91,15 @@ class ChatTemplate:
             turns[-1]["content"] += f"{end_mark} "
 
         definitions = escaped([tool.definition for tool in tools], escape, "tools")
-        if tools and self._traits.shows_tools:
-            variables["tools"] = self._completed(definitions)
-        elif style.tools:
+        if style.tools and not self._traits.shows_tools:
             turns = history.describe_tools(turns, definitions, self._calls.with_json)
         variables["messages"] = self._with_system_shown(self._with_calls_shown(turns))
         variables["add_generation_prompt"] = (
             conversation.add_generation_prompt and not conversation.continue_final_message
         )
+        variables["messages"] = self._with_reasoning_shown(variables["messages"])
+        if tools and (place := self._traits.tools_place):
+            variables = history.with_tools(variables, self._completed(definitions), place)
         variables = self._traits.absent | variables
         try:
             text = self._run(variables)
@@ -180,7 +179,8 @@ class ChatTemplate:
         variables: dict[str, Any] = {}
         if effort is not None:
             thinks = effort != "none"
-            variables = {"reasoning_effort": effort, "enable_thinking": thinks, "thinking": thinks}
+            variables = {"enable_thinking": thinks, "thinking": thinks}
+            variables["reasoning_effort"] = self.formats.effort(effort)
         return variables | {name: value for name, value in given.items() if value is not None}
 
     def _call_style(self, conversation: Conversation, tools: dict[str, Any], must_call: bool) -> AnswerStyle:
@@ -195,6 +195,9 @@ class ChatTemplate:
     def _with_reasoning(self, style: AnswerStyle, prompt: str, begun: str) -> AnswerStyle:
         """`begun` is as much of the answer as the prompt already holds."""
         layout = self._reasoning
+        if self.formats.is_harmony:  # a message that is continued is the final one, and no call can follow it
+            is_final = prompt.rstrip().removesuffix(begun).rstrip().endswith(MESSAGE)
+            return AnswerStyle() if is_final and not style.must_call else replace(style, reasoning=layout)
         if layout is None:
             return style
         before = prompt.rstrip().removesuffix(begun).rstrip()
@@ -208,16 +211,24 @@ class ChatTemplate:
             return tools
         return [tool | {"function": tool["function"] | missing | tool["function"]} for tool in tools]
 
+    def _with_reasoning_shown(self, turns: list[Turn]) -> list[Turn]:
+        if any("tool_calls" in turn for turn in turns) and not self._traits.shows_text_beside_reasoning:
+            turns = list(history.text_or_reasoning_beside_calls(turns))
+        if any("reasoning" in turn for turn in turns) and (place := self._traits.reasoning_place):
+            return [history.with_reasoning(turn, place) for turn in turns]
+        return turns
+
     def _with_calls_shown(self, turns: list[Turn]) -> list[Turn]:
         if not any("tool_calls" in turn or turn["role"] == "tool" for turn in turns):
             return turns
         traits, shape = self._traits, self._traits.call_shape
+        turns = list(history.with_results_paired(turns))
         if not traits.shows_results:
             turns = list(history.results_as_user(turns))
         elif not traits.shows_user_after_result:
             turns = history.join_user_turns(turns, after="tool")
         if shape is None:
-            return [history.calls_as_content(turn, self._calls.with_json) for turn in turns]
+            return [history.calls_as_content(turn, self._calls) for turn in turns]
         if not traits.shows_calls_after_text:
             turns = list(history.calls_apart_from_text(turns))
         if not traits.shows_parallel_calls:
@@ -237,10 +248,6 @@ class ChatTemplate:
         if any(turn["role"] in history.INSTRUCTING for turn in turns[opening:]):
             return turns if self._traits.shows_later_system else history.fold_system(turns, keep=opening)
         return turns
-
-
-def _format_name(names: Sequence[str], setting: str, flag: str) -> str:
-    return f"{names[0]} (from the chat template)" if setting == "auto" else f"{setting} (from {flag})"
 
 
 def _marked(document: object, mark: str) -> object:

@@ -6,8 +6,8 @@ Reasoning is part of the grammar, so the constraint takes hold at the very byte 
 import json
 from collections.abc import Callable, Iterable
 
-from livepath.text import AnswerStyle
-from livepath.text.formats import CallFormat
+from livepath.text import AnswerStyle, harmony
+from livepath.text.markup import CallFormat, split_at_tags
 
 # Forcing would tokenise fixed text by itself, and so turn a literal "<|im_end|>" into the end token.
 _OPTIONS = '%llguidance {"no_forcing": true}'
@@ -25,7 +25,9 @@ class AnswerGrammar:
 
     def write(self, has_output: bool) -> str:
         style = self._style
-        if style.calls and not has_output and not style.must_call:
+        if style.is_harmony:
+            start = self._harmony_answer(has_output)
+        elif style.calls and not has_output and not style.must_call:
             start = self._text_or_calls(style.calls)
         else:
             answers = (["@output"] if has_output else []) + (
@@ -36,6 +38,8 @@ class AnswerGrammar:
         return "\n".join([_OPTIONS, *(f"{name}: {rule}" for name, rule in rules.items())])
 
     def _reasoning(self) -> str | None:
+        if self._style.is_harmony:
+            return f"({self._harmony_message('analysis')})? answer"
         layout = self._style.reasoning
         if layout is None:
             return None
@@ -43,6 +47,31 @@ class AnswerGrammar:
         if self._style.starts_in_reasoning:
             return thought
         return f'answer | "\\n"? {self._spelled([layout.start])} {thought}'
+
+    def _harmony_message(self, channel: str) -> str:
+        """A whole message of free text, and the start of the next one."""
+        header = self._spelled([harmony.CHANNEL, channel, harmony.MESSAGE])
+        return f"{header} {self._thought(harmony.END)} {self._spelled([harmony.NEXT_MESSAGE])}"
+
+    def _harmony_answer(self, has_output: bool) -> str:
+        """The final message, which alone is bound by a schema for the output, or one call."""
+        style, spelled = self._style, self._spelled
+        self._rules["body"] = (
+            f'(" json" | " "? {spelled([harmony.CONSTRAIN])} " "? "json")? {spelled([harmony.MESSAGE])}'
+        )
+        answers = []
+        for index, name in enumerate(style.tools):
+            recipient = f" {harmony.RECIPIENT}{harmony.NAMESPACE}{name}"
+            before = spelled([recipient, harmony.CHANNEL, "commentary"])
+            after = spelled([harmony.CHANNEL, f"commentary{recipient}"])
+            answers.append(f"({before} | {after}) body @tool{index}")
+        final = f"{spelled([harmony.CHANNEL, 'final'])} body"
+        if has_output:
+            answers.append(f"{final} @output")
+        if has_output or style.must_call:
+            return " | ".join(answers)
+        self._rules["TEXT"] = f"{_SOME} & ~({_ANY} {_either(harmony.BODY_ENDS)} {_ANY})"
+        return f"({self._harmony_message('commentary')})? ({' | '.join(answers)} | {final} TEXT?)"
 
     def _calls(self, layout: CallFormat, is_open: bool = False) -> str:
         """With `is_open`, what follows their first marker."""
@@ -79,7 +108,7 @@ class AnswerGrammar:
         return f"THOUGHT? {self._spelled([end])}"
 
     def _spelled(self, pieces: Iterable[str]) -> str:
-        tokens = ((piece, self._control_id(piece)) for piece in pieces)
+        tokens = ((part, self._control_id(part)) for piece in pieces for part in split_at_tags(piece))
         return " ".join(json.dumps(piece) if token is None else f"<[{token}]>" for piece, token in tokens)
 
 

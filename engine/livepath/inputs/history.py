@@ -3,13 +3,18 @@
 import hashlib
 import json
 from collections.abc import Iterator, Sequence
-from itertools import groupby
-from typing import Any, NamedTuple
+from itertools import chain, groupby
+from typing import Any, Literal, NamedTuple
 
 from livepath.inputs.messages import Turn, arguments_text
-from livepath.text.formats import CallFormat
+from livepath.text.markup import CallFormat
 
 INSTRUCTING = ("system", "developer")
+# SmolLM3 reads the variable `xml_tools`, and Phi-4-mini a key of its system message.
+ToolsPlace = Literal["tools", "xml_tools", "system message"]
+# A key of the message, or a `thinking` part of its content.
+ReasoningPlace = Literal["reasoning", "thinking", "content"]
+_REASONING_KEYS = ("reasoning", "reasoning_content", "thinking")
 
 
 class CallShape(NamedTuple):
@@ -66,6 +71,45 @@ def join_user_turns(turns: list[Turn], after: str) -> list[Turn]:
     return [_merged(run, after) if run[1:] else run[0] for run in runs]
 
 
+def with_tools(variables: dict[str, Any], tools: list[Any], place: ToolsPlace) -> dict[str, Any]:
+    """A template's variables, with the tools where it looks for them."""
+    if place == "tools":
+        return variables | {"tools": tools}
+    functions = [tool["function"] for tool in tools]
+    if place == "xml_tools":
+        return {"xml_tools": functions} | variables
+    turns = variables["messages"]
+    if not opening_length(turns):
+        turns = [{"role": "system", "content": "You are a helpful assistant with some tools."}, *turns]
+    return variables | {
+        "messages": [turns[0] | {"tools": json.dumps(functions, ensure_ascii=False)}, *turns[1:]]
+    }
+
+
+def with_reasoning(turn: Turn, place: ReasoningPlace) -> Turn:
+    if "reasoning" not in turn or turn["role"] != "assistant" or place == "reasoning":
+        return turn
+    if place == "thinking":
+        return turn | {"thinking": turn["reasoning"]}
+    text = [{"type": "text", "text": turn["content"]}] if turn["content"] else []
+    return turn | {"content": [{"type": "thinking", "thinking": turn["reasoning"]}, *text]}
+
+
+def text_or_reasoning_beside_calls(turns: list[Turn]) -> Iterator[Turn]:
+    """Leaves only one of the two beside a call.
+
+    Since the user last spoke, the text joins the reasoning. Before that, templates drop reasoning anyway.
+    """
+    last_user = max((index for index, turn in enumerate(turns) if turn["role"] == "user"), default=-1)
+    for index, turn in enumerate(turns):
+        if "tool_calls" not in turn or not turn["content"]:
+            yield turn
+            continue
+        rest = {key: value for key, value in turn.items() if key not in _REASONING_KEYS}
+        thought = "\n\n".join(filter(None, (turn.get("reasoning"), turn["content"])))
+        yield rest if index < last_user else rest | dict.fromkeys(_REASONING_KEYS, thought) | {"content": ""}
+
+
 def describe_tools(turns: list[Turn], tools: list[Any], layout: CallFormat) -> list[Turn]:
     """Adds the tools, and how to call one, to the system message."""
     listed = "\n".join(json.dumps(tool["function"], ensure_ascii=False) for tool in tools)
@@ -110,12 +154,48 @@ def calls_apart_from_text(turns: list[Turn]) -> Iterator[Turn]:
             yield turn
 
 
-def one_call_a_turn(turns: list[Turn]) -> Iterator[Turn]:
+def _rounds(turns: list[Turn]) -> list[tuple[Turn, list[Turn]]]:
+    """Each turn, with the results that follow it if it has calls."""
+    rounds: list[tuple[Turn, list[Turn]]] = []
     for turn in turns:
+        if turn["role"] == "tool" and rounds and "tool_calls" in rounds[-1][0]:
+            rounds[-1][1].append(turn)
+        else:
+            rounds.append((turn, []))
+    return rounds
+
+
+def with_results_paired(turns: list[Turn]) -> Iterator[Turn]:
+    """Gives ids to calls and results that came without, since templates find a result's tool by its id."""
+    for turn, results in _rounds(turns):
+        calls = turn.get("tool_calls", [])
+        ids = {call["id"] for call in calls}
+        if len(ids) == len(calls) and all(result.get("tool_call_id") in ids for result in results):
+            yield from (turn, *results)
+            continue
+        if len(ids) < len(calls):
+            calls = [call | {"id": f"{call['id']}_{index}"} for index, call in enumerate(calls)]
+        yield turn | {"tool_calls": calls}
+        waiting = {call["id"]: call["function"]["name"] for call in calls}
+        for result in results:
+            given, name = result.get("tool_call_id"), result.get("name")
+            if given not in waiting:  # then it answers the first call of the tool that it names, or the first
+                given = next((key for key in waiting if not name or waiting[key] == name), given)
+            yield result | {"tool_call_id": given} if waiting.pop(given, None) else result
+
+
+def one_call_a_turn(turns: list[Turn]) -> Iterator[Turn]:
+    """Each result comes straight after its call, since such a template takes it to answer the last one."""
+    for turn, results in _rounds(turns):
         if "tool_calls" not in turn:
             yield turn
+        answers: dict[str | None, list[Turn]] = {}
+        for result in results:
+            answers.setdefault(result.get("tool_call_id"), []).append(result)
         for index, call in enumerate(turn.get("tool_calls", ())):
             yield ({"role": turn["role"], "content": ""} if index else turn) | {"tool_calls": [call]}
+            yield from answers.pop(call["id"], ())
+        yield from chain.from_iterable(answers.values())
 
 
 def in_shape(turn: Turn, shape: CallShape) -> Turn:

@@ -250,7 +250,7 @@ class InputProcessor:
         tokens = self._settings.reasoning_budget if tokens is None else tokens
         if tokens == -1 or layout is None:
             return None
-        end_ids = tokenizer.encode(layout.end, add_special_tokens=False)
+        end_ids = tokenizer.encode(style.end_of_reasoning, add_special_tokens=False)
         markers = (layout.start, layout.end)
         return ThinkingBudget(tokens, markers, end_ids, tokenizer.token_bytes, style.starts_in_reasoning)
 

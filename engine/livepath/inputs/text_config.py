@@ -43,11 +43,15 @@ def load_text_config(
         source = given if "{{" in given or "{%" in given else read_text(Path(given))
     sandbox = Sandbox()
     defaults = generation_defaults(checkpoint, settings)
-    ends = [*checkpoint.end_token_ids(), tokenizer.eos_token_id, *defaults.end_ids]
+    template = None if source is None else ChatTemplate(source, files.special_tokens, settings, sandbox)
+    ends: list[object] = [*checkpoint.end_token_ids(), tokenizer.eos_token_id]
+    if template is not None:
+        ends = template.formats.end_ids(ends, tokenizer)
+    ends += defaults.end_ids
     return TextConfig(
         tokenizer,
         files.special_tokens,
-        None if source is None else ChatTemplate(source, files.special_tokens, settings, sandbox),
+        template,
         sandbox,
         frozenset(token for token in ends if isinstance(token, int) and 0 <= token < vocab_size),
         defaults.sampling,

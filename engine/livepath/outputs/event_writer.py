@@ -24,9 +24,9 @@ class EventWriter:
         events, self._events = self._events, []
         return events
 
-    def start_section(self) -> None:
+    def start_section(self, skips_space: bool = True) -> None:
         self._space.clear()
-        self._skips_space = True
+        self._skips_space = skips_space
 
     def add_reasoning(self, text: str) -> None:
         if text := self._without_last_space(text):

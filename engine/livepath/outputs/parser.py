@@ -1,11 +1,12 @@
 """Splits a model's text into reasoning, content and tool calls while it streams, in linear time."""
 
 from livepath.outputs.answer import Event
-from livepath.outputs.calls import CallReader, NotACall
+from livepath.outputs.calls import CallReader
+from livepath.outputs.channels import ChannelReader
 from livepath.outputs.event_writer import EventWriter, TooManyCalls
-from livepath.outputs.reader import Reader, Waiting
+from livepath.outputs.reader import NotACall, Reader, Waiting
 from livepath.text import AnswerStyle
-from livepath.text.formats import CallFormat, ReasoningFormat
+from livepath.text.markup import CallFormat, ReasoningFormat
 
 
 class AnswerParser:
@@ -17,9 +18,14 @@ class AnswerParser:
         self._is_structured = is_structured
         self._reader = Reader()
         self._events = EventWriter(style.one_call, keeps_space=not style.markers)
+        self._channels = ChannelReader(style, is_structured, self._reader, self._events)
         self._steps = self._answer()
-        self.is_reasoning = style.starts_in_reasoning
+        self._is_reasoning = style.starts_in_reasoning
         self.has_enough_calls = False
+
+    @property
+    def is_reasoning(self) -> bool:
+        return self._is_reasoning or self._channels.is_reasoning
 
     def feed(self, text: str, last: bool = False) -> list[Event]:
         self._reader.add(text, last)
@@ -27,11 +33,13 @@ class AnswerParser:
         return self._events.drain()
 
     def _answer(self) -> Waiting[None]:
-        closers: tuple[str, ...] = ()
-        if self._style.reasoning is not None:
-            closers = yield from self._reasoning(self._style.reasoning)
+        layout = self._style.reasoning
         try:
-            yield from self._content(closers)
+            if self._style.is_harmony:
+                yield from self._channels.read()
+            else:
+                closers = (yield from self._reasoning(layout)) if layout else ()
+                yield from self._content(closers)
         except TooManyCalls:
             self.has_enough_calls = True
         self._events.finish()
@@ -39,13 +47,13 @@ class AnswerParser:
     def _reasoning(self, layout: ReasoningFormat) -> Waiting[tuple[str, ...]]:
         """Reads any reasoning, and returns the marker, if there is one, that will close the answer."""
         reader, events = self._reader, self._events
-        if not (yield from reader.skip(layout.start)) and not self.is_reasoning:
+        if not (yield from reader.skip(layout.start)) and not self._is_reasoning:
             return ()
         reader.commit()
         events.start_section()
-        self.is_reasoning = True
+        self._is_reasoning = True
         yield from reader.until([layout.end], events.add_reasoning)
-        self.is_reasoning = False
+        self._is_reasoning = False
         events.start_section()
         yield from reader.skip_each(layout.around_answer[:1])
         reader.commit()

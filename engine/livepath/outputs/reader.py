@@ -17,6 +17,10 @@ Sink = Callable[[str], object]
 _SPACE = re.compile(r"\s*")
 
 
+class NotACall(Exception):
+    """What the reader has read since it last committed is ordinary text."""
+
+
 class Reader:
     def __init__(self) -> None:
         self._text = ""
@@ -25,7 +29,7 @@ class Reader:
         self._pending: list[str] = []
 
     def add(self, text: str, last: bool) -> None:
-        # What is left unread is never longer than a marker, so this copy keeps the cost linear.
+        # What is left unread is at most a marker or a look ahead, so this copy keeps the cost linear.
         self._text, self._at, self._ended = self._text[self._at :] + text, 0, last
 
     def commit(self) -> str:
@@ -61,12 +65,24 @@ class Reader:
                 return "".join(pieces)
             yield
 
-    def next_is(self, marker: str) -> Waiting[bool]:
-        """Reads any white space, and looks at what follows."""
-        yield from self.run(_SPACE)
+    def ahead(self, characters: re.Pattern[str], limit: int) -> Waiting[str]:
+        """Looks at a run like `run`'s, up to a limit, and at the character after it."""
+        while True:
+            found = characters.match(self._text, self._at, self._at + limit)
+            end = found.end() if found else self._at
+            if end < len(self._text) or self._ended:
+                return self._text[self._at : end + 1]
+            yield
+
+    def is_at(self, marker: str) -> Waiting[bool]:
         while self._is_partly(marker) and not self._ended:
             yield
         return self._text.startswith(marker, self._at)
+
+    def next_is(self, marker: str) -> Waiting[bool]:
+        """Reads any white space, and looks at what follows."""
+        yield from self.run(_SPACE)
+        return (yield from self.is_at(marker))
 
     def skip(self, marker: str) -> Waiting[bool]:
         """Reads any white space, and the marker if it is next."""

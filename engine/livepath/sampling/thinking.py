@@ -14,7 +14,7 @@ class ThinkingBudget:
         spell: Callable[[int], bytes],
         has_begun: bool,
     ) -> None:
-        """`markers` start and end the reasoning, and `end_ids` spell the second of them."""
+        """`markers` start and end the reasoning, and `end_ids` spell the second and anything after it."""
         self._left = tokens
         self._start, self._end = (marker.encode() for marker in markers)
         self._end_ids = end_ids
@@ -34,7 +34,7 @@ class ThinkingBudget:
         self._text += self._spell(token)
         if self._has_begun:
             self._left -= 1
-            self.is_over = self._end in self._text or self._forced == len(self._end_ids)
+            self.is_over = self._forced == len(self._end_ids) if self._forced else self._end in self._text
             self._text = self._text[-len(self._end) :]
         else:  # reasoning counts only at the start of an answer
             self._text = self._text.lstrip()

@@ -11,6 +11,7 @@ from dataclasses import replace
 from livepath.config import ListedModel, ServerSettings
 from livepath.errors import LivepathError
 from livepath.machine import in_units, return_freed_memory
+from livepath.outputs.format_check import report_formats
 from livepath.runtime.describing import describe_model
 from livepath.runtime.engine import Engine
 from livepath.runtime.loading import load_engine
@@ -111,8 +112,7 @@ class ServedModel:
         self.info, self.failure = engine.info, None
         self.loads += 1
         _log.info("Loaded %s: %s", self.source, engine.description)
-        if template := engine.processor.chat_template:
-            _log.info(template.describe_formats())
+        report_formats(engine.processor.chat_template)
         return LoadedModel(engine, self.names, self._settings, self._callers)
 
     def retire(self, reason: str) -> None:

@@ -1,101 +1,13 @@
-"""How each family of models writes tool calls and reasoning.
+"""The formats of tool calls and of reasoning that we know, and how a chat template shows which it uses."""
 
-One description serves the parser, the grammar that forces a call, and the history of a template that
-leaves calls out. White space is written as it stands here, and is free when parsing.
-"""
+from dataclasses import replace
+from typing import TypeVar
 
-import json
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
-from typing import NamedTuple, TypeVar
+from livepath.text.harmony import HARMONY_CALLS, HARMONY_REASONING
+from livepath.text.markup import GEMMA_QUOTE, HERMES, CallFormat, ReasoningFormat, Tags
 
-Pieces = tuple[str, ...]
-
-
-class Tags(NamedTuple):
-    """Arguments as `key_start` KEY `key_end` VALUE `value_end`, with strings left unquoted."""
-
-    key_start: str
-    key_end: Pieces
-    value_end: str
-    padding: str = ""  # on each side of a value, and no part of it
-
-
-@dataclass(frozen=True, kw_only=True)
-class CallFormat:
-    """Calls are `before` CALL `between` CALL `after`, and a CALL is `start` BODY `end`.
-
-    With no `after_name`, BODY is a JSON object that holds the name and the arguments.
-    Otherwise it is NAME `after_name` ARGUMENTS, and those are JSON unless there are `tags`.
-    """
-
-    names: Pieces  # for --tool-call-parser
-    signs: Pieces  # a template that has them all uses this format
-    openers: Pieces  # any of these begins calls
-    before: Pieces = ()
-    start: Pieces = ()
-    after_name: Pieces | None = None
-    end: Pieces = ()
-    between: Pieces = ()
-    after: Pieces = ()
-    tags: Tags | None = None
-    arguments_key: str = "arguments"
-    id_marker: str | None = None  # after the name, it introduces an id of the model's own
-    bare: str | None = None  # at the very start of an answer, this may begin calls with no opener
-
-    @property
-    def markers(self) -> set[str]:
-        tags = (self.tags.key_start, *self.tags.key_end, self.tags.value_end) if self.tags else ()
-        pieces = (*self.before, *self.start, *(self.after_name or ()), *self.end, *self.after, *tags)
-        return {*self.openers, *pieces, self.id_marker or ""}
-
-    @property
-    def with_json(self) -> "CallFormat":
-        """The nearest format whose arguments are JSON, so that a schema can govern them."""
-        return HERMES if self.tags else self
-
-    def head(self, name: str) -> Pieces:
-        """What comes between `start` and a call's arguments. `tail` is what follows them."""
-        if self.after_name is None:
-            quoted = json.dumps(name, ensure_ascii=False)
-            return ("{", f'"name": {quoted}, "{self.arguments_key}": ')
-        return (name, *self.after_name)
-
-    @property
-    def tail(self) -> Pieces:
-        return ("}", *self.end) if self.after_name is None else self.end
-
-    def write(self, calls: Iterable[tuple[str, str]]) -> str:
-        """The text for these pairs of a name and its JSON arguments."""
-        written = (
-            "".join((*self.start, *self.head(name), arguments, *self.tail)) for name, arguments in calls
-        )
-        return "".join((*self.before, "".join(self.between).join(written), *self.after))
-
-
-@dataclass(frozen=True, kw_only=True)
-class ReasoningFormat:
-    names: Pieces  # for --reasoning-parser
-    signs: Pieces
-    start: str
-    end: str
-    around_answer: Pieces = ()
-
-    @property
-    def markers(self) -> set[str]:
-        return {self.start, self.end, *self.around_answer}
-
-
-HERMES = CallFormat(
-    names=("hermes", "granite4"),
-    signs=("<tool_call>",),
-    openers=("<tool_call>",),
-    start=("<tool_call>", "\n"),
-    end=("\n", "</tool_call>"),
-    between=("\n",),
-)
 _QWEN_XML = CallFormat(
-    names=("qwen3_coder", "qwen3_xml"),
+    names=("qwen3_coder", "qwen3_xml", "step3p5"),
     signs=("<tool_call>", "<function=", "<parameter="),
     openers=("<tool_call>", "<function="),
     start=("<tool_call>", "<function="),
@@ -145,6 +57,105 @@ _GRANITE = CallFormat(
     after=("]",),
     bare="[",
 )
+_GEMMA = CallFormat(
+    names=("gemma4",),
+    signs=("<|tool_call>",),
+    openers=("<|tool_call>",),
+    start=("<|tool_call>", "call:"),
+    after_name=(),
+    syntax="gemma",
+    end=("<tool_call|>",),
+    tokens=(GEMMA_QUOTE,),
+    stops=("<|tool_response>", "<turn|>"),
+)
+
+
+def _listed(names: tuple[str, ...], opener: str, *closer: str) -> CallFormat:
+    """A JSON list of calls after a marker."""
+    return CallFormat(
+        names=names,
+        signs=(opener,),
+        openers=(opener,),
+        before=(opener, "["),
+        between=(", ",),
+        after=("]", *closer),
+    )
+
+
+_LFM = replace(_listed(("lfm2",), "<|tool_call_start|>", "<|tool_call_end|>"), after_name=(), syntax="python")
+_PYTHONIC = replace(
+    _listed(("pythonic",), "<|python_tag|>"),
+    signs=("[func_name1(",),
+    after_name=(),
+    syntax="python",
+    bare="[",
+)
+# Phi-4-mini writes the first of these with its own template, and the second when a prompt asks for it.
+_PHI = replace(
+    _listed(("phi4_mini_json",), "<|tool_call|>", "<|/tool_call|>"),
+    signs=("<|/tool|>",),
+    openers=("<|tool_call|>", "functools["),
+    bare="[",
+)
+_FUNCTOOLS = replace(_PHI, signs=("functools[",), before=("functools[",), after=("]",), bare="{")
+_COHERE = replace(
+    _listed(("cohere_command3", "cohere_command4"), "<|START_ACTION|>", "<|END_ACTION|>"),
+    name_key="tool_name",
+    arguments_key="parameters",
+)
+_FUNCTIONARY = CallFormat(
+    names=("functionary",),
+    signs=("<function=", "<|eom_id|>"),
+    openers=("<function=",),
+    start=("<function=",),
+    after_name=(">",),
+    end=("</function>",),
+)
+_SEED = replace(
+    _QWEN_XML,
+    names=("seed_oss",),
+    signs=("<seed:tool_call>",),
+    openers=("<seed:tool_call>", "<function="),
+    start=("<seed:tool_call>", "\n", "<function="),
+    end=("</function>", "\n", "</seed:tool_call>"),
+)
+_MINICPM = CallFormat(
+    names=("minicpm5",),
+    signs=("<function name=", "<param name="),
+    openers=("<function",),
+    start=("<function", " ", 'name="'),
+    after_name=('">',),
+    tags=Tags("<param", (">",), "</param>", verbatim=("<![CDATA[", "]]>")),
+    end=("</function>",),
+)
+_KIMI = CallFormat(
+    names=("kimi_k2",),
+    signs=("<|tool_calls_section_begin|>",),
+    openers=("<|tool_calls_section_begin|>", "<|tool_call_begin|>"),
+    before=("<|tool_calls_section_begin|>",),
+    start=("<|tool_call_begin|>", "functions."),
+    id_marker=":",
+    after_name=("<|tool_call_argument_begin|>",),
+    end=("<|tool_call_end|>",),
+    after=("<|tool_calls_section_end|>",),
+)
+
+
+def _invoked(name: str, signs: tuple[str, ...], block: str, prefix: str = "") -> CallFormat:
+    """`<invoke name="NAME">` and its parameters, inside a block. Each tag's name starts with the prefix."""
+    invoke = f'<{prefix}invoke name="'
+    return CallFormat(
+        names=(name,),
+        signs=signs,
+        openers=(f"<{prefix}{block}>", invoke),
+        before=(f"<{prefix}{block}>", "\n"),
+        start=(invoke,),
+        after_name=('">',),
+        tags=Tags(f"<{prefix}parameter", (">",), f"</{prefix}parameter>"),
+        end=(f"</{prefix}invoke>", "\n"),
+        after=(f"</{prefix}{block}>",),
+        tokens=(prefix,),
+    )
 
 
 def _deepseek(words: str) -> str:
@@ -171,8 +182,10 @@ _DEEPSEEK_V3 = replace(
     between=("\n",),
 )
 
+_DSML = "\uff5cDSML\uff5c"
+
 _THINK = ReasoningFormat(
-    names=("qwen3", "deepseek_r1", "deepseek_v3", "glm45"),
+    names=("qwen3", "deepseek_r1", "deepseek_v3", "glm45", "kimi_k2", "minimax_m2", "step3p5"),
     signs=("<think>",),
     start="<think>",
     end="</think>",
@@ -180,6 +193,21 @@ _THINK = ReasoningFormat(
 
 # Each comes before any whose signs it shares. With no signs, a name means the first that has it.
 CALL_FORMATS = (
+    HARMONY_CALLS,
+    _GEMMA,
+    _invoked("deepseek_v32", (_DSML, "function_calls"), "function_calls", _DSML),
+    _invoked("deepseek_v4", (_DSML,), "tool_calls", _DSML),
+    _invoked("minimax_m2", ("<minimax:tool_call>",), "minimax:tool_call"),
+    _KIMI,
+    _SEED,
+    _MINICPM,
+    _COHERE,
+    _LFM,
+    _PYTHONIC,
+    _PHI,
+    _FUNCTOOLS,
+    _listed(("nemotron_json",), "<TOOLCALL>", "</TOOLCALL>"),
+    _listed(("jamba", "minimax"), "<tool_calls>", "</tool_calls>"),
     _DEEPSEEK_V3,
     _DEEPSEEK_V31,
     _MISTRAL,
@@ -188,10 +216,28 @@ CALL_FORMATS = (
     _QWEN_XML,
     _GRANITE,
     HERMES,
+    replace(_LFM, signs=("List of tools: ", "<|im_start|>")),  # LFM2's first templates never write a call
+    _FUNCTIONARY,
     _LLAMA,
     replace(_LLAMA, signs=("<|python_tag|>",)),
 )
 REASONING_FORMATS = (
+    HARMONY_REASONING,
+    ReasoningFormat(names=("gemma4",), signs=("<|channel>",), start="<|channel>thought", end="<channel|>"),
+    ReasoningFormat(names=("seed_oss",), signs=("<seed:think>",), start="<seed:think>", end="</seed:think>"),
+    ReasoningFormat(
+        names=("cohere_command3", "cohere_command4"),
+        signs=("<|START_THINKING|>",),
+        start="<|START_THINKING|>",
+        end="<|END_THINKING|>",
+    ),
+    ReasoningFormat(
+        names=("apriel",),
+        signs=("[BEGIN FINAL RESPONSE]",),
+        start="Here are my reasoning steps:",
+        end="[BEGIN FINAL RESPONSE]",
+        around_answer=("", "[END FINAL RESPONSE]"),
+    ),
     ReasoningFormat(
         names=("granite",),
         signs=("Here is my thought process:",),

@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from livepath.text.formats import CallFormat, ReasoningFormat
+from livepath.text import harmony
+from livepath.text.markup import CallFormat, ReasoningFormat
 from livepath.text.tools import Tool
 
 
@@ -19,5 +20,19 @@ class AnswerStyle:
     one_call: bool = False
 
     @property
+    def is_harmony(self) -> bool:
+        return self.reasoning is harmony.HARMONY_REASONING or self.calls is harmony.HARMONY_CALLS
+
+    @property
+    def end_of_reasoning(self) -> str:
+        """What is forced when the budget is spent. In Harmony, it also begins the next message."""
+        if self.reasoning is harmony.HARMONY_REASONING:
+            header = "" if self.calls else f"{harmony.CHANNEL}final{harmony.MESSAGE}"
+            return harmony.END + harmony.NEXT_MESSAGE + header
+        return self.reasoning.end if self.reasoning else ""
+
+    @property
     def markers(self) -> set[str]:
+        if self.is_harmony:
+            return set(harmony.MARKERS)
         return {marker for layout in (self.reasoning, self.calls) if layout for marker in layout.markers}

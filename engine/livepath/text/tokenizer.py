@@ -23,8 +23,8 @@ _BYTE_OF = {chr(byte): byte for byte in _PRINTABLE} | {
     for index, byte in enumerate(byte for byte in range(256) if byte not in _PRINTABLE)
 }
 
-# Some vocabularies, such as DeepSeek's, do not mark the tokens that separate turns as special.
-_LOOKS_LIKE_CONTROL = re.compile(r"<[|\uff5c].+[|\uff5c]>")
+# Some vocabularies, such as DeepSeek's and Gemma 4's in GGUF, do not mark every control token as special.
+_LOOKS_LIKE_CONTROL = re.compile(r"<[|\uff5c].+>|<.+[|\uff5c]>")
 
 # Tokenising a window takes megabytes, so requests with long texts take turns.
 _LONG_TEXT_TURNS = threading.Semaphore(2)

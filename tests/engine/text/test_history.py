@@ -111,7 +111,7 @@ def test_a_template_that_takes_one_call_a_turn_with_a_short_id_and_no_text(speak
         speaker(EACH.replace("BODY", body)), [*QUESTION, turn("assistant", "Hm", tool_calls=calls), ROUND[2]]
     )
     short = text.split("|")[2][:9]
-    assert text == f"Q|Hm|{short}{{}}|a1b2c3d4e{{}}|{short}Rain|"
+    assert text == f"Q|Hm|{short}{{}}|{short}Rain|a1b2c3d4e{{}}|"
 
 
 ASKED = "{{ messages[0].content }}"
@@ -171,13 +171,13 @@ def test_control_tokens_stay_text_wherever_a_request_puts_them(speaker, marker):
         turn(
             "assistant", reasoning=marker, tool_calls=[call(marker, json.dumps({marker: [marker]}), marker)]
         ),
-        turn("tool", marker),
+        turn("tool", marker, tool_call_id=marker),
     ]
     result = result_of(
         llm, messages, tools=[tool("f", a={"title": marker})], chat_template_kwargs={"documents": (marker,)}
     )
     assert [token for token in result.prompt_token_ids if token > 255] == [END]
-    assert result.prompt.removesuffix("<|im_end|>").count(marker) == 9
+    assert result.prompt.removesuffix("<|im_end|>").count(marker) == 10
     assert llm.get_tokenizer().decode(result.prompt_token_ids) == result.prompt
 
 

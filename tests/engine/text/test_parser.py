@@ -56,7 +56,7 @@ def test_any_split_parses_as_the_whole_does(family, data):
         st.just(said),
         places.map(lambda end: said[:end]),
         st.tuples(places, places).map(lambda ends: said[: ends[0]] + said[ends[1] :]),
-        st.sampled_from([*sorted(layout.markers), *' \n{}[]",;\\<`xé']),
+        st.sampled_from([*sorted(layout.markers), *" \n{}[]()=:'\",;\\<`xé"]),
     )
     text = "".join(data.draw(st.lists(fragments, max_size=5)))
     cuts = sorted(data.draw(st.lists(st.integers(0, len(text)), max_size=8)))
@@ -135,6 +135,35 @@ NOW = [("now", {})]
             [("f", {"a": "\n <b>\n"})],
         ),
         ("qwen xml", "<function=f><parameter=a>1</parameter>oops", "oops", [("f", '{"a": 1')]),
+        (
+            "gemma",
+            '<|tool_call>call:f{"a": "\\u00e9\\/", b: two words}',
+            "",
+            [("f", {"a": "é/", "b": "two words"})],
+        ),
+        (
+            "gemma",
+            '<|tool_call>call:f{a:{b:[1,None,<|"|>\\n"}<|"|>],c:{}}}<tool_call|>B',
+            "B",
+            [("f", {"a": {"b": [1, None, '\\n"}'], "c": {}}})],
+        ),
+        (
+            "lfm",
+            "<|tool_call_start|>[f(a='it's (so)', b=(1, True,),)]",
+            "",
+            [("f", {"a": "it's (so)", "b": [1, True]})],
+        ),
+        (
+            "lfm",
+            r"<|tool_call_start|>[a.f(a='\d\x41\'\n', b=" '"""x"""' ")]",
+            "",
+            [("a.f", {"a": "\\dA'\n", "b": "x"})],
+        ),
+        ("lfm", "<|tool_call_start|>[f(a=g(1))]", "(1))]", [("f", '{"a": "g"')]),
+        ("lfm", '<|tool_call_start|>[{"name": "now"}]<|tool_call_end|>B', "B", NOW),
+        ("phi", 'functools[{"name": "now", "arguments": {}}]', "", NOW),
+        ("phi", '[{"name": "now", "arguments": {}}]', "", NOW),
+        ("phi", "import functools", None, []),
         ("glm", "<tool_call> is a tag, as is </tool_call>", None, []),
     ],
 )
@@ -166,6 +195,8 @@ def test_a_format_is_found_from_few_signs(name, template, family):
         ({"type": "number"}, "NaN", "NaN"),
         ({"type": "boolean"}, "True", True),
         ({"type": "array"}, '[1, "a"]', [1, "a"]),
+        ({"type": "object"}, "{'a': [None, \"it's\"]}", {"a": [None, "it's"]}),
+        ({}, "[a link]", "[a link]"),
         ({"type": "object"}, "{oops", "{oops"),
         ({"type": ["string", "null"]}, "null", None),
         ({"anyOf": [{"type": "string"}, {"type": "null"}]}, "7", "7"),
@@ -184,6 +215,12 @@ def test_an_unquoted_value_takes_its_schema_s_type(schema, text, value):
     ("name", "template", "text"),
     [
         ("auto", "</think>", "\n<think>\nA\n</think>\n\nB"),
+        ("auto", "<|channel>", "<|channel>thought\nA\n<channel|>B"),
+        (
+            "openai_gptoss",
+            "",
+            "<|channel|>analysis<|message|>A<|end|><|start|>assistant<|channel|>final<|message|>B",
+        ),
         ("auto", "[THINK]", "[THINK]A[/THINK]B"),
         ("auto", "<think></think> <response></response>", "<think>A</think> <response>B</response>"),
         ("granite", "", "Here is my thought process:\nA Here is my response:\nB"),
@@ -201,13 +238,17 @@ def test_each_way_to_reason(name, template, text):
         ("", "<tool_call>"),
         ("<think>", "</thin"),
         ("<function=", "a"),
+        ("<|tool_call_start|>[f(a=", "["),
+        ("<|tool_call_start|>[f(a='", "', a"),
         ("<function=f><parameter=a>", "\n"),
     ],
 )
 def test_no_text_is_read_twice(start, repeated):
+    family = "lfm" if "_start|>" in start else "qwen xml"
+
     def work(count):
         """Lines run, and characters that the reader held while they did."""
-        parser, lines = AnswerParser(style("qwen xml")), []
+        parser, lines = AnswerParser(style(family)), []
         tracer = sys.gettrace()
         sys.settrace(trace := lambda *_: lines.append(len(parser._reader._text)) or trace)
         try:

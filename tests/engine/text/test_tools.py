@@ -62,7 +62,7 @@ def test_a_random_model_is_forced_to_make_a_valid_call(speaker, family, choice):
         assert choice == "required" or name == "plan"
 
 
-@pytest.mark.parametrize("family", sorted(FAMILIES.keys() - {"qwen xml", "glm"}))
+@pytest.mark.parametrize("family", sorted(FAMILIES.keys() - {"qwen xml", "glm", "gemma", "lfm", "minimax"}))
 @pytest.mark.parametrize("choice", ["auto", "required"])
 def test_the_grammar_allows_what_the_model_would_write(speaker, family, choice):
     strict = [tool("weather", True, zip={"type": "string"}, days={"type": "integer"}), tool("now", True)]
