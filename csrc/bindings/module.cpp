@@ -71,6 +71,7 @@ PYBIND11_MODULE(_native, module) {
   module.def("rms_norm", &rms_norm);
   module.def("layer_norm", &layer_norm);
   module.def("gelu", &gelu);
+  module.def("clamp", &clamp);
   module.def("rotary_angles", &rotary_angles);
   module.def("rotate", &rotate);
   module.def("gate", &gate);

@@ -30,7 +30,8 @@ Launch add_weighted(Array parts, Array weights, float scale, Array residual);
 
 Launch rms_norm(Array x, Array gain, float epsilon, Array out);
 Launch layer_norm(Array x, Array gain, Array bias, float epsilon, Array out);
-Launch gelu(Array x);
+Launch gelu(Array x, bool is_tanh);
+Launch clamp(Array x, float low, float high, Array out);
 Launch rotary_angles(Array positions, Array frequencies, float scale, Array out);
 Launch rotate(Array heads, Array cos_sin, bool pairs_neighbours);
 Launch gate(Array gates, Activation activation, Array out);

@@ -40,9 +40,17 @@ Launch layer_norm(Array x_array, Array gain_array, Array bias_array, float epsil
   return for_each_row(x.rows, x.columns, hold({x_array, gain_array, bias_array, out_array}), body);
 }
 
-Launch gelu(Array x_array) {
+Launch gelu(Array x_array, bool is_tanh) {
   const auto x = checked_matrix<float>(x_array, "x");
-  return for_each_row(x.rows, x.columns, hold({x_array}), [=](const KernelSet& kernels, int row) { kernels.gelu(x[row], x.columns); });
+  return for_each_row(x.rows, x.columns, hold({x_array}), [=](const KernelSet& kernels, int row) { kernels.gelu(x[row], is_tanh, x.columns); });
+}
+
+Launch clamp(Array x_array, float low, float high, Array out_array) {
+  const auto x = checked_matrix<const float>(x_array, "x");
+  const auto out = checked_matrix<float>(out_array, x.rows, x.columns, "out");
+  return for_each_row(x.rows, x.columns, hold({x_array, out_array}), [=](const KernelSet&, int row) {
+    std::transform(x[row], x[row] + x.columns, out[row], [low, high](float value) { return std::min(std::max(value, low), high); });
+  });
 }
 
 Launch rotary_angles(Array positions_array, Array frequencies_array, float scale, Array out_array) {

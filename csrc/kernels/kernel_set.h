@@ -182,7 +182,7 @@ struct FloatKernels {
 
   void (*rms_norm)(const float* x, const float* gain, float epsilon, int width, float* out);
   void (*layer_norm)(const float* x, const float* gain, const float* bias, float epsilon, int width, float* out);
-  void (*gelu)(float* x, int width);
+  void (*gelu)(float* x, bool is_tanh, int width);
   void (*soft_cap)(float* x, float cap, int width);
   void (*rotate)(float* head, const float* cos_sin, int width);
   void (*gate)(const float* gates, bool is_shared, Activation activation, int width, float* out);

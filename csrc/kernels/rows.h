@@ -33,8 +33,11 @@ class Rows {
     add_scaled(bias, 1, width, out);
   }
 
-  static void gelu(float* x, int width) {
-    for (int i = 0; i < width; i += V::kLanes) V::store_upto(x + i, width - i, V::exact_gelu(V::load_upto(x + i, width - i)));
+  static void gelu(float* x, bool is_tanh, int width) {
+    for (int i = 0; i < width; i += V::kLanes) {
+      const Floats value = V::load_upto(x + i, width - i);
+      V::store_upto(x + i, width - i, is_tanh ? V::gelu(value) : V::exact_gelu(value));
+    }
   }
 
   // cap * tanh(x / cap), where tanh(y) is (1 - e^-2y) / (1 + e^-2y) and is odd.

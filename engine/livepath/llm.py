@@ -17,6 +17,7 @@ from livepath.config.ignored import without_ignored
 from livepath.errors import RequestError
 from livepath.inputs.audio import Transcript, TranscriptionRequest
 from livepath.inputs.chat_template import Conversation
+from livepath.inputs.images import ImagePart
 from livepath.inputs.messages import Message
 from livepath.inputs.pooling import InputOptions
 from livepath.inputs.processor import InputProcessor
@@ -37,7 +38,7 @@ from livepath.runtime.loading import load_engine
 from livepath.sampling.params import SamplingParams
 from livepath.text import Tokenizer
 
-# Text, token ids, {"prompt": text} or {"prompt_token_ids": ids}.
+# Text, token ids, {"prompt": text} or {"prompt_token_ids": ids}. A dict may have "multi_modal_data" too.
 PromptInput = str | Sequence[int] | Mapping[str, Any]
 ParamsInput = SamplingParams | Sequence[SamplingParams] | None
 # The name of one of `lora_modules`, or None for the model itself.
@@ -100,6 +101,7 @@ class LLM:
         tool_choice: str | Mapping[str, Any] | None = None,
         parallel_tool_calls: bool = True,
         reasoning_effort: str | None = None,
+        mm_processor_kwargs: Mapping[str, Any] | None = None,
         lora_request: AdapterInput = None,
     ) -> list[RequestOutput]:
         """Answers one conversation, or each of a list of them."""
@@ -114,6 +116,7 @@ class LLM:
             tool_choice=tool_choice,
             parallel_tool_calls=parallel_tool_calls,
             reasoning_effort=reasoning_effort,
+            image_options=mm_processor_kwargs,
         )
         prompts = [self._processor.chat_prompt(replace(options, messages=turns)) for turns in conversations]
         each = self._params_for(len(prompts), sampling_params)
@@ -215,7 +218,9 @@ class LLM:
         ]
 
     def _prompt(self, prompt: object) -> Prompt:
-        given = _text_or_ids(prompt)
+        given = _text_or_ids(prompt, "multi_modal_data", "mm_processor_kwargs")
+        if isinstance(prompt, Mapping) and (images := _images(prompt.get("multi_modal_data"))):
+            return self._processor.image_prompt(given, images, prompt.get("mm_processor_kwargs"))
         return (
             self._processor.text_prompt(given)
             if isinstance(given, str)
@@ -262,18 +267,30 @@ def _as_list(prompts: object) -> Sequence[object]:
     return batch
 
 
-def _text_or_ids(prompt: object) -> str | Iterable[object]:
+def _text_or_ids(prompt: object, *other_keys: str) -> str | Iterable[object]:
     if isinstance(prompt, Mapping):
         for key, value in prompt.items():
             is_empty = value is None or (isinstance(value, Mapping) and not value)
-            if key not in ("prompt", "prompt_token_ids", "cache_salt") and not is_empty:
-                raise RequestError(f"A prompt cannot have {key!r:.40}; only text is supported.", "prompt")
+            if key not in ("prompt", "prompt_token_ids", "cache_salt", *other_keys) and not is_empty:
+                raise RequestError(f"A prompt cannot have {key!r:.40} here.", "prompt")
         prompt = prompt.get("prompt_token_ids", prompt.get("prompt"))
     if isinstance(prompt, str | list | tuple | range | np.ndarray):
         return prompt
     raise RequestError(
         "A prompt must be text, token ids, or a dict with prompt or prompt_token_ids.", "prompt"
     )
+
+
+def _images(data: object) -> list[ImagePart]:
+    """The images in vLLM's `multi_modal_data`, which has one or a list of them."""
+    if data is None:
+        return []
+    if not isinstance(data, Mapping) or any(kind != "image" and data[kind] is not None for kind in data):
+        raise RequestError('multi_modal_data must be a dict whose only key is "image".', "prompt")
+    given = data.get("image")
+    if not isinstance(given, list | tuple):
+        return [] if given is None else [ImagePart(given, "multi_modal_data.image")]
+    return [ImagePart(image, f"multi_modal_data.image[{index}]") for index, image in enumerate(given)]
 
 
 def _texts(given: object) -> Sequence[str]:

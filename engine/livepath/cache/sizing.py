@@ -22,6 +22,7 @@ class BlockSizes(NamedTuple):
     full: int
     sliding: int = 0
     window: int | None = None
+    longest_image: int = 0  # in tokens, which a step must hold in those layers beside the window before them
 
     @classmethod
     def of(cls, ops: Ops, layout: CacheLayout) -> Self:
@@ -80,7 +81,7 @@ def divide_budget(settings: EngineSettings, budget: int, sizes: BlockSizes, cont
     even, whole = min(budget // sizes.total, _MAX_BLOCKS), blocks_for(context)
     if sizes.window is None or sizes.window >= context:
         return BlockCounts(even)
-    span = window_span(sizes.window)
+    span = window_span(sizes.window + sizes.longest_image)
     if even < span:
         return BlockCounts(even, even)
     if sizes.full == 0:  # such blocks take no memory, and only carry the hashes of prefixes

@@ -12,6 +12,7 @@ from livepath.checkpoint.pooling import HeadModule, Mode, PoolingSpec, Task
 from livepath.checkpoint.ranges import ExpertStack, FileRange, MatrixSpec, matrix_spec, nth_matrix
 from livepath.checkpoint.sharding import Axis, ShardRange
 from livepath.checkpoint.source import using_hub_token
+from livepath.checkpoint.towers import TowerFiles
 from livepath.checkpoint.weights import DRAFT_PREFIX, Weights, is_token_table
 from livepath.checkpoint.wrappers import Wrapper
 
@@ -32,6 +33,7 @@ __all__ = [
     "SwitchableAdapter",
     "Task",
     "TokenizerFiles",
+    "TowerFiles",
     "Weight",
     "Weights",
     "Wrapper",

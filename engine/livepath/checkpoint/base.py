@@ -9,6 +9,7 @@ from typing import Any, TypeVar, get_args
 from pydantic import BaseModel, ValidationError
 
 from livepath.checkpoint.pooling import PoolingSpec
+from livepath.checkpoint.towers import TowerFiles
 from livepath.checkpoint.weights import StoredTensor, Weights
 from livepath.config import STORED_FORMATS
 from livepath.errors import ModelError, SettingsError
@@ -84,6 +85,10 @@ class Checkpoint(ABC):
                 "is not. Leave the flag out, or quantise with q8_0 or q4_0."
             )
         return Weights(self.stored_tensors(), self.config_name, self.stored_name, quantization)
+
+    def tower_files(self, modules: tuple[str, ...]) -> TowerFiles:
+        """Opens the vision tower that is stored with the text model, as those modules."""
+        raise ModelError(f"{self.name} holds no vision tower.")
 
     @abstractmethod
     def stored_name(self, name: str) -> str:

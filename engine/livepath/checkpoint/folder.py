@@ -1,6 +1,7 @@
 """A model in Hugging Face's format: JSON files beside safetensors."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from livepath.checkpoint.base import Checkpoint, TokenizerFiles
@@ -12,8 +13,9 @@ from livepath.checkpoint.pooling import PoolingSpec, read_pooling, transformer_f
 from livepath.checkpoint.safetensors import shard_files, stored_tensors
 from livepath.checkpoint.source import Source
 from livepath.checkpoint.tokenizer_files import has_tokenizer, read_tokenizer_files
+from livepath.checkpoint.towers import TowerFiles, identity_of, tower_config
 from livepath.checkpoint.weights import StoredTensor, Weights
-from livepath.checkpoint.wrappers import HEADLESS_PREFIXES, is_in_tower, text_config, text_name
+from livepath.checkpoint.wrappers import HEADLESS_PREFIXES, is_in_tower, text_config, text_name, tower_name
 from livepath.errors import ModelError
 
 
@@ -109,6 +111,22 @@ class FolderCheckpoint(Checkpoint):
         ignored = family.ignored_prefixes(labelled, self.config) if family.ignored_prefixes else ()
         tensors = canonical_tensors(labelled, ignored)
         return dict(family.rearranged(tensors, self.config)) if family.rearranged else tensors
+
+    def tower_files(self, modules: tuple[str, ...]) -> TowerFiles:
+        def is_wanted(label: str) -> bool:
+            return tower_name(label).partition(".")[0] in modules
+
+        source, wrapper = self._source, self.wrapper_config or {}
+        files = {path: identity_of(path) for path in shard_files(source, is_wanted)}
+        labelled = stored_tensors(source, is_wanted, self.fp8_config)
+        if not (tensors := {tower_name(label): stored for label, stored in labelled.items()}):
+            raise ModelError("Its files hold no weights of its vision tower.")
+        if self._adapter:
+            family = replace(self._family, tensor_name=tower_name)
+            tensors = self._adapter.merged_into(tensors, family, False, is_wanted)
+        return TowerFiles(
+            self.name, wrapper["model_type"], False, tower_config(source, wrapper), tensors, files
+        )
 
     def _is_wanted(self, label: str) -> bool:
         return not is_in_tower(label, self._family.wrappers)

@@ -95,12 +95,19 @@ class Adapter:
         return pairs
 
     def merged_into(
-        self, base: Mapping[str, StoredTensor], family: FamilyFormat, is_tied: bool
+        self,
+        base: Mapping[str, StoredTensor],
+        family: FamilyFormat,
+        is_tied: bool,
+        is_wanted: Callable[[str], bool] | None = None,
     ) -> dict[str, StoredTensor]:
-        """Returns the base model's tensors with the adapter applied. Each is merged when it is read."""
+        """Returns the base model's tensors with the adapter applied. Each is merged when it is read.
+
+        `is_wanted` picks the adapter's tensors for a tower, in place of those for the text model.
+        """
         tensors: dict[str, StoredTensor] = {}
         add_once(tensors, ((text_name(label), stored) for label, stored in base.items()))
-        modules, replacements = self._read(family)
+        modules, replacements = self._read(family, is_wanted)
         changed = {*replacements, *(_name(family, f"{module}.weight") for module in modules)}
         table = next((tensors[name] for name in EMBEDDING_TENSORS if name in tensors), None)
         if is_tied and table and changed.intersection(EMBEDDING_TENSORS):
@@ -123,15 +130,13 @@ class Adapter:
         return tensors
 
     def _read(
-        self, family: FamilyFormat
+        self, family: FamilyFormat, is_wanted: Callable[[str], bool] | None = None
     ) -> tuple[dict[str, dict[str, StoredTensor]], dict[str, StoredTensor]]:
         """Returns each adapted module's LoRA matrices, and the tensors that replace the model's."""
         modules: dict[str, dict[str, StoredTensor]] = defaultdict(dict)
         replacements = {}
-        tensors = tensors_in(
-            self.source.fetch(_WEIGHTS),
-            lambda label: not is_in_tower(label.removeprefix(_PREFIX), family.wrappers),
-        )
+        wanted = is_wanted or (lambda name: not is_in_tower(name, family.wrappers))
+        tensors = tensors_in(self.source.fetch(_WEIGHTS), lambda label: wanted(label.removeprefix(_PREFIX)))
         for label, stored in tensors.items():
             name = label.removeprefix(_PREFIX)
             if found := _PART.fullmatch(name):

@@ -6,7 +6,7 @@ from typing import Any
 
 _NESTS = ("thinker_config", "text_config")
 # These describe the trained model, so they outlast a change of scaling.
-_TRAINED = ("rope_theta", "partial_rotary_factor")
+_TRAINED = ("rope_theta", "partial_rotary_factor", "mrope_section")
 
 
 def overridden(config: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:

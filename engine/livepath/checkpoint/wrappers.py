@@ -1,7 +1,7 @@
 """Extracts the text model from a multimodal checkpoint, which also holds encoders for images or audio."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 from livepath.errors import ModelError
@@ -10,8 +10,9 @@ from livepath.errors import ModelError
 @dataclass(frozen=True)
 class Wrapper:
     model_type: str
-    towers: tuple[str, ...]  # the modules beside the text model, which are not loaded
+    towers: tuple[str, ...]  # the modules beside the text model, which `vision` loads apart or nothing does
     path: tuple[str, ...] = ("text_config",)  # the keys that lead to the text model's config
+    defaults: Mapping[str, Any] = field(default_factory=dict)  # for keys that its text config may leave out
 
 
 # transformers takes these from the outermost config that has them.
@@ -23,6 +24,7 @@ _TEXT_PREFIXES = {
     "language_model.model.": "model.",
     "language_model.lm_head.": "lm_head.",
     "language_model.": "model.",
+    "model.text_model.": "model.",
     "model.mtp.": "mtp.",
 }
 
@@ -40,12 +42,17 @@ def text_config(name: str, config: dict[str, Any], wrapper: Wrapper) -> dict[str
             raise ModelError(f"The config.json of {name} must have an object as its {key}.")
         config = inner
     own = {key: value for key, value in config.items() if key != "architectures"}
-    return own | inherited
+    return {**wrapper.defaults, **own, **inherited}
 
 
 def is_in_tower(label: str, wrappers: Iterable[Wrapper]) -> bool:
     part = label.removeprefix("thinker.").removeprefix("model.").partition(".")[0]
     return any(part in wrapper.towers for wrapper in wrappers)
+
+
+def tower_name(label: str) -> str:
+    """Returns a name for a tower's tensor that is the same in all of transformers' releases."""
+    return label.removeprefix("model.").replace("vision_tower.vision_model.", "vision_tower.")
 
 
 def text_name(label: str) -> str:

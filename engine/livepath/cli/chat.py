@@ -1,8 +1,10 @@
 """`livepath chat MODEL`."""
 
 import contextlib
+import os
 import re
 import sys
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -12,7 +14,7 @@ from livepath.cli.command import Command
 from livepath.cli.imports import import_libraries
 from livepath.cli.options import engine_options, settings_from_flags
 from livepath.config import EngineSettings
-from livepath.errors import GenerationError, RequestError
+from livepath.errors import GenerationError, ModelError, RequestError
 from livepath.server.gc_freeze import gc_frozen
 
 if TYPE_CHECKING:
@@ -36,7 +38,11 @@ _CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 def chat(
     model: str, system_prompt: str | None, temperature: float | None, max_tokens: int | None, **options: Any
 ) -> None:
-    """Talk to MODEL in the terminal. /clear starts again, Ctrl-C stops an answer, Ctrl-D or /exit leaves."""
+    """Talk to MODEL in the terminal.
+
+    /image FILE attaches an image to the next message, /clear starts again, Ctrl-C stops an answer, and Ctrl-D
+    or /exit leaves.
+    """
     if click.get_current_context().get_parameter_source("expert_log_steps") is ParameterSource.DEFAULT:
         options["expert_log_steps"] = 0  # the lines would land in the middle of an answer
     settings = settings_from_flags(EngineSettings, options)
@@ -51,6 +57,7 @@ def chat(
     )
     opening: list[Message] = [{"role": "system", "content": system_prompt}] if system_prompt else []
     history = opening
+    images: list[Message] = []
     refused = False
     interactive = sys.stdin.isatty()
     if interactive:
@@ -60,16 +67,19 @@ def chat(
 
     while (line := _read_line("> " if interactive else "")) not in ("/exit", "/quit"):
         if line == "/clear":
-            history = opening
+            history, images = opening, []
         elif line:
-            turns = [*history, {"role": "user", "content": line}]
             try:
+                if line.partition(" ")[0] == "/image":
+                    images.append(_image_part(engine, line.removeprefix("/image").strip()))
+                    continue
+                turns, images = [*history, {"role": "user", "content": [*images, line]}], []
                 answer = _print_answer(engine, turns, params)
                 history = [
                     *turns,
                     {"role": "assistant", "content": answer.content, "reasoning": answer.reasoning or None},
                 ]
-            except (RequestError, GenerationError) as error:
+            except (RequestError, GenerationError, ModelError) as error:
                 hint = " /clear forgets the conversation so far." if history != opening else ""
                 click.echo(f"Error: {error}{hint}", err=True)
                 refused = True
@@ -84,6 +94,21 @@ def _read_line(prompt: str) -> str:
         return "/exit"
     except UnicodeDecodeError as error:
         raise RequestError(f"The input is not valid {error.encoding} text.") from error
+
+
+def _image_part(engine: "Engine", name: str) -> "Message":
+    """The file is read once, so that the conversation outlasts it."""
+    if not engine.info.serves("vision"):
+        raise RequestError("This model does not take images.")
+    if not name:
+        raise RequestError("Name a file, as in /image photo.jpg.")
+    # A terminal quotes or escapes the name of a file that is dropped on it.
+    spellings = (name, name.strip("'\""), re.sub(r"\\(.)", r"\1", name))
+    path = next(filter(os.path.exists, map(os.path.expanduser, spellings)), name)
+    try:
+        return {"type": "image", "image": Path(path).read_bytes()}
+    except OSError as error:
+        raise RequestError(f"Cannot read {path}: {error.strerror}.") from error
 
 
 def _print_answer(engine: "Engine", turns: "list[Message]", params: "SamplingParams") -> "Answer":

@@ -39,6 +39,13 @@ class JsonObject(click.ParamType[object]):
             self.fail(f"{value!r:.80} is not valid JSON: {error}", param, ctx)
 
 
+class _Counts(JsonObject):
+    """An object that may also be spelled `image=4,video=0`, which its setting reads."""
+
+    def convert(self, value: object, param: click.Parameter | None, ctx: click.Context | None) -> object:
+        return value if re.match(r"\w+=", str(value)) else super().convert(value, param, ctx)
+
+
 class _Unparsed(JsonObject):
     """The value of an ignored flag: any text, which may also be given key by key like an object."""
 
@@ -110,6 +117,8 @@ def _option(declared: Field[Any], heading: str) -> Callable[[Any], Any]:
         parser = click.Choice(spec.choices, case_sensitive=False)
     elif spec.size:
         parser = Size()
+    elif declared.name == "limit_mm_per_prompt":
+        parser = _Counts()
     default = None if declared.default is MISSING else declared.default
     shown = spec.shown_default or (("on" if default else "off") if kind is bool else None)
     return click.option(

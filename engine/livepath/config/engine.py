@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from livepath.config.fields import Settings, setting, spellings
+from livepath.config.images import ImageSettings
 from livepath.config.model import IGNORED_STRUCTURED_KEYS, ChatSettings, ModelSettings
 from livepath.config.parallel import ParallelSettings
 from livepath.config.resources import DTYPES, CapacitySettings, ComputeSettings, ExpertSettings, LimitSettings
@@ -31,6 +32,7 @@ class EngineSettings(
     CapacitySettings,
     ModelSettings,
     ChatSettings,
+    ImageSettings,
     PoolingSettings,
     AdapterSettings,
     SpeculationFlags,

@@ -48,14 +48,17 @@ IGNORED: Mapping[str, Ignored] = {
         "disable_frontend_multiprocessing use_v2_block_manager enable_sleep_mode use_tqdm_on_load",
     ),
     **_group(
-        "images and video are not read, and nothing is fetched",
-        "limit_mm_per_prompt mm_processor_kwargs mm_processor_cache_gb mm_processor_cache_type "
-        "mm_encoder_tp_mode media_io_kwargs allowed_local_media_path allowed_media_domains",
-        "language_model_only skip_mm_profiling disable_mm_preprocessor_cache",
+        "it tunes vLLM's own handling of images",
+        "mm_processor_cache_gb mm_processor_cache_type mm_encoder_tp_mode",
+        "skip_mm_profiling disable_mm_preprocessor_cache",
+    ),
+    **_group(
+        "video is not read, and no URL or file is fetched",
+        "media_io_kwargs allowed_local_media_path allowed_media_domains",
     ),
     **_group("reasoning is always parsed, as --reasoning-parser says", switches="enable_reasoning"),
     **_group("llguidance enforces every grammar", "guided_decoding_backend"),
-    **_group("a template is always given content as text", "chat_template_content_format"),
+    **_group("a template is given content in the form that it shows", "chat_template_content_format"),
     **_group("requests run by priority, and then in turn", "scheduling_policy"),
     **_group(
         "prefills always share a step",

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field, replace
 from itertools import accumulate
 from typing import NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
 from torch import Tensor
 
 from livepath.graph.capture import GraphCapturer
@@ -38,6 +40,13 @@ class SequenceInput(NamedTuple):
     token_types: Sequence[int] = ()  # for an encoder: which text of a pair each token is in
     window_blocks: Sequence[int] = ()  # those of the sliding layers, if they have a pool of their own
     needed_rows: int | None = None  # how many of its last tokens' hidden states will be read, if not all
+    rotary_positions: NDArray[np.int32] | None = None  # M-RoPE's three rows, if the sequence has an image
+
+    @property
+    def needs_embedded_rows(self) -> bool:
+        """Whether a hidden state that will be read is that of one of `embeddings`."""
+        first_needed = 0 if self.needed_rows is None else len(self.token_ids) - self.needed_rows
+        return any(first + len(rows) > first_needed for first, rows in self.embeddings.items())
 
 
 @dataclass(frozen=True)
@@ -52,6 +61,8 @@ class ForwardBatch:
     embeddings: Mapping[int, Tensor] = field(default_factory=dict)  # as in a SequenceInput
     sequences: Sequence[SequenceInput] = ()  # only in an eager step
     may_skip_rows: bool = False  # whether the model may leave out the hidden states that are not needed
+    # With M-RoPE, each token's time. Its height and width follow only in a step that has an image's tokens.
+    rotary_positions: Sequence[Tensor] = ()
 
     def needed_runs(self) -> list[range]:
         """The rows of each sequence whose hidden states will be read."""
@@ -73,7 +84,29 @@ class ForwardBatch:
             replace(each, positions=positions, sequences=sequences)
             for each in (self.attention_metadata, self.window_metadata)
         )
-        return replace(self, attention_metadata=full, window_metadata=sliding)
+        rows = [row for run in self.needed_runs() for row in run]
+        times = [ops.indices(_rotary_positions(self.sequences)[0, rows])] if self.rotary_positions else []
+        return replace(self, attention_metadata=full, window_metadata=sliding, rotary_positions=times)
+
+    def seeing_whole_images(self, ops: Ops, causal: AttentionMetadata) -> AttentionMetadata:
+        """Lets each of `embeddings`' tokens see to the end of its image, which must be in this step."""
+        ends = np.concatenate([_positions(each) for each in self.sequences])
+        for first, rows in self.embeddings.items():
+            ends[first : first + len(rows)] = ends[first + len(rows) - 1]
+        return replace(causal, positions=ops.indices(ends), anchors=causal.positions)
+
+
+def _positions(each: SequenceInput) -> NDArray[np.int32]:
+    return np.arange(each.first_position, each.first_position + len(each.token_ids), dtype=np.int32)
+
+
+def _rotary_positions(inputs: Sequence[SequenceInput]) -> NDArray[np.int32]:
+    return np.hstack(
+        [
+            np.tile(_positions(each), (3, 1)) if each.rotary_positions is None else each.rotary_positions
+            for each in inputs
+        ]
+    )
 
 
 class InputBuffers:
@@ -87,9 +120,11 @@ class InputBuffers:
         max_sequences: int,
         max_blocks: int,
         has_window_pool: bool,
+        has_mrope: bool,
     ) -> None:
         self._ops, self._capturer = ops, capturer
         self._window_tables = ops.inputs(max_sequences, max_blocks) if has_window_pool else None
+        self._rotary_axes = [ops.inputs(max_tokens) for _ in range(3 * has_mrope)]
         self._by_token = [ops.inputs(max_tokens) for _ in range(4)]
         self._by_sequence = [
             ops.inputs(max_sequences, max_blocks),
@@ -126,6 +161,10 @@ class InputBuffers:
             for index, each in enumerate(inputs):
                 self._window_tables.host[index, : len(each.window_blocks)] = each.window_blocks
             self._window_tables.send(len(inputs))
+        if self._rotary_axes:
+            for buffer, values in zip(self._rotary_axes, _rotary_positions(inputs), strict=True):
+                buffer.host[:row] = values
+                buffer.send(padded_rows)
         self._capturer.counters.host_refreshes += 1
 
     def _refresh_from_device(self, inputs: Sequence[SequenceInput]) -> None:
@@ -137,13 +176,13 @@ class InputBuffers:
             self._ops.copy_token_ids(sampled, rows, self._by_token[0].device, list(pending))
             self._capturer.counters.device_refreshes += 1
 
-    def step(self, rows: int) -> ForwardBatch:
+    def step(self, rows: int, has_embeddings: bool = False) -> ForwardBatch:
         token_ids, positions, sequences, saves = (buffer.device[:rows] for buffer in self._by_token)
         tables, sources, targets = (buffer.device for buffer in self._by_sequence)
         attention = AttentionMetadata(positions, sequences, tables)
         sliding = (
             replace(attention, block_tables=self._window_tables.device) if self._window_tables else attention
         )
-        return ForwardBatch(
-            token_ids, attention, sliding, self._capturer, StateMetadata(sources, targets, saves)
-        )
+        rotary = [buffer.device[:rows] for buffer in self._rotary_axes[: 3 if has_embeddings else 1]]
+        states = StateMetadata(sources, targets, saves)
+        return ForwardBatch(token_ids, attention, sliding, self._capturer, states, rotary_positions=rotary)

@@ -40,12 +40,15 @@ class GraphRunner:
         max_blocks: int,
         decode_tokens: int = 1,
         has_window_pool: bool = False,
+        has_mrope: bool = False,
     ) -> None:
         self._decode_tokens = decode_tokens
         self._forward = forward
         self._capturer = capturer
         self._pads_eager_steps = ops.recorder is not None and not ops.recorder.skips_padding
-        self._inputs = InputBuffers(ops, capturer, max_tokens, max_sequences, max_blocks, has_window_pool)
+        self._inputs = InputBuffers(
+            ops, capturer, max_tokens, max_sequences, max_blocks, has_window_pool, has_mrope
+        )
         self._sizes = {
             GraphMode.FULL: capture_sizes(min(max_sequences * decode_tokens, max_tokens)),
             GraphMode.PIECEWISE: capture_sizes(min(_PIECEWISE_TOKENS, max_tokens)),
@@ -68,7 +71,7 @@ class GraphRunner:
                     return self._capturer.replay(graph, rows)
             if self._pads_eager_steps:
                 return self.run_eagerly(inputs, padded_rows - rows)
-        return self.run_eagerly(inputs, may_skip_rows=True)
+        return self.run_eagerly(inputs, may_skip_rows=not any(each.needs_embedded_rows for each in inputs))
 
     def run_eagerly(
         self, inputs: Sequence[SequenceInput], padding: int = 0, may_skip_rows: bool = False
@@ -81,7 +84,7 @@ class GraphRunner:
         self._inputs.refresh(inputs, rows + padding)
         with self._capturer.step(rows):
             batch = replace(
-                self._inputs.step(rows + padding),
+                self._inputs.step(rows + padding, bool(embeddings)),
                 embeddings=embeddings,
                 sequences=inputs,
                 may_skip_rows=may_skip_rows,

@@ -5,6 +5,7 @@ import re
 import secrets
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import jinja2
@@ -13,6 +14,7 @@ from jinja2 import nodes
 from livepath.config import EngineSettings
 from livepath.errors import ModelError, RequestError, SettingsError
 from livepath.inputs import history
+from livepath.inputs.images import ImageMarks
 from livepath.inputs.messages import Message, Turn, arguments_text, escaped, read_messages, size_of
 from livepath.inputs.sandbox import JobFailed, Sandbox
 from livepath.inputs.sandbox_worker import template_environment
@@ -46,6 +48,8 @@ class Conversation:
     parallel_tool_calls: bool = True
     reasoning_effort: str | None = None
     add_special_tokens: bool = False  # the tokenizer's, beside those that the template writes
+    joins_user_turns: bool = False  # a user's consecutive messages are one turn, as Anthropic's API has it
+    image_options: Mapping[str, Any] | None = None  # vLLM's `mm_processor_kwargs`
 
 
 class ChatTemplate:
@@ -64,7 +68,8 @@ class ChatTemplate:
         self._special_tokens = special_tokens
         self._settings = settings
         self._sandbox = sandbox
-        self._traits = TemplateTraits(self._run)
+        self._traits_with_text = TemplateTraits(self._run_as_given)
+        self._shows_image_parts: bool | None = None
         names_messages = any(name.name == "messages" for name in tree.find_all(nodes.Name))
         if not names_messages and not self._traits.shows_user:
             if settings.chat_template is not None:
@@ -81,11 +86,13 @@ class ChatTemplate:
     def traits(self) -> TemplateTraits:
         return self._traits
 
-    def render(self, conversation: Conversation, escape: Escape) -> tuple[str, AnswerStyle]:
+    def render(
+        self, conversation: Conversation, escape: Escape, images: ImageMarks | None = None
+    ) -> tuple[str, AnswerStyle]:
         tools = read_tools(conversation.tools)
         style = self._call_style(conversation, *read_choice(conversation.tool_choice, tools))
         variables = escaped(self._variables(conversation), escape, _KWARGS)
-        turns = escaped(read_messages(conversation.messages), escape, "messages")
+        turns = escaped(_turns(conversation), escape, "messages")
         begun, end_mark = turns[-1]["content"], secrets.token_hex(16)
         if conversation.continue_final_message:
             turns[-1]["content"] += f"{end_mark} "
@@ -93,7 +100,8 @@ class ChatTemplate:
         definitions = escaped([tool.definition for tool in tools], escape, "tools")
         if style.tools and not self._traits.shows_tools:
             turns = history.describe_tools(turns, definitions, self._calls.with_json)
-        variables["messages"] = self._with_system_shown(self._with_calls_shown(turns))
+        turns = self._with_system_shown(self._with_calls_shown(turns))
+        variables["messages"] = [self._with_images_shown(turn, images) for turn in turns] if images else turns
         variables["add_generation_prompt"] = (
             conversation.add_generation_prompt and not conversation.continue_final_message
         )
@@ -141,7 +149,7 @@ class ChatTemplate:
         if not self._traits.shows_every_turn:
             return ""
         texts = []
-        for turn in read_messages(conversation.messages):
+        for turn in _turns(conversation):
             # Templates trim messages, and leave out the reasoning in past answers.
             content = turn["content"]
             if turn["role"] == "assistant":
@@ -153,7 +161,20 @@ class ChatTemplate:
             texts += [text for function in functions if isinstance(text := function.get("description"), str)]
         return "\n".join(texts)
 
+    @cached_property
+    def _traits(self) -> TemplateTraits:
+        return TemplateTraits(self._run) if self._needs_parts else self._traits_with_text
+
+    @cached_property
+    def _needs_parts(self) -> bool:
+        """Whether it shows a message only if the content is a list of parts, as SmolVLM's first did."""
+        with_parts = TemplateTraits(lambda variables: self._run_as_given(_with_text_as_parts(variables)))
+        return not self._traits_with_text.shows_user and with_parts.shows_user
+
     def _run(self, variables: dict[str, Any]) -> str:
+        return self._run_as_given(_with_text_as_parts(variables) if self._needs_parts else variables)
+
+    def _run_as_given(self, variables: dict[str, Any]) -> str:
         defaults = self._settings.default_chat_template_kwargs or {}
         variables = {**self._special_tokens, **variables} | {
             name: value for name, value in defaults.items() if variables.get(name) is None
@@ -235,6 +256,26 @@ class ChatTemplate:
             turns = list(history.one_call_a_turn(turns))
         return [history.in_shape(turn, shape) for turn in turns]
 
+    def _with_images_shown(self, turn: Turn, images: ImageMarks) -> Turn:
+        """A user's images are parts, if the template reads those. Most drop images in any other role."""
+        pieces = (turn.get("content") or "").split(images.secret)
+        if len(pieces) == 1:
+            return turn
+        if turn["role"] != "user" or not self._reads_image_parts(images.marker):
+            return turn | {"content": images.framed.join(pieces)}
+        parts = [part for text in pieces for part in ({"type": "image"}, {"type": "text", "text": text})]
+        return turn | {"content": [part for part in parts[1:] if part.get("text") != ""]}
+
+    def _reads_image_parts(self, marker: str) -> bool:
+        if self._shows_image_parts is None:
+            content = [{"type": "image"}, {"type": "text", "text": "Hello"}]
+            try:
+                text = self._run(self._traits.absent | {"messages": [{"role": "user", "content": content}]})
+            except JobFailed:
+                text = ""
+            self._shows_image_parts = text.count(marker) == 1
+        return self._shows_image_parts
+
     def _with_system_shown(self, turns: list[Turn]) -> list[Turn]:
         # A template that prints any role would show one that its model has never seen.
         names_developer = "'developer'" in self.source or '"developer"' in self.source
@@ -248,6 +289,21 @@ class ChatTemplate:
         if any(turn["role"] in history.INSTRUCTING for turn in turns[opening:]):
             return turns if self._traits.shows_later_system else history.fold_system(turns, keep=opening)
         return turns
+
+
+def _turns(conversation: Conversation) -> list[Turn]:
+    turns = read_messages(conversation.messages)
+    return history.join_user_turns(turns, after="user") if conversation.joins_user_turns else turns
+
+
+def _with_text_as_parts(variables: dict[str, Any]) -> dict[str, Any]:
+    turns = [
+        turn | {"content": [{"type": "text", "text": turn["content"]}]}
+        if isinstance(turn.get("content"), str)
+        else turn
+        for turn in variables["messages"]
+    ]
+    return variables | {"messages": turns}
 
 
 def _marked(document: object, mark: str) -> object:

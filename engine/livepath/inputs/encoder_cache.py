@@ -1,9 +1,9 @@
-"""Keeps encoder outputs between steps, since chunked prefill may stop in the middle of an item."""
+"""Keeps encoder outputs between steps, for a chunk that stops inside an item or an image that comes again."""
 
 from collections import OrderedDict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
+from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -15,26 +15,29 @@ _KEPT_ITEMS = 4  # a step stops in the middle of at most three prompts, one for 
 class EncoderCache:
     """A least-recently-used cache. The runner fills it, and the scheduler asks what it holds.
 
-    Items are keyed by identity and not by content, so no request is served from another's entries.
+    Images are keyed by their content and their request's cache salt, and take up to `shared_bytes`. Any other
+    item is its own key, and only the latest few of those are kept.
     """
 
-    def __init__(self) -> None:
-        self._outputs: OrderedDict[MultimodalItem, Tensor] = OrderedDict()
+    def __init__(self, shared_bytes: int = 0) -> None:
+        self._outputs: OrderedDict[Hashable, Tensor] = OrderedDict()
+        self._limit, self._bytes = shared_bytes, 0
         self.misses = 0
 
     def __contains__(self, item: MultimodalItem) -> bool:
-        return item in self._outputs
+        return item.cache_key in self._outputs
 
-    def get(self, item: MultimodalItem, encode: Callable[[NDArray[np.float32]], Tensor]) -> Tensor:
-        if item not in self._outputs:
-            self._outputs[item] = encode(item.features)
+    def get(self, item: MultimodalItem, encode: Callable[[NDArray[Any]], Tensor]) -> Tensor:
+        if item not in self:
+            self._outputs[item.cache_key] = output = encode(item.features)
+            self._bytes += output.nbytes
             self.misses += 1
-        self._outputs.move_to_end(item)
-        return self._outputs[item]
+        self._outputs.move_to_end(item.cache_key)
+        return self._outputs[item.cache_key]
 
     def trim(self, unfinished: Iterable[MultimodalItem]) -> None:
         """Evicts after a step. The `unfinished` items, which a later step will need, go last."""
-        for item in filter(self._outputs.__contains__, unfinished):
-            self._outputs.move_to_end(item)
-        while len(self._outputs) > _KEPT_ITEMS:
-            self._outputs.popitem(last=False)
+        for item in filter(self.__contains__, unfinished):
+            self._outputs.move_to_end(item.cache_key)
+        while len(self._outputs) > _KEPT_ITEMS and self._bytes > self._limit:
+            self._bytes -= self._outputs.popitem(last=False)[1].nbytes

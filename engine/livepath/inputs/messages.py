@@ -15,7 +15,7 @@ _ROLES = ("system", "developer", "user", "assistant", "tool")
 _TEXT_KEYS = {"text": "text", "input_text": "text", "output_text": "text", "refusal": "refusal"}
 # A word in a part's type, and what such a part is called.
 _ATTACHMENTS = {"image": "image", "audio": "audio", "video": "video", "document": "document", "file": "file"}
-# Media beside the content, as in Ollama's messages and OpenAI's spoken answers.
+# Media beside the content: Ollama's images, if the model takes none, and OpenAI's spoken answers.
 _MEDIA_KEYS = {"images", "audio"}
 _DEEPEST = 64
 _ITEM_SIZE = 8
@@ -32,7 +32,7 @@ def _read_turn(message: object, where: str) -> Turn:
     if not isinstance(message, Mapping) or message.get("role") not in _ROLES:
         raise RequestError(f"{where} must be an object whose role is one of {', '.join(_ROLES)}", "messages")
     turn = {key: value for key, value in message.items() if value is not None and value != []}
-    content, thought = _apart_from_thinking(turn.get("content", turn.get("refusal", "")))
+    content, thought = without_thinking(turn.get("content", turn.get("refusal", "")))
     turn["content"] = text_of(with_placeholders(content) if turn["role"] == "tool" else content, where)
     for key in sorted(turn.keys() & _MEDIA_KEYS):
         if turn["role"] != "tool":
@@ -56,7 +56,7 @@ def _read_turn(message: object, where: str) -> Turn:
     return turn
 
 
-def _apart_from_thinking(content: object) -> tuple[object, str]:
+def without_thinking(content: object) -> tuple[object, str]:
     """Some clients replay reasoning as parts of the content."""
     if not isinstance(content, list):
         return content, ""
@@ -73,23 +73,23 @@ def _apart_from_thinking(content: object) -> tuple[object, str]:
     return parts, "".join(thoughts)
 
 
-def placeholder(kind: str) -> str:
-    """What the model is shown for a part of a tool's result that is not text.
+def placeholder(kind: str, reason: str = "this model reads only text") -> str:
+    """What the model is shown for a part of a tool's result that it cannot read.
 
     The client cannot take such a part back, so a refusal would repeat on every later turn.
     """
     noun = next((noun for sign, noun in _ATTACHMENTS.items() if sign in kind), "attachment")
-    return f"[{noun} omitted: this model reads only text]"
+    return f"[{noun} omitted: {reason}]"
 
 
-def with_placeholders(content: object) -> object:
-    """A tool's result, with a text part in the place of each other part."""
+def with_placeholders(content: object, *kept: str) -> object:
+    """A tool's result, with a text part in the place of each other part whose type is not `kept`."""
     if not isinstance(content, list):
         return content
     kinds = (part.get("type") if isinstance(part, Mapping) else None for part in content)
     return [
         {"type": "text", "text": placeholder(kind)}
-        if isinstance(kind, str) and kind not in _TEXT_KEYS
+        if isinstance(kind, str) and kind not in (*_TEXT_KEYS, *kept)
         else part
         for part, kind in zip(content, kinds, strict=True)
     ]
@@ -107,7 +107,9 @@ def text_of(content: object, where: str) -> str:
         text = part.get(_TEXT_KEYS[kind]) if isinstance(kind, str) and kind in _TEXT_KEYS else None
         if not isinstance(text, str):
             raise RequestError(
-                f"{where}.content has a part of type {kind!r:.40}; only text is supported", "messages"
+                f"{where}.content has a part of type {kind!r:.40}; only text is supported, and the images or "
+                "audio of a model that takes them",
+                "messages",
             )
         texts.append(text)
     return "\n".join(texts)

@@ -2,9 +2,10 @@
 
 import copy
 import hashlib
+import math
 import random
 import threading
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
@@ -14,8 +15,15 @@ from typing import Any
 from livepath.checkpoint import PoolingSpec
 from livepath.config import EngineSettings
 from livepath.errors import ContextLengthError, RequestError
-from livepath.inputs.audio import AUDIO_PLACEHOLDER, AudioProcessor, Transcription, TranscriptionRequest
+from livepath.inputs.audio import AudioProcessor, Transcription, TranscriptionRequest
 from livepath.inputs.chat_template import Conversation
+from livepath.inputs.images import (
+    ImagePart,
+    ImageProcessor,
+    PromptImages,
+    with_images_replaced,
+    with_placeholders_at,
+)
 from livepath.inputs.infill import NO_INFILL, Infill, find_infill
 from livepath.inputs.messages import Message, size_of
 from livepath.inputs.pooling import InputOptions, PoolingPrompts
@@ -28,7 +36,6 @@ from livepath.sampling.params import SamplingParams
 from livepath.sampling.sampler import SamplingState
 from livepath.sampling.thinking import ThinkingBudget
 from livepath.text import AnswerStyle
-from livepath.text.tokenizer import Escaper
 
 NO_AUDIO = "This model does not take audio. Whisper and Voxtral do."
 # Rendering makes several copies of a conversation. One above this size is checked first, and waits its turn.
@@ -45,6 +52,7 @@ class InputProcessor:
         vocab_size: int,
         max_model_len: int,
         audio_processor: AudioProcessor | None,
+        images: ImageProcessor | str,
         pooling: PoolingSpec,
         embedding_size: int,
         adapter_digests: Mapping[str, bytes],
@@ -55,6 +63,7 @@ class InputProcessor:
         self._adapter_digests = adapter_digests
         self._adapter: str | None = None
         self.audio_processor = audio_processor
+        self._images = images  # or why the model takes none
         self._text = text
         self._settings = settings
         self._grammars = GrammarCompiler(text.tokenizer, vocab_size, text.end_ids, settings, text.sandbox)
@@ -110,6 +119,26 @@ class InputProcessor:
             raise ContextLengthError(len(tokens), self.max_model_len, "prompt")
         return Prompt(self.checked_ids(tokens, "prompt"))
 
+    def image_prompt(
+        self, prompt: str | Iterable[object], parts: Iterable[ImagePart], options: Mapping[str, Any] | None
+    ) -> Prompt:
+        """A text or token ids, which must have the model's marker for each image."""
+        images = self._prompt_images(options, "prompt")
+        for part in parts:
+            images.add(part)
+        if not isinstance(prompt, str):
+            return images.filled(Prompt(images.among_tokens(self.token_prompt(prompt).token_ids)))
+        pieces = images.tokenized(prompt, partial(self.tokenizer.encode_lazily, add_special_tokens=False))
+        token_ids = TokenLimit(self.tokenizer, self.max_model_len, "prompt").collect(pieces, len(prompt))
+        before, after = self.tokenizer.frame
+        return images.filled(Prompt([*before, *token_ids, *after], prompt))
+
+    def _prompt_images(
+        self, options: Mapping[str, Any] | None, param: str, count_only: bool = False
+    ) -> PromptImages:
+        context = math.inf if count_only else self.max_model_len
+        return PromptImages(self._images, self.tokenizer, self._settings, options, context, param)
+
     def infill(self, param: str) -> Infill:
         """The maker of fill-in-the-middle prompts. `param` is the field that asks for one."""
         if self._infill is None:
@@ -118,19 +147,19 @@ class InputProcessor:
 
     def chat_prompt(self, conversation: Conversation, count_only: bool = False) -> Prompt:
         self.check_generates()
-        messages = conversation.messages
+        images = self._prompt_images(conversation.image_options, "messages", count_only)
+        messages = with_images_replaced(conversation.messages, images.add, not isinstance(self._images, str))
         limit = TokenLimit(self.tokenizer, self.max_model_len, "messages", count_only)
-        render = partial(self._rendered, conversation, limit)
-        return (
-            self.audio_processor.chat_prompt(messages, render)
-            if self.audio_processor
-            else render(messages, None)
-        )
+        render = partial(self._rendered, conversation, limit, images)
+        if self.audio_processor:
+            return self.audio_processor.chat_prompt(messages, render)
+        return images.filled(render(messages, None)) if images else render(messages, None)
 
     def _rendered(
         self,
         conversation: Conversation,
         limit: TokenLimit,
+        images: PromptImages,
         messages: Sequence[Message],
         audio_marker: str | None,
     ) -> Prompt:
@@ -142,17 +171,16 @@ class InputProcessor:
             if is_large:
                 limit.check(template.minimal_text(conversation))
             escaper = self.tokenizer.escaper()
-            escaped, style = template.render(conversation, escaper.escape)
+            escaped, style = template.render(conversation, escaper.escape, images.marks if images else None)
             text = escaper.restore(escaped)
-            token_ids = limit.collect(self._chat_tokens(escaped, escaper, audio_marker), len(text))
+            encode = partial(self.tokenizer.encode_template_lazily, escaper=escaper)
+            if audio_marker:
+                pieces = with_placeholders_at(escaped, audio_marker, encode)
+            else:
+                pieces = images.tokenized(escaped, encode) if images else encode(escaped)
+            token_ids = limit.collect(pieces, len(text))
         before, after = self.tokenizer.frame if conversation.add_special_tokens else ([], [])
         return Prompt([*before, *token_ids, *after], text, style)
-
-    def _chat_tokens(self, text: str, escaper: Escaper, audio_marker: str | None) -> Iterator[list[int]]:
-        for index, piece in enumerate(text.split(audio_marker) if audio_marker else [text]):
-            if index:
-                yield [AUDIO_PLACEHOLDER]
-            yield from self.tokenizer.encode_template_lazily(piece, escaper)
 
     def transcription(self, request: TranscriptionRequest) -> Transcription:
         if self.audio_processor is None:
@@ -191,6 +219,9 @@ class InputProcessor:
             budget = self._thinking_budget(params, prompt.style)
             return SamplingState(params, seed + choice, prompt.token_ids, stop_ids, allowed, budget)
 
+        if prompt.media and isinstance(self._images, ImageProcessor):
+            self._images.tower.load()
+            prompt = replace(prompt, media=tuple(item.shared_within(salt) for item in prompt.media))
         room = self.max_model_len - len(prompt.token_ids)
         limits = (room, params.max_tokens, self._text.output_limit(params.max_tokens))
         return Request(

@@ -11,10 +11,10 @@ from livepath.ops import AttentionMetadata, CacheShape, LayerCache, Ops
 class EncoderAttention:
     """Bidirectional attention over `rows` tokens. An encoder's layers share one, and its scratch cache."""
 
-    def __init__(self, ops: Ops, heads: int, head_dim: int, rows: int) -> None:
+    def __init__(self, ops: Ops, kv_heads: int, head_dim: int, rows: int) -> None:
         self._ops = ops
         self._scale = head_dim**-0.5
-        (self._cache,) = ops.cache(CacheShape(1, heads, head_dim), blocks_for(rows))
+        (self._cache,) = ops.cache(CacheShape(1, kv_heads, head_dim), blocks_for(rows))
         table = ops.indices([np.arange(blocks_for(rows))])
         sequences = ops.indices(np.zeros(rows))
         self._positions_in_order = AttentionMetadata(ops.indices(np.arange(rows)), sequences, table)
@@ -24,9 +24,12 @@ class EncoderAttention:
     def __call__(self, projected: Tensor) -> Tensor:
         """Attends, given each token's query, key and value side by side."""
         queries, keys, values = projected.chunk(3, 1)
+        return self.attend(queries, keys, values, self._scale)
+
+    def attend(self, queries: Tensor, keys: Tensor, values: Tensor, scale: float) -> Tensor:
         attended = self._ops.empty(*queries.shape)
         self._cache.store(keys, values, self._positions_in_order)
-        self._cache.attend(queries, self._bidirectional, self._scale, attended)
+        self._cache.attend(queries, self._bidirectional, scale, attended)
         return attended
 
 

@@ -24,7 +24,8 @@ class LayerInfo:
 class ForwardContext:
     """The inputs that all the layers of one forward pass share.
 
-    `attention_metadata` replaces the batch's causal metadata for some layer types, as a DSpark draft needs.
+    `attention_metadata` replaces the batch's causal metadata for some layer types, as a DSpark draft
+    or one of Gemma's images needs.
     `layer_inputs` has a row for each token, in a model that gives each layer an input of its own.
     """
 
@@ -44,7 +45,8 @@ class ForwardContext:
     def cos_sin(self, rotary: RotaryEmbedding) -> Tensor:
         """Returns the batch's RoPE cosines and sines, which are computed once for all layers."""
         if rotary not in self._cos_sin:
-            self._cos_sin[rotary] = rotary(self.batch.attention_metadata.positions)
+            time, *spatial = self.batch.rotary_positions or [self.batch.attention_metadata.positions]
+            self._cos_sin[rotary] = rotary(time, spatial)
         return self._cos_sin[rotary]
 
     def narrowed(self, ops: Ops, rows: list[int]) -> "ForwardContext":

@@ -1,15 +1,26 @@
 """Rotary position embeddings (RoPE), with linear, Llama 3, YaRN and LongRoPE scaling."""
 
 import math
+from collections.abc import Sequence
 from typing import Any, Literal, Self
 
 import torch
-from pydantic import AliasChoices, BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt, model_validator
+from pydantic import (
+    AliasChoices,
+    BaseModel,
+    ConfigDict,
+    Field,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
 from torch import Tensor
 
 from livepath.ops import Ops
 
 _STOPPED = 1e30  # the divisor with which GGUF turns a frequency off
+_USUAL_MROPE_SECTION = (24, 20, 20)
 
 
 class RopeParameters(BaseModel):
@@ -18,7 +29,8 @@ class RopeParameters(BaseModel):
     model_config = ConfigDict(allow_inf_nan=False)
 
     # "dynamic" differs from "default" only past max_position_embeddings, where generation stops. "mrope"
-    # differs only for images and audio. "proportional" is "linear" with only the highest frequencies kept.
+    # is an older name for "default" with an `mrope_section`. "proportional" is "linear" with only the
+    # highest frequencies kept.
     rope_type: Literal[
         "default", "dynamic", "mrope", "linear", "llama3", "yarn", "longrope", "proportional"
     ] = Field(default="default", validation_alias=AliasChoices("rope_type", "type"))
@@ -49,6 +61,8 @@ class RopeParameters(BaseModel):
     long_factor: list[PositiveFloat] | None = None
     short_mscale: None = None
     long_mscale: None = None
+    # M-RoPE: how many frequencies turn with an image token's time, with its height and with its width.
+    mrope_section: list[NonNegativeInt] | None = Field(default=None, exclude=True, min_length=3)
     uses_long_factor: bool = Field(default=True, exclude=True)
 
     @model_validator(mode="before")
@@ -127,9 +141,17 @@ class RotaryEmbedding:
         self._ops = ops
         self._frequencies = ops.constant(rope.frequencies(default_theta, head_dim, context))
         self._scale = rope.scale()
+        self._sections = rope.mrope_section or _USUAL_MROPE_SECTION
 
-    def __call__(self, positions: Tensor) -> Tensor:
-        return self._ops.rope_cos_sin(positions, self._frequencies, self._scale)
+    def __call__(self, positions: Tensor, spatial_positions: Sequence[Tensor] = ()) -> Tensor:
+        """With M-RoPE, heights take every third frequency from the second, and widths from the third."""
+        cos_sin = self._ops.rope_cos_sin(positions, self._frequencies, self._scale)
+        for axis, own_positions in enumerate(spatial_positions, start=1):
+            columns = slice(axis, 3 * self._sections[axis], 3)
+            for own, target in zip(self(own_positions).chunk(2, 1), cos_sin.chunk(2, 1), strict=True):
+                if own[:, columns].numel():
+                    self._ops.copy(own[:, :, None][:, columns], target[:, :, None][:, columns])
+        return cos_sin
 
 
 def _ramp(values: Tensor, start: float, end: float) -> Tensor:

@@ -16,6 +16,7 @@ from livepath.checkpoint.gguf.architecture import (
 )
 from livepath.checkpoint.gguf.metadata import GgufMetadata, rope_metadata
 from livepath.errors import ModelError
+from livepath.graph import ForwardBatch
 from livepath.layers import (
     AttentionSpec,
     ForwardContext,
@@ -29,7 +30,7 @@ from livepath.layers import (
 from livepath.models.base import Family, Model
 from livepath.models.llama import FULL, SLIDING, Layer, Llama, Scales
 from livepath.models.mistral import WindowedConfig
-from livepath.ops import Ops
+from livepath.ops import AttentionMetadata, Ops
 
 WINDOW_PATTERN = "attention.sliding_window_pattern"
 _LAYERS_OF_27B = 62
@@ -75,6 +76,9 @@ class Gemma3Config(WindowedConfig):
         )
         del keys["local_rope"]
         return keys | {"rope_parameters": {FULL: keys["rope_parameters"], SLIDING: local}}
+
+    def bidirectional_layer_types(self) -> tuple[str, ...]:
+        return FULL, SLIDING
 
     def scales(self) -> Scales:
         return Scales(attention=self.query_pre_attn_scalar**-0.5, embedding=self.hidden_size**0.5)
@@ -134,6 +138,12 @@ class Gemma(Llama):
     def __init__(self, config: Gemma3Config, loader: Loader) -> None:
         super().__init__(config, loader)
         self._softcap = config.final_logit_softcapping
+        self._bidirectional_kinds = config.bidirectional_layer_types()
+
+    def _image_attention(self, batch: ForwardBatch) -> dict[str, AttentionMetadata]:
+        causal = {FULL: batch.attention_metadata, SLIDING: batch.window_metadata}
+        kinds = self._bidirectional_kinds if batch.embeddings else ()
+        return {kind: batch.seeing_whole_images(self._ops, causal[kind]) for kind in kinds}
 
     def logits(self, hidden: Tensor) -> Tensor:
         logits = super().logits(hidden)

@@ -8,6 +8,7 @@ import re
 from dataclasses import replace
 from typing import Any, Literal, Self
 
+import numpy as np
 from pydantic import (
     AliasChoices,
     AliasPath,
@@ -61,7 +62,8 @@ class Gemma4Config(Gemma3Config):
         default_factory=lambda: RopeParameters(rope_type="proportional", partial_rotary_factor=0.25),
         validation_alias=AliasChoices(AliasPath("rope_parameters", FULL), "rope_scaling"),
     )
-    use_bidirectional_attention: Literal["vision", False] = False  # type: ignore[assignment]
+    use_bidirectional_attention: Literal["vision", False] | None = None  # type: ignore[assignment]
+    pad_token_id: NonNegativeInt = 0
     # The heads of the full layers, which newer configs state for each layer instead.
     global_head_dim: PositiveInt = 512
     num_global_key_value_heads: PositiveInt | None = None
@@ -148,6 +150,9 @@ class Gemma4Config(Gemma3Config):
             "num_global_key_value_heads": full.kv_heads,
         }
 
+    def bidirectional_layer_types(self) -> tuple[str, ...]:
+        return (SLIDING,) if self.use_bidirectional_attention else ()
+
     def scales(self) -> Scales:
         return replace(super().scales(), attention=1.0)
 
@@ -179,6 +184,7 @@ class Gemma4UnifiedConfig(Gemma4Config):
     max_position_embeddings: PositiveInt = 262144
     sliding_window: PositiveInt | None = 1024
     hidden_size_per_layer_input: Literal[0] | None = 0
+    use_bidirectional_attention: Literal["vision", False] | None = "vision"
 
 
 class Gemma4Layer(GemmaLayer):
@@ -266,10 +272,19 @@ class Gemma4(Gemma):
         # Its table is the largest matrix by far, so it loads while there is the most room.
         width = config.hidden_size_per_layer_input
         self._per_layer = _PerLayerEmbedding(config, loader.at("model"), width) if width else None
+        self._pad_token_id = config.pad_token_id
         super().__init__(config, loader)
 
     def _layer_inputs(self, batch: ForwardBatch, embedded: Tensor) -> Tensor | None:
-        return self._per_layer(batch.token_ids, embedded) if self._per_layer else None
+        if self._per_layer is None:
+            return None
+        token_ids = batch.token_ids
+        if batch.embeddings:  # an image's tokens look up the padding token
+            on_host = np.concatenate([each.token_ids for each in batch.sequences])
+            for first, given in batch.embeddings.items():
+                on_host[first : first + len(given)] = self._pad_token_id
+            token_ids = self._ops.indices(on_host)
+        return self._per_layer(token_ids, embedded)
 
 
 def _tensor_name(label: str) -> str:

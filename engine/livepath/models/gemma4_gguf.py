@@ -64,6 +64,8 @@ class Gemma4Gguf(GgufArchitecture):
             & file.header.tensors.keys(),
             "hidden_size_per_layer_input": config.get("hidden_size_per_layer_input", 0),
             "vocab_size_per_layer_input": table.shape[0] if table else 0,
+            # GGUF has no key for this. Of the published models, only those with such a table are causal.
+            "use_bidirectional_attention": None if table else "vision",
             "enable_moe_block": file.has_tensor(".ffn_gate_inp.weight"),
             "rope_parameters": {
                 FULL: config["rope_parameters"],

@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -12,6 +12,7 @@ from pydantic import AliasChoices, Field, NonNegativeFloat, PositiveFloat, Posit
 from livepath.checkpoint import FileRange, Weight, as_floats
 from livepath.checkpoint.gguf.architecture import Config, GgufArchitecture, NamedTensors, Tensors
 from livepath.checkpoint.gguf.metadata import GgufMetadata, rope_metadata
+from livepath.checkpoint.stacks import transposed_stack
 from livepath.checkpoint.weights import StoredTensor
 from livepath.errors import ModelError
 from livepath.layers import AttentionSpec, Loader, MixtureOfExperts, Mlp, MoeSpec, RopeParameters
@@ -119,29 +120,13 @@ def _unpacked(tensors: Tensors, config: Config) -> NamedTensors:
             )
         kind = "bias" if is_bias else "weight"
         if not is_bias and stored.type is None:
-            stored = _transposed(stored)
+            stored = transposed_stack(stored)
         if projection == "down":
             yield f"{prefix}down_proj.{kind}", stored
             continue
         both = replace(stored, read=cache(stored.read))
         for first, part in enumerate(("gate", "up")):
             yield f"{prefix}{part}_proj.{kind}", _every_other_output(both, first)
-
-
-def _transposed(stack: StoredTensor) -> StoredTensor:
-    experts, inputs, outputs = stack.shape
-
-    def flipped(rows: slice, matrices: Weight) -> Weight:
-        floats = matrices if isinstance(matrices, torch.Tensor) else as_floats(matrices, torch.float32)
-        return floats.view(-1, inputs, outputs).mT[:, rows].reshape(-1, inputs).contiguous()
-
-    def locate(first: int, rows: int) -> FileRange:
-        expert, row = divmod(first, outputs)
-        return stack.file_range(expert * inputs, inputs).then(partial(flipped, slice(row, row + rows)))
-
-    return StoredTensor(
-        stack.label, (experts, outputs, inputs), lambda: flipped(slice(None), stack.read()), None, locate
-    )
 
 
 def _every_other_output(both: StoredTensor, first: int) -> StoredTensor:

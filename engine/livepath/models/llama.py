@@ -26,6 +26,7 @@ from pydantic import (
 )
 from torch import Tensor
 
+from livepath.checkpoint import Wrapper
 from livepath.checkpoint.blocks import Weight, as_floats
 from livepath.checkpoint.gguf.architecture import Config, GgufArchitecture, NamedTensors, Tensors
 from livepath.checkpoint.gguf.metadata import GgufMetadata
@@ -46,7 +47,7 @@ from livepath.layers import (
 )
 from livepath.layers.lora import EmbeddingUpdate
 from livepath.models.base import Family, Model, ModelConfig
-from livepath.ops import Caches, CacheShape, Ops
+from livepath.ops import AttentionMetadata, Caches, CacheShape, Ops
 
 FULL, SLIDING, LINEAR = "full_attention", "sliding_attention", "linear_attention"
 
@@ -198,10 +199,15 @@ class LlamaConfig(ModelConfig):
             "num_key_value_heads": shape.kv_heads,
             "head_dim": shape.head_dim,
             "layer_types": self.resolved_layer_types(),
+            "mrope_section": self.rope.mrope_section,
             "rope_parameters": self.rope.with_defaults(
                 self.rope_theta, self.rotary_dim(), self.max_position_embeddings
             ),
         }
+
+    def bidirectional_layer_types(self) -> tuple[str, ...]:
+        """Returns the types of layer in which an image's tokens attend to each other both ways."""
+        return ()
 
     def scales(self) -> Scales:
         return Scales(attention=self.cache_shape().head_dim ** -0.5)
@@ -296,7 +302,9 @@ class Llama(Model):
 
     def forward(self, batch: ForwardBatch, caches: Caches) -> Tensor:
         residual = self._embed(batch)
-        context = ForwardContext(batch, caches, layer_inputs=self._layer_inputs(batch, residual))
+        context = ForwardContext(
+            batch, caches, self._image_attention(batch), self._layer_inputs(batch, residual)
+        )
         output = self._ops.empty(residual.shape[0], self.width * (1 + len(self._taps)))
         skips_rows = batch.may_skip_rows and sum(map(len, batch.needed_runs())) < len(residual)
         self._copy_tap(-1, residual, output)
@@ -305,6 +313,7 @@ class Llama(Model):
                 self._finish_needed_rows(self._layers[index:], residual, context, output)
                 return output
             layer.forward(residual, context)
+            self._add_deepstack(index, batch, residual)
             self._copy_tap(index, residual, output)
         self._norm(residual, output[:, : self.width])
         return output
@@ -315,8 +324,17 @@ class Llama(Model):
             update.add_to(residual, batch.token_ids, self._scales.embedding)
         # A multimodal encoder's output replaces the embeddings of its placeholder tokens.
         for first, given in batch.embeddings.items():
-            self._ops.copy(given[:, None], residual[first : first + len(given), None])
+            self._ops.copy(given[:, None, : self.width], residual[first : first + len(given), None])
         return residual
+
+    def _add_deepstack(self, layer: int, batch: ForwardBatch, residual: Tensor) -> None:
+        """After its embeddings, Qwen3-VL's tower gives features to add after each of the first layers."""
+        for first, given in batch.embeddings.items():
+            if (features := given[:, (layer + 1) * self.width : (layer + 2) * self.width]).numel():
+                self._ops.add(residual[first : first + len(given)], features)
+
+    def _image_attention(self, batch: ForwardBatch) -> dict[str, AttentionMetadata]:
+        return {}
 
     def _layer_inputs(self, batch: ForwardBatch, embedded: Tensor) -> Tensor | None:
         return None
@@ -398,11 +416,24 @@ def _transposed(stored: StoredTensor, axes: tuple[int, ...]) -> Weight:
     return rows[order] if len(stored.shape) > 1 else as_floats(rows, torch.float32)[:, order]
 
 
+# SmolVLM2's configs leave out the keys that have transformers' defaults.
+_DEFAULTS = {
+    "hidden_size": 4096,
+    "intermediate_size": 11008,
+    "num_hidden_layers": 32,
+    "num_attention_heads": 32,
+    "vocab_size": 32000,
+}
+
 FAMILIES = (
     Family(
         model_type="llama",
         config=LlamaConfig,
         architectures=("LlamaForCausalLM", "LLaMAForCausalLM"),
         gguf=(LlamaGguf("llama"),),
+        wrappers=tuple(
+            Wrapper(name, ("vision_model", "connector"), defaults=_DEFAULTS)
+            for name in ("idefics3", "smolvlm")
+        ),
     ),
 )

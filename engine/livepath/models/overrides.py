@@ -11,10 +11,10 @@ from livepath.layers import RopeParameters
 
 _READ_ELSEWHERE = {"model_type", "architectures", "eos_token_id", "quantization_config", "n_predict"}
 _READ_ELSEWHERE |= {"classifier_from_token", "num_labels", "id2label"}
-# These concern training, or towers that are not loaded. Position ids for images equal those for text.
+# These concern training, or the vision tower, which reads its config as it is stored.
 _WITHOUT_EFFECT = {"bos_token_id", "pad_token_id", "use_cache", "attention_dropout", "vision_config"}
 _WITHOUT_EFFECT |= {"is_original_qwen3_reranker", "is_matryoshka", "matryoshka_dimensions"}  # for vLLM
-_ROPE_WITHOUT_EFFECT = {"mrope_section", "mrope_interleaved", "interleaved"}
+_ROPE_WITHOUT_EFFECT = {"mrope_interleaved", "interleaved"}
 _LAYER_KINDS = ("full_attention", "sliding_attention")
 
 

@@ -117,7 +117,7 @@ FAMILIES = (
     Family(
         model_type="qwen3_omni_moe_text",
         config=Qwen3OmniConfig,
-        gguf=(Qwen3MoeGguf("qwen3moe"), Qwen3MoeGguf("qwen3vlmoe")),
+        gguf=(Qwen3MoeGguf("qwen3moe"),),
         wrappers=(
             Wrapper("qwen3_omni_moe", _OMNI_TOWERS, ("thinker_config", "text_config")),
             Wrapper("qwen3_omni_moe_thinker", _OMNI_TOWERS),

@@ -18,7 +18,7 @@ from livepath.checkpoint.gguf.architecture import (
     mapped_values,
     plus_constant,
 )
-from livepath.checkpoint.gguf.metadata import GgufMetadata, rope_metadata
+from livepath.checkpoint.gguf.metadata import GgufMetadata, mrope_metadata, rope_metadata
 from livepath.checkpoint.weights import StoredTensor
 from livepath.layers import (
     AttentionSpec,
@@ -159,7 +159,7 @@ class Qwen35Gguf(GgufArchitecture):
         rotated = file.rotated_share(config["head_dim"])
         period = file.count("full_attention_interval", 4)
         return config | {
-            "rope_parameters": config["rope_parameters"] | {"partial_rotary_factor": rotated},
+            "rope_parameters": config["rope_parameters"] | file.mrope() | {"partial_rotary_factor": rotated},
             "layer_types": file.layer_types("linear_attention", "attention.recurrent_layers", period),
             "linear_key_head_dim": file.count("ssm.state_size"),
             "linear_num_key_heads": file.count("ssm.group_count"),
@@ -177,8 +177,7 @@ class Qwen35Gguf(GgufArchitecture):
         recurrent = [kind == "linear_attention" for kind in config["layer_types"]]
         return super().metadata(config) | {
             "rope.dimension_count": rotated,
-            # M-RoPE interleaves the frequencies over three axes. For text, all three are the position.
-            "rope.dimension_sections": [len(range(axis, rotated // 2, 3)) for axis in range(3)] + [0],
+            **mrope_metadata(config["mrope_section"], rotated),
             "ssm.inner_size": config["linear_num_value_heads"] * config["linear_value_head_dim"],
             "full_attention_interval": [*recurrent, False].index(False) + 1,
             "attention.recurrent_layers": recurrent + [False] * config["mtp_num_hidden_layers"],

@@ -334,8 +334,12 @@ class Ops(ABC):
     def layer_norm(self, x: Tensor, gain: Tensor, bias: Tensor, epsilon: float) -> Tensor: ...
 
     @abstractmethod
-    def gelu(self, x: Tensor) -> None:
-        """Applies the exact GELU in place."""
+    def gelu(self, x: Tensor, is_tanh: bool = False) -> None:
+        """Applies GELU in place: the exact one, or its tanh approximation."""
+
+    @abstractmethod
+    def clamp(self, x: Tensor, low: float, high: float, out: Tensor | None = None) -> Tensor:
+        """`out` may be `x`."""
 
     @abstractmethod
     def rope_cos_sin(self, positions: Tensor, frequencies: Tensor, scale: float) -> Tensor:
@@ -370,6 +374,10 @@ class Ops(ABC):
     def indices(self, values: ArrayLike) -> Tensor:
         """Copies positions, ids or a block table to the device as int32."""
         return torch.from_numpy(np.array(values, np.int32))
+
+    def for_vision_tower(self) -> "Ops":
+        """Returns a back end that another thread may load weights into while this one runs a step."""
+        return self
 
     def device_memory_left(self) -> int | None:
         """Returns the GPU memory that is left for caches, or None if they are in the host's memory."""

@@ -252,8 +252,11 @@ class TorchOps(Ops):
     def layer_norm(self, x: Tensor, gain: Tensor, bias: Tensor, epsilon: float) -> Tensor:
         return functional.layer_norm(x.float(), gain.shape, gain, bias, epsilon).to(self._dtype)
 
-    def gelu(self, x: Tensor) -> None:
-        x.copy_(functional.gelu(x))
+    def gelu(self, x: Tensor, is_tanh: bool = False) -> None:
+        x.copy_(_ACTIVATIONS["gelu_tanh" if is_tanh else "gelu"](x))
+
+    def clamp(self, x: Tensor, low: float, high: float, out: Tensor | None = None) -> Tensor:
+        return torch.clamp(x, low, high, out=out)
 
     def rope_cos_sin(self, positions: Tensor, frequencies: Tensor, scale: float) -> Tensor:
         angles = positions.to(frequencies)[:, None] * frequencies

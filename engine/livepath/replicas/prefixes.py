@@ -1,5 +1,6 @@
 """Chained hashes of a prompt's text, which show without a tokenizer whether two prompts share a prefix."""
 
+import hashlib
 from collections import OrderedDict
 from collections.abc import Iterator, Sequence
 
@@ -10,9 +11,14 @@ _BLOCK_CHARACTERS = 64  # about one block of the KV cache
 _MOST_BLOCKS = 2048
 _MOST_REMEMBERED = 1 << 16
 # Of every dialect, in the order that a prompt has them.
-_FIELDS = ("tools", "system", "instructions", "messages", "input", "input_extra", "input_prefix", "prompt")
+_FIELDS = (
+    *("tools", "system", "instructions", "messages", "input"),
+    *("images", "input_extra", "input_prefix", "prompt"),
+)
 # These differ between dialects, or between turns, where the prompt does not.
 _NOT_TEXT = frozenset({"role", "type", "id", "status", "cache_control", "signature", "annotations"})
+_IMAGE_TYPES = ("image_url", "input_image", "image")
+_IMAGE_BLOCKS = 32  # an image weighs as much as this much text, whatever the size of its file
 
 
 def prefix_hashes(body: bytes, max_depth: int, caller: int) -> list[int]:
@@ -25,7 +31,7 @@ def prefix_hashes(body: bytes, max_depth: int, caller: int) -> list[int]:
     except RequestError:
         return []
     texts, room = [], _BLOCK_CHARACTERS * _MOST_BLOCKS
-    for text in _texts([request.get(field) for field in _FIELDS]):
+    for text in _texts([{field: request.get(field)} for field in _FIELDS]):
         texts.append(text[:room])
         if (room := room - len(text)) <= 0:
             break
@@ -43,9 +49,18 @@ def _texts(value: object) -> Iterator[str]:
     elif isinstance(value, list):
         for each in value:
             yield from _texts(each)
+    elif isinstance(value, dict) and value.get("type") in _IMAGE_TYPES:
+        yield _image_text(max(_texts(value | {"type": None}), key=len, default=""))
     elif isinstance(value, dict):
-        for key in sorted(value.keys() - _NOT_TEXT):
+        yield from map(_image_text, _texts(value.get("images")))  # Ollama's, which come before the text
+        for key in sorted(value.keys() - _NOT_TEXT - {"images"}):
             yield from _texts(value[key])
+
+
+def _image_text(encoded: str) -> str:
+    """A digest of all the base64, since two images may begin alike for longer than a prefix is followed."""
+    data = encoded.rpartition(",")[2].encode(errors="replace")
+    return hashlib.sha256(data).hexdigest() * _IMAGE_BLOCKS
 
 
 class PrefixIndex:

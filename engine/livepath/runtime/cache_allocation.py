@@ -22,13 +22,18 @@ class CacheAllocator:
     """Sizes the caches of a model and its draft model together, since they share block and slot numbers."""
 
     def __init__(
-        self, ops: Ops, cache: CacheLayout, state: StateShape | None, plan: SpeculationPlan | None
+        self,
+        ops: Ops,
+        cache: CacheLayout,
+        state: StateShape | None,
+        plan: SpeculationPlan | None,
+        longest_image: int,
     ) -> None:
         self._ops, self._cache, self._state = ops, cache, state
         own = BlockSizes.of(ops, cache)
         # A drafter may lag far behind, so even its sliding layers keep every position.
         drafter = BlockSizes.of(ops, plan.cache).total if plan and plan.cache else 0
-        self.block_sizes = own._replace(full=own.full + drafter)
+        self.block_sizes = own._replace(full=own.full + drafter, longest_image=longest_image)
         self._draft_slot_bytes = ops.state_slot_bytes(plan.state) if plan and plan.state else 0
         self.slot_bytes = (ops.state_slot_bytes(state) if state else 0) + self._draft_slot_bytes
 

@@ -60,6 +60,7 @@ def _capabilities(model: OpenedModel) -> tuple[Capability, ...]:
         "chat": generates and template,
         "tools": generates and template,
         "thinking": generates and template and template.has_reasoning,
+        "vision": model.image_processor,
         "insert": generates and find_infill(model.text.tokenizer, model.context),
         "transcription": model.audio_processor,
         "embedding": task == "embedding",

@@ -5,12 +5,15 @@ from collections.abc import Sequence
 from livepath.graph import SequenceInput
 from livepath.inputs.encoder_cache import EncoderCache
 from livepath.models.base import EncoderDecoderModel, MultimodalModel
-from livepath.multimodal import MultimodalItem
+from livepath.multimodal import MultimodalItem, rotary_positions
 from livepath.ops import Caches
+from livepath.vision import LazyTower
 
 
 class EncoderRunner:
-    def __init__(self, model: MultimodalModel, caches: Caches, encoder_cache: EncoderCache) -> None:
+    def __init__(
+        self, model: MultimodalModel | LazyTower, caches: Caches, encoder_cache: EncoderCache
+    ) -> None:
         self._model = model
         self._caches = caches
         self._encoder_cache = encoder_cache
@@ -37,7 +40,8 @@ class EncoderRunner:
                 output = self._encoder_cache.get(item, self._model.encode)
                 encoded[max(item.start - start, 0)] = output[max(start - item.start, 0) : end - item.start]
         if not isinstance(self._model, EncoderDecoderModel):
-            return given._replace(embeddings=encoded)
+            rotary = rotary_positions(items, start, end) if items and items[0].grid else None
+            return given._replace(embeddings=encoded, rotary_positions=rotary)
 
         # The one item opens the sequence. Its positions hold cross-attention keys and values, and are not
         # given to the decoder, which counts its own positions from the item's end.

@@ -20,6 +20,7 @@ from livepath.errors import ModelError
 from livepath.models import ModelConfig
 from livepath.ops.native import NativeOps
 from livepath.speculation import SpeculationPlan
+from livepath.vision import Vision
 
 _log = logging.getLogger(__name__)
 _SLOW_TO_HASH = 1 << 30
@@ -37,6 +38,7 @@ class Fingerprint:
         store: DiskStore,
         checkpoint: Checkpoint,
         config: ModelConfig,
+        vision: Vision | None,
         plan: SpeculationPlan | None,
         ops: NativeOps,
         settings: EngineSettings,
@@ -52,6 +54,9 @@ class Fingerprint:
             "libraries": [*map(version, ("torch", "numpy", "gguf")), platform.libc_ver()],
             "processor": torch.backends.cpu.get_cpu_capability(),
         }
+        if vision:  # options are left out, since a block's hash covers the pixels that they give
+            tower = vision.config.model_dump(exclude=set(vision.config.options))
+            self._facts["tower"] = [tower, [self._of_file(path) for path in vision.files.files]]
         if plan and plan.cache and (speculation := settings.speculation()):
             draft = plan.checkpoint and self._of_model(plan.checkpoint, speculation.quantization)
             self._facts["drafter"] = [plan.method, draft]

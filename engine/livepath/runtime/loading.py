@@ -80,7 +80,7 @@ class _EngineBuilder:
 
     def engine(self, name: str) -> Engine:
         opened, settings, ops = self._opened, self._settings, self._ops
-        build_prompt_cache = self._open_prompt_cache()
+        images, build_prompt_cache = opened.image_processor, self._open_prompt_cache()
         with explaining_memory_errors(opened.checkpoint.name, ops):
             weights = opened.open_weights()
             info = model_info(opened, weights)
@@ -91,7 +91,10 @@ class _EngineBuilder:
             self._leader.await_ready()
         states = StateManager(sizes.slots, settings.enable_prefix_caching) if sizes.slots else None
         is_asynchronous = settings.uses_async_scheduling(ops.is_asynchronous)
-        encoder_cache, pool = EncoderCache(), BlockPool(sizes.blocks.full)
+        encoder_cache, pool = (
+            EncoderCache(settings.encoder_cache_bytes if images else 0),
+            BlockPool(sizes.blocks.full),
+        )
         window = opened.allocator.block_sizes.window
         windows = WindowManager(sizes.blocks.sliding, window) if window and sizes.blocks.sliding else None
         every_cache = [caches, speculator.proposer.caches] if speculator else [caches]
@@ -130,7 +133,7 @@ class _EngineBuilder:
             ops.weight_bytes,
             is_asynchronous,
         )
-        for counters in filter(None, (expert_counters, prompt_cache)):
+        for counters in filter(None, (expert_counters, prompt_cache, images.tower if images else None)):
             engine.metrics.registry.register(counters)
         return engine
 
@@ -142,6 +145,7 @@ class _EngineBuilder:
             opened.config.vocab_size,
             max_model_len,
             opened.audio_processor,
+            opened.images,
             opened.pooling,
             embedding_size(opened.config, opened.pooling),
             {each.name: each.digest for each in opened.adapters},
@@ -149,13 +153,19 @@ class _EngineBuilder:
 
     def _open_prompt_cache(self) -> _PromptCacheFactory | None:
         """Checks the folder and hashes the weights before they load. The rest needs the caches."""
-        settings, ops = self._settings, self._ops
+        settings, ops, images = self._settings, self._ops, self._opened.image_processor
         if settings.prompt_cache_dir is None:
             return None
         assert isinstance(ops, NativeOps)
         store = DiskStore(settings.prompt_cache_dir, settings.prompt_cache_max_bytes)
         fingerprint = Fingerprint(
-            store, self._opened.checkpoint, self._opened.config, self._plan, ops, settings
+            store,
+            self._opened.checkpoint,
+            self._opened.config,
+            images.vision if images else None,
+            self._plan,
+            ops,
+            settings,
         )
         return lambda *parts: PromptCache(store, fingerprint.digest(), *parts)
 
@@ -182,7 +192,7 @@ class _EngineBuilder:
         if leader:
             leader.await_weights(ops)
         return (
-            LoadedWeights(model, pooler, adapters),
+            LoadedWeights(model, pooler, adapters, opened.image_processor),
             build_proposer,
             streaming.cache.counters if streaming else None,
         )
@@ -219,7 +229,8 @@ class _EngineBuilder:
             return None
         limits = sizes.blocks.full, sizes.slots, sizes.max_model_len, self._plan.tokens
         with self._opened.allocator.explaining_allocation_failure(sizes):
-            context = DraftContext(self._ops, self._capturer, self._settings, *limits)
+            settings = replace(self._settings, max_num_batched_tokens=self._opened.step_tokens)
+            context = DraftContext(self._ops, self._capturer, settings, *limits)
             return self._plan.speculator(build, context, self._opened.config)
 
     def _description(self, sizes: CacheSizes, max_drafts: int, is_asynchronous: bool) -> str:

@@ -6,7 +6,7 @@ from typing import Literal
 # Ollama's words, where it has one. A model with `completion` generates text, and with `chat` has a template.
 # One with `insert` fills in the middle.
 Capability = Literal[
-    "completion", "chat", "tools", "thinking", "insert", "transcription", "embedding", "rerank"
+    "completion", "chat", "tools", "thinking", "vision", "insert", "transcription", "embedding", "rerank"
 ]
 
 

@@ -14,6 +14,7 @@ from livepath.ops.native import NativeOps
 from livepath.parallel.leader import Leader
 from livepath.runtime.adapters import open_adapters
 from livepath.runtime.cache_allocation import CacheAllocator
+from livepath.runtime.images import open_images
 from livepath.runtime.pooling import check_reranking_prompt, needs_whole_prompts, plan_pooling
 from livepath.speculation import plan_speculation
 
@@ -49,19 +50,24 @@ class OpenedModel:
         if (wanted := settings.speculation()) is not None and not pooling.task:
             self.speculation = plan_speculation(wanted, checkpoint, config)
         layout = leader.cache_layout(checkpoint, config) if leader else config.cache_layout()
-        self.allocator = CacheAllocator(ops, layout, config.state_shape(), self.speculation)
         if will_load and not leader:
             self._commit_memory_early()
 
         self.text = load_text_config(checkpoint, settings, config.vocab_size, pooling.lowercases)
         self.audio_processor = load_audio_processor(checkpoint, config, self.text.tokenizer, settings)
+        self.images = open_images(checkpoint, config, pooling, self.text.tokenizer, ops, settings)
+        self.image_processor = None if isinstance(self.images, str) else self.images
+        self._longest_whole_view = longest = (
+            self.image_processor.longest_whole_view if self.image_processor else 0
+        )
+        self.allocator = CacheAllocator(ops, layout, config.state_shape(), self.speculation, longest)
         check_reranking_prompt(checkpoint, pooling, self.text)
         self.adapters = open_adapters(checkpoint, config, settings, pooling, self.audio_processor is not None)
 
     @property
     def step_tokens(self) -> int:
-        """The most tokens in one step."""
-        budget = self.settings.max_num_batched_tokens
+        """The most tokens in one step, which may go past its budget to finish an image."""
+        budget = self.settings.max_num_batched_tokens + self._longest_whole_view
         return max(budget, self.context) if self.reads_whole_prompts else budget
 
     def open_weights(self) -> Weights:

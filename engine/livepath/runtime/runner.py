@@ -18,6 +18,7 @@ from livepath.config import EngineSettings
 from livepath.errors import GenerationError
 from livepath.graph import GraphCapturer, GraphRunner, PendingToken, SequenceInput
 from livepath.inputs.encoder_cache import EncoderCache
+from livepath.inputs.images import ImageProcessor
 from livepath.layers.lora import Adapters
 from livepath.layers.pooling import Floats, Pooler
 from livepath.models import Model
@@ -67,6 +68,7 @@ class LoadedWeights(NamedTuple):
     model: Model
     pooler: Pooler
     adapters: Adapters | None
+    images: ImageProcessor | None
 
 
 class Runner:
@@ -93,9 +95,8 @@ class Runner:
         self._device_failure: str | None = None
         self.capturer = capturer
         self.speculator = speculator
-        self._encoder = (
-            EncoderRunner(model, caches, encoder_cache) if isinstance(model, MultimodalModel) else None
-        )
+        encoder = model if isinstance(model, MultimodalModel) else loaded.images and loaded.images.tower
+        self._encoder = EncoderRunner(encoder, caches, encoder_cache) if encoder else None
         self._graph_runner = GraphRunner(
             ops,
             partial(model.forward, caches=caches),
@@ -105,6 +106,7 @@ class Runner:
             max_blocks=blocks_for(max_model_len),
             decode_tokens=1 + (speculator.max_drafts if speculator else 0),
             has_window_pool=has_window_pool,
+            has_mrope=loaded.images is not None and loaded.images.vision.config.has_mrope,
         )
 
     def submit(self, chunks: list[ScheduledChunk]) -> Step:

@@ -13,7 +13,10 @@ is given tokens, so it finds all that is cached by then.
 
 Running a multimodal encoder is costly however few of an item's tokens the step takes. So a step has an
 encoder budget too, as large as its token budget. Each item that is not in the encoder cache uses up its own
-length. Once the budget is spent, prompts stop before their next such item.
+length, or its patches if it is an image. Once the budget is spent, prompts stop before their next such item.
+
+The tokens of one of Gemma's images attend to each other both ways, so a step that takes some of them takes
+all the rest, even past its budget. A prefix hit may still end among them, since each cached one saw them all.
 
 `fairness` says whose turn it is, and who is preempted when the batch or the cache is full.
 """
@@ -21,7 +24,7 @@ length. Once the budget is spent, prompts stop before their next such item.
 import heapq
 import math
 import time
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Hashable, Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -29,7 +32,7 @@ from livepath.cache import BlockPool, StateLease, StateManager, WindowManager, b
 from livepath.config import EngineSettings
 from livepath.graph import StateSlots
 from livepath.inputs.encoder_cache import EncoderCache
-from livepath.multimodal import MultimodalItem
+from livepath.multimodal import whole_item_across
 from livepath.ops import BLOCK_TOKENS
 from livepath.runtime.fairness import PATIENCE, GroupQueue, SequenceGroup
 from livepath.runtime.prompt_cache import PromptCache
@@ -97,7 +100,7 @@ class _Plan:
 
     budget: int  # the tokens that are left to give out
     encoder_budget: int
-    encoding: set[MultimodalItem] = field(default_factory=set)
+    encoding: set[Hashable] = field(default_factory=set)
     stalled: set[SequenceGroup] = field(default_factory=set)  # waiting for the encoder, or for window blocks
     tokens: dict[Sequence, int] = field(default_factory=dict)
     started: set[SequenceGroup] = field(default_factory=set)
@@ -213,9 +216,10 @@ class Scheduler:
                     plan.give(sequence, self._within_window_pool(sequence, drafts, plan))
 
     def _grow(self, sequence: Sequence, plan: _Plan) -> bool:
-        """Finds a block for the next token. False if the sequence itself has been preempted."""
+        """Finds blocks for the next token, or whole image. False if the sequence itself was preempted."""
+        least = self._without_cutting(sequence, 1, plan)
         while sequence in self.running and not (
-            self.extend(sequence, 0) and self._within_window_pool(sequence, 1, plan)
+            self.extend(sequence, 0) and self._within_window_pool(sequence, least, plan)
         ):
             self._preempt(self._queue.weakest(), plan)
         return sequence in self.running
@@ -250,7 +254,7 @@ class Scheduler:
 
     def _give_to_prompt(self, group: SequenceGroup, plan: _Plan, most: int) -> None:
         if sequence := group.prefilling:
-            wanted = min(self._tokens_left(group, plan), most)
+            wanted = self._without_cutting(sequence, min(self._tokens_left(group, plan), most), plan)
             has_blocks = self._within_window_pool(sequence, wanted, plan)
             if tokens := self._within_encoder_budget(sequence, has_blocks, plan):
                 plan.give(sequence, tokens)
@@ -259,24 +263,32 @@ class Scheduler:
             if self._tokens_left(group, plan) == 0:
                 self._queue.end_prefill(group)
 
+    def _without_cutting(self, sequence: Sequence, tokens: int, plan: _Plan) -> int:
+        """Its next `tokens`, and the rest of any image that must be computed whole."""
+        start = sequence.computed + plan.tokens.get(sequence, 0)
+        item = whole_item_across(sequence.request.prompt.media, start + tokens)
+        return item.end - start if item else tokens
+
     def _within_window_pool(self, sequence: Sequence, tokens: int, plan: _Plan) -> int:
         """How many of its next `tokens` can be computed. It takes blocks for them in the sliding layers."""
         if not (self._windows and sequence.window):
             return tokens
         start = sequence.computed + plan.tokens.get(sequence, 0)
-        return self._windows.cover(sequence.window, start + tokens) - start
+        end = self._windows.cover(sequence.window, start + tokens)
+        item = whole_item_across(sequence.request.prompt.media, end)
+        return max(item.start - start, 0) if item else end - start
 
     def _within_encoder_budget(self, sequence: Sequence, tokens: int, plan: _Plan) -> int:
         """How many of its next `tokens` can be computed. It reserves the encoder for their items."""
         start = sequence.computed + plan.tokens.get(sequence, 0)
         for item in sequence.request.prompt.media:
             if item.overlaps(start, start + tokens) and not (
-                item in self.encoder_cache or item in plan.encoding
+                item in self.encoder_cache or item.cache_key in plan.encoding
             ):
                 if plan.encoder_budget <= 0:
                     return max(item.start - start, 0)
-                plan.encoding.add(item)
-                plan.encoder_budget -= item.end - item.start
+                plan.encoding.add(item.cache_key)
+                plan.encoder_budget -= item.encoder_cost
         return tokens
 
     def _by_turn(self, group: SequenceGroup, plan: _Plan) -> tuple[float, ...]:

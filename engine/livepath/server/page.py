@@ -8,7 +8,7 @@ import hashlib
 from functools import cache
 from importlib.resources import files
 
-_SCRIPTS = ("dom.js", "markdown.js", "storage.js", "client.js", "turn.js", "chat.js")
+_SCRIPTS = ("dom.js", "markdown.js", "storage.js", "images.js", "client.js", "turn.js", "chat.js")
 
 
 @cache

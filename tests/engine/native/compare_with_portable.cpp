@@ -102,7 +102,7 @@ Floats row_kernels(const KernelSet& set, int width) {
   const float* inputs[] = {x.data()};
   float* outputs[] = {out.data()};
   set.add_low_rank({halves.data(), 8, width, 0, width, 0.5f}, 1, inputs, outputs, 1);
-  set.gelu(out.data(), width);
+  for (bool is_tanh : {false, true}) set.gelu(out.data(), is_tanh, width);
   set.soft_cap(out.data(), 0.7f, width);
   set.layer_norm(out.data(), x.data(), other.data(), 0.01f, width, out.data());
   set.add_scaled(x.data(), 0.3f, width, out.data());

@@ -109,6 +109,22 @@ def test_gate(ops, activation):
     assert_close(actual, expected, 2e-6)
 
 
+def test_clamp(ops):
+    x = torch.randn(5, 37)
+    x[1, 3] = torch.nan
+    for low, high in ((-0.5, 0.25), (-torch.inf, 1.0)):
+        torch.testing.assert_close(
+            ops.clamp(x, low, high), x.clamp(low, high), rtol=0, atol=0, equal_nan=True
+        )
+
+
+def test_gelu_with_tanh(ops):
+    actual = torch.linspace(-30, 30, 7 * 1001).view(7, -1)
+    expected = torch.nn.functional.gelu(actual.double(), approximate="tanh").float()
+    ops.gelu(actual, is_tanh=True)
+    assert_close(actual, expected, 1e-6)
+
+
 def test_gelu(ops):
     actual = torch.linspace(-30, 30, 7 * 1001).view(7, -1)
     expected = torch.nn.functional.gelu(actual.double())

@@ -35,6 +35,13 @@ def named_gguf(model: str, revision: str | None) -> Path | None:
     return None
 
 
+def model_source(model: str, revision: str | None) -> Folder | HubFolder | None:
+    """The folder or repository that `model` names, with or without a type. None if it names a file."""
+    if path := local_path(model):
+        return Folder(path) if path.is_dir() else None
+    return locate(tagged[1] if (tagged := _TAGGED.fullmatch(model)) else model, revision)
+
+
 def default_gguf(source: Folder | HubFolder) -> Path | None:
     """A folder's only GGUF model, or the one that llama.cpp would take from a repository."""
     if isinstance(source, Folder):

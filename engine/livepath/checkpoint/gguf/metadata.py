@@ -31,6 +31,7 @@ _YARN_KEYS = {
 _USUAL_YARN = {"beta_fast": 32, "beta_slow": 1, "truncate": True}
 # llama.cpp multiplies YaRN's scale by this.
 ATTN_FACTOR = "rope.scaling.attn_factor"
+_MROPE_SECTIONS = "rope.dimension_sections"
 YARN_SLOPE = "rope.scaling.yarn_log_multiplier"  # mscale_all_dim, or for DeepSeek a tenth of it
 
 
@@ -107,6 +108,9 @@ class GgufMetadata:
             raise ModelError(f"{self.architecture}.{ATTN_FACTOR} is not supported without YaRN.")
         return {key: value for key, value in rope.items() if value is not None}
 
+    def mrope(self) -> dict[str, Any]:
+        return {"mrope_section": self._raw(_MROPE_SECTIONS)}
+
     def _yarn_multiplier(self, factor: object) -> Any:
         """What `yarn_attn_factor` multiplies YaRN's usual scale by.
 
@@ -126,6 +130,12 @@ def full_rope(config: Mapping[str, Any]) -> dict[str, Any]:
     """Returns the RoPE parameters of the layers that have no window, which `ROPE_TENSORS` belong to."""
     rope: dict[str, Any] = config["rope_parameters"].get("full_attention", config["rope_parameters"])
     return rope
+
+
+def mrope_metadata(sections: list[int] | None, rotated: int) -> dict[str, Any]:
+    """Without `sections`, M-RoPE's three axes take the frequencies in turn. GGUF has room for a fourth."""
+    sections = sections or [len(range(axis, rotated // 2, 3)) for axis in range(3)]
+    return {_MROPE_SECTIONS: [*sections, 0][:4]}
 
 
 def rope_metadata(rope: dict[str, Any], *written_elsewhere: str) -> dict[str, Any]:

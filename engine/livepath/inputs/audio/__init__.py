@@ -3,7 +3,6 @@
 from livepath.checkpoint import Checkpoint
 from livepath.config import EngineSettings
 from livepath.inputs.audio.base import (
-    AUDIO_PLACEHOLDER,
     AudioProcessor,
     Transcript,
     Transcription,
@@ -17,7 +16,6 @@ from livepath.models.whisper import WhisperConfig
 from livepath.text import Tokenizer
 
 __all__ = [
-    "AUDIO_PLACEHOLDER",
     "AudioProcessor",
     "Transcript",
     "Transcription",

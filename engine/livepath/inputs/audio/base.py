@@ -15,8 +15,7 @@ from livepath.sampling.params import SamplingParams
 from livepath.text import Tokenizer
 
 MakeRequest = Callable[[Prompt, SamplingParams, TokenFilter | None], Request]
-AUDIO_PLACEHOLDER = -1
-# Renders and tokenises a conversation, with AUDIO_PLACEHOLDER wherever the given marker is.
+# Renders and tokenises a conversation, with PLACEHOLDER wherever the given marker is.
 Render = Callable[[Sequence[Message], str | None], Prompt]
 
 

@@ -12,7 +12,6 @@ from livepath.audio import HOP, SAMPLE_RATE, AudioSpec, Spectrogram
 from livepath.config import EngineSettings
 from livepath.errors import RequestError
 from livepath.inputs.audio.base import (
-    AUDIO_PLACEHOLDER,
     AudioProcessor,
     MakeRequest,
     Render,
@@ -22,7 +21,7 @@ from livepath.inputs.audio.base import (
 )
 from livepath.inputs.messages import Message, text_of
 from livepath.inputs.request import Prompt, Request
-from livepath.multimodal import MultimodalItem
+from livepath.multimodal import PLACEHOLDER, MultimodalItem
 from livepath.text import Tokenizer
 
 _AUDIO_PARTS = ("input_audio", "audio_url")
@@ -58,7 +57,7 @@ class VoxtralProcessor(AudioProcessor):
                 f"language must be a code of two letters; got {request.language!r:.40}", "language"
             )
         audio, tokenizer = self._spectrogram(request.audio, 0, "file", whole_windows=True), self.tokenizer
-        opening = [added_id(tokenizer, "<s>"), added_id(tokenizer, "[INST]"), AUDIO_PLACEHOLDER]
+        opening = [added_id(tokenizer, "<s>"), added_id(tokenizer, "[INST]"), PLACEHOLDER]
         language = tokenizer.encode(f"lang:{request.language}", False) if request.language else []
         closing = [added_id(tokenizer, "[/INST]"), *language, added_id(tokenizer, "[TRANSCRIBE]")]
         prompt = self._with_media(Prompt(opening + closing), [audio])
@@ -85,7 +84,7 @@ class VoxtralProcessor(AudioProcessor):
                     text += "\n\n" * (bool(text) and not text.endswith(marker)) + text_of([part], where)
             turns.append({"role": "user", "content": text})
         prompt = render(turns, marker)
-        if prompt.token_ids.count(AUDIO_PLACEHOLDER) != len(clips):
+        if prompt.token_ids.count(PLACEHOLDER) != len(clips):
             raise RequestError(
                 "The chat template leaves out or repeats a message that has audio.", "messages"
             )
@@ -96,8 +95,8 @@ class VoxtralProcessor(AudioProcessor):
         token_ids: list[int] = []
         media = []
         for token in prompt.token_ids:
-            token_ids.append(self._begin_audio if token == AUDIO_PLACEHOLDER else token)
-            if token == AUDIO_PLACEHOLDER:
+            token_ids.append(self._begin_audio if token == PLACEHOLDER else token)
+            if token == PLACEHOLDER:
                 clip = next(remaining)
                 for frame in range(0, clip.padded_frames, audio_spec.frames):
                     media.append(

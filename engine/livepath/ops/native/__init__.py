@@ -1,5 +1,6 @@
 """The tuned CPU back end: 16-bit or quantised weights and cache, and float32 activations."""
 
+import copy
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -78,6 +79,18 @@ class NativeOps(Ops):
             self._packer.as_int16 = (_native.Format.F16, _native.Format.BF16)
         elif self._instruction_set in _FASTER_ON_BFLOAT16:
             self._packer.as_int16 = (_native.Format.F16,)
+
+    def for_vision_tower(self) -> Ops:
+        """A tower is limited by arithmetic, so it runs on int16 where that is faster, and never on q8_0."""
+        tower = copy.copy(self)
+        tower._stream = self._stream.sibling()
+        tower._packer = Packer(tower._stream)
+        tower.recorder, tower.weight_bytes = None, tower._packer.bytes_by_format
+        if self._cache_format == _native.KvFormat.Q8:
+            tower._cache_format = cache_format("auto", self._instruction_set)
+        if self._precision.keeps_float16:  # which --dtype auto does, and --dtype bfloat16 does not
+            tower.round_weights_to_int16()
+        return tower
 
     def linear(self, parts: Sequence[Weight], bias: Tensor | None = None) -> Linear:
         parts = [self._precision.of_matrix(part) for part in parts]
@@ -199,8 +212,13 @@ class NativeOps(Ops):
         )
         return out
 
-    def gelu(self, x: Tensor) -> None:
-        self._stream.launch(_native.gelu(self._stream.array(x)))
+    def gelu(self, x: Tensor, is_tanh: bool = False) -> None:
+        self._stream.launch(_native.gelu(self._stream.array(x), is_tanh))
+
+    def clamp(self, x: Tensor, low: float, high: float, out: Tensor | None = None) -> Tensor:
+        stream, out = self._stream, self.empty(*x.shape) if out is None else out
+        stream.launch(_native.clamp(stream.array(x), low, high, stream.array(out)))
+        return out
 
     def rope_cos_sin(self, positions: Tensor, frequencies: Tensor, scale: float) -> Tensor:
         stream, out = self._stream, self.empty(positions.shape[0], 2 * frequencies.shape[0])

@@ -15,7 +15,7 @@ _FLOAT16_RANGE = (2**-10, 65504)
 
 class Precision:
     def __init__(self, keeps_float16: bool) -> None:
-        self._keeps_float16 = keeps_float16
+        self.keeps_float16 = keeps_float16
 
     def of_matrix(self, weight: Weight) -> Weight:
         """Converts a float matrix to float16 or bfloat16.
@@ -25,13 +25,13 @@ class Precision:
         """
         if not isinstance(weight, Tensor) or weight.dtype == torch.bfloat16:
             return weight
-        if self._keeps_float16 and not _is_bfloat16(weight) and _suits_float16(weight):
+        if self.keeps_float16 and not _is_bfloat16(weight) and _suits_float16(weight):
             return as_floats(weight, torch.float16)
         return as_floats(weight, torch.bfloat16)
 
     def of_experts(self, specs: ExpertSpecs) -> ExpertSpecs:
         """Chooses by stored type alone, since streamed experts are not read until they are needed."""
-        if self._keeps_float16:
+        if self.keeps_float16:
             return specs
         return ExpertSpecs(*(spec._replace(is_float16=False) for spec in specs))
 

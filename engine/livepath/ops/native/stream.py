@@ -1,5 +1,6 @@
 """The queue for native kernel launches. It runs them on the thread pool, or records them for a graph."""
 
+import copy
 from collections.abc import Callable
 from contextvars import ContextVar
 from functools import partial
@@ -41,6 +42,15 @@ class Stream(Recorder):
         if (threads, instruction_set) not in executors:
             executors[threads, instruction_set] = _native.Executor(threads, instruction_set)
         self._executor = executors[threads, instruction_set]
+        self._start_empty()
+
+    def sibling(self) -> "Stream":
+        """Returns a stream on the same threads, which is never recorded when this one is."""
+        sibling = copy.copy(self)
+        sibling._start_empty()
+        return sibling
+
+    def _start_empty(self) -> None:
         self._recorded: list[_native.Launch] | None = None
         self._eager_arena = Arena()
         # Graphs share one arena, so a graph's output lasts until the next replay of any graph.

@@ -32,13 +32,14 @@ _FUNCTION: Json = {"const": "function"}
 _CALL = _object(
     ["function"], id=_TEXT, type=_FUNCTION, function=_object(["name"], name=_TEXT, arguments=_TEXT)
 )
+_TEXT_PART = _object(["type", "text"], type={"const": "text"}, text=_TEXT)
+_IMAGE_PART = _object(
+    ["type", "image_url"], type={"const": "image_url"}, image_url=_object(["url"], url=_TEXT)
+)
 _MESSAGE = _object(
     ["role"],
     role={"enum": ["system", "developer", "user", "assistant", "tool"]},
-    content={
-        "type": ["string", "array", "null"],
-        "items": _object(["type", "text"], type={"const": "text"}, text=_TEXT),
-    },
+    content={"type": ["string", "array", "null"], "items": {"anyOf": [_TEXT_PART, _IMAGE_PART]}},
     reasoning=_TEXT,
     reasoning_content=_TEXT,
     tool_calls={"type": "array", "items": _CALL},

@@ -1,7 +1,7 @@
 """Requests to Anthropic's `/v1/messages` and `/v1/messages/count_tokens`."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Annotated, ClassVar, Literal
 
@@ -9,7 +9,7 @@ from pydantic import BeforeValidator, Field
 
 from livepath.errors import RequestError
 from livepath.inputs.chat_template import Conversation
-from livepath.inputs.history import join_user_turns
+from livepath.inputs.images import ImagePart
 from livepath.inputs.messages import placeholder
 from livepath.inputs.processor import InputProcessor
 from livepath.inputs.request import Prompt
@@ -63,6 +63,11 @@ class ToolReferenceBlock(RequestModel):
     text: str = Field(alias="tool_name")
 
 
+class ImageBlock(RequestModel):
+    type: Literal["image"]
+    source: Json = Field({}, description="Of type base64, or of type url with a data: URL.")
+
+
 class ThinkingBlock(RequestModel):
     type: Literal["thinking", "redacted_thinking"]
     thinking: str = ""
@@ -84,10 +89,18 @@ class HostedBlock(RequestModel):
 _Textual = TextBlock | DocumentBlock | SearchResultBlock | ToolReferenceBlock
 
 
-def _as_text(block: object) -> object:
-    """A block of a tool's result, or a placeholder if it is not text."""
+def _content(blocks: Sequence[object], where: str) -> list[str | ImagePart]:
+    return [
+        block.text if isinstance(block, _Textual) else ImagePart.of(vars(block), f"{where}.content[{index}]")
+        for index, block in enumerate(blocks)
+        if isinstance(block, _Textual | ImageBlock)
+    ]
+
+
+def _readable(block: object) -> object:
+    """A block of a tool's result, or a placeholder if it is neither text nor an image."""
     match block:
-        case {"type": "text" | "search_result" | "tool_reference"}:
+        case {"type": "text" | "search_result" | "tool_reference" | "image"}:
             return block
         case {"type": "document", "source": {"type": "text"}}:
             return block
@@ -100,19 +113,24 @@ class ToolResultBlock(RequestModel):
     type: Literal["tool_result"]
     tool_use_id: str
     content: (
-        str | FailFastList[Annotated[_Textual, Field(discriminator="type"), BeforeValidator(_as_text)]]
+        str
+        | FailFastList[
+            Annotated[_Textual | ImageBlock, Field(discriminator="type"), BeforeValidator(_readable)]
+        ]
     ) = ""
     is_error: bool = False
 
-    def turn(self) -> Json:
-        text = (
-            self.content if isinstance(self.content, str) else "\n".join(part.text for part in self.content)
-        )
-        return {"role": "tool", "tool_call_id": self.tool_use_id, "content": "Error: " * self.is_error + text}
+    def turn(self, where: str) -> Json:
+        parts = [self.content] if isinstance(self.content, str) else _content(self.content, where)
+        if self.is_error:
+            opening = parts.pop(0) if parts and isinstance(parts[0], str) else ""
+            parts.insert(0, f"Error: {opening}")
+        return {"role": "tool", "tool_call_id": self.tool_use_id, "content": parts}
 
 
 _Block = Annotated[
-    _Textual | ThinkingBlock | ToolUseBlock | ToolResultBlock | HostedBlock, Field(discriminator="type")
+    _Textual | ImageBlock | ThinkingBlock | ToolUseBlock | ToolResultBlock | HostedBlock,
+    Field(discriminator="type"),
 ]
 
 
@@ -120,18 +138,22 @@ class Message(NonChatMessage):
     role: Literal["user", "assistant", "system"]
     content: str | FailFastList[_Block]
 
-    def turns(self) -> Iterator[Json]:
+    def turns(self, where: str) -> Iterator[Json]:
         """Tool results are turns of their own, which come before the rest of their message."""
         if isinstance(self.content, str):
             yield {"role": self.role, "content": self.content}
             return
         blocks = self.content
-        results = [block.turn() for block in blocks if isinstance(block, ToolResultBlock)]
+        results = [
+            block.turn(f"{where}.content[{index}]")
+            for index, block in enumerate(blocks)
+            if isinstance(block, ToolResultBlock)
+        ]
         yield from results
         if not results or len(results) < len(blocks):
             yield {
                 "role": self.role,
-                "content": "\n".join(block.text for block in blocks if isinstance(block, _Textual)),
+                "content": _content(blocks, where),
                 "reasoning": "".join(each.thinking for each in blocks if isinstance(each, ThinkingBlock))
                 or None,
                 "tool_calls": [
@@ -182,12 +204,14 @@ class CountBody(TemplateFields):
     output_config: OutputConfig = OutputConfig()
 
     def conversation(self) -> Conversation:
-        turns = join_user_turns([turn for each in self.messages for turn in each.turns()], after="user")
+        turns = [
+            turn for index, each in enumerate(self.messages) for turn in each.turns(f"messages[{index}]")
+        ]
         if not turns:
             raise RequestError("messages must be a list of at least one message", "messages")
         # A last message from the assistant is the start of its answer.
         is_prefill = turns[-1]["role"] == "assistant" and not turns[-1].get("tool_calls")
-        if is_prefill and not turns[-1]["content"]:
+        if is_prefill and not any(turns[-1]["content"]):
             turns, is_prefill = turns[:-1], False
         texts = [self.system] if isinstance(self.system, str) else [block.text for block in self.system]
         system = "\n".join(filter(None, (_BILLING_LINE.sub("", text) for text in texts)))
@@ -201,6 +225,7 @@ class CountBody(TemplateFields):
             self.templated(messages, tools, self.tool_choice.translated()),
             parallel_tool_calls=self.parallel_tool_calls and not self.tool_choice.disable_parallel_tool_use,
             reasoning_effort=self._effort(),
+            joins_user_turns=True,
             continue_final_message=is_prefill or self.continue_final_message,
         )
 

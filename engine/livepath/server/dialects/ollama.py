@@ -12,6 +12,7 @@ from typing import ClassVar
 from pydantic import Field, StrictInt
 
 from livepath.errors import LivepathError, RequestError
+from livepath.inputs.images import ImagePart
 from livepath.inputs.processor import InputProcessor
 from livepath.inputs.request import Prompt
 from livepath.outputs.answer import Answer, CallArguments, CallEnd, CallStart, Event, answer_of
@@ -136,11 +137,12 @@ class OllamaGenerateBody(OllamaBody):
     prompt: str = Field("", description="With none, the request only loads the model.")
     suffix: str = Field("", description="The text after the gap, for a model that fills in the middle.")
     system: str = ""
+    images: FailFastList[str] = Field([], description="In base64. The model is shown them before the prompt.")
     raw: bool = Field(False, description="Leaves out the chat template.")
     context: FailFastList[StrictInt] = Field([], description="An earlier reply's, to go on from it.")
 
     def is_empty(self) -> bool:
-        return not (self.prompt or self.suffix)
+        return not (self.prompt or self.suffix or self.images)
 
     def prompts(self, processor: InputProcessor) -> list[Prompt]:
         is_templated = processor.chat_template and not (self.raw or self.suffix)
@@ -148,19 +150,29 @@ class OllamaGenerateBody(OllamaBody):
             raise RequestError("system needs a chat template, and cannot go with raw or suffix.", "system")
         if self.context and (self.raw or self.suffix):
             raise RequestError("context cannot go with raw or suffix.", "context")
+        if self.images and self.suffix:
+            raise RequestError("images cannot go with suffix.", "images")
+        images = [
+            ImagePart(image, f"images[{index}]" if self.images[1:] else "images")
+            for index, image in enumerate(self.images)
+        ]
         if self.suffix:
             return [processor.infill("suffix").prompt(self.prompt, self.suffix)]
         if is_templated:
             system = [{"role": "system", "content": self.system}] if self.system else []
-            turns = [*system, {"role": "user", "content": self.prompt}]
+            turns: list[Json] = [*system, {"role": "user", "content": [*images, self.prompt]}]
             prompt = processor.chat_prompt(self.templated(turns, [], None))
+        elif images:
+            prompt = processor.image_prompt(self.prompt, images, self.mm_processor_kwargs)
         else:
             prompt = processor.text_prompt(self.prompt)
         if not self.context:
             return [prompt]
         earlier, (bos, _) = processor.token_prompt(self.context).token_ids, processor.tokenizer.frame
         own = prompt.token_ids[len(bos) :] if prompt.token_ids[: len(bos)] == bos else prompt.token_ids
-        return [replace(prompt, token_ids=earlier + own)]
+        shift = len(earlier) + len(own) - len(prompt.token_ids)
+        media = tuple(replace(item, start=item.start + shift, end=item.end + shift) for item in prompt.media)
+        return [replace(prompt, token_ids=earlier + own, media=media)]
 
     def shaped(self, answer: Answer) -> Json:
         return {"response": answer.content, **_thinking(answer)}
@@ -229,5 +241,13 @@ class OllamaWriter(ReplyWriter):
             "prompt_eval_count": self.prompt_tokens,
             "eval_count": self.output_tokens,
             **{name: round(1e9 * each) for name, each in seconds.items()},
-            **self._body.last_fields(choice.prompt.token_ids + choice.token_ids),
+            **self._body.last_fields(_text_tokens(choice.prompt) + choice.token_ids),
         }
+
+
+def _text_tokens(prompt: Prompt) -> list[int]:
+    """A later request that brings these back has no images, and their placeholders alone would be noise."""
+    token_ids = list(prompt.token_ids)
+    for item in reversed(prompt.media):
+        del token_ids[item.start : item.end]
+    return token_ids

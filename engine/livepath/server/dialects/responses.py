@@ -1,11 +1,12 @@
 """Requests to OpenAI's `/v1/responses`. The server stores nothing, so each brings its whole history."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Annotated, ClassVar, Literal
 
 from pydantic import BeforeValidator, Field
 
-from livepath.inputs.history import join_user_turns
+from livepath.inputs.images import ImagePart
 from livepath.inputs.messages import with_placeholders
 from livepath.inputs.processor import InputProcessor
 from livepath.inputs.request import Prompt
@@ -29,17 +30,32 @@ class RefusalPart(RequestModel):
     text: str = Field(alias="refusal")
 
 
+class InputImage(RequestModel):
+    type: Literal["input_image"]
+    image_url: str | Json = Field("", description="A data: URL. Nothing is fetched, and no file is stored.")
+
+
 _Text = str | FailFastList[Annotated[TextPart | RefusalPart, Field(discriminator="type")]]
+_Content = str | FailFastList[Annotated[TextPart | RefusalPart | InputImage, Field(discriminator="type")]]
 
 
 def _joined(text: _Text) -> str:
     return text if isinstance(text, str) else "\n".join(part.text for part in text)
 
 
+def _content(content: _Content, where: str) -> str | list[str | ImagePart]:
+    if isinstance(content, str):
+        return content
+    return [
+        ImagePart.of(vars(part), f"{where}[{index}]") if isinstance(part, InputImage) else part.text
+        for index, part in enumerate(content)
+    ]
+
+
 class MessageItem(NonChatMessage):
     type: Literal["message"] = "message"
     role: Literal["system", "developer", "user", "assistant"]
-    content: _Text = ""
+    content: _Content = ""
 
 
 class ReasoningItem(RequestModel):
@@ -64,7 +80,7 @@ class CallItem(RequestModel):
 class OutputItem(RequestModel):
     type: Literal["function_call_output", "custom_tool_call_output"]
     call_id: str
-    output: Annotated[_Text, BeforeValidator(with_placeholders)] = ""
+    output: Annotated[_Content, BeforeValidator(lambda parts: with_placeholders(parts, "input_image"))] = ""
 
 
 class HostedCallItem(RequestModel):
@@ -125,13 +141,13 @@ class ResponsesBody(GenerationBody, TemplateFields):
     def prompts(self, processor: InputProcessor) -> list[Prompt]:
         choice = self.tool_choice
         conversation = self.templated(
-            join_user_turns(self._turns(), after="user"),
+            self._turns(),
             [offered.function() for offered in offered_tools(self.tools)],
             choice
             if isinstance(choice, str)
             else function_tool(flat_name(choice.namespace, choice.name), None, None),
         )
-        return [processor.chat_prompt(conversation)]
+        return [processor.chat_prompt(replace(conversation, joins_user_turns=True))]
 
     def sampling_kwargs(self) -> Json:
         wants_scores = self.top_logprobs or "message.output_text.logprobs" in self.include
@@ -150,22 +166,22 @@ class ResponsesBody(GenerationBody, TemplateFields):
 
     def _turns(self) -> list[Json]:
         turns: list[Json] = [{"role": "system", "content": self.instructions}] if self.instructions else []
-        for item in (
-            [MessageItem(role="user", content=self.input)] if isinstance(self.input, str) else self.input
-        ):
+        items = [MessageItem(role="user", content=self.input)] if isinstance(self.input, str) else self.input
+        for index, item in enumerate(items):
             match item:
-                case MessageItem(role="assistant"):
-                    _assistant_turn(turns, "content")["content"] = _joined(item.content)
                 case MessageItem():
-                    turns.append({"role": item.role, "content": _joined(item.content)})
+                    content = _content(item.content, f"input[{index}].content")
+                    if item.role == "assistant":
+                        _assistant_turn(turns, "content")["content"] = content
+                    else:
+                        turns.append({"role": item.role, "content": content})
                 case ReasoningItem() if text := _joined(item.content) or _joined(item.summary):
                     _assistant_turn(turns, "reasoning")["reasoning"] = text
                 case CallItem():
                     _assistant_turn(turns).setdefault("tool_calls", []).append(item.call())
                 case OutputItem():
-                    turns.append(
-                        {"role": "tool", "tool_call_id": item.call_id, "content": _joined(item.output)}
-                    )
+                    content = _content(item.output, f"input[{index}].output")
+                    turns.append({"role": "tool", "tool_call_id": item.call_id, "content": content})
         return turns
 
 

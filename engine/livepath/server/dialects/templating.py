@@ -20,6 +20,7 @@ class TemplateFields(Body):
     documents: FailFastList[Json] | None = Field(
         None, description="For templates that answer from documents."
     )
+    mm_processor_kwargs: Json = Field({}, description="Options that set how finely images are read.")
     add_generation_prompt: bool = True
     continue_final_message: bool = False
     add_special_tokens: bool | None = Field(
@@ -49,4 +50,5 @@ class TemplateFields(Body):
             add_generation_prompt=self.add_generation_prompt,
             continue_final_message=self.continue_final_message,
             add_special_tokens=bool(self.add_special_tokens),
+            image_options=self.mm_processor_kwargs,
         )

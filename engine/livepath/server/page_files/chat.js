@@ -47,7 +47,7 @@ function showSettings(isShown) {
 
 function drawChats() {
   const item = (chat) => {
-    const title = chat.turns[0].question.trim().slice(0, 100);
+    const title = chat.turns[0].question.trim().slice(0, 100) || "An image";
     const open = button(title, () => openChat(chat), { className: "title", title });
     if (chat === current) open.ariaCurrent = "true";
     return element("li", [open, button("×", () => deleteChat(chat), { ariaLabel: "Delete this chat" })]);
@@ -84,6 +84,7 @@ function drawModels() {
   updateChildren(byId("model"), options);
   byId("model").value = wanted ?? [...models.values()].find((card) => card.status.value !== "failed")?.id;
   byId("model").hidden = byId("send").disabled = !models.size;
+  drawAttached();
 }
 
 function greet(greeting, hint) {
@@ -143,7 +144,7 @@ function askAgain(chat, turn, question) {
   const index = turns.indexOf(turn);
   chat.turns = turns.slice(0, index);
   if (skipped > index) chat.skipped = 0;
-  const answered = send(question);
+  const answered = send(question, turn.images);
   if (!turn.answer && turn === turns.at(-1)) return;
   offerUndo(turn === turns.at(-1) ? "The answer was replaced." : "The later turns were removed.", async () => {
     running.get(chat)?.abort();
@@ -153,10 +154,10 @@ function askAgain(chat, turn, question) {
   });
 }
 
-async function send(question) {
+async function send(question, images = []) {
   const [chat, controller] = [current, new AbortController()];
   // If the page is closed now, this is how the turn will be found.
-  const turn = { question, answer: "", reasoning: "", model: byId("model").value, ending: "unfinished" };
+  const turn = { question, images, answer: "", reasoning: "", model: byId("model").value, ending: "unfinished" };
   chat.turns.push(turn);
   chat.changedAt = Date.now();
   running.set(chat, controller);
@@ -256,10 +257,12 @@ byId("composer").addEventListener("submit", (event) => {
   event.preventDefault();
   const text = byId("message").value;
   byId("message").focus();
-  if (!text.trim() || !canAsk(current)) return;
+  if (!(text.trim() || attached.length) || !canAsk(current)) return;
+  if (attached.length && !takesImages(byId("model").value)) return showProblem(TAKES_NO_IMAGES);
   byId("message").value = "";
   save(draftName(current), null);
-  send(text);
+  send(text, attached.splice(0));
+  drawAttached();
 });
 byId("send").addEventListener("click", (click) => isRepeat(click) && click.preventDefault());
 byId("stop").addEventListener("click", (click) => {
@@ -267,7 +270,10 @@ byId("stop").addEventListener("click", (click) => {
   byId("message").focus();
 });
 byId("new").addEventListener("click", () => openChat(newChat()));
-byId("model").addEventListener("change", () => save("model", byId("model").value));
+byId("model").addEventListener("change", () => {
+  save("model", byId("model").value);
+  drawAttached();
+});
 byId("show-chats").addEventListener("click", () => showChats(true));
 byId("backdrop").addEventListener("click", () => showChats(false));
 addEventListener("keydown", (event) => event.key === "Escape" && showChats(false));

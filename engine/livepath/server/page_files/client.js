@@ -46,15 +46,22 @@ async function* chunksOf(response) {
 // The turns before the last that the model is sent. A question that got no answer is not among them.
 const historyOf = (chat) => chat.turns.slice(chat.skipped, -1).filter((turn) => turn.answer);
 
+// A chat may go on with a model that takes no images, which is then sent only the words.
+function contentOf({ question, images }, model) {
+  if (!images?.length) return question;
+  if (!takesImages(model)) return `[image omitted: this model reads only text]\n${question}`;
+  return [...images.map((url) => ({ type: "image_url", image_url: { url } })), { type: "text", text: question }];
+}
+
 function requestFor(chat, settings) {
   const turn = chat.turns.at(-1);
   const messages = [
     ...(settings.system.trim() ? [{ role: "system", content: settings.system.trim() }] : []),
-    ...historyOf(chat).flatMap(({ question, answer }) => [
-      { role: "user", content: question },
-      { role: "assistant", content: answer },
+    ...historyOf(chat).flatMap((earlier) => [
+      { role: "user", content: contentOf(earlier, turn.model) },
+      { role: "assistant", content: earlier.answer },
     ]),
-    { role: "user", content: turn.question },
+    { role: "user", content: contentOf(turn, turn.model) },
   ];
   const number = (text) => (text === "" ? null : Number(text));
   return JSON.stringify({

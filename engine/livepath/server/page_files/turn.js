@@ -22,6 +22,7 @@ class TurnView {
     const isBusy = running.has(chat);
     const edit = isBusy ? [] : [button("Edit", () => this.#edit(question))];
     const question = element("div", [
+      element("div", (turn.images ?? []).map(pictureOf), { className: "images", hidden: !turn.images?.length }),
       element("article", [turn.question], { className: "user" }),
       element("div", [copyButton(() => turn.question, "Copy the question"), ...edit], { className: "actions own" }),
     ]);
@@ -67,7 +68,7 @@ class TurnView {
       };
       const move = () => {
         openChat(newChat());
-        send(turn.question);
+        send(turn.question, turn.images);
       };
       box.append(button("Go on without the earliest turns", goOn), button("Ask it in a fresh chat", move));
     }
@@ -81,7 +82,7 @@ class TurnView {
     const form = element("form", [text, element("div", buttons)], { className: "editor" });
     form.addEventListener("submit", (event) => {
       event.preventDefault();
-      if (text.value.trim()) askAgain(this.#chat, this.#turn, text.value);
+      if (text.value.trim() || this.#turn.images?.length) askAgain(this.#chat, this.#turn, text.value);
     });
     text.addEventListener("keydown", (event) => event.key === "Escape" && cancel());
     submitOnEnter(text);

@@ -1,0 +1,13 @@
+"""Builds prompts from images: finds them in a conversation, decodes them, and places their tokens."""
+
+from livepath.inputs.images.parts import ImagePart, with_images_replaced
+from livepath.inputs.images.processor import ImageMarks, ImageProcessor, PromptImages, with_placeholders_at
+
+__all__ = [
+    "ImageMarks",
+    "ImagePart",
+    "ImageProcessor",
+    "PromptImages",
+    "with_images_replaced",
+    "with_placeholders_at",
+]
