@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from benchmarks.engine.random_models import DEEPSEEK, DENSE, QWEN35, write_random_model
+from benchmarks.engine.random_models import write_random_model
 
 SMOL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 LARGER_SMOL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
@@ -34,7 +34,7 @@ class Bench:
         path = self.home / f"{model.partition('/')[2]}-{kind}.gguf"
         if path.exists():
             return path
-        if model in (QWEN35, DEEPSEEK, DENSE):
+        if model.startswith("random/"):
             write_random_model(model, Path(f"{path}.part"), file_type=kind)
             os.replace(f"{path}.part", path)
         elif "_K" in kind:

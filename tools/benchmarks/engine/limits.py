@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from livepath.checkpoint.gguf.header import read_header
+from livepath.checkpoint.gguf.names import BLOCK
 
 
 @dataclass(frozen=True)
@@ -21,11 +22,16 @@ class Limits:
         used, count = (header.metadata.get(f"{family}.expert_{key}", 1) for key in ("used_count", "count"))
         reading = computing = 0.0
         head = "output.weight" if "output.weight" in header.tensors else "token_embd.weight"
+        # Past the last layer that caches keys and values, a prompt needs only its last row.
+        sharing = header.metadata.get(f"{family}.attention.shared_kv_layers", 0)
+        last = header.metadata[f"{family}.block_count"] - sharing - (family != "deepseek2")
         for name, tensor in header.tensors.items():
-            if name == "token_embd.weight" != head:
+            if name.endswith("token_embd.weight") and name != head:
                 continue
             share = used / count if "_exps" in name else 1
-            rows = 1 if is_prefill and name == head else tokens
+            block = BLOCK.fullmatch(name)
+            is_late = block and int(block[2]) >= last + (block[3][:7] in ("attn_q.", "attn_k.", "attn_v."))
+            rows = 1 if is_prefill and (name == head or is_late) else tokens
             peak = self.float_operations if tensor.type.name in ("BF16", "F32") else self.byte_operations
             reading += tensor.size * (1 - (1 - share) ** tokens) / self.bytes_read
             computing += 2 * math.prod(tensor.shape) * share * rows / peak

@@ -14,6 +14,8 @@ from tokenizers.pre_tokenizers import ByteLevel
 QWEN35 = "random/Qwen3.5-35B-A3B-4-layers"
 DEEPSEEK = "random/DeepSeek-V2-Lite-5-layers"
 DENSE = "random/SmolLM2-1.7B-8-layers"
+GEMMA4 = "random/gemma-4-E4B-12-layers"
+GPT_OSS = "random/gpt-oss-20b-4-layers"
 
 _HIDDEN = 2048
 # With the whole vocabulary, the head would be most of so few layers' work.
@@ -70,14 +72,47 @@ def _dense_layer(layer: int) -> Tensors:
     yield from _mlp(layer, "", 8192)
 
 
-def _mlp(layer: int, suffix: str, *shape: int) -> Tensors:
+def _gemma4_layer(layer: int) -> Tensors:
+    hidden, head = 2560, 512 if layer % 6 == 5 else 256
+    yield "attn_q.weight", (8 * head, hidden), "Q4_K"
+    yield "attn_q_norm.weight", (head,), "F32"
+    if layer < 6:
+        yield from ((f"attn_{kind}.weight", (2 * head, hidden), "Q4_K") for kind in "kv")
+        yield "attn_k_norm.weight", (head,), "F32"
+    yield "attn_output.weight", (hidden, 8 * head), "Q4_K"
+    for name in ("post_attention_norm", "ffn_norm", "post_ffw_norm", "post_norm"):
+        yield f"{name}.weight", (hidden,), "F32"
+    yield "inp_gate.weight", (256, hidden), "Q4_K"
+    yield "proj.weight", (hidden, 256), "Q4_K"
+    yield "layer_output_scale.weight", (1,), "F32"
+    yield from _mlp(layer, "", 10240, hidden=hidden)
+
+
+def _gpt_oss_layer(layer: int) -> Tensors:
+    matrices = {
+        "attn_q": ((4096, 2880), "Q8_0"),
+        "attn_k": ((512, 2880), "Q8_0"),
+        "attn_v": ((512, 2880), "Q8_0"),
+        "attn_output": ((2880, 4096), "Q8_0"),
+        "ffn_gate_inp": ((32, 2880), "F32"),
+        **{f"ffn_{kind}_exps": ((32, 2880, 2880), "MXFP4") for kind in ("gate", "up", "down")},
+    }
+    for name, (shape, kind) in matrices.items():
+        yield f"{name}.weight", shape, kind
+        yield f"{name}.bias", shape[:-1], "F32"
+    yield "attn_sinks.weight", (64,), "F32"
+    yield "post_attention_norm.weight", (2880,), "F32"
+
+
+def _mlp(layer: int, suffix: str, *shape: int, hidden: int = _HIDDEN) -> Tensors:
     """Every other layer's down projection has more bits. K types need a width of whole 256s."""
     *experts, width = shape
-    yield from ((f"ffn_{kind}{suffix}.weight", (*shape, _HIDDEN), "Q4_K") for kind in ("gate", "up"))
+    yield from ((f"ffn_{kind}{suffix}.weight", (*shape, hidden), "Q4_K") for kind in ("gate", "up"))
     kinds = ("Q5_0", "Q8_0") if width % 256 else ("Q4_K", "Q6_K")
-    yield f"ffn_down{suffix}.weight", (*experts, _HIDDEN, width), kinds[layer % 2]
+    yield f"ffn_down{suffix}.weight", (*experts, hidden, width), kinds[layer % 2]
 
 
+_HEAD_KEYS = ("attention.key_length", "attention.value_length", "rope.dimension_count")
 _QWEN35_KEYS = {
     "block_count": 4,
     "context_length": 262_144,
@@ -124,6 +159,40 @@ _DENSE_KEYS = {
     "feed_forward_length": 8192,
     "attention.head_count": 32,
 }
+_GEMMA4_KEYS = {
+    "block_count": 12,
+    "context_length": 131_072,
+    "embedding_length": 2560,
+    "embedding_length_per_layer_input": 256,
+    "feed_forward_length": 10240,
+    "final_logit_softcapping": 30.0,
+    "attention.head_count": 8,
+    "attention.head_count_kv": 2,
+    "attention.shared_kv_layers": 6,
+    "attention.sliding_window": 512,
+    "attention.sliding_window_pattern": [layer % 6 != 5 for layer in range(12)],
+    **dict.fromkeys(_HEAD_KEYS, 512),
+    **{f"{key}_swa": 256 for key in _HEAD_KEYS},
+}
+_GEMMA4_TENSORS = [
+    ("per_layer_token_embd.weight", (_TOKENS, 12 * 256), "Q6_K"),
+    ("per_layer_model_proj.weight", (12 * 256, 2560), "Q8_0"),
+    ("per_layer_proj_norm.weight", (256,), "F32"),
+    ("rope_freqs.weight", (256,), "F32"),
+]
+_GPT_OSS_KEYS = {
+    "block_count": 4,
+    "context_length": 131_072,
+    "embedding_length": 2880,
+    "feed_forward_length": 2880,
+    "attention.head_count": 64,
+    "attention.head_count_kv": 8,
+    "attention.sliding_window": 128,
+    "expert_count": 32,
+    "expert_used_count": 4,
+    "expert_feed_forward_length": 2880,
+    **dict.fromkeys(_HEAD_KEYS, 64),
+}
 _SHARED_KEYS = {
     "embedding_length": _HIDDEN,
     "attention.head_count": 16,
@@ -134,26 +203,30 @@ _MODELS: dict[str, tuple[str, dict[str, Any], Any]] = {
     QWEN35: ("qwen35moe", _QWEN35_KEYS, _qwen35_layer),
     DEEPSEEK: ("deepseek2", _DEEPSEEK_KEYS, _deepseek_layer),
     DENSE: ("llama", _DENSE_KEYS, _dense_layer),
+    GEMMA4: ("gemma4", _GEMMA4_KEYS, _gemma4_layer),
+    GPT_OSS: ("gpt-oss", _GPT_OSS_KEYS, _gpt_oss_layer),
 }
 
 
 def write_random_model(model: str, path: Path, layers: int | None = None, file_type: str = "Q4_K_M") -> None:
-    """With any other type than Q4_K_M's mixture, every matrix has that one."""
+    """The dense model has `file_type` in every matrix. The others have their published files' mixtures."""
     architecture, keys, layer_tensors = _MODELS[model]
-    keys = keys | {"block_count": layers or keys["block_count"]}
+    keys = _SHARED_KEYS | keys | {"block_count": layers or keys["block_count"]}
+    hidden = keys["embedding_length"]
     tensors: list[tuple[str, tuple[int, ...], str]] = [
-        ("token_embd.weight", (_TOKENS, _HIDDEN), "Q4_K"),
-        ("output_norm.weight", (_HIDDEN,), "F32"),
-        ("output.weight", (_TOKENS, _HIDDEN), "Q6_K"),
+        ("token_embd.weight", (_TOKENS, hidden), "Q8_0" if hidden % 256 else "Q4_K"),
+        ("output_norm.weight", (hidden,), "F32"),
+        ("output.weight", (_TOKENS, hidden), "Q8_0" if hidden % 256 else "Q6_K"),
+        *(_GEMMA4_TENSORS if model == GEMMA4 else ()),
     ]
     for layer in range(keys["block_count"]):
-        own = [("attn_norm.weight", (_HIDDEN,), "F32"), *layer_tensors(layer)]
+        own = [("attn_norm.weight", (hidden,), "F32"), *layer_tensors(layer)]
         tensors += [(f"blk.{layer}.{name}", shape, kind) for name, shape, kind in own]
-    if file_type != "Q4_K_M":
+    if model == DENSE:
         tensors = [(name, shape, kind if kind == "F32" else file_type) for name, shape, kind in tensors]
 
     with closing(gguf.GGUFWriter(path, architecture)) as writer:
-        for key, value in (_SHARED_KEYS | keys).items():
+        for key, value in keys.items():
             kind = gguf.GGUFValueType.UINT32 if type(value) is int else gguf.GGUFValueType.get_type(value)
             writer.add_key_value(f"{architecture}.{key}", value, kind)
         writer.add_tokenizer_model("gpt2")
@@ -176,7 +249,8 @@ def _random_data(random: np.random.Generator, name: str, shape: tuple[int, ...],
     """The embedding outweighs what the layers add, so that tokens choose different experts."""
     spread = 8.0 if name.startswith("token_embd") else 0.02
     if kind == "F32":
-        centre = 1.0 if "norm" in name else -0.2 if name.endswith("ssm_a") else 0.0
+        is_gain = any(part in name for part in ("norm", "output_scale", "rope_freqs"))
+        centre = 1.0 if is_gain else -0.2 if name.endswith("ssm_a") else 0.0
         return random.normal(centre, 0.3 if "conv1d" in name else spread, shape).astype(np.float32)
     values, size = gguf.GGML_QUANT_SIZES[raw := gguf.GGMLQuantizationType[kind]]
     blocks = random.integers(256, size=(_DISTINCT_BLOCKS, size), dtype=np.uint8)

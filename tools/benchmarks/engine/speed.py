@@ -9,7 +9,7 @@ from statistics import median
 
 from benchmarks.engine.bench import GRANITE, LARGER_SMOL, SMOL, Bench, interleaved
 from benchmarks.engine.limits import Limits
-from benchmarks.engine.random_models import DEEPSEEK, DENSE, QWEN35
+from benchmarks.engine.random_models import DEEPSEEK, DENSE, GEMMA4, GPT_OSS, QWEN35
 
 _OUTPUT_TOKENS = 32
 _WORK: dict[str, tuple[str, int] | tuple[str, int, int, int]] = {
@@ -33,6 +33,8 @@ PLANS: dict[str, tuple[str, str, Mapping[str, tuple[str, ...]]]] = {
     "moe": (GRANITE, "Q4_K_M", dict.fromkeys(list(_WORK)[:3], ("llama.cpp",))),
     "qwen3.5": (QWEN35, "Q4_K_M", dict.fromkeys(list(_WORK)[:3], ("llama.cpp",))),
     "deepseek": (DEEPSEEK, "Q4_K_M", dict.fromkeys(list(_WORK)[:3], ("llama.cpp",))),
+    "gemma4": (GEMMA4, "Q4_K_M", dict.fromkeys(list(_WORK)[:2], ("llama.cpp",))),
+    "gpt-oss": (GPT_OSS, "MXFP4", dict.fromkeys(list(_WORK)[:2], ("llama.cpp",))),
 }
 _TITLES = {
     LARGER_SMOL: "1.7B ",
@@ -40,6 +42,8 @@ _TITLES = {
     GRANITE: "Granite ",
     QWEN35: "Qwen3.5-MoE ",
     DEEPSEEK: "DeepSeek-V2 ",
+    GEMMA4: "Gemma 4 ",
+    GPT_OSS: "gpt-oss ",
 }
 PEERS = ("llama.cpp", "OpenVINO", "transformers")
 HEADING = (
