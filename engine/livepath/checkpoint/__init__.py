@@ -2,7 +2,7 @@
 
 from livepath.checkpoint.adapters import SwitchableAdapter, open_adapter
 from livepath.checkpoint.base import Checkpoint, TokenizerFiles
-from livepath.checkpoint.blocks import QuantizedMatrix, Weight, as_floats
+from livepath.checkpoint.blocks import QuantizedMatrix, ReorderedMatrix, Weight, as_floats
 from livepath.checkpoint.family import FamilyFormat
 from livepath.checkpoint.files import read_text
 from livepath.checkpoint.folder import module_weights
@@ -29,6 +29,7 @@ __all__ = [
     "Mode",
     "PoolingSpec",
     "QuantizedMatrix",
+    "ReorderedMatrix",
     "ShardRange",
     "SwitchableAdapter",
     "Task",

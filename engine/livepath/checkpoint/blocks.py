@@ -21,6 +21,8 @@ class QuantizedMatrix:
     type: GGMLQuantizationType
     data: NDArray[np.uint8]  # a row of blocks for each output
     row_scales: NDArray[np.float32] | None = None  # only NVFP4 has them
+    # For each block, the factor that undoes its scale's rounding to float16. The kernels do without.
+    corrections: NDArray[np.float32] | None = None
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -29,15 +31,37 @@ class QuantizedMatrix:
 
     def expanded(self) -> torch.Tensor:
         values = dequantize(self.data, self.type)
+        if self.corrections is not None:
+            values *= self.corrections.repeat(GGML_QUANT_SIZES[self.type][0], axis=1)
         return torch.from_numpy(values if self.row_scales is None else values * self.row_scales[:, None])
 
     def __len__(self) -> int:
         return len(self.data)
 
     def __getitem__(self, rows: slice | NDArray[np.intp]) -> "QuantizedMatrix":
-        return QuantizedMatrix(
-            self.type, self.data[rows], None if self.row_scales is None else self.row_scales[rows]
-        )
+        extras = (None if each is None else each[rows] for each in (self.row_scales, self.corrections))
+        return QuantizedMatrix(self.type, self.data[rows], *extras)
+
+
+@dataclass(frozen=True)
+class ReorderedMatrix:
+    """A matrix whose column `order[i]` is column `i` of `blocks`. A back end may convert it to floats."""
+
+    blocks: QuantizedMatrix
+    order: NDArray[np.intp]
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.blocks.shape
+
+    def expanded(self) -> torch.Tensor:
+        return torch.from_numpy(self.blocks.expanded().numpy().take(np.argsort(self.order), axis=1))
+
+    def __len__(self) -> int:
+        return len(self.blocks)
+
+    def __getitem__(self, rows: slice | NDArray[np.intp]) -> "ReorderedMatrix":
+        return ReorderedMatrix(self.blocks[rows], self.order)
 
 
 @cache
@@ -75,7 +99,7 @@ class ScaledFp8:
         return ScaledFp8(self.values[rows], self.scales[rows], self.columns)
 
 
-Weight: TypeAlias = torch.Tensor | QuantizedMatrix | ScaledFp8
+Weight: TypeAlias = torch.Tensor | QuantizedMatrix | ReorderedMatrix | ScaledFp8
 
 
 def as_floats(weight: Weight, dtype: torch.dtype) -> torch.Tensor:
@@ -106,7 +130,7 @@ def stacked(parts: Sequence[Weight]) -> Weight:
     )
 
 
-def quantize(matrix: torch.Tensor | ScaledFp8, kind: GGMLQuantizationType) -> QuantizedMatrix | None:
+def quantize(matrix: Weight, kind: GGMLQuantizationType) -> QuantizedMatrix | None:
     """Quantises a matrix. Returns None if a value is not finite, or is too large for the type."""
     values, size = GGML_QUANT_SIZES[kind]
     data = np.empty((len(matrix), matrix.shape[1] // values * size), np.uint8)

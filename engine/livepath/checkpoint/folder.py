@@ -6,7 +6,7 @@ from pathlib import Path
 
 from livepath.checkpoint.base import Checkpoint, TokenizerFiles
 from livepath.checkpoint.family import FamilyFormat
-from livepath.checkpoint.fp8 import is_fp8
+from livepath.checkpoint.integer_config import config_in_own_file, stored_as
 from livepath.checkpoint.layouts import canonical_tensors
 from livepath.checkpoint.lora import Adapter
 from livepath.checkpoint.pooling import PoolingSpec, read_pooling, transformer_folder
@@ -43,15 +43,12 @@ class FolderCheckpoint(Checkpoint):
             config = text_config(name, config, wrapper)
             if len(wrapped) == 1 or not config.get("model_type"):  # otherwise the text config chooses
                 config["model_type"] = usual
-        if (
-            isinstance(stored := config.get("quantization_config"), dict)
-            and stored.get("quant_method") == "mxfp4"
-        ):
-            del config["quantization_config"]
-            self.stored_as = ("mxfp4",)
-        if is_fp8(config.get("quantization_config")):
-            self.fp8_config = fp8 = config.pop("quantization_config")
-            self.stored_as = ("fp8", str(fp8["quant_method"]).lower())
+        # `read_config` refuses a quantization_config that is left in.
+        stored = config.get("quantization_config") or config_in_own_file(source)
+        self.stored_as = stored_as(stored)
+        if self.stored_as:
+            config.pop("quantization_config", None)
+            self.fp8_config = None if self.stored_as == ("mxfp4",) else stored
         generation_config = source.read_object(self.generation_config_name)
         if adapter:
             generation_config = adapter.source.read_object(self.generation_config_name) or generation_config

@@ -18,23 +18,16 @@ _SCALE_SUFFIXES = ("_scale_inv", "_scale")
 # For hardware that also rounds activations and the KV cache to 8 bits.
 _UNUSED_SCALES = (
     ".input_scale",
+    ".input_global_scale",
+    ".input_zero_point",
+    ".output_scale",
+    ".q_scale",
     ".activation_scale",
     "_activation_scale",
     ".k_scale",
     ".v_scale",
     ".kv_scale",
 )
-
-
-def is_fp8(quantization: object) -> bool:
-    """Whether a `quantization_config` is one that `with_scales` can read."""
-    if not isinstance(quantization, dict):
-        return False
-    method = str(quantization.get("quant_method")).lower()
-    return method == "fp8" or (method, quantization.get("format")) == (
-        "compressed-tensors",
-        "float-quantized",
-    )
 
 
 def with_scales(

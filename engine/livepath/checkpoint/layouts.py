@@ -9,7 +9,7 @@ from functools import cache, partial
 import numpy as np
 import torch
 
-from livepath.checkpoint.blocks import Weight, as_floats, stacked
+from livepath.checkpoint.blocks import Weight, as_floats
 from livepath.checkpoint.ranges import FileRange
 from livepath.checkpoint.sharding import joined
 from livepath.checkpoint.weights import StoredTensor
@@ -79,12 +79,8 @@ def cut_rows(stored: StoredTensor, sizes: Mapping[str, int]) -> Iterator[tuple[s
 
     for name, size in sizes.items():
         run = slice(start, start := start + size)
-        yield (
-            name,
-            StoredTensor(
-                stored.label, (*stack, size, *columns), partial(read, run), stored.type, partial(locate, run)
-            ),
-        )
+        shape = (*stack, size, *columns)
+        yield name, replace(stored, shape=shape, read=partial(read, run), locate=partial(locate, run))
 
 
 def joined_rows(parts: Sequence[StoredTensor]) -> StoredTensor:
@@ -129,9 +125,17 @@ def _stack(experts: Mapping[int, StoredTensor], count: int) -> StoredTensor:
                 f"but {first.label} has {list(first.shape)}."
             )
 
-    def locate(row: int, rows: int) -> FileRange:
-        return experts[row // first.shape[0]].file_range(row % first.shape[0], rows)
+    # A layer's experts run as one matrix, so they stay in blocks only if they all have the same type.
+    kind = first.type if all(each.type == first.type for each in experts.values()) else None
 
-    return StoredTensor(
-        label, (count, *first.shape), lambda: stacked([experts[i].read() for i in range(count)]), None, locate
-    )
+    def alike(index: int, rows: Weight) -> Weight:
+        return rows if experts[index].type == kind else as_floats(rows, torch.float32)
+
+    def locate(row: int, rows: int) -> FileRange:
+        index, own_row = divmod(row, first.shape[0])
+        return experts[index].file_range(own_row, rows).then(partial(alike, index))
+
+    def read() -> Weight:
+        return joined([alike(index, experts[index].read()) for index in range(count)])
+
+    return StoredTensor(label, (count, *first.shape), read, kind, locate)

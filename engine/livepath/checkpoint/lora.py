@@ -205,6 +205,8 @@ def _updated(matrix: StoredTensor, update: _Update) -> StoredTensor:
     needs_every_row = update.lengths is not None and update.lengths_axis == 0
     return replace(
         matrix,
+        type=None,
+        reordered_type=None,
         read=lambda: update.merged(0, matrix.read()),
         locate=None
         if needs_every_row

@@ -38,6 +38,7 @@ class MatrixSpec(NamedTuple):
     outputs: int
     inputs: int
     is_float16: bool = False
+    reordered_type: GGMLQuantizationType | None = None  # of its blocks, if it is a `ReorderedMatrix`
 
 
 def matrix_spec(weight: Weight, count: int = 1) -> MatrixSpec:

@@ -14,7 +14,10 @@ from livepath.checkpoint.blocks import Weight
 from livepath.checkpoint.files import read_object
 from livepath.checkpoint.fp8 import with_scales
 from livepath.checkpoint.identity import FileIdentity
+from livepath.checkpoint.integer_config import method_of, read_integer_config
+from livepath.checkpoint.integers import with_integers_joined
 from livepath.checkpoint.mxfp4 import with_mxfp4_joined
+from livepath.checkpoint.nvfp4 import with_nvfp4_joined
 from livepath.checkpoint.ranges import FileRange, floats_of
 from livepath.checkpoint.source import Source
 from livepath.checkpoint.weights import StoredTensor
@@ -22,6 +25,9 @@ from livepath.errors import ModelError
 
 _DTYPES = {
     "U8": torch.uint8,
+    "I8": torch.int8,
+    "I32": torch.int32,
+    "I64": torch.int64,
     "BF16": torch.bfloat16,
     "F16": torch.float16,
     "F32": torch.float32,
@@ -49,30 +55,35 @@ def shard_files(source: Source, is_wanted: Callable[[str], bool]) -> list[Path]:
 
 
 def stored_tensors(
-    source: Source, is_wanted: Callable[[str], bool], fp8: Mapping[str, Any] | None
+    source: Source, is_wanted: Callable[[str], bool], quantization: Mapping[str, Any] | None
 ) -> dict[str, StoredTensor]:
-    """Lists the tensors by their names in the files. `fp8` is the `quantization_config` of an FP8 model."""
+    """Lists the tensors by their names in the files. Quantised ones are joined to their scales."""
     tensors: dict[str, StoredTensor] = {}
     for path in shard_files(source, is_wanted):
-        tensors |= tensors_in(path, is_wanted)
-    joined = with_mxfp4_joined(tensors) if fp8 is None else with_scales(tensors, fp8)
+        tensors |= tensors_in(path, is_wanted, takes_integers=method_of(quantization) is not None)
+    if quantization is not None and method_of(quantization):
+        tensors = with_nvfp4_joined(with_integers_joined(tensors, read_integer_config(quantization)))
+    joined = with_mxfp4_joined(tensors) if quantization is None else with_scales(tensors, quantization)
     return {label: _checked(each) for label, each in joined.items()}
 
 
-def tensors_in(path: Path, is_wanted: Callable[[str], bool]) -> dict[str, StoredTensor]:
+def tensors_in(
+    path: Path, is_wanted: Callable[[str], bool], takes_integers: bool = False
+) -> dict[str, StoredTensor]:
     """Lists the tensors of one file by name."""
     try:
         identity = FileIdentity.of(path.stat())
         # Unlike a mapping, pread does not keep a second copy of the weights resident.
         shard = safe_open(path, framework="pt", backend="pread")
-        locate = partial(_locate, path, identity, cache(partial(_header, path)))
+        locate = partial(_locate, path, identity, cache(partial(_header, path)), takes_integers)
         return {
             label: StoredTensor(
                 label,
                 tuple(shard.get_slice(label).get_shape()),
-                partial(_read, path, shard, label),
+                partial(_read, path, shard, takes_integers, label),
                 None,
                 partial(locate, label),
+                _DTYPES.get(shard.get_slice(label).get_dtype()),
             )
             for label in filter(is_wanted, shard.keys())
         }
@@ -80,14 +91,14 @@ def tensors_in(path: Path, is_wanted: Callable[[str], bool]) -> dict[str, Stored
         raise _damaged(path, error) from error
 
 
-def _read(path: Path, shard: safe_open, label: str) -> torch.Tensor:
+def _read(path: Path, shard: safe_open, takes_integers: bool, label: str) -> torch.Tensor:
     try:
         tensor: torch.Tensor = shard.get_tensor(label)
     except (SafetensorError, OSError) as error:
         raise _damaged(path, error) from error
     if label == "d2t":  # a draft's token offsets, which float32 holds exactly
         tensor = tensor.float()
-    if not tensor.is_floating_point() and not _is_mxfp4_part(label, tensor.dtype):
+    if not (tensor.is_floating_point() or takes_integers or _is_mxfp4_part(label, tensor.dtype)):
         raise _not_floats(label, tensor.dtype)
     return tensor.flatten(0, -2) if tensor.ndim > 1 else tensor.reshape(1, -1)
 
@@ -106,6 +117,7 @@ def _locate(
     path: Path,
     identity: FileIdentity,
     header: Callable[[], tuple[int, dict[str, Any]]],
+    takes_integers: bool,
     label: str,
     first: int,
     rows: int,
@@ -113,10 +125,10 @@ def _locate(
     start, entries = header()
     entry = entries[label]
     if (dtype := _DTYPES.get(entry["dtype"])) is None or not (
-        dtype.is_floating_point or _is_mxfp4_part(label, dtype)
+        dtype.is_floating_point or takes_integers or _is_mxfp4_part(label, dtype)
     ):
         raise _not_floats(label, entry["dtype"])
-    row_bytes = entry["shape"][-1] * dtype.itemsize
+    row_bytes = (entry["shape"] or [1])[-1] * dtype.itemsize
     offset = start + entry["data_offsets"][0] + first * row_bytes
     return FileRange(path, identity, offset, rows * row_bytes, partial(floats_of, dtype=dtype, rows=rows))
 
@@ -127,7 +139,7 @@ def _is_mxfp4_part(label: str, dtype: torch.dtype) -> bool:
 
 def _not_floats(label: str, dtype: object) -> ModelError:
     return ModelError(
-        f"Tensor {label} is {dtype}; of quantised safetensors, only FP8 and MXFP4 are supported."
+        f"Tensor {label} is {dtype}, which needs its scales, and a quantization_config that explains them."
     )
 
 
@@ -141,6 +153,8 @@ def _checked(stored: StoredTensor) -> StoredTensor:
 
 
 def _with_its_scale(stored: StoredTensor, weight: Weight) -> Weight:
+    if isinstance(weight, torch.Tensor) and not weight.is_floating_point():
+        raise _not_floats(stored.label, weight.dtype)
     if isinstance(weight, torch.Tensor) and weight.dtype.itemsize == 1:
         raise ModelError(
             f"Tensor {stored.label} is {weight.dtype}, which needs the tensor {stored.label}_scale_inv "

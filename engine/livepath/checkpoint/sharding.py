@@ -7,8 +7,9 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 import torch
 from gguf import GGML_QUANT_SIZES
+from numpy.typing import NDArray
 
-from livepath.checkpoint.blocks import QuantizedMatrix, ScaledFp8, Weight, stacked
+from livepath.checkpoint.blocks import QuantizedMatrix, ReorderedMatrix, ScaledFp8, Weight, as_floats, stacked
 from livepath.checkpoint.ranges import FileRange
 from livepath.errors import ModelError
 
@@ -66,8 +67,12 @@ def columns_of(weight: Weight, columns: ShardRange) -> Weight:
         return weight
     if isinstance(weight, QuantizedMatrix):
         values, size = GGML_QUANT_SIZES[weight.type]
-        run = slice(columns.start // values * size, columns.stop // values * size)
-        return QuantizedMatrix(weight.type, np.ascontiguousarray(weight.data[:, run]), weight.row_scales)
+        first, last = columns.start // values, columns.stop // values
+        data = np.ascontiguousarray(weight.data[:, first * size : last * size])
+        corrections = None if weight.corrections is None else weight.corrections[:, first:last]
+        return QuantizedMatrix(weight.type, data, weight.row_scales, corrections)
+    if isinstance(weight, ReorderedMatrix):  # a range of its columns has a part of every block
+        weight = as_floats(weight, torch.float32)
     if isinstance(weight, ScaledFp8):
         step = math.gcd(weight.columns, columns.start)
         scales = weight.scales.repeat_interleave(weight.columns // step, 1)
@@ -80,8 +85,19 @@ def joined(parts: Sequence[Weight]) -> Weight:
     blocks = [part for part in parts if isinstance(part, QuantizedMatrix)]
     if len(parts) == 1:
         return parts[0]
-    if not blocks:
+    if len(blocks) < len(parts) or len({each.type for each in blocks}) > 1:
         return stacked(parts)
     scales = [each.row_scales for each in blocks if each.row_scales is not None]
     data = np.concatenate([each.data for each in blocks])
-    return QuantizedMatrix(blocks[0].type, data, np.concatenate(scales) if scales else None)
+    return QuantizedMatrix(
+        blocks[0].type, data, np.concatenate(scales) if scales else None, _corrections(blocks)
+    )
+
+
+def _corrections(parts: Sequence[QuantizedMatrix]) -> NDArray[np.float32] | None:
+    if all(part.corrections is None for part in parts):
+        return None
+    width = parts[0].shape[1] // GGML_QUANT_SIZES[parts[0].type][0]
+    return np.concatenate(
+        [np.ones((len(p), width), np.float32) if p.corrections is None else p.corrections for p in parts]
+    )

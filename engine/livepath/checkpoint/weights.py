@@ -37,6 +37,9 @@ class StoredTensor:
     read: Callable[[], Weight]  # with every axis but the last flattened into rows
     type: GGMLQuantizationType | None = None  # None unless it is quantised
     locate: RangeFinder | None = None  # None if `read` rearranges the file's rows
+    dtype: torch.dtype | None = None  # in a safetensors file
+    reordered_type: GGMLQuantizationType | None = None  # of its blocks, if it reads as a `ReorderedMatrix`
+    is_optional: bool = False  # leaving it unused changes nothing
 
     def file_range(self, first_row: int, rows: int) -> FileRange:
         if self.locate is None:
@@ -142,7 +145,8 @@ class Weights:
         """Describes the matrix that `matrix` would return, without reading it."""
         stored = self._stored[name]
         kind = stored.type or self.quantized_type(name, stored.shape)
-        return MatrixSpec(kind, math.prod(stored.shape[:-1]), math.prod(stored.shape[-1:]))
+        rows, columns = math.prod(stored.shape[:-1]), math.prod(stored.shape[-1:])
+        return MatrixSpec(kind, rows, columns, reordered_type=None if kind else stored.reordered_type)
 
     def quantized_type(self, name: str, shape: tuple[int, ...]) -> GGMLQuantizationType | None:
         """Returns the type to quantise a tensor to.
@@ -160,7 +164,9 @@ class Weights:
 
     def reject_unused_tensors(self, spare: tuple[str, ...] = (DRAFT_PREFIX,)) -> None:
         """Raises if a tensor was never loaded, unless it has a `spare` prefix: the model would be wrong."""
-        unused = (stored.label for name, stored in self._stored.items() if not name.startswith(spare))
+        unused = (
+            s.label for name, s in self._stored.items() if not (name.startswith(spare) or s.is_optional)
+        )
         if leftovers := sorted(unused):
             more = f" (and {len(leftovers) - 1} more)" if len(leftovers) > 1 else ""
             raise ModelError(

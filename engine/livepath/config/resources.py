@@ -22,7 +22,10 @@ INSTRUCTION_SETS = (
 )
 QUANTIZATIONS = ("q8_0", "q4_0")
 # With one of these, --quantization only states how the checkpoint is stored.
-STORED_FORMATS = ("fp8", "compressed-tensors", "mxfp4", "gguf")
+STORED_FORMATS = (
+    *("fp8", "compressed-tensors", "mxfp4", "gguf"),
+    *("awq", "awq_marlin", "gptq", "gptq_marlin", "moe_wna16"),
+)
 
 # A setting that changes speed or memory, and no answer.
 _tuning = partial(setting, changes_answers=False)

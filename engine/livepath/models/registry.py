@@ -84,9 +84,11 @@ def read_config(checkpoint: Checkpoint, overrides: Mapping[str, Any] | None = No
     checkpoint.config = overridden(original, overrides or {})
     schema = family_of(checkpoint).config
     reject_unknown_overrides(schema, original, overrides or {})
-    if checkpoint.config.get("quantization_config"):
+    if stored := checkpoint.config.get("quantization_config"):
+        method = stored.get("quant_method") if isinstance(stored, Mapping) else stored
         raise ModelError(
-            f"{checkpoint.name} has a quantization_config, and only FP8 and MXFP4 are supported. "
+            f"{checkpoint.name} has a quantization_config whose quant_method is {method!r:.40}. Only awq, "
+            "gptq, compressed-tensors, fp8 and mxfp4 are supported, as the checkpoint states them. "
             "Use a GGUF file, or the original model with --quantization."
         )
     return checkpoint.config_as(schema)

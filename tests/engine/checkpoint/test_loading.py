@@ -30,7 +30,7 @@ def test_files_saved_on_windows(tiny, tmp_path, encoding):
             "unsupported architecture GPT2LMHeadModel",
         ),
         ({"architectures": ["LlamaForSequenceClassification"]}, "classifier with 2 labels"),
-        ({"quantization_config": {"quant_method": "awq"}}, "FP8 is the only one supported"),
+        ({"quantization_config": {"quant_method": "hqq"}}, "quant_method is .hqq"),
         ({"hidden_act": "gelu"}, "hidden_act.*'gelu'"),
         ({"hidden_size": None}, "hidden_size: Field required"),
         ({"num_hidden_layers": -1}, "num_hidden_layers"),

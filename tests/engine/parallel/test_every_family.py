@@ -4,9 +4,12 @@ import gc
 
 import numpy as np
 import pytest
+import torch
 
 from tests.engine.checkpoint.family_files import GGUF_FAMILIES, OTHER_LAYOUTS, assert_is_family, float32_file
+from tests.engine.checkpoint.integer_files import save_quantized
 from tests.engine.checkpoint.test_fp8 import saved
+from tests.engine.checkpoint.test_integers import ACT_ORDER, AWQ, PACKED
 from tests.engine.families import FAMILIES, family_folder
 from tests.engine.gguf_files import written
 from tests.engine.parallel.probes import FLOAT32_BOUND, prompt_and_answer
@@ -46,6 +49,16 @@ def test_ranks_that_share_a_kv_head_read_fp8_across_its_blocks(tmp_path):
     model, twin = saved("qwen3-moe-mixed", tmp_path)
     actual = prompt_and_answer(open_llm(model, dtype="float32", tensor_parallel_size=4))
     assert np.abs(actual - prompt_and_answer(open_llm(twin, dtype="float32"))).max() < FLOAT32_BOUND
+
+
+@pytest.mark.parametrize("scheme", [AWQ, ACT_ORDER, PACKED._replace(group=-1, scale_type=torch.float32)])
+def test_ranks_read_their_parts_of_integer_checkpoints(scheme, tmp_path):
+    model, twin = save_quantized("qwen3-moe-mixed", tmp_path, scheme)
+    expected = prompt_and_answer(open_llm(twin, dtype="float32"))
+    actual = prompt_and_answer(open_llm(model, dtype="float32", tensor_parallel_size=2))
+    assert np.abs(actual - expected).max() < FLOAT32_BOUND
+    one, two = (prompt_and_answer(open_llm(model, tensor_parallel_size=size)) for size in (1, 2))
+    assert median_kl(one, two) < 1e-3
 
 
 def test_the_cuda_back_end_replays_between_collectives():

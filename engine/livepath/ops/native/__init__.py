@@ -33,6 +33,7 @@ from livepath.ops.native.linear import NativeGated, NativeHeadLinear, NativeLine
 from livepath.ops.native.low_rank import NativeLowRank
 from livepath.ops.native.packing import GELU, SILU, Packer, packed_bytes
 from livepath.ops.native.precision import Precision
+from livepath.ops.native.reordered import ReorderedLinear, sorted_parts
 from livepath.ops.native.state import reserve_states, slot_bytes
 from livepath.ops.native.stream import Stream
 
@@ -93,16 +94,28 @@ class NativeOps(Ops):
         return tower
 
     def linear(self, parts: Sequence[Weight], bias: Tensor | None = None) -> Linear:
+        parts, reorder = sorted_parts(self._stream, parts)
         parts = [self._precision.of_matrix(part) for part in parts]
-        return NativeLinear(self._stream, self._packer, parts, bias)
+        matrix = NativeLinear(self._stream, self._packer, parts, bias)
+        return ReorderedLinear(matrix, reorder) if reorder else matrix
 
     def silu_gated(self, gate: Weight, up: Weight, bias: Tensor | None = None) -> Callable[[Tensor], Tensor]:
-        gate, up = map(self._precision.of_matrix, (gate, up))
-        return NativeGated(self._stream, self._packer, gate, up, bias, SILU)
+        return self._gated(gate, up, bias, SILU)
 
     def gelu_gated(self, gate: Weight, up: Weight, bias: Tensor | None = None) -> Callable[[Tensor], Tensor]:
-        gate, up = map(self._precision.of_matrix, (gate, up))
-        return NativeGated(self._stream, self._packer, gate, up, bias, GELU)
+        return self._gated(gate, up, bias, GELU)
+
+    def _gated(
+        self,
+        gate: Weight,
+        up: Weight,
+        bias: Tensor | None,
+        epilogues: tuple[_native.Epilogue, _native.Epilogue],
+    ) -> Callable[[Tensor], Tensor]:
+        parts, reorder = sorted_parts(self._stream, (gate, up))
+        gate, up = map(self._precision.of_matrix, parts)
+        gated = NativeGated(self._stream, self._packer, gate, up, bias, epilogues)
+        return (lambda x: gated(reorder(x))) if reorder else gated
 
     def head_linear(self, weight: Weight, heads: int) -> HeadLinear:
         return NativeHeadLinear(self._stream, self._packer, self._precision.of_matrix(weight), heads)
@@ -120,7 +133,7 @@ class NativeOps(Ops):
         return sum(layout.bytes for layout in expert_layouts(self._precision.of_experts(specs)))
 
     def matrix_bytes(self, spec: MatrixSpec) -> int:
-        return packed_bytes(spec)
+        return packed_bytes(spec._replace(type=spec.type or spec.reordered_type))
 
     def route(self, logits: Tensor, count: int, router: RouterSpec = SOFTMAX_ROUTER) -> Routing:
         stream, rows = self._stream, logits.shape[0]

@@ -18,8 +18,14 @@ from livepath.ops.native.memory import Arena
 
 _EVERY_ROW = 2**31 - 1
 _Result = TypeVar("_Result")
+_HostWork = Callable[[int], object]  # takes the number of live rows
 _Executors = dict[tuple[int, str], _native.Executor]
 _shared: ContextVar[_Executors] = ContextVar("shared_executors")
+
+
+def _in_turn(steps: list[_HostWork], live_rows: int) -> None:
+    for step in steps:
+        step(live_rows)
 
 
 class SharedThreadPool:
@@ -51,7 +57,7 @@ class Stream(Recorder):
         return sibling
 
     def _start_empty(self) -> None:
-        self._recorded: list[_native.Launch] | None = None
+        self._recorded: list[_native.Launch | _HostWork] | None = None
         self._eager_arena = Arena()
         # Graphs share one arena, so a graph's output lasts until the next replay of any graph.
         self._graph_arena = Arena()
@@ -61,6 +67,13 @@ class Stream(Recorder):
             self._executor.run(_native.LaunchList(list(launches)), _EVERY_ROW)
         else:
             self._recorded.extend(launches)
+
+    def call(self, work: _HostWork) -> None:
+        """Runs Python in its turn among the launches, for work that no kernel does."""
+        if self._recorded is None:
+            work(_EVERY_ROW)
+        else:
+            self._recorded.append(work)
 
     def empty(self, rows: int, width: int, dtype: type[np.float32 | np.int32] = np.float32) -> Tensor:
         arena = self._eager_arena if self._recorded is None else self._graph_arena
@@ -78,8 +91,17 @@ class Stream(Recorder):
         self._recorded = []
 
     def cut(self) -> Segment:
-        launches, self._recorded = self._recorded or [], []
-        return partial(self._executor.run, _native.LaunchList(launches))
+        recorded, self._recorded = self._recorded or [], []
+        steps: list[_HostWork] = []
+        launches: list[_native.Launch] = []
+        for each in recorded:
+            if isinstance(each, _native.Launch):
+                launches.append(each)
+            else:
+                steps += [partial(self._executor.run, _native.LaunchList(launches)), each]
+                launches = []
+        last = partial(self._executor.run, _native.LaunchList(launches))
+        return partial(_in_turn, [*steps, last]) if steps else last
 
     def end(self) -> None:
         self._recorded = None
