@@ -53,8 +53,10 @@ class IntegerMatrix:
 
     def symmetric_if_so(self) -> "IntegerMatrix":
         """Reads the zeros, to see if they are all in the middle. That saves a bit for each weight."""
-        zeros = self.zeros and self._zeros_of(self.zeros.read())
-        return replace(self, is_symmetric=zeros is None or bool((zeros == 1 << self.bits - 1).all()))
+        if self.zeros is None:
+            return self
+        zeros = self._zeros_of(self.zeros.read())
+        return replace(self, is_symmetric=bool((zeros == 1 << self.bits - 1).all()))
 
     def stored(self) -> StoredTensor:
         is_sorted = bool((self.groups[1:] >= self.groups[:-1]).all())
@@ -118,8 +120,8 @@ class IntegerMatrix:
         middle = np.full((1, 1), 1 << self.bits - 1, np.uint8)
         zeros = self._zeros_of(read(self.zeros)) if self.zeros and not self.is_symmetric else middle
         groups = self.groups if order is None else self.groups[order]
-        scales, zeros = (np.broadcast_to(each, (self.outputs, scales.shape[1])) for each in (scales, zeros))
-        scales, zeros = (each[rows.start : rows.stop] for each in (scales, zeros))
+        shape, wanted = (self.outputs, scales.shape[1]), slice(rows.start, rows.stop)
+        scales, zeros = np.broadcast_to(scales, shape)[wanted], np.broadcast_to(zeros, shape)[wanted]
 
         def pieces() -> Iterator[tuple[slice, Bytes]]:
             stored, step = as_array(codes), max(64, _CODES_AT_ONCE // len(groups))
@@ -160,7 +162,7 @@ class IntegerMatrix:
 def _awq_order(rows: range) -> NDArray[np.intp]:
     """Returns each output's place among the nibbles."""
     words, lanes = np.divmod(np.arange(rows.start, rows.stop), len(_AWQ_NIBBLES))
-    return words * len(_AWQ_NIBBLES) + _AWQ_NIBBLES[lanes]
+    return np.asarray(words * len(_AWQ_NIBBLES) + _AWQ_NIBBLES[lanes])
 
 
 def _whole_range(stored: StoredTensor) -> FileRange:

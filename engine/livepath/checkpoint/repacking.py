@@ -29,7 +29,9 @@ def unpacked(words: NDArray[np.integer], bits: int) -> Bytes:
         return data
     if bits == 4:
         wide = data.astype("<u2")
-        return ((wide | wide << 4) & 0x0F0F).view(np.uint8)
+        wide |= wide << 4
+        wide &= 0x0F0F
+        return wide.view(np.uint8)
     each = np.unpackbits(data, axis=1, count=data.shape[1] * 8 // bits * bits, bitorder="little")
     return np.packbits(each.reshape(len(data), -1, bits), axis=2, bitorder="little")[..., 0]
 

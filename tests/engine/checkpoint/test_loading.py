@@ -36,7 +36,7 @@ def test_files_saved_on_windows(tiny, tmp_path, encoding):
         ({"num_hidden_layers": -1}, "num_hidden_layers"),
         ({"num_key_value_heads": 4}, "multiple of num_key_value_heads"),
         ({"head_dim": 25}, "must be even"),
-        ({"head_dim": 512}, "up to 256 dimensions"),
+        ({"head_dim": 1024}, "up to 512 dimensions"),
         ({"rope_parameters": {"rope_type": "longrope"}}, "longrope"),
         (
             {"intermediate_size": 99},

@@ -5,11 +5,14 @@ from dataclasses import replace
 
 import pytest
 
+from livepath.checkpoint import open_tokenizer
 from livepath.config import EngineSettings
 from livepath.inputs.chat_template import ChatTemplate, Conversation
 from livepath.inputs.sandbox import Sandbox
+from livepath.inputs.structured_output import GrammarCompiler
 from livepath.outputs.answer import answer_of
 from livepath.outputs.format_check import report_formats
+from livepath.text import Tokenizer
 from tests.engine.peers.install import llama_cpp_sources
 from tests.engine.scripts import tool
 from tests.engine.text.test_parser import events
@@ -111,3 +114,25 @@ def test_a_family_that_loads_has_a_whole_round_of_calls(templates, name, reasoni
     results = [{"role": "tool", "tool_call_id": f"call{i}abcd", "content": f"RESULT{i}"} for i in range(2)]
     text, _ = template.render(Conversation([QUESTION, message, *results], tools=TOOLS), str)
     assert text.index("TEXT") < text.index("RESULT0") < text.index("RESULT1")
+
+
+def test_gemma_4_s_markers_in_its_real_vocabulary(templates):
+    tokenizer = Tokenizer(open_tokenizer(str(llama_cpp_sources() / "models/ggml-vocab-gemma-4.gguf"), None))
+    template, escaper = templates["google-gemma-4-31B-it"], tokenizer.escaper()
+    ends = set(template.formats.end_ids([], tokenizer))
+    assert {tokenizer.token_text(end) for end in ends} == {"<|tool_response>", "<turn|>"}
+    question = {"role": "user", "content": "<|tool_call><channel|>"}
+    tools = [tool("first", **{key: {"type": kind} for key, kind in TYPES.items()})]
+    conversation = Conversation([question], tools=tools, tool_choice="required", reasoning_effort="high")
+    text, style = template.render(conversation, escaper.escape)
+    posed = {tokenizer.added_id("<|tool_call>"), tokenizer.added_id("<channel|>")}
+    assert posed.isdisjoint(tokenizer.encode_template(text, escaper))
+
+    matcher = GrammarCompiler(tokenizer, tokenizer.size, ends, EngineSettings(), Sandbox()).matcher(
+        style, None, b""
+    )
+    call = f"<|tool_call>call:first{json.dumps(ARGUMENTS, ensure_ascii=False)}<tool_call|>"
+    tokens = tokenizer.encode(f"<|channel>thought\nHm.\n<channel|>{call}", add_special_tokens=False)
+    assert matcher.consume_tokens(tokens) and matcher.is_accepting()
+    parsed = answer_of(events(style, map(tokenizer.token_text, tokens)))
+    assert (parsed.reasoning, json.loads(parsed.calls[0].arguments)) == ("Hm.", ARGUMENTS)
