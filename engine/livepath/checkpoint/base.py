@@ -36,7 +36,7 @@ class Checkpoint(ABC):
     # The config of the multimodal model that holds this text model, if one does.
     wrapper_config: dict[str, Any] | None = None
     # The `quantization_config` that says how to read its safetensors.
-    fp8_config: dict[str, Any] | None = None
+    quantization_config: dict[str, Any] | None = None
     # The values of --quantization that describe how its files are stored.
     stored_as: tuple[str, ...] = ()
 

@@ -48,7 +48,7 @@ class FolderCheckpoint(Checkpoint):
         self.stored_as = stored_as(stored)
         if self.stored_as:
             config.pop("quantization_config", None)
-            self.fp8_config = None if self.stored_as == ("mxfp4",) else stored
+            self.quantization_config = None if self.stored_as == ("mxfp4",) else stored
         generation_config = source.read_object(self.generation_config_name)
         if adapter:
             generation_config = adapter.source.read_object(self.generation_config_name) or generation_config
@@ -94,7 +94,7 @@ class FolderCheckpoint(Checkpoint):
 
     def stored_tensors(self) -> dict[str, StoredTensor]:
         family, is_wanted = self._family, self._is_wanted
-        labelled = stored_tensors(self._source, is_wanted, self.fp8_config)
+        labelled = stored_tensors(self._source, is_wanted, self.quantization_config)
         self._prefix = next(
             (label.partition("layers.")[0] for label in labelled if "model.layers." in label), "model."
         )
@@ -115,7 +115,7 @@ class FolderCheckpoint(Checkpoint):
 
         source, wrapper = self._source, self.wrapper_config or {}
         files = {path: identity_of(path) for path in shard_files(source, is_wanted)}
-        labelled = stored_tensors(source, is_wanted, self.fp8_config)
+        labelled = stored_tensors(source, is_wanted, self.quantization_config)
         if not (tensors := {tower_name(label): stored for label, stored in labelled.items()}):
             raise ModelError("Its files hold no weights of its vision tower.")
         if self._adapter:

@@ -69,7 +69,13 @@ class Fingerprint:
 
     def _of_model(self, checkpoint: Checkpoint, quantization: str | None) -> object:
         contents = [self._of_file(path) for path in checkpoint.weight_files()]
-        return [checkpoint.config, checkpoint.wrapper_config, checkpoint.fp8_config, contents, quantization]
+        return [
+            checkpoint.config,
+            checkpoint.wrapper_config,
+            checkpoint.quantization_config,
+            contents,
+            quantization,
+        ]
 
     def _of_file(self, path: Path) -> str:
         """Hashes all of a file's content. The store remembers the result until the file is written to."""
