@@ -47,6 +47,15 @@ def test_a_flaky_test_does_not_hide_a_real_catch(shop, mutate, tmp_path):
     assert mutate(*THE_CALL, command=PYTEST)["outcome"] == "red"
 
 
+def test_what_a_passing_run_sets_up_once_does_not_make_a_catch_flaky(shop, mutate):
+    table = (
+        "TABLE = []\n\n\ndef load():\n    TABLE.append(1)\n\n\ndef read():\n    load()\n    return TABLE\n"
+    )
+    test = "from table import read\n\n\ndef test_it():\n    assert read()\n"
+    shop.write({"table.py": table, "test_table.py": test})
+    assert mutate("--call", "table.py:9", command=f"{PYTEST} test_table.py")["outcome"] == "red"
+
+
 def test_a_test_that_needs_the_one_before_it(shop, mutate):
     wiring = (shop.root / "tests/test_wiring.py").read_text().replace("place(2, 1)", "place(*ORDER)")
     first = "ORDER = []\n\n\ndef test_first():\n    ORDER.extend([2, 1])\n\n\ndef test_refusal"

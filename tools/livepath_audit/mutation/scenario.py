@@ -257,10 +257,10 @@ class _ScenarioRun:
         flaw = ""
         for tests in [*alone, trial.tests]:
             rerun = replace(trial, tests=tests)
-            # Once a rerun has gone wrong, one that goes right may be luck too.
-            flaw = self._rerun_twice(rerun, observed, noticed) or (
-                flaw and self._rerun_twice(rerun, observed, noticed)
-            )
+            had_flaw, flaw = bool(flaw), self._rerun_twice(rerun, observed, noticed)
+            if had_flaw and not flaw:  # Once a rerun has gone wrong, one that goes right may be luck too.
+                self._runner.end_pause(self._scratch)
+                flaw = self._rerun_twice(rerun, observed, noticed)
             if flaw == _READS_TEXT:
                 return "inconclusive", flaw
             if not flaw and observed.run.timed_out:
