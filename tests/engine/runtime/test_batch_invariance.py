@@ -46,8 +46,9 @@ def test_in_a_batch(check):
 @pytest.mark.parametrize("chunk", [1, 7, 33, 256])
 def test_chunked(check, chunk):
     llm, _ = check(max_num_batched_tokens=chunk, enforce_eager=True, spec_method="none")
-    steps = metric(llm, "livepath:graph_break_points_reached_total") / 2
-    assert steps == -(-len(PROMPT) // chunk) + 39
+    # Each of the two layers has a break point. A chunk that gives no logits stops before the second.
+    early_chunks = (len(PROMPT) - 1) // chunk
+    assert metric(llm, "livepath:graph_break_points_reached_total") == early_chunks + 2 * 40
 
 
 @pytest.mark.parametrize("threads", [2, 3, 7])
