@@ -10,7 +10,7 @@ from livepath.models import ModelConfig
 from livepath.models.llama import LlamaConfig
 from livepath.ops import Ops
 from livepath.text import Tokenizer
-from livepath.vision import LazyTower, open_vision
+from livepath.vision import LazyTower, NoMmproj, open_vision
 
 _log = logging.getLogger(__name__)
 _NO_TOWER = "This model does not take images. SmolVLM, Qwen3-VL, Qwen3.5, Gemma 3 and Gemma 4 do."
@@ -33,6 +33,8 @@ def open_images(
         return _NO_TOWER
     try:
         vision = open_vision(checkpoint, config.hidden_size, tokenizer.added_ids, settings)
+    except NoMmproj:
+        return "A GGUF model takes images only with its mmproj file. Put that beside it, or give --mmproj."
     except ModelError as error:
         if settings.mmproj is not None:
             raise

@@ -5,6 +5,6 @@ To add one, start from `smolvlm.py`, and follow "Adding a tower" in docs/engine/
 
 from livepath.vision.base import Size, VisionConfig
 from livepath.vision.loading import LazyTower
-from livepath.vision.registry import Vision, open_vision
+from livepath.vision.registry import NoMmproj, Vision, open_vision
 
-__all__ = ["LazyTower", "Size", "Vision", "VisionConfig", "open_vision"]
+__all__ = ["LazyTower", "NoMmproj", "Size", "Vision", "VisionConfig", "open_vision"]

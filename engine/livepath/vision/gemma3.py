@@ -44,7 +44,8 @@ class Gemma3Config(SiglipConfig):
         return super().keys_from_gguf(files) | {"pooling_size": files.config.get("projector.scale_factor", 4)}
 
     def rearranged(self, tensors: dict[str, StoredTensor], is_gguf: bool) -> dict[str, StoredTensor]:
-        """The norm's gain is one plus its weight. An mmproj file stores the gain itself."""
+        """Drops SigLIP's own pooling head. The norm's gain is one plus its weight, except in GGUF."""
+        tensors = {name: each for name, each in tensors.items() if not name.startswith("vision_tower.head.")}
         if not is_gguf and _NORM in tensors:
             tensors = tensors | {_NORM: plus_constant(tensors[_NORM], 1)}
         return super().rearranged(tensors, is_gguf)

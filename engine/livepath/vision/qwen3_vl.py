@@ -1,6 +1,7 @@
 """The tower of Qwen3-VL and Qwen3.5. It reads an image at nearly its own size, with RoPE on two axes."""
 
 import math
+import re
 from collections.abc import Mapping
 from typing import Any, ClassVar, Self
 
@@ -69,6 +70,13 @@ class Qwen3VlConfig(TransformerConfig):
         4096 * 4096, validation_alias=AliasChoices("max_pixels", AliasPath("size", "longest_edge"))
     )
 
+    @model_validator(mode="before")
+    @classmethod
+    def _without_unread_keys(cls, keys: dict[str, Any]) -> dict[str, Any]:
+        """Qwen3.5 has no deepstack, whatever its config says."""
+        is_qwen35 = str(keys.get("model_type")).startswith("qwen3_5")
+        return keys | {"deepstack_visual_indexes": ()} if is_qwen35 else keys
+
     @model_validator(mode="after")
     def _check_shapes(self) -> Self:
         if self.head_size % 4:
@@ -79,12 +87,13 @@ class Qwen3VlConfig(TransformerConfig):
 
     @classmethod
     def keys_from_gguf(cls, files: TowerFiles) -> dict[str, Any]:
-        flags, table = files.config.get("is_deepstack_layers"), files.tensors.get("v.position_embd.weight")
+        table = files.tensors.get("v.position_embd.weight")
+        deepstack = (re.fullmatch(r"v\.deepstack\.(\d{1,9})\.fc1\.weight", name) for name in files.tensors)
         return super().keys_from_gguf(files) | {
             "layer_norm_eps": None,  # the converter writes the decoder's there
             "spatial_merge_size": files.config.get("spatial_merge_size"),
             "num_position_embeddings": table and table.shape[0],
-            "deepstack_visual_indexes": np.flatnonzero(flags if isinstance(flags, list) else []).tolist(),
+            "deepstack_visual_indexes": sorted(int(found[1]) for found in deepstack if found),
             "min_pixels": files.config.get("image_min_pixels"),
             "max_pixels": files.config.get("image_max_pixels"),
         }

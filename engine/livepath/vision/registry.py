@@ -28,6 +28,10 @@ FAMILIES: tuple[type[VisionConfig], ...] = (
 )
 
 
+class NoMmproj(ModelError):
+    """The GGUF model came without its tower, as those that are meant for text alone do."""
+
+
 @dataclass(frozen=True)
 class Vision:
     """A model's tower, before its weights are read."""
@@ -77,16 +81,16 @@ def first_problem(error: ValidationError) -> str:
 def _mmproj_beside(
     checkpoint: Checkpoint, families: list[type[VisionConfig]], text_width: int, revision: str | None
 ) -> TowerFiles:
-    problem = "No mmproj file, which holds the vision tower, was found beside its GGUF file."
+    problem: ModelError = NoMmproj()
     for path in mmproj_files(checkpoint.name, revision, checkpoint.files()[0]):
         try:
             _check_belongs(files := open_mmproj(path), families, text_width)
         except ModelError as error:
-            problem = str(error)
+            problem = error
         else:
             _log.info("Images go through %s.", path.name)
             return files
-    raise ModelError(f"{problem} Name this model's with --mmproj.")
+    raise problem
 
 
 def _check_belongs(files: TowerFiles, families: list[type[VisionConfig]], text_width: int) -> None:

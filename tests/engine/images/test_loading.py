@@ -142,7 +142,7 @@ def test_a_gguf_model_finds_its_own_mmproj_beside_it(folder, mmproj, tmp_path):
     (text / "tokenizer.json").write_text(json.dumps(definition))
     model = written(text, tmp_path / "tiny-BF16.gguf", "BF16")
     settings = {"dtype": "float32", "threads": 1, "tokenizer": folder}
-    with pytest.raises(RequestError, match="vision tower is missing"):
+    with pytest.raises(RequestError, match="only with its mmproj file"):
         ask(open_llm(model, **settings), WIDE)
 
     def as_an_older_file(keys, tensors):

@@ -87,7 +87,7 @@ _GEMMA3 = {
     "images": ("Gemma3", _COLOURS | {"size": {"height": 40, "width": 40}, "image_seq_length": 25}),
     "config": {
         "text_config": _TEXT | _WINDOWS | {"query_pre_attn_scalar": 32},
-        "vision_config": _SIGLIP | {"image_size": 40, "vision_use_head": False},
+        "vision_config": _SIGLIP | {"image_size": 40},
         "mm_tokens_per_image": 25,
     },
 }
@@ -120,7 +120,7 @@ TOWERS = {
     "smolvlm": ("idefics3", _SMOL),
     "qwen3-vl": ("qwen3_vl", _QWEN | {"config": _DEEPSTACK | {"text_config": _QWEN_TEXT}}),
     "qwen3-vl-moe": ("qwen3_vl_moe", _QWEN | {"config": _DEEPSTACK | {"text_config": _QWEN_TEXT | _EXPERTS}}),
-    "qwen3.5": ("qwen3_5", _QWEN | {"config": {"text_config": _QWEN35_TEXT, "vision_config": _QWEN_TOWER}}),
+    "qwen3.5": ("qwen3_5", _QWEN | {"config": {"text_config": _QWEN35_TEXT, **_DEEPSTACK}}),
     "gemma3": ("gemma3", _GEMMA3),
     "gemma4": (
         "gemma4",

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from tests.engine.checkpoints import copy_with_weights
+from tests.engine.checkpoints import copy_with_weights, edited_copy
 from tests.engine.images.test_towers import assert_equals_transformers
 from tests.engine.images.towers import TOWERS, chat, tower_folder
 from tests.engine.peers.test_converter import SMOL_TOKENS, converted, with_smol_tokenizer
@@ -18,7 +18,14 @@ pytestmark = [pytest.mark.slow, pytest.mark.llama_cpp]
 @pytest.mark.parametrize("name", [name for name in TOWERS if name != "qwen3-vl-moe"])
 def test_a_converted_tower_equals_transformers(name, tmp_path):
     """The tiny models' own limits on an image's size have no key in an mmproj file."""
+
+    def as_published(weights):
+        for label in list(weights):
+            weights[label.replace("vision_tower.", "vision_tower.vision_model.")] = weights.pop(label)
+
     folder = tower_folder(name)
+    if name == "gemma3":
+        folder = copy_with_weights(folder, tmp_path / "model", as_published)
     mmproj = converted(folder, tmp_path / "mmproj.gguf", "--mmproj")
     options = {"min_pixels": 256, "max_pixels": 3500, "max_soft_tokens": 70}
     assert_equals_transformers(
@@ -43,7 +50,12 @@ def test_a_converted_decoder_keeps_its_mrope(name, tmp_path):
     config["text_config"]["vocab_size"] = SMOL_TOKENS
     (folder / "config.json").write_text(json.dumps(config))
     converted(folder, tmp_path / "mmproj-a.gguf", "--mmproj")
-    file = converted(folder, tmp_path / "a.gguf", *["--no-mtp"] * (name == "qwen3.5"))
+    text = folder
+    if name == "qwen3.5":  # for its multimodal config, transformers would split text in Qwen's way
+        text = edited_copy(folder, tmp_path / "text")
+        alone = config["text_config"] | {"architectures": ["Qwen3_5ForCausalLM"]}
+        (text / "config.json").write_text(json.dumps(alone))
+    file = converted(text, tmp_path / "a.gguf", *["--no-mtp"] * (name == "qwen3.5"))
     settings = {"tokenizer": source, "mm_processor_kwargs": options, "dtype": "float32", "threads": 1}
     params = every_logprob(4, logprobs=0, prompt_logprobs=0)
     (actual,), (expected,) = (
