@@ -227,6 +227,7 @@ class ChatTemplate:
         return style if begun or before.endswith(layout.end) else replace(style, reasoning=layout)
 
     def _completed(self, tools: list[Any]) -> list[Any]:
+        tools = history.with_defaults_as_text(tools) if self.formats.is_harmony else tools
         missing = {"description": "", "parameters": _NO_PARAMETERS}
         if all(missing.keys() <= tool["function"].keys() for tool in tools) or self._traits.shows_bare_tools:
             return tools

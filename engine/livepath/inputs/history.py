@@ -86,6 +86,21 @@ def with_tools(variables: dict[str, Any], tools: list[Any], place: ToolsPlace) -
     }
 
 
+def with_defaults_as_text(schema: Any) -> Any:
+    """gpt-oss's template fails on the default of an `enum` or a `oneOf`, unless that is a string."""
+    if isinstance(schema, list):
+        return [with_defaults_as_text(item) for item in schema]
+    if not isinstance(schema, dict):
+        return schema
+    is_choice = any(isinstance(schema.get(key), list) for key in ("enum", "oneOf"))
+    return {
+        key: json.dumps(value)
+        if is_choice and key == "default" and not isinstance(value, str)
+        else with_defaults_as_text(value)
+        for key, value in schema.items()
+    }
+
+
 def with_reasoning(turn: Turn, place: ReasoningPlace) -> Turn:
     if "reasoning" not in turn or turn["role"] != "assistant" or place == "reasoning":
         return turn
@@ -166,12 +181,12 @@ def _rounds(turns: list[Turn]) -> list[tuple[Turn, list[Turn]]]:
 
 
 def with_results_paired(turns: list[Turn]) -> Iterator[Turn]:
-    """Gives ids to calls and results that came without, since templates find a result's tool by its id."""
+    """Puts results in the order of their calls and fills in ids, since templates pair them by either."""
     for turn, results in _rounds(turns):
         calls = turn.get("tool_calls", [])
-        ids = {call["id"] for call in calls}
+        ids = {call["id"]: index for index, call in enumerate(calls)}
         if len(ids) == len(calls) and all(result.get("tool_call_id") in ids for result in results):
-            yield from (turn, *results)
+            yield from (turn, *sorted(results, key=lambda result: ids[result["tool_call_id"]]))
             continue
         if len(ids) < len(calls):
             calls = [call | {"id": f"{call['id']}_{index}"} for index, call in enumerate(calls)]

@@ -178,6 +178,17 @@ def test_each_template_is_given_things_where_it_reads_them(speaker, template, sh
     assert shown in prompt(speaker(template), round_of_calls(reasoning="Hm", content="Wait."), tools=TOOLS)
 
 
+def test_results_come_in_the_order_of_their_calls(speaker):
+    assert "tool:R0;tool:R1" in prompt(speaker(PLAIN), round_of_calls())
+
+
+def test_harmony_s_template_gets_the_default_of_a_choice_as_text(speaker):
+    default = "t.function.parameters.properties.key.get('default', '')"
+    shows = "{% for t in tools or [] %}{{ '' + " + default + " }}{% endfor %}"
+    tools = [tool("f", key={"enum": [1, 2], "default": 2})]
+    assert prompt(speaker(shows + HARMONY), QUESTION, tools=tools).startswith("2 f")
+
+
 def test_results_that_have_no_ids_answer_the_calls_in_order(speaker):
     template = (
         "{% for m in messages %}{% for c in m.tool_calls %}{{ c.id }}={{ c.function | tojson }}{% endfor %}"
