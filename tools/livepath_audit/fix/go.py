@@ -29,6 +29,8 @@ class GoRemover:
         ]
         if owner and self._may_implement(owner, any(not each.has_body for each in namesakes), going):
             yield Obstacle(f"{owner} may need it to implement an interface")
+        if any(each.public for each in piece.nodes) and self._is_offered(posixpath.dirname(piece.path)):
+            yield Obstacle("its package is documented for other modules to use", is_doubt=True)
         for path in draft.having(word):
             file = draft.open(path)
             if not isinstance(file, File):
@@ -40,6 +42,16 @@ class GoRemover:
             elif not namesakes:
                 lines = [line for line in lines_with(word, code_of(file)) if not going.holds(path, line)]
                 yield from (Obstacle(f"{path}:{line} names it") for line in lines)
+
+    def _is_offered(self, folder: str) -> bool:
+        """Whether a package has examples for its users, or a README shows how to import it."""
+        draft = self._draft
+        tests = (p for p in draft.files if p.endswith("_test.go") and posixpath.dirname(p) == folder)
+        imported = re.compile(rf'(?m)^(?:import|\s) *(?:\w+ )?"\w+\.\w+/\S*{re.escape(folder)}"')
+        readmes = (p for p in draft.files if posixpath.basename(p).lower() == "readme.md")
+        return any("func Example" in draft.open(p).text for p in tests) or any(
+            imported.search(draft.open(p).text) for p in readmes
+        )
 
     def _may_implement(self, owner: str, is_required: bool, going: Going) -> bool:
         """Whether the type is asserted to fit an interface, or is used where one requires the method."""

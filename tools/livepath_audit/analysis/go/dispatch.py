@@ -23,6 +23,7 @@ from livepath_audit.analysis.go.model import (
     Container,
     Field,
     Foreign,
+    Function,
     Named,
     Signature,
     Type,
@@ -35,14 +36,16 @@ from livepath_audit.analysis.native.graph import BY_NAME, Graph
 from livepath_audit.syntax.native.nodes import parts
 
 State: TypeAlias = Literal["shown", "boxed", "handed", "decoded"]
+# An interface, a method's name, and the number of arguments if that is known.
+_Call: TypeAlias = tuple[Named | bool, str, int | None]
 _BY_OUTSIDE = "code outside the tree may call it through an interface"
 
 
 class Dispatch(Types, ABC):
     def __init__(self, graph: Graph, units: Mapping[str, str]) -> None:
         super().__init__(graph, units)
-        self._calls: dict[tuple[Named | bool, str], Node] = {}
-        self._unlinked: list[tuple[Named | bool, str]] = []
+        self._calls: dict[_Call, Node] = {}
+        self._unlinked: list[_Call] = []
         self._opened: list[tuple[Named, State]] = []
         shipped = [each.code for each in self.files if not each.path.endswith("_test.go")]
         self._reflects = any('"reflect"' in code for code in shipped)
@@ -65,18 +68,20 @@ class Dispatch(Types, ABC):
 
     def mark(self, kind: Type, state: State, place: Place, line: int) -> None:
         """Values of a type, and whatever they hold or return, are in this state once the place is reached."""
-        for named in _named_in(kind):
+        # Outside code that calls a function makes its arguments, perhaps by decoding.
+        given = kind.parameters if isinstance(kind, Signature) and state == "decoded" else ()
+        for named in (each for inner in (kind, *given) for each in _named_in(inner)):
             self.graph.edge(place, self.state(named, state), line)
 
-    def call_through(self, interface: Named | bool, name: str) -> Node:
+    def call_through(self, interface: Named | bool, name: str, count: int | None = None) -> Node:
         """Where a call of an interface's method arrives.
 
         For a receiver of unknown type, True says that it is surely an interface, or from outside the tree.
         """
-        if (interface, name) not in self._calls:
-            self._calls[interface, name] = self.graph.node(name, "", 0)
-            self._unlinked.append((interface, name))
-        return self._calls[interface, name]
+        if (call := (interface, name, count)) not in self._calls:
+            self._calls[call] = self.graph.node(name, "", 0)
+            self._unlinked.append(call)
+        return self._calls[call]
 
     def call_member(
         self, source: Place, name: str, member: Found, doubt: str, needs: tuple[Place, ...] = ()
@@ -98,9 +103,14 @@ class Dispatch(Types, ABC):
             if self._opened:
                 self._open(*self._opened.pop())
                 continue
-            interface, name = self._unlinked.pop()
+            interface, name, count = call = self._unlinked.pop()
             for named in having.get(name, ()):
+                member = self.members(named)[name]
                 if isinstance(interface, Named) and not self._implements(named, interface):
+                    continue
+                if count is not None and not any(
+                    e.is_variadic or len(e.parameters) == count for e in _signatures(member)
+                ):
                     continue
                 # If the receiver's type was not worked out, the value need not have been converted.
                 need = (
@@ -109,25 +119,15 @@ class Dispatch(Types, ABC):
                     else self.state(named, "boxed")
                 )
                 doubt = "" if isinstance(interface, Named) else BY_NAME
-                self.call_member(
-                    self._calls[interface, name], name, self.members(named)[name], doubt, (need,)
-                )
+                self.call_member(self._calls[call], name, member, doubt, (need,))
 
     def _implements(self, named: Named, interface: Named) -> bool:
         own = self.members(named)
-        for name, wanted in self.members(interface).items():
-            if isinstance(wanted, Required) and not ("" in own and name not in own):
-                given = own.get(name)
-                signatures = (
-                    [each.signature for each in given]
-                    if isinstance(given, list)
-                    else [given.signature]
-                    if isinstance(given, Required)
-                    else []
-                )
-                if _shape(wanted.signature) not in map(_shape, signatures):
-                    return False
-        return True
+        return all(
+            _shape(wanted.signature) in map(_shape, _signatures(own.get(name)))
+            for name, wanted in self.members(interface).items()
+            if isinstance(wanted, Required) and (name in own or "" not in own)
+        )
 
     def _open(self, named: Named, state: State) -> None:
         node, members, under = named.states[state], self.members(named), self.under(named)
@@ -176,6 +176,13 @@ class Dispatch(Types, ABC):
     @abstractmethod
     def decode(self, fields: list[Field], place: Place) -> None:
         """Let reflection write these fields."""
+
+
+def _signatures(member: Found) -> list[Signature]:
+    methods: list[Function] | list[Required] = (
+        [member] if isinstance(member, Required) else member if isinstance(member, list) else []
+    )
+    return [each.signature for each in methods]
 
 
 def _shape(signature: Signature) -> tuple[int, int]:

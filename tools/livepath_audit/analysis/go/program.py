@@ -110,6 +110,14 @@ class Program(Dispatch):
                 self.start_with(each.variable, UNKNOWN, place)
 
     @cached_property
+    def c_functions(self) -> dict[str, list[Node]]:
+        """The tree's C functions, which cgo can call."""
+        found = defaultdict(list)
+        for export in self.graph.facts.exports:
+            found[export.name].append(export.node)
+        return found
+
+    @cached_property
     def fields_by_name(self) -> dict[str, list[Variable]]:
         found = defaultdict(list)
         for named in self.named:

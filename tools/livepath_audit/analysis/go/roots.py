@@ -13,7 +13,6 @@ from livepath_audit.analysis.go.model import (
     Global,
     Member,
     Named,
-    Package,
     Signature,
     Type,
     is_exported,
@@ -51,19 +50,7 @@ def add_roots(program: Program) -> None:
     for package in program.packages.values():
         module = program.module_of(package.files[0].path)
         is_library = project.library or (project.config.discover and module not in with_programs | used)
-        if package.name == "main" or "internal" in package.folder.split("/"):
-            continue
-        if (
-            not is_library
-            and project.config.discover
-            and module in with_programs
-            and _is_documented(program, package)
-        ):
-            is_library = True
-            program.graph.facts.notes.append(
-                f"The package {package.loaded.name} is documented as a library, so its API is a root."
-            )
-        if is_library:
+        if is_library and package.name != "main" and "internal" not in package.folder.split("/"):
             _expose(
                 program,
                 [e for name, each in package.members.items() if is_exported(name) for e in each],
@@ -72,25 +59,6 @@ def add_roots(program: Program) -> None:
     for spec in project.config.entry:
         _add_entry(program, spec)
     _add_reflected_calls(program)
-
-
-def _is_documented(program: Program, package: Package) -> bool:
-    """Whether it has examples for its users, or its module's README shows how to import it."""
-    module = program.module_of(package.files[0].path)
-    path = joined(program.modules.get(module, ""), package.folder[len(module) :].lstrip("/"))
-    tests = (
-        file
-        for file in program.files
-        if file.package.folder == package.folder and file.path.endswith("_test.go")
-    )
-    if package.name.endswith(("_test", ".go")):
-        return False
-    with suppress(SourceError):
-        if module in program.modules and f'"{path}"' in program.project.read_text(
-            joined(module, "README.md")
-        ):
-            return True
-    return any(each.name.startswith("Example") for file in tests for each in file.functions)
 
 
 def _is_program(program: Program, file: File) -> bool:
@@ -120,6 +88,10 @@ def _add_own_roots(program: Program, file: File) -> None:
     if role is not Role.PRODUCTION:
         graph.root(file.node, "module", role)
         graph.edge(file.node, file.package.loaded, 1)
+    preamble = file.code.partition('import "C"')[0] if "C" in file.imports else ""
+    for name in dict.fromkeys(re.findall(r"\b(\w+)\([^;{]*\)\s*;", preamble.partition("{")[2])):
+        for node in program.c_functions.get(name, ()):
+            graph.edge(file.node, node, 1, "the C code of a cgo file names it")
     marked = set(_CALLED_FROM_ELSEWHERE.findall(file.code))
     for function in file.functions:
         is_plain = function.syntax.type == "function_declaration"

@@ -4,7 +4,7 @@ import posixpath
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import cached_property, partial
+from functools import cached_property
 from typing import NamedTuple
 
 from livepath_audit.analysis.javascript.commands import started_by
@@ -22,7 +22,7 @@ from livepath_audit.syntax.registry import JAVASCRIPT, language_of
 _OF_ANY_PROGRAM = ("default", "handler", "activate", "deactivate")
 _RUNS_ITSELF = re.compile(
     r"(?m)\A#!|\brequire\.main\b|\bimport\.meta\.main\b|!module\.parent\b|process\.argv\[1\]"
-    r"|^(?:await |void )?(?:main|run|start\w*|bootstrap|serve|cli|(?:\w+\.)+listen|program\.parse\w*)\("
+    r"|^(?:await |void )?(?:main|run|start\w*|bootstrap|serve|cli|\w[\w.()]*\.listen|program\.parse\w*)\("
 )
 _EXPORTS = re.compile(r"(?m)^\s*export\b|\bexports\b")
 _STATEMENT = re.compile(r"(?m)^(?:await |void )?(?!if\b|for\b|function\b|import\b)[\w$.]*\(")
@@ -152,6 +152,7 @@ class Discovery:
         )
         is_published = is_offered and not manifest.get("private")
         has_program = any(self._resolver.package_of(each) is package for each in programs)
+        is_application = has_program and (manifest.get("private") or "start" in package.scripts)
         is_internal = any(package.name in each.dependencies for each in self._packages if each is not package)
         if is_internal and not (is_published and {"description", "publishConfig", "files"} & manifest.keys()):
             return
@@ -160,7 +161,7 @@ class Discovery:
             if is_program(sources[path]) and not is_published:
                 yield Start(path, "main")
             elif (is_published and not sources[path].startswith("#!")) or not (
-                path in programs or (has_program and manifest.get("private"))
+                path in programs or is_application
             ):
                 yield Start(path, "api", None)
             else:
@@ -245,11 +246,9 @@ class Discovery:
             p for p in self._project.files if language_of(p) not in (None, JAVASCRIPT) and self._is_shipped(p)
         ]
         # The nearest files are read first, so that an edit to a far one need not link this language again.
-        while loose and others:
-            nearest = max(others, key=partial(_shared_length, min(loose)))
-            batch = [p for p in others if posixpath.dirname(p) == posixpath.dirname(nearest)]
-            others = [p for p in others if p not in batch]
-            for word in (word for path in batch for word in _QUOTED_SOURCE.findall(self._text(path))):
+        around = {folder for path in loose for folder in parents(path)}
+        for path in sorted(others, key=lambda each: -len(around.intersection(parents(each)))):
+            for word in _QUOTED_SOURCE.findall(self._text(path)) if loose else ():
                 found = self._resolver.ending_with(word)
                 yield from (
                     Start(p, "asset", doubt=_NAMED_ELSEWHERE * (len(found) > 1)) for p in found if p in loose
@@ -274,10 +273,6 @@ class Discovery:
             )
             if (is_chore or is_main or not has_roots) and is_program(code) and _STATEMENT.search(bare(code)):
                 yield Start(path, "script")
-
-
-def _shared_length(path: str, other: str) -> int:
-    return len(posixpath.commonpath([path, other]))
 
 
 def _is_tool_settings(path: str, resolver: Resolver) -> bool:

@@ -26,6 +26,11 @@ _IS_MODULE = re.compile(
 _COMMONJS = re.compile(r"\bmodule\s*\.\s*exports\b|(?m:^\s*(?:exports\.|export\s*=))")
 
 
+def _may_be_script(code: str) -> bool:
+    """Whether it is no module, or is written to work in a page too."""
+    return not _IS_MODULE.search(code) or bool(re.search(r"\btypeof (?:module|exports|require)\b", code))
+
+
 class Program(Modules):
     def __init__(self, graph: Graph, resolver: Resolver) -> None:
         super().__init__(graph)
@@ -36,7 +41,7 @@ class Program(Modules):
         self.accessors = {name for code in resolver.sources.values() for name in _ACCESSOR.findall(code)}
         self.replaced = {name for code in shipped for name in _PROVIDED.findall(code)}
         for path, code in resolver.sources.items():
-            if graph.project.role(path) is not Role.TEST and not _IS_MODULE.search(code):
+            if graph.project.role(path) is not Role.TEST and _may_be_script(code):
                 self.read(path)
 
     def read(self, path: str) -> Module:
@@ -62,7 +67,7 @@ class Program(Modules):
             self.assign(value, fixed(namespace), self.always)
         is_test = project.role(path) is Role.TEST
         lists_guards = is_listed and not is_foreign(path, code)
-        is_script = not (is_esm or is_test or _IS_MODULE.search(code))
+        is_script = not (is_esm or is_test) and _may_be_script(code)
         module = Module(
             path, code, root, node, namespace, value, is_esm, is_script, is_listed, lists_guards, is_test
         )

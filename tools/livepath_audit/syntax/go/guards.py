@@ -5,13 +5,15 @@
 
 import re
 
+from livepath_audit.syntax.go.grammar import FUNCTIONS
 from livepath_audit.syntax.native.nodes import Syntax, arms_of, field, first_part, parts, statements, text
 
 _ENDS = re.compile(
     r"panic\(|(?:[\w.()]+\.)?(?i:fatal|panic|die)(?:f|ln|w)?\(|os\.Exit\((?!0\))|\w+\.Fatal\(\)\."
 )
 _ERROR_VALUE = re.compile(
-    r"&?(?:\w+\.)*(?:[Ee]rr[A-Z]\w*|\w*(?:Errorf?|Err)\w*[({]|\w+Error$|io\.EOF)|\w*err(?:ors|s)?\.[A-Z]\w*\("
+    r"(?!.*\.(?:Err|Error)\(\)$|errors\.(?:Is|As)\()"
+    r"(?:&?(?:\w+\.)*(?:[Ee]rr[A-Z]\w*|\w*(?:Errorf?|Err)\w*[({]|\w+Error$|io\.EOF)|\w*err(?:ors|s)?\.[A-Z]\w*\()"
 )
 _STATUS = re.compile(
     r"\bhttp\.(?:Error|NotFound)\(|\.Abort\w*\(|WriteHeader\([45]\d\d\)|\.(?:JSON|String|Status)\([45]\d\d\b"
@@ -35,9 +37,17 @@ def refuses(arm: Syntax | None) -> bool:
         return bool(_ENDS.match(code))
     results = parts(first_part(last))
     if results:
-        return bool(_ERROR_VALUE.match(text(results[-1])[:200]) or _STATUS.search(code))
+        value = text(results[-1])[:200]
+        is_built = re.match(r"&?[\w.]+\{", value) and _returns_an_error(last)
+        return bool(_ERROR_VALUE.match(value) or _STATUS.search(code) or is_built)
     before = text(steps[-2])[:300] if steps[1:] else ""
     return bool(_STATUS.search(before) or (before.startswith("err = ") and _ERROR_VALUE.match(before[6:])))
+
+
+def _returns_an_error(node: Syntax) -> bool:
+    while node.parent is not None and node.type not in FUNCTIONS:
+        node = node.parent
+    return text(field(node, "result")).rstrip(")").endswith("error")
 
 
 def tests_an_error(condition: Syntax | None) -> bool:

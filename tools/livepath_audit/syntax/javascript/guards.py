@@ -11,7 +11,7 @@ _REFUSAL = re.compile(
     r"|process\.exitCode\s*=\s*[1-9]|(?:Promise\.)?reject\(|new\s+[\w.]*(?:Error|Exception)\b"
     r"|(?:next|cb|callback|done)\(\s*(?:new\s|[\w.]*Error\w*\(|[Bb]oom\.)|(?:ctx\.throw|program\.error)\("
     r"|(?:reply\.|res\.)?(?:notFound|forbidden|unauthorized|badRequest|conflict|tooManyRequests)\("
-    r"|(?:fail|error)\(\s*[45]\d\d\b)"
+    r"|(?:fail|error)\(\s*[45]\d\d\b|\{\s*(?:(?:ok|success|valid): false|error: ?(?!null|undefined)\S))"
 )
 _STATUS = (
     r"(?:[45]\d\d\b|[\w.]+\.(?:BAD_|UNAUTH|FORBID|NOT_(?:FOUND|ALLOWED|ACC)|CONFLICT"

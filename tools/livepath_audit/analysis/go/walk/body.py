@@ -114,9 +114,10 @@ class Walk(Statements):
             if spec.type == "const_spec":
                 variable.term = value.term
             elif names[position] != "_":  # `var _ Reader = (*File)(nil)` only asks the compiler.
-                # The linker's `-X` may overwrite a string.
+                # The linker's `-X` may overwrite a string, and the compiler fills in an embedded file.
                 is_text = isinstance(value.term, Const) and isinstance(value.term.value, str)
-                program.start_with(variable, UNKNOWN if is_text else value.term, file.node)
+                is_embedded = not values and "//go:embed" in file.code
+                program.start_with(variable, UNKNOWN if is_text or is_embedded else value.term, file.node)
                 walk.convert(value.type, variable.type, spec)
                 walk.store_functions(variable, value, spec)
 

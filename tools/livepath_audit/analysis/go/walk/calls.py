@@ -100,6 +100,8 @@ class Calls(Expressions):
                 return self._call_functions(members, given, syntax, at)  # type: ignore[arg-type]
             return self._call_value(self.member_value(members, at), given, syntax)
         if package:
+            for node in self.program.c_functions.get(name, ()) if package.package == "C" else ():
+                self.reach(node, at)
             return self._call_outside(package, f"{package.package.rpartition('/')[2]}.{name}", given, syntax)
         if operand and operand.type == "identifier" and _SETS_UP.fullmatch(name):
             receiver = self.on_identifier(operand, reads=False)
@@ -118,7 +120,8 @@ class Calls(Expressions):
             )
             self.called_own = isinstance(found, Required)
             return value
-        self.escape_functions(self.selected(receiver, name, at), at)
+        is_spread = len(given) == 1 and given[0].type == "call_expression"
+        self.escape_functions(self.selected(receiver, name, at, count=None if is_spread else len(given)), at)
         return self._call_outside(found, name, given, syntax)
 
     def _arguments(self, given: list[Syntax]) -> list[Value]:

@@ -115,7 +115,10 @@ class Expressions(State):
             return self.member_value(package.members.get(name, []), syntax, reads)
         return typed(package) if package else self.selected(self.receiver_of(syntax), name, syntax, reads)
 
-    def selected(self, receiver: Value, name: str, at: Syntax, reads: bool = True) -> Value:
+    def selected(
+        self, receiver: Value, name: str, at: Syntax, reads: bool = True, count: int | None = None
+    ) -> Value:
+        """`count` is the number of arguments, if it is called with a known number."""
         program, found = self.program, self.select(receiver, name)
         if isinstance(found, Field):
             self.read([found.variable] if reads else (), at)
@@ -146,7 +149,7 @@ class Expressions(State):
             UNKNOWN,
             kind,
             variables if reads or is_own else (),
-            (Target(program.call_through(found is not None, name)),),
+            (Target(program.call_through(found is not None, name, count)),),
         )
 
     def on_index_expression(self, syntax: Syntax) -> Value:

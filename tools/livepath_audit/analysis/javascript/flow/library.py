@@ -233,6 +233,8 @@ class Library(Calls):
     def _open_up(self, call: Call, target: Ref) -> None:
         """A descriptor is not followed, so the property that it defines may hold anything."""
         key = getattr(call.argument(1).term, "value", None)
+        if key == "__esModule":
+            return
         self.put(fixed(target.thing), key if isinstance(key, str) else ANY_KEY, ANYTHING, call.at)
         self.escape_ref(call.at, Level.KEPT, "", target)
 
@@ -288,7 +290,7 @@ class Library(Calls):
             self.watch(call.argument(1) if call.given[1:] else items, total.cell)
             self.watch(self.call_back(first, [total, items, SOME_PRIMITIVE, fixed(obj)], at), total.cell)
             return total
-        second = items if obj.kind == "map" or "ort" in name else SOME_PRIMITIVE
+        second = items if obj.kind == "map" or name in ("sort", "toSorted") else SOME_PRIMITIVE
         mapped = self.call_back(first, [items, second, fixed(obj)], at) if name in _VISITS else items
         if name in ("flatMap", "flat", "concat"):
             nested = self.union([mapped, *(call.given if name == "concat" else ())], UNKNOWN)

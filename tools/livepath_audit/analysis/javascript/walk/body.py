@@ -144,7 +144,7 @@ class Walk(Statements):
         self._exports, steps = file.namespace, parts(file.root)
         if not file.value.cell.is_fixed:
             module = Obj("module", file.node.name, file.path, 1, {"exports": file.value})
-            self.bind("module").value, self.bind("exports").value = fixed(module), fixed(file.namespace)
+            self.bind("module").value, self.bind("exports").value = fixed(module), file.value
         for each in (each for each in steps if each.type == "import_statement"):
             self._import(each)
         self._declare_variables(file.root)

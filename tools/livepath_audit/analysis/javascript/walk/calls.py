@@ -28,7 +28,7 @@ from livepath_audit.analysis.native.environment import VARIABLE_NAME
 from livepath_audit.syntax.javascript import guards
 from livepath_audit.syntax.javascript.grammar import INLINE_FUNCTIONS, arguments_of, unwrapped
 from livepath_audit.syntax.javascript.names import naming
-from livepath_audit.syntax.native.nodes import Syntax, field, first_part, one_line, parts, text
+from livepath_audit.syntax.native.nodes import Syntax, field, first_part, one_line, part, parts, text
 
 _STRING_METHODS = {"toLowerCase": "lower", "toUpperCase": "upper", "trim": "strip"}
 _MOCKS = re.compile(r"(?:jest|vi|mock)\.(?:\w*[mM]ock\w*|module)")
@@ -41,7 +41,11 @@ class Calls(Assignments):
         if callee is None:
             return ANYTHING
         written, given = text(callee)[-200:], arguments_of(syntax)
-        if written in ("require", "import") or written.endswith((".requireActual", ".importActual")):
+        if written in ("require", "define", "requirejs") and (
+            listed := part(field(syntax, "arguments"), "array")
+        ):
+            self.load_by_name(listed)
+        elif written in ("require", "import") or written.endswith((".requireActual", ".importActual")):
             for each in given:
                 self.value(each) if each.type != "string" else None
             return vague(self.imported(given[0] if given else None, at))

@@ -4,7 +4,7 @@ import posixpath
 import re
 from functools import cached_property, partial
 
-from livepath_audit.analysis.facts import UNKNOWN
+from livepath_audit.analysis.facts import UNKNOWN, Stage
 from livepath_audit.analysis.javascript.flow.values import ANYTHING, At, Function, Level, Ref, Value, fixed
 from livepath_audit.analysis.javascript.models import Model, all_models
 from livepath_audit.analysis.javascript.walk.state import Module, State
@@ -50,6 +50,12 @@ class Paths(State):
         shipped = [p for p in paths if self.file.is_test or self.graph.project.role(p) is not Role.TEST]
         values = [self._load(path, at, _COMPUTED_IMPORT).value for path in shipped]
         return self.program.union([ANYTHING, *values], UNKNOWN)
+
+    def load_by_name(self, names: Syntax) -> None:
+        """Load the modules that AMD's `define` lists. Their values go through its loader."""
+        for name in filter(None, map(string_of, parts(names))):
+            for path in self.program.resolver.ending_with(name):
+                self._load(path, self.at(names), _NAMED_BY_PATH)
 
     def pattern_of(self, node: Syntax | None, steps: int = 0) -> str:
         """A path as a glob, from the file's own folder if it starts with a dot."""
@@ -119,12 +125,14 @@ class Paths(State):
                 paths = self.program.resolver.ending_with(pattern)
         else:
             paths = self._in_folder(pattern.removesuffix("/**/*").removesuffix("/*")) if may_be_folder else []
-        for path in paths if not self.file.is_test or len(paths) == 1 else ():
+        # A test may start one program. The globs in a tool's settings only say what it checks.
+        is_shipped = self.graph.stage is Stage.PRODUCTION
+        for path in paths if is_shipped or (len(paths) == 1 and "*" not in pattern) else ():
             if self.graph.project.role(path) is not Role.TEST or self.file.is_test:
                 module = self._load(path, at, _NAMED_BY_PATH if len(paths) > 1 and not self._loader else "")
                 if self._loader:
                     self.program.watch(module.value, partial(self._use_exports, self._loader, at))
-                elif not self.file.is_test:
+                elif is_shipped:
                     self.program.escape(module.value, at, Level.GIVEN, _NAMED_BY_PATH)
 
     @cached_property
