@@ -13,6 +13,7 @@ from livepath_audit.analysis.go.model import (
     Global,
     Member,
     Named,
+    Package,
     Signature,
     Type,
     is_exported,
@@ -34,7 +35,7 @@ _CALLED_FROM_ELSEWHERE = re.compile(r"(?m)^//(?:export|go:linkname|go:wasmexport
 
 
 def add_roots(program: Program) -> None:
-    _promote_imported(program)
+    loaded = _promote_imported(program)
     for file in program.files:
         _add_own_roots(program, file)
     project = program.project
@@ -50,7 +51,13 @@ def add_roots(program: Program) -> None:
     for package in program.packages.values():
         module = program.module_of(package.files[0].path)
         is_library = project.library or (project.config.discover and module not in with_programs | used)
-        if is_library and package.name != "main" and "internal" not in package.folder.split("/"):
+        if package.name == "main":  # With no `main` function, it is built as a plug-in.
+            is_library = project.config.discover and "main" not in package.members
+        elif "internal" in package.folder.split("/"):
+            is_library = False
+        elif not is_library and project.config.discover and package not in loaded:
+            is_library = _is_documented(program, package)
+        if is_library:
             _expose(
                 program,
                 [e for name, each in package.members.items() if is_exported(name) for e in each],
@@ -66,7 +73,7 @@ def _is_program(program: Program, file: File) -> bool:
     return has_main and program.project.role(file.path) is Role.PRODUCTION
 
 
-def _promote_imported(program: Program) -> None:
+def _promote_imported(program: Program) -> set[Package]:
     """Only its name makes a Go file a test, so a package that production imports is production code."""
     project = program.project
 
@@ -79,8 +86,23 @@ def _promote_imported(program: Program) -> None:
                     if not e.path.endswith("_test.go") and "go:build ignore" not in e.code
                 )
 
-    for file in reachable((each for each in program.files if _is_program(program, each)), imported):
+    files = reachable((each for each in program.files if _is_program(program, each)), imported)
+    for file in files:
         project.set_role(file.path, Role.PRODUCTION)
+    return {each.package for each in files}
+
+
+def _is_documented(program: Program, package: Package) -> bool:
+    """Whether a README shows how to import a package, as for the client that a service offers."""
+    module = program.module_of(package.files[0].path)
+    path = joined(
+        program.modules.get(module, "?"), "." + f"/{package.folder}".removeprefix(f"/{module}".rstrip("/"))
+    )
+    for folder in (package.folder, module):
+        with suppress(SourceError):
+            if f'"{path}"' in program.project.read_text(joined(folder, "README.md")):
+                return True
+    return False
 
 
 def _add_own_roots(program: Program, file: File) -> None:

@@ -166,6 +166,10 @@ class Walk(Statements):
         if self.file.path.endswith(".svelte"):  # What a component exports are its props.
             names += self.file.namespace.fields
         self.mention(names, at, "")
+        # A plug-in of the build imports the components that a template uses without an import.
+        for name in dict.fromkeys(names) if self.file.path.endswith(".vue") else ():
+            for path in self.program.resolver.ending_with(f"{name}.vue") if name not in self.scope else ():
+                self.program.edge(at, self.program.module(path).node, "")
         for name in names:
             self.program.name_is_used("=" + name, at)
         for value in self.file.namespace.fields.values() if self.file.path.endswith(".vue") else ():

@@ -31,6 +31,9 @@ from livepath_audit.syntax.javascript.names import naming
 from livepath_audit.syntax.native.nodes import Syntax, field, first_part, one_line, part, parts, text
 
 _STRING_METHODS = {"toLowerCase": "lower", "toUpperCase": "upper", "trim": "strip"}
+_LOADS_A_FOLDER = re.compile(
+    r"(?i)autoload|(?:load|require|import|scan)-?(?:all|dir|folder|models|modules|routes)"
+)
 _MOCKS = re.compile(r"(?:jest|vi|mock)\.(?:\w*[mM]ock\w*|module)")
 _READS_ENVIRONMENT = re.compile(r"\benv\s*\[")
 
@@ -57,6 +60,8 @@ class Calls(Assignments):
             self.program.settings.declare(name, syntax)
         if name in MAKES_A_PATH or (name == "eval" and not member):
             self._note_names(name, syntax)
+        elif _LOADS_A_FOLDER.search(name) and given and given[0].type == "string":
+            self.note_path(given[0], may_be_folder=True)
         source = self._callee(callee)
         is_optional = (
             b"?." in (syntax.text or b"")[: callee.end_byte - syntax.start_byte + 2][-len(name) - 4 :]
