@@ -93,6 +93,14 @@ def test_an_owed_row_cites_a_function_and_goes_stale_with_it(checkout):  # noqa:
     assert "layerParity" in checkout.run("check").stdout
 
 
+def test_an_anchor_can_cite_a_route_and_a_private_method(checkout):  # noqa: F811
+    files = {"app/(shop)/[id]/cart.ts": "class Cart {\n  #total() {}\n}\n"}
+    spec = "`app/(shop)/[id]/cart.ts::Cart.#total` and `app/(shop)/[id]/cart.ts::Cart.#gone`\n"
+    checkout.commit("Start", FOUR_GUARDS | files | {".agents/specs/CART.md": spec})
+    (finding,) = checkout.json("check", "--only", "anchors")["findings"]
+    assert "#gone" in finding["message"]
+
+
 def test_the_walk_through(repo, mutate):  # noqa: F811
     repo.write(SHOP)
     survivor = mutate("--call", "src/shop.js:6", command="node --test")

@@ -16,14 +16,16 @@ _OTHER_FILE = re.compile(
     r"(?:^|/)(?:Makefile|Dockerfile)$|\.(?i:pyx|m|mm|metal|go|java|kt|swift|js|jsx|mjs|ts|tsx|rb|cs|zig|sh|bash"
     r"|cmake|toml|yaml|yml|json|cfg|ini|txt|md|rst|proto|sql|jinja|html|css|comp|glsl)$"
 )
-_FILE = r"(?:[\w.+@-]++/)*+(?:[\w.+-]+\.[\w+]+|Makefile|Dockerfile)"
+# A web framework's routes have names such as `(shop)/[id]/$item.tsx`.
+_ROUTE = r"\[\[?[\w.]++\]\]?|\([\w-]++\)"
+_FILE = rf"(?:(?:[\w.+@$-]++|{_ROUTE})/)*+(?:(?:\$?[\w.+-]+|\[[\w.]++\])\.[\w+]+|Makefile|Dockerfile)"
 _RANGE = r"L?\d{1,9}(?: ?[-\u2013] ?L?\d{1,9})?"
 _CITATION = re.compile(
-    rf"(?P<file>{_FILE})?(?:::(?P<symbol>[^\W\d].*?|[~<].+?|\d\w*\..+?)"
+    rf"(?P<file>{_FILE})?(?:::(?P<symbol>[^\W\d].*?|[~<#$].+?|\d\w*\..+?)"
     rf"|(?::|#(?=L))(?P<lines>{_RANGE}(?:, ?{_RANGE})*)(?::\d+)?)?"
     r"(?: ?@ ?(?P<pin>[0-9a-f]{7,40}))?"
 )
-_NAME = r"~?[^\W\d]\w*"
+_NAME = r"[~#$]?[^\W\d][\w$]*"
 _BARE_CITATION = re.compile(rf"(?<![^\s*~])(?=\w[^\s*~]{{0,300}}::)({_FILE})(?:(?:::|\.){_NAME})+")
 # A name may be written as a declaration or a call: `class Pool`, `Evict(int) const`, `test_fit[small]`.
 _KEYWORD = re.compile(r"^(?:class|struct|def|fn|enum|trait) ")
@@ -74,7 +76,11 @@ def symbol_in(code: str, after_file: bool = False) -> str:
     """
     code = _ARGUMENTS.sub("", _KEYWORD.sub("", code[:_LONGEST].strip()))
     name = "" if _NOT_A_NAME.search(code) else ".".join(name_parts(code))
-    return name if _SYMBOL.fullmatch(re.sub(r"^(?:[\w-]+\.)+", "", name) if after_file else name) else ""
+    return (
+        name
+        if _SYMBOL.fullmatch(re.sub(r"^(?:[\w#$@+()\[\]-]+\.)+", "", name) if after_file else name)
+        else ""
+    )
 
 
 def _can_be_cited(file: str) -> bool:

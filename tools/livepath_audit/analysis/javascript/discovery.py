@@ -15,6 +15,7 @@ from livepath_audit.project.manifests import is_launcher
 from livepath_audit.project.manifests.npm import Package
 from livepath_audit.project.paths import joined, parents
 from livepath_audit.project.roles import Role
+from livepath_audit.project.tables import table_at
 from livepath_audit.syntax.javascript.grammar import PAGES, bare
 from livepath_audit.syntax.registry import JAVASCRIPT, language_of
 
@@ -106,7 +107,8 @@ class Discovery:
         yield from (
             Start(found, "bin") for each in package.paths("bin") if (found := self._located(each, ""))
         )
-        for name, command in package.scripts.items():
+        seeds = table_at(package.manifest, "prisma")
+        for name, command in (*package.scripts.items(), ("seed", str(seeds.get("seed", "")))):
             for word, runs in started_by(command):
                 if (path := self._located(word, package.folder)) is None or path in self.support:
                     continue
@@ -183,7 +185,9 @@ class Discovery:
                     self._text(path),
                 )
                 words = re.findall(r"""["'`]((?:[\w.-]+/)+[\w.-]+|[\w-]+\.[jt]sx?)["'`]""", code)
-                paths = (self._located(each, folder, joined(folder, "src"), home) for each in words)
+                globs = re.findall(r"""\b(?:entry\w*|input)\s*:\s*\[?\s*["']([\w./]+/\*\.\w+)["']""", code)
+                paths = [self._located(each, folder, joined(folder, "src"), home) for each in words]
+                paths += (each for glob in globs for each in self._resolver.matching(path, glob))
                 yield from (
                     Start(p, "bundle") for p in paths if p and self._is_shipped(p) and p not in self.support
                 )

@@ -3,7 +3,7 @@
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from functools import cache, cached_property
 from typing import Any
 
@@ -85,7 +85,12 @@ class Resolver:
 
     def file(self, path: str) -> str | None:
         """The source that a path means, be it written with any suffix or none, or as the built file."""
-        return next(filter(None, map(self._exactly, (path, *self._unbuilt(path)))), None)
+        found = next(filter(None, map(self._exactly, (path, *self._unbuilt(path)))), None)
+        if found is None and SUFFIX.search(path) and re.search(r"(?:^|/)(?:dist|build|out)/", path):
+            # A bundler may put an entry from any folder at the top.
+            namesakes = [p for p in self.ending_with(path) if self.home_of(p) == self.home_of(path)]
+            return namesakes[0] if len(namesakes) == 1 and "index." not in path else None
+        return found
 
     def _exactly(self, path: str) -> str | None:
         if path in self.sources:
@@ -117,13 +122,19 @@ class Resolver:
         if specifier.startswith(("./", "../")) or specifier in (".", ".."):
             path = joined(folder, specifier)
             variants = [self._exactly(f"{path}.{each}") for each in _PLATFORMS]
-            return list(filter(None, [self.file(path), *variants]))
+            return [*self._files([path]), *filter(None, variants)]
         return next(
             (found for paths in self._meanings(folder, specifier) if (found := self._files(paths))), []
         )
 
-    def _files(self, paths: Iterable[str]) -> list[str]:
-        return list(dict.fromkeys(filter(None, map(self.file, paths))))
+    def _files(self, paths: list[str]) -> list[str]:
+        """With the files that differ only in their suffix, since each bundler has its own order."""
+        found = filter(None, map(self.file, paths))
+        twins = (
+            [each] if each in paths else [each, *(SUFFIX.sub(suffix, each) for suffix in (".js", ".jsx"))]
+            for each in found
+        )
+        return list(dict.fromkeys(path for group in twins for path in group if path in self.sources))
 
     def _meanings(self, folder: str, specifier: str) -> Iterator[list[str]]:
         """For each way to read a specifier that is not relative, best first, the paths that it gives."""

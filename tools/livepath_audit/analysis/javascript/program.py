@@ -16,6 +16,8 @@ from livepath_audit.syntax.javascript.grammar import COMPONENTS, TYPESCRIPT, bar
 from livepath_audit.syntax.javascript.names import module_name
 from livepath_audit.syntax.native.nodes import first_error, parts
 
+# In a tree with more characters than this, a set holds fewer literals.
+_LARGE, _FEWER_LITERALS = 1_000_000, 4
 _ACCESSOR = re.compile(r"\b[gs]et\s+[\"']?([\w$#]+)[\"']?\s*\(")
 _PROVIDED = re.compile(
     r"\b(?:provide\s*:|(?:re)?bind\w*(?:<\w+>)?\(|override\w*\(|register\w*\()\s*([A-Z]\w*)"
@@ -39,6 +41,7 @@ class Program(Modules):
             code for path, code in resolver.sources.items() if graph.project.role(path) is not Role.TEST
         ]
         self.accessors = {name for code in resolver.sources.values() for name in _ACCESSOR.findall(code)}
+        self.most_literals = _FEWER_LITERALS if sum(map(len, shipped)) > _LARGE else self.most_literals
         self.replaced = {name for code in shipped for name in _PROVIDED.findall(code)}
         for path, code in resolver.sources.items():
             if graph.project.role(path) is not Role.TEST and _may_be_script(code):

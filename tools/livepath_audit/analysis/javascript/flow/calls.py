@@ -72,12 +72,14 @@ class Calls(Escapes):
             if name in self.accessors:
                 self._apply(self.field(thing, f"get {name}"), Call(at, name, [], result), ref)
 
-    def load_any(self, source: Value, at: At, fits: Callable[[str], object] = bool) -> Value:
+    def load_any(self, source: Value, at: At, fits: Callable[[str], object] | None = None) -> Value:
         """A property with a computed name, or each one in turn."""
         result = vague(self.variable())
 
         def offer(ref: Ref, obj: Obj, name: str, value: Value) -> None:
-            if name in ("constructor", "prototype") or not (name == ANY_KEY or fits(name.rpartition(" ")[2])):
+            if name in ("constructor", "prototype") or (
+                fits and name != ANY_KEY and not fits(name.rpartition(" ")[2])
+            ):
                 return
             if name.startswith("get "):
                 self._apply(value, Call(at, name, [], result), ref)
@@ -91,11 +93,25 @@ class Calls(Escapes):
                 self.add(result.cell, Ref(PRIMITIVE if thing is PRIMITIVE else OUTSIDE))
             elif thing.kind in ("array", "map"):
                 self.watch(self.field(thing, ANY_KEY), result.cell)
+            elif thing.kind in ("plain", "props") and not fits:
+                self.watch(self._everything_in(thing), result.cell)
             else:
                 self.watch_fields(thing, partial(offer, ref, thing))
 
         self.watch(source, of)
         return result
+
+    def _everything_in(self, literal: Obj) -> Value:
+        """One set for all the computed loads from a literal. Its getters count as called from outside."""
+        if literal.everything is None:
+            whole = literal.everything = self.variable()
+            self.watch_own_fields(
+                literal, lambda name, value: self.watch(ANYTHING if " " in name[:4] else value, whole.cell)
+            )
+            self.watch_parents(
+                literal, lambda each: self.watch(self.load_any(fixed(each), self.always), whole.cell)
+            )
+        return literal.everything
 
     def elements(self, source: Value, at: At) -> Value:
         """What iterating over a value gives."""

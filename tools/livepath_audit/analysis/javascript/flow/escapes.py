@@ -81,9 +81,10 @@ class Escapes(Heap):
             if obj.kind in ("array", "map", "resolver"):
                 self.assign(self.field(obj, ANY_KEY), ANYTHING, at)
             is_sure = level is Level.API or obj.kind == "props" or (level and obj.kind != "module")
-            self.watch_fields(
+            self.watch_own_fields(
                 obj, partial(self._open_property, obj, at, level, "" if is_sure else NOT_FOLLOWED)
             )
+            self.watch_parents(obj, lambda parent: self.escape_ref(at, level, "", Ref(parent)))
 
     def _open_function(self, function: Function, at: At, level: Level) -> None:
         self.edge(at, function.node, "")

@@ -28,7 +28,7 @@ from livepath_audit.analysis.values import leaves
 from livepath_audit.syntax.native.closure import reachable
 
 # A set turns away the values past this many. They escape, which costs precision and loses no call.
-_MOST_VALUES, _MOST_LITERALS = 200, 24
+_MOST_VALUES = 200
 _LITERALS = ("plain", "props", "array", "map")
 _OF_EVERY_OBJECT = frozenset(
     {
@@ -49,11 +49,14 @@ class Heap(ABC):
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
         self.always = At(graph.start, 0)
+        # As `_MOST_VALUES`, for the objects and arrays that are written out. Most of them are only data.
+        self.most_literals = 24
         # The tests of branches, and the parameters with defaults. Only the stores that they read are kept.
         self.wanted: list[Term] = []
         self._grown: deque[Cell] = deque()
         self._jobs: deque[Callable[[], None]] = deque()
         self._stores: dict[Slot, list[Store]] = defaultdict(list)
+        self._computed: dict[Obj, Value] = {}
         self._properties: dict[Slot, tuple[Obj, str]] = {}
 
     @abstractmethod
@@ -88,7 +91,7 @@ class Heap(ABC):
             self.turn_away(ref)
             return
         cell.known.add(ref)
-        if len(cell.refs) >= _MOST_LITERALS and isinstance(thing := ref.thing, Obj):
+        if len(cell.refs) >= self.most_literals and isinstance(thing := ref.thing, Obj):
             is_spare = thing.kind in _LITERALS or self.graph.stage is Stage.UNREACHED
             if is_spare or len(cell.refs) >= _MOST_VALUES:
                 self.turn_away(ref)
@@ -175,11 +178,15 @@ class Heap(ABC):
         thing = parent.thing
         if thing is obj or (thing, is_hidden) in obj.parents or thing is PRIMITIVE:
             return
+        if len(obj.parents) >= self.most_literals and thing is not OUTSIDE and obj.kind in _LITERALS:
+            self.turn_away(parent)
+            self.inherit(obj, Ref(OUTSIDE), at, is_hidden=False)
+            return
         obj.parents[thing, is_hidden] = at
         for name in list(obj.fields):
             self._inherit_field(obj, name, thing, is_hidden, at)
-        if obj.field_watchers:
-            self._mirror(obj, thing)
+        for watcher in obj.parent_watchers[:]:
+            watcher(thing)
 
     def _inherit_field(self, obj: Obj, name: str, parent: Obj | Outside, is_hidden: bool, at: At) -> None:
         if (is_hidden and name in obj.hiding) or (name == "prototype" and obj.kind == "function"):
@@ -188,25 +195,40 @@ class Heap(ABC):
             if name != ANY_KEY:
                 self.assign(obj.fields[name], self.field(parent, name), at)
             else:
-                self.watch_fields(parent, partial(self._copy_computed, obj))
+                self.watch(self.computed(parent), obj.fields[name].cell)
         elif obj.kind in ("prototype", "function"):
             # A method of an outside base class shows as a call with no callee. This keeps fields exact.
             self.store(obj.fields[name], UNKNOWN, at)
         elif " " not in name:
             self.assign(obj.fields[name], self.outside_member(parent, name, at), at)
 
-    def _copy_computed(self, obj: Obj, name: str, value: Value) -> None:
-        if name == ANY_KEY:
-            self.watch(value, obj.fields[ANY_KEY].cell)
+    def computed(self, obj: Obj) -> Value:
+        """What was written to an object under computed names, without making it seem that anything was."""
+        if obj not in self._computed:
+            found = self._computed[obj] = self.variable()
+            self.watch_own_fields(
+                obj, lambda name, value: self.watch(value, found.cell) if name == ANY_KEY else None
+            )
+        return self._computed[obj]
 
     def watch_fields(self, obj: Obj, watcher: Callable[[str, Value], None]) -> None:
         """Tell a function of each property that the object has or inherits, now and later."""
-        known, is_first = list(obj.fields.items()), not obj.field_watchers
+        self.watch_own_fields(obj, watcher)
+        if not obj.mirrors:
+            obj.mirrors = True
+            self.watch_parents(obj, partial(self._mirror, obj))
+
+    def watch_own_fields(self, obj: Obj, watcher: Callable[[str, Value], None]) -> None:
+        """As above, but of the inherited properties only for those that something reads."""
+        known = list(obj.fields.items())
         obj.field_watchers.append(watcher)
         for name, value in known:
             watcher(name, value)
-        for parent, _ in list(obj.parents) if is_first else ():
-            self._mirror(obj, parent)
+
+    def watch_parents(self, obj: Obj, watcher: Callable[[Obj | Outside], None]) -> None:
+        obj.parent_watchers.append(watcher)
+        for parent, _ in list(obj.parents):
+            watcher(parent)
 
     def _mirror(self, obj: Obj, parent: Obj | Outside) -> None:
         def copy(name: str, _: Value) -> None:

@@ -172,7 +172,9 @@ class Library(Calls):
         made = self._made(call, kind)
         self.watch(items, self.field(made, ANY_KEY).cell)
         if kind == "map" and made.pairs is None:
-            made.pairs = replace(made, kind="array", parents={}, gates={}, field_watchers=[])
+            made.pairs = replace(
+                made, kind="array", parents={}, gates={}, field_watchers=[], parent_watchers=[]
+            )
         return fixed(made)
 
     def _standard(self, outside: Outside, call: Call) -> Value | None:

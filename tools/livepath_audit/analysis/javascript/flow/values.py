@@ -72,10 +72,15 @@ class Obj:
     # Its prototypes and what was spread or assigned into it, each with whether its own properties hide it.
     parents: dict[tuple[Obj | Outside, bool], At] = field(default_factory=dict)
     field_watchers: list[Callable[[str, Value], None]] = field(default_factory=list)
+    parent_watchers: list[Callable[[Obj | Outside], None]] = field(default_factory=list)
+    # Whether each inherited property is made one of `fields`, even if nothing reads it.
+    mirrors: bool = False
     # For each way in which it has escaped, the junction that leads to what outside code may then do.
     gates: dict[Level, Node] = field(default_factory=dict)
     # The framework that a holder belongs to, or that builds a class and calls only its hooks.
     model: Model | None = None
+    # What any of its properties holds, once a computed name has asked for that.
+    everything: Value | None = None
     # For a map, its `[key, value]` pairs.
     pairs: Obj | None = None
 

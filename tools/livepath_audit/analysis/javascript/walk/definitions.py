@@ -158,7 +158,7 @@ class Definitions(Calls):
         program, at, outer = self.program, self.at(syntax), (self.scope, self.this, self.home)
         self.scope = self.scope.new_child()
         own, heritage = self.new_function(syntax), part(syntax, "class_heritage")
-        whole, own.node.name = fixed(own, self.place), f"{own.name}.{LAMBDA}"
+        whole = fixed(own, self.place)
         if name := field(syntax, "name"):
             self.bind(text(name)).value = whole
         clause = part(heritage, "extends_clause")

@@ -106,9 +106,13 @@ class Expressions(Paths):
         if key != ANY_KEY:
             return self._optional(syntax, self.program.load(source, key, at))
         if isinstance(term, Const):
-            return self.program.load_any(source, at, str.isdigit)
+            return self.program.load_any(source, at, str.isdigit if isinstance(term.value, int) else None)
         glob = self.pattern_of(index)
-        fits = re.compile(".*".join(map(re.escape, glob.split("*")[:5]))).match if "*" in glob else bool
+        fits = (
+            re.compile(".*".join(map(re.escape, glob.split("*")[:5]))).match
+            if "*" in glob and glob.strip("*")
+            else None
+        )
         if syntax.parent and syntax.parent.type == "call_expression":
             self.program.watch(source, partial(self._any_method, at, glob))
         table = source.cell.refs[0].thing if source.cell.is_fixed and source.cell.refs else None
