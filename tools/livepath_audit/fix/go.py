@@ -20,7 +20,17 @@ class GoRemover:
     def obstacles(self, piece: Piece, going: Going) -> Iterator[Obstacle]:
         draft, word = self._draft, piece.word
         owner = piece.definitions[0].name.rpartition(".")[0]
-        files = [file for path in draft.having(word) if isinstance(file := draft.open(path), File)]
+        # Only its own package can name what is not exported, in Go or in assembly.
+        paths = [
+            path
+            for path in draft.having(word)
+            if word[:1].isupper()
+            or (
+                posixpath.dirname(path) == posixpath.dirname(piece.path)
+                and path.endswith((".go", ".s", ".c"))
+            )
+        ]
+        files = [file for path in paths if isinstance(file := draft.open(path), File)]
         namesakes = [
             each
             for file in files
@@ -31,10 +41,10 @@ class GoRemover:
             yield Obstacle(f"{owner} may need it to implement an interface")
         if any(each.public for each in piece.nodes) and self._is_offered(posixpath.dirname(piece.path)):
             yield Obstacle("its package is documented for other modules to use", is_doubt=True)
-        for path in draft.having(word):
+        for path in paths:
             file = draft.open(path)
             if not isinstance(file, File):
-                lines = lines_with(word, file.text) if word != "init" else []
+                lines = lines_with(word, file.text)
                 yield from (
                     Obstacle(f"{path}:{line} may refer to it by name", is_doubt=True) for line in lines
                 )

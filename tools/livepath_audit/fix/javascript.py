@@ -15,7 +15,7 @@ from livepath_audit.fix.pieces import Going, Obstacle, Piece, cut
 from livepath_audit.syntax.javascript.file import File
 from livepath_audit.syntax.javascript.grammar import COMPONENTS, NAME, bare
 from livepath_audit.syntax.model import Definition
-from livepath_audit.syntax.native.nodes import Syntax
+from livepath_audit.syntax.native.nodes import Syntax, parts, text
 
 # Where a definition can be cut out with nothing left dangling.
 _HOLDERS = ("program", "statement_block", "class_body", "object")
@@ -42,6 +42,14 @@ def _node(file: File, definition: Definition) -> Syntax:
     ):
         node = node.parent
     return node
+
+
+def _properties(file: File, piece: Piece) -> list[Syntax]:
+    """The statements that only describe a component, such as `Button.displayName = "Button"`."""
+    described = re.compile(
+        rf"{re.escape(piece.definitions[0].name)}\.(?:displayName|propTypes|defaultProps)\s*="
+    )
+    return [each for each in parts(file.root) if file.path == piece.path and described.match(text(each))]
 
 
 class JavaScriptRemover:
@@ -120,6 +128,8 @@ class JavaScriptRemover:
                 else set()
             )
             exempt |= {each.span.line for each in (*staying[file.path], *self._overloads(file, piece))}
+            for each in _properties(file, piece):
+                exempt.update(range(each.start_point[0] + 1, each.end_point[0] + 2))
             for line in lines_with(word, code_of(file)):
                 if line not in exempt and not going.holds(file.path, line):
                     # Only the call graph can tell a method from its namesakes.
@@ -153,10 +163,11 @@ class JavaScriptRemover:
         ]
 
     def remove(self, pieces: list[Piece], draft: Draft) -> None:
-        spans = defaultdict(set)
+        spans: dict[str, set[tuple[int, int]]] = defaultdict(set)
         for piece in pieces:
             file = self._draft.parsed(piece.path)
             assert isinstance(file, File)
+            spans[piece.path].update(each.byte_range for each in _properties(file, piece))
             for span in (each.span for each in (*piece.definitions, *self._overloads(file, piece))):
                 spans[piece.path].add(
                     (span.start, span.end + (file.source[span.end : span.end + 1] in (b",", b";")))

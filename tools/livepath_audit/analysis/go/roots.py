@@ -9,6 +9,7 @@ from livepath_audit.analysis.go.model import (
     Container,
     Field,
     File,
+    Foreign,
     Function,
     Global,
     Member,
@@ -233,6 +234,9 @@ def _add_entry(program: Program, spec: str) -> None:
 def _add_reflected_calls(program: Program) -> None:
     """A template calls the methods and fields that it names, and `reflect` may call any exported method."""
     graph, project = program.graph, program.project
+    for named in program.named:  # ent's generator calls the methods of a schema.
+        if Foreign("entgo.io/ent") in program.resolve(named).embedded:
+            program.mark(named, "handed", graph.start, 1)
     texts = []
     if any(re.search(r'/template"|\.HTML\(|\.Render\(', each.code) for each in program.files):
         for path in filter(_TEMPLATE_FILE.search, project.files):

@@ -38,6 +38,10 @@ _DEPLOYMENT = re.compile(
     r"|function|ormconfig|firebase|deno|plugin)\.(?:toml|jsonc?|ya?ml))$"
 )
 _QUOTED_SOURCE = re.compile(r"""["'`(]([^\s"'`()<>]*\.[cm]?[jt]sx?)(?:[?#][^\s"'`]*)?["'`)]""")
+_OTHER_SETTINGS = re.compile(
+    r"(?i)^(?!.*(?:[jt]sconfig|package|lock|lint|knip|biome|cover|\.agents/|audit|baseline)).*\.(?:json|ya?ml)$"
+)
+_MOST_SETTINGS = 20_000
 _SERVED = re.compile(r"(?:^|/)(?:static|public|wwwroot)/")
 _NAMED_ELSEWHERE = "a file of this name is named outside JavaScript"
 
@@ -263,6 +267,14 @@ class Discovery:
             for p in sorted(loose)
             if _SERVED.search(p)
         )
+
+    def named_by_tools(self, unloaded: list[str]) -> list[str]:
+        """The files that the settings of some other tool name, such as the plug-ins of a code generator."""
+        found = []
+        for path in filter(_OTHER_SETTINGS.search, self._project.files if unloaded else ()):
+            words = _QUOTED_SOURCE.findall(self._text(path)[:_MOST_SETTINGS])
+            found += [joined(posixpath.dirname(path), each) for each in words]
+        return [path for path in found if path in unloaded]
 
     def unclaimed_programs(self, unloaded: list[str], has_roots: bool) -> Iterator[Start]:
         """Scripts that nothing names: in a folder of scripts, or anywhere if nothing else is a root."""

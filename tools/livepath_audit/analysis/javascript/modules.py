@@ -53,8 +53,10 @@ class Resolver:
 
     def _is_built(self, path: str) -> bool:
         code = self.units[path]
+        if not path.endswith("js"):
+            return False
         if path.endswith((".min.js", "-min.js")) or len(code) > _LONGEST_WRITTEN_LINE * (
-            code.count("\n") + 10
+            code.count("\n") + 40
         ):
             return True
         if _SERVED.search(path) and re.match(r"(?s)\s*/\*(?:!|.{0,300}(?:@license|\(c\)))", code):
@@ -69,7 +71,7 @@ class Resolver:
             posixpath.basename(each) == "dist" and joined(each, "../src") in self._all_folders
             for each in parents(path)
         )
-        return path.endswith("js") and (is_output or f"{path[:-2]}ts" in self.units)
+        return is_output or f"{path[:-2]}ts" in self.units
 
     @cached_property
     def _all_folders(self) -> set[str]:

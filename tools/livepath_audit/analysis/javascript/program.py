@@ -105,6 +105,13 @@ class Program(Modules):
 
     def finish(self) -> None:
         self.propagate()
+        if built := [
+            path for path in self.resolver.units if path not in self.resolver.sources and path.endswith("js")
+        ]:
+            more = f" and {len(built) - 1} more" * (len(built) > 1)
+            self.graph.facts.notes.append(
+                f"Minified, vendored or compiled JavaScript was left out: {built[0]}{more}."
+            )
         self.finish_stores(self.settings.stores())
         for _, module in sorted(self.modules.items()):
             if module.is_listed:

@@ -45,6 +45,7 @@ def add_roots(program: Program) -> None:
         for each in discovery.unclaimed_programs(unloaded(), has_roots):
             _start(program, each, Role.PRODUCTION)
         program.settle()
+    discovery.support += discovery.named_by_tools(unloaded())
     _use_in_bundles(program)
     _settle_roles(program, discovery)
     program.graph.stage = Stage.TEST_ONLY
