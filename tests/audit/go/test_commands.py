@@ -133,8 +133,13 @@ def test_a_change_is_mutated_and_an_error_that_is_passed_on_is_not(checkout):  #
     new = "if _, err := os.Getwd(); err != nil {\n        return 0, err\n    }\n"
     replace(checkout, "shop.go", "return stock - wanted, nil", new + "return capped(stock - wanted), nil")
     append(checkout, "shop.go", "func capped(left int) int { return left % 100 }\n")
-    (survivor,) = results(checkout, "--since", "HEAD", exit_code=1)
-    assert "`capped`" in survivor["mutation"]
+    replace(checkout, "shop.go", "left % 100 }", "left % 100 }\nfunc less(a, b int) int { return a - b }")
+    replace(checkout, "shop.go", "capped(stock - wanted)", "capped(less(stock, wanted))")
+    found = results(checkout, "--since", "HEAD", exit_code=1)
+    assert {each["mutation"].split("`")[1]: each["outcome"] for each in found} == {
+        "capped": "green",
+        "less": "red",
+    }
 
 
 def test_review_sees_a_lost_guard_a_skip_and_a_test_that_cannot_fail(checkout):  # noqa: F811

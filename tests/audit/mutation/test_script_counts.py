@@ -6,11 +6,11 @@ from livepath_audit.mutation.counts import failed_to_build, failing_tests, read_
 
 RUNS = {
     "vitest": (
-        " FAIL  a.test.ts > s > refusal\n\n Test Files  1 failed (1)\n      Tests  1 failed | 2 passed | 3 skipped (6)\n",
+        " FAIL  a.test.ts > s > refusal\n\n      Tests  1 failed | 2 passed | 3 skipped (6)\n",
         ["a.test.ts > s > refusal"],
     ),
     "jest": (
-        "  \u25cf s \u203a refusal\n\nTest Suites: 1 failed, 1 total\nTests:       1 failed, 3 skipped, 2 passed, 6 total\n",
+        "  \u25cf s \u203a refusal\n\nTests:       1 failed, 3 skipped, 2 passed, 6 total\n",
         ["s \u203a refusal"],
     ),
     "mocha": (

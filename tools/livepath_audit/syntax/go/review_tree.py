@@ -146,7 +146,9 @@ class _Reader(NativeReader):
         callee, given = node.children[0].dotted, node.arguments
         if _FAILS.fullmatch(callee) and not (callee == "os.Exit" and given and given[0].text == "0"):
             return Node("raise", "", line, node)
-        takes_test = any(each.matches("name", "t", "tb") for each in given)
+        # One that runs a function with the test, as `synctest.Test` does, leaves the checks to that.
+        runs_body = any(each.kind == "lambda" and "t" in each.children[0].names for each in given)
+        takes_test = any(each.matches("name", "t", "tb") for each in given) and not runs_body
         is_subtest = callee == "t.Run" and given and given[-1].kind != "lambda"
         is_suite = (
             re.fullmatch(r"(?:s|suite|is|assert|require)\.[A-Z]\w*", callee)
