@@ -89,7 +89,8 @@ def _methods(tree: Path, ran: list[Symbol]) -> Iterator[tuple[Symbol, str, str]]
 
 def plant(tree: Path, ran: list[Symbol]) -> None:
     """Add code that nothing runs beside code that does, in the shapes that fool a matcher of names."""
-    choose, methods, additions = random.Random(1).choice, list(_methods(tree, ran)), defaultdict(list)
+    choose, methods = random.Random(1).choice, list(_methods(tree, ran))
+    additions: dict[tuple[str, int], list[str]] = defaultdict(list)
     is_go = ran[0]["language"] == "go"
     for number in range(_EACH_KIND):
         path, borrowed = choose(ran)["path"], choose(methods)[2] if methods else "run"
