@@ -11,12 +11,13 @@ from safetensors.torch import load_file, save_file
 
 from livepath.errors import ModelError, RequestError, SettingsError
 from livepath.replicas.prefixes import prefix_hashes
+from tests.engine.checkpoint.conftest import hub  # noqa: F401
 from tests.engine.checkpoints import copy_with_weights, edited_copy
 from tests.engine.gguf_files import rewritten, written
 from tests.engine.images.pictures import TALL, WIDE, data_url, encoded, picture, saved, user
 from tests.engine.images.test_towers import assert_equals_transformers
 from tests.engine.images.towers import tower_folder
-from tests.engine.probes import eventually, every_logprob, logprobs, metric, open_llm
+from tests.engine.probes import eventually, every_logprob, logprobs, metric, open_llm, scored
 
 RUNS = "livepath:encoder_runs_total"
 VIEWS = 7  # of WIDE: two rows of three tiles, and the whole
@@ -135,12 +136,41 @@ def mmproj(folder, tmp_path_factory):
     return path
 
 
-def test_a_gguf_model_finds_its_own_mmproj_beside_it(folder, mmproj, tmp_path):
+def as_gguf(folder, tmp_path):
     text = edited_copy(folder, tmp_path / "text")
     definition = json.loads((text / "tokenizer.json").read_text())
     definition["pre_tokenizer"]["use_regex"] = True  # GGUF names only published ways to split text
     (text / "tokenizer.json").write_text(json.dumps(definition))
-    model = written(text, tmp_path / "tiny-BF16.gguf", "BF16")
+    return written(text, tmp_path / "tiny-BF16.gguf", "BF16")
+
+
+@pytest.mark.parametrize("api_routes", [["tree"], []], ids=["listed", "bare mirror"])
+def test_one_mmproj_is_downloaded_with_a_gguf_model(hub, folder, mmproj, tmp_path, api_routes):  # noqa: F811
+    files = {"tiny-BF16.gguf": as_gguf(folder, tmp_path).read_bytes(), mmproj.name: mmproj.read_bytes()}
+    hub.repositories["org/tiny-GGUF"], hub.api_routes = (
+        files | {"mmproj-tiny-Q8_0.gguf": b"other"},
+        api_routes,
+    )
+    settings = {"dtype": "float32", "threads": 1, "tokenizer": folder}
+    open_llm("org/tiny-GGUF:BF16", language_model_only=True, **settings)
+    assert hub.sent == ["tiny-BF16.gguf"]
+    open_llm("org/tiny-GGUF:BF16", **settings)
+    hub.stop()
+    assert_equals_transformers(open_llm("org/tiny-GGUF:BF16", **settings), "smolvlm", "one")
+    assert hub.sent == list(files)
+
+
+@pytest.mark.parametrize("name", ["qwen3-vl", "qwen3-vl-moe"])
+def test_qwen3_vl_s_decoder_is_written_as_gguf(name, tmp_path):
+    file = as_gguf(tower_folder(name), tmp_path)
+    fields = gguf.GGUFReader(file).fields
+    assert fields[f"{name.replace('-', '')}.rope.dimension_sections"].contents() == [7, 5, 4, 0]
+    actual, expected = (scored(each, dtype="float32", threads=1) for each in (file, tower_folder(name)))
+    assert np.abs(actual - expected).max() < 1e-4
+
+
+def test_a_gguf_model_finds_its_own_mmproj_beside_it(folder, mmproj, tmp_path):
+    model = as_gguf(folder, tmp_path)
     settings = {"dtype": "float32", "threads": 1, "tokenizer": folder}
     with pytest.raises(RequestError, match="only with its mmproj file"):
         ask(open_llm(model, **settings), WIDE)

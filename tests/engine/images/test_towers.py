@@ -53,7 +53,7 @@ def test_replay_batching_chunking_preemption_and_prefix_hits_change_nothing(name
     assert metric(chunked, "livepath:graph_replays_total") > 0
 
     longest = max(len(each.prompt_token_ids) for each in lonely.chat(chats, every_logprob(1)))
-    cramped = open_llm(folder, kv_cache_memory_bytes=(longest // 16 + 6) * block_bytes(folder))
+    cramped = open_llm(folder, kv_cache_memory_bytes=(longest // 16 + 4) * block_bytes(folder))
     assert scores(cramped, chats) == alone
     assert metric(cramped, "vllm:num_preemptions_total") > 0
 
