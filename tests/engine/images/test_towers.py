@@ -53,9 +53,11 @@ def test_replay_batching_chunking_preemption_and_prefix_hits_change_nothing(name
     assert metric(chunked, "livepath:graph_replays_total") > 0
 
     longest = max(len(each.prompt_token_ids) for each in lonely.chat(chats, every_logprob(1)))
-    cramped = open_llm(folder, kv_cache_memory_bytes=(longest // 16 + 4) * block_bytes(folder))
-    assert scores(cramped, chats) == alone
-    assert metric(cramped, "vllm:num_preemptions_total") > 0
+    # With sliding windows, one size may happen to hold just the sequences that it admits.
+    sizes = [(longest // 16 + spare) * block_bytes(folder) for spare in (4, 5)]
+    cramped = [open_llm(folder, kv_cache_memory_bytes=size, threads=1) for size in sizes]
+    assert all(scores(llm, chats) == alone for llm in cramped)
+    assert sum(metric(llm, "vllm:num_preemptions_total") for llm in cramped) > 0
 
     warm = open_llm(folder, async_scheduling=True)
     assert [scores(warm, [each])[0] for each in chats] == alone
