@@ -28,7 +28,8 @@ from livepath.layers import (
     RotaryEmbedding,
 )
 from livepath.models.base import Family, Model
-from livepath.models.llama import FULL, SLIDING, Layer, Llama, Scales
+from livepath.models.decoder import Layer, Llama
+from livepath.models.llama import FULL, SLIDING, Scales
 from livepath.models.mistral import WindowedConfig
 from livepath.ops import AttentionMetadata, Ops
 

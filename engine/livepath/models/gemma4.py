@@ -39,9 +39,10 @@ from livepath.layers import (
     TokenMixer,
 )
 from livepath.models.base import Family, Model, require_enough_experts
+from livepath.models.decoder import Layer
 from livepath.models.gemma import Gemma, Gemma3Config, GemmaLayer
 from livepath.models.gemma4_gguf import Gemma4Gguf, shared_kv_prefixes
-from livepath.models.llama import FULL, SLIDING, Layer, Scales
+from livepath.models.llama import FULL, SLIDING, Scales
 from livepath.ops import CacheShape, RouterSpec
 
 _HALF_POWER = 0.5**0.5  # the two parts of a per-layer input are summed, and then multiplied by this

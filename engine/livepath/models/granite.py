@@ -7,7 +7,8 @@ from pydantic import PositiveFloat, PositiveInt, model_validator
 from livepath.checkpoint.gguf.metadata import GgufMetadata
 from livepath.layers import Loader, MixtureOfExperts, MoeSpec
 from livepath.models.base import Family, require_enough_experts
-from livepath.models.llama import LlamaConfig, LlamaGguf, Scales
+from livepath.models.llama import LlamaConfig, Scales
+from livepath.models.llama_gguf import LlamaGguf
 
 
 class GraniteConfig(LlamaConfig):

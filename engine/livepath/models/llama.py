@@ -1,19 +1,15 @@
 """Llama 1 to 3, SmolLM, TinyLlama and Yi.
 
 This is also the base of every other text family, which subclasses `LlamaConfig` and overrides the `load_*`
-methods for the blocks that differ.
+methods for the blocks that differ. `decoder` runs those blocks.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from functools import partial
+from collections.abc import Iterator
+from dataclasses import dataclass
 from itertools import count
-from typing import Any, Literal, Protocol, Self
+from typing import Any, Literal, Self
 
-import numpy as np
-import torch
-from numpy.typing import NDArray
 from pydantic import (
     AliasChoices,
     AliasPath,
@@ -24,18 +20,11 @@ from pydantic import (
     PositiveInt,
     model_validator,
 )
-from torch import Tensor
 
 from livepath.checkpoint import Wrapper
-from livepath.checkpoint.blocks import Weight, as_floats
-from livepath.checkpoint.gguf.architecture import Config, GgufArchitecture, NamedTensors, Tensors
-from livepath.checkpoint.gguf.metadata import GgufMetadata
-from livepath.checkpoint.weights import StoredTensor
-from livepath.graph import ForwardBatch
 from livepath.layers import (
     Attention,
     AttentionSpec,
-    ForwardContext,
     GatedMlp,
     LayerInfo,
     Loader,
@@ -45,9 +34,10 @@ from livepath.layers import (
     RotaryEmbedding,
     TokenMixer,
 )
-from livepath.layers.lora import EmbeddingUpdate
 from livepath.models.base import Family, Model, ModelConfig
-from livepath.ops import AttentionMetadata, Caches, CacheShape, Ops
+from livepath.models.decoder import Layer, Llama, LlamaLayer
+from livepath.models.llama_gguf import LlamaGguf
+from livepath.ops import CacheShape, Ops
 
 FULL, SLIDING, LINEAR = "full_attention", "sliding_attention", "linear_attention"
 
@@ -239,181 +229,11 @@ class LlamaConfig(ModelConfig):
     def load_mlp(self, loader: Loader, index: int) -> Mlp:
         return GatedMlp(loader, self.hidden_size, self.intermediate_size, self.mlp_bias)
 
-    def load_layer(self, loader: Loader, info: LayerInfo) -> "Layer":
+    def load_layer(self, loader: Loader, info: LayerInfo) -> Layer:
         return LlamaLayer(self, loader, info)
 
     def load(self, loader: Loader) -> Model:
         return Llama(self, loader)
-
-
-class Layer(Protocol):
-    input_layernorm: RmsNorm
-    mixer: TokenMixer
-
-    def forward(self, residual: Tensor, context: ForwardContext) -> None:
-        """Adds the layer's output to the residual stream, in place."""
-
-
-class LlamaLayer:
-    def __init__(self, config: LlamaConfig, loader: Loader, info: LayerInfo) -> None:
-        self.input_layernorm = config.load_norm(loader.at("input_layernorm"), config.hidden_size)
-        self.mixer = config.load_mixer(loader, info)
-        self._post_attention_layernorm = config.load_norm(
-            loader.at("post_attention_layernorm"), config.hidden_size
-        )
-        self._mlp = config.load_mlp(loader.at("mlp"), info.index)
-        self._scale = config.scales().residual
-
-    def forward(self, residual: Tensor, context: ForwardContext) -> None:
-        attended = self.mixer.forward(self.input_layernorm(residual), context)
-        self.mixer.o_proj.add_to(residual, attended, self._scale)
-        self._mlp.add_to(residual, self._post_attention_layernorm(residual), self._scale)
-
-
-class Llama(Model):
-    def __init__(self, config: LlamaConfig, loader: Loader) -> None:
-        # Tied weights are saved under either name, or both.
-        tables = ["model.embed_tokens", "lm_head"]
-        if config.tie_word_embeddings:
-            tables = [name for name in tables if loader.has(name)] or tables
-        matrices = [loader.embedding(name, config.vocab_size, config.hidden_size) for name in tables]
-        self.embedding, self.head = matrices[0], matrices[-1]
-        self._embedding_updates: Sequence[EmbeddingUpdate] = ()
-        if adapters := loader.adapters:
-            self._embedding_updates = adapters.embedding_updates(config.vocab_size, config.hidden_size)
-            self.head = adapters.applied_to_head(self.head, config.vocab_size, config.hidden_size)
-        self._layers = [
-            config.load_layer(loader.at(f"model.layers.{info.index}"), info)
-            for info in layer_infos(config, loader.ops)
-        ]
-        self._scales = config.scales()
-        self._norm = config.load_norm(loader.at("model.norm"), config.hidden_size)
-        self._ops, self.width = loader.ops, config.hidden_size
-        self._taps: Sequence[int] = ()
-        # Once this layer has cached a prompt's keys and values, only the rows that give logits need go on.
-        self._last_writer = None if adapters else _last_cache_writer(self._layers)
-
-    def tap(self, layers: Sequence[int]) -> None:
-        """Makes `forward` append the residual stream after these layers to each hidden state, for DSpark.
-
-        Layer -1 is the embedding.
-        """
-        self._taps = layers
-
-    def forward(self, batch: ForwardBatch, caches: Caches) -> Tensor:
-        residual = self._embed(batch)
-        context = ForwardContext(
-            batch, caches, self._image_attention(batch), self._layer_inputs(batch, residual)
-        )
-        output = self._ops.empty(residual.shape[0], self.width * (1 + len(self._taps)))
-        skips_rows = batch.may_skip_rows and sum(map(len, batch.needed_runs())) < len(residual)
-        self._copy_tap(-1, residual, output)
-        for index, layer in enumerate(self._layers):
-            if skips_rows and index == self._last_writer:
-                self._finish_needed_rows(self._layers[index:], residual, context, output)
-                return output
-            layer.forward(residual, context)
-            self._add_deepstack(index, batch, residual)
-            self._copy_tap(index, residual, output)
-        self._norm(residual, output[:, : self.width])
-        return output
-
-    def _embed(self, batch: ForwardBatch) -> Tensor:
-        residual = self.embedding.embed(batch.token_ids, self._scales.embedding)
-        for update in self._embedding_updates:
-            update.add_to(residual, batch.token_ids, self._scales.embedding)
-        # A multimodal encoder's output replaces the embeddings of its placeholder tokens.
-        for first, given in batch.embeddings.items():
-            self._ops.copy(given[:, None, : self.width], residual[first : first + len(given), None])
-        return residual
-
-    def _add_deepstack(self, layer: int, batch: ForwardBatch, residual: Tensor) -> None:
-        """After its embeddings, Qwen3-VL's tower gives features to add after each of the first layers."""
-        for first, given in batch.embeddings.items():
-            if (features := given[:, (layer + 1) * self.width : (layer + 2) * self.width]).numel():
-                self._ops.add(residual[first : first + len(given)], features)
-
-    def _image_attention(self, batch: ForwardBatch) -> dict[str, AttentionMetadata]:
-        return {}
-
-    def _layer_inputs(self, batch: ForwardBatch, embedded: Tensor) -> Tensor | None:
-        return None
-
-    def _finish_needed_rows(
-        self, layers: Sequence[Layer], residual: Tensor, context: ForwardContext, output: Tensor
-    ) -> None:
-        """Caches every row in the first of `layers`, and then runs them all on the needed rows alone."""
-        assert isinstance(layers[0].mixer, Attention)
-        layers[0].mixer.store_kv(layers[0].input_layernorm(residual), context)
-        runs = [run for run in context.batch.needed_runs() if run]
-        if rows := [row for run in runs for row in run]:
-            residual, context = self._ops.take_rows(residual, rows), context.narrowed(self._ops, rows)
-            for layer in layers:
-                layer.forward(residual, context)
-            for run, own in zip(runs, residual.split(list(map(len, runs))), strict=True):
-                self._norm(own, output[run.start : run.stop, : self.width])
-
-    def _copy_tap(self, layer: int, residual: Tensor, output: Tensor) -> None:
-        for column, tapped in enumerate(self._taps, start=1):
-            if tapped == layer:
-                self._ops.copy(
-                    residual[:, None], output[:, None, column * self.width : (column + 1) * self.width]
-                )
-
-    def final_hidden(self, hidden: Tensor) -> Tensor:
-        return hidden[:, : self.width]
-
-    def logits(self, hidden: Tensor) -> Tensor:
-        return self.head(self.final_hidden(hidden), self._scales.logits)
-
-
-def _last_cache_writer(layers: Sequence[Layer]) -> int | None:
-    """Finds the last layer that keeps anything of a token, if that is plain attention."""
-    for index, layer in reversed(list(enumerate(layers))):
-        if not isinstance(layer.mixer, Attention):
-            break
-        if layer.mixer.writes_cache:
-            return index
-    return None
-
-
-def layer_infos(config: LlamaConfig, ops: Ops) -> Iterator[LayerInfo]:
-    kinds = config.resolved_layer_types()
-    rotaries = {kind: config.load_rotary(ops, kind) for kind in set(kinds)}
-    for index, (kind, cache_index) in enumerate(zip(kinds, config.cache_indices(), strict=True)):
-        yield LayerInfo(index, kind, cache_index, rotaries[kind])
-
-
-class LlamaGguf(GgufArchitecture):
-    """llama.cpp's `llama`, which reorders the rows of the query and key projections."""
-
-    def read_config(self, file: GgufMetadata) -> dict[str, Any]:
-        return super().read_config(file) | {"mlp_bias": file.has_tensor(".ffn_up.bias")}
-
-    def assumed_config(self, config: Config) -> dict[str, Any]:
-        return {}
-
-    def from_gguf(self, tensors: Tensors, config: Config) -> NamedTensors:
-        return _permute_qk_rows(tensors, (-1, config["head_dim"] // 2, 2))
-
-    def to_gguf(self, tensors: Tensors, config: Config) -> NamedTensors:
-        return _permute_qk_rows(tensors, (-1, 2, config["head_dim"] // 2))
-
-
-def _permute_qk_rows(tensors: Tensors, axes: tuple[int, ...]) -> NamedTensors:
-    """Reorders rows for RoPE, whose pairs are adjacent in GGUF and half a head apart in transformers."""
-    for name, stored in tensors.items():
-        is_rotated = ".q_proj." in name or ".k_proj." in name
-        yield (
-            name,
-            replace(stored, read=partial(_transposed, stored, axes), locate=None) if is_rotated else stored,
-        )
-
-
-def _transposed(stored: StoredTensor, axes: tuple[int, ...]) -> Weight:
-    order: NDArray[np.intp] = np.arange(stored.shape[0]).reshape(axes).swapaxes(1, 2).flatten()
-    rows = stored.read()
-    return rows[order] if len(stored.shape) > 1 else as_floats(rows, torch.float32)[:, order]
 
 
 # SmolVLM2's configs leave out the keys that have transformers' defaults.

@@ -9,7 +9,7 @@ from livepath.checkpoint.gguf.metadata import YARN_SLOPE, GgufMetadata, rope_met
 from livepath.errors import ModelError
 from livepath.layers import AttentionSpec, QueryGain, RopeParameters
 from livepath.models.base import Family
-from livepath.models.llama import LlamaGguf
+from livepath.models.llama_gguf import LlamaGguf
 from livepath.models.mistral import MISTRAL3, MistralConfig
 
 _GAIN = "attention.temperature_scale"

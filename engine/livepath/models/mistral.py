@@ -8,7 +8,8 @@ from pydantic import PositiveInt
 from livepath.checkpoint import Wrapper
 from livepath.layers import AttentionSpec
 from livepath.models.base import Family
-from livepath.models.llama import FULL, SLIDING, LlamaConfig, LlamaGguf
+from livepath.models.llama import FULL, SLIDING, LlamaConfig
+from livepath.models.llama_gguf import LlamaGguf
 from livepath.ops import CacheLayout
 
 # Mistral Small 3.1 and later, and Ministral 3, wrap their text models in this.

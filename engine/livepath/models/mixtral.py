@@ -9,7 +9,8 @@ from livepath.checkpoint.gguf.header import Header
 from livepath.checkpoint.wrappers import text_name
 from livepath.layers import Loader, MixtureOfExperts, Mlp, MoeSpec
 from livepath.models.base import Family, require_enough_experts
-from livepath.models.llama import LlamaGguf, default_rope_theta
+from livepath.models.llama import default_rope_theta
+from livepath.models.llama_gguf import LlamaGguf
 from livepath.models.mistral import MistralConfig
 
 _PROJECTIONS = {"w1": "gate_proj", "w2": "down_proj", "w3": "up_proj"}

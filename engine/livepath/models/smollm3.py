@@ -8,7 +8,8 @@ from pydantic import PositiveInt, model_validator
 from livepath.checkpoint.gguf.architecture import Config
 from livepath.layers import Attention, LayerInfo, Loader, TokenMixer
 from livepath.models.base import Family
-from livepath.models.llama import LlamaGguf, default_rope_theta
+from livepath.models.llama import default_rope_theta
+from livepath.models.llama_gguf import LlamaGguf
 from livepath.models.mistral import WindowedConfig
 
 _USUAL_INTERVAL = 4

@@ -11,7 +11,8 @@ from livepath.audio import AudioSpec
 from livepath.layers import Loader
 from livepath.models.audio_encoder import AudioEncoder, EncoderConfig
 from livepath.models.base import Family, Model, MultimodalModel
-from livepath.models.llama import Llama, LlamaConfig
+from livepath.models.decoder import Llama
+from livepath.models.llama import LlamaConfig
 
 # transformers' defaults for the `text_config`.
 _TEXT_DEFAULTS = {

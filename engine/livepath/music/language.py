@@ -9,7 +9,8 @@ from torch import Tensor
 from livepath.cache import blocks_for
 from livepath.graph import GraphCapturer, GraphRunner, SequenceInput
 from livepath.layers import Loader
-from livepath.models.llama import Llama, LlamaConfig
+from livepath.models.decoder import Llama
+from livepath.models.llama import LlamaConfig
 
 _CHUNK_TOKENS = 128
 

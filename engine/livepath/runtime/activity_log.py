@@ -48,7 +48,7 @@ class ActivityLog:
             len(scheduler.running),
             len(scheduler.waiting),
             now.preemptions - before.preemptions,
-            100 * scheduler.cache_usage,
+            100 * scheduler.memory.usage,
             now.prefix_hits - before.prefix_hits,
         )
         self._counted, self._generated, self._busy_seconds, self._due_at = replace(now), 0, 0.0, None

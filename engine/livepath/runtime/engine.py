@@ -172,7 +172,7 @@ class Engine:
             if chunk.is_final and sequence.finish_reason is None:
                 allowed = scheduler.draft_allowance(sequence)
                 wanted = speculator.wanted(sequence.drafting, kept, allowed, threshold)
-                if wanted and not scheduler.extend(sequence, speculator.proposer.reach(wanted)):
+                if wanted and not scheduler.memory.extend(sequence, speculator.proposer.reach(wanted)):
                     wanted = 0
             batch.append(
                 DraftInput(

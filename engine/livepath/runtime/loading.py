@@ -37,6 +37,7 @@ from livepath.runtime.pooling import (
 from livepath.runtime.prompt_cache import PromptCache
 from livepath.runtime.runner import LoadedWeights, Runner
 from livepath.runtime.scheduler import Scheduler, WholePromptScheduler
+from livepath.runtime.sequence_memory import SequenceMemory
 from livepath.speculation import (
     DraftContext,
     ProposerFactory,
@@ -99,6 +100,11 @@ class _EngineBuilder:
         windows = WindowManager(sizes.blocks.sliding, window) if window and sizes.blocks.sliding else None
         every_cache = [caches, speculator.proposer.caches] if speculator else [caches]
         prompt_cache = build_prompt_cache(every_cache, pool, states, windows) if build_prompt_cache else None
+        hash_overlap = plan.reads_next_token if plan else 0
+        memory = SequenceMemory(
+            pool, states, windows, prompt_cache, settings.enable_prefix_caching, hash_overlap
+        )
+        scheduler = WholePromptScheduler if opened.reads_whole_prompts else Scheduler
         engine = Engine(
             name,
             self._description(sizes, speculator.max_drafts if speculator else 0, is_asynchronous),
@@ -108,15 +114,7 @@ class _EngineBuilder:
                 weight_bytes=max(info.weight_bytes, ops.weight_bytes.total()),  # with any drafter's
             ),
             self._input_processor(sizes.max_model_len),
-            (WholePromptScheduler if opened.reads_whole_prompts else Scheduler)(
-                settings,
-                pool,
-                encoder_cache,
-                states,
-                plan.reads_next_token if plan else 0,
-                prompt_cache,
-                windows,
-            ),
+            scheduler(settings, memory, encoder_cache),
             Runner(
                 ops,
                 loaded,

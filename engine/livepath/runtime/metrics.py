@@ -119,7 +119,7 @@ class _Snapshot(Collector):
                 GaugeMetricFamily,
                 "kv_cache_usage_perc",
                 "Share of blocks in use, 0 to 1",
-                scheduler.cache_usage,
+                scheduler.memory.usage,
             ),
             (
                 CounterMetricFamily,
@@ -156,7 +156,7 @@ class _Snapshot(Collector):
             ),
         ):
             yield CounterMetricFamily(f"livepath:graph_{name}", meaning, count)
-        slots = scheduler.states.pool.in_use if scheduler.states else 0
+        slots = scheduler.memory.states.pool.in_use if scheduler.memory.states else 0
         yield GaugeMetricFamily("livepath:state_slots_in_use", "Slots of recurrent state in use", slots)
         encoded = scheduler.encoder_cache.misses
         yield CounterMetricFamily("livepath:encoder_runs", "Multimodal items that were encoded", encoded)

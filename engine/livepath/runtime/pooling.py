@@ -14,8 +14,9 @@ from livepath.inputs.text_config import TextConfig
 from livepath.layers import Loader
 from livepath.layers.pooling import HeadLayer, Pooler, activation, dense, load_dense, load_head_norm
 from livepath.models import Model, ModelConfig
+from livepath.models.decoder import Llama
 from livepath.models.encoder import EncoderConfig
-from livepath.models.llama import Llama, LlamaConfig
+from livepath.models.llama import LlamaConfig
 
 _GENERATIVE = PoolingSpec(modes=("lasttoken",))
 _MODES: dict[str, Mode] = {"cls": "cls", "mean": "mean", "last": "lasttoken"}

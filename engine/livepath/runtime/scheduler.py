@@ -18,7 +18,8 @@ length, or its patches if it is an image. Once the budget is spent, prompts stop
 The tokens of one of Gemma's images attend to each other both ways, so a step that takes some of them takes
 all the rest, even past its budget. A prefix hit may still end among them, since each cached one saw them all.
 
-`fairness` says whose turn it is, and who is preempted when the batch or the cache is full.
+`fairness` says whose turn it is, and who is preempted when the batch or the cache is full. `sequence_memory`
+finds each sequence's blocks.
 """
 
 import heapq
@@ -28,16 +29,14 @@ from collections.abc import Callable, Collection, Hashable, Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from livepath.cache import BlockPool, StateLease, StateManager, WindowManager, blocks_for, extend_hashes
 from livepath.config import EngineSettings
 from livepath.graph import StateSlots
 from livepath.inputs.encoder_cache import EncoderCache
 from livepath.multimodal import whole_item_across
 from livepath.ops import BLOCK_TOKENS
 from livepath.runtime.fairness import PATIENCE, GroupQueue, SequenceGroup
-from livepath.runtime.prompt_cache import PromptCache
 from livepath.runtime.sequence import Sequence
-from livepath.speculation import DraftState
+from livepath.runtime.sequence_memory import SequenceMemory
 
 
 class ScheduledChunk(NamedTuple):
@@ -79,21 +78,6 @@ class SchedulerCounters:
     prefilled_tokens: int = 0
 
 
-class _Demand(NamedTuple):
-    """What a sequence needs from one pool of blocks in order to start."""
-
-    pool: BlockPool
-    fresh: int
-    cached: list[int]
-    held_by: Callable[[Sequence], list[int]]
-
-    def fits(self) -> bool:
-        return self.pool.fits(self.fresh, self.cached)
-
-    def would_fit_beside(self, sequences: Iterable[Sequence]) -> bool:
-        return len(set(self.cached).union(*map(self.held_by, sequences))) + self.fresh <= self.pool.capacity
-
-
 @dataclass
 class _Plan:
     """A step while it is being planned."""
@@ -115,24 +99,10 @@ class _Plan:
 class Scheduler:
     """`plan` chooses the next step, and `complete` records what a step computed."""
 
-    def __init__(
-        self,
-        settings: EngineSettings,
-        pool: BlockPool,
-        encoder_cache: EncoderCache,
-        states: StateManager | None = None,
-        hash_overlap: int = 0,
-        prompt_cache: PromptCache | None = None,
-        windows: WindowManager | None = None,
-    ) -> None:
+    def __init__(self, settings: EngineSettings, memory: SequenceMemory, encoder_cache: EncoderCache) -> None:
         self._settings = settings
-        self.pool = pool
+        self.memory = memory
         self.encoder_cache = encoder_cache
-        self.states = states  # only a model with recurrent layers has them
-        self._windows = windows  # and only one with sliding layers has these; none has both
-        self._hash_overlap = hash_overlap
-        self._prompt_cache = prompt_cache
-        self._leases: dict[Sequence, StateLease] = {}
         self._blocks_found: dict[Sequence, int] = {}  # cached blocks of each waiting prompt, so far
         # Each running sequence needs a token of every step, and a newcomer needs one too.
         self._batch_size = max(1, min(settings.max_num_seqs, settings.max_num_batched_tokens - 1))
@@ -141,25 +111,18 @@ class Scheduler:
         self.running: Collection[Sequence] = self._queue.running
         self.counters = SchedulerCounters()
 
-    @property
-    def cache_usage(self) -> float:
-        """The share of blocks in use, in the fuller pool."""
-        pools = [self.pool, self._windows.pool] if self._windows else [self.pool]
-        return max(pool.in_use / pool.capacity for pool in pools)
-
     def add(self, sequences: Iterable[Sequence]) -> None:
         """Queues one request. Steps are shared between requests, however many sequences each has."""
         self._queue.add(sequences)
 
     def remove(self, sequence: Sequence) -> None:
         if sequence in self.running:
-            self._release(sequence)
+            self.memory.release(sequence)
         self._blocks_found.pop(sequence, None)
         self._queue.remove(sequence)
 
     def plan(self) -> list[ScheduledChunk]:
-        if self._prompt_cache:
-            self._prompt_cache.save_progress(self.running)
+        self.memory.save_progress(self.running)
         plan = _Plan(self._settings.max_num_batched_tokens, self._settings.max_num_batched_tokens)
         self._plan_decodes(plan)
         for_prompts = plan.budget
@@ -171,35 +134,17 @@ class Scheduler:
         return [self._chunk(sequence, tokens) for sequence, tokens in plan.tokens.items()]
 
     def complete(self, chunk: ScheduledChunk, kept: int) -> None:
-        """Records that `kept` tokens are in the cache, and offers the blocks they filled to later prompts."""
+        """Records that `kept` tokens are in the cache."""
         sequence = chunk.sequence
-        sequence.computed = kept
         self.counters.prefilled_tokens += max(0, min(kept, len(sequence.prompt_ids)) - chunk.start)
         if chunk.is_final:
             self._queue.running[sequence].overtaken = 0
-        if self._settings.enable_prefix_caching and kept // BLOCK_TOKENS > chunk.start // BLOCK_TOKENS:
-            hashes = self._hashes(sequence, kept)
-            for index in range(chunk.start // BLOCK_TOKENS, len(hashes)):
-                self.pool.publish(sequence.blocks[index], hashes[index])
-                if self._windows and sequence.window:
-                    self._windows.pool.publish(sequence.window.table[index], hashes[index])
-        if self._windows and sequence.window:
-            self._windows.slide(sequence.window, kept)
-        if self.states and (slots := chunk.slots_for(kept)):
-            self.states.complete(self._leases[sequence], kept, sequence.block_hashes)
-            self.states.move_to(self._leases[sequence], slots.target)
+        self.memory.complete(sequence, chunk.start, kept, chunk.slots_for(kept))
 
     def draft_allowance(self, sequence: Sequence) -> int:
         """The most drafts that a sequence could use while leaving a token for each of the others."""
         share = self._settings.max_num_batched_tokens // len(self.running)
         return min(share, sequence.request.max_tokens - sequence.generated) - 1
-
-    def extend(self, sequence: Sequence, ahead: int) -> bool:
-        """Finds blocks for its tokens and `ahead` more, if there are enough to spare."""
-        missing = blocks_for(sequence.length + ahead) - len(sequence.blocks)
-        blocks = self.pool.acquire(missing) if missing > 0 else []
-        sequence.blocks += blocks or []
-        return blocks is not None
 
     def _plan_decodes(self, plan: _Plan) -> None:
         share = max(1, plan.budget // max(1, len(self.running) + bool(self.waiting)))
@@ -212,14 +157,14 @@ class Scheduler:
             ):
                 drafts = min(share - 1, len(sequence.drafting.tokens))
                 plan.give(sequence, 1)
-                if drafts and self.extend(sequence, drafts):
+                if drafts and self.memory.extend(sequence, drafts):
                     plan.give(sequence, self._within_window_pool(sequence, drafts, plan))
 
     def _grow(self, sequence: Sequence, plan: _Plan) -> bool:
         """Finds blocks for the next token, or whole image. False if the sequence itself was preempted."""
         least = self._without_cutting(sequence, 1, plan)
         while sequence in self.running and not (
-            self.extend(sequence, 0) and self._within_window_pool(sequence, least, plan)
+            self.memory.extend(sequence, 0) and self._within_window_pool(sequence, least, plan)
         ):
             self._preempt(self._queue.weakest(), plan)
         return sequence in self.running
@@ -271,10 +216,10 @@ class Scheduler:
 
     def _within_window_pool(self, sequence: Sequence, tokens: int, plan: _Plan) -> int:
         """How many of its next `tokens` can be computed. It takes blocks for them in the sliding layers."""
-        if not (self._windows and sequence.window):
+        if not (self.memory.windows and sequence.window):
             return tokens
         start = sequence.computed + plan.tokens.get(sequence, 0)
-        end = self._windows.cover(sequence.window, start + tokens)
+        end = self.memory.windows.cover(sequence.window, start + tokens)
         item = whole_item_across(sequence.request.prompt.media, end)
         return max(item.start - start, 0) if item else end - start
 
@@ -312,7 +257,7 @@ class Scheduler:
             return sequence.length - sequence.computed - plan.tokens.get(sequence, 0)
         sequence = group.waiting[0]
         found = self._blocks_found.get(sequence, 0)
-        found += len(self.pool.cached_prefix(self._reusable_hashes(sequence)[found:]))
+        found += len(self.memory.pool.cached_prefix(self.memory.reusable_hashes(sequence)[found:]))
         self._blocks_found[sequence] = found
         return sequence.length - found * BLOCK_TOKENS
 
@@ -321,8 +266,8 @@ class Scheduler:
         sequence = group.waiting[0]
         if sequence.pending is not None:  # it was preempted just now, and its prefix has no hash yet
             return False
-        hashes = self._reusable_hashes(sequence)
-        cached = self.pool.cached_prefix(hashes)
+        hashes = self.memory.reusable_hashes(sequence)
+        cached = self.memory.pool.cached_prefix(hashes)
         if len(cached) < len(hashes) and self._is_being_computed(len(cached), hashes[len(cached)], plan):
             return True
         if not (self._reserve(sequence, cached) or self._make_room(group, cached, plan)):
@@ -338,7 +283,7 @@ class Scheduler:
         if sequence.cached_tokens is None:
             sequence.cached_tokens = sequence.computed
             sequence.scheduled_at = time.monotonic()
-            self.counters.prefix_queries += len(sequence.token_ids) if self._reuses(sequence) else 0
+            self.counters.prefix_queries += len(sequence.token_ids) if self.memory.reuses(sequence) else 0
             self.counters.prefix_hits += sequence.computed
 
     def _hold_back_others(self, group: SequenceGroup, plan: _Plan) -> None:
@@ -369,15 +314,15 @@ class Scheduler:
         sequence, weaker = group.waiting[0], self._queue.preemptible_for(group)
         if not weaker:
             return False
-        reused = self._reusable_blocks(sequence, cached)
-        demands = self._demands(sequence, cached[:reused])
+        reused = self.memory.reusable_blocks(sequence, cached)
+        demands = self.memory.demands(sequence, cached[:reused])
         if short := next((each for each in demands if not each.fits()), None):
             weaker = self._queue.preemptible_for_blocks(group, weaker, short.pool.capacity, short.held_by)
         staying = set(self.running).difference(weaker)
         if not all(each.would_fit_beside(staying) for each in demands):
             return False
         # It needs a slot of its own, and one for the saved state that it resumes from.
-        if self.states and not self.states.pool.fits(1 + bool(reused) - len(weaker), ()):
+        if (states := self.memory.states) and not states.pool.fits(1 + bool(reused) - len(weaker), ()):
             return False
         for victim in weaker:
             self._preempt(victim, plan)
@@ -386,90 +331,20 @@ class Scheduler:
         return False
 
     def _reserve(self, sequence: Sequence, cached: list[int]) -> bool:
-        """Gives a sequence its blocks and its state, or nothing."""
-        hashes, reused = self._reusable_hashes(sequence), self._reusable_blocks(sequence, cached)
-        demands = self._demands(sequence, cached[:reused])
-        if len(self.running) >= self._batch_size or not all(each.fits() for each in demands):
-            return False
-        seen = self._prompt_cache.stored_blocks(hashes, len(cached)) if self._prompt_cache else len(cached)
-        if self.states:
-            hold = self.states.hold(hashes[:reused], seen, len(sequence.token_ids))
-            if hold is None:
-                return False
-            self._leases[sequence] = hold
-        if self._windows:
-            sequence.window = self._windows.hold(hashes[:reused], seen, len(sequence.token_ids))
-        sequence.blocks = self.pool.acquire(demands[0].fresh, cached[:reused]) or []
-        sequence.computed = reused * BLOCK_TOKENS
-        if self._prompt_cache:
-            self._prompt_cache.restore(sequence, hashes[:seen], self._leases.get(sequence))
-        if self._windows and sequence.window:
-            self._windows.cover_window(sequence.window, sequence.length)
-        return True
-
-    def _demands(self, sequence: Sequence, reused: list[int]) -> list[_Demand]:
-        demands = [
-            _Demand(self.pool, blocks_for(sequence.length) - len(reused), reused, lambda each: each.blocks)
-        ]
-        if self._windows:
-            fresh, cached = self._windows.demand(sequence.block_hashes[: len(reused)], sequence.length)
-            demands.append(
-                _Demand(
-                    self._windows.pool, fresh, cached, lambda each: each.window.held if each.window else []
-                )
-            )
-        return demands
+        return len(self.running) < self._batch_size and self.memory.reserve(sequence, cached)
 
     def _preempt(self, sequence: Sequence, plan: _Plan) -> None:
         plan.budget += plan.tokens.pop(sequence, 0)
-        self._release(sequence)
+        self.memory.release(sequence)
         self._queue.preempt(sequence)
         self.counters.preemptions += 1
 
-    def _release(self, sequence: Sequence) -> None:
-        if self._prompt_cache:
-            self._prompt_cache.save_all(sequence)
-        self.pool.release(sequence.blocks)
-        if self._windows and sequence.window:
-            self._windows.release(sequence.window)
-        sequence.blocks, sequence.window, sequence.computed, sequence.drafting = [], None, 0, DraftState()
-        if self.states:
-            self.states.release(self._leases.pop(sequence))
-
     def _chunk(self, sequence: Sequence, budget: int) -> ScheduledChunk:
         start, end = sequence.computed, min(sequence.length, sequence.computed + budget)
-        drafts, slots = sequence.drafting.tokens[: budget - (end - start)], None
-        if self.states:
-            leave = 1 if self.waiting else 0  # the next sequence's own slot comes before any copy
-            slots, count = self.states.plan(self._leases[sequence], start, end, len(drafts), leave)
-            drafts = drafts[:count]
-        return ScheduledChunk(sequence, start, end, end == sequence.length, drafts, slots)
-
-    def _reuses(self, sequence: Sequence) -> bool:
-        return self._settings.enable_prefix_caching and not sequence.scores_prompt
-
-    def _reusable_hashes(self, sequence: Sequence) -> list[bytes]:
-        # The last token is always computed, because the next one is sampled from it.
-        return self._hashes(sequence, len(sequence.token_ids) - 1) if self._reuses(sequence) else []
-
-    def _reusable_blocks(self, sequence: Sequence, cached: list[int]) -> int:
-        """Cached blocks can be skipped only up to a saved recurrent state, or to a cached window."""
-        if self._windows:
-            return self._windows.resumable(
-                sequence.block_hashes[: len(cached)], self._windows.pool.__contains__
-            )
-        return self.states.resumable(sequence.block_hashes[: len(cached)]) if self.states else len(cached)
-
-    def _hashes(self, sequence: Sequence, tokens: int) -> list[bytes]:
-        extend_hashes(
-            sequence.block_hashes,
-            sequence.token_ids,
-            tokens,
-            sequence.request.cache_salt,
-            self._hash_overlap,
-            sequence.request.prompt.media,
-        )
-        return sequence.block_hashes[: tokens // BLOCK_TOKENS]
+        drafts = sequence.drafting.tokens[: budget - (end - start)]
+        leave = 1 if self.waiting else 0  # the next sequence's own slot comes before any copy
+        slots, count = self.memory.plan_states(sequence, start, end, len(drafts), leave)
+        return ScheduledChunk(sequence, start, end, end == sequence.length, drafts[:count], slots)
 
 
 class WholePromptScheduler(Scheduler):

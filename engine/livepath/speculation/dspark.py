@@ -14,7 +14,8 @@ from torch import Tensor
 from livepath.errors import ModelError
 from livepath.graph import ForwardBatch, SequenceInput
 from livepath.layers import Attention, ForwardContext, Loader
-from livepath.models.llama import FULL, SLIDING, Llama, LlamaLayer, layer_infos
+from livepath.models.decoder import Llama, LlamaLayer, layer_infos
+from livepath.models.llama import FULL, SLIDING
 from livepath.ops import AttentionMetadata
 from livepath.speculation.dspark_config import DsparkConfig
 from livepath.speculation.proposer import DraftContext, DraftInput, FeatureBuffer, Proposer, extend_drafts

@@ -12,7 +12,8 @@ from livepath.config import EngineSettings, SpeculationSettings, speculation_err
 from livepath.config.speculation import MOST_DRAFT_TOKENS
 from livepath.layers import Loader
 from livepath.models import Model, ModelConfig, open_checkpoint, read_config
-from livepath.models.llama import Llama, LlamaConfig
+from livepath.models.decoder import Llama
+from livepath.models.llama import LlamaConfig
 from livepath.models.qwen import Qwen3OmniConfig
 from livepath.models.qwen3_5 import Qwen35Config
 from livepath.ops import CacheLayout, StateShape, require_memory

@@ -12,7 +12,8 @@ from torch import Tensor
 from livepath.errors import GenerationError
 from livepath.graph import ForwardBatch, SequenceInput
 from livepath.layers import ForwardContext, LayerInfo, Loader
-from livepath.models.llama import FULL, Llama, LlamaConfig
+from livepath.models.decoder import Llama
+from livepath.models.llama import FULL, LlamaConfig
 from livepath.ops import Caches, CacheShape
 from livepath.speculation.proposer import DraftContext, DraftInput, FeatureBuffer, Proposer, extend_drafts
 
