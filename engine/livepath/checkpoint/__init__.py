@@ -9,7 +9,14 @@ from livepath.checkpoint.folder import module_weights
 from livepath.checkpoint.identity import FileIdentity
 from livepath.checkpoint.opening import open_tokenizer, read_checkpoint
 from livepath.checkpoint.pooling import HeadModule, Mode, PoolingSpec, Task
-from livepath.checkpoint.ranges import ExpertStack, FileRange, MatrixSpec, matrix_spec, nth_matrix
+from livepath.checkpoint.ranges import (
+    ExpertStack,
+    FileRange,
+    MatrixSpec,
+    RangeFinder,
+    matrix_spec,
+    nth_matrix,
+)
 from livepath.checkpoint.sharding import Axis, ShardRange
 from livepath.checkpoint.source import using_hub_token
 from livepath.checkpoint.towers import TowerFiles
@@ -29,6 +36,7 @@ __all__ = [
     "Mode",
     "PoolingSpec",
     "QuantizedMatrix",
+    "RangeFinder",
     "ReorderedMatrix",
     "ShardRange",
     "SwitchableAdapter",

@@ -48,16 +48,26 @@ def open_adapter(
     name: str, source: str, base: Checkpoint, family: FamilyFormat, config: Config
 ) -> SwitchableAdapter:
     """`source` is a folder, a GGUF file or a Hub repository. `config` is the model's, with its defaults."""
+    pairs, is_gguf = _read_pairs(source, base, family, config)
+    ignored = family.ignored_prefixes({}, base.config) if family.ignored_prefixes else ()
+    used = {module: pair for module, pair in pairs.items() if not module.startswith(ignored)}
+    return _checked(SwitchableAdapter(name, source, used, is_gguf))
+
+
+def _read_pairs(
+    source: str, base: Checkpoint, family: FamilyFormat, config: Config
+) -> tuple[Mapping[str, LowRankPair], bool]:
+    """Also returns whether they come from a GGUF file."""
     if (file := named_gguf(source, None)) is None:
         folder = locate(source, None)
         if folder.find(ADAPTER_CONFIG):
             pairs = Adapter(source, folder).pairs(family, base.stored_tensors)
             if family.rearranged:
                 pairs = _rearranged(pairs, family.rearranged, config)
-            return _checked(SwitchableAdapter(name, source, pairs, False))
+            return pairs, False
         if (file := default_gguf(folder)) is None:
             raise ModelError(f"{source} is not a LoRA adapter: it has no {ADAPTER_CONFIG} and no GGUF file.")
-    return _checked(SwitchableAdapter(name, source, GgufAdapter(source, file).pairs(family, config), True))
+    return GgufAdapter(source, file).pairs(family, config), True
 
 
 def _rearranged(

@@ -102,10 +102,10 @@ class FolderCheckpoint(Checkpoint):
             labelled = {family.tensor_name(label): stored for label, stored in labelled.items()}
         elif labelled and all(label.startswith(HEADLESS_PREFIXES) for label in labelled):
             labelled, self._prefix = {f"model.{label}": stored for label, stored in labelled.items()}, ""
+        ignored = family.ignored_prefixes(labelled, self.config) if family.ignored_prefixes else ()
         if self._adapter:
             is_tied = self.config.get("tie_word_embeddings", family.ties_embeddings)
-            labelled = self._adapter.merged_into(labelled, family, bool(is_tied))
-        ignored = family.ignored_prefixes(labelled, self.config) if family.ignored_prefixes else ()
+            labelled = self._adapter.merged_into(labelled, family, bool(is_tied), ignored=ignored)
         tensors = canonical_tensors(labelled, ignored)
         return dict(family.rearranged(tensors, self.config)) if family.rearranged else tensors
 

@@ -78,7 +78,8 @@ def read_integer_config(quantization: Mapping[str, Any]) -> IntegerConfig:
         if quantization.get(key):
             _refuse("GPTQ", f"its {key} cannot be applied")
     packing: Literal["gptq", "gptq_v2"] = "gptq" if stored == "gptq" else "gptq_v2"
-    return IntegerConfig(packing, (2, 3, 4, 8), sizes, quantization.get("sym") is not False)
+    # A module with few outputs has zeros that fit several widths, so the stated one comes first.
+    return IntegerConfig(packing, (bits, 2, 3, 4, 8), sizes, quantization.get("sym") is not False)
 
 
 def _compressed_tensors(quantization: Mapping[str, Any]) -> IntegerConfig:

@@ -100,14 +100,19 @@ class Adapter:
         family: FamilyFormat,
         is_tied: bool,
         is_wanted: Callable[[str], bool] | None = None,
+        ignored: tuple[str, ...] = (),
     ) -> dict[str, StoredTensor]:
         """Returns the base model's tensors with the adapter applied. Each is merged when it is read.
 
         `is_wanted` picks the adapter's tensors for a tower, in place of those for the text model.
+        `ignored` are the prefixes of modules that never run, which the base may therefore lack.
         """
         tensors: dict[str, StoredTensor] = {}
         add_once(tensors, ((text_name(label), stored) for label, stored in base.items()))
         modules, replacements = self._read(family, is_wanted)
+        modules = {
+            each: parts for each, parts in modules.items() if not _name(family, each).startswith(ignored)
+        }
         changed = {*replacements, *(_name(family, f"{module}.weight") for module in modules)}
         table = next((tensors[name] for name in EMBEDDING_TENSORS if name in tensors), None)
         if is_tied and table and changed.intersection(EMBEDDING_TENSORS):

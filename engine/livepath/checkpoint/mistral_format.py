@@ -16,6 +16,7 @@ _TURNS = """<s>
   {%- elif message.role == 'tool' %}
     {{- '[TOOL_RESULTS]' + ANSWERS + message.content + '[/TOOL_RESULTS]' }}
   {%- else %}
+    THINKS
     {{- message.content.rstrip(' ') }}
     {%- for call in message.tool_calls | default([]) %}
       WRITES
@@ -31,6 +32,7 @@ _NAME, _ARGUMENTS = (
     "{{- '[TOOL_CALLS]' + call.function.name }}",
     "[ARGS]{{ call.function.arguments | tojson }}",
 )
+_THOUGHT = "{%- if message.reasoning %}[THINK]{{ message.reasoning }}[/THINK]{% endif %}"
 # Which user's turn the tools come before, what opens a tool's result, and how a call is written.
 _VERSIONS = {
     "v7": ("true", _ANSWERED_ID, _LISTED_CALL),
@@ -40,8 +42,10 @@ _VERSIONS = {
 SPECIAL_TOKENS = {"bos_token": "<s>", "eos_token": "</s>"}
 
 
-def mistral_template(version: str) -> str | None:
+def mistral_template(version: str, has_reasoning: bool = False) -> str | None:
+    """`has_reasoning` says that the vocabulary has the markers that Magistral reasons between."""
     if version not in _VERSIONS:
         return None
     offers, answers, writes = _VERSIONS[version]
-    return _TURNS.replace("OFFERS", offers).replace("ANSWERS", answers).replace("WRITES", writes)
+    turns = _TURNS.replace("    THINKS\n", f"    {_THOUGHT}\n" * has_reasoning)
+    return turns.replace("OFFERS", offers).replace("ANSWERS", answers).replace("WRITES", writes)

@@ -84,6 +84,7 @@ def tensors_in(
                 None,
                 partial(locate, label),
                 _DTYPES.get(shard.get_slice(label).get_dtype()),
+                has_whole_rows=True,
             )
             for label in filter(is_wanted, shard.keys())
         }

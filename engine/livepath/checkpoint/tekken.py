@@ -75,7 +75,8 @@ def read_tekken(path: Path) -> TokenizerFiles:
             "merges": _merges(pieces),
         },
     }
-    return TokenizerFiles(json.dumps(definition), mistral_template(config.version), dict(SPECIAL_TOKENS))
+    template = mistral_template(config.version, has_reasoning="[THINK]" in specials)
+    return TokenizerFiles(json.dumps(definition), template, dict(SPECIAL_TOKENS))
 
 
 def _merges(pieces: list[str]) -> list[tuple[str, str]]:

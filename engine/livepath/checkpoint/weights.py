@@ -26,6 +26,9 @@ _NEVER_QUANTIZED = (
     ".conv1d.",
 )
 DRAFT_PREFIX = "mtp."
+# Gemma 4's second table of tokens is half of a small model, and a token needs only one row of it.
+_PER_LAYER_TABLE = "model.embed_tokens_per_layer.weight"
+_FEWEST_VALUES_ON_DISK = 1 << 24
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,7 @@ class StoredTensor:
     dtype: torch.dtype | None = None  # in a safetensors file
     reordered_type: GGMLQuantizationType | None = None  # of its blocks, if it reads as a `ReorderedMatrix`
     is_optional: bool = False  # leaving it unused changes nothing
+    has_whole_rows: bool = False  # a row's bytes are all that it takes to decode it
 
     def file_range(self, first_row: int, rows: int) -> FileRange:
         if self.locate is None:
@@ -59,7 +63,7 @@ class StoredTensor:
 
 
 def is_token_table(name: str) -> bool:
-    return name in (*EMBEDDING_TENSORS, "model.embed_tokens_per_layer.weight")
+    return name in (*EMBEDDING_TENSORS, _PER_LAYER_TABLE)
 
 
 def stays_float32(name: str, shape: tuple[int, ...]) -> bool:
@@ -140,6 +144,17 @@ class Weights:
             ranges = [source.then(partial(_quantized, stored.label, kind)) for source in ranges]
         is_float16 = kind is None and matrix_spec(sample).is_float16
         return ExpertStack(MatrixSpec(stored.type or kind, rows, columns, is_float16), ranges)
+
+    def may_stay_on_disk(self, name: str) -> bool:
+        """Whether it is a large table whose rows a CPU had better read as tokens need them."""
+        if name != _PER_LAYER_TABLE or (stored := self._stored.get(name)) is None:
+            return False
+        is_large = math.prod(stored.shape) >= _FEWEST_VALUES_ON_DISK
+        return is_large and stored.has_whole_rows and stored.locate is not None
+
+    def rows_on_disk(self, name: str, rows: int, columns: int) -> RangeFinder:
+        """Locates a matrix's rows in its file, instead of reading them."""
+        return self._take(name, (rows, columns)).file_range
 
     def spec(self, name: str) -> MatrixSpec:
         """Describes the matrix that `matrix` would return, without reading it."""

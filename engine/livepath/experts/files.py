@@ -1,4 +1,4 @@
-"""A file that experts are read from while the model serves, and that must not change meanwhile."""
+"""A file that weights are read from while the model serves, and that must not change meanwhile."""
 
 import contextlib
 import hashlib
@@ -7,14 +7,16 @@ import os
 import weakref
 from pathlib import Path
 
-from livepath.checkpoint import FileIdentity
+import numpy as np
+
+from livepath.checkpoint import FileIdentity, FileRange, Weight
 from livepath.errors import ModelError, WeightFileError
 
 SECTOR = 4096  # direct I/O takes offsets, sizes and addresses that are multiples of this
 _SAMPLES, _SAMPLE_BYTES = 256, 16 * SECTOR
 
 
-class ExpertFile:
+class WeightFile:
     """An open weight file. Renaming another file over it is harmless, but writing into it is detected."""
 
     def __init__(self, path: Path, identity: FileIdentity, direct: bool) -> None:
@@ -29,6 +31,16 @@ class ExpertFile:
             raise ModelError(f"{path} changed while the model was loading. Load it again.")
         self._status_changed, self._digest = status.st_ctime_ns, self._sampled_digest()
 
+    def read(self, source: FileRange) -> Weight:
+        """Reads and decodes a range at once. The file must not have been opened for direct I/O."""
+        data = np.empty(source.size, np.uint8)
+        try:
+            os.preadv(self.descriptor, [data.data], source.offset)
+        except OSError as error:
+            raise WeightFileError(f"Cannot read {self._path}: {error.strerror}.", self._path) from error
+        self.check_unchanged()  # which also catches a read that was cut short
+        return source.decode(data)
+
     def check_unchanged(self) -> None:
         """Raises if the file has changed. Call it after a read, since a write sets the times first."""
         status = os.fstat(self.descriptor)
@@ -41,7 +53,7 @@ class ExpertFile:
         if not may_be_same or self._sampled_digest() != self._digest:
             change = "been cut short" if identity.size < self._identity.size else "changed"
             raise WeightFileError(
-                f"Cannot read an expert's weights of {self._path}: the file has {change} since the model was "
+                f"Cannot read the weights of {self._path}: the file has {change} since the model was "
                 "loaded, so they may be another model's. Load the model again.",
                 self._path,
             )

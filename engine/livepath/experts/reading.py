@@ -11,7 +11,7 @@ import numpy as np
 from livepath import _native
 from livepath.checkpoint import FileRange, Weight
 from livepath.errors import WeightFileError
-from livepath.experts.files import SECTOR, ExpertFile
+from livepath.experts.files import SECTOR, WeightFile
 
 _THREADS = 4
 
@@ -30,7 +30,7 @@ class ExpertReader:
 
     def __init__(self, experts: Sequence[Sequence[FileRange]], buffers: int, direct: bool) -> None:
         identities = {source.path: source.identity for ranges in experts for source in ranges}
-        self._files = {path: ExpertFile(path, identity, direct) for path, identity in identities.items()}
+        self._files = {path: WeightFile(path, identity, direct) for path, identity in identities.items()}
         self.is_direct = all(file.is_direct for file in self._files.values())
         self.buffers, size = buffers, buffer_bytes(experts)
         memory = mmap.mmap(-1, self.buffers * size, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)

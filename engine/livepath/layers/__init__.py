@@ -1,5 +1,6 @@
 from livepath.layers.attention import Attention, AttentionSpec, QueryGain
 from livepath.layers.delta_net import GatedDeltaNet
+from livepath.layers.disk_embedding import DiskEmbedding
 from livepath.layers.encoder_attention import EncoderAttention, PackedAttention
 from livepath.layers.latent_attention import LatentAttention, LatentSpec
 from livepath.layers.loader import Loader, MoeSpec
@@ -20,6 +21,7 @@ __all__ = [
     "Attention",
     "AttentionSpec",
     "Collectives",
+    "DiskEmbedding",
     "EncoderAttention",
     "ForwardContext",
     "GatedDeltaNet",

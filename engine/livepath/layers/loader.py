@@ -11,6 +11,7 @@ from torch import Tensor
 
 from livepath.checkpoint import Axis, MatrixSpec, ShardRange, Weight, Weights, matrix_spec
 from livepath.experts import ExpertStreaming, Route
+from livepath.layers.disk_embedding import DiskEmbedding
 from livepath.layers.lora import Adapters
 from livepath.layers.tensor_parallel import (
     ParallelExperts,
@@ -19,7 +20,7 @@ from livepath.layers.tensor_parallel import (
     VocabParallelEmbedding,
     partition_heads,
 )
-from livepath.ops import ExpertActivation, ExpertOptions, Experts, ExpertSpecs, Linear, Ops
+from livepath.ops import ExpertActivation, ExpertOptions, Experts, ExpertSpecs, Linear, Ops, stays_on_disk
 
 
 @dataclass(frozen=True)
@@ -117,6 +118,12 @@ class Loader:
             if self.parallel
             else rows
         )
+
+    def lookup_table(self, name: str, tokens: int, width: int) -> Linear | DiskEmbedding:
+        """Loads an embedding that is never multiplied by, and so may stay on disk."""
+        if not stays_on_disk(self.ops, self.weights, label := f"{self.prefix}{name}.weight"):
+            return self.embedding(name, tokens, width)
+        return DiskEmbedding(self.ops, self.weights.rows_on_disk(label, tokens, width), width)
 
     def experts(self, spec: MoeSpec, route: Route) -> Experts:
         """Loads a layer's routed experts: split between the ranks, streamed from disk, or in memory."""

@@ -24,10 +24,11 @@ from torch import Tensor
 from livepath.checkpoint import Wrapper
 from livepath.checkpoint.gguf.architecture import Config, Tensors
 from livepath.checkpoint.wrappers import text_name
-from livepath.graph import ForwardBatch
+from livepath.graph import ForwardBatch, GraphCapturer
 from livepath.layers import (
     Attention,
     AttentionSpec,
+    DiskEmbedding,
     ForwardContext,
     GatedMlp,
     LayerInfo,
@@ -253,24 +254,28 @@ class _PerLayerEmbedding:
     def __init__(self, config: Gemma4Config, loader: Loader, width: int) -> None:
         self._ops, self._width, self._hidden = loader.ops, width, config.hidden_size
         every_layer = config.num_hidden_layers * width
-        self._table = loader.embedding(
+        self._table = loader.lookup_table(
             "embed_tokens_per_layer", config.vocab_size_per_layer_input, every_layer
         )
         self._projection = loader.linear({"per_layer_model_projection": every_layer}, self._hidden)
         gain = loader.floats("per_layer_projection_norm.weight", width) * _HALF_POWER
         self._norm = RmsNorm(loader, width, config.rms_norm_eps, gain=gain)
 
-    def __call__(self, token_ids: Tensor, embedded: Tensor) -> Tensor:
-        inputs = self._projection(embedded, self._hidden**-0.5)
-        self._ops.add(
-            self._norm(inputs, inputs), self._table.embed(token_ids, self._width**0.5 * _HALF_POWER)
+    def __call__(self, capturer: GraphCapturer, token_ids: Tensor, embedded: Tensor) -> Tensor:
+        table, scale = self._table, self._width**0.5 * _HALF_POWER
+        own = (
+            table.embed(capturer, token_ids, scale)
+            if isinstance(table, DiskEmbedding)
+            else table.embed(token_ids, scale)
         )
+        inputs = self._projection(embedded, self._hidden**-0.5)
+        self._ops.add(self._norm(inputs, inputs), own)
         return inputs
 
 
 class Gemma4(Gemma):
     def __init__(self, config: Gemma4Config, loader: Loader) -> None:
-        # Its table is the largest matrix by far, so it loads while there is the most room.
+        # Its table is the largest matrix by far, so if it is held it loads while there is the most room.
         width = config.hidden_size_per_layer_input
         self._per_layer = _PerLayerEmbedding(config, loader.at("model"), width) if width else None
         self._pad_token_id = config.pad_token_id
@@ -285,7 +290,7 @@ class Gemma4(Gemma):
             for first, given in batch.embeddings.items():
                 on_host[first : first + len(given)] = self._pad_token_id
             token_ids = self._ops.indices(on_host)
-        return self._per_layer(token_ids, embedded)
+        return self._per_layer(batch.capturer, token_ids, embedded)
 
 
 def _tensor_name(label: str) -> str:

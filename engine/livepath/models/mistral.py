@@ -12,8 +12,11 @@ from livepath.models.llama import FULL, SLIDING, LlamaConfig
 from livepath.models.llama_gguf import LlamaGguf
 from livepath.ops import CacheLayout
 
-# Mistral Small 3.1 and later, and Ministral 3, wrap their text models in this.
-MISTRAL3 = Wrapper("mistral3", ("vision_tower", "multi_modal_projector"))
+# Mistral Small 3.1 and later, and Ministral 3, wrap their text models in this. Unless a config says
+# otherwise, transformers ties a head that the files do not hold.
+MISTRAL3 = Wrapper(
+    "mistral3", ("vision_tower", "multi_modal_projector"), defaults={"tie_word_embeddings": True}
+)
 
 
 class WindowedConfig(LlamaConfig):

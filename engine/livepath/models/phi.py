@@ -9,6 +9,7 @@ from livepath.checkpoint.gguf.architecture import Config, GgufArchitecture, Name
 from livepath.checkpoint.gguf.metadata import ATTN_FACTOR, ROPE_KEYS, GgufMetadata, rope_metadata
 from livepath.checkpoint.layouts import cut_rows, joined_rows
 from livepath.models.base import Family
+from livepath.models.llama import FULL
 from livepath.models.mistral import WindowedConfig
 
 _TRAINED = "original_max_position_embeddings"
@@ -76,8 +77,13 @@ class Phi3Gguf(GgufArchitecture):
     def metadata(self, config: Config) -> dict[str, Any]:
         return super().metadata(config) | {
             "rope.dimension_count": round(config["head_dim"] * config["partial_rotary_factor"]),
-            "attention.sliding_window": 0,
         }
+
+    def window_metadata(self, config: Config) -> dict[str, Any]:
+        """GGUF has one window for every layer."""
+        if FULL in config["layer_types"]:
+            return {"attention.sliding_window": 0} | super().window_metadata(config)
+        return {"attention.sliding_window": config["sliding_window"]}
 
     def assumed_config(self, config: Config) -> dict[str, Any]:
         return super().assumed_config(config) | {

@@ -36,7 +36,7 @@ from livepath.ops.cache import (
     StateMetadata,
     StateShape,
 )
-from livepath.ops.capacity import explaining_memory_errors, require_memory, weight_sizes
+from livepath.ops.capacity import explaining_memory_errors, require_memory, stays_on_disk, weight_sizes
 from livepath.ops.cuda.opening import chosen_device
 
 __all__ = [
@@ -78,5 +78,6 @@ __all__ = [
     "explaining_memory_errors",
     "ops_for_checkpoint",
     "require_memory",
+    "stays_on_disk",
     "weight_sizes",
 ]

@@ -13,7 +13,15 @@ from livepath.ops.base import Ops
 def weight_sizes(ops: Ops, weights: Weights) -> dict[str, int]:
     """Returns the bytes that each tensor takes once it is loaded, without those of an MTP draft."""
     names = (name for name in weights.shapes() if not name.startswith(DRAFT_PREFIX))
-    return {name: ops.matrix_bytes(weights.spec(name)) for name in names}
+    return {
+        name: 0 if stays_on_disk(ops, weights, name) else ops.matrix_bytes(weights.spec(name))
+        for name in names
+    }
+
+
+def stays_on_disk(ops: Ops, weights: Weights, name: str) -> bool:
+    """A GPU would have to wait for the host to read each step's rows, so it holds every table."""
+    return ops.device.type == "cpu" and weights.may_stay_on_disk(name)
 
 
 def require_memory(

@@ -48,7 +48,7 @@ class OpenedModel:
 
         self.speculation = None
         if (wanted := settings.speculation()) is not None and not pooling.task:
-            self.speculation = plan_speculation(wanted, checkpoint, config)
+            self.speculation = plan_speculation(wanted, checkpoint, config, self.context)
         layout = leader.cache_layout(checkpoint, config) if leader else config.cache_layout()
         if will_load and not leader:
             self._commit_memory_early()

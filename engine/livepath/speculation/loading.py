@@ -64,9 +64,9 @@ class SpeculationPlan:
 
 
 def plan_speculation(
-    settings: SpeculationSettings, target: Checkpoint, config: ModelConfig
+    settings: SpeculationSettings, target: Checkpoint, config: ModelConfig, context: int
 ) -> SpeculationPlan:
-    plan = _plan(settings, target, config)
+    plan = _plan(settings, target, config, context)
     return replace(plan, context=min(filter(None, (plan.context, settings.max_model_len)), default=None))
 
 
@@ -74,7 +74,9 @@ def plan_default_speculation() -> SpeculationPlan:
     return replace(_plan_ngram(SpeculationSettings(method="ngram")), is_default=True)
 
 
-def _plan(settings: SpeculationSettings, target: Checkpoint, config: ModelConfig) -> SpeculationPlan:
+def _plan(
+    settings: SpeculationSettings, target: Checkpoint, config: ModelConfig, context: int
+) -> SpeculationPlan:
     if settings.method == "ngram":
         return _plan_ngram(settings)
     if settings.method == "mtp":
@@ -82,7 +84,7 @@ def _plan(settings: SpeculationSettings, target: Checkpoint, config: ModelConfig
     draft = open_checkpoint(settings.model or "", settings.revision)
     if settings.method == "dspark" or (settings.method is None and is_dspark(draft.config)):
         return _plan_dspark(settings, draft, config)
-    return _plan_draft_model(settings, draft, target, config)
+    return _plan_draft_model(settings, draft, target, config, context)
 
 
 def _draft_tokens(settings: SpeculationSettings, n_predict: Any, default: int | None) -> int:
@@ -141,13 +143,18 @@ def _plan_mtp(settings: SpeculationSettings, target: Checkpoint, config: ModelCo
 
 
 def _plan_draft_model(
-    settings: SpeculationSettings, draft: Checkpoint, target: Checkpoint, target_config: ModelConfig
+    settings: SpeculationSettings,
+    draft: Checkpoint,
+    target: Checkpoint,
+    target_config: ModelConfig,
+    context: int,
 ) -> SpeculationPlan:
     if is_dspark(draft.config):
         raise speculation_error(f"{draft.name} is a DSpark draft, which needs the method dspark")
     config = read_config(draft)
     if not isinstance(config, LlamaConfig) or not isinstance(target_config, LlamaConfig):
         raise speculation_error("the method draft_model is for text models only")
+    config.fit_to(context)
     if config.state_shape() and not target_config.state_shape():
         raise speculation_error(
             f"{draft.name} has recurrent layers, so it can draft only for a model that has too"

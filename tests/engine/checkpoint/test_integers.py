@@ -73,6 +73,12 @@ def test_a_layer_may_have_an_expert_that_is_not_quantised(tmp_path):
     assert_streams(model)
 
 
+def test_a_router_of_eight_experts_has_the_stated_width(tmp_path):
+    """Its zeros fill one word at two, three or four bits."""
+    model, twin = save_quantized("qwen3-moe", tmp_path, GPTQ, wanted=lambda label, _: ".mlp.gate." in label)
+    assert np.abs(prompt_logprobs(model) - prompt_logprobs(twin)).max() < 1e-4
+
+
 def test_act_order_is_replayed_and_counted_as_four_bits(tmp_path):
     model, _ = save_quantized("qwen3", tmp_path, ACT_ORDER)
     llm = open_llm(model)

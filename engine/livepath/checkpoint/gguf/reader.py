@@ -182,7 +182,7 @@ def stored_tensor(label: str, info: TensorInfo) -> StoredTensor:
         return FileRange(info.path, info.identity, info.offset + first * row_bytes, rows * row_bytes, decode)
 
     kind = None if info.type in _FLOATS else info.type
-    return StoredTensor(label, info.shape, partial(_rows, label, info), kind, locate)
+    return StoredTensor(label, info.shape, partial(_rows, label, info), kind, locate, has_whole_rows=True)
 
 
 def _rows(label: str, info: TensorInfo) -> Weight:
