@@ -151,6 +151,15 @@ def test_review_sees_a_lost_guard_a_skip_and_a_test_that_cannot_fail(checkout): 
     assert rules >= {"guard-lost", "relaxed-gate", "test-cannot-fail"}
 
 
+def test_review_sees_a_check_that_is_no_longer_called_and_a_placeholder(checkout):  # noqa: F811
+    checkout.commit("Start", SHOP | {"other.go": "package main\n\nfunc init() { checkStock(1, 2) }\n"})
+    check = "if err := checkStock(wanted, stock); err != nil {\n        return 0, err\n    }"
+    replace(checkout, "shop.go", check, "reserve()")
+    append(checkout, "shop.go", 'func reserve() { panic("not implemented") }\n')
+    rules = {each["rule"] for each in checkout.json("review", "--since", "HEAD")["findings"]}
+    assert rules == {"guard-lost", "stub-in-production"}
+
+
 def test_fix_takes_out_dead_code_with_its_imports_and_types(checkout):  # noqa: F811
     checkout.commit("Start", SHOP)
     before = (checkout.root / "shop.go").read_text()

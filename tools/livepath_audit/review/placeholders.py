@@ -21,11 +21,20 @@ def is_placeholder(function: Function) -> bool:
         return False
     if any(each.matches("call", "todo!") for statement in statements for each in statement.find("call")):
         return statements[0].kind in ("raise", "return", "call")
-    refuses = any(each.kind == "raise" and "NotImplementedError" in each.names for each in statements)
+    refuses = any(each.kind == "raise" and _says_unwritten(each) for each in statements)
     # A method may refuse in order to leave the work to a subclass, and a decorated function to an overload.
     if refuses and "." not in function.name and not function.marks:
         return True
     return (refuses or all(map(_computes_nothing, statements))) and _admits(function)
+
+
+def _says_unwritten(failure: Node) -> bool:
+    """JavaScript and Go have no error of their own for this, so the message says it."""
+    is_plain = not failure.names.isdisjoint({"Error", "panic"})
+    said = (each.text for each in failure.find("string") if is_plain)
+    return "NotImplementedError" in failure.names or any(
+        _ADMISSION.search(each) or each == "unimplemented" for each in said
+    )
 
 
 def _only_logs(statement: Node) -> bool:

@@ -1,9 +1,10 @@
 """Follows the program from its roots: those of production first, and then the tests and examples."""
 
+from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
 
-from livepath_audit.analysis.facts import Root, Stage
+from livepath_audit.analysis.facts import Root, Stage, owner
 from livepath_audit.analysis.javascript.discovery import Discovery, Start, is_program
 from livepath_audit.analysis.javascript.flow.values import At, Function, Level, Obj, Ref, Value, fixed
 from livepath_audit.analysis.javascript.program import Program
@@ -12,6 +13,7 @@ from livepath_audit.analysis.native.graph import names_symbol
 from livepath_audit.project.paths import joined
 from livepath_audit.project.roles import Role
 from livepath_audit.syntax.javascript.grammar import NAME
+from livepath_audit.syntax.native.closure import reachable
 
 
 def add_roots(program: Program) -> None:
@@ -60,11 +62,12 @@ def add_roots(program: Program) -> None:
 def _settle_roles(program: Program, discovery: Discovery) -> None:
     """A file that production imports is production code, whatever it is called."""
     project = program.graph.project
-    surely = {
-        edge.target for edge in program.graph.facts.edges if edge.target.kind == "module" and not edge.doubt
-    }
-    surely.update(root.node for root in program.graph.facts.roots if root.role is Role.PRODUCTION)
-    shipped = {path for path, module in program.modules.items() if module.node in surely}
+    imports = defaultdict(list)
+    for edge in program.graph.facts.edges:
+        if edge.target.kind == "module" and not edge.doubt:
+            imports[owner(edge.source).path].append(edge.target.path)
+    starts = (root.node.path for root in program.graph.facts.roots if root.role is Role.PRODUCTION)
+    shipped = set(reachable(starts, imports.__getitem__))
     for paths, role in ((discovery.support, Role.SUPPORT), (discovery.for_tests, Role.SUPPORT)):
         for path in (each for each in paths if each not in shipped):
             project.set_role(path, role)
@@ -152,5 +155,5 @@ def _entry(program: Program, spec: str) -> None:
             ref.thing for ref in value.cell.refs if isinstance(ref.thing, Function) and not ref.thing.bases
         ):
             program.graph.root(function.node, "entry", Role.PRODUCTION)
-            for owner in (each for each in module.functions if each.bases and each.this is function.this):
-                program.escape(fixed(owner), At(module.node, 1), Level.KEPT)
+            for home in (each for each in module.functions if each.bases and each.this is function.this):
+                program.escape(fixed(home), At(module.node, 1), Level.KEPT)

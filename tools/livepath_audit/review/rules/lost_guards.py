@@ -13,7 +13,7 @@ from livepath_audit.syntax.tree import MODULE, Function, Node
 
 _REPAIR = "Restore it, or say why it can go: `audit: allow guard-lost: WHY`"
 _QUIET_CALLS = ("print", "debug", "info", "warn", "warning", "error", "exception", "print_exc", "log")
-_ENVIRONMENT = {"environ", "getenv", "var", "var_os"}
+_ENVIRONMENT = {"environ", "getenv", "var", "var_os", "Getenv", "process"}
 _SETTING = re.compile(r"(?i)(?:^|[._])(?:args|opts|options|flags|settings|config|conf|cfg)\.")
 
 

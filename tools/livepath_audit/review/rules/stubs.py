@@ -55,6 +55,10 @@ def _placeholders(change: Change) -> Iterator[Hit]:
 
 
 def _runner_detections(function: Function) -> Iterator[Node]:
+    members = function.find("member")
+    yield from (
+        each for each in members if re.fullmatch(r"process\.env\.(?:VITEST|JEST_WORKER_ID)", each.dotted)
+    )
     for node in function.find("string", "call"):
         around = node.parent
         if node.kind == "call":
@@ -70,7 +74,8 @@ def _runner_detections(function: Function) -> Iterator[Node]:
             is_detection = (
                 node.text in _RUNNERS and "sys" in around.names and bool(around.names & {"modules", "argv"})
             )
-        if is_detection or node.matches("string", "_called_from_test"):
+        is_go_test = node.kind == "call" and node.children[0].dotted == "testing.Testing"
+        if is_detection or is_go_test or node.matches("string", "_called_from_test"):
             yield node
 
 

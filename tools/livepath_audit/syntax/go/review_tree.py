@@ -5,7 +5,16 @@ import re
 from livepath_audit.syntax.assertions import NEAR
 from livepath_audit.syntax.go import guards
 from livepath_audit.syntax.go.grammar import CASES, DECLARED, TEST, listed, names_of, own_name, string_of
-from livepath_audit.syntax.native.nodes import Syntax, arms_of, field, first_part, parts, statements, text
+from livepath_audit.syntax.native.nodes import (
+    WORD,
+    Syntax,
+    arms_of,
+    field,
+    first_part,
+    parts,
+    statements,
+    text,
+)
 from livepath_audit.syntax.native.review_tree import NativeReader
 from livepath_audit.syntax.tree import Function, Node, call
 
@@ -17,6 +26,7 @@ _TRANSPARENT = (
     "var_declaration",
     "const_declaration",
 )
+_RETURN_NIL = Node("return", "", 0, Node("constant", "none", 0)).key
 _FAILS = re.compile(r"(?:t|tb|b|f)\.(?:Error|Fatal|Fail)\w*|panic|log\.(?:Fatal|Panic)\w*|os\.Exit")
 _RELATIONS = {
     "Equal": "==",
@@ -48,12 +58,16 @@ class _Reader(NativeReader):
         self.types = {text(each): text(kind) for each, kind in inputs if each} | {
             "return": text(field(syntax, "result"))
         }
+        body = self.block(field(syntax, "body"), self.line(at))
+        # A function that returns only an error has no result, so its last `return nil` says nothing.
+        if self.types["return"] == "error" and body.children[1:] and body.children[-1].key == _RETURN_NIL:
+            body = Node("block", "", body.line, *body.children[:-1])
         function = Function(
             name,
             self.line(at),
             self.line(syntax),
             syntax.end_point[0] + 1,
-            self.block(field(syntax, "body"), self.line(at)),
+            body,
             [text(each) for each, _ in inputs if each],
             types=self.types,
             is_test=self.in_tests and bool(TEST.fullmatch(text(at))),
@@ -130,6 +144,20 @@ class _Reader(NativeReader):
     def _steps(self, statement: Syntax) -> list[Node]:
         """What an `if` declares before its condition is read as a statement of its own."""
         start = field(statement, "initializer") if statement.type == "if_statement" else None
+        # Outside tests, `if err := check(); err != nil { return err }` is the call that may raise.
+        called = field(start, "right") if start and len(parts(field(start, "left"))) == 1 else None
+        steps = statements(field(statement, "consequence"))
+        is_passed_on = (
+            len(steps) == 1 and steps[0].type == "return_statement" and not field(statement, "alternative")
+        )
+        if (
+            called
+            and is_passed_on
+            and not self.in_tests
+            and guards.tests_an_error(field(statement, "condition"))
+            and text(field(start, "left")) in WORD.findall(text(steps[0]))
+        ):
+            return self.nodes([called])
         return self.nodes([start, statement])
 
     def _conditional(self, syntax: Syntax, line: int) -> Node:
@@ -137,7 +165,7 @@ class _Reader(NativeReader):
         for arm in filter(None, arms_of(syntax)):
             steps = [node for each in statements(arm) for node in self._steps(each)]
             if arm == refusing and steps[-1].kind != "raise":
-                steps[-1] = Node("raise", "", steps[-1].line, steps[-1])
+                steps[-1] = Node("raise", "", steps[-1].line, *(steps[-1].children or [steps[-1]]))
             arms.append(Node("block", "", self.line(arm), *steps))
         return Node("if", "", line, *self.fields(syntax, "condition"), *arms)
 

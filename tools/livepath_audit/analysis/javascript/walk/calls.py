@@ -117,6 +117,8 @@ class Calls(Assignments):
             program.watch(source, partial(self._give_this, self.operand(holder)))
         if callee.type != "member_expression":
             return program.call(source, call)
+        if holder and holder.type == "super":  # The base's method may build a subclass with `new this()`.
+            program.watch(program.load(source, call.name, call.at), partial(self._give_this, self.this))
         if call.is_new:
             return program.call(program.load(source, call.name, call.at), call)
         if call.name in ("then", "catch", "finally"):

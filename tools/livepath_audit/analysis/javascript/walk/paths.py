@@ -20,6 +20,8 @@ _NAMED_BY_PATH = "a path names its file"
 _OWN_FOLDER = re.compile(
     r"_*dirname|import\.meta\.(?:dirname|dir)|(?:\w+\.)?dirname\(.*(?:import\.meta|filename).*"
 )
+# A script for building or releasing names folders in order to copy them.
+_CHORE = re.compile(r"(?:^|/)(?:scripts?|tools)/[^/]+$")
 _MOST_STEPS = 6
 
 
@@ -102,7 +104,8 @@ class Paths(State):
         resolver, own = self.program.resolver, self.file.path
         for base in (posixpath.dirname(own), resolver.home_of(own)):
             folder = joined(base, re.sub(r"^\*?/", "", pattern))
-            is_whole = folder in resolver.packages or posixpath.basename(folder) in ("src", "lib")
+            holds_package = any(is_within(each, folder) for each in resolver.packages)
+            is_whole = holds_package or posixpath.basename(folder) in ("src", "lib")
             if folder in resolver.folders and not (is_within(own, folder) or is_whole):
                 return [path for path in resolver.sources if is_within(path, folder)]
         return []
@@ -124,7 +127,11 @@ class Paths(State):
             if not paths and pattern.startswith("/") and "*" not in pattern:  # It is a URL.
                 paths = self.program.resolver.ending_with(pattern)
         else:
-            paths = self._in_folder(pattern.removesuffix("/**/*").removesuffix("/*")) if may_be_folder else []
+            paths = (
+                self._in_folder(pattern.removesuffix("/**/*").removesuffix("/*"))
+                if may_be_folder and not _CHORE.search(self.file.path)
+                else []
+            )
         # A test may start one program. The globs in a tool's settings only say what it checks.
         is_shipped = self.graph.stage is Stage.PRODUCTION
         for path in paths if is_shipped or (len(paths) == 1 and "*" not in pattern) else ():
