@@ -42,6 +42,7 @@ class Program(Modules):
         ]
         self.accessors = {name for code in resolver.sources.values() for name in _ACCESSOR.findall(code)}
         self.most_literals = _FEWER_LITERALS if sum(map(len, shipped)) > _LARGE else self.most_literals
+        self.steps_left += sum(map(len, resolver.sources.values())) // 2
         self.replaced = {name for code in shipped for name in _PROVIDED.findall(code)}
         for path, code in resolver.sources.items():
             if graph.project.role(path) is not Role.TEST and _may_be_script(code):

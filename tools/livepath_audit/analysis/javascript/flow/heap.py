@@ -28,7 +28,7 @@ from livepath_audit.analysis.values import leaves
 from livepath_audit.syntax.native.closure import reachable
 
 # A set turns away the values past this many. They escape, which costs precision and loses no call.
-_MOST_VALUES = 200
+_MOST_VALUES, _FEWEST_VALUES = 200, 3
 _LITERALS = ("plain", "props", "array", "map")
 _OF_EVERY_OBJECT = frozenset(
     {
@@ -51,6 +51,8 @@ class Heap(ABC):
         self.always = At(graph.start, 0)
         # As `_MOST_VALUES`, for the objects and arrays that are written out. Most of them are only data.
         self.most_literals = 24
+        # Once this many values have been passed on, every set is kept small, so that cost stays linear.
+        self.steps_left = 200_000
         # The tests of branches, and the parameters with defaults. Only the stores that they read are kept.
         self.wanted: list[Term] = []
         self._grown: deque[Cell] = deque()
@@ -92,7 +94,8 @@ class Heap(ABC):
             return
         cell.known.add(ref)
         if len(cell.refs) >= self.most_literals and isinstance(thing := ref.thing, Obj):
-            is_spare = thing.kind in _LITERALS or self.graph.stage is Stage.UNREACHED
+            is_frugal = self.steps_left < 0 or self.graph.stage is Stage.UNREACHED
+            is_spare = thing.kind in _LITERALS or bool(ref.doubt) or is_frugal
             if is_spare or len(cell.refs) >= _MOST_VALUES:
                 self.turn_away(ref)
                 self.add(cell, Ref(OUTSIDE))
@@ -117,6 +120,9 @@ class Heap(ABC):
             cell = self._grown.popleft()
             ref = cell.refs[cell.passed_on]
             cell.passed_on += 1
+            self.steps_left -= len(cell.watchers)
+            if self.steps_left < 0:
+                self.most_literals = _FEWEST_VALUES
             for watcher in cell.watchers[:]:
                 if not isinstance(watcher, Cell):
                     watcher(ref)
