@@ -71,7 +71,7 @@ def chat(
         elif line:
             try:
                 if line.partition(" ")[0] == "/image":
-                    images.append(_image_part(engine, line.removeprefix("/image").strip()))
+                    images.append(_image_part(engine, settings, line.removeprefix("/image").strip()))
                     continue
                 turns, images = [*history, {"role": "user", "content": [*images, line]}], []
                 answer = _print_answer(engine, turns, params)
@@ -96,8 +96,10 @@ def _read_line(prompt: str) -> str:
         raise RequestError(f"The input is not valid {error.encoding} text.") from error
 
 
-def _image_part(engine: "Engine", name: str) -> "Message":
+def _image_part(engine: "Engine", settings: EngineSettings, name: str) -> "Message":
     """The file is read once, so that the conversation outlasts it."""
+    from livepath.inputs.images import open_image
+
     if not engine.info.serves("vision"):
         raise RequestError("This model does not take images.")
     if not name:
@@ -106,9 +108,13 @@ def _image_part(engine: "Engine", name: str) -> "Message":
     spellings = (name, name.strip("'\""), re.sub(r"\\(.)", r"\1", name))
     path = next(filter(os.path.exists, map(os.path.expanduser, spellings)), name)
     try:
-        return {"type": "image", "image": Path(path).read_bytes()}
+        data = Path(path).read_bytes()
+        open_image(data, settings.max_image_pixels)
     except OSError as error:
         raise RequestError(f"Cannot read {path}: {error.strerror}.") from error
+    except ValueError as error:
+        raise RequestError(f"Cannot read {path}: {error}.") from error
+    return {"type": "image", "image": data}
 
 
 def _print_answer(engine: "Engine", turns: "list[Message]", params: "SamplingParams") -> "Answer":

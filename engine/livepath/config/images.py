@@ -30,6 +30,9 @@ class ImageSettings(Settings):
     max_image_pixels: int = setting(
         8192 * 8192, "Most pixels in one image file.", bounds=(1, _MOST_THAT_PILLOW_OPENS), size=True
     )
+    max_prompt_pixels: int = setting(
+        1 << 30, "Most pixels in all the image files of one prompt.", bounds=(1, 1 << 46), size=True
+    )
     encoder_cache_bytes: int = setting(
         256 << 20,
         "Memory for images that have been encoded, in bytes.",

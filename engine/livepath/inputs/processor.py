@@ -2,7 +2,6 @@
 
 import copy
 import hashlib
-import math
 import random
 import threading
 from collections.abc import Iterable, Mapping, Sequence
@@ -120,10 +119,12 @@ class InputProcessor:
         return Prompt(self.checked_ids(tokens, "prompt"))
 
     def image_prompt(
-        self, prompt: str | Iterable[object], parts: Iterable[ImagePart], options: Mapping[str, Any] | None
+        self, prompt: str | Iterable[object], parts: Sequence[ImagePart], options: Mapping[str, Any] | None
     ) -> Prompt:
         """A text or token ids, which must have the model's marker for each image."""
         images = self._prompt_images(options, "prompt")
+        for part in parts:
+            images.check(part)
         for part in parts:
             images.add(part)
         if not isinstance(prompt, str):
@@ -136,7 +137,7 @@ class InputProcessor:
     def _prompt_images(
         self, options: Mapping[str, Any] | None, param: str, count_only: bool = False
     ) -> PromptImages:
-        context = math.inf if count_only else self.max_model_len
+        context = None if count_only else self.max_model_len
         return PromptImages(self._images, self.tokenizer, self._settings, options, context, param)
 
     def infill(self, param: str) -> Infill:
@@ -148,7 +149,11 @@ class InputProcessor:
     def chat_prompt(self, conversation: Conversation, count_only: bool = False) -> Prompt:
         self.check_generates()
         images = self._prompt_images(conversation.image_options, "messages", count_only)
-        messages = with_images_replaced(conversation.messages, images.add, not isinstance(self._images, str))
+        messages = with_images_replaced(
+            conversation.messages, images.check, not isinstance(self._images, str)
+        )
+        if images:  # all are within the limits, so they are worth decoding
+            messages = with_images_replaced(conversation.messages, images.add, takes_images=True)
         limit = TokenLimit(self.tokenizer, self.max_model_len, "messages", count_only)
         render = partial(self._rendered, conversation, limit, images)
         if self.audio_processor:

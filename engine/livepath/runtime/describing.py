@@ -43,6 +43,7 @@ def model_info(model: OpenedModel, weights: Weights) -> ModelInfo:
         vocab_size=model.config.vocab_size,
         weight_bytes=sum(sizes.values()) + 2 * sum(each.parameters for each in model.adapters),
         expert_bytes=sum(size for name, size in sizes.items() if ".experts." in name),
+        tower_bytes=model.image_processor.tower.expected_bytes() if model.image_processor else 0,
         block_bytes=0 if model.reads_whole_prompts else blocks.total,
         context_bytes=0
         if model.reads_whole_prompts

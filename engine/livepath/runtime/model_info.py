@@ -25,6 +25,7 @@ class ModelInfo:
     vocab_size: int
     weight_bytes: int  # in memory
     expert_bytes: int  # the part of them that can be streamed from disk
+    tower_bytes: int  # of a vision tower, which is loaded beside them when an image comes
     block_bytes: int  # of the KV cache
     context_bytes: int  # of a KV cache that holds one whole context
     step_bytes: int  # what a model that reads whole prompts needs for its longest, in place of a cache

@@ -40,6 +40,9 @@ def total_budget(server: ServerSettings, settings: EngineSettings) -> int:
 def allot(info: ModelInfo, settings: EngineSettings, budget: int) -> Allotment:
     """Sizes the caches that the settings leave open. Raises if the model would not fit even alone."""
     size = info.weight_bytes + info.step_bytes + _BASE_BYTES + _BYTES_PER_TOKEN * info.vocab_size
+    encoded_images = min(settings.encoder_cache_bytes, budget // 32)
+    if info.tower_bytes:
+        size += info.tower_bytes + encoded_images
     experts = settings.expert_cache_bytes
     if experts is None and info.expert_bytes and size > budget - budget // 8:
         experts = max(1, (budget - (size - info.expert_bytes)) * 2 // 3)
@@ -72,6 +75,7 @@ def allot(info: ModelInfo, settings: EngineSettings, budget: int) -> Allotment:
         expert_cache=experts,
         state_cache_memory_bytes=states,
         kv_cache_memory_bytes=cache or None,
+        encoder_cache_bytes=encoded_images,
         gpu_memory_utilization=None,
     )
     return Allotment(fixed, size)

@@ -9,7 +9,7 @@ import weakref
 from dataclasses import replace
 
 from livepath.config import ListedModel, ServerSettings
-from livepath.errors import LivepathError
+from livepath.errors import LivepathError, SettingsError
 from livepath.machine import in_units, return_freed_memory
 from livepath.outputs.format_check import report_formats
 from livepath.runtime.describing import describe_model
@@ -100,7 +100,15 @@ class ServedModel:
             settings = replace(settings, max_model_len=limit)
             info = replace(info, context=info.context - info.own_context + limit)
         self.info = info
-        self.allotment = allot(info, settings, budget)
+        try:
+            self.allotment = allot(info, settings, budget)
+        except SettingsError:
+            if not info.tower_bytes:
+                raise
+            capabilities = tuple(each for each in info.capabilities if each != "vision")
+            self.info = info = replace(info, capabilities=capabilities, tower_bytes=0)
+            self.allotment = allot(info, replace(settings, language_model_only=True), budget)
+            _log.warning("%s will not take images: --memory-budget has no room for its tower.", self.name)
 
     def load(self) -> LoadedModel:
         settings = self.allotment.settings if self.allotment else self._listed.settings

@@ -13,7 +13,7 @@ from livepath.config import EngineSettings
 from livepath.errors import LivepathError, ModelError
 from livepath.layers import Loader
 from livepath.machine import in_units
-from livepath.ops import Ops, explaining_memory_errors, require_memory
+from livepath.ops import Ops, explaining_memory_errors, require_memory, weight_sizes
 from livepath.vision.base import Pixels, Tower
 from livepath.vision.registry import Vision
 
@@ -37,6 +37,10 @@ class LazyTower(Collector):
                 _log.error("The vision tower cannot be loaded: %s", error)
                 raise ModelError(f"The vision tower cannot be loaded: {error}") from error
 
+    def expected_bytes(self) -> int:
+        """The memory that it will take once it is loaded, from the shapes of its weights."""
+        return sum(weight_sizes(self._ops, self._vision.open_weights()).values())
+
     def encode(self, pixels: Pixels) -> Tensor:
         assert self._tower is not None
         return self._tower.encode(pixels)
@@ -48,9 +52,8 @@ class LazyTower(Collector):
 
     def _loaded(self) -> Tower:
         ops, weights = self._ops.for_vision_tower(), self._vision.open_weights()
-        if (
-            ops.device_memory_left() is None
-        ):  # a GPU's cache has taken its share, and the tower goes beside it
+        # A GPU's cache has taken its share, and the tower goes beside it.
+        if ops.device_memory_left() is None:
             require_memory("It", self._settings, ops, weights)
         before = ops.weight_bytes.total()
         with explaining_memory_errors("It", ops):

@@ -32,8 +32,9 @@ class SiglipConfig(TransformerConfig):
 
     @model_validator(mode="after")
     def _check_grid(self) -> Self:
-        if not self.merge_size or self.image_size % (self.patch_size * self.merge_size):
-            raise ValueError("image_size must be a whole number of tokens' patches")
+        side = self.image_size // self.patch_size
+        if not (side and self.merge_size) or side % self.merge_size:
+            raise ValueError("the patches along image_size must make a whole number of tokens")
         return self
 
     def rearranged(self, tensors: dict[str, StoredTensor], is_gguf: bool) -> dict[str, StoredTensor]:
@@ -66,9 +67,10 @@ class Siglip:
         self._attention = EncoderAttention(loader.ops, config.num_attention_heads, config.head_size, side**2)
 
     def __call__(self, pixels: Pixels) -> Tensor:
-        """Returns a row for each patch."""
+        """Returns a row for each patch. Pixels past the last whole one go unread, as in SmolVLM's 2.2B."""
         config = self._config
-        patches = patch_values(pixels, config, config.patch_size, config.merge_size)
+        side = config.image_size - config.image_size % config.patch_size
+        patches = patch_values(pixels[:side, :side], config, config.patch_size, config.merge_size)
         residual = self._embedding(on_device(self._ops, patches))
         self._ops.add(residual, self._positions)
         for layer in self._layers:

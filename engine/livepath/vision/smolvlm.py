@@ -1,10 +1,10 @@
 """SmolVLM and Idefics3: square tiles and then the whole image, through SigLIP and a pixel shuffle."""
 
 from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 from PIL.Image import Image, Resampling
-from pydantic import BaseModel, Field, PositiveInt
+from pydantic import BaseModel, Field, PositiveInt, model_validator
 from torch import Tensor
 
 from livepath.checkpoint import TowerFiles
@@ -35,7 +35,14 @@ class SmolVlmConfig(SiglipConfig):
     scale_factor: PositiveInt = 2
     resample: Resampling = Resampling.LANCZOS
     size: _Edge = _Edge(longest_edge=4 * 364)
+    max_image_size: _Edge | None = None  # the processor's size for a tile
     do_image_splitting: bool = True
+
+    @model_validator(mode="after")
+    def _check_tile(self) -> Self:
+        if self.max_image_size and self.max_image_size.longest_edge != self.image_size:
+            raise ValueError("the processor's max_image_size must be the tower's image_size")
+        return self
 
     @classmethod
     def keys_from_gguf(cls, files: TowerFiles) -> dict[str, Any]:

@@ -104,6 +104,7 @@ def claiming(width, height):
             r"9000 by 9000, which is over the limit of 67108864 pixels \(--max-image-pixels",
         ),
         (claiming(60_000, 60_000), "over the limit of 67108864 pixels"),
+        (claiming(60_000_000, 1), "60000000 by 1, and a side may be 65535 at most"),
         (saved(WIDE)[:-200], "truncated or damaged"),
         (saved(WIDE)[:500] + b"\0" * 4 + saved(WIDE)[504:], "truncated or damaged"),
         (JPEG[:30], "truncated or damaged"),
@@ -114,7 +115,7 @@ def claiming(width, height):
         ("data:image/png;base64,a!b", "not valid base64"),
         ("https://example.invalid/a.png", "No URL is fetched"),
         ("file:///a.png", "No URL is fetched"),
-        ("a.png", "not valid base64"),
+        ("a.png", "not valid base64.*give a pathlib.Path"),
     ],
     ids=lambda value: "" if isinstance(value, bytes) else value[:20],
 )
@@ -162,11 +163,18 @@ def test_python_takes_a_path_bytes_or_an_image(llm, tmp_path):
             llm.chat([user({"type": "image", "image": source})])
 
 
-def test_limits_on_a_prompt(llm):
+def test_a_prompt_past_a_limit_is_refused_before_any_image_is_decoded(llm, monkeypatch):
+    monkeypatch.setattr(Image.Image, "resize", lambda *_: pytest.fail("It was decoded."))
+    thin, small = (saved(Image.new("L", size)) for size in ((200, 2), (2, 2)))
+    with pytest.raises(RequestError, match=r"at most 1073741824 pixels in all \(--max-prompt-pixels"):
+        llm.chat([user(*[claiming(8192, 8192)] * 17)])
     with pytest.raises(RequestError, match=r"at most 40 images \(--limit-mm-per-prompt"):
-        llm.chat([user(*[picture(200, 2)] * 41)])
+        llm.chat([user(*[thin] * 41)])
     with pytest.raises(ContextLengthError, match="2070 tokens of images"):
-        llm.chat([user(*[picture(2, 2)] * 30)])
+        llm.chat([user(*[small] * 30)])
+
+
+def test_bad_options_and_shapes_are_refused(llm):
     with pytest.raises(RequestError, match="start the server with --mm-processor-kwargs"):
         llm.chat([user(WIDE)], mm_processor_kwargs={"size": {"longest_edge": 4000}})
     with pytest.raises(RequestError, match="mm_processor_kwargs: do_image_splitting"):

@@ -7,10 +7,14 @@ import gguf
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 from safetensors.torch import load_file, save_file
 
+from livepath.config import EngineSettings, ListedModel, ServerSettings
 from livepath.errors import ModelError, RequestError, SettingsError
 from livepath.replicas.prefixes import prefix_hashes
+from livepath.server.served_model import ServedModel
+from livepath.server.tokens import TokenizeBody, tokenize
 from tests.engine.checkpoint.conftest import hub  # noqa: F401
 from tests.engine.checkpoints import copy_with_weights, edited_copy
 from tests.engine.gguf_files import rewritten, written
@@ -38,6 +42,29 @@ def test_the_tower_is_loaded_by_the_first_image(folder):
     assert metric(llm, "livepath:vision_tower_bytes") == 0
     ask(llm, WIDE)
     assert metric(llm, "livepath:vision_tower_bytes") > 0
+
+
+def test_a_memory_budget_counts_the_tower_or_leaves_it_out(folder, caplog):
+    def described(budget, **settings):
+        settings = EngineSettings(threads=1, kv_cache_memory_bytes=1 << 20, **settings)
+        model = ServedModel(ListedModel(str(folder), ("m",), settings), ServerSettings(), ("",))
+        model.describe(budget)
+        return model
+
+    ask(llm := open_llm(folder, threads=1), WIDE)
+    text, both = described(1 << 30, language_model_only=True), described(1 << 30)
+    tower = both.size - text.size - both.allotment.settings.encoder_cache_bytes
+    assert both.can("vision") and 1 <= tower / metric(llm, "livepath:vision_tower_bytes") < 3
+    tight = described(text.size)
+    assert tight.size == text.size and not tight.can("vision") and "no room for its tower" in caplog.text
+    assert not tight.load().engine.info.serves("vision")
+
+
+def test_counting_tokens_resizes_nothing(folder, monkeypatch):
+    llm, body = open_llm(folder, threads=1), TokenizeBody.read({"messages": [user(WIDE, TALL)]})
+    expected = ask(llm, WIDE, TALL).prompt_token_ids
+    monkeypatch.setattr(Image.Image, "resize", lambda *_: pytest.fail("It was resized."))
+    assert tokenize(body, llm._processor)["tokens"] == expected
 
 
 def test_the_caches_are_keyed_on_the_pixels(folder):
@@ -231,9 +258,11 @@ def test_a_tower_that_cannot_load_fails_only_its_requests(folder, mmproj, tmp_pa
 
 def test_a_model_without_a_usable_tower_still_answers_text(folder, tmp_path, caplog):
     config = json.loads((folder / "config.json").read_text())["vision_config"]
-    odd = edited_copy(folder, tmp_path, vision_config=config | {"hidden_act": "relu"})
+    odd = edited_copy(folder, tmp_path / "odd", vision_config=config | {"hidden_act": "relu"})
+    other_tiles = edited_copy(folder, tmp_path / "tiles", vision_config=config | {"image_size": 26})
     for llm, cause in (
         (open_llm(odd, threads=1), "cannot be used"),
+        (open_llm(other_tiles, threads=1), "cannot be used"),
         (open_llm(folder, language_model_only=True, threads=1), "turned off"),
         (open_llm(folder, limit_mm_per_prompt="image=0,video=0", threads=1), "turned off"),
     ):

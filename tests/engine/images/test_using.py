@@ -141,11 +141,13 @@ def test_the_terminal_attaches_a_file(expected, tmp_path):
     from livepath.cli.chat import _CONTROL_CHARACTERS, chat
 
     WIDE.save(tmp_path / "my photo.png")
-    lines = f"/image {tmp_path}/none.png\n/image '{tmp_path}/my photo.png'\n{QUESTION}\n"
+    WIDE.save(tmp_path / "a.bmp")
+    files = [f"{tmp_path}/none.png", f"'{tmp_path}/my photo.png'", f"{tmp_path}/a.bmp"]
+    lines = "".join(f"/image {file}\n" for file in files) + f"{QUESTION}\n"
     flags = [str(tower_folder("smolvlm")), "--temperature=0", f"--max-tokens={TOKENS}", "--threads=1"]
     result = CliRunner().invoke(chat, flags, input=lines)
     assert result.stdout == _CONTROL_CHARACTERS.sub("", expected[0]) + "\n"
-    assert "none.png: No such file" in result.stderr
+    assert "none.png: No such file" in result.stderr and "a.bmp: it is not a PNG" in result.stderr
 
 
 def test_the_chat_page_attaches_keeps_and_sends_images(browser, url):  # noqa: F811

@@ -48,6 +48,11 @@ _SMOL = {
     "images": ("Idefics3", _COLOURS | {"size": {"longest_edge": 60}, "max_image_size": {"longest_edge": 24}}),
     "config": {"text_config": _TEXT, "vision_config": _SIGLIP | {"image_size": 24}, "scale_factor": 2},
 }
+# As in the 2.2B models, whose patches of 14 pixels do not fill their tiles of 384.
+_RAGGED = {
+    "images": ("Idefics3", {"size": {"longest_edge": 76}, "max_image_size": {"longest_edge": 38}}),
+    "config": {"text_config": _TEXT, "vision_config": _SIGLIP | {"image_size": 38}, "scale_factor": 3},
+}
 
 _MROPE = {"rope_type": "default", "rope_theta": 500.0, "mrope_interleaved": True}
 _QWEN_TEXT = _TEXT | {"rope_parameters": _MROPE | {"mrope_section": [7, 5, 4]}}
@@ -118,6 +123,7 @@ _GEMMA4 = {
 # Each one's model_type, and the rest of its recipe.
 TOWERS = {
     "smolvlm": ("idefics3", _SMOL),
+    "smolvlm-large": ("idefics3", _SMOL | _RAGGED),
     "qwen3-vl": ("qwen3_vl", _QWEN | {"config": _DEEPSTACK | {"text_config": _QWEN_TEXT}}),
     "qwen3-vl-moe": ("qwen3_vl_moe", _QWEN | {"config": _DEEPSTACK | {"text_config": _QWEN_TEXT | _EXPERTS}}),
     "qwen3.5": ("qwen3_5", _QWEN | {"config": {"text_config": _QWEN35_TEXT, **_DEEPSTACK}}),

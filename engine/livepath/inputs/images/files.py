@@ -14,6 +14,8 @@ from PIL import ExifTags, Image, UnidentifiedImageError
 
 _FORMATS = ("PNG", "JPEG", "WEBP", "GIF")
 _SIGNATURES = (b"\x89PNG", b"\xff\xd8", b"RIFF", b"GIF8")
+# JPEG's and GIF's own limit. Resizing takes memory in proportion to a side, however thin the image is.
+_LONGEST_SIDE = 65_535
 _URL_SAFE = str.maketrans("-_", "+/", " \t\r\n")
 _UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -44,6 +46,8 @@ def open_image(source: object, most_pixels: int) -> Image.Image:
             raise ValueError(f"it is {too_large}") from error
     if image.width * image.height > most_pixels:
         raise ValueError(f"it is {image.width} by {image.height}, which is {too_large}")
+    if max(image.size) > _LONGEST_SIDE:
+        raise ValueError(f"it is {image.width} by {image.height}, and a side may be {_LONGEST_SIDE} at most")
     if 0 in image.size:
         raise ValueError("it has no pixels")
     return image
@@ -59,7 +63,8 @@ def decoded(image: Image.Image) -> Image.Image:
     if image.mode.startswith("I;16"):
         image = _as_eight_bits(image)
     if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+        image = image if image.mode == "RGBA" else image.convert("RGBA")
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image)
     image = image if image.mode == "RGB" else image.convert("RGB")
     return image if orientation is None else image.transpose(orientation)
 
@@ -118,7 +123,8 @@ def _from_base64(text: str) -> bytes:
     try:
         return base64.b64decode(digits + "=" * (-len(digits) % 4), validate=True)
     except ValueError as error:
-        raise ValueError("it is not valid base64, or a data: URL that holds it") from error
+        hint = "" if header else ". Text is never taken for a file's name; in Python, give a pathlib.Path"
+        raise ValueError(f"it is not valid base64, or a data: URL that holds it{hint}") from error
 
 
 def _from_array(array: np.ndarray) -> Image.Image:

@@ -7,12 +7,16 @@ replaced while the prompt is still text, because the newlines of some families m
 import math
 import secrets
 import threading
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import chain, groupby
 from typing import Any, NamedTuple
 
 import numpy as np
+from PIL.Image import Image
 from pydantic import ValidationError
 
 from livepath.config import EngineSettings
@@ -48,7 +52,11 @@ class ImageMarks(NamedTuple):
 
 
 class PromptImages:
-    """The images of one prompt. `support` is the model's processor, or the reason that it has none."""
+    """The images of one prompt. Give all of them to `check`, and then to `add` in the same order.
+
+    `support` is the model's processor, or the reason that it has none. `context` is None for a prompt whose
+    tokens are only counted, which needs no pixels.
+    """
 
     def __init__(
         self,
@@ -56,53 +64,66 @@ class PromptImages:
         tokenizer: Tokenizer,
         settings: EngineSettings,
         options: Mapping[str, Any] | None,
-        context: float,
+        context: int | None,
         param: str,
     ) -> None:
         self._support, self._tokenizer, self._settings = support, tokenizer, settings
         self._options, self._context, self._param = options, context, param
         self.secret = str(secrets.randbits(96))  # digits, which no filter of a template changes
+        self._opened: deque[Image | str] = deque()  # each image that awaits `add`, or what is wrong with it
+        self._count = self._pixels = self._tokens = 0  # of the images that were opened
         self._expansions: list[str] = []  # for each image, with the secret in place of each view
         self._items: list[MultimodalItem] = []  # for each view, as if it began the prompt
 
     def __bool__(self) -> bool:
-        return bool(self._items)
+        return bool(self._opened or self._items)
 
     @property
     def marks(self) -> ImageMarks:
         config, tokens = self._processor.vision.config, self._processor.vision.tokens
         return ImageMarks(self.secret, config.marker(tokens), config.framed_marker(tokens))
 
-    def add(self, part: ImagePart) -> str:
-        """Decodes an image, once its header shows that it is within the limits. Returns the secret."""
+    def check(self, part: ImagePart) -> str:
+        """Opens an image, and refuses the prompt if the headers so far show that it is past a limit."""
         if isinstance(self._support, str):
             raise RequestError(f"{part.name} is not supported. {self._support}", self._param)
-        if len(self._expansions) == (most := self._settings.max_images):
+        if self._count == (most := self._settings.max_images):
             raise RequestError(
                 f"A prompt may have at most {most} image{'s' * (most > 1)} (--limit-mm-per-prompt).",
                 self._param,
             )
-        config = self._config()
-        with _DECODING_TURNS:
-            try:
+        try:
+            with self._reading(part):
                 image = open_image(part.source, self._settings.max_image_pixels)
-                self._check_room(config, Size(*image.size))
-                image = decoded(image)
+                self._check_room(Size(*image.size))
+        except UnreadableImage as error:
+            self._opened.append(error.reason)
+            raise
+        self._opened.append(image)
+        self._count += 1
+        return self.secret
+
+    def add(self, part: ImagePart) -> str:
+        """Decodes the next of the images that were checked. Returns the secret."""
+        opened, config = self._opened.popleft(), self._config
+        if isinstance(opened, str):
+            raise UnreadableImage(part, opened, self._param)
+        with _DECODING_TURNS, self._reading(part):
+            image = decoded(opened)
+            sizes = config.view_sizes(size := Size(*image.size))
+            if self._context is None:
+                views = [np.empty(0, np.uint8)] * len(sizes)
+            else:
                 views = [np.asarray(view) for view in config.views(image)]
-            except RequestError:
-                raise
-            except ValueError as error:
-                raise UnreadableImage(part, str(error), self._param) from error
-        self._expansions.append(config.expansion(self._support.vision.tokens, Size(*image.size), self.secret))
-        for view in views:
-            grid = config.grid(Size(view.shape[1], view.shape[0]))
+        self._expansions.append(config.expansion(self._processor.vision.tokens, size, self.secret))
+        for grid, view in zip(map(config.grid, sizes), views, strict=True):
             item = MultimodalItem(
                 0,
                 math.prod(grid),
                 view,
                 patches=math.prod(grid) * config.merge_size**2,
                 grid=grid if config.has_mrope else None,
-                is_bidirectional=self._support.longest_whole_view > 0,
+                is_bidirectional=self._processor.longest_whole_view > 0,
             )
             self._items.append(item)
         return self.secret
@@ -154,6 +175,16 @@ class PromptImages:
         assert isinstance(self._support, ImageProcessor)
         return self._support
 
+    @contextmanager
+    def _reading(self, part: ImagePart) -> Iterator[None]:
+        try:
+            yield
+        except RequestError:
+            raise
+        except ValueError as error:
+            raise UnreadableImage(part, str(error), self._param) from error
+
+    @cached_property
     def _config(self) -> VisionConfig:
         if not isinstance(self._options, Mapping | None):
             raise RequestError(f"{_OPTIONS} must be an object.", _OPTIONS)
@@ -162,11 +193,11 @@ class PromptImages:
         except ValidationError as error:
             raise RequestError(f"Cannot use {_OPTIONS}: {first_problem(error)}.", _OPTIONS) from error
 
-    def _check_room(self, config: VisionConfig, size: Size) -> None:
+    def _check_room(self, size: Size) -> None:
         """EXIF may yet turn the image, which leaves its number of tokens as it is."""
         tokens, usual = (
             sum(math.prod(each.grid(view)) for view in each.view_sizes(size))
-            for each in (config, self._processor.vision.config)
+            for each in (self._config, self._processor.vision.config)
         )
         if tokens > (most := max(usual, MOST_TOKENS_BY_DEFAULT)):
             raise RequestError(
@@ -174,8 +205,13 @@ class PromptImages:
                 "--mm-processor-kwargs.",
                 _OPTIONS,
             )
-        if (total := tokens + sum(item.end for item in self._items)) > self._context:
-            raise ContextLengthError(total, int(self._context), self._param, f"{total} tokens of images")
+        self._tokens, self._pixels = self._tokens + tokens, self._pixels + math.prod(size)
+        if self._context is not None and (total := self._tokens) > self._context:
+            raise ContextLengthError(total, self._context, self._param, f"{total} tokens of images")
+        if self._pixels > (most := self._settings.max_prompt_pixels):
+            raise RequestError(
+                f"A prompt's images may have at most {most} pixels in all (--max-prompt-pixels).", self._param
+            )
 
     def _check_markers(self, count: int) -> None:
         if count == len(self._expansions):
