@@ -167,7 +167,7 @@ class Calls(Assignments):
             return
         code = text(call)[:500]
         is_located = name not in ("join", "resolve", "URL") or re.search(
-            r"dirname|import\.meta|cwd\(|(?i:root|dir)", code
+            r"require\.resolve|dirname|import\.meta|cwd\(|(?i:root|dir)", code
         )
         for each in (
             parts(first) if (first := first_part(field(call, "arguments"))) and first.type == "array" else ()

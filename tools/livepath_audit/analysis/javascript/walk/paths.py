@@ -132,6 +132,8 @@ class Paths(State):
                 if may_be_folder and not _CHORE.search(self.file.path)
                 else []
             )
+        if may_be_folder and not paths and re.fullmatch(r"\.\.?/[^*]*[\w-]", pattern):  # It has no suffix.
+            paths = [each for each in self._files_like(pattern) if "/index." not in f"/{each}"]
         # A test may start one program. The globs in a tool's settings only say what it checks.
         is_shipped = self.graph.stage is Stage.PRODUCTION
         for path in paths if is_shipped or (len(paths) == 1 and "*" not in pattern) else ():
