@@ -138,7 +138,7 @@ def test_a_disconnect_aborts_running_and_queued_sequences(tiny_url, stream, prom
         assert served_metric(tiny_url, "vllm:kv_cache_usage_perc") > 0
     eventually(
         lambda: served_metric(tiny_url, "vllm:request_success_total", finished_reason="abort") == aborted + 3,
-        30,
+        15,
     )
     eventually(lambda: load(tiny_url) == (0, 0), 30)  # the step that was running ends first
     assert served_metric(tiny_url, "vllm:kv_cache_usage_perc") == 0

@@ -46,5 +46,5 @@ def test_a_stop_string_frees_the_engine(http):
     body = {"prompt": "@endless", "max_tokens": longest, "stop": "again again", "logprobs": 0}
     answer = http.post("/v1/completions", json=body).json()
     assert answer["usage"]["completion_tokens"] == len(answer["choices"][0]["logprobs"]["tokens"]) == 2
-    eventually(lambda: total("num_requests_running") == total("kv_cache_usage_perc") == 0)
+    eventually(lambda: total("num_requests_running") == total("kv_cache_usage_perc") == 0, 10)
     assert steps() - before < 1500
