@@ -121,8 +121,8 @@ def _by_number(item: tuple[str, object]) -> tuple[int, str]:
 def _template(source: Source, config: dict[str, Any]) -> str | None:
     if file := source.find("chat_template.jinja"):
         return read_text(file)
-    # A multimodal model may keep it only with its processor.
-    template = config.get("chat_template") or source.read_object("chat_template.json").get("chat_template")
+    # A multimodal model's processor has its own, and the tokenizer's may then know nothing of images.
+    template = source.read_object("chat_template.json").get("chat_template") or config.get("chat_template")
     if isinstance(template, list):
         named = {entry.get("name"): entry.get("template") for entry in template if isinstance(entry, dict)}
         template = named.get("default")

@@ -109,3 +109,11 @@ def test_magistral_reasons_with_only_its_tekken_file(tmp_path):
         (result,) = llm.chat(messages)
     assert result.prompt == "<s>[INST]Q[/INST][THINK]R[/THINK]A</s>[INST]Q[/INST]"
     assert (result.outputs[0].reasoning, result.outputs[0].content) == ("H", "Y")
+
+
+def test_the_template_of_a_processor_beats_that_of_its_tokenizer(tmp_path):
+    shown = "{{ messages[0].content }}"
+    folder = edited_copy(family_folder("mistral"), tmp_path, "tokenizer_config.json", chat_template=shown)
+    (folder / "chat_template.jinja").unlink()
+    (folder / "chat_template.json").write_text(json.dumps({"chat_template": f"{shown}!"}))
+    assert LLM(folder, threads=1).chat(QUESTION, every_logprob(1, logprobs=None))[0].prompt == "Q!"
