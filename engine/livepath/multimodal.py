@@ -1,16 +1,32 @@
 """The part of a prompt that is not text."""
 
 import hashlib
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 # While a prompt is being built, this stands where an item's placeholder tokens will go.
 PLACEHOLDER = -1
+
+
+class DeferredFeatures(NamedTuple):
+    """Features that are not kept, but made again whenever the encoder needs them."""
+
+    digest: bytes
+    make: Callable[[], NDArray[Any]]
+
+
+Features = NDArray[Any] | DeferredFeatures
+
+
+def digest_of(features: NDArray[Any]) -> bytes:
+    digest = hashlib.sha256(str(features.shape).encode())
+    digest.update(features.data)
+    return digest.digest()
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,7 +38,7 @@ class MultimodalItem:
 
     start: int
     end: int
-    features: NDArray[Any]  # a spectrogram, or RGB bytes as [height, width, 3]
+    features: Features  # a spectrogram, or RGB bytes as [height, width, 3]
     patches: int = 0  # the rows that a vision tower computes, which are more than the item's tokens
     grid: tuple[int, int] | None = None  # its tokens' rows and columns, if the decoder has M-RoPE
     is_bidirectional: bool = False  # its tokens attend to each other both ways, so no step may end inside it
@@ -30,9 +46,11 @@ class MultimodalItem:
 
     @cached_property
     def digest(self) -> bytes:
-        digest = hashlib.sha256(str(self.features.shape).encode())
-        digest.update(self.features.data)
-        return digest.digest()
+        features = self.features
+        return features.digest if isinstance(features, DeferredFeatures) else digest_of(features)
+
+    def encoder_input(self) -> NDArray[Any]:
+        return self.features.make() if isinstance(self.features, DeferredFeatures) else self.features
 
     @property
     def cache_key(self) -> Hashable:

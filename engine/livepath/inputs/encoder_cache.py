@@ -29,7 +29,7 @@ class EncoderCache:
 
     def get(self, item: MultimodalItem, encode: Callable[[NDArray[Any]], Tensor]) -> Tensor:
         if item not in self:
-            self._outputs[item.cache_key] = output = encode(item.features)
+            self._outputs[item.cache_key] = output = encode(item.encoder_input())
             self._bytes += output.nbytes
             self.misses += 1
         self._outputs.move_to_end(item.cache_key)

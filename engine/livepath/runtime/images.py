@@ -5,7 +5,7 @@ import logging
 from livepath.checkpoint import Checkpoint, PoolingSpec
 from livepath.config import EngineSettings
 from livepath.errors import ModelError, SettingsError
-from livepath.inputs.images import ImageProcessor
+from livepath.inputs.images import ImageProcessor, ViewMaker
 from livepath.models import ModelConfig
 from livepath.models.llama import LlamaConfig
 from livepath.ops import Ops
@@ -49,6 +49,7 @@ def open_images(
     return ImageProcessor(
         vision,
         LazyTower(vision, config.hidden_size, ops, settings),
+        ViewMaker(settings.max_image_pixels),
         placeholder if placeholder < config.vocab_size else 0,
         vision.config.longest_view() if config.bidirectional_layer_types() else 0,
     )

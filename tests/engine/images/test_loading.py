@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import tracemalloc
 
 import gguf
 import numpy as np
@@ -12,6 +13,7 @@ from safetensors.torch import load_file, save_file
 
 from livepath.config import EngineSettings, ListedModel, ServerSettings
 from livepath.errors import ModelError, RequestError, SettingsError
+from livepath.inputs.chat_template import Conversation
 from livepath.replicas.prefixes import prefix_hashes
 from livepath.server.served_model import ServedModel
 from livepath.server.tokens import TokenizeBody, tokenize
@@ -65,6 +67,21 @@ def test_counting_tokens_resizes_nothing(folder, monkeypatch):
     expected = ask(llm, WIDE, TALL).prompt_token_ids
     monkeypatch.setattr(Image.Image, "resize", lambda *_: pytest.fail("It was resized."))
     assert tokenize(body, llm._processor)["tokens"] == expected
+
+
+def test_waiting_prompts_hold_small_files_and_not_their_many_pixels(folder):
+    llm, chats = open_llm(folder, threads=1), [[user(picture(3, 3, seed))] for seed in range(24)]
+    finely = {"size": {"longest_edge": 240}}  # 101 views of 1,728 bytes
+    tracemalloc.start()
+    prompts = [llm._processor.chat_prompt(Conversation(each, image_options=finely)) for each in chats]
+    in_arrays = tracemalloc.take_snapshot().filter_traces([tracemalloc.Filter(True, Image.__file__)])
+    tracemalloc.stop()
+    assert 101 * 1728 < sum(trace.size for trace in in_arrays.traces) < len(prompts) * 101 * 1728 / 4
+
+    together = llm.chat(chats[:8], every_logprob(2))
+    lonely = open_llm(folder, threads=1)
+    for each, result in zip(chats, together, strict=False):
+        assert np.array_equal(logprobs(result), logprobs(lonely.chat(each, every_logprob(2))[0]))
 
 
 def test_the_caches_are_keyed_on_the_pixels(folder):

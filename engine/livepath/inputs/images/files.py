@@ -7,9 +7,11 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 from urllib.parse import unquote
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL import ExifTags, Image, UnidentifiedImageError
 
 _FORMATS = ("PNG", "JPEG", "WEBP", "GIF")
@@ -28,20 +30,27 @@ _UPRIGHT = {
 }
 
 
-def open_image(source: object, most_pixels: int) -> Image.Image:
-    """Checks an image without decoding it. Text is never a path, since a client may have sent it."""
+HeldImage = bytes | Image.Image | NDArray[Any]
+
+
+def held(source: object) -> HeldImage:
+    """Reads a file's bytes, from base64 or a `Path`. Text is never a path, since a client may send it."""
+    return source if isinstance(source, Image.Image | np.ndarray) else _file_bytes(source)
+
+
+def open_image(source: HeldImage, most_pixels: int) -> Image.Image:
+    """Checks an image without decoding it."""
     too_large = f"over the limit of {most_pixels} pixels (--max-image-pixels)"
     if isinstance(source, Image.Image):
         image = source
     elif isinstance(source, np.ndarray):
         image = _from_array(source)
     else:
-        data = _file_bytes(source)
         try:
             with _explaining_damage():
-                image = _parse(data)
+                image = _parse(source)
                 if image.width * image.height <= most_pixels:
-                    _parse(data).verify()  # it checks a PNG's checksums, and leaves its object unusable
+                    _parse(source).verify()  # it checks a PNG's checksums, and leaves its object unusable
         except Image.DecompressionBombError as error:
             raise ValueError(f"it is {too_large}") from error
     if image.width * image.height > most_pixels:

@@ -16,15 +16,15 @@ from itertools import chain, groupby
 from typing import Any, NamedTuple
 
 import numpy as np
-from PIL.Image import Image
 from pydantic import ValidationError
 
 from livepath.config import EngineSettings
 from livepath.errors import ContextLengthError, RequestError
-from livepath.inputs.images.files import decoded, open_image
+from livepath.inputs.images.files import HeldImage, decoded, held, open_image
 from livepath.inputs.images.parts import ImagePart, UnreadableImage
+from livepath.inputs.images.views import ViewMaker
 from livepath.inputs.request import Prompt
-from livepath.multimodal import PLACEHOLDER, MultimodalItem
+from livepath.multimodal import PLACEHOLDER, Features, MultimodalItem
 from livepath.text import Tokenizer
 from livepath.vision import LazyTower, Size, Vision, VisionConfig
 from livepath.vision.base import MOST_TOKENS_BY_DEFAULT
@@ -41,6 +41,7 @@ class ImageProcessor:
 
     vision: Vision
     tower: LazyTower
+    view_maker: ViewMaker
     placeholder_id: int
     longest_whole_view: int  # the most tokens that a step must take together, or 0 if it can stop anywhere
 
@@ -70,7 +71,7 @@ class PromptImages:
         self._support, self._tokenizer, self._settings = support, tokenizer, settings
         self._options, self._context, self._param = options, context, param
         self.secret = str(secrets.randbits(96))  # digits, which no filter of a template changes
-        self._opened: deque[Image | str] = deque()  # each image that awaits `add`, or what is wrong with it
+        self._opened: deque[HeldImage | str] = deque()  # each image that awaits `add`, or its fault
         self._count = self._pixels = self._tokens = 0  # of the images that were opened
         self._expansions: list[str] = []  # for each image, with the secret in place of each view
         self._items: list[MultimodalItem] = []  # for each view, as if it began the prompt
@@ -94,12 +95,12 @@ class PromptImages:
             )
         try:
             with self._reading(part):
-                image = open_image(part.source, self._settings.max_image_pixels)
+                image = open_image(source := held(part.source), self._settings.max_image_pixels)
                 self._check_room(Size(*image.size))
         except UnreadableImage as error:
             self._opened.append(error.reason)
             raise
-        self._opened.append(image)
+        self._opened.append(source)
         self._count += 1
         return self.secret
 
@@ -109,14 +110,9 @@ class PromptImages:
         if isinstance(opened, str):
             raise UnreadableImage(part, opened, self._param)
         with _DECODING_TURNS, self._reading(part):
-            image = decoded(opened)
-            sizes = config.view_sizes(size := Size(*image.size))
-            if self._context is None:
-                views = [np.empty(0, np.uint8)] * len(sizes)
-            else:
-                views = [np.asarray(view) for view in config.views(image)]
+            size, views = self._size_and_views(opened)
         self._expansions.append(config.expansion(self._processor.vision.tokens, size, self.secret))
-        for grid, view in zip(map(config.grid, sizes), views, strict=True):
+        for grid, view in zip(map(config.grid, config.view_sizes(size)), views, strict=True):
             item = MultimodalItem(
                 0,
                 math.prod(grid),
@@ -174,6 +170,12 @@ class PromptImages:
     def _processor(self) -> ImageProcessor:
         assert isinstance(self._support, ImageProcessor)
         return self._support
+
+    def _size_and_views(self, source: HeldImage) -> tuple[Size, list[Features]]:
+        if self._context is not None:
+            return self._processor.view_maker.views(source, self._config)
+        size = Size(*decoded(open_image(source, self._settings.max_image_pixels)).size)
+        return size, [np.empty(0) for _ in self._config.view_sizes(size)]
 
     @contextmanager
     def _reading(self, part: ImagePart) -> Iterator[None]:
