@@ -71,6 +71,10 @@ def owner(place: Place) -> Node:
     return place.node if isinstance(place, Branch) else place
 
 
+# The doubt of an edge that a linker assumes because it gave up. What only such edges reach is not checked.
+OUT_OF_WORK = "the analysis reached its limit of work"
+
+
 @dataclass(slots=True, eq=False)
 class Edge:
     """Reaching `source` reaches `target`, once everything in `needs` is reached too."""
@@ -184,6 +188,16 @@ class Counter:
     readers: list[Place] = field(default_factory=list)
 
 
+@dataclass(slots=True, eq=False)
+class UnreadSetting:
+    """A setting that a linker found no production reader of. It is reported if production reaches `place`."""
+
+    kind: Literal["flag", "config field", "environment variable"]
+    name: str
+    place: Place
+    line: int
+
+
 # The module of an export whose name only the build knows. A plain C symbol has an empty one.
 ANY_MODULE = "*"
 
@@ -210,6 +224,7 @@ class Facts:
     stores: list[Store] = field(default_factory=list)
     counters: list[Counter] = field(default_factory=list)
     exports: list[Export] = field(default_factory=list)
+    unread_settings: list[UnreadSetting] = field(default_factory=list)
     # The `--entry` specs and `guards` patterns that matched. One that no language claims is an error.
     matched: set[str] = field(default_factory=set)
     # (path, cause) of a manifest or other side file that could not be used.

@@ -28,6 +28,7 @@ _SERVERS = frozenset(
 # With fewer dead functions than this, a list of them is as quick to read as a guess about roots.
 _FEWEST_DEAD = 12
 _MOST_SUGGESTED = 3
+_COMPONENTS = (".jsx", ".tsx", ".vue", ".svelte")
 
 
 @dataclass(slots=True)
@@ -118,6 +119,8 @@ def _dead_packages(dead: DeadCode, units: list[Unit]) -> Iterator[Doubt]:
         is_api = not dead.project.is_library(paths[0]) and 2 * sum(each.public for each in nodes) > len(nodes)
         if len(nodes) < max(_FEWEST_DEAD, live[package] + 1) or len(paths) < 2 or not (unloaded or is_api):
             continue
+        if live[package] and 2 * sum(each.path.endswith(_COMPONENTS) for each in nodes) > len(nodes):
+            continue  # Kits of components are copied in whole, and most of each stays unused.
         share = f"{len(nodes)} of the {len(nodes) + live[package]} functions in {package or 'the top folder'}"
         line = _likely_entries(dead, unloaded, is_api)
         regions = _regions(dead, nodes)

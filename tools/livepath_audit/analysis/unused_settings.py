@@ -2,6 +2,7 @@
 
 Reads are matched by name in all the files that production loads, so a namesake hides an unused setting.
 Nothing is reported where reflection or a library may read the settings without naming them.
+Python is judged here, from its surveys. The other languages put their answers in the facts.
 """
 
 import re
@@ -9,6 +10,7 @@ from collections.abc import Iterator
 
 from livepath_audit.analysis.dead_code import SETTINGS_FILE, DeadCode
 from livepath_audit.analysis.declared_settings import Declared
+from livepath_audit.analysis.facts import Stage, UnreadSetting, owner
 from livepath_audit.analysis.model import Finding
 from livepath_audit.project.roles import Role
 from livepath_audit.syntax.names import last_part
@@ -22,6 +24,20 @@ def unused_settings(dead: DeadCode) -> Iterator[Finding]:
     # Without all the source, or with only a library's half of it, any setting may have a reader.
     if project.library or any(project.role(path) is Role.PRODUCTION for path in dead.analysis.unread):
         return
+    for each in dead.analysis.facts.unread_settings:
+        node = owner(each.place)
+        if dead.analysis.stage(each.place) <= Stage.OPT_IN and not dead.is_foreign(node.path):
+            yield _finding(each, node.path, node.name)
+    yield from _in_python(dead)
+
+
+def _finding(setting: Declared | UnreadSetting, path: str, symbol: str) -> Finding:
+    problem = f"the {setting.kind} `{setting.name}` is accepted, and production never reads it"
+    return Finding(RULE, path, setting.line, f"{problem}. Use it, or remove it.", symbol)
+
+
+def _in_python(dead: DeadCode) -> Iterator[Finding]:
+    project = dead.project
     loaded = {path: survey for path, survey in dead.surveys.items() if path in dead.loaded}
     declared = [(path, each) for path, survey in loaded.items() for each in survey.settings]
     declared = [(path, each) for path, each in declared if not project.is_library(path)]
@@ -58,10 +74,7 @@ def unused_settings(dead: DeadCode) -> Iterator[Finding]:
     shown = {word for path in templates for word in re.findall(r"\w+", "\n".join(dead.lines(path)))}
     for path, setting in unread:
         if setting.read_as not in shown:
-            problem = f"the {setting.kind} `{setting.name}` is accepted, and production never reads it"
-            yield Finding(
-                RULE, path, setting.line, f"{problem}. Use it, or remove it.", dead.modules[path].name
-            )
+            yield _finding(setting, path, dead.modules[path].name)
 
 
 def _runs(dead: DeadCode, path: str, setting: Declared) -> bool:

@@ -42,9 +42,14 @@ class Started(NamedTuple):
     is_program: bool
 
 
-def started_by(text: str) -> Iterator[Started]:
-    """Each word that may name a file which a command in the text starts. The caller drops the others."""
+def started_by(text: str, has_code: bool = False) -> Iterator[Started]:
+    """Each word that may name a file which a command in the text starts. The caller drops the others.
+
+    With `has_code`, also what inline code loads, as in `node -e`.
+    """
     text = re.sub(r"(?m)(?:^|[ \t])#.*", "", text.replace("\\\n", " "))
+    for path in re.findall(r"""\b(?:require|import)\(\\?["'`](\./[\w./-]+)""", text) if has_code else ():
+        yield Started(path, False)
     # In YAML, the words of a command may stand on lines of their own.
     words = _WORD.findall(
         re.sub(r"\n(?!\s*(?:-\s+[^:\n]*$|args:|CMD\b|[\"']))", " ; ", text, flags=re.MULTILINE)
@@ -65,9 +70,8 @@ def _arguments(words: list[str], takes_one: bool) -> Iterator[str]:
     for before, word in zip(["", *words], words, strict=False):
         if word in _ENDS or (takes_one and word in _RUNS_NO_FILE):
             return
-        is_path = re.search(r"\.[cm]?[jt]sx?$|/|^\.$", word) or (
-            takes_one and before == "" and word.isalnum()
-        )
+        is_first = before in ("", "watch") or before.isdigit() or before.startswith("--")
+        is_path = re.search(r"\.[cm]?[jt]sx?$|/|^\.$", word) or (takes_one and is_first and word.isalnum())
         if before in _LOADS_FIRST:
             yield word
         elif is_path and not word.startswith("-") and before not in _TAKES_A_PATH:

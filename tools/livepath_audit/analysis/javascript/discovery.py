@@ -31,7 +31,7 @@ _TOOL_SETTINGS = re.compile(
     r"(?i)[\w.-]*(?:[.-]conf(?:ig)?|\.workspace)(?:\.\w+)*\.[cm]?[jt]s|sidebars\.\w+|webpack\..*"
 )
 _BUNDLER_SETTINGS = re.compile(
-    r"(?i)webpack|rollup|rolldown|vite\b|tsup|tsdown|esbuild|build|rspack|forge|ecosystem|pm2|gulp"
+    r"(?i)webpack|rollup|rolldown|vite\b|tsup|tsdown|esbuild|build|rspack|forge|ecosystem|pm2|gulp|^next\."
 )
 _DEPLOYMENT = re.compile(
     r"(?:^|/)(?:(?:wrangler|serverless|template|action|vercel|netlify|now|manifest|angular|project|nodemon|pm2|ecosystem"
@@ -40,6 +40,11 @@ _DEPLOYMENT = re.compile(
 _QUOTED_SOURCE = re.compile(r"""["'`(]([^\s"'`()<>]*\.[cm]?[jt]sx?)(?:[?#][^\s"'`]*)?["'`)]""")
 _OTHER_SETTINGS = re.compile(
     r"(?i)^(?!.*(?:[jt]sconfig|package|lock|lint|knip|biome|cover|\.agents/|audit|baseline)).*\.(?:json|ya?ml)$"
+)
+_FOR_TESTS = re.compile(r"(?i)(?<!la)test|(?<!dis)(?<!re)cover|bench|e2e|example")
+_LOADED_FOR_TESTS = re.compile(
+    r"""\b(?:setupFiles\w*|global(?:Setup|Teardown)|reporters?|testEnvironment|moduleNameMapper|transform"""
+    r"""|snapshotSerializers)["']?\s*:\s*(\[[^]]*\]|\{[^}]*\}|.*)"""
 )
 _MOST_SETTINGS = 20_000
 _SERVED = re.compile(r"(?:^|/)(?:static|public|wwwroot)/")
@@ -68,7 +73,7 @@ class Discovery:
         self._files = set(self._project.files)
         # Files that configure a tool, and those that only a test script starts.
         self.support = [p for p in resolver.sources if _is_tool_settings(p, resolver) and self._is_shipped(p)]
-        self.for_tests: list[str] = []
+        self.for_tests = list(filter(self._is_shipped, self._test_helpers()))
 
     def _is_shipped(self, path: str) -> bool:
         return self._project.role(path) is Role.PRODUCTION and not re.search(
@@ -107,16 +112,33 @@ class Discovery:
                 return found
         return None
 
+    def _started(self, word: str, command: str, *folders: str) -> str | None:
+        """A command may run in a folder that it names, or on a file that a Dockerfile has moved."""
+        named = re.findall(r"""(?:\bcd|working[-_]dir\w*:|\bCOPY|\bWORKDIR) +["']?([\w./-]+)""", command)
+        inner = [joined(base, each) for each in dict.fromkeys(named) for base in (folders[0], "")]
+        moved = [posixpath.dirname(each) for each in inner if each.endswith(f"/{posixpath.basename(word)}")]
+        return self._located(word, *([*inner, *folders] if "cd " in command else [*folders, *inner]), *moved)
+
+    def _test_helpers(self) -> Iterator[str]:
+        """The files that a test runner's settings name for it to load."""
+        manifests = (
+            p for p in self._project.files if re.search(r"(?:^|/)(?:package\.json|\.mocharc\.\w+)$", p)
+        )
+        for path in (*self.support, *manifests):
+            for value in _LOADED_FOR_TESTS.findall(self._text(path)):
+                words = re.findall(r"""["'`](?:<rootDir>/)?([\w.-]+[./][\w./-]+)["'`]""", value)
+                yield from filter(None, (self._located(each, posixpath.dirname(path)) for each in words))
+
     def _declared(self, package: Package) -> Iterator[Start]:
         yield from (
             Start(found, "bin") for each in package.paths("bin") if (found := self._located(each, ""))
         )
         seeds = table_at(package.manifest, "prisma")
         for name, command in (*package.scripts.items(), ("seed", str(seeds.get("seed", "")))):
-            for word, runs in started_by(command):
-                if (path := self._located(word, package.folder)) is None or path in self.support:
+            for word, runs in started_by(command, has_code=True):
+                if (path := self._started(word, command, package.folder)) is None or path in self.support:
                     continue
-                if re.search(r"(?i)test|cover|bench|e2e|example", name) or not self._is_shipped(path):
+                if _FOR_TESTS.search(name) or not self._is_shipped(path):
                     self.for_tests += [path] if self._is_shipped(path) else []
                 else:
                     kind = (
@@ -132,7 +154,7 @@ class Discovery:
                 "|".join(glob_pattern(joined(package.folder, each)).pattern for each in model.files)
             )
             for path in filter(wanted.fullmatch, self._resolver.sources):
-                if self._project.role(posixpath.basename(path)) is not Role.TEST and "__tests__" not in path:
+                if not re.search(r"\.(?:test|spec|stories)\.|__(?:tests|mocks)__", path):
                     yield Start(path, "framework", None if model.exports is None else tuple(model.exports))
 
     def entries(self, package: Package) -> list[str]:
@@ -193,13 +215,16 @@ class Discovery:
                 paths = [self._located(each, folder, joined(folder, "src"), home) for each in words]
                 paths += (each for glob in globs for each in self._resolver.matching(path, glob))
                 yield from (
-                    Start(p, "bundle") for p in paths if p and self._is_shipped(p) and p not in self.support
+                    Start(p, "bundle")
+                    for p in paths
+                    if p and self._is_shipped(p) and p not in (*self.support, *self.for_tests)
                 )
             elif is_launcher(path) and path not in self._resolver.units and ".agents/" not in path:
                 folders = (folder, home, *(each.folder for each in self._packages))
-                for word, runs in started_by(self._text(path)):
+                commands = self._text(path)
+                for word, runs in started_by(commands, has_code=path.endswith(("ml", ".sh"))):
                     if (
-                        (found := self._located(word, *folders))
+                        (found := self._started(word, commands, *folders))
                         and self._is_shipped(found)
                         and found not in self.support
                     ):

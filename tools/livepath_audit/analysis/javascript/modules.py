@@ -22,7 +22,12 @@ _BUILT = re.compile(
 )
 _PLATFORMS = ("ios", "android", "native", "web")
 _SERVED = re.compile(r"(?:^|/)(?:static|public|assets|vendor|wwwroot)/")
-_LONGEST_WRITTEN_LINE = 500
+_HOLDS_ALIASES = re.compile(r"(?:^|/)(?:[\w.-]*\.config|webpack|\.babelrc)[\w.-]*$")
+_ALIAS = re.compile(
+    r"""(?:find:\s*["']([^"']+)["'],\s*replacement|["']?((?<![\w@~$#/-])[\w@~$#/-]+)["']?)\s*:\s*"""
+    r"""(?:(?:new )?[\w.]+\((?:[\w.()]+,\s*)?\s*)*["']([\w./-]+)["']"""
+)
+_LONGEST_WRITTEN_LINE, _LONGEST_ALIASES = 500, 2000
 
 
 def glob_pattern(glob: str, star: str = "[^/]*") -> re.Pattern[str]:
@@ -76,6 +81,24 @@ class Resolver:
     @cached_property
     def _all_folders(self) -> set[str]:
         return {folder for path in self.units for folder in parents(path)}
+
+    @cached_property
+    def _aliases(self) -> dict[str, dict[str, str]]:
+        """By folder, the aliases that a bundler's settings or `_moduleAliases` spell out."""
+        found: dict[str, dict[str, str]] = defaultdict(dict)
+        listed = [
+            (f, *e)
+            for f, each in self.packages.items()
+            for e in table_at(each.manifest, "_moduleAliases").items()
+        ]
+        for path in filter(_HOLDS_ALIASES.search, self.sources):
+            for block in re.split(r"\balias\s*:", self.sources[path])[1:]:
+                pairs = _ALIAS.findall(block[:_LONGEST_ALIASES])
+                listed += [(self.home_of(path), first or second, target) for first, second, target in pairs]
+        for folder, name, target in listed:
+            name, target = name.rstrip("/$"), joined(folder, str(target).lstrip("/"))
+            found[folder] = {name: target, f"{name}/*": f"{target}/*"} | found[folder]
+        return dict(found)
 
     def package_of(self, path: str) -> Package | None:
         """A manifest that only sets the type of a folder's modules makes no package."""
@@ -144,6 +167,8 @@ class Resolver:
         for options in (self._options[each] for each in parents(inside) if each in self._options):
             yield from ([each] for each in _mapped(options.aliases, specifier))
             yield from ([joined(base, specifier)] for base in options.bases)
+        for table in (self._aliases[each] for each in parents(inside) if each in self._aliases):
+            yield _mapped(table, specifier)
         package, home = self.package_of(inside), self.home_of(inside)
         imports = table_at(package.manifest, "imports") if package else {}
         yield [joined(home, each) for each in _mapped(imports, specifier)]

@@ -22,6 +22,9 @@ _ACCESSOR = re.compile(r"\b[gs]et\s+[\"']?([\w$#]+)[\"']?\s*\(")
 _PROVIDED = re.compile(
     r"\b(?:provide\s*:|(?:re)?bind\w*(?:<\w+>)?\(|override\w*\(|register\w*\()\s*([A-Z]\w*)"
 )
+# Only a line with no indent is sure to run, whatever the user sets.
+_SETS_VARIABLE = re.compile(r"(?m)^process\.env\.(\w+)\s*(?:\|\||\?\?)?=[^=]")
+_SET_BY_SCRIPT = re.compile(r"\b([A-Z]\w+)=(?!0\b|false\b|\$)\S")
 _IS_MODULE = re.compile(
     r"(?m)^\s*(?:import\s*[\w{*\"']|export\s*[\w{*=])|\brequire\(|\bmodule\.exports\b|^exports\."
 )
@@ -44,6 +47,10 @@ class Program(Modules):
         self.most_literals = _FEWER_LITERALS if sum(map(len, shipped)) > _LARGE else self.most_literals
         self.steps_left += sum(map(len, resolver.sources.values())) // 2
         self.replaced = {name for code in shipped for name in _PROVIDED.findall(code)}
+        running = (code for p, code in resolver.sources.items() if graph.project.role(p) is Role.PRODUCTION)
+        self.settings.assigned = {name for code in running for name in _SETS_VARIABLE.findall(code)}
+        for package in resolver.packages.values():
+            self.settings.assigned.update(_SET_BY_SCRIPT.findall(package.scripts.get("start", "")))
         for path, code in resolver.sources.items():
             if graph.project.role(path) is not Role.TEST and _may_be_script(code):
                 self.read(path)

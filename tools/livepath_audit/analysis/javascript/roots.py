@@ -8,6 +8,7 @@ from livepath_audit.analysis.facts import Root, Stage, owner
 from livepath_audit.analysis.javascript.discovery import Discovery, Start, is_program
 from livepath_audit.analysis.javascript.flow.values import At, Function, Level, Obj, Ref, Value, fixed
 from livepath_audit.analysis.javascript.program import Program
+from livepath_audit.analysis.javascript.unread_settings import unread_settings
 from livepath_audit.analysis.javascript.walk.state import Module
 from livepath_audit.analysis.native.graph import names_symbol
 from livepath_audit.project.paths import joined
@@ -49,23 +50,33 @@ def add_roots(program: Program) -> None:
         program.settle()
     discovery.support += discovery.named_by_tools(unloaded())
     _use_in_bundles(program)
+    program.graph.facts.unread_settings += unread_settings(program)
+    spare = set(unloaded())
     _settle_roles(program, discovery)
     program.graph.stage = Stage.TEST_ONLY
     for path in resolver.sources:
         if (role := project.role(path)) is not Role.PRODUCTION:
             _start(program, Start(path, "test", () if role is Role.TEST else None), role)
     program.settle()
+    # What only a tool's settings import, such as a plug-in of the build, is a part of those settings.
+    for path in spare.intersection(reachable(discovery.support, _imports(program).__getitem__)):
+        project.set_role(path, Role.SUPPORT)
     for path in sorted(offered):
         _watch_exports(program, program.read(path), None, partial(_mark_public, program))
 
 
-def _settle_roles(program: Program, discovery: Discovery) -> None:
-    """A file that production imports is production code, whatever it is called."""
-    project = program.graph.project
+def _imports(program: Program) -> dict[str, list[str]]:
+    """For each file, those that it surely loads."""
     imports = defaultdict(list)
     for edge in program.graph.facts.edges:
         if edge.target.kind == "module" and not edge.doubt:
             imports[owner(edge.source).path].append(edge.target.path)
+    return imports
+
+
+def _settle_roles(program: Program, discovery: Discovery) -> None:
+    """A file that production imports is production code, whatever it is called."""
+    project, imports = program.graph.project, _imports(program)
     starts = (root.node.path for root in program.graph.facts.roots if root.role is Role.PRODUCTION)
     shipped = set(reachable(starts, imports.__getitem__))
     for paths, role in ((discovery.support, Role.SUPPORT), (discovery.for_tests, Role.SUPPORT)):

@@ -100,7 +100,15 @@ def read_compiler_options(
     """By folder. The files of one folder are merged, since any of them may be the one that is built."""
     files, by_name = set(project.files), {each.name: each.folder for each in packages.values()}
     found: dict[str, CompilerOptions] = {}
-    for path in filter(_TSCONFIG.search, project.files):
+    # A file that another refers to may have any name, and applies to the folder of that other too.
+    listed = [(path, posixpath.dirname(path)) for path in filter(_TSCONFIG.search, project.files)]
+    for path, user in list(listed):
+        for each in strings_in(_read(project, path, skipped).get("references")):
+            if (other := joined(user, each)) in files and posixpath.dirname(other) not in packages.keys() - {
+                user
+            }:
+                listed.append((other, user))
+    for path, user in listed:
         chain, settings = [path], dict[str, tuple[str, Any]]()
         for each in chain:
             document, folder = _read(project, each, skipped), posixpath.dirname(each)
@@ -115,9 +123,7 @@ def read_compiler_options(
                 )
                 spellings = (stem, f"{stem}.json", joined(stem, "tsconfig.json"))
                 chain += [each for each in spellings if each in files and each not in chain][:1]
-        _merge(
-            found.setdefault(posixpath.dirname(path), CompilerOptions()), settings, posixpath.dirname(path)
-        )
+        _merge(found.setdefault(user, CompilerOptions()), settings, posixpath.dirname(path))
     return found
 
 

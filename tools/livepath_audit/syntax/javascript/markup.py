@@ -20,7 +20,7 @@ def names_in_markup(code: str) -> list[str]:
         pieces.append(source[done:start])
         done = end
     markup = _STYLES_AND_COMMENTS.sub("", b"".join([*pieces, source[done:]]).decode(errors="replace"))
-    used = [*_EMBEDDED.findall(markup), *_in_braces(markup)]
+    used = [*_EMBEDDED.findall(markup), *_in_braces(markup), *re.findall(r"v-bind\((.*)\)", code)]
     for value, name, directive in _DIRECTIVE.findall(markup):
         used += [value, name, _camel_case(directive)]
     for tag in _TAG.findall(markup):
@@ -30,6 +30,11 @@ def names_in_markup(code: str) -> list[str]:
     names = NAME.findall(" ".join(used))
     # Svelte reads the store `count` as `$count`.
     return [*names, *(each[1:] for each in names if each.startswith("$"))]
+
+
+def script_sources(code: str) -> list[str]:
+    """What the `src` of each script names."""
+    return re.findall(r"""<script\b[^>]{0,300}\ssrc=["']([^"']+)""", _STYLES_AND_COMMENTS.sub("", code))
 
 
 def _camel_case(name: str) -> str:

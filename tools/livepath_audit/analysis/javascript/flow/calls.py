@@ -11,6 +11,7 @@ from livepath_audit.analysis.javascript.flow.values import (
     ANY_KEY,
     ANYTHING,
     NOTHING,
+    OPTIONS,
     OUTSIDE,
     PRIMITIVE,
     At,
@@ -40,6 +41,8 @@ class Calls(Escapes):
         # The names under which the tree defines a getter or a setter anywhere.
         self.accessors: set[str] = set()
         self._unsettled: list[Call] = []
+        # What was put in a collection or a property outside the tree.
+        self.lodged: list[tuple[Value, At]] = []
 
     @abstractmethod
     def call_outside(self, outside: Outside, call: Call) -> None:
@@ -50,6 +53,7 @@ class Calls(Escapes):
         """Call a method that a function, a collection or a holder has of itself. False if it has no such."""
 
     def load(self, source: Value, name: str, at: At) -> Value:
+        self.names_read.add(name)
         if source.cell.is_fixed and source.cell.refs and name not in self.accessors:
             thing = source.cell.refs[0].thing
             if isinstance(thing, Outside):
@@ -90,6 +94,7 @@ class Calls(Escapes):
 
         def of(ref: Ref) -> None:
             if isinstance(thing := ref.thing, Outside):
+                self.has_lost_options |= thing == OPTIONS
                 self.add(result.cell, Ref(PRIMITIVE if thing is PRIMITIVE else OUTSIDE))
             elif thing.kind in ("array", "map"):
                 self.watch(self.field(thing, ANY_KEY), result.cell)
@@ -136,6 +141,7 @@ class Calls(Escapes):
                 self.name_is_used("=" + name, at)
                 is_handler = re.match(r"on[a-zA-Z]", name)
                 self.escape(value, at, Level.KEPT, "" if is_handler else NOT_FOLLOWED)
+                self.lodged.append((value, at))
             elif name == "__proto__":
                 self.watch(value, lambda parent: self.inherit(thing, parent, at))
             else:
@@ -304,13 +310,26 @@ class Calls(Escapes):
     def settle(self) -> None:
         """Propagate to the end. A call that then has no callee is to something that was not followed."""
         self.propagate()
-        while self._unsettled or self._exposed_fields:
+        while self._unsettled or self._exposed_fields or self.lodged:
             self.fill_exposed_fields()
             self.propagate()
             calls, self._unsettled = self._unsettled, []
             for call in (each for each in calls if not each.done):
                 self._call_unknown(call)
             self.propagate()
+            if not (self._unsettled or self._exposed_fields):
+                self._open_plugins()
+
+    def _open_plugins(self) -> None:
+        """An instance that was lodged outside, and of which the tree calls nothing, is for outside code."""
+        lodged, self.lodged = self.lodged, []
+        for ref, at in ((ref, at) for value, at in lodged for ref in value.cell.refs):
+            if isinstance(obj := ref.thing, Obj) and obj.kind == "instance":
+                members = (e.thing for value in obj.fields.values() for e in value.cell.refs)
+                methods = [each for each in members if isinstance(each, Function) and not each.bases]
+                if all(each.walk for each in methods if each.is_member):
+                    self.escape_ref(at, Level.GIVEN, "", ref)
+        self.propagate()
 
     def _call_unknown(self, call: Call) -> None:
         def inherited(ref: Ref) -> None:

@@ -9,11 +9,12 @@ from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
 
-from livepath_audit.analysis.facts import Node, Place, Stage
+from livepath_audit.analysis.facts import OUT_OF_WORK, Node, Place, Stage
 from livepath_audit.analysis.javascript.flow.heap import Heap
 from livepath_audit.analysis.javascript.flow.values import (
     ANY_KEY,
     ANYTHING,
+    OPTIONS,
     OUTSIDE,
     At,
     Call,
@@ -37,6 +38,9 @@ class Escapes(Heap):
         self._names: dict[str, Node] = {}
         self._waiting: dict[str, list[Callable[[Node], None]]] = defaultdict(list)
         self._exposed_fields: list[Value] = []
+        # The properties that are read of anything, and whether parsed options may be read without a name.
+        self.names_read: set[str] = set()
+        self.has_lost_options = False
 
     @abstractmethod
     def construct(self, function: Function, call: Call, ref: Ref) -> Ref:
@@ -49,7 +53,11 @@ class Escapes(Heap):
             function.walk = None
 
     def turn_away(self, ref: Ref) -> None:
-        self.escape_ref(self.always, Level.KEPT, NOT_FOLLOWED, ref)
+        if self.steps_left < 0 and self.graph.stage is Stage.PRODUCTION:
+            # No call of it will be followed any more, so any of its methods may run.
+            self.escape_ref(self.always, Level.GIVEN, OUT_OF_WORK, ref)
+        else:
+            self.escape_ref(self.always, Level.KEPT, NOT_FOLLOWED, ref)
 
     def escape(self, value: Value, at: At, level: Level, doubt: str = "") -> None:
         if value.cell is not ANYTHING.cell:
@@ -58,6 +66,8 @@ class Escapes(Heap):
     def escape_ref(self, at: At, level: Level, doubt: str, ref: Ref) -> None:
         if isinstance(ref.thing, Obj):
             self.edge(at, self.gate(ref.thing, level), doubt or ref.doubt, ref.need)
+        elif ref.thing == OPTIONS:
+            self.has_lost_options = True
 
     def gate(self, obj: Obj, level: Level) -> Node:
         """The junction that stands for "outside code has this object"."""
@@ -180,6 +190,7 @@ class Escapes(Heap):
 
     def name_is_used(self, name: str, at: At) -> None:
         """A property of an unknown value is read here, or written if the name starts with `=`."""
+        self.names_read.add(name)
         if name not in self._names:
             self._names[name] = self.graph.node(name, "", 0)
             for act in self._waiting.pop(name, ()):

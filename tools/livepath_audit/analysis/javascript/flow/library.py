@@ -7,10 +7,14 @@ from functools import partial
 from livepath_audit.analysis.facts import UNKNOWN
 from livepath_audit.analysis.javascript.flow.calls import Calls
 from livepath_audit.analysis.javascript.flow.escapes import NOT_FOLLOWED
+from livepath_audit.analysis.javascript.flow.schemas import CHECKS_ENVIRONMENT
 from livepath_audit.analysis.javascript.flow.settings import Settings
 from livepath_audit.analysis.javascript.flow.values import (
     ANY_KEY,
     ANYTHING,
+    CHECKED_ENVIRONMENT,
+    MAYBE_OPTIONS,
+    OPTIONS,
     OUTSIDE,
     PACKAGE,
     PRIMITIVE,
@@ -30,7 +34,8 @@ from livepath_audit.analysis.javascript.flow.values import (
 )
 from livepath_audit.analysis.javascript.models import Model, model_of
 from livepath_audit.analysis.native.graph import Graph
-from livepath_audit.syntax.native.nodes import words
+from livepath_audit.syntax.javascript.grammar import parameter_name, parameters_of
+from livepath_audit.syntax.native.nodes import Syntax, words
 
 # The globals and Node modules whose members have a meaning here. Those of the first kind only compute.
 _ONLY_COMPUTE = words("console Math Number String Boolean Date RegExp Symbol parseInt parseFloat path assert")
@@ -48,11 +53,16 @@ _RETURN_FIRST = words(
 )
 # An outside function with such a name stores or sends what it is given, and calls no method of it.
 _ONLY_KEEPS = re.compile(
-    r"push|unshift|add|set|set(?!Prototype)[A-Z]\w*|splice|concat|has|includes|indexOf|delete|get|map|flatMap|filter"
+    r"push|unshift|add|set|splice|concat|has|includes|indexOf|delete|get|map|flatMap|filter"
     r"|forEach|find\w*|reduce|some|every|sort|emit|on|once|addEventListener|dispatch|resolve|reject|next|cb|callback"
     r"|done|json|send|render|status|write|save|insert|update|remove|persist|log|info|warn|error|debug|trace"
-    r"|assign|use[A-Z]\w*|createContext|ref|reactive|provide|validate|\w*Error|\w*Exception|all\w*"
+    r"|assign|createContext|ref|reactive|provide|validate|\w*Error|\w*Exception|all\w*"
 )
+# So do React's hooks and setters. As methods of another object, such names install a plug-in.
+_HOOK_OR_SETTER = re.compile(r"(?:use|set)[A-Z]\w*")
+_OF_REACT = re.compile(r"set(?:State|Timeout|Interval)|use(?:State|Ref|Reducer|\w*Effect|ImperativeHandle)")
+_LISTS_STRINGS = words("Object.keys Object.getOwnPropertyNames Reflect.ownKeys")
+_NAMES_OPTIONS = re.compile(r"(?i)opt|arg[sv]|flag|conf|setting|param|^\w$|\.\.\.")
 _ADDS = words("push unshift add set splice fill with toSpliced")
 _PICKS = words("pop shift at get find findLast")
 _KEEPS = words("filter slice sort toSorted reverse toReversed splice fill with toSpliced add set toArray")
@@ -64,6 +74,11 @@ _VISITS = words("find findLast filter some every findIndex findLastIndex forEach
 _DERIVES = words("map flatMap flat concat keys values entries reduce reduceRight")
 
 
+def _checked(given: Ref) -> Ref:
+    is_environment = isinstance(given.thing, Outside) and given.thing.name in _ENVIRONMENTS
+    return Ref(CHECKED_ENVIRONMENT if is_environment else OUTSIDE)
+
+
 class Library(Calls):
     def __init__(self, graph: Graph) -> None:
         super().__init__(graph)
@@ -71,6 +86,8 @@ class Library(Calls):
         # The top-level names of classic scripts, which all the scripts of a page share.
         self.window = Obj("module", "window", "", 0)
         self.script_names: set[str] = set()
+        # The properties of literals whose values read the environment.
+        self.from_environment: list[tuple[Obj, str, Syntax, At]] = []
 
     def global_named(self, name: str) -> Value:
         if name in self.script_names:
@@ -94,6 +111,9 @@ class Library(Calls):
             return SOME_PRIMITIVE
         if own in _ENVIRONMENTS and name != ANY_KEY:
             return primitive(self.settings.variable(name))
+        if outside is CHECKED_ENVIRONMENT:
+            is_result = name in ("data", "value")
+            return fixed(outside) if is_result else Value(ANYTHING.cell, self.settings.checked_variable(name))
         if own.startswith("<options") and (term := self.settings.option(own, name)) is not None:
             return Value(ANYTHING.cell, term)
         if own in WINDOWS and not outside.model:
@@ -104,7 +124,7 @@ class Library(Calls):
             self.name_is_used(name, at)
         if outside.model:
             if name in outside.model.options:
-                return fixed(Outside("<options>"))
+                return fixed(OPTIONS)
             return fixed(Outside(name if name in outside.model.names else "", outside.model))
         return fixed(outside) if own.startswith("<options") and name == "values" else ANYTHING
 
@@ -113,14 +133,33 @@ class Library(Calls):
             self._modelled(outside, outside.model, call) if outside.model else self._standard(outside, call)
         )
         if result is None:
-            is_kept = call.is_element or outside is PRIMITIVE or _ONLY_KEEPS.fullmatch(call.name)
-            for each in call.given:
-                self.escape(each, call.at, Level.KEPT if is_kept else Level.GIVEN)
-            result = fixed(Outside("", outside.model)) if outside.model else ANYTHING
-            result = SOME_PRIMITIVE if outside is PRIMITIVE else result
-            if outside.name == "<options>" or call.name in ("opts", "optsWithGlobals", "parseArgs"):
-                result = fixed(Outside("<options>"))
+            self._hand_over(outside, call)
+            result = self._unmodelled_result(outside, call)
         self.assign(call.result, vague(result), call.at)
+
+    def _hand_over(self, outside: Outside, call: Call) -> None:
+        is_hook = (_OF_REACT if call.receiver else _HOOK_OR_SETTER).fullmatch(call.name)
+        is_kept = call.is_element or outside is PRIMITIVE or is_hook or _ONLY_KEEPS.fullmatch(call.name)
+        for each in call.given:
+            self.escape(each, call.at, Level.KEPT if is_kept else Level.GIVEN)
+            if call.name in _ADDS and outside is not PRIMITIVE:
+                self.lodged.append((each, call.at))
+
+    def _unmodelled_result(self, outside: Outside, call: Call) -> Value:
+        if outside is PRIMITIVE:
+            is_list = call.name in ("split", "match", "matchAll", "exec")
+            return self._collected(call, SOME_PRIMITIVE) if is_list else SOME_PRIMITIVE
+        if outside == OPTIONS or call.name in ("opts", "optsWithGlobals", "parseArgs"):
+            return fixed(OPTIONS)
+        if call.name == "createEnv":
+            return fixed(CHECKED_ENVIRONMENT)
+        if call.name in CHECKS_ENVIRONMENT and not outside.model:
+            result = self.variable()
+            self.watch(call.argument(0), lambda ref: self.add(result.cell, _checked(ref)))
+            # With an argument of which nothing is known, the result is from outside too.
+            self._exposed_fields.append(result)
+            return result
+        return fixed(Outside("", outside.model)) if outside.model else ANYTHING
 
     def _modelled(self, outside: Outside, model: Model, call: Call) -> Value | None:
         name, first, at = outside.name, call.argument(0), call.at
@@ -146,8 +185,9 @@ class Library(Calls):
 
     def _run_action(self, at: At, ref: Ref) -> None:
         if isinstance(ref.thing, Function):
-            options = fixed(Outside("<options>"))
-            self.invoke(Call(at, "", [], self.variable(), more=options), None, ref)
+            names = map(parameter_name, parameters_of(ref.thing.syntax))
+            given = [fixed(OPTIONS if _NAMES_OPTIONS.search(each) else MAYBE_OPTIONS) for each in names]
+            self.invoke(Call(at, "", given, self.variable(), more=fixed(OPTIONS)), None, ref)
         else:
             self.escape_ref(at, Level.GIVEN, "", ref)
 
@@ -184,7 +224,7 @@ class Library(Calls):
                 name in ("JSON.stringify", "assert.throws", "assert.rejects") or "doesNot" in name
             )
             self._escape_all(call.given[name == "JSON.stringify" :] if takes_callback else [], at)
-            return SOME_PRIMITIVE
+            return self._collected(call, SOME_PRIMITIVE) if name in _LISTS_STRINGS else SOME_PRIMITIVE
         if name in _RETURN_FIRST:
             return self.union([first, SOME_PRIMITIVE], UNKNOWN)
         match name:

@@ -180,6 +180,8 @@ def fixed(thing: Obj | Outside, need: Place | None = None) -> Value:
 
 # Anything at all; a string, a number or the like; and an imported package.
 OUTSIDE, PRIMITIVE, PACKAGE = Outside(), Outside("<primitive>"), Outside("<package>")
+# Parsed options; an argument of a command that may be those; and the environment as a schema gives it back.
+OPTIONS, MAYBE_OPTIONS, CHECKED_ENVIRONMENT = Outside("<options>"), Outside("<options?>"), Outside("<env>")
 ANYTHING, SOME_PRIMITIVE = fixed(OUTSIDE), fixed(PRIMITIVE)
 NOTHING = Value(Cell(is_fixed=True), UNDEFINED)
 

@@ -29,7 +29,7 @@ from livepath_audit.syntax.javascript.grammar import (
     string_of,
     unwrapped,
 )
-from livepath_audit.syntax.javascript.markup import names_in_markup
+from livepath_audit.syntax.javascript.markup import names_in_markup, script_sources
 from livepath_audit.syntax.javascript.names import key_of
 from livepath_audit.syntax.native.nodes import Syntax, descendants, field, first_part, part, parts, text
 
@@ -77,7 +77,7 @@ class Walk(Statements):
             self.value(syntax)
 
     def _declare_variables(self, body: Syntax) -> None:
-        """A `var` belongs to the whole function, and is undefined until its own block has run."""
+        """A `var` belongs to the whole function, and is undefined until its declaration has run."""
         pending = [body] if b"var" in (body.text or b"") else []
         while pending:
             node = pending.pop()
@@ -85,8 +85,7 @@ class Walk(Statements):
             if node.type == "variable_declaration" or is_loop:
                 for name in names_in(field(node, "left")) if is_loop else declared_by(node):
                     variable = self.read_binding(self.bind(name))
-                    if node.parent != body:
-                        self.program.store(variable, NOTHING.term, self.at(body))
+                    self.program.store(variable, NOTHING.term, self.at(body))
             elif node.type != "expression_statement" and node.type not in FUNCTIONS:
                 pending += parts(node)
             pending += [each for each in [field(node, "body")] if each and is_loop]
@@ -166,6 +165,8 @@ class Walk(Statements):
         if self.file.path.endswith(".svelte"):  # What a component exports are its props.
             names += self.file.namespace.fields
         self.mention(names, at, "")
+        for source in script_sources(self.file.code) if self.file.path.endswith(COMPONENTS) else ():
+            self.program.escape(self.required(source, at), at, Level.GIVEN)
         # A plug-in of the build imports the components that a template uses without an import.
         for name in dict.fromkeys(names) if self.file.path.endswith(".vue") else ():
             for path in self.program.resolver.ending_with(f"{name}.vue") if name not in self.scope else ():

@@ -4,6 +4,7 @@ import re
 from functools import partial
 
 from livepath_audit.analysis.facts import UNKNOWN, Const, Guard, GuardKind, Place, Setting, Term
+from livepath_audit.analysis.javascript.flow.constants import constant_of
 from livepath_audit.analysis.javascript.flow.settings import DECLARING
 from livepath_audit.analysis.javascript.flow.values import (
     ANYTHING,
@@ -38,6 +39,16 @@ _MOCKS = re.compile(r"(?:jest|vi|mock)\.(?:\w*[mM]ock\w*|module)")
 _READS_ENVIRONMENT = re.compile(r"\benv\s*\[")
 
 
+def _among(callee: Syntax, call: Call) -> Term | None:
+    """The term of `["1", "true"].includes(value)`."""
+    listed = unwrapped(field(callee, "object")) if call.name == "includes" else None
+    if listed is None or listed.type != "array":
+        return None
+    choices = [each.value for each in map(constant_of, parts(listed)) if isinstance(each, Const)]
+    is_known = len(choices) == len(parts(listed))
+    return terms.apply("in", call.argument(0).term, Const(tuple(choices))) if is_known else None
+
+
 class Calls(Assignments):
     def on_call_expression(self, syntax: Syntax) -> Value:
         callee, at = unwrapped(field(syntax, "function") or field(syntax, "constructor")), self.at(syntax)
@@ -57,10 +68,10 @@ class Calls(Assignments):
         member = field(callee, "property")
         name = text(member) if member else written if callee.type == "identifier" else ""
         if name in DECLARING and not self.file.is_test:
-            self.program.settings.declare(name, syntax)
+            self.program.settings.declare(name, syntax, at)
         if name in MAKES_A_PATH or (name == "eval" and not member):
             self._note_names(name, syntax)
-        elif _LOADS_A_FOLDER.search(name) and given and given[0].type == "string":
+        elif given and (name == "fork" or (_LOADS_A_FOLDER.search(name) and given[0].type == "string")):
             self.note_path(given[0], may_be_folder=True)
         source = self._callee(callee)
         is_optional = (
@@ -70,7 +81,7 @@ class Calls(Assignments):
             call = self._new_call(syntax, name, member or syntax)
             self._note_guards(syntax, written, call)
             result = self._apply(callee, source, call)
-        term = self._known_result(written, name, source, call)
+        term = _among(callee, call) or self._known_result(written, name, source, call)
         if term is None and "?." in written + text(syntax)[len(written) : len(written) + 2]:
             term = terms.either([result.term, UNDEFINED])
         return result if term is None else Value(result.cell, term)
@@ -142,9 +153,8 @@ class Calls(Assignments):
                 program.watch(program.field(ref.thing, call.name), partial(program.invoke, call, ref))
 
         program.watch(promise, call_own_method)
-        return program.union(
-            [SOME_PRIMITIVE, call.result, *results, *([] if is_then else [promise])], UNKNOWN
-        )
+        passed = [] if is_then and call.argument(0).cell is not NOTHING.cell else [promise]
+        return program.union([SOME_PRIMITIVE, call.result, *results, *passed], UNKNOWN)
 
     def _is_test_framework(self, callee: str, given: list[Syntax]) -> bool:
         """A test is a root of its own, and naming a module in order to mock it does not run it."""

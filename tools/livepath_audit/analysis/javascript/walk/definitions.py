@@ -4,10 +4,11 @@ import re
 from abc import abstractmethod
 from functools import partial
 
-from livepath_audit.analysis.facts import UNKNOWN, Const, Node, Slot
+from livepath_audit.analysis.facts import UNKNOWN, Const, Node, Slot, Stage
 from livepath_audit.analysis.javascript.flow.calls import PROTOCOL
+from livepath_audit.analysis.javascript.flow.constants import constant_of
 from livepath_audit.analysis.javascript.flow.escapes import CALLED_BY_OUTSIDE
-from livepath_audit.analysis.javascript.flow.settings import constant_of
+from livepath_audit.analysis.javascript.flow.schemas import default_in
 from livepath_audit.analysis.javascript.flow.values import (
     ANY_KEY,
     ANYTHING,
@@ -131,6 +132,8 @@ class Definitions(Calls):
             )
             program.define(obj, name, value, self.at(each))
             hiding.add(name)
+            if each.type == "pair" and self.graph.stage is Stage.PRODUCTION:
+                self._note_setting(obj, name, field(each, "value") or each)
             for ref in (
                 value.cell.refs
                 if each.type != "shorthand_property_identifier" and value.cell.is_fixed
@@ -144,6 +147,12 @@ class Definitions(Calls):
         for source in sources:
             program.watch(source, partial(program.inherit, obj, at=at))
         return whole
+
+    def _note_setting(self, obj: Obj, name: str, value: Syntax) -> None:
+        if name.isupper() and (default := default_in(value)) is not None:
+            self.program.settings.declare_variable(name, default)
+        if value.end_byte - value.start_byte < 300 and b".env" in (value.text or b""):
+            self.program.from_environment.append((obj, name, value, self.at(value)))
 
     def _member_name(self, member: Syntax) -> str:
         """A getter is kept as `get name`, and a setter as `set name`."""

@@ -4,8 +4,8 @@ import re
 from functools import partial
 
 from livepath_audit.analysis.facts import UNKNOWN, Apply, Branch, Const, Node, Term
+from livepath_audit.analysis.javascript.flow.constants import constant_of
 from livepath_audit.analysis.javascript.flow.escapes import NOT_FOLLOWED
-from livepath_audit.analysis.javascript.flow.settings import constant_of
 from livepath_audit.analysis.javascript.flow.values import (
     ANY_KEY,
     ANYTHING,
@@ -25,7 +25,7 @@ from livepath_audit.analysis.javascript.flow.values import (
     primitive,
     vague,
 )
-from livepath_audit.analysis.javascript.walk.paths import NAMES_A_SOURCE, Paths
+from livepath_audit.analysis.javascript.walk.paths import NAMES_A_SOURCE, RUNS_A_SOURCE, Paths, names_a_folder
 from livepath_audit.analysis.javascript.walk.state import is_nullish
 from livepath_audit.analysis.native import terms
 from livepath_audit.syntax.javascript.grammar import unwrapped
@@ -74,6 +74,10 @@ class Expressions(Paths):
                 self.program.watch(self.value(first_part(each)), partial(self._as_text, self.at(each)))
         if NAMES_A_SOURCE.fullmatch(re.sub(r"\$\{[^}]*\}", "*", text(syntax)[1:-1][:300])):
             self.note_path(syntax)
+        elif RUNS_A_SOURCE.match(text(syntax), 1):
+            self.note_command(syntax)
+        elif names_a_folder(syntax):
+            self.note_path(syntax, may_be_folder=True)
         return primitive(constant_of(syntax))
 
     def _as_text(self, at: At, ref: Ref) -> None:

@@ -5,15 +5,18 @@ import re
 from functools import cached_property, partial
 
 from livepath_audit.analysis.facts import UNKNOWN, Stage
+from livepath_audit.analysis.javascript.commands import started_by
 from livepath_audit.analysis.javascript.flow.values import ANYTHING, At, Function, Level, Ref, Value, fixed
 from livepath_audit.analysis.javascript.models import Model, all_models
 from livepath_audit.analysis.javascript.walk.state import Module, State
 from livepath_audit.project.paths import is_within, joined
 from livepath_audit.project.roles import Role
 from livepath_audit.syntax.javascript.grammar import arguments_of, string_of, unwrapped
+from livepath_audit.syntax.javascript.names import member_key
 from livepath_audit.syntax.native.nodes import Syntax, field, first_part, parts, text
 
 NAMES_A_SOURCE = re.compile(r"[^\s:]*[\w*](?:\.[cm]?[jt]sx?|\.vue|\.svelte|\.?\{[.a-z,]*[jt]s[.a-z,]*\})")
+RUNS_A_SOURCE = re.compile(r"(?:npx )?(?:node|tsx|ts-node|bun|deno) ")
 MAKES_A_PATH = frozenset({"join", "resolve", "URL", "glob", "globEager", "context", "commandDir"})
 _COMPUTED_IMPORT = "a computed import may load it"
 _NAMED_BY_PATH = "a path names its file"
@@ -138,11 +141,18 @@ class Paths(State):
         is_shipped = self.graph.stage is Stage.PRODUCTION
         for path in paths if is_shipped or (len(paths) == 1 and "*" not in pattern) else ():
             if self.graph.project.role(path) is not Role.TEST or self.file.is_test:
-                module = self._load(path, at, _NAMED_BY_PATH if len(paths) > 1 and not self._loader else "")
+                is_sure = self._loader or (is_shipped and len(paths) == 1)
+                module = self._load(path, at, "" if is_sure else _NAMED_BY_PATH)
                 if self._loader:
                     self.program.watch(module.value, partial(self._use_exports, self._loader, at))
                 elif is_shipped:
                     self.program.escape(module.value, at, Level.GIVEN, _NAMED_BY_PATH)
+
+    def note_command(self, command: Syntax) -> None:
+        """A string such as `node jobs/clean.js` may be given to a shell."""
+        for each in started_by(self.pattern_of(command)):
+            for path in self._files_like(each.path) if "*" not in each.path.lstrip("*") else ():
+                self._load(path, self.at(command), _NAMED_BY_PATH)
 
     @cached_property
     def _loader(self) -> Model | None:
@@ -157,6 +167,13 @@ class Paths(State):
             [whole] if is_function else [self.program.load(whole, name, at) for name in loader.exports or ()]
         ):
             self.program.escape(value, at, Level.GIVEN)
+
+
+def names_a_folder(string: Syntax) -> bool:
+    """Whether it is a relative path, kept under a name such as `directory` or `pluginsPath`."""
+    if not (string.parent and (string.text or b"")[1:3] == b"./"):
+        return False
+    return bool(re.search(r"(?i)(?:dir(?:ectory)?|folder|path)$", text(member_key(string.parent))))
 
 
 def _inner(piece: Syntax) -> Syntax | None:
