@@ -163,14 +163,20 @@ class Dispatch(Types, ABC):
             for kind in inner:
                 self.mark(kind, "decoded", node, node.line)
             self.decode(fields, node)
+            self._hand_over_commands(fields, node)
         for name in called if not self.is_interface(named) or state == "handed" else ():
             self.call_member(node, name, methods[name], "" if name == "ServeHTTP" else _BY_OUTSIDE)
 
     def _read_fields(self, fields: list[Field], node: Node) -> None:
-        """Outside code may call a function in a field, and the methods of a field tagged as a command."""
+        """Outside code may call a function in a field."""
         for each in fields:
             self.graph.expose(each.variable, node)
-            if re.search(r"\b(?:cmd|command|subcommand)\b", each.tag):
+        self._hand_over_commands(fields, node)
+
+    def _hand_over_commands(self, fields: list[Field], node: Node) -> None:
+        """A parser of command lines calls the methods of a field that is tagged as a command."""
+        for each in fields:
+            if re.search(r'(?<!:")\b(?:cmd|command|subcommand)\b|kong:"cmd', each.tag):
                 self.mark(each.variable.type, "handed", node, node.line)
 
     @abstractmethod

@@ -121,6 +121,8 @@ class File:
     # The build tags under which it is compiled.
     condition: Term
     lists_guards: bool
+    # Whether `go run` or `go generate` runs it by itself.
+    is_apart: bool
     # By the name that it uses for them. Those that it imports with a dot have no name.
     imports: dict[str, Package | Foreign] = field(default_factory=dict)
     merged: list[Package | Foreign] = field(default_factory=list)

@@ -2,6 +2,7 @@
 
 import posixpath
 import re
+from collections import defaultdict
 from collections.abc import Mapping
 from contextlib import suppress
 
@@ -39,7 +40,8 @@ _STANDARD = re.compile(
     r"\w+$|(?:net|os|io|go|log|math|path|sync|text|html|crypto|encoding|database|container)/"
 )
 _IMPORTS_TESTING = re.compile(r'(?m)^(?:import)?\s+"testing"$')
-_NOT_BUILT = re.compile(r"(?:^|/)(?:vendor/|testdata/|[_.])")
+_APART = re.compile(r"\(?(?:ignore|generate|mage|tools)\b[^|]*")
+_NOT_BUILT = re.compile(r"(?:^|/)(?:vendor/[^/]+/|testdata/|[_.])")
 
 
 def is_built(path: str) -> bool:
@@ -53,17 +55,21 @@ class Packages:
         self.packages: dict[tuple[str, str], Package] = {}
         self.files: list[File] = []
         self.named: list[Named] = []
-        # The import path of each module's folder, and the folders that `replace` puts in place of others.
+        # The import path of each module's folder, and the reverse.
         self.modules: dict[str, str] = {}
         self._folders: dict[str, str] = {}
+        # For the folder of a go.mod or go.work, the folders that its `replace` puts in place of modules.
+        self._replaced: dict[str, dict[str, str]] = defaultdict(dict)
+        # The files that count as tests only because they import `testing`.
+        self.test_helpers: set[str] = set()
         self._read_modules()
         constraints = {path: tags.constraint_of(code) for path, code in units.items() if is_built(path)}
         built = tags.built_with(self.project) if any(constraints.values()) else set()
         for path, constraint in constraints.items():
             self._add_file(path, units[path], constraint, built)
-        self._importable = {
-            p.folder: p for p in self.packages.values() if not p.name.endswith(("_test", ".go"))
-        }
+        # A `main` package that shares a folder with another is a script, which some build tag sets apart.
+        ordered = sorted(self.packages.values(), key=lambda each: each.name != "main")
+        self._importable = {p.folder: p for p in ordered if not p.name.endswith(("_test", ".go"))}
         for file in self.files:
             self._add_imports(file)
             self._declare_types(file)
@@ -78,8 +84,8 @@ class Packages:
                 code, folder = re.sub(r"//.*", "", self.project.read_text(path)), posixpath.dirname(path)
                 if name := re.search(r'(?m)^\s*module\s+"?([^\s"]+)', code):
                     self.modules[folder], self._folders[name[1]] = name[1], folder
-                for old, new in re.findall(r"([^\s(]+)(?: +v\S+)? *=> *(\.\S*)", code):
-                    self._folders.setdefault(old, joined(folder, new))
+                for old, new in re.findall(r"([^\s(]+)(?: +v\S+)? *=> *(\.\S*)", code.replace('"', "")):
+                    self._replaced[folder][old] = joined(folder, new)
 
     def module_of(self, path: str) -> str:
         return next((each for each in parents(path) if each in self.modules), "")
@@ -88,11 +94,12 @@ class Packages:
         root, folder = parse_code(code), posixpath.dirname(path)
         name = package_name(root)
         # `go run` or `go generate` runs such a file by itself.
-        is_apart = re.fullmatch(r"\(?(?:ignore|generate|mage|tools)\)?", constraint)
+        is_apart = bool(_APART.fullmatch(constraint))
         role = self.project.role(path)
         # A file that imports `testing` helps tests, unless production turns out to import it.
         is_for_tests = path.endswith("_test.go") or (name != "main" and _IMPORTS_TESTING.search(code))
         if is_for_tests or (is_apart and role is Role.PRODUCTION):
+            self.test_helpers.add(path)
             self.project.set_role(path, Role.TEST if is_for_tests else Role.SUPPORT)
         key = (folder, path if is_apart and "ignore" in constraint else name)
         shown = folder.replace("/", ".") or name
@@ -101,7 +108,9 @@ class Packages:
         node = Node(shown, path, 1, code.count("\n") + 1, self.graph.language, "module")
         is_free = is_apart or path.endswith("_test.go")
         condition = terms.TRUE if is_free else tags.condition_of(constraint, built)
-        file = File(path, code, root, self.packages[key], node, condition, not is_foreign(path, code))
+        file = File(
+            path, code, root, self.packages[key], node, condition, not is_foreign(path, code), is_apart
+        )
         self.files.append(file)
         file.package.files.append(file)
         if not (path.endswith("_test.go") or is_apart):
@@ -113,7 +122,10 @@ class Packages:
         if import_path.startswith("."):
             return self._importable.get(joined(file.package.folder, import_path))
         own = self.module_of(file.path)
-        folders = {**self._folders, self.modules[own]: own} if own in self.modules else self._folders
+        folders = {old: new for each in self._replaced.values() for old, new in each.items()} | self._folders
+        for folder in parents(file.path):
+            folders |= self._replaced.get(folder, {})
+        folders |= {self.modules[own]: own} if own in self.modules else {}
         for prefix in (import_path, *parents(import_path)):
             if prefix in folders:
                 return self._importable.get(joined(folders[prefix], "." + import_path[len(prefix) :]))

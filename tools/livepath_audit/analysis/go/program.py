@@ -29,6 +29,11 @@ class Program(Dispatch):
         self._flags: dict[str, list[Term]] = defaultdict(list)
         self._flags_read: dict[str, Slot] = {}
         self._settings: dict[str, list[Setting]] = defaultdict(list)
+        # For each of viper's keys: the flags and variables that are bound to it, its default, and its reads.
+        self.key_sources: dict[str, list[Term]] = defaultdict(list)
+        self.key_defaults: dict[str, Term] = {}
+        self._keys_read: list[tuple[Slot, Term]] = []
+        self.binds_all_flags = False
         self.required_flags: set[str] = set()
         # The declarations of packages' variables whose initialisers have been walked, by file and offset.
         self.walked: set[tuple[str, int]] = set()
@@ -50,7 +55,28 @@ class Program(Dispatch):
         """A flag that is read by its name, as cobra's are."""
         return self._flags_read.setdefault(name, Slot(name, "variable", "", 0))
 
+    def key(self, name: str, otherwise: Term) -> Term:
+        """One of viper's keys. It is `otherwise` if nothing is bound to it and it has no default."""
+        self._keys_read.append((Slot(name, "variable", "", 0), otherwise))
+        return self._keys_read[-1][0]
+
+    def _fill_keys(self) -> None:
+        for slot, otherwise in self._keys_read:
+            sources = [
+                *self.key_sources[slot.name],
+                *(self._flags[slot.name] if self.binds_all_flags else ()),
+            ]
+            default = self.key_defaults.get(slot.name)
+            sources += (
+                [default.default if sources and isinstance(default, Setting) else default] if default else []
+            )
+            self.graph.facts.stores += (
+                Store(slot, each, self.graph.start) for each in sources or [otherwise]
+            )
+
     def start_with(self, variable: Variable, term: Term, place: Place) -> None:
+        if isinstance(term, Const) and isinstance(variable.term, Slot) and variable.reads is not None:
+            variable.term.default = term
         self._first_values.append((variable, term, place))
 
     def zero(self, syntax: Syntax | None, file: File, local: Local, place: Place) -> Term:
@@ -125,6 +151,18 @@ class Program(Dispatch):
                 found[name].append(each.variable)
         return found
 
+    def _add_unseen_values(self) -> None:
+        start = self.graph.start
+        for named in self.named:
+            for each in self.resolve(named).fields.values():
+                # A promoted method may write to an embedded number or slice.
+                if each.is_embedded and not isinstance(self.under(each.variable.type), Named):
+                    self.graph.store(each.variable, UNKNOWN, start)
+        for kind in self.mixed:
+            self.mark(kind, "boxed", start, 1)
+            if isinstance(kind, Named):
+                self.graph.edge(start, self._zeroed(self.resolve(kind)), 0)
+
     def finish(self) -> None:
         facts = self.graph.facts
         for file, syntax in dict.fromkeys(self.type_arguments):  # Generic code may make and use a zero value.
@@ -132,6 +170,8 @@ class Program(Dispatch):
             self.zero(syntax.named_children[0] if syntax.type == "type_elem" else syntax, file, {}, file.node)
         for file, syntax in dict.fromkeys(self.map_values):
             self.zero(syntax, file, {}, file.node)
+        self._add_unseen_values()
+        self._fill_keys()
         self.link_calls()
         for variable, term, place in self._first_values:
             if variable not in self.bound:

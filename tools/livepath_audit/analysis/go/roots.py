@@ -9,7 +9,6 @@ from livepath_audit.analysis.go.model import (
     Container,
     Field,
     File,
-    Foreign,
     Function,
     Global,
     Member,
@@ -20,53 +19,61 @@ from livepath_audit.analysis.go.model import (
     is_exported,
 )
 from livepath_audit.analysis.go.program import Program
+from livepath_audit.analysis.go.reflection import add_reflected_calls
 from livepath_audit.analysis.go.types import Required
 from livepath_audit.analysis.native.graph import SETTINGS_CLASS, names_symbol
 from livepath_audit.errors import SourceError
 from livepath_audit.project.paths import joined
-from livepath_audit.project.roles import Role
+from livepath_audit.project.roles import Role, conventional_role
 from livepath_audit.syntax.go.grammar import TEST
 from livepath_audit.syntax.native.closure import reachable
 
-_TEMPLATE_FILE = re.compile(
-    r"(?i)\.(?:html?|gohtml|go?te?mpl|te?mpl|tpl|gotxt|txt|xml|ya?ml|md|jet|qtpl|eml|sql)$"
-)
-_ACTION = re.compile(r"(?s)\{\{.{0,1000}?\}\}")
+_HELPS_BUILD = re.compile(r"(?:^|/)(?:internal|tools?|scripts?|hack|\w*gen|generate|generator)(?:/|\.go$)")
 _CALLED_FROM_ELSEWHERE = re.compile(r"(?m)^//(?:export|go:linkname|go:wasmexport) +(\w+)")
 
 
 def add_roots(program: Program) -> None:
-    loaded = _promote_imported(program)
+    programs = [each for each in program.files if _is_program(program, each)]
+    libraries = list(_libraries(program, programs, _promote_imported(program, programs)))
+    files = (file for each in libraries for file in each.files)
+    _promote_imported(program, [e for e in files if program.project.role(e.path) is Role.PRODUCTION])
     for file in program.files:
         _add_own_roots(program, file)
-    project = program.project
-    with_programs = {program.module_of(each.path) for each in program.files if _is_program(program, each)}
-    used = {
-        program.module_of(each.files[0].path)
-        for file in program.files
-        for each in file.imports.values()
-        if not isinstance(each, tuple)
-        and program.module_of(each.files[0].path) != program.module_of(file.path)
-        if project.role(file.path) is Role.PRODUCTION
-    }
-    for package in program.packages.values():
-        module = program.module_of(package.files[0].path)
-        is_library = project.library or (project.config.discover and module not in with_programs | used)
-        if package.name == "main":  # With no `main` function, it is built as a plug-in.
-            is_library = project.config.discover and "main" not in package.members
-        elif "internal" in package.folder.split("/"):
-            is_library = False
-        elif not is_library and project.config.discover and package not in loaded:
-            is_library = _is_documented(program, package)
-        if is_library:
-            _expose(
-                program,
-                [e for name, each in package.members.items() if is_exported(name) for e in each],
-                "api",
-            )
-    for spec in project.config.entry:
+    for package in libraries:
+        exported = [e for name, each in package.members.items() if is_exported(name) for e in each]
+        _expose(program, exported, "api")
+    for spec in program.project.config.entry:
         _add_entry(program, spec)
-    _add_reflected_calls(program)
+    add_reflected_calls(program)
+
+
+def _libraries(program: Program, programs: list[File], loaded: set[Package]) -> Iterator[Package]:
+    """The packages whose exports are roots. `loaded` has those that the programs import."""
+    project = program.project
+    public = [
+        e for e in program.packages.values() if e.name != "main" and "internal" not in e.folder.split("/")
+    ]
+    # A generator that imports none of a module's public packages does not make it an application.
+    shipped = [each for each in programs if not _HELPS_BUILD.search(each.path)]
+    shipped += [each.files[0] for each in public if each in loaded]
+    applications = {program.module_of(each.path) for each in shipped}
+    # Nor does any program, if none imports the functions in the module's top folder.
+    applications -= {
+        package.folder
+        for package in public
+        if package not in loaded
+        for file in package.files
+        if project.role(file.path) is Role.PRODUCTION and any(each.is_public for each in file.functions)
+    }
+    for package in public:
+        is_offered = program.module_of(package.files[0].path) not in applications or (
+            package not in loaded and _is_documented(program, package)
+        )
+        if project.library or (project.config.discover and is_offered):
+            yield package
+    for package in program.packages.values() if project.config.discover else ():
+        if package.name == "main" and "main" not in package.members:  # It is built as a plug-in.
+            yield package
 
 
 def _is_program(program: Program, file: File) -> bool:
@@ -74,22 +81,20 @@ def _is_program(program: Program, file: File) -> bool:
     return has_main and program.project.role(file.path) is Role.PRODUCTION
 
 
-def _promote_imported(program: Program) -> set[Package]:
+def _promote_imported(program: Program, start: list[File]) -> set[Package]:
     """Only its name makes a Go file a test, so a package that production imports is production code."""
     project = program.project
 
     def imported(file: File) -> Iterator[File]:
         for package in (file.package, *file.imports.values(), *file.merged):
             if not isinstance(package, tuple):
-                yield from (
-                    e
-                    for e in package.files
-                    if not e.path.endswith("_test.go") and "go:build ignore" not in e.code
-                )
+                yield from (e for e in package.files if not (e.path.endswith("_test.go") or e.is_apart))
 
-    files = reachable((each for each in program.files if _is_program(program, each)), imported)
-    for file in files:
-        project.set_role(file.path, Role.PRODUCTION)
+    files = reachable(start, imported)
+    for path in (each.path for each in files):
+        # A file that the `tests` setting lists keeps its role.
+        if path in program.test_helpers or conventional_role(path) is not Role.PRODUCTION:
+            project.set_role(path, Role.PRODUCTION)
     return {each.package for each in files}
 
 
@@ -120,7 +125,7 @@ def _add_own_roots(program: Program, file: File) -> None:
         is_plain = function.syntax.type == "function_declaration"
         if is_plain and function.name == "init":
             graph.edge(file.node, function.entry, function.node.line)
-        elif is_plain and function.name == "main" and file.package.name.endswith(("main", ".go")):
+        elif is_plain and function.name == "main" and file.package.name in ("main", file.path):
             if role is not Role.PRODUCTION or program.project.config.discover:
                 _root(program, function, "main", role, function.node)
         elif role is not Role.PRODUCTION and re.match(
@@ -229,44 +234,3 @@ def _add_entry(program: Program, spec: str) -> None:
     for function in functions:
         _root(program, function, "entry", Role.PRODUCTION, function.node)
     _expose(program, [each for each in found if each not in functions], "entry")
-
-
-def _add_reflected_calls(program: Program) -> None:
-    """A template calls the methods and fields that it names, and `reflect` may call any exported method."""
-    graph, project = program.graph, program.project
-    for named in program.named:  # ent's generator calls the methods of a schema.
-        if Foreign("entgo.io/ent") in program.resolve(named).embedded:
-            program.mark(named, "handed", graph.start, 1)
-    texts = []
-    if any(re.search(r'/template"|\.HTML\(|\.Render\(', each.code) for each in program.files):
-        for path in filter(_TEMPLATE_FILE.search, project.files):
-            with suppress(SourceError):
-                texts += (
-                    [project.read_text(path)]
-                    if project.role(path) is Role.PRODUCTION or not path.endswith(".md")
-                    else []
-                )
-    sources = [(graph.start, each) for each in texts] + [(each.node, each.code) for each in program.files]
-    for place, code in sources:
-        names = re.findall(
-            r"\.([A-Z]\w*)", " ".join(_ACTION.findall(code)) if place is graph.start else _in_strings(code)
-        )
-        for name in dict.fromkeys([*names, *re.findall(r'MethodByName\("(\w+)"\)', code)]):
-            graph.edge(place, program.call_through(False, name), 1, "a template or a string names it")
-            for variable in program.fields_by_name.get(name, ()):
-                graph.expose(variable, place)
-    for function in (each for file in program.files if '"reflect"' in file.code for each in file.functions):
-        if re.search(rb'\.Method\(\w|\.MethodByName\([^"]', function.syntax.text or b""):
-            for named in program.named:
-                graph.edge(
-                    function.node,
-                    program.state(named, "handed"),
-                    function.node.line,
-                    needs=(program.state(named, "boxed"),),
-                )
-
-
-def _in_strings(code: str) -> str:
-    """The actions of the templates that are written in Go's strings."""
-    strings = re.findall(r'`[^`]*`|"(?:[^"\\\n]|\\.)*+"', code) if "{{" in code else []
-    return " ".join(action for each in strings for action in _ACTION.findall(each))

@@ -22,7 +22,9 @@ Read Write Close LocalAddr RemoteAddr SetDeadline SetReadDeadline SetWriteDeadli
 ReadFrom WriteTo Close LocalAddr SetDeadline SetReadDeadline SetWriteDeadline, SetReadDeadline,
 SetWriteDeadline, Enabled Handle WithAttrs WithGroup, Level, Write Sum Reset Size BlockSize,
 BlockSize Encrypt Decrypt, XORKeyStream, NonceSize Overhead Seal Open, Public Sign, Public Decrypt,
-Int63 Seed, Uint64, ColorModel Bounds At, ColorModel Bounds At Set, Opaque, RGBA, Convert, Visit, Pos End,
+Int63 Seed, Write Sum Sum32, Write Sum Sum64, BlockSize CryptBlocks, At RGBA64At, At ColorIndexAt,
+Set SetRGBA64, Alignof Offsetsof Sizeof, Error RuntimeError, Open Close Size,
+ Uint64, ColorModel Bounds At, ColorModel Bounds At Set, Opaque, RGBA, Convert, Visit, Pos End,
 Import, ImportFrom, Token, Signal String, Start Next, Get Put, Read Reset, Generate, Connect Driver,
 OpenConnector, Prepare Close Begin, PrepareContext, BeginTx, ExecContext, QueryContext, Ping, ResetSession,
 IsValid, CheckNamedValue, Close NumInput Exec Query, Columns Close Next, Commit Rollback,
@@ -32,7 +34,7 @@ WriteRequest ReadResponseHeader ReadResponseBody Close, PublicSuffix String, Tra
 INTERFACES = [frozenset(each.split()) for each in _INTERFACES.split(",")]
 # These only print what they are given.
 PRINTS = re.compile(
-    r"(?:[FS]?[Pp]rint|Fprint|Errorf|Fatal|Panic|Log|Debug|Info|Warn|Error|Trace|Wrap|Msg)\w*"
+    r"(?:[FS]?[Pp]rint|Fatal|Panic|Log|Debug|Info|Warn|Warning|Error|Trace|Msg)(?:f|ln|w|Context|Attrs)?|Wrapf"
 )
 # A function of a third party with such a name takes data, and calls none of its own methods.
 TAKES_DATA = re.compile(

@@ -1,6 +1,6 @@
 """What a written type means, and which member a selector finds in it."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
 from livepath_audit.analysis.facts import Slot
@@ -20,6 +20,7 @@ from livepath_audit.analysis.go.model import (
     TypeParameter,
 )
 from livepath_audit.analysis.go.packages import Packages
+from livepath_audit.analysis.native import terms
 from livepath_audit.analysis.native.graph import Graph, Variable
 from livepath_audit.syntax.go.grammar import listed, names_of
 from livepath_audit.syntax.native.nodes import WORD, Syntax, field, first_part, parts, text, words
@@ -56,9 +57,28 @@ class Types(Packages):
         # Where a type is given to a generic one, and where a map may make zero values of it.
         self.type_arguments: list[tuple[File, Syntax]] = []
         self.map_values: list[tuple[File, Syntax]] = []
+        # The types that stand in one place on different platforms.
+        self.mixed: list[Type] = []
         super().__init__(graph, units)
         for function in (each for file in self.files for each in file.functions):
             self.prepare(function)
+        scopes = [*(each.members for each in self.packages.values()), *(each.methods for each in self.named)]
+        for namesakes in (each for scope in scopes for each in scope.values() if each[1:]):
+            self._merge_signatures([each for each in namesakes if isinstance(each, Function)])
+
+    def common(self, kinds: Sequence[Type]) -> Type:
+        """The type of what each platform declares for itself. If they differ, it is like an interface."""
+        if len(set(kinds)) <= 1 or all(isinstance(each, Foreign) for each in kinds):
+            return next((each for each in kinds if each != BASIC), BASIC if kinds else None)
+        self.mixed += kinds
+        return ANY
+
+    def _merge_signatures(self, functions: list[Function]) -> None:
+        results = [each.signature.results for each in functions]
+        if len(set(map(len, results))) == 1:
+            merged = tuple(map(self.common, zip(*results, strict=True)))
+            for each in functions:
+                each.signature = each.signature._replace(results=merged)
 
     def prepare(self, function: Function) -> None:
         """Give a function its signature, and slots for its parameters and results."""
@@ -69,10 +89,16 @@ class Types(Packages):
         }
         function.type_parameters = local = self.type_parameters(syntax, file, local)
         function.signature = self.signature(syntax, file, local)
-        for (name, _), kind in zip(
+        for (name, written), kind in zip(
             listed(field(syntax, "parameters")), function.signature.parameters, strict=True
         ):
             slot = Slot(f"{node.name}.{text(name)}", "parameter", node.path, node.line)
+            # A parameter that may be nil is how Go writes an optional one.
+            is_optional = written and (
+                written.type in ("pointer_type", "function_type") or self.is_interface(kind)
+            )
+            if is_optional and text(name) not in ("", "_") and not isinstance(kind, Container):
+                slot.default, slot.function = terms.NULL, node
             function.parameters.append(Variable(text(name), kind, slot, path=node.path, line=node.line))
         function.results = [
             Slot(node.name, "result", node.path, node.line) for _ in function.signature.results
@@ -162,7 +188,8 @@ class Types(Packages):
                 elif body.type == "interface_type":
                     self._add_required(named, body, file, local)
                 else:
-                    named.base = self.type_of(body, file, local) or ANY
+                    base = self.type_of(body, file, local) or ANY
+                    named.base = self.common([named.base or base, base])
         return named
 
     def _add_fields(self, named: Named, declaration: Syntax, file: File, local: Local) -> None:
@@ -173,9 +200,9 @@ class Types(Packages):
             slot = Slot(f"{named.name}.{name}", "field", file.path, line)
             variable = self.graph.share(Variable[Type](slot.name, kind, slot, path=file.path, line=line))
             by_value = None if text(declaration).startswith("*") else written
-            named.fields.setdefault(
-                name, Field(variable, by_value, text(field(declaration, "tag")), not names)
-            )
+            own = Field(variable, by_value, text(field(declaration, "tag")), not names)
+            if (first := named.fields.setdefault(name, own)) is not own and name != "_":
+                first.variable.type = self.common([first.variable.type, kind])
 
     def _add_required(self, named: Named, body: Syntax, file: File, local: Local) -> None:
         named.required = named.required or {}

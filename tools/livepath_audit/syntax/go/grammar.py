@@ -40,6 +40,11 @@ def bare(code: str) -> str:
     return _NOT_CODE.sub(" ", code)
 
 
+def strings_in(code: str) -> list[str]:
+    """What the string literals hold."""
+    return [each[0][1:-1] for each in _NOT_CODE.finditer(code) if each[0][0] in '"`']
+
+
 def checked_source(data: bytes) -> str:
     """A file's text. Raises SourceError for what is not worth parsing."""
     code = read_source(data)

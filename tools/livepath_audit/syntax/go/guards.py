@@ -20,10 +20,11 @@ _STATUS = re.compile(
     r"|\.Status(?:Bad|Unauth|Payment|Forbid|NotFound|Method|NotAcc|Conflict|Gone|Length|Precond|Request|Unsupp"
     r"|Unproc|TooMany|Internal|NotImpl|Service)"
 )
-_ERROR = r"(?:(?i:[\w.]*err(?:or)?\d?)|e|[\w.]+\.Err\(\))"
+_ERROR = r"(?:(?i:[\w.]*err(?:or)?\d?)|(?:\w+\.)*err[A-Z_]\w*|e|[\w.]+\.Err\(\))"
 _HAS_FAILED = re.compile(
     rf"(?s){_ERROR} != \S+|{_ERROR} == (?!nil)\S+|nil != {_ERROR}|!?\w+\.(?:Is|As)\w*\({_ERROR}\b.*\)"
 )
+_ZERO = re.compile(r'nil|0|""|false|[\w.]+\{\}')
 _HAS_WORKED = re.compile(rf"{_ERROR} == nil")
 
 
@@ -35,13 +36,18 @@ def refuses(arm: Syntax | None) -> bool:
     last, code = steps[-1], text(steps[-1])[:300]
     if last.type != "return_statement":
         return bool(_ENDS.match(code))
-    results = parts(first_part(last))
-    if results:
-        value = text(results[-1])[:200]
-        is_built = re.match(r"&?[\w.]+\{", value) and _returns_an_error(last)
-        return bool(_ERROR_VALUE.match(value) or _STATUS.search(code) or is_built)
-    before = text(steps[-2])[:300] if steps[1:] else ""
-    return bool(_STATUS.search(before) or (before.startswith("err = ") and _ERROR_VALUE.match(before[6:])))
+    results, earlier = parts(first_part(last)), [text(each)[:300] for each in steps[:-1]]
+    value = text(results[-1])[:200] if results else "err"
+    # The error may have been made in an earlier step.
+    made = (each.partition("= ")[2] for each in earlier if each.startswith((f"{value} = ", f"{value} := ")))
+    if any(map(_ERROR_VALUE.match, made)):
+        return True
+    if not results:
+        return any(map(_STATUS.search, earlier))
+    # After nothing but zeros, a call gives an error of its own making, as in `return nil, invalid("name")`.
+    is_alone = results[1:] and all(_ZERO.fullmatch(text(each)) for each in results[:-1])
+    is_built = re.match(r"&?[\w.]+\{", value) or (is_alone and re.match(r'[\w.]+\(.*"', value))
+    return bool(_ERROR_VALUE.match(value) or _STATUS.search(code) or (is_built and _returns_an_error(last)))
 
 
 def _returns_an_error(node: Syntax) -> bool:
@@ -57,7 +63,16 @@ def tests_an_error(condition: Syntax | None) -> bool:
     operator = text(field(condition, "operator"))
     if condition and operator in ("&&", "||"):
         return (any if operator == "&&" else all)(map(tests_an_error, parts(condition)))
-    return bool(_HAS_FAILED.fullmatch(text(condition)[:300]))
+    return bool(_HAS_FAILED.fullmatch(text(condition)[:300])) or _passes_on(condition)
+
+
+def _passes_on(condition: Syntax | None) -> bool:
+    """Whether `if cause != nil` ends by wrapping that value, or by panicking or exiting with it."""
+    found = re.fullmatch(r"(\w+) != nil", text(condition)[:100])
+    if not (found and condition):
+        return False
+    last = "".join(text(each)[:300] for each in statements(field(condition.parent, "consequence"))[-1:])
+    return bool(re.search(rf"(?:%w.*, |(?:panic|Fatal|Wrapf?)\(){found[1]}[,)]", last))
 
 
 def handles_an_error(node: Syntax) -> bool:

@@ -1,4 +1,4 @@
 """The walk through one body. Each class extends the last:
 
-`state`, `expressions`, `calls`, `statements`, `body`.
+`state`, `expressions`, `settings`, `calls`, `statements`, `body`.
 """

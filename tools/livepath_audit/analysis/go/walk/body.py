@@ -8,7 +8,7 @@ from livepath_audit.analysis.go.model import Function, Global, Signature, Value
 from livepath_audit.analysis.go.program import Program
 from livepath_audit.analysis.go.walk.expressions import typed
 from livepath_audit.analysis.go.walk.statements import Statements
-from livepath_audit.analysis.native import graph
+from livepath_audit.analysis.native import graph, terms
 from livepath_audit.analysis.native.graph import Target
 from livepath_audit.syntax.go.grammar import listed, names_of, own_name
 from livepath_audit.syntax.native.nodes import (
@@ -113,11 +113,15 @@ class Walk(Statements):
             variable.type = variable.type if written else value.type
             if spec.type == "const_spec":
                 variable.term = value.term
+                if value.term in (terms.TRUE, terms.FALSE):  # A finding can then name the switch.
+                    variable.term = Slot(variable.name, "variable", variable.path, variable.line)
+                    program.start_with(variable, value.term, program.graph.start)
             elif names[position] != "_":  # `var _ Reader = (*File)(nil)` only asks the compiler.
                 # The linker's `-X` may overwrite a string, and the compiler fills in an embedded file.
                 is_text = isinstance(value.term, Const) and isinstance(value.term.value, str)
                 is_embedded = not values and "//go:embed" in file.code
-                program.start_with(variable, UNKNOWN if is_text or is_embedded else value.term, file.node)
+                first = UNKNOWN if is_text or is_embedded else walk.term_as(value, variable.type)
+                program.start_with(variable, first, file.node)
                 walk.convert(value.type, variable.type, spec)
                 walk.store_functions(variable, value, spec)
 

@@ -1,4 +1,4 @@
-"""Calls and conversions, and the settings that calls of `flag`, cobra and `os` read."""
+"""Calls and conversions."""
 
 import re
 
@@ -18,33 +18,22 @@ from livepath_audit.analysis.go.model import (
     TypeParameter,
     Value,
 )
-from livepath_audit.analysis.go.program import EMPTY, element_of
+from livepath_audit.analysis.go.program import element_of
 from livepath_audit.analysis.go.types import Required
-from livepath_audit.analysis.go.walk.expressions import Expressions, typed
+from livepath_audit.analysis.go.walk.expressions import typed
+from livepath_audit.analysis.go.walk.settings import FLAG_TYPE, Settings, text_of
 from livepath_audit.analysis.native import graph, terms
-from livepath_audit.analysis.native.environment import VARIABLE_NAME
 from livepath_audit.syntax.native.nodes import Syntax, field, first_part, parts, text, words
 
 _BUILTINS = words(
     "append cap clear close complex copy delete imag len make max min new panic print println real recover"
 )
-_FLAG_TYPE = r"(?:Bool|String|U?[iI]nt\d*|Float\d+|Duration|Count)(?:Slice|Array)?"
-_DECLARES_FLAG = re.compile(rf"{_FLAG_TYPE}(Var)?(P)?")
-_READS_FLAG = re.compile(rf"Get{_FLAG_TYPE}")
+_DECLARES_FLAG = re.compile(rf"{FLAG_TYPE}(Var)?(P)?")
 # These only set a cobra command up. It runs once it is added to another, or executed.
 _SETS_UP = re.compile(r"(?:Persistent|Local)?Flags|Mark\w+")
-_STRING_FUNCTIONS = {"strings.ToLower": "lower", "strings.ToUpper": "upper", "strings.TrimSpace": "strip"}
 
 
-def _text_of(value: Value | None) -> str | None:
-    return (
-        value.term.value
-        if value and isinstance(value.term, Const) and isinstance(value.term.value, str)
-        else None
-    )
-
-
-class Calls(Expressions):
+class Calls(Settings):
     # Whether the last call that was walked is one of the tree's own functions.
     called_own = False
 
@@ -105,14 +94,14 @@ class Calls(Expressions):
             return self._call_outside(package, f"{package.package.rpartition('/')[2]}.{name}", given, syntax)
         if operand and operand.type == "identifier" and _SETS_UP.fullmatch(name):
             receiver = self.on_identifier(operand, reads=False)
+            self.read(() if isinstance(receiver.type, Foreign) else receiver.variables, operand)
         elif self.as_type(operand):
             return self._call_value(self.value(callee), given, syntax, skipped=1)
         else:
             receiver = self.value(operand)
         found = self.select(receiver, name)
         if isinstance(found, list):
-            if not isinstance(self.program.under(receiver.type), Named):
-                self.escape(receiver)  # A method may write to a receiver that is no struct.
+            self.lend(receiver, found)
             return self._call_functions(found, given, syntax, at)
         if isinstance(found, Field | Required):
             value = self._call_value(
@@ -177,25 +166,13 @@ class Calls(Expressions):
             self.reach(function.entry, at or call)
             for position, parameter in enumerate(function.parameters):
                 is_rest = function.signature.is_variadic and parameter is function.parameters[-1]
-                self.store(
-                    parameter, values[position].term if position < len(values) and not is_rest else UNKNOWN
-                )
+                is_known = position < len(values) and not is_rest
+                self.store(parameter, self.term_as(values[position], parameter.type) if is_known else UNKNOWN)
         if self.graph.project.config.guards and self.graph.is_guard_call(first.node.name):
             self.guard("call", call, text(call))
         results = [terms.either(slots) for slots in zip(*(each.results for each in functions), strict=False)]
         self.called_own = True
-        return self._results(first.signature, inferred, self._read_by_helper(first, values) or results)
-
-    def _read_by_helper(self, helper: Function, values: list[Value]) -> list[Term]:
-        """The result of a call such as `envOr("PORT", "80")`."""
-        name, code = _text_of(values[0]) if values else None, text(helper.body)[:600] if values else ""
-        is_helper = re.search(r"os\.(?:Getenv|LookupEnv)\(\w", code) and not re.search(
-            r"panic\(|Fatal|Exit\(", code
-        )
-        if not (name and VARIABLE_NAME.fullmatch(name) and is_helper and len(helper.results) == 1):
-            return []
-        zero = self.program.zero(field(helper.syntax, "result"), helper.file, {}, self.place)
-        return [self.program.variable(name, values[1].term if values[1:] else zero)]
+        return self._results(first.signature, inferred, self.read_by_helper(first, values) or results)
 
     def _call_value(self, callee: Value, given: list[Syntax], at: Syntax, skipped: int = 0) -> Value:
         """`skipped` is 1 for a method expression, whose first argument is the receiver."""
@@ -217,7 +194,7 @@ class Calls(Expressions):
         target = first_part(given[0]) if declares and declares[1] and text(given[0]).startswith("&") else None
         values = [self.value(target), *map(self.value, given[1:])] if target else self._arguments(given)
         self.called_own = False
-        if declares and (flag := _text_of(values[bool(declares[1])])) is not None:
+        if declares and (flag := text_of(values[bool(declares[1])])) is not None:
             default = terms.ZERO if "Count" in name else values[-2].term
             setting = self.program.declare_flag(flag, default)
             for variable in values[0].variables if target else ():
@@ -228,40 +205,13 @@ class Calls(Expressions):
             self.escape(values[0])
         for value in values:
             self.convert(value.type, source, at, name)
-        result = self._setting(callee, name, values)
+        is_viper = source and source.package.endswith("/viper")
+        result = self.viper(name, values, at) if is_viper else self.setting(callee, name, values)
         # A generic helper such as `slices.Clone` gives back what it is given.
         is_generic = callee.startswith(("slices.", "maps.", "cmp.", "lo.")) and any(
             not isinstance(each.type, Foreign) for each in values
         )
         return result or typed(None if is_generic or source is None else source)
-
-    def _setting(self, callee: str, name: str, values: list[Value]) -> Value | None:
-        program, first = self.program, _text_of(values[0]) if values else None
-        term = values[0].term if values else UNKNOWN
-        if callee in _STRING_FUNCTIONS:
-            return typed(BASIC, terms.apply(_STRING_FUNCTIONS[callee], term))
-        if callee in ("strconv.ParseBool", "strconv.Atoi") and term is not UNKNOWN:
-            parsed = terms.choose(term, UNKNOWN, terms.FALSE if name == "ParseBool" else terms.ZERO)
-            return typed(Results((typed(BASIC, parsed), typed(ANY))))
-        if name in ("MarkFlagRequired", "MarkPersistentFlagRequired"):
-            program.required_flags.add(first or "")
-        if first is None:
-            return None
-        if callee == "os.Getenv":
-            return typed(BASIC, program.variable(first, EMPTY))
-        if callee == "os.LookupEnv":
-            return typed(
-                Results(tuple(typed(BASIC, program.variable(first, each)) for each in (EMPTY, terms.FALSE)))
-            )
-        if _READS_FLAG.fullmatch(callee) and self._is_about_flags:
-            return typed(Results((typed(BASIC, program.flag(first)), typed(ANY))))
-        return (
-            typed(BASIC, terms.given(f"--{first}")) if callee == "Changed" and self._is_about_flags else None
-        )
-
-    @property
-    def _is_about_flags(self) -> bool:
-        return "Flags()" in self.code and "viper" not in self.code
 
     def _builtin(self, name: str, given: list[Syntax], at: Syntax) -> Value:
         if name in ("new", "make") and given and (kind := self.as_type(given[0])):

@@ -34,7 +34,7 @@ def typed(kind: Type, term: Term = UNKNOWN) -> Value:
 
 class Expressions(State):
     def on_int_literal(self, syntax: Syntax) -> Value:
-        return typed(BASIC, _CONSTANTS.get(syntax.type) or terms.number(text(syntax)))
+        return typed(BASIC, _CONSTANTS.get(syntax.type) or terms.number(text(syntax).replace("_", "")))
 
     def on_iota(self, syntax: Syntax) -> Value:
         return typed(BASIC, Const(self.iota))
@@ -64,9 +64,8 @@ class Expressions(State):
             self.walk_global(each)
         variables = tuple(each.variable for each in declared)
         self.read(variables if reads else (), at)
-        value = (
-            self.function_value(functions) if functions else typed(variables[0].type if variables else None)
-        )
+        kind = self.program.common([each.type for each in variables])
+        value = self.function_value(functions) if functions else typed(kind)
         value.variables = variables
         value.term = value.term if functions else terms.either(each.term for each in variables)
         return value
@@ -103,6 +102,12 @@ class Expressions(State):
             else None
         )
 
+    def lend(self, receiver: Value, method: Found) -> None:
+        """A method may write to a receiver that is no struct."""
+        is_method = isinstance(method, list | Foreign) and method not in (ANY, BASIC)
+        if is_method and not isinstance(self.program.under(receiver.type), Named):
+            self.escape(receiver)
+
     def receiver_of(self, selector: Syntax) -> Value:
         operand = field(selector, "operand")
         if kind := self.as_type(operand):  # A method expression, such as `(*Till).Ring`.
@@ -123,6 +128,7 @@ class Expressions(State):
         if isinstance(found, Field):
             self.read([found.variable] if reads else (), at)
             return graph.Value(found.variable.term, found.variable.type, (found.variable,))
+        self.lend(receiver, found)
         if isinstance(found, list):
             return self.function_value(found)
         if isinstance(found, Required):
@@ -177,14 +183,26 @@ class Expressions(State):
             )
 
     def on_type_instantiation_expression(self, syntax: Syntax) -> Value:
+        """The grammar also reads the `handlers[name]` of `handlers[name](request)` as one."""
         generic, *given = parts(syntax)
+        value = self._written_as_type(generic)
+        is_indexed = not value.targets or bool(value.variables)
         for each in parts(given[0]) if given and given[0].type == "type_arguments" else given:
             self.instantiate(each, self.type_of(each))
-        if generic.type == "qualified_type" and isinstance(
-            package := self.package_named(first_part(generic)), Package
-        ):
-            return self.member_value(package.members.get(text(field(generic, "name")), []), syntax)
-        return self.on_identifier(generic)
+            if is_indexed:
+                self._written_as_type(each)
+        under = self.core(value.type)
+        return typed(under.element) if isinstance(under, Container) else value
+
+    def _written_as_type(self, syntax: Syntax) -> Value:
+        while syntax.type in ("type_elem", "pointer_type") and (inner := first_part(syntax)):
+            syntax = inner
+        if syntax.type != "qualified_type":
+            return self.on_identifier(syntax) if syntax.type.endswith("identifier") else self.held(syntax)
+        operand, name = parts(syntax)[0], text(field(syntax, "name"))
+        if isinstance(package := self.package_named(operand), Package):
+            return self.member_value(package.members.get(name, []), syntax)
+        return typed(package) if package else self.selected(self.on_identifier(operand), name, syntax)
 
     def on_slice_expression(self, syntax: Syntax) -> Value:
         source, *_ = map(self.value, parts(syntax))
@@ -249,6 +267,11 @@ class Expressions(State):
         inner = first_part(syntax) if syntax.type == "literal_element" else syntax
         if inner and inner.type == "literal_value":
             return self.descend(inner, lambda body: self._literal(body, wanted)) or typed(wanted)
+        # A third party that is given a `[]any{...}` is given what that holds.
+        is_list = inner and inner.type == "composite_literal" and isinstance(wanted, Foreign)
+        if is_list and text(field(inner, "type")) in ("[]any", "[]interface{}"):
+            items = Container(wanted, BASIC)
+            return self.descend(field(inner, "body"), lambda body: self._literal(body, items)) or typed(items)
         return self.held(inner)
 
     def _literal(self, body: Syntax | None, kind: Type) -> Value:

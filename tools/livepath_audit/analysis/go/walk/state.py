@@ -3,7 +3,7 @@
 import re
 from abc import abstractmethod
 
-from livepath_audit.analysis.facts import UNKNOWN, Node, Slot, Store
+from livepath_audit.analysis.facts import OBJECT, UNKNOWN, Node, Slot, Store, Term
 from livepath_audit.analysis.go.model import (
     ANY,
     BASIC,
@@ -70,6 +70,9 @@ class State(Flow[Type]):
             elif isinstance(source, Signature) and isinstance(target, Signature):
                 for given, taken in zip(source.results, target.results, strict=False):
                     self.convert(given, taken, at)
+                for given, taken in zip(source.parameters, target.parameters, strict=False):
+                    if isinstance(taken, TypeParameter):  # Generic code may make a value to call it with.
+                        self.convert(given, taken, at)
         elif isinstance(target, Named):
             if target.required is not None:
                 program.mark(kind, "boxed", self.place, line)
@@ -88,11 +91,18 @@ class State(Flow[Type]):
             program.mark(kind, "handed" if is_handed else "boxed", self.place, line)
             program.mark(kind, "decoded", self.place, line)
 
+    def term_as(self, value: Value, wanted: Type) -> Term:
+        """An interface that holds a nil pointer is not nil."""
+        program, kind = self.program, value.type
+        is_concrete = isinstance(kind, Named | Container | Signature) and not program.is_interface(kind)
+        is_boxed = is_concrete and (program.is_interface(wanted) or isinstance(wanted, Foreign))
+        return UNKNOWN if is_boxed and wanted != BASIC and value.term is not OBJECT else value.term
+
     def assign(self, target: Value, value: Value, at: Syntax) -> None:
         self.convert(value.type, target.type, at)
         shared = [each for each in target.variables if each.reads is not None]
         for variable in target.variables:
-            self.store(variable, value.term)
+            self.store(variable, self.term_as(value, target.type))
         for variable in shared:
             self.store_functions(variable, value, at)
         if not shared:

@@ -69,7 +69,7 @@ class Statements(Calls):
         kind = self.type_of(written) if written else value.type
         self.convert(value.type, kind, name)
         self.escape_functions(value, name)
-        self.declare(text(name), kind, value.term)
+        self.declare(text(name), kind, self.term_as(value, kind))
 
     def on_short_var_declaration(self, syntax: Syntax) -> None:
         targets, right, self.called_own = parts(field(syntax, "left")), field(syntax, "right"), False
@@ -99,6 +99,9 @@ class Statements(Calls):
             return self.on_identifier(syntax, reads=False)
         if syntax.type == "selector_expression":
             return self.on_selector_expression(syntax, reads=False)
+        if syntax.type == "unary_expression":  # A pointer to a flag stands for the flag's value.
+            self.escape(pointer := self.value(field(syntax, "operand")))
+            return typed(pointer.type)
         return self.value(syntax)
 
     def on_inc_statement(self, syntax: Syntax) -> None:
@@ -114,7 +117,8 @@ class Statements(Calls):
         for value, kind in zip(values, wanted, strict=False):
             self.convert(self.escape_functions(value, syntax).type, kind, syntax)
         self.graph.facts.stores += (
-            Store(slot, value.term, self.place) for slot, value in zip(self.results, values, strict=False)
+            Store(slot, self.term_as(value, kind), self.place)
+            for slot, value, kind in zip(self.results, values, wanted, strict=False)
         )
 
     def on_defer_statement(self, syntax: Syntax) -> None:
