@@ -1,5 +1,10 @@
+import re
+
 import pytest
 
+from livepath_audit.mutation.counts import read_counts
+from livepath_audit.mutation.toolchains.go import GoToolchain
+from livepath_audit.syntax.go import File
 from tests.audit.check.conftest import checkout  # noqa: F401
 from tests.audit.javascript.test_commands import append, replace
 from tests.audit.mutation.conftest import mutate, results  # noqa: F401
@@ -142,6 +147,24 @@ def test_a_change_is_mutated_and_an_error_that_is_passed_on_is_not(checkout):  #
     }
 
 
+def test_a_call_is_deleted_whatever_its_types(checkout):  # noqa: F811
+    price = """
+        package price
+
+        type quote struct{ Cents int }
+
+        func Quote(cents int) (*quote, error) { return &quote{cents}, nil }
+        func Max[T int | float64](a, b T) T { return map[bool]T{true: a, false: b}[a > b] }
+        """
+    checkout.commit("Start", SHOP | {"go.mod": "module shop\n\ngo 1.18\n", "price/price.go": price})
+    replace(checkout, "shop.go", '"os"', '"os"\n"shop/price"')
+    replace(
+        checkout, "shop.go", "return stock -", "q, _ := price.Quote(stock)\nreturn price.Max(q.Cents, 0) -"
+    )
+    found = results(checkout, "--since", "HEAD", exit_code=1)
+    assert {e["mutation"].split("`")[1]: e["outcome"] for e in found} == {"Quote": "red", "Max": "green"}
+
+
 def test_review_sees_a_lost_guard_a_skip_and_a_test_that_cannot_fail(checkout):  # noqa: F811
     checkout.commit("Start", SHOP)
     replace(checkout, "shop.go", "wanted > stock {\n        return errors.New(", "false {\n        println(")
@@ -175,6 +198,90 @@ def test_fix_takes_out_dead_code_with_its_imports_and_types(checkout):  # noqa: 
     assert done.exit_code == 0, done.output
     assert (checkout.root / "shop.go").read_text() == before
     assert not (checkout.root / "old.go").exists()
+
+
+def test_fix_keeps_what_an_import_runs_and_what_is_still_named(repo):
+    main = """
+        package main
+
+        import (
+            "net/url"
+
+            "example.com/shop/drivers"
+            "example.com/shop/text-tools"
+        )
+
+        var spare = []func(){Parse}
+
+        func Parse() {}
+        func old() { url.Parse(drivers.Name + words.Parse()) }
+        func main() {
+            url := struct{ Path string }{}
+            println(url.Path)
+        }
+        """
+    files = {
+        "main.go": main,
+        "drivers/drivers.go": 'package drivers\n\nconst Name = ""\n\nfunc init() { println() }\n',
+        "text-tools/words.go": 'package words\n\nconst Kept = 1\n\nfunc Parse() string { return "" }\n',
+    }
+    patch = repo.write(MODULE | files).run("fix").stdout
+    assert [line[0] + line[1:].strip() for line in patch.splitlines() if re.match(r"[-+][^-+]", line)] == [
+        '-"net/url"',
+        '-"example.com/shop/drivers"',
+        '-"example.com/shop/text-tools"',
+        '+_ "example.com/shop/drivers"',
+        "-func old() { url.Parse(drivers.Name + words.Parse()) }",
+        '-func Parse() string { return "" }',
+    ]
+
+
+@pytest.mark.parametrize(
+    ("output", "counts"),
+    [
+        ("no line break--- PASS: TestA (0.00s)\nok  \ta\t0.1s\n", (1, 0, 0)),
+        (
+            "--- FAIL: TestA (0.00s)\n    --- FAIL: TestA/x/y (0.00s)\n    --- SKIP: TestA/z (0.00s)\n",
+            (0, 1, 1),
+        ),
+        ("--- FAIL: TestA (0.00s)\n    --- PASS: TestA/x (0.00s)\n", (1, 1, 0)),
+        (
+            "--- PASS: TestA (0.00s)\nok  \ta\t0.1s\n--- PASS: TestA (0s)\n --- PASS: TestA/x (0s)\n",
+            (2, 0, 0),
+        ),
+        ("panic: in init\nFAIL\ta\t0.003s\n", (0, 1, 0)),
+    ],
+)
+def test_counts(output, counts):
+    found = read_counts(output)
+    assert (found.passed, found.failed, found.skipped) == counts
+
+
+@pytest.mark.parametrize(
+    ("files", "command"),
+    [
+        ({}, "cd lib && go test ./..."),
+        ({"go.work": "go 1.19\nuse (\n\t./app\n\t./lib // shared\n)\n"}, "go test ./app/... ./lib/..."),
+        ({"app/go.mod": "replace lib => ../lib\n"}, "(cd lib && go test ./...) && (cd app && go test ./...)"),
+    ],
+)
+def test_the_modules_that_use_a_change_test_it_too(repo, files, command):
+    repo.write({"app/go.mod": "module app\n", "lib/go.mod": "module lib\n"} | files)
+    assert GoToolchain().find_suite(repo.root, "lib/x/x.go").command == command
+
+
+@pytest.mark.parametrize(
+    ("path", "constraint", "is_mutated"),
+    [
+        ("a_plan9.go", "", False),
+        ("a_s390x.go", "", False),
+        ("a.go", "//go:build !unix || aix", False),
+        ("a.go", "//go:build !windows && gpu", True),
+        ("windows.go", "", True),
+    ],
+)
+def test_a_file_for_another_platform_is_not_mutated(path, constraint, is_mutated):
+    assert bool(File(path, f"{constraint}\npackage a\nfunc f() {{ g() }}\n".encode()).targets()) is is_mutated
 
 
 @pytest.mark.parametrize("damage", ["package main\nfunc lost() {\n", "(" * 1100, "\0"])

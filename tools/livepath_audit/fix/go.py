@@ -6,11 +6,11 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from livepath_audit.fix.draft import Draft, lines_with
+from livepath_audit.fix.go_imports import tidy_imports
 from livepath_audit.fix.mentions import code_of, definitions_of, last_name
 from livepath_audit.fix.pieces import Going, Obstacle, Piece, cut
 from livepath_audit.syntax.go.file import File
-from livepath_audit.syntax.go.grammar import bare, imports_in, usual_name
-from livepath_audit.syntax.native.nodes import parts
+from livepath_audit.syntax.go.grammar import bare, package_name
 
 
 class GoRemover:
@@ -48,10 +48,29 @@ class GoRemover:
                 yield from (
                     Obstacle(f"{path}:{line} may refer to it by name", is_doubt=True) for line in lines
                 )
-            # Where something else has the name, only the call graph and the compiler can tell them apart.
-            elif not namesakes:
-                lines = [line for line in lines_with(word, code_of(file)) if not going.holds(path, line)]
-                yield from (Obstacle(f"{path}:{line} names it") for line in lines)
+                continue
+            # Where other methods have the name, only the call graph and the compiler can tell them apart.
+            if not (namesakes and owner):
+                lines = (
+                    lines_with(word, code_of(file)) if owner else self._naming(piece, file, bool(namesakes))
+                )
+                yield from (Obstacle(f"{path}:{e} names it") for e in lines if not going.holds(path, e))
+
+    def _naming(self, piece: Piece, file: File, has_namesake: bool) -> list[int]:
+        """The lines that name a package's function."""
+        home = self._draft.parsed(piece.path)
+        assert isinstance(home, File)
+        package = package_name(home.root)
+        is_beside = posixpath.dirname(file.path) == posixpath.dirname(piece.path)
+        if not ((is_beside and package_name(file.root) == package) or '. "' in file.text):
+            use = re.compile(
+                rf"(?<![\w.]){package}\.{piece.word}\b" if has_namesake else rf'[."]{piece.word}\b'
+            )
+        elif has_namesake:  # As a call or a value, and not as a declaration, a field or a key.
+            use = re.compile(rf"(?:[=(,{{:]|return) *{piece.word} *(?:[(),}}]|$)|^\t+{piece.word},$")
+        else:
+            return lines_with(piece.word, code_of(file))
+        return [number for number, line in enumerate(code_of(file).split("\n"), 1) if use.search(line)]
 
     def _is_offered(self, folder: str) -> bool:
         """Whether a package has examples for its users, or a README shows how to import it."""
@@ -84,7 +103,7 @@ class GoRemover:
             draft.splice(path, cut(draft.open(path), own))
         for path in spans:
             draft.splice(path, cut(draft.open(path), self._unused_types(draft, path)))
-            draft.splice(path, cut(draft.open(path), (), self._unused_imports(draft, path)))
+            tidy_imports(self._draft, draft, path)
             file, folder = draft.parsed(path), posixpath.dirname(path)
             is_empty = (
                 re.fullmatch(r"\s*package\s+\w+\s*", bare(file.text)) and "// Package " not in file.text
@@ -104,17 +123,3 @@ class GoRemover:
             is_last = len(lines_with(each.name, code_of(file))) == 1 < len(lines_with(each.name, before))
             if each.kind == "type" and "." not in each.name and is_last and draft.having(each.name) == [path]:
                 yield each.span.start, each.span.end
-
-    def _unused_imports(self, draft: Draft, path: str) -> Iterator[tuple[int, int]]:
-        """Go refuses to compile a file that has one."""
-        file, before = draft.parsed(path), bare(self._draft.parsed(path).text)
-        assert isinstance(file, File)
-        now, unused = bare(file.text), []
-        for alias, imported, spec in imports_in(file.root):
-            used = re.compile(rf"(?<![\w.]){re.escape(alias or usual_name(imported))}\.")
-            unused += [spec] if used.search(before) and not used.search(now) else []
-        for spec in unused:
-            group = spec.parent
-            is_whole = group and all(each in unused for each in parts(group))
-            whole = group.parent if group and group.type == "import_spec_list" else group
-            yield (whole if is_whole and whole else spec).byte_range

@@ -12,14 +12,16 @@ NOT_BUILT = (
     r"^# (?:TypeError|ReferenceError): ",  # node:test shows so what a file threw outside its tests.
 )
 FAILING = (
-    r"^ *--- FAIL: (\S+)",  # go test
+    r'--- FAIL: ([^\s"\\]+)',  # go test
     r"^ *not ok \d+ - (?!.*# TODO)(.+)$",  # node:test
     r"^ *✖ (.+) \([\d.]+ms\)$",
     r"^ FAIL +(\S.* > .+)$",  # Vitest
     r"^  ● (?!Test suite failed|Console|Validation|Deprecation|process\.exit|Cannot log)(.+)$",  # Jest
     r"^  \d+\) (.+ \u203a .+?)[ ─]*$",  # Playwright
 )
-_GO_RESULT = re.compile(r'(?:^|"Output":") *--- (PASS|FAIL|SKIP): (\S+)', re.MULTILINE)
+# What a test prints may lack its last line break, so a result need not start a line.
+_GO_RESULT = re.compile(r"--- (PASS|FAIL|SKIP): (\S+) \([\d.]+s\)")
+_GO_PACKAGE_END = re.compile(r"(?m)^(?:ok  |FAIL)\t.*")
 _FINDS_NONE = re.compile(r"^(?:Error: )?No test(?:s| files) found", re.MULTILINE)
 
 
@@ -32,9 +34,15 @@ def _tally(summaries: list[str]) -> Counter[str]:
 
 def go_test(output: str) -> Counts | None:
     """A test with subtests counts as those. A package may fail with no test, as when one exits."""
-    results = _GO_RESULT.findall(output)
-    parents = {name.rpartition("/")[0] for outcome, name in results}
-    tally = Counter(outcome for outcome, name in results if name not in parents or outcome == "FAIL")
+    tally: Counter[str] = Counter()
+    for own in map(_GO_RESULT.findall, _GO_PACKAGE_END.split(output)):
+        inside = {(outcome, name[: e.start()]) for outcome, name in own for e in re.finditer("/", name)}
+        parents = {name for _, name in inside}
+        # A test may fail by itself while its subtests pass.
+        tally.update(o for o, name in own if name not in parents or (o == "FAIL" and (o, name) not in inside))
+    results = tally.total()
+    if "[build failed]" in output and not tally["FAIL"]:
+        return None
     has_died = re.search(r"(?m)^FAIL\t\S+\t[\d.]+s$", output)
     is_empty = re.search(r"\[no test files\]|\[no tests to run\]", output)
     # Without -v, a package that passes names no test.

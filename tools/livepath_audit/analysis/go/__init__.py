@@ -18,6 +18,7 @@ from livepath_audit.analysis.facts import Facts
 from livepath_audit.analysis.go.packages import is_built
 from livepath_audit.analysis.go.program import Program
 from livepath_audit.analysis.go.roots import add_roots
+from livepath_audit.analysis.go.unread import unread_settings
 from livepath_audit.analysis.go.walk.body import walk_bodies
 from livepath_audit.analysis.native.graph import Graph
 from livepath_audit.project.roles import Role
@@ -47,4 +48,5 @@ def link(units: Mapping[str, str], project: Project, facts: Facts) -> None:
     walk_bodies(program)
     add_roots(program)
     program.finish()
+    facts.unread_settings += unread_settings(program)
     graph.finish()

@@ -70,7 +70,7 @@ class Dispatch(Types, ABC):
         """Values of a type, and whatever they hold or return, are in this state once the place is reached."""
         # Outside code that calls a function makes its arguments, perhaps by decoding.
         given = kind.parameters if isinstance(kind, Signature) and state == "decoded" else ()
-        for named in (each for inner in (kind, *given) for each in _named_in(inner)):
+        for named in (each for inner in (kind, *given) for each in named_in(inner)):
             self.graph.edge(place, self.state(named, state), line)
 
     def call_through(self, interface: Named | bool, name: str, count: int | None = None) -> Node:
@@ -195,10 +195,10 @@ def _shape(signature: Signature) -> tuple[int, int]:
     return len(signature.parameters), len(signature.results)
 
 
-def _named_in(kind: Type) -> Iterator[Named]:
+def named_in(kind: Type) -> Iterator[Named]:
     if isinstance(kind, Named):
         yield kind
     elif isinstance(kind, Container):
-        yield from (*_named_in(kind.element), *_named_in(kind.key))
+        yield from (*named_in(kind.element), *named_in(kind.key))
     elif isinstance(kind, Signature):
-        yield from (named for each in kind.results for named in _named_in(each))
+        yield from (named for each in kind.results for named in named_in(each))

@@ -34,6 +34,7 @@ from livepath_audit.syntax.go.grammar import (
     receiver_name,
     usual_name,
 )
+from livepath_audit.syntax.go.platforms import constraint_of
 from livepath_audit.syntax.native.nodes import Syntax, descendants, field, first_error, parts, text
 
 _STANDARD = re.compile(
@@ -63,7 +64,7 @@ class Packages:
         # The files that count as tests only because they import `testing`.
         self.test_helpers: set[str] = set()
         self._read_modules()
-        constraints = {path: tags.constraint_of(code) for path, code in units.items() if is_built(path)}
+        constraints = {path: constraint_of(code) for path, code in units.items() if is_built(path)}
         built = tags.built_with(self.project) if any(constraints.values()) else set()
         for path, constraint in constraints.items():
             self._add_file(path, units[path], constraint, built)

@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Mapping
 from functools import cached_property
+from typing import NamedTuple
 
 from livepath_audit.analysis.facts import UNKNOWN, Const, Node, Place, Setting, Slot, Store, Term
 from livepath_audit.analysis.go.dispatch import Dispatch
@@ -17,6 +18,16 @@ from livepath_audit.syntax.native.nodes import Syntax, field, text
 EMPTY = Const("")
 _SETTING_TAG = re.compile(r'\b(env|envconfig|long):"([\w-]+)[",]')
 _DEFAULT_TAG = re.compile(r'\b(?:envDefault|env-default|default):"([^"]*)"')
+
+
+class Kept(NamedTuple):
+    """A setting that goes straight into a field or a package's variable, or else nowhere."""
+
+    name: str
+    variable: Variable | None
+    place: Place
+    line: int
+    code: str
 
 
 class Program(Dispatch):
@@ -34,6 +45,10 @@ class Program(Dispatch):
         self.key_defaults: dict[str, Term] = {}
         self._keys_read: list[tuple[Slot, Term]] = []
         self.binds_all_flags = False
+        self.kept: list[Kept] = []
+        # The types that a decoder fills in, and those that production gives whole to any other outside code.
+        self.filled: list[Type] = []
+        self.dumped: list[Type] = []
         self.required_flags: set[str] = set()
         # The declarations of packages' variables whose initialisers have been walked, by file and offset.
         self.walked: set[tuple[str, int]] = set()

@@ -36,6 +36,7 @@ INTERFACES = [frozenset(each.split()) for each in _INTERFACES.split(",")]
 PRINTS = re.compile(
     r"(?:[FS]?[Pp]rint|Fatal|Panic|Log|Debug|Info|Warn|Warning|Error|Trace|Msg)(?:f|ln|w|Context|Attrs)?|Wrapf"
 )
+DECODES = re.compile(r"Unmarshal\w*|Decode\w*|Parse\w*|(?:Must)?Process|Read(?:Config|Env)")
 # A function of a third party with such a name takes data, and calls none of its own methods.
 TAKES_DATA = re.compile(
     r"\w*(?:arshal|JSON|XML|YAML|ncode|ecode|Bind|Scan|Struct)\w*|Create|Save|First|Last|Take|Find\w*|Where|Model"

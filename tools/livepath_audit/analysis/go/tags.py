@@ -8,13 +8,9 @@ from livepath_audit.analysis.native import terms
 from livepath_audit.errors import SourceError
 from livepath_audit.project.manifests import is_launcher
 from livepath_audit.project.tree import Project
+from livepath_audit.syntax.go.platforms import PROCESSORS, SYSTEMS
 
-_OF_PLATFORMS = re.compile(
-    r"aix|android|darwin|dragonfly|\w+bsd|hurd|illumos|ios|js|linux|nacl|plan9|solaris|wasip\d|windows|zos|unix|386"
-    r"|amd64\w*|arm\w*|loong64|mips\w*|ppc\w*|riscv\w*|s390x?|sparc\w*|wasm|cgo|gc|gccgo|tinygo|go1\.\d+|goexperiment\.\w+"
-)
-_CONSTRAINT = re.compile(r"(?m)^//go:build (.*)")
-_OLD_CONSTRAINT = re.compile(r"(?m)^// \+build (.*)")
+_OF_PLATFORMS = re.compile(rf"{SYSTEMS}|{PROCESSORS}|unix|cgo|gc|gccgo|tinygo|go1\.\d+|goexperiment\.\w+")
 
 
 def built_with(project: Project) -> set[str]:
@@ -30,15 +26,6 @@ def built_with(project: Project) -> set[str]:
             ):
                 tags.update(re.findall(r"\w+", re.split(r"(?i)tags\b", line)[-1]))
     return tags
-
-
-def constraint_of(code: str) -> str:
-    """The expression of a file's `//go:build` line, which may be spelt the old way."""
-    head = re.split(r"(?m)^package\b", code, maxsplit=1)[0]
-    if found := _CONSTRAINT.search(head):
-        return found[1].strip()
-    lines = (" || ".join(line.replace(",", "&&").split()) for line in _OLD_CONSTRAINT.findall(head))
-    return " && ".join(f"({each})" for each in lines)
 
 
 def condition_of(constraint: str, built: set[str]) -> Term:

@@ -131,6 +131,9 @@ class Types(Packages):
             return self._named(text(syntax), file, local)
         if kind in ("qualified_type", "selector_expression"):
             package, name = file.imports.get(text(parts(syntax)[0])), text(parts(syntax)[-1])
+            if package is None and kind == "qualified_type":  # A package may be named unlike its path.
+                outside = (each for each in file.imports.values() if isinstance(each, Foreign))
+                package = next((each for each in outside if text(parts(syntax)[0]) in each.package), None)
             return self._declared(package.members.get(name, [])) if isinstance(package, Package) else package
         if kind in ("generic_type", "index_expression", "type_instantiation_expression"):
             generic = self.type_of(first_part(syntax), file, local)

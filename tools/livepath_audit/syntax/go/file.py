@@ -2,7 +2,7 @@
 
 import json
 import posixpath
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache, cached_property
 
@@ -13,6 +13,7 @@ from livepath_audit.syntax.go.grammar import (
     COMMENTS_AND_STRINGS,
     DECLARED,
     FUNCTIONS,
+    callee_of,
     checked_source,
     imports_in,
     names_of,
@@ -21,7 +22,9 @@ from livepath_audit.syntax.go.grammar import (
     parse_code,
     usual_name,
 )
+from livepath_audit.syntax.go.platforms import is_for_another_platform
 from livepath_audit.syntax.go.review_tree import read_functions
+from livepath_audit.syntax.go.stubs import stubs
 from livepath_audit.syntax.go.targets import GoTargets
 from livepath_audit.syntax.go.templates import (
     GoTemplates,
@@ -30,7 +33,16 @@ from livepath_audit.syntax.go.templates import (
     qualifier_for,
     signature_of,
 )
-from livepath_audit.syntax.model import Call, Definition, DefinitionKind, Files, Guard, Instrumented, Span
+from livepath_audit.syntax.model import (
+    Call,
+    Definition,
+    DefinitionKind,
+    Files,
+    Guard,
+    Instrumented,
+    Span,
+    Target,
+)
 from livepath_audit.syntax.native.file import LAMBDA, NativeFile, new_guard, per_project
 from livepath_audit.syntax.native.insertions import Insertion, in_order, inserted
 from livepath_audit.syntax.native.mutants import (
@@ -99,7 +111,7 @@ def _declarations_of(project: Files) -> Callable[[str], list[tuple[str, Syntax]]
     @cache
     def named(name: str) -> list[tuple[str, Syntax]]:
         found = []
-        for file in (each for each in files if f"{name}(".encode() in each.data):
+        for file in (each for each in files if any(f"{name}{sign}".encode() in each.data for sign in "([")):
             with suppress(SourceError):
                 found += file.declarations(name)
         return found
@@ -145,8 +157,8 @@ class File(NativeFile):
                     )
 
     def find_calls(self) -> Iterator[Call]:
-        for node in walk(self.root, ("call_expression",)):
-            if callee := field(node, "function"):
+        for node in walk(self.root, ("call_expression", "type_conversion_expression")):
+            if callee := callee_of(node):
                 user = node.parent
                 is_unused = user and user.type in ("expression_statement", "defer_statement", "go_statement")
                 statement = (
@@ -156,24 +168,29 @@ class File(NativeFile):
                 )
                 site = CallSite(self._tree, node, *node.byte_range, statement)
                 name = "func" if callee.type == "func_literal" else text(callee)
+                name = name.partition("[")[0] if callee.type == "generic_type" else name
                 yield Call("", "", name, self._span(node), self._span(callee).end_line, site)
 
     def without_call(self, call: Call) -> list[Variant]:
         node: Syntax = call.node.node
         if call.node.statement:
             return self.stand_ins(_TEMPLATES, call)
-        signatures = self._signatures(node) or guessed_signatures(node)
-        ways = [self.stand_ins(each, call) for each in list(map(GoTemplates, signatures)) or [_TEMPLATES]]
-        if not any(each.stand_in == "trap" for each in ways[0]):  # It decides a guard, so it needs no value.
-            return ways[0]
+        signatures = self._signatures(node)
+        guesses = [] if signatures else guessed_signatures(node)
+        first = self.stand_ins(GoTemplates(next(iter(signatures or guesses), None)), call)
+        if not any(each.stand_in == "trap" for each in first):  # It decides a guard, so it needs no value.
+            return first
+
+        def written(fitting: list[Signature]) -> list[Variant]:
+            ways = (self.stand_ins(GoTemplates(each), call) for each in fitting if each.is_writable)
+            return [each for way in ways for each in way if each.stand_in != "trap"]
+
+        generic = next((each for each in signatures if each.is_generic), None)
+        inferred = stubs(self._tree, self.root, node, generic, self.probe_key)
         while node.parent and node.parent.type != "statement_list":
             node = node.parent
-        traps = (
-            [Variant([edit(self._tree, node, 'panic("deleted"); {0}')], NO_DEFAULT, "trap")]
-            if node.parent
-            else []
-        )
-        return [*(each for way in ways for each in way if each.stand_in != "trap" and signatures), *traps]
+        trap = Variant([edit(self._tree, node, 'panic("deleted"); {0}')], NO_DEFAULT, "trap")
+        return [*written(signatures), *inferred, *written(guesses), *([trap] if node.parent else [])]
 
     def _signatures(self, call: Syntax) -> list[Signature]:
         """Those that the callee may have, the likeliest first."""
@@ -238,6 +255,9 @@ class File(NativeFile):
 
     def functions(self, in_tests: bool) -> list[Function]:
         return read_functions(self.root, in_tests)
+
+    def targets(self) -> Iterable[Target]:
+        return () if is_for_another_platform(self.path, self.text) else super().targets()
 
     def function_bodies(self) -> tuple[Tree, list[tuple[Syntax, bool]]]:
         bodies = (field(each, "body") for each in descendants(self.root, FUNCTIONS))

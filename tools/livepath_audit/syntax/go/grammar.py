@@ -111,5 +111,11 @@ def enclosing(node: Syntax) -> Syntax | None:
     return found
 
 
+def callee_of(node: Syntax) -> Syntax | None:
+    """The grammar takes `parse[int](text)` and `handlers[name](request)` for conversions."""
+    written = field(node, "type") if node.type == "type_conversion_expression" else None
+    return written if written and written.type == "generic_type" else field(node, "function")
+
+
 def string_of(node: Syntax | None) -> str | None:
     return text(node)[1:-1] if node and node.type.endswith("string_literal") else None

@@ -13,11 +13,18 @@ from livepath_audit.syntax.native.mutants import Templates
 from livepath_audit.syntax.native.nodes import Syntax, field, first_part, parts, text
 from livepath_audit.syntax.rewrites import KEEP
 
+_UNEXPORTED = re.compile(
+    r"[*\[\]]*(?!(?:u?int|float|complex)\d*$|(?:bool|string|byte|rune|error|any)$)[a-z]\w*"
+)
+
 
 class Signature(NamedTuple):
     receiver: str
     parameters: tuple[str, ...]
     results: tuple[str, ...]
+    is_generic: bool = False
+    # False if its results name a type parameter, or a type that another package keeps to itself.
+    is_writable: bool = True
 
 
 def signature_of(declaration: Syntax, qualifier: str) -> Signature:
@@ -29,7 +36,12 @@ def signature_of(declaration: Syntax, qualifier: str) -> Signature:
     def types(name: str) -> tuple[str, ...]:
         return tuple(written(text(kind)) for _, kind in listed(field(declaration, name)))
 
-    return Signature(written(receiver_name(declaration)), types("parameters"), types("result"))
+    is_generic = bool(field(declaration, "type_parameters"))
+    is_hidden = qualifier and any(_UNEXPORTED.fullmatch(each) for each in types("result"))
+    receiver = written(receiver_name(declaration))
+    return Signature(
+        receiver, types("parameters"), types("result"), is_generic, not (is_generic or is_hidden)
+    )
 
 
 def guessed_signatures(call: Syntax) -> list[Signature]:
@@ -70,7 +82,7 @@ class GoTemplates(Templates):
         return f"{head} {{{{ if {KEEP} {{{{ return {{0}} }}}}; auditValue = {{value}}; return }}}}()"
 
     def passed(self, call: Syntax, code: str, value: str) -> list[str]:
-        receiver, parameters, (wanted, *_) = self._signature
+        receiver, parameters, (wanted, *_), *_ = self._signature
         given = dict(zip(map(text, parts(field(call, "arguments"))), parameters, strict=False))
         if receiver and value == text(first_part(field(call, "function"))):
             return [value] if wanted.lstrip("*") == receiver else []

@@ -108,9 +108,7 @@ class Targets:
             yield from self._match_arm(node)
         elif (call := self._calls.get(node)) and not call.node.statement and node.type == "call_expression":
             name = re.findall(r"\w+", re.sub(r"<.*>", "", call.callee)) or [""]
-            if not _BUILDS_A_VALUE.fullmatch(name[-1]) or (
-                name[-1][0].isupper() and self._file.templates.converts
-            ):
+            if not self.builds_a_value(name[-1]):
                 yield self._call(call, name[-1], statement)
         for each in parts(node):
             is_arm = node.type == "match_arm" and each == field(node, "value")
@@ -122,6 +120,11 @@ class Targets:
     def is_statement(self, node: Syntax, parent: Syntax) -> bool:
         """Whether a block could stand in its place."""
         return node.type.endswith("_statement") and parent.type != "init_statement"
+
+    def builds_a_value(self, callee: str) -> bool:
+        """Whether a function's name says that it is a constructor, a conversion or the like."""
+        is_function = callee[:1].isupper() and self._file.templates.converts
+        return bool(_BUILDS_A_VALUE.fullmatch(callee)) and not is_function
 
     def is_effect(self, statement: Syntax) -> bool:
         """Whether it is a call whose value nothing uses, or a store to anything but a plain variable."""

@@ -8,7 +8,7 @@ from livepath_audit.analysis.go.model import Function, Global, Signature, Value
 from livepath_audit.analysis.go.program import Program
 from livepath_audit.analysis.go.walk.expressions import typed
 from livepath_audit.analysis.go.walk.statements import Statements
-from livepath_audit.analysis.native import graph, terms
+from livepath_audit.analysis.native import graph
 from livepath_audit.analysis.native.graph import Target
 from livepath_audit.syntax.go.grammar import listed, names_of, own_name
 from livepath_audit.syntax.native.nodes import (
@@ -113,7 +113,8 @@ class Walk(Statements):
             variable.type = variable.type if written else value.type
             if spec.type == "const_spec":
                 variable.term = value.term
-                if value.term in (terms.TRUE, terms.FALSE):  # A finding can then name the switch.
+                # A finding can name a switch only if it has a slot.
+                if isinstance(value.term, Const) and isinstance(value.term.value, bool):
                     variable.term = Slot(variable.name, "variable", variable.path, variable.line)
                     program.start_with(variable, value.term, program.graph.start)
             elif names[position] != "_":  # `var _ Reader = (*File)(nil)` only asks the compiler.
@@ -123,6 +124,7 @@ class Walk(Statements):
                 first = UNKNOWN if is_text or is_embedded else walk.term_as(value, variable.type)
                 program.start_with(variable, first, file.node)
                 walk.convert(value.type, variable.type, spec)
+                walk.keep(value.term, [variable], spec)
                 walk.store_functions(variable, value, spec)
 
 

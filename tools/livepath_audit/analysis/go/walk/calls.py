@@ -192,7 +192,7 @@ class Calls(Settings):
         name = callee.rpartition(".")[2]
         declares = _DECLARES_FLAG.fullmatch(name) if len(given) >= (2 if "Count" in name else 3) else None
         target = first_part(given[0]) if declares and declares[1] and text(given[0]).startswith("&") else None
-        values = [self.value(target), *map(self.value, given[1:])] if target else self._arguments(given)
+        values = [self.target(target), *map(self.value, given[1:])] if target else self._arguments(given)
         self.called_own = False
         if declares and (flag := text_of(values[bool(declares[1])])) is not None:
             default = terms.ZERO if "Count" in name else values[-2].term
@@ -200,8 +200,13 @@ class Calls(Settings):
             for variable in values[0].variables if target else ():
                 self.program.bound.add(variable)
                 self.store(variable, setting)
+            if (target and values[0].variables) or (
+                not declares[1] and at.parent and at.parent.type == "expression_statement"
+            ):
+                self.keep(setting, values[0].variables if target else (), at)
             return typed(BASIC, setting)
         if target:
+            self.read(values[0].variables, target)
             self.escape(values[0])
         for value in values:
             self.convert(value.type, source, at, name)

@@ -141,6 +141,8 @@ class Expressions(State):
         is_own = found is None or found == ANY
         for kind in kinds if not is_own or len(kinds) > 1 else ():
             self.convert(kind, ANY, at, "" if is_own else "Print")
+        for kind in kinds if is_own else ():  # If it is some other field, its own fields may hold anything.
+            program.mark(kind, "decoded", self.place, self.line(at))
         variables = self.graph.one_of(namesakes)
         self.read(variables, at)
         is_foreign = isinstance(receiver.type, Foreign) and receiver.type != ANY

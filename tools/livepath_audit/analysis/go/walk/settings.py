@@ -24,6 +24,17 @@ def text_of(value: Value | None) -> str | None:
 
 
 class Settings(Expressions):
+    def target(self, syntax: Syntax) -> Value:
+        """What is assigned to. That is no read of it."""
+        if syntax.type == "identifier":
+            return self.on_identifier(syntax, reads=False)
+        if syntax.type == "selector_expression":
+            return self.on_selector_expression(syntax, reads=False)
+        if syntax.type == "unary_expression":  # A pointer to a flag stands for the flag's value.
+            self.escape(pointer := self.value(field(syntax, "operand")))
+            return typed(pointer.type)
+        return self.value(syntax)
+
     def read_by_helper(self, helper: Function, values: list[Value]) -> list[Term]:
         """The result of a call such as `envOr("PORT", "80")`."""
         name, code = text_of(values[0]) if values else None, text(helper.body)[:600] if values else ""
@@ -62,7 +73,7 @@ class Settings(Expressions):
         return typed(BASIC, terms.given(f"--{first}")) if is_changed else None
 
     def viper(self, name: str, values: list[Value], call: Syntax) -> Value | None:
-        """A key is the flag or the variable that is bound to it, and otherwise a setting if it has a default."""
+        """A key is the flag or the variable that is bound to it, or else a setting if it has a default."""
         program, key = self.program, text_of(values[0]) if values else None
         program.binds_all_flags |= name == "BindPFlags"
         if key is None:

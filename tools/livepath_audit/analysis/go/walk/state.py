@@ -2,8 +2,9 @@
 
 import re
 from abc import abstractmethod
+from collections.abc import Sequence
 
-from livepath_audit.analysis.facts import OBJECT, UNKNOWN, Node, Slot, Store, Term
+from livepath_audit.analysis.facts import OBJECT, UNKNOWN, Node, Setting, Slot, Store, Term
 from livepath_audit.analysis.go.model import (
     ANY,
     BASIC,
@@ -17,12 +18,15 @@ from livepath_audit.analysis.go.model import (
     Type,
     TypeParameter,
     Value,
+    Variable,
     is_standard,
 )
-from livepath_audit.analysis.go.program import Program
-from livepath_audit.analysis.go.standard import PRINTS, TAKES_DATA
+from livepath_audit.analysis.go.program import Kept, Program
+from livepath_audit.analysis.go.standard import DECODES, PRINTS, TAKES_DATA
 from livepath_audit.analysis.native.flow import Flow
 from livepath_audit.analysis.native.graph import UNPARSED
+from livepath_audit.project.roles import Role
+from livepath_audit.syntax.go.grammar import bare
 from livepath_audit.syntax.native.nodes import WORD, Syntax, text
 
 
@@ -62,6 +66,9 @@ class State(Flow[Type]):
         if kind is None or kind is wanted or isinstance(kind, Foreign | TypeParameter) or wanted == BASIC:
             return
         target = program.under(wanted)
+        is_opaque = program.is_interface(target) or not isinstance(target, Named | Container | Signature)
+        if is_opaque and program.project.role(self.file.path) is Role.PRODUCTION:
+            (program.filled if DECODES.fullmatch(callee) else program.dumped).append(kind)
         if isinstance(target, Container | Signature):
             source = program.under(kind)
             if isinstance(source, Container) and isinstance(target, Container):
@@ -98,12 +105,27 @@ class State(Flow[Type]):
         is_boxed = is_concrete and (program.is_interface(wanted) or isinstance(wanted, Foreign))
         return UNKNOWN if is_boxed and wanted != BASIC and value.term is not OBJECT else value.term
 
+    def keep(self, setting: Term, variables: Sequence[Variable], at: Syntax) -> None:
+        """Note where a setting is put, in case nothing reads it there."""
+        if not isinstance(setting, Setting) or variables[1:]:
+            return
+        variable = next(iter(variables), None)
+        if variable and variable.reads is None:
+            # A local is declared and bound, or declared and then thrown away.
+            uses = re.findall(rf"(_ = \*?|&)?(?<![\w.]){variable.name}\b", bare(self.code))
+            if uses.count("") > 1 or uses.count("&") > (f"&{variable.name}" in text(at)):
+                return
+        while at.parent and at.type in ("identifier", "selector_expression", "expression_list"):
+            at = at.parent
+        self.program.kept.append(Kept(setting.name, variable, self.place, self.line(at), text(at)))
+
     def assign(self, target: Value, value: Value, at: Syntax) -> None:
         self.convert(value.type, target.type, at)
         shared = [each for each in target.variables if each.reads is not None]
         for variable in target.variables:
             self.store(variable, self.term_as(value, target.type))
         for variable in shared:
+            self.keep(value.term, target.variables, at)
             self.store_functions(variable, value, at)
         if not shared:
             self.escape_functions(value, at)

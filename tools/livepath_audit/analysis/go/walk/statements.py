@@ -69,7 +69,7 @@ class Statements(Calls):
         kind = self.type_of(written) if written else value.type
         self.convert(value.type, kind, name)
         self.escape_functions(value, name)
-        self.declare(text(name), kind, self.term_as(value, kind))
+        self.keep(value.term, [self.declare(text(name), kind, self.term_as(value, kind))], name)
 
     def on_short_var_declaration(self, syntax: Syntax) -> None:
         targets, right, self.called_own = parts(field(syntax, "left")), field(syntax, "right"), False
@@ -89,23 +89,12 @@ class Statements(Calls):
             if is_new and text(target) not in self.locals[-1]:
                 self._define(target, value)
             elif is_new or is_plain:
-                self.assign(self._target(target), value, target)
+                self.assign(self.target(target), value, target)
             else:
-                self.increment(self._target(target))
-
-    def _target(self, syntax: Syntax) -> Value:
-        """What is assigned to. That is no read of a function in it."""
-        if syntax.type == "identifier":
-            return self.on_identifier(syntax, reads=False)
-        if syntax.type == "selector_expression":
-            return self.on_selector_expression(syntax, reads=False)
-        if syntax.type == "unary_expression":  # A pointer to a flag stands for the flag's value.
-            self.escape(pointer := self.value(field(syntax, "operand")))
-            return typed(pointer.type)
-        return self.value(syntax)
+                self.increment(self.target(target))
 
     def on_inc_statement(self, syntax: Syntax) -> None:
-        self.increment(self._target(parts(syntax)[0]))
+        self.increment(self.target(parts(syntax)[0]))
 
     def on_send_statement(self, syntax: Syntax) -> None:
         channel, value = self.value(field(syntax, "channel")), self.value(field(syntax, "value"))
