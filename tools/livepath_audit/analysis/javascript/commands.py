@@ -3,6 +3,7 @@
 import posixpath
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import NamedTuple
 
 # These run a file as a program. The others load it and use what it exports.
@@ -64,6 +65,13 @@ def started_by(text: str, has_code: bool = False) -> Iterator[Started]:
             not at or words[at - 1] in ("&&", ";", "CMD", "ENTRYPOINT")
         ):
             yield Started(word, True)
+
+
+@lru_cache(maxsize=1)
+def folders_named(text: str) -> list[str]:
+    """Where the commands of a text may run, and what a Dockerfile copies there."""
+    named = re.findall(r"""(?:\bcd|working[-_]dir\w*:|\bCOPY|\bWORKDIR) +["']?([\w./-]+)""", text)
+    return list(dict.fromkeys(named))[:_MOST_ARGUMENTS]
 
 
 def _arguments(words: list[str], takes_one: bool) -> Iterator[str]:

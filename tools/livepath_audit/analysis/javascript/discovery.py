@@ -7,7 +7,7 @@ from contextlib import suppress
 from functools import cached_property
 from typing import NamedTuple
 
-from livepath_audit.analysis.javascript.commands import started_by
+from livepath_audit.analysis.javascript.commands import folders_named, started_by
 from livepath_audit.analysis.javascript.models import all_models
 from livepath_audit.analysis.javascript.modules import SUFFIX, Resolver, glob_pattern
 from livepath_audit.errors import SourceError
@@ -114,8 +114,8 @@ class Discovery:
 
     def _started(self, word: str, command: str, *folders: str) -> str | None:
         """A command may run in a folder that it names, or on a file that a Dockerfile has moved."""
-        named = re.findall(r"""(?:\bcd|working[-_]dir\w*:|\bCOPY|\bWORKDIR) +["']?([\w./-]+)""", command)
-        inner = [joined(base, each) for each in dict.fromkeys(named) for base in (folders[0], "")]
+        named = folders_named(command)
+        inner = [joined(base, each) for each in named for base in (folders[0], "")]
         moved = [posixpath.dirname(each) for each in inner if each.endswith(f"/{posixpath.basename(word)}")]
         return self._located(word, *([*inner, *folders] if "cd " in command else [*folders, *inner]), *moved)
 

@@ -83,6 +83,10 @@ class Resolver:
         return {folder for path in self.units for folder in parents(path)}
 
     @cached_property
+    def data_folders(self) -> set[str]:
+        return {folder for path in self.project.files if path.endswith(".json") for folder in parents(path)}
+
+    @cached_property
     def _aliases(self) -> dict[str, dict[str, str]]:
         """By folder, the aliases that a bundler's settings or `_moduleAliases` spell out."""
         found: dict[str, dict[str, str]] = defaultdict(dict)

@@ -228,6 +228,8 @@ class Calls(Escapes):
             for each in (*arguments[start:], call.more or NOTHING):
                 self.watch(each, self.field(rest, ANY_KEY).cell)
         self.assign(call.result, function.result, at)
+        for position in dict.fromkeys(function.returned.values()):
+            self.watch(call.argument(position), call.result.cell)
 
     def _held_back(self, call: Call) -> list[Value]:
         """The arguments of a wrapper. A function among them waits until this call's result is used."""

@@ -102,6 +102,8 @@ class Function(Obj):
     is_private: bool = False
     # It only returns a closure, so a function that it is given runs only if that closure is used.
     only_wraps: bool = False
+    # The names in its `return`s that are parameters, by position. Each call gets its own argument back.
+    returned: dict[Syntax, int] = field(default_factory=dict)
     # The position of a callback that it runs inside `try ... finally`. A call of it is then a scope guard.
     scopes: int | None = None
     # For a class, what it extends.

@@ -11,6 +11,7 @@ from livepath_audit.analysis.javascript.flow.values import (
     NOTHING,
     SOME_PRIMITIVE,
     UNDEFINED,
+    At,
     Call,
     Function,
     Level,
@@ -35,6 +36,7 @@ _STRING_METHODS = {"toLowerCase": "lower", "toUpperCase": "upper", "trim": "stri
 _LOADS_A_FOLDER = re.compile(
     r"(?i)autoload|(?:load|require|import|scan)-?(?:all|dir|folder|models|modules|routes)"
 )
+_INTEROP = re.compile(r"_interopRequire(?:Default|Wildcard)|__import(?:Default|Star)")
 _MOCKS = re.compile(r"(?:jest|vi|mock)\.(?:\w*[mM]ock\w*|module)")
 _READS_ENVIRONMENT = re.compile(r"\benv\s*\[")
 
@@ -81,10 +83,18 @@ class Calls(Assignments):
             call = self._new_call(syntax, name, member or syntax)
             self._note_guards(syntax, written, call)
             result = self._apply(callee, source, call)
+        if _INTEROP.fullmatch(name):
+            return self._as_es_module(call.argument(0), at)
         term = _among(callee, call) or self._known_result(written, name, source, call)
         if term is None and "?." in written + text(syntax)[len(written) : len(written) + 2]:
             term = terms.either([result.term, UNDEFINED])
         return result if term is None else Value(result.cell, term)
+
+    def _as_es_module(self, module: Value, at: At) -> Value:
+        """A compiler's helper is given every import of a file, so following its result would mix them up."""
+        wrapper = self.program.new_object("module", at)
+        self.program.define(wrapper, "default", module, at)
+        return self.program.union([module, fixed(wrapper)], UNKNOWN)
 
     def _callee(self, callee: Syntax) -> Value:
         """The function, or for a method its receiver."""

@@ -37,6 +37,7 @@ from livepath_audit.syntax.javascript.grammar import (
     unwrapped,
 )
 from livepath_audit.syntax.javascript.names import member_key, naming, scope_of
+from livepath_audit.syntax.javascript.results import returned_parameters
 from livepath_audit.syntax.native.file import LAMBDA
 from livepath_audit.syntax.native.nodes import Syntax, field, first_part, part, parts, statements, text
 
@@ -110,6 +111,7 @@ class Definitions(Calls):
             else None
         )
         function.only_wraps = len(steps) == 1 and only is not None and only.type in INLINE_FUNCTIONS
+        function.returned = returned_parameters(syntax)
         function.scopes = guards.scoped_parameter(syntax) if b"finally" in code else None
 
     def on_arrow_function(self, syntax: Syntax) -> Value:

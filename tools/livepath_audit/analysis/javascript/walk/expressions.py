@@ -54,6 +54,8 @@ class Expressions(Paths):
 
     def on_identifier(self, syntax: Syntax) -> Value:
         binding = self.scope.get(name := text(syntax))
+        if self.function and syntax in self.function.returned:
+            return Value(NOTHING.cell, self.named(name).term)
         return self.handed_on(self.named(name)) if binding and binding.is_top else self.named(name)
 
     def on_this(self, syntax: Syntax) -> Value:

@@ -54,7 +54,11 @@ class Paths(State):
         paths = self._files_like(pattern) or (self._in_named_folders() if "*" in pattern else [])
         shipped = [p for p in paths if self.file.is_test or self.graph.project.role(p) is not Role.TEST]
         values = [self._load(path, at, _COMPUTED_IMPORT).value for path in shipped]
-        return self.program.union([ANYTHING, *values], UNKNOWN)
+        # A relative path stays in the tree, though without a suffix it may mean a file of data.
+        folder = joined(posixpath.dirname(self.file.path), posixpath.dirname(pattern.partition("*")[0]))
+        is_code = NAMES_A_SOURCE.fullmatch(pattern) or folder not in self.program.resolver.data_folders
+        is_own = values and pattern.startswith(".") and is_code
+        return self.program.union(values if is_own else [ANYTHING, *values], UNKNOWN)
 
     def load_by_name(self, names: Syntax) -> None:
         """Load the modules that AMD's `define` lists. Their values go through its loader."""
