@@ -174,6 +174,14 @@ def test_review_sees_a_lost_guard_a_skip_and_a_test_that_cannot_fail(checkout): 
     assert rules >= {"guard-lost", "relaxed-gate", "test-cannot-fail"}
 
 
+def test_review_sees_a_build_tag_that_hides_tests_and_knows_t_by_any_name(checkout):  # noqa: F811
+    checkout.commit("Start", SHOP)
+    replace(checkout, "shop_test.go", "package main", "//go:build slow\n\npackage main")
+    append(checkout, "shop_test.go", REFUSAL.replace("(t *", "(tt *").replace("\tt.", "\ttt."))
+    (finding,) = checkout.json("review", "--since", "HEAD")["findings"]
+    assert (finding["rule"], finding["line"]) == ("relaxed-gate", 1)
+
+
 def test_review_sees_a_check_that_is_no_longer_called_and_a_placeholder(checkout):  # noqa: F811
     checkout.commit("Start", SHOP | {"other.go": "package main\n\nfunc init() { checkStock(1, 2) }\n"})
     check = "if err := checkStock(wanted, stock); err != nil {\n        return 0, err\n    }"

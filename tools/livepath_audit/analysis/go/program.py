@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from livepath_audit.analysis.facts import UNKNOWN, Const, Node, Place, Setting, Slot, Store, Term
-from livepath_audit.analysis.go.dispatch import Dispatch
+from livepath_audit.analysis.go.dispatch import Dispatch, named_in
 from livepath_audit.analysis.go.model import ANY, Container, Field, File, Named, Signature, Type, Variable
 from livepath_audit.analysis.go.types import BASIC_TYPES, Local
 from livepath_audit.analysis.native import terms
@@ -55,7 +55,13 @@ class Program(Dispatch):
 
     def variable(self, name: str, default: Term) -> Term:
         """An environment variable."""
-        return UNKNOWN if self._environment.is_set(name) else Setting(name, default)
+        is_set = self._environment.is_set(name) or name in self._set_here
+        return UNKNOWN if is_set else Setting(name, default)
+
+    @cached_property
+    def _set_here(self) -> set[str]:
+        shipped = (each.code for each in self.files if not each.path.endswith("_test.go"))
+        return {name for code in shipped for name in re.findall(r'\bos\.Setenv\("(\w+)"', code)}
 
     def declare_flag(self, name: str, default: Term) -> Term:
         if default is UNKNOWN:
@@ -110,6 +116,11 @@ class Program(Dispatch):
             is_plain = text(field(declaration, "type")) in BASIC_TYPES and len(kind.declarations) == 1
             return self.zero(field(declaration, "type"), home, {}, place) if is_plain else UNKNOWN
         return terms.NULL if isinstance(kind, Named | Container | Signature) or kind == ANY else UNKNOWN
+
+    def zero_of(self, kind: Type, place: Place) -> None:
+        """Code that names no type makes the zero value of one, or of what it holds."""
+        for named in named_in(kind):
+            self.graph.edge(place, self._zeroed(self.resolve(named)), 0)
 
     def _zeroed(self, named: Named) -> Node:
         if "zeroed" not in named.states:
@@ -175,8 +186,7 @@ class Program(Dispatch):
                     self.graph.store(each.variable, UNKNOWN, start)
         for kind in self.mixed:
             self.mark(kind, "boxed", start, 1)
-            if isinstance(kind, Named):
-                self.graph.edge(start, self._zeroed(self.resolve(kind)), 0)
+            self.zero_of(kind, start)
 
     def finish(self) -> None:
         facts = self.graph.facts

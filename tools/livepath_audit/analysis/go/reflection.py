@@ -1,4 +1,4 @@
-"""The methods and fields that templates and `reflect` use by name."""
+"""The methods and fields that templates and `reflect` use by name, and the functions that assembly calls."""
 
 import posixpath
 import re
@@ -29,6 +29,7 @@ def add_reflected_calls(program: Program) -> None:
     for named in program.named:  # ent's generator calls the methods of a schema.
         if Foreign("entgo.io/ent") in program.resolve(named).embedded:
             program.mark(named, "handed", graph.start, 1)
+    _add_assembly(program)
     marks = {("{{", "}}")}.union(
         *(re.findall(r'\.Delims\("([^"]+)", "([^"]+)"\)', each.code) for each in program.files)
     )
@@ -48,6 +49,15 @@ def add_reflected_calls(program: Program) -> None:
                 _call_every_method(program, function.node, "boxed")
             if '/template"' in file.code and _parses_input(text(function.syntax), file):
                 _call_every_method(program, function.node, "shown")
+
+
+def _add_assembly(program: Program) -> None:
+    for path in (each for each in program.project.files if each.endswith(".s")):
+        with suppress(SourceError):
+            names = re.findall(r"(?m)^(?!TEXT).*\u00b7(\w+)", program.project.read_text(path))
+            for file in (each for each in program.files if each.package.folder == posixpath.dirname(path)):
+                for function in (each for each in file.functions if each.name in names):
+                    program.graph.hidden_call(file.node, function, "assembly names it")
 
 
 def _use(program: Program, place: Node, names: list[str]) -> None:

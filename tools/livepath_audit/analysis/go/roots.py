@@ -42,6 +42,7 @@ def add_roots(program: Program) -> None:
     for package in libraries:
         exported = [e for name, each in package.members.items() if is_exported(name) for e in each]
         _expose(program, exported, "api")
+        _offer_errors(program, package)
     for spec in program.project.config.entry:
         _add_entry(program, spec)
     add_reflected_calls(program)
@@ -74,6 +75,14 @@ def _libraries(program: Program, programs: list[File], loaded: set[Package]) -> 
     for package in program.packages.values() if project.config.discover else ():
         if package.name == "main" and "main" not in package.members:  # It is built as a plug-in.
             yield package
+
+
+def _offer_errors(program: Program, package: Package) -> None:
+    """A library's user may ask an error for any exported method, whatever its type is called."""
+    for named in (each for members in package.members.values() for each in members):
+        if isinstance(named, Named) and "Error" in named.methods:
+            needs = (program.state(named, "boxed"),)
+            program.graph.edge(package.loaded, program.state(named, "handed"), 1, needs=needs)
 
 
 def _is_program(program: Program, file: File) -> bool:

@@ -62,7 +62,10 @@ class Types(Packages):
         super().__init__(graph, units)
         for function in (each for file in self.files for each in file.functions):
             self.prepare(function)
-        scopes = [*(each.members for each in self.packages.values()), *(each.methods for each in self.named)]
+        scopes: list[Mapping[str, Sequence[Member]]] = [
+            *(each.members for each in self.packages.values()),
+            *(each.methods for each in self.named),
+        ]
         for namesakes in (each for scope in scopes for each in scope.values() if each[1:]):
             self._merge_signatures([each for each in namesakes if isinstance(each, Function)])
 

@@ -7,7 +7,7 @@ from contextlib import suppress
 from functools import cache, cached_property
 
 from livepath_audit.errors import SourceError
-from livepath_audit.syntax.go import guards
+from livepath_audit.syntax.go import guards, probes
 from livepath_audit.syntax.go.grammar import (
     CASES,
     COMMENTS_AND_STRINGS,
@@ -76,28 +76,6 @@ _NAMED: dict[str, DefinitionKind] = {
     **{"field_declaration": "field", "method_elem": "function"},
 }
 _MOST_SIGNATURES = 4
-_IMPORTS = '; import auditos "os"; import auditsync "sync"'
-_HELPERS = """
-var auditSeenKEY auditsync.Map
-
-func auditMarkKEY(mark string) {
-	if _, seen := auditSeenKEY.LoadOrStore(mark, true); !seen {
-		_ = auditos.Mkdir(mark, 0777)
-	}
-}
-
-func auditIsOffKEY(mark string) bool {
-	off, seen := auditSeenKEY.Load(mark)
-	if !seen {
-		_, err := auditos.Stat(mark)
-		off, _ = auditSeenKEY.LoadOrStore(mark, err != nil)
-	}
-	return off.(bool)
-}
-"""
-# The compiler is told that an insertion stands on this line plus its number, so that errors can be traced.
-_FIRST_ADDED_LINE = 1_000_000
-_DIRECTIVES = "/*line :{}:1*/{}/*line :{}:1*/"
 
 
 @per_project
@@ -271,20 +249,22 @@ class File(NativeFile):
 
     def _with_helpers(self, source: bytes, additions: list[tuple[int, str]]) -> str:
         clause = part(self.root, "package_clause")
-        imports = [(clause.end_byte, _IMPORTS)] if clause else []
-        return inserted(source, [*imports, *additions]) + _HELPERS.replace("KEY", self.probe_key)
+        imports = [(clause.end_byte, probes.IMPORTS)] if clause else []
+        return inserted(source, [*imports, *additions]) + probes.HELPERS.replace("KEY", self.probe_key)
 
     def with_insertions(self, insertions: list[Insertion], highest: int) -> Instrumented:
         """A line break could end a statement, so an insertion stands between line directives instead."""
         additions = [
             (
                 offset,
-                _DIRECTIVES.format(_FIRST_ADDED_LINE + number, added, self.span(offset, offset).line),
+                probes.DIRECTIVES.format(
+                    probes.FIRST_ADDED_LINE + number, added, self.span(offset, offset).line
+                ),
             )
             for offset, added, number in in_order(insertions)
         ]
         numbers = frozenset(each.number for each in insertions)
-        lines = {_FIRST_ADDED_LINE + number: number for number in numbers}
+        lines = {probes.FIRST_ADDED_LINE + number: number for number in numbers}
         return Instrumented(self._with_helpers(self.source, additions), numbers, lines)
 
     def with_probes(self, lines: Sequence[int], ran: str, loaded: str | None) -> str:

@@ -5,6 +5,7 @@ import re
 from livepath_audit.syntax.assertions import NEAR
 from livepath_audit.syntax.go import guards
 from livepath_audit.syntax.go.grammar import CASES, DECLARED, TEST, listed, names_of, own_name, string_of
+from livepath_audit.syntax.go.platforms import constraint_of
 from livepath_audit.syntax.native.nodes import (
     WORD,
     Syntax,
@@ -27,7 +28,13 @@ _TRANSPARENT = (
     "const_declaration",
 )
 _RETURN_NIL = Node("return", "", 0, Node("constant", "none", 0)).key
-_FAILS = re.compile(r"(?:t|tb|b|f)\.(?:Error|Fatal|Fail)\w*|panic|log\.(?:Fatal|Panic)\w*|os\.Exit")
+_ENDS = re.compile(r"panic|log\.(?:Fatal|Panic)\w*|os\.Exit")
+_FAILS = re.compile(r"(?:Error|Fatal)f?|Fail(?:Now)?")
+_TEST_VARIABLE = re.compile(r"(\w+) +\*?testing\.(?:TB|[TBF])\b")
+# The checks of testify's suites, gocheck, quicktest, Gomega and GoConvey.
+_LIBRARY_CHECK = re.compile(
+    r"(?:s|suite|is|assert|require)\.[A-Z]\w*|\w+\.(?:Assert|Check|Expect)|Expect|So|Convey|RunSpecs|TestingT"
+)
 _RELATIONS = {
     "Equal": "==",
     "EqualValues": "==",
@@ -41,6 +48,7 @@ _RELATIONS |= {"LessOrEqual": "<=", "GreaterOrEqual": ">="}
 
 def read_functions(root: Syntax, in_tests: bool) -> list[Function]:
     reader = _Reader(in_tests)
+    reader.test_variables = {"t", *_TEST_VARIABLE.findall(text(root))}
     rest = [
         each for each in parts(root) if each.type not in (*DECLARED, "package_clause", "import_declaration")
     ]
@@ -48,10 +56,18 @@ def read_functions(root: Syntax, in_tests: bool) -> list[Function]:
     for each in parts(root):
         if each.type in DECLARED and field(each, "body"):
             reader.define(each)
+    # A build tag can keep a file's tests from running.
+    if constraint := constraint_of(text(root)):
+        line = next(each.start_point[0] + 1 for each in root.children if "build " in text(each))
+        for test in (each for each in reader.functions if each.is_test):
+            test.marks = [Node("attribute", f"go:build {constraint}", line)]
     return reader.with_module(root, outside)
 
 
 class _Reader(NativeReader):
+    # What the file calls its `*testing.T`.
+    test_variables: set[str]
+
     def define(self, syntax: Syntax) -> None:
         name, at = own_name(syntax) or ("", syntax)
         inputs = [*listed(field(syntax, "receiver")), *listed(field(syntax, "parameters"))]
@@ -172,16 +188,16 @@ class _Reader(NativeReader):
     def _call(self, syntax: Syntax, line: int) -> Node:
         node = call(self.fields(syntax, "function")[0], self.nodes(parts(field(syntax, "arguments"))))
         callee, given = node.children[0].dotted, node.arguments
-        if _FAILS.fullmatch(callee) and not (callee == "os.Exit" and given and given[0].text == "0"):
+        holder = text(field(field(syntax, "function"), "operand"))
+        is_of_test = holder.rpartition(".")[2] in (*self.test_variables, "T()")
+        is_success = callee == "os.Exit" and given and given[0].text == "0"
+        if (is_of_test and _FAILS.fullmatch(node.text)) or (_ENDS.fullmatch(callee) and not is_success):
             return Node("raise", "", line, node)
         # One that runs a function with the test, as `synctest.Test` does, leaves the checks to that.
-        runs_body = any(each.kind == "lambda" and "t" in each.children[0].names for each in given)
-        takes_test = any(each.matches("name", "t", "tb") for each in given) and not runs_body
-        is_subtest = callee == "t.Run" and given and given[-1].kind != "lambda"
-        is_suite = (
-            re.fullmatch(r"(?:s|suite|is|assert|require)\.[A-Z]\w*", callee)
-            or "Require" in node.children[0].names
-        )
+        runs_body = any(e.kind == "lambda" and self.test_variables & {*e.children[0].names} for e in given)
+        takes_test = any(each.matches("name", *self.test_variables) for each in given) and not runs_body
+        is_subtest = is_of_test and node.text == "Run" and given and given[-1].kind != "lambda"
+        is_suite = _LIBRARY_CHECK.fullmatch(callee) or "Require" in node.children[0].names
         if not (self.in_tests and ((takes_test and node.receiver) or is_subtest or is_suite)):
             return node
         # A package that is given the test, such as testify, is there to fail it.

@@ -1,4 +1,4 @@
 """The walk through one body. Each class extends the last:
 
-`state`, `expressions`, `settings`, `calls`, `statements`, `body`.
+`state`, `expressions`, `literals`, `settings`, `calls`, `statements`, `body`.
 """

@@ -224,10 +224,8 @@ class Calls(Settings):
                 self.value(each)
             written = given[0] if name == "new" else field(given[0], "element")
             under = self.program.under(kind)
-            if written is None and isinstance(under, Container) and isinstance(under.element, Named):
-                self.program.zero_fields(
-                    self.program.resolve(under.element), list(under.element.fields), self.place
-                )
+            if written is None and isinstance(under, Container):
+                self.program.zero_of(under.element, self.place)
             self.program.zero(written, self.file, self.types, self.place)
             return typed(kind)
         values = self._arguments(given)
@@ -238,6 +236,8 @@ class Calls(Settings):
             self.convert(
                 value.type, element_of(under) if is_element else ANY if name == "panic" else first.type, at
             )
+        if name == "clear":
+            self.program.zero_of(under, self.place)
         if name == "len":
             is_nil = terms.apply("==", first.term, terms.NULL)
             return typed(

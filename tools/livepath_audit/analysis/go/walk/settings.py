@@ -5,7 +5,8 @@ import re
 from livepath_audit.analysis.facts import UNKNOWN, Const, Setting, Term
 from livepath_audit.analysis.go.model import ANY, BASIC, Function, Results, Value
 from livepath_audit.analysis.go.program import EMPTY
-from livepath_audit.analysis.go.walk.expressions import Expressions, typed
+from livepath_audit.analysis.go.walk.expressions import typed
+from livepath_audit.analysis.go.walk.literals import Literals
 from livepath_audit.analysis.native import terms
 from livepath_audit.analysis.native.environment import VARIABLE_NAME
 from livepath_audit.syntax.native.nodes import Syntax, field, text
@@ -23,7 +24,7 @@ def text_of(value: Value | None) -> str | None:
     )
 
 
-class Settings(Expressions):
+class Settings(Literals):
     def target(self, syntax: Syntax) -> Value:
         """What is assigned to. That is no read of it."""
         if syntax.type == "identifier":

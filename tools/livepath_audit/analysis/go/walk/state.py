@@ -66,6 +66,8 @@ class State(Flow[Type]):
         if kind is None or kind is wanted or isinstance(kind, Foreign | TypeParameter) or wanted == BASIC:
             return
         target = program.under(wanted)
+        if isinstance(target, TypeParameter):
+            program.zero_of(kind, self.place)
         is_opaque = program.is_interface(target) or not isinstance(target, Named | Container | Signature)
         if is_opaque and program.project.role(self.file.path) is Role.PRODUCTION:
             (program.filled if DECODES.fullmatch(callee) else program.dumped).append(kind)

@@ -15,7 +15,9 @@ _CALL = re.compile(
     r"(?:\w+\.)?(?:skipTest|SkipTest)|GTEST_SKIP|SKIP|pytest\.(?:skip|xfail|importorskip)"
     r"|(?:t|tb)\.Skip(?:f|Now)?|(?:t|this|ctx|context|test)\.(?:skip|todo|fixme)"
 )
-_ATTRIBUTE = re.compile(r"ignore\b|should_panic$|cfg_attr\(.*,\s*ignore\b|cfg\((?:any\(\)|false|FALSE)\)")
+_ATTRIBUTE = re.compile(
+    r"go:build |ignore\b|should_panic$|cfg_attr\(.*,\s*ignore\b|cfg\((?:any\(\)|false|FALSE)\)"
+)
 _HIDING_TAG = re.compile(r"\[(?:\.|!hide|!mayfail|!shouldfail)|doctest::(?:skip|may_fail|should_fail)")
 
 
