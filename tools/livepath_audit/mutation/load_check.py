@@ -109,8 +109,11 @@ def check_loading(
             continue
         if probed.events["line"] or probed.events["loaded"]:
             return LoadCheck(True, bool(probed.events["line"]) if probe.marks_line else None)
-        # A browser leaves no mark, so a script whose mutant fails a test is given the last check too.
-        is_in_browser = not observed.passed and all(language_of(edit.path) is JAVASCRIPT for edit in edits)
+        # A browser leaves no mark, so a script that may have run in one is given the last check too.
+        is_in_browser = all(language_of(edit.path) is JAVASCRIPT for edit in edits) and (
+            not observed.passed
+            or toolchain_of(edits[0].path).runs_unseen(scratch.root, edits[0].path, baseline.output)
+        )
         if probe.marks_loading and not (is_data or is_in_browser):
             return LoadCheck(False, doubt=_why_not_loaded(edits, observed))
         line_ran = False if probe.marks_line and not is_in_browser else None

@@ -71,6 +71,7 @@ class Trace:
         self.tests = list(self.baseline.ended)
         if self.baseline.passed:
             self._name_compiled_tests()
+            self._forget_unseen()
             self._trace_unwatched()
 
     def _probe(self, subject: Subject) -> int:
@@ -186,6 +187,13 @@ class Trace:
                     for number in self._run(Trial(self.switched, tests=(test,), is_switched=True)).hits:
                         named[number].add(test)
                 self._hits |= named
+
+    def _forget_unseen(self) -> None:
+        """Where no probe of a file left a mark, it may still have run. Only its mutants can then tell."""
+        seen = {each.file.path for each in self._compiled if self._hits[self._numbers[each]]}
+        for path in {each.file.path for each in self._compiled} - seen:
+            if toolchain_of(path).runs_unseen(self._scratch.root, path, self.baseline.output):
+                self._placed -= {self._numbers[each] for each in self._compiled if each.file.path == path}
 
     def _trace_unwatched(self) -> None:
         """Writes the probes into the Python files, for the processes that the hook could not watch."""

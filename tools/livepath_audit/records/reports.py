@@ -14,6 +14,7 @@ from livepath_audit.analysis.result import Analysis
 from livepath_audit.analysis.reuse import Steps, digest
 from livepath_audit.analysis.since import analysis_at, cancel, keep_changes
 from livepath_audit.analysis.store import Cache
+from livepath_audit.analysis.unchecked import assumed_functions, not_checked
 from livepath_audit.analysis.waivers import Waivers
 from livepath_audit.project.roles import vendor_folder
 from livepath_audit.project.tree import Project
@@ -44,6 +45,8 @@ class Baseline:
     # The vendored and generated files, and the Python files that production surely loaded.
     foreign: set[str] = field(default_factory=set)
     loaded: set[str] = field(default_factory=set)
+    # The functions that were only assumed to be reached.
+    assumed: set[tuple[str, str]] = field(default_factory=set)
 
 
 class Reporter:
@@ -63,6 +66,7 @@ class Reporter:
         waivers = Waivers(analysis.project)
         self.units, waived_code = self._unexcused(naming, waivers)
         self._doubts = find_doubts(self.dead, self.units)
+        self._assumed = assumed_functions(analysis)
         self._report = build_report(analysis, naming.covers)
         unused = unused_settings.unused_settings(self.dead)
         self._report.findings += [each for each in unused if not naming.is_owed(each.path, each.line)]
@@ -169,6 +173,8 @@ class Reporter:
         findings.sort(key=lambda each: (each.path, each.line, each.rule, each.message))
         report.findings = [replace(each, fails=each.fails or each.rule in failing) for each in findings]
         report.missing_roots = [doubts[at].root for at in sorted(causes)]
+        if assumed := [e for e in self._assumed if not (base and (e.path, e.name) in base.assumed)]:
+            report.missing_roots.append(not_checked(assumed))
         report.notes = list(report.notes)
         return report
 
@@ -179,7 +185,8 @@ class Reporter:
         last_calls = {(node.path, node.name): self._analysis.last_call(node) for node in live}
         applications = {path for path, _ in last_calls if not self._analysis.project.is_library(path)}
         foreign, loaded = self.dead.foreign_files(), self.dead.surely_loaded()
-        return Baseline(self._report, dead, last_calls, rootless, applications, foreign, loaded)
+        assumed = {(each.path, each.name) for each in self._assumed}
+        return Baseline(self._report, dead, last_calls, rootless, applications, foreign, loaded, assumed)
 
 
 def baseline_at(project: Project, cache: Cache, progress: Progress, commit: str) -> Baseline:

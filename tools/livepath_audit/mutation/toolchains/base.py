@@ -49,6 +49,10 @@ class Toolchain:
         """Whether a test failed by a crash, and not by a check of its own. The name may be empty."""
         return False
 
+    def runs_unseen(self, root: Path, path: str, output: str) -> bool:
+        """Whether the tests that printed this may run a file where a probe leaves no mark, as in a browser."""
+        return False
+
     def build_folders(self, root: Path, command: str) -> list[str]:
         """The folders outside the tree that a build would write to."""
         return []

@@ -13,6 +13,11 @@ _RUNNER = re.compile(r"\b(?:vitest|jest|mocha|playwright test|ava|tap|uvu|react-
 # These would object to a mutant's text, and so fail before any test has judged it.
 _OTHER_CHECK = re.compile(r"(?i)lint|prettier|biome|\bxo\b|\bstandard\b|typecheck|--noEmit|\btsd\b|format")
 _CRASH = re.compile(r"\b(?:TypeError|ReferenceError)\b(?![^\n]*\bAssertion)|Maximum call stack")
+# What the runners that always use a browser print, and the packages with which any runner may drive one.
+_BROWSER_RUNNER = re.compile(r"Running \d+ tests? using|Cypress|Karma|Headless|Chrome:|\bwdio\b")
+_DRIVES_A_BROWSER = re.compile(
+    r'"(?:playwright(?:-core)?|[\w-]*puppeteer[\w-]*|selenium-webdriver|@vitest/browser[\w-]*)"\s*:'
+)
 _CONFIGURED = [
     f"{tool}.config.{kind}"
     for tool in ("vitest", "vite", "jest", "playwright")
@@ -54,6 +59,10 @@ class JavaScriptToolchain(Toolchain):
             ):
                 return Suite(in_folder(folder, "node --test"))
         return super().find_suite(root, path)
+
+    def runs_unseen(self, root: Path, path: str, output: str) -> bool:
+        manifests = (text_of(root / folder / "package.json") for folder in folders_above(path))
+        return bool(_BROWSER_RUNNER.search(output)) or any(map(_DRIVES_A_BROWSER.search, manifests))
 
     def crashed(self, output: str, test: str) -> bool:
         return bool(_CRASH.search(output))

@@ -29,6 +29,8 @@ from livepath_audit.syntax.native.closure import reachable
 
 # A set turns away the values past this many. They escape, which costs precision and loses no call.
 _MOST_VALUES, _FEWEST_VALUES = 200, 3
+# What a tree of any size may spend. Its size adds to that.
+FREE_STEPS = 200_000
 _LITERALS = ("plain", "props", "array", "map")
 _OF_EVERY_OBJECT = frozenset(
     {
@@ -52,7 +54,7 @@ class Heap(ABC):
         # As `_MOST_VALUES`, for the objects and arrays that are written out. Most of them are only data.
         self.most_literals = 24
         # Once this many values have been passed on, every set is kept small, so that cost stays linear.
-        self.steps_left = 200_000
+        self.steps_left = FREE_STEPS
         # The tests of branches, and the parameters with defaults. Only the stores that they read are kept.
         self.wanted: list[Term] = []
         self._grown: deque[Cell] = deque()
@@ -164,7 +166,7 @@ class Heap(ABC):
             prototype = Obj("prototype", obj.name, obj.path, obj.line)
             self.define(prototype, "constructor", fixed(obj), self.always)
             self.assign(value, fixed(prototype), self.always)
-        elif name in _OF_EVERY_OBJECT and name not in obj.hiding:
+        elif name in _OF_EVERY_OBJECT and name not in obj.hiding and obj.kind != "instance":
             self.assign(value, SOME_PRIMITIVE, self.always)
         for (parent, is_hidden), at in list(obj.parents.items()):
             self._inherit_field(obj, name, parent, is_hidden, at)
