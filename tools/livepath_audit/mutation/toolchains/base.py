@@ -50,7 +50,7 @@ class Toolchain:
         return False
 
     def runs_unseen(self, root: Path, path: str, output: str) -> bool:
-        """Whether the tests that printed this may run a file where a probe leaves no mark, as in a browser."""
+        """Whether the tests that printed this may run a file where no probe leaves a mark: in a browser."""
         return False
 
     def build_folders(self, root: Path, command: str) -> list[str]:

@@ -82,7 +82,7 @@ _ELEMENTS = ("jsx_element", "jsx_self_closing_element")
 # A mutant need not satisfy the type checker: a disabled guard no longer narrows a type.
 _NO_CHECK = "// @ts-nocheck\n"
 # It asks the process for `fs`, so that it works in either kind of module, and whatever the tests mock.
-# Before Node 20.16, an ES module can load nothing in the middle of a statement, so it uses Node's own binding.
+# Before Node 20.16, an ES module cannot load it at once, so the probe uses Node's own binding.
 _PROBE = (
     "{ if (!globalThis[Symbol.for(MARK)]) { globalThis[Symbol.for(MARK)] = true; try { "
     'globalThis.process.getBuiltinModule ? globalThis.process.getBuiltinModule("fs").mkdirSync(MARK) : '
