@@ -100,7 +100,7 @@ def test_a_short_read_fails_the_request_and_leaves_no_half_filled_slot(moe, tmp_
     file = shutil.copytree(moe, tmp_path / "model") / "model.safetensors"
     llm, whole = streamed(file.parent, 2, expert_direct_io=direct), file.read_bytes()
     os.truncate(file, int(len(whole) * kept))
-    with pytest.raises(GenerationError, match=rf"Cannot read an expert's .* of {file}: .*cut short"):
+    with pytest.raises(GenerationError, match=rf"Cannot read .* of {file}: .*cut short"):
         answers(llm)
     file.write_bytes(whole)
     assert np.array_equal(answers(llm), answers(open_llm(moe, threads=1)))
