@@ -197,3 +197,57 @@ def test_a_script_that_python_serves_is_a_root(repo):
     }
     verdicts = repo.app('def main():\n    return open("used.js")\n', scripts).verdicts()
     assert (verdicts["app.page.used.shown"], verdicts["app.page.old.old"]) == ("production", "unreached")
+
+
+def test_fix_keeps_what_the_program_still_needs(checkout):  # noqa: F811
+    main = """
+        import { helper } from "./setup.js"
+        import lib from "./lib.cjs"
+        const commands = {
+          list() {},
+        }
+        function old() { helper() }
+        console.log(Object.keys(commands), lib.one())
+        function between() {}
+        [1].forEach(console.log)
+        """
+    files = {
+        "src/main.js": main,
+        "src/setup.js": "globalThis.ready = true\nexport function helper() {}\n",
+        "src/lib.cjs": """
+            function one() {}
+            function two() {}
+            function three() {}
+            module.exports = { one, two: two, alias: three, four() {} }
+            """,
+    }
+    checkout.commit("Start", files | {"package.json": PACKAGE})
+    patch = checkout.run("fix").stdout.split("\n")
+    assert sorted(each for each in patch if each.startswith(("+", "-")) and each[1] not in "+-") == [
+        '+import "./setup.js"',
+        "+module.exports = { one, alias: three, }",
+        "-export function helper() {}",
+        "-function old() { helper() }",
+        "-function two() {}",
+        '-import { helper } from "./setup.js"',
+        "-module.exports = { one, two: two, alias: three, four() {} }",
+    ]
+
+
+def test_a_change_that_runs_where_no_probe_leaves_a_mark_is_judged_by_its_mutant(checkout):  # noqa: F811
+    # A new context has no `process`, as a browser has none.
+    test = """
+        const { runInNewContext } = require("node:vm")
+        const page = runInNewContext(require("node:fs").readFileSync("web/app.js", "utf8") + ";label")
+        require("node:assert").equal(page(-1), "none")
+        """
+    files = {
+        "package.json": '{"devDependencies": {"puppeteer": "*"}}',
+        "web/index.html": '<script src="app.js"></script><b onclick="label(event.x)">',
+        "web/app.js": "function label(n) {\n  return n\n}\n",
+        "page.test.js": test,
+    }
+    checkout.commit("Start", files)
+    replace(checkout, "web/app.js", "  return n", '  if (n < 0) return "none"\n  return n')
+    options = ("--since", "HEAD", "--", "node", "page.test.js")
+    assert [each["outcome"] for each in results(checkout, *options)] == ["red"]

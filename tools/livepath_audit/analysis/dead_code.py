@@ -27,6 +27,8 @@ if TYPE_CHECKING:
 
 # The interpreter, a debugger or a library may call these on any object.
 _PROTOCOL_METHOD = re.compile(r"__(?!init__|call__)\w+__")
+# JavaScript has no abstract methods, so a base class writes them so.
+_ONLY_THROWS = re.compile(r"\s*(?:async )?\w+\([^()]*\)[^{}]*\{\s*throw [^;]*;?\s*\}\s*")
 # Servers and frameworks read such files by a name that they are given outside the tree.
 SETTINGS_FILE = re.compile(r"(?i)settings|conf|version|(?:^|/)__\w+__\.py$")
 
@@ -162,6 +164,9 @@ class DeadCode:
             name in s.abstract_names for s in self.surveys.values()
         ):
             return self.dead_class_at(node.path, node.line) is None
+        if node.language in ("javascript", "typescript") and name in self._live_names:
+            code = "".join(self.lines(node.path)[node.line - 1 : node.end_line])
+            return bool(_ONLY_THROWS.fullmatch(code))
         if node.line in survey.empty_methods and name in self._live_names:
             return self.dead_class_at(node.path, node.line) is None or self._is_subclassed(node)
         is_special = node.language == "python" and _PROTOCOL_METHOD.fullmatch(name)

@@ -12,7 +12,7 @@ from livepath_audit.analysis.model import MissingRoot
 from livepath_audit.project.paths import parents
 from livepath_audit.project.roles import Role
 from livepath_audit.syntax.names import last_part
-from livepath_audit.syntax.registry import language_of
+from livepath_audit.syntax.registry import JAVASCRIPT, language_of
 
 # A command of these frameworks loads files that nothing imports.
 _LOADERS = frozenset(
@@ -119,8 +119,8 @@ def _dead_packages(dead: DeadCode, units: list[Unit]) -> Iterator[Doubt]:
         is_api = not dead.project.is_library(paths[0]) and 2 * sum(each.public for each in nodes) > len(nodes)
         if len(nodes) < max(_FEWEST_DEAD, live[package] + 1) or len(paths) < 2 or not (unloaded or is_api):
             continue
-        if live[package] and 2 * sum(each.path.endswith(_COMPONENTS) for each in nodes) > len(nodes):
-            continue  # Kits of components are copied in whole, and most of each stays unused.
+        if live[package] and not is_api and _is_plain_dead_script(nodes, unloaded):
+            continue
         share = f"{len(nodes)} of the {len(nodes) + live[package]} functions in {package or 'the top folder'}"
         line = _likely_entries(dead, unloaded, is_api)
         regions = _regions(dead, nodes)
@@ -128,6 +128,13 @@ def _dead_packages(dead: DeadCode, units: list[Unit]) -> Iterator[Doubt]:
             regions[path].append((0, len(dead.lines(path))))
         root = MissingRoot(package or ".", f"a root is probably missing: {share} look dead", line)
         yield Doubt(root, package, regions)
+
+
+def _is_plain_dead_script(nodes: list[Node], unloaded: list[str]) -> bool:
+    """Whether most of it lies beside live JavaScript, or in a kit of components that was copied in whole."""
+    scripts = (each for each in nodes if language_of(each.path) is JAVASCRIPT)
+    files = set(unloaded)
+    return 2 * sum(e.path not in files or e.path.endswith(_COMPONENTS) for e in scripts) > len(nodes)
 
 
 def _likely_entries(dead: DeadCode, unloaded: list[str], is_api: bool) -> str:

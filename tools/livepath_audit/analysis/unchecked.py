@@ -1,6 +1,6 @@
 """The functions that count as reached only because a linker gave up. They are neither dead nor a pass."""
 
-from livepath_audit.analysis.facts import OUT_OF_WORK, Node
+from livepath_audit.analysis.facts import OUT_OF_WORK, Node, Stage
 from livepath_audit.analysis.model import MissingRoot
 from livepath_audit.analysis.result import Analysis
 
@@ -9,7 +9,7 @@ def assumed_functions(analysis: Analysis) -> list[Node]:
     """Those whose best chain has a hop that was assumed."""
     is_assumed: dict[int, bool] = {}
     found = []
-    for node in analysis.symbols:
+    for node in (each for each in analysis.symbols if analysis.stage(each) <= Stage.OPT_IN):
         label, walked = analysis.label(node), []
         while label and label.doubtful and label.doubt != OUT_OF_WORK and id(label) not in is_assumed:
             walked.append(id(label))

@@ -7,18 +7,25 @@ import posixpath
 import re
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import cached_property
 
 from livepath_audit.fix.draft import Draft, lines_with
 from livepath_audit.fix.javascript_names import Listed, drop, listed_in
 from livepath_audit.fix.mentions import code_of, definitions_of, last_name
 from livepath_audit.fix.pieces import Going, Obstacle, Piece, cut
 from livepath_audit.syntax.javascript.file import File
-from livepath_audit.syntax.javascript.grammar import COMPONENTS, NAME, bare
-from livepath_audit.syntax.model import Definition
+from livepath_audit.syntax.javascript.grammar import COMPONENTS, NAME, TYPESCRIPT, bare
+from livepath_audit.syntax.javascript.names import naming
+from livepath_audit.syntax.model import Definition, Splice
 from livepath_audit.syntax.native.nodes import Syntax, parts, text
+from livepath_audit.syntax.registry import JAVASCRIPT, language_of
 
 # Where a definition can be cut out with nothing left dangling.
 _HOLDERS = ("program", "statement_block", "class_body", "object")
+_ACTS = ("expression_statement", "if_statement", "for_statement", "for_in_statement", "try_statement")
+_ONLY_DEFINES = re.compile(
+    r"""["']|(?:module\.)?exports\b|namespace\b|[\w$]+\.(?:prototype|displayName|propTypes|defaultProps)\b"""
+)
 _EMPTY_SUITE = re.compile(rb"(?m)^[ \t]*(?:describe|suite|context)\(.*\{\s*\}\);?")
 _ONLY_IMPORTS = re.compile(
     r"""(?:\s|;|import\b[^;=]*?from|(?:const|var)\b[^;=]*=\s*require\(\s*\)|module\.exports = \{\s*\})*"""
@@ -52,6 +59,23 @@ def _properties(file: File, piece: Piece) -> list[Syntax]:
     return [each for each in parts(file.root) if file.path == piece.path and described.match(text(each))]
 
 
+def _lines_outside(file: File, word: str, spans: list[tuple[int, int]]) -> set[int]:
+    """The lines that spell a word outside these spans. A line may hold code that goes and code that stays."""
+    found = re.finditer(rb"(?<!\w)%s(?!\w)" % re.escape(word.encode()), file.source)
+    outside = (e.start() for e in found if not any(start <= e.start() < end for start, end in spans))
+    return {file.span(at, at + 1).line for at in outside}
+
+
+def _joins_lines(node: Syntax) -> bool:
+    """Whether the statement after it would continue the one before, for want of a semicolon."""
+    before, after = node.prev_named_sibling, node.next_named_sibling
+    while before and (before.is_extra or before.type.endswith("function_declaration")):
+        before = before.prev_named_sibling
+    while after and after.is_extra:
+        after = after.next_named_sibling
+    return bool(before and not text(before).endswith(";") and text(after).startswith(("(", "[", "`")))
+
+
 class JavaScriptRemover:
     def __init__(self, draft: Draft) -> None:
         self._draft = draft
@@ -66,6 +90,12 @@ class JavaScriptRemover:
         node, code = _node(file, definition), file.code(definition.span)
         if node.parent is None or node.parent.type not in _HOLDERS:
             yield Obstacle("it is part of a larger expression")
+        elif node.parent.type in _HOLDERS[:2] and _joins_lines(node):
+            yield Obstacle("the statements around it would join, for want of a semicolon")
+        elif node.parent.type == "object" and (found := naming(node.parent)):
+            listing = re.compile(rf"(?:\.keys\(|\bin )\s*(?:[\w$]+\.)?{re.escape(found.name)}\b")
+            for other in (e for e in self._files(self._draft, found.name) if listing.search(code_of(e))):
+                yield Obstacle(f"{other.path} reads the keys of its object", is_doubt=True)
         elif re.match(r"(?:await )?(?:t\.)?[xf]?(?:it|test|specify)\b[.(]", code):
             return
         elif node.parent.type == "class_body":
@@ -122,16 +152,15 @@ class JavaScriptRemover:
             is_other = file.path != piece.path and not own and (listed or staying[file.path])
             if is_other and not is_member:
                 continue
-            exempt = (
-                {each.line for each in own if each.bound == each.name}
-                if not draft.why_not_editable(file.path)
-                else set()
-            )
-            exempt |= {each.span.line for each in (*staying[file.path], *self._overloads(file, piece))}
+            is_editable = not draft.why_not_editable(file.path)
+            spans = [each.node.byte_range for each in own if each.bound == each.name and is_editable]
+            for other in going.by_path.get(file.path, ()):
+                spans += [(e.span.start, e.span.end) for e in other.definitions] or [(0, len(file.source))]
+            exempt = {each.span.line for each in (*staying[file.path], *self._overloads(file, piece))}
             for each in _properties(file, piece):
                 exempt.update(range(each.start_point[0] + 1, each.end_point[0] + 2))
-            for line in lines_with(word, code_of(file)):
-                if line not in exempt and not going.holds(file.path, line):
+            for line in sorted(set(lines_with(word, code_of(file))) & _lines_outside(file, word, spans)):
+                if line not in exempt:
                     # Only the call graph can tell a method from its namesakes.
                     yield Obstacle(
                         f"{file.path}:{line} names it", is_doubt=is_member and any(staying.values())
@@ -185,7 +214,7 @@ class JavaScriptRemover:
                     if e.name == piece.word and self._is_of(e, file, piece, has_namesakes)
                 ]
                 if gone and not draft.why_not_editable(file.path):
-                    draft.splice(file.path, drop(file, gone))
+                    draft.splice(file.path, drop(file, gone, self._acts_on_loading))
                     touched[file.path] = None
         for path in touched:
             while self._tidy(draft, path):
@@ -193,6 +222,22 @@ class JavaScriptRemover:
         for path in touched:
             if self._is_spent(draft, path) and not self._importers(draft, path):
                 draft.delete(path)
+            elif path.endswith(TYPESCRIPT) and not bare(draft.parsed(path).text).strip():
+                draft.splice(path, [Splice(0, 0, "export {};\n")])  # TypeScript imports only a module.
+
+    def _acts_on_loading(self, specifier: str) -> bool:
+        """Whether a file that an import may mean has a statement that runs, so that the import must stay."""
+        named = self._by_stem.get(_stem(specifier), []) if not specifier[:1].isalpha() else []
+        files = (file for path in named if isinstance(file := self._draft.open(path), File))
+        statements = (each for file in files for each in parts(file.root))
+        return any(each.type in _ACTS and not _ONLY_DEFINES.match(text(each)) for each in statements)
+
+    @cached_property
+    def _by_stem(self) -> dict[str, list[str]]:
+        paths = defaultdict(list)
+        for path in (each for each in self._draft.files if language_of(each) is JAVASCRIPT):
+            paths[_stem(path)].append(path)
+        return paths
 
     def _tidy(self, draft: Draft, path: str) -> bool:
         """Take out one kind of thing that the file used before the edit, and no longer does."""
@@ -229,7 +274,9 @@ class JavaScriptRemover:
             for each in listed_in(file)
             if each.is_import and is_spare(each.bound) and each.bound != "React"
         ]
-        splices = cut(file, suites or classes) or drop(file, [] if path.endswith(COMPONENTS) else imports)
+        splices = cut(file, suites or classes) or drop(
+            file, [] if path.endswith(COMPONENTS) else imports, self._acts_on_loading
+        )
         draft.splice(path, splices)
         return bool(splices)
 

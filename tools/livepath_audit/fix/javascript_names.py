@@ -1,6 +1,6 @@
 """The names that a JavaScript file imports and exports, and how to take one out of its list."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -32,6 +32,10 @@ def listed_in(file: File) -> list[Listed]:
     return [each for statement in parts(file.root) for each in _listed(statement)]
 
 
+def _is_spelt_twice(member: Syntax) -> bool:
+    return member.type == "pair" and text(field(member, "key")) == text(field(member, "value"))
+
+
 def _listed(statement: Syntax) -> Iterator[Listed]:
     source, inner, is_import = string_of(field(statement, "source")) or "", first_part(statement), False
     items: list[Syntax] = []
@@ -47,9 +51,8 @@ def _listed(statement: Syntax) -> Iterator[Listed]:
     elif text(field(inner, "left")).startswith(("module.exports", "exports.")) and (
         value := field(inner, "right")
     ):
-        items = [
-            e for e in (parts(value) if value.type == "object" else [value]) if e.type.endswith("identifier")
-        ]
+        members = parts(value) if value.type == "object" else [value]
+        items = [e for e in members if e.type.endswith("identifier") or _is_spelt_twice(e)]
     for item in items:
         name = field(item, "name") or field(item, "key") or first_part(item) or item
         yield Listed(
@@ -62,8 +65,16 @@ def _listed(statement: Syntax) -> Iterator[Listed]:
         )
 
 
-def drop(file: File, gone: list[Listed]) -> list[Splice]:
-    """A statement that loses all its names goes too."""
+def _only_loading(listed: Listed) -> Splice:
+    """The statement without its names."""
+    statement = listed.statement
+    source = field(statement, "source")
+    kept = source or field(first_part(statement), "value") or statement
+    return Splice(statement.start_byte, kept.start_byte, "import " if source else "")
+
+
+def drop(file: File, gone: list[Listed], must_load: Callable[[str], bool]) -> list[Splice]:
+    """A statement that loses all its names goes too, unless the file that it names must still be loaded."""
     nodes, statements, spans, splices = [each.node for each in gone], set(), [], []
     for each in gone:
         is_object = each.node.parent is not None and each.node.parent.type == "object"
@@ -73,7 +84,10 @@ def drop(file: File, gone: list[Listed]) -> list[Splice]:
             else [e.node for e in listed_in(file) if e.statement == each.statement]
         )
         if all(other in nodes for other in others):
-            statements.add(each.statement.byte_range)
+            if not (each.source and must_load(each.source)) or text(each.statement).startswith("import type"):
+                statements.add(each.statement.byte_range)
+            elif (bare_import := _only_loading(each)) not in splices:
+                splices.append(bare_import)
             continue
         after, before = each.node.next_sibling, each.node.prev_sibling
         if (

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from pathlib import PurePosixPath
 
 from livepath_audit.analysis.model import Skipped
-from livepath_audit.review.change import Change
-from livepath_audit.syntax.registry import language_of
+from livepath_audit.review.change import Change, File
+from livepath_audit.syntax.registry import JAVASCRIPT, language_of
 
 # Programming languages that the audit does not read. Shell, markup, styles and data are not among them.
 _OTHER_LANGUAGES = {
@@ -50,10 +50,17 @@ def _unread(change: Change) -> Iterator[Skipped]:
     for file in change.files:
         if file.after and (name := other_language(file.path)):
             yield Skipped(file.path, f"the audit does not read {name}")
+        elif file.new and file.new.language == JAVASCRIPT.name and _is_newly_broken(file):
+            yield Skipped(file.path, "the change leaves a syntax error in it")
     # Source in an environment or a build tree is the project's own only if git tracks it.
     hidden = [path for path in change.unlisted if language_of(path) and not _is_tooling(path)]
     for path in set(hidden).intersection(change.repository.tracked() if hidden else ()):
         yield Skipped(path, "its folder is taken for an environment or a build tree")
+
+
+def _is_newly_broken(file: File) -> bool:
+    """An error that the base had too is more probably syntax that the parser does not know."""
+    return bool(file.new and file.new.module.is_misread) and not (file.old and file.old.module.is_misread)
 
 
 def other_language(path: str) -> str | None:

@@ -181,7 +181,9 @@ class Discovery:
         is_published = is_offered and not manifest.get("private")
         has_program = any(self._resolver.package_of(each) is package for each in programs)
         is_application = has_program and (manifest.get("private") or "start" in package.scripts)
-        is_internal = any(package.name in each.dependencies for each in self._packages if each is not package)
+        is_internal = any(
+            package in self._resolver.linked(e).values() for e in self._packages if e is not package
+        )
         if is_internal and not (is_published and {"description", "publishConfig", "files"} & manifest.keys()):
             return
         is_declared = bool({"main", "exports", "module"} & manifest.keys())

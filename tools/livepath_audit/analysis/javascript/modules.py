@@ -53,8 +53,16 @@ class Resolver:
         self.sources = {
             p: code for p, code in units.items() if not (_DECLARATION.search(p) or self._is_built(p))
         }
+        # The output folders that lie outside the folder which is compiled into them.
+        self._built_elsewhere = {
+            out: home
+            for home, each in self._options.items()
+            for out in each.outputs
+            if not is_within(out, home)
+        }
         self.folders = {folder for path in self.sources for folder in parents(path)}
         self.imported, self.home_of = cache(self._imported), cache(self._home_of)
+        self.linked = cache(self._linked)
 
     def _is_built(self, path: str) -> bool:
         code = self.units[path]
@@ -109,6 +117,21 @@ class Resolver:
         found = [self.packages[each] for each in parents(path) if each in self.packages]
         return next((each for each in found if each.manifest.keys() - {"type"}), found[-1] if found else None)
 
+    def _linked(self, user: Package) -> dict[str, Package]:
+        """The packages of the tree that it depends on, by the names under which it imports them."""
+        found = {}
+        for name, version in user.dependencies.items():
+            scheme, _, rest = str(version).partition(":")
+            is_path = scheme in ("file", "link", "portal") or rest.startswith(".")
+            other = (
+                self.packages.get(joined(user.folder, rest))
+                if is_path
+                else self._named.get(rest.rpartition("@")[0])
+            )
+            if member := other or self._named.get(name):
+                found[name] = member
+        return found
+
     def _home_of(self, path: str) -> str:
         return package.folder if (package := self.package_of(path)) else ""
 
@@ -135,6 +158,9 @@ class Resolver:
         """Where the source of a built file may be."""
         home, path = self.home_of(path), re.sub(r"\.(?:min|esm?|cjs|umd|bundle)(?=\.\w+$)", "", path)
         options = [self._options[each] for each in parents(path) if each in self._options]
+        for out in (each for each in parents(path) if each in self._built_elsewhere):
+            home = self._built_elsewhere[out]
+            options.insert(0, self._options[home])
         rests = [path[len(out) :] for each in options for out in each.outputs if out and is_within(path, out)]
         rests += [f"{path}/"[found.end() : -1] for found in _BUILT.finditer(f"{path}/", len(home))]
         folders = [
@@ -177,7 +203,7 @@ class Resolver:
         imports = table_at(package.manifest, "imports") if package else {}
         yield [joined(home, each) for each in _mapped(imports, specifier)]
         name = "/".join(specifier.split("/")[: 1 + specifier.startswith("@")])
-        if member := self._named.get(name):
+        if member := (package and self.linked(package).get(name)) or self._named.get(name):
             yield from _in_package(member, "." + specifier[len(name) :])
         if any(name in self.packages[each].dependencies for each in parents(inside) if each in self.packages):
             return

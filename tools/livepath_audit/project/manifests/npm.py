@@ -55,8 +55,9 @@ class Package:
         return name if isinstance(name := self.manifest.get("name"), str) else ""
 
     @cached_property
-    def dependencies(self) -> set[str]:
-        return {name for key in _DEPENDENCIES for name in table_at(self.manifest, key)}
+    def dependencies(self) -> dict[str, Any]:
+        """Each with its version."""
+        return {name: each for key in _DEPENDENCIES for name, each in table_at(self.manifest, key).items()}
 
     @property
     def scripts(self) -> dict[str, str]:

@@ -105,5 +105,9 @@ def _dependencies(function: _Function) -> list[ast.AST]:
 
 def _checks_in(nodes: Sequence[ast.AST]) -> set[str]:
     parts = (each for node in nodes for each in ast.walk(node) if isinstance(each, ast.Name | ast.Attribute))
-    plain = {name: name.lower().replace("_", "") for name in map(last_name, parts)}
-    return {name for name, text in plain.items() if _ACCESS.fullmatch(text) and not _OPENS.search(text)}
+    return set(filter(names_access, map(last_name, parts)))
+
+
+def names_access(name: str, *more: re.Pattern[str]) -> bool:
+    plain = name.lower().replace("_", "")
+    return any(each.fullmatch(plain) for each in (_ACCESS, *more)) and not _OPENS.search(plain)

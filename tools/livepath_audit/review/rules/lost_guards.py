@@ -7,13 +7,15 @@ from livepath_audit.analysis.since import cancel
 from livepath_audit.review.change import Change
 from livepath_audit.review.checks import names_checker
 from livepath_audit.review.model import Hit, RuleResult, Span, hit_at, quoted
-from livepath_audit.review.rules import access_guards
+from livepath_audit.review.rules import access_guards, script_access
 from livepath_audit.review.shapes import skeleton
+from livepath_audit.syntax.registry import JAVASCRIPT
 from livepath_audit.syntax.tree import MODULE, Function, Node
 
 _REPAIR = "Restore it, or say why it can go: `audit: allow guard-lost: WHY`"
 _QUIET_CALLS = ("print", "debug", "info", "warn", "warning", "error", "exception", "print_exc", "log")
 _ENVIRONMENT = {"environ", "getenv", "var", "var_os", "Getenv", "process"}
+_OF_A_REQUEST = re.compile(r"(?:req|request|ctx|session|user)\.")
 _SETTING = re.compile(r"(?i)(?:^|[._])(?:args|opts|options|flags|settings|config|conf|cfg)\.")
 
 
@@ -30,7 +32,9 @@ def check(change: Change) -> RuleResult:
     hits = [hit for function, hit in suspects if change.is_live(function)]
     known = {(hit.path, hit.symbol) for hit in hits}
     hits += [hit for hit in guards.made_opt_in() if (hit.path, hit.symbol) not in known]
-    return RuleResult(len(pairs), [*hits, *access_guards.hits(change, _REPAIR)])
+    return RuleResult(
+        len(pairs), [*hits, *access_guards.hits(change, _REPAIR), *script_access.hits(change, _REPAIR)]
+    )
 
 
 def _refusals(function: Function) -> list[Node]:
@@ -110,6 +114,10 @@ class _Guards:
         for guard in lost:
             subjects = {name for each in guard.arguments for name in each.names}
             subjects = subjects if guard.kind == "call" else _variables(guard.children[0])
+            if (
+                new.file.language == JAVASCRIPT.name
+            ):  # A request has its fields, whether or not code reads them.
+                subjects -= {e.text for e in guard.find("member") if _OF_A_REQUEST.match(e.dotted)}
             is_kept = _condition(guard).key in conditions or _subject_of(_condition(guard)) in written
             is_moot = is_kept or not subjects <= new.names | set(new.parameters)
             if not (is_moot or self._is_reported_as_dead(guard, new)):

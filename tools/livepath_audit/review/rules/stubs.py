@@ -59,6 +59,10 @@ def _runner_detections(function: Function) -> Iterator[Node]:
     yield from (
         each for each in members if re.fullmatch(r"process\.env\.(?:VITEST|JEST_WORKER_ID)", each.dotted)
     )
+    for node in function.find("compare"):
+        sides = {each.dotted or each.text for each in node.children}
+        if "test" in sides and sides & {"process.env.NODE_ENV", "env.NODE_ENV"}:
+            yield node
     for node in function.find("string", "call"):
         around = node.parent
         if node.kind == "call":

@@ -53,6 +53,7 @@ _FRONT_MATTER = re.compile(rb"(?s)\s*---\n(.*?)(?m:^---)")
 # The TypeScript grammar predates these forms. They hold no code, so they can be blanked.
 _NEWER_SYNTAX = re.compile(
     rb"(?m)(?<=^export )type(?= \*)|(?<=[\"'] )(?:with|assert) \{ ?type: ?[\"']\w+[\"'] ?\}"
+    rb"|<typeof import\([\"'][^\n\"']*[\"']\)>(?=\()"
 )
 
 

@@ -39,10 +39,12 @@ _RELATIONS = {
     ">=": r"toBeGreaterThanOrEqual|least",
 }
 _ASSERT = re.compile(
-    r"(?:t\.)?assert(?:\.strict)?(?:\.\w+)?|invariant|t\.(?:is|not|ok|true|\w*(?i:equal|throws|same))"
+    r"(?:\w+\.)?assert(?:\.strict)?(?:\.\w+)?|invariant|t\.(?:is|not|ok|true|\w*(?i:equal|throws|same))"
 )
+# What a test may import from `node:assert` by name.
+_BARE_ASSERT = re.compile(r"(?i)(?:not)?(?:deep)?(?:strict)?equal|ok|(?:doesNot)?(?:throws?|rejects?|match)")
 # Testing Library's queries throw when they find nothing.
-_QUERY = re.compile(r"(?:get|find)(?:All)?By[A-Z]\w+")
+_QUERY = re.compile(r"(?:get|find)(?:All)?By[A-Z]\w+|waitFor(?:Selector|URL|Function|Response)")
 _SKIPS = re.compile(r"^x(?:it|test|describe)\b|\.(?:skip|todo|fixme|fail\w*)\b")
 
 
@@ -85,6 +87,9 @@ class _Reader(NativeReader):
             return self._call(syntax, line)
         if kind == "new_expression":
             return call(self.fields(syntax, "constructor")[0], self.nodes(arguments_of(syntax)))
+        if kind == "update_expression":
+            step = text(field(syntax, "operator"))[0] + "="
+            return Node("assign", step, line, *self.fields(syntax, "argument"), Node("number", "1", line))
         if kind == "subscript_expression":
             return Node("index", "", line, *self.fields(syntax, "object", "index"))
         if kind in ("array", "object"):
@@ -134,7 +139,7 @@ class _Reader(NativeReader):
     def _steps(self, block: Syntax) -> list[Node]:
         steps = self.nodes(statements(block))
         for at, step in enumerate(steps if self.in_tests else ()):
-            if step.kind == "member" and _expected(step):  # Chai's `expect(x).to.be.true`.
+            if step.kind == "member" and step.names & {"to", "should"}:  # Chai's `expect(x).to.be.true`.
                 steps[at] = Node("assert", step.text, step.line, step)
             elif step.matches("call", "expect") and not step.receiver:  # With no matcher it checks nothing.
                 steps[at] = Node("other", "expect", step.line, *step.arguments)
@@ -209,11 +214,20 @@ class _Reader(NativeReader):
             claim = _claim(node, [*subject.arguments[:1], *given])
             is_negated = any(each.matches("member", "not") for each in callee.walk())
             return Node("assert", node.text, line, Node("not", "", line, claim) if is_negated else claim)
-        if _ASSERT.fullmatch(callee.dotted) and node.text != "fail":
+        is_imported = self.in_tests and _BARE_ASSERT.fullmatch(callee.dotted) and _is_statement(syntax)
+        if is_imported or (_ASSERT.fullmatch(callee.dotted) and node.text != "fail"):
             return Node("assert", node.text, line, _claim(node, given))
-        if self.in_tests and (_QUERY.fullmatch(node.text) or "should" in callee.names):
+        if self.in_tests and (_QUERY.fullmatch(node.text) or callee.names & {"should", "cy"}):
             return Node("assert", node.text, line, node)
         return Node("raise", "", line, node) if callee.dotted == "assert.fail" else interpret(node)
+
+
+def _is_statement(call: Syntax) -> bool:
+    return call.parent is not None and call.parent.type in (
+        "expression_statement",
+        "await_expression",
+        "arrow_function",
+    )
 
 
 def _expected(chain: Node) -> Node | None:
@@ -235,6 +249,8 @@ def _claim(check: Node, operands: list[Node]) -> Node:
         return Node("compare", relation, line, *operands[:2])
     if name in ("assert", "invariant", "ok", "true", "toBeTruthy") and operands:
         return operands[0]
+    if name == "toBeDefined" and operands:
+        return Node("compare", "is not", line, operands[0], Node("constant", "none", line))
     if name == "toBeCloseTo" and len(operands) > 1:
         digits = operands[2].text if operands[2:] and re.fullmatch(r"\d\d?", operands[2].text) else "2"
         return call(Node("name", NEAR, line), [*operands[:2], Node("number", f"5e-{int(digits) + 1}", line)])

@@ -53,7 +53,7 @@ class Escapes(Heap):
             function.walk = None
 
     def turn_away(self, ref: Ref) -> None:
-        if self.steps_left < 0 and self.graph.stage is Stage.PRODUCTION:
+        if self.steps_left < 0 and self.graph.stage is not Stage.UNREACHED:
             # No call of it will be followed any more, so any of its methods may run.
             self.escape_ref(self.always, Level.GIVEN, OUT_OF_WORK, ref)
         else:

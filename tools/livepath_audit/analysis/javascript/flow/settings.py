@@ -48,7 +48,7 @@ class Settings:
         # The variables that the program, or the script that starts it, sets.
         self.assigned: set[str] = set()
         self._defaults: dict[str, list[Term]] = defaultdict(list)
-        self._checked: dict[str, Slot] = {}
+        self._checked: dict[tuple[str, Term], Slot] = {}
         self.options: list[Option] = []
 
     def variable(self, name: str, default: Term = UNDEFINED) -> Term:
@@ -64,11 +64,11 @@ class Settings:
     def declare_variable(self, name: str, default: Term) -> None:
         self._defaults[name].append(default)
 
-    def checked_variable(self, name: str) -> Term:
-        """A variable as a schema gives it back. The schema may not have been seen yet."""
+    def checked_variable(self, name: str, default: Term = UNKNOWN) -> Term:
+        """A variable as a schema gives it back, which may not have been seen yet. `default` is for none."""
         if name in _MODES:
             return self.variable(name, Const("development"))
-        return self._checked.setdefault(name, Slot(name, "variable", "", 0))
+        return self._checked.setdefault((name, default), Slot(name, "variable", "", 0))
 
     def equals(self, left: Term, right: Term) -> Term:
         """`NODE_ENV === "test"` is no choice of the user's: it holds under a test runner."""
@@ -150,8 +150,8 @@ class Settings:
             Store(self._under_test, UNDEFINED, start),
             Store(self._under_test, UNKNOWN, start, Stage.TEST_ONLY),
         ]
-        for name, slot in self._checked.items():
-            found += (Store(slot, self.variable(name, e), start) for e in self._defaults.get(name, [UNKNOWN]))
+        for (name, default), slot in self._checked.items():
+            found += (Store(slot, self.variable(name, e), start) for e in self._defaults.get(name, [default]))
         for (parser, name), slot in self._read.items():
             flag = "-" * min(2, len(name)) + name
             undeclared = Setting(flag, UNDEFINED) if parser == "<options of any name>" else UNKNOWN

@@ -221,6 +221,9 @@ class Calls(Assignments):
             return Setting(flag, Const(-1)) if name == "indexOf" else terms.given(flag)
         if callee == "Symbol":
             return Const(f"Symbol({self.file.path}:{call.at.line}:{getattr(first, 'value', '')})")
+        is_of_nest = re.search(r"(?i)(?:conf|cfg)\w*\.get$", callee) and "ConfigService" in self.file.code
+        if is_of_nest and isinstance(first, Const) and VARIABLE_NAME.fullmatch(str(first.value)):
+            return self.program.settings.checked_variable(str(first.value), call.argument(1).term)
         helper = source.cell.refs[0].thing if source.cell.is_fixed and source.cell.refs else None
         if (
             isinstance(first, Const)

@@ -6,6 +6,7 @@ from livepath_audit.review.rules.relaxed import (
     assertions,
     gate_files,
     removed_tests,
+    script_selection,
     selection,
     skips,
     tolerances,
@@ -22,10 +23,12 @@ def check(change: Change) -> RuleResult:
         *skips.added(change),
         *gate_files.relaxed(change),
         *selection.narrowed_runner(change),
+        *script_selection.narrowed_runner(change),
         *selection.loosened_settings(change),
     ]
     for hit in hits:
-        place = "a comment there" if (change.project.root / hit.path).exists() else "the commit message"
+        takes_comment = (change.project.root / hit.path).exists() and not hit.path.endswith(".json")
+        place = "a comment there" if takes_comment else "the commit message"
         hit.repair += f", or give the reason and its evidence in {place}: `audit: allow relaxed-gate: WHY`"
     tests = [
         each for each in (*(pair.old for pair in change.pairs), *change.removed) if each and each.is_test
