@@ -76,6 +76,14 @@ def test_four_guards_are_kept_apart(repo):
     assert result.exit_code == 1
 
 
+def test_an_option_that_nothing_reads_is_reported(repo):
+    main = FOUR_GUARDS["src/main.ts"].replace(".parse()", '.option("--spare").parse()')
+    assert (
+        "the flag `--spare` is accepted"
+        in repo.write(FOUR_GUARDS | {"src/main.ts": main}).run("reachability").stdout
+    )
+
+
 @pytest.mark.parametrize("subject", ["src.graph.Head.step", "Head.step", "src/graph.ts:4"])
 def test_why_shows_the_chain_and_the_setting(repo, subject):
     shown = repo.write(FOUR_GUARDS).run("why", subject).stdout

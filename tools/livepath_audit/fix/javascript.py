@@ -103,8 +103,8 @@ class JavaScriptRemover:
         is_default = piece.word == "default" or re.search(
             rf"(?:export default|module\.exports =)[\w\s]* {re.escape(piece.word)}\b", file.text
         )
-        for other in self._importers(self._draft, piece.path) if is_default else ():
-            yield Obstacle(f"{other} imports its file")
+        for importer in self._importers(self._draft, piece.path) if is_default else ():
+            yield Obstacle(f"{importer} imports its file")
         if piece.word not in ("default", "constructor"):
             is_member = node.parent is not None and (
                 node.parent.type in _HOLDERS[2:] or re.match(r"[\w$]+\.", code)

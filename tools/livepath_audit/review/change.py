@@ -25,7 +25,7 @@ from livepath_audit.review.pairing import Pair, pair_up
 from livepath_audit.review.shapes import skeleton
 from livepath_audit.syntax.comments import find_comments
 from livepath_audit.syntax.model import ParsedFile, TextFile
-from livepath_audit.syntax.registry import language_of, open_file
+from livepath_audit.syntax.registry import Language, language_of, open_file
 from livepath_audit.syntax.tree import Function, Node, Source
 from livepath_audit.syntax.waivers import MAY_WAIVE
 
@@ -98,6 +98,9 @@ class Change:
         for pair in self.pairs:
             pair.gains_waiver = pair.new in waived
         self.edited: list[Pair] = [pair for pair in self.pairs if pair.is_edited]
+
+    def touches(self, language: Language) -> bool:
+        return any(language_of(file.path) is language for file in self.files)
 
     def _read(self, path: str) -> File | None:
         on_disk = self.project.root / path

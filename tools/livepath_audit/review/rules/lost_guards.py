@@ -7,7 +7,7 @@ from livepath_audit.analysis.since import cancel
 from livepath_audit.review.change import Change
 from livepath_audit.review.checks import names_checker
 from livepath_audit.review.model import Hit, RuleResult, Span, hit_at, quoted
-from livepath_audit.review.rules import access_guards, script_access
+from livepath_audit.review.rules import access_guards
 from livepath_audit.review.shapes import skeleton
 from livepath_audit.syntax.registry import JAVASCRIPT
 from livepath_audit.syntax.tree import MODULE, Function, Node
@@ -32,9 +32,11 @@ def check(change: Change) -> RuleResult:
     hits = [hit for function, hit in suspects if change.is_live(function)]
     known = {(hit.path, hit.symbol) for hit in hits}
     hits += [hit for hit in guards.made_opt_in() if (hit.path, hit.symbol) not in known]
-    return RuleResult(
-        len(pairs), [*hits, *access_guards.hits(change, _REPAIR), *script_access.hits(change, _REPAIR)]
-    )
+    if change.touches(JAVASCRIPT):
+        from livepath_audit.review.rules import script_access  # Other changes do without its parser.
+
+        hits += script_access.hits(change, _REPAIR)
+    return RuleResult(len(pairs), [*hits, *access_guards.hits(change, _REPAIR)])
 
 
 def _refusals(function: Function) -> list[Node]:

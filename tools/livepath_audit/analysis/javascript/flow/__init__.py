@@ -5,5 +5,6 @@
 | `heap`      | Sets of values, the flow between them, and properties     |
 | `escapes`   | What code outside the tree may do with what it is given   |
 | `calls`     | Loads, stores, calls and construction                     |
-| `library`   | Arrays, maps, `Object`, promises, and the modelled packages |
+| `builtins`  | The methods of arrays, maps and functions                 |
+| `library`   | `Object`, promises, and the modelled packages             |
 """

@@ -6,12 +6,12 @@ from livepath_audit.review.rules.relaxed import (
     assertions,
     gate_files,
     removed_tests,
-    script_selection,
     selection,
     skips,
     tolerances,
 )
 from livepath_audit.review.rules.relaxed.losses import CheckChanges
+from livepath_audit.syntax.registry import JAVASCRIPT
 
 
 def check(change: Change) -> RuleResult:
@@ -23,9 +23,12 @@ def check(change: Change) -> RuleResult:
         *skips.added(change),
         *gate_files.relaxed(change),
         *selection.narrowed_runner(change),
-        *script_selection.narrowed_runner(change),
         *selection.loosened_settings(change),
     ]
+    if change.touches(JAVASCRIPT) or any(file.path.endswith(".json") for file in change.files):
+        from livepath_audit.review.rules.relaxed import script_selection  # Few changes need its parser.
+
+        hits += script_selection.narrowed_runner(change)
     for hit in hits:
         takes_comment = (change.project.root / hit.path).exists() and not hit.path.endswith(".json")
         place = "a comment there" if takes_comment else "the commit message"
