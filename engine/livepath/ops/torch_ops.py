@@ -183,7 +183,7 @@ class TorchOps(Ops):
         if router.renormalizes:
             weights /= weights.sum(1, keepdim=True) + 1e-20
         if router.scales is not None:
-            weights *= router.scales[experts]
+            weights *= router.scales.expand_as(scores).gather(1, experts)
         return Routing(experts.int(), weights.to(self._dtype))
 
     def constant(self, values: Tensor) -> Tensor:

@@ -38,7 +38,8 @@ def open_images(
     except ModelError as error:
         if settings.mmproj is not None:
             raise
-        _log.warning("%s will not take images: %s", checkpoint.name, error)
+        # As text, since a handler that kept the error would keep the whole model alive through its traceback.
+        _log.warning("%s will not take images: %s", checkpoint.name, str(error))
         return "This model's vision tower is missing or cannot be used. The server's log says why."
     if vision is None:
         return _NO_TOWER
