@@ -17,6 +17,8 @@ def extras(user): return ["gift"] if user == "vip" else []
 def split(user): return (10, "vip") if user == "vip" else (0, "")
 def visible(users): return (each for each in users if each != "eve")
 def limit(): return 3
+def batch(n): return min(n, 100), max(0, n - 100)
+def tidy(text): return text.count("!"), text.replace("!", "")
 def lookup(user): return user != "eve"
 async def bonus(user): return discount(user)
 @contextlib.contextmanager
@@ -31,6 +33,8 @@ CASES = [
     ("low = 0; return [clamp(low, x)]", "clamp", "5", "-5"),
     ("return ['box'] + extras(x)", "extras", "'bob'", "'vip'"),
     ("off, name = split(x); return 50 - off", "split", "'bob'", "'vip'"),
+    ("x, rest = batch(x); return [x, rest]", "batch", "3", "103"),
+    ("marks, text = tidy(x); return text * (marks + 1)", "tidy", "'bob'", "'bob!'"),
     ("return list(visible(x))", "visible", "['bob']", "['eve']"),
     ("return [each for each in x if allowed(each)]", "allowed", "['bob']", "['eve']"),
     ("return [each for each in x if is_member(each)]", "is_member", "['bob']", "['vip']"),

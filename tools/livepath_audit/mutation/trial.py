@@ -119,6 +119,6 @@ class Observation:
     @cached_property
     def values(self) -> Mapping[int, list[Returned]]:
         values = defaultdict(list)
-        for number, name, neutral, same, equal in map(json.loads, sorted(self.events["value"])):
-            values[number].append(Returned(name, neutral, tuple(same), tuple(equal)))
+        for number, name, neutral, *indices in map(json.loads, sorted(self.events["value"])):
+            values[number].append(Returned(name, neutral, *map(tuple, indices)))
         return values

@@ -54,6 +54,8 @@ class Returned(NamedTuple):
     neutral: str
     same_type: tuple[int, ...]
     equal: tuple[int, ...]
+    # For a tuple, the place of an item that has an input's type, and that input. Otherwise empty.
+    carried: tuple[int, ...] = ()
 
 
 Answers: TypeAlias = Mapping[Query, Sequence[Returned]]

@@ -17,7 +17,7 @@ _EMPTY_WHEN_CALLED = {
 
 
 def describe(value: Any, inputs: dict[int, Any]) -> list[Any]:
-    """A value's type, the neutral value of that type, and which inputs have the type and which are equal."""
+    """The fields of a `Returned`, which says what each means."""
     kind = type(value)
     is_iterator = kind.__module__ in ("builtins", "itertools") and hasattr(kind, "__next__")
     same = [
@@ -30,14 +30,30 @@ def describe(value: Any, inputs: dict[int, Any]) -> list[Any]:
     ]
     equal = [at for at in same if inputs[at] is value or (kind in _SCALARS and inputs[at] == value)]
     name = "iterator" if is_iterator else kind.__name__
-    return [name, "iter(())" if is_iterator else _neutral(value), same, equal]
+    return [name, "iter(())" if is_iterator else _neutral(value), same, equal, _carried(value, inputs)]
+
+
+def _carried(value: Any, inputs: dict[int, Any]) -> list[int]:
+    """The place in a short tuple of the item that an input became, and that input. Empty if none did."""
+    pairs = [
+        (not (item is given or (type(item) in _SCALARS and item == given)), at, place)
+        for place, item in enumerate(value if _is_unpacked(value) else ())
+        for at, given in inputs.items()
+        if type(item) is type(given) and type(item) not in (bool, type(None))
+    ]
+    return [min(pairs)[2], min(pairs)[1]] if pairs else []
+
+
+def _is_unpacked(value: Any) -> bool:
+    """A short tuple is likely to be unpacked."""
+    return type(value) is tuple and 0 < len(value) < 5
 
 
 def _neutral(value: Any) -> str:
     kind = type(value)
     if value is None or kind in (int, float, bool):
         return repr(kind())
-    if kind is tuple and 0 < len(value) < 5:  # It is likely to be unpacked.
+    if _is_unpacked(value):
         return "(" + "".join(f"{_neutral(each) or None}, " for each in value) + ")"
     if kind.__name__ == "coroutine":
         return '__import__("asyncio").sleep(0)'

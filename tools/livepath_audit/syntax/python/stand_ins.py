@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import TypeGuard
+from typing import TypeGuard, cast
 
 from livepath_audit.syntax.python.guards import candidates, refuses
 from livepath_audit.syntax.python.nodes import last_name
@@ -266,9 +266,21 @@ class StandIns:
         if neutral and neutral == self._empty(node):
             value = Rewrite((self._source.replace(node, neutral),), stand_in="neutral")
         # A refusal that tests the value would otherwise refuse everyone.
-        overruled = (self._source.replace(operand, f"({truth})") for operand, truth, _ in tests)
+        overruled = [self._source.replace(operand, f"({truth})") for operand, truth, _ in tests]
         kind = "exact" if is_verdict else value.stand_in
-        return [Rewrite((*value.splices, *overruled), stand_in=kind)]
+        return [
+            replace(each, splices=(*each.splices, *overruled))
+            for each in (replace(value, stand_in=kind), *self._as_tuples(node, seen, inputs))
+        ]
+
+    def _as_tuples(self, node: ast.expr, seen: Sequence[Returned], inputs: list[ast.expr]) -> list[Rewrite]:
+        """Without `split`, `n, rest = split(n)` may as well leave `n` as it was."""
+        rivals = []
+        for neutral, (place, at) in sorted({(each.neutral, each.carried) for each in seen if each.carried}):
+            items = cast(ast.Tuple, ast.parse(neutral, mode="eval").body)
+            items.elts[place] = inputs[at]
+            rivals.append(self._value(node, ast.unparse(items), "neutral", is_rival=True))
+        return rivals
 
     def _uses(self, node: ast.expr) -> list[ast.expr]:
         """The later reads of the variable that gets the value, or else the node itself."""
